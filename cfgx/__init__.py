@@ -1,0 +1,1 @@
+"""Move training jobs between frameworks without changing what they train."""

@@ -1,0 +1,1 @@
+"""Positions, unknown values, errors and file access, shared by every other floor."""

@@ -1,0 +1,48 @@
+"""What cfgx tells the user: findings on a job, and the error that stops a command."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from cfgx.base.values import Position
+
+Severity = Literal["error", "warning", "info"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """An error means that the framework would refuse; a warning, that it would run something unmeant."""
+
+    code: str
+    severity: Severity
+    message: str
+    position: Position | None = None
+    hint: str = ""
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "code": self.code,
+            "severity": self.severity,
+            "message": self.message,
+            "path": self.position.path if self.position else None,
+            "line": (self.position.line or None) if self.position else None,
+            "hint": self.hint or None,
+        }
+
+
+class CfgxError(Exception):
+    """The command could not run: bad usage, unreadable input or a missing fact. Nothing was written."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        position: Position | None = None,
+        hint: str = "",
+        related: Sequence[Finding] = (),
+    ) -> None:
+        super().__init__(f"{position}: {message}" if position else message)
+        self.finding = Finding(code, "error", message, position, hint)
+        self.findings = [self.finding, *related]

@@ -1,0 +1,1 @@
+"""The Plan, and the keys of each framework."""

@@ -1,0 +1,1 @@
+"""Short runs on the real frameworks."""

@@ -1,0 +1,1 @@
+"""Text to values with positions. Knows no framework and executes nothing."""
