@@ -1,0 +1,236 @@
+"""Every key of each framework: its type, default, releases, and what it affects.
+
+`data/NAME.tsv` is extracted from the frameworks; `data/NAME.labels.tsv` is model-labelled. A row is parsed
+only when it is asked for, since a job uses a few dozen keys of a table that holds over a thousand.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, Literal, NamedTuple, cast
+
+from cfgx.schemas import releases
+
+NAMES = ("megatron", "deepspeed", "colossalai", "colossalai-gpc", "torch")
+DATA = os.path.join(os.path.dirname(__file__), "data")
+
+Affects = Literal["training", "speed", "neither"]
+Topic = Literal[
+    "batch", "parallel", "sharding", "offload", "recompute", "precision", "optimizer", "schedule", "length",
+    "seed", "loss", "model", "moe", "data", "checkpoint", "logging", "eval", "inference", "kernel",
+    "communication", "runtime", "other",
+]  # fmt: skip
+Mark = Literal[
+    "required",  # has no default
+    "deprecated",  # still accepted, and the framework says so
+    "ignored",  # accepted, and never read
+    "refused",  # no longer exists, and its mere presence raises
+    "entry-point",  # Megatron: registered by one of its own programs, not by the common parser
+    "strict",  # a section that refuses unknown keys; any other section ignores them
+    "free-form",  # a section whose keys the user names, or a callable that takes any keyword
+    "keyword-only",  # an argument that has no position
+    "library",  # gpc.config: the library reads it
+    "convention",  # gpc.config: only training scripts read it
+]
+
+
+class Key(NamedTuple):
+    """A flag, config key or argument, as the newest release that has it defines it; see `at`."""
+
+    schema: str
+    name: str
+    spellings: tuple[str, ...]
+    """The name, then its aliases."""
+    dest: str
+    """Megatron: the attribute of `args`. Elsewhere the last part of the name."""
+    type: str
+    """bool, int, float, str, list, dict, section, callable or any; alternatives are joined by `|`."""
+    action: str
+    """Megatron: store, store_true, store_false, store_const, append or boolean (has a `--no-` alias)."""
+    nargs: int | str | None
+    """Megatron: as in argparse, so None is one value and 0 is a switch."""
+    default: Any
+    """Lists are tuples. A default that is no literal is its source text. A switch gives that of its `dest`."""
+    const: Any
+    choices: tuple[Any, ...]
+    marks: tuple[Mark, ...]
+    position: int | None
+    """An argument's place in its signature, from 0, `self` not counted."""
+    spans: str
+    past: str
+    affects: Affects
+    topic: Topic
+    replaced_by: str | None
+
+    @property
+    def releases(self) -> tuple[str, ...]:
+        """The sampled releases that have this key, oldest first; `mds` comes last."""
+        return releases.expand(self.schema, self.spans)
+
+    @property
+    def since(self) -> str:
+        return self.releases[0]
+
+    @property
+    def until(self) -> str | None:
+        """The last release that has this key; None if the latest has it."""
+        if self.exists_in(None):
+            return None
+        return next((release for release in reversed(self.releases) if release != releases.MDS), releases.MDS)
+
+    def exists_in(self, release: str | None, spelling: str | None = None) -> bool:
+        """Whether that release (None: the latest) has this key, and under `spelling` if one is given."""
+        if releases.resolve(self.schema, release) not in self.releases:
+            return False
+        return spelling is None or spelling in self.at(release).spellings
+
+    def at(self, release: str | None) -> Key:
+        """This key as that release defined it; unchanged where that release lacks it."""
+        if self.past:
+            release = releases.resolve(self.schema, release)
+            for spans, fields in json.loads(self.past).items():
+                if release in releases.expand(self.schema, spans):
+                    self = self._replace(**{field: _frozen(value) for field, value in fields.items()})
+        return self
+
+    def default_in(self, release: str | None) -> Any:
+        return self.at(release).default
+
+
+class Schema:
+    """One table of keys. Dotted names nest: `fp16.loss_scale`, `GeminiPlugin.precision`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._rows = _read_rows(f"{name}.tsv")
+        self._labels = _read_rows(f"{name}.labels.tsv")
+        self._names = {name: name for name in self._rows}
+        for key_name, row in self._rows.items():
+            if row[0] != "\t":
+                self._names.update(dict.fromkeys(row[: row.index("\t")].split(), key_name))
+        self._keys: dict[str, Key] = {}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Key]:
+        return (self[name] for name in self._rows)
+
+    def __contains__(self, spelling: object) -> bool:
+        return spelling in self._names
+
+    def __getitem__(self, spelling: str) -> Key:
+        name = self._names[spelling]
+        if name not in self._keys:
+            self._keys[name] = self._parse(name)
+        return self._keys[name]
+
+    def get(self, spelling: str) -> Key | None:
+        """The key with this name or alias, in any release."""
+        return self[spelling] if spelling in self._names else None
+
+    def enclosing(self, path: str) -> Key | None:
+        """The nearest known key above a dotted path; its marks say what becomes of an unknown key in it."""
+        while path := path.rpartition(".")[0]:
+            if path in self._names:
+                return self[path]
+        return None
+
+    def children(self, owner: str) -> list[Key]:
+        """The keys directly under a section, class or function, of every release."""
+        prefix = f"{self._names.get(owner, owner)}." if owner else ""
+        return [
+            self[name] for name in self._rows if name.startswith(prefix) and "." not in name[len(prefix) :]
+        ]
+
+    def arguments(self, owner: str, release: str | None = None) -> list[Key]:
+        """A callable's arguments in positional order, as that release has them.
+
+        For a release without the callable, they are those of the last release with it.
+        """
+        whole = self.get(owner)
+        if whole is not None and not whole.exists_in(release):
+            release = whole.releases[-1]
+        keys = [key.at(release) for key in self.children(owner) if key.exists_in(release)]
+        return sorted(keys, key=lambda key: (key.position is None, key.position or 0))
+
+    def suggest(self, spelling: str) -> str | None:
+        """The known spelling that `spelling` most likely meant."""
+        from difflib import get_close_matches
+
+        section, _, leaf = spelling[:200].rpartition(".")
+        section = self._names.get(section, section)
+        siblings: dict[str, str] = {}
+        elsewhere = []
+        for known in self._names:
+            known_section, _, known_leaf = known.rpartition(".")
+            if known_section == section:
+                siblings.setdefault(_plain(known_leaf), known)
+            elif known_leaf == leaf:
+                elsewhere.append(known)
+        leaf = _plain(leaf)
+        if leaf in siblings:
+            return siblings[leaf]
+        # A near miss keeps its length and one of its ends; this spares most of the slow comparisons.
+        near = [
+            s for s in siblings if abs(len(s) - len(leaf)) <= 6 and (s[:2] == leaf[:2] or s[-3:] == leaf[-3:])
+        ]
+        if close := get_close_matches(leaf, near, n=1, cutoff=0.8):
+            return siblings[close[0]]
+        return elsewhere[0] if len(elsewhere) == 1 else None
+
+    def _parse(self, name: str) -> Key:
+        aliases, dest, kind, action, nargs, default, const, choices, marks, position, spans, past = (
+            self._rows[name].split("\t")
+        )
+        # A key that nobody has classified must not pass for harmless.
+        affects, topic, replaced_by = (self._labels.get(name, "training\tother") + "\t").split("\t")[:3]
+        return Key(
+            schema=self.name,
+            name=name,
+            spellings=(name, *aliases.split()),
+            dest=dest or implied_dest(name),
+            type=kind,
+            action=action,
+            nargs=int(nargs) if nargs.isdigit() else nargs or None,
+            default=_value(default),
+            const=_value(const),
+            choices=_value(choices) or (),
+            marks=cast("tuple[Mark, ...]", tuple(marks.split())),
+            position=int(position) if position else None,
+            spans=spans,
+            past=past.removeprefix("-"),
+            affects=cast("Affects", affects),
+            topic=cast("Topic", topic),
+            replaced_by=replaced_by or None,
+        )
+
+
+@cache
+def schema(name: str) -> Schema:
+    """The table of that name, one of `NAMES`."""
+    return Schema(name)
+
+
+def implied_dest(name: str) -> str:
+    return name.rpartition(".")[2].lstrip("-").replace("-", "_")
+
+
+def _read_rows(file_name: str) -> dict[str, str]:
+    with open(os.path.join(DATA, file_name), encoding="utf-8") as stream:
+        return dict(line.split("\t", 1) for line in stream.read().split("\n") if line and line[0] != "#")
+
+
+def _value(cell: str) -> Any:
+    return _frozen(json.loads(cell)) if cell else None
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def _plain(spelling: str) -> str:
+    return spelling.lstrip("-").lower().replace("_", "-")

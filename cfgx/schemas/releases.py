@@ -1,0 +1,115 @@
+"""The releases that the key tables describe, and where a user's pin falls among them.
+
+Every function takes a framework or a schema name: `colossalai-gpc` has ColossalAI's releases.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from cfgx.base.findings import CfgxError
+
+MDS = "mds"
+"""Megatron-DeepSpeed: a fork outside the line of releases, which compares as the release it left from."""
+_MDS_BASE = "23.06"
+
+
+def _series(*last_patches: tuple[int, int]) -> tuple[str, ...]:
+    return tuple(f"0.{minor}.{patch}" for minor, last in last_patches for patch in range(last + 1))
+
+
+# fmt: off
+_RELEASES = {
+    "megatron": (
+        "1.0", "1.1", "2.0", "2.1", "2.2", "2.3", "2.4", "2.5", "2.6", "3.0", "23.04", "23.06",
+        "0.4.0", "0.5.0", "0.6.0", "0.7.0", "0.8.0", "0.9.0", "0.10.0", "0.11.0", "0.12.0", "0.13.0",
+        "0.14.0", "0.15.0", "0.16.0", "0.17.0", "0.18.0", "0.19.0", "0.20.0", "0.21.0",
+    ),
+    "deepspeed": (
+        *_series(
+            (3, 16), (4, 5), (5, 10), (6, 7), (7, 7), (8, 3), (9, 5), (10, 3), (11, 2), (12, 6), (13, 5),
+            (14, 5), (15, 4), (16, 9), (17, 6), (18, 9), (19, 5),
+        ),
+        "0.20.3",
+    ),
+    "colossalai": ("0.0.2", *_series((1, 10)), "0.1.12", "0.1.13", *_series((2, 8), (3, 9), (4, 9), (5, 0))),
+    "torch": ("2.13.0",),
+}
+# Megatron was named after NVIDIA's monthly containers for a while; these months begin a core release.
+_CONTAINERS = (
+    ((23, 12), "0.4.0"), ((24, 2), "0.5.0"), ((24, 4), "0.6.0"), ((24, 5), "0.7.0"), ((24, 8), "0.8.0"),
+    ((24, 9), "0.9.0"), ((24, 12), "0.10.0"), ((25, 2), "0.11.0"), ((25, 4), "0.12.0"), ((25, 7), "0.13.0"),
+    ((25, 9), "0.14.0"), ((25, 11), "0.15.0"), ((26, 2), "0.16.0"), ((26, 4), "0.17.0"), ((26, 6), "0.18.0"),
+)
+# fmt: on
+_EARLY_CORE = {0: "23.04", 1: "23.04", 2: "23.06", 3: "23.06"}
+_PIN = r"(?:==|core[_-])?[vr]?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(?:[-+.]?[a-z*][\w.+-]*|[-+][\w.]+)?"
+
+
+def _framework(name: str) -> str:
+    return name.removesuffix("-gpc")
+
+
+def known(framework: str) -> tuple[str, ...]:
+    """The sampled releases, oldest first. `MDS` is not among them."""
+    return _RELEASES[_framework(framework)]
+
+
+def latest(framework: str) -> str:
+    """The release that `cfgx env install` installs, and that an unpinned job is taken to use."""
+    return known(framework)[-1]
+
+
+@cache
+def order(framework: str, pin: str) -> tuple[int, ...]:
+    """A value that sorts pins of one framework by age. Raises CfgxError on what is no release number."""
+    megatron = _framework(framework) == "megatron"
+    text = pin.strip().lower()
+    if megatron and text in (MDS, "megatron-deepspeed"):
+        text = _MDS_BASE
+    match = re.fullmatch(_PIN, text)
+    if not match:
+        raise CfgxError(
+            "bad-release",
+            f"{pin!r} is not a release of {framework}",
+            hint=f"Write a release number, as in {framework}@{latest(framework)}.",
+        )
+    major, minor, patch = (int(part or 0) for part in match.groups())
+    if not megatron:
+        return (major, minor, patch)
+    # Megatron's numbering started again twice: 1.0 to 3.0, then year.month, then core 0.x.
+    if major == 0:
+        return order(framework, _EARLY_CORE[minor]) if minor in _EARLY_CORE else (1, major, minor, patch)
+    cores = [core for month, core in _CONTAINERS if month <= (major, minor)]
+    return order(framework, cores[-1]) if cores else (0, major, minor, patch)
+
+
+@cache
+def resolve(framework: str, pin: str | None) -> str:
+    """The sampled release that stands for `pin`: itself, else the nearest earlier one, else the oldest."""
+    if pin is None or pin == "latest":
+        return latest(framework)
+    if pin in known(framework):
+        return pin
+    if _framework(framework) == "megatron" and pin.strip().lower() in (MDS, "megatron-deepspeed"):
+        return MDS
+    earlier = [release for release in known(framework) if order(framework, release) <= order(framework, pin)]
+    return earlier[-1] if earlier else known(framework)[0]
+
+
+def at_least(framework: str, pin: str | None, boundary: str) -> bool:
+    """Whether `pin` (None: the latest) is `boundary` or newer. Neither has to be a sampled release."""
+    pin = latest(framework) if pin is None or pin == "latest" else pin
+    return order(framework, pin) >= order(framework, boundary)
+
+
+@cache
+def expand(framework: str, spans: str) -> tuple[str, ...]:
+    """The releases in `spans` as the tables write them: `2.0..2.6,0.12.0..,mds`. An open end is the latest."""
+    line = known(framework)
+    releases: list[str] = []
+    for span in filter(None, spans.split(",")):
+        first, dots, last = span.partition("..")
+        releases += line[line.index(first) : line.index(last or line[-1]) + 1] if dots else [first]
+    return tuple(releases)
