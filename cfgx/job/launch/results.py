@@ -1,0 +1,36 @@
+"""One start of a Python program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cfgx.base.values import Position, Unknown
+from cfgx.syntax.shell import Word, WrittenFile, find_written
+
+
+class Launch(NamedTuple):
+    launcher: str
+    """torchrun, torch.distributed.launch, torch.distributed.run, deepspeed, accelerate, colossalai, mpirun,
+    srun, python, or another program's name."""
+    script: Word
+    """The train script, or the module's name if `is_module`."""
+    is_module: bool
+    arguments: list[Word]
+    """The train script's own."""
+    options: Mapping[str, Word]
+    """The launcher's own, named with underscores and no dashes in front: `config_file`, `nproc_per_node`."""
+    environment: Mapping[str, Word]
+    folder: str
+    position: Position
+    condition: Unknown | None
+    nodes: int | Unknown
+    ranks_per_node: int | Unknown
+    world: int | Unknown
+    world_position: Position
+    """Where the rank count is stated; the command's own position if nowhere."""
+    written: Mapping[str, WrittenFile]
+
+    def written_file(self, name: Word) -> WrittenFile | None:
+        """What the script had written to `name` by the time of this launch."""
+        return find_written(self.written, name, self.folder)

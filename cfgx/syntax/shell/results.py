@@ -1,0 +1,156 @@
+"""What reading a shell script gives."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cfgx.base.files import Files, Source
+from cfgx.base.findings import Finding
+from cfgx.base.values import Position, Unknown, first_unknown
+
+MAX_ANCESTORS = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Hole(Unknown):
+    """An unknown stretch of text. `name` is the variable that holds it; `unset`, that nothing set it."""
+
+    name: str = ""
+    unset: bool = False
+
+
+def hole_name(unknown: Unknown) -> str:
+    return unknown.name if isinstance(unknown, Hole) and unknown.name else "UNKNOWN"
+
+
+class Word(NamedTuple):
+    """One argument. `position` is where its text was written, which may be far from the command."""
+
+    parts: tuple[str | Unknown, ...]
+    position: Position
+    condition: Unknown | None = None
+    """Set if the word is present only on one side of an unknown test."""
+
+    @property
+    def value(self) -> str | Unknown:
+        unknown = first_unknown(self.parts)
+        return self.shown if unknown is None else unknown
+
+    @property
+    def shown(self) -> str:
+        """The text, with `${NAME}` for each unknown part."""
+        return "".join(p if isinstance(p, str) else f"${{{hole_name(p)}}}" for p in self.parts)
+
+    @property
+    def prefix(self) -> str:
+        """The known text before the first unknown part."""
+        return self.parts[0] if self.parts and isinstance(self.parts[0], str) else ""
+
+    def after(self, count: int) -> Word:
+        """The word without the first `count` characters of its prefix: the value of `--flag=value`."""
+        if not self.prefix:
+            return self
+        rest = self.prefix[count:]
+        return self._replace(parts=(rest, *self.parts[1:]) if rest else self.parts[1:])
+
+
+class WrittenFile(NamedTuple):
+    """A file that the script writes."""
+
+    name: Word
+    text: str
+    """The content, with `${NAME}` for each unknown part."""
+    holes: Mapping[str, Unknown]
+    """The unknown behind each such NAME."""
+    lines: tuple[Position, ...]
+    """Where each line of the content was written: in the script, or in a template."""
+    position: Position
+    condition: Unknown | None = None
+
+    @property
+    def source(self) -> Source:
+        """The content, padded so that its line numbers are those of the file that it was written in."""
+        first = self.lines[0] if self.lines else self.position
+        return Source(first.path, "\n" * max(first.line - 1, 0) + self.text)
+
+
+class Command(NamedTuple):
+    """A program that the script would start."""
+
+    words: list[Word]
+    environment: Mapping[str, Word]
+    folder: str
+    """The working folder; "." is wherever the script was started. Unknown parts show as `${NAME}`."""
+    position: Position
+    condition: Unknown | None = None
+    """Set if the command is reached only on one side of an unknown test."""
+    outer: tuple[Word, ...] = ()
+    """The words before the `bash` that runs this command, as in `srun -N 2 bash -c ...`."""
+    written: Mapping[str, WrittenFile] = {}
+    """The files written so far; look one up with `find_written`."""
+
+
+class Directive(NamedTuple):
+    """One `#SBATCH` option, under its long name without dashes in front: `nodes`, `gpus-per-node`."""
+
+    name: str
+    value: str
+    position: Position
+
+
+class ShellRun(NamedTuple):
+    path: str
+    files: Files
+    commands: list[Command]
+    written: Mapping[str, WrittenFile]
+    sbatch: Mapping[str, Directive]
+    findings: list[Finding]
+    used: frozenset[str]
+    """The given names that the script consulted."""
+    variables: Mapping[str, Word] = {}
+    """The script's variables at its end; an array's elements are joined by spaces."""
+
+    def written_file(self, name: Word, folder: str = ".") -> WrittenFile | None:
+        return find_written(self.written, name, folder)
+
+    def locate(self, name: Word, folder: str = ".") -> str | None:
+        """The path under which `files` has the file that `name` names."""
+        return locate(self.files, self.path, name, folder)
+
+
+def file_key(name: str, folder: str) -> str:
+    return posixpath.normpath(name if name.startswith("${") else posixpath.join(folder, name))
+
+
+def find_written(written: Mapping[str, WrittenFile], name: Word, folder: str = ".") -> WrittenFile | None:
+    """The written file that `name` names, even where the name has unknown parts."""
+    return written.get(file_key(name.shown, folder)) or written.get(file_key(name.shown, "."))
+
+
+def locate(files: Files, script: str, name: Word, folder: str = ".") -> str | None:
+    """Look from the working folder, the script's folder, then its ancestors.
+
+    Of `$ROOT/configs/a.json` with ROOT unknown, the known end is looked for; `name.value` tells the caller.
+    """
+    path = name.value
+    if isinstance(path, Unknown):
+        tail = name.parts[-1]
+        if not isinstance(tail, str) or not tail.startswith("/"):
+            return None
+        path = tail.lstrip("/")
+    return next((p for p in _candidates(script, path, folder) if files.is_file(p)), None) if path else None
+
+
+def _candidates(script: str, path: str, folder: str) -> Iterator[str]:
+    if posixpath.isabs(path):
+        yield posixpath.normpath(path)
+        return
+    for relative in dict.fromkeys((posixpath.join(folder, path), posixpath.join(".", path))):
+        base = posixpath.dirname(script)
+        for _ in range(MAX_ANCESTORS + 1):
+            yield posixpath.normpath(posixpath.join(base, relative))
+            base = posixpath.join(base, "..")
+        yield posixpath.normpath(relative)
