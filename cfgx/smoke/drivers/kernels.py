@@ -1,0 +1,61 @@
+"""Native kernels, compiled once and kept beside the environment."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .protocol import CannotRun
+
+BUILD_SECONDS = 1200.0
+BUILDING = "building"
+"""While a file of this name is in the run's folder, the task's clock stands still."""
+
+
+def folder() -> Path:
+    import torch
+
+    path = Path(os.environ["CFGX_KERNELS"]) / f"{sys.implementation.cache_tag}-torch-{torch.__version__}"
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+@contextmanager
+def building(name: str) -> Iterator[Path]:
+    """Hold the folder of the kernel `name` against every other process, with a compiler at hand."""
+    compiler = os.environ.get("CXX", "c++")
+    if not shutil.which(compiler):
+        raise CannotRun(f"the kernel {name} needs a C++ compiler, and {compiler} was not found; install g++")
+    place = folder() / name
+    place.mkdir(exist_ok=True)
+    marker = Path(os.environ["CFGX_RUN_FOLDER"]) / BUILDING
+    # The system drops this lock with its holder. So a `lock` file of torch's that is found under it
+    # was left by a killed build, and torch would wait on it for ever.
+    with open(place.with_name(f"{name}.flock"), "w") as lock:
+        marker.write_text(name)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            marker.write_text(name)
+            (place / "lock").unlink(missing_ok=True)
+            yield place
+        finally:
+            marker.unlink(missing_ok=True)
+
+
+def cached(name: str, build: Callable[[Path], object]) -> Path:
+    """The folder in which `build(folder)` has once run to its end. Put the source's release in `name`."""
+    done = folder() / name / "built"
+    if not done.exists():
+        with building(name) as place:
+            if not done.exists():
+                try:
+                    build(place)
+                except Exception as error:
+                    raise CannotRun(f"the kernel {name} did not compile") from error
+                done.touch()
+    return done.parent

@@ -1,0 +1,147 @@
+"""Forking a task's ranks, and seeing to it that they all end."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from . import kernels, tasks
+from .protocol import Result, Task, load_result, merge, save
+
+LOOPBACK = "127.0.0.1"
+_PARENT = os.getppid()
+
+
+def fork(work: Callable[[], object], log: Path) -> int:
+    """Run `work` in a child whose output goes to `log`."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    pid = os.fork()
+    if pid:
+        return pid
+    status = 1
+    try:
+        output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        faulthandler.enable()
+        faulthandler.register(signal.SIGUSR1)
+        work()
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+
+
+def _keep_store(listener: socket.socket) -> None:
+    """Serve the rendezvous as torchrun's agent does, on a socket that is already bound to loopback."""
+    from torch.distributed import TCPStore
+
+    port = listener.getsockname()[1]
+    options = {"wait_for_workers": False, "master_listen_fd": listener.fileno()}
+    store = TCPStore(LOOPBACK, port, is_master=True, timeout=timedelta(hours=1), **options)
+    while store:
+        signal.pause()
+
+
+def _be_rank(load: Callable[[], Any], task: Task, device: str, rank: int, port: int, path: Path) -> None:
+    world = task.mini.world if task.mini else 1
+    os.environ.update(
+        RANK=str(rank),
+        LOCAL_RANK=str(rank),
+        WORLD_SIZE=str(world),
+        LOCAL_WORLD_SIZE=str(world),
+        MASTER_ADDR=LOOPBACK,
+        MASTER_PORT=str(port),
+        TORCHELASTIC_USE_AGENT_STORE="True",
+        TORCHELASTIC_RESTART_COUNT="0",
+    )
+    print(f"cfgx: rank {rank} of {world} is process {os.getpid()}", flush=True)
+    result = tasks.perform(load(), task, device)
+    save(result, path)
+    if result.outcome == "done" and world > 1:
+        sys.stdout.flush()
+        while True:  # leaving now would close sockets that a slower rank is still reading
+            signal.pause()
+
+
+def run(load: Callable[[], Any], task: Task, device: str, folder: Path) -> Result:
+    """Run `task` on all of its ranks. `load` gives the driver, in each rank."""
+    log = folder / f"{task.name}.log"
+    paths = [folder / f"{task.name}.rank{n}.json" for n in range(task.mini.world if task.mini else 1)]
+    for path in (log, folder / kernels.BUILDING, *paths):
+        path.unlink(missing_ok=True)
+    alive: list[int] = []
+    try:
+        with socket.create_server((LOOPBACK, 0)) as listener:
+            port = listener.getsockname()[1]
+            alive.append(fork(partial(_keep_store, listener), log))
+        for rank, path in enumerate(paths):
+            alive.append(fork(partial(_be_rank, load, task, device, rank, port, path), log))
+        result = _wait(dict(zip(alive[1:], paths, strict=True)), alive, task.timeout, folder)
+    finally:
+        for pid in alive:
+            os.kill(pid, signal.SIGKILL)
+        for pid in alive:
+            os.waitpid(pid, 0)
+    for path in paths:
+        path.unlink(missing_ok=True)
+    result.log, result.device = str(log), device
+    return result
+
+
+def _wait(ranks: dict[int, Path], alive: list[int], timeout: float, folder: Path) -> Result:
+    results: dict[int, Result] = {}
+    started = time.monotonic()
+    deadline = started + timeout
+    while len(results) < len(ranks):
+        time.sleep(0.01)
+        if os.getppid() != _PARENT:
+            raise SystemExit("cfgx is gone")
+        # A rank that died comes first: the others' errors are then only its echo.
+        arrived = [pid for pid, path in ranks.items() if pid not in results and path.exists()]
+        if arrived and len(ranks) > 1:
+            time.sleep(0.02)
+        for rank, (pid, path) in enumerate(ranks.items()):
+            ended, status = os.waitpid(pid, os.WNOHANG) if pid in alive else (0, 0)
+            if ended:
+                alive.remove(pid)
+                if not path.exists():
+                    return Result("crashed", f"rank {rank} {_ending(status)} before its trace was whole")
+        for pid in sorted(arrived, key=lambda pid: ranks[pid].stat().st_mtime_ns):
+            results[pid] = load_result(ranks[pid])
+            if results[pid].outcome != "done":
+                return results[pid]
+        now = time.monotonic()
+        if (folder / kernels.BUILDING).exists() and now < started + kernels.BUILD_SECONDS:
+            deadline = now + timeout
+        if now > deadline and len(results) < len(ranks):
+            for pid in ranks.keys() & set(alive):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGUSR1)
+                time.sleep(0.05)
+            return Result("crashed", f"it hung: no end after {timeout:g} s (the log has each rank's stack)")
+    return merge([results[pid] for pid in ranks])
+
+
+def _ending(status: int) -> str:
+    code = os.waitstatus_to_exitcode(status)
+    if code >= 0:
+        return f"exited with status {code}"
+    cause = ", as when memory runs out," if -code == signal.SIGKILL else ""
+    return f"was killed by {signal.Signals(-code).name}{cause}"

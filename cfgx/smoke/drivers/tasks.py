@@ -1,0 +1,86 @@
+"""One task in one process, from the driver's call to the file that it leaves."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import traceback
+import warnings
+from importlib import metadata
+from typing import Any
+
+from . import verdict
+from .protocol import DEFAULT_HORIZON, DRIVERS, CannotRun, Refused, Result, Task, pack, schedule_points
+
+_DISTRIBUTIONS = {"torch": "torch", "megatron": "megatron-core", "deepspeed": "deepspeed"}
+_DISTRIBUTIONS |= {"colossalai": "colossalai"}
+# A launch's other variables name that cluster's hosts, devices and paths, or would load code.
+_CARRIED = ("CUDA_DEVICE_MAX_CONNECTIONS", "NVTE_")
+
+
+def load_driver(name: str, device: str) -> Any:
+    driver = importlib.import_module(f".{DRIVERS[name]}", __package__)
+    driver.prepare(device)
+    importlib.import_module(".tiny", __package__).weights()
+    return driver
+
+
+def releases(driver: str) -> dict[str, str]:
+    found = {}
+    for module in ("torch", driver.removesuffix("-gpc")):
+        if module in _DISTRIBUTIONS:
+            try:
+                found[_DISTRIBUTIONS[module]] = metadata.version(_DISTRIBUTIONS[module])
+            except metadata.PackageNotFoundError:
+                found[_DISTRIBUTIONS[module]] = getattr(sys.modules.get(module), "__version__", "unknown")
+    return found
+
+
+def perform(driver: Any, task: Task, device: str) -> Result:
+    """Run this rank's share of `task`. Never raises."""
+    result = Result(device=device, notes=verdict.notes, gaps=verdict.gaps)
+    try:
+        for name, value in (task.native.get("environment") or {}).items():
+            if name.startswith(_CARRIED) and isinstance(value, str):
+                os.environ[name] = value
+        (_miniature if task.mini else _full_size)(driver, task, result)
+    except BaseException as error:
+        traceback.print_exc()
+        known = {Refused: "refused", CannotRun: "cannot-run"}.get(type(error))
+        result.outcome = known or "crashed"
+        result.message = str(error) if known else f"{type(error).__name__}: {error}"
+    return result
+
+
+def _full_size(driver: Any, task: Task, result: Result) -> None:
+    facts, schedule = driver.full_size(task.native)
+    result.facts = facts
+    if schedule is None:
+        return
+    warnings.simplefilter("ignore")  # torch warns of a scheduler that steps without its optimizer
+    result.horizon = int(task.horizon or facts.steps or facts.schedule_steps or DEFAULT_HORIZON)
+    rates, at = [], 1
+    for point in schedule_points(result.horizon):
+        if point > at:
+            schedule.advance(point - at)
+        rates.append(schedule.rate())
+        at = point
+    result.packed_rates = pack(rates, "d")
+
+
+def _miniature(driver: Any, task: Task, result: Result) -> None:
+    import torch
+
+    from .recording import Run
+
+    if result.device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        # TF32 would blunt the fp32 comparison.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    run = Run(task, result.device)
+    result.steps = run.steps
+    driver.miniature(run)
+    result.observed = run.observed
+    if result.device == "cuda":
+        result.peak_memory = torch.cuda.max_memory_allocated()

@@ -1,0 +1,18 @@
+"""Sentences that a driver adds to the verdict, from wherever it is in its task."""
+
+from __future__ import annotations
+
+notes: list[str] = []
+gaps: list[str] = []
+
+
+def note(sentence: str) -> None:
+    """Name something that was stood in for, without changing what is verified."""
+    if sentence not in notes:
+        notes.append(sentence)
+
+
+def gap(sentence: str) -> None:
+    """Name something that could not be run. The verdict is then partial at best."""
+    if sentence not in gaps:
+        gaps.append(sentence)
