@@ -16,6 +16,7 @@ from cfgx.schemas import releases
 
 NAMES = ("megatron", "deepspeed", "colossalai", "colossalai-gpc", "torch")
 DATA = os.path.join(os.path.dirname(__file__), "data")
+_MAX_NESTING = 10
 
 Affects = Literal["training", "speed", "neither"]
 Topic = Literal[
@@ -27,7 +28,7 @@ Mark = Literal[
     "required",  # has no default
     "deprecated",  # still accepted, and the framework says so
     "ignored",  # accepted, and never read
-    "refused",  # no longer exists, and its mere presence raises
+    "refused",  # the latest release lacks it, and raises on its mere presence
     "entry-point",  # Megatron: registered by one of its own programs, not by the common parser
     "strict",  # a section that refuses unknown keys; any other section ignores them
     "free-form",  # a section whose keys the user names, or a callable that takes any keyword
@@ -53,7 +54,7 @@ class Key(NamedTuple):
     nargs: int | str | None
     """Megatron: as in argparse, so None is one value and 0 is a switch."""
     default: Any
-    """Lists are tuples. A default that is no literal is its source text. A switch gives that of its `dest`."""
+    """Lists are tuples. A default that is no literal is its source text. A switch has that of `dest`."""
     const: Any
     choices: tuple[Any, ...]
     marks: tuple[Mark, ...]
@@ -119,29 +120,39 @@ class Schema:
     def __iter__(self) -> Iterator[Key]:
         return (self[name] for name in self._rows)
 
-    def __contains__(self, spelling: object) -> bool:
-        return spelling in self._names
+    def __contains__(self, spelling: str) -> bool:
+        return self._canonical(spelling) in self._rows
 
     def __getitem__(self, spelling: str) -> Key:
-        name = self._names[spelling]
+        name = self._canonical(spelling)
         if name not in self._keys:
             self._keys[name] = self._parse(name)
         return self._keys[name]
 
     def get(self, spelling: str) -> Key | None:
-        """The key with this name or alias, in any release."""
-        return self[spelling] if spelling in self._names else None
+        """The key with this name or alias, in any release. Its section may go by an alias too."""
+        name = self._canonical(spelling)
+        return self[name] if name in self._rows else None
+
+    def _canonical(self, path: str) -> str:
+        if path in self._names:
+            return self._names[path]
+        name = ""
+        for part in path.split(".", _MAX_NESTING):
+            name = f"{name}.{part}" if name else part
+            name = self._names.get(name, name)
+        return path if path.startswith(".") else name
 
     def enclosing(self, path: str) -> Key | None:
         """The nearest known key above a dotted path; its marks say what becomes of an unknown key in it."""
         while path := path.rpartition(".")[0]:
-            if path in self._names:
-                return self[path]
+            if key := self.get(path):
+                return key
         return None
 
     def children(self, owner: str) -> list[Key]:
         """The keys directly under a section, class or function, of every release."""
-        prefix = f"{self._names.get(owner, owner)}." if owner else ""
+        prefix = f"{self._canonical(owner)}." if owner else ""
         return [
             self[name] for name in self._rows if name.startswith(prefix) and "." not in name[len(prefix) :]
         ]
@@ -162,7 +173,7 @@ class Schema:
         from difflib import get_close_matches
 
         section, _, leaf = spelling[:200].rpartition(".")
-        section = self._names.get(section, section)
+        section = self._canonical(section)
         siblings: dict[str, str] = {}
         elsewhere = []
         for known in self._names:

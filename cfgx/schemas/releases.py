@@ -106,7 +106,7 @@ def at_least(framework: str, pin: str | None, boundary: str) -> bool:
 
 @cache
 def expand(framework: str, spans: str) -> tuple[str, ...]:
-    """The releases in `spans` as the tables write them: `2.0..2.6,0.12.0..,mds`. An open end is the latest."""
+    """The releases in `spans` as tables write them: `2.0..2.6,0.12.0..,mds`. An open end is the latest."""
     line = known(framework)
     releases: list[str] = []
     for span in filter(None, spans.split(",")):
