@@ -1,0 +1,144 @@
+"""One job: the file that the user named, and what it leads to."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from cfgx.base.files import Files, Source
+from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.values import Position
+
+if TYPE_CHECKING:
+    from cfgx.job.launch import Launch
+    from cfgx.syntax.python import PythonRun
+    from cfgx.syntax.shell import ShellRun
+
+Kind = Literal["shell", "flags", "json", "yaml", "python"]
+
+LAUNCH_CHOICE = "launch"
+_KIND_OF_SUFFIX: dict[str, Kind] = {
+    ".py": "python",
+    ".json": "json",
+    ".hjson": "json",
+    ".yaml": "yaml",
+    ".yml": "yaml",
+}
+SHELL_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch", ".pbs")
+
+
+class Job:
+    """Each part is read when it is first asked for. `given` holds `--set` names that are no Plan keys."""
+
+    def __init__(
+        self,
+        source: Source,
+        files: Files,
+        given: Mapping[str, str],
+        world_size: int | None = None,
+        release: str | None = None,
+    ) -> None:
+        self.source = source
+        self.files = files
+        self.given = given
+        self.world_size = world_size
+        self.release = release
+        self.kind = kind_of(source)
+        self.used: set[str] = set()
+        self.findings: list[Finding] = []
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.source.path)
+
+    def beside(self, name: str) -> Source | None:
+        return self.files.read(os.path.join(self.folder, name))
+
+    @cached_property
+    def shell(self) -> ShellRun:
+        from cfgx.syntax.shell import evaluate
+
+        run = evaluate(self.source, self.files, self.given)
+        self.used |= run.used
+        self.findings += run.findings
+        return run
+
+    @cached_property
+    def launches(self) -> list[Launch]:
+        if self.kind != "shell":
+            return []
+        from cfgx.job.launch import find_launches
+
+        return find_launches(self.shell)
+
+    def choose(self, launches: Sequence[Launch]) -> Launch:
+        """The launch to read among those that train: the first, unless `--set launch=N` names another."""
+        distinct = list({tuple(word.shown for word in run.arguments): run for run in launches}.values())
+        choice = self.given.get(LAUNCH_CHOICE)
+        if choice is None:
+            if len(distinct) > 1:
+                message = f"the script can start {len(distinct)} different jobs; the first is read"
+                hint = f"Choose another with --set {LAUNCH_CHOICE}=N."
+                self.findings.append(
+                    Finding("several-launches", "warning", message, distinct[0].position, hint)
+                )
+            return distinct[0]
+        self.used.add(LAUNCH_CHOICE)
+        if choice not in map(str, range(1, len(distinct) + 1)):
+            raise CfgxError(
+                "invalid-option",
+                f"the script has no launch {choice!r}",
+                Position(self.source.path),
+                f"Give --set {LAUNCH_CHOICE}=N with N from 1 to {len(distinct)}.",
+            )
+        return distinct[int(choice) - 1]
+
+    def script(self, launch: Launch) -> Source | None:
+        """The Python file that `launch` starts, where it can be found."""
+        path = None if launch.is_module else self.shell.locate(launch.script, launch.folder)
+        return self.files.read(path) if path else None
+
+    def python(
+        self,
+        source: Source,
+        launch: Launch | None = None,
+        entries: Sequence[str] = (),
+        known: Mapping[str, Any] | None = None,
+    ) -> PythonRun:
+        """Read a Python file, with the arguments and the environment that `launch` gives it."""
+        from cfgx.syntax.python import evaluate
+
+        run = evaluate(
+            source,
+            self.files,
+            argv=[word.condition if word.condition is not None else word.value for word in launch.arguments]
+            if launch
+            else None,
+            given=self.given,
+            environment={name: word.value for name, word in launch.environment.items()} if launch else {},
+            entries=entries,
+            known=known or {},
+        )
+        self.used |= run.used
+        self.findings += run.findings
+        return run
+
+
+def kind_of(source: Source) -> Kind:
+    """The syntax of a file: by its name, and by its text where the name does not tell."""
+    suffix = os.path.splitext(source.path)[1].lower()
+    if suffix in _KIND_OF_SUFFIX:
+        return _KIND_OF_SUFFIX[suffix]
+    code = re.sub(r"(?m)^[ \t]*(?:#|//).*\n?", "", source.text).lstrip()
+    if code.startswith("--"):
+        return "yaml" if code.startswith("---") else "flags"
+    if suffix in SHELL_SUFFIXES or re.match(r"#!.*sh\b", source.text):
+        return "shell"
+    if code.startswith(("{", '"', "/*")):
+        return "json"
+    if re.search(r"(?m)^(?:from [\w.]+ import |import \w|def \w+\(|\w+ ?= ?dict\(|\w+ = )", code):
+        return "python"
+    return "yaml" if re.match(r"[\w-]+:(?:\s|$)", code) else "shell"

@@ -1,0 +1,92 @@
+"""One learning-rate curve that can say what every framework's scheduler does, off-by-ones included."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from cfgx.schemas.section import Amount, Count, Section
+
+Warmup = Literal["none", "linear", "log", "cosine"]
+Decay = Literal[
+    "constant", "linear", "cosine", "polynomial", "halving", "sqrt", "inverse-sqrt", "milestones", "staircase"
+]
+
+# What is left of the way from the peak down to `min_lr`, by progress and power.
+_REMAINING: dict[str, Callable[[float, float], float]] = {
+    "linear": lambda progress, _: 1 - progress,
+    "cosine": lambda progress, _: (1 + math.cos(math.pi * progress)) / 2,
+    "polynomial": lambda progress, power: math.pow(max(0, 1 - progress), power),
+    "halving": lambda progress, _: 2 * math.pow(0.5, progress) - 1,
+    "sqrt": lambda progress, _: 1 - math.sqrt(progress),
+}
+DECAYS_TO_A_FLOOR = frozenset(_REMAINING)
+
+
+class Schedule(Section):
+    """The rate as a function of the clock: the optimizer steps finished so far, so 0 at the first.
+
+    Under a batch ramp the clock counts samples, in units of the final global batch. The peak is
+    `optimizer.lr`. Warm-up wins where it overlaps decay, and the rate stays at the peak between them.
+    """
+
+    warmup: Warmup | None = None
+    warmup_start: float | None = Field(None, description="The clock at which the rate is `start_lr`.")
+    warmup_end: float | None = Field(None, description="The clock at which warm-up reaches the peak.")
+    start_lr: Amount | None = None
+    first_lr: Amount | None = Field(None, description="The rate before `warmup_start`, if not `start_lr`.")
+    decay: Decay | None = None
+    decay_start: float | None = None
+    decay_end: float | None = Field(None, description="The clock at which decay reaches `min_lr`.")
+    min_lr: Amount | None = None
+    runs_on: bool | None = Field(None, description="The formula goes on past `decay_end`.")
+    gain: Amount | None = Field(None, description="A factor on the part of the decay above `min_lr`.")
+    power: Amount | None = None
+    gamma: Amount | None = Field(None, description="The factor at each milestone or stair.")
+    milestones: tuple[float, ...] | None = None
+    period: Annotated[float, Field(gt=0)] | None = Field(None, description="The length of one stair.")
+    hold: Count | None = Field(None, description="Optimizer steps for each tick, as when stepped by epoch.")
+
+    def rate(self, clock: float, peak: float) -> float:
+        """The rate at `clock`. Meaningful only where no field of the schedule is unknown."""
+        if self.hold and self.hold > 1:
+            clock //= self.hold
+        if self.warmup != "none" and clock < (self.warmup_end or 0):
+            return self._warmup_rate(clock, peak)
+        start, floor = self.decay_start or 0, self.min_lr or 0
+        gamma = 1 if self.gamma is None else self.gamma
+        if self.decay == "milestones":
+            return peak * math.pow(gamma, sum(clock >= milestone for milestone in self.milestones or ()))
+        if self.decay == "constant" or clock < start:
+            return peak
+        if self.decay == "staircase":
+            return peak * math.pow(gamma, (clock - start) // (self.period or 1))
+        if self.decay_end is not None and clock > self.decay_end and not self.runs_on:
+            return floor
+        if self.decay == "inverse-sqrt":
+            return max(floor, peak * math.sqrt(start / clock)) if clock else peak
+        length = (self.decay_end or 0) - start
+        if length <= 0:
+            return floor
+        remaining = _REMAINING[self.decay or "linear"]((clock - start) / length, self.power or 0)
+        return floor + (peak - floor) * (self.gain or 1) * remaining
+
+    def corners(self) -> list[float]:
+        """The clocks at which the curve changes its formula."""
+        marks = (self.warmup_start, self.warmup_end, self.decay_start, self.decay_end, self.period)
+        ticks = [mark for mark in (*marks, *(self.milestones or ())) if mark is not None]
+        return [tick * (self.hold or 1) for tick in ticks]
+
+    def _warmup_rate(self, clock: float, peak: float) -> float:
+        start, low = self.warmup_start or 0, self.start_lr or 0
+        if clock < start:
+            return low if self.first_lr is None else self.first_lr
+        done, length = clock - start, (self.warmup_end or 0) - start
+        if self.warmup == "log":
+            share = math.log(done + 1) / math.log(max(2, length))
+        elif self.warmup == "cosine":
+            share = (1 - math.cos(math.pi * done / length)) / 2
+        else:
+            share = done / length
+        return low + (peak - low) * share

@@ -1,0 +1,106 @@
+"""The two products that every framework shares, solved for whichever factor a job leaves out.
+
+world = data x tensor x pipeline x context, and global batch = micro x accumulation x data.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from cfgx.base.values import Position, Unknown, first_unknown
+from cfgx.schemas.plan_keys import WORLD_SIZE_INPUT
+from cfgx.translator.draft import Draft
+
+_MODEL_PARALLEL = ("parallel.tensor", "parallel.pipeline", "parallel.context")
+_WORLD_FACTORS = ("parallel.data", *_MODEL_PARALLEL)
+_BATCH_FACTORS = ("batch.micro", "batch.accumulation", "parallel.data")
+_WORDS = {"batch.global": "global batch", "batch.micro": "micro batch", "parallel.world": "world size"}
+
+
+def compute(function: Callable[..., Any], *values: Any) -> Any:
+    """`function(*values)`, or an Unknown where one of the values is unknown or they do not fit it."""
+    unknown = first_unknown(values)
+    if unknown is not None:
+        return unknown
+    try:
+        return function(*values)
+    except (ArithmeticError, TypeError, ValueError):
+        return Unknown(f"cannot be worked out from {', '.join(f'{value!r:.30}' for value in values)}")
+
+
+def solve_layout(draft: Draft) -> Any:
+    """Fill in and return the data-parallel size. Call it once the model-parallel degrees are put."""
+    for key in _MODEL_PARALLEL:
+        if not draft.has(key):
+            draft.put(key, 1)
+    world = draft.get("parallel.world")
+    if world is None:
+        draft.put(
+            "parallel.world",
+            Unknown("the job does not say how many ranks run it", inputs=(WORLD_SIZE_INPUT,)),
+        )
+    elif isinstance(world, Unknown) and WORLD_SIZE_INPUT not in world.inputs:
+        draft.put("parallel.world", Unknown(world.reason, world.position, (WORLD_SIZE_INPUT,)))
+    _solve(draft, "parallel.world", _WORLD_FACTORS, "world-not-divisible")
+    return draft.get("parallel.data")
+
+
+def solve_batch(draft: Draft) -> None:
+    """Fill in the rest of both products. Call it once the batch keys that the job states are put."""
+    solve_layout(draft)
+    _solve(draft, "batch.global", _BATCH_FACTORS, "batch-not-divisible")
+    solve_layout(draft)
+
+
+def _solve(draft: Draft, total: str, factors: tuple[str, ...], code: str) -> None:
+    values = {key: draft.get(key) for key in (total, *factors)}
+    known = {key: value for key, value in values.items() if isinstance(value, int)}
+    open_keys = [key for key in values if key not in known]
+    known_factors = [key for key in factors if key in known]
+    product = math.prod(known[key] for key in known_factors)
+    spelled = " x ".join(f"{_word(key)} {known[key]}" for key in known_factors)
+    if total in known and (known[total] % product if open_keys else known[total] != product):
+        relation = "a multiple of" if open_keys else "equal to"
+        message = f"{_word(total)} {known[total]} is not {relation} {spelled} = {product}"
+        _refuse(draft, code, message, total, known[total], product, open_keys)
+    elif open_keys == [total]:
+        draft.put(total, product, how=spelled)
+    elif len(open_keys) == 1:
+        draft.put(open_keys[0], known[total] // product, how=f"{_word(total)} {known[total]} / ({spelled})")
+    elif open_keys:
+        unstated = [key for key in open_keys if values[key] is None]
+        causes = [values[key] for key in open_keys]
+        # Each product settles one key; any further key that nothing states has to be given.
+        causes += [
+            Unknown(f"the job states no {_word(key)}", inputs=(key,)) for key in _spare(unstated, total)
+        ]
+        for key in unstated:
+            draft.put(key, first_unknown(reversed(causes)))
+
+
+def _spare(unstated: list[str], total: str) -> list[str]:
+    if total not in unstated:
+        return unstated[:-1]
+    return [key for key in unstated if key != total]
+
+
+def _refuse(
+    draft: Draft, code: str, message: str, total: str, value: int, product: int, open_keys: list[str]
+) -> None:
+    position: Position | None = draft.origins[total].position
+    below = value // product * product
+    nearest = [size for size in (below, below + product) if size] if open_keys else [product]
+    hint = f"A {_word(total)} of {' or '.join(map(str, nearest))} works."
+    draft.report("error", code, message, position, hint)
+    draft.consistent = False
+    for key in open_keys:
+        if not draft.has(key):
+            draft.put(
+                key, Unknown(message, position, (WORLD_SIZE_INPUT if total == "parallel.world" else total,))
+            )
+
+
+def _word(key: str) -> str:
+    return _WORDS.get(key) or key.partition(".")[2]

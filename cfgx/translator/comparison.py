@@ -1,0 +1,136 @@
+"""Where two jobs differ, by what they do and not by how they say it."""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from cfgx.schemas.plan import KEYS, Plan
+from cfgx.schemas.plan_keys import Weight, weight
+from cfgx.translator.reading import Reading
+
+RATE_TOLERANCE = 1e-6
+"""Two schedules are the same where no step differs by more than this share of the peak."""
+_PROBES = 200
+_ENDLESS = 10_000_000
+
+
+class Difference(NamedTuple):
+    key: str
+    left: Any
+    right: Any
+    weight: Weight
+    certain: bool = True
+    """False where one side is unknown, so that the two may or may not differ."""
+    note: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+def compare(left: Reading, right: Reading) -> list[Difference]:
+    found = []
+    for key in KEYS:
+        if key.startswith("schedule.") or not all(_matters(side.plan, key) for side in (left, right)):
+            continue
+        a, b = left.plan.get(key), right.plan.get(key)
+        if left.is_unknown(key) != right.is_unknown(key) and (a is not None or b is not None):
+            found.append(Difference(key, a, b, weight(key), certain=False))
+        elif a is not None and b is not None and not _same(a, b):
+            found.append(Difference(key, a, b, weight(key)))
+    return found + _compare_lengths(left, right) + _compare_schedules(left, right)
+
+
+def _matters(plan: Plan, key: str) -> bool:
+    if key in ("optimizer.decay_mode", "optimizer.no_decay", "optimizer.no_decay_names"):
+        return plan.optimizer.weight_decay != 0
+    if key == "run.steps":
+        return plan.run.steps is not None or plan.run.epochs is None
+    return True
+
+
+def _same(a: Any, b: Any) -> bool:
+    return math.isclose(a, b, rel_tol=1e-9) if isinstance(a, float) and isinstance(b, float) else bool(a == b)
+
+
+def _compare_lengths(left: Reading, right: Reading) -> list[Difference]:
+    runs = [side.plan.run for side in (left, right)]
+    if [run.steps for run in runs].count(None) != 1 or not any(
+        run.steps is None and run.epochs for run in runs
+    ):
+        return []
+    a, b = (f"{run.epochs:g} epochs" if run.steps is None else f"{run.steps} steps" for run in runs)
+    note = "one side counts epochs and the other steps; they agree for one size of data set only"
+    return [Difference("run.steps", a, b, "training", note=note)]
+
+
+def _compare_schedules(left: Reading, right: Reading) -> list[Difference]:
+    a, b = describe_schedule(left.plan), describe_schedule(right.plan)
+    unknown = [side.unknown_keys("schedule.") for side in (left, right)]
+    if any(unknown):
+        return [] if a == b else [Difference("schedule", a, b, "training", certain=False)]
+    step = first_different_step(left.plan, right.plan)
+    if step is None:
+        return []
+    rates = " against ".join(f"{_rate(side.plan, step):.6g}" for side in (left, right))
+    return [Difference("schedule", a, b, "training", note=f"step {step + 1} runs at {rates}")]
+
+
+def first_different_step(left: Plan, right: Plan) -> int | None:
+    """A step, from 0, at which two fully known schedules differ; None if they agree over the run.
+
+    Between two corners both curves are smooth, so the steps at and between the corners decide.
+    """
+    lengths = [plan.run.steps for plan in (left, right) if plan.run.steps is not None]
+    length = min(lengths, default=_ENDLESS)
+    corners = {0, length}
+    for plan in (left, right):
+        corners.update(min(length, _step_at(plan, clock, length)) for clock in plan.schedule.corners())
+    edges = sorted(corners)
+    steps = {corner + offset for corner in edges for offset in range(-2, 4)}
+    for low, high in pairwise(edges):
+        steps.update(low + (high - low) * index // _PROBES for index in range(_PROBES))
+    tolerance = RATE_TOLERANCE * max(_peak(left), _peak(right))
+    within = sorted(step for step in steps if 0 <= step < length)
+    return next((step for step in within if abs(_rate(left, step) - _rate(right, step)) > tolerance), None)
+
+
+def _step_at(plan: Plan, clock: float, length: int) -> int:
+    if not plan.batch.ramp:
+        return max(0, int(clock))
+    from bisect import bisect_left
+
+    return bisect_left(range(length), clock, key=plan.clock)
+
+
+def _peak(plan: Plan) -> float:
+    return 1.0 if plan.optimizer.lr is None else plan.optimizer.lr
+
+
+def _rate(plan: Plan, step: int) -> float:
+    return plan.schedule.rate(plan.clock(step), _peak(plan))
+
+
+def describe_schedule(plan: Plan) -> str | None:
+    """The curve in a few words; None where nothing of it is known."""
+    schedule = plan.schedule
+    if schedule.warmup is None and schedule.decay is None:
+        return None
+    unit = "step" if schedule.hold == 1 or schedule.hold is None else "epoch"
+    parts = []
+    if schedule.warmup != "none":
+        parts.append(f"{schedule.warmup or '?'} warm-up to {unit} {_number(schedule.warmup_end)}")
+    if schedule.decay == "milestones":
+        parts.append(f"x{_number(schedule.gamma)} at {', '.join(map(_number, schedule.milestones or ()))}")
+    elif schedule.decay == "staircase":
+        parts.append(f"x{_number(schedule.gamma)} every {_number(schedule.period)} {unit}s")
+    elif schedule.decay in ("constant", "inverse-sqrt", None):
+        parts.append(schedule.decay or "?")
+    else:
+        parts.append(f"{schedule.decay} to {_number(schedule.min_lr or 0)} at {_number(schedule.decay_end)}")
+    return ", ".join(parts)
+
+
+def _number(value: float | None) -> str:
+    return "?" if value is None else f"{value:.10g}"

@@ -1,0 +1,67 @@
+"""The dialects. Each is a folder with `detect` in its `__init__`, a `reader` and a `writer`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cfgx.base.findings import CfgxError
+from cfgx.schemas import releases
+
+if TYPE_CHECKING:
+    from cfgx.job.job import Job
+    from cfgx.translator.draft import Draft
+    from cfgx.translator.output import Output
+
+
+class Dialect(NamedTuple):
+    name: str
+    title: str
+    folder: str
+    distribution: str
+    """The name under which a requirements file pins the framework."""
+
+    def detect(self, job: Job) -> int:
+        """How surely the job is in this dialect, from 0 (not at all) to 100."""
+        detect: Callable[[Job], int] = import_module(f"{__package__}.{self.folder}").detect
+        return detect(job)
+
+    def read(self, job: Job, draft: Draft) -> dict[str, Any]:
+        """Fill `draft`, and return the job's own settings for its smoke driver."""
+        native: dict[str, Any] = import_module(f"{__package__}.{self.folder}.reader").read(job, draft)
+        return native
+
+    def write(self, output: Output) -> None:
+        import_module(f"{__package__}.{self.folder}.writer").write(output)
+
+
+DIALECTS = {
+    dialect.name: dialect
+    for dialect in (
+        Dialect("megatron", "Megatron", "megatron", "megatron-core"),
+        Dialect("deepspeed", "DeepSpeed", "deepspeed", "deepspeed"),
+        Dialect("colossalai", "ColossalAI", "colossalai", "colossalai"),
+        Dialect("colossalai-gpc", "ColossalAI's legacy engine", "gpc", "colossalai"),
+    )
+}
+
+
+def parse_dialect(text: str) -> tuple[Dialect, str | None]:
+    """A dialect and its pinned release, from `deepspeed` or `deepspeed@0.14.4`."""
+    name, pinned, release = text.strip().partition("@")
+    if name.lower() not in DIALECTS:
+        from difflib import get_close_matches
+
+        close = get_close_matches(name.lower(), DIALECTS, n=1, cutoff=0.4)
+        guess = f"Did you mean {close[0]}? " if close else ""
+        raise CfgxError(
+            "unknown-dialect",
+            f"{name!r} is not a dialect",
+            hint=f"{guess}The dialects are {', '.join(DIALECTS)}.",
+        )
+    dialect = DIALECTS[name.lower()]
+    if not pinned or release == "latest":
+        return dialect, None
+    releases.order(dialect.name, release)  # refuses what is no release number
+    return dialect, release

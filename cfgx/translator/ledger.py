@@ -1,0 +1,181 @@
+"""One row for every stated setting, every default that affects training, and all that the target forces."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from typing import Any, NamedTuple
+
+from cfgx.base.values import Position, Unknown
+from cfgx.schemas.plan_keys import NEUTRAL, weight
+from cfgx.translator.output import Fate, Outcome, Output
+from cfgx.translator.reading import Setting
+
+_WORST_FIRST: tuple[Fate, ...] = ("changed", "unknown", "manual", "equivalent", "exact", "inert")
+_COMMENT_WIDTH = 100
+_MAX_SHOWN_DEPTH = 8
+
+
+class Row(NamedTuple):
+    setting: str
+    value: Any
+    fate: Fate
+    target: str | None
+    note: str
+    origin: str
+    """`stated`, a `default` of the source, or `forced` by the target."""
+    keys: tuple[str, ...] = ()
+    position: Position | None = None
+    routine: bool = False
+    """A `manual` row that any port has, such as a path or a logging interval."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "setting": self.setting,
+            "value": self.value,
+            "fate": self.fate,
+            "target": self.target,
+            "note": self.note,
+            "origin": self.origin,
+            "keys": list(self.keys),
+            "path": self.position.path if self.position else None,
+            "line": (self.position.line or None) if self.position else None,
+        }
+
+
+def build_ledger(output: Output) -> list[Row]:
+    reading = output.reading
+    outcomes = {key: _outcome_of_key(output, key) for key in reading.origins}
+    rows = [row for setting in reading.settings if (row := _row(output, setting, outcomes))]
+    # A key that was derived or given has no setting to answer for it.
+    shown = {
+        (row.fate, note) for row in rows for note in [*(outcomes[k].note for k in row.keys if k in outcomes)]
+    }
+    for key, outcome in outcomes.items():
+        covered = any(key in row.keys for row in rows) or (outcome.fate, outcome.note) in shown
+        given = reading.origins[key].kind == "given"
+        if not covered and (given or outcome.fate != "exact"):
+            rows.append(
+                Row(key, plain(reading.plan.get(key)), *outcome, "stated" if given else "default", (key,))
+            )
+            shown.add((outcome.fate, outcome.note))
+    return rows + [Row(name, plain(value), *outcome, "forced") for name, value, outcome in output.forced]
+
+
+def _row(output: Output, setting: Setting, outcomes: dict[str, Outcome]) -> Row | None:
+    keys = tuple(key for key in setting.keys if key in outcomes)
+    if setting.name in output.carried:
+        outcome = output.carried[setting.name]
+    elif setting.role is not None and (not keys or setting.role in ("inert", "unknown", "training")):
+        outcome = _outcome_of_role(setting, output.target)
+    elif keys:
+        outcome = _worst([outcomes[key] for key in keys])
+        if not setting.stated and outcome.fate == "exact" and all(map(_unremarkable_default, keys)):
+            return None
+        outcome = outcome._replace(note="; ".join(filter(None, (setting.note, outcome.note))))
+    elif setting.stated:
+        outcome = Outcome("inert", None, setting.note or "has no effect in this job")
+    else:
+        return None
+    origin = "stated" if setting.stated else "default"
+    routine = setting.role == "outside"
+    return Row(setting.name, plain(setting.value), *outcome, origin, keys, setting.position, routine)
+
+
+def _unremarkable_default(key: str) -> bool:
+    return (weight(key) == "layout" and not key.startswith("batch.")) or key == "precision.fp8"
+
+
+def _worst(outcomes: list[Outcome]) -> Outcome:
+    fate = min((outcome.fate for outcome in outcomes), key=_WORST_FIRST.index)
+    worst = [outcome for outcome in outcomes if outcome.fate == fate]
+    targets = dict.fromkeys(outcome.target for outcome in worst if outcome.target)
+    notes = dict.fromkeys(outcome.note for outcome in worst if outcome.note)
+    return Outcome(fate, ", ".join(targets) or None, "; ".join(notes))
+
+
+def _outcome_of_key(output: Output, key: str) -> Outcome:
+    if key in output.outcomes:
+        return output.outcomes[key]
+    if output.reading.is_unknown(key):
+        return Outcome("exact", None, "its value is not known")
+    if key in NEUTRAL and output.plan.get(key) == NEUTRAL[key]:
+        return Outcome("exact")
+    missing = f"{output.target} has no counterpart of {key}"
+    return {
+        "training": Outcome("changed", None, missing),
+        "layout": Outcome("manual", None, f"{missing}; speed and memory will differ"),
+        "model": Outcome("manual", None, "belongs to the model's code"),
+        "rounding": Outcome("equivalent", None, f"{missing}; rounding may differ"),
+    }[weight(key)]
+
+
+def _outcome_of_role(setting: Setting, target: str) -> Outcome:
+    # A note of one word is the topic that the schema gave; a reader's own note is a sentence.
+    topic = setting.note if " " not in setting.note else ""
+    own = "" if topic else setting.note
+    match setting.role:
+        case "inert":
+            return Outcome("inert", None, setting.note)
+        case "unknown":
+            return Outcome("unknown", None, setting.note)
+        case "default":
+            return Outcome("exact", None, setting.note)
+        case "training":
+            return Outcome("changed", None, own or f"affects training, and is not carried over to {target}")
+        case "model":
+            return Outcome("manual", None, own or "belongs to the model's code")
+        case "speed":
+            return Outcome(
+                "equivalent", None, own or "not carried over; speed, memory or rounding may differ"
+            )
+    return Outcome("manual", None, own or f"{topic or 'this'} is outside the {target} config")
+
+
+def leftover_comments(output: Output) -> list[str]:
+    """Comment lines that keep what the files do not carry. Call it once every outcome is recorded."""
+    rows = build_ledger(output)
+    lines = []
+    for fate, heading in (
+        ("changed", "Training differs from the source here:"),
+        ("unknown", f"Not known to {output.reading.dialect}, so not translated:"),
+        ("manual", "Left for you to carry over:"),
+    ):
+        chosen = [row for row in rows if row.fate == fate]
+        lines += ["#", f"# {heading}"] if chosen else []
+        for row in chosen:
+            text = row.setting if row.value is True else f"{row.setting} {shown_value(row.value)}"
+            lines += comment(text if row.routine else f"{text}: {row.note}", indent="  ")
+    return lines[1:]
+
+
+def comment(text: str, indent: str = "") -> list[str]:
+    """`text` as comment lines of shell or Python, whatever characters it holds."""
+    flat = "".join(character if character.isprintable() else " " for character in text)
+    first = f"# {indent}"
+    return textwrap.wrap(
+        flat, _COMMENT_WIDTH, initial_indent=first, subsequent_indent=first + indent, break_on_hyphens=False
+    )
+
+
+def shown_value(value: Any) -> str:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return " ".join(value)
+    return "?" if value is None else str(value)
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """`value` as JSON can hold it. What is unknown becomes None."""
+    if isinstance(value, Unknown) or depth > _MAX_SHOWN_DEPTH:
+        return None
+    if isinstance(value, dict):
+        return {str(key): plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | set):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    from cfgx.syntax.python.values import render
+
+    return render(value)

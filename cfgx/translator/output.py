@@ -1,0 +1,88 @@
+"""What a writer fills: the target's files, and what became of each key of the Plan."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from cfgx.base.findings import Finding, Severity
+from cfgx.schemas.plan_keys import expand
+from cfgx.translator.reading import Reading, Setting
+
+Fate = Literal["exact", "equivalent", "changed", "manual", "inert", "unknown"]
+Keys = str | tuple[str, ...]
+
+
+class Outcome(NamedTuple):
+    fate: Fate
+    target: str | None = None
+    note: str = ""
+
+
+class Forced(NamedTuple):
+    """Something that the target does although the source did not ask for it."""
+
+    name: str
+    value: object
+    outcome: Outcome
+
+
+class Input(NamedTuple):
+    """A value that the user must supply before the output runs: an environment variable, or a function."""
+
+    name: str
+    key: str | None
+    reason: str
+
+
+class Output:
+    """A key's last outcome stands. A section's name stands for all of its keys.
+
+    A key that gets none counts as lost, unless its feature is off. What does not read back equal must be
+    `changed` where training differs, `manual` where the layout or the model does, and may be `equivalent`
+    only where rounding or the random stream does.
+    """
+
+    def __init__(self, reading: Reading, target: str, release: str | None = None) -> None:
+        self.reading = reading
+        self.plan = reading.plan
+        self.target = target
+        self.release = release
+        self.files: dict[str, str] = {}
+        self.outcomes: dict[str, Outcome] = {}
+        self.carried: dict[str, Outcome] = {}
+        self.forced: list[Forced] = []
+        self.inputs: dict[str, Input] = {}
+        self.findings: list[Finding] = []
+
+    def exact(self, keys: Keys, target: str, note: str = "") -> None:
+        self.settle(keys, Outcome("exact", target, note))
+
+    def equivalent(self, keys: Keys, target: str | None, note: str) -> None:
+        self.settle(keys, Outcome("equivalent", target, note))
+
+    def changed(self, keys: Keys, target: str | None, note: str) -> None:
+        self.settle(keys, Outcome("changed", target, note))
+
+    def manual(self, keys: Keys, target: str | None, note: str) -> None:
+        self.settle(keys, Outcome("manual", target, note))
+
+    def settle(self, keys: Keys, outcome: Outcome) -> None:
+        for key in expand(*((keys,) if isinstance(keys, str) else keys)):
+            self.outcomes[key] = outcome
+
+    def carry(self, setting: Setting, target: str, fate: Fate = "exact", note: str = "") -> None:
+        """Record that a setting with no key in the Plan was written all the same."""
+        self.carried[setting.name] = Outcome(fate, target, note)
+
+    def force(self, name: str, value: object, fate: Fate, note: str, target: str | None = None) -> None:
+        self.forced.append(Forced(name, value, Outcome(fate, target, note)))
+
+    def require(self, name: str, key: str | None = None, reason: str = "") -> str:
+        """Make `name` a required input that stands for `key`, and return why it is needed."""
+        origin = self.reading.origins.get(key or "")
+        reason = reason or (origin.detail if origin else "") or "the source does not state it"
+        self.inputs.setdefault(name, Input(name, key, reason))
+        return reason
+
+    def report(self, severity: Severity, code: str, message: str, hint: str = "") -> None:
+        self.findings.append(Finding(code, severity, message, None, hint))

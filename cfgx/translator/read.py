@@ -1,0 +1,141 @@
+"""From a path to a Reading: find the job, tell its dialect, and run that dialect's reader."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from cfgx.base.files import Files, Source
+from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.values import Position
+from cfgx.job.job import SHELL_SUFFIXES, Job
+from cfgx.job.pins import find_pin
+from cfgx.schemas.plan import KEYS
+from cfgx.translator.dialects import DIALECTS, Dialect, parse_dialect
+from cfgx.translator.draft import Draft
+from cfgx.translator.finishing import finish
+from cfgx.translator.reading import Reading
+
+SETUP_MODULE = "train_setup.py"
+MODEL_CONFIG = "model/config.json"
+# In a folder, a launch script leads to the code, and the code to its config.
+_ENTRY_SUFFIXES = (SHELL_SUFFIXES, (".py",), (".json", ".hjson", ".yaml", ".yml"))
+_SURE = 80
+
+
+def read_job(
+    path: str,
+    files: Files,
+    *,
+    dialect: str | None = None,
+    world_size: int | None = None,
+    given: Mapping[str, str] | None = None,
+    model: str | None = None,
+) -> Reading:
+    given = given or {}
+    named, release = parse_dialect(dialect) if dialect else (None, None)
+    variables = {name: value for name, value in given.items() if name not in KEYS}
+    if files.is_folder(path):
+        job = _job_in_folder(path, files, named, variables, world_size, release)
+    else:
+        job = Job(_read_file(path, files), files, variables, world_size, release)
+    chosen = _dialect_of(job, named)
+    draft = Draft(chosen.name, given, world_size)
+    if job.release is None and (pin := find_pin(files, job.folder, chosen.distribution)):
+        job.release = pin.release
+        job.findings.append(Finding("release", "info", f"read as {chosen.name} {pin.release}", pin.position))
+    draft.release = job.release
+    native = chosen.read(job, draft)
+    _read_model(job, draft, model)
+    draft.findings[:0] = dict.fromkeys(job.findings)
+    _report_unused(job, draft)
+    return finish(draft, job.source.path, native)
+
+
+def _read_file(path: str, files: Files) -> Source:
+    source = files.read(path)
+    if source is None:
+        raise CfgxError("no-such-file", "there is no such file or folder", Position(path), "Check the path.")
+    if not source.text.strip():
+        raise CfgxError(
+            "empty-input", "the file is empty", Position(path), "Give a launch script or a config."
+        )
+    return source
+
+
+def _dialect_of(job: Job, named: Dialect | None) -> Dialect:
+    # A gpc.config is ColossalAI too.
+    if named is not None and named.name != "colossalai":
+        return named
+    candidates = [d for d in DIALECTS.values() if named is None or d.distribution == named.distribution]
+    score, best = max(((d.detect(job), d) for d in candidates), key=lambda scored: scored[0])
+    if score or named is not None:
+        return best
+    raise CfgxError(
+        "no-job-found",
+        f"this {job.kind} file holds no job of {', '.join(DIALECTS)}",
+        Position(job.source.path),
+        "Give the file that starts or configures the training, or name its dialect with --from.",
+    )
+
+
+def _job_in_folder(
+    folder: str,
+    files: Files,
+    named: Dialect | None,
+    variables: Mapping[str, str],
+    world_size: int | None,
+    release: str | None,
+) -> Job:
+    paths = files.listing(folder)
+    dialects = [d for d in DIALECTS.values() if named is None or d.distribution == named.distribution]
+    tiers = [[path for path in paths if os.path.basename(path) == SETUP_MODULE]]
+    tiers += [[path for path in paths if path.lower().endswith(suffixes)] for suffixes in _ENTRY_SUFFIXES]
+    for tier in tiers:
+        scored = []
+        for path in tier:
+            try:
+                job = Job(_read_file(path, files), files, variables, world_size, release)
+                scored.append((max(dialect.detect(job) for dialect in dialects), job))
+            except CfgxError:
+                if len(tier) == 1 and len(paths) == 1:
+                    raise
+        jobs = [job for score, job in scored if score >= _SURE] or [job for score, job in scored if score]
+        if len(jobs) == 1:
+            return jobs[0]
+        if jobs:
+            names = ", ".join(os.path.basename(job.source.path) for job in jobs[:8])
+            message = f"the folder holds {len(jobs)} jobs: {names}"
+            raise CfgxError("several-jobs", message, Position(folder), "Name one of these files.")
+    raise CfgxError(
+        "no-job-found", "the folder holds no job", Position(folder), "Name the job's file itself."
+    )
+
+
+def _read_model(job: Job, draft: Draft, path: str | None) -> None:
+    if path is not None:
+        source: Source | None = _read_file(
+            os.path.join(path, "config.json") if job.files.is_folder(path) else path, job.files
+        )
+    else:
+        source = job.beside(MODEL_CONFIG) if os.path.basename(job.source.path) == SETUP_MODULE else None
+    if source is not None:
+        from cfgx.translator.model_config import read_model_config
+
+        read_model_config(source, draft)
+
+
+def _report_unused(job: Job, draft: Draft) -> None:
+    for name in job.given:
+        if name not in job.used:
+            from difflib import get_close_matches
+
+            wanted = [wanted for origin in draft.origins.values() for wanted in origin.inputs]
+            close = get_close_matches(name, [*KEYS, *wanted], n=1, cutoff=0.75)
+            hint = (
+                f"Did you mean {close[0]}?" if close else "`cfgx show` lists the inputs that the job takes."
+            )
+            message = f"--set {name} has no effect: the job never uses that name"
+            if "." in name and name.partition(".")[0] in {key.partition(".")[0] for key in KEYS}:
+                raise CfgxError("invalid-option", f"--set {name}: the Plan has no such key", hint=hint)
+            draft.report("warning", "unused-set", message, Position(job.source.path), hint)

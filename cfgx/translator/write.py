@@ -1,0 +1,43 @@
+"""From a Reading to the target's files and the ledger."""
+
+from __future__ import annotations
+
+from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.values import Position
+from cfgx.schemas.plan_keys import ESSENTIAL, WORLD_SIZE_INPUT
+from cfgx.translator.dialects import parse_dialect
+from cfgx.translator.output import Output
+from cfgx.translator.reading import Reading
+
+
+def write_job(reading: Reading, target: str) -> Output:
+    """Translate a consistent job. Raises CfgxError where its batch, precision or sharding is unknown."""
+    dialect, release = parse_dialect(target)
+    _demand_essentials(reading)
+    output = Output(reading, dialect.name, release)
+    dialect.write(output)
+    return output
+
+
+def option_for(name: str) -> str:
+    """The command-line option that supplies an input."""
+    return f"{WORLD_SIZE_INPUT} N" if name == WORLD_SIZE_INPUT else f"--set {name}=VALUE"
+
+
+def _demand_essentials(reading: Reading) -> None:
+    needs: dict[str, Finding] = {}
+    for key in filter(reading.is_unknown, ESSENTIAL):
+        origin = reading.origins[key]
+        for name in origin.inputs:
+            message = f"{key} is unknown: {origin.detail}"
+            needs.setdefault(
+                name, Finding("missing-input", "error", message, origin.position, f"Give {option_for(name)}.")
+            )
+    if needs:
+        raise CfgxError(
+            "missing-facts",
+            "the job does not settle its batch, precision or sharding",
+            Position(reading.path),
+            f"Add {' '.join(map(option_for, needs))}",
+            list(needs.values()),
+        )
