@@ -7,18 +7,21 @@ import os
 import select
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from cfgx.base.findings import CfgxError
 from cfgx.smoke import environment
 from cfgx.smoke.drivers import kernels
 from cfgx.smoke.drivers.protocol import Facts, Miniature, Native, Request, Result, Task, load_result, save
 
 DRIVERS_FOLDER = Path(__file__).parent / "drivers"
 _GRACE_SECONDS = 30.0
+_IMPORT_SECONDS = 600.0
 
 
 class Worker:
@@ -37,24 +40,31 @@ class Worker:
         self.folder = folder.resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.log = self.folder / "driver.log"
-        self._timeout = timeout
+        self.timeout = timeout
         self._progress = progress
         self._count = 0
         self._pending = b""
         self._hello: dict[str, object] | None = None
         self._fault = ""
+        self._stopping = threading.Lock()
         request = self.folder / "request.json"
         save(Request(driver, device=device, kernels=str(environment.kernels_folder()), serve=True), request)
-        with self.log.open("ab") as log:
-            self._process = subprocess.Popen(
-                [os.path.abspath(python), DRIVERS_FOLDER / "main.py", request],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                bufsize=0,
-                cwd=self.folder,
-                start_new_session=True,
-            )
+        try:
+            with self.log.open("ab") as log:
+                self._process = subprocess.Popen(
+                    [os.path.abspath(python), DRIVERS_FOLDER / "main.py", request],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    bufsize=0,
+                    cwd=self.folder,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            hint = "Give the path of a Python interpreter that has the framework installed."
+            raise CfgxError(
+                "no-such-python", f"cannot start {python}: {error.strerror}", hint=hint
+            ) from error
 
     def __enter__(self) -> Worker:
         return self
@@ -62,25 +72,36 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def stop(self) -> None:
+        """End the processes. Safe to call from another thread, whose task then ends as crashed."""
+        with self._stopping:
+            if self._process.returncode is None:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+                self._process.wait()
+
     def close(self) -> None:
-        """Safe to call from another thread, whose task then ends as crashed."""
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+        self.stop()
+        for pipe in (self._process.stdin, self._process.stdout):
+            assert pipe is not None
+            pipe.close()
+
+    @property
+    def broken(self) -> bool:
+        return bool(self._fault)
 
     @property
     def gpus(self) -> int:
         """Waits until the framework is imported."""
         if self._hello is None:
-            self._hello = self._reply(max(self._timeout, 300.0)) or {}
+            self._hello = self._reply(_IMPORT_SECONDS) or {}
         return int(str(self._hello.get("gpus", 0)))
 
     def full_size(self, native: Native, horizon: int | None = None) -> Result:
-        return self.run(Task(self._name("full-size"), native, horizon=horizon, timeout=self._timeout))
+        return self.run(Task(self._name("full-size"), native, horizon=horizon, timeout=self.timeout))
 
     def miniature(self, native: Native, mini: Miniature, facts: Facts | None = None) -> Result:
-        return self.run(Task(self._name(mini.dtype), native, mini, facts, timeout=self._timeout))
+        return self.run(Task(self._name(mini.dtype), native, mini, facts, timeout=self.timeout))
 
     def _name(self, stage: str) -> str:
         self._count += 1
@@ -124,7 +145,7 @@ class Worker:
                 self._progress("compiling a kernel, once; this can take minutes")
             elif time.monotonic() > deadline:
                 self._fault = f"the driver hung: no answer after {seconds:g} s"
-        self.close()
+        self.stop()
         return None
 
     def _ended(self) -> bool:

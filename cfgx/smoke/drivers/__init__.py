@@ -1,1 +1,1 @@
-"""What runs in the frameworks' interpreter. These modules import each other relatively, and nothing of cfgx."""
+"""What runs in the frameworks' interpreter: relative imports only, and nothing else of cfgx."""

@@ -90,6 +90,7 @@ class Facts:
     steps: int | None = None  # the length of the run
     schedule_steps: int | None = None  # where the schedule ends, if the run's length is not known
     unknown: list[str] = field(default_factory=list)  # "optimizer", "schedule": ran with the stand-in
+    idle: list[str] = field(default_factory=list)  # Plan keys that the job sets, but to no effect
 
 
 class Schedule(NamedTuple):

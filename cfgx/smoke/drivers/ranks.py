@@ -48,15 +48,23 @@ def fork(work: Callable[[], object], log: Path) -> int:
         os._exit(status)
 
 
-def _keep_store(listener: socket.socket) -> None:
+def linger() -> None:
+    """Wait to be killed by the parent, or for the parent to be gone."""
+    sys.stdout.flush()
+    parent = os.getppid()
+    while os.getppid() == parent != 1:
+        time.sleep(0.2)
+
+
+def keep_store(listener: socket.socket) -> None:
     """Serve the rendezvous as torchrun's agent does, on a socket that is already bound to loopback."""
     from torch.distributed import TCPStore
 
-    port = listener.getsockname()[1]
+    host, port = listener.getsockname()[:2]
     options = {"wait_for_workers": False, "master_listen_fd": listener.fileno()}
-    store = TCPStore(LOOPBACK, port, is_master=True, timeout=timedelta(hours=1), **options)
-    while store:
-        signal.pause()
+    store = TCPStore(host, port, is_master=True, timeout=timedelta(hours=1), **options)
+    linger()
+    del store
 
 
 def _be_rank(load: Callable[[], Any], task: Task, device: str, rank: int, port: int, path: Path) -> None:
@@ -75,9 +83,7 @@ def _be_rank(load: Callable[[], Any], task: Task, device: str, rank: int, port: 
     result = tasks.perform(load(), task, device)
     save(result, path)
     if result.outcome == "done" and world > 1:
-        sys.stdout.flush()
-        while True:  # leaving now would close sockets that a slower rank is still reading
-            signal.pause()
+        linger()  # leaving now would close sockets that a slower rank is still reading
 
 
 def run(load: Callable[[], Any], task: Task, device: str, folder: Path) -> Result:
@@ -90,7 +96,7 @@ def run(load: Callable[[], Any], task: Task, device: str, folder: Path) -> Resul
     try:
         with socket.create_server((LOOPBACK, 0)) as listener:
             port = listener.getsockname()[1]
-            alive.append(fork(partial(_keep_store, listener), log))
+            alive.append(fork(partial(keep_store, listener), log))
         for rank, path in enumerate(paths):
             alive.append(fork(partial(_be_rank, load, task, device, rank, port, path), log))
         result = _wait(dict(zip(alive[1:], paths, strict=True)), alive, task.timeout, folder)
@@ -112,7 +118,9 @@ def _wait(ranks: dict[int, Path], alive: list[int], timeout: float, folder: Path
     while len(results) < len(ranks):
         time.sleep(0.01)
         if os.getppid() != _PARENT:
-            raise SystemExit("cfgx is gone")
+            if os.getpgrp() == os.getpid():  # the group also holds what the ranks started: compilers
+                os.killpg(0, signal.SIGKILL)
+            raise SystemExit("the process that started this run is gone")
         # A rank that died comes first: the others' errors are then only its echo.
         arrived = [pid for pid, path in ranks.items() if pid not in results and path.exists()]
         if arrived and len(ranks) > 1:

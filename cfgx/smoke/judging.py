@@ -1,0 +1,237 @@
+"""From what the two sides' drivers reported to a verdict. Nothing is run here."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from statistics import median
+
+from cfgx.smoke import traces
+from cfgx.smoke.drivers import layout
+from cfgx.smoke.drivers.protocol import EVERY_STEP_UP_TO, Facts, Miniature, Native, Result, schedule_points
+from cfgx.smoke.facts import compare_facts, compare_schedules
+from cfgx.smoke.results import FULL_SIZE, Curve, Difference, Verification
+
+_CURVE_POINTS = 400
+_MESSAGE_LENGTH = 400
+_COARSENESS = ["fp32", "fp16", "bf16"].index
+_UPDATE_SETTINGS = ("optimizer.", "schedule", "precision.")
+
+
+@dataclass
+class Side:
+    """All that was learnt about one job."""
+
+    name: str  # "source" or "target"
+    native: Native
+    full: Result
+    runs: list[tuple[Miniature, Result]] = field(default_factory=list)
+
+    @property
+    def facts(self) -> Facts | None:
+        return self.full.facts if self.full.outcome == "done" else None
+
+    def whole_runs(self) -> list[tuple[Miniature, Result]]:
+        return [(m, r) for m, r in self.runs if r.outcome == "done" and not traces.incomplete(r, m)]
+
+
+def judge(
+    source: Side, target: Side, allow: Collection[str] = (), *, miniatures: bool = True
+) -> Verification:
+    verdict = Verification()
+    for side in (source, target):
+        _account(side, verdict)
+    if source.facts and target.facts:
+        _compare_full_size(source, target, verdict)
+        compared = _compare_miniatures(source, target, verdict, allow)
+        if miniatures and not compared and not verdict.faults and not verdict.gaps:
+            verdict.gaps.append("no miniature ran on both sides")
+    differences = [
+        each._replace(effect="allowed") if each.effect == "fails" and _allowed(each.setting, allow) else each
+        for each in verdict.differences
+    ]
+    verdict.differences = sorted(
+        differences, key=lambda each: ["fails", "allowed", "layout"].index(each.effect)
+    )
+    for sentences in (verdict.faults, verdict.gaps, verdict.notes, verdict.shrunk, verdict.checked):
+        sentences[:] = dict.fromkeys(sentences)
+    ran = [side for side in (source, target) if side.full.outcome != "cannot-run"]
+    if ran:
+        verdict.device = "cuda" if all(side.full.device == "cuda" for side in ran) else "cpu"
+        failed = verdict.faults or verdict.first_difference
+        verdict.status = "failed" if failed else "partial" if verdict.gaps else "passed"
+    return verdict
+
+
+def _allowed(setting: str, allow: Collection[str]) -> bool:
+    """A section allows its keys, and any key of the schedule allows the schedule."""
+    names = [name.removesuffix("_names") for name in allow]
+    return any(f"{setting}.".startswith(f"{name}.") or name.startswith(f"{setting}.") for name in names)
+
+
+def _account(side: Side, verdict: Verification) -> None:
+    """What one side shows by itself."""
+    results = [side.full, *(result for _, result in side.runs)]
+    verdict.releases[side.name] = side.full.releases
+    notes = [*(side.native.get("upgrades") or ()), *(note for result in results for note in result.notes)]
+    gaps = [*(side.native.get("gaps") or ()), *(gap for result in results for gap in result.gaps)]
+    verdict.notes += [f"{side.name}: {note}" for note in notes]
+    verdict.gaps += [f"{side.name}: {gap}" for gap in gaps]
+    _report_ending(side.name, FULL_SIZE, side.full, verdict)
+    if not side.facts:
+        return
+    for part in side.facts.unknown:
+        verdict.gaps.append(f"{side.name}: its {part} is not known, so both sides ran the same stand-in")
+    for mini, result in side.runs:
+        _report_ending(side.name, f"{mini.dtype} miniature", result, verdict)
+        if result.outcome == "done" and (reason := traces.incomplete(result, mini)):
+            verdict.faults.append(f"{side.name}, {mini.dtype} miniature: {reason}. Log: {result.log}")
+    for mini, result in side.whole_runs():
+        verdict.shrunk.append(f"{side.name}: {_shrinkage(side.facts, mini)}, on {result.device}")
+        where = f"{side.name}, {mini.dtype} miniature"
+        if not traces.moved(result):
+            verdict.gaps.append(f"{where}: the weights did not move, so the run proves nothing")
+        if any(step.grad_norm is None for step in result.steps):
+            verdict.gaps.append(f"{where}: the gradient norm could not be read")
+        if result.device == "cuda":
+            seconds = median(step.seconds for step in result.steps)
+            measured = {"peak_memory_bytes": result.peak_memory, "step_seconds": seconds}
+            verdict.measurements.append({"side": side.name, "dtype": mini.dtype, **measured})
+    if side.whole_runs():
+        _check_claims(side, side.facts, verdict)
+
+
+def _report_ending(side: str, stage: str, result: Result, verdict: Verification) -> None:
+    if result.outcome == "done":
+        return
+    message = " ".join(result.message.split()).rstrip(".")
+    message = message if len(message) <= _MESSAGE_LENGTH else f"{message[:_MESSAGE_LENGTH]}..."
+    lead = {"refused": "its own framework refuses it", "crashed": "it did not finish"}
+    sentence = (
+        f"{side}, {stage}: {lead.get(result.outcome, 'it cannot run here')}: {message}. Log: {result.log}"
+    )
+    # A source that does not run here says nothing against the translation.
+    at_fault = side == "target" and result.outcome != "cannot-run"
+    (verdict.faults if at_fault else verdict.gaps).append(sentence)
+
+
+def _shrinkage(facts: Facts, mini: Miniature) -> str:
+    sizes = [
+        ("ranks", facts.world, mini.world),
+        ("tensor", facts.tensor, mini.tensor),
+        ("pipeline", facts.pipeline, mini.pipeline),
+        ("global batch", facts.global_batch, mini.global_batch),
+    ]
+    changed = [f"{name} {full or 'unknown'} to {small}" for name, full, small in sizes if full != small]
+    return ", ".join(["a 4-layer model", *changed])
+
+
+def _check_claims(side: Side, facts: Facts, verdict: Verification) -> None:
+    """Whatever the side's own settings turn on must have been seen to happen, in one run at least."""
+    runs = side.whole_runs()
+    for kind in ("data", "tensor", "pipeline"):
+        if all(kind in layout.lost(facts, mini) for mini, _ in runs):
+            verdict.gaps.append(f"{side.name}: there were too few ranks to keep {kind} parallelism")
+    claims: list[tuple[str, str, str, object]] = [
+        ("recompute", "recompute", "recompute.mode", facts.recompute),
+        ("stage", "sharding stage", "sharding.stage", facts.stage),
+        ("offload_optimizer", "optimizer offload", "offload.optimizer", facts.offload_optimizer),
+        ("offload_parameters", "parameter offload", "offload.parameters", facts.offload_parameters),
+    ]
+    for name, quantity, setting, claim in claims:
+        able = [result for mini, result in runs if name != "stage" or mini.data > 1]
+        if not claim or claim == "none" or not able:
+            continue
+        seen = [value for result in able if (value := getattr(result.observed, name)) is not None]
+        if any(value in (True, claim) if name != "stage" else value >= claim for value in seen):
+            verdict.checked.append(f"{side.name}: {quantity} ({claim}) was observed")
+        elif not seen or len(runs) < len(side.runs):
+            verdict.gaps.append(f"{side.name}: {quantity} could not be observed")
+        else:
+            observed = "none" if seen[-1] is False else seen[-1]
+            detail = f"the {side.name} sets {claim}, but {observed} was observed"
+            values = (claim, observed) if side.name == "target" else (observed, claim)
+            verdict.differences.append(
+                Difference("miniature", quantity, None, *values, setting, detail=detail)
+            )
+
+
+def _compare_full_size(source: Side, target: Side, verdict: Verification) -> None:
+    assert source.facts and target.facts
+    verdict.differences[:0] = compare_facts(source.facts, target.facts)
+    verdict.checked.insert(0, "both frameworks accept their job at full size")
+    for side, facts in ((source, source.facts), (target, target.facts)):
+        if facts.global_batch is None:
+            verdict.gaps.append(f"{side.name}: its global batch is not known, so it was not compared")
+        if not side.full.horizon:
+            verdict.gaps.append(f"{side.name}: its schedule could not be read at full size")
+    if (source.facts.steps is None) != (target.facts.steps is None):
+        verdict.notes.append("only one side states its length in optimizer steps; the other ran as long")
+    length = min(source.full.horizon, target.full.horizon)
+    if length and not source.facts.unknown and not target.facts.unknown:
+        apart = compare_schedules(source.full, target.full)
+        verdict.differences += apart
+        verdict.curves.append(Curve("learning rate", FULL_SIZE, _thinned(source.full), _thinned(target.full)))
+        if length > EVERY_STEP_UP_TO:
+            verdict.notes.append(f"past step {EVERY_STEP_UP_TO:,} the schedules were compared at intervals")
+        if not apart:
+            verdict.checked.insert(1, f"the schedules agree over {length:,} steps")
+
+
+def _thinned(full: Result) -> list[tuple[int, float]]:
+    """Evenly spread points, and more near the start, where the warm-up is."""
+    points, rates = schedule_points(full.horizon), full.rates
+    shares = [(index / _CURVE_POINTS) ** 2 for index in range(_CURVE_POINTS + 1)]
+    indices = sorted({round(share * (len(points) - 1)) for share in shares})
+    return [(points[index], rates[index]) for index in indices]
+
+
+def _pairs(source: Side, target: Side) -> Iterator[tuple[Miniature, Result, Result]]:
+    """Each run with the other side's in the same role: fp32 with fp32, own precision with own precision."""
+    assert source.facts and target.facts
+    for dtypes in dict.fromkeys([("fp32", "fp32"), (source.facts.dtype, target.facts.dtype)]):
+        ours = [run for run in source.whole_runs() if run[0].dtype == dtypes[0]]
+        theirs = [run for run in target.whole_runs() if run[0].dtype == dtypes[1]]
+        for index in range(max(len(ours), len(theirs)) if ours and theirs else 0):
+            (mini, first), (_, second) = ours[index % len(ours)], theirs[index % len(theirs)]
+            yield replace(mini, dtype=max(dtypes, key=_COARSENESS)), first, second
+
+
+def _compare_miniatures(source: Side, target: Side, verdict: Verification, allow: Collection[str]) -> bool:
+    pairs = list(_pairs(source, target))
+    for mini, ours, theirs in pairs:
+        found = traces.compare_traces(ours, theirs, mini)
+        for difference in found:
+            verdict.differences.append(_explained(difference, verdict.differences))
+        if not found:
+            last = mini.first_step + mini.steps - 1
+            verdict.checked.append(f"steps {mini.first_step:,} to {last:,} train the same in {mini.dtype}")
+        elif all(_allowed(each.setting, allow) for each in verdict.differences[-len(found) :]):
+            verdict.notes.append("an allowed difference parts the miniatures, and could hide a smaller one")
+        if all(curve.stage != mini.dtype for curve in verdict.curves):
+            for quantity, name in (("loss", "loss"), ("gradient norm", "grad_norm")):
+                lines = (_line(result, name, mini.first_step) for result in (ours, theirs))
+                verdict.curves.append(Curve(quantity, mini.dtype, *lines))
+    return bool(pairs)
+
+
+def _line(result: Result, name: str, first_step: int) -> list[tuple[int, float]]:
+    values = enumerate((getattr(step, name) for step in result.steps), first_step)
+    return [(number, value) for number, value in values if value is not None]
+
+
+def _explained(difference: Difference, earlier: list[Difference]) -> Difference:
+    """A setting that is already known to differ is a better suspect than a guess from the numbers."""
+    if difference.quantity == "decay groups":
+        return difference
+    if difference.setting == "batch.accumulation":  # no setting of the optimizer accounts for it
+        return difference
+    suspects = [each.setting for each in earlier if each.effect == "fails"]
+    suspects = [setting for setting in suspects if setting.startswith(_UPDATE_SETTINGS)]
+    if difference.setting == "schedule":
+        suspects = [setting for setting in suspects if setting in ("schedule", "optimizer.lr")]
+    if difference.stage == "fp32":
+        suspects = [setting for setting in suspects if not setting.startswith("precision.")]
+    elif any(each.stage == "fp32" and each.setting == "batch.accumulation" for each in earlier):
+        suspects.insert(0, "batch.accumulation")
+    return difference._replace(setting=suspects[0]) if suspects else difference

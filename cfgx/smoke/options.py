@@ -1,0 +1,35 @@
+"""How a smoke run is to be made."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from cfgx.smoke.drivers.protocol import Native
+
+
+class Options(NamedTuple):
+    source_python: str | Path | None = None  # None: the environment of `cfgx env install`
+    target_python: str | Path | None = None
+    allow: Collection[str] = ()  # Plan keys or sections whose difference does not fail
+    execute: bool = False  # import the Python files that the sides name
+    target_is_generated: bool = False  # cfgx has just written the target, so its files may be imported
+    device: str = "auto"  # auto | cpu | cuda
+    timeout: float = 300.0  # seconds for one run of one side, not counting a kernel's compilation
+
+
+def permitted(native: Native, may_execute: bool) -> Native:
+    """A side's settings without the Python files that may not be run, and with a word on that."""
+    named = [key for key in ("module", "entry") if native.get(key)]
+    if may_execute:
+        return native
+    said = {key: list(native.get(key) or ()) for key in ("upgrades", "gaps")}
+    if "entry" in named:
+        said["gaps"].append(f"{Path(native['entry']).name} changes the job, but runs only under --execute")
+    elif named or native.get("optimizer") or native.get("plugin"):
+        hint = " (--execute imports it)" if named else ""
+        said["upgrades"].append(
+            f"its Python was not run{hint}; the arguments read from it went to the framework"
+        )
+    return native | said | dict.fromkeys(named)

@@ -1,0 +1,93 @@
+"""What a smoke run finds."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from cfgx.base.findings import Finding
+
+Status = Literal["passed", "failed", "partial", "not-run"]
+FULL_SIZE = "full size"
+
+
+class Difference(NamedTuple):
+    """One way in which the sides differ. `setting` is the Plan key likely to blame."""
+
+    stage: str  # "full size", or a miniature's precision
+    quantity: str
+    step: int | None  # the optimizer step of the real run, from 1
+    source: object
+    target: object
+    setting: str
+    effect: Literal["fails", "allowed", "layout"] = "fails"
+    detail: str = ""
+
+    def __str__(self) -> str:
+        where = f" at step {self.step}" if self.step else ""
+        values = f"{show(self.source)} against {show(self.target)}"
+        detail = f" ({self.detail})" if self.detail else ""
+        return f"{self.quantity}{where}, {self.stage}: {values}{detail}; see {self.setting}"
+
+
+class Curve(NamedTuple):
+    """Both sides' (step, value) points."""
+
+    quantity: str
+    stage: str
+    source: list[tuple[int, float]]
+    target: list[tuple[int, float]]
+
+
+@dataclass
+class Verification:
+    """Every sentence names its side. A fault fails the run, a gap makes it partial, a note does neither."""
+
+    status: Status = "not-run"
+    device: str | None = None
+    releases: dict[str, dict[str, str]] = field(default_factory=dict)  # by side
+    differences: list[Difference] = field(default_factory=list)  # those that fail come first
+    faults: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    shrunk: list[str] = field(default_factory=list)
+    checked: list[str] = field(default_factory=list)
+    measurements: list[dict[str, Any]] = field(default_factory=list)  # on CUDA: peak memory and step time
+    curves: list[Curve] = field(default_factory=list)
+    logs: str | None = None  # the folder, kept where some process did not end well
+
+    @property
+    def first_difference(self) -> Difference | None:
+        return next((each for each in self.differences if each.effect == "fails"), None)
+
+    def findings(self) -> list[Finding]:
+        failing = [each for each in self.differences if each.effect == "fails"]
+        return [
+            *(Finding("smoke-fault", "error", fault) for fault in self.faults),
+            *(Finding("smoke-difference", "error", str(each)) for each in failing),
+            *(Finding("smoke-gap", "warning", gap) for gap in self.gaps),
+        ]
+
+    def to_json(self) -> dict[str, object]:
+        """Everything but the curves."""
+        first = self.first_difference
+        return {key: value for key, value in asdict(self).items() if key != "curves"} | {
+            "differences": [_as_json(each) for each in self.differences],
+            "first_difference": _as_json(first) if first else None,
+        }
+
+
+def not_run(reason: str) -> Verification:
+    return Verification(gaps=[reason])
+
+
+def show(value: object) -> str:
+    return "unknown" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+def _as_json(difference: Difference) -> dict[str, object]:
+    # JSON has no NaN, and a run that diverged is full of them.
+    return {
+        key: str(value) if isinstance(value, float) and value - value != 0 else value
+        for key, value in difference._asdict().items()
+    }

@@ -1,0 +1,153 @@
+"""Comparing two miniatures, step by step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from cfgx.smoke.drivers.protocol import Miniature, Result, Step, unpack
+from cfgx.smoke.facts import SCHEDULE_TOLERANCE
+from cfgx.smoke.results import Difference
+
+PARAMETERS = 67  # tensors in the tiny model
+
+
+class Tolerance(NamedTuple):
+    """Relative limits. docs/environment.md has the noise that they were set from."""
+
+    loss: float
+    grad_norm: float
+    weights: float
+
+
+TOLERANCES = {
+    "fp32": Tolerance(2e-5, 2e-4, 1e-3),
+    "fp16": Tolerance(3e-3, 2e-2, 0.15),
+    "bf16": Tolerance(1.5e-2, 6e-2, 0.35),
+}
+
+
+def incomplete(result: Result, mini: Miniature) -> str | None:
+    """Why a trace cannot be judged, if it is not whole."""
+    if len(result.steps) != mini.steps:
+        return f"its trace has {len(result.steps)} of {mini.steps} steps"
+    for number, step in enumerate(result.steps, mini.first_step):
+        if step.rate is None or step.loss is None or not step.samples:
+            return f"its trace lacks the samples, the rate or the loss of step {number}"
+        if len(step.changes) != PARAMETERS:
+            return f"its trace has {len(step.changes)} of {PARAMETERS} weights at step {number}"
+    return None
+
+
+def moved(result: Result) -> bool:
+    """Whether some step changed the weights by well more than their rounding."""
+    for step in result.steps:
+        changes = {name: unpack(change) for name, change in step.changes.items()}
+        rounding = math.hypot(*(_rounding(name, len(change)) for name, change in changes.items()))
+        if math.hypot(*(math.hypot(*change) for change in changes.values())) > 4 * rounding:
+            return True
+    return False
+
+
+def _rounding(name: str, count: int) -> float:
+    """The error that fp32 weights of the tiny model's sizes leave in the norm of a change."""
+    return math.sqrt(count) * (1.2e-7 if "norm" in name else 3e-8 if "lm_head" in name else 1.5e-8)
+
+
+def _distance(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """Without the worst few elements: where a gradient is next to 0, Adam blows its rounding up."""
+    gaps = sorted(abs(a - b) for a, b in zip(ours, theirs, strict=True))
+    return math.inf if math.isnan(sum(gaps)) else math.hypot(*gaps[: -(1 + len(gaps) // 200)])
+
+
+def weight_gaps(source: Step, target: Step, dtype: str) -> dict[str, float]:
+    """How far the changes are apart beyond rounding, relative to their size.
+
+    By tensor in fp32. In 16 bits a small tensor is too noisy, so all count as one, named "".
+    """
+    parts = {}
+    for name in (name for name in source.changes if name in target.changes):
+        ours, theirs = unpack(source.changes[name]), unpack(target.changes[name])
+        excess = max(0.0, _distance(ours, theirs) - _rounding(name, len(ours)))
+        parts[name] = (excess, max(math.hypot(*ours), math.hypot(*theirs)))
+    if dtype != "fp32":
+        parts = {
+            "": (math.hypot(*(p[0] for p in parts.values())), math.hypot(*(p[1] for p in parts.values())))
+        }
+    return {name: excess / size if 0 < size < math.inf else excess for name, (excess, size) in parts.items()}
+
+
+def _size(step: Step) -> float:
+    return math.hypot(*(math.hypot(*unpack(change)) for change in step.changes.values()))
+
+
+def _apart(ours: float | None, theirs: float | None, tolerance: float) -> bool:
+    if ours is None or theirs is None:
+        return False
+    return not math.isfinite(ours - theirs) or not math.isclose(ours, theirs, rel_tol=tolerance)
+
+
+def compare_traces(source: Result, target: Result, mini: Miniature) -> list[Difference]:
+    """For each quantity, the first step at which it differs; the earliest first.
+
+    `mini` gives the steps and the precision, which is the coarser of the two sides'. What follows the
+    first difference is blamed on the same setting.
+    """
+    found: dict[str, Difference] = {}
+    peak = max((step.rate or 0.0 for step in (*source.steps, *target.steps)), default=0.0)
+    updates = 0
+    for number, (ours, theirs) in enumerate(zip(source.steps, target.steps, strict=False), mini.first_step):
+        for difference in _compare_step(ours, theirs, mini.dtype, peak, updates):
+            setting = next(iter(found.values()), difference).setting
+            found.setdefault(difference.quantity, difference._replace(step=number, setting=setting))
+        updates += 1
+    if len(source.steps) != len(target.steps):
+        counts = len(source.steps), len(target.steps)
+        found["steps"] = Difference(mini.dtype, "steps in the trace", None, *counts, "run.steps")
+    return [*_compare_decay(source, target, mini.dtype), *found.values()]
+
+
+def _compare_step(ours: Step, theirs: Step, dtype: str, peak: float, updates: int) -> Iterator[Difference]:
+    """In the order in which a step computes them, so that a cause comes before its effects."""
+    tolerance = TOLERANCES[dtype]
+    if ours.samples != theirs.samples:
+        counts = len(ours.samples), len(theirs.samples)
+        yield Difference(dtype, "samples consumed", None, *counts, "batch.accumulation")
+    if not abs((ours.rate or 0.0) - (theirs.rate or 0.0)) <= SCHEDULE_TOLERANCE * peak:
+        yield Difference(dtype, "learning rate", None, ours.rate, theirs.rate, "schedule")
+    # With the same weights and samples, a loss or a gradient can differ only by how it is scaled.
+    scaling = "batch.accumulation" if dtype == "fp32" else "precision.dtype"
+    if _apart(ours.loss, theirs.loss, tolerance.loss):
+        yield Difference(dtype, "loss", None, ours.loss, theirs.loss, scaling)
+    if _apart(ours.grad_norm, theirs.grad_norm, tolerance.grad_norm):
+        detail = "" if updates else "is the loss divided by the accumulation exactly once?"
+        norms = ours.grad_norm, theirs.grad_norm
+        yield Difference(dtype, "gradient norm", None, *norms, scaling, detail=detail)
+    gaps = weight_gaps(ours, theirs, dtype)
+    apart = [name for name, gap in gaps.items() if not gap <= tolerance.weights]
+    if apart:
+        worst = max(apart, key=gaps.__getitem__)
+        detail = f"{gaps[worst]:.2%} apart" + (f" in {worst}" if worst else "")
+        setting = _blame_update(apart, updates) if dtype == "fp32" else "precision.dtype"
+        yield Difference(dtype, "change in weights", None, _size(ours), _size(theirs), setting, detail=detail)
+
+
+def _blame_update(apart: list[str], updates: int) -> str:
+    """Adam's first update is the gradient's sign plus decay; clipping shows from the second on."""
+    if updates:
+        return "optimizer.clip_norm"
+    vectors = all("norm" in name or "bias" in name for name in apart)
+    return "optimizer.no_decay" if vectors else "optimizer.weight_decay"
+
+
+def _compare_decay(source: Result, target: Result, dtype: str) -> list[Difference]:
+    ours, theirs = source.observed.decay, target.observed.decay
+    shared = [name for name in ours if name in theirs]
+    apart = [name for name in shared if not math.isclose(ours[name], theirs[name], rel_tol=1e-6)]
+    if not apart:
+        return []
+    same_amount = math.isclose(max(ours.values()), max(theirs.values()), rel_tol=1e-6)
+    setting = "optimizer.no_decay" if same_amount else "optimizer.weight_decay"
+    detail = f"{len(apart)} of {len(shared)} tensors, such as {apart[0]}"
+    return [Difference(dtype, "decay groups", None, ours[apart[0]], theirs[apart[0]], setting, detail=detail)]

@@ -1,0 +1,197 @@
+"""Running two jobs on their frameworks, at full size and in miniature."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from cfgx.base.findings import CfgxError
+from cfgx.smoke import environment
+from cfgx.smoke.drivers import layout
+from cfgx.smoke.drivers.protocol import DRIVERS, Native, Result
+from cfgx.smoke.judging import Side, judge
+from cfgx.smoke.options import Options, permitted
+from cfgx.smoke.results import Verification, not_run
+from cfgx.smoke.worker import Worker
+
+Progress = Callable[[str], None]
+Each = TypeVar("Each")
+Made = TypeVar("Made")
+SIDES = ("source", "target")
+
+
+def _silent(message: str) -> None:
+    pass
+
+
+def verify_sides(
+    source: Native, target: Native, options: Options | None = None, progress: Progress = _silent
+) -> Verification:
+    """Whether two jobs train the same. `progress` is called with short phrases, from other threads too.
+
+    The status is "not-run" where the frameworks are not installed. Ctrl-C raises CfgxError.
+    """
+    with Session(options, progress) as session:
+        return session.verify(source, target)
+
+
+def verify_at_full_size(
+    pairs: Sequence[tuple[Native, Native]], options: Options | None = None, progress: Progress = _silent
+) -> list[Verification]:
+    """The first stage alone, for many pairs: each framework is imported once."""
+    with Session(options, progress) as session:
+        return session.verify_at_full_size(pairs)
+
+
+class Session:
+    """Any number of verifications, which share the drivers' processes. Use it as a context manager."""
+
+    def __init__(self, options: Options | None = None, progress: Progress = _silent) -> None:
+        self._options = options or Options()
+        self._progress = progress
+        self._folder = Path(tempfile.mkdtemp(prefix="cfgx-verify-"))
+        self._workers: dict[tuple[Path, str, str], tuple[Worker, threading.Lock]] = {}
+        self._guard = threading.Lock()
+        self._threads = ThreadPoolExecutor(len(SIDES))
+        self._keep_logs = False
+        self._closed = False
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        interrupted = isinstance(error, KeyboardInterrupt)
+        self._keep_logs |= interrupted
+        self.close()
+        if interrupted:
+            raise CfgxError(
+                "interrupted", f"the smoke run was interrupted, and its processes ended. Logs: {self._folder}"
+            ) from None
+
+    def close(self) -> None:
+        with self._guard:
+            self._closed = True
+        for worker, _ in self._workers.values():
+            worker.stop()
+        self._threads.shutdown(cancel_futures=True)
+        for worker, _ in self._workers.values():
+            worker.close()
+        if not self._keep_logs:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def verify(self, source: Native, target: Native, options: Options | None = None) -> Verification:
+        """`options` replaces the session's for this pair."""
+        options = options or self._options
+        if reason := _obstacle(source, target, options):
+            return not_run(reason)
+        self._progress("importing the frameworks and checking both jobs at full size")
+        sides = self._full_size(source, target, options)
+        if sides[0].facts and sides[1].facts:
+            shared = layout.share([side.full for side in sides])
+            self._both(lambda side: self._miniatures(side, shared, options), sides)
+        return self._judge(sides, options, miniatures=True)
+
+    def verify_at_full_size(self, pairs: Sequence[tuple[Native, Native]]) -> list[Verification]:
+        verdicts = []
+        for number, (source, target) in enumerate(pairs, 1):
+            self._progress(f"checking pair {number} of {len(pairs)} at full size")
+            if reason := _obstacle(source, target, self._options):
+                verdicts.append(not_run(reason))
+            else:
+                sides = self._full_size(source, target, self._options)
+                verdicts.append(self._judge(sides, self._options, miniatures=False))
+        return verdicts
+
+    def read_back(self, native: Native, horizon: int | None = None) -> Result:
+        """One job at full size, with any Python that it names imported: its facts and its rates."""
+        worker, lock = self._worker("target", native, self._options)
+        with lock:
+            result = worker.full_size(native, horizon)
+        self._keep_logs |= result.outcome != "done"
+        return result
+
+    def _both(self, work: Callable[[Each], Made], items: Sequence[Each]) -> list[Made]:
+        return [future.result() for future in [self._threads.submit(work, item) for item in items]]
+
+    def _worker(self, side: str, native: Native, options: Options) -> tuple[Worker, threading.Lock]:
+        """Two sides of one framework take turns on one process: that is quicker than a second import."""
+        python = _python(side, options)
+        assert python is not None
+        key = (python, native["driver"], options.device)
+        with self._guard:
+            if self._closed:
+                raise KeyboardInterrupt
+            if key in self._workers and self._workers[key][0].broken:
+                self._workers.pop(key)[0].close()
+            if key not in self._workers:
+                folder = Path(tempfile.mkdtemp(prefix=f"{native['driver']}-", dir=self._folder))
+                worker = Worker(python, key[1], folder, device=options.device, progress=self._progress)
+                self._workers[key] = worker, threading.Lock()
+            return self._workers[key]
+
+    def _full_size(self, source: Native, target: Native, options: Options) -> list[Side]:
+        natives = {
+            "source": permitted(source, options.execute),
+            "target": permitted(target, options.execute or options.target_is_generated),
+        }
+
+        def check(name: str, horizon: int | None = None) -> Side:
+            worker, lock = self._worker(name, natives[name], options)
+            with lock:
+                worker.timeout = options.timeout
+                return Side(name, natives[name], worker.full_size(natives[name], horizon))
+
+        sides = self._both(check, SIDES)
+        facts = [side.facts for side in sides if side.facts]
+        # A side that does not state its length is read for as long as the other one runs.
+        lengths = [each.steps for each in facts if each.steps]
+        lengths = lengths or [each.schedule_steps for each in facts if each.schedule_steps]
+        for index, side in enumerate(sides):
+            if lengths and side.facts and not side.facts.steps and 0 < side.full.horizon != max(lengths):
+                sides[index] = check(side.name, max(lengths))
+        return sides
+
+    def _miniatures(self, side: Side, shared: layout.Shared, options: Options) -> None:
+        assert side.facts is not None
+        gpus = self._worker(side.name, side.native, options)[0].gpus
+        first = layout.fit(side.facts, shared, gpus or layout.MOST_RANKS)
+        rounds = [(first, options)]
+        if layout.lost(side.facts, first):
+            rounds.append((layout.fit(side.facts, shared), options._replace(device="cpu")))
+        for shape, where in rounds:
+            for mini in layout.precisions(side.facts, shape):
+                worker, lock = self._worker(side.name, side.native, where)
+                with lock:
+                    self._progress(f"training the {side.name} in {mini.dtype} on {mini.world} ranks")
+                    worker.timeout = options.timeout
+                    result = worker.miniature(side.native, mini, side.facts)
+                side.runs.append((mini, result))
+                if result.outcome == "crashed":
+                    break
+
+    def _judge(self, sides: list[Side], options: Options, *, miniatures: bool) -> Verification:
+        verdict = judge(sides[0], sides[1], options.allow, miniatures=miniatures)
+        results = [result for side in sides for result in (side.full, *(run[1] for run in side.runs))]
+        if verdict.faults or any(result.outcome != "done" for result in results):
+            self._keep_logs = True
+            verdict.logs = str(self._folder)
+        return verdict
+
+
+def _python(side: str, options: Options) -> Path | None:
+    named = options.source_python if side == "source" else options.target_python
+    return environment.interpreter(named, f"--{side}-python") if named else environment.find()
+
+
+def _obstacle(source: Native, target: Native, options: Options) -> str | None:
+    for side, native in zip(SIDES, (source, target), strict=True):
+        if native.get("driver") not in DRIVERS:
+            return f"{side}: there is no smoke driver for {native.get('driver') or 'this job'}"
+    if not all([_python(side, options) for side in SIDES]):
+        return f"the frameworks are not installed; `{environment.INSTALL_COMMAND}` sets them up"
+    return None
