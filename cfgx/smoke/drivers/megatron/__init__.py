@@ -1,0 +1,30 @@
+"""The Megatron driver. Its settings are a job's own flags, and the entry module that cfgx may have written."""
+
+import os
+
+from ..protocol import Facts, Native, Schedule
+from ..recording import Run
+
+
+def prepare(device: str) -> None:
+    # Megatron wraps small functions in torch.compile as it is imported; compiling them would take minutes.
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    from . import flags, readback, training  # noqa: F401
+
+    flags.parser()
+    if device == "cpu":
+        from ..standins import megatron
+
+        megatron.install()
+
+
+def full_size(native: Native) -> tuple[Facts, Schedule | None]:
+    from . import readback
+
+    return readback.full_size(native)
+
+
+def miniature(run: Run) -> None:
+    from . import training
+
+    training.train(run)

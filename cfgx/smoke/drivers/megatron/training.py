@@ -1,0 +1,149 @@
+"""The miniature: Megatron's own `pretrain()`, given the tiny Llama's weights and the common data."""
+
+import copy
+import itertools
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from megatron.core import parallel_state
+from megatron.core.enums import ModelType
+from megatron.core.optimizer_param_scheduler import get_canonical_lr_for_logging
+from megatron.training import global_vars, initialize, training
+from megatron.training.callbacks import Callback
+
+from .. import tiny
+from ..protocol import CannotRun, Refused
+from ..recording import RecomputeWatch, Run
+from . import cluster, optimizers, shrink
+from .job import Job, at_full_size, batch_sizes, configure, refusals
+from .weights import WeightMap
+
+
+def train(run: Run) -> None:
+    job = at_full_size(run.native)
+    batches = list(itertools.islice(batch_sizes(), run.mini.first_step - 1 + run.mini.steps))
+    global_vars.unset_global_variables()
+    small = _configure_miniature(run, job)
+    weights = WeightMap(tiny.weights())
+    small.config.model.pre_wrap_hooks.append(weights.load)
+    trace = Trace(run, weights)
+    # The C++ helper is for Megatron's datasets, which are not used, and its wheel cannot build it.
+    initialize._compile_dependencies = lambda: None
+    training.pretrain(
+        small.config,
+        None,
+        ModelType.encoder_or_decoder,
+        partial(_forward_step, run.device),
+        callbacks=[FullSizeSchedule(run, job, batches), trace],
+        next_train_iterator=lambda _iteration, current: current or _iterators(run),
+    )
+
+
+def _configure_miniature(run: Run, job: Job) -> Job:
+    if job.args.use_megatron_fsdp or job.args.use_torch_fsdp2:
+        os.environ.pop(cluster.CONNECTIONS, None)
+    else:
+        os.environ[cluster.CONNECTIONS] = "1"
+    argv = shrink.command_line(run, job)
+    print("cfgx: the miniature's flags:", *argv)
+    try:
+        with refusals():
+            small = configure(argv)
+            small.config.validate()
+    except Refused as refusal:
+        raise CannotRun(f"Megatron accepts the job, but not its miniature: {refusal}") from refusal
+    if run.device != "cuda":
+        small.config.ddp.gradient_reduce_div_fusion = False  # gloo cannot scale while it sums
+    return small
+
+
+def _iterators(run: Run) -> Any:
+    """The same micro-batches for each model chunk, as Megatron's own loaders give them."""
+    rank, size = parallel_state.get_data_parallel_rank(), parallel_state.get_data_parallel_world_size()
+    chunks = parallel_state.get_virtual_pipeline_model_parallel_world_size()
+    batches = run.batches(rank, size)
+    return list(itertools.tee(batches, chunks)) if chunks else batches
+
+
+def _forward_step(device: str, batches: Iterator[dict[str, Any]], model: Any) -> tuple[Any, Any]:
+    tokens = next(batches)["input_ids"].to(device)
+    inputs, labels = tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
+    positions = torch.arange(inputs.shape[1], device=device).expand_as(inputs)
+    return model(inputs, positions, None, labels=labels), _loss
+
+
+def _loss(token_losses: Any) -> tuple[Any, Any, dict[str, Any]]:
+    """A sum and a count: all averaging is left to Megatron's schedule, as in its GPT script."""
+    total = token_losses.float().sum()
+    count = torch.tensor(token_losses.numel(), dtype=torch.int, device=total.device)
+    return total, count, {"lm loss": torch.stack([total.detach().clone(), count.float()])}
+
+
+class FullSizeSchedule(Callback):
+    """Megatron's scheduler counts samples, so it is given the job's settings and the job's batch sizes."""
+
+    def __init__(self, run: Run, job: Job, batches: list[int]) -> None:
+        self._mini, self._job, self._batches = run.mini, job, batches
+
+    def on_setup_start(self, context: Any) -> None:
+        config, args = global_vars.get_run_config(), global_vars.get_args()
+        config.scheduler = schedule = copy.copy(self._job.config.scheduler)
+        if self._mini.stand_in_optimizer:
+            schedule.start_weight_decay = schedule.end_weight_decay = config.optimizer.weight_decay
+            schedule.lr_warmup_init *= config.optimizer.lr / (self._job.config.optimizer.lr or 1)
+        # Megatron's loop reads the config; an entry module's curve may read these arguments.
+        for name in vars(self._job.args).keys() & {*vars(schedule), "global_batch_size", "train_iters"}:
+            setattr(args, name, getattr(self._job.args, name))
+
+    def on_train_start(self, context: Any) -> None:
+        scheduler, behind = context.scheduler, self._mini.first_step - 1
+        if self._mini.stand_in_schedule:
+            scheduler.get_lr = lambda group: scheduler.max_lr
+        scheduler.step(increment=sum(self._batches[:behind]))
+        ahead = iter(self._batches[behind:])
+        training._get_optimizer_param_scheduler_increment = lambda *_: next(ahead)
+
+
+class Trace(Callback):
+    def __init__(self, run: Run, weights: WeightMap) -> None:
+        self._run, self._weights = run, weights
+
+    def on_train_start(self, context: Any) -> None:
+        layers = [layer for chunk in self._weights.models for layer in chunk.decoder.layers]
+        self._watch = RecomputeWatch(
+            layers=[layer.self_attention for layer in layers],
+            cores=[part for layer in layers for part in (layer.self_attention.core_attention, layer.mlp)],
+        )
+
+    def on_train_step_start(self, context: Any) -> None:
+        self._rate = get_canonical_lr_for_logging(context.optimizer.param_groups)
+
+    def on_train_step_end(self, context: Any) -> None:
+        masters = {parameter: master.weights for parameter, master in self._masters(context).items()}
+        weights = self._weights.gather(masters)
+        self._run.record(
+            rate=self._rate,
+            loss=context.loss_dict.get("lm loss"),
+            grad_norm=context.grad_norm,
+            weights=weights if self._run.rank == 0 else {},
+        )
+
+    def on_train_end(self, context: Any) -> None:
+        observed, masters = self._run.observed, self._masters(context)
+        observed.recompute = self._watch.mode
+        observed.offload_optimizer = optimizers.is_offloaded(context.optimizer)
+        observed.offload_parameters = False
+        left_out = "--use-torch-fsdp2" in self._run.native["argv"] and self._run.device != "cuda"
+        if self._run.mini.data > 1 and not left_out:
+            observed.stage = optimizers.stage(context.model, masters, self._weights.size())
+        for parameter, pieces in self._weights.parameters():
+            if parameter in masters:
+                decay = masters[parameter].group["weight_decay"]
+                observed.decay |= {piece.name: decay for piece in pieces}
+
+    def _masters(self, context: Any) -> dict[Any, optimizers.Master]:
+        parameters = [parameter for parameter, _ in self._weights.parameters()]
+        return optimizers.masters(context.optimizer, parameters)
