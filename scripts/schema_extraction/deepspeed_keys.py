@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from cfgx.schemas import releases
 from scripts.schema_extraction import signatures
 from scripts.schema_extraction.deepspeed_tracer import Part, Tracer
 from scripts.schema_extraction.program import Program, type_of
@@ -143,12 +144,10 @@ def mark_refused(by_release: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
         return entry._replace(marks=others + ("refused",) * (entry.spellings[0] in refused))
 
     # The check for a refused key is a lookup too, but does not make it a key of that release.
-    return {
-        release: [
-            marked(entry) for entry in entries if entry.spellings[0] not in refused or entry.type != "any"
-        ]
-        for release, entries in by_release.items()
-    }
+    latest = releases.latest("deepspeed")
+    gone = tuple(f"{path}." for path in refused)
+    live = [entry for entry in by_release[latest] if not f"{entry.spellings[0]}.".startswith(gone)]
+    return {release: list(map(marked, entries)) for release, entries in (by_release | {latest: live}).items()}
 
 
 def _declared(path: str, default: Any) -> Entry:

@@ -15,7 +15,7 @@ from scripts.schema_extraction.trees import Installed
 
 # These build parsers of their own, which a launch script's flags never reach.
 _OTHER_PARSERS = re.compile(r"\.github/|tests/|scripts/|tools/(checkpoint|preprocess|openwebtext|retro/cli)")
-_DEPRECATED = re.compile(r"^\W*deprecated|\b(is|been|now) deprecated|\bdo not use\b|^old \w+", re.IGNORECASE)
+_DEPRECATED = re.compile(r"^\W*(deprecated|old )|this (option|argument|flag) is deprecated", re.IGNORECASE)
 _SWITCHES = {"store_true": False, "store_false": True, "store_const": None, "boolean": None}
 _ACTIONS = {
     "_StoreAction": "store", "_StoreTrueAction": "store_true", "_StoreFalseAction": "store_false",
@@ -37,7 +37,7 @@ def installed() -> list[Entry]:
         options["type"] = getattr(action.type, "__name__", "str")
         options["action"] = _ACTIONS.get(type(action).__name__, "store")
         common.append(_entry(list(action.option_strings), options))
-    return common + entry_points(Program(Installed()), "megatron/", common)
+    return _shared_defaults(common) + entry_points(Program(Installed()), "megatron/", common)
 
 
 def from_source(program: Program, *more: Entry) -> list[Entry]:
@@ -50,7 +50,7 @@ def common_flags(program: Program) -> list[Entry]:
         "megatron.arguments", "parse_args"
     )
     assert root, "this is no Megatron repository"
-    return list(_registered(program, root, set()))
+    return _shared_defaults(list(_registered(program, root, set())))
 
 
 def deepspeed_flags() -> list[Entry]:
@@ -76,6 +76,15 @@ def entry_points(program: Program, folder: str, common: list[Entry]) -> list[Ent
                         taken.update(entry.spellings)
                         entries.append(entry._replace(marks=(*entry.marks, "entry-point")))
     return entries
+
+
+def _shared_defaults(entries: list[Entry]) -> list[Entry]:
+    """Of several flags with one `dest`, argparse takes the default of the first that has one."""
+    defaults: dict[str, Any] = {}
+    for entry in entries:
+        if entry.default not in (argparse.SUPPRESS, "argparse.SUPPRESS"):
+            defaults.setdefault(entry.dest, entry.default)
+    return [entry._replace(default=defaults.get(entry.dest)) for entry in entries]
 
 
 def _registered(program: Program, function: Definition, seen: set[Definition]) -> Iterator[Entry]:

@@ -173,7 +173,8 @@ class Program:
 
     def method(self, definition: Definition | None, name: str) -> Definition | None:
         for module, node in self.lineage(definition):
-            for member in node.body[::-1]:
+            guarded = [inner for outer in node.body if isinstance(outer, ast.If) for inner in outer.body]
+            for member in [*node.body[::-1], *guarded]:
                 if isinstance(member, ast.FunctionDef) and member.name == name:
                     return Definition(module, member)
         return None

@@ -78,7 +78,7 @@ def torch(program: Program) -> list[Entry]:
     modules = ["torch.optim", *(f"deepspeed.ops.{name}" for name in _DEEPSPEED_OPTIMIZERS)]
     for module in modules:
         owners |= {
-            f"{module}.{name}": d for name, d in program.exports(module).items() if name != "Optimizer"
+            f"{module}.{name}": d for name, d in program.exports(module).items() if name[0].isupper() and not name.startswith(("Optimizer", "ZenFlow"))
         }
     for module in ("torch.optim.lr_scheduler", "deepspeed.runtime.lr_schedules"):
         exports = program.exports(module).items()
