@@ -174,17 +174,18 @@ class Comprehension(Symbolic):
 
     Every condition holds for a kept element; `not x` is `Operation("not", (x,))`. `loops` has one entry for
     each `for`. A dict comprehension's element is a `(key, value)` tuple. A list that is appended to inside a
-    symbolic loop *holds* one of these for each `append`, standing for all the elements that it adds; a name
-    bound to a list that holds nothing else reads as the Comprehension itself once the loop has ended.
+    symbolic loop *holds* one of these for each `append`, marked `spliced`: it stands for all the elements
+    that it adds. Among a Call's arguments, a list that holds nothing else has become that Comprehension.
     """
 
-    __slots__ = ("conditions", "element", "loops")
+    __slots__ = ("conditions", "element", "loops", "spliced")
 
     def __init__(
         self, element: Any, loops: Sequence[Loop], conditions: Sequence[Any], position: Position | None
     ) -> None:
         self.element, self.position = element, position
         self.loops, self.conditions = tuple(loops), tuple(conditions)
+        self.spliced = False
 
     @property
     def iterable(self) -> Any:
@@ -197,10 +198,14 @@ class Comprehension(Symbolic):
 class Choice(Symbolic):
     """`alternatives[0]` where `condition` holds, else `alternatives[1]`."""
 
-    __slots__ = ("alternatives", "condition")
+    __slots__ = ("alternatives", "condition", "leaves", "may_be_missing")
 
     def __init__(self, condition: Any, alternatives: tuple[Any, Any], position: Position | None) -> None:
         self.condition, self.alternatives, self.position = condition, alternatives, position
+        self.leaves: int = sum(side.leaves if isinstance(side, Choice) else 1 for side in alternatives)
+        self.may_be_missing: bool = any(
+            side is MISSING or (isinstance(side, Choice) and side.may_be_missing) for side in alternatives
+        )
 
     def parts(self) -> Sequence[Any]:
         return (self.condition, *self.alternatives)
@@ -216,7 +221,7 @@ class Function(Symbolic):
     ) -> None:
         self.node, self.position, self.closure, self.defaults = node, position, closure, defaults
         self.name: str = getattr(node, "name", "<lambda>")
-        self.kind = ""  # "staticmethod", "classmethod", "property" or "contextmanager"
+        self.kind = ""  # or "staticmethod", "classmethod", "property"
         self.owner: Class | None = None
         self.bound: tuple[Any, ...] = ()
         self.called = False
@@ -273,7 +278,7 @@ class Call(Symbolic):
     @property
     def name(self) -> str:
         """The callee's qualified name, or "" where it has none."""
-        return self.callee.name if isinstance(self.callee, Symbol | Class) else ""
+        return self.callee.name if isinstance(self.callee, Symbol | Class | Function) else ""
 
     @property
     def method(self) -> str:

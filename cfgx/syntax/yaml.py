@@ -1,0 +1,107 @@
+"""YAML with positions. Only plain data is built, whatever tags the text carries."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from cfgx.base.files import Source
+from cfgx.base.findings import CfgxError
+from cfgx.base.values import Position, Table
+
+MAX_DEPTH = 64
+MAX_VALUES = 50_000
+
+# YAML 1.1 wants a dot and a signed exponent, but whoever writes 1e-4 means a number.
+_FLOAT = re.compile(r"[-+]?(?:\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+")
+_TYPED = tuple(f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float"))
+_MERGE = "tag:yaml.org,2002:merge"
+
+
+def loads(source: Source) -> Table:
+    """Read a mapping; an empty file is an empty one."""
+    value = load_value(source)
+    if value is None:
+        return Table(Position(source.path))
+    if not isinstance(value, Table):
+        raise CfgxError(
+            "yaml-syntax", "the file is not a mapping", Position(source.path, 1), "Write `key: value` lines."
+        )
+    return value
+
+
+def load_value(source: Source) -> Any:
+    import yaml
+
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        # The composer recurses, in C too, so measure the depth on the flat events first.
+        depth = 0
+        for count, event in enumerate(yaml.parse(source.text, loader)):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            _check_limits(depth, count, Position(source.path, event.start_mark.line + 1))
+        root = yaml.compose(source.text, loader)
+    except (yaml.YAMLError, UnicodeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        raise CfgxError(
+            "yaml-syntax",
+            f"this is not valid YAML: {cause}",
+            Position(source.path, mark.line + 1 if mark else 0),
+            "Check the quotes and the indentation (spaces, not tabs), here and on the line above.",
+        ) from None
+    return None if root is None else _Builder(source.path, yaml.constructor.SafeConstructor()).build(root, 0)
+
+
+def _check_limits(depth: int, count: int, position: Position) -> None:
+    if depth > MAX_DEPTH:
+        raise CfgxError(
+            "yaml-limit", f"values are nested more than {MAX_DEPTH} deep", position, "Flatten them."
+        )
+    if count > MAX_VALUES:
+        message = f"the file holds more than {MAX_VALUES:,} values, aliases expanded"
+        raise CfgxError("yaml-limit", message, position, "Give the job's config alone.")
+
+
+class _Builder:
+    def __init__(self, path: str, constructor: Any) -> None:
+        self.path, self.constructor, self.count = path, constructor, 0
+
+    def position(self, node: Any) -> Position:
+        return Position(self.path, node.start_mark.line + 1)
+
+    def build(self, node: Any, depth: int) -> Any:
+        self.count += 1
+        _check_limits(depth, self.count, self.position(node))
+        if node.id == "scalar":
+            return self.scalar(node)
+        if node.id == "sequence":
+            return [self.build(item, depth + 1) for item in node.value]
+        table = Table(self.position(node))
+        for key, item in sorted(node.value, key=lambda pair: pair[0].tag != _MERGE):
+            value = self.build(item, depth + 1)
+            merged = (value if isinstance(value, list) else [value]) if key.tag == _MERGE else []
+            if key.id != "scalar" or not all(isinstance(other, Table) for other in merged):
+                raise CfgxError(
+                    "yaml-syntax",
+                    "a key must be a word or a number, and `<<` must name mappings",
+                    self.position(key),
+                    "Quote a value that starts with `{` or `[`.",
+                )
+            for other in reversed(merged):
+                table.update(other)
+                table.positions.update(other.positions)
+            if key.tag != _MERGE:
+                table.put(self.scalar(key), value, self.position(key))
+        return table
+
+    def scalar(self, node: Any) -> Any:
+        try:
+            if node.tag in _TYPED and len(node.value) < 400:
+                return self.constructor.construct_object(node)
+            if not node.style and len(node.value) < 400 and _FLOAT.fullmatch(node.value):
+                return float(node.value.replace("_", ""))
+        except (ValueError, LookupError):
+            message = f"`{node.value[:40]}` is not a valid {node.tag.rpartition(':')[2]}"
+            raise CfgxError("yaml-syntax", message, self.position(node), "Quote it if it is text.") from None
+        return node.value
