@@ -21,6 +21,7 @@ class Draft:
     def __init__(self, dialect: str, given: Mapping[str, str], world_size: int | None) -> None:
         self.dialect = dialect
         self.release: str | None = None
+        self.torch_release: str | None = None
         self.plan = Plan.model_construct()
         self.origins: dict[str, Origin] = {}
         self.settings: dict[str, Setting] = {}

@@ -44,7 +44,10 @@ def finish(draft: Draft, path: str, native: dict[str, Any]) -> Reading:
     _name_gaps(draft)
     for setting in draft.settings.values():
         if setting.stated and setting.role is None and not setting.keys:
-            _classify(draft, setting)
+            if setting.note:  # something else took over what it fed
+                draft.mark(setting, "inert", setting.note)
+            else:
+                _classify(draft, setting)
     native.setdefault("world_size", draft.plan.parallel.world)
     native.setdefault("release", draft.release)
     origins = {key: draft.origins[key] for key in KEYS if key in draft.origins}

@@ -45,6 +45,8 @@ def read_job(
         job.release = pin.release
         job.findings.append(Finding("release", "info", f"read as {chosen.name} {pin.release}", pin.position))
     draft.release = job.release
+    if torch := find_pin(files, job.folder, "torch"):
+        draft.torch_release = torch.release
     native = chosen.read(job, draft)
     _read_model(job, draft, model)
     draft.findings[:0] = dict.fromkeys(job.findings)

@@ -1,0 +1,31 @@
+"""The run constants of a setup module, which only the user's own loop and launcher use."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from cfgx.base.values import Unknown
+from cfgx.syntax.python.values import settle
+from cfgx.translator.draft import Draft
+from cfgx.translator.pytorch.parts import RAMP_CODE
+from cfgx.translator.pytorch.schedulers import is_emitted
+
+if TYPE_CHECKING:
+    from cfgx.syntax.python import PythonRun
+
+_KEYS = {
+    "WORLD_SIZE": "parallel.world",
+    "RANKS_PER_NODE": "parallel.ranks_per_node",
+    "TRAIN_STEPS": "run.steps",
+    "EPOCHS": "run.epochs",
+    "SEED": "run.seed",
+    "BATCH_RAMP": "batch.ramp",
+}
+
+
+def read_constants(draft: Draft, run: PythonRun) -> None:
+    for name, key in _KEYS.items():
+        if name in run.names:
+            draft.take(key, draft.state(name, settle(run.names[name]), run.names.where(name)))
+    if "BATCH_RAMP" in run.names and not is_emitted(run.names.get("global_batch"), RAMP_CODE):
+        draft.put("batch.ramp", Unknown("global_batch() has been edited", run.names.where("BATCH_RAMP")))

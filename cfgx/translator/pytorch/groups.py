@@ -1,0 +1,165 @@
+"""Which parameters a script spares from weight decay, read from the groups that it builds."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+from cfgx.base.values import Unknown
+from cfgx.syntax.python.values import (
+    Attribute,
+    Call,
+    Comprehension,
+    Item,
+    LoopItem,
+    Operation,
+    Symbol,
+    render,
+    settle,
+    walk,
+)
+
+_OPERATORS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "in": lambda part, whole: part in whole,
+    "not in": lambda part, whole: part not in whole,
+    "not": operator.not_,
+    "and": lambda *tests: all(tests),
+    "or": lambda *tests: any(tests),
+    "any": any,
+    "all": all,
+    "len": len,
+}
+
+
+class Groups(NamedTuple):
+    spared: str | Unknown
+    """As `optimizer.no_decay` of the Plan."""
+    names: tuple[str, ...] = ()
+    options: dict[str, Any] = {}  # noqa: RUF012
+    """What the decayed group sets over the constructor's arguments."""
+    uneven: tuple[str, ...] = ()
+    """Options other than the decay that differ between the groups."""
+    opaque: bool = False
+    """The groups themselves are out of sight, so they may set anything."""
+
+
+class _Probe(NamedTuple):
+    name: str
+    ndim: int
+
+
+class _Undecidable(Exception):
+    pass
+
+
+def read_groups(value: Any) -> Groups:
+    if _is_every_parameter(value):
+        return Groups("none")
+    unknown = Unknown(
+        f"cannot tell which parameters `{render(value)}` spares from decay", getattr(value, "position", None)
+    )
+    if (
+        not isinstance(value, list | tuple)
+        or not value
+        or not all(isinstance(group, dict) for group in value)
+    ):
+        return Groups(unknown, opaque=True)
+    options = [
+        settle({key: item for key, item in group.items() if key not in ("params", "name")}) for group in value
+    ]
+    sparing = [
+        not isinstance(decay := group.get("weight_decay"), Unknown) and decay == 0 for group in options
+    ]
+    main = next((group for group, spares in zip(options, sparing, strict=True) if not spares), options[0])
+    keys = dict.fromkeys(key for group in options for key in group)
+    uneven = tuple(
+        key
+        for key in keys
+        if any(
+            group.get(key) != main.get(key)
+            for group, spares in zip(options, sparing, strict=True)
+            if not (spares and key == "weight_decay")
+        )
+    )
+    if all(sparing) or not any(sparing):
+        return Groups("none", (), main, uneven)
+    try:
+        spared, names = _rule([group.get("params") for group in value], sparing)
+    except _Undecidable:
+        return Groups(unknown, (), main, uneven)
+    return Groups(spared, names, main, uneven)
+
+
+def _is_every_parameter(value: Any) -> bool:
+    if isinstance(value, Call | Operation):
+        name, inner = (value.method, value.args) if isinstance(value, Call) else (value.op, value.operands)
+        if name in ("list", "filter", "chain") and inner:
+            return _is_every_parameter(inner[-1])
+        return name == "parameters"
+    if isinstance(value, Comprehension):
+        return not isinstance(value.element, dict) and (
+            _is_every_parameter(value.iterable) or getattr(value.iterable, "method", "") == "named_parameters"
+        )
+    return False
+
+
+def _rule(members: list[Any], sparing: list[bool]) -> tuple[str, tuple[str, ...]]:
+    """Try each rule that the Plan can hold against the groups' own tests, on made-up parameters."""
+    parts = [part for member in members for part in walk(member)]
+    names = tuple(dict.fromkeys(part for part in parts if isinstance(part, str) and part))
+    spellings = ["w", *(f"w.{form}" for name in names for form in (name, f"{name}_x", name.swapcase()))]
+    # A bias is always a vector.
+    probes = [
+        _Probe(name, ndim) for name in spellings for ndim in ((1,) if "bias" in name.lower() else (1, 2, 3))
+    ]
+    verdicts = {}
+    for probe in probes:
+        homes = [spares for member, spares in zip(members, sparing, strict=True) if _holds(member, probe)]
+        if len(homes) != 1:
+            raise _Undecidable
+        verdicts[probe] = homes[0]
+    if all(spared == (probe.ndim == 1) for probe, spared in verdicts.items()):
+        return "vectors", ()
+    if all(spared == any(name in probe.name for name in names) for probe, spared in verdicts.items()):
+        return "names", names
+    raise _Undecidable
+
+
+def _holds(member: Any, probe: _Probe) -> bool:
+    if isinstance(member, list | tuple):
+        return any(_holds(part, probe) for part in member)
+    if not isinstance(member, Comprehension) or not _is_every_parameter(member):
+        raise _Undecidable
+    try:
+        return all(_evaluate(condition, probe) for condition in member.conditions)
+    except (TypeError, AttributeError) as error:
+        raise _Undecidable from error
+
+
+def _evaluate(value: Any, probe: _Probe) -> Any:
+    if isinstance(value, list | tuple):
+        return [_evaluate(item, probe) for item in value]
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, Item) and isinstance(value.owner, LoopItem) and value.key == 0:
+        return probe.name
+    if isinstance(value, Attribute) and value.name in ("requires_grad", "ndim", "shape"):
+        return {"requires_grad": True, "ndim": probe.ndim, "shape": (8,) * probe.ndim}[value.name]
+    if isinstance(value, Operation) and value.op in _OPERATORS:
+        return _OPERATORS[value.op](*(_evaluate(operand, probe) for operand in value.operands))  # type: ignore[operator]
+    if isinstance(value, Call) and value.method in ("dim", "ndimension"):
+        return probe.ndim
+    if (
+        isinstance(value, Call)
+        and value.method in ("endswith", "lower")
+        and not isinstance(value.owner, Symbol)
+    ):
+        arguments = [tuple(arg) if isinstance(arg, list) else arg for arg in _evaluate(value.args, probe)]
+        return getattr(_evaluate(value.owner, probe), value.method)(*arguments)
+    raise _Undecidable

@@ -1,0 +1,152 @@
+"""The scheduler that a script builds: a library's class, or a LambdaLR over an emitted curve."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from cfgx.base.values import Table, Unknown
+from cfgx.syntax.python.values import MISSING, Call, Function, render, settle
+from cfgx.translator.arithmetic import compute
+from cfgx.translator.draft import Draft
+from cfgx.translator.pytorch import curve_code, parts
+from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.curves import CURVES, Curve
+from cfgx.translator.pytorch.native import encode, encode_constructor
+from cfgx.translator.pytorch.pure_source import pure_source
+
+_OWNER_PREFIXES = {
+    "deepspeed": "deepspeed.runtime.lr_schedules.",
+    "torch": "torch.optim.lr_scheduler.",
+    "transformers": "transformers.",
+    "colossalai": "",
+}
+_CORNERS = ("warmup_start", "warmup_end", "decay_start", "decay_end")
+
+
+def read_scheduler(draft: Draft, value: Any, ticks_per_step: Any = 1, by_epoch: bool = False) -> Any:
+    """Put the schedule that `value` builds (None: there is none), and return it for the smoke driver.
+
+    `ticks_per_step` is how often the script steps the scheduler for each optimizer step.
+    """
+    if value is None:
+        none = draft.default("scheduler", "none", "the script builds no scheduler")
+        draft.put("schedule.warmup", "none", none)
+        draft.put("schedule.decay", "constant", none)
+        return None
+    native = _read_call(draft, value) if isinstance(value, Call) else None
+    if native is None:
+        unknown = settle(value)
+        return encode(
+            _give_up(draft, unknown if isinstance(unknown, Unknown) else Unknown("it is no scheduler"))
+        )
+    if draft.plan.schedule.decay is not None and (draft.plan.schedule.warmup, draft.plan.schedule.decay) != (
+        "none",
+        "constant",
+    ):
+        if by_epoch:
+            draft.put(
+                "schedule.hold",
+                Unknown(
+                    "the scheduler is stepped once an epoch, whose length the data decides", value.position
+                ),
+            )
+        elif isinstance(ticks_per_step, Unknown) or ticks_per_step != 1:
+            _speed_up(draft, ticks_per_step, value)
+    return native
+
+
+def _read_call(draft: Draft, call: Call) -> Any:
+    package = call.name.partition(".")[0]
+    if package not in _OWNER_PREFIXES:
+        return None
+    if call.method == "LambdaLR":
+        return _read_lambda(draft, call, call.argument(2 if package == "colossalai" else 1, "lr_lambda"))
+    table = "colossalai" if package == "colossalai" else "torch"
+    arguments = Arguments.of_call(draft, call, table, _OWNER_PREFIXES[package] + call.method)
+    curve = Curve(draft, draft.state(call.method, call.name, call.position), arguments)
+    if (package, call.method) in CURVES:
+        CURVES[package, call.method](curve)
+    else:
+        curve.give_up(f"{call.method} has no general form")
+    native = encode_constructor(call)
+    if call.method == "get_scheduler" and call.args:
+        # Its optimizer comes second, so all that follows is passed by name.
+        native = {
+            **native,
+            "args": [],
+            "kwargs": {name: encode(s.value) for name, s in arguments.stated.items()},
+        }
+    return native
+
+
+def _read_lambda(draft: Draft, call: Call, factor: Any) -> Any:
+    if not isinstance(factor, Function):
+        return None
+    source = pure_source(factor)
+    if not _read_emitted(draft, factor):
+        chosen = draft.state("LambdaLR", render(factor), call.position)
+        unknown = Unknown("the schedule is a function of the script's own", factor.position)
+        for field in ("warmup", "decay"):
+            draft.put(f"schedule.{field}", unknown, chosen)
+        if source is None:
+            return encode(unknown)
+    return (
+        {"call": "torch.optim.lr_scheduler.LambdaLR", "source": source}
+        if source
+        else encode(Unknown("the schedule has required inputs"))
+    )
+
+
+def _read_emitted(draft: Draft, factor: Function) -> bool:
+    text = ast.unparse(factor.node)
+    if text not in (parts.RATE_FACTOR, parts.RAMP_RATE_FACTOR):
+        return False
+    ramped = factor.closure.lookup("BATCH_RAMP") is not MISSING
+    if ramped != (text == parts.RAMP_RATE_FACTOR):
+        return False
+    if ramped and not is_emitted(factor.closure.lookup("full_batches"), parts.RAMP_CLOCK_CODE):
+        return False
+    function = factor.closure.lookup(curve_code.FUNCTION)
+    if not isinstance(function, Function):
+        return False
+    names = (node.id for node in ast.walk(function.node) if isinstance(node, ast.Name))
+    constants = Table()
+    for name in names:
+        if (value := function.closure.lookup(name)) is not MISSING:
+            constants.put(name, value, function.position)
+    # The factor multiplies the optimizer's rate, so the curve holds only if that is the same constant.
+    peak, rate = settle(constants.get(curve_code.PEAK)), draft.get("optimizer.lr")
+    if (
+        isinstance(peak, Unknown)
+        or isinstance(rate, Unknown)
+        or peak == rate
+        or draft.origins["optimizer.lr"].kind == "given"
+    ):
+        return curve_code.read_curve(draft, function, constants)
+    return False
+
+
+def is_emitted(function: Any, code: str) -> bool:
+    """Whether `function` is still the one that a writer emitted as `code`."""
+    return isinstance(function, Function) and ast.dump(function.node) == ast.dump(ast.parse(code).body[0])
+
+
+def _give_up(draft: Draft, unknown: Unknown) -> Unknown:
+    for field in ("warmup", "decay"):
+        draft.put(f"schedule.{field}", unknown)
+    return unknown
+
+
+def _speed_up(draft: Draft, ticks: Any, call: Call) -> None:
+    """Stepped after each micro-batch, the scheduler has ticked `ticks - 1` times by the first update."""
+    schedule = draft.plan.schedule
+    if schedule.warmup == "log" or schedule.decay in ("inverse-sqrt", "staircase", "milestones"):
+        _give_up(
+            draft, Unknown("this scheduler, stepped for each micro-batch, has no general form", call.position)
+        )
+        return
+    for key in (f"schedule.{field}" for field in _CORNERS):
+        if draft.has(key):
+            clock = compute(lambda tick, count: (tick - (count - 1)) / count, draft.get(key), ticks)
+            draft.put(key, clock, how="the scheduler is stepped for each micro-batch")
