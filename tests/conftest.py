@@ -3,6 +3,8 @@ import sys
 import pytest
 
 from cfgx.smoke import environment
+from cfgx.smoke.options import Options
+from cfgx.smoke.verify import Session
 from cfgx.smoke.worker import Worker
 
 
@@ -25,3 +27,10 @@ def worker(framework_python, tmp_path_factory):
     yield get
     for each in workers.values():
         each.close()
+
+
+@pytest.fixture(scope="session")
+def smoke(framework_python):
+    """One `Session` for all tests, which imports the generated modules that it is given."""
+    with Session(Options(execute=True)) as session:
+        yield session

@@ -19,7 +19,15 @@ class Options(NamedTuple):
     timeout: float = 300.0  # seconds for one run of one side, not counting a kernel's compilation
 
 
-def permitted(native: Native, may_execute: bool) -> Native:
+def prepared(source: Native, target: Native, options: Options) -> tuple[Native, Native]:
+    """The two sides as their drivers get them. One that states no world size runs on the other's."""
+    world = source.get("world_size") or target.get("world_size")
+    source, target = (side | {"world_size": side.get("world_size") or world} for side in (source, target))
+    trust_target = options.execute or options.target_is_generated
+    return _permitted(source, options.execute), _permitted(target, trust_target)
+
+
+def _permitted(native: Native, may_execute: bool) -> Native:
     """A side's settings without the Python files that may not be run, and with a word on that."""
     named = [key for key in ("module", "entry") if native.get(key)]
     if may_execute:

@@ -96,12 +96,11 @@ def compare_traces(source: Result, target: Result, mini: Miniature) -> list[Diff
     """
     found: dict[str, Difference] = {}
     peak = max((step.rate or 0.0 for step in (*source.steps, *target.steps)), default=0.0)
-    updates = 0
-    for number, (ours, theirs) in enumerate(zip(source.steps, target.steps, strict=False), mini.first_step):
+    for updates, (ours, theirs) in enumerate(zip(source.steps, target.steps, strict=False)):
+        number = mini.first_step + updates
         for difference in _compare_step(ours, theirs, mini.dtype, peak, updates):
             setting = next(iter(found.values()), difference).setting
             found.setdefault(difference.quantity, difference._replace(step=number, setting=setting))
-        updates += 1
     if len(source.steps) != len(target.steps):
         counts = len(source.steps), len(target.steps)
         found["steps"] = Difference(mini.dtype, "steps in the trace", None, *counts, "run.steps")

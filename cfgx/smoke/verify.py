@@ -15,7 +15,7 @@ from cfgx.smoke import environment
 from cfgx.smoke.drivers import layout
 from cfgx.smoke.drivers.protocol import DRIVERS, Native, Result
 from cfgx.smoke.judging import Side, judge
-from cfgx.smoke.options import Options, permitted
+from cfgx.smoke.options import Options, prepared
 from cfgx.smoke.results import Verification, not_run
 from cfgx.smoke.worker import Worker
 
@@ -135,10 +135,7 @@ class Session:
             return self._workers[key]
 
     def _full_size(self, source: Native, target: Native, options: Options) -> list[Side]:
-        natives = {
-            "source": permitted(source, options.execute),
-            "target": permitted(target, options.execute or options.target_is_generated),
-        }
+        natives = dict(zip(SIDES, prepared(source, target, options), strict=True))
 
         def check(name: str, horizon: int | None = None) -> Side:
             worker, lock = self._worker(name, natives[name], options)
@@ -192,6 +189,6 @@ def _obstacle(source: Native, target: Native, options: Options) -> str | None:
     for side, native in zip(SIDES, (source, target), strict=True):
         if native.get("driver") not in DRIVERS:
             return f"{side}: there is no smoke driver for {native.get('driver') or 'this job'}"
-    if not all([_python(side, options) for side in SIDES]):
+    if not all(_python(side, options) for side in SIDES):
         return f"the frameworks are not installed; `{environment.INSTALL_COMMAND}` sets them up"
     return None

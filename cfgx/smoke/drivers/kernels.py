@@ -41,7 +41,8 @@ def building(name: str) -> Iterator[Path]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
             marker.write_text(name)
-            (place / "lock").unlink(missing_ok=True)
+            for stale in (place / "lock", *place.glob("*/lock")):
+                stale.unlink(missing_ok=True)
             yield place
         finally:
             marker.unlink(missing_ok=True)

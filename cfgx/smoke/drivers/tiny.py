@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import random
 from functools import cache
 from typing import Any
@@ -50,15 +51,22 @@ def weights() -> dict[str, torch.Tensor]:
 
 def model() -> Any:
     """A Hugging Face `LlamaForCausalLM` on the CPU, in fp32 and in training mode."""
+    llama = wide_model(HEADS)
+    llama.load_state_dict(weights())
+    return llama
+
+
+def wide_model(heads: int) -> Any:
+    """With random weights, and as wide as a tensor-parallel size of `heads` needs in order to be checked."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
     config = LlamaConfig(
         vocab_size=VOCABULARY,
-        hidden_size=HIDDEN,
-        intermediate_size=FFN,
+        hidden_size=HIDDEN // HEADS * heads,
+        intermediate_size=FFN // HEADS * heads,
         num_hidden_layers=LAYERS,
-        num_attention_heads=HEADS,
-        num_key_value_heads=HEADS,
+        num_attention_heads=heads,
+        num_key_value_heads=heads,
         max_position_embeddings=SEQUENCE,
         rms_norm_eps=NORM_EPS,
         rope_theta=float(ROPE_BASE),
@@ -68,9 +76,7 @@ def model() -> Any:
         use_cache=False,
         attn_implementation="eager",
     )
-    llama = LlamaForCausalLM(config)
-    llama.load_state_dict(weights())
-    return llama.train()
+    return LlamaForCausalLM(config).train()
 
 
 class Block(nn.Module):
@@ -93,10 +99,14 @@ class Block(nn.Module):
         return output[0] if isinstance(output, tuple) else output
 
 
-def sequential(llama: Any) -> nn.Sequential:
-    """`llama`'s own modules in a row, from input_ids to logits. `names(llama)` holds for them too."""
+def sequential(llama: Any, at_least: int = 0) -> nn.Sequential:
+    """`llama`'s own modules in a row, from input_ids to logits. `names(llama)` holds for them too.
+
+    Copies of a block make up `at_least` blocks, for checking a deep pipeline at full size.
+    """
     body = llama.model
     blocks = [Block(layer, body.rotary_emb) for layer in body.layers]
+    blocks += [copy.deepcopy(blocks[0]) for _ in range(at_least - len(blocks))]
     return nn.Sequential(body.embed_tokens, *blocks, body.norm, llama.lm_head)
 
 

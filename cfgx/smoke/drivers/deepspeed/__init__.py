@@ -1,0 +1,68 @@
+"""The DeepSpeed driver. The framework is imported only once the device is chosen."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ..protocol import Facts, Native, Schedule
+
+if TYPE_CHECKING:
+    from ..recording import Run
+
+# DeepSpeed imports these on first use, which would cost every rank seconds.
+_IMPORTED_LATE = (
+    "deepspeed.runtime.zero.muon.muon_optimizer",
+    "deepspeed.runtime.zero.muon.original_muon",
+    "deepspeed.runtime.zero.stage3",
+    "deepspeed.module_inject.auto_tp",
+    "torch._dynamo",
+)
+
+
+def prepare(device: str) -> None:
+    os.environ["DS_ACCELERATOR"] = device
+    from .. import tiny
+
+    importlib.import_module(".stages", __name__)
+    for name in _IMPORTED_LATE:
+        with suppress(ImportError):
+            importlib.import_module(name)
+    tiny.model()
+    if device == "cpu":
+        from ..standins import deepspeed as standins
+
+        standins.install()
+    else:
+        _keep_kernels()
+
+
+def _keep_kernels() -> None:
+    """Have DeepSpeed compile its kernels into cfgx's cache, one process at a time."""
+    import deepspeed
+    from deepspeed.ops.op_builder.builder import OpBuilder
+
+    from .. import kernels
+
+    build = OpBuilder.jit_load
+
+    def jit_load(builder: Any, *args: Any, **kwargs: Any) -> Any:
+        with kernels.building(f"deepspeed-{deepspeed.__version__}-{builder.name}") as place:
+            os.environ["TORCH_EXTENSIONS_DIR"] = str(place)
+            return build(builder, *args, **kwargs)
+
+    OpBuilder.jit_load = jit_load
+
+
+def full_size(native: Native) -> tuple[Facts, Schedule | None]:
+    from . import stages
+
+    return stages.full_size(native)
+
+
+def miniature(run: Run) -> None:
+    from . import stages
+
+    stages.miniature(run)

@@ -1,0 +1,99 @@
+"""DeepSpeed's engine at full size, over a process group that only pretends, and in miniature."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+from .. import clients, tiny, verdict
+from ..protocol import Facts, Native, Schedule, refusals
+from ..recording import Run, watch_llama
+from . import settings
+from .jobs import ConfigJob, ModuleJob
+from .probe import Probe
+
+_DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
+
+
+def _job(native: Native) -> ModuleJob | ConfigJob:
+    return ModuleJob(native) if native.get("module") else ConfigJob(native)
+
+
+def full_size(native: Native) -> tuple[Facts, Schedule | None]:
+    job = _job(native)
+    world, batch_is_known = job.world, True
+    if world is None:
+        world, batch_is_known = settings.smallest_world(job.config, job.pipeline * job.mpu_size)
+    os.environ["WORLD_SIZE"] = str(world)
+    dist.init_process_group("fake", rank=0, world_size=world, store=FakeStore())
+    deepspeed.init_distributed()
+    autotp = settings.section(job.config, "tensor_parallel").get("autotp_size")
+    llama = tiny.model() if not isinstance(autotp, int) or autotp <= 2 else tiny.wide_model(autotp)
+    model = tiny.sequential(llama, at_least=job.pipeline) if job.wants_layers else llama
+    with refusals():
+        engine = job.start(model, llama, None).engine
+
+    facts = Facts(world=job.world, steps=job.steps, unknown=job.unknown)
+    facts.tensor = max(job.mpu_size, engine.autotp_size())
+    facts.pipeline = engine.num_stages if engine.pipeline_parallelism else 1
+    facts.micro = int(engine.train_micro_batch_size_per_gpu())
+    facts.accumulation = int(engine.gradient_accumulation_steps())
+    data = engine.data_parallel_group.size() // (job.config.get("sequence_parallel_size") or 1)
+    facts.data = data if job.world or world > facts.tensor * facts.pipeline else None
+    facts.global_batch = facts.micro * facts.accumulation * data if batch_is_known else None
+    dtype = engine.torch_autocast_dtype() if engine.torch_autocast_enabled() else engine.get_data_types()[0]
+    facts.dtype = _DTYPES.get(dtype, "fp32")
+    with refusals():  # "auto" passes DeepSpeed's parser, and then fails at the first update
+        facts.clip_norm = float(engine.gradient_clipping())
+    _read_memory(facts, engine, job, llama)
+    clients.describe_optimizer(facts, engine.basic_optimizer)
+    scheduler = engine.lr_scheduler
+    facts.schedule_steps = getattr(scheduler, "total_num_steps", None)
+    return facts, clients.schedule(engine.optimizer, scheduler)
+
+
+def _read_memory(facts: Facts, engine: Any, job: ModuleJob | ConfigJob, llama: Any) -> None:
+    facts.stage = int(engine.zero_optimization_stage())
+    offloads = (
+        ("optimizer", "offload_optimizer", engine.zero_offload_optimizer(), 1),
+        ("parameters", "offload_param", engine.zero_offload_param(), 3),
+    )
+    for part, key, offload, needed_stage in offloads:
+        if offload is None or offload.device == "none":
+            continue
+        if facts.stage >= needed_stage:
+            setattr(facts, f"offload_{part}", "nvme" if key in settings.on_nvme(job.original) else "cpu")
+        else:
+            facts.idle.append(f"offload.{part}")
+    by_pipeline = engine.pipeline_parallelism and engine.module.activation_checkpoint_interval > 0
+    if job.recompute or by_pipeline or llama.is_gradient_checkpointing:
+        facts.recompute = "full"
+    elif job.recompute is not None:
+        facts.recompute = "none"
+        if job.config.get("activation_checkpointing"):
+            facts.idle.append("recompute.mode")
+
+
+def miniature(run: Run) -> None:
+    job = _job(run.native)
+    settings.shrink(job.config, run.mini)
+    if job.mpu_size > 1:
+        verdict.note("its tensor parallelism is its model's own, so the tiny model was whole on those ranks")
+    llama = tiny.model()
+    names, watch = tiny.names(llama), watch_llama(llama)
+    started = job.start(tiny.sequential(llama) if job.wants_layers else llama, llama, run.mini)
+    engine = started.engine
+    probe = Probe(engine, names | tiny.names(llama))  # AutoTP puts new parameters into the model
+    clients.advance(engine.lr_scheduler, run.mini.first_step - 1)
+    batches = run.batches(started.data_rank, started.data_size)
+    for _ in range(run.mini.steps):
+        rate = clients.rate(engine.optimizer)
+        loss = started.train_step(batches)
+        run.record(rate=rate, loss=loss, grad_norm=probe.grad_norm(), weights=probe.weights())
+    run.observed.recompute = watch.mode
+    probe.observe(run.observed)
