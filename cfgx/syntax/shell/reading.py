@@ -5,14 +5,122 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from cfgx.base.files import Files, Source
+from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.values import Position
+from cfgx.syntax.shell import slurm
+from cfgx.syntax.shell.control import Jump
+from cfgx.syntax.shell.interpreter import Shell
+from cfgx.syntax.shell.nodes import Node
+from cfgx.syntax.shell.pasted import clean
 from cfgx.syntax.shell.results import ShellRun, Word
+from cfgx.syntax.shell.scanner import Scanner
+from cfgx.syntax.shell.state import Array
+from cfgx.syntax.shell.text import Indexed, Text, from_source, joined, literal
+
+MAX_POSITIONALS = 999
+_READ_BY_LAUNCHERS = ("CUDA_VISIBLE_DEVICES", "SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_GPUS_ON_NODE")
 
 
 def evaluate(source: Source, files: Files, given: Mapping[str, str]) -> ShellRun:
     """Follow a script. `given` sets variables, over the script's own assignments; digits are positionals."""
-    raise NotImplementedError
+    shell = _follow(source, files, given)
+    _note_stray_flags(shell)
+    return _result(shell)
 
 
 def bare_words(source: Source, files: Files, given: Mapping[str, str]) -> list[Word]:
     """The words of a text of flags that has no command."""
-    raise NotImplementedError
+    return [word for command in _follow(source, files, given).commands for word in command.words]
+
+
+def _follow(source: Source, files: Files, given: Mapping[str, str]) -> Shell:
+    shell = Shell(source.path, files, given)
+    shell.budget.check_size(len(source.text))
+    shell.budget.spend(source.text.count("\n") // 2)
+    source, repairs = clean(source)
+    shell.findings = dict.fromkeys(repairs)
+    text = from_source(source) or shell.say("")
+    _set_given(shell)
+    shell.sbatch = slurm.directives(text)
+    slurm.export(shell, shell.sbatch)
+    script, fault = _parse(shell, text)
+    try:
+        shell.land("return", lambda: shell.run(script))
+    except Jump as jump:
+        if jump.status != 0 and not shell.has_started_python(0):
+            hint = "Use --set to give the values that the script checks."
+            shell.note("script-exits", "warning", "the script stops here, before it starts anything", hint)
+    if fault is not None:
+        if not shell.has_started_python(0):
+            raise fault
+        message = f"bash stops here, and so does the reading: {fault.finding.message}"
+        shell.findings[
+            Finding("shell-syntax", "warning", message, fault.finding.position, fault.finding.hint)
+        ] = None
+    return shell
+
+
+def _parse(shell: Shell, text: Text) -> tuple[Node, CfgxError | None]:
+    """Like bash, keep the whole commands that come before a syntax error."""
+    scanner = Scanner(text, shell.budget)
+    try:
+        return scanner.script(), None
+    except CfgxError as fault:
+        if fault.finding.code != "shell-syntax":
+            raise
+        return shell.parse(Indexed(text).cut(0, scanner.complete)), fault
+
+
+def _set_given(shell: Shell) -> None:
+    state, position = shell.state, Position(shell.path)
+    numbered = {int(name): name for name in shell.given if name.isdecimal() and len(name) < 10}
+    count = max(numbered, default=0)
+    if count > MAX_POSITIONALS:
+        raise shell.budget.exceeded("the script is given", MAX_POSITIONALS, "arguments")
+    state.arguments = tuple(
+        literal(shell.given[numbered[n]], position) if n in numbered else shell.unset(str(n), position)
+        for n in range(1, count + 1)
+    )
+    state.next_argument = count + 1
+    shell.used.update(numbered.values(), shell.given.keys() & _READ_BY_LAUNCHERS)
+    names = [name for name in shell.given if name.isidentifier()]
+    state.variables.update({name: literal(shell.given[name], position) for name in names})
+    state.exported = frozenset(names)
+
+
+def _note_stray_flags(shell: Shell) -> None:
+    """A lost backslash turns the remaining flags into a command of their own."""
+    for previous, command in zip(shell.commands, shell.commands[1:], strict=False):
+        flag = command.words[0]
+        if flag.prefix.startswith("--") and not previous.words[0].prefix.startswith("--"):
+            message = f"{flag.shown} and the flags after it do not reach the command above"
+            hint = "End the line before it with a backslash, and take out any comment or blank line between."
+            shell.findings[Finding("flags-cut-off", "warning", message, flag.position, hint)] = None
+
+
+def _result(shell: Shell) -> ShellRun:
+    findings = list(shell.findings)
+    if shell.defaulted:
+        names = [f"${name}" for name in shell.defaulted]
+        listed = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+        message = f"read with {listed} unset, so the script's own defaults apply"
+        position = next(iter(shell.defaulted.values()))
+        findings.append(
+            Finding("assumed-unset", "info", message, position, "Use --set NAME=VALUE to give one.")
+        )
+    space = shell.say(" ")[0]
+    variables = {}
+    for name, value in shell.state.variables.items():
+        text = joined(value.values(), space) if isinstance(value, Array) else value
+        shell.budget.spend(len(text) // 20)
+        variables[name] = shell.word(text)
+    return ShellRun(
+        shell.path,
+        shell.files,
+        shell.commands,
+        shell.state.written,
+        shell.sbatch,
+        findings,
+        frozenset(shell.used),
+        variables,
+    )

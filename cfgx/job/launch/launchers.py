@@ -1,0 +1,162 @@
+"""How each launcher is called."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from cfgx.syntax.shell import Word
+
+PYTHON = re.compile(r"(?:python|pypy)[\d.]*")
+MPI = frozenset({"mpirun", "mpiexec", "mpiexec.hydra", "horovodrun"})
+TORCH = frozenset({"torchrun", "torch.distributed.launch", "torch.distributed.run"})
+MODULES = {
+    "torch.distributed.launch": "torch.distributed.launch",
+    "torch.distributed.run": "torch.distributed.run",
+    "deepspeed.launcher.runner": "deepspeed",
+    "accelerate.commands.launch": "accelerate",
+}
+PROGRAMS = {
+    "torchrun": "torchrun",
+    "deepspeed": "deepspeed",
+    "ds": "deepspeed",
+    "accelerate-launch": "accelerate",
+}
+SUBCOMMANDS = {("accelerate", "launch"), ("colossalai", "run")}
+
+SWITCHES = frozenset(
+    [
+        "m",
+        "module",
+        "no_python",
+        "standalone",
+        "run_path",
+        "use_env",
+        "no_local_rank",
+        "no_ssh",
+        "no_ssh_check",
+        "force_multi",
+        "save_pid",
+        "elastic_training",
+        "bind_cores_to_rank",
+        "multi_gpu",
+        "cpu",
+        "tpu",
+        "use_deepspeed",
+        "use_fsdp",
+        "use_megatron_lm",
+        "same_network",
+        "debug",
+        "quiet",
+        "q",
+        "allow_run_as_root",
+        "oversubscribe",
+        "tag_output",
+        "virtual_local_rank",
+    ]
+)
+"""The launchers' options that take no value."""
+
+HANDLES_FILES = frozenset(
+    [
+        "cp",
+        "mv",
+        "rm",
+        "ln",
+        "ls",
+        "cat",
+        "sed",
+        "awk",
+        "grep",
+        "egrep",
+        "chmod",
+        "chown",
+        "touch",
+        "mkdir",
+        "scp",
+        "rsync",
+        "wget",
+        "curl",
+        "git",
+        "tar",
+        "zip",
+        "unzip",
+        "diff",
+        "head",
+        "tail",
+        "wc",
+        "find",
+        "vi",
+        "vim",
+        "nano",
+        "less",
+        "pip",
+        "pip3",
+        "pkill",
+        "pgrep",
+        "kill",
+        "killall",
+        "ps",
+        "tee",
+        "md5sum",
+        "stat",
+        "which",
+        "type",
+        "command",
+        "patch",
+        "black",
+        "ruff",
+        "flake8",
+        "isort",
+        "mypy",
+        "pytest",
+        "basename",
+        "dirname",
+        "xargs",
+        "bash",
+        "sh",
+        "zsh",
+        "dash",
+        "apt",
+        "apt-get",
+        "yum",
+    ]
+)
+"""Programs that may be given a Python file, or the word `python`, without running it."""
+
+
+def program(word: Word) -> str:
+    return posixpath.basename(word.shown)
+
+
+def is_script(word: Word) -> bool:
+    return word.shown.endswith(".py") and not word.prefix.startswith("-") and " " not in word.shown
+
+
+def read_options(words: Sequence[Word], start: int) -> tuple[dict[str, Word], int]:
+    """The options from `start` on, and the index of the first word that is neither one nor its value."""
+    options: dict[str, Word] = {}
+    index = start
+    while index < len(words) and (word := words[index]).prefix.startswith("-"):
+        spelt, equals, _ = word.prefix.partition("=")
+        name = spelt.lstrip("-").replace("-", "_")
+        index += 1
+        following = words[index] if index < len(words) else None
+        if equals:
+            value = word.after(len(spelt) + 1)
+        elif (
+            not name
+            or name in SWITCHES
+            or not following
+            or following.prefix[:1] == "-"
+            or is_script(following)
+        ):
+            value = word._replace(parts=())
+        else:
+            value = following._replace(
+                condition=following.condition if word.condition is None else word.condition
+            )
+            index += 1
+        options[name] = value
+    return options, index

@@ -1,0 +1,364 @@
+"""Follows a script's commands without starting any."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from cfgx.base.files import Files
+from cfgx.base.values import Unknown
+from cfgx.syntax.shell.arithmetic import Number
+from cfgx.syntax.shell.builtins import BUILTINS, declare
+from cfgx.syntax.shell.conditions import Condition, Malformed
+from cfgx.syntax.shell.control import Control, Jump, Step, assuming, negated
+from cfgx.syntax.shell.nodes import (
+    Assignment,
+    Block,
+    Case,
+    Chain,
+    For,
+    Function,
+    If,
+    Literal,
+    Node,
+    Opaque,
+    Parameter,
+    Parts,
+    Redirect,
+    Redirected,
+    Simple,
+    Test,
+    While,
+)
+from cfgx.syntax.shell.programs import start_program
+from cfgx.syntax.shell.results import Directive, Hole, Word
+from cfgx.syntax.shell.scanner import Scanner
+from cfgx.syntax.shell.state import Array, Value, looks_like_options
+from cfgx.syntax.shell.text import HOLE, Text, both, flat, known, size, unset_names
+
+
+class Shell(Control):
+    def __init__(self, path: str, files: Files, given: Mapping[str, str]) -> None:
+        super().__init__(path, files, given)
+        self.commands = []
+        self.waiting = []
+        self.sbatch: dict[str, Directive] = {}
+        self.shadowed: list[dict[str, Value | None]] = []
+        """For each running function, the values that its locals hide."""
+        self.outer: tuple[Word, ...] = ()
+        self.open_files: tuple[str, ...] = (path,)
+        self.exports_all = False
+
+    def parse(self, text: Text) -> Node:
+        position = self.position
+        self.budget.spend(5 + size(text) // 200 + len(text) // 20)
+        node = Scanner(text or self.say(""), self.budget).script()
+        self.budget.position = position
+        return node
+
+    def run(self, node: Node) -> Number:
+        self.budget.spend()
+        if isinstance(node, Simple):
+            self.status = self.run_simple(node)
+        else:
+            with self.budget:
+                self.status = self.run_compound(node)
+        return self.status
+
+    def run_compound(self, node: Node) -> Number:
+        match node:
+            case Block("(", body):
+                return self.subshell(partial(self.run, body[0]))
+            case Block("!", body):
+                return negated(self.run(body[0]))
+            case Block("|", body):
+                return self.pipeline(body)
+            case Block(_, body):
+                status: Number = 0
+                for command in body:
+                    status = self.run(command)
+                return status
+            case If():
+                return self.run_if(node)
+            case Chain():
+                return self.run_chain(node)
+            case Case():
+                return self.run_case(node)
+            case For():
+                return self.run_for(node)
+            case While():
+                return self.run_while(node)
+            case Test():
+                self.budget.position, self.assumed = node.position, ()
+                return assuming(self.run_test(node), self.assumed)
+            case Redirected(inner, redirects):
+                return self.redirected(redirects, partial(self.run, inner))
+            case Function(name, inner):
+                self.budget.spend(len(self.state.functions) // 100)
+                self.state.functions = {**self.state.functions, name: inner}
+        return 0
+
+    def run_test(self, node: Test) -> Number:
+        if node.arithmetic:
+            return self.settled(negated(self.calculate(self.text(node.words[0]))))
+        return self.check(node.words, extended=True)
+
+    def check(self, words: list[Parts], extended: bool) -> Number:
+        try:
+            truth = Condition(self, words, extended).truth()
+        except Malformed:
+            return 2
+        return self.settled(truth if isinstance(truth, Unknown) else int(not truth))
+
+    def subshell(self, body: Step) -> Number:
+        """Only what it prints and the files that it writes outlive a subshell."""
+        before = self.fork()
+        scopes = self.loops, self.shadowed, self.exports_all, self.waiting
+        self.loops, self.shadowed, self.waiting = 0, [{} for _ in self.shadowed], []
+        try:
+            return self.land("return", body)[0]
+        except Jump as jump:
+            return jump.status
+        finally:
+            before.output, before.contents, before.written = (
+                self.state.output,
+                self.state.contents,
+                self.state.written,
+            )
+            self.state = before
+            self.loops, self.shadowed, self.exports_all, self.waiting = scopes
+
+    def captured(self, body: Step) -> Text:
+        outer, self.state.output = self.state.output, ()
+        self.status = self.subshell(body)
+        printed, self.state.output = self.state.output, outer
+        return printed or ()
+
+    def substitute(self, body: Node) -> Text:
+        before = self.assumed, self.passes_arguments, self.target
+        printed = self.captured(partial(self.run, body))
+        self.assumed, self.passes_arguments, self.target = before
+        return printed
+
+    def pipeline(self, commands: list[Node]) -> Number:
+        outer = self.state.input
+        for command in commands[:-1]:
+            printed = self.captured(partial(self.run, command))
+            self.state.input = printed
+        status = self.subshell(partial(self.run, commands[-1]))
+        self.state.input = outer
+        return status
+
+    def redirected(self, redirects: list[Redirect], body: Step) -> Number:
+        position = self.position
+        before = self.state.input, self.state.output
+        destination: tuple[Text, bool] | None = None
+        reads = writes = False
+        for redirect in redirects:
+            operator, target = redirect.operator, self.text(redirect.target)
+            if operator[0] == "<" and redirect.descriptor in ("", "0"):
+                reads = True
+                if operator.startswith("<<"):
+                    self.state.input = target + self.say("\n") if operator == "<<<" else target
+                else:
+                    self.state.input = self.file_or_gap(target)
+            elif operator[0] != "<" and redirect.descriptor in ("", "1"):
+                writes = True
+                destination = None if operator == ">&" else (target, operator.endswith(">>"))
+        if writes:
+            self.state.output = () if destination else None
+        try:
+            return body()
+        finally:
+            self.budget.position = position
+            if destination:
+                self.write_file(destination[0], self.state.output or (), destination[1])
+            self.state.input = before[0] if reads else self.state.input
+            self.state.output = before[1] if writes else self.state.output
+
+    def file_or_gap(self, name: Text) -> Text:
+        content = self.read_file(name)
+        return self.unknowable(f"{self.word(name).shown} is not here", "file") if content is None else content
+
+    def run_simple(self, node: Simple) -> Number:
+        self.budget.position, self.assumed, self.passes_arguments = node.position, (), False
+        fields: list[Text] = []
+        declared: list[Text | Assignment] = []
+        for word in node.words:
+            expanded = [] if isinstance(word, Assignment) else self.fields(word)
+            fields.extend(expanded)
+            declared.extend([word] if isinstance(word, Assignment) else expanded)
+        self.budget.check_count(len(fields))
+        if not fields:
+            status = self.status
+            for assignment in node.assignments:
+                self.assign(assignment)
+            if node.redirects:
+                self.redirected(node.redirects, lambda: self.emit(self.state.input or ()) or 0)
+            return 0 if self.status is status or not self.testing else self.status
+        hidden = {
+            assignment.name: self.state.variables.get(assignment.name) for assignment in node.assignments
+        }
+        exported = self.state.exported
+        for assignment in node.assignments:
+            self.assign(assignment)
+            self.state.exported |= {assignment.name}
+        self.budget.position = node.position
+        assumed = self.assumed
+        body = partial(self.dispatch, fields)
+        if len(declared) > len(fields):
+            body = partial(declare, self, declared)
+        try:
+            status = self.redirected(node.redirects, body) if node.redirects else body()
+        finally:
+            self.restore(hidden)
+            if hidden:
+                self.state.exported -= hidden.keys() - exported
+        return assuming(status, assumed + self.assumed) if flat(fields[0]) in ("[", "test") else status
+
+    def restore(self, hidden: Mapping[str, Value | None]) -> None:
+        for name, value in hidden.items():
+            if value is None:
+                self.state.variables.pop(name, None)
+            else:
+                self.state.variables[name] = value
+
+    def dispatch(self, fields: list[Text]) -> Number:
+        name = flat(fields[0])
+        doubt = fields[0][0].condition
+        if name in self.state.functions:
+            return self.call(self.state.functions[name], fields[1:])
+        if name in BUILTINS and doubt is None:
+            return BUILTINS[name](self, fields)
+        return start_program(self, fields)
+
+    def call(self, body: Node, arguments: list[Text] | None) -> Number:
+        """Run a function, or with its own `arguments` or None, a sourced file."""
+        state = self.state
+        before = state.arguments, state.next_argument
+        if arguments is not None:
+            state.arguments = tuple(arguments)
+            state.next_argument = state.next_argument if self.passes_arguments else None
+            self.shadowed.append({})
+        try:
+            with self.budget:
+                return self.land("return", partial(self.run, body))[0]
+        finally:
+            if arguments is not None:
+                self.restore(self.shadowed.pop())
+                self.state.arguments, self.state.next_argument = before
+
+    def under_condition(self, condition: Unknown | None, body: Step) -> Number:
+        outer, self.condition = self.condition, both(self.condition, condition)
+        try:
+            return body()
+        finally:
+            self.condition = outer
+
+    def assign(self, node: Assignment, hides: bool = False, associative: bool = False) -> None:
+        """`hides` makes the variable local, once its value has been expanded."""
+        name = node.name
+        self.budget.position = node.position
+        outer = self.target
+        is_one_value = not any(isinstance(p, Literal) and " " in flat(p.text) for p in node.value)
+        self.target = name if is_one_value and node.subscript is None else ""
+        try:
+            value = self.text(node.value) if node.elements is None else self.array(node, associative)
+        finally:
+            self.target = outer
+        self.budget.position = node.position
+        if hides:
+            self.hide(name)
+        if name in self.given and self.is_overridden(node, value):
+            self.used.add(name)
+            value = self.say(self.given[name])
+            if node.elements is not None:
+                value = Array(dict(enumerate(map(self.say, self.given[name].split()))))
+        if isinstance(value, Array):
+            self.state.variables[name] = value
+        else:
+            self.assign_text(node, value)
+        if self.exports_all:
+            self.state.exported |= {name}
+
+    def is_overridden(self, node: Assignment, value: Value) -> bool:
+        """`--set` replaces an assignment, but not one that builds on the variable, as `N=$((N * 2))` does."""
+        if node.appends or node.subscript is not None:
+            return False
+        return (
+            isinstance(value, Array)
+            or isinstance(known(value), Unknown)
+            or not _mentions(node.value, node.name)
+        )
+
+    def assign_text(self, node: Assignment, value: Text) -> None:
+        name = node.name
+        subscript = None if node.subscript is None else self.text(node.subscript)
+        old: Text = ()
+        if node.appends and name in self.state.variables:
+            old = self.scalar(name) if subscript is None else self.element(name, subscript)
+        if name in self.state.integers:
+            value = self.from_number(self.calculate((*old, *self.say("+0+"), *value) if value else old), name)
+        elif name not in self.state.variables and looks_like_options(value):
+            # `ARGS="$ARGS --flag"` starts an option string.
+            value = tuple(piece for piece in value if unset_names((piece,)) != (name,))
+        elif old:
+            value = old + value
+            self.budget.spend(len(value) // 200)
+            self.budget.check_size(size(value) + 20 * len(value))
+        hole = value[0].hole if flat(value[:2]) == HOLE else None
+        if isinstance(hole, Hole) and len(value) == 1 and not hole.name.isidentifier():
+            value = (value[0]._replace(hole=Hole(hole.reason, hole.position, hole.inputs, name, hole.unset)),)
+        self.store(name, value, subscript)
+
+    def array(self, node: Assignment, associative: bool) -> Value:
+        old = self.state.variables.get(node.name)
+        if not isinstance(old, Array):
+            old = Array({0: old} if old else {})
+        array = Array(dict(old.items) if node.appends else {}, associative or old.associative)
+        self.budget.spend(len(array.items) // 100)
+        index = 0 if array.associative else int(max(array.items, default=-1)) + 1
+        for subscript, word in node.elements or ():
+            if subscript is None:
+                for field in self.fields(word):
+                    array.items[str(index) if array.associative else index] = field
+                    index += 1
+                self.budget.check_count(len(array.items))
+                continue
+            key = self.key(array, self.text(subscript))
+            if isinstance(key, Unknown):
+                return self.derived(key, node.name)
+            array.items[key] = self.text(word) or self.say("")
+            index = key + 1 if isinstance(key, int) else index
+        return array
+
+    def hide(self, name: str) -> None:
+        if self.shadowed and name not in self.shadowed[-1]:
+            self.shadowed[-1][name] = self.state.variables.get(name)
+            self.state.variables[name] = ()
+
+
+def _mentions(parts: Parts, name: str) -> bool:
+    for part in parts:
+        if isinstance(part, Parameter):
+            if part.name == name:
+                return True
+        elif not isinstance(part, (Literal, Opaque)) and re.search(
+            rf"\b{name}\b", " ".join(_spellings(part))
+        ):
+            return True
+    return False
+
+
+def _spellings(node: object) -> Iterator[str]:
+    """The variable names and literal text within an arithmetic expansion or a command substitution."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Parameter):
+            yield node.name
+        elif isinstance(node, Literal):
+            yield flat(node.text)
+        elif isinstance(node, (tuple, list)):
+            pending.extend(node)

@@ -1,0 +1,81 @@
+"""Undoes what terminals, web pages and word processors do to a command. Line numbers are kept."""
+
+from __future__ import annotations
+
+import re
+
+from cfgx.base.files import Source
+from cfgx.base.findings import Finding
+from cfgx.base.values import Position
+
+_PROMPT = re.compile(
+    r"[ \t]{0,8}(?:\([\w./-]{1,60}\) ){0,2}"
+    r"(?:\$|(?:[\w.-]{1,40}@[\w.-]{1,80}[: ][^$#%\n]{0,200}"
+    r"|\[[\w.-]{1,40}@[^\]\n]{1,200}\]|bash-[\d.]+)[$#%])(?: |$)"
+)
+_LOOKS_TYPED = re.compile(
+    r"\s*(?:--?[a-z]|export |\w+=|python|torchrun |deepspeed |accelerate |colossalai |srun )"
+)
+_SPACES = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]")
+_INVISIBLE = re.compile("[\u200b-\u200d\u2060\ufeff]|\x1b\\[[0-9;]{0,20}m")
+_DASHES = re.compile("(?<![^ \t\"'=(])(?:[\u2013\u2014\u2212][-\u2013]?|-\u2013)(?=[a-z])")
+_CURLY = re.compile("[ \t=][\u201c\u2018]")
+_CONTINUES = re.compile(r"""[ \t]+[^\s#]|[-$"]""")
+
+
+def clean(source: Source) -> tuple[Source, list[Finding]]:
+    """The text as it was meant, and a finding for each kind of repair that bash itself would not make."""
+    lines = source.text.split("\n")
+    if _PROMPT.match(
+        next((line for line in lines if line.strip()[:1] not in ("", "#", "`")), "").replace("\xa0", " ")
+    ):
+        lines = _without_prompts([line.replace("\xa0", " ") for line in lines])
+    found: dict[str, int] = {}
+    for index, line in enumerate(lines):
+        if line.startswith("```"):
+            lines[index] = ""
+        if line.isascii() and "\x1b" not in line and not line.endswith((" ", "\t")):
+            continue
+        repairs = []
+        code = line.partition("#")[0]
+        if _SPACES.search(code) or _INVISIBLE.search(code):
+            repairs.append("a non-breaking or invisible space is read as a plain one")
+        line = _INVISIBLE.sub("", _SPACES.sub(" ", line))
+        if _DASHES.search(code):
+            repairs.append("a typographic dash is read as --")
+        line = _DASHES.sub("--", line)
+        if _CURLY.search(code) and '"' not in code:
+            repairs.append("curly quotes are read as plain ones")
+        following = _SPACES.sub(" ", lines[index + 1]) if index + 1 < len(lines) else ""
+        if (
+            line.rstrip().endswith("\\")
+            and not line.endswith("\\")
+            and "#" not in line
+            and _CONTINUES.match(following)
+        ):
+            repairs.append("a space follows the backslash; the line is read as continued")
+            line = line.rstrip()
+        lines[index] = line
+        for repair in repairs:
+            found.setdefault(repair, index + 1)
+    hint = "Bash would not read it so: mend the line before you run the script."
+    findings = [
+        Finding("pasted-text", "warning", m, Position(source.path, line), hint) for m, line in found.items()
+    ]
+    return Source(source.path, "\n".join(lines)), findings
+
+
+def _without_prompts(lines: list[str]) -> list[str]:
+    """Keep what was typed, and blank what the programs printed."""
+    kept: list[str] = []
+    quotes = 0
+    for line in lines:
+        if match := _PROMPT.match(line):
+            line, quotes = line[match.end() :], 0
+        elif line.lstrip().startswith("> ") or line == ">":
+            line = line.lstrip()[2:]
+        elif not (quotes % 2 or (kept and kept[-1].rstrip().endswith("\\")) or _LOOKS_TYPED.match(line)):
+            line = ""
+        quotes += line.count('"')
+        kept.append(line)
+    return kept

@@ -1,0 +1,116 @@
+"""`sed` scripts that consist of `s///` commands, as used to fill in templates."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from cfgx.syntax.shell import patterns
+from cfgx.syntax.shell.expansion import Expander
+from cfgx.syntax.shell.text import Indexed, Masks, Piece, Text, flat
+
+_FLAGS = re.compile(r"([gIi]*)[ \t]*(?:[;\n][;\s]*|\Z)")
+
+
+class _Substitution(NamedTuple):
+    pattern: re.Pattern[str]
+    replacement: list[str | int]
+    everywhere: bool
+
+    def expand(self, match: re.Match[str]) -> str:
+        return "".join(item if isinstance(item, str) else match[item] or "" for item in self.replacement)
+
+
+def sed(shell: Expander, arguments: list[Text]) -> Text | None:
+    scripts: list[Text] = []
+    names: list[Text] = []
+    extended = in_place = False
+    remaining = iter(arguments)
+    for argument in remaining:
+        option = flat(argument)
+        if re.fullmatch("-[Er]?e|--expression", option):
+            scripts.append(next(remaining, ()))
+            extended |= len(option) == 3
+        elif option in ("-E", "-r", "--regexp-extended", "-ri", "-Ei") or option.startswith(
+            ("-i", "--in-place")
+        ):
+            extended |= option[1] in "Er" or option.startswith("--r")
+            in_place |= "i" in option
+        elif option.startswith("-"):
+            return None
+        else:
+            names.append(argument)
+    if not scripts:
+        scripts, names = names[:1], names[1:]
+    output: Text = ()
+    for name in names or [()]:
+        content = shell.read_file(name) if name else shell.state.input
+        edited = None if content is None else _edit(shell, scripts, content, extended)
+        if in_place and content is not None:
+            shell.write_file(name, shell.unknowable("`sed -i` edits it", "sed") if edited is None else edited)
+        elif edited is None:
+            return None
+        else:
+            output += edited
+    return output
+
+
+def _edit(shell: Expander, scripts: list[Text], content: Text, extended: bool) -> Text | None:
+    masks = Masks()
+    lines = [(masks.hide(line), line[0]) for line in Indexed(content).lines()]
+    for script in scripts:
+        string = masks.hide(script).strip()
+        if not string:
+            return None
+        while string:
+            longest = max((len(line) for line, _ in lines), default=0)
+            parsed = _parse(shell, string, extended, longest, masks)
+            if parsed is None:
+                return None
+            command, string = parsed
+            shell.budget.spend(5 + len(lines) // 5 + longest // 50)
+            lines = [(_apply(shell, command, line), origin) for line, origin in lines]
+            shell.budget.check_size(sum(len(line) for line, _ in lines))
+    pieces: list[Piece] = []
+    for line, origin in lines:
+        pieces.extend(masks.restore(line, origin))
+    return tuple(pieces)
+
+
+def _apply(shell: Expander, command: _Substitution, line: str) -> str:
+    def expand(match: re.Match[str]) -> str:
+        replaced = command.expand(match)
+        shell.budget.spend(1 + len(replaced) // 100 + len(command.replacement) // 10)
+        return replaced
+
+    body = line.removesuffix("\n")
+    return command.pattern.sub(expand, body, count=not command.everywhere) + line[len(body) :]
+
+
+def _parse(
+    shell: Expander, script: str, extended: bool, longest: int, masks: Masks
+) -> tuple[_Substitution, str] | None:
+    if len(script) < 4 or script[0] != "s" or script[1] in "\\\n":
+        return None
+    mark = re.escape(script[1])
+    match = re.match(rf"s{mark}((?:[^\\{mark}]|\\.)++){mark}((?:[^\\{mark}]|\\.)*+){mark}", script, re.S)
+    flags = match and _FLAGS.match(script, match.end())
+    if not match or not flags or any(mask in match[1] for mask in masks.holes):
+        return None
+    expression = match[1]
+    if not extended:  # Elsewhere than at the end, `$` stands for itself: templates hold `$NAME`.
+        expression = re.sub(r"(?<!\\)\$(?!\Z|\\\))", r"\\$", expression)
+    pattern = patterns.regex(
+        expression, extended, longest, shell.budget, re.I if "i" in flags[1].lower() else 0
+    )
+    replacement: list[str | int] = []
+    for token in re.findall(r"\\.|&|[^\\&]+", match[2], re.S):
+        if token == "&" or re.fullmatch(r"\\[0-9]", token):
+            replacement.append(0 if token == "&" else int(token[1]))
+        elif token in ("\\U", "\\L", "\\u", "\\l"):
+            return None
+        else:
+            replacement.append({"\\n": "\n", "\\t": "\t"}.get(token, token.removeprefix("\\")))
+    if pattern is None or any(isinstance(item, int) and item > pattern.groups for item in replacement):
+        return None
+    return _Substitution(pattern, replacement, "g" in flags[1]), script[flags.end() :]

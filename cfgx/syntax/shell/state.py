@@ -1,0 +1,195 @@
+"""What a script has set so far, and how the two sides of an unknown test are merged."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Hashable
+
+from cfgx.base.values import Position, Unknown
+from cfgx.syntax.shell.nodes import Node
+from cfgx.syntax.shell.results import Hole, WrittenFile
+from cfgx.syntax.shell.text import HOLE, Indexed, Piece, Text, flat, gap, under
+
+_FLAG = re.compile(r"""(?:^|\s)["']?--?[A-Za-z]""")
+_TOKEN = re.compile(r"""\s*+(?:"[^"]*"|'[^']*'|\S)++""")
+
+
+class Array:
+    """Never changed once it is stored, so that states can share it."""
+
+    __slots__ = ("associative", "items")
+
+    def __init__(self, items: dict[int | str, Text], associative: bool = False) -> None:
+        self.items = items
+        self.associative = associative
+
+    def keys(self) -> list[int | str]:
+        return list(self.items) if self.associative else sorted(self.items)
+
+    def values(self) -> list[Text]:
+        return [self.items[key] for key in self.keys()]
+
+    def doubt(self) -> Unknown | None:
+        """Why the number of elements is not known."""
+        for text in self.items.values():
+            for piece in text:
+                if piece.condition is not None or (piece.hole is not None and len(text) == 1):
+                    return piece.hole if piece.condition is None else piece.condition
+        return None
+
+
+Value = Text | Array
+
+
+class State:
+    def __init__(self, folder: Text) -> None:
+        self.variables: dict[str, Value] = {}
+        self.exported: frozenset[str] = frozenset()
+        self.integers: frozenset[str] = frozenset()
+        self.functions: dict[str, Node] = {}
+        self.arguments: tuple[Text, ...] = ()
+        self.next_argument: int | None = None
+        """The number of the script's positional that would follow `arguments`, if the user may pass more."""
+        self.folder = folder
+        self.output: Text | None = None
+        """What has been printed, or None where nobody reads it."""
+        self.input: Text | None = None
+        self.contents: dict[str, Text] = {}
+        self.written: dict[str, WrittenFile] = {}
+
+    def copy(self) -> State:
+        """Only `variables` is changed in place; the other tables are replaced."""
+        twin = copy.copy(self)
+        twin.variables = dict(self.variables)
+        return twin
+
+    def absorb(self, other: State, test: Unknown, position: Position) -> int:
+        """Become what holds whichever way `test` goes. Gives the number of pieces compared."""
+        work = 0
+        for name in {**self.variables, **other.variables}:
+            mine, theirs = self.variables.get(name), other.variables.get(name)
+            if mine is not theirs:
+                work += sum(
+                    len(v.items) if isinstance(v, Array) else len(flat(v or ())) // 8 for v in (mine, theirs)
+                )
+                self.variables[name] = _merge(name, mine, theirs, test, position)
+        self.exported |= other.exported
+        self.functions = {**other.functions, **self.functions}
+        if self.arguments != other.arguments:
+            longer = max(len(self.arguments), len(other.arguments))
+            self.arguments = (gap(test, position),) * longer
+        if _identity(self.folder) != _identity(other.folder):
+            self.folder = gap(Hole(test.reason, test.position, test.inputs, "PWD"), position)
+        if self.output is not None and other.output is not None and self.output is not other.output:
+            work += len(self.output)
+            self.output = _merge_texts("", self.output, other.output, test, position)
+        if self.written is not other.written:
+            self._absorb_files(other, test, position)
+        return work
+
+    def _absorb_files(self, other: State, test: Unknown, position: Position) -> None:
+        contents, written = {**other.contents, **self.contents}, {**other.written, **self.written}
+        for key, file in written.items():
+            mine, theirs = self.written.get(key), other.written.get(key)
+            if mine is None or theirs is None or mine.text != theirs.text:
+                written[key] = file._replace(condition=test)
+                if mine and theirs:
+                    contents[key] = gap(test, position)
+        self.contents, self.written = contents, written
+
+
+def looks_like_options(text: Text) -> bool:
+    return _FLAG.search(flat(text)) is not None
+
+
+def _identity(text: Text) -> Hashable:
+    doubts = tuple(piece.hole for piece in text if piece.hole is not None)
+    return flat(text), doubts, any(piece.condition is not None for piece in text)
+
+
+def _unsettled(name: str, test: Unknown, position: Position) -> Text:
+    # A test that only `--set test@LINE` settles is a poorer handle than the variable itself.
+    inputs = tuple(dict.fromkeys(name if name and "@" in given else given for given in test.inputs))
+    subject = name or "the output"
+    reason = (
+        test.reason
+        if " depends on a test " in test.reason
+        else f"{subject} depends on a test ({test.reason})"
+    )
+    return gap(Hole(reason, test.position, inputs, name), position)
+
+
+def _merge(name: str, mine: Value | None, theirs: Value | None, test: Unknown, position: Position) -> Value:
+    if isinstance(mine, Array) or isinstance(theirs, Array):
+        first, second = (v if isinstance(v, Array) else Array({0: v} if v else {}) for v in (mine, theirs))
+        ours, others = first.values(), second.values()
+        if not first.associative and any(map(looks_like_options, (*ours, *others))):
+            return Array(dict(enumerate(_merge_options(ours, others, test))))
+        items = {**second.items, **first.items}
+        for key in items:
+            if _identity(first.items.get(key, ())) != _identity(second.items.get(key, ())):
+                items[key] = _unsettled(name, test, position)
+        return Array(items, first.associative or second.associative)
+    return _merge_texts(name, mine or (), theirs or (), test, position)
+
+
+def _merge_texts(name: str, mine: Text, theirs: Text, test: Unknown, position: Position) -> Text:
+    if _identity(mine) == _identity(theirs):
+        return mine
+    if not looks_like_options(mine) and not looks_like_options(theirs):
+        return _unsettled(name, test, position)
+    pieces: list[Piece] = []
+    for token in _merge_options(_tokens(mine), _tokens(theirs), test):
+        if pieces and not token[0].text[:1].isspace():
+            pieces.append(token[0].saying(" "))
+        pieces.extend(token)
+    if flat(mine)[-1:].isspace() or flat(theirs)[-1:].isspace():
+        pieces.append(Piece(" ", position))
+    return tuple(pieces)
+
+
+def _tokens(text: Text) -> list[Text]:
+    indexed = Indexed(text)
+    return [indexed.cut(*match.span()) for match in _TOKEN.finditer(indexed.string.rstrip())]
+
+
+def _key(token: Text) -> Hashable:
+    solid = tuple(piece for piece in token if piece.text.strip())
+    return flat(solid).strip(), _identity(solid)[1:]  # type: ignore[index]
+
+
+def _merge_options(mine: list[Text], theirs: list[Text], test: Unknown) -> list[Text]:
+    """Keep what both sides have; the rest, a flag together with its values, is there only under `test`."""
+    shorter, longer = sorted((mine, theirs), key=len)
+    if all(_key(a) == _key(b) for a, b in zip(shorter, longer, strict=False)):
+        return [*shorter, *(under(token, test) for token in longer[len(shorter) :])]
+    first, second = _groups(mine), _groups(theirs)
+    in_first, in_second = {key for key, _ in first}, {key for key, _ in second}
+    before: dict[Hashable, list[Text]] = {}
+    waiting: list[Text] = []
+    for key, group in second:
+        if key in in_first:
+            before.setdefault(key, []).extend(waiting)
+            waiting = []
+        else:
+            waiting.extend(under(token, test) for token in group)
+    merged: list[Text] = []
+    for key, group in first:
+        merged.extend(before.pop(key, ()))
+        merged.extend(group if key in in_second else (under(token, test) for token in group))
+    return merged + waiting
+
+
+def _groups(tokens: list[Text]) -> list[tuple[Hashable, list[Text]]]:
+    groups: list[list[Text]] = []
+    in_flag = False
+    for token in tokens:
+        string = flat(token).strip()
+        is_flag = _FLAG.match(string) is not None
+        stands_alone = string.endswith(".py") or (string == HOLE and in_flag and len(groups[-1]) > 1)
+        if is_flag or stands_alone or not in_flag:
+            groups.append([])
+            in_flag = is_flag
+        groups[-1].append(token)
+    return [(tuple(map(_key, group)), group) for group in groups]
