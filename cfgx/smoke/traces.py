@@ -23,8 +23,8 @@ class Tolerance(NamedTuple):
 
 TOLERANCES = {
     "fp32": Tolerance(2e-5, 2e-4, 1e-3),
-    "fp16": Tolerance(3e-3, 2e-2, 0.15),
-    "bf16": Tolerance(1.5e-2, 6e-2, 0.35),
+    "fp16": Tolerance(2e-3, 1e-2, 0.04),
+    "bf16": Tolerance(2e-2, 4e-2, 0.15),
 }
 
 

@@ -1,4 +1,4 @@
-"""The drivers' entry point: `python main.py REQUEST.json`, in the frameworks' interpreter."""
+"""The drivers' entry point: `main.py REQUEST.json`, or in a bundle `main.py source` and `main.py target`."""
 
 import importlib
 import importlib.util
@@ -16,7 +16,12 @@ def main() -> None:
     spec = importlib.util.spec_from_file_location(PACKAGE, here / "__init__.py")
     assert spec is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
-    importlib.import_module(f"{PACKAGE}.serving").main(Path(sys.argv[1]))
+    if len(sys.argv) != 2:
+        sys.exit("usage: main.py source | target | REQUEST.json")
+    if sys.argv[1] in ("source", "target"):
+        importlib.import_module(f"{PACKAGE}.cluster").main(here.parent, sys.argv[1])
+    else:
+        importlib.import_module(f"{PACKAGE}.serving").main(Path(sys.argv[1]))
     sys.stdout.flush()
     os._exit(0)  # unloading the frameworks would take seconds
 

@@ -39,6 +39,7 @@ DRIVERS = {
 STAND_IN_OPTIMIZER: dict[str, Any] = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0}
 """The Adam that both sides run where one side's optimizer is unknown. The stand-in schedule is constant."""
 
+BUNDLE_FILE = "cfgx-bundle.json"
 EVERY_STEP_UP_TO = 500_000
 DEFAULT_HORIZON = 10_000
 

@@ -9,12 +9,11 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
-from datetime import timedelta
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import kernels, tasks
 from .protocol import Result, Task, load_result, merge, save
@@ -56,31 +55,58 @@ def linger() -> None:
         time.sleep(0.2)
 
 
-def keep_store(listener: socket.socket) -> None:
-    """Serve the rendezvous as torchrun's agent does, on a socket that is already bound to loopback."""
+def end(pids: list[int]) -> None:
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+    for pid in pids:
+        os.waitpid(pid, 0)
+
+
+def _keep_store(listener: socket.socket) -> None:
     from torch.distributed import TCPStore
 
     host, port = listener.getsockname()[:2]
-    options = {"wait_for_workers": False, "master_listen_fd": listener.fileno()}
-    store = TCPStore(host, port, is_master=True, timeout=timedelta(hours=1), **options)
+    store = TCPStore(host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.fileno())
     linger()
     del store
 
 
-def _be_rank(load: Callable[[], Any], task: Task, device: str, rank: int, port: int, path: Path) -> None:
+@contextmanager
+def rendezvous(host: str, log: Path) -> Iterator[int]:
+    """Serve the ranks' store as torchrun's agent does, and give its port.
+
+    The socket is bound first, so the port cannot be taken meanwhile and no other interface is opened.
+    """
+    with socket.create_server((host, 0)) as listener:
+        port = listener.getsockname()[1]
+        store = fork(partial(_keep_store, listener), log)
+    try:
+        yield port
+    finally:
+        end([store])
+
+
+class Place(NamedTuple):
+    rank: int
+    local_rank: int
+    host: str
+    port: int
+
+
+def be_rank(load: Callable[[], Any], task: Task, device: str, place: Place, path: Path) -> None:
     world = task.mini.world if task.mini else 1
     os.environ.update(
-        RANK=str(rank),
-        LOCAL_RANK=str(rank),
+        RANK=str(place.rank),
+        LOCAL_RANK=str(place.local_rank),
         WORLD_SIZE=str(world),
         LOCAL_WORLD_SIZE=str(world),
-        MASTER_ADDR=LOOPBACK,
-        MASTER_PORT=str(port),
+        MASTER_ADDR=place.host,
+        MASTER_PORT=str(place.port),
         TORCHELASTIC_USE_AGENT_STORE="True",
         TORCHELASTIC_RESTART_COUNT="0",
     )
-    print(f"cfgx: rank {rank} of {world} is process {os.getpid()}", flush=True)
-    result = tasks.perform(load(), task, device)
+    print(f"cfgx: rank {place.rank} of {world} is process {os.getpid()}", flush=True)
+    result = tasks.perform(load, task, device)
     save(result, path)
     if result.outcome == "done" and world > 1:
         linger()  # leaving now would close sockets that a slower rank is still reading
@@ -93,58 +119,58 @@ def run(load: Callable[[], Any], task: Task, device: str, folder: Path) -> Resul
     for path in (log, folder / kernels.BUILDING, *paths):
         path.unlink(missing_ok=True)
     alive: list[int] = []
-    try:
-        with socket.create_server((LOOPBACK, 0)) as listener:
-            port = listener.getsockname()[1]
-            alive.append(fork(partial(keep_store, listener), log))
-        for rank, path in enumerate(paths):
-            alive.append(fork(partial(_be_rank, load, task, device, rank, port, path), log))
-        result = _wait(dict(zip(alive[1:], paths, strict=True)), alive, task.timeout, folder)
-    finally:
-        for pid in alive:
-            os.kill(pid, signal.SIGKILL)
-        for pid in alive:
-            os.waitpid(pid, 0)
+    with rendezvous(LOOPBACK, log) as port:
+        try:
+            for rank, path in enumerate(paths):
+                alive.append(
+                    fork(partial(be_rank, load, task, device, Place(rank, rank, LOOPBACK, port), path), log)
+                )
+            result = wait(dict(enumerate(zip(alive, paths, strict=True))), alive, task.timeout, folder)
+        finally:
+            end(alive)
     for path in paths:
         path.unlink(missing_ok=True)
     result.log, result.device = str(log), device
     return result
 
 
-def _wait(ranks: dict[int, Path], alive: list[int], timeout: float, folder: Path) -> Result:
+def wait(ranks: dict[int, tuple[int, Path]], alive: list[int], timeout: float, folder: Path) -> Result:
+    """Wait for each rank's process to leave its file, or for the first fault. The dead leave `alive`."""
     results: dict[int, Result] = {}
     started = time.monotonic()
     deadline = started + timeout
     while len(results) < len(ranks):
-        time.sleep(0.01)
-        if os.getppid() != _PARENT:
-            if os.getpgrp() == os.getpid():  # the group also holds what the ranks started: compilers
-                os.killpg(0, signal.SIGKILL)
-            raise SystemExit("the process that started this run is gone")
-        # A rank that died comes first: the others' errors are then only its echo.
-        arrived = [pid for pid, path in ranks.items() if pid not in results and path.exists()]
+        time.sleep(0.02)
+        _end_if_orphaned()
+        arrived = {rank: path for rank, (_, path) in ranks.items() if rank not in results and path.exists()}
         if arrived and len(ranks) > 1:
-            time.sleep(0.02)
-        for rank, (pid, path) in enumerate(ranks.items()):
+            time.sleep(0.1)  # a rank that died must be seen first: the others' errors are only its echo
+        for rank, (pid, path) in ranks.items():
             ended, status = os.waitpid(pid, os.WNOHANG) if pid in alive else (0, 0)
             if ended:
                 alive.remove(pid)
                 if not path.exists():
                     return Result("crashed", f"rank {rank} {_ending(status)} before its trace was whole")
-        for pid in sorted(arrived, key=lambda pid: ranks[pid].stat().st_mtime_ns):
-            results[pid] = load_result(ranks[pid])
-            if results[pid].outcome != "done":
-                return results[pid]
+        for rank, path in sorted(arrived.items(), key=lambda item: item[1].stat().st_mtime_ns):
+            results[rank] = load_result(path)
+            if results[rank].outcome != "done":
+                return results[rank]
         now = time.monotonic()
         if (folder / kernels.BUILDING).exists() and now < started + kernels.BUILD_SECONDS:
             deadline = now + timeout
         if now > deadline and len(results) < len(ranks):
-            for pid in ranks.keys() & set(alive):
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGUSR1)
-                time.sleep(0.05)
+            for pid in alive:
+                os.kill(pid, signal.SIGUSR1)
+                time.sleep(0.1)
             return Result("crashed", f"it hung: no end after {timeout:g} s (the log has each rank's stack)")
-    return merge([results[pid] for pid in ranks])
+    return merge([results[rank] for rank in ranks])
+
+
+def _end_if_orphaned() -> None:
+    if os.getppid() != _PARENT:
+        if os.getpgrp() == os.getpid():  # the group also holds what the ranks started, such as compilers
+            os.killpg(0, signal.SIGKILL)
+        raise SystemExit("the process that started this run is gone")
 
 
 def _ending(status: int) -> str:

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
@@ -23,12 +23,9 @@ def count_gpus() -> int:
     if not torch.backends.cuda.is_built():
         return 0
     child = ranks.fork(
-        lambda: os._exit(torch.cuda.is_available() and 1 + torch.cuda.device_count()), _NOWHERE
+        lambda: os._exit(torch.cuda.is_available() and 1 + torch.cuda.device_count()), Path(os.devnull)
     )
     return max(0, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) - 1)
-
-
-_NOWHERE = Path(os.devnull)
 
 
 def set_up(request: Request, folder: Path) -> None:
@@ -41,6 +38,15 @@ def set_up(request: Request, folder: Path) -> None:
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
 
 
+def stay_on_loopback() -> None:
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+
+
+def loader(driver: str, device: str) -> Callable[[], Any]:
+    return cache(lambda: tasks.load_driver(driver, device))
+
+
 def _incoming(request: Request) -> Iterator[Task]:
     yield from request.tasks
     while request.serve and (line := sys.stdin.readline()):
@@ -49,18 +55,14 @@ def _incoming(request: Request) -> Iterator[Task]:
 
 def serve(request: Request, folder: Path, replies: TextIO) -> None:
     """Reply with one line when ready, and with one after each task."""
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    stay_on_loopback()
     gpus, device, missing = 0, "cpu", ""
-
-    @cache
-    def load() -> Any:
-        return tasks.load_driver(request.driver, device)
-
+    load = loader(request.driver, device)
     gc.disable()  # collecting during these imports finds nothing and takes a fifth of their time
     try:
         gpus = 0 if request.device == "cpu" else count_gpus()
-        device = "cuda" if gpus else "cpu"
+        if gpus:
+            device, load = "cuda", loader(request.driver, "cuda")
         if request.device == "cuda" and not gpus:
             missing = "no GPU was found"
         elif device == "cpu":  # on CUDA each rank imports for itself: the frameworks touch it on import

@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
@@ -37,14 +38,14 @@ def releases(driver: str) -> dict[str, str]:
     return found
 
 
-def perform(driver: Any, task: Task, device: str) -> Result:
+def perform(load: Callable[[], Any], task: Task, device: str) -> Result:
     """Run this rank's share of `task`. Never raises."""
     result = Result(device=device, notes=verdict.notes, gaps=verdict.gaps)
     try:
         for name, value in (task.native.get("environment") or {}).items():
             if name.startswith(_CARRIED) and isinstance(value, str):
                 os.environ[name] = value
-        (_miniature if task.mini else _full_size)(driver, task, result)
+        (_miniature if task.mini else _full_size)(load(), task, result)
     except BaseException as error:
         traceback.print_exc()
         known = {Refused: "refused", CannotRun: "cannot-run"}.get(type(error))

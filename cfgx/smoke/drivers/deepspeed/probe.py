@@ -8,11 +8,20 @@ import torch
 import torch.distributed as dist
 from deepspeed.runtime.fp16.fused_optimizer import FP16_Optimizer
 from deepspeed.runtime.fp16.unfused_optimizer import FP16_UnfusedOptimizer
-from deepspeed.utils import groups, safe_get_full_fp32_param
+from deepspeed.utils import groups, safe_get_local_fp32_param
 
 from .. import tiny, verdict
 from ..protocol import Observed
 from ..recording import norm
+
+
+def _exchange(tensors: list[torch.Tensor], group: Any) -> list[Any]:
+    """For each tensor, every rank's own, in the order of the ranks."""
+    everyone: list[Any] = [None] * group.size()
+    dist.all_gather_object(
+        everyone, [tensor.detach().to("cpu", copy=True) for tensor in tensors], group=group
+    )
+    return list(zip(*everyone, strict=True))
 
 
 class Probe:
@@ -38,8 +47,8 @@ class Probe:
             self._scale = self._optimizer.loss_scale_config.cur_scale
         if self._wrapped:
             return
-        gradients = (self._whole(name, p.grad) for p, name in self._names.items() if p.grad is not None)
-        square = torch.tensor(norm(gradients) ** 2, dtype=torch.float64, device=self._engine.device)
+        gradients = self._whole({name: p.grad for p, name in self._names.items() if p.grad is not None})
+        square = torch.tensor(norm(gradients.values()) ** 2, dtype=torch.float64, device=self._engine.device)
         if self._engine.pipeline_parallelism:
             dist.all_reduce(square, group=self._engine.grid.get_pipe_parallel_group())
         scaler = getattr(self._engine, "torch_autocast_z0_gradscaler", None)
@@ -50,12 +59,29 @@ class Probe:
         return None if reported is None else float(reported) / self._scale
 
     def weights(self) -> dict[str, torch.Tensor]:
-        masters = self._unsharded_masters()
-        whole = {}
-        for parameter, name in self._names.items():
-            master = masters[parameter] if parameter in masters else safe_get_full_fp32_param(parameter)
-            whole[name] = self._whole(name, parameter if master is None else master)
-        return whole
+        masters = self._unsharded_masters() or self._sharded_masters()
+        return self._whole(
+            {name: masters.get(parameter, parameter) for parameter, name in self._names.items()}
+        )
+
+    def _sharded_masters(self) -> dict[Any, torch.Tensor]:
+        """What `safe_get_full_fp32_param` gives, in one exchange and not one for each parameter."""
+        if not self._wrapped:
+            return {}
+        own = []
+        for parameter in self._names:
+            if hasattr(parameter, "ds_id"):
+                own.append(safe_get_local_fp32_param(parameter))
+            else:
+                mapping = parameter._hp_mapping
+                own.append(mapping.get_hp_fragment() if mapping else torch.empty(0))
+        masters = {}
+        for parameter, shards in zip(
+            self._names, _exchange(own, self._engine.data_parallel_group), strict=True
+        ):
+            shape = getattr(parameter, "ds_shape", parameter.shape)
+            masters[parameter] = torch.cat([shard.flatten() for shard in shards])[: shape.numel()].view(shape)
+        return masters
 
     def _unsharded_masters(self) -> dict[Any, torch.Tensor]:
         optimizer = self._optimizer
@@ -72,15 +98,17 @@ class Probe:
             for parameter, master in zip(group, mastered, strict=True)
         }
 
-    def _whole(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
-        """Join what AutoTP has split. Its shards may be uneven."""
-        shape = tiny.weights()[name].shape
-        if tensor.shape == shape:
-            return tensor
-        group = groups.get_tensor_model_parallel_group()
-        shards: list[Any] = [None] * group.size()
-        dist.all_gather_object(shards, tensor.detach().cpu(), group=group)
-        return torch.cat(shards, dim=0 if tensor.shape[0] != shape[0] else 1)
+    def _whole(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Join what AutoTP has split."""
+        shapes = {name: tiny.weights()[name].shape for name in tensors}
+        split = [name for name, tensor in tensors.items() if tensor.shape != shapes[name]]
+        if not split:
+            return tensors
+        gathered = _exchange([tensors[name] for name in split], groups.get_tensor_model_parallel_group())
+        return tensors | {
+            name: torch.cat(shards, dim=0 if shards[0].shape[0] != shapes[name][0] else 1)
+            for name, shards in zip(split, gathered, strict=True)
+        }
 
     def observe(self, observed: Observed) -> None:
         optimizer, inner = self._optimizer, self._engine.basic_optimizer

@@ -125,3 +125,20 @@ def shrink(config: Config, mini: Miniature) -> None:
             fp16["loss_scale"] = min(fp16["loss_scale"], mini.loss_scale)
     if mini.stand_in_optimizer:
         config["zero_force_ds_cpu_optimizer"] = False
+
+
+def stage_0_defect(config: Config, mini: Miniature) -> str | None:
+    """How DeepSpeed would go wrong on this miniature without ZeRO. Stage 1 computes the same job rightly."""
+    if section(config, "zero_optimization").get("stage") not in (None, 0, "auto"):
+        return None
+    if mini.dtype == "fp32" or section(config, "torch_autocast").get("enabled"):
+        clips = mini.pipeline > 1 and config.get("gradient_clipping", 1.0)
+        return "clips an fp32 pipeline by the norm of its first stage alone" if clips else None
+    if mini.dtype == "fp16":
+        return "takes an empty optimizer step at start-up and, since 0.18.3, divides by a loss scale it never applied"
+    return None if mini.pipeline > 1 else "takes an empty optimizer step at start-up under bf16"
+
+
+def use_stage_1(config: Config) -> None:
+    config["zero_optimization"] = {"stage": 1, **_SIZES}
+    config["zero_allow_untested_optimizer"] = True

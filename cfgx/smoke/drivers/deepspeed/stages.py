@@ -79,9 +79,21 @@ def _read_memory(facts: Facts, engine: Any, job: ModuleJob | ConfigJob, llama: A
             facts.idle.append("recompute.mode")
 
 
+def _avoid_defects(job: ModuleJob | ConfigJob, run: Run) -> None:
+    """A generated module has to avoid the defects of its own precision itself, and fails if it does not."""
+    defect = settings.stage_0_defect(job.config, run.mini)
+    if defect and run.facts and run.facts.dtype != run.mini.dtype:
+        verdict.note(f"the fp32 run used ZeRO stage 1, since at stage 0 DeepSpeed {defect}")
+        settings.use_stage_1(job.config)
+    elif defect and isinstance(job, ConfigJob):
+        verdict.gap(f"at ZeRO stage 0 DeepSpeed {defect}; the {run.mini.dtype} run used stage 1 instead")
+        settings.use_stage_1(job.config)
+
+
 def miniature(run: Run) -> None:
     job = _job(run.native)
     settings.shrink(job.config, run.mini)
+    _avoid_defects(job, run)
     if job.mpu_size > 1:
         verdict.note("its tensor parallelism is its model's own, so the tiny model was whole on those ranks")
     llama = tiny.model()

@@ -1,0 +1,101 @@
+"""A folder that runs both sides on a cluster without cfgx, and the comparison of what it leaves."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+from cfgx.base.findings import CfgxError
+from cfgx.base.values import Position
+from cfgx.smoke.drivers.protocol import BUNDLE_FILE, Miniature, Native, Result, load_result
+from cfgx.smoke.judging import Side, judge
+from cfgx.smoke.options import Options, prepared
+from cfgx.smoke.results import Verification
+from cfgx.smoke.worker import DRIVERS_FOLDER
+
+_COMPANIONS = ("ds_config.json", "config.py")
+_README = """\
+# A cfgx smoke run
+
+Put this folder on a file system that all ranks share. Run each side, one after the other, in an environment
+that has its framework and `transformers`; cfgx is not needed. Up to 8 ranks are used, and 4 are enough
+for most jobs.
+
+    torchrun --standalone --nproc-per-node 4 drivers/main.py source
+    srun --ntasks 4 --gpus-per-node 4 python drivers/main.py target
+
+The traces and logs land in `traces/`. Bring the folder back, and compare them:
+
+    cfgx verify PATH/TO/THIS/FOLDER
+"""
+
+
+def is_bundle(folder: str | Path) -> bool:
+    return (Path(folder) / BUNDLE_FILE).is_file()
+
+
+def write_bundle(
+    source: Native, target: Native, folder: str | Path, options: Options | None = None, *, force: bool = False
+) -> list[Path]:
+    """Write the bundle and return what is at its top. `force` replaces an earlier bundle, traces and all."""
+    folder, options = Path(folder), options or Options()
+    try:
+        if folder.exists() and any(folder.iterdir()) and not (force and is_bundle(folder)):
+            hint = "Add --force to replace it." if is_bundle(folder) else "Name a new or empty folder."
+            raise CfgxError("output-exists", "the folder is not empty", Position(str(folder)), hint)
+        for name in ("drivers", "traces", "source", "target"):
+            shutil.rmtree(folder / name, ignore_errors=True)
+        shutil.copytree(DRIVERS_FOLDER, folder / "drivers", ignore=shutil.ignore_patterns("__pycache__"))
+        natives = zip(("source", "target"), prepared(source, target, options), strict=True)
+        sides = {name: _with_own_files(native, folder, name) for name, native in natives}
+        (folder / "README.md").write_text(_README)
+        settings = {"sides": sides, "timeout": options.timeout, "device": options.device}
+        (folder / BUNDLE_FILE).write_text(json.dumps(settings, indent=2) + "\n")
+    except OSError as error:
+        hint = "Name a folder that can be written."
+        raise CfgxError("unwritable", f"cannot write the bundle: {error}", hint=hint) from error
+    return sorted(folder.iterdir())
+
+
+def _with_own_files(native: Native, folder: Path, side: str) -> Native:
+    paths = {}
+    for key in (key for key in ("module", "entry") if native.get(key)):
+        original = Path(native[key])
+        (folder / side).mkdir(exist_ok=True)
+        for path in (original, *filter(Path.is_file, map(original.with_name, _COMPANIONS))):
+            shutil.copyfile(path, folder / side / path.name)
+        paths[key] = f"{side}/{original.name}"
+    return native | paths
+
+
+def compare_bundle(folder: str | Path, allow: Collection[str] = ()) -> Verification:
+    """Judge the traces that the bundle's two runs left. Nothing in the folder is run."""
+    folder = Path(folder)
+    try:
+        natives = json.loads((folder / BUNDLE_FILE).read_text())["sides"]
+        source, target = (_read_side(folder, name, natives[name]) for name in ("source", "target"))
+        verdict = judge(source, target, allow)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
+        message = f"the bundle is damaged ({type(error).__name__}: {error})"
+        hint = "Copy it back whole, or write and run it again."
+        raise CfgxError("bad-bundle", message, Position(str(folder)), hint) from error
+    verdict.logs = str(folder / "traces")
+    return verdict
+
+
+def _read_side(folder: Path, name: str, native: Native) -> Side:
+    traces = folder / "traces" / name
+    if not (traces / "plan.json").exists():
+        hint = f"Run `torchrun --standalone --nproc-per-node 4 drivers/main.py {name}` in it first."
+        raise CfgxError("bundle-not-run", f"the {name} has not been run", Position(str(folder)), hint)
+
+    def read(task: str) -> Result:
+        path = traces / f"{task}.json"
+        result = load_result(path) if path.exists() else Result("crashed", "it left no trace")
+        result.log = str(path.with_suffix(".log"))
+        return result
+
+    minis = [Miniature(**mini) for mini in json.loads((traces / "plan.json").read_text())["minis"]]
+    return Side(name, native, read("full-size"), [(mini, read(mini.dtype)) for mini in minis])

@@ -1,0 +1,149 @@
+"""Building the cached environment. The marker is written last, so only a whole one is ever found."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from cfgx.base.findings import CfgxError
+from cfgx.smoke import environment
+from cfgx.smoke.environment import INSTALL_COMMAND, PYTHON
+
+_CHECK = "import torch, deepspeed, transformers, megatron.core, colossalai"
+_LOG_TAIL = 3
+
+
+def install(progress: Callable[[str], None]) -> Path:
+    cache = environment.cache_folder()
+    log = cache / "install.log"
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with _locked(cache / "install.lock", progress) as lock:
+            return environment.find() or _Installation(log, lock, progress).run()
+    except OSError as error:
+        hint = "Set CFGX_CACHE_DIR to a writable folder with 6 GB free."
+        raise CfgxError("install-failed", f"cannot install into {cache}: {error}", hint=hint) from error
+    except KeyboardInterrupt:
+        hint = f"Run `{INSTALL_COMMAND}` again: what was downloaded is kept."
+        raise CfgxError("interrupted", f"the installation was interrupted. Log: {log}", hint=hint) from None
+
+
+@contextmanager
+def _locked(path: Path, progress: Callable[[str], None]) -> Iterator[int]:
+    """The system drops the lock with its last holder, so it is never stale."""
+    with path.open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            progress("waiting for another installation to finish")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield lock.fileno()
+
+
+def _output(*command: str | Path) -> str:
+    """What a command prints; nothing if it fails, as a pyenv shim of another version does."""
+    try:
+        ended = subprocess.run(command, capture_output=True, text=True, timeout=60, stdin=subprocess.DEVNULL)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return ended.stdout.strip() if ended.returncode == 0 else ""
+
+
+def find_python() -> str | None:
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    versions = sorted(pyenv.glob(f"versions/{PYTHON}*/bin/python"), reverse=True)
+    probe = "import sys; print('%d.%d' % sys.version_info[:2], sys.executable)"
+    for candidate in filter(None, [sys.executable, shutil.which(f"python{PYTHON}"), *versions]):
+        version, _, executable = _output(candidate, "-c", probe).partition(" ")
+        if version == PYTHON:
+            return executable
+    return None
+
+
+class _Installation:
+    def __init__(self, log: Path, lock: int, progress: Callable[[str], None]) -> None:
+        self._log, self._lock, self._progress = log, lock, progress
+        self._variables = os.environ | {"DS_BUILD_OPS": "0", "NO_COLOR": "1"}
+
+    def run(self) -> Path:
+        self._log.write_text("")
+        folder = environment.folder()
+        python = folder / "bin" / "python"
+        uv = self._uv()
+        self._use_pip_index()
+        # A half-written package can look installed, so begin afresh; uv's cache keeps the downloads.
+        (folder / environment.MARKER).unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        hint = f"Install Python {PYTHON}, or set CFGX_FRAMEWORK_PYTHON to one that has the frameworks."
+        venv = (uv, "venv", "--no-project", "--python", find_python() or PYTHON, folder)
+        self._step(f"making a Python {PYTHON} environment", *venv, hint=hint)
+        add = (uv, "pip", "install", "--python", python)
+        self._step("installing torch, DeepSpeed and Megatron (about 5 GB)", *add, *environment.PACKAGES)
+        # uv compiles the whole environment, which cuts each later import to a third.
+        bare = ("--no-deps", "--compile-bytecode", *environment.BARE_PACKAGES)
+        self._step("installing ColossalAI and compiling the bytecode", *add, *bare)
+        self._step("checking that the frameworks import", python, "-c", _CHECK)
+        (folder / environment.MARKER).write_text(environment.RECIPE)
+        return python
+
+    def _uv(self) -> str | Path:
+        tools = environment.cache_folder() / "uv"
+        for candidate in filter(None, [shutil.which("uv"), tools / "bin" / "uv"]):
+            if _output(candidate, "--version"):
+                return candidate
+        hint = "Install uv, and put it on the PATH."
+        self._step("making room for uv", sys.executable, "-m", "venv", "--clear", tools, hint=hint)
+        self._step("installing uv", tools / "bin" / "python", "-m", "pip", "install", "uv", hint=hint)
+        return tools / "bin" / "uv"
+
+    def _use_pip_index(self) -> None:
+        """uv does not read pip's settings, and on many clusters only pip's index can be reached."""
+        if certificate := os.environ.get("PIP_CERT"):
+            self._variables.setdefault("SSL_CERT_FILE", certificate)
+        if {"UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_CONFIG_FILE"} & self._variables.keys():
+            return
+        pythons = [sys.executable, environment.cache_folder() / "uv" / "bin" / "python"]
+        stated = (_output(python, "-m", "pip", "config", "get", "global.index-url") for python in pythons)
+        if index := os.environ.get("PIP_INDEX_URL") or next(filter(None, stated), None):
+            self._variables["UV_DEFAULT_INDEX"] = index
+
+    def _step(self, doing: str, *command: str | Path, hint: str = "") -> None:
+        self._progress(doing)
+        with self._log.open("a") as log:
+            print(f"== {doing}", file=log, flush=True)
+            # The child holds the lock too, so no second installation starts while it outlives a killed cfgx.
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                env=self._variables,
+                pass_fds=[self._lock],
+                start_new_session=True,
+            )
+            with process:
+                assert process.stdout is not None
+                lines = []
+                try:
+                    for line in process.stdout:
+                        print(line, end="", file=log, flush=True)
+                        lines.append(line.strip())
+                        if line.lstrip().startswith(("Downloading ", "Building ")):
+                            self._progress(f"{doing}: {line.strip().lower()}")
+                except BaseException:
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)
+                    raise
+        if process.returncode:
+            cause = " ".join(list(filter(None, lines))[-_LOG_TAIL:]) or f"exit status {process.returncode}"
+            hint = hint or f"Check the network and the free disk space, then run `{INSTALL_COMMAND}` again."
+            raise CfgxError("install-failed", f"{doing} failed: {cause}. Log: {self._log}", hint=hint)
