@@ -39,7 +39,8 @@ def load_value(source: Source) -> Any:
         depth = 0
         for count, event in enumerate(yaml.parse(source.text, loader)):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            _check_limits(depth, count, Position(source.path, event.start_mark.line + 1))
+            start = event.start_mark
+            _check_limits(depth, count, Position(source.path, start.line + 1 if start else 0))
         root = yaml.compose(source.text, loader)
     except (yaml.YAMLError, UnicodeError) as error:
         mark = getattr(error, "problem_mark", None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from cfgx.base.files import Files, Source
@@ -46,7 +46,7 @@ class PythonRun:
         names = Table(machine.entry.names.position)
         for name, value in list(machine.entry.names.items()):
             if isinstance(value, Symbol):
-                value = self._run(lambda value=value: machine.imported(value))  # type: ignore[misc]
+                value = self._run(partial(machine.imported, value))
             if name != "__name__":
                 names.put(name, value, machine.entry.names.where(name))
         return names
@@ -85,10 +85,19 @@ class PythonRun:
             for function in (machine.functions[node] for node in found):
                 is_constructor = function.owner is not None and function.name == "__init__"
                 wanted.add(function.owner.name if function.owner and is_constructor else function.name)
-        machine.steps = MAX_STEPS
         for node in reversed(order):
             if node not in machine.entered:
-                self._run(lambda node=node: self._call_unreached(machine.functions[node]))  # type: ignore[misc]
+                # Nobody may ever call this code, so a limit in it loses only this function.
+                call = partial(self._call_unreached, machine.functions[node])
+                self._run(partial(machine.contained, call))
+        if order and not self.find(*names):
+            # It may have returned early, for want of an argument whose default is None.
+            function = machine.functions[order[0]]
+            wanting = [name for name, default in function.defaults.items() if default is None]
+            if wanting and function.owner is None:
+                keywords = Table(function.position)
+                keywords.update({name: Parameter(name, function.position) for name in wanting})
+                self._run(partial(machine.contained, partial(machine.invoke, function, (), keywords)))
 
     def _call_unreached(self, function: Function) -> None:
         machine, cls = self._machine, function.owner

@@ -153,7 +153,7 @@ class Arguments(Objects):
         extra = self._read_words(parser, words, values)
         for option in parser.options:
             if option.dest in self.inputs.given:
-                self.used.add(option.dest)
+                self.claim(option.dest)
                 values.put(option.dest, self._given(option, self.inputs.given[option.dest]), option.position)
         for dest in list(values) if parser.open else ():
             if dest in self.inputs.given and all(option.dest != dest for option in parser.options):

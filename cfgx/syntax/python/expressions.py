@@ -8,8 +8,11 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from cfgx.base.files import Source
+from cfgx.base.findings import CfgxError
 from cfgx.base.values import Table, Unknown
 from cfgx.syntax.python.calls import Calls
+from cfgx.syntax.python.modules import parse
 from cfgx.syntax.python.objects import literal
 from cfgx.syntax.python.operators import check_length, check_size, check_widths, guard, residue
 from cfgx.syntax.python.state import Scope, is_run
@@ -31,6 +34,7 @@ OPERATORS: dict[type[ast.AST], str] = {
     ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.In: "in", ast.NotIn: "not in", ast.Is: "is",
     ast.IsNot: "is not",
 }  # fmt: skip
+_EVALUATORS = ("eval", "ast.literal_eval")
 
 
 class Expressions(Calls):
@@ -123,13 +127,7 @@ class Expressions(Calls):
     def given_value(self, name: str) -> Any:
         self.used.add(name)
         text = self.inputs.given[name]
-        if text[:1] in ("(", "[", "{", "'", '"'):
-            try:
-                ast.literal_eval(text)
-                return self.value(ast.increment_lineno(ast.parse(text, mode="eval"), self.line - 1).body)
-            except (SyntaxError, ValueError, TypeError, MemoryError):
-                return text
-        return literal(text)
+        return self._evaluated(text) if text[:1] in ("(", "[", "{", "'", '"') else literal(text)
 
     def _call(self, node: ast.Call) -> Any:
         callee = self.value(node.func)
@@ -148,9 +146,24 @@ class Expressions(Calls):
                     kwargs.put(key, item, spread.where(key))
         line, self.line = self.line, node.lineno
         try:
+            if isinstance(callee, Symbol) and callee.name in _EVALUATORS and len(args) == 1:
+                return self._evaluated(args[0])
             return self.invoke(callee, args, kwargs, node)
         finally:
             self.line = line
+
+    def _evaluated(self, text: Any) -> Any:
+        """`eval` of a known text is read like any other expression."""
+        if not isinstance(text, str):
+            return residue("eval", (text,), self.here())
+        self.spend(len(text))
+        try:
+            tree = parse(Source(self.scope.path, text.strip()))
+        except CfgxError:
+            tree = None
+        if tree is None or len(tree.body) != 1 or not isinstance(tree.body[0], ast.Expr):
+            return self.fault("SyntaxError", "the text that is evaluated is not an expression")
+        return self.value(ast.increment_lineno(tree.body[0].value, self.line - 1))
 
     def _elements(self, nodes: Sequence[ast.expr]) -> list[Any]:
         items: list[Any] = []

@@ -69,12 +69,8 @@ class Library(Methods):
     def library(self, name: str, args: Sequence[Any], kwargs: Table) -> Any:
         """The result of a function that is understood, else NOT_HANDLED."""
         first = args[0] if args else None
-        if name in _PURE or name in ("min", "max", "len", "range"):
-            for at, arg in enumerate(args):
-                if is_small_choice(arg):
-                    return self.each(
-                        arg, lambda x: self.library(name, (*args[:at], x, *args[at + 1 :]), kwargs)
-                    )
+        if (name in _PURE or name in ("min", "max", "len", "range")) and any(map(is_small_choice, args)):
+            return self.each_of(args, lambda picked: self.library(name, picked, kwargs))
         if name in _PURE:
             if name in ("int", "float", "str") and isinstance(first, Unknown):
                 return first
@@ -150,7 +146,7 @@ class Library(Methods):
                 if isinstance(value, str | range) or (
                     isinstance(value, dict | list | tuple | set) and self.is_exact(value)
                 ):
-                    return self.natively(name, lambda: len(value), (), Table())
+                    return self.natively(name, lambda: len(args[0]), (), Table())
                 return residue(name, args, self.here())
             case "enumerate", [value, *_]:
                 counted = Operation(name, (*args, *kwargs.values()), self.here())

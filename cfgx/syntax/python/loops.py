@@ -6,13 +6,15 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
-from cfgx.base.values import Table
+from cfgx.base.values import Table, Unknown
 from cfgx.syntax.python.expressions import Expressions
 from cfgx.syntax.python.operators import choose
-from cfgx.syntax.python.state import Checkpoint, Moment, PathEndedError
-from cfgx.syntax.python.values import MISSING, Carried, Loop, LoopItem, Operation, same
+from cfgx.syntax.python.state import Checkpoint, Moment, Names, PathEndedError, may_be_missing
+from cfgx.syntax.python.values import MISSING, Carried, Choice, Loop, LoopItem, Operation, same
 
 MAX_PASSES = 4
+MAX_ALWAYS_UNROLLED = 32
+MAX_STEPS_UNROLLED = 15_000
 
 
 class _NotUnrolledError(Exception):
@@ -23,7 +25,11 @@ class Loops(Expressions):
     def loop(self, node: ast.For | ast.While) -> None:
         iterable = self.value(node.iter) if isinstance(node, ast.For) else None
         items = self.elements(iterable)
-        if items is not None and not isinstance(iterable, range | Operation):
+        if (
+            items is not None
+            and len(items) <= MAX_ALWAYS_UNROLLED
+            and not isinstance(iterable, range | Operation)
+        ):
             self.join(*self.until(("break",), lambda: self._unroll(node, items, None)))
             return
         if items is not None or isinstance(node, ast.While):
@@ -40,21 +46,23 @@ class Loops(Expressions):
         self._read_once(node, iterable)
 
     def _insist_on_pure(self, checkpoint: Checkpoint | None) -> None:
-        if checkpoint is not None and len(self.calls) > checkpoint.logs[0][1]:
+        if checkpoint is not None and len(self.calls) > checkpoint.calls:
             raise _NotUnrolledError
 
     def _unroll(
         self, node: ast.For | ast.While, items: Sequence[Any] | None, start: Checkpoint | None
     ) -> None:
-        exits = self.exit_count
+        escapes = len(self.escapes)
         if isinstance(node, ast.For):
             for item in items or ():
                 self.assign(node.target, item)
                 self._pass(node)
                 self._insist_on_pure(start)
+                if start is not None and start.steps - self.steps > MAX_STEPS_UNROLLED:
+                    raise _NotUnrolledError
         else:
             while (goes_on := self.truth(self.test(node.test))) is not False:
-                if goes_on is None or self.exit_count != exits:
+                if goes_on is None or len(self.escapes) != escapes:
                     raise _NotUnrolledError
                 self._pass(node)
                 self._insist_on_pure(start)
@@ -75,9 +83,10 @@ class Loops(Expressions):
             for remaining in reversed(range(MAX_PASSES)):
                 checkpoint = self.checkpoint()
                 self.loop_starts[loop] = (self.clock, len(self.guards))
-                carried = [Carried(str(key), table[key], loop) for table, key in slots]
+                carried = [Carried(str(key), table.get(key, MISSING), loop) for table, key in slots]
                 for (table, key), variable in zip(slots, carried, strict=True):
-                    self.put(table, key, variable, table.where(key))
+                    self.put(table, key, _at_start_of_pass(variable), table.where(key))
+                starts = [table[key] for table, key in slots]
                 try:
                     self._symbolic_pass(node, loop)
                     if not remaining or not self._widen(checkpoint.moment, slots):
@@ -89,13 +98,15 @@ class Loops(Expressions):
             self.loops.pop()
             del self.volatile[volatile:]
         runs = Operation("runs", (loop.iterable,), loop.position)
-        for (table, key), variable in zip(slots, carried, strict=True):
-            variable.next = last = table.get(key, variable)
-            if last is variable:
+        for (table, key), variable, start in zip(slots, carried, starts, strict=True):
+            variable.next = last = table.get(key, MISSING)
+            if last is start:
                 last = variable.initial
             elif not loop.count:
                 last = choose(runs, last, variable.initial, loop.position)
             self.put(table, key, last, table.where(key))
+            if last is MISSING:
+                del table[key]
         if node.orelse:
             self.branch(
                 Operation("completes", (loop.iterable,), loop.position),
@@ -123,14 +134,28 @@ class Loops(Expressions):
         for container, held in before.held.values():
             self.spend(len(held) // 8)
             if isinstance(container, Table):
+                # A variable that is new cannot be read before it is set, but a new key can be looked for.
+                keys = (
+                    held
+                    if isinstance(container, Names) or container is self.stored
+                    else {**held, **container}
+                )
                 slots += [
                     (container, key)
-                    for key, value in held.items()
-                    if (id(container), key) not in listed and not same(value, container.get(key, MISSING))
+                    for key in keys
+                    if (id(container), key) not in listed
+                    and not same(held.get(key, MISSING), container.get(key, MISSING))
                 ]
             elif not same(container, held) and not any(container is other for other in self.volatile):
                 self.volatile.append(container)
         return len(slots) + len(self.volatile) > count
+
+
+def _at_start_of_pass(variable: Carried) -> Any:
+    if variable.initial is not MISSING and not may_be_missing(variable.initial):
+        return variable
+    earlier = Unknown("an earlier pass has set it", variable.position)
+    return Choice(earlier, (variable, MISSING), variable.position)
 
 
 def _nothing() -> None:

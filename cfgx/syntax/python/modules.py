@@ -169,7 +169,7 @@ class Modules(State):
             return run()
         except (LimitError, RecursionError, CfgxError) as error:
             self.roll_back(checkpoint)
-            self.report("python-import-skipped", "info", f"imported code was not followed: {error}")
+            self.report("python-not-followed", "info", f"this code was not followed: {error}")
             return MISSING
         finally:
             self.release(checkpoint.moment)

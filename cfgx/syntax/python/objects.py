@@ -72,11 +72,8 @@ class Objects(Modules):
 
     def arithmetic(self, op: str, *operands: Any) -> Any:
         left, right = operands[0], operands[-1]
-        for at, operand in enumerate(operands):
-            if is_small_choice(operand) and not any(_is_opaque(other) for other in operands):
-                return self.each(
-                    operand, lambda x: self.arithmetic(op, *operands[:at], x, *operands[at + 1 :])
-                )
+        if any(map(is_small_choice, operands)) and not any(map(_is_opaque, operands)):
+            return self.each_of(operands, lambda picked: self.arithmetic(op, *picked))
         if op == "|" and isinstance(left, dict) and isinstance(right, dict):
             merged = self.new(shallow_copy(left))
             self.update(merged, right)
@@ -154,7 +151,7 @@ class Objects(Modules):
         if (isinstance(container, str) and isinstance(item, str)) or (
             isinstance(container, range) and isinstance(item, int)
         ):
-            return self.is_plain(container) and item in container  # type: ignore[operator]
+            return self.is_plain(container) and item in container
         return None
 
     # Iteration
@@ -162,7 +159,7 @@ class Objects(Modules):
     def elements(self, value: Any) -> list[Any] | None:
         """The elements of a collection, where they are known."""
         if isinstance(value, range):
-            return None if value[MAX_UNROLLED:] else self.new(list(value))  # type: ignore[no-any-return]
+            return None if value[MAX_UNROLLED:] else self.new(list(value))
         if isinstance(value, Operation) and value.op == "enumerate":
             inner, start = self.elements(value.operands[0]), (*value.operands, 0)[1]
             return list(enumerate(inner, start)) if inner is not None and isinstance(start, int) else None
@@ -237,7 +234,7 @@ class Objects(Modules):
 
     def lookup(self, table: dict[Any, Any], key: Any) -> Any:
         """A key's value, MISSING where it is absent."""
-        if not self.is_key(key):
+        if not self.is_key(key) or (isinstance(key, Symbol) and key not in table):
             return Item(table, key, self.here())
         if key not in table and SPREAD in table:
             return Item(table[SPREAD], key, self.here())
@@ -284,7 +281,8 @@ class Objects(Modules):
         if is_small_choice(owner):
             self.each(owner, lambda side: self.set_item(side, key, value, position))
         elif isinstance(owner, Table):
-            if self.is_key(key):
+            # An imported constant may spell any of the words that are keys already.
+            if self.is_key(key) and not (isinstance(key, Symbol) and any(isinstance(k, str) for k in owner)):
                 self.put(owner, key, value, position)
             elif is_small_choice(key):
                 self.each(key, lambda side: self.set_item(owner, side, value, position))
@@ -311,7 +309,7 @@ class Objects(Modules):
     def environment(self, name: str, default: Any) -> Any:
         found = default
         if name in self.inputs.given:
-            self.used.add(name)
+            self.claim(name)
             found = self.inputs.given[name]
         elif name in self.inputs.environment:
             found = self.inputs.environment[name]

@@ -7,6 +7,7 @@ Going back to a moment, and merging one with the present, is all that branches, 
 from __future__ import annotations
 
 import ast
+import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from cfgx.syntax.python.operators import (
     both,
     choose,
     guard,
+    is_small_choice,
     negate,
     plain_truth,
 )
@@ -42,7 +44,7 @@ from cfgx.syntax.python.values import (
 
 MAX_STEPS = 100_000
 MAX_IMPORTED_STEPS = 150_000
-MAX_STEPS_OF_ONE_IMPORTED_CALL = 30_000
+MAX_STEPS_OF_ONE_IMPORTED_CALL = 50_000
 ITEMS_PER_STEP = 32
 
 
@@ -53,6 +55,10 @@ class Inputs(NamedTuple):
     known: Mapping[str, Any]
 
 
+class Names(Table):
+    """The variables of a scope."""
+
+
 class Scope:
     """The names of a module, a class body or one call."""
 
@@ -60,7 +66,7 @@ class Scope:
 
     def __init__(self, path: str, parent: Scope | None = None) -> None:
         self.path, self.parent = path, parent
-        self.names = Table(Position(path))
+        self.names: Table = Names(Position(path))
         self.module: Scope = parent.module if parent else self
         self.function: Function | None = None
         self.outer: dict[str, Scope] = {}  # names declared global or nonlocal
@@ -103,6 +109,8 @@ class Target:
 class Checkpoint(NamedTuple):
     moment: Moment
     logs: list[tuple[list[Any], int]]
+    calls: int
+    steps: int
 
 
 class PathEndedError(Exception):
@@ -118,6 +126,7 @@ class State(ABC):
         self.stores: list[Store] = []
         self.findings: list[Finding] = []
         self.used: set[str] = set()
+        self.claimed: set[str] = set()  # given names that are arguments or environment variables
         self.paths: list[str] = []
         self.guards: list[Guard] = []
         self.loops: list[Loop] = []
@@ -128,7 +137,8 @@ class State(ABC):
         self.volatile: list[Any] = []  # lists that an enclosing symbolic loop changes
         self.stored = Table()  # what was assigned to attributes and items of symbolic values
         self.never_none: dict[int, Unknown] = {}
-        self.clock = self.exit_count = 0
+        self.escapes: list[tuple[Target, tuple[Guard, ...]]] = []  # exits that have not landed yet
+        self.clock = 0
         self.births: dict[int, tuple[int, Any]] = {}
         self.steps = MAX_STEPS
 
@@ -150,12 +160,16 @@ class State(ABC):
     def spend(self, steps: int = 1) -> None:
         self.steps -= steps
         if self.steps < 0:
-            raise LimitError(f"reading the code takes more than {MAX_STEPS:,} steps")
+            raise LimitError("reading the code takes more steps than the limit allows")
 
     def report(self, code: str, severity: Severity, message: str, hint: str = "") -> None:
         finding = Finding(code, severity, message, self.here(), hint)
         if finding not in self.findings[-50:]:
             self.findings.append(finding)
+
+    def claim(self, name: str) -> None:
+        self.used.add(name)
+        self.claimed.add(name)
 
     # Containers
 
@@ -247,8 +261,14 @@ class State(ABC):
         ]
 
     def checkpoint(self) -> Checkpoint:
-        logs: list[list[Any]] = [self.calls, self.stores, self.guards, *(t.exits for t in self.targets)]
-        return Checkpoint(self.mark(), [(log, len(log)) for log in logs])
+        logs: list[list[Any]] = [
+            self.calls,
+            self.stores,
+            self.guards,
+            self.escapes,
+            *(t.exits for t in self.targets),
+        ]
+        return Checkpoint(self.mark(), [(log, len(log)) for log in logs], len(self.calls), self.steps)
 
     def roll_back(self, checkpoint: Checkpoint) -> None:
         del self.moments[self.moments.index(checkpoint.moment) + 1 :]
@@ -309,7 +329,7 @@ class State(ABC):
         if decided is not None:
             return yes() if decided else no()
         self.spend(8)
-        line, exits = self.line, self.exit_count
+        line, escapes = self.line, len(self.escapes)
         start = self.mark()
         first, first_guards = self._side(guard(test, True), yes)
         after_first = self.mark()
@@ -324,7 +344,7 @@ class State(ABC):
             survivor = first_guards is not None
             if survivor:
                 self.restore(after_first)
-            if self.exit_count != exits:  # a side that only raises leaves no condition behind
+            if len(self.escapes) != escapes:  # a side that only raises leaves no condition behind
                 self.guards += [guard(test, survivor), *(first_guards or second_guards or ())]
             return first if survivor else second
         self.merge(test, after_first)
@@ -347,6 +367,11 @@ class State(ABC):
         yes, no = choice.alternatives
         return self.branch(choice.condition, lambda: action(yes), lambda: action(no))
 
+    def each_of(self, values: Sequence[Any], action: Callable[[Sequence[Any]], Any]) -> Any:
+        """Act on each side of the first Choice among `values`."""
+        at = next(at for at, value in enumerate(values) if is_small_choice(value))
+        return self.each(values[at], lambda side: action((*values[:at], side, *values[at + 1 :])))
+
     # Exits
 
     def leave(self, kinds: Sequence[str], value: Any = None) -> None:
@@ -354,23 +379,24 @@ class State(ABC):
         for target in reversed(self.targets):
             if any(kind in target.kinds for kind in kinds):
                 target.exits.append(Exit(tuple(self.guards[target.depth :]), value, self.mark()))
-                self.exit_count += 1
+                self.escapes.append((target, tuple(self.guards)))
                 raise PathEndedError
 
     def until(self, kinds: Sequence[str], run: Callable[[], Any]) -> tuple[bool, Any, list[Exit]]:
         """Run, catching exits of `kinds`: whether the end was reached, the result, and the exits."""
         target = Target(kinds, len(self.guards))
         self.targets.append(target)
-        exits = self.exit_count
+        start = len(self.escapes)
         try:
             return True, run(), target.exits
         except PathEndedError:
             return False, None, target.exits
         finally:
             self.targets.pop()
-            self.exit_count -= len(target.exits)
-            if target.exits or self.exit_count == exits:
-                del self.guards[target.depth :]
+            passing = [escape for escape in self.escapes[start:] if escape[0] is not target]
+            self.escapes[start:] = passing
+            conditions = [guards[target.depth :] for _, guards in passing]
+            self.guards[target.depth :] = [guard(both(guards), False) for guards in conditions if guards]
 
     def join(self, reached_end: bool, result: Any, exits: list[Exit]) -> Any:
         """Continue from all the paths that arrive at one place."""
@@ -408,8 +434,6 @@ class State(ABC):
 
 def exception_kinds(kind: str) -> tuple[str, ...]:
     """The names under which a handler catches an exception."""
-    import builtins
-
     builtin = getattr(builtins, kind, Exception)
     return (kind, *(base.__name__ for base in getattr(builtin, "__mro__", ())))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from cfgx.base.values import Table, Unknown
@@ -12,6 +13,8 @@ from cfgx.syntax.python.loops import Loops
 from cfgx.syntax.python.operators import is_small_choice
 from cfgx.syntax.python.state import Exit, PathEndedError, exception_kinds
 from cfgx.syntax.python.values import Item, Namespace, Operation, Symbol
+
+_JUMPS = ("return", "break", "continue")
 
 
 class Interpreter(Loops):
@@ -77,12 +80,11 @@ class Interpreter(Loops):
                 self._cases(self.value(node.subject), node.cases)
 
     def _assignment(self, targets: Sequence[ast.expr], source: ast.expr) -> None:
-        used = set(self.used) if self.scope is self.entry and self.inputs.given else None
         value = self.value(source)
         for target in targets:
             name = target.id if isinstance(target, ast.Name) else ""
             # In `N = int(os.environ["N"]) * 2`, the given N is the variable's, not the result's.
-            if used is not None and name in self.inputs.given and name not in self.used - used:
+            if self.scope is self.entry and name in self.inputs.given and name not in self.claimed:
                 self._set_name(name, self.given_value(name))
             else:
                 self.assign(target, value)
@@ -172,8 +174,32 @@ class Interpreter(Loops):
             del self.contexts[depth:]
 
     def _try(self, node: ast.Try | ast.TryStar) -> None:
-        """Only exceptions that reading can see are followed; imports and library calls are taken to succeed."""
+        earlier = [(target, len(target.exits)) for target in self.targets if node.finalbody]
+        reached_end = self.until((), partial(self._handled, node))[0]
+        passing = [(target, leaving) for target, count in earlier for leaving in target.exits[count:]]
+        for target, count in earlier:
+            del target.exits[count:]
+        end, guards = self.mark(), self.guards[:]
+        for target, leaving in passing:
+            self.release(leaving.moment)
+            self.restore(leaving.moment)
+            self.guards[target.depth :] = leaving.guards
+            if self.until((), partial(self.block, node.finalbody))[0]:
+                target.exits.append(leaving._replace(moment=self.mark()))
+            self.guards[:] = guards
+        self.release(end)
+        self.restore(end)
+        if not reached_end:
+            raise PathEndedError
+        self.block(node.finalbody)
+
+    def _handled(self, node: ast.Try | ast.TryStar) -> None:
+        """Follow the exceptions that reading can see; imports and library calls are taken to succeed."""
         caught = [_caught(handler) for handler in node.handlers]
+        if all(kind in _JUMPS for target in self.targets for kind in target.kinds):
+            # A handler that only reports and raises again ends the program, as no handler would.
+            ends = [isinstance(handler.body[-1], ast.Raise) for handler in node.handlers]
+            caught = [[] if end else kinds for end, kinds in zip(ends, caught, strict=True)]
         reached_end, _, raised = self.until(
             [k for kinds in caught for k in kinds], lambda: self.block(node.body)
         )
@@ -193,17 +219,12 @@ class Interpreter(Loops):
                 self._set_name(handler.name, Symbol(kind, self.here()))
             depth = len(self.guards)
             self.guards += guards
-            if self.until((), lambda handler=handler: self.block(handler.body))[0]:  # type: ignore[misc]
+            if self.until((), partial(self.block, handler.body))[0]:
                 arrivals.append(Exit(guards, None, self.mark()))
             del self.guards[depth:]
         self.release(end)
         self.restore(end)
-        try:
-            self.join(reached_end, None, arrivals)
-        except PathEndedError:
-            self.block(node.finalbody)
-            raise
-        self.block(node.finalbody)
+        self.join(reached_end, None, arrivals)
 
     def _cases(self, subject: Any, cases: Sequence[ast.match_case]) -> None:
         if not cases:
