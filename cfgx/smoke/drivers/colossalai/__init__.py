@@ -1,0 +1,69 @@
+"""The driver for ColossalAI's Booster."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch.distributed as dist
+from colossalai.shardformer.policies.auto_policy import get_autopolicy
+
+from .. import clients, tiny
+from ..protocol import CannotRun, Facts, Native, Schedule
+from ..recording import Run, watch_llama
+from . import common, jobs, plugins, probes
+from .trial import try_a_step
+
+
+def prepare(device: str) -> None:
+    if device == "cpu":
+        from ..standins import colossalai as standins
+
+        standins.install()
+    common.do_without_nvme()
+    get_autopolicy(tiny.model())  # imports the Llama policy once for all ranks
+
+
+def full_size(native: Native) -> tuple[Facts, Schedule | None]:
+    with common.validation():
+        job = jobs.load(native)
+        common.pretend_world(job.world)
+        model = common.divisible_model(job.tensor, job.stages * job.chunks)
+        names, autocast = _names(model), probes.AutocastWatch(model)
+        state = job.setup(model)
+        trial = try_a_step(job, state)
+    plugin, probe = state.booster.plugin, probes.probe(state.optimizer, names, autocast)
+    facts = Facts(world=dist.get_world_size(), data=plugins.data_place(plugin)[1], steps=job.steps)
+    facts.tensor, facts.pipeline = getattr(plugin, "tp_size", 1), getattr(plugin, "pp_size", 1)
+    facts.micro, facts.accumulation = trial.micro, trial.accumulation
+    if facts.micro and facts.accumulation:
+        facts.global_batch = facts.micro * facts.accumulation * state.data_size
+    if facts.pipeline > 1:
+        facts.chunks = plugin.stage_manager.num_model_chunks
+    if job.knows_recompute:
+        facts.recompute = "full" if model.is_gradient_checkpointing else "none"
+    probe.describe(facts)
+    if not probe.has_masters and trial.clip != 0:
+        facts.clip_norm = min(filter(None, (trial.clip, facts.clip_norm)), default=None)
+    if getattr(plugin, "cpu_offload", False) and not facts.stage:
+        facts.idle.append("offload.optimizer")
+    facts.unknown = job.unknown
+    common.describe(facts, probe.inner, state.scheduler)
+    return facts, clients.schedule(probe.inner, state.scheduler, trial.scheduler_calls)
+
+
+def miniature(run: Run) -> None:
+    job = jobs.load(run.native, run.mini)
+    model = tiny.model()
+    names, recompute, autocast = _names(model), watch_llama(model), probes.AutocastWatch(model)
+    state = job.setup(model)
+    plugin = state.booster.plugin
+    if plugin is None and run.mini.world > 1:
+        raise CannotRun("a Booster without a plugin trains each rank on its own")
+    clients.advance(state.scheduler, (run.mini.first_step - 1) * job.calls_per_step)
+    probe = probes.probe(state.optimizer, names, autocast)
+    probes.train(run, job.train_step, state, probe, job.batch_size, plugins.tensor_rank(plugin))
+    run.observed.recompute = recompute.mode
+
+
+def _names(model: Any) -> dict[int, str]:
+    return {id(parameter): name for parameter, name in tiny.names(model).items()}

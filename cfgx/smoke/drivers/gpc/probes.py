@@ -1,0 +1,97 @@
+"""Looking into a legacy engine's optimizer, as `colossalai.probes` does for a boosted one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from colossalai.legacy.amp.naive_amp import FP16Optimizer
+from colossalai.legacy.context import ParallelMode
+from colossalai.legacy.core import global_context as gpc
+from colossalai.legacy.zero import ShardedOptimizerV2
+
+from ..colossalai.common import after, before, layers_of, loss_scale
+from ..colossalai.probes import Probe
+from ..colossalai.shards import Piece, piece
+from ..protocol import Facts
+from .models import Model
+
+
+class PlainProbe(Probe):
+    def watch(self) -> None:
+        super().watch()
+        after(self.optimizer, "backward_by_grad", self.keep_gradients)
+
+
+class NaiveProbe(Probe):
+    def __init__(self, optimizer: Any, model: Model) -> None:
+        super().__init__(optimizer, model.names)
+        pairs = zip(optimizer._fp32_master_param_groups, optimizer._fp16_param_groups, strict=True)
+        self.working = {id(master): half for pair in pairs for master, half in zip(*pair, strict=True)}
+
+    @property
+    def scaler(self) -> Any:
+        return self.optimizer.grad_scaler
+
+    def watch(self) -> None:
+        after(self.optimizer, "_assign_grad_to_fp32_master_param", self.keep_gradients)
+
+    def locate(self, tensor: Any) -> tuple[Any, int]:
+        return self.working.get(id(tensor), tensor), 0
+
+
+class ZeroProbe(Probe):
+    def __init__(self, optimizer: Any, model: Model) -> None:
+        super().__init__(optimizer, model.names)
+        self.shapes = model.shapes
+
+    @property
+    def scaler(self) -> Any:
+        return None if self.optimizer.bf16 else self.optimizer.grad_scaler
+
+    @property
+    def dtype(self) -> str:
+        return "bf16" if self.optimizer.bf16 else "fp16"
+
+    def describe(self, facts: Facts) -> None:
+        facts.dtype = self.dtype
+        facts.stage = 3 if self.optimizer.model.sharded_params else 2
+        facts.offload_optimizer = facts.offload_parameters = (
+            "cpu" if self.optimizer.model.cpu_offload else "none"
+        )
+
+    def watch(self) -> None:
+        after(self.optimizer, "backward", self._look)
+        after(self.optimizer, "backward_by_grad", self._look)
+        before(self.optimizer, "backward", self._observe)
+
+    def _look(self) -> None:
+        scale = loss_scale(self.scaler)
+        held = [each for each in self.held() if not each.colo_attr.saved_grad.is_null()]
+        self.gradients = [self._piece(each, each.colo_attr.grad_payload, scale) for each in held]
+
+    def _observe(self) -> None:
+        parameter = next(self.held())
+        whole = torch.Size(self.shapes[id(parameter)]).numel()
+        weight, master = parameter.colo_attr.data_payload, self._weight(parameter)
+        self.observed.stage = 3 if weight.numel() < whole else 2 if master.numel() < whole else 0
+        if torch.cuda.is_available():
+            self.observed.offload_optimizer, self.observed.offload_parameters = master.is_cpu, weight.is_cpu
+        elif self.optimizer.model.cpu_offload:  # this engine tells the two sides apart by a tensor's device
+            self.observed.offload_optimizer = self.observed.offload_parameters = None
+
+    def _weight(self, tensor: Any) -> Any:
+        return self.optimizer.master_params[tensor].payload
+
+    def _piece(self, tensor: Any, values: Any, divisor: float = 1.0) -> Piece:
+        start = gpc.get_local_rank(ParallelMode.DATA) * values.numel()
+        return piece(self.names[id(tensor)], self.shapes[id(tensor)], start, values, divisor)
+
+
+def probe(engine: Any, model: Model) -> Probe:
+    for layer in layers_of(engine.optimizer):
+        if isinstance(layer, FP16Optimizer):
+            return NaiveProbe(layer, model)
+        if isinstance(layer, ShardedOptimizerV2):
+            return ZeroProbe(layer, model)
+    return PlainProbe(engine.optimizer, model.names)
