@@ -21,6 +21,10 @@ class Finding:
     position: Position | None = None
     hint: str = ""
 
+    def as_warning(self, consequence: str) -> Finding:
+        """For an error in a file that the job can be read without."""
+        return Finding(self.code, "warning", f"{self.message}; {consequence}", self.position, self.hint)
+
     def to_json(self) -> dict[str, object]:
         return {
             "code": self.code,

@@ -35,6 +35,7 @@ def read_job(
     given = given or {}
     named, release = parse_dialect(dialect) if dialect else (None, None)
     variables = {name: value for name, value in given.items() if name not in KEYS}
+    path = _owner_of(path, files)
     if files.is_folder(path):
         job = _job_in_folder(path, files, named, variables, world_size, release)
     else:
@@ -52,6 +53,12 @@ def read_job(
     draft.findings[:0] = dict.fromkeys(job.findings)
     _report_unused(job, draft)
     return finish(draft, job.source.path, native)
+
+
+def _owner_of(path: str, files: Files) -> str:
+    """A config that the setup module beside it loads is only half of its job."""
+    module = files.read(os.path.join(os.path.dirname(path), SETUP_MODULE)) if files.is_file(path) else None
+    return module.path if module and f'"{os.path.basename(path)}"' in module.text else path
 
 
 def _read_file(path: str, files: Files) -> Source:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any, NamedTuple
 
-from cfgx.base.values import Unknown
+from cfgx.base.values import Position, Unknown
 from cfgx.syntax.python.values import (
     Attribute,
     Call,
@@ -18,6 +18,9 @@ from cfgx.syntax.python.values import (
     settle,
     walk,
 )
+from cfgx.translator.draft import Draft
+from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.native import encode
 
 _OPERATORS = {
     "==": operator.eq,
@@ -47,6 +50,22 @@ class Groups(NamedTuple):
     """Options other than the decay that differ between the groups."""
     opaque: bool = False
     """The groups themselves are out of sight, so they may set anything."""
+
+    def apply(self, arguments: Arguments) -> None:
+        """Let the groups' own options win over the constructor's."""
+        draft, position = arguments.draft, arguments.position
+        for name, value in self.options.items():
+            arguments.ignore("the parameter groups set their own", name)
+            key = f"{arguments.owner}.{name}"
+            label = f"parameter groups.{name}"
+            arguments.stated[name] = draft.state(
+                label, value, position, schema=arguments.table, schema_key=key
+            )
+        if self.uneven:
+            setting = draft.state("parameter groups (uneven)", list(self.uneven), position)
+            draft.mark(setting, "training", "the groups differ in these options; the first group's serve all")
+        if self.opaque:
+            arguments.default("weight_decay", Unknown("the parameter groups may set it", position))
 
 
 class _Probe(NamedTuple):
@@ -94,6 +113,20 @@ def read_groups(value: Any) -> Groups:
     except _Undecidable:
         return Groups(unknown, (), main, uneven)
     return Groups(spared, names, main, uneven)
+
+
+def put_groups(draft: Draft, groups: Groups, position: Position | None) -> Any:
+    """Put what is spared from decay, and return the rule for the smoke driver."""
+    shown = {"none": "all decayed", "vectors": "vectors spared", "names": f"{', '.join(groups.names)} spared"}
+    spared = groups.spared
+    setting = draft.state(
+        "parameter groups", spared if isinstance(spared, Unknown) else shown[spared], position
+    )
+    spared = draft.put("optimizer.no_decay", spared, setting)
+    if groups.names:
+        draft.put("optimizer.no_decay_names", groups.names, setting)
+    rules = {"none": None, "vectors": {"vectors": True}, "names": {"names": list(groups.names)}}
+    return encode(spared) if isinstance(spared, Unknown) else rules[spared]
 
 
 def _is_every_parameter(value: Any) -> bool:
@@ -149,8 +182,10 @@ def _evaluate(value: Any, probe: _Probe) -> Any:
         return value
     if isinstance(value, Item) and isinstance(value.owner, LoopItem) and value.key == 0:
         return probe.name
-    if isinstance(value, Attribute) and value.name in ("requires_grad", "ndim", "shape"):
-        return {"requires_grad": True, "ndim": probe.ndim, "shape": (8,) * probe.ndim}[value.name]
+    if isinstance(value, Attribute) and value.name in ("shape", "ds_shape"):
+        return (8,) * probe.ndim
+    if isinstance(value, Attribute) and value.name in ("requires_grad", "ndim"):
+        return value.name == "requires_grad" or probe.ndim
     if isinstance(value, Operation) and value.op in _OPERATORS:
         return _OPERATORS[value.op](*(_evaluate(operand, probe) for operand in value.operands))  # type: ignore[operator]
     if isinstance(value, Call) and value.method in ("dim", "ndimension"):

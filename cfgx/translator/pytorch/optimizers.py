@@ -69,7 +69,7 @@ def kind_of(qualified_name: str) -> Kind:
 def read_optimizer(draft: Draft, value: Any) -> dict[str, Any]:
     """Put the optimizer that `value` builds, and return it for the smoke driver."""
     from cfgx.syntax.python.values import Call, Class, Symbol, settle
-    from cfgx.translator.pytorch.groups import read_groups
+    from cfgx.translator.pytorch.groups import put_groups, read_groups
 
     if (
         not isinstance(value, Call)
@@ -88,9 +88,7 @@ def read_optimizer(draft: Draft, value: Any) -> dict[str, Any]:
     groups = read_groups(
         value.args[0] if value.args else value.kwargs.get("params", value.kwargs.get("model_params"))
     )
-    _apply_groups(arguments, groups.options, groups.uneven)
-    if groups.opaque and isinstance(groups.spared, Unknown):
-        arguments.default("weight_decay", Unknown("the parameter groups may set it", groups.spared.position))
+    groups.apply(arguments)
     if value.name.startswith("transformers.") and value.method == "AdamW":
         for name, default in _OLD_TRANSFORMERS_DEFAULTS.items():
             arguments.default(name, default)
@@ -98,45 +96,13 @@ def read_optimizer(draft: Draft, value: Any) -> dict[str, Any]:
             chosen, "training", "this class adds eps before the bias correction, as no other Adam does"
         )
     put_optimizer(draft, kind, chosen, arguments)
-    spared = draft.state("parameter groups", _describe(groups.spared, groups.names), value.position)
-    draft.put("optimizer.no_decay", groups.spared, spared)
-    if groups.names:
-        draft.put("optimizer.no_decay_names", groups.names, spared)
     native = encode_constructor(value)
     native.get("kwargs", {}).update(encode(groups.options))
-    rules = {"none": None, "vectors": {"vectors": True}, "names": {"names": list(groups.names)}}
-    return {
-        "optimizer": native,
-        "no_decay": encode(groups.spared) if isinstance(groups.spared, Unknown) else rules[groups.spared],
-    }
+    return {"optimizer": native, "no_decay": put_groups(draft, groups, value.position)}
 
 
 def _is_class(qualified_name: str) -> bool:
     return qualified_name.rpartition(".")[2][:1].isupper()
-
-
-def _apply_groups(arguments: Arguments, options: dict[str, Any], uneven: tuple[str, ...]) -> None:
-    draft = arguments.draft
-    for name, value in options.items():
-        arguments.ignore("the parameter groups set their own", name)
-        arguments.stated[name] = draft.state(
-            f"parameter groups.{name}",
-            value,
-            arguments.position,
-            schema=arguments.table,
-            schema_key=f"{arguments.owner}.{name}",
-        )
-    if uneven:
-        setting = draft.state("parameter groups (uneven)", list(uneven), arguments.position)
-        draft.mark(
-            setting, "training", "the groups differ in these options; the first group's are used for all"
-        )
-
-
-def _describe(spared: str | Unknown, names: tuple[str, ...]) -> Any:
-    if isinstance(spared, Unknown):
-        return spared
-    return {"none": "all decayed", "vectors": "vectors spared", "names": f"{', '.join(names)} spared"}[spared]
 
 
 def put_optimizer(draft: Draft, kind: Kind, chosen: Setting, arguments: Arguments) -> None:

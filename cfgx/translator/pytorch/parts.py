@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cfgx.translator.ledger import comment
+from cfgx.translator.output import Output
 from cfgx.translator.pytorch import curve_code
 from cfgx.translator.pytorch.module import Module
 
@@ -28,19 +29,28 @@ def parameter_groups(model):
     {split}
     return [{{"params": decayed}}, {{"params": spared, "weight_decay": 0.0}}]
 """
-_SPLIT_BY_SHAPE = """decayed = [p for p in model.parameters() if p.ndim > 1]
-    spared = [p for p in model.parameters() if p.ndim <= 1]"""
+_SPLIT_BY_SHAPE = """decayed = [p for p in model.parameters() if {ndim} > 1]
+    spared = [p for p in model.parameters() if {ndim} <= 1]"""
 _SPLIT_BY_NAME = """named = list(model.named_parameters())
     decayed = [p for name, p in named if not any(part in name for part in NO_DECAY)]
     spared = [p for name, p in named if any(part in name for part in NO_DECAY)]"""
 
 
-def write_run(module: Module) -> None:
-    """WORLD_SIZE, the run length, and SEED where the source has one."""
+_LOSS = '''
+def loss_fn(logits, labels):
+    """Each position predicts the next token."""
+    return torch.nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1).float(), labels[:, 1:].flatten())
+'''
+
+
+def write_run(module: Module, world: int | None = None) -> None:
+    """WORLD_SIZE, the run length, and SEED where the source has one. `world` is that of a refitted layout."""
     output, run = module.output, module.output.plan.run
-    module.setting("WORLD_SIZE", "parallel.world")
-    output.exact("parallel.data", "WORLD_SIZE")
-    if output.plan.parallel.ranks_per_node is not None:
+    module.constant("WORLD_SIZE", world or output.plan.parallel.world)
+    for key in ("parallel.world", "parallel.data"):
+        if key not in output.outcomes:
+            output.exact(key, "WORLD_SIZE")
+    if output.plan.parallel.ranks_per_node is not None and world in (None, output.plan.parallel.world):
         module.setting("RANKS_PER_NODE", "parallel.ranks_per_node", "for the launcher")
     if run.steps is not None:
         module.setting("TRAIN_STEPS", "run.steps", "how often to call train_step")
@@ -54,6 +64,25 @@ def write_run(module: Module) -> None:
     if run.seed is not None:
         module.setting("SEED", "run.seed")
         output.equivalent("run.seed", "SEED", "the same seed gives another random stream")
+
+
+def write_loss(module: Module) -> None:
+    """`loss_fn(logits, labels)`, for a pipeline that takes the model as a sequence of layers."""
+    module.imports("torch")
+    module.block(_LOSS)
+
+
+def settle_recompute(output: Output, target: str) -> bool:
+    """Record what becomes of recompute where only whole layers can be recomputed. Returns whether it is on."""
+    mode = output.plan.recompute.mode
+    if mode == "selective":
+        note = "only whole layers can be recomputed here, which needs less memory and more time"
+        output.manual("recompute.mode", target, note)
+    elif mode is None:
+        output.manual("recompute.mode", None, "the source does not show whether it recomputes, so it is off")
+    else:
+        output.exact("recompute.mode", target)
+    return mode in ("selective", "full")
 
 
 def write_ramp(module: Module) -> bool:
@@ -79,12 +108,10 @@ def write_optimizer_constants(module: Module) -> str:
         if f"optimizer.{field}" in output.reading.origins:
             keywords.append(f"{field}={module.setting(name, f'optimizer.{field}')}")
     module.setting("WEIGHT_DECAY", "optimizer.weight_decay")
-    if optimizer.no_decay == "names" and optimizer.weight_decay != 0:
-        module.constant("NO_DECAY", list(optimizer.no_decay_names or ()), "parts of parameter names")
     return ", ".join([*keywords, "weight_decay=WEIGHT_DECAY"])
 
 
-def write_groups(module: Module) -> str:
+def write_groups(module: Module, ndim: str = "p.ndim") -> str:
     """`parameter_groups(model)` where some parameters are spared from decay. Returns the code to pass."""
     output, optimizer = module.output, module.output.plan.optimizer
     keys = ("optimizer.no_decay", "optimizer.no_decay_names")
@@ -93,15 +120,17 @@ def write_groups(module: Module) -> str:
         return "model.parameters()"
     output.exact(keys, "parameter_groups()")
     if optimizer.no_decay == "vectors":
-        module.block(_GROUPS.format(docstring="Biases and norms are not decayed.", split=_SPLIT_BY_SHAPE))
+        split = _SPLIT_BY_SHAPE.format(ndim=ndim)
+        module.block(_GROUPS.format(docstring="Biases and norms are not decayed.", split=split))
     elif optimizer.no_decay == "names":
+        module.constant("NO_DECAY", list(optimizer.no_decay_names or ()), "parts of parameter names")
         module.block(_GROUPS.format(docstring="NO_DECAY says what is not decayed.", split=_SPLIT_BY_NAME))
     else:
         write_missing(module, "parameter_groups", "model", "optimizer.no_decay", "the parameter groups")
     return "parameter_groups(model)"
 
 
-def write_optimizer(module: Module, adam: tuple[str, str, str] | None = None) -> None:
+def write_optimizer(module: Module, adam: tuple[str, str, str] | None = None, ndim: str = "p.ndim") -> None:
     """The optimizer's constants and `build_optimizer(model)`.
 
     `adam` is (module, class, its keyword for decoupled decay), where the target demands an Adam of its own.
@@ -117,7 +146,7 @@ def write_optimizer(module: Module, adam: tuple[str, str, str] | None = None) ->
         return
     name, extra = chosen
     keywords = write_optimizer_constants(module)
-    parameters = write_groups(module)
+    parameters = write_groups(module, ndim)
     output.exact(("optimizer.name", "optimizer.decay_mode"), name)
     module.block(
         f"def build_optimizer(model):\n    return {name}(\n        {parameters}, {keywords}{extra}\n    )"

@@ -1,0 +1,63 @@
+"""DeepSpeed: a JSON config, the launch script that makes or names it, and the code that loads it."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cfgx.job.job import Job
+    from cfgx.job.launch import Launch
+    from cfgx.syntax.shell import Word
+
+_KEYS = re.compile(
+    r"\b(?:train_batch_size|train_micro_batch_size_per_gpu|zero_optimization|steps_per_print|gradient_clipping"
+    r"|wall_clock_breakdown|gradient_accumulation_steps|fp16|bf16|bfloat16|optimizer|scheduler)\b[\"']?\s*:"
+)
+_CONFIG_FLAGS = (
+    "deepspeed-config",
+    "ds-config",
+    "deepscale-config",
+    "deepspeed",
+    "ds-config-path",
+    "deepspeed-config-file",
+)
+
+
+def detect(job: Job) -> int:
+    text = job.source.text
+    if job.kind == "json":
+        return 90 if _KEYS.search(text) else 0
+    if job.kind == "python":
+        if re.search(r"\bdeepspeed\.initialize\(|from deepspeed import .*\binitialize\b", text):
+            return 95
+        return (
+            60
+            if re.search(
+                r"[\"'](?:train_micro_batch_size_per_gpu|zero_optimization|train_batch_size)[\"']\s*:", text
+            )
+            else 0
+        )
+    return max((launch_score(launch) for launch in job.launches), default=0)
+
+
+def launch_score(launch: Launch) -> int:
+    if config_word(launch) is not None:
+        return 85
+    return (
+        70 if launch.launcher == "deepspeed" or any(w.shown == "--deepspeed" for w in launch.arguments) else 0
+    )
+
+
+def config_word(launch: Launch) -> Word | None:
+    """The argument that names the launch's DeepSpeed config."""
+    found = None
+    for index, word in enumerate(launch.arguments):
+        flag, equals, _ = word.prefix.partition("=")
+        if flag.startswith("--") and flag[2:].replace("_", "-") in _CONFIG_FLAGS:
+            following = launch.arguments[index + 1 : index + 2]
+            if equals:
+                found = word.after(len(flag) + 1)
+            elif following and not following[0].prefix.startswith("-"):
+                found = following[0]
+    return found

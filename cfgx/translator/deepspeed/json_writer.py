@@ -1,0 +1,246 @@
+"""The keys of `ds_config.json`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from cfgx.base.values import Unknown
+from cfgx.schemas import releases
+from cfgx.schemas.keys import schema
+from cfgx.translator.deepspeed.section_writer import optimizer_section, scheduler_section
+from cfgx.translator.layout import Layout, refit
+from cfgx.translator.ledger import plain
+from cfgx.translator.output import Output
+from cfgx.translator.pytorch.module import whole
+
+_ZERO = "zero_optimization"
+_SCALE_KEYS = {"scale_window": "loss_scale_window", "hysteresis": "hysteresis", "min_scale": "min_loss_scale"}
+
+
+def write_config(output: Output) -> tuple[dict[str, Any], Layout]:
+    config: dict[str, Any] = {}
+    layout = _batch(output, config)
+    if output.plan.optimizer.clip_norm is not None:
+        config["gradient_clipping"] = output.plan.optimizer.clip_norm
+        output.exact("optimizer.clip_norm", "gradient_clipping")
+    stage = _stage(output)
+    _precision(output, config, stage)
+    config[_ZERO] = {"stage": stage, **_offload(output, stage)}
+    _parallel(output, config)
+    if optimizer := optimizer_section(output):
+        config["optimizer"] = optimizer
+        if scheduler := scheduler_section(output):
+            config["scheduler"] = scheduler
+    if stage and output.plan.optimizer.name not in ("adam", "adagrad", "lion"):
+        config["zero_allow_untested_optimizer"] = True
+    if "offload_optimizer" in config[_ZERO] and not optimizer:
+        config["zero_force_ds_cpu_optimizer"] = False
+    _carry(output, config)
+    return config, layout
+
+
+def _batch(output: Output, config: dict[str, Any]) -> Layout:
+    parallel = output.plan.parallel
+    output.exact("batch.micro", "train_micro_batch_size_per_gpu")
+    output.exact("batch.accumulation", "gradient_accumulation_steps")
+    output.exact(("parallel.world", "parallel.data"), "WORLD_SIZE")
+    model_ranks = (parallel.tensor or 1) * (parallel.pipeline or 1)
+    if parallel.context != 1:
+        note = "sequence parallelism under DeepSpeed needs the model's own attention; each rank holds whole sequences"
+        output.manual("parallel.context", None, note)
+    layout = refit(output, model_ranks, "context parallelism is not carried over")
+    # With model parallelism, what DeepSpeed counts as train_batch_size depends on how the model is split.
+    if model_ranks == 1:
+        config["train_batch_size"] = output.plan.batch.global_
+    output.exact("batch.global", "train_batch_size" if model_ranks == 1 else "gradient_accumulation_steps")
+    config["train_micro_batch_size_per_gpu"] = layout.micro
+    config["gradient_accumulation_steps"] = layout.accumulation
+    return layout
+
+
+def _stage(output: Output) -> int:
+    plan = output.plan
+    stage, piped = plan.sharding.stage or 0, plan.parallel.pipeline != 1
+    half = plan.precision.dtype != "fp32" and not _autocasts(output)
+    output.exact("sharding.stage", f"{_ZERO}.stage")
+    if piped and stage > 1:
+        why = "a DeepSpeed pipeline allows stage 1 at most, so each rank holds all of its stage's gradients"
+    elif stage == 0 and plan.offload.optimizer != "none":
+        why = "offload needs ZeRO, so stage 1 is used"
+    elif stage == 0 and half:
+        why = "16-bit training at stage 0 is defective in DeepSpeed, so stage 1 is used; it trains the same"
+    elif stage == 0 and piped and plan.optimizer.clip_norm != 0:
+        why = "a pipeline at stage 0 clips by its first stage's norm alone, so stage 1 is used; it trains the same"
+    else:
+        return stage
+    output.manual("sharding.stage", f"{_ZERO}.stage", why)
+    return 1
+
+
+def _autocasts(output: Output) -> bool:
+    return output.plan.precision.weights == "autocast" and releases.at_least(
+        "deepspeed", output.release, "0.17.2"
+    )
+
+
+def _precision(output: Output, config: dict[str, Any], stage: int) -> None:
+    precision = output.plan.precision
+    if precision.dtype == "fp32":
+        output.exact("precision.dtype", "no fp16 or bf16 section")
+        return
+    if _autocasts(output):
+        config["torch_autocast"] = {
+            "enabled": True,
+            "dtype": "bfloat16" if precision.dtype == "bf16" else "float16",
+        }
+        output.exact(("precision.dtype", "precision.weights", "precision.gradients"), "torch_autocast")
+        return
+    section = config[precision.dtype or ""] = {"enabled": True}
+    output.exact("precision.dtype", f"{precision.dtype}.enabled")
+    if precision.weights == "master":
+        output.exact("precision.weights", f"{precision.dtype}.enabled")
+    else:
+        output.equivalent(
+            "precision.weights", None, "a 16-bit model with fp32 master weights; rounding differs"
+        )
+    if precision.gradients == "fp32" and precision.dtype == "bf16" and stage:
+        config["data_types"] = {"grad_accum_dtype": "fp32"}
+        output.exact("precision.gradients", "data_types.grad_accum_dtype")
+    elif precision.gradients == "half":
+        output.exact("precision.gradients", f"{precision.dtype}.enabled")
+    if precision.dtype == "fp16":
+        section.update(_loss_scale(output))
+
+
+def _loss_scale(output: Output) -> dict[str, Any]:
+    precision = output.plan.precision
+    output.exact("precision.dynamic_scale", "fp16.loss_scale")
+    if precision.loss_scale is None:
+        return {"loss_scale": 0}
+    if precision.dynamic_scale is False:
+        output.exact("precision.loss_scale", "fp16.loss_scale")
+        return {"loss_scale": whole(precision.loss_scale)}
+    power = max(0, round(math.log2(precision.loss_scale)))
+    keys = {"loss_scale": 0, "initial_scale_power": power}
+    output.exact("precision.loss_scale", "fp16.initial_scale_power")
+    if 2**power != precision.loss_scale:
+        output.equivalent(
+            "precision.loss_scale", "fp16.initial_scale_power", f"the first scale is rounded to 2^{power}"
+        )
+    for field, name in _SCALE_KEYS.items():
+        value = getattr(precision, field)
+        if value is not None:
+            keys[name] = max(1, round(value)) if field == "min_scale" else value
+            if keys[name] == value:
+                output.exact(f"precision.{field}", f"fp16.{name}")
+            else:
+                output.equivalent(
+                    f"precision.{field}",
+                    f"fp16.{name}",
+                    f"DeepSpeed takes whole numbers, so it is {keys[name]}",
+                )
+    return keys
+
+
+def _offload(output: Output, stage: int) -> dict[str, Any]:
+    offload, sections = output.plan.offload, {}
+    for field, name, device in (
+        ("optimizer", "offload_optimizer", offload.optimizer),
+        ("parameters", "offload_param", offload.parameters),
+    ):
+        if device == "none":
+            continue
+        if field == "parameters" and stage != 3:
+            output.manual(
+                "offload.parameters",
+                None,
+                "DeepSpeed offloads parameters only at stage 3, so they stay on the GPU",
+            )
+            continue
+        target = f"{_ZERO}.{name}"
+        output.exact(f"offload.{field}", f"{target}.device")
+        if device == "nvme" and stage != 3:
+            device = "cpu"
+            output.manual(
+                f"offload.{field}", f"{target}.device", "NVMe offload needs stage 3, so host memory is used"
+            )
+        section: dict[str, Any] = {"device": device, "pin_memory": True}
+        if device == "nvme" and offload.path is not None:
+            section["nvme_path"] = offload.path
+            output.exact("offload.path", f"{target}.nvme_path")
+        if field == "optimizer" and offload.fraction is not None:
+            if offload.fraction == 1 or stage == 3:
+                section["ratio"] = offload.fraction
+                output.exact("offload.fraction", f"{target}.ratio")
+            else:
+                output.manual(
+                    "offload.fraction",
+                    None,
+                    "partial offload needs stage 3, so all of the state is offloaded",
+                )
+        sections[name] = section
+    return sections
+
+
+def _parallel(output: Output, config: dict[str, Any]) -> None:
+    parallel, recompute = output.plan.parallel, output.plan.recompute.mode
+    if parallel.pipeline != 1:
+        output.exact("parallel.pipeline", "PIPELINE_PARALLEL")
+        output.force(
+            "model layers",
+            "nn.Sequential",
+            "manual",
+            "a DeepSpeed pipeline takes the model as a sequence of layers",
+            "setup(model)",
+        )
+        if parallel.tensor != 1:
+            config["pipeline"] = {"pipe_partitioned": False, "grad_partitioned": False}
+            note = "inside a pipeline the layers must split themselves over these ranks; plain layers are only replicated"
+            output.manual("parallel.tensor", "TENSOR_PARALLEL", note)
+        if recompute in ("full", "selective"):
+            # Re-entrant recompute leaves a first layer with integer inputs untrained.
+            config.setdefault("pipeline", {}).update(activation_checkpoint_interval=1, use_reentrant=False)
+    elif parallel.tensor != 1:
+        config["tensor_parallel"] = {"autotp_size": parallel.tensor}
+        output.equivalent(
+            "parallel.tensor",
+            "tensor_parallel.autotp_size",
+            "AutoTP splits the layers in its own way; speed and memory differ",
+        )
+    if parallel.expert != 1:
+        output.manual(
+            "parallel.expert", None, "give it as ep_size to the model's deepspeed.moe.layer.MoE layers"
+        )
+
+
+def _carry(output: Output, config: dict[str, Any]) -> None:
+    """Write through the source's own DeepSpeed keys that the Plan has no place for."""
+    table = schema("deepspeed")
+    for setting in output.reading.settings:
+        if setting.schema != "deepspeed" or setting.keys or setting.role in ("inert", "unknown", None):
+            continue
+        key = table.get(setting.schema_key)
+        if key is None or not key.exists_in(output.release) or isinstance(setting.value, Unknown):
+            continue
+        is_parameter = key.name.startswith(("optimizer.params.", "scheduler.params."))
+        path = setting.name if is_parameter or "free-form" in key.marks else key.name
+        *sections, name = path.split(".")
+        # The Plan decides whether these sections exist.
+        decided = {
+            "optimizer",
+            "scheduler",
+            "fp16",
+            "bf16",
+            "offload_optimizer",
+            "offload_param",
+            "tensor_parallel",
+        }
+        node = config
+        for section in sections:
+            if section in decided and section not in node:
+                break
+            node = node.setdefault(section, {})
+        else:
+            node[name] = plain(setting.value)
+            output.carry(setting, path)

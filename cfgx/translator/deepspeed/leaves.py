@@ -1,0 +1,156 @@
+"""A config's table as one setting for each leaf, under the schema's own names."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from cfgx.base.values import Position, Table, Unknown
+from cfgx.schemas import releases
+from cfgx.schemas.keys import Key, schema
+from cfgx.translator.draft import Draft
+from cfgx.translator.reading import Setting
+
+SCHEMA = "deepspeed"
+AUTO = "auto"
+_OWN_AUTO = ("data_types.keep_in_fp32_modules", "pipeline.stages", "zero_optimization.zenflow.")
+_PARAMETERS = ("optimizer.params", "scheduler.params")
+# These sections became strict late, so an unpinned job with a stray key in them may well run.
+_STRICT_SINCE = {"fp16": "0.17.1", "bf16": "0.17.1"}
+
+
+class Leaves:
+    """`"auto"` is unknown, and a `--set` of a leaf's dotted name fills or replaces it."""
+
+    def __init__(self, draft: Draft, table: Table, given: Mapping[str, str], release: str | None) -> None:
+        self.draft, self.table, self.given = draft, table, given
+        self.pinned = release
+        self.leaves: dict[str, Setting] = {}
+        self.autos: set[str] = set()
+        self.used: set[str] = set()
+        self.parameters: dict[str, Table] = {}
+        self._walk(table, "", "")
+        self.release = release or self._release_of_spellings()
+
+    def setting(self, path: str) -> Setting:
+        """The leaf at `path`, or its default."""
+        if path in self.leaves:
+            return self.leaves[path]
+        key = schema(SCHEMA).get(path)
+        default = key.default_in(self.release) if key else None
+        setting = self.draft.default(path, default, f"deepspeed {self.release or releases.latest(SCHEMA)}")
+        setting.schema = SCHEMA
+        return setting
+
+    def value(self, path: str) -> Any:
+        return self.setting(path).value
+
+    def under(self, prefix: str) -> dict[str, Setting]:
+        return {p: leaf for p, leaf in self.leaves.items() if p == prefix or p.startswith(f"{prefix}.")}
+
+    def mark_inert(self, prefix: str, note: str) -> None:
+        """Mark what nothing has used of the leaf or section at `prefix`."""
+        for path in _PARAMETERS:
+            if path.startswith(prefix) and path in self.parameters:
+                table = self.parameters.pop(path)
+                for name, value in table.items():
+                    self._state(f"{path}.{name}", f"{path}.{name}", value, table.where(name))
+        for leaf in self.under(prefix).values():
+            if not leaf.keys and leaf.role is None:
+                self.draft.mark(leaf, "inert", note)
+
+    def _walk(self, table: Table, written: str, canonical: str) -> None:
+        for name, value in table.items():
+            position = table.where(name)
+            if not isinstance(name, str):
+                message = "the config also takes keys from something that cannot be read"
+                self.draft.mark(self.draft.state(f"{written}**", None, position), "unknown", message)
+                self.draft.report("warning", "unknown-setting", message, position, "Write those keys out.")
+                continue
+            key = schema(SCHEMA).get(canonical + name)
+            path = key.name if key else canonical + name
+            if path in _PARAMETERS and isinstance(value, Table):
+                self.parameters[path] = self._filled(path, value)
+            elif key is not None and isinstance(value, Table) and value and schema(SCHEMA).children(path):
+                if path == "bf16" and name != path and path in table:
+                    self.draft.mark(self.draft.state(name, value, position), "inert", "bf16 wins over it")
+                else:
+                    self._walk(value, f"{written}{name}.", f"{path}.")
+            else:
+                leaf = self._state(written + name, path, self._fill(path, value, position), position)
+                if isinstance(value, Table) and not value and key is not None:
+                    self.draft.mark(leaf, "inert", "an empty section")
+                elif key is None:
+                    self._stray(leaf, path)
+
+    def _state(self, name: str, path: str, value: Any, position: Position | None) -> Setting:
+        self.leaves[path] = self.draft.state(name, value, position, schema=SCHEMA, schema_key=path)
+        return self.leaves[path]
+
+    def _filled(self, path: str, table: Table) -> Table:
+        filled = Table(table.position)
+        for name, value in table.items():
+            filled.put(name, self._fill(f"{path}.{name}", value, table.where(name)), table.where(name))
+        return filled
+
+    def _fill(self, path: str, value: Any, position: Position | None) -> Any:
+        if path in self.given:
+            self.used.add(path)
+            try:
+                return json.loads(self.given[path])
+            except (ValueError, RecursionError):
+                return self.given[path]
+        if isinstance(value, str) and value == AUTO and not path.startswith(_OWN_AUTO):
+            self.autos.add(path)
+            return Unknown(
+                f'{path} is "auto", which only a caller such as the Hugging Face Trainer fills', position
+            )
+        return value
+
+    def _stray(self, leaf: Setting, path: str) -> None:
+        table = schema(SCHEMA)
+        section = table.enclosing(path)
+        if section is not None and "free-form" in section.marks:
+            leaf.schema_key = section.name
+            return
+        refused = section is not None and self._refuses_strays(section)
+        suggestion = table.suggest(path)
+        self.draft.mark(leaf, "unknown", "not a key of DeepSpeed" + ("" if refused else ", which ignores it"))
+        self.draft.report(
+            "error" if refused else "warning",
+            "unknown-setting",
+            f"{leaf.name} is not a key of DeepSpeed, which {'refuses' if refused else 'ignores'} it",
+            leaf.position,
+            f"Did you mean {suggestion}?" if suggestion else "If your own code reads it, port that by hand.",
+        )
+
+    def _refuses_strays(self, section: Key) -> bool:
+        if "strict" not in section.at(self.pinned).marks:
+            return False
+        return section.name not in _STRICT_SINCE or (
+            self.pinned is not None and releases.at_least(SCHEMA, self.pinned, _STRICT_SINCE[section.name])
+        )
+
+    def _release_of_spellings(self) -> str | None:
+        """The last release that accepts the config, where the latest refuses it."""
+        table = schema(SCHEMA)
+        names = [name for path in self.leaves for name in (path, path.partition(".")[0])]
+        kind = self.leaves.get("optimizer.type")
+        names += [f"optimizer.params.{kind.value}"] if kind and isinstance(kind.value, str) else []
+        gone = [key for name in names if (key := table.get(name)) and key.until and self._is_refused(key)]
+        if not gone:
+            return None
+        oldest = min(gone, key=lambda key: releases.order(SCHEMA, key.until or ""))
+        position = next((leaf.position for leaf in self.under(oldest.name).values()), self.table.position)
+        message = f"read as deepspeed {oldest.until}, the last release with {oldest.name.removeprefix('optimizer.params.')}"
+        self.draft.report("info", "release", message, position, "Name another with --from deepspeed@RELEASE.")
+        return oldest.until
+
+    def _is_refused(self, key: Key) -> bool:
+        section = schema(SCHEMA).enclosing(key.name)
+        return (
+            "refused" in key.marks
+            or key.name.startswith("optimizer.params.")
+            or (section is not None and "strict" in section.marks)
+        )

@@ -1,0 +1,253 @@
+"""Reads a DeepSpeed job from its config, its launch script, its train script, or all three."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from cfgx.base.findings import CfgxError
+from cfgx.base.values import Position, Table, Unknown
+from cfgx.job.job import Job
+from cfgx.schemas import releases
+from cfgx.schemas.plan_keys import ESSENTIAL
+from cfgx.translator.arithmetic import compute
+from cfgx.translator.deepspeed import config_word, launch_score, sections
+from cfgx.translator.deepspeed.config import Config
+from cfgx.translator.deepspeed.loading import CONFIG_INPUT, load_launch_config, load_source, missing_config
+from cfgx.translator.deepspeed.native import native_config
+from cfgx.translator.draft import Draft
+from cfgx.translator.pytorch.native import encode
+
+if TYPE_CHECKING:
+    from cfgx.job.launch import Launch
+    from cfgx.translator.deepspeed.script import Script
+
+_IN_THE_CONFIG = (
+    *(key for key in ESSENTIAL if not key.startswith(("parallel.", "batch.ramp"))),
+    "optimizer.clip_norm",
+)
+
+
+def read(job: Job, draft: Draft) -> dict[str, Any]:
+    launch = _launch(job, draft)
+    script = _script(job, launch)
+    native: dict[str, Any] = {"driver": "deepspeed", "upgrades": [], "gaps": [], "environment": {}}
+    if script is not None:
+        script.read_layout(draft)
+        script.read_model_calls(draft)
+    table = _table(job, launch, script)
+    if isinstance(table, Unknown):
+        for key in _IN_THE_CONFIG:
+            draft.put(key, table)
+        return {**native, "config": encode(table)}
+    config = Config(draft, table, job.given)
+    job.used |= config.used
+    draft.release = config.release
+    direct = script if script is not None and script.call is not None else None
+    if direct is not None:
+        _default_unfilled(config)
+    config.read_precision()
+    config.read_zero()
+    config.read_clipping()
+    sections.read_batch(config, _read_layout(config))
+    native |= _read_optimizer(config, direct)
+    native["scheduler"] = _read_scheduler(config, direct)
+    _read_recompute(config, launch)
+    config.close()
+    if direct is not None:
+        _report_unfilled(config)
+    _report_refusals(config)
+    plan = draft.plan
+    if script is not None and script.is_setup_module:
+        native["module"] = script.source.path
+    mpu_size = 1 if "tensor_parallel.autotp_size" in config.leaves else plan.parallel.tensor
+    return native | {
+        "config": native_config(config, native),
+        "pipeline": plan.parallel.pipeline,
+        "tensor": mpu_size,
+        "recompute": None if plan.recompute.mode is None else plan.recompute.mode != "none",
+        "steps": plan.run.steps,
+    }
+
+
+def _launch(job: Job, draft: Draft) -> Launch | None:
+    if job.kind != "shell":
+        return None
+    launches = [launch for launch in job.launches if launch_score(launch)] or job.launches
+    if not launches:
+        raise CfgxError(
+            "no-launch",
+            "the script starts no Python program",
+            Position(job.source.path),
+            "Give the config itself.",
+        )
+    launch = job.choose(launches)
+    draft.take("parallel.world", draft.state(f"{launch.launcher} ranks", launch.world, launch.world_position))
+    if isinstance(launch.ranks_per_node, int) and launch.world == draft.plan.parallel.world:
+        draft.put(
+            "parallel.ranks_per_node", launch.ranks_per_node, draft.settings[f"{launch.launcher} ranks"]
+        )
+    return launch
+
+
+def _script(job: Job, launch: Launch | None) -> Script | None:
+    source = job.source if job.kind == "python" else job.script(launch) if launch else None
+    if source is None or (launch is not None and "deepspeed" not in source.text):
+        return None
+    from cfgx.translator.deepspeed.script import Script
+
+    try:
+        return Script(job, source, launch)
+    except CfgxError as error:
+        if launch is None:
+            raise
+        job.findings.append(error.finding.as_warning("the train script is not read"))
+        return None
+
+
+def _table(job: Job, launch: Launch | None, script: Script | None) -> Table | Unknown:
+    if job.kind not in ("shell", "python"):
+        return load_source(job, job.source)
+    passed = script.config() if script is not None else None
+    word = config_word(launch) if launch is not None else None
+    if (
+        launch is not None
+        and word is not None
+        and (not isinstance(passed, Table) or launch.written_file(word))
+    ):
+        return load_launch_config(job, launch, word)
+    if not isinstance(passed, Table) and (source := job.files.read(job.given.get(CONFIG_INPUT, ""))):
+        job.used.add(CONFIG_INPUT)
+        return load_source(job, source)
+    return (
+        missing_config("the job does not show its DeepSpeed config", Position(job.source.path))
+        if passed is None
+        else passed
+    )
+
+
+def _read_layout(config: Config) -> Any:
+    """Put the degrees that the config states, and return the AutoTP size."""
+    draft = config.draft
+    if sequence := config.leaves.get("sequence_parallel_size"):
+        draft.take("parallel.context", sequence)
+        if data := config.leaves.get("data_parallel_size"):
+            draft.take("parallel.data", data)
+    config.mark_inert("pipeline.stages", "the PipelineModule decides the number of stages")
+    if tensor := config.leaves.get("tensor_parallel.autotp_size"):
+        return draft.put("parallel.tensor", compute(lambda size: max(1, size or 1), tensor.value), tensor)
+    return 1
+
+
+def _read_optimizer(config: Config, script: Script | None) -> dict[str, Any]:
+    draft = config.draft
+    client = script.argument("optimizer") if script else None
+    if client is not None:
+        from cfgx.translator.pytorch.optimizers import read_optimizer
+
+        config.mark_inert("optimizer", "the script passes its own optimizer")
+        return read_optimizer(draft, client)
+    if "optimizer.type" not in config.leaves:
+        unknown = Unknown(
+            "the config has no optimizer section, so the script builds the optimizer", config.table.position
+        )
+        for field in ("name", "lr", "weight_decay"):
+            draft.put(f"optimizer.{field}", unknown)
+        return {"optimizer": encode(unknown), "no_decay": encode(unknown)}
+    if script is None:
+        sections.read_optimizer_section(config)
+        if draft.plan.optimizer.weight_decay != 0:
+            message = "the train script is not in sight, so every parameter is taken to be decayed"
+            draft.assume(
+                message,
+                config.leaves["optimizer.type"].position,
+                "If it spares biases and norms, give --set optimizer.no_decay=vectors.",
+            )
+        return {
+            "optimizer": None,
+            "no_decay": {"vectors": True} if draft.plan.optimizer.no_decay == "vectors" else None,
+        }
+    from cfgx.translator.pytorch.groups import put_groups, read_groups
+
+    groups = read_groups(script.argument("model_parameters"))
+    sections.read_optimizer_section(config, groups)
+    return {"optimizer": None, "no_decay": put_groups(draft, groups, script.call and script.call.position)}
+
+
+def _read_scheduler(config: Config, script: Script | None) -> Any:
+    draft = config.draft
+    client = script.argument("lr_scheduler") if script else None
+    has_section = "scheduler.type" in config.leaves
+    if has_section and (client is None or not releases.at_least("deepspeed", config.release, "0.14.5")):
+        sections.read_scheduler_section(config)
+        return None
+    if script is not None:
+        from cfgx.translator.pytorch.schedulers import read_scheduler
+
+        config.mark_inert("scheduler", "the script passes its own scheduler")
+        return read_scheduler(draft, script.scheduler())
+    if "optimizer.type" not in config.leaves:
+        unknown = Unknown(
+            "the config has no scheduler section, so the script builds any scheduler", config.table.position
+        )
+        for field in ("warmup", "decay"):
+            draft.put(f"schedule.{field}", unknown)
+        return encode(unknown)
+    none = draft.default("scheduler", "none", "the config has no scheduler section")
+    draft.put("schedule.warmup", "none", none)
+    draft.put("schedule.decay", "constant", none)
+    draft.assume(
+        "the config has no scheduler section, so the rate is taken to be constant",
+        config.table.position,
+        "If the script passes a scheduler, give its launch script or the script itself.",
+    )
+    return None
+
+
+def _read_recompute(config: Config, launch: Launch | None) -> None:
+    draft = config.draft
+    interval = config.leaves.get("pipeline.activation_checkpoint_interval")
+    if interval is not None and draft.get("parallel.pipeline") != 1:
+        draft.put(
+            "recompute.mode", compute(lambda layers: "full" if layers else "none", interval.value), interval
+        )
+    words = [word.shown for word in launch.arguments] if launch else []
+    if not draft.has("recompute.mode") and launch and "--gradient_checkpointing" in words:
+        at = words.index("--gradient_checkpointing")
+        on = "".join(words[at + 1 : at + 2]).lower() != "false"
+        draft.put(
+            "recompute.mode",
+            "full" if on else "none",
+            draft.state(words[at], on, launch.arguments[at].position),
+        )
+    tuning = config.under("activation_checkpointing")
+    if tuning and draft.get("recompute.mode") in (None, "none"):
+        note = "the section only tunes recompute; the model's code turns it on"
+        config.mark_inert("activation_checkpointing", note)
+        position = next(iter(tuning.values())).position
+        hint = "If the model does recompute, give --set recompute.mode=full."
+        draft.report("warning", "ignored-setting", f"activation_checkpointing: {note}", position, hint)
+
+
+def _default_unfilled(config: Config) -> None:
+    """With nobody to fill it, "auto" in a pydantic section stands for the default."""
+    for path in sorted(config.autos):
+        if path.startswith(("fp16.", "bf16.", "zero_optimization.")):
+            config.draft.mark(config.leaves.pop(path), "inert", 'nothing fills "auto", so the default holds')
+            config.autos.remove(path)
+
+
+def _report_unfilled(config: Config) -> None:
+    for path in sorted(config.autos):
+        leaf = config.leaves.get(path)
+        if leaf is not None and leaf.keys:
+            message = f'{path} is "auto", and nothing fills it before deepspeed.initialize'
+            config.draft.report("error", "unfilled-auto", message, leaf.position, "Write the value out.")
+
+
+def _report_refusals(config: Config) -> None:
+    draft, plan = config.draft, config.draft.plan
+    if (plan.parallel.pipeline or 1) > 1 and (plan.sharding.stage or 0) > 1:
+        message = f"a pipeline cannot run with ZeRO stage {plan.sharding.stage}"
+        draft.report(
+            "error", "pipeline-with-zero", message, draft.origins["sharding.stage"].position, "Use stage 1."
+        )

@@ -1,0 +1,153 @@
+"""What a train script hands to `deepspeed.initialize`."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from cfgx.base.files import Source
+from cfgx.base.values import Position, Table, Unknown
+from cfgx.syntax.python.values import Call, Function, Namespace, Parameter, alternatives, render, settle
+from cfgx.translator.deepspeed.loading import load_source, missing_config
+from cfgx.translator.draft import Draft
+from cfgx.translator.pytorch.generated import read_constants
+
+if TYPE_CHECKING:
+    from cfgx.job.job import Job
+    from cfgx.job.launch import Launch
+
+_POSITIONS = ("args", "model", "optimizer", "model_parameters", "training_data", "lr_scheduler", "mpu")
+_CONFIG_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "zero_optimization")
+
+
+class Script:
+    def __init__(self, job: Job, source: Source, launch: Launch | None) -> None:
+        self.job, self.source = job, source
+        known = {
+            f"{module}.get_world_size()": job.world_size
+            for module in ("torch.distributed", "deepspeed.comm")
+            if job.world_size
+        }
+        self.run = job.python(source, launch, ("setup", "train_step", "main"), known)
+        if not self.run.find("deepspeed.initialize"):
+            self.run.reach("initialize")
+        calls = self.run.find("deepspeed.initialize")
+        # Where several engines are built, the one that trains is the one with something to optimize.
+        training = [call for call in calls if {"optimizer", "model_parameters"} & call.kwargs.keys()]
+        self.call: Call | None = next(iter(training or calls), None)
+        self.is_setup_module = {"setup", "train_step"} <= self.run.names.keys()
+
+    def argument(self, name: str) -> Any:
+        return (
+            self.call.argument(_POSITIONS.index(name) if name in _POSITIONS else None, name)
+            if self.call
+            else None
+        )
+
+    def scheduler(self) -> Any:
+        """The scheduler that the script passes, where need be from the function that DeepSpeed will call."""
+        value = self.argument("lr_scheduler")
+        if isinstance(value, Function):
+            built = self.run.call(value, Parameter("optimizer"))
+            return (
+                Unknown("the scheduler is left for the user to build", value.position)
+                if built is None
+                else built
+            )
+        return value
+
+    def config(self) -> Table | Unknown | None:
+        """The config that the script passes; None where it leaves that to the command line."""
+        if self.call is None:
+            tables = (value for value in self.run.names.values() if isinstance(value, Table))
+            return next(
+                (settle(table) for table in tables if any(key in table for key in _CONFIG_KEYS)), None
+            )
+        passed = (self.call.kwargs.get(name) for name in ("config", "config_params"))
+        value = next((value for value in passed if value is not None), None)
+        if value is None and isinstance(arguments := self.argument("args"), Namespace):
+            value = arguments.attributes.get("deepspeed_config")
+        if isinstance(value, str):
+            folders = (os.path.dirname(self.source.path), self.job.folder, "")
+            source = next(
+                filter(None, (self.job.files.read(os.path.join(at, value)) for at in folders)), None
+            )
+            return (
+                load_source(self.job, source)
+                if source
+                else missing_config(f"the config {value} is not found", self.call.position)
+            )
+        if isinstance(value, dict):
+            return settle(value)  # type: ignore[no-any-return]
+        return (
+            None
+            if value is None
+            else missing_config(
+                f"the config is `{render(value)}`, which only a run gives", self.call.position
+            )
+        )
+
+    def read_layout(self, draft: Draft) -> None:
+        """The pipeline and tensor degrees that the script's own objects give."""
+        if self.is_setup_module:
+            read_constants(draft, self.run)
+        mpu = self.argument("mpu")
+        if mpu is not None:
+            unknown = Unknown(
+                "the script's mpu decides the model-parallel size", self.call and self.call.position
+            )
+            draft.take("parallel.tensor", draft.state("mpu", unknown, unknown.position))
+        for model in alternatives(self.argument("model")):
+            if isinstance(model, Call) and model.method == "PipelineModule":
+                self._read_pipeline(draft, model)
+
+    def _read_pipeline(self, draft: Draft, module: Call) -> None:
+        topology = module.argument(2, "topology")
+        if isinstance(topology, Call) and topology.method.startswith("Pipe"):
+            draft.take(
+                "parallel.pipeline",
+                draft.state("num_pp", settle(topology.argument(0, "num_pp")), topology.position),
+            )
+            if topology.method == "PipeModelDataParallelTopology":
+                draft.take(
+                    "parallel.tensor",
+                    draft.state("num_mp", settle(topology.argument(1, "num_mp")), topology.position),
+                )
+        else:
+            stages = settle(module.argument(1, "num_stages") if topology is None else topology)
+            draft.take("parallel.pipeline", draft.state("num_stages", stages, module.position))
+        if "activation_checkpoint_interval" in module.kwargs:
+            interval = draft.state(
+                "activation_checkpoint_interval",
+                settle(module.kwargs["activation_checkpoint_interval"]),
+                module.position,
+            )
+            draft.put(
+                "recompute.mode",
+                interval.value
+                if isinstance(interval.value, Unknown)
+                else "full"
+                if interval.value
+                else "none",
+                interval,
+            )
+
+    def read_model_calls(self, draft: Draft) -> None:
+        """Recompute and the seed, which DeepSpeed leaves to the script."""
+        for call in self.run.find("gradient_checkpointing_enable", "checkpointing.checkpoint")[:1]:
+            guards = [guard for guard in call.guards if self.call is None or guard not in self.call.guards]
+            mode = (
+                Unknown(f"it depends on whether `{render(guards[0].test)}`", call.position)
+                if guards
+                else "full"
+            )
+            draft.put("recompute.mode", mode, draft.state(f"{call.method}()", True, call.position))
+        if not draft.has("recompute.mode") and "checkpointing.checkpoint(" in self.source.text:
+            line = self.source.text.partition("checkpointing.checkpoint(")[0].count("\n") + 1
+            draft.put(
+                "recompute.mode", "full", draft.state("checkpoint()", True, Position(self.source.path, line))
+            )
+        for call in self.run.find("torch.manual_seed", "set_seed")[:1]:
+            seed = settle(call.argument(0, "seed"))
+            if isinstance(seed, int) and not draft.has("run.seed"):
+                draft.take("run.seed", draft.state("seed", seed, call.position))

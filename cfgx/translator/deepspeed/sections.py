@@ -1,0 +1,103 @@
+"""The batch keys, and the `optimizer` and `scheduler` sections."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from cfgx.base.values import Table, Unknown, first_unknown
+from cfgx.schemas.keys import schema
+from cfgx.translator.arithmetic import compute, solve_batch
+from cfgx.translator.deepspeed.config import Config
+from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.curves import CURVES, Curve
+from cfgx.translator.pytorch.optimizers import Kind, kind_of, put_optimizer
+
+if TYPE_CHECKING:
+    from cfgx.translator.pytorch.groups import Groups
+
+TOTAL, MICRO, ACCUMULATION = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
+_DECAY_MODES: dict[str, bool | tuple[str, ...]] = {"adam": ("adam_w_mode",), "adamw": True, "lamb": True, "lion": True}
+
+
+def read_batch(config: Config, replicas: Any = 1) -> None:
+    """`replicas` is how many ranks DeepSpeed counts for each data-parallel rank, as under AutoTP."""
+    draft = config.draft
+    total, micro, accumulation = (config.leaves.get(path) for path in (if TYPE_CHECKING:
+    from cfgx.translator.pytorch.groups import Groups
+
+TOTAL, MICRO, ACCUMULATION))
+    for key, setting in (("batch.micro", micro), ("batch.accumulation", accumulation)):
+        if setting is not None and setting.value is not None:
+            draft.take(key, setting)
+    if total is not None and total.value is not None:
+        if replicas == 1:
+            draft.take("batch.global", total)
+        else:
+            true_total = compute(lambda size, count: size / count, total.value, replicas)
+            draft.put("batch.global", true_total, total, how=f"{TOTAL} / autotp_size, since DeepSpeed counts every rank")
+    stated = [key for key in ("batch.micro", "batch.global") if draft.has(key)]
+    # A lone micro or global batch means no accumulation.
+    if len(stated) == 1 and not draft.has("batch.accumulation"):
+        draft.take("batch.accumulation", draft.default(ACCUMULATION, 1))
+    solve_batch(draft)
+
+
+def read_optimizer_section(config: Config, groups: Groups | None = None) -> None:
+    draft, chosen = config.draft, config.setting("optimizer.type")
+    if not isinstance(chosen.value, str):
+        unknown = first_unknown([chosen.value]) or Unknown("optimizer.type is no name", chosen.position)
+        for field in ("name", "lr", "weight_decay"):
+            draft.put(f"optimizer.{field}", unknown, chosen)
+        return
+    name = chosen.value.lower()
+    own = schema("deepspeed").get(f"optimizer.params.{name}")
+    kind = Kind("adam" if name == "adamw" else name, "deepspeed", own.name, _DECAY_MODES.get(name, False)) if own else kind_of(f"torch.optim.{chosen.value}")
+    if own is None and kind.owner not in schema("torch"):
+        suggestion = schema("deepspeed").suggest(f"optimizer.params.{chosen.value}") or schema("torch").suggest(kind.owner)
+        hint = f"Did you mean {suggestion.rpartition('.')[2]}?" if suggestion else "Use Adam, AdamW, or a class of torch.optim."
+        draft.report("warning", "unknown-optimizer", f"DeepSpeed has no optimizer {chosen.value}", chosen.position, hint)
+    arguments = _arguments(config, "optimizer.params", kind.table, kind.owner)
+    if kind.name == "adam":
+        _adam_quirks(arguments, name)
+    if groups is not None:
+        groups.apply(arguments)
+    put_optimizer(draft, kind, chosen, arguments)
+    if groups is None:
+        draft.take("optimizer.no_decay", draft.default("parameter groups", "none", "JSON cannot describe groups"))
+
+
+def _adam_quirks(arguments: Arguments, name: str) -> None:
+    if name == "adamw":
+        arguments.ignore("AdamW is always decoupled", "adam_w_mode")
+    torch_adam = arguments.stated.get("torch_adam")
+    decoupled = name == "adamw" or arguments["adam_w_mode"].value is not False
+    if torch_adam is not None and decoupled:
+        arguments.default("weight_decay", compute(lambda on: 0.01 if on else 0.0, torch_adam.value))
+
+
+def read_scheduler_section(config: Config) -> None:
+    draft, chosen = config.draft, config.setting("scheduler.type")
+    name = chosen.value if isinstance(chosen.value, str) else ""
+    package, table, owner = ("deepspeed", "deepspeed", f"scheduler.params.{name}")
+    if (package, name) not in CURVES:
+        package, table, owner = ("torch", "torch", f"torch.optim.lr_scheduler.{name}")
+    curve = Curve(draft, chosen, _arguments(config, "scheduler.params", table, owner))
+    if (package, name) in CURVES:
+        CURVES[package, name](curve)
+    else:
+        curve.give_up(chosen.value.reason if isinstance(chosen.value, Unknown) else f"the scheduler {name} has no general form")
+    if curve.arguments.stated.get("warmup_type") is None and draft.plan.schedule.warmup == "log":
+        message = "warmup_type is not set, so the warm-up is logarithmic, not linear"
+        draft.report("warning", "log-warmup", message, chosen.position, 'For a straight ramp, set "warmup_type": "linear".')
+
+
+def _arguments(config: Config, path: str, table: str, owner: str) -> Arguments:
+    whole = config.leaves.get(path)
+    hidden = whole.value if whole is not None and isinstance(whole.value, Unknown) else None
+    if whole is not None:
+        config.draft.link("optimizer.lr" if path.startswith("optimizer") else "schedule.decay", whole)
+    values = config.parameters.pop(path, None) or Table(config.table.position)
+    release = config.release if table == "deepspeed" else None
+    arguments = Arguments(config.draft, path, table, owner, values, release, hidden)
+    config.leaves.update({setting.name: setting for setting in arguments.stated.values()})
+    return arguments

@@ -1,0 +1,44 @@
+"""The batch arithmetic of a target that cannot keep every parallel degree."""
+
+from __future__ import annotations
+
+from math import gcd
+from typing import NamedTuple
+
+from cfgx.translator.output import Output
+
+
+class Layout(NamedTuple):
+    world: int
+    data: int
+    micro: int
+    accumulation: int
+
+
+def refit(output: Output, model_ranks: int, why: str) -> Layout:
+    """The layout in which `model_ranks` ranks hold one replica, and every global batch stays what it is.
+
+    The freed ranks become data-parallel ranks; where the batch does not stretch to them they go unused.
+    Call it after the batch and layout keys are settled as exact: it overrides those that move.
+    """
+    plan = output.plan
+    world, data, micro, total = (
+        plan.get(key) for key in ("parallel.world", "parallel.data", "batch.micro", "batch.global")
+    )
+    unit = gcd(total, *(size for _, size in plan.batch.ramp or ()))
+    new_data = max(size for size in range(1, min(unit, max(1, world // model_ranks)) + 1) if unit % size == 0)
+    new_micro = max(size for size in range(1, min(micro, unit) + 1) if unit // new_data % size == 0)
+    layout = Layout(new_data * model_ranks, new_data, new_micro, total // (new_data * new_micro))
+    if layout.world != world:
+        output.manual(
+            ("parallel.world", "parallel.ranks_per_node"),
+            None,
+            f"{why}, and the batch fills only {layout.world} ranks",
+        )
+    if layout.data != data:
+        output.manual("parallel.data", None, f"{why}, so there are {layout.data} data-parallel ranks")
+    note = f"the same global batch, as {layout.micro} x {layout.accumulation} x {layout.data}; speed and memory differ"
+    for key, value in (("batch.micro", layout.micro), ("batch.accumulation", layout.accumulation)):
+        if value != plan.get(key):
+            output.equivalent(key, output.outcomes[key].target if key in output.outcomes else None, note)
+    return layout
