@@ -7,7 +7,7 @@ from ..recording import Run
 
 
 def prepare(device: str) -> None:
-    # Megatron wraps small functions in torch.compile as it is imported; compiling them would take minutes.
+    # Megatron wraps small functions in torch.compile as it is imported, which would take minutes.
     os.environ["TORCHDYNAMO_DISABLE"] = "1"
     from . import flags, readback, training  # noqa: F401
 

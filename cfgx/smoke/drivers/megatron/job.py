@@ -68,7 +68,7 @@ def _missing_length(stated: list[flags.Flag]) -> list[str]:
 
 @contextlib.contextmanager
 def refusals() -> Iterator[None]:
-    """Megatron refuses by exception, by bare `assert`, or by printing a line and exiting, even with status 0."""
+    """Megatron refuses by exception, by bare `assert`, or by a printed line and an exit, even with 0."""
     printed = io.StringIO()
     try:
         with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):

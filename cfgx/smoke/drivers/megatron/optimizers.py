@@ -36,11 +36,13 @@ def _held(wrapper: Any, parameters: Sequence[Any]) -> Iterator[tuple[Any, Any, d
         for parameter, (group, place) in wrapper.model_param_group_index_map.items():
             yield parameter, groups[group]["params"][place], groups[group]
         return
-    group_of = {held: group for group in groups for held in group["params"]}
+    found = {held: (held, group) for group in groups for held in group["params"]}
+    # Megatron-FSDP swaps a model's parameters with the optimizer's shards of them, and back.
+    found |= {held.orig_param: entry for held, entry in found.items() if hasattr(held, "orig_param")}
     for parameter in parameters:
-        for held in (parameter, getattr(parameter, "main_param", None)):
-            if held in group_of:
-                yield parameter, held, group_of[held]
+        entry = found.get(parameter) or found.get(getattr(parameter, "main_param", None))
+        if entry:
+            yield parameter, *entry
 
 
 def is_offloaded(optimizer: Any) -> bool:

@@ -22,7 +22,8 @@ _TRAINING = {
 }  # fmt: skip
 _HALF_PRECISION = {
     "accumulate_allreduce_grads_in_fp32", "attention_softmax_in_fp32", "grad_reduce_in_bf16", "hysteresis",
-    "loss_scale", "loss_scale_window", "min_loss_scale",
+    "loss_scale", "loss_scale_window", "megatron_fsdp_grad_comm_dtype", "megatron_fsdp_main_grads_dtype",
+    "min_loss_scale",
 }  # fmt: skip
 # Every miniature replaces these, so the verdict does not list them.
 _REPLACED_GROUPS = {
@@ -107,8 +108,9 @@ def _cannot_run(run: Run, job: Job) -> set[str]:
         raise CannotRun(f"Megatron's {optimizer.optimizer} optimizer needs the package emerging-optimizers")
     if model.sequence_parallel:
         verdict.note("Megatron's sequence parallelism was not run: its plain layers refuse it.")
-    states = (optimizer.main_grads_dtype, optimizer.main_params_dtype)
-    states += (optimizer.exp_avg_dtype, optimizer.exp_avg_sq_dtype)  # type: ignore[assignment]
+    states = [
+        getattr(optimizer, f"{x}_dtype") for x in ("main_grads", "main_params", "exp_avg", "exp_avg_sq")
+    ]
     no_mesh = args.use_torch_fsdp2 and run.device != "cuda"
     for feature, present in {
         "context parallelism": model.context_parallel_size > 1,

@@ -17,7 +17,7 @@ from megatron.training.callbacks import Callback
 from .. import tiny
 from ..protocol import CannotRun, Refused
 from ..recording import RecomputeWatch, Run
-from . import cluster, optimizers, shrink
+from . import cluster, defects, optimizers, shrink
 from .job import Job, at_full_size, batch_sizes, configure, refusals
 from .weights import WeightMap
 
@@ -32,14 +32,15 @@ def train(run: Run) -> None:
     trace = Trace(run, weights)
     # The C++ helper is for Megatron's datasets, which are not used, and its wheel cannot build it.
     initialize._compile_dependencies = lambda: None
-    training.pretrain(
-        small.config,
-        None,
-        ModelType.encoder_or_decoder,
-        partial(_forward_step, run.device),
-        callbacks=[FullSizeSchedule(run, job, batches), trace],
-        next_train_iterator=lambda _iteration, current: current or _iterators(run),
-    )
+    with defects.explained(run, small):
+        training.pretrain(
+            small.config,
+            None,
+            ModelType.encoder_or_decoder,
+            partial(_forward_step, run.device),
+            callbacks=[FullSizeSchedule(run, job, batches), trace],
+            next_train_iterator=lambda _iteration, current: current or _iterators(run),
+        )
 
 
 def _configure_miniature(run: Run, job: Job) -> Job:

@@ -23,7 +23,7 @@ _FACTORIES = (
 
 
 class _Queue:
-    """A stream or an event. Work on the CPU is done when its call returns, so there is nothing to wait for."""
+    """A stream or an event. Work on the CPU is done when its call returns, so nothing is waited for."""
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         pass
@@ -38,6 +38,7 @@ def install() -> None:
     _answer_for_the_device()
     _place_on_the_cpu()
     _look_like_device_memory()
+    _keep_reductions_in_order()
     megatron_random._get_cuda_rng_state = lambda *args, **kwargs: torch.get_rng_state()
     megatron_random._set_cuda_rng_state = lambda state, *args, **kwargs: torch.set_rng_state(state)
     training.set_jit_fusion_options = training.warmup_training_kernels = _returning(None)
@@ -100,7 +101,7 @@ def _place_on_the_cpu() -> None:
 
 
 def _look_like_device_memory() -> None:
-    """Megatron's optimizers sort tensors by where they live. Pinned copies are the host's, all else the GPU's."""
+    """Megatron's optimizers sort tensors by where they live: on the GPU, but for pinned copies."""
     type_of = torch.Tensor.type
 
     def type_name(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -119,3 +120,17 @@ def _look_like_device_memory() -> None:
     torch.Tensor.type = type_name
     torch.Tensor.pin_memory = pin
     torch.Tensor.is_cuda = property(is_cuda)
+
+
+def _keep_reductions_in_order() -> None:
+    """NCCL runs a group's collectives one after another; gloo runs them at once, and has crashed on it."""
+    reduce_scatter = torch.distributed.reduce_scatter_tensor
+
+    def in_order(*args: Any, **kwargs: Any) -> Any:
+        work = reduce_scatter(*args, **kwargs)
+        if type(work) is not torch.distributed.Work:  # already done, or part of a coalesced call
+            return work
+        work.wait()
+        return _Queue()
+
+    torch.distributed.reduce_scatter_tensor = in_order
