@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parent.parent)
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from cfgx.schemas import keys, releases
 from scripts.schema_extraction import deepspeed_keys, gpc_keys, megatron_flags, signatures, tables
@@ -60,7 +60,7 @@ def extract(name: str, options: argparse.Namespace) -> str:
         by_release[releases.MDS] = megatron_flags.from_source(
             Program(fork), *megatron_flags.deepspeed_flags()
         )
-    # The wheel holds none of the repository's own programs, so their flags carry over from the release before.
+    # The wheel holds none of the repository's own programs, so their flags carry over from before.
     programs = [
         entry for entry in by_release.get(releases.known(name)[-2], ()) if "entry-point" in entry.marks
     ]
@@ -68,7 +68,7 @@ def extract(name: str, options: argparse.Namespace) -> str:
     return tables.fold(name, by_release)
 
 
-def main() -> int:
+def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--check", action="store_true", help="write nothing; show what differs and exit with 1"
@@ -78,7 +78,7 @@ def main() -> int:
     )
     for project in ("megatron", "megatron-deepspeed", "deepspeed", "colossalai"):
         parser.add_argument(f"--{project}", metavar="CLONE", help=f"a git clone of {project}, with its tags")
-    options = parser.parse_args()
+    options = parser.parse_args(argv)
     for variable in ("LOCAL_RANK", "RANK", "WORLD_SIZE"):  # some defaults are read from these
         os.environ.pop(variable, None)
     status = 0

@@ -89,13 +89,15 @@ class Key(NamedTuple):
         return spelling is None or spelling in self.at(release).spellings
 
     def at(self, release: str | None) -> Key:
-        """This key as that release defined it; unchanged where that release lacks it."""
-        if self.past:
-            release = releases.resolve(self.schema, release)
-            for spans, fields in json.loads(self.past).items():
-                if release in releases.expand(self.schema, spans):
-                    self = self._replace(**{field: _frozen(value) for field, value in fields.items()})
-        return self
+        """This key as that release defined it; as the newest did where that release lacks it."""
+        if not self.past:
+            return self
+        release = releases.resolve(self.schema, release)
+        key = schema(self.schema)[self.name]
+        for having, fields in _variants(self.schema, self.past):
+            if release in having:
+                key = key._replace(**fields)
+        return key
 
     def default_in(self, release: str | None) -> Any:
         return self.at(release).default
@@ -233,6 +235,14 @@ def implied_dest(name: str) -> str:
 def _read_rows(file_name: str) -> dict[str, str]:
     with open(os.path.join(DATA, file_name), encoding="utf-8") as stream:
         return dict(line.split("\t", 1) for line in stream.read().split("\n") if line and line[0] != "#")
+
+
+@cache
+def _variants(name: str, past: str) -> list[tuple[tuple[str, ...], dict[str, Any]]]:
+    return [
+        (releases.expand(name, spans), {field: _frozen(value) for field, value in fields.items()})
+        for spans, fields in json.loads(past).items()
+    ]
 
 
 def _value(cell: str) -> Any:

@@ -17,33 +17,61 @@ _LTD = "data_efficiency.data_routing.random_ltd"
 _SAMPLING = "data_efficiency.data_sampling"
 _DTYPES = ["fp32", "fp16", "bf16"]
 
-# fmt: off
 # Sections that the config code hands on unopened: key -> default, or -> type where there is none.
 _HANDED_ON: dict[str, dict[str, Any]] = {
-    "pipeline": {"stages": "auto", "partition": "best", "seed_layers": False, "activation_checkpoint_interval": 0},
+    "pipeline": {
+        "stages": "auto",
+        "partition": "best",
+        "seed_layers": False,
+        "activation_checkpoint_interval": 0,
+    },
     "progressive_layer_drop": {"theta": 1.0, "gamma": 0.001},
     "curriculum_learning": {
-        "curriculum_type": str, "min_difficulty": int, "max_difficulty": int, "schedule_type": str,
+        "curriculum_type": str,
+        "min_difficulty": int,
+        "max_difficulty": int,
+        "schedule_type": str,
         "schedule_config": dict,
     },
     "curriculum_learning.schedule_config": {
-        "total_curriculum_step": int, "difficulty_step": int, "root_degree": int, "difficulty": list,
+        "total_curriculum_step": int,
+        "difficulty_step": int,
+        "root_degree": int,
+        "difficulty": list,
         "max_step": list,
     },
     "compression_training.layer_reduction": {
-        "keep_number_layer": int, "module_name_prefix": str, "teacher_layer": list, "other_module_name": list,
+        "keep_number_layer": int,
+        "module_name_prefix": str,
+        "teacher_layer": list,
+        "other_module_name": list,
     },
     f"{_SAMPLING}.curriculum_learning": {"data_cluster_path": str},
     f"{_SAMPLING}.dynamic_batching": {"metrics_path": str},
     _LTD: {
-        "total_layer_num": int, "random_ltd_layer_num": int, "random_ltd_layer_id": list, "model_mask_name": str,
-        "model_type": str, "hidden_state_order": str, "micro_batch_size": int, "global_batch_size": int,
-        "random_ltd_schedule": dict, "layer_token_lr_schedule": dict,
+        "total_layer_num": int,
+        "random_ltd_layer_num": int,
+        "random_ltd_layer_id": list,
+        "model_mask_name": str,
+        "model_type": str,
+        "hidden_state_order": str,
+        "micro_batch_size": int,
+        "global_batch_size": int,
+        "random_ltd_schedule": dict,
+        "layer_token_lr_schedule": dict,
     },
-    f"{_LTD}.random_ltd_schedule": {"min_value": int, "max_value": int, "schedule_type": str, "schedule_config": dict},
+    f"{_LTD}.random_ltd_schedule": {
+        "min_value": int,
+        "max_value": int,
+        "schedule_type": str,
+        "schedule_config": dict,
+    },
     f"{_LTD}.random_ltd_schedule.schedule_config": {"require_steps": int, "seq_per_step": int},
     f"{_LTD}.layer_token_lr_schedule": {
-        "enabled": False, "total_layer_tokens": int, "warmup_type": str, "warmup_layer_tokens": int,
+        "enabled": False,
+        "total_layer_tokens": int,
+        "warmup_type": str,
+        "warmup_layer_tokens": int,
     },
 }
 # The same, for keys that came later than their section: key -> default, and the module that names it.
@@ -55,26 +83,54 @@ _LATER = {
     "sequence_parallel_size": (int, "__init__.py"),
 }
 _FREE_FORM = (
-    "amp", "optimizer.params", "scheduler.params", ".different_groups", ".curriculum_metrics", "autotuning.arg_mappings",
+    "amp",
+    "optimizer.params",
+    "scheduler.params",
+    ".different_groups",
+    ".curriculum_metrics",
+    "autotuning.arg_mappings",
     "autotuning.model_info",
 )
 # What a lookup without a default does not show.
 _DETAILS: dict[str, dict[str, Any]] = {
-    **{key: {"type": "int"} for key in (
-        "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "steps_per_print",
-        "sequence_parallel_size", "activation_checkpointing.number_checkpoints", "autotuning.max_train_batch_size",
-    )},
-    **{key: {"type": "str"} for key in (
-        "optimizer.type", "scheduler.type", "torch_autocast.dtype", "flops_profiler.output_file", "sparse_attention.mode",
-    )},
-    **{key: {"type": "str", "choices": _DTYPES} for key in (
-        "communication_data_type", "seq_parallel_communication_data_type", "data_types.grad_accum_dtype",
-    )},
+    **{
+        key: {"type": "int"}
+        for key in (
+            "train_batch_size",
+            "train_micro_batch_size_per_gpu",
+            "gradient_accumulation_steps",
+            "steps_per_print",
+            "sequence_parallel_size",
+            "activation_checkpointing.number_checkpoints",
+            "autotuning.max_train_batch_size",
+        )
+    },
+    **{
+        key: {"type": "str"}
+        for key in (
+            "optimizer.type",
+            "scheduler.type",
+            "torch_autocast.dtype",
+            "flops_profiler.output_file",
+            "sparse_attention.mode",
+        )
+    },
+    **{
+        key: {"type": "str", "choices": _DTYPES}
+        for key in (
+            "communication_data_type",
+            "seq_parallel_communication_data_type",
+            "data_types.grad_accum_dtype",
+        )
+    },
     "gradient_allreduce_op": {"choices": ["mean", "sum"]},
     "optimizer.legacy_fusion": {"type": "bool", "default": False},
     "torch_autocast.lower_precision_safe_modules": {"type": "list"},
     "data_types.keep_in_fp32_modules": {"type": "str|list"},
-    "pipeline.stages": {"type": "str|int"},
+    # The stages come from the PipelineModule's constructor.
+    "pipeline.stages": {"type": "str|int", "marks": ("ignored",)},
+    "pipeline.partition": {"marks": ("ignored",)},
+    "pipeline.seed_layers": {"marks": ("ignored",)},
     "quantization.subchannel.dx.stochastic_rounding": {"default": True},
     "quantization.subchannel.dw.stochastic_rounding": {"default": True},
 }
@@ -88,27 +144,45 @@ _OPTIMIZERS = {
     "OneBitAdam": ("runtime.fp16.onebit.adam:OnebitAdam", "runtime.fp16.onebit_adam:OnebitAdam"),
     "OneBitLamb": ("runtime.fp16.onebit.lamb:OnebitLamb",),
     "ZeroOneAdam": ("runtime.fp16.onebit.zoadam:ZeroOneAdam",),
-    "Muon": (), "MuAdam": (), "MuAdamW": (), "MuSGD": (),
+    "Muon": (),
+    "MuAdam": (),
+    "MuAdamW": (),
+    "MuSGD": (),
 }
 # Parameters that the engine consumes itself.
-_ADAM = {"lr": 1e-3, "betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0.0, "adam_w_mode": True, "torch_adam": False}
+_ADAM = {
+    "lr": 1e-3,
+    "betas": [0.9, 0.999],
+    "eps": 1e-8,
+    "weight_decay": 0.0,
+    "adam_w_mode": True,
+    "torch_adam": False,
+}
 _ENGINE_PARAMS: dict[str, dict[str, Any]] = {
     "Adam": _ADAM,
     "AdamW": _ADAM,
     "Muon": {
-        "lr": float, "betas": list, "eps": float, "weight_decay": 0.0, "momentum": 0.95, "muon_lr": float,
-        "adam_lr": float, "ns_method": str, "adam_w_mode": True, "torch_adam": False,
+        "lr": float,
+        "betas": list,
+        "eps": float,
+        "weight_decay": 0.0,
+        "momentum": 0.95,
+        "muon_lr": float,
+        "adam_lr": float,
+        "ns_method": str,
+        "adam_w_mode": True,
+        "torch_adam": False,
     },
 }
-# fmt: on
 
 
 def from_source(program: Program) -> list[Entry]:
     tracer = Tracer(program)
     config = program.find(_CONFIG, "DeepSpeedConfig")
-    constructor = program.method(config, "__init__")
-    assert constructor, "this is no DeepSpeed repository"
-    tracer.call(constructor, [config, Part("")], {"self._param_dict": Part("")})
+    assert config, "this is no DeepSpeed repository"
+    for name, arguments in (("__init__", [config, Part("")]), ("_do_warning_check", [config])):
+        if method := program.method(config, name):
+            tracer.call(method, arguments, {"self._param_dict": Part("")})
     entries = _merge_bf16(tracer.entries)
     for section, keys in _HANDED_ON.items():
         if section in entries:

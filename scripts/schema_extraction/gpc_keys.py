@@ -16,22 +16,47 @@ _LOOKUP = re.compile(
 )
 _INITIALIZE_LOOKUP = re.compile(r"\bconfig\.get\(\s*['\"](\w+)['\"](?:,\s*(True|False))?")
 
-# fmt: off
 # Key -> default, or -> type where there is none. A release has a key if it looks up the first part.
 _LIBRARY: dict[str, Any] = {
-    "parallel": dict, "parallel.pipeline": 1, "parallel.pipeline.size": 1, "parallel.tensor": dict,
-    "parallel.tensor.size": 1, "parallel.tensor.mode": str, "parallel.tensor.depth": int,
-    "fp16": dict, "fp16.mode": object,
-    "fp16.init_scale": 65536.0, "fp16.enabled": True,
-    "zero": dict, "zero.model_config": dict, "zero.optimizer_config": dict,
-    "clip_grad_norm": 0.0, "gradient_accumulation": int, "gradient_handler": list, "torch_ddp": dict,
-    "cudnn_benchmark": False, "cudnn_deterministic": False, "NUM_MICRO_BATCHES": int, "model": dict,
-    "model.num_chunks": int, "TENSOR_SHAPE": list, "SEQ_LENGTH": int, "GLOBAL_BATCH_SIZE": int, "HIDDEN_SIZE": int,
+    "parallel": dict,
+    "parallel.pipeline": 1,
+    "parallel.pipeline.size": 1,
+    "parallel.tensor": dict,
+    "parallel.tensor.size": 1,
+    "parallel.tensor.mode": str,
+    "parallel.tensor.depth": int,
+    "fp16": dict,
+    "fp16.mode": object,
+    "fp16.init_scale": 65536.0,
+    "fp16.enabled": True,
+    "zero": dict,
+    "zero.model_config": dict,
+    "zero.optimizer_config": dict,
+    "clip_grad_norm": 0.0,
+    "gradient_accumulation": int,
+    "gradient_handler": list,
+    "torch_ddp": dict,
+    "cudnn_benchmark": False,
+    "cudnn_deterministic": False,
+    "NUM_MICRO_BATCHES": int,
+    "model": dict,
+    "model.num_chunks": int,
+    "TENSOR_SHAPE": list,
+    "SEQ_LENGTH": int,
+    "GLOBAL_BATCH_SIZE": int,
+    "HIDDEN_SIZE": int,
     "max_ep_size": int,
     # Handed to apex.
-    "fp16.opt_level": "O1", "fp16.cast_model_type": object, "fp16.patch_torch_functions": bool,
-    "fp16.keep_batchnorm_fp32": object, "fp16.master_weights": bool, "fp16.loss_scale": object,
-    "fp16.cast_model_outputs": object, "fp16.num_losses": 1, "fp16.verbosity": 1, "fp16.min_loss_scale": float,
+    "fp16.opt_level": "O1",
+    "fp16.cast_model_type": object,
+    "fp16.patch_torch_functions": bool,
+    "fp16.keep_batchnorm_fp32": object,
+    "fp16.master_weights": bool,
+    "fp16.loss_scale": object,
+    "fp16.cast_model_outputs": object,
+    "fp16.num_losses": 1,
+    "fp16.verbosity": 1,
+    "fp16.min_loss_scale": float,
     "fp16.max_loss_scale": 16777216.0,
     "fp16.dynamic_grad_scale": True,
 }
@@ -43,20 +68,70 @@ _CONSTRUCTORS = (
     ("zero.optimizer_config", "zero.sharded_optim", "ShardedOptimizerV2", 2),
 )
 _CONVENTIONS: dict[str, Any] = {
-    **dict.fromkeys((
-        "BATCH_SIZE", "MICRO_BATCH_SIZE", "NUM_EPOCHS", "WARMUP_EPOCHS", "WARMUP_STEPS", "TRAIN_ITERS", "DECAY_ITERS",
-        "EVAL_ITERS", "EVAL_INTERVAL", "SEQ_LEN", "SEED", "VOCAB_SIZE", "DEPTH", "NUM_LAYERS", "NUM_HEADS",
-        "NUM_ATTENTION_HEADS", "MLP_RATIO", "NUM_CLASSES", "IMG_SIZE", "PATCH_SIZE", "NUM_CHUNKS", "PIPELINE",
-        "TENSOR_PARALLEL", "TENSOR_PARALLEL_SIZE", "TOTAL_BATCH_SIZE",
-    ), int),
-    **dict.fromkeys(("LEARNING_RATE", "LR", "MIN_LR", "WEIGHT_DECAY", "WARMUP_FRACTION"), float),
-    **dict.fromkeys(("DATA_PATH", "LOG_PATH", "LOG_NAME", "VOCAB_FILE_PATH", "TENSOR_PARALLEL_MODE", "MODE"), str),
+    **dict.fromkeys(
+        (
+            "BATCH_SIZE",
+            "MICRO_BATCH_SIZE",
+            "NUM_EPOCHS",
+            "WARMUP_EPOCHS",
+            "WARMUP_STEPS",
+            "TRAIN_ITERS",
+            "DECAY_ITERS",
+            "EVAL_ITERS",
+            "EVAL_INTERVAL",
+            "SEQ_LEN",
+            "SEED",
+            "VOCAB_SIZE",
+            "DEPTH",
+            "NUM_LAYERS",
+            "NUM_HEADS",
+            "NUM_ATTENTION_HEADS",
+            "MLP_RATIO",
+            "NUM_CLASSES",
+            "IMG_SIZE",
+            "PATCH_SIZE",
+            "NUM_CHUNKS",
+            "PIPELINE",
+            "TENSOR_PARALLEL",
+            "TENSOR_PARALLEL_SIZE",
+            "TOTAL_BATCH_SIZE",
+            "SUMMA_DIM",
+            "CHECKPOINT_INTERVAL",
+        ),
+        int,
+    ),
+    **dict.fromkeys(
+        ("LEARNING_RATE", "LR", "MIN_LR", "WEIGHT_DECAY", "WARMUP_FRACTION", "MOMENTUM", "DROP_RATE"), float
+    ),
+    **dict.fromkeys(
+        (
+            "DATA_PATH",
+            "LOG_PATH",
+            "LOG_NAME",
+            "OUTPUT_DIR",
+            "VOCAB_FILE_PATH",
+            "TENSOR_PARALLEL_MODE",
+            "MODE",
+        ),
+        str,
+    ),
     **dict.fromkeys(("CHECKPOINT", "ADD_BINARY_HEAD", "model.checkpoint"), bool),
     **dict.fromkeys(("optimizer", "lr_scheduler", "loss", "loss_fn", "dataset", "dali", "logging"), dict),
-    "optimizer.type": object, "optimizer.lr": float, "optimizer.weight_decay": float, "optimizer.betas": list,
-    "optimizer.eps": float, "model.type": object, "model.dtype": object, "hooks": list,
+    "optimizer.type": object,
+    "optimizer.lr": float,
+    "optimizer.weight_decay": float,
+    "optimizer.betas": list,
+    "optimizer.eps": float,
+    "model.type": object,
+    "model.dtype": object,
+    "hooks": list,
 }
-_IGNORED: dict[str, Any] = {"parallel.data": int, "gradient_clipping": float, "clip_grad": float, "bf16": dict}
+_IGNORED: dict[str, Any] = {
+    "parallel.data": int,
+    "gradient_clipping": float,
+    "clip_grad": float,
+    "bf16": dict,
+}
 _DETAILS: dict[str, dict[str, Any]] = {
     "parallel.pipeline": {"type": "int|section"},
     "parallel.tensor.mode": {"choices": [None, "1d", "2d", "2.5d", "3d", "sequence"]},
@@ -65,7 +140,6 @@ _DETAILS: dict[str, dict[str, Any]] = {
     "torch_ddp": {"marks": ("library", "free-form")},
     "model": {"marks": ("library", "free-form")},
 }
-# fmt: on
 
 
 def from_source(program: Program) -> list[Entry]:

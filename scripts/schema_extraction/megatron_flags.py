@@ -6,6 +6,7 @@ import argparse
 import ast
 import enum
 import re
+import signal
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,7 @@ from scripts.schema_extraction.trees import Installed
 
 # These build parsers of their own, which a launch script's flags never reach.
 _OTHER_PARSERS = re.compile(r"\.github/|tests/|scripts/|tools/(checkpoint|preprocess|openwebtext|retro/cli)")
-_DEPRECATED = re.compile(r"^\W*(deprecated|old )|this (option|argument|flag) is deprecated", re.IGNORECASE)
+_DEPRECATED = re.compile(r"^\W*(deprecated|old )", re.IGNORECASE)
 _SWITCHES = {"store_true": False, "store_false": True, "store_const": None, "boolean": None}
 _ACTIONS = {
     "_StoreAction": "store", "_StoreTrueAction": "store_true", "_StoreFalseAction": "store_false",
@@ -33,7 +34,8 @@ def installed() -> list[Entry]:
         options = {
             name: _plain(getattr(action, name)) for name in ("dest", "nargs", "const", "default", "help")
         }
-        options["choices"] = _plain(list(action.choices or ()))
+        # Which signals there are depends on the operating system.
+        options["choices"] = _plain([c for c in action.choices or () if not isinstance(c, signal.Signals)])
         options["type"] = getattr(action.type, "__name__", "str")
         options["action"] = _ACTIONS.get(type(action).__name__, "store")
         common.append(_entry(list(action.option_strings), options))

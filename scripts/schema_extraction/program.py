@@ -15,17 +15,42 @@ from typing import Any, NamedTuple
 from scripts.schema_extraction.trees import Tree
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv, ast.Pow: operator.pow, ast.LShift: operator.lshift, ast.USub: operator.neg,
-}  # fmt: skip
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.USub: operator.neg,
+}
 _CONVERSIONS: dict[str, Callable[..., Any]] = {
-    "int": int, "pp_int": lambda number, text="": int(number), "float": float, "list": list, "tuple": list, "dict": dict, "set": sorted,
-    "frozenset": sorted, "sorted": sorted, "range": lambda *bounds: list(range(*bounds)),
-}  # fmt: skip
+    "int": int,
+    "pp_int": lambda number, text="": int(number),
+    "float": float,
+    "list": list,
+    "tuple": list,
+    "dict": dict,
+    "set": sorted,
+    "frozenset": sorted,
+    "sorted": sorted,
+    "range": lambda *bounds: list(range(*bounds)),
+}
 _TYPES = {
-    "bool": "bool", "int": "int", "float": "float", "str": "str", "path": "str", "list": "list", "tuple": "list",
-    "set": "list", "sequence": "list", "iterable": "list", "dict": "dict", "mapping": "dict", "callable": "callable",
-}  # fmt: skip
+    "bool": "bool",
+    "int": "int",
+    "float": "float",
+    "str": "str",
+    "path": "str",
+    "list": "list",
+    "tuple": "list",
+    "set": "list",
+    "sequence": "list",
+    "iterable": "list",
+    "dict": "dict",
+    "mapping": "dict",
+    "callable": "callable",
+}
 
 
 class Symbolic(str):
@@ -190,7 +215,7 @@ class Program:
         }
 
     def members(self, definition: Definition | None) -> dict[str, Any] | None:
-        """An enumeration's members as a user writes them: by value where that is a plain one, else by name."""
+        """An enumeration's members as users write them: by value if that is a plain one, else by name."""
         if not self.inherits(definition, "Enum", "IntEnum", "StrEnum"):
             return None
         module, node = next(self.lineage(definition))
@@ -241,6 +266,8 @@ class Program:
                 return _CONVERSIONS[name](*map(of, arguments))
             case ast.Call(ast.Attribute(owner, "items")) if isinstance(mapping := of(owner), dict):
                 return [list(pair) for pair in mapping.items()]
+            case ast.Call(ast.Attribute(ast.Name("os"), "getenv"), [_, fallback]):
+                return of(fallback)
             case ast.Lambda(_, body):
                 return of(body)
         raise LookupError(node)

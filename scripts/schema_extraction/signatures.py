@@ -8,14 +8,28 @@ from collections.abc import Iterator
 from scripts.schema_extraction.program import Definition, Program, type_of
 from scripts.schema_extraction.tables import Entry
 
-_WRAPPERS = ("GeminiDDP", "ZeroDDP", "zero_model_wrapper", "zero_optim_wrapper", "ZeroOptimizer",
-             "GeminiOptimizer", "GeminiAdamOptimizer", "LowLevelZeroOptimizer", "ColoInitContext")  # fmt: skip
+_WRAPPERS = (
+    "GeminiDDP",
+    "ZeroDDP",
+    "zero_model_wrapper",
+    "zero_optim_wrapper",
+    "ZeroOptimizer",
+    "GeminiOptimizer",
+    "GeminiAdamOptimizer",
+    "LowLevelZeroOptimizer",
+    "ColoInitContext",
+)
 # The wrappers moved several times; the first of these that has one is its home in that release.
 _WRAPPER_HOMES = (
-    "colossalai.nn.optimizer.zero_optimizer", "colossalai.nn.optimizer.gemini_optimizer", "colossalai.nn.parallel",
-    "colossalai.zero", "colossalai.zero.gemini.gemini_optimizer", "colossalai.utils.model.colo_init_context",
-    "colossalai.zero.gemini.colo_init_context", "colossalai.legacy.zero.gemini.colo_init_context",
-)  # fmt: skip
+    "colossalai.nn.optimizer.zero_optimizer",
+    "colossalai.nn.optimizer.gemini_optimizer",
+    "colossalai.nn.parallel",
+    "colossalai.zero",
+    "colossalai.zero.gemini.gemini_optimizer",
+    "colossalai.utils.model.colo_init_context",
+    "colossalai.zero.gemini.colo_init_context",
+    "colossalai.legacy.zero.gemini.colo_init_context",
+)
 _DEEPSPEED_OPTIMIZERS = ("adam", "adagrad", "lamb", "lion")
 
 
@@ -78,7 +92,9 @@ def torch(program: Program) -> list[Entry]:
     modules = ["torch.optim", *(f"deepspeed.ops.{name}" for name in _DEEPSPEED_OPTIMIZERS)]
     for module in modules:
         owners |= {
-            f"{module}.{name}": d for name, d in program.exports(module).items() if name[0].isupper() and not name.startswith(("Optimizer", "ZenFlow"))
+            f"{module}.{name}": d
+            for name, d in program.exports(module).items()
+            if name[0].isupper() and not name.startswith(("Optimizer", "ZenFlow"))
         }
     for module in ("torch.optim.lr_scheduler", "deepspeed.runtime.lr_schedules"):
         exports = program.exports(module).items()

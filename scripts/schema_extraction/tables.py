@@ -49,7 +49,7 @@ def fold(name: str, by_release: Mapping[str, Iterable[Entry]]) -> str:
     for release in [*reversed(releases.known(name)), releases.MDS]:
         for entry in by_release.get(release, ()):
             new = [spelling for spelling in entry.spellings if spelling not in homes]
-            homes.update({spelling: new[0] for spelling in new})
+            homes.update((spelling, new[0]) for spelling in new)
             dest = entry.dest or implied_dest(entry.spellings[0])
             for home in dict.fromkeys(homes[spelling] for spelling in entry.spellings):
                 spellings = tuple(spelling for spelling in entry.spellings if homes[spelling] == home)
