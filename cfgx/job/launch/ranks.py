@@ -1,4 +1,4 @@
-"""How many ranks a launch has. WORLD_SIZE is never consulted: many clusters count nodes with it."""
+"""How many ranks a launch has. WORLD_SIZE is no rank count: many clusters count nodes with it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cfgx.base.values import Position, Unknown, first_unknown
 from cfgx.job.launch.launchers import MPI, TORCH, program, read_options
-from cfgx.syntax.shell import Command, ShellRun, Word, find_written, slurm
+from cfgx.syntax.shell import Command, Directive, ShellRun, Word, find_written, slurm
 
 
 class Count(NamedTuple):
@@ -192,13 +192,15 @@ class Ranks:
         ):
             word = self.environment.get(variable)
             if word and not word.position.line:  # Given with --set.
-                stated[name] = slurm.Directive(name, word.shown, word.position)
+                stated[name] = Directive(name, word.shown, word.position)
         if "ntasks-per-node" in own or "nodes" in own:
             stated.pop("ntasks", None)
         stated |= own
         found = {name: Count(*value) for name, value in slurm.allocation(stated).items()}
         if any(name in stated and slurm.count(stated[name]) is None for name in counted):
-            doubt = first_unknown(word.value for word in words)
+            spelt = " ".join(stated[name].value for name in counted if name in stated)
+            parts = (part for word in words for part in word.parts if isinstance(part, Unknown))
+            doubt = first_unknown(part for part in parts if Word((part,), words[0].position).shown in spelt)
             unstated = (
                 self.unknown("the Slurm options give no fixed count")
                 if doubt is None
@@ -237,6 +239,9 @@ class Ranks:
         """One process, but a Trainer or a framework may spread over GPUs by itself."""
         hidden = first_unknown(word.value for word in self.wrappers[:1])
         gpus = self.gpus()
+        stated = self.run.variables.get("WORLD_SIZE")
+        if stated and stated.value == "1":  # One node or one rank: with no launcher, it comes to the same.
+            gpus = Count(1, stated.position)
         if gpus.value == 1 and hidden is None:
             return _product(Count(1, gpus.position), gpus)
         self.hidden = hidden

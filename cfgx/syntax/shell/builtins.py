@@ -113,6 +113,10 @@ def jump(shell: Shell, fields: list[Text]) -> Number:
     kind = flat(fields[0])
     if kind in ("exit", "return"):
         status = _count(shell, fields, 0) if len(fields) > 1 else shell.status
+        if kind == "exit" and shell.required is not None and status != 0 and shell.is_certain():
+            if shell.loops:
+                raise Jump("break")
+            return 0
         raise Jump(kind, status % 256 if len(fields) > 1 and isinstance(status, int) else status)
     levels = _count(shell, fields, 1)
     if shell.loops:

@@ -32,7 +32,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 _NOT_A_NUMBER = (ArithmeticError, SyntaxError, TypeError, ValueError, RecursionError, MemoryError)
 _PYTHON_PRINT = re.compile(r"(?:import math\s*[;\n]\s*)?print\((.*)\)")
-_AWK_PRINT = re.compile(r"""BEGIN\s*\{\s*(?:print|printf\s*"(%\.?\d?[df])(?:\\n)?"\s*,)([^;{}]*);?\s*\}""")
+_AWK_PRINT = re.compile(r"""BEGIN\s*\{\s*(?:printf\s*"(%\.?\d?[df])(?:\\n)?"\s*,|print)([^;{}]*);?\s*\}""")
 
 
 def _tree(shell: Expander, expression: str) -> ast.expr:

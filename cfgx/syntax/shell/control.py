@@ -52,7 +52,9 @@ class Jump(Exception):
 
     @property
     def gives_up(self) -> bool:
-        return self.kind == "exit" or (self.kind == "return" and self.status != 0)
+        return self.kind == "exit" or (
+            self.kind == "return" and isinstance(self.status, int) and self.status != 0
+        )
 
 
 class Outcome(NamedTuple):
@@ -67,6 +69,7 @@ class Control(Expander):
     testing = False
     """Whether a program's exit status decides a branch; elsewhere programs are taken to succeed."""
     loops = 0
+    assuming = 0
     commands: list[Command]
     waiting: list[Outcome]
     """Sides that jumped under an unknown test; they are merged in where the jump lands."""
@@ -74,6 +77,10 @@ class Control(Expander):
     @abstractmethod
     def run(self, node: Node) -> Number:
         """Follow one command, and give its exit status."""
+
+    def is_certain(self) -> bool:
+        """Whether no unknown test and no assumption led here."""
+        return self.condition is None and not self.assuming
 
     def test(self, node: Node) -> Number:
         before, self.testing = self.testing, True
@@ -102,8 +109,9 @@ class Control(Expander):
         outer = self.condition
         doubt: Unknown | None = None
         passed_over: tuple[State, Step, tuple[str, ...]] | None = None
+        always: tuple[Step, Step] = (int, otherwise)
         try:
-            for test, body in (*arms, (int, otherwise)):
+            for test, body in (*arms, always):
                 status = self.named(test())
                 names = assumptions(status)
                 if isinstance(status, Unknown):
@@ -118,7 +126,9 @@ class Control(Expander):
                     return body()
                 else:
                     before, started = self.fork(), len(self.commands)
+                    self.assuming += 1
                     outcome = self.attempt(body, doubt)
+                    self.assuming -= 1
                     # A usage guard: the script would stop here, so what it guards must be set after all.
                     if outcome.jump and outcome.jump.gives_up and not self.has_started_python(started):
                         if names:

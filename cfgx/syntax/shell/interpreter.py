@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 from cfgx.base.files import Files
 from cfgx.base.values import Unknown
 from cfgx.syntax.shell.arithmetic import Number
+from cfgx.syntax.shell.assignments import Assigner
 from cfgx.syntax.shell.builtins import BUILTINS, declare
 from cfgx.syntax.shell.conditions import Condition, Malformed
 from cfgx.syntax.shell.control import Control, Jump, Step, assuming, negated
@@ -20,10 +20,7 @@ from cfgx.syntax.shell.nodes import (
     For,
     Function,
     If,
-    Literal,
     Node,
-    Opaque,
-    Parameter,
     Parts,
     Redirect,
     Redirected,
@@ -32,23 +29,20 @@ from cfgx.syntax.shell.nodes import (
     While,
 )
 from cfgx.syntax.shell.programs import start_program
-from cfgx.syntax.shell.results import Directive, Hole, Word
+from cfgx.syntax.shell.results import Directive, Word
 from cfgx.syntax.shell.scanner import Scanner
-from cfgx.syntax.shell.state import Array, Value, looks_like_options
-from cfgx.syntax.shell.text import HOLE, Text, both, flat, known, size, unset_names
+from cfgx.syntax.shell.text import Text, flat, size
 
 
-class Shell(Control):
+class Shell(Control, Assigner):
     def __init__(self, path: str, files: Files, given: Mapping[str, str]) -> None:
         super().__init__(path, files, given)
         self.commands = []
         self.waiting = []
         self.sbatch: dict[str, Directive] = {}
-        self.shadowed: list[dict[str, Value | None]] = []
-        """For each running function, the values that its locals hide."""
+        self.shadowed = []
         self.outer: tuple[Word, ...] = ()
         self.open_files: tuple[str, ...] = (path,)
-        self.exports_all = False
 
     def parse(self, text: Text) -> Node:
         position = self.position
@@ -195,7 +189,7 @@ class Shell(Control):
             for assignment in node.assignments:
                 self.assign(assignment)
             if node.redirects:
-                self.redirected(node.redirects, lambda: self.emit(self.state.input or ()) or 0)
+                self.redirected(node.redirects, self.copy_input)
             return 0 if self.status is status or not self.testing else self.status
         hidden = {
             assignment.name: self.state.variables.get(assignment.name) for assignment in node.assignments
@@ -217,12 +211,10 @@ class Shell(Control):
                 self.state.exported -= hidden.keys() - exported
         return assuming(status, assumed + self.assumed) if flat(fields[0]) in ("[", "test") else status
 
-    def restore(self, hidden: Mapping[str, Value | None]) -> None:
-        for name, value in hidden.items():
-            if value is None:
-                self.state.variables.pop(name, None)
-            else:
-                self.state.variables[name] = value
+    def copy_input(self) -> int:
+        """`$(<file)`."""
+        self.emit(self.state.input or ())
+        return 0
 
     def dispatch(self, fields: list[Text]) -> Number:
         name = flat(fields[0])
@@ -248,117 +240,3 @@ class Shell(Control):
             if arguments is not None:
                 self.restore(self.shadowed.pop())
                 self.state.arguments, self.state.next_argument = before
-
-    def under_condition(self, condition: Unknown | None, body: Step) -> Number:
-        outer, self.condition = self.condition, both(self.condition, condition)
-        try:
-            return body()
-        finally:
-            self.condition = outer
-
-    def assign(self, node: Assignment, hides: bool = False, associative: bool = False) -> None:
-        """`hides` makes the variable local, once its value has been expanded."""
-        name = node.name
-        self.budget.position = node.position
-        outer = self.target
-        is_one_value = not any(isinstance(p, Literal) and " " in flat(p.text) for p in node.value)
-        self.target = name if is_one_value and node.subscript is None else ""
-        try:
-            value = self.text(node.value) if node.elements is None else self.array(node, associative)
-        finally:
-            self.target = outer
-        self.budget.position = node.position
-        if hides:
-            self.hide(name)
-        if name in self.given and self.is_overridden(node, value):
-            self.used.add(name)
-            value = self.say(self.given[name])
-            if node.elements is not None:
-                value = Array(dict(enumerate(map(self.say, self.given[name].split()))))
-        if isinstance(value, Array):
-            self.state.variables[name] = value
-        else:
-            self.assign_text(node, value)
-        if self.exports_all:
-            self.state.exported |= {name}
-
-    def is_overridden(self, node: Assignment, value: Value) -> bool:
-        """`--set` replaces an assignment, but not one that builds on the variable, as `N=$((N * 2))` does."""
-        if node.appends or node.subscript is not None:
-            return False
-        return (
-            isinstance(value, Array)
-            or isinstance(known(value), Unknown)
-            or not _mentions(node.value, node.name)
-        )
-
-    def assign_text(self, node: Assignment, value: Text) -> None:
-        name = node.name
-        subscript = None if node.subscript is None else self.text(node.subscript)
-        old: Text = ()
-        if node.appends and name in self.state.variables:
-            old = self.scalar(name) if subscript is None else self.element(name, subscript)
-        if name in self.state.integers:
-            value = self.from_number(self.calculate((*old, *self.say("+0+"), *value) if value else old), name)
-        elif name not in self.state.variables and looks_like_options(value):
-            # `ARGS="$ARGS --flag"` starts an option string.
-            value = tuple(piece for piece in value if unset_names((piece,)) != (name,))
-        elif old:
-            value = old + value
-            self.budget.spend(len(value) // 200)
-            self.budget.check_size(size(value) + 20 * len(value))
-        hole = value[0].hole if flat(value[:2]) == HOLE else None
-        if isinstance(hole, Hole) and len(value) == 1 and not hole.name.isidentifier():
-            value = (value[0]._replace(hole=Hole(hole.reason, hole.position, hole.inputs, name, hole.unset)),)
-        self.store(name, value, subscript)
-
-    def array(self, node: Assignment, associative: bool) -> Value:
-        old = self.state.variables.get(node.name)
-        if not isinstance(old, Array):
-            old = Array({0: old} if old else {})
-        array = Array(dict(old.items) if node.appends else {}, associative or old.associative)
-        self.budget.spend(len(array.items) // 100)
-        index = 0 if array.associative else int(max(array.items, default=-1)) + 1
-        for subscript, word in node.elements or ():
-            if subscript is None:
-                for field in self.fields(word):
-                    array.items[str(index) if array.associative else index] = field
-                    index += 1
-                self.budget.check_count(len(array.items))
-                continue
-            key = self.key(array, self.text(subscript))
-            if isinstance(key, Unknown):
-                return self.derived(key, node.name)
-            array.items[key] = self.text(word) or self.say("")
-            index = key + 1 if isinstance(key, int) else index
-        return array
-
-    def hide(self, name: str) -> None:
-        if self.shadowed and name not in self.shadowed[-1]:
-            self.shadowed[-1][name] = self.state.variables.get(name)
-            self.state.variables[name] = ()
-
-
-def _mentions(parts: Parts, name: str) -> bool:
-    for part in parts:
-        if isinstance(part, Parameter):
-            if part.name == name:
-                return True
-        elif not isinstance(part, (Literal, Opaque)) and re.search(
-            rf"\b{name}\b", " ".join(_spellings(part))
-        ):
-            return True
-    return False
-
-
-def _spellings(node: object) -> Iterator[str]:
-    """The variable names and literal text within an arithmetic expansion or a command substitution."""
-    pending = [node]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, Parameter):
-            yield node.name
-        elif isinstance(node, Literal):
-            yield flat(node.text)
-        elif isinstance(node, (tuple, list)):
-            pending.extend(node)

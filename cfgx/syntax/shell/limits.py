@@ -42,7 +42,7 @@ class Budget:
             "shell-limit",
             f"{subject} more than the limit of {limit:,} {unit}",
             self.position,
-            "Look for an endless loop or recursion here, or give only the part that starts the training.",
+            "Look for an endless loop or recursion here. In a sweep, pick one run with --set NAME=VALUE.",
         )
 
     def __enter__(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from cfgx.base.files import Files, Source
@@ -18,6 +19,7 @@ from cfgx.syntax.shell.state import Array
 from cfgx.syntax.shell.text import Indexed, Text, from_source, joined, literal
 
 MAX_POSITIONALS = 999
+_FILLED_BY_OPTION = re.compile(r'\b(\w{1,80})="?\$\{?(?:[12]|OPTARG)')
 _READ_BY_LAUNCHERS = ("CUDA_VISIBLE_DEVICES", "SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_GPUS_ON_NODE")
 
 
@@ -38,26 +40,36 @@ def _follow(source: Source, files: Files, given: Mapping[str, str]) -> Shell:
     shell.budget.check_size(len(source.text))
     shell.budget.spend(source.text.count("\n") // 2)
     source, repairs = clean(source)
-    shell.findings = dict.fromkeys(repairs)
     text = from_source(source) or shell.say("")
-    _set_given(shell)
-    shell.sbatch = slurm.directives(text)
-    slurm.export(shell, shell.sbatch)
     script, fault = _parse(shell, text)
-    try:
-        shell.land("return", lambda: shell.run(script))
-    except Jump as jump:
-        if jump.status != 0 and not shell.has_started_python(0):
-            hint = "Use --set to give the values that the script checks."
-            shell.note("script-exits", "warning", "the script stops here, before it starts anything", hint)
+    if _stops_early(shell, text, script):
+        message = "as it stands, the script stops here, before it starts anything"
+        hint = "Use --set to give the values that the script checks."
+        repairs.append(Finding("script-exits", "warning", message, shell.position, hint))
+        budget, shell = shell.budget, Shell(source.path, files, given)
+        shell.budget, shell.required = budget, frozenset(_FILLED_BY_OPTION.findall(source.text))
+        _stops_early(shell, text, script)
     if fault is not None:
         if not shell.has_started_python(0):
             raise fault
         message = f"bash stops here, and so does the reading: {fault.finding.message}"
-        shell.findings[
+        repairs.append(
             Finding("shell-syntax", "warning", message, fault.finding.position, fault.finding.hint)
-        ] = None
+        )
+    shell.findings = dict.fromkeys(repairs) | shell.findings
     return shell
+
+
+def _stops_early(shell: Shell, text: Text, script: Node) -> bool:
+    """Run the script, and tell whether it gave up before it started a Python program."""
+    _set_given(shell)
+    shell.sbatch = slurm.directives(text)
+    slurm.export(shell, shell.sbatch)
+    try:
+        shell.land("return", lambda: shell.run(script))
+    except Jump as jump:
+        return isinstance(jump.status, int) and jump.status != 0 and not shell.has_started_python(0)
+    return False
 
 
 def _parse(shell: Shell, text: Text) -> tuple[Node, CfgxError | None]:

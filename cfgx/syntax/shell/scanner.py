@@ -36,6 +36,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?=\+?=|\[[^\n=]{1,200}\]\+?=
 _KEY = re.compile(r"\[(?=[^\n=\]]{1,200}\]=)")
 _FUNCTION = re.compile(r"([\w:.-]+)[ \t]*\([ \t]*\)")
 _FUNCTION_NAME = re.compile(r"([\w:.-]+)(?:[ \t]*\([ \t]*\))?")
+_REMARK = re.compile(r".*")
 _IN = re.compile("in" + _END)
 _ESAC = re.compile("esac" + _END)
 _TEST_END = re.compile(r"\]\]" + _END)
@@ -194,6 +195,11 @@ class Scanner(WordScanner):
         while True:
             command.redirects.extend(self.redirects())
             if self.peek() in ("", "\n", ";", "&", "|", ")"):
+                return command
+            if self.peek() == "(" and self.string[max(self.offset - 9, 0) : self.offset].rstrip(" ").endswith(
+                ">"
+            ):
+                self.accept(_REMARK)  # `PATH=<fill this in> (for example, /data)`
                 return command
             if (declares or not command.words) and (match := self.accept(_ASSIGNMENT)):
                 (command.words if declares else command.assignments).append(self.assignment(match))
