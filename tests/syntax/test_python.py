@@ -146,6 +146,8 @@ def test_a_filter_keeps_its_conditions(body):
         "def f():\n for x in lib.x:\n  return 1\n return 2\nr = f()",
         "def f(x): return f(x.next) if x else 0\nr = f(lib.x)",
         "def f():\n yield 1\nr = list(f())",
+        "a = [1]\nr = 0\nif lib.x not in a:\n a.append(2)\n if lib.x in a:\n  r = 1",
+        "a = set()\nif lib.x not in a:\n a.add(lib.x)\nr = len(a)",
         "r = 1 / 0",
         "r = hasattr(lib.x, 'y')",
         "r = '{0.__class__}'.format(1)",
@@ -337,6 +339,21 @@ def test_code_past_a_limit_is_refused(text):
         "python-limit",
         "project/train.py",
     )
+
+
+def test_a_costly_function_in_a_training_loop_loses_only_itself():
+    run = read("""
+        import lib
+        def metric():
+            while True: pass
+        def epoch():
+            metric()
+            lib.step()
+        for batch in lib.loader:
+            epoch()
+    """)
+    assert [call.name for call in run.calls] == ["metric", "lib.step"]
+    assert [finding.code for finding in run.findings] == ["python-not-followed"]
 
 
 def test_a_syntax_error_has_its_line_and_cause():

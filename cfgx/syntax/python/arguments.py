@@ -8,7 +8,7 @@ from typing import Any
 
 from cfgx.base.files import Files, Source
 from cfgx.base.values import Position, Table, Unknown
-from cfgx.syntax.python.objects import Objects, literal
+from cfgx.syntax.python.attributes import Attributes, literal
 from cfgx.syntax.python.state import Inputs, shallow_copy
 from cfgx.syntax.python.values import MISSING, Call, Namespace, Symbol, alternatives, render
 
@@ -75,7 +75,7 @@ class Parser(Namespace):
         self.abbreviates = True
 
 
-class Arguments(Objects):
+class Arguments(Attributes):
     def __init__(self, source: Source, files: Files, inputs: Inputs) -> None:
         super().__init__(source, files, inputs)
         self.arguments: list[Namespace] = []

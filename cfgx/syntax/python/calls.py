@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from cfgx.base.files import Files, Source
@@ -29,6 +30,7 @@ from cfgx.syntax.python.values import (
 )
 
 MAX_CALL_DEPTH = 32
+MIN_STEPS_IN_LOOP = 3_000
 
 _PLAIN_BASES = frozenset({"object", "abc.ABC", "typing.NamedTuple", "typing.Generic", "typing.Protocol"})
 
@@ -39,6 +41,7 @@ class Calls(Library):
         self.entered: set[ast.AST] = set()
         self.functions: dict[ast.AST, Function] = {}  # those of the entry file
         self._stack: list[tuple[ast.AST, int]] = []
+        self._too_costly: set[ast.AST] = set()
         self._generators: dict[ast.AST, bool] = {}
 
     def invoke(self, callee: Any, args: Sequence[Any], kwargs: Table, node: ast.AST | None = None) -> Any:
@@ -52,10 +55,7 @@ class Calls(Library):
 
     def _understood(self, callee: Any, args: Sequence[Any], kwargs: Table, node: ast.AST | None) -> Any:
         if isinstance(callee, Function):
-            if callee.closure.module is self.entry or self.scope.module is not self.entry:
-                return self._enter(callee, args, kwargs)
-            result = self.contained(lambda: self._enter(callee, args, kwargs))
-            return NOT_HANDLED if result is MISSING else result
+            return self._follow(callee, args, kwargs)
         if isinstance(callee, Class):
             return self._instantiate(callee, args, kwargs)
         if isinstance(callee, Namespace) and self.inherited((callee.cls,), "__call__") is not MISSING:
@@ -105,6 +105,26 @@ class Calls(Library):
                     parser.open = True
         self.calls.append(call)
         return call
+
+    def _follow(self, function: Function, args: Sequence[Any], kwargs: Table) -> Any:
+        enter = partial(self._enter, function, args, kwargs)
+        if function.node in self._too_costly:
+            return NOT_HANDLED
+        if function.closure.module is not self.entry and self.scope.module is self.entry:
+            result = self.contained(enter)
+        elif self.loops and self.steps > MIN_STEPS_IN_LOOP:
+            # Metrics and data handling inside a training loop must not use up what the loop itself needs.
+            withheld = self.steps - max(self.steps // 3, MIN_STEPS_IN_LOOP)
+            self.steps -= withheld
+            try:
+                result = self.attempt(enter)
+            finally:
+                self.steps += withheld
+        else:
+            return enter()
+        if result is MISSING:
+            self._too_costly.add(function.node)
+        return NOT_HANDLED if result is MISSING else result
 
     def _enter(self, function: Function, args: Sequence[Any], kwargs: Table) -> Any:
         node = function.node

@@ -11,9 +11,9 @@ from typing import Any
 from cfgx.base.files import Source
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Table, Unknown
+from cfgx.syntax.python.attributes import literal
 from cfgx.syntax.python.calls import Calls
 from cfgx.syntax.python.modules import parse
-from cfgx.syntax.python.objects import literal
 from cfgx.syntax.python.operators import check_length, check_size, check_widths, guard, residue
 from cfgx.syntax.python.state import Scope, is_run
 from cfgx.syntax.python.values import (

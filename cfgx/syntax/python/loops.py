@@ -76,7 +76,11 @@ class Loops(Expressions):
         """Read the body with everything that it changes symbolic; a first reading finds what that is."""
         loop = Loop(iterable, node, self.here(node), is_while=isinstance(node, ast.While))
         names = self.scope.names
-        slots = [(names, name) for name in _counters(node) if name in names]
+        if not self.loops:
+            self.changed_by.clear()
+        # An inner loop is read again in each pass of the outer ones; what it changed last time saves passes.
+        earlier = self.changed_by.get(node, _counters(node))
+        slots = [(names, name) for name in earlier if name in names]
         volatile = len(self.volatile)
         self.loops.append(loop)
         try:
@@ -97,6 +101,7 @@ class Loops(Expressions):
         finally:
             self.loops.pop()
             del self.volatile[volatile:]
+        self.changed_by[node] = [key for table, key in slots if table is names]
         runs = Operation("runs", (loop.iterable,), loop.position)
         for (table, key), variable, start in zip(slots, carried, starts, strict=True):
             variable.next = last = table.get(key, MISSING)

@@ -12,6 +12,7 @@ from typing import Any
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
+from cfgx.syntax.python.branches import Branches
 from cfgx.syntax.python.operators import LimitError
 from cfgx.syntax.python.state import (
     MAX_IMPORTED_STEPS,
@@ -19,7 +20,6 @@ from cfgx.syntax.python.state import (
     Inputs,
     PathEndedError,
     Scope,
-    State,
 )
 from cfgx.syntax.python.values import MISSING, Symbol
 
@@ -54,7 +54,7 @@ def parse(source: Source) -> ast.Module:
         ) from None
 
 
-class Modules(State):
+class Modules(Branches):
     def __init__(self, source: Source, files: Files, inputs: Inputs) -> None:
         super().__init__(source, files, inputs)
         self.folders = [os.path.dirname(source.path) or "."]
@@ -160,10 +160,19 @@ class Modules(State):
             raise LimitError("the module always exits") from None
 
     def contained(self, run: Callable[[], Any]) -> Any:
-        """Run imported code on its own budget. Gives MISSING, and undoes it, where it cannot be read."""
-        nested, steps = self._in_import, self.steps
-        allowed = steps if nested else min(self.imported_steps, MAX_STEPS_OF_ONE_IMPORTED_CALL)
+        """Attempt imported code, on a budget of its own."""
+        if self._in_import:
+            return self.attempt(run)
+        steps, allowed = self.steps, min(self.imported_steps, MAX_STEPS_OF_ONE_IMPORTED_CALL)
         self._in_import, self.steps = True, allowed
+        try:
+            return self.attempt(run)
+        finally:
+            self.imported_steps -= allowed - self.steps
+            self._in_import, self.steps = False, steps
+
+    def attempt(self, run: Callable[[], Any]) -> Any:
+        """Gives MISSING, and undoes what was done, where the code cannot be read."""
         checkpoint = self.checkpoint()
         try:
             return run()
@@ -173,9 +182,6 @@ class Modules(State):
             return MISSING
         finally:
             self.release(checkpoint.moment)
-            if not nested:
-                self.imported_steps -= allowed - self.steps
-                self._in_import, self.steps = False, steps
 
     def import_all(self, module: str) -> None:
         scope = self.load(module)

@@ -1,10 +1,9 @@
-"""Operators, attributes, items and iteration."""
+"""Operators, items and iteration."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 from typing import Any
 
 from cfgx.base.values import Position, Table, Unknown
@@ -101,7 +100,9 @@ class Objects(Modules):
             return self._as_test(self.each(left, lambda side: self.compare(op, side, right)))
         if is_small_choice(right):
             return self._as_test(self.each(right, lambda side: self.compare(op, left, side)))
-        return Operation(op, (left, right), self.here())
+        # The test must not change with a container that changes later.
+        sides = [self.new(shallow_copy(x)) if isinstance(x, dict | list | set) else x for x in (left, right)]
+        return Operation(op, sides, self.here())
 
     def _as_test(self, value: Any) -> Any:
         if isinstance(value, Choice) and all(isinstance(side, bool) for side in value.alternatives):
@@ -136,7 +137,8 @@ class Objects(Modules):
                 Unknown(f"${item} may or may not be set", self.here(), (item,)) if found is MISSING else True
             )
         if isinstance(container, Namespace) and container.cls is None:
-            container = None if container.open and item not in container.attributes else container.attributes
+            declared = isinstance(item, str) and item in container.attributes
+            container = container.attributes if declared or not container.open else None
         if isinstance(container, dict) and self.is_key(item):
             found = self.narrow(container.get(item, MISSING))
             if may_be_missing(found) or (found is MISSING and SPREAD in container):
@@ -275,7 +277,7 @@ class Objects(Modules):
         if isinstance(owner, Unknown):
             return owner
         item = Item(owner, key, self.here())
-        return self._recalled(item, item) if isinstance(key, str) else item
+        return self.recalled(item, item) if isinstance(key, str) else item
 
     def set_item(self, owner: Any, key: Any, value: Any, position: Position | None = None) -> None:
         if is_small_choice(owner):
@@ -295,7 +297,7 @@ class Objects(Modules):
             else:
                 self.blur(owner)
         else:
-            self._store(Item(owner, key, self.here()), value, remember=isinstance(key, str))
+            self.store(Item(owner, key, self.here()), value, remember=isinstance(key, str))
 
     def blur(self, owner: list[Any] | set[Any]) -> None:
         """A collection was changed in a way that cannot be followed."""
@@ -315,93 +317,9 @@ class Objects(Modules):
             found = self.inputs.environment[name]
         elif default is None:
             found = Unknown(f"the environment variable {name} is set outside the file", self.here(), (name,))
-        return self._recalled(Item(ENVIRON, name), found)
+        return self.recalled(Item(ENVIRON, name), found)
 
-    # Attributes
-
-    def get_attribute(self, owner: Any, name: str, default: Any = MISSING) -> Any:
-        if is_small_choice(owner):
-            return self.each(owner, lambda side: self.get_attribute(side, name, default))
-        attribute = Attribute(owner, name, self.here())
-        if isinstance(owner, Symbol):
-            return self._recalled(attribute, self.imported(Symbol(f"{owner.name}.{name}", self.here())))
-        if isinstance(owner, Namespace | Class):
-            found = self._member(owner, name)
-            if found is MISSING and default is MISSING:
-                return self.fault("AttributeError", f"`{render(owner)}` has no attribute `{name}`")
-            return self.present(found) if default is MISSING else self.otherwise(found, default)
-        if isinstance(owner, dict) and not hasattr(dict, name):
-            # Configuration objects are mappings that are also read by attribute.
-            found = self.lookup(owner, name)
-            if found is not MISSING or default is not MISSING:
-                return self.present(found) if default is MISSING else self.otherwise(found, default)
-            return self.fault("AttributeError", f"`{name}` is not set")
-        if isinstance(owner, PurePosixPath) and name in ("parent", "parents", "name", "stem", "suffix"):
-            return tuple(owner.parents) if name == "parents" else getattr(owner, name)
-        if isinstance(owner, Operation) and owner.op == "super":
-            cls, instance = owner.operands
-            found = self.inherited(cls.bases, name)
-            return attribute if found is MISSING else self._bound(found, instance)
-        if isinstance(owner, (*SCALARS, list, tuple)) and default is not MISSING and not hasattr(owner, name):
-            return default
-        return self._recalled(attribute, attribute)
-
-    def _member(self, owner: Namespace | Class, name: str) -> Any:
-        if name == "__dict__":
-            return owner.attributes
-        cls = owner if isinstance(owner, Class) else owner.cls
-        if isinstance(owner, Namespace) and name in owner.attributes:
-            return self.narrow(owner.attributes[name])
-        if cls is not None and name in ("__class__", "__name__"):
-            return cls if name == "__class__" else cls.node.name
-        found = self.inherited((cls,), name)
-        if found is not MISSING:
-            return self._bound(found, owner)
-        if SPREAD in owner.attributes:
-            return Item(owner.attributes[SPREAD], name, self.here())
-        if isinstance(owner, Namespace) and owner.open:
-            if name in self.inputs.given:
-                self.used.add(name)
-                return literal(self.inputs.given[name])
-            reason = f"the argument `{name}` is declared by a library and is not on the launch line"
-            return self.stored.setdefault((owner, name), Unknown(reason, self.here(), (name,)))
-        if isinstance(owner, Class) or owner.kind in ("file", "ArgumentParser"):
-            return Attribute(owner, name, self.here())
-        return MISSING
-
-    def inherited(self, classes: Sequence[Any], name: str) -> Any:
-        for cls in classes:
-            self.spend()
-            if isinstance(cls, Class):
-                found = cls.attributes[name] if name in cls.attributes else self.inherited(cls.bases, name)
-                if found is not MISSING:
-                    return found
-        return MISSING
-
-    def _bound(self, member: Any, owner: Any) -> Any:
-        if not isinstance(member, Function) or member.kind == "staticmethod":
-            return member
-        if member.kind == "classmethod":
-            owner = owner.cls if isinstance(owner, Namespace) else owner
-        elif isinstance(owner, Class):
-            return member
-        method = Function(member.node, member.position or self.here(), member.closure, member.defaults)
-        method.owner, method.bound = member.owner, (owner,)
-        return self.invoke(method, (), Table()) if member.kind == "property" else method
-
-    def set_attribute(self, owner: Any, name: str, value: Any) -> None:
-        if is_small_choice(owner):
-            self.each(owner, lambda side: self.set_attribute(side, name, value))
-        elif isinstance(owner, Namespace | Class):
-            self.put(owner.attributes, name, value)
-        elif isinstance(owner, Table):
-            self.put(owner, name, value)
-        elif isinstance(owner, Symbol) and (module := self.load(owner.name)) is not None:
-            self.put(module.names, name, value)
-        else:
-            self._store(Attribute(owner, name, self.here()), value, remember=True)
-
-    def _store(self, target: Attribute | Item, value: Any, *, remember: bool) -> None:
+    def store(self, target: Attribute | Item, value: Any, *, remember: bool) -> None:
         self.stores.append(
             Store(target, value, self.here(), tuple(self.guards), tuple(self.loops), len(self.calls))
         )
@@ -409,21 +327,9 @@ class Objects(Modules):
             self.spend(len(self.stored) // 4)
             self.put(self.stored, target, value)
 
-    def _recalled(self, target: Attribute | Item, default: Any) -> Any:
+    def recalled(self, target: Attribute | Item, default: Any) -> Any:
         found = self.narrow(self.stored.get(target, MISSING))
         return self.otherwise(found, default)
-
-
-def literal(text: str) -> Any:
-    """The value that a word from a command line spells."""
-    if text.lower() in ("true", "false", "none"):
-        return {"true": True, "false": False, "none": None}[text.lower()]
-    for kind in (int, float):
-        try:
-            return kind(text)
-        except ValueError:
-            continue
-    return text
 
 
 def _is_opaque(value: Any) -> bool:

@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 from cfgx.base.values import Table, Unknown
+from cfgx.syntax.python.branches import exception_kinds
 from cfgx.syntax.python.expressions import OPERATORS
 from cfgx.syntax.python.loops import Loops
 from cfgx.syntax.python.operators import is_small_choice
-from cfgx.syntax.python.state import Exit, PathEndedError, exception_kinds
+from cfgx.syntax.python.state import Exit, PathEndedError
 from cfgx.syntax.python.values import Item, Namespace, Operation, Symbol
 
 _JUMPS = ("return", "break", "continue")

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from cfgx.base.values import Position, Table, Unknown
@@ -482,7 +483,7 @@ def _render(value: Any, depth: int) -> str:
         case tuple():
             return f"({listed(value)}{',' * (len(value) == 1)})"
         case set():
-            return "{" + listed(sorted(value, key=repr)) + "}"
+            return "{" + ", ".join(sorted(map(show, islice(value, 20)))) + "}"
     return f"[{listed(value)}]"
 
 
