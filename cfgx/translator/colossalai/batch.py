@@ -1,0 +1,235 @@
+"""The batch and the run's length, from the loader, the loop and the pipeline's arguments."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from cfgx.base.values import Unknown
+from cfgx.syntax.python import PythonRun
+from cfgx.syntax.python.values import Call, Item, Operation, render, same, settle, walk
+from cfgx.translator.arithmetic import compute
+from cfgx.translator.colossalai import loop
+from cfgx.translator.colossalai.loop import Update
+from cfgx.translator.colossalai.sites import Site
+from cfgx.translator.colossalai.tracing import agreed, calls_in, leaves, terms
+from cfgx.translator.draft import Draft
+from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.reading import Setting
+
+_LOADERS = ("prepare_dataloader", "DataLoader", "StatefulDataLoader", "get_dataloader")
+_SYNTHETIC = {"torch.randn": 0, "torch.rand": 0, "torch.randint": -1}
+
+
+def read_batch(
+    draft: Draft,
+    run: PythonRun,
+    site: Site,
+    update: Update | Unknown,
+    plugin: Arguments | None,
+    *,
+    is_module: bool,
+) -> dict[str, Any]:
+    """Put the micro batch and the accumulation, and return the script's own numbers."""
+    count = _count(update)
+    pipeline = draft.get("parallel.pipeline") if draft.has("parallel.pipeline") else 1
+    if is_module:
+        size, count = _module_batch(draft, run, update, pipelined=pipeline != 1)
+    else:
+        size = _loader_batch(draft, run, site, update)
+    position = update.position if isinstance(update, Unknown) else update.step.position
+    passes = draft.state("backward passes for each step", count, position)
+    if pipeline == 1:
+        draft.take("batch.micro", size)
+        draft.take("batch.accumulation", passes)
+    elif isinstance(pipeline, Unknown) or plugin is None:
+        unknown = (
+            pipeline
+            if isinstance(pipeline, Unknown)
+            else Unknown("the plugin that splits the batch is not known")
+        )
+        draft.put("batch.micro", unknown, size)
+        draft.put("batch.accumulation", unknown, passes)
+    else:
+        _split(draft, plugin, size, passes)
+    divisor = count if isinstance(update, Unknown) else _read_divisor(draft, run, update, count)
+    return {"micro_batch": size.value, "accumulation": count, "loss_divisor": divisor}
+
+
+def _count(update: Update | Unknown) -> Any:
+    return update if isinstance(update, Unknown) else update.count
+
+
+def _module_batch(
+    draft: Draft, run: PythonRun, update: Update | Unknown, *, pipelined: bool
+) -> tuple[Setting, Any]:
+    """A setup module has no loader: MICRO_BATCH says what its caller must supply."""
+    size = draft.state("MICRO_BATCH", settle(run.names["MICRO_BATCH"]), run.names.where("MICRO_BATCH"))
+    if isinstance(update, Unknown):
+        return size, update
+    if not pipelined:
+        nest = update.passes[0].loops
+        bound = loop.iterated(nest[-1].iterable) if nest else None
+        ramped = isinstance(bound, Operation) and bound.op == "range" and len(bound.operands) == 1
+        return size, _final(run, bound.operands[0]) if ramped and bound else update.count
+    drawn = [call for call in run.find("itertools.islice") if len(call.args) == 2]
+    joined = (
+        _final(run, drawn[0].args[1])
+        if drawn
+        else Unknown("the batch is drawn in another way", update.step.position)
+    )
+    draft.link("batch.micro", size)
+    whole = compute(lambda micro, count: micro * count, size.value, joined)
+    return draft.state("pipeline batch", whole, update.passes[0].position), update.count
+
+
+def _final(run: PythonRun, count: Any) -> Any:
+    """`ACCUMULATION * global_batch(step) // final size`, once the ramp is over."""
+    ramp = run.names.get("BATCH_RAMP")
+    if isinstance(count, Operation) and count.op == "//" and isinstance(ramp, list | tuple):
+        product, final = count.operands
+        last = compute(lambda pairs: pairs[-1][1], ramp) if ramp else None
+        if isinstance(product, Operation) and product.op == "*" and same(final, last):
+            return settle(product.operands[0])
+    return settle(count)
+
+
+def _loader_batch(draft: Draft, run: PythonRun, site: Site, update: Update | Unknown) -> Setting:
+    fed = [] if isinstance(update, Unknown) else calls_in([_inputs(call) for call in update.passes])
+    given = [leaf for leaf in leaves(site.loader) if isinstance(leaf, Call)]
+    for calls in (given, [call for call in fed if call.method != "boost"], run.calls):
+        loaders = [call for call in calls if call.method in _LOADERS]
+        if not loaders and calls is not run.calls:
+            loaders = [
+                call for call in calls if "batch_size" in call.kwargs and "load" in call.method.lower()
+            ]
+        if loaders:
+            training = [call for call in loaders if "train" in render(call.args[:1]).lower()] or loaders
+            sizes = [_size_of(call) for call in training]
+            first = training[0]
+            size = agreed(sizes, Unknown("the script builds loaders of several batch sizes", first.position))
+            return draft.state(
+                f"{first.method}.batch_size", size, first.kwargs.where("batch_size") or first.position
+            )
+    made = [call for call in fed if call.name in _SYNTHETIC]
+    if made:
+        unclear = Unknown("the script makes up tensors of several sizes", made[0].position)
+        return draft.state("batch size", agreed([_rows(call) for call in made], unclear), made[0].position)
+    return draft.default("batch size", Unknown("the data loader is built elsewhere"))
+
+
+def _inputs(call: Call) -> Any:
+    return [
+        call.argument(0, "loss" if call.method == "backward" else "data_iter", call.owner),
+        *(nest.iterable for nest in call.loops),
+    ]
+
+
+def _size_of(loader: Call) -> Any:
+    sampler = loader.kwargs.get("batch_sampler")
+    if sampler is not None:
+        stated = sampler.kwargs.get("batch_size") if isinstance(sampler, Call) else None
+        return (
+            Unknown("a batch sampler decides the batch size", loader.position)
+            if stated is None
+            else settle(stated)
+        )
+    size = settle(loader.argument(1, "batch_size", 1))
+    return Unknown("the data set makes the batches", loader.position) if size is None else size
+
+
+def _rows(call: Call) -> Any:
+    shape = call.kwargs.get("size", call.args[_SYNTHETIC[call.name]] if call.args else None)
+    rows = settle(shape[0] if isinstance(shape, list | tuple) and shape else shape)
+    return rows if isinstance(rows, int | Unknown) else Unknown("the batch has no clear size", call.position)
+
+
+def _split(draft: Draft, plugin: Arguments, size: Setting, passes: Setting) -> None:
+    micro, count = plugin["microbatch_size"], plugin["num_microbatches"]
+    if micro.value is None and count.value is None:
+        message = "a pipeline needs num_microbatches or microbatch_size"
+        draft.report("error", "booster-refuses", message, plugin.position, "Pass one of them to the plugin.")
+        draft.consistent = False
+        for key in ("batch.micro", "batch.accumulation"):
+            draft.put(key, Unknown(message, plugin.position), size, passes)
+        return
+    rows = (
+        compute(lambda total, n: total // n, size.value, count.value) if micro.value is None else micro.value
+    )
+    parts = (
+        compute(lambda total, n: total // n, size.value, micro.value) if count.value is None else count.value
+    )
+    if compute(lambda total, a, b: total != a * b, size.value, rows, parts) is True:
+        stated = " and ".join(
+            f"{s.name.partition('.')[2]}={s.value}" for s in (micro, count) if s.value is not None
+        )
+        message = f"the pipeline cannot split a batch of {size.value} by {stated}"
+        draft.report(
+            "error", "batch-not-divisible", message, size.position, "Make the loader's batch their multiple."
+        )
+        draft.consistent = False
+        rows, parts = (
+            Unknown(message, size.position) if s.value is None else s.value for s in (micro, count)
+        )
+    how = "" if micro.value is not None else f"batch {size.value} / {count.value} micro-batches"
+    draft.put("batch.micro", rows, *((micro, size) if micro.value is not None else (count, size)), how=how)
+    total = compute(lambda a, b: a * b, parts, passes.value)
+    draft.put(
+        "batch.accumulation",
+        total,
+        size,
+        count,
+        micro,
+        passes,
+        how="the micro-batches of the pipeline's batch",
+    )
+
+
+def _read_divisor(draft: Draft, run: PythonRun, update: Update, count: Any) -> Any:
+    call = update.passes[0]
+    loss = loop.loss_of(run, call)
+    divisor = loop.loss_divisor(run, loss)
+    if not isinstance(count, int) or not isinstance(divisor, int | float):
+        bounds = [loop.iterated(nest.iterable) for nest in call.loops]
+        by_count = any(same(divisor, part) for bound in bounds for part in terms(bound))
+        if isinstance(count, int) and count > 1 and not by_count:
+            setting = draft.state("loss divisor", settle(divisor), call.position)
+            draft.mark(
+                setting, "training", "the micro-batches' losses are weighted by a number that is not known"
+            )
+        return count
+    # Without accumulation, the mean of several terms is just what the loss is.
+    if math.isclose(divisor, count) or (
+        count == 1 and any(isinstance(t, Operation) and t.op == "+" for t in terms(loss))
+    ):
+        return count
+    note = f"the loss of {count} backward passes is divided by {divisor:g}, so gradients are not their mean"
+    draft.mark(draft.state("loss divisor", divisor, call.position), "training", note)
+    draft.report("warning", "loss-not-averaged", note, call.position, f"Divide the loss by {count}.")
+    return divisor
+
+
+def read_length(draft: Draft, update: Update | Unknown) -> None:
+    nest = () if isinstance(update, Unknown) else update.step.loops
+    if isinstance(update, Unknown) or not nest:
+        return
+    if any(map(loop.breaks, nest)):
+        draft.put("run.steps", Unknown("a `break` decides when the loop ends", nest[-1].position))
+        return
+    counts = [loop.turns(each) for each in nest]
+    over_data = any(_is_loader(part) for part in walk(nest[-1].iterable)) and isinstance(counts[-1], Unknown)
+    if over_data:
+        epochs = compute(lambda *each: math.prod(each), *counts[:-1])
+        draft.take("run.epochs", draft.state("epochs", epochs, nest[0].position))
+        draft.put(
+            "run.steps", Unknown("the run counts epochs, whose length the data decides", nest[-1].position)
+        )
+    else:
+        steps = compute(lambda gate, *each: math.prod(each[:-1]) * (each[-1] // gate), update.gate, *counts)
+        draft.take("run.steps", draft.state("steps", steps, nest[0].position))
+
+
+def _is_loader(value: Any) -> bool:
+    if isinstance(value, Item) and isinstance(value.owner, Call):
+        return value.owner.method == "boost" and value.key == 3
+    return isinstance(value, Call) and "loader" in value.method.lower()

@@ -1,0 +1,219 @@
+"""The constants of the layout and the precision, and `build_plugin()`."""
+
+from __future__ import annotations
+
+from cfgx.base.findings import CfgxError
+from cfgx.schemas.keys import schema
+from cfgx.translator.colossalai.layout import DDP, GEMINI, LOW_LEVEL, MOE, Layout
+from cfgx.translator.pytorch.module import Module, literal, whole
+
+Keywords = dict[str, str]
+
+_USUAL_SCALE = 2**16
+_LARGEST_SCALE = 2**32
+_SCALE_KEYS = tuple(
+    f"precision.{name}" for name in ("loss_scale", "dynamic_scale", "min_scale", "scale_window", "hysteresis")
+)
+
+
+def switch(module: Module, name: str, key: str, value: bool, remark: str = "") -> str:
+    """A constant that is True or False; a required input if `key` is unknown."""
+    output = module.output
+    if not output.reading.is_unknown(key):
+        output.exact(key, name)
+        return module.constant(name, value, remark)
+    module.imports("os")
+    output.exact(key, name, "a required input of the output")
+    return module.assign(
+        name, f'bool(int(os.environ["{name}"]))', f"Required, 0 or 1: {output.require(name, key)}"
+    )
+
+
+def write_parallel(module: Module, layout: Layout) -> Keywords:
+    if not layout.hybrid:
+        return {}
+    output = module.output
+    keywords = {"tp_size": "1", "pp_size": "1"}
+    for keyword, degree in (("tp_size", "tensor"), ("pp_size", "pipeline"), ("ep_size", "expert")):
+        if getattr(layout, degree) > 1:
+            keywords[keyword] = module.constant(f"{degree.upper()}_PARALLEL", getattr(layout, degree))
+            output.exact(f"parallel.{degree}", keywords[keyword])
+    if layout.tensor > 1 and output.plan.parallel.tensor_mode != "1d":
+        output.manual("parallel.tensor_mode", None, "Booster splits layers in one dimension only")
+    if layout.pipeline > 1:
+        keywords["microbatch_size"] = "MICRO_BATCH"
+        if layout.chunks > 1 or output.reading.is_unknown("parallel.chunks"):
+            keywords["num_model_chunks"] = module.setting("MODEL_CHUNKS", "parallel.chunks", kind=int)
+            keywords["pp_style"] = '"interleaved" if MODEL_CHUNKS > 1 else "1f1b"'
+    if layout.sequence:
+        keywords["enable_sequence_parallelism"] = switch(
+            module, "SEQUENCE_PARALLEL", "parallel.sequence", True
+        )
+        keywords["sequence_parallelism_mode"] = '"split_gather"'
+    if layout.context > 1:
+        keywords["sp_size"] = module.constant("CONTEXT_PARALLEL", layout.context)
+        keywords["enable_sequence_parallelism"] = "CONTEXT_PARALLEL > 1"
+        keywords["sequence_parallelism_mode"] = literal(layout.context_mode)
+        note = f"by ColossalAI's {layout.context_mode} mode; speed and rounding may differ"
+        output.equivalent("parallel.context", "CONTEXT_PARALLEL", note)
+    if layout.sequence or layout.context > 1:
+        keywords["enable_flash_attention"] = "True,  # without it, split sequences lose the causal mask"
+    return keywords
+
+
+def write_sharding(module: Module, layout: Layout) -> Keywords:
+    output, keywords = module.output, {}
+    if layout.plugin == GEMINI:
+        return _write_gemini(module, layout)
+    if layout.stage:
+        keywords["stage" if layout.plugin == LOW_LEVEL else "zero_stage"] = module.constant(
+            "ZERO_STAGE", layout.stage
+        )
+        output.exact("sharding.stage", "ZERO_STAGE")
+    if layout.offloads_optimizer:
+        keywords["cpu_offload"] = module.constant("CPU_OFFLOAD", True, "the optimizer state")
+        output.exact(("offload.optimizer", "offload.fraction"), "CPU_OFFLOAD")
+    return keywords
+
+
+def _write_gemini(module: Module, layout: Layout) -> Keywords:
+    output = module.output
+    module.constant("ZERO_STAGE", 3, "2 keeps the weights gathered")
+    output.exact("sharding.stage", GEMINI)
+    keywords = {"placement_policy": '"static"', "shard_param_frac": "1.0 if ZERO_STAGE == 3 else 0.0"}
+    if layout.offloads_optimizer:
+        name, remark = "OFFLOAD_OPTIMIZER", "the share of its state that leaves the GPU"
+        whole_state = layout.offloads_parameters or layout.nvme
+        if whole_state or "offload.fraction" not in output.reading.origins:
+            module.constant(name, 1.0, remark)
+            output.exact("offload.fraction", name)
+        else:
+            module.setting(name, "offload.fraction", remark)
+        output.exact("offload.optimizer", name)
+        keywords["offload_optim_frac"] = name
+    if layout.offloads_parameters:
+        keywords["offload_param_frac"] = module.constant("OFFLOAD_PARAMETERS", 1.0)
+        output.exact("offload.parameters", "OFFLOAD_PARAMETERS")
+    if layout.accumulates:
+        keywords["enable_gradient_accumulation"] = "True"
+    return keywords
+
+
+def write_precision(module: Module, layout: Layout) -> Keywords:
+    """The plugin's keywords; under DDP, those of the fp16 autocast wrapper."""
+    output, precision = module.output, module.output.plan.precision
+    module.setting("PRECISION", "precision.dtype")
+    keywords = {} if layout.plugin == DDP else {"precision": "PRECISION"}
+    if not layout.half:
+        output.exact(("precision.weights", "precision.gradients"), "PRECISION")
+        return keywords
+    weights, gradients = ("autocast", "fp32") if layout.plugin == DDP else ("master", "half")
+    if precision.weights == "half" and layout.plugin in (LOW_LEVEL, GEMINI) and not layout.offloads_optimizer:
+        weights, keywords["master_weights"] = "half", "False"
+    if precision.weights == weights:
+        output.exact("precision.weights", "PRECISION")
+    else:
+        note = f"{layout.plugin} trains a 16-bit model with fp32 master weights; rounding differs"
+        output.equivalent("precision.weights", "PRECISION", note)
+    if precision.gradients == gradients:
+        output.exact("precision.gradients", "PRECISION")
+    else:
+        kind = "fp32" if gradients == "fp32" else precision.dtype
+        output.equivalent("precision.gradients", None, f"gradients accumulate in {kind}; rounding differs")
+    if precision.fp8 or output.reading.is_unknown("precision.fp8"):
+        keywords["use_fp8"] = switch(module, "FP8", "precision.fp8", True)
+        if output.reading.dialect != output.target:
+            output.equivalent("precision.fp8", "FP8", "ColossalAI has its own fp8 scaling; rounding differs")
+    if precision.dtype == "fp16":
+        keywords |= _write_autocast_scale(module) if layout.plugin == DDP else _write_scale(module)
+    return keywords
+
+
+def _write_initial_scale(module: Module) -> str:
+    output, name = module.output, "INITIAL_LOSS_SCALE"
+    if output.reading.is_unknown("precision.loss_scale"):
+        return module.setting(name, "precision.loss_scale")
+    output.exact(_SCALE_KEYS, name)
+    return module.constant(name, whole(output.plan.precision.loss_scale or _USUAL_SCALE))
+
+
+def _write_autocast_scale(module: Module) -> Keywords:
+    output, precision = module.output, module.output.plan.precision
+    keywords = {"init_scale": _write_initial_scale(module)}
+    if "precision.scale_window" in output.reading.origins:
+        keywords["growth_interval"] = module.setting("LOSS_SCALE_WINDOW", "precision.scale_window", kind=int)
+    note = "PyTorch's scaler is always dynamic, and halves at every overflow; rounding may differ"
+    output.equivalent(("precision.min_scale", "precision.hysteresis"), None, note)
+    if not precision.dynamic_scale:
+        output.equivalent("precision.dynamic_scale", None, note)
+    return keywords
+
+
+def _write_scale(module: Module) -> Keywords:
+    output, precision = module.output, module.output.plan.precision
+    initial = _write_initial_scale(module)
+    keywords = {"initial_scale": initial}
+    if precision.dynamic_scale is False:
+        return keywords | {"min_scale": initial, "max_scale": initial}
+    if output.reading.is_unknown("precision.dynamic_scale"):
+        output.equivalent("precision.dynamic_scale", initial, "the scale is dynamic; rounding may differ")
+    for keyword, name, key, kind in (
+        ("min_scale", "MIN_LOSS_SCALE", "precision.min_scale", float),
+        ("growth_interval", "LOSS_SCALE_WINDOW", "precision.scale_window", int),
+        ("hysteresis", "HYSTERESIS", "precision.hysteresis", int),
+    ):
+        if key in output.reading.origins:
+            keywords[keyword] = module.setting(name, key, kind=kind)
+    start = precision.loss_scale or _USUAL_SCALE
+    if start < (1 if precision.min_scale is None else precision.min_scale):
+        keywords["min_scale"] = initial
+        output.equivalent("precision.min_scale", initial, "ColossalAI refuses a floor above the first scale")
+    if start > _LARGEST_SCALE:
+        keywords["max_scale"] = initial
+    return keywords
+
+
+def write_plugin(module: Module, layout: Layout, keywords: Keywords) -> None:
+    keywords = keywords | _carried(module, layout, keywords)
+    _demand_release(module, layout.plugin, keywords)
+    module.imports("colossalai.booster.plugin", layout.plugin)
+    lines = [f"        {name}={code}{'' if ',  # ' in code else ','}\n" for name, code in keywords.items()]
+    arguments = f"\n{''.join(lines)}    " if lines else ""
+    module.block(f"def build_plugin():\n    return {layout.plugin}({arguments})")
+
+
+def _carried(module: Module, layout: Layout, written: Keywords) -> Keywords:
+    """The source's own arguments of this same plugin that the Plan has no key for."""
+    output, keywords = module.output, {}
+    for setting in output.reading.settings:
+        owner, _, name = setting.schema_key.partition(".")
+        if setting.schema != "colossalai" or owner != layout.plugin or setting.keys or not setting.stated:
+            continue
+        key = schema("colossalai").get(setting.schema_key)
+        plain = isinstance(setting.value, bool | int) or (
+            isinstance(setting.value, float) and abs(setting.value) < 1e300
+        )
+        if key and plain and key.exists_in(output.release) and setting.role in ("speed", "training", "model"):
+            if name not in written:
+                keywords[name] = literal(setting.value)
+            output.carry(setting, f"{layout.plugin}({name}=)")
+    return keywords
+
+
+def _demand_release(module: Module, plugin: str, keywords: Keywords) -> None:
+    release = module.output.release
+    if release is None:
+        return
+    from cfgx.schemas.releases import order
+
+    table = schema("colossalai")
+    needed = [table[name] for name in (plugin, *(f"{plugin}.{keyword}" for keyword in keywords))]
+    missing = [key for key in needed if not key.exists_in(release)]
+    if missing:
+        last = max(missing, key=lambda key: order("colossalai", key.since))
+        other = "" if plugin == MOE else ", or the target colossalai-gpc"
+        raise CfgxError(
+            "release-too-old",
+            f"this job needs {last.name}, which colossalai {release} does not have",
+            hint=f"Use colossalai@{last.since} or later{other}.",
+        )

@@ -1,0 +1,79 @@
+"""The release that a script was written for, told from its spellings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cfgx.base.values import Position
+from cfgx.schemas import releases
+from cfgx.schemas.keys import schema
+from cfgx.syntax.python import PythonRun
+from cfgx.syntax.python.values import Call
+from cfgx.translator.colossalai.sites import Site, is_plugin, library_calls
+from cfgx.translator.draft import Draft
+
+NAME = "colossalai"
+LAUNCHERS = ("launch", "launch_from_torch", "launch_from_slurm", "launch_from_openmpi")
+OLD_PLACEMENTS = ("cpu", "cuda", "const")
+
+
+class Spelling(NamedTuple):
+    text: str
+    position: Position | None
+    releases: tuple[str, ...]
+
+
+def settle_release(draft: Draft, run: PythonRun, site: Site) -> None:
+    """Without a pin, take the newest release that has every spelling; with one, report those it lacks."""
+    spellings = list(_spellings(run, site))
+    pinned = draft.release is not None
+    if not pinned:
+        fitting = [r for r in releases.known(NAME) if all(r in spelling.releases for spelling in spellings)]
+        if fitting and fitting[-1] != releases.latest(NAME):
+            draft.release = fitting[-1]
+            oldest = min(spellings, key=lambda spelling: releases.order(NAME, spelling.releases[-1]))
+            message = f"read as {NAME} {draft.release}, the last release with {oldest.text}"
+            draft.assume(message, oldest.position, f"Name another with --from {NAME}@RELEASE.")
+    release = releases.resolve(NAME, draft.release)
+    for spelling in spellings:
+        if release not in spelling.releases:
+            certain = pinned and len(site.candidates) == 1
+            message = f"{NAME} {release} does not take {spelling.text}"
+            hint = f"It belongs to {spelling.releases[0]} through {spelling.releases[-1]}."
+            draft.report("error" if certain else "warning", "wrong-release", message, spelling.position, hint)
+
+
+def _spellings(run: PythonRun, site: Site) -> Iterator[Spelling]:
+    table = schema(NAME)
+    launches = [call for call in library_calls(run, *LAUNCHERS) if ".legacy." not in call.name]
+    for launch in launches if len(launches) == 1 or not any(call.guards for call in launches) else ():
+        with_config = table[f"{launch.method}.config"].releases
+        if "config" in launch.kwargs:
+            yield Spelling(f"{launch.method}(config=)", launch.position, with_config)
+    for candidate in site.candidates:
+        plugin = candidate.plugin if is_plugin(candidate.plugin) else None
+        for call in (plugin, candidate.model_wrapper, candidate.optimizer_wrapper):
+            if call is not None:
+                yield from _of_call(call)
+
+
+def _of_call(call: Call) -> Iterator[Spelling]:
+    table = schema(NAME)
+    whole = table[call.method]
+    yield Spelling(call.method, call.position, whole.releases)
+    if call.name.startswith("colossalai.nn."):
+        yield Spelling(call.name, call.position, releases.expand(NAME, "0.1.0..0.2.8"))
+    for name in call.kwargs:
+        key = table.get(f"{call.method}.{name}")
+        if key is not None and "free-form" not in whole.marks:
+            yield Spelling(f"{call.method}({name}=)", call.kwargs.where(name), key.releases)
+    configs = [
+        call.kwargs,
+        *(value for value in (*call.args, *call.kwargs.values()) if isinstance(value, dict)),
+    ]
+    for policy in OLD_PLACEMENTS:
+        if any(config.get("placement_policy") == policy for config in configs):
+            yield Spelling(
+                f'placement_policy="{policy}"', call.position, releases.expand(NAME, "0.1.0..0.3.1")
+            )
