@@ -141,7 +141,7 @@ def test_a_miniature_trains_as_a_plain_loop_does(worker, native, mini, observed)
         (DDP | {"loss_divisor": 1}, miniature(), "gradient norm"),
         (DDP | {"scheduler_per_micro_batch": True}, miniature(), "learning rate"),
         (job("LowLevelZero", {"clip": 1.0}), miniature(), "change in weights"),
-        (job("Gemini", HYBRID_ADAM, max_norm=1.0), miniature(dtype="fp16"), "loss"),
+        (job("Gemini", HYBRID_ADAM), miniature(dtype="fp16"), "loss"),
     ],
     ids=["undivided", "scheduler-each-micro-batch", "clipped-by-the-script", "gemini-not-told-to-accumulate"],
 )

@@ -30,6 +30,7 @@ EARLIER = {"release": "0.2.5"}
 RECOMPUTE = {"recompute": True}
 NAIVE = amp("NAIVE")
 PIPELINE = {"parallel": {"pipeline": 2}, "NUM_MICRO_BATCHES": 4}
+INTERLEAVED = PIPELINE | {"model": {"num_chunks": 2}}
 PLAIN = ("none", 0, False, False)
 
 
@@ -73,7 +74,7 @@ def test_the_schedule_moves_once_an_update(worker):
         (job(parallel={"pipeline": 2}), "NUM_MICRO_BATCHES"),
         (job(BATCH_SIZE=6, **PIPELINE), "Batch size"),
         (job(fp16=NAIVE, zero=zero("cuda")), "fp16 and zero"),
-        (job(model={"num_chunks": 2}, **PIPELINE), "colossalai.zero.sharded_model"),
+        (job(**INTERLEAVED), "colossalai.zero.sharded_model"),
     ],
 )
 def test_a_refusal_is_the_frameworks_own(worker, native, words):
@@ -98,7 +99,11 @@ MATCHING = {
         ("full", 0, False, False),
     ),
     "pipeline": (job(EARLIER | RECOMPUTE, **PIPELINE), miniature(4, pipeline=2), ("full", 0, False, False)),
-    "interleaved": (job(EARLIER, model={"num_chunks": 2}, **PIPELINE), miniature(pipeline=2), PLAIN),
+    "interleaved": (
+        job(EARLIER, **INTERLEAVED | {"parallel": {"pipeline": 4}}),
+        miniature(pipeline=2),
+        PLAIN,
+    ),
     "tensor": (job(EARLIER, parallel=tensor(2, "1d")), miniature(tensor=2), PLAIN),
     "tensor-pipeline": (
         job(fp16=NAIVE, parallel=tensor(2, "1d") | {"pipeline": 2}, NUM_MICRO_BATCHES=4),
@@ -133,9 +138,10 @@ def test_zero_no_longer_clips(worker):
         (job(clip_grad_norm=0.0), miniature(), 0),
         (job(gradient_accumulation=4), miniature(), 1.0),
         (job(**PIPELINE), miniature(pipeline=2), 1.0),
+        (job(EARLIER, **INTERLEAVED), miniature(pipeline=2), 1.0),
     ],
-    ids=["clips-to-zero", "clips-each-micro-batch", "clips-each-stage"],
+    ids=["clips-to-zero", "clips-each-micro-batch", "clips-each-stage", "two-interleaved-stages"],
 )
-def test_the_installed_engines_fp32_clipping_is_not_hidden(worker, native, mini, clip):
+def test_the_installed_engines_defects_are_not_hidden(worker, native, mini, clip):
     result = worker("colossalai-gpc").miniature(native, mini)
     assert "change in weights" in differences(worker, result, mini, clip)

@@ -29,7 +29,7 @@ class Generated:
 
     def __init__(self, native: Native, mini: Miniature | None) -> None:
         self.module = module = generated.load(native["module"])
-        self.world = getattr(module, "WORLD_SIZE", native.get("world_size"))
+        self.world = int(getattr(module, "WORLD_SIZE", 0) or native.get("world_size") or 1)
         if hasattr(module, "MoeHybridParallelPlugin"):
             raise CannotRun("cfgx does not run MoeHybridParallelPlugin: its tiny model has no experts")
         self.tensor = getattr(module, "TENSOR_PARALLEL", 1) * getattr(module, "CONTEXT_PARALLEL", 1)
@@ -107,6 +107,7 @@ class Script:
 
     def __init__(self, native: Native, mini: Miniature | None) -> None:
         self.native, self.mini = native, mini
+        self.kind: Any
         self.kind, self.arguments = (
             plugins.arguments(native["plugin"]) if native.get("plugin") else (None, {})
         )

@@ -78,6 +78,7 @@ def miniature(run: Run) -> None:
     job = jobs.load(run.native, run.mini)
     model = models.Model(tiny.model())
     recompute = watch_llama(model.llama)
+    job.keep_directions_apart()
     state = job.setup(model)
     clients.advance(_unwrapped(state.scheduler), run.mini.first_step - 1)
     tensor_rank = gpc.get_local_rank(ParallelMode.TENSOR)

@@ -101,8 +101,8 @@ def shrink(config: Config, mini: Miniature) -> Config:
         shrunk["NUM_MICRO_BATCHES"] = mini.accumulation
     if count := chunks(config):
         shrunk["model"] = config["model"] | {"num_chunks": chunks_that_fit(count, mini)}
-    if "gradient_handler" in config:
-        shrunk["gradient_handler"] = _handlers(config["gradient_handler"])
+    if config.get("gradient_handler"):
+        shrunk["gradient_handler"] = _handlers(config["gradient_handler"], mini.dtype)
     if mini.dtype == "fp32":
         shrunk.pop("fp16", None)
         if shrunk.pop("zero", None) is not None:
@@ -112,7 +112,9 @@ def shrink(config: Config, mini: Miniature) -> Config:
     return shrunk
 
 
-def _handlers(handlers: list[Config]) -> list[Config]:
-    """The miniature has no sequence groups; that handler's share of the work falls to the data ranks."""
-    plain = {"type": "DataParallelGradientHandler"}
-    return [plain if each.get("type") == "SequenceParallelGradientHandler" else each for each in handlers]
+def _handlers(handlers: list[Config], dtype: str) -> list[Config]:
+    """What the miniature runs without leaves its reduction to the plain data-parallel handler."""
+    idle = ["SequenceParallelGradientHandler", *["ZeROGradientHandler"] * (dtype == "fp32")]
+    return [
+        {"type": "DataParallelGradientHandler"} if each.get("type") in idle else each for each in handlers
+    ]

@@ -19,7 +19,7 @@ from colossalai.legacy.zero.sharded_model import sharded_model_v2
 
 from .. import clients, generated, tiny, verdict
 from ..colossalai import common
-from ..protocol import Miniature, Native
+from ..protocol import CannotRun, Miniature, Native
 from . import clipping, config, models
 
 NO_LIMIT = 1e20  # a limit from here up is how a config for 0.3.3 and later says "do not clip"
@@ -52,6 +52,19 @@ class Job:
         )
         clipping.clip_once_a_step(self.clip)
 
+    def keep_directions_apart(self) -> None:
+        """With two stages the next rank is also the previous one, and the interleaved schedule takes its
+        activations for gradients. A job that has two stages only in miniature must not suffer from that."""
+        if not (self.mini and self.mini.pipeline == 2 < config.degree(self.stated, "pipeline")):
+            return
+        start = dist.batch_isend_irecv
+
+        def start_in_order(operations: list[Any]) -> Any:
+            sends = [each for each in operations if each.op is dist.isend]
+            return start([*sends, *(each for each in reversed(operations) if each.op is dist.irecv)])
+
+        dist.batch_isend_irecv = start_in_order
+
     def split(self, model: models.Model) -> None:
         if self.mini and self.mini.tensor > 1:
             model.split_1d()
@@ -77,6 +90,8 @@ class Generated(Job):
         self.world = constants.get("WORLD_SIZE") or native.get("world_size") or self.world
         self.steps = constants.get("TRAIN_STEPS")
         self.recompute = "full" if constants.get("RECOMPUTE") else "none"
+        if mini and mini.pipeline == 1 < config.degree(self.stated, "pipeline"):
+            raise CannotRun("train_setup.py is written for a pipeline that this miniature cannot hold")
         if mini:
             generated.override(module, WORLD_SIZE=mini.world)
             self.config |= {"WORLD_SIZE": mini.world} if "WORLD_SIZE" in self.config else {}
