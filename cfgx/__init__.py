@@ -1,1 +1,49 @@
-"""Move training jobs between frameworks without changing what they train."""
+"""Move training jobs between frameworks without changing what they train.
+
+The names in `__all__` are the public API. They are imported on first use, to keep the command quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cfgx.api.comparing import Comparison, diff
+    from cfgx.api.converting import Conversion, convert
+    from cfgx.api.reading import show
+    from cfgx.api.verifying import verify
+    from cfgx.base.findings import CfgxError, Finding
+    from cfgx.schemas.plan import Plan
+    from cfgx.smoke.results import Verification
+    from cfgx.translator.reading import Reading
+
+__all__ = [
+    "CfgxError",
+    "Comparison",
+    "Conversion",
+    "Finding",
+    "Plan",
+    "Reading",
+    "Verification",
+    "convert",
+    "diff",
+    "show",
+    "verify",
+]
+
+_HOMES = {
+    "cfgx.api.comparing": ("Comparison", "diff"),
+    "cfgx.api.converting": ("Conversion", "convert"),
+    "cfgx.api.reading": ("show",),
+    "cfgx.api.verifying": ("verify",),
+    "cfgx.base.findings": ("CfgxError", "Finding"),
+    "cfgx.schemas.plan": ("Plan",),
+    "cfgx.smoke.results": ("Verification",),
+    "cfgx.translator.reading": ("Reading",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'cfgx' has no attribute {name!r}")

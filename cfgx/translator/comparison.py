@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from cfgx.schemas.plan import KEYS, Plan
 from cfgx.schemas.plan_keys import Weight, weight
+from cfgx.translator.ledger import plain
 from cfgx.translator.reading import Reading
 
 RATE_TOLERANCE = 1e-6
@@ -134,3 +135,28 @@ def describe_schedule(plan: Plan) -> str | None:
 
 def _number(value: float | None) -> str:
     return "?" if value is None else f"{value:.10g}"
+
+
+def compare_unmodelled(left: Reading, right: Reading) -> list[Difference]:
+    """The settings that affect training, have no key in the Plan, and are not the same on both sides."""
+    a, b = (
+        {
+            setting.name: plain(setting.value)
+            for setting in side.settings
+            if setting.role in ("training", "model")
+        }
+        for side in (left, right)
+    )
+    training = {s.name for side in (left, right) for s in side.settings if s.role == "training"}
+    return [
+        # Another framework may have the same architecture in the model's code, out of sight.
+        Difference(
+            name,
+            a.get(name, "not set"),
+            b.get(name, "not set"),
+            "training" if name in training else "model",
+            name in training or left.dialect == right.dialect,
+        )
+        for name in {**a, **b}
+        if name not in a or name not in b or a[name] != b[name]
+    ]

@@ -13,7 +13,7 @@ from cfgx.translator.reading import Reading
 def write_job(reading: Reading, target: str) -> Output:
     """Translate a consistent job. Raises CfgxError where its batch, precision or sharding is unknown."""
     dialect, release = parse_dialect(target)
-    _demand_essentials(reading)
+    demand_essentials(reading)
     output = Output(reading, dialect.name, release)
     dialect.write(output)
     return output
@@ -24,7 +24,7 @@ def option_for(name: str) -> str:
     return f"{WORLD_SIZE_INPUT} N" if name == WORLD_SIZE_INPUT else f"--set {name}=VALUE"
 
 
-def _demand_essentials(reading: Reading) -> None:
+def demand_essentials(reading: Reading) -> None:
     needs: dict[str, Finding] = {}
     for key in filter(reading.is_unknown, ESSENTIAL):
         origin = reading.origins[key]

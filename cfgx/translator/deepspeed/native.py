@@ -85,14 +85,8 @@ def _given(config: Config) -> dict[str, Any]:
         applies = not path.startswith(("optimizer.", "scheduler.")) or path in config.leaves
         if is_given(key) and is_open(path) and applies:
             filled[path] = draft.get(key)
-    if (
-        (is_given("precision.dtype")
-        and is_open("fp16.enabled")
-        and is_open("bf16.enabled"))
-        or (
-            is_given("precision.dtype")
-            and any(path in config.autos for path in ("fp16.enabled", "bf16.enabled"))
-        )
+    if (is_given("precision.dtype") and is_open("fp16.enabled") and is_open("bf16.enabled")) or (
+        is_given("precision.dtype") and any(path in config.autos for path in ("fp16.enabled", "bf16.enabled"))
     ):
         filled |= {f"{dtype}.enabled": draft.get("precision.dtype") == dtype for dtype in ("fp16", "bf16")}
     return filled

@@ -15,17 +15,23 @@ from cfgx.translator.pytorch.optimizers import Kind, kind_of, put_optimizer
 if TYPE_CHECKING:
     from cfgx.translator.pytorch.groups import Groups
 
-TOTAL, MICRO, ACCUMULATION = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
-_DECAY_MODES: dict[str, bool | tuple[str, ...]] = {"adam": ("adam_w_mode",), "adamw": True, "lamb": True, "lion": True}
+TOTAL, MICRO, ACCUMULATION = (
+    "train_batch_size",
+    "train_micro_batch_size_per_gpu",
+    "gradient_accumulation_steps",
+)
+_DECAY_MODES: dict[str, bool | tuple[str, ...]] = {
+    "adam": ("adam_w_mode",),
+    "adamw": True,
+    "lamb": True,
+    "lion": True,
+}
 
 
 def read_batch(config: Config, replicas: Any = 1) -> None:
     """`replicas` is how many ranks DeepSpeed counts for each data-parallel rank, as under AutoTP."""
     draft = config.draft
-    total, micro, accumulation = (config.leaves.get(path) for path in (if TYPE_CHECKING:
-    from cfgx.translator.pytorch.groups import Groups
-
-TOTAL, MICRO, ACCUMULATION))
+    total, micro, accumulation = (config.leaves.get(path) for path in (TOTAL, MICRO, ACCUMULATION))
     for key, setting in (("batch.micro", micro), ("batch.accumulation", accumulation)):
         if setting is not None and setting.value is not None:
             draft.take(key, setting)
@@ -34,7 +40,12 @@ TOTAL, MICRO, ACCUMULATION))
             draft.take("batch.global", total)
         else:
             true_total = compute(lambda size, count: size / count, total.value, replicas)
-            draft.put("batch.global", true_total, total, how=f"{TOTAL} / autotp_size, since DeepSpeed counts every rank")
+            draft.put(
+                "batch.global",
+                true_total,
+                total,
+                how=f"{TOTAL} / autotp_size, since DeepSpeed counts every rank",
+            )
     stated = [key for key in ("batch.micro", "batch.global") if draft.has(key)]
     # A lone micro or global batch means no accumulation.
     if len(stated) == 1 and not draft.has("batch.accumulation"):
@@ -51,11 +62,27 @@ def read_optimizer_section(config: Config, groups: Groups | None = None) -> None
         return
     name = chosen.value.lower()
     own = schema("deepspeed").get(f"optimizer.params.{name}")
-    kind = Kind("adam" if name == "adamw" else name, "deepspeed", own.name, _DECAY_MODES.get(name, False)) if own else kind_of(f"torch.optim.{chosen.value}")
+    kind = (
+        Kind("adam" if name == "adamw" else name, "deepspeed", own.name, _DECAY_MODES.get(name, False))
+        if own
+        else kind_of(f"torch.optim.{chosen.value}")
+    )
     if own is None and kind.owner not in schema("torch"):
-        suggestion = schema("deepspeed").suggest(f"optimizer.params.{chosen.value}") or schema("torch").suggest(kind.owner)
-        hint = f"Did you mean {suggestion.rpartition('.')[2]}?" if suggestion else "Use Adam, AdamW, or a class of torch.optim."
-        draft.report("warning", "unknown-optimizer", f"DeepSpeed has no optimizer {chosen.value}", chosen.position, hint)
+        suggestion = schema("deepspeed").suggest(f"optimizer.params.{chosen.value}") or schema(
+            "torch"
+        ).suggest(kind.owner)
+        hint = (
+            f"Did you mean {suggestion.rpartition('.')[2]}?"
+            if suggestion
+            else "Use Adam, AdamW, or a class of torch.optim."
+        )
+        draft.report(
+            "warning",
+            "unknown-optimizer",
+            f"DeepSpeed has no optimizer {chosen.value}",
+            chosen.position,
+            hint,
+        )
     arguments = _arguments(config, "optimizer.params", kind.table, kind.owner)
     if kind.name == "adam":
         _adam_quirks(arguments, name)
@@ -63,7 +90,9 @@ def read_optimizer_section(config: Config, groups: Groups | None = None) -> None
         groups.apply(arguments)
     put_optimizer(draft, kind, chosen, arguments)
     if groups is None:
-        draft.take("optimizer.no_decay", draft.default("parameter groups", "none", "JSON cannot describe groups"))
+        draft.take(
+            "optimizer.no_decay", draft.default("parameter groups", "none", "JSON cannot describe groups")
+        )
 
 
 def _adam_quirks(arguments: Arguments, name: str) -> None:
@@ -85,10 +114,20 @@ def read_scheduler_section(config: Config) -> None:
     if (package, name) in CURVES:
         CURVES[package, name](curve)
     else:
-        curve.give_up(chosen.value.reason if isinstance(chosen.value, Unknown) else f"the scheduler {name} has no general form")
+        curve.give_up(
+            chosen.value.reason
+            if isinstance(chosen.value, Unknown)
+            else f"the scheduler {name} has no general form"
+        )
     if curve.arguments.stated.get("warmup_type") is None and draft.plan.schedule.warmup == "log":
         message = "warmup_type is not set, so the warm-up is logarithmic, not linear"
-        draft.report("warning", "log-warmup", message, chosen.position, 'For a straight ramp, set "warmup_type": "linear".')
+        draft.report(
+            "warning",
+            "log-warmup",
+            message,
+            chosen.position,
+            'For a straight ramp, set "warmup_type": "linear".',
+        )
 
 
 def _arguments(config: Config, path: str, table: str, owner: str) -> Arguments:

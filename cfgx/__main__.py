@@ -1,0 +1,3 @@
+from cfgx.cli import main
+
+main()

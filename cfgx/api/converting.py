@@ -1,0 +1,155 @@
+"""convert = read, write, read back, smoke."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from cfgx.api.reading import PathLike, Values, show
+from cfgx.api.saving import refuse_overwriting, save
+from cfgx.base.files import Files
+from cfgx.base.findings import Finding
+from cfgx.base.values import Position
+from cfgx.smoke.results import Verification, not_run
+from cfgx.translator.comparison import compare
+from cfgx.translator.dialects import parse_dialect
+from cfgx.translator.ledger import Row, build_ledger
+from cfgx.translator.output import Input, Output
+from cfgx.translator.read import read_job
+from cfgx.translator.reading import Reading
+from cfgx.translator.write import write_job
+
+OUTPUT_ROOT = "cfgx-out"
+
+
+@dataclass
+class Conversion:
+    source: Reading
+    target: Reading | None = None
+    """The written files, read back. None where the source is inconsistent, so that nothing was written."""
+    files: list[str] = field(default_factory=list)
+    ledger: list[Row] = field(default_factory=list)
+    inputs: list[Input] = field(default_factory=list)
+    """What the output requires before it runs."""
+    findings: list[Finding] = field(default_factory=list)
+    verification: Verification = field(default_factory=Verification)
+    allowed: list[Row] = field(default_factory=list)
+    must_verify: bool = False
+
+    @property
+    def ok(self) -> bool:
+        """No error, no difference in training that was not allowed, and no smoke run that fell short."""
+        accepted = ("passed",) if self.must_verify else ("passed", "partial", "not-run")
+        return self.verification.status in accepted and not any(f.severity == "error" for f in self.findings)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "files": self.files,
+            "verification": self.verification.to_json(),
+            "ledger": [row.to_json() for row in self.ledger],
+            "inputs": [required._asdict() for required in self.inputs],
+            "source": _job(self.source),
+            "target": _job(self.target) if self.target else None,
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+def _job(reading: Reading) -> dict[str, Any]:
+    return {"dialect": reading.dialect, "release": reading.release, "plan": reading.plan.to_json()}
+
+
+def convert(
+    path: PathLike,
+    target: str,
+    *,
+    dialect: str | None = None,
+    output: PathLike | None = None,
+    world_size: int | None = None,
+    values: Values = None,
+    model: PathLike | None = None,
+    allow: Collection[str] = (),
+    force: bool = False,
+    verify: bool | None = None,
+    execute: bool = False,
+    source_python: PathLike | None = None,
+    target_python: PathLike | None = None,
+    progress: Callable[[str], None] = lambda message: None,
+) -> Conversion:
+    """Translate the job at `path` into the folder `output`, by default `cfgx-out/TARGET`.
+
+    With `verify` None the smoke run takes place if the frameworks are installed; True installs them.
+    """
+    folder = os.path.join(OUTPUT_ROOT, parse_dialect(target)[0].name) if output is None else os.fspath(output)
+    source = show(path, dialect=dialect, world_size=world_size, values=values, model=model)
+    result = Conversion(source, findings=list(source.findings), must_verify=bool(verify))
+    if not source.consistent:
+        result.verification = not_run("the source cannot run as it is, so nothing was written")
+        return result
+    written = write_job(source, target)
+    texts = {os.path.normpath(os.path.join(folder, name)): text for name, text in written.files.items()}
+    refuse_overwriting(list(texts), source.path, force)
+    result.target = read_job(folder, Files(texts, disk=False), dialect=target)
+    result.files, result.ledger = list(texts), build_ledger(written)
+    result.inputs = list(written.inputs.values())
+    result.findings += [*written.findings, *_judge(result, allow), *_self_check(written, result.target)]
+    save(texts)
+    result.findings += _stale_files(folder, texts)
+    if verify is False:
+        result.verification = not_run("--no-verify was given")
+    else:
+        from cfgx.api.verifying import verify_conversion
+
+        pythons = (source_python, target_python)
+        result.verification = verify_conversion(result, allow, execute, pythons, progress)
+        result.findings += result.verification.findings()
+    return result
+
+
+def _judge(result: Conversion, allow: Collection[str]) -> Iterable[Finding]:
+    for row in result.ledger:
+        if row.fate != "changed":
+            continue
+        if any(_names(name, row) for name in allow):
+            result.allowed.append(row)
+        else:
+            hint = (
+                f"To accept it, give --allow={row.setting}"
+                if row.setting.startswith("-")
+                else f"To accept it, give --allow '{row.setting}'"
+            )
+            yield Finding("training-changed", "error", f"{row.setting}: {row.note}", row.position, hint)
+    for name in allow:
+        if not any(_names(name, row) for row in result.ledger):
+            hint = "Name a setting as the ledger spells it."
+            yield Finding(
+                "unused-allow", "warning", f"--allow {name} names no setting of this job", None, hint
+            )
+
+
+def _names(name: str, row: Row) -> bool:
+    """Whether `name` is the row's setting, a section that holds it, or a key that it feeds."""
+    spellings = (row.setting.lstrip("-"), *row.keys)
+    return any(f"{spelling}.".startswith(f"{name.lstrip('-')}.") for spelling in spellings)
+
+
+def _self_check(written: Output, target: Reading) -> Iterable[Finding]:
+    """A difference in training that the ledger does not own up to is a fault in cfgx, and must not pass."""
+    for found in compare(written.reading, target):
+        keys = [key for key in written.reading.origins if f"{key}.".startswith(f"{found.key}.")]
+        admitted = any(key not in written.outcomes or written.outcomes[key].fate == "changed" for key in keys)
+        if found.certain and found.weight == "training" and not admitted:
+            message = f"the written files read back with {found.key} = {found.right}, not {found.left}"
+            yield Finding(
+                "round-trip", "error", message, None, "This is a fault in cfgx; do not use the files."
+            )
+
+
+def _stale_files(folder: str, texts: dict[str, str]) -> Iterable[Finding]:
+    from cfgx.translator.model_config import PATH
+
+    path = os.path.normpath(os.path.join(folder, PATH))
+    if path not in texts and os.path.exists(path):
+        message = "this file is from an earlier conversion, and does not describe this job"
+        yield Finding("stale-output", "warning", message, Position(path), "Remove it.")

@@ -1,0 +1,78 @@
+"""Reading one job, or two that are to be compared."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+
+from cfgx.base.files import MAX_FILE_BYTES, Files, decode
+from cfgx.base.findings import Finding
+from cfgx.base.values import Position
+from cfgx.translator.read import read_job
+from cfgx.translator.reading import Reading
+
+PathLike = str | os.PathLike[str]
+Values = Mapping[str, object] | None
+STANDARD_INPUT = "<stdin>"
+
+
+def show(
+    path: PathLike,
+    *,
+    dialect: str | None = None,
+    world_size: int | None = None,
+    values: Values = None,
+    model: PathLike | None = None,
+) -> Reading:
+    """The job at `path` as it will really run. Nothing in it is executed.
+
+    `values` are what `--set` gives, and `model` is a Hugging Face config.json. `-` is standard input.
+    """
+    return _read(*_open(path), dialect, world_size, values, model)
+
+
+def read_pair(
+    paths: tuple[PathLike, PathLike],
+    dialects: tuple[str | None, str | None],
+    world_size: int | None,
+    values: Values,
+) -> tuple[Reading, Reading]:
+    """Both jobs. One that does not say how many ranks run it takes the other's count."""
+    opened = [_open(path) for path in paths]
+    sides = [_read(*opened[at], dialects[at], world_size, values, None) for at in (0, 1)]
+    for at in (0, 1):
+        other = sides[1 - at].plan.parallel.world
+        if sides[at].plan.parallel.world is None and other is not None:
+            sides[at] = _read(*opened[at], dialects[at], other, values, None)
+            message = f"read for {other} ranks, as the other job runs on"
+            hint = "Give --world-size for another count."
+            sides[at].findings.append(Finding("assumed", "info", message, Position(sides[at].path), hint))
+    # A name that one side uses is no mistake on the other.
+    unused = [{found.message for found in side.findings if found.code == "unused-set"} for side in sides]
+    left, right = (
+        replace(side, findings=[f for f in side.findings if f.message not in unused[0] ^ unused[1]])
+        for side in sides
+    )
+    return left, right
+
+
+def _open(path: PathLike) -> tuple[str, Files]:
+    if os.fspath(path) != "-":
+        return os.fspath(path), Files()
+    text = decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), STANDARD_INPUT).text
+    return STANDARD_INPUT, Files({STANDARD_INPUT: text})
+
+
+def _read(
+    path: str,
+    files: Files,
+    dialect: str | None,
+    world_size: int | None,
+    values: Values,
+    model: PathLike | None,
+) -> Reading:
+    given = {name: str(value) for name, value in (values or {}).items()}
+    model_path = None if model is None else os.fspath(model)
+    return read_job(path, files, dialect=dialect, world_size=world_size, given=given, model=model_path)

@@ -1,0 +1,131 @@
+"""The smoke run, for a conversion or for any two jobs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any
+
+from cfgx.api.reading import PathLike, Values, read_pair
+from cfgx.base.findings import CfgxError
+from cfgx.smoke import environment
+from cfgx.smoke.results import Verification, not_run
+from cfgx.translator.reading import Reading
+
+if TYPE_CHECKING:
+    from cfgx.api.converting import Conversion
+    from cfgx.smoke.options import Options
+
+Progress = Callable[[str], None]
+Pythons = tuple[PathLike | None, PathLike | None]
+
+
+def verify(
+    source: PathLike,
+    target: PathLike | None = None,
+    *,
+    dialects: tuple[str | None, str | None] = (None, None),
+    world_size: int | None = None,
+    values: Values = None,
+    allow: Collection[str] = (),
+    execute: bool = False,
+    source_python: PathLike | None = None,
+    target_python: PathLike | None = None,
+    progress: Progress = lambda message: None,
+) -> Verification:
+    """Run both jobs in miniature on the real frameworks, which are installed first if need be.
+
+    With no `target`, `source` is a bundle that has been run, and its traces are compared.
+    """
+    if target is None:
+        from cfgx.smoke.bundle import compare_bundle, is_bundle
+
+        if not is_bundle(os.fspath(source)):
+            raise CfgxError("usage", "verify takes two jobs, or one bundle", hint="Run `cfgx verify A B`.")
+        return compare_bundle(os.fspath(source), allow)
+    from cfgx.smoke.verify import verify_sides
+
+    sides = _runnable_pair(source, target, dialects, world_size, values)
+    pythons = (source_python, target_python)
+    if None in pythons:
+        environment.install(progress)
+    options = _options(pythons, _keys_of(allow, *sides), execute)
+    return verify_sides(native_of(sides[0]), native_of(sides[1]), options, progress)
+
+
+def bundle(
+    source: PathLike,
+    target: PathLike,
+    folder: PathLike,
+    *,
+    dialects: tuple[str | None, str | None] = (None, None),
+    world_size: int | None = None,
+    values: Values = None,
+    execute: bool = False,
+    force: bool = False,
+) -> list[str]:
+    """Write the smoke run as a folder that runs elsewhere, and return what is at its top."""
+    from cfgx.smoke.bundle import write_bundle
+
+    a, b = _runnable_pair(source, target, dialects, world_size, values)
+    options = _options((None, None), (), execute)
+    return [
+        str(path)
+        for path in write_bundle(native_of(a), native_of(b), os.fspath(folder), options, force=force)
+    ]
+
+
+def verify_conversion(
+    conversion: Conversion, allow: Collection[str], execute: bool, pythons: Pythons, progress: Progress
+) -> Verification:
+    source, target = conversion.source, conversion.target
+    assert target is not None
+    if None in pythons and conversion.must_verify:
+        environment.install(progress)
+    elif None in pythons and environment.find() is None:
+        return not_run(f"the frameworks are not installed; `{environment.INSTALL_COMMAND}` sets them up")
+    from cfgx.smoke.verify import verify_sides
+
+    # The source's own files still say what a `--set` replaced.
+    replaced = [key for key, origin in source.origins.items() if origin.kind == "given" and origin.detail]
+    allowed = [*_keys_of(allow, source), *(key for row in conversion.allowed for key in row.keys), *replaced]
+    options = _options(pythons, allowed, execute)._replace(target_is_generated=True)
+    return verify_sides(native_of(source), native_of(target), options, progress)
+
+
+def native_of(reading: Reading) -> dict[str, Any]:
+    """A side's own settings for its driver. A setting that no schema knows leaves a gap in any verdict."""
+    unknown = [setting.name for setting in reading.settings if setting.role == "unknown"]
+    gaps = [f"not run, since {reading.dialect} does not have them: {', '.join(unknown)}"] if unknown else []
+    return reading.native | {"gaps": [*reading.native.get("gaps", ()), *gaps]}
+
+
+def _runnable_pair(
+    source: PathLike,
+    target: PathLike,
+    dialects: tuple[str | None, str | None],
+    world_size: int | None,
+    values: Values,
+) -> tuple[Reading, Reading]:
+    from cfgx.translator.write import demand_essentials
+
+    sides = read_pair((source, target), dialects, world_size, values)
+    for side in sides:
+        if side.consistent:
+            demand_essentials(side)
+    return sides
+
+
+def _keys_of(allow: Collection[str], *sides: Reading) -> list[str]:
+    """`allow` as keys of the Plan, since a user may name a setting in its own spelling."""
+    names = {name.lstrip("-") for name in allow}
+    settings = [setting for side in sides for setting in side.settings if setting.name.lstrip("-") in names]
+    keys = [*allow, *(key for setting in settings for key in setting.keys)]
+    return [*keys, *(["schedule"] if any(key.startswith("schedule.") for key in keys) else [])]
+
+
+def _options(pythons: Pythons, allow: Collection[str], execute: bool) -> Options:
+    from cfgx.smoke.options import Options
+
+    source, target = (None if python is None else os.fspath(python) for python in pythons)
+    return Options(source, target, tuple(allow), execute)

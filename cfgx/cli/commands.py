@@ -1,0 +1,282 @@
+"""The commands. Each imports what it needs when it runs, so that start-up stays quick."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cfgx.base.findings import CfgxError
+from cfgx.cli import options, reports
+from cfgx.cli.options import Format
+from cfgx.cli.terminal import DIFFERS, FINE, Terminal
+
+if TYPE_CHECKING:
+    from cfgx.smoke.results import Verification
+
+app = typer.Typer(
+    help="Move training jobs between Megatron, DeepSpeed and ColossalAI without changing what they train.",
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+env = typer.Typer(help="The environment that holds the real frameworks.", rich_markup_mode=None)
+app.add_typer(env, name="env")
+
+JobArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE", help="A launch script, config, train script or folder; - is standard input."
+    ),
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"cfgx {version('cfgx-train')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+    output_format: options.FormatOption = Format.TEXT,
+    debug: options.Debug = False,
+) -> None:
+    """`--format` and `--debug` are taken here too, so that they may stand anywhere."""
+
+
+@app.command()
+def convert(
+    context: typer.Context,
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="'SOURCE->TARGET' FILE", help="The direction, in quotes, and the job."),
+    ],
+    source: options.From = None,
+    target: Annotated[
+        str | None, typer.Option("--to", metavar="DIALECT", help="The target, in place of the arrow.")
+    ] = None,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="DIR", help="Where to write; by default cfgx-out/TARGET."),
+    ] = None,
+    world_size: options.WorldSize = None,
+    values: options.Set = None,
+    model: options.Model = None,
+    allow: options.Allow = None,
+    force: options.Force = False,
+    verify: Annotated[
+        bool | None,
+        typer.Option(
+            "--verify/--no-verify",
+            help="Demand a passed smoke run, installing the frameworks if need be; or skip it.",
+            show_default=False,
+        ),
+    ] = None,
+    execute: options.Execute = False,
+    source_python: options.SourcePython = None,
+    target_python: options.TargetPython = None,
+    report: options.Report = None,
+    verbose: options.Verbose = False,
+    output_format: options.FormatOption = Format.TEXT,
+    debug: options.Debug = False,
+) -> int:
+    """Translate a job to another framework."""
+    from cfgx.api.converting import convert as convert_job
+    from cfgx.cli.direction import arrow_was_eaten, parse_direction
+
+    terminal: Terminal = context.obj
+    terminal.redirected = arrow_was_eaten(words)
+    direction = parse_direction(words, source, target)
+    _check_report(report, force)
+    with terminal.progress() as progress:
+        conversion = convert_job(
+            direction.path,
+            direction.target,
+            dialect=direction.source,
+            output=output,
+            world_size=world_size,
+            values=options.parse_values(values),
+            model=model,
+            allow=allow or (),
+            force=force,
+            verify=verify,
+            execute=execute,
+            source_python=source_python,
+            target_python=target_python,
+            progress=progress,
+        )
+    if direction.shell_note is not None:
+        conversion.findings.append(direction.shell_note)
+    _write_report(report, conversion.verification, direction.path, direction.target)
+    terminal.result(
+        conversion.to_json(), lambda console: reports.print_conversion(console, conversion, verbose)
+    )
+    return FINE if conversion.ok else DIFFERS
+
+
+@app.command()
+def show(
+    context: typer.Context,
+    path: JobArgument,
+    source: options.From = None,
+    world_size: options.WorldSize = None,
+    values: options.Set = None,
+    model: options.Model = None,
+    verbose: options.Verbose = False,
+    output_format: options.FormatOption = Format.TEXT,
+    debug: options.Debug = False,
+) -> int:
+    """Print a job as it will really run, with each value's origin."""
+    from cfgx.api.reading import show as read
+
+    reading = read(
+        path, dialect=source, world_size=world_size, values=options.parse_values(values), model=model
+    )
+    context.obj.result(reading.to_json(), lambda console: reports.print_reading(console, reading, verbose))
+    return FINE
+
+
+@app.command()
+def diff(
+    context: typer.Context,
+    left: Annotated[str, typer.Argument(metavar="A")],
+    right: Annotated[str, typer.Argument(metavar="B")],
+    dialects: options.FromEach = None,
+    world_size: options.WorldSize = None,
+    values: options.Set = None,
+    verbose: options.Verbose = False,
+    output_format: options.FormatOption = Format.TEXT,
+    debug: options.Debug = False,
+) -> int:
+    """Compare two jobs, in any dialects, from their text."""
+    from cfgx.api.comparing import diff as compare
+
+    comparison = compare(
+        left,
+        right,
+        dialects=options.parse_dialects(dialects),
+        world_size=world_size,
+        values=options.parse_values(values),
+    )
+    context.obj.result(
+        comparison.to_json(), lambda console: reports.print_comparison(console, comparison, verbose)
+    )
+    return FINE if comparison.ok else DIFFERS
+
+
+@app.command()
+def verify(
+    context: typer.Context,
+    source: Annotated[str, typer.Argument(metavar="A", help="A job, or a bundle that has been run.")],
+    target: Annotated[str | None, typer.Argument(metavar="B")] = None,
+    dialects: options.FromEach = None,
+    world_size: options.WorldSize = None,
+    values: options.Set = None,
+    allow: options.Allow = None,
+    execute: options.Execute = False,
+    source_python: options.SourcePython = None,
+    target_python: options.TargetPython = None,
+    bundle: Annotated[
+        str | None,
+        typer.Option(
+            "--bundle", metavar="DIR", help="Write the run for a cluster instead of making it here."
+        ),
+    ] = None,
+    report: options.Report = None,
+    force: options.Force = False,
+    verbose: options.Verbose = False,
+    output_format: options.FormatOption = Format.TEXT,
+    debug: options.Debug = False,
+) -> int:
+    """Run two jobs in miniature on the real frameworks, and say whether they train the same."""
+    from cfgx.api import verifying
+
+    terminal: Terminal = context.obj
+    named, given = options.parse_dialects(dialects), options.parse_values(values)
+    if bundle is not None:
+        if target is None:
+            raise CfgxError(
+                "usage", "a bundle is made of two jobs", hint="Run `cfgx verify A B --bundle DIR`."
+            )
+        files = verifying.bundle(
+            source,
+            target,
+            bundle,
+            dialects=named,
+            world_size=world_size,
+            values=given,
+            execute=execute,
+            force=force,
+        )
+        data = {"files": files, "verification": {"status": "not-run", "device": None}, "findings": []}
+        terminal.result(data, lambda console: reports.print_bundle(console, bundle))
+        return FINE
+    _check_report(report, force)
+    with terminal.progress() as progress:
+        verdict = verifying.verify(
+            source,
+            target,
+            dialects=named,
+            world_size=world_size,
+            values=given,
+            allow=allow or (),
+            execute=execute,
+            source_python=source_python,
+            target_python=target_python,
+            progress=progress,
+        )
+    _write_report(report, verdict, source, target or source)
+    result = {
+        "verification": verdict.to_json(),
+        "findings": [finding.to_json() for finding in verdict.findings()],
+    }
+    terminal.result(result, lambda console: reports.print_verification(console, verdict, verbose))
+    return FINE if verdict.status == "passed" else DIFFERS
+
+
+@env.command()
+def install(
+    context: typer.Context, output_format: options.FormatOption = Format.TEXT, debug: options.Debug = False
+) -> int:
+    """Install torch, Megatron, DeepSpeed and ColossalAI into a cached environment of their own."""
+    from cfgx.smoke import environment
+
+    with context.obj.progress() as progress:
+        python = environment.install(progress)
+    context.obj.result(
+        {"python": str(python), "findings": []},
+        lambda console: console.print(f"The frameworks are ready: {python}", soft_wrap=True),
+    )
+    return FINE
+
+
+@env.command("list")
+def list_environments(
+    context: typer.Context, output_format: options.FormatOption = Format.TEXT, debug: options.Debug = False
+) -> int:
+    """List the environments and their releases."""
+    from cfgx.smoke import environment
+
+    rows = environment.environments()
+    data = {"environments": [row.to_json() for row in rows], "findings": []}
+    context.obj.result(data, lambda console: reports.print_environments(console, rows))
+    return FINE
+
+
+def _check_report(path: str | None, force: bool) -> None:
+    if path is not None:
+        from cfgx.api.saving import refuse_overwriting
+
+        refuse_overwriting([path], None, force)
+
+
+def _write_report(path: str | None, verdict: "Verification", source: str, target: str) -> None:
+    if path is not None:
+        from cfgx.api.saving import save
+        from cfgx.smoke.report import render_html
+
+        save({path: render_html(verdict, source, target)})

@@ -1,0 +1,81 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from cfgx.base.findings import CfgxError
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Show a traceback on failure.")]
+From = Annotated[
+    str | None,
+    typer.Option(
+        "--from", metavar="DIALECT", help="The job's dialect, such as deepspeed@0.14.4; else detected."
+    ),
+]
+FromEach = Annotated[
+    list[str] | None,
+    typer.Option("--from", metavar="DIALECT", help="Once for both jobs, or twice for A and then B."),
+]
+WorldSize = Annotated[int | None, typer.Option("--world-size", metavar="N", help="The number of all ranks.")]
+Set = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="A shell variable, a positional (1=13B), a placeholder, or a Plan key (optimizer.lr=1e-4).",
+    ),
+]
+Model = Annotated[
+    str | None,
+    typer.Option("--model", metavar="FILE", help="A Hugging Face config.json with the model's shape."),
+]
+Allow = Annotated[
+    list[str] | None, typer.Option("--allow", metavar="SETTING", help="Accept a difference in this setting.")
+]
+Force = Annotated[bool, typer.Option("--force", help="Replace files that exist.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Leave nothing out of the report.")]
+Execute = Annotated[
+    bool, typer.Option("--execute", help="Let the smoke run import the jobs' own setup modules.")
+]
+SourcePython = Annotated[
+    str | None,
+    typer.Option("--source-python", metavar="PATH", help="The interpreter that has the source's framework."),
+]
+TargetPython = Annotated[
+    str | None,
+    typer.Option("--target-python", metavar="PATH", help="The interpreter that has the target's framework."),
+]
+Report = Annotated[
+    str | None, typer.Option("--report", metavar="FILE.html", help="Write the smoke run's curves as a page.")
+]
+
+
+def parse_values(assignments: list[str] | None) -> dict[str, str]:
+    values = {}
+    for assignment in assignments or ():
+        name, equals, value = assignment.partition("=")
+        if not equals or not name:
+            raise CfgxError(
+                "usage", f"--set {assignment} is not NAME=VALUE", hint="Write, for example, --set GPUS=8."
+            )
+        values[name] = value
+    return values
+
+
+def parse_dialects(names: list[str] | None) -> tuple[str | None, str | None]:
+    if names and len(names) > 2:
+        raise CfgxError(
+            "usage", "--from is given more than twice", hint="Give it once for both jobs, or once for each."
+        )
+    return (names[0], names[-1]) if names else (None, None)
