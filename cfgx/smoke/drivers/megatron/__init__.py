@@ -1,4 +1,4 @@
-"""The Megatron driver. Its settings are a job's own flags, and the entry module that cfgx may have written."""
+"""The Megatron driver. Its settings are a job's own flags, and any entry module that cfgx wrote."""
 
 import os
 

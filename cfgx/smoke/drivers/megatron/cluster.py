@@ -17,6 +17,7 @@ from unittest import mock
 import torch
 from megatron.core import utils
 from megatron.core.models.common.embeddings import rope_utils
+from megatron.core.transformer.moe import moe_utils
 from megatron.training import utils as training_utils
 from packaging.version import Version
 
@@ -129,7 +130,9 @@ def _pretend_transformer_engine(stack: contextlib.ExitStack) -> None:
             return lambda master_weight_dtype, exp_avg_dtype, exp_avg_sq_dtype, use_decoupled_grad: None
 
     stack.enter_context(mock.patch.object(utils, "get_te_version", version))
-    stack.enter_context(mock.patch.object(rope_utils, "fused_apply_rotary_pos_emb", version))
+    for module in (rope_utils, moe_utils):  # validation only checks that these kernels are not None
+        for name in [name for name, kernel in vars(module).items() if "fused_" in name and kernel is None]:
+            stack.enter_context(mock.patch.object(module, name, version))
     optimizers = "transformer_engine.pytorch.optimizers"
     sys.modules[optimizers] = Optimizers()  # type: ignore[assignment]
     stack.callback(sys.modules.pop, optimizers)

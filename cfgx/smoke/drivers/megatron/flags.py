@@ -26,7 +26,7 @@ class Flag(NamedTuple):
 @functools.cache
 def parser() -> argparse.ArgumentParser:
     """Megatron's parser. Building it reads Megatron's source, so it is built once, before any fork."""
-    built = _add_arguments(argparse.ArgumentParser(description="Megatron-LM Arguments", allow_abbrev=False))
+    built = _add_arguments(argparse.ArgumentParser(prog="pretrain_gpt.py", allow_abbrev=False))
     arguments.add_megatron_arguments = lambda _empty: built
     return built
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,10 @@ from megatron.training.datasets.utils import get_training_data_sequence_length
 from .. import generated, verdict
 from ..protocol import DEFAULT_HORIZON, STAND_IN_OPTIMIZER, CannotRun, Native, Refused
 from . import cluster, flags
+
+_ABOUT_THIS_MACHINE = re.compile(
+    r"\binstall|upgrade Transformer|compute capability|NVIDIA driver", re.IGNORECASE
+)
 
 
 class Job(NamedTuple):
@@ -44,9 +49,24 @@ def at_full_size(native: Native) -> Job:
     with cluster.pretend(world), refusals():
         job = configure(argv)
         job.config.validate()
-        job.config.finalize()
-        _start_batch_calculator(job.config)
+        _finalize(job.config)
     return job
+
+
+def _finalize(config: Any) -> None:
+    try:
+        config.finalize()
+    except AttributeError:
+        if not (config.train.step_batch_size_schedule and config.train.train_samples):
+            raise
+        verdict.gap(
+            "This megatron-core crashes on --step-batch-size-schedule with --train-samples (--train-iters "
+            "works); its batch calculator was started early to get past that."
+        )
+        _start_batch_calculator(config)
+        config.finalize()
+    else:
+        _start_batch_calculator(config)
 
 
 def _missing_rate(stated: list[flags.Flag]) -> list[str]:
@@ -76,11 +96,11 @@ def refusals() -> Iterator[None]:
     except SystemExit as stop:
         last_line = printed.getvalue().strip().rpartition("\n")[2]
         raise Refused(f"{last_line} (Megatron exits with status {stop.code or 0})") from stop
-    except (ImportError, OSError) as error:
-        raise CannotRun(f"Megatron's validation needs something that is not here: {error}") from error
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         message = str(error).strip() or f"{place.line} (in {place.name})"
+        if isinstance(error, ImportError | OSError) or _ABOUT_THIS_MACHINE.search(message):
+            raise CannotRun(f"Megatron's validation needs something that is not here: {message}") from error
         raise Refused(f"{type(error).__name__}: {message}") from error
 
 
