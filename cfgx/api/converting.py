@@ -9,16 +9,14 @@ from typing import Any
 
 from cfgx.api.reading import PathLike, Values, show
 from cfgx.api.saving import refuse_overwriting, save
-from cfgx.base.files import Files
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
 from cfgx.smoke.results import Verification, not_run
-from cfgx.translator.comparison import compare
 from cfgx.translator.dialects import parse_dialect
 from cfgx.translator.ledger import Row, build_ledger
 from cfgx.translator.output import Input, Output
-from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
+from cfgx.translator.round_trip import read_back, unexplained
 from cfgx.translator.write import write_job
 
 OUTPUT_ROOT = "cfgx-out"
@@ -90,7 +88,7 @@ def convert(
     written = write_job(source, target)
     texts = {os.path.normpath(os.path.join(folder, name)): text for name, text in written.files.items()}
     refuse_overwriting(list(texts), source.path, force)
-    result.target = read_job(folder, Files(texts, disk=False), dialect=target)
+    result.target = read_back(written, folder)
     result.files, result.ledger = list(texts), build_ledger(written)
     result.inputs = list(written.inputs.values())
     result.findings += [*written.findings, *_judge(result, allow), *_self_check(written, result.target)]
@@ -136,10 +134,8 @@ def _names(name: str, row: Row) -> bool:
 
 def _self_check(written: Output, target: Reading) -> Iterable[Finding]:
     """A difference in training that the ledger does not own up to is a fault in cfgx, and must not pass."""
-    for found in compare(written.reading, target):
-        keys = [key for key in written.reading.origins if f"{key}.".startswith(f"{found.key}.")]
-        admitted = any(key not in written.outcomes or written.outcomes[key].fate == "changed" for key in keys)
-        if found.certain and found.weight == "training" and not admitted:
+    for found in unexplained(written, target):
+        if found.certain and found.weight == "training":
             message = f"the written files read back with {found.key} = {found.right}, not {found.left}"
             yield Finding(
                 "round-trip", "error", message, None, "This is a fault in cfgx; do not use the files."

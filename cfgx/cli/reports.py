@@ -130,7 +130,10 @@ def _origin(origin: Origin, path: str) -> str:
         else str(position)
     )
     if origin.kind == "unknown":
-        return f"{origin.detail}{f' ({where})' if where else ''}; give {' '.join(map(option_for, origin.inputs))}"
+        return (
+            f"{origin.detail}{f' ({where})' if where else ''}; give "
+            f"{' '.join(map(option_for, origin.inputs))}"
+        )
     return ", ".join(filter(None, (origin.setting, where, origin.detail)))
 
 
@@ -192,7 +195,7 @@ def _quoted(name: str) -> str:
 
 def _print_ledger(console: Console, conversion: Conversion, verbose: bool) -> None:
     ledger = sorted(conversion.ledger, key=lambda row: _FATES.index(row.fate))
-    counts = Counter(row.fate for row in ledger)
+    counts: Counter[str] = Counter(row.fate for row in ledger)
     tally = ", ".join(f"{counts[fate]} {fate}" for fate in reversed(_FATES) if counts[fate])
     _line(console, f"{len(ledger)} settings: {tally}", ("" if verbose else " (--verbose lists all)", "dim"))
     if verbose:

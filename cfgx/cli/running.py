@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from itertools import pairwise
 
 import typer
 
@@ -39,7 +40,7 @@ def run(arguments: list[str] | None = None) -> int:
 
 def _wants_json(arguments: list[str]) -> bool:
     # Decided before parsing, so that a usage error is JSON too.
-    return "--format=json" in arguments or ("--format", "json") in zip(arguments, arguments[1:], strict=False)
+    return "--format=json" in arguments or ("--format", "json") in pairwise(arguments)
 
 
 def _is_usage(error: Exception) -> bool:

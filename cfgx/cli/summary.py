@@ -105,4 +105,7 @@ def _decay(plan: Plan) -> str:
         "vectors": "not on biases and norms",
         "names": f"not on {shown(optimizer.no_decay_names)}",
     }
-    return f"{shown(optimizer.weight_decay)} {shown(optimizer.decay_mode)}, {where.get(optimizer.no_decay or '', 'on ?')}"
+    return (
+        f"{shown(optimizer.weight_decay)} {shown(optimizer.decay_mode)}, "
+        f"{where.get(optimizer.no_decay or '', 'on ?')}"
+    )

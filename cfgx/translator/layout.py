@@ -37,7 +37,10 @@ def refit(output: Output, model_ranks: int, why: str) -> Layout:
         )
     if layout.data != data:
         output.manual("parallel.data", None, f"{why}, so there are {layout.data} data-parallel ranks")
-    note = f"the same global batch, as {layout.micro} x {layout.accumulation} x {layout.data}; speed and memory differ"
+    note = (
+        f"the same global batch, as {layout.micro} x {layout.accumulation} x {layout.data}; speed and "
+        "memory differ"
+    )
     for key, value in (("batch.micro", layout.micro), ("batch.accumulation", layout.accumulation)):
         if value != plan.get(key):
             output.equivalent(key, output.outcomes[key].target if key in output.outcomes else None, note)

@@ -47,7 +47,10 @@ def _batch(output: Output, config: dict[str, Any]) -> Layout:
     output.exact(("parallel.world", "parallel.data"), "WORLD_SIZE")
     model_ranks = (parallel.tensor or 1) * (parallel.pipeline or 1)
     if parallel.context != 1:
-        note = "sequence parallelism under DeepSpeed needs the model's own attention; each rank holds whole sequences"
+        note = (
+            "sequence parallelism under DeepSpeed needs the model's own attention; each rank holds whole "
+            "sequences"
+        )
         output.manual("parallel.context", None, note)
     layout = refit(output, model_ranks, "context parallelism is not carried over")
     # With model parallelism, what DeepSpeed counts as train_batch_size depends on how the model is split.
@@ -71,7 +74,10 @@ def _stage(output: Output) -> int:
     elif stage == 0 and half:
         why = "16-bit training at stage 0 is defective in DeepSpeed, so stage 1 is used; it trains the same"
     elif stage == 0 and piped and plan.optimizer.clip_norm != 0:
-        why = "a pipeline at stage 0 clips by its first stage's norm alone, so stage 1 is used; it trains the same"
+        why = (
+            "a pipeline at stage 0 clips by its first stage's norm alone, so stage 1 is used; it trains "
+            "the same"
+        )
     else:
         return stage
     output.manual("sharding.stage", f"{_ZERO}.stage", why)
@@ -196,7 +202,10 @@ def _parallel(output: Output, config: dict[str, Any]) -> None:
         )
         if parallel.tensor != 1:
             config["pipeline"] = {"pipe_partitioned": False, "grad_partitioned": False}
-            note = "inside a pipeline the layers must split themselves over these ranks; plain layers are only replicated"
+            note = (
+                "inside a pipeline the layers must split themselves over these ranks; plain layers are "
+                "only replicated"
+            )
             output.manual("parallel.tensor", "TENSOR_PARALLEL", note)
         if recompute in ("full", "selective"):
             # Re-entrant recompute leaves a first layer with integer inputs untrained.

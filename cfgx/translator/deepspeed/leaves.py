@@ -143,7 +143,10 @@ class Leaves:
             return None
         oldest = min(gone, key=lambda key: releases.order(SCHEMA, key.until or ""))
         position = next((leaf.position for leaf in self.under(oldest.name).values()), self.table.position)
-        message = f"read as deepspeed {oldest.until}, the last release with {oldest.name.removeprefix('optimizer.params.')}"
+        message = (
+            f"read as deepspeed {oldest.until}, the last release with "
+            f"{oldest.name.removeprefix('optimizer.params.')}"
+        )
         self.draft.report("info", "release", message, position, "Name another with --from deepspeed@RELEASE.")
         return oldest.until
 

@@ -170,7 +170,7 @@ def _read_optimizer(config: Config, script: Script | None) -> dict[str, Any]:
 
     groups = read_groups(script.argument("model_parameters"))
     sections.read_optimizer_section(config, groups)
-    return {"optimizer": None, "no_decay": put_groups(draft, groups, script.call and script.call.position)}
+    return {"optimizer": None, "no_decay": put_groups(draft, groups, script.position)}
 
 
 def _read_scheduler(config: Config, script: Script | None) -> Any:

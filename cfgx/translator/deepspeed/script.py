@@ -35,6 +35,7 @@ class Script:
         # Where several engines are built, the one that trains is the one with something to optimize.
         training = [call for call in calls if {"optimizer", "model_parameters"} & call.kwargs.keys()]
         self.call: Call | None = next(iter(training or calls), None)
+        self.position = self.call.position if self.call else Position(source.path)
         self.is_setup_module = {"setup", "train_step"} <= self.run.names.keys()
 
     def argument(self, name: str) -> Any:
@@ -93,9 +94,7 @@ class Script:
             read_constants(draft, self.run)
         mpu = self.argument("mpu")
         if mpu is not None:
-            unknown = Unknown(
-                "the script's mpu decides the model-parallel size", self.call and self.call.position
-            )
+            unknown = Unknown("the script's mpu decides the model-parallel size", self.position)
             draft.take("parallel.tensor", draft.state("mpu", unknown, unknown.position))
         for model in alternatives(self.argument("model")):
             if isinstance(model, Call) and model.method == "PipelineModule":

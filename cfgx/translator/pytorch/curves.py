@@ -203,7 +203,10 @@ def _overshoot(curve: Curve) -> None:
             "colossalai", draft.release if draft.dialect.startswith("colossalai") else None, "0.5.0"
         )
         if overshoots and gain - 1 > 1e-4:
-            message = f"read for torch 2.8 or later, on which {curve.arguments.label} overshoots its peak by {gain - 1:.2%}"
+            message = (
+                f"read for torch 2.8 or later, on which {curve.arguments.label} overshoots its peak by "
+                f"{gain - 1:.2%}"
+            )
             draft.assume(message, curve.chosen.position, "Pin torch in requirements.txt if it is older.")
     if overshoots:
         curve.fix(gain=gain)

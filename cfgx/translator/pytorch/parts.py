@@ -73,7 +73,7 @@ def write_loss(module: Module) -> None:
 
 
 def settle_recompute(output: Output, target: str) -> bool:
-    """Record what becomes of recompute where only whole layers can be recomputed. Returns whether it is on."""
+    """Record what becomes of recompute where it covers whole layers or nothing. Returns whether it is on."""
     mode = output.plan.recompute.mode
     if mode == "selective":
         note = "only whole layers can be recomputed here, which needs less memory and more time"
@@ -97,7 +97,7 @@ def write_ramp(module: Module) -> bool:
 
 def write_optimizer_constants(module: Module) -> str:
     """The optimizer's constants, and the keywords that hand them to a torch-style constructor."""
-    output, optimizer = module.output, module.output.plan.optimizer
+    output = module.output
     module.setting(curve_code.PEAK, "optimizer.lr")
     keywords = [f"lr={curve_code.PEAK}"]
     if "optimizer.beta1" in output.reading.origins:

@@ -1,0 +1,44 @@
+"""Reading the written files back, which holds the ledger to its word."""
+
+from __future__ import annotations
+
+import os
+
+from cfgx.base.files import Files
+from cfgx.translator.comparison import Difference, compare
+from cfgx.translator.ledger import build_ledger
+from cfgx.translator.output import Output
+from cfgx.translator.read import read_job
+from cfgx.translator.reading import Reading
+
+# These follow from a parallel degree that the target lacks; the global batch is checked on its own.
+_REFITTED = ("batch.micro", "batch.accumulation")
+
+
+def read_back(output: Output, folder: str) -> Reading:
+    """The job that the output's files make, as if they stood in `folder`."""
+    texts = {os.path.join(folder, name): text for name, text in output.files.items()}
+    dialect = f"{output.target}@{output.release}" if output.release else output.target
+    return read_job(folder, Files(texts, disk=False), dialect=dialect)
+
+
+def unexplained(output: Output, back: Reading) -> list[Difference]:
+    """The differences between the source and `back` that the ledger does not own up to."""
+    rows = build_ledger(output)
+    admitted = {key for row in rows if row.fate in ("changed", "manual") for key in row.keys}
+    admitted |= {key for key, outcome in output.outcomes.items() if outcome.fate in ("changed", "manual")}
+    if any(key.startswith("parallel.") for key in admitted):
+        admitted.update(_REFITTED)
+    admitted |= {key.partition(".")[0] for key in admitted if key.startswith("schedule.")}
+    return [
+        found
+        for found in compare(output.reading, back)
+        if found.key not in admitted
+        and found.weight != "rounding"
+        # What the source leaves unknown is a required input, which may read back as anything but a value.
+        and not (
+            found.key == "schedule"
+            and output.reading.unknown_keys("schedule.")
+            and back.unknown_keys("schedule.")
+        )
+    ]
