@@ -1,0 +1,81 @@
+"""ColossalAI's legacy engine: a gpc.config, the launch that names it, and the script that it configures."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cfgx.job.job import Job
+    from cfgx.job.launch import Launch
+    from cfgx.syntax.shell import Word
+
+_ENGINE = (
+    r"\b(?:colossalai(?:\.legacy)?|legacy)\.initialize\s*\("
+    r"|^\s*from\s+colossalai(?:\.legacy)?(?:\.initialize)?\s+import\s.*\binitialize\b"
+)
+_SECTION = r"^(?:parallel|fp16|zero)\s*(?::[^=\n]+)?=\s*(?:dict\(|\{)"
+_LIBRARY_KEY = r"^(?:clip_grad_norm|gradient_accumulation|gradient_handler|NUM_MICRO_BATCHES)\s*="
+_CONVENTION = r"^(?:\w*BATCH_SIZE|NUM_EPOCHS|TRAIN_ITERS)\s*=|^CONFIG\s*=\s*dict\("
+_NESTED = r"\bAMP_TYPE\b|\bparallel[\"']?\s*[=:]\s*(?:dict\(|\{)\s*[\"']?(?:tensor|pipeline|data)\b"
+_PROGRAM = r"^(?:def|class|async def) \w|__main__"
+_JSON = (
+    r'"method"\s*:\s*"colossalai"|"parallel"\s*:\s*\{\s*"(?:tensor|pipeline|data)"|"tensor_placement_policy"'
+)
+_CONFIG_FLAGS = ("config", "config-file", "config-path", "cfg")
+
+
+def detect(job: Job) -> int:
+    if job.kind == "python":
+        return 95 if uses_engine(job.source.text) else config_score(job.source.text)
+    if job.kind == "json":
+        return 92 if re.search(_JSON, job.source.text) else 0
+    return max((launch_score(job, launch) for launch in job.launches), default=0)
+
+
+def uses_engine(text: str) -> bool:
+    return "colossalai" in text and bool(re.search(_ENGINE, _code(text), re.MULTILINE))
+
+
+def config_score(text: str) -> int:
+    """How surely a Python file is a gpc.config. It stays below the train script that it configures."""
+    code = _code(text)
+    if re.search(_PROGRAM, code, re.MULTILINE):
+        return 55 if "colossalai" in code and re.search(_SECTION, code, re.MULTILINE) else 0
+    if re.search(f"{_SECTION}|{_NESTED}", code, re.MULTILINE):
+        return 75
+    return 50 if re.search(f"{_LIBRARY_KEY}|{_CONVENTION}", code, re.MULTILINE) else 0
+
+
+def launch_score(job: Job, launch: Launch) -> int:
+    script = job.script(launch)
+    if script is not None and uses_engine(script.text):
+        return 92
+    word = config_word(launch)
+    if word is None or (script is not None and "colossalai" not in script.text):
+        return 0
+    path = job.shell.locate(word, launch.folder)
+    config = job.files.read(path) if path and path.endswith(".py") else None
+    if config is not None:
+        return 80 if config_score(config.text) else 0
+    if word.shown.endswith(".py"):
+        return 60 if launch.launcher == "colossalai" or script is not None else 30
+    return 0
+
+
+def config_word(launch: Launch) -> Word | None:
+    """The argument that names the launch's config."""
+    found = None
+    for index, word in enumerate(launch.arguments):
+        flag, equals, _ = word.prefix.partition("=")
+        if flag.startswith("--") and flag[2:].replace("_", "-") in _CONFIG_FLAGS:
+            following = launch.arguments[index + 1 : index + 2]
+            if equals:
+                found = word.after(len(flag) + 1)
+            elif following and not following[0].prefix.startswith("-"):
+                found = following[0]
+    return found
+
+
+def _code(text: str) -> str:
+    return re.sub(r"(?m)^\s*#.*", "", text)
