@@ -26,8 +26,9 @@ _ESCAPE = re.compile(
 )
 _ESCAPED = {'"': '"', "'": "'", "\\": "\\", "/": "/", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _VARIABLE = r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}|\{\{\s*([A-Za-z_][\w.]*)[^{}\n]{0,200}\}\}"
+_CAPITALS = r"[A-Z][A-Z0-9_]+|[A-Z]{2,}_\w+"
 _IN_STRING = re.compile(_VARIABLE)
-_PLACEHOLDER = re.compile(rf"(?:{_VARIABLE}|(?!(?:TRUE|FALSE|NONE|NULL)\b)([A-Z][A-Z0-9_]+))[\t ]*{_END}")
+_PLACEHOLDER = re.compile(rf"(?:{_VARIABLE}|(?!(?:TRUE|FALSE|NONE|NULL)\b)({_CAPITALS}))[\t ]*{_END}")
 _WITH_HOLE = re.compile(r"[^,}\]#\r\n\0]*\0[^,}\]#\r\n]*")
 _PYTHON_WORD = re.compile(r"(true|false|none|null)\b", re.IGNORECASE)
 
@@ -88,6 +89,13 @@ class _Reader:
         self.at = blank.end() if blank else self.at
         if self.text.startswith("/*", self.at):
             raise self.error("this comment is never closed", self.at, "End it with `*/`.")
+        if self.text.startswith("{%", self.at):
+            raise CfgxError(
+                "json-template",
+                "this is a template whose `{% ... %}` blocks decide which keys exist",
+                self.position(self.at),
+                "Render the template, and give the JSON that comes out.",
+            )
         return self.text[self.at : self.at + 1]
 
     def skip_comma(self) -> None:

@@ -74,6 +74,11 @@ def test_a_placeholder_is_unknown_until_given(spelling, rest):
     assert (document.table["a"], document.used) == ("4" if '"' in spelling else 4, {"SIZE"})
 
 
+def test_a_placeholder_may_hold_small_letters_but_a_name_is_not_one():
+    table = loads('{"a": LR_1st_MIN,\n"b": AdamW\n}', "ds.json")
+    assert (table["a"].inputs, table["b"]) == (("LR_1st_MIN",), "AdamW")
+
+
 def test_a_hole_makes_only_its_own_value_unknown():
     a, b = Unknown("a", None, ("A",)), Unknown("b", None, ("B",))
     table = loads(['{"x": ', a, ', "y": "/', b, "/", a, '", "z": [1', b, ', 2], "w": 3}'], "run.sh")
@@ -106,6 +111,7 @@ def test_duplicates_and_python_words_are_reported():
         ('{\n"a": "b\n}', 2, "not closed"),
         ('{"a": 1}\n}', 2, "more text"),
         ('{"a": 1e999}', 1, "too large"),
+        ("{\n{% if half %}\n}", 2, "template"),
         ("[1]", 1, "not an object"),
         ('{"a":' + "[" * 10_000, 1, "nested"),
     ],
