@@ -26,7 +26,7 @@ _ESCAPE = re.compile(
 )
 _ESCAPED = {'"': '"', "'": "'", "\\": "\\", "/": "/", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _VARIABLE = r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}|\{\{\s*([A-Za-z_][\w.]*)[^{}\n]{0,200}\}\}"
-_CAPITALS = r"[A-Z][A-Z0-9_]+|[A-Z]{2,}_\w+"
+_CAPITALS = r"[A-Z][A-Z0-9_]+|[A-Z]{2,}_\w+|[A-Z]\w{0,40}_[A-Z]{2,}"
 _IN_STRING = re.compile(_VARIABLE)
 _PLACEHOLDER = re.compile(rf"(?:{_VARIABLE}|(?!(?:TRUE|FALSE|NONE|NULL)\b)({_CAPITALS}))[\t ]*{_END}")
 _WITH_HOLE = re.compile(r"[^,}\]#\r\n\0]*\0[^,}\]#\r\n]*")
