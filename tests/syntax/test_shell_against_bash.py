@@ -111,3 +111,41 @@ def test_generated_words(both, seed):
     ours, real = both("\n".join(lines + [f"show {word(rng, 2)}" for _ in range(150)]))
     assert len(real) == 150
     assert ours == real
+
+
+def statement(rng, depth):
+    def inner():
+        return statement(rng, depth - 1)
+
+    if not depth:
+        number = rng.randrange(100)
+        return rng.choice(
+            [f"log {number}", f"log {number}", "false", "a=1 b=2", "((n++ % 2))", "[[ $n > 3 ]]"]
+        )
+    end = rng.choice(["; ", "\n", " # remark\n\n"])
+    return rng.choice(
+        [
+            lambda: f"{inner()} {rng.choice(['&&', '||'])}{rng.choice([' ', chr(10)])}{inner()}",
+            lambda: f"{inner()}{end}{inner()}",
+            lambda: f"if {inner()}{end}then {inner()}{end}fi",
+            lambda: f"if {inner()}{end}then\n{inner()}{end}elif {inner()}{end}then :; else {inner()}{end}fi",
+            lambda: f"for i in 1 2{end}do {inner()}{end}done 2> /dev/null",
+            lambda: f"while {inner()}{end}do {inner()}{end}break{end}done",
+            lambda: f"case $n in 1) {inner()};; 2|3)\n{inner()}{end};;\n*) {inner()}{end}esac",
+            lambda: f"{{ {inner()}{end}}}",
+            lambda: f"if {{ {inner()}; }} then ( {inner()} ) fi",
+            lambda: f"! ( {inner()}\n)",
+            lambda: f"true | {{ {inner()}{end}}}",
+            lambda: f"f{depth}() {{ {inner()}{end}}}{end}f{depth}",
+        ]
+    )()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_generated_control_flow(both, seed):
+    rng = random.Random(seed)
+    lines = ["log() { t+=:$1; echo $1 >> trace; }; : > trace"]
+    lines += [f"n=0 t=; {statement(rng, 3)}\nshow $? $n $t $(cat trace); : > trace" for _ in range(30)]
+    ours, real = both("\n".join(lines))
+    assert len(real) == 30
+    assert ours == real

@@ -120,7 +120,7 @@ def _find_call(words: list[Word]) -> _Call | None:
     return _foreign_call(words, None)
 
 
-def _python_call(words: list[Word], start: int) -> _Call | None:
+def _python_call(words: list[Word], start: int, nested: bool = False) -> _Call | None:
     index = start + 1
     while index < len(words) and (option := words[index].prefix).startswith("-"):
         if re.fullmatch(r"-[a-zA-Z]*c|-|-V|--version", option):
@@ -129,18 +129,20 @@ def _python_call(words: list[Word], start: int) -> _Call | None:
         if re.fullmatch(r"-[a-zA-Z]*m", option) and index < len(words):
             module = words[index].shown
             if module in MODULES:
-                return _launcher_call(words, MODULES[module], start, index + 1)
+                return _launcher_call(words, MODULES[module], start, index + 1, nested)
             if module.endswith((".launch", ".run")) and any(map(is_script, words[index:])):
-                return _launcher_call(words, module, start, index + 1)
+                return _launcher_call(words, module, start, index + 1, nested)
             return None if module in _NOT_TRAINING else _Call("python", start, index, True, {})
     if index >= len(words):
         return None
     if _is_hole(words[index]) and any(map(is_script, words[index : index + 3])):
-        return _launcher_call(words, words[index].shown, start, index)
+        return _launcher_call(words, words[index].shown, start, index, nested)
     return _Call("python", start, index, False, {})
 
 
-def _launcher_call(words: list[Word], launcher: str, start: int, index: int) -> _Call | None:
+def _launcher_call(
+    words: list[Word], launcher: str, start: int, index: int, nested: bool = False
+) -> _Call | None:
     options: dict[str, Word] = {}
     hidden: list[Unknown] = []
     last_script = max((i for i, word in enumerate(words) if is_script(word)), default=-1)
@@ -151,7 +153,7 @@ def _launcher_call(words: list[Word], launcher: str, start: int, index: int) -> 
             return None
         word = words[index]
         is_module = "m" in options or "module" in options
-        if PYTHON.fullmatch(program(word)) and (inner := _python_call(words, index)):
+        if not nested and PYTHON.fullmatch(program(word)) and (inner := _python_call(words, index, True)):
             if inner.launcher != "python":
                 return inner._replace(start=start, hidden=first_unknown((word.condition, inner.hidden)))
             return _Call(launcher, start, inner.script, inner.is_module, options, first_unknown(hidden))

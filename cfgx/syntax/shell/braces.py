@@ -8,7 +8,7 @@ from cfgx.syntax.shell.limits import Budget
 from cfgx.syntax.shell.nodes import Literal, Part, Parts, bare
 from cfgx.syntax.shell.text import flat
 
-_RANGE = re.compile(r"(?:(-?\d{1,18})\.\.(-?\d{1,18})|([a-zA-Z])\.\.([a-zA-Z]))(?:\.\.-?(\d{1,18}))?")
+_RANGE = r"(?:(-?\d{1,18})\.\.(-?\d{1,18})|([a-zA-Z])\.\.([a-zA-Z]))(?:\.\.-?(\d{1,18}))?"
 
 
 def expand_braces(word: Parts, budget: Budget) -> list[Parts]:
@@ -56,7 +56,7 @@ def _expand_first(word: Parts, budget: Budget) -> list[Parts] | None:
         elif (
             end == start + 2
             and isinstance(first, Literal)
-            and (match := _RANGE.fullmatch(marks[end - 1] or ""))
+            and (match := re.fullmatch(_RANGE, marks[end - 1] or ""))
         ):
             middles = [(Literal((first.text[0].saying(item),), False),) for item in _range(match, budget)]
         else:

@@ -31,8 +31,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "math.floor": math.floor,
 }
 _NOT_A_NUMBER = (ArithmeticError, SyntaxError, TypeError, ValueError, RecursionError, MemoryError)
-_PYTHON_PRINT = re.compile(r"(?:import math\s*[;\n]\s*)?print\((.*)\)")
-_AWK_PRINT = re.compile(r"""BEGIN\s*\{\s*(?:printf\s*"(%\.?\d?[df])(?:\\n)?"\s*,|print)([^;{}]*);?\s*\}""")
+_PYTHON_PRINT = r"(?:import math\s*[;\n]\s*)?print\((.*)\)"
+_AWK_PRINT = r"""BEGIN\s*\{\s*(?:printf\s*"(%\.?\d?[df])(?:\\n)?"\s*,|print)([^;{}]*);?\s*\}"""
 
 
 def _tree(shell: Expander, expression: str) -> ast.expr:
@@ -64,7 +64,7 @@ def python(shell: Expander, arguments: list[Text]) -> Text | None:
     match = (
         len(arguments) == 2
         and flat(arguments[0]) == "-c"
-        and _PYTHON_PRINT.fullmatch(flat(arguments[1]).strip())
+        and re.fullmatch(_PYTHON_PRINT, flat(arguments[1]).strip())
     )
     try:
         return shell.say(f"{_value(shell, _tree(shell, match[1]))}\n") if match else None
@@ -82,7 +82,7 @@ def awk(shell: Expander, arguments: list[Text]) -> Text | None:
         column = -1 if match[1] in (None, "NF") else int(match[1]) - 1
         cells = ("".join(row[column:][:1]) if match[1] else str(len(row)) for row in rows)
         return shell.say("".join(f"{cell}\n" for cell in cells))
-    match = _AWK_PRINT.fullmatch(program[:_MAX_LENGTH])
+    match = re.fullmatch(_AWK_PRINT, program[:_MAX_LENGTH])
     if not match or options or "%" in match[2]:
         return None
     try:

@@ -82,7 +82,7 @@ class Expander(Context, ABC):
                 field.extend(text or (self.say("") if kind == QUOTED else ()))
             else:
                 separator = separators(self.ifs())
-                self.budget.spend(len(text) // 4)
+                self.budget.spend(len(text) // 4 + size(text) // 200)
                 for piece in text:
                     start = 0
                     for match in separator.finditer(piece.text):

@@ -13,14 +13,13 @@ _PROMPT = re.compile(
     r"(?:\$|(?:[\w.-]{1,40}@[\w.-]{1,80}[: ][^$#%\n]{0,200}"
     r"|\[[\w.-]{1,40}@[^\]\n]{1,200}\]|bash-[\d.]+)[$#%])(?: |$)"
 )
-_LOOKS_TYPED = re.compile(
-    r"\s*(?:--?[a-z]|export |\w+=|python|torchrun |deepspeed |accelerate |colossalai |srun )"
-)
-_SPACES = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]")
-_INVISIBLE = re.compile("[\u200b-\u200d\u2060\ufeff]|\x1b\\[[0-9;]{0,20}m")
-_DASHES = re.compile("(?<![^ \t\"'=(])(?:[\u2013\u2014\u2212][-\u2013]?|-\u2013)(?=[a-z])")
-_CURLY = re.compile("[ \t=][\u201c\u2018]")
-_CONTINUES = re.compile(r"""[ \t]+[^\s#]|[-$"]""")
+# These are compiled on first use: sets of non-ASCII characters are slow to compile.
+_LOOKS_TYPED = r"\s*(?:--?[a-z]|export |\w+=|python|torchrun |deepspeed |accelerate |colossalai |srun )"
+_SPACES = "[\u00a0\u2002-\u200a\u202f\u3000]"
+_INVISIBLE = "[\u200b-\u200d\u2060\ufeff]|\x1b\\[[0-9;]{0,20}m"
+_DASHES = "(?<![^ \t\"'=(])(?:[\u2013\u2014\u2212][-\u2013]?|-\u2013)(?=[a-z])"
+_CURLY = "[ \t=][\u201c\u2018]"
+_CONTINUES = r"""[ \t]+[^\s#]|[-$"]"""
 
 
 def clean(source: Source) -> tuple[Source, list[Finding]]:
@@ -34,24 +33,28 @@ def clean(source: Source) -> tuple[Source, list[Finding]]:
     for index, line in enumerate(lines):
         if line.startswith("```"):
             lines[index] = ""
-        if line.isascii() and "\x1b" not in line and not line.endswith((" ", "\t")):
+        if (
+            line.isascii()
+            and "\x1b" not in line
+            and (line.endswith("\\") or not line.rstrip().endswith("\\"))
+        ):
             continue
         repairs = []
         code = line.partition("#")[0]
-        if _SPACES.search(code) or _INVISIBLE.search(code):
+        if re.search(_SPACES, code) or re.search(_INVISIBLE, code):
             repairs.append("a non-breaking or invisible space is read as a plain one")
-        line = _INVISIBLE.sub("", _SPACES.sub(" ", line))
-        if _DASHES.search(code):
+        line = re.sub(_INVISIBLE, "", re.sub(_SPACES, " ", line))
+        if re.search(_DASHES, code):
             repairs.append("a typographic dash is read as --")
-        line = _DASHES.sub("--", line)
-        if _CURLY.search(code) and '"' not in code:
+        line = re.sub(_DASHES, "--", line)
+        if re.search(_CURLY, code) and '"' not in code:
             repairs.append("curly quotes are read as plain ones")
-        following = _SPACES.sub(" ", lines[index + 1]) if index + 1 < len(lines) else ""
+        following = re.sub(_SPACES, " ", lines[index + 1]) if index + 1 < len(lines) else ""
         if (
             line.rstrip().endswith("\\")
             and not line.endswith("\\")
             and "#" not in line
-            and _CONTINUES.match(following)
+            and re.match(_CONTINUES, following)
         ):
             repairs.append("a space follows the backslash; the line is read as continued")
             line = line.rstrip()
@@ -74,7 +77,7 @@ def _without_prompts(lines: list[str]) -> list[str]:
             line, quotes = line[match.end() :], 0
         elif line.lstrip().startswith("> ") or line == ">":
             line = line.lstrip()[2:]
-        elif not (quotes % 2 or (kept and kept[-1].rstrip().endswith("\\")) or _LOOKS_TYPED.match(line)):
+        elif not (quotes % 2 or (kept and kept[-1].rstrip().endswith("\\")) or re.match(_LOOKS_TYPED, line)):
             line = ""
         quotes += line.count('"')
         kept.append(line)

@@ -10,7 +10,7 @@ from cfgx.syntax.shell.expansion import Expander
 from cfgx.syntax.shell.text import Indexed, Piece, Text, flat, joined, known
 from cfgx.syntax.shell.words import unescape
 
-_CONVERSION = re.compile(r"%([-+ 0#]{0,5}\d{0,3}(?:\.\d{0,2})?)(.?)")
+_CONVERSION = r"%([-+ 0#]{0,5}\d{0,3}(?:\.\d{0,2})?)(.?)"
 
 
 def _unescaped(text: Text) -> Text:
@@ -57,7 +57,7 @@ def formatted(shell: Expander, template: Text, arguments: list[Text]) -> Text:
     while True:
         start, left = 0, len(pending)
         shell.budget.spend(len(form.string) // 200 + len(form.pieces) // 10)
-        for match in _CONVERSION.finditer(form.string):
+        for match in re.finditer(_CONVERSION, form.string):
             shell.budget.spend()
             pieces += form.cut(start, match.start())
             start = match.end()

@@ -19,7 +19,10 @@ _BACKQUOTED = re.compile(r"(?:[^`\\]|\\.)*+`", re.S)
 _ANSI_QUOTED = re.compile(r"(?:[^'\\]|\\.)*+'", re.S)
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{1,2}|0?[0-7]{1,3}|.)", re.S)
 _ESCAPES = dict(zip("abeEfnrtv\\", "\a\b\x1b\x1b\f\n\r\t\v\\", strict=True))
-_PLACEHOLDER = re.compile(r"<[^\s<>(&$][^<>\n|;$]{0,200}(?<! )>|(?<==)<[^<>\n(][^<>\n]{0,200}>")
+# `<fill this in>`, but not the two redirections of `</dev/null 2>log`.
+_PLACEHOLDER = re.compile(
+    r"<(?!/dev/)[^\s<>(&$][^<>\n|;&$]{0,200}(?<! )(?<! [12])>|(?<==)<[^<>\n(][^<>\n]{0,200}>"
+)
 _CURLY_QUOTES = {"\u201c": "\u201d", "\u201d": "\u201d", "\u2018": "\u2019"}
 
 
@@ -38,8 +41,8 @@ def unescape(string: str, also: str = "") -> str:
 
 
 @cache
-def _plain_run(ends: str, in_quotes: bool) -> re.Pattern[str]:
-    special = '\\$`"' if in_quotes else "\\$`\"'" + "".join(_CURLY_QUOTES)
+def _plain_run(ends: str, in_quotes: bool, is_ascii: bool) -> re.Pattern[str]:
+    special = '\\$`"' if in_quotes else "\\$`\"'" + "".join(() if is_ascii else _CURLY_QUOTES)
     return re.compile(f"[^{re.escape(ends + special)}]+")
 
 
@@ -95,7 +98,7 @@ class WordScanner(ABC):
     def parts(self, ends: str, in_quotes: bool = False, escapable: str = '$`"\\') -> Parts:
         """Scan up to one of the characters of `ends`."""
         parts: list[Part] = []
-        string, plain = self.string, _plain_run(ends, in_quotes)
+        string, plain = self.string, _plain_run(ends, in_quotes, self.string.isascii())
         while (start := self.offset) < len(string) and (character := string[start]) not in ends:
             self.budget.spend()
             self.offset += 1
