@@ -149,6 +149,17 @@ def test_a_faulty_loop_shows(worker, native, mini, first):
     assert differences(worker, worker("colossalai").miniature(native, mini), mini)[0] == first
 
 
+def test_gemini_does_not_clip_what_it_updates_on_the_host_in_bf16(worker):
+    native = job("Gemini", HYBRID_ADAM, precision="bf16", **OFFLOADS, **CLIPPED_GEMINI)
+    facts = worker("colossalai").full_size(native).facts
+    assert (facts.clip_norm, facts.idle) == (0.0, ["optimizer.clip_norm"])
+    fp32 = worker("colossalai").miniature(native, miniature(), facts)
+    assert differences(worker, fp32, miniature(), clip=0) == []
+    unclipped = job("Gemini", HYBRID_ADAM, precision="bf16", **OFFLOADS, enable_gradient_accumulation=True)
+    runs = [worker("colossalai").miniature(each, miniature(dtype="bf16")) for each in (native, unclipped)]
+    assert runs[0].steps[-1].changes == runs[1].steps[-1].changes
+
+
 MODULE = """
 from types import SimpleNamespace
 import colossalai, torch, torch.distributed as dist

@@ -61,6 +61,8 @@ def miniature(run: Run) -> None:
         raise CannotRun("a Booster without a plugin trains each rank on its own")
     clients.advance(state.scheduler, (run.mini.first_step - 1) * job.calls_per_step)
     probe = probes.probe(state.optimizer, names, autocast)
+    if run.mini.dtype == "fp32" and run.facts and "optimizer.clip_norm" in run.facts.idle:
+        state.optimizer.max_norm = 0.0  # the plugin that stands in for Gemini must not clip where it does not
     probes.train(run, job.train_step, state, probe, job.batch_size, plugins.tensor_rank(plugin))
     run.observed.recompute = recompute.mode
 

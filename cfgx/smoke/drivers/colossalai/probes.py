@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from colossalai.amp.naive_amp.mixed_precision_optimizer import MixedPrecisionOptimizer
 from colossalai.booster.plugin.hybrid_parallel_plugin import HybridParallelNaiveOptimizer
+from colossalai.nn.optimizer import CPUAdam
 from colossalai.zero import GeminiOptimizer, LowLevelZeroOptimizer
 
 from .. import clients
@@ -176,6 +177,11 @@ class GeminiProbe(Probe):
         facts.stage = 3 if self.sharded > 0 else 2
         facts.offload_optimizer = "cpu" if self.optimizer_moved > 0 else "none"
         facts.offload_parameters = "cpu" if self.parameters_moved > 0 else "none"
+        # Gemini clips by a divisor, which Adam's bf16 update on the host ignores unless a hook applies it.
+        on_host = self.static and self.optimizer_moved == 1 and isinstance(self.inner, CPUAdam)
+        if facts.clip_norm and on_host and facts.dtype == "bf16" and not self.inner._optimizer_step_pre_hooks:
+            facts.clip_norm = 0.0
+            facts.idle.append("optimizer.clip_norm")
 
     def watch(self) -> None:
         # Gemini hands Adam the scaled, unclipped gradients, with one number to divide them by.
