@@ -1,4 +1,4 @@
-"""The batch and the run's length, from the loader, the loop and the pipeline's arguments."""
+"""The batch, from the loader, the loop and the pipeline's arguments."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.syntax.python import PythonRun
-from cfgx.syntax.python.values import Call, Item, Operation, render, same, settle, walk
+from cfgx.syntax.python.values import Call, Operation, render, same, settle
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai import loop
 from cfgx.translator.colossalai.loop import Update
@@ -48,7 +48,8 @@ def read_batch(
             if isinstance(pipeline, Unknown)
             else Unknown("the plugin that splits the batch is not known")
         )
-        draft.put("batch.micro", unknown, size)
+        splits = [s for name, s in plugin.stated.items() if "microbatch" in name] if plugin else []
+        draft.put("batch.micro", unknown, size, *splits)
         draft.put("batch.accumulation", unknown, passes)
     else:
         _split(draft, plugin, size, passes)
@@ -188,7 +189,7 @@ def _split(draft: Draft, plugin: Arguments, size: Setting, passes: Setting) -> N
 def _read_divisor(draft: Draft, run: PythonRun, update: Update, count: Any) -> Any:
     call = update.passes[0]
     loss = loop.loss_of(run, call)
-    divisor = loop.loss_divisor(run, loss)
+    divisor = loop.loss_divisor(run.calls[: run.calls.index(call)], loss)
     if not isinstance(count, int) or not isinstance(divisor, int | float):
         bounds = [loop.iterated(nest.iterable) for nest in call.loops]
         by_count = any(same(divisor, part) for bound in bounds for part in terms(bound))
@@ -207,29 +208,3 @@ def _read_divisor(draft: Draft, run: PythonRun, update: Update, count: Any) -> A
     draft.mark(draft.state("loss divisor", divisor, call.position), "training", note)
     draft.report("warning", "loss-not-averaged", note, call.position, f"Divide the loss by {count}.")
     return divisor
-
-
-def read_length(draft: Draft, update: Update | Unknown) -> None:
-    nest = () if isinstance(update, Unknown) else update.step.loops
-    if isinstance(update, Unknown) or not nest:
-        return
-    if any(map(loop.breaks, nest)):
-        draft.put("run.steps", Unknown("a `break` decides when the loop ends", nest[-1].position))
-        return
-    counts = [loop.turns(each) for each in nest]
-    over_data = any(_is_loader(part) for part in walk(nest[-1].iterable)) and isinstance(counts[-1], Unknown)
-    if over_data:
-        epochs = compute(lambda *each: math.prod(each), *counts[:-1])
-        draft.take("run.epochs", draft.state("epochs", epochs, nest[0].position))
-        draft.put(
-            "run.steps", Unknown("the run counts epochs, whose length the data decides", nest[-1].position)
-        )
-    else:
-        steps = compute(lambda gate, *each: math.prod(each[:-1]) * (each[-1] // gate), update.gate, *counts)
-        draft.take("run.steps", draft.state("steps", steps, nest[0].position))
-
-
-def _is_loader(value: Any) -> bool:
-    if isinstance(value, Item) and isinstance(value.owner, Call):
-        return value.owner.method == "boost" and value.key == 3
-    return isinstance(value, Call) and "loader" in value.method.lower()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import math
 from typing import Any, NamedTuple
 
@@ -204,18 +203,6 @@ def _integers(value: Any) -> list[int]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, int)]
 
 
-def breaks(loop: Loop) -> bool:
-    """Whether a `break` of this very loop may end it early."""
-    pending = list(ast.iter_child_nodes(loop.node))
-    while pending:
-        node = pending.pop()
-        if isinstance(node, ast.Break):
-            return True
-        if isinstance(node, ast.stmt | ast.ExceptHandler) and not isinstance(node, ast.For | ast.While):
-            pending += ast.iter_child_nodes(node)
-    return False
-
-
 def loss_of(run: PythonRun, call: Call) -> Any:
     if call.method == "backward":
         return call.argument(0, "loss", call.owner)
@@ -228,7 +215,7 @@ def loss_of(run: PythonRun, call: Call) -> Any:
     return criterion
 
 
-def loss_divisor(run: PythonRun, loss: Any, depth: int = 0) -> Any:
+def loss_divisor(earlier: list[Call], loss: Any, depth: int = 0) -> Any:
     """The number by which the script divides the loss before backward; symbolic if it is no constant."""
     loss = next(iter(leaves(loss)), None)
     inner: Any = None
@@ -243,9 +230,9 @@ def loss_divisor(run: PythonRun, loss: Any, depth: int = 0) -> Any:
     elif isinstance(loss, Call) and loss.method in ("mean", "float", "to"):
         inner = loss.owner
     if inner is None:
-        in_place = [c for c in run.calls if c.method == "div_" and c.args and same(c.owner, loss)]
+        in_place = [c for c in earlier if c.method == "div_" and c.args and same(c.owner, loss)]
         return in_place[0].args[0] if in_place else 1
     if not isinstance(by, int | float) or depth > 4:
         return by
-    rest = loss_divisor(run, inner, depth + 1)
+    rest = loss_divisor(earlier, inner, depth + 1)
     return by * rest if isinstance(rest, int | float) else by

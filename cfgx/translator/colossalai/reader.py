@@ -16,6 +16,7 @@ from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai import batch, score, script
 from cfgx.translator.colossalai.candidates import put_unseen, read_candidates
 from cfgx.translator.colossalai.layout import FSDP
+from cfgx.translator.colossalai.length import read_length
 from cfgx.translator.colossalai.loop import Update, find_update
 from cfgx.translator.colossalai.refusals import check_host_clipping, check_plugin
 from cfgx.translator.colossalai.release import settle_release
@@ -55,6 +56,9 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
             Position(source.path),
             "Give the file that builds the Booster, or the arguments that lead there with --set NAME=VALUE.",
         )
+    if is_module and site.scheduler is None and "build_scheduler" in run.names:
+        unwritten = Unknown("build_scheduler() returns no scheduler yet", run.names.where("build_scheduler"))
+        site = site._replace(scheduler=unwritten)
     native |= _read_site(draft, run, site, is_module=is_module)
     if is_module:
         read_constants(draft, run)
@@ -141,7 +145,7 @@ def _read_site(draft: Draft, run: PythonRun, site: Site, *, is_module: bool) -> 
     native["recompute"] = script.read_recompute(draft, run, site)
     if not is_module:
         script.read_seed(draft, run)
-        batch.read_length(draft, update)
+        read_length(draft, run, update)
     if chosen.arguments is not None:
         check_plugin(draft, chosen.arguments, site.optimizer, numbers["accumulation"])
         if not run.find("register_step_pre_hook"):

@@ -49,7 +49,7 @@ def _spellings(run: PythonRun, site: Site) -> Iterator[Spelling]:
     launches = [call for call in library_calls(run, *LAUNCHERS) if ".legacy." not in call.name]
     for launch in launches if len(launches) == 1 or not any(call.guards for call in launches) else ():
         with_config = table[f"{launch.method}.config"].releases
-        if "config" in launch.kwargs:
+        if "config" in launch.kwargs or (launch.args and isinstance(launch.args[0], dict)):
             yield Spelling(f"{launch.method}(config=)", launch.position, with_config)
     for candidate in site.candidates:
         plugin = candidate.plugin if is_plugin(candidate.plugin) else None

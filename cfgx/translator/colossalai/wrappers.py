@@ -76,6 +76,8 @@ def _read_gemini(draft: Draft, call: Call) -> Arguments:
     dtype = plugins.option(arguments, "mixed_precision", "torch.float16")
     draft.put("precision.dtype", plugins.dtype_of(dtype.value), dtype)
     plugins.read_master_weights(draft, arguments)
+    if "enable_gradient_accumulation" in arguments.stated:
+        draft.link("batch.accumulation", arguments["enable_gradient_accumulation"])
     return arguments
 
 
@@ -106,4 +108,8 @@ def _read_optimizer_wrapper(draft: Draft, call: Call, stage: Any) -> list[Argume
         plugins.read_clipping(draft, arguments, _CLIP_NAMES.get(arguments.owner, "max_norm"))
     if arguments.owner == "GeminiOptimizer":
         arguments.ignore("from 0.3.2 Gemini reads max_norm instead", "clipping_norm")
+    for each in found:
+        if each.owner in ("ZeroOptimizer", "GeminiOptimizer") and call.method != "GeminiAdamOptimizer":
+            strays = [name for name in each.stated if not each.takes(name) and not each[name].role]
+            each.ignore(f"{each.owner} swallows keywords that it does not know", *strays)
     return found

@@ -6,7 +6,7 @@ import ast
 from typing import Any
 
 from cfgx.base.values import Table, Unknown
-from cfgx.syntax.python.values import MISSING, Call, Function, render, settle
+from cfgx.syntax.python.values import MISSING, Call, Function, Symbol, render, settle
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch import curve_code, parts
@@ -56,7 +56,29 @@ def read_scheduler(draft: Draft, value: Any, ticks_per_step: Any = 1, by_epoch: 
     return native
 
 
+def _plain_factory(call: Call) -> Call:
+    """`get_scheduler` with its name as a string. Diffusers' copy draws the same four usual curves."""
+    name = call.argument(0, "name")
+    if isinstance(name, Call) and name.method == "SchedulerType" and name.args:
+        name = name.args[0]
+    usual = isinstance(name, str) and name in ("constant", "constant_with_warmup", "linear", "cosine")
+    copied = (
+        call.name.startswith("diffusers.")
+        and usual
+        and len(call.args) < 3
+        and "num_cycles" not in call.kwargs
+    )
+    keywords = Table(call.kwargs.position)
+    for key, value in call.kwargs.items():
+        keywords.put(key, name if key == "name" else value, call.kwargs.where(key))
+    callee = Symbol("transformers.get_scheduler") if copied else call.callee
+    plain = Call(callee, (name, *call.args[1:]) if call.args else (), keywords, call.position, call.node)
+    plain.spread = call.spread
+    return plain
+
+
 def _read_call(draft: Draft, call: Call) -> Any:
+    call = _plain_factory(call) if call.method == "get_scheduler" else call
     package = call.name.partition(".")[0]
     if package not in _OWNER_PREFIXES:
         return None
