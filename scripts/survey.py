@@ -1,7 +1,7 @@
 """Read every job in some checkouts, convert each to every other dialect, and count what holds.
 
-    python scripts/survey.py CHECKOUT...                    every file that cfgx detects as a job
-    python scripts/survey.py ROOT --index FILE.tsv          the files of an index (repo, path, kind) under ROOT
+    python scripts/survey.py CHECKOUT...              every file that cfgx detects as a job
+    python scripts/survey.py ROOT --index FILE.tsv    the files of an index (repo, path, kind) under ROOT
 
 Nothing that is read is executed, and nothing is written. Exits 1 on a crash or a failed round trip.
 """

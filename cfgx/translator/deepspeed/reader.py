@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.job.job import Job
-from cfgx.schemas import releases
 from cfgx.schemas.plan_keys import ESSENTIAL
 from cfgx.translator.arithmetic import compute
-from cfgx.translator.deepspeed import config_word, launch_score, sections
+from cfgx.translator.deepspeed import clients, config_word, launch_score, sections
 from cfgx.translator.deepspeed.config import Config
 from cfgx.translator.deepspeed.loading import CONFIG_INPUT, load_launch_config, load_source, missing_config
 from cfgx.translator.deepspeed.native import native_config
@@ -25,6 +24,8 @@ _IN_THE_CONFIG = (
     *(key for key in ESSENTIAL if not key.startswith(("parallel.", "batch.ramp"))),
     "optimizer.clip_norm",
 )
+# The Trainer sets these where the config leaves them out, so DeepSpeed's defaults do not hold.
+_TRAINERS_OWN = (sections.MICRO, sections.ACCUMULATION, "gradient_clipping", "fp16.enabled", "bf16.enabled")
 
 
 def read(job: Job, draft: Draft) -> dict[str, Any]:
@@ -34,23 +35,27 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     if script is not None:
         script.read_layout(draft)
         script.read_model_calls(draft)
+    direct = script if script is not None and script.call is not None else None
     table = _table(job, launch, script)
     if isinstance(table, Unknown):
         for key in _IN_THE_CONFIG:
             draft.put(key, table)
-        return {**native, "config": encode(table)}
+        return {**native, **clients.read_without_config(draft, direct, table), "config": encode(table)}
     config = Config(draft, table, job.given)
     job.used |= config.used
     draft.release = config.release
-    direct = script if script is not None and script.call is not None else None
     if direct is not None:
         _default_unfilled(config)
+    elif launch is not None and _is_trainer(launch):
+        config.leave_open(
+            _TRAINERS_OWN, Unknown("the Hugging Face Trainer's arguments decide it", launch.position)
+        )
     config.read_precision()
     config.read_zero()
     config.read_clipping()
     sections.read_batch(config, _read_layout(config))
-    native |= _read_optimizer(config, direct)
-    native["scheduler"] = _read_scheduler(config, direct)
+    native |= clients.read_optimizer(config, direct)
+    native["scheduler"] = clients.read_scheduler(config, direct)
     _read_recompute(config, launch)
     config.close()
     if direct is not None:
@@ -87,6 +92,11 @@ def _launch(job: Job, draft: Draft) -> Launch | None:
             "parallel.ranks_per_node", launch.ranks_per_node, draft.settings[f"{launch.launcher} ranks"]
         )
     return launch
+
+
+def _is_trainer(launch: Launch) -> bool:
+    flags = (word.prefix.replace("-", "_") for word in launch.arguments)
+    return any(flag.startswith(("__per_device_train_batch_size", "__do_train")) for flag in flags)
 
 
 def _script(job: Job, launch: Launch | None) -> Script | None:
@@ -136,71 +146,6 @@ def _read_layout(config: Config) -> Any:
     if tensor := config.leaves.get("tensor_parallel.autotp_size"):
         return draft.put("parallel.tensor", compute(lambda size: max(1, size or 1), tensor.value), tensor)
     return 1
-
-
-def _read_optimizer(config: Config, script: Script | None) -> dict[str, Any]:
-    draft = config.draft
-    client = script.argument("optimizer") if script else None
-    if client is not None:
-        from cfgx.translator.pytorch.optimizers import read_optimizer
-
-        config.mark_inert("optimizer", "the script passes its own optimizer")
-        return read_optimizer(draft, client)
-    if "optimizer.type" not in config.leaves:
-        unknown = Unknown(
-            "the config has no optimizer section, so the script builds the optimizer", config.table.position
-        )
-        for field in ("name", "lr", "weight_decay"):
-            draft.put(f"optimizer.{field}", unknown)
-        return {"optimizer": encode(unknown), "no_decay": encode(unknown)}
-    if script is None:
-        sections.read_optimizer_section(config)
-        if draft.plan.optimizer.weight_decay != 0:
-            message = "the train script is not in sight, so every parameter is taken to be decayed"
-            draft.assume(
-                message,
-                config.leaves["optimizer.type"].position,
-                "If it spares biases and norms, give --set optimizer.no_decay=vectors.",
-            )
-        return {
-            "optimizer": None,
-            "no_decay": {"vectors": True} if draft.plan.optimizer.no_decay == "vectors" else None,
-        }
-    from cfgx.translator.pytorch.groups import put_groups, read_groups
-
-    groups = read_groups(script.argument("model_parameters"))
-    sections.read_optimizer_section(config, groups)
-    return {"optimizer": None, "no_decay": put_groups(draft, groups, script.position)}
-
-
-def _read_scheduler(config: Config, script: Script | None) -> Any:
-    draft = config.draft
-    client = script.argument("lr_scheduler") if script else None
-    has_section = "scheduler.type" in config.leaves
-    if has_section and (client is None or not releases.at_least("deepspeed", config.release, "0.14.5")):
-        sections.read_scheduler_section(config)
-        return None
-    if script is not None:
-        from cfgx.translator.pytorch.schedulers import read_scheduler
-
-        config.mark_inert("scheduler", "the script passes its own scheduler")
-        return read_scheduler(draft, script.scheduler())
-    if "optimizer.type" not in config.leaves:
-        unknown = Unknown(
-            "the config has no scheduler section, so the script builds any scheduler", config.table.position
-        )
-        for field in ("warmup", "decay"):
-            draft.put(f"schedule.{field}", unknown)
-        return encode(unknown)
-    none = draft.default("scheduler", "none", "the config has no scheduler section")
-    draft.put("schedule.warmup", "none", none)
-    draft.put("schedule.decay", "constant", none)
-    draft.assume(
-        "the config has no scheduler section, so the rate is taken to be constant",
-        config.table.position,
-        "If the script passes a scheduler, give its launch script or the script itself.",
-    )
-    return None
 
 
 def _read_recompute(config: Config, launch: Launch | None) -> None:

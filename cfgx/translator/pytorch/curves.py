@@ -46,9 +46,9 @@ class Curve:
     def set_peak(self, setting: Setting, value: Any) -> None:
         """For a scheduler that overwrites the optimizer's own rate."""
         for other in self.draft.settings.values():
-            if "optimizer.lr" in other.keys:
+            if "optimizer.lr" in other.keys and other.value != value:
                 other.keys.remove("optimizer.lr")
-                other.note = f"{self.arguments.label} sets the rate itself"
+                other.note = "the scheduler sets the rate itself"
         self.draft.put("optimizer.lr", value, setting)
 
     def give_up(self, reason: str) -> None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table, Unknown
-from cfgx.syntax.python.values import MISSING, Call, Function, Symbol, render, settle
+from cfgx.syntax.python.values import MISSING, Call, Function, Item, Symbol, render, settle
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch import curve_code, parts
@@ -14,6 +14,9 @@ from cfgx.translator.pytorch.arguments import Arguments
 from cfgx.translator.pytorch.curves import CURVES, Curve
 from cfgx.translator.pytorch.native import encode, encode_constructor
 from cfgx.translator.pytorch.pure_source import pure_source
+
+if TYPE_CHECKING:
+    from cfgx.syntax.python import PythonRun
 
 _OWNER_PREFIXES = {
     "deepspeed": "deepspeed.runtime.lr_schedules.",
@@ -75,6 +78,17 @@ def _plain_factory(call: Call) -> Call:
     plain = Call(callee, (name, *call.args[1:]) if call.args else (), keywords, call.position, call.node)
     plain.spread = call.spread
     return plain
+
+
+def set_by_hand(run: PythonRun) -> Unknown | None:
+    """Evidence that a script which hands its framework no scheduler changes the rate all the same."""
+    for store in run.stores:
+        if isinstance(store.target, Item) and isinstance(store.target.key, str) and store.target.key == "lr":
+            return Unknown("the script sets the rate itself", store.position)
+    for call in run.calls:
+        if "lr_scheduler." in call.name or (call.name.partition(".")[0], call.method) in CURVES:
+            return Unknown(f"the script steps its own {call.method}", call.position)
+    return None
 
 
 def _read_call(draft: Draft, call: Call) -> Any:

@@ -1,0 +1,90 @@
+"""Who builds the optimizer and the scheduler: the script, a section of the config, or something unseen."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from cfgx.base.values import Unknown
+from cfgx.schemas import releases
+from cfgx.translator.deepspeed import sections
+from cfgx.translator.deepspeed.config import Config
+from cfgx.translator.draft import Draft
+from cfgx.translator.pytorch.native import encode
+
+if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.script import Script
+
+
+def read_without_config(draft: Draft, script: Script | None, missing: Unknown) -> dict[str, Any]:
+    """What the script passes wins over any config, so it holds without one."""
+    from cfgx.translator.pytorch import optimizers, schedulers
+
+    optimizer, scheduler = (script.argument("optimizer"), script.scheduler()) if script else (None, None)
+    native = optimizers.read_optimizer(draft, missing if optimizer is None else optimizer)
+    return native | {
+        "scheduler": schedulers.read_scheduler(draft, missing if scheduler is None else scheduler)
+    }
+
+
+def read_optimizer(config: Config, script: Script | None) -> dict[str, Any]:
+    draft = config.draft
+    client = script.argument("optimizer") if script else None
+    if client is not None:
+        from cfgx.translator.pytorch import optimizers
+
+        config.mark_inert("optimizer", "the script passes its own optimizer")
+        return optimizers.read_optimizer(draft, client)
+    if "optimizer.type" not in config.leaves:
+        reason = "the config has no optimizer section, so the script builds the optimizer"
+        unknown = Unknown(reason, config.table.position)
+        for field in ("name", "lr", "weight_decay"):
+            draft.put(f"optimizer.{field}", unknown)
+        return {"optimizer": encode(unknown), "no_decay": encode(unknown)}
+    if script is not None:
+        from cfgx.translator.pytorch.groups import put_groups, read_groups
+
+        groups = read_groups(script.argument("model_parameters"))
+        sections.read_optimizer_section(config, groups)
+        return {"optimizer": None, "no_decay": put_groups(draft, groups, script.position)}
+    sections.read_optimizer_section(config)
+    if draft.plan.optimizer.weight_decay != 0 and draft.origins["optimizer.no_decay"].kind != "given":
+        draft.assume(
+            "the train script is not in sight, so this optimizer is taken to decay every parameter",
+            config.leaves["optimizer.type"].position,
+            "If the script spares biases and norms, give --set optimizer.no_decay=vectors.",
+        )
+    spared = {"vectors": True} if draft.plan.optimizer.no_decay == "vectors" else None
+    return {"optimizer": None, "no_decay": spared}
+
+
+def read_scheduler(config: Config, script: Script | None) -> Any:
+    draft = config.draft
+    passed = script is not None and script.argument("lr_scheduler") is not None
+    client_wins = passed and releases.at_least("deepspeed", config.release, "0.14.5")
+    if "scheduler.type" in config.leaves and not client_wins:
+        sections.read_scheduler_section(config)
+        return None
+    if script is not None:
+        from cfgx.translator.pytorch import schedulers
+
+        config.mark_inert("scheduler", "the script passes its own scheduler")
+        return schedulers.read_scheduler(
+            draft, script.scheduler() if passed else schedulers.set_by_hand(script.run)
+        )
+    # Whatever fills "auto" brings a scheduler of its own.
+    if "optimizer.type" not in config.leaves or config.autos or config.left_open:
+        unknown = Unknown(
+            "the config has no scheduler section, so its caller builds any", config.table.position
+        )
+        for field in ("warmup", "decay"):
+            draft.put(f"schedule.{field}", unknown)
+        return encode(unknown)
+    none = draft.default("scheduler", "none", "the config has no scheduler section")
+    draft.put("schedule.warmup", "none", none)
+    draft.put("schedule.decay", "constant", none)
+    draft.assume(
+        "the config has no scheduler section, so the rate is taken to be constant",
+        config.table.position,
+        "If the script passes a scheduler, give its launch script or the script itself.",
+    )
+    return None
