@@ -84,11 +84,10 @@ class _Installation:
         hint = f"Install Python {PYTHON}, or set CFGX_FRAMEWORK_PYTHON to one that has the frameworks."
         venv = (uv, "venv", "--no-project", "--python", find_python() or PYTHON, folder)
         self._step(f"making a Python {PYTHON} environment", *venv, hint=hint)
-        add = (uv, "pip", "install", "--python", python)
+        # Compiled bytecode cuts each later import to a third.
+        add = (uv, "pip", "install", "--compile-bytecode", "--python", python)
         self._step("installing torch, DeepSpeed and Megatron (about 5 GB)", *add, *environment.PACKAGES)
-        # uv compiles the whole environment, which cuts each later import to a third.
-        bare = ("--no-deps", "--compile-bytecode", *environment.BARE_PACKAGES)
-        self._step("installing ColossalAI and compiling the bytecode", *add, *bare)
+        self._step("installing ColossalAI", *add, "--no-deps", *environment.BARE_PACKAGES)
         self._step("checking that the frameworks import", python, "-c", _CHECK)
         (folder / environment.MARKER).write_text(environment.RECIPE)
         return python

@@ -135,7 +135,7 @@ def stage_0_defect(config: Config, mini: Miniature) -> str | None:
         clips = mini.pipeline > 1 and config.get("gradient_clipping", 1.0)
         return "clips an fp32 pipeline by the norm of its first stage alone" if clips else None
     if mini.dtype == "fp16":
-        return "takes an empty optimizer step at start-up and, since 0.18.3, divides by a loss scale it never applied"
+        return "takes an empty first step and, since 0.18.3, divides by a loss scale that it never applied"
     return None if mini.pipeline > 1 else "takes an empty optimizer step at start-up under bf16"
 
 

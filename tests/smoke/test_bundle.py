@@ -1,0 +1,49 @@
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from cfgx.base.findings import CfgxError
+from cfgx.smoke.bundle import compare_bundle, is_bundle, write_bundle
+from cfgx.smoke.options import Options
+from tests.smoke.jobs import REFERENCE, module
+
+
+@pytest.mark.frameworks
+def test_runs_elsewhere_under_torchrun_and_is_compared_afterwards(framework_python, tmp_path):
+    write_bundle(REFERENCE, module(tmp_path / "job"), tmp_path / "here", Options(execute=True, device="cpu"))
+    shutil.rmtree(tmp_path / "job")
+    bundle = (tmp_path / "here").rename(tmp_path / "there")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    for side in ("source", "target"):
+        command = [framework_python, *torchrun.split(), "drivers/main.py", side]
+        subprocess.run(command, cwd=bundle, check=True, timeout=600)
+
+    verdict = compare_bundle(bundle)
+    assert (verdict.status, verdict.gaps, verdict.faults) == ("passed", [], [])
+    assert "target: sharding stage (1) was observed" in verdict.checked
+
+    (bundle / "traces" / "target" / "fp32.json").unlink()
+    assert "left no trace" in compare_bundle(bundle).faults[0]
+    (bundle / "traces" / "target" / "fp32.json").write_text('{"outcome": "do')
+    with pytest.raises(CfgxError, match="damaged"):
+        compare_bundle(bundle)
+
+
+def test_a_bundle_that_was_not_run_says_how_to_run_it(tmp_path):
+    write_bundle(REFERENCE, REFERENCE, tmp_path)
+    assert is_bundle(tmp_path)
+    with pytest.raises(CfgxError, match="has not been run") as caught:
+        compare_bundle(tmp_path)
+    assert "torchrun" in caught.value.finding.hint
+
+
+def test_only_a_bundle_is_replaced_and_only_by_force(tmp_path):
+    write_bundle(REFERENCE, REFERENCE, tmp_path / "bundle")
+    write_bundle(REFERENCE, REFERENCE, tmp_path / "bundle", force=True)
+    for folder, force in ((tmp_path / "bundle", False), (tmp_path, True)):
+        with pytest.raises(CfgxError, match="not empty"):
+            write_bundle(REFERENCE, REFERENCE, folder, force=force)

@@ -1,0 +1,103 @@
+"""The installer's own logic, with a script in uv's place. The real recipe builds `framework_python`."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from cfgx.base.findings import CfgxError
+from cfgx.smoke import environment, installer
+from cfgx.smoke.verify import verify_sides
+from tests.smoke.jobs import REFERENCE
+
+UV = """#!/bin/sh
+for last; do :; done
+echo "$1" >> "$CFGX_CACHE_DIR/calls"
+case $1 in
+  --version) echo uv ;;
+  venv) mkdir -p "$last/bin"; printf '#!/bin/sh\\n' > "$last/bin/python"; chmod +x "$last/bin/python" ;;
+  pip) if [ -e "$CFGX_CACHE_DIR/offline" ]; then echo "error: no network"; exit 2; fi ;;
+esac
+"""
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    script(tmp_path / "tools" / "uv", UV)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'tools'}:/usr/bin:/bin")
+    monkeypatch.setenv("CFGX_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("UV_CONFIG_FILE", "unused")
+    monkeypatch.delenv("CFGX_FRAMEWORK_PYTHON", raising=False)
+    return tmp_path
+
+
+def state():
+    return environment.environments()[0].state
+
+
+def test_without_an_environment_nothing_runs(cache):
+    verdict = verify_sides(REFERENCE, REFERENCE)
+    assert (verdict.status, verdict.device, state()) == ("not-run", None, "missing")
+    assert "cfgx env install" in verdict.gaps[0]
+
+
+def test_a_failed_installation_is_not_found_and_can_be_run_again(cache):
+    (cache / "offline").touch()
+    with pytest.raises(CfgxError, match=r"no network.*install\.log"):
+        environment.install()
+    assert (environment.find(), state()) == (None, "incomplete")
+    (cache / "offline").unlink()
+    assert environment.install() == environment.find() == cache / "frameworks" / "bin" / "python"
+
+
+def test_an_interrupted_installation_is_not_found(cache):
+    def interrupt(message):
+        if "ColossalAI" in message:
+            raise KeyboardInterrupt
+
+    with pytest.raises(CfgxError, match="interrupted"):
+        environment.install(interrupt)
+    assert environment.find() is None
+
+
+def test_another_recipe_is_outdated(cache):
+    environment.install()
+    (environment.folder() / environment.MARKER).write_text("torch==1.0\n")
+    assert (environment.find(), state()) == (None, "outdated")
+
+
+def test_a_second_installer_waits_and_then_has_nothing_to_do(cache):
+    waiting = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        second = []
+
+        def start_second(message):
+            if not second:
+                second.append(pool.submit(environment.install, lambda _: waiting.set()))
+                assert waiting.wait(60)
+
+        assert environment.install(start_second) == second[0].result()
+    assert (cache / "calls").read_text().split().count("venv") == 1
+
+
+def test_a_named_interpreter_is_used_as_it_is(cache, monkeypatch):
+    monkeypatch.setenv("CFGX_FRAMEWORK_PYTHON", sys.executable)
+    assert str(environment.install()) == sys.executable
+    monkeypatch.setenv("CFGX_FRAMEWORK_PYTHON", str(cache / "nothing"))
+    with pytest.raises(CfgxError, match="not a program"):
+        environment.find()
+
+
+def test_python_is_found_behind_a_failing_pyenv_shim(cache, monkeypatch):
+    script(cache / "tools" / "python3.12", "#!/bin/sh\nexit 127\n")
+    script(cache / "versions" / "3.12.1" / "bin" / "python", "#!/bin/sh\necho 3.12 /found\n")
+    monkeypatch.setenv("PYENV_ROOT", str(cache))
+    monkeypatch.setattr(sys, "executable", str(cache / "tools" / "python3.12"))
+    assert installer.find_python() == "/found"

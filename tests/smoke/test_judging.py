@@ -1,0 +1,93 @@
+"""The choice of a miniature and the verdict on traces, neither of which needs a framework."""
+
+import json
+import math
+
+import pytest
+
+from cfgx.smoke import traces
+from cfgx.smoke.drivers import layout
+from cfgx.smoke.drivers.protocol import Facts, Observed, Result, Step, pack
+from cfgx.smoke.judging import Side, judge
+from cfgx.smoke.report import render_html
+from cfgx.smoke.results import not_run
+
+
+def full(rates, **facts):
+    facts = Facts(**{"global_batch": 64, "data": 8, **facts})
+    return Result(facts=facts, horizon=len(rates), packed_rates=pack(rates, "d"))
+
+
+def side(name, *, loss=5.0, change=1e-3, steps=6, ranks=8, observed=None, **facts):
+    checked = full([1e-3] * 10, **facts)
+    changes = {f"weight{index}": pack([change] * 32) for index in range(traces.PARAMETERS)}
+    trace = Result(steps=[Step([1], 1e-3, loss, 3.0, changes)] * steps, observed=observed or Observed())
+    return Side(name, {}, checked, [(layout.fit(checked.facts, layout.Shared(), ranks), trace)])
+
+
+@pytest.mark.parametrize(
+    ("target", "status"),
+    [
+        ({}, "passed"),
+        ({"loss": 5.001}, "failed"),
+        ({"loss": math.nan}, "failed"),
+        ({"change": math.nan}, "failed"),
+        ({"change": 0.0}, "failed"),
+        ({"change": 1.01e-3}, "failed"),
+        ({"steps": 5}, "failed"),
+        ({"global_batch": None}, "partial"),
+        ({"dtype": "bf16"}, "failed"),
+        ({"stage": 2, "observed": Observed(stage=2)}, "passed"),
+        ({"stage": 2, "observed": Observed(stage=1)}, "failed"),
+        ({"stage": 2}, "partial"),
+        ({"offload_optimizer": "cpu", "observed": Observed(offload_optimizer=False)}, "failed"),
+        ({"recompute": "full", "observed": Observed(recompute="selective")}, "failed"),
+        ({"tensor": 4, "ranks": 1}, "partial"),
+    ],
+)
+def test_verdict(target, status):
+    verdict = judge(side("source"), side("target", **target))
+    assert verdict.status == status
+    assert json.dumps(verdict.to_json(), allow_nan=False)
+    assert f">{status}<" in render_html(verdict)
+
+
+@pytest.mark.parametrize(
+    ("facts", "ranks", "expected", "lost"),
+    [
+        (Facts(data=64), 8, (2, 1, 1), []),
+        (Facts(data=1, stage=1), 8, (1, 1, 1), []),
+        (Facts(data=4, tensor=8, pipeline=4), 8, (1, 2, 2), []),
+        (Facts(data=4, tensor=8, pipeline=4, stage=1), 8, (2, 2, 2), []),
+        (Facts(data=4, tensor=8, pipeline=4, stage=1), 2, (1, 2, 1), ["data", "pipeline"]),
+        (Facts(data=4, tensor=2), 1, (1, 1, 1), ["data", "tensor"]),
+    ],
+)
+def test_layout(facts, ranks, expected, lost):
+    mini = layout.fit(facts, layout.Shared(), ranks)
+    assert ((mini.data, mini.tensor, mini.pipeline), mini.global_batch) == (expected, 8)
+    assert layout.lost(facts, mini) == lost
+
+
+@pytest.mark.parametrize(
+    ("rates", "first_step", "steps"),
+    [
+        ([min(1, step / 100) for step in range(500)], 98, 6),
+        ([1.0] * 500, 1, 6),
+        ([1.0] * 300 + [0.5] * 200, 296, 6),
+        ([0.0, 0.5, 1.0, 0.5], 1, 4),
+    ],
+)
+def test_the_miniature_starts_where_the_rate_is_high_and_changing(rates, first_step, steps):
+    shared = layout.share([full(rates)])
+    assert (shared.first_step, shared.steps) == (first_step, steps)
+
+
+def test_the_report_is_self_contained_and_escapes_users_text():
+    verdict = judge(side("source"), side("target", loss=6.0))
+    verdict.notes.append("<b>note</b>")
+    page = render_html(verdict, "a<i>.sh", "b&c.json")
+    assert (page.count("<svg"), page.count("<polyline")) == (3, 6)
+    assert all(text in page for text in ("a&lt;i&gt;.sh", "b&amp;c.json", "&lt;b&gt;note"))
+    assert not any(text in page for text in ("<script", "http", "src="))
+    assert "<svg" not in render_html(not_run("nothing is installed"))
