@@ -134,6 +134,12 @@ def test_each_command_sees_the_files_of_its_own_time():
     assert [command.written["c.json"].text for command in run.commands] == ["1\n", "2\n"]
 
 
+def test_a_line_that_sed_edits_keeps_the_line_of_its_template():
+    run = read("sed s/A/$X/ t.json | sed s/B/2/ > o.json", others={"repo/t.json": "A B\nA C\n"})
+    assert run.written["o.json"].text == "${X} 2\n${X} C\n"
+    assert [position.line for position in run.written["o.json"].lines] == [1, 2]
+
+
 def test_envsubst():
     run = read("export A=1; envsubst < t.json > o.json", others={"repo/t.json": "$A ${B}"})
     assert run.written["o.json"].text == "1 ${B}"

@@ -16,7 +16,7 @@ from cfgx.syntax.shell.nodes import Assignment, Literal
 from cfgx.syntax.shell.printing import echo, printf
 from cfgx.syntax.shell.programs import source, start_program
 from cfgx.syntax.shell.state import Array
-from cfgx.syntax.shell.text import HOLE, Indexed, Text, flat, joined, known, size
+from cfgx.syntax.shell.text import HOLE, Indexed, Text, flat, joined, known, size, split_lines
 
 if TYPE_CHECKING:
     from cfgx.syntax.shell.interpreter import Shell
@@ -241,7 +241,10 @@ def read(shell: Shell, fields: list[Text]) -> Number:
             )
         return shell.settled(Unknown(reason, shell.position, inputs))
     if by_line:
-        lines = [Indexed(line).cut(0, len(flat(line).removesuffix("\n"))) for line in pending.lines()]
+        shell.budget.spend(pending.string.count("\n"))
+        lines = [
+            Indexed(line).cut(0, len(flat(line).removesuffix("\n"))) for line in split_lines(pending.pieces)
+        ]
         shell.state.variables[names[0]] = Array(dict(enumerate(line or shell.say("") for line in lines)))
         return 0
     line, found, _ = pending.string.partition(delimiter)

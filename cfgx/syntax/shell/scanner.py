@@ -20,7 +20,7 @@ from cfgx.syntax.shell.nodes import (
     bare,
 )
 from cfgx.syntax.shell.outline import Header, Outline
-from cfgx.syntax.shell.text import Indexed
+from cfgx.syntax.shell.text import split_lines
 from cfgx.syntax.shell.words import WordScanner
 
 DECLARATIONS = frozenset({"export", "local", "declare", "typeset", "readonly"})
@@ -196,9 +196,8 @@ class Scanner(WordScanner):
             command.redirects.extend(self.redirects())
             if self.peek() in ("", "\n", ";", "&", "|", ")"):
                 return command
-            if self.peek() == "(" and self.string[max(self.offset - 9, 0) : self.offset].rstrip(" ").endswith(
-                ">"
-            ):
+            before = self.string[max(self.offset - 40, 0) : self.offset]
+            if self.peek() == "(" and before.rstrip(" \\\n").endswith(">"):
                 self.accept(_REMARK)  # `PATH=<fill this in> (for example, /data)`
                 return command
             if (declares or not command.words) and (match := self.accept(_ASSIGNMENT)):
@@ -248,7 +247,7 @@ class Scanner(WordScanner):
         self.offset = end.end() if end else len(self.string)
         self.budget.spend(5 + len(text) // 4)
         if indent:
-            lines = Indexed(text).lines()
+            lines = split_lines(text)
             text = tuple(p for a, *rest in lines for p in (a._replace(text=a.text.lstrip("\t")), *rest))
         redirect.target = (
             (Literal(text, True),) if verbatim else Scanner(text, self.budget).parts("", True, "$`\\")

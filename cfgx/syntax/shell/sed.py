@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cfgx.syntax.shell import patterns
 from cfgx.syntax.shell.expansion import Expander
-from cfgx.syntax.shell.text import Indexed, Masks, Piece, Text, flat
+from cfgx.syntax.shell.text import Masks, Piece, Text, flat, split_lines
 
 _FLAGS = re.compile(r"([gIi]*)[ \t]*(?:[;\n][;\s]*|\Z)")
 
@@ -57,23 +57,25 @@ def sed(shell: Expander, arguments: list[Text]) -> Text | None:
 
 def _edit(shell: Expander, scripts: list[Text], content: Text, extended: bool) -> Text | None:
     masks = Masks()
-    lines = [(masks.hide(line), line[0]) for line in Indexed(content).lines()]
+    shell.budget.spend(flat(content).count("\n") // 5)
+    originals = split_lines(content)
+    lines = unedited = [masks.hide(line) for line in originals]
     for script in scripts:
         string = masks.hide(script).strip()
         if not string:
             return None
         while string:
-            longest = max((len(line) for line, _ in lines), default=0)
+            longest = max(map(len, lines), default=0)
             parsed = _parse(shell, string, extended, longest, masks)
             if parsed is None:
                 return None
             command, string = parsed
-            shell.budget.spend(5 + len(lines) // 5 + longest // 50)
-            lines = [(_apply(shell, command, line), origin) for line, origin in lines]
-            shell.budget.check_size(sum(len(line) for line, _ in lines))
+            shell.budget.spend(5 + len(lines) // 10 + longest // 50)
+            lines = [_apply(shell, command, line) for line in lines]
+            shell.budget.check_size(sum(map(len, lines)))
     pieces: list[Piece] = []
-    for line, origin in lines:
-        pieces.extend(masks.restore(line, origin))
+    for line, before, original in zip(lines, unedited, originals, strict=True):
+        pieces.extend(original if line == before else masks.restore(line, original[0]))
     return tuple(pieces)
 
 

@@ -132,6 +132,19 @@ def to_file(name: Word, content: Text, position: Position) -> WrittenFile:
     return WrittenFile(name, "".join(chunks), holes, tuple(lines), position, condition)
 
 
+def split_lines(text: Iterable[Piece]) -> list[Text]:
+    lines: list[Text] = []
+    line: list[Piece] = []
+    for piece in text:
+        is_several = "\n" in piece.text[:-1]
+        for part in map(piece.saying, _LINES.findall(piece.text)) if is_several else (piece,):
+            line.append(part)
+            if part.text.endswith("\n"):
+                lines.append(tuple(line))
+                line = []
+    return [*lines, tuple(line)] if flat(line) else lines
+
+
 class Indexed:
     """Text as one string, from which stretches can be cut with their origins."""
 
@@ -147,6 +160,9 @@ class Indexed:
 
     def cut(self, start: int, end: int) -> Text:
         index = bisect_right(self.starts, start) - 1
+        if index >= 0 and start < end <= self.starts[index] + len((piece := self.pieces[index]).text):
+            offset = self.starts[index]
+            return (Piece(piece.text[start - offset : end - offset], *piece[1:]),)
         found = []
         while 0 <= index < len(self.pieces) and self.starts[index] < end:
             text, position, condition, hole = self.pieces[index]
@@ -154,9 +170,6 @@ class Indexed:
             found.append(Piece(text[max(start - offset, 0) : end - offset], position, condition, hole))
             index += 1
         return tuple(found)
-
-    def lines(self) -> list[Text]:
-        return [self.cut(*line.span()) for line in _LINES.finditer(self.string)]
 
 
 class Masks:

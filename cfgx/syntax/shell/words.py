@@ -66,7 +66,8 @@ class WordScanner(ABC):
 
     def take(self, token: str) -> bool:
         found = self.string.startswith(token, self.offset)
-        self.offset += len(token) * found
+        if found:
+            self.offset += len(token)
         return found
 
     def close(self, token: str, opened: int) -> None:
@@ -134,6 +135,7 @@ class WordScanner(ABC):
 
     def opens_curly_quotes(self, start: int) -> bool:
         closer = _CURLY_QUOTES.get(self.string[start])
+        self.budget.spend(len(self.string) // 50_000 if closer else 0)
         return bool(closer and self.string[start - 1] in " \t=" and self.string.find(closer, start + 1) > 0)
 
     def single_quoted(self, start: int, closer: str) -> Literal:
