@@ -30,6 +30,8 @@ class Leaves:
         self.autos: set[str] = set()
         self.used: set[str] = set()
         self.left_open = False
+        self.overruled: set[str] = set()
+        """Stated leaves in whose place the default holds."""
         self.parameters: dict[str, Table] = {}
         self._walk(table, "", "")
         self.release = release or self._release_of_spellings()
@@ -40,8 +42,9 @@ class Leaves:
             return self.leaves[path]
         key = schema(SCHEMA).get(path)
         default = key.default_in(self.release) if key else None
-        setting = self.draft.default(path, default, f"deepspeed {self.release or releases.latest(SCHEMA)}")
-        setting.schema = SCHEMA
+        name = f"{path} (default)" if path in self.overruled else path
+        setting = self.draft.default(name, default, f"deepspeed {self.release or releases.latest(SCHEMA)}")
+        setting.schema, setting.schema_key = SCHEMA, path
         return setting
 
     def value(self, path: str) -> Any:

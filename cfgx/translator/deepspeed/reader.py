@@ -177,7 +177,9 @@ def _default_unfilled(config: Config) -> None:
     """With nobody to fill it, "auto" in a pydantic section stands for the default."""
     for path in sorted(config.autos):
         if path.startswith(("fp16.", "bf16.", "zero_optimization.")):
-            config.draft.mark(config.leaves.pop(path), "inert", 'nothing fills "auto", so the default holds')
+            leaf = config.leaves.pop(path)
+            config.draft.mark(leaf, "inert", 'nothing fills "auto", so the default holds')
+            config.overruled.add(path)
             config.autos.remove(path)
 
 

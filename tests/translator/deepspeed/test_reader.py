@@ -161,7 +161,7 @@ SCRIPT = """
     from my_models import model
 
     args = deepspeed.add_config_arguments(argparse.ArgumentParser()).parse_args()
-    engine, optimizer, _, _ = deepspeed.initialize(args=args, model=model, model_parameters=model.parameters())
+    _, optimizer, _, _ = deepspeed.initialize(args=args, model=model, model_parameters=model.parameters())
 """
 
 
