@@ -40,6 +40,7 @@ class Schedule(Section):
     decay_start: float | None = None
     decay_end: float | None = Field(None, description="The clock at which decay reaches `min_lr`.")
     min_lr: Amount | None = None
+    lowest_lr: Amount | None = Field(None, description="The decay is cut off at this rate, whatever its aim.")
     runs_on: bool | None = Field(None, description="The formula goes on past `decay_end`.")
     gain: Amount | None = Field(None, description="A factor on the part of the decay above `min_lr`.")
     power: Amount | None = None
@@ -54,6 +55,9 @@ class Schedule(Section):
             clock //= self.hold
         if self.warmup != "none" and clock < (self.warmup_end or 0):
             return self._warmup_rate(clock, peak)
+        return max(self._decayed_rate(clock, peak), self.lowest_lr or -math.inf)
+
+    def _decayed_rate(self, clock: float, peak: float) -> float:
         start, floor = self.decay_start or 0, self.min_lr or 0
         gamma = 1 if self.gamma is None else self.gamma
         if self.decay == "milestones":

@@ -27,6 +27,7 @@ _FIELDS = {
     "DECAY_START": "decay_start",
     "DECAY_END": "decay_end",
     "MIN_LR": "min_lr",
+    "LOWEST_LR": "lowest_lr",
     "DECAY_GAIN": "gain",
     "DECAY_POWER": "power",
     "DECAY_FACTOR": "gamma",
@@ -52,8 +53,12 @@ class _Shape(NamedTuple):
 
     def code(self) -> str:
         lines = ["step //= STEPS_PER_EPOCH"] if "STEPS_PER_EPOCH" in self.optional else []
-        lines += [*self._warmup(), *self._decay()]
+        lines += [*self._warmup(), *map(self._cut_off, self._decay())]
         return "\n".join(f"    {line}" for line in lines)
+
+    def _cut_off(self, line: str) -> str:
+        indent, returns, rate = line.partition("return ")
+        return f"{indent}return max(LOWEST_LR, {rate})" if returns and "LOWEST_LR" in self.optional else line
 
     def _warmup(self) -> list[str]:
         if self.warmup == "none":
@@ -126,6 +131,7 @@ def write_curve(module: Module) -> None:
         "START_LR": warms and differs("start_lr", 0),
         "WARMUP_START": warms and differs("warmup_start", 0),
         "DECAY_START": differs("decay_start", schedule.warmup_end if warms else 0),
+        "LOWEST_LR": differs("lowest_lr", 0),
         "DECAY_GAIN": differs("gain", 1),
     }
     endless = schedule.decay == "inverse-sqrt" and not differs("decay_end", None)

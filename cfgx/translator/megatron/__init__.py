@@ -1,0 +1,50 @@
+"""Megatron-LM, its old releases and Megatron-DeepSpeed: a job is a command line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cfgx.job.job import Job
+    from cfgx.syntax.shell import Word
+
+_OWN_FLAGS = re.compile(
+    r"(?:(?:tensor-|pipeline-|expert-)?model-parallel-size|context-parallel-size|train-(?:iters|samples)"
+    r"|lr-decay-(?:style|iters|samples)|lr-warmup-(?:fraction|iters|samples)|max-position-embeddings"
+    r"|checkpoint-activations|recompute-granularity|use-distributed-optimizer|yaml-cfg|merge-file)"
+)
+# Other programs have these too.
+_USUAL_FLAGS = re.compile(
+    r"(?:(?:micro|global)-batch-size|num-layers|hidden-size|num-attention-heads|seq-length|clip-grad"
+    r"|tokenizer-type|eval-iters)"
+)
+
+
+def detect(job: Job) -> int:
+    if job.kind == "yaml":
+        return _score(re.findall(r"(?m)^[ \t]*[\"']?(?:--)?([\w-]+)[\"']?:", job.source.text))
+    if job.kind not in ("shell", "flags"):
+        return 0
+    code = re.sub(r"(?m)^[ \t]*#.*", "", job.source.text)
+    written = _score(re.findall(r"(?<![\w-])--([\w-]+)", code))
+    if job.kind == "flags":
+        return written or 20
+    launched = max((likeness(launch.arguments) for launch in job.launches), default=0)
+    return launched or min(written, 40)
+
+
+def likeness(words: Iterable[Word]) -> int:
+    """How surely these arguments are Megatron's, from 0 to 95."""
+    return _score(word.prefix[2:].partition("=")[0] for word in words if word.prefix.startswith("--"))
+
+
+def _score(names: Iterable[str]) -> int:
+    spelled = set(names)
+    plain = {name.replace("_", "-") for name in spelled}
+    own = sum(bool(_OWN_FLAGS.fullmatch(name)) for name in plain)
+    usual = sum(bool(_USUAL_FLAGS.fullmatch(name)) for name in plain)
+    if "yaml-cfg" in plain or own >= 2 or (own and usual >= 2):
+        return 95
+    return 50 if own or (usual >= 2 and "micro-batch-size" in spelled) else 0

@@ -1,0 +1,161 @@
+"""Megatron's `args`, as its parser would fill it: the last repeat wins, and the rest are defaults."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from cfgx.base.values import Position, Unknown, first_unknown
+from cfgx.schemas import releases
+from cfgx.schemas.keys import schema
+from cfgx.syntax.shell import Word
+from cfgx.translator.draft import Draft
+from cfgx.translator.megatron.flags import Flag, convert, cut_words, effect_of
+from cfgx.translator.megatron.release import is_common, since, works_in
+from cfgx.translator.reading import Role, Setting
+
+
+class Arguments:
+    """Flags are asked for by their name in the schema. With `hidden`, no value is known."""
+
+    def __init__(
+        self,
+        draft: Draft,
+        flags: Sequence[Flag],
+        loose: Sequence[Word],
+        release: str,
+        hidden: Unknown | None = None,
+    ) -> None:
+        self.draft = draft
+        self.release = release
+        self.loose = list(loose)
+        self.hidden = hidden
+        self.is_fork = not all(is_common(flag) and works_in(flag, release) for flag in flags)
+        self._winners: dict[str, Flag] = {}
+        for flag in flags:
+            self._bind(flag)
+        for flag in self.flags:
+            draft.state(flag.name, _shown(flag), flag.position, schema_key=flag.spelling)
+        self._report_loose_words()
+
+    @property
+    def flags(self) -> list[Flag]:
+        return list(self._winners.values())
+
+    @property
+    def is_mds(self) -> bool:
+        return self.release == releases.MDS
+
+    def since(self, boundary: str) -> bool:
+        return since(self.release, boundary)
+
+    def flag(self, name: str) -> Flag | None:
+        """The flag that decides what `name` would set."""
+        key = schema("megatron").get(name)
+        return self._winners.get(key.dest if key else name)
+
+    def first(self, *names: str) -> str:
+        """The first of these spellings that is stated, else the first."""
+        return next((name for name in names if self.flag(name)), names[0])
+
+    def value(self, name: str) -> Any:
+        """The value, None where there is none. For a switch: whether it is in effect."""
+        key, flag = schema("megatron").get(name), self.flag(name)
+        if self.hidden is not None:
+            return self.hidden
+        if key is None or key.nargs != 0:
+            return flag.value if flag else key.default_in(self.release) if key else None
+        if flag is None or flag.key is None:
+            return key.default_in(self.release) == effect_of(key, name)
+        if isinstance(flag.value, Unknown):
+            return flag.value
+        return effect_of(flag.key, flag.spelling) == effect_of(key, name)
+
+    def need(self, name: str) -> Any:
+        """The value, or an Unknown where there is none."""
+        value = self.value(name)
+        return Unknown(f"the job does not state {name}") if value is None else value
+
+    def setting(self, name: str) -> Setting:
+        flag = self.flag(name)
+        return self.draft.settings[flag.name] if flag else self.draft.default(name, self.value(name))
+
+    def stated(self, *names: str) -> list[Setting]:
+        return [self.setting(name) for name in names if self.flag(name)]
+
+    def behind(self, *names: str) -> list[Setting]:
+        """The settings that a value comes from: the stated ones, else the default of the first."""
+        return self.stated(*names) or [self.setting(names[0])]
+
+    def take(self, key: str, *names: str) -> Any:
+        name = self.first(*names)
+        return self.draft.put(key, self.need(name), self.setting(name))
+
+    def mark(self, role: Role, note: str, *names: str) -> None:
+        for setting in self.stated(*names):
+            self.draft.mark(setting, role, note)
+
+    def position(self, *names: str) -> Position | None:
+        return next((setting.position for setting in self.stated(*names)), None)
+
+    def refuse(self, code: str, message: str, position: Position | None, hint: str) -> None:
+        """Report what Megatron refuses. A fork may well accept it, so there it is only a warning."""
+        self.draft.report("warning" if self.is_fork else "error", code, message, position, hint)
+
+    def unread(self, pattern: str) -> Unknown | None:
+        """An unknown word among the flags whose variable is named for what `pattern` matches."""
+        named = [word for word in self.loose if re.search(pattern, word.shown, re.IGNORECASE)]
+        return first_unknown(word.value for word in named)
+
+    def _bind(self, flag: Flag) -> None:
+        key = flag.key.at(self.release) if flag.key and is_common(flag) else None
+        if key is not None:
+            self.loose += cut_words(flag, key)
+        try:
+            flag.value = convert(flag, key)
+        except ValueError as complaint:
+            flag.value = Unknown(f"{flag.name} {complaint}", flag.position)
+            self.refuse("invalid-flag-value", flag.value.reason, flag.position, "Correct the value.")
+        earlier = self._winners.pop(flag.dest, None)
+        repeats = earlier is not None and (earlier.spelling, earlier.value) == (flag.spelling, flag.value)
+        if flag.condition is not None and not repeats:
+            flag.value = first_unknown([flag.condition, flag.value, earlier and earlier.value])
+        elif earlier is not None and not repeats:
+            name = f"{earlier.name} (overridden)"
+            while name in self.draft.settings:
+                name += "'"
+            setting = self.draft.state(name, _shown(earlier), earlier.position, schema_key=earlier.spelling)
+            self.draft.mark(setting, "inert", f"{flag.name} comes later, at {flag.position}, and wins")
+        self._winners[flag.dest] = flag
+
+    def _report_loose_words(self) -> None:
+        for word in self.loose:
+            value = word.value
+            if isinstance(value, Unknown):
+                hint = f"Give --set {value.inputs[0]}=VALUE if it does." if value.inputs else ""
+                self.draft.assume(f"{word.shown:.60} is taken to add no flag", word.position, hint)
+            elif value.strip():
+                message = f"{value!r:.60} belongs to no flag, so Megatron's parser stops at it"
+                hint = "Check the quoting, and the spaces around each line continuation."
+                self.draft.report("warning", "stray-word", message, word.position, hint)
+
+
+def _shown(flag: Flag) -> Any:
+    """A path with an unknown part is still worth showing; a number is not."""
+    textual = flag.key is None or flag.key.type == "str"
+    partial = any(isinstance(part, str) for word in flag.words for part in word.parts)
+    if isinstance(flag.value, Unknown) and textual and partial and flag.condition is None:
+        return Partial(" ".join(word.shown for word in flag.words), flag.words)
+    return flag.value
+
+
+class Partial(str):
+    """The text of a value with unknown parts, which show as `${NAME}`."""
+
+    words: list[Word]
+
+    def __new__(cls, text: str, words: Sequence[Word] = ()) -> Partial:
+        partial = super().__new__(cls, text)
+        partial.words = list(words)
+        return partial

@@ -1,0 +1,162 @@
+"""Megatron-DeepSpeed: the JSON decides ZeRO, offload, clipping and loss scaling, and the flags the rest."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cfgx.base.values import Unknown
+from cfgx.job.job import Job
+from cfgx.translator.arithmetic import compute
+from cfgx.translator.deepspeed.config import Config, load_launch_config
+from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.command_line import CommandLine
+from cfgx.translator.megatron.read_training import ALL_SCALE_FLAGS, GRADIENT_FLAGS, stated_dtype
+
+CONFIG_FLAG = "--deepspeed_config"
+_BATCH_KEYS = {
+    "train_batch_size": "batch.global",
+    "train_micro_batch_size_per_gpu": "batch.micro",
+    "gradient_accumulation_steps": "batch.accumulation",
+}
+_CURRICULUM = "curriculum_learning.enabled"
+
+
+class Engine:
+    """`config` is an Unknown where the JSON cannot be found."""
+
+    def __init__(self, job: Job, args: Arguments, line: CommandLine) -> None:
+        self.args, self.draft = args, args.draft
+        flag = args.flag(CONFIG_FLAG) or args.flag("--deepspeed-config")
+        word = flag.words[0] if flag and flag.words else None
+        self._switches = args.stated("--deepspeed", CONFIG_FLAG, "--deepspeed-config")
+        table: Any = Unknown("the job's DeepSpeed config is not at hand", args.position("--deepspeed"))
+        if isinstance(args.value("--deepspeed"), Unknown):
+            table = args.value("--deepspeed")
+        elif word is not None and line.launch is not None:
+            table = load_launch_config(job, line.launch, word)
+        self.config = table if isinstance(table, Unknown) else Config(self.draft, table, job.given)
+        self._used = job.used
+
+    def sequence(self) -> Any:
+        """The tokens of one sample, which a curriculum varies."""
+        config = self.config
+        varies = [
+            name for name in ("--random-ltd", "--data-efficiency-curriculum-learning") if self.args.flag(name)
+        ]
+        if (
+            isinstance(config, Config)
+            and _CURRICULUM in config.leaves
+            and config.is_on(_CURRICULUM) is not False
+        ):
+            varies.append(_CURRICULUM)
+        if varies:
+            return Unknown(f"{varies[0]} varies the tokens of a step", self.args.position("--deepspeed"))
+        return self.draft.get("model.sequence")
+
+    def offer_batch(self) -> None:
+        """Before 2.0 no flag states the global batch, so the JSON does."""
+        if self.args.since("2.0"):
+            return
+        if isinstance(self.config, Unknown):
+            self.draft.put("batch.global", self.config)
+            return
+        for path, key in _BATCH_KEYS.items():
+            if path in self.config.leaves and key != "batch.micro":
+                self.draft.take(key, self.config.leaves[path])
+
+    def count_steps(self) -> None:
+        """There, an iteration is also only one micro-batch, unless DeepSpeed's pipeline runs it."""
+        draft = self.draft
+        if (
+            not self.args.since("2.0")
+            and not self.args.flag("--gas")
+            and draft.get("batch.accumulation") != 1
+        ):
+            steps = compute(int.__floordiv__, draft.get("run.steps"), draft.get("batch.accumulation"))
+            draft.put("run.steps", steps, *self.args.stated("--train-iters"), how="iterations / accumulation")
+
+    def read(self) -> None:
+        """Call it once the batch is read."""
+        args, draft, config = self.args, self.draft, self.config
+        unused = ("--clip-grad", *ALL_SCALE_FLAGS, *GRADIENT_FLAGS, "--use-distributed-optimizer")
+        args.mark("inert", "under --deepspeed, the JSON decides this", *unused)
+        if isinstance(config, Unknown):
+            dtype = draft.put("precision.dtype", stated_dtype(args), *args.stated("--fp16", "--bf16"))
+            scale = ("precision.dynamic_scale", "precision.loss_scale") if dtype == "fp16" else ()
+            for key in (
+                "sharding.stage",
+                "offload.optimizer",
+                "offload.parameters",
+                "optimizer.clip_norm",
+                *scale,
+            ):
+                draft.put(key, config, *self._switches)
+        else:
+            self._read_precision(config)
+            config.read_zero()
+            config.read_clipping()
+            self._settle_batch(config)
+            for block in ("optimizer", "scheduler"):
+                config.mark_inert(block, f"Megatron hands DeepSpeed its own {block}")
+            config.mark_inert("activation_checkpointing", "Megatron's flags configure recompute")
+            config.close()
+            self._used |= config.used
+        draft.link("sharding.stage", *self._switches)
+        self._settle_flags()
+
+    def _read_precision(self, config: Config) -> None:
+        draft, flags, ours = self.draft, self.args.stated("--fp16", "--bf16"), stated_dtype(self.args)
+        config.read_precision()
+        theirs = draft.get("precision.dtype")
+        draft.link("precision.dtype", *flags)
+        if ours == theirs or draft.origins["precision.dtype"].kind == "given":
+            return
+        if theirs == "fp32" or isinstance(theirs, Unknown):
+            draft.put("precision.dtype", ours, *flags)
+        if isinstance(ours, str) and isinstance(theirs, str):
+            message = f"the flags ask for {ours} and the DeepSpeed config for {theirs}"
+            hint = f"Make them agree. The job is read as {draft.get('precision.dtype')}."
+            position = self.args.position("--fp16", "--bf16", "--deepspeed")
+            draft.report("warning", "precision-conflict", message, position, hint)
+
+    def _settle_batch(self, config: Config) -> None:
+        for path, key in _BATCH_KEYS.items():
+            leaf, actual = config.leaves.get(path), self.draft.get(key)
+            if leaf is None or leaf.keys:
+                continue
+            if leaf.value == actual or isinstance(leaf.value, Unknown) or isinstance(actual, Unknown):
+                self.draft.link(key, leaf)
+                continue
+            self.draft.mark(leaf, "inert", f"the flags make it {actual}")
+            if key == "batch.micro":
+                message = f"{path} is {leaf.value}, but the flags' micro batch is {actual}"
+                hint = "Make them agree: DeepSpeed derives the accumulation from its own."
+                self.draft.report("warning", "batch-conflict", message, leaf.position, hint)
+
+    def _settle_flags(self) -> None:
+        args, draft = self.args, self.draft
+        stage = draft.get("sharding.stage")
+        if isinstance(stage, Unknown) or args.value("--zero-stage") == stage:
+            draft.link("sharding.stage", *args.stated("--zero-stage"))
+        else:
+            args.mark("inert", f"the JSON sets the stage, to {stage}", "--zero-stage")
+        draft.link("parallel.pipeline", *args.stated("--no-pipeline-parallel"))
+        draft.link("offload.optimizer", *args.stated("--cpu-optimizer"))
+        if draft.plan.recompute.mode != "none":
+            draft.link("recompute.mode", *args.stated("--deepspeed-activation-checkpointing"))
+
+    def as_flags(self) -> list[str]:
+        """The JSON's clipping and loss scale, in Megatron's own flags."""
+        if isinstance(self.config, Unknown):
+            return []
+        value = self.config.value
+        pairs = {"--clip-grad": compute(lambda limit: limit or 0, value("gradient_clipping"))}
+        if self.config.is_on("fp16.enabled") is True:
+            pairs |= {
+                "--loss-scale": value("fp16.loss_scale"),
+                "--initial-loss-scale": compute(lambda power: 2.0**power, value("fp16.initial_scale_power")),
+                "--min-loss-scale": compute(lambda least: least or 1, value("fp16.min_loss_scale")),
+                "--loss-scale-window": value("fp16.loss_scale_window"),
+                "--hysteresis": compute(lambda count: max(1, int(count)), value("fp16.hysteresis")),
+            }
+        return [str(word) for pair in pairs.items() if isinstance(pair[1], int | float) for word in pair]

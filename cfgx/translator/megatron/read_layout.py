@@ -1,0 +1,163 @@
+"""Ranks and how they are split, sharding, offload and recompute."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from cfgx.base.values import Unknown, first_unknown
+from cfgx.translator.arithmetic import compute, solve_layout
+from cfgx.translator.megatron.arguments import Arguments
+
+if TYPE_CHECKING:
+    from cfgx.job.launch import Launch
+
+TENSOR = ("--tensor-model-parallel-size", "--model-parallel-size")
+PIPELINE = "--pipeline-model-parallel-size"
+STRATEGY = "--data-parallel-sharding-strategy"
+STRATEGIES = ("no_shard", "optim", "optim_grads", "optim_grads_params")
+PATTERN = ("--hybrid-layer-pattern", "--hybrid-override-pattern")
+_MAX_STAGES = 100_000
+
+
+def read_world(args: Arguments, launch: Launch | None) -> None:
+    if launch is None:
+        return
+    draft = args.draft
+    setting = draft.state("world size", launch.world, launch.world_position)
+    world, per_node = draft.take("parallel.world", setting), launch.ranks_per_node
+    if isinstance(per_node, int) and per_node > 0 and isinstance(world, int) and world % per_node == 0:
+        draft.put("parallel.ranks_per_node", per_node, setting)
+
+
+def read_parallelism(args: Arguments) -> None:
+    draft = args.draft
+    tensor = _degree(args, "parallel.tensor", args.first(*TENSOR), 1)
+    pipeline = _degree(args, "parallel.pipeline", PIPELINE, tensor)
+    if args.flag("--encoder-pipeline-model-parallel-size"):
+        name = "--encoder-pipeline-model-parallel-size"
+        stages = compute(int.__add__, pipeline, args.value(name))
+        draft.put("parallel.pipeline", stages, *args.stated(PIPELINE, name), how="encoder and decoder stages")
+    sequence = False if tensor == 1 else args.value("--sequence-parallel")
+    draft.put("parallel.sequence", sequence, *([] if tensor == 1 else args.stated("--sequence-parallel")))
+    if tensor == 1:
+        args.mark("inert", "switched off at tensor size 1", "--sequence-parallel")
+    context = args.take("parallel.context", "--context-parallel-size", "--ds-sequence-parallel-size")
+    if shards := args.stated("--tensor-parallel-num-sequence-shards"):
+        inputs = (context, shards[0].value, tensor, sequence)
+        context = compute(lambda cp, count, tp, split: cp * count // (tp if split else 1), *inputs)
+        draft.put("parallel.context", context, *shards, how="context size x sequence shards")
+    experts = ("--expert-model-parallel-size", "--moe-expert-parallel-size")
+    if draft.has("model.experts"):
+        args.take("parallel.expert", *experts)
+    else:
+        args.mark("inert", "the model has no experts", *experts)
+    _read_chunks(args, pipeline)
+    solve_layout(draft)
+
+
+def _degree(args: Arguments, key: str, name: str, taken: Any) -> Any:
+    """Old releases lower a degree to the ranks that are left, and do not say so."""
+    draft, value, world = args.draft, args.value(name), args.draft.get("parallel.world")
+    value = 1 if value is None else value
+    room = world // taken if isinstance(world, int) and isinstance(taken, int) else 0
+    if args.since("0.9.0") or not isinstance(value, int) or not 0 < room < value:
+        return draft.put(key, value, args.setting(name))
+    message = f"{name} {value} does not fit {world} ranks; this release silently lowers it to {room}"
+    draft.report("warning", "degree-lowered", message, args.position(name), "Check the number of ranks.")
+    return draft.put(key, room, args.setting(name), how=f"lowered from {value} to fit the ranks")
+
+
+def _read_chunks(args: Arguments, pipeline: Any) -> None:
+    per_chunk, count = "--num-layers-per-virtual-pipeline-stage", "--num-virtual-stages-per-pipeline-rank"
+    layout, pattern = "--pipeline-model-parallel-layout", args.first(*PATTERN)
+    if pipeline == 1:
+        args.mark("inert", "there is no pipeline", per_chunk, count, layout)
+    elif args.flag(count):
+        args.take("parallel.chunks", count)
+    elif args.flag(per_chunk):
+        ends = ("--account-for-embedding-in-pipeline-split", "--account-for-loss-in-pipeline-split")
+        chunks = compute(
+            lambda layers, stages, size, alone, *extra: (layers + sum(extra)) // (stages - alone) // size,
+            args.draft.get("model.layers"),
+            pipeline,
+            args.value(per_chunk),
+            *map(args.value, ("--standalone-embedding-stage", *ends)),
+        )
+        args.draft.put("parallel.chunks", chunks, args.setting(per_chunk), how="layers / stages / chunk size")
+    elif args.flag(layout) or args.flag(pattern):
+        name = args.first(layout, pattern)
+        chunks = compute(lambda text, stages: max(1, _stages_in(text) // stages), args.value(name), pipeline)
+        args.draft.put("parallel.chunks", chunks, how=f"the stages of {name}")
+
+
+def _stages_in(layout: str) -> int:
+    """`|` parts two stages, and `(...)*N` repeats what it encloses."""
+    repeated = re.compile(r"\(([^()]*)\)\*(\d+)")
+    bars = repeated.sub("", layout).count("|")
+    bars += sum(group.count("|") * int(times) for group, times in repeated.findall(layout))
+    return min(bars + 1, _MAX_STAGES)
+
+
+def read_sharding(args: Arguments) -> None:
+    """Without DeepSpeed. Each switch shards at least as much as the next."""
+    draft = args.draft
+    own = args.first("--use-megatron-fsdp", "--use-custom-fsdp")
+    names = ("--use-distributed-optimizer", own, "--use-torch-fsdp2")
+    distributed, megatron_fsdp, torch_fsdp = map(args.value, names)
+    stage: Any
+    if args.value("--DDP-impl") == "FSDP":
+        stage, names = 3, (*names, "--DDP-impl")
+    elif megatron_fsdp is True:
+        stage, names = compute(STRATEGIES.index, args.value(STRATEGY)), (*names, STRATEGY)
+    else:
+        stage = (
+            3
+            if torch_fsdp is True
+            else compute(lambda on, *_: int(on), distributed, megatron_fsdp, torch_fsdp)
+        )
+    if megatron_fsdp is False:
+        args.mark("inert", "shards nothing without --use-megatron-fsdp", STRATEGY)
+    draft.put("sharding.stage", stage, *args.behind(*names))
+
+    offload, fraction = "--optimizer-cpu-offload", "--optimizer-offload-fraction"
+    device = compute(
+        lambda on, share: "cpu" if on and share else "none", *map(args.value, (offload, fraction))
+    )
+    if args.value(offload) is False:
+        args.mark("inert", f"offloads nothing without {offload}", fraction)
+        return
+    draft.put("offload.optimizer", device, *args.stated(offload, fraction))
+    draft.link("offload.optimizer", *args.stated("--use-precision-aware-optimizer"))
+    if args.value(fraction) not in (0, 1):
+        args.take("offload.fraction", fraction)
+
+
+def read_recompute(args: Arguments) -> None:
+    draft = args.draft
+    granularity, method, layers = "--recompute-granularity", "--recompute-method", "--recompute-num-layers"
+    old = ("--checkpoint-activations", "--activations-checkpoint-method")
+    whole, old_method, selective = map(args.value, (*old, "--recompute-activations"))
+    mode = args.value(granularity) or "none" if not isinstance(args.value(granularity), Unknown) else None
+    if whole is True or isinstance(old_method, str):
+        mode = "full"
+    elif (unknown := first_unknown([whole, old_method, selective])) is not None and mode != "selective":
+        mode = "selective" if selective is True and whole is False else unknown
+    elif selective is True:
+        if mode == "full":
+            message = f"--recompute-activations turns {granularity} full into selective, which saves far less"
+            hint = "Remove one of the two."
+            draft.report("warning", "recompute-overridden", message, args.position(granularity), hint)
+            args.mark("inert", "--recompute-activations overrides it", granularity)
+        mode = "selective"
+    mode = args.value(granularity) if mode is None else mode
+    draft.put("recompute.mode", mode, *args.behind(granularity, *old, "--recompute-activations"))
+
+    sizes = (layers, "--checkpoint-num-layers", "--activations-checkpoint-num-layers")
+    if mode in ("none", "selective"):
+        args.mark("inert", "whole layers are not recomputed", method, *sizes)
+    elif "block" in (args.value(method), old_method) or args.value(args.first(*sizes)) not in (None, 1):
+        note = "every layer is recomputed on its own instead; speed and memory differ"
+        args.mark("speed", note, method, *sizes)
+    else:
+        draft.link("recompute.mode", *args.stated(method, *sizes))

@@ -1,0 +1,107 @@
+"""Precision and the optimizer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cfgx.base.values import Unknown, first_unknown
+from cfgx.translator.arithmetic import compute
+from cfgx.translator.megatron.arguments import Arguments
+
+SCALE_FLAGS = {
+    "precision.loss_scale": ("--initial-loss-scale",),
+    "precision.min_scale": ("--min-loss-scale", "--min-scale"),
+    "precision.scale_window": ("--loss-scale-window",),
+    "precision.hysteresis": ("--hysteresis",),
+}
+ALL_SCALE_FLAGS = ("--loss-scale", *(name for names in SCALE_FLAGS.values() for name in names))
+GRADIENT_FLAGS = ("--accumulate-allreduce-grads-in-fp32", "--grad-reduce-in-bf16")
+FP8_FLAGS = ("--fp8-format", "--fp8-hybrid", "--fp8-e4m3")
+OPTIMIZER_FLAGS = {
+    "adam": {"beta1": "--adam-beta1", "beta2": "--adam-beta2", "eps": "--adam-eps"},
+    "sgd": {"momentum": "--sgd-momentum"},
+    "lion": {"beta1": "--lion-beta1", "beta2": "--lion-beta2"},
+}
+
+
+def stated_dtype(args: Arguments) -> Any:
+    fp16, bf16 = args.value("--fp16"), args.value("--bf16")
+    if fp16 is True and bf16 is True:
+        message = "--fp16 and --bf16 exclude each other"
+        args.refuse("conflicting-flags", message, args.position("--bf16"), "Remove one of the two.")
+        return Unknown(message, args.position("--bf16"))
+    if fp16 is True or bf16 is True:
+        return "fp16" if fp16 is True else "bf16"
+    unknown = first_unknown([fp16, bf16, args.unread(r"precision|dtype|fp16|bf16|\bpr_")])
+    return "fp32" if unknown is None else unknown
+
+
+def read_precision(args: Arguments) -> None:
+    """Without DeepSpeed."""
+    draft = args.draft
+    settings = args.stated("--fp16", "--bf16") or [
+        draft.default("--fp16", False, "neither 16-bit flag is given")
+    ]
+    dtype = draft.put("precision.dtype", stated_dtype(args), *settings)
+    if isinstance(dtype, Unknown):
+        draft.link("precision.dtype", *args.stated(*ALL_SCALE_FLAGS, *GRADIENT_FLAGS))
+        return
+    if dtype == "fp32":
+        args.mark("inert", "the job is in fp32 throughout", *GRADIENT_FLAGS)
+    else:
+        draft.put("precision.weights", "master", how="Megatron keeps fp32 master weights")
+        name = GRADIENT_FLAGS[dtype == "bf16"]
+        gradients = compute(lambda on: "fp32" if on == (dtype == "fp16") else "half", args.value(name))
+        draft.put("precision.gradients", gradients, *args.behind(name, *GRADIENT_FLAGS))
+        if gradients == args.value("--megatron-fsdp-main-grads-dtype"):
+            draft.link("precision.gradients", *args.stated("--megatron-fsdp-main-grads-dtype"))
+    if dtype == "fp16":
+        _read_loss_scale(args)
+    else:
+        args.mark("inert", "only fp16 needs a scaled loss", *ALL_SCALE_FLAGS)
+
+
+def _read_loss_scale(args: Arguments) -> None:
+    draft, fixed = args.draft, args.value("--loss-scale")
+    draft.put(
+        "precision.dynamic_scale", compute(lambda scale: not scale, fixed), args.setting("--loss-scale")
+    )
+    if fixed not in (None, 0):
+        args.take("precision.loss_scale", "--loss-scale")
+        args.mark("inert", "the loss scale is fixed", *ALL_SCALE_FLAGS[1:])
+        return
+    for key, names in SCALE_FLAGS.items():
+        args.take(key, *names)
+
+
+def read_fp8(args: Arguments) -> None:
+    if stated := args.stated(*FP8_FLAGS):
+        values = [args.value(setting.schema_key) for setting in stated]
+        args.draft.put("precision.fp8", compute(lambda *_: True, *values), *stated)
+
+
+def read_optimizer(args: Arguments) -> None:
+    draft = args.draft
+    name = args.take("optimizer.name", "--optimizer")
+    args.take("optimizer.lr", "--lr")
+    args.take("optimizer.weight_decay", "--weight-decay")
+    everything = [flag for flags in OPTIMIZER_FLAGS.values() for flag in flags.values()]
+    if isinstance(name, Unknown):
+        draft.link("optimizer.name", *args.stated(*everything))
+        return
+    # The others, such as Muon, leave part of the parameters to Adam.
+    own = OPTIMIZER_FLAGS.get(name, OPTIMIZER_FLAGS["adam"])
+    for field, flag in own.items():
+        args.take(f"optimizer.{field}", flag)
+    args.mark("inert", f"the optimizer is {name}", *(flag for flag in everything if flag not in own.values()))
+    mode = "coupled" if name == "sgd" else "decoupled"
+    draft.put("optimizer.decay_mode", mode, draft.default("decay mode", mode, f"of Megatron's {name}"))
+    spared = draft.default("spared from decay", "biases and norms", "Megatron decays no 1-D parameter")
+    draft.put("optimizer.no_decay", "vectors", spared)
+    if args.value("--weight-decay-incr-style") == "constant":
+        draft.link("optimizer.weight_decay", *args.stated("--start-weight-decay", "--end-weight-decay"))
+
+
+def read_clipping(args: Arguments) -> None:
+    norm = compute(lambda limit: max(0.0, limit), args.value("--clip-grad"))
+    args.draft.put("optimizer.clip_norm", norm, args.setting("--clip-grad"))

@@ -1,0 +1,124 @@
+"""A Megatron job as it will really run."""
+
+from __future__ import annotations
+
+import posixpath
+from typing import Any
+
+from cfgx.base.values import Unknown
+from cfgx.job.job import Job
+from cfgx.syntax.shell import Word
+from cfgx.translator.draft import Draft
+from cfgx.translator.megatron import read_batch, read_layout, read_model, read_training
+from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.command_line import CommandLine, find_command_line
+from cfgx.translator.megatron.flags import Flag, split
+from cfgx.translator.megatron.idle_flags import mark_idle_flags
+from cfgx.translator.megatron.program import Program
+from cfgx.translator.megatron.read_schedule import read_schedule
+from cfgx.translator.megatron.refusals import report_refusals
+from cfgx.translator.megatron.release import choose_release
+from cfgx.translator.megatron.upgrade import Upgrade
+
+ENTRY = "entry.py"
+_YAML = "--yaml-cfg"
+
+
+def read(job: Job, draft: Draft) -> dict[str, Any]:
+    line = find_command_line(job, draft)
+    wrapper, script, words = _unwrap(line)
+    flags, loose, hidden = _read_flags(job, draft, line, words)
+    program = Program(job.script(line.launch._replace(script=script)) if line.launch and script else None)
+    draft.release = choose_release(draft, flags, job.release)
+    args = Arguments(draft, [*program.default_flags(flags), *flags], loose, draft.release, hidden)
+    name = posixpath.basename(script.shown) if script else ""
+    if script:
+        draft.state("program", name, script.position)
+    engine = None
+    if args.flag("--deepspeed"):
+        from cfgx.translator.megatron.read_engine import Engine
+
+        engine = Engine(job, args, line)
+
+    read_model.read_model(args, name)
+    read_layout.read_world(args, line.launch)
+    read_layout.read_parallelism(args)
+    read_layout.read_recompute(args)
+    read_model.read_vocabulary(args)
+    if engine:
+        engine.offer_batch()
+    read_batch.read_batch(args)
+    clock = read_batch.Clock(args, engine.sequence() if engine else draft.get("model.sequence"))
+    read_batch.read_length(args, clock, by_epochs=name == "main.py")
+    read_training.read_optimizer(args)
+    read_training.read_fp8(args)
+    args.take("run.seed", "--seed")
+    entry = _read_wrapper(job, args, line, wrapper)
+    if not draft.has("schedule.decay") or draft.origins["schedule.decay"].kind == "given":
+        read_schedule(args, clock)
+    if engine:
+        engine.count_steps()
+        engine.read()
+    else:
+        read_training.read_precision(args)
+        read_training.read_clipping(args)
+        read_layout.read_sharding(args)
+    mark_idle_flags(args)
+    program.mark_own_flags(args)
+    report_refusals(args, pinned=job.release is not None and not args.is_mds)
+
+    native = Upgrade(args, draft.plan.parallel.world, engine.as_flags() if engine else None).native()
+    if wrapper is not None and entry is None:
+        native["gaps"].append(f"{wrapper.shown} was not run")
+    if hidden is not None:
+        native["gaps"].append(hidden.reason)
+    environment = {name: word.value for name, word in line.environment.items() if isinstance(word.value, str)}
+    return {"driver": "megatron", **native, "entry": entry, "environment": environment}
+
+
+def _unwrap(line: CommandLine) -> tuple[Word | None, Word | None, list[Word]]:
+    """The program that runs another (if any), the training program, and its arguments."""
+    if line.launch is None:
+        return None, None, line.words
+    if line.words and line.words[0].shown.endswith(".py") and not line.words[0].prefix.startswith("-"):
+        return line.launch.script, line.words[0], line.words[1:]
+    return None, line.launch.script, line.words
+
+
+def _read_flags(
+    job: Job, draft: Draft, line: CommandLine, words: list[Word]
+) -> tuple[list[Flag], list[Word], Unknown | None]:
+    """The flags that count, the loose words, and why nothing is known if that is so."""
+    flags, loose = split(words)
+    config = next((flag for flag in reversed(flags) if flag.spelling == _YAML and flag.words), None)
+    if config is None:
+        return flags, loose, None
+    for flag in flags:
+        setting = draft.state(
+            f"{flag.name} (command line)", [word.shown for word in flag.words], flag.position
+        )
+        draft.mark(setting, "inert", f"the file of {_YAML} replaces the command line")
+    name = config.words[0]
+    if line.launch is not None:
+        written, path = line.launch.written_file(name), job.shell.locate(name, line.launch.folder)
+        source = written.source if written else job.files.read(path) if path else None
+    else:
+        source = job.beside(name.shown)
+    if source is None:
+        return [], [], Unknown(f"the job is in {name.shown}, which is not found", config.position)
+    from cfgx.translator.megatron.yaml_flags import read_yaml
+
+    flags, loose = split(read_yaml(job, draft, source).words)
+    return [flag for flag in flags if flag.spelling != _YAML], loose, None
+
+
+def _read_wrapper(job: Job, args: Arguments, line: CommandLine, wrapper: Word | None) -> str | None:
+    """The path of the entry.py that the launch runs, if it is one that can be read."""
+    if wrapper is None or line.launch is None:
+        return None
+    if posixpath.basename(wrapper.shown) != ENTRY:
+        args.draft.assume(f"{wrapper.shown} is taken to run the program unchanged", wrapper.position)
+        return None
+    from cfgx.translator.megatron.read_entry import read_entry
+
+    return read_entry(job, args, line.launch)

@@ -1,0 +1,78 @@
+"""Which release a command line was written for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from cfgx.schemas import releases
+from cfgx.schemas.keys import schema
+from cfgx.translator.draft import Draft
+from cfgx.translator.megatron.flags import Flag
+
+LATEST = releases.latest("megatron")
+FIRST_SPELLINGS = ("--batch-size", "--model-parallel-size", "--warmup")
+# Later releases still parse these, only to refuse or to ignore them.
+_WORKS_IN = {
+    **dict.fromkeys(FIRST_SPELLINGS, "1.0..1.1"),
+    "--checkpoint-activations": "1.0..3.0,mds",
+    "--rampup-batch-size": "2.0..0.17.0,mds",
+}
+
+
+def since(release: str, boundary: str) -> bool:
+    return releases.at_least("megatron", release, boundary)
+
+
+def works_in(flag: Flag, release: str) -> bool:
+    if flag.key is not None and flag.key.name in _WORKS_IN:
+        return release in releases.expand("megatron", _WORKS_IN[flag.key.name])
+    return flag.key is not None and flag.key.exists_in(release, flag.spelling)
+
+
+def is_common(flag: Flag) -> bool:
+    """Whether the flag belongs to the parser that all of Megatron's programs share."""
+    return flag.key is not None and "entry-point" not in flag.key.marks
+
+
+def choose_release(draft: Draft, flags: Sequence[Flag], pin: str | None) -> str:
+    """The pin, else the newest release in which the most flags work."""
+    names = {flag.spelling for flag in flags}
+    first = "--micro-batch-size" not in names and bool(names.intersection(FIRST_SPELLINGS))
+    if "--deepspeed" in names and not first:
+        return releases.MDS
+    if pin is not None:
+        release = releases.resolve("megatron", pin)
+    else:
+        line = releases.known("megatron")
+        release = _best_fit(draft, flags, line[:2] if first else (releases.MDS, *line[2:]))
+    if release == "1.0" or (first and pin is None):
+        _expand_prefixes(flags)
+    return release
+
+
+def _best_fit(draft: Draft, flags: Sequence[Flag], candidates: Sequence[str]) -> str:
+    common = list({flag.spelling: flag for flag in flags if is_common(flag)}.values())
+    dated = [flag for flag in common if not works_in(flag, LATEST)]
+    if not dated:
+        return LATEST
+    fits = Counter(release for flag in common for release in candidates if works_in(flag, release))
+    best = max(reversed(candidates), key=fits.__getitem__)
+    if evidence := [flag for flag in dated if works_in(flag, best)]:
+        title = "Megatron-DeepSpeed" if best == releases.MDS else f"Megatron {best}"
+        draft.assume(
+            f"read as {title}, going by {', '.join(flag.name for flag in evidence[:3])}",
+            evidence[0].position,
+            "Name another release as megatron@RELEASE.",
+        )
+    return best
+
+
+def _expand_prefixes(flags: Sequence[Flag]) -> None:
+    """The first release let argparse complete a flag from its beginning."""
+    strangers = [flag for flag in flags if flag.key is None]
+    names = [key.name for key in schema("megatron") if key.exists_in("1.0")] if strangers else []
+    for flag in strangers:
+        matches = [name for name in names if name.startswith(flag.name)]
+        if len(matches) == 1:
+            flag.respell(matches[0])

@@ -1,0 +1,154 @@
+"""launch.sh under construction: flags in named arrays, each written once."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from typing import Any
+
+from cfgx.base.values import Unknown
+from cfgx.schemas.keys import schema
+from cfgx.schemas.plan_keys import expand, weight
+from cfgx.syntax.shell import Word
+from cfgx.syntax.shell.results import hole_name
+from cfgx.translator.megatron.arguments import Partial
+from cfgx.translator.megatron.spellings import current_choice, current_flag
+from cfgx.translator.output import Keys, Output
+from cfgx.translator.pytorch.module import number, whole
+from cfgx.translator.reading import Setting
+
+GROUPS = ("MODEL", "PARALLEL", "TRAINING", "SCHEDULE", "PRECISION", "DATA", "OTHER")
+_INPUT_NAMES = {"--lr": "LEARNING_RATE"}
+
+
+class Code(str):
+    """Shell text that is written as it is."""
+
+
+class Script:
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self.plan = output.plan
+        self.preamble: list[str] = []
+        self.groups: dict[str, dict[str, str]] = {group: {} for group in GROUPS}
+        self.source = {
+            setting.schema_key: setting
+            for setting in output.reading.settings
+            if setting.schema == "megatron" and setting.stated and setting.role not in ("inert", "unknown")
+        }
+        """A Megatron source's own flags that took effect."""
+
+    def has(self, *flags: str) -> bool:
+        return any(flag in lines for flag in flags for lines in self.groups.values())
+
+    def offers(self, flag: str) -> bool:
+        """Whether the target's release has this flag."""
+        return schema("megatron")[flag].exists_in(self.output.release)
+
+    def is_known(self, key: str) -> bool:
+        return self.plan.get(key) is not None
+
+    def is_unknown(self, key: str) -> bool:
+        return self.output.reading.is_unknown(key)
+
+    def add(self, group: str, flag: str, *values: Any, keys: Keys = ()) -> None:
+        """Write a flag, unless it is there already; `keys` are then exact."""
+        if not self.offers(flag):
+            note = f"Megatron {self.output.release} has no {flag}"
+            for key in expand(*((keys,) if isinstance(keys, str) else keys)):
+                (self.output.changed if weight(key) == "training" else self.output.manual)(key, None, note)
+            return
+        if not self.has(flag):
+            self.groups[group][flag] = " ".join([flag, *map(_text, values)])
+        self.output.exact(keys, flag)
+
+    def put(self, group: str, flag: str, key: str) -> None:
+        """Write a key's value; a required input where it is not known."""
+        value = self.plan.get(key)
+        if value is None:
+            self.ask(group, flag, key)
+        else:
+            self.add(group, flag, value, keys=key)
+
+    def offer(self, group: str, flag: str, key: str) -> None:
+        """The same for a key that may not apply to the job."""
+        if key in self.output.reading.origins:
+            self.put(group, flag, key)
+
+    def ask(self, group: str, flag: str, key: str | None, why: str = "") -> None:
+        if not self.has(flag):
+            self.add(group, flag, self.required(_input_name(flag), key, why))
+        if key is not None:
+            self.output.exact(key, flag, "a required input of the output")
+
+    def required(self, name: str, key: str | None, why: str = "") -> Code:
+        """`why` is cfgx's own text: inside `${NAME:?...}` nothing of the user's could stay inert."""
+        self.output.require(name, key, why)
+        return Code(f'"${{{name}:?{why or "the source does not settle it"}}}"')
+
+    def drop(self, flag: str) -> None:
+        for lines in self.groups.values():
+            lines.pop(flag, None)
+        if flag in self.source:
+            self.output.carried.pop(self.source[flag].name, None)
+
+    def keep(self, group: str, flag: str, keys: Keys = ()) -> bool:
+        """Write a Megatron source's own flag, if it has that one."""
+        if flag in self.source and self.carry(group, self.source[flag]):
+            self.output.exact(keys, flag)
+            return True
+        return False
+
+    def carry(self, group: str, setting: Setting) -> str | None:
+        """Write one of a Megatron source's settings in today's spelling, and return that spelling."""
+        current, value = current_flag(setting.schema_key), setting.value
+        if current is None or not self.offers(current[0]) or (current[1].nargs == 0 and value is not True):
+            return None
+        flag, key = current
+        values: list[Any]
+        if isinstance(value, Partial) and not key.choices and all(map(_has_named_holes, value.words)):
+            values = [self._with_holes(word) for word in value.words]
+        elif isinstance(value, Unknown | Partial):
+            values = [self.required(_input_name(flag), None)]
+        elif key.nargs == 0:
+            values = []
+        else:
+            items = value if isinstance(value, list) else [value]
+            values = [current_choice(key, item) if isinstance(item, str) else item for item in items]
+        if None in values:
+            return None
+        self.add(group, flag, *values)
+        return flag
+
+    def _with_holes(self, word: Word) -> Code:
+        return Code(
+            "".join(
+                shlex.quote(part) if isinstance(part, str) else self.required(hole_name(part), None, "set it")
+                for part in word.parts
+            )
+        )
+
+    def arrays(self) -> list[str]:
+        """One block of text for each array that has flags."""
+        return [
+            "\n".join([f"{group}_ARGS=(", *(f"    {line}" for line in lines.values()), ")"])
+            for group, lines in self.groups.items()
+            if lines
+        ]
+
+
+def _input_name(flag: str) -> str:
+    return _INPUT_NAMES.get(flag) or flag[2:].upper().replace("-", "_")
+
+
+def _has_named_holes(word: Word) -> bool:
+    names = [hole_name(part) for part in word.parts if isinstance(part, Unknown)]
+    return all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and name != "UNKNOWN" for name in names)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Code):
+        return value
+    if isinstance(value, float):
+        return str(whole(value)) if 2 <= abs(value) < 1e15 and value.is_integer() else number(value)
+    return shlex.quote(str(value))

@@ -1,0 +1,51 @@
+"""Old and Megatron-DeepSpeed spellings that mean the same as one of today's."""
+
+from __future__ import annotations
+
+from cfgx.schemas.keys import Key, schema
+from cfgx.translator.megatron.release import LATEST
+
+_FLAGS = {
+    "--activations-checkpoint-method": "--recompute-method",
+    "--activations-checkpoint-num-layers": "--recompute-num-layers",
+    "--batch-size": "--micro-batch-size",
+    "--checkpoint-num-layers": "--recompute-num-layers",
+    "--distribute-checkpointed-activations": "--distribute-saved-activations",
+    "--ds-sequence-parallel-size": "--context-parallel-size",
+    "--layernorm-epsilon": "--norm-epsilon",
+    "--min-scale": "--min-loss-scale",
+    "--model-parallel-size": "--tensor-model-parallel-size",
+    "--moe-expert-parallel-size": "--expert-model-parallel-size",
+    "--num-experts-switch": "--num-experts",
+    "--num-key-value-heads": "--num-query-groups",
+    "--override-lr-scheduler": "--override-opt_param-scheduler",
+    "--rotary-position-embeddings-theta": "--rotary-base",
+    "--topk": "--moe-router-topk",
+    "--use-checkpoint-lr-scheduler": "--use-checkpoint-opt_param-scheduler",
+    "--use-custom-fsdp": "--use-megatron-fsdp",
+    "--warmup": "--lr-warmup-fraction",
+}
+_VALUES = {
+    "HFTokenizer": "HuggingFaceTokenizer",
+    "absolute": "learned_absolute",
+    "layernorm": "LayerNorm",
+    "rmsnorm": "RMSNorm",
+    "rotary": "rope",
+}
+
+
+def current_flag(spelling: str) -> tuple[str, Key] | None:
+    """Today's spelling of a flag and its key; None where today's common parser has no such flag."""
+    spelling = _FLAGS.get(spelling, spelling)
+    key = schema("megatron").get(spelling)
+    if key is None or "entry-point" in key.marks or not key.exists_in(LATEST):
+        return None
+    return (spelling if key.exists_in(LATEST, spelling) else key.name), key
+
+
+def current_choice(key: Key, text: str) -> str | None:
+    """Today's spelling of a value; None where it is no choice any more."""
+    choices = [str(choice) for choice in key.choices]
+    if not choices or text in choices:
+        return text
+    return _VALUES[text] if _VALUES.get(text) in choices else None

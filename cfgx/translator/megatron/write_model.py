@@ -1,0 +1,122 @@
+"""The model's flags, and where its data comes from."""
+
+from __future__ import annotations
+
+from cfgx.translator.megatron.read_layout import PATTERN
+from cfgx.translator.megatron.read_model import ACTIVATION_FLAGS, ARCHITECTURE, VOCABULARY_FLAGS
+from cfgx.translator.megatron.script import Script
+
+_GROUP = "MODEL"
+_SIZES = {
+    "--hidden-size": "model.hidden",
+    "--ffn-hidden-size": "model.ffn",
+    "--num-attention-heads": "model.heads",
+    "--max-position-embeddings": "model.max_positions",
+}
+_CHOICES = ("activation", "norm", "positions", "tied", "bias")
+_POSITIONS = {
+    "learned": "learned_absolute",
+    **{name: name for name in ("rope", "yarn", "mrope", "relative", "none")},
+}
+_DATA_SOURCES = (
+    "--data-path",
+    "--mock-data",
+    "--train-data-path",
+    "--data-args-path",
+    "--per-split-data-args-path",
+)
+
+
+def write_model(script: Script) -> None:
+    model = script.plan.model
+    if script.has(*PATTERN):
+        script.output.exact("model.layers", PATTERN[0])
+    else:
+        script.put(
+            _GROUP,
+            "--encoder-num-layers" if "--encoder-num-layers" in script.source else "--num-layers",
+            "model.layers",
+        )
+    for flag, key in _SIZES.items():
+        script.put(_GROUP, flag, key)
+    if not script.keep(_GROUP, "--encoder-seq-length", "model.sequence"):
+        script.put(_GROUP, "--seq-length", "model.sequence")
+    script.offer(_GROUP, "--kv-channels", "model.head_size")
+    _write_architecture(script)
+    script.offer(_GROUP, "--norm-epsilon", "model.norm_eps")
+    script.offer(_GROUP, "--init-method-std", "model.init_std")
+    script.put(_GROUP, "--hidden-dropout", "model.hidden_dropout")
+    script.put(_GROUP, "--attention-dropout", "model.attention_dropout")
+    if "model.experts" in script.output.reading.origins or script.has("--expert-model-parallel-size"):
+        script.put(_GROUP, "--num-experts", "model.experts")
+        script.put(_GROUP, "--moe-router-topk", "model.experts_per_token")
+        if model.experts_per_token == 1 and not script.has("--moe-router-score-function"):
+            # A softmax over one chosen expert is always 1, so Megatron refuses it.
+            script.add(_GROUP, "--moe-router-pre-softmax")
+    _write_vocabulary(script)
+
+
+def _write_architecture(script: Script) -> None:
+    model, output = script.plan.model, script.output
+    output.exact(tuple(f"model.{name}" for name in (*_CHOICES, "qkv_bias", "kv_heads")), "Megatron's default")
+    if model.activation in ACTIVATION_FLAGS:
+        script.add(_GROUP, ACTIVATION_FLAGS[model.activation], keys="model.activation")
+    elif model.activation not in (None, "gelu"):
+        output.manual("model.activation", None, "Megatron has no flag for it, and uses GELU")
+    if model.norm == "rmsnorm":
+        script.add(_GROUP, "--normalization", "RMSNorm", keys="model.norm")
+    if model.positions in _POSITIONS:
+        script.add(_GROUP, "--position-embedding-type", _POSITIONS[model.positions], keys="model.positions")
+    elif model.positions is not None:
+        output.manual("model.positions", None, "Megatron has no flag for it, and learns its positions")
+    if model.rope_base is not None and model.rope_base % 1:
+        output.manual("model.rope_base", None, "Megatron takes a whole number")
+    elif model.rope_base is not None or (model.positions and script.is_unknown("model.rope_base")):
+        script.put(_GROUP, "--rotary-base", "model.rope_base")
+    if model.tied is False:
+        script.add(_GROUP, "--untie-embeddings-and-output-weights", keys="model.tied")
+    if model.bias is False:
+        script.add(_GROUP, "--disable-bias-linear", keys=("model.bias", "model.qkv_bias"))
+        if model.qkv_bias:
+            script.add(_GROUP, "--add-qkv-bias", keys="model.qkv_bias")
+    elif model.qkv_bias is False:
+        output.manual("model.qkv_bias", None, "in Megatron it comes with the other biases")
+    grouped = model.kv_heads not in (None, model.heads) or "--num-query-groups" in script.source
+    if grouped or (script.is_unknown("model.kv_heads") and model.heads and model.activation):
+        script.add(_GROUP, "--group-query-attention")
+        script.put(_GROUP, "--num-query-groups", "model.kv_heads")
+    if missing := [f"model.{name}" for name in _CHOICES if getattr(model, name) is None]:
+        why = "flags for activation, norm, positions, tying and biases, or empty for a GPT-2"
+        output.require(ARCHITECTURE, missing[0], why)
+        output.exact(tuple(missing), ARCHITECTURE, "a required input of the output")
+        script.groups[_GROUP][ARCHITECTURE] = f"${{{ARCHITECTURE}?{why}}}"
+
+
+def _write_vocabulary(script: Script) -> None:
+    vocab, tensor, flag = script.plan.model.vocab, script.plan.get("parallel.tensor"), "--padded-vocab-size"
+    for own in VOCABULARY_FLAGS:
+        script.keep(_GROUP, own)
+    if vocab is None:
+        script.output.exact("model.vocab", "the tokenizer", "Megatron pads the tokenizer's vocabulary")
+        return
+    padded = -(-vocab // tensor) * tensor
+    script.add(_GROUP, flag, padded, keys="model.vocab")
+    if padded != vocab:
+        script.output.manual("model.vocab", flag, f"padded to {padded}, which the tensor ranks divide")
+
+
+def write_data(script: Script) -> None:
+    if not script.has(*_DATA_SOURCES):
+        script.ask("DATA", "--data-path", None, "the prefix of the preprocessed .bin and .idx files")
+        script.add("DATA", "--split", "100,0,0")
+        script.add("DATA", "--eval-iters", 0)
+    if script.has("--tokenizer-type"):
+        return
+    if script.has("--vocab-file", "--merge-file"):
+        plain = "GPT2BPETokenizer" if script.has("--merge-file") else "BertWordPieceLowerCase"
+        script.add("DATA", "--tokenizer-type", plain)
+    elif script.has("--tokenizer-model"):
+        script.ask("DATA", "--tokenizer-type", None, "the kind of tokenizer")
+    else:
+        script.add("DATA", "--tokenizer-type", "HuggingFaceTokenizer")
+        script.ask("DATA", "--tokenizer-model", None, "a Hugging Face name or folder")
