@@ -89,6 +89,10 @@ def test_facts_are_read_back(megatron, flags, expected):
     assert {name: getattr(facts, name) for name in expected} == expected
 
 
+def test_what_the_flags_cannot_say_stays_unknown(megatron):
+    assert done(megatron.full_size(native(JOB, unknown=["schedule"]))).facts.unknown == ["schedule"]
+
+
 def test_a_job_is_not_refused_for_what_only_the_cluster_has(megatron):
     flags = f"""{JOB} {TENSOR} --bf16 --sequence-parallel --tp-comm-overlap --fp8-format hybrid {ZERO_1}
         --position-embedding-type rope --use-precision-aware-optimizer --exp-avg-dtype bf16 --swiglu
@@ -116,6 +120,11 @@ def test_a_refusal_is_in_megatrons_words(megatron, flags, reason):
     result = megatron.full_size(native(f"{JOB} {flags}"))
     assert result.outcome == "refused"
     assert reason in result.message
+
+
+@pytest.mark.parametrize(("release", "outcome"), [("0.21.0", "refused"), ("0.16.0", "cannot-run")])
+def test_a_refusal_binds_only_the_installed_release(megatron, release, outcome):
+    assert megatron.full_size(native(f"{JOB} {FSDP} optim --bf16", release=release)).outcome == outcome
 
 
 @pytest.mark.parametrize(
@@ -200,11 +209,15 @@ def test_an_entry_module_is_applied_in_both_stages(megatron, tmp_path):
     entry = tmp_path / "entry.py"
     entry.write_text(
         "from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler\n"
+        "from megatron.core.optimizer import OptimizerConfig\n"
         "def patch():\n"
+        "    OptimizerConfig.decoupled_weight_decay = property(lambda self: False, lambda self, value: None)\n"
         "    OptimizerParamScheduler.get_lr = lambda self, group: 1e-6 * self.num_steps\n"
     )
     job = native(JOB, entry=str(entry))
-    assert done(megatron.full_size(job)).rates[8] == pytest.approx(1e-6 * 8 * 64)
+    full = done(megatron.full_size(job))
+    assert full.facts.decoupled is False
+    assert full.rates[8] == pytest.approx(1e-6 * 8 * 64)
     assert done(megatron.miniature(job, miniature())).steps[0].rate == pytest.approx(1e-6 * 8 * 64)
 
 

@@ -3,11 +3,10 @@
 import contextlib
 import traceback
 from collections.abc import Iterator
-from importlib import metadata
 
-from ..protocol import CannotRun, Refused
+from ..protocol import Refused
 from ..recording import Run
-from .job import Job
+from .job import Job, binding_for
 
 _INSTEAD = "use --use-distributed-optimizer instead of --use-megatron-fsdp"
 
@@ -22,11 +21,8 @@ def explained(run: Run, job: Job) -> Iterator[None]:
         cause = next((cause for function, cause in _causes(job).items() if function in functions), None)
         if cause is None:
             raise
-        installed = metadata.version("megatron-core")
-        message = f"megatron-core {installed} crashes ({type(error).__name__}) on {cause}"
-        if run.native.get("release") not in (None, installed):
-            raise CannotRun(f"{message}; the job's own release may not") from error
-        raise Refused(message) from error
+        with binding_for(run.native):
+            raise Refused(f"Megatron crashes ({type(error).__name__}) on {cause}") from error
 
 
 def _causes(job: Job) -> dict[str, str]:

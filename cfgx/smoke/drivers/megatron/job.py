@@ -6,6 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
+from importlib import metadata
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -46,7 +47,7 @@ def at_full_size(native: Native) -> Job:
         raise CannotRun("--yaml-cfg makes Megatron discard the flags; give cfgx that YAML file instead")
     world = native.get("world_size") or cluster.smallest_world(stated)
     argv = cluster.complete(stated) + _missing_rate(stated) + _missing_length(stated)
-    with cluster.pretend(world), refusals():
+    with cluster.pretend(world), binding_for(native), refusals():
         job = configure(argv)
         job.config.validate()
         _finalize(job.config)
@@ -84,6 +85,21 @@ def _missing_length(stated: list[flags.Flag]) -> list[str]:
     length = flags.integer(stated, f"lr_decay_{unit}", length)
     verdict.note(f"The run's length is not known; Megatron was given --train-{unit} {length}.")
     return [f"--train-{unit}", str(length)]
+
+
+@contextlib.contextmanager
+def binding_for(native: Native) -> Iterator[None]:
+    """The installed release's refusal proves nothing about a job that was written for another."""
+    try:
+        yield
+    except Refused as refusal:
+        release, installed = native.get("release"), metadata.version("megatron-core")
+        if release in (None, installed):
+            raise
+        message = (
+            f"the job is for release {release}, and megatron-core {installed} will not run it: {refusal}"
+        )
+        raise CannotRun(message) from refusal
 
 
 @contextlib.contextmanager

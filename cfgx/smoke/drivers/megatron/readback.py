@@ -23,6 +23,7 @@ def full_size(native: Native) -> tuple[Facts, Schedule | None]:
     facts = _layout(job, batches[-1])
     _describe_optimizer(facts, job.config)
     _describe_length(facts, job.config, flags.split(native["argv"]))
+    facts.unknown = sorted({*facts.unknown, *(native.get("unknown") or ())})
     if len(batches) > 1:
         sizes = ", ".join(map(str, batches))
         verdict.gap(f"Megatron's global batch grows ({sizes}); only the last size was compared.")
