@@ -35,8 +35,8 @@ def differences(worker, result, mini, clip=1.0):
         _references[clip] = worker("reference").miniature(CLIENTS | {"clip": clip}, miniature(world=1))
         assert moved(_references[clip])
     assert result.observed.decay.keys() == _references[clip].observed.decay.keys()
-    assert all(step.grad_norm for step in result.steps)
-    return [difference.quantity for difference in compare_traces(_references[clip], result, mini)]
+    found = [difference.quantity for difference in compare_traces(_references[clip], result, mini)]
+    return found if all(step.grad_norm for step in result.steps) else [*found, "a step without a gradient"]
 
 
 def seen(result):
