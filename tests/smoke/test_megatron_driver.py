@@ -211,7 +211,7 @@ def test_an_entry_module_is_applied_in_both_stages(megatron, tmp_path):
         "from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler\n"
         "from megatron.core.optimizer import OptimizerConfig\n"
         "def patch():\n"
-        "    OptimizerConfig.decoupled_weight_decay = property(lambda self: False, lambda self, value: None)\n"
+        "    OptimizerConfig.decoupled_weight_decay = property(lambda _: False, lambda *_: None)\n"
         "    OptimizerParamScheduler.get_lr = lambda self, group: 1e-6 * self.num_steps\n"
     )
     job = native(JOB, entry=str(entry))
