@@ -1,0 +1,78 @@
+"""Time a static convert against the start-up of an empty typer + pydantic + tree-sitter command.
+
+    python scripts/benchmarks/convert.py [--runs N]
+
+The commands take turns, so that a change in the machine's load falls on all of them.
+"""
+
+from __future__ import annotations
+
+import argparse
+import compileall
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+EMPTY_COMMAND = """
+import pydantic, tree_sitter, tree_sitter_bash, typer
+
+class Model(pydantic.BaseModel):
+    size: int
+
+def main():
+    tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language())).parse(b"true")
+    Model(size=1)
+
+typer.run(main)
+"""
+CONVERSIONS = (
+    ("megatron->colossalai", "megatron/pretrain_llama_7b.sh"),
+    ("megatron->deepspeed", "megatron/pretrain_llama_7b.sh"),
+    ("megatron->colossalai-gpc", "stories/1-megatron-to-gpc/megatron.sh"),
+    ("deepspeed->megatron", "deepspeed"),
+    ("colossalai->deepspeed", "colossalai"),
+)
+
+
+def measure(arguments: list[str], folder: str) -> tuple[float, float]:
+    """Wall seconds and peak megabytes of one run."""
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"failed: {arguments}")
+    return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=21)
+    runs = parser.parse_args().runs
+    compileall.compile_dir(ROOT / "cfgx", quiet=1)
+    commands = {"empty command": ["-c", EMPTY_COMMAND]}
+    for direction, job in CONVERSIONS:
+        commands[direction] = [
+            "-m",
+            "cfgx",
+            "convert",
+            direction,
+            str(ROOT / "examples" / job),
+            "--no-verify",
+            "--force",
+        ]
+    with tempfile.TemporaryDirectory() as folder:
+        rounds = [{name: measure(command, folder) for name, command in commands.items()} for _ in range(runs)]
+    seconds = {name: statistics.median(each[name][0] for each in rounds) for name in commands}
+    print("| Command | Median s | Times the empty command | Peak MB |\n|---|--:|--:|--:|")
+    for name, median in seconds.items():
+        peak = max(each[name][1] for each in rounds)
+        print(f"| {name} | {median:.3f} | {median / seconds['empty command']:.2f} | {peak:.0f} |")
+
+
+if __name__ == "__main__":
+    main()
