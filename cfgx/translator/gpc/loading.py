@@ -1,0 +1,90 @@
+"""Finds the config of a job: the file itself, the one that a launch names, or a script's own."""
+
+from __future__ import annotations
+
+import ast
+import os
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cfgx.base.files import Source
+from cfgx.base.findings import CfgxError
+from cfgx.base.values import Position, Table, Unknown
+from cfgx.syntax.python.values import SPREAD, alternatives
+from cfgx.translator.gpc import config_word
+
+if TYPE_CHECKING:
+    from cfgx.job.job import Job
+    from cfgx.job.launch import Launch
+
+CONFIG_INPUT = "config"
+_LAUNCHES = ("launch", "launch_from_torch", "launch_from_slurm", "launch_from_openmpi")
+_NESTS = ("CONFIG", "config", "cfg")
+_SECTIONS = {"parallel", "fp16", "zero", "clip_grad_norm", "gradient_accumulation", "BATCH_SIZE"}
+
+
+class Loaded(NamedTuple):
+    table: Table
+    tree: ast.Module | None
+    text: str
+
+
+def load_source(job: Job, source: Source, launch: Launch | None = None) -> Loaded:
+    if source.path.endswith((".json", ".hjson")) or (source is job.source and job.kind == "json"):
+        from cfgx.syntax.hjson import loads
+
+        return Loaded(loads(source.text, source.path), None, source.text)
+    run = job.python(source, launch)
+    table = run.names
+    for name in _NESTS:
+        nest = table.get(name)
+        if isinstance(nest, Table) and _SECTIONS & nest.keys():
+            del table[name]
+            for key, value in nest.items():
+                if key is not SPREAD:
+                    table.put(key, value, nest.where(key))
+    table.position = Position(source.path)
+    return Loaded(table, run.tree, source.text)
+
+
+def launch_calls(calls: list[Any]) -> list[Any]:
+    return [call for call in calls if call.name.startswith("colossalai.") and call.method in _LAUNCHES]
+
+
+def load_named(job: Job, script: Source | None, launch: Launch | None) -> Loaded | Unknown:
+    """The config that a train script hands to the legacy launch, or else the one on its command line."""
+    passed = _passed(job, script, launch) if script else None
+    if isinstance(passed, Table) and SPREAD not in passed:
+        return Loaded(passed, None, "")
+    word = config_word(launch) if launch else None
+    folders = [job.folder, *([os.path.dirname(script.path)] if script else []), ""]
+    paths = []
+    if CONFIG_INPUT in job.given:
+        job.used.add(CONFIG_INPUT)
+        paths = [os.path.join(folder, job.given[CONFIG_INPUT]) for folder in reversed(folders)]
+        if not any(map(job.files.is_file, paths)):
+            raise CfgxError("no-such-file", "there is no such config", Position(paths[0]), "Check the path.")
+    elif isinstance(passed, str | PurePosixPath):
+        paths = [os.path.join(folder, passed) for folder in folders]
+        if os.path.isabs(passed) and not os.path.isabs(job.source.path):
+            paths.insert(0, os.path.relpath(passed))  # it was made from `__file__`
+    if launch and word and (not paths or str(passed) == word.shown):
+        paths.insert(0, job.shell.locate(word, launch.folder) or "")
+    source = next(filter(None, (job.files.read(path) for path in paths if path)), None)
+    if source is not None:
+        return load_source(job, source, launch)
+    name = passed if isinstance(passed, str | PurePosixPath) else word.shown if word else None
+    reason = f"the config {name} is not found" if name else "the job does not show its gpc.config"
+    return Unknown(reason, launch.position if launch else Position(job.source.path), (CONFIG_INPUT,))
+
+
+def _passed(job: Job, script: Source, launch: Launch | None) -> Any:
+    """The script is read once without its config, only to find it; what that reading reports is void."""
+    reported = len(job.findings)
+    run = job.python(script, launch, ("setup", "main"))
+    if not launch_calls(run.calls):
+        run.reach(*_LAUNCHES)
+    del job.findings[reported:]
+    values = [side for call in launch_calls(run.calls) for side in alternatives(call.argument(0, "config"))]
+    agree = all(value is values[0] or (isinstance(value, str) and value == values[0]) for value in values)
+    return values[0] if values and agree else None

@@ -1,0 +1,195 @@
+"""Reads a legacy engine's job from its gpc.config, its launch script, its train script, or all three."""
+
+from __future__ import annotations
+
+import ast
+from typing import TYPE_CHECKING, Any
+
+from cfgx.base.files import Source
+from cfgx.base.findings import CfgxError
+from cfgx.base.values import Position, Unknown
+from cfgx.job.job import Job
+from cfgx.schemas.plan_keys import ESSENTIAL
+from cfgx.syntax.python.values import Call, Function, settle
+from cfgx.translator.draft import Draft
+from cfgx.translator.gpc import clipping, conventions, launch_score, layout, uses_engine
+from cfgx.translator.gpc.accounting import account
+from cfgx.translator.gpc.config import Config
+from cfgx.translator.gpc.loading import Loaded, load_named, load_source
+from cfgx.translator.gpc.precision import read_precision
+from cfgx.translator.gpc.script import Script, is_setup_module
+from cfgx.translator.pytorch import curve_code, generated, parts
+from cfgx.translator.pytorch.native import encode
+from cfgx.translator.pytorch.optimizers import read_optimizer
+from cfgx.translator.pytorch.schedulers import is_emitted, read_scheduler
+
+if TYPE_CHECKING:
+    from cfgx.job.launch import Launch
+
+_IN_THE_CONFIG = (
+    *(key for key in ESSENTIAL if not key.endswith((".world", ".data", ".context", ".ramp", ".global"))),
+    "optimizer.clip_norm",
+)
+_FOR_THE_DRIVER = (
+    *("parallel", "fp16", "zero", "clip_grad_norm", "gradient_accumulation", "gradient_handler"),
+    *("torch_ddp", "NUM_MICRO_BATCHES"),
+)
+
+
+def read(job: Job, draft: Draft) -> dict[str, Any]:
+    native: dict[str, Any] = {"driver": "colossalai-gpc", "upgrades": [], "gaps": [], "environment": {}}
+    launch = _launch(job, draft)
+    source = _script_source(job, launch)
+    loaded = _load(job, source, launch)
+    if isinstance(loaded, Unknown):
+        for key in _IN_THE_CONFIG:
+            draft.put(key, loaded)
+        return native | {"config": encode(loaded)}
+    config = Config(draft, loaded.table, loaded.tree)
+    clipping.read_release(config, loaded.text + (source.text if source else ""))
+    if source and is_setup_module(source):
+        generated.read_constants(draft, job.python(source, launch))
+        _read_ramp(config)
+        native["module"] = source.path
+    layout.read_parallel(config)
+    script = _script(job, source, launch, config)
+    batches = layout.read_batch(config, script and script.loader_batch(), sure="module" in native)
+    kind = read_precision(config, script.shards_parameters() if script and "zero" in config.raw else None)
+    clipping.read_clipping(config, kind, mended=script is not None and script.mends_clipping())
+    _read_run(config, script, batches)
+    conventions.read_model(config)
+    if script is None:
+        native |= conventions.read_optimizer_section(config)
+        native["scheduler"] = conventions.read_scheduler_section(config)
+    else:
+        native |= read_optimizer(draft, script.argument("optimizer"))
+        if draft.plan.optimizer.name is None:
+            conventions.read_constants(config, conventions.OPTIMIZER)
+        native["scheduler"] = _read_scheduler(config, script, batches, native["gaps"])
+    account(config, script.text if script else None)
+    mode = draft.plan.recompute.mode
+    return native | {
+        "config": _native_config(config, batches),
+        "recompute": None if isinstance(draft.get("recompute.mode"), Unknown) else mode not in (None, "none"),
+        "steps": draft.plan.run.steps,
+    }
+
+
+def _launch(job: Job, draft: Draft) -> Launch | None:
+    if job.kind != "shell":
+        return None
+    launches = [launch for launch in job.launches if launch_score(job, launch)] or job.launches
+    if not launches:
+        message = "the script starts no Python program"
+        raise CfgxError("no-launch", message, Position(job.source.path), "Give the config itself.")
+    launch = job.choose(launches)
+    ranks = draft.state(f"{launch.launcher} ranks", launch.world, launch.world_position)
+    draft.take("parallel.world", ranks)
+    if isinstance(launch.ranks_per_node, int) and launch.world == draft.plan.parallel.world:
+        draft.put("parallel.ranks_per_node", launch.ranks_per_node, ranks)
+    return launch
+
+
+def _script_source(job: Job, launch: Launch | None) -> Source | None:
+    source = job.script(launch) if launch else job.source if job.kind == "python" else None
+    return source if source and uses_engine(source.text) else None
+
+
+def _load(job: Job, script: Source | None, launch: Launch | None) -> Loaded | Unknown:
+    if script is None and launch is None:
+        if job.kind not in ("python", "json"):
+            message = f"a gpc.config is Python, and this is a {job.kind} file"
+            raise CfgxError("no-job-found", message, Position(job.source.path), "Give the config's .py file.")
+        return load_source(job, job.source)
+    try:
+        return load_named(job, script, launch)
+    except CfgxError as error:
+        position = error.finding.position
+        if launch is None or script is None or position is None or position.path != script.path:
+            raise
+        return load_named(job, None, launch)
+
+
+def _script(job: Job, source: Source | None, launch: Launch | None, config: Config) -> Script | None:
+    if source is None:
+        return None
+    try:
+        script = Script(job, source, launch, config.draft, config.table)
+    except CfgxError as error:
+        if is_setup_module(source):
+            raise
+        job.findings.append(error.finding.as_warning("only the config is read"))
+        return None
+    return script if script.call is not None else None
+
+
+def _read_ramp(config: Config) -> None:
+    if ramp := config.first("BATCH_RAMP"):
+        edited = Unknown("global_batch() has been edited", ramp.position)
+        known = is_emitted(config.table.get("global_batch"), parts.RAMP_CODE)
+        config.draft.put("batch.ramp", ramp.value if known else edited, ramp)
+
+
+def _read_run(config: Config, script: Script | None, batches: Any) -> None:
+    draft = config.draft
+    if script is not None:
+        script.read_model_calls()
+        if not script.is_setup_module:
+            script.read_length(batches)
+    counted = draft.has("run.steps")
+    table = conventions.RUN
+    if script is not None and not script.is_setup_module and (counted or draft.has("run.epochs")):
+        table = {"run.seed": table["run.seed"]}
+    conventions.read_constants(config, table)
+    if not counted and draft.has("run.steps") and batches != 1 and not (script and script.is_setup_module):
+        origin = draft.origins["run.steps"]
+        hint = "If it counts loader batches, give --set run.steps=N."
+        draft.assume(f"{origin.setting} is taken to count optimizer steps", origin.position, hint)
+
+
+def _read_scheduler(config: Config, script: Script, batches: Any, gaps: list[str]) -> Any:
+    draft, scheduler = config.draft, script.scheduler()
+    if not isinstance(scheduler, Call):
+        return read_scheduler(draft, scheduler)
+    ticks = script.ticks(scheduler, batches)
+    if isinstance(ticks, Unknown):
+        return read_scheduler(draft, ticks)
+    native = read_scheduler(draft, _over_the_config(scheduler, config), ticks or 1, by_epoch=not ticks)
+    if ticks > 1:
+        gaps.append("The script steps its scheduler after every batch, which the smoke run does not repeat.")
+        return encode(Unknown("the scheduler is stepped after every batch"))
+    return encode(draft.get("schedule.hold")) if not ticks and draft.has("schedule.hold") else native
+
+
+def _over_the_config(scheduler: Call, config: Config) -> Call:
+    """A LambdaLR whose factor takes its names from gpc.config, as if it were written in the config."""
+    factor, curve = scheduler.argument(1, "lr_lambda"), config.table.get(curve_code.FUNCTION)
+    if not (isinstance(factor, Function) and isinstance(curve, Function)):
+        return scheduler
+    text = ast.unparse(factor.node).replace("config.", "")
+    if text not in (parts.RATE_FACTOR, parts.RAMP_RATE_FACTOR):
+        return scheduler
+    (statement,) = ast.parse(text).body
+    assert isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Lambda)
+    inner = Function(statement.value, factor.position or scheduler.position, curve.closure, {})
+    return Call(scheduler.callee, [scheduler.args[0], inner], scheduler.kwargs, scheduler.position)
+
+
+def _native_config(config: Config, batches: Any) -> dict[str, Any]:
+    draft = config.draft
+    native = {key: encode(config.raw[key]) for key in _FOR_THE_DRIVER if key in config.raw}
+    if "model.num_chunks" in config.raw:
+        native["model"] = {"num_chunks": encode(config.raw["model.num_chunks"])}
+    stated = next((s for s in draft.settings.values() if s.name.endswith(".batch_size") and s.keys), None)
+    stated = stated or config.first(*layout.RANK_BATCH)
+    if stated and "batch.micro" in stated.keys and "batch.global" not in stated.keys and not stated.note:
+        native["BATCH_SIZE"] = encode(settle(stated.value))
+    elif all(
+        isinstance(size, int) for size in (batches, draft.get("batch.global"), draft.get("parallel.data"))
+    ):
+        native["BATCH_SIZE"] = draft.get("batch.global") // draft.get("parallel.data") // max(1, batches)
+    elif all(
+        isinstance(size, int) for size in (batches, draft.get("batch.micro"), draft.get("batch.accumulation"))
+    ):
+        native["BATCH_SIZE"] = draft.get("batch.micro") * draft.get("batch.accumulation") // max(1, batches)
+    return native

@@ -1,0 +1,90 @@
+"""Writes a gpc.config, and the setup module that it needs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cfgx.translator.gpc import sections, setup_code
+from cfgx.translator.gpc.accounting import SCHEDULE_NOTE
+from cfgx.translator.gpc.modules import CONFIG_FILE, ConfigModule
+from cfgx.translator.layout import Layout
+from cfgx.translator.model_config import write_model_config
+from cfgx.translator.output import Output
+from cfgx.translator.pytorch import parts
+from cfgx.translator.pytorch.module import whole
+from cfgx.translator.read import SETUP_MODULE
+
+_WRITTEN_THROUGH = ("cudnn_benchmark", "cudnn_deterministic")
+_HOST_ADAM = ("colossalai.nn.optimizer", "HybridAdam", "adamw_mode")
+
+
+def write(output: Output) -> None:
+    write_model_config(output)
+    config = ConfigModule(output)
+    layout = sections.choose_layout(config)
+    _write_launch(config, layout)
+    sections.write_batch(config, layout)
+    _write_run(config)
+    config.gap()
+    sections.write_parallel(config)
+    kind = sections.write_precision(config)
+    clips = sections.write_clipping(config, kind)
+    config.gap()
+    on_host = (
+        kind == "zero" and (output.plan.offload.optimizer, output.plan.offload.parameters) != ("none",) * 2
+    )
+    ndim = setup_code.SHARDED_NDIM if kind == "zero" else "p.ndim"
+    parts.write_optimizer(config, _HOST_ADAM if on_host else None, ndim)
+    config.gap()
+    parts.write_scheduler(config)
+    _write_through(config)
+    setup_code.write_functions(config, layout, kind, clips=clips)
+    files = {CONFIG_FILE: config.render(), SETUP_MODULE: config.setup.render(leftovers=False)}
+    output.files = files | output.files
+
+
+def _write_launch(config: ConfigModule, layout: Layout) -> None:
+    """What is needed before the config is loaded."""
+    module, output = config.setup, config.output
+    module.imports("pathlib", "Path")
+    module.assign("CONFIG", f'Path(__file__).parent / "{CONFIG_FILE}"')
+    module.constant("WORLD_SIZE", layout.world)
+    for key in ("parallel.world", "parallel.data"):
+        if key not in output.outcomes:
+            output.exact(key, "WORLD_SIZE")
+    if output.plan.parallel.ranks_per_node is not None and layout.world == output.plan.parallel.world:
+        module.setting("RANKS_PER_NODE", "parallel.ranks_per_node", "for the launcher")
+    if "run.seed" in output.reading.origins:
+        module.setting("SEED", "run.seed", kind=int)
+        output.equivalent("run.seed", "SEED", "the same seed gives another random stream")
+
+
+def _write_run(config: ConfigModule) -> None:
+    output, plan = config.output, config.output.plan
+    if plan.run.steps is not None:
+        config.setting("TRAIN_ITERS", "run.steps", "optimizer steps: how often to call train_step")
+    elif plan.run.epochs is not None:
+        output.exact("run.steps", "NUM_EPOCHS")
+    else:
+        output.exact("run.steps", "your training loop", "the loop that calls train_step decides it")
+    if plan.run.epochs is not None:
+        config.constant("NUM_EPOCHS", whole(plan.run.epochs))
+        output.exact("run.epochs", "NUM_EPOCHS")
+    if plan.model.sequence is not None:
+        config.constant("SEQ_LEN", plan.model.sequence)
+    if parts.settle_recompute(output, "RECOMPUTE"):
+        config.constant("RECOMPUTE", True, "activation checkpointing")
+
+
+def _write_through(config: ConfigModule) -> None:
+    """A gpc.config's own settings that the Plan has no key for."""
+    output = config.output
+    for setting in output.reading.settings:
+        own = setting.stated and setting.schema == output.target and setting.name not in config.names
+        wanted = setting.name in _WRITTEN_THROUGH or setting.note == SCHEDULE_NOTE
+        if own and wanted and setting.name.isidentifier() and _is_plain(setting.value):
+            output.carry(setting, config.constant(setting.name, setting.value))
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, int | str) or (isinstance(value, float) and abs(value) < float("inf"))
