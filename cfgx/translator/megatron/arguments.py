@@ -112,6 +112,8 @@ class Arguments:
         key = flag.key.at(self.release) if flag.key and is_common(flag) else None
         if key is not None:
             self.loose += cut_words(flag, key)
+            if key.name == "--step-batch-size-schedule":
+                self._rejoin(flag)
         try:
             flag.value = convert(flag, key)
         except ValueError as complaint:
@@ -128,6 +130,15 @@ class Arguments:
             setting = self.draft.state(name, _shown(earlier), earlier.position, schema_key=earlier.spelling)
             self.draft.mark(setting, "inert", f"{flag.name} comes later, at {flag.position}, and wins")
         self._winners[flag.dest] = flag
+
+    def _rejoin(self, flag: Flag) -> None:
+        """An array that is expanded without quotes splits the schedule; it is read as it was meant."""
+        pieces = [word for word in self.loose if re.fullmatch(r"[\w.]+:\w+", word.shown)]
+        if pieces and flag.texts:
+            self.loose = [word for word in self.loose if word not in pieces]
+            flag.words = [Word((" ".join(word.shown for word in [*flag.words, *pieces]),), flag.position)]
+            message = f"the shell splits the value of {flag.name}, so Megatron's parser stops at it"
+            self.refuse("stray-word", message, flag.position, 'Quote it, also as "${ARRAY[@]}".')
 
     def _report_loose_words(self) -> None:
         for word in self.loose:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from cfgx.base.findings import Severity
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.translator.arithmetic import compute, solve_batch
 from cfgx.translator.megatron import ramp as ramps
@@ -59,7 +60,12 @@ def read_batch(args: Arguments) -> None:
         draft.assume(f"{accumulation[0].name} is taken to count micro-batches", accumulation[0].position)
         draft.put("batch.accumulation", compute(int, args.value(accumulation[0].name)), accumulation[0])
     elif not draft.has("batch.global") and not draft.has("batch.accumulation"):
-        draft.put("batch.accumulation", 1, args.setting(GLOBAL), how="no global batch is stated")
+        draft.put(
+            "batch.accumulation",
+            1,
+            draft.default(GLOBAL, "micro batch x data"),
+            how="no global batch is stated",
+        )
     solve_batch(draft)
     _read_rampup(args)
     _check_ramp(args)
@@ -128,7 +134,11 @@ def _check_ramp(args: Arguments) -> None:
             )
             position = args.position(RAMPUP, BATCH_SCHEDULE)
             hint = f"Make each size a multiple of {unit}."
-            args.draft.report("error", "batch-not-divisible", message, position, hint)
+            # A job that resumes may be past that size already.
+            severity: Severity = (
+                "warning" if args.flag("--load") and misfits[-1] != batch.global_ else "error"
+            )
+            args.draft.report(severity, "batch-not-divisible", message, position, hint)
             args.draft.consistent = False
 
 

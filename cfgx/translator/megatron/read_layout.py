@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import TYPE_CHECKING, Any
 
@@ -21,9 +22,9 @@ _MAX_STAGES = 100_000
 
 
 def read_world(args: Arguments, launch: Launch | None) -> None:
-    if launch is None:
-        return
     draft = args.draft
+    if launch is None or (isinstance(launch.world, Unknown) and draft.has("parallel.world")):
+        return
     setting = draft.state("world size", launch.world, launch.world_position)
     world, per_node = draft.take("parallel.world", setting), launch.ranks_per_node
     if isinstance(per_node, int) and per_node > 0 and isinstance(world, int) and world % per_node == 0:
@@ -54,6 +55,22 @@ def read_parallelism(args: Arguments) -> None:
         args.mark("inert", "the model has no experts", *experts)
     _read_chunks(args, pipeline)
     solve_layout(draft)
+    _check_experts(args)
+
+
+def _check_experts(args: Arguments) -> None:
+    """Megatron's validation lets this pass, and its process groups then fail."""
+    parallel, own = args.draft.plan.parallel, args.value("--expert-tensor-parallel-size")
+    factors = (parallel.expert, parallel.tensor if own is None else own, parallel.pipeline)
+    ranks = compute(lambda *sizes: math.prod(sizes), *factors)
+    if args.is_mds or parallel.expert in (None, 1) or not isinstance(ranks, int) or ranks < 1:
+        return
+    if parallel.world is not None and parallel.world % ranks:
+        spelled = "expert {} x expert tensor {} x pipeline {}".format(*factors)
+        message = f"world size {parallel.world} is not a multiple of {spelled} = {ranks}"
+        position = args.position("--expert-model-parallel-size")
+        args.refuse("world-not-divisible", message, position, "Lower the expert size, or use more ranks.")
+        args.draft.consistent &= args.is_fork
 
 
 def _degree(args: Arguments, key: str, name: str, taken: Any) -> Any:
@@ -103,7 +120,7 @@ def read_sharding(args: Arguments) -> None:
     """Without DeepSpeed. Each switch shards at least as much as the next."""
     draft = args.draft
     own = args.first("--use-megatron-fsdp", "--use-custom-fsdp")
-    names = ("--use-distributed-optimizer", own, "--use-torch-fsdp2")
+    names: tuple[str, ...] = ("--use-distributed-optimizer", own, "--use-torch-fsdp2")
     distributed, megatron_fsdp, torch_fsdp = map(args.value, names)
     stage: Any
     if args.value("--DDP-impl") == "FSDP":
@@ -138,11 +155,11 @@ def read_recompute(args: Arguments) -> None:
     granularity, method, layers = "--recompute-granularity", "--recompute-method", "--recompute-num-layers"
     old = ("--checkpoint-activations", "--activations-checkpoint-method")
     whole, old_method, selective = map(args.value, (*old, "--recompute-activations"))
-    mode = args.value(granularity) or "none" if not isinstance(args.value(granularity), Unknown) else None
+    mode: Any = compute(lambda name: name or "none", args.value(granularity))
     if whole is True or isinstance(old_method, str):
         mode = "full"
-    elif (unknown := first_unknown([whole, old_method, selective])) is not None and mode != "selective":
-        mode = "selective" if selective is True and whole is False else unknown
+    elif (unknown := first_unknown([whole, old_method, selective])) is not None:
+        mode = unknown
     elif selective is True:
         if mode == "full":
             message = f"--recompute-activations turns {granularity} full into selective, which saves far less"
@@ -150,7 +167,6 @@ def read_recompute(args: Arguments) -> None:
             draft.report("warning", "recompute-overridden", message, args.position(granularity), hint)
             args.mark("inert", "--recompute-activations overrides it", granularity)
         mode = "selective"
-    mode = args.value(granularity) if mode is None else mode
     draft.put("recompute.mode", mode, *args.behind(granularity, *old, "--recompute-activations"))
 
     sizes = (layers, "--checkpoint-num-layers", "--activations-checkpoint-num-layers")

@@ -31,9 +31,10 @@ def read_model(args: Arguments, script: str) -> None:
     draft = args.draft
     _read_family(args, script)
     pattern = args.first(*PATTERN)
-    if args.flag(pattern) and not args.flag("--num-layers"):
+    if args.flag(pattern) and (args.since("0.17.0") or not args.flag("--num-layers")):
         layers = compute(lambda text: len(text.partition("/")[0].replace("|", "")), args.value(pattern))
         draft.put("model.layers", layers, how=f"the length of {pattern}")
+        draft.link("model.layers", *args.stated("--num-layers"))
     else:
         args.take("model.layers", "--num-layers", "--encoder-num-layers")
     hidden = args.take("model.hidden", "--hidden-size")
@@ -50,7 +51,7 @@ def read_model(args: Arguments, script: str) -> None:
             hidden,
             args.value("--swiglu"),
         )
-        draft.put("model.ffn", width, args.setting("--ffn-hidden-size"), how="from the hidden size")
+        draft.put("model.ffn", width, draft.default("--ffn-hidden-size", width), how="from the hidden size")
     if args.flag("--kv-channels"):
         args.take("model.head_size", "--kv-channels")
     _read_architecture(args, heads)
@@ -78,6 +79,8 @@ def _read_family(args: Arguments, script: str) -> None:
 
 def _read_architecture(args: Arguments, heads: Any) -> None:
     draft, unread = args.draft, args.unread(ARCHITECTURE)
+    if args.flag("--use-checkpoint-args"):
+        unread = Unknown("the model's flags come from the checkpoint", args.position("--use-checkpoint-args"))
 
     def put(key: str, decide: Callable[..., Any], *names: str) -> Any:
         value = compute(decide, *map(args.value, names))

@@ -83,7 +83,7 @@ def _decay_length(args: Arguments, unit: str) -> tuple[Any, list[Setting]]:
     name = args.first(*(["--max-steps"] if args.since("0.21.0") else []), f"--lr-decay-{unit}")
     if args.flag(name):
         return args.value(name), args.stated(name, f"--lr-decay-{unit}")
-    default = args.draft.default(f"--lr-decay-{unit}", None, "the length of the run")
+    default = args.draft.default(f"--lr-decay-{unit}", "the length of the run")
     return args.draft.get("run.steps") if args.draft.has("run.epochs") else args.need(f"--train-{unit}"), [
         default
     ]

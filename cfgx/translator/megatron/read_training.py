@@ -63,9 +63,8 @@ def read_precision(args: Arguments) -> None:
 
 def _read_loss_scale(args: Arguments) -> None:
     draft, fixed = args.draft, args.value("--loss-scale")
-    draft.put(
-        "precision.dynamic_scale", compute(lambda scale: not scale, fixed), args.setting("--loss-scale")
-    )
+    setting = (args.stated("--loss-scale") or [draft.default("--loss-scale", "dynamic")])[0]
+    draft.put("precision.dynamic_scale", compute(lambda scale: not scale, fixed), setting)
     if fixed not in (None, 0):
         args.take("precision.loss_scale", "--loss-scale")
         args.mark("inert", "the loss scale is fixed", *ALL_SCALE_FLAGS[1:])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from cfgx.base.findings import Severity
 from cfgx.base.values import Unknown
+from cfgx.schemas.releases import MDS
 from cfgx.translator.megatron.arguments import Arguments
 from cfgx.translator.megatron.read_batch import RAMPUP
 from cfgx.translator.megatron.read_layout import PATTERN, PIPELINE
@@ -27,6 +29,8 @@ def report_refusals(args: Arguments, *, pinned: bool) -> None:
 
 def _report_spellings(args: Arguments, pinned: bool) -> None:
     draft, title = args.draft, "Megatron-DeepSpeed" if args.is_mds else f"Megatron {args.release}"
+    # A fork keeps or brings back whatever it likes.
+    severity: Severity = "error" if pinned and all(flag.key for flag in args.flags) else "warning"
     respelled = [flag for flag in args.flags if flag.name != flag.spelling and "_" in flag.name]
     if respelled:
         first = respelled[0]
@@ -35,18 +39,20 @@ def _report_spellings(args: Arguments, pinned: bool) -> None:
     for flag in args.flags:
         if flag.key is None or not is_common(flag) or flag.spelling == RAMPUP:
             continue
+        if args.flag("--deepspeed") and flag.key.releases == (MDS,):
+            continue
         key = flag.key.at(args.release)
         if not works_in(flag, args.release):
             successor = flag.key.replaced_by
             hint = f"Use {successor}." if successor else "It is read as the releases that have it define it."
+            if flag.spelling == "--checkpoint-activations":
+                hint = "Use --recompute-granularity full --recompute-method uniform --recompute-num-layers 1."
             message = f"{flag.name} does not work in {title}"
-            draft.report(
-                "error" if pinned else "warning", "flag-not-in-release", message, flag.position, hint
-            )
+            draft.report(severity, "flag-not-in-release", message, flag.position, hint)
         elif key.choices and isinstance(flag.value, str) and flag.value not in key.choices:
             message = f"{flag.name} {flag.value:.40} is not a choice in {title}"
             hint = f"The choices are {', '.join(map(str, key.choices))}."
-            draft.report("error" if pinned else "warning", "invalid-choice", message, flag.position, hint)
+            draft.report(severity, "invalid-choice", message, flag.position, hint)
 
 
 def _report_mixed_units(args: Arguments) -> None:

@@ -155,7 +155,8 @@ def _write_sharding(script: Script, offloads: bool) -> None:
     obstacle = _fsdp_obstacle(script, offloads)
     own = any(name in script.source for name in ("--use-megatron-fsdp", "--use-custom-fsdp"))
     if (stage >= 2 or own) and not obstacle:
-        script.drop("--ckpt-format")
+        if "--ckpt-format" in script.source and script.source["--ckpt-format"].value != "fsdp_dtensor":
+            script.drop("--ckpt-format")
         script.add(_GROUP, "--use-megatron-fsdp")
         script.add(_GROUP, STRATEGY, STRATEGIES[stage], keys=key)
         script.add(_GROUP, "--ckpt-format", "fsdp_dtensor")

@@ -67,7 +67,7 @@ def _texts(draft: Draft, name: str, value: Any, position: Position) -> list[str]
     if isinstance(value, list):
         return [flag, *map(str, value)]
     several = key is not None and key.nargs not in (None, 0)
-    return [flag, *str(value).split()] if several else [flag, str(value)]
+    return [flag, *str(value).strip("[]").split()] if several else [flag, str(value)]
 
 
 def _flag_of_field(name: str, value: Any) -> tuple[str, Any]:
