@@ -14,6 +14,7 @@ _KEYS = re.compile(
     r"\b(?:train_batch_size|train_micro_batch_size_per_gpu|zero_optimization|steps_per_print|gradient_clipping"
     r"|wall_clock_breakdown|gradient_accumulation_steps|fp16|bf16|bfloat16|optimizer|scheduler)\b[\"']?\s*:"
 )
+_INITIALIZE = r"\bdeepspeed\.initialize\(|from deepspeed import .*\binitialize\b"
 _CONFIG_FLAGS = (
     "deepspeed-config",
     "ds-config",
@@ -29,7 +30,7 @@ def detect(job: Job) -> int:
     if job.kind == "json":
         return 90 if _KEYS.search(text) else 0
     if job.kind == "python":
-        if re.search(r"\bdeepspeed\.initialize\(|from deepspeed import .*\binitialize\b", text):
+        if re.search(_INITIALIZE, text):
             return 95
         return (
             60
@@ -38,15 +39,16 @@ def detect(job: Job) -> int:
             )
             else 0
         )
-    return max((launch_score(launch) for launch in job.launches), default=0)
+    return max((launch_score(job, launch) for launch in job.launches), default=0)
 
 
-def launch_score(launch: Launch) -> int:
+def launch_score(job: Job, launch: Launch) -> int:
     if config_word(launch) is not None:
         return 85
-    return (
-        70 if launch.launcher == "deepspeed" or any(w.shown == "--deepspeed" for w in launch.arguments) else 0
-    )
+    if launch.launcher == "deepspeed" or any(word.shown == "--deepspeed" for word in launch.arguments):
+        return 70
+    script = job.script(launch)
+    return 45 if script is not None and re.search(_INITIALIZE, script.text) else 0
 
 
 def config_word(launch: Launch) -> Word | None:

@@ -36,7 +36,10 @@ def train_step(state, batches):
     """One optimizer step over this rank's micro-batches. Returns their mean loss."""
     engine, batches = state.engine, iter(batches)
 '''
-_RAMP = "    engine.set_train_batch_size(global_batch(engine.global_steps))\n"
+_RAMP = """\
+    engine.set_train_batch_size(global_batch(engine.global_steps))
+    engine.micro_steps = 0  # the engine updates whenever this count divides by the accumulation
+"""
 _LOOP = """\
     losses = []
     for _ in range(engine.gradient_accumulation_steps()):

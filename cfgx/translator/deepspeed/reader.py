@@ -34,6 +34,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     native: dict[str, Any] = {"driver": "deepspeed", "upgrades": [], "gaps": [], "environment": {}}
     if script is not None:
         script.read_layout(draft)
+        script.read_length(draft)
         script.read_model_calls(draft)
     direct = script if script is not None and script.call is not None else None
     table = _table(job, launch, script)
@@ -77,7 +78,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
 def _launch(job: Job, draft: Draft) -> Launch | None:
     if job.kind != "shell":
         return None
-    launches = [launch for launch in job.launches if launch_score(launch)] or job.launches
+    launches = [launch for launch in job.launches if launch_score(job, launch)] or job.launches
     if not launches:
         raise CfgxError(
             "no-launch",

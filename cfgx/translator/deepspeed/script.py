@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 import os
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.files import Source
 from cfgx.base.values import Position, Table, Unknown
-from cfgx.syntax.python.values import Call, Function, Namespace, Parameter, alternatives, render, settle
+from cfgx.syntax.python.values import (
+    Call,
+    Function,
+    Namespace,
+    Operation,
+    Parameter,
+    alternatives,
+    render,
+    settle,
+)
 from cfgx.translator.deepspeed.loading import load_source, missing_config
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.generated import read_constants
@@ -17,6 +27,7 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
 
 _POSITIONS = ("args", "model", "optimizer", "model_parameters", "training_data", "lr_scheduler", "mpu")
+_EXITS = (ast.Break, ast.Return)
 _CONFIG_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "zero_optimization")
 
 
@@ -130,6 +141,23 @@ class Script:
                 else "none",
                 interval,
             )
+
+    def read_length(self, draft: Draft) -> None:
+        """N, where the whole run is one `while engine.global_steps < N` that nothing else ends."""
+        for call in self.run.find("step", "train_batch"):
+            loop = call.loops[0] if call.loops else None
+            if loop is None or not loop.is_while or draft.has("run.steps"):
+                continue
+            match loop.iterable:
+                case Operation(op="<", operands=(counter, limit)) if render(counter).endswith(
+                    ".global_steps"
+                ):
+                    # An inner loop would run past the limit.
+                    exact = len(call.loops) == 1 and not any(
+                        isinstance(n, _EXITS) for n in ast.walk(loop.node)
+                    )
+                    if exact:
+                        draft.take("run.steps", draft.state("steps", settle(limit), loop.position))
 
     def read_model_calls(self, draft: Draft) -> None:
         """Recompute and the seed, which DeepSpeed leaves to the script."""

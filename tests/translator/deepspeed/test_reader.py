@@ -212,3 +212,24 @@ def test_a_dict_that_the_script_builds_and_changes():
     expected = {"batch.accumulation": 4, "sharding.stage": 3, "recompute.mode": "full"}
     assert values(reading, expected) == expected
     assert reading.origins["sharding.stage"].position.path == "settings.py"
+
+
+def test_a_torchrun_launch_is_known_by_its_script():
+    script = 'import deepspeed\ndeepspeed.initialize(model=model, config="ds.json")'
+    reading = read({"run.sh": "torchrun --nproc_per_node 4 t.py", "t.py": script, "ds.json": {MICRO: 2}})
+    assert (reading.dialect, reading.plan.batch.global_) == ("deepspeed", 8)
+
+
+@pytest.mark.parametrize(
+    ("loop", "steps"),
+    [
+        ("while engine.global_steps < 2 * 50:\n  engine.step()", 100),
+        ("while engine.global_steps < 100:\n  engine.train_batch(data)", 100),
+        ("while engine.global_steps < 100:\n  for batch in data: engine.step()", None),
+        ("while engine.global_steps < 100:\n  engine.step()\n  if converged(): break", None),
+        ("while engine.micro_steps < 100:\n  engine.step()", None),
+    ],
+)
+def test_the_length_of_the_run(loop, steps):
+    start = f"import deepspeed\nengine, *_ = deepspeed.initialize(model=model, config={{{MICRO!r}: 2}})\n"
+    assert read({"train.py": start + loop}, world_size=2).plan.run.steps == steps
