@@ -32,7 +32,7 @@ def _training(facts: Facts, with_optimizer: bool) -> dict[tuple[str, str], objec
         ("optimizer steps", "run.steps"): facts.steps,
     }
     if with_optimizer:
-        beta1, beta2, *_ = [*(facts.betas or ()), None, None]
+        beta1, beta2, *_ = [*(facts.betas or []), None, None]
         modes = {True: "decoupled", False: "coupled", None: None}
         values |= {
             ("optimizer", "optimizer.name"): facts.optimizer,

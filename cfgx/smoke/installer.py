@@ -108,7 +108,7 @@ class _Installation:
             self._variables.setdefault("SSL_CERT_FILE", certificate)
         if {"UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_CONFIG_FILE"} & self._variables.keys():
             return
-        pythons = [sys.executable, environment.cache_folder() / "uv" / "bin" / "python"]
+        pythons = [Path(sys.executable), environment.cache_folder() / "uv" / "bin" / "python"]
         stated = (_output(python, "-m", "pip", "config", "get", "global.index-url") for python in pythons)
         if index := os.environ.get("PIP_INDEX_URL") or next(filter(None, stated), None):
             self._variables["UV_DEFAULT_INDEX"] = index

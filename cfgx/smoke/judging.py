@@ -150,7 +150,7 @@ def _check_claims(side: Side, facts: Facts, verdict: Verification) -> None:
         else:
             observed = "none" if seen[-1] is False else seen[-1]
             detail = f"the {side.name} sets {claim}, but {observed} was observed"
-            values = (claim, observed) if side.name == "target" else (observed, claim)
+            values: tuple[object, object] = (claim, observed) if side.name == "target" else (observed, claim)
             verdict.differences.append(
                 Difference("miniature", quantity, None, *values, setting, detail=detail)
             )
@@ -202,9 +202,12 @@ def _compare_miniatures(source: Side, target: Side, verdict: Verification, allow
     for mini, ours, theirs in pairs:
         found = traces.compare_traces(ours, theirs, mini)
         for difference in found:
-            verdict.differences.append(_explained(difference, verdict.differences))
+            verdict.differences.append(_explained(difference, verdict.differences, allow))
+        steps = traces.comparable_steps(ours, theirs, mini.dtype)
+        if steps < mini.steps:
+            verdict.notes.append(f"at so high a rate, {steps} of the {mini.dtype} steps could be compared")
         if not found:
-            last = mini.first_step + mini.steps - 1
+            last = mini.first_step + steps - 1
             verdict.checked.append(f"steps {mini.first_step:,} to {last:,} train the same in {mini.dtype}")
         elif all(_allowed(each.setting, allow) for each in verdict.differences[-len(found) :]):
             verdict.notes.append("an allowed difference parts the miniatures, and could hide a smaller one")
@@ -220,7 +223,7 @@ def _line(result: Result, name: str, first_step: int) -> list[tuple[int, float]]
     return [(number, value) for number, value in values if value is not None]
 
 
-def _explained(difference: Difference, earlier: list[Difference]) -> Difference:
+def _explained(difference: Difference, earlier: list[Difference], allow: Collection[str]) -> Difference:
     """A setting that is already known to differ is a better suspect than a guess from the numbers."""
     if difference.quantity == "decay groups":
         return difference
@@ -234,4 +237,7 @@ def _explained(difference: Difference, earlier: list[Difference]) -> Difference:
         suspects = [setting for setting in suspects if not setting.startswith("precision.")]
     elif any(each.stage == "fp32" and each.setting == "batch.accumulation" for each in earlier):
         suspects.insert(0, "batch.accumulation")
+    if difference.setting.startswith("optimizer."):
+        # An allowed option of one framework's optimizer, such as bias correction, shows only here.
+        suspects += [name for name in allow if name.startswith("optimizer.params.")]
     return difference._replace(setting=suspects[0]) if suspects else difference

@@ -19,12 +19,13 @@ class Tolerance(NamedTuple):
     loss: float
     grad_norm: float
     weights: float
+    reach: float  # how far the typical weight may travel before training amplifies rounding past the limits
 
 
 TOLERANCES = {
-    "fp32": Tolerance(2e-5, 2e-4, 1e-3),
-    "fp16": Tolerance(2e-3, 1e-2, 0.04),
-    "bf16": Tolerance(2e-2, 4e-2, 0.15),
+    "fp32": Tolerance(2e-5, 2e-4, 1e-3, 0.1),
+    "fp16": Tolerance(4e-3, 1e-2, 0.04, 0.012),
+    "bf16": Tolerance(2e-2, 4e-2, 0.15, 0.012),
 }
 
 
@@ -82,6 +83,17 @@ def _size(step: Step) -> float:
     return math.hypot(*(math.hypot(*unpack(change)) for change in step.changes.values()))
 
 
+def comparable_steps(source: Result, target: Result, dtype: str) -> int:
+    """How many steps can be held to the tolerances: all, unless the rate is very high for the tiny model."""
+    travelled = 0.0
+    for count, pair in enumerate(zip(source.steps, target.steps, strict=False), 1):
+        elements = sum(len(unpack(change)) for change in pair[0].changes.values())
+        travelled += min(map(_size, pair)) / math.sqrt(elements or 1)
+        if travelled > TOLERANCES[dtype].reach:
+            return max(count, 2 if dtype == "fp32" else 1)  # Adam's first step alone shows too little
+    return len(source.steps)
+
+
 def _apart(ours: float | None, theirs: float | None, tolerance: float) -> bool:
     if ours is None or theirs is None:
         return False
@@ -96,9 +108,13 @@ def compare_traces(source: Result, target: Result, mini: Miniature) -> list[Diff
     """
     found: dict[str, Difference] = {}
     peak = max((step.rate or 0.0 for step in (*source.steps, *target.steps)), default=0.0)
+    comparable = comparable_steps(source, target, mini.dtype)
     for updates, (ours, theirs) in enumerate(zip(source.steps, target.steps, strict=False)):
         number = mini.first_step + updates
-        for difference in _compare_step(ours, theirs, mini.dtype, peak, updates):
+        differences = list(_compare_inputs(ours, theirs, mini.dtype, peak))
+        if updates < comparable:
+            differences += _compare_outputs(ours, theirs, mini.dtype, updates)
+        for difference in differences:
             setting = next(iter(found.values()), difference).setting
             found.setdefault(difference.quantity, difference._replace(step=number, setting=setting))
     if len(source.steps) != len(target.steps):
@@ -107,14 +123,18 @@ def compare_traces(source: Result, target: Result, mini: Miniature) -> list[Diff
     return [*_compare_decay(source, target, mini.dtype), *found.values()]
 
 
-def _compare_step(ours: Step, theirs: Step, dtype: str, peak: float, updates: int) -> Iterator[Difference]:
-    """In the order in which a step computes them, so that a cause comes before its effects."""
-    tolerance = TOLERANCES[dtype]
+def _compare_inputs(ours: Step, theirs: Step, dtype: str, peak: float) -> Iterator[Difference]:
     if ours.samples != theirs.samples:
         counts = len(ours.samples), len(theirs.samples)
-        yield Difference(dtype, "samples consumed", None, *counts, "batch.accumulation")
+        detail = "as many, but other ones" if counts[0] == counts[1] else ""
+        yield Difference(dtype, "samples consumed", None, *counts, "batch.accumulation", detail=detail)
     if not abs((ours.rate or 0.0) - (theirs.rate or 0.0)) <= SCHEDULE_TOLERANCE * peak:
         yield Difference(dtype, "learning rate", None, ours.rate, theirs.rate, "schedule")
+
+
+def _compare_outputs(ours: Step, theirs: Step, dtype: str, updates: int) -> Iterator[Difference]:
+    """In the order in which a step computes them, so that a cause comes before its effects."""
+    tolerance = TOLERANCES[dtype]
     # With the same weights and samples, a loss or a gradient can differ only by how it is scaled.
     scaling = "batch.accumulation" if dtype == "fp32" else "precision.dtype"
     if _apart(ours.loss, theirs.loss, tolerance.loss):

@@ -53,6 +53,14 @@ def test_verdict(target, status):
 
 
 @pytest.mark.parametrize(
+    ("allow", "status"),
+    [("optimizer.params.bias_correction", "passed"), ("optimizer", "passed"), ("optimizer.eps", "failed")],
+)
+def test_only_an_allowance_that_could_explain_other_updates_excuses_them(allow, status):
+    assert judge(side("source"), side("target", change=2e-3), [allow]).status == status
+
+
+@pytest.mark.parametrize(
     ("facts", "ranks", "expected", "lost"),
     [
         (Facts(data=64), 8, (2, 1, 1), []),

@@ -91,6 +91,15 @@ def test_caught_in_miniature(smoke, tmp_path, name):
     assert verdict.first_difference.setting == setting
 
 
+def test_a_very_high_rate_does_not_turn_rounding_into_a_difference(smoke):
+    script = {"optimizer": {"call": "torch.optim.AdamW", "kwargs": {"lr": 0.1}}, "scheduler": None}
+    verdict = smoke.verify(
+        REFERENCE | script, deepspeed(zero(1) | BF16, **script), Options(allow=["precision"])
+    )
+    assert {each.stage for each in verdict.differences} == {"full size"}
+    assert "steps 1 to 2 train the same in fp32" in verdict.checked
+
+
 def test_offload_that_does_nothing_is_caught(smoke):
     pair = deepspeed(zero(2, offload_optimizer=CPU)), deepspeed(zero(0, offload_optimizer=CPU))
     (verdict,) = smoke.verify_at_full_size([pair])
@@ -116,6 +125,13 @@ def test_an_unknown_schedule_runs_a_stand_in_on_both_sides(smoke, tmp_path):
     verdict = smoke.verify(REFERENCE, module(tmp_path, left_open))
     assert (verdict.status, verdict.first_difference) == ("partial", None)
     assert verdict.gaps == ["target: its schedule is not known, so both sides ran the same stand-in"]
+
+
+def test_a_required_input_is_stood_in_for_too(smoke, tmp_path):
+    required = ("WARMUP_STEPS = 2_000", "import os; WARMUP_STEPS = float(os.environ['WARMUP_END'])")
+    verdict = smoke.verify(REFERENCE, module(tmp_path, required))
+    assert (verdict.status, verdict.first_difference) == ("partial", None)
+    assert "steps 1 to 6 train the same in fp32" in verdict.checked
 
 
 def test_an_unknown_optimizer_runs_a_stand_in_on_both_sides(smoke):

@@ -110,11 +110,12 @@ def groups(native: Native, named: Iterable[tuple[str, Any]]) -> list[dict[str, A
     """The parameter groups that the script makes of (name, parameter) pairs."""
     rule = native.get("no_decay")
     rule = {} if not rule or is_unknown(rule) else rule
-    decayed, spared = [], []
+    decayed: list[Any] = []
+    spared: list[Any] = []
     for name, parameter in named:
         by_name = any(part in name for part in rule.get("names", ()))
         (spared if by_name or (rule.get("vectors") and parameter.ndim < 2) else decayed).append(parameter)
-    made = [{"params": decayed}, {"params": spared, "weight_decay": 0.0}]
+    made: list[dict[str, Any]] = [{"params": decayed}, {"params": spared, "weight_decay": 0.0}]
     return [group for group in made if group["params"]]
 
 

@@ -2,31 +2,54 @@
 
 from __future__ import annotations
 
-import importlib.machinery
-import importlib.util
 import os
 import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from . import verdict
 from .protocol import CannotRun, refusals
+
+# A module reads what cfgx could not know from the environment. These let it load: with one of the first
+# two kinds, both sides go on to run the stand-in, so the value itself is never compared.
+_OPTIMIZER_INPUTS = {"LEARNING_RATE": "1e-3", "BETA1": "0.9", "BETA2": "0.999", "EPS": "1e-8"}
+_OPTIMIZER_INPUTS |= {"MOMENTUM": "0", "WEIGHT_DECAY": "0", "DECOUPLED_DECAY": "1", "NO_DECAY": ""}
+_SCHEDULE_INPUTS = dict.fromkeys(("FIRST_LR", "START_LR", "MIN_LR", "LOWEST_LR", "WARMUP_START"), "0")
+_SCHEDULE_INPUTS |= dict.fromkeys(("WARMUP_END", "DECAY_START", "STEPS_PER_EPOCH"), "1")
+_SCHEDULE_INPUTS |= dict.fromkeys(("DECAY_GAIN", "DECAY_POWER", "DECAY_FACTOR"), "1")
+_SCHEDULE_INPUTS |= dict.fromkeys(("DECAY_END", "DECAY_PERIOD"), "1000000")
+_OTHER_INPUTS = {"CLIP_NORM": "1"}  # the default that Megatron and DeepSpeed fall back to as well
 
 
 def load(path: str) -> Any:
     """Import the file at `path`, leaving nothing beside it."""
     name = f"cfgx_generated_{Path(path).stem}"
-    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, origin=path))
+    module = ModuleType(name)
     module.__file__ = os.path.abspath(path)
     sys.modules[name] = module
     with refusals():
-        try:
-            exec(compile(Path(path).read_bytes(), module.__file__, "exec"), module.__dict__)
-        except KeyError as error:
-            if not str(error.args[0]).isupper():
-                raise
-            raise CannotRun(f"{Path(path).name} needs the environment variable {error.args[0]}") from error
-    return module
+        code = compile(Path(path).read_bytes(), module.__file__, "exec")
+        while True:
+            try:
+                exec(code, module.__dict__)
+                return module
+            except KeyError as error:
+                missing = str(error.args[0])
+                if not missing.isupper() or missing in os.environ:
+                    raise
+                _supply(missing, Path(path).name)
+
+
+def _supply(name: str, file: str) -> None:
+    value = (_OPTIMIZER_INPUTS | _SCHEDULE_INPUTS | _OTHER_INPUTS).get(name)
+    if value is None:
+        raise CannotRun(f"{file} needs the environment variable {name}")
+    os.environ[name] = value
+    if name in _OTHER_INPUTS:
+        verdict.gap(f"{name} is not known, so it ran as {value}")
+    else:
+        verdict.unknown.append("optimizer" if name in _OPTIMIZER_INPUTS else "schedule")
 
 
 def override(module: ModuleType, **constants: Any) -> None:
@@ -37,7 +60,7 @@ def override(module: ModuleType, **constants: Any) -> None:
 
 
 def stand_in(module: ModuleType, function: str, replacement: Any, *, always: bool, used: list[str]) -> None:
-    """Let `replacement` answer for `build_optimizer` or `build_scheduler`.
+    """Let `replacement` answer for `build_optimizer`, `parameter_groups` or `build_scheduler`.
 
     It does so `always`, or where the module leaves the function to the user; then "optimizer" or
     "schedule" is added to `used`, for `Facts.unknown`.
@@ -49,7 +72,7 @@ def stand_in(module: ModuleType, function: str, replacement: Any, *, always: boo
             try:
                 return original(*args, **kwargs)
             except NotImplementedError:
-                used.append("optimizer" if function == "build_optimizer" else "schedule")
+                used.append("schedule" if function == "build_scheduler" else "optimizer")
         return replacement(*args, **kwargs)
 
     override(module, **{function: build})

@@ -48,7 +48,7 @@ def perform(load: Callable[[], Any], task: Task, device: str) -> Result:
         (_miniature if task.mini else _full_size)(load(), task, result)
     except BaseException as error:
         traceback.print_exc()
-        known = {Refused: "refused", CannotRun: "cannot-run"}.get(type(error))
+        known = "refused" if isinstance(error, Refused) else "cannot-run" * isinstance(error, CannotRun)
         result.outcome = known or "crashed"
         result.message = str(error) if known else f"{type(error).__name__}: {error}"
     return result
@@ -56,6 +56,7 @@ def perform(load: Callable[[], Any], task: Task, device: str) -> Result:
 
 def _full_size(driver: Any, task: Task, result: Result) -> None:
     facts, schedule = driver.full_size(task.native)
+    facts.unknown = list(dict.fromkeys([*facts.unknown, *verdict.unknown]))
     result.facts = facts
     if schedule is None:
         return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 notes: list[str] = []
 gaps: list[str] = []
+unknown: list[str] = []  # joins `Facts.unknown`
 
 
 def note(sentence: str) -> None:

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from deepspeed.pipe import PipelineModule
 from deepspeed.runtime.pipe.topology import PipeModelDataParallelTopology
 
-from .. import clients, generated, tiny
+from .. import clients, generated, tiny, verdict
 from ..protocol import STAND_IN_OPTIMIZER, Miniature, Native
 from . import settings
 
@@ -32,7 +32,7 @@ class ModuleJob:
         self.config = self.module.CONFIG = settings.runnable(self.original)
         self.world: int | None = getattr(self.module, "WORLD_SIZE", None) or native.get("world_size")
         self.pipeline: int = getattr(self.module, "PIPELINE_PARALLEL", 1)
-        self.mpu_size = 1
+        self.mpu_size: int = getattr(self.module, "TENSOR_PARALLEL", 1) if self.pipeline > 1 else 1
         self.recompute: bool | None = getattr(self.module, "RECOMPUTE", False)
         self.steps: int | None = getattr(self.module, "TRAIN_STEPS", None)
         self.unknown: list[str] = []
@@ -42,6 +42,9 @@ class ModuleJob:
         if mini:
             layout = {"TENSOR_PARALLEL": mini.tensor, "PIPELINE_PARALLEL": mini.pipeline}
             generated.override(self.module, WORLD_SIZE=mini.world, **layout)
+        if hasattr(self.module, "BATCH_RAMP"):
+            verdict.gap("the batch ramp-up did not run: every step had the final batch size")
+            generated.override(self.module, global_batch=lambda step: self.config[settings.GLOBAL])
         self._stand_in(bool(mini and mini.stand_in_optimizer), bool(mini and mini.stand_in_schedule))
         state = self.module.setup(model)
         step = self.module.train_step
@@ -54,6 +57,9 @@ class ModuleJob:
 
         generated.stand_in(
             self.module, "build_optimizer", build_optimizer, always=optimizer, used=self.unknown
+        )
+        generated.stand_in(
+            self.module, "parameter_groups", lambda model: model.parameters(), always=False, used=self.unknown
         )
         build_scheduler = clients.stand_in_scheduler
         generated.stand_in(
@@ -120,9 +126,6 @@ class ConfigJob:
         world = dist.get_world_size()
         if world % (stages * tensor):
             raise ValueError(f"{world} ranks cannot be divided into {stages} stages of {tensor}")
-        if tensor > 1:  # the tiny model is whole on each of the mpu's ranks
-            self.config["pipeline"] = settings.section(self.config, "pipeline")
-            self.config["pipeline"] |= {"pipe_partitioned": False, "grad_partitioned": False}
         return PipelineModule(
             list(layers),
             topology=PipeModelDataParallelTopology(stages, tensor, world // (stages * tensor)),

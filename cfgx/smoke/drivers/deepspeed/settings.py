@@ -22,6 +22,7 @@ _REPORTERS = ("tensorboard", "wandb", "comet", "csv_monitor", "flops_profiler", 
 # In elements. The defaults would take gigabytes, and keep every tiny parameter whole under stage 3.
 _SIZES = {"reduce_bucket_size": 20_000, "allgather_bucket_size": 20_000}
 _STAGE_3_SIZES = {"prefetch_bucket_size": 5_000, "param_persistence_threshold": 100}
+_DECISIVE = ("gradient_clipping", "enabled", "dtype", "stage", "device", "autotp_size")
 _QUANTIZED = ("zero_quantized_weights", "zero_quantized_nontrainable_weights", "zero_quantized_gradients")
 
 
@@ -61,6 +62,8 @@ def runnable(original: Config) -> Config:
         value = zero.get(key, "auto")
         if value == "auto" or (isinstance(value, (int, float)) and value > limit):
             zero[key] = limit
+    if zero.pop("zenflow", None) is not None:
+        verdict.gap("it ran without ZenFlow, which delays updates in a process of its own")
     for name in on_nvme(config):
         zero[name]["device"] = "cpu"
         verdict.gap(f"{name} to NVMe ran as offload to the CPU")
@@ -81,7 +84,8 @@ def _drop_unknowns(config: Config, path: str) -> None:
         elif is_unknown(value):
             del config[key]
             if key not in (GLOBAL, MICRO, ACCUMULATION) and not path.startswith(_REPORTERS):
-                verdict.gap(f"{path}{key} is not known, so it ran at its default")
+                say = verdict.gap if key in _DECISIVE else verdict.note
+                say(f"{path}{key} is not known, so it ran at its default")
 
 
 def smallest_world(config: Config, model_ranks: int) -> tuple[int, bool]:

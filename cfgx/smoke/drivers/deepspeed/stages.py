@@ -96,6 +96,8 @@ def miniature(run: Run) -> None:
     _avoid_defects(job, run)
     if job.mpu_size > 1:
         verdict.note("its tensor parallelism is its model's own, so the tiny model was whole on those ranks")
+        whole = {"pipe_partitioned": False, "grad_partitioned": False}
+        job.config["pipeline"] = settings.section(job.config, "pipeline") | whole
     llama = tiny.model()
     names, watch = tiny.names(llama), watch_llama(llama)
     started = job.start(tiny.sequential(llama) if job.wants_layers else llama, llama, run.mini)

@@ -61,7 +61,8 @@ class _MissingKernels:
 
     def __getattr__(self, name: str) -> Any:
         def kernel(*_: Any, **__: Any) -> None:
-            if not name.startswith(("create_", "destroy_")):
+            pretending = not torch.distributed.is_initialized() or torch.distributed.get_backend() == "fake"
+            if not pretending and not name.startswith(("create_", "destroy_")):
                 raise CannotRun(f"DeepSpeed's kernel {name} needs a GPU")
 
         return kernel
