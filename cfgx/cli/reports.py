@@ -199,11 +199,10 @@ def _print_ledger(console: Console, conversion: Conversion, verbose: bool) -> No
     tally = ", ".join(f"{counts[fate]} {fate}" for fate in reversed(_FATES) if counts[fate])
     _line(console, f"{len(ledger)} settings: {tally}", ("" if verbose else " (--verbose lists all)", "dim"))
     if verbose:
-        _table(
-            console,
-            ["fate", "setting", "becomes", "note"],
-            ((_styled(r.fate), _setting(r), r.target or "", r.note) for r in ledger),
-        )
+        for row in ledger:
+            fate = (f"  {row.fate:<11}", _STYLES.get(row.fate, ""))
+            becomes = f" -> {row.target}" if row.target else ""
+            _line(console, fate, _setting(row), becomes, (f"  ({row.note})" if row.note else "", "dim"))
         return
     groups: dict[tuple[str, str], list[Row]] = {}
     for row in ledger:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from itertools import pairwise
+from operator import sub
 from typing import Any, NamedTuple
 
 from cfgx.schemas.plan import KEYS, Plan
@@ -74,7 +75,7 @@ def _compare_schedules(left: Reading, right: Reading) -> list[Difference]:
     step = first_different_step(left.plan, right.plan)
     if step is None:
         return []
-    rates = " against ".join(f"{_rate(side.plan, step):.6g}" for side in (left, right))
+    rates = " against ".join(f"{rate:.6g}" for rate in _rates(left.plan, right.plan, step))
     return [Difference("schedule", a, b, "training", note=f"step {step + 1} runs at {rates}")]
 
 
@@ -92,9 +93,9 @@ def first_different_step(left: Plan, right: Plan) -> int | None:
     steps = {corner + offset for corner in edges for offset in range(-2, 4)}
     for low, high in pairwise(edges):
         steps.update(low + (high - low) * index // _PROBES for index in range(_PROBES))
-    tolerance = RATE_TOLERANCE * max(_peak(left), _peak(right))
+    tolerance = RATE_TOLERANCE * max(_peaks(left, right))
     within = sorted(step for step in steps if 0 <= step < length)
-    return next((step for step in within if abs(_rate(left, step) - _rate(right, step)) > tolerance), None)
+    return next((step for step in within if abs(sub(*_rates(left, right, step))) > tolerance), None)
 
 
 def _step_at(plan: Plan, clock: float, length: int) -> int:
@@ -105,12 +106,16 @@ def _step_at(plan: Plan, clock: float, length: int) -> int:
     return bisect_left(range(length), clock, key=plan.clock)
 
 
-def _peak(plan: Plan) -> float:
-    return 1.0 if plan.optimizer.lr is None else plan.optimizer.lr
+def _peaks(left: Plan, right: Plan) -> list[float]:
+    """An unknown peak stands at the other's, so that the shapes alone are compared."""
+    stated = [plan.optimizer.lr for plan in (left, right)]
+    fallback = next((peak for peak in stated if peak is not None), 1.0)
+    return [fallback if peak is None else peak for peak in stated]
 
 
-def _rate(plan: Plan, step: int) -> float:
-    return plan.schedule.rate(plan.clock(step), _peak(plan))
+def _rates(left: Plan, right: Plan, step: int) -> list[float]:
+    pairs = zip((left, right), _peaks(left, right), strict=True)
+    return [plan.schedule.rate(plan.clock(step), peak) for plan, peak in pairs]
 
 
 def describe_schedule(plan: Plan) -> str | None:

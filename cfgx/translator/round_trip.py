@@ -11,7 +11,7 @@ from cfgx.translator.output import Output
 from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
 
-# These follow from a parallel degree that the target lacks; the global batch is checked on its own.
+# A target may have to cut the same global batch in another way.
 _REFITTED = ("batch.micro", "batch.accumulation")
 
 
@@ -27,8 +27,7 @@ def unexplained(output: Output, back: Reading) -> list[Difference]:
     rows = build_ledger(output)
     admitted = {key for row in rows if row.fate in ("changed", "manual") for key in row.keys}
     admitted |= {key for key, outcome in output.outcomes.items() if outcome.fate in ("changed", "manual")}
-    if any(key.startswith("parallel.") for key in admitted):
-        admitted.update(_REFITTED)
+    admitted |= {key for key in _REFITTED if key in output.outcomes and output.outcomes[key].fate != "exact"}
     admitted |= {key.partition(".")[0] for key in admitted if key.startswith("schedule.")}
     return [
         found

@@ -47,7 +47,8 @@ MODELS = [
 ]
 BUILD = """
 import json, sys, transformers
-models = [transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config)) for config in json.load(sys.stdin)]
+configs = [transformers.AutoConfig.for_model(**config) for config in json.load(sys.stdin)]
+models = map(transformers.AutoModelForCausalLM.from_config, configs)
 print(json.dumps([[type(model).__name__, model.num_parameters()] for model in models]))
 """
 

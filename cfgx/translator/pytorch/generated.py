@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 from typing import TYPE_CHECKING
 
 from cfgx.base.values import Unknown
-from cfgx.syntax.python.values import settle
+from cfgx.syntax.python.values import Function, settle
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch.parts import RAMP_CODE
+from cfgx.translator.pytorch.parts import OPTIMIZER_CONSTANTS, RAMP_CODE
 from cfgx.translator.pytorch.schedulers import is_emitted
 
 if TYPE_CHECKING:
@@ -24,7 +25,14 @@ _KEYS = {
 
 
 def read_constants(draft: Draft, run: PythonRun) -> None:
-    for name, key in _KEYS.items():
+    builder = run.names.get("build_optimizer")
+    # While the optimizer is left for the user to build, its constants are all that says what it is.
+    is_left = (
+        isinstance(builder, Function)
+        and isinstance(builder.node, ast.FunctionDef)
+        and isinstance(builder.node.body[0], ast.Raise)
+    )
+    for name, key in (_KEYS | (OPTIMIZER_CONSTANTS if is_left else {})).items():
         if name in run.names:
             draft.take(key, draft.state(name, settle(run.names[name]), run.names.where(name)))
     if "BATCH_RAMP" in run.names and not is_emitted(run.names.get("global_batch"), RAMP_CODE):

@@ -80,7 +80,8 @@ def read_optimizer(draft: Draft, value: Any) -> dict[str, Any]:
         if not isinstance(unknown, Unknown):
             unknown = Unknown("the optimizer is built elsewhere")
         for field in ("name", "lr", "weight_decay"):
-            draft.put(f"optimizer.{field}", unknown)
+            if draft.plan.get(f"optimizer.{field}") is None:
+                draft.put(f"optimizer.{field}", unknown)
         return {"optimizer": encode(unknown), "no_decay": encode(unknown)}
     kind = kind_of(value.name)
     chosen = draft.state(value.method, value.name, value.position)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from cfgx.translator.ledger import comment
 from cfgx.translator.output import Output
 from cfgx.translator.pytorch import curve_code
@@ -20,6 +22,14 @@ def full_batches(step):
     spans = zip(BATCH_RAMP, ends)
     return sum(size * max(0, min(step, end) - first) for (first, size), end in spans) / BATCH_RAMP[-1][1]
 '''
+OPTIMIZER_CONSTANTS = {
+    curve_code.PEAK: "optimizer.lr",
+    "BETA1": "optimizer.beta1",
+    "BETA2": "optimizer.beta2",
+    "EPS": "optimizer.eps",
+    "MOMENTUM": "optimizer.momentum",
+    "WEIGHT_DECAY": "optimizer.weight_decay",
+}
 RATE_FACTOR = "lambda step: learning_rate(step) / LEARNING_RATE"
 RAMP_RATE_FACTOR = "lambda step: learning_rate(full_batches(step)) / LEARNING_RATE"
 
@@ -135,22 +145,24 @@ def write_optimizer(module: Module, adam: tuple[str, str, str] | None = None, nd
 
     `adam` is (module, class, its keyword for decoupled decay), where the target demands an Adam of its own.
     """
-    output, optimizer = module.output, module.output.plan.optimizer
+    output = module.output
     chosen = _optimizer_class(module, adam)
     if chosen is None:
-        if optimizer.lr is not None or curve_code.is_writable(module):
-            module.setting(curve_code.PEAK, "optimizer.lr")
-        if optimizer.weight_decay is not None:
-            module.setting("WEIGHT_DECAY", "optimizer.weight_decay")
+        for name, key in OPTIMIZER_CONSTANTS.items():
+            if output.plan.get(key) is not None or (
+                name == curve_code.PEAK and curve_code.is_writable(module)
+            ):
+                module.setting(name, key)
         _write_missing_optimizer(module)
         return
     name, extra = chosen
     keywords = write_optimizer_constants(module)
     parameters = write_groups(module, ndim)
     output.exact(("optimizer.name", "optimizer.decay_mode"), name)
-    module.block(
-        f"def build_optimizer(model):\n    return {name}(\n        {parameters}, {keywords}{extra}\n    )"
+    lines = "".join(
+        f"        {argument},\n" for argument in re.split(r", (?=\w+=)", f"{parameters}, {keywords}{extra}")
     )
+    module.block(f"def build_optimizer(model):\n    return {name}(\n{lines}    )")
 
 
 def _optimizer_class(module: Module, adam: tuple[str, str, str] | None) -> tuple[str, str] | None:
