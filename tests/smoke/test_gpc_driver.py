@@ -1,10 +1,24 @@
 """The legacy engine's driver on the real ColossalAI, against a plain PyTorch loop."""
 
+import json
 import math
 
 import pytest
 
-from tests.smoke.colossalai_jobs import CLIENTS, HYBRID_ADAM, call, differences, facts_of, miniature, seen
+from cfgx.base.files import Files
+from cfgx.smoke.traces import compare_traces
+from cfgx.translator.read import read_job
+from cfgx.translator.write import write_job
+from tests.smoke.colossalai_jobs import (
+    ADAM,
+    CLIENTS,
+    HYBRID_ADAM,
+    call,
+    differences,
+    facts_of,
+    miniature,
+    seen,
+)
 
 pytestmark = pytest.mark.frameworks
 
@@ -145,3 +159,41 @@ def test_zero_no_longer_clips(worker):
 def test_the_installed_engines_defects_are_not_hidden(worker, native, mini, clip):
     result = worker("colossalai-gpc").miniature(native, mini)
     assert "change in weights" in differences(worker, result, mini, clip)
+
+
+def generated(folder, target, stage):
+    """What cfgx writes for a clipped fp16 ZeRO job."""
+    config = {
+        "train_micro_batch_size_per_gpu": 4,
+        "gradient_accumulation_steps": 8,
+        "gradient_clipping": 1.0,
+        "optimizer": {"type": "AdamW", "params": ADAM},
+        "fp16": {"enabled": True},
+        "zero_optimization": {"stage": stage},
+    }
+    reading = read_job("ds.json", Files({"ds.json": json.dumps(config)}, disk=False), world_size=8)
+    for name, text in write_job(reading, target).files.items():
+        (folder / name).write_text(text)
+    return {"module": str(folder / "train_setup.py")}
+
+
+def test_a_module_trains_by_its_own_step(worker, tmp_path):
+    native, driver = generated(tmp_path, "colossalai-gpc", stage=2), worker("colossalai-gpc")
+    expected = {"global_batch": 256, "stage": 2, "dtype": "fp16", "clip_norm": 1.0}
+    assert facts_of(driver.full_size(native), expected) == expected
+    plain = {"optimizer": CLIENTS["optimizer"], "clip": 1.0}
+    reference = worker("reference").miniature(plain, miniature(world=1))
+    half = driver.miniature(native, miniature(dtype="fp16"))
+    assert (half.outcome, half.observed.stage) == ("done", 2), half.message
+    assert compare_traces(reference, half, miniature(dtype="fp16")) == []
+
+    module = tmp_path / "train_setup.py"
+    module.write_text(module.read_text().replace("optimizer.register_step_pre_hook(clip)", "pass"))
+    unclipped = compare_traces(reference, driver.miniature(native, miniature()), miniature())
+    assert unclipped[0].setting == "optimizer.clip_norm"
+
+
+def test_a_module_for_another_release_is_not_refused(worker, tmp_path):
+    native = generated(tmp_path, "colossalai-gpc@0.2.5", stage=3) | EARLIER
+    result = worker("colossalai-gpc").full_size(native)
+    assert (result.outcome, "0.2.5" in result.message) == ("cannot-run", True)

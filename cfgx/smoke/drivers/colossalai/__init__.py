@@ -24,7 +24,7 @@ def prepare(device: str) -> None:
 
 
 def full_size(native: Native) -> tuple[Facts, Schedule | None]:
-    with common.validation():
+    with common.validation(native):
         job = jobs.load(native)
         common.pretend_world(job.world)
         model = common.divisible_model(job.tensor, job.stages * job.chunks)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import colossalai
 import torch
 import torch.distributed as dist
 from colossalai.nn.optimizer.nvme_optimizer import NVMeOptimizer
@@ -43,7 +44,7 @@ def divisible_model(tensor: int, layers: int) -> Any:
 
 
 @contextmanager
-def validation() -> Iterator[None]:
+def validation(native: Native) -> Iterator[None]:
     """ColossalAI's refusals, with the line of a bare assert. A missing extra is no fault of the job."""
     try:
         with refusals():
@@ -52,6 +53,12 @@ def validation() -> Iterator[None]:
         cause = refusal.__cause__
         if isinstance(cause, ImportError) and not (cause.name or "").startswith("colossalai"):
             raise CannotRun(f"the job needs a package that is not installed ({cause})") from cause
+        release = native.get("release")
+        misfit = isinstance(cause, (ImportError, TypeError, AttributeError))
+        if misfit and native.get("module") and release not in (None, colossalai.__version__):
+            raise CannotRun(
+                f"the module is for ColossalAI {release}, which is not installed ({cause})"
+            ) from cause
         if isinstance(cause, AssertionError) and not str(cause):
             line = traceback.extract_tb(cause.__traceback__)[-1].line
             raise Refused(f"AssertionError: {line}") from cause

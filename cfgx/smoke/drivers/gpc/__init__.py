@@ -27,7 +27,7 @@ def prepare(device: str) -> None:
 
 
 def full_size(native: Native) -> tuple[Facts, Schedule | None]:
-    with common.validation():
+    with common.validation(native):
         job = jobs.load(native)
         common.pretend_world(job.world)
         layers = config.degree(job.config, "pipeline") * (config.chunks(job.config) or 1)

@@ -46,11 +46,11 @@ class Job:
         half = "zero" in self.stated or config.amp_mode(self.stated) is not None
         return half and self.mini is not None and self.mini.dtype == "fp32"
 
-    def clip_as_in_16_bits(self) -> None:
+    def clip_as_in_16_bits(self, limit: float) -> None:
         verdict.note(
             "The fp32 run clipped as the 16-bit job does, not by the legacy engine's faulty fp32 path."
         )
-        clipping.clip_once_a_step(self.clip)
+        clipping.clip_once_a_step(limit)
 
     def keep_directions_apart(self) -> None:
         """With two stages the next rank is also the previous one, and the interleaved schedule takes its
@@ -88,13 +88,16 @@ class Generated(Job):
         super().__init__(config.from_file(module.CONFIG), mini)
         constants = self.stated | vars(module)
         self.world = constants.get("WORLD_SIZE") or native.get("world_size") or self.world
-        self.steps = constants.get("TRAIN_STEPS")
+        self.steps = constants.get("TRAIN_ITERS") or constants.get("TRAIN_STEPS")
         self.recompute = "full" if constants.get("RECOMPUTE") else "none"
         if mini and mini.pipeline == 1 < config.degree(self.stated, "pipeline"):
             raise CannotRun("train_setup.py is written for a pipeline that this miniature cannot hold")
         if mini:
             generated.override(module, WORLD_SIZE=mini.world)
             self.config |= {"WORLD_SIZE": mini.world} if "WORLD_SIZE" in self.config else {}
+        if mini and "BATCH_RAMP" in self.stated:
+            verdict.gap("The batch ramp-up did not run: every step had the final batch size.")
+            self.config["global_batch"] = lambda step: mini.global_batch
         if self.config is not self.stated:
             module.CONFIG = self.config
         self.unknown = common.stand_in_for_builders(module, mini, torch.optim.AdamW)
@@ -107,8 +110,8 @@ class Generated(Job):
                 models.hand_to_zero(made)
             return made
 
-        if self.forced_to_fp32:
-            self.clip_as_in_16_bits()
+        if self.forced_to_fp32:  # under `zero` the engine does not clip, so the module has to
+            self.clip_as_in_16_bits(0.0 if "zero" in self.stated else self.clip)
         later = "zero" in self.stated or config.degree(self.stated, "tensor") > 1
         return self.module.setup(build if later else build())
 
@@ -142,7 +145,7 @@ class Script(Job):
             # The interleaved schedule still imports this from where it was in those releases.
             sys.modules["colossalai.zero.sharded_model.sharded_model_v2"] = sharded_model_v2
         elif self.forced_to_fp32:
-            self.clip_as_in_16_bits()
+            self.clip_as_in_16_bits(self.clip)
         _launch(self.config)
         self.split(model)
         stage = self._stage(model)

@@ -10,6 +10,7 @@ from colossalai.legacy.context import ParallelMode
 from colossalai.legacy.core import global_context as gpc
 from colossalai.legacy.zero import ShardedOptimizerV2
 
+from .. import verdict
 from ..colossalai.common import after, before, layers_of, loss_scale
 from ..colossalai.probes import Probe
 from ..colossalai.shards import Piece, piece
@@ -78,6 +79,7 @@ class ZeroProbe(Probe):
         if torch.cuda.is_available():
             self.observed.offload_optimizer, self.observed.offload_parameters = master.is_cpu, weight.is_cpu
         elif self.optimizer.model.cpu_offload:  # this engine tells the two sides apart by a tensor's device
+            verdict.gap("Seeing the legacy engine's offload happen needs a GPU.")
             self.observed.offload_optimizer = self.observed.offload_parameters = None
 
     def _weight(self, tensor: Any) -> Any:

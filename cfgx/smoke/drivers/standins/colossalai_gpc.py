@@ -13,6 +13,7 @@ from colossalai.legacy.context import ParallelMode
 from colossalai.legacy.context.parallel_context import ParallelContext
 from colossalai.legacy.context.random import add_seed, set_mode
 from colossalai.legacy.zero.gemini.tensor_placement_policy import CUDATensorPlacementPolicy
+from colossalai.legacy.zero.init_ctx.init_context import ZeroContextConfig
 from colossalai.legacy.zero.sharded_model.zero_hook import ZeroHook
 from torch.nn.parallel import DistributedDataParallel
 
@@ -24,9 +25,10 @@ def install() -> None:
     _use_gloo()
     _replace_cuda_calls()
     _track_seeds()
-    # Each of these only asserts that a tensor is on CUDA.
+    # What these assert of a job is only that its tensors are on CUDA.
     _drop_asserts(ZeroHook, "pre_fwd_exec")
     _drop_asserts(ZeroHook, "pre_bwd_exec")
+    _drop_asserts(ZeroContextConfig, "__post_init__")
     base = CUDATensorPlacementPolicy.__mro__[1]
     CUDATensorPlacementPolicy.__init__ = lambda self, **kwargs: base.__init__(self, common.GPU, **kwargs)
 
