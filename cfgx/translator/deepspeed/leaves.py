@@ -16,8 +16,6 @@ SCHEMA = "deepspeed"
 AUTO = "auto"
 _OWN_AUTO = ("data_types.keep_in_fp32_modules", "pipeline.stages", "zero_optimization.zenflow.")
 _PARAMETERS = ("optimizer.params", "scheduler.params")
-# These sections became strict late, so an unpinned job with a stray key in them may well run.
-_STRICT_SINCE = {"fp16": "0.17.1", "bf16": "0.17.1"}
 
 
 class Leaves:
@@ -125,22 +123,23 @@ class Leaves:
         if section is not None and "free-form" in section.marks:
             leaf.schema_key = section.name
             return
-        refused = section is not None and self._refuses_strays(section)
+        refused = section is not None and "strict" in section.at(self.pinned).marks
+        # Every section once ignored such keys, so only a pinned release makes one an error.
+        outcome = (
+            "ignores it"
+            if not refused
+            else "refuses it"
+            if self.pinned
+            else "now refuses it, and once ignored it"
+        )
         suggestion = table.suggest(path)
-        self.draft.mark(leaf, "unknown", "not a key of DeepSpeed" + ("" if refused else ", which ignores it"))
+        self.draft.mark(leaf, "unknown", f"not a key of DeepSpeed, which {outcome}")
         self.draft.report(
-            "error" if refused else "warning",
+            "error" if refused and self.pinned else "warning",
             "unknown-setting",
-            f"{leaf.name} is not a key of DeepSpeed, which {'refuses' if refused else 'ignores'} it",
+            f"{leaf.name} is not a key of DeepSpeed, which {outcome}",
             leaf.position,
             f"Did you mean {suggestion}?" if suggestion else "If your own code reads it, port that by hand.",
-        )
-
-    def _refuses_strays(self, section: Key) -> bool:
-        if "strict" not in section.at(self.pinned).marks:
-            return False
-        return section.name not in _STRICT_SINCE or (
-            self.pinned is not None and releases.at_least(SCHEMA, self.pinned, _STRICT_SINCE[section.name])
         )
 
     def _release_of_spellings(self) -> str | None:

@@ -126,14 +126,22 @@ def test_a_removed_key_dates_the_config_and_is_no_error():
 
 
 @pytest.mark.parametrize(
-    ("keys", "severity", "suggestion"),
+    ("keys", "dialect", "severity", "suggestion"),
     [
-        ({"zero_optimisation": {"stage": 2}}, "warning", "zero_optimization"),
-        ({"zero_optimization": {"stage": 2, "overlap_com": True}}, "error", "zero_optimization.overlap_comm"),
+        ({"zero_optimisation": {"stage": 2}}, "deepspeed@0.20.3", "warning", "zero_optimization"),
+        ({"zero_optimization": {"overlap_com": True}}, None, "warning", "zero_optimization.overlap_comm"),
+        (
+            {"zero_optimization": {"overlap_com": True}},
+            "deepspeed@0.20.3",
+            "error",
+            "zero_optimization.overlap_comm",
+        ),
     ],
 )
-def test_a_misspelt_key_gets_a_suggestion(keys, severity, suggestion):
-    (finding,) = [f for f in config(**{MICRO: 4, **keys}).findings if f.code == "unknown-setting"]
+def test_a_misspelt_key_gets_a_suggestion(keys, dialect, severity, suggestion):
+    (finding,) = [
+        f for f in config(dialect=dialect, **{MICRO: 4, **keys}).findings if f.code == "unknown-setting"
+    ]
     assert (finding.severity, finding.hint) == (severity, f"Did you mean {suggestion}?")
 
 
