@@ -17,8 +17,16 @@ _ROW_BIASES = '''
 def sum_row_biases(model):
     """Over a split sequence, ColossalAI leaves the gradients of these biases unsummed in some models."""
     for layer in model.modules():
-        if isinstance(layer, Linear1D_Row) and layer.bias is not None:
+        if isinstance(layer, (Linear1D_Row, GPT2FusedLinearConv1D_Row)) and layer.bias is not None:
             layer.bias.partial_derived = True
+'''
+_DROPOUT = '''
+def restore_dropout(model):
+    """ColossalAI gives GPT-2's tensor ranks different masks for the same input, so their copies drift."""
+    for layer in list(model.modules()):
+        for name, child in layer.named_children():
+            if isinstance(child, DropoutForParallelInput):
+                setattr(layer, name, torch.nn.Dropout(child.p))
 '''
 _HOST_CLIPPING = '''
 def apply_clipping(optimizer, args, kwargs):
@@ -74,6 +82,7 @@ def write_setup(module: Module, layout: Layout, autocast: Keywords) -> None:
     lines += [
         "model, optimizer, _, _, scheduler = booster.boost(model, optimizer, lr_scheduler=scheduler)",
         *_mend_row_biases(module, layout),
+        *_mend_dropout(module, layout),
         "return SimpleNamespace(",
         *(f"    {name}={name}," for name in ("booster", "model", "optimizer", "scheduler")),
         f"    data_rank=dist.get_rank({group}),",
@@ -100,9 +109,19 @@ def _mend_fused_norm(module: Module, layout: Layout) -> list[str]:
 def _mend_row_biases(module: Module, layout: Layout) -> list[str]:
     if not layout.sequence:
         return []
-    module.imports("colossalai.shardformer.layer", "Linear1D_Row")
+    module.imports("colossalai.shardformer.layer", "GPT2FusedLinearConv1D_Row", "Linear1D_Row")
     module.block(_ROW_BIASES)
     return ["sum_row_biases(model)"]
+
+
+def _mend_dropout(module: Module, layout: Layout) -> list[str]:
+    model = module.output.plan.model
+    if layout.tensor == 1 or model.hidden_dropout == 0 or model.activation == "swiglu":
+        return []
+    module.imports("torch")
+    module.imports("colossalai.shardformer.layer", "DropoutForParallelInput")
+    module.block(_DROPOUT)
+    return ["restore_dropout(model)"]
 
 
 def write_train_step(module: Module, layout: Layout) -> None:

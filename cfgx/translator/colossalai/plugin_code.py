@@ -56,8 +56,8 @@ def write_parallel(module: Module, layout: Layout) -> Keywords:
         keywords["sequence_parallelism_mode"] = literal(layout.context_mode)
         note = f"by ColossalAI's {layout.context_mode} mode; speed and rounding may differ"
         output.equivalent("parallel.context", "CONTEXT_PARALLEL", note)
-    if layout.sequence or layout.context > 1:
-        keywords["enable_flash_attention"] = "True,  # without it, split sequences lose the causal mask"
+    if layout.plugin != MOE or layout.sequence or layout.context > 1:
+        keywords["enable_flash_attention"] = "True,  # without it, some layouts lose the causal mask"
     return keywords
 
 
@@ -196,7 +196,8 @@ def _carried(module: Module, layout: Layout, written: Keywords) -> Keywords:
         if key and plain and key.exists_in(output.release) and setting.role in ("speed", "training", "model"):
             if name not in written:
                 keywords[name] = literal(setting.value)
-            output.carry(setting, f"{layout.plugin}({name}=)")
+            if name not in written or written[name].partition(",")[0] == literal(setting.value):
+                output.carry(setting, f"{layout.plugin}({name}=)")
     return keywords
 
 

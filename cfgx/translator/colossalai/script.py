@@ -128,10 +128,8 @@ def read_script_clipping(draft: Draft, run: PythonRun, plugin: str | None, updat
         return None
     step = update.step
     near = [c for c in run.calls if c.loops[: len(step.loops)] == step.loops and not exclude(c, step)]
-    for call in (call for call in near if call.method in ("clip_grad_by_value", "clip_grad_value_")):
-        draft.mark(
-            draft.state(call.method, True, call.position), "training", "gradients are clipped by value"
-        )
+    for cap in (call for call in near if call.method in ("clip_grad_by_value", "clip_grad_value_")):
+        draft.mark(draft.state(cap.method, True, cap.position), "training", "gradients are clipped by value")
     call = next(
         (c for c in near if c.method in ("clip_grad_by_norm", "clip_grad_norm_", "clip_grad_norm")), None
     )
