@@ -46,12 +46,15 @@ def read_clipping(config: Config, kind: Any, *, mended: bool) -> None:
         lambda value: value if value < NO_LIMIT else 0.0, 0 if limit.value is None else limit.value
     )
     draft.put("optimizer.clip_norm", norm, limit)
-    for name in _NEVER_READ:
+    # The library cannot load JSON, so there it is a script of the user's own that reads every key.
+    strays = () if config.position and config.position.path.endswith("json") else _NEVER_READ
+    for name in strays:
         if stray := config.first(name):
             draft.mark(stray, "inert", "never read: the engine's key is clip_grad_norm, at the top level")
             message = f"{name} is never read" + ("" if limit.stated else ", so gradients are not clipped")
             draft.report("warning", "ignored-setting", message, stray.position, "Write clip_grad_norm.")
-    if not limit.stated and (own := config.first(*_SCRIPTS_OWN)) and not config.fed_by(own.name):
+    own = config.first(*_SCRIPTS_OWN, *(name for name in _NEVER_READ if name not in strays))
+    if own and not limit.stated:
         draft.take("optimizer.clip_norm", own)
         draft.assume(f"the script is taken to clip to {own.name}, which the engine never reads", own.position)
     defect = None if mended else _defect(config, kind, limit.value, norm)

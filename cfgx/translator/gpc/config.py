@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cfgx.base.values import Position, Table, Unknown
+from cfgx.schemas.keys import schema
 from cfgx.syntax.python.values import SPREAD, Call, Class, Function, Symbol, render, settle
 from cfgx.translator.draft import Draft
 from cfgx.translator.reading import Role, Setting
@@ -101,7 +102,7 @@ class Config:
 def _is_setting(name: str, value: Any) -> bool:
     """Imports and definitions are among the globals too."""
     if isinstance(value, Symbol):
-        return name in _SECTIONS[:3] or (name.isupper() and not value.name.startswith("colossalai"))
+        return name in schema("colossalai-gpc")
     return not isinstance(value, Function | Class)
 
 

@@ -57,8 +57,6 @@ class ConfigModule(Module):
             return
         known = "|".join([*_CURVES, *(name for name in self.names if name.isupper())])
         head, body = re.split(r'(?<=:\n)(?!    """)|(?<=\."""\n)', code, maxsplit=1)
-        if "build_optimizer" in head:
-            body = re.sub(r", (\w+=)", r",\n        \1", body).replace("\n    )", ",\n    )")
         body, count = re.subn(rf"\b({known})\b", r"config.\1", body)
         if "LambdaLR(" in body and len(body) > 100:
             body = body.replace("LambdaLR(", "LambdaLR(\n        ").removesuffix(")") + "\n    )"

@@ -53,7 +53,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         native["module"] = source.path
     layout.read_parallel(config)
     script = _script(job, source, launch, config)
-    batches = layout.read_batch(config, script and script.loader_batch(), sure="module" in native)
+    batches = layout.read_batch(config, script.loader_batch() if script else None, sure="module" in native)
     kind = read_precision(config, script.shards_parameters() if script and "zero" in config.raw else None)
     clipping.read_clipping(config, kind, mended=script is not None and script.mends_clipping())
     _read_run(config, script, batches)

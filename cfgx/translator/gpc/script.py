@@ -8,7 +8,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.files import Source
-from cfgx.base.values import Table, Unknown
+from cfgx.base.values import Position, Table, Unknown
 from cfgx.syntax.python.values import (
     Attribute,
     Call,
@@ -87,6 +87,9 @@ class Script:
             size = part.kwargs.get("batch_size", part.kwargs.get("train_batch_size"))
             if size is None and part.method == "DataLoader":
                 size = part.argument(1, "batch_size")
+            elif size is None and part.method.startswith("build_") and part.args:
+                # As in titans, whose loader builders take the batch size first.
+                size = part.args[0] if isinstance(self._size(part.args[0]), int) else None
             if size is not None:
                 return self.draft.state(f"{part.method}.batch_size", self._size(size), part.position)
         return None
@@ -98,7 +101,7 @@ class Script:
             if group in _GROUPS:
                 return self.draft.get(f"parallel.{_GROUPS[group]}")
         if isinstance(value, Operation) and value.op in _OPERATORS:
-            return compute(_OPERATORS[value.op], *map(self._size, value.operands))  # type: ignore[arg-type]
+            return compute(_OPERATORS[value.op], *map(self._size, value.operands))
         return settle(value)
 
     def shards_parameters(self) -> Setting | None:
@@ -134,7 +137,7 @@ class Script:
             ):
                 return call
         if not (self.fits() or self.updates()) or re.search(r"(?i)schedul|adjust_l", self._own_code()):
-            return Unknown("the script's schedule is out of sight", self.call and self.call.position)
+            return Unknown("the script's schedule is out of sight", Position(self.source.path))
         return set_by_hand(self.run)
 
     def _own_code(self) -> str:
