@@ -145,10 +145,10 @@ class Engine:
         if draft.plan.recompute.mode != "none":
             draft.link("recompute.mode", *args.stated("--deepspeed-activation-checkpointing"))
 
-    def as_flags(self) -> list[str]:
-        """The JSON's clipping and loss scale, in Megatron's own flags."""
+    def as_flags(self) -> dict[str, list[str]]:
+        """The JSON's clipping, precision and loss scale, in Megatron's own flags."""
         if isinstance(self.config, Unknown):
-            return []
+            return {}
         value = self.config.value
         pairs = {"--clip-grad": compute(lambda limit: limit or 0, value("gradient_clipping"))}
         if self.config.is_on("fp16.enabled") is True:
@@ -159,4 +159,7 @@ class Engine:
                 "--loss-scale-window": value("fp16.loss_scale_window"),
                 "--hysteresis": compute(lambda count: max(1, int(count)), value("fp16.hysteresis")),
             }
-        return [str(word) for pair in pairs.items() if isinstance(pair[1], int | float) for word in pair]
+        flags = {name: [str(value)] for name, value in pairs.items() if isinstance(value, int | float)}
+        return flags | {
+            f"--{name}": [] for name in ("fp16", "bf16") if self.config.is_on(f"{name}.enabled") is True
+        }

@@ -189,15 +189,16 @@ def _read_first_scheduler(args: Arguments) -> None:
         draft.put("schedule.decay", "constant", args.setting(STYLE))
         args.mark("inert", "the rate does not decay", "--min-lr")
         return
-    steps = draft.get("run.steps")
-    curve = compute(_first_curve, style, peak, least, warmup, length, steps)
+    curve = compute(_first_curve, style, peak, least, warmup, length)
     settings = [args.setting(STYLE), args.setting("--min-lr"), *settings]
     for field, value in ({"decay": curve} if isinstance(curve, Unknown) else curve).items():
         draft.put(f"schedule.{field}", value, *settings, how="the first release's formula")
 
 
-def _first_curve(style: str, peak: float, least: float, warmup: float, length: int, steps: int) -> Any:
-    if 2 * warmup > length or style not in ("linear", "cosine", "exponential"):
+def _first_curve(style: str, peak: float, least: float, warmup: float, length: int) -> Any:
+    # Stairs follow the exponential only from a whole step.
+    styles = ("linear", "cosine") if warmup % 1 else ("linear", "cosine", "exponential")
+    if 2 * warmup > length or style not in styles:
         return Unknown(f"the first release's {style:.40} decay is not read with this warm-up")
     frozen = (length - 2 * warmup) / length
     share = {

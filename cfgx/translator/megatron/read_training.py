@@ -16,6 +16,7 @@ SCALE_FLAGS = {
 }
 ALL_SCALE_FLAGS = ("--loss-scale", *(name for names in SCALE_FLAGS.values() for name in names))
 GRADIENT_FLAGS = ("--accumulate-allreduce-grads-in-fp32", "--grad-reduce-in-bf16")
+FSDP_GRADIENTS = "--megatron-fsdp-main-grads-dtype"
 FP8_FLAGS = ("--fp8-format", "--fp8-hybrid", "--fp8-e4m3")
 OPTIMIZER_FLAGS = {
     "adam": {"beta1": "--adam-beta1", "beta2": "--adam-beta2", "eps": "--adam-eps"},
@@ -52,9 +53,9 @@ def read_precision(args: Arguments) -> None:
         draft.put("precision.weights", "master", how="Megatron keeps fp32 master weights")
         name = GRADIENT_FLAGS[dtype == "bf16"]
         gradients = compute(lambda on: "fp32" if on == (dtype == "fp16") else "half", args.value(name))
-        draft.put("precision.gradients", gradients, *args.behind(name, *GRADIENT_FLAGS))
-        if gradients == args.value("--megatron-fsdp-main-grads-dtype"):
-            draft.link("precision.gradients", *args.stated("--megatron-fsdp-main-grads-dtype"))
+        if args.flag("--use-megatron-fsdp") and args.value(FSDP_GRADIENTS) in ("bf16", "fp16"):
+            gradients = "half"
+        draft.put("precision.gradients", gradients, *args.behind(name, *GRADIENT_FLAGS, FSDP_GRADIENTS))
     if dtype == "fp16":
         _read_loss_scale(args)
     else:

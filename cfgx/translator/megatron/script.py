@@ -29,6 +29,7 @@ class Script:
     def __init__(self, output: Output) -> None:
         self.output = output
         self.plan = output.plan
+        self.tensor: int = output.plan.get("parallel.tensor")
         self.preamble: list[str] = []
         self.groups: dict[str, dict[str, str]] = {group: {} for group in GROUPS}
         self.source = {
@@ -101,7 +102,7 @@ class Script:
 
     def carry(self, group: str, setting: Setting) -> str | None:
         """Write one of a Megatron source's settings in today's spelling, and return that spelling."""
-        current, value = current_flag(setting.schema_key), setting.value
+        current, value = current_flag(setting.schema_key, self.output.reading.release), setting.value
         if current is None or not self.offers(current[0]) or (current[1].nargs == 0 and value is not True):
             return None
         flag, key = current

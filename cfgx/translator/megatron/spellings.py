@@ -34,11 +34,11 @@ _VALUES = {
 }
 
 
-def current_flag(spelling: str) -> tuple[str, Key] | None:
-    """Today's spelling of a flag and its key; None where today's common parser has no such flag."""
+def current_flag(spelling: str, release: str | None) -> tuple[str, Key] | None:
+    """Today's spelling of a flag of `release`, and its key; None where the common parser has no such flag."""
     spelling = _FLAGS.get(spelling, spelling)
     key = schema("megatron").get(spelling)
-    if key is None or "entry-point" in key.marks or not key.exists_in(LATEST):
+    if key is None or "entry-point" in (*key.marks, *key.at(release).marks) or not key.exists_in(LATEST):
         return None
     return (spelling if key.exists_in(LATEST, spelling) else key.name), key
 

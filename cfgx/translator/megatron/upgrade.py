@@ -11,7 +11,7 @@ from cfgx.translator.megatron.arguments import Arguments
 from cfgx.translator.megatron.flags import Flag
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE, GLOBAL, RAMPUP
 from cfgx.translator.megatron.read_layout import PIPELINE, STRATEGY, TENSOR
-from cfgx.translator.megatron.read_training import ALL_SCALE_FLAGS
+from cfgx.translator.megatron.read_training import ALL_SCALE_FLAGS, FSDP_GRADIENTS
 from cfgx.translator.megatron.release import LATEST, works_in
 from cfgx.translator.megatron.spellings import current_choice, current_flag
 
@@ -30,7 +30,7 @@ _RECOMPUTE_DETAILS = ("--recompute-method", "--recompute-num-layers", "--distrib
 class Upgrade:
     """`unknown` names what the flags cannot say, so that it must not be compared: optimizer, schedule."""
 
-    def __init__(self, args: Arguments, world: int | None, engine_flags: list[str] | None) -> None:
+    def __init__(self, args: Arguments, world: int | None, engine_flags: dict[str, list[str]] | None) -> None:
         self.args = args
         self.flags: dict[str, list[str]] = {}
         self.upgrades: list[str] = []
@@ -57,7 +57,7 @@ class Upgrade:
     def _respell(self) -> None:
         dropped, lost, unread = [], [], []
         for flag in self.args.flags:
-            current, texts = current_flag(flag.spelling), flag.texts
+            current, texts = current_flag(flag.spelling, self.args.release), flag.texts
             if flag.spelling in _REWRITTEN:
                 continue
             if current is not None and texts is not None:
@@ -124,6 +124,9 @@ class Upgrade:
         if "--use-megatron-fsdp" in flags and not args.since("0.18.0"):
             flags.setdefault(STRATEGY, ["no_shard"])
             flags["--ckpt-format"] = ["fsdp_dtensor"]
+        in_fp32 = "--bf16" in flags and "--grad-reduce-in-bf16" not in flags
+        if "--use-megatron-fsdp" in flags and in_fp32 and args.release != LATEST:
+            flags.setdefault(FSDP_GRADIENTS, ["fp32"])
         for name in ("hybrid", "e4m3"):
             if args.value(f"--fp8-{name}") is True:
                 flags["--fp8-format"] = [name]
@@ -171,14 +174,14 @@ class Upgrade:
             self.gaps.append(f"the learning rate decays by another formula in {LATEST} than before 2.0")
             self.unknown.append("schedule")
 
-    def _upgrade_engine(self, engine_flags: list[str]) -> None:
+    def _upgrade_engine(self, engine_flags: dict[str, list[str]]) -> None:
         self._drop("--clip-grad", "--use-distributed-optimizer", *ALL_SCALE_FLAGS)
-        self.flags.update(
-            (name, [value]) for name, value in zip(engine_flags[::2], engine_flags[1::2], strict=True)
-        )
+        if engine_flags.keys() & {"--fp16", "--bf16"}:
+            self._drop("--fp16", "--bf16")
+        self.flags |= engine_flags
         self.gaps.append("the job ran on DeepSpeed's engine, for which Megatron's own stood in, without ZeRO")
         if engine_flags:
-            self.upgrades.append("the DeepSpeed config's clipping and loss scale became flags")
+            self.upgrades.append("the DeepSpeed config's clipping, precision and loss scale became flags")
 
     def _upgrade_tokens(self) -> None:
         args = self.args

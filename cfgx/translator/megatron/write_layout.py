@@ -27,7 +27,7 @@ def write_layout(script: Script) -> Layout:
     output.exact(("parallel.world", "parallel.ranks_per_node", "parallel.data"), "torchrun")
     output.exact("batch.micro", "--micro-batch-size")
     output.exact("batch.accumulation", "--global-batch-size")
-    fitting = gcd(tensor, plan.model.heads or tensor)
+    fitting = script.tensor = gcd(tensor, plan.model.heads or tensor)
     stages = min(pipeline, plan.model.layers or pipeline)
     script.add(_GROUP, TENSOR[0], fitting, keys="parallel.tensor")
     script.add(_GROUP, PIPELINE, stages, keys="parallel.pipeline")
@@ -150,7 +150,8 @@ def _write_offload(script: Script, coupled: bool) -> bool:
 def _write_sharding(script: Script, offloads: bool) -> None:
     output, plan, key = script.output, script.plan, "sharding.stage"
     stage, distributed = plan.get(key), "--use-distributed-optimizer"
-    if stage == 3 and script.keep(_GROUP, "--use-torch-fsdp2", key):
+    torch_fsdp_fits = plan.model.tied is False and plan.precision.dtype != "fp16"
+    if stage == 3 and torch_fsdp_fits and script.keep(_GROUP, "--use-torch-fsdp2", key):
         return
     obstacle = _fsdp_obstacle(script, offloads)
     own = any(name in script.source for name in ("--use-megatron-fsdp", "--use-custom-fsdp"))
@@ -196,5 +197,5 @@ def _write_recompute(script: Script) -> None:
     if mode == "full":
         script.add(_GROUP, "--recompute-method", "uniform")
         script.add(_GROUP, "--recompute-num-layers", 1)
-    if mode != "full" or script.plan.parallel.tensor == 1:
+    if mode != "full" or script.tensor == 1:
         script.drop("--distribute-saved-activations")

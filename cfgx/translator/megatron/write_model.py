@@ -93,7 +93,7 @@ def _write_architecture(script: Script) -> None:
 
 
 def _write_vocabulary(script: Script) -> None:
-    vocab, tensor, flag = script.plan.model.vocab, script.plan.get("parallel.tensor"), "--padded-vocab-size"
+    vocab, tensor, flag = script.plan.model.vocab, script.tensor, "--padded-vocab-size"
     for own in VOCABULARY_FLAGS:
         script.keep(_GROUP, own)
     if vocab is None:

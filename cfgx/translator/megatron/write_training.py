@@ -8,7 +8,7 @@ from cfgx.translator.layout import Layout
 from cfgx.translator.megatron import entry_code
 from cfgx.translator.megatron.ramp import Ramp
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE, GLOBAL
-from cfgx.translator.megatron.read_training import GRADIENT_FLAGS, OPTIMIZER_FLAGS
+from cfgx.translator.megatron.read_training import FSDP_GRADIENTS, GRADIENT_FLAGS, OPTIMIZER_FLAGS
 from cfgx.translator.megatron.script import Code, Script
 from cfgx.translator.megatron.write_entry import Entry
 
@@ -148,7 +148,7 @@ def _write_gradients(script: Script) -> None:
     if chosen != usual:
         script.add("PRECISION", GRADIENT_FLAGS[precision.dtype == "bf16"], keys=key)
     elif script.has("--use-megatron-fsdp"):
-        script.add("PRECISION", "--megatron-fsdp-main-grads-dtype", "fp32")
+        script.add("PRECISION", FSDP_GRADIENTS, "fp32")
     if chosen != precision.gradients:
         script.output.equivalent(
             key, None, f"gradients accumulate in {chosen} precision; rounding may differ"

@@ -26,6 +26,8 @@ _GROUP_OF_TOPIC = {
     "precision": "PRECISION",
     "data": "DATA",
 }
+# Some flags are refused without these.
+_CARRIED_VARIABLES = r"(?:NVTE|NCCL|CUBLAS|PYTORCH|CUDA_GRAPHS)_\w+"
 # The launcher sets the first; the others would fight the batch and the length that are written.
 _NEVER_CARRIED = ("--local-rank", "--rampup-batch-size", "--max-steps", "--yaml-cfg")
 
@@ -50,6 +52,12 @@ def write(output: Output) -> None:
 
 
 def _carry_own_flags(script: Script) -> None:
+    reading = script.output.reading
+    for name, value in (
+        (reading.native.get("environment") or {}).items() if reading.dialect == "megatron" else ()
+    ):
+        if re.fullmatch(_CARRIED_VARIABLES, name, re.ASCII):
+            script.preamble.append(f"export {name}={shlex.quote(value)}")
     for name, setting in script.source.items():
         key = schema("megatron").get(name)
         if key is None or setting.keys or name in _NEVER_CARRIED:
