@@ -13,6 +13,7 @@ from cfgx.translator.reading import Reading
 
 # A target may have to cut the same global batch in another way.
 _REFITTED = ("batch.micro", "batch.accumulation")
+_OF_THE_UNBUILT_OPTIMIZER = ("optimizer.decay_mode", "optimizer.no_decay", "optimizer.no_decay_names")
 
 
 def read_back(output: Output, folder: str) -> Reading:
@@ -29,6 +30,8 @@ def unexplained(output: Output, back: Reading) -> list[Difference]:
     admitted |= {key for key, outcome in output.outcomes.items() if outcome.fate in ("changed", "manual")}
     admitted |= {key for key in _REFITTED if key in output.outcomes and output.outcomes[key].fate != "exact"}
     admitted |= {key.partition(".")[0] for key in admitted if key.startswith("schedule.")}
+    if "build_optimizer()" in output.inputs:
+        admitted.update(_OF_THE_UNBUILT_OPTIMIZER)
     return [
         found
         for found in compare(output.reading, back)

@@ -9,6 +9,7 @@ from cfgx.schemas import releases
 from cfgx.translator.deepspeed import sections
 from cfgx.translator.deepspeed.config import Config
 from cfgx.translator.draft import Draft
+from cfgx.translator.pytorch import optimizers
 from cfgx.translator.pytorch.native import encode
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 def read_without_config(draft: Draft, script: Script | None, missing: Unknown) -> dict[str, Any]:
     """What the script passes wins over any config, so it holds without one."""
-    from cfgx.translator.pytorch import optimizers, schedulers
+    from cfgx.translator.pytorch import schedulers
 
     optimizer, scheduler = (script.argument("optimizer"), script.scheduler()) if script else (None, None)
     native = optimizers.read_optimizer(draft, missing if optimizer is None else optimizer)
@@ -30,16 +31,11 @@ def read_optimizer(config: Config, script: Script | None) -> dict[str, Any]:
     draft = config.draft
     client = script.argument("optimizer") if script else None
     if client is not None:
-        from cfgx.translator.pytorch import optimizers
-
         config.mark_inert("optimizer", "the script passes its own optimizer")
         return optimizers.read_optimizer(draft, client)
     if "optimizer.type" not in config.leaves:
         reason = "the config has no optimizer section, so the script builds the optimizer"
-        unknown = Unknown(reason, config.table.position)
-        for field in ("name", "lr", "weight_decay"):
-            draft.put(f"optimizer.{field}", unknown)
-        return {"optimizer": encode(unknown), "no_decay": encode(unknown)}
+        return optimizers.put_unseen_optimizer(draft, Unknown(reason, config.table.position))
     if script is not None:
         from cfgx.translator.pytorch.groups import put_groups, read_groups
 

@@ -10,7 +10,7 @@ from cfgx.translator.arithmetic import compute, solve_batch
 from cfgx.translator.deepspeed.config import Config
 from cfgx.translator.pytorch.arguments import Arguments
 from cfgx.translator.pytorch.curves import CURVES, Curve
-from cfgx.translator.pytorch.optimizers import Kind, kind_of, put_optimizer
+from cfgx.translator.pytorch.optimizers import Kind, kind_of, put_optimizer, put_unseen_optimizer
 
 if TYPE_CHECKING:
     from cfgx.translator.pytorch.groups import Groups
@@ -57,8 +57,7 @@ def read_optimizer_section(config: Config, groups: Groups | None = None) -> None
     draft, chosen = config.draft, config.setting("optimizer.type")
     if not isinstance(chosen.value, str):
         unknown = first_unknown([chosen.value]) or Unknown("optimizer.type is no name", chosen.position)
-        for field in ("name", "lr", "weight_decay"):
-            draft.put(f"optimizer.{field}", unknown, chosen)
+        put_unseen_optimizer(draft, unknown, chosen)
         return
     name = chosen.value.lower()
     own = schema("deepspeed").get(f"optimizer.params.{name}")

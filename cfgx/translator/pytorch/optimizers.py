@@ -79,10 +79,7 @@ def read_optimizer(draft: Draft, value: Any) -> dict[str, Any]:
         unknown = settle(value)
         if not isinstance(unknown, Unknown):
             unknown = Unknown("the optimizer is built elsewhere")
-        for field in ("name", "lr", "weight_decay"):
-            if draft.plan.get(f"optimizer.{field}") is None:
-                draft.put(f"optimizer.{field}", unknown)
-        return {"optimizer": encode(unknown), "no_decay": encode(unknown)}
+        return put_unseen_optimizer(draft, unknown)
     kind = kind_of(value.name)
     chosen = draft.state(value.method, value.name, value.position)
     arguments = Arguments.of_call(draft, value, kind.table, kind.owner)
@@ -100,6 +97,14 @@ def read_optimizer(draft: Draft, value: Any) -> dict[str, Any]:
     native = encode_constructor(value)
     native.get("kwargs", {}).update(encode(groups.options))
     return {"optimizer": native, "no_decay": put_groups(draft, groups, value.position)}
+
+
+def put_unseen_optimizer(draft: Draft, unknown: Unknown, *settings: Setting) -> dict[str, Any]:
+    """For an optimizer that is built out of sight. Values that the job states all the same stand."""
+    for key in ("optimizer.name", "optimizer.lr", "optimizer.weight_decay"):
+        if draft.plan.get(key) is None:
+            draft.put(key, unknown, *settings)
+    return {"optimizer": encode(unknown), "no_decay": encode(unknown)}
 
 
 def _is_class(qualified_name: str) -> bool:

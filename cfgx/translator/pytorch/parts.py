@@ -153,6 +153,8 @@ def write_optimizer(module: Module, adam: tuple[str, str, str] | None = None, nd
                 name == curve_code.PEAK and curve_code.is_writable(module)
             ):
                 module.setting(name, key)
+        if output.plan.optimizer.no_decay is not None:
+            write_groups(module, ndim)
         _write_missing_optimizer(module)
         return
     name, extra = chosen
