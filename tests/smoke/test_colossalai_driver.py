@@ -50,6 +50,11 @@ PLAIN = ("none", 0, False, False)
         (GEMINI | {"world_size": 1000}, {"data": 1000, "stage": 3, "offload_parameters": "cpu"}),
         (job("Gemini", HYBRID_ADAM, offload_param_frac=1.0), {"offload_parameters": "none"}),
         (job("Gemini", {"optimizer": {"unknown": "built elsewhere"}}), {"unknown": ["optimizer"]}),
+        (
+            job("MoeHybridParallel", {"world_size": 32}, tp_size=2, ep_size=4, zero_stage=1, **PIPELINE),
+            {"data": 8, "stage": 1, "clip_norm": 1.0, "global_batch": 512},
+        ),
+        (job("MoeHybridParallel", tp_size=1, pp_size=1, ep_size=8, zero_stage=1), {"data": 8, "stage": 1}),
         (HYBRID, {"data": 2, "micro": 4, "accumulation": 16, "global_batch": 128, "recompute": "full"}),
         (
             job(

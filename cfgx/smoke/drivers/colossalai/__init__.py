@@ -27,7 +27,7 @@ def full_size(native: Native) -> tuple[Facts, Schedule | None]:
     with common.validation(native):
         job = jobs.load(native)
         common.pretend_world(job.world)
-        model = common.divisible_model(job.tensor, job.stages * job.chunks)
+        model = common.divisible_model(job.tensor, job.stages * job.chunks, job.experts)
         names, autocast = _names(model), probes.AutocastWatch(model)
         state = job.setup(model)
         trial = try_a_step(job, state)

@@ -12,9 +12,9 @@ from typing import Any
 import colossalai
 import torch
 import torch.distributed as dist
+import transformers
 from colossalai.nn.optimizer.nvme_optimizer import NVMeOptimizer
 from torch.testing._internal.distributed.fake_pg import FakeStore
-from transformers import LlamaConfig, LlamaForCausalLM
 
 from .. import clients, generated, tiny, verdict
 from ..protocol import CannotRun, Facts, Miniature, Native, Refused, refusals
@@ -29,9 +29,10 @@ def pretend_world(size: int) -> None:
     dist.get_backend = lambda group=None: "nccl" if torch.cuda.is_available() else "gloo"
 
 
-def divisible_model(tensor: int, layers: int) -> Any:
-    """The smallest Llama that splits over so many tensor ranks and has so many layers."""
-    config = LlamaConfig(
+def divisible_model(tensor: int, layers: int, experts: int = 0) -> Any:
+    """The smallest Llama that has these layers and splits over these ranks; with experts, a Mixtral."""
+    kind: Any = transformers.MixtralForCausalLM if experts else transformers.LlamaForCausalLM
+    config = kind.config_class(
         vocab_size=tiny.VOCABULARY,
         hidden_size=4 * tensor,
         intermediate_size=4 * tensor,
@@ -39,8 +40,10 @@ def divisible_model(tensor: int, layers: int) -> Any:
         num_attention_heads=tensor,
         use_cache=False,
         attn_implementation="eager",
+        num_key_value_heads=tensor,
+        **({"num_local_experts": experts, "num_experts_per_tok": 1} if experts else {}),
     )
-    return LlamaForCausalLM(config).train()
+    return kind(config).train()
 
 
 @contextmanager

@@ -30,8 +30,8 @@ class Generated:
     def __init__(self, native: Native, mini: Miniature | None) -> None:
         self.module = module = generated.load(native["module"])
         self.world = int(getattr(module, "WORLD_SIZE", 0) or native.get("world_size") or 1)
-        if hasattr(module, "MoeHybridParallelPlugin"):
-            raise CannotRun("cfgx does not run MoeHybridParallelPlugin: its tiny model has no experts")
+        self.experts = getattr(module, "EXPERT_PARALLEL", int(hasattr(module, "MoeHybridParallelPlugin")))
+        _demand_dense(self.experts, mini)
         self.tensor = getattr(module, "TENSOR_PARALLEL", 1) * getattr(module, "CONTEXT_PARALLEL", 1)
         self.stages = getattr(module, "PIPELINE_PARALLEL", 1)
         self.chunks = getattr(module, "MODEL_CHUNKS", 1)
@@ -112,13 +112,15 @@ class Script:
             plugins.arguments(native["plugin"]) if native.get("plugin") else (None, {})
         )
         given = self.arguments
+        self.experts = given.get("ep_size", 0)
+        _demand_dense(self.experts, mini)
         self.tensor = given.get("tp_size", 1) * (given.get("sp_size") or 1)
         self.stages, self.chunks = given.get("pp_size", 1), given.get("num_model_chunks", 1)
         sequence = (
             1 if given.get("sequence_parallelism_mode") in ("split_gather", "ring") else given.get("sp_size")
         )
         smallest = (given.get("tp_size", 1), self.stages, sequence or 1, given.get("extra_dp_size", 1))
-        self.world = native.get("world_size") or math.prod(smallest)
+        self.world = native.get("world_size") or math.prod(smallest) * (self.experts or 1)
         self.steps = (
             clients.decode(native.get("steps")) if not clients.is_unknown(native.get("steps")) else None
         )
@@ -202,6 +204,11 @@ class Script:
         loss = state.model(**{key: value.to(device) for key, value in batch.items()}).loss
         state.booster.backward(loss * weight, state.optimizer)
         return loss.detach()
+
+
+def _demand_dense(experts: int, mini: Miniature | None) -> None:
+    if experts and mini:
+        raise CannotRun("MoeHybridParallelPlugin runs only at full size: the tiny model has no experts")
 
 
 def _sum_row_biases(model: Any) -> None:

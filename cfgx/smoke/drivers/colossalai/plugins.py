@@ -8,13 +8,19 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from colossalai.booster.plugin import GeminiPlugin, HybridParallelPlugin, LowLevelZeroPlugin, TorchDDPPlugin
+from colossalai.booster.plugin import (
+    GeminiPlugin,
+    HybridParallelPlugin,
+    LowLevelZeroPlugin,
+    MoeHybridParallelPlugin,
+    TorchDDPPlugin,
+)
 
 from .. import clients, tiny, verdict
 from ..protocol import CannotRun, Miniature
 from .common import chunks_that_fit
 
-PLUGINS = (TorchDDPPlugin, LowLevelZeroPlugin, GeminiPlugin, HybridParallelPlugin)
+PLUGINS = (TorchDDPPlugin, LowLevelZeroPlugin, GeminiPlugin, HybridParallelPlugin, MoeHybridParallelPlugin)
 # These describe the user's own model or device, which the tiny model replaces.
 _OF_THE_MODEL = (
     *("custom_policy", "num_layers_per_stage", "gradient_checkpoint_config"),
@@ -22,7 +28,7 @@ _OF_THE_MODEL = (
 )
 _ESSENTIAL = (
     *("precision", "max_norm", "stage", "zero_stage", "cpu_offload", "enable_gradient_accumulation"),
-    *("tp_size", "pp_size", "sp_size", "num_microbatches", "microbatch_size", "scheduler_nodes"),
+    *("tp_size", "pp_size", "sp_size", "ep_size", "num_microbatches", "microbatch_size", "scheduler_nodes"),
     *("placement_policy", "shard_param_frac", "offload_optim_frac", "offload_param_frac"),
 )
 _kept: list[Any] = []  # a plugin that is collected destroys its process groups

@@ -182,7 +182,10 @@ class Script(Job):
         settings = gpc.config.zero.model_config
         device = get_accelerator().get_current_device()
         return ZeroInitContext(
-            device, settings.shard_strategy, shard_param=True, bf16=settings.get("bf16", False)
+            device,
+            settings.shard_strategy,
+            shard_param=self.native.get("shard_param") is not False,
+            bf16=settings.get("bf16", False),
         )
 
     def train_step(self, state: Any, batches: Iterator[dict[str, Any]]) -> float | None:
