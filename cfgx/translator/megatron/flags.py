@@ -10,6 +10,7 @@ from cfgx.base.values import Position, Unknown, first_unknown
 from cfgx.schemas.keys import Key, schema
 from cfgx.syntax.shell import Word
 
+_MAX_INTEGER = 2**128
 _FLAG = re.compile(r"--[A-Za-z][\w.-]*(?==|$)")
 
 
@@ -113,6 +114,9 @@ def convert(flag: Flag, key: Key | None) -> Any:
 
 def _typed(text: str, kind: str) -> Any:
     try:
-        return int(text) if kind == "int" else float(text) if kind == "float" else text
+        value: Any = int(text) if kind == "int" else float(text) if kind == "float" else text
     except ValueError:
         raise ValueError(f"takes {'an integer' if kind == 'int' else 'a number'}, not {text!r:.40}") from None
+    if kind == "int" and abs(value) > _MAX_INTEGER:
+        raise ValueError("is too large")
+    return value

@@ -93,9 +93,12 @@ class Script:
         if flag in self.source:
             self.output.carried.pop(self.source[flag].name, None)
 
+    def was_used(self, flag: str) -> bool:
+        return flag in self.source and bool(self.source[flag].keys)
+
     def keep(self, group: str, flag: str, keys: Keys = ()) -> bool:
-        """Write a Megatron source's own flag, if it has that one."""
-        if flag in self.source and self.carry(group, self.source[flag]):
+        """Write a Megatron source's own flag, if it has that one and the Plan was made from it."""
+        if self.was_used(flag) and self.carry(group, self.source[flag]):
             self.output.exact(keys, flag)
             return True
         return False

@@ -70,7 +70,7 @@ class Upgrade:
             if not self._trains(flag):
                 dropped += [flag.name] if current is None else []
             elif texts is None:
-                unread.append(flag.name)
+                unread += [] if _is_stood_in(flag) else [flag.name]
             else:
                 lost.append(flag.name)
         if dropped:
@@ -202,3 +202,8 @@ class Upgrade:
         self.flags.setdefault(f"--lr-decay-{unit}", stated)
         self.flags[f"--train-{unit}"] = [str(min(int(stated[0]), limit))]
         self.upgrades.append(f"--train-tokens became --train-{unit}")
+
+
+def _is_stood_in(flag: Flag) -> bool:
+    """The smoke run has a model and a length of its own, and says so where the job states none."""
+    return flag.key is not None and (flag.key.topic in ("model", "length") or "dropout" in flag.spelling)

@@ -7,6 +7,7 @@ from cfgx.translator.megatron.read_model import ACTIVATION_FLAGS, ARCHITECTURE, 
 from cfgx.translator.megatron.script import Script
 
 _GROUP = "MODEL"
+_DEFAULT = "Megatron's default"
 _SIZES = {
     "--hidden-size": "model.hidden",
     "--ffn-hidden-size": "model.ffn",
@@ -34,7 +35,7 @@ def write_model(script: Script) -> None:
     else:
         script.put(
             _GROUP,
-            "--encoder-num-layers" if "--encoder-num-layers" in script.source else "--num-layers",
+            "--encoder-num-layers" if script.was_used("--encoder-num-layers") else "--num-layers",
             "model.layers",
         )
     for flag, key in _SIZES.items():
@@ -58,7 +59,7 @@ def write_model(script: Script) -> None:
 
 def _write_architecture(script: Script) -> None:
     model, output = script.plan.model, script.output
-    output.exact(tuple(f"model.{name}" for name in (*_CHOICES, "qkv_bias", "kv_heads")), "Megatron's default")
+    output.exact(tuple(f"model.{name}" for name in (*_CHOICES, "qkv_bias", "kv_heads")), _DEFAULT)
     if model.activation in ACTIVATION_FLAGS:
         script.add(_GROUP, ACTIVATION_FLAGS[model.activation], keys="model.activation")
     elif model.activation not in (None, "gelu"):
@@ -87,6 +88,9 @@ def _write_architecture(script: Script) -> None:
         script.put(_GROUP, "--num-query-groups", "model.kv_heads")
     if missing := [f"model.{name}" for name in _CHOICES if getattr(model, name) is None]:
         why = "flags for activation, norm, positions, tying and biases, or empty for a GPT-2"
+        for key in (f"model.{name}" for name in (*_CHOICES, "qkv_bias", "kv_heads")):
+            if script.is_known(key) and output.outcomes[key].target == _DEFAULT:
+                output.manual(key, ARCHITECTURE, f"{_DEFAULT}, unless {ARCHITECTURE} says otherwise")
         output.require(ARCHITECTURE, missing[0], why)
         output.exact(tuple(missing), ARCHITECTURE, "a required input of the output")
         script.groups[_GROUP][ARCHITECTURE] = f"${{{ARCHITECTURE}?{why}}}"

@@ -11,7 +11,7 @@ from cfgx.translator.comparison import first_different_step
 from cfgx.translator.megatron import entry_code
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE
 from cfgx.translator.megatron.read_schedule import STYLE, WSD_SHAPES
-from cfgx.translator.megatron.script import Script
+from cfgx.translator.megatron.script import Code, Script
 from cfgx.translator.megatron.write_entry import Entry
 from cfgx.translator.pytorch import curve_code
 
@@ -200,6 +200,7 @@ def _ask_for_schedule(script: Script) -> None:
 
 def _write_curve(script: Script, entry: Entry) -> None:
     module = entry.module
+    script.add(_GROUP, STYLE, Code("constant  # entry.py replaces the curve"))
     module.gap()
     module.setting(curve_code.PEAK, "optimizer.lr")
     script.output.exact("optimizer.lr", f"--lr, entry.py: {curve_code.PEAK}")

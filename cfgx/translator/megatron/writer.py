@@ -8,7 +8,7 @@ import shlex
 from cfgx.schemas.keys import schema
 from cfgx.translator.layout import Layout
 from cfgx.translator.ledger import leftover_comments
-from cfgx.translator.megatron.release import LATEST
+from cfgx.translator.megatron.release import FIRST_SPELLINGS, LATEST
 from cfgx.translator.megatron.script import Script
 from cfgx.translator.megatron.write_entry import Entry
 from cfgx.translator.megatron.write_layout import write_layout, write_memory
@@ -28,8 +28,16 @@ _GROUP_OF_TOPIC = {
 }
 # Some flags are refused without these.
 _CARRIED_VARIABLES = r"(?:NVTE|NCCL|CUBLAS|PYTORCH|CUDA_GRAPHS)_\w+"
-# The launcher sets the first; the others would fight the batch and the length that are written.
-_NEVER_CARRIED = ("--local-rank", "--rampup-batch-size", "--max-steps", "--yaml-cfg")
+# The launcher sets the first; the others would fight what is written from the Plan.
+_NEVER_CARRIED = (
+    "--local-rank",
+    "--rampup-batch-size",
+    "--max-steps",
+    "--yaml-cfg",
+    "--encoder-num-layers",
+    "--encoder-seq-length",
+    *FIRST_SPELLINGS,
+)
 
 
 def write(output: Output) -> None:

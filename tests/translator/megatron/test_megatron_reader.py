@@ -126,6 +126,7 @@ def test_release_follows_the_spellings(flags, release):
         ("--fp16 --bf16", "conflicting-flags"),
         ("--num-layers 7 --pipeline-model-parallel-size 2", "layers-not-divisible"),
         ("--train-iters 1e3", "invalid-flag-value"),
+        (f"--lr-warmup-iters {'9' * 400}", "invalid-flag-value"),
         ("--seed", "invalid-flag-value"),
         ("--checkpoint-activations", "flag-not-in-release"),
     ],

@@ -84,6 +84,11 @@ def test_an_edited_entry_is_not_trusted(old, new):
     assert back.native["entry"] is None
 
 
+def test_an_open_shape_and_length_leave_no_gap_in_the_smoke_run():
+    native = read_back(convert({"run.steps": UNKNOWN}), "out").native
+    assert (native["gaps"], native["unknown"]) == ([], [])
+
+
 def test_an_optimizer_that_megatron_lacks_is_a_change():
     assert convert(optimizer(name="lamb")).outcomes["optimizer.name"].fate == "changed"
 
