@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cfgx.api.codemodding import Codemod, codemod
     from cfgx.api.comparing import Comparison, diff
     from cfgx.api.converting import Conversion, convert
     from cfgx.api.reading import show
@@ -18,12 +19,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CfgxError",
+    "Codemod",
     "Comparison",
     "Conversion",
     "Finding",
     "Plan",
     "Reading",
     "Verification",
+    "codemod",
     "convert",
     "diff",
     "show",
@@ -31,6 +34,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "cfgx.api.codemodding": ("Codemod", "codemod"),
     "cfgx.api.comparing": ("Comparison", "diff"),
     "cfgx.api.converting": ("Conversion", "convert"),
     "cfgx.api.reading": ("show",),

@@ -6,6 +6,7 @@ import typer
 
 from cfgx.base.findings import CfgxError
 from cfgx.cli import options, reports
+from cfgx.cli.codemod import codemod
 from cfgx.cli.options import Format
 from cfgx.cli.terminal import DIFFERS, FINE, Terminal
 
@@ -236,6 +237,9 @@ def verify(
     }
     terminal.result(result, lambda console: reports.print_verification(console, verdict, verbose))
     return FINE if verdict.status == "passed" else DIFFERS
+
+
+app.command()(codemod)
 
 
 @env.command()

@@ -1,0 +1,129 @@
+"""codemod = scan, plan, rewrite, and on request run and write."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.values import Position
+from cfgx.codemods.engine import writing
+from cfgx.codemods.engine.applying import Rewritten, apply, left_earlier
+from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.project import Project
+from cfgx.codemods.engine.scanning import scan
+from cfgx.codemods.migrations import find_migration
+from cfgx.job.job import SHELL_SUFFIXES
+from cfgx.translator.dialects import parse_dialect
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass
+class Codemod:
+    root: str
+    rewritten: list[Rewritten] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    migrated: int = 0
+    left: int = 0
+    """Jobs that are left as they were, but for their TODO comments."""
+    written: bool = False
+    verification: dict[str, Any] = field(default_factory=lambda: {"status": "not-run", "device": None})
+
+    @property
+    def files(self) -> list[str]:
+        """The paths that change."""
+        return [file.path for file in self.rewritten]
+
+    @property
+    def patch(self) -> bytes:
+        return b"".join(writing.diff(file, self.root) for file in self.rewritten)
+
+    @property
+    def ok(self) -> bool:
+        """Nothing is left to do by hand, and the runs agreed if there were any."""
+        return not any(finding.severity == "error" for finding in self.findings)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "files": self.files,
+            "written": self.written,
+            "jobs": {"migrated": self.migrated, "left": self.left},
+            "diff": self.patch.decode(errors="replace"),
+            "verification": self.verification,
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+def codemod(
+    path: PathLike,
+    source: str,
+    target: str,
+    *,
+    write: bool = False,
+    configs: Sequence[PathLike] = (),
+    exclude: Sequence[str] = (),
+    world_size: int | None = None,
+    values: Mapping[str, str] | None = None,
+    verify_command: str | None = None,
+    progress: Callable[[str], None] = lambda message: None,
+) -> Codemod:
+    """Migrate the jobs under the folder `path`, or the job that the file `path` is part of.
+
+    With `verify_command`, nothing is written unless it trains the same before and after.
+    """
+    path = os.path.normpath(path)
+    (old, old_release), (new, new_release) = parse_dialect(source), parse_dialect(target)
+    migrate = find_migration(old.name, new.name)
+    for named, exists in ((path, os.path.exists), *((os.fspath(each), os.path.isfile) for each in configs)):
+        if not exists(named):
+            raise CfgxError(
+                "not-found", "there is no such file or folder", Position(named), "Check the path."
+            )
+    root = path if os.path.isdir(path) else os.path.dirname(path) or "."
+    project = Project(
+        root,
+        scan(root, exclude),
+        configs=[os.path.normpath(config) for config in configs],
+        given=values or {},
+        source_release=old_release,
+        target_release=new_release,
+        world_size=world_size,
+    )
+    changes = list(migrate(project))
+    searched = [each for each in project.paths if each.endswith((".py", *SHELL_SUFFIXES))]
+    if root != path:
+        changes = _around(path, changes)
+        searched = sorted({path, *(each for change in changes for each in change.paths)} & set(searched))
+        project.findings[:] = [f for f in project.findings if f.position and f.position.path in searched]
+    result = Codemod(root, *apply(project, changes))
+    result.findings += left_earlier(project, searched, result.findings)
+    result.left = sum(change.blocked for change in changes)
+    result.migrated = sum(bool(change.planned or change.created) and not change.blocked for change in changes)
+    if verify_command is not None:
+        from cfgx.codemods.verifying.command import run_before_and_after
+
+        result.verification, findings = run_before_and_after(verify_command, root, result.rewritten, progress)
+        result.findings += findings
+    if write and result.verification["status"] != "failed":
+        writing.write(result.rewritten)
+        result.written = True
+        result.findings = [_moved(finding, result.rewritten) for finding in result.findings]
+    return result
+
+
+def _around(path: str, changes: list[Change]) -> list[Change]:
+    """The jobs that `path` is part of, and those that share a file with them."""
+    chosen = [change for change in changes if path in change.paths]
+    edited = {each for change in chosen for each in change.paths}
+    return [change for change in changes if change in chosen or not edited.isdisjoint(change.paths)]
+
+
+def _moved(finding: Finding, files: Sequence[Rewritten]) -> Finding:
+    where = finding.position
+    for file in files:
+        if where and where.line and file.path == where.path and file.before is not None:
+            return replace(finding, position=Position(where.path, writing.moved_line(file, where.line)))
+    return finding

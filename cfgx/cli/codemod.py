@@ -1,0 +1,117 @@
+"""The codemod command."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cfgx.base.findings import CfgxError
+from cfgx.cli import options, reports
+from cfgx.cli.options import Format
+from cfgx.cli.terminal import DIFFERS, FINE, Terminal
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from cfgx.api.codemodding import Codemod
+
+_USAGE = "Write `cfgx codemod 'deepspeed->colossalai' PATH`, or give --from and --to."
+
+
+def codemod(
+    context: typer.Context,
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="'SOURCE->TARGET' PATH", help="The direction, in quotes, and the repository."),
+    ],
+    source: options.From = None,
+    target: Annotated[
+        str | None, typer.Option("--to", metavar="DIALECT", help="The target, in place of the arrow.")
+    ] = None,
+    write: Annotated[
+        bool, typer.Option("--write", help="Change the files instead of printing a diff.")
+    ] = False,
+    configs: Annotated[
+        list[str] | None,
+        typer.Option("--config", metavar="FILE", help="A config that no launch line names; repeatable."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--exclude", metavar="PATTERN", help="Leave out these paths, as in .gitignore; repeatable."
+        ),
+    ] = None,
+    verify_command: Annotated[
+        str | None,
+        typer.Option(
+            "--verify-command",
+            metavar="COMMAND",
+            help="Run it in copies made before and after, and compare losses, rates and weights.",
+        ),
+    ] = None,
+    world_size: options.WorldSize = None,
+    values: options.Set = None,
+    output_format: options.FormatOption = Format.TEXT,
+    debug: options.Debug = False,
+) -> int:
+    """Rewrite a repository's training code for another framework."""
+    from cfgx.api.codemodding import codemod as migrate
+    from cfgx.cli.direction import arrow_was_eaten, parse_direction
+
+    terminal: Terminal = context.obj
+    terminal.redirected = arrow_was_eaten(words)
+    if len(words) != 2 and not (len(words) == 1 and target):
+        raise CfgxError("usage", "codemod takes a direction and one path", hint=_USAGE)
+    direction = parse_direction(words, source, target)
+    if direction.source is None:
+        raise CfgxError("usage", "codemod needs to be told the source", hint=_USAGE)
+    with terminal.progress() as progress:
+        result = migrate(
+            direction.path,
+            direction.source,
+            direction.target,
+            write=write,
+            configs=configs or (),
+            exclude=exclude or (),
+            world_size=world_size,
+            values=options.parse_values(values),
+            verify_command=verify_command,
+            progress=progress,
+        )
+    if direction.shell_note is not None:
+        result.findings.append(direction.shell_note)
+    terminal.result(result.to_json() if terminal.as_json else {}, lambda console: _print(console, result))
+    return FINE if result.ok else DIFFERS
+
+
+def _print(console: "Console", result: "Codemod") -> None:
+    """The diff comes first, and `git apply` skips the report behind it."""
+    if result.written:
+        for path in result.files:
+            console.print(f"wrote {path}", soft_wrap=True)
+    elif console.is_terminal:
+        from rich.syntax import Syntax
+
+        text = "".join(c for c in result.patch.decode(errors="replace") if c.isprintable() or c in "\n\t")
+        console.print(Syntax(text, "diff", theme="ansi_dark", word_wrap=True))
+    else:
+        stream = sys.stderr if console.stderr else sys.stdout
+        stream.flush()
+        stream.buffer.write(result.patch + b"\n" * bool(result.rewritten))
+        stream.buffer.flush()
+    reports.print_findings(console, result.findings)
+    if result.verification["status"] == "passed":
+        console.print(f"Before and after train the same: {result.verification['summary']}.", soft_wrap=True)
+    console.print(_summary(result), soft_wrap=True)
+
+
+def _summary(result: "Codemod") -> str:
+    if not result.rewritten and not result.left:
+        return "Nothing to change."
+    count = len(result.rewritten)
+    files = f"{count} file{'s' * (count != 1)} {'changed' if result.written else 'would change'}"
+    left = f", {result.left} left for a manual step" * bool(result.left)
+    advice = " Give --write to apply it." * (not result.written and result.verification["status"] != "failed")
+    return (
+        f"{result.migrated} job{'s' * (result.migrated != 1)} migrated{left}; {files}.{advice * bool(count)}"
+    )

@@ -1,0 +1,1 @@
+"""Finds, follows and edits code. It knows no migration."""

@@ -1,0 +1,184 @@
+"""Turns changes into new file contents. A job that cannot be applied whole is not applied at all."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import re
+import symtable
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from cfgx.base.findings import Finding
+from cfgx.base.values import Position
+from cfgx.codemods.engine.changes import Change, Planned
+from cfgx.codemods.engine.edits import PREFIX, EditError, FileEdits, splice
+from cfgx.codemods.engine.project import Project
+
+PARALLEL_FROM = 150_000
+"""Characters of Python to rewrite, from which more processes repay their start."""
+_LEFT = re.compile(rf"(?m)^[ \t]*# {re.escape(PREFIX)} ([\w-]+): (.*(?:\n[ \t]*#   .*)*)")
+
+
+class Rewritten(NamedTuple):
+    path: str
+    before: bytes | None
+    """None for a new file."""
+    after: bytes
+
+
+def apply(project: Project, changes: Sequence[Change]) -> tuple[list[Rewritten], list[Finding]]:
+    results: dict[str, tuple[FileEdits, bytes | str]] = {}
+    while True:
+        _block_entangled(changes)
+        files = _gather(project, changes)
+        stale = [file for file in files if file.path not in results or results[file.path][0] != file]
+        results.update(
+            (file.path, (file, result)) for file, result in zip(stale, _run_all(stale), strict=True)
+        )
+        failed = {file.path: fault for file in files if isinstance(fault := results[file.path][1], str)}
+        victims = [
+            (change, path) for change in changes if not change.blocked for path in change.paths & set(failed)
+        ]
+        if not victims:
+            break
+        for change, path in victims:
+            reason = re.sub(r" at line \d+", "", failed[path])
+            message = f"{os.path.basename(path)} cannot be rewritten: {reason}"
+            change.block(change.anchor, "edit-failed", message, "Migrate this job by hand.")
+    contents = {file.path: new for file in files if isinstance(new := results[file.path][1], bytes)}
+    rewritten = [
+        Rewritten(path, project.data(path), new)
+        for path, new in contents.items()
+        if new != project.data(path)
+    ]
+    created = {
+        path: text for change in changes if not change.blocked for path, text in change.created.items()
+    }
+    rewritten += [Rewritten(path, None, text.encode()) for path, text in created.items()]
+    said = [finding for change in changes for finding, _ in _said(change)]
+    return sorted(rewritten), list(dict.fromkeys([*project.findings, *said]))
+
+
+def left_earlier(project: Project, paths: Iterable[str], findings: Sequence[Finding]) -> Iterator[Finding]:
+    """The TODOs that an earlier run left, and that this one did not find again."""
+    known = {(finding.code, finding.position.path) for finding in findings if finding.position}
+    for path in paths:
+        if PREFIX.encode() in project.data(path):
+            text = project.data(path).decode(errors="replace")
+            for match in _LEFT.finditer(text):
+                if (match[1], path) not in known:
+                    where = Position(path, text.count("\n", 0, match.start()) + 1)
+                    message = " ".join(re.sub(r"\n\s*#", "", match[2]).split())
+                    yield Finding(match[1], "error", message, where, "Remove the comment once it is done.")
+
+
+def _said(change: Change) -> list[tuple[Finding, Planned | None]]:
+    return change.blockers if change.blocked else change.remarks
+
+
+def _block_entangled(changes: Sequence[Change]) -> None:
+    """Jobs that share code go together, and must agree on what becomes of it."""
+    sharers: dict[tuple[str, object], list[Change]] = defaultdict(list)
+    wanted: dict[tuple[object, ...], dict[object, list[Change]]] = defaultdict(lambda: defaultdict(list))
+    for change in changes:
+        for path, edit, neutral in change.planned:
+            if not neutral:
+                sharers[path, edit.span].append(change)
+            if edit.kind not in ("before", "after") and not change.blocked:
+                wanted[path, edit.span, edit.kind][edit.code].append(change)
+        for path, text in () if change.blocked else change.created.items():
+            wanted[path,][text].append(change)
+    for key, versions in wanted.items():
+        for change in [each for group in versions.values() for each in group] if len(versions) > 1 else ():
+            message = (
+                f"code in {os.path.basename(str(key[0]))} would have to be rewritten in two different ways"
+            )
+            change.block(
+                change.anchor, "shared-code", message, "Give each job its own copy of it, and run again."
+            )
+    pending = [change for change in changes if change.blocked]
+    for blocked in pending:
+        for place in sorted(
+            {*blocked.claimed, *((p.path, p.edit.span) for p in blocked.planned if not p.neutral)}
+        ):
+            for change in sharers.pop(place, ()):
+                if not change.blocked:
+                    message = "this job shares code with one that cannot be migrated"
+                    hint = "Settle that job's TODO, or leave it out with --exclude."
+                    change.block(change.anchor, "shared-code", message, hint)
+                    pending.append(change)
+
+
+def _gather(project: Project, changes: Sequence[Change]) -> list[FileEdits]:
+    files: dict[str, FileEdits] = {}
+
+    def file(path: str) -> FileEdits:
+        if path not in files:
+            module = project.module(path) if path.endswith(".py") else None
+            text = module.text if module else project.data(path).decode(errors="surrogateescape")
+            files[path] = FileEdits(path, text, module.encoding if module else "utf-8", module is not None)
+        return files[path]
+
+    for change in changes:
+        comments = [planned for _, planned in _said(change) if planned]
+        for path, edit, _ in comments + ([] if change.blocked else change.planned):
+            file(path).edits.append(edit)
+        if not change.blocked:
+            for path, lines in change.imports.items():
+                file(path).imports += lines
+            for path, definitions in change.definitions.items():
+                file(path).definitions += definitions.values()
+            for path, packages in change.retired.items():
+                file(path).retired |= packages
+    for each in files.values():
+        each.edits, each.definitions = list(dict.fromkeys(each.edits)), list(dict.fromkeys(each.definitions))
+        if each.is_python:
+            each.exported = {
+                n for path in project.importers(each.path) for n in project.imports(path)[each.path]
+            }
+    return list(files.values())
+
+
+def _run_all(files: Sequence[FileEdits]) -> list[bytes | str]:
+    workers = min(len(files), os.cpu_count() or 1, 8)
+    if workers < 2 or sum(len(file.text) for file in files if file.is_python) < PARALLEL_FROM:
+        return [_run(file) for file in files]
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(workers) as pool:
+        return list(pool.map(_run, files))
+
+
+def _run(file: FileEdits) -> bytes | str:
+    """The new bytes, or why there are none."""
+    try:
+        if not file.is_python:
+            return splice(file).encode(errors="surrogateescape")
+        from cfgx.codemods.engine.rewriting import rewrite
+
+        text = rewrite(file)
+        if missing := undefined_names(text) - undefined_names(file.text):
+            return f"the name {min(missing)} would be undefined"
+        return text.encode(file.encoding)
+    except (EditError, SyntaxError, UnicodeError) as error:
+        return str(error)
+
+
+def undefined_names(text: str) -> set[str]:
+    """The globals that are read and never bound. Raises SyntaxError for code that does not compile."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tables = [symtable.symtable(text, "<new>", "exec")]
+    read, bound = set(), {*dir(builtins), "__file__"}
+    for table in tables:
+        tables += table.get_children()
+        for symbol in table.get_symbols():
+            if table is tables[0] or symbol.is_global():
+                if symbol.is_assigned() or symbol.is_imported():
+                    bound.add(symbol.get_name())
+                elif symbol.is_referenced():
+                    read.add(symbol.get_name())
+    return read - bound

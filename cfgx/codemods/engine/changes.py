@@ -1,0 +1,283 @@
+"""What a migration wants done. One `Change` is one job: all of it is applied, or only its TODOs."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from cfgx.base.findings import Finding, Severity
+from cfgx.base.values import Position
+from cfgx.codemods.engine.edits import Edit, Kind, todo_comment
+from cfgx.codemods.engine.module import Module, bound_name, imported_name
+from cfgx.codemods.engine.nodes import module_of, parent, position, statement_of
+from cfgx.codemods.engine.project import Project
+from cfgx.codemods.engine.snippets import snippet, whole
+
+_ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.List, ast.Dict)
+_USUAL_ALIASES = {"torch.distributed": "dist", "numpy": "np"}
+
+
+class Planned(NamedTuple):
+    path: str
+    edit: Edit
+    neutral: bool = False
+
+
+def code(node: ast.expr) -> str:
+    """The expression, with whatever edits are made inside it, for use in new code of the same file."""
+    span = " ".join(map(str, module_of(node).span(node)))
+    return f"\0{span} {ast.unparse(node)}\0"
+
+
+def operand(node: ast.expr) -> str:
+    """`code`, in parentheses unless it binds tighter than any operator."""
+    return code(node) if isinstance(node, _ATOMS) else f"({code(node)})"
+
+
+def literal(value: object) -> str:
+    """A plain value as code, with double quotes."""
+    return re.sub(r"'([^'\"\\]*)'", r'"\1"', repr(value))
+
+
+def call_code(callee: str, *positional: str, **keywords: str) -> str:
+    return f"{callee}({', '.join([*positional, *(f'{name}={value}' for name, value in keywords.items())])})"
+
+
+class Change:
+    """`anchor` is where the job is said to be left alone, if that is for another job's sake."""
+
+    def __init__(self, project: Project, anchor: ast.AST | Position) -> None:
+        self.project, self.anchor = project, anchor
+        self.blocked = False
+        self.planned: list[Planned] = []
+        self.created: dict[str, str] = {}
+        self.imports: dict[str, list[str]] = {}
+        self.definitions: dict[str, dict[str, str]] = {}
+        self.retired: dict[str, set[str]] = {}
+        self.claimed: set[tuple[str, object]] = set()
+        self.blockers: list[tuple[Finding, Planned | None]] = []
+        self.remarks: list[tuple[Finding, Planned | None]] = []
+        """What is said only if the change is applied."""
+
+    @property
+    def paths(self) -> set[str]:
+        here = self.anchor if isinstance(self.anchor, Position) else position(self.anchor)
+        said = (finding.position.path for finding, _ in self.blockers + self.remarks if finding.position)
+        return {here.path, *said, *(planned.path for planned in self.planned)}
+
+    def _plan(self, kind: Kind, node: ast.AST, *parts: str, neutral: bool = False) -> None:
+        module = module_of(node)
+        self.planned.append(Planned(module.path, Edit(kind, module.span(node), parts), neutral))
+
+    def replace(self, node: ast.expr, new: str, *, neutral: bool = False) -> None:
+        """`neutral` says that the new code also works in a job that is not migrated."""
+        self._plan("expression", node, new, neutral=neutral)
+
+    def edit_call(
+        self,
+        call: ast.Call,
+        callee: str = "",
+        *,
+        put: Mapping[str, str] = {},
+        rename: Mapping[str | int, str] = {},
+        drop: Iterable[str | int] = (),
+        neutral: bool = False,
+    ) -> None:
+        """Change a call and keep its layout and comments. A number stands for a positional argument."""
+        steps = [
+            *((str(name), "drop") for name in drop),
+            *((str(name), f"name {new}") for name, new in rename.items()),
+            *((name, f"value {value}") for name, value in put.items()),
+        ]
+        self._plan("call", call, callee, *itertools.chain(*steps), neutral=neutral)
+
+    def replace_statement(self, node: ast.AST, new: str) -> None:
+        """Replace the statement that holds `node` by any number of statements. Comments stay."""
+        self._plan("statement", statement_of(node), new)
+
+    def remove(self, node: ast.AST) -> None:
+        self.replace_statement(node, "")
+
+    def unwrap(self, statement: ast.If | ast.With) -> None:
+        """Put the statement's body in its place."""
+        self._plan("statement", statement, "", "body")
+
+    def insert_before(self, node: ast.AST, new: str) -> None:
+        self._plan("before", statement_of(node), new)
+
+    def insert_after(self, node: ast.AST, new: str) -> None:
+        self._plan("after", statement_of(node), new)
+
+    def claim(self, node: ast.AST) -> None:
+        """Should this job be blocked, no other job may edit `node`."""
+        module = module_of(node)
+        self.claimed.add((module.path, module.span(node)))
+
+    def text(self, path: str) -> str:
+        """A file that is not Python, for `replace_text`. Every byte survives the decoding."""
+        return self.project.data(path).decode(errors="surrogateescape")
+
+    def replace_text(self, path: str, start: int, end: int, new: str) -> None:
+        self.planned.append(Planned(path, Edit("text", (0, start, 0, end), (new,))))
+
+    def create(self, path: str, text: str) -> None:
+        """Add a file. Another file of that name blocks the job."""
+        path = os.path.normpath(path)
+        if path in self.project and self.project.data(path) == text.encode():
+            return
+        if os.path.lexists(path):
+            message = f"the migration needs to write {os.path.basename(path)}, and another file has that name"
+            self.block(self.anchor, "file-exists", message, "Move that file away and run again.")
+        self.created[path] = text
+
+    def block(self, at: ast.AST | Position, rule: str, message: str, hint: str) -> None:
+        """Leave the whole job as it is, and say why."""
+        self.blocked = True
+        self.blockers.append(self._marked(at, rule, message, hint))
+
+    def todo(self, at: ast.AST | Position, rule: str, message: str, hint: str) -> None:
+        """Migrate the job all the same. Only for what fails loudly or has no bearing on training."""
+        self.remarks.append(self._marked(at, rule, message, hint))
+
+    def note(
+        self, at: ast.AST | Position, rule: str, message: str, hint: str = "", severity: Severity = "info"
+    ) -> None:
+        """A line in the report, with no comment and no effect on the exit status."""
+        where = at if isinstance(at, Position) else position(at)
+        self.remarks.append((Finding(rule, severity, message, where, hint), None))
+
+    def _marked(
+        self, at: ast.AST | Position, rule: str, message: str, hint: str
+    ) -> tuple[Finding, Planned | None]:
+        where = at if isinstance(at, Position) else position(at)
+        finding, comment = Finding(rule, "error", message, where, hint), todo_comment(rule, message, hint)
+        if isinstance(at, Position) and at.path.endswith(".py") and at.path in self.project:
+            module = self.project.module(at.path)
+            statements = (
+                [node for node in ast.walk(module.tree) if isinstance(node, ast.stmt)] if module else []
+            )
+            around = [node for node in statements if node.lineno <= max(at.line, 1) <= (node.end_lineno or 0)]
+            at = (around[-1:] or statements[:1] or [at])[0]
+        if not isinstance(at, Position):
+            module = module_of(at)
+            return finding, Planned(module.path, Edit("comment", module.span(statement_of(at)), comment))
+        if at.path not in self.project or at.path.endswith((".json", ".py")):
+            return finding, None
+        start = _comment_place(self.text(at.path), at.line)
+        return finding, Planned(at.path, Edit("comment", (0, start, 0, start), comment))
+
+    def fresh(self, at: ast.AST, name: str) -> str:
+        """`name`, or one like it, that the file does not use."""
+        taken = module_of(at).identifiers
+        return next(
+            each for n in itertools.count(1) if (each := f"{name}_{n}" if n > 1 else name) not in taken
+        )
+
+    def symbol(self, at: ast.AST, qualified: str) -> str:
+        """The name to write at `at` for a class or function; `from ... import` is added if need be."""
+        package, _, name = qualified.rpartition(".")
+        local = self._imported(at, qualified)
+        if local is None:
+            local = self.fresh(at, name)
+            self._import(at, f"from {package} import {name}" + f" as {local}" * (local != name))
+        return local
+
+    def package(self, at: ast.AST, qualified: str) -> str:
+        """The name to write at `at` for a module, such as `torch` or `torch.distributed`."""
+        local = self._imported(at, qualified)
+        if local is None:
+            local = self.fresh(at, _USUAL_ALIASES.get(qualified, qualified.rpartition(".")[2]))
+            if _only_imports(module_of(at), qualified):
+                local = qualified
+            self._import(at, f"import {qualified}" + f" as {local}" * (local != qualified))
+        return local
+
+    def _imported(self, at: ast.AST, qualified: str) -> str | None:
+        module = module_of(at)
+        for alias in module.aliases:
+            early = parent(parent(alias)) is module.tree and alias.lineno < getattr(at, "lineno", 0)
+            if (
+                early
+                and imported_name(alias) == qualified
+                and _only_imports(module, bound_name(alias), qualified)
+            ):
+                return bound_name(alias)
+        return None
+
+    def _import(self, at: ast.AST, line: str) -> None:
+        self.imports.setdefault(module_of(at).path, []).append(line)
+
+    def retire(self, module: Module, *packages: str) -> None:
+        """Drop the unused imports of these packages. Imports that an edit leaves unused go in any case."""
+        self.retired.setdefault(module.path, set()).update(packages)
+
+    def helper(self, at: ast.AST, template: Path, name: str) -> str:
+        """Copy a template's function, and what it needs, to the top of the file. Gives the name to call."""
+        module, piece = module_of(at), snippet(template, name)
+        names = {other: self.helper(at, home, other) for other, home in piece.needs.items()}
+        for used, (qualified, is_from) in piece.imports.items():
+            names[used] = self.symbol(at, qualified) if is_from else self.package(at, qualified)
+        if piece.code(names | {name: name}) not in "\n".join(module.lines) + "\n":
+            local = self.fresh(at, name)
+            self.definitions.setdefault(module.path, {})[local] = piece.code(names | {name: local})
+            return local
+        return name
+
+    def support(self, at: ast.AST, template: Path, name: str) -> str:
+        """Put the whole template beside the file, and import `name` from it."""
+        path = module_of(at).path
+        self.create(os.path.join(os.path.dirname(path), template.name), whole(template))
+        return self.symbol(at, f"{'.' * self._is_in_package(module_of(at))}{template.stem}.{name}")
+
+    def _is_in_package(self, module: Module) -> bool:
+        if any(imported_name(alias).startswith(".") for alias in module.aliases):
+            return True
+        folder, name = os.path.split(module.path)
+        if "__main__" in module.text:
+            return False
+        by_bare_name = (
+            self.project.resolve(each, name[:-3]) == module.path
+            and re.search(rf"(?m)^\s*(?:from|import) {re.escape(name[:-3])}\b", self.text(each))
+            for each in self.project.importers(module.path)
+        )
+        return bool(folder and self.project.importers(module.path)) and not any(by_bare_name)
+
+
+def _only_imports(module: Module, name: str, qualified: str | None = None) -> bool:
+    """Whether `name` is bound in the file, and never to anything but that import."""
+    bound = [node for (_, each), nodes in module.bindings.items() if each == name for node in nodes]
+    return bool(bound) and all(
+        isinstance(n, ast.alias) and imported_name(n) == (qualified or name) for n in bound
+    )
+
+
+def _comment_place(text: str, line: int) -> int:
+    """The offset of the line, or of the nearest above it, before which a shell script can take a comment."""
+    place = offset = 0
+    quote = heredoc = ""
+    continued = False
+    for number, content in enumerate(text.split("\n")[: max(line, 2)], 1):
+        if (
+            not (quote or heredoc or continued)
+            and offset <= len(text)
+            and (number <= line or text[:2] == "#!")
+        ):
+            place = offset
+        offset += len(content) + 1
+        if heredoc:
+            heredoc = "" if content.strip() == heredoc else heredoc
+            continue
+        for token in re.finditer(r"""\\.|['"]|(?<!\S)#|(?<!<)<<-?\s*['"\\]?([A-Za-z_]\w*)['"]?""", content):
+            if quote:
+                quote = "" if token[0] == quote else quote
+            elif token[0] == "#":
+                break
+            else:
+                quote, heredoc = token[0] * (token[0] in "'\""), token[1] or heredoc
+        continued = content.rstrip("\r").endswith("\\")
+    return place

@@ -1,0 +1,389 @@
+"""Follows values through names, attributes, tuples, calls and files, on every branch at once."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cfgx.codemods.engine.module import Module, bound_name, imported_name
+from cfgx.codemods.engine.nodes import (
+    NOT_CONSTANT,
+    Function,
+    arguments,
+    call_of,
+    constant,
+    dotted,
+    has_spread,
+    last_name,
+    module_of,
+    parent,
+    scope_of,
+)
+from cfgx.codemods.engine.scopes import name_bindings, reaching
+
+if TYPE_CHECKING:
+    from cfgx.codemods.engine.project import Project
+
+Keys = tuple[Any, ...]
+MAX_NESTING = 3
+MAX_DEPTH = 12
+
+
+class Origin(NamedTuple):
+    """Where following a value ends: a library's call or name, a literal, a def, a parameter with no caller.
+
+    `keys` pick a part of it: the engine of `engine, *_ = initialize()` is that call with keys `(0,)`.
+    """
+
+    node: ast.AST
+    keys: Keys = ()
+
+
+class Flow:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._bindings: dict[ast.AST, list[ast.AST]] = {}
+        self._callers: dict[ast.AST, list[ast.Call]] = {}
+        self._owners: dict[ast.AST, set[ast.AST]] = {}
+        self._nearby: dict[str, list[str]] = {}
+        self._depth = 0
+
+    def name(self, node: ast.AST) -> str:
+        """The qualified name of an imported thing, such as `torch.optim.AdamW`; else ""."""
+        if isinstance(node, ast.Attribute):
+            owner = self.name(node.value)
+            return owner and f"{owner}.{node.attr}"
+        if not isinstance(node, ast.Name):
+            return ""
+        bindings = name_bindings(node)
+        aliases = [binding for binding in bindings if isinstance(binding, ast.alias)]
+        if aliases:
+            name = imported_name(min(aliases, key=lambda alias: alias.lineno))
+            passed_on = [each for each in self.bindings(node) if isinstance(each, ast.alias)]
+            return imported_name(passed_on[0]) if passed_on and passed_on[0] not in aliases else name
+        passed_on = [] if bindings else [each for each in self.bindings(node) if isinstance(each, ast.alias)]
+        return imported_name(passed_on[0]) if passed_on else ""
+
+    def names(self, node: ast.expr) -> list[str]:
+        """Every imported thing that it may be, also through `cls = A if x else B`; "" for anything else."""
+        return list(dict.fromkeys("" if keys else self.name(each) for each, keys in self.origins(node)))
+
+    def references(self, module: Module, *packages: str) -> list[tuple[ast.expr, str]]:
+        """Each longest dotted name in `module` that leads into one of `packages`, with its qualified name."""
+        found = []
+        for local in dict.fromkeys(map(bound_name, module.aliases)):
+            for load in module.loads.get(local, ()):
+                if isinstance(load, ast.Name) and self.name(load).partition(".")[0] in packages:
+                    node: ast.expr = load
+                    while isinstance(above := parent(node), ast.Attribute):
+                        node = above
+                    found.append((node, self.name(node)))
+        return sorted(found, key=lambda pair: (pair[0].lineno, pair[0].col_offset))
+
+    def calls(self, module: Module, *names: str) -> list[ast.Call]:
+        """The calls in `module` of any of these qualified names."""
+        found = self.references(module, *(name.partition(".")[0] for name in names))
+        return [call for node, name in found if name in names and (call := call_of(node))]
+
+    def bindings(self, load: ast.expr) -> list[ast.AST]:
+        """What may have bound a name or an attribute, in whichever file."""
+        if load not in self._bindings:
+            if self._depth >= MAX_DEPTH:
+                return []
+            self._bindings[load] = []
+            self._depth += 1
+            try:
+                self._bindings[load] = list(dict.fromkeys(self._find_bindings(load)))
+            finally:
+                self._depth -= 1
+        return self._bindings[load]
+
+    def _find_bindings(self, load: ast.expr) -> Iterator[ast.AST]:
+        module = module_of(load)
+        if isinstance(load, ast.Name):
+            found = name_bindings(load)
+            for binding in found:
+                yield from self._through_import(binding, set())
+            if not found:
+                yield from self._starred(module, load.id, set())
+        elif isinstance(load, ast.Attribute):
+            if owner := self.name(load.value):
+                path = self.project.resolve(module.path, owner)
+                if path:
+                    yield from self._global(path, load.attr, set())
+                    return
+                if not any(isinstance(each, ast.Name) for each in self.bindings(load.value)):
+                    return
+            own = module.bindings.get((scope_of(load), dotted(load)), []) if dotted(load) else []
+            local, certain = reaching(load, own) if own else ([], False)
+            yield from local
+            if not certain:
+                yield from (each for each in self._fields(load) if each not in own)
+
+    def _through_import(self, binding: ast.AST, seen: set[tuple[str, str]]) -> list[ast.AST]:
+        statement = parent(binding)
+        if isinstance(binding, ast.alias) and isinstance(statement, ast.ImportFrom):
+            path = self.project.resolve(
+                module_of(binding).path, "." * statement.level + (statement.module or "")
+            )
+            if path and (found := self._global(path, binding.name, seen)):
+                return found
+        return [binding]
+
+    def _global(self, path: str, name: str, seen: set[tuple[str, str]]) -> list[ast.AST]:
+        data = self.project.data(path)
+        if (path, name) in seen or (name.encode() not in data and b"import *" not in data):
+            return []
+        seen.add((path, name))
+        module = self.project.module(path)
+        if module is None:
+            return []
+        scopes = [module.tree, *(scope for scope, declared in module.declared if declared == name)]
+        bound = [binding for scope in scopes for binding in module.bindings.get((scope, name), ())]
+        found = [each for binding in bound for each in self._through_import(binding, seen)]
+        return found or self._starred(module, name, seen)
+
+    def _starred(self, module: Module, name: str, seen: set[tuple[str, str]]) -> list[ast.AST]:
+        stars = (imported_name(alias)[:-1] for alias in module.aliases if alias.name == "*")
+        paths = (self.project.resolve(module.path, star[:-1] if star.strip(".") else star) for star in stars)
+        return [each for path in paths if path for each in self._global(path, name, seen)]
+
+    def _fields(self, load: ast.Attribute) -> Iterator[ast.AST]:
+        """Methods, and assignments to the same attribute of what may be the same object."""
+        owners = self.owners(load.value)
+        homes = [module_of(load).path, *(module_of(owner).path for owner in owners)]
+        for owner in owners:
+            if isinstance(owner, ast.ClassDef):
+                yield from module_of(owner).bindings.get((owner, load.attr), ())
+            elif isinstance(owner, ast.Call) and last_name(owner.func) in ("SimpleNamespace", "Namespace"):
+                yield from (keyword for keyword in owner.keywords if keyword.arg == load.attr)
+        paths = dict.fromkeys((*homes, *self.project.imports(homes[0])))
+        stored = (f".{load.attr}{tail}" for tail in (" =", "=", ",", ":", ")"))
+        for module in self.project.mentioning(list(stored), among=paths):
+            for store in module.stores.get(load.attr, ()):
+                if not owners.isdisjoint(self.owners(store.value)):
+                    yield store
+
+    def owners(self, node: ast.expr) -> set[ast.AST]:
+        """What identifies an object: its class with the project's bases, else where it was made."""
+        if node not in self._owners:
+            self._owners[node] = set()
+            found: list[ast.AST] = []
+            for each, _ in self.origins(node):
+                if isinstance(each, ast.arg) and (cls := _class_of_self(each)):
+                    found.append(cls)
+                elif not isinstance(each, ast.Constant):
+                    found += (isinstance(each, ast.Call) and self._classes(each.func)) or [each]
+            for each in found:
+                for base in each.bases if isinstance(each, ast.ClassDef) else ():
+                    found += [cls for cls in self._classes(base) if cls not in found]
+            self._owners[node] = set(found)
+        return self._owners[node]
+
+    def _classes(self, node: ast.expr) -> list[ast.AST]:
+        return [each for each in self.bindings(node) if isinstance(each, ast.ClassDef)]
+
+    def callees(self, call: ast.Call) -> list[Function | ast.Lambda]:
+        """The project's functions that the call may run; for a class, its `__init__`."""
+        found: list[ast.AST] = []
+        for each in self.bindings(call.func):
+            if isinstance(each, ast.ClassDef):
+                family = [each, *(cls for base in each.bases for cls in self._classes(base))]
+                constructors = (module_of(cls).bindings.get((cls, "__init__")) for cls in family)
+                found += next(filter(None, constructors), [])
+            elif isinstance(assigned := parent(each), ast.Assign) and isinstance(assigned.value, ast.Lambda):
+                found.append(assigned.value)
+            else:
+                found.append(each)
+        return [each for each in found if isinstance(each, Function | ast.Lambda)]
+
+    def callers(self, function: ast.AST) -> list[ast.Call]:
+        if function not in self._callers:
+            self._callers[function] = []
+            named = scope_of(function) if getattr(function, "name", "") == "__init__" else function
+            calls = filter(None, map(call_of, self._mentions(named))) if bound_name(named) else ()
+            self._callers[function] = [call for call in calls if function in self.callees(call)]
+        return self._callers[function]
+
+    def _mentions(self, binding: ast.AST) -> Iterator[ast.expr]:
+        """The loads that are spelt like `binding`, in the files that can see it."""
+        name, home = bound_name(binding), module_of(binding)
+        is_member = isinstance(binding, ast.Attribute | ast.keyword) or isinstance(
+            scope_of(binding), ast.ClassDef
+        )
+        if (
+            not is_member
+            and scope_of(binding) is not home.tree
+            and (scope_of(binding), name) not in home.declared
+        ):
+            yield from home.loads.get(name, ())
+            return
+        paths = self._near(home.path) if is_member else self.project.above(home.path)
+        for module in self.project.mentioning(name, among=paths):
+            renamed = (alias.asname for alias in module.aliases if alias.name == name and alias.asname)
+            for spelling in dict.fromkeys((name, *renamed)):
+                yield from module.loads.get(spelling, ())
+
+    def _near(self, path: str) -> list[str]:
+        """The files that an object made in `path` is likely to be handed to."""
+        if path not in self._nearby:
+            above = self.project.above(path)
+            handed = (other for each in above for other in self.project.imports(each))
+            self._nearby[path] = list(dict.fromkeys((*above, *handed)))
+        return self._nearby[path]
+
+    def loads(self, binding: ast.AST) -> list[ast.expr]:
+        """The names and attributes that may read what `binding` bound."""
+        return [load for load in self._mentions(binding) if binding in self.bindings(load)]
+
+    def passed(self, call: ast.Call, function: Function | ast.Lambda) -> dict[str, ast.expr]:
+        """The call's arguments under the names of the function's parameters."""
+        names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
+        bound = bool(names) and _class_of_self([*function.args.posonlyargs, *function.args.args][0])
+        return arguments(call, names[1:] if bound else names)
+
+    def origins(self, node: ast.AST, keys: Keys = ()) -> list[Origin]:
+        """Everything that the expression may evaluate to."""
+        pending, ends = [Origin(node, keys)], []
+        seen = set(pending)
+        for current in pending:
+            earlier = self._step_back(*current) if len(current.keys) <= MAX_NESTING else None
+            if earlier is None:
+                ends.append(current)
+            fresh = [each for each in earlier or () if each not in seen]
+            seen.update(fresh)
+            pending += fresh
+        return ends
+
+    def _step_back(self, node: ast.AST, keys: Keys) -> list[Origin] | None:
+        if isinstance(getattr(node, "ctx", None), ast.Store):
+            return _assigned(node, keys)
+        match node:
+            case ast.Name() | ast.Attribute():
+                found = self.bindings(node)
+                if found and not any(isinstance(each, ast.alias) for each in found):
+                    return [Origin(each, keys) for each in found]
+            case ast.arg():
+                return self._supplied(node, keys)
+            case ast.IfExp():
+                return [Origin(node.body, keys), Origin(node.orelse, keys)]
+            case ast.BoolOp():
+                return [Origin(value, keys) for value in node.values]
+            case ast.NamedExpr() | ast.keyword():
+                return [Origin(node.value, keys)]
+            case ast.Subscript() if isinstance(key := constant(node.slice), int | str):
+                return [Origin(node.value, (key, *keys))]
+            case ast.Tuple() | ast.List() | ast.Dict() if keys:
+                return [Origin(part, keys[1:]) for key, part in parts(node) if key == keys[0]] or None
+            case ast.Call():
+                functions = [each for each in self.callees(node) if getattr(each, "name", "") != "__init__"]
+                return [
+                    Origin(value, keys) for f in functions for value in module_of(f).returns.get(f, ())
+                ] or None
+        return None
+
+    def _supplied(self, parameter: ast.arg, keys: Keys) -> list[Origin] | None:
+        function = scope_of(parameter)
+        if _class_of_self(parameter) or not isinstance(function, Function):
+            return None
+        spec = function.args
+        defaults = dict(zip(reversed([*spec.posonlyargs, *spec.args]), reversed(spec.defaults), strict=False))
+        default = defaults.get(parameter) or dict(zip(spec.kwonlyargs, spec.kw_defaults, strict=True)).get(
+            parameter
+        )
+        found = []
+        for call in self.callers(function):
+            value = self.passed(call, function).get(parameter.arg, None if has_spread(call) else default)
+            if value is None:
+                return None
+            found.append(Origin(value, keys))
+        return found or None
+
+    def value(self, node: ast.expr) -> Any:
+        """The one literal that the expression always is, else NOT_CONSTANT."""
+        origins = self.origins(node)
+        return constant(origins[0].node) if len(origins) == 1 and not origins[0].keys else NOT_CONSTANT
+
+    def uses(self, node: ast.expr, keys: Keys = ()) -> list[ast.expr]:
+        """Every expression that may evaluate to the value of `node`, or to its part `keys`."""
+        pending = [Origin(node, keys)]
+        seen = set(pending)
+        for current in pending:
+            fresh = [
+                each for each in self._step_on(*current) if each not in seen and len(each.keys) <= MAX_NESTING
+            ]
+            seen.update(fresh)
+            pending += dict.fromkeys(fresh)
+        return [each for each, inner in pending if not inner and isinstance(each, ast.expr)]
+
+    def _step_on(self, node: ast.AST, keys: Keys) -> Iterator[Origin]:
+        above = parent(node)
+        match above:
+            case ast.Assign() if node is above.value:
+                for target in above.targets:
+                    yield from self._bound(target, keys)
+            case ast.AnnAssign() | ast.NamedExpr() if node is above.value:
+                yield from self._bound(above.target, keys)
+                yield from [Origin(above, keys)] * isinstance(above, ast.NamedExpr)
+            case ast.For() | ast.comprehension() if node is above.iter and keys:
+                yield from self._bound(above.target, keys[1:])
+            case ast.Return():
+                yield from (Origin(call, keys) for call in self.callers(scope_of(above)))
+            case ast.BoolOp() | ast.IfExp() if node is not getattr(above, "test", None):
+                yield Origin(above, keys)
+            case ast.Tuple() | ast.List() | ast.Dict():
+                yield from (Origin(above, (key, *keys)) for key, part in parts(above) if part is node)
+            case ast.Subscript() if node is above.value and keys and isinstance(above.ctx, ast.Load):
+                if constant(above.slice) in (keys[0], -1, NOT_CONSTANT):
+                    yield Origin(above, keys[1:])
+            case ast.Call() | ast.keyword() if node is not getattr(above, "func", None):
+                call = parent(above) if isinstance(above, ast.keyword) else above
+                for binding in self._receivers(call, node) if isinstance(call, ast.Call) else ():
+                    yield from (Origin(load, keys) for load in self.loads(binding))
+
+    def _receivers(self, call: ast.Call, argument: ast.AST) -> Iterator[ast.AST]:
+        if last_name(call.func) in ("SimpleNamespace", "Namespace"):
+            yield from (keyword for keyword in call.keywords if keyword.value is argument and keyword.arg)
+        for function in self.callees(call):
+            for name, value in self.passed(call, function).items():
+                bound = module_of(function).bindings.get((function, name), ()) if value is argument else ()
+                yield from (binding for binding in bound if isinstance(binding, ast.arg))
+
+    def _bound(self, target: ast.expr, keys: Keys) -> Iterator[Origin]:
+        if isinstance(target, ast.Name | ast.Attribute):
+            yield from (Origin(load, keys) for load in self.loads(target))
+        elif isinstance(target, ast.Tuple | ast.List) and keys:
+            for key, part in parts(target):
+                if key == keys[0]:
+                    yield from self._bound(part, keys[1:])
+        elif isinstance(target, ast.Subscript) and isinstance(key := constant(target.slice), int | str):
+            for binding in self.bindings(target.value):
+                yield from (Origin(load, (key, *keys)) for load in self.loads(binding))
+
+
+def parts(node: ast.Tuple | ast.List | ast.Dict) -> list[tuple[Any, ast.expr]]:
+    """The elements with their index or literal key. Those from a `*x` on are left out."""
+    if isinstance(node, ast.Dict):
+        keyed = zip(map(constant, node.keys), node.values, strict=True)
+        return [(key, value) for key, value in keyed if isinstance(key, int | str)]
+    stars = [index for index, each in enumerate(node.elts) if isinstance(each, ast.Starred)]
+    return list(enumerate(node.elts[: min(stars, default=None)]))
+
+
+def _assigned(target: ast.AST, keys: Keys) -> list[Origin] | None:
+    above = parent(target)
+    if isinstance(above, ast.Tuple | ast.List):
+        return [Origin(above, (key, *keys)) for key, part in parts(above) if part is target] or None
+    if isinstance(above, ast.Assign | ast.AnnAssign | ast.NamedExpr) and above.value:
+        return [Origin(above.value, keys)]
+    return None
+
+
+def _class_of_self(parameter: ast.arg) -> ast.ClassDef | None:
+    function = scope_of(parameter)
+    if not isinstance(function, Function) or not isinstance(cls := scope_of(function), ast.ClassDef):
+        return None
+    first = [*function.args.posonlyargs, *function.args.args][:1]
+    is_static = "staticmethod" in map(dotted, function.decorator_list)
+    return cls if first == [parameter] and not is_static else None

@@ -1,0 +1,145 @@
+"""Adds the imports and helper functions that edits need, and drops the imports that they leave unused."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections import defaultdict
+from typing import Any
+
+import libcst as cst
+from libcst.helpers import get_full_name_for_node
+
+from cfgx.codemods.engine import layout
+from cfgx.codemods.engine.edits import FileEdits
+from cfgx.codemods.engine.module import parse
+
+_BLANK = cst.EmptyLine(indent=False)
+
+
+def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst.Module:
+    if not file.imports and not file.definitions:
+        return edited
+    body: list[Any] = list(edited.body)
+    place = _end_of_imports(edited, original)
+    lines = _merged(file.imports)
+    standard = [line for line in lines if _is_standard(line.split()[1])]
+    new = layout.statements(edited, "\n".join(line for line in lines if line not in standard), 0)
+    for definition in file.definitions:
+        new += [_BLANK, _BLANK, *layout.statements(edited, definition, 0)]
+    if file.definitions and place < len(body):
+        leading = list(body[place].leading_lines)
+        while leading and not leading[0].comment:
+            leading.pop(0)
+        body[place] = body[place].with_changes(leading_lines=[_BLANK, _BLANK, *leading])
+    body[place:place] = new
+    known = [at + 1 for at, each in enumerate(body[:place]) if _is_standard(_imported_module(each))]
+    at = max(
+        known, default=next((at for at, each in enumerate(body[:place]) if _imported_module(each)), place)
+    )
+    body[at:at] = layout.statements(edited, "\n".join(standard), 0)
+    return edited.with_changes(body=layout.settle(body)[0])
+
+
+def _end_of_imports(edited: cst.Module, original: cst.Module) -> int:
+    """After the last import that comes before any definition and any edit."""
+    place = int(original.get_docstring() is not None)
+    for index, (new, old) in enumerate(zip(edited.body, original.body, strict=False)):
+        if _imported_module(new):
+            place = index + 1
+        elif isinstance(old, cst.FunctionDef | cst.ClassDef) or not new.deep_equals(old):
+            break
+    return place
+
+
+def _imported_module(statement: Any) -> str:
+    small = statement.body[0] if isinstance(statement, cst.SimpleStatementLine) else None
+    if isinstance(small, cst.ImportFrom):
+        return "." * len(small.relative) + ((small.module and get_full_name_for_node(small.module)) or "")
+    return small.names[0].evaluated_name if isinstance(small, cst.Import) else ""
+
+
+def _is_standard(module: str) -> bool:
+    return module.partition(".")[0] in sys.stdlib_module_names
+
+
+def _merged(lines: list[str]) -> list[str]:
+    taken: dict[str, set[str]] = defaultdict(set)
+    for line in lines:
+        if line.startswith("from "):
+            head, _, name = line.partition(" import ")
+            taken[head].add(name)
+    plain = sorted({line for line in lines if line.startswith("import ")})
+    return plain + [f"{head} import {', '.join(sorted(names))}" for head, names in sorted(taken.items())]
+
+
+def _read_names(text: str) -> set[str]:
+    """The names that are read, and those that `__all__` lists."""
+    names = set()
+    for node in ast.walk(parse(text)):
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        elif isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") == "__all__":
+            names.update(str(each.value) for each in ast.walk(node) if isinstance(each, ast.Constant))
+    return names
+
+
+def drop_unused(tree: cst.Module, file: FileEdits) -> cst.Module:
+    added = {line.split()[-1] for line in file.imports}
+    return tree.visit(
+        _Dropper(_read_names(file.text) | added, _read_names(tree.code) | file.exported, file.retired)
+    )
+
+
+class _Dropper(cst.CSTTransformer):
+    def __init__(self, was_used: set[str], is_used: set[str], retired: set[str]) -> None:
+        self.was_used, self.is_used, self.retired = was_used, is_used, retired
+
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        return not isinstance(node, cst.SimpleStatementLine | cst.BaseExpression | cst.Parameters)
+
+    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
+        if not isinstance(updated_node, cst.IndentedBlock | cst.Module):
+            return updated_node
+        items: list[Any] = []
+        gap = False
+        for statement in updated_node.body:
+            kept = self._kept(statement)
+            if gap and kept is not None and kept.leading_lines and not kept.leading_lines[0].comment:
+                items.pop()
+            if kept is None:
+                items += [
+                    *statement.leading_lines,
+                    *layout.keep_comments(statement.with_changes(leading_lines=()), []),
+                ]
+            else:
+                items.append(kept)
+            gap = (
+                kept is None
+                and bool(items)
+                and isinstance(items[-1], cst.EmptyLine)
+                and not items[-1].comment
+            )
+        body, footer = layout.settle(items)
+        return updated_node.with_changes(body=body, footer=[*footer, *updated_node.footer])
+
+    def _kept(self, statement: Any) -> Any:
+        module = _imported_module(statement)
+        if not module or len(statement.body) > 1 or isinstance(statement.body[0].names, cst.ImportStar):
+            return statement
+        small = statement.body[0]
+        is_from = isinstance(small, cst.ImportFrom)
+        names = [
+            alias for alias in small.names if self._stays(alias, module if is_from else alias.evaluated_name)
+        ]
+        if len(names) == len(small.names):
+            return statement
+        if not names:
+            return None
+        if not layout.comments_in(names[-1]):
+            names[-1] = names[-1].with_changes(comma=small.names[-1].comma)
+        return statement.with_changes(body=[small.with_changes(names=names)])
+
+    def _stays(self, alias: cst.ImportAlias, module: str) -> bool:
+        name = alias.evaluated_alias or alias.evaluated_name.partition(".")[0]
+        return name in self.is_used or not (name in self.was_used or module.partition(".")[0] in self.retired)

@@ -1,0 +1,79 @@
+"""The shell scripts that start a Python file."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from cfgx.base.findings import CfgxError
+from cfgx.codemods.engine.project import Project
+from cfgx.job.job import SHELL_SUFFIXES, Job
+
+if TYPE_CHECKING:
+    from cfgx.job.launch import Launch
+    from cfgx.syntax.shell import Word
+
+
+class Start(NamedTuple):
+    """One launch line. `job.source.path` is the shell script, `script` the Python file."""
+
+    job: Job
+    launch: Launch
+    script: str
+
+    def option(self, *flags: str) -> Word | None:
+        """The value that the launch gives last to one of the script's own flags."""
+        words, found = self.launch.arguments, None
+        for index, word in enumerate(words):
+            flag, equals, _ = word.prefix.partition("=")
+            if flag in flags:
+                found = word.after(len(flag) + 1) if equals else next(iter(words[index + 1 :]), None)
+        return found
+
+
+def starts_in(project: Project, path: str) -> list[Start]:
+    """The launches of one shell script. `script` is "" where the file is not in the repository."""
+    if (starts_in, path) not in project.memo:
+        starts = []
+        try:
+            source = project.files.read(path)
+            job = (
+                Job(source, project.files, project.given, project.world_size, project.source_release)
+                if source
+                else None
+            )
+            for launch in job.launches if job else ():
+                assert job is not None
+                name = launch.script
+                found = (
+                    project.resolve(path, name.shown)
+                    if launch.is_module
+                    else job.shell.locate(name, launch.folder)
+                )
+                inside = os.path.normpath(
+                    os.path.join(project.root, os.path.relpath(found or ".", project.root))
+                )
+                starts.append(Start(job, launch, inside if inside in project else ""))
+        except CfgxError as error:
+            project.findings.append(error.finding.as_warning("its launch lines are left as they are"))
+        project.memo[starts_in, path] = starts
+    return cast("list[Start]", project.memo[starts_in, path])
+
+
+def starts_of(project: Project, scripts: Iterable[str]) -> list[Start]:
+    """The launches of any of these Python files. Only shell scripts that name one, near it, are read."""
+    if starts_of not in project.memo:
+        index = defaultdict(list)
+        for path in project.paths:
+            if path.endswith(SHELL_SUFFIXES):
+                named = re.findall(rb"([\w-]+)\.py\b|(?:-m|--module) +(?:\w+\.)*(\w+)", project.data(path))
+                for stem in {os.fsdecode(file or module) for file, module in named}:
+                    index[stem].append(path)
+        project.memo[starts_of] = index
+    naming = cast("dict[str, list[str]]", project.memo[starts_of])
+    wanted = set(scripts)
+    shells = sorted({path for script in wanted for path in naming.get(os.path.basename(script)[:-3], ())})
+    return [start for path in shells for start in starts_in(project, path) if start.script in wanted]

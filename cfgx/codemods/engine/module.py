@@ -1,0 +1,119 @@
+"""One parsed Python file, with indexes of what it names."""
+
+from __future__ import annotations
+
+import ast
+import io
+import re
+import tokenize
+import warnings
+from collections import defaultdict
+from functools import cached_property
+
+from cfgx.codemods.engine.nodes import SCOPES, dotted, last_name, parent
+
+Span = tuple[int, int, int, int]
+"""First line, column, last line, column; columns count characters."""
+
+
+def decode(data: bytes) -> tuple[str, str]:
+    """The text as Python reads it, line ends untouched, and the encoding that gives the bytes back."""
+    head = data[:3] + re.sub(rb"[\x80-\xff]", b"?", data[3:2000])
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(head if data[:3].isascii() else data).readline)
+    return data.decode(encoding), encoding
+
+
+def parse(text: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(text)
+
+
+class Module:
+    def __init__(self, path: str, data: bytes) -> None:
+        self.path = path
+        self.text, self.encoding = decode(data)
+        self.tree = parse(self.text)
+        self.calls: dict[str, list[ast.Call]] = defaultdict(list)
+        """By the last name of the callee."""
+        self.loads: dict[str, list[ast.expr]] = defaultdict(list)
+        """Names and attributes that are read, by their last name."""
+        self.stores: dict[str, list[ast.Attribute]] = defaultdict(list)
+        """Attributes that are assigned."""
+        self.bindings: dict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
+        """What binds each name, or dotted name, in each scope."""
+        self.declared: dict[tuple[ast.AST, str], ast.Global | ast.Nonlocal] = {}
+        self.aliases: list[ast.alias] = []
+        self.returns: dict[ast.AST, list[ast.expr]] = defaultdict(list)
+        self._index()
+
+    def _index(self) -> None:
+        self.tree.__dict__.update(above=self.tree, scope=self.tree, owner=self)
+        pending: list[tuple[ast.AST, ast.AST]] = [(self.tree, self.tree)]
+        while pending:
+            node, scope = pending.pop()
+            self._note(node, scope)
+            inner = node if isinstance(node, SCOPES) else scope
+            for field in reversed(node._fields):
+                value = getattr(node, field, None)
+                for child in reversed(value) if isinstance(value, list) else (value,):
+                    if isinstance(child, ast.AST) and field != "ctx":
+                        within = inner if field == "body" else scope
+                        if isinstance(child, ast.arg):
+                            within = parent(node)
+                        child.__dict__.update(above=node, scope=within)
+                        pending.append((child, within))
+
+    def _note(self, node: ast.AST, scope: ast.AST) -> None:
+        if isinstance(node, ast.Name | ast.Attribute):
+            if isinstance(node.ctx, ast.Load):
+                self.loads[last_name(node)].append(node)
+            elif isinstance(node.ctx, ast.Store):
+                self.bindings[scope, dotted(node)].append(node)
+                if isinstance(node, ast.Attribute):
+                    self.stores[node.attr].append(node)
+        elif isinstance(node, ast.Call):
+            self.calls[last_name(node.func)].append(node)
+        elif isinstance(node, ast.arg | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.alias):
+            self.bindings[scope, bound_name(node)].append(node)
+            if isinstance(node, ast.alias):
+                self.aliases.append(node)
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            self.declared.update({(scope, name): node for name in node.names})
+        elif isinstance(node, ast.Return) and node.value:
+            self.returns[scope].append(node.value)
+        elif isinstance(node, ast.Lambda):
+            self.returns[node].append(node.body)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return re.split(r"\r\n|\r|\n", self.text)
+
+    @cached_property
+    def identifiers(self) -> frozenset[str]:
+        """Every plain name that the file binds or reads."""
+        read = (name for name, nodes in self.loads.items() if any(isinstance(n, ast.Name) for n in nodes))
+        return frozenset((*read, *(name for (_, name), nodes in self.bindings.items() if nodes)))
+
+    def span(self, node: ast.AST) -> Span:
+        first, start, last, end = (
+            getattr(node, field) for field in ("lineno", "col_offset", "end_lineno", "end_col_offset")
+        )
+        return first, self._column(first, start), last, self._column(last, end)
+
+    def _column(self, line: int, offset: int) -> int:
+        return len(self.lines[line - 1].encode()[:offset].decode(errors="ignore"))
+
+
+def bound_name(binding: ast.AST) -> str:
+    if isinstance(binding, ast.alias):
+        return binding.asname or binding.name.partition(".")[0]
+    return str(getattr(binding, "name", None) or getattr(binding, "arg", None) or last_name(binding))
+
+
+def imported_name(alias: ast.alias) -> str:
+    """What the alias's name stands for: `torch` for `import torch.nn`. A relative import keeps its dots."""
+    statement = parent(alias)
+    if isinstance(statement, ast.ImportFrom):
+        return "." * statement.level + ".".join(filter(None, (statement.module, alias.name)))
+    return alias.name if alias.asname else alias.name.partition(".")[0]

@@ -1,0 +1,200 @@
+"""A repository: its files as bytes, parsed only when they are asked for, and who imports whom."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+
+from cfgx.base.files import Files
+from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.values import Position
+from cfgx.codemods.engine.flow import Flow
+from cfgx.codemods.engine.module import Module
+from cfgx.job.pins import find_pin
+
+LIBRARIES = frozenset({"torch", "deepspeed", "colossalai", "transformers", "apex"})
+"""Never the project's own code, even where the repository holds a copy."""
+
+_IMPORT = re.compile(
+    rb"\n[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*|(?:\\\r?\n|.)*)|import[ \t]+(.*))"
+)
+_MAX_BYTES = 5_000_000
+
+
+class Project:
+    """Paths begin with `root` as the user gave it."""
+
+    def __init__(
+        self,
+        root: str,
+        paths: Iterable[str],
+        *,
+        configs: Sequence[str] = (),
+        given: Mapping[str, str] = {},
+        source_release: str | None = None,
+        target_release: str | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        self.root = os.path.normpath(root)
+        self.paths = sorted(paths)
+        self.configs, self.given, self.world_size = configs, given, world_size
+        self.source_release, self.target_release = source_release, target_release
+        self.files = Files()
+        self.flow = Flow(self)
+        self.findings: list[Finding] = []
+        self._known = frozenset(self.paths)
+        self._data: dict[str, bytes] = {}
+        self._modules: dict[str, Module | None] = {}
+        self._imports: dict[str, dict[str, set[str]]] = {}
+        self._resolved: dict[tuple[str, str], str | None] = {}
+        self.memo: dict[object, object] = {}
+        """For indexes that other modules build once for each project."""
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._known
+
+    def data(self, path: str) -> bytes:
+        if path not in self._data:
+            try:
+                with open(path, "rb") as stream:
+                    data = stream.read(_MAX_BYTES + 1)
+            except OSError as error:
+                message = f"cannot read the file: {error.strerror}"
+                self.findings.append(
+                    Finding("unreadable", "error", message, Position(path), "Check its permissions.")
+                )
+                data = b""
+            self._data[path] = data if len(data) <= _MAX_BYTES else b""
+        return self._data[path]
+
+    @cached_property
+    def python_paths(self) -> list[str]:
+        copies = tuple(
+            path.removesuffix("__init__.py")
+            for path in self.paths
+            if path.endswith("/__init__.py") and path.split("/")[-2] in LIBRARIES and self._is_library(path)
+        )
+        return [path for path in self.paths if path.endswith(".py") and not path.startswith(copies)]
+
+    def _is_library(self, path: str) -> bool:
+        package = os.path.dirname(path)
+        beside = (os.path.join(os.path.dirname(package), name) for name in ("setup.py", "pyproject.toml"))
+        return any(each in self for each in beside)
+
+    def module(self, path: str) -> Module | None:
+        """None for a file that does not parse, which is reported once."""
+        if path not in self._modules:
+            try:
+                self._modules[path] = Module(path, self.data(path))
+            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+                self._modules[path] = None
+                where = Position(path, getattr(error, "lineno", 0) or 0)
+                message = f"the file is left as it is: {getattr(error, 'msg', error)}"
+                self.findings.append(
+                    Finding("syntax-error", "error", message, where, "Mend it and run again.")
+                )
+        return self._modules[path]
+
+    def mentioning(self, *needs: str | Sequence[str], among: Iterable[str] | None = None) -> list[Module]:
+        """The modules whose bytes hold every one of `needs`; of a list, any. Only these are parsed."""
+        groups = [[word.encode() for word in ([need] if isinstance(need, str) else need)] for need in needs]
+        found = (
+            self.module(path)
+            for path in (self.python_paths if among is None else among)
+            if all(any(word in self.data(path) for word in group) for group in groups)
+        )
+        return [module for module in found if module]
+
+    def resolve(self, importer: str, name: str) -> str | None:
+        """The project's file that `import name` finds from `importer`. `name` may begin with dots."""
+        folder = os.path.dirname(importer)
+        if (folder, name) not in self._resolved:
+            self._resolved[folder, name] = self._search(folder, name)
+        return self._resolved[folder, name]
+
+    def _search(self, folder: str, name: str) -> str | None:
+        bare = name.lstrip(".")
+        level = len(name) - len(bare)
+        if level:
+            bases = [os.path.join(folder, *[".."] * (level - 1))]
+        elif bare.partition(".")[0] in LIBRARIES or bare.rpartition(".")[2] not in self._stems:
+            return None
+        else:
+            bases = self.folders_above(folder)
+            bases += [os.path.join(base, "src") for base in bases]
+        for base in bases:
+            stem = os.path.join(base, *bare.split("."))
+            for path in map(os.path.normpath, (os.path.join(stem, "__init__.py"), f"{stem}.py")):
+                if path in self:
+                    return path
+        return None
+
+    @cached_property
+    def _stems(self) -> frozenset[str]:
+        stems = (path.removesuffix(".py").removesuffix("/__init__") for path in self.python_paths)
+        return frozenset(map(os.path.basename, stems))
+
+    def folders_above(self, folder: str) -> list[str]:
+        """`folder` and those above it, as far as the root."""
+        folders = [folder]
+        while os.path.normpath(folders[-1]) != self.root and os.path.dirname(folders[-1]) != folders[-1]:
+            folders.append(os.path.dirname(folders[-1]))
+        return folders
+
+    def imports(self, path: str) -> dict[str, set[str]]:
+        """The project's files that `path` imports, each with the names taken from it. Nothing is parsed."""
+        if path not in self._imports:
+            found: dict[str, set[str]] = defaultdict(set)
+            for base, taken, plain in _IMPORT.findall(b"\n" + self.data(path).removeprefix(b"\xef\xbb\xbf")):
+                listed = re.sub(r"#.*", "", (taken or plain).decode("latin-1"))
+                names = re.findall(r"(?:^|[,(])[\s\\]*([\w.*]+)", listed)
+                prefix = base.decode()
+                if base and (target := self.resolve(path, prefix)):
+                    found[target].update(names)
+                for name in names:
+                    if target := self.resolve(path, f"{prefix}{'.' * bool(prefix.strip('.'))}{name}"):
+                        found[target].update(())
+            found.pop(path, None)
+            self._imports[path] = dict(found)
+        return self._imports[path]
+
+    @cached_property
+    def _importers(self) -> dict[str, list[str]]:
+        importers = defaultdict(list)
+        for path in self.python_paths:
+            for target in self.imports(path):
+                importers[target].append(path)
+        return importers
+
+    def importers(self, path: str) -> list[str]:
+        return self._importers.get(path, [])
+
+    def below(self, *paths: str) -> list[str]:
+        """`paths` and all that they import, directly or not."""
+        return _closure(paths, self.imports)
+
+    def above(self, *paths: str) -> list[str]:
+        """`paths` and all that import them, directly or not."""
+        return _closure(paths, self.importers)
+
+    def pinned(self, path: str, package: str) -> str | None:
+        """The release of `package` that the nearest requirements file above `path` pins."""
+        for folder in self.folders_above(os.path.dirname(path)):
+            with contextlib.suppress(CfgxError):
+                if pin := find_pin(self.files, folder, package):
+                    return pin.release
+        return None
+
+
+def _closure(start: Iterable[str], step: Callable[[str], Iterable[str]]) -> list[str]:
+    found = list(dict.fromkeys(start))
+    seen = set(found)
+    for path in found:
+        fresh = [other for other in step(path) if other not in seen]
+        seen.update(fresh)
+        found += fresh
+    return found

@@ -1,0 +1,33 @@
+"""The migrations, found by walking this package."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import cfgx.codemods
+from cfgx.base.findings import CfgxError
+
+if TYPE_CHECKING:
+    from cfgx.codemods.engine.changes import Change
+    from cfgx.codemods.engine.project import Project
+
+Migration = Callable[["Project"], Iterable["Change"]]
+
+
+def directions() -> dict[str, str]:
+    """The package of each `source->target`."""
+    names = (found.name for found in pkgutil.iter_modules(cfgx.codemods.__path__) if "_to_" in found.name)
+    return {name.replace("_to_", "->").replace("_", "-"): name for name in names}
+
+
+def find_migration(source: str, target: str) -> Migration:
+    known = directions()
+    package = known.get(f"{source}->{target}")
+    if package is None:
+        hint = f"There are: {', '.join(sorted(known))}."
+        raise CfgxError("no-such-migration", f"there is no codemod for {source}->{target}", hint=hint)
+    migrate: Migration = import_module(f"cfgx.codemods.{package}").migrate
+    return migrate
