@@ -16,6 +16,8 @@ _OUTSIDE = re.compile(
 )
 _REDUCERS = re.compile(r"(?:DataParallel|SequenceParallel|ZeRO|PipelineSharedModule|Moe)GradientHandler")
 _STAGE_SHAPE = "only describes what the stages send each other"
+# What a setup module passes on from its config, and the key that each one decides.
+_PASSED_ON = {"SHARD_PARAMETERS": "sharding.stage", "NO_DECAY": "optimizer.no_decay_names"}
 
 
 def account(config: Config, script_text: str | None) -> None:
@@ -29,6 +31,8 @@ def account(config: Config, script_text: str | None) -> None:
         if types and all(map(_REDUCERS.fullmatch, types)):
             draft.mark(handlers, "speed", "names a reduction of gradients that every framework does")
     for leaf in _open(config):
+        if script_text is not None and leaf.name in _PASSED_ON and draft.has(_PASSED_ON[leaf.name]):
+            draft.link(_PASSED_ON[leaf.name], leaf)
         _link_convention(config, leaf, script_text)
     helpers = [(leaf, fed) for leaf in _open(config) if (fed := config.fed_by(leaf.name.partition(".")[0]))]
     for leaf, fed in helpers:
@@ -66,9 +70,9 @@ def _link_convention(config: Config, leaf: Setting, script_text: str | None) -> 
     if script_text is not None and not re.search(rf"\b{re.escape(section)}\b", script_text):
         if not config.fed_by(section):
             draft.mark(leaf, "inert", "the train script never reads it")
-    elif settled and (
-        script_text is not None or keys[0].startswith("schedule.") or draft.get(keys[0]) == leaf.value
+    elif keys[0].startswith("schedule.") and not settled:
+        draft.mark(leaf, "training", SCHEDULE_NOTE)
+    elif draft.has(keys[0]) and (
+        script_text or keys[0].startswith("schedule.") or draft.get(keys[0]) == leaf.value
     ):
         draft.link(keys[0], leaf)
-    elif keys[0].startswith("schedule."):
-        draft.mark(leaf, "training", SCHEDULE_NOTE)

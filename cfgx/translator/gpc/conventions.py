@@ -38,7 +38,7 @@ _MODEL = {
     "model.sequence": ("seq_len", "seq_length", "sequence_length", "max_seq_len", "max_seq_length"),
 }
 SCHEDULE = re.compile(
-    r"(?i)warm_?up|decay_(?:iters|steps|style|epochs)|min(?:imum)?_l(?:r|earning)|lr_(?:drop|decay)"
+    r"(?i)warm_?up|^decay_|(?:^|_)(?:min(?:imum)?|start|first|end)_l(?:r|earning)|lr_(?:drop|decay)|milestones"
 )
 RECOMPUTE = re.compile(
     r"(?i)(?:use_|enable_)?(?:(?:activations?|act|grad(?:ient)?)_)?(?:checkpoint(?:ing)?|ckpt|recompute)(?:_activations?)?"

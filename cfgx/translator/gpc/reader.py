@@ -55,6 +55,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     script = _script(job, source, launch, config)
     batches = layout.read_batch(config, script.loader_batch() if script else None, sure="module" in native)
     kind = read_precision(config, script.shards_parameters() if script and "zero" in config.raw else None)
+    native["shard_param"] = draft.plan.sharding.stage not in (1, 2)
     clipping.read_clipping(config, kind, mended=script is not None and script.mends_clipping())
     _read_run(config, script, batches)
     conventions.read_model(config)
@@ -66,7 +67,8 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         if draft.plan.optimizer.name is None:
             conventions.read_constants(config, conventions.OPTIMIZER)
         native["scheduler"] = _read_scheduler(config, script, batches, native["gaps"])
-    account(config, script.text if script else None)
+    functions = (ast.unparse(value.node) for value in config.table.values() if isinstance(value, Function))
+    account(config, "\n".join([script.text, *functions]) if script else None)
     mode = draft.plan.recompute.mode
     return native | {
         "config": _native_config(config, batches),

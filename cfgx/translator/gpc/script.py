@@ -128,6 +128,9 @@ class Script:
         passed = self.argument("lr_scheduler")
         if passed is not None:
             return passed
+        if self.is_setup_module:  # its optimizer may be left for the user to build
+            built = [call for call in self.run.calls if _SCHEDULER.search(call.method)]
+            return built[0] if built else Unknown("build_scheduler() builds none", Position(self.source.path))
         optimizers = alternatives(self.argument("optimizer"))
         for call in self.run.calls:
             first = call.argument(0, "optimizer") if _SCHEDULER.search(call.method) else None

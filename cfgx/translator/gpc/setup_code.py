@@ -72,12 +72,17 @@ def clip_once_a_step(engine, optimizer):
     """The engine would clip every micro-batch, each rank's part alone, and nothing under `zero`."""
 
     def clip(*_):
-        if gpc.config.clip_grad_norm > 0:
+{shards}        if gpc.config.clip_grad_norm > 0:
             clip_grad_norm_fp32(engine.model.parameters(), gpc.config.clip_grad_norm)
 
     engine.optimizer.clip_grad_by_norm = lambda limit: None
     optimizer.register_step_pre_hook(clip)
 '''
+_COUNT_AS_SHARDS = """\
+        for p in engine.model.parameters():
+            if hasattr(p, "colo_attr"):  # its gradient is a shard, so the norm must sum over the ranks
+                p.colo_attr.sharded_data_tensor.is_sharded = True
+"""
 _SETUP = '''
 def setup(model):
     """{docstring}"""
@@ -148,7 +153,7 @@ def write_functions(config: ConfigModule, layout: Layout, kind: str, *, clips: b
     after = _FOLLOW_UPDATES if config.is_legacy else []
     if clips:
         module.imports(f"{config.root}.utils", "clip_grad_norm_fp32")
-        module.block(_CLIP)
+        module.block(_CLIP.format(shards=_COUNT_AS_SHARDS * (kind == "zero" and plan.sharding.stage != 3)))
         after = ["clip_once_a_step(engine, optimizer)", *after]
     model = "an nn.Sequential from token ids to logits" if piped else "a causal LM that returns its `loss`"
     built_later = kind == "zero" or plan.parallel.tensor != 1
@@ -191,7 +196,7 @@ def _prepare_model(config: ConfigModule, kind: str) -> list[str]:
         module.imports(f"{config.root}.nn.layer.wrapper", "PipelineSharedModuleWrapper")
         extras += _TIE.format(device=_device(config))
     if recomputes:
-        module.imports(f"{config.root}.utils", "checkpoint")
+        module.imports(f"{config.root}.utils.activation_checkpoint", "checkpoint")
         module.block(_RECOMPUTED)
         extras += _WRAP
     parts.write_loss(module)
