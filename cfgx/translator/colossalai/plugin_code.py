@@ -11,6 +11,8 @@ Keywords = dict[str, str]
 
 _USUAL_SCALE = 2**16
 _LARGEST_SCALE = 2**32
+_USUAL_CHUNK = 32 * 2**20
+_ATTENTION_MATRICES = 4  # of each layer: a lower bound on the size of a model
 _SCALE_KEYS = tuple(
     f"precision.{name}" for name in ("loss_scale", "dynamic_scale", "min_scale", "scale_window", "hysteresis")
 )
@@ -96,6 +98,9 @@ def _write_gemini(module: Module, layout: Layout) -> Keywords:
         output.exact("offload.parameters", "OFFLOAD_PARAMETERS")
     if layout.accumulates:
         keywords["enable_gradient_accumulation"] = "True"
+        model = output.plan.model
+        if _ATTENTION_MATRICES * (model.layers or 0) * (model.hidden or 0) ** 2 < _USUAL_CHUNK:
+            keywords["min_chunk_size_m"] = "0,  # a model smaller than one chunk accumulates wrongly"
     return keywords
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.files import Source
-from cfgx.base.findings import CfgxError
+from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position, Unknown
 from cfgx.job.job import Job
 from cfgx.schemas.plan_keys import WORLD_SIZE_INPUT
@@ -60,11 +61,22 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         unwritten = Unknown("build_scheduler() returns no scheduler yet", run.names.where("build_scheduler"))
         site = site._replace(scheduler=unwritten)
     native |= _read_site(draft, run, site, is_module=is_module)
+    if launch is None and run.arguments:
+        draft.findings[:] = map(_on_defaults, draft.findings)
     if is_module:
         read_constants(draft, run)
         native["module"] = source.path
     native["steps"] = draft.plan.run.steps
     return native
+
+
+def _on_defaults(finding: Finding) -> Finding:
+    """Without its launch line a script is read with defaults that its user may never run."""
+    if finding.severity != "error":
+        return finding
+    return replace(
+        finding, severity="warning", message=f"with the script's default arguments, {finding.message}"
+    )
 
 
 def _entry(job: Job, draft: Draft) -> tuple[Launch | None, Source | None]:

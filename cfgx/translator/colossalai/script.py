@@ -7,7 +7,7 @@ from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.syntax.python import PythonRun
-from cfgx.syntax.python.values import Attribute, Call, Function, Item, Operation, settle
+from cfgx.syntax.python.values import Attribute, Call, Function, Operation, settle
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai.layout import DDP, FSDP, HYBRID, MOE
 from cfgx.translator.colossalai.loop import Update, period_of
@@ -25,7 +25,7 @@ from cfgx.translator.colossalai.tracing import (
 )
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.arguments import bind
-from cfgx.translator.pytorch.schedulers import read_scheduler
+from cfgx.translator.pytorch.schedulers import read_scheduler, set_by_hand
 
 _DEFAULT_SEED = 1024
 _RECOMPUTE_CALLS = (
@@ -70,14 +70,11 @@ def _unboosted_scheduler(run: PythonRun, site: Site) -> Any:
         return undecided("the scheduler", [guard.test for guard in built[0].guards], built[0].position)
     if built:
         return built[-1]
-    for store in run.stores:
-        if isinstance(store.target, Item) and store.target.key == "lr":
-            return Unknown("the script sets the learning rate by hand", store.position)
     for call in takers:
         foreign = not call.name.startswith(("colossalai.", "torch.")) and call.name.count(".")
         if foreign and re.search(r"(?i)lr|rate|train|fit", call.method):
             return Unknown(f"{call.method} may set the learning rate", call.position)
-    return None
+    return None if site.others else set_by_hand(run)
 
 
 def _pace(draft: Draft, run: PythonRun, site: Site, update: Update | Unknown) -> tuple[Any, bool]:

@@ -134,11 +134,9 @@ def _is_every_parameter(value: Any) -> bool:
         name, inner = (value.method, value.args) if isinstance(value, Call) else (value.op, value.operands)
         if name in ("list", "filter", "chain") and inner:
             return _is_every_parameter(inner[-1])
-        return name == "parameters"
+        return name in ("parameters", "named_parameters")
     if isinstance(value, Comprehension):
-        return not isinstance(value.element, dict) and (
-            _is_every_parameter(value.iterable) or getattr(value.iterable, "method", "") == "named_parameters"
-        )
+        return not isinstance(value.element, dict) and _is_every_parameter(value.iterable)
     return False
 
 

@@ -35,6 +35,8 @@ FP16 = {"precision.dtype": "fp16", "precision.loss_scale": 4096, "precision.dyna
 AUTOCAST = {"precision.weights": "autocast"}
 OFFLOAD = {"offload.optimizer": "cpu"}
 RECOMPUTE = {"recompute.mode": "full"}
+SGD = {"optimizer.name": "sgd", "optimizer.momentum": 0.9, "optimizer.decay_mode": "coupled"}
+SGD |= dict.fromkeys(("optimizer.beta1", "optimizer.beta2", "optimizer.eps"))
 RAMP = {"batch.ramp": ((0, 64), (3, 96), (5, 128))}
 
 

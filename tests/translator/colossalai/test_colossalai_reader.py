@@ -444,3 +444,10 @@ def test_a_plugins_own_options_survive_a_rewrite():
 )
 def test_other_code_is_not_claimed(text):
     assert detect(Job(Source("a.py", text), Files(disk=False), {})) == 0
+
+
+@pytest.mark.parametrize(("path", "severity"), [("train.py", "warning"), ("run.sh", "error")])
+def test_a_refusal_is_certain_only_with_the_launch_line(path, severity):
+    beside = {"run.sh": "torchrun --nproc_per_node 8 train.py --plugin x\n"}
+    findings = read(script("LowLevelZeroPlugin(stage=3)"), path=path, beside=beside).findings
+    assert [finding.severity for finding in findings if finding.code == "booster-refuses"] == [severity]

@@ -1,7 +1,14 @@
 """The written module on the real ColossalAI, against a plain PyTorch loop."""
 
+import json
+import os
+import subprocess
+from pathlib import Path
+from statistics import mean
+
 import pytest
 
+from cfgx.smoke.environment import kernels_folder
 from tests.smoke.colossalai_jobs import differences, miniature, seen
 from tests.translator.colossalai.plans import (
     AUTOCAST,
@@ -9,6 +16,7 @@ from tests.translator.colossalai.plans import (
     FP32,
     OFFLOAD,
     RECOMPUTE,
+    SGD,
     convert,
     parallel,
     zero,
@@ -57,3 +65,94 @@ def test_the_module_trains_as_a_plain_loop_does(worker, tmp_path, changes, mini,
     result = worker("colossalai").miniature(native, mini)
     assert differences(worker, result, mini) == []
     assert seen(result) == observed
+
+
+# SGD, unlike Adam, shows a gradient that is clipped by the wrong norm.
+SMALL = FP32 | SGD | {"parallel.world": 2, "batch.global": 8, "batch.micro": 1, "optimizer.lr": 0.3}
+HALF = {"precision.dtype": "bf16", "precision.weights": "master"}
+OVERFLOWING = FP16 | {"precision.loss_scale": 2**18, "precision.hysteresis": 1, "precision.weights": "master"}
+ADAM = {"parallel.world": 2, "batch.global": 8, "batch.micro": 1, "optimizer.lr": 0.01}
+RAMP = {"batch.ramp": ((0, 4), (2, 6), (4, 8))}
+MATCHING = {
+    "gpt2-data": ("gpt2", SMALL | HALF | FP16 | {"precision.loss_scale": 64}, 1e-2),
+    "gpt2-tensor": ("gpt2", SMALL | parallel(tensor=2), 2e-5),
+    "gpt2-sequence": ("gpt2", SMALL | SEQUENCE, 2e-5),
+    "gpt2-pipeline": ("gpt2", SMALL | parallel(pipeline=2), 2e-5),
+    "context": ("llama", SMALL | parallel(context=2), 2e-5),
+    "ramp": ("llama", SMALL | RAMP | zero(1), 2e-5),
+    "ramp-pipeline": ("llama", SMALL | RAMP | parallel(pipeline=2), 2e-5),
+    "ramp-interleaved": ("llama", SMALL | RAMP | parallel(pipeline=2, chunks=2), 2e-5),
+    "experts": (
+        "mixtral",
+        SMALL | HALF | parallel(expert=2) | {"optimizer.clip_norm": 0, "optimizer.lr": 0.03},
+        5e-2,
+    ),
+}
+OVERFLOWS = {f"overflow-{stage}": ("llama", ADAM | OVERFLOWING | zero(stage), None) for stage in (0, 2, 3)}
+DROPOUT = {"dropout": ("gpt2-dropout", SMALL | parallel(tensor=2), None)}
+# These run again without the function that mends them.
+MENDS = {"gpt2-tensor": "count_fused_weights()", "dropout": "restore_dropout(model)"}
+
+
+@pytest.fixture(scope="module")
+def trained(framework_python, tmp_path_factory):
+    """`trained(name)`: what each of the two ranks saw."""
+    root = tmp_path_factory.mktemp("two-ranks")
+    for name, (model, changes, _) in (MATCHING | OVERFLOWS | DROPOUT).items():
+        texts = {name: convert(changes).files["train_setup.py"]}
+        if name in MENDS:
+            texts[f"{name}-unmended"] = texts[name].replace(f"    {MENDS[name]}\n", "")
+        for folder, text in texts.items():
+            (root / folder).mkdir()
+            (root / folder / "model.txt").write_text(model)
+            (root / folder / "train_setup.py").write_text(text)
+    script = Path(__file__).with_name("two_ranks.py")
+    variables = {
+        "PYTHONPATH": str(script.parents[3]),
+        "PATH": os.pathsep.join([str(framework_python.parent), os.environ["PATH"]]),
+        "OMP_NUM_THREADS": "1",
+        "TORCHDYNAMO_DISABLE": "1",
+        "CFGX_KERNELS": str(kernels_folder()),
+        "CFGX_RUN_FOLDER": str(root),
+    }
+    subprocess.run(
+        [framework_python, script, *root.iterdir()], env=os.environ | variables, check=True, timeout=600
+    )
+
+    def get(name):
+        assert len(list((root / name).glob("*.json"))) == 2, (root / name / "log").read_text()[-3000:]
+        return [json.loads((root / name / f"{rank}.json").read_text()) for rank in range(2)]
+
+    return get
+
+
+def losses(ranks):
+    pairs = zip(*(rank["losses"] for rank in ranks), strict=True)
+    return [mean(loss for loss in pair if loss is not None) for pair in pairs]
+
+
+@pytest.mark.parametrize("name", MATCHING)
+def test_other_models_and_layouts_train_as_a_plain_loop_does(trained, name):
+    ranks = trained(name)
+    plain = ranks[0]["plain"]
+    assert plain[-1] < plain[0] - 0.5
+    assert losses(ranks) == pytest.approx(plain, abs=MATCHING[name][2])
+
+
+def test_gpt2_needs_its_norm_mended(trained):
+    ranks = trained("gpt2-tensor-unmended")
+    assert losses(ranks) != pytest.approx(ranks[0]["plain"], abs=1e-3)
+
+
+@pytest.mark.parametrize(("name", "alike"), [("dropout", True), ("dropout-unmended", False)])
+def test_tensor_ranks_keep_equal_copies_under_dropout(trained, name, alike):
+    first, second = trained(name)
+    assert (first["norms"] == second["norms"]) == alike
+
+
+@pytest.mark.parametrize("name", OVERFLOWS)
+def test_an_overflow_moves_neither_weights_nor_schedule(trained, name):
+    ranks = trained(name)
+    plain, ticks = ranks[0]["plain"], ranks[0]["ticks"]
+    assert ticks[0] == 0 < ticks[-2]
+    assert losses(ranks) == pytest.approx([plain[done] for done in [0, *ticks[:-1]]], abs=2e-2)

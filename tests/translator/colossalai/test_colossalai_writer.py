@@ -15,6 +15,7 @@ from tests.translator.colossalai.plans import (
     OFFLOAD,
     RAMP,
     RECOMPUTE,
+    SGD,
     UNKNOWN,
     convert,
     parallel,
@@ -22,8 +23,6 @@ from tests.translator.colossalai.plans import (
     zero,
 )
 
-SGD = {"optimizer.name": "sgd", "optimizer.momentum": 0.9, "optimizer.decay_mode": "coupled"}
-SGD |= dict.fromkeys(("optimizer.beta1", "optimizer.beta2", "optimizer.eps"))
 WEIGHTS_TOO = OFFLOAD | {"offload.parameters": "cpu"}
 NVME = {"offload.optimizer": "nvme", "offload.path": "/mnt/a b\"'\n"}
 
@@ -35,6 +34,11 @@ JOBS = {
     "master-weights": (RECOMPUTE, "HybridParallel", ""),
     "fixed-scale": (FP16 | {"precision.dynamic_scale": False}, "HybridParallel", ""),
     "fp8": ({"precision.fp8": True} | zero(1), "LowLevelZero", ""),
+    "spared-by-name": (
+        {"optimizer.no_decay": "names", "optimizer.no_decay_names": ("bias", "LayerNorm.weight")} | zero(1),
+        "LowLevelZero",
+        "",
+    ),
     "zero-1": (FP32 | zero(1), "LowLevelZero", ""),
     "zero-2-offload": (FP16 | zero(2) | OFFLOAD, "LowLevelZero", ""),
     "no-master": (zero(2) | {"precision.weights": "half"}, "LowLevelZero", ""),
