@@ -233,6 +233,8 @@ def _explained(difference: Difference, earlier: list[Difference], allow: Collect
     suspects = [setting for setting in suspects if setting.startswith(_UPDATE_SETTINGS)]
     if difference.setting == "schedule":
         suspects = [setting for setting in suspects if setting in ("schedule", "optimizer.lr")]
+    if "decay" in difference.setting:  # the first update differs, which clipping cannot account for
+        suspects.sort(key=lambda setting: "decay" not in setting)
     if difference.stage == "fp32":
         suspects = [setting for setting in suspects if not setting.startswith("precision.")]
     elif any(each.stage == "fp32" and each.setting == "batch.accumulation" for each in earlier):

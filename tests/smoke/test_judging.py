@@ -91,6 +91,12 @@ def test_the_miniature_starts_where_the_rate_is_high_and_changing(rates, first_s
     assert (shared.first_step, shared.steps) == (first_step, steps)
 
 
+def test_a_first_update_is_blamed_on_decay_before_clipping():
+    source = side("source", clip_norm=1.0, weight_decay=0.1, decoupled=True)
+    target = side("target", clip_norm=0.0, weight_decay=0.1, decoupled=False, change=2e-3)
+    assert judge(source, target).differences[-1].setting == "optimizer.decay_mode"
+
+
 def test_the_report_is_self_contained_and_escapes_users_text():
     verdict = judge(side("source"), side("target", loss=6.0))
     verdict.notes.append("<b>note</b>")

@@ -7,10 +7,12 @@ import builtins
 import importlib
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import torch
 
+from . import verdict
 from .protocol import STAND_IN_OPTIMIZER, CannotRun, Facts, Miniature, Native, Schedule
 
 # Reading a job never runs it, so only these can be named: classes, constants and schedule factories.
@@ -56,12 +58,23 @@ def resolve(name: str) -> Any:
         return getattr(torch, parts[1])
     if not name.startswith(_PLACES) or any(part.startswith("__") for part in parts):
         raise CannotRun(f"{name} is not a part of a framework that cfgx runs")
-    found = None
-    for count, part in enumerate(parts, 1):
-        try:
-            found = getattr(found, part, None) or importlib.import_module(".".join(parts[:count]))
-        except ImportError as error:
-            raise CannotRun(f"{name} is not installed ({error})") from error
+    try:
+        return _look_up(parts)
+    except ImportError as error:
+        if parts[0] == "colossalai":
+            with suppress(ImportError):
+                found = _look_up([parts[0], "legacy", *parts[1:]])
+                verdict.note(f"{name} was taken from colossalai.legacy, where it has been since 0.3.3")
+                return found
+        raise CannotRun(f"{name} is not installed ({error})") from error
+
+
+def _look_up(parts: list[str]) -> Any:
+    found = importlib.import_module(parts[0])
+    for count, part in enumerate(parts[1:], 2):
+        found = (
+            getattr(found, part) if hasattr(found, part) else importlib.import_module(".".join(parts[:count]))
+        )
     return found
 
 
