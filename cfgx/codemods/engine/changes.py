@@ -96,9 +96,9 @@ class Change:
         ]
         self._plan("call", call, callee, *itertools.chain(*steps), neutral=neutral)
 
-    def replace_statement(self, node: ast.AST, new: str) -> None:
+    def replace_statement(self, node: ast.AST, new: str, *, neutral: bool = False) -> None:
         """Replace the statement that holds `node` by any number of statements. Comments stay."""
-        self._plan("statement", statement_of(node), new)
+        self._plan("statement", statement_of(node), new, neutral=neutral)
 
     def remove(self, node: ast.AST) -> None:
         self.replace_statement(node, "")
@@ -106,6 +106,10 @@ class Change:
     def unwrap(self, statement: ast.If | ast.With) -> None:
         """Put the statement's body in its place."""
         self._plan("statement", statement, "", "body")
+
+    def keep_side(self, branch: ast.If, taken: bool) -> None:
+        """Put one side in the statement's place. The other goes, and its comments with it."""
+        self._plan("statement", branch, "", "if" if taken else "else")
 
     def insert_before(self, node: ast.AST, new: str) -> None:
         self._plan("before", statement_of(node), new)

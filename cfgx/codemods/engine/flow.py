@@ -173,6 +173,9 @@ class Flow:
             for each, _ in self.origins(node):
                 if isinstance(each, ast.arg) and (cls := _class_of_self(each)):
                     found.append(cls)
+                elif isinstance(each, ast.Call) and dotted(each.func) == "super":
+                    bases = getattr(scope_of(scope_of(each)), "bases", ())
+                    found += [cls for base in bases for cls in self._classes(base)]
                 elif not isinstance(each, ast.Constant):
                     found += (isinstance(each, ast.Call) and self._classes(each.func)) or [each]
             for each in found:
@@ -202,7 +205,12 @@ class Flow:
         if function not in self._callers:
             self._callers[function] = []
             named = scope_of(function) if getattr(function, "name", "") == "__init__" else function
-            calls = filter(None, map(call_of, self._mentions(named))) if bound_name(named) else ()
+            calls = [*filter(None, map(call_of, self._mentions(named)))] if bound_name(named) else []
+            if isinstance(named, ast.ClassDef):
+                heirs = self.project.mentioning(
+                    "super(", named.name, among=self.project.above(module_of(named).path)
+                )
+                calls = [*calls, *(call for module in heirs for call in module.calls.get("__init__", ()))]
             self._callers[function] = [call for call in calls if function in self.callees(call)]
         return self._callers[function]
 

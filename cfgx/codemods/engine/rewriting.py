@@ -178,7 +178,11 @@ class _Rewriter(cst.CSTTransformer):
             return [statement.with_changes(leading_lines=leading)]
         middle = [statement.with_changes(leading_lines=())]
         for edit in edits:
-            if edit.kind == "statement":
+            if edit.kind == "statement" and edit.code[1:] in (("if",), ("else",)):
+                side = statement if edit.code[1] == "if" else statement.orelse
+                is_elif = side is not statement and isinstance(side, cst.If)
+                middle = [side] if is_elif else layout.body_of(side) if side else []
+            elif edit.kind == "statement":
                 new = layout.body_of(statement) if edit.code[1:] else self._statements(edit)
                 middle = layout.keep_comments(middle[0], new, kept_inside=bool(edit.code[1:]))
         before, after = (

@@ -1,0 +1,59 @@
+"""deepspeed->colossalai: the engine becomes a Booster, and the loop takes over what the engine did."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from cfgx.codemods.deepspeed_to_colossalai import (
+    attributes,
+    clients,
+    configs,
+    launchers,
+    library,
+    loop,
+    setup,
+)
+from cfgx.codemods.deepspeed_to_colossalai.engines import Engine
+from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.module import Module
+from cfgx.codemods.engine.project import Project
+from cfgx.codemods.shared.deepspeed_configs import INITIALIZE
+
+
+def migrate(project: Project) -> Iterator[Change]:
+    candidates = project.mentioning(
+        "deepspeed", ["initialize(", "import initialize", "initialize as", "initialize,"]
+    )
+    jobs = {module: calls for module in candidates if (calls := project.flow.calls(module, INITIALIZE))}
+    reached: set[str] = set()
+    for module, calls in jobs.items():
+        paths = project.below(*project.above(module.path))
+        reached.update(paths)
+        others = [each for each in project.mentioning("deepspeed", among=paths) if each not in jobs]
+        yield _migrate_job(project, calls, [module, *others], paths)
+    alone = [path for path in project.python_paths if path not in reached]
+    for module in project.mentioning(
+        ["deepspeed.ops", "lr_schedules"], ["Adam", "Warmup", "Adagrad"], among=alone
+    ):
+        change = Change(project, module.tree.body[0])
+        clients.rewrite_all_in(change, module)
+        if change.planned or change.blocked:
+            yield change
+
+
+def _migrate_job(project: Project, calls: list[ast.Call], modules: list[Module], paths: list[str]) -> Change:
+    change = Change(project, calls[0])
+    engines = [Engine(change, call) for call in calls]
+    gathers = any(b"GatheredParameters" in project.data(module.path) for module in modules)
+    for engine in engines:
+        configs.settle(engine, shard_weights=not gathers and clients.suits_gemini(engine))
+        clients.rewrite_given(engine)
+        attributes.rewrite(engine)
+        loop.rewrite(engine)
+        setup.rewrite(engine)
+    for module in modules:
+        clients.rewrite_all_in(change, module)
+    library.rewrite(change, modules, paths)
+    launchers.rewrite(engines, paths)
+    return change

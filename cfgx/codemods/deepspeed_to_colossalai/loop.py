@@ -1,0 +1,190 @@
+"""The engine divides the loss, gates the step, steps the scheduler and zeroes the gradients. Now the loop does."""
+
+from __future__ import annotations
+
+import ast
+from textwrap import indent
+
+from cfgx.codemods.deepspeed_to_colossalai.clients import constructions
+from cfgx.codemods.deepspeed_to_colossalai.configs import section_wins
+from cfgx.codemods.deepspeed_to_colossalai.engines import Engine
+from cfgx.codemods.deepspeed_to_colossalai.setup import may_be_none
+from cfgx.codemods.engine.changes import code, operand
+from cfgx.codemods.engine.nodes import (
+    arguments,
+    attribute_of,
+    call_of,
+    dotted,
+    exclusive,
+    guards,
+    is_statement,
+    last_name,
+    loops_around,
+    module_of,
+    parent,
+    scope_of,
+)
+from cfgx.codemods.shared.deepspeed_configs import INITIALIZE, Config
+
+_TWICE = "DeepSpeed's engine does that too, or hides the gradients from it"
+_CLIPPING = ("clip_grad_norm_", "clip_grad_value_", "clip_grad_norm")
+
+
+def rewrite(engine: Engine) -> None:
+    backwards, steps = engine.calls("backward"), engine.calls("step")
+    if engine.trains and not (backwards and steps) and not engine.calls("train_batch"):
+        message = f"no call of this engine's {'step' if backwards else 'backward'}() was found"
+        hint = (
+            "Train through engine.backward(loss) and engine.step(), and run cfgx on the folder that has them."
+        )
+        engine.change.block(engine.call, "loop-not-found", message, hint)
+    for call in backwards:
+        _backward(engine, call)
+    for call in steps:
+        _step(engine, call)
+    if backwards and steps:
+        _own_work(engine, backwards, steps)
+
+
+def _owner(call: ast.Call) -> ast.expr:
+    assert isinstance(call.func, ast.Attribute)
+    return call.func.value
+
+
+def _accumulates(engine: Engine, use: ast.expr) -> bool:
+    fixed = engine.fixed(use)
+    return not (
+        fixed and isinstance(fixed["batch"]["accumulation"], int) and fixed["batch"]["accumulation"] == 1
+    )
+
+
+def _backward(engine: Engine, call: ast.Call) -> None:
+    change, use, given = engine.change, _owner(call), arguments(call, ("loss",))
+    assigned = parent(call)
+    target = (
+        dotted(assigned.targets[0]) if isinstance(assigned, ast.Assign) and len(assigned.targets) == 1 else ""
+    )
+    if (
+        set(given) - {"retain_graph"} != {"loss"}
+        or len(given) < len(call.args + call.keywords)
+        or not (target or is_statement(call))
+    ):
+        message = "this call of backward is more than `engine.backward(loss)`"
+        change.block(call, "backward", message, "Write it in that plain form, and run again.")
+        return
+    loss = code(given["loss"])
+    if _accumulates(engine, use):
+        loss = f"{operand(given['loss'])} / {engine.state(use, 'accumulation_steps')}"
+    first = f"{target} = {loss}\n" if target else ""
+    optimizer = engine.state(use, "optimizer")
+    if "retain_graph" in given:
+        new = f"{optimizer}.backward({target or loss}, retain_graph={code(given['retain_graph'])})"
+    else:
+        new = f"{engine.state(use, 'booster')}.backward({target or loss}, {optimizer})"
+    change.replace_statement(call, first + new)
+
+
+def _step(engine: Engine, call: ast.Call) -> None:
+    use = _owner(call)
+    if call.args or call.keywords or not is_statement(call):
+        message = "this call of step passes arguments on to the scheduler, or is part of an expression"
+        engine.change.block(call, "step", message, "Write a plain `engine.step()`, and run again.")
+        return
+    optimizer = engine.state(use, "optimizer")
+    update = "\n".join([f"{optimizer}.step()", *_scheduler_step(engine, use), f"{optimizer}.zero_grad()"])
+    if _accumulates(engine, use):
+        count, every = engine.state(use, "micro_steps"), engine.state(use, "accumulation_steps")
+        update = f"{count} += 1\nif {count} % {every} == 0:\n{indent(update, '    ')}"
+    elif "micro_steps" in engine.needs:
+        update += f"\n{engine.state(use, 'micro_steps')} += 1"
+    engine.change.replace_statement(call, update)
+
+
+def _scheduler_step(engine: Engine, use: ast.expr) -> list[str]:
+    fixed = engine.fixed(use)
+    in_config = bool(
+        fixed and fixed["scheduler"] and ("lr_scheduler" not in engine.given or section_wins(engine))
+    )
+    if fixed and not in_config and "lr_scheduler" not in engine.given:
+        return []
+    scheduler, tests = engine.state(use, "lr_scheduler"), []
+    if not in_config and (may_be_none(engine, "lr_scheduler") or not engine.is_alone(use)):
+        tests.append(f"{scheduler} is not None")
+    if not fixed or fixed["plugin"]["params"]["precision"] == "fp16":
+        engine.needs.add("overflow")
+        tests.append(f"not {engine.state(use, 'optimizer')}.overflow")
+    return [f"if {' and '.join(tests)}:\n    {scheduler}.step()" if tests else f"{scheduler}.step()"]
+
+
+def _own_work(engine: Engine, backwards: list[ast.Call], steps: list[ast.Call]) -> None:
+    """What the script does to gradients itself, other than on a branch for plain PyTorch."""
+    change, ours = engine.change, [*backwards, *steps]
+    scopes = {scope_of(call) for call in ours}
+    raw = (
+        use for node in constructions(engine) if isinstance(node, ast.expr) for use in engine.flow.uses(node)
+    )
+    methods = filter(None, map(attribute_of, (*engine.optimizer_uses, *raw)))
+    found = [
+        call for each in methods if each.attr in ("step", "backward", "zero_grad") and (call := call_of(each))
+    ]
+    found += engine.calls("zero_grad")
+    for scope in scopes:
+        for name in ("backward", "zero_grad", *_CLIPPING):
+            near = (call for call in module_of(scope).calls.get(name, ()) if scope_of(call) is scope)
+            found += (call for call in near if name != "backward" or not (call.args or call.keywords))
+    found = sorted(set(found), key=lambda call: (module_of(call).path, call.lineno))
+    plain = [call for call in found if any(exclusive(call, other) for other in (*ours, engine.call))]
+    for call in (call for call in found if call not in plain):
+        name = last_name(call.func)
+        if name != "zero_grad":
+            message = f"the script calls {name}() itself, and {_TWICE}"
+            change.block(
+                call, "loop-does-it-too", message, "Leave it to the engine and its config, and run again."
+            )
+        elif not _zeroing_is_idle(engine, call, backwards):
+            message = "this zero_grad() may drop gradients that are still being accumulated"
+            change.block(
+                call, "loop-zeroes-gradients", message, "The engine zeroes them: remove it, and run again."
+            )
+        elif is_statement(call) and not plain:
+            change.remove(call)
+        elif loops_around(call) and not _never_accumulates(engine) and not _is_gated(call):
+            message = "this zero_grad() also serves the plain PyTorch path, and would cut accumulation short"
+            change.block(call, "loop-zeroes-gradients", message, "Move it into that path, and run again.")
+
+
+def _never_accumulates(engine: Engine) -> bool:
+    def once(config: Config) -> bool:
+        stated = config.get("gradient_accumulation_steps")
+        if stated is None:
+            return any(
+                config.get(key) is None for key in ("train_batch_size", "train_micro_batch_size_per_gpu")
+            )
+        return isinstance(stated, int) and stated == 1
+
+    return bool(engine.configs) and all(map(once, engine.configs))
+
+
+def _is_gated(call: ast.Call) -> bool:
+    tests = (ast.unparse(test) for test, taken in guards(call) if taken)
+    return any("accumulation_boundary" in test or ("%" in test and "accum" in test.lower()) for test in tests)
+
+
+def _zeroing_is_idle(engine: Engine, call: ast.Call, backwards: list[ast.Call]) -> bool:
+    """From ZeRO-2 on, the gradients have left `.grad` by the time that backward returns."""
+    others = (each for each in module_of(call).calls.get("backward", ()) if scope_of(each) is scope_of(call))
+    for other in (each for each in others if each not in backwards and isinstance(each.func, ast.Attribute)):
+        origins = engine.flow.origins(_owner(other))
+        if any(
+            engine.flow.name(getattr(node, "func", node)) == INITIALIZE
+            for node, keys in origins
+            if keys == (0,)
+        ):
+            return False  # one engine's loss may reach the other's weights
+    stages = [config.get("zero_optimization.stage") for config in engine.configs]
+    partitioned = bool(stages) and all(isinstance(stage, int) and stage >= 2 for stage in stages)
+    before_loop = not loops_around(call) and any(
+        scope_of(each) is scope_of(call) and loops_around(each) and each.lineno > call.lineno
+        for each in backwards
+    )
+    return partitioned or before_loop or _never_accumulates(engine) or _is_gated(call)

@@ -1,0 +1,173 @@
+"""A DeepSpeed config in ColossalAI's terms.
+
+These functions are also copied into the user's repository, for a config that is known only at run time.
+"""
+
+from typing import Any
+
+
+def translate(
+    config: dict[str, Any], release: tuple[int, ...] = (), shard_weights: bool = True
+) -> dict[str, Any]:
+    """The settings that train as `config` does on that release of DeepSpeed; by default the latest."""
+    refuse_what_booster_lacks(config)
+    zero = config.get("zero_optimization", {})
+    zero = zero if isinstance(zero, dict) else {"stage": int(zero)}
+    stage = stated(zero, "stage", 0)
+    batch = {
+        "micro": config.get("train_micro_batch_size_per_gpu"),
+        "accumulation": config.get("gradient_accumulation_steps"),
+        "global": config.get("train_batch_size"),
+    }
+    if batch["accumulation"] is None and (batch["micro"] is None or batch["global"] is None):
+        batch["accumulation"] = 1
+    kind = config.get("optimizer", {}).get("type", "adam")
+    shards = stage == 3 and shard_weights and kind.lower() in ("adam", "adamw")
+    plugin = translate_plugin(config, zero, shards, release or (0, 20))
+    if plugin["type"] == "GeminiPlugin" and not (
+        isinstance(batch["accumulation"], int) and batch["accumulation"] == 1
+    ):
+        plugin["params"]["enable_gradient_accumulation"] = True
+    return {
+        "plugin": plugin,
+        "batch": batch,
+        "zero_stage": stage,
+        "drop_last": config.get("dataloader_drop_last", False),
+        "optimizer": translate_optimizer(config.get("optimizer"), plugin),
+        "scheduler": translate_scheduler(config.get("scheduler"), release or (0, 20)),
+    }
+
+
+def stated(section: dict[str, Any], key: str, default: Any) -> Any:
+    """DeepSpeed takes the default for an "auto" that nobody has filled."""
+    value = section.get(key)
+    return default if value is None or (isinstance(value, str) and value == "auto") else value
+
+
+def refuse_what_booster_lacks(config: dict[str, Any]) -> None:
+    switched = (
+        "amp curriculum_learning data_efficiency hybrid_engine progressive_layer_drop quantize_training "
+        "torch_autocast"
+    )
+    sections = {name: value for name, value in config.items() if isinstance(value, dict)}
+    zero = sections.get("zero_optimization", {})
+    degrees = {
+        "tensor_parallel": sections.get("tensor_parallel", {}).get("autotp_size"),
+        "sequence_parallel_size": config.get("sequence_parallel_size"),
+    }
+    found = [name for name in switched.split() if sections.get(name, {}).get("enabled") is True]
+    found += [name for name in ("compression_training", "sparse_attention") if name in sections]
+    found += [name for name, size in degrees.items() if isinstance(size, int) and size > 1]
+    found += [
+        name for name in ("zero_quantized_weights", "zero_quantized_gradients") if zero.get(name) is True
+    ]
+    found += ["zenflow"] * ("zenflow" in zero)
+    found += ["managed_gradient_accumulation"] * (config.get("managed_gradient_accumulation") is False)
+    found += ["gradient_allreduce_op"] * (str(config.get("gradient_allreduce_op")) == "sum")
+    if found:
+        raise ValueError(f"Booster has nothing like the config's {', '.join(found)}")
+    for name in (
+        "train_batch_size",
+        "train_micro_batch_size_per_gpu",
+        "gradient_accumulation_steps",
+        "gradient_clipping",
+    ):
+        if isinstance(config.get(name), str):
+            raise ValueError(f"the config's {name} is {config[name]!r}, and nothing fills it")
+
+
+def translate_plugin(
+    config: dict[str, Any], zero: dict[str, Any], shards: bool, release: tuple[int, ...]
+) -> dict[str, Any]:
+    fp16, bf16 = config.get("fp16", {}), config.get("bf16", config.get("bfloat16", {}))
+    precision = (
+        "fp16" if stated(fp16, "enabled", False) else "bf16" if stated(bf16, "enabled", False) else "fp32"
+    )
+    max_norm = config.get("gradient_clipping", 1.0 if release >= (0, 19, 3) else 0.0)
+    params = {"precision": precision, "max_norm": max_norm}
+    if precision == "fp16" and stated(fp16, "loss_scale", 0):
+        params.update(dict.fromkeys(("initial_scale", "min_scale", "max_scale"), fp16["loss_scale"]))
+    elif precision == "fp16":
+        params["initial_scale"] = 2 ** stated(fp16, "initial_scale_power", 16 if release >= (0, 8) else 32)
+        names = {
+            "loss_scale_window": "growth_interval",
+            "hysteresis": "hysteresis",
+            "min_loss_scale": "min_scale",
+        }
+        params.update({new: fp16[old] for old, new in names.items() if stated(fp16, old, 0)})
+
+    def offloads(section: str, old_switch: str) -> bool:
+        return bool(stated(stated(zero, section, {}), "device", "none") != "none" or zero.get(old_switch))
+
+    stage = stated(zero, "stage", 0)
+    offload = stage > 0 and offloads("offload_optimizer", "cpu_offload")
+    offload_weights = stage == 3 and offloads("offload_param", "cpu_offload_param")
+    # Gemini has no fp32, and does not clip bf16 gradients on the host. ZeRO-2 then trains the same.
+    if (
+        shards
+        and precision != "fp32"
+        and not (precision == "bf16" and (offload or offload_weights) and max_norm)
+    ):
+        if offload or offload_weights:
+            params.update(offload_optim_frac=1.0, offload_param_frac=float(offload_weights))
+        return {"type": "GeminiPlugin", "params": params}
+    # Stage 1 also stands in for stage 0: TorchDDPPlugin has no bf16, and makes BatchNorm synchronous.
+    params = {"stage": min(max(stage, 1), 2), **params}
+    if offload:
+        params["cpu_offload"] = True
+    if precision != "fp32" and not (precision == "fp16" and fp16.get("auto_cast")):
+        params["cast_inputs"] = False
+    return {"type": "LowLevelZeroPlugin", "params": params}
+
+
+def translate_optimizer(section: Any, plugin: dict[str, Any]) -> Any:
+    if not section:
+        return None
+    kind, params = section["type"], dict(section.get("params", {}))
+    if "betas" in params and isinstance(params["betas"], list):
+        params["betas"] = tuple(params["betas"])
+    if kind.lower() not in ("adam", "adamw"):
+        # These treat each weight by itself, so that sharding changes nothing.
+        known = {
+            name.lower(): name
+            for name in ("SGD", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam", "RMSprop")
+        }
+        if kind.lower() not in known:
+            return {"refused": f"Booster has no optimizer that shards {kind} and computes the same"}
+        return {"type": known[kind.lower()], "params": params}
+    decoupled = bool(params.pop("adam_w_mode", True) or kind.lower() == "adamw")
+    torch_adam = params.pop("torch_adam", False)
+    params.setdefault("weight_decay", 0.01 if torch_adam and decoupled else 0.0)
+    for name in ("set_grad_none", "fused", "foreach", "fp32_optimizer_states"):
+        params.pop(name, None)
+    corrected = params.pop("bias_correction", True)
+    if plugin["type"] == "GeminiPlugin" or "cpu_offload" in plugin["params"] or not corrected:
+        if params.pop("amsgrad", False):
+            return {"refused": "HybridAdam has no amsgrad"}
+        switches = {"adamw_mode": decoupled, "bias_correction": corrected}
+        return {
+            "type": "HybridAdam",
+            "params": {**params, **{name: on for name, on in switches.items() if not on}},
+        }
+    return {"type": "AdamW" if decoupled else "Adam", "params": params}
+
+
+def translate_scheduler(section: Any, release: tuple[int, ...]) -> Any:
+    if not section:
+        return None
+    kind, params = section["type"], dict(section.get("params", {}))
+    if params.pop("last_batch_iteration", -1) != -1 or kind == "OneCycle":
+        return {"refused": f"this {kind} has no counterpart in PyTorch"}
+    own = {
+        "WarmupLR": "warmup_lr",
+        "WarmupDecayLR": "warmup_decay_lr",
+        "WarmupCosineLR": "warmup_cosine_lr",
+        "LRRangeTest": "lr_range_test",
+    }
+    if kind.startswith("Warmup") and release < (0, 15, 3):
+        params["first_at_own_rate"] = True
+    if kind == "WarmupLR" and release < (0, 17, 2):
+        params.setdefault("warmup_max_lr", 0.001)
+    if kind == "WarmupCosineLR" and release < (0, 19, 3):
+        params["runs_on"] = True
+    return {"type": own.get(kind, kind), "params": params}
