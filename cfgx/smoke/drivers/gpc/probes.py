@@ -9,6 +9,8 @@ from colossalai.legacy.amp.naive_amp import FP16Optimizer
 from colossalai.legacy.context import ParallelMode
 from colossalai.legacy.core import global_context as gpc
 from colossalai.legacy.zero import ShardedOptimizerV2
+from colossalai.legacy.zero.gemini.tensor_placement_policy import CPUTensorPlacementPolicy
+from colossalai.legacy.zero.sharded_model import sharded_model_v2
 
 from .. import verdict
 from ..colossalai.common import after, before, layers_of, loss_scale
@@ -65,6 +67,14 @@ class ZeroProbe(Probe):
         after(self.optimizer, "backward", self._look)
         after(self.optimizer, "backward_by_grad", self._look)
         before(self.optimizer, "backward", self._observe)
+        if not torch.cuda.is_available():
+            after(sharded_model_v2, "colo_model_data_move_to_cpu", lambda: self._saw("offload_optimizer"))
+            after(CPUTensorPlacementPolicy, "evict_tensors", lambda: self._saw("offload_parameters"))
+
+    def _saw(self, offload: str) -> None:
+        """Gradients went to the host for its update, or weights were evicted there."""
+        setattr(self.observed, offload, True)
+        verdict.note("on a CPU, offload shows as the engine's offload path running, not as memory saved")
 
     def _look(self) -> None:
         scale = loss_scale(self.scaler)
@@ -78,9 +88,6 @@ class ZeroProbe(Probe):
         self.observed.stage = 3 if weight.numel() < whole else 2 if master.numel() < whole else 0
         if torch.cuda.is_available():
             self.observed.offload_optimizer, self.observed.offload_parameters = master.is_cpu, weight.is_cpu
-        elif self.optimizer.model.cpu_offload:  # this engine tells the two sides apart by a tensor's device
-            verdict.gap("Seeing the legacy engine's offload happen needs a GPU.")
-            self.observed.offload_optimizer = self.observed.offload_parameters = None
 
     def _weight(self, tensor: Any) -> Any:
         return self.optimizer.master_params[tensor].payload

@@ -111,8 +111,21 @@ class FullSizeSchedule(Callback):
 class Trace(Callback):
     def __init__(self, run: Run, weights: WeightMap) -> None:
         self._run, self._weights = run, weights
+        self._norm: float | None = None
+
+    def _measure_norm(self, optimizer: Any) -> None:
+        """An optimizer that is not a chain computes the norm only in order to clip, and else reports 0."""
+        update = optimizer.step_with_ready_grads
+
+        def measured_update() -> Any:
+            self._norm = float(optimizer.get_grad_norm())
+            return update()
+
+        optimizer.step_with_ready_grads = measured_update
 
     def on_train_start(self, context: Any) -> None:
+        if not hasattr(context.optimizer, "chained_optimizers") and context.optimizer.config.clip_grad <= 0:
+            self._measure_norm(context.optimizer)
         layers = [layer for chunk in self._weights.models for layer in chunk.decoder.layers]
         self._watch = RecomputeWatch(
             layers=[layer.self_attention for layer in layers],
@@ -128,7 +141,7 @@ class Trace(Callback):
         self._run.record(
             rate=self._rate,
             loss=context.loss_dict.get("lm loss"),
-            grad_norm=context.grad_norm,
+            grad_norm=context.grad_norm if self._norm is None else self._norm,
             weights=weights if self._run.rank == 0 else {},
         )
 
