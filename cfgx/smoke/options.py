@@ -35,6 +35,7 @@ def _permitted(native: Native, may_execute: bool) -> Native:
     said = {key: list(native.get(key) or ()) for key in ("upgrades", "gaps")}
     if "entry" in named:
         said["gaps"].append(f"{Path(native['entry']).name} changes the job, but runs only under --execute")
+        said["unknown"] = ["optimizer", "schedule"]  # without it, the flags alone would be another job
     elif named or native.get("optimizer") or native.get("plugin"):
         hint = " (--execute imports it)" if named else ""
         said["upgrades"].append(

@@ -22,7 +22,7 @@ _SCHEDULE_KEYS = ("schedule.warmup", "schedule.decay")
 
 
 def read_entry(job: Job, args: Arguments, launch: Launch) -> str | None:
-    """Call it once the optimizer is read. Returns the file's path if all of it is recognised."""
+    """Call it once the optimizer is read. Returns the file's path if a smoke run can call its patch()."""
     draft, source = args.draft, job.script(launch)
     run = job.python(source, launch._replace(arguments=[])) if source else None
     patches = _recognise(run.tree) if run else None
@@ -34,7 +34,7 @@ def read_entry(job: Job, args: Arguments, launch: Launch) -> str | None:
         _replace_schedule_flags(args)
         for key in (*_SCHEDULE_KEYS, "optimizer.no_decay", "optimizer.decay_mode"):
             draft.put(key, unknown)
-        return None
+        return source.path if source and run and isinstance(run.names.get("patch"), Function) else None
 
     def constant(name: str) -> Setting:
         missing = Unknown(f"entry.py does not define {name}", Position(source.path))
@@ -55,23 +55,21 @@ def read_entry(job: Job, args: Arguments, launch: Launch) -> str | None:
     _forget_patched_defaults(args, patches)
     if entry_code.CURVE in patches or entry_code.RAMP_CURVE in patches:
         final = constant("FINAL_BATCH") if entry_code.RAMP_CURVE in patches else None
-        if not _read_curve(args, run.names, final, Position(source.path)):
-            return None
+        _read_curve(args, run.names, final, Position(source.path))
     return source.path
 
 
-def _read_curve(args: Arguments, names: Any, final: Setting | None, position: Position) -> bool:
+def _read_curve(args: Arguments, names: Any, final: Setting | None, position: Position) -> None:
     draft, function = args.draft, names.get(curve_code.FUNCTION)
     _replace_schedule_flags(args)
     # Under a batch schedule, Megatron's own global batch is not the final size.
     fits = final.value == draft.get("batch.global") if final else not args.flag("--step-batch-size-schedule")
     draft.link("batch.global", *([final] if final else []))
     if fits and isinstance(function, Function) and curve_code.read_curve(draft, function, names):
-        return True
+        return
     reason = "learning_rate() is not as cfgx wrote it" if fits else "entry.py counts another global batch"
     for key in _SCHEDULE_KEYS:
         draft.put(key, Unknown(reason, position))
-    return False
 
 
 def _replace_schedule_flags(args: Arguments) -> None:

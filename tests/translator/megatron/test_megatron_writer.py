@@ -81,7 +81,7 @@ def test_an_edited_entry_is_not_trusted(old, new):
     output.files["entry.py"] = output.files["entry.py"].replace(old, new)
     back = read_back(output, "out")
     assert values(back, ["schedule.decay"]) == {"schedule.decay": "?"}
-    assert back.native["entry"] is None
+    assert back.native["entry"].endswith("entry.py")  # for a smoke run under --execute
 
 
 def test_an_open_shape_and_length_leave_no_gap_in_the_smoke_run():
