@@ -154,7 +154,21 @@ def build_scheduler(native: Native, optimizer: Any, mini: Miniature | None = Non
     encoded = native.get("scheduler")
     if encoded and "source" in encoded:
         return torch.optim.lr_scheduler.LambdaLR(optimizer, _factor(encoded["source"]))
+    if encoded and encoded.get("before_torch"):
+        _start_cosines_at_their_peak()
     return call(encoded, optimizer) if encoded else None
+
+
+def _start_cosines_at_their_peak() -> None:
+    """Before 2.8, torch's cosine kept the rate at its step 0 however often it was asked for it."""
+    kind = torch.optim.lr_scheduler.CosineAnnealingLR
+    get_lr = kind.get_lr
+
+    def at_the_peak_first(self: Any) -> Any:
+        return get_lr(self) if self.last_epoch else [group["lr"] for group in self.optimizer.param_groups]
+
+    kind.get_lr = at_the_peak_first
+    verdict.note("its cosine started as on torch before 2.8, without an overshoot")
 
 
 def _factor(source: str) -> Any:

@@ -19,6 +19,7 @@ class Curve:
 
     def __init__(self, draft: Draft, chosen: Setting, arguments: Arguments) -> None:
         self.draft, self.chosen, self.arguments = draft, chosen, arguments
+        self.needs_older_torch = False  # torch 2.8 and later would draw another curve
 
     def value(self, name: str) -> Any:
         return self.arguments[name].value
@@ -210,6 +211,7 @@ def _overshoot(curve: Curve) -> None:
             draft.assume(message, curve.chosen.position, "Pin torch in requirements.txt if it is older.")
     if overshoots:
         curve.fix(gain=gain)
+    curve.needs_older_torch = not overshoots
 
 
 def _cosine_warmup(curve: Curve) -> None:

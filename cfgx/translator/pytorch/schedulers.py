@@ -106,6 +106,8 @@ def _read_call(draft: Draft, call: Call) -> Any:
     else:
         curve.give_up(f"{call.method} has no general form")
     native = encode_constructor(call)
+    if curve.needs_older_torch:
+        native = {**native, "before_torch": "2.8"}
     if call.method == "get_scheduler" and call.args:
         # Its optimizer comes second, so all that follows is passed by name.
         native = {
