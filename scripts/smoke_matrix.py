@@ -34,12 +34,11 @@ from tests.conversions.sources import DIALECTS, DIRECTIONS  # noqa: E402
 
 Record = dict[str, Any]
 
-# Each dialect is a source once and a target once; the 16-bit runs are the noisy ones.
+# One pair for each precision, and so for each set of tolerances.
 REPEATED = (
     Cell("megatron", "deepspeed", "bf16"),
-    Cell("deepspeed", "colossalai-gpc", "fp16"),
-    Cell("colossalai-gpc", "colossalai", "recompute"),
-    Cell("colossalai", "megatron", "pipeline-2"),
+    Cell("colossalai", "colossalai-gpc", "fp16"),
+    Cell("deepspeed", "colossalai", "pipeline-2"),
 )
 
 
