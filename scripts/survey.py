@@ -22,6 +22,7 @@ from cfgx.base.findings import CfgxError
 from cfgx.job.job import SHELL_SUFFIXES, Job
 from cfgx.schemas.plan_keys import ESSENTIAL
 from cfgx.translator.dialects import DIALECTS
+from cfgx.translator.ledger import build_ledger
 from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
 from cfgx.translator.round_trip import read_back, unexplained
@@ -33,6 +34,8 @@ COLUMNS = {
     "files": "Files",
     "crashed": "Crashed",
     "read": "Read",
+    "settings": "Settings",
+    "unrecognised": "Not in a schema",
     "explained": "Every unknown names its input",
     "core known": "No unknown core value",
     "complete": "Complete, consistent",
@@ -45,7 +48,7 @@ def jobs_in(checkout: Path) -> Iterator[tuple[Path, str]]:
     for folder, folders, names in os.walk(checkout):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for path in (Path(folder, name) for name in sorted(names)):
-            if path.suffix in (*SHELL_SUFFIXES, ".json", ".py") and (kind := kind_of(path)):
+            if path.suffix in (*SHELL_SUFFIXES, ".json", ".yaml", ".yml", ".py") and (kind := kind_of(path)):
                 yield path, kind
 
 
@@ -83,6 +86,8 @@ def survey(path: str, counts: Counter[str], say: bool) -> list[str]:
             print(f"not read: {error}")
         return []
     counts["read"] += 1
+    counts["settings"] += sum(setting.stated for setting in reading.settings)
+    counts["unrecognised"] += sum(setting.role == "unknown" for setting in reading.settings)
     counts["explained"] += all(o.inputs and o.detail for o in reading.origins.values() if o.kind == "unknown")
     reading = read_for_some_world(path, reading)
     unknown = [key for key in reading.unknown_keys() if key.startswith(CORE_SECTIONS)]
@@ -103,7 +108,7 @@ def survey(path: str, counts: Counter[str], say: bool) -> list[str]:
             faults += [
                 f"to {target}: {found}" for found in unexplained(output, read_back(output, "surveyed"))
             ]
-            changed |= any(outcome.fate == "changed" for outcome in output.outcomes.values())
+            changed |= any(row.fate == "changed" for row in build_ledger(output))
     counts["round trips"] += not faults
     counts["no changed"] += not faults and not changed
     return faults

@@ -15,6 +15,7 @@ from cfgx.translator.output import Output
 from cfgx.translator.pytorch.module import whole
 
 _ZERO = "zero_optimization"
+_HALF_MASTERS = {dtype: f"{dtype}_master_weights_and_grads" for dtype in ("fp16", "bf16")}
 _SCALE_KEYS = {"scale_window": "loss_scale_window", "hysteresis": "hysteresis", "min_scale": "min_loss_scale"}
 
 
@@ -106,6 +107,9 @@ def _precision(output: Output, config: dict[str, Any], stage: int) -> None:
     output.exact("precision.dtype", f"{precision.dtype}.enabled")
     if precision.weights == "master":
         output.exact("precision.weights", f"{precision.dtype}.enabled")
+    elif half_masters := _own_half_masters(output):
+        section[half_masters] = True
+        output.exact("precision.weights", f"{precision.dtype}.{half_masters}")
     else:
         output.equivalent(
             "precision.weights", None, "a 16-bit model with fp32 master weights; rounding differs"
@@ -117,6 +121,13 @@ def _precision(output: Output, config: dict[str, Any], stage: int) -> None:
         output.exact("precision.gradients", f"{precision.dtype}.enabled")
     if precision.dtype == "fp16":
         section.update(_loss_scale(output))
+
+
+def _own_half_masters(output: Output) -> str | None:
+    """The switch for 16-bit master weights, whose conditions only a job that used it is known to meet."""
+    name = _HALF_MASTERS[output.plan.precision.dtype or ""]
+    used = any(setting.name.endswith(name) and setting.value is True for setting in output.reading.settings)
+    return name if used else None
 
 
 def _loss_scale(output: Output) -> dict[str, Any]:
@@ -232,6 +243,8 @@ def _carry(output: Output, config: dict[str, Any]) -> None:
         key = table.get(setting.schema_key)
         if key is None or not key.exists_in(output.release) or isinstance(setting.value, Unknown):
             continue
+        if key.name == "bf16.bf16_optimizer_states" and not config.get("bf16", {}).get(_HALF_MASTERS["bf16"]):
+            continue  # DeepSpeed refuses it beside fp32 master weights
         is_parameter = key.name.startswith(("optimizer.params.", "scheduler.params."))
         path = setting.name if is_parameter or "free-form" in key.marks else key.name
         *sections, name = path.split(".")
