@@ -1,6 +1,5 @@
 """The codemod command."""
 
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,11 +7,10 @@ import typer
 from cfgx.base.findings import CfgxError
 from cfgx.cli import options, reports
 from cfgx.cli.options import Format
+from cfgx.cli.screen import Screen
 from cfgx.cli.terminal import DIFFERS, FINE, Terminal
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from cfgx.api.codemodding import Codemod
 
 _USAGE = "Write `cfgx codemod 'deepspeed->colossalai' PATH`, or give --from and --to."
@@ -80,29 +78,30 @@ def codemod(
         )
     if direction.shell_note is not None:
         result.findings.append(direction.shell_note)
-    terminal.result(result.to_json() if terminal.as_json else {}, lambda console: _print(console, result))
+    terminal.result(result.to_json() if terminal.as_json else {}, lambda screen: _print(screen, result))
     return FINE if result.ok else DIFFERS
 
 
-def _print(console: "Console", result: "Codemod") -> None:
+def _print(screen: Screen, result: "Codemod") -> None:
     """The diff comes first, and `git apply` skips the report behind it."""
     if result.written:
         for path in result.files:
-            console.print(f"wrote {path}", soft_wrap=True)
-    elif console.is_terminal:
+            screen.line(f"wrote {path}")
+    elif screen.is_terminal:
+        from rich.console import Console
         from rich.syntax import Syntax
 
         text = "".join(c for c in result.patch.decode(errors="replace") if c.isprintable() or c in "\n\t")
-        console.print(Syntax(text, "diff", theme="ansi_dark", word_wrap=True))
+        Console(file=screen.stream).print(Syntax(text, "diff", theme="ansi_dark", word_wrap=True))
     else:
-        stream = sys.stderr if console.stderr else sys.stdout
+        stream = screen.stream
         stream.flush()
         stream.buffer.write(result.patch + b"\n" * bool(result.rewritten))
         stream.buffer.flush()
-    reports.print_findings(console, result.findings)
+    reports.print_findings(screen, result.findings)
     if result.verification["status"] == "passed":
-        console.print(f"Before and after train the same: {result.verification['summary']}.", soft_wrap=True)
-    console.print(_summary(result), soft_wrap=True)
+        screen.line(f"Before and after train the same: {result.verification['summary']}.")
+    screen.line(_summary(result))
 
 
 def _summary(result: "Codemod") -> str:

@@ -114,7 +114,7 @@ def convert(
         conversion.findings.append(direction.shell_note)
     _write_report(report, conversion.verification, direction.path, direction.target)
     terminal.result(
-        conversion.to_json(), lambda console: reports.print_conversion(console, conversion, verbose)
+        conversion.to_json(), lambda screen: reports.print_conversion(screen, conversion, verbose)
     )
     return FINE if conversion.ok else DIFFERS
 
@@ -137,7 +137,7 @@ def show(
     reading = read(
         path, dialect=source, world_size=world_size, values=options.parse_values(values), model=model
     )
-    context.obj.result(reading.to_json(), lambda console: reports.print_reading(console, reading, verbose))
+    context.obj.result(reading.to_json(), lambda screen: reports.print_reading(screen, reading, verbose))
     return FINE
 
 
@@ -164,7 +164,7 @@ def diff(
         values=options.parse_values(values),
     )
     context.obj.result(
-        comparison.to_json(), lambda console: reports.print_comparison(console, comparison, verbose)
+        comparison.to_json(), lambda screen: reports.print_comparison(screen, comparison, verbose)
     )
     return FINE if comparison.ok else DIFFERS
 
@@ -214,7 +214,7 @@ def verify(
             force=force,
         )
         data = {"files": files, "verification": {"status": "not-run", "device": None}, "findings": []}
-        terminal.result(data, lambda console: reports.print_bundle(console, bundle))
+        terminal.result(data, lambda screen: reports.print_bundle(screen, bundle))
         return FINE
     _check_report(report, force)
     with terminal.progress() as progress:
@@ -235,7 +235,7 @@ def verify(
         "verification": verdict.to_json(),
         "findings": [finding.to_json() for finding in verdict.findings()],
     }
-    terminal.result(result, lambda console: reports.print_verification(console, verdict, verbose))
+    terminal.result(result, lambda screen: reports.print_verification(screen, verdict, verbose))
     return FINE if verdict.status == "passed" else DIFFERS
 
 
@@ -253,7 +253,7 @@ def install(
         python = environment.install(progress)
     context.obj.result(
         {"python": str(python), "findings": []},
-        lambda console: console.print(f"The frameworks are ready: {python}", soft_wrap=True),
+        lambda screen: screen.line(f"The frameworks are ready: {python}"),
     )
     return FINE
 
@@ -267,7 +267,7 @@ def list_environments(
 
     rows = environment.environments()
     data = {"environments": [row.to_json() for row in rows], "findings": []}
-    context.obj.result(data, lambda console: reports.print_environments(console, rows))
+    context.obj.result(data, lambda screen: reports.print_environments(screen, rows))
     return FINE
 
 

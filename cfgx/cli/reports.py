@@ -1,4 +1,4 @@
-"""Results as text. Users' own text is printed as text, never as markup or control codes."""
+"""Results as text."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from rich.console import Console
+from cfgx.cli.screen import Cell, Screen
 
+if TYPE_CHECKING:
     from cfgx.api.comparing import Comparison
     from cfgx.api.converting import Conversion
     from cfgx.base.findings import Finding
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from cfgx.translator.ledger import Row
     from cfgx.translator.reading import Reading
 
-Cell = str | tuple[str, str]
 _STYLES = {
     **dict.fromkeys(("error", "changed", "failed", "fails", "training"), "bold red"),
     **dict.fromkeys(("warning", "unknown", "partial", "not-run", "manual", "model"), "yellow"),
@@ -29,33 +28,6 @@ _FATES = ("changed", "unknown", "manual", "inert", "equivalent", "exact")
 _LONGEST_VALUE = 40
 _MOST_NAMES = 6
 _MOST_DIFFERENCES = 6
-
-
-def _clean(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _line(console: Console, *parts: Cell) -> None:
-    from rich.text import Text
-
-    cleaned = [_clean(part) if isinstance(part, str) else (_clean(part[0]), part[1]) for part in parts]
-    console.print(Text.assemble(*cleaned), soft_wrap=True)
-
-
-def _table(console: Console, header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, show_header=any(header), header_style="bold", padding=(0, 0, 0, 2))
-    for title in header:
-        table.add_column(Text(_clean(title)), overflow="fold")
-    for row in rows:
-        table.add_row(
-            *(Text(_clean(cell)) if isinstance(cell, str) else Text(_clean(cell[0]), cell[1]) for cell in row)
-        )
-    with console.capture() as captured:
-        console.print(table)
-    console.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
 
 
 def _styled(word: str) -> Cell:
@@ -75,15 +47,15 @@ def _title(reading: Reading) -> str:
     return f"{reading.dialect}@{reading.release}" if reading.release else reading.dialect
 
 
-def print_findings(console: Console, findings: Iterable[Finding]) -> None:
+def print_findings(screen: Screen, findings: Iterable[Finding]) -> None:
     for finding in dict.fromkeys(findings):
         where = f"{finding.position}: " if finding.position else ""
-        _line(console, where, _styled(finding.severity), f"[{finding.code}]: {finding.message}")
+        screen.line(where, _styled(finding.severity), f"[{finding.code}]: {finding.message}")
         if finding.hint:
-            _line(console, ("  " + finding.hint, "dim"))
+            screen.line(("  " + finding.hint, "dim"))
 
 
-def _print_side_by_side(console: Console, header: Sequence[str], sides: Sequence[Reading]) -> None:
+def _print_side_by_side(screen: Screen, header: Sequence[str], sides: Sequence[Reading]) -> None:
     from cfgx.cli.summary import summarise
 
     left, right = (summarise(side.plan) for side in sides)
@@ -91,31 +63,31 @@ def _print_side_by_side(console: Console, header: Sequence[str], sides: Sequence
     for name in {**left, **right}:
         a, b = left.get(name, "?"), right.get(name, "?")
         rows.append(((name, "dim"), a, ("same", "dim") if a == b and "?" not in a else (b, "bold")))
-    _table(console, ["", *header], rows)
+    screen.table(["", *header], rows)
 
 
-def print_reading(console: Console, reading: Reading, verbose: bool) -> None:
+def print_reading(screen: Screen, reading: Reading, verbose: bool) -> None:
     from cfgx.cli.summary import shown, summarise
     from cfgx.schemas.plan_keys import NEUTRAL
 
-    _line(console, (reading.path, "bold"), f" is a {_title(reading)} job")
-    console.print()
-    _table(console, ["", ""], (((name, "dim"), text) for name, text in summarise(reading.plan).items()))
-    console.print()
+    screen.line((reading.path, "bold"), f" is a {_title(reading)} job")
+    screen.line()
+    screen.table(["", ""], (((name, "dim"), text) for name, text in summarise(reading.plan).items()))
+    screen.line()
     rows: list[Sequence[Cell]] = []
     for key, origin in reading.origins.items():
         value = reading.plan.get(key)
         is_off = key in NEUTRAL and value == NEUTRAL[key] and origin.kind in ("default", "derived")
         if verbose or not is_off:
             rows.append((key, _short(shown(value)), _styled(origin.kind), _origin(origin, reading.path)))
-    _table(console, ["key", "value", "origin", ""], rows)
+    screen.table(["key", "value", "origin", ""], rows)
     inert = [setting for setting in reading.settings if setting.stated and setting.role == "inert"]
     if inert:
-        console.print()
-        _table(console, ["has no effect", ""], ((setting.name, setting.note) for setting in inert))
+        screen.line()
+        screen.table(["has no effect", ""], ((setting.name, setting.note) for setting in inert))
     if reading.findings:
-        console.print()
-        print_findings(console, reading.findings)
+        screen.line()
+        print_findings(screen, reading.findings)
 
 
 def _origin(origin: Origin, path: str) -> str:
@@ -137,15 +109,15 @@ def _origin(origin: Origin, path: str) -> str:
     return ", ".join(filter(None, (origin.setting, where, origin.detail)))
 
 
-def print_conversion(console: Console, conversion: Conversion, verbose: bool) -> None:
+def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> None:
     source, target = conversion.source, conversion.target
     if target is None:
-        print_findings(console, conversion.findings)
-        _line(console, "Nothing was written: the source cannot run as it is.")
+        print_findings(screen, conversion.findings)
+        screen.line("Nothing was written: the source cannot run as it is.")
         return
-    _print_side_by_side(console, [_title(source), _title(target)], [source, target])
-    console.print()
-    _print_ledger(console, conversion, verbose)
+    _print_side_by_side(screen, [_title(source), _title(target)], [source, target])
+    screen.line()
+    _print_ledger(screen, conversion, verbose)
     # The ledger and the verdict have already said these.
     said = (
         "training-changed",
@@ -161,26 +133,24 @@ def print_conversion(console: Console, conversion: Conversion, verbose: bool) ->
         or (f.code == "unknown-setting" and ("Did you mean" in f.hint or f.severity == "error"))
     ]
     if findings:
-        console.print()
-        print_findings(console, findings)
+        screen.line()
+        print_findings(screen, findings)
     if conversion.inputs:
-        console.print()
-        _line(
-            console,
+        screen.line()
+        screen.line(
             ("The output requires: ", "yellow"),
             ", ".join(required.name for required in conversion.inputs),
         )
-    console.print()
-    _line(console, "Wrote ", ", ".join(conversion.files))
+    screen.line()
+    screen.line("Wrote ", ", ".join(conversion.files))
     if target.dialect == "colossalai":
-        _line(console, ("This is Booster code; for a gpc.config, convert to colossalai-gpc.", "dim"))
-    print_verification(console, conversion.verification, verbose)
+        screen.line(("This is Booster code; for a gpc.config, convert to colossalai-gpc.", "dim"))
+    print_verification(screen, conversion.verification, verbose)
     refused = [
         row.setting for row in conversion.ledger if row.fate == "changed" and row not in conversion.allowed
     ]
     if refused:
-        _line(
-            console,
+        screen.line(
             ("Training would differ.", "bold red"),
             " To accept that, add ",
             " ".join(f"--allow={_quoted(name)}" for name in refused),
@@ -193,16 +163,16 @@ def _quoted(name: str) -> str:
     return shlex.quote(name)
 
 
-def _print_ledger(console: Console, conversion: Conversion, verbose: bool) -> None:
+def _print_ledger(screen: Screen, conversion: Conversion, verbose: bool) -> None:
     ledger = sorted(conversion.ledger, key=lambda row: _FATES.index(row.fate))
     counts: Counter[str] = Counter(row.fate for row in ledger)
     tally = ", ".join(f"{counts[fate]} {fate}" for fate in reversed(_FATES) if counts[fate])
-    _line(console, f"{len(ledger)} settings: {tally}", ("" if verbose else " (--verbose lists all)", "dim"))
+    screen.line(f"{len(ledger)} settings: {tally}", ("" if verbose else " (--verbose lists all)", "dim"))
     if verbose:
         for row in ledger:
             fate = (f"  {row.fate:<11}", _STYLES.get(row.fate, ""))
             becomes = f" -> {row.target}" if row.target else ""
-            _line(console, fate, _setting(row), becomes, (f"  ({row.note})" if row.note else "", "dim"))
+            screen.line(fate, _setting(row), becomes, (f"  ({row.note})" if row.note else "", "dim"))
         return
     groups: dict[tuple[str, str], list[Row]] = {}
     for row in ledger:
@@ -220,7 +190,7 @@ def _print_ledger(console: Console, conversion: Conversion, verbose: bool) -> No
         for (fate, note), group in groups.items()
     ]
     if rows:
-        _table(console, ["", "", ""], rows)
+        screen.table(["", "", ""], rows)
 
 
 def _setting(row: Row) -> str:
@@ -230,13 +200,13 @@ def _setting(row: Row) -> str:
     return f"{row.setting}{value}" + (" (default)" if row.origin == "default" else "")
 
 
-def print_comparison(console: Console, comparison: Comparison, verbose: bool) -> None:
+def print_comparison(screen: Screen, comparison: Comparison, verbose: bool) -> None:
     from cfgx.cli.summary import shown
 
     sides = (comparison.left, comparison.right)
     names = [os.path.basename(side.path) for side in sides]
     _print_side_by_side(
-        console, [f"{name} ({_title(side)})" for name, side in zip(names, sides, strict=True)], sides
+        screen, [f"{name} ({_title(side)})" for name, side in zip(names, sides, strict=True)], sides
     )
     order = ("training", "model", "layout", "rounding")
     found = sorted(comparison.differences, key=lambda each: (not each.certain, order.index(each.weight)))
@@ -252,34 +222,32 @@ def print_comparison(console: Console, comparison: Comparison, verbose: bool) ->
         if verbose or (each.certain and each.weight != "rounding")
     ]
     if rows:
-        console.print()
-        _table(console, ["affects", "key", "A", "B", ""], rows)
+        screen.line()
+        screen.table(["affects", "key", "A", "B", ""], rows)
     if comparison.findings:
-        console.print()
-        print_findings(console, comparison.findings)
-    console.print()
+        screen.line()
+        print_findings(screen, comparison.findings)
+    screen.line()
     if comparison.same_training is False:
-        _line(console, ("The jobs train differently.", "bold red"))
+        screen.line(("The jobs train differently.", "bold red"))
     elif comparison.same_training:
-        _line(console, ("The jobs read as the same training.", "green"), " `cfgx verify` runs them.")
+        screen.line(("The jobs read as the same training.", "green"), " `cfgx verify` runs them.")
     else:
-        _line(
-            console,
+        screen.line(
             ("No difference in what is known.", "yellow"),
             f" Not known: {_some(comparison.unknown_keys)}.",
         )
 
 
-def print_verification(console: Console, verdict: Verification, verbose: bool) -> None:
+def print_verification(screen: Screen, verdict: Verification, verbose: bool) -> None:
     from cfgx.smoke.results import show
 
     if verdict.status == "not-run":
-        _line(console, ("No smoke run took place: ", "yellow"), "; ".join(verdict.gaps), ".")
+        screen.line(("No smoke run took place: ", "yellow"), "; ".join(verdict.gaps), ".")
         return
     releases = {name: release for side in verdict.releases.values() for name, release in side.items()}
     versions = ", ".join(f"{name} {release}" for name, release in releases.items())
-    _line(
-        console,
+    screen.line(
         "Smoke run ",
         _styled(verdict.status),
         f" on {verdict.device}" if verdict.device else "",
@@ -299,7 +267,7 @@ def print_verification(console: Console, verdict: Verification, verbose: bool) -
         for each in (differences if verbose else differences[:_MOST_DIFFERENCES])
     ]
     if rows:
-        _table(console, ["", "run", "step", "quantity", "source", "target", "likely cause"], rows)
+        screen.table(["", "run", "step", "quantity", "source", "target", "likely cause"], rows)
     sections = {
         "fault": verdict.faults,
         "not run": verdict.gaps,
@@ -309,19 +277,17 @@ def print_verification(console: Console, verdict: Verification, verbose: bool) -
     sections |= {"checked": verdict.checked} if verbose else {}
     sentences = [((title, "dim"), sentence) for title, listed in sections.items() for sentence in listed]
     if sentences:
-        _table(console, ["", ""], sentences)
+        screen.table(["", ""], sentences)
     if verdict.logs:
-        _line(console, f"Logs: {verdict.logs}")
+        screen.line(f"Logs: {verdict.logs}")
 
 
-def print_bundle(console: Console, folder: str) -> None:
-    _line(
-        console, f"Wrote the bundle {folder}. Run both sides as its README says, then `cfgx verify {folder}`."
-    )
+def print_bundle(screen: Screen, folder: str) -> None:
+    screen.line(f"Wrote the bundle {folder}. Run both sides as its README says, then `cfgx verify {folder}`.")
 
 
-def print_environments(console: Console, environments: Sequence[Environment]) -> None:
+def print_environments(screen: Screen, environments: Sequence[Environment]) -> None:
     for row in environments:
-        _line(console, (str(row.python), "bold"), f" ({row.origin}): {row.state}")
+        screen.line((str(row.python), "bold"), f" ({row.origin}): {row.state}")
         if row.releases:
-            _line(console, "  " + ", ".join(f"{name} {release}" for name, release in row.releases.items()))
+            screen.line("  " + ", ".join(f"{name} {release}" for name, release in row.releases.items()))

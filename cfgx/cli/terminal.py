@@ -6,15 +6,12 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cfgx.base.findings import CfgxError
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from cfgx.cli.screen import Screen
 
 FINE, DIFFERS, COULD_NOT_RUN = 0, 1, 2
-_PIPE_WIDTH = 120
 
 
 class Terminal:
@@ -23,19 +20,19 @@ class Terminal:
         self.redirected = False
         """Standard output is a file that an unquoted arrow made, so results go to standard error."""
 
-    def result(self, data: Mapping[str, Any], render: Callable[[Console], None]) -> None:
+    def result(self, data: Mapping[str, Any], render: Callable[[Screen], None]) -> None:
         if self.as_json:
             print(json.dumps(data, indent=2, default=str), file=sys.stderr if self.redirected else sys.stdout)
         else:
-            render(_console(stderr=self.redirected))
+            render(Screen(stderr=self.redirected))
 
     def fail(self, error: CfgxError) -> None:
         if self.as_json:
-            self.result({"findings": [finding.to_json() for finding in error.findings]}, lambda console: None)
+            self.result({"findings": [finding.to_json() for finding in error.findings]}, lambda screen: None)
         else:
             from cfgx.cli.reports import print_findings
 
-            print_findings(_console(stderr=True), error.findings)
+            print_findings(Screen(stderr=True), error.findings)
 
     @contextmanager
     def progress(self) -> Iterator[Callable[[str], None]]:
@@ -47,20 +44,11 @@ class Terminal:
                 if not sys.stderr.isatty():
                     print(f"... {message}", file=sys.stderr, flush=True)
                     return
+                from rich.console import Console
                 from rich.text import Text
 
                 if not spinners:
-                    spinners.append(stack.enter_context(_console(stderr=True).status("")))
+                    spinners.append(stack.enter_context(Console(stderr=True).status("")))
                 spinners[0].update(Text(message))
 
             yield step
-
-
-def _console(stderr: bool) -> Console:
-    from rich.console import Console
-
-    stream = sys.stderr if stderr else sys.stdout
-    if hasattr(stream, "reconfigure"):
-        stream.reconfigure(errors="backslashreplace")
-    width = None if stream.isatty() else _PIPE_WIDTH
-    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
