@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import NamedTuple
 
 from cfgx.base.values import Position, Unknown
@@ -30,6 +31,18 @@ class Launch(NamedTuple):
     world_position: Position
     """Where the rank count is stated; the command's own position if nowhere."""
     written: Mapping[str, WrittenFile]
+
+    def argument(self, *names: str) -> Word | None:
+        """The last value that the train script gets for one of these flags, named as in `ds-config`."""
+        found = None
+        for word, following in zip_longest(self.arguments, self.arguments[1:]):
+            flag, equals, _ = word.prefix.partition("=")
+            if flag.startswith("--") and flag[2:].replace("_", "-") in names:
+                if equals:
+                    found = word.after(len(flag) + 1)
+                elif following is not None and not following.prefix.startswith("-"):
+                    found = following
+        return found
 
     def written_file(self, name: Word) -> WrittenFile | None:
         """What the script had written to `name` by the time of this launch."""

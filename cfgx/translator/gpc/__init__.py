@@ -65,16 +65,7 @@ def launch_score(job: Job, launch: Launch) -> int:
 
 def config_word(launch: Launch) -> Word | None:
     """The argument that names the launch's config."""
-    found = None
-    for index, word in enumerate(launch.arguments):
-        flag, equals, _ = word.prefix.partition("=")
-        if flag.startswith("--") and flag[2:].replace("_", "-") in _CONFIG_FLAGS:
-            following = launch.arguments[index + 1 : index + 2]
-            if equals:
-                found = word.after(len(flag) + 1)
-            elif following and not following[0].prefix.startswith("-"):
-                found = following[0]
-    return found
+    return launch.argument(*_CONFIG_FLAGS)
 
 
 def _code(text: str) -> str:
