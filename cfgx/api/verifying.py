@@ -120,8 +120,7 @@ def _keys_of(allow: Collection[str], *sides: Reading) -> list[str]:
     """`allow` as keys of the Plan, since a user may name a setting in its own spelling."""
     names = {name.lstrip("-") for name in allow}
     settings = [setting for side in sides for setting in side.settings if setting.name.lstrip("-") in names]
-    keys = [*allow, *(key for setting in settings for key in setting.keys)]
-    return [*keys, *(["schedule"] if any(key.startswith("schedule.") for key in keys) else [])]
+    return [*allow, *(key for setting in settings for key in setting.keys)]
 
 
 def _options(pythons: Pythons, allow: Collection[str], execute: bool) -> Options:

@@ -8,6 +8,7 @@ from cfgx.smoke.drivers.protocol import Facts, Result, schedule_points
 from cfgx.smoke.results import FULL_SIZE, Difference
 
 SCHEDULE_TOLERANCE = 1e-6  # of the peak rate
+_PEAK_TOLERANCE = 0.05  # a warm-up of another shape may miss the peak by a step
 _NO_LIMIT = 1e6  # where a framework cannot turn clipping off, a limit this high does it
 
 _LAYOUT = (
@@ -90,3 +91,11 @@ def compare_schedules(source: Result, target: Result) -> list[Difference]:
     setting = "optimizer.lr" if scaled else "schedule"
     values = ours[first], theirs[first]
     return [Difference(FULL_SIZE, "learning rate", points[first], *values, setting, detail=detail)]
+
+
+def compare_peaks(source: Result, target: Result) -> list[Difference]:
+    """For two schedules whose shapes may differ."""
+    peaks = max(source.rates), max(target.rates)
+    if math.isclose(*peaks, rel_tol=_PEAK_TOLERANCE):
+        return []
+    return [Difference(FULL_SIZE, "peak learning rate", None, *peaks, "optimizer.lr")]

@@ -6,16 +6,15 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from cfgx.smoke import traces
+from cfgx.smoke import blaming, traces
 from cfgx.smoke.drivers import layout
 from cfgx.smoke.drivers.protocol import EVERY_STEP_UP_TO, Facts, Miniature, Native, Result, schedule_points
-from cfgx.smoke.facts import compare_facts, compare_schedules
+from cfgx.smoke.facts import compare_facts, compare_peaks, compare_schedules
 from cfgx.smoke.results import FULL_SIZE, Curve, Difference, Verification
 
 _CURVE_POINTS = 400
 _MESSAGE_LENGTH = 400
 _COARSENESS = ["fp32", "fp16", "bf16"].index
-_UPDATE_SETTINGS = ("optimizer.", "schedule", "precision.")
 
 
 @dataclass
@@ -42,12 +41,14 @@ def judge(
     for side in (source, target):
         _account(side, verdict)
     if source.facts and target.facts:
-        _compare_full_size(source, target, verdict)
+        _compare_full_size(source, target, verdict, allow)
         compared = _compare_miniatures(source, target, verdict, allow)
         if miniatures and not compared and not verdict.faults and not verdict.gaps:
             verdict.gaps.append("no miniature ran on both sides")
     differences = [
-        each._replace(effect="allowed") if each.effect == "fails" and _allowed(each.setting, allow) else each
+        each._replace(effect="allowed")
+        if each.effect == "fails" and blaming.is_allowed(each, allow)
+        else each
         for each in verdict.differences
     ]
     verdict.differences = sorted(
@@ -61,12 +62,6 @@ def judge(
         failed = verdict.faults or verdict.first_difference
         verdict.status = "failed" if failed else "partial" if verdict.gaps else "passed"
     return verdict
-
-
-def _allowed(setting: str, allow: Collection[str]) -> bool:
-    """A section allows its keys, and any key of the schedule allows the schedule."""
-    names = [name.removesuffix("_names") for name in allow]
-    return any(f"{setting}.".startswith(f"{name}.") or name.startswith(f"{setting}.") for name in names)
 
 
 def _account(side: Side, verdict: Verification) -> None:
@@ -156,7 +151,7 @@ def _check_claims(side: Side, facts: Facts, verdict: Verification) -> None:
             )
 
 
-def _compare_full_size(source: Side, target: Side, verdict: Verification) -> None:
+def _compare_full_size(source: Side, target: Side, verdict: Verification, allow: Collection[str]) -> None:
     assert source.facts and target.facts
     verdict.differences[:0] = compare_facts(source.facts, target.facts)
     verdict.checked.insert(0, "both frameworks accept their job at full size")
@@ -171,6 +166,8 @@ def _compare_full_size(source: Side, target: Side, verdict: Verification) -> Non
     if length and not source.facts.unknown and not target.facts.unknown:
         apart = compare_schedules(source.full, target.full)
         verdict.differences += apart
+        if any(each.setting == "schedule" and blaming.is_allowed(each, allow) for each in apart):
+            verdict.differences += compare_peaks(source.full, target.full)
         verdict.curves.append(Curve("learning rate", FULL_SIZE, _thinned(source.full), _thinned(target.full)))
         if length > EVERY_STEP_UP_TO:
             verdict.notes.append(f"past step {EVERY_STEP_UP_TO:,} the schedules were compared at intervals")
@@ -202,14 +199,16 @@ def _compare_miniatures(source: Side, target: Side, verdict: Verification, allow
     for mini, ours, theirs in pairs:
         found = traces.compare_traces(ours, theirs, mini)
         for difference in found:
-            verdict.differences.append(_explained(difference, verdict.differences, allow))
+            verdict.differences.append(
+                blaming.explained(difference, verdict.differences, allow, mini.first_step)
+            )
         steps = traces.comparable_steps(ours, theirs, mini.dtype)
         if steps < mini.steps:
             verdict.notes.append(f"at so high a rate, {steps} of the {mini.dtype} steps could be compared")
         if not found:
             last = mini.first_step + steps - 1
             verdict.checked.append(f"steps {mini.first_step:,} to {last:,} train the same in {mini.dtype}")
-        elif all(_allowed(each.setting, allow) for each in verdict.differences[-len(found) :]):
+        elif all(blaming.is_allowed(each, allow) for each in verdict.differences[-len(found) :]):
             verdict.notes.append("an allowed difference parts the miniatures, and could hide a smaller one")
         if all(curve.stage != mini.dtype for curve in verdict.curves):
             for quantity, name in (("loss", "loss"), ("gradient norm", "grad_norm")):
@@ -221,25 +220,3 @@ def _compare_miniatures(source: Side, target: Side, verdict: Verification, allow
 def _line(result: Result, name: str, first_step: int) -> list[tuple[int, float]]:
     values = enumerate((getattr(step, name) for step in result.steps), first_step)
     return [(number, value) for number, value in values if value is not None]
-
-
-def _explained(difference: Difference, earlier: list[Difference], allow: Collection[str]) -> Difference:
-    """A setting that is already known to differ is a better suspect than a guess from the numbers."""
-    if difference.quantity == "decay groups":
-        return difference
-    if difference.setting == "batch.accumulation":  # no setting of the optimizer accounts for it
-        return difference
-    suspects = [each.setting for each in earlier if each.effect == "fails"]
-    suspects = [setting for setting in suspects if setting.startswith(_UPDATE_SETTINGS)]
-    if difference.setting == "schedule":
-        suspects = [setting for setting in suspects if setting in ("schedule", "optimizer.lr")]
-    if "decay" in difference.setting:  # the first update differs, which clipping cannot account for
-        suspects.sort(key=lambda setting: "decay" not in setting)
-    if difference.stage == "fp32":
-        suspects = [setting for setting in suspects if not setting.startswith("precision.")]
-    elif any(each.stage == "fp32" and each.setting == "batch.accumulation" for each in earlier):
-        suspects.insert(0, "batch.accumulation")
-    if difference.setting.startswith("optimizer."):
-        # An allowed option of one framework's optimizer, such as bias correction, shows only here.
-        suspects += [name for name in allow if name.startswith("optimizer.params.")]
-    return difference._replace(setting=suspects[0]) if suspects else difference

@@ -104,7 +104,7 @@ def compare_traces(source: Result, target: Result, mini: Miniature) -> list[Diff
     """For each quantity, the first step at which it differs; the earliest first.
 
     `mini` gives the steps and the precision, which is the coarser of the two sides'. What follows the
-    first difference is blamed on the same setting.
+    first difference is blamed on the same setting, unless no update can have caused it.
     """
     found: dict[str, Difference] = {}
     peak = max((step.rate or 0.0 for step in (*source.steps, *target.steps)), default=0.0)
@@ -115,7 +115,10 @@ def compare_traces(source: Result, target: Result, mini: Miniature) -> list[Diff
         if updates < comparable:
             differences += _compare_outputs(ours, theirs, mini.dtype, updates)
         for difference in differences:
-            setting = next(iter(found.values()), difference).setting
+            by_itself = difference.quantity == "samples consumed" or (
+                not updates and difference.quantity in ("loss", "gradient norm")
+            )
+            setting = (difference if by_itself else next(iter(found.values()), difference)).setting
             found.setdefault(difference.quantity, difference._replace(step=number, setting=setting))
     if len(source.steps) != len(target.steps):
         counts = len(source.steps), len(target.steps)
@@ -166,7 +169,9 @@ def _compare_decay(source: Result, target: Result, dtype: str) -> list[Differenc
     apart = [name for name in shared if not math.isclose(ours[name], theirs[name], rel_tol=1e-6)]
     if not apart:
         return []
-    same_amount = math.isclose(max(ours.values()), max(theirs.values()), rel_tol=1e-6)
-    setting = "optimizer.no_decay" if same_amount else "optimizer.weight_decay"
+    amounts = max(ours.values()), max(theirs.values())
+    other_groups = all(amounts) and any(bool(ours[name]) != bool(theirs[name]) for name in apart)
+    by_groups = other_groups or math.isclose(*amounts, rel_tol=1e-6)
+    setting = "optimizer.no_decay" if by_groups else "optimizer.weight_decay"
     detail = f"{len(apart)} of {len(shared)} tensors, such as {apart[0]}"
     return [Difference(dtype, "decay groups", None, ours[apart[0]], theirs[apart[0]], setting, detail=detail)]

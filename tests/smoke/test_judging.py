@@ -18,11 +18,17 @@ def full(rates, **facts):
     return Result(facts=facts, horizon=len(rates), packed_rates=pack(rates, "d"))
 
 
-def side(name, *, loss=5.0, change=1e-3, steps=6, ranks=8, observed=None, **facts):
-    checked = full([1e-3] * 10, **facts)
+def side(
+    name, *, loss=5.0, norm=3.0, change=1e-3, steps=6, ranks=8, observed=None, rates=(1e-3,) * 10, **facts
+):
+    """`norm` is that of the job's own precision."""
+    checked = full(rates, **facts)
     changes = {f"weight{index}": pack([change] * 32) for index in range(traces.PARAMETERS)}
-    trace = Result(steps=[Step([1], 1e-3, loss, 3.0, changes)] * steps, observed=observed or Observed())
-    return Side(name, {}, checked, [(layout.fit(checked.facts, layout.Shared(), ranks), trace)])
+    runs = []
+    for mini in layout.precisions(checked.facts, layout.fit(checked.facts, layout.Shared(), ranks)):
+        step = Step([1], rates[0], loss, norm if mini.dtype == checked.facts.dtype else 3.0, changes)
+        runs.append((mini, Result(steps=[step] * steps, observed=observed or Observed())))
+    return Side(name, {}, checked, runs)
 
 
 @pytest.mark.parametrize(
@@ -105,3 +111,32 @@ def test_the_report_is_self_contained_and_escapes_users_text():
     assert all(text in page for text in ("a&lt;i&gt;.sh", "b&amp;c.json", "&lt;b&gt;note"))
     assert not any(text in page for text in ("<script", "http", "src="))
     assert "<svg" not in render_html(not_run("nothing is installed"))
+
+
+WARM_UP = (5e-4, *[1e-3] * 9)
+BF16 = {"dtype": "bf16"}
+
+
+def decay(matrix, bias):
+    return {"observed": Observed(decay={"matrix": matrix, "bias": bias})}
+
+
+@pytest.mark.parametrize(
+    ("allow", "source", "named", "besides"),
+    [
+        ("batch", {}, {"global_batch": 32}, {"norm": 1.5}),
+        ("schedule.warmup", {}, {"rates": WARM_UP, "change": 5e-4}, {"norm": 1.5}),
+        ("schedule.warmup", BF16, BF16 | {"rates": WARM_UP, "change": 5e-4}, {"norm": 1.5}),
+        ("schedule.warmup", {}, {"rates": WARM_UP}, {"rates": (5e-4, *[2e-3] * 9)}),
+        ("precision.dtype", BF16, {"dtype": "fp16"}, {"norm": 1.5}),
+        ("optimizer.weight_decay", decay(0.1, 0.0), decay(0.2, 0.0), decay(0.2, 0.2)),
+    ],
+)
+def test_an_allowance_excuses_what_it_names_and_no_more(allow, source, named, besides):
+    targets = side("target", **named), side("target", **named | besides)
+    assert [judge(side("source", **source), each, [allow]).status for each in targets] == ["passed", "failed"]
+
+
+def test_allowed_16_bit_weights_may_part_the_16_bit_runs():
+    sides = side("source", **BF16), side("target", norm=2.0, **BF16)
+    assert judge(*sides, ["precision.weights"]).status == "passed"

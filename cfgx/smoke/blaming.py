@@ -1,0 +1,52 @@
+"""Which setting a difference is laid to, and whether `--allow` covers it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from cfgx.smoke.results import FULL_SIZE, Difference
+
+_UPDATE_SETTINGS = ("optimizer.", "schedule", "precision.")
+# Both miniatures have the same global batch, and the tolerances span the precisions. So neither setting
+# accounts for what a miniature shows: there these names stand for a fault in the loop.
+_NEVER_IN_MINIATURE = ("batch.accumulation", "precision.dtype")
+
+
+def names(allow: Collection[str], setting: str) -> bool:
+    """A section allows its keys, and any key of the schedule allows the schedule."""
+    given = [name.removesuffix("_names") for name in allow]
+    return any(f"{setting}.".startswith(f"{name}.") or name.startswith(f"{setting}.") for name in given)
+
+
+def is_allowed(difference: Difference, allow: Collection[str]) -> bool:
+    if difference.stage != FULL_SIZE and difference.setting in _NEVER_IN_MINIATURE:
+        return False
+    return names(allow, difference.setting)
+
+
+def explained(
+    difference: Difference, earlier: list[Difference], allow: Collection[str], first_step: int
+) -> Difference:
+    """A setting that is already known to differ is a better suspect than a guess from the numbers."""
+    if difference.quantity == "decay groups" or difference.setting == "batch.accumulation":
+        return difference
+    suspects = [each.setting for each in earlier if each.effect == "fails"]
+    suspects = [each for each in suspects if each.startswith(_UPDATE_SETTINGS) and each != "precision.dtype"]
+    if difference.setting == "schedule":
+        suspects = [setting for setting in suspects if setting in ("schedule", "optimizer.lr")]
+    if "decay" in difference.setting:  # the first update differs, which clipping cannot account for
+        suspects.sort(key=lambda setting: "decay" not in setting)
+    if difference.step == first_step and difference.quantity in ("loss", "gradient norm"):
+        suspects = []  # no update has been made yet
+    if difference.stage == "fp32":
+        suspects = [setting for setting in suspects if not setting.startswith("precision.")]
+    elif any(each.stage == "fp32" and each.setting == "batch.accumulation" for each in earlier):
+        suspects.insert(0, "batch.accumulation")
+    # An allowed option that no fact holds, such as bias correction or 16-bit weights, shows only here.
+    if difference.setting.startswith("optimizer."):
+        suspects += [name for name in allow if name.startswith("optimizer.params.")]
+    elif difference.setting == "precision.dtype":
+        suspects += [
+            name for name in allow if name.split(".")[0] == "precision" and name != "precision.dtype"
+        ]
+    return difference._replace(setting=suspects[0]) if suspects else difference
