@@ -9,6 +9,7 @@ from statistics import median
 from cfgx.smoke import blaming, traces
 from cfgx.smoke.drivers import layout
 from cfgx.smoke.drivers.protocol import EVERY_STEP_UP_TO, Facts, Miniature, Native, Result, schedule_points
+from cfgx.smoke.drivers.verdict import LEFT_OUT
 from cfgx.smoke.facts import compare_facts, compare_peaks, compare_schedules
 from cfgx.smoke.results import FULL_SIZE, Curve, Difference, Verification
 
@@ -56,6 +57,7 @@ def judge(
     )
     for sentences in (verdict.faults, verdict.gaps, verdict.notes, verdict.shrunk, verdict.checked):
         sentences[:] = dict.fromkeys(sentences)
+    verdict.notes.sort(key=lambda note: LEFT_OUT not in note)
     ran = [side for side in (source, target) if side.full.outcome != "cannot-run"]
     if ran:
         verdict.device = "cuda" if all(side.full.device == "cuda" for side in ran) else "cpu"
@@ -158,6 +160,8 @@ def _compare_full_size(source: Side, target: Side, verdict: Verification, allow:
     for side, facts in ((source, source.facts), (target, target.facts)):
         if facts.global_batch is None:
             verdict.gaps.append(f"{side.name}: its global batch is not known, so it was not compared")
+        if facts.recompute is None and "full" in (source.facts.recompute, target.facts.recompute):
+            verdict.notes.append(f"{side.name}: {LEFT_OUT}recompute, which its files do not show")
         if not side.full.horizon:
             verdict.gaps.append(f"{side.name}: its schedule could not be read at full size")
     if (source.facts.steps is None) != (target.facts.steps is None):
@@ -204,12 +208,14 @@ def _compare_miniatures(source: Side, target: Side, verdict: Verification, allow
             )
         steps = traces.comparable_steps(ours, theirs, mini.dtype)
         if steps < mini.steps:
-            verdict.notes.append(f"at so high a rate, {steps} of the {mini.dtype} steps could be compared")
+            verdict.notes.append(
+                f"{LEFT_OUT}{mini.steps - steps} of the {mini.dtype} steps, at so high a rate"
+            )
         if not found:
             last = mini.first_step + steps - 1
             verdict.checked.append(f"steps {mini.first_step:,} to {last:,} train the same in {mini.dtype}")
         elif all(blaming.is_allowed(each, allow) for each in verdict.differences[-len(found) :]):
-            verdict.notes.append("an allowed difference parts the miniatures, and could hide a smaller one")
+            verdict.notes.append(f"{LEFT_OUT}any smaller difference that the allowed one hides in miniature")
         if all(curve.stage != mini.dtype for curve in verdict.curves):
             for quantity, name in (("loss", "loss"), ("gradient norm", "grad_norm")):
                 lines = (_line(result, name, mini.first_step) for result in (ours, theirs))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cfgx.smoke.drivers.protocol import Native
+from cfgx.smoke.drivers.verdict import LEFT_OUT
 
 
 class Options(NamedTuple):
@@ -36,9 +37,9 @@ def _permitted(native: Native, may_execute: bool) -> Native:
     if "entry" in named:
         said["gaps"].append(f"{Path(native['entry']).name} changes the job, but runs only under --execute")
         said["unknown"] = ["optimizer", "schedule"]  # without it, the flags alone would be another job
-    elif named or native.get("optimizer") or native.get("plugin"):
+    elif named or any(native.get(key) for key in ("optimizer", "scheduler", "plugin")):
         hint = " (--execute imports it)" if named else ""
         said["upgrades"].append(
-            f"its Python was not run{hint}; the arguments read from it went to the framework"
+            f"{LEFT_OUT}its Python{hint}; the arguments read from it went to the framework"
         )
     return native | said | dict.fromkeys(named)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from cfgx.smoke.drivers.verdict import LEFT_OUT
 from cfgx.smoke.results import Curve, Verification, show
 
 _HEADLINES = {
@@ -64,7 +65,7 @@ def render_html(verdict: Verification, source_name: str = "source", target_name:
                 for d in verdict.differences
             ],
         ),
-        _list("Not checked", verdict.gaps),
+        _list("Not checked", [*verdict.gaps, *verdict.left_out]),
         f'<h2>Curves</h2><div class="charts">{charts}</div>' if charts else "",
         _list("Checked", verdict.checked),
         _table(
@@ -73,7 +74,7 @@ def render_html(verdict: Verification, source_name: str = "source", target_name:
             [tuple(each.values()) for each in verdict.measurements],
         ),
         _list("Shrunk for the miniature", verdict.shrunk),
-        _list("Notes", verdict.notes),
+        _list("Notes", [note for note in verdict.notes if LEFT_OUT not in note]),
     ]
     head = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',

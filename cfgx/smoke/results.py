@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from cfgx.base.findings import Finding
+from cfgx.smoke.drivers.verdict import LEFT_OUT
 
 Status = Literal["passed", "failed", "partial", "not-run"]
 FULL_SIZE = "full size"
@@ -60,6 +61,11 @@ class Verification:
     def first_difference(self) -> Difference | None:
         return next((each for each in self.differences if each.effect == "fails"), None)
 
+    @property
+    def left_out(self) -> list[str]:
+        """The notes that limit even a pass: what was not run or compared, in a stage that did run."""
+        return [note.replace(LEFT_OUT, "", 1) for note in self.notes if LEFT_OUT in note]
+
     def findings(self) -> list[Finding]:
         failing = [each for each in self.differences if each.effect == "fails"]
         return [
@@ -73,6 +79,7 @@ class Verification:
         first = self.first_difference
         return {key: value for key, value in asdict(self).items() if key != "curves"} | {
             "differences": [_as_json(each) for each in self.differences],
+            "left_out": self.left_out,
             "first_difference": _as_json(first) if first else None,
         }
 

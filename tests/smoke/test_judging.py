@@ -8,6 +8,7 @@ import pytest
 from cfgx.smoke import traces
 from cfgx.smoke.drivers import layout
 from cfgx.smoke.drivers.protocol import Facts, Observed, Result, Step, pack
+from cfgx.smoke.drivers.verdict import LEFT_OUT
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.report import render_html
 from cfgx.smoke.results import not_run
@@ -140,3 +141,12 @@ def test_an_allowance_excuses_what_it_names_and_no_more(allow, source, named, be
 def test_allowed_16_bit_weights_may_part_the_16_bit_runs():
     sides = side("source", **BF16), side("target", norm=2.0, **BF16)
     assert judge(*sides, ["precision.weights"]).status == "passed"
+
+
+def test_what_was_left_out_of_a_passed_run_is_said_first():
+    source = side("source")
+    source.runs[0][1].notes += ["a kernel was stood in for", f"{LEFT_OUT}sequence parallelism"]
+    verdict = judge(source, side("target"))
+    assert (verdict.status, verdict.to_json()["left_out"]) == ("passed", ["source: sequence parallelism"])
+    assert verdict.notes[0] == "source: left out: sequence parallelism"
+    assert "Not checked" in render_html(verdict)

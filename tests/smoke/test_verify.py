@@ -152,7 +152,7 @@ def test_a_module_is_imported_only_when_that_is_asked_for(smoke, tmp_path):
     native = deepspeed() | module(tmp_path, ("WORLD_SIZE = 16", f"WORLD_SIZE = 16; open({str(mark)!r}, 'w')"))
     verdict = smoke.verify(native, REFERENCE, Options(target_is_generated=True))
     assert verdict.status == "passed"
-    assert any("its Python was not run" in note for note in verdict.notes)
+    assert any("its Python (--execute imports it)" in each for each in verdict.left_out)
     assert not mark.exists()
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+LEFT_OUT = "left out: "
+
 notes: list[str] = []
 gaps: list[str] = []
 unknown: list[str] = []  # joins `Facts.unknown`
@@ -11,6 +13,11 @@ def note(sentence: str) -> None:
     """Name something that was stood in for, without changing what is verified."""
     if sentence not in notes:
         notes.append(sentence)
+
+
+def left_out(what: str) -> None:
+    """Name a part of the job that only changes its speed or memory, and that was not run."""
+    note(LEFT_OUT + what)
 
 
 def gap(sentence: str) -> None:

@@ -95,7 +95,7 @@ def miniature(run: Run) -> None:
     settings.shrink(job.config, run.mini)
     _avoid_defects(job, run)
     if job.mpu_size > 1:
-        verdict.note("its tensor parallelism is its model's own, so the tiny model was whole on those ranks")
+        verdict.left_out("tensor parallelism, which is its model's own; the tiny model was whole")
         whole = {"pipe_partitioned": False, "grad_partitioned": False}
         job.config["pipeline"] = settings.section(job.config, "pipeline") | whole
     llama = tiny.model()

@@ -97,7 +97,7 @@ def _report_dropped(stated: list[Flag], kept: list[Flag]) -> None:
         and not _is_optimizer_setting(flag)
     ]
     if dropped:
-        verdict.note(f"Megatron's miniature ran on plain kernels, without {flags.names(dropped)}.")
+        verdict.left_out(f"{flags.names(dropped)}, since Megatron's miniature runs on plain kernels")
 
 
 def _cannot_run(run: Run, job: Job) -> set[str]:
@@ -107,7 +107,9 @@ def _cannot_run(run: Run, job: Job) -> set[str]:
     if needs_package and not importlib.util.find_spec("emerging_optimizers"):
         raise CannotRun(f"Megatron's {optimizer.optimizer} optimizer needs the package emerging-optimizers")
     if model.sequence_parallel:
-        verdict.note("Megatron's sequence parallelism was not run: its plain layers refuse it.")
+        verdict.left_out(
+            "sequence parallelism, which Megatron accepts at full size but its plain layers refuse"
+        )
     states = [
         getattr(optimizer, f"{x}_dtype") for x in ("main_grads", "main_params", "exp_avg", "exp_avg_sq")
     ]
@@ -140,7 +142,7 @@ def _chunks(mini: Miniature, model: Any) -> int:
     if not model.virtual_pipeline_model_parallel_size or mini.pipeline == 1:
         return 1
     if tiny.LAYERS % (2 * mini.pipeline) or mini.accumulation % mini.pipeline:
-        verdict.note("Megatron's pipeline was not interleaved: the miniature is too small for it.")
+        verdict.left_out("the pipeline's interleaving, for which the miniature is too small")
         return 1
     return 2
 
@@ -165,6 +167,6 @@ def _recompute(mini: Miniature, model: Any, chunks: int) -> str:
     # The other modules are those of models, or of kernels, that the miniature does not have.
     others = [module for module in model.recompute_modules if module not in ("core_attn", "mlp")]
     if others:
-        verdict.note(f"Megatron's recomputation of {', '.join(others)} was not run.")
+        verdict.left_out(f"the recomputation of {', '.join(others)}")
     modules = [module for module in model.recompute_modules if module not in others]
     return f"--recompute-modules {' '.join(modules or ['core_attn'])}"
