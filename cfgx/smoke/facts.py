@@ -73,12 +73,18 @@ def compare_facts(source: Facts, target: Facts) -> list[Difference]:
     return found
 
 
+def _rates_at(full: Result, points: list[int]) -> list[float]:
+    rates = full.rates
+    if len(rates) == full.horizon:
+        return [rates[point - 1] for point in points]
+    return list(rates[: len(points)])  # sampled runs share their points
+
+
 def compare_schedules(source: Result, target: Result) -> list[Difference]:
     """The first step, of those that both sides have, at which the rates differ."""
-    points = schedule_points(min(source.horizon, target.horizon))
-    if source.horizon != target.horizon and points and points[-1] != len(points):
-        points.pop()  # the sampled tail of the longer run need not hold the shorter one's last step
-    ours, theirs = source.rates[: len(points)], target.rates[: len(points)]
+    shorter, longer = sorted((source.horizon, target.horizon))
+    points = [point for point in schedule_points(longer) if point <= shorter]
+    ours, theirs = _rates_at(source, points), _rates_at(target, points)
     peaks = max(ours, default=0.0), max(theirs, default=0.0)
     limit = SCHEDULE_TOLERANCE * max(peaks)
     apart = [index for index, (a, b) in enumerate(zip(ours, theirs, strict=True)) if not abs(a - b) <= limit]

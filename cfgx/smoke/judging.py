@@ -164,8 +164,6 @@ def _compare_full_size(source: Side, target: Side, verdict: Verification, allow:
             verdict.notes.append(f"{side.name}: {LEFT_OUT}recompute, which its files do not show")
         if not side.full.horizon:
             verdict.gaps.append(f"{side.name}: its schedule could not be read at full size")
-    if (source.facts.steps is None) != (target.facts.steps is None):
-        verdict.notes.append("only one side states its length in optimizer steps; the other ran as long")
     length = min(source.full.horizon, target.full.horizon)
     if length and not source.facts.unknown and not target.facts.unknown:
         apart = compare_schedules(source.full, target.full)
@@ -173,10 +171,22 @@ def _compare_full_size(source: Side, target: Side, verdict: Verification, allow:
         if any(each.setting == "schedule" and blaming.is_allowed(each, allow) for each in apart):
             verdict.differences += compare_peaks(source.full, target.full)
         verdict.curves.append(Curve("learning rate", FULL_SIZE, _thinned(source.full), _thinned(target.full)))
-        if length > EVERY_STEP_UP_TO:
-            verdict.notes.append(f"past step {EVERY_STEP_UP_TO:,} the schedules were compared at intervals")
+        _report_coverage([source.facts.steps, target.facts.steps], length, verdict)
         if not apart:
             verdict.checked.insert(1, f"the schedules agree over {length:,} steps")
+
+
+def _report_coverage(lengths: list[int | None], compared: int, verdict: Verification) -> None:
+    """How much of the run the comparison of the schedules covers."""
+    stated = [length for length in lengths if length]
+    if compared > EVERY_STEP_UP_TO:
+        verdict.gaps.append(f"the run is over {EVERY_STEP_UP_TO:,} steps, so its schedule was only sampled")
+    if not stated:
+        verdict.notes.append(f"{LEFT_OUT}the schedule past step {compared:,}; neither side states its steps")
+    elif compared < min(stated):
+        verdict.gaps.append(f"the schedules were compared over {compared:,} of {min(stated):,} steps")
+    elif len(stated) == 1:
+        verdict.notes.append("only one side states its length in optimizer steps; the other ran as long")
 
 
 def _thinned(full: Result) -> list[tuple[int, float]]:

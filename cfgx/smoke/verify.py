@@ -23,6 +23,7 @@ Progress = Callable[[str], None]
 Each = TypeVar("Each")
 Made = TypeVar("Made")
 SIDES = ("source", "target")
+_OPEN_HORIZON = 100_000  # steps, for a script's scheduler that states no end
 
 
 def _silent(message: str) -> None:
@@ -148,6 +149,8 @@ class Session:
         # A side that does not state its length is read for as long as the other one runs.
         lengths = [each.steps for each in facts if each.steps]
         lengths = lengths or [each.schedule_steps for each in facts if each.schedule_steps]
+        if not lengths and any(side.native.get("scheduler") for side in sides):
+            lengths = [_OPEN_HORIZON]
         for index, side in enumerate(sides):
             if lengths and side.facts and not side.facts.steps and 0 < side.full.horizon != max(lengths):
                 sides[index] = check(side.name, max(lengths))

@@ -7,7 +7,7 @@ import pytest
 
 from cfgx.smoke import traces
 from cfgx.smoke.drivers import layout
-from cfgx.smoke.drivers.protocol import Facts, Observed, Result, Step, pack
+from cfgx.smoke.drivers.protocol import Facts, Observed, Result, Step, pack, schedule_points
 from cfgx.smoke.drivers.verdict import LEFT_OUT
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.report import render_html
@@ -145,8 +145,33 @@ def test_allowed_16_bit_weights_may_part_the_16_bit_runs():
 
 def test_what_was_left_out_of_a_passed_run_is_said_first():
     source = side("source")
+    source.full.facts.steps = 10
     source.runs[0][1].notes += ["a kernel was stood in for", f"{LEFT_OUT}sequence parallelism"]
     verdict = judge(source, side("target"))
     assert (verdict.status, verdict.to_json()["left_out"]) == ("passed", ["source: sequence parallelism"])
     assert verdict.notes[0] == "source: left out: sequence parallelism"
     assert "Not checked" in render_html(verdict)
+
+
+def long_run(name, steps, rate=lambda step: 1e-3, stated=True):
+    made = side(name)
+    made.full.facts.steps, made.full.horizon = steps if stated else None, steps
+    made.full.packed_rates = pack(map(rate, schedule_points(steps)), "d")
+    return made
+
+
+def test_one_wrong_step_late_in_a_long_run_is_found():
+    target = long_run("target", 600_000, lambda step: 1e-3 * (step != 555_557))
+    assert judge(long_run("source", 600_000), target).first_difference.step == 555_557
+
+
+def test_a_schedule_that_was_not_compared_whole_does_not_pass():
+    assert judge(long_run("source", 10**8), long_run("target", 10**8)).status == "partial"
+    assert judge(long_run("source", 10, stated=False), long_run("target", 50)).status == "partial"
+
+
+def test_a_sampled_schedule_is_compared_with_a_whole_one_at_the_same_steps():
+    sides = (
+        long_run(name, steps, lambda step: 1 / step**0.1) for name, steps in (("a", 300_000), ("b", 10**8))
+    )
+    assert [each.setting for each in judge(*sides).differences] == ["run.steps"]

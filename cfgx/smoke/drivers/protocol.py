@@ -40,7 +40,8 @@ STAND_IN_OPTIMIZER: dict[str, Any] = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 
 """The Adam that both sides run where one side's optimizer is unknown. The stand-in schedule is constant."""
 
 BUNDLE_FILE = "cfgx-bundle.json"
-EVERY_STEP_UP_TO = 500_000
+EVERY_STEP_UP_TO = 2_000_000
+_UNSAMPLED_START = 200_000
 DEFAULT_HORIZON = 10_000
 
 
@@ -102,9 +103,9 @@ class Schedule(NamedTuple):
 
 
 def schedule_points(steps: int) -> list[int]:
-    """The optimizer steps, from 1, at which a schedule is read: all, but for the tail of a very long run."""
-    points = list(range(1, min(steps, EVERY_STEP_UP_TO) + 1))
-    start = EVERY_STEP_UP_TO
+    """The optimizer steps, from 1, at which a schedule is read: all, unless the run is too long for that."""
+    start = steps if steps <= EVERY_STEP_UP_TO else _UNSAMPLED_START
+    points = list(range(1, start + 1))
     while start < steps:
         stride = start // 10_000
         points += range(start + stride, min(2 * start, steps) + 1, stride)
