@@ -95,8 +95,12 @@ def verify_conversion(
 
 def native_of(reading: Reading) -> dict[str, Any]:
     """A side's own settings for its driver. A setting that no schema knows leaves a gap in any verdict."""
+    from cfgx.smoke.drivers.protocol import RAMP_GAP
+
     unknown = [setting.name for setting in reading.settings if setting.role == "unknown"]
     gaps = [f"not run, since {reading.dialect} does not have them: {', '.join(unknown)}"] if unknown else []
+    if reading.native.get("module") and reading.plan.batch.ramp:  # also where the module may not run
+        gaps.append(RAMP_GAP)
     return reading.native | {"gaps": [*reading.native.get("gaps", ()), *gaps]}
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from . import verdict
-from .protocol import CannotRun, refusals
+from .protocol import RAMP_GAP, CannotRun, Facts, refusals
 
 # A module reads what cfgx could not know from the environment. These let it load: with one of the first
 # two kinds, both sides go on to run the stand-in, so the value itself is never compared.
@@ -20,6 +21,8 @@ _SCHEDULE_INPUTS |= dict.fromkeys(("WARMUP_END", "DECAY_START", "STEPS_PER_EPOCH
 _SCHEDULE_INPUTS |= dict.fromkeys(("DECAY_GAIN", "DECAY_POWER", "DECAY_FACTOR"), "1")
 _SCHEDULE_INPUTS |= dict.fromkeys(("DECAY_END", "DECAY_PERIOD"), "1000000")
 _OTHER_INPUTS = {"CLIP_NORM": "1"}  # the default that Megatron and DeepSpeed fall back to as well
+
+_ramps: list[tuple[Callable[[int], int], int]] = []  # the job's `global_batch`, and its final size
 
 
 def load(path: str) -> Any:
@@ -33,12 +36,23 @@ def load(path: str) -> Any:
         while True:
             try:
                 exec(code, module.__dict__)
-                return module
+                break
             except KeyError as error:
                 missing = str(error.args[0])
                 if not missing.isupper() or missing in os.environ:
                     raise
                 _supply(missing, Path(path).name)
+        if hasattr(module, "BATCH_RAMP"):
+            verdict.gap(RAMP_GAP)
+            _ramps.append((module.global_batch, module.BATCH_RAMP[-1][1]))
+    return module
+
+
+def end_ramp(facts: Facts) -> None:
+    """The drivers hold a ramp at its final size, which a short run never reaches. Report its last step's."""
+    if _ramps and facts.steps and facts.global_batch:
+        global_batch, final = _ramps.pop()
+        facts.global_batch = facts.global_batch * global_batch(facts.steps - 1) // final
 
 
 def _supply(name: str, file: str) -> None:

@@ -39,6 +39,7 @@ DRIVERS = {
 STAND_IN_OPTIMIZER: dict[str, Any] = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0}
 """The Adam that both sides run where one side's optimizer is unknown. The stand-in schedule is constant."""
 
+RAMP_GAP = "the batch ramp-up did not run, and only its last size was compared"
 BUNDLE_FILE = "cfgx-bundle.json"
 EVERY_STEP_UP_TO = 2_000_000
 _UNSAMPLED_START = 200_000

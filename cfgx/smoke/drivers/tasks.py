@@ -11,7 +11,7 @@ from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
-from . import verdict
+from . import generated, verdict
 from .protocol import DEFAULT_HORIZON, DRIVERS, CannotRun, Refused, Result, Task, pack, schedule_points
 
 _DISTRIBUTIONS = {"torch": "torch", "megatron": "megatron-core", "deepspeed": "deepspeed"}
@@ -57,6 +57,7 @@ def perform(load: Callable[[], Any], task: Task, device: str) -> Result:
 def _full_size(driver: Any, task: Task, result: Result) -> None:
     facts, schedule = driver.full_size(task.native)
     facts.unknown = list(dict.fromkeys([*facts.unknown, *verdict.unknown]))
+    generated.end_ramp(facts)
     result.facts = facts
     if schedule is None:
         return

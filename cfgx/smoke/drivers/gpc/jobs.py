@@ -96,7 +96,6 @@ class Generated(Job):
             generated.override(module, WORLD_SIZE=mini.world)
             self.config |= {"WORLD_SIZE": mini.world} if "WORLD_SIZE" in self.config else {}
         if mini and "BATCH_RAMP" in self.stated:
-            verdict.gap("The batch ramp-up did not run: every step had the final batch size.")
             self.config["global_batch"] = lambda step: mini.global_batch
         if self.config is not self.stated:
             module.CONFIG = self.config
