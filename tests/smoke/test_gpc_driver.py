@@ -197,3 +197,20 @@ def test_a_module_for_another_release_is_not_refused(worker, tmp_path):
     native = generated(tmp_path, "colossalai-gpc@0.2.5", stage=3) | EARLIER
     result = worker("colossalai-gpc").full_size(native)
     assert (result.outcome, "0.2.5" in result.message) == ("cannot-run", True)
+
+
+@pytest.mark.parametrize(
+    ("native", "gaps"),
+    [
+        (job(EARLIER, gradient_accumulation=4), 1),
+        (job(EARLIER, clip_grad_norm=0.0), 1),
+        (job(EARLIER, gradient_accumulation=4, fp16=NAIVE), 0),
+    ],
+)
+def test_clipping_that_the_installed_release_does_otherwise_is_a_gap(worker, native, gaps):
+    assert len(worker("colossalai-gpc").full_size(native).gaps) == gaps
+
+
+def test_a_script_that_clips_by_itself_does_so_without_being_run(worker):
+    native = job({"clips_itself": True}, zero=zero("cuda"))
+    assert facts_of(worker("colossalai-gpc").full_size(native), {"clip_norm": 1.0}) == {"clip_norm": 1.0}

@@ -168,7 +168,7 @@ def _start_cosines_at_their_peak() -> None:
         return get_lr(self) if self.last_epoch else [group["lr"] for group in self.optimizer.param_groups]
 
     kind.get_lr = at_the_peak_first
-    verdict.note("its cosine started as on torch before 2.8, without an overshoot")
+    verdict.gap("cfgx made its cosine start as on torch before 2.8; the installed torch overshoots")
 
 
 def _factor(source: str) -> Any:

@@ -134,15 +134,17 @@ class Script(Job):
         if isinstance(native.get("recompute"), bool):
             self.recompute = "full" if native["recompute"] else "none"
         self.earlier = clipping.is_earlier(native.get("release"))
-        if "zero" in self.stated and not self.earlier:
+        if "zero" in self.stated and not self.earlier and not native.get("clips_itself"):
             self.clip = 0.0  # the engine finds no gradients to clip
 
     def setup(self, model: models.Model) -> Any:
         if self.earlier:
-            verdict.note(f"The engine clipped as release {self.native['release']} does.")
+            self._name_the_release()
             clipping.clip_once_a_step(self.clip)
             # The interleaved schedule still imports this from where it was in those releases.
             sys.modules["colossalai.zero.sharded_model.sharded_model_v2"] = sharded_model_v2
+        elif self.native.get("clips_itself"):
+            clipping.clip_once_a_step(self.clip)
         elif self.forced_to_fp32:
             self.clip_as_in_16_bits(self.clip)
         _launch(self.config)
@@ -165,6 +167,16 @@ class Script(Job):
             )
         place = {"data_rank": gpc.get_local_rank(ParallelMode.DATA), "data_size": gpc.data_parallel_size}
         return SimpleNamespace(engine=engine, scheduler=scheduler, **place)
+
+    def _name_the_release(self) -> None:
+        read_as = f"it was read as written for ColossalAI {self.native['release']}"
+        if not self.native.get("clips_itself") and clipping.depends_on_release(self.stated, self.clip):
+            verdict.gap(
+                f"{read_as}, whose clipping cfgx put back: the installed engine would train it differently "
+                "(--from colossalai-gpc@RELEASE names another release)"
+            )
+        else:
+            verdict.note(f"{read_as}; the installed release clips this job alike")
 
     def _stage(self, model: models.Model) -> Any:
         recompute = self.native.get("recompute") is True
