@@ -9,9 +9,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from .protocol import CannotRun
 
+Kernel = TypeVar("Kernel")
 BUILD_SECONDS = 1200.0
 BUILDING = "building"
 """While a file of this name is in the run's folder, the task's clock stands still."""
@@ -46,6 +48,15 @@ def building(name: str) -> Iterator[Path]:
             yield place
         finally:
             marker.unlink(missing_ok=True)
+
+
+def compiled(name: str, load: Callable[[Path], Kernel]) -> Kernel:
+    """A framework's own just-in-time build. A machine that cannot make it says nothing against the job."""
+    with building(name) as place:
+        try:
+            return load(place)
+        except Exception as error:
+            raise CannotRun(f"the kernel {name} did not compile; it needs the CUDA toolkit") from error
 
 
 def cached(name: str, build: Callable[[Path], object]) -> Path:

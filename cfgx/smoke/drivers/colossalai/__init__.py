@@ -19,6 +19,8 @@ def prepare(device: str) -> None:
         from ..standins import colossalai as standins
 
         standins.install()
+    else:
+        common.keep_kernels()
     common.do_without_nvme()
     get_autopolicy(tiny.model())  # imports the Llama policy once for all ranks
 

@@ -16,7 +16,7 @@ import transformers
 from colossalai.nn.optimizer.nvme_optimizer import NVMeOptimizer
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from .. import clients, generated, tiny, verdict
+from .. import clients, generated, kernels, tiny, verdict
 from ..protocol import CannotRun, Facts, Miniature, Native, Refused, refusals
 
 
@@ -27,6 +27,23 @@ def pretend_world(size: int) -> None:
     dist.init_process_group = lambda *a, **k: join("fake", rank=0, world_size=size, store=FakeStore())
     dist.new_group = lambda ranks=None, *a, **k: new_group(ranks)
     dist.get_backend = lambda group=None: "nccl" if torch.cuda.is_available() else "gloo"
+
+
+def keep_kernels() -> None:
+    """Have ColossalAI compile its optimizers' kernels into cfgx's cache, one process at a time."""
+    from colossalai.kernel import kernel_loader
+    from colossalai.kernel.extensions.base_extension import _Extension
+
+    build = kernel_loader.KernelLoader.load
+
+    def load(loader: Any, *args: Any, **kwargs: Any) -> Any:
+        def load_in(place: object) -> Any:
+            _Extension.get_jit_extension_folder_path = staticmethod(lambda: str(place))
+            return build(loader, *args, **kwargs)
+
+        return kernels.compiled(f"colossalai-{colossalai.__version__}-{type(loader).__name__}", load_in)
+
+    kernel_loader.CPUAdamLoader.load = kernel_loader.FusedOptimizerLoader.load = load
 
 
 def divisible_model(tensor: int, layers: int, experts: int = 0) -> Any:

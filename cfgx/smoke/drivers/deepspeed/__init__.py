@@ -49,9 +49,11 @@ def _keep_kernels() -> None:
     build = OpBuilder.jit_load
 
     def jit_load(builder: Any, *args: Any, **kwargs: Any) -> Any:
-        with kernels.building(f"deepspeed-{deepspeed.__version__}-{builder.name}") as place:
+        def load(place: object) -> Any:
             os.environ["TORCH_EXTENSIONS_DIR"] = str(place)
             return build(builder, *args, **kwargs)
+
+        return kernels.compiled(f"deepspeed-{deepspeed.__version__}-{builder.name}", load)
 
     OpBuilder.jit_load = jit_load
 

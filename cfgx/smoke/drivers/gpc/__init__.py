@@ -22,6 +22,8 @@ def prepare(device: str) -> None:
         from ..standins import colossalai_gpc as standins
 
         standins.install()
+    else:
+        common.keep_kernels()
     common.do_without_nvme()
     tiny.model()
 
