@@ -31,6 +31,14 @@ class Side:
     def facts(self) -> Facts | None:
         return self.full.facts if self.full.outcome == "done" else None
 
+    @property
+    def used_cuda(self) -> bool:
+        return (
+            any(result.device == "cuda" for _, result in self.runs)
+            if self.runs
+            else self.full.device == "cuda"
+        )
+
     def whole_runs(self) -> list[tuple[Miniature, Result]]:
         return [(m, r) for m, r in self.runs if r.outcome == "done" and not traces.incomplete(r, m)]
 
@@ -60,7 +68,7 @@ def judge(
     verdict.notes.sort(key=lambda note: LEFT_OUT not in note)
     ran = [side for side in (source, target) if side.full.outcome != "cannot-run"]
     if ran:
-        verdict.device = "cuda" if all(side.full.device == "cuda" for side in ran) else "cpu"
+        verdict.device = "cuda" if all(side.used_cuda for side in ran) else "cpu"
         failed = verdict.faults or verdict.first_difference
         verdict.status = "failed" if failed else "partial" if verdict.gaps else "passed"
     return verdict

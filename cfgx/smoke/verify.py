@@ -170,6 +170,8 @@ class Session:
                     self._progress(f"training the {side.name} in {mini.dtype} on {mini.world} ranks")
                     worker.timeout = options.timeout
                     result = worker.miniature(side.native, mini, side.facts)
+                if result.outcome == "cannot-run" and where is not rounds[-1][1]:
+                    continue  # too few GPUs for it; the whole layout follows on the CPU
                 side.runs.append((mini, result))
                 if result.outcome == "crashed":
                     break
