@@ -218,6 +218,13 @@ def _pairs(source: Side, target: Side) -> Iterator[tuple[Miniature, Result, Resu
 
 def _compare_miniatures(source: Side, target: Side, verdict: Verification, allow: Collection[str]) -> bool:
     pairs = list(_pairs(source, target))
+    assert source.facts and target.facts
+    # In a bundle, the side that ran first may not have known that the other needs a stand-in.
+    unknown = {*source.facts.unknown, *target.facts.unknown}
+    for mini, _ in (*source.runs, *target.runs) if unknown else ():
+        if ("optimizer" in unknown and not mini.stand_in_optimizer) or not mini.stand_in_schedule:
+            verdict.gaps.append("only one side ran the stand-in; remove traces/ and run that side first")
+            return False
     for mini, ours, theirs in pairs:
         found = traces.compare_traces(ours, theirs, mini)
         for difference in found:

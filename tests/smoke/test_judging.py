@@ -175,3 +175,8 @@ def test_a_sampled_schedule_is_compared_with_a_whole_one_at_the_same_steps():
         long_run(name, steps, lambda step: 1 / step**0.1) for name, steps in (("a", 300_000), ("b", 10**8))
     )
     assert [each.setting for each in judge(*sides).differences] == ["run.steps"]
+
+
+def test_a_stand_in_is_not_compared_with_the_real_thing():
+    verdict = judge(side("source"), side("target", unknown=["optimizer"], change=2e-3))
+    assert (verdict.status, verdict.first_difference) == ("partial", None)

@@ -91,7 +91,7 @@ class _Rank:
     def _unknown(self) -> list[str]:
         from .clients import unknowns
 
-        return [part for side in self.sides.values() for part in unknowns(side)]
+        return [part for side in self.sides.values() for part in (*unknowns(side), *side.get("unknown", ()))]
 
     def follow(self) -> dict[str, Any]:
         def current() -> dict[str, Any] | None:
