@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 
 Progress = Callable[[str], None]
 Pythons = tuple[PathLike | None, PathLike | None]
+_MOST_SUSPECTS = 3
+_PARTS = {
+    "batch.global": ("batch.micro", "batch.accumulation"),
+    "schedule": ("schedule.warmup_end", "schedule.decay"),
+}
 
 
 def verify(
@@ -50,7 +55,9 @@ def verify(
     if None in pythons:
         environment.install(progress)
     options = _options(pythons, _keys_of(allow, *sides), execute)
-    return verify_sides(native_of(sides[0]), native_of(sides[1]), options, progress)
+    verdict = verify_sides(native_of(sides[0]), native_of(sides[1]), options, progress)
+    verdict.notes[:0] = suspects(verdict, *sides)
+    return verdict
 
 
 def bundle(
@@ -102,6 +109,23 @@ def native_of(reading: Reading) -> dict[str, Any]:
     if reading.native.get("module") and reading.plan.batch.ramp:  # also where the module may not run
         gaps.append(RAMP_GAP)
     return reading.native | {"gaps": [*reading.native.get("gaps", ()), *gaps]}
+
+
+def suspects(verdict: Verification, source: Reading, target: Reading) -> list[str]:
+    """Where each side writes the settings that are blamed. The readings only point; they do not judge."""
+    blamed = dict.fromkeys(each.setting for each in verdict.differences if each.effect == "fails")
+    places = {key: (_written(source, key), _written(target, key)) for key in list(blamed)[:_MOST_SUSPECTS]}
+    return [f"{key}: {' against '.join(pair)}" for key, pair in places.items() if all(pair)]
+
+
+def _written(reading: Reading, key: str) -> str:
+    """The setting behind `key` in the job's own spelling, or those that it is derived from."""
+    origin = reading.origins.get(key)
+    if origin is None or not origin.setting:
+        return " and ".join(filter(None, (_written(reading, part) for part in _PARTS.get(key, ()))))
+    if origin.position and origin.position.line:
+        return f"{origin.setting} ({os.path.basename(origin.position.path)}:{origin.position.line})"
+    return f"{origin.setting} ({'not set' if origin.kind == 'default' else origin.kind})"
 
 
 def _runnable_pair(

@@ -2,9 +2,12 @@
 
 import json
 import math
+from pathlib import Path
 
 import pytest
 
+import cfgx
+from cfgx.api.verifying import suspects
 from cfgx.smoke import traces
 from cfgx.smoke.drivers import layout
 from cfgx.smoke.drivers.protocol import Facts, Observed, Result, Step, pack, schedule_points
@@ -180,3 +183,13 @@ def test_a_sampled_schedule_is_compared_with_a_whole_one_at_the_same_steps():
 def test_a_stand_in_is_not_compared_with_the_real_thing():
     verdict = judge(side("source"), side("target", unknown=["optimizer"], change=2e-3))
     assert (verdict.status, verdict.first_difference) == ("partial", None)
+
+
+def test_a_blamed_setting_is_named_as_each_job_writes_it():
+    story = Path(__file__).parents[2] / "examples/stories/1-megatron-to-gpc"
+    verdict = judge(side("source", clip_norm=1.0), side("target", global_batch=8, clip_norm=0.0))
+    assert suspects(verdict, cfgx.show(story / "megatron.sh"), cfgx.show(story / "hand_port.py")) == [
+        "batch.global: --global-batch-size (megatron.sh:8) against "
+        "BATCH_SIZE (hand_port.py:6) and gradient_accumulation (not set)",
+        "optimizer.clip_norm: --clip-grad (not set) against clip_grad_norm (not set)",
+    ]
