@@ -42,4 +42,4 @@ def _permitted(native: Native, may_execute: bool) -> Native:
         said["upgrades"].append(
             f"{LEFT_OUT}its Python{hint}; the arguments read from it went to the framework"
         )
-    return native | said | dict.fromkeys(named)
+    return native | said | dict.fromkeys(named) | {"withheld": named}

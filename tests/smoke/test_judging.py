@@ -13,6 +13,7 @@ from cfgx.smoke.drivers import layout
 from cfgx.smoke.drivers.protocol import Facts, Observed, Result, Step, pack, schedule_points
 from cfgx.smoke.drivers.verdict import LEFT_OUT
 from cfgx.smoke.judging import Side, judge
+from cfgx.smoke.options import Options, prepared
 from cfgx.smoke.report import render_html
 from cfgx.smoke.results import not_run
 
@@ -193,3 +194,9 @@ def test_a_blamed_setting_is_named_as_each_job_writes_it():
         "BATCH_SIZE (hand_port.py:6) and gradient_accumulation (not set)",
         "optimizer.clip_norm: --clip-grad (not set) against clip_grad_norm (not set)",
     ]
+
+
+def test_python_that_may_not_run_never_reaches_a_driver():
+    job = {"module": "train_setup.py"}
+    source, target = prepared(job, job, Options(target_is_generated=True))
+    assert (source["module"], source["withheld"], target["module"]) == (None, ["module"], "train_setup.py")

@@ -44,6 +44,8 @@ def full_size(native: Native) -> tuple[Facts, Schedule | None]:
     if job.knows_recompute:
         facts.recompute = "full" if model.is_gradient_checkpointing else "none"
     probe.describe(facts)
+    if "optimizer.clip_norm" in facts.idle and native.get("withheld"):
+        raise CannotRun("Gemini clips this job only through a hook, which its module adds under --execute")
     if not probe.has_masters and trial.clip != 0:
         facts.clip_norm = min(filter(None, (trial.clip, facts.clip_norm)), default=None)
     if getattr(plugin, "cpu_offload", False) and not facts.stage:
