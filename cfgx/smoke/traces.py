@@ -14,7 +14,7 @@ PARAMETERS = 67  # tensors in the tiny model
 
 
 class Tolerance(NamedTuple):
-    """Relative limits. docs/environment.md has the noise that they were set from."""
+    """Relative limits. docs/verify.md has the noise that they were set from."""
 
     loss: float
     grad_norm: float
