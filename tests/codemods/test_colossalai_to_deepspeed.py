@@ -255,6 +255,7 @@ def test_the_launcher_and_the_seed():
         ("plugin-unsupported", script(plugin="HybridParallelPlugin(tp_size=2, pp_size=1)")),
         ("plugin-unknown", script(plugin="args.plugin")),
         ("loop-not-found", script("print(model)")),
+        ("loop-not-found", script().partition("model = build()")[0]),
         ("escapes", script(PLAIN + "    args.finish(optimizer)\n")),
         ("clipping", script(before_step(f"norm = {CLIP}"))),
         ("clipping", script(before_step("optimizer.clip_grad_by_value(1.0)"))),

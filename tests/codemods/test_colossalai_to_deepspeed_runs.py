@@ -11,6 +11,7 @@ pytestmark = pytest.mark.frameworks
         ("chosen_plugin", ("run.sh", "offload.sh", "gemini.sh")),
         ("accumulating_ddp", ("run.sh", "zero.sh")),
         ("language_model", ("run.sh", "lora.sh")),
+        ("overflowing_fp16", ("run.sh", "autocast.sh")),
         ("trainer_class", ("run.sh", "gemini.sh")),
     ],
 )

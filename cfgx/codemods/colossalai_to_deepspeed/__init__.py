@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.codemods.colossalai_to_deepspeed.configs import rewrite_plugins
-from cfgx.codemods.colossalai_to_deepspeed.initializing import rewrite_boost
+from cfgx.codemods.colossalai_to_deepspeed.initializing import rewrite_boosts
 from cfgx.codemods.colossalai_to_deepspeed.job import Job, booster_calls
 from cfgx.codemods.colossalai_to_deepspeed.launcher import rewrite_launchers
 from cfgx.codemods.colossalai_to_deepspeed.library import rewrite_library
@@ -21,8 +21,7 @@ def migrate(project: Project) -> Iterator[Change]:
     for job in jobs:
         prune_pipeline(job)
         rewrite_plugins(job)
-        for boost in job.boosts:
-            rewrite_boost(job, boost)
+        rewrite_boosts(job)
         rewrite_members(job)
         rewrite_library(job, {path for other in jobs if other is not job for path in other.paths})
         rewrite_launchers(job)

@@ -12,6 +12,7 @@ from cfgx.codemods.engine.nodes import (
     Function,
     block_of,
     constant,
+    dotted,
     guards,
     is_inside,
     module_of,
@@ -42,6 +43,10 @@ def _carry(flow: Flow, node: ast.expr, to: ast.AST, depth: int) -> ast.expr | No
         return _from_sources(flow, bindings, to, depth)
     if isinstance(node, ast.Attribute):
         stores = [each for each in flow.bindings(node) if isinstance(each, ast.Attribute)]
+        if flow.name(node):  # an imported object, whose fields `flow` does not follow
+            stores += [
+                each for each in module_of(node).stores.get(node.attr, ()) if dotted(each) == dotted(node)
+            ]
         owner = _carry(flow, node.value, to, depth - 1)
         if owner and all(_is_settled(flow, store, to) for store in stores):
             return ast.Attribute(owner, node.attr)

@@ -23,7 +23,17 @@ _NOT_ELEMENTWISE = ("Adafactor", "Muon", "LBFGS", "SparseAdam")
 _LOADERS = {"prepare_dataloader", "DataLoader"}
 
 
-def rewrite_boost(job: Job, boost: Boost) -> None:
+def rewrite_boosts(job: Job) -> None:
+    if not job.boosts:
+        hint = "Call boost where this Booster can be followed to, or migrate the job by hand."
+        job.change.block(
+            job.constructions[0], "loop-not-found", "no call of this Booster's boost was found", hint
+        )
+    for boost in job.boosts:
+        _rewrite_boost(job, boost)
+
+
+def _rewrite_boost(job: Job, boost: Boost) -> None:
     call, change = boost.call, job.change
     job.settled.add(call.func)
     training = rewrite_loop(job, boost) if boost.trains else None

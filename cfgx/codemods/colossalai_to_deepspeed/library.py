@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from cfgx.codemods.colossalai_to_deepspeed.job import PROFILES, Job, colossalai_name, members
+from cfgx.codemods.colossalai_to_deepspeed.job import PROFILES, Job, colossalai_name, members, method_calls
 from cfgx.codemods.engine.changes import call_code, code, literal
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import (
@@ -63,9 +63,15 @@ def rewrite_library(job: Job, of_other_jobs: set[str]) -> None:
     for module in job.project.mentioning("colossalai", among=dict.fromkeys((*reached, *own))):
         _rewrite_module(job, module)
     shared = [path for path in job.paths if path in of_other_jobs and path not in reached]
-    for module in job.project.mentioning("colossalai", "launch", among=shared):
-        if any(colossalai_name(name) in _LAUNCHES for _, name in job.flow.references(module, "colossalai")):
+    for module in job.project.mentioning("colossalai", among=shared):
+        named = job.flow.references(module, "colossalai")
+        if any(colossalai_name(name) in _LAUNCHES for _, name in named):
             _rewrite_module(job, module)
+        elif named:
+            message = (
+                "several jobs import this file; what none of them has rewritten in it still needs ColossalAI"
+            )
+            job.change.note(named[0][0], "colossalai-left", message, severity="warning")
 
 
 def _rewrite_module(job: Job, module: Module) -> None:
@@ -101,6 +107,10 @@ def _rewrite(job: Job, node: ast.expr, qualified: str) -> bool:
         return _lazy(job, call)
     elif name == "materialize" and "LazyInitContext" in qualified and call.args:
         change.replace(call, code(call.args[0]))
+    elif name == "PipelineGradientCheckpointConfig" and not members(job.flow.uses(call)):
+        change.replace(call, "None")  # it only chose how many layers of each stage to recompute
+    elif name == "PipelineGraph" and (asked := method_calls([call], "get_v_schedule")):
+        change.replace(asked[0], "None")
     elif name == "colo_set_process_memory_fraction":
         change.replace(node, f"{change.package(node, 'torch')}.cuda.set_per_process_memory_fraction")
     elif name == "colo_device_memory_capacity":
