@@ -25,7 +25,12 @@ from cfgx.translator.colossalai.tracing import (
 )
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.arguments import bind
-from cfgx.translator.pytorch.schedulers import read_scheduler, set_by_hand
+from cfgx.translator.pytorch.schedulers import (
+    read_scheduler,
+    report_early_tick,
+    report_overridden_rate,
+    set_by_hand,
+)
 
 _DEFAULT_SEED = 1024
 _RECOMPUTE_CALLS = (
@@ -51,10 +56,9 @@ def read_schedule(draft: Draft, run: PythonRun, site: Site, update: Update | Unk
         draft.report(
             "warning", "scheduler-not-stepped", scheduler.reason, scheduler.position, "Call its step()."
         )
-    return {
-        "scheduler": read_scheduler(draft, scheduler, ticks, by_epoch),
-        "scheduler_per_micro_batch": ticks != 1,
-    }
+    native = read_scheduler(draft, scheduler, ticks, by_epoch)
+    report_overridden_rate(draft, run)
+    return {"scheduler": native, "scheduler_per_micro_batch": ticks != 1}
 
 
 def _unboosted_scheduler(run: PythonRun, site: Site) -> Any:
@@ -101,8 +105,7 @@ def _pace(draft: Draft, run: PythonRun, site: Site, update: Update | Unknown) ->
     )
     inner = update.inner if len(tick.loops) > len(step.loops) else 1
     if run.calls.index(tick) < run.calls.index(step):
-        setting = draft.state("scheduler.step() before optimizer.step()", True, tick.position)
-        draft.mark(setting, "training", "the schedule runs one tick ahead of what is written")
+        report_early_tick(draft, tick)
     return compute(lambda a, b: a * b, 1 if gated else update.gate, inner), False
 
 

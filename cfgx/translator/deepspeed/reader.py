@@ -8,7 +8,7 @@ from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.job.job import Job
 from cfgx.schemas.plan_keys import ESSENTIAL
-from cfgx.translator.arithmetic import compute
+from cfgx.translator.arithmetic import compute, solve_batch
 from cfgx.translator.deepspeed import clients, config_word, launch_score, sections
 from cfgx.translator.deepspeed.config import Config
 from cfgx.translator.deepspeed.loading import CONFIG_INPUT, load_launch_config, load_source, missing_config
@@ -60,7 +60,13 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     _read_recompute(config, launch)
     config.close()
     if direct is not None:
+        from cfgx.translator.deepspeed.loop import read_loop
+        from cfgx.translator.pytorch.schedulers import report_overridden_rate
+
         _report_unfilled(config)
+        solve_batch(draft)
+        read_loop(draft, direct)
+        report_overridden_rate(draft, direct.run)
     _report_refusals(config)
     plan = draft.plan
     if script is not None and script.is_setup_module:

@@ -21,7 +21,7 @@ from cfgx.translator.gpc.script import Script, is_setup_module
 from cfgx.translator.pytorch import curve_code, generated, parts
 from cfgx.translator.pytorch.native import encode
 from cfgx.translator.pytorch.optimizers import read_optimizer
-from cfgx.translator.pytorch.schedulers import is_emitted, read_scheduler
+from cfgx.translator.pytorch.schedulers import is_emitted, read_scheduler, report_overridden_rate
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
@@ -56,7 +56,8 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     batches = layout.read_batch(config, script.loader_batch() if script else None, sure="module" in native)
     kind = read_precision(config, script.shards_parameters() if script and "zero" in config.raw else None)
     native["shard_param"] = draft.plan.sharding.stage not in (1, 2)
-    clipping.read_clipping(config, kind, mended=script is not None and script.mends_clipping())
+    native["clips_itself"] = script is not None and script.mends_clipping()
+    clipping.read_clipping(config, kind, mended=native["clips_itself"])
     _read_run(config, script, batches)
     conventions.read_model(config)
     if script is None:
@@ -157,6 +158,7 @@ def _read_scheduler(config: Config, script: Script, batches: Any, gaps: list[str
     if isinstance(ticks, Unknown):
         return read_scheduler(draft, ticks)
     native = read_scheduler(draft, _over_the_config(scheduler, config), ticks or 1, by_epoch=not ticks)
+    report_overridden_rate(draft, script.run)
     if ticks > 1:
         gaps.append("The script steps its scheduler after every batch, which the smoke run does not repeat.")
         return encode(Unknown("the scheduler is stepped after every batch"))

@@ -24,7 +24,7 @@ from cfgx.syntax.python.values import (
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
 from cfgx.translator.gpc.loading import launch_calls
-from cfgx.translator.pytorch.schedulers import set_by_hand
+from cfgx.translator.pytorch.schedulers import report_early_tick, set_by_hand
 from cfgx.translator.reading import Setting
 
 if TYPE_CHECKING:
@@ -169,6 +169,9 @@ class Script:
             if self.is_setup_module and (call in self.after_update or not call.loops):
                 return 1
             if updates and all(guard in updates[0].guards for guard in call.guards):
+                calls = self.run.calls
+                if call.loops == updates[0].loops and calls.index(call) < calls.index(updates[0]):
+                    report_early_tick(self.draft, call)
                 return 0 if len(call.loops) < len(updates[0].loops) else 1 if wrapped else batches
         return Unknown("the script does not show how often it steps its scheduler", scheduler.position)
 

@@ -6,7 +6,7 @@ import ast
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table, Unknown
-from cfgx.syntax.python.values import MISSING, Call, Function, Item, Symbol, render, settle
+from cfgx.syntax.python.values import MISSING, Attribute, Call, Function, Item, Symbol, render, settle, walk
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch import curve_code, parts
@@ -89,6 +89,37 @@ def set_by_hand(run: PythonRun) -> Unknown | None:
         if "lr_scheduler." in call.name or (call.name.partition(".")[0], call.method) in CURVES:
             return Unknown(f"the script steps its own {call.method}", call.position)
     return None
+
+
+def report_overridden_rate(draft: Draft, run: PythonRun) -> None:
+    """A loop that assigns the rate overrules the schedule that was read."""
+    if draft.plan.schedule.decay is None:
+        return
+    for store in run.stores:
+        is_rate = (
+            isinstance(store.target, Item) and isinstance(store.target.key, str) and store.target.key == "lr"
+        )
+        # A rate that is set once, as after a checkpoint is loaded, lies in no loop but that over the groups.
+        repeats = [loop for loop in store.loops if not _is_of_groups(loop.iterable)]
+        of_groups = _is_of_groups(store.target) or len(repeats) < len(store.loops)
+        if is_rate and repeats and of_groups:
+            note = "the loop sets the rate itself, which overrules the scheduler"
+            hint = "Keep one of the two."
+            draft.depart("param_groups lr", settle(store.value), store.position, "rate-set-twice", note, hint)
+
+
+def report_early_tick(draft: Draft, tick: Call) -> None:
+    name, note = (
+        "scheduler.step() before optimizer.step()",
+        "the schedule runs one tick ahead of what is written",
+    )
+    draft.depart(
+        name, True, tick.position, "scheduler-first", note, "Step the scheduler after the optimizer."
+    )
+
+
+def _is_of_groups(value: Any) -> bool:
+    return any(isinstance(part, Attribute) and part.name == "param_groups" for part in walk(value))
 
 
 def _read_call(draft: Draft, call: Call) -> Any:

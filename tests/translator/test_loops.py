@@ -1,0 +1,97 @@
+"""A loop that changes training behind its config's back must not convert as if it did not."""
+
+import pytest
+
+from tests.jobs import codes, read
+
+DEEPSPEED = """
+import deepspeed, torch
+from transformers import get_cosine_schedule_with_warmup
+config = {"train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 8,
+          "zero_optimization": {"stage": 1}, "gradient_clipping": 1.0}
+optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+scheduler = get_cosine_schedule_with_warmup(optimizer, 100, 1000)
+engine, _, _, _ = deepspeed.initialize(None, model, optimizer, lr_scheduler=scheduler, config=config)
+for step, batch in enumerate(loader):
+    loss = engine(batch)
+    engine.backward(loss)
+    engine.step()
+"""
+BOOSTER = """
+import colossalai, torch
+from colossalai.booster import Booster
+from colossalai.booster.plugin import TorchDDPPlugin
+optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 1000)
+booster = Booster(plugin=TorchDDPPlugin())
+model, optimizer, _, _, scheduler = booster.boost(model, optimizer, lr_scheduler=scheduler)
+for step, batch in enumerate(loader):
+    loss = model(batch)
+    booster.backward(loss, optimizer)
+    optimizer.step()
+    scheduler.step()
+"""
+LEGACY = """
+import colossalai, torch
+colossalai.launch_from_torch(config=dict(BATCH_SIZE=4, clip_grad_norm=1.0))
+optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 1000)
+engine, loader, _, scheduler = colossalai.initialize(model, optimizer, criterion, loader, None, scheduler)
+for step, batch in enumerate(loader):
+    loss = engine(batch)
+    engine.backward(loss)
+    engine.step()
+    scheduler.step()
+"""
+FORWARD, STEP, TICK = "    loss = ", "    engine.step()\n", "    scheduler.step()\n"
+SET_RATE = "    for group in optimizer.param_groups:\n        group['lr'] = rate(step)\n"
+CLIP = "    torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)\n"
+
+
+def departures(script):
+    reading = read({"train.py": script}, world_size=8)
+    changed = [setting for setting in reading.settings if setting.role == "training"]
+    return codes(reading, "warning"), len(changed)
+
+
+@pytest.mark.parametrize(
+    ("script", "old", "new", "code"),
+    [
+        (DEEPSPEED, "(loss)", "(loss / 8)", "loss-not-averaged"),
+        (DEEPSPEED, "(loss)", "(loss / engine.gradient_accumulation_steps())", "loss-not-averaged"),
+        (DEEPSPEED, "(loss)", "(loss, scale_wrt_gas=False)", "loss-not-averaged"),
+        (DEEPSPEED, STEP, f"    if (step + 1) % 8 == 0:\n    {STEP}", "accumulated-twice"),
+        (DEEPSPEED, STEP, STEP + TICK, "stepped-twice"),
+        (DEEPSPEED, STEP, CLIP + STEP, "clipped-by-hand"),
+        (DEEPSPEED, FORWARD, SET_RATE + FORWARD, "rate-set-twice"),
+        (BOOSTER, FORWARD, SET_RATE + FORWARD, "rate-set-twice"),
+        (BOOSTER, FORWARD, f"    optimizer.param_groups[0]['lr'] = rate(step)\n{FORWARD}", "rate-set-twice"),
+        (LEGACY, FORWARD, SET_RATE + FORWARD, "rate-set-twice"),
+        (LEGACY, STEP + TICK, TICK + STEP, "scheduler-first"),
+    ],
+    ids=range(11),
+)
+def test_a_departure_is_a_warning_and_changes_training(script, old, new, code):
+    assert departures(script.replace(old, new)) == ([code], 1)
+
+
+@pytest.mark.parametrize(
+    ("script", "old", "new"),
+    [
+        (DEEPSPEED, "(loss)", "(loss / 8, scale_wrt_gas=False)"),
+        (DEEPSPEED, "(loss)", "((loss + other) / 2)"),
+        (DEEPSPEED, STEP, f"    if flag():\n    {STEP}    else:\n    {CLIP}    {TICK}"),
+        (DEEPSPEED, STEP, f"    if step % 8 == 0:\n    {STEP}    else:\n    {STEP}"),
+        (BOOSTER, FORWARD, f"    log['lr'] = optimizer.param_groups[0]['lr']\n{FORWARD}"),
+        (BOOSTER, "booster = ", "for group in optimizer.param_groups:\n    group['lr'] = 1e-4\nbooster = "),
+        (LEGACY, "", ""),
+    ],
+    ids=range(7),
+)
+def test_a_sound_loop_is_left_alone(script, old, new):
+    assert departures(script.replace(old, new)) == ([], 0)
+
+
+def test_clipping_by_hand_does_nothing_once_gradients_are_sharded():
+    script = DEEPSPEED.replace('"stage": 1', '"stage": 2').replace(STEP, CLIP + STEP)
+    assert departures(script) == (["clipping-ignored"], 0)
