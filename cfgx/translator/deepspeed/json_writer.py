@@ -16,6 +16,7 @@ from cfgx.translator.pytorch.module import whole
 
 _ZERO = "zero_optimization"
 _HALF_MASTERS = {dtype: f"{dtype}_master_weights_and_grads" for dtype in ("fp16", "bf16")}
+_ELEMENTWISE = ("adam", "sgd", "lion", "adagrad", "rmsprop")
 _SCALE_KEYS = {"scale_window": "loss_scale_window", "hysteresis": "hysteresis", "min_scale": "min_loss_scale"}
 
 
@@ -81,8 +82,24 @@ def _stage(output: Output) -> int:
         )
     else:
         return stage
+    name = plan.optimizer.name
+    if stage == 0 and name is not None and name not in _ELEMENTWISE:
+        return _stage_for_whole_tensors(output, name)
+    if stage == 0 and name is None:
+        why += ", given an optimizer that updates each element by itself, as Adam does and LAMB does not"
     output.manual("sharding.stage", f"{_ZERO}.stage", why)
     return 1
+
+
+def _stage_for_whole_tensors(output: Output, name: str) -> int:
+    """ZeRO hands the optimizer flat partitions, which changes an update that looks at a whole tensor."""
+    note = f"ZeRO would hand {name} flat partitions instead of whole tensors"
+    if output.plan.offload.optimizer != "none":
+        output.changed("sharding.stage", f"{_ZERO}.stage", f"offload needs stage 1, and {note}")
+        return 1
+    message = f"stage 0 is kept, since {note}; there, 16 bits and a pipeline's clipping are defective"
+    output.report("warning", "stage-0-defect", message, "Check the result with `cfgx verify`.")
+    return 0
 
 
 def _autocasts(output: Output) -> bool:
