@@ -15,6 +15,7 @@ from cfgx.translator.reading import Reading
 RATE_TOLERANCE = 1e-6
 """Two schedules are the same where no step differs by more than this share of the peak."""
 _PROBES = 200
+_UNMODELLED = ("training", "model", "data")
 _ENDLESS = 10_000_000
 
 
@@ -36,12 +37,22 @@ def compare(left: Reading, right: Reading) -> list[Difference]:
     for key in KEYS:
         if key.startswith("schedule.") or not all(_matters(side.plan, key) for side in (left, right)):
             continue
-        a, b = left.plan.get(key), right.plan.get(key)
+        a, b = _value(left, key), _value(right, key)
         if left.is_unknown(key) != right.is_unknown(key) and (a is not None or b is not None):
             found.append(Difference(key, a, b, weight(key), certain=False))
         elif a is not None and b is not None and not _same(a, b):
             found.append(Difference(key, a, b, weight(key)))
     return found + _compare_lengths(left, right) + _compare_schedules(left, right)
+
+
+def _value(reading: Reading, key: str) -> Any:
+    """The value at `key`, with what a known architecture implies where it leaves the key out."""
+    value, model = reading.plan.get(key), reading.plan.model
+    if key in reading.origins or model.activation is None:
+        return value
+    if key == "model.head_size" and model.hidden and model.heads:
+        return model.hidden // model.heads
+    return 1 if key == "model.experts" else value
 
 
 def _matters(plan: Plan, key: str) -> bool:
@@ -145,22 +156,18 @@ def _number(value: float | None) -> str:
 def compare_unmodelled(left: Reading, right: Reading) -> list[Difference]:
     """The settings that affect training, have no key in the Plan, and are not the same on both sides."""
     a, b = (
-        {
-            setting.name: plain(setting.value)
-            for setting in side.settings
-            if setting.role in ("training", "model")
-        }
+        {setting.name: plain(setting.value) for setting in side.settings if setting.role in _UNMODELLED}
         for side in (left, right)
     )
-    training = {s.name for side in (left, right) for s in side.settings if s.role == "training"}
+    roles = {s.name: s.role for side in (left, right) for s in side.settings if s.role in _UNMODELLED}
     return [
-        # Another framework may have the same architecture in the model's code, out of sight.
+        # Another framework may have the same in the code of its model or its data, out of sight.
         Difference(
             name,
             a.get(name, "not set"),
             b.get(name, "not set"),
-            "training" if name in training else "model",
-            name in training or left.dialect == right.dialect,
+            "model" if roles[name] == "model" else "training",
+            roles[name] == "training" or left.dialect == right.dialect,
         )
         for name in {**a, **b}
         if name not in a or name not in b or a[name] != b[name]

@@ -34,6 +34,8 @@ _NEEDS: dict[tuple[str, object], tuple[str, ...]] = {
     ("schedule.decay", "milestones"): ("milestones", "gamma"),
     ("schedule.decay", "staircase"): ("period", "gamma"),
 }
+# Of the data settings, these change what is learned from the same tokens.
+_MASKS = ("--eod-mask-loss", "--reset-attention-mask", "--reset-position-ids", "--answer-loss-only")
 
 
 def finish(draft: Draft, path: str, native: dict[str, Any]) -> Reading:
@@ -102,6 +104,8 @@ def _role(setting: Setting, key: Key) -> tuple[Role, str]:
     value = tuple(setting.value) if isinstance(setting.value, list) else setting.value
     if "ignored" in key.marks:
         return "inert", "accepted, and never read"
+    if key.name in _MASKS:
+        return "data", key.topic
     if key.affects == "neither" or key.topic in ("data", "checkpoint"):
         return "outside", key.topic
     if (

@@ -125,6 +125,8 @@ def _outcome_of_role(setting: Setting, target: str) -> Outcome:
             return Outcome("changed", None, own or f"affects training, and is not carried over to {target}")
         case "model":
             return Outcome("manual", None, own or "belongs to the model's code")
+        case "data":
+            return Outcome("manual", None, "changes what is learned; your data loader has to do the same")
         case "speed":
             return Outcome(
                 "equivalent", None, own or "not carried over; speed, memory or rounding may differ"

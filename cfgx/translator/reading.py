@@ -10,7 +10,7 @@ from cfgx.base.values import Position
 from cfgx.schemas.plan import Origin, Plan
 
 # What a setting does where the Plan has no key for it.
-Role = Literal["inert", "unknown", "default", "training", "model", "speed", "outside"]
+Role = Literal["inert", "unknown", "default", "training", "model", "data", "speed", "outside"]
 
 
 class Setting:
