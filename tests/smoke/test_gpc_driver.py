@@ -99,7 +99,8 @@ def test_a_refusal_is_the_frameworks_own(worker, native, words):
 def test_torch_amp_is_a_gap_and_not_a_refusal(worker):
     native = job(EARLIER, fp16=amp("TORCH"))
     whole = worker("colossalai-gpc").full_size(native)
-    assert (whole.facts.dtype, len(whole.gaps)) == ("fp16", 1)
+    assert (whole.facts.dtype, len(whole.gaps)) == ("fp16", 2)
+    assert ("AMP_TYPE.TORCH" in whole.gaps[0], "clipping" in whole.gaps[1]) == (True, True)
     assert worker("colossalai-gpc").miniature(native, miniature(dtype="fp16")).outcome == "cannot-run"
 
 
