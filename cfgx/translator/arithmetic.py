@@ -73,9 +73,11 @@ def _solve(draft: Draft, total: str, factors: tuple[str, ...], code: str) -> Non
         unstated = [key for key in open_keys if values[key] is None]
         causes = [values[key] for key in open_keys]
         # Each product settles one key; any further key that nothing states has to be given.
-        causes += [
-            Unknown(f"the job states no {_word(key)}", inputs=(key,)) for key in _spare(unstated, total)
-        ]
+        spare = _spare(unstated, total)
+        if spare:
+            causes.append(
+                Unknown(f"the job states no {' and no '.join(map(_word, spare))}", inputs=tuple(spare))
+            )
         for key in unstated:
             draft.put(key, first_unknown(reversed(causes)))
 

@@ -73,6 +73,8 @@ def _read_file(path: str, files: Files) -> Source:
 
 
 def _dialect_of(job: Job, named: Dialect | None) -> Dialect:
+    if named is not None:
+        named = _corrected(job, named)
     # A gpc.config is ColossalAI too.
     if named is not None and named.name != "colossalai":
         return named
@@ -86,6 +88,25 @@ def _dialect_of(job: Job, named: Dialect | None) -> Dialect:
         Position(job.source.path),
         "Give the file that starts or configures the training, or name its dialect with --from.",
     )
+
+
+def _corrected(job: Job, named: Dialect) -> Dialect:
+    """The dialect to read with, where the job is plainly not, or not only, of the one that was named."""
+    position, megatron = Position(job.source.path), DIALECTS["megatron"]
+    if not any(d.detect(job) for d in DIALECTS.values() if d.distribution == named.distribution):
+        other = next((d for d in DIALECTS.values() if d.detect(job) >= _SURE), None)
+        if other is not None:
+            message = f"this is a {other.name} job, not a {named.name} one"
+            raise CfgxError("wrong-dialect", message, position, f"Name {other.name} as the source.")
+    elif named.name == "deepspeed" and job.kind == "shell" and megatron.detect(job) >= _SURE:
+        # Its flags overrule the JSON's optimizer and schedule, and decide the parallel layout.
+        message = "this is a Megatron-DeepSpeed job, whose flags count as much as its JSON"
+        if job.release is not None:
+            hint = "Name megatron as the source, and pin deepspeed in a requirements.txt beside the script."
+            raise CfgxError("wrong-dialect", message, position, hint)
+        job.findings.append(Finding("read-as", "info", f"{message}, so it is read as megatron", position))
+        return megatron
+    return named
 
 
 def _job_in_folder(

@@ -9,6 +9,8 @@ from cfgx.translator.dialects import parse_dialect
 from cfgx.translator.output import Output
 from cfgx.translator.reading import Reading
 
+_FACTORS = {"batch.micro", "batch.accumulation"}
+
 
 def write_job(reading: Reading, target: str) -> Output:
     """Translate a consistent job. Raises CfgxError where its batch, precision or sharding is unknown."""
@@ -26,10 +28,14 @@ def option_for(name: str) -> str:
 
 def demand_essentials(reading: Reading) -> None:
     needs: dict[str, Finding] = {}
-    for key in filter(reading.is_unknown, ESSENTIAL):
+    unknown = list(filter(reading.is_unknown, ESSENTIAL))
+    for key in unknown:
         origin = reading.origins[key]
+        # The other factors settle it; a third number could only contradict them.
+        if key == "batch.global" and origin.inputs == (key,) and needs.keys() >= _FACTORS:
+            continue
         for name in origin.inputs:
-            message = f"{key} is unknown: {origin.detail}"
+            message = f"{name if name in unknown else key} is unknown: {origin.detail}"
             needs.setdefault(
                 name, Finding("missing-input", "error", message, origin.position, f"Give {option_for(name)}.")
             )

@@ -43,7 +43,8 @@ def read_optimizer(config: Config, script: Script | None) -> dict[str, Any]:
         sections.read_optimizer_section(config, groups)
         return {"optimizer": None, "no_decay": put_groups(draft, groups, script.position)}
     sections.read_optimizer_section(config)
-    if draft.plan.optimizer.weight_decay != 0 and draft.origins["optimizer.no_decay"].kind != "given":
+    groups_origin = draft.origins.get("optimizer.no_decay")
+    if draft.plan.optimizer.weight_decay != 0 and groups_origin and groups_origin.kind != "given":
         draft.assume(
             "the train script is not in sight, so this optimizer is taken to decay every parameter",
             config.leaves["optimizer.type"].position,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from cfgx.base.values import Table, Unknown, first_unknown
+from cfgx.base.values import Table, Unknown
 from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute, solve_batch
 from cfgx.translator.deepspeed.config import Config
@@ -56,7 +56,8 @@ def read_batch(config: Config, replicas: Any = 1) -> None:
 def read_optimizer_section(config: Config, groups: Groups | None = None) -> None:
     draft, chosen = config.draft, config.setting("optimizer.type")
     if not isinstance(chosen.value, str):
-        unknown = first_unknown([chosen.value]) or Unknown("optimizer.type is no name", chosen.position)
+        odd = Unknown("optimizer.type is no name", chosen.position)
+        unknown = chosen.value if isinstance(chosen.value, Unknown) else odd
         put_unseen_optimizer(draft, unknown, chosen)
         return
     name = chosen.value.lower()

@@ -83,6 +83,8 @@ def read_fp8(args: Arguments) -> None:
 def read_optimizer(args: Arguments) -> None:
     draft = args.draft
     name = args.take("optimizer.name", "--optimizer")
+    if name == "adamw":  # a fork's name for what Megatron calls adam
+        name = draft.put("optimizer.name", "adam", args.setting("--optimizer"))
     args.take("optimizer.lr", "--lr")
     args.take("optimizer.weight_decay", "--weight-decay")
     everything = [flag for flags in OPTIMIZER_FLAGS.values() for flag in flags.values()]

@@ -1,0 +1,54 @@
+"""Choosing the reader, and saying what a job leaves open."""
+
+import pytest
+
+from cfgx.base.findings import CfgxError
+from cfgx.translator.write import write_job
+from tests.jobs import codes, read, values
+
+MEGATRON = """
+    torchrun --nproc_per_node 8 pretrain_gpt.py --micro-batch-size 4 --global-batch-size 64 \\
+        --train-iters 100 --lr 1e-4 --weight-decay 0.1 --tensor-model-parallel-size 2 --fp16"""
+CONFIG = {"train_micro_batch_size_per_gpu": 4, "fp16": {"enabled": True}, "optimizer": {"type": "Adam"}}
+BOTH = {"run.sh": f"{MEGATRON} --deepspeed --deepspeed_config ds.json", "ds.json": CONFIG}
+
+
+def test_megatron_deepspeed_keeps_its_flags_when_it_is_named_deepspeed():
+    reading = read(BOTH, dialect="deepspeed")
+    expected = {"parallel.tensor": 2, "optimizer.weight_decay": 0.1, "batch.global": 64}
+    assert values(reading, expected) == expected
+    assert "read-as" in codes(reading, "info")
+
+
+@pytest.mark.parametrize(
+    ("files", "named", "meant"),
+    [
+        ({"run.sh": MEGATRON}, "deepspeed", "megatron"),
+        ({"run.sh": MEGATRON}, "colossalai", "megatron"),
+        ({"ds.json": CONFIG}, "megatron", "deepspeed"),
+        (BOTH, "deepspeed@0.14.4", "megatron"),
+    ],
+)
+def test_the_wrong_source_dialect_is_named(files, named, meant):
+    with pytest.raises(CfgxError) as raised:
+        read(files, dialect=named)
+    assert raised.value.finding.code == "wrong-dialect"
+    assert f"Name {meant} as the source" in raised.value.finding.hint
+
+
+@pytest.mark.parametrize("name", [0, None, [], "${OPTIMIZER}"])
+def test_an_optimizer_type_that_is_no_name_is_unknown(name):
+    reading = read({"ds.json": CONFIG | {"optimizer": {"type": name}}}, world_size=8)
+    assert reading.is_unknown("optimizer.name")
+
+
+def test_a_forks_adamw_is_adam():
+    reading = read({"run.sh": f"{MEGATRON} --optimizer adamw"})
+    assert (reading.plan.optimizer.name, reading.plan.optimizer.decay_mode) == ("adam", "decoupled")
+
+
+def test_two_of_the_three_batch_numbers_are_asked_for():
+    names = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
+    with pytest.raises(CfgxError) as raised:
+        write_job(read({"ds.json": dict.fromkeys(names, "auto")}, world_size=8), "megatron")
+    assert raised.value.finding.hint == "Add --set batch.micro=VALUE --set batch.accumulation=VALUE"
