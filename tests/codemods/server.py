@@ -50,6 +50,8 @@ def be_rank(request, rank, port):
 
 
 def run(request):
+    if "megatron" in request["frameworks"]:
+        importlib.import_module("megatron.training.training")
     out = Path(request["out"])
     with ranks.rendezvous(ranks.LOOPBACK, out / "log") as port:
         alive = [ranks.fork(partial(be_rank, request, n, port), out / "log") for n in range(request["world"])]

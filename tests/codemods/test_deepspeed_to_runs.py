@@ -21,6 +21,7 @@ STORY = Path(__file__).parents[2] / "examples/stories/2-offload-optimizer"
         ("trainer_class", ["run.sh"]),
         ("zero3_fp16", ["run.sh"]),
         ("frozen_teacher", ["run.sh"]),
+        ("direct_backward", ["run.sh"]),
     ],
 )
 def test_it_trains_the_same_under_booster(harness, project, launchers):

@@ -12,6 +12,7 @@ from cfgx.codemods.engine.nodes import (
     arguments,
     attribute_of,
     call_of,
+    constant,
     is_statement,
     last_name,
     parent,
@@ -118,11 +119,23 @@ def rewrite(engine: Engine) -> None:
     engine.choose_home([each.value for each in found if each.attr in stateful])
     for attribute in found:
         _of_engine(engine, attribute)
+    for use in engine.uses:
+        _refuse_probing(engine, use)
     for use in engine.optimizer_uses:
         _of_optimizer(engine, use)
     for use in engine.flow.uses(engine.call, (2,)):
         if (each := attribute_of(use)) and each.attr == "data_sampler":
             engine.change.replace(each, f"{operand(use)}.sampler")
+
+
+def _refuse_probing(engine: Engine, use: ast.expr) -> None:
+    """`hasattr(model, "backward")` would quietly turn false."""
+    call = parent(use)
+    if isinstance(call, ast.Call) and last_name(call.func) in ("hasattr", "getattr") and call.args[1:]:
+        name = constant(call.args[1])
+        if call.args[0] is use and isinstance(name, str) and name in engine_names() - {"module", "config"}:
+            message = f"the script asks whether the model has {name}, which only DeepSpeed's engine has"
+            engine.change.block(call, "engine-attribute", message, "Use it without asking, and run again.")
 
 
 class _Names(dict[str, str]):

@@ -62,7 +62,8 @@ def _local_rank(engines: list[Engine], paths: list[str], was_passed: bool) -> bo
                 declared, given = True, arguments(call)
                 default = given.get("default")
                 if was_passed and not (default and "LOCAL_RANK" in ast.unparse(default)):
-                    read = f'int({change.package(call, "os")}.environ.get("LOCAL_RANK", {code(default) if default and constant(default) is not None else -1}))'
+                    fallback = code(default) if default and constant(default) is not None else "-1"
+                    read = f'int({change.package(call, "os")}.environ.get("LOCAL_RANK", {fallback}))'
                     change.edit_call(call, put={"default": read}, drop=["required"], neutral=True)
     for engine in engines if declared and not was_passed else ():
         if "args" in engine.given:
@@ -105,7 +106,7 @@ def _rewrite_lines(change: Change, shell: str, own: list[Start]) -> bool:
 
 
 def _torchrun(text: str, at: int) -> tuple[str, int, str]:
-    """The new launcher with its options, or "" if there is none; where the old ends; and the script's word."""
+    """The new launcher and options, or "" if there are none; where the old end; and the script's word."""
     pieces, devices, possible = [], "", True
     while (match := _NEXT.match(text, at)) and match[2].startswith("-"):
         gap, (flag, equals, value), at = match[1].replace("\r", ""), match[2].partition("="), match.end()

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from cfgx.codemods.deepspeed_to_colossalai.engines import HELPERS
 from cfgx.codemods.engine.changes import Change, code
 from cfgx.codemods.engine.module import Module, imported_name
-from cfgx.codemods.engine.nodes import attribute_of, call_of, is_statement, last_name, parent
+from cfgx.codemods.engine.nodes import (
+    ancestors,
+    attribute_of,
+    call_of,
+    is_inside,
+    is_statement,
+    last_name,
+    parent,
+)
 from cfgx.codemods.shared.deepspeed_configs import INITIALIZE
 from cfgx.codemods.shared.optimizers import signature
 from cfgx.codemods.shared.schedulers import is_scheduler
@@ -66,6 +75,7 @@ _ALSO_IN_COLOSSALAI = frozenset(
         "synchronize",
     ]
 )
+_LOGGERS = ("deepspeed.utils.logger", "deepspeed.utils.logging.logger", "deepspeed.logger")
 _DEVICE_NAMES = ("device_name", "current_device_name")
 # These change what is trained, and work only under DeepSpeed's engine.
 _OF_THE_ENGINE = (
@@ -133,12 +143,29 @@ def _rewrite(change: Change, node: ast.expr, name: str) -> bool:
             change.replace(
                 node, f"{change.symbol(node, 'functools.partial')}({function}, use_reentrant=True)"
             )
+    elif (
+        "ZeroParamStatus" in words
+        and isinstance(test := parent(node), ast.Compare)
+        and _is_behind_hasattr(test)
+    ):
+        change.replace(test, "False")
+    elif name.startswith(_LOGGERS) and last in ("logger", "debug", "info", "warning", "error"):
+        logger = f"{change.symbol(node, 'colossalai.logging.get_dist_logger')}()"
+        if last == "logger" or (call and (len(call.args) != 1 or call.keywords)):
+            return False
+        change.replace(node, f"{logger}.{last}", neutral=True)
+    elif last == "DeepSpeedEngine" and _is_annotation(node):
+        change.replace(node, f"{change.package(node, 'torch')}.nn.Module", neutral=True)
     elif call is None:
         return False
     elif last == "init_distributed":
         change.replace(call, f"{change.helper(node, HELPERS, 'launch_colossalai')}()")
     elif last in ("add_config_arguments", "RepeatingLoader"):
         change.edit_call(call, change.helper(node, HELPERS, last if last.islower() else "repeat_forever"))
+    elif last in ("recursive_getattr", "recursive_setattr"):
+        change.edit_call(call, change.helper(node, HELPERS, last), neutral=True)
+    elif last in ("set_z3_leaf_modules", "register_external_parameter") and is_statement(call):
+        change.remove(call)
     elif last == "get_local_rank":
         change.replace(call, f'int({change.package(node, "os")}.environ["LOCAL_RANK"])', neutral=True)
     elif last in ("configure", "reset") and "checkpointing" in words and is_statement(call):
@@ -152,6 +179,22 @@ def _rewrite(change: Change, node: ast.expr, name: str) -> bool:
     else:
         return name == INITIALIZE
     return True
+
+
+def _is_annotation(node: ast.expr) -> bool:
+    notes = (getattr(above, field, None) for above in ancestors(node) for field in ("annotation", "returns"))
+    return any(note and is_inside(node, note) for note in notes)
+
+
+def _is_behind_hasattr(test: ast.Compare) -> bool:
+    """Only DeepSpeed's own weights have a status, so such a test is never reached under Booster."""
+    above = parent(test)
+    earlier = (
+        above.values[: above.values.index(test)]
+        if isinstance(above, ast.BoolOp) and isinstance(above.op, ast.And)
+        else []
+    )
+    return any(re.match(r"hasattr\(.*'ds_\w+'\)", ast.unparse(each)) for each in earlier)
 
 
 def _note_whole_model(change: Change, call: ast.Call) -> None:
@@ -183,6 +226,9 @@ def _accelerator(change: Change, call: ast.Call) -> bool:
 def _leave(change: Change, node: ast.expr, name: str) -> None:
     words = name.split(".")
     needs_engine = not set(words).isdisjoint(_OF_THE_ENGINE) or words[-1].startswith(_OF_THE_STATE)
+    needs_engine |= words[-1].endswith(
+        ("Engine", "Optimizer", "Optimizer_Stage3")
+    )  # as in an isinstance test
     if needs_engine or name == INITIALIZE or signature(name) or is_scheduler(name) or words[-1] == "Init":
         hint = "Take it out of the job and run again, or migrate the job by hand."
         change.block(node, "needs-deepspeed", f"{name} has no counterpart under Booster", hint)

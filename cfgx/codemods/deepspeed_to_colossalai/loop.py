@@ -1,4 +1,4 @@
-"""The engine divides the loss, gates the step, steps the scheduler and zeroes the gradients. Now the loop does."""
+"""The loop takes over from the engine: it divides the loss, gates the step, moves the schedule, zeroes."""
 
 from __future__ import annotations
 
@@ -32,6 +32,15 @@ _CLIPPING = ("clip_grad_norm_", "clip_grad_value_", "clip_grad_norm")
 
 def rewrite(engine: Engine) -> None:
     backwards, steps = engine.calls("backward"), engine.calls("step")
+    if not backwards and (direct := _direct_backwards(engine, steps)):
+        for call in direct:
+            _hand_to_booster(
+                engine, call, _owner(call), next(_owner(s) for s in steps if scope_of(s) is scope_of(call))
+            )
+        for call in steps:
+            _step(engine, call)
+        _own_work(engine, direct, steps)
+        return
     if engine.trains and not (backwards and steps) and not engine.calls("train_batch"):
         message = f"no call of this engine's {'step' if backwards else 'backward'}() was found"
         hint = (
@@ -49,6 +58,30 @@ def rewrite(engine: Engine) -> None:
 def _owner(call: ast.Call) -> ast.expr:
     assert isinstance(call.func, ast.Attribute)
     return call.func.value
+
+
+def _direct_backwards(engine: Engine, steps: list[ast.Call]) -> list[ast.Call]:
+    """Recent engines also take a plain `loss.backward()`, and divide its gradient just the same."""
+    if engine.options.get("release", (1,)) < (0, 18, 3) or len({scope_of(step) for step in steps}) != 1:
+        return []
+    near = (
+        call for call in module_of(steps[0]).calls.get("backward", ()) if scope_of(call) is scope_of(steps[0])
+    )
+    found = [call for call in near if not any(exclusive(call, step) for step in steps)]
+    plain = all(
+        isinstance(c.func, ast.Attribute) and is_statement(c) and not (c.args or c.keywords) for c in found
+    )
+    return found if plain and len(found) == 1 and engine.is_certain(_owner(steps[0])) else []
+
+
+def _hand_to_booster(engine: Engine, call: ast.Call, loss: ast.expr, use: ast.expr) -> None:
+    divided = (
+        f"{operand(loss)} / {engine.state(use, 'accumulation_steps')}"
+        if _accumulates(engine, use)
+        else code(loss)
+    )
+    new = f"{engine.state(use, 'booster')}.backward({divided}, {engine.state(use, 'optimizer')})"
+    engine.change.replace_statement(call, new)
 
 
 def _accumulates(engine: Engine, use: ast.expr) -> bool:
@@ -132,7 +165,7 @@ def _own_work(engine: Engine, backwards: list[ast.Call], steps: list[ast.Call]) 
         for name in ("backward", "zero_grad", *_CLIPPING):
             near = (call for call in module_of(scope).calls.get(name, ()) if scope_of(call) is scope)
             found += (call for call in near if name != "backward" or not (call.args or call.keywords))
-    found = sorted(set(found), key=lambda call: (module_of(call).path, call.lineno))
+    found = sorted(set(found) - set(ours), key=lambda call: (module_of(call).path, call.lineno))
     plain = [call for call in found if any(exclusive(call, other) for other in (*ours, engine.call))]
     for call in (call for call in found if call not in plain):
         name = last_name(call.func)

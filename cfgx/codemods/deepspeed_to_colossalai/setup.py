@@ -19,6 +19,7 @@ from cfgx.codemods.engine.nodes import (
     last_name,
     module_of,
     parent,
+    scope_of,
     statement_of,
 )
 from cfgx.codemods.shared.deepspeed_configs import PARAMETERS, Open
@@ -49,9 +50,14 @@ def rewrite(engine: Engine) -> None:
         change.insert_before(call, lines)
         change.replace(call, f"({', '.join(_result(engine, name) for name in RESULTS)})")
     node = engine.configs[0].node if engine.settings else None
-    if node and isinstance(parent(node), ast.Assign) and len(engine.flow.uses(node)) == 2:
-        if module_of(node) is module_of(call) and not change.project.importers(module_of(call).path):
-            change.remove(node)
+    if node and isinstance(parent(node), ast.Assign) and _is_left_unused(engine, node):
+        change.remove(node)
+
+
+def _is_left_unused(engine: Engine, config: ast.expr) -> bool:
+    module = module_of(config)
+    is_private = scope_of(config) is not module.tree or not engine.change.project.importers(module.path)
+    return is_private and module is module_of(engine.call) and len(engine.flow.uses(config)) == 2
 
 
 def _result(engine: Engine, name: str) -> str:
@@ -108,7 +114,9 @@ class _Writer:
             lines.append(
                 f"{name('model')}, {name('optimizer')}, *_ = {boost}({self.model}, {name('optimizer')})"
             )
-        if "overflow" in engine.needs and engine.trains:
+        plugin = self.fixed["plugin"]["params"] if self.fixed else None
+        may_stick = not plugin or (plugin["precision"] == "fp16" and "enable_gradient_accumulation" in plugin)
+        if ("overflow" in engine.needs or may_stick) and engine.trains:
             lines.append(f"{self._helper('watch_overflow')}({name('optimizer')})")
         if "training_data" in self.given:
             lines += self._loader()

@@ -166,7 +166,7 @@ class Change:
                 [node for node in ast.walk(module.tree) if isinstance(node, ast.stmt)] if module else []
             )
             around = [node for node in statements if node.lineno <= max(at.line, 1) <= (node.end_lineno or 0)]
-            at = (around[-1:] or statements[:1] or [at])[0]
+            at = next(iter(around[-1:] or statements), at)
         if not isinstance(at, Position):
             module = module_of(at)
             return finding, Planned(module.path, Edit("comment", module.span(statement_of(at)), comment))

@@ -185,12 +185,22 @@ class Flow:
         return self._owners[node]
 
     def _classes(self, node: ast.expr) -> list[ast.AST]:
-        return [each for each in self.bindings(node) if isinstance(each, ast.ClassDef)]
+        return [each for each in self._definitions(node) if isinstance(each, ast.ClassDef)]
+
+    def _definitions(self, node: ast.expr) -> list[ast.AST]:
+        """`bindings`, also through `trainer = A if x else B`."""
+        found = list(self.bindings(node))
+        for each in found:
+            if isinstance(each, ast.Name) and isinstance(assigned := parent(each), ast.Assign):
+                value = assigned.value
+                for choice in (value.body, value.orelse) if isinstance(value, ast.IfExp) else (value,):
+                    found += [other for other in self.bindings(choice) if other not in found]
+        return found
 
     def callees(self, call: ast.Call) -> list[Function | ast.Lambda]:
         """The project's functions that the call may run; for a class, its `__init__`."""
         found: list[ast.AST] = []
-        for each in self.bindings(call.func):
+        for each in self._definitions(call.func):
             if isinstance(each, ast.ClassDef):
                 family = [each, *(cls for base in each.bases for cls in self._classes(base))]
                 constructors = (module_of(cls).bindings.get((cls, "__init__")) for cls in family)
@@ -205,7 +215,10 @@ class Flow:
         if function not in self._callers:
             self._callers[function] = []
             named = scope_of(function) if getattr(function, "name", "") == "__init__" else function
-            calls = [*filter(None, map(call_of, self._mentions(named)))] if bound_name(named) else []
+            mentions = list(self._mentions(named)) if bound_name(named) else []
+            for each in [each for each in mentions if isinstance(parent(each), ast.Assign | ast.IfExp)]:
+                mentions += self.uses(each)
+            calls = [*filter(None, map(call_of, dict.fromkeys(mentions)))]
             if isinstance(named, ast.ClassDef):
                 heirs = self.project.mentioning(
                     "super(", named.name, among=self.project.above(module_of(named).path)

@@ -103,6 +103,7 @@ class _Dropper(cst.CSTTransformer):
             return updated_node
         items: list[Any] = []
         gap = False
+        statement: Any
         for statement in updated_node.body:
             kept = self._kept(statement)
             if gap and kept is not None and kept.leading_lines and not kept.leading_lines[0].comment:

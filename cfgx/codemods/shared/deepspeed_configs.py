@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Unknown
-from cfgx.codemods.engine.flow import Flow
+from cfgx.codemods.engine.flow import Flow, Origin
 from cfgx.codemods.engine.launches import Start, starts_of
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, constant, dotted, module_of, parent, position
 from cfgx.codemods.engine.project import Project
@@ -91,7 +91,7 @@ def given_to(call: ast.Call) -> dict[str, ast.expr]:
 
 
 def find_configs(project: Project, call: ast.Call) -> list[Config]:
-    """Those that the code holds or names; where it takes one at run time, those of the launches and --config."""
+    """Those that the code holds or names; for one taken at run time, those of the launches and --config."""
     config, path = given_to(call).get("config"), module_of(call).path
     found: list[Config | None] = []
     for node, keys in project.flow.origins(config) if config else ():
@@ -99,7 +99,7 @@ def find_configs(project: Project, call: ast.Call) -> list[Config]:
     known = [each for each in found if each]
     if not found or len(known) < len(found):
         for start in starts_of(project, project.above(path)):
-            known += _of_launch(start)
+            known += configs_of_launch(start)
         known += (
             Config(_load(project, each), Position(each), each)
             for each in project.configs
@@ -135,7 +135,7 @@ def _opened(value: Any) -> Any:
     return Open() if isinstance(value, Unknown) else value
 
 
-def _of_launch(start: Start) -> Iterator[Config]:
+def configs_of_launch(start: Start) -> Iterator[Config]:
     flags = (word.prefix.partition("=")[0] for word in start.launch.arguments if word.prefix.startswith("--"))
     for flag in dict.fromkeys(flags):
         word = start.option(flag)
@@ -156,7 +156,7 @@ def _of_launch(start: Start) -> Iterator[Config]:
 
 def _value(flow: Flow, node: ast.expr, depth: int) -> Any:
     """The key `Open` in a dict says that it may have any other key too."""
-    (origin, keys), *others = flow.origins(node) or [(node, (0,))]
+    (origin, keys), *others = flow.origins(node) or [Origin(node, (0,))]
     if others or keys or depth > _MAX_DEPTH or isinstance(parent(origin), ast.arguments):
         return Open(node)
     if isinstance(origin, ast.Dict):

@@ -62,7 +62,9 @@ def load_record(folder: Path) -> Record | None:
         seen = [update["loss"] for update in updates if update["loss"] is not None]
         losses.append(sum(seen) / len(seen) if seen else None)
         rates.append(sorted({rate for update in updates for rate in update["rates"]}))
-    waves = [list(map(sum, zip(*(shard["waves"][way] for shard in shards), strict=True))) for way in (0, 1)]
+    waves: list[list[float]] = [
+        list(map(sum, zip(*(shard["waves"][way] for shard in shards), strict=True))) for way in (0, 1)
+    ]
     moved, size = (math.sqrt(sum(shard[key] for shard in shards)) for key in ("moved", "size"))
     return Record(losses, rates, moved, size, waves, any(rank["half"] for rank in ranks), ranks[0]["device"])
 

@@ -1,5 +1,6 @@
 """What DeepSpeed does for a script, and Booster leaves to it."""
 
+import functools
 import os
 import random
 
@@ -12,6 +13,8 @@ from colossalai.utils import get_current_device
 def launch_colossalai():
     """Start the process group once. ColossalAI reseeds every generator as it does, which is undone."""
     if torch.distributed.is_initialized():
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         return
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()
     colossalai.launch_from_torch(seed=torch.initial_seed() % 2**32)
@@ -35,6 +38,9 @@ def watch_overflow(optimizer):
     def watched_step():
         optimizer.overflow = True
         step()
+        if optimizer.overflow and hasattr(optimizer, "chunk_manager"):
+            # Gemini would go on adding to the gradients that overflowed, and skip every later step.
+            optimizer.chunk_manager.accumulating_grads = False
 
     optimizer.step, optimizer.overflow = watched_step, False
     optimizer.optim.register_step_post_hook(lambda *_: setattr(optimizer, "overflow", False))
@@ -56,6 +62,15 @@ def repeat_forever(loader):
             batches = iter(loader)
 
     return forever(batches)
+
+
+def recursive_getattr(model, module_name):
+    return functools.reduce(getattr, module_name.split("."), model)
+
+
+def recursive_setattr(model, module_name, module):
+    *path, name = module_name.split(".")
+    setattr(functools.reduce(getattr, path, model), name, module)
 
 
 def save_checkpoint(model, save_dir, tag=None, client_state=None, save_latest=True):

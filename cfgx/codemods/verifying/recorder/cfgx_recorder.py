@@ -21,6 +21,7 @@ class _Record:
         self.updates = []
         self.loss = None
         self.depth = 0
+        self.divisor = 1
         self.half = False
         self.weights = {}
         self.pid = None
@@ -36,13 +37,16 @@ def attach(package):
 
         optimizer.register_optimizer_step_pre_hook(_before_step)
         optimizer.register_optimizer_step_post_hook(_after_step)
-        _watch(torch.Tensor, lambda loss, *_, **__: loss)
+        _watch(torch.Tensor, lambda loss, *_, **__: loss / _record.divisor)
+        _watch(torch.autograd, lambda tensors, *_, **__: tensors)
         _record.forward_hook = torch.nn.modules.module.register_module_forward_pre_hook(_note_precision)
         return
     if not torch.cuda.is_available():
         stand_in(package)
     if package == "deepspeed":
-        _watch(importlib.import_module("deepspeed.runtime.engine").DeepSpeedEngine, _engine_loss)
+        engine = importlib.import_module("deepspeed.runtime.engine").DeepSpeedEngine
+        _watch(engine, _engine_loss)
+        _note_accumulation(engine)
     else:
         for name in ("colossalai.booster:Booster", "colossalai.interface:OptimizerWrapper"):
             module, _, cls = name.partition(":")
@@ -61,6 +65,19 @@ def stand_in(name):
 
 def _with_subclasses(cls):
     return {cls}.union(*map(_with_subclasses, cls.__subclasses__()))
+
+
+def _note_accumulation(cls):
+    """An engine also divides the gradient of a plain `loss.backward()`."""
+    forward = cls.forward
+
+    @functools.wraps(forward)
+    def noted(engine, *args, **kwargs):
+        if torch.is_grad_enabled():
+            _record.divisor = engine.gradient_accumulation_steps()
+        return forward(engine, *args, **kwargs)
+
+    cls.forward = noted
 
 
 def _engine_loss(engine, loss, *_, scale_wrt_gas=True, **__):

@@ -16,7 +16,7 @@ torch.manual_seed(0)
 inputs = torch.randn(36, 8)
 dataset = torch.utils.data.TensorDataset(inputs, 5 * inputs.sum(1, keepdim=True).sin())
 torch.manual_seed(int(os.environ["RANK"]))  # only the engine's broadcast makes the ranks agree
-model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Dropout(0.2), nn.Linear(16, 1))
+model = nn.Sequential(nn.Linear(8, 16, bias=False), nn.BatchNorm1d(16), nn.Dropout(0.2), nn.Linear(16, 1))
 config = {
     "train_batch_size": 12,
     "train_micro_batch_size_per_gpu": 3,

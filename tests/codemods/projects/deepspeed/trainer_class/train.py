@@ -20,7 +20,8 @@ class Trainer:
         for index in range(start, stop):
             data = torch.Generator().manual_seed(10 * index + dist.get_rank())
             x = torch.randn(4, 8, generator=data)
-            self.engine.backward((self.engine(x) - 3 * x[:, :1]).square().mean())
+            loss = (self.engine(x) - 3 * x[:, :1]).square().mean()
+            self.engine.backward(loss)
             self.engine.step()
 
 
