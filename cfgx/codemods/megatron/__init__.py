@@ -1,0 +1,1 @@
+"""What the migrations from and to Megatron share."""

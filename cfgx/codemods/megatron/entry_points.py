@@ -1,0 +1,68 @@
+"""Towards Megatron: the translator's launch script, and an entry point that hands callbacks to pretrain()."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.launches import starts_in, starts_of
+from cfgx.codemods.engine.project import Project
+from cfgx.codemods.megatron.names import TEMPLATES, own_modules
+from cfgx.codemods.megatron.porting import Todo, comments, folder_for, port
+from cfgx.job.job import SHELL_SUFFIXES
+from cfgx.translator.megatron import likeness
+from cfgx.translator.output import Output
+
+_PROGRAM = "pretrain_gpt.py"
+_DATA: Todo = (
+    "data-hook",
+    "these are random tokens, and the loss is next-token cross-entropy",
+    "Return your data here, and port the old script's loss if it is another.",
+)
+_OTHER_MODEL: Todo = (
+    "model-hook",
+    "this is not a decoder-only model",
+    "Take the program that the launch line names from Megatron-LM.",
+)
+# The entry point has its own datasets, so the launch need not wait for preprocessed ones.
+_DATA_PATH = re.compile(r'(?m)^ *--data-path "\$\{DATA_PATH:\?.*\n')
+
+
+def write_entry_points(project: Project, source: str) -> Iterator[Change]:
+    for path, script in _jobs(project, source).items():
+        yield from port(
+            project, path, folder_for(project, path, script, "megatron"), source, "megatron", _complete
+        )
+
+
+def _jobs(project: Project, source: str) -> dict[str, str]:
+    """The file that describes each job, and its train script."""
+    if source == "deepspeed":
+        modules = own_modules(project, "deepspeed", "initialize")
+        trainers = [module.path for module in modules if project.flow.calls(module, "deepspeed.initialize")]
+    else:
+        trainers = [m.path for m in own_modules(project, "colossalai", ".boost(") if "boost" in m.calls]
+    starts = starts_of(project, project.above(*trainers))
+    for path in project.paths if source == "deepspeed" else ():
+        if path.endswith(SHELL_SUFFIXES) and b"--deepspeed" in project.data(path):
+            starts += [start for start in starts_in(project, path) if start.option("--deepspeed")]
+    jobs = {start.job.source.path: start.script for start in starts if likeness(start.launch.arguments) < 95}
+    started = project.below(*(start.script for start in starts if start.script))
+    jobs |= dict.fromkeys(project.configs, "")
+    return jobs | {path: path for path in trainers if path not in started and not project.configs}
+
+
+def _complete(output: Output, differences: list[Todo]) -> tuple[str, list[Todo]]:
+    launch = output.files["launch.sh"]
+    if _PROGRAM not in launch:
+        first, _, rest = launch.partition("\n")
+        output.files["launch.sh"] = f"{first}\n{comments([*differences, _OTHER_MODEL])}{rest}"
+        return "launch.sh", [*differences, _OTHER_MODEL]
+    output.files["launch.sh"] = _DATA_PATH.sub("", launch)
+    output.inputs.pop("DATA_PATH", None)
+    text = (TEMPLATES / _PROGRAM).read_text().replace("        # DATA HOOK\n", comments([_DATA], " " * 8))
+    if differences:
+        text = text.replace("\n\nclass Samples", f"\n{comments(differences)}\n\nclass Samples")
+    output.files[_PROGRAM] = text
+    return _PROGRAM, [*differences, _DATA]
