@@ -31,9 +31,12 @@ for step, batch in enumerate(loader):
     optimizer.step()
     scheduler.step()
 """
+ACCUMULATING = BOOSTER.replace("(loss,", "(loss / 4,").replace(
+    "    optimizer.step()\n", "    if (step + 1) % 4 == 0:\n        optimizer.step()\n    "
+)
 LEGACY = """
 import colossalai, torch
-colossalai.launch_from_torch(config=dict(BATCH_SIZE=4, clip_grad_norm=1.0))
+colossalai.launch_from_torch(config=dict(BATCH_SIZE=4, gradient_accumulation=4, clip_grad_norm=1.0))
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 1000)
 engine, loader, _, scheduler = colossalai.initialize(model, optimizer, criterion, loader, None, scheduler)
@@ -67,9 +70,12 @@ def departures(script):
         (BOOSTER, FORWARD, SET_RATE + FORWARD, "rate-set-twice"),
         (BOOSTER, FORWARD, f"    optimizer.param_groups[0]['lr'] = rate(step)\n{FORWARD}", "rate-set-twice"),
         (LEGACY, FORWARD, SET_RATE + FORWARD, "rate-set-twice"),
+        (ACCUMULATING, FORWARD, f"    optimizer.zero_grad()\n{FORWARD}", "gradients-dropped"),
+        (LEGACY, "(loss)", "(loss / 4)", "loss-not-averaged"),
+        (LEGACY, STEP, CLIP + STEP, "clipped-by-hand"),
         (LEGACY, STEP + TICK, TICK + STEP, "scheduler-first"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_departure_is_a_warning_and_changes_training(script, old, new, code):
     assert departures(script.replace(old, new)) == ([code], 1)
@@ -85,8 +91,9 @@ def test_a_departure_is_a_warning_and_changes_training(script, old, new, code):
         (BOOSTER, FORWARD, f"    log['lr'] = optimizer.param_groups[0]['lr']\n{FORWARD}"),
         (BOOSTER, "booster = ", "for group in optimizer.param_groups:\n    group['lr'] = 1e-4\nbooster = "),
         (LEGACY, "", ""),
+        (ACCUMULATING, "optimizer.step()\n", "optimizer.step()\n        optimizer.zero_grad()\n"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_sound_loop_is_left_alone(script, old, new):
     assert departures(script.replace(old, new)) == ([], 0)

@@ -12,7 +12,7 @@ from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai import loop
 from cfgx.translator.colossalai.loop import Update
 from cfgx.translator.colossalai.sites import Site
-from cfgx.translator.colossalai.tracing import agreed, calls_in, leaves, terms
+from cfgx.translator.colossalai.tracing import agreed, calls_in, guards_beyond, leaves, terms
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.arguments import Arguments
 from cfgx.translator.reading import Setting
@@ -53,6 +53,8 @@ def read_batch(
         draft.put("batch.accumulation", unknown, passes)
     else:
         _split(draft, plugin, size, passes)
+    if not isinstance(update, Unknown):
+        _read_zeroing(draft, run, site, update)
     divisor = count if isinstance(update, Unknown) else _read_divisor(draft, run, update, count)
     return {"micro_batch": size.value, "accumulation": count, "loss_divisor": divisor}
 
@@ -184,6 +186,21 @@ def _split(draft: Draft, plugin: Arguments, size: Setting, passes: Setting) -> N
         passes,
         how="the micro-batches of the pipeline's batch",
     )
+
+
+def _read_zeroing(draft: Draft, run: PythonRun, site: Site, update: Update) -> None:
+    if not isinstance(update.count, int) or update.count == 1:
+        return
+    backward = update.passes[0]
+    for call in run.find("zero_grad"):
+        if (
+            site.is_optimizer(call.owner)
+            and call.loops == backward.loops
+            and not guards_beyond(call, update.passes)
+        ):
+            note = f"gradients are zeroed for every micro-batch, so only one of {update.count} counts"
+            hint = "Zero them after optimizer.step() only."
+            draft.depart("zero_grad()", True, call.position, "gradients-dropped", note, hint)
 
 
 def _read_divisor(draft: Draft, run: PythonRun, update: Update, count: Any) -> Any:

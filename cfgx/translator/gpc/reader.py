@@ -68,6 +68,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         if draft.plan.optimizer.name is None:
             conventions.read_constants(config, conventions.OPTIMIZER)
         native["scheduler"] = _read_scheduler(config, script, batches, native["gaps"])
+        script.read_loop()
     functions = (ast.unparse(value.node) for value in config.table.values() if isinstance(value, Function))
     account(config, "\n".join([script.text, *functions]) if script else None)
     mode = draft.plan.recompute.mode

@@ -22,6 +22,7 @@ from cfgx.syntax.python.values import (
     walk,
 )
 from cfgx.translator.arithmetic import compute
+from cfgx.translator.colossalai.loop import loss_divisor
 from cfgx.translator.draft import Draft
 from cfgx.translator.gpc.loading import launch_calls
 from cfgx.translator.pytorch.schedulers import report_early_tick, set_by_hand
@@ -116,6 +117,27 @@ class Script:
         return any(call.method == "clip_grad_norm_fp32" for call in self.before_update) and any(
             isinstance(target, Attribute) and target.name == "clip_grad_by_norm" for target in targets
         )
+
+    def read_loop(self) -> None:
+        """What the loop does by hand that the engine does already."""
+        draft, calls = self.draft, self.run.calls
+        count = draft.plan.batch.accumulation
+        for call in self.run.find("backward"):
+            divisor = loss_divisor(calls[: calls.index(call)], call.argument(0, "loss"))
+            if (
+                self._is_returned(call.owner, 0)
+                and isinstance(divisor, int | float)
+                and divisor == count != 1
+            ):
+                note = f"the loss is divided by {count}, and the engine divides it again"
+                draft.depart(
+                    "loss divisor", divisor, call.position, "loss-not-averaged", note, "Pass the plain loss."
+                )
+        for call in calls:
+            if call.loops and call.name.startswith("torch.nn.utils.clip_grad_"):
+                note, hint = "the loop clips gradients itself", "Set clip_grad_norm in the config instead."
+                limit = settle(call.argument(1, "max_norm"))
+                draft.depart(call.method, limit, call.position, "clipped-by-hand", note, hint)
 
     def fits(self) -> list[Call]:
         return [call for call in self.run.find("fit") if getattr(call.owner, "method", "") == "Trainer"]
