@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError, Finding
-from cfgx.base.values import Position
+from cfgx.base.values import Position, Unknown
+from cfgx.schemas.plan_keys import WORLD_SIZE_INPUT
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
@@ -101,6 +102,13 @@ class Job:
         path = None if launch.is_module else self.shell.locate(launch.script, launch.folder)
         return self.files.read(path) if path else None
 
+    def ranks(self, launch: Launch | None) -> int | Unknown:
+        """The world size that the train script finds when it asks."""
+        world = self.world_size or (launch.world if launch else None)
+        if isinstance(world, int):
+            return world
+        return Unknown("the job does not say how many ranks run it", inputs=(WORLD_SIZE_INPUT,))
+
     def python(
         self,
         source: Source,
@@ -111,6 +119,10 @@ class Job:
         """Read a Python file, with the arguments and the environment that `launch` gives it."""
         from cfgx.syntax.python import evaluate
 
+        environment = {name: word.value for name, word in launch.environment.items()} if launch else {}
+        # Launchers set it, whatever default the code gives.
+        world = self.ranks(launch)
+        environment["WORLD_SIZE"] = str(world) if isinstance(world, int) else world
         run = evaluate(
             source,
             self.files,
@@ -118,7 +130,7 @@ class Job:
             if launch
             else None,
             given=self.given,
-            environment={name: word.value for name, word in launch.environment.items()} if launch else {},
+            environment=environment,
             entries=entries,
             known=known or {},
         )

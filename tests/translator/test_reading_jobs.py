@@ -52,3 +52,29 @@ def test_two_of_the_three_batch_numbers_are_asked_for():
     with pytest.raises(CfgxError) as raised:
         write_job(read({"ds.json": dict.fromkeys(names, "auto")}, world_size=8), "megatron")
     assert raised.value.finding.hint == "Add --set batch.micro=VALUE --set batch.accumulation=VALUE"
+
+
+@pytest.mark.parametrize("asks", ["torch.distributed.get_world_size()", "int(os.getenv('WORLD_SIZE', '1'))"])
+def test_a_script_that_asks_for_the_world_size_gets_the_launchers(asks):
+    script = f"""
+        import os, deepspeed, torch
+        config = dict(train_micro_batch_size_per_gpu=4, train_batch_size=4 * 2 * {asks})
+        deepspeed.initialize(model=model, config=config)
+    """
+    launched = read({"run.sh": "deepspeed --num_gpus 8 train.py", "train.py": script})
+    assert (launched.plan.batch.global_, launched.plan.batch.accumulation) == (64, 2)
+    assert read({"train.py": script}).origins["batch.global"].inputs == ("--world-size",)
+
+
+@pytest.mark.parametrize(
+    ("line", "release", "clip"),
+    [
+        ("deepspeed>=0.10.0,<=0.16.9", "0.16.9", 0),
+        ("deepspeed >= 0.9, < 0.15", "0.14.5", 0),
+        ("deepspeed>=0.9.0", None, 1),
+        ("deepspeed<1.0", "0.20.3", 1),
+    ],
+)
+def test_an_upper_bound_dates_the_job(line, release, clip):
+    reading = read({"ds.json": CONFIG, "requirements.txt": line}, world_size=8)
+    assert (reading.release, reading.plan.optimizer.clip_norm) == (release, clip)

@@ -35,9 +35,8 @@ class Script:
     def __init__(self, job: Job, source: Source, launch: Launch | None) -> None:
         self.job, self.source = job, source
         known = {
-            f"{module}.get_world_size()": job.world_size
+            f"{module}.get_world_size()": job.ranks(launch)
             for module in ("torch.distributed", "deepspeed.comm")
-            if job.world_size
         }
         self.run = job.python(source, launch, ("setup", "train_step", "main"), known)
         if not self.run.find("deepspeed.initialize"):
