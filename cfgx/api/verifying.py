@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from cfgx.api.reading import PathLike, Values, read_pair
+from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
 from cfgx.smoke import environment
 from cfgx.smoke.results import Verification, not_run
@@ -103,12 +104,14 @@ def verify_conversion(
 def native_of(reading: Reading) -> dict[str, Any]:
     """A side's own settings for its driver. A setting that no schema knows leaves a gap in any verdict."""
     from cfgx.smoke.drivers.protocol import RAMP_GAP
+    from cfgx.translator.provenance import is_unedited
 
     unknown = [setting.name for setting in reading.settings if setting.role == "unknown"]
     gaps = [f"not run, since {reading.dialect} does not have them: {', '.join(unknown)}"] if unknown else []
     if reading.native.get("module") and reading.plan.batch.ramp:  # also where the module may not run
         gaps.append(RAMP_GAP)
-    return reading.native | {"gaps": [*reading.native.get("gaps", ()), *gaps]}
+    gaps[:0] = reading.native.get("gaps", ())
+    return reading.native | {"gaps": gaps, "generated": is_unedited(reading, Files())}
 
 
 def suspects(verdict: Verification, source: Reading, target: Reading) -> list[str]:

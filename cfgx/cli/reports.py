@@ -259,7 +259,7 @@ def print_verification(screen: Screen, verdict: Verification, verbose: bool) -> 
             _styled(each.effect),
             each.stage,
             str(each.step or ""),
-            each.quantity,
+            f"{each.quantity} ({each.detail})" if each.detail else each.quantity,
             show(each.source),
             show(each.target),
             each.setting,
@@ -268,6 +268,12 @@ def print_verification(screen: Screen, verdict: Verification, verbose: bool) -> 
     ]
     if rows:
         screen.table(["", "run", "step", "quantity", "source", "target", "likely cause"], rows)
+    if len(rows) < len(differences):
+        screen.line((f"  and {len(differences) - len(rows)} more (--verbose lists all)", "dim"))
+    if verdict.measurements:
+        screen.table(
+            list(verdict.measurements[0]), ([*map(show, each.values())] for each in verdict.measurements)
+        )
     sections = {
         "fault": verdict.faults,
         "not run": verdict.gaps,

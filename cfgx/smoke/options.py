@@ -31,15 +31,15 @@ def prepared(source: Native, target: Native, options: Options) -> tuple[Native, 
 def _permitted(native: Native, may_execute: bool) -> Native:
     """A side's settings without the Python files that may not be run, and with a word on that."""
     named = [key for key in ("module", "entry") if native.get(key)]
-    if may_execute:
+    if may_execute or native.get("generated"):
         return native
     said = {key: list(native.get(key) or ()) for key in ("upgrades", "gaps")}
     if "entry" in named:
         said["gaps"].append(f"{Path(native['entry']).name} changes the job, but runs only under --execute")
         said["unknown"] = ["optimizer", "schedule"]  # without it, the flags alone would be another job
-    elif named or any(native.get(key) for key in ("optimizer", "scheduler", "plugin")):
-        hint = " (--execute imports it)" if named else ""
-        said["upgrades"].append(
-            f"{LEFT_OUT}its Python{hint}; the arguments read from it went to the framework"
-        )
+    elif named:
+        name = Path(native["module"]).name
+        said["gaps"].append(f"{name} is not as cfgx writes it, so its own code runs only under --execute")
+    elif any(native.get(key) for key in ("optimizer", "scheduler", "plugin")):
+        said["upgrades"].append(f"{LEFT_OUT}its Python; the arguments read from it went to the framework")
     return native | said | dict.fromkeys(named) | {"withheld": named}

@@ -82,7 +82,7 @@ def _compare_schedules(left: Reading, right: Reading) -> list[Difference]:
     a, b = describe_schedule(left.plan), describe_schedule(right.plan)
     unknown = [side.unknown_keys("schedule.") for side in (left, right)]
     if any(unknown):
-        return [] if a == b else [Difference("schedule", a, b, "training", certain=False)]
+        return [] if a == b and all(unknown) else [Difference("schedule", a, b, "training", certain=False)]
     step = first_different_step(left.plan, right.plan)
     if step is None:
         return []

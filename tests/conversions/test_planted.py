@@ -144,7 +144,13 @@ def test_caught_in_miniature(conversions, tmp_path, name):
     assert verdict.first_difference.setting == setting, reasons(verdict)
 
 
-def test_an_entry_script_that_may_not_run_is_a_gap_and_no_difference(conversions, tmp_path):
+def test_unedited_output_is_imported_without_being_asked(conversions, tmp_path):
     verdict = conversions.verify(*generated(tmp_path, "sharded", MEGATRON), Options())
+    assert (verdict.status, reasons(verdict)) == ("passed", [])
+
+
+def test_an_entry_script_that_may_not_run_is_a_gap_and_no_difference(conversions, tmp_path):
+    edit = ("import runpy\n", "import runpy\nimport time\n")
+    verdict = conversions.verify(*generated(tmp_path, "sharded", MEGATRON, *edit), Options())
     assert (verdict.status, verdict.first_difference) == ("partial", None)
     assert "target: entry.py changes the job, but runs only under --execute" in verdict.gaps

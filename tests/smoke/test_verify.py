@@ -151,8 +151,8 @@ def test_a_module_is_imported_only_when_that_is_asked_for(smoke, tmp_path):
     mark = tmp_path / "imported"
     native = deepspeed() | module(tmp_path, ("WORLD_SIZE = 16", f"WORLD_SIZE = 16; open({str(mark)!r}, 'w')"))
     verdict = smoke.verify(native, REFERENCE, Options(target_is_generated=True))
-    assert verdict.status == "passed"
-    assert any("its Python (--execute imports it)" in each for each in verdict.left_out)
+    assert (verdict.status, verdict.first_difference) == ("partial", None)
+    assert any("runs only under --execute" in each for each in verdict.gaps)
     assert not mark.exists()
 
 

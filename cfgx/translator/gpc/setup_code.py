@@ -185,7 +185,7 @@ def _prepare_model(config: ConfigModule, kind: str) -> list[str]:
     if kind == "zero":
         module.imports(f"{config.zero_package}.init_ctx", "ZeroInitContext")
         bf16 = ", bf16=True" if zero_dtype(config) == "bf16" else ""
-        shapes = _SHAPES if plan.optimizer.no_decay == "vectors" else ""
+        shapes = _SHAPES if plan.optimizer.no_decay == "vectors" and plan.optimizer.weight_decay != 0 else ""
         module.block(_SHARDED.format(device=_device(config), bf16=bf16, shapes=shapes))
         lines = ["model = build_sharded(model)"]
     recomputes = "RECOMPUTE" in config.names

@@ -181,6 +181,9 @@ def read_curve(draft: Draft, function: Function, constants: Mapping[str, Any]) -
     for name in shape.constants():
         setting = draft.state(name, settle(constants[name]), positions.get(name))
         draft.take(f"schedule.{_FIELDS[name]}", setting)
+    if "DECAY_START" not in shape.constants() and shape.decay not in ("constant", "milestones"):
+        start = 0 if shape.warmup == "none" else draft.get("schedule.warmup_end")
+        draft.put("schedule.decay_start", start, curve, how="the end of warm-up")
     peak, rate = settle(constants[PEAK]), draft.get("optimizer.lr")
     if not isinstance(peak, Unknown) and peak != rate and draft.origins.get("optimizer.lr") is not None:
         draft.put("optimizer.lr", peak, draft.state(PEAK, peak, positions.get(PEAK)))
