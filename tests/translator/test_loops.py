@@ -2,6 +2,8 @@
 
 import pytest
 
+from cfgx.translator.ledger import build_ledger
+from cfgx.translator.write import write_job
 from tests.jobs import codes, read
 
 DEEPSPEED = """
@@ -52,8 +54,9 @@ CLIP = "    torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)\n"
 
 
 def departures(script):
-    reading = read({"train.py": script}, world_size=8)
-    changed = [setting for setting in reading.settings if setting.role == "training"]
+    """The warnings, and how many rows say `changed` even on the way to the script's own dialect."""
+    reading = read({"train.py": script}, world_size=8, given={"batch.micro": "4"})
+    changed = [row for row in build_ledger(write_job(reading, reading.dialect)) if row.fate == "changed"]
     return codes(reading, "warning"), len(changed)
 
 

@@ -3,6 +3,8 @@
 import pytest
 
 from cfgx.base.findings import CfgxError
+from cfgx.translator.dialects import DIALECTS
+from cfgx.translator.ledger import build_ledger
 from cfgx.translator.write import write_job
 from tests.jobs import codes, read, values
 
@@ -78,3 +80,16 @@ def test_a_script_that_asks_for_the_world_size_gets_the_launchers(asks):
 def test_an_upper_bound_dates_the_job(line, release, clip):
     reading = read({"ds.json": CONFIG, "requirements.txt": line}, world_size=8)
     assert (reading.release, reading.plan.optimizer.clip_norm) == (release, clip)
+
+
+@pytest.mark.parametrize("target", DIALECTS)
+@pytest.mark.parametrize(
+    ("keys", "setting"),
+    [
+        ({"train_micro_batch_size_per_gpu": 8}, "two micro batches"),
+        ({"fp16": {"enabled": False}, "bf16": {"enabled": True}}, "two precisions"),
+    ],
+)
+def test_flags_and_json_that_disagree_do_not_convert_as_the_same_training(keys, setting, target):
+    ledger = build_ledger(write_job(read(BOTH | {"ds.json": CONFIG | keys}), target))
+    assert [row.fate for row in ledger if row.setting == setting] == ["changed"]

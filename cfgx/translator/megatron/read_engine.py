@@ -117,7 +117,10 @@ class Engine:
             message = f"the flags ask for {ours} and the DeepSpeed config for {theirs}"
             hint = f"Make them agree. The job is read as {draft.get('precision.dtype')}."
             position = self.args.position("--fp16", "--bf16", "--deepspeed")
-            draft.report("warning", "precision-conflict", message, position, hint)
+            if "fp32" in (ours, theirs):
+                draft.report("warning", "precision-conflict", message, position, hint)
+            else:
+                draft.depart("two precisions", [ours, theirs], position, "precision-conflict", message, hint)
 
     def _settle_batch(self, config: Config) -> None:
         for path, key in _BATCH_KEYS.items():
@@ -131,7 +134,13 @@ class Engine:
             if key == "batch.micro":
                 message = f"{path} is {leaf.value}, but the flags' micro batch is {actual}"
                 hint = "Make them agree: DeepSpeed derives the accumulation from its own."
-                self.draft.report("warning", "batch-conflict", message, leaf.position, hint)
+                if self.draft.origins[key].kind == "given":
+                    self.draft.report("warning", "batch-conflict", message, leaf.position, hint)
+                else:
+                    sizes = [actual, leaf.value]
+                    self.draft.depart(
+                        "two micro batches", sizes, leaf.position, "batch-conflict", message, hint
+                    )
 
     def _settle_flags(self) -> None:
         args, draft = self.args, self.draft
