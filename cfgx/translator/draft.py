@@ -100,7 +100,9 @@ class Draft:
         if finding not in self.findings:
             self.findings.append(finding)
 
-    def depart(self, name: str, value: Any, position: Position, code: str, note: str, hint: str) -> None:
+    def depart(
+        self, name: str, value: Any, position: Position | None, code: str, note: str, hint: str
+    ) -> None:
         """Warn of something that a script does to its training, and that the Plan does not describe."""
         self.mark(self.state(name, value, position), "training", note)
         self.report("warning", code, note, position, hint)
