@@ -21,6 +21,7 @@ from cfgx.syntax.python.values import (
 from cfgx.translator.deepspeed.loading import load_source, missing_config
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.generated import read_constants
+from cfgx.translator.pytorch.recompute import put_recompute
 
 if TYPE_CHECKING:
     from cfgx.job.job import Job
@@ -161,13 +162,7 @@ class Script:
     def read_model_calls(self, draft: Draft) -> None:
         """Recompute and the seed, which DeepSpeed leaves to the script."""
         for call in self.run.find("gradient_checkpointing_enable", "checkpointing.checkpoint")[:1]:
-            guards = [guard for guard in call.guards if self.call is None or guard not in self.call.guards]
-            mode = (
-                Unknown(f"it depends on whether `{render(guards[0].test)}`", call.position)
-                if guards
-                else "full"
-            )
-            draft.put("recompute.mode", mode, draft.state(f"{call.method}()", True, call.position))
+            put_recompute(draft, call, self.call)
         if not draft.has("recompute.mode") and "checkpointing.checkpoint(" in self.source.text:
             line = self.source.text.partition("checkpointing.checkpoint(")[0].count("\n") + 1
             draft.put(

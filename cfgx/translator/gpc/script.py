@@ -25,6 +25,7 @@ from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai.loop import loss_divisor
 from cfgx.translator.draft import Draft
 from cfgx.translator.gpc.loading import launch_calls
+from cfgx.translator.pytorch.recompute import put_recompute
 from cfgx.translator.pytorch.schedulers import report_early_tick, set_by_hand
 from cfgx.translator.reading import Setting
 
@@ -222,13 +223,7 @@ class Script:
         """Recompute and the seed."""
         draft = self.draft
         for call in self.run.find("gradient_checkpointing_enable")[:1]:
-            guards = [guard for guard in call.guards if self.call is None or guard not in self.call.guards]
-            mode = (
-                Unknown(f"it depends on whether `{render(guards[0].test)}`", call.position)
-                if guards
-                else "full"
-            )
-            draft.put("recompute.mode", mode, draft.state(f"{call.method}()", True, call.position))
+            put_recompute(draft, call, self.call)
         for call in launch_calls(self.run.calls)[:1]:
             if isinstance(seed := call.kwargs.get("seed"), int) and not draft.has("run.seed"):
                 draft.take("run.seed", draft.state(f"{call.method}.seed", seed, call.position))
