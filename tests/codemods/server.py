@@ -51,6 +51,7 @@ def be_rank(request, rank, port):
 
 def run(request):
     if "megatron" in request["frameworks"]:
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"  # Megatron would compile its fused functions for a minute
         importlib.import_module("megatron.training.training")
     out = Path(request["out"])
     with ranks.rendezvous(ranks.LOOPBACK, out / "log") as port:

@@ -186,6 +186,16 @@ def test_towards_megatron(tmp_path):
     assert "pretrain(" in after["megatron_jobs/run/pretrain_gpt.py"]
 
 
+@pytest.mark.parametrize("source", ["colossalai", "deepspeed"])
+def test_there_and_back(tmp_path, source):
+    lay_out(tmp_path, project("entry_point"))
+    errors(tmp_path, f"megatron->{source}")
+    errors(tmp_path, f"{source}->megatron")
+    old = show(tmp_path / "run.sh").plan
+    new = show(tmp_path / f"{source}_jobs/run/megatron_jobs/train_setup/launch.sh").plan
+    assert (new.batch, new.optimizer) == (old.batch, old.optimizer)
+
+
 @pytest.mark.parametrize(
     ("source", "code"),
     [("deepspeed", "import other as deepspeed\ndeepspeed.initialize()\n"), ("colossalai", "tree.boost(3)\n")],
@@ -226,6 +236,7 @@ def test_offload_gets_its_flags(flags, stage, expected):
     [
         (offloading(device="none"), []),
         (offloading("--cpu-optimizer", 1), []),
+        (offloading("--cpu-optimizer --no-pipeline-parallel"), []),
         (offloading(zero_force_ds_cpu_optimizer=False), []),
         (offloading("--optimizer sgd"), ["offload-optimizer"]),
         (offloading("--pipeline-model-parallel-size 2"), ["offload-optimizer"]),

@@ -106,7 +106,7 @@ def test_a_generated_entry_point_trains_under_megatron(harness):
         *(word.shown for word in launch.arguments),
         *WITHOUT_KERNELS.split(),
     ]
-    out = harness.execute(script.parent, argv, ["megatron"], environment={"TORCHDYNAMO_DISABLE": "1"})
-    record = load_record(out)
-    assert record.moved > 0
-    assert [rates[-1] for rates in record.rates] == pytest.approx([0, 0.005, 0.01, 0.005])
+    out = harness.execute(script.parent, argv, ["megatron"])
+    logged = re.findall(r"learning rate: (\S+) .* grad norm: (\S+)", (out / "log").read_text())
+    assert [float(rate) for rate, _ in logged] == [0.005, 0.01, 0.005, 0]  # each is the next step's
+    assert all(float(norm) > 0 for _, norm in logged)

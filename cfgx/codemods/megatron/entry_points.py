@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -13,6 +14,7 @@ from cfgx.codemods.megatron.porting import Todo, comments, folder_for, port
 from cfgx.job.job import SHELL_SUFFIXES
 from cfgx.translator.megatron import likeness
 from cfgx.translator.output import Output
+from cfgx.translator.read import SETUP_MODULE
 
 _PROGRAM = "pretrain_gpt.py"
 _DATA: Todo = (
@@ -47,6 +49,10 @@ def _jobs(project: Project, source: str) -> dict[str, str]:
     for path in project.paths if source == "deepspeed" else ():
         if path.endswith(SHELL_SUFFIXES) and b"--deepspeed" in project.data(path):
             starts += [start for start in starts_in(project, path) if start.option("--deepspeed")]
+    # A setup module holds its whole job, ranks included, whatever starts it.
+    setups = [path for path in trainers if os.path.basename(path) == SETUP_MODULE]
+    callers = project.above(*setups)
+    starts = [start for start in starts if start.script not in callers]
     jobs = {start.job.source.path: start.script for start in starts if likeness(start.launch.arguments) < 95}
     started = project.below(*(start.script for start in starts if start.script))
     jobs |= dict.fromkeys(project.configs, "")

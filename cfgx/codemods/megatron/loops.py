@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from cfgx.codemods.engine.changes import Change
 from cfgx.codemods.engine.module import Module, imported_name
@@ -11,7 +11,7 @@ from cfgx.codemods.engine.nodes import arguments, call_of, has_spread, is_statem
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.megatron.constructions import SCHEDULERS
 from cfgx.codemods.megatron.names import IMPORTS, hands_over, own_modules, references, short
-from cfgx.codemods.megatron.parallel_state import START, rewrite_state
+from cfgx.codemods.megatron.parallel_state import START, is_state, rewrite_state
 from cfgx.codemods.megatron.stepping import HINT, STEPS, SYNC, Job, rewrite_stepping
 
 _SCHEDULE = "get_forward_backward_func"
@@ -34,6 +34,7 @@ _PLAIN_CONFIGS = {
     ),
 }
 _OFF_BY_DEFAULT = ("fp16", "bf16", "use_distributed_optimizer", "overlap_param_gather")
+_STEPPING = ("DistributedDataParallel", "get_megatron_optimizer")
 _MAX_NAMED = 4
 
 
@@ -56,17 +57,10 @@ def rewrite_loops(project: Project, target: str) -> Iterator[Change]:
 
 def _rewrite(change: Change, modules: list[Module], names: dict[ast.expr, str], target: str) -> Change:
     job = Job(change, modules, {node: short(name) for node, name in names.items()})
-    for module in modules:
-        own = references(module)
-        left = [node for node in own if node in names and not _rewrite_name(change, node, job.names[node])]
-        stars = [a for a in module.aliases if a.name == "*" and imported_name(a).startswith("megatron.")]
-        if left or stars:
-            listed = sorted({job.names[node] for node in left}) or ["*"]
-            shown = ", ".join(listed[:_MAX_NAMED]) + " and more" * (len(listed) > _MAX_NAMED)
-            hint = "Build the model from torch's or Transformers' layers, replace these, and run again."
-            change.block([*left, *stars][0], "megatron-only", f"only Megatron has {shown}", hint)
-        elif own:
-            change.retire(module, "megatron")
+    # Names alone come first: following values through a copy of Megatron takes long.
+    _refuse_others(job, lambda node: _has_counterpart(job.names[node]))
+    if not change.blocked:
+        _refuse_others(job, lambda node: _rewrite_name(change, node, job.names[node]))
     if not change.blocked and not job.calls(START):
         change.block(change.anchor, "model-parallel", "the job is not seen to set its parallel degrees", HINT)
     if not change.blocked:
@@ -74,13 +68,32 @@ def _rewrite(change: Change, modules: list[Module], names: dict[ast.expr, str], 
     return change
 
 
+def _has_counterpart(name: str) -> bool:
+    others = (SYNC, _SCHEDULE, "encoder_or_decoder", "print_rank_0", "OptimizerConfig")
+    return name in (*others, *_STEPPING, *_PLAIN_CONFIGS) or is_state(name)
+
+
+def _refuse_others(job: Job, accept: Callable[[ast.expr], bool]) -> None:
+    for module in job.modules:
+        own = references(module)
+        left = [node for node in own if node in job.names and not accept(node)]
+        stars = [a for a in module.aliases if a.name == "*" and imported_name(a).startswith("megatron.")]
+        if left or stars:
+            listed = sorted({job.names[node] for node in left}) or ["*"]
+            shown = ", ".join(listed[:_MAX_NAMED]) + " and more" * (len(listed) > _MAX_NAMED)
+            hint = "Build the model from torch's or Transformers' layers, replace these, and run again."
+            job.change.block((left or stars)[0], "megatron-only", f"only Megatron has {shown}", hint)
+        elif own:
+            job.change.retire(module, "megatron")
+
+
 def _rewrite_name(change: Change, node: ast.expr, name: str) -> bool:
     call = call_of(node)
     if name == SYNC:
         return _drop_sync(change, node)
-    if name == "ModelType" or name == "encoder_or_decoder":
+    if name == "encoder_or_decoder":
         change.replace(node, "None")
-        return name != "ModelType"
+        return True
     if call is None or has_spread(call):
         return False
     if name == "print_rank_0" and len(call.args) == 1 and not call.keywords:
@@ -95,8 +108,7 @@ def _rewrite_name(change: Change, node: ast.expr, name: str) -> bool:
     elif name in _PLAIN_CONFIGS:
         _rewrite_config(change, call, change.symbol(call, "types.SimpleNamespace"), _PLAIN_CONFIGS[name])
     else:
-        stepping = ("DistributedDataParallel", "get_megatron_optimizer")
-        return name in stepping or rewrite_state(change, call, name)
+        return name in _STEPPING or rewrite_state(change, call, name)
     return True
 
 

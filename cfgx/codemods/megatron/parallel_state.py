@@ -30,6 +30,11 @@ _SIZES = (
 _HARMLESS = ("order", "distributed_timeout_minutes", "create_gloo_process_groups")
 
 
+def is_state(name: str) -> bool:
+    setup = (START, "destroy_model_parallel", "model_parallel_cuda_manual_seed")
+    return name in setup or any(re.fullmatch(pattern, name) for pattern in _ANSWERS)
+
+
 def rewrite_state(change: Change, call: ast.Call, name: str) -> bool:
     """False where `name` is nothing of the parallel state that can be answered."""
     if name == START:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import NamedTuple
 
+from cfgx.base.values import Position
 from cfgx.codemods.engine.changes import Change, call_code, code
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import (
@@ -51,7 +52,7 @@ class Job(NamedTuple):
     def calls(self, name: str) -> list[ast.Call]:
         return [call for node, each in self.names.items() if each == name and (call := call_of(node))]
 
-    def refuse(self, at: ast.AST, cause: str) -> None:
+    def refuse(self, at: ast.AST | Position, cause: str) -> None:
         self.change.block(at, "loop", cause, HINT)
 
     def members(self, made: ast.Call) -> list[ast.Attribute]:

@@ -84,7 +84,7 @@ _TRAINS = ("--lr", "--train-iters", "--train-samples", "--yaml-cfg")
 
 
 def write_train_scripts(project: Project, target: str) -> Iterator[Change]:
-    started = set()
+    started: set[str] = set()
     for path in project.paths:
         data = project.data(path) if path.endswith(SHELL_SUFFIXES) else b""
         if b"-batch-size" not in data and b"pretrain" not in data:

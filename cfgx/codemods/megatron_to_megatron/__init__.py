@@ -64,8 +64,10 @@ def _value(start: Start, flag: str, default: str) -> str:
 def _missing(start: Start, config: Config) -> list[str]:
     flags, stage = _flags(start.launch), _stage(config) or 0
     wanted = ["--cpu-optimizer", *["--no-pipeline-parallel"] * (stage >= 2)]
-    restaged = stage == 3 and _value(start, "--zero-stage", "1") != "3"
-    return [flag for flag in wanted if flag not in flags] + ["--zero-stage 3"] * restaged
+    missing = [flag for flag in wanted if flag not in flags]
+    # A job runs without this one, so it is no reason to touch a launch.
+    restaged = bool(missing) and stage == 3 and _value(start, "--zero-stage", "1") != "3"
+    return missing + ["--zero-stage 3"] * restaged
 
 
 def _fix(
