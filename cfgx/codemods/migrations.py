@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import pkgutil
 from collections.abc import Callable, Iterable
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -29,5 +31,15 @@ def find_migration(source: str, target: str) -> Migration:
     if package is None:
         hint = f"There are: {', '.join(sorted(known))}."
         raise CfgxError("no-such-migration", f"there is no codemod for {source}->{target}", hint=hint)
-    migrate: Migration = import_module(f"cfgx.codemods.{package}").migrate
-    return migrate
+    return partial(_plan, import_module(f"cfgx.codemods.{package}").migrate)
+
+
+def _plan(migrate: Migration, project: Project) -> list[Change]:
+    """The syntax trees all stay alive, so the collector would walk them again and again for nothing."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return list(migrate(project))
+    finally:
+        if collecting:
+            gc.enable()

@@ -13,9 +13,11 @@ from cfgx.codemods.engine.nodes import (
     attribute_of,
     call_of,
     constant,
+    guards,
     is_statement,
     last_name,
     parent,
+    scope_of,
     statement_of,
 )
 from cfgx.codemods.engine.snippets import parameters
@@ -257,9 +259,19 @@ def _of_optimizer(engine: Engine, use: ast.expr) -> None:
         change.todo(attribute, "optimizer-state", message, "Use booster.save_optimizer and load_optimizer.")
     elif attribute.attr not in _OF_ANY_OPTIMIZER:
         message = f"Booster's optimizer has no {attribute.attr}"
-        if isinstance(attribute.ctx, ast.Load):
-            change.todo(attribute, "optimizer-attribute", message, "Take it out; it raises AttributeError.")
+        if any(_fails_first(each, attribute) for each in map(attribute_of, engine.optimizer_uses) if each):
+            change.todo(
+                attribute, "optimizer-attribute", message, "Take it out; this path raises AttributeError."
+            )
         else:
             change.block(
                 attribute, "optimizer-attribute", message, "Take it out of the script, and run again."
             )
+
+
+def _fails_first(read: ast.Attribute, attribute: ast.Attribute) -> bool:
+    """Whether `read` raises by the time that `attribute` is reached. An assignment would not."""
+    known = (*_OF_ANY_OPTIMIZER, "optimizer", "state_dict", "load_state_dict")
+    if not isinstance(read.ctx, ast.Load) or read.attr in known or scope_of(read) is not scope_of(attribute):
+        return False
+    return read.lineno <= attribute.lineno and set(guards(read)) <= set(guards(attribute))

@@ -27,7 +27,8 @@ def translate(
     if plugin["type"] == "GeminiPlugin" and not (
         isinstance(batch["accumulation"], int) and batch["accumulation"] == 1
     ):
-        plugin["params"]["enable_gradient_accumulation"] = True
+        # A model smaller than one chunk would stay gathered, and then overweight earlier micro-batches.
+        plugin["params"].update(enable_gradient_accumulation=True, min_chunk_size_m=0)
     return {
         "plugin": plugin,
         "batch": batch,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -72,7 +73,9 @@ class Flow:
     def references(self, module: Module, *packages: str) -> list[tuple[ast.expr, str]]:
         """Each longest dotted name in `module` that leads into one of `packages`, with its qualified name."""
         found = []
-        for local in dict.fromkeys(map(bound_name, module.aliases)):
+        for local in dict.fromkeys(
+            bound_name(alias) for alias in module.aliases if self._may_lead(alias, packages)
+        ):
             for load in module.loads.get(local, ()):
                 if isinstance(load, ast.Name) and self.name(load).partition(".")[0] in packages:
                     node: ast.expr = load
@@ -80,6 +83,18 @@ class Flow:
                         node = above
                     found.append((node, self.name(node)))
         return sorted(found, key=lambda pair: (pair[0].lineno, pair[0].col_offset))
+
+    def _may_lead(self, alias: ast.alias, packages: tuple[str, ...]) -> bool:
+        """A module of the project may pass on a name that it has imported itself."""
+        name = imported_name(alias)
+        if name.partition(".")[0] in packages:
+            return True
+        path = self.project.resolve(module_of(alias).path, name.rpartition(".")[0] or ".")
+        return bool(path) and any(
+            package.encode() in self.project.data(each)
+            for each in self.project.below(path or "")
+            for package in packages
+        )
 
     def calls(self, module: Module, *names: str) -> list[ast.Call]:
         """The calls in `module` of any of these qualified names."""
@@ -241,10 +256,22 @@ class Flow:
             yield from home.loads.get(name, ())
             return
         paths = self._near(home.path) if is_member else self.project.above(home.path)
-        for module in self.project.mentioning(name, among=paths):
+        seeing = (path for path in paths if path == home.path or self._may_see(path, name, is_member))
+        for module in self.project.mentioning(name, among=seeing):
             renamed = (alias.asname for alias in module.aliases if alias.name == name and alias.asname)
             for spelling in dict.fromkeys((name, *renamed)):
                 yield from module.loads.get(spelling, ())
+
+    def _may_see(self, path: str, name: str, is_member: bool) -> bool:
+        """From its bytes: whether the file has `.name`, or imports the name."""
+        data = self.project.data(path)
+        if name.encode() not in data:
+            return False
+        if re.search(rb"\.\s*%s\b" % re.escape(name.encode()), data):
+            return True
+        return not is_member and any(
+            name in taken or "*" in taken for taken in self.project.imports(path).values()
+        )
 
     def _near(self, path: str) -> list[str]:
         """The files that an object made in `path` is likely to be handed to."""
@@ -270,7 +297,7 @@ class Flow:
         seen = set(pending)
         for current in pending:
             earlier = self._step_back(*current) if len(current.keys) <= MAX_NESTING else None
-            if earlier is None:
+            if earlier is None or (isinstance(current.node, ast.arg) and current in earlier):
                 ends.append(current)
             fresh = [each for each in earlier or () if each not in seen]
             seen.update(fresh)
@@ -297,12 +324,31 @@ class Flow:
                 return [Origin(node.value, (key, *keys))]
             case ast.Tuple() | ast.List() | ast.Dict() if keys:
                 return [Origin(part, keys[1:]) for key, part in parts(node) if key == keys[0]] or None
+            case ast.Call() if handed := self._handed_back(node):
+                return [Origin(handed, keys)]
             case ast.Call():
                 functions = [each for each in self.callees(node) if getattr(each, "name", "") != "__init__"]
                 return [
                     Origin(value, keys) for f in functions for value in module_of(f).returns.get(f, ())
                 ] or None
         return None
+
+    def _handed_back(self, call: ast.Call) -> ast.expr | None:
+        """The argument that `model = convert(model)` returns. Following it alone keeps callers apart."""
+        functions = self.callees(call)
+        returned = module_of(functions[0]).returns.get(functions[0], ()) if len(functions) == 1 else ()
+        sources = {
+            each
+            for value in returned
+            for each in (name_bindings(value) if isinstance(value, ast.Name) else [value])
+        }
+        if len(sources) != 1 or not isinstance(parameter := sources.pop(), ast.arg):
+            return None
+        return (
+            self.passed(call, functions[0]).get(parameter.arg)
+            if scope_of(parameter) is functions[0]
+            else None
+        )
 
     def _supplied(self, parameter: ast.arg, keys: Keys) -> list[Origin] | None:
         function = scope_of(parameter)
@@ -316,9 +362,7 @@ class Flow:
         found = []
         for call in self.callers(function):
             value = self.passed(call, function).get(parameter.arg, None if has_spread(call) else default)
-            if value is None:
-                return None
-            found.append(Origin(value, keys))
+            found.append(Origin(value or parameter, keys))
         return found or None
 
     def value(self, node: ast.expr) -> Any:
@@ -350,7 +394,8 @@ class Flow:
             case ast.For() | ast.comprehension() if node is above.iter and keys:
                 yield from self._bound(above.target, keys[1:])
             case ast.Return():
-                yield from (Origin(call, keys) for call in self.callers(scope_of(above)))
+                callers = self.callers(scope_of(above))
+                yield from (Origin(call, keys) for call in callers if not self._handed_back(call))
             case ast.BoolOp() | ast.IfExp() if node is not getattr(above, "test", None):
                 yield Origin(above, keys)
             case ast.Tuple() | ast.List() | ast.Dict():
@@ -360,6 +405,8 @@ class Flow:
                     yield Origin(above, keys[1:])
             case ast.Call() | ast.keyword() if node is not getattr(above, "func", None):
                 call = parent(above) if isinstance(above, ast.keyword) else above
+                if isinstance(call, ast.Call) and self._handed_back(call) is node:
+                    yield Origin(call, keys)
                 for binding in self._receivers(call, node) if isinstance(call, ast.Call) else ():
                     yield from (Origin(load, keys) for load in self.loads(binding))
 

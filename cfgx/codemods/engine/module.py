@@ -8,7 +8,7 @@ import re
 import tokenize
 import warnings
 from collections import defaultdict
-from functools import cached_property
+from functools import cache, cached_property
 
 from cfgx.codemods.engine.nodes import SCOPES, dotted, last_name, parent
 
@@ -27,6 +27,18 @@ def parse(text: str) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return ast.parse(text)
+
+
+_NOTED = frozenset(
+    {ast.Name, ast.Attribute, ast.Call, ast.arg, ast.alias, ast.Global, ast.Nonlocal, ast.Return, *SCOPES}
+)
+_LEAVES = frozenset({"ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment"})
+
+
+@cache
+def _child_fields(kind: type[ast.AST]) -> tuple[str, ...]:
+    """Last first, so that a stack hands the nodes out in source order."""
+    return () if kind is ast.Constant else tuple(f for f in reversed(kind._fields) if f not in _LEAVES)
 
 
 class Module:
@@ -52,17 +64,17 @@ class Module:
         pending: list[tuple[ast.AST, ast.AST]] = [(self.tree, self.tree)]
         while pending:
             node, scope = pending.pop()
-            self._note(node, scope)
-            inner = node if isinstance(node, SCOPES) else scope
-            for field in reversed(node._fields):
-                value = getattr(node, field, None)
-                for child in reversed(value) if isinstance(value, list) else (value,):
-                    if isinstance(child, ast.AST) and field != "ctx":
-                        within = inner if field == "body" else scope
-                        if isinstance(child, ast.arg):
-                            within = parent(node)
-                        child.__dict__.update(above=node, scope=within)
-                        pending.append((child, within))
+            kind = type(node)
+            if kind in _NOTED:
+                self._note(node, scope)
+            for field in _child_fields(kind):
+                value = getattr(node, field)
+                within = node if field == "body" and kind in SCOPES else scope
+                for child in reversed(value) if type(value) is list else (value,):
+                    if isinstance(child, ast.AST):
+                        own, facts = parent(node) if type(child) is ast.arg else within, child.__dict__
+                        facts["above"], facts["scope"], facts["owner"] = node, own, self
+                        pending.append((child, own))
 
     def _note(self, node: ast.AST, scope: ast.AST) -> None:
         if isinstance(node, ast.Name | ast.Attribute):

@@ -18,19 +18,19 @@ NOT_CONSTANT: Any = object()
 
 
 def parent(node: ast.AST) -> ast.AST:
-    """The node above. That of the root is the root."""
-    above: ast.AST = node.__dict__["above"]
+    """The node above. The root, and an operator, have only themselves."""
+    above: ast.AST = node.__dict__.get("above", node)
     return above
 
 
 def ancestors(node: ast.AST) -> Iterator[ast.AST]:
-    while not isinstance(node, ast.Module):
-        node = parent(node)
-        yield node
+    while (above := parent(node)) is not node:
+        yield above
+        node = above
 
 
 def module_of(node: ast.AST) -> Module:
-    module: Module = [node, *ancestors(node)][-1].__dict__["owner"]
+    module: Module = node.__dict__["owner"]
     return module
 
 

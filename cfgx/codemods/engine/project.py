@@ -51,6 +51,7 @@ class Project:
         self._modules: dict[str, Module | None] = {}
         self._imports: dict[str, dict[str, set[str]]] = {}
         self._resolved: dict[tuple[str, str], str | None] = {}
+        self._below: dict[tuple[str, ...], list[str]] = {}
         self.memo: dict[object, object] = {}
         """For indexes that other modules build once for each project."""
 
@@ -175,7 +176,9 @@ class Project:
 
     def below(self, *paths: str) -> list[str]:
         """`paths` and all that they import, directly or not."""
-        return _closure(paths, self.imports)
+        if paths not in self._below:
+            self._below[paths] = _closure(paths, self.imports)
+        return list(self._below[paths])
 
     def above(self, *paths: str) -> list[str]:
         """`paths` and all that import them, directly or not."""

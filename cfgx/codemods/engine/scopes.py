@@ -26,6 +26,13 @@ Reach = tuple[list[ast.AST], bool]
 
 def name_bindings(load: ast.Name) -> list[ast.AST]:
     """The Name, arg, alias, def and class nodes that may have bound it."""
+    if "bound_by" not in load.__dict__:
+        load.__dict__["bound_by"] = _name_bindings(load)
+    bindings: list[ast.AST] = load.__dict__["bound_by"]
+    return bindings
+
+
+def _name_bindings(load: ast.Name) -> list[ast.AST]:
     for above in ancestors(load):
         if isinstance(above, _COMPREHENSIONS) and not is_inside(load, above.generators[0].iter):
             targets = [node for each in above.generators for node in ast.walk(each.target)]

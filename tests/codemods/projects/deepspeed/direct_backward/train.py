@@ -9,6 +9,8 @@ config = {
     "train_micro_batch_size_per_gpu": 4,
     "gradient_accumulation_steps": 2,
     "gradient_clipping": 0,
+    "zero_optimization": {"stage": 1},
+    "zero_allow_untested_optimizer": True,
     "optimizer": {"type": "SGD", "params": {"lr": 0.05}},
 }
 engine, _, _, _ = deepspeed.initialize(model=model, config=config)
