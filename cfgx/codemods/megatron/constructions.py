@@ -114,7 +114,7 @@ def _obstacle(project: Project, call: ast.Call, name: str, order: tuple[str, ...
         return f"the arguments of {name} come from a list or a dict"
     if not order or len(call.args) > len(order) or not set(arguments(call)) <= set(order):
         return f"these arguments do not tell which release's {name} this is"
-    if own_modules(project, ("lr_mult", "scale_lr_cond"), among=project.below(module_of(call).path)):
+    if own_modules(project, ('"lr_mult"', "'lr_mult'"), among=project.below(module_of(call).path)):
         return "some releases scale a group's rate by lr_mult, and others do not"
     if order in (_SECOND, _WITHOUT_INIT) and _counts_tokens(project):
         return "a launch script has this scheduler count tokens"

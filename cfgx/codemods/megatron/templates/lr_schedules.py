@@ -61,7 +61,7 @@ class SampleScheduler(Resumable):
 
     def apply(self):
         for group in self.optimizer.param_groups:
-            group["lr"] = self.get_lr(group)
+            group["lr"] = self.get_lr(group) * group.get("lr_mult", 1.0)
             if self.wd_incr_style is not None:
                 group["weight_decay"] = self.get_wd(group) * group.get("wd_mult", 1.0)
 
