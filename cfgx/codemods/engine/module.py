@@ -9,6 +9,7 @@ import tokenize
 import warnings
 from collections import defaultdict
 from functools import cache, cached_property
+from typing import Any
 
 from cfgx.codemods.engine.nodes import SCOPES, dotted, last_name, parent
 
@@ -36,7 +37,7 @@ _LEAVES = frozenset({"ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comm
 
 
 @cache
-def _child_fields(kind: type[ast.AST]) -> tuple[str, ...]:
+def _child_fields(kind: Any) -> tuple[str, ...]:
     """Last first, so that a stack hands the nodes out in source order."""
     return () if kind is ast.Constant else tuple(f for f in reversed(kind._fields) if f not in _LEAVES)
 
