@@ -65,7 +65,7 @@ class Module:
         pending: list[tuple[ast.AST, ast.AST]] = [(self.tree, self.tree)]
         while pending:
             node, scope = pending.pop()
-            kind = type(node)
+            kind: type = type(node)
             if kind in _NOTED:
                 self._note(node, scope)
             for field in _child_fields(kind):
