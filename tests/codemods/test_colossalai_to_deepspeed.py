@@ -263,6 +263,8 @@ def test_the_launcher_and_the_seed():
         ("gradient-access", script(before_step("model.weight.grad.mul_(2)"))),
         ("zero-grad", script(PLAIN.replace("optimizer.zero_grad()", "pass"))),
         ("zero-grad", script(before_step("optimizer.zero_grad()"), ZERO)),
+        ("zero-grad", script(PLAIN.replace("optimizer.zero", "if batch.last: optimizer.zero"))),
+        ("zero-grad", script(PLAIN.replace("    optimizer.zero", "optimizer.zero"))),
         ("autocast", script(before_step('with torch.autocast("cuda"): model(batch)'))),
         ("optimizer", script(plugin=ZERO, optimizer="torch.optim.Adafactor(model.parameters())")),
         ("optimizer-member", script(PLAIN + "    print(optimizer.state_dict())\n")),

@@ -13,8 +13,10 @@ from cfgx.codemods.engine.nodes import (
     constant,
     dotted,
     guards,
+    is_inside,
     is_statement,
     last_name,
+    loops_around,
     parent,
     scope_of,
 )
@@ -60,14 +62,22 @@ def _odd_calls(training: Training) -> None:
         for call in training.bare:
             message = "this backward call bypasses the plugin's loss scale and gradient reduction"
             block(call, "loop-call", message, "Use booster.backward, and run again.")
-    if not training.zeroings and not training.profiles <= {"zero", "gemini"}:
-        message = "the loop never zeroes its gradients, and the engine does after every step"
-        block(
-            training.steps[0],
-            "zero-grad",
-            message,
-            "Add optimizer.zero_grad() if that is meant, and run again.",
-        )
+    for step in () if training.profiles <= {"zero", "gemini"} else training.steps:
+        if not any(_goes_with(training, zeroing, step) for zeroing in training.zeroings):
+            message = "the loop does not zero its gradients for every step, and the engine does"
+            block(step, "zero-grad", message, "Add optimizer.zero_grad() if that is meant, and run again.")
+
+
+def _goes_with(training: Training, zeroing: ast.Call, step: ast.Call) -> bool:
+    """False if the call plainly runs less often than the step."""
+    loops = loops_around(step)
+    if scope_of(zeroing) is not scope_of(step) or not loops:
+        return True
+    if not is_inside(zeroing, loops[0]):
+        return False
+    own, steps = ({(ast.dump(test), taken) for test, taken in guards(each)} for each in (zeroing, step))
+    # Where the step is gated, another test may open the same window.
+    return own <= steps or not training.ways
 
 
 def _unboosted(training: Training) -> None:
