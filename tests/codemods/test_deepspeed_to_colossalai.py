@@ -127,6 +127,53 @@ def test_a_job_that_would_train_differently_is_left_whole(text, rule):
     unchanged(WAY, {"train.py": text, "run.sh": "deepspeed train.py\n"}, [rule])
 
 
+def before_step(line, **named):
+    return script(LOOP.replace("engine.step", f"{line}\n    engine.step"), **named)
+
+
+CLIPS = "def clip(m):\n    torch.nn.utils.clip_grad_norm_(m.parameters(), 1)"
+CLAMPS = "for p in net.parameters(): p.data.clamp_(-1, 1)"
+AUTOCAST = f"with torch.autocast('cuda'): y = engine(x)\n    {LOOP}"
+ZERO_2 = {"stage": 2}
+
+
+@pytest.mark.parametrize(
+    ("text", "rule"),
+    [
+        (before_step("net.weight.grad.mul_(2)"), "gradient-access"),
+        (before_step("clip(engine)", before=CLIPS), "gradient-access"),
+        (script(f"{LOOP}\n    {CLAMPS}"), "weights-written"),
+        (script().replace("for x", "engine.module.load_state_dict(saved)\nfor x"), "weights-written"),
+        (script().replace("for x", "net.load_state_dict(saved)\nfor x"), "weights-written"),
+        (script(AUTOCAST), "autocast"),
+    ],
+)
+def test_work_that_booster_would_silently_treat_otherwise_is_left(text, rule):
+    unchanged(WAY, text, [rule])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        before_step("clip(engine)", before=CLIPS, zero_optimization=ZERO_2),
+        before_step("torch.autograd.grad(y, x)"),
+        script(f"{LOOP}\n    {CLAMPS}", zero_optimization=ZERO_2),
+        script(f"{LOOP}\n    for p in net.parameters(): p.requires_grad_(True); total += p.sum()"),
+        script(before="net = build()\nnet.load_state_dict(saved)").replace("engine", "net"),
+        script() + "engine.module.load_state_dict(best)\n",
+        {"train.py": script(AUTOCAST), "requirements.txt": "deepspeed==0.14.4"},
+    ],
+)
+def test_the_same_work_is_no_obstacle_where_it_does_the_same(files):
+    assert "booster.backward(" in migrated(WAY, files)["train.py"]
+
+
+@pytest.mark.parametrize("call", ["engine.module(x)", "net(x)", "engine.generate(x)"])
+def test_a_model_that_is_called_past_its_wrapper_stays_off_gemini(call):
+    text = script(f"{LOOP}\n    {call}", zero_optimization={"stage": 3}, bf16={"enabled": True})
+    assert "LowLevelZeroPlugin(stage=2" in migrated(WAY, text)["train.py"]
+
+
 def test_jobs_that_share_a_loop_stay_together():
     files = {"loop.py": "def fit(e):\n    e.backward(e(x))\n    e.step()\n"}
     files["a.py"] = script("fit(engine)", "from loop import fit")

@@ -9,6 +9,7 @@ from cfgx.codemods.deepspeed_to_colossalai import (
     attributes,
     clients,
     configs,
+    hazards,
     launchers,
     library,
     loop,
@@ -47,7 +48,9 @@ def _migrate_job(project: Project, calls: list[ast.Call], modules: list[Module],
     engines = [Engine(change, call) for call in calls]
     gathers = any(b"GatheredParameters" in project.data(module.path) for module in modules)
     for engine in engines:
-        configs.settle(engine, shard_weights=not gathers and clients.suits_gemini(engine))
+        is_direct = gathers or hazards.goes_round_the_wrapper(engine)
+        configs.settle(engine, shard_weights=not is_direct and clients.suits_gemini(engine))
+        hazards.check(engine)
         clients.rewrite_given(engine)
         attributes.rewrite(engine)
         loop.rewrite(engine)
