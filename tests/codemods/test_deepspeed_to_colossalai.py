@@ -174,6 +174,22 @@ def test_a_model_that_is_called_past_its_wrapper_stays_off_gemini(call):
     assert "LowLevelZeroPlugin(stage=2" in migrated(WAY, text)["train.py"]
 
 
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("y = getattr(engine, 'aux_loss', 0)", "y = getattr(engine.module, 'aux_loss', 0)"),
+        ("y = hasattr(engine, 'save_pretrained')", "y = hasattr(engine.module, 'save_pretrained')"),
+        ("y = hasattr(engine, 'module')", "y = hasattr(engine, 'module')"),
+        (
+            "engine.heat = 1; y = engine.heat",
+            'engine.heat = 1; y = (engine if hasattr(engine, "heat") else engine.module).heat',
+        ),
+    ],
+)
+def test_attributes_are_found_where_the_engine_found_them(line, expected):
+    assert f"\n    {expected}\n" in migrated(WAY, script(f"{LOOP}\n    {line}"))["train.py"]
+
+
 def test_jobs_that_share_a_loop_stay_together():
     files = {"loop.py": "def fit(e):\n    e.backward(e(x))\n    e.step()\n"}
     files["a.py"] = script("fit(engine)", "from loop import fit")

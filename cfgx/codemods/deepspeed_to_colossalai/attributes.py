@@ -122,7 +122,7 @@ def rewrite(engine: Engine) -> None:
     for attribute in found:
         _of_engine(engine, attribute)
     for use in engine.uses:
-        _refuse_probing(engine, use)
+        _probing(engine, use)
     for use in engine.optimizer_uses:
         _of_optimizer(engine, use)
     for use in engine.flow.uses(engine.call, (2,)):
@@ -130,7 +130,7 @@ def rewrite(engine: Engine) -> None:
             engine.change.replace(each, f"{operand(use)}.sampler")
 
 
-def _refuse_probing(engine: Engine, use: ast.expr) -> None:
+def _probing(engine: Engine, use: ast.expr) -> None:
     """`hasattr(model, "backward")` would quietly turn false."""
     call = parent(use)
     if isinstance(call, ast.Call) and last_name(call.func) in ("hasattr", "getattr") and call.args[1:]:
@@ -138,6 +138,23 @@ def _refuse_probing(engine: Engine, use: ast.expr) -> None:
         if call.args[0] is use and isinstance(name, str) and name in engine_names() - {"module", "config"}:
             message = f"the script asks whether the model has {name}, which only DeepSpeed's engine has"
             engine.change.block(call, "engine-attribute", message, "Use it without asking, and run again.")
+        elif call.args[0] is use and isinstance(name, str) and _is_forwarded(name):
+            engine.change.replace(use, _holder(engine, use, name), neutral=True)
+
+
+def _is_forwarded(name: str) -> bool:
+    """The engine looks up on the model what it lacks itself. Booster's wrapper does not."""
+    return name not in _OF_ANY_MODULE and not name.startswith("__")
+
+
+def _holder(engine: Engine, use: ast.expr, name: str) -> str:
+    """Code for the object that has the model's attribute. One that the script sets is on the wrapper."""
+    is_certain = engine.is_certain(use)
+    inner = f"{operand(use)}.module" if is_certain else f'getattr({code(use)}, "module", {code(use)})'
+    members = filter(None, map(attribute_of, engine.uses))
+    if any(each.attr == name and isinstance(each.ctx, ast.Store) for each in members):
+        return f'({code(use)} if hasattr({code(use)}, "{name}") else {inner})'
+    return inner
 
 
 class _Names(dict[str, str]):
@@ -170,12 +187,7 @@ def _of_engine(engine: Engine, attribute: ast.Attribute) -> None:
         return
     if name not in engine_names() or is_model_config:
         if is_read:
-            inner = (
-                f"{operand(use)}.module"
-                if engine.is_certain(use)
-                else f'getattr({code(use)}, "module", {code(use)})'
-            )
-            change.replace(attribute, f"{inner}.{name}", neutral=True)
+            change.replace(attribute, f"{_holder(engine, use, name)}.{name}", neutral=True)
     elif name == "device" and not engine.is_certain(use):
         change.replace(attribute, f"next({operand(use)}.parameters()).device", neutral=True)
     elif name in _VALUES and is_read:
