@@ -190,6 +190,15 @@ def test_attributes_are_found_where_the_engine_found_them(line, expected):
     assert f"\n    {expected}\n" in migrated(WAY, script(f"{LOOP}\n    {line}"))["train.py"]
 
 
+@pytest.mark.parametrize(
+    ("line", "home"),
+    [("torchrun -m tool.train", ".booster_setup"), ("torchrun tool/train.py", "booster_setup")],
+)
+def test_the_new_module_is_imported_as_the_launch_allows(line, home):
+    files = {"tool/train.py": script(source="args.config"), "run.sh": line}
+    assert f"\nfrom {home} import " in migrated(WAY, files)["tool/train.py"]
+
+
 def test_jobs_that_share_a_loop_stay_together():
     files = {"loop.py": "def fit(e):\n    e.backward(e(x))\n    e.step()\n"}
     files["a.py"] = script("fit(engine)", "from loop import fit")

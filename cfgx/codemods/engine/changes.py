@@ -13,6 +13,7 @@ from typing import NamedTuple
 from cfgx.base.findings import Finding, Severity
 from cfgx.base.values import Position
 from cfgx.codemods.engine.edits import Edit, Kind, todo_comment
+from cfgx.codemods.engine.launches import starts_of
 from cfgx.codemods.engine.module import Module, bound_name, imported_name
 from cfgx.codemods.engine.nodes import module_of, parent, position, statement_of
 from cfgx.codemods.engine.project import Project
@@ -242,6 +243,9 @@ class Change:
         if any(imported_name(alias).startswith(".") for alias in module.aliases):
             return True
         folder, name = os.path.split(module.path)
+        launches = [start.launch for start in starts_of(self.project, [module.path])]
+        if launches and all(each.is_module and "." in each.script.shown for each in launches):
+            return True
         if "__main__" in module.text:
             return False
         by_bare_name = (
