@@ -117,8 +117,8 @@ def _rewrite_references(change: Change, job: ColossalJob, support: str) -> None:
         for alias in barriers:
             change.replace_statement(alias, f"from {support} import {ast.unparse(alias)}")
         for node, name in flow.references(module, "titans"):
-            call = call_of(node)
-            if not (barriers and name == _BARRIER and call and len(call.args) + len(call.keywords) == 0):
+            use = call_of(node)
+            if not (barriers and name == _BARRIER and use and not use.args and not use.keywords):
                 refused.setdefault((module.path, "titans is built on gpc"), node)
         for alias in module.aliases:
             if alias.name == "*" and home(imported_name(alias)).startswith(LEGACY):
