@@ -199,6 +199,13 @@ def test_the_new_module_is_imported_as_the_launch_allows(line, home):
     assert f"\nfrom {home} import " in migrated(WAY, files)["tool/train.py"]
 
 
+@pytest.mark.parametrize("line", ["import pytorch_lightning", "from transformers import Trainer"])
+def test_an_optimizer_stays_where_a_library_builds_the_engine(line):
+    files = {"parts.py": "from deepspeed.ops.adam import DeepSpeedCPUAdam\nopt = DeepSpeedCPUAdam(p)\n"}
+    assert "HybridAdam(p)" in migrated(WAY, files)["parts.py"]
+    unchanged(WAY, files | {"train.py": f"{line}\nfrom parts import opt\n"}, ["loop-not-found"])
+
+
 def test_jobs_that_share_a_loop_stay_together():
     files = {"loop.py": "def fit(e):\n    e.backward(e(x))\n    e.step()\n"}
     files["a.py"] = script("fit(engine)", "from loop import fit")

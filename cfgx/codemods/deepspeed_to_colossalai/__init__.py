@@ -17,9 +17,11 @@ from cfgx.codemods.deepspeed_to_colossalai import (
 )
 from cfgx.codemods.deepspeed_to_colossalai.engines import Engine
 from cfgx.codemods.engine.changes import Change
-from cfgx.codemods.engine.module import Module
+from cfgx.codemods.engine.module import Module, imported_name
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.shared.deepspeed_configs import INITIALIZE
+
+_TRAINERS = ("lightning", "pytorch_lightning", "accelerate", "transformers.Trainer")
 
 
 def migrate(project: Project) -> Iterator[Change]:
@@ -39,8 +41,18 @@ def migrate(project: Project) -> Iterator[Change]:
     ):
         change = Change(project, module.tree.body[0])
         clients.rewrite_all_in(change, module)
+        if change.planned and _runs_under_a_trainer(project, module):
+            message = "a trainer library builds this job's DeepSpeed engine, which needs DeepSpeed's classes"
+            hint = "Give the job a loop of its own and run again, or migrate it by hand."
+            first = project.flow.references(module, "deepspeed")[0][0]
+            change.block(first, "loop-not-found", message, hint)
         if change.planned or change.blocked:
             yield change
+
+
+def _runs_under_a_trainer(project: Project, module: Module) -> bool:
+    users = project.mentioning(["lightning", "accelerate", "Trainer"], among=project.above(module.path))
+    return any(imported_name(alias).startswith(_TRAINERS) for user in users for alias in user.aliases)
 
 
 def _migrate_job(project: Project, calls: list[ast.Call], modules: list[Module], paths: list[str]) -> Change:
