@@ -135,6 +135,18 @@ CLIPS = "def clip(m):\n    torch.nn.utils.clip_grad_norm_(m.parameters(), 1)"
 CLAMPS = "for p in net.parameters(): p.data.clamp_(-1, 1)"
 AUTOCAST = f"with torch.autocast('cuda'): y = engine(x)\n    {LOOP}"
 ZERO_2 = {"stage": 2}
+RESUMES = f"""
+    import deepspeed
+    class Trainer:
+        def __init__(self):
+            self.load()
+            self.net, *_ = deepspeed.initialize(model=self.net, config={CONFIG})
+        def load(self):
+            self.net.load_state_dict(saved)
+        def fit(self):
+            self.net.backward(self.net(x))
+            self.net.step()
+"""
 
 
 @pytest.mark.parametrize(
@@ -145,6 +157,7 @@ ZERO_2 = {"stage": 2}
         (script(f"{LOOP}\n    {CLAMPS}"), "weights-written"),
         (script().replace("for x", "engine.module.load_state_dict(saved)\nfor x"), "weights-written"),
         (script().replace("for x", "net.load_state_dict(saved)\nfor x"), "weights-written"),
+        (RESUMES + "            self.load()\n", "weights-written"),
         (script(AUTOCAST), "autocast"),
     ],
 )
@@ -160,6 +173,7 @@ def test_work_that_booster_would_silently_treat_otherwise_is_left(text, rule):
         script(f"{LOOP}\n    {CLAMPS}", zero_optimization=ZERO_2),
         script(f"{LOOP}\n    for p in net.parameters(): p.requires_grad_(True); total += p.sum()"),
         script(before="net = build()\nnet.load_state_dict(saved)").replace("engine", "net"),
+        RESUMES,
         script() + "engine.module.load_state_dict(best)\n",
         {"train.py": script(AUTOCAST), "requirements.txt": "deepspeed==0.14.4"},
     ],

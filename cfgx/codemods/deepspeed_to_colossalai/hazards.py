@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from cfgx.codemods.deepspeed_to_colossalai.engines import Engine
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.nodes import (
+    Function,
     ancestors,
     attribute_of,
     call_of,
@@ -102,10 +103,20 @@ def _weights(engine: Engine) -> None:
         call = call_of(member) if member else None
         if not member or not call or all(_is_over(step, call) or exclusive(step, call) for step in steps):
             continue
+        if _comes_first(engine, call):
+            continue
         if member.attr == "load_state_dict" or (member.attr.endswith("parameters") and _is_written(call)):
             message = "Booster's next step would undo this, since it updates its own copy of the weights"
             hint = "Do it before deepspeed.initialize, or use the engine's load_checkpoint, and run again."
             engine.change.block(call, "weights-written", message, hint)
+
+
+def _comes_first(engine: Engine, node: ast.expr, depth: int = _MAX_CALLS) -> bool:
+    """Whether `node` runs only before the engine is built."""
+    if scope_of(node) is scope_of(engine.call):
+        return node.lineno < engine.call.lineno and not loops_around(engine.call)
+    callers = engine.flow.callers(scope_of(node)) if depth and isinstance(scope_of(node), Function) else []
+    return bool(callers) and all(_comes_first(engine, each, depth - 1) for each in callers)
 
 
 def _is_over(step: ast.Call, later: ast.Call) -> bool:
