@@ -32,7 +32,10 @@ SHELL_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch", ".pbs")
 
 
 class Job:
-    """Each part is read when it is first asked for. `given` holds `--set` names that are no Plan keys."""
+    """Each part is read when it is first asked for. `given` holds `--set` names that are no Plan keys.
+
+    `evaluated` is the run of this shell script, where the caller has it already.
+    """
 
     def __init__(
         self,
@@ -41,12 +44,14 @@ class Job:
         given: Mapping[str, str],
         world_size: int | None = None,
         release: str | None = None,
+        evaluated: ShellRun | None = None,
     ) -> None:
         self.source = source
         self.files = files
         self.given = given
         self.world_size = world_size
         self.release = release
+        self._evaluated = evaluated
         self.kind = kind_of(source)
         self.used: set[str] = set()
         self.findings: list[Finding] = []
@@ -62,7 +67,7 @@ class Job:
     def shell(self) -> ShellRun:
         from cfgx.syntax.shell import evaluate
 
-        run = evaluate(self.source, self.files, self.given)
+        run = self._evaluated or evaluate(self.source, self.files, self.given)
         self.used |= run.used
         self.findings += run.findings
         return run

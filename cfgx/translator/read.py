@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError, Finding
@@ -15,6 +16,9 @@ from cfgx.translator.dialects import DIALECTS, Dialect, parse_dialect
 from cfgx.translator.draft import Draft
 from cfgx.translator.finishing import finish
 from cfgx.translator.reading import Reading
+
+if TYPE_CHECKING:
+    from cfgx.syntax.shell import ShellRun
 
 SETUP_MODULE = "train_setup.py"
 MODEL_CONFIG = "model/config.json"
@@ -31,7 +35,9 @@ def read_job(
     world_size: int | None = None,
     given: Mapping[str, str] | None = None,
     model: str | None = None,
+    evaluated: ShellRun | None = None,
 ) -> Reading:
+    """`evaluated` is the run of the shell script at `path`, where the caller has it already."""
     given = given or {}
     named, release = parse_dialect(dialect) if dialect else (None, None)
     variables = {name: value for name, value in given.items() if name not in KEYS}
@@ -39,7 +45,7 @@ def read_job(
     if files.is_folder(path):
         job = _job_in_folder(path, files, named, variables, world_size, release)
     else:
-        job = Job(_read_file(path, files), files, variables, world_size, release)
+        job = Job(_read_file(path, files), files, variables, world_size, release, evaluated)
     chosen = _dialect_of(job, named)
     draft = Draft(chosen.name, given, world_size)
     if job.release is None and (pin := find_pin(files, job.folder, chosen.distribution)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Callable, Container
+from functools import cache
 
 from cfgx.codemods.engine.changes import Change
 from cfgx.codemods.engine.module import Module, bound_name, imported_name
@@ -71,6 +72,7 @@ _HOMES = (
 )
 
 
+@cache
 def current(qualified: str) -> str:
     """Today's name for one of any release; GONE if nothing does its work now."""
     package, *parts = qualified.split(".")

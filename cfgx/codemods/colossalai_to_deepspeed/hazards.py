@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from cfgx.codemods.colossalai_to_deepspeed.job import method_calls, receiver
 from cfgx.codemods.colossalai_to_deepspeed.training import Training
@@ -17,9 +18,12 @@ from cfgx.codemods.engine.nodes import (
     is_statement,
     last_name,
     loops_around,
+    module_of,
     parent,
     scope_of,
 )
+
+_GRAD = re.compile(r"\bgrad\b")
 
 
 def check_hazards(training: Training) -> bool:
@@ -99,7 +103,7 @@ def _unboosted(training: Training) -> None:
 
 def _gradients(training: Training) -> None:
     for scope in dict.fromkeys(map(scope_of, (*training.steps, *training.backwards))):
-        for node in training.job.walk(scope):
+        for node in training.job.walk(scope) if _GRAD.search(module_of(scope).text) else ():
             if isinstance(node, ast.Attribute) and node.attr == "grad" and not training.job.flow.name(node):
                 message = (
                     "the engine reduces, shards and clears gradients at other moments than the plugin did"

@@ -141,7 +141,7 @@ class Job:
         return starts_of(self.project, self.scripts)
 
     def is_live(self, node: ast.AST) -> bool:
-        return self.gone.isdisjoint((node, *ancestors(node)))
+        return not self.gone or (node not in self.gone and self.gone.isdisjoint(ancestors(node)))
 
     def live(self, calls: Iterable[ast.Call]) -> list[ast.Call]:
         return [call for call in calls if self.is_live(call)]

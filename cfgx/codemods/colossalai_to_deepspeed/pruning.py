@@ -29,6 +29,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
 }
+_DECIDING = frozenset({ast.If, ast.IfExp, ast.Compare, ast.BoolOp})
 _SUBCLASSES = {
     "HybridParallelPlugin": ("hybrid", "moe"),
     "PipelinePluginBase": ("hybrid", "moe"),
@@ -41,7 +42,9 @@ def prune_pipeline(job: Job) -> None:
     pruner = _Pruner(job)
     if pruner.fixed or pruner.piped or pruner.class_tests or pruner.never:
         for module in job.modules:
-            pruner.visit(module.tree)
+            for node in module.nodes:
+                if (type(node) in _DECIDING or node in pruner.class_tests) and job.is_live(node):
+                    pruner.visit(node)
 
 
 class _Pruner:
@@ -77,7 +80,6 @@ class _Pruner:
         elif _is_boolean(node) and isinstance(node, ast.expr) and self._truth(node) is False:
             job.gone.add(node)
             job.change.replace(node, "False")
-            return
         elif isinstance(node, ast.Call) and node in self.class_tests:
             profiles = self.class_tests[node]
             asked = ", ".join(f'"{each}"' for each in profiles)
@@ -87,9 +89,6 @@ class _Pruner:
             job.change.replace(node, new if is_bare else f"({new})")
             job.gone.add(node.args[1])
             job.tests_class = True
-        for child in ast.iter_child_nodes(node):
-            if child not in job.gone:
-                self.visit(child)
 
     def _side(self, branch: ast.If) -> bool | None:
         """`execute_pipeline` fails on one stage, so a branch that calls it was not taken."""

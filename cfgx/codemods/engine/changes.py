@@ -237,7 +237,10 @@ class Change:
         """Put the whole template beside the file, and import `name` from it."""
         path = module_of(at).path
         self.create(os.path.join(os.path.dirname(path), template.name), whole(template))
-        return self.symbol(at, f"{'.' * self._is_in_package(module_of(at))}{template.stem}.{name}")
+        memo, key = self.project.memo, (Change._is_in_package, path)
+        if key not in memo:
+            memo[key] = self._is_in_package(module_of(at))
+        return self.symbol(at, f"{'.' if memo[key] else ''}{template.stem}.{name}")
 
     def _is_in_package(self, module: Module) -> bool:
         if any(imported_name(alias).startswith(".") for alias in module.aliases):

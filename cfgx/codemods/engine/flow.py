@@ -48,10 +48,20 @@ class Flow:
         self._callers: dict[ast.AST, list[ast.Call]] = {}
         self._owners: dict[ast.AST, set[ast.AST]] = {}
         self._nearby: dict[str, list[str]] = {}
+        self._names: dict[ast.AST, str] = {}
+        self._references: dict[tuple[Module, tuple[str, ...]], list[tuple[ast.expr, str]]] = {}
         self._depth = 0
 
     def name(self, node: ast.AST) -> str:
         """The qualified name of an imported thing, such as `torch.optim.AdamW`; else ""."""
+        if node in self._names:
+            return self._names[node]
+        name = self._find_name(node)
+        if not self._depth:  # while bindings are being followed, an answer may be partial
+            self._names[node] = name
+        return name
+
+    def _find_name(self, node: ast.AST) -> str:
         if isinstance(node, ast.Attribute):
             owner = self.name(node.value)
             return owner and f"{owner}.{node.attr}"
@@ -72,6 +82,11 @@ class Flow:
 
     def references(self, module: Module, *packages: str) -> list[tuple[ast.expr, str]]:
         """Each longest dotted name in `module` that leads into one of `packages`, with its qualified name."""
+        if (module, packages) not in self._references:
+            self._references[module, packages] = self._find_references(module, packages)
+        return list(self._references[module, packages])
+
+    def _find_references(self, module: Module, packages: tuple[str, ...]) -> list[tuple[ast.expr, str]]:
         found = []
         for local in dict.fromkeys(
             bound_name(alias) for alias in module.aliases if self._may_lead(alias, packages)

@@ -31,8 +31,9 @@ def parse(text: str) -> ast.Module:
 
 
 _NOTED = frozenset(
-    {ast.Name, ast.Attribute, ast.Call, ast.arg, ast.alias, ast.Global, ast.Nonlocal, ast.Return, *SCOPES}
+    {ast.Name, ast.Attribute, ast.arg, ast.alias, ast.Global, ast.Nonlocal, ast.Return, *SCOPES}
 )
+_BINDERS = (ast.arg, ast.alias, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LEAVES = frozenset({"ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment"})
 
 
@@ -47,6 +48,8 @@ class Module:
         self.path = path
         self.text, self.encoding = decode(data)
         self.tree = parse(self.text)
+        self.nodes: list[ast.AST] = []
+        """All but operators and contexts, each before those inside it."""
         self.calls: dict[str, list[ast.Call]] = defaultdict(list)
         """By the last name of the callee."""
         self.loads: dict[str, list[ast.expr]] = defaultdict(list)
@@ -61,33 +64,39 @@ class Module:
         self._index()
 
     def _index(self) -> None:
+        """This runs for every node of every file that is parsed, so the commonest kinds leave it first."""
         self.tree.__dict__.update(above=self.tree, scope=self.tree, owner=self)
-        pending: list[tuple[ast.AST, ast.AST]] = [(self.tree, self.tree)]
+        pending: list[Any] = [self.tree]
         while pending:
-            node, scope = pending.pop()
+            node = pending.pop()
+            self.nodes.append(node)
             kind: type = type(node)
-            if kind in _NOTED:
+            scope = node.scope
+            if kind is ast.Name and type(node.ctx) is ast.Load:
+                self.loads[node.id].append(node)
+                continue
+            if kind is ast.Attribute and type(node.ctx) is ast.Load:
+                self.loads[node.attr].append(node)
+            elif kind is ast.Call:
+                self.calls[last_name(node.func)].append(node)
+            elif kind in _NOTED:
                 self._note(node, scope)
             for field in _child_fields(kind):
                 value = getattr(node, field)
                 within = node if field == "body" and kind in SCOPES else scope
                 for child in reversed(value) if type(value) is list else (value,):
-                    if isinstance(child, ast.AST):
-                        own, facts = parent(node) if type(child) is ast.arg else within, child.__dict__
+                    if child is not None and isinstance(child, ast.AST):
+                        own, facts = node.above if type(child) is ast.arg else within, child.__dict__
                         facts["above"], facts["scope"], facts["owner"] = node, own, self
-                        pending.append((child, own))
+                        pending.append(child)
 
     def _note(self, node: ast.AST, scope: ast.AST) -> None:
-        if isinstance(node, ast.Name | ast.Attribute):
-            if isinstance(node.ctx, ast.Load):
-                self.loads[last_name(node)].append(node)
-            elif isinstance(node.ctx, ast.Store):
+        if isinstance(node, (ast.Name, ast.Attribute)):
+            if isinstance(node.ctx, ast.Store):
                 self.bindings[scope, dotted(node)].append(node)
                 if isinstance(node, ast.Attribute):
                     self.stores[node.attr].append(node)
-        elif isinstance(node, ast.Call):
-            self.calls[last_name(node.func)].append(node)
-        elif isinstance(node, ast.arg | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.alias):
+        elif isinstance(node, _BINDERS):
             self.bindings[scope, bound_name(node)].append(node)
             if isinstance(node, ast.alias):
                 self.aliases.append(node)

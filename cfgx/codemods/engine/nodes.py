@@ -24,7 +24,7 @@ def parent(node: ast.AST) -> ast.AST:
 
 
 def ancestors(node: ast.AST) -> Iterator[ast.AST]:
-    while (above := parent(node)) is not node:
+    while (above := node.__dict__.get("above", node)) is not node:
         yield above
         node = above
 

@@ -10,8 +10,9 @@ from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
 from cfgx.codemods.engine.changes import Change
 from cfgx.codemods.engine.edits import PREFIX, todo_comment
+from cfgx.codemods.engine.launches import starts_in
 from cfgx.codemods.engine.project import Project
-from cfgx.job.job import LAUNCH_CHOICE
+from cfgx.job.job import LAUNCH_CHOICE, SHELL_SUFFIXES
 from cfgx.translator.ledger import build_ledger
 from cfgx.translator.output import Output
 from cfgx.translator.read import read_job
@@ -63,7 +64,15 @@ def port(
 def _read(project: Project, path: str, source: str, number: int) -> Reading:
     dialect = f"{source}@{project.source_release or 'latest'}"
     given = {**project.given, **({LAUNCH_CHOICE: str(number)} if number > 1 else {})}
-    return read_job(path, project.files, dialect=dialect, world_size=project.world_size, given=given)
+    starts = starts_in(project, path) if path.endswith(SHELL_SUFFIXES) and path not in project.configs else []
+    return read_job(
+        path,
+        project.files,
+        dialect=dialect,
+        world_size=project.world_size,
+        given=given,
+        evaluated=starts[0].job.shell if starts else None,
+    )
 
 
 def _refuse(change: Change, error: CfgxError) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def detect(job: Job) -> int:
     return best
 
 
+@lru_cache(maxsize=16)  # every launch of a script asks again
 def score(text: str) -> int:
     """How surely a Python file trains through a Booster or a ZeRO wrapper."""
     if "colossalai" not in text and ".boost" not in text:

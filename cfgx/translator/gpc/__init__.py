@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def detect(job: Job) -> int:
     return max((launch_score(job, launch) for launch in job.launches), default=0)
 
 
+@lru_cache(maxsize=16)  # every launch of a script asks again
 def uses_engine(text: str) -> bool:
     return "colossalai" in text and bool(re.search(_ENGINE, _code(text), re.MULTILINE))
 
