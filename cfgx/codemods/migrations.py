@@ -41,5 +41,9 @@ def _plan(migrate: Migration, project: Project) -> list[Change]:
     try:
         return list(migrate(project))
     finally:
+        if not gc.get_freeze_count():
+            # This makes every object old; else the next allocation would start one such walk.
+            gc.freeze()
+            gc.unfreeze()
         if collecting:
             gc.enable()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from cfgx.codemods.colossalai_to_deepspeed.job import Job
 from cfgx.codemods.engine.launches import Start
@@ -25,12 +26,18 @@ def rewrite_launchers(job: Job) -> None:
             job.change.todo(launch.position, "launcher", message, "Write torchrun for `colossalai run`.")
 
 
+@lru_cache(maxsize=4)  # every launch of a script asks again
+def _commands(text: str) -> dict[int, re.Match[str]]:
+    """By their line."""
+    return {text.count("\n", 0, match.start(1)) + 1: match for match in _COMMAND.finditer(text)}
+
+
 def _replace_command(job: Job, start: Start) -> bool:
     """In the command's own lines, or in a variable that no other command can share."""
     launch = start.launch
     path = launch.position.path
     text = job.change.text(path) if path in job.project else ""
-    found = {text.count("\n", 0, match.start(1)) + 1: match for match in _COMMAND.finditer(text)}
+    found = _commands(text)
     lines = range(launch.position.line, max(launch.position.line, launch.script.position.line) + 1)
     own = [found[line] for line in lines if line in found][:1]
     others = (each for each in start.job.launches if each.launcher == "colossalai")

@@ -52,6 +52,7 @@ class Project:
         self._imports: dict[str, dict[str, set[str]]] = {}
         self._resolved: dict[tuple[str, str], str | None] = {}
         self._below: dict[tuple[str, ...], list[str]] = {}
+        self._screened: dict[object, dict[str, bool]] = defaultdict(dict)
         self.memo: dict[object, object] = {}
         """For indexes that other modules build once for each project."""
 
@@ -102,13 +103,16 @@ class Project:
 
     def mentioning(self, *needs: str | Sequence[str], among: Iterable[str] | None = None) -> list[Module]:
         """The modules whose bytes hold every one of `needs`; of a list, any. Only these are parsed."""
-        groups = [[word.encode() for word in ([need] if isinstance(need, str) else need)] for need in needs]
-        found = (
-            self.module(path)
-            for path in (self.python_paths if among is None else among)
-            if all(any(word in self.data(path) for word in group) for group in groups)
+        groups = tuple(
+            tuple(word.encode() for word in ([need] if isinstance(need, str) else need)) for need in needs
         )
-        return [module for module in found if module]
+        holds, found = self._screened[groups], []
+        for path in self.python_paths if among is None else among:
+            if path not in holds:
+                holds[path] = all(any(map(self.data(path).__contains__, group)) for group in groups)
+            if holds[path] and (module := self.module(path)):
+                found.append(module)
+        return found
 
     def resolve(self, importer: str, name: str) -> str | None:
         """The project's file that `import name` finds from `importer`. `name` may begin with dots."""
