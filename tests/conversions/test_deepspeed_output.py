@@ -8,7 +8,7 @@ from tests.conversions.features import FULL_RECOMPUTE
 from tests.conversions.running import changed, convert, pair, reasons
 from tests.conversions.sources import CHECKPOINTED_MODEL, booster, megatron
 
-pytestmark = pytest.mark.frameworks
+pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 
 PIPELINE = "--pipeline-model-parallel-size 2"
 SGD = "torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9, weight_decay=0.01)"

@@ -22,7 +22,7 @@ from tests.translator.colossalai.plans import (
     zero,
 )
 
-pytestmark = pytest.mark.frameworks
+pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 
 EVERYTHING = zero(3) | OFFLOAD | {"offload.parameters": "cpu"} | RECOMPUTE
 SEQUENCE = parallel(tensor=2, sequence=True)

@@ -13,7 +13,7 @@ from cfgx.smoke.environment import kernels_folder
 from tests.smoke.colossalai_jobs import differences, miniature, seen
 from tests.translator.colossalai.plans import FP16, FP32, OFFLOAD, RECOMPUTE, SGD, convert, parallel, zero
 
-pytestmark = pytest.mark.frameworks
+pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 
 TARGET = "colossalai-gpc"
 NO_CLIP = {"optimizer.clip_norm": 0}
