@@ -42,7 +42,7 @@ class Terminal:
 
             def step(message: str) -> None:
                 if not sys.stderr.isatty():
-                    print(f"... {message}", file=sys.stderr, flush=True)
+                    sys.stderr.write(f"... {message}\n")  # in one piece, since both sides report at once
                     return
                 from rich.console import Console
                 from rich.text import Text
