@@ -23,9 +23,7 @@ def codemod(
         typer.Argument(metavar="'SOURCE->TARGET' PATH", help="The direction, in quotes, and the repository."),
     ],
     source: options.From = None,
-    target: Annotated[
-        str | None, typer.Option("--to", metavar="DIALECT", help="The target, in place of the arrow.")
-    ] = None,
+    target: options.To = None,
     write: Annotated[
         bool, typer.Option("--write", help="Change the files instead of printing a diff.")
     ] = False,

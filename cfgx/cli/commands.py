@@ -57,9 +57,7 @@ def convert(
         typer.Argument(metavar="'SOURCE->TARGET' FILE", help="The direction, in quotes, and the job."),
     ],
     source: options.From = None,
-    target: Annotated[
-        str | None, typer.Option("--to", metavar="DIALECT", help="The target, in place of the arrow.")
-    ] = None,
+    target: options.To = None,
     output: Annotated[
         str | None,
         typer.Option("--output", "-o", metavar="DIR", help="Where to write; by default cfgx-out/TARGET."),

@@ -23,6 +23,7 @@ From = Annotated[
         "--from", metavar="DIALECT", help="The job's dialect, such as deepspeed@0.14.4; else detected."
     ),
 ]
+To = Annotated[str | None, typer.Option("--to", metavar="DIALECT", help="The target, in place of the arrow.")]
 FromEach = Annotated[
     list[str] | None,
     typer.Option("--from", metavar="DIALECT", help="Once for both jobs, or twice for A and then B."),

@@ -18,7 +18,6 @@ TORCH_ADAGRAD = "torch.optim.Adagrad"
 HYBRID_ADAM = "colossalai.nn.optimizer.HybridAdam"
 DEEPSPEED_ADAM = "deepspeed.ops.adam.FusedAdam"
 DEEPSPEED_CPU_ADAM = "deepspeed.ops.adam.DeepSpeedCPUAdam"
-DEEPSPEED_CPU_ADAGRAD = "deepspeed.ops.adagrad.DeepSpeedCPUAdagrad"
 DEEPSPEED_CPU_LION = "deepspeed.ops.lion.DeepSpeedCPULion"
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from cfgx.translator.ledger import comment
 from cfgx.translator.output import Output
 from cfgx.translator.pytorch import curve_code
@@ -105,7 +103,7 @@ def write_ramp(module: Module) -> bool:
     return bool(ramp)
 
 
-def write_optimizer_constants(module: Module) -> str:
+def write_optimizer_constants(module: Module) -> list[str]:
     """The optimizer's constants, and the keywords that hand them to a torch-style constructor."""
     output = module.output
     module.setting(curve_code.PEAK, "optimizer.lr")
@@ -118,7 +116,7 @@ def write_optimizer_constants(module: Module) -> str:
         if f"optimizer.{field}" in output.reading.origins:
             keywords.append(f"{field}={module.setting(name, f'optimizer.{field}')}")
     module.setting("WEIGHT_DECAY", "optimizer.weight_decay")
-    return ", ".join([*keywords, "weight_decay=WEIGHT_DECAY"])
+    return [*keywords, "weight_decay=WEIGHT_DECAY"]
 
 
 def write_groups(module: Module, ndim: str = "p.ndim") -> str:
@@ -161,25 +159,23 @@ def write_optimizer(module: Module, adam: tuple[str, str, str] | None = None, nd
     keywords = write_optimizer_constants(module)
     parameters = write_groups(module, ndim)
     output.exact(("optimizer.name", "optimizer.decay_mode"), name)
-    lines = "".join(
-        f"        {argument},\n" for argument in re.split(r", (?=\w+=)", f"{parameters}, {keywords}{extra}")
-    )
+    lines = "".join(f"        {argument},\n" for argument in (parameters, *keywords, *extra))
     module.block(f"def build_optimizer(model):\n    return {name}(\n{lines}    )")
 
 
-def _optimizer_class(module: Module, adam: tuple[str, str, str] | None) -> tuple[str, str] | None:
+def _optimizer_class(module: Module, adam: tuple[str, str, str] | None) -> tuple[str, list[str]] | None:
     optimizer = module.output.plan.optimizer
     decoupled = optimizer.decay_mode != "coupled"
     if optimizer.name == "adam" and optimizer.decay_mode is None and optimizer.weight_decay != 0:
         return None
     if optimizer.name == "adam" and adam is not None:
         module.imports(*adam[:2])
-        return adam[1], f", {adam[2]}={decoupled}"
+        return adam[1], [f"{adam[2]}={decoupled}"]
     classes = {"adam": "AdamW" if decoupled else "Adam", "sgd": "SGD", "adagrad": "Adagrad"}
     if optimizer.name not in classes:
         return None
     module.imports("torch")
-    return f"torch.optim.{classes[optimizer.name]}", ""
+    return f"torch.optim.{classes[optimizer.name]}", []
 
 
 def _write_missing_optimizer(module: Module) -> None:
