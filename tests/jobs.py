@@ -3,17 +3,37 @@
 import json
 import textwrap
 
-from cfgx.base.files import Files
+from cfgx.base.files import Files, Source
+from cfgx.checks.running import check_whole
+from cfgx.job.job import Job
+from cfgx.memory import hardware
 from cfgx.translator.read import read_job
 
+NO_JOB = Job(Source("job", ""), Files(disk=False), {})
 
-def read(files, **options):
-    """Read the first of `files`. A dict is written as JSON."""
+
+def held(files):
+    """A dict is written as JSON."""
     texts = {
         name: json.dumps(text, indent=1) if isinstance(text, dict) else textwrap.dedent(text)
         for name, text in files.items()
     }
-    return read_job(next(iter(texts)), Files(texts, disk=False), **options)
+    return Files(texts, disk=False)
+
+
+def read(files, **options):
+    """Read the first of `files`."""
+    return read_job(next(iter(files)), held(files), **options)
+
+
+def found(files, dialect=None, world_size=None, given=None, **machine):
+    """What `check` finds in the first of `files`, with the fixes."""
+    target = hardware.parse_hardware(**machine) if machine else hardware.Hardware()
+    return check_whole(next(iter(files)), held(files), dialect, world_size, given or {}, target)
+
+
+def checked(files, **options):
+    return [each.finding for each in found(files, **options)]
 
 
 def values(reading, expected):

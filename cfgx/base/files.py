@@ -56,14 +56,16 @@ class Files:
     def __init__(self, texts: Mapping[str, str] | None = None, *, disk: bool = True) -> None:
         self._texts = {os.path.normpath(path): text for path, text in (texts or {}).items()}
         self._disk = disk
+        self.opened: set[str] = set()
 
     def read(self, path: str) -> Source | None:
         """The file's text, or None where there is no such regular file."""
         path = os.path.normpath(path)
-        if path in self._texts:
-            return decode(self._texts[path].encode(errors="replace"), path)
         if not self.is_file(path):
             return None
+        self.opened.add(path)
+        if path in self._texts:
+            return decode(self._texts[path].encode(errors="replace"), path)
         try:
             with open(path, "rb") as stream:
                 return decode(stream.read(MAX_FILE_BYTES + 1), path)
@@ -74,6 +76,10 @@ class Files:
                 Position(path),
                 "Check its permissions.",
             ) from error
+
+    def replaced(self, texts: Mapping[str, str]) -> Files:
+        """The same files with these texts in place, which is how an edit is tried before it is written."""
+        return Files({**self._texts, **texts}, disk=self._disk)
 
     def is_file(self, path: str) -> bool:
         return os.path.normpath(path) in self._texts or (self._disk and os.path.isfile(path))

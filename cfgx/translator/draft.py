@@ -27,6 +27,7 @@ class Draft:
         self.settings: dict[str, Setting] = {}
         self.findings: list[Finding] = []
         self.consistent = True
+        self.parts: dict[str, Any] = {}
         for key in KEYS:
             if key in given:
                 self._give(key, _parse_given(given[key]), f"--set {key}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.base.values import Unknown
+from cfgx.job.job import Job
 from cfgx.schemas.keys import Key, schema
 from cfgx.schemas.plan import KEYS
 from cfgx.schemas.plan_keys import NEUTRAL
@@ -38,7 +39,7 @@ _NEEDS: dict[tuple[str, object], tuple[str, ...]] = {
 _MASKS = ("--eod-mask-loss", "--reset-attention-mask", "--reset-position-ids", "--answer-loss-only")
 
 
-def finish(draft: Draft, path: str, native: dict[str, Any]) -> Reading:
+def finish(draft: Draft, job: Job, native: dict[str, Any]) -> Reading:
     for key, value in NEUTRAL.items():
         if not draft.has(key):
             draft.put(key, value)
@@ -57,13 +58,15 @@ def finish(draft: Draft, path: str, native: dict[str, Any]) -> Reading:
     return Reading(
         draft.dialect,
         draft.release,
-        path,
+        job.source.path,
         draft.plan,
         origins,
         settings,
         draft.findings,
         native,
         draft.consistent,
+        job,
+        draft.parts,
     )
 
 

@@ -58,7 +58,7 @@ def read_job(
     _read_model(job, draft, model)
     draft.findings[:0] = dict.fromkeys(job.findings)
     _report_unused(job, draft)
-    return finish(draft, job.source.path, native)
+    return finish(draft, job, native)
 
 
 def _owner_of(path: str, files: Files) -> str:

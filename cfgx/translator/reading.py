@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
 from cfgx.schemas.plan import Origin, Plan
+
+if TYPE_CHECKING:
+    from cfgx.job.job import Job
 
 # What a setting does where the Plan has no key for it.
 Role = Literal["inert", "unknown", "default", "training", "model", "data", "speed", "outside"]
@@ -50,6 +53,9 @@ class Reading:
     """The source's own settings, untranslated, for its smoke driver."""
     consistent: bool
     """False where the batch or the layout does not divide, so that no framework could run it."""
+    job: Job = field(repr=False, compare=False)
+    parts: dict[str, Any] = field(repr=False, compare=False)
+    """What the reader parsed on the way, for its dialect's rules and edits. Neither is public."""
 
     def is_unknown(self, key: str) -> bool:
         origin = self.origins.get(key)

@@ -6,6 +6,7 @@ from cfgx.translator.draft import Draft
 from cfgx.translator.finishing import finish
 from cfgx.translator.read import read_job
 from cfgx.translator.write import write_job
+from tests.jobs import NO_JOB
 
 UNKNOWN = Unknown("it is set elsewhere")
 BASE = {
@@ -53,7 +54,7 @@ def convert(changes, target="colossalai"):
     for key, value in (BASE | changes).items():
         if value is not None:
             draft.take(key, draft.state(key, value, None))
-    return write_job(finish(draft, "job", {}), target)
+    return write_job(finish(draft, NO_JOB, {}), target)
 
 
 def read_back(output, **options):

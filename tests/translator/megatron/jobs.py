@@ -6,6 +6,7 @@ from cfgx.translator.draft import Draft
 from cfgx.translator.finishing import finish
 from cfgx.translator.read import read_job
 from cfgx.translator.write import write_job
+from tests.jobs import NO_JOB
 
 SHAPE = (
     "--num-layers 8 --hidden-size 512 --num-attention-heads 8 --seq-length 10 --max-position-embeddings 10"
@@ -96,7 +97,7 @@ def convert(changes, target="megatron"):
     for key, value in (BASE | changes).items():
         if value is not None:
             draft.take(key, draft.state(key, value, None))
-    return write_job(finish(draft, "job", {}), target)
+    return write_job(finish(draft, NO_JOB, {}), target)
 
 
 # Each curve, and whether Megatron's own flags can say it.

@@ -1,0 +1,38 @@
+"""Finds the rules by walking their folders, so that a new one edits no list."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from importlib import import_module
+
+from cfgx.checks.rule import Rule
+
+COMMON = "common"
+_ROOT = os.path.join(os.path.dirname(__file__), "rules")
+
+
+@cache
+def homes() -> dict[str, str]:
+    """Each code and its folder, without importing a rule. A file named `_like_this` is shared code."""
+    return {
+        name.removesuffix(".py").replace("_", "-"): folder
+        for folder in sorted(os.listdir(_ROOT))
+        if not folder.startswith("_")
+        for name in sorted(os.listdir(os.path.join(_ROOT, folder)))
+        if name.endswith(".py") and not name.startswith("_")
+    }
+
+
+def rule_named(code: str) -> Rule:
+    rule: Rule = import_module(f"{__package__}.rules.{homes()[code]}.{code.replace('-', '_')}").check
+    return rule
+
+
+@cache
+def rules_in(folder: str) -> tuple[Rule, ...]:
+    return tuple(rule_named(code) for code, home in homes().items() if home == folder)
+
+
+def all_rules() -> list[Rule]:
+    return [rule_named(code) for code in homes()]

@@ -1,0 +1,87 @@
+"""What a rule is given: a whole job, or one file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cfgx.base.files import Files, Source
+from cfgx.base.findings import Severity
+from cfgx.base.values import Position
+from cfgx.checks.rule import Problem
+from cfgx.memory.hardware import Hardware
+from cfgx.translator.reading import Reading, Setting
+
+if TYPE_CHECKING:
+    import ast
+
+T = TypeVar("T")
+
+
+class Subject:
+    def __init__(self, reading: Reading, hardware: Hardware) -> None:
+        self.reading = reading
+        self.hardware = hardware
+        self.plan = reading.plan
+        self.job = reading.job
+        self.parts = reading.parts
+        self.release = reading.release
+        self.pinned = reading.job.release is not None
+        """Whether `--from` or a requirements file names the release; otherwise it is only inferred."""
+        self._shared: dict[object, Any] = {}
+
+    @property
+    def error_if_pinned(self) -> Severity:
+        """For what some other release accepts."""
+        return "error" if self.pinned else "warning"
+
+    @cached_property
+    def settings(self) -> dict[str, Setting]:
+        return {setting.name: setting for setting in self.reading.settings}
+
+    def where(self, *keys: str) -> Position:
+        """The line of the first of these Plan keys that has one."""
+        origins = (self.reading.origins.get(key) for key in keys)
+        return next((o.position for o in origins if o and o.position), Position(self.reading.path))
+
+    def shared(self, compute: Callable[[Subject], T]) -> T:
+        """`compute(self)`, worked out once for all the rules that ask."""
+        if compute not in self._shared:
+            self._shared[compute] = compute(self)
+        result: T = self._shared[compute]
+        return result
+
+    def reported(self, code: str) -> Iterator[Problem]:
+        """What the reader itself had to report under `code`. The rule's own problems take their place."""
+        for found in self.reading.findings:
+            if found.code == code:
+                yield Problem(found.message, found.position, found.hint, severity=found.severity)
+
+
+class Text:
+    """`release` is the pinned release of the rule's framework, or None."""
+
+    def __init__(self, source: Source, files: Files) -> None:
+        self.source = source
+        self.files = files
+        self.release: str | None = None
+
+    @property
+    def error_if_pinned(self) -> Severity:
+        return "warning" if self.release is None else "error"
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        """Empty where the file is not Python that this interpreter can parse."""
+        import ast
+        import warnings
+
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(self.source.text)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return ast.Module([], [])
+
+    def at(self, line: int) -> Position:
+        return Position(self.source.path, line)

@@ -1,0 +1,1 @@
+"""Small changes to the user's own files, for fixes and for rescaling."""

@@ -1,0 +1,1 @@
+"""What a job holds on each GPU and each host."""
