@@ -41,6 +41,16 @@ Model = Annotated[
     str | None,
     typer.Option("--model", metavar="FILE", help="A Hugging Face config.json with the model's shape."),
 ]
+Gpu = Annotated[
+    str | None,
+    typer.Option("--gpu", metavar="NAME", help="Each rank's GPU, such as a100-80g, or its memory."),
+]
+HostMemory = Annotated[
+    str | None, typer.Option("--host-memory", metavar="SIZE", help="Each node's memory, such as 512GB.")
+]
+Parameters = Annotated[
+    str | None, typer.Option("--parameters", metavar="COUNT", help="The model's size, such as 9.88B.")
+]
 Allow = Annotated[
     list[str] | None, typer.Option("--allow", metavar="SETTING", help="Accept a difference in this setting.")
 ]
