@@ -7,15 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cfgx.base import writing
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
-from cfgx.codemods.engine import writing
-from cfgx.codemods.engine.applying import Rewritten, apply, left_earlier
+from cfgx.base.writing import Rewritten
+from cfgx.codemods.engine.applying import apply, left_earlier
 from cfgx.codemods.engine.changes import Change
 from cfgx.codemods.engine.project import Project
-from cfgx.codemods.engine.scanning import scan
 from cfgx.codemods.migrations import find_migration
 from cfgx.job.job import SHELL_SUFFIXES
+from cfgx.job.scanning import scan
 from cfgx.translator.dialects import parse_dialect
 
 PathLike = str | os.PathLike[str]

@@ -1,13 +1,14 @@
-"""Writing files so that a failure leaves what was there."""
+"""Writing new files, and refusing to replace what the user did not ask to."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
+from cfgx.base.writing import Rewritten, write
 
 
 def refuse_overwriting(paths: list[str], source: str | None, force: bool) -> None:
@@ -41,21 +42,16 @@ def refuse_overwriting(paths: list[str], source: str | None, force: bool) -> Non
 
 
 def save(texts: Mapping[str, str]) -> None:
-    """Every file is whole on disk before the first takes its name."""
-    staged = {path: f"{path}.{os.getpid()}.part" for path in texts}
-    path = ""
+    write(
+        [
+            Rewritten(path, _contents(path), text.encode(errors="backslashreplace"))
+            for path, text in texts.items()
+        ]
+    )
+
+
+def _contents(path: str) -> bytes | None:
     try:
-        for path, text in texts.items():
-            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-            mode = 0o777 if text.startswith("#!") else 0o666
-            with open(os.open(staged[path], os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
-                stream.write(text.encode(errors="backslashreplace"))
-        for path, part in staged.items():
-            os.replace(part, path)
-    except OSError as error:
-        message = f"cannot write the file: {error.strerror}"
-        raise CfgxError("unwritable", message, Position(path), "Choose another place.") from error
-    finally:
-        for part in staged.values():
-            with contextlib.suppress(OSError):
-                os.remove(part)
+        return Path(path).read_bytes()
+    except OSError:
+        return None

@@ -14,10 +14,10 @@ MAX_FILE_BYTES = 1_000_000
 MAX_FOLDER_ENTRIES = 2_000
 
 _MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 
 
@@ -38,15 +38,24 @@ def decode(data: bytes, path: str) -> Source:
             Position(path),
             "Give the launch script or the config itself, not a log or a data file.",
         )
-    marked = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
+    return Source(
+        path, decoded(data, path)[2].removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    )
+
+
+def decoded(data: bytes, path: str) -> tuple[bytes, str, str]:
+    """The byte-order mark, the encoding, and the text with its own line ends."""
     # GB18030 is what Chinese Windows editors save; Latin-1 never fails and keeps ASCII intact.
-    for encoding in (marked,) if marked else ("utf-8-sig", "gb18030", "latin-1"):
+    unmarked = [
+        (codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8), name) for name in ("utf-8", "gb18030", "latin-1")
+    ]
+    for mark, encoding in [pair for pair in _MARKS if data.startswith(pair[0])][:1] or unmarked:
         try:
-            text = data.decode(encoding)
+            text = data[len(mark) :].decode(encoding)
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return Source(path, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+            return mark, encoding, text
     raise CfgxError("not-text", "the file is not text", Position(path), "Save it as UTF-8.")
 
 

@@ -37,7 +37,7 @@ class Replace(NamedTuple):
 
 
 class Migrate(NamedTuple):
-    """Run the codemod from a dialect to itself on the job. The API does this, as codemods are a higher floor."""
+    """Run the codemod from a dialect to itself. The API does this, since codemods are a higher floor."""
 
     dialect: str
 

@@ -22,9 +22,9 @@ from statistics import median
 
 from cfgx.codemods.engine.applying import apply
 from cfgx.codemods.engine.project import Project
-from cfgx.codemods.engine.scanning import scan
 from cfgx.codemods.megatron import porting
 from cfgx.codemods.migrations import directions, find_migration
+from cfgx.job.scanning import scan
 
 COPIES = 10
 ROUNDS = 3

@@ -8,8 +8,8 @@ from cfgx.codemods.engine.applying import apply
 from cfgx.codemods.engine.changes import Change, code, operand
 from cfgx.codemods.engine.nodes import parent, statement_of
 from cfgx.codemods.engine.project import Project
-from cfgx.codemods.engine.scanning import scan
 from cfgx.codemods.shared.schedulers import SCHEDULES
+from cfgx.job.scanning import scan
 
 
 def edited(folder, data, *edits):

@@ -4,7 +4,7 @@ import pytest
 
 from cfgx.codemods.engine.nodes import attribute_of
 from cfgx.codemods.engine.project import Project
-from cfgx.codemods.engine.scanning import scan
+from cfgx.job.scanning import scan
 from tests.codemods.helpers import lay_out
 
 OTHER = "def use(thing):\n    thing.hit\n\ndef same(thing):\n    return thing\n"

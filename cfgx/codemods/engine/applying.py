@@ -9,10 +9,10 @@ import symtable
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
+from cfgx.base.writing import Rewritten
 from cfgx.codemods.engine.changes import Change, Planned
 from cfgx.codemods.engine.edits import PREFIX, EditError, FileEdits, splice
 from cfgx.codemods.engine.project import Project
@@ -20,13 +20,6 @@ from cfgx.codemods.engine.project import Project
 PARALLEL_FROM = 150_000
 """Characters of Python to rewrite, from which more processes repay their start."""
 _LEFT = re.compile(rf"(?m)^[ \t]*# {re.escape(PREFIX)} ([\w-]+): (.*(?:\n[ \t]*#   .*)*)")
-
-
-class Rewritten(NamedTuple):
-    path: str
-    before: bytes | None
-    """None for a new file."""
-    after: bytes
 
 
 def apply(project: Project, changes: Sequence[Change]) -> tuple[list[Rewritten], list[Finding]]:

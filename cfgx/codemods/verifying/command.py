@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from cfgx.base.findings import CfgxError, Finding
-from cfgx.codemods.engine.applying import Rewritten
-from cfgx.codemods.engine.writing import write
+from cfgx.base.writing import Rewritten, write
 from cfgx.codemods.verifying.records import (
     RECORDER,
     Record,

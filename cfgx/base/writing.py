@@ -3,21 +3,57 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import os
-import shutil
+import re
 import signal
+import stat
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from cfgx.base.files import decoded
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
-from cfgx.codemods.engine.applying import Rewritten
+
+_LINE_END = r"\r\n|\r|\n"
+_LINE = re.compile(rf"[^\r\n]*(?:{_LINE_END})|[^\r\n]+")
+
+
+class Rewritten(NamedTuple):
+    path: str
+    before: bytes | None
+    """None for a new file."""
+    after: bytes
+
+
+def rewritten(path: str, text: str) -> Rewritten:
+    """The file at `path` with `text` in it, in its own encoding. A line that stays keeps its line end."""
+    if not os.path.lexists(path):
+        return Rewritten(path, None, text.encode())
+    before = Path(path).read_bytes()
+    mark, encoding, old = decoded(before, path)
+    old_lines, new_lines = _LINE.findall(old), _LINE.findall(text)
+    ends = re.findall(_LINE_END, old)
+    usual = max(sorted(set(ends)), key=ends.count, default="\n")
+    lines = [line.replace("\n", usual) for line in new_lines]
+    for start, new_start, size in _unchanged(
+        [re.sub(_LINE_END, "\n", line) for line in old_lines], new_lines
+    ):
+        lines[new_start : new_start + size] = old_lines[start : start + size]
+    return Rewritten(path, before, mark + "".join(lines).encode(encoding, errors="backslashreplace"))
+
+
+def _unchanged(old: Sequence[object], new: Sequence[object]) -> Sequence[tuple[int, int, int]]:
+    from difflib import SequenceMatcher
+
+    return SequenceMatcher(None, old, new).get_matching_blocks()
 
 
 def write(files: Sequence[Rewritten]) -> None:
     """Every file is whole on the disk before the first takes its name, and no signal parts the renames."""
+    # A link keeps pointing at its file.
+    files = [f._replace(path=os.path.realpath(f.path)) if os.path.islink(f.path) else f for f in files]
     staged = {file.path: f"{file.path}.{os.getpid()}.part" for file in files}
     path = ""
     try:
@@ -34,7 +70,7 @@ def write(files: Sequence[Rewritten]) -> None:
             if before is not None:
                 with contextlib.suppress(PermissionError):
                     os.chown(staged[path], os.stat(path).st_uid, os.stat(path).st_gid)
-                shutil.copymode(path, staged[path])
+                os.chmod(staged[path], stat.S_IMODE(os.stat(path).st_mode))
         with _undisturbed():
             for path, part in staged.items():
                 os.replace(part, path)
@@ -68,6 +104,8 @@ def _undisturbed() -> Iterator[None]:
 
 def diff(file: Rewritten, root: str) -> bytes:
     """A unified diff that `git apply` and `patch -p1` take in `root`."""
+    import difflib
+
     name = os.fsencode(os.path.relpath(file.path, root))
     old = b"/dev/null" if file.before is None else b"a/" + name
     lines = difflib.diff_bytes(
@@ -80,6 +118,8 @@ def diff(file: Rewritten, root: str) -> bytes:
 
 def moved_line(file: Rewritten, line: int) -> int:
     """Where a line of the old file, or what replaced it, is in the new one."""
+    import difflib
+
     matcher = difflib.SequenceMatcher(None, _lines(file.before or b""), _lines(file.after), autojunk=False)
     for tag, start, end, new_start, _ in matcher.get_opcodes():
         if start < line <= end:
