@@ -74,7 +74,7 @@ def main(argv: list[str] | None = None) -> int:
         "--check", action="store_true", help="write nothing; show what differs and exit with 1"
     )
     parser.add_argument(
-        "--only", action="append", choices=keys.NAMES, help="a table to regenerate (default: all)"
+        "--only", action="append", choices=list(READERS), help="a table to regenerate (default: all)"
     )
     for project in ("megatron", "megatron-deepspeed", "deepspeed", "colossalai"):
         parser.add_argument(f"--{project}", metavar="CLONE", help=f"a git clone of {project}, with its tags")
@@ -82,12 +82,10 @@ def main(argv: list[str] | None = None) -> int:
     for variable in ("LOCAL_RANK", "RANK", "WORLD_SIZE"):  # some defaults are read from these
         os.environ.pop(variable, None)
     status = 0
-    for name in options.only or keys.NAMES:
+    for name in options.only or READERS:
         installed = version(DISTRIBUTIONS.get(name, name)).partition("+")[0]
         if installed != releases.latest(name):
-            raise SystemExit(
-                f"{name} {installed} is installed: make it the latest in cfgx/schemas/releases.py"
-            )
+            raise SystemExit(f"{name} {installed} is installed: make it the latest in {name}.releases.txt")
         path = Path(keys.DATA, f"{name}.tsv")
         before, after = path.read_text("utf-8"), extract(name, options)
         if not options.check:

@@ -21,7 +21,7 @@ from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
 from cfgx.job.job import SHELL_SUFFIXES, Job
 from cfgx.schemas.plan_keys import ESSENTIAL
-from cfgx.translator.dialects import DIALECTS
+from cfgx.translator.dialects import DIALECTS, TARGETS
 from cfgx.translator.ledger import build_ledger
 from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
@@ -102,7 +102,7 @@ def survey(path: str, counts: Counter[str], say: bool) -> list[str]:
         return []
     counts["complete"] += 1
     faults, changed = [], False
-    for target in DIALECTS:
+    for target in TARGETS:
         if target != reading.dialect:
             output = write_job(reading, target)
             faults += [

@@ -9,19 +9,29 @@ from cfgx.smoke.worker import Worker
 
 
 @pytest.fixture(scope="session")
-def framework_python():
-    """The interpreter with the real frameworks, installed on first use."""
-    return environment.install(lambda message: print(f"cfgx env: {message}", file=sys.__stderr__))
+def python_of():
+    """`python_of(name)`: the interpreter of that environment or dialect, installed on first use."""
+
+    def progress(message):
+        print(f"cfgx env: {message}", file=sys.__stderr__)
+
+    return lambda name: environment.install(progress, name)
 
 
 @pytest.fixture(scope="session")
-def worker(framework_python, tmp_path_factory):
+def framework_python(python_of):
+    """The interpreter with the three main frameworks."""
+    return python_of("frameworks")
+
+
+@pytest.fixture(scope="session")
+def worker(python_of, tmp_path_factory):
     """`worker(driver)`: that driver's process on the CPU, shared by all tests, since imports are slow."""
     workers = {}
 
     def get(driver):
         if driver not in workers:
-            workers[driver] = Worker(framework_python, driver, tmp_path_factory.mktemp(driver), device="cpu")
+            workers[driver] = Worker(python_of(driver), driver, tmp_path_factory.mktemp(driver), device="cpu")
         return workers[driver]
 
     yield get
@@ -31,6 +41,9 @@ def worker(framework_python, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def smoke(framework_python):
-    """One `Session` for all tests, which imports the generated modules that it is given."""
+    """One `Session` for all tests, which imports the generated modules that it is given.
+
+    For a dialect with an environment of its own, call `python_of` first.
+    """
     with Session(Options(execute=True)) as session:
         yield session

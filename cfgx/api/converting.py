@@ -12,7 +12,7 @@ from cfgx.api.saving import refuse_overwriting, save
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
 from cfgx.smoke.results import Verification, not_run
-from cfgx.translator.dialects import parse_dialect
+from cfgx.translator.dialects import parse_target
 from cfgx.translator.ledger import Row, build_ledger
 from cfgx.translator.output import Input, Output
 from cfgx.translator.reading import Reading
@@ -79,7 +79,8 @@ def convert(
 
     With `verify` None the smoke run takes place if the frameworks are installed; True installs them.
     """
-    folder = os.path.join(OUTPUT_ROOT, parse_dialect(target)[0].name) if output is None else os.fspath(output)
+    name = parse_target(target)[0].name
+    folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)
     source = show(path, dialect=dialect, world_size=world_size, values=values, model=model)
     result = Conversion(source, findings=list(source.findings), must_verify=bool(verify))
     if not source.consistent:

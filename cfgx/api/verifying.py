@@ -53,8 +53,8 @@ def verify(
 
     sides = _runnable_pair(source, target, dialects, world_size, values)
     pythons = (source_python, target_python)
-    if None in pythons:
-        environment.install(progress)
+    for name in _environments(sides, pythons):
+        environment.install(progress, name)
     options = _options(pythons, _keys_of(allow, *sides), execute)
     verdict = verify_sides(native_of(sides[0]), native_of(sides[1]), options, progress)
     verdict.notes[:0] = suspects(verdict, *sides)
@@ -88,10 +88,11 @@ def verify_conversion(
 ) -> Verification:
     source, target = conversion.source, conversion.target
     assert target is not None
-    if None in pythons and conversion.must_verify:
-        environment.install(progress)
-    elif None in pythons and environment.find() is None:
-        return not_run(f"the frameworks are not installed; `{environment.INSTALL_COMMAND}` sets them up")
+    needed = _environments((source, target), pythons)
+    for name in needed if conversion.must_verify else ():
+        environment.install(progress, name)
+    if reason := environment.lacking(needed):
+        return not_run(reason)
     from cfgx.smoke.verify import verify_sides
 
     # The source's own files still say what a `--set` replaced.
@@ -99,6 +100,12 @@ def verify_conversion(
     allowed = [*_keys_of(allow, source), *(key for row in conversion.allowed for key in row.keys), *replaced]
     options = _options(pythons, allowed, execute)._replace(target_is_generated=True)
     return verify_sides(native_of(source), native_of(target), options, progress)
+
+
+def _environments(sides: tuple[Reading, Reading], pythons: Pythons) -> list[str]:
+    """Those that the sides run in, where the user names no interpreter."""
+    cached = [side for side, python in zip(sides, pythons, strict=True) if python is None]
+    return environment.needed_by(side.native.get("driver") for side in cached)
 
 
 def native_of(reading: Reading) -> dict[str, Any]:

@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-env = typer.Typer(help="The environment that holds the real frameworks.", rich_markup_mode=None)
+env = typer.Typer(help="The environments that hold the real frameworks.", rich_markup_mode=None)
 app.add_typer(env, name="env")
 
 JobArgument = Annotated[
@@ -242,13 +242,18 @@ app.command()(codemod)
 
 @env.command()
 def install(
-    context: typer.Context, output_format: options.FormatOption = Format.TEXT, debug: options.Debug = False
+    context: typer.Context,
+    name: Annotated[
+        str, typer.Argument(metavar="[NAME]", help="A name from `cfgx env list`, or a dialect.")
+    ] = "frameworks",
+    output_format: options.FormatOption = Format.TEXT,
+    debug: options.Debug = False,
 ) -> int:
-    """Install torch, Megatron, DeepSpeed and ColossalAI into a cached environment of their own."""
+    """Install frameworks into a cached environment: by default torch, Megatron, DeepSpeed and ColossalAI."""
     from cfgx.smoke import environment
 
     with context.obj.progress() as progress:
-        python = environment.install(progress)
+        python = environment.install(progress, name)
     context.obj.result(
         {"python": str(python), "findings": []},
         lambda screen: screen.line(f"The frameworks are ready: {python}"),

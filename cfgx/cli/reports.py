@@ -294,6 +294,6 @@ def print_bundle(screen: Screen, folder: str) -> None:
 
 def print_environments(screen: Screen, environments: Sequence[Environment]) -> None:
     for row in environments:
-        screen.line((str(row.python), "bold"), f" ({row.origin}): {row.state}")
+        screen.line((row.name, "bold"), f": {row.state}, {row.python} ({row.origin})")
         if row.releases:
             screen.line("  " + ", ".join(f"{name} {release}" for name, release in row.releases.items()))

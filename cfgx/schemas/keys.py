@@ -14,8 +14,8 @@ from typing import Any, Literal, NamedTuple, cast
 
 from cfgx.schemas import releases
 
-NAMES = ("megatron", "deepspeed", "colossalai", "colossalai-gpc", "torch")
-DATA = os.path.join(os.path.dirname(__file__), "data")
+DATA = releases.DATA
+NAMES = tuple(sorted(n.removesuffix(".labels.tsv") for n in os.listdir(DATA) if n.endswith(".labels.tsv")))
 _MAX_NESTING = 10
 
 Affects = Literal["training", "speed", "neither"]
@@ -68,7 +68,7 @@ class Key(NamedTuple):
 
     @property
     def releases(self) -> tuple[str, ...]:
-        """The sampled releases that have this key, oldest first; `mds` comes last."""
+        """The sampled releases that have this key, oldest first; a fork comes last."""
         return releases.expand(self.schema, self.spans)
 
     @property
@@ -80,7 +80,8 @@ class Key(NamedTuple):
         """The last release that has this key; None if the latest has it."""
         if self.exists_in(None):
             return None
-        return next((release for release in reversed(self.releases) if release != releases.MDS), releases.MDS)
+        forks = releases.forks(self.schema)
+        return next((each for each in reversed(self.releases) if each not in forks), self.releases[-1])
 
     def exists_in(self, release: str | None, spelling: str | None = None) -> bool:
         """Whether that release (None: the latest) has this key, and under `spelling` if one is given."""

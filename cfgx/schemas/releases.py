@@ -1,41 +1,23 @@
 """The releases that the key tables describe, and where a user's pin falls among them.
 
-Every function takes a framework or a schema name: `colossalai-gpc` has ColossalAI's releases.
+`data/NAME.releases.txt` lists them, oldest first. `FORK=RELEASE` there names a fork outside that line, which
+compares as the release that it left from. Every function takes a framework or a schema name:
+`colossalai-gpc` has ColossalAI's releases.
 """
 
 from __future__ import annotations
 
+import os
 import re
 from functools import cache
 
 from cfgx.base.findings import CfgxError
 
+DATA = os.path.join(os.path.dirname(__file__), "data")
 MDS = "mds"
-"""Megatron-DeepSpeed: a fork outside the line of releases, which compares as the release it left from."""
-_MDS_BASE = "23.06"
-
-
-def _series(*last_patches: tuple[int, int]) -> tuple[str, ...]:
-    return tuple(f"0.{minor}.{patch}" for minor, last in last_patches for patch in range(last + 1))
-
+"""Megatron-DeepSpeed, a fork."""
 
 # fmt: off
-_RELEASES = {
-    "megatron": (
-        "1.0", "1.1", "2.0", "2.1", "2.2", "2.3", "2.4", "2.5", "2.6", "3.0", "23.04", "23.06",
-        "0.4.0", "0.5.0", "0.6.0", "0.7.0", "0.8.0", "0.9.0", "0.10.0", "0.11.0", "0.12.0", "0.13.0",
-        "0.14.0", "0.15.0", "0.16.0", "0.17.0", "0.18.0", "0.19.0", "0.20.0", "0.21.0",
-    ),
-    "deepspeed": (
-        *_series(
-            (3, 16), (4, 5), (5, 10), (6, 7), (7, 7), (8, 3), (9, 5), (10, 3), (11, 2), (12, 6), (13, 5),
-            (14, 5), (15, 4), (16, 9), (17, 6), (18, 9), (19, 5),
-        ),
-        "0.20.3",
-    ),
-    "colossalai": ("0.0.2", *_series((1, 10)), "0.1.12", "0.1.13", *_series((2, 8), (3, 9), (4, 9), (5, 0))),
-    "torch": ("2.13.0",),
-}
 # Megatron was named after NVIDIA's monthly containers for a while; these months begin a core release.
 _CONTAINERS = (
     ((23, 12), "0.4.0"), ((24, 2), "0.5.0"), ((24, 4), "0.6.0"), ((24, 5), "0.7.0"), ((24, 8), "0.8.0"),
@@ -51,9 +33,26 @@ def _framework(name: str) -> str:
     return name.removesuffix("-gpc")
 
 
+@cache
+def _listed(framework: str) -> list[str]:
+    with open(os.path.join(DATA, f"{_framework(framework)}.releases.txt"), encoding="utf-8") as stream:
+        return [word for line in stream for word in line.partition("#")[0].split()]
+
+
+@cache
 def known(framework: str) -> tuple[str, ...]:
-    """The sampled releases, oldest first. `MDS` is not among them."""
-    return _RELEASES[_framework(framework)]
+    """The sampled releases, oldest first. Forks are not among them."""
+    return tuple(word for word in _listed(framework) if "=" not in word)
+
+
+@cache
+def forks(framework: str) -> dict[str, str]:
+    """Each fork, and the release that it left from."""
+    return dict(word.split("=") for word in _listed(framework) if "=" in word)
+
+
+def _spelled(pin: str) -> str:
+    return pin.strip().lower().replace("megatron-deepspeed", MDS)
 
 
 def latest(framework: str) -> str:
@@ -65,9 +64,7 @@ def latest(framework: str) -> str:
 def order(framework: str, pin: str) -> tuple[int, ...]:
     """A value that sorts pins of one framework by age. Raises CfgxError on what is no release number."""
     megatron = _framework(framework) == "megatron"
-    text = pin.strip().lower()
-    if megatron and text in (MDS, "megatron-deepspeed"):
-        text = _MDS_BASE
+    text = forks(framework).get(_spelled(pin), _spelled(pin))
     match = re.fullmatch(_PIN, text)
     if not match:
         raise CfgxError(
@@ -92,8 +89,8 @@ def resolve(framework: str, pin: str | None) -> str:
         return latest(framework)
     if pin in known(framework):
         return pin
-    if _framework(framework) == "megatron" and pin.strip().lower() in (MDS, "megatron-deepspeed"):
-        return MDS
+    if _spelled(pin) in forks(framework):
+        return _spelled(pin)
     earlier = [release for release in known(framework) if order(framework, release) <= order(framework, pin)]
     return earlier[-1] if earlier else known(framework)[0]
 

@@ -1,49 +1,63 @@
-"""Where the frameworks' environment is. Every convert asks, so this module imports next to nothing."""
+"""Where the frameworks' environments are. Every convert asks, so this module imports next to nothing."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from cfgx.base.findings import CfgxError
+from cfgx.smoke.drivers.catalog import MAIN, Recipe, drivers, recipes
 
-PYTHON = "3.12"
-PACKAGES = (
-    "torch==2.13.0",
-    "deepspeed==0.20.3",
-    "megatron-core==0.21.0",
-    "transformers==4.51.3",
-    "numpy",
-    "einops",
-    "psutil",
-    "rich",
-    "setuptools",
-)
-# ColossalAI pins an old torch, so it and what it imports come without their dependencies.
-BARE_PACKAGES = (
-    "colossalai==0.5.0",
-    "peft==0.13.2",
-    "accelerate==1.16.0",
-    "galore_torch==1.0",
-    "bitsandbytes==0.50.2",
-)
-RECIPE = "\n".join((f"python=={PYTHON}", *PACKAGES, *BARE_PACKAGES, ""))
 MARKER = "cfgx-installed.txt"
-INSTALL_COMMAND = "cfgx env install"
 
 
 class Environment(NamedTuple):
     """One row of `cfgx env list`."""
 
+    name: str
     python: Path
-    origin: str  # "cache" or "CFGX_FRAMEWORK_PYTHON"
+    origin: str  # "cache", or the variable that names the interpreter
     state: str  # ready | incomplete | outdated | missing
     releases: dict[str, str]
 
     def to_json(self) -> dict[str, object]:
         return self._asdict() | {"python": str(self.python)}
+
+
+def recipe(name: str) -> Recipe:
+    """The recipe of that name, or the one that the dialect of that name runs in."""
+    found = recipes().get(drivers()[name].environment if name in drivers() else name)
+    if found is None:
+        hint = f"The environments are {', '.join(recipes())}."
+        raise CfgxError("unknown-environment", f"{name!r} is not an environment", hint=hint)
+    return found
+
+
+def needed_by(driver_names: Iterable[object]) -> list[str]:
+    """The environments that these drivers run in."""
+    return list(dict.fromkeys(d.environment for name in driver_names if (d := drivers().get(str(name)))))
+
+
+def variable(name: str = MAIN) -> str:
+    """The environment variable that names an interpreter in place of the cached one."""
+    return "CFGX_FRAMEWORK_PYTHON" if name == MAIN else f"CFGX_{name.upper()}_PYTHON"
+
+
+def install_command(name: str = MAIN) -> str:
+    return "cfgx env install" if name == MAIN else f"cfgx env install {name}"
+
+
+def lacking(names: Iterable[str]) -> str | None:
+    """Which of these environments are not installed, and how to install them; None if all are."""
+    missing = [name for name in names if find(name) is None]
+    if not missing:
+        return None
+    subject = "the frameworks are" if MAIN in missing or missing[1:] else f"{missing[0]} is"
+    commands = " and ".join(f"`{install_command(name)}`" for name in missing)
+    verb = "set them up" if missing[1:] else "sets them up" if MAIN in missing else "sets it up"
+    return f"{subject} not installed; {commands} {verb}"
 
 
 def cache_folder() -> Path:
@@ -54,8 +68,8 @@ def cache_folder() -> Path:
     return Path(user_cache_dir("cfgx"))
 
 
-def folder() -> Path:
-    return cache_folder() / "frameworks"
+def folder(name: str = MAIN) -> Path:
+    return cache_folder() / name
 
 
 def kernels_folder() -> Path:
@@ -78,43 +92,47 @@ def interpreter(name: str | os.PathLike[str], origin: str) -> Path:
     )
 
 
-def _state() -> str:
+def _state(name: str) -> str:
     try:
-        recipe = (folder() / MARKER).read_text()
+        built_from = (folder(name) / MARKER).read_text()
     except OSError:
-        return "incomplete" if folder().exists() else "missing"
-    if not (folder() / "bin" / "python").exists():
+        return "incomplete" if folder(name).exists() else "missing"
+    if not (folder(name) / "bin" / "python").exists():
         return "incomplete"
-    return "ready" if recipe == RECIPE else "outdated"
+    return "ready" if built_from == recipe(name).text else "outdated"
 
 
-def find() -> Path | None:
-    """The interpreter that has the frameworks, or None until they are installed."""
-    if named := os.environ.get("CFGX_FRAMEWORK_PYTHON"):
-        return interpreter(named, "CFGX_FRAMEWORK_PYTHON")
-    return folder() / "bin" / "python" if _state() == "ready" else None
+def find(name: str = MAIN) -> Path | None:
+    """That environment's interpreter, or None until it is installed."""
+    if named := os.environ.get(variable(name)):
+        return interpreter(named, variable(name))
+    return folder(name) / "bin" / "python" if _state(name) == "ready" else None
 
 
-def install(progress: Callable[[str], None] = lambda message: None) -> Path:
-    """The interpreter that has the frameworks, installing them first unless `find` finds one."""
-    if found := find():
+def install(progress: Callable[[str], None] = lambda message: None, name: str = MAIN) -> Path:
+    """That environment's interpreter, which is installed first unless `find` finds one."""
+    wanted = recipe(name)
+    if found := find(wanted.name):
         return found
     from cfgx.smoke import installer
 
-    return installer.install(progress)
+    return installer.install(wanted, progress)
 
 
 def environments() -> list[Environment]:
-    """The environment in use first. Releases are read off the disk; nothing is run."""
-    rows = [(folder() / "bin" / "python", "cache", _state())]
-    if named := os.environ.get("CFGX_FRAMEWORK_PYTHON"):
-        rows.insert(0, (interpreter(named, "CFGX_FRAMEWORK_PYTHON"), "CFGX_FRAMEWORK_PYTHON", "ready"))
-    return [Environment(python, origin, state, _releases(python)) for python, origin, state in rows]
+    """For each name, the one in use first. Releases are read off the disk; nothing is run."""
+    rows = []
+    for name in recipes():
+        if named := os.environ.get(variable(name)):
+            rows.append((name, interpreter(named, variable(name)), variable(name), "ready"))
+        rows.append((name, folder(name) / "bin" / "python", "cache", _state(name)))
+    return [Environment(*row, _releases(row[1], recipe(row[0]).shown)) for row in rows]
 
 
-def _releases(python: Path) -> dict[str, str]:
+def _releases(python: Path, distributions: list[str]) -> dict[str, str]:
     found = {}
-    for name in ("torch", "megatron_core", "deepspeed", "colossalai", "transformers"):
+    for distribution in distributions:
+        name = distribution.replace("-", "_")
         for record in python.parent.parent.glob(f"lib/python3*/site-packages/{name}-*.dist-info"):
-            found[name.replace("_", "-")] = record.stem.removeprefix(f"{name}-")
+            found[distribution] = record.stem.removeprefix(f"{name}-")
     return found

@@ -1,4 +1,4 @@
-"""Building the cached environment. The marker is written last, so only a whole one is ever found."""
+"""Building a cached environment. The marker is written last, so only a whole one is ever found."""
 
 from __future__ import annotations
 
@@ -14,24 +14,23 @@ from pathlib import Path
 
 from cfgx.base.findings import CfgxError
 from cfgx.smoke import environment
-from cfgx.smoke.environment import INSTALL_COMMAND, PYTHON
+from cfgx.smoke.drivers.catalog import Recipe
 
-_CHECK = "import torch, deepspeed, transformers, megatron.core, colossalai"
 _LOG_TAIL = 3
 
 
-def install(progress: Callable[[str], None]) -> Path:
+def install(recipe: Recipe, progress: Callable[[str], None]) -> Path:
     cache = environment.cache_folder()
     log = cache / "install.log"
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with _locked(cache / "install.lock", progress) as lock:
-            return environment.find() or _Installation(log, lock, progress).run()
+            return environment.find(recipe.name) or _Installation(recipe, log, lock, progress).run()
     except OSError as error:
-        hint = "Set CFGX_CACHE_DIR to a writable folder with 6 GB free."
+        hint = f"Set CFGX_CACHE_DIR to a writable folder with over {recipe.size} free."
         raise CfgxError("install-failed", f"cannot install into {cache}: {error}", hint=hint) from error
     except KeyboardInterrupt:
-        hint = f"Run `{INSTALL_COMMAND}` again: what was downloaded is kept."
+        hint = f"Run `{environment.install_command(recipe.name)}` again: what was downloaded is kept."
         raise CfgxError("interrupted", f"the installation was interrupted. Log: {log}", hint=hint) from None
 
 
@@ -56,40 +55,43 @@ def _output(*command: str | Path) -> str:
     return ended.stdout.strip() if ended.returncode == 0 else ""
 
 
-def find_python() -> str | None:
+def find_python(wanted: str) -> str | None:
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    versions = sorted(pyenv.glob(f"versions/{PYTHON}*/bin/python"), reverse=True)
+    versions = sorted(pyenv.glob(f"versions/{wanted}*/bin/python"), reverse=True)
     probe = "import sys; print('%d.%d' % sys.version_info[:2], sys.executable)"
-    for candidate in filter(None, [sys.executable, shutil.which(f"python{PYTHON}"), *versions]):
+    for candidate in filter(None, [sys.executable, shutil.which(f"python{wanted}"), *versions]):
         version, _, executable = _output(candidate, "-c", probe).partition(" ")
-        if version == PYTHON:
+        if version == wanted:
             return executable
     return None
 
 
 class _Installation:
-    def __init__(self, log: Path, lock: int, progress: Callable[[str], None]) -> None:
-        self._log, self._lock, self._progress = log, lock, progress
+    def __init__(self, recipe: Recipe, log: Path, lock: int, progress: Callable[[str], None]) -> None:
+        self._recipe, self._log, self._lock, self._progress = recipe, log, lock, progress
         self._variables = os.environ | {"DS_BUILD_OPS": "0", "NO_COLOR": "1"}
 
     def run(self) -> Path:
         self._log.write_text("")
-        folder = environment.folder()
+        recipe = self._recipe
+        folder = environment.folder(recipe.name)
         python = folder / "bin" / "python"
         uv = self._uv()
         self._use_pip_index()
         # A half-written package can look installed, so begin afresh; uv's cache keeps the downloads.
         (folder / environment.MARKER).unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
-        hint = f"Install Python {PYTHON}, or set CFGX_FRAMEWORK_PYTHON to one that has the frameworks."
-        venv = (uv, "venv", "--no-project", "--python", find_python() or PYTHON, folder)
-        self._step(f"making a Python {PYTHON} environment", *venv, hint=hint)
+        variable = environment.variable(recipe.name)
+        hint = f"Install Python {recipe.python}, or set {variable} to one that has the frameworks."
+        venv = (uv, "venv", "--no-project", "--python", find_python(recipe.python) or recipe.python, folder)
+        self._step(f"making a Python {recipe.python} environment (about {recipe.size})", *venv, hint=hint)
         # Compiled bytecode cuts each later import to a third.
         add = (uv, "pip", "install", "--compile-bytecode", "--python", python)
-        self._step("installing torch, DeepSpeed and Megatron (about 5 GB)", *add, *environment.PACKAGES)
-        self._step("installing ColossalAI", *add, "--no-deps", *environment.BARE_PACKAGES)
-        self._step("checking that the frameworks import", python, "-c", _CHECK)
-        (folder / environment.MARKER).write_text(environment.RECIPE)
+        for step in recipe.steps:
+            bare = ["--no-deps"] if step.without_dependencies else []
+            self._step(f"installing {step.title}", *add, *bare, *step.packages)
+        self._step("checking that the frameworks import", python, "-c", recipe.check)
+        (folder / environment.MARKER).write_text(recipe.text)
         return python
 
     def _uv(self) -> str | Path:
@@ -144,5 +146,6 @@ class _Installation:
                     raise
         if process.returncode:
             cause = " ".join(list(filter(None, lines))[-_LOG_TAIL:]) or f"exit status {process.returncode}"
-            hint = hint or f"Check the network and the free disk space, then run `{INSTALL_COMMAND}` again."
+            again = environment.install_command(self._recipe.name)
+            hint = hint or f"Check the network and the free disk space, then run `{again}` again."
             raise CfgxError("install-failed", f"{doing} failed: {cause}. Log: {self._log}", hint=hint)

@@ -13,7 +13,8 @@ from typing import TypeVar
 from cfgx.base.findings import CfgxError
 from cfgx.smoke import environment
 from cfgx.smoke.drivers import layout
-from cfgx.smoke.drivers.protocol import DRIVERS, Native, Result
+from cfgx.smoke.drivers.catalog import drivers
+from cfgx.smoke.drivers.protocol import Native, Result
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.options import Options, prepared
 from cfgx.smoke.results import Verification, not_run
@@ -121,7 +122,7 @@ class Session:
 
     def _worker(self, side: str, native: Native, options: Options) -> tuple[Worker, threading.Lock]:
         """Two sides of one framework take turns on one process: that is quicker than a second import."""
-        python = _python(side, options)
+        python = _python(side, native, options)
         assert python is not None
         key = (python, native["driver"], options.device)
         with self._guard:
@@ -185,15 +186,19 @@ class Session:
         return verdict
 
 
-def _python(side: str, options: Options) -> Path | None:
+def _named_python(side: str, options: Options) -> Path | None:
     named = options.source_python if side == "source" else options.target_python
-    return environment.interpreter(named, f"--{side}-python") if named else environment.find()
+    return environment.interpreter(named, f"--{side}-python") if named else None
+
+
+def _python(side: str, native: Native, options: Options) -> Path | None:
+    return _named_python(side, options) or environment.find(drivers()[native["driver"]].environment)
 
 
 def _obstacle(source: Native, target: Native, options: Options) -> str | None:
-    for side, native in zip(SIDES, (source, target), strict=True):
-        if native.get("driver") not in DRIVERS:
+    sides = dict(zip(SIDES, (source, target), strict=True))
+    for side, native in sides.items():
+        if native.get("driver") not in drivers():
             return f"{side}: there is no smoke driver for {native.get('driver') or 'this job'}"
-    if not all(_python(side, options) for side in SIDES):
-        return f"the frameworks are not installed; `{environment.INSTALL_COMMAND}` sets them up"
-    return None
+    cached = [native["driver"] for side, native in sides.items() if not _named_python(side, options)]
+    return environment.lacking(environment.needed_by(cached))

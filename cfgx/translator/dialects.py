@@ -1,4 +1,4 @@
-"""The dialects. Each is a folder with `detect` in its `__init__`, a `reader` and a `writer`."""
+"""The dialects. Each is a folder with `detect` in its `__init__`, a `reader`, and perhaps a `writer`."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ class Dialect(NamedTuple):
     folder: str
     distribution: str
     """The name under which a requirements file pins the framework."""
+    writes: bool = True
+    """False for a dialect that is a source only."""
 
     def detect(self, job: Job) -> int:
         """How surely the job is in this dialect, from 0 (not at all) to 100."""
@@ -45,6 +47,7 @@ DIALECTS = {
         Dialect("colossalai-gpc", "ColossalAI's legacy engine", "gpc", "colossalai"),
     )
 }
+TARGETS = tuple(name for name, dialect in DIALECTS.items() if dialect.writes)
 
 
 def parse_dialect(text: str) -> tuple[Dialect, str | None]:
@@ -64,4 +67,13 @@ def parse_dialect(text: str) -> tuple[Dialect, str | None]:
     if not pinned or release == "latest":
         return dialect, None
     releases.order(dialect.name, release)  # refuses what is no release number
+    return dialect, release
+
+
+def parse_target(text: str) -> tuple[Dialect, str | None]:
+    """As `parse_dialect`, for a dialect that is to be written."""
+    dialect, release = parse_dialect(text)
+    if not dialect.writes:
+        message = f"{dialect.name} is a source only: cfgx reads such jobs, but does not write them"
+        raise CfgxError("source-only", message, hint=f"The targets are {', '.join(TARGETS)}.")
     return dialect, release

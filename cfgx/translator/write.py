@@ -5,7 +5,7 @@ from __future__ import annotations
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.schemas.plan_keys import ESSENTIAL, WORLD_SIZE_INPUT
-from cfgx.translator.dialects import parse_dialect
+from cfgx.translator.dialects import parse_target
 from cfgx.translator.output import Output
 from cfgx.translator.reading import Reading
 
@@ -14,7 +14,7 @@ _FACTORS = {"batch.micro", "batch.accumulation"}
 
 def write_job(reading: Reading, target: str) -> Output:
     """Translate a consistent job. Raises CfgxError where its batch, precision or sharding is unknown."""
-    dialect, release = parse_dialect(target)
+    dialect, release = parse_target(target)
     demand_essentials(reading)
     output = Output(reading, dialect.name, release)
     dialect.write(output)

@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     runs = parser.parse_args().runs
     if environment.find() is None:
-        raise SystemExit(f"run `{environment.INSTALL_COMMAND}` first")
+        raise SystemExit(f"run `{environment.install_command()}` first")
     with tempfile.TemporaryDirectory() as folder:
         rounds = [[measure(*conversion, folder) for conversion in CONVERSIONS] for _ in range(runs + 1)]
     print("| Conversion | Device | Median s | Slowest s | Peak MB |\n|---|---|--:|--:|--:|")

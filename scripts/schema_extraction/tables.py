@@ -46,7 +46,7 @@ def fold(name: str, by_release: Mapping[str, Iterable[Entry]]) -> str:
     """The table's text. A spelling belongs to the row of the newest release that has it."""
     rows: dict[str, dict[str, Entry]] = {}
     homes: dict[str, str] = {}
-    for release in [*reversed(releases.known(name)), releases.MDS]:
+    for release in [*reversed(releases.known(name)), *releases.forks(name)]:
         for entry in by_release.get(release, ()):
             new = [spelling for spelling in entry.spellings if spelling not in homes]
             homes.update((spelling, new[0]) for spelling in new)
@@ -94,7 +94,7 @@ def spans(name: str, having: Iterable[str]) -> str:
         if inside:
             is_open = last == releases.latest(name)
             parts.append(f"{first}.." if is_open else first if first == last else f"{first}..{last}")
-    return ",".join(parts + [releases.MDS] * (releases.MDS in present))
+    return ",".join(parts + [fork for fork in releases.forks(name) if fork in present])
 
 
 def _json(value: Any) -> str:

@@ -100,4 +100,4 @@ def test_python_is_found_behind_a_failing_pyenv_shim(cache, monkeypatch):
     script(cache / "versions" / "3.12.1" / "bin" / "python", "#!/bin/sh\necho 3.12 /found\n")
     monkeypatch.setenv("PYENV_ROOT", str(cache))
     monkeypatch.setattr(sys, "executable", str(cache / "tools" / "python3.12"))
-    assert installer.find_python() == "/found"
+    assert installer.find_python("3.12") == "/found"

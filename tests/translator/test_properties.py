@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from cfgx.schemas.plan_keys import weight
-from cfgx.translator.dialects import DIALECTS
+from cfgx.translator.dialects import TARGETS
 from cfgx.translator.ledger import build_ledger
 from cfgx.translator.round_trip import read_back, unexplained
 from cfgx.translator.write import write_job
@@ -47,7 +47,7 @@ def check_ledger(output):
 @pytest.mark.parametrize(("make", "seed"), JOBS)
 def test_every_setting_has_exactly_one_row(make, seed):
     reading, stated = source_of(make, seed)
-    for target in DIALECTS:
+    for target in TARGETS:
         named = Counter(row.setting for row in check_ledger(write_job(reading, target)))
         assert {name: named[name] for name in stated} == dict.fromkeys(stated, 1)
 
@@ -55,7 +55,7 @@ def test_every_setting_has_exactly_one_row(make, seed):
 @pytest.mark.parametrize(("make", "seed"), JOBS)
 def test_a_job_reads_back_equal_and_so_does_its_translation(make, seed):
     reading, _ = source_of(make, seed)
-    for index, target in enumerate(DIALECTS):
+    for index, target in enumerate(TARGETS):
         output = write_job(reading, target)
         back = read_back(output, "out")
         assert unexplained(output, back) == [], target
@@ -64,7 +64,7 @@ def test_a_job_reads_back_equal_and_so_does_its_translation(make, seed):
             target
         )
 
-        onward = write_job(back, list(DIALECTS)[(index + 1 + seed % 3) % len(DIALECTS)])
+        onward = write_job(back, list(TARGETS)[(index + 1 + seed % 3) % len(TARGETS)])
         check_ledger(onward)
         assert unexplained(onward, read_back(onward, "onward")) == [], (target, onward.target)
 
@@ -89,7 +89,7 @@ AWKWARD = [
 
 
 @pytest.mark.parametrize("text", AWKWARD)
-@pytest.mark.parametrize("target", DIALECTS)
+@pytest.mark.parametrize("target", TARGETS)
 def test_a_users_text_stays_text(text, target, tmp_path):
     (script,) = megatron_job(3)[0].values()
     quoted = "'" + text.replace("'", "'\\''") + "'"

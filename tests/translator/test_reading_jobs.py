@@ -3,7 +3,7 @@
 import pytest
 
 from cfgx.base.findings import CfgxError
-from cfgx.translator.dialects import DIALECTS
+from cfgx.translator.dialects import TARGETS
 from cfgx.translator.ledger import build_ledger
 from cfgx.translator.write import write_job
 from tests.jobs import codes, read, values
@@ -82,7 +82,7 @@ def test_an_upper_bound_dates_the_job(line, release, clip):
     assert (reading.release, reading.plan.optimizer.clip_norm) == (release, clip)
 
 
-@pytest.mark.parametrize("target", DIALECTS)
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
     ("keys", "setting"),
     [

@@ -1,6 +1,6 @@
 """What the host and the drivers say to each other. Standard library only.
 
-A driver is a module of this package, named in `DRIVERS`, with three functions:
+A driver is a folder of this package, with a `driver.json` (see `catalog`) and three functions:
 
     prepare(device: str) -> None
         Import the framework and, on "cpu", install its stand-ins. Runs once, before any fork, so it
@@ -27,14 +27,6 @@ from typing import Any, NamedTuple
 
 Native = dict[str, Any]
 """A side's own untranslated settings."""
-
-DRIVERS = {
-    "megatron": "megatron",
-    "deepspeed": "deepspeed",
-    "colossalai": "colossalai",
-    "colossalai-gpc": "gpc",
-    "reference": "reference",
-}
 
 STAND_IN_OPTIMIZER: dict[str, Any] = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0}
 """The Adam that both sides run where one side's optimizer is unknown. The stand-in schedule is constant."""

@@ -12,16 +12,15 @@ from importlib import metadata
 from typing import Any
 
 from . import generated, verdict
-from .protocol import DEFAULT_HORIZON, DRIVERS, CannotRun, Refused, Result, Task, pack, schedule_points
+from .catalog import drivers
+from .protocol import DEFAULT_HORIZON, CannotRun, Refused, Result, Task, pack, schedule_points
 
-_DISTRIBUTIONS = {"torch": "torch", "megatron": "megatron-core", "deepspeed": "deepspeed"}
-_DISTRIBUTIONS |= {"colossalai": "colossalai"}
 # A launch's other variables name that cluster's hosts, devices and paths, or would load code.
 _CARRIED = ("CUDA_DEVICE_MAX_CONNECTIONS", "NVTE_")
 
 
 def load_driver(name: str, device: str) -> Any:
-    driver = importlib.import_module(f".{DRIVERS[name]}", __package__)
+    driver = importlib.import_module(f".{drivers()[name].module}", __package__)
     driver.prepare(device)
     importlib.import_module(".tiny", __package__).weights()
     return driver
@@ -29,12 +28,11 @@ def load_driver(name: str, device: str) -> Any:
 
 def releases(driver: str) -> dict[str, str]:
     found = {}
-    for module in ("torch", driver.removesuffix("-gpc")):
-        if module in _DISTRIBUTIONS:
-            try:
-                found[_DISTRIBUTIONS[module]] = metadata.version(_DISTRIBUTIONS[module])
-            except metadata.PackageNotFoundError:
-                found[_DISTRIBUTIONS[module]] = getattr(sys.modules.get(module), "__version__", "unknown")
+    for name in drivers()[driver].distributions:
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            found[name] = getattr(sys.modules.get(name.partition("-")[0]), "__version__", "unknown")
     return found
 
 

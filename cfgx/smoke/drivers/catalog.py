@@ -1,0 +1,76 @@
+"""The drivers and their environments, as each driver's folder describes them. Standard library only."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+MAIN = "frameworks"
+"""The environment of Megatron, DeepSpeed and ColossalAI."""
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+class Driver(NamedTuple):
+    """A folder's `driver.json`."""
+
+    module: str
+    name: str
+    environment: str
+    distributions: list[str]
+    """What the verdict gives the releases of."""
+
+    @property
+    def uses_torch(self) -> bool:
+        return "torch" in self.distributions
+
+
+class Step(NamedTuple):
+    title: str
+    packages: list[str]
+    without_dependencies: str = ""
+    """The reason for leaving them out."""
+
+
+class Recipe(NamedTuple):
+    """An `environment.json`."""
+
+    name: str
+    python: str
+    size: str
+    steps: list[Step]
+    check: str
+    """Python code that fails unless the installation works."""
+    shown: list[str]
+    """What `cfgx env list` gives the releases of."""
+
+    @property
+    def text(self) -> str:
+        """An environment that was built from another text is outdated."""
+        packages = (package for step in self.steps for package in step.packages)
+        return "\n".join((f"python=={self.python}", *packages, ""))
+
+
+def _described(file_name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    for folder in ("", *sorted(os.listdir(_HERE))):
+        if "." not in folder and os.path.isfile(path := os.path.join(_HERE, folder, file_name)):
+            with open(path, encoding="utf-8") as stream:
+                yield folder, json.load(stream)
+
+
+@cache
+def drivers() -> dict[str, Driver]:
+    found = {fields["name"]: Driver(folder, **fields) for folder, fields in _described("driver.json")}
+    return found | {"reference": Driver("reference", "reference", MAIN, ["torch"])}
+
+
+@cache
+def recipes() -> dict[str, Recipe]:
+    """The main one first."""
+    found = {}
+    for _, fields in _described("environment.json"):
+        fields["steps"] = [Step(**step) for step in fields["steps"]]
+        found[fields["name"]] = Recipe(**fields)
+    return found
