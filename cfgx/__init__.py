@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cfgx.api.checking import Check, check
     from cfgx.api.codemodding import Codemod, codemod
     from cfgx.api.comparing import Comparison, diff
     from cfgx.api.converting import Conversion, convert
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CfgxError",
+    "Check",
     "Codemod",
     "Comparison",
     "Conversion",
@@ -26,6 +28,7 @@ __all__ = [
     "Plan",
     "Reading",
     "Verification",
+    "check",
     "codemod",
     "convert",
     "diff",
@@ -34,6 +37,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "cfgx.api.checking": ("Check", "check"),
     "cfgx.api.codemodding": ("Codemod", "codemod"),
     "cfgx.api.comparing": ("Comparison", "diff"),
     "cfgx.api.converting": ("Conversion", "convert"),

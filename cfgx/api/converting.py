@@ -7,10 +7,13 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from cfgx.api.reading import PathLike, Values, show
+from cfgx.api.reading import PathLike, Values, open_input, read_checked
 from cfgx.api.saving import refuse_overwriting, save
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
+from cfgx.checks.registry import homes
+from cfgx.checks.running import check_reading
+from cfgx.memory.hardware import Hardware, parse_hardware
 from cfgx.smoke.results import Verification, not_run
 from cfgx.translator.dialects import parse_target
 from cfgx.translator.ledger import Row, build_ledger
@@ -20,6 +23,7 @@ from cfgx.translator.round_trip import read_back, unexplained
 from cfgx.translator.write import write_job
 
 OUTPUT_ROOT = "cfgx-out"
+_PER_FRAMEWORK = {"gpu-memory", "host-memory"}
 
 
 @dataclass
@@ -67,6 +71,9 @@ def convert(
     world_size: int | None = None,
     values: Values = None,
     model: PathLike | None = None,
+    gpu: str | None = None,
+    host_memory: str | None = None,
+    parameters: str | None = None,
     allow: Collection[str] = (),
     force: bool = False,
     verify: bool | None = None,
@@ -81,7 +88,8 @@ def convert(
     """
     name = parse_target(target)[0].name
     folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)
-    source = show(path, dialect=dialect, world_size=world_size, values=values, model=model)
+    hardware = parse_hardware(gpu, host_memory, parameters)
+    source = read_checked(*open_input(path), dialect, world_size, values, model, hardware)
     result = Conversion(source, findings=list(source.findings), must_verify=bool(verify))
     if not source.consistent:
         result.verification = not_run("the source cannot run as it is, so nothing was written")
@@ -93,6 +101,7 @@ def convert(
     result.files, result.ledger = list(texts), build_ledger(written)
     result.inputs = list(written.inputs.values())
     result.findings += [*written.findings, *_judge(result, allow), *_self_check(written, result.target)]
+    result.findings += _target_findings(result.target, hardware, result.findings)
     save(texts)
     result.findings += _stale_files(folder, texts)
     if verify is False:
@@ -141,6 +150,16 @@ def _self_check(written: Output, target: Reading) -> Iterable[Finding]:
             yield Finding(
                 "round-trip", "error", message, None, "This is a fault in cfgx; do not use the files."
             )
+
+
+def _target_findings(target: Reading, hardware: Hardware, said: list[Finding]) -> list[Finding]:
+    """What the rules find in the written files, without the warnings that were given already."""
+    repeats = {finding.code for finding in said} - _PER_FRAMEWORK
+    return [
+        finding
+        for finding, *_ in check_reading(target, hardware)
+        if finding.severity == "error" or (finding.code in homes() and finding.code not in repeats)
+    ]
 
 
 def _stale_files(folder: str, texts: dict[str, str]) -> Iterable[Finding]:

@@ -10,6 +10,9 @@ from dataclasses import replace
 from cfgx.base.files import MAX_FILE_BYTES, Files, decode
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
+from cfgx.checks.running import NO_HARDWARE, check_reading
+from cfgx.checks.suppression import Comments
+from cfgx.memory.hardware import Hardware
 from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
 
@@ -30,7 +33,7 @@ def show(
 
     `values` are what `--set` gives, and `model` is a Hugging Face config.json. `-` is standard input.
     """
-    return _read(*_open(path), dialect, world_size, values, model)
+    return read_checked(*open_input(path), dialect, world_size, values, model)
 
 
 def read_pair(
@@ -40,12 +43,12 @@ def read_pair(
     values: Values,
 ) -> tuple[Reading, Reading]:
     """Both jobs. One that does not say how many ranks run it takes the other's count."""
-    opened = [_open(path) for path in paths]
-    sides = [_read(*opened[at], dialects[at], world_size, values, None) for at in (0, 1)]
+    opened = [open_input(path) for path in paths]
+    sides = [read_checked(*opened[at], dialects[at], world_size, values, None) for at in (0, 1)]
     for at in (0, 1):
         other = sides[1 - at].plan.parallel.world
         if sides[at].plan.parallel.world is None and other is not None:
-            sides[at] = _read(*opened[at], dialects[at], other, values, None)
+            sides[at] = read_checked(*opened[at], dialects[at], other, values, None)
             message = f"read for {other} ranks, as the other job runs on"
             hint = "Give --world-size for another count."
             sides[at].findings.append(Finding("assumed", "info", message, Position(sides[at].path), hint))
@@ -58,21 +61,37 @@ def read_pair(
     return left, right
 
 
-def _open(path: PathLike) -> tuple[str, Files]:
+def open_input(path: PathLike) -> tuple[str, Files]:
     if os.fspath(path) != "-":
         return os.fspath(path), Files()
     text = decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), STANDARD_INPUT).text
     return STANDARD_INPUT, Files({STANDARD_INPUT: text})
 
 
-def _read(
+def read_checked(
     path: str,
     files: Files,
     dialect: str | None,
     world_size: int | None,
     values: Values,
     model: PathLike | None,
+    hardware: Hardware = NO_HARDWARE,
 ) -> Reading:
-    given = {name: str(value) for name, value in (values or {}).items()}
+    """The job, with what the rules find in it."""
     model_path = None if model is None else os.fspath(model)
-    return read_job(path, files, dialect=dialect, world_size=world_size, given=given, model=model_path)
+    reading = read_job(
+        path, files, dialect=dialect, world_size=world_size, given=as_text(values), model=model_path
+    )
+    return with_findings(reading, hardware)
+
+
+def with_findings(reading: Reading, hardware: Hardware = NO_HARDWARE) -> Reading:
+    comments = Comments(reading.job.files)
+    findings = (each.finding for each in check_reading(reading, hardware))
+    # A batch that does not divide stops a conversion, so its reason must show.
+    kept = [f for f in findings if not (reading.consistent and comments.silence(f))]
+    return replace(reading, findings=kept)
+
+
+def as_text(values: Values) -> dict[str, str]:
+    return {name: str(value) for name, value in (values or {}).items()}

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cfgx.base.files import Files, Source
-from cfgx.base.findings import Finding
+from cfgx.base.files import Files
+from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.checks.registry import COMMON, rules_in
 from cfgx.checks.rule import Problem, Rule
 from cfgx.checks.subjects import Subject, Text
 from cfgx.editing.changes import Change
-from cfgx.job.job import kind_of
+from cfgx.job.job import SHELL_SUFFIXES, kind_of
+from cfgx.job.pins import find_pin
 from cfgx.memory.hardware import Hardware
 from cfgx.schemas import releases
-from cfgx.translator.dialects import DIALECTS
+from cfgx.translator.dialects import DIALECTS, parse_dialect
 from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
 
@@ -38,9 +40,13 @@ def check_whole(
     hardware: Hardware,
 ) -> list[Found]:
     reading = read_job(path, files, dialect=dialect, world_size=world_size, given=given)
-    pins = {reading.dialect: reading.job.release}
-    sources = [source for source in map(files.read, sorted(files.opened)) if source]
-    return check_job(reading, hardware) + [f for source in sources for f in check_file(source, files, pins)]
+    return check_reading(reading, hardware)
+
+
+def check_reading(reading: Reading, hardware: Hardware = NO_HARDWARE) -> list[Found]:
+    """The job's rules, and the file rules on each of its files."""
+    files = reading.job.files
+    return check_job(reading, hardware) + check_sources(sorted(files.opened), files, None, [reading], None)
 
 
 def check_job(reading: Reading, hardware: Hardware = NO_HARDWARE) -> list[Found]:
@@ -55,17 +61,53 @@ def check_job(reading: Reading, hardware: Hardware = NO_HARDWARE) -> list[Found]
     return list({each.finding: each for each in found}.values())
 
 
-def check_file(source: Source, files: Files, pins: Mapping[str, str | None]) -> list[Found]:
-    """`pins` holds the dialects whose rules are to run, each with its pinned release or None."""
-    text, syntax = Text(source, files), kind_of(source)
+def check_sources(
+    paths: Iterable[str], files: Files, dialect: str | None, readings: Sequence[Reading], root: str | None
+) -> list[Found]:
+    """The file rules of the jobs' frameworks, and of each framework that a file names."""
+    known = {DIALECTS[reading.dialect].distribution: reading.job.release for reading in readings}
+    if dialect is not None and (named := parse_dialect(dialect))[1]:
+        known[named[0].distribution] = named[1]
     found: list[Found] = []
-    for dialect, release in {COMMON: None, **pins}.items():
-        for rule in rules_in(DIALECTS[dialect].folder if dialect in DIALECTS else COMMON):
-            wanted = rule.syntax == syntax and any(word in source.text for word in rule.words)
-            if wanted and _applies(rule, dialect, release):
-                text.release = release
-                found += _as_found(rule, rule.check(text), source.path, None)
+    for path in paths:
+        try:
+            source = files.read(path)
+        except CfgxError:
+            continue
+        if source is not None and (path.endswith((".py", *SHELL_SUFFIXES)) or _is_entry(path, readings)):
+            found += _check_text(Text(source, files), known, root)
     return found
+
+
+def _is_entry(path: str, readings: Sequence[Reading]) -> bool:
+    return any(os.path.normpath(reading.path) == os.path.normpath(path) for reading in readings)
+
+
+def _check_text(text: Text, known: Mapping[str, str | None], root: str | None) -> Iterator[Found]:
+    source, syntax = text.source, kind_of(text.source).replace("flags", "shell")
+    for dialect in (None, *DIALECTS.values()):
+        if (
+            dialect
+            and dialect.distribution not in known
+            and dialect.name.partition("-")[0] not in source.text
+        ):
+            continue
+        rules = [
+            rule
+            for rule in rules_in(dialect.folder if dialect else COMMON)
+            if rule.syntax == syntax and any(word in source.text for word in rule.words)
+        ]
+        text.release = _pin(text, dialect.distribution, known, root) if dialect and rules else None
+        for rule in rules:
+            if dialect is None or _applies(rule, dialect.name, text.release):
+                yield from _as_found(rule, rule.check(text), source.path, None)
+
+
+def _pin(text: Text, distribution: str, known: Mapping[str, str | None], root: str | None) -> str | None:
+    if distribution in known:
+        return known[distribution]
+    pin = find_pin(text.files, os.path.dirname(text.source.path), distribution, root)
+    return pin.release if pin else None
 
 
 def _applies(rule: Rule, dialect: str, release: str | None) -> bool:

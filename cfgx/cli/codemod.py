@@ -31,12 +31,7 @@ def codemod(
         list[str] | None,
         typer.Option("--config", metavar="FILE", help="A config that no launch line names; repeatable."),
     ] = None,
-    exclude: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--exclude", metavar="PATTERN", help="Leave out these paths, as in .gitignore; repeatable."
-        ),
-    ] = None,
+    exclude: options.Exclude = None,
     verify_command: Annotated[
         str | None,
         typer.Option(
@@ -85,17 +80,8 @@ def _print(screen: Screen, result: "Codemod") -> None:
     if result.written:
         for path in result.files:
             screen.line(f"wrote {path}")
-    elif screen.is_terminal:
-        from rich.console import Console
-        from rich.syntax import Syntax
-
-        text = "".join(c for c in result.patch.decode(errors="replace") if c.isprintable() or c in "\n\t")
-        Console(file=screen.stream).print(Syntax(text, "diff", theme="ansi_dark", word_wrap=True))
     else:
-        stream = screen.stream
-        stream.flush()
-        stream.buffer.write(result.patch + b"\n" * bool(result.rewritten))
-        stream.buffer.flush()
+        reports.print_patch(screen, result.patch + b"\n" * bool(result.rewritten))
     reports.print_findings(screen, result.findings)
     if result.verification["status"] == "passed":
         screen.line(f"Before and after train the same: {result.verification['summary']}.")

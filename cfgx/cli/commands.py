@@ -6,6 +6,7 @@ import typer
 
 from cfgx.base.findings import CfgxError
 from cfgx.cli import options, reports
+from cfgx.cli.check import check
 from cfgx.cli.codemod import codemod
 from cfgx.cli.options import Format
 from cfgx.cli.terminal import DIFFERS, FINE, Terminal
@@ -65,6 +66,9 @@ def convert(
     world_size: options.WorldSize = None,
     values: options.Set = None,
     model: options.Model = None,
+    parameters: options.Parameters = None,
+    gpu: options.Gpu = None,
+    host_memory: options.HostMemory = None,
     allow: options.Allow = None,
     force: options.Force = False,
     verify: Annotated[
@@ -100,6 +104,9 @@ def convert(
             world_size=world_size,
             values=options.parse_values(values),
             model=model,
+            gpu=gpu,
+            host_memory=host_memory,
+            parameters=parameters,
             allow=allow or (),
             force=force,
             verify=verify,
@@ -238,6 +245,7 @@ def verify(
 
 
 app.command()(codemod)
+app.command()(check)
 
 
 @env.command()

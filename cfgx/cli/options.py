@@ -54,6 +54,10 @@ Parameters = Annotated[
 Allow = Annotated[
     list[str] | None, typer.Option("--allow", metavar="SETTING", help="Accept a difference in this setting.")
 ]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option("--exclude", metavar="PATTERN", help="Leave out these paths, as in .gitignore; repeatable."),
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace files that exist.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Leave nothing out of the report.")]
 Execute = Annotated[

@@ -55,6 +55,20 @@ def print_findings(screen: Screen, findings: Iterable[Finding]) -> None:
             screen.line(("  " + finding.hint, "dim"))
 
 
+def print_patch(screen: Screen, patch: bytes) -> None:
+    """In colour on a terminal; elsewhere byte for byte, so that `git apply` takes it."""
+    if screen.is_terminal:
+        from rich.console import Console
+        from rich.syntax import Syntax
+
+        text = "".join(c for c in patch.decode(errors="replace") if c.isprintable() or c in "\n\t")
+        Console(file=screen.stream).print(Syntax(text, "diff", theme="ansi_dark", word_wrap=True))
+    else:
+        screen.stream.flush()
+        screen.stream.buffer.write(patch)
+        screen.stream.buffer.flush()
+
+
 def _print_side_by_side(screen: Screen, header: Sequence[str], sides: Sequence[Reading]) -> None:
     from cfgx.cli.summary import summarise
 

@@ -55,6 +55,11 @@ class Job:
         self.kind = kind_of(source)
         self.used: set[str] = set()
         self.findings: list[Finding] = []
+        self.chosen: Launch | None = None
+        self.request: dict[str, Any] = {}
+        """The options of `read_job`, with which the job can be read again after an edit."""
+        self.choices = 1
+        """How many different launches `choose` had to choose from."""
 
     @property
     def folder(self) -> str:
@@ -83,6 +88,7 @@ class Job:
     def choose(self, launches: Sequence[Launch]) -> Launch:
         """The launch to read among those that train: the first, unless `--set launch=N` names another."""
         distinct = list({tuple(word.shown for word in run.arguments): run for run in launches}.values())
+        self.choices = len(distinct)
         choice = self.given.get(LAUNCH_CHOICE)
         if choice is None:
             if len(distinct) > 1:
@@ -91,7 +97,8 @@ class Job:
                 self.findings.append(
                     Finding("several-launches", "warning", message, distinct[0].position, hint)
                 )
-            return distinct[0]
+            self.chosen = distinct[0]
+            return self.chosen
         self.used.add(LAUNCH_CHOICE)
         if choice not in map(str, range(1, len(distinct) + 1)):
             raise CfgxError(
@@ -100,7 +107,8 @@ class Job:
                 Position(self.source.path),
                 f"Give --set {LAUNCH_CHOICE}=N with N from 1 to {len(distinct)}.",
             )
-        return distinct[int(choice) - 1]
+        self.chosen = distinct[int(choice) - 1]
+        return self.chosen
 
     def script(self, launch: Launch) -> Source | None:
         """The Python file that `launch` starts, where it can be found."""

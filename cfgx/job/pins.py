@@ -19,23 +19,40 @@ class Pin(NamedTuple):
     position: Position
 
 
-def find_pin(files: Files, folder: str, distribution: str) -> Pin | None:
-    """The release that a requirements file in `folder` pins, or the newest under its upper bound.
+def find_pin(files: Files, folder: str, distribution: str, root: str | None = None) -> Pin | None:
+    """The release that a requirements file pins, or the newest under its upper bound.
 
-    A lower bound says too little.
+    The nearest folder that lists the distribution decides, from `folder` up to `root` or the repository's
+    top. A lower bound says too little.
     """
     name = re.escape(distribution).replace(r"\-", "[-_]")
     pattern = re.compile(
         rf"(?i)(?:^|[\s\"'\[,]){name}(?:\[[\w,\- ]*\])?\s*(?:(?:>=?|!=)\s*[\w.*]+\s*,\s*)*"
         r"([=~<]=|<)\s*(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?)"
     )
-    for file_name in _REQUIREMENT_FILES:
-        source = files.read(os.path.join(folder, file_name))
-        for number, line in enumerate(source.text.split("\n") if source else (), 1):
-            if source and (match := pattern.search(line.partition("#")[0])):
-                release = _newest_below(distribution, match[2]) if match[1] == "<" else match[2]
-                return Pin(release, Position(source.path, number)) if release else None
+    for place in _folders_up(files, folder, root):
+        listed = False
+        for source in filter(None, (files.read(os.path.join(place, each)) for each in _REQUIREMENT_FILES)):
+            for number, line in enumerate(source.text.split("\n"), 1):
+                listed = listed or line.strip().lower().startswith(distribution)
+                if match := pattern.search(line.partition("#")[0]):
+                    release = _newest_below(distribution, match[2]) if match[1] == "<" else match[2]
+                    return Pin(release, Position(source.path, number)) if release else None
+        if listed:
+            break
     return None
+
+
+def _folders_up(files: Files, folder: str, root: str | None) -> list[str]:
+    folders = [os.path.normpath(folder)]
+    for _ in range(os.path.abspath(folder).count(os.sep)):
+        folders.append(os.path.normpath(os.path.join(folders[-1], os.pardir)))
+    for at, place in enumerate(folders):
+        marker = os.path.join(place, ".git")
+        if files.is_folder(marker) or files.is_file(marker):
+            return folders[: at + 1]
+    top = os.path.normpath(root or folder)
+    return folders[: folders.index(top) + 1] if top in folders else folders[:1]
 
 
 def _newest_below(distribution: str, bound: str) -> str | None:

@@ -36,8 +36,12 @@ def read_job(
     given: Mapping[str, str] | None = None,
     model: str | None = None,
     evaluated: ShellRun | None = None,
+    root: str | None = None,
 ) -> Reading:
-    """`evaluated` is the run of the shell script at `path`, where the caller has it already."""
+    """`evaluated` is the run of the shell script at `path`, where the caller has it already.
+
+    `root` is a folder above the job whose pinned releases hold for it too.
+    """
     given = given or {}
     named, release = parse_dialect(dialect) if dialect else (None, None)
     variables = {name: value for name, value in given.items() if name not in KEYS}
@@ -46,13 +50,14 @@ def read_job(
         job = _job_in_folder(path, files, named, variables, world_size, release)
     else:
         job = Job(_read_file(path, files), files, variables, world_size, release, evaluated)
+    job.request = {"dialect": dialect, "world_size": world_size, "given": given, "model": model}
     chosen = _dialect_of(job, named)
     draft = Draft(chosen.name, given, world_size)
-    if job.release is None and (pin := find_pin(files, job.folder, chosen.distribution)):
+    if job.release is None and (pin := find_pin(files, job.folder, chosen.distribution, root)):
         job.release = pin.release
         job.findings.append(Finding("release", "info", f"read as {chosen.name} {pin.release}", pin.position))
     draft.release = job.release
-    if torch := find_pin(files, job.folder, "torch"):
+    if torch := find_pin(files, job.folder, "torch", root):
         draft.torch_release = torch.release
     native = chosen.read(job, draft)
     _read_model(job, draft, model)

@@ -38,16 +38,18 @@ class Project:
         source_release: str | None = None,
         target_release: str | None = None,
         world_size: int | None = None,
+        texts: Mapping[str, str] = {},
     ) -> None:
+        """`texts` stand in for the files of those paths."""
         self.root = os.path.normpath(root)
         self.paths = sorted(paths)
         self.configs, self.given, self.world_size = configs, given, world_size
         self.source_release, self.target_release = source_release, target_release
-        self.files = Files()
+        self.files = Files(texts)
         self.flow = Flow(self)
         self.findings: list[Finding] = []
         self._known = frozenset(self.paths)
-        self._data: dict[str, bytes] = {}
+        self._data = {path: text.encode() for path, text in texts.items()}
         self._modules: dict[str, Module | None] = {}
         self._imports: dict[str, dict[str, set[str]]] = {}
         self._resolved: dict[tuple[str, str], str | None] = {}

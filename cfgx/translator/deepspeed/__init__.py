@@ -12,7 +12,11 @@ if TYPE_CHECKING:
 
 _KEYS = re.compile(
     r"\b(?:train_batch_size|train_micro_batch_size_per_gpu|zero_optimization|steps_per_print|gradient_clipping"
-    r"|wall_clock_breakdown|gradient_accumulation_steps|fp16|bf16|bfloat16|optimizer|scheduler)\b[\"']?\s*:"
+    r"|wall_clock_breakdown)\b[\"']?\s*:"
+)
+# Other programs' configs have these too.
+_USUAL_KEYS = re.compile(
+    r"\b(?:gradient_accumulation_steps|fp16|bf16|bfloat16|optimizer|scheduler)\b[\"']?\s*:"
 )
 _INITIALIZE = r"\bdeepspeed\.initialize\(|from deepspeed import .*\binitialize\b"
 _CONFIG_FLAGS = (
@@ -28,7 +32,7 @@ _CONFIG_FLAGS = (
 def detect(job: Job) -> int:
     text = job.source.text
     if job.kind == "json":
-        return 90 if _KEYS.search(text) else 0
+        return 90 if _KEYS.search(text) else 40 if _USUAL_KEYS.search(text) else 0
     if job.kind == "python":
         if re.search(_INITIALIZE, text):
             return 95

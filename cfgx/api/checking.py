@@ -1,0 +1,187 @@
+"""check = find the jobs, run the rules, and on request fix."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from cfgx.api.reading import STANDARD_INPUT, PathLike, Values, as_text, open_input
+from cfgx.base import writing
+from cfgx.base.files import Files
+from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.values import Position
+from cfgx.checks.repository import SUFFIXES, Checked, Entry, Options, check_entries, holds_no_job
+from cfgx.checks.settings import Selection, Settings, find_settings
+from cfgx.checks.suppression import Comments
+from cfgx.memory.hardware import parse_hardware
+from cfgx.translator.dialects import parse_dialect
+
+
+@dataclass
+class Check:
+    findings: list[Finding] = field(default_factory=list)
+    """What is left, by file and line."""
+    jobs: list[str] = field(default_factory=list)
+    """The file that each job was read from."""
+    unread: list[str] = field(default_factory=list)
+    """Files that were named and could not be checked."""
+    fixable: set[Finding] = field(default_factory=set)
+    fixed: list[Finding] = field(default_factory=list)
+    rewritten: list[writing.Rewritten] = field(default_factory=list)
+    written: bool = False
+    strict: bool = False
+    source_lines: dict[Position, str] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        failing = ("error", "warning") if self.strict else ("error",)
+        return not any(finding.severity in failing for finding in self.findings)
+
+    @property
+    def files(self) -> list[str]:
+        """The paths that the fixes change."""
+        return [file.path for file in self.rewritten]
+
+    @property
+    def patch(self) -> bytes:
+        return b"".join(writing.diff(file, ".") for file in self.rewritten)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "findings": [{**found.to_json(), "fixable": found in self.fixable} for found in self.findings],
+            "jobs": self.jobs,
+            "unread": self.unread,
+            "fixed": [finding.to_json() for finding in self.fixed],
+            "files": self.files,
+            "written": self.written,
+            "diff": self.patch.decode(errors="replace"),
+        }
+
+
+def check(
+    *paths: PathLike,
+    dialect: str | None = None,
+    world_size: int | None = None,
+    values: Values = None,
+    model: PathLike | None = None,
+    gpu: str | None = None,
+    host_memory: str | None = None,
+    parameters: str | None = None,
+    select: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    strict: bool = False,
+    fix: bool = False,
+    diff: bool = False,
+) -> Check:
+    """Run the rules on the jobs in these files and folders. `[tool.cfgx]` fills what is not given.
+
+    `fix` writes the safe fixes; `diff` only works them out.
+    """
+    named = list(dict.fromkeys(os.path.normpath(path) for path in map(os.fspath, paths))) or ["."]
+    if "-" in named and (fix or diff):
+        raise CfgxError("usage", "standard input cannot be fixed", hint="Name the file.")
+    files = open_input("-")[1] if "-" in named else Files()
+    settings = find_settings(named[0], files)
+    kept = settings.values
+    options = Options(
+        dialect or kept.get("from"),
+        kept.get("world-size") if world_size is None else world_size,
+        as_text({**kept.get("set", {}), **(values or {})}),
+        None if model is None else os.fspath(model),
+        parse_hardware(
+            gpu or kept.get("gpu"),
+            host_memory or kept.get("host-memory"),
+            parameters or kept.get("parameters"),
+        ),
+    )
+    selection = Selection(settings, select, ignore)
+    entries = list(dict.fromkeys(entry for path in named for entry in _entries(path, settings, exclude)))
+    result = check_held(entries, files, options, selection, mend=fix or diff, keep=not diff)
+    result.strict = strict or kept.get("strict", False)
+    if fix and not diff:
+        writing.write(result.rewritten)
+        result.written = True
+    return result
+
+
+def check_held(
+    entries: Sequence[Entry],
+    files: Files,
+    options: Options,
+    selection: Selection,
+    *,
+    mend: bool = False,
+    keep: bool = True,
+) -> Check:
+    """With `mend` the fixes are worked out; with `keep` the findings are then those of the mended files."""
+    if options.dialect:
+        parse_dialect(options.dialect)
+    comments = Comments(files)
+    checked = list(check_entries(entries, files, options))
+    if not mend:
+        return _gather(checked, comments, selection)
+    from cfgx.api.fixing import Fixer
+
+    fixer = Fixer(files, options, lambda found: _wanted(selection, Comments(fixer.files))(found))
+    for each in checked:
+        if any(found.fix for found in each.found):
+            fixer.fix(each)
+    if keep and fixer.texts:
+        checked, comments = list(check_entries(entries, fixer.files, options)), Comments(fixer.files)
+    result = _gather(checked, comments, selection)
+    for at, found in enumerate(result.findings):
+        if reason := fixer.declined.get((found.code, found.message)):
+            result.findings[at] = replace(found, hint=f"{found.hint} Not fixed: {reason}.".lstrip())
+    result.fixed = fixer.fixed
+    result.rewritten = [writing.rewritten(path, text) for path, text in sorted(fixer.texts.items())]
+    return result
+
+
+def _entries(path: str, settings: Settings, exclude: Sequence[str]) -> Iterator[Entry]:
+    if path == "-":
+        yield Entry(STANDARD_INPUT)
+    elif os.path.isdir(path):
+        from cfgx.job.scanning import scan
+
+        excluded = settings.values.get("exclude")
+        for each in scan(path, exclude):
+            if each.lower().endswith(SUFFIXES) and not (excluded and settings.matches(excluded, each)):
+                yield Entry(each, path)
+    else:
+        yield Entry(path)
+
+
+def _wanted(selection: Selection, comments: Comments) -> Callable[[Finding], bool]:
+    return lambda finding: selection.wants(finding) and not comments.silence(finding)
+
+
+def _gather(checked: list[Checked], comments: Comments, selection: Selection) -> Check:
+    result = Check(jobs=[reading.path for each in checked for reading in each.readings])
+    wanted = _wanted(selection, comments)
+    found = [one for each in checked for one in each.found if wanted(one.finding)]
+    result.fixable = {each.finding for each in found if each.fix}
+    findings = _without_idle_names([each.finding for each in found], len(result.jobs))
+    anything = bool(result.jobs or any(each.found for each in checked))
+    for each in checked:
+        # Among files that a pattern named, some hold no job.
+        if each.failure is not None and not (anything and holds_no_job(each)):
+            result.unread.append(each.entry.path)
+            findings += each.failure.findings
+    result.findings = sorted(dict.fromkeys(findings), key=_place)
+    for where in (finding.position for finding in result.findings):
+        if where is not None and 0 < where.line <= len(lines := comments.lines(where.path)):
+            result.source_lines[where] = lines[where.line - 1]
+    return result
+
+
+def _without_idle_names(findings: list[Finding], jobs: int) -> list[Finding]:
+    """A `--set` name that one job uses is no mistake in the others."""
+    unused = [finding.message for finding in findings if finding.code == "unused-set"]
+    return [f for f in findings if f.code != "unused-set" or unused.count(f.message) >= jobs]
+
+
+def _place(finding: Finding) -> tuple[str, int]:
+    return (finding.position.path, finding.position.line) if finding.position else ("", 0)

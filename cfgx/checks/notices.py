@@ -1,0 +1,21 @@
+"""Codes that say how cfgx read a job, and not what is wrong with it. They have no rule."""
+
+NOTICES = {
+    "assumed": "Something that affects training is not stated, and cfgx says what it took it to be.",
+    "assumed-path": "A path depends on where the script is started, and cfgx says which one it took.",
+    "assumed-unset": "Variables that the caller may set were read with the script's own defaults.",
+    "model-conflict": "The file given with `--model` describes another shape than the job states.",
+    "not-checked": "A file looks like a job but could not be read, so no rule ran on it.",
+    "python-not-followed": "An imported file could not be read, so the values that it defines are unknown.",
+    "python-stops": "The Python file exits or raises before it builds the job.",
+    "read-as": "The job was read in another dialect than the one named.",
+    "release": "The release that the job is read as, and where that comes from.",
+    "script-exits": "The launch script stops before it starts anything, usually for want of an argument.",
+    "script-missing": "A script that the launch script starts is not there, so it was not followed.",
+    "script-not-found": "The train script that the launch names is not there, so only the launch was read.",
+    "several-launches": "The script can start several jobs; `--set launch=N` picks the one to read.",
+    "several-models": "The script wraps several models, and one was read.",
+    "source-missing": "A sourced file is not there, so the variables that it may set are unknown.",
+    "unknown-model": "The model config is of a type whose shape cfgx does not know.",
+    "unused-set": "A name given with `--set` is one that the job never uses.",
+}

@@ -1,0 +1,142 @@
+"""Checks many files at once: finds the jobs among them, and reads each as a whole."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from cfgx.base.files import Files, Source
+from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.values import Position
+from cfgx.checks.running import NO_HARDWARE, Found, check_job, check_sources
+from cfgx.job.job import LAUNCH_CHOICE, SHELL_SUFFIXES, Job, kind_of
+from cfgx.memory.hardware import Hardware
+from cfgx.translator.dialects import DIALECTS, parse_dialect
+from cfgx.translator.read import read_job
+from cfgx.translator.reading import Reading
+
+SUFFIXES = (*SHELL_SUFFIXES, ".py", ".json", ".hjson", ".yaml", ".yml")
+MOST_LAUNCHES = 16
+# Below this a file only resembles a job, which is not enough where nobody named it.
+_LIKELY = 45
+# A launch script leads to the code, and the code to its config.
+_ORDER = {"shell": 0, "flags": 0, "python": 1}
+_NO_JOB = ("no-job-found", "no-launch", "empty-input")
+
+
+class Entry(NamedTuple):
+    path: str
+    root: str | None = None
+    """The folder that it was found in; None for a file that the user named."""
+
+
+class Options(NamedTuple):
+    dialect: str | None = None
+    world_size: int | None = None
+    given: Mapping[str, str] = {}
+    model: str | None = None
+    hardware: Hardware = NO_HARDWARE
+
+
+class Checked(NamedTuple):
+    entry: Entry
+    found: list[Found]
+    readings: list[Reading]
+    failure: CfgxError | None = None
+    """Why a file that the user named could not be read as a job."""
+
+
+def check_entries(entries: Iterable[Entry], files: Files, options: Options) -> Iterator[Checked]:
+    """A file that is part of a job is not checked again as a job of its own."""
+    parts: set[str] = set()
+    scores = {entry: _rank(entry, files, options) for entry in entries}
+    for entry in sorted(scores, key=scores.__getitem__):
+        if os.path.normpath(entry.path) not in parts:
+            checked = check_entry(entry, files, options)
+            parts.update(path for reading in checked.readings for path in _parts_of(reading))
+            yield checked
+
+
+def check_entry(entry: Entry, files: Files, options: Options) -> Checked:
+    readings: list[Reading] = []
+    failure = None
+    try:
+        if entry.root is None or _is_job(entry, files, options):
+            readings += _launches(entry, files, options)
+    except CfgxError as error:
+        if error.finding.code == "invalid-option":
+            raise
+        failure = error
+    found = [each for reading in readings for each in check_job(reading, options.hardware)]
+    found = [each for each in found if each.finding.code != "several-launches" or len(readings) == 1]
+    paths = {entry.path, *(path for reading in readings for path in reading.job.files.opened)}
+    found += check_sources(sorted(paths), files, options.dialect, readings, entry.root)
+    if failure is not None and entry.root is not None:
+        if failure.finding.code not in _NO_JOB:
+            where, message = failure.finding.position or Position(entry.path), failure.finding.message
+            found.append(Found(Finding("not-checked", "warning", message, where, failure.finding.hint)))
+        failure = None
+    return Checked(entry, found, readings, failure)
+
+
+def holds_no_job(checked: Checked) -> bool:
+    return checked.failure is not None and checked.failure.finding.code in _NO_JOB
+
+
+def _launches(entry: Entry, files: Files, options: Options) -> Iterator[Reading]:
+    def read(given: Mapping[str, str]) -> Reading:
+        return read_job(
+            entry.path,
+            files.replaced({}),
+            dialect=options.dialect,
+            world_size=options.world_size,
+            given=given,
+            model=options.model,
+            root=entry.root,
+        )
+
+    first = read(options.given)
+    yield first
+    if LAUNCH_CHOICE not in options.given and first.job.choices <= MOST_LAUNCHES:
+        for number in range(2, first.job.choices + 1):
+            yield read({**options.given, LAUNCH_CHOICE: str(number)})
+
+
+def _rank(entry: Entry, files: Files, options: Options) -> tuple[int, int, str]:
+    source = _source(entry, files)
+    kind = kind_of(source) if source else ""
+    score = _score(source, files, options) if source and kind == "python" else 0
+    return _ORDER.get(kind, len(_ORDER)), -score, entry.path
+
+
+def _source(entry: Entry, files: Files) -> Source | None:
+    try:
+        return files.read(entry.path)
+    except CfgxError:  # data files are large or binary; a file that was named fails when it is read as a job
+        return None
+
+
+def _is_job(entry: Entry, files: Files, options: Options) -> bool:
+    source = _source(entry, files)
+    if source is None or (kind_of(source) == "shell" and not _may_launch(source.text)):
+        return False
+    return _score(source, files, options) >= _LIKELY
+
+
+def _may_launch(text: str) -> bool:
+    return "--" in text or ".py" in text
+
+
+def _score(source: Source, files: Files, options: Options) -> int:
+    """How surely the file is a job; 0 where it is one of another framework than `--from` names."""
+    job = Job(source, files, options.given, options.world_size)
+    score, best = max(((each.detect(job), each) for each in DIALECTS.values()), key=lambda pair: pair[0])
+    wanted = parse_dialect(options.dialect)[0] if options.dialect else best
+    return score if wanted.distribution == best.distribution else 0
+
+
+def _parts_of(reading: Reading) -> set[str]:
+    stated = {os.path.normpath(s.position.path) for s in reading.settings if s.position}
+    # Code that a job merely imports may be another job's entry.
+    return stated | {path for path in reading.job.files.opened if not path.endswith(".py")}

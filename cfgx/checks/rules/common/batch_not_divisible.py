@@ -1,0 +1,33 @@
+"""The global batch is not micro batch x accumulation x data-parallel ranks.
+
+Each optimizer step takes the same whole number of micro-batches from every data-parallel rank. The frameworks
+stop where no such number gives the global batch. This is the usual failure after a change of GPU count;
+`cfgx rescale` makes that change and keeps the global batch.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Example, Problem, job_rule
+from cfgx.checks.rules.common._products import spelled
+from cfgx.checks.subjects import Subject
+
+_CONFIG = '{{\n  "train_batch_size": {},\n  "train_micro_batch_size_per_gpu": 4\n}}\n'
+EXAMPLE = Example("ds_config.json", _CONFIG.format(100), _CONFIG.format(96), world_size=8)
+
+
+@job_rule("error", EXAMPLE)
+def check(subject: Subject) -> Iterator[Problem]:
+    for problem in subject.reported("batch-not-divisible"):
+        message = spelled(subject, problem.message, "batch.global", "batch.micro", "batch.accumulation")
+        yield problem._replace(message=message, hint=problem.hint + _other_micro_batch(subject))
+
+
+def _other_micro_batch(subject: Subject) -> str:
+    batch, data = subject.plan.batch, subject.plan.parallel.data
+    if not (batch.global_ and batch.micro and data) or batch.global_ % data or batch.ramp:
+        return ""
+    share = batch.global_ // data
+    if share % batch.micro == 0:
+        return f" So does accumulation {share // batch.micro}, which keeps the global batch."
+    micro = next(size for size in range(min(batch.micro, 4096), 0, -1) if share % size == 0)
+    return f" So does micro batch {micro} with accumulation {share // micro}, which keeps the global batch."

@@ -1,0 +1,19 @@
+"""A setting is not one that the framework has in any release.
+
+It is misspelt, or belongs to a fork or to the train script. cfgx cannot tell what it does, so a conversion
+keeps it as a comment, and its smoke run is partial at best.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Example, Problem, job_rule
+from cfgx.checks.rules.common._examples import LAUNCH
+from cfgx.checks.subjects import Subject
+
+_FLAGS = "--lr 1e-4 --micro-batch-size 2"
+EXAMPLE = Example("run.sh", LAUNCH.format(f"{_FLAGS} --our-own-loss 0.1"), LAUNCH.format(_FLAGS))
+
+
+@job_rule("warning", EXAMPLE)
+def check(subject: Subject) -> Iterator[Problem]:
+    return subject.reported("unknown-setting")

@@ -1,0 +1,23 @@
+"""The number of ranks is not a multiple of the ranks that hold one copy of the model.
+
+Tensor, pipeline and context degrees multiply, and what is left of the world size is the number of
+data-parallel copies. Change a degree, or the number of ranks.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Example, Problem, job_rule
+from cfgx.checks.rules.common._examples import LAUNCH
+from cfgx.checks.rules.common._products import spelled
+from cfgx.checks.subjects import Subject
+
+_FLAGS = "--lr 1e-4 --micro-batch-size 2 --pipeline-model-parallel-size {}"
+EXAMPLE = Example("run.sh", LAUNCH.format(_FLAGS.format(3)), LAUNCH.format(_FLAGS.format(4)))
+
+
+@job_rule("error", EXAMPLE)
+def check(subject: Subject) -> Iterator[Problem]:
+    degrees = ("parallel.tensor", "parallel.pipeline", "parallel.context")
+    for problem in subject.reported("world-not-divisible"):
+        message = spelled(subject, problem.message, *degrees)
+        yield problem._replace(message=message, position=problem.position or subject.where(*degrees))

@@ -1,0 +1,143 @@
+"""The check command."""
+
+from collections import Counter
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cfgx.cli import options, reports
+from cfgx.cli.screen import Screen
+from cfgx.cli.terminal import COULD_NOT_RUN, DIFFERS, FINE, Terminal
+
+if TYPE_CHECKING:
+    from cfgx.api.checking import Check
+    from cfgx.base.findings import Finding
+
+_LONGEST_LINE = 160
+
+
+class CheckFormat(StrEnum):
+    TEXT = "text"
+    CONCISE = "concise"
+    JSON = "json"
+    GITHUB = "github"
+
+
+def _selectors(name: str, what: str) -> object:
+    return typer.Option(name, metavar="RULES", help=f"{what}: codes, patterns with *, or dialects.")
+
+
+def check(
+    context: typer.Context,
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="PATH...", help="Files or folders; by default the current folder."),
+    ] = None,
+    fix: Annotated[bool, typer.Option("--fix", help="Apply the safe fixes.")] = False,
+    diff: Annotated[bool, typer.Option("--diff", help="Print the safe fixes, and write nothing.")] = False,
+    select: Annotated[list[str] | None, _selectors("--select", "Report only these")] = None,
+    ignore: Annotated[list[str] | None, _selectors("--ignore", "Do not report these")] = None,
+    exclude: options.Exclude = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
+    source: options.From = None,
+    world_size: options.WorldSize = None,
+    values: options.Set = None,
+    model: options.Model = None,
+    parameters: options.Parameters = None,
+    gpu: options.Gpu = None,
+    host_memory: options.HostMemory = None,
+    verbose: options.Verbose = False,
+    output_format: Annotated[
+        CheckFormat, typer.Option("--format", help="How to print the result.")
+    ] = CheckFormat.TEXT,
+    debug: options.Debug = False,
+) -> int:
+    """Find what a framework would refuse, or would run otherwise than you meant."""
+    from cfgx.api.checking import check as run_rules
+
+    terminal: Terminal = context.obj
+    result = run_rules(
+        *paths or (),
+        dialect=source,
+        world_size=world_size,
+        values=options.parse_values(values),
+        model=model,
+        gpu=gpu,
+        host_memory=host_memory,
+        parameters=parameters,
+        select=select or (),
+        ignore=ignore or (),
+        exclude=exclude or (),
+        strict=strict,
+        fix=fix,
+        diff=diff,
+    )
+    terminal.result(
+        result.to_json() if terminal.as_json else {},
+        lambda screen: _print(screen, result, output_format, verbose, diff),
+    )
+    if result.unread:
+        return COULD_NOT_RUN
+    return FINE if result.ok and not (diff and result.rewritten) else DIFFERS
+
+
+def _print(screen: Screen, result: "Check", style: CheckFormat, verbose: bool, diff: bool) -> None:
+    if diff:
+        reports.print_patch(screen, result.patch)
+        screen = Screen(stderr=True)
+    for finding in result.findings:
+        if (finding.severity == "info" and not verbose) or (diff and finding in result.fixed):
+            continue
+        if style is CheckFormat.GITHUB:
+            screen.line(_annotation(finding))
+        elif style is CheckFormat.CONCISE:
+            screen.line(
+                f"{finding.position or 'cfgx'}: {finding.severity}[{finding.code}]: {finding.message}"
+            )
+        else:
+            _print_in_full(screen, finding, result)
+    screen.line(_summary(result))
+
+
+def _print_in_full(screen: Screen, finding: "Finding", result: "Check") -> None:
+    colour = {"error": "bold red", "warning": "bold yellow", "info": "bold"}[finding.severity]
+    mark = " [*]" if finding in result.fixable else ""
+    screen.line((f"{finding.severity}[{finding.code}]", colour), mark, ": ", (finding.message, "bold"))
+    where = finding.position
+    margin = " " * len(str(where.line) if where else "")
+    if where is not None:
+        screen.line((f"{margin}--> ", "blue"), str(where))
+    if where in result.source_lines and where is not None:
+        text = result.source_lines[where].expandtabs(4)
+        text = text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]}..."
+        screen.line((f"{where.line} | ", "blue"), text)
+    if finding.hint:
+        screen.line((f"{margin} = ", "blue"), finding.hint)
+    screen.line()
+
+
+def _annotation(finding: "Finding") -> str:
+    def escaped(text: str, special: str = "%\r\n") -> str:
+        return "".join(f"%{ord(each):02X}" if each in special else each for each in text)
+
+    where = finding.position
+    fields = {"title": f"cfgx ({finding.code})", "file": where and where.path, "line": where and where.line}
+    named = ",".join(name + "=" + escaped(str(value), "%\r\n:,") for name, value in fields.items() if value)
+    level = "notice" if finding.severity == "info" else finding.severity
+    return f"::{level} {named}::" + escaped(f"{finding.message}\n{finding.hint}".strip())
+
+
+def _summary(result: "Check") -> str:
+    def counted(count: int, noun: str) -> str:
+        return f"{count} {noun}{'s' * (count != 1)}"
+
+    severities = Counter(finding.severity for finding in result.findings)
+    found = [counted(severities[name], name) for name in ("error", "warning") if severities[name]]
+    parts = [f"Checked {counted(len(result.jobs), 'job')}: {' and '.join(found) or 'nothing found'}."]
+    if result.fixed:
+        verb = "Fixed" if result.written else "--fix would settle"
+        parts.append(f"{verb} {len(result.fixed)}, in {', '.join(result.files)}.")
+    elif fixable := len(result.fixable.intersection(result.findings)):
+        parts.append(f"[*] {fixable} can be fixed with --fix.")
+    return " ".join(parts)
