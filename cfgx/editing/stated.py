@@ -1,0 +1,67 @@
+"""What a job states, in a form in which two readings can be compared."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from cfgx.base.values import Position, Unknown
+from cfgx.translator.reading import Reading
+
+UNKNOWN = "<unknown>"
+_FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?==|$)")
+
+
+class Stated(NamedTuple):
+    value: Any
+    position: Position | None
+    keys: tuple[str, ...] = ()
+    role: str | None = None
+    """A setting's role, or `argument` for a flag of the launch that the reader made no setting of."""
+
+
+def stated(reading: Reading) -> dict[str, Stated]:
+    found = dict(_arguments(reading))
+    for setting in reading.settings:
+        if setting.stated and setting.name != "arguments":
+            for name, value in flattened(setting.name, setting.value):
+                found[name] = Stated(value, setting.position, tuple(setting.keys), setting.role)
+    return found
+
+
+def flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping) and value:
+        for key, item in value.items():
+            yield from flattened(f"{name}.{key}", item)
+    else:
+        yield name, _plain(value)
+
+
+def is_under(name: str, section: str) -> bool:
+    return f"{name}.".startswith(f"{section}.")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    # An unknown, or an object of the script's, holds positions, which any edit moves.
+    is_data = value is None or isinstance(value, str | int | float)
+    return value if is_data else UNKNOWN if isinstance(value, Unknown) else type(value).__name__
+
+
+def _arguments(reading: Reading) -> Iterator[tuple[str, Stated]]:
+    launch = reading.job.chosen
+    groups: list[tuple[str, Position, list[str]]] = []
+    for word in launch.arguments if launch else ():
+        if flag := _FLAG.match(word.prefix):
+            groups.append((flag[0], word.position, []))
+            if flag[0] == word.shown:
+                continue
+            word = word.after(flag.end() + 1)
+        if groups:
+            groups[-1][2].append(word.shown)
+    for name, position, words in groups:
+        yield name, Stated(words if len(words) > 1 else words[0] if words else True, position, (), "argument")
