@@ -67,5 +67,8 @@ def diff(
     values: Values = None,
 ) -> Comparison:
     """Where two jobs differ, in any dialects."""
-    a, b = read_pair((left, right), dialects, world_size, values)
+    return compare_readings(*read_pair((left, right), dialects, world_size, values))
+
+
+def compare_readings(a: Reading, b: Reading) -> Comparison:
     return Comparison(a, b, [*compare(a, b), *compare_unmodelled(a, b)])

@@ -32,6 +32,8 @@ class Conversion:
     target: Reading | None = None
     """The written files, read back. None where the source is inconsistent, so that nothing was written."""
     files: list[str] = field(default_factory=list)
+    contents: dict[str, str] = field(default_factory=dict, repr=False)
+    """The text of each of `files`."""
     ledger: list[Row] = field(default_factory=list)
     inputs: list[Input] = field(default_factory=list)
     """What the output requires before it runs."""
@@ -90,20 +92,13 @@ def convert(
     folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)
     hardware = parse_hardware(gpu, host_memory, parameters)
     source = read_checked(*open_input(path), dialect, world_size, values, model, hardware)
-    result = Conversion(source, findings=list(source.findings), must_verify=bool(verify))
-    if not source.consistent:
-        result.verification = not_run("the source cannot run as it is, so nothing was written")
+    result = translate(source, target, folder, allow, hardware)
+    result.must_verify = bool(verify)
+    if result.target is None:
         return result
-    written = write_job(source, target)
-    texts = {os.path.normpath(os.path.join(folder, name)): text for name, text in written.files.items()}
-    refuse_overwriting(list(texts), source.path, force)
-    result.target = read_back(written, folder)
-    result.files, result.ledger = list(texts), build_ledger(written)
-    result.inputs = list(written.inputs.values())
-    result.findings += [*written.findings, *_judge(result, allow), *_self_check(written, result.target)]
-    result.findings += _target_findings(result.target, hardware, result.findings)
-    save(texts)
-    result.findings += _stale_files(folder, texts)
+    refuse_overwriting(result.files, source.path, force)
+    save(result.contents)
+    result.findings += _stale_files(folder, result.contents)
     if verify is False:
         result.verification = not_run("--no-verify was given")
     else:
@@ -112,6 +107,24 @@ def convert(
         pythons = (source_python, target_python)
         result.verification = verify_conversion(result, allow, execute, pythons, progress)
         result.findings += result.verification.findings()
+    return result
+
+
+def translate(
+    source: Reading, target: str, folder: str, allow: Collection[str], hardware: Hardware
+) -> Conversion:
+    """The static part of a conversion, which touches no disk."""
+    result = Conversion(source, findings=list(source.findings))
+    if not source.consistent:
+        result.verification = not_run("the source cannot run as it is, so nothing was written")
+        return result
+    written = write_job(source, target)
+    result.contents = {os.path.normpath(os.path.join(folder, n)): text for n, text in written.files.items()}
+    result.target = read_back(written, folder)
+    result.files, result.ledger = list(result.contents), build_ledger(written)
+    result.inputs = list(written.inputs.values())
+    result.findings += [*written.findings, *_judge(result, allow), *_self_check(written, result.target)]
+    result.findings += _target_findings(result.target, hardware, result.findings)
     return result
 
 

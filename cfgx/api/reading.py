@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from cfgx.base.files import MAX_FILE_BYTES, Files, decode
@@ -43,7 +43,15 @@ def read_pair(
     values: Values,
 ) -> tuple[Reading, Reading]:
     """Both jobs. One that does not say how many ranks run it takes the other's count."""
-    opened = [open_input(path) for path in paths]
+    return read_opened_pair([open_input(path) for path in paths], dialects, world_size, values)
+
+
+def read_opened_pair(
+    opened: Sequence[tuple[str, Files]],
+    dialects: tuple[str | None, str | None],
+    world_size: int | None,
+    values: Values,
+) -> tuple[Reading, Reading]:
     sides = [read_checked(*opened[at], dialects[at], world_size, values, None) for at in (0, 1)]
     for at in (0, 1):
         other = sides[1 - at].plan.parallel.world

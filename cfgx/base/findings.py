@@ -46,7 +46,13 @@ class CfgxError(Exception):
         position: Position | None = None,
         hint: str = "",
         related: Sequence[Finding] = (),
+        needs: Sequence[str] = (),
     ) -> None:
+        """`needs` would let it run: options such as `--world-size`, or names for `--set`."""
         super().__init__(f"{position}: {message}" if position else message)
         self.finding = Finding(code, "error", message, position, hint)
         self.findings = [self.finding, *related]
+        self.needs = list(needs)
+
+    def to_json(self) -> dict[str, object]:
+        return {"findings": [finding.to_json() for finding in self.findings], "needs": self.needs}

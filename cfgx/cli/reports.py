@@ -70,7 +70,7 @@ def print_patch(screen: Screen, patch: bytes) -> None:
 
 
 def _print_side_by_side(screen: Screen, header: Sequence[str], sides: Sequence[Reading]) -> None:
-    from cfgx.cli.summary import summarise
+    from cfgx.api.summary import summarise
 
     left, right = (summarise(side.plan) for side in sides)
     rows: list[Sequence[Cell]] = []
@@ -81,7 +81,7 @@ def _print_side_by_side(screen: Screen, header: Sequence[str], sides: Sequence[R
 
 
 def print_reading(screen: Screen, reading: Reading, verbose: bool) -> None:
-    from cfgx.cli.summary import shown, summarise
+    from cfgx.api.summary import shown, summarise
     from cfgx.schemas.plan_keys import NEUTRAL
 
     screen.line((reading.path, "bold"), f" is a {_title(reading)} job")
@@ -215,7 +215,7 @@ def _setting(row: Row) -> str:
 
 
 def print_comparison(screen: Screen, comparison: Comparison, verbose: bool) -> None:
-    from cfgx.cli.summary import shown
+    from cfgx.api.summary import shown
 
     sides = (comparison.left, comparison.right)
     names = [os.path.basename(side.path) for side in sides]

@@ -28,7 +28,7 @@ class Terminal:
 
     def fail(self, error: CfgxError) -> None:
         if self.as_json:
-            self.result({"findings": [finding.to_json() for finding in error.findings]}, lambda screen: None)
+            self.result(error.to_json(), lambda screen: None)
         else:
             from cfgx.cli.reports import print_findings
 

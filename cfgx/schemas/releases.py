@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from cfgx.base.findings import CfgxError
 
@@ -60,7 +60,7 @@ def latest(framework: str) -> str:
     return known(framework)[-1]
 
 
-@cache
+@lru_cache(maxsize=1024)  # pins are users' text
 def order(framework: str, pin: str) -> tuple[int, ...]:
     """A value that sorts pins of one framework by age. Raises CfgxError on what is no release number."""
     megatron = _framework(framework) == "megatron"
@@ -82,7 +82,7 @@ def order(framework: str, pin: str) -> tuple[int, ...]:
     return order(framework, cores[-1]) if cores else (0, major, minor, patch)
 
 
-@cache
+@lru_cache(maxsize=1024)  # pins are users' text
 def resolve(framework: str, pin: str | None) -> str:
     """The sampled release that stands for `pin`: itself, else the nearest earlier one, else the oldest."""
     if pin is None or pin == "latest":

@@ -46,4 +46,5 @@ def demand_essentials(reading: Reading) -> None:
             Position(reading.path),
             f"Add {' '.join(map(option_for, needs))}",
             list(needs.values()),
+            list(needs),
         )
