@@ -151,7 +151,6 @@ def _split(draft: Draft, plugin: Arguments, size: Setting, passes: Setting) -> N
     micro, count = plugin["microbatch_size"], plugin["num_microbatches"]
     if micro.value is None and count.value is None:
         message = "a pipeline needs num_microbatches or microbatch_size"
-        draft.report("error", "booster-refuses", message, plugin.position, "Pass one of them to the plugin.")
         draft.consistent = False
         for key in ("batch.micro", "batch.accumulation"):
             draft.put(key, Unknown(message, plugin.position), size, passes)
@@ -166,10 +165,9 @@ def _split(draft: Draft, plugin: Arguments, size: Setting, passes: Setting) -> N
         stated = " and ".join(
             f"{s.name.partition('.')[2]}={s.value}" for s in (micro, count) if s.value is not None
         )
-        message = f"the pipeline cannot split a batch of {size.value} by {stated}"
-        draft.report(
-            "error", "batch-not-divisible", message, size.position, "Make the loader's batch their multiple."
-        )
+        message = f"the pipeline cannot split {size.name} {size.value} by {stated}"
+        hint = f"A batch of {nearest_batches(size.value, micro.value, count.value)} works."
+        draft.report("error", "batch-not-divisible", message, size.position, hint)
         draft.consistent = False
         rows, parts = (
             Unknown(message, size.position) if s.value is None else s.value for s in (micro, count)
@@ -186,6 +184,17 @@ def _split(draft: Draft, plugin: Arguments, size: Setting, passes: Setting) -> N
         passes,
         how="the micro-batches of the pipeline's batch",
     )
+
+
+def nearest_batches(batch: Any, rows: Any, count: Any) -> str:
+    """The batches nearest to `batch` that split into `count` micro-batches of `rows`. Either may be None."""
+    unit = rows or count
+    if not isinstance(batch, int) or not isinstance(unit, int) or not isinstance(count, int | None):
+        return "their product"
+    if rows and count:
+        return str(rows * count)
+    below = batch // unit * unit
+    return " or ".join(str(size) for size in (below, below + unit) if size)
 
 
 def _read_zeroing(draft: Draft, run: PythonRun, site: Site, update: Update) -> None:

@@ -56,8 +56,6 @@ def _read_mixed_precision(draft: Draft, mixed: Any, setting: Setting) -> None:
         plain = settle(mixed)
         if not isinstance(plain, Unknown):
             plain = Unknown(f"Booster implements no mixed_precision {mixed!r:.30}", setting.position)
-            hint = 'Use "fp16", or a plugin that takes precision=.'
-            draft.report("error", "booster-refuses", plain.reason, setting.position, hint)
         draft.put("precision.dtype", plain, setting)
         return
     draft.put("precision.dtype", "fp16", setting)

@@ -16,10 +16,10 @@ from cfgx.syntax.python.values import Namespace
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai import batch, score, script
 from cfgx.translator.colossalai.candidates import put_unseen, read_candidates
+from cfgx.translator.colossalai.defects import read_gemini_accumulation, read_host_clipping
 from cfgx.translator.colossalai.layout import FSDP
 from cfgx.translator.colossalai.length import read_length
 from cfgx.translator.colossalai.loop import Update, find_update
-from cfgx.translator.colossalai.refusals import check_host_clipping, check_plugin
 from cfgx.translator.colossalai.release import settle_release
 from cfgx.translator.colossalai.sites import ELSEWHERE, Site, find_site
 from cfgx.translator.draft import Draft
@@ -62,6 +62,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         site = site._replace(scheduler=unwritten)
     native |= _read_site(draft, run, site, is_module=is_module)
     if launch is None and run.arguments:
+        draft.parts["on_defaults"] = True
         draft.findings[:] = map(_on_defaults, draft.findings)
     if is_module:
         read_constants(draft, run)
@@ -141,6 +142,7 @@ def _read_site(draft: Draft, run: PythonRun, site: Site, *, is_module: bool) -> 
         )
     chosen = read_candidates(draft, run, site)
     update = _update(draft, run, site)
+    draft.parts |= {"run": run, "site": site, "update": update}
     optimizer = Unknown("the optimizer is built elsewhere") if site.optimizer is ELSEWHERE else site.optimizer
     native = chosen.native | read_optimizer(draft, optimizer)
     _read_nvme(draft)
@@ -152,6 +154,7 @@ def _read_site(draft: Draft, run: PythonRun, site: Site, *, is_module: bool) -> 
         )
     native |= script.read_schedule(draft, run, site, update)
     numbers = batch.read_batch(draft, run, site, update, chosen.arguments, is_module=is_module)
+    draft.parts["loader_batch"] = numbers["micro_batch"]
     native |= encode(numbers)
     native["clip"] = encode(script.read_script_clipping(draft, run, chosen.kind, update))
     native["recompute"] = script.read_recompute(draft, run, site)
@@ -159,9 +162,9 @@ def _read_site(draft: Draft, run: PythonRun, site: Site, *, is_module: bool) -> 
         script.read_seed(draft, run)
         read_length(draft, run, update)
     if chosen.arguments is not None:
-        check_plugin(draft, chosen.arguments, site.optimizer, numbers["accumulation"])
+        read_gemini_accumulation(draft, chosen.arguments, numbers["accumulation"])
         if not run.find("register_step_pre_hook"):
-            check_host_clipping(draft, chosen.arguments)
+            read_host_clipping(draft, chosen.arguments)
     return native
 
 

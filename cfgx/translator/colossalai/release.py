@@ -25,23 +25,15 @@ class Spelling(NamedTuple):
 
 
 def settle_release(draft: Draft, run: PythonRun, site: Site) -> None:
-    """Without a pin, take the newest release that has every spelling; with one, report those it lacks."""
-    spellings = list(_spellings(run, site))
-    pinned = draft.release is not None
-    if not pinned:
+    """Without a pin, take the newest release that has every spelling."""
+    if draft.release is None:
+        spellings = list(_spellings(run, site))
         fitting = [r for r in releases.known(NAME) if all(r in spelling.releases for spelling in spellings)]
         if fitting and fitting[-1] != releases.latest(NAME):
             draft.release = fitting[-1]
             oldest = min(spellings, key=lambda spelling: releases.order(NAME, spelling.releases[-1]))
             message = f"read as {NAME} {draft.release}, the last release with {oldest.text}"
             draft.assume(message, oldest.position, f"Name another with --from {NAME}@RELEASE.")
-    release = releases.resolve(NAME, draft.release)
-    for spelling in spellings:
-        if release not in spelling.releases:
-            certain = pinned and len(site.candidates) == 1
-            message = f"{NAME} {release} does not take {spelling.text}"
-            hint = f"It belongs to {spelling.releases[0]} through {spelling.releases[-1]}."
-            draft.report("error" if certain else "warning", "wrong-release", message, spelling.position, hint)
 
 
 def _spellings(run: PythonRun, site: Site) -> Iterator[Spelling]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.translator.arithmetic import compute, solve_layout
+from cfgx.translator.colossalai.batch import nearest_batches
 from cfgx.translator.gpc.config import Config
 from cfgx.translator.reading import Setting
 
@@ -19,7 +20,7 @@ RANK_BATCH = (
 )
 _TOTAL_BATCH = ("GLOBAL_BATCH_SIZE", "TOTAL_BATCH_SIZE", "global_batch_size", "total_batch_size")
 _MICRO_BATCH = ("MICRO_BATCH_SIZE", "micro_batch_size")
-_SHAPES = {"2d": "a square", "2.5d": "depth x a square", "3d": "a cube"}
+_GRIDS = ("2d", "2.5d", "3d")
 
 
 def read_parallel(config: Config) -> Any:
@@ -49,8 +50,6 @@ def _read_tensor(config: Config) -> None:
     bare = config.first("parallel.tensor")
     if bare and not isinstance(bare.value, Unknown):
         draft.take("parallel.tensor", bare)
-        hint = 'Write tensor=dict(size=N, mode="1d").'
-        draft.report("error", "invalid-setting", "parallel.tensor must be a dict", bare.position, hint)
         return
     size = draft.take("parallel.tensor", config.stated_or("parallel.tensor.size", 1))
     mode, depth = config.get("parallel.tensor.mode"), config.first("parallel.tensor.depth")
@@ -58,8 +57,6 @@ def _read_tensor(config: Config) -> None:
         config.mark("parallel.tensor", "inert", "the tensor-parallel size is 1")
         return
     if mode is None or mode.value is None:
-        message = "parallel.tensor has a size above 1 and no mode, so no layer is split"
-        draft.report("warning", "no-tensor-mode", message, config.where("parallel"), 'Add mode="1d".')
         draft.link("parallel.tensor", *filter(None, [mode]))
         return
     name = draft.take("parallel.tensor_mode", mode)
@@ -67,19 +64,10 @@ def _read_tensor(config: Config) -> None:
         draft.link("parallel.tensor_mode", depth)
     elif depth:
         draft.mark(depth, "inert", "only the mode 2.5d has a depth")
-    layers = (depth.value if depth else 0) if name == "2.5d" else 1
-    if (
-        isinstance(name, str)
-        and isinstance(size, int)
-        and isinstance(layers, int)
-        and not fits(name, size, layers)
-    ):
-        message = f"the tensor mode {name} needs a size that is {_SHAPES[name]}, not {size}"
-        draft.report("error", "invalid-setting", message, mode.position, "Change the size or the mode.")
 
 
 def fits(mode: str, size: int, depth: int) -> bool:
-    if mode not in _SHAPES:
+    if mode not in _GRIDS:
         return True
     power = 3 if mode == "3d" else 2
     return depth > 0 and round(math.pow(size / depth, 1 / power)) ** power * depth == size
@@ -131,7 +119,6 @@ def _read_accumulation(config: Config) -> tuple[Any, Any]:
         return 1, count
     if pieces is None:
         message = "a pipeline needs NUM_MICRO_BATCHES"
-        draft.report("warning", "missing-setting", message, config.where("parallel"), "Add it to the config.")
         return draft.put("batch.accumulation", Unknown(message, config.where("parallel")), steps), 1
     split = compute(lambda stages, number: number if stages > 1 else 1, stages, pieces.value)
     batches = compute(lambda wanted, number: math.ceil(wanted / number), count, split)
@@ -143,8 +130,6 @@ def _read_accumulation(config: Config) -> tuple[Any, Any]:
             f"batch(es), yet divides the loss by {count} and reduces gradients only every {count}"
         )
         draft.mark(steps, "training", note)
-        hint = "Remove it, and multiply BATCH_SIZE and NUM_MICRO_BATCHES instead."
-        draft.report("warning", "pipeline-with-accumulation", f"{steps.name}: {note}", steps.position, hint)
     return split, batches
 
 
@@ -155,7 +140,8 @@ def _read_rank_batch(config: Config, batch: Setting, pieces: Any) -> None:
         return
     if isinstance(batch.value, int) and isinstance(pieces, int) and pieces > 0 and batch.value % pieces:
         message = f"{batch.name} {batch.value} is not a multiple of NUM_MICRO_BATCHES {pieces}"
-        draft.report("error", "batch-not-divisible", message, batch.position, "Change one of the two.")
+        hint = f"A {batch.name} of {nearest_batches(batch.value, None, pieces)} works."
+        draft.report("error", "batch-not-divisible", message, batch.position, hint)
         draft.consistent = False
         draft.put("batch.micro", Unknown(message, batch.position), batch)
         return

@@ -42,7 +42,6 @@ def _mode(config: Config) -> Any:
     if name in ("NAIVE", "TORCH", "APEX") and not isinstance(config.raw["fp16.mode"], str):
         return name
     message = f"fp16.mode {mode.value} is none of AMP_TYPE.NAIVE, AMP_TYPE.TORCH and AMP_TYPE.APEX"
-    config.draft.report("warning", "invalid-value", message, mode.position, "Use one of them.")
     return Unknown(message, mode.position)
 
 
@@ -67,17 +66,12 @@ def _read_amp(config: Config) -> Any:
             draft.put("precision.dtype", "fp32", level)
         else:
             draft.put("precision.weights", compute(_APEX_WEIGHTS.get, level.value), level)
-    if mode in ("TORCH", "APEX") and (draft.plan.parallel.pipeline or 1) > 1:
-        message = f"a pipeline cannot run with AMP_TYPE.{mode}"
-        draft.report("error", "pipeline-with-amp", message, chosen.position, "Use AMP_TYPE.NAIVE.")
     return mode
 
 
 def _read_plain(config: Config) -> str:
     draft = config.draft
     if isinstance(config.raw.get("fp16"), Table) and "fp16.mode" not in config.raw:
-        hint = "Add mode=AMP_TYPE.NAIVE, or remove the section."
-        draft.report("error", "missing-setting", "fp16 has no mode", config.where("fp16"), hint)
         draft.put("precision.dtype", Unknown("fp16 has no mode", config.where("fp16")), *config.under("fp16"))
         return "fp32"
     dtype = config.first("model.dtype")
@@ -121,14 +115,11 @@ def _read_zero(config: Config, shards_parameters: Setting | None) -> Any:
         unknown = zero.value
         if not isinstance(unknown, Unknown):
             unknown = Unknown("zero is no dict, and its presence alone turns sharding on", zero.position)
-            draft.report("error", "invalid-setting", unknown.reason, zero.position, "Remove it.")
         for key in ("precision.dtype", "sharding.stage", "offload.optimizer", "offload.parameters"):
             draft.put(key, unknown, zero)
         return unknown
     if isinstance(_mode(config), str):
-        message, hint = "fp16 and zero cannot both be set", "Remove fp16: zero is 16-bit already."
-        draft.report("error", "fp16-with-zero", message, config.where("fp16"), hint)
-        config.mark("fp16", "inert", message)
+        config.mark("fp16", "inert", "fp16 and zero cannot both be set")
     if level := config.first("zero.level"):
         draft.take("sharding.stage", level)
     elif shards_parameters:

@@ -376,26 +376,14 @@ def test_the_wrappers_from_before_booster(imports, code, release, expected):
 @pytest.mark.parametrize(
     ("text", "code"),
     [
-        (script("GeminiPlugin()", gated("step % 4 == 3")), "gemini-accumulation"),
-        (script("GeminiPlugin()").replace("= HybridAdam(", "= torch.optim.AdamW("), "gemini-optimizer"),
         (script('GeminiPlugin(precision="bf16", offload_optim_frac=1, max_norm=1)'), "clipping-ignored"),
         (script("HybridParallelPlugin(3, 1)"), "world-not-divisible"),
         (script("HybridParallelPlugin(1, 2, num_microbatches=3)", PIPED), "batch-not-divisible"),
-        (script("HybridParallelPlugin(1, 2)", PIPED), "booster-refuses"),
-        (script("HybridParallelPlugin(1, 4, num_microbatches=2)", PIPED), "booster-refuses"),
-        (script('HybridParallelPlugin(2, 1, precision="fp32", zero_stage=1)'), "booster-refuses"),
-        (script("LowLevelZeroPlugin(stage=3)"), "booster-refuses"),
-        (script(booster=', mixed_precision="bf16"'), "booster-refuses"),
         (script("LowLevelZeroPlugin(max_nrom=1)"), "unknown-setting"),
     ],
 )
 def test_a_faulty_job_is_reported(text, code):
     assert problems(read(text)) == [code]
-
-
-@pytest.mark.parametrize(("dialect", "found"), [(None, []), ("colossalai@0.5.0", ["wrong-release"])])
-def test_an_old_spelling_is_wrong_only_on_a_pinned_release(dialect, found):
-    assert problems(read(script().replace("seed=3", "config={}"), dialect=dialect)) == found
 
 
 @pytest.mark.parametrize(
@@ -444,10 +432,3 @@ def test_a_plugins_own_options_survive_a_rewrite():
 )
 def test_other_code_is_not_claimed(text):
     assert detect(Job(Source("a.py", text), Files(disk=False), {})) == 0
-
-
-@pytest.mark.parametrize(("path", "severity"), [("train.py", "warning"), ("run.sh", "error")])
-def test_a_refusal_is_certain_only_with_the_launch_line(path, severity):
-    beside = {"run.sh": "torchrun --nproc_per_node 8 train.py --plugin x\n"}
-    findings = read(script("LowLevelZeroPlugin(stage=3)"), path=path, beside=beside).findings
-    assert [finding.severity for finding in findings if finding.code == "booster-refuses"] == [severity]

@@ -125,21 +125,7 @@ def test_a_config(text, expected):
 @pytest.mark.parametrize(
     ("text", "severity", "code"),
     [
-        (OLD + "fp16 = dict(mode=AMP_TYPE.NAIVE)\nzero = dict()", "error", "fp16-with-zero"),
-        ("fp16 = dict(initial_scale=4)", "error", "missing-setting"),
-        (
-            OLD + PIPELINE + "NUM_MICRO_BATCHES = 2\nfp16 = dict(mode=AMP_TYPE.TORCH)",
-            "error",
-            "pipeline-with-amp",
-        ),
         (PIPELINE + "NUM_MICRO_BATCHES = 3", "error", "batch-not-divisible"),
-        ("parallel = dict(tensor=2)", "error", "invalid-setting"),
-        ("parallel = dict(tensor=dict(size=8, mode='2d'))", "error", "invalid-setting"),
-        (
-            PIPELINE + "NUM_MICRO_BATCHES = 2\ngradient_accumulation = 2",
-            "warning",
-            "pipeline-with-accumulation",
-        ),
         (NEW + BATCH, "warning", "legacy-clipping"),
         (NEW + BATCH + "clip_grad_norm = 1.0\ngradient_accumulation = 2", "warning", "legacy-clipping"),
         (BATCH + "clip_grad_nrom = 1.0", "warning", "unknown-setting"),

@@ -1,0 +1,120 @@
+"""The names of ColossalAI that one file uses, without running it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from cfgx.base.findings import Severity
+from cfgx.checks.subjects import Text
+from cfgx.schemas import releases
+
+NAME = "colossalai"
+_CAUGHT = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError", "Exception", "BaseException")
+_PROBES = re.compile(
+    r"(?i)version|TYPE_CHECKING|hasattr|signature|find_spec|legacy|(?<![a-z])(old|new)(?![a-z])"
+)
+
+
+class Use(NamedTuple):
+    name: str
+    node: Any
+    conditional: bool
+    """Under a test or in a function, which this job may never reach."""
+
+
+class Uses(NamedTuple):
+    imports: list[Use]
+    """One for each imported name; the node is the statement."""
+    attributes: list[Use]
+    calls: list[Use]
+
+
+def release_of(text: Text) -> str:
+    return releases.resolve(NAME, text.release)
+
+
+def severity_of(text: Text, use: Use) -> Severity:
+    """Only a release that the tables describe is known to refuse it."""
+    return "error" if text.release in releases.known(NAME) and not use.conditional else "warning"
+
+
+def span(having: tuple[str, ...]) -> str:
+    if having[-1] == releases.latest(NAME):
+        return f"{having[0]} and later"
+    return having[0] if len(having) == 1 else f"{having[0]} to {having[-1]}"
+
+
+@lru_cache(maxsize=2)
+def uses_in(tree: ast.Module) -> Uses:
+    """Code that copes with several releases, by `try` or by asking for the version, is left out."""
+    nodes = list(_reached(tree))
+    bound: dict[str, set[str]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                whole = _imported(node, alias)
+                plain = isinstance(node, ast.Import) and not alias.asname
+                local = alias.asname or alias.name.partition(".")[0]
+                bound.setdefault(local, set()).add(local if plain else whole)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            bound.setdefault(node.id, set()).add("")
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.arg):
+            bound.setdefault(node.arg if isinstance(node, ast.arg) else node.name, set()).add("")
+    roots = {local: min(names) for local, names in bound.items() if len(names) == 1}
+    found = Uses([], [], [])
+    for node, conditional in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            found.imports.extend(Use(_imported(node, alias), node, conditional) for alias in node.names)
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+            found.attributes.append(Use(_qualified(node, roots), node, conditional))
+        elif isinstance(node, ast.Call):
+            found.calls.append(Use(_qualified(node.func, roots), node, conditional))
+    return Uses(*([use for use in uses if use.name.startswith(f"{NAME}.")] for uses in found))
+
+
+def _imported(statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> str:
+    if isinstance(statement, ast.Import):
+        return alias.name
+    return f"{'.' * statement.level}{statement.module}.{alias.name}"
+
+
+def _qualified(node: ast.expr, roots: dict[str, str]) -> str:
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    root = roots.get(node.id) if isinstance(node, ast.Name) else None
+    return ".".join([root, *reversed(parts)]) if root else ""
+
+
+def _reached(tree: ast.Module) -> Iterator[tuple[ast.AST, bool]]:
+    called = {getattr(node.func, "id", "") for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    pending: list[tuple[ast.AST, bool]] = [(tree, False)]
+    while pending:
+        node, conditional = pending.pop()
+        yield node, conditional
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Try) and any(map(_copes, node.handlers)):
+            children = [*node.finalbody]
+        elif isinstance(node, ast.If | ast.IfExp):
+            test = " ".join(_words(node.test))
+            children = [] if _PROBES.search(test) else children
+            conditional |= "__name__" not in test
+        elif isinstance(node, ast.With):
+            words = {word for item in node.items for word in _words(item)}
+            children = [] if words & {"suppress", "raises", "assertRaises"} else children
+        elif isinstance(node, ast.FunctionDef):
+            conditional |= node.name not in called and node.name != "main"
+        pending += ((child, conditional) for child in reversed(children))
+
+
+def _words(node: ast.AST) -> list[str]:
+    return [str(getattr(part, "id", None) or getattr(part, "attr", "")) for part in ast.walk(node)]
+
+
+def _copes(handler: ast.ExceptHandler) -> bool:
+    return handler.type is None or not set(_CAUGHT).isdisjoint(_words(handler.type))

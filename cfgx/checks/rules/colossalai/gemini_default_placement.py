@@ -1,0 +1,43 @@
+"""A script from before 0.3.2 relies on Gemini's default placement, which has flipped since.
+
+Up to 0.3.1, Gemini kept the weights and the optimizer in host memory unless told otherwise. From 0.3.2 it
+offloads nothing, so an upgraded job can run out of GPU memory. This is reported where the script states no
+placement, and either bears marks of the older interface or may be running on both sides of the change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Example, Problem, job_rule
+from cfgx.checks.rules.colossalai._examples import booster
+from cfgx.checks.rules.colossalai._script import script_of
+from cfgx.checks.subjects import Subject
+from cfgx.schemas.keys import schema
+from cfgx.translator.colossalai.layout import GEMINI
+
+_PLACEMENT = ("placement_policy", "shard_param_frac", "offload_optim_frac", "offload_param_frac")
+_OLD_ARGUMENTS = ("device", "search_range_mb", "min_chunk_size_mb")
+_GOOD = booster('GeminiPlugin(placement_policy="auto")').replace("torch()", "torch(config={})")
+
+
+@job_rule(
+    "warning",
+    Example("train.py", _GOOD.replace('placement_policy="auto"', ""), _GOOD, "colossalai", 4),
+    settings=(f"{GEMINI}.placement_policy", f"{GEMINI}.offload_optim_frac"),
+    since="0.3.2",
+)
+def check(subject: Subject) -> Iterator[Problem]:
+    script = script_of(subject)
+    for plugin in script.chosen(GEMINI):
+        keys = [schema("colossalai").get(f"{GEMINI}.{name}") for name in plugin.stated]
+        if plugin.is_open or any(name in plugin.stated for name in _PLACEMENT):
+            continue
+        old = script.library("ColoInitContext") or any(name in plugin.stated for name in _OLD_ARGUMENTS)
+        fits_old = all(key and key.exists_in("0.3.1") for key in keys)
+        if old or (fits_old and not subject.pinned and not script.since("0.3.8")):
+            message = 'the default placement_policy was "cpu" up to 0.3.1, and offloads nothing since'
+            hint = (
+                "State the placement. To keep the offload, pass offload_optim_frac=1, offload_param_frac=1."
+            )
+            yield Problem(message, plugin.where(), hint)

@@ -1,0 +1,39 @@
+"""A plugin's groups do not divide the ranks.
+
+`extra_dp_size` must divide the world (with Gemini, together with `tp_size`), and `ep_size` the data-parallel
+ranks that tensor, pipeline and sequence parallelism leave.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.colossalai._examples import booster, example
+from cfgx.checks.rules.colossalai._script import listed, script_of
+from cfgx.checks.subjects import Subject
+from cfgx.translator.colossalai.layout import GEMINI, LOW_LEVEL, MOE
+
+
+@job_rule(
+    "error",
+    example(booster("GeminiPlugin(extra_dp_size=2)"), "size=2", "size=3"),
+    settings=(f"{GEMINI}.extra_dp_size", f"{LOW_LEVEL}.extra_dp_size", f"{MOE}.ep_size"),
+)
+def check(subject: Subject) -> Iterator[Problem]:
+    script = script_of(subject)
+    world, data = subject.plan.parallel.world, subject.plan.parallel.data
+    for plugin in script.chosen(GEMINI, LOW_LEVEL, MOE) if world and data else ():
+        assert world and data
+        name = "ep_size" if plugin.name == MOE else "extra_dp_size"
+        size = plugin.count(name)
+        if size and data % size:
+            others = [
+                plugin.said(each) for each in ("tp_size", "pp_size", "sp_size") if plugin.count(each) > 1
+            ]
+            beside = f" that world size {world} leaves with {' and '.join(others)}" if others else ""
+            message = f"{plugin.said(name)} does not divide the {data} data-parallel ranks{beside}"
+            fitting = [n for n in range(1, min(data, 4096) + 1) if data % n == 0]
+            nearest = sorted(sorted(fitting, key=lambda n: abs(n - size))[:2])
+            hint = f"Use {listed(nearest)}, or a world size of {(data // size + 1) * size * world // data}."
+            yield script.refusal(message, plugin.where(name), hint)

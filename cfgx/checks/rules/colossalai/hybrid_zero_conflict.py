@@ -1,0 +1,38 @@
+"""A hybrid plugin's ZeRO stage does not go with its pipeline, its precision or its experts.
+
+A pipeline allows at most stage 1. ZeRO needs 16 bits, and before 0.3.5 more than one data-parallel rank.
+Without ZeRO or a pipeline, `MoeHybridParallelPlugin` falls back on DDP, which cannot reduce split experts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.colossalai._examples import booster, example
+from cfgx.checks.rules.colossalai._script import script_of
+from cfgx.checks.subjects import Subject
+from cfgx.translator.colossalai.layout import HYBRID, MOE
+
+
+@job_rule(
+    "error",
+    example(booster("HybridParallelPlugin(1, 2, zero_stage=1, microbatch_size=1)"), "stage=1", "stage=2"),
+    settings=(f"{HYBRID}.zero_stage", f"{HYBRID}.pp_size", f"{HYBRID}.precision"),
+)
+def check(subject: Subject) -> Iterator[Problem]:
+    script = script_of(subject)
+    for plugin in script.plugins(HYBRID, MOE):
+        said, position = f"{plugin.name} refuses {plugin.said('zero_stage')}", plugin.where("zero_stage")
+        if plugin.stage == 2 and plugin.count("pp_size") > 1:
+            yield script.refusal(f"{said} with {plugin.said('pp_size')}", position, "Use zero_stage=1.")
+        if plugin.stage in (1, 2) and script.trains:
+            if plugin["precision"] == "fp32":
+                yield script.refusal(f"{said} with precision='fp32'", position, "Use 16 bits, or no ZeRO.")
+            if subject.plan.parallel.data == 1 and not script.since("0.3.5"):
+                message = f"{said} where tp_size and pp_size leave one data-parallel rank"
+                yield script.refusal(message, position, "Use zero_stage=0.", always=False)
+        split = plugin.count("ep_size") > 1 and plugin["pp_size"] == 1
+        if plugin.stage == 0 and split and script.since("0.4.3"):
+            message = f"{said} with {plugin.said('ep_size')} and no pipeline"
+            yield script.refusal(message, position, "Use zero_stage=1.", always=False)

@@ -1,0 +1,84 @@
+"""A launch function is given `config` in a release without it, or lacks it in one that needs it.
+
+Up to 0.3.7, `config` is the first argument of `launch`, `launch_from_torch` and their kin, and is required.
+From 0.3.3 they throw it away, and 0.3.8 removed it: the keyword raises a TypeError, and a positional one
+lands in the next parameter. The launch functions of `colossalai.legacy` still need it, and still load it.
+Older releases are judged by their source.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, file_rule
+from cfgx.checks.rules.colossalai._examples import booster, example
+from cfgx.checks.rules.colossalai._names import NAME, Use, release_of, severity_of, uses_in
+from cfgx.checks.subjects import Text
+from cfgx.editing.changes import Change, Replace
+from cfgx.schemas.keys import schema
+from cfgx.schemas.releases import at_least
+from cfgx.translator.colossalai.release import LAUNCHERS
+
+_LEGACY = "To have the config loaded into gpc.config, call the launch of colossalai.legacy."
+
+
+@file_rule(
+    "error",
+    example(booster("TorchDDPPlugin()"), "launch_from_torch()", "launch_from_torch(config={})"),
+    syntax="python",
+    words=("launch",),
+    settings=tuple(f"{name}.config" for name in LAUNCHERS),
+    fixable=True,
+)
+def check(text: Text) -> Iterator[Problem]:
+    launches = [use for use in uses_in(text.tree).calls if use.name.rpartition(".")[2] in LAUNCHERS]
+    for use in launches:
+        spread = any(each.arg is None for each in use.node.keywords)
+        if not spread and not any(isinstance(each, ast.Starred) for each in use.node.args):
+            yield from _check(text, use)
+
+
+def _check(text: Text, use: Use) -> Iterator[Problem]:
+    release, call, name = release_of(text), use.node, use.name.rpartition(".")[2]
+    keyword = next((each for each in call.keywords if each.arg == "config"), None)
+    value = keyword.value if keyword else call.args[0] if call.args else None
+    position, severity = text.at((keyword or call).lineno), severity_of(text, use)
+    legacy = ".legacy." in use.name
+    if legacy or not at_least(NAME, release, "0.3.8"):
+        if value is None:
+            message = f"{name} needs the argument config in colossalai {release}"
+            hint = "Pass the config's path, or config={}."
+            yield Problem(message, position, hint, severity="error" if legacy else severity)
+        elif not legacy and at_least(NAME, release, "0.3.3") and not _is_empty(value):
+            message = f"in colossalai {release}, {name} throws its config away"
+            yield Problem(message, position, _LEGACY, severity="warning")
+        return
+    if value is None or not (keyword or _is_config(value)):
+        return
+    hint = "Remove it, or pin 0.3.7 or earlier." if _is_empty(value) else _LEGACY
+    fix = _removal(text, keyword or value) if _is_empty(value) and text.release else ()
+    if keyword:
+        message = f"{name} takes no config in colossalai {release}"
+    else:
+        taker = schema(NAME).arguments(name, release)[0].dest
+        message = f"{name} takes no config in colossalai {release}, so it lands in {taker}"
+        # `backend` is overwritten, so nothing comes of it while no other argument is displaced.
+        harmless = taker == "backend" and len(call.args) == 1
+        severity = "warning" if harmless and all(each.arg != taker for each in call.keywords) else severity
+    yield Problem(message, position, hint, fix, severity)
+
+
+def _is_empty(value: ast.expr) -> bool:
+    return ast.unparse(value) in ("{}", "dict()")
+
+
+def _is_config(value: ast.expr) -> bool:
+    return bool(re.search(r"(?i)^\{|^dict\(|\.py'$|(?:config|cfg)$", ast.unparse(value)))
+
+
+def _removal(text: Text, node: ast.keyword | ast.expr) -> tuple[Change, ...]:
+    rest = text.source.text.split("\n")[node.lineno - 1].encode()[node.col_offset :].decode()
+    match = re.match(r"(?:config\s*=\s*)?(?:\{\}|dict\(\))(?:, *|(?=\)))", rest)
+    return (Replace(text.at(node.lineno), match[0], ""),) if match else ()

@@ -1,0 +1,56 @@
+"""A hybrid plugin cannot split the model.
+
+It needs a policy for the model's class, whatever the sizes: it has them for the common Hugging Face models,
+and takes others as `custom_policy`. Tensor parallelism gives each rank whole attention heads, so `tp_size`
+must divide them, and the key-value heads too.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.colossalai._examples import booster, example
+from cfgx.checks.rules.colossalai._script import Script, script_of
+from cfgx.checks.subjects import Subject
+from cfgx.syntax.python.values import Attribute, Call, Class, Symbol
+from cfgx.translator.colossalai.layout import GEMINI, HYBRID, LOW_LEVEL, MOE
+from cfgx.translator.colossalai.tracing import calls_in
+
+_HEADS = ("num_attention_heads", "n_head", "num_key_value_heads")
+
+
+@job_rule(
+    "error",
+    example(booster("HybridParallelPlugin(tp_size=4, pp_size=1)"), "tp_size=4", "tp_size=8", 8),
+    settings=(f"{HYBRID}.tp_size", f"{HYBRID}.custom_policy"),
+)
+def check(subject: Subject) -> Iterator[Problem]:
+    script = script_of(subject)
+    model = script.site.model
+    while isinstance(model, Call) and model.method in ("cuda", "to", "half", "bfloat16"):
+        model = model.owner
+    for plugin in script.chosen(HYBRID, MOE, GEMINI) if isinstance(model, Call) else ():
+        size = plugin.count("tp_size")
+        if (size < 2 if plugin.name == GEMINI else plugin["custom_policy"] is not None) or script.mentions(
+            "_POLICY_LIST"
+        ):
+            continue
+        own = isinstance(model.callee, Class) and model.callee.bases == (Symbol("torch.nn.Module"),)
+        if own or model.name.startswith("torch.nn."):
+            message = f"{plugin.name} has no policy for the model's class, {model.method}"
+            yield script.refusal(message, model.position, f"Pass a custom_policy, or use {LOW_LEVEL}.")
+        configs = [call for call in calls_in(model) if re.fullmatch(r"transformers\..*Config", call.name)]
+        for config in configs if size > 1 and model.name.startswith("transformers.") else ():
+            for name in _HEADS:
+                heads = config.kwargs.get(name)
+                if isinstance(heads, int) and heads > 0 and heads % size and name not in _changed(script):
+                    fitting = max(n for n in range(1, min(size, heads, 4096) + 1) if heads % n == 0)
+                    message = f"tp_size={size} does not divide {name}={heads}"
+                    yield script.refusal(message, plugin.where("tp_size"), f"Use tp_size={fitting}.")
+
+
+def _changed(script: Script) -> list[str]:
+    stores = script.run.stores if script.run else []
+    return [store.target.name for store in stores if isinstance(store.target, Attribute)]

@@ -1,0 +1,63 @@
+"""The script asks the Booster for something that its plugin cannot do.
+
+`no_sync` works under DDP and ZeRO-1, and not under ZeRO-2, Gemini or FSDP: accumulate there without it.
+`execute_pipeline` needs a hybrid plugin with `pp_size` above 1. `enable_lora` needs DDP,
+`LowLevelZeroPlugin`, or a hybrid plugin without tensor parallelism. Gemini has no `clip_grad_by_value`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.colossalai._examples import booster, example
+from cfgx.checks.rules.colossalai._script import Plugin, Script, is_number, script_of
+from cfgx.checks.subjects import Subject
+from cfgx.syntax.python.values import Call
+from cfgx.translator.colossalai.layout import DDP, FSDP, GEMINI, HYBRID, LOW_LEVEL, MOE
+from cfgx.translator.colossalai.tracing import guards_beyond
+
+_GOOD = booster("LowLevelZeroPlugin(stage=1)", "with booster.no_sync(model, optimizer):\n    pass\n")
+
+
+@job_rule(
+    "error",
+    example(_GOOD, "stage=1", "stage=2"),
+    settings=(f"{LOW_LEVEL}.stage", f"{HYBRID}.zero_stage", f"{HYBRID}.pp_size"),
+)
+def check(subject: Subject) -> Iterator[Problem]:
+    script = script_of(subject)
+    for plugin in script.chosen():
+        for method, cause, hint in _lacking(script, plugin):
+            calls = script.on_booster(method) or [
+                call for call in script.calls if call.method == method and script.is_boosted(call.owner, 1)
+            ] * (method == "clip_grad_by_value")
+            for call in [call for call in calls if _is_reached(script, call)][:1]:
+                owner = f"{plugin.name} with {plugin.said(cause)}" if cause else plugin.name
+                yield script.refusal(f"{owner} does not support {method}", call.position, hint)
+
+
+def _is_reached(script: Script, call: Call) -> bool:
+    """Sure to run, or held back only by a count of the loop's turns."""
+    from cfgx.syntax.python.values import Guard
+    from cfgx.translator.colossalai.loop import period_of
+
+    for test, _ in guards_beyond(call, [script.site.call or call]):
+        periods = [period_of(Guard(test, taken)) for taken in (True, False)]
+        if getattr(test, "op", "") in ("and", "or") or not any(is_number(n) and n > 1 for n in periods):
+            return False
+    return True
+
+
+def _lacking(script: Script, plugin: Plugin) -> Iterator[tuple[str, str, str]]:
+    hybrid, plainly = plugin.name in (HYBRID, MOE), "Accumulate without it."
+    if plugin.name in (GEMINI, FSDP) or (hybrid and not script.since("0.3.5")):
+        yield "no_sync", "", plainly
+    elif plugin.stage == 2:
+        yield "no_sync", "zero_stage" if hybrid else "stage", f"{plainly[:-1]}, or use stage 1."
+    if not hybrid or plugin["pp_size"] == 1:
+        yield "execute_pipeline", "pp_size" * hybrid, "Call the model and booster.backward instead."
+    if plugin.name in (GEMINI, FSDP) or plugin.count("tp_size") > 1:
+        yield "enable_lora", "tp_size" * hybrid, f"Use {LOW_LEVEL} or {DDP}."
+    if plugin.name == GEMINI:
+        yield "clip_grad_by_value", "", "Pass max_norm to the plugin."

@@ -1,0 +1,47 @@
+"""The settings of sequence parallelism contradict each other.
+
+"split_gather" and "ring" use the tensor ranks, so they need `tp_size` above 1. "all_to_all" and "ring_attn"
+take ranks of their own, `sp_size` of them. `sp_size` needs `enable_sequence_parallelism=True`. With no mode
+named, the plugin lays out ranks for "all_to_all" while the model is split for "split_gather": name one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.colossalai._examples import booster, example
+from cfgx.checks.rules.colossalai._script import listed, script_of
+from cfgx.checks.subjects import Subject
+from cfgx.translator.colossalai.layout import HYBRID, MOE
+
+_SWITCH, _MODE = "enable_sequence_parallelism", "sequence_parallelism_mode"
+_GOOD = booster(f'HybridParallelPlugin(1, 1, sp_size=2, {_MODE}="all_to_all", {_SWITCH}=True)')
+
+
+@job_rule(
+    "error",
+    example(_GOOD, f", {_SWITCH}=True", ""),
+    settings=tuple(f"{HYBRID}.{name}" for name in (_SWITCH, _MODE, "sp_size", "tp_size")),
+)
+def check(subject: Subject) -> Iterator[Problem]:
+    script = script_of(subject)
+    for plugin in script.plugins(HYBRID, MOE):
+        position, mode = plugin.where(_MODE, _SWITCH, "sp_size"), plugin[_MODE]
+        if plugin[_SWITCH] is False and plugin.is_none_of("sp_size", 1, None):
+            message = f"{plugin.said('sp_size')} needs {_SWITCH}=True"
+            yield script.refusal(message, plugin.where("sp_size"), "Turn it on, or remove sp_size.")
+        if not plugin.is_on(_SWITCH):
+            continue
+        has_ring = plugin.name == HYBRID and script.since("0.4.3")
+        modes = ("split_gather", "ring", "all_to_all", "ring_attn")[: 3 + has_ring]
+        if plugin.is_none_of(_MODE, None, *modes):
+            message = f"{plugin.name} has no {plugin.said(_MODE)}"
+            yield script.refusal(message, position, f"Use {listed(map(repr, modes))}.")
+        elif plugin["tp_size"] == 1 and (mode in (None, *modes[:2]) or not script.since("0.3.7")):
+            said = plugin.said(_MODE) if isinstance(mode, str) else f"{_SWITCH} without a {_MODE}"
+            hint = f'Raise tp_size, or use {_MODE}="all_to_all" with sp_size.'
+            yield script.refusal(f"{said} needs tp_size above 1", position, hint)
+        elif mode is None and plugin.count("tp_size") > 1 and plugin.count("sp_size") > 1:
+            message = f"without a {_MODE}, the ranks are laid out for one mode and the model for another"
+            yield Problem(message, position, "Name the mode.", severity="warning")

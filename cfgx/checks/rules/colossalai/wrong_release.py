@@ -1,0 +1,28 @@
+"""A dict of keywords gives a plugin an argument that its release lacks.
+
+The same fault as `unknown-argument`, where the keyword reaches the call through `**`. Rename or remove the
+key, or pin a release that has it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.colossalai._arguments import stray
+from cfgx.checks.rules.colossalai._examples import booster, example
+from cfgx.checks.rules.colossalai._script import script_of
+from cfgx.checks.subjects import Subject
+from cfgx.schemas.keys import schema
+from cfgx.schemas.releases import resolve
+
+
+@job_rule("error", example(booster('GeminiPlugin(**{"search_range_m": 1})'), "range_m", "range_mb"))
+def check(subject: Subject) -> Iterator[Problem]:
+    script = script_of(subject)
+    for plugin in script.plugins():
+        spelled = [each.arg for each in getattr(plugin.call.node, "keywords", ())]
+        release = resolve("colossalai", subject.release)
+        for name in plugin.call.kwargs if schema("colossalai")[plugin.name].exists_in(release) else ():
+            if name not in spelled and (found := stray(plugin.name, name, release)):
+                yield script.refusal(found.message, plugin.where(name), found.hint, always=not found.ever)

@@ -1,0 +1,34 @@
+"""`AMP_TYPE.TORCH` is used on torch 2.
+
+The legacy engine has its own copy of torch's gradient scaler, which asserts that torch is 1.x. This is an
+error where the requirements pin torch 2, and a warning on releases of ColossalAI that call for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.gpc._config import config_example, view_of
+from cfgx.checks.subjects import Subject
+from cfgx.job.pins import find_pin
+from cfgx.schemas.releases import at_least
+
+_EXAMPLE = config_example("fp16 = dict(mode=AMP_TYPE.NAIVE)\n", "NAIVE", "TORCH")
+
+
+@job_rule(
+    "error",
+    _EXAMPLE._replace(beside={"requirements.txt": "torch==2.13.0\n"}),
+    settings=("fp16.mode",),
+    since="0.1.3",
+)
+def check(subject: Subject) -> Iterator[Problem]:
+    config = view_of(subject)
+    if config.amp != "TORCH":
+        return
+    torch = find_pin(subject.job.files, subject.job.folder, "torch")
+    if at_least("torch", torch.release, "2.0") if torch else subject.release and config.since("0.4.0"):
+        message = "the loss scaler of this mode refuses torch 2"
+        hint = "Use AMP_TYPE.NAIVE, or a Booster with mixed_precision='fp16'."
+        yield Problem(message, config.where("fp16.mode"), hint, severity="error" if torch else "warning")

@@ -1,0 +1,46 @@
+"""A pipeline's `NUM_MICRO_BATCHES` is missing, or does not suit interleaving.
+
+From 0.1.2 the engine reads it wherever there is a pipeline. `model.num_chunks` selects the interleaved
+schedule by its mere presence, even as 1, and that needs a multiple of the stages.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.gpc._config import config_example, view_of
+from cfgx.checks.subjects import Subject
+
+_GOOD = "BATCH_SIZE = 8\nNUM_MICRO_BATCHES = 4\nparallel = dict(pipeline=2)\n"
+
+
+@job_rule(
+    "error",
+    config_example(_GOOD, "NUM_MICRO_BATCHES = 4\n", ""),
+    settings=("NUM_MICRO_BATCHES", "parallel.pipeline", "model.num_chunks"),
+    since="0.1.2",
+)
+def check(subject: Subject) -> Iterator[Problem]:
+    config = view_of(subject)
+    stages, count, position = (
+        config.stages,
+        config.count("NUM_MICRO_BATCHES"),
+        config.where("NUM_MICRO_BATCHES"),
+    )
+    if stages < 2:
+        return
+    if config.lacks_global("NUM_MICRO_BATCHES"):
+        message, hint = f"parallel.pipeline {stages} needs NUM_MICRO_BATCHES", "Add it to the config."
+        yield Problem(message, config.where("parallel.pipeline"), hint, severity=subject.error_if_pinned)
+    elif config["NUM_MICRO_BATCHES"] in (0, None):
+        message = f"NUM_MICRO_BATCHES cannot be {config['NUM_MICRO_BATCHES']} with parallel.pipeline {stages}"
+        yield Problem(message, position, f"Use {stages} or more.", severity=config.if_initialized)
+    elif "model.num_chunks" in config and count % stages:
+        below = count // stages * stages
+        message = (
+            f"model.num_chunks selects interleaving, and NUM_MICRO_BATCHES {count} "
+            f"is not a multiple of parallel.pipeline {stages}"
+        )
+        hint = f"Use {f'{below} or ' if below else ''}{below + stages}, or remove model.num_chunks."
+        yield Problem(message, position, hint, severity=config.if_initialized)

@@ -1,0 +1,38 @@
+"""The tensor-parallel size does not fit the grid of its mode.
+
+"2d" needs a square, "3d" a cube, and "2.5d" a `depth` and a size of `depth` times a square.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.colossalai._script import listed
+from cfgx.checks.rules.gpc._config import config_example, view_of
+from cfgx.checks.subjects import Subject
+from cfgx.translator.gpc.layout import fits
+
+_SHAPES = {"2d": "a square", "2.5d": "depth x a square", "3d": "a cube"}
+
+
+@job_rule(
+    "error",
+    config_example('parallel = dict(tensor=dict(size=4, mode="2d"))\n', "size=4", "size=8", 8),
+    settings=("parallel.tensor.size", "parallel.tensor.mode", "parallel.tensor.depth"),
+)
+def check(subject: Subject) -> Iterator[Problem]:
+    config = view_of(subject)
+    mode, size = config["parallel.tensor.mode"], config.count("parallel.tensor.size")
+    position = config.where("parallel.tensor.size", "parallel.tensor")
+    if mode == "2.5d" and config.lacks("parallel.tensor.depth"):
+        yield Problem("parallel.tensor needs a depth with mode '2.5d'", position, "Add depth=N.")
+    depth = config.count("parallel.tensor.depth") if mode == "2.5d" else 1
+    if isinstance(mode, str) and size and depth and not fits(mode, size, depth):
+        power = 3 if mode == "3d" else 2
+        side = int(math.pow(size / depth, 1 / power))
+        nearest = [depth * each**power for each in (side, side + 1) if each]
+        beside = f" with depth {depth}" * (mode == "2.5d")
+        message = f"parallel.tensor.size {size} is not {_SHAPES[mode]}, as mode {mode!r}{beside} needs"
+        yield Problem(message, position, f"Use a size of {listed(nearest)}, or mode '1d'.")
