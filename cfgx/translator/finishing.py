@@ -36,7 +36,13 @@ _NEEDS: dict[tuple[str, object], tuple[str, ...]] = {
     ("schedule.decay", "staircase"): ("period", "gamma"),
 }
 # Of the data settings, these change what is learned from the same tokens.
-_MASKS = ("--eod-mask-loss", "--reset-attention-mask", "--reset-position-ids", "--answer-loss-only")
+_MASKS = (
+    "--dataloader-inter-document-masking",
+    "--eod-mask-loss",
+    "--reset-attention-mask",
+    "--reset-position-ids",
+    "--answer-loss-only",
+)
 
 
 def finish(draft: Draft, job: Job, native: dict[str, Any]) -> Reading:
