@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cfgx.api.comparing import Comparison, diff
     from cfgx.api.converting import Conversion, convert
     from cfgx.api.reading import show
+    from cfgx.api.rescaling import Rescaling, rescale
     from cfgx.api.verifying import verify
     from cfgx.base.findings import CfgxError, Finding
     from cfgx.schemas.plan import Plan
@@ -27,11 +28,13 @@ __all__ = [
     "Finding",
     "Plan",
     "Reading",
+    "Rescaling",
     "Verification",
     "check",
     "codemod",
     "convert",
     "diff",
+    "rescale",
     "show",
     "verify",
 ]
@@ -42,6 +45,7 @@ _HOMES = {
     "cfgx.api.comparing": ("Comparison", "diff"),
     "cfgx.api.converting": ("Conversion", "convert"),
     "cfgx.api.reading": ("show",),
+    "cfgx.api.rescaling": ("Rescaling", "rescale"),
     "cfgx.api.verifying": ("verify",),
     "cfgx.base.findings": ("CfgxError", "Finding"),
     "cfgx.schemas.plan": ("Plan",),

@@ -71,6 +71,7 @@ def convert(
     dialect: str | None = None,
     output: PathLike | None = None,
     world_size: int | None = None,
+    to_world_size: int | None = None,
     values: Values = None,
     model: PathLike | None = None,
     gpu: str | None = None,
@@ -92,7 +93,7 @@ def convert(
     folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)
     hardware = parse_hardware(gpu, host_memory, parameters)
     source = read_checked(*open_input(path), dialect, world_size, values, model, hardware)
-    result = translate(source, target, folder, allow, hardware)
+    result = translate(source, target, folder, allow, hardware, to_world_size)
     result.must_verify = bool(verify)
     if result.target is None:
         return result
@@ -111,13 +112,20 @@ def convert(
 
 
 def translate(
-    source: Reading, target: str, folder: str, allow: Collection[str], hardware: Hardware
+    source: Reading,
+    target: str,
+    folder: str,
+    allow: Collection[str],
+    hardware: Hardware,
+    to_world_size: int | None = None,
 ) -> Conversion:
     """The static part of a conversion, which touches no disk."""
     result = Conversion(source, findings=list(source.findings))
     if not source.consistent:
         result.verification = not_run("the source cannot run as it is, so nothing was written")
         return result
+    if to_world_size is not None:
+        return _translate_rescaled(source, target, folder, allow, hardware, to_world_size)
     written = write_job(source, target)
     result.contents = {os.path.normpath(os.path.join(folder, n)): text for n, text in written.files.items()}
     result.target = read_back(written, folder)
@@ -125,6 +133,23 @@ def translate(
     result.inputs = list(written.inputs.values())
     result.findings += [*written.findings, *_judge(result, allow), *_self_check(written, result.target)]
     result.findings += _target_findings(result.target, hardware, result.findings)
+    return result
+
+
+def _translate_rescaled(
+    source: Reading, target: str, folder: str, allow: Collection[str], hardware: Hardware, world: int
+) -> Conversion:
+    """The result's source stays the original, which is what the smoke run compares with."""
+    from cfgx.rescaling.caveats import layout_caveats
+    from cfgx.rescaling.planning import no_layout, replanned, with_layout_rows
+
+    moved = replanned(source, world)
+    if moved is None:
+        verdict = not_run("no layout divides, so nothing was written")
+        return Conversion(source, findings=[*source.findings, no_layout(source, world)], verification=verdict)
+    result = translate(moved, target, folder, allow, hardware)
+    result.source, result.ledger = source, with_layout_rows(result.ledger, source.plan, moved.plan)
+    result.findings += layout_caveats(source, moved.plan)
     return result
 
 

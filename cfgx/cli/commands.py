@@ -9,6 +9,8 @@ from cfgx.cli import options, reports
 from cfgx.cli.check import check
 from cfgx.cli.codemod import codemod
 from cfgx.cli.options import Format
+from cfgx.cli.rescale import rescale
+from cfgx.cli.serve import serve
 from cfgx.cli.terminal import DIFFERS, FINE, Terminal
 
 if TYPE_CHECKING:
@@ -64,6 +66,12 @@ def convert(
         typer.Option("--output", "-o", metavar="DIR", help="Where to write; by default cfgx-out/TARGET."),
     ] = None,
     world_size: options.WorldSize = None,
+    to_world_size: Annotated[
+        int | None,
+        typer.Option(
+            "--to-world-size", metavar="N", help="Write it for this many ranks, with the same batch."
+        ),
+    ] = None,
     values: options.Set = None,
     model: options.Model = None,
     parameters: options.Parameters = None,
@@ -102,6 +110,7 @@ def convert(
             dialect=direction.source,
             output=output,
             world_size=world_size,
+            to_world_size=to_world_size,
             values=options.parse_values(values),
             model=model,
             gpu=gpu,
@@ -245,7 +254,9 @@ def verify(
 
 
 app.command()(codemod)
+app.command()(rescale)
 app.command()(check)
+app.command()(serve)
 
 
 @env.command()

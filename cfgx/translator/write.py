@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.schemas.plan_keys import ESSENTIAL, WORLD_SIZE_INPUT
@@ -26,9 +28,11 @@ def option_for(name: str) -> str:
     return f"{WORLD_SIZE_INPUT} N" if name == WORLD_SIZE_INPUT else f"--set {name}=VALUE"
 
 
-def demand_essentials(reading: Reading) -> None:
+def demand_essentials(
+    reading: Reading, keys: Sequence[str] = ESSENTIAL, what: str = "batch, precision or sharding"
+) -> None:
     needs: dict[str, Finding] = {}
-    unknown = list(filter(reading.is_unknown, ESSENTIAL))
+    unknown = list(filter(reading.is_unknown, keys))
     for key in unknown:
         origin = reading.origins[key]
         # The other factors settle it; a third number could only contradict them.
@@ -42,7 +46,7 @@ def demand_essentials(reading: Reading) -> None:
     if needs:
         raise CfgxError(
             "missing-facts",
-            "the job does not settle its batch, precision or sharding",
+            f"the job does not settle its {what}",
             Position(reading.path),
             f"Add {' '.join(map(option_for, needs))}",
             list(needs.values()),

@@ -1,0 +1,114 @@
+"""rescale = choose a layout, edit the job's own files, read them back."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from cfgx.api.reading import STANDARD_INPUT, PathLike, Values, open_input, read_checked, with_findings
+from cfgx.base import writing
+from cfgx.base.findings import CfgxError, Finding
+from cfgx.memory.hardware import parse_hardware
+from cfgx.rescaling.layouts import nearest
+from cfgx.rescaling.rescale import rescale_job
+from cfgx.translator.reading import Reading
+
+
+@dataclass
+class Rescaling:
+    before: Reading
+    after: Reading | None = None
+    """The edited files, read back. None where the job cannot be rescaled, so that nothing changes."""
+    rewritten: list[writing.Rewritten] = field(default_factory=list, repr=False)
+    findings: list[Finding] = field(default_factory=list)
+    launch: dict[str, Any] = field(default_factory=dict)
+    """What to start the job with: `world`, `nodes`, `ranks_per_node`, and the `values` that change."""
+    nearest: list[int] = field(default_factory=list)
+    """World sizes that work, where this one does not."""
+    written: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.after is not None
+
+    @property
+    def files(self) -> list[str]:
+        return [file.path for file in self.rewritten]
+
+    @property
+    def patch(self) -> bytes:
+        """For `git apply` in the working folder, or in the job's own if that lies outside it."""
+        folder = os.path.commonpath([os.path.dirname(os.path.abspath(p)) for p in self.files] or [os.curdir])
+        root = folder if os.path.relpath(folder or os.curdir).startswith(os.pardir) else os.curdir
+        return b"".join(writing.diff(file, root) for file in self.rewritten)
+
+    def to_json(self) -> dict[str, Any]:
+        after = self.after.plan.to_json() if self.after else None
+        return {
+            "files": self.files,
+            "written": self.written,
+            "diff": self.patch.decode(errors="replace"),
+            "dialect": self.before.dialect,
+            "plan": after,
+            "before": self.before.plan.to_json(),
+            "after": after,
+            "launch": self.launch or None,
+            "nearest": self.nearest,
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+def rescale(
+    path: PathLike,
+    to_world_size: int,
+    *,
+    dialect: str | None = None,
+    world_size: int | None = None,
+    values: Values = None,
+    model: PathLike | None = None,
+    gpu: str | None = None,
+    host_memory: str | None = None,
+    parameters: str | None = None,
+    write: bool = False,
+) -> Rescaling:
+    """Edit the job at `path` for `to_world_size` ranks, keeping its global batch and its schedule.
+
+    Given `gpu` or `host_memory`, it is also made to fit. The files change only with `write`.
+    """
+    hardware = parse_hardware(gpu, host_memory, parameters)
+    if write and os.fspath(path) == "-":
+        raise CfgxError("usage", "--write cannot change standard input", hint="Name the file instead.")
+    before = read_checked(*open_input(path), dialect, world_size, values, model)
+    outcome = rescale_job(before, to_world_size, hardware)
+    result = Rescaling(before, findings=outcome.findings)
+    if outcome.after is None or outcome.shape is None:
+        is_indivisible = any(finding.code == "no-layout" for finding in outcome.findings)
+        result.nearest = nearest(before.plan, to_world_size) if is_indivisible else []
+        return result
+    result.after = with_findings(outcome.after, hardware)
+    result.findings += _relevant(before, result.after)
+    result.launch = outcome.shape._asdict() | {"values": outcome.given}
+    result.rewritten = [
+        writing.Rewritten(name, before.job.source.text.encode(), text.encode())
+        if name == STANDARD_INPUT
+        else writing.rewritten(name, text)
+        for name, text in outcome.texts.items()
+    ]
+    if write:
+        writing.write(result.rewritten)
+        result.written = True
+    return result
+
+
+def _relevant(before: Reading, after: Reading) -> list[Finding]:
+    """What is new, and what the rescaling rests on. `check` tells the rest."""
+    old = {finding.code for finding in before.findings} - {"several-launches", "unused-set"}
+    return [
+        # The original has any error that is left, so it is no fault of the new layout.
+        finding.as_warning("the original has this too") if finding.severity == "error" else finding
+        for finding in after.findings
+        if finding.code not in old
+        or finding.severity == "error"
+        or (finding.code == "assumed" and "batch" in finding.message.lower())
+    ]

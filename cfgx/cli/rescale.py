@@ -1,0 +1,83 @@
+"""The rescale command."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cfgx.cli import options, reports
+from cfgx.cli.options import Format
+from cfgx.cli.screen import Screen
+from cfgx.cli.terminal import DIFFERS, FINE, Terminal
+
+if TYPE_CHECKING:
+    from cfgx.api.rescaling import Rescaling
+
+_ALWAYS = ("parallel.world", "parallel.data", "batch.micro", "batch.accumulation", "batch.global")
+
+
+def rescale(
+    context: typer.Context,
+    path: Annotated[
+        str, typer.Argument(metavar="FILE", help="A launch script, config, train script or folder.")
+    ],
+    to_world_size: Annotated[
+        int, typer.Option("--to-world-size", metavar="N", help="The new number of all ranks.")
+    ],
+    write: Annotated[
+        bool, typer.Option("--write", help="Change the files instead of printing a diff.")
+    ] = False,
+    source: options.From = None,
+    world_size: options.WorldSize = None,
+    values: options.Set = None,
+    model: options.Model = None,
+    parameters: options.Parameters = None,
+    gpu: options.Gpu = None,
+    host_memory: options.HostMemory = None,
+    output_format: options.FormatOption = Format.TEXT,
+    debug: options.Debug = False,
+) -> int:
+    """Edit a job for another number of GPUs, keeping its global batch and its schedule."""
+    from cfgx.api.rescaling import rescale as rescale_job
+
+    terminal: Terminal = context.obj
+    result = rescale_job(
+        path,
+        to_world_size,
+        dialect=source,
+        world_size=world_size,
+        values=options.parse_values(values),
+        model=model,
+        gpu=gpu,
+        host_memory=host_memory,
+        parameters=parameters,
+        write=write,
+    )
+    terminal.result(result.to_json() if terminal.as_json else {}, lambda screen: _print(screen, result))
+    return FINE if result.ok else DIFFERS
+
+
+def _print(screen: Screen, result: "Rescaling") -> None:
+    """The diff comes first, and `git apply` skips the report behind it."""
+    from cfgx.schemas.plan import KEYS
+    from cfgx.schemas.plan_keys import weight
+
+    if result.after is None:
+        reports.print_findings(screen, result.findings)
+        screen.line("Nothing was changed.")
+        return
+    if not result.written:
+        reports.print_patch(screen, result.patch + b"\n" * bool(result.files))
+    old, new = result.before.plan, result.after.plan
+    moved = [key for key in KEYS if weight(key) == "layout" and old.get(key) != new.get(key)]
+    rows = [
+        [(key, "dim"), *("?" if plan.get(key) is None else str(plan.get(key)) for plan in (old, new))]
+        for key in dict.fromkeys([*_ALWAYS, *moved])
+    ]
+    screen.table(["", "before", "after"], rows)
+    screen.line()
+    reports.print_findings(screen, result.findings)
+    names = ", ".join(result.files)
+    if not result.files:
+        screen.line("No file needs to change.")
+    else:
+        screen.line(f"Wrote {names}." if result.written else f"Give --write to change {names}.")

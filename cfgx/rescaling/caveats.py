@@ -1,0 +1,118 @@
+"""What the user should know about a rescaled job, though it trains the same."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from cfgx.base.findings import Finding
+from cfgx.base.values import Position
+from cfgx.editing.editor import Editor
+from cfgx.editing.literals import number, same
+from cfgx.editing.stated import UNKNOWN
+from cfgx.editing.tracing import names, sources
+from cfgx.rescaling.layouts import DEGREES
+from cfgx.rescaling.spelling import resuming
+from cfgx.schemas.plan import Plan
+from cfgx.schemas.plan_keys import weight
+from cfgx.translator.reading import Reading
+
+_COUNTS_RANKS = re.compile(r"world_?size|n(um)?_?(gpus|nodes)|(dp|data_parallel)_size|device_count", re.I)
+_CHECKPOINTS = re.compile(r"load|save|resume|ckpt|checkpoint|output", re.I)
+_NEAR = 2
+
+
+def layout_caveats(before: Reading, plan: Plan) -> Iterator[Finding]:
+    """Those that follow from the two Plans alone."""
+    old, at = before.plan, Position(before.path)
+    moved = [key for key in DEGREES if old.get(key) and plan.get(key) and old.get(key) != plan.get(key)]
+    if moved:
+        said = " and ".join(
+            f"{key.partition('.')[2]} goes from {old.get(key)} to {plan.get(key)}" for key in moved
+        )
+        hint = "Speed and memory differ; give --gpu to see that it fits."
+        yield Finding(
+            "degree-changed", "warning", f"the job's own degrees do not work here, so {said}", at, hint
+        )
+    if old.model.vocab != plan.model.vocab:
+        message = (
+            f"the vocabulary is padded to {plan.model.vocab} instead of {old.model.vocab} at this tensor size"
+        )
+        yield Finding("padding-changed", "warning", message, at, "The extra rows are no tokens.")
+    if old.batch.micro and plan.batch.micro and plan.batch.micro > old.batch.micro:
+        message = (
+            f"the micro batch grows from {old.batch.micro} to {plan.batch.micro}, and activations with it"
+        )
+        hint = "The job's accumulation could not take it up. Give --gpu to see that it fits."
+        yield Finding("micro-batch-grows", "warning", message, at, hint)
+
+
+def caveats(original: Editor, edited: Editor) -> Iterator[Finding]:
+    before, after = original.reading, edited.reading
+    yield from layout_caveats(before, after.plan)
+    if obstacle := resuming(before, after.plan):
+        message = f"a checkpoint of the original will not resume: {obstacle[0]}"
+        yield Finding("checkpoint-layout", "warning", message, Position(before.path), obstacle[1])
+    yield from _given(original, edited)
+    yield from _followers(original, edited)
+    yield from _unknown_followers(original)
+    yield from _uncounted(original, after)
+
+
+def _given(original: Editor, edited: Editor) -> Iterator[Finding]:
+    for name, value in edited.request["given"].items():
+        if (old := original.request["given"].get(name)) != value:
+            message = f"{name} comes from outside these files, and has to go from {old} to {value}"
+            hint = f"Launch the job with {f'argument {name} = ' if name.isdigit() else f'{name}='}{value}."
+            yield Finding("manual-step", "warning", message, Position(original.reading.path), hint)
+
+
+def _followers(original: Editor, edited: Editor) -> Iterator[Finding]:
+    """Settings outside the Plan that the script computes from what was edited."""
+    layout = [edited.reading.plan.get(key) for key in edited.reading.origins if weight(key) == "layout"]
+    for name, was in original.stated.items():
+        now = edited.stated.get(name)
+        if now is None or was.keys or was.role in ("inert", "default") or same(was.value, now.value):
+            continue
+        if isinstance(now.value, str) and number(now.value) is None:
+            if _CHECKPOINTS.search(name):
+                message = f"{name} is named for the layout, so it now points to another place"
+                hint = "To resume, move the checkpoint there, or write the old path out."
+                yield Finding("checkpoint-moves", "warning", message, was.position, hint)
+        elif was.role in ("argument", "unknown") and not any(same(now.value, value) for value in layout):
+            message = f"{name} goes from {was.value} to {now.value} with the layout"
+            yield Finding(
+                "follows-ranks", "warning", message, was.position, "See that training stays the same."
+            )
+
+
+def _unknown_followers(original: Editor) -> Iterator[Finding]:
+    for name, setting in original.stated.items():
+        keys = [key for key in setting.keys if weight(key) == "training"]
+        in_code = setting.position is not None and setting.position.path.endswith(".py")
+        # In code, a count of steps nearly always goes back to a sampler's rank count, and rightly.
+        if setting.value == UNKNOWN and keys and (not in_code or "optimizer.lr" in keys):
+            found = sources(original.texts, original.places(name).uses())
+            used = (
+                n for s in found if s.depth <= _NEAR or not in_code for n in names(original.texts, s.span)
+            )
+            if count := next(filter(_COUNTS_RANKS.search, used), None):
+                message = f"{name} is not known and is computed from {count}, so {keys[0]} may change"
+                hint = "Give its inputs with --set, so that it can be kept."
+                yield Finding("follows-ranks", "warning", message, setting.position, hint)
+
+
+def _uncounted(original: Editor, after: Reading) -> Iterator[Finding]:
+    before = original.reading
+    old, new = before.plan.batch.accumulation, after.plan.batch.accumulation
+    is_open = before.unknown_keys("schedule.") or (
+        before.is_unknown("run.steps") and not before.plan.run.epochs
+    )
+    by_flags = any(
+        name.startswith("-") and "batch.micro" in each.keys for name, each in original.stated.items()
+    )
+    if old not in (None, new) and is_open and not by_flags:
+        message = f"accumulation goes from {old} to {new}, and the run's length or schedule is not known"
+        hint = "See that the script counts them in optimizer steps, not in the loader's batches."
+        severity = "warning" if original.texts.paths("python") else "info"
+        yield Finding("steps-unseen", severity, message, Position(before.path), hint)  # type: ignore[arg-type]

@@ -1,0 +1,70 @@
+"""A Booster script. Its checkpoints hold whole tensors, so they load at any size."""
+
+from __future__ import annotations
+
+from cfgx.editing.changes import CannotEdit, Remove, Set
+from cfgx.rescaling.settings import behind, named
+from cfgx.schemas.plan import Plan
+from cfgx.translator.reading import Reading
+
+_GEMINI = "GeminiPlugin"
+_PASSES = "backward passes for each step"
+_STAGES = {"LowLevelZeroPlugin": "stage", "HybridParallelPlugin": "zero_stage"}
+
+
+def growable(reading: Reading) -> list[str]:
+    """Only a script that already splits its model shows that the model can be split."""
+    return [key for key in ("parallel.tensor", "parallel.pipeline") if reading.plan.get(key) != 1]
+
+
+def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
+    old = reading.plan
+    if key == "parallel.pipeline" and (plan.parallel.pipeline == 1) != (old.parallel.pipeline == 1):
+        raise CannotEdit("the training loop is written for a pipeline")
+    if key in ("batch.micro", "batch.accumulation") and old.parallel.pipeline != 1:
+        return _pipelined(reading, plan) if key == "batch.micro" else []
+    if key == "batch.accumulation" and old.batch.accumulation == 1 != plan.batch.accumulation:
+        switch = [Set(f"{_GEMINI}.enable_gradient_accumulation", True)] if named(reading, _GEMINI) else []
+        return [Set(_PASSES, plan.batch.accumulation), *switch]
+    if not key.startswith(("sharding.", "offload.")):
+        return None
+    if named(reading, _GEMINI):
+        return _gemini(key, plan)
+    plugin = named(reading, *_STAGES)
+    if plugin is None or plan.sharding.stage == 3 or key in ("offload.parameters", "offload.fraction"):
+        raise CannotEdit("it takes another plugin")
+    if key == "sharding.stage":
+        return [Set(f"{plugin.name}.{_STAGES[plugin.name]}", plan.sharding.stage)]
+    return [Set(f"{plugin.name}.cpu_offload", plan.offload.optimizer != "none")]
+
+
+def _gemini(key: str, plan: Plan) -> list[Set | Remove]:
+    offload = plan.offload
+    if key == "sharding.stage":
+        return [Set(f"{_GEMINI}.shard_param_frac", float(plan.sharding.stage == 3))]
+    if key == "offload.parameters":
+        return [Set(f"{_GEMINI}.offload_param_frac", float(offload.parameters != "none"))]
+    return [Set(f"{_GEMINI}.offload_optim_frac", (offload.fraction or 1.0) * (offload.optimizer != "none"))]
+
+
+def _pipelined(reading: Reading, plan: Plan) -> list[Set | Remove]:
+    """The loader's batch holds all of a pass's micro-batches."""
+    passes = named(reading, _PASSES)
+    micro, count = plan.batch.micro or 1, plan.batch.accumulation or 1
+    repeats = passes.value if passes and isinstance(passes.value, int) else 1
+    if count < (plan.parallel.pipeline or 1):
+        raise CannotEdit("ColossalAI needs a micro-batch for each stage")
+    if count % repeats or count // repeats < (plan.parallel.pipeline or 1) or count == 1:
+        repeats = 1
+    values = {
+        "MICRO_BATCH": micro,
+        "microbatch_size": micro,
+        "num_microbatches": count // repeats,
+        _PASSES: repeats,
+    }
+    settings = dict.fromkeys([*behind(reading, "batch.micro"), *behind(reading, "batch.accumulation")])
+    return [
+        Set(setting.name, values.get(setting.name.rpartition(".")[2], micro * count // repeats))
+        for setting in sorted(settings, key=lambda setting: setting.name != "MICRO_BATCH")
+        if setting.value is not None
+    ]

@@ -1,0 +1,65 @@
+"""DeepSpeed's config, also where another dialect's job carries one."""
+
+from __future__ import annotations
+
+from cfgx.editing.changes import CannotEdit, Remove, Set
+from cfgx.rescaling.layouts import degrees_of
+from cfgx.rescaling.settings import behind, named
+from cfgx.schemas.plan import Plan
+from cfgx.translator.reading import Reading
+
+_ZERO = {
+    "sharding.stage": "zero_optimization.stage",
+    "offload.optimizer": "zero_optimization.offload_optimizer.device",
+    "offload.parameters": "zero_optimization.offload_param.device",
+    "offload.fraction": "zero_optimization.offload_optimizer.ratio",
+}
+
+
+def has_config(reading: Reading) -> bool:
+    return reading.dialect == "deepspeed" or any(
+        setting.schema == "deepspeed" or setting.name == "--deepspeed" for setting in reading.settings
+    )
+
+
+def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
+    batch, old = plan.batch, reading.plan.batch
+    if key == "batch.accumulation" and not behind(reading, key) and batch.accumulation != old.accumulation:
+        # Any two of the three keys settle the third.
+        is_settled = behind(reading, "batch.micro") and behind(reading, "batch.global")
+        return [] if is_settled else [Set("gradient_accumulation_steps", batch.accumulation)]
+    if key == "batch.global" and named(reading, "tensor_parallel.autotp_size"):
+        total = (batch.global_ or 1) * degrees_of(plan).tensor
+        return [Set(setting.name, total) for setting in behind(reading, key)]
+    if key == "parallel.pipeline" and (plan.parallel.pipeline == 1) != (reading.plan.parallel.pipeline == 1):
+        raise CannotEdit("the train script is written for a pipeline")
+    if (
+        key == "recompute.mode"
+        and named(reading, "--gradient_checkpointing")
+        and plan.recompute.mode == "full"
+    ):
+        return [Set("--gradient_checkpointing", True)]
+    return spell_zero(reading, key, plan)
+
+
+def spell_zero(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
+    if key not in _ZERO:
+        return None
+    old_switch = named(reading, "zero_optimization.cpu_offload") if key == "offload.optimizer" else None
+    if old_switch and plan.offload.optimizer == "cpu":
+        return [Set(old_switch.name, True)]
+    return [Set(_ZERO[key], plan.get(key))]
+
+
+def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
+    old = before.plan
+    if named(before, "checkpoint.load_universal", "--universal-checkpoint"):
+        return None
+    hint = "Convert it with DeepSpeed's ds_to_universal.py, and load it with checkpoint.load_universal."
+    if degrees_of(old) != degrees_of(plan):
+        return "DeepSpeed saves one file for each model-parallel rank", hint
+    if old.sharding.stage != plan.sharding.stage:
+        return "each ZeRO stage saves the optimizer's state in its own way", hint
+    if old.sharding.stage != 0 and old.parallel.data != plan.parallel.data:
+        return "ZeRO refuses optimizer state that another number of data-parallel ranks saved", hint
+    return None

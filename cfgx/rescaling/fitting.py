@@ -1,0 +1,49 @@
+"""Edits that make a job fit its hardware, the cheapest first."""
+
+from __future__ import annotations
+
+from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.values import Position
+from cfgx.editing.changes import CannotEdit
+from cfgx.editing.editor import Editor
+from cfgx.memory.hardware import Hardware
+from cfgx.rescaling.layouts import changed
+from cfgx.rescaling.proving import Prover
+
+
+def fit(prover: Prover, editor: Editor, hardware: Hardware) -> tuple[Editor, list[Finding]]:
+    """A remedy without a safe edit is named as a manual step, unless others make the job fit without it."""
+    from cfgx.memory.estimating import estimate
+
+    estimate(editor.reading, hardware)  # Raises if the model's size is not known.
+    best, findings, stuck = _applied(prover, editor, hardware, set())
+    without: set[str] = set()
+    other, said, keys = best, findings, stuck
+    while keys - without:
+        without |= keys
+        other, said, keys = _applied(prover, editor, hardware, without)
+    if stuck and estimate(other.reading, hardware).fits(hardware):
+        return other, said
+    return best, findings
+
+
+def _applied(
+    prover: Prover, editor: Editor, hardware: Hardware, without: set[str]
+) -> tuple[Editor, list[Finding], set[str]]:
+    """The job with each remedy that has an edit, what to say of them all, and the keys that have none."""
+    from cfgx.memory.remedies import remedies
+    from cfgx.memory.spelling import spell
+
+    findings, stuck, at = [], set(), Position(editor.reading.path)
+    for remedy in remedies(editor.reading, hardware, without=without):
+        reading = editor.reading
+        try:
+            editor = prover.reach(editor, reading, changed(reading.plan, remedy.changes))
+            findings.append(Finding("to-fit", "info", remedy.reason, at))
+        except (CannotEdit, CfgxError) as error:
+            stuck.update(remedy.changes)
+            message = f"{remedy.reason}; cfgx cannot make this change: {error}"
+            findings.append(
+                Finding("manual-step", "warning", message, at, f"By hand: {spell(reading, remedy.changes)}.")
+            )
+    return editor, findings, stuck

@@ -1,0 +1,74 @@
+"""What rescaling needs to know, and the new layout for a job that is written anew rather than edited."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.values import Position
+from cfgx.rescaling.layouts import layouts, nearest, obstacle
+from cfgx.rescaling.ranks import shape_for
+from cfgx.rescaling.spelling import growable
+from cfgx.schemas.plan import KEYS, Plan
+from cfgx.translator.ledger import Row
+from cfgx.translator.reading import Reading
+from cfgx.translator.write import demand_essentials
+
+MAX_WORLD = 2**24
+_NEEDED = ("parallel.tensor", "parallel.pipeline", "parallel.context", "batch.global", "batch.ramp")
+
+
+def demand_batch(reading: Reading, world: int) -> None:
+    """The present rank count is needed only where the global batch depends on it."""
+    if not 1 <= world <= MAX_WORLD:
+        message = f"--to-world-size cannot be {world}"
+        raise CfgxError("invalid-option", message, hint=f"Give a number of ranks from 1 to {MAX_WORLD:,}.")
+    is_open = reading.is_unknown("batch.micro") and reading.is_unknown("batch.accumulation")
+    factors = (
+        ("batch.micro", "batch.accumulation")
+        if reading.is_unknown("batch.global")
+        else ("batch.micro",) * is_open
+    )
+    demand_essentials(reading, (*factors, *_NEEDED), "batch or its layout")
+
+
+def no_layout(reading: Reading, world: int, other_degrees: str = "") -> Finding:
+    """`other_degrees` says why a layout with other degrees, which would divide, does not work."""
+    plan = reading.plan
+    sizes = ", ".join(map(str, nearest(plan, world)))
+    others = f"; with other degrees, {other_degrees}" if other_degrees else ""
+    message = f"no layout on {world} ranks keeps the batch: {obstacle(plan, world)}{others}"
+    hint = f"The nearest world sizes that work: {sizes}." if sizes else "Change the batch or the degrees."
+    return Finding("no-layout", "error", message, Position(reading.path), hint)
+
+
+def replanned(reading: Reading, world: int) -> Reading | None:
+    """The job's Plan on `world` ranks, for a writer; None if no layout divides."""
+    demand_batch(reading, world)
+    demand_essentials(reading)
+    plan = next(layouts(reading.plan, world, growable(reading)), None)
+    if plan is None:
+        return None
+    plan.parallel.ranks_per_node = shape_for(reading.plan, world).ranks_per_node
+    return replace(reading, plan=plan)
+
+
+def with_layout_rows(ledger: list[Row], before: Plan, after: Plan) -> list[Row]:
+    """The ledger of a replanned job, in which what the new layout moves is `equivalent`."""
+    moved = {
+        k: f"{k} goes from {before.get(k)} to {after.get(k)}" for k in KEYS if before.get(k) != after.get(k)
+    }
+    why = f"for {after.parallel.world} ranks, with the same global batch"
+    rows = []
+    for row in ledger:
+        if notes := [moved[key] for key in row.keys if key in moved and row.fate != "inert"]:
+            note = "; ".join(filter(None, (f"{' and '.join(notes)}, {why}", row.note)))
+            value = before.get(row.setting) if row.setting in moved else row.value
+            row = row._replace(fate="equivalent" if row.fate == "exact" else row.fate, note=note, value=value)
+        rows.append(row)
+    shown = {key for row in rows for key in row.keys if row.fate != "inert"}
+    return rows + [
+        Row(key, before.get(key), "equivalent", None, f"{note}, {why}", "forced", (key,))
+        for key, note in moved.items()
+        if key not in shown
+    ]

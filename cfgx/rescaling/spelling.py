@@ -1,0 +1,69 @@
+"""A change to the Plan, as changes to the job's own settings.
+
+A dialect's file in `dialects/`, named as its translator folder, may define any of:
+
+- `spell(reading, key, plan)`: the changes that give `key` its value in `plan`, or None for the default;
+- `growable(reading)`: the parallel degrees that may rise;
+- `resuming(before, plan)`: why a checkpoint would not load under `plan`, and what to do, or None.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from cfgx.editing.changes import Remove, Set
+from cfgx.editing.literals import same
+from cfgx.rescaling.dialects import deepspeed
+from cfgx.rescaling.layouts import DEGREES
+from cfgx.rescaling.settings import behind
+from cfgx.schemas.plan import Plan
+from cfgx.translator.dialects import DIALECTS
+from cfgx.translator.reading import Reading
+
+# In the order in which scripts compute one from another.
+SPELLED = (
+    *DEGREES,
+    *("batch.micro", "batch.accumulation", "batch.global", "parallel.data"),
+    *("recompute.mode", "sharding.stage", "offload.optimizer", "offload.parameters", "offload.fraction"),
+)
+
+
+def changes_for(reading: Reading, plan: Plan) -> Iterator[Set | Remove]:
+    """Every value is absolute, and one that stays is named too, as an edit to another may disturb it."""
+    spell = _own(reading, "spell")
+    for key in SPELLED:
+        is_kept = plan.get(key) == reading.plan.get(key)
+        if plan.get(key) is None or (is_kept and not key.startswith(("batch.", "parallel."))):
+            continue
+        changes = spell(reading, key, plan) if spell else None
+        if changes is None and spell is None and deepspeed.has_config(reading):
+            changes = deepspeed.spell_zero(reading, key, plan)
+        yield from _as_stated(reading, key, plan) if changes is None else changes
+
+
+def growable(reading: Reading) -> tuple[str, ...]:
+    own = _own(reading, "growable")
+    return tuple(own(reading)) if own else ()
+
+
+def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
+    own = deepspeed.resuming if deepspeed.has_config(before) else _own(before, "resuming")
+    return own(before, plan) if own else None
+
+
+def _as_stated(reading: Reading, key: str, plan: Plan) -> list[Set]:
+    """The settings that hold the key's value as it is; failing those, the one whose default does."""
+    old, new = reading.plan.get(key), plan.get(key)
+    origin = reading.origins.get(key)
+    names = [setting.name for setting in behind(reading, key) if same(setting.value, old)]
+    if not names and old != new and origin and origin.setting and origin.kind == "default":
+        names = [s.name for s in reading.settings if s.name == origin.setting and same(s.value, old)]
+    return [Set(name, new) for name in names]
+
+
+def _own(reading: Reading, name: str) -> Any:
+    module = f"{__package__}.dialects.{DIALECTS[reading.dialect].folder}"
+    return getattr(import_module(module), name, None) if find_spec(module) else None
