@@ -1,4 +1,4 @@
-"""A job in a few lines of words."""
+"""A job in a few lines of words, and as a curve."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ from typing import Any
 
 from cfgx.schemas.plan import Plan
 from cfgx.translator.comparison import describe_schedule
+from cfgx.translator.reading import Reading
+
+_POINTS = 120
 
 
 def summarise(plan: Plan) -> dict[str, str]:
@@ -109,3 +112,15 @@ def _decay(plan: Plan) -> str:
         f"{shown(optimizer.weight_decay)} {shown(optimizer.decay_mode)}, "
         f"{where.get(optimizer.no_decay or '', 'on ?')}"
     )
+
+
+def rate_curve(reading: Reading) -> list[tuple[int, float]] | None:
+    """(step, rate) points along the run, dense in its warm-up; None where the schedule is unknown."""
+    plan = reading.plan
+    if plan.optimizer.lr is None or reading.unknown_keys("schedule."):
+        return None
+    warmup = int(plan.schedule.warmup_end or 0)
+    length = plan.run.steps or int(plan.schedule.decay_end or 0) or max(2 * warmup, _POINTS)
+    ends = (length - 1, min(warmup, length - 1))
+    steps = sorted({end * at // _POINTS for end in ends for at in range(_POINTS + 1)})
+    return [(step, plan.learning_rate(step)) for step in steps]

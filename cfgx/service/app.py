@@ -1,0 +1,132 @@
+"""The routes."""
+
+import io
+import json
+import os
+import zipfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from cfgx.base.findings import CfgxError
+from cfgx.service import models, operations
+from cfgx.service.examples import Example, examples
+from cfgx.service.guard import Guard
+from cfgx.service.workers import Limits, Reply, Workers, refusal
+from cfgx.translator.dialects import DIALECTS, TARGETS
+
+_PAGE = os.path.join(os.path.dirname(__file__), "page")
+_MOST_COMPLAINTS = 5
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    408: {"model": models.Refusal, "description": "The request arrived too slowly."},
+    413: {"model": models.Refusal, "description": "The request, or a file in it, is too large."},
+    422: {"model": models.Refusal, "description": "Unreadable input, a missing fact, or too much work."},
+    429: {"model": models.Refusal, "description": "Too many requests are waiting."},
+}
+
+
+class Catalog(BaseModel):
+    dialects: list[str]
+    targets: list[str]
+    examples: list[Example]
+
+
+def create_app(limits: Limits) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        app.state.workers = Workers(limits)
+        yield
+
+    app = FastAPI(
+        title="cfgx",
+        summary="Reads, checks and translates training jobs, from the text of the request alone.",
+        version=version("cfgx-train"),
+        lifespan=lifespan,
+        responses=_REFUSALS,
+        docs_url=None,  # both viewers load their scripts from the internet
+        redoc_url=None,
+        exception_handlers={RequestValidationError: _malformed, HTTPException: _unroutable},
+    )
+    _add_routes(app)
+    app.mount("/", StaticFiles(directory=_PAGE, html=True))
+    app.add_middleware(Guard, limits=limits)
+    return app
+
+
+def _add_routes(app: FastAPI) -> None:
+    @app.post("/api/convert", response_model=models.Converted)
+    async def convert(request: models.ConvertRequest) -> Response:
+        """Translate a job. There is no smoke run."""
+        return _response(await app.state.workers.run(operations.convert, request))
+
+    @app.post(
+        "/api/convert.zip", response_class=Response, responses={200: {"content": {"application/zip": {}}}}
+    )
+    async def convert_to_archive(request: models.ConvertRequest) -> Response:
+        """The translated files as one archive."""
+        reply = await app.state.workers.run(operations.convert, request)
+        if reply.status != HTTPStatus.OK:
+            return _response(reply)
+        answer = json.loads(reply.body)
+        if not (contents := answer["contents"]):
+            return JSONResponse(
+                {"findings": answer["findings"], "needs": []}, HTTPStatus.UNPROCESSABLE_ENTITY
+            )
+        headers = {"content-disposition": 'attachment; filename="cfgx-out.zip"'}
+        return Response(_archive(contents), headers=headers, media_type="application/zip")
+
+    @app.post("/api/show", response_model=models.Shown)
+    async def show(request: models.ShowRequest) -> Response:
+        """The job as it will really run, with each value's origin."""
+        return _response(await app.state.workers.run(operations.show, request))
+
+    @app.post("/api/diff", response_model=models.Verdict)
+    async def diff(request: models.DiffRequest) -> Response:
+        """Where two jobs differ."""
+        return _response(await app.state.workers.run(operations.diff, request))
+
+    @app.post("/api/check", response_model=models.Verdict)
+    async def check(request: models.CheckRequest) -> Response:
+        """What a framework would refuse, or would run otherwise than meant."""
+        return _response(await app.state.workers.run(operations.check, request))
+
+    @app.get("/api/catalog")
+    def catalog() -> Catalog:
+        """The dialects, and example jobs."""
+        return Catalog(dialects=list(DIALECTS), targets=list(TARGETS), examples=examples())
+
+
+def _response(reply: Reply) -> Response:
+    return Response(reply.body, reply.status, media_type="application/json")
+
+
+def _archive(contents: dict[str, str]) -> bytes:
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for path, text in contents.items():
+            member = zipfile.ZipInfo(path)
+            member.external_attr = (0o100755 if text.startswith("#!") else 0o100644) << 16
+            archive.writestr(member, text.encode(errors="backslashreplace"))
+    return stream.getvalue()
+
+
+def _malformed(request: Request, error: RequestValidationError) -> Response:
+    complaints = (
+        f"{'.'.join(map(str, each['loc']))[:80]}: {each['msg']}" for each in error.errors()[:_MOST_COMPLAINTS]
+    )
+    usage = CfgxError("usage", "; ".join(complaints), hint="/openapi.json describes the requests.")
+    return _response(refusal(HTTPStatus.UNPROCESSABLE_ENTITY, usage))
+
+
+def _unroutable(request: Request, error: HTTPException) -> Response:
+    usage = CfgxError("usage", str(error.detail), hint="/openapi.json describes the routes.")
+    return _response(refusal(error.status_code, usage))

@@ -1,0 +1,92 @@
+"""Requests and answers. An answer has the names of the command's own JSON, and a few more."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MOST_FILES = 50
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
+Value = Annotated[str, Field(max_length=1000)] | bool | int | float
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Job(Strict):
+    files: dict[Name, str] = Field(
+        min_length=1,
+        max_length=MOST_FILES,
+        description="Each file's text, by name. A path in one of them can lead only to another of them.",
+        examples=[{"ds_config.json": '{"train_batch_size": 64, "train_micro_batch_size_per_gpu": 4}'}],
+    )
+    path: Name | None = Field(None, description="The file to start from; else it is found.")
+    dialect: Name | None = Field(None, alias="from", description="Such as deepspeed@0.14.4; else detected.")
+
+
+class Facts(Strict):
+    world_size: int | None = Field(None, ge=1, le=2**24, description="The number of all ranks.")
+    values: dict[Name, Value] = Field({}, alias="set", max_length=100, description="As `--set` gives them.")
+
+
+class ShowRequest(Job, Facts):
+    model: Name | None = Field(None, description="Which of the files is a Hugging Face config.json.")
+
+
+class MemoryRequest(ShowRequest):
+    gpu: Name | None = Field(None, examples=["a100-80g"])
+    host_memory: Name | None = Field(None, examples=["512GB"])
+    parameters: Name | None = Field(None, examples=["7B"])
+
+
+class CheckRequest(MemoryRequest):
+    select: list[Name] = Field([], max_length=100)
+    ignore: list[Name] = Field([], max_length=100)
+
+
+class ConvertRequest(MemoryRequest):
+    to: Name = Field(examples=["colossalai"])
+    allow: list[Name] = Field([], max_length=100, description="Settings in which training may differ.")
+
+
+class DiffRequest(Facts):
+    left: Job
+    right: Job
+
+
+class Finding(BaseModel):
+    code: str
+    severity: Literal["error", "warning", "info"]
+    message: str
+    path: str | None
+    line: int | None
+    hint: str | None
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    findings: list[Finding]
+
+
+class Refusal(Answer):
+    needs: list[str] = Field(description="Missing facts: options such as `--world-size`, or names for `set`.")
+
+
+class Verdict(Answer):
+    ok: bool = Field(description="Whether the command would exit with 0.")
+
+
+class Shown(Answer):
+    dialect: str
+    plan: dict[str, dict[str, Any]]
+    origins: dict[str, dict[str, Any]]
+
+
+class Converted(Verdict):
+    files: list[str]
+    contents: dict[str, str] = Field(description="The text of each of `files`.")
+    ledger: list[dict[str, Any]]
+    summaries: list[dict[str, str]] = Field(description="The job in words, before and after.")
+    curves: list[list[tuple[int, float]] | None] = Field(description="(step, rate), before and after.")

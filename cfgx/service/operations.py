@@ -1,0 +1,76 @@
+"""What each route does. All of it works on the request's own text, and none of it starts a smoke run."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from cfgx.api.checking import check_held
+from cfgx.api.comparing import compare_readings
+from cfgx.api.converting import OUTPUT_ROOT, translate
+from cfgx.api.reading import as_text, read_checked, read_opened_pair
+from cfgx.api.summary import rate_curve, summarise
+from cfgx.base.files import Files
+from cfgx.checks.repository import Entry, Options
+from cfgx.checks.running import NO_HARDWARE
+from cfgx.checks.settings import Selection, Settings
+from cfgx.memory.hardware import Hardware, parse_hardware
+from cfgx.service.models import CheckRequest, ConvertRequest, DiffRequest, Job, MemoryRequest, ShowRequest
+from cfgx.smoke.results import not_run
+from cfgx.translator.dialects import parse_target
+from cfgx.translator.reading import Reading
+
+Json = dict[str, Any]
+
+
+def show(request: ShowRequest) -> Json:
+    return _read(request).to_json()
+
+
+def convert(request: ConvertRequest) -> Json:
+    hardware = _hardware(request)
+    folder = os.path.join(OUTPUT_ROOT, parse_target(request.to)[0].name)
+    result = translate(_read(request, hardware), request.to, folder, request.allow, hardware)
+    if result.target is not None:
+        result.verification = not_run("the service makes no smoke run; `cfgx convert --verify` does")
+    plans = [side.plan for side in (result.source, result.target) if side]
+    return result.to_json() | {
+        "ok": result.ok,
+        "contents": result.contents,
+        "summaries": [summarise(plan) for plan in plans],
+        "curves": [rate_curve(side) for side in (result.source, result.target) if side],
+    }
+
+
+def diff(request: DiffRequest) -> Json:
+    sides = (request.left, request.right)
+    dialects = (request.left.dialect, request.right.dialect)
+    pair = read_opened_pair([_open(side) for side in sides], dialects, request.world_size, request.values)
+    comparison = compare_readings(*pair)
+    return comparison.to_json() | {"ok": comparison.ok}
+
+
+def check(request: CheckRequest) -> Json:
+    path, files = _open(request)
+    entries = [Entry(name, path) for name in request.files] if path == os.curdir else [Entry(path)]
+    options = Options(
+        request.dialect, request.world_size, as_text(request.values), request.model, _hardware(request)
+    )
+    result = check_held(entries, files, options, Selection(Settings(), request.select, request.ignore))
+    return result.to_json() | {"ok": result.ok and not result.unread}
+
+
+def _open(job: Job) -> tuple[str, Files]:
+    only = next(iter(job.files)) if len(job.files) == 1 else os.curdir
+    return job.path or only, Files(job.files, disk=False)
+
+
+def _read(request: ShowRequest, hardware: Hardware = NO_HARDWARE) -> Reading:
+    path, files = _open(request)
+    return read_checked(
+        path, files, request.dialect, request.world_size, request.values, request.model, hardware
+    )
+
+
+def _hardware(request: MemoryRequest) -> Hardware:
+    return parse_hardware(request.gpu, request.host_memory, request.parameters)
