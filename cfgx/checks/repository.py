@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from cfgx.base.files import Files, Source
+from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.checks.running import NO_HARDWARE, Found, check_job, check_sources
-from cfgx.job.job import LAUNCH_CHOICE, SHELL_SUFFIXES, Job, kind_of
+from cfgx.job.job import LAUNCH_CHOICE, SHELL_SUFFIXES, Job
 from cfgx.memory.hardware import Hardware
 from cfgx.translator.dialects import DIALECTS, parse_dialect
 from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
+
+if TYPE_CHECKING:
+    from cfgx.syntax.shell import ShellRun
 
 SUFFIXES = (*SHELL_SUFFIXES, ".py", ".json", ".hjson", ".yaml", ".yml")
 MOST_LAUNCHES = 16
@@ -62,8 +65,7 @@ def check_entry(entry: Entry, files: Files, options: Options) -> Checked:
     readings: list[Reading] = []
     failure = None
     try:
-        if entry.root is None or _is_job(entry, files, options):
-            readings += _launches(entry, files, options)
+        readings += _launches(entry, files.replaced({}), options)
     except CfgxError as error:
         if error.finding.code == "invalid-option":
             raise
@@ -85,52 +87,50 @@ def holds_no_job(checked: Checked) -> bool:
 
 
 def _launches(entry: Entry, files: Files, options: Options) -> Iterator[Reading]:
-    def read(given: Mapping[str, str]) -> Reading:
+    job = _job(entry, files, options)
+    if entry.root is not None and (job is None or not _may_launch(job) or _score(job, options) < _LIKELY):
+        return
+
+    def read(given: Mapping[str, str], evaluated: ShellRun | None) -> Reading:
         return read_job(
             entry.path,
-            files.replaced({}),
+            files,
             dialect=options.dialect,
             world_size=options.world_size,
             given=given,
             model=options.model,
+            evaluated=evaluated,
             root=entry.root,
         )
 
-    first = read(options.given)
+    first = read(options.given, job.shell if job and entry.root and job.kind == "shell" else None)
     yield first
     if LAUNCH_CHOICE not in options.given and first.job.choices <= MOST_LAUNCHES:
         for number in range(2, first.job.choices + 1):
-            yield read({**options.given, LAUNCH_CHOICE: str(number)})
+            yield read({**options.given, LAUNCH_CHOICE: str(number)}, first.job.shell)
 
 
 def _rank(entry: Entry, files: Files, options: Options) -> tuple[int, int, str]:
-    source = _source(entry, files)
-    kind = kind_of(source) if source else ""
-    score = _score(source, files, options) if source and kind == "python" else 0
+    job = _job(entry, files, options)
+    kind = job.kind if job else ""
+    score = _score(job, options) if job and kind == "python" else 0
     return _ORDER.get(kind, len(_ORDER)), -score, entry.path
 
 
-def _source(entry: Entry, files: Files) -> Source | None:
+def _job(entry: Entry, files: Files, options: Options) -> Job | None:
     try:
-        return files.read(entry.path)
+        source = files.read(entry.path)
     except CfgxError:  # data files are large or binary; a file that was named fails when it is read as a job
         return None
+    return source and Job(source, files, options.given, options.world_size)
 
 
-def _is_job(entry: Entry, files: Files, options: Options) -> bool:
-    source = _source(entry, files)
-    if source is None or (kind_of(source) == "shell" and not _may_launch(source.text)):
-        return False
-    return _score(source, files, options) >= _LIKELY
+def _may_launch(job: Job) -> bool:
+    return job.kind != "shell" or "--" in job.source.text or ".py" in job.source.text
 
 
-def _may_launch(text: str) -> bool:
-    return "--" in text or ".py" in text
-
-
-def _score(source: Source, files: Files, options: Options) -> int:
+def _score(job: Job, options: Options) -> int:
     """How surely the file is a job; 0 where it is one of another framework than `--from` names."""
-    job = Job(source, files, options.given, options.world_size)
     score, best = max(((each.detect(job), each) for each in DIALECTS.values()), key=lambda pair: pair[0])
     wanted = parse_dialect(options.dialect)[0] if options.dialect else best
     return score if wanted.distribution == best.distribution else 0

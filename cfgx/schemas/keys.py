@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, cast
 
 from cfgx.schemas import releases
@@ -156,9 +156,14 @@ class Schema:
     def children(self, owner: str) -> list[Key]:
         """The keys directly under a section, class or function, of every release."""
         prefix = f"{self._canonical(owner)}." if owner else ""
-        return [
-            self[name] for name in self._rows if name.startswith(prefix) and "." not in name[len(prefix) :]
-        ]
+        return [self[name] for name in self._by_owner.get(prefix, ())]
+
+    @cached_property
+    def _by_owner(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self._rows:
+            names.setdefault(name[: name.rfind(".") + 1], []).append(name)
+        return names
 
     def arguments(self, owner: str, release: str | None = None) -> list[Key]:
         """A callable's arguments in positional order, as that release has them.

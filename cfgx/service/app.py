@@ -119,7 +119,7 @@ def _archive(contents: dict[str, str]) -> bytes:
     return stream.getvalue()
 
 
-def _malformed(request: Request, error: RequestValidationError) -> Response:
+async def _malformed(request: Request, error: RequestValidationError) -> Response:
     complaints = (
         f"{'.'.join(map(str, each['loc']))[:80]}: {each['msg']}" for each in error.errors()[:_MOST_COMPLAINTS]
     )
@@ -127,6 +127,6 @@ def _malformed(request: Request, error: RequestValidationError) -> Response:
     return _response(refusal(HTTPStatus.UNPROCESSABLE_ENTITY, usage))
 
 
-def _unroutable(request: Request, error: HTTPException) -> Response:
+async def _unroutable(request: Request, error: HTTPException) -> Response:
     usage = CfgxError("usage", str(error.detail), hint="/openapi.json describes the routes.")
     return _response(refusal(error.status_code, usage))
