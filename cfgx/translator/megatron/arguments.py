@@ -12,12 +12,15 @@ from cfgx.schemas.keys import schema
 from cfgx.syntax.shell import Word
 from cfgx.translator.draft import Draft
 from cfgx.translator.megatron.flags import Flag, convert, cut_words, effect_of
-from cfgx.translator.megatron.release import is_common, since, works_in
+from cfgx.translator.megatron.release import is_common, parses_in, since
 from cfgx.translator.reading import Role, Setting
 
 
 class Arguments:
-    """Flags are asked for by their name in the schema. With `hidden`, no value is known."""
+    """Flags are asked for by their name in the schema. With `hidden`, no value is known.
+
+    With `parser_is_known`, the release is pinned and the program adds no flag that cannot be seen.
+    """
 
     def __init__(
         self,
@@ -26,12 +29,20 @@ class Arguments:
         loose: Sequence[Word],
         release: str,
         hidden: Unknown | None = None,
+        *,
+        pinned: bool = False,
+        parser_is_known: bool = False,
     ) -> None:
         self.draft = draft
         self.release = release
         self.loose = list(loose)
         self.hidden = hidden
-        self.is_fork = not all(is_common(flag) and works_in(flag, release) for flag in flags)
+        self.pinned = pinned
+        self.parser_is_known = parser_is_known
+        self.is_fork = not all(is_common(flag) and parses_in(flag, release) for flag in flags)
+        self.overridden: list[tuple[Flag, Flag]] = []
+        """Each flag that a later one overrides, and that later one."""
+        self._followed: dict[int, Flag] = {}
         self._winners: dict[str, Flag] = {}
         for flag in flags:
             self._bind(flag)
@@ -46,6 +57,14 @@ class Arguments:
     @property
     def is_mds(self) -> bool:
         return self.release == releases.MDS
+
+    @property
+    def has_unknown_words(self) -> bool:
+        """Whether a word that is not known may hold further flags."""
+        spare = [
+            word for flag in self.flags for word in flag.words[1:] if flag.spelling != "--rampup-batch-size"
+        ]
+        return any(isinstance(word.parts[0], Unknown) for word in [*self.loose, *spare] if word.parts)
 
     def since(self, boundary: str) -> bool:
         return since(self.release, boundary)
@@ -111,7 +130,9 @@ class Arguments:
     def _bind(self, flag: Flag) -> None:
         key = flag.key.at(self.release) if flag.key and is_common(flag) else None
         if key is not None:
-            self.loose += cut_words(flag, key)
+            rest = cut_words(flag, key)
+            self.loose += rest
+            self._followed |= {id(word): flag for word in rest}
             if key.name == "--step-batch-size-schedule":
                 self._rejoin(flag)
         try:
@@ -124,6 +145,7 @@ class Arguments:
         if flag.condition is not None and not repeats:
             flag.value = first_unknown([flag.condition, flag.value, earlier and earlier.value])
         elif earlier is not None and not repeats:
+            self.overridden.append((earlier, flag))
             name = f"{earlier.name} (overridden)"
             while name in self.draft.settings:
                 name += "'"
@@ -147,9 +169,23 @@ class Arguments:
                 hint = f"Give --set {value.inputs[0]}=VALUE if it does." if value.inputs else ""
                 self.draft.assume(f"{word.shown:.60} is taken to add no flag", word.position, hint)
             elif value.strip():
-                message = f"{value!r:.60} belongs to no flag, so Megatron's parser stops at it"
-                hint = "Check the quoting, and the spaces around each line continuation."
-                self.draft.report("warning", "stray-word", message, word.position, hint)
+                self._report_stray(word, value)
+
+    def _report_stray(self, word: Word, text: str) -> None:
+        message = f"{text!r:.60} belongs to no flag, so Megatron's parser stops at it"
+        hint = "Check the quoting, and the spaces around each line continuation."
+        flag = self._followed.get(id(word))
+        if flag is not None and flag.key is not None:
+            is_switch = flag.key.at(self.release).nargs == 0
+            taken = "no value" if is_switch else "no further value"
+            message = f"{flag.name} takes {taken}, so Megatron's parser stops at {text!r:.60}"
+            hint = (
+                f"A switch is on where it is given, and off where it is left out. {hint}"
+                if is_switch
+                else hint
+            )
+        certain = self.parser_is_known and word.condition is None and not self.has_unknown_words
+        self.draft.report("error" if certain else "warning", "stray-word", message, word.position, hint)
 
 
 def _shown(flag: Flag) -> Any:

@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 import ast
+import os
+import re
 from collections.abc import Sequence
 
-from cfgx.base.files import Source
+from cfgx.base.files import Files, Source
 from cfgx.base.values import Position
 from cfgx.syntax.shell import Word
 from cfgx.translator.megatron.arguments import Arguments
 from cfgx.translator.megatron.flags import Flag
 
+_STOCK = re.compile(r"pretrain_(?:gpt2?|bert|t5|mamba|hybrid)\.py")
+# Megatron's own GPT program adds only Model Optimizer's flags.
+_ADDS_FLAGS = re.compile(r"extra_args_provider\s*=\s*(?!None|add_modelopt_args)\S|ignore_unknown_args")
+_VENDORED = ("megatron/training/arguments.py", "megatron/arguments.py")
+_FORK_FLAGS = 3  # this many flags that no release has are a fork's, not slips
+
 
 class Program:
-    def __init__(self, source: Source | None) -> None:
+    def __init__(self, name: str, source: Source | None, files: Files) -> None:
+        self.name = name
+        self.is_stock = _STOCK.fullmatch(name) is not None and not (
+            source and _ADDS_FLAGS.search(source.text)
+        )
+        """Whether it is one of Megatron's own training programs, as far as can be seen."""
+        self._files = files
         self._path = source.path if source else ""
         self._calls: list[ast.Call] = []
         if source is not None and ("args_defaults" in source.text or "add_argument" in source.text):
@@ -39,13 +53,24 @@ class Program:
                         found.append(flag)
         return found
 
+    def registers(self, name: str) -> bool:
+        calls = (call for call in self._calls if getattr(call.func, "attr", "") == "add_argument")
+        return any(
+            isinstance(text, ast.Constant) and text.value == name for call in calls for text in call.args
+        )
+
+    def uses_common_parser(self, flags: Sequence[Flag]) -> bool:
+        """Whether the pinned release's own parser reads the flags, and no copy beside the program."""
+        folder = os.path.dirname(self._path)
+        if self._path and any(self._files.is_file(os.path.join(folder, path)) for path in _VENDORED):
+            return False
+        return (self.is_stock or not self.name) and sum(flag.key is None for flag in flags) < _FORK_FLAGS
+
     def mark_own_flags(self, args: Arguments) -> None:
         """A flag that the program registers is no misspelling, though only the program knows what it does."""
-        registering = (call for call in self._calls if getattr(call.func, "attr", "") == "add_argument")
-        own = {name.value for call in registering for name in call.args if isinstance(name, ast.Constant)}
         for flag in args.flags:
             setting = args.draft.settings[flag.name]
-            if flag.key is None and flag.name in own and not setting.keys:
+            if flag.key is None and self.registers(flag.name) and not setting.keys:
                 note = f"a flag of {self._path}, not of Megatron"
                 args.draft.mark(setting, "unknown", note)
                 hint = "If it affects training, port it by hand."

@@ -92,8 +92,6 @@ def _read_batch_schedule(args: Arguments) -> None:
     draft.put("batch.global", compute(lambda pairs: pairs[-1][1], ramp), setting, how="the last size")
     draft.put("batch.ramp", compute(lambda pairs: pairs if len(pairs) > 1 else (), ramp), setting)
     if args.flag(GLOBAL):
-        message = f"{BATCH_SCHEDULE} and {GLOBAL} exclude each other"
-        args.refuse("conflicting-flags", message, setting.position, f"Remove {GLOBAL}.")
         args.mark("inert", f"{BATCH_SCHEDULE} sets the batch", GLOBAL)
 
 
@@ -130,14 +128,14 @@ def _check_ramp(args: Arguments) -> None:
         unit = batch.micro * data
         if misfits := [size for _, size in batch.ramp if size % unit]:
             message = (
-                f"the ramp's batch {misfits[0]} is not a multiple of micro batch {batch.micro} x data {data}"
+                f"the batch {misfits[0]} of {args.first(BATCH_SCHEDULE, RAMPUP)} is not a multiple of "
+                f"{MICRO[0]} {batch.micro} x data size {data}"
             )
             position = args.position(RAMPUP, BATCH_SCHEDULE)
             hint = f"Make each size a multiple of {unit}."
             # A job that resumes may be past that size already.
-            severity: Severity = (
-                "warning" if args.flag("--load") and misfits[-1] != batch.global_ else "error"
-            )
+            resumes = args.flag("--load") and not args.flag("--finetune")
+            severity: Severity = "warning" if resumes and misfits[-1] != batch.global_ else "error"
             args.draft.report(severity, "batch-not-divisible", message, position, hint)
             args.draft.consistent = False
 

@@ -63,13 +63,25 @@ def _check_experts(args: Arguments) -> None:
     parallel, own = args.draft.plan.parallel, args.value("--expert-tensor-parallel-size")
     factors = (parallel.expert, parallel.tensor if own is None else own, parallel.pipeline)
     ranks = compute(lambda *sizes: math.prod(sizes), *factors)
-    if args.is_mds or parallel.expert in (None, 1) or not isinstance(ranks, int) or ranks < 1:
+    if (
+        args.is_mds
+        or (parallel.expert in (None, 1) and own is None)
+        or not isinstance(ranks, int)
+        or ranks < 1
+    ):
         return
     if parallel.world is not None and parallel.world % ranks:
-        spelled = "expert {} x expert tensor {} x pipeline {}".format(*factors)
+        tensor = TENSOR[0] if own is None else "--expert-tensor-parallel-size"
+        names = ("--expert-model-parallel-size", tensor, PIPELINE)
+        spelled = " x ".join(f"{name} {size}" for name, size in zip(names, factors, strict=True))
         message = f"world size {parallel.world} is not a multiple of {spelled} = {ranks}"
         position = args.position("--expert-model-parallel-size")
-        args.refuse("world-not-divisible", message, position, "Lower the expert size, or use more ranks.")
+        args.refuse(
+            "world-not-divisible",
+            message,
+            position,
+            f"Lower the expert size, or use {-(-parallel.world // ranks) * ranks} ranks.",
+        )
         args.draft.consistent &= args.is_fork
 
 
@@ -162,9 +174,6 @@ def read_recompute(args: Arguments) -> None:
         mode = unknown
     elif selective is True:
         if mode == "full":
-            message = f"--recompute-activations turns {granularity} full into selective, which saves far less"
-            hint = "Remove one of the two."
-            draft.report("warning", "recompute-overridden", message, args.position(granularity), hint)
             args.mark("inert", "--recompute-activations overrides it", granularity)
         mode = "selective"
     draft.put("recompute.mode", mode, *args.behind(granularity, *old, "--recompute-activations"))

@@ -6,7 +6,7 @@ import math
 import operator
 from typing import Any
 
-from cfgx.base.values import Unknown, first_unknown
+from cfgx.base.values import Unknown
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.megatron.arguments import Arguments
 from cfgx.translator.megatron.read_batch import Clock
@@ -55,8 +55,6 @@ def read_schedule(args: Arguments, clock: Clock) -> None:
         amount = compute(operator.mul, amount, length)
     how = "a fraction of the decay length" if name == _FRACTION else end.how
     warmup = _Span(to_clock(amount), args.behind(name, f"--lr-warmup-{unit}"), how)
-    if first_unknown([amount, length]) is None and amount >= length > 0:
-        _refuse_long_warmup(args, name, amount, length)
 
     start = _Span(warmup.clock, [], "the end of warm-up")
     if args.stated(_WARMUP_TOKENS, _DECAY_TOKENS):
@@ -87,12 +85,6 @@ def _decay_length(args: Arguments, unit: str) -> tuple[Any, list[Setting]]:
     return args.draft.get("run.steps") if args.draft.has("run.epochs") else args.need(f"--train-{unit}"), [
         default
     ]
-
-
-def _refuse_long_warmup(args: Arguments, name: str, amount: float, length: float) -> None:
-    message = f"{name} gives a warm-up of {amount:g}, which must be shorter than the decay length {length:g}"
-    hint = "Shorten the warm-up, or state a longer decay; it defaults to the length of the run."
-    args.refuse("warmup-too-long", message, args.position(name), hint)
 
 
 def _by_tokens(args: Arguments, clock: Clock, warmup: _Span, end: _Span) -> tuple[_Span, _Span, _Span]:

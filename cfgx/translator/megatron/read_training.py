@@ -29,7 +29,6 @@ def stated_dtype(args: Arguments) -> Any:
     fp16, bf16 = args.value("--fp16"), args.value("--bf16")
     if fp16 is True and bf16 is True:
         message = "--fp16 and --bf16 exclude each other"
-        args.refuse("conflicting-flags", message, args.position("--bf16"), "Remove one of the two.")
         return Unknown(message, args.position("--bf16"))
     if fp16 is True or bf16 is True:
         return "fp16" if fp16 is True else "bf16"

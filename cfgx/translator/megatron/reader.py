@@ -7,6 +7,7 @@ from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.job.job import Job
+from cfgx.schemas import releases
 from cfgx.syntax.shell import Word
 from cfgx.translator.draft import Draft
 from cfgx.translator.megatron import read_batch, read_layout, read_model, read_training
@@ -16,8 +17,8 @@ from cfgx.translator.megatron.flags import Flag, split
 from cfgx.translator.megatron.idle_flags import mark_idle_flags
 from cfgx.translator.megatron.program import Program
 from cfgx.translator.megatron.read_schedule import read_schedule
-from cfgx.translator.megatron.refusals import report_refusals
 from cfgx.translator.megatron.release import choose_release
+from cfgx.translator.megatron.strangers import report_strangers
 from cfgx.translator.megatron.upgrade import Upgrade
 
 ENTRY = "entry.py"
@@ -28,10 +29,20 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     line = find_command_line(job, draft)
     wrapper, script, words = _unwrap(line)
     flags, loose, hidden = _read_flags(job, draft, line, words)
-    program = Program(job.script(line.launch._replace(script=script)) if line.launch and script else None)
-    draft.release = choose_release(draft, flags, job.release)
-    args = Arguments(draft, [*program.default_flags(flags), *flags], loose, draft.release, hidden)
     name = posixpath.basename(script.shown) if script else ""
+    source = job.script(line.launch._replace(script=script)) if line.launch and script else None
+    program = Program(name, source, job.files)
+    draft.release = choose_release(draft, flags, job.release)
+    pinned = job.release is not None and releases.resolve("megatron", job.release) == draft.release
+    args = Arguments(
+        draft,
+        [*program.default_flags(flags), *flags],
+        loose,
+        draft.release,
+        hidden,
+        pinned=pinned,
+        parser_is_known=pinned and program.uses_common_parser(flags),
+    )
     if script:
         draft.state("program", name, script.position)
     engine = None
@@ -65,7 +76,9 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         read_layout.read_sharding(args)
     mark_idle_flags(args)
     program.mark_own_flags(args)
-    report_refusals(args, pinned=job.release is not None and not args.is_mds)
+    report_strangers(args, program)
+    draft.parts |= {"arguments": args, "command line": line, "program": program, "engine": engine}
+    draft.parts |= {"wrapped": wrapper is not None, "yaml": job.kind == "yaml" or _names_yaml(words)}
 
     native = Upgrade(args, draft.plan.parallel.world, engine.as_flags() if engine else None).native()
     if wrapper is not None and entry is None:
@@ -74,6 +87,10 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         native["gaps"].append(hidden.reason)
     environment = {name: word.value for name, word in line.environment.items() if isinstance(word.value, str)}
     return {"driver": "megatron", **native, "entry": entry, "environment": environment}
+
+
+def _names_yaml(words: list[Word]) -> bool:
+    return any(word.prefix.partition("=")[0] == _YAML for word in words)
 
 
 def _unwrap(line: CommandLine) -> tuple[Word | None, Word | None, list[Word]]:

@@ -30,6 +30,22 @@ def works_in(flag: Flag, release: str) -> bool:
     return flag.key is not None and flag.key.exists_in(release, flag.spelling)
 
 
+def parses_in(flag: Flag, release: str) -> bool:
+    """Whether that release runs with the flag, though it may ignore it."""
+    return works_in(flag, release) or (flag.spelling == "--rampup-batch-size" and since(release, "2.0"))
+
+
+def releases_for(flags: Sequence[Flag]) -> frozenset[str]:
+    """The releases that run with all these flags, going by the flags alone."""
+    found = frozenset((*releases.known("megatron"), releases.MDS))
+    for flag in flags:
+        if flag.key is not None and flag.key.name in _WORKS_IN:
+            found &= {release for release in found if parses_in(flag, release)}
+        elif flag.key is not None:
+            found = found.intersection(flag.key.releases)
+    return found
+
+
 def is_common(flag: Flag) -> bool:
     """Whether the flag belongs to the parser that all of Megatron's programs share."""
     return flag.key is not None and "entry-point" not in flag.key.marks

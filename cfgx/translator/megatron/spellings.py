@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cfgx.schemas.keys import Key, schema
-from cfgx.translator.megatron.release import LATEST
+from cfgx.translator.megatron.release import FIRST_SPELLINGS, LATEST
 
 _FLAGS = {
     "--activations-checkpoint-method": "--recompute-method",
@@ -32,6 +32,19 @@ _VALUES = {
     "rmsnorm": "RMSNorm",
     "rotary": "rope",
 }
+
+
+# These are not today's flag under another name alone: its default, or what it needs beside it, differs.
+_NEAR = ("--ds-sequence-parallel-size", "--num-key-value-heads", "--topk", "--use-custom-fsdp")
+
+
+def same_meaning(spelling: str, release: str) -> str | None:
+    """The spelling that `release` has for the very same flag, whether it is newer or older."""
+    table = schema("megatron")
+    others = [new for old, new in _FLAGS.items() if old == spelling and old not in _NEAR]
+    others += [old for old, new in _FLAGS.items() if new == spelling and old not in _NEAR + FIRST_SPELLINGS]
+    others += table[spelling].at(release).spellings
+    return next((name for name in others if name != spelling and table[name].exists_in(release, name)), None)
 
 
 def current_flag(spelling: str, release: str | None) -> tuple[str, Key] | None:

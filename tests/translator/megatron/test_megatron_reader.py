@@ -121,14 +121,9 @@ def test_release_follows_the_spellings(flags, release):
         ("--global-batch-size 12", "batch-not-divisible"),
         ("--tensor-model-parallel-size 16", "world-not-divisible"),
         ("--num-experts 16 --expert-model-parallel-size 16", "world-not-divisible"),
-        ("--lr-warmup-iters 6", "warmup-too-long"),
-        ("--lr-decay-samples 100", "conflicting-flags"),
-        ("--fp16 --bf16", "conflicting-flags"),
-        ("--num-layers 7 --pipeline-model-parallel-size 2", "layers-not-divisible"),
         ("--train-iters 1e3", "invalid-flag-value"),
         (f"--lr-warmup-iters {'9' * 400}", "invalid-flag-value"),
         ("--seed", "invalid-flag-value"),
-        ("--checkpoint-activations", "flag-not-in-release"),
     ],
 )
 def test_what_megatron_refuses_is_an_error(flags, code):

@@ -1,0 +1,91 @@
+"""Tables of flags that need or exclude each other.
+
+A term is `--switch`, `--flag` (has a value other than 0), `--flag VALUE`, `--flag >N`, or one of these after
+`!`. Terms are joined by ` & `, and then by ` | `.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._view import EVERY, Undecided, View, as_list
+
+
+class Pair(NamedTuple):
+    first: str
+    second: str
+    spans: str = EVERY
+    """The releases in which it is so."""
+
+
+@cache
+def _parsed(terms: str) -> list[list[tuple[bool, str, str]]]:
+    return [
+        [(term[0] != "!", *term.lstrip("!").partition(" ")[::2]) for term in either.split(" & ")]
+        for either in terms.split(" | ")
+    ]
+
+
+def _is_so(view: View, name: str, wanted: str) -> bool:
+    value = view[name]
+    if wanted.startswith(">"):
+        return isinstance(value, int | float) and value > int(wanted[1:])
+    return wanted in map(str, as_list(value)) if wanted else bool(value)
+
+
+def holds(view: View, terms: str) -> list[str]:
+    """The flags of the first alternative that holds; none if none does."""
+    for either in _parsed(terms):
+        if all(_is_so(view, name, wanted) == on for on, name, wanted in either):
+            return [name for on, name, wanted in either if on or wanted] or [either[0][1]]
+    return []
+
+
+def _said(view: View, names: list[str]) -> str:
+    first, *rest = map(view.said, names)
+    return f"{first} with {' and '.join(rest)}" if rest else first
+
+
+def _spelled(terms: str) -> str:
+    return terms.replace(" | ", " or ").replace(" & ", " and ").replace(" >", " above ")
+
+
+def _applying(view: View, pairs: Iterable[Pair]) -> Iterator[tuple[Pair, list[str], list[str]]]:
+    for pair in pairs:
+        with suppress(Undecided):
+            if view.within(pair.spans) and (first := holds(view, pair.first)):
+                yield pair, first, holds(view, pair.second)
+
+
+def needs(view: View, pairs: Iterable[Pair]) -> Iterator[Problem]:
+    for pair, first, second in _applying(view, pairs):
+        if not second:
+            wanted = _spelled(pair.second)
+            hint = f"Give {wanted}, or do without {view.spelled(first[0])}."
+            yield from view.refuse(f"{_said(view, first)} needs {wanted}", hint, *first, spans=pair.spans)
+
+
+def excludes(view: View, pairs: Iterable[Pair]) -> Iterator[Problem]:
+    for pair, first, second in _applying(view, pairs):
+        if second:
+            message = f"{_said(view, first)} and {_said(view, second)} exclude each other"
+            yield from view.refuse(message, "Remove one of the two.", *second, *first, spans=pair.spans)
+
+
+def idle(view: View, pairs: Iterable[Pair]) -> Iterator[Problem]:
+    """`first` is one flag that is stated in vain unless `second` holds."""
+    for name, terms, spans in pairs:
+        with suppress(Undecided):
+            if view.stated(name) and view.within(spans) and view.as_stated(name) and not holds(view, terms):
+                message = f"{view.spelled(name)} has no effect without {_spelled(terms)}"
+                yield view.warn(message, f"Give {_spelled(terms)}, or remove {view.spelled(name)}.", name)
+
+
+def flags_of(*tables: Iterable[Pair]) -> tuple[str, ...]:
+    text = " ".join(f"{pair.first} {pair.second}" for table in tables for pair in table)
+    return tuple(dict.fromkeys(re.findall(r"--[\w-]+", text)))

@@ -1,0 +1,28 @@
+"""The lengths of a schedule, in the unit that the run is counted in."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from cfgx.checks.rules.megatron._view import Undecided, View
+
+FRACTION = "--lr-warmup-fraction"
+
+
+class Lengths(NamedTuple):
+    unit: str
+    run_flag: str
+    decay_flag: str
+    warmup_flag: str
+    warmup: float
+
+
+def lengths(view: View) -> Lengths:
+    if not view.trains or not view.args.since("2.0") or not view.stated("--train-iters", "--train-samples"):
+        raise Undecided
+    unit = "iters" if view.stated("--train-iters") else "samples"
+    horizon = ["--max-steps"] if view.args.since("0.21.0") else []
+    decay = view.args.first(*horizon, f"--lr-decay-{unit}", f"--train-{unit}")
+    name = FRACTION if view.stated(FRACTION) else f"--lr-warmup-{unit}"
+    warmup = view[name] * view.count(decay) if name == FRACTION else view[name] or 0
+    return Lengths(unit, f"--train-{unit}", decay, name, warmup)

@@ -1,0 +1,29 @@
+"""Activation offload is combined with something that it cannot do.
+
+`--cpu-offloading-num-layers` moves activations, not optimizer state. It works without a pipeline and without
+recompute, and for fewer layers than the model has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of
+from cfgx.checks.rules.megatron._view import PP, View, megatron_rule
+
+_OFFLOAD = "--cpu-offloading-num-layers"
+_EXCLUDES = (
+    Pair(_OFFLOAD, f"{PP} >1"),
+    Pair(_OFFLOAD, "--recompute-granularity"),
+    Pair(_OFFLOAD, "--fine-grained-activation-offloading"),
+)
+
+
+@megatron_rule("error", example(f"{_OFFLOAD} 4 {PP} 2", f"{_OFFLOAD} 4"), settings=flags_of(_EXCLUDES))
+def check(view: View) -> Iterator[Problem]:
+    yield from excludes(view, _EXCLUDES)
+    if view.count(_OFFLOAD) >= (layers := view.count("--num-layers")):
+        message = f"{view.said(_OFFLOAD)} must be below {view.said('--num-layers')}"
+        yield from view.refuse(message, f"Offload {layers - 1} layers at most.", _OFFLOAD)

@@ -1,0 +1,51 @@
+"""The DeepSpeed config's `train_batch_size` is not the job's global batch.
+
+DeepSpeed checks its own batch keys against the data ranks when it starts. After that, Megatron-DeepSpeed
+resets the total from `--global-batch-size` before each step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._engine import config_of
+from cfgx.checks.rules.megatron._examples import deepspeed_example
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+
+_TOTAL, _MICRO, _STEPS = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
+_CLIPPING = '"gradient_clipping": 1.0'
+
+
+@megatron_rule(
+    "error",
+    deepspeed_example("", "", f'{_CLIPPING}, "{_TOTAL}": 24', f'{_CLIPPING}, "{_TOTAL}": 64'),
+    settings=("--global-batch-size", "--deepspeed_config"),
+)
+def check(view: View) -> Iterator[Problem]:
+    leaves = config_of(view).leaves
+    total, micro, steps = (
+        leaves[path].value if path in leaves else None for path in (_TOTAL, _MICRO, _STEPS)
+    )
+    if not isinstance(total, int) or not view.subject.reading.consistent:
+        return
+    batch, data, position = (
+        view.planned("batch.global"),
+        view.subject.plan.parallel.data,
+        leaves[_TOTAL].position,
+    )
+    hint = f"Make {_TOTAL} {batch}, and leave {_STEPS} out."
+    if data and isinstance(micro, int) and micro > 0 and not view.stated("--ds-sequence-parallel-size"):
+        product = f"{_MICRO} {micro} x data size {data}"
+        if isinstance(steps, int) and total != micro * data * steps:
+            message = f"{_TOTAL} {total} is not {product} x {_STEPS} {steps}"
+            yield Problem(message, position, hint, severity=view.certainty())
+            return
+        if total % (micro * data):
+            yield Problem(
+                f"{_TOTAL} {total} is not a multiple of {product}", position, hint, severity=view.certainty()
+            )
+            return
+    if total != batch:
+        message = f"{_TOTAL} {total} is not used; --global-batch-size makes the batch {batch}"
+        yield Problem(message, position, hint, severity="warning")

@@ -1,0 +1,25 @@
+"""`--swiglu` picks its own feed-forward width, which is not Llama's.
+
+Megatron rounds 8/3 of the hidden size down to a multiple of 64, and Llama rounds it up to one of 256. For a
+hidden size of 4096 that is 10880 against 11008, so converted weights do not load.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+
+_FFN = "--ffn-hidden-size"
+_JOB = "--swiglu --hidden-size 4096 --num-attention-heads 32"
+
+
+@megatron_rule("warning", example(_JOB, f"{_JOB} {_FFN} 11008"), settings=("--swiglu", _FFN))
+def check(view: View) -> Iterator[Problem]:
+    if view["--swiglu"] and not view.stated(_FFN) and not view.is_open:
+        ours, llama = view.planned("model.ffn"), -(-(8 * view.count("--hidden-size") // 3) // 256) * 256
+        if ours != llama:
+            message = f"with --swiglu, {_FFN} defaults to {ours}, where Llama has {llama}"
+            yield view.warn(message, f"State {_FFN}.", "--swiglu")

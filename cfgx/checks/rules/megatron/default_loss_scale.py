@@ -1,0 +1,31 @@
+"""A short fp16 run loses its first steps to the default loss scale.
+
+The scale starts at 2^32 and halves on each overflow, so about the first 15 steps are skipped. They count as
+iterations all the same. Note that `--initial-loss-scale` is the scale itself, not its power of two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+
+_INITIAL = "--initial-loss-scale"
+_JOB = "--fp16 --train-iters 100"
+_SHORT_RUN = 3000  # below this, the skipped steps are over half a percent of the run
+
+
+@megatron_rule(
+    "warning",
+    example(_JOB, f"{_JOB} {_INITIAL} 65536", without="--bf16"),
+    settings=(_INITIAL, "--fp16"),
+    since="2.0",
+)
+def check(view: View) -> Iterator[Problem]:
+    if not view["--fp16"] or view.stated(_INITIAL, "--loss-scale", "--deepspeed", "--load") or view.is_open:
+        return
+    if view.trains and (steps := view.planned("run.steps")) < _SHORT_RUN:
+        message = f"{_INITIAL} defaults to 2^32, so overflows skip about the first 15 of {steps} steps"
+        yield view.warn(message, f"Give {_INITIAL} 65536.", "--fp16")

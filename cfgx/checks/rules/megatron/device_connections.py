@@ -1,0 +1,52 @@
+"""`CUDA_DEVICE_MAX_CONNECTIONS` does not suit the job.
+
+Before Blackwell, tensor and context parallelism demand that it is 1, and both kinds of FSDP refuse that
+value. Where the script does not set it, this is a warning, as the container or the user's shell may.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from cfgx.base.findings import Severity
+from cfgx.base.values import Unknown
+from cfgx.checks.rule import Example, Problem
+from cfgx.checks.rules.megatron._examples import script
+from cfgx.checks.rules.megatron._pairs import holds
+from cfgx.checks.rules.megatron._view import CP, TP, View, megatron_rule
+
+_NAME = "CUDA_DEVICE_MAX_CONNECTIONS"
+_FSDP = "--use-megatron-fsdp | --use-custom-fsdp | --use-torch-fsdp2"
+_JOB = script("--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights")
+_BLACKWELL = ("b1", "b2", "b3", "gb")
+
+
+@megatron_rule(
+    "error",
+    Example("train.sh", f"export {_NAME}=1\n{_JOB}", _JOB, "megatron@0.21.0"),
+    settings=(TP, CP, "--use-megatron-fsdp", "--use-torch-fsdp2"),
+)
+def check(view: View) -> Iterator[Problem]:
+    word = view.line.environment.get(_NAME)
+    if view.line.launch is None or (word and (isinstance(word.value, Unknown) or word.condition is not None)):
+        return
+    if fsdp := holds(view, _FSDP):
+        if word and word.value == "1" and view.within("0.12.0.."):
+            message = f"{view.spelled(fsdp[0])} refuses {_NAME}=1"
+            yield Problem(message, word.position, "Leave it unset.", severity=view.certainty("0.12.0.."))
+        return
+    if (word and word.value == "1") or view["--overlap-moe-expert-parallel-comm"]:
+        return
+    gpu, recent = view.subject.hardware.gpu, view.args.since("0.12.0")
+    if recent and gpu is not None and gpu.name.lower().startswith(_BLACKWELL):
+        return
+    causes = holds(view, f"{TP} >1 | {CP} >1" if recent else "--sequence-parallel")
+    if not causes or view.certainty("23.04..,mds") != "error":
+        return
+    message = f"{view.said(causes[0])} needs {_NAME}=1{' before Blackwell' if recent else ''}"
+    if word:
+        severity: Severity = "warning" if recent and gpu is None else "error"
+        yield Problem(f"{message}, not {word.shown:.20}", word.position, "Set it to 1.", severity=severity)
+    elif not re.search(r"(?m)^\s*(?:source|\.)\s", view.subject.job.source.text):
+        yield view.warn(f"{message}, and the script does not export it", f"Add `export {_NAME}=1`.", *causes)

@@ -1,0 +1,38 @@
+"""The experts do not divide among their ranks or groups, or are fewer than a token is sent to.
+
+Each expert rank holds whole experts, and so does each group of the router.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import EP, View, megatron_rule, nearest_divisors, nearest_multiples
+
+_EXPERTS, _GROUPS, _TOPK = "--num-experts", "--moe-router-num-groups", "--moe-router-topk"
+_GROUP_TOPK = "--moe-router-group-topk"
+
+
+@megatron_rule(
+    "error",
+    example(f"{_EXPERTS} 6 {EP} 4", f"{_EXPERTS} 8 {EP} 4"),
+    settings=(_EXPERTS, EP, _GROUPS, _TOPK, _GROUP_TOPK),
+)
+def check(view: View) -> Iterator[Problem]:
+    if view.args.is_mds:
+        return
+    experts = view.count(_EXPERTS)
+    for name in (EP, *([_GROUPS] if view[_GROUP_TOPK] and view[_GROUPS] else [])):
+        if experts % (parts := view.count(name)):
+            message = f"{view.said(_EXPERTS)} is not a multiple of {view.said(name)}"
+            hint = (
+                f"{name} {nearest_divisors(parts, experts)} works, or "
+                f"{nearest_multiples(experts, parts)} experts."
+            )
+            yield from view.refuse(message, hint, name)
+    for chosen, among in ((_TOPK, _EXPERTS), (_GROUP_TOPK, _GROUPS)):
+        if view.within("0.5.0..") and view[chosen] and view.count(chosen) > view.count(among):
+            message = f"{view.said(chosen)} is above {view.said(among)}"
+            yield from view.refuse(message, f"Give {view[among]} at most.", chosen, among, spans="0.5.0..")

@@ -1,0 +1,34 @@
+"""The feed-forward width does not divide among the tensor ranks.
+
+Validation lets it pass, and the first linear layer that is built then asserts it. Confirmed from the source
+of the parallel linear layers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import TP, View, megatron_rule, nearest_divisors, nearest_multiples
+
+_FFN, _EXPERT_FFN, _EXPERT_TP = "--ffn-hidden-size", "--moe-ffn-hidden-size", "--expert-tensor-parallel-size"
+
+
+@megatron_rule(
+    "error", example(f"{TP} 4 {_FFN} 2050", f"{TP} 4 {_FFN} 2048"), settings=(_FFN, _EXPERT_FFN, TP)
+)
+def check(view: View) -> Iterator[Problem]:
+    name, degree = _FFN, TP
+    if view["--num-experts"]:
+        if view.args.is_mds:
+            return
+        name = _EXPERT_FFN if view.stated(_EXPERT_FFN) else _FFN
+        degree = _EXPERT_TP if view.stated(_EXPERT_TP) else TP
+    width, ranks = view.count(name), view.count(degree)
+    if width % ranks:
+        message = f"{view.said(name)} is not a multiple of {view.said(degree)}"
+        hint = (
+            f"A width of {nearest_multiples(width, ranks)} works, or {nearest_divisors(ranks, width)} ranks."
+        )
+        yield from view.refuse(message, hint, name)

@@ -1,0 +1,33 @@
+"""`--finetune` loads from the folder that the job saves to.
+
+Each restart then takes the latest weights, but begins again at iteration 0 with a new optimizer and a new
+warm-up, and overwrites the earlier checkpoints.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+
+
+@megatron_rule(
+    "warning",
+    example(
+        "--finetune --load out --save out --save-interval 500",
+        "--pretrained-checkpoint base --load out --save out --save-interval 500",
+    ),
+    settings=("--finetune", "--load", "--save", "--pretrained-checkpoint"),
+)
+def check(view: View) -> Iterator[Problem]:
+    load, save = view.args.flag("--load"), view.args.flag("--save")
+    if view["--finetune"] and load and save and load.texts and load.texts == save.texts and view.trains:
+        message = (
+            "--finetune with the same folder for --load and --save starts at iteration 0 on every restart"
+        )
+        instead = (
+            "name the first weights with --pretrained-checkpoint" if view.args.since("0.6.0") else "resume"
+        )
+        yield view.warn(message, f"Remove --finetune, and {instead}.", "--finetune")

@@ -1,0 +1,67 @@
+"""A flag only tunes a feature that the job has not turned on.
+
+Megatron accepts it and says nothing. Mostly the feature was meant, and its switch is missing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._pairs import Pair, holds, idle
+from cfgx.checks.rules.megatron._view import EVERY, TP, View, megatron_rule
+
+_FULL = "--recompute-granularity full | --checkpoint-activations"
+_ROTARY = (
+    "--position-embedding-type rope | --position-embedding-type yarn | --position-embedding-type mrope"
+    " | --multi-latent-attention"
+)
+
+
+def _each(names: str, terms: str, spans: str = EVERY) -> list[Pair]:
+    return [Pair(name, terms, spans) for name in names.split()]
+
+
+_IDLE = (
+    Pair("--sequence-parallel", f"{TP} >1"),
+    Pair("--data-parallel-sharding-strategy", "--use-megatron-fsdp | --use-custom-fsdp"),
+    Pair("--optimizer-offload-fraction", "--optimizer-cpu-offload"),
+    Pair("--recompute-modules", "--recompute-granularity selective | --moe-layer-recompute"),
+    *_each("--recompute-method --recompute-num-layers", f"{_FULL} | --recompute-activations"),
+    Pair("--checkpoint-num-layers", "--checkpoint-activations"),
+    Pair("--deepspeed-activation-checkpointing", "--checkpoint-activations | --recompute-granularity"),
+    *_each("--deepspeed_config --zero-stage", "--deepspeed"),
+    *_each("--moe-router-topk --moe-aux-loss-coeff --moe-shared-expert-intermediate-size", "--num-experts"),
+    *_each("--rotary-base --rotary-percent --use-rope-scaling", _ROTARY, "0.4.0.."),
+    Pair("--rope-scaling-factor", "--use-rope-scaling"),
+    *_each("--q-lora-rank --kv-lora-rank", "--multi-latent-attention"),
+    *_each("--fp8-recipe --fp8-amax-history-len --fp8-amax-compute-algo", "--fp8-format", "0.4.0.."),
+    Pair("--initial-loss-scale", "--fp16"),
+    Pair("--grad-reduce-in-bf16", "--bf16"),
+    *_each("--lr-wsd-decay-iters --lr-wsd-decay-samples --lr-wsd-decay-style", "--lr-decay-style WSD"),
+    Pair("--lr-warmup-init", "--lr-warmup-iters | --lr-warmup-samples | --lr-warmup-fraction"),
+    Pair("--sgd-momentum", "--optimizer sgd"),
+    Pair("--finetune", "--load | --pretrained-checkpoint"),
+    Pair("--reset-attention-mask", "--transformer-impl local | --spec", "0.8.0.."),
+)
+_STRATEGY = "--data-parallel-sharding-strategy optim_grads"
+
+
+@megatron_rule(
+    "warning",
+    example(_STRATEGY, f"{_STRATEGY} --use-megatron-fsdp --ckpt-format fsdp_dtensor --grad-reduce-in-bf16"),
+    settings=tuple(pair.first for pair in _IDLE),
+)
+def check(view: View) -> Iterator[Problem]:
+    if view.is_open:
+        return
+    yield from idle(view, _IDLE)
+    restored, fresh = "--use-checkpoint-opt_param-scheduler", holds(view, "--no-load-optim | --finetune")
+    if fresh and view[restored]:
+        message = f"{view.spelled(restored)} has no effect, as {fresh[0]} loads no scheduler"
+        yield view.warn(message, "Remove one of the two.", restored)
+    if view["--lr-decay-style"] == "constant" and view["--min-lr"] and view["--min-lr"] != view["--lr"]:
+        message = "--min-lr has no effect with --lr-decay-style constant"
+        if not view.subject.parts["wrapped"]:
+            yield view.warn(message, "Choose a style that decays, or remove --min-lr.", "--min-lr")

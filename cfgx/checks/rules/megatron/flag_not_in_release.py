@@ -1,0 +1,71 @@
+"""A flag does not exist in the job's release, or is parsed only to be refused.
+
+Megatron renames and removes flags often, and its parser stops at one that it does not know.
+`--checkpoint-activations` is worse: from 23.04 on it prints a line and exits with status 0. Its equal is full
+recompute, not the `--recompute-activations` that the line suggests.
+
+This is an error only where the release is pinned and the program is one of Megatron's own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.base.values import Unknown
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.editing.changes import Change, Remove, Rename, Set
+from cfgx.translator.megatron.flags import Flag
+from cfgx.translator.megatron.read_batch import RAMPUP
+from cfgx.translator.megatron.release import is_common, works_in
+from cfgx.translator.megatron.spellings import same_meaning
+
+_FULL = {"--recompute-granularity": "full", "--recompute-method": "uniform", "--recompute-num-layers": 1}
+_OLD_RECOMPUTE = ("--checkpoint-activations", "--activations-checkpoint-method")
+
+
+@megatron_rule(
+    "error",
+    example("--layernorm-epsilon 1e-6", "--norm-epsilon 1e-6"),
+    settings=_OLD_RECOMPUTE,
+    fixable=True,
+)
+def check(view: View) -> Iterator[Problem]:
+    args = view.args
+    for flag in () if view.has_own_parser else args.flags:
+        if flag.key is None or not is_common(flag) or works_in(flag, view.release):
+            continue
+        if (flag.spelling == RAMPUP and args.since("2.0")) or view.program.registers(flag.name):
+            continue
+        if view.stated("--deepspeed") and flag.key.releases == ("mds",):
+            continue
+        certain = args.parser_is_known and flag.condition is None
+        hint, fix = _remedy(view, flag)
+        message = f"{flag.name} does not work in {view.title}"
+        yield Problem(message, flag.position, hint, fix if certain else (), "error" if certain else "warning")
+
+
+def _remedy(view: View, flag: Flag) -> tuple[str, tuple[Change, ...]]:
+    assert flag.key is not None
+    if flag.spelling in _OLD_RECOMPUTE and view.args.since("23.04"):
+        wanted = dict(_FULL)
+        if flag.spelling == _OLD_RECOMPUTE[1]:
+            wanted["--recompute-method"] = flag.value
+        hint = f"Use {' '.join(f'{name} {value}' for name, value in wanted.items())}."
+        if view.stated("--checkpoint-num-layers", "--activations-checkpoint-num-layers"):
+            del wanted["--recompute-num-layers"]
+        if view.stated(*_FULL, "--recompute-activations") or isinstance(flag.value, Unknown):
+            return hint, ()
+        return hint, (Remove(flag.name), *(Set(name, value) for name, value in wanted.items()))
+    if same := same_meaning(flag.spelling, view.release):
+        rival = view.args.flag(same)
+        return f"Use {same}.", (Rename(flag.name, same),) if rival in (None, flag) else ()
+    if flag.key.releases == ("mds",):
+        instead = f"use {flag.key.replaced_by}" if flag.key.replaced_by else "remove it"
+        return f"Only Megatron-DeepSpeed has it; {instead}.", ()
+    if not view.args.since(flag.key.since):
+        return f"It came in {flag.key.since}. Upgrade Megatron, or remove it.", ()
+    if flag.key.replaced_by:
+        return f"Use {flag.key.replaced_by}.", ()
+    return "Remove it, or name the release that the job is for as megatron@RELEASE.", ()

@@ -1,0 +1,27 @@
+"""The attention heads do not divide among the tensor ranks.
+
+Each rank holds whole heads, so the tensor size must divide `--num-attention-heads`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import TP, View, megatron_rule, nearest_divisors, nearest_multiples
+
+_HEADS = "--num-attention-heads"
+
+
+@megatron_rule("error", example(f"{TP} 8", f"{TP} 4"), settings=(_HEADS, TP))
+def check(view: View) -> Iterator[Problem]:
+    heads, tensor = view.count(_HEADS), view.count(TP)
+    if heads % tensor:
+        name = view.spelled(view.args.first(TP, "--model-parallel-size"))
+        message = f"{view.said(_HEADS)} is not a multiple of {name} {tensor}"
+        hint = (
+            f"A tensor size of {nearest_divisors(tensor, heads)} works, or "
+            f"{nearest_multiples(heads, tensor)} heads."
+        )
+        yield from view.refuse(message, hint, _HEADS)

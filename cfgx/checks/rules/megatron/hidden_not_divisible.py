@@ -1,0 +1,29 @@
+"""The hidden size does not divide among the attention heads.
+
+Unless `--kv-channels` states the size of a head, it is the hidden size over the heads, and must be whole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import View, megatron_rule, nearest_divisors, nearest_multiples
+
+_HIDDEN, _HEADS = "--hidden-size", "--num-attention-heads"
+
+
+@megatron_rule(
+    "error", example(f"{_HIDDEN} 1024", f"{_HIDDEN} 1020"), settings=(_HIDDEN, _HEADS, "--kv-channels")
+)
+def check(view: View) -> Iterator[Problem]:
+    hidden, heads = view.count(_HIDDEN), view.count(_HEADS)
+    if hidden % heads and view["--kv-channels"] is None:
+        message = f"{view.said(_HIDDEN)} is not a multiple of {view.said(_HEADS)}"
+        hint = (
+            f"{nearest_divisors(heads, hidden)} heads work, or a hidden size of "
+            f"{nearest_multiples(hidden, heads)}. "
+            "Or state --kv-channels."
+        )
+        yield from view.refuse(message, hint, _HIDDEN)

@@ -1,0 +1,17 @@
+"""A flag has no value, or one of the wrong type.
+
+The parser takes `1e3` and `1000.0` for no integer. A value is also lost where a variable is empty.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+
+
+@megatron_rule("error", example("--train-iters 1e4", "--train-iters 10000"))
+def check(view: View) -> Iterator[Problem]:
+    return view.subject.reported("invalid-flag-value")

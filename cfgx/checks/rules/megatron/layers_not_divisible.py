@@ -1,0 +1,63 @@
+"""The layers do not divide among the pipeline stages.
+
+Each stage gets as many layers as the others, unless `--decoder-first-pipeline-num-layers` or
+`--decoder-last-pipeline-num-layers` sets the ends apart. The `--account-for-` flags each count as one more
+layer. DeepSpeed's pipeline cuts the layers itself, and is not checked. From 0.4 to 0.10, the core models
+silently build fewer layers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._stages import ENDS, EXTRAS, LAYERS, PER_CHUNK, cuts_itself, extra_layers
+from cfgx.checks.rules.megatron._view import (
+    EVERY,
+    PP,
+    View,
+    megatron_rule,
+    nearest_divisors,
+    nearest_multiples,
+)
+
+
+@megatron_rule("error", example(f"{PP} 8", f"{PP} 4"), settings=(LAYERS, PP, *ENDS, *EXTRAS))
+def check(view: View) -> Iterator[Problem]:
+    if cuts_itself(view):
+        return
+    layers, stages = view.count(LAYERS), view.count(PP)
+    if ends := [name for name in ENDS if view[name] is not None]:
+        yield from _uneven(view, ends, layers, stages)
+    elif (layers + (extra := extra_layers(view))) % stages:
+        counted = f", and {extra} for the embedding or the loss," if extra else ""
+        message = f"{view.said(LAYERS)}{counted} is not a multiple of {view.said(PP)}"
+        hint = (
+            f"A pipeline size of {nearest_divisors(stages, layers + extra)} works, "
+            f"or {nearest_multiples(layers, stages, extra)} layers."
+        )
+        last = layers - -(-layers // stages) * (stages - 1)
+        if last > 0 and not extra and view.args.since("0.10.0"):
+            hint += f" Or give {ENDS[1]} {last}."
+        if view.within("0.4.0..0.10.0") and not view.stated(PER_CHUNK, "--use-legacy-models"):
+            yield view.warn(f"{message}; {view.title} may drop the layers that are left over", hint, PP)
+        else:
+            yield from view.refuse(message, hint, PP)
+
+
+def _uneven(view: View, ends: list[str], layers: int, stages: int) -> Iterator[Problem]:
+    rest, middle = layers - sum(view[name] for name in ends), stages - len(ends)
+    said = " and ".join(map(view.said, ends))
+    if any(view[name] < 1 for name in ends):
+        yield from view.refuse(f"{said}: a stage needs a layer", "Give 1 or more.", *ends, spans="0.12.0..")
+    elif bool(rest) != bool(middle) or (middle and rest % middle):
+        message = (
+            f"after {said}, {rest} of {view.said(LAYERS)} are left for {middle} stages of {view.said(PP)}"
+        )
+        hint = (
+            f"Leave {nearest_multiples(rest, middle)} layers."
+            if middle > 0 and rest > 0
+            else "Make them add up."
+        )
+        yield from view.refuse(message, hint, *ends, spans=EVERY if middle > 0 and rest else "0.21.0")

@@ -1,0 +1,45 @@
+"""The micro-batches of a step do not fit the interleaved pipeline.
+
+Their number, the global batch over micro batch times data size, must be a multiple of the pipeline size. From
+0.10 on, `--microbatch-group-size-per-virtual-pipeline-stage` allows other numbers. Validation lets this pass,
+and the first step fails. Confirmed from the source of the schedule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._stages import CHUNKS, PER_CHUNK
+from cfgx.checks.rules.megatron._view import PP, View, megatron_rule, nearest_multiples
+
+_GLOBAL, _MICRO = "--global-batch-size", "--micro-batch-size"
+_GROUP = "--microbatch-group-size-per-virtual-pipeline-stage"
+_JOB = f"{PP} 4 {PER_CHUNK} 1 {_GLOBAL}"
+
+
+@megatron_rule(
+    "error", example(f"{_JOB} 24", f"{_JOB} 32"), settings=(_GLOBAL, _MICRO, PP, PER_CHUNK, CHUNKS, _GROUP)
+)
+def check(view: View) -> Iterator[Problem]:
+    if (
+        view.planned("parallel.chunks") < 2
+        or view.stated("--deepspeed")
+        or not view.subject.reading.consistent
+    ):
+        return
+    count, stages = view.planned("batch.accumulation"), view.count(PP)
+    group = view.count(_GROUP) if view.stated(_GROUP) else stages
+    if view.trains and (not stages <= group <= count or 0 < count % group < stages):
+        batch = view.planned("batch.global")
+        name = view.args.first(PER_CHUNK, CHUNKS, "--pipeline-model-parallel-layout")
+        message = (
+            f"{_GLOBAL} {batch} with {view.said(_MICRO)} gives {count} micro-batches, which "
+            f"{view.spelled(name)} "
+            f"cannot interleave over {view.said(PP)}"
+        )
+        hint = f"A global batch of {nearest_multiples(batch, batch // count * group)} works."
+        yield from view.refuse(
+            message, hint if group >= stages else f"Raise {_GROUP} to {stages}.", _GLOBAL, name
+        )

@@ -1,0 +1,31 @@
+"""Nothing balances the load of the experts.
+
+The default balancing is an auxiliary loss, but its weight defaults to 0. The router is then free to send all
+tokens to a few experts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._pairs import holds
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+
+_WEIGHT, _KIND = "--moe-aux-loss-coeff", "--moe-router-load-balancing-type"
+_OTHERWISE = "--moe-router-enable-expert-bias | --moe-router-force-load-balancing"
+
+
+@megatron_rule(
+    "warning",
+    example("--num-experts 8", f"--num-experts 8 {_WEIGHT} 0.01"),
+    settings=(_WEIGHT, _KIND),
+    since="0.5.0",
+)
+def check(view: View) -> Iterator[Problem]:
+    if view.stated(_WEIGHT) or view.is_open or not view["--num-experts"] or holds(view, _OTHERWISE):
+        return
+    if view.trains and "aux_loss" in str(view[_KIND]):
+        message = f"{_WEIGHT} defaults to 0, so {view.said(_KIND)} balances nothing"
+        yield view.warn(message, f"Give {_WEIGHT}, such as 0.01, or {_KIND} none.", _KIND, "--num-experts")

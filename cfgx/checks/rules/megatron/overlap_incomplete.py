@@ -1,0 +1,38 @@
+"""Overlapping the parameter gather lacks a flag that it builds on.
+
+`--overlap-param-gather` needs both a sharded optimizer and `--overlap-grad-reduce`. Overlapping it with the
+optimizer step also needs an interleaved pipeline and the old checkpoint format.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._pairs import Pair, flags_of, needs
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+
+_WITH_STEP = "--overlap-param-gather-with-optimizer-step"
+_NEEDS = (
+    Pair(
+        "--overlap-param-gather & !--optimizer dist_muon",
+        "--use-distributed-optimizer | --use-megatron-fsdp",
+        "0.4.0..",
+    ),
+    Pair("--overlap-param-gather & !--use-custom-fsdp", "--overlap-grad-reduce", "0.5.0..0.17.0"),
+    Pair("--overlap-param-gather", "--overlap-grad-reduce", "0.18.0.."),
+    Pair(_WITH_STEP, "--overlap-param-gather & --use-distributed-optimizer"),
+    Pair(_WITH_STEP, "--ckpt-format torch"),
+    Pair(
+        _WITH_STEP,
+        "--num-layers-per-virtual-pipeline-stage | --num-virtual-stages-per-pipeline-rank >1"
+        " | --pipeline-model-parallel-layout",
+    ),
+)
+_BOTH = "--use-distributed-optimizer --overlap-param-gather"
+
+
+@megatron_rule("error", example(_BOTH, f"{_BOTH} --overlap-grad-reduce"), settings=flags_of(_NEEDS))
+def check(view: View) -> Iterator[Problem]:
+    return needs(view, _NEEDS)

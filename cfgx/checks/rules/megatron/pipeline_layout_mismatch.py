@@ -1,0 +1,44 @@
+"""`--pipeline-model-parallel-layout` does not fit the model or the pipeline size.
+
+Its stages, parted by `|`, must be a multiple of the pipeline size, and its `t`s as many as the layers.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._stages import LAYERS, LAYOUT
+from cfgx.checks.rules.megatron._view import PP, View, megatron_rule, nearest_multiples
+
+_GROUP = re.compile(r"\(([^()]*)\)\*(\d{1,3})(?!\d)")
+_LETTER = re.compile(r"([Etm|L])\*(\d{1,3})(?!\d)")
+_MAX_LENGTH = 1000
+
+
+@megatron_rule(
+    "error",
+    example(f"{PP} 2 {LAYOUT} 'Et*6|t*5L'", f"{PP} 2 {LAYOUT} 'Et*7|t*5L'"),
+    settings=(LAYOUT, LAYERS, PP),
+)
+def check(view: View) -> Iterator[Problem]:
+    text = view[LAYOUT]
+    if not isinstance(text, str):
+        return
+    for pattern in (_GROUP, _LETTER):
+        if len(text) > _MAX_LENGTH:
+            return
+        text = pattern.sub(lambda match: match[1] * int(match[2]), text.replace(",", ""))
+    if not re.fullmatch(r"[Etm|L]+", text):
+        return
+    if (stages := text.count("|") + 1) % (size := view.count(PP)):
+        message = f"{LAYOUT} has {stages} stages, which is not a multiple of {view.said(PP)}"
+        yield from view.refuse(message, f"{nearest_multiples(stages, size)} stages work.", LAYOUT)
+    if (layers := text.count("t")) != view.count(LAYERS):
+        message = f"{LAYOUT} holds {layers} layers, but the job has {view.said(LAYERS)}"
+        yield from view.refuse(message, "Make them agree.", LAYOUT)
+    if (heads := text.count("m")) != (wanted := view["--mtp-num-layers"] or 0):
+        message = f"{LAYOUT} holds {heads} `m`, but --mtp-num-layers is {wanted}"
+        yield from view.refuse(message, "Make them agree.", LAYOUT, spans="0.15.0..")

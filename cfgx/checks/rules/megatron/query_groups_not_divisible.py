@@ -1,0 +1,36 @@
+"""The query groups do not fit the heads or the tensor size.
+
+The groups must divide the heads, and the tensor size must divide the groups. From 0.16 on, the groups may
+divide the tensor size instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import EVERY, TP, Undecided, View, megatron_rule, nearest_divisors
+
+_GROUPS, _HEADS = "--num-query-groups", "--num-attention-heads"
+_ON = f"--group-query-attention {_GROUPS}"
+
+
+@megatron_rule(
+    "error", example(f"{_ON} 8", f"{_ON} 6"), settings=(_GROUPS, "--num-key-value-heads", _HEADS, TP)
+)
+def check(view: View) -> Iterator[Problem]:
+    name = "--num-key-value-heads" if view.args.is_mds else _GROUPS
+    if not view.args.is_mds and not view["--group-query-attention"]:
+        return
+    groups = view.count(name)
+    with suppress(Undecided):
+        if (heads := view.count(_HEADS)) % groups:
+            message = f"{view.said(_HEADS)} is not a multiple of {view.said(name)}"
+            yield from view.refuse(message, f"{nearest_divisors(groups, heads)} groups work.", name)
+    if groups % (tensor := view.count(TP)):
+        message = f"{view.said(name)} is not a multiple of {view.said(TP)}"
+        hint = f"A tensor size of {nearest_divisors(tensor, groups)} works."
+        spans = EVERY if tensor % groups else "1.0..0.15.0,mds"
+        yield from view.refuse(message, hint, name, TP, spans=spans)

@@ -1,0 +1,60 @@
+"""A schedule lacks one of its numbers, or has one that it cannot use.
+
+WSD needs the length of its last part, in the unit of the run. A weight decay that grows needs both its ends,
+and a constant one takes neither.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._schedule import lengths
+from cfgx.checks.rules.megatron._view import EVERY, Undecided, View, megatron_rule
+
+_STYLE, _START, _END = "--weight-decay-incr-style", "--start-weight-decay", "--end-weight-decay"
+_WSD = "--lr-decay-style WSD"
+
+
+@megatron_rule(
+    "error",
+    example(_WSD, f"{_WSD} --lr-wsd-decay-iters 1000"),
+    settings=(
+        "--lr-decay-style",
+        "--lr-wsd-decay-iters",
+        "--lr-wsd-decay-samples",
+        _STYLE,
+        _START,
+        _END,
+        "--max-steps",
+    ),
+)
+def check(view: View) -> Iterator[Problem]:
+    with suppress(Undecided):
+        yield from _weight_decay(view)
+    name = f"--lr-wsd-decay-{lengths(view).unit}"
+    if view["--lr-decay-style"] == "WSD" and not view.stated(name, "--max-steps"):
+        yield from view.refuse(
+            f"{_WSD} needs {name}", "Give the length of the final decay.", "--lr-decay-style"
+        )
+    if view.count("--max-steps") < view.count("--train-iters"):
+        message = f"{view.said('--max-steps')} is below {view.said('--train-iters')}"
+        hint = "It is the horizon of the schedule, not the length of the run. Raise it, or remove it."
+        yield from view.refuse(message, hint, "--max-steps")
+
+
+def _weight_decay(view: View) -> Iterator[Problem]:
+    if view[_STYLE] == "constant":
+        for name in filter(view.stated, (_START, _END)):
+            spans = "1.0..0.19.0,mds" if view[name] == view["--weight-decay"] else EVERY
+            message = f"{view.said(name)} needs a {_STYLE} other than constant"
+            yield from view.refuse(message, f"Give {_STYLE} linear, or remove it.", name, spans=spans)
+    elif missing := [name for name in (_START, _END) if not view.stated(name)]:
+        yield from view.refuse(
+            f"{view.said(_STYLE)} needs {' and '.join(missing)}", "Give both ends.", _STYLE
+        )
+    elif view[_START] > view[_END] and view.trains:
+        message = f"{view.said(_START)} is above {view.said(_END)}"
+        yield from view.refuse(message, "The weight decay can only grow.", _START)

@@ -1,0 +1,33 @@
+"""The sequence is longer than `--max-position-embeddings`.
+
+Learned positions have no row for the later tokens. Up to 0.19, Megatron asserts this for rotary positions
+too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import EVERY, View, megatron_rule
+
+_POSITIONS = "--max-position-embeddings"
+_LENGTHS = ("--seq-length", "--encoder-seq-length", "--decoder-seq-length")
+
+
+@megatron_rule(
+    "error",
+    example("--seq-length 2048", f"--seq-length 2048 {_POSITIONS} 2048"),
+    settings=(_POSITIONS, *_LENGTHS),
+)
+def check(view: View) -> Iterator[Problem]:
+    for name in _LENGTHS:
+        if view.stated(name) and view.count(name) > view.count(_POSITIONS):
+            message = f"{view.said(name)} is above {view.said(_POSITIONS)}"
+            hint = f"Raise {_POSITIONS} to {view[name]}."
+            spans = EVERY if view["--position-embedding-type"] == "learned_absolute" else "1.0..0.19.0,mds"
+            if view.within(spans):
+                yield from view.refuse(message, hint, name, spans=spans)
+            else:
+                yield view.warn(message, hint, name)

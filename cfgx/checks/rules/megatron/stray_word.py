@@ -1,0 +1,18 @@
+"""A word on the command line belongs to no flag.
+
+Megatron's switches take no value, so `--bf16 true` and `--group-query-attention 8` stop the parser. So does a
+value that the shell splits, or a space after a backslash.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+
+
+@megatron_rule("error", example("--group-query-attention 4", "--group-query-attention --num-query-groups 4"))
+def check(view: View) -> Iterator[Problem]:
+    return view.subject.reported("stray-word")

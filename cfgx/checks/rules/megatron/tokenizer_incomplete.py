@@ -1,0 +1,38 @@
+"""The tokenizer lacks the file or the size that it is built from.
+
+Megatron builds the tokenizer after its validation, even for `--mock-data`. Confirmed from the source of its
+tokenizers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._pairs import Pair, flags_of, needs
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+
+_NEEDS = (
+    Pair("--tokenizer-type NullTokenizer", "--vocab-size", "23.04..,mds"),
+    *(
+        Pair(f"--tokenizer-type {kind}", "--tokenizer-model", "23.04..,mds")
+        for kind in ("HuggingFaceTokenizer", "HFTokenizer", "Llama2Tokenizer", "GPTSentencePieceTokenizer")
+    ),
+    Pair("--tokenizer-type GPT2BPETokenizer", "--vocab-file & --merge-file", "1.0..0.14.0,mds"),
+)
+
+
+@megatron_rule(
+    "error",
+    example("", "--vocab-size 32000", without="--vocab-size"),
+    settings=flags_of(_NEEDS),
+)
+def check(view: View) -> Iterator[Problem]:
+    if (
+        view.program.is_stock
+        and view.args.pinned
+        and not view.is_open
+        and not view.stated("--tokenizer-metadata")
+    ):
+        yield from needs(view, _NEEDS)

@@ -1,0 +1,27 @@
+"""A flag is spelled with underscores where Megatron has hyphens.
+
+Only some forks take one for the other. The job is read as if it had hyphens.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.editing.changes import Rename
+
+
+@megatron_rule("error", example("--weight_decay 0.1", "--weight-decay 0.1"), fixable=True)
+def check(view: View) -> Iterator[Problem]:
+    flags = [flag for flag in view.args.flags if flag.name != flag.spelling and "_" in flag.name]
+    certain = view.args.parser_is_known
+    for flag in flags if certain else flags[:1]:
+        yield Problem(
+            f"{flag.name} is read as {flag.spelling}; only a fork takes underscores for hyphens",
+            flag.position,
+            "Use hyphens.",
+            (Rename(flag.name, flag.spelling),) if certain else (),
+            "error" if certain else "warning",
+        )

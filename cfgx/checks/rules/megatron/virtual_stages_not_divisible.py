@@ -1,0 +1,42 @@
+"""The layers of a pipeline stage do not divide into virtual stages.
+
+`--num-layers-per-virtual-pipeline-stage` is the size of each piece, and
+`--num-virtual-stages-per-pipeline-rank` their number. Either must divide the layers of one stage.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._stages import CHUNKS, ENDS, LAYERS, PER_CHUNK, cuts_itself, extra_layers
+from cfgx.checks.rules.megatron._view import EVERY, PP, View, megatron_rule, nearest_divisors
+
+
+@megatron_rule(
+    "error",
+    example(f"{PP} 4 {PER_CHUNK} 2", f"{PP} 4 {PER_CHUNK} 1"),
+    settings=(PER_CHUNK, CHUNKS, LAYERS, PP),
+)
+def check(view: View) -> Iterator[Problem]:
+    name = view.args.first(PER_CHUNK, CHUNKS)
+    if not view.stated(name) or cuts_itself(view):
+        return
+    ends = [view.count(end) for end in ENDS if view.stated(end)]
+    layers, middle = view.count(LAYERS) + extra_layers(view) - sum(ends), view.count(PP) - len(ends)
+    shares = [*ends, *([layers // middle] if middle > 0 and layers > 0 and layers % middle == 0 else [])]
+    size = view.count(name)
+    if share := next((share for share in shares if share % size), None):
+        message = (
+            f"{view.said(name)} does not divide a stage's {share} layers ({view.said(LAYERS)}, "
+            f"{view.said(PP)})"
+        )
+        # Earlier releases looked at the whole model only, and dropped what was left over.
+        spans = EVERY if view.count(LAYERS) % size else "0.4.0.."
+        hint = f"{nearest_divisors(size, share)} works."
+        yield from (
+            view.refuse(message, hint, name, spans=spans)
+            if view.within(spans)
+            else [view.warn(message, hint, name)]
+        )
