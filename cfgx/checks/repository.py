@@ -70,6 +70,8 @@ def check_entry(entry: Entry, files: Files, options: Options) -> Checked:
         if error.finding.code == "invalid-option":
             raise
         failure = error
+    if entry.root is None and readings and _lacks_config(readings[0]):
+        readings = list(_launched_from_beside(entry, files, options)) or readings
     found = [each for reading in readings for each in check_job(reading, options.hardware)]
     found = [each for each in found if each.finding.code != "several-launches" or len(readings) == 1]
     paths = {entry.path, *(path for reading in readings for path in reading.job.files.opened)}
@@ -80,6 +82,26 @@ def check_entry(entry: Entry, files: Files, options: Options) -> Checked:
             found.append(Found(Finding("not-checked", "warning", message, where, failure.finding.hint)))
         failure = None
     return Checked(entry, found, readings, failure)
+
+
+def _lacks_config(reading: Reading) -> bool:
+    parts = reading.parts
+    return (
+        reading.job.kind == "python"
+        and bool(parts.get("deepspeed_script"))
+        and "deepspeed_config" not in parts
+    )
+
+
+def _launched_from_beside(entry: Entry, files: Files, options: Options) -> Iterator[Reading]:
+    """The jobs of the launch scripts in a train script's folder that start it, and name its config."""
+    for path in files.listing(os.path.dirname(entry.path)):
+        job = _job(Entry(path), files, options) if path.endswith(SHELL_SUFFIXES) else None
+        if job is not None and os.path.basename(entry.path) in job.source.text:
+            for reading in check_entry(Entry(path), files, options).readings:
+                script = reading.parts.get("deepspeed_script")
+                if script and os.path.normpath(script.source.path) == os.path.normpath(entry.path):
+                    yield reading
 
 
 def holds_no_job(checked: Checked) -> bool:

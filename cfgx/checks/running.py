@@ -52,13 +52,21 @@ def check_reading(reading: Reading, hardware: Hardware = NO_HARDWARE) -> list[Fo
 def check_job(reading: Reading, hardware: Hardware = NO_HARDWARE) -> list[Found]:
     """The reader's findings and the job rules'. A rule speaks for the reader's findings of its own code."""
     subject = Subject(reading, hardware)
-    rules = [*rules_in(COMMON), *rules_in(DIALECTS[reading.dialect].folder)]
-    codes = {rule.code for rule in rules}
+    rules = [(rule, reading.dialect, reading.release) for rule in rules_in(COMMON)]
+    for name, release in {**_carried(reading), reading.dialect: reading.release}.items():
+        rules += [(rule, name, release) for rule in rules_in(DIALECTS[name].folder)]
+    codes = {rule.code for rule, _, _ in rules}
     found = [Found(finding) for finding in reading.findings if finding.code not in codes]
-    for rule in rules:
-        if rule.syntax is None and _applies(rule, reading.dialect, reading.release):
+    for rule, dialect, release in rules:
+        if rule.syntax is None and _applies(rule, dialect, release):
             found += _as_found(rule, rule.check(subject), reading.path, reading)
     return list({each.finding: each for each in found}.values())
+
+
+def _carried(reading: Reading) -> dict[str, str | None]:
+    """The dialects whose config the job carries as its part `NAME_config`, each with its own release."""
+    parts = {name: reading.parts.get(f"{name}_config") for name in DIALECTS if name != reading.dialect}
+    return {name: part.release for name, part in parts.items() if part is not None}
 
 
 def check_sources(

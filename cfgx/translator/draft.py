@@ -22,6 +22,8 @@ class Draft:
         self.dialect = dialect
         self.release: str | None = None
         self.torch_release: str | None = None
+        self.deepspeed_release: str | None = None
+        """As pinned beside a job of another dialect."""
         self.plan = Plan.model_construct()
         self.origins: dict[str, Origin] = {}
         self.settings: dict[str, Setting] = {}

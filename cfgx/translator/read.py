@@ -59,8 +59,13 @@ def read_job(
     draft.release = job.release
     if torch := find_pin(files, job.folder, "torch", root):
         draft.torch_release = torch.release
+    if chosen.name in ("megatron", "huggingface") and (
+        engine := find_pin(files, job.folder, "deepspeed", root)
+    ):
+        draft.deepspeed_release = engine.release
+    job.model = _model_config(job, model)
     native = chosen.read(job, draft)
-    _read_model(job, draft, model)
+    _read_model(job.model, draft)
     draft.findings[:0] = dict.fromkeys(job.findings)
     _report_unused(job, draft)
     return finish(draft, job, native)
@@ -103,20 +108,22 @@ def _dialect_of(job: Job, named: Dialect | None) -> Dialect:
 
 def _corrected(job: Job, named: Dialect) -> Dialect:
     """The dialect to read with, where the job is plainly not, or not only, of the one that was named."""
-    position, megatron = Position(job.source.path), DIALECTS["megatron"]
+    position = Position(job.source.path)
     if not any(d.detect(job) for d in DIALECTS.values() if d.distribution == named.distribution):
         other = next((d for d in DIALECTS.values() if d.detect(job) >= _SURE), None)
         if other is not None:
             message = f"this is a {other.name} job, not a {named.name} one"
             raise CfgxError("wrong-dialect", message, position, f"Name {other.name} as the source.")
-    elif named.name == "deepspeed" and job.kind == "shell" and megatron.detect(job) >= _SURE:
-        # Its flags overrule the JSON's optimizer and schedule, and decide the parallel layout.
-        message = "this is a Megatron-DeepSpeed job, whose flags count as much as its JSON"
+    elif named.name == "deepspeed" and job.kind != "json":
+        host = next((d for d in DIALECTS.values() if d.on_deepspeed and d.detect(job) >= _SURE), None)
+        if host is None or (job.kind == "python" and named.detect(job) > host.detect(job)):
+            return named
         if job.release is not None:
-            hint = "Name megatron as the source, and pin deepspeed in a requirements.txt beside the script."
-            raise CfgxError("wrong-dialect", message, position, hint)
-        job.findings.append(Finding("read-as", "info", f"{message}, so it is read as megatron", position))
-        return megatron
+            hint = f"Name {host.name} as the source, and pin deepspeed in a requirements.txt beside the script."
+            raise CfgxError("wrong-dialect", host.on_deepspeed, position, hint)
+        message = f"{host.on_deepspeed}, so it is read as {host.name}"
+        job.findings.append(Finding("read-as", "info", message, position))
+        return host
     return named
 
 
@@ -153,13 +160,13 @@ def _job_in_folder(
     )
 
 
-def _read_model(job: Job, draft: Draft, path: str | None) -> None:
+def _model_config(job: Job, path: str | None) -> Source | None:
     if path is not None:
-        source: Source | None = _read_file(
-            os.path.join(path, "config.json") if job.files.is_folder(path) else path, job.files
-        )
-    else:
-        source = job.beside(MODEL_CONFIG) if os.path.basename(job.source.path) == SETUP_MODULE else None
+        return _read_file(os.path.join(path, "config.json") if job.files.is_folder(path) else path, job.files)
+    return job.beside(MODEL_CONFIG) if os.path.basename(job.source.path) == SETUP_MODULE else None
+
+
+def _read_model(source: Source | None, draft: Draft) -> None:
     if source is not None:
         from cfgx.translator.model_config import read_model_config
 

@@ -27,7 +27,8 @@ _HALF_NAMES = {"fp16": "fp16", "float16": "fp16", "half": "fp16", "bf16": "bf16"
 
 class Config(Leaves):
     def __init__(self, draft: Draft, table: Table, given: Mapping[str, str] | None = None) -> None:
-        super().__init__(draft, table, given or {}, draft.release if draft.dialect == SCHEMA else None)
+        pin = draft.release if draft.dialect == SCHEMA else draft.deepspeed_release
+        super().__init__(draft, table, given or {}, pin)
 
     def is_on(self, path: str) -> Any:
         """A switch's value as DeepSpeed takes it: pydantic sections also accept its name as text."""
@@ -52,7 +53,6 @@ class Config(Leaves):
         unknown = first_unknown([*switches.values(), *(setting.value for setting in unread)])
         if on[:2] == ["fp16", "bf16"]:
             message = "fp16 and bf16 are both enabled, which DeepSpeed refuses"
-            draft.report("error", "two-precisions", message, settings[0].position, "Enable only one.")
             draft.put("precision.dtype", Unknown(message), *settings)
         elif on and on[0] == "torch_autocast":
             chosen = self.setting("torch_autocast.dtype")
@@ -158,14 +158,6 @@ class Config(Leaves):
         if device != "none" and possible is False:
             note = "parameters are offloaded only at stage 3" if field == "parameters" else "ZeRO is off"
             draft.mark(setting, "inert", note)
-            if not isinstance(device, Unknown):
-                draft.report(
-                    "warning",
-                    "ignored-setting",
-                    f"{setting.name} does nothing: {note}",
-                    setting.position,
-                    "Raise the stage, or remove it.",
-                )
             device = draft.put(key, "none", how=note)
         else:
             device = draft.put(

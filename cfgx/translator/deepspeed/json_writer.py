@@ -26,9 +26,7 @@ def write_config(output: Output) -> tuple[dict[str, Any], Layout]:
     if output.plan.optimizer.clip_norm is not None:
         config["gradient_clipping"] = output.plan.optimizer.clip_norm
         output.exact("optimizer.clip_norm", "gradient_clipping")
-    stage = _stage(output)
-    _precision(output, config, stage)
-    config[_ZERO] = {"stage": stage, **_offload(output, stage)}
+    stage = write_memory(output, config, piped=output.plan.parallel.pipeline != 1, autocasts=_autocasts(output))
     _parallel(output, config)
     if optimizer := optimizer_section(output):
         config["optimizer"] = optimizer
@@ -38,8 +36,16 @@ def write_config(output: Output) -> tuple[dict[str, Any], Layout]:
         config["zero_allow_untested_optimizer"] = True
     if "offload_optimizer" in config[_ZERO] and not optimizer:
         config["zero_force_ds_cpu_optimizer"] = False
-    _carry(output, config)
+    carry_own_keys(output, config)
     return config, layout
+
+
+def write_memory(output: Output, config: dict[str, Any], *, piped: bool, autocasts: bool) -> int:
+    """Add the precision and ZeRO sections, and return the stage."""
+    stage = _stage(output, piped, autocasts)
+    _precision(output, config, stage, autocasts)
+    config[_ZERO] = {"stage": stage, **_offload(output, stage)}
+    return stage
 
 
 def _batch(output: Output, config: dict[str, Any]) -> Layout:
@@ -64,10 +70,10 @@ def _batch(output: Output, config: dict[str, Any]) -> Layout:
     return layout
 
 
-def _stage(output: Output) -> int:
+def _stage(output: Output, piped: bool, autocasts: bool) -> int:
     plan = output.plan
-    stage, piped = plan.sharding.stage or 0, plan.parallel.pipeline != 1
-    half = plan.precision.dtype != "fp32" and not _autocasts(output)
+    stage = plan.sharding.stage or 0
+    half = plan.precision.dtype != "fp32" and not autocasts
     output.exact("sharding.stage", f"{_ZERO}.stage")
     if piped and stage > 1:
         why = "a DeepSpeed pipeline allows stage 1 at most, so each rank holds all of its stage's gradients"
@@ -108,12 +114,12 @@ def _autocasts(output: Output) -> bool:
     )
 
 
-def _precision(output: Output, config: dict[str, Any], stage: int) -> None:
+def _precision(output: Output, config: dict[str, Any], stage: int, autocasts: bool) -> None:
     precision = output.plan.precision
     if precision.dtype == "fp32":
         output.exact("precision.dtype", "no fp16 or bf16 section")
         return
-    if _autocasts(output):
+    if autocasts:
         config["torch_autocast"] = {
             "enabled": True,
             "dtype": "bfloat16" if precision.dtype == "bf16" else "float16",
@@ -251,7 +257,7 @@ def _parallel(output: Output, config: dict[str, Any]) -> None:
         )
 
 
-def _carry(output: Output, config: dict[str, Any]) -> None:
+def carry_own_keys(output: Output, config: dict[str, Any]) -> None:
     """Write through the source's own DeepSpeed keys that the Plan has no place for."""
     table = schema("deepspeed")
     for setting in output.reading.settings:

@@ -9,12 +9,14 @@ from typing import Any
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.schemas import releases
 from cfgx.schemas.keys import Key, schema
+from cfgx.translator.deepspeed.spelling import meant_by
 from cfgx.translator.draft import Draft
 from cfgx.translator.reading import Setting
 
 SCHEMA = "deepspeed"
 AUTO = "auto"
 _OWN_AUTO = ("data_types.keep_in_fp32_modules", "pipeline.stages", "zero_optimization.zenflow.")
+_COMMENTS = ("_", "#", "//")
 _PARAMETERS = ("optimizer.params", "scheduler.params")
 
 
@@ -32,6 +34,7 @@ class Leaves:
         """Stated leaves in whose place the default holds."""
         self.parameters: dict[str, Table] = {}
         self._walk(table, "", "")
+        draft.parts["deepspeed_config"] = self
         self.release = release or self._release_of_spellings()
 
     def setting(self, path: str) -> Setting:
@@ -82,7 +85,7 @@ class Leaves:
             if path in _PARAMETERS and isinstance(value, Table):
                 self.parameters[path] = self._filled(path, value)
             elif key is not None and isinstance(value, Table) and value and schema(SCHEMA).children(path):
-                if path == "bf16" and name != path and path in table:
+                if path == "bf16" and name != path and table.get(path) is not None:
                     self.draft.mark(self.draft.state(name, value, position), "inert", "bf16 wins over it")
                 else:
                     self._walk(value, f"{written}{name}.", f"{path}.")
@@ -123,7 +126,8 @@ class Leaves:
         if section is not None and "free-form" in section.marks:
             leaf.schema_key = section.name
             return
-        refused = section is not None and "strict" in section.at(self.pinned).marks
+        strict = section is not None and "strict" in section.at(self.pinned).marks
+        refused = strict and path not in self.autos  # a strict section drops whatever is "auto" unread
         # Every section once ignored such keys, so only a pinned release makes one an error.
         outcome = (
             "ignores it"
@@ -132,14 +136,22 @@ class Leaves:
             if self.pinned
             else "now refuses it, and once ignored it"
         )
-        suggestion = table.suggest(path)
         self.draft.mark(leaf, "unknown", f"not a key of DeepSpeed, which {outcome}")
+        if not refused and path.rpartition(".")[2].startswith(_COMMENTS):
+            return
+        meant, is_sure = meant_by(path, leaf.value, self.table)
+        message = f"{leaf.name} is not a key of DeepSpeed, which {outcome}"
+        if meant:
+            message += f"; the nearest key is {meant}"
+        if meant and is_sure:
+            self.draft.parts.setdefault("renames", {})[message] = (leaf.name, meant)
+        hint = "Remove it." if refused else "If your own code reads it, port that by hand."
         self.draft.report(
             "error" if refused and self.pinned else "warning",
             "unknown-setting",
-            f"{leaf.name} is not a key of DeepSpeed, which {outcome}",
+            message,
             leaf.position,
-            f"Did you mean {suggestion}?" if suggestion else "If your own code reads it, port that by hand.",
+            f"Did you mean {meant}?" if meant else hint,
         )
 
     def _release_of_spellings(self) -> str | None:

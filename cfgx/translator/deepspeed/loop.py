@@ -2,46 +2,37 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from cfgx.syntax.python.values import Call, Item, settle
+from cfgx.syntax.python.values import Call, settle
 from cfgx.translator.colossalai.loop import loss_divisor, period_of
 from cfgx.translator.colossalai.tracing import exclude, guards_beyond, leaves
+from cfgx.translator.deepspeed.script import SCHEDULER, Script
 from cfgx.translator.draft import Draft
-
-if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
-
-_ENGINE, _SCHEDULER = 0, 3
 
 
 def read_loop(draft: Draft, script: Script) -> None:
     """Call it once the batch, the stage and the schedule are put."""
     calls = script.run.calls
-    own = [call for call in calls if _is_returned(script, call.owner, _ENGINE)]
-    passes, steps = ([call for call in own if call.method == name] for name in ("backward", "step"))
+    passes, steps = script.engine_calls("backward"), script.engine_calls("step")
     if not passes or not steps:
         return
     step = steps[0]
-    if len(steps) == 1:
+    if len(steps) == 1 and "managed_gradient_accumulation" not in draft.settings:
         _read_gate(draft, step, passes)
     _read_divisor(draft, calls[: calls.index(passes[0])], passes[0])
     near = [c for c in calls if c.loops and c.loops[0] in step.loops and not exclude(c, step)]
     for call in near:
         if call.method == "step" and _is_engines_scheduler(script, call.owner):
-            note = "the engine steps the scheduler too, so the schedule runs faster than it is written"
+            note = "engine.step() steps its lr_scheduler too, so scheduler.step() makes the schedule run fast"
             draft.depart("scheduler.step()", True, call.position, "stepped-twice", note, "Remove the call.")
         elif call.name.startswith("torch.nn.utils.clip_grad_"):
             _read_clipping(draft, call)
 
 
-def _is_returned(script: Script, value: Any, index: int) -> bool:
-    return any(isinstance(v, Item) and v.owner is script.call and v.key == index for v in leaves(value))
-
-
 def _is_engines_scheduler(script: Script, value: Any) -> bool:
     passed = script.argument("lr_scheduler")
-    return _is_returned(script, value, _SCHEDULER) or (
+    return script.is_returned(value, SCHEDULER) or (
         isinstance(passed, Call) and any(leaf is passed for leaf in leaves(value))
     )
 
@@ -50,8 +41,8 @@ def _read_gate(draft: Draft, step: Call, passes: list[Call]) -> None:
     for period in map(period_of, guards_beyond(step, passes)):
         if isinstance(period, int) and period > 1:
             note = (
-                f"engine.step() follows one backward pass in {period}, and the engine counts its calls, "
-                f"so an update takes {period} times the configured batch"
+                f"engine.step() follows one backward pass in {period}, and the engine counts its calls "
+                f"against gradient_accumulation_steps, so an update takes {period} times the configured batch"
             )
             hint = "Call it after every backward pass, and let gradient_accumulation_steps accumulate."
             draft.depart("engine.step() gate", period, step.position, "accumulated-twice", note, hint)
@@ -68,7 +59,10 @@ def _read_divisor(draft: Draft, earlier: list[Call], backward: Call) -> None:
     # Any other constant is part of what the loss is.
     if divisor == (count if by_engine else 1):
         total = count * count if by_engine else 1
-        note = f"the loss of {count} backward passes is divided by {total}, so gradients are not their mean"
+        note = (
+            f"with gradient_accumulation_steps {count}, the script and engine.backward together divide "
+            f"the loss by {total}, so gradients are not the mean of the passes"
+        )
         hint = "Pass the plain loss: engine.backward divides it by the accumulation count."
         draft.depart("loss divisor", total, backward.position, "loss-not-averaged", note, hint)
 
@@ -76,9 +70,12 @@ def _read_divisor(draft: Draft, earlier: list[Call], backward: Call) -> None:
 def _read_clipping(draft: Draft, call: Call) -> None:
     limit, hint = settle(call.argument(1, "max_norm")), "Set gradient_clipping in the config instead."
     if (draft.plan.sharding.stage or 0) < 2:
-        note = "the loop clips gradients itself, before the engine has finished accumulating and unscaling"
+        note = (
+            f"unlike gradient_clipping, {call.method} clips before the engine has finished accumulating "
+            "and unscaling"
+        )
         draft.depart(call.method, limit, call.position, "clipped-by-hand", note, hint)
         return
-    note = "ZeRO keeps gradients where the call does not find them"
+    note = "ZeRO keeps gradients where only gradient_clipping finds them"
     draft.mark(draft.state(call.method, limit, call.position), "inert", note)
     draft.report("warning", "clipping-ignored", f"{call.method} clips nothing: {note}", call.position, hint)

@@ -84,8 +84,14 @@ def write_module(output: Output, config: dict[str, Any], layout: Layout) -> str:
             arguments="\n".join(f"        {argument}," for argument in arguments),
         )
     )
-    module.block(_STEP_HEAD + (_RAMP if ramped else "") + (_PIPELINE_LOOP if piped else _LOOP))
+    module.block(_STEP_HEAD + (_RAMP if ramped else "") + (_PIPELINE_LOOP if piped else _loop(module)))
     return module.render()
+
+
+def _loop(module: Module) -> str:
+    lines = parts.write_label_weights(module, "engine.gradient_accumulation_steps()", "engine.device")
+    loop = _LOOP.replace(").loss\n", ").loss * next(weights)\n") if lines else _LOOP
+    return "".join(f"    {line}\n" for line in lines) + loop
 
 
 def _preparation(module: Module, config: dict[str, Any]) -> list[str]:

@@ -37,6 +37,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         script.read_length(draft)
         script.read_model_calls(draft)
     direct = script if script is not None and script.call is not None else None
+    draft.parts |= {"deepspeed_script": direct, "deepspeed_launch": launch}
     table = _table(job, launch, script)
     if isinstance(table, Unknown):
         for key in _IN_THE_CONFIG:
@@ -54,7 +55,9 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     config.read_precision()
     config.read_zero()
     config.read_clipping()
-    sections.read_batch(config, _read_layout(config))
+    replicas = _read_layout(config)
+    # DeepSpeed asks an mpu for the data-parallel size, and otherwise counts every rank.
+    sections.read_batch(config, 1 if direct and direct.argument("mpu") is not None else replicas)
     native |= clients.read_optimizer(config, direct)
     native["scheduler"] = clients.read_scheduler(config, direct)
     _read_recompute(config, launch)
@@ -63,11 +66,9 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         from cfgx.translator.deepspeed.loop import read_loop
         from cfgx.translator.pytorch.schedulers import report_overridden_rate
 
-        _report_unfilled(config)
         solve_batch(draft)
         read_loop(draft, direct)
         report_overridden_rate(draft, direct.run)
-    _report_refusals(config)
     plan = draft.plan
     if script is not None and script.is_setup_module:
         native["module"] = script.source.path
@@ -175,9 +176,6 @@ def _read_recompute(config: Config, launch: Launch | None) -> None:
     if tuning and draft.get("recompute.mode") in (None, "none"):
         note = "the section only tunes recompute; the model's code turns it on"
         config.mark_inert("activation_checkpointing", note)
-        position = next(iter(tuning.values())).position
-        hint = "If the model does recompute, give --set recompute.mode=full."
-        draft.report("warning", "ignored-setting", f"activation_checkpointing: {note}", position, hint)
 
 
 def _default_unfilled(config: Config) -> None:
@@ -188,20 +186,3 @@ def _default_unfilled(config: Config) -> None:
             config.draft.mark(leaf, "inert", 'nothing fills "auto", so the default holds')
             config.overruled.add(path)
             config.autos.remove(path)
-
-
-def _report_unfilled(config: Config) -> None:
-    for path in sorted(config.autos):
-        leaf = config.leaves.get(path)
-        if leaf is not None and leaf.keys:
-            message = f'{path} is "auto", and nothing fills it before deepspeed.initialize'
-            config.draft.report("error", "unfilled-auto", message, leaf.position, "Write the value out.")
-
-
-def _report_refusals(config: Config) -> None:
-    draft, plan = config.draft, config.draft.plan
-    if (plan.parallel.pipeline or 1) > 1 and (plan.sharding.stage or 0) > 1:
-        message = f"a pipeline cannot run with ZeRO stage {plan.sharding.stage}"
-        draft.report(
-            "error", "pipeline-with-zero", message, draft.origins["sharding.stage"].position, "Use stage 1."
-        )

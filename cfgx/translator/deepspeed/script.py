@@ -11,6 +11,7 @@ from cfgx.base.values import Position, Table, Unknown
 from cfgx.syntax.python.values import (
     Call,
     Function,
+    Item,
     Namespace,
     Operation,
     Parameter,
@@ -18,6 +19,7 @@ from cfgx.syntax.python.values import (
     render,
     settle,
 )
+from cfgx.translator.colossalai.tracing import guards_beyond, leaves
 from cfgx.translator.deepspeed.loading import load_source, missing_config
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.generated import read_constants
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
 
 _POSITIONS = ("args", "model", "optimizer", "model_parameters", "training_data", "lr_scheduler", "mpu")
+ENGINE, OPTIMIZER, SCHEDULER = 0, 1, 3
 _EXITS = (ast.Break, ast.Return)
 _CONFIG_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "zero_optimization")
 
@@ -55,6 +58,33 @@ class Script:
             if self.call
             else None
         )
+
+    @property
+    def is_pipeline(self) -> bool:
+        """Whether the model is a PipelineModule on every path."""
+        models = alternatives(self.argument("model"))
+        return all(isinstance(model, Call) and model.method == "PipelineModule" for model in models)
+
+    def is_returned(self, value: Any, index: int) -> bool:
+        """Whether `value` may be that item of what `initialize` returns."""
+        return any(isinstance(v, Item) and v.owner is self.call and v.key == index for v in leaves(value))
+
+    def engine_calls(self, *methods: str) -> list[Call]:
+        return [c for c in self.run.calls if c.method in methods and self.is_returned(c.owner, ENGINE)]
+
+    def optimizer_calls(self, *methods: str) -> list[Call]:
+        """Those on the optimizer that the script passes, and on the one that it gets back."""
+        passed = [value for value in leaves(self.argument("optimizer")) if isinstance(value, Call)]
+        return [
+            call
+            for call in self.run.calls
+            if call.method in methods
+            and (self.is_returned(call.owner, OPTIMIZER) or any(v in passed for v in leaves(call.owner)))
+        ]
+
+    def is_sure(self, call: Call) -> bool:
+        """Whether the call runs whenever the engine is built."""
+        return self.call is not None and not guards_beyond(call, [self.call])
 
     def scheduler(self) -> Any:
         """The scheduler that the script passes, where need be from the function that DeepSpeed will call."""

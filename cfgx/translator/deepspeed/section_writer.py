@@ -24,7 +24,8 @@ def optimizer_section(output: Output) -> dict[str, Any] | None:
     kind = _TYPES.get(optimizer.name or "")
     own = schema("deepspeed").get(f"optimizer.params.{optimizer.name}")
     # Each library's LAMB and Muon compute something else, so only DeepSpeed's own carries over.
-    if kind is None and reading.dialect == "deepspeed" and own is not None and own.exists_in(output.release):
+    is_own = reading.dialect == "deepspeed" or reading.origins["optimizer.name"].setting == "optimizer.type"
+    if kind is None and is_own and own is not None and own.exists_in(output.release):
         kind = own.name.rpartition(".")[2]
     if kind is None:
         return None

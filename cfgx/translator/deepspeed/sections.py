@@ -67,22 +67,6 @@ def read_optimizer_section(config: Config, groups: Groups | None = None) -> None
         if own
         else kind_of(f"torch.optim.{chosen.value}")
     )
-    if own is None and kind.owner not in schema("torch"):
-        suggestion = schema("deepspeed").suggest(f"optimizer.params.{chosen.value}") or schema(
-            "torch"
-        ).suggest(kind.owner)
-        hint = (
-            f"Did you mean {suggestion.rpartition('.')[2]}?"
-            if suggestion
-            else "Use Adam, AdamW, or a class of torch.optim."
-        )
-        draft.report(
-            "warning",
-            "unknown-optimizer",
-            f"DeepSpeed has no optimizer {chosen.value}",
-            chosen.position,
-            hint,
-        )
     arguments = _arguments(config, "optimizer.params", kind.table, kind.owner)
     if kind.name == "adam":
         _adam_quirks(arguments, name)
@@ -119,15 +103,6 @@ def read_scheduler_section(config: Config) -> None:
             if isinstance(chosen.value, Unknown)
             else f"the scheduler {name} has no general form"
         )
-    if curve.arguments.stated.get("warmup_type") is None and draft.plan.schedule.warmup == "log":
-        message = "warmup_type is not set, so the warm-up is logarithmic, not linear"
-        draft.report(
-            "warning",
-            "log-warmup",
-            message,
-            chosen.position,
-            'For a straight ramp, set "warmup_type": "linear".',
-        )
 
 
 def _arguments(config: Config, path: str, table: str, owner: str) -> Arguments:
@@ -138,5 +113,9 @@ def _arguments(config: Config, path: str, table: str, owner: str) -> Arguments:
     values = config.parameters.pop(path, None) or Table(config.table.position)
     release = config.release if table == "deepspeed" else None
     arguments = Arguments(config.draft, path, table, owner, values, release, hidden)
+    callee = schema(table).get(owner)
+    for name, setting in arguments.stated.items():
+        if callee is not None and "free-form" not in callee.marks and f"{owner}.{name}" not in schema(table):
+            config.draft.mark(setting, "unknown", f"not an argument of {callee.dest}")
     config.leaves.update({setting.name: setting for setting in arguments.stated.values()})
     return arguments

@@ -181,7 +181,7 @@ def launched(keys, script=SCRIPT, flags=""):
 def test_auto_that_nothing_fills():
     reading = launched({"bf16": {"enabled": "auto"}, "gradient_clipping": "auto"})
     assert reading.plan.precision.dtype == "fp32"
-    assert codes(reading, "error") == ["unfilled-auto"]
+    assert reading.is_unknown("optimizer.clip_norm")
 
 
 def test_a_rate_that_the_script_sets_is_not_constant():

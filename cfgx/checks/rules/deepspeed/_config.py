@@ -1,0 +1,255 @@
+"""A job's DeepSpeed config as DeepSpeed itself takes it. What cannot be known is None."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cfgx.base.findings import Severity
+from cfgx.base.values import Position, Table, Unknown
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.deepspeed._values import as_number, as_switch
+from cfgx.checks.subjects import Subject
+from cfgx.editing.changes import Change, Replace
+from cfgx.schemas import releases
+from cfgx.schemas.keys import Key, schema
+
+if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.config import Config
+    from cfgx.translator.deepspeed.script import Script
+
+DEEPSPEED, AUTO, ZERO = "deepspeed", "auto", "zero_optimization"
+STAGE, OFFLOAD = f"{ZERO}.stage", f"{ZERO}.offload_optimizer"
+TOTAL, MICRO = "train_batch_size", "train_micro_batch_size_per_gpu"
+ACCUMULATION, CLIPPING = "gradient_accumulation_steps", "gradient_clipping"
+CLIENT_ARGUMENTS = {"optimizer": "optimizer", "scheduler": "lr_scheduler"}
+# Whatever fills "auto" also adds these where they are absent.
+_CALLERS_OWN = (TOTAL, MICRO, ACCUMULATION, CLIPPING, "fp16.enabled", "bf16.enabled")
+_READERS = ("deepspeed.", "json.", "print", "pprint.", "logging.", "wandb.")
+_UNKNOWN = Unknown("the config does not show it")
+
+
+class Entry(NamedTuple):
+    """A section or a leaf that the config states."""
+
+    path: str
+    name: str
+    """As it is written."""
+    value: Any
+    position: Position | None
+    key: Key | None
+
+    @property
+    def is_auto(self) -> bool:
+        return isinstance(self.value, str) and self.value == AUTO
+
+    @property
+    def shown(self) -> str:
+        return f"{json.dumps(self.value, default=lambda _: '?', skipkeys=True):.60}"
+
+    def unquoted(self, value: bool | float) -> tuple[Change, ...]:
+        """The fix that puts `value` in place of the text that spells it."""
+        if self.position is None:
+            return ()
+        start = f'"{self.name.rpartition(".")[2]}": '
+        literal = repr(value) if self.position.path.endswith(".py") else json.dumps(value)
+        return (Replace(self.position, start + self.shown, start + literal),)
+
+
+class View:
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.config: Config = subject.parts["deepspeed_config"]
+        self.script: Script | None = subject.parts.get("deepspeed_script")
+        self.is_guest = subject.reading.dialect != DEEPSPEED
+        """Whether another framework hands the config to DeepSpeed."""
+        pin = self.config.pinned
+        self.pinned = pin is not None
+        self.release = self.config.release
+        self.name = f"DeepSpeed {pin}" if pin else "DeepSpeed"
+        self.error_if_pinned: Severity = "error" if self.pinned else "warning"
+        self.entries: dict[str, Entry] = {}
+        self._open: set[str] = set()
+        self._walk(self.config.table, "", "")
+
+    def _walk(self, table: Table, written: str, canonical: str) -> None:
+        keys = schema(DEEPSPEED)
+        for name, value in table.items():
+            if not isinstance(name, str):
+                self._open.add(canonical.removesuffix("."))
+                continue
+            if not canonical and name == "bfloat16" and table.get("bf16") is not None:
+                continue
+            is_argument = canonical.endswith(".params.")
+            key = None if is_argument or "." in name else keys.get(canonical + name)
+            path = key.name if key else canonical + name
+            if path in self.config.used:
+                leaf = self.config.leaves.get(path)
+                value = leaf.value if leaf else _UNKNOWN
+            self.entries[path] = Entry(path, written + name, value, table.where(name), key)
+            if isinstance(value, Unknown):
+                self._open.add(path)
+            elif isinstance(value, Table) and key is not None:
+                self._walk(value, f"{written}{name}.", f"{path}.")
+
+    def since(self, release: str) -> bool:
+        return releases.at_least(DEEPSPEED, self.release, release)
+
+    @cached_property
+    def is_untouched(self) -> bool:
+        """Whether the script in sight hands DeepSpeed this very config."""
+        if self.script is None or self.script.call is None or self.script.call.spread:
+            return False
+        passed = self.script.config()
+        by_keyword = any(
+            self.script.call.kwargs.get(name) is not None for name in ("config", "config_params")
+        )
+        if isinstance(passed, Table) and passed.position == self.config.table.position:
+            return bool(passed) and not self._is_handed_out(passed)
+        return not by_keyword
+
+    def _is_handed_out(self, table: Table) -> bool:
+        """Whether a function that was not followed gets the dict, and so may change it."""
+        calls = self.script.run.calls if self.script else []
+        return any(
+            isinstance(value, Table) and value.position == table.position
+            for call in calls
+            if not call.name.startswith(_READERS)
+            for value in (*call.args, *call.kwargs.values())
+        )
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether nothing is added to it. A config alone counts once its release and ranks are named."""
+        job = self.subject.job
+        alone = job.kind == "json" and not self.is_guest and self.pinned and job.world_size is not None
+        needs_filling = any(
+            entry.is_auto and not self.is_strict(path) for path, entry in self.entries.items()
+        )
+        return self.is_untouched or (alone and not needs_filling and not self._is_filled)
+
+    @cached_property
+    def _is_filled(self) -> bool:
+        filled = (*_CALLERS_OWN, "optimizer.params.lr")
+        autos = any(path in self.entries and self.entries[path].is_auto for path in filled)
+        return not self.is_untouched and (autos or self.config.left_open)
+
+    def is_strict(self, path: str) -> bool:
+        """Whether a pydantic model of this release reads the key."""
+        section = schema(DEEPSPEED).get(path.rpartition(".")[0])
+        return section is not None and "strict" in section.at(self.release).marks
+
+    def is_open(self, path: str) -> bool:
+        """Whether something unreadable may supply the key."""
+        return any(not at or path == at or path.startswith(f"{at}.") for at in self._open)
+
+    def lacks(self, path: str) -> bool:
+        return path not in self.entries and not self.is_open(path)
+
+    def value(self, path: str) -> Any:
+        """The stated value or the default; an Unknown where neither is certain."""
+        entry = self.entries.get(path)
+        if entry is not None and not entry.is_auto:
+            return entry.value
+        if entry is not None and not (self.is_strict(path) and (self.is_whole or self.is_untouched)):
+            return _UNKNOWN
+        if self.is_open(path) or (path in _CALLERS_OWN and self._is_filled):
+            return _UNKNOWN
+        key = schema(DEEPSPEED).get(path)
+        return key.default_in(self.release) if key else None
+
+    def on(self, path: str) -> bool | None:
+        value = self.value(path)
+        if isinstance(value, Unknown):
+            return None
+        return as_switch(value) if self.is_strict(path) and value is not None else bool(value)
+
+    def number(self, path: str) -> float | None:
+        value = self.value(path)
+        return as_number(value) if self.is_strict(path) or not isinstance(value, str) else None
+
+    def text(self, path: str) -> str | None:
+        value = self.value(path)
+        return value if isinstance(value, str) else None
+
+    def under(self, section: str) -> dict[str, Entry]:
+        """The section's own keys, by their last names."""
+        parts = ((path.rpartition("."), entry) for path, entry in self.entries.items())
+        return {name: entry for (owner, _, name), entry in parts if owner == section}
+
+    def where(self, *paths: str) -> Position | None:
+        stated = (self.entries[path].position for path in paths if path in self.entries)
+        return next(stated, self.config.table.position)
+
+    def spelled(self, path: str) -> str:
+        return self.entries[path].name if path in self.entries else path
+
+    @cached_property
+    def stage(self) -> int | None:
+        whole = self.value(ZERO)
+        stage = whole if isinstance(whole, bool) else self.number(STAGE)
+        return int(stage) if stage is not None and stage in (0, 1, 2, 3) else None
+
+    @cached_property
+    def dtype(self) -> str | None:
+        """The model's."""
+        switches = {name: self.on(f"{name}.enabled") for name in ("fp16", "bf16")}
+        on = [name for name, switch in switches.items() if switch]
+        if on or None in switches.values():
+            return on[0] if len(on) == 1 else None
+        return "fp32"
+
+    @cached_property
+    def offload(self) -> str | None:
+        """The device of the optimizer's state: none, cpu or nvme."""
+        if OFFLOAD not in self.entries and (old := self.on(f"{ZERO}.cpu_offload")) is not False:
+            return "cpu" if old else None
+        if OFFLOAD in self.entries and self.entries[OFFLOAD].is_auto:
+            return None
+        if self.lacks(f"{OFFLOAD}.device") and (OFFLOAD not in self.entries or self.since("0.5.7")):
+            return "none"
+        device = self.text(f"{OFFLOAD}.device")
+        return device if device in ("none", "cpu", "nvme") else None
+
+    def client(self, section: str) -> Any:
+        """What the script passes in place of the `optimizer` or `scheduler` section."""
+        return self.script.argument(CLIENT_ARGUMENTS[section]) if self.script else None
+
+    def built(self, section: str) -> str | None:
+        """The type of the `optimizer` or `scheduler` section, unless something takes its place."""
+        leaf = self.config.leaves.get(f"{section}.type")
+        return None if leaf is None or leaf.role == "inert" else self.text(f"{section}.type")
+
+    @property
+    def section_severity(self) -> Severity:
+        """For a fault that every release refuses, in a section that an unseen script may leave unbuilt."""
+        return "error" if self.pinned or self.is_untouched else "warning"
+
+
+def on_config(check: Callable[[View], Iterable[Problem]]) -> Callable[[Subject], Iterable[Problem]]:
+    """For a rule on the config, which has nothing to say where there is none in sight."""
+
+    @wraps(check)
+    def run(subject: Subject) -> Iterable[Problem]:
+        return check(subject.shared(View)) if "deepspeed_config" in subject.parts else ()
+
+    return run
+
+
+def on_script(check: Callable[[View, Script], Iterable[Problem]]) -> Callable[[Subject], Iterable[Problem]]:
+    """For a rule on a config together with the script that passes it to `deepspeed.initialize`."""
+
+    @wraps(check)
+    def run(view: View) -> Iterable[Problem]:
+        return check(view, view.script) if view.script else ()
+
+    return on_config(run)
+
+
+def is_mentioned(subject: Subject, *words: str) -> bool:
+    """Whether the job's Python holds one of the words, in code that was followed or not."""
+    files = subject.job.files
+    sources = (files.read(path) for path in sorted(files.opened) if path.endswith(".py"))
+    return any(word in source.text for source in sources if source for word in words)

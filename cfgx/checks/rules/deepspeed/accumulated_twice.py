@@ -1,0 +1,42 @@
+"""The loop calls `engine.step()` only on some passes, although the engine accumulates by itself.
+
+The engine counts calls of `step`, and updates on every `gradient_accumulation_steps`-th. A gate of your own
+multiplies the batch. Under `if engine.is_gradient_accumulation_boundary()` the count never moves, and nothing
+is ever updated. Call `engine.step()` after every backward pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import ACCUMULATION, is_mentioned
+from cfgx.checks.rules.deepspeed._examples import ADAMW, LOOP, START, UPDATE, scripts
+from cfgx.checks.subjects import Subject
+
+_GATED = UPDATE.replace("    engine.step", "    if (step + 1) % 2 == 0:\n        engine.step")
+
+
+@job_rule(
+    "warning",
+    scripts(ADAMW | {ACCUMULATION: 2}, START + LOOP + _GATED, START + LOOP + UPDATE),
+    settings=(ACCUMULATION,),
+)
+def check(subject: Subject) -> Iterator[Problem]:
+    yield from subject.reported("accumulated-twice")
+    script, count = subject.parts.get("deepspeed_script"), subject.plan.batch.accumulation or 1
+    if (
+        script is None
+        or count == 1
+        or is_mentioned(subject, "set_gradient_accumulation_boundary", "managed_gradient")
+    ):
+        return
+    steps, tests = script.engine_calls("step"), script.engine_calls("is_gradient_accumulation_boundary")
+    if len(steps) == 1 and any(
+        guard.taken and guard.test is test for guard in steps[0].guards for test in tests
+    ):
+        message = (
+            "engine.step() waits for is_gradient_accumulation_boundary(), which only engine.step() brings "
+            f"nearer, so with {ACCUMULATION} {count} no update is ever made"
+        )
+        yield Problem(message, steps[0].position, "Call it after every backward pass.")

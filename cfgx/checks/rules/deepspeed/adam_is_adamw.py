@@ -1,0 +1,30 @@
+"""`"type": "Adam"` with weight decay runs AdamW.
+
+`adam_w_mode` is on by default, so the decay is decoupled, unlike in `torch.optim.Adam`. Say which is meant:
+type `AdamW`, or `"adam_w_mode": false` for L2 decay.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._examples import configs, section
+
+
+@job_rule(
+    "warning",
+    configs(section("optimizer", "Adam", weight_decay=0.1), section("optimizer", "AdamW", weight_decay=0.1)),
+    settings=("optimizer.type", "optimizer.params.Adam.adam_w_mode"),
+)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    is_adam = (view.built("optimizer") or "").lower() == "adam"
+    if (
+        is_adam
+        and view.number("optimizer.params.weight_decay")
+        and view.lacks("optimizer.params.adam_w_mode")
+    ):
+        message = "type Adam runs as AdamW, with decoupled decay, since adam_w_mode is not set"
+        yield Problem(message, view.where("optimizer.type"), 'Write type AdamW, or set "adam_w_mode": false.')

@@ -1,0 +1,26 @@
+"""With `autotp_size`, the true global batch is smaller than `train_batch_size`.
+
+DeepSpeed counts every rank as data-parallel in its batch arithmetic, although the ranks of a tensor-parallel
+group see the same samples. State the micro batch and the accumulation instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import TOTAL, View, on_config
+from cfgx.checks.rules.deepspeed._examples import configs
+
+_SIZE = "tensor_parallel.autotp_size"
+_SPLIT = {"tensor_parallel": {"autotp_size": 2}}
+
+
+@job_rule("warning", configs(_SPLIT | {TOTAL: 8}, _SPLIT), settings=(_SIZE, TOTAL), since="0.16.4")
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    size, total = view.number(_SIZE), view.number(TOTAL)
+    has_mpu = view.script is not None and view.script.argument("mpu") is not None
+    if size and size > 1 and total and not view.is_guest and not has_mpu:
+        message = f"{TOTAL} is {total}, but with {_SIZE} {size:g} an update sees {total / size:g} samples"
+        yield Problem(message, view.where(TOTAL), f"For {total} samples, set it to {total * size:g}.")

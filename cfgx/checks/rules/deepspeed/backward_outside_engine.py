@@ -1,0 +1,50 @@
+"""The loop calls `loss.backward()` where `engine.backward(loss)` is needed.
+
+Before 0.18.3 that skips the loss scale, the division by the accumulation count and the reduction over ranks,
+as the source shows. Later releases follow a plain backward pass, but raise where the loss has to be scaled,
+as in fp16 with ZeRO.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import View, is_mentioned, on_script
+from cfgx.checks.rules.deepspeed._examples import ADAMW, LOOP, START, UPDATE, scripts, zero
+
+if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.script import Script
+
+_LOOP = LOOP.replace("8))", "8).half())")
+
+
+@job_rule(
+    "error",
+    scripts(
+        ADAMW | {"fp16": {"enabled": True}} | zero(1),
+        START + _LOOP + UPDATE.replace("engine.backward(loss)", "loss.backward()"),
+        START + _LOOP + UPDATE,
+    ),
+    settings=("fp16.enabled",),
+)
+@on_script
+def check(view: View, script: Script) -> Iterator[Problem]:
+    if (
+        script.engine_calls("backward", "scale")
+        or not script.engine_calls("step")
+        or is_mentioned(view.subject, ".scale(")
+    ):
+        return
+    scales = view.dtype == "fp16" and bool(view.stage) and view.number("fp16.loss_scale") != 1
+    for call in script.run.calls:
+        if call.method != "backward" or call.args or call.name or not script.is_sure(call):
+            continue
+        hint = "Call engine.backward(loss)."
+        if not view.since("0.18.3"):
+            message = f"loss.backward() skips the scaling and the reduction of engine.backward in {view.name}"
+            yield Problem(message, call.position, hint, severity="warning")
+        elif scales:
+            message = "loss.backward() is refused with fp16: only engine.backward scales the loss"
+            yield Problem(message, call.position, hint, severity=view.error_if_pinned)

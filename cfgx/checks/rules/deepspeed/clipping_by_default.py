@@ -1,0 +1,21 @@
+"""`gradient_clipping` is left out, and the pinned release then clips at 1.0.
+
+Before 0.19.3 the default was no clipping, so the same config trains differently after an upgrade. Write the
+limit out; 0 turns clipping off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import CLIPPING, View, on_config
+from cfgx.checks.rules.deepspeed._examples import ADAMW, configs
+
+
+@job_rule("warning", configs(ADAMW, ADAMW | {CLIPPING: 0}), settings=(CLIPPING,), since="0.19.3")
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    if view.pinned and not view.is_guest and view.lacks(CLIPPING) and view.number(CLIPPING):
+        message = f"{CLIPPING} is not set, so {view.name} clips at 1.0; before 0.19.3 it did not clip"
+        yield Problem(message, view.where(), "Write the limit out, or 0 for none.")

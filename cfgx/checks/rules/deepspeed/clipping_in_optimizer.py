@@ -1,0 +1,35 @@
+"""`max_grad_norm` is among the optimizer's `params`.
+
+DeepSpeed refuses it when it builds the optimizer. Its own key for the limit is `gradient_clipping`, at the
+top level.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import CLIPPING, View, on_config
+from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
+from cfgx.editing.changes import Remove, Rename
+
+_PATH = "optimizer.params.max_grad_norm"
+
+
+@job_rule(
+    "error",
+    configs(section("optimizer", "AdamW", lr=0.0001, max_grad_norm=1.0), ADAMW | {CLIPPING: 1.0}),
+    settings=("optimizer.params", CLIPPING),
+    fixable=True,
+)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    if _PATH in view.entries and view.built("optimizer") is not None:
+        agree = view.number(CLIPPING) == view.number(_PATH)
+        yield Problem(
+            f"{_PATH} is refused: DeepSpeed takes the limit from {CLIPPING}",
+            view.where(_PATH),
+            f"Move it to the top level as {CLIPPING}.",
+            (Rename(_PATH, CLIPPING),) if view.lacks(CLIPPING) else (Remove(_PATH),) if agree else (),
+            view.section_severity,
+        )

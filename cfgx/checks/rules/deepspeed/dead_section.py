@@ -1,0 +1,41 @@
+"""The script passes its own optimizer or scheduler, so the config's section is never used.
+
+Editing the section changes nothing. Up to 0.14.4 it was the other way round for the scheduler: the section
+won, and the script's own was dropped. A `scheduler` section is also dead when there is no optimizer at all.
+Keep one of the two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import CLIENT_ARGUMENTS, View, on_script
+from cfgx.checks.rules.deepspeed._examples import ADAMW, START, scripts
+
+if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.script import Script
+
+_OWN = "optimizer = torch.optim.AdamW(model.parameters(), lr=0.001)\n" + START.replace(
+    "config=", "optimizer=optimizer, config="
+)
+
+
+@job_rule("warning", scripts(ADAMW, _OWN, START), settings=("optimizer", "scheduler"))
+@on_script
+def check(view: View, script: Script) -> Iterator[Problem]:
+    from cfgx.syntax.python.values import Call, Function, alternatives
+
+    for name, argument in CLIENT_ARGUMENTS.items():
+        options = alternatives(view.client(name))
+        if f"{name}.type" not in view.entries or not all(isinstance(o, Call | Function) for o in options):
+            continue
+        if view.built(name) is not None:
+            message = f"{view.name} builds the config's scheduler section, and drops the script's {argument}"
+            yield Problem(message, script.position, "Remove the section, or upgrade to 0.14.5.")
+            continue
+        message = f"the {name} section is dead, since the script passes its own {argument}"
+        if any(entry.is_auto for entry in view.under(f"{name}.params").values()):
+            message += ', and nothing fills its "auto"'
+        yield Problem(message, view.where(name), f"Remove the section, or stop passing {argument}.")

@@ -1,0 +1,52 @@
+"""Master weights or optimizer states are kept in 16 bits without what that needs.
+
+They need ZeRO (stage 2 alone, before 0.18.3) and an offloaded `DeepSpeedCPUAdam`. `bf16_optimizer_states`
+needs `bf16_master_weights_and_grads`, and with both the offload may be left out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import OFFLOAD, STAGE, View, on_config
+from cfgx.checks.rules.deepspeed._examples import configs, zero
+from cfgx.checks.rules.deepspeed._sections import built_class
+
+_FP16, _BF16, _STATES = (
+    "fp16.fp16_master_weights_and_grads",
+    "bf16.bf16_master_weights_and_grads",
+    "bf16.bf16_optimizer_states",
+)
+_KEYS = {"fp16": {"enabled": True, "fp16_master_weights_and_grads": True}}
+
+
+@job_rule(
+    "error",
+    configs(_KEYS | zero(2), _KEYS | zero(2, offload_optimizer={"device": "cpu"})),
+    settings=(_FP16, _BF16, _STATES, STAGE, OFFLOAD),
+    since="0.5.0",
+)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    for path in (_FP16, _BF16, _STATES):
+        is_read = view.since("0.17.1") or view.dtype == "fp16"
+        if path in view.entries and is_read and view.on(path) and (need := _need(view, path)):
+            yield Problem(
+                f"{view.spelled(path)} needs {need}",
+                view.where(path),
+                "Provide that, or remove it.",
+                severity=view.error_if_pinned,
+            )
+
+
+def _need(view: View, path: str) -> str | None:
+    if view.stage == 0 or (view.stage in (1, 3) and not view.since("0.18.3")):
+        return f"{STAGE} {'1 or above' if view.since('0.18.3') else 2}"
+    if path == _STATES:
+        return _BF16 if view.on(_BF16) is False else None
+    if path == _BF16 and view.on(_STATES) is not False and view.offload != "cpu":
+        return None
+    built = built_class(view, "optimizer")
+    other_class = built is not None and built.label not in ("DeepSpeedCPUAdam", "Adam", "AdamW")
+    return f"{OFFLOAD} with DeepSpeedCPUAdam" if view.offload == "none" or other_class else None

@@ -1,0 +1,88 @@
+"""`deepspeed.initialize` is called in a way that it refuses.
+
+It needs a config, from `config` or from `args.deepspeed_config`, and from 0.9.0 not from both. It takes only
+its own keywords, and returns four values: the engine, the optimizer, the data loader and the scheduler.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import DEEPSPEED
+from cfgx.checks.rules.deepspeed._examples import ADAMW, START, scripts
+from cfgx.checks.subjects import Subject
+from cfgx.schemas import releases
+
+if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.script import Script
+
+_KEYWORDS = {
+    **dict.fromkeys(
+        (
+            "args",
+            "model",
+            "optimizer",
+            "model_parameters",
+            "training_data",
+            "lr_scheduler",
+            "mpu",
+            "dist_init_required",
+            "collate_fn",
+            "config_params",
+        ),
+        "0.3.0",
+    ),
+    "config": "0.3.16",
+    "distributed_port": "0.14.1",
+    "mesh_param": "0.15.0",
+}
+
+
+@job_rule("error", scripts(ADAMW, START.replace(", _, _", ", _"), START))
+def check(subject: Subject) -> Iterator[Problem]:
+    script = subject.parts.get("deepspeed_script")
+    if script is None:
+        return
+    taken = [k for k, first in _KEYWORDS.items() if releases.at_least(DEEPSPEED, subject.release, first)]
+    for name in script.call.kwargs:
+        if name not in taken:
+            hint = f"It takes {', '.join(taken)}."
+            message = f"deepspeed.initialize has no argument {name}"
+            yield Problem(message, script.call.kwargs.where(name), hint, severity=subject.error_if_pinned)
+    yield from _config_sources(subject, script)
+    yield from _unpacking(script)
+
+
+def _config_sources(subject: Subject, script: Script) -> Iterator[Problem]:
+    from cfgx.syntax.python.values import Namespace
+
+    args, launch = script.argument("args"), subject.parts.get("deepspeed_launch")
+    passed = [value for name in ("config", "config_params") if (value := script.argument(name)) is not None]
+    if args is None and not passed and script.call and len(script.call.args) < 8:
+        yield Problem(
+            "deepspeed.initialize is given neither config nor args", script.position, "Pass config."
+        )
+    flagged = (
+        launch and isinstance(args, Namespace) and isinstance(args.attributes.get("deepspeed_config"), str)
+    )
+    if (
+        flagged
+        and passed
+        and isinstance(passed[0], dict | str)
+        and releases.at_least(DEEPSPEED, subject.release, "0.9.0")
+    ):
+        message = "deepspeed.initialize gets a config both from config and from args.deepspeed_config"
+        yield Problem(message, script.position, "Pass only one.", severity=subject.error_if_pinned)
+
+
+def _unpacking(script: Script) -> Iterator[Problem]:
+    import ast
+
+    for node in ast.walk(script.run.tree):
+        if isinstance(node, ast.Assign) and script.call and node.value is script.call.node:
+            names = getattr(node.targets[0], "elts", None)
+            if names and len(names) != 4 and not any(isinstance(name, ast.Starred) for name in names):
+                message = f"deepspeed.initialize returns 4 values, and the script unpacks {len(names)}"
+                yield Problem(message, script.position, "Unpack engine, optimizer, loader and scheduler.")

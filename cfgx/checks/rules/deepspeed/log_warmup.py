@@ -1,0 +1,46 @@
+"""The warm-up is logarithmic, because `warmup_type` is not `"linear"`.
+
+That is the default, and also what an unknown `warmup_type` becomes. The rate rises almost at once: after 1%
+of a warm-up of 2,000 steps it has reached 39% of its peak. Write `"log"` if that is meant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
+from cfgx.checks.rules.deepspeed._sections import is_settled
+
+_TYPE, _STEPS = "scheduler.params.warmup_type", "scheduler.params.warmup_num_steps"
+
+
+@job_rule(
+    "warning",
+    configs(
+        ADAMW | section("scheduler", "WarmupLR", warmup_num_steps=2000),
+        ADAMW | section("scheduler", "WarmupLR", warmup_num_steps=2000, warmup_type="linear"),
+    ),
+    settings=(
+        "scheduler.params.WarmupLR.warmup_type",
+        "scheduler.params.WarmupDecayLR.warmup_type",
+        "scheduler.params.WarmupCosineLR.warmup_type",
+    ),
+    since="0.5.7",
+)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    steps = view.number(_STEPS)
+    if view.built("scheduler") not in ("WarmupLR", "WarmupDecayLR", "WarmupCosineLR") or (
+        steps is not None and steps <= 2
+    ):
+        return
+    hint = 'For a straight ramp, set "warmup_type": "linear".'
+    if view.lacks(_TYPE):
+        message = "warmup_type is not set, so the warm-up is logarithmic, not linear"
+        yield Problem(message, view.where("scheduler.type"), hint)
+    elif (kind := view.text(_TYPE)) not in (None, "log", "linear") and is_settled(view.entries[_TYPE]):
+        yield Problem(
+            f"warmup_type {kind} is not known, so the warm-up is logarithmic", view.where(_TYPE), hint
+        )

@@ -1,0 +1,36 @@
+"""`engine.no_sync()` is used at ZeRO stage 2 or 3.
+
+Those stages shard gradients as they reduce them, so DeepSpeed refuses to put the reduction off. The engine
+accumulates without it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cfgx.checks.rule import Example, Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import ACCUMULATION, STAGE, View, on_script
+from cfgx.checks.rules.deepspeed._examples import ADAMW, LATEST, START, script, zero
+
+if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.script import Script
+
+_BODY = START + "with engine.no_sync():\n    engine.backward(engine(torch.ones(4, 8)).mean())\n"
+
+
+@job_rule(
+    "error",
+    Example("train.py", script(ADAMW | zero(2), _BODY), script(ADAMW | zero(1), _BODY), LATEST, 2),
+    settings=(STAGE,),
+    since="0.16.0",
+)
+@on_script
+def check(view: View, script: Script) -> Iterator[Problem]:
+    for call in script.engine_calls("no_sync") if view.stage in (2, 3) else ():
+        yield Problem(
+            f"engine.no_sync() is refused at {STAGE} {view.stage}",
+            call.position,
+            f"Remove it, and let {ACCUMULATION} accumulate.",
+            severity="error" if view.is_untouched and script.is_sure(call) else "warning",
+        )

@@ -1,0 +1,39 @@
+"""Offload to NVMe has no `nvme_path`, or is asked of a stage that cannot do it.
+
+Stage 3 crashes when it joins the missing path, as its source shows. Stages 1 and 2 accept `"device": "nvme"`
+and keep the optimizer's state in host memory all the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import OFFLOAD, STAGE, ZERO, View, on_config
+from cfgx.checks.rules.deepspeed._examples import configs, zero
+
+
+@job_rule(
+    "error",
+    configs(
+        zero(3, offload_optimizer={"device": "nvme"}),
+        zero(3, offload_optimizer={"device": "nvme", "nvme_path": "/local_nvme"}),
+    ),
+    settings=(f"{OFFLOAD}.nvme_path", f"{ZERO}.offload_param.nvme_path", STAGE),
+)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    for name in (OFFLOAD, f"{ZERO}.offload_param"):
+        device, path = f"{name}.device", f"{name}.nvme_path"
+        if view.text(device) != "nvme":
+            continue
+        if view.stage == 3 and view.value(path) is None:
+            message = f"{device} is nvme, and {path} is not set"
+            yield Problem(
+                message, view.where(device), "Name a folder on the drive.", severity=view.section_severity
+            )
+        elif view.stage in (1, 2) and name == OFFLOAD:
+            message = (
+                f"{device} is nvme, which only {STAGE} 3 uses; stage {view.stage} writes nothing to the drive"
+            )
+            yield Problem(message, view.where(device), 'Use stage 3, or "cpu".', severity="warning")

@@ -1,0 +1,57 @@
+"""The config offloads the optimizer, and the script passes one that is not DeepSpeed's CPU class.
+
+From 0.8.3 DeepSpeed raises `ZeRORuntimeException`, even if the config has an `optimizer` section too. Build
+`DeepSpeedCPUAdam`, which the fix does with the same groups and values, or stop passing an optimizer. For an
+optimizer that can step on the CPU, `"zero_force_ds_cpu_optimizer": false` also works, more slowly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import DEEPSPEED, OFFLOAD, ZERO, View, on_script
+from cfgx.checks.rules.deepspeed._examples import START, scripts, zero
+from cfgx.checks.rules.deepspeed._sections import client_optimizers
+from cfgx.editing.changes import Migrate
+
+if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.script import Script
+
+_FORCE = "zero_force_ds_cpu_optimizer"
+_PASS = "optimizer = {}(model.parameters(), lr=0.001)\n" + START.replace(
+    "config=", "optimizer=optimizer, config="
+)
+
+
+@job_rule(
+    "error",
+    scripts(
+        zero(2, offload_optimizer={"device": "cpu"}),
+        _PASS.format("torch.optim.AdamW"),
+        _PASS.format("deepspeed.ops.adam.DeepSpeedCPUAdam"),
+    ),
+    settings=(OFFLOAD, _FORCE),
+    since="0.8.3",
+    fixable=True,
+)
+@on_script
+def check(view: View, script: Script) -> Iterator[Problem]:
+    if view.offload not in ("cpu", "nvme") or not view.on(_FORCE):
+        return
+    calls = client_optimizers(view)
+    if any(call.method.endswith(("CPUAdam", "CPULion")) for call in calls):
+        return
+    setting = OFFLOAD if OFFLOAD in view.entries else f"{ZERO}.cpu_offload"
+    for call in calls:
+        # Older releases let it pass, but a fused optimizer could never step on the CPU.
+        certain = view.is_untouched and (view.pinned or call.method.startswith("Fused"))
+        yield Problem(
+            f"{setting} needs DeepSpeedCPUAdam while {_FORCE} is on, and the script passes {call.name}: "
+            "DeepSpeed raises ZeRORuntimeException",
+            call.position,
+            "Build deepspeed.ops.adam.DeepSpeedCPUAdam here.",
+            (Migrate(DEEPSPEED),) if call.method in ("Adam", "AdamW", "FusedAdam", "FusedLion") else (),
+            "error" if certain else "warning",
+        )

@@ -1,0 +1,49 @@
+"""A deprecated key is given together with the key that replaced it.
+
+DeepSpeed maps the old key to the new one, and refuses to do so when the new one is set too, whatever their
+values. Keep the new one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import OFFLOAD, ZERO, View, on_config
+from cfgx.checks.rules.deepspeed._examples import configs, zero
+from cfgx.checks.rules.deepspeed._sections import is_settled
+from cfgx.editing.changes import Remove
+
+_PAIRS = {
+    f"{ZERO}.cpu_offload": OFFLOAD,
+    f"{ZERO}.cpu_offload_param": f"{ZERO}.offload_param",
+    f"{ZERO}.stage3_gather_fp16_weights_on_model_save": f"{ZERO}.stage3_gather_16bit_weights_on_model_save",
+    "hybrid_engine.enable_cuda_graph": "hybrid_engine.enable_graph_capture",
+}
+_NEW = {"offload_optimizer": {"device": "cpu"}}
+
+
+@job_rule(
+    "error",
+    configs(zero(2, cpu_offload=True, **_NEW), zero(2, **_NEW)),
+    settings=(*_PAIRS, *_PAIRS.values()),
+    since="0.7.0",
+    fixable=True,
+)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    for paths in _PAIRS.items():
+        old, new = (view.entries.get(path) for path in paths)
+        if old and new and is_settled(old) and is_settled(new):
+            is_on = (
+                view.text(f"{new.path}.device") != "none"
+                if isinstance(new.value, dict)
+                else view.on(new.path)
+            )
+            yield Problem(
+                f"{old.name} is the old name of {new.name}, and DeepSpeed refuses the two together",
+                old.position,
+                f"Remove {old.name}.",
+                (Remove(old.name),) if view.on(old.path) == is_on else (),
+                view.error_if_pinned,
+            )

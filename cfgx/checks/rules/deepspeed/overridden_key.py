@@ -1,0 +1,70 @@
+"""DeepSpeed accepts the setting, and another one, or the lack of one, cancels it.
+
+A section does nothing without its switch: `enabled` for a precision, `stage` for ZeRO, `device` for an
+offload, `type` for an optimizer or a scheduler. `bf16` wins over `bfloat16`, type `AdamW` over `adam_w_mode`,
+and the `PipelineModule` over the `pipeline` section's `stages` and `partition`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import OFFLOAD, ZERO, View, on_config
+from cfgx.checks.rules.deepspeed._examples import configs, zero
+from cfgx.checks.rules.deepspeed._sections import is_settled
+
+_SWITCHES = {
+    "fp16": "enabled",
+    "bf16": "enabled",
+    "torch_autocast": "enabled",
+    "tensorboard": "enabled",
+    "wandb": "enabled",
+    "flops_profiler": "enabled",
+    ZERO: "stage",
+    OFFLOAD: "device",
+    f"{ZERO}.offload_param": "device",
+    "optimizer": "type",
+    "scheduler": "type",
+}
+
+
+@job_rule(
+    "warning",
+    configs(zero(2, offload_optimizer={"pin_memory": True}), zero(2, offload_optimizer={"device": "cpu"})),
+)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    for path, switch in _SWITCHES.items():
+        entry = view.entries.get(path)
+        if entry is None or not isinstance(entry.value, dict) or not view.lacks(f"{path}.{switch}"):
+            continue
+        is_off = switch == "type" or view.value(f"{path}.{switch}") in (False, "none")
+        if is_off and (entry.value or switch == "device"):
+            message = f"{entry.name} has no {switch}, so the section does nothing"
+            yield Problem(message, entry.position, f"Add {entry.name}.{switch}, or remove the section.")
+    table = view.config.table
+    old = table.get("bfloat16")
+    if isinstance(old, dict) and old.get("enabled") is True and view.on("bf16.enabled") is False:
+        yield Problem(
+            "bfloat16 is enabled, but bf16 is read in its place, and is off",
+            table.where("bfloat16"),
+            "Keep only bf16.",
+        )
+    mode = "optimizer.params.adam_w_mode"
+    if (view.built("optimizer") or "").lower() == "adamw" and view.value(mode) is False:
+        yield Problem(
+            f"{mode} is false, which type AdamW ignores", view.where(mode), "For L2 decay, use type Adam."
+        )
+    for path, argument in (("pipeline.stages", "num_stages"), ("pipeline.partition", "partition_method")):
+        if (
+            path in view.entries
+            and is_settled(view.entries[path])
+            and view.value(path) not in ("best", view.subject.plan.parallel.pipeline)
+        ):
+            yield Problem(
+                f"{path} is never read", view.where(path), f"Pass {argument} to the PipelineModule."
+            )
+    pinning = f"{ZERO}.cpu_offload_use_pin_memory"
+    if view.on(pinning) and view.since("0.7.0") and view.pinned:
+        yield Problem(f"{pinning} is never read", view.where(pinning), f"Use {OFFLOAD}.pin_memory.")

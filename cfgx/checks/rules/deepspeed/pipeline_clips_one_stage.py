@@ -1,0 +1,36 @@
+"""An fp32 pipeline without ZeRO clips by the norm of its first stage only.
+
+The other stages' gradients never enter the norm, so `gradient_clipping` lets larger updates through than it
+says. ZeRO stage 1 takes the norm of all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cfgx.checks.rule import Example, Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import CLIPPING, STAGE, View, on_script
+from cfgx.checks.rules.deepspeed._examples import LATEST, pipeline, zero
+
+if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.script import Script
+
+
+@job_rule(
+    "warning",
+    Example("train.py", pipeline({CLIPPING: 0.5}), pipeline({CLIPPING: 0.5} | zero(1)), LATEST, 2),
+    settings=(CLIPPING, STAGE),
+)
+@on_script
+def check(view: View, script: Script) -> Iterator[Problem]:
+    stages = view.subject.plan.parallel.pipeline or 1
+    if (
+        stages > 1
+        and view.stage == 0
+        and view.dtype == "fp32"
+        and CLIPPING in view.entries
+        and view.number(CLIPPING)
+    ):
+        message = f"{CLIPPING} sees only the first of {stages} pipeline stages in fp32 without ZeRO"
+        yield Problem(message, view.where(CLIPPING), "Use ZeRO stage 1.")

@@ -1,0 +1,165 @@
+"""A key has a value of the wrong type, or out of range.
+
+Sections such as `zero_optimization` and `fp16` are validated when DeepSpeed starts: from 0.15.0 a size with a
+fractional part is refused, where earlier releases cut it off. Other keys are used as they come, so a number
+in quotes fails where it is first compared, which may be at the first update.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import (
+    ACCUMULATION,
+    CLIPPING,
+    DEEPSPEED,
+    MICRO,
+    OFFLOAD,
+    STAGE,
+    TOTAL,
+    ZERO,
+    Entry,
+    View,
+    on_config,
+)
+from cfgx.checks.rules.deepspeed._examples import configs, zero
+from cfgx.checks.rules.deepspeed._sections import is_number, is_settled
+from cfgx.checks.rules.deepspeed._values import as_number, as_switch, is_whole
+from cfgx.editing.changes import Change, Set
+from cfgx.schemas.keys import Key, schema
+
+_ABOVE_ZERO = (f"{ZERO}.reduce_bucket_size", "hybrid_engine.max_out_tokens")
+_SHARES = (f"{OFFLOAD}.ratio", f"{OFFLOAD}.cpuadam_cores_perc")
+_SCALE_COUNTS = ("fp16.loss_scale_window", "fp16.min_loss_scale")
+_DTYPES = ("fp16", "float16", "half", "fp32", "float32", "float", "bf16", "bfloat16", "int8")
+_DTYPE_KEYS = ("data_types.grad_accum_dtype", "data_types.param_dtype", "torch_autocast.dtype")
+_WORD_KEYS = {
+    "checkpoint.tag_validation": ("warn", "ignore", "fail"),
+    "gradient_allreduce_op": ("mean", "sum"),
+    "log_level": ("debug", "info", "warning", "error", "critical"),
+}
+_MAY_BE_NULL = ("aio", "bf16", "log_level", "optimizer.params", "autotuning", "checkpoint.writer")
+
+
+@job_rule(
+    "error",
+    configs(zero(3, stage3_prefetch_bucket_size=15099494.4), zero(3, stage3_prefetch_bucket_size=15099494)),
+    fixable=True,
+)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    for entry in view.entries.values():
+        key, value = entry.key, entry.value
+        if key is None or not is_settled(entry) or not key.exists_in(view.release):
+            continue
+        if key.type == "section":
+            wanted = _section(view, entry)
+        elif view.is_strict(entry.path):
+            wanted = _validated(view, entry, key.at(view.release))
+        else:
+            wanted = _used_as_it_comes(view, entry)
+        if wanted is None:
+            continue
+        # No release takes these, but an unseen caller may overwrite them.
+        always = entry.path in (TOTAL, MICRO, ACCUMULATION, CLIPPING) and view.is_untouched
+        always |= entry.path == STAGE and is_number(value) and value > 3
+        yield Problem(
+            f"{entry.name} is {entry.shown}, and {view.name} needs {wanted}",
+            entry.position,
+            f"Give {wanted}.",
+            _mended(view, entry, key),
+            "error" if always else view.error_if_pinned,
+        )
+
+
+def _section(view: View, entry: Entry) -> str | None:
+    value, path = entry.value, entry.path
+    if isinstance(value, dict) or (path == ZERO and isinstance(value, bool)):
+        return None
+    if value is None and (path in _MAY_BE_NULL or path.startswith(f"{ZERO}.")):
+        return None
+    if path.endswith(".params"):
+        is_read = view.built(path.partition(".")[0]) is not None
+        return "a section of arguments" if is_read else None
+    return 'a section, such as {"enabled": true}' if f"{path}.enabled" in schema(DEEPSPEED) else "a section"
+
+
+def _validated(view: View, entry: Entry, key: Key) -> str | None:
+    value, path = entry.value, entry.path
+    if value is None and key.default is None:
+        return None
+    if key.choices:
+        chosen = as_number(value) if key.type == "int" else value
+        return None if chosen in key.choices else f"one of {', '.join(map(str, key.choices))}"
+    if key.type == "bool":
+        return "true or false" if as_switch(value) is None else None
+    if key.type == "str":
+        return None if isinstance(value, str) or not view.since("0.15.0") else "text"
+    if key.type == "list":
+        return None if isinstance(value, list | tuple | set) else "a list"
+    if key.type not in ("int", "float"):
+        return None
+    number = as_number(value)
+    if number is None or (isinstance(value, bool) and _refuses_switch(view, path)):
+        return "a number"
+    if key.type == "int" and not is_whole(value) and view.since("0.15.0"):
+        return "a whole number"
+    return _range(view, path, number)
+
+
+def _refuses_switch(view: View, path: str) -> bool:
+    return view.since("0.19.3") and path in ("fp16.loss_scale", *_SCALE_COUNTS)
+
+
+def _range(view: View, path: str, number: float) -> str | None:
+    if path in _SHARES:
+        return None if 0 <= number <= 1 else "a share from 0 to 1"
+    is_dynamic = path in _SCALE_COUNTS and view.dtype == "fp16" and view.number("fp16.loss_scale") == 0
+    if (path in _ABOVE_ZERO and view.since("0.20.3")) or (is_dynamic and view.since("0.19.3")):
+        return None if number > 0 else "a number above 0"
+    if path == "fp16.loss_scale" and view.since("0.18.8"):
+        return None if 0 <= number < math.inf else "a finite scale, or 0 for a dynamic one"
+    is_size = path.startswith(f"{ZERO}.") and path.endswith(
+        ("_size", "_count", "_distance", "_parameters", "_in_cpu", "persistence_threshold")
+    )
+    return "0 or more" if is_size and number < 0 and "mics" not in path else None
+
+
+def _used_as_it_comes(view: View, entry: Entry) -> str | None:
+    value, path = entry.value, entry.path
+    if path in (TOTAL, MICRO, ACCUMULATION):
+        return None if value is None or (is_number(value) and value > 0) else "a whole number above 0"
+    if path == CLIPPING:
+        return None if is_number(value) else "a number, which is 0 for no clipping"
+    if path == "steps_per_print" and view.config.setting(path).role != "inert":
+        return None if value is None or (is_number(value) and value != 0) else "a number above 0"
+    if path in ("wall_clock_breakdown", "flops_profiler.enabled"):
+        return None if isinstance(value, int) or not view.since("0.5.7") else "true or false"
+    if path == STAGE:
+        return None if is_number(value) and value <= 3 else "one of 0, 1, 2, 3"
+    if value is None and (path not in _WORD_KEYS or path in _MAY_BE_NULL):
+        return None
+    if path in ("optimizer.type", "scheduler.type"):
+        return None if isinstance(value, str) or view.client(path.partition(".")[0]) is not None else "a name"
+    if path in _DTYPE_KEYS:
+        return None if str(value).removeprefix("torch.") in _DTYPES else "one of fp32, fp16, bf16"
+    words = _WORD_KEYS.get(path, ())
+    if path.endswith("communication_data_type"):
+        words = ("fp32", "fp16", "bf16" if view.since("0.14.1") else "bfp16")
+    return f"one of {', '.join(words)}" if words and str(value).lower() not in words else None
+
+
+def _mended(view: View, entry: Entry, key: Key) -> tuple[Change, ...]:
+    value, number = entry.value, as_number(entry.value)
+    if isinstance(value, str) and key.type == "bool" and as_switch(value) is not None:
+        return entry.unquoted(bool(as_switch(value)))
+    if isinstance(value, str) and value.lower() in key.choices:
+        return (Set(entry.name, value.lower()),)
+    if number is None or not 0 < number < math.inf or key.choices or key.type not in ("int", "float"):
+        return ()
+    if isinstance(value, str) and (is_whole(number) or key.type == "float"):
+        return entry.unquoted(int(number) if key.type == "int" else number)
+    is_bucket = view.is_strict(entry.path) and key.type == "int" and number > 1000
+    return (Set(entry.name, int(number)),) if is_bucket else ()

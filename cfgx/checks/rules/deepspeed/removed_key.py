@@ -1,0 +1,61 @@
+"""The config has a key that this release of DeepSpeed no longer has.
+
+Some removed keys are refused by their mere presence, even when switched off; the others are dropped without a
+word. Where the release is not pinned, only the refused ones are reported, as a warning.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import DEEPSPEED, ZERO, Entry, View, on_config
+from cfgx.checks.rules.deepspeed._examples import configs
+from cfgx.editing.changes import Change, Remove, Rename, Set
+from cfgx.schemas import releases
+from cfgx.schemas.keys import Key
+
+_SAME_VALUE = ("aio.thread_count", "seq_parallel_comm_data_type", "flops_profiler.start_step")
+
+
+@job_rule("error", configs({"sparse_gradients": False}, {}), fixable=True)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    release = view.release if view.pinned else None
+    gone: list[str] = []
+    for path, entry in view.entries.items():
+        key = entry.key
+        if key is None or key.until is None or key.exists_in(release) or path.startswith(tuple(gone)):
+            continue
+        if not releases.at_least(DEEPSPEED, release, key.until):
+            continue
+        gone.append(f"{path}.")
+        if "refused" in key.marks:
+            refused = releases.at_least(DEEPSPEED, release, "0.20.3")
+        else:
+            refused = (
+                view.is_strict(path) or (path.startswith(f"{ZERO}.") and not view.pinned)
+            ) and not entry.is_auto
+        if refused or view.pinned:
+            who = view.name if view.pinned else "the latest release"
+            outcome = "refuses" if refused else "ignores"
+            yield Problem(
+                f"{entry.name} was removed after {key.until}, and {who} {outcome} it",
+                entry.position,
+                f"Use {key.replaced_by}."
+                if key.replaced_by
+                else f"Remove it, or pin deepspeed=={key.until}.",
+                _mended(view, entry, key),
+                view.error_if_pinned if refused else "warning",
+            )
+
+
+def _mended(view: View, entry: Entry, key: Key) -> tuple[Change, ...]:
+    value = entry.value
+    if (value.get("enabled") if isinstance(value, dict) else value) is False:
+        return (Remove(entry.name),)
+    if not view.pinned or key.replaced_by is None or not view.lacks(key.replaced_by):
+        return ()
+    if key.dest == "cpu_offload_params" and value is True:
+        return (Remove(entry.name), Set(f"{key.replaced_by}.device", "cpu"))
+    return (Rename(entry.name, key.replaced_by),) if entry.path in _SAME_VALUE else ()

@@ -1,0 +1,54 @@
+"""The scheduler's `warmup_max_lr` replaces the optimizer's learning rate.
+
+`WarmupLR` and `WarmupDecayLR` set the rate outright. Left out, `warmup_max_lr` is 0.001, whatever the
+optimizer says; only `WarmupLR`, from 0.17.2, takes the optimizer's rate instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
+from cfgx.checks.rules.deepspeed._sections import client_optimizers
+from cfgx.editing.changes import Set
+
+_PEAK, _RATE = "scheduler.params.warmup_max_lr", "optimizer.params.lr"
+_STEPS = {"total_num_steps": 5000, "warmup_type": "linear"}
+
+
+@job_rule(
+    "warning",
+    configs(
+        ADAMW | section("scheduler", "WarmupDecayLR", **_STEPS),
+        ADAMW | section("scheduler", "WarmupDecayLR", warmup_max_lr=0.0001, **_STEPS),
+    ),
+    settings=("scheduler.params.WarmupLR.warmup_max_lr", "scheduler.params.WarmupDecayLR.warmup_max_lr"),
+    fixable=True,
+)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    kind = view.built("scheduler")
+    if kind not in ("WarmupLR", "WarmupDecayLR"):
+        return
+    rates = [call.argument(1, "lr") for call in client_optimizers(view)] if view.script else []
+    rate = view.number(_RATE) if view.built("optimizer") else rates[0] if len(rates) == 1 else None
+    peak = (
+        0.001
+        if view.lacks(_PEAK) and (kind == "WarmupDecayLR" or not view.since("0.17.2"))
+        else view.number(_PEAK)
+    )
+    if (
+        not isinstance(rate, int | float)
+        or peak is None
+        or rate in (0, peak, view.number("scheduler.params.warmup_min_lr"))
+    ):
+        return
+    omitted = view.lacks(_PEAK)
+    yield Problem(
+        f"{_PEAK} is {'not set, so it is ' * omitted}{peak:g}, and replaces the optimizer's lr of {rate:g}",
+        view.where(_PEAK, "scheduler.type"),
+        "Give both the same value.",
+        (Set(_PEAK, rate),) if omitted else (),
+    )

@@ -1,0 +1,30 @@
+"""Two precision modes that exclude each other are enabled.
+
+DeepSpeed refuses `fp16` together with `bf16`. Releases that have Apex's `amp` also refuse it beside `fp16`,
+`bf16` or ZeRO, as their source shows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import ZERO, View, on_config
+from cfgx.checks.rules.deepspeed._examples import BF16, configs, zero
+
+
+@job_rule(
+    "error",
+    configs({"fp16": {"enabled": True}} | BF16 | zero(1), BF16 | zero(1)),
+    settings=("fp16.enabled", "bf16.enabled"),
+)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    on = [path for path in ("fp16.enabled", "bf16.enabled") if view.on(path)]
+    if len(on) == 2 and view.since("0.5.5"):
+        message = f"{' and '.join(map(view.spelled, on))} are both on, which DeepSpeed refuses"
+        yield Problem(message, view.where(*on), "Enable only one.")
+    elif view.value("amp.enabled") is True and not view.since("0.20.3") and (on or view.stage):
+        message = f"amp.enabled cannot be combined with {view.spelled(on[0]) if on else ZERO}"
+        severity = view.section_severity
+        yield Problem(message, view.where("amp.enabled"), "Remove the amp section.", severity=severity)

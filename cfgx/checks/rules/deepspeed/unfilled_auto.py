@@ -1,0 +1,59 @@
+"""A value is `"auto"`, and the script passes the config to `deepspeed.initialize` without filling it.
+
+`"auto"` is a convention of the Hugging Face Trainer and Accelerate, not of DeepSpeed. A batch size, the
+clipping limit or an argument of the optimizer or scheduler stays text and crashes. In `fp16`, `bf16` and
+`zero_optimization` the default silently holds, so `"enabled": "auto"` trains in fp32. A config without its
+script is never reported, as a Trainer may fill it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cfgx.checks.rule import Example, Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import (
+    ACCUMULATION,
+    CLIENT_ARGUMENTS,
+    CLIPPING,
+    MICRO,
+    TOTAL,
+    View,
+    on_script,
+)
+from cfgx.checks.rules.deepspeed._examples import ADAMW, LOOP, START, UPDATE, script
+
+if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.script import Script
+
+_CRASHING = (TOTAL, MICRO, ACCUMULATION, CLIPPING, "steps_per_print", "wall_clock_breakdown")
+
+
+@job_rule(
+    "error",
+    Example(
+        "train.py", *(script(ADAMW | {CLIPPING: limit}, START + LOOP + UPDATE) for limit in ("auto", 1.0))
+    ),
+    settings=(TOTAL, MICRO, ACCUMULATION, CLIPPING),
+)
+@on_script
+def check(view: View, script: Script) -> Iterator[Problem]:
+    if not view.is_untouched:
+        return
+    trains = view.client("optimizer") is not None or view.built("optimizer") is not None
+    for path, entry in view.entries.items():
+        if not entry.is_auto or (entry.key and entry.key.default == "auto") or ".zenflow." in path:
+            continue
+        message, hint = f'{entry.name} is "auto", and nothing fills it', "Write the value out."
+        section = path.partition(".")[0]
+        if section in CLIENT_ARGUMENTS:
+            is_read = view.built(section) is not None and trains and entry.key is None
+            if is_read and not path.endswith(("warmup_type", "torch_adam", "adam_w_mode")):
+                yield Problem(f"{message} before deepspeed.initialize", entry.position, hint)
+        elif path in _CRASHING and (trains or path != CLIPPING):
+            yield Problem(f"{message} before deepspeed.initialize", entry.position, hint)
+        elif entry.key is not None:
+            is_dropped = view.is_strict(path) or entry.key.type != "bool"
+            default = str(entry.key.default_in(view.release)).lower()
+            outcome = f"the default, {default}, holds" if is_dropped else "it counts as true"
+            yield Problem(f"{message}, so {outcome}", entry.position, hint, severity="warning")
