@@ -36,13 +36,16 @@ def _bindings(text: str) -> tuple[set[str], list[tuple[int, str]], set[str] | No
     """The names that a module binds, its star imports, and its `__all__`."""
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(text)
-    names, stars, exported = set(), [], None
+    names: set[str] = set()
+    stars, exported = [], None
     for node in _statements(tree):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             names.add(node.name)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             names.add(node.id)
-        elif isinstance(node, ast.ImportFrom) and (node.level or (node.module or "").startswith(NAME)):
+        elif isinstance(node, ast.Import):
+            names |= {alias.asname or alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
             names |= {alias.asname or alias.name for alias in node.names} - {"*"}
             stars += [(node.level, node.module or "") for alias in node.names if alias.name == "*"]
     for node in tree.body:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from cfgx.schemas.releases import at_least
 from cfgx.translator.colossalai.layout import DDP, GEMINI, Layout
 from cfgx.translator.colossalai.plugin_code import Keywords
+from cfgx.translator.pytorch import parts
 from cfgx.translator.pytorch.module import Module
 
 _FUSED_NORM = '''
@@ -143,7 +144,8 @@ def write_train_step(module: Module, layout: Layout) -> None:
 def _accumulate(module: Module, layout: Layout, count: str) -> list[str]:
     dtype = module.output.plan.precision.dtype
     module.imports("colossalai.utils", "get_current_device")
-    work = [f"loss = state.model(**batch).loss / {count}"]
+    weights = parts.write_label_weights(module, count, "device")
+    work = [f"loss = state.model(**batch).loss{' * next(weights)' * bool(weights)} / {count}"]
     if layout.plugin == DDP and dtype == "bf16":
         module.imports("torch")
         work = [
@@ -164,6 +166,7 @@ def _accumulate(module: Module, layout: Layout, count: str) -> list[str]:
         variable = "_"
     return [
         "batches, device, total = iter(batches), get_current_device(), 0.0",
+        *weights,
         f"for {variable} in range({count}):",
         "    batch = {name: tensor.to(device) for name, tensor in next(batches).items()}",
         *_indent(work),

@@ -60,6 +60,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     if is_module and site.scheduler is None and "build_scheduler" in run.names:
         unwritten = Unknown("build_scheduler() returns no scheduler yet", run.names.where("build_scheduler"))
         site = site._replace(scheduler=unwritten)
+    draft.parts["colossalai_start"] = (launch, run.calls)
     native |= _read_site(draft, run, site, is_module=is_module)
     if launch is None and run.arguments:
         draft.parts["on_defaults"] = True

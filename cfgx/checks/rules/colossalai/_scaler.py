@@ -11,17 +11,14 @@ SCALER = ("initial_scale", "min_scale", "max_scale", "growth_factor", "backoff_f
 def scaler_faults(values: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str, str]]:
     """The settings at fault, the message and the hint."""
     known = {name: value for name, value in values.items() if isinstance(value, int | float)}
-    limits = {
-        "initial_scale": (lambda x: x > 0, "above 0"),
-        "min_scale": (lambda x: x >= 0, "above 0"),
-        "max_scale": (lambda x: x >= 0, "above 0"),
-        "growth_factor": (lambda x: x > 1, "above 1"),
-        "backoff_factor": (lambda x: 0 < x < 1, "between 0 and 1"),
-        "hysteresis": (lambda x: x >= 0, "of 0 or more"),
-    }
-    for name, (holds, wanted) in limits.items():
-        if name in known and not holds(known[name]):  # type: ignore[no-untyped-call]
-            yield (name,), f"the loss scaler refuses {name}={known[name]}", f"Use a value {wanted}."
+    for name, value in known.items():
+        holds, wanted = {
+            "initial_scale": (value > 0, "above 0"),
+            "growth_factor": (value > 1, "above 1"),
+            "backoff_factor": (0 < value < 1, "between 0 and 1"),
+        }.get(name, (value >= 0, "of 0 or more"))
+        if not holds:
+            yield (name,), f"the loss scaler refuses {name}={value}", f"Use a value {wanted}."
     for low, high in (("min_scale", "initial_scale"), ("initial_scale", "max_scale")):
         if known.get(low, 0) > known.get(high, 0) > 0:
             message = f"{low}={known[low]} is above {high}={known[high]}"

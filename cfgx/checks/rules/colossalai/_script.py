@@ -115,7 +115,9 @@ class Script:
         return [call for call in self.calls if call.method == method and call.owner in boosters]
 
     def is_boosted(self, value: Any, index: int) -> bool:
-        return all(any(same(leaf, Item(call, index)) for call in self.site.boosts) for leaf in leaves(value))
+        """Whether `value` is surely that result of `boost`."""
+        results, sides = [Item(call, index) for call in self.site.boosts], leaves(value)
+        return bool(sides) and all(any(same(side, result) for result in results) for side in sides)
 
     def is_sure(self, call: Call) -> bool:
         """Whether it runs whenever the training does."""

@@ -14,6 +14,11 @@ from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._names import uses_in
 from cfgx.checks.subjects import Text
 
+_RESULTS = {
+    "boost": ("model", "optimizer", "criterion", "dataloader", "lr_scheduler"),
+    "initialize": ("engine", "train_dataloader", "test_dataloader", "lr_scheduler"),
+}
+
 
 @file_rule(
     "error",
@@ -32,11 +37,12 @@ def check(text: Text) -> Iterator[Problem]:
         if not isinstance(call, ast.Call) or not isinstance(target, ast.Tuple | ast.List):
             continue
         if ast.unparse(call.func) in [f"{name}.boost" for name in boosters]:
-            name, results = "boost", ("model", "optimizer", "criterion", "dataloader", "lr_scheduler")
+            name = "boost"
         elif calls.get(call, "").endswith(".initialize"):
-            name, results = "initialize", ("engine", "train_dataloader", "test_dataloader", "lr_scheduler")  # type: ignore[assignment]
+            name = "initialize"
         else:
             continue
+        results = _RESULTS[name]
         if len(target.elts) != len(results) and not any(isinstance(x, ast.Starred) for x in target.elts):
             message = f"{name} returns {len(results)} values, and {len(target.elts)} are unpacked"
             yield Problem(message, text.at(node.lineno), f"They are {', '.join(results)}.")

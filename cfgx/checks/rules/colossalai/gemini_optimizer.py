@@ -41,7 +41,10 @@ def check(subject: Subject) -> Iterator[Problem]:
                 message = (
                     f"in fp16, CPUAdam cannot step what {GEMINI} keeps on the GPU (offload_optim_frac=0)"
                 )
-                yield script.refusal(message, optimizer.position, "Use HybridAdam, or offload_optim_frac=1.")
+                hint = "Use HybridAdam, or offload_optim_frac=1."
+                problem = script.refusal(message, optimizer.position, hint)
+                steps = any(c.method == "step" and script.site.is_optimizer(c.owner) for c in script.calls)
+                yield problem if steps else problem._replace(severity="warning")
     elif _is_optimizer(optimizer.callee):
         owner = wrapped.method if wrapped else GEMINI
         message = f"{owner} refuses {optimizer.method}: it takes only ColossalAI's {', '.join(_TAKEN)}"

@@ -78,8 +78,6 @@ def _problem(text: Text, use: Use, fix: tuple[Change, ...]) -> Problem:
     steps = ["import it from there"] if home else []
     if not home and not having and (close := get_close_matches(name, names.members(module, release), 1, 0.8)):
         steps.append(f"write {close[0]}")
-    if not steps and not having and names.is_module(module, release):
-        severity = "warning"  # the table leaves out what a module imports from other packages
     steps += [f"pin a release that has it ({span(having)})"] if having else []
     hint = ", or ".join(steps) or "check the spelling"
     return Problem(message, text.at(use.node.lineno), f"{hint[0].upper()}{hint[1:]}.", fix, severity)

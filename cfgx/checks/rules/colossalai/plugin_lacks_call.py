@@ -13,8 +13,9 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._script import Plugin, Script, is_number, script_of
 from cfgx.checks.subjects import Subject
-from cfgx.syntax.python.values import Call
+from cfgx.syntax.python.values import Call, Guard
 from cfgx.translator.colossalai.layout import DDP, FSDP, GEMINI, HYBRID, LOW_LEVEL, MOE
+from cfgx.translator.colossalai.loop import period_of
 from cfgx.translator.colossalai.tracing import guards_beyond
 
 _GOOD = booster("LowLevelZeroPlugin(stage=1)", "with booster.no_sync(model, optimizer):\n    pass\n")
@@ -29,9 +30,9 @@ def check(subject: Subject) -> Iterator[Problem]:
     script = script_of(subject)
     for plugin in script.chosen():
         for method, cause, hint in _lacking(script, plugin):
-            calls = script.on_booster(method) or [
-                call for call in script.calls if call.method == method and script.is_boosted(call.owner, 1)
-            ] * (method == "clip_grad_by_value")
+            calls = script.on_booster(method)
+            if method == "clip_grad_by_value":
+                calls = [c for c in script.calls if c.method == method and script.is_boosted(c.owner, 1)]
             for call in [call for call in calls if _is_reached(script, call)][:1]:
                 owner = f"{plugin.name} with {plugin.said(cause)}" if cause else plugin.name
                 yield script.refusal(f"{owner} does not support {method}", call.position, hint)
@@ -39,9 +40,6 @@ def check(subject: Subject) -> Iterator[Problem]:
 
 def _is_reached(script: Script, call: Call) -> bool:
     """Sure to run, or held back only by a count of the loop's turns."""
-    from cfgx.syntax.python.values import Guard
-    from cfgx.translator.colossalai.loop import period_of
-
     for test, _ in guards_beyond(call, [script.site.call or call]):
         periods = [period_of(Guard(test, taken)) for taken in (True, False)]
         if getattr(test, "op", "") in ("and", "or") or not any(is_number(n) and n > 1 for n in periods):

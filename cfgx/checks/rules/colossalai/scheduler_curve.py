@@ -35,7 +35,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             message = f"warmup_steps={warmup} leaves nothing of total_steps={total}, which includes it"
             yield Problem(message, each.where("warmup_steps"), "Shorten the warm-up, or raise total_steps.")
         elif each.name in _BOUNDED and 0 < total < (ticks := _ticks(script, each)) - 1:
-            message = f"{each.name} is stepped {ticks} times, far past total_steps={total}"
+            message = f"{each.name} is stepped {ticks} times, past total_steps={total}"
             hint = f"Use total_steps={ticks}, or step it once for each optimizer step."
             yield Problem(message, each.where("total_steps"), hint)
         for name in ("eta_min", "end_lr"):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import listed, script_of
+from cfgx.checks.rules.colossalai._script import Plugin, Script, listed, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.translator.colossalai.layout import HYBRID, MOE
 
@@ -42,6 +42,14 @@ def check(subject: Subject) -> Iterator[Problem]:
             said = plugin.said(_MODE) if isinstance(mode, str) else f"{_SWITCH} without a {_MODE}"
             hint = f'Raise tp_size, or use {_MODE}="all_to_all" with sp_size.'
             yield script.refusal(f"{said} needs tp_size above 1", position, hint)
+        elif plugin.count("pp_size") > 1 and _is_mixtral(script, plugin):
+            message = f"Mixtral's policy refuses {_SWITCH} with {plugin.said('pp_size')}"
+            yield script.refusal(message, position, "Use one of the two.", always=False)
         elif mode is None and plugin.count("tp_size") > 1 and plugin.count("sp_size") > 1:
             message = f"without a {_MODE}, the ranks are laid out for one mode and the model for another"
             yield Problem(message, position, "Name the mode.", severity="warning")
+
+
+def _is_mixtral(script: Script, plugin: Plugin) -> bool:
+    named = getattr(script.site.model, "name", "").startswith("transformers.Mixtral")
+    return named and plugin["custom_policy"] is None and script.since("0.4.3")

@@ -32,7 +32,10 @@ def check(subject: Subject) -> Iterator[Problem]:
         return
     if config.lacks_global("NUM_MICRO_BATCHES"):
         message, hint = f"parallel.pipeline {stages} needs NUM_MICRO_BATCHES", "Add it to the config."
-        yield Problem(message, config.where("parallel.pipeline"), hint, severity=subject.error_if_pinned)
+        # A config of nothing but `parallel` may only serve the launch.
+        trains = config.script or any(not path.startswith("parallel") for path in config.raw)
+        severity = subject.error_if_pinned if trains else "warning"
+        yield Problem(message, config.where("parallel.pipeline"), hint, severity=severity)
     elif config["NUM_MICRO_BATCHES"] in (0, None):
         message = f"NUM_MICRO_BATCHES cannot be {config['NUM_MICRO_BATCHES']} with parallel.pipeline {stages}"
         yield Problem(message, position, f"Use {stages} or more.", severity=config.if_initialized)

@@ -1,0 +1,45 @@
+"""The script starts the legacy engine after a launch that does not set it up.
+
+From 0.3.3, only the launch functions of `colossalai.legacy` load the config into `gpc` and build its process
+groups. After the top-level ones, `initialize` finds no config.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Example, Problem, file_rule
+from cfgx.checks.rules.colossalai._names import uses_in
+from cfgx.checks.subjects import Text
+from cfgx.translator.colossalai.release import LAUNCHERS
+
+_GOOD = """\
+import colossalai.legacy
+import torch
+
+colossalai.legacy.launch_from_torch(config=dict(clip_grad_norm=1.0))
+model = torch.nn.Linear(8, 8)
+engine, *_ = colossalai.legacy.initialize(model, torch.optim.SGD(model.parameters(), lr=0.1))
+"""
+_BAD = _GOOD.replace("legacy.launch_from_torch(config=dict(clip_grad_norm=1.0))", "launch_from_torch()")
+
+
+@file_rule(
+    "error",
+    Example("train.py", _BAD, _GOOD, "colossalai-gpc@0.5.0", 1),
+    syntax="python",
+    words=("legacy",),
+    since="0.3.3",
+)
+def check(text: Text) -> Iterator[Problem]:
+    calls = uses_in(text.tree).calls
+    launches = [use for use in calls if use.name.rpartition(".")[2] in LAUNCHERS]
+    engines = [use for use in calls if ".legacy." in use.name and use.name.endswith(".initialize")]
+    if not engines or not launches or "load_config" in text.source.text:
+        return
+    if not any(".legacy." in use.name for use in launches):
+        name = launches[0].name
+        message = f"{name} does not set up gpc, which colossalai.legacy.initialize needs"
+        hint = f"Call colossalai.legacy.{name.rpartition('.')[2]}(config=...)."
+        severity = "warning" if engines[0].conditional or launches[0].conditional else None
+        yield Problem(message, text.at(launches[0].node.lineno), hint, severity=severity)
