@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cfgx.api.codemodding import Codemod, codemod
     from cfgx.api.comparing import Comparison, diff
     from cfgx.api.converting import Conversion, convert
+    from cfgx.api.estimating import MemoryReport, estimate_memory
     from cfgx.api.reading import show
     from cfgx.api.rescaling import Rescaling, rescale
     from cfgx.api.verifying import verify
@@ -26,6 +27,7 @@ __all__ = [
     "Comparison",
     "Conversion",
     "Finding",
+    "MemoryReport",
     "Plan",
     "Reading",
     "Rescaling",
@@ -34,6 +36,7 @@ __all__ = [
     "codemod",
     "convert",
     "diff",
+    "estimate_memory",
     "rescale",
     "show",
     "verify",
@@ -44,6 +47,7 @@ _HOMES = {
     "cfgx.api.codemodding": ("Codemod", "codemod"),
     "cfgx.api.comparing": ("Comparison", "diff"),
     "cfgx.api.converting": ("Conversion", "convert"),
+    "cfgx.api.estimating": ("MemoryReport", "estimate_memory"),
     "cfgx.api.reading": ("show",),
     "cfgx.api.rescaling": ("Rescaling", "rescale"),
     "cfgx.api.verifying": ("verify",),

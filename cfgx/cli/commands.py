@@ -8,6 +8,7 @@ from cfgx.base.findings import CfgxError
 from cfgx.cli import options, reports
 from cfgx.cli.check import check
 from cfgx.cli.codemod import codemod
+from cfgx.cli.memory import memory
 from cfgx.cli.options import Format
 from cfgx.cli.rescale import rescale
 from cfgx.cli.serve import serve
@@ -65,6 +66,10 @@ def convert(
         str | None,
         typer.Option("--output", "-o", metavar="DIR", help="Where to write; by default cfgx-out/TARGET."),
     ] = None,
+    engine: Annotated[
+        str | None,
+        typer.Option(metavar="deepspeed|fsdp2", help="What a huggingface target runs on; by default deepspeed."),
+    ] = None,
     world_size: options.WorldSize = None,
     to_world_size: Annotated[
         int | None,
@@ -109,6 +114,7 @@ def convert(
             direction.target,
             dialect=direction.source,
             output=output,
+            engine=engine,
             world_size=world_size,
             to_world_size=to_world_size,
             values=options.parse_values(values),
@@ -256,6 +262,7 @@ def verify(
 app.command()(codemod)
 app.command()(rescale)
 app.command()(check)
+app.command()(memory)
 app.command()(serve)
 
 

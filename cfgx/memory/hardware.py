@@ -144,13 +144,11 @@ def _parameters(text: str) -> int:
 
 
 def amount(size: float) -> str:
-    """Bytes in decimal units, to three figures."""
-    unit, name = next(
-        ((u, n) for u, n in ((10**12, "TB"), (GB, "GB"), (10**6, "MB")) if size >= u), (1000, "kB")
-    )
-    return (
-        f"{size / unit:.{0 if size >= 100 * unit else 1}f}".removesuffix(".0") + f" {name}" if size else "0"
-    )
+    """Bytes in decimal units, to about three figures. It rounds up, as a need should."""
+    units = ((10**12, "TB"), (GB, "GB"), (10**6, "MB"))
+    unit, name = next(((unit, name) for unit, name in units if size >= unit), (1000, "kB"))
+    steps = 1 if size >= 100 * unit else 100 if name == "TB" else 10
+    return f"{-(-round(size) * steps // unit) / steps:g} {name}" if size else "0"
 
 
 def count(parameters: float) -> str:

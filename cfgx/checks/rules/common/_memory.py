@@ -1,0 +1,33 @@
+"""The estimate that the rules on memory share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from cfgx.base.findings import CfgxError
+
+if TYPE_CHECKING:
+    from cfgx.checks.subjects import Subject
+    from cfgx.memory.estimating import Estimate
+
+RISK = "This is a risk by estimate, not a proven cause of a failure."
+
+
+def estimated(subject: Subject) -> Estimate | CfgxError:
+    from cfgx.memory.estimating import estimate
+    from cfgx.memory.facts import Facts
+
+    try:
+        found = estimate(subject.reading, subject.hardware)
+    except CfgxError as missing:
+        return missing
+    if Facts(subject.reading, subject.plan).states(r"(?i)(^|[^a-z])(q?lora|peft)([^a-z]|$)"):
+        hint = "`cfgx memory` shows what training all of the model would take."
+        return CfgxError("missing-fact", "the job seems to train only adapters", hint=hint)
+    return found
+
+
+def advice(subject: Subject) -> str:
+    from cfgx.memory import fitting
+
+    return fitting.advice(subject.reading, subject.hardware)

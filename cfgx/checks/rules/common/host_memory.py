@@ -1,0 +1,55 @@
+"""What the job offloads is unlikely to fit the memory that `--host-memory` gives each node.
+
+All ranks of a node share its memory, so more GPUs in the same node do not help. A process that takes too
+much is killed by signal 9, with no Python error. The estimate is that of `cfgx memory`, and the hint names
+settings that fit and train the same. Other things send that signal too: the kernel's log tells whether
+memory was the cause.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cfgx.base.findings import CfgxError
+from cfgx.checks.rule import Example, Problem, job_rule
+from cfgx.checks.rules.common._memory import RISK, advice, estimated
+from cfgx.memory.hardware import amount, count
+
+if TYPE_CHECKING:
+    from cfgx.checks.subjects import Subject
+
+_CONFIG = """{
+  "train_batch_size": 8,
+  "bf16": {"enabled": true},
+  "zero_optimization": {"stage": 3%s}
+}
+"""
+_EXAMPLE = Example(
+    "ds_config.json",
+    _CONFIG % ', "offload_optimizer": {"device": "cpu"}',
+    _CONFIG % "",
+    world_size=8,
+    options={"host_memory": "64GB", "parameters": "7B"},
+)
+
+
+@job_rule("warning", _EXAMPLE)
+def check(subject: Subject) -> Iterator[Problem]:
+    hardware, position = (
+        subject.hardware,
+        subject.where("offload.optimizer", "offload.parameters", "sharding.stage"),
+    )
+    if hardware.host_memory is None:
+        return
+    found, there = subject.shared(estimated), amount(hardware.host_memory)
+    if isinstance(found, CfgxError):
+        if subject.plan.offload.optimizer != "none" or subject.plan.offload.parameters != "none":
+            message = f"whether the job fits {there} of host memory is not known: {found.finding.message}"
+            yield Problem(message, position, found.finding.hint, severity="info")
+    elif not found.fits_host(hardware):
+        message = (
+            f"with {count(found.parameters)} parameters, each node needs about {amount(found.host)} of host "
+            f"memory and has {there}, so the job risks being killed by signal 9"
+        )
+        yield Problem(message, position, f"{subject.shared(advice)} {RISK}")

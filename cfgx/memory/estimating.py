@@ -1,0 +1,151 @@
+"""The bytes that a job needs on each GPU and on each node."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from cfgx.memory.activations import Activations, Kept
+from cfgx.memory.facts import Facts
+from cfgx.memory.hardware import Hardware
+from cfgx.memory.layouts import layout_of
+from cfgx.memory.layouts.layout import States
+from cfgx.memory.models import model_of, share_of, stage_layers
+from cfgx.schemas.plan import Plan
+from cfgx.translator.reading import Reading
+
+_ALWAYS = (
+    "Every parameter is trained.",
+    "Not counted: the CUDA context, the allocator's slack, kernels' workspaces, data loaders, and building "
+    "or loading the model.",
+)
+
+
+class Usage(NamedTuple):
+    """Bytes at the peak."""
+
+    weights: int = 0
+    gradients: int = 0
+    optimizer: int = 0
+    activations: int = 0
+    buffers: int = 0
+    """Buckets, gathered layers, and what the update needs beyond the room that the activations leave."""
+
+    @property
+    def total(self) -> int:
+        return sum(self)
+
+    def to_json(self) -> dict[str, int]:
+        return {**self._asdict(), "total": self.total}
+
+
+class Stage(NamedTuple):
+    """Any rank of one pipeline stage."""
+
+    gpu: Usage
+    ranks: int
+    layers: int
+    parameters: int
+    states: States
+    kept: Kept
+
+    @property
+    def without_activations(self) -> int:
+        return _peak(self.states, Kept()).total
+
+
+class Estimate(NamedTuple):
+    layout: str
+    parameters: int
+    stages: tuple[Stage, ...]
+    node: Usage
+    """The host memory of the fullest node."""
+    ranks_per_node: int
+    disk: int
+    """NVMe bytes of that node."""
+    guessed: bool
+    """The activations rest on an assumption."""
+    assumptions: tuple[str, ...]
+
+    @property
+    def fullest(self) -> Stage:
+        return max(self.stages, key=lambda stage: stage.gpu.total)
+
+    @property
+    def gpu(self) -> int:
+        return self.fullest.gpu.total
+
+    @property
+    def host(self) -> int:
+        return self.node.total
+
+    def fits_gpu(self, hardware: Hardware) -> bool:
+        return hardware.gpu is None or self.gpu <= hardware.gpu.memory
+
+    def fits_host(self, hardware: Hardware) -> bool:
+        return hardware.host_memory is None or self.host <= hardware.host_memory
+
+    def fits(self, hardware: Hardware) -> bool:
+        return self.fits_gpu(hardware) and self.fits_host(hardware)
+
+    def to_json(self) -> dict[str, Any]:
+        stages = [
+            {"stage": at, "ranks": stage.ranks, "layers": stage.layers, "parameters": stage.parameters}
+            | stage.gpu.to_json()
+            for at, stage in enumerate(self.stages)
+        ]
+        return {
+            "layout": self.layout,
+            "parameters": self.parameters,
+            "gpu": self.fullest.gpu.to_json(),
+            "stages": stages,
+            "host": {"ranks": self.ranks_per_node, **self.node.to_json()},
+            "nvme": self.disk,
+            "assumptions": list(self.assumptions),
+        }
+
+
+def estimate(reading: Reading, hardware: Hardware, plan: Plan | None = None) -> Estimate:
+    """`plan` is a changed copy of the job's. Raises CfgxError where a fact is missing."""
+    facts = Facts(reading, plan or reading.plan)
+    model, layout = model_of(facts, hardware.parameters), layout_of(facts)
+    activations = Activations(facts, model)
+    stages = []
+    for stage, layers in enumerate(stage_layers(facts, model.shape)):
+        share, kept = share_of(facts, model, stage, layers), activations.on(stage, layers)
+        states = layout.states(share)
+        gpu, ranks = _peak(states, kept), facts.world // facts.pipeline
+        stages.append(Stage(gpu, ranks, len(layers), round(share.whole), states, kept))
+    if facts.plan.precision.fp8:
+        facts.assume("fp8 is counted as 16 bits.")
+    node, disk = _fullest_node(stages, facts.ranks_per_node)
+    assumptions = (*facts.assumptions, *_ALWAYS)
+    return Estimate(
+        layout.name,
+        model.parameters,
+        tuple(stages),
+        node,
+        facts.ranks_per_node,
+        disk,
+        activations.guessed,
+        assumptions,
+    )
+
+
+def _peak(states: States, kept: Kept) -> Usage:
+    weights, gradients, optimizer, buffers = states.gpu
+    activations = kept.saved + kept.passing
+    buffers += max(states.passing, states.update - activations)
+    return Usage(*map(round, (weights, gradients, optimizer, activations, buffers)))
+
+
+def _fullest_node(stages: list[Stage], ranks: int) -> tuple[Usage, int]:
+    sums = [0.0] * 5
+    for stage in sorted(stages, key=lambda stage: -sum(stage.states.host)):
+        count = min(ranks, stage.ranks)
+        ranks -= count
+        sums = [
+            total + count * size
+            for total, size in zip(sums, (*stage.states.host, stage.states.disk), strict=True)
+        ]
+    weights, gradients, optimizer, buffers, disk = map(round, sums)
+    return Usage(weights, gradients, optimizer, 0, buffers), disk

@@ -1,0 +1,37 @@
+"""What to tell the user of a job that does not fit."""
+
+from __future__ import annotations
+
+from cfgx.memory.estimating import Estimate, Usage
+from cfgx.memory.hardware import Hardware, amount
+from cfgx.memory.remedies import remedies, spell, world_that_fits
+from cfgx.translator.reading import Reading
+
+PARTS = {
+    "weights": "weights",
+    "gradients": "gradients",
+    "optimizer": "optimizer state",
+    "activations": "activations",
+    "buffers": "buffers",
+}
+
+
+def parts(usage: Usage) -> str:
+    return ", ".join(f"{PARTS[name]} {amount(size)}" for name, size in usage._asdict().items() if size)
+
+
+def advice(reading: Reading, hardware: Hardware) -> str:
+    steps = remedies(reading, hardware)
+    if steps and steps[-1].estimate.fits(hardware):
+        changes = {key: value for step in steps for key, value in step.changes.items()}
+        return f"It fits with {spell(reading, changes)}: {_needs(steps[-1].estimate)}."
+    nearest = f" (at best {_needs(steps[-1].estimate)})" if steps else ""
+    world = world_that_fits(reading, hardware)
+    more = f"It can fit on {world} ranks: see `cfgx rescale --to-world-size {world}`."
+    other = "Split the model further, or use a larger machine."
+    return f"No setting that keeps the training makes it fit here{nearest}. {more if world else other}"
+
+
+def _needs(found: Estimate) -> str:
+    host = f" and {amount(found.host)} on each node's host" if found.host else ""
+    return f"{amount(found.gpu)} on each GPU{host}"

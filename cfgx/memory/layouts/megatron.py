@@ -1,0 +1,103 @@
+"""Megatron's gradient buffers, its distributed optimizer and its FSDP."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.memory.facts import Facts
+from cfgx.memory.layouts import pytorch
+from cfgx.memory.layouts.layout import FP32, Changes, Held, Layout, States, placement
+from cfgx.memory.shape import Share
+
+_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
+_FSDP = "--use-megatron-fsdp"
+_OFFLOAD = "--optimizer-cpu-offload"
+_PRECISION_AWARE = "--use-precision-aware-optimizer"
+
+
+class Megatron(Layout):
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
+        self._fsdp = facts.stage > 1 or facts.states("^--use-(megatron|custom)-fsdp$")
+        kind = f" FSDP, stage {facts.stage}" if self._fsdp else ", distributed optimizer" * facts.stage
+        self.name = f"Megatron{kind}"
+        self.recomputes = ("selective", "full") if facts.has("--recompute-granularity") else ("full",)
+
+    def states(self, share: Share) -> States:
+        facts, away = self.facts, self.facts.host_share
+        if facts.switch("--use-torch-fsdp2"):
+            return pytorch.Fsdp(facts).states(share)
+        stepped, gradients, weights = (share.shard if facts.stage >= at else share.whole for at in (1, 2, 3))
+        state = self._state_bytes() * stepped
+        gpu = Held(facts.weight * weights, facts.gradient * gradients, state * (1 - away))
+        host = Held(0, FP32 * stepped * away, (FP32 + facts.moments * FP32) * stepped * away)
+        widens = facts.gradient < FP32 and not facts.switch(_PRECISION_AWARE)
+        passing = self.gathered(share) + facts.gradient * share.layer * (facts.stage == 2)
+        if facts.number("--cpu-offloading-num-layers", 0):
+            facts.assume(
+                "Activations that --cpu-offloading-num-layers moves to the host are counted on the GPU."
+            )
+        return States(gpu, host, FP32 * stepped * (1 - away) * widens, passing)
+
+    def _state_bytes(self) -> int:
+        facts = self.facts
+        if facts.host_share or not facts.switch(_PRECISION_AWARE):
+            return facts.master + facts.moments * FP32
+        flags = ("--main-params-dtype", "--exp-avg-dtype", "--exp-avg-sq-dtype")
+        master, *moments = (_BYTES.get(str(facts.value(flag)), FP32) for flag in flags)
+        # Transformer Engine keeps only the 16 bits that a bf16 weight lacks.
+        return min(master, 2 if facts.plan.precision.dtype == "bf16" else facts.master) + sum(moments)
+
+    def placements(self) -> Iterator[Changes]:
+        facts = self.facts
+        if facts.switch("--use-torch-fsdp2") or facts.plan.optimizer.name not in (None, "adam"):
+            return
+        if self._fsdp:
+            yield from map(placement, range(max(1, facts.stage), 4))
+            return
+        if facts.has("--use-distributed-optimizer"):
+            yield placement(1)
+        if facts.has(_FSDP) and facts.world == facts.replicas and facts.context * facts.expert == 1:
+            yield from map(placement, (2, 3))
+        if facts.has(_OFFLOAD) and facts.plan.precision.dtype == "bf16":
+            yield from (placement(1, optimizer=True, share=share) for share in (0.25, 0.5, 0.75, None))
+
+    def spell(self, changes: Changes) -> list[str]:
+        facts, stage = self.facts, changes.get("sharding.stage")
+        words = spell_passes(facts, changes)
+        if stage and (stage > 1 or self._fsdp):
+            strategy = ("optim", "optim_grads", "optim_grads_params")[stage - 1]
+            flags = [] if self._fsdp else [_FSDP, "--ckpt-format fsdp_dtensor"]
+            if not self._fsdp and facts.master and facts.gradient == FP32:
+                flags += ["--megatron-fsdp-main-grads-dtype fp32"] * facts.has(
+                    "--megatron-fsdp-main-grads-dtype"
+                )
+            words.append(" ".join([*flags, f"--data-parallel-sharding-strategy {strategy}"]))
+            words += [] if self._fsdp else ["no CUDA_DEVICE_MAX_CONNECTIONS=1"]
+        elif stage:
+            words.append("--use-distributed-optimizer")
+        if changes.get("offload.optimizer") == "none":
+            return [*words, f"no {_OFFLOAD}"]
+        if "offload.optimizer" in changes:
+            words.append(f"{_OFFLOAD} {_PRECISION_AWARE}")
+        if "offload.fraction" in changes:
+            words.append(f"--optimizer-offload-fraction {changes['offload.fraction'] or 1}")
+        return words
+
+
+def spell_passes(facts: Facts, changes: Changes) -> list[str]:
+    words = []
+    if "batch.micro" in changes:
+        words.append(f"--micro-batch-size {changes['batch.micro']}")
+        if not facts.states("^--global-batch-size$") and facts.plan.batch.global_:
+            words.append(f"--global-batch-size {facts.plan.batch.global_}")
+    if changes.get("recompute.mode") == "selective":
+        words.append("--recompute-granularity selective")
+    elif (
+        "recompute.mode" in changes and facts.has("--recompute-granularity") and not facts.has("--deepspeed")
+    ):
+        words.append("--recompute-granularity full --recompute-method uniform --recompute-num-layers 1")
+        words += ["no --recompute-activations"] * facts.switch("--recompute-activations")
+    elif "recompute.mode" in changes:
+        words.append("--checkpoint-activations")
+    return words
