@@ -70,6 +70,7 @@ def convert(
     *,
     dialect: str | None = None,
     output: PathLike | None = None,
+    engine: str | None = None,
     world_size: int | None = None,
     to_world_size: int | None = None,
     values: Values = None,
@@ -87,13 +88,14 @@ def convert(
 ) -> Conversion:
     """Translate the job at `path` into the folder `output`, by default `cfgx-out/TARGET`.
 
+    `engine` is `deepspeed` or `fsdp2`, for a `huggingface` target.
     With `verify` None the smoke run takes place if the frameworks are installed; True installs them.
     """
     name = parse_target(target)[0].name
     folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)
     hardware = parse_hardware(gpu, host_memory, parameters)
     source = read_checked(*open_input(path), dialect, world_size, values, model, hardware)
-    result = translate(source, target, folder, allow, hardware, to_world_size)
+    result = translate(source, target, folder, allow, hardware, to_world_size, engine)
     result.must_verify = bool(verify)
     if result.target is None:
         return result
@@ -118,6 +120,7 @@ def translate(
     allow: Collection[str],
     hardware: Hardware,
     to_world_size: int | None = None,
+    engine: str | None = None,
 ) -> Conversion:
     """The static part of a conversion, which touches no disk."""
     result = Conversion(source, findings=list(source.findings))
@@ -125,8 +128,8 @@ def translate(
         result.verification = not_run("the source cannot run as it is, so nothing was written")
         return result
     if to_world_size is not None:
-        return _translate_rescaled(source, target, folder, allow, hardware, to_world_size)
-    written = write_job(source, target)
+        return _translate_rescaled(source, target, folder, allow, hardware, to_world_size, engine)
+    written = write_job(source, target, engine)
     result.contents = {os.path.normpath(os.path.join(folder, n)): text for n, text in written.files.items()}
     result.target = read_back(written, folder)
     result.files, result.ledger = list(result.contents), build_ledger(written)
@@ -137,7 +140,13 @@ def translate(
 
 
 def _translate_rescaled(
-    source: Reading, target: str, folder: str, allow: Collection[str], hardware: Hardware, world: int
+    source: Reading,
+    target: str,
+    folder: str,
+    allow: Collection[str],
+    hardware: Hardware,
+    world: int,
+    engine: str | None,
 ) -> Conversion:
     """The result's source stays the original, which is what the smoke run compares with."""
     from cfgx.rescaling.caveats import layout_caveats
@@ -147,7 +156,7 @@ def _translate_rescaled(
     if moved is None:
         verdict = not_run("no layout divides, so nothing was written")
         return Conversion(source, findings=[*source.findings, no_layout(source, world)], verification=verdict)
-    result = translate(moved, target, folder, allow, hardware)
+    result = translate(moved, target, folder, allow, hardware, engine=engine)
     result.source, result.ledger = source, with_layout_rows(result.ledger, source.plan, moved.plan)
     result.findings += layout_caveats(source, moved.plan)
     return result

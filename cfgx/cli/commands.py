@@ -68,7 +68,9 @@ def convert(
     ] = None,
     engine: Annotated[
         str | None,
-        typer.Option(metavar="deepspeed|fsdp2", help="What a huggingface target runs on; by default deepspeed."),
+        typer.Option(
+            metavar="deepspeed|fsdp2", help="What a huggingface target runs on; by default deepspeed."
+        ),
     ] = None,
     world_size: options.WorldSize = None,
     to_world_size: Annotated[

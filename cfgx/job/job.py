@@ -55,6 +55,8 @@ class Job:
         self.kind = kind_of(source)
         self.used: set[str] = set()
         self.findings: list[Finding] = []
+        self.model: Source | None = None
+        """The model's config.json: the one that the user gave, or one that the reader finds."""
         self.chosen: Launch | None = None
         self.request: dict[str, Any] = {}
         """The options of `read_job`, with which the job can be read again after an edit."""

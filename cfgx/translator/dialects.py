@@ -23,6 +23,10 @@ class Dialect(NamedTuple):
     """The name under which a requirements file pins the framework."""
     writes: bool = True
     """False for a dialect that is a source only."""
+    engines: tuple[str, ...] = ()
+    """What the user may have a written job run on."""
+    on_deepspeed: str = ""
+    """Why a job of this dialect that runs on DeepSpeed cannot be read as a plain DeepSpeed job."""
 
     def detect(self, job: Job) -> int:
         """How surely the job is in this dialect, from 0 (not at all) to 100."""
@@ -41,10 +45,20 @@ class Dialect(NamedTuple):
 DIALECTS = {
     dialect.name: dialect
     for dialect in (
-        Dialect("megatron", "Megatron", "megatron", "megatron-core"),
+        Dialect(
+            *("megatron", "Megatron", "megatron", "megatron-core"),
+            # Its flags overrule the JSON's optimizer and schedule, and decide the parallel layout.
+            on_deepspeed="this is a Megatron-DeepSpeed job, whose flags count as much as its JSON",
+        ),
         Dialect("deepspeed", "DeepSpeed", "deepspeed", "deepspeed"),
         Dialect("colossalai", "ColossalAI", "colossalai", "colossalai"),
         Dialect("colossalai-gpc", "ColossalAI's legacy engine", "gpc", "colossalai"),
+        Dialect(
+            *("huggingface", "Hugging Face Trainer", "huggingface", "transformers"),
+            engines=("deepspeed", "fsdp2"),
+            on_deepspeed="this is a Hugging Face Trainer job, whose arguments complete its JSON",
+        ),
+        Dialect("paddle", "Paddle", "paddle", "paddlenlp", writes=False),
     )
 }
 TARGETS = tuple(name for name, dialect in DIALECTS.items() if dialect.writes)
@@ -66,6 +80,9 @@ def parse_dialect(text: str) -> tuple[Dialect, str | None]:
     dialect = DIALECTS[name.lower()]
     if not pinned or release == "latest":
         return dialect, None
+    series = [each for each in releases.known(dialect.name) if each.startswith(release.removesuffix("x"))]
+    if release.endswith(".x") and series:
+        return dialect, series[-1]
     releases.order(dialect.name, release)  # refuses what is no release number
     return dialect, release
 

@@ -42,11 +42,14 @@ class Output:
     only where rounding or the random stream does.
     """
 
-    def __init__(self, reading: Reading, target: str, release: str | None = None) -> None:
+    def __init__(
+        self, reading: Reading, target: str, release: str | None = None, engine: str | None = None
+    ) -> None:
         self.reading = reading
         self.plan = reading.plan
         self.target = target
         self.release = release
+        self.engine = engine
         self.files: dict[str, str] = {}
         self.outcomes: dict[str, Outcome] = {}
         self.carried: dict[str, Outcome] = {}

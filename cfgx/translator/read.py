@@ -119,7 +119,9 @@ def _corrected(job: Job, named: Dialect) -> Dialect:
         if host is None or (job.kind == "python" and named.detect(job) > host.detect(job)):
             return named
         if job.release is not None:
-            hint = f"Name {host.name} as the source, and pin deepspeed in a requirements.txt beside the script."
+            hint = (
+                f"Name {host.name} as the source, and pin deepspeed in a requirements.txt beside the script."
+            )
             raise CfgxError("wrong-dialect", host.on_deepspeed, position, hint)
         message = f"{host.on_deepspeed}, so it is read as {host.name}"
         job.findings.append(Finding("read-as", "info", message, position))

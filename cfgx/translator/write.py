@@ -14,11 +14,14 @@ from cfgx.translator.reading import Reading
 _FACTORS = {"batch.micro", "batch.accumulation"}
 
 
-def write_job(reading: Reading, target: str) -> Output:
+def write_job(reading: Reading, target: str, engine: str | None = None) -> Output:
     """Translate a consistent job. Raises CfgxError where its batch, precision or sharding is unknown."""
     dialect, release = parse_target(target)
+    if engine is not None and engine not in dialect.engines:
+        hint = f"Choose {' or '.join(dialect.engines)}." if dialect.engines else "Leave --engine out."
+        raise CfgxError("invalid-option", f"{dialect.name} has no engine {engine!r}", hint=hint)
     demand_essentials(reading)
-    output = Output(reading, dialect.name, release)
+    output = Output(reading, dialect.name, release, engine)
     dialect.write(output)
     return output
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import os
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -12,38 +9,25 @@ from typing import Any
 import torch
 
 from . import tiny
-from .protocol import Observed, Step, Task, pack
+from .protocol import Task, pack
+from .trace import Trace
 
 
-class Run:
-    """What a driver's `miniature` is given. The ranks' traces are merged, so each reports what it holds."""
+class Run(Trace):
+    """What the `miniature` of a driver on torch is given."""
 
     def __init__(self, task: Task, device: str) -> None:
-        assert task.mini is not None
-        self.native = task.native
-        self.mini = task.mini
-        self.facts = task.facts  # this side's own, from full size; None if that stage was not run
-        self.device = device
-        self.rank = int(os.environ["RANK"])
-        self.observed = Observed()
-        self.steps: list[Step] = []
-        self._drawn: list[int] = []
+        super().__init__(task, device)
         self._weights = dict(tiny.weights())
-        self._clock = time.perf_counter()
 
     def batches(self, data_rank: int, data_size: int, size: int | None = None) -> Iterator[dict[str, Any]]:
-        """This rank's endless micro-batches, of `size` samples if not `mini.micro`. Make it once.
-
-        Whatever the layout, a step draws the next `global_batch` samples of one stream. Only what is
-        drawn counts as consumed, so nothing may read ahead.
-        """
-        size = size or self.mini.micro
-        self._clock = time.perf_counter()
-        for turn in itertools.count():
-            start = (turn * data_size + data_rank) * size
-            indices = list(range(start, start + size))
-            self._drawn += indices
+        """The micro-batches of `indices`."""
+        for indices in self.indices(data_rank, data_size, size):
             yield tiny.batch(indices)
+
+    def drew(self, indices: list[int]) -> None:
+        """For a framework that loads the samples itself: those that this rank trains on."""
+        self._drawn += indices
 
     def record(
         self,
@@ -64,11 +48,7 @@ class Run:
             now = weight.detach().to("cpu", torch.float32, copy=True).reshape(self._weights[name].shape)
             changes[name] = pack((now - self._weights[name]).flatten().tolist())
             self._weights[name] = now
-        numbers = [None if value is None else float(value) for value in (rate, loss, grad_norm)]
-        seconds = time.perf_counter() - self._clock
-        self.steps.append(Step(self._drawn, numbers[0], numbers[1], numbers[2], changes, seconds))
-        self._drawn = []
-        self._clock = time.perf_counter()
+        self.close_step(rate, loss, grad_norm, changes)
 
 
 class RecomputeWatch:

@@ -26,7 +26,9 @@ def write_config(output: Output) -> tuple[dict[str, Any], Layout]:
     if output.plan.optimizer.clip_norm is not None:
         config["gradient_clipping"] = output.plan.optimizer.clip_norm
         output.exact("optimizer.clip_norm", "gradient_clipping")
-    stage = write_memory(output, config, piped=output.plan.parallel.pipeline != 1, autocasts=_autocasts(output))
+    stage = write_memory(
+        output, config, piped=output.plan.parallel.pipeline != 1, autocasts=_autocasts(output)
+    )
     _parallel(output, config)
     if optimizer := optimizer_section(output):
         config["optimizer"] = optimizer

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from cfgx.base.values import Unknown
 from cfgx.syntax.python.values import Function, settle
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch.parts import OPTIMIZER_CONSTANTS, RAMP_CODE
+from cfgx.translator.pytorch.parts import LABEL_WEIGHTS_CODE, OPTIMIZER_CONSTANTS, RAMP_CODE
 from cfgx.translator.pytorch.schedulers import is_emitted
 
 if TYPE_CHECKING:
@@ -35,5 +35,12 @@ def read_constants(draft: Draft, run: PythonRun) -> None:
     for name, key in (_KEYS | (OPTIMIZER_CONSTANTS if is_left else {})).items():
         if name in run.names:
             draft.take(key, draft.state(name, settle(run.names[name]), run.names.where(name)))
+    if "label_weights" in run.names:
+        where = run.names.where("label_weights")
+        is_used = is_emitted(
+            run.names["label_weights"], LABEL_WEIGHTS_CODE
+        ) and ".loss * next(weights)" in ast.unparse(run.tree)
+        mean = "token" if is_used else Unknown("label_weights() or its use has been edited", where)
+        draft.put("batch.loss_mean", mean, draft.state("label_weights()", True, where))
     if "BATCH_RAMP" in run.names and not is_emitted(run.names.get("global_batch"), RAMP_CODE):
         draft.put("batch.ramp", Unknown("global_batch() has been edited", run.names.where("BATCH_RAMP")))

@@ -20,6 +20,14 @@ def full_batches(step):
     spans = zip(BATCH_RAMP, ends)
     return sum(size * max(0, min(step, end) - first) for (first, size), end in spans) / BATCH_RAMP[-1][1]
 '''
+LABEL_WEIGHTS_CODE = '''
+def label_weights(batches, device):
+    """Factors that turn the mean over micro-batches and ranks into the mean over all of a step's labels."""
+    counts = torch.stack([(batch["labels"][:, 1:] != -100).sum() for batch in batches]).to(device)
+    total = counts.sum()
+    dist.all_reduce(total)
+    return (counts * len(batches) * dist.get_world_size() / total).tolist()
+'''
 OPTIMIZER_CONSTANTS = {
     curve_code.PEAK: "optimizer.lr",
     "BETA1": "optimizer.beta1",
@@ -101,6 +109,19 @@ def write_ramp(module: Module) -> bool:
         module.output.exact("batch.ramp", "BATCH_RAMP")
         module.block(RAMP_CODE)
     return bool(ramp)
+
+
+def write_label_weights(module: Module, count: str, device: str) -> list[str]:
+    """Where the loss is a mean over tokens, the lines that make `weights`, a factor for each micro-batch."""
+    if module.output.plan.batch.loss_mean != "token":
+        return []
+    module.imports("torch")
+    module.block(LABEL_WEIGHTS_CODE)
+    module.output.exact("batch.loss_mean", "label_weights()")
+    return [
+        f"drawn = [next(batches) for _ in range({count})]",
+        f"batches, weights = iter(drawn), iter(label_weights(drawn, {device}))",
+    ]
 
 
 def write_optimizer_constants(module: Module) -> list[str]:

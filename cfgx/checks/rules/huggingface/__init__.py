@@ -1,0 +1,1 @@
+"""Rules for the Hugging Face Trainer and Accelerate."""

@@ -1,0 +1,33 @@
+"""The driver of the Hugging Face Trainer. The libraries are imported only once the device is chosen."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from .. import deepspeed as engine
+from ..protocol import Facts, Native, Schedule
+
+if TYPE_CHECKING:
+    from ..recording import Run
+
+
+def prepare(device: str) -> None:
+    engine.prepare(device)
+    importlib.import_module(".stages", __name__)
+    if device == "cpu":
+        from ..standins import huggingface as standins
+
+        standins.install()
+
+
+def full_size(native: Native) -> tuple[Facts, Schedule | None]:
+    from . import stages
+
+    return stages.full_size(native)
+
+
+def miniature(run: Run) -> None:
+    from . import stages
+
+    stages.miniature(run)

@@ -1,0 +1,94 @@
+"""The Hugging Face Trainer: its arguments, with the DeepSpeed JSON or Accelerate YAML that they name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cfgx.job.job import Job
+    from cfgx.job.launch import Launch
+
+SCHEMA = "huggingface"
+SURE = 92
+"""Above DeepSpeed, whose launcher and config a Trainer job uses too."""
+
+# Scripts with a loop of their own have borrowed these names.
+_BORROWED = re.compile(
+    r"per_(?:device|gpu)_(?:train|eval)_batch_size|gradient_(?:accumulation_steps|checkpointing)"
+    r"|learning_rate|lr_scheduler_type|num_train_epochs|output_dir|max_steps|max_grad_norm|model_name_or_path"
+)
+_OWN = re.compile(
+    r"do_train|(?:save|eval|evaluation|logging)_strategy|warmup_ratio|save_total_limit|fsdp(?:_config)?|tf32"
+    r"|dataloader_num_workers|overwrite_output_dir|ddp_timeout|logging_steps|save_steps|optim|warmup_steps"
+)
+_NOT_OURS = re.compile(
+    r"num_warmup_steps|max_train_steps|checkpointing_steps|with_tracking|zero_stage|deepspeed_config|plugin"
+    r"|train_batch_size|micro_batch_size|lr_warmup_steps|sharding|\w+_parallel_degree|scale_loss"
+    r"|zero_optimization|train_micro_batch_size_per_gpu"
+)
+_PARSES = re.compile(r"\bHfArgumentParser\b|\bTrlParser\b|\b\w*TrainingArguments\b")
+CONSTRUCTORS = ("TrainingArguments", "Seq2SeqTrainingArguments", "SFTConfig", "DPOConfig", "GRPOConfig")
+_CONSTRUCTS = re.compile(rf"(?<!class )\b(?:{'|'.join(CONSTRUCTORS)})\(")
+
+
+def detect(job: Job) -> int:
+    text = job.source.text
+    if job.kind == "python":
+        return SURE if _CONSTRUCTS.search(text) and re.search(r"\b(?:transformers|trl)\b", text) else 0
+    if job.kind in ("yaml", "json"):
+        return SURE if is_accelerate_config(text) else score_document(text)
+    if job.kind == "flags":
+        return _score(re.findall(r"(?<![\w-])--([\w-]+)", text))
+    if not job.launches and not re.search(r"llamafactory|\blmf\b|\btrl\b", text):
+        return 0
+    from cfgx.translator.huggingface.launches import launches_of
+
+    return max((launch_score(job, launch) for launch in launches_of(job)), default=0)
+
+
+def is_accelerate_config(text: str) -> bool:
+    return bool(re.search(r"""(?m)^(?:\{?\s*")?distributed_type"?\s*:""", text))
+
+
+def score_document(text: str) -> int:
+    """How surely a YAML or JSON holds the Trainer's arguments."""
+    if text.lstrip().startswith("{"):
+        return _score(re.findall(r'"(\w+)"\s*:', text))
+    return _score(re.findall(r"(?m)^(\w+):", text))
+
+
+def launch_score(job: Job, launch: Launch) -> int:
+    from cfgx.translator.huggingface.launches import argument_file
+
+    if "paddle" in launch.launcher or "no_trainer" in launch.script.shown:
+        return 0
+    by_launcher = 60 if launch.launcher == "accelerate" else 0
+    if launch.launcher in ("llamafactory-cli", "trl"):
+        return SURE
+    words = [word.prefix for word in launch.arguments]
+    score = _score(word[2:].partition("=")[0] for word in words if word.startswith("--"))
+    if not score and (found := argument_file(job, launch)) and found[1]:
+        score = score_document(found[1].text)
+    script = job.script(launch)
+    if script is None:
+        return score or by_launcher
+    if "paddle" in script.text or "deepspeed.initialize(" in script.text:
+        return by_launcher
+    if _PARSES.search(script.text) or _CONSTRUCTS.search(script.text):
+        trains = re.search(r"Trainer\b", script.text) or score
+        return SURE if trains and (score or _CONSTRUCTS.search(script.text)) else 50 if trains else 0
+    declares = re.search(r"""["']--(?:per_\w+_train_batch_size|learning_rate)["']""", script.text)
+    return by_launcher if declares else score or by_launcher
+
+
+def _score(names: Iterable[str]) -> int:
+    spelled = {name.replace("-", "_") for name in names}
+    if any(map(_NOT_OURS.fullmatch, spelled)):
+        return 0
+    own, borrowed = (sum(bool(kind.fullmatch(name)) for name in spelled) for kind in (_OWN, _BORROWED))
+    batch = "per_device_train_batch_size" in spelled
+    if (batch and own + borrowed >= 2) or (own >= 2 and borrowed >= 3):
+        return SURE
+    return SURE if "do_train" in spelled and spelled >= {"output_dir", "model_name_or_path"} else 0

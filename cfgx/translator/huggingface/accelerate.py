@@ -1,0 +1,144 @@
+"""What `accelerate launch` tells the job: its YAML, and its own flags, which win."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from cfgx.base.values import Position, Table, Unknown
+from cfgx.schemas.keys import Key, schema
+from cfgx.translator.draft import Draft
+from cfgx.translator.huggingface import SCHEMA
+from cfgx.translator.huggingface.arguments import truth
+from cfgx.translator.huggingface.launches import file_named
+from cfgx.translator.huggingface.stated import load_document
+from cfgx.translator.reading import Setting
+
+if TYPE_CHECKING:
+    from cfgx.job.job import Job
+    from cfgx.job.launch import Launch
+
+CONFIG_INPUT = "accelerate_config"
+_SWITCHES = {"use_deepspeed": "DEEPSPEED", "use_fsdp": "FSDP", "use_megatron_lm": "MEGATRON_LM"}
+_SWITCHES |= {"multi_gpu": "MULTI_GPU", "cpu": "NO"}
+_ENGINE_OF_SECTION = {"deepspeed_config": "DEEPSPEED", "fsdp_config": "FSDP"}
+_ENGINE_OF_SECTION |= {"megatron_lm_config": "MEGATRON_LM"}
+_SECTIONS = (*_ENGINE_OF_SECTION, "fp8_config", "dynamo_config", "parallelism_config", "mpirun_config")
+
+
+def _key(name: str) -> Key | None:
+    """The launcher sets one flat namespace, whichever section holds a key."""
+    paths = (f"accelerate.{section}{name}" for section in ("", *(f"{each}." for each in _SECTIONS)))
+    return next(filter(None, map(schema(SCHEMA).get, paths)), None) if "." not in name else None
+
+
+class Accelerate:
+    """Options are asked for by their flag's name. Without the launcher there are none."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        self.options: dict[str, Setting] = {}
+        self.table: Table | None = None
+        self.flags: dict[str, Any] = {}
+        self.hidden: Unknown | None = None
+        """Set where the YAML is not found."""
+        self.strays: list[tuple[Setting, str]] = []
+        """Keys that Accelerate lacks, each with its section."""
+        self.is_used = False
+
+    def read_launch(self, job: Job, launch: Launch) -> None:
+        self.is_used = True
+        word = launch.options.get("config_file")
+        source = job.files.read(job.given.get(CONFIG_INPUT, ""))
+        written = launch.written_file(word) if word and not source else None
+        job.used.update([CONFIG_INPUT] if source else [])
+        source = source or (file_named(job, launch, word) if word else None)
+        if source is not None:
+            self.read_table(load_document(source, written.holes if written else None))
+        elif word is not None:
+            reason = f"the Accelerate config {word.shown} is not found"
+            self.hidden = Unknown(reason, word.position, (CONFIG_INPUT,))
+        elif not launch.options.keys() & _SWITCHES.keys():
+            self.draft.assume(
+                "accelerate launch names no config file, so the machine is taken to have no saved one",
+                launch.position,
+                f"If it has one, give --set {CONFIG_INPUT}=FILE.",
+            )
+        for name, word in launch.options.items():
+            key = _key(name)
+            if key is not None and name != "config_file":
+                value = word.condition if word.condition is not None else word.value if word.parts else True
+                self.flags[name] = value
+                self._state(f"accelerate launch --{name}", name, key, value, word.position)
+
+    def read_table(self, table: Table) -> None:
+        self.is_used, self.table = True, table
+        for name, value in table.items():
+            if name in _SECTIONS and isinstance(value, Table):
+                prefix = {"fsdp_config": "fsdp", "fp8_config": "fp8", "dynamo_config": "dynamo"}.get(name, "")
+                for inner, item in value.items():
+                    flat = str(inner) if str(inner).startswith(prefix) else f"{prefix}_{inner}"
+                    self._read_key(f"{name}.{inner}", flat, item, value.where(inner), name)
+            elif name == "fp16":
+                self._read_key(
+                    "fp16", "mixed_precision", "fp16" if value is True else "no", table.where(name)
+                )
+            elif name not in _SECTIONS or value is not None:
+                self._read_key(str(name), str(name), value, table.where(name))
+
+    def _read_key(
+        self, path: str, name: str, value: Any, position: Position | None, section: str = ""
+    ) -> None:
+        key = _key(name)
+        own = key is not None and key.name == f"accelerate.{name}" and "entry-point" not in key.marks
+        if key is not None and (section or own or name == "dynamo_backend"):
+            self._state(f"accelerate: {path}", name, key, value, position)
+        else:
+            setting = self.draft.state(f"accelerate: {path}", value, position)
+            note = "Accelerate has no such key, and " + ("ignores it" if section else "refuses it")
+            self.draft.mark(setting, "inert" if section else "unknown", note)
+            self.strays.append((setting, section))
+
+    def _state(self, label: str, name: str, key: Key, value: Any, position: Position | None) -> None:
+        if isinstance(value, str) and key.type in ("int", "float"):
+            try:
+                value = int(value) if key.type == "int" else float(value)
+            except ValueError:
+                value = value if value in ("auto", "none") else Unknown(f"{label} is no number", position)
+        if name == "mixed_precision" and (value is False or value is None):
+            value = "no"  # YAML reads a bare `no` as false
+        if name in self.options:
+            self.draft.mark(self.options[name], "inert", f"{label} wins over it")
+        self.options[name] = self.draft.state(label, value, position, schema_key=key.name)
+
+    def value(self, name: str, default: Any = None) -> Any:
+        if name in self.options and self.options[name].value is not None:
+            return self.options[name].value
+        return default if self.hidden is None else self.hidden
+
+    def setting(self, name: str, default: Any) -> Setting:
+        if name in self.options and self.options[name].value is not None:
+            return self.options[name]
+        return self.draft.default(f"accelerate: {name}", self.value(name, default), "of accelerate launch")
+
+    def is_on(self, name: str, default: bool = False) -> Any:
+        return truth(self.value(name, default))
+
+    def engine(self) -> tuple[Any, list[Setting]]:
+        """The distributed type, and the settings that choose it."""
+        chosen = [self.options[name] for name in ("distributed_type", *_SWITCHES) if name in self.options]
+        switch = next((name for name in _SWITCHES if name in self.options), None)
+        kind = _SWITCHES[switch] if switch else self.value("distributed_type", "NO")
+        if switch and isinstance(self.options[switch].value, Unknown):
+            kind = self.options[switch].value
+        return (kind if isinstance(kind, Unknown) else "NO" if kind is False else str(kind).upper()), chosen
+
+    def close(self, engine: str) -> None:
+        """Mark the sections of the engines that do not run."""
+        for setting in self.options.values():
+            section = setting.schema_key.split(".")[1]
+            if setting.keys or setting.role is not None:
+                continue
+            if _ENGINE_OF_SECTION.get(section, engine) != engine:
+                self.draft.mark(setting, "inert", f"the job does not run on {section} of Accelerate")
+            elif section == "fp8_config" and self.value("mixed_precision") != "fp8":
+                self.draft.mark(setting, "inert", "fp8 is off")

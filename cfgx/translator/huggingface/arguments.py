@@ -1,0 +1,237 @@
+"""The Trainer's arguments as its parser types them, and the release that they are read for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from cfgx.base.values import Position, Table, Unknown
+from cfgx.schemas import releases
+from cfgx.schemas.keys import Key, schema
+from cfgx.translator.draft import Draft
+from cfgx.translator.huggingface import SCHEMA
+from cfgx.translator.huggingface.program import Program
+from cfgx.translator.huggingface.stated import Stated
+from cfgx.translator.reading import Setting
+
+_TRUE, _FALSE = ("yes", "true", "t", "y", "1"), ("no", "false", "f", "n", "0")
+_SHORTEST_ABBREVIATION = 12
+SEQUENCE_NAMES = ("model_max_length", "cutoff_len", "block_size", "max_seq_length", "max_length")
+# A script's own flag of such a name is likely to change the updates, which cfgx cannot follow.
+_UPDATES = re.compile(
+    r"(?:^|_)(?:lr|learning_rate|warmup|decay|optimizer|scheduler|galore|badam|apollo|muon|adam_mini|loraplus"
+    r"|zero|offload|pure_bf16|fp8|(?:global|total|train)_batch_size)(?:_|$)"
+)
+_MODEL = re.compile(r"lora|peft|freeze|quant|bit|^stage$|finetuning|dtype|rope|^tune_|^mm_|^pref_|^beta$")
+
+
+def key_of(name: str) -> Key | None:
+    """The argument of that name in any release."""
+    return schema(SCHEMA).get(name) if "." not in name and name != "accelerate" else None
+
+
+def truth(value: Any) -> Any:
+    """A switch as the libraries read one from text. Other text is returned as it is."""
+    text = str(value).lower()
+    return True if text in (*_TRUE, "on") else False if text in (*_FALSE, "off") else value
+
+
+class Arguments:
+    """Arguments are asked for by their field's name. What is not stated is `hidden`, where that is given."""
+
+    def __init__(
+        self, draft: Draft, stated: Iterable[Stated], program: Program, hidden: Unknown | None = None
+    ) -> None:
+        self.draft, self.program, self.hidden = draft, program, hidden
+        self.stated: dict[str, Stated] = {}
+        self.foreign: dict[str, Stated] = {}
+        """The train script's own."""
+        self.loose: list[Unknown] = []
+        """Unknown words that may hold further flags."""
+        self.settings: dict[str, Setting] = {}
+        for each in stated:
+            self._bind(each)
+        spellings = [each.spelling for each in self.stated.values()]
+        self.dashes = "--" if spellings and all(name.startswith("--") for name in spellings) else ""
+        draft.release = draft.release or self._release_of_spellings()
+        for name, each in self.stated.items():
+            value = self._typed(schema(SCHEMA)[name].at(draft.release), each)
+            self.settings[name] = draft.state(each.spelling, value, each.position, schema_key=name)
+        for each in self.foreign.values():
+            self._account_for(each)
+
+    def __getitem__(self, name: str) -> Setting:
+        if name in self.settings:
+            return self.settings[name]
+        key, own = schema(SCHEMA)[name], self.program.defaults.get(name)
+        value = key.default_in(self.draft.release) if key.exists_in(self.draft.release) else None
+        note = f"transformers {self.draft.release or releases.latest(SCHEMA)}"
+        if self.hidden is not None:
+            value = self.hidden
+        elif own is not None:
+            value, note = own.value, "the train script's own default"
+        # A DeepSpeed config has a key of this name too.
+        taken = name == "gradient_accumulation_steps" and not self.dashes
+        setting = self.draft.default(f"{name} (default)" if taken else self.dashes + name, value, note)
+        setting.schema_key = name
+        return setting
+
+    def value(self, name: str) -> Any:
+        return self[name].value
+
+    def is_set(self, name: str) -> bool:
+        """Whether the job, or its script, gives the argument a value that is not off or empty."""
+        value = self.value(name) if name in self.stated or name in self.program.defaults else None
+        return isinstance(value, Unknown) or bool(value)
+
+    def ignore(self, note: str, *names: str) -> None:
+        for name in names:
+            if name in self.settings and not self.settings[name].keys:
+                self.draft.mark(self.settings[name], "inert", note)
+
+    def link(self, key: str, *names: str) -> None:
+        self.draft.link(key, *(self.settings[name] for name in names if name in self.settings))
+
+    def at_least(self, release: str) -> bool:
+        return releases.at_least(SCHEMA, self.draft.release, release)
+
+    def _bind(self, each: Stated) -> None:
+        name = each.name
+        if key_of(name) is None and each.words is not None and not self.program.declares(name):
+            negated = key_of(name.removeprefix("no_"))
+            if negated is not None and negated.default is True:
+                name, each = negated.name, each._replace(value=False, words=None)
+            elif len(name) >= _SHORTEST_ABBREVIATION:
+                longer = [key.name for key in schema(SCHEMA).children("") if key.name.startswith(name)]
+                name = longer[0] if len(longer) == 1 else name
+        key = key_of(name)
+        if key is None:
+            self.foreign[name] = each
+            return
+        if each.words and each.words[1:] and "list" not in key.type:
+            self.loose += [word.value for word in each.words[1:] if isinstance(word.value, Unknown)]
+            first = each.words[0]
+            each = each._replace(
+                value=first.value if first.condition is None else first.condition, words=[first]
+            )
+        earlier = self.stated.get(name)
+        if earlier is not None and earlier.spelling != each.spelling:
+            setting = self.draft.state(earlier.spelling, earlier.value, earlier.position, schema_key=name)
+            self.draft.mark(setting, "inert", f"{each.spelling} comes later, and wins")
+        self.stated[name] = each
+
+    def _typed(self, key: Key, each: Stated) -> Any:
+        value, kinds = each.value, key.type.split("|")
+        if isinstance(value, Unknown) or value is None:
+            return value
+        if isinstance(value, str) and "dict" in kinds and value.lstrip().startswith("{"):
+            return value if key.name == "deepspeed" else _inline(value, each.position)
+        if kinds == ["bool"] or (key.name == "fsdp" and isinstance(value, bool)):
+            return self._checked(each, truth(value), isinstance(truth(value), bool), "true or false")
+        if kinds in (["int"], ["float"]):
+            number = _number(value, kinds[0] == "int" and each.words is not None)
+            if (
+                number is None
+                and key.name != "warmup_steps"
+                and key.past
+                and "float" in schema(SCHEMA)[key.name].type
+            ):
+                number = _number(value, False)
+            wanted = "a whole number" if kinds == ["int"] else "a number"
+            return self._checked(each, number, number is not None, wanted)
+        if key.choices:
+            known = schema(SCHEMA)[key.name]
+            valid = any(value in known.at(release).choices for release in known.releases)
+            return self._checked(each, value, valid, f"one of the Trainer's, such as {key.default}")
+        return value
+
+    def _checked(self, each: Stated, value: Any, valid: bool, wanted: str) -> Any:
+        if valid:
+            return value
+        message = f"{each.spelling} is {each.value!r:.40}, which is not {wanted}"
+        self.draft.report("warning", "invalid-value", message, each.position, "Correct it.")
+        return Unknown(message, each.position)
+
+    def _release_of_spellings(self) -> str | None:
+        """The newest release with all of the arguments; where it can be, one that deprecates none."""
+        keys = [schema(SCHEMA)[name] for name in self.stated if not self.program.declares(name)]
+        gone = [key for key in keys if key.until]
+        if not gone:
+            return None
+        having = [each for each in releases.known(SCHEMA) if all(key.exists_in(each) for key in keys)]
+        # Where no release has them all, the job's program keeps an old name alive.
+        having = having or [each for each in releases.known(SCHEMA) if all(k.exists_in(each) for k in gone)]
+        current = [each for each in having if not any("deprecated" in key.at(each).marks for key in gone)]
+        if not having:
+            return None
+        release = (current or having)[-1]
+        oldest = min(gone, key=lambda key: releases.order(SCHEMA, key.until or ""))
+        each = self.stated[oldest.name]
+        message = f"read as transformers {release}, since the latest release has no {each.spelling}"
+        hint = "Name another with --from huggingface@RELEASE."
+        self.draft.report("info", "release", message, each.position, hint)
+        return release
+
+    def _account_for(self, each: Stated) -> None:
+        draft, name = self.draft, each.name
+        setting = draft.state(each.spelling, each.value, each.position)
+        if each.words and each.words[1:]:
+            self.loose += [word.value for word in each.words[1:] if isinstance(word.value, Unknown)]
+        length = _number(each.value, True) if name in SEQUENCE_NAMES else None
+        meant = None if self.program.declares(name) else _meant(name)
+        if length is not None and length > 0 and not draft.has("model.sequence"):
+            draft.put("model.sequence", length, setting)
+        elif meant is not None:
+            draft.mark(setting, "unknown", "not an argument of the Trainer")
+            message = f"{each.spelling} is not an argument of the Trainer"
+            hint = f"Did you mean {each.spelling[: -len(name)]}{meant}?"
+            draft.report("warning", "unknown-setting", message, each.position, hint)
+        elif _UPDATES.search(name) and truth(each.value) is not False:
+            draft.mark(setting, "unknown", "the train script's own argument, which may change the updates")
+            message = f"{each.spelling} is the train script's own, and what it does to training is not read"
+            draft.assume(message, each.position, "Carry it over by hand.")
+        elif _MODEL.search(name):
+            draft.mark(setting, "model", "the train script's own; it belongs to the model's code")
+        else:
+            draft.mark(setting, "outside", "an argument of the train script, not of the Trainer")
+
+
+def _meant(name: str) -> str | None:
+    """The argument that `name` is one or two keystrokes away from."""
+    from difflib import SequenceMatcher
+
+    for key in schema(SCHEMA).children("") if len(name) > 7 else ():
+        near = abs(len(key.name) - len(name)) <= 2 and (
+            key.name[:3] == name[:3] or key.name[-4:] == name[-4:]
+        )
+        if near and SequenceMatcher(None, name, key.name).ratio() >= 0.92:
+            return key.name
+    return None
+
+
+def _number(value: Any, whole: bool) -> int | float | None:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return None
+    try:
+        number = float(value)
+        is_whole = re.fullmatch(r"\s*[-+]?[\d_]+\s*", str(value))
+        return int(value) if is_whole else None if whole or number - number != 0 else number
+    except (ValueError, OverflowError):
+        return None
+
+
+def _inline(text: str, position: Position | None) -> Table | Unknown:
+    from cfgx.base.findings import CfgxError
+    from cfgx.syntax import hjson
+
+    where = position or Position("")
+    try:
+        table = hjson.loads(text, where.path, first_line=where.line)
+    except CfgxError as error:
+        return Unknown(error.finding.message, position)
+    # The Trainer turns text that is a plain number into that number.
+    table.update(
+        {k: float(v) for k, v in table.items() if isinstance(v, str) and re.fullmatch(r"\d+\.?\d*", v)}
+    )
+    return table

@@ -1,0 +1,149 @@
+"""The batch, the run's length, recompute, and the optimizer that the Trainer builds."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from cfgx.base.values import Table, Unknown
+from cfgx.translator.arithmetic import compute, solve_batch, solve_layout
+from cfgx.translator.huggingface.arguments import Arguments, truth
+from cfgx.translator.pytorch.optimizers import put_unseen_optimizer
+from cfgx.translator.reading import Setting
+
+ADAM_ARGUMENTS = {"beta1": "adam_beta1", "beta2": "adam_beta2", "eps": "adam_epsilon"}
+# All of these compute torch's AdamW in fp32.
+ADAMS = ("adamw_torch", "adamw_torch_fused", "adamw_torch_xla", "adamw_torch_npu_fused", "adamw_apex_fused")
+ADAMS += ("paged_adamw_32bit",)
+_ROUNDED_ADAMS = ("adamw_bnb_8bit", "adamw_8bit", "paged_adamw_8bit", "adamw_torch_8bit", "adamw_torch_4bit")
+_OTHER_NAMES = {"lion_32bit": "lion", "paged_lion_32bit": "lion"}
+
+
+def micro_batch(args: Arguments) -> Setting:
+    if args.is_set("per_gpu_train_batch_size"):
+        args.ignore("per_gpu_train_batch_size wins over it", "per_device_train_batch_size")
+        return args["per_gpu_train_batch_size"]
+    return args["per_device_train_batch_size"]
+
+
+def read_batch(args: Arguments, accelerator: dict[str, Setting]) -> None:
+    """Call it once the parallel degrees are put. `accelerator` holds the keys of `accelerator_config`."""
+    draft, micro, data = args.draft, micro_batch(args), solve_layout(args.draft)
+    split = accelerator.get("split_batches") or args.settings.get("split_batches")
+    if split is not None and truth(split.value) is not False and split.value is not None:
+        size = compute(lambda total, ranks, _: total / ranks, micro.value, data, split.value)
+        draft.put("batch.micro", size, micro, split, how=f"{micro.name} / the data-parallel ranks")
+    elif args.hidden is None or micro.stated or not draft.has("batch.micro"):
+        draft.take("batch.micro", micro)
+    plugin = accelerator.get("gradient_accumulation_kwargs")
+    if plugin is not None and isinstance(plugin.value, Table) and "num_steps" in plugin.value:
+        draft.put("batch.accumulation", plugin.value["num_steps"], plugin)
+    elif (
+        args.hidden is None
+        or "gradient_accumulation_steps" in args.stated
+        or not draft.has("batch.accumulation")
+    ):
+        draft.take("batch.accumulation", args["gradient_accumulation_steps"])
+    solve_batch(draft)
+
+
+def read_loss(args: Arguments) -> None:
+    """Since 4.46 the Trainer divides by the labels of the whole step."""
+    draft, across = args.draft, args["average_tokens_across_devices"]
+    if draft.has("batch.loss_mean") or args.hidden is not None or not args.at_least("4.46"):
+        args.link("batch.loss_mean", "average_tokens_across_devices")
+        return
+    if across.value is False and draft.get("batch.accumulation") == 1:
+        draft.put("batch.loss_mean", "micro-batch", across)
+        return
+    draft.put("batch.loss_mean", across.value if isinstance(across.value, Unknown) else "token", across)
+    if across.value is False and draft.get("parallel.data") != 1:
+        note = "each rank divides by its own labels; that differs only where the ranks' counts do"
+        draft.mark(across, "training", note)
+
+
+def read_length(args: Arguments) -> None:
+    draft, steps = args.draft, args["max_steps"]
+    if isinstance(steps.value, Unknown) or (steps.value or 0) > 0:
+        draft.take("run.steps", steps)
+        args.ignore("max_steps wins over it", "num_train_epochs")
+    else:
+        draft.put("run.epochs", args.value("num_train_epochs"), args["num_train_epochs"])
+        reason = "the job counts epochs, so the size of its data decides the number of steps"
+        draft.put("run.steps", Unknown(reason, args["num_train_epochs"].position))
+        args.link("run.epochs", "max_steps")
+    if args.hidden is None or "seed" in args.stated:
+        draft.take("run.seed", args["seed"])
+
+
+def read_recompute(args: Arguments) -> None:
+    draft, new = args.draft, args.settings.get("activation_checkpointing")
+    switch = new if new is not None and new.value is not None else args["gradient_checkpointing"]
+    if not draft.has("recompute.mode") and (switch.stated or args.hidden is None):
+        draft.put("recompute.mode", compute(lambda on: "full" if on else "none", switch.value), switch)
+    args.ignore("another switch decides it", "gradient_checkpointing", "activation_checkpointing")
+    if draft.get("recompute.mode") == "none":
+        args.ignore("recompute is off", "gradient_checkpointing_kwargs", "activation_checkpointing_kwargs")
+
+
+def read_optimizer(args: Arguments) -> None:
+    draft, chosen = args.draft, args["adafactor" if args.is_set("adafactor") else "optim"]
+    name = "adafactor" if chosen.value is True else chosen.value
+    if args.hidden is not None and not args.stated:
+        put_unseen_optimizer(draft, args.hidden)
+        return
+    draft.take("optimizer.lr", args["learning_rate"])
+    draft.take("optimizer.weight_decay", args["weight_decay"])
+    own = args.program.own_code("optimizer")
+    unknown = own if own is not None else name if isinstance(name, Unknown) else None
+    if unknown is not None:
+        for field in ("name", "decay_mode", "no_decay"):
+            draft.put(f"optimizer.{field}", unknown, chosen)
+    else:
+        _read_kind(args, chosen, str(name))
+        spared = draft.default("decay groups", "vectors", "the Trainer spares biases and norms")
+        if not draft.has("optimizer.no_decay") or draft.origins["optimizer.no_decay"].kind == "given":
+            draft.take("optimizer.no_decay", spared)
+    if name in ("sgd", "adagrad", "rmsprop", "adafactor"):
+        args.ignore(f"{name} does not read it", *ADAM_ARGUMENTS.values())
+    elif unknown is None or any(argument in args.stated for argument in ADAM_ARGUMENTS.values()):
+        for field, argument in ADAM_ARGUMENTS.items():
+            if field != "eps" or "lion" not in str(name):
+                draft.take(f"optimizer.{field}", args[argument])
+        args.ignore(f"{name} does not read it", "adam_epsilon")
+
+
+def _read_kind(args: Arguments, chosen: Setting, name: str) -> None:
+    draft = args.draft
+    is_adam = name in (*ADAMS, *_ROUNDED_ADAMS, "adamw_hf")
+    draft.put("optimizer.name", "adam" if is_adam else _OTHER_NAMES.get(name, name), chosen)
+    if (is_adam or name in _OTHER_NAMES) and not draft.has("optimizer.decay_mode"):
+        draft.put("optimizer.decay_mode", "decoupled", chosen)
+    if is_adam:
+        args.ignore("this optimizer does not read it", "optim_args", "optim_target_modules")
+    if name == "adamw_hf":
+        draft.mark(
+            chosen, "training", "this class adds eps before the bias correction, as no other Adam does"
+        )
+    elif name in _ROUNDED_ADAMS:
+        draft.mark(chosen, "training", "this Adam keeps its moments in a few bits, which changes the updates")
+    elif name in ("sgd", "adagrad"):
+        draft.put("optimizer.decay_mode", "coupled", chosen)
+        field, default = ("momentum", 0.0) if name == "sgd" else ("eps", 1e-10)
+        _read_option(args, field, default, chosen)
+
+
+def _read_option(args: Arguments, field: str, default: float, chosen: Setting) -> None:
+    """The one entry of `optim_args` that the Plan has a key for."""
+    options = args["optim_args"]
+    value: Any = default
+    if not args.at_least("5.10"):
+        args.ignore("this optimizer does not read it", "optim_args")
+    elif isinstance(options.value, Unknown):
+        value, chosen = options.value, options
+    elif options.value:
+        pairs = dict(re.findall(r"(\w+)=([^,]*)", str(options.value).replace(" ", "")))
+        value, chosen = compute(float, pairs.pop(field, default)), options
+        if pairs:
+            args.draft.mark(options, "training", f"{', '.join(pairs)} in it is not carried over")
+    args.draft.put(f"optimizer.{field}", value, chosen)

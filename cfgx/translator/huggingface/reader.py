@@ -1,0 +1,362 @@
+"""Reads a Trainer job from its launch script, its file of arguments, its code, or an Accelerate YAML."""
+
+from __future__ import annotations
+
+import math
+import os
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from cfgx.base.findings import CfgxError
+from cfgx.base.values import Position, Table, Unknown
+from cfgx.job.job import Job
+from cfgx.schemas.keys import schema
+from cfgx.syntax.shell.results import Word
+from cfgx.translator.arithmetic import compute
+from cfgx.translator.draft import Draft
+from cfgx.translator.huggingface import (
+    CONSTRUCTORS,
+    SCHEMA,
+    SURE,
+    entry_code,
+    is_accelerate_config,
+    launch_score,
+    read_torch,
+    read_training,
+    stated,
+)
+from cfgx.translator.huggingface.accelerate import Accelerate
+from cfgx.translator.huggingface.arguments import Arguments, key_of, truth
+from cfgx.translator.huggingface.launches import argument_file, file_named, launches_of
+from cfgx.translator.huggingface.native import native_arguments, native_launcher
+from cfgx.translator.huggingface.program import Program
+from cfgx.translator.huggingface.schedules import read_schedule
+from cfgx.translator.pytorch.native import encode
+from cfgx.translator.reading import Setting
+
+if TYPE_CHECKING:
+    from cfgx.job.launch import Launch
+    from cfgx.translator.huggingface.read_deepspeed import Engine
+
+LAUNCH_FILE = "launch.sh"
+ARGUMENTS_INPUT = "arguments"
+_MESH = {"parallelism_config_tp_size": "tensor", "parallelism_config_cp_size": "context"}
+_MESH |= {"parallelism_config_sp_size": "context", "tp_size": "tensor"}
+_MEGATRON = {
+    "tp_degree": "parallel.tensor",
+    "pp_degree": "parallel.pipeline",
+    "context_parallel_size": "parallel.context",
+    "expert_model_parallel_size": "parallel.expert",
+    "num_micro_batches": "batch.accumulation",
+    "gradient_clipping": "optimizer.clip_norm",
+}
+
+
+def read(job: Job, draft: Draft) -> dict[str, Any]:
+    launch, entry = _launch(job, draft)
+    launcher = Accelerate(draft)
+    if launch is not None and launch.launcher == "accelerate":
+        launcher.read_launch(job, launch)
+    elif job.kind in ("yaml", "json") and is_accelerate_config(job.source.text):
+        launcher.read_table(stated.load_document(job.source))
+    args = _arguments(job, draft, launch, launcher)
+    draft.parts.update(arguments=args, accelerate=launcher)
+    _read_world(draft, launch, launcher)
+    _find_model(job, launch, args)
+    read_training.read_length(args)
+    tables: dict[str, Any] = {}
+    accelerator = _section(job, launch, args, "accelerator_config", tables)
+    if entry is not None:
+        entry.read_choices(draft)
+    kind, engine = _read_engine(job, launch, args, launcher, tables)
+    draft.parts["engine"] = kind
+    read_training.read_batch(args, accelerator)
+    read_training.read_loss(args)
+    read_training.read_recompute(args)
+    unseen = _read_updates(args, engine, entry) if kind != "unseen" else ["optimizer", "schedule"]
+    if engine is not None:
+        engine.close()
+    launcher.close({"deepspeed": "DEEPSPEED", "fsdp": "FSDP", "megatron": "MEGATRON_LM"}.get(kind, ""))
+    _close(args, launcher)
+    native = native_arguments(args, tables)
+    native["unknown"] += unseen
+    native["gaps"] += ["Accelerate's Megatron-LM engine was not run"] if kind == "megatron" else []
+    sizes = [launcher.options[name].value for name in _MESH if name in launcher.options]
+    native["shared_ranks"] = math.prod(size for size in sizes if isinstance(size, int) and size > 0)
+    native["gaps"] += ["its tensor or context parallelism was not run"] if native["shared_ranks"] > 1 else []
+    named = engine is not None and not engine.is_generated
+    return native | {
+        "driver": "huggingface",
+        "deepspeed": encode(engine.filling.original) if engine and named else None,
+        "deepspeed_from_launcher": not args.is_set("deepspeed"),
+        "accelerate": native_launcher(launcher),
+        "entry": entry.source.path if entry else None,
+        "fsdp_version": draft.parts.get("fsdp_version"),
+        "steps": draft.plan.run.steps,
+    }
+
+
+def _launch(job: Job, draft: Draft) -> tuple[Launch | None, entry_code.Entry | None]:
+    if job.kind != "shell":
+        return None, None
+    scored = [(launch_score(job, launch), launch) for launch in launches_of(job)]
+    if not scored:
+        hint = "Give the script that starts the Trainer, or the file of its arguments."
+        raise CfgxError("no-launch", "the script starts no Python program", Position(job.source.path), hint)
+    best = max(score for score, _ in scored)
+    launch = job.choose([launch for score, launch in scored if score == best])
+    script = job.script(launch)
+    if script is None or not entry_code.is_entry(script) or not launch.arguments:
+        return launch, None
+    inner = launch._replace(script=launch.arguments[0], arguments=launch.arguments[1:])
+    return inner, entry_code.Entry(job, script)
+
+
+def _arguments(job: Job, draft: Draft, launch: Launch | None, launcher: Accelerate) -> Arguments:
+    source = job.source if job.kind == "python" else job.script(launch) if launch else None
+    program = Program(source, launch.launcher if launch else "")
+    found: list[stated.Stated] = []
+    hidden: Unknown | None = None
+    if source is not None and any(
+        f" {name}(" in source.text.replace("class ", "class_").replace(".", " ").replace("=", " ")
+        for name in CONSTRUCTORS
+    ):
+        found, hidden = stated.from_python(job, source, launch)
+    elif launch is not None:
+        found, hidden = _from_launch(job, launch)
+    elif job.kind == "flags":
+        found = list(stated.from_flags(_bare_words(job)))
+    elif not launcher.is_used and job.kind != "python":
+        found = list(stated.from_table(stated.load_document(job.source)))
+    else:
+        hidden = Unknown("the Trainer's arguments are not in sight", Position(job.source.path))
+    args = Arguments(draft, found, program, hidden)
+    for word in args.loose:
+        hint = f"Give --set {word.inputs[0]}=VALUE." if word.inputs else "Write those arguments out."
+        draft.assume(f"an unknown word is taken to hold no argument: {word.reason}", word.position, hint)
+    return args
+
+
+def _from_launch(job: Job, launch: Launch) -> tuple[list[stated.Stated], Unknown | None]:
+    flags = list(stated.from_flags(launch.arguments))
+    named = argument_file(job, launch)
+    if named is not None:
+        word, source = named
+        if given := job.files.read(job.given.get(ARGUMENTS_INPUT, "")):
+            job.used.add(ARGUMENTS_INPUT)
+        flags = [each for each in flags if each.name not in ("config", "config_file")]
+        if (source := given or source) is None:
+            reason = f"the file of arguments {word.shown} is not found"
+            return flags, Unknown(reason, word.position, (ARGUMENTS_INPUT,))
+        written = launch.written_file(word)
+        flags[:0] = stated.from_table(stated.load_document(source, written.holes if written else None))
+    if launch.launcher == "accelerate" and launch_score(job, launch) < SURE:
+        # A loop of the script's own may mean something else by the same names.
+        return [], Unknown(
+            "the script is not known to use the Trainer, so its own code decides", launch.position
+        )
+    first = launch.arguments[0].value if launch.arguments and named is None else None
+    if isinstance(first, Unknown) and not any(key_of(each.name) for each in flags):
+        return flags, first
+    return flags, None
+
+
+def _bare_words(job: Job) -> list[Word]:
+    words = []
+    for number, line in enumerate(job.source.text.split("\n"), 1):
+        position = Position(job.source.path, number)
+        try:
+            words += [
+                Word((text,), position) for text in shlex.split(line.rstrip().rstrip("\\"), comments=True)
+            ]
+        except ValueError as error:
+            raise CfgxError("shell-syntax", str(error).lower(), position, "Close the quote.") from None
+    return words
+
+
+def _read_world(draft: Draft, launch: Launch | None, launcher: Accelerate) -> None:
+    counts = [launcher.options.get(name) for name in ("num_processes", "num_machines")]
+    if counts[0] is not None and (
+        launch is None or isinstance(launch.world, Unknown) or launch.world == counts[0].value
+    ):
+        ranks, nodes = counts[0], counts[1].value if counts[1] else 1
+        each = compute(
+            lambda world, machines: world // machines if world % machines == 0 else None, ranks.value, nodes
+        )
+    elif launch is not None:
+        ranks, each = (
+            draft.state(f"{launch.launcher} ranks", launch.world, launch.world_position),
+            launch.ranks_per_node,
+        )
+    else:
+        return
+    draft.take("parallel.world", ranks)
+    draft.link("parallel.world", *filter(None, counts))
+    if isinstance(each, int) and each > 0 and ranks.value == draft.plan.parallel.world:
+        draft.put("parallel.ranks_per_node", each, ranks)
+    for name, field in _MESH.items():
+        if name in launcher.options and (launcher.value(name) != 1 or not draft.has(f"parallel.{field}")):
+            draft.take(f"parallel.{field}", launcher.options[name])
+
+
+def _find_model(job: Job, launch: Launch | None, args: Arguments) -> None:
+    """A local model folder's config.json stands in for `--model`."""
+    for name in ("config_name", "model_name_or_path"):
+        each = args.foreign.get(name)
+        if job.model is None and each is not None and each.position and isinstance(each.value, str):
+            job.model = file_named(job, launch, Word((f"{each.value}/config.json",), each.position))
+    if job.model is None and os.path.basename(job.source.path) == LAUNCH_FILE:
+        job.model = job.beside("model/config.json")
+
+
+def _section(
+    job: Job, launch: Launch | None, args: Arguments, name: str, tables: dict[str, Any]
+) -> dict[str, Setting]:
+    """The keys of an argument that is a mapping or names a JSON file. An unread one is under ""."""
+    if name not in args.stated or args.value(name) is None:
+        return {}
+    draft, whole, words = args.draft, args[name], args.stated[name].words
+    table = whole.value
+    if not isinstance(table, Table):
+        text = table if isinstance(table, Unknown) else str(table)
+        word = words[0] if words else Word((text,), whole.position or Position(job.source.path))
+        source, written = file_named(job, launch, word), launch.written_file(word) if launch else None
+        missing = Unknown(f"the file {word.shown} of {whole.name} is not found", whole.position)
+        table = stated.load_document(source, written.holes if written else None) if source else missing
+    tables[name] = table
+    if isinstance(table, Unknown):
+        return {"": draft.default(f"{whole.name} (file)", table)}
+    draft.mark(whole, "default", "its keys have rows of their own")
+    found = {}
+    for key, value in table.items():
+        known = schema(SCHEMA).get(f"{name}.{key}")
+        setting = draft.state(
+            f"{name}.{key}", value, table.where(key), schema_key=known.name if known else ""
+        )
+        if known is None and name == "fsdp_config":
+            draft.mark(setting, "inert", "the Trainer has no such key, and ignores it")
+        found[known.dest if known else str(key)] = setting
+    draft.parts[name] = found
+    return found
+
+
+def _read_engine(
+    job: Job, launch: Launch | None, args: Arguments, launcher: Accelerate, tables: dict[str, Any]
+) -> tuple[str, Engine | None]:
+    """Which engine runs the job: deepspeed, fsdp, megatron, ddp, or one whose config is unseen."""
+    draft = args.draft
+    kind, chosen = launcher.engine()
+    if args.is_set("tp_size"):
+        draft.put("parallel.tensor", compute(max, 1, args.value("tp_size")), args["tp_size"])
+    if (
+        args.is_set("deepspeed")
+        or kind == "DEEPSPEED"
+        or isinstance(kind, Unknown)
+        or "fsdp" not in args.stated
+        and args.hidden is not None
+        and not launcher.is_used
+    ):
+        from cfgx.translator.huggingface import read_deepspeed
+
+        draft.link("sharding.stage", *chosen)
+        args.ignore("DeepSpeed runs the job", "fsdp", "fsdp_config")
+        table: Table | Unknown | None = kind if isinstance(kind, Unknown) else args.hidden
+        if args.is_set("deepspeed") or kind == "DEEPSPEED":
+            table = read_deepspeed.load_config(job, launch, args, launcher)
+        if isinstance(table, Unknown):
+            read_deepspeed.read_unseen(args, launcher, table)
+            return "unseen", None
+        engine = draft.parts["deepspeed"] = read_deepspeed.Engine(job, args, launcher, table)
+        engine.read_layout()
+        engine.read_engine()
+        return "deepspeed", engine
+    on_cpu = read_torch.runs_on_cpu(args, launcher) is not None
+    name = "ddp" if on_cpu else "fsdp" if args.is_set("fsdp") or kind == "FSDP" else "ddp"
+    if name == "fsdp" and args.is_set("fsdp"):
+        draft.link("sharding.stage", *chosen)
+        read_torch.read_trainer_fsdp(args, _section(job, launch, args, "fsdp_config", tables), launcher)
+    elif name == "fsdp":
+        read_torch.read_launcher_fsdp(args, launcher, chosen)
+    elif kind == "MEGATRON_LM":
+        name = "megatron"
+        _read_megatron(draft, launcher, chosen)
+    elif args.is_set("sharded_ddp"):
+        options = args["sharded_ddp"]
+        draft.put(
+            "sharding.stage", compute(lambda text: 3 if "zero_dp_3" in text else 2, options.value), options
+        )
+    else:
+        draft.put("sharding.stage", 0, *chosen)
+    if not args.is_set("fsdp") or on_cpu:
+        names = ("fsdp", "fsdp_config", "fsdp_min_num_params", "fsdp_transformer_layer_cls_to_wrap")
+        args.ignore(
+            "on a CPU the Trainer runs DDP instead" if on_cpu else "the Trainer's FSDP is off", *names
+        )
+    read_torch.read_precision(args, launcher, name != "ddp")
+    if not draft.has("optimizer.clip_norm") or draft.origins["optimizer.clip_norm"].kind == "given":
+        read_torch.read_clipping(args)
+    return name, None
+
+
+def _read_megatron(draft: Draft, launcher: Accelerate, chosen: list[Setting]) -> None:
+    options = {name.removeprefix("megatron_lm_"): setting for name, setting in launcher.options.items()}
+    for name, key in _MEGATRON.items():
+        if name in options:
+            draft.take(key, options[name])
+    switches = {
+        "use_distributed_optimizer": ("sharding.stage", 0, 1),
+        "sequence_parallelism": ("parallel.sequence", False, True),
+        "recompute_activations": ("recompute.mode", "none", "selective"),
+    }
+    for name, (key, off, on) in switches.items():
+        if name in options:
+            value = truth(options[name].value)
+            draft.put(
+                key, value if isinstance(value, Unknown) else on if value is True else off, options[name]
+            )
+    draft.link("parallel.tensor", *chosen)
+
+
+def _read_updates(args: Arguments, engine: Engine | None, entry: entry_code.Entry | None) -> list[str]:
+    """Put the optimizer and the schedule, and return those that the train script builds itself."""
+    draft = args.draft
+    own = {part: args.program.own_code(part) for part in ("optimizer", "schedule")}
+    if engine is not None and engine.read_optimizer():
+        own["optimizer"] = None
+    else:
+        read_training.read_optimizer(args)
+        if engine is not None:
+            engine.check_offloaded_optimizer()
+    if engine is not None and engine.read_scheduler():
+        own["schedule"] = None
+    elif entry is not None and entry.read_schedule(draft):
+        args.ignore(f"{entry_code.FILE} builds the schedule", "lr_scheduler_type", "warmup_steps")
+    elif (unknown := own["schedule"]) is not None:
+        for key in ("schedule.warmup", "schedule.decay"):
+            draft.put(key, unknown)
+        args.link(
+            "schedule.decay", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "warmup_ratio"
+        )
+    else:
+        read_schedule(args)
+    return [
+        part
+        for part, unknown in own.items()
+        if unknown is not None or (args.hidden is not None and not args.stated)
+    ]
+
+
+def _close(args: Arguments, launcher: Accelerate) -> None:
+    draft = args.draft
+    precision = launcher.options.get("mixed_precision")
+    if precision is not None and not precision.keys and precision.role is None:
+        draft.mark(precision, "inert", "the Trainer's own precision wins over it")
+    for name in ("gradient_accumulation_steps", "gradient_clipping"):
+        if (option := launcher.options.get(name)) and not option.keys and option.role is None:
+            draft.mark(option, "inert", "the Trainer's own value is used")
+    for name in ("group_by_length", "train_sampling_strategy"):
+        if args.is_set(name) and name in args.stated and args.value(name) != "random":
+            draft.mark(args[name], "data", "data")
+    for setting in (*args.settings.values(), *launcher.options.values()):
+        if setting.value is None and not setting.keys and setting.role is None:
+            draft.mark(setting, "default", "restates the default")

@@ -1,0 +1,123 @@
+"""Precision, sharding and offload, on DeepSpeed, on FSDP, or on neither."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cfgx.schemas.keys import schema
+from cfgx.translator.deepspeed.json_writer import write_memory
+from cfgx.translator.huggingface import SCHEMA
+from cfgx.translator.huggingface.filling import AUTO
+from cfgx.translator.huggingface.read_torch import SCALER
+from cfgx.translator.huggingface.script import Script, beside
+from cfgx.translator.pytorch.parts import settle_recompute
+
+DEEPSPEED_FILE, FSDP_FILE = "ds_config.json", "fsdp_config.json"
+_GROUP = "MEMORY"
+_OFFLOAD = ("offload.optimizer", "offload.parameters")
+_DECIDED = ("version", "reshard_after_forward", "cpu_offload", "activation_checkpointing", "use_orig_params")
+
+
+def write_precision_switch(script: Script) -> None:
+    dtype = script.plan.precision.dtype
+    if dtype in ("fp16", "bf16"):
+        script.add(_GROUP, dtype, keys="precision.dtype")
+    else:
+        script.output.exact("precision.dtype", "neither --fp16 nor --bf16")
+
+
+def write_recompute(script: Script) -> None:
+    name = (
+        "activation_checkpointing" if script.offers("activation_checkpointing") else "gradient_checkpointing"
+    )
+    if settle_recompute(script.output, f"--{name}"):
+        script.add(_GROUP, name)
+
+
+def write_deepspeed(script: Script) -> dict[str, Any]:
+    """The config, which leaves to "auto" all that the Trainer has an argument for."""
+    shared = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
+    config: dict[str, Any] = dict.fromkeys((*shared, "gradient_clipping"), AUTO)
+    write_memory(script.output, config, piped=False, autocasts=False)
+    for section in config.keys() & {"fp16", "bf16"}:
+        config[section]["enabled"] = AUTO
+    script.add(_GROUP, "deepspeed", beside(DEEPSPEED_FILE))
+    return config
+
+
+def write_ddp(script: Script) -> None:
+    script.output.exact(("sharding.stage", *_OFFLOAD), "neither --deepspeed nor --fsdp")
+    _settle_precision(script, "autocast", "fp32", "an fp32 model under autocast")
+
+
+def write_fsdp(script: Script) -> dict[str, Any]:
+    output, stage = script.output, script.plan.sharding.stage
+    offloads = _settle_offload(script)
+    config: dict[str, Any] = {"version": 2, "reshard_after_forward": stage == 3}
+    target = f"{FSDP_FILE}: reshard_after_forward"
+    if script.at_least("5.27"):
+        script.add(_GROUP, "fsdp")
+        config |= {"cpu_offload": True} if offloads else {}
+    else:
+        options = ["full_shard" if stage == 3 else "shard_grad_op", "auto_wrap", *["offload"] * offloads]
+        script.add(_GROUP, "fsdp", " ".join(options))
+    if not script.at_least("5.0"):
+        config, target = {"use_orig_params": True}, "--fsdp"
+        message = f"the arguments of transformers {output.release} reach only FSDP1, so that is written"
+        output.report("warning", "fsdp1", message, "For FSDP2, name a release from 5.0 on.")
+    script.add(_GROUP, "fsdp_config", beside(FSDP_FILE))
+    if script.source is not None and output.reading.parts["engine"] == "fsdp" and stage:
+        output.exact("sharding.stage", target)
+    elif stage in (2, 3):
+        output.equivalent(
+            "sharding.stage", target, f"FSDP's nearest to ZeRO-{stage}; speed and memory differ"
+        )
+    else:
+        note = f"FSDP has nothing like stage {stage}, so gradients and optimizer state are both sharded"
+        output.manual("sharding.stage", target, note)
+    _settle_precision(script, "master", "half", "fp32 shards that are gathered and reduced in 16 bits")
+    return config | _own_fsdp_keys(script)
+
+
+def _settle_offload(script: Script) -> bool:
+    output = script.output
+    devices = [script.plan.get(key) for key in _OFFLOAD]
+    offloads = devices != ["none", "none"]
+    for key, device in zip(_OFFLOAD, devices, strict=True):
+        if offloads and device != "cpu":
+            note = "FSDP offloads the parameters and the optimizer together, and only to host memory"
+            output.manual(key, "cpu_offload", note)
+        else:
+            output.exact(key, "cpu_offload")
+    return offloads
+
+
+def _own_fsdp_keys(script: Script) -> dict[str, Any]:
+    """An FSDP source's wrapping and saving options."""
+    keys = {}
+    for setting in script.output.reading.settings:
+        section, _, name = setting.schema_key.removeprefix("accelerate.").partition(".")
+        if setting.schema != SCHEMA or setting.role not in ("speed", "outside"):
+            continue
+        name = (name if section == "fsdp_config" else section).removeprefix("fsdp_")
+        known = schema(SCHEMA).get(f"fsdp_config.{name}") if section.startswith("fsdp_") else None
+        if (
+            known
+            and script.offers(known.name)
+            and name not in _DECIDED
+            and isinstance(setting.value, str | int | list)
+        ):
+            keys[name] = setting.value
+            script.output.carry(setting, f"{FSDP_FILE}: {name}")
+    return keys
+
+
+def _settle_precision(script: Script, weights: str, gradients: str, how: str) -> None:
+    output, precision = script.output, script.plan.precision
+    values = {"weights": weights, "gradients": gradients} | (SCALER if precision.dtype == "fp16" else {})
+    for field, value in values.items() if precision.dtype != "fp32" else ():
+        if getattr(precision, field) == value:
+            output.exact(f"precision.{field}", f"--{precision.dtype}")
+        else:
+            instead = "torch's GradScaler keeps its own settings" if field in SCALER else how
+            output.equivalent(f"precision.{field}", None, f"{instead}; rounding differs")

@@ -1,0 +1,120 @@
+"""The optimizer: by the Trainer's arguments, by a section of the DeepSpeed config, or by a method."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cfgx.translator.deepspeed.section_writer import optimizer_section
+from cfgx.translator.huggingface import entry_code
+from cfgx.translator.huggingface.filling import AUTO
+from cfgx.translator.huggingface.read_training import ADAM_ARGUMENTS
+from cfgx.translator.huggingface.script import Script
+from cfgx.translator.pytorch.module import Module, number
+
+_GROUP = "OPTIMIZER"
+_KIND = ("optimizer.name", "optimizer.decay_mode")
+_GROUPS = ("optimizer.no_decay", "optimizer.no_decay_names")
+_TORCH_ADAGRAD_EPS = 1e-10
+
+
+def write_optimizer(script: Script, module: Module, config: dict[str, Any] | None) -> None:
+    """`config` is DeepSpeed's, where that is the engine."""
+    output, optimizer = script.output, script.plan.optimizer
+    by_section = config is not None and _write_section(script, config)
+    if not by_section:
+        _write_kind(script, module)
+        _write_groups(script, module)
+    script.put(_GROUP, "learning_rate", "optimizer.lr")
+    script.put(_GROUP, "weight_decay", "optimizer.weight_decay")
+    for field, name in ADAM_ARGUMENTS.items():
+        if f"optimizer.{field}" in output.reading.origins and (by_section or optimizer.name != "adagrad"):
+            script.put(_GROUP, name, f"optimizer.{field}")
+    script.put(_GROUP, "max_grad_norm", "optimizer.clip_norm")
+    if config is not None and not by_section and "offload_optimizer" in config["zero_optimization"]:
+        # Otherwise Accelerate would put DeepSpeed's Adam in the place of any optimizer.
+        config |= {"zero_force_ds_cpu_optimizer": False} if optimizer.name != "adam" else {}
+
+
+def _write_section(script: Script, config: dict[str, Any]) -> bool:
+    """DeepSpeed's own optimizer decays every parameter, which the Trainer's does not."""
+    output, optimizer = script.output, script.plan.optimizer
+    origin = output.reading.origins["optimizer.name"]
+    had_one = origin.setting == "optimizer.type" and output.reading.dialect != "megatron"
+    decays_all = optimizer.no_decay == "none" and optimizer.weight_decay != 0
+    section = optimizer_section(output) if decays_all or (had_one and optimizer.weight_decay == 0) else None
+    if section is None or (optimizer.name != "adam" and not had_one):
+        return False
+    section["params"].update(
+        {name: AUTO for name in section["params"] if name in ("lr", "betas", "eps", "weight_decay")}
+    )
+    config["optimizer"] = section
+    if optimizer.name not in ("adam", "adagrad", "lion"):
+        config["zero_allow_untested_optimizer"] = True
+    output.exact(_GROUPS, "optimizer")
+    return True
+
+
+def _write_kind(script: Script, module: Module) -> None:
+    output, optimizer, source = script.output, script.plan.optimizer, script.source
+    origin = output.reading.origins["optimizer.name"]
+    if optimizer.name is None:
+        script.add(_GROUP, "optim", script.required("OPTIMIZER", "optimizer.name"))
+        output.exact((*_KIND, *_GROUPS, "optimizer.momentum"), "--optim", "a required input of the output")
+    elif source and "optim" in source.stated and origin.setting == source["optim"].name and _can_keep(script):
+        for name in ("optim", "optim_args", "optim_target_modules"):
+            if name in source.stated and source[name].role != "inert" and script.offers(name):
+                script.keep(_GROUP, name)
+        output.exact((*_KIND, "optimizer.momentum", "optimizer.eps"), "--optim")
+    elif optimizer.name == "adam":
+        script.add(_GROUP, "optim", "adamw_torch", keys=_KIND)
+    elif optimizer.name in ("sgd", "adagrad"):
+        _write_plain(script, optimizer.name)
+    else:
+        note = f"the Trainer has no {optimizer.name} optimizer that is known to compute the same"
+        script.add(_GROUP, "optim", script.required("OPTIMIZER", "optimizer.name", note))
+        output.changed((*_KIND, *_GROUPS, "optimizer.momentum"), "--optim", note)
+    if optimizer.name != "adam" or optimizer.weight_decay == 0:
+        return
+    if optimizer.decay_mode == "coupled":
+        module.imports("torch")
+        script.methods.append(entry_code.COUPLED_ADAM)
+        output.exact("optimizer.decay_mode", f"{entry_code.FILE}: torch.optim.Adam")
+    elif optimizer.decay_mode is None:
+        output.changed("optimizer.decay_mode", "--optim", "not known; the Trainer's Adam decouples the decay")
+
+
+def _can_keep(script: Script) -> bool:
+    from cfgx.schemas.keys import schema
+    from cfgx.translator.huggingface import SCHEMA
+
+    assert script.source is not None
+    return script.source.value("optim") in schema(SCHEMA)["optim"].at(script.output.release).choices
+
+
+def _write_plain(script: Script, name: str) -> None:
+    field, default = ("momentum", 0.0) if name == "sgd" else ("eps", _TORCH_ADAGRAD_EPS)
+    output, key = script.output, f"optimizer.{field}"
+    script.add(_GROUP, "optim", name, keys=(*_KIND, key))
+    value = script.plan.get(key)
+    if value is None or (value != default and not script.at_least("5.10")):
+        output.changed(key, None, f"the Trainer's {name} runs with {field} {default} here")
+    elif value != default:
+        script.add(_GROUP, "optim_args", f"{field}={number(value)}", keys=key)
+    if script.plan.optimizer.decay_mode == "decoupled" and script.plan.optimizer.weight_decay != 0:
+        output.changed("optimizer.decay_mode", "--optim", f"torch's {name} adds the decay to the gradient")
+
+
+def _write_groups(script: Script, module: Module) -> None:
+    output, optimizer = script.output, script.plan.optimizer
+    if "optimizer.no_decay" in output.outcomes:
+        return
+    if optimizer.weight_decay == 0 or optimizer.no_decay == "vectors":
+        note = "" if optimizer.weight_decay == 0 else "the Trainer finds the biases and norms by their names"
+        output.exact(_GROUPS, "the Trainer's own groups", note)
+    elif optimizer.no_decay is None or not script.at_least("4.36"):
+        output.changed(_GROUPS, None, "the Trainer spares biases and norms from decay, and nothing else")
+    else:
+        names = list(optimizer.no_decay_names or ()) if optimizer.no_decay == "names" else []
+        module.constant("NO_DECAY", names, "parts of the names of parameters that are not decayed")
+        script.methods.append(entry_code.DECAY_BY_NAME)
+        output.exact(_GROUPS, f"{entry_code.FILE}: NO_DECAY")

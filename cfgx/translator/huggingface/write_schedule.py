@@ -1,0 +1,173 @@
+"""The run's length, and the schedule: the Trainer's or DeepSpeed's where one is exact, else a function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from cfgx.base.values import Table, Unknown
+from cfgx.schemas.keys import schema
+from cfgx.translator.comparison import first_different_step
+from cfgx.translator.deepspeed.section_writer import scheduler_section
+from cfgx.translator.draft import Draft
+from cfgx.translator.huggingface import SCHEMA, entry_code
+from cfgx.translator.huggingface.filling import AUTO
+from cfgx.translator.huggingface.schedules import WSD_DECAYS, Curve
+from cfgx.translator.huggingface.script import Script
+from cfgx.translator.ledger import plain
+from cfgx.translator.pytorch import curve_code
+from cfgx.translator.pytorch.module import Module
+
+_GROUP = "SCHEDULE"
+Candidate = tuple[str, int, dict[str, Any]]
+"""A schedule's type, its warm-up and its further arguments."""
+
+
+def write_length(script: Script) -> None:
+    output, run = script.output, script.plan.run
+    if run.steps is None and "run.epochs" in output.reading.origins:
+        script.put(_GROUP, "num_train_epochs", "run.epochs", "EPOCHS")
+        output.exact("run.steps", "--num_train_epochs")
+    else:
+        script.put(_GROUP, "max_steps", "run.steps", "TRAIN_STEPS")
+        output.exact("run.epochs", "--max_steps")
+    if run.steps == 0:
+        output.changed("run.steps", "--max_steps", "the Trainer cannot run for no steps")
+    if run.seed is not None and not 0 <= run.seed < 2**32:
+        output.equivalent("run.seed", None, "NumPy refuses this seed, so 42 gives another random stream")
+    elif "run.seed" in output.reading.origins:
+        script.put("OTHER", "seed", "run.seed")
+        if run.seed is not None and script.source is None:
+            output.equivalent("run.seed", "--seed", "the same seed gives another random stream")
+
+
+def write_schedule(script: Script, module: Module, config: dict[str, Any] | None) -> None:
+    output, plan = script.output, script.plan
+    if _keep_own(script, config):
+        return
+    if plan.optimizer.lr is not None and not output.reading.unknown_keys("schedule."):
+        for name, warmup, keywords in _candidates(script):
+            if _gives_the_curve(script, name, warmup, keywords):
+                script.add(_GROUP, "lr_scheduler_type", name, keys="schedule")
+                if warmup:
+                    script.add(
+                        _GROUP, "warmup_steps", warmup, keys=("schedule.warmup_end", "schedule.decay_start")
+                    )
+                if keywords:
+                    script.add(_GROUP, "lr_scheduler_kwargs", keywords, keys="schedule.min_lr")
+                return
+        if config is not None and _write_section(script, config):
+            return
+    if curve_code.is_writable(module) and plan.optimizer.lr != 0:
+        module.gap()
+        module.setting(curve_code.PEAK, "optimizer.lr", "keep it equal to --learning_rate")
+        curve_code.write_curve(module)
+        module.imports("torch.optim.lr_scheduler", "LambdaLR")
+        script.methods.append(entry_code.SCHEDULER)
+        output.exact("schedule", f"{entry_code.FILE}: {curve_code.FUNCTION}()")
+        script.put("OPTIMIZER", "learning_rate", "optimizer.lr")
+        return
+    key = next(iter(output.reading.unknown_keys("schedule.")), None)
+    for name in ("lr_scheduler_type", "warmup_steps"):
+        script.add(_GROUP, name, script.required(name, key))
+    output.exact("schedule", "--lr_scheduler_type", "a required input of the output")
+
+
+def _keep_own(script: Script, config: dict[str, Any] | None) -> bool:
+    """A Trainer source's own schedule, which also holds where the data decides the number of steps."""
+    source, output = script.source, script.output
+    origins = output.reading.origins
+    if source is None or any(o.kind == "given" for key, o in origins.items() if key.startswith("schedule.")):
+        return False
+    engine = output.reading.parts.get("deepspeed")
+    section = engine.filling.original.get("scheduler") if engine else None
+    if isinstance(section, Table):
+        if config is None or not _is_known(section):
+            return False
+        config["scheduler"] = plain(section)
+        output.exact("schedule", "scheduler")
+    else:
+        chosen, keywords = source["lr_scheduler_type"], source.value("lr_scheduler_kwargs")
+        if "schedule.decay" not in chosen.keys or not _is_offered(script, chosen.value, keywords or {}):
+            return False
+        # Where this schedule's warm-up starts changed with the release.
+        if chosen.value == "warmup_stable_decay" and source.at_least("4.49") != script.at_least("4.49"):
+            return False
+        script.add(_GROUP, "lr_scheduler_type", chosen.value, keys="schedule")
+        if keywords:
+            script.keep(_GROUP, "lr_scheduler_kwargs")
+    count = source.value("warmup_steps")
+    share = (
+        source.value("warmup_ratio")
+        if count == 0
+        else count
+        if isinstance(count, float) and count < 1
+        else None
+    )
+    if isinstance(count, Unknown) or isinstance(share, Unknown):
+        script.add(_GROUP, "warmup_steps", script.required("warmup_steps", "schedule.warmup_end"))
+    elif share:
+        name = "warmup_steps" if script.at_least("5.0") else "warmup_ratio"
+        script.add(_GROUP, name, min(share, 1 - 1e-12) if name == "warmup_steps" else share)
+    elif count:
+        script.add(_GROUP, "warmup_steps", int(count))
+    return True
+
+
+def _is_known(value: Any) -> bool:
+    return all(map(_is_known, value.values())) if isinstance(value, dict) else not isinstance(value, Unknown)
+
+
+def _is_offered(script: Script, name: Any, keywords: Any) -> bool:
+    choices = schema(SCHEMA)["lr_scheduler_type"].at(script.output.release).choices
+    return (
+        name in choices
+        and isinstance(keywords, dict)
+        and all(script.offers(f"lr_scheduler_kwargs.{name}.{keyword}") for keyword in keywords)
+    )
+
+
+def _candidates(script: Script) -> Iterator[Candidate]:
+    schedule, peak = script.plan.schedule, script.plan.optimizer.lr or 1
+    warmup = 0 if schedule.warmup == "none" else max(0, round(schedule.warmup_end or 0))
+    floor, start, end = schedule.min_lr or 0, round(schedule.decay_start or 0), round(schedule.decay_end or 0)
+    yield ("constant_with_warmup" if warmup else "constant"), warmup, {}
+    if schedule.decay in ("linear", "cosine", "inverse-sqrt"):
+        yield schedule.decay.replace("-", "_"), warmup, {}
+    if schedule.decay == "cosine":
+        yield "cosine_with_min_lr", warmup, {"min_lr": floor}
+        yield "cosine_warmup_with_min_lr", warmup + bool(warmup), {"min_lr": floor}
+    if schedule.decay in ("linear", "polynomial") and floor < peak:
+        yield "polynomial", warmup, {"lr_end": floor, "power": schedule.power or 1.0}
+    for name, shape in WSD_DECAYS.items():
+        if shape == schedule.decay and warmup <= start < end:
+            lengths = {"num_stable_steps": start - warmup, "num_decay_steps": end - start}
+            ratio = {"min_lr_ratio": float(f"{floor / peak:.12g}")} if floor else {}
+            yield "warmup_stable_decay", warmup, lengths | {"decay_type": name} | ratio
+
+
+def _gives_the_curve(script: Script, name: str, warmup: int, keywords: dict[str, Any]) -> bool:
+    if not _is_offered(script, name, keywords):
+        return False
+    plan, trial, values = script.plan, Draft(SCHEMA, {}, None), Table()
+    trial.release = script.output.release
+    trial.put("optimizer.lr", plan.optimizer.lr)
+    trial.put("run.steps", Unknown("the length is not known") if plan.run.steps is None else plan.run.steps)
+    values.update(keywords)
+    Curve(trial, trial.state("type", name, None), warmup, (), values).read()
+    is_open = any(o.kind == "unknown" for key, o in trial.origins.items() if key.startswith("schedule."))
+    return not is_open and first_different_step(plan, trial.plan) is None
+
+
+def _write_section(script: Script, config: dict[str, Any]) -> bool:
+    """The Trainer holds the section to its own length and warm-up, so those must be the same."""
+    steps, section = script.plan.run.steps, scheduler_section(script.output)
+    if section is None or section["params"].get("total_num_steps", steps) != steps:
+        return False
+    params = section["params"]
+    script.add(_GROUP, "warmup_steps", params["warmup_num_steps"])
+    params.update(
+        {name: AUTO for name in ("warmup_max_lr", "warmup_num_steps", "total_num_steps") if name in params}
+    )
+    config["scheduler"] = section
+    return True

@@ -1,0 +1,190 @@
+"""Writes launch.sh, the engine's config, and entry.py for what the Trainer's arguments cannot say."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from cfgx.base.values import Table
+from cfgx.schemas.keys import schema
+from cfgx.translator.deepspeed.json_writer import carry_own_keys
+from cfgx.translator.huggingface import SCHEMA, entry_code, write_engine
+from cfgx.translator.huggingface.reader import LAUNCH_FILE
+from cfgx.translator.huggingface.script import Code, Script, beside
+from cfgx.translator.huggingface.write_optimizer import write_optimizer
+from cfgx.translator.huggingface.write_schedule import write_length, write_schedule
+from cfgx.translator.layout import Layout, refit
+from cfgx.translator.ledger import leftover_comments
+from cfgx.translator.model_config import write_model_config
+from cfgx.translator.output import Output
+from cfgx.translator.pytorch.module import Module
+
+_TITLES = {"deepspeed": "DeepSpeed", "fsdp2": "FSDP", "ddp": "DDP"}
+_OWN_ENGINES = {"fsdp": "fsdp2", "ddp": "ddp"}
+_MODEL_PARALLEL = ("parallel.tensor", "parallel.pipeline", "parallel.context", "parallel.expert")
+_OF_THE_ENGINE = (
+    "deepspeed",
+    "fsdp",
+    "sharded_ddp",
+    "accelerator_config",
+    "local_rank",
+    "parallelism_config",
+)
+_DOCSTRING = (
+    "Runs the train script that is its first argument, with a Trainer that does what flags cannot say."
+)
+
+
+def write(output: Output) -> None:
+    script, module = Script(output), Module(output, _DOCSTRING)
+    own = _OWN_ENGINES.get(output.reading.parts.get("engine", "")) if script.source else None
+    is_sharded = (output.plan.sharding.stage, output.plan.offload.optimizer) != (0, "none")
+    engine = output.engine or (own if own != "ddp" or not is_sharded else None) or "deepspeed"
+    layout = _write_batch(script)
+    write_length(script)
+    config = write_engine.write_deepspeed(script) if engine == "deepspeed" else None
+    files: dict[str, dict[str, Any]] = {} if config is None else {write_engine.DEEPSPEED_FILE: config}
+    if engine == "fsdp2":
+        files[write_engine.FSDP_FILE] = write_engine.write_fsdp(script)
+    elif engine == "ddp":
+        write_engine.write_ddp(script)
+    write_engine.write_precision_switch(script)
+    write_engine.write_recompute(script)
+    write_optimizer(script, module, config)
+    write_schedule(script, module, config)
+    _write_loss(script, layout)
+    if config is not None:
+        carry_own_keys(output, config)
+        config.pop("steps_per_print", None)
+    _carry_arguments(script)
+    _write_model(script)
+    texts = {name: json.dumps(table, indent=2) + "\n" for name, table in files.items()}
+    if script.methods:
+        texts[entry_code.FILE] = _entry(script, module)
+    output.files = {LAUNCH_FILE: _launch(script, layout, _TITLES[engine]), **texts, **output.files}
+
+
+def _write_batch(script: Script) -> Layout:
+    output, plan = script.output, script.plan
+    output.exact("batch.micro", "--per_device_train_batch_size")
+    output.exact(("batch.accumulation", "batch.global"), "--gradient_accumulation_steps")
+    output.exact(("parallel.world", "parallel.data", "parallel.ranks_per_node"), "torchrun")
+    why = "the Trainer's arguments do not split a model's layers"
+    for key in _MODEL_PARALLEL:
+        if plan.get(key) != 1:
+            output.manual(key, None, f"{why}, so each rank runs all of them and needs more memory")
+    layout = refit(output, 1, why)
+    script.add("BATCH", "per_device_train_batch_size", layout.micro)
+    script.add("BATCH", "gradient_accumulation_steps", layout.accumulation)
+    if plan.batch.ramp:
+        output.changed("batch.ramp", None, "the Trainer's batch cannot grow, so it starts at its final size")
+    return layout
+
+
+def _write_loss(script: Script, layout: Layout) -> None:
+    output, mean, name = script.output, script.plan.batch.loss_mean, "average_tokens_across_devices"
+    across = script.source[name] if script.source and mean == "token" else None
+    if mean is None:
+        output.changed(
+            "batch.loss_mean", None, "not known; the Trainer divides by the labels of a whole step"
+        )
+    elif mean == "token" and not script.offers(name):
+        output.changed("batch.loss_mean", None, "before 4.46 the Trainer takes the mean of each micro-batch")
+    elif mean == "token":
+        script.add("BATCH", name, across is None or across.value is not False, keys="batch.loss_mean")
+        if across is not None and across.role == "training":
+            output.carry(across, f"--{name}")
+    elif not script.offers(name):
+        output.exact("batch.loss_mean", "the Trainer's own mean")
+    elif layout.accumulation == 1 and not script.methods:
+        script.add("BATCH", name, False, keys="batch.loss_mean")
+    else:
+        script.methods.insert(0, entry_code.MICRO_BATCH_MEAN)
+        output.exact("batch.loss_mean", f"{entry_code.FILE}: model_accepts_loss_kwargs")
+
+
+def _carry_arguments(script: Script) -> None:
+    """Write through what a Trainer source states and the Plan has no place for."""
+    source = script.source
+    for name, each in (source.stated | source.foreign).items() if source else ():
+        assert source is not None
+        setting, spelling = source.draft.settings[each.spelling], name
+        if name in source.stated:
+            spelling = _spelling(script, name)
+            if setting.keys or setting.role == "inert" or name.startswith(_OF_THE_ENGINE):
+                continue
+        nested = isinstance(setting.value, Table) and name in source.foreign
+        if spelling and re.fullmatch(r"\w+", name) and setting.value not in (None, []) and not nested:
+            script.keep("OTHER", name, spelling)
+    if not script.has("output_dir"):
+        script.add("OTHER", "output_dir", Code('"${OUTPUT_DIR:-output}"'))
+    if source is None:
+        script.add("OTHER", "do_train")
+
+
+def _spelling(script: Script, name: str) -> str:
+    """The argument's name in the target's release; nothing where that has none that takes the same values."""
+    table = schema(SCHEMA)
+    kin = [
+        table[name].replaced_by,
+        name,
+        *(key.name for key in table.children("") if key.replaced_by == name),
+    ]
+    same = (each for each in kin if each and "." not in each and table[each].type == table[name].type)
+    return next(filter(script.offers, same), "")
+
+
+def _write_model(script: Script) -> None:
+    output = script.output
+    known = {name for name, value in script.plan.model.model_dump().items() if value is not None}
+    if script.source is not None and known <= {"sequence"} and output.reading.job.model is None:
+        output.exact("model", "the train script's own arguments")
+    else:
+        write_model_config(output)
+
+
+def _entry(script: Script, module: Module) -> str:
+    for name in ("os", "runpy", "sys", "transformers"):
+        module.imports(name)
+    module.block(entry_code.class_code(script.methods))
+    module.block(entry_code.MAIN)
+    return module.render(leftovers=False)
+
+
+def _launch(script: Script, layout: Layout, engine: str) -> str:
+    output, arrays = script.output, script.arrays()
+    per_node = script.plan.parallel.ranks_per_node
+    if per_node is None or layout.world % per_node:
+        per_node = max(size for size in range(1, 9) if layout.world % size == 0)
+        if "parallel.ranks_per_node" in output.reading.origins:
+            output.manual("parallel.ranks_per_node", "GPUS_PER_NODE", f"the ranks now divide by {per_node}")
+    nodes = layout.world // per_node
+    chosen = output.reading.job.chosen if script.source else None
+    program = chosen.script.shown if chosen and not chosen.is_module else ""
+    program = program if re.fullmatch(r"[\w./-]+\.py", program) and program != entry_code.FILE else "train.py"
+    rank, address = ("-0", "-localhost") if nodes == 1 else ("?from 0, on each node", "?the first node")
+    total = f"{layout.micro} x {layout.accumulation} x {layout.data} ranks"
+    head = [
+        "#!/bin/bash",
+        f"# Trains with the Hugging Face Trainer and {engine}. The global batch is {total}.",
+        "# TRAIN_SCRIPT parses TrainingArguments and builds the Trainer; its own flags follow this script's name.",
+        "set -eu",
+    ]
+    variables = [
+        'HERE=$(dirname "$0")',
+        f"TRAIN_SCRIPT=${{TRAIN_SCRIPT:-{program}}}",
+        f"NNODES={nodes}",
+        f"GPUS_PER_NODE={per_node}",
+    ]
+    launch = [
+        "torchrun",
+        '--nnodes "$NNODES" --nproc_per_node "$GPUS_PER_NODE"',
+        f'--node_rank "${{NODE_RANK:{rank}}}"',
+        f'--master_addr "${{MASTER_ADDR:{address}}}" --master_port "${{MASTER_PORT:-29500}}"',
+        f"{beside(entry_code.FILE)} " * bool(script.methods) + '"$TRAIN_SCRIPT"',
+        *(f'"${{{name}[@]}}"' for name in arrays),
+        '"$@"',
+    ]
+    blocks = ["\n".join(head), "\n".join(variables), *arrays.values(), " \\\n    ".join(launch)]
+    return "\n\n".join(filter(None, [*blocks, "\n".join(leftover_comments(output))])) + "\n"
