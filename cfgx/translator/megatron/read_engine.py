@@ -114,7 +114,9 @@ class Engine:
         if theirs == "fp32" or isinstance(theirs, Unknown):
             draft.put("precision.dtype", ours, *flags)
         if isinstance(ours, str) and isinstance(theirs, str):
-            message = f"the flags ask for {ours} and the DeepSpeed config for {theirs}"
+            flag = "no --fp16 or --bf16" if ours == "fp32" else f"--{ours}"
+            key = "neither fp16 nor bf16" if theirs == "fp32" else f"{theirs}.enabled"
+            message = f"the job has {flag}, but its DeepSpeed config has {key}"
             hint = f"Make them agree. The job is read as {draft.get('precision.dtype')}."
             position = self.args.position("--fp16", "--bf16", "--deepspeed")
             if "fp32" in (ours, theirs):
@@ -132,14 +134,14 @@ class Engine:
                 continue
             self.draft.mark(leaf, "inert", f"the flags make it {actual}")
             if key == "batch.micro":
-                message = f"{path} is {leaf.value}, but the flags' micro batch is {actual}"
+                message = f"{path} is {leaf.value}, but --micro-batch-size is {actual}"
                 hint = "Make them agree: DeepSpeed derives the accumulation from its own."
                 if self.draft.origins[key].kind == "given":
-                    self.draft.report("warning", "batch-conflict", message, leaf.position, hint)
+                    self.draft.report("warning", "micro-batch-conflict", message, leaf.position, hint)
                 else:
                     sizes = [actual, leaf.value]
                     self.draft.depart(
-                        "two micro batches", sizes, leaf.position, "batch-conflict", message, hint
+                        "two micro batches", sizes, leaf.position, "micro-batch-conflict", message, hint
                     )
 
     def _settle_flags(self) -> None:

@@ -40,6 +40,7 @@ def test_check_agrees_with_the_real_validators(framework_python):
 
 
 TP, EXPERTS = "--tensor-model-parallel-size 2", "--num-experts 4 --disable-bias-linear"
+CHUNKS = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank"
 SMALL = "--num-layers 4 --hidden-size 48"
 # Each job, and words of the real Megatron's complaint.
 FAILING_LATER = {
@@ -49,10 +50,8 @@ FAILING_LATER = {
     script(f"{SMALL} {EXPERTS} {TP}"): "sequence parallel",
     script(f"{SMALL} {EXPERTS} --moe-router-topk 5"): "out of range",
     script(f"{SMALL} --num-experts 16 --expert-model-parallel-size 16"): "not divisible",
-    script(f"{SMALL} --pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 3"): "divisible",
-    script(
-        f"{SMALL} --pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 --global-batch-size 24"
-    ): "micro-batches",
+    script(f"{SMALL} {CHUNKS} 3"): "divisible",
+    script(f"{SMALL} {CHUNKS} 2 --global-batch-size 24"): "micro-batches",
     script(SMALL, "--vocab-size"): "vocab_size",
 }
 

@@ -30,6 +30,8 @@ def deepspeed_example(bad: str, good: str, config: str, good_config: str | None 
     def job(flags: str, more: str) -> str:
         text = f'{{"train_micro_batch_size_per_gpu": 2, "bf16": {{"enabled": true}},\n {more}}}'
         flags = f"--data-path corpus --deepspeed --deepspeed_config ds.json {flags}".strip()
-        return f"cat > ds.json <<EOF\n{text}\nEOF\n" + script(flags, "--mock-data", "deepspeed --num_gpus 8")
+        return f"cat > ds.json <<EOF\n{text}\nEOF\n" + script(
+            flags, "--mock-data --bf16" if "--fp16" in flags else "--mock-data", "deepspeed --num_gpus 8"
+        )
 
     return Example("train.sh", job(bad, config), job(good, good_config or config), "megatron@mds")

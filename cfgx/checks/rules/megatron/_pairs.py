@@ -52,7 +52,7 @@ def _said(view: View, names: list[str]) -> str:
 
 
 def _spelled(terms: str) -> str:
-    return terms.replace(" | ", " or ").replace(" & ", " and ").replace(" >", " above ")
+    return terms.replace(" >-1", "").replace(" | ", " or ").replace(" & ", " and ").replace(" >", " above ")
 
 
 def _applying(view: View, pairs: Iterable[Pair]) -> Iterator[tuple[Pair, list[str], list[str]]]:

@@ -42,7 +42,7 @@ _OTHERS = (
     Pair("--mock-data", f"--data-path | {_PER_SPLIT}", "0.7.0.."),
     Pair("--data-path", _PER_SPLIT, "0.7.0.."),
     Pair("--data-path", "--data-args-path"),
-    Pair("--split", _PER_SPLIT, "0.8.0.."),
+    Pair("--split", _PER_SPLIT, "0.5.0.."),
     Pair("--deterministic-mode", "--cross-entropy-loss-fusion", "0.9.0.."),
     Pair("--deterministic-mode", "--use-flash-attn", "0.8.0..0.18.0"),
     Pair("--deterministic-mode", "--tp-comm-overlap", "0.21.0"),

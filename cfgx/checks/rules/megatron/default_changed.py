@@ -26,7 +26,7 @@ class _Change(NamedTuple):
 
 
 _CHANGES = (
-    _Change("--mscale-all-dim", "--multi-latent-attention & --rope-type yarn", "0.13.0", "0.14.0"),
+    _Change("--mscale-all-dim", "--multi-latent-attention & !--rope-type rope", "0.13.0", "0.14.0"),
     _Change(
         "--data-parallel-sharding-strategy",
         "--use-megatron-fsdp | --use-custom-fsdp",

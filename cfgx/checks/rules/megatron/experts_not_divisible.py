@@ -12,12 +12,13 @@ from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._view import EP, View, megatron_rule, nearest_divisors, nearest_multiples
 
 _EXPERTS, _GROUPS, _TOPK = "--num-experts", "--moe-router-num-groups", "--moe-router-topk"
+_JOB = f"--moe-aux-loss-coeff 0.01 {EP} 4"
 _GROUP_TOPK = "--moe-router-group-topk"
 
 
 @megatron_rule(
     "error",
-    example(f"{_EXPERTS} 6 {EP} 4", f"{_EXPERTS} 8 {EP} 4"),
+    example(f"{_JOB} {_EXPERTS} 6", f"{_JOB} {_EXPERTS} 8"),
     settings=(_EXPERTS, EP, _GROUPS, _TOPK, _GROUP_TOPK),
 )
 def check(view: View) -> Iterator[Problem]:

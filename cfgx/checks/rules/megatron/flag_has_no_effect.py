@@ -43,7 +43,6 @@ _IDLE = (
     Pair("--lr-warmup-init", "--lr-warmup-iters | --lr-warmup-samples | --lr-warmup-fraction"),
     Pair("--sgd-momentum", "--optimizer sgd"),
     Pair("--finetune", "--load | --pretrained-checkpoint"),
-    Pair("--reset-attention-mask", "--transformer-impl local | --spec", "0.8.0.."),
 )
 _STRATEGY = "--data-parallel-sharding-strategy optim_grads"
 

@@ -23,6 +23,7 @@ from cfgx.translator.megatron.spellings import same_meaning
 
 _FULL = {"--recompute-granularity": "full", "--recompute-method": "uniform", "--recompute-num-layers": 1}
 _OLD_RECOMPUTE = ("--checkpoint-activations", "--activations-checkpoint-method")
+_NOW_THE_RULE = (("--no-query-key-layer-scaling", True), ("--DDP-impl", "local"), ("--data-impl", "mmap"))
 
 
 @megatron_rule(
@@ -58,6 +59,8 @@ def _remedy(view: View, flag: Flag) -> tuple[str, tuple[Change, ...]]:
         if view.stated(*_FULL, "--recompute-activations") or isinstance(flag.value, Unknown):
             return hint, ()
         return hint, (Remove(flag.name), *(Set(name, value) for name, value in wanted.items()))
+    if (flag.spelling, flag.value) in _NOW_THE_RULE and view.args.since(flag.key.since):
+        return "Remove it: Megatron now does so by itself.", (Remove(flag.name),)
     if same := same_meaning(flag.spelling, view.release):
         rival = view.args.flag(same)
         return f"Use {same}.", (Rename(flag.name, same),) if rival in (None, flag) else ()

@@ -1,0 +1,40 @@
+"""The learning rate reaches its floor well before the run ends.
+
+The decay length counts from step 0 and includes the warm-up, so taking the warm-up off it ends the decay that
+much too soon. And where `--min-lr` is 0, the steps after the decay train nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import example
+from cfgx.checks.rules.megatron._schedule import lengths
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+
+_JOB = "--lr-warmup-iters 1000 --min-lr 3e-5 --lr-decay-iters"
+_WASTED = 0.02
+
+
+@megatron_rule(
+    "warning",
+    example(f"{_JOB} 9000", f"{_JOB} 10000"),
+    settings=("--lr-decay-iters", "--lr-decay-samples", "--min-lr"),
+)
+def check(view: View) -> Iterator[Problem]:
+    spans = lengths(view)
+    run, decay = view.count(spans.run_flag), view.count(spans.decay_flag)
+    if view["--lr-decay-style"] not in ("linear", "cosine", "WSD") or view.stated("--lr-decay-tokens"):
+        return
+    if run - decay <= run * _WASTED or view.stated("--train-tokens"):
+        return
+    said, hint = view.said(spans.decay_flag), f"Give {spans.decay_flag} {run}."
+    if decay + spans.warmup == run:
+        message = (
+            f"{said} includes {view.said(spans.warmup_flag)}, so the rate is flat for the last {run - decay}"
+        )
+        yield view.warn(message, hint, spans.decay_flag)
+    elif not view["--min-lr"]:
+        message = f"with --min-lr 0, the rate is 0 from {said} to {view.said(spans.run_flag)}"
+        yield view.warn(message, f"{hint} Or state a --min-lr.", spans.decay_flag)

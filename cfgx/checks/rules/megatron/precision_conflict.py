@@ -1,0 +1,22 @@
+"""The flags and the DeepSpeed config name different precisions.
+
+Megatron builds the model by its flags, and DeepSpeed casts and scales by its config. Neither compares the
+two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem
+from cfgx.checks.rules.megatron._examples import deepspeed_example
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+
+
+@megatron_rule(
+    "warning",
+    deepspeed_example("--fp16", "", '"gradient_clipping": 1.0'),
+    settings=("--fp16", "--bf16", "--deepspeed_config"),
+)
+def check(view: View) -> Iterator[Problem]:
+    return view.subject.reported("precision-conflict")
