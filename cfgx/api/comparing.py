@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from cfgx.api.reading import PathLike, Values, read_pair
+from cfgx.api.reading import PathLike, Values, WorldSizes, read_pair
 from cfgx.base.findings import Finding
 from cfgx.schemas.plan_keys import weight
 from cfgx.translator.comparison import Difference, compare, compare_unmodelled
@@ -63,7 +63,7 @@ def diff(
     right: PathLike,
     *,
     dialects: tuple[str | None, str | None] = (None, None),
-    world_size: int | None = None,
+    world_size: WorldSizes = None,
     values: Values = None,
 ) -> Comparison:
     """Where two jobs differ, in any dialects."""

@@ -18,6 +18,8 @@ from cfgx.translator.reading import Reading
 
 PathLike = str | os.PathLike[str]
 Values = Mapping[str, object] | None
+WorldSizes = int | tuple[int, int] | None
+"""One count for two jobs, or one for each."""
 STANDARD_INPUT = "<stdin>"
 
 
@@ -39,7 +41,7 @@ def show(
 def read_pair(
     paths: tuple[PathLike, PathLike],
     dialects: tuple[str | None, str | None],
-    world_size: int | None,
+    world_size: WorldSizes,
     values: Values,
 ) -> tuple[Reading, Reading]:
     """Both jobs. One that does not say how many ranks run it takes the other's count."""
@@ -49,10 +51,11 @@ def read_pair(
 def read_opened_pair(
     opened: Sequence[tuple[str, Files]],
     dialects: tuple[str | None, str | None],
-    world_size: int | None,
+    world_size: WorldSizes,
     values: Values,
 ) -> tuple[Reading, Reading]:
-    sides = [read_checked(*opened[at], dialects[at], world_size, values, None) for at in (0, 1)]
+    sizes = world_size if isinstance(world_size, tuple) else (world_size, world_size)
+    sides = [read_checked(*opened[at], dialects[at], sizes[at], values, None) for at in (0, 1)]
     for at in (0, 1):
         other = sides[1 - at].plan.parallel.world
         if sides[at].plan.parallel.world is None and other is not None:

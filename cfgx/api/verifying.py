@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
-from cfgx.api.reading import PathLike, Values, read_pair
+from cfgx.api.reading import PathLike, Values, WorldSizes, read_pair
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
 from cfgx.smoke import environment
@@ -31,7 +31,7 @@ def verify(
     target: PathLike | None = None,
     *,
     dialects: tuple[str | None, str | None] = (None, None),
-    world_size: int | None = None,
+    world_size: WorldSizes = None,
     values: Values = None,
     allow: Collection[str] = (),
     execute: bool = False,
@@ -67,7 +67,7 @@ def bundle(
     folder: PathLike,
     *,
     dialects: tuple[str | None, str | None] = (None, None),
-    world_size: int | None = None,
+    world_size: WorldSizes = None,
     values: Values = None,
     execute: bool = False,
     force: bool = False,
@@ -142,7 +142,7 @@ def _runnable_pair(
     source: PathLike,
     target: PathLike,
     dialects: tuple[str | None, str | None],
-    world_size: int | None,
+    world_size: WorldSizes,
     values: Values,
 ) -> tuple[Reading, Reading]:
     from cfgx.translator.write import demand_essentials

@@ -29,6 +29,12 @@ FromEach = Annotated[
     typer.Option("--from", metavar="DIALECT", help="Once for both jobs, or twice for A and then B."),
 ]
 WorldSize = Annotated[int | None, typer.Option("--world-size", metavar="N", help="The number of all ranks.")]
+WorldSizeEach = Annotated[
+    list[int] | None,
+    typer.Option(
+        "--world-size", metavar="N", help="All ranks: once for both jobs, or twice for A and then B."
+    ),
+]
 Set = Annotated[
     list[str] | None,
     typer.Option(
@@ -94,3 +100,10 @@ def parse_dialects(names: list[str] | None) -> tuple[str | None, str | None]:
             "usage", "--from is given more than twice", hint="Give it once for both jobs, or once for each."
         )
     return (names[0], names[-1]) if names else (None, None)
+
+
+def parse_world_sizes(sizes: list[int] | None) -> tuple[int, int] | None:
+    if sizes and len(sizes) > 2:
+        hint = "Give it once for both jobs, or once for each."
+        raise CfgxError("usage", "--world-size is given more than twice", hint=hint)
+    return (sizes[0], sizes[-1]) if sizes else None
