@@ -19,7 +19,7 @@ from cfgx.editing.tracing import Proposal
 from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
 
-MAX_TRIALS = 48
+MAX_TRIALS = 32
 _ABSENT = Stated("<absent>", None)
 
 
@@ -190,4 +190,5 @@ class Editor:
                 return not set(before.keys).isdisjoint(old.keys)
             return not before.keys and before.role not in ("training", "model", "data")
         is_label = isinstance(after.value, str) and number(after.value) is None and not after.keys
-        return is_label or before.role == "inert" or (self.is_relayout and proposal.is_source)
+        is_shape = not before.keys and isinstance(before.value, list)
+        return is_label or before.role == "inert" or (self.is_relayout and (proposal.is_source or is_shape))

@@ -55,18 +55,21 @@ class PythonText:
         return [module, *reversed(inner.values()), *others]
 
     def around(self, line: int) -> list[Span]:
-        """The expressions on a line, and then the tests and the bounds of the loops that it stands under."""
+        """The expressions on a line, and then the tests and loop bounds that stand above it."""
         found: list[Span] = []
         for node in reversed(self._nodes):
             if isinstance(node, ast.stmt) and node.lineno <= line <= (node.end_lineno or 0):
                 parts = (getattr(node, field, None) for field in ("value", "test", "iter"))
                 found += [self.span(part) for part in parts if isinstance(part, ast.expr)]
-                earlier = (part for part in getattr(node, "body", ()) if isinstance(part, ast.If))
-                found += [
-                    self.span(guard.test)
-                    for guard in earlier
-                    if guard.lineno < line and isinstance(guard.body[-1], ast.Continue)
-                ]
+                for part in getattr(node, "body", ()):
+                    if (
+                        isinstance(part, ast.If)
+                        and part.lineno < line
+                        and isinstance(part.body[-1], ast.Continue)
+                    ):
+                        found.append(self.span(part.test))
+                    elif isinstance(part, ast.For) and part.lineno < line:
+                        found.append(self.span(part.iter))
         return found
 
     def _offset(self, line: int, column: int) -> int:

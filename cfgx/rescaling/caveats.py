@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from cfgx.base.findings import Finding
+from cfgx.base.findings import Finding, Severity
 from cfgx.base.values import Position
 from cfgx.editing.editor import Editor
 from cfgx.editing.literals import number, same
@@ -111,8 +111,8 @@ def _uncounted(original: Editor, after: Reading) -> Iterator[Finding]:
     by_flags = any(
         name.startswith("-") and "batch.micro" in each.keys for name, each in original.stated.items()
     )
-    if old not in (None, new) and is_open and not by_flags:
+    if old not in (None, new) and is_open and not by_flags and before.plan.parallel.pipeline == 1:
         message = f"accumulation goes from {old} to {new}, and the run's length or schedule is not known"
         hint = "See that the script counts them in optimizer steps, not in the loader's batches."
-        severity = "warning" if original.texts.paths("python") else "info"
-        yield Finding("steps-unseen", severity, message, Position(before.path), hint)  # type: ignore[arg-type]
+        severity: Severity = "warning" if original.texts.paths("python") else "info"
+        yield Finding("steps-unseen", severity, message, Position(before.path), hint)

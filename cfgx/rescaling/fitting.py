@@ -6,16 +6,15 @@ from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.editing.changes import CannotEdit
 from cfgx.editing.editor import Editor
+from cfgx.memory.estimating import estimate
 from cfgx.memory.hardware import Hardware
+from cfgx.memory.remedies import remedies, spell
 from cfgx.rescaling.layouts import changed
 from cfgx.rescaling.proving import Prover
 
 
 def fit(prover: Prover, editor: Editor, hardware: Hardware) -> tuple[Editor, list[Finding]]:
     """A remedy without a safe edit is named as a manual step, unless others make the job fit without it."""
-    from cfgx.memory.estimating import estimate
-
-    estimate(editor.reading, hardware)  # Raises if the model's size is not known.
     best, findings, stuck = _applied(prover, editor, hardware, set())
     without: set[str] = set()
     other, said, keys = best, findings, stuck
@@ -31,9 +30,6 @@ def _applied(
     prover: Prover, editor: Editor, hardware: Hardware, without: set[str]
 ) -> tuple[Editor, list[Finding], set[str]]:
     """The job with each remedy that has an edit, what to say of them all, and the keys that have none."""
-    from cfgx.memory.remedies import remedies
-    from cfgx.memory.spelling import spell
-
     findings, stuck, at = [], set(), Position(editor.reading.path)
     for remedy in remedies(editor.reading, hardware, without=without):
         reading = editor.reading

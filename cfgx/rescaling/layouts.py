@@ -130,7 +130,7 @@ def _with_degrees(plan: Plan, world: int, degrees: Degrees) -> Iterator[Plan]:
 
 
 def _fills(plan: Plan, samples: int, stages: int) -> bool:
-    """Whether an interleaved pipeline gets whole rounds of micro-batches, each of `samples` over all ranks."""
+    """Whether an interleaved pipeline gets whole rounds of micro-batches of `samples` over all ranks."""
     was_whole = (plan.batch.accumulation or 0) % (plan.parallel.pipeline or 1) == 0
     if (plan.parallel.chunks or 1) == 1:
         return True

@@ -42,7 +42,7 @@ class Prover:
         }
         editor = editor.having(given=given | moved) if moved else editor
         editor = editor.expecting(changes)
-        for change in changes * 2:  # The second pass finds nothing to do, unless one edit has undone another.
+        for change in changes * 2:  # Twice, in case one edit undoes another.
             editor = self._apply(editor, change)
         editor = self._repaired(editor)
         for key in SPELLED:
@@ -57,7 +57,9 @@ class Prover:
         errors = [finding for finding, *_ in check_job(editor.reading) if finding.severity == "error"]
         fresh = Counter(finding.code for finding in errors) - self._errors
         for finding in errors:
-            if finding.code in fresh or (not editor.reading.consistent and finding.code.endswith("divisible")):
+            if finding.code in fresh or (
+                not editor.reading.consistent and finding.code.endswith("divisible")
+            ):
                 raise CannotEdit(finding.message)
         if not editor.reading.consistent:
             raise CannotEdit("the batch or the layout would not divide")

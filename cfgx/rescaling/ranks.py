@@ -226,7 +226,7 @@ def _proposals(
         yield from _device_lists(editor, now, wanted)
     yield from proposals(texts, uses, now, wanted)
     family = next((name for name in _ADDED if launch.launcher.startswith(name)), "")
-    if name := _ADDED.get(family, {}).get(field):
+    if isinstance(launch.world, int) and (name := _ADDED.get(family, {}).get(field)):
         command = rf"(?<![\w./-]){re.escape(launch.launcher)}(?: +(?:run|launch))?(?=\s|\\)"
         for path in texts.paths("shell"):
             for match in shell_text.in_code(texts.text[path], command):

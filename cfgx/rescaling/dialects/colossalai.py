@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from cfgx.editing.changes import CannotEdit, Remove, Set
 from cfgx.rescaling.settings import behind, named
 from cfgx.schemas.plan import Plan
@@ -9,6 +11,7 @@ from cfgx.translator.reading import Reading
 
 _GEMINI = "GeminiPlugin"
 _PASSES = "backward passes for each step"
+_ACCUMULATES = re.compile(r"""(?:%|/|range\() *\(?[\w.\["']*(?:acc|gas|update|micro|every|freq)""", re.I)
 _STAGES = {"LowLevelZeroPlugin": "stage", "HybridParallelPlugin": "zero_stage"}
 
 
@@ -24,6 +27,8 @@ def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
     if key in ("batch.micro", "batch.accumulation") and old.parallel.pipeline != 1:
         return _pipelined(reading, plan) if key == "batch.micro" else []
     if key == "batch.accumulation" and old.batch.accumulation == 1 != plan.batch.accumulation:
+        if not _may_accumulate(reading):
+            raise CannotEdit("the training loop does not accumulate gradients")
         switch = [Set(f"{_GEMINI}.enable_gradient_accumulation", True)] if named(reading, _GEMINI) else []
         return [Set(_PASSES, plan.batch.accumulation), *switch]
     if not key.startswith(("sharding.", "offload.")):
@@ -36,6 +41,13 @@ def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
     if key == "sharding.stage":
         return [Set(f"{plugin.name}.{_STAGES[plugin.name]}", plan.sharding.stage)]
     return [Set(f"{plugin.name}.cpu_offload", plan.offload.optimizer != "none")]
+
+
+def _may_accumulate(reading: Reading) -> bool:
+    """A quick look, which spares a long search in the many loops that step after every batch."""
+    files = reading.job.files
+    sources = (files.read(path) for path in sorted(files.opened) if path.endswith(".py"))
+    return any(source and _ACCUMULATES.search(source.text) for source in sources)
 
 
 def _gemini(key: str, plan: Plan) -> list[Set | Remove]:

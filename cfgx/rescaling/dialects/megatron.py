@@ -107,16 +107,14 @@ def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
     old, chosen = before.plan, named(before, "--ckpt-format")
     is_resplit = degrees_of(old)[:2] != degrees_of(plan)[:2]
     is_by_rank = chosen.value == "torch" if chosen else not _since(before, "0.9.0")
-    if is_by_rank and not named(before, "--use-dist-ckpt"):
-        if is_resplit or old.parallel.expert != plan.parallel.expert:
-            hint = "Convert it with Megatron's checkpoint tools, which carry the weights only."
-            return "this format holds one file for each model-parallel rank", hint
-        if old.sharding.stage and old.parallel.data != plan.parallel.data and not _since(before, "0.2.0"):
-            return (
-                "this release saves the distributed optimizer rank by rank",
-                "Load it with --no-load-optim.",
-            )
-    elif is_resplit and old.sharding.stage == 1 and not named(before, "--dist-ckpt-optim-fully-reshardable"):
+    is_by_rank &= not named(before, "--use-dist-ckpt")
+    is_by_replica = _since(before, "0.15.0") and not named(before, "--dist-ckpt-optim-fully-reshardable")
+    if is_by_rank and (is_resplit or old.parallel.expert != plan.parallel.expert):
+        return (
+            "this format holds one file for each model-parallel rank",
+            "Convert it to the new degrees first.",
+        )
+    if is_by_replica and is_resplit and old.sharding.stage == 1:
         hint = "Save it again with --dist-ckpt-optim-fully-reshardable, or load it with --no-load-optim."
         return "by default, the distributed optimizer's state is saved for one tensor and pipeline size", hint
     if old.sharding.stage != plan.sharding.stage:
