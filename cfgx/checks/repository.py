@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
-from cfgx.checks.running import NO_HARDWARE, Found, check_job, check_sources
+from cfgx.checks.running import NO_HARDWARE, Found, check_job, check_sources, without_vaguer
 from cfgx.job.job import LAUNCH_CHOICE, SHELL_SUFFIXES, Job
 from cfgx.memory.hardware import Hardware
 from cfgx.translator.dialects import DIALECTS, parse_dialect
@@ -81,7 +81,7 @@ def check_entry(entry: Entry, files: Files, options: Options) -> Checked:
             where, message = failure.finding.position or Position(entry.path), failure.finding.message
             found.append(Found(Finding("not-checked", "warning", message, where, failure.finding.hint)))
         failure = None
-    return Checked(entry, found, readings, failure)
+    return Checked(entry, without_vaguer(found), readings, failure)
 
 
 def _lacks_config(reading: Reading) -> bool:

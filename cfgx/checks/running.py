@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
 
 NO_HARDWARE = Hardware()
+_GENERAL = ("unknown-setting", "invalid-value", "ignored-setting")
 
 
 class Found(NamedTuple):
@@ -46,7 +48,20 @@ def check_whole(
 def check_reading(reading: Reading, hardware: Hardware = NO_HARDWARE) -> list[Found]:
     """The job's rules, and the file rules on each of its files."""
     files = reading.job.files
-    return check_job(reading, hardware) + check_sources(sorted(files.opened), files, None, [reading], None)
+    found = check_job(reading, hardware) + check_sources(sorted(files.opened), files, None, [reading], None)
+    return without_vaguer(found)
+
+
+def without_vaguer(found: list[Found]) -> list[Found]:
+    """Drop a general warning on a setting where another rule says what exactly comes of it."""
+    exact = [each.finding for each in found if each.finding.code not in _GENERAL]
+
+    def is_covered(vague: Finding) -> bool:
+        name = vague.message.partition(" ")[0].rstrip(":").rpartition(".")[2]
+        on_its_line = (f for f in exact if f.position == vague.position and f.severity != "info")
+        return any(name in re.findall(r"[\w-]+", other.message) for other in on_its_line)
+
+    return [each for each in found if each.finding.code not in _GENERAL or not is_covered(each.finding)]
 
 
 def check_job(reading: Reading, hardware: Hardware = NO_HARDWARE) -> list[Found]:

@@ -99,6 +99,11 @@ def _add_routes(app: FastAPI) -> None:
         """What a framework would refuse, or would run otherwise than meant."""
         return _response(await app.state.workers.run(operations.check, request))
 
+    @app.post("/api/memory", response_model=models.Answer)
+    async def memory(request: models.MemoryRequest) -> Response:
+        """The bytes that a job needs on each GPU and each node."""
+        return _response(await app.state.workers.run(operations.memory, request))
+
     @app.get("/api/catalog")
     def catalog() -> Catalog:
         """The dialects, and example jobs."""

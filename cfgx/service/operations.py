@@ -8,6 +8,7 @@ from typing import Any
 from cfgx.api.checking import check_held
 from cfgx.api.comparing import compare_readings
 from cfgx.api.converting import OUTPUT_ROOT, translate
+from cfgx.api.estimating import estimate_opened
 from cfgx.api.reading import as_text, read_checked, read_opened_pair
 from cfgx.api.summary import rate_curve, summarise
 from cfgx.base.files import Files
@@ -30,7 +31,10 @@ def show(request: ShowRequest) -> Json:
 def convert(request: ConvertRequest) -> Json:
     hardware = _hardware(request)
     folder = os.path.join(OUTPUT_ROOT, parse_target(request.to)[0].name)
-    result = translate(_read(request, hardware), request.to, folder, request.allow, hardware)
+    source = _read(request, hardware)
+    result = translate(
+        source, request.to, folder, request.allow, hardware, request.to_world_size, request.engine
+    )
     if result.target is not None:
         result.verification = not_run("the service makes no smoke run; `cfgx convert --verify` does")
     plans = [side.plan for side in (result.source, result.target) if side]
@@ -58,6 +62,11 @@ def check(request: CheckRequest) -> Json:
     )
     result = check_held(entries, files, options, Selection(Settings(), request.select, request.ignore))
     return result.to_json() | {"ok": result.ok and not result.unread}
+
+
+def memory(request: MemoryRequest) -> Json:
+    facts = (request.dialect, request.world_size, request.values, request.model)
+    return estimate_opened(*_open(request), _hardware(request), *facts).to_json()
 
 
 def _open(job: Job) -> tuple[str, Files]:
