@@ -69,7 +69,7 @@ def read_scheduler(config: Config, script: Script | None) -> Any:
             draft, script.scheduler() if passed else schedulers.set_by_hand(script.run)
         )
     # Whatever fills "auto" brings a scheduler of its own.
-    if "optimizer.type" not in config.leaves or config.autos or config.left_open:
+    if "optimizer.type" not in config.leaves or config.autos:
         unknown = Unknown(
             "the config has no scheduler section, so its caller builds any", config.table.position
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from cfgx.base.values import Position, Table, Unknown
@@ -29,7 +29,6 @@ class Leaves:
         self.leaves: dict[str, Setting] = {}
         self.autos: set[str] = set()
         self.used: set[str] = set()
-        self.left_open = False
         self.overruled: set[str] = set()
         """Stated leaves in whose place the default holds."""
         self.parameters: dict[str, Table] = {}
@@ -50,13 +49,6 @@ class Leaves:
 
     def value(self, path: str) -> Any:
         return self.setting(path).value
-
-    def leave_open(self, paths: Iterable[str], unknown: Unknown) -> None:
-        """Make the leaves at `paths` unknown where the config leaves them to its caller."""
-        self.left_open = True
-        for path in paths:
-            if path not in self.leaves:
-                self.leaves[path] = self.draft.default(path, unknown)
 
     def under(self, prefix: str) -> dict[str, Setting]:
         return {p: leaf for p, leaf in self.leaves.items() if p == prefix or p.startswith(f"{prefix}.")}

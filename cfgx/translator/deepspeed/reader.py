@@ -24,8 +24,6 @@ _IN_THE_CONFIG = (
     *(key for key in ESSENTIAL if not key.startswith(("parallel.", "batch.ramp"))),
     "optimizer.clip_norm",
 )
-# The Trainer sets these where the config leaves them out, so DeepSpeed's defaults do not hold.
-_TRAINERS_OWN = (sections.MICRO, sections.ACCUMULATION, "gradient_clipping", "fp16.enabled", "bf16.enabled")
 
 
 def read(job: Job, draft: Draft) -> dict[str, Any]:
@@ -48,10 +46,6 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     draft.release = config.release
     if direct is not None:
         _default_unfilled(config)
-    elif launch is not None and _is_trainer(launch):
-        config.leave_open(
-            _TRAINERS_OWN, Unknown("the Hugging Face Trainer's arguments decide it", launch.position)
-        )
     config.read_precision()
     config.read_zero()
     config.read_clipping()
@@ -100,11 +94,6 @@ def _launch(job: Job, draft: Draft) -> Launch | None:
             "parallel.ranks_per_node", launch.ranks_per_node, draft.settings[f"{launch.launcher} ranks"]
         )
     return launch
-
-
-def _is_trainer(launch: Launch) -> bool:
-    flags = (word.prefix.replace("-", "_") for word in launch.arguments)
-    return any(flag.startswith(("__per_device_train_batch_size", "__do_train")) for flag in flags)
 
 
 def _script(job: Job, launch: Launch | None) -> Script | None:

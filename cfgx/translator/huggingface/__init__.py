@@ -25,18 +25,18 @@ _OWN = re.compile(
 )
 _NOT_OURS = re.compile(
     r"num_warmup_steps|max_train_steps|checkpointing_steps|with_tracking|zero_stage|deepspeed_config|plugin"
-    r"|train_batch_size|micro_batch_size|lr_warmup_steps|sharding|\w+_parallel_degree|scale_loss"
-    r"|zero_optimization|train_micro_batch_size_per_gpu"
+    r"|train_batch_size|micro_batch_size|lr_warmup_steps"
 )
+_PADDLES_OR_DEEPSPEEDS = re.compile(r"sharding|\w+_parallel_degree|scale_loss|zero_optimization")
 _PARSES = re.compile(r"\bHfArgumentParser\b|\bTrlParser\b|\b\w*TrainingArguments\b")
 CONSTRUCTORS = ("TrainingArguments", "Seq2SeqTrainingArguments", "SFTConfig", "DPOConfig", "GRPOConfig")
-_CONSTRUCTS = re.compile(rf"(?<!class )\b(?:{'|'.join(CONSTRUCTORS)})\(")
+CONSTRUCTS = re.compile(rf"(?<!class )\b(?:{'|'.join(CONSTRUCTORS)})\(")
 
 
 def detect(job: Job) -> int:
     text = job.source.text
     if job.kind == "python":
-        return SURE if _CONSTRUCTS.search(text) and re.search(r"\b(?:transformers|trl)\b", text) else 0
+        return SURE if CONSTRUCTS.search(text) and re.search(r"\b(?:transformers|trl)\b", text) else 0
     if job.kind in ("yaml", "json"):
         return SURE if is_accelerate_config(text) else score_document(text)
     if job.kind == "flags":
@@ -76,19 +76,22 @@ def launch_score(job: Job, launch: Launch) -> int:
         return score or by_launcher
     if "paddle" in script.text or "deepspeed.initialize(" in script.text:
         return by_launcher
-    if _PARSES.search(script.text) or _CONSTRUCTS.search(script.text):
+    if _PARSES.search(script.text) or CONSTRUCTS.search(script.text):
         trains = re.search(r"Trainer\b", script.text) or score
-        return SURE if trains and (score or _CONSTRUCTS.search(script.text)) else 50 if trains else 0
+        return SURE if trains and (score or CONSTRUCTS.search(script.text)) else 50 if trains else 0
     declares = re.search(r"""["']--(?:per_\w+_train_batch_size|learning_rate)["']""", script.text)
     return by_launcher if declares else score or by_launcher
 
 
 def _score(names: Iterable[str]) -> int:
     spelled = {name.replace("-", "_") for name in names}
-    if any(map(_NOT_OURS.fullmatch, spelled)):
-        return 0
     own, borrowed = (sum(bool(kind.fullmatch(name)) for name in spelled) for kind in (_OWN, _BORROWED))
     batch = "per_device_train_batch_size" in spelled
+    if any(map(_PADDLES_OR_DEEPSPEEDS.fullmatch, spelled)):
+        return 0
+    if any(map(_NOT_OURS.fullmatch, spelled)) and not (batch and own >= 3):
+        return 0
+    borrowed += len(spelled & {"bf16", "fp16", "deepspeed"}) if batch else 0
     if (batch and own + borrowed >= 2) or (own >= 2 and borrowed >= 3):
         return SURE
     return SURE if "do_train" in spelled and spelled >= {"output_dir", "model_name_or_path"} else 0

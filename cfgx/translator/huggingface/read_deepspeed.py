@@ -87,6 +87,8 @@ class Engine:
     def __init__(self, job: Job, args: Arguments, launcher: Accelerate, table: Table | None) -> None:
         self.job, self.args, self.draft = job, args, args.draft
         self.is_generated = table is None
+        self.replaced = False
+        """Whether Accelerate swaps the Trainer's optimizer for another."""
         position = launcher.table.position if launcher.table else Position(job.source.path)
         self.filling = Filling(
             generated_config(launcher, position) if table is None else table, args, launcher
@@ -131,6 +133,9 @@ class Engine:
         config, draft = self.config, self.draft
         if tensor := config.leaves.get("tensor_parallel.autotp_size"):
             draft.put("parallel.tensor", compute(lambda size: max(1, size or 1), tensor.value), tensor)
+        sequence = config.leaves.get("sequence_parallel_size")
+        if sequence and not draft.has("parallel.context"):
+            draft.take("parallel.context", sequence)
         solve_layout(draft)
         for path, key in _BATCH.items():
             leaf = config.leaves.get(path)
@@ -163,8 +168,6 @@ class Engine:
             reason = f"with offload, Accelerate puts DeepSpeed's CPU Adam in the place of {name}"
             for key in ("optimizer.name", "optimizer.decay_mode"):
                 self.draft.put(key, Unknown(reason, self.args["optim"].position))
-
-    replaced = False
 
     def read_scheduler(self) -> bool:
         if "scheduler.type" not in self.config.leaves:

@@ -81,12 +81,12 @@ def read_trainer_fsdp(args: Arguments, config: dict[str, Setting], launcher: Acc
     settings = [switch, *filter(None, [version])]
     stage: Any = _STAGES.get(strategy or "", 3)
     if reshard is not None and args.at_least("5.0"):
-        stage, settings = _stage(reshard.value), [reshard, *settings]
+        stage, settings = stage_of(reshard.value), [reshard, *settings]
     elif is_second and not args.at_least("5.10"):
         stage = 2
     elif strategy is None and not args.at_least("5.0") and "fsdp_sharding_strategy" in launcher.options:
         settings.insert(0, launcher.options["fsdp_sharding_strategy"])
-        stage = _stage(settings[0].value)
+        stage = stage_of(settings[0].value)
     # Before 5.0, the config file cannot change what the flag says.
     doubt = doubt if args.at_least("5.0") or isinstance(text, Unknown) else None
     draft.put("sharding.stage", stage if doubt is None else doubt, *settings)
@@ -110,7 +110,7 @@ def read_launcher_fsdp(args: Arguments, launcher: Accelerate, chosen: list[Setti
     if is_second:
         decisive, idle = idle, decisive
     setting = launcher.setting(decisive, True if is_second else "FULL_SHARD")
-    stage = version.value if isinstance(version.value, Unknown) else _stage(setting.value)
+    stage = version.value if isinstance(version.value, Unknown) else stage_of(setting.value)
     draft.put("sharding.stage", stage, setting, version, *chosen)
     if idle in launcher.options:
         draft.mark(launcher.options[idle], "inert", f"FSDP{version.value} takes {decisive} instead")
@@ -123,7 +123,7 @@ def read_launcher_fsdp(args: Arguments, launcher: Accelerate, chosen: list[Setti
         draft.mark(launcher.options["fsdp_use_orig_params"], "inert", "FSDP2 has no flat parameters")
 
 
-def _stage(value: Any) -> Any:
+def stage_of(value: Any) -> Any:
     if isinstance(value, Unknown):
         return value
     text = str(value).lower()

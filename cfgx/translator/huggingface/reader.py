@@ -15,7 +15,7 @@ from cfgx.syntax.shell.results import Word
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
 from cfgx.translator.huggingface import (
-    CONSTRUCTORS,
+    CONSTRUCTS,
     SCHEMA,
     SURE,
     entry_code,
@@ -117,10 +117,7 @@ def _arguments(job: Job, draft: Draft, launch: Launch | None, launcher: Accelera
     program = Program(source, launch.launcher if launch else "")
     found: list[stated.Stated] = []
     hidden: Unknown | None = None
-    if source is not None and any(
-        f" {name}(" in source.text.replace("class ", "class_").replace(".", " ").replace("=", " ")
-        for name in CONSTRUCTORS
-    ):
+    if source is not None and CONSTRUCTS.search(source.text):
         found, hidden = stated.from_python(job, source, launch)
     elif launch is not None:
         found, hidden = _from_launch(job, launch)
@@ -248,14 +245,8 @@ def _read_engine(
     kind, chosen = launcher.engine()
     if args.is_set("tp_size"):
         draft.put("parallel.tensor", compute(max, 1, args.value("tp_size")), args["tp_size"])
-    if (
-        args.is_set("deepspeed")
-        or kind == "DEEPSPEED"
-        or isinstance(kind, Unknown)
-        or "fsdp" not in args.stated
-        and args.hidden is not None
-        and not launcher.is_used
-    ):
+    may_be_named = args.hidden is not None and "fsdp" not in args.stated and not launcher.is_used
+    if args.is_set("deepspeed") or kind == "DEEPSPEED" or isinstance(kind, Unknown) or may_be_named:
         from cfgx.translator.huggingface import read_deepspeed
 
         draft.link("sharding.stage", *chosen)

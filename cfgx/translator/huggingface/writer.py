@@ -92,7 +92,7 @@ def _write_loss(script: Script, layout: Layout) -> None:
     elif mean == "token" and not script.offers(name):
         output.changed("batch.loss_mean", None, "before 4.46 the Trainer takes the mean of each micro-batch")
     elif mean == "token":
-        script.add("BATCH", name, across is None or across.value is not False, keys="batch.loss_mean")
+        script.add("BATCH", name, across is None or across.role != "training", keys="batch.loss_mean")
         if across is not None and across.role == "training":
             output.carry(across, f"--{name}")
     elif not script.offers(name):
@@ -168,7 +168,7 @@ def _launch(script: Script, layout: Layout, engine: str) -> str:
     head = [
         "#!/bin/bash",
         f"# Trains with the Hugging Face Trainer and {engine}. The global batch is {total}.",
-        "# TRAIN_SCRIPT parses TrainingArguments and builds the Trainer; its own flags follow this script's name.",
+        "# TRAIN_SCRIPT parses TrainingArguments and builds the Trainer; its own flags go after launch.sh.",
         "set -eu",
     ]
     variables = [

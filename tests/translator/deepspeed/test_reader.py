@@ -190,17 +190,6 @@ def test_a_rate_that_the_script_sets_is_not_constant():
     assert launched({}, by_hand).is_unknown("schedule.decay")
 
 
-def test_the_trainer_decides_what_the_config_leaves_out():
-    reading = launched({}, "from transformers import Trainer", "--per_device_train_batch_size 4 --bf16")
-    expected = {
-        "precision.dtype": "?",
-        "batch.accumulation": "?",
-        "optimizer.clip_norm": "?",
-        "schedule.decay": "?",
-    }
-    assert values(reading, expected) == expected
-
-
 def test_a_dict_that_the_script_builds_and_changes():
     script = """
         import deepspeed

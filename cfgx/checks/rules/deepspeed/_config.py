@@ -134,7 +134,7 @@ class View:
     def _is_filled(self) -> bool:
         filled = (*_CALLERS_OWN, "optimizer.params.lr")
         autos = any(path in self.entries and self.entries[path].is_auto for path in filled)
-        return not self.is_untouched and (autos or self.config.left_open)
+        return not self.is_untouched and autos
 
     def is_strict(self, path: str) -> bool:
         """Whether a pydantic model of this release reads the key."""

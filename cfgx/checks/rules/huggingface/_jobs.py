@@ -1,0 +1,57 @@
+"""What the Trainer's rules share: its parsed parts, and the bones of their examples."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from cfgx.base.values import Unknown
+from cfgx.checks.rule import Example
+
+if TYPE_CHECKING:
+    from cfgx.checks.subjects import Subject
+    from cfgx.translator.huggingface.accelerate import Accelerate
+    from cfgx.translator.huggingface.arguments import Arguments
+    from cfgx.translator.huggingface.read_deepspeed import Engine
+
+LAUNCH = "torchrun --nproc_per_node 2 train.py --per_device_train_batch_size 4 --max_steps 100 \\\n  {}\n"
+BY_ACCELERATE = (
+    "accelerate launch --config_file accelerate.yaml train.py \\\n  --per_device_train_batch_size 4 {}\n"
+)
+_AUTOS = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping")
+
+
+def config(without: str = "", **sections: Any) -> str:
+    whole = dict.fromkeys(_AUTOS, "auto") | {"zero_optimization": {"stage": 2}} | sections
+    return json.dumps({key: value for key, value in whole.items() if key != without}, indent=2) + "\n"
+
+
+def flags(bad: str, good: str, dialect: str | None = None) -> Example:
+    return Example("run.sh", LAUNCH.format(bad), LAUNCH.format(good), dialect)
+
+
+def on_deepspeed(bad: str, good: str, text: str, dialect: str | None = None) -> Example:
+    example = flags(f"--deepspeed ds.json {bad}".strip(), f"--deepspeed ds.json {good}".strip(), dialect)
+    return example._replace(beside={"ds.json": text})
+
+
+def arguments(subject: Subject) -> Arguments:
+    found: Arguments = subject.parts["arguments"]
+    return found
+
+
+def launcher(subject: Subject) -> Accelerate:
+    found: Accelerate = subject.parts["accelerate"]
+    return found
+
+
+def engine(subject: Subject) -> Engine | None:
+    """None unless the job runs on DeepSpeed and its config is in sight."""
+    found: Engine | None = subject.parts.get("deepspeed")
+    return found
+
+
+def known(args: Arguments, name: str) -> Any:
+    """The argument's value; None where it is not known."""
+    value = args.value(name)
+    return None if isinstance(value, Unknown) else value

@@ -1,0 +1,41 @@
+"""The Accelerate YAML names a DeepSpeed JSON, and also sets what that file decides.
+
+Beside `deepspeed_config_file`, the YAML may not hold the stage, offload, clipping, accumulation,
+`zero3_save_16bit_model` or `mixed_precision`, even with the value `no`. Move them into the JSON. As flags of
+`accelerate launch` they are allowed, and fill the JSON's `"auto"` values.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.base.values import Table
+from cfgx.checks.rule import Example, Problem, job_rule
+from cfgx.checks.rules.huggingface import _jobs
+from cfgx.checks.subjects import Subject
+
+_YAML = "distributed_type: DEEPSPEED\nnum_processes: 2\ndeepspeed_config:\n  deepspeed_config_file: ds.json\n"
+EXAMPLE = Example("accelerate.yaml", f"{_YAML}  zero_stage: 2\n", _YAML, beside={"ds.json": _jobs.config()})
+
+
+@job_rule("error", EXAMPLE, settings=("accelerate.deepspeed_config.deepspeed_config_file",), since="4.31")
+def check(subject: Subject) -> Iterator[Problem]:
+    from cfgx.translator.huggingface.filling import BY_LAUNCHER
+
+    launcher, args = _jobs.launcher(subject), _jobs.arguments(subject)
+    named = launcher.options.get("deepspeed_config_file")
+    named = args["deepspeed"] if args.is_set("deepspeed") else named
+    if (
+        launcher.table is None
+        or named is None
+        or named.value in (None, "none")
+        or launcher.engine()[0] != "DEEPSPEED"
+    ):
+        return
+    inline = launcher.table.get("deepspeed_config")
+    places = {
+        name: inline.where(name) for name in BY_LAUNCHER if isinstance(inline, Table) and name in inline
+    }
+    if launcher.table.get("mixed_precision") is not None and "mixed_precision" not in launcher.flags:
+        places["mixed_precision"] = launcher.table.where("mixed_precision")
+    if places:
+        message = f"{', '.join(places)} cannot be in the YAML together with {named.name.rpartition(': ')[2]}"
+        yield Problem(message, next(iter(places.values())), "Say it in the DeepSpeed JSON only.")

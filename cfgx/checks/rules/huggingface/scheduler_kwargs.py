@@ -1,0 +1,54 @@
+"""`lr_scheduler_kwargs` does not fit the schedule, so building it raises.
+
+Each `lr_scheduler_type` takes its own few arguments and refuses any other. The two cosines with a floor need
+exactly one of `min_lr` and `min_lr_rate`, `warmup_stable_decay` needs `num_decay_steps`, and a polynomial has
+to end below the peak.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.base.values import Unknown
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.huggingface import _jobs
+from cfgx.checks.subjects import Subject
+from cfgx.schemas.keys import schema
+
+_FLAGS = "--lr_scheduler_type {} --lr_scheduler_kwargs '{{\"min_lr\": 1e-6}}'"
+EXAMPLE = _jobs.flags(_FLAGS.format("cosine"), _FLAGS.format("cosine_with_min_lr"))
+
+
+@job_rule("error", EXAMPLE, settings=("lr_scheduler_kwargs", "lr_scheduler_type"), since="4.36")
+def check(subject: Subject) -> Iterator[Problem]:
+    args, table = _jobs.arguments(subject), schema("huggingface")
+    chosen, whole = args["lr_scheduler_type"], args["lr_scheduler_kwargs"]
+    section, keywords = (
+        table.get(f"lr_scheduler_kwargs.{chosen.value}"),
+        whole.value or {} if not isinstance(whole.value, Unknown) else None,
+    )
+    if section is None or not isinstance(keywords, dict) or "strict" not in section.marks or args.loose:
+        return
+    if (
+        not chosen.keys
+        or args.program.own_code("schedule") is not None
+        or subject.parts["engine"] == "unseen"
+    ):
+        return
+    name, position = str(chosen.value), whole.position or chosen.position
+    taken = [key.dest for key in table.children(section.name)]
+    for keyword in keywords if not name.startswith("constant") else ():
+        if keyword not in taken:
+            hint = f"It takes {', '.join(taken)}." if taken else "Remove it."
+            hint = (
+                "Use cosine_with_min_lr." if name == "cosine" and str(keyword).startswith("min_lr") else hint
+            )
+            yield Problem(f"{chosen.name} {name} takes no {keyword} in {whole.name}", position, hint)
+    floors = [keyword for keyword in ("min_lr", "min_lr_rate") if keywords.get(keyword) is not None]
+    if "min_lr" in taken and len(floors) != 1:
+        message = f"{chosen.name} {name} needs exactly one of min_lr and min_lr_rate in {whole.name}"
+        yield Problem(message, position, "Give the floor as a rate, or as a share of the peak.")
+    if "num_decay_steps" in taken and "num_decay_steps" not in keywords:
+        message = f"{chosen.name} {name} needs num_decay_steps in {whole.name}"
+        yield Problem(message, position, "Give the length of the decay.")
+    end, peak = subject.plan.schedule.min_lr, subject.plan.optimizer.lr
+    if name == "polynomial" and end is not None and peak is not None and end >= peak:
+        yield Problem(f"lr_end {end:g} is not below the learning rate {peak:g}", position, "Lower lr_end.")

@@ -1,0 +1,38 @@
+"""The DeepSpeed config lacks a key that the Trainer needs, and does not add.
+
+The Trainer fills in only keys that are there. Without `zero_optimization`, Accelerate refuses the config.
+Without `gradient_accumulation_steps` it takes 1, and the batch sizes of a job that accumulates then no longer
+multiply. Without a batch size, DeepSpeed has none. Add the key as `"auto"`, or `{"stage": 0}` for no ZeRO.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.huggingface import _jobs
+from cfgx.checks.subjects import Subject
+
+_CONFIG = _jobs.config(without="gradient_accumulation_steps", train_batch_size="auto")
+EXAMPLE = _jobs.on_deepspeed("--gradient_accumulation_steps 4", "", _CONFIG, "huggingface@5.27.1")
+
+
+@job_rule("error", EXAMPLE, settings=("deepspeed", "gradient_accumulation_steps"), since="4.31")
+def check(subject: Subject) -> Iterator[Problem]:
+    engine, args = _jobs.engine(subject), _jobs.arguments(subject)
+    if engine is None or engine.is_generated:
+        return
+    table, steps = engine.filling.original, _jobs.known(args, "gradient_accumulation_steps")
+    sizes = table.keys() & {"train_batch_size", "train_micro_batch_size_per_gpu"}
+    # Until 4.30 the Trainer started DeepSpeed without Accelerate.
+    severity = subject.error_if_pinned
+    if "zero_optimization" not in table:
+        message = "the DeepSpeed config has no zero_optimization, which Accelerate demands"
+        yield Problem(message, table.position, 'Add "zero_optimization": {"stage": 0}.', severity=severity)
+    if not sizes and args.hidden is None:
+        message = "the DeepSpeed config has no batch size for the Trainer to fill"
+        yield Problem(message, table.position, 'Add "train_micro_batch_size_per_gpu": "auto".')
+    elif len(sizes) == 2 and "gradient_accumulation_steps" not in table and (steps or 1) > 1:
+        name = args["gradient_accumulation_steps"].name
+        message = f"{name} is {steps}, but the DeepSpeed config lacks that key, so Accelerate makes it 1"
+        yield Problem(
+            message, table.position, 'Add "gradient_accumulation_steps": "auto".', severity=severity
+        )

@@ -1,0 +1,38 @@
+"""A value in the DeepSpeed config differs from the Trainer's argument for the same thing.
+
+The Trainer compares the batch sizes, clipping, the optimizer's constants, the schedule's lengths and the
+precision with its own, its defaults included. It raises only in `train()`, after the model has loaded.
+Accelerate's `mixed_precision` and inline DeepSpeed keys become such values too. Write `"auto"` in the config,
+or make the two agree.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.huggingface import _jobs
+from cfgx.checks.subjects import Subject
+
+EXAMPLE = _jobs.on_deepspeed("", "--max_grad_norm 0.5", _jobs.config(gradient_clipping=0.5))
+_ARGUMENTS = ("per_device_train_batch_size", "gradient_accumulation_steps", "max_grad_norm", "learning_rate")
+
+
+@job_rule("error", EXAMPLE, settings=("deepspeed", *_ARGUMENTS, "weight_decay", "fp16", "bf16"))
+def check(subject: Subject) -> Iterator[Problem]:
+    engine, args = _jobs.engine(subject), _jobs.arguments(subject)
+    for conflict in engine.filling.conflicts if engine else ():
+        names = " and ".join(source.name.partition(" (")[0] for source in conflict.sources)
+        is_stated = any(source.stated for source in conflict.sources)
+        holder = f"{conflict.path} is {conflict.literal} in the DeepSpeed config"
+        hint = f'Set {conflict.path} to "auto", or make {names} agree with it.'
+        if conflict.filled_by is not None:
+            holder = f"{conflict.filled_by.name} makes {conflict.path} {conflict.literal}"
+            hint = f"Make {names} agree with it."
+        message = f"{holder}, but the Trainer has {conflict.value} from {names}"
+        # A script or a word that is out of sight may set what the job leaves to a default.
+        is_sure = not args.loose and (is_stated or not args.foreign or args.program.source is not None)
+        yield Problem(
+            message if is_stated else f"{message} by default",
+            conflict.position,
+            hint,
+            severity=None if is_sure else "warning",
+        )

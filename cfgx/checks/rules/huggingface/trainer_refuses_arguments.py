@@ -1,0 +1,74 @@
+"""The Trainer refuses these arguments together.
+
+It raises on `fp16` with `bf16`; on `load_best_model_at_end` unless each save falls on an evaluation; on
+a schedule that follows a metric without evaluation; on recompute by both the Trainer and FSDP; on
+`save_only_model` where shards would have to be loaded or joined; on `auto_find_batch_size` under ZeRO-3;
+and on prefetching without loader workers.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.huggingface import _jobs
+from cfgx.checks.subjects import Subject
+
+EXAMPLE = _jobs.flags("--fp16 --bf16", "--bf16")
+_SETTINGS = ("fp16", "bf16", "load_best_model_at_end", "save_strategy", "eval_strategy", "save_only_model")
+
+
+@job_rule("error", EXAMPLE, settings=(*_SETTINGS, "auto_find_batch_size", "dataloader_prefetch_factor"))
+def check(subject: Subject) -> Iterator[Problem]:
+    args = _jobs.arguments(subject)
+    for name, complaint, hint in _refusals(subject) if args.hidden is None else ():
+        yield Problem(
+            f"{args[name].name} {complaint}",
+            args[name].position,
+            hint,
+            severity="warning" if args.loose else None,
+        )
+
+
+def _refusals(subject: Subject) -> Iterator[tuple[str, str, str]]:
+    args, kind = _jobs.arguments(subject), subject.parts["engine"]
+
+    def on(name: str) -> bool:
+        return name in args.stated and args.value(name) is True
+
+    for first, second in (("fp16", "bf16"), ("fp16_full_eval", "bf16_full_eval")):
+        if on(first) and on(second):
+            yield first, f"and {args[second].name} are both on", "Keep one."
+    old = "evaluation_strategy" in args.stated or not args.at_least("4.41")
+    strategy = "evaluation_strategy" if old else "eval_strategy"
+    evaluates, saves = _jobs.known(args, strategy), _jobs.known(args, "save_strategy")
+    evaluates, saves = ("no" if value is False else value for value in (evaluates, saves))
+    if on("load_best_model_at_end") and evaluates and saves and saves != "best":
+        every, saved = _jobs.known(args, "eval_steps"), _jobs.known(args, "save_steps")
+        if evaluates != saves:
+            complaint = f"needs {strategy} ({evaluates}) to equal save_strategy ({saves})"
+            yield "load_best_model_at_end", complaint, "Give both the same value."
+        elif saves == "steps" and every and saved and min(every, saved) >= 1 and saved % every:
+            complaint = f"needs save_steps ({saved:g}) to be a multiple of eval_steps ({every:g})"
+            yield (
+                "load_best_model_at_end",
+                complaint,
+                f"A save_steps of {(saved // every + 1) * every:g} works.",
+            )
+    if args.value("lr_scheduler_type") in ("reduce_lr_on_plateau", "greedy") and evaluates == "no":
+        yield "lr_scheduler_type", "follows the evaluation, and there is none", f"Set {strategy}."
+    if (_jobs.known(args, "warmup_steps") or 0) < 0 and args.at_least("4.45"):
+        yield "warmup_steps", "is negative", "Use 0 for no warm-up."
+    if _jobs.known(args, "dataloader_prefetch_factor") and args.value("dataloader_num_workers") == 0:
+        yield (
+            "dataloader_prefetch_factor",
+            "needs dataloader_num_workers above 0",
+            "Add workers, or remove it.",
+        )
+    if on("save_only_model") and on("load_best_model_at_end") and kind in ("deepspeed", "fsdp"):
+        yield "save_only_model", "cannot go with load_best_model_at_end on a sharded model", "Keep one."
+    if on("auto_find_batch_size") and kind == "deepspeed" and subject.plan.sharding.stage == 3:
+        yield "auto_find_batch_size", "does not work with ZeRO stage 3", "Remove it."
+    own = subject.parts.get("fsdp_config", {}).get("activation_checkpointing")
+    own = own or _jobs.launcher(subject).options.get("fsdp_activation_checkpointing")
+    for name in ("activation_checkpointing", "gradient_checkpointing"):
+        if kind == "fsdp" and on(name) and own and str(own.value).lower() == "true":
+            yield name, f"and {own.name} both recompute", "Keep FSDP's own."
