@@ -13,11 +13,12 @@ from cfgx.editing.editor import Editor
 from cfgx.memory.hardware import Hardware
 from cfgx.rescaling.caveats import caveats
 from cfgx.rescaling.fitting import fit
-from cfgx.rescaling.layouts import layouts
+from cfgx.rescaling.layouts import degrees_of, layouts
 from cfgx.rescaling.planning import demand_batch, no_layout
 from cfgx.rescaling.proving import Prover
-from cfgx.rescaling.ranks import Shape, set_ranks
+from cfgx.rescaling.ranks import Shape, set_ranks, shape_for
 from cfgx.rescaling.spelling import growable
+from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
 _MAX_LAYOUTS = 12
@@ -34,37 +35,24 @@ class Outcome(NamedTuple):
 
 
 def rescale_job(before: Reading, world: int, hardware: Hardware) -> Outcome:
-    demand_batch(before, world)
-    plans = list(islice(layouts(before.plan, world, growable(before)), _MAX_LAYOUTS))
-    if not plans:
-        return Outcome([no_layout(before, world)])
-    original = Editor(before, is_relayout=True)
-    prover = Prover(original)
-    try:
-        launched, shape, findings = set_ranks(original, world)
-    except CannotEdit as error:
-        return Outcome([_not_editable(before, world, error)])
-    edited, reasons = _as_it_is(prover, launched), []
-    for plan in plans if edited is None else ():
+    is_there = before.consistent and world == before.plan.parallel.world
+    plans: list[Plan] = []
+    if not is_there:
+        demand_batch(before, world)
+        plans = list(islice(layouts(before.plan, world, growable(before)), _MAX_LAYOUTS))
+        if not plans:
+            return Outcome([no_layout(before, world)])
+    original = edited = Editor(before, is_relayout=True)
+    prover, shape, findings = Prover(original), shape_for(before.plan, world), []
+    if plans:
         try:
-            edited = prover.reach(launched, before, plan)
-            break
-        except (CannotEdit, CfgxError) as error:
-            reasons.append(error)
-    if edited is None:
-        is_own = any(
-            plan.parallel.tensor == before.plan.parallel.tensor
-            and plan.parallel.pipeline == before.plan.parallel.pipeline
-            for plan in plans
-        )
-        return Outcome(
-            [
-                _not_editable(before, world, reasons[0])
-                if is_own
-                else no_layout(before, world, str(reasons[0]))
-            ]
-        )
-    findings += _kept(prover, launched)
+            launched, shape, findings = set_ranks(original, world)
+            edited = _relaid(prover, launched, plans)
+        except CannotEdit as error:
+            if degrees_of(plans[0])[:2] != degrees_of(before.plan)[:2]:
+                return Outcome([no_layout(before, world, str(error))])
+            return Outcome([_not_editable(before, plans[0], error)])
+        findings += _kept(prover, launched)
     if hardware.gpu or hardware.host_memory:
         edited, remedies = fit(prover, edited, hardware)
         findings += remedies
@@ -73,17 +61,21 @@ def rescale_job(before: Reading, world: int, hardware: Hardware) -> Outcome:
     return Outcome([*findings, *caveats(original, edited)], edited.reading, texts, shape, given)
 
 
-def _as_it_is(prover: Prover, launched: Editor) -> Editor | None:
-    """A job that states its global batch may need no further edit."""
-    old, new = prover.original.reading.plan, launched.reading.plan
-    same_degrees = (old.parallel.tensor, old.parallel.pipeline) == (
-        new.parallel.tensor,
-        new.parallel.pipeline,
-    )
-    if same_degrees and new.batch.micro and new.batch.micro <= (old.batch.micro or new.batch.micro):
+def _relaid(prover: Prover, launched: Editor, plans: list[Plan]) -> Editor:
+    """The job in the first layout that it can be edited to. Raises what stops the first, if there is none."""
+    before, now = prover.original.reading, launched.reading.plan
+    # A job that states its global batch may need no further edit.
+    is_cut_alike = now.batch.micro == (plans[0].batch.micro if before.plan.batch.micro else now.batch.micro)
+    if now.batch.micro and is_cut_alike and degrees_of(now) == degrees_of(before.plan):
         with suppress(CannotEdit):
             return prover.proved(launched)
-    return None
+    reasons = []
+    for plan in plans:
+        try:
+            return prover.reach(launched, before, plan)
+        except (CannotEdit, CfgxError) as error:
+            reasons.append(str(error))
+    raise CannotEdit(reasons[0])
 
 
 def _kept(prover: Prover, launched: Editor) -> list[Finding]:
@@ -98,11 +90,10 @@ def _kept(prover: Prover, launched: Editor) -> list[Finding]:
     return [Finding("follows-ranks", "info", message, before.origins["optimizer.lr"].position)]
 
 
-def _not_editable(before: Reading, world: int, reason: Exception) -> Finding:
-    plan = next(layouts(before.plan, world, growable(before)))
+def _not_editable(before: Reading, plan: Plan, reason: CannotEdit) -> Finding:
     layout = (
         f"micro batch {plan.batch.micro} x accumulation {plan.batch.accumulation} x data {plan.parallel.data}"
     )
-    message = f"the job cannot be edited for {world} ranks: {reason}"
+    message = f"the job cannot be edited for {plan.parallel.world} ranks: {reason}"
     hint = f"Make it {layout} by hand, and compare the two with `cfgx diff`."
     return Finding("cannot-edit", "error", message, Position(before.path), hint)

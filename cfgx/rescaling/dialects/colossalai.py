@@ -33,6 +33,13 @@ def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
         return [Set(_PASSES, plan.batch.accumulation), *switch]
     if not key.startswith(("sharding.", "offload.")):
         return None
+    policy = next((s for s in behind(reading, "offload.optimizer") if "placement_policy" in s.name), None)
+    if policy and policy.value != "static":
+        if plan.offload.fraction or plan.offload.optimizer != plan.offload.parameters:
+            raise CannotEdit(
+                f'only placement_policy="static" offloads a part, and the job has "{policy.value}"'
+            )
+        return [Set(policy.name, "cuda" if plan.offload.optimizer == "none" else "cpu")]
     if named(reading, _GEMINI):
         return _gemini(key, plan)
     plugin = named(reading, *_STAGES)

@@ -1,0 +1,19 @@
+"""The Trainer's arguments, with the DeepSpeed config where the job has one."""
+
+from __future__ import annotations
+
+from cfgx.editing.changes import CannotEdit, Remove, Set
+from cfgx.rescaling.dialects import deepspeed
+from cfgx.rescaling.settings import spelled
+from cfgx.schemas.plan import Plan
+from cfgx.translator.reading import Reading
+
+
+def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
+    if key == "recompute.mode":
+        return [Set(spelled(reading, "gradient_checkpointing"), True)]
+    if not key.startswith(("sharding.", "offload.")):
+        return None
+    if not deepspeed.has_config(reading):
+        raise CannotEdit("it takes a DeepSpeed or FSDP config, which also changes how the model is saved")
+    return deepspeed.spell_zero(reading, key, plan)
