@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import runpy
@@ -35,9 +36,10 @@ def prepare() -> Judge:
     logging.disable()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    _warm_up()
+    gc.freeze()  # a plugin collects garbage as it goes
 
     def judge(case: dict[str, Any]) -> None:
+        _leave_the_world()
         os.environ.update(WORLD_SIZE=str(case["world_size"]), RANK="0", LOCAL_RANK="0")
         os.environ.update(MASTER_ADDR="::1", MASTER_PORT="0")  # the pretend world opens no socket
         path = next(iter(case["files"]))
@@ -49,21 +51,25 @@ def prepare() -> Judge:
     return judge
 
 
-def _warm_up() -> None:
-    """Import once what each case's process would import again."""
-    import gc
-    from importlib import import_module
+def _leave_the_world() -> None:
+    """Forget the last case's process groups and parallel context."""
+    import torch.distributed as dist
+    from colossalai.legacy.context.random import reset_seeds
+    from colossalai.legacy.core import global_context
+    from colossalai.legacy.global_variables import tensor_parallel_env
 
-    for name in ("booster", "shardformer.policies.llama", "shardformer.policies.mixtral", "legacy.zero"):
-        import_module(f"colossalai.{name}")
-    import_module("torch._dynamo")
-    gc.freeze()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    type(global_context).__init__(global_context)
+    tensor_parallel_env.load()
+    reset_seeds()
 
 
 def _skip_what_needs_other_ranks() -> None:
     """No other stage answers, so a pipeline only checks and splits its batch."""
     from colossalai.booster.plugin.hybrid_parallel_plugin import HybridParallelPlugin
     from colossalai.legacy.context.parallel_context import ParallelContext
+    from torch.nn.parallel import DistributedDataParallel
 
     execute = HybridParallelPlugin.execute_pipeline
 
@@ -71,9 +77,12 @@ def _skip_what_needs_other_ranks() -> None:
         if not self.enable_pipeline_parallelism:
             return execute(self, batches, model, criterion, optimizer)
         self.scheduler.forward_only = False
+        optimizer.step = lambda: None
         return self.scheduler.load_batch(batches)
 
     HybridParallelPlugin.execute_pipeline = split
+    # DDP's reducer cannot use the pretend collectives.
+    DistributedDataParallel.require_backward_grad_sync = property(lambda self: False, lambda self, _: None)
     ParallelContext.detect_num_processes_on_current_node = lambda self: None
 
 
@@ -103,4 +112,4 @@ def _initialize(path: str) -> None:
 
 
 if __name__ == "__main__":
-    serve(prepare, fork=True)
+    serve(prepare)

@@ -29,6 +29,8 @@ CASES = {
         (OLD + DDP, "0.3.2", ""),
         (f"try:\n    {OLD}except ImportError:\n    pass\n{DDP}", "0.5.0", ""),
         (f"{DDP}if colossalai.__version__ < '0.3':\n    {OLD}", "0.5.0", ""),
+        (f"def load():\n    {OLD}{DDP}load()\n", "0.5.0", "e"),
+        (f"def load():\n    {OLD}{DDP}if wanted():\n    load()\n", "0.5.0", "w"),
         (f"def unused():\n    {OLD}{DDP}", "0.5.0", "w"),
         ("from colossalai.legacy.amp import AMP_TYPE\n" + DDP, "0.3.1", "e"),
         ("from colossalai.booster import GeminiPlugin\n" + DDP, "0.5.0", "e"),

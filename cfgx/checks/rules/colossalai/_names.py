@@ -92,24 +92,44 @@ def _qualified(node: ast.expr, roots: dict[str, str]) -> str:
 
 
 def _reached(tree: ast.Module) -> Iterator[tuple[ast.AST, bool]]:
-    called = {getattr(node.func, "id", "") for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    """Each node, and whether it is conditional. A function is sure only once sure code calls it."""
     pending: list[tuple[ast.AST, bool]] = [(tree, False)]
-    while pending:
+    functions: list[ast.FunctionDef] = []
+    called = {"main"}
+    while pending or functions:
+        if not pending:
+            function = next((each for each in functions if each.name in called), functions[0])
+            functions.remove(function)
+            pending = _children(function, conditional=function.name not in called)
+            continue
         node, conditional = pending.pop()
         yield node, conditional
-        children = list(ast.iter_child_nodes(node))
-        if isinstance(node, ast.Try) and any(map(_copes, node.handlers)):
-            children = [*node.finalbody]
-        elif isinstance(node, ast.If | ast.IfExp):
-            test = " ".join(_words(node.test))
-            children = [] if _PROBES.search(test) else children
-            conditional |= "__name__" not in test
-        elif isinstance(node, ast.With):
-            words = {word for item in node.items for word in _words(item)}
-            children = [] if words & {"suppress", "raises", "assertRaises"} else children
-        elif isinstance(node, ast.FunctionDef):
-            conditional |= node.name not in called and node.name != "main"
-        pending += ((child, conditional) for child in reversed(children))
+        if isinstance(node, ast.Call) and not conditional:
+            called.add(getattr(node.func, "id", ""))
+        if isinstance(node, ast.FunctionDef):
+            functions.append(node)
+        else:
+            pending += _children(node, conditional=conditional)
+
+
+def _children(node: ast.AST, *, conditional: bool) -> list[tuple[ast.AST, bool]]:
+    """Last first, as a stack takes them."""
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.Try) and any(map(_copes, node.handlers)):
+        children = [*node.finalbody]
+    elif isinstance(node, ast.If | ast.IfExp):
+        test = " ".join(_words(node.test))
+        children = [] if _PROBES.search(test) else children
+        conditional |= "__name__" not in test
+    elif isinstance(node, ast.With):
+        words = {word for item in node.items for word in _words(item)}
+        children = [] if words & {"suppress", "raises", "assertRaises"} else children
+    conditional |= isinstance(node, ast.BoolOp | ast.Lambda | ast.Match | ast.AsyncFunctionDef)
+    marked = []
+    for child in children:
+        marked.append((child, conditional))
+        conditional |= isinstance(child, ast.If) and isinstance(child.body[-1], ast.Return)
+    return marked[::-1]
 
 
 def _words(node: ast.AST) -> list[str]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from cfgx.base.findings import Severity
 from cfgx.checks.rule import Example, Problem, file_rule
 from cfgx.checks.rules.colossalai._names import uses_in
 from cfgx.checks.subjects import Text
@@ -41,5 +42,5 @@ def check(text: Text) -> Iterator[Problem]:
         name = launches[0].name
         message = f"{name} does not set up gpc, which colossalai.legacy.initialize needs"
         hint = f"Call colossalai.legacy.{name.rpartition('.')[2]}(config=...)."
-        severity = "warning" if engines[0].conditional or launches[0].conditional else None
+        severity: Severity = "warning" if engines[0].conditional or launches[0].conditional else "error"
         yield Problem(message, text.at(launches[0].node.lineno), hint, severity=severity)

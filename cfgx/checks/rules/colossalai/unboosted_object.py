@@ -20,9 +20,10 @@ from cfgx.translator.colossalai.layout import DDP, FSDP, GEMINI
 from cfgx.translator.colossalai.tracing import calls_in
 
 _HINT = "Use what boost returns: model, optimizer, *_ = booster.boost(model, optimizer)."
+_GOOD = booster("TorchDDPPlugin()", STEP).replace("= HybridAdam", "= torch.optim.AdamW")
 
 
-@job_rule("error", example(booster("TorchDDPPlugin()", STEP), "model, optimizer, *_ =", "model, *_ ="))
+@job_rule("error", example(_GOOD, "model, optimizer, *_ =", "model, *_ ="))
 def check(subject: Subject) -> Iterator[Problem]:
     script = script_of(subject)
     site = script.site

@@ -46,7 +46,8 @@ def _check(text: Text, use: Use, owner: str) -> Iterator[Problem]:
             position = text.at(keyword.lineno)
             safe = found.renamed and text.release and found.renamed not in given
             fix = (Replace(position, f"{keyword.arg}=", f"{found.renamed}="),) if safe else ()
-            severity = severity_of(text, use) if found.ever else "error"
+            sure = not found.ever and text.release is None and not use.conditional
+            severity = "error" if sure else severity_of(text, use)
             yield Problem(found.message, position, found.hint, fix, severity)
     if (
         None in given

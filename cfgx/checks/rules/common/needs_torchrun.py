@@ -31,7 +31,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     files = subject.job.files
     texts = [source.text for source in map(files.read, sorted(files.opened)) if source]
     # A scheduler or the script itself may set the variables, or start the ranks.
-    provided = r"""(?m)\bRANK\b|MASTER_ADDR|spawn|elastic|^\s*(?:source|\.) """
+    provided = r"""(?m)RANK|MASTER_ADDR|spawn|elastic|^\s*(?:source|\.) """
     if calls and not calls[0].guards and not any(re.search(provided, text) for text in texts):
         message = "launch_from_torch needs RANK and WORLD_SIZE, which plain python does not set"
         yield Problem(message, launch.position, "Start the script with torchrun or colossalai run.")

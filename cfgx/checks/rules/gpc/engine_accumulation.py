@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from cfgx.base.findings import Severity
 from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.rules.gpc._config import view_of
 from cfgx.checks.subjects import Subject
@@ -38,7 +39,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         return
     if script.argument("train_dataloader") is None:
         message = "gradient_accumulation needs the train_dataloader to be passed to initialize"
-        severity = "warning" if script.call.guards else None
+        severity: Severity = "warning" if script.call.guards else "error"
         yield Problem(
             message, script.call.position, "Pass it, and loop over the loader that is returned.", (), severity
         )
