@@ -16,14 +16,17 @@ MODULES = {
     "torch.distributed.run": "torch.distributed.run",
     "deepspeed.launcher.runner": "deepspeed",
     "accelerate.commands.launch": "accelerate",
+    "paddle.distributed.launch": "paddle",
+    "paddle.distributed.fleet.launch": "paddle",
 }
 PROGRAMS = {
     "torchrun": "torchrun",
     "deepspeed": "deepspeed",
     "ds": "deepspeed",
     "accelerate-launch": "accelerate",
+    "fleetrun": "paddle",
 }
-SUBCOMMANDS = {("accelerate", "launch"), ("colossalai", "run")}
+SUBCOMMANDS = {("accelerate", "launch"), ("colossalai", "run"), ("paddleformers-cli", "train")}
 
 SWITCHES = frozenset(
     [

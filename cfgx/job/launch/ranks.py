@@ -44,6 +44,10 @@ class Ranks:
             return self.by_hosts(launcher)
         if launcher == "accelerate":
             return self.accelerate()
+        if launcher == "paddle":
+            return self.paddle()
+        if launcher == "paddleformers-cli":
+            return _product(self.variable("NNODES") or self.default(1), self.gpus())
         if launcher == "srun":
             return self.srun()
         if launcher in MPI:
@@ -92,6 +96,20 @@ class Ranks:
         return _product(
             nodes, self.option(name or "") or self.variable("PET_NPROC_PER_NODE") or self.default(1)
         )
+
+    def paddle(self) -> Counts:
+        """`--gpus` lists device ids, so `--gpus 4` is one rank."""
+        nodes = self.option("nnodes") or self.listed("ips") or self.variable("PADDLE_NNODES")
+        devices = self.listed("devices", "gpus", "xpus", "npus", "mlus", "selected_gpus", "selected_xpus")
+        return _product(nodes or self.default(1), self.option("nproc_per_node") or devices or self.gpus())
+
+    def listed(self, *names: str) -> Count | None:
+        """The length of a list with commas."""
+        for word in (self.options[name] for name in names if name in self.options):
+            doubt = first_unknown((word.value, word.condition))
+            if doubt is not None or word.shown:
+                return Count(len(word.shown.split(",")) if doubt is None else doubt, word.position)
+        return None
 
     def accelerate(self) -> Counts:
         world, nodes = self.option("num_processes"), self.option("num_machines")

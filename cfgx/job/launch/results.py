@@ -12,8 +12,8 @@ from cfgx.syntax.shell import Word, WrittenFile, find_written
 
 class Launch(NamedTuple):
     launcher: str
-    """torchrun, torch.distributed.launch, torch.distributed.run, deepspeed, accelerate, colossalai, mpirun,
-    srun, python, or another program's name."""
+    """torchrun, torch.distributed.launch, torch.distributed.run, deepspeed, accelerate, colossalai, paddle,
+    mpirun, srun, python, or another program's name."""
     script: Word
     """The train script, or the module's name if `is_module`."""
     is_module: bool

@@ -1,0 +1,32 @@
+"""GPT's static program accumulates only in a pipeline, and stops at an assertion otherwise.
+
+With `--pp_degree 1`, the global batch has to be one pass of all data-parallel and sharding ranks. This is
+read from the program's source; where your copy of it is not in sight, it is a warning.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.paddle._jobs import arguments, pretraining
+from cfgx.checks.subjects import Subject
+
+_SCRIPT = "import paddle\n\npaddle.enable_static()\nassert acc_steps == 1\n"
+EXAMPLE = pretraining("--global_batch_size 64", "--global_batch_size 32", model="gpt")._replace(
+    beside={"run_pretrain_static.py": _SCRIPT}
+)
+
+
+@job_rule("error", EXAMPLE, settings=("--global_batch_size", "--pp_degree"))
+def check(subject: Subject) -> Iterator[Problem]:
+    args, batch = arguments(subject), subject.plan.batch
+    if subject.parts["program"] != "gpt-static" or subject.plan.parallel.pipeline != 1:
+        return
+    asserts = args.script.where(r"assert\s*\(?\s*acc_steps == 1") is not None
+    if batch.global_ and (batch.accumulation or 1) > 1 and (asserts or not args.script.text):
+        message = (
+            f"--global_batch_size {batch.global_} needs {batch.accumulation} passes, and --pp_degree is 1"
+        )
+        hint = f"A global batch of {batch.global_ // (batch.accumulation or 1)} works."
+        yield Problem(
+            message, args.position("global_batch_size"), hint, severity=None if asserts else "warning"
+        )

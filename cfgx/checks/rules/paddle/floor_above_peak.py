@@ -1,0 +1,27 @@
+"""The schedule's floor lies above its peak, so the rate climbs where it should decay.
+
+Nothing in PaddleNLP's annealing schedulers checks this. ERNIE's own defaults have it so, with `--min_lr`
+5e-5 over `--max_lr` 1e-5, and a lowered peak easily sinks under the default floor. State both.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.paddle._jobs import pretraining
+from cfgx.checks.subjects import Subject
+
+_SETTINGS = ("--min_lr", "--max_lr", "--min_learning_rate", "--learning_rate")
+
+
+@job_rule("warning", pretraining("--min_lr 2e-4", "--min_lr 1e-5"), settings=_SETTINGS)
+def check(subject: Subject) -> Iterator[Problem]:
+    floor, peak, origins = subject.plan.schedule.min_lr, subject.plan.optimizer.lr, subject.reading.origins
+    if floor and peak and floor > peak and subject.job.kind != "python":
+        low, high = (
+            f"{'the default ' * (origins[key].kind == 'default')}{origins[key].setting}"
+            for key in ("schedule.min_lr", "optimizer.lr")
+        )
+        message = f"{low} {floor:g} is above {high} {peak:g}, so the rate rises after warm-up"
+        yield Problem(
+            message, subject.where("schedule.min_lr", "optimizer.lr"), f"Give a floor below {peak:g}."
+        )

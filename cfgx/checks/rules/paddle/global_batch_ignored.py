@@ -1,0 +1,27 @@
+"""The program updates after every pass, whatever global batch is stated.
+
+GPT's data-parallel `run_pretrain.py` never accumulates. ERNIE's static program leaves accumulation to
+sharding once `--sharding_degree` is above 1, so without `--use_sharding true` nothing accumulates; its
+steps and its schedule still count several updates as one. Both are read from the programs' source.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.paddle._jobs import arguments, pretraining
+from cfgx.checks.subjects import Subject
+
+_FLAGS = "--global_batch_size 128 --sharding_degree 2"
+EXAMPLE = pretraining(_FLAGS, f"{_FLAGS} --use_sharding true", gpus="0,1")
+
+
+@job_rule("warning", EXAMPLE, settings=("--global_batch_size", "--sharding_degree", "--use_sharding"))
+def check(subject: Subject) -> Iterator[Problem]:
+    if "global-batch-ignored" in subject.parts:
+        asked, real = subject.parts["global-batch-ignored"]
+        why, hint = "this program does not accumulate", f"State {real}, or raise --micro_batch_size."
+        if subject.parts["program"] == "ernie-static":
+            why = "nothing accumulates under --sharding_degree without --use_sharding true"
+            hint = "Add --use_sharding true, or use --dp_degree."
+        message = f"--global_batch_size is {asked}, but each update sees {real} samples: {why}"
+        yield Problem(message, arguments(subject).position("global_batch_size"), hint)

@@ -1,0 +1,27 @@
+"""The job trains on a smaller global batch than it states.
+
+The pretraining programs check only that the global batch is a multiple of the micro batch. They then divide
+it among the data-parallel and sharding ranks and round down, so 96 with a micro batch of 32 on two ranks
+trains on 64. Logged speeds, and the position in the data on resuming, still count with the stated number.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.paddle._jobs import arguments, pretraining
+from cfgx.checks.subjects import Subject
+
+EXAMPLE = pretraining("--global_batch_size 96", "--global_batch_size 64", gpus="0,1")
+
+
+@job_rule("warning", EXAMPLE, settings=("--global_batch_size", "--micro_batch_size", "--dp_degree"))
+def check(subject: Subject) -> Iterator[Problem]:
+    if "global-batch-rounded" in subject.parts:
+        asked, real = subject.parts["global-batch-rounded"]
+        micro, data = subject.plan.get("batch.micro"), subject.plan.get("parallel.data")
+        message = (
+            f"--global_batch_size {asked} is rounded down to {real}, a multiple of "
+            f"--micro_batch_size {micro} x {data} data-parallel ranks"
+        )
+        hint = f"A global batch of {real} or {real + micro * data} works."
+        yield Problem(message, arguments(subject).position("global_batch_size"), hint)

@@ -1,0 +1,34 @@
+"""The Trainer refuses these arguments as it parses them.
+
+It takes only one of `fp16` and `bf16`, a `warmup_ratio` from 0 to 1, and five schedules: `linear`,
+`cosine`, `polynomial`, `constant` and `constant_with_warmup`. Hugging Face's further schedules are not
+among them.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.paddle._jobs import arguments, on_trainer, trainer
+from cfgx.checks.subjects import Subject
+
+_SETTINGS = ("--fp16", "--bf16", "--warmup_ratio", "--lr_scheduler_type")
+
+
+@job_rule("error", trainer("--fp16 --bf16", "--bf16"), settings=_SETTINGS)
+def check(subject: Subject) -> Iterator[Problem]:
+    if not on_trainer(subject):
+        return
+    args = arguments(subject)
+    if (
+        subject.parts["program"] != "formers-cli"
+        and args.value("fp16") is True
+        and args.value("bf16") is True
+    ):
+        message = f"{args.spelled('fp16')} and {args.spelled('bf16')} are both on"
+        yield Problem(message, args.position("bf16"), "Keep one of them.")
+    if isinstance(ratio := args.value("warmup_ratio"), float) and not 0 <= ratio <= 1:
+        message = f"{args.spelled('warmup_ratio')} {ratio:g} is not between 0 and 1"
+        yield Problem(message, args.position("warmup_ratio"), "For a number of steps, give warmup_steps.")
+    if kind := subject.parts.get("unknown scheduler"):
+        hint = "Choose linear, cosine, polynomial, constant or constant_with_warmup."
+        yield Problem(f"{kind.name} {kind.value!r:.40} is no schedule of the Trainer", kind.position, hint)

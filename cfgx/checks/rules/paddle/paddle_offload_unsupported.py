@@ -1,0 +1,30 @@
+"""`sharding` asks for offload, which the Trainer itself warns is not supported.
+
+At the first stage the word does nothing. At the others it is handed on to Paddle after that warning. The
+supported way to keep the optimizer's state on the host is `offload_optim`, or in PaddleFormers
+`tensorwise_offload_optimizer`.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.paddle._jobs import arguments, on_trainer, trainer
+from cfgx.checks.subjects import Subject
+
+EXAMPLE = trainer('--sharding "stage1 offload"', "--sharding stage1 --offload_optim")
+
+
+@job_rule("warning", EXAMPLE, settings=("--sharding", "--offload_optim", "--tensorwise_offload_optimizer"))
+def check(subject: Subject) -> Iterator[Problem]:
+    args, stage = arguments(subject), subject.plan.sharding.stage
+    if (
+        on_trainer(subject)
+        and stage
+        and isinstance(text := args.value("sharding"), str)
+        and "offload" in text
+    ):
+        fate = "does nothing at stage 1" if stage == 1 else "is not supported, as the Trainer warns"
+        switch = "tensorwise_offload_optimizer" if subject.release == "formers" else "offload_optim"
+        yield Problem(
+            f"offload in {args.spelled('sharding')} {fate}", args.position("sharding"), f"Use {switch}."
+        )
