@@ -160,9 +160,10 @@ class Session:
     def _miniatures(self, side: Side, shared: layout.Shared, options: Options) -> None:
         assert side.facts is not None
         gpus = self._worker(side.name, side.native, options)[0].gpus
-        first = layout.fit(side.facts, shared, gpus or layout.MOST_RANKS)
+        limit = drivers()[side.native["driver"]].most_ranks
+        first = layout.fit(side.facts, shared, limit or gpus or layout.MOST_RANKS)
         rounds = [(first, options)]
-        if layout.lost(side.facts, first):
+        if layout.lost(side.facts, first) and not limit:
             rounds.append((layout.fit(side.facts, shared), options._replace(device="cpu")))
         for shape, where in rounds:
             for mini in layout.precisions(side.facts, shape):

@@ -21,6 +21,8 @@ class Driver(NamedTuple):
     environment: str
     distributions: list[str]
     """What the verdict gives the releases of."""
+    most_ranks: int | None = None
+    """Where it cannot run every layout of a miniature."""
 
     @property
     def uses_torch(self) -> bool:
@@ -74,3 +76,8 @@ def recipes() -> dict[str, Recipe]:
         fields["steps"] = [Step(**step) for step in fields["steps"]]
         found[fields["name"]] = Recipe(**fields)
     return found
+
+
+def running() -> Driver:
+    """The driver that this process serves."""
+    return drivers()[os.environ.get("CFGX_DRIVER", "reference")]

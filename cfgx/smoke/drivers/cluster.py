@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from . import layout, ranks, serving, tasks
+from .catalog import drivers, running
 from .protocol import BUNDLE_FILE, Facts, Miniature, Request, Result, Task, load_result, merge, save
 
 _LEAD_SECONDS = 900.0  # for rank 0 to import its framework and check the job at full size
@@ -55,6 +56,7 @@ class _Rank:
         self.device = "cuda" if gpus else "cpu"
         self.local_rank = self.local_rank % gpus if gpus else self.local_rank
         self.usable = min(self.world, gpus) if gpus > 1 and self.one_node else self.world
+        self.usable = running().most_ranks or self.usable
         self.load = serving.loader(native["driver"], self.device)
         if not gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -89,9 +91,13 @@ class _Rank:
         return plan
 
     def _unknown(self) -> list[str]:
+        stated = [part for side in self.sides.values() for part in side.get("unknown", ())]
+        if not running().uses_torch:
+            return stated
         from .clients import unknowns
 
-        return [part for side in self.sides.values() for part in (*unknowns(side), *side.get("unknown", ()))]
+        on_torch = [side for side in self.sides.values() if drivers()[side["driver"]].uses_torch]
+        return [*stated, *(part for side in on_torch for part in unknowns(side))]
 
     def follow(self) -> dict[str, Any]:
         def current() -> dict[str, Any] | None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import kernels, tasks
+from .catalog import running
 from .protocol import Result, Task, load_result, merge, save
 
 LOOPBACK = "127.0.0.1"
@@ -77,6 +78,9 @@ def rendezvous(host: str, log: Path) -> Iterator[int]:
 
     The socket is bound first, so the port cannot be taken meanwhile and no other interface is opened.
     """
+    if not running().uses_torch:
+        yield 0
+        return
     with socket.create_server((host, 0)) as listener:
         port = listener.getsockname()[1]
         store = fork(partial(_keep_store, listener), log)

@@ -13,11 +13,14 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from . import ranks, tasks
+from .catalog import running
 from .protocol import Request, Result, Task, save
 
 
 def count_gpus() -> int:
     """Asked in a child, since a process that has touched CUDA cannot fork."""
+    if not running().uses_torch:
+        return 0
     import torch
 
     if not torch.backends.cuda.is_built():
@@ -34,7 +37,7 @@ def set_up(request: Request, folder: Path) -> None:
     kernels = request.kernels or str(folder / "kernels")
     os.environ.update(CFGX_RUN_FOLDER=str(folder), CFGX_KERNELS=kernels, HF_HUB_OFFLINE="1")
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    os.environ.update(CFGX_DRIVER=request.driver, TORCHDYNAMO_DISABLE="1")
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
 
 

@@ -12,8 +12,9 @@ from importlib import metadata
 from typing import Any
 
 from . import generated, verdict
-from .catalog import drivers
+from .catalog import drivers, running
 from .protocol import DEFAULT_HORIZON, CannotRun, Refused, Result, Task, pack, schedule_points
+from .trace import Trace
 
 # A launch's other variables name that cluster's hosts, devices and paths, or would load code.
 _CARRIED = ("CUDA_DEVICE_MAX_CONNECTIONS", "NVTE_")
@@ -22,7 +23,8 @@ _CARRIED = ("CUDA_DEVICE_MAX_CONNECTIONS", "NVTE_")
 def load_driver(name: str, device: str) -> Any:
     driver = importlib.import_module(f".{drivers()[name].module}", __package__)
     driver.prepare(device)
-    importlib.import_module(".tiny", __package__).weights()
+    if drivers()[name].uses_torch:
+        importlib.import_module(".tiny", __package__).weights()
     return driver
 
 
@@ -71,6 +73,11 @@ def _full_size(driver: Any, task: Task, result: Result) -> None:
 
 
 def _miniature(driver: Any, task: Task, result: Result) -> None:
+    if not running().uses_torch:
+        trace = Trace(task, result.device)
+        result.steps, result.observed = trace.steps, trace.observed
+        driver.miniature(trace)
+        return
     import torch
 
     from .recording import Run

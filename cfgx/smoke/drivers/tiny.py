@@ -3,50 +3,35 @@
 from __future__ import annotations
 
 import copy
-import random
 from functools import cache
 from typing import Any
 
 import torch
 from torch import nn
 
-LAYERS = 4
-HIDDEN = 32
-HEADS = 4
-FFN = 64
-VOCABULARY = 128
-SEQUENCE = 16
-NORM_EPS = 1e-5
-ROPE_BASE = 100  # so that every frequency turns within SEQUENCE tokens, and no gradient is mere noise
+from .tiny_data import (
+    FFN,
+    HEADS,
+    HIDDEN,
+    LAYERS,
+    NORM_EPS,
+    ROPE_BASE,
+    SEQUENCE,
+    VOCABULARY,
+    sample,
+    shapes,
+    values,
+)
 
-
-def _shapes() -> dict[str, tuple[int, ...]]:
-    linears = {f"self_attn.{letter}_proj": (HIDDEN, HIDDEN) for letter in "qkvo"}
-    linears |= {"mlp.gate_proj": (FFN, HIDDEN), "mlp.up_proj": (FFN, HIDDEN), "mlp.down_proj": (HIDDEN, FFN)}
-    shapes: dict[str, tuple[int, ...]] = {"model.embed_tokens.weight": (VOCABULARY, HIDDEN)}
-    for layer in range(LAYERS):
-        for name, shape in linears.items():
-            shapes[f"model.layers.{layer}.{name}.weight"] = shape
-            shapes[f"model.layers.{layer}.{name}.bias"] = shape[:1]
-        for name in ("input_layernorm", "post_attention_layernorm"):
-            shapes[f"model.layers.{layer}.{name}.weight"] = (HIDDEN,)
-    return shapes | {"model.norm.weight": (HIDDEN,), "lm_head.weight": (VOCABULARY, HIDDEN)}
+__all__ = ["FFN", "HEADS", "HIDDEN", "LAYERS", "NORM_EPS", "ROPE_BASE", "SEQUENCE", "VOCABULARY", "sample"]
 
 
 @cache
 def weights() -> dict[str, torch.Tensor]:
-    """The initial weights by Hugging Face name; not to be changed in place.
-
-    They are multiples of 1/128, which fp16 and bf16 hold exactly, and come from Python's generator,
-    which does not depend on the release of torch.
-    """
-    generator = random.Random(0)
-    made = {}
-    for name, shape in _shapes().items():
-        centre, spread = (1.0 if "norm" in name else 0.0), (0.5 if name == "lm_head.weight" else 0.2)
-        draws = [centre + spread * (2 * generator.random() - 1) for _ in range(torch.Size(shape).numel())]
-        made[name] = (torch.tensor(draws, device="cpu").reshape(shape) * 128).round() / 128
-    return made
+    """The initial weights by Hugging Face name; not to be changed in place."""
+    return {
+        name: torch.tensor(values()[name], device="cpu").reshape(shape) for name, shape in shapes().items()
+    }
 
 
 def model() -> Any:
@@ -118,13 +103,6 @@ def names(llama: Any) -> dict[Any, str]:
 def loss_fn(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     """The Hugging Face loss: the mean over the SEQUENCE - 1 next tokens of each sample."""
     return nn.functional.cross_entropy(logits[:, :-1].float().flatten(0, 1), labels[:, 1:].flatten())
-
-
-def sample(index: int) -> list[int]:
-    """The tokens of one sample. Runs of samples draw on few or many tokens, so the gradient norm varies."""
-    generator = random.Random(index + 1)
-    choices = (VOCABULARY, 6, 40, 3, 16)[index // 8 % 5]
-    return [int(generator.random() * choices) for _ in range(SEQUENCE)]
 
 
 def batch(indices: list[int]) -> dict[str, torch.Tensor]:
