@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -63,6 +64,7 @@ def prepare() -> Judge:
             calculator.update_num_microbatches(0, consistency_check=True)
             calculator.update_num_microbatches(2**60, consistency_check=True)
         if case["extra"] == "step":
+            import_module("torch.testing._internal.distributed.fake_pg")  # once, not in each child
             _in_child(lambda: _begin_step(config, int(ranks)))
 
     return judge

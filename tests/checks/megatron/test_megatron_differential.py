@@ -50,7 +50,7 @@ FAILING_LATER = {
     script(f"{SMALL} {EXPERTS} {TP}"): "sequence parallel",
     script(f"{SMALL} {EXPERTS} --moe-router-topk 5"): "out of range",
     script(f"{SMALL} --num-experts 16 --expert-model-parallel-size 16"): "not divisible",
-    script(f"{SMALL} {CHUNKS} 3"): "divisible",
+    script(f"{SMALL} {CHUNKS} 3"): "number of model chunks",
     script(f"{SMALL} {CHUNKS} 2 --global-batch-size 24"): "micro-batches",
     script(SMALL, "--vocab-size"): "vocab_size",
 }
@@ -58,7 +58,8 @@ FAILING_LATER = {
 
 @pytest.mark.thorough
 def test_what_the_validators_let_pass_fails_when_the_real_step_begins(framework_python):
-    cases = [Case({"train.sh": text}, None, "step") for text in (script(f"{SMALL} {TP}"), *FAILING_LATER)]
+    texts = [text.replace(" --bf16", "") for text in (script(f"{SMALL} {TP}"), *FAILING_LATER)]
+    cases = [Case({"train.sh": text}, None, "step") for text in texts]
     sound, *verdicts = ask_oracle(SUITE, framework_python, cases)
     assert sound.accepted, sound.message
     assert not [
