@@ -52,7 +52,7 @@ def judge(case):
         sys.argv = [path, *(case["extra"] or ())]
         runpy.run_path(path, run_name="__main__")
         return
-    model = torch.nn.Linear(8, 8)
+    model = torch.nn.Sequential(torch.nn.Embedding(8, 8), torch.nn.Linear(8, 8))
     # As a train script would, it brings an optimizer where the config names none.
     config = deepspeed.runtime.tensor_parallel.init_utils.load_ds_config(path)
     section = config.get("optimizer")
@@ -60,8 +60,8 @@ def judge(case):
     engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=path)
     for _ in range(2):
         engine.set_gradient_accumulation_boundary(True)
-        batch = torch.ones(1, 8, dtype=model.weight.dtype)
-        engine.backward(engine(batch).float().mean() * 2**-20)  # small enough for any loss scale
+        tokens = torch.arange(4)
+        engine.backward(engine(tokens).float().mean() * 2**-20)  # small enough for any loss scale
         engine.step()
 
 

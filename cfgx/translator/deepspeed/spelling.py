@@ -38,13 +38,16 @@ def meant_by(path: str, value: Any, config: Table) -> tuple[str | None, bool]:
         kind = block.get("type")
         if isinstance(kind, str) and f"{section}.params.{kind}.{name}" in table:
             return f"{section}.params.{name}", not _holds(config, f"{section}.params.{name}")
-    # Loss scaling under bf16 was copied from fp16, and does not belong there either.
-    homes = [home + name for home in _HOMES if name and home + name in table and section != "bf16"]
+    # Any section may seem to have a switch, and loss scaling under bf16 was only copied from fp16.
+    may_move = name not in ("", "enabled") and section != "bf16"
+    homes = [home + name for home in _HOMES if may_move and home + name in table]
     meant = homes[0] if homes else table.suggest(path)
     if meant is None or (key := table.get(meant)) is None:
         return None, False
     fits = isinstance(value, Table) == (key.type == "section") and key.until is None
-    return meant, fits and not _holds(config, meant) and (bool(homes) or _is_slip(path, meant))
+    # The script may read a "stage" or a "profile" of its own.
+    is_misplaced = bool(homes) and ("_" in name or isinstance(value, Table))
+    return meant, fits and not _holds(config, meant) and (is_misplaced or _is_slip(path, meant))
 
 
 def _holds(table: Any, path: str) -> bool:

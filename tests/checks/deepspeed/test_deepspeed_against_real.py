@@ -10,6 +10,7 @@ from scripts.differential.harness import Case, ask_oracle, compare
 pytestmark = pytest.mark.frameworks
 # What one process on a CPU cannot show.
 NOT_JUDGED = {
+    "autotp-shrinks-batch": "needs a model that AutoTP knows",
     "checkpoint-on-one-rank": "needs a second rank",
     "cpu-optimizer-without-offload": "needs a GPU",
     "key-too-new": "needs an old release",
@@ -40,7 +41,7 @@ REFUSALS = {
     "refused-value": "fractional",
     "removed-key": "sparse_gradients",
     "scheduler-argument": "warmup_max_lr",
-    "torch-scheduler-in-config": "not an Optimizer",
+    "torch-scheduler-on-wrapper": "not an Optimizer",
     "two-precisions": "simultaneously",
     "unfilled-auto": "TypeError",
     "unknown-optimizer": "sgd",

@@ -20,6 +20,7 @@ from tests.jobs import checked
 
 OFFLOAD = zero(2, offload_optimizer={"device": "cpu"})
 PASSING = START.replace("config=", "optimizer=optimizer, config=")
+STEPPED = "scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 10)\n"
 OWN = "optimizer = torch.optim.AdamW(model.parameters())\n"
 
 
@@ -79,6 +80,10 @@ def test_a_config_is_judged_by_its_release(keys, release, code, expected):
         (zero(1), OWN.replace("AdamW", "SGD") + PASSING, "untested-optimizer", ["error"]),
         (zero(2), "config = {}\n" + START, "no-batch-size", []),
         (zero(3), START, "no-optimizer", []),
+        (ADAMW | zero(2), START + STEPPED, "torch-scheduler-on-wrapper", ["error"]),
+        (ADAMW, START + STEPPED, "torch-scheduler-on-wrapper", []),
+        (zero(2), OWN + STEPPED + PASSING + LOOP + UPDATE, "scheduler-outside-engine", ["warning"]),
+        (zero(2), OWN + PASSING + LOOP + "    optimizer.step()\n", "optimizer-stepped-by-hand", ["warning"]),
         (zero(3), START + LOOP + UPDATE, "no-optimizer", ["error"]),
         (ADAMW, START.replace("config=", "ds_config="), "initialize-call", ["error", "error"]),
         (ADAMW, START + LOOP + "    loss.backward()\n    engine.step()\n", "backward-outside-engine", []),
@@ -142,6 +147,8 @@ def test_the_config_of_a_megatron_job_is_judged_by_its_own_pin():
         (zero(2) | {"overlap_comm": True}, zero(2, overlap_comm=True)),
         ({"optimizer": {"type": "AdamW", "lr": 0.1}}, section("optimizer", "AdamW", lr=0.1)),
         ({"steps_per_print": "10"}, {"steps_per_print": 10}),
+        ({"aio": {"enabled": True}}, {"aio": {"enabled": True}}),
+        ({"stage": 2}, {"stage": 2}),
         ({"max_grad_norm": 2}, {"max_grad_norm": 2}),
         ({"fp8": {"enabled": True}}, {"fp8": {"enabled": True}}),
     ],

@@ -21,6 +21,7 @@ def test_the_findings_stand_at_their_lines(entry):
 
 
 @pytest.mark.frameworks
+@pytest.mark.thorough
 def test_the_fixed_script_trains(framework_python, tmp_path):
     from tests.codemods.harness import Harness
 

@@ -13,6 +13,7 @@ from cfgx.schemas.keys import Key, schema
 
 if TYPE_CHECKING:
     from cfgx.syntax.python.values import Call
+    from cfgx.translator.deepspeed.script import Script
 
 TORCH_PACKAGES = {"optimizer": "torch.optim", "scheduler": "torch.optim.lr_scheduler"}
 _FILLED_IN = ("params", "model_params", "optimizer")
@@ -120,3 +121,17 @@ def client_optimizers(view: View) -> list[Call]:
         isinstance(o, Call) and o.name.startswith(packages) and o.method[:1].isupper() for o in options
     )
     return options if known else []
+
+
+def own_schedulers(script: Script) -> list[Call]:
+    """The schedulers of torch and Transformers that the script builds."""
+    return [
+        call
+        for call in script.run.calls
+        if call.name.startswith("torch.optim.lr_scheduler.")
+        or (
+            call.name.startswith("transformers.")
+            and call.method.startswith("get_")
+            and "schedule" in call.method
+        )
+    ]

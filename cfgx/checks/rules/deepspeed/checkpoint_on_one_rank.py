@@ -39,7 +39,10 @@ def check(subject: Subject) -> Iterator[Problem]:
         )
     ]
     if calls and alone == calls:
+        # With one GPU on each node, every local rank is 0.
+        is_local = any("local" in render(guard.test).lower() for guard in calls[0].guards)
+        others = (subject.plan.parallel.ranks_per_node if is_local else world) or 1
         message = "only rank 0 calls save_checkpoint, which waits for every rank"
         yield Problem(
-            message, calls[0].position, "Call it on all ranks.", severity="error" if world else "warning"
+            message, calls[0].position, "Call it on all ranks.", severity="error" if others > 1 else "warning"
         )

@@ -1,8 +1,7 @@
 """The script passes its own optimizer or scheduler, so the config's section is never used.
 
 Editing the section changes nothing. Up to 0.14.4 it was the other way round for the scheduler: the section
-won, and the script's own was dropped. A `scheduler` section is also dead when there is no optimizer at all.
-Keep one of the two.
+won, and the script's own was dropped. Keep one of the two.
 """
 
 from __future__ import annotations

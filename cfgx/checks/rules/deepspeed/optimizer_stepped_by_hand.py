@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_script
+from cfgx.checks.rules.deepspeed._config import ACCUMULATION, View, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, LOOP, START, UPDATE, scripts
 
 if TYPE_CHECKING:
@@ -25,18 +25,12 @@ if TYPE_CHECKING:
 def check(view: View, script: Script) -> Iterator[Problem]:
     from cfgx.translator.colossalai.tracing import guards_beyond
 
-    passes = script.engine_calls("backward", "step")
+    steps = script.engine_calls("step", "train_batch")
     for call in script.optimizer_calls("step"):
-        near = [
-            other
-            for other in passes
-            if other.loops[:1] == call.loops[:1] and not guards_beyond(other, [call])
-        ]
-        twice = any(other.method == "step" for other in near)
-        if near and (twice or not script.engine_calls("step")):
-            outcome = (
-                "updates a second time beside engine.step()"
-                if twice
-                else "bypasses engine.step(), with its accumulation, clipping and schedule"
-            )
-            yield Problem(f"optimizer.step() {outcome}", call.position, "Call only engine.step().")
+        if any(other.loops[:1] == call.loops[:1] and not guards_beyond(other, [call]) for other in steps):
+            outcome = "updates a second time beside engine.step()"
+        elif not steps and call.loops and script.call and not guards_beyond(script.call, [call]):
+            outcome = f"bypasses engine.step(), and with it {ACCUMULATION}, clipping and the schedule"
+        else:
+            continue
+        yield Problem(f"optimizer.step() {outcome}", call.position, "Call only engine.step().")

@@ -65,6 +65,13 @@ def check(view: View) -> Iterator[Problem]:
             yield Problem(
                 f"{path} is never read", view.where(path), f"Pass {argument} to the PipelineModule."
             )
+    power, scale = "fp16.initial_scale_power", "fp16.loss_scale"
+    if power in view.entries and view.dtype == "fp16" and view.number(scale):
+        message = f"{power} is never read, since {scale} fixes the scale"
+        yield Problem(message, view.where(power), f"Set {scale} to 0 for a dynamic scale.")
+    for path, off in ((f"{ZERO}.zero_quantized_weights", 0), (f"{ZERO}.zero_hpz_partition_size", 1)):
+        if view.stage in (0, 1, 2) and (view.number(path) or 0) > off:
+            yield Problem(f"{path} is read only at stage 3", view.where(path), "Use stage 3, or remove it.")
     pinning = f"{ZERO}.cpu_offload_use_pin_memory"
     if view.on(pinning) and view.since("0.7.0") and view.pinned:
         yield Problem(f"{pinning} is never read", view.where(pinning), f"Use {OFFLOAD}.pin_memory.")

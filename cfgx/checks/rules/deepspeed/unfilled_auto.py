@@ -26,14 +26,13 @@ from cfgx.checks.rules.deepspeed._examples import ADAMW, LOOP, START, UPDATE, sc
 if TYPE_CHECKING:
     from cfgx.translator.deepspeed.script import Script
 
+_BODY = START + LOOP + UPDATE
 _CRASHING = (TOTAL, MICRO, ACCUMULATION, CLIPPING, "steps_per_print", "wall_clock_breakdown")
 
 
 @job_rule(
     "error",
-    Example(
-        "train.py", *(script(ADAMW | {CLIPPING: limit}, START + LOOP + UPDATE) for limit in ("auto", 1.0))
-    ),
+    Example("train.py", script(ADAMW | {CLIPPING: "auto"}, _BODY), script(ADAMW | {CLIPPING: 1.0}, _BODY)),
     settings=(TOTAL, MICRO, ACCUMULATION, CLIPPING),
 )
 @on_script

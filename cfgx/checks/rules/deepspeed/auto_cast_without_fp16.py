@@ -1,0 +1,28 @@
+"""`fp16.auto_cast` is on, although fp16 is not.
+
+The engine casts floating-point inputs to fp16 all the same, and a bf16 or fp32 model then fails in its first
+layer. Token ids are left alone, so a model that takes only those runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._examples import configs
+
+_CAST = "fp16.auto_cast"
+
+
+@job_rule(
+    "warning",
+    configs({"fp16": {"enabled": False, "auto_cast": True}}, {"fp16": {"enabled": False}}),
+    settings=(_CAST, "fp16.enabled"),
+    since="0.17.1",
+)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    if view.dtype in ("bf16", "fp32") and view.on(_CAST):
+        message = f"{_CAST} casts floating-point inputs to fp16, and the model is {view.dtype}"
+        yield Problem(message, view.where(_CAST), "Remove it.")

@@ -1,0 +1,52 @@
+"""The script builds a scheduler, keeps it from the engine, and steps it on every micro batch or never.
+
+The engine steps a scheduler that it is given once for each update, and not after one that overflowed. Stepped
+by hand on every pass, the schedule runs `gradient_accumulation_steps` times too fast. Pass it as
+`lr_scheduler`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import ACCUMULATION, View, is_mentioned, on_script
+from cfgx.checks.rules.deepspeed._examples import LOOP, START, UPDATE, scripts
+from cfgx.checks.rules.deepspeed._sections import own_schedulers
+
+if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.script import Script
+
+_BUILD = "optimizer = torch.optim.AdamW(model.parameters())\n"
+_BUILD += "scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 10)\n"
+_KEPT = _BUILD + START.replace("config=", "optimizer=optimizer, config=") + LOOP + UPDATE
+
+
+@job_rule(
+    "warning",
+    scripts(
+        {ACCUMULATION: 2},
+        _KEPT + "    scheduler.step()\n",
+        _KEPT.replace("config=", "lr_scheduler=scheduler, config="),
+    ),
+    settings=(ACCUMULATION,),
+)
+@on_script
+def check(view: View, script: Script) -> Iterator[Problem]:
+    from cfgx.translator.colossalai.tracing import guards_beyond
+
+    steps, count = script.engine_calls("step"), view.subject.plan.batch.accumulation or 1
+    if not steps or not steps[0].loops or view.client("scheduler") is not None:
+        return
+    hint = "Pass it to deepspeed.initialize as lr_scheduler, and do not step it."
+    for built in filter(script.is_sure, own_schedulers(script)):
+        ticks = [call for call in script.run.find("step") if call.owner is built]
+        if count > 1 and any(
+            tick.loops == steps[0].loops and not guards_beyond(tick, steps) for tick in ticks
+        ):
+            message = f"scheduler.step() runs on every pass, {count} times an update under {ACCUMULATION}"
+            yield Problem(message, ticks[0].position, hint)
+        elif not ticks and not is_mentioned(view.subject, "scheduler.step"):
+            message = f"{built.method} is neither passed as lr_scheduler nor stepped, so the rate stays"
+            yield Problem(message, built.position, hint)

@@ -1,0 +1,48 @@
+"""A scheduler of torch is built on the optimizer that DeepSpeed has wrapped.
+
+Under ZeRO, `fp16` or `bf16`, both the `scheduler` section and whoever uses the optimizer that
+`deepspeed.initialize` returns get DeepSpeed's wrapper. torch raises `TypeError`, as that is no `Optimizer`.
+Use one of DeepSpeed's schedulers, or build the scheduler first and pass it as `lr_scheduler`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import STAGE, View, on_config
+from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section, zero
+from cfgx.checks.rules.deepspeed._sections import own_schedulers, torch_class
+
+
+@job_rule(
+    "error",
+    configs(
+        ADAMW | zero(2) | section("scheduler", "CosineAnnealingLR", T_max=5000),
+        ADAMW | zero(2) | section("scheduler", "WarmupCosineLR", total_num_steps=5000, warmup_type="linear"),
+    ),
+    settings=("scheduler.type", STAGE),
+)
+@on_config
+def check(view: View) -> Iterator[Problem]:
+    wrapper = f"ZeRO stage {view.stage}" if view.stage else view.dtype if view.dtype != "fp32" else None
+    # Several releases left the optimizer bare in bf16.
+    if wrapper is None or (wrapper == "bf16" and not (view.pinned and view.since("0.20.3"))):
+        return
+    hint = "Use WarmupCosineLR or WarmupDecayLR, or pass lr_scheduler to deepspeed.initialize."
+    refusal = f"is torch's, and refuses the optimizer that {wrapper} wraps"
+    if borrowed := torch_class(view, "scheduler"):
+        message = f"scheduler.type {borrowed.dest} {refusal}"
+        yield Problem(message, view.where("scheduler.type"), hint, severity=view.section_severity)
+    if view.script is None or not view.is_untouched:
+        return
+    from cfgx.syntax.python.values import Item
+    from cfgx.translator.deepspeed.script import OPTIMIZER
+
+    for call in own_schedulers(view.script):
+        optimizer = call.argument(0, "optimizer")
+        if isinstance(optimizer, Item) and view.script.is_returned(optimizer, OPTIMIZER):
+            message = f"the lr_scheduler {call.method} {refusal}"
+            yield Problem(
+                message, call.position, hint, severity="error" if view.script.is_sure(call) else "warning"
+            )
