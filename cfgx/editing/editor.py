@@ -97,7 +97,9 @@ class Editor:
         wanted = dict(flattened(name, value))
 
         def holds(editor: Editor) -> bool:
-            return all(same(editor.stated.get(key, _ABSENT).value, item) for key, item in wanted.items())
+            # A YAML file states a flag without its dashes.
+            found = (editor.stated.get(key) or editor.stated.get(key.lstrip("-"), _ABSENT) for key in wanted)
+            return all(map(same, (each.value for each in found), wanted.values()))
 
         is_switch = name.startswith("-") and self.stated.get(name, Stated(True, None)).value is True
         if holds(self):
@@ -160,7 +162,11 @@ class Editor:
             before, after = self.stated.get(name, _ABSENT), editor.stated.get(name, _ABSENT)
             spelling = name.partition(" (")[0]
             related = any(is_under(spelling, n.partition(" (")[0]) or is_under(n, name) for n in names)
-            if related or same(before.value, after.value):
+            if (
+                related
+                or (before is _ABSENT and name == names[0].lstrip("-"))
+                or same(before.value, after.value)
+            ):
                 continue
             goal = self._wanted.get(name, self._original.get(name, _ABSENT).value)
             if same(after.value, goal) or (self.is_relayout and not same(before.value, goal)):

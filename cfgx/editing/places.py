@@ -47,6 +47,7 @@ class Places:
     def setting(self, value: Any) -> Iterator[Proposal]:
         texts = self.texts
         if self.own is not None:
+            yield from self._in_loop(self.own.value, value)
             yield from proposals(texts, self.uses(), self.own.value, value)
             for flag in self._flags() if self.own.value is True else ():
                 yield Proposal([Edit(flag.path, flag.name_end, flag.name_end, f" {spell(value, 'shell')}")])
@@ -92,6 +93,14 @@ class Places:
         for block, keys in self._homes():
             if block.entry(keys[0]) is None:
                 yield Proposal(blocks.insertion(self.texts.text[block.path], block, keys, written))
+
+    def _in_loop(self, old: Any, new: Any) -> Iterator[Proposal]:
+        """A loop that accumulates by hand writes its count twice: in its test, and under the loss."""
+        path = os.path.normpath(self.position.path) if self.position else ""
+        if self.position and self.texts.syntax.get(path) == "python" and not self._entries():
+            spans = self.texts.python(path).constants_in_loop(self.position.line, old)
+            if len(spans) == 2:
+                yield Proposal([Edit(*span[:3], spell(new, "python")) for span in spans])
 
     def _flags(self) -> list[shell_text.FlagText]:
         return self.texts.flags(self.name, self.position)[:_NEAREST] if self.name.startswith("-") else []

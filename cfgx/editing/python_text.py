@@ -72,6 +72,21 @@ class PythonText:
                         found.append(self.span(part.iter))
         return found
 
+    def constants_in_loop(self, line: int, value: object) -> list[Span]:
+        """The divisors and bounds that spell `value` out, in the loops that a line stands in."""
+        loops = (
+            n
+            for n in self._nodes
+            if isinstance(n, ast.For | ast.While) and n.lineno <= line <= (n.end_lineno or 0)
+        )
+        found: list[ast.expr] = []
+        for node in ast.walk(next(loops, ast.Pass())):
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div | ast.Mod):
+                found.append(node.right)
+            elif isinstance(node, ast.Call) and _name(node.func) == "range":
+                found += node.args
+        return [self.span(node) for node in found if isinstance(node, ast.Constant) and node.value == value]
+
     def _offset(self, line: int, column: int) -> int:
         start = self._lines[line - 1]
         return start + len(self.text[start : start + column].encode()[:column].decode(errors="ignore"))

@@ -23,6 +23,8 @@ class Stated(NamedTuple):
 
 def stated(reading: Reading) -> dict[str, Stated]:
     found = dict(_arguments(reading))
+    for name in ("nodes", "ranks_per_node") if (launch := reading.job.chosen) else ():
+        found[f"the launcher's {name}"] = Stated(_plain(getattr(launch, name)), None, ("parallel.world",))
     for setting in reading.settings:
         if setting.stated and setting.name != "arguments":
             for name, value in flattened(setting.name, setting.value):

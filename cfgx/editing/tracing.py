@@ -152,9 +152,14 @@ def flag_insertions(texts: Texts, name: str, value: Any) -> list[Edit]:
         stated = [(w.prefix.partition("=")[0], w.position) for w in launch.arguments if w.condition is None]
     else:
         stated = [(setting.name, setting.position) for setting in reading.settings if setting.position]
-    parts = set(re.split("[-_]+", name))
+    parts = re.split("[-_]+", name.lstrip("-"))
     stated = [pair for pair in stated if re.fullmatch(r"--?[A-Za-z][\w.-]*", pair[0])]
-    stated.sort(key=lambda pair: (-len(parts & set(re.split("[-_]+", pair[0]))), "batch" not in pair[0]))
+
+    def unlikeness(flag: str) -> tuple[bool, int, bool]:
+        own = re.split("[-_]+", flag.lstrip("-"))
+        return own[0] != parts[0], -len(set(parts) & set(own) - {"num", "size"}), "batch" not in own
+
+    stated.sort(key=lambda pair: unlikeness(pair[0]))
     edits = [
         shell_text.insertion(texts.text[anchor.path], anchor, words)
         for flag, position in stated[:_MAX_ANCHORS]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.editing.changes import CannotEdit
@@ -20,10 +22,23 @@ def fit(prover: Prover, editor: Editor, hardware: Hardware) -> tuple[Editor, lis
     other, said, keys = best, findings, stuck
     while keys - without:
         without |= keys
-        other, said, keys = _applied(prover, editor, hardware, without)
+        start, first = _sharded(prover, editor) if "sharding.stage" in without else (editor, [])
+        other, said, keys = _applied(prover, start, hardware, without)
+        said[:0] = first
     if stuck and estimate(other.reading, hardware).fits(hardware):
         return other, said
     return best, findings
+
+
+def _sharded(prover: Prover, editor: Editor) -> tuple[Editor, list[Finding]]:
+    """The first stage is a mere switch in some jobs whose higher ones are not."""
+    reading = editor.reading
+    if reading.plan.sharding.stage == 0:
+        with suppress(CannotEdit, CfgxError):
+            editor = prover.reach(editor, reading, changed(reading.plan, {"sharding.stage": 1}))
+            message = "stage 1 divides the optimizer state among the ranks"
+            return editor, [Finding("to-fit", "info", message, Position(reading.path))]
+    return editor, []
 
 
 def _applied(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
-from cfgx.editing.changes import CannotEdit
+from cfgx.editing.changes import CannotEdit, Set
 from cfgx.editing.editor import Editor
 from cfgx.memory.hardware import Hardware
 from cfgx.rescaling.caveats import caveats
@@ -69,7 +69,10 @@ def _relaid(prover: Prover, launched: Editor, plans: list[Plan]) -> Editor:
     if now.batch.micro and is_cut_alike and degrees_of(now) == degrees_of(before.plan):
         with suppress(CannotEdit):
             return prover.proved(launched)
-    reasons = []
+    counts = [
+        Set(name, each.value) for name, each in launched.stated.items() if "parallel.world" in each.keys
+    ]
+    launched, reasons = launched.expecting(counts), []
     for plan in plans:
         try:
             return prover.reach(launched, before, plan)

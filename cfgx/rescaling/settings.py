@@ -15,11 +15,3 @@ def named(reading: Reading, *names: str) -> Setting | None:
     return next(
         (s for s in reading.settings if s.stated and (s.name in names or s.schema_key in names)), None
     )
-
-
-def spelled(reading: Reading, key: str) -> str:
-    """The name of the setting with this key of its schema, stated or not."""
-    return next(
-        (setting.name for setting in reading.settings if key in (setting.name, setting.schema_key)),
-        f"--{key}",
-    )

@@ -55,12 +55,12 @@ def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
 
 
 def _as_stated(reading: Reading, key: str, plan: Plan) -> list[Set]:
-    """The settings that hold the key's value as it is; failing those, the one whose default does."""
+    """The settings that hold the key's value as it is, and the one whose default does."""
     old, new = reading.plan.get(key), plan.get(key)
     origin = reading.origins.get(key)
     names = [setting.name for setting in behind(reading, key) if same(setting.value, old)]
-    if not names and old != new and origin and origin.setting and origin.kind == "default":
-        names = [s.name for s in reading.settings if s.name == origin.setting and same(s.value, old)]
+    if old != new and origin and origin.setting and origin.kind == "default":
+        names[:0] = [s.name for s in reading.settings if s.name == origin.setting and same(s.value, old)]
     return [Set(name, new) for name in names]
 
 

@@ -270,3 +270,9 @@ def test_what_holds_already_changes_no_file():
 def test_replacements_take_their_lines_from_the_unchanged_text():
     changes = [Replace(Position("a.py", 1), "x", "x\ny"), Replace(Position("a.py", 2), "x", "z")]
     assert apply_replacements(held({"a.py": "x\nx\n"}), changes) == {"a.py": "x\ny\nz\n"}
+
+
+def test_a_count_that_a_loop_writes_twice_changes_in_both_places():
+    files = {"train.py": BOOSTER.replace("args.accumulate", "6")}
+    texts = apply_changes(read(files), [Set("backward passes for each step", 3)])
+    assert texts == {"train.py": BOOSTER.replace("args.accumulate", "3")}

@@ -210,8 +210,18 @@ def test_given_hardware_the_job_fits(files, machine, expected):
 
 
 def test_a_remedy_without_an_edit_is_a_manual_step():
-    outcome = rescaled(LAUNCHED, 4, {"gpu": "16GB", "parameters": "13B"})
-    assert any("Gemini" in f.hint for f in outcome.findings if f.code == "manual-step")
+    shape = {"layers": 48, "hidden": 2048, "heads": 16, "sequence": 32768, "vocab": 32000}
+    given = {f"model.{name}": str(size) for name, size in shape.items()}
+    outcome = rescaled({"ds.json": ZERO}, 8, {"gpu": "a100-80g"}, world_size=8, given=given)
+    assert outcome.after.plan.batch.micro < 4
+    assert ["recomputing" in f.message for f in outcome.findings if f.code == "manual-step"] == [True]
+
+
+def test_a_trainer_is_given_recompute_to_fit():
+    shape = {"layers": 24, "hidden": 2048, "heads": 16, "sequence": 32768, "vocab": 32000}
+    given = {f"model.{name}": str(size) for name, size in shape.items()}
+    outcome = rescaled({"run.sh": TRAINER}, 8, {"gpu": "a100-80g"}, given=given)
+    assert "--gradient_checkpointing " in outcome.texts["run.sh"]
 
 
 def test_the_command_prints_a_patch_and_writes_only_when_told(tmp_path, monkeypatch, capsys):
@@ -270,3 +280,32 @@ def test_diff_takes_a_world_size_for_each_job(tmp_path, monkeypatch):
     Path("b.json").write_text(rescaled({"b.json": ZERO}, 4, world_size=8).texts["b.json"])
     assert run(["diff", "a.json", "b.json", "--world-size", "8", "--world-size", "4"]) == 0
     assert run(["diff", "a.json", "b.json", "--world-size", "8"]) == 1
+
+
+def test_paddle_keeps_its_degrees_in_step():
+    flags = "--model_type ernie --micro_batch_size 4 --global_batch_size 32 --max_lr 1e-4 --dp_degree 4"
+    files = {"run.sh": f'python -m paddle.distributed.launch --gpus "0,1,2,3" run_pretrain.py {flags}\n'}
+    assert rescaled(files, 2).texts["run.sh"] == files["run.sh"].replace(",2,3", "").replace(
+        "degree 4", "degree 2"
+    )
+
+
+def test_fitting_alone_needs_no_batch():
+    result = cfgx.rescale(
+        EXAMPLES / "stories/4-host-memory", 2, gpu="h200", host_memory="64GB", parameters="9.88B"
+    )
+    assert (result.before.plan.offload.optimizer, result.after.plan.offload.optimizer) == ("cpu", "none")
+    assert not any(finding.code.endswith("-memory") for finding in result.findings)
+
+
+def test_keeping_a_rate_does_not_undo_the_rank_count():
+    head = 'GPUS=8\nRATE=$(echo "0.0001 * $GPUS" | bc -l)'
+    files = megatron(f"{BATCH} --lr $RATE", "torchrun --nproc_per_node $GPUS", head)
+    assert new_lines(files, rescaled(files, 4)) == ["GPUS=4", 'RATE=$(echo "0.0002 * $GPUS" | bc -l)']
+
+
+def test_a_yaml_of_trainer_arguments_gains_accumulation():
+    files = {
+        "a.yaml": "output_dir: o\ndo_train: true\nper_device_train_batch_size: 4\nlearning_rate: 1.0e-4\n"
+    }
+    assert new_lines(files, rescaled(files, 4, world_size=8)) == ["gradient_accumulation_steps: 2"]

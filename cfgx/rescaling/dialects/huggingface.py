@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from cfgx.editing.changes import CannotEdit, Remove, Set
 from cfgx.rescaling.dialects import deepspeed
-from cfgx.rescaling.settings import spelled
+from cfgx.rescaling.settings import named
 from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
+
+_RECOMPUTE = "--gradient_checkpointing"
 
 
 def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
     if key == "recompute.mode":
-        return [Set(spelled(reading, "gradient_checkpointing"), True)]
+        switch = named(reading, _RECOMPUTE, _RECOMPUTE[2:])
+        return [Set(switch.name if switch else _RECOMPUTE, True)]
     if not key.startswith(("sharding.", "offload.")):
         return None
     if not deepspeed.has_config(reading):

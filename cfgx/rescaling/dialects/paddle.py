@@ -11,22 +11,22 @@ from cfgx.rescaling.settings import behind, named
 from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
-_SHARDING = ("sharding_degree", "sharding_parallel_degree", "sharding_parallel_size")
+_SHARDING = ("--sharding_degree", "--sharding_parallel_degree", "--sharding_parallel_size")
 
 
 def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
     if key == "parallel.data":
         return _replicas(reading, plan.parallel.data or 1)
-    if key == "batch.accumulation" and (local := named(reading, "local_batch_size")):
+    if key == "batch.accumulation" and (local := named(reading, "--local_batch_size")):
         return [Set(local.name, (plan.batch.micro or 1) * (plan.batch.accumulation or 1))]
-    if key == "batch.accumulation" and not named(reading, "per_device_train_batch_size"):
+    if key == "batch.accumulation" and not named(reading, "--per_device_train_batch_size"):
         return [Set(s.name, plan.get(key)) for s in behind(reading, key) if "accumulation" in s.name]
     return None
 
 
 def _replicas(reading: Reading, data: int) -> list[Set | Remove]:
     """Shards that spanned all replicas go on doing so; otherwise their number stays where it divides."""
-    replicas, sharding = named(reading, "dp_degree"), named(reading, *_SHARDING)
+    replicas, sharding = named(reading, "--dp_degree"), named(reading, *_SHARDING)
     shards = max(1, int(number(sharding.value) or 1)) if sharding else 1
     changes: list[Set | Remove] = []
     if sharding and shards > 1:
@@ -37,7 +37,7 @@ def _replicas(reading: Reading, data: int) -> list[Set | Remove]:
 
 def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
     old = before.plan
-    unified = named(before, "unified_checkpoint")
+    unified = named(before, "--unified_checkpoint")
     is_moved = degrees_of(old) != degrees_of(plan) or (
         old.sharding.stage and old.parallel.data != plan.parallel.data
     )
