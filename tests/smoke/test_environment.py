@@ -101,3 +101,14 @@ def test_python_is_found_behind_a_failing_pyenv_shim(cache, monkeypatch):
     monkeypatch.setenv("PYENV_ROOT", str(cache))
     monkeypatch.setattr(sys, "executable", str(cache / "tools" / "python3.12"))
     assert installer.find_python("3.12") == "/found"
+
+
+def test_each_environment_is_installed_and_asked_for_by_itself(cache):
+    paddle = {"driver": "paddle"}
+    environment.install(name="deepspeed")
+    assert (state(), environment.find("paddle")) == ("ready", None)
+    verdict = verify_sides(paddle, REFERENCE)
+    assert (verdict.status, "`cfgx env install paddle`" in verdict.gaps[0]) == ("not-run", True)
+    assert environment.install(name="paddle") == cache / "paddle" / "bin" / "python"
+    with pytest.raises(CfgxError, match="not an environment"):
+        environment.install(name="jax")

@@ -107,7 +107,7 @@ def _score(names: set[str], text: str, *, on_paddle: bool) -> int:
         return 100 if names & TRAINER_FLAGS or len(names & _USUAL) > 2 else 0
     if names & _FOREIGN or not names & TRAINER_FLAGS:
         return 0
-    own = any(re.fullmatch(_OWN, name) for name in names) or re.search(_OWN_VALUES, text)
-    own = own or ("recompute" in names and "fp16_opt_level" in names) or "paddle" in text.lower()
+    own = any(re.fullmatch(_OWN, name) for name in names) or bool(re.search(_OWN_VALUES, text))
+    own = own or names >= {"recompute", "fp16_opt_level"} or "paddle" in text.lower()
     hints = len(names & _HINTS)
     return 98 if (own and (hints or len(names & _USUAL) > 1)) or hints > 2 else 0

@@ -127,6 +127,10 @@ def _read_batch(args: Arguments, program: Program) -> Any:
             draft.put("batch.global", compute(int.__mul__, local, data), *behind)
             return 1
     lost = compute(_is_not_merged, program, *map(args.value, ("use_sharding", *DEGREES[1::2])))
+    if program == "ernie-dynamic":
+        lost = args.script.updates_every_pass
+        if passes != 1 and not args.script.text:
+            draft.assume("the program is taken to accumulate; early versions of it update after every pass")
     counted = passes if lost is True else 1
     passes = 1 if lost is True else passes
     draft.put("batch.accumulation", passes, *behind, how="the batch of one data-parallel rank // micro batch")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from cfgx.base.values import Unknown
+from cfgx.base.values import Position, Unknown
 from cfgx.job.job import Job
 from cfgx.job.pins import find_pin
 from cfgx.translator.draft import Draft
@@ -25,6 +25,9 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     if program != "formers-cli" and (program != "trainer" or not script.text):
         where = line.launch.script.position if line.launch else None
         draft.assume(f"the arguments are read as {TITLES[program]} reads them", where)
+    if line.launch and script.source and "gradient_merge" in script.text:
+        setting = draft.state("train script", line.launch.script.shown, Position(script.source.path))
+        draft.mark(setting, "outside", "its code is yours to port")
     for word in line.loose:
         if isinstance(word.value, Unknown):
             draft.assume(f"{word.shown:.60} is taken to add no argument", word.position)
@@ -45,6 +48,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         "program": program,
         "arguments": args.texts(),
         "steps": steps,
+        "updates_every_pass": script.updates_every_pass,
         "unknown": [part.partition(".")[0] for part in own],
         "gaps": gaps,
     }

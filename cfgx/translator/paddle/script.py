@@ -56,6 +56,12 @@ class Script:
         """The Trainer's arguments that it always assigns to after parsing."""
         return {match[1]: self._at(match.start()) for match in re.finditer(_OVERWRITES, self.text)}
 
+    @property
+    def updates_every_pass(self) -> bool:
+        """Whether the loop steps its optimizer before it asks if the accumulation is complete."""
+        update, gate = self.where(r"optimizer\.step\(\)"), self.where(r"% args\.accumulate_steps")
+        return update is not None and gate is not None and update.line < gate.line
+
     def _at(self, offset: int) -> Position:
         return Position(self.source.path if self.source else "", self.text.count("\n", 0, offset) + 1)
 

@@ -1,5 +1,6 @@
 import pytest
 
+import cfgx
 from cfgx.base.findings import CfgxError
 from cfgx.translator.dialects import TARGETS
 from cfgx.translator.round_trip import read_back, unexplained
@@ -49,6 +50,11 @@ CASES = {
     "dynamic recompute": (
         launch(f"{ERNIE_DYNAMIC} --use_recompute 1 --use_amp y"),
         {"recompute.mode": "full", "precision.weights": "master"},
+    ),
+    "an update before the gate": (
+        launch(f"{ERNIE_DYNAMIC} --global_batch_size 16")
+        | {"run_pretrain.py": "optimizer.step()\nif n % args.accumulate_steps: pass"},
+        batch(8, 1, 1) | {"schedule.hold": 2},
     ),
     "gpt never accumulates": (launch(f"{GPT_DYNAMIC} --global_batch_size 64", 2), batch(8, 1, 2)),
     "gpt hybrid": (
@@ -235,3 +241,9 @@ def test_the_story_converts(target):
 def test_paddle_is_no_target():
     with pytest.raises(CfgxError, match="source only"):
         write_job(read(STORY_FILES), "paddle")
+
+
+@pytest.mark.parametrize(("path", "severity"), [("", "error"), ("run_pretrain_static.py", "warning")])
+def test_the_story_is_reported_once(path, severity):
+    found = [f for f in cfgx.check(STORY / path).findings if f.severity != "info"]
+    assert [(f.code, f.severity, f.position.line) for f in found] == [("clone-after-minimize", severity, 25)]

@@ -1,8 +1,9 @@
 """The program updates after every pass, whatever global batch is stated.
 
-GPT's data-parallel `run_pretrain.py` never accumulates. ERNIE's static program leaves accumulation to
-sharding once `--sharding_degree` is above 1, so without `--use_sharding true` nothing accumulates; its
-steps and its schedule still count several updates as one. Both are read from the programs' source.
+GPT's data-parallel `run_pretrain.py` never accumulates, and neither do early versions of ERNIE's. ERNIE's
+static program leaves accumulation to sharding once `--sharding_degree` is above 1, so without
+`--use_sharding true` nothing accumulates. ERNIE's steps and schedule still count several updates as one.
+All this is read from the programs' source.
 """
 
 from collections.abc import Iterator

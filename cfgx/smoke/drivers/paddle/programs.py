@@ -37,8 +37,9 @@ def _parse(native: Native) -> argparse.Namespace:
     for name in _SWITCHES:
         parser.add_argument(f"--{name}", type=strtobool, nargs="?", const=False)
     words = [str(word) for name, given in native["arguments"].items() for word in (f"--{name}", *given)]
+    known = argparse.Namespace(program=native["program"], every_pass=native.get("updates_every_pass"))
     with refusals():
-        return parser.parse_known_args(words, argparse.Namespace(program=native["program"]))[0]
+        return parser.parse_known_args(words, known)[0]
 
 
 def _scheduler(args: argparse.Namespace) -> Any:
@@ -102,6 +103,7 @@ def _layout(args: argparse.Namespace, world: int) -> tuple[Facts, int]:
         assert args.program == "gpt-dynamic" or (passes and asked % micro == 0), "the batch does not divide"
         assert args.program != "gpt-static" or passes == 1 or degrees[1] > 1, "only a pipeline accumulates"
     unmerged = args.program == "ernie-static" and degrees[2] > 1 and degrees[1] == 1 and not args.use_sharding
+    unmerged = unmerged or (args.program == "ernie-dynamic" and args.every_pass)
     hold, passes = (passes, 1) if unmerged else (1, passes)
     facts = Facts(world, data, degrees[3], degrees[1], 1, micro, passes, micro * passes * data)
     if degrees[2] > 1 and args.program == "gpt-hybrid":
