@@ -6,7 +6,7 @@ import typer
 
 from cfgx.cli import options, reports
 from cfgx.cli.options import Format
-from cfgx.cli.screen import Screen
+from cfgx.cli.screen import Cell, Screen
 from cfgx.cli.terminal import DIFFERS, FINE, Terminal
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def _print(screen: Screen, result: "Rescaling") -> None:
         reports.print_patch(screen, result.patch + b"\n" * bool(result.files))
     old, new = result.before.plan, result.after.plan
     moved = [key for key in KEYS if weight(key) == "layout" and old.get(key) != new.get(key)]
-    rows = [
+    rows: list[list[Cell]] = [
         [(key, "dim"), *("?" if plan.get(key) is None else str(plan.get(key)) for plan in (old, new))]
         for key in dict.fromkeys([*_ALWAYS, *moved])
     ]

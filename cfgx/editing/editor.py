@@ -94,6 +94,7 @@ class Editor:
         return self.remove(change.setting) if isinstance(change, Remove) else self.rename(*change)
 
     def set(self, name: str, value: Any) -> Editor:
+        name = name.removesuffix(" (default)")
         wanted = dict(flattened(name, value))
 
         def holds(editor: Editor) -> bool:

@@ -35,8 +35,8 @@ def same(left: Any, right: Any) -> bool:
     a, b = number(left), number(right)
     if a is not None and b is not None:
         return a == b or (float in (type(a), type(b)) and math.isclose(a, b, rel_tol=1e-12))
-    a, b = (_TRUTH.get(side.lower(), side) if isinstance(side, str) else side for side in (left, right))
-    return isinstance(a, bool) == isinstance(b, bool) and bool(a == b)
+    left, right = (_TRUTH.get(s.lower(), s) if isinstance(s, str) else s for s in (left, right))
+    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
 
 def spell(value: Any, syntax: Syntax, like: str = "") -> str:

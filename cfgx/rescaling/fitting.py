@@ -45,7 +45,8 @@ def _applied(
     prover: Prover, editor: Editor, hardware: Hardware, without: set[str]
 ) -> tuple[Editor, list[Finding], set[str]]:
     """The job with each remedy that has an edit, what to say of them all, and the keys that have none."""
-    findings, stuck, at = [], set(), Position(editor.reading.path)
+    stuck: set[str] = set()
+    findings, at = [], Position(editor.reading.path)
     for remedy in remedies(editor.reading, hardware, without=without):
         reading = editor.reading
         try:

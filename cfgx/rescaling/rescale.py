@@ -43,7 +43,8 @@ def rescale_job(before: Reading, world: int, hardware: Hardware) -> Outcome:
         if not plans:
             return Outcome([no_layout(before, world)])
     original = edited = Editor(before, is_relayout=True)
-    prover, shape, findings = Prover(original), shape_for(before.plan, world), []
+    prover, shape = Prover(original), shape_for(before.plan, world)
+    findings: list[Finding] = []
     if plans:
         try:
             launched, shape, findings = set_ranks(original, world)
