@@ -10,6 +10,7 @@ from cfgx.base.values import Position, Unknown
 from cfgx.translator.reading import Reading
 
 UNKNOWN = "<unknown>"
+LOADER = "DataLoader.batch_size"
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?==|$)")
 
 
@@ -18,11 +19,11 @@ class Stated(NamedTuple):
     position: Position | None
     keys: tuple[str, ...] = ()
     role: str | None = None
-    """A setting's role, or `argument` for a flag of the launch that the reader made no setting of."""
+    """A setting's role, or `argument` for a flag or a loader's size that is no setting."""
 
 
 def stated(reading: Reading) -> dict[str, Stated]:
-    found = dict(_arguments(reading))
+    found = dict(_arguments(reading)) | dict(_loader(reading))
     for name in ("nodes", "ranks_per_node") if (launch := reading.job.chosen) else ():
         found[f"the launcher's {name}"] = Stated(_plain(getattr(launch, name)), None, ("parallel.world",))
     for setting in reading.settings:
@@ -67,3 +68,12 @@ def _arguments(reading: Reading) -> Iterator[tuple[str, Stated]]:
             groups[-1][2].append(word.shown)
     for name, position, words in groups:
         yield name, Stated(words if len(words) > 1 else words[0] if words else True, position, (), "argument")
+
+
+def _loader(reading: Reading) -> Iterator[tuple[str, Stated]]:
+    """The batch of a script's first loader, which need not be the one that its config states."""
+    for call in [call for run in reading.job.runs for call in run.find("DataLoader")][:1]:
+        from cfgx.syntax.python.values import settle
+
+        size = settle(call.argument(1, "batch_size", 1))
+        yield LOADER, Stated(_plain(size), call.kwargs.where("batch_size") or call.position, (), "argument")

@@ -58,6 +58,7 @@ class Job:
         self.model: Source | None = None
         """The model's config.json: the one that the user gave, or one that the reader finds."""
         self.chosen: Launch | None = None
+        self.runs: list[PythonRun] = []
         self.request: dict[str, Any] = {}
         """The options of `read_job`, with which the job can be read again after an edit."""
         self.choices = 1
@@ -149,6 +150,7 @@ class Job:
             entries=entries,
             known=known or {},
         )
+        self.runs.append(run)
         self.used |= run.used
         self.findings += run.findings
         return run

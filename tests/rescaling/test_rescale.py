@@ -101,7 +101,7 @@ def test_the_launcher_starts_the_new_count(launcher, head, to, lines):
             8,
             16,
             ['"train_micro_batch_size_per_gpu": 2,'],
-            {"launch-with", "checkpoint-layout"},
+            {"launch-with", "checkpoint-layout", "loader-unseen"},
         ),
         (
             {"ds.json": ZERO},
@@ -309,3 +309,21 @@ def test_a_yaml_of_trainer_arguments_gains_accumulation():
         "a.yaml": "output_dir: o\ndo_train: true\nper_device_train_batch_size: 4\nlearning_rate: 1.0e-4\n"
     }
     assert new_lines(files, rescaled(files, 4, world_size=8)) == ["gradient_accumulation_steps: 2"]
+
+
+@pytest.mark.parametrize(("size", "line"), [("SIZE", "SIZE = 2"), ("args.batch_size", "--batch_size 2")])
+def test_a_deepspeed_scripts_own_loader_follows_the_micro_batch(size, line):
+    script = f"""\
+import argparse, deepspeed, torch
+SIZE = 4
+parser = argparse.ArgumentParser()
+parser.add_argument("--batch_size", type=int)
+args = deepspeed.add_config_arguments(parser).parse_args()
+loader = torch.utils.data.DataLoader(data, batch_size={size})
+engine, *_ = deepspeed.initialize(args=args, model=build())
+"""
+    launch = "deepspeed --num_gpus 4 train.py --deepspeed_config ds.json \\\n  --batch_size 4\n"
+    files = {"run.sh": launch, "train.py": script, "ds.json": ZERO}
+    outcome = rescaled(files, 8)
+    assert {line, '"train_micro_batch_size_per_gpu": 2,'} <= set(new_lines(files, outcome))
+    assert "loader-unseen" not in {finding.code for finding in outcome.findings}

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import re
+
 from cfgx.editing.changes import CannotEdit, Remove, Set
+from cfgx.editing.literals import same
+from cfgx.editing.stated import LOADER, stated
 from cfgx.rescaling.layouts import degrees_of
 from cfgx.rescaling.settings import behind, named
 from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
+_COPIED = {
+    "batch.micro": rf"{LOADER}|--(?!.*(global|total|eval|val|test)).*(batch[-_]?size|bsz|micro[-_]batch).*",
+    "batch.accumulation": r"--(.*accum.*|gas)",
+}
 _ZERO = {
     "sharding.stage": "zero_optimization.stage",
     "offload.optimizer": "zero_optimization.offload_optimizer.device",
@@ -24,6 +32,8 @@ def has_config(reading: Reading) -> bool:
 
 def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
     batch, old = plan.batch, reading.plan.batch
+    if key == "parallel.data":  # It comes after the config's batch keys, which these may have followed.
+        return [*_copies(reading, plan), *(Set(s.name, plan.get(key)) for s in behind(reading, key))]
     if key == "batch.accumulation" and not behind(reading, key) and batch.accumulation != old.accumulation:
         # Any two of the three keys settle the third.
         is_settled = behind(reading, "batch.micro") and behind(reading, "batch.global")
@@ -40,6 +50,17 @@ def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
     ):
         return [Set("--gradient_checkpointing", True)]
     return spell_zero(reading, key, plan)
+
+
+def _copies(reading: Reading, plan: Plan) -> list[Set]:
+    """The script's own flags and loader, where they repeat a number of the config."""
+    old = reading.plan
+    return [
+        Set(name, plan.get(key))
+        for name, each in stated(reading).items()
+        for key, pattern in _COPIED.items()
+        if each.role == "argument" and re.fullmatch(pattern, name) and same(each.value, old.get(key))
+    ]
 
 
 def spell_zero(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
