@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cfgx.memory.estimating import Estimate, Usage
+from cfgx.memory.estimating import Estimate, Usage, estimate
 from cfgx.memory.hardware import Hardware, amount
 from cfgx.memory.remedies import remedies, spell, world_that_fits
 from cfgx.translator.reading import Reading
@@ -21,6 +21,8 @@ def parts(usage: Usage) -> str:
 
 
 def advice(reading: Reading, hardware: Hardware) -> str:
+    if estimate(reading, hardware).fits(hardware):
+        return "It fits as it is."
     steps = remedies(reading, hardware)
     if steps and steps[-1].estimate.fits(hardware):
         changes = {key: value for step in steps for key, value in step.changes.items()}
@@ -28,7 +30,7 @@ def advice(reading: Reading, hardware: Hardware) -> str:
     nearest = f" (at best {_needs(steps[-1].estimate)})" if steps else ""
     world = world_that_fits(reading, hardware)
     more = f"It can fit on {world} ranks: see `cfgx rescale --to-world-size {world}`."
-    other = "Split the model further, or use a larger machine."
+    other = "Use an engine that shards or splits the model further, or a larger machine."
     return f"No setting that keeps the training makes it fit here{nearest}. {more if world else other}"
 
 

@@ -45,14 +45,14 @@ def remedies(
     A smaller micro batch is cheaper than recompute, that than sharding, and that than offload. A cheaper
     step is taken only as far as it is still needed. No step changes a key in `without`.
     """
-    plan = plan or reading.plan
+    plan = start = plan or reading.plan
     before = estimate(reading, hardware, plan)
     if before.fits(hardware):
         return []
     batches, modes, placements = _choices(reading, plan, before.fits_host(hardware), without)
 
     def load(*steps: Changes) -> float:
-        return _load(estimate(reading, hardware, _changed(plan, *steps)), hardware)
+        return _load(estimate(reading, hardware, _changed(start, *steps)), hardware)
 
     # A smaller batch and more recompute only ever save, so the last of each shows what a placement can reach.
     reach = [min(load(batches[-1], modes[-1], each), load(modes[-1], each)) for each in placements]

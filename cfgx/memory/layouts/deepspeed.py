@@ -85,7 +85,7 @@ class DeepSpeed(Layout):
         )
         disk = 0.0
         if facts.plan.offload.optimizer == "nvme":
-            disk = host.optimizer + host.gradients
+            disk = host.optimizer + self._stepped * shard * away
             swapping = facts.number("offload_optimizer.buffer_count", 4) * FP32 * group
             host = host._replace(gradients=gradients, optimizer=0, buffers=swapping)
         if facts.plan.offload.parameters == "nvme":

@@ -1,0 +1,1 @@
+"""The half of measure_memory.py that runs in the frameworks' environment."""

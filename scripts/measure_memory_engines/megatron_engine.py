@@ -1,0 +1,84 @@
+"""Megatron's own `pretrain()` on its own GPT."""
+
+import itertools
+import os
+from functools import partial
+
+import torch
+from megatron.core.enums import ModelType
+from megatron.training import initialize, training
+from megatron.training.callbacks import Callback
+
+from cfgx.smoke.drivers import megatron as driver
+from cfgx.smoke.drivers.megatron import cluster, job
+from cfgx.smoke.drivers.megatron import training as miniature
+
+from .census import Census, state_of
+
+PLAIN = """
+    --distributed-backend gloo --no-gradient-accumulation-fusion --no-persist-layer-norm
+    --no-masked-softmax-fusion --no-bias-dropout-fusion --no-rope-fusion
+    --eval-iters 0 --no-one-logger --rerun-mode disabled
+"""
+
+
+def prepare():
+    driver.prepare("cpu")
+    new_empty = torch.Tensor.new_empty  # the experts' dispatcher names a GPU here
+    torch.Tensor.new_empty = lambda self, *args, device=None, **kwargs: new_empty(self, *args, **kwargs)
+
+
+def _wrappers(optimizer):
+    return [
+        each for each in getattr(optimizer, "chained_optimizers", [optimizer]) if not each.is_stub_optimizer
+    ]
+
+
+def _on_host(optimizer):
+    for wrapper in _wrappers(optimizer):
+        for host in getattr(wrapper.optimizer, "cpu_optimizers", ()):
+            yield from state_of(host)
+        yield from getattr(wrapper.optimizer, "cpu_copy_map_grad", {}).values()
+
+
+class Counting(Callback):
+    def __init__(self):
+        self.census = Census(lambda: _on_host(self._optimizer))
+
+    def on_train_start(self, context):
+        self._optimizer, step = context.optimizer, context.optimizer.step
+        sizes = [p.numel() for chunk in context.model for p in chunk.parameters()]
+        self.census.result["parameters"] = sum(sizes)
+        for wrapper in _wrappers(context.optimizer):
+            self.census.watch_update(wrapper.optimizer)
+        context.optimizer.step = lambda *args, **kwargs: (self.census.take("passes"), step(*args, **kwargs))[
+            1
+        ]
+
+    def on_train_step_end(self, context):
+        self.census.counting = True
+
+
+def _forward_step(case, census, batches, model):
+    if case["kind"] != "activations":
+        return miniature._forward_step("cpu", batches, model)
+    with census.saving(model):
+        return miniature._forward_step("cpu", batches, model)
+
+
+def measure(case):
+    if "--use-megatron-fsdp" not in case["flags"]:
+        os.environ[cluster.CONNECTIONS] = "1"
+    config = job.configure([*case["flags"], *PLAIN.split()]).config
+    config.ddp.gradient_reduce_div_fusion = False  # gloo cannot scale while it sums
+    initialize._compile_dependencies = lambda: None
+    counting, tokens = Counting(), torch.randint(100, (case["micro"], case["sequence"] + 1))
+    training.pretrain(
+        config,
+        None,
+        ModelType.encoder_or_decoder,
+        partial(_forward_step, case, counting.census),
+        callbacks=[counting],
+        next_train_iterator=lambda _, current: current or itertools.repeat({"input_ids": tokens}),
+    )
+    return counting.census.result
