@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from operator import attrgetter
 
+from cfgx.base.findings import Finding
 from cfgx.checks.running import check_job
 from cfgx.editing.changes import CannotEdit, Remove, Set
 from cfgx.editing.editor import Editor
 from cfgx.editing.literals import number, same
+from cfgx.editing.spans import Span
+from cfgx.editing.tracing import proposals
 from cfgx.rescaling.settings import behind
 from cfgx.rescaling.spelling import SPELLED, changes_for
 from cfgx.schemas.plan import KEYS, Plan
@@ -19,6 +23,10 @@ from cfgx.translator.reading import Reading
 
 PADDED = "model.vocab"
 _MAX_REPAIRS = 12
+_COPIES = {
+    "parallel.data": ("dp_size", "data_parallel_size", "DP_SIZE"),
+    "parallel.world": ("world_size", "num_gpus", "WORLD_SIZE"),
+}
 
 
 class Prover:
@@ -42,8 +50,10 @@ class Prover:
         }
         editor = editor.having(given=given | moved) if moved else editor
         editor = editor.expecting(changes)
-        for change in changes * 2:  # Twice, in case one edit undoes another.
-            editor = self._apply(editor, change)
+        for _ in range(2):  # Twice, in case one edit undoes another.
+            for change in changes:
+                editor = self._apply(editor, change)
+            editor = self._unstopped(editor, plan)
         editor = self._repaired(editor)
         for key in SPELLED:
             if plan.get(key) not in (None, found := editor.reading.plan.get(key)):
@@ -54,6 +64,8 @@ class Prover:
         for difference in self.differences(editor.reading):
             detail = difference.note or f"{difference.left} would become {difference.right}"
             raise CannotEdit(f"{difference.key} would change: {detail}")
+        if stop := self._stop(editor):
+            raise CannotEdit(f"the script would stop at {stop.position}")
         errors = [finding for finding, *_ in check_job(editor.reading) if finding.severity == "error"]
         fresh = Counter(finding.code for finding in errors) - self._errors
         for finding in errors:
@@ -74,8 +86,29 @@ class Prover:
             for found in compare(before, reading) + compare_unmodelled(before, reading)
             if found.weight not in ("layout", "rounding")
             and not (found.key == PADDED and is_resplit)
+            and not any(
+                found.key in names and found.right == reading.plan.get(k) for k, names in _COPIES.items()
+            )
             and (found.certain or (before.plan.parallel.world and before.consistent))
         ]
+
+    def _stop(self, editor: Editor) -> Finding | None:
+        """Where the train script now raises, if the original does not."""
+        old, new = (
+            [f for f in e.reading.findings if f.code == "python-stops"] for e in (self.original, editor)
+        )
+        return new[0] if new and not old else None
+
+    def _unstopped(self, editor: Editor, plan: Plan) -> Editor:
+        """A script may hold its own copy of a rank count, and check it against the launcher's."""
+        for key, names in _COPIES.items() if self._stop(editor) else ():
+            texts = editor.texts
+            user = Span(editor.reading.path, 0, 0, "python")
+            uses = [span for name in names for span in texts.definitions(name, user)]
+            edits = proposals(texts, uses, self.original.reading.plan.get(key), plan.get(key))
+            if found := editor.first(filter(attrgetter("is_source"), edits), lambda e, _: not self._stop(e)):
+                return found
+        return editor
 
     def _apply(self, editor: Editor, change: Set | Remove) -> Editor:
         """A search that has failed is long, and would fail again for another value."""

@@ -327,3 +327,10 @@ engine, *_ = deepspeed.initialize(args=args, model=build())
     outcome = rescaled(files, 8)
     assert {line, '"train_micro_batch_size_per_gpu": 2,'} <= set(new_lines(files, outcome))
     assert "loader-unseen" not in {finding.code for finding in outcome.findings}
+
+
+@pytest.mark.parametrize(("name", "works"), [("DP_SIZE", True), ("REPLICAS", False)])
+def test_a_script_that_checks_its_rank_count_is_not_left_to_raise(name, works):
+    guard = f"{name} = 4\nif {name} != DistCoordinator().world_size:\n    raise ValueError\nplugin ="
+    outcome = rescaled({"train.py": BOOSTER.replace("plugin =", guard)}, 2, world_size=4)
+    assert (outcome.after is not None, f"{name} = 2" in outcome.texts.get("train.py", "")) == (works, works)
