@@ -26,6 +26,14 @@ def prepare():
     driver.prepare("cpu")
     new_empty = torch.Tensor.new_empty  # the experts' dispatcher names a GPU here
     torch.Tensor.new_empty = lambda self, *args, device=None, **kwargs: new_empty(self, *args, **kwargs)
+    exchange = torch.distributed.all_to_all_single
+
+    def with_lists(*args, **kwargs):
+        """The dispatcher turns its sizes into plain numbers only as it fetches them from a GPU."""
+        sizes = {name: [*map(int, value)] for name, value in kwargs.items() if torch.is_tensor(value)}
+        return exchange(*args, **kwargs | sizes)
+
+    torch.distributed.all_to_all_single = with_lists
 
 
 def _wrappers(optimizer):
