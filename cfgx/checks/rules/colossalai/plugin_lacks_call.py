@@ -1,7 +1,7 @@
 """The script asks the Booster for something that its plugin cannot do.
 
-`no_sync` works under DDP and ZeRO-1, and not under ZeRO-2, Gemini or FSDP: accumulate there without it.
-`execute_pipeline` needs a hybrid plugin with `pp_size` above 1. `enable_lora` needs DDP,
+`no_sync` works under DDP in fp32 and ZeRO-1, and not under ZeRO-2, Gemini or FSDP: accumulate there without
+it. `execute_pipeline` needs a hybrid plugin with `pp_size` above 1. `enable_lora` needs DDP,
 `LowLevelZeroPlugin`, or a hybrid plugin without tensor parallelism. Gemini has no `clip_grad_by_value`.
 """
 
@@ -28,6 +28,12 @@ _GOOD = booster("LowLevelZeroPlugin(stage=1)", "with booster.no_sync(model, opti
 )
 def check(subject: Subject) -> Iterator[Problem]:
     script = script_of(subject)
+    mixed = subject.settings.get("Booster.mixed_precision")
+    if script.chosen(DDP) and mixed and mixed.value == "fp16" and script.since("0.3.1"):
+        for call in [call for call in script.on_booster("no_sync") if _is_reached(script, call)][:1]:
+            if script.is_boosted(call.argument(0, "model"), 0):
+                message = f"with mixed_precision='fp16', {DDP} does not know its own model in no_sync"
+                yield script.refusal(message, call.position, "Accumulate without it.")
     for plugin in script.chosen():
         for method, cause, hint in _lacking(script, plugin):
             calls = script.on_booster(method)
