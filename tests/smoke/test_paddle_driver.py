@@ -31,6 +31,9 @@ JOBS = {
     "polynomial": launch(f"{TRAINER} {STEPS} --lr_scheduler_type polynomial --power 2 --lr_end 1e-4"),
     "constant": launch(f"{TRAINER} {STEPS} --lr_scheduler_type constant --warmup_steps 4"),
     "a group of one": launch(f"{TRAINER} {STEPS} --sharding stage3 --sharding_parallel_degree 1", 4),
+    "automatic": launch(
+        f"{TRAINER} {STEPS} --enable_auto_parallel 1 --sharding stage2 --pipeline_parallel_degree 2", 4
+    ),
     "pretraining": launch(f"{PRETRAINING} {STEPS} --lr_scheduler_type cosine --warmup_ratio 0.11"),
 }
 

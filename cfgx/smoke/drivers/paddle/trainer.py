@@ -20,6 +20,7 @@ from ..trace import Trace
 from .llama import Llama, Recorder, tokens
 
 _LAYOUT = (
+    "enable_auto_parallel",
     "sharding",
     "sharding_degree",
     *(f"{k}_parallel_degree" for k in ("sharding", "tensor", "pipeline", "sep")),
@@ -56,6 +57,9 @@ class Arguments(TrainingArguments):
     min_learning_rate: float = 1e-5
     decay_steps: float = 0
     recompute_granularity: str = "full"
+    pipeline_schedule_mode: str = "1F1B"
+    sr: int = 0
+    refined_ops_patterns: list[str] = dataclasses.field(default_factory=list)
 
 
 def _words(native: Native) -> dict[str, list[Any]]:
