@@ -1,4 +1,4 @@
-"""Judges a job with the real DeepSpeed: it builds the engine at the job's world size and takes one update.
+"""Judges a job with the real DeepSpeed: it builds the engine at the job's world size and takes two updates.
 
 One process plays rank 0 of torch's fake process group, so the numbers mean nothing. The compiled Adam kernels
 have the stand-ins of `cfgx verify`; the optimizer classes are real. A case whose first file is a script is
@@ -63,6 +63,8 @@ def judge(case):
         tokens = torch.arange(4)
         engine.backward(engine(tokens).float().mean() * 2**-20)  # small enough for any loss scale
         engine.step()
+    if hasattr(engine.lr_scheduler, "last_batch_iteration"):
+        engine.lr_scheduler.step(3000)  # some arguments are first used after the warm-up
 
 
 def own_optimizer(model, config):

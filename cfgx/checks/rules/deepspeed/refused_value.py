@@ -129,6 +129,8 @@ def _range(view: View, path: str, number: float) -> str | None:
 
 def _used_as_it_comes(view: View, entry: Entry) -> str | None:
     value, path = entry.value, entry.path
+    if path == TOTAL and is_number(value) and not is_whole(value):
+        return "a whole number"
     if path in (TOTAL, MICRO, ACCUMULATION):
         return None if value is None or (is_number(value) and value > 0) else "a whole number above 0"
     if path == CLIPPING:
