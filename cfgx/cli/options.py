@@ -15,18 +15,37 @@ class Format(StrEnum):
     JSON = "json"
 
 
+def _dialects(incomplete: str) -> list[str]:
+    from cfgx.translator.dialects import DIALECTS
+
+    return [name for name in DIALECTS if name.startswith(incomplete)]
+
+
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show a traceback on failure.")]
 From = Annotated[
     str | None,
     typer.Option(
-        "--from", metavar="DIALECT", help="The job's dialect, such as deepspeed@0.14.4; else detected."
+        "--from",
+        metavar="DIALECT",
+        autocompletion=_dialects,
+        help="The job's dialect, such as deepspeed@0.14.4; else detected.",
     ),
 ]
-To = Annotated[str | None, typer.Option("--to", metavar="DIALECT", help="The target, in place of the arrow.")]
+To = Annotated[
+    str | None,
+    typer.Option(
+        "--to", metavar="DIALECT", autocompletion=_dialects, help="The target, in place of the arrow."
+    ),
+]
 FromEach = Annotated[
     list[str] | None,
-    typer.Option("--from", metavar="DIALECT", help="Once for both jobs, or twice for A and then B."),
+    typer.Option(
+        "--from",
+        metavar="DIALECT",
+        autocompletion=_dialects,
+        help="Once for both jobs, or twice for A and then B.",
+    ),
 ]
 WorldSize = Annotated[int | None, typer.Option("--world-size", metavar="N", help="The number of all ranks.")]
 WorldSizeEach = Annotated[

@@ -24,6 +24,7 @@ _STYLES = {
     **dict.fromkeys(("warning", "unknown", "partial", "not-run", "manual", "model"), "yellow"),
     **dict.fromkeys(("exact", "passed"), "green"),
 }
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _FATES = ("changed", "unknown", "manual", "inert", "equivalent", "exact")
 _LONGEST_VALUE = 40
 _MOST_NAMES = 6
@@ -58,11 +59,8 @@ def print_findings(screen: Screen, findings: Iterable[Finding]) -> None:
 def print_patch(screen: Screen, patch: bytes) -> None:
     """In colour on a terminal; elsewhere byte for byte, so that `git apply` takes it."""
     if screen.is_terminal:
-        from rich.console import Console
-        from rich.syntax import Syntax
-
-        text = "".join(c for c in patch.decode(errors="replace") if c.isprintable() or c in "\n\t")
-        Console(file=screen.stream).print(Syntax(text, "diff", theme="ansi_dark", word_wrap=True))
+        for line in patch.decode(errors="replace").splitlines():
+            screen.line((line.expandtabs(), _DIFF_STYLES.get(line[:1], "")))
     else:
         screen.stream.flush()
         screen.stream.buffer.write(patch)

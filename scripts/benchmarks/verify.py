@@ -31,6 +31,24 @@ CONVERSIONS = (
 )
 
 
+IMPORTS = {
+    "megatron": "megatron.core",
+    "deepspeed": "deepspeed",
+    "colossalai": "colossalai.booster.plugin",
+    "colossalai-gpc": "colossalai.legacy",
+}
+
+
+def import_seconds(direction: str) -> float:
+    """Wall seconds to import the two frameworks, one after the other, as a script for each would."""
+    start = time.perf_counter()
+    for side in direction.split("->"):
+        subprocess.run(
+            [environment.install(), "-c", f"import {IMPORTS[side]}"], capture_output=True, check=True
+        )
+    return time.perf_counter() - start
+
+
 def tree(root: int) -> Iterator[int]:
     children: dict[int, list[int]] = {}
     for stat in Path("/proc").glob("[0-9]*/stat"):
@@ -79,16 +97,20 @@ def measure(direction: str, job: str, folder: str) -> tuple[float, float, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=1)
     runs = parser.parse_args().runs
     if environment.find() is None:
         raise SystemExit(f"run `{environment.install_command()}` first")
     with tempfile.TemporaryDirectory() as folder:
         rounds = [[measure(*conversion, folder) for conversion in CONVERSIONS] for _ in range(runs + 1)]
-    print("| Conversion | Device | Median s | Slowest s | Peak MB |\n|---|---|--:|--:|--:|")
+    print(
+        "| Conversion | Device | Median s | Imports alone, s | Times the imports | Peak MB |\n|---|---|--:|--:|--:|--:|"
+    )
     for (direction, _), *measured in zip(CONVERSIONS, *rounds[1:], strict=True):
         seconds, peaks, devices = zip(*measured, strict=True)
-        times = f"{statistics.median(seconds):.1f} | {max(seconds):.1f}"
+        median = statistics.median(seconds)
+        imports = statistics.median(import_seconds(direction) for _ in range(runs))
+        times = f"{median:.1f} | {imports:.1f} | {median / imports:.1f}"
         print(f"| {direction} | {devices[0]} | {times} | {max(peaks):.0f} |")
 
 
