@@ -86,9 +86,8 @@ def main() -> None:
         Path(folder, "fsdp1.yaml").write_text(FSDP1)
         rounds = [{name: measure(command, folder) for name, command in commands.items()} for _ in range(runs)]
     seconds = {name: statistics.median(each[name][0] for each in rounds) for name in commands}
-    print(
-        "| Command | Median s | Times the empty command | Share of to-fsdp2 | Peak MB |\n|---|--:|--:|--:|--:|"
-    )
+    print("| Command | Median s | Times the empty command | Share of to-fsdp2 | Peak MB |")
+    print("|---|--:|--:|--:|--:|")
     for name, median in seconds.items():
         peak = max(each[name][1] for each in rounds)
         share = f"{median / seconds[ACCELERATE]:.2f}" if ACCELERATE in seconds else "not run"

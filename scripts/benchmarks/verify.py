@@ -103,9 +103,8 @@ def main() -> None:
         raise SystemExit(f"run `{environment.install_command()}` first")
     with tempfile.TemporaryDirectory() as folder:
         rounds = [[measure(*conversion, folder) for conversion in CONVERSIONS] for _ in range(runs + 1)]
-    print(
-        "| Conversion | Device | Median s | Imports alone, s | Times the imports | Peak MB |\n|---|---|--:|--:|--:|--:|"
-    )
+    print("| Conversion | Device | Median s | Imports alone, s | Times the imports | Peak MB |")
+    print("|---|---|--:|--:|--:|--:|")
     for (direction, _), *measured in zip(CONVERSIONS, *rounds[1:], strict=True):
         seconds, peaks, devices = zip(*measured, strict=True)
         median = statistics.median(seconds)
