@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cfgx.api.comparing import Comparison, diff
     from cfgx.api.converting import Conversion, convert
     from cfgx.api.estimating import MemoryReport, estimate_memory
+    from cfgx.api.explaining import Explanation, explain
     from cfgx.api.reading import show
     from cfgx.api.rescaling import Rescaling, rescale
     from cfgx.api.verifying import verify
@@ -26,6 +27,7 @@ __all__ = [
     "Codemod",
     "Comparison",
     "Conversion",
+    "Explanation",
     "Finding",
     "MemoryReport",
     "Plan",
@@ -37,6 +39,7 @@ __all__ = [
     "convert",
     "diff",
     "estimate_memory",
+    "explain",
     "rescale",
     "show",
     "verify",
@@ -48,6 +51,7 @@ _HOMES = {
     "cfgx.api.comparing": ("Comparison", "diff"),
     "cfgx.api.converting": ("Conversion", "convert"),
     "cfgx.api.estimating": ("MemoryReport", "estimate_memory"),
+    "cfgx.api.explaining": ("Explanation", "explain"),
     "cfgx.api.reading": ("show",),
     "cfgx.api.rescaling": ("Rescaling", "rescale"),
     "cfgx.api.verifying": ("verify",),

@@ -104,6 +104,11 @@ def _add_routes(app: FastAPI) -> None:
         """The bytes that a job needs on each GPU and each node."""
         return _response(await app.state.workers.run(operations.memory, request))
 
+    @app.get("/api/explain", response_model=models.Answer)
+    async def explain(key: str, dialect: str | None = None) -> Response:
+        """What a key, a rule's code or a codemod's direction means."""
+        return _response(await app.state.workers.run(operations.explain, (key, dialect)))
+
     @app.get("/api/catalog")
     def catalog() -> Catalog:
         """The dialects, and example jobs."""

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from pydantic import BaseModel
 
-_PACKAGE = Path(__file__).parent
-# A wheel carries a copy of the repository's examples.
-_FOLDERS = (_PACKAGE / "example_jobs", _PACKAGE.parents[1] / "examples")
+from cfgx.reference.examples import example_texts
+
 _OFFERED = (
     ("Megatron to ColossalAI", "megatron", "colossalai"),
     ("DeepSpeed to Megatron", "deepspeed", "megatron"),
@@ -26,10 +23,4 @@ class Example(BaseModel):
 
 
 def examples() -> list[Example]:
-    root = next(folder for folder in _FOLDERS if folder.is_dir())
-    return [Example(title=title, to=to, files=_texts(root / name)) for title, name, to in _OFFERED]
-
-
-def _texts(folder: Path) -> dict[str, str]:
-    paths = sorted(folder.glob("*.*"), key=lambda path: (path.suffix != ".sh", path.name))
-    return {path.name: path.read_text(encoding="utf-8") for path in paths}
+    return [Example(title=title, to=to, files=example_texts(name)) for title, name, to in _OFFERED]

@@ -9,6 +9,7 @@ from cfgx.api.checking import check_held
 from cfgx.api.comparing import compare_readings
 from cfgx.api.converting import OUTPUT_ROOT, translate
 from cfgx.api.estimating import estimate_opened
+from cfgx.api.explaining import explain as look_up
 from cfgx.api.reading import as_text, read_checked, read_opened_pair
 from cfgx.api.summary import rate_curve, summarise
 from cfgx.base.files import Files
@@ -67,6 +68,10 @@ def check(request: CheckRequest) -> Json:
 def memory(request: MemoryRequest) -> Json:
     facts = (request.dialect, request.world_size, request.values, request.model)
     return estimate_opened(*_open(request), _hardware(request), *facts).to_json()
+
+
+def explain(request: tuple[str, str | None]) -> Json:
+    return look_up(*request).to_json()
 
 
 def _open(job: Job) -> tuple[str, Files]:

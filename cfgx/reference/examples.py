@@ -1,0 +1,15 @@
+"""The repository's example jobs, of which a wheel carries a copy."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+_FOLDERS = (_PACKAGE / "service" / "example_jobs", _PACKAGE.parent / "examples")
+
+
+def example_texts(name: str) -> dict[str, str]:
+    """The files of `examples/NAME`, launch scripts first."""
+    folder = next(root for root in _FOLDERS if root.is_dir()) / name
+    paths = sorted(folder.glob("*.*"), key=lambda path: (path.suffix != ".sh", path.name))
+    return {path.name: path.read_text(encoding="utf-8") for path in paths}

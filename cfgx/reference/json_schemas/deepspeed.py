@@ -1,0 +1,128 @@
+"""The schema of a DeepSpeed config.
+
+DeepSpeed refuses an unknown key only in its strict sections, and elsewhere ignores it. Applications keep settings
+of their own at the top level, so there only a near miss of a real key is flagged.
+"""
+
+from __future__ import annotations
+
+from cfgx.reference.json_schemas.values import Json, annotations, either, pointer, present, spellings, values
+from cfgx.schemas.keys import Key, schema
+
+_TABLE = "deepspeed"
+_AUTO = pointer("$defs", "auto")
+_BORROWED = {"optimizer": "torch.optim", "scheduler": "torch.optim.lr_scheduler"}
+_SHORT_NAME = 7
+_LONG_NAME = 15
+
+
+def config_schema(release: str | None) -> Json:
+    keys = present(schema(_TABLE).children(""), release)
+    properties = _properties(keys, release)
+    refused = [key.name for key in schema(_TABLE).children("") if key not in keys and "refused" in key.marks]
+    return {
+        "title": "DeepSpeed config" + (f" {release}" if release else ""),
+        "type": "object",
+        "properties": properties | {name: False for name in refused if _is_past(name, release)},
+        "patternProperties": _near_misses(list(properties)),
+        "$defs": {"auto": {"const": "auto", "description": "Left for the Hugging Face Trainer to fill in."}},
+    }
+
+
+def _is_past(name: str, release: str | None) -> bool:
+    from cfgx.schemas.releases import at_least
+
+    return at_least(_TABLE, release, schema(_TABLE)[name].since)
+
+
+def _properties(keys: list[Key], release: str | None) -> Json:
+    return {name.rpartition(".")[2]: _key(key, release) for key in keys for name in spellings(key, release)}
+
+
+def _key(key: Key, release: str | None) -> Json:
+    found = annotations(key, release)
+    if key.name in _BORROWED:
+        return found | _built(key, release)
+    if "section" not in key.type:
+        own = values(key, release)
+        if "enum" in own and key.type == "str" and not _is_strict(key):  # compared in lower case
+            own = {"anyOf": [own, {"type": "string", "pattern": _any_case(*filter(None, own["enum"]))}]}
+        return found | either(own, _AUTO)
+    children = present(schema(_TABLE).children(key.name), release)
+    # Early releases switched ZeRO on with `true`, and later ones still take that.
+    found["type"] = ["object", "null", *["boolean"] * (key.name == "zero_optimization")]
+    if children:
+        found["properties"] = _properties(children, release)
+        if "free-form" not in key.marks:
+            found["additionalProperties"] = False
+    return found
+
+
+def _is_strict(key: Key) -> bool:
+    section = schema(_TABLE).enclosing(key.name)
+    return section is not None and "strict" in section.marks
+
+
+def _built(section: Key, release: str | None) -> Json:
+    """`type` picks a class, and that decides what `params` may hold."""
+    table = schema(_TABLE)
+    kinds = present(table.children(f"{section.name}.params"), release)
+    prefix = f"{_BORROWED[section.name]}."
+    borrowed = [
+        key.dest for key in schema("torch") if key.type == "callable" and key.name == prefix + key.dest
+    ]
+    names = list(dict.fromkeys([*(kind.dest for kind in kinds), *borrowed]))
+    properties = _properties(present(table.children(section.name), release), release)
+    properties["type"] = annotations(table[f"{section.name}.type"], release) | {
+        "anyOf": [{"enum": names}, {"type": "string", "pattern": _any_case(*names)}, _AUTO]
+    }
+    properties["params"] = annotations(table[f"{section.name}.params"], release) | {
+        "type": ["object", "null"]
+    }
+    cases = []
+    for kind in kinds:
+        arguments = _properties(present(table.children(kind.name), release), release)
+        chosen = {"type": {"type": "string", "pattern": _any_case(kind.dest)}}
+        params = {"properties": arguments, "patternProperties": _near_misses(list(arguments))}
+        cases.append(
+            {"if": {"properties": chosen, "required": ["type"]}, "then": {"properties": {"params": params}}}
+        )
+    return {
+        "type": ["object", "null"],
+        "properties": properties,
+        "additionalProperties": False,
+        "allOf": cases,
+    }
+
+
+def _any_case(*words: str) -> str:
+    """JSON Schema's patterns have no flag for this."""
+    spelled = ("".join(f"[{c.upper()}{c.lower()}]" if c.isalpha() else c for c in word) for word in words)
+    return f"^({'|'.join(spelled)})$"
+
+
+def _near_misses(names: list[str]) -> Json:
+    return {
+        f"^(?!({'|'.join(other for other in names if _may_meet(name, other))})$)({'|'.join(_slips(name))})$": {
+            "not": {},
+            "description": f"Did you mean `{name}`?",
+            "errorMessage": f"DeepSpeed does not read this key. Did you mean {name}?",
+        }
+        for name in names
+        if len(name) > 3
+    }
+
+
+def _may_meet(name: str, other: str) -> bool:
+    import re
+
+    return re.fullmatch("|".join(_slips(name)), other) is not None
+
+
+def _slips(name: str) -> list[str]:
+    """Patterns for one slip of the hand anywhere in `name`, which may be the wider the longer the name is."""
+    width = 1 if len(name) < _SHORT_NAME else 2 if len(name) < _LONG_NAME else 4
+    slips = [f"{name[:at]}.{{0,{width + 1}}}{name[at + width :]}" for at in range(len(name) - width + 1)]
+    if width == 1:
+        slips += [name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1)]
+    return [*slips, "[-_ ]?".join(_any_case(word)[2:-2] for word in name.split("_"))]
