@@ -18,7 +18,9 @@ class Batch(Section):
     ramp: tuple[tuple[int, Count], ...] | None = Field(
         None, description="(first optimizer step from 0, global batch) pairs, where the batch grows."
     )
-    loss_mean: Literal["micro-batch", "token"] | None = None
+    loss_mean: Literal["micro-batch", "token", "rank-token"] | None = Field(
+        None, description="A mean of micro-batches, of all of a step's tokens, or of each rank's tokens."
+    )
 
 
 class Parallel(Section):

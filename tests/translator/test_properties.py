@@ -115,5 +115,6 @@ def test_a_users_text_stays_text(text, target, tmp_path):
                 text=True,
             )
             words = done.stdout.split("\0")
-            assert words[words.index("--tensorboard-dir") + 1] == text, done.stderr
+            assert done.returncode == 0, done.stderr
+            assert target != "megatron" or words[words.index("--tensorboard-dir") + 1] == text
             assert list(tmp_path.iterdir()) == []

@@ -28,6 +28,7 @@ _NOT_OURS = re.compile(
     r"|train_batch_size|micro_batch_size|lr_warmup_steps"
 )
 _PADDLES_OR_DEEPSPEEDS = re.compile(r"sharding|\w+_parallel_degree|scale_loss|zero_optimization")
+_OF_A_CONFIG = ("zero_optimization", "train_batch_size")
 _PARSES = re.compile(r"\bHfArgumentParser\b|\bTrlParser\b|\b\w*TrainingArguments\b")
 CONSTRUCTORS = ("TrainingArguments", "Seq2SeqTrainingArguments", "SFTConfig", "DPOConfig", "GRPOConfig")
 CONSTRUCTS = re.compile(rf"(?<!class )\b(?:{'|'.join(CONSTRUCTORS)})\(")
@@ -55,7 +56,10 @@ def is_accelerate_config(text: str) -> bool:
 def score_document(text: str) -> int:
     """How surely a YAML or JSON holds the Trainer's arguments."""
     if text.lstrip().startswith("{"):
-        return _score(re.findall(r'"(\w+)"\s*:', text))
+        names = re.findall(r'"(\w+)"\s*:', text)
+        # A config that the arguments hold is not theirs to be judged by.
+        holds_one = re.search(r'"deepspeed"\s*:\s*\{', text)
+        return _score(name for name in names if not holds_one or name not in _OF_A_CONFIG)
     return _score(re.findall(r"(?m)^(\w+):", text))
 
 

@@ -154,7 +154,7 @@ class Arguments:
         return Unknown(message, each.position)
 
     def _release_of_spellings(self) -> str | None:
-        """The newest release with all of the arguments; where it can be, one that deprecates none."""
+        """The newest release with all of the arguments; of those, one that deprecates fewest."""
         keys = [schema(SCHEMA)[name] for name in self.stated if not self.program.declares(name)]
         gone = [key for key in keys if key.until]
         if not gone:
@@ -162,10 +162,9 @@ class Arguments:
         having = [each for each in releases.known(SCHEMA) if all(key.exists_in(each) for key in keys)]
         # Where no release has them all, the job's program keeps an old name alive.
         having = having or [each for each in releases.known(SCHEMA) if all(k.exists_in(each) for k in gone)]
-        current = [each for each in having if not any("deprecated" in key.at(each).marks for key in gone)]
         if not having:
             return None
-        release = (current or having)[-1]
+        release = min(having[::-1], key=lambda each: sum("deprecated" in key.at(each).marks for key in gone))
         oldest = min(gone, key=lambda key: releases.order(SCHEMA, key.until or ""))
         each = self.stated[oldest.name]
         message = f"read as transformers {release}, since the latest release has no {each.spelling}"

@@ -34,7 +34,7 @@ _OF_THE_SCHEDULE = ("lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", 
 _LAUNCHER_KEYS = ("distributed_type", "mixed_precision", "deepspeed_config", "fsdp_config", "use_cpu")
 _LAUNCHER_FLAGS = ("use_deepspeed", "use_fsdp", "multi_gpu", "cpu", "mixed_precision")
 # These name the cluster's hosts and files, which the run must not reach for.
-_HOSTS = ("deepspeed_hostfile", "deepspeed_multinode_launcher", "deepspeed_inclusion_filter")
+_HOSTS: tuple[str, ...] = ("deepspeed_hostfile", "deepspeed_multinode_launcher", "deepspeed_inclusion_filter")
 _HOSTS += ("deepspeed_exclusion_filter",)
 
 

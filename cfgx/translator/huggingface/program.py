@@ -12,6 +12,21 @@ from cfgx.translator.huggingface.stated import Stated
 
 # TRL's config classes have had defaults of their own for these, which move from release to release.
 _TRLS_OWN = ("learning_rate", "bf16", "gradient_checkpointing")
+_DECISIVE: tuple[str, ...] = (
+    "per_device_train_batch_size",
+    "gradient_accumulation_steps",
+    "learning_rate",
+    "weight_decay",
+)
+_DECISIVE += (
+    "max_steps",
+    "warmup_steps",
+    "warmup_ratio",
+    "lr_scheduler_type",
+    "max_grad_norm",
+    "bf16",
+    "fp16",
+)
 _OWN_CODE = {
     "optimizer": r"def create_optimizer\w*\(|\boptimizers\s*=\s*\(\s*(?!None)|optimizer_cls_and_kwargs\s*=",
     "schedule": r"def create_(?:optimizer_and_)?scheduler\(|\boptimizers\s*=\s*\([^()]*,\s*(?!None)\w",
@@ -34,6 +49,17 @@ class Program:
             return None
         position = Position(self.source.path, self.text.count("\n", 0, match.start()) + 1)
         return Unknown(f"the train script builds its own {part}", position)
+
+    def assigned(self) -> list[Stated]:
+        """The arguments that the script overwrites once they are parsed."""
+        found = []
+        for match in re.finditer(r"(?m)^[ \t]*training_args\.(\w+)\s*[*/+-]*=(?!=)", self.text):
+            position = Position(
+                self.source.path if self.source else "", self.text.count("\n", 0, match.start()) + 1
+            )
+            unknown = Unknown(f"the train script assigns {match[1]} itself", position)
+            found += [Stated(match[1], unknown, position)] if match[1] in _DECISIVE else []
+        return found
 
     @cached_property
     def defaults(self) -> dict[str, Stated]:

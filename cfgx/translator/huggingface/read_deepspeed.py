@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Position, Table, Unknown
+from cfgx.schemas.plan import Origin
 from cfgx.syntax.shell.results import Word
 from cfgx.translator.arithmetic import compute, solve_layout
 from cfgx.translator.deepspeed import sections
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _IN_THE_CONFIG = ("precision.dtype", "sharding.stage", "offload.optimizer", "offload.parameters")
 _BATCH = {sections.MICRO: "batch.micro", sections.ACCUMULATION: "batch.accumulation"}
 _BATCH |= {sections.TOTAL: "batch.global"}
-OPTIMIZER_ARGUMENTS = ("optim", "optim_args", "adafactor", "learning_rate", "weight_decay")
+OPTIMIZER_ARGUMENTS: tuple[str, ...] = ("optim", "optim_args", "adafactor", "learning_rate", "weight_decay")
 OPTIMIZER_ARGUMENTS += tuple(ADAM_ARGUMENTS.values())
 SCHEDULE_ARGUMENTS = ("lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "warmup_ratio")
 
@@ -109,13 +110,13 @@ class Engine:
             draft.put("precision.fp8", True, switches[0])
         world = draft.get("parallel.world")
         world = Unknown("the job does not say how many ranks run it") if world is None else world
-        steps = (
-            lambda: filling.by_trainer(world, micro_batch(args)),
-            lambda: (filling.by_launcher(), filling.by_precision(dtype, *switches)),
-        )
         # Whoever is handed the config fills it first, and the other finds literals.
-        for step in steps if args.is_set("deepspeed") else reversed(steps):
-            step()
+        if args.is_set("deepspeed"):
+            filling.by_trainer(world, micro_batch(args))
+        filling.by_launcher()
+        filling.by_precision(dtype, *switches)
+        if not args.is_set("deepspeed"):
+            filling.by_trainer(world, micro_batch(args))
         filling.by_run(draft.get("run.steps"), args["max_steps"], *warmup_steps(args))
         filling.by_model(self._hidden_size())
 
@@ -182,14 +183,8 @@ class Engine:
             leaf = self.config.leaves.get(path)
             for key in leaf.keys if leaf else ():
                 draft.link(key, *sources)
-                origin, main = draft.origins.get(key), next((each for each in sources if each.stated), None)
-                if main and leaf and origin and origin.setting == leaf.name and path in filling.filled:
-                    kind = "unknown" if origin.kind == "unknown" else "derived"
-                    detail = origin.detail if kind == "unknown" else f'it fills {path}: "auto"'
-                    if not (path.endswith("betas") or origin.kind == "given"):
-                        draft.origins[key] = origin._replace(
-                            kind=kind, setting=main.name, position=main.position, detail=detail
-                        )
+                if path in filling.filled and not path.endswith("betas"):
+                    self._credit(key, path, sources)
             if leaf is not None and leaf.role == "inert":
                 for source in sources:
                     source.note = source.note or leaf.note
@@ -209,8 +204,19 @@ class Engine:
         self._forget_unwritten()
         self._report_open_sizes()
 
+    def _credit(self, key: str, path: str, sources: tuple[Setting, ...]) -> None:
+        """Point the key's origin at the argument that filled the leaf, since that is where to change it."""
+        origins, main = self.draft.origins, next((each for each in sources if each.stated), None)
+        origin = origins.get(key)
+        if main is None or origin is None or origin.setting != self.config.leaves[path].name:
+            return
+        if origin.kind != "unknown":
+            origin = origin._replace(kind="derived", detail=f'it fills {path}: "auto"')
+        origins[key] = origin._replace(setting=main.name, position=main.position)
+
     def _forget_unwritten(self) -> None:
         """What Accelerate added to the config is no setting of the job."""
+        origins = self.draft.origins
         written = Filling(self.filling.original, self.args, self.filling.launcher)
         for path, leaf in self.config.leaves.items():
             added = (
@@ -219,6 +225,10 @@ class Engine:
             )
             if self.is_generated or (added and written.literal(path) is None):
                 leaf.stated = False
+                source = next(iter(self.filling.sources.get(path, ())), leaf)
+                for key in leaf.keys:
+                    if key in origins and origins[key].setting == leaf.name and origins[key].kind == "stated":
+                        origins[key] = Origin("default", source.name, detail=source.note or "of Accelerate")
                 if self.draft.settings.get(leaf.name) is leaf:
                     del self.draft.settings[leaf.name]
 

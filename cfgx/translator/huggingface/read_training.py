@@ -13,7 +13,13 @@ from cfgx.translator.reading import Setting
 
 ADAM_ARGUMENTS = {"beta1": "adam_beta1", "beta2": "adam_beta2", "eps": "adam_epsilon"}
 # All of these compute torch's AdamW in fp32.
-ADAMS = ("adamw_torch", "adamw_torch_fused", "adamw_torch_xla", "adamw_torch_npu_fused", "adamw_apex_fused")
+ADAMS: tuple[str, ...] = (
+    "adamw_torch",
+    "adamw_torch_fused",
+    "adamw_torch_xla",
+    "adamw_torch_npu_fused",
+    "adamw_apex_fused",
+)
 ADAMS += ("paged_adamw_32bit",)
 _ROUNDED_ADAMS = ("adamw_bnb_8bit", "adamw_8bit", "paged_adamw_8bit", "adamw_torch_8bit", "adamw_torch_4bit")
 _OTHER_NAMES = {"lion_32bit": "lion", "paged_lion_32bit": "lion"}
@@ -53,13 +59,12 @@ def read_loss(args: Arguments) -> None:
     if draft.has("batch.loss_mean") or args.hidden is not None or not args.at_least("4.46"):
         args.link("batch.loss_mean", "average_tokens_across_devices")
         return
+    mean: Any = across.value if isinstance(across.value, Unknown) else "token"
     if across.value is False and draft.get("batch.accumulation") == 1:
-        draft.put("batch.loss_mean", "micro-batch", across)
-        return
-    draft.put("batch.loss_mean", across.value if isinstance(across.value, Unknown) else "token", across)
-    if across.value is False and draft.get("parallel.data") != 1:
-        note = "each rank divides by its own labels; that differs only where the ranks' counts do"
-        draft.mark(across, "training", note)
+        mean = "micro-batch"
+    elif across.value is False and draft.get("parallel.data") != 1:
+        mean = "rank-token"
+    draft.put("batch.loss_mean", mean, across)
 
 
 def read_length(args: Arguments) -> None:

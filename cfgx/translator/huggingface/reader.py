@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import shlex
 from typing import TYPE_CHECKING, Any
 
@@ -70,6 +71,9 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         entry.read_choices(draft)
     kind, engine = _read_engine(job, launch, args, launcher, tables)
     draft.parts["engine"] = kind
+    steps = launcher.options.get("gradient_accumulation_steps")
+    if args.hidden is not None and kind != "deepspeed" and steps and isinstance(steps.value, int):
+        draft.take("batch.accumulation", steps)
     read_training.read_batch(args, accelerator)
     read_training.read_loss(args)
     read_training.read_recompute(args)
@@ -117,10 +121,12 @@ def _arguments(job: Job, draft: Draft, launch: Launch | None, launcher: Accelera
     program = Program(source, launch.launcher if launch else "")
     found: list[stated.Stated] = []
     hidden: Unknown | None = None
-    if source is not None and CONSTRUCTS.search(source.text):
+    parses = launch is not None and re.search(r"\b(?:HfArgument|Trl)Parser\(", program.text)
+    if source is not None and CONSTRUCTS.search(source.text) and not parses:
         found, hidden = stated.from_python(job, source, launch)
     elif launch is not None:
         found, hidden = _from_launch(job, launch)
+        found += program.assigned()
     elif job.kind == "flags":
         found = list(stated.from_flags(_bare_words(job)))
     elif not launcher.is_used and job.kind != "python":
@@ -340,7 +346,9 @@ def _read_updates(args: Arguments, engine: Engine | None, entry: entry_code.Entr
 def _close(args: Arguments, launcher: Accelerate) -> None:
     draft = args.draft
     precision = launcher.options.get("mixed_precision")
-    if precision is not None and not precision.keys and precision.role is None:
+    if precision is not None and precision.value == draft.plan.precision.dtype:
+        draft.link("precision.dtype", precision)
+    elif precision is not None and not precision.keys and precision.role is None:
         draft.mark(precision, "inert", "the Trainer's own precision wins over it")
     for name in ("gradient_accumulation_steps", "gradient_clipping"):
         if (option := launcher.options.get(name)) and not option.keys and option.role is None:

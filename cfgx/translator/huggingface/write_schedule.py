@@ -88,7 +88,8 @@ def _keep_own(script: Script, config: dict[str, Any] | None) -> bool:
         output.exact("schedule", "scheduler")
     else:
         chosen, keywords = source["lr_scheduler_type"], source.value("lr_scheduler_kwargs")
-        if "schedule.decay" not in chosen.keys or not _is_offered(script, chosen.value, keywords or {}):
+        keywords = {} if keywords is None else keywords
+        if "schedule.decay" not in chosen.keys or not _is_offered(script, chosen.value, keywords):
             return False
         # Where this schedule's warm-up starts changed with the release.
         if chosen.value == "warmup_stable_decay" and source.at_least("4.49") != script.at_least("4.49"):

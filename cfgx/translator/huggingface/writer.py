@@ -84,17 +84,16 @@ def _write_batch(script: Script) -> Layout:
 
 def _write_loss(script: Script, layout: Layout) -> None:
     output, mean, name = script.output, script.plan.batch.loss_mean, "average_tokens_across_devices"
-    across = script.source[name] if script.source and mean == "token" else None
     if mean is None:
         output.changed(
             "batch.loss_mean", None, "not known; the Trainer divides by the labels of a whole step"
         )
-    elif mean == "token" and not script.offers(name):
+    elif mean != "micro-batch" and not script.offers(name):
         output.changed("batch.loss_mean", None, "before 4.46 the Trainer takes the mean of each micro-batch")
-    elif mean == "token":
-        script.add("BATCH", name, across is None or across.role != "training", keys="batch.loss_mean")
-        if across is not None and across.role == "training":
-            output.carry(across, f"--{name}")
+    elif mean != "micro-batch":
+        script.add("BATCH", name, mean == "token", keys="batch.loss_mean")
+        if mean == "rank-token" and (layout.accumulation == 1 or layout.data != script.plan.parallel.data):
+            output.changed("batch.loss_mean", f"--{name}", "the ranks now hold other samples to average over")
     elif not script.offers(name):
         output.exact("batch.loss_mean", "the Trainer's own mean")
     elif layout.accumulation == 1 and not script.methods:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from cfgx.base.values import Unknown
 from cfgx.syntax.python.values import Function, settle
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch.parts import LABEL_WEIGHTS_CODE, OPTIMIZER_CONSTANTS, RAMP_CODE
+from cfgx.translator.pytorch.parts import LABEL_WEIGHTS, OPTIMIZER_CONSTANTS, RAMP_CODE
 from cfgx.translator.pytorch.schedulers import is_emitted
 
 if TYPE_CHECKING:
@@ -37,10 +37,9 @@ def read_constants(draft: Draft, run: PythonRun) -> None:
             draft.take(key, draft.state(name, settle(run.names[name]), run.names.where(name)))
     if "label_weights" in run.names:
         where = run.names.where("label_weights")
-        is_used = is_emitted(
-            run.names["label_weights"], LABEL_WEIGHTS_CODE
-        ) and ".loss * next(weights)" in ast.unparse(run.tree)
-        mean = "token" if is_used else Unknown("label_weights() or its use has been edited", where)
+        means = [mean for mean, code in LABEL_WEIGHTS.items() if is_emitted(run.names["label_weights"], code)]
+        is_used = means and ".loss * next(weights)" in ast.unparse(run.tree)
+        mean = means[0] if is_used else Unknown("label_weights() or its use has been edited", where)
         draft.put("batch.loss_mean", mean, draft.state("label_weights()", True, where))
     if "BATCH_RAMP" in run.names and not is_emitted(run.names.get("global_batch"), RAMP_CODE):
         draft.put("batch.ramp", Unknown("global_batch() has been edited", run.names.where("BATCH_RAMP")))

@@ -28,6 +28,13 @@ def label_weights(batches, device):
     dist.all_reduce(total)
     return (counts * len(batches) * dist.get_world_size() / total).tolist()
 '''
+RANK_LABEL_WEIGHTS_CODE = '''
+def label_weights(batches, device):
+    """Factors that turn the mean over this rank's micro-batches into the mean over their labels."""
+    counts = torch.stack([(batch["labels"][:, 1:] != -100).sum() for batch in batches]).to(device)
+    return (counts * len(batches) / counts.sum()).tolist()
+'''
+LABEL_WEIGHTS = {"token": LABEL_WEIGHTS_CODE, "rank-token": RANK_LABEL_WEIGHTS_CODE}
 OPTIMIZER_CONSTANTS = {
     curve_code.PEAK: "optimizer.lr",
     "BETA1": "optimizer.beta1",
@@ -113,10 +120,11 @@ def write_ramp(module: Module) -> bool:
 
 def write_label_weights(module: Module, count: str, device: str) -> list[str]:
     """Where the loss is a mean over tokens, the lines that make `weights`, a factor for each micro-batch."""
-    if module.output.plan.batch.loss_mean != "token":
+    code = LABEL_WEIGHTS.get(module.output.plan.batch.loss_mean or "")
+    if code is None:
         return []
     module.imports("torch")
-    module.block(LABEL_WEIGHTS_CODE)
+    module.block(code)
     module.output.exact("batch.loss_mean", "label_weights()")
     return [
         f"drawn = [next(batches) for _ in range({count})]",

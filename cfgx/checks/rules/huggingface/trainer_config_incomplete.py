@@ -1,8 +1,9 @@
-"""The DeepSpeed config lacks a key that the Trainer needs, and does not add.
+"""The DeepSpeed config lacks a key or a value that the Trainer does not supply.
 
 The Trainer fills in only keys that are there. Without `zero_optimization`, Accelerate refuses the config.
 Without `gradient_accumulation_steps` it takes 1, and the batch sizes of a job that accumulates then no longer
 multiply. Without a batch size, DeepSpeed has none. Add the key as `"auto"`, or `{"stage": 0}` for no ZeRO.
+An `"auto"` at any key that the Trainer has no value for, such as `fp16.loss_scale`, is refused too.
 """
 
 from collections.abc import Iterator
@@ -27,9 +28,15 @@ def check(subject: Subject) -> Iterator[Problem]:
     if "zero_optimization" not in table:
         message = "the DeepSpeed config has no zero_optimization, which Accelerate demands"
         yield Problem(message, table.position, 'Add "zero_optimization": {"stage": 0}.', severity=severity)
+    for path in sorted(engine.config.autos) if args.hidden is None else ():
+        node, name = engine.filling.find(path)
+        message = f'{path} is "auto", which neither the Trainer nor Accelerate fills'
+        yield Problem(message, node.where(name), "Write the value out, or remove it.", severity=severity)
     if not sizes and args.hidden is None:
         message = "the DeepSpeed config has no batch size for the Trainer to fill"
-        yield Problem(message, table.position, 'Add "train_micro_batch_size_per_gpu": "auto".')
+        yield Problem(
+            message, table.position, 'Add "train_micro_batch_size_per_gpu": "auto".', severity=severity
+        )
     elif len(sizes) == 2 and "gradient_accumulation_steps" not in table and (steps or 1) > 1:
         name = args["gradient_accumulation_steps"].name
         message = f"{name} is {steps}, but the DeepSpeed config lacks that key, so Accelerate makes it 1"

@@ -28,8 +28,8 @@ def check(subject: Subject) -> Iterator[Problem]:
             holder = f"{conflict.filled_by.name} makes {conflict.path} {conflict.literal}"
             hint = f"Make {names} agree with it."
         message = f"{holder}, but the Trainer has {conflict.value} from {names}"
-        # A script or a word that is out of sight may set what the job leaves to a default.
-        is_sure = not args.loose and (is_stated or not args.foreign or args.program.source is not None)
+        # A file of arguments is often for a library, such as TRL, that has defaults of its own.
+        is_sure = not args.loose and (is_stated or args.dashes or args.program.source is not None)
         yield Problem(
             message if is_stated else f"{message} by default",
             conflict.position,

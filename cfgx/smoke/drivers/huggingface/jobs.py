@@ -29,7 +29,15 @@ _QUIET = {
     "train_sampling_strategy": "sequential",
     "dataloader_pin_memory": False,
 }
-_NOT_RUN = ("dataloader_", "torch_compile", "tf32", "use_liger", "liger_", "ddp_backend", "full_determinism")
+_NOT_RUN: tuple[str, ...] = (
+    "dataloader_",
+    "torch_compile",
+    "tf32",
+    "use_liger",
+    "liger_",
+    "ddp_backend",
+    "full_determinism",
+)
 _NOT_RUN += ("label_names", "auto_find_batch_size", "parallelism_config", "torch_empty_cache_steps")
 _KEPT_OF_FSDP = ("reshard_after_forward", "cpu_offload", "activation_checkpointing", "auto_wrap_policy")
 _OF_ANY_LENGTH = ("constant", "constant_with_warmup", "inverse_sqrt")

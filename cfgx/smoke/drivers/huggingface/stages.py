@@ -118,7 +118,9 @@ def _read_torch(facts: Facts, trainer: Any, plugin: Any) -> None:
     facts.dtype = accelerator.mixed_precision if accelerator.native_amp else "fp32"
     facts.clip_norm = max(0.0, float(trainer.args.max_grad_norm))
     # The claim is the job's own, so that the miniature has to show it.
-    if plugin is not None:
+    if plugin is not None and trainer.args.use_cpu:
+        facts.idle.append("sharding.stage")
+    elif plugin is not None:
         facts.stage = 3 if plugin.reshard_after_forward and plugin.auto_wrap_policy is not None else 2
         if isinstance(plugin.cpu_offload, CPUOffloadPolicy):
             facts.offload_optimizer = facts.offload_parameters = "cpu"

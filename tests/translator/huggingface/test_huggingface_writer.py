@@ -1,0 +1,105 @@
+import json
+import subprocess
+
+import pytest
+
+from cfgx.base.files import Files
+from cfgx.base.findings import CfgxError
+from cfgx.translator.ledger import build_ledger
+from cfgx.translator.provenance import is_unedited
+from cfgx.translator.read import read_job
+from cfgx.translator.round_trip import read_back, unexplained
+from cfgx.translator.write import write_job
+from tests.jobs import held, read
+from tests.translator.huggingface.jobs import SOURCES, USUAL, launched
+
+MEGATRON = (
+    "torchrun --nproc_per_node 8 pretrain_gpt.py --micro-batch-size 2 --global-batch-size 64"
+    " --train-iters 1000 --lr 3e-4 --lr-warmup-iters 100 --bf16 --use-distributed-optimizer {}"
+)
+
+
+def fates(output):
+    return {row.setting: row.fate for row in build_ledger(output)}
+
+
+def from_megatron(flags, target="huggingface", engine=None):
+    return write_job(read({"run.sh": MEGATRON.format(flags)}), target, engine)
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_an_ordinary_job_needs_no_allow_and_reads_back(name):
+    targets = [("huggingface", engine) for engine in (None, "deepspeed", "fsdp2")]
+    for target, engine in (*targets, ("huggingface@4.x", None), ("deepspeed", None), ("colossalai", None)):
+        output = write_job(read(SOURCES[name]), target, engine)
+        assert "changed" not in fates(output).values(), (target, engine)
+        assert unexplained(output, read_back(output, "out")) == [], (target, engine)
+
+
+@pytest.mark.parametrize(
+    ("flags", "written"),
+    [
+        ("--lr-decay-style linear", "--lr_scheduler_type linear"),
+        ("--lr-decay-style constant", "--lr_scheduler_type constant_with_warmup"),
+        ("--lr-decay-style cosine --min-lr 3e-5", "--lr_scheduler_type cosine_with_min_lr"),
+        ("--lr-decay-style linear --min-lr 3e-5", "--lr_scheduler_type polynomial"),
+        ("--lr-decay-style cosine --lr-decay-iters 800", "--lr_scheduler_type warmup_stable_decay"),
+        ("--lr-decay-style cosine --lr-decay-iters 800 --min-lr 3e-5", "def learning_rate(step):"),
+    ],
+)
+def test_a_schedule_is_the_trainers_own_where_that_is_exact(flags, written):
+    output = from_megatron(flags)
+    assert written in "".join(output.files.values())
+    assert unexplained(output, read_back(output, "out")) == []
+
+
+def test_the_ledger_owns_up_to_what_the_trainer_lacks():
+    flags = "--tensor-model-parallel-size 2 --optimizer-cpu-offload --use-precision-aware-optimizer"
+    found = fates(from_megatron(flags, engine="fsdp2"))
+    assert found["--tensor-model-parallel-size"] == found["--use-distributed-optimizer"] == "manual"
+    assert (
+        fates(from_megatron("--calculate-per-token-loss", "huggingface@4.45"))["--calculate-per-token-loss"]
+        == "changed"
+    )
+
+
+def test_each_release_gets_its_own_spellings():
+    flags = (
+        f"{USUAL} --warmup_ratio 0.1 --evaluation_strategy epoch --gradient_checkpointing --fsdp full_shard"
+    )
+    new, old = (write_job(launched(flags), target).files for target in ("huggingface", "huggingface@4.40"))
+    assert all(
+        flag in new["launch.sh"] for flag in ("--warmup_steps 0.1", "--eval_strategy", "--activation_c")
+    )
+    assert all(
+        flag in old["launch.sh"] for flag in ("--warmup_ratio 0.1", "--evaluation_strategy", "--gradient_c")
+    )
+    assert json.loads(new["fsdp_config.json"]) == {"version": 2, "reshard_after_forward": True}
+
+
+def test_an_engine_is_only_for_a_target_that_has_it():
+    with pytest.raises(CfgxError, match="no engine"):
+        from_megatron("", "deepspeed", "fsdp2")
+
+
+def test_an_edited_entry_is_neither_trusted_nor_read_as_written():
+    files = from_megatron("--lr-decay-style cosine --lr-decay-iters 800 --min-lr 3e-5").files
+    assert is_unedited(read(files), held(files))
+    files["entry.py"] = files["entry.py"].replace("learning_rate(step) /", "learning_rate(step + 1) /")
+    assert read(files).is_unknown("schedule.decay")
+    assert not is_unedited(read(files), held(files))
+
+
+@pytest.mark.parametrize("text", ["$(touch made)", "it's \\", "a\ntouch made"])
+def test_bash_hands_the_scripts_own_arguments_on_as_text(text, tmp_path):
+    quoted = "'" + text.replace("'", "'\\''") + "'"
+    script = write_job(launched(f"{USUAL} --data_path {quoted}"), "huggingface").files["launch.sh"]
+    stand_in = 'torchrun() { printf "%s\\0" "$@"; }\n'
+    done = subprocess.run(["bash", "-c", stand_in + script], cwd=tmp_path, capture_output=True, text=True)
+    words = done.stdout.split("\0")
+    assert words[words.index("--data_path") + 1] == text, done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_example_reads():
+    assert read_job("examples/huggingface", Files()).plan.batch.global_ == 256
