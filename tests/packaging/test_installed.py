@@ -77,7 +77,8 @@ def test_the_wheel_is_typed_and_licensed_and_holds_no_tests(wheel):
 def test_an_installed_copy_converts_verifies_explains_and_serves(
     install, origin, version, repository, wheel, framework_python, tmp_path, monkeypatch
 ):
-    url = wheel.as_uri() if origin == "wheel" else f"git+{repository.as_uri()}"
+    # Older pips refuse a git URL without a host.
+    url = wheel.as_uri() if origin == "wheel" else f"git+file://localhost{repository}"
     python = find_python(version)
     assert python, f"these tests need Python {version}"
     cfgx = install(f"{NAME}[serve] @ {url}", python, tmp_path)
