@@ -74,7 +74,10 @@ def _unboosted_scheduler(run: PythonRun, site: Site) -> Any:
         return undecided("the scheduler", [guard.test for guard in built[0].guards], built[0].position)
     if built:
         return built[-1]
+    stepped = [leaf for call in run.calls if call.method == "step" for leaf in leaves(call.owner)]
     for call in takers:
+        if (not call.method or any(call is leaf for leaf in stepped)) and not site.is_optimizer(call):
+            return Unknown("a call that takes the optimizer may build a scheduler", call.position)
         foreign = not call.name.startswith(("colossalai.", "torch.")) and call.name.count(".")
         if foreign and re.search(r"(?i)lr|rate|train|fit", call.method):
             return Unknown(f"{call.method} may set the learning rate", call.position)

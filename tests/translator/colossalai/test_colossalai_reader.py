@@ -1,9 +1,12 @@
 """Booster scripts as people write them."""
 
+import shutil
 import textwrap
+from pathlib import Path
 
 import pytest
 
+import cfgx
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError
 from cfgx.job.job import Job
@@ -414,6 +417,21 @@ def test_a_bad_value_never_crashes_the_reader(value):
 def test_a_scheduler_chosen_by_name(call, decay):
     schedule = read(script(before=f"import diffusers\nscheduler = {call}")).plan.schedule
     assert (schedule.decay, schedule.decay_end) == (decay, 90)
+
+
+@pytest.mark.parametrize("builder", ["noam.Noam", "noam.CURVES[args.plugin]"])
+def test_a_scheduler_of_any_name_is_not_a_constant_rate(builder):
+    text = script(before="import noam").replace("CosineAnnealingLR(optimizer, 1000)", "None")
+    text = text.replace("for epoch", f"scheduler = {builder}(optimizer)\nfor epoch")
+    assert read(text).is_unknown("schedule.decay")
+
+
+def test_a_migrated_job_does_not_read_as_another_training(tmp_path):
+    example = Path(__file__).parents[3] / "examples/deepspeed"
+    shutil.copytree(example, tmp_path / "job")
+    cfgx.codemod(tmp_path / "job", "deepspeed", "colossalai", write=True)
+    assert cfgx.show(tmp_path / "job/run.sh").dialect == "colossalai"
+    assert cfgx.diff(example / "run.sh", tmp_path / "job/run.sh").same_training is not False
 
 
 def test_a_plugins_own_options_survive_a_rewrite():
