@@ -1,0 +1,31 @@
+# The site's navigation. Folders and patterns take in new pages by themselves.
+use_index_title: true
+nav:
+  - Home: index.md
+  - Guides:
+      - guides/port.md
+      - guides/hand-port.md
+      - guides/repository.md
+      - guides/gpu-count.md
+      - guides/faults.md
+      - guides/trainer.md
+      - guides/upgrade.md
+  - Topics:
+      - commands.md
+      - plan.md
+      - verify.md
+      - check.md
+      - memory.md
+      - rescale.md
+      - codemod.md
+      - service.md
+      - "*.md"
+      - dialects
+  - Reference: reference
+  - Measurements:
+      - measurements.md
+      - smoke-matrix.md
+  - Contributing:
+      - contributing.md
+      - architecture.md
+      - schemas.md
