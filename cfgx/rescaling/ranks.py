@@ -27,7 +27,7 @@ _OPTIONS = {
     "nodes": ("--nnodes", "--nnode", "--num_nodes", "--num_machines", "--nodes", "-N"),
     "world": ("--num_processes", "-np", "--np", "--ntasks", "-n"),
 }
-_VARIABLES = {"ranks_per_node": "PET_NPROC_PER_NODE", "nodes": "PET_NNODES"}
+_VARIABLES = {"ranks_per_node": ("PET_NPROC_PER_NODE", "NPROC_PER_NODE"), "nodes": ("PET_NNODES", "NNODES")}
 _ADDED = {
     "torch": {"nodes": "--nnodes", "ranks_per_node": "--nproc_per_node"},
     "deepspeed": {"nodes": "--num_nodes"},
@@ -221,7 +221,7 @@ def _proposals(
     flags = [flag for name in _OPTIONS[field] for flag in texts.flags(name, launch.world_position)[:3]]
     uses = [span for flag in flags for span in flag.values[:1]]
     uses += [entry.value for name in _OPTIONS[field][:4] for _, entry in texts.entries(name)]
-    uses += _assigned(editor, _VARIABLES[field]) if field in _VARIABLES else []
+    uses += [span for name in _VARIABLES.get(field, ()) for span in _assigned(editor, name)]
     if field == "ranks_per_node" and now:
         yield from _device_lists(editor, now, wanted)
     yield from proposals(texts, uses, now, wanted)

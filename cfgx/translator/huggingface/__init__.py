@@ -60,7 +60,9 @@ def score_document(text: str) -> int:
         # A config that the arguments hold is not theirs to be judged by.
         holds_one = re.search(r'"deepspeed"\s*:\s*\{', text)
         return _score(name for name in names if not holds_one or name not in _OF_A_CONFIG)
-    return _score(re.findall(r"(?m)^(\w+):", text))
+    names = re.findall(r"(?m)^(\w+):", text)
+    # LLaMA-Factory's files for Megatron mix in its names, and are still no file that Megatron reads.
+    return _score(names) and (96 if "model_name_or_path" in names else SURE)
 
 
 def launch_score(job: Job, launch: Launch) -> int:

@@ -68,7 +68,7 @@ class Accelerate:
             if key is not None and name != "config_file":
                 value = word.condition if word.condition is not None else word.value if word.parts else True
                 self.flags[name] = value
-                self._state(f"accelerate launch --{name}", name, key, value, word.position)
+                self._state(f"--{name} (accelerate launch)", name, key, value, word.position)
 
     def read_table(self, table: Table) -> None:
         self.is_used, self.table = True, table
@@ -91,9 +91,9 @@ class Accelerate:
         key = _key(name)
         own = key is not None and key.name == f"accelerate.{name}" and "entry-point" not in key.marks
         if key is not None and (section or own or name == "dynamo_backend"):
-            self._state(f"accelerate: {path}", name, key, value, position)
+            self._state(f"{path} (accelerate)", name, key, value, position)
         else:
-            setting = self.draft.state(f"accelerate: {path}", value, position)
+            setting = self.draft.state(f"{path} (accelerate)", value, position)
             note = "Accelerate has no such key, and " + ("ignores it" if section else "refuses it")
             self.draft.mark(setting, "inert" if section else "unknown", note)
             self.strays.append((setting, section))
@@ -118,7 +118,7 @@ class Accelerate:
     def setting(self, name: str, default: Any) -> Setting:
         if name in self.options and self.options[name].value is not None:
             return self.options[name]
-        return self.draft.default(f"accelerate: {name}", self.value(name, default), "of accelerate launch")
+        return self.draft.default(f"{name} (accelerate)", self.value(name, default), "of accelerate launch")
 
     def is_on(self, name: str, default: bool = False) -> Any:
         return truth(self.value(name, default))

@@ -23,6 +23,7 @@ _UPDATES = re.compile(
     r"(?:^|_)(?:lr|learning_rate|warmup|decay|optimizer|scheduler|galore|badam|apollo|muon|adam_mini|loraplus"
     r"|zero|offload|pure_bf16|fp8|(?:global|total|train)_batch_size)(?:_|$)"
 )
+_DEGREE = re.compile(r"(tensor|pipeline|context|sequence)(?:_model)?_parallel_size")
 _MODEL = re.compile(r"lora|peft|freeze|quant|bit|^stage$|finetuning|dtype|rope|^tune_|^mm_|^pref_|^beta$")
 
 
@@ -181,6 +182,10 @@ class Arguments:
         meant = None if self.program.declares(name) else _meant(name)
         if length is not None and length > 0 and not draft.has("model.sequence"):
             draft.put("model.sequence", length, setting)
+        elif (degree := _DEGREE.fullmatch(name)) and _number(each.value, True) != 1:
+            key = f"parallel.{degree[1].replace('sequence', 'context')}"
+            reason = f"{each.spelling} is the train script's own, which may make ranks share their samples"
+            draft.put(key, Unknown(reason, each.position), setting)
         elif meant is not None:
             draft.mark(setting, "unknown", "not an argument of the Trainer")
             message = f"{each.spelling} is not an argument of the Trainer"

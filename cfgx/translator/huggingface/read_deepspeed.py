@@ -22,6 +22,7 @@ from cfgx.translator.huggingface.schedules import warmup_steps
 if TYPE_CHECKING:
     from cfgx.job.job import Job
     from cfgx.job.launch import Launch
+    from cfgx.translator.reading import Setting
 
 _IN_THE_CONFIG = ("precision.dtype", "sharding.stage", "offload.optimizer", "offload.parameters")
 _BATCH = {sections.MICRO: "batch.micro", sections.ACCUMULATION: "batch.accumulation"}
@@ -100,7 +101,7 @@ class Engine:
         job.used |= self.config.used
         if clash is not None and clash.name == sections.ACCUMULATION:
             leaf = self.config.leaves[clash.name]
-            leaf.name = f"deepspeed: {leaf.name}"
+            leaf.name = f"{leaf.name} (DeepSpeed config)"
             self.draft.settings.update({leaf.name: leaf, clash.name: clash})
 
     def _fill(self, launcher: Accelerate) -> None:

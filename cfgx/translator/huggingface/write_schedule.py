@@ -81,7 +81,7 @@ def _keep_own(script: Script, config: dict[str, Any] | None) -> bool:
         return False
     engine = output.reading.parts.get("deepspeed")
     section = engine.filling.original.get("scheduler") if engine else None
-    if isinstance(section, Table):
+    if isinstance(section, Table) and "type" in section:
         if config is None or not _is_known(section):
             return False
         config["scheduler"] = plain(section)

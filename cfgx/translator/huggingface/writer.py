@@ -57,7 +57,7 @@ def write(output: Output) -> None:
     if config is not None:
         carry_own_keys(output, config)
         config.pop("steps_per_print", None)
-    _carry_arguments(script)
+    _carry_arguments(script, on_gpus=engine == "fsdp2" or output.plan.precision.dtype == "fp16")
     _write_model(script)
     texts = {name: json.dumps(table, indent=2) + "\n" for name, table in files.items()}
     if script.methods:
@@ -103,14 +103,18 @@ def _write_loss(script: Script, layout: Layout) -> None:
         output.exact("batch.loss_mean", f"{entry_code.FILE}: model_accepts_loss_kwargs")
 
 
-def _carry_arguments(script: Script) -> None:
-    """Write through what a Trainer source states and the Plan has no place for."""
+def _carry_arguments(script: Script, on_gpus: bool) -> None:
+    """Write through what a Trainer source states and the Plan has no place for.
+
+    With `on_gpus`, the job has something that `use_cpu` would silently turn off.
+    """
     source = script.source
     for name, each in (source.stated | source.foreign).items() if source else ():
         assert source is not None
         setting, spelling = source.draft.settings[each.spelling], name
         if name in source.stated:
             spelling = _spelling(script, name)
+            spelling = "" if on_gpus and spelling in ("use_cpu", "no_cuda") else spelling
             if setting.keys or setting.role == "inert" or name.startswith(_OF_THE_ENGINE):
                 continue
         nested = isinstance(setting.value, Table) and name in source.foreign

@@ -62,7 +62,7 @@ def test_each_form_of_one_job(files):
 @pytest.mark.parametrize(
     "line",
     [
-        "main.py --per_device_train_batch_size 4 --max_steps 9 --num_warmup_steps 0 --zero_stage 2 --deepspeed",
+        "main.py --per_device_train_batch_size 4 --max_steps 9 --num_warmup_steps 0 --deepspeed",
         "train.py --deepspeed --deepspeed_config ds.json --learning_rate 1e-4 --max_steps 9",
     ],
 )
@@ -106,6 +106,7 @@ def test_naming_deepspeed_reads_the_trainer_with_a_note():
         ),
         ("--bf16 $HALF --learning_rate $LR", {"precision.dtype": "?", "optimizer.lr": "?"}),
         ("--deepspeed missing.json", {"sharding.stage": "?", "schedule.decay": "?", "batch.global": 32}),
+        ("--sequence_parallel_size 2", {"parallel.context": "?", "batch.global": "?"}),
         ("--gradient_accumulation 2", {"batch.accumulation": 2}),
     ],
 )

@@ -5,13 +5,14 @@ import pytest
 
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
+from cfgx.checks.running import check_job
 from cfgx.translator.ledger import build_ledger
 from cfgx.translator.provenance import is_unedited
 from cfgx.translator.read import read_job
 from cfgx.translator.round_trip import read_back, unexplained
 from cfgx.translator.write import write_job
 from tests.jobs import held, read
-from tests.translator.huggingface.jobs import SOURCES, USUAL, launched
+from tests.translator.huggingface.jobs import INLINE_DEEPSPEED, SOURCES, USUAL, launched
 
 MEGATRON = (
     "torchrun --nproc_per_node 8 pretrain_gpt.py --micro-batch-size 2 --global-batch-size 64"
@@ -99,6 +100,14 @@ def test_bash_hands_the_scripts_own_arguments_on_as_text(text, tmp_path):
     words = done.stdout.split("\0")
     assert words[words.index("--data_path") + 1] == text, done.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("target", ["deepspeed", "huggingface"])
+def test_an_accelerate_yaml_alone_leaves_the_optimizer_to_the_user(target):
+    yaml = f"num_processes: 4\n{INLINE_DEEPSPEED}"
+    output = write_job(read({"a.yaml": yaml}, given={"batch.micro": "2", "batch.accumulation": "2"}), target)
+    assert output.inputs.keys() & {"OPTIMIZER", "build_optimizer()"}
+    assert not [each for each in check_job(read_back(output, "out")) if each.finding.severity == "error"]
 
 
 def test_the_example_reads():

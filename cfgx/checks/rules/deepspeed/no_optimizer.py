@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 def check(view: View, script: Script) -> Iterator[Problem]:
     if not view.is_untouched or view.client("optimizer") is not None or not view.lacks("optimizer.type"):
         return
+    if script.is_setup_module and script.call is not None and "optimizer" in script.call.kwargs:
+        return  # build_optimizer is left for the user to write
     lack = "the script passes none, and the config has no optimizer.type"
     steps = [call for call in script.engine_calls("step", "train_batch") if script.is_sure(call)]
     hint = "Pass optimizer to deepspeed.initialize, or add an optimizer section."

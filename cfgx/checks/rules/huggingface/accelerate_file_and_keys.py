@@ -37,5 +37,5 @@ def check(subject: Subject) -> Iterator[Problem]:
     if launcher.table.get("mixed_precision") is not None and "mixed_precision" not in launcher.flags:
         places["mixed_precision"] = launcher.table.where("mixed_precision")
     if places:
-        message = f"{', '.join(places)} cannot be in the YAML together with {named.name.rpartition(': ')[2]}"
+        message = f"{', '.join(places)} cannot be in the YAML together with {named.name.partition(' (')[0]}"
         yield Problem(message, next(iter(places.values())), "Say it in the DeepSpeed JSON only.")

@@ -22,7 +22,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     if launcher.value("compute_environment", "LOCAL_MACHINE") != "LOCAL_MACHINE":
         return
     for setting, section in launcher.strays:
-        path = setting.name.partition(": ")[2]
+        path = setting.name.removesuffix(" (accelerate)")
         written, meant = path.rpartition(".")[2], schema("huggingface").suggest(f"accelerate.{path}")
         meant = meant.removeprefix("accelerate.") if meant and meant.startswith("accelerate.") else None
         is_slip = meant is not None and meant != path and meant.rpartition(".")[0] == section
