@@ -1,5 +1,4 @@
 # The site's navigation. Folders and patterns take in new pages by themselves.
-use_index_title: true
 nav:
   - Home: index.md
   - Guides:
@@ -21,7 +20,17 @@ nav:
       - service.md
       - "*.md"
       - dialects
-  - Reference: reference
+  - Reference:
+      - reference/index.md
+      - reference/concepts.md
+      - Megatron: reference/megatron
+      - DeepSpeed: reference/deepspeed
+      - ColossalAI: reference/colossalai
+      - reference/colossalai-gpc.md
+      - Hugging Face Trainer: reference/huggingface
+      - Paddle: reference/paddle
+      - Optimizers and schedulers: reference/torch
+      - reference/*
   - Measurements:
       - measurements.md
       - smoke-matrix.md
