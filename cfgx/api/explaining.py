@@ -1,7 +1,8 @@
-"""explain: what a key, a code or a codemod means. It reads nothing but the package's own data."""
+"""The reference: one entry, all pages, or a JSON Schema. It is made from the package's own data alone."""
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,3 +26,21 @@ def explain(name: str, dialect: str | None = None) -> Explanation:
     `dialect`, with a release if you like, narrows the keys. A near miss raises CfgxError with suggestions.
     """
     return Explanation(name, find(name, dialect))
+
+
+def json_schema_text(name: str) -> str:
+    """The JSON Schema of a dialect, with a release if you like; or of `accelerate`, or `plan`."""
+    from cfgx.reference.json_schemas import schema_text
+
+    return schema_text(name)
+
+
+def write_reference(folder: str | os.PathLike[str], *, force: bool = False) -> list[str]:
+    """Write the reference's pages under `folder`, and return their paths."""
+    from cfgx.api.saving import refuse_overwriting, save
+    from cfgx.reference.pages import reference_files
+
+    texts = {os.path.normpath(os.path.join(folder, name)): text for name, text in reference_files().items()}
+    refuse_overwriting(list(texts), None, force)
+    save(texts)
+    return list(texts)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cfgx.base.findings import CfgxError
-from cfgx.cli import explain, options, reports
+from cfgx.cli import docs, explain, options, reports
 from cfgx.cli.check import check
 from cfgx.cli.codemod import codemod
 from cfgx.cli.memory import memory
@@ -266,6 +266,8 @@ app.command()(rescale)
 app.command()(check)
 app.command()(memory)
 app.command(context_settings=explain.SETTINGS)(explain.explain)
+app.command()(docs.schema)
+app.command()(docs.docs)
 app.command()(serve)
 
 

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from cfgx.schemas.keys import Key, schema
 from cfgx.translator.dialects import DIALECTS
@@ -20,6 +20,8 @@ class Counterpart(NamedTuple):
     """As a job spells it."""
     key: Key | None = None
     """None for what is no key of a table: a call, a part of the loop, a constant of the written files."""
+    how: Literal["stated", "written", "derived"] = "stated"
+    """`written` is a name in the code that `convert` writes; `derived` says it by way of another key."""
 
 
 @cache
@@ -41,12 +43,15 @@ def spelled(dialect: str, plan_keys: Mapping[str, Any]) -> list[Counterpart]:
         known = _answers()["spellings"].get(f"{dialect} {plan_key}", ())
         if value is not None:  # a switch for that value, else a key that takes values
             known = [each for each in known if each[2] == value] or [e for e in known if e[2] is None]
-        every = [Counterpart(name, _key_at(place)) for name, place, _ in known]
+        every = [
+            Counterpart(name, _key_at(place), "written" if is_written and not place else "stated")
+            for name, place, _, is_written in known
+        ]
         # What is no key counts only as the plainest job's own word for it.
         kept = [each for at, each in enumerate(every) if each.key or (at == 0 and " " not in each.name)]
         options = kept[:_MOST_SPELLINGS] or every[:1]
         if not options and (written := _answers()["written"].get(f"{dialect} {plan_key}")):
-            options = [Counterpart(written, schema(dialect).get(written))]
+            options = [Counterpart(written, schema(dialect).get(written), "derived")]
         found |= {each.name: each for each in options if each.name not in found}
     return list(found.values())[: _MOST_SPELLINGS + 1]
 

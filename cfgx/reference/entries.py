@@ -1,4 +1,4 @@
-"""All that is known of one key, rule, notice or codemod. The pages and `cfgx explain` print the same entries."""
+"""All that is known of one key, rule, notice or codemod, for the pages and for `cfgx explain`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from textwrap import dedent
 from typing import Any, Literal, NamedTuple
 
 from cfgx.checks.notices import NOTICES
@@ -90,9 +91,17 @@ def key_entry(newest: Key, link: Link = unlinked, release: str | None = None) ->
         Fact("Counterparts", _counterpart_lines(others, link)),
     ]
     data = {
-        **{"spellings": list(key.spellings), "type": key.type, "default": key.default, "unit": unit or None},
-        **{"choices": list(key.choices), "marks": list(key.marks), "replaced_by": key.replaced_by},
-        **{"since": key.since, "until": key.until, "changes": changes, "affects": key.affects},
+        "spellings": list(key.spellings),
+        "type": key.type,
+        "default": key.default,
+        "unit": unit or None,
+        "choices": list(key.choices),
+        "marks": list(key.marks),
+        "replaced_by": key.replaced_by,
+        "since": key.since,
+        "until": key.until,
+        "changes": changes,
+        "affects": key.affects,
         "topic": key.topic,
         "plan": list(meaning(key)),
         "rules": [{"code": rule.code, "severity": rule.severity, "summary": rule.summary} for rule in rules],
@@ -107,7 +116,7 @@ def plan_entry(name: str, link: Link = unlinked) -> Entry:
     unit, text = describe(PLAN, name)
     field = field_schema(name)
     choices = field.get("enum", [])
-    value = [field["type"] + (f", in {unit}" if unit else "")]
+    value = [field["type"] + _in(unit)]
     value += [f"one of {', '.join(map(shown, choices))}"] if choices else []
     spellings = {dialect: found for dialect in DIALECTS if (found := spelled(dialect, {name: None}))}
     facts = [Fact("Value", _joined(value, "; ")), Fact("Set by", _counterpart_lines(spellings, link))]
@@ -126,7 +135,7 @@ def rule_entry(rule: Rule, link: Link = unlinked) -> Entry:
     window = window or (
         f"{rule.since} and later" if rule.since else f"up to {rule.until}" if rule.until else "all"
     )
-    settings = [named(Counterpart(name, next(_keys(rule, name), None)), link) for name in rule.settings]
+    settings = [named(Counterpart(name, next(keys_named(rule, name), None)), link) for name in rule.settings]
     facts = [
         Fact("Severity", [rule.severity]),
         Fact("Dialect", [dialect or "any"]),
@@ -134,8 +143,6 @@ def rule_entry(rule: Rule, link: Link = unlinked) -> Entry:
         Fact("Fix", ["`cfgx check --fix`, where only one thing can be meant" if rule.fixable else "by hand"]),
         Fact("Settings", _joined(settings)),
     ]
-    from textwrap import dedent
-
     example = {"name": rule.example.name, "bad": dedent(rule.example.bad), "good": dedent(rule.example.good)}
     data = {"severity": rule.severity, "since": rule.since, "until": rule.until, "fixable": rule.fixable}
     more = {**data, "settings": list(rule.settings), "example": example}
@@ -171,24 +178,24 @@ def rules_on(key: Key) -> list[Rule]:
 
 
 def named(counterpart: Counterpart, link: Link) -> str:
-    name, key = counterpart
+    name, key, how = counterpart
     if key:
-        return link(f"`{name}`", places.key_place(key))
+        return "through " * (how == "derived") + link(f"`{name}`", places.key_place(key))
     if " " in name and ": " not in name:
         return name
-    return f"`{name}`" + " in the written code" * name.isupper()
+    return f"`{name}`" + " in the written code" * (how != "stated")
 
 
 @cache
 def _rules_by_key() -> dict[tuple[str, str], dict[str, Rule]]:
     found: dict[tuple[str, str], dict[str, Rule]] = {}
     for rule in all_rules():
-        for key in (key for name in rule.settings for key in _keys(rule, name)):
+        for key in (key for name in rule.settings for key in keys_named(rule, name)):
             found.setdefault((key.schema, key.name), {})[rule.code] = rule
     return found
 
 
-def _keys(rule: Rule, name: str) -> Iterator[Key]:
+def keys_named(rule: Rule, name: str) -> Iterator[Key]:
     """A rule names keys of its own table, or of the DeepSpeed config or the classes that its jobs use."""
     own = dialect_of(rule)
     for table in (own, "deepspeed", "torch") if own else places.TABLES:
@@ -205,7 +212,7 @@ def _value(key: Key, unit: str) -> Iterator[str]:
     kind = key.type.replace("|", " or ").replace("callable", "a class or function")
     if key.nargs not in (None, "?"):
         kind = "a switch" if key.nargs == 0 else f"{history.arity(key)} of {kind}"
-    yield kind + (f", in {unit}" if unit else "")
+    yield kind + _in(unit)
     if "required" in key.marks:
         yield "required"
     elif key.nargs == 0 and key.action != "boolean":
@@ -218,6 +225,10 @@ def _value(key: Key, unit: str) -> Iterator[str]:
         yield "unset by default" if key.default is None else f"default {shown(key.default)}"
     if key.choices:
         yield f"one of {', '.join(map(shown, key.choices))}"
+
+
+def _in(unit: str) -> str:
+    return unit and (f", as a {unit}" if unit.startswith(("fraction", "share")) else f", in {unit}")
 
 
 def _rule_line(rule: Rule, link: Link) -> str:

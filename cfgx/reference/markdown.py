@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from difflib import unified_diff
+from pathlib import Path
 
 from cfgx.reference.entries import Entry, Fact
 from cfgx.reference.places import anchor
@@ -47,6 +48,12 @@ class Page:
     def entry(self, entry: Entry, level: int) -> None:
         self.add(target(entry.name), f"{'#' * level} `{entry.name}`", prose(entry.description))
         self.facts(entry.facts)
+
+
+def template(name: str) -> list[str]:
+    """A page's own prose, cut where a generated table goes."""
+    text = (Path(__file__).parent / "pages" / name).read_text(encoding="utf-8")
+    return [part.strip() for part in text.split("<!-- table -->")]
 
 
 def target(name: str) -> str:

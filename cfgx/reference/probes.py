@@ -109,15 +109,17 @@ _AUTO = dict.fromkeys(
 # The plainest job of each dialect comes first, since the first spelling of a concept is the one shown first.
 PROBES = (
     megatron(
-        f"{MEGATRON_BASE} --train-iters 100 --bf16 --use-distributed-optimizer --clip-grad 0.5 --weight-decay 0.1 "
-        "--adam-beta1 0.9 --adam-beta2 0.95 --adam-eps 1e-6 --optimizer adam --seed 7 --lr-decay-style cosine "
-        "--lr-warmup-iters 20 --lr-warmup-init 1e-6 --lr-decay-iters 90 --min-lr 1e-5 "
+        f"{MEGATRON_BASE} --train-iters 100 --bf16 --use-distributed-optimizer --clip-grad 0.5 "
+        "--weight-decay 0.1 --adam-beta1 0.9 --adam-beta2 0.95 --adam-eps 1e-6 --optimizer adam --seed 7 "
+        "--lr-decay-style cosine --lr-warmup-iters 20 --lr-warmup-init 1e-6 --lr-decay-iters 90 "
+        "--min-lr 1e-5 "
         "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1"
     ),
     megatron(
-        f"{MEGATRON_BASE} --train-iters 100 --fp16 --initial-loss-scale 4096 --min-loss-scale 2 --hysteresis 3 "
-        "--loss-scale-window 500 --tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 "
-        "--sequence-parallel --num-layers-per-virtual-pipeline-stage 2 --lr-warmup-fraction 0.1"
+        f"{MEGATRON_BASE} --train-iters 100 --fp16 --initial-loss-scale 4096 --min-loss-scale 2 "
+        "--hysteresis 3 --loss-scale-window 500 --tensor-model-parallel-size 2 "
+        "--pipeline-model-parallel-size 2 --sequence-parallel --num-layers-per-virtual-pipeline-stage 2 "
+        "--lr-warmup-fraction 0.1"
     ),
     megatron(
         f"{MEGATRON_BASE} --train-samples 6400 --lr-warmup-samples 640 --lr-decay-samples 5120 --bf16 "
@@ -127,8 +129,9 @@ PROBES = (
     ),
     megatron(
         f"{MEGATRON_BASE} --train-iters 100 --bf16 --num-experts 4 --moe-router-topk 2 "
-        "--expert-model-parallel-size 2 --optimizer sgd --sgd-momentum 0.8"
+        "--expert-model-parallel-size 2 --optimizer sgd --sgd-momentum 0.8 --fp8-format hybrid"
     ),
+    megatron(f"{MEGATRON_BASE} --train-iters 100 --fp16 --loss-scale 128"),
     deepspeed(
         train_batch_size=64,
         gradient_accumulation_steps=4,
@@ -136,7 +139,10 @@ PROBES = (
         bf16={"enabled": True},
         zero_optimization={"stage": 2, "offload_optimizer": {"device": "cpu"}},
         optimizer={"type": "AdamW", "params": _ADAM},
-        scheduler={"type": "WarmupDecayLR", "params": {**_WARMUP, **_RATES, "total_num_steps": 100}},
+        scheduler={
+            "type": "WarmupCosineLR",
+            "params": {**_WARMUP, "total_num_steps": 100, "cos_min_ratio": 0.1, "warmup_min_ratio": 0.01},
+        },
     ),
     deepspeed(
         fp16={"enabled": True, "initial_scale_power": 12, "min_loss_scale": 2, "loss_scale_window": 500},
@@ -146,10 +152,7 @@ PROBES = (
             "offload_param": {"device": "cpu"},
         },
         optimizer={"type": "Adam", "params": {**_ADAM, "adam_w_mode": False}},
-        scheduler={
-            "type": "WarmupCosineLR",
-            "params": {**_WARMUP, "total_num_steps": 100, "cos_min_ratio": 0.1, "warmup_min_ratio": 0.01},
-        },
+        scheduler={"type": "WarmupDecayLR", "params": {**_WARMUP, **_RATES, "total_num_steps": 100}},
     ),
     deepspeed(
         torch_autocast={"enabled": True, "dtype": "bfloat16"},
@@ -182,7 +185,7 @@ PROBES = (
     ),
     booster(
         "MoeHybridParallelPlugin(tp_size=1, pp_size=2, ep_size=2, zero_stage=1, precision='bf16', "
-        "max_norm=0.5, microbatch_size=2)",
+        "max_norm=0.5, microbatch_size=2, use_fp8=True)",
         f"torch.optim.AdamW{_ADAM_CALL}",
         "lr_scheduler.CosineAnnealingLR(optimizer, 100, eta_min=1e-5)",
     ),
@@ -215,6 +218,14 @@ PROBES = (
     trainer(
         f"{_TRAINER} --num_train_epochs 3 --fp16 --lr_scheduler_type constant --deepspeed ds.json",
         **{"ds.json": json.dumps({**_AUTO, "fp16": {"enabled": "auto"}, "zero_optimization": {"stage": 2}})},
+    ),
+    trainer(
+        f"{_TRAINER} --max_steps 100 --lr_scheduler_type polynomial "
+        """--lr_scheduler_kwargs '{"lr_end": 1e-5, "power": 2.0}'"""
+    ),
+    trainer(
+        f"{_TRAINER} --max_steps 100 --lr_scheduler_type cosine_with_min_lr "
+        """--lr_scheduler_kwargs '{"min_lr": 1e-5}'"""
     ),
     paddle(
         f"{_TRAINER} --max_steps 100 --bf16 true --fp16_opt_level O2 --recompute true --warmup_steps 20 "

@@ -1,9 +1,9 @@
-"""Asks the translator what each key stands for. `counterparts.json` keeps the answer, since asking takes seconds."""
+"""Asks the translator what each key stands for. That takes seconds, so `counterparts.json` keeps it."""
 
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import Any, Literal
 
 from cfgx.base.findings import CfgxError
 from cfgx.reference.probes import PROBES
@@ -15,43 +15,45 @@ from cfgx.translator.round_trip import read_back
 from cfgx.translator.write import write_job
 
 Meaning = dict[str, Any]
-"""Plan keys, each with the value that a switch gives it, or None where that depends on the setting's value."""
+"""Plan keys, each with the value that a switch gives it; None where the setting's value decides."""
 
 
 class _Answers:
     def __init__(self) -> None:
         self.meanings: dict[str, Meaning] = {}
         self.spellings: dict[str, list[list[Any]]] = {}
-        self.written: dict[str, str | None] = {}
+        self.written: dict[str, str] = {}
         self.carried: dict[str, str] = {}
         self._deciding: set[str] = set()
 
-    def learn(self, reading: Reading, *, only_gaps: bool) -> None:
-        """With `only_gaps`, a spelling is kept only for a Plan key that the dialect has none for yet."""
+    def learn(self, reading: Reading, source: Literal["probe", "written", "sweep"]) -> None:
+        """The probes have the usual spellings; the other sources only fill their gaps."""
         for setting in reading.settings:
             if not setting.keys or setting.role == "inert":
                 continue
             decided = [k for k in setting.keys if k in reading.origins and _decides(reading, setting, k)]
             meaning = _meaning(reading, setting, decided) if decided else dict.fromkeys(setting.keys[:1])
             place = _place(setting)
-            if place and place not in self._deciding:
+            if place and meaning and place not in self._deciding:
                 self.meanings[place] = meaning
                 self._deciding.update([place] if decided else [])
             for key, value in meaning.items() if decided and setting.stated else ():
                 known = self.spellings.setdefault(f"{reading.dialect} {key}", [])
                 is_gap = not any(each[1] and value in (None, each[2]) for each in known)
-                if (is_gap or not only_gaps) and setting.name not in (each[0] for each in known):
-                    known.append([setting.name, place, value])
+                is_own = source == "written" or (place or "").startswith(f"{reading.dialect} ")
+                is_new = setting.name not in (each[0] for each in known)
+                if is_new and (source == "probe" or (is_gap and is_own)):
+                    known.append([setting.name, place, value, source == "written"])
 
     def convert(self, reading: Reading, target: str) -> None:
         output = write_job(reading, target)
         for key, outcome in output.outcomes.items():
-            if self.written.get(f"{target} {key}") is None:
+            if reading.plan.get(key) and outcome.target and f"{target} {key}" not in self.written:
                 self.written[f"{target} {key}"] = outcome.target
         for setting in reading.settings:
             if (place := _place(setting)) and (found := output.carried.get(setting.name)) and found.target:
                 self.carried.setdefault(f"{target} {place}", found.target)
-        self.learn(read_back(output, "out"), only_gaps=True)
+        self.learn(read_back(output, "out"), "written")
 
 
 def probe() -> str:
@@ -59,14 +61,14 @@ def probe() -> str:
     answers = _Answers()
     readings = [each.read() for each in PROBES]
     for reading in readings:
-        answers.learn(reading, only_gaps=False)
+        answers.learn(reading, "probe")
     for reading in readings:
         for target in TARGETS:
             if target != reading.dialect:
                 answers.convert(reading, target)
     for each in sweep():
         try:
-            answers.learn(each.read(), only_gaps=True)
+            answers.learn(each.read(), "sweep")
         except CfgxError:
             continue  # a sample value that makes no job says nothing about its key
     parts = {name: getattr(answers, name) for name in ("meanings", "spellings", "written", "carried")}
@@ -91,16 +93,17 @@ def _place(setting: Setting) -> str | None:
 
 
 def _meaning(reading: Reading, setting: Setting, keys: list[str]) -> Meaning:
-    """A number stands for the numbers that it decides, and a word for the choices; the rest follows from those."""
+    """A number stands for the numbers that it decides, and a word for one choice; the rest only follows."""
     values = {key: reading.plan.get(key) for key in keys}
-    if _is_number(setting.value):
-        chosen = [key for key in keys if _is_number(values[key])]
+    if _is_number(setting.value) or isinstance(setting.value, list | tuple):
+        keys = [key for key in keys if not isinstance(values[key], bool)]
+        chosen = [key for key in keys if _is_number(values[key]) and (values[key] or not setting.value)]
     else:
-        chosen = [key for key in keys if not key.startswith("schedule.") or isinstance(values[key], str)]
-        chosen = [key for key in chosen if key != "schedule.warmup" or "schedule.decay" not in chosen]
+        chosen = ["schedule.decay"] if "schedule.decay" in keys else keys[:1]
     if setting.value is True and setting.stated:
-        return {key: values[key] if isinstance(values[key], str) else None for key in (chosen or keys)[:1]}
-    return dict.fromkeys(chosen or keys)
+        return {key: values[key] if isinstance(values[key], str) else None for key in chosen}
+    offloaded = [key for key in keys if key.startswith("offload.") and values[key] not in (None, "none")]
+    return dict.fromkeys([*chosen, *offloaded] or keys[:1])
 
 
 def _is_number(value: object) -> bool:

@@ -36,9 +36,12 @@ def sweep() -> Iterator[Probe]:
     for key in _candidates("paddle"):
         program = next((name for name in ("ernie", "gpt") if key.releases == (name,)), None)
         if program:
-            yield probes.paddle(f"--model_type {program} {_flag(key)}", "run_pretrain_static.py")
+            yield probes.paddle(
+                f"--model_type {program} --micro_batch_size 2 --max_lr 1e-3 {_flag(key)}",
+                "run_pretrain_static.py",
+            )
         else:
-            probe = probes.paddle(f"--max_steps 100 {_flag(key)}")
+            probe = probes.paddle(f"--per_device_train_batch_size 2 --max_steps 100 {_flag(key)}")
             yield probe._replace(dialect=f"paddle@{key.until or 'latest'}")
     yield from _deepspeed()
     for key in _candidates("colossalai-gpc"):

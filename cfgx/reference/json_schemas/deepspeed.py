@@ -1,19 +1,25 @@
 """The schema of a DeepSpeed config.
 
-DeepSpeed refuses an unknown key only in its strict sections, and elsewhere ignores it. Applications keep settings
-of their own at the top level, so there only a near miss of a real key is flagged.
+DeepSpeed refuses an unknown key only in its strict sections, and elsewhere ignores it. Applications keep
+settings of their own at the top level, so there only a near miss of a real key is flagged.
 """
 
 from __future__ import annotations
 
+import re
+
 from cfgx.reference.json_schemas.values import Json, annotations, either, pointer, present, spellings, values
 from cfgx.schemas.keys import Key, schema
+from cfgx.schemas.releases import at_least
 
 _TABLE = "deepspeed"
 _AUTO = pointer("$defs", "auto")
 _BORROWED = {"optimizer": "torch.optim", "scheduler": "torch.optim.lr_scheduler"}
+_CLIPPING = "Only early releases take it. Use `gradient_clipping`."
+_TOO_SHORT = 3
 _SHORT_NAME = 7
 _LONG_NAME = 15
+_ENDING = 5
 
 
 def config_schema(release: str | None) -> Json:
@@ -22,6 +28,7 @@ def config_schema(release: str | None) -> Json:
     refused = [key.name for key in schema(_TABLE).children("") if key not in keys and "refused" in key.marks]
     return {
         "title": "DeepSpeed config" + (f" {release}" if release else ""),
+        "description": "The JSON that `deepspeed.initialize` or the Trainer's `--deepspeed` takes.",
         "type": "object",
         "properties": properties | {name: False for name in refused if _is_past(name, release)},
         "patternProperties": _near_misses(list(properties)),
@@ -30,8 +37,6 @@ def config_schema(release: str | None) -> Json:
 
 
 def _is_past(name: str, release: str | None) -> bool:
-    from cfgx.schemas.releases import at_least
-
     return at_least(_TABLE, release, schema(_TABLE)[name].since)
 
 
@@ -81,9 +86,8 @@ def _built(section: Key, release: str | None) -> Json:
     }
     cases = []
     for kind in kinds:
-        arguments = _properties(present(table.children(kind.name), release), release)
         chosen = {"type": {"type": "string", "pattern": _any_case(kind.dest)}}
-        params = {"properties": arguments, "patternProperties": _near_misses(list(arguments))}
+        params = _arguments(kind, release)
         cases.append(
             {"if": {"properties": chosen, "required": ["type"]}, "then": {"properties": {"params": params}}}
         )
@@ -95,6 +99,18 @@ def _built(section: Key, release: str | None) -> Json:
     }
 
 
+def _arguments(kind: Key, release: str | None) -> Json:
+    keys = present(schema(_TABLE).children(kind.name), release)
+    # With `torch_adam`, and for Adagrad on a GPU, the engine builds torch's class of that name.
+    borrowed = schema("torch").arguments(f"torch.optim.{kind.dest}")[1:]
+    properties = _properties(borrowed, None) | _properties(keys, release)
+    if kind.name.startswith("optimizer."):
+        properties.setdefault(
+            "max_grad_norm", {"type": "number", "deprecated": True, "description": _CLIPPING}
+        )
+    return {"properties": properties} | ({} if "free-form" in kind.marks else {"additionalProperties": False})
+
+
 def _any_case(*words: str) -> str:
     """JSON Schema's patterns have no flag for this."""
     spelled = ("".join(f"[{c.upper()}{c.lower()}]" if c.isalpha() else c for c in word) for word in words)
@@ -102,27 +118,22 @@ def _any_case(*words: str) -> str:
 
 
 def _near_misses(names: list[str]) -> Json:
-    return {
-        f"^(?!({'|'.join(other for other in names if _may_meet(name, other))})$)({'|'.join(_slips(name))})$": {
-            "not": {},
-            "description": f"Did you mean `{name}`?",
-            "errorMessage": f"DeepSpeed does not read this key. Did you mean {name}?",
-        }
-        for name in names
-        if len(name) > 3
-    }
-
-
-def _may_meet(name: str, other: str) -> bool:
-    import re
-
-    return re.fullmatch("|".join(_slips(name)), other) is not None
+    """A pattern for each name's slips, which nothing satisfies. A real key is no slip of another."""
+    patterns = {}
+    for name in (name for name in names if len(name) > _TOO_SHORT):
+        slips = "|".join(_slips(name))
+        real = "|".join(filter(re.compile(slips).fullmatch, names))
+        message = f"DeepSpeed does not read this key. Did you mean `{name}`?"
+        patterns[f"^(?!({real})$)({slips})$"] = {"not": {}, "description": message, "errorMessage": message}
+    return patterns
 
 
 def _slips(name: str) -> list[str]:
     """Patterns for one slip of the hand anywhere in `name`, which may be the wider the longer the name is."""
     width = 1 if len(name) < _SHORT_NAME else 2 if len(name) < _LONG_NAME else 4
     slips = [f"{name[:at]}.{{0,{width + 1}}}{name[at + width :]}" for at in range(len(name) - width + 1)]
+    if len(name) >= _LONG_NAME:  # another ending
+        slips.append(f"{name[:-_ENDING]}[a-z]{{0,{_ENDING + 2}}}")
     if width == 1:
         slips += [name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1)]
     return [*slips, "[-_ ]?".join(_any_case(word)[2:-2] for word in name.split("_"))]

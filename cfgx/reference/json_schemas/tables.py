@@ -9,7 +9,8 @@ from cfgx.schemas.keys import Key, implied_dest, schema
 _ACCELERATE = "accelerate"
 _HOLDS = {
     "megatron": "A YAML of Megatron's flags, as `--flag: value` or by the attributes of `args`.",
-    "colossalai": "Keyword arguments, each set under the name of its plugin, optimizer, scheduler or function.",
+    "colossalai": "Keyword arguments, each set under the name of its plugin, optimizer, scheduler or "
+    "function.",
     "colossalai-gpc": "A gpc.config, written as JSON.",
     "huggingface": "A YAML or JSON of Trainer arguments.",
     "paddle": "A JSON or YAML of PaddleNLP's arguments.",

@@ -12,8 +12,13 @@ from cfgx.schemas.keys import Key
 
 Json = dict[str, Any]
 _TYPES = {
-    **{"bool": "boolean", "int": "integer", "float": "number", "str": "string"},
-    **{"list": "array", "dict": "object", "section": "object"},
+    "bool": "boolean",
+    "int": "integer",
+    "float": "number",
+    "str": "string",
+    "list": "array",
+    "dict": "object",
+    "section": "object",
 }
 
 

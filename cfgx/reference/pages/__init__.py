@@ -1,0 +1,81 @@
+"""The reference as files: Markdown, and one picture."""
+
+from __future__ import annotations
+
+from cfgx.reference import places
+from cfgx.reference.markdown import Page
+from cfgx.reference.pages import codemods, concepts, editors, gpc, keys, rules, schedulers
+from cfgx.schemas.keys import schema
+from cfgx.translator.dialects import DIALECTS
+
+
+def reference_files() -> dict[str, str]:
+    """Each file's text, by its path in the reference."""
+    pages = [_index(), concepts.page(), gpc.page(), keys.plan_page(), editors.page()]
+    pages += [page for table in places.TABLES if table != places.GPC for page in keys.table_pages(table)]
+    pages += [*rules.pages(), *codemods.pages()]
+    return {page.path: page.text for page in pages} | {schedulers.PICTURE: schedulers.picture()}
+
+
+def _index() -> Page:
+    page = Page("index.md", "Reference")
+    page.add(
+        "These pages are generated from the key tables, the rules and the translator that cfgx runs on. "
+        "The descriptions are model-written, from the frameworks' source."
+    )
+    page.table(
+        ["Keys of", "Dialect", "Keys"],
+        (
+            [
+                page.link(places.title(table), places.table_page(table)),
+                f"`{table}`" if table in DIALECTS else "",
+                f"{len(schema(table)):,}",
+            ]
+            for table in places.TABLES
+        ),
+    )
+    others = (
+        (
+            "Across frameworks",
+            concepts.PATH,
+            "each concept in every dialect, batch formulas, defaults, schedulers",
+        ),
+        ("The Plan", places.PLAN_PAGE, "the keys that `show` prints and `--set` takes"),
+        ("Rules", places.RULES_PAGE, "every code that `check` reports"),
+        ("Codemods", codemods.INDEX, "each migration, before and after"),
+        ("JSON Schemas", editors.PATH, "completion and hover in an editor"),
+    )
+    page.add("\n".join(f"- {page.link(label, path)}: {text}." for label, path, text in others))
+    page.add(
+        "## In the terminal",
+        "```sh\ncfgx explain --clip-grad\ncfgx explain NUM_MICRO_BATCHES\n"
+        "cfgx explain gradient_clipping --from deepspeed@0.14.4\ncfgx explain batch-not-divisible\n```",
+        "`explain` takes a key in any spelling, the last part of a path, a Plan key, a rule's or a notice's "
+        "code, or a codemod's direction. A near miss gets suggestions, and exit status 2. For a flag that "
+        "cfgx has itself, write `cfgx explain -- --debug`. In Python it is `cfgx.explain(name, "
+        "dialect=None)`.",
+        "`cfgx docs -o DIR` writes these pages from an installed copy.",
+        "## Reading an entry",
+    )
+    page.table(
+        ["Line", "Meaning"],
+        [
+            ["Value", "The type, unit, default and choices, in the newest release that has the key."],
+            [
+                "Releases, Changed",
+                "Among the releases that cfgx samples; a change may lie between two of them.",
+            ],
+            [
+                "Affects",
+                "Whether another value trains something else, and the Plan key that it is read into.",
+            ],
+            ["Needs or excludes", "The rules that tie the key to others. Each page gives the combinations."],
+            [
+                "Counterparts",
+                "What sets the same Plan key elsewhere, learnt by reading and converting probe jobs. Its "
+                "values may be counted differently; `convert` does the arithmetic. A key without this line "
+                "is one that no probe carried over, and the ledger of `convert` gives its fate in your job.",
+            ],
+        ],
+    )
+    return page

@@ -1,0 +1,82 @@
+"""A page for each codemod, with what it really does to a small job."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from cfgx.base.findings import Finding
+from cfgx.base.writing import Rewritten
+from cfgx.codemods.migrations import directions, find_migration
+from cfgx.reference import places
+from cfgx.reference.entries import codemod_entry
+from cfgx.reference.markdown import Page, changed_lines, fenced, prose
+from cfgx.reference.pages.codemod_examples import example_for
+
+INDEX = "codemods/index.md"
+_LONGEST_NEW_FILE = 60
+
+
+def pages() -> Iterator[Page]:
+    index = Page(INDEX, "Codemods")
+    index.add(
+        "`cfgx codemod` rewrites a repository's training code. Each page shows its output for a small job."
+    )
+    index.table(
+        ["Direction", "What it does"],
+        (
+            [
+                index.link(f"`{name}`", places.codemod_page(name)),
+                codemod_entry(name).description.partition("\n")[0],
+            ]
+            for name in sorted(directions())
+        ),
+    )
+    yield index
+    yield from map(_page, sorted(directions()))
+
+
+def _page(direction: str) -> Page:
+    entry = codemod_entry(direction)
+    page = Page(entry.page, f"`{direction}`")
+    page.add(prose(entry.description))
+    page.facts(entry.facts)
+    with tempfile.TemporaryDirectory() as folder:
+        root = os.path.realpath(folder)
+        files, findings = _run(direction, root)
+    texts = example_for(direction)
+    changed = {Path(file.path).relative_to(root).as_posix(): file.after.decode() for file in files}
+    page.add("## Before and after")
+    for name, before in texts.items():
+        if name in changed:
+            lines = changed_lines(before, changed[name], context=3)
+            page.add(f"`{name}` changes:", fenced("\n".join(lines), "diff"))
+        else:
+            page.add(f"`{name}` stays:", fenced(before, name))
+    for name in sorted(changed.keys() - texts.keys()):
+        new = changed[name].splitlines()
+        cut = f"; these are the first {_LONGEST_NEW_FILE} of its {len(new)} lines" * (
+            len(new) > _LONGEST_NEW_FILE
+        )
+        page.add(f"`{name}` is new{cut}:", fenced("\n".join(new[:_LONGEST_NEW_FILE]), name))
+    if said := [finding for finding in findings if finding.severity != "info"]:
+        lines = [
+            f"- {each.severity} `{each.code}`: {each.message.replace(root + os.sep, '')}" for each in said
+        ]
+        page.add("## What it reports", prose("\n".join(dict.fromkeys(lines))))
+    page.add(page.link("All codemods", INDEX))
+    return page
+
+
+def _run(direction: str, root: str) -> tuple[list[Rewritten], list[Finding]]:
+    from cfgx.codemods.engine.applying import apply
+    from cfgx.codemods.engine.project import Project
+    from cfgx.job.scanning import scan
+
+    for name, text in example_for(direction).items():
+        Path(root, name).write_bytes(text.encode())
+    project = Project(root, scan(root, ()))
+    source, target = direction.split("->")
+    return apply(project, list(find_migration(source, target)(project)))
