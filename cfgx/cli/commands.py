@@ -215,7 +215,7 @@ def verify(
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Run two jobs in miniature on the real frameworks, and say whether they train the same."""
+    """Compare two jobs from a miniature run on the real frameworks."""
     from cfgx.api import verifying
 
     terminal: Terminal = context.obj
@@ -280,7 +280,10 @@ def install(
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Install frameworks into a cached environment: by default torch, Megatron, DeepSpeed and ColossalAI."""
+    """Install frameworks into a cached environment.
+
+    By default these are torch, Megatron, DeepSpeed and ColossalAI.
+    """
     from cfgx.smoke import environment
 
     with context.obj.progress() as progress:

@@ -36,7 +36,7 @@ def explain(
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Say what a key means, what it needs, and what stands for it in other frameworks."""
+    """Say what a key means, and what stands for it elsewhere."""
     from cfgx.api.explaining import explain as look_up
 
     # A flag may come with its value.

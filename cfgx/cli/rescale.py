@@ -11,6 +11,7 @@ from cfgx.cli.terminal import DIFFERS, FINE, Terminal
 
 if TYPE_CHECKING:
     from cfgx.api.rescaling import Rescaling
+    from cfgx.translator.reading import Reading
 
 _ALWAYS = ("parallel.world", "parallel.data", "batch.micro", "batch.accumulation", "batch.global")
 
@@ -36,7 +37,7 @@ def rescale(
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Edit a job for another number of GPUs, keeping its global batch and its schedule."""
+    """Edit a job for another GPU count, with its batch and schedule."""
     from cfgx.api.rescaling import rescale as rescale_job
 
     terminal: Terminal = context.obj
@@ -70,7 +71,7 @@ def _print(screen: Screen, result: "Rescaling") -> None:
     old, new = result.before.plan, result.after.plan
     moved = [key for key in KEYS if weight(key) == "layout" and old.get(key) != new.get(key)]
     rows: list[list[Cell]] = [
-        [(key, "dim"), *("?" if plan.get(key) is None else str(plan.get(key)) for plan in (old, new))]
+        [(key, "dim"), _value(result.before, key), _value(result.after, key)]
         for key in dict.fromkeys([*_ALWAYS, *moved])
     ]
     screen.table(["", "before", "after"], rows)
@@ -81,3 +82,10 @@ def _print(screen: Screen, result: "Rescaling") -> None:
         screen.line("No file needs to change.")
     else:
         screen.line(f"Wrote {names}." if result.written else f"Give --write to change {names}.")
+
+
+def _value(reading: "Reading", key: str) -> str:
+    value = reading.plan.get(key)
+    if value is None:
+        return "?" if key in _ALWAYS or reading.is_unknown(key) else "-"
+    return str(value)

@@ -9,7 +9,7 @@ from cfgx.base.values import Position
 from cfgx.editing.changes import CannotEdit
 from cfgx.editing.editor import Editor
 from cfgx.memory.estimating import estimate
-from cfgx.memory.hardware import Hardware
+from cfgx.memory.hardware import Hardware, amount
 from cfgx.memory.remedies import remedies, spell
 from cfgx.rescaling.layouts import changed
 from cfgx.rescaling.proving import Prover
@@ -18,6 +18,9 @@ from cfgx.rescaling.proving import Prover
 def fit(prover: Prover, editor: Editor, hardware: Hardware) -> tuple[Editor, list[Finding]]:
     """A remedy without a safe edit is named as a manual step, unless others make the job fit without it."""
     best, findings, stuck = _applied(prover, editor, hardware, set())
+    if not findings and (needed := estimate(best.reading, hardware)).fits(hardware):
+        message = f"it fits without a remedy: GPU {amount(needed.gpu)}, host {amount(needed.host)}"
+        return best, [Finding("to-fit", "info", message, Position(best.reading.path))]
     without: set[str] = set()
     other, said, keys = best, findings, stuck
     while keys - without:

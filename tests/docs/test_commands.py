@@ -119,3 +119,10 @@ def test_smoke_runs_do_what_the_page_shows(page, tmp_path, framework_python):
 def test_a_wrong_page_is_noticed(text, tmp_path):
     with pytest.raises(AssertionError):
         follow(text, tmp_path)
+
+
+def test_help_and_the_commands_page_list_every_command():
+    usage = subprocess.run([sys.executable, "-m", "cfgx", "--help"], capture_output=True, text=True).stdout
+    summaries = dict(re.findall(r"(?m)^  (\w+) +(.*)", usage.partition("Commands:")[2]))
+    assert [name for name, summary in summaries.items() if summary.endswith("...")] == []
+    assert set(summaries) == set(re.findall(r"(?m)^\| \[`(\w+)", (DOCS / "commands.md").read_text()))
