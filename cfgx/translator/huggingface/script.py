@@ -92,6 +92,8 @@ class Script:
 def _text(value: Any) -> str:
     if isinstance(value, Code):
         return value
+    if isinstance(value, str) and value.startswith("~/"):
+        return f"~/{shlex.quote(value[2:])}"
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):

@@ -7,9 +7,10 @@ from typing import Any
 from cfgx.schemas.keys import schema
 from cfgx.translator.deepspeed.json_writer import write_memory
 from cfgx.translator.huggingface import SCHEMA
-from cfgx.translator.huggingface.filling import AUTO
+from cfgx.translator.huggingface.filling import AUTO, BY_WIDTH
 from cfgx.translator.huggingface.read_torch import SCALER
 from cfgx.translator.huggingface.script import Script, beside
+from cfgx.translator.output import Output
 from cfgx.translator.pytorch.parts import settle_recompute
 
 DEEPSPEED_FILE, FSDP_FILE = "ds_config.json", "fsdp_config.json"
@@ -43,6 +44,16 @@ def write_deepspeed(script: Script) -> dict[str, Any]:
         config[section]["enabled"] = AUTO
     script.add(_GROUP, "deepspeed", beside(DEEPSPEED_FILE))
     return config
+
+
+def keep_open_sizes(output: Output, config: dict[str, Any]) -> None:
+    """Bucket sizes that the source left to the model's width stay so."""
+    engine = output.reading.parts.get("deepspeed") if output.reading.dialect == SCHEMA else None
+    for path in BY_WIDTH if engine else ():
+        leaf = engine.config.leaves.get(path) if engine and path in engine.filling.filled else None
+        if leaf is not None and leaf.role != "inert":
+            config["zero_optimization"][path.partition(".")[2]] = AUTO
+            output.carry(leaf, path)
 
 
 def write_ddp(script: Script) -> None:

@@ -138,7 +138,7 @@ def _candidates(script: Script) -> Iterator[Candidate]:
     if schedule.decay == "cosine":
         yield "cosine_with_min_lr", warmup, {"min_lr": floor}
         yield "cosine_warmup_with_min_lr", warmup + bool(warmup), {"min_lr": floor}
-    if schedule.decay in ("linear", "polynomial") and floor < peak:
+    if schedule.decay in ("linear", "polynomial") and floor < (script.plan.optimizer.lr or 0):
         yield "polynomial", warmup, {"lr_end": floor, "power": schedule.power or 1.0}
     for name, shape in WSD_DECAYS.items():
         if shape == schedule.decay and warmup <= start < end:

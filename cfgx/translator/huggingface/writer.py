@@ -56,7 +56,7 @@ def write(output: Output) -> None:
     _write_loss(script, layout)
     if config is not None:
         carry_own_keys(output, config)
-        config.pop("steps_per_print", None)
+        write_engine.keep_open_sizes(output, config)
     _carry_arguments(script, on_gpus=engine == "fsdp2" or output.plan.precision.dtype == "fp16")
     _write_model(script)
     texts = {name: json.dumps(table, indent=2) + "\n" for name, table in files.items()}

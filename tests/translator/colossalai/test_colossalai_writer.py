@@ -125,7 +125,7 @@ def test_any_layout_keeps_the_training(seed):
     ("changes", "key"),
     [
         (parallel(expert=4) | zero(1), "optimizer.clip_norm"),
-        ({"batch.loss_mean": "token"}, "batch.loss_mean"),
+        (parallel(pipeline=2) | {"batch.loss_mean": "token"}, "batch.loss_mean"),
     ],
 )
 def test_what_trains_differently_is_changed(changes, key):

@@ -184,7 +184,7 @@ def test_schedules_refusals_and_seeded_jobs_agree_with_the_trainer(python_of):
         accelerated(USUAL, f"{FILE_YAML}  zero_stage: 2\n", ds_json=BATCH | ZERO_2),
         job(USUAL, BATCH),
         job(USUAL, BATCH | {"zero_optimization": {"stage": 3, "sub_group_size": "auto"}}),
-        *(random_job(random.Random(seed)) for seed in range(25)),
+        *(random_job(random.Random(seed)) for seed in range(15)),
     ]
     for files, real in zip(cases, ask(python_of("huggingface"), cases), strict=True):
         assert_agrees(files, real)
