@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
+from cfgx.checks.notices import NOTICES
 from cfgx.checks.registry import COMMON, rules_in
 from cfgx.checks.rule import Problem, Rule
 from cfgx.checks.subjects import Subject, Text
@@ -58,7 +59,7 @@ def without_vaguer(found: list[Found]) -> list[Found]:
 
     def is_covered(vague: Finding) -> bool:
         name = vague.message.partition(" ")[0].rstrip(":").rpartition(".")[2]
-        on_its_line = (f for f in exact if f.position == vague.position and f.severity != "info")
+        on_its_line = (f for f in exact if f.position == vague.position and f.code not in NOTICES)
         return any(name in re.findall(r"[\w-]+", other.message) for other in on_its_line)
 
     return [each for each in found if each.finding.code not in _GENERAL or not is_covered(each.finding)]

@@ -53,6 +53,8 @@ def read_job(
     job.request = {"dialect": dialect, "world_size": world_size, "given": given, "model": model}
     chosen = _dialect_of(job, named)
     draft = Draft(chosen.name, given, world_size)
+    if named is not None and named.distribution != chosen.distribution:  # the release is DeepSpeed's
+        draft.deepspeed_release, job.release = job.release, None
     if job.release is None and (pin := find_pin(files, job.folder, chosen.distribution, root)):
         job.release = pin.release
         job.findings.append(Finding("release", "info", f"read as {chosen.name} {pin.release}", pin.position))
@@ -62,7 +64,7 @@ def read_job(
     if chosen.name in ("megatron", "huggingface") and (
         engine := find_pin(files, job.folder, "deepspeed", root)
     ):
-        draft.deepspeed_release = engine.release
+        draft.deepspeed_release = draft.deepspeed_release or engine.release
     job.model = _model_config(job, model)
     native = chosen.read(job, draft)
     _read_model(job.model, draft)
@@ -118,11 +120,6 @@ def _corrected(job: Job, named: Dialect) -> Dialect:
         host = next((d for d in DIALECTS.values() if d.on_deepspeed and d.detect(job) >= _SURE), None)
         if host is None or (job.kind == "python" and named.detect(job) > host.detect(job)):
             return named
-        if job.release is not None:
-            hint = (
-                f"Name {host.name} as the source, and pin deepspeed in a requirements.txt beside the script."
-            )
-            raise CfgxError("wrong-dialect", host.on_deepspeed, position, hint)
         message = f"{host.on_deepspeed}, so it is read as {host.name}"
         job.findings.append(Finding("read-as", "info", message, position))
         return host

@@ -28,7 +28,6 @@ def test_megatron_deepspeed_keeps_its_flags_when_it_is_named_deepspeed():
         ({"run.sh": MEGATRON}, "deepspeed", "megatron"),
         ({"run.sh": MEGATRON}, "colossalai", "megatron"),
         ({"ds.json": CONFIG}, "megatron", "deepspeed"),
-        (BOTH, "deepspeed@0.14.4", "megatron"),
     ],
 )
 def test_the_wrong_source_dialect_is_named(files, named, meant):
@@ -36,6 +35,12 @@ def test_the_wrong_source_dialect_is_named(files, named, meant):
         read(files, dialect=named)
     assert raised.value.finding.code == "wrong-dialect"
     assert f"Name {meant} as the source" in raised.value.finding.hint
+
+
+def test_a_deepspeed_release_named_for_a_megatron_job_pins_its_config():
+    reading = read(BOTH, dialect="deepspeed@0.14.4")
+    assert (reading.dialect, reading.job.release) == ("megatron", None)
+    assert reading.parts["deepspeed_config"].pinned == "0.14.4"
 
 
 @pytest.mark.parametrize("name", [0, None, [], "${OPTIMIZER}"])

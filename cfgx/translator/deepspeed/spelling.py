@@ -47,6 +47,8 @@ def meant_by(path: str, value: Any, config: Table) -> tuple[str | None, bool]:
     fits = isinstance(value, Table) == (key.type == "section") and key.until is None
     # The script may read a "stage" or a "profile" of its own.
     is_misplaced = bool(homes) and ("_" in name or isinstance(value, Table))
+    # Offload refuses most optimizers that a script passes, so turning it on can break a job that runs.
+    fits = fits and "offload" not in meant.rpartition(".")[2]
     return meant, fits and not _holds(config, meant) and (is_misplaced or _is_slip(path, meant))
 
 

@@ -24,7 +24,9 @@ _USUAL_FLAGS = re.compile(
 
 def detect(job: Job) -> int:
     if job.kind == "yaml":
-        return _score(re.findall(r"(?m)^[ \t]*[\"']?(?:--)?([\w-]+)[\"']?:", job.source.text))
+        names = re.findall(r"(?m)^[ \t]*[\"']?(?:--)?([\w-]+)[\"']?:", job.source.text)
+        score = _score(names)
+        return min(score, 40) if score and _is_another_trainers(job.source.text) else score
     if job.kind not in ("shell", "flags"):
         return 0
     code = re.sub(r"(?m)^[ \t]*#.*", "", job.source.text)
@@ -33,6 +35,14 @@ def detect(job: Job) -> int:
         return written or 20
     launched = max((likeness(launch.arguments) for launch in job.launches), default=0)
     return launched or min(written, 40)
+
+
+def _is_another_trainers(yaml: str) -> bool:
+    """Descendants of Megatron, such as GPT-NeoX, keep some of its names among many of their own."""
+    from cfgx.translator.megatron.yaml_flags import is_field
+
+    names = set(re.findall(r"(?m)^[ \t]*[\"']?(\w[\w-]*)[\"']?:[ \t]*[^\s{#]", yaml))
+    return "MODEL_ARGS" not in yaml and sum(not is_field(name) for name in names) > max(4, len(names) / 4)
 
 
 def likeness(words: Iterable[Word]) -> int:

@@ -163,12 +163,14 @@ class Arguments:
             self.refuse("stray-word", message, flag.position, 'Quote it, also as "${ARRAY[@]}".')
 
     def _report_loose_words(self) -> None:
+        stopped: set[object] = set()  # one finding for all that follows one flag
         for word in self.loose:
-            value = word.value
+            value, cause = word.value, self._followed.get(id(word), word.position)
             if isinstance(value, Unknown):
                 hint = f"Give --set {value.inputs[0]}=VALUE if it does." if value.inputs else ""
                 self.draft.assume(f"{word.shown:.60} is taken to add no flag", word.position, hint)
-            elif value.strip():
+            elif value.strip() and cause not in stopped:
+                stopped.add(cause)
                 self._report_stray(word, value)
 
     def _report_stray(self, word: Word, text: str) -> None:

@@ -6,8 +6,10 @@ import ast
 import os
 import re
 from collections.abc import Sequence
+from functools import cached_property
 
 from cfgx.base.files import Files, Source
+from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
 from cfgx.syntax.shell import Word
 from cfgx.translator.megatron.arguments import Arguments
@@ -17,12 +19,16 @@ _STOCK = re.compile(r"pretrain_(?:gpt2?|bert|t5|mamba|hybrid)\.py")
 # Megatron's own GPT program adds only Model Optimizer's flags.
 _ADDS_FLAGS = re.compile(r"extra_args_provider\s*=\s*(?!None|add_modelopt_args)\S|ignore_unknown_args")
 _VENDORED = ("megatron/training/arguments.py", "megatron/arguments.py")
+_PARSERS = (*_VENDORED, "arguments.py")
+_FOLDERS_UP = 5
 _FORK_FLAGS = 3  # this many flags that no release has are a fork's, not slips
 
 
 class Program:
-    def __init__(self, name: str, source: Source | None, files: Files) -> None:
+    def __init__(self, name: str, source: Source | None, files: Files, folder: str) -> None:
+        """`folder` is the launch script's."""
         self.name = name
+        self._folder = folder
         self.is_stock = _STOCK.fullmatch(name) is not None and not (
             source and _ADDS_FLAGS.search(source.text)
         )
@@ -59,6 +65,25 @@ class Program:
             isinstance(text, ast.Constant) and text.value == name for call in calls for text in call.args
         )
 
+    def definer(self, name: str) -> str | None:
+        """The file that adds this very spelling: the program, or a fork's parser in a folder above."""
+        return self._path if self.registers(name) else self._fork_flags.get(name)
+
+    @cached_property
+    def _fork_flags(self) -> dict[str, str]:
+        folders = [os.path.dirname(self._path) if self._path else self._folder]
+        for _ in range(_FOLDERS_UP):
+            folders.append(os.path.dirname(folders[-1]))
+        files, found = self._files.replaced({}), {}  # these files are no part of the job
+        for path in dict.fromkeys(os.path.join(folder, name) for folder in folders for name in _PARSERS):
+            try:
+                source = files.read(path)
+            except CfgxError:
+                continue
+            added = r"""(?m)^[^#\n]*add_argument\(\s*["'](--[\w.-]+)"""
+            found |= dict.fromkeys(re.findall(added, source.text) if source else (), path)
+        return found
+
     def uses_common_parser(self, flags: Sequence[Flag]) -> bool:
         """Whether the pinned release's own parser reads the flags, and no copy beside the program."""
         folder = os.path.dirname(self._path)
@@ -70,8 +95,8 @@ class Program:
         """A flag that the program registers is no misspelling, though only the program knows what it does."""
         for flag in args.flags:
             setting = args.draft.settings[flag.name]
-            if flag.key is None and self.registers(flag.name) and not setting.keys:
-                note = f"a flag of {self._path}, not of Megatron"
+            if flag.key is None and not setting.keys and (path := self.definer(flag.name)):
+                note = f"a flag of {path}, not of Megatron"
                 args.draft.mark(setting, "unknown", note)
                 hint = "If it affects training, port it by hand."
-                args.draft.report("warning", "unknown-setting", f"{flag.name} is {note}", flag.position, hint)
+                args.draft.report("info", "unknown-setting", f"{flag.name} is {note}", flag.position, hint)

@@ -31,7 +31,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     flags, loose, hidden = _read_flags(job, draft, line, words)
     name = posixpath.basename(script.shown) if script else ""
     source = job.script(line.launch._replace(script=script)) if line.launch and script else None
-    program = Program(name, source, job.files)
+    program = Program(name, source, job.files, job.folder)
     draft.release = choose_release(draft, flags, job.release)
     pinned = job.release is not None and releases.resolve("megatron", job.release) == draft.release
     args = Arguments(

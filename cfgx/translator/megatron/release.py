@@ -12,6 +12,7 @@ from cfgx.translator.megatron.flags import Flag
 
 LATEST = releases.latest("megatron")
 FIRST_SPELLINGS = ("--batch-size", "--model-parallel-size", "--warmup")
+_LATER_SPELLINGS = ("--micro-batch-size", "--tensor-model-parallel-size")
 # Later releases still parse these, only to refuse or to ignore them.
 _WORKS_IN = {
     **dict.fromkeys(FIRST_SPELLINGS, "1.0..1.1"),
@@ -54,7 +55,7 @@ def is_common(flag: Flag) -> bool:
 def choose_release(draft: Draft, flags: Sequence[Flag], pin: str | None) -> str:
     """The pin, else the newest release in which the most flags work."""
     names = {flag.spelling for flag in flags}
-    first = "--micro-batch-size" not in names and bool(names.intersection(FIRST_SPELLINGS))
+    first = names.isdisjoint(_LATER_SPELLINGS) and not names.isdisjoint(FIRST_SPELLINGS)
     if "--deepspeed" in names and not first:
         return releases.MDS
     if pin is not None:

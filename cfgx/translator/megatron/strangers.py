@@ -28,7 +28,7 @@ def report_strangers(args: Arguments, program: Program) -> None:
     for flag in args.flags if args.parser_is_known else ():
         plain = flag.name.replace("_", "-")
         foreign = plain in _FOREIGN and program.is_stock and not args.is_mds
-        if not (flag.key is None or foreign) or flag.condition is not None or program.registers(flag.name):
+        if not (flag.key is None or foreign) or flag.condition is not None or program.definer(flag.name):
             continue
         setting = args.draft.settings[flag.name]
         if not setting.keys:

@@ -41,6 +41,10 @@ def read_yaml(job: Job, draft: Draft, source: Source) -> CommandLine:
     return CommandLine(words, environment)
 
 
+def is_field(name: str) -> bool:
+    return name in _keys_by_dest() or _flag_of_field(name, "")[0] in schema("megatron")
+
+
 def _leaves(table: Table) -> Iterator[tuple[str, Any, Position]]:
     for name, value in table.items():
         if isinstance(value, Table) and not str(name).startswith("--"):

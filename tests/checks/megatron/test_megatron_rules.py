@@ -69,15 +69,15 @@ def test_the_severity_follows_what_is_known(flags, release, code, severity):
 
 
 @pytest.mark.parametrize(
-    "files",
+    ("files", "severity"),
     [
-        {"pretrain_gpt.py": "def extra(parser):\n    parser.add_argument('--our-rank')\n"},
-        {"pretrain_gpt.py": "from ours import extra\npretrain(extra_args_provider=extra)\n"},
-        {"pretrain_gpt.py": "pretrain()\n", "megatron/training/arguments.py": "x = 1\n"},
+        ({"pretrain_gpt.py": "def extra(parser):\n    parser.add_argument('--our-rank')\n"}, "info"),
+        ({"pretrain_gpt.py": "from ours import extra\npretrain(extra_args_provider=extra)\n"}, "warning"),
+        ({"pretrain_gpt.py": "pretrain()\n", "megatron/training/arguments.py": "x = 1\n"}, "warning"),
     ],
 )
-def test_a_flag_that_the_program_may_register_is_no_error(files):
-    assert severities(findings("--our-rank 8", "0.21.0", files=files), "unknown-setting") == {"warning"}
+def test_a_flag_that_the_program_may_register_is_no_error(files, severity):
+    assert severities(findings("--our-rank 8", "0.21.0", files=files), "unknown-setting") == {severity}
 
 
 @pytest.mark.parametrize(

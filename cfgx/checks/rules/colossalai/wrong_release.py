@@ -19,10 +19,15 @@ from cfgx.schemas.releases import resolve
 
 @job_rule("error", example(booster('GeminiPlugin(**{"search_range_m": 1})'), "range_m", "range_mb"))
 def check(subject: Subject) -> Iterator[Problem]:
-    script = script_of(subject)
+    script, table = script_of(subject), schema("colossalai")
     for plugin in script.plugins():
         spelled = [each.arg for each in getattr(plugin.call.node, "keywords", ())]
         release = resolve("colossalai", subject.release)
-        for name in plugin.call.kwargs if schema("colossalai")[plugin.name].exists_in(release) else ():
+        for name in plugin.call.kwargs if table[plugin.name].exists_in(release) else ():
             if name not in spelled and (found := stray(plugin.name, name, release)):
-                yield script.refusal(found.message, plugin.where(name), found.hint, always=not found.ever)
+                problem = script.refusal(found.message, plugin.where(name), found.hint, always=not found.ever)
+                # Plugins that share a dict each get their own keys, under the test that chooses them.
+                is_anothers = any(
+                    f"{other.name}.{name}" in table for other in script.plugins() if other.name != plugin.name
+                )
+                yield problem._replace(severity="info") if is_anothers else problem

@@ -21,6 +21,7 @@ _NAMES: dict[str, tuple[str, str | None, str | None]] = {
     "elasticity": ("0.3.9", "0.19.5", None),
     "nebula": ("0.7.0", "0.19.5", None),
     "ops.sparse_attention": ("0.3.0", "0.19.5", None),
+    "pt": ("0.3.0", "0.5.6", "deepspeed.runtime"),
     "runtime.comm.nccl": ("0.3.14", "0.19.5", None),
     "runtime.csr_tensor": ("0.3.0", "0.5.4", "deepspeed.runtime.sparse_tensor"),
     "runtime.eigenvalue": ("0.4.0", "0.19.5", None),

@@ -54,6 +54,8 @@ def check(view: View) -> Iterator[Problem]:
         key, value = entry.key, entry.value
         if key is None or not is_settled(entry) or not key.exists_in(view.release):
             continue
+        if isinstance(value, list) and view.on("autotuning.enabled"):
+            continue  # the autotuner takes lists of values to try
         if key.type == "section":
             wanted = _section(view, entry)
         elif view.is_strict(entry.path):

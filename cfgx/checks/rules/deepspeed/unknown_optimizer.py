@@ -28,6 +28,8 @@ def check(view: View) -> Iterator[Problem]:
     kind, own = view.built("optimizer"), own_class(view, "optimizer")
     if kind is None or not is_settled(view.entries["optimizer.type"]) or torch_class(view, "optimizer"):
         return
+    if "." in kind and not kind.startswith(("torch.", "deepspeed.")) and view.section_severity != "error":
+        return  # the path of a class, for the script to build
     position = view.where("optimizer.type")
     if own is None:
         names = (key.dest for key in schema("torch").children("torch.optim"))

@@ -18,5 +18,5 @@ _GOOD = "NUM_MICRO_BATCHES = 4\nparallel = dict(pipeline=2)\nfp16 = dict(mode=AM
 def check(subject: Subject) -> Iterator[Problem]:
     config = view_of(subject)
     if config.amp in ("TORCH", "APEX") and config.stages > 1:
-        message = f"parallel.pipeline {config.stages} cannot run with fp16.mode AMP_TYPE.{config.amp}"
+        message = f"parallel.pipeline {config.stages} runs with fp16.mode NAIVE only, not {config.amp}"
         yield Problem(message, config.where("fp16.mode"), "Use AMP_TYPE.NAIVE.")

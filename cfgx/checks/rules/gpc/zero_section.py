@@ -83,5 +83,7 @@ def _check_keys(config: View) -> Iterator[Problem]:
             continue
         message = f"colossalai {release or '0.5.0'} {'ignores' if swallowed else 'refuses'} {path}"
         hint = _OFFLOAD if "offload" in path and config.since("0.1.3") else "Remove it."
+        if key and not config.since(key.since):
+            hint = f"It came with {key.since}: pin that release or a later one."
         severity = "warning" if swallowed else config.subject.error_if_pinned
         yield Problem(message, config.where(path), hint, severity=severity)

@@ -36,7 +36,7 @@ def check(view: View) -> Iterator[Problem]:
         message = "--use-checkpoint-args needs --load or --pretrained-checkpoint"
         yield Problem(message, view.at("--use-checkpoint-args"), "Name the checkpoint.", severity=severity)
     yield from needs(view, _NEEDS)
-    flag = view.args.flag(_SAVE)
+    flag = None if view.has_own_parser else view.args.flag(_SAVE)  # a fork may give the interval a default
     if flag and flag.condition is None and not view.stated(_INTERVAL) and not view.is_open:
         hint = f"Give {_INTERVAL}."
         if view.within("1.0..0.19.0,mds"):

@@ -31,7 +31,7 @@ _IDLE = (
     *_each("--recompute-method --recompute-num-layers", f"{_FULL} | --recompute-activations"),
     Pair("--checkpoint-num-layers", "--checkpoint-activations"),
     Pair("--deepspeed-activation-checkpointing", "--checkpoint-activations | --recompute-granularity"),
-    *_each("--deepspeed_config --zero-stage", "--deepspeed"),
+    Pair("--deepspeed_config", "--deepspeed"),
     *_each("--moe-router-topk --moe-aux-loss-coeff --moe-shared-expert-intermediate-size", "--num-experts"),
     *_each("--rotary-base --rotary-percent --use-rope-scaling", _ROTARY, "0.4.0.."),
     Pair("--rope-scaling-factor", "--use-rope-scaling"),
@@ -42,7 +42,11 @@ _IDLE = (
     *_each("--lr-wsd-decay-iters --lr-wsd-decay-samples --lr-wsd-decay-style", "--lr-decay-style WSD"),
     Pair("--lr-warmup-init", "--lr-warmup-iters | --lr-warmup-samples | --lr-warmup-fraction"),
     Pair("--sgd-momentum", "--optimizer sgd"),
+)
+# Forks load a checkpoint, and turn DeepSpeed on, by flags of their own.
+_IDLE_WITHOUT_A_FORK = (
     Pair("--finetune", "--load | --pretrained-checkpoint"),
+    Pair("--zero-stage", "--deepspeed"),
 )
 _STRATEGY = "--data-parallel-sharding-strategy optim_grads"
 
@@ -50,12 +54,12 @@ _STRATEGY = "--data-parallel-sharding-strategy optim_grads"
 @megatron_rule(
     "warning",
     example(_STRATEGY, f"{_STRATEGY} --use-megatron-fsdp --ckpt-format fsdp_dtensor --grad-reduce-in-bf16"),
-    settings=tuple(pair.first for pair in _IDLE),
+    settings=tuple(pair.first for pair in (*_IDLE, *_IDLE_WITHOUT_A_FORK)),
 )
 def check(view: View) -> Iterator[Problem]:
     if view.is_open:
         return
-    yield from idle(view, _IDLE)
+    yield from idle(view, _IDLE if view.has_own_parser else (*_IDLE, *_IDLE_WITHOUT_A_FORK))
     restored, fresh = "--use-checkpoint-opt_param-scheduler", holds(view, "--no-load-optim | --finetune")
     if fresh and view[restored]:
         message = f"{view.spelled(restored)} has no effect, as {fresh[0]} loads no scheduler"

@@ -9,6 +9,7 @@ This is an error only where the release is pinned and the program is one of Mega
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from cfgx.base.values import Unknown
@@ -44,6 +45,8 @@ def check(view: View) -> Iterator[Problem]:
         certain = args.parser_is_known and flag.condition is None
         hint, fix = _remedy(view, flag)
         message = f"{flag.name} does not work in {view.title}"
+        if successor := re.match(r"Use (--[\w-]+)", hint):
+            message += f", which has {successor[1]}"
         yield Problem(message, flag.position, hint, fix if certain else (), "error" if certain else "warning")
 
 

@@ -16,6 +16,7 @@ from cfgx.editing.changes import Rename
 @megatron_rule("error", example("--weight_decay 0.1", "--weight-decay 0.1"), fixable=True)
 def check(view: View) -> Iterator[Problem]:
     flags = [flag for flag in view.args.flags if flag.name != flag.spelling and "_" in flag.name]
+    flags = [flag for flag in flags if not view.program.definer(flag.name)]
     certain = view.args.parser_is_known
     for flag in flags if certain else flags[:1]:
         yield Problem(
