@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-import time
+import inspect
 import warnings
 import weakref
 
@@ -24,6 +24,20 @@ def storages(things):
     return found
 
 
+def referred_to():
+    """What a live Python object or a running function refers to.
+
+    A tensor that only gloo holds is left out: its thread lets go of a collective's buffer some time after the
+    call has returned, so whether that is still alive is a matter of scheduling.
+    """
+    gc.collect()
+    found, frame = gc.get_referents(*gc.get_objects()), inspect.currentframe().f_back
+    while frame is not None:
+        found += frame.f_locals.values()
+        frame = frame.f_back
+    return {id(thing): thing for thing in found if issubclass(type(thing), torch.Tensor)}.values()
+
+
 def state_of(optimizer, parameters=None):
     """The parameters that an optimizer steps, with their moments."""
     held = list(optimizer.state) if parameters is None else parameters
@@ -33,7 +47,7 @@ def state_of(optimizer, parameters=None):
 class Census:
     """The most that a rank holds after a backward pass, and as its optimizer has stepped.
 
-    Every live tensor of the process counts. `on_host()` gives those that the engine keeps for the host.
+    Every tensor that the process refers to counts. `on_host()` gives those kept for the host.
     """
 
     def __init__(self, on_host=tuple, unseen=int):
@@ -44,10 +58,8 @@ class Census:
     def take(self, moment):
         if not self.counting:
             return
-        time.sleep(0.1)  # gloo's threads let go of a collective's tensors only after it has returned
-        gc.collect()
         host = storages(self._on_host())
-        device = sum(size for at, size in storages(gc.get_objects()).items() if at not in host)
+        device = sum(size for at, size in storages(referred_to()).items() if at not in host)
         for key, size in ((moment, device + self._unseen()), ("host", sum(host.values()))):
             self.result[key] = max(self.result[key], size)
 
