@@ -105,7 +105,8 @@ def write_train_scripts(project: Project, target: str) -> Iterator[Change]:
 
 
 def _hands_over(project: Project, start: Start) -> bool:
-    if not likeness(start.launch.arguments) or not any(map(start.option, _TRAINS)):
+    flags = {word.prefix.partition("=")[0] for word in start.launch.arguments}
+    if not likeness(start.launch.arguments) or flags.isdisjoint(_TRAINS):
         return False
     if not start.script:
         return os.path.basename(start.launch.script.shown).startswith("pretrain")
