@@ -40,6 +40,8 @@ def _write_section(script: Script, config: dict[str, Any]) -> bool:
     output, optimizer = script.output, script.plan.optimizer
     origin = output.reading.origins["optimizer.name"]
     had_one = origin.setting == "optimizer.type" and output.reading.dialect != "megatron"
+    if optimizer.name == "adam" and script.at_least("4.36") and not (script.source and had_one):
+        return False  # entry.py says outright what is decayed, where a section would only imply it
     decays_all = optimizer.no_decay == "none" and optimizer.weight_decay != 0
     section = optimizer_section(output) if decays_all or (had_one and optimizer.weight_decay == 0) else None
     if section is None or (optimizer.name != "adam" and not had_one):

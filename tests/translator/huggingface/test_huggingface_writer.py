@@ -110,5 +110,12 @@ def test_an_accelerate_yaml_alone_leaves_the_optimizer_to_the_user(target):
     assert not [each for each in check_job(read_back(output, "out")) if each.finding.severity == "error"]
 
 
+@pytest.mark.parametrize("source", ["examples/deepspeed", "examples/colossalai-gpc", "examples/megatron"])
+def test_the_output_falls_into_none_of_the_trainers_traps(source):
+    reading = read_job(source, Files(), world_size=32 if "gpc" in source else None)
+    found = check_job(read_back(write_job(reading, "huggingface"), "out"))
+    assert [each.finding.code for each in found if each.finding.severity != "info"] == []
+
+
 def test_the_example_reads():
     assert read_job("examples/huggingface", Files()).plan.batch.global_ == 256
