@@ -122,7 +122,7 @@ def _configs(project: Project, call: ast.Call, entries: list[str]) -> list[str]:
         return named
     wanted = {os.path.abspath(each) for each in project.configs}
     chosen = [path for path in project.python_paths if os.path.abspath(path) in wanted] if wanted else []
-    options = [(start, start.option("--config")) for start in starts_of(project, entries)]
+    options = [(start, start.launch.argument("--config")) for start in starts_of(project, entries)]
     started = located([word.shown for _, word in options if word is not None])
     if chosen:
         return named + chosen + started

@@ -109,7 +109,7 @@ def launched_values(job: Job, setting: Setting) -> list[str]:
     flags = [str(constant(each)) for each in option.args]
     if "action" in arguments(option):
         return ["" for start in job.starts for word in start.launch.arguments if word.shown in flags]
-    return [word.shown for start in job.starts if (word := start.option(*flags))]
+    return [word.shown for start in job.starts if (word := start.launch.argument(*flags))]
 
 
 def _option(job: Job, node: ast.expr) -> ast.Call | None:

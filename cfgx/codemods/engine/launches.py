@@ -14,7 +14,6 @@ from cfgx.job.job import SHELL_SUFFIXES, Job
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
-    from cfgx.syntax.shell import Word
 
 
 class Start(NamedTuple):
@@ -23,15 +22,6 @@ class Start(NamedTuple):
     job: Job
     launch: Launch
     script: str
-
-    def option(self, *flags: str) -> Word | None:
-        """The value that the launch gives last to one of the script's own flags."""
-        words, found = self.launch.arguments, None
-        for index, word in enumerate(words):
-            flag, equals, _ = word.prefix.partition("=")
-            if flag in flags:
-                found = word.after(len(flag) + 1) if equals else next(iter(words[index + 1 :]), None)
-        return found
 
 
 def starts_in(project: Project, path: str) -> list[Start]:

@@ -48,7 +48,11 @@ def _jobs(project: Project, source: str) -> dict[str, str]:
     starts = starts_of(project, project.above(*trainers))
     for path in project.paths if source == "deepspeed" else ():
         if path.endswith(SHELL_SUFFIXES) and b"--deepspeed" in project.data(path):
-            starts += [start for start in starts_in(project, path) if start.option("--deepspeed")]
+            starts += [
+                start
+                for start in starts_in(project, path)
+                if any(word.prefix.partition("=")[0] == "--deepspeed" for word in start.launch.arguments)
+            ]
     # A setup module holds its whole job, ranks included, whatever starts it.
     setups = [path for path in trainers if os.path.basename(path) == SETUP_MODULE]
     callers = project.above(*setups)

@@ -57,7 +57,7 @@ def _stage(config: Config) -> int | None:
 
 
 def _value(start: Start, flag: str, default: str) -> str:
-    word = start.option(flag)
+    word = start.launch.argument(flag)
     return default if word is None else word.shown
 
 

@@ -138,7 +138,7 @@ def _opened(value: Any) -> Any:
 def configs_of_launch(start: Start) -> Iterator[Config]:
     flags = (word.prefix.partition("=")[0] for word in start.launch.arguments if word.prefix.startswith("--"))
     for flag in dict.fromkeys(flags):
-        word = start.option(flag)
+        word = start.launch.argument(flag)
         if word is None or not (word.shown.endswith("json") or "config" in flag):
             continue
         written = start.launch.written_file(word)

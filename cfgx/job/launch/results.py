@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from itertools import zip_longest
 from typing import NamedTuple
@@ -32,15 +33,15 @@ class Launch(NamedTuple):
     """Where the rank count is stated; the command's own position if nowhere."""
     written: Mapping[str, WrittenFile]
 
-    def argument(self, *names: str) -> Word | None:
-        """The last value that the train script gets for one of these flags, named as in `ds-config`."""
-        found = None
+    def argument(self, *flags: str) -> Word | None:
+        """The last value that the train script gets for one of these flags. `_` and `-` count as the same."""
+        found, wanted = None, {flag.replace("_", "-") for flag in flags if flag.startswith("-")}
         for word, following in zip_longest(self.arguments, self.arguments[1:]):
             flag, equals, _ = word.prefix.partition("=")
-            if flag.startswith("--") and flag[2:].replace("_", "-") in names:
+            if flag.replace("_", "-") in wanted:
                 if equals:
                     found = word.after(len(flag) + 1)
-                elif following is not None and not following.prefix.startswith("-"):
+                elif following is not None and not re.match(r"-(?![\d.])", following.prefix):
                     found = following
         return found
 

@@ -20,12 +20,12 @@ _USUAL_KEYS = re.compile(
 )
 _INITIALIZE = r"\bdeepspeed\.initialize\(|from deepspeed import .*\binitialize\b"
 _CONFIG_FLAGS = (
-    "deepspeed-config",
-    "ds-config",
-    "deepscale-config",
-    "deepspeed",
-    "ds-config-path",
-    "deepspeed-config-file",
+    "--deepspeed-config",
+    "--ds-config",
+    "--deepscale-config",
+    "--deepspeed",
+    "--ds-config-path",
+    "--deepspeed-config-file",
 )
 
 

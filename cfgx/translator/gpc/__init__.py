@@ -23,7 +23,7 @@ _PROGRAM = r"^(?:def|class|async def) \w|__main__"
 _JSON = (
     r'"method"\s*:\s*"colossalai"|"parallel"\s*:\s*\{\s*"(?:tensor|pipeline|data)"|"tensor_placement_policy"'
 )
-_CONFIG_FLAGS = ("config", "config-file", "config-path", "cfg")
+_CONFIG_FLAGS = ("--config", "--config-file", "--config-path", "--cfg")
 
 
 def detect(job: Job) -> int:
