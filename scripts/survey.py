@@ -114,14 +114,15 @@ def survey(path: str, counts: Counter[str], say: bool) -> list[str]:
     return faults
 
 
-def main() -> int:
+def command_line(description: str, verbose: str) -> tuple[list[tuple[Path, str]], bool]:
+    """The files to survey, each with its kind, and whether to say more."""
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("checkouts", nargs="+", type=Path)
     parser.add_argument("--index", type=Path, help="a TSV with the columns repo, path and kind")
     parser.add_argument("--kind", action="append", help="only these kinds of file")
-    parser.add_argument("--verbose", action="store_true", help="name each unread file, unknown and error")
+    parser.add_argument("--verbose", action="store_true", help=verbose)
     arguments = parser.parse_args()
     if arguments.index:
         with arguments.index.open(newline="") as stream:
@@ -129,14 +130,17 @@ def main() -> int:
             files = [(arguments.checkouts[0] / row["repo"] / row["path"], row["kind"]) for row in rows]
     else:
         files = [found for checkout in arguments.checkouts for found in jobs_in(checkout)]
+    return [each for each in files if not arguments.kind or each[1] in arguments.kind], arguments.verbose
+
+
+def main() -> int:
+    files, verbose = command_line(__doc__, "name each unread file, unknown and error")
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     failed = False
     for path, kind in files:
-        if arguments.kind and kind not in arguments.kind:
-            continue
         totals[kind]["files"] += 1
         try:
-            faults = survey(str(path), totals[kind], arguments.verbose)
+            faults = survey(str(path), totals[kind], verbose)
         except Exception:
             totals[kind]["crashed"] += 1
             faults = [traceback.format_exc(limit=-3)]

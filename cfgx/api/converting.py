@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cfgx.api.reading import PathLike, Values, open_input, read_checked
@@ -150,15 +150,20 @@ def _translate_rescaled(
 ) -> Conversion:
     """The result's source stays the original, which is what the smoke run compares with."""
     from cfgx.rescaling.caveats import layout_caveats
-    from cfgx.rescaling.planning import no_layout, replanned, with_layout_rows
+    from cfgx.rescaling.planning import fitted, no_layout, replanned, with_layout_rows
 
-    moved = replanned(source, world)
+    moved = replanned(source, world, hardware)
     if moved is None:
         verdict = not_run("no layout divides, so nothing was written")
         return Conversion(source, findings=[*source.findings, no_layout(source, world)], verification=verdict)
+    remedies: list[Finding] = []
+    if hardware.gpu or hardware.host_memory:
+        moved, remedies = fitted(moved, target, engine, hardware)
+    # Whether the original fitted is no longer the question.
+    moved = replace(moved, findings=[each for each in moved.findings if each.code not in _PER_FRAMEWORK])
     result = translate(moved, target, folder, allow, hardware, engine=engine)
     result.source, result.ledger = source, with_layout_rows(result.ledger, source.plan, moved.plan)
-    result.findings += layout_caveats(source, moved.plan)
+    result.findings += [*remedies, *layout_caveats(source, moved.plan)]
     return result
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cfgx.api.reading import STANDARD_INPUT, PathLike, Values, open_input, read_checked, with_findings
@@ -30,7 +30,8 @@ class Rescaling:
 
     @property
     def ok(self) -> bool:
-        return self.after is not None
+        """The edited job is whole: it starts the new count and, given hardware, fits."""
+        return self.after is not None and not any(finding.severity == "error" for finding in self.findings)
 
     @property
     def files(self) -> list[str]:
@@ -74,7 +75,8 @@ def rescale(
 ) -> Rescaling:
     """Edit the job at `path` for `to_world_size` ranks, keeping its global batch and its schedule.
 
-    Given `gpu` or `host_memory`, it is also made to fit. The files change only with `write`.
+    Given `gpu` or `host_memory`, it is also made to fit. The files change only with `write`, and
+    only if the result is `ok`.
     """
     hardware = parse_hardware(gpu, host_memory, parameters)
     if write and os.fspath(path) == "-":
@@ -95,18 +97,24 @@ def rescale(
         else writing.rewritten(name, text)
         for name, text in outcome.texts.items()
     ]
-    if write:
+    if write and result.ok:
         writing.write(result.rewritten)
         result.written = True
     return result
+
+
+def _weighed(finding: Finding) -> Finding:
+    if finding.severity == "error":  # The original has any that is left, so the new layout is not at fault.
+        return finding.as_warning("the original has this too")
+    is_too_large = finding.code in ("gpu-memory", "host-memory") and finding.severity == "warning"
+    return replace(finding, severity="error") if is_too_large else finding
 
 
 def _relevant(before: Reading, after: Reading) -> list[Finding]:
     """What is new, and what the rescaling rests on. `check` tells the rest."""
     old = {finding.code for finding in before.findings} - {"several-launches", "unused-set"}
     return [
-        # The original has any error that is left, so it is no fault of the new layout.
-        finding.as_warning("the original has this too") if finding.severity == "error" else finding
+        _weighed(finding)
         for finding in after.findings
         if finding.code not in old
         or finding.severity == "error"

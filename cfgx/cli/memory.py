@@ -94,7 +94,9 @@ def _chart(screen: Screen, title: str, usage: "Usage", holder: str, room: int | 
     screen.line((title, "bold"))
     scale = max(usage.total, room or 0)
     for at, (label, size) in enumerate(zip(PARTS.values(), usage, strict=True)):
-        if size or (label != "buffers" and title.startswith("GPU")):
+        if title.startswith("GPU") and label == "activations" and not size:
+            screen.line(f"  {label}".ljust(_LABEL), "left out".rjust(_FIGURE))
+        elif size or (label != "buffers" and title.startswith("GPU")):
             _row(screen, label, size, [(_MARKS[at] * _length(screen, size, scale), _STYLES[at])])
     _row(screen, "total", usage.total, _stack(screen, usage, scale))
     if room is not None:
@@ -103,6 +105,8 @@ def _chart(screen: Screen, title: str, usage: "Usage", holder: str, room: int | 
         verdict = (
             f"fits, with {amount(spare)} to spare" if spare >= 0 else f"does not fit, by {amount(-spare)}"
         )
+        if spare >= 0 and title.startswith("GPU") and not usage.activations:
+            verdict = f"leaves {amount(spare)} for activations"
         screen.line("  ", (verdict, "green" if spare >= 0 else "bold red"))
 
 

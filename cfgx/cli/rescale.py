@@ -78,7 +78,11 @@ def _print(screen: Screen, result: "Rescaling") -> None:
     screen.line()
     reports.print_findings(screen, result.findings)
     names = ", ".join(result.files)
-    if not result.files:
+    if not result.ok:
+        screen.line(
+            "Nothing was changed." + " The diff is a start; `git apply` takes it." * bool(result.files)
+        )
+    elif not result.files:
         screen.line("No file needs to change.")
     else:
         screen.line(f"Wrote {names}." if result.written else f"Give --write to change {names}.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from cfgx.memory.shape import Shape
+from cfgx.memory.shape import MOST_LAYERS, Shape
 from cfgx.translator.reading import Reading
 
 _NO_BIAS = {"qkv_bias": False, "out_bias": False, "mlp_bias": False}
@@ -17,7 +17,9 @@ CLASSES: dict[str, dict[str, Any]] = {
     "qwen2_moe": {**_LLAMA, "qkv_bias": True},
     "gemma": _GEMMA,
     "gemma2": {**_GEMMA, "norms": 4},
-    "gemma3_text": {**_GEMMA, "norms": 4},
+    # Gemma 3's published configs leave out what is the default.
+    "gemma3_text": {**_GEMMA, "norms": 4, "heads": 8, "kv_heads": 4, "vocab": 262_208},
+    "t5": {**_NO_BIAS, "norm_vectors": 1, "head_size": 64},
     "gpt_neox": {"tied": False},
     "gptj": {"tied": False, "norms": 1, "qkv_bias": False, "out_bias": False},
     "phi": {"tied": False, "norms": 1},
@@ -30,7 +32,7 @@ _SIZES = {
     "hidden": ("hidden_size", "n_embd", "n_embed", "d_model"),
     "heads": ("num_attention_heads", "n_head", "n_heads", "num_heads"),
     "kv_heads": ("num_key_value_heads", "num_kv_heads"),
-    "head_size": ("head_dim",),
+    "head_size": ("head_dim", "d_kv"),
     "ffn": ("intermediate_size", "ffn_dim", "n_inner", "ffn_hidden_size", "d_ff"),
     "vocab": ("vocab_size", "padded_vocab_size"),
     "experts": ("num_experts", "n_routed_experts", "num_local_experts"),
@@ -59,6 +61,8 @@ def fields_of(config: Config) -> dict[str, Any]:
     """Fields of a Shape. A class that is not listed is taken for a Llama if it has RMSNorm's epsilon."""
     fields = dict(CLASSES.get(str(config.get("model_type")), _LLAMA if "rms_norm_eps" in config else {}))
     fields |= {name: size for name, keys in _SIZES.items() if (size := _size(config, *keys))}
+    if config.get("multi_query") is True and config.get("new_decoder_architecture") is not True:
+        fields["kv_heads"] = 1
     if isinstance(tied := config.get("tie_word_embeddings"), bool):
         fields["tied"] = tied
     return fields
@@ -85,6 +89,10 @@ def refine(shape: Shape, config: Config) -> Shape:
         shape = shape._replace(outer_extra=2 * shape.hidden)
     elif kind in ("gptj", "phi"):
         shape = shape._replace(outer_extra=shape.vocab)
+    if config.get("is_encoder_decoder") is True or kind == "t5":
+        gated = shape.gated or str(config.get("feed_forward_proj")).startswith("gated")
+        decoder = _size(config, "num_decoder_layers", "decoder_layers") or shape.layers
+        shape = shape._replace(gated=gated).with_decoder(min(decoder, MOST_LAYERS))
     if kv_rank := _size(config, "kv_lora_rank"):
         q_rank, rotary, value = (
             _size(config, key) for key in ("q_lora_rank", "qk_rope_head_dim", "v_head_dim")

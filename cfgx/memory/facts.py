@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Unknown
+from cfgx.memory.hardware import USUAL_NODE
 from cfgx.schemas import releases
 from cfgx.schemas.keys import schema
 from cfgx.schemas.plan import Plan
@@ -26,7 +27,6 @@ _NEEDED = {
 }
 _MOMENTS = {"adam": 2, "lamb": 2, "adamax": 2, "nadam": 2, "radam": 2, "lion": 1, "adagrad": 1, "rmsprop": 1}
 _MOST_STAGES = 4096
-_USUAL_NODE = 8
 
 
 class Facts:
@@ -45,7 +45,7 @@ class Facts:
             message = f"{self.world} ranks cannot hold tensor {self.tensor} x pipeline {self.pipeline}"
             hint = "Give another --world-size, or run `cfgx check` on the job."
             raise CfgxError("world-not-divisible", message, Position(reading.path), hint)
-        self.ranks_per_node = min(self.world, parallel.ranks_per_node or _USUAL_NODE)
+        self.ranks_per_node = min(self.world, parallel.ranks_per_node or USUAL_NODE)
         if parallel.ranks_per_node is None and self.world > 1:
             self.assume(f"{self.ranks_per_node} ranks share a node (--set parallel.ranks_per_node=N).")
         self.stage = plan.sharding.stage or 0
@@ -89,6 +89,10 @@ class Facts:
             re.search(pattern, name) and (isinstance(value, Unknown) or value not in (None, False, 0, ""))
             for name, value in self._values.items()
         )
+
+    @property
+    def trains_adapters(self) -> bool:
+        return self.states(r"(?i)(^|[^a-z])(q?lora|peft)([^a-z]|$)")
 
     def since(self, release: str) -> bool:
         return releases.at_least(self.reading.dialect, self.reading.release, release)

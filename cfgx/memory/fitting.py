@@ -29,7 +29,8 @@ def advice(reading: Reading, hardware: Hardware) -> str:
         return f"It fits with {spell(reading, changes)}: {_needs(steps[-1].estimate)}."
     nearest = f" (at best {_needs(steps[-1].estimate)})" if steps else ""
     world = world_that_fits(reading, hardware)
-    more = f"It can fit on {world} ranks: see `cfgx rescale --to-world-size {world}`."
+    each = estimate(reading, hardware).ranks_per_node
+    more = f"It can fit on {world} ranks, {each} on each node: see `cfgx rescale --to-world-size {world}`."
     other = "Use an engine that shards or splits the model further, or a larger machine."
     return f"No setting that keeps the training makes it fit here{nearest}. {more if world else other}"
 

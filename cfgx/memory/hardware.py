@@ -9,6 +9,8 @@ from cfgx.base.findings import CfgxError
 
 GB = 10**9
 GIB = 2**30
+USUAL_NODE = 8
+"""GPUs."""
 _LARGEST = 10**18
 
 

@@ -10,13 +10,12 @@ from cfgx.base.values import Position
 from cfgx.memory import architectures
 from cfgx.memory.facts import Facts
 from cfgx.memory.hardware import count
-from cfgx.memory.shape import Shape, Share
+from cfgx.memory.shape import MOST_LAYERS, Shape, Share
 
 _TOKENIZERS = {"GPT2BPETokenizer": 50257, "BertWordPieceLowerCase": 30522, "Llama3Tokenizer": 128256}
 _SMALL_VOCABULARY = 32000
 _WIDTH_PER_LAYER = 128  # of published decoders from 1B to 200B, within a factor of two
 _HEAD_SIZE = 128
-_MOST_LAYERS = 10_000
 
 
 class Model(NamedTuple):
@@ -33,14 +32,15 @@ def model_of(facts: Facts, parameters: int | None) -> Model:
     if typical and parameters is None:
         message = "the job does not say how large its model is"
         hint = "Give --model config.json, or the size alone, such as --parameters 7B."
+        if config:
+            message = "the model's config.json states no layers and width of a transformer"
+            hint = "Give the size, such as --parameters 7B."
         raise CfgxError("missing-fact", message, Position(facts.reading.path), hint, needs=["--parameters"])
     if typical and parameters:
         hidden = fields.setdefault("hidden", max(1, round((parameters * _WIDTH_PER_LAYER / 12) ** (1 / 3))))
-        fields.setdefault(
-            "layers", min(_MOST_LAYERS, max(facts.pipeline, round(parameters / 12 / hidden**2)))
-        )
+        fields.setdefault("layers", min(MOST_LAYERS, max(facts.pipeline, round(parameters / 12 / hidden**2))))
         fields.setdefault("vocab", min(_SMALL_VOCABULARY, 8 * hidden))
-    if fields["layers"] > _MOST_LAYERS:
+    if fields["layers"] > MOST_LAYERS:
         message = f"a model of {fields['layers']} layers is too deep to estimate"
         raise CfgxError("invalid-value", message, Position(facts.reading.path), "Check the number of layers.")
     shape = _complete(facts, fields)
@@ -73,7 +73,7 @@ def _planned(facts: Facts) -> dict[str, Any]:
     )
     fields = {name: getattr(model, name) for name in (*sizes, "tied", "qkv_bias")}
     fields |= {"out_bias": model.bias, "mlp_bias": model.bias}
-    fields["gated"] = model.activation and model.activation.endswith("glu")
+    fields["gated"] = model.activation.endswith("glu") if model.activation else None
     fields["norm_vectors"] = model.norm and (1 if model.norm == "rmsnorm" else 2)
     fields["positions"] = model.max_positions if model.positions == "learned" else None
     return {name: value for name, value in fields.items() if value is not None}
@@ -97,9 +97,7 @@ def _note_family(facts: Facts, model_type: str) -> None:
     family = facts.plan.model.family
     if family not in ("gpt", "bert") and model_type not in architectures.CLASSES:
         name = family or (model_type if model_type != "None" else "given")
-        facts.assume(
-            f"The {name} model is counted as a plain decoder of its shape (--parameters corrects this)."
-        )
+        facts.assume(f"The {name} model is counted as plain transformer layers (--parameters corrects this).")
 
 
 def _as_megatron_builds(facts: Facts, shape: Shape) -> Shape:
@@ -110,9 +108,7 @@ def _as_megatron_builds(facts: Facts, shape: Shape) -> Shape:
         unit = max(1, size("--make-vocab-size-divisible-by", 128)) * facts.tensor
         shape = shape._replace(vocab=-(-shape.vocab // unit) * unit)
     if facts.plan.model.family == "t5":
-        decoder = size("--decoder-num-layers", shape.layers)
-        layers = min(_MOST_LAYERS, shape.layers + decoder)
-        shape = shape._replace(layers=layers, layer_extra=round(shape.attention(1) * decoder / layers))
+        shape = shape.with_decoder(min(MOST_LAYERS, size("--decoder-num-layers", shape.layers)))
     if facts.switch("--multi-latent-attention"):
         ranks = (size("--q-lora-rank", 0), size("--kv-lora-rank", 32))
         sizes = (size("--qk-pos-emb-head-dim", 64), size("--v-head-dim", 128))
@@ -137,7 +133,7 @@ def _dense_layers(facts: Facts, layers: int) -> frozenset[int]:
     repeated = r"[\[(]([^\[\]()]*)[\])]\s*\*\s*(\d{1,4})"
     for _ in range(3):
         text = re.sub(r"\[([^\[\]]*)\](?!\s*\*)", r"\1", text)
-        text = re.sub(repeated, lambda run: f"{run[1]}," * int(run[2]), text)[: 4 * _MOST_LAYERS]
+        text = re.sub(repeated, lambda run: f"{run[1]}," * int(run[2]), text)[: 4 * MOST_LAYERS]
     return frozenset(index for index, kind in enumerate(re.findall("[01]", text)) if kind == "0")
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import ChainMap
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -52,7 +54,7 @@ def remedies(
     batches, modes, placements = _choices(reading, plan, before.fits_host(hardware), without)
 
     def load(*steps: Changes) -> float:
-        return _load(estimate(reading, hardware, _changed(start, *steps)), hardware)
+        return _load(estimate(reading, hardware, start.having(ChainMap(*steps))), hardware)
 
     # A smaller batch and more recompute only ever save, so the last of each shows what a placement can reach.
     reach = [min(load(batches[-1], modes[-1], each), load(modes[-1], each)) for each in placements]
@@ -63,7 +65,7 @@ def remedies(
     offload = {key: value for key, value in placed.items() if key not in sharding}
     found = []
     for changes in filter(None, (batch, mode, sharding, offload)):
-        plan = _changed(plan, changes)
+        plan = plan.having(changes)
         after = estimate(reading, hardware, plan)
         found.append(Remedy(changes, f"{_why(changes, plan)}: {_effect(before, after)}", after, plan))
         before = after
@@ -76,12 +78,18 @@ def spell(reading: Reading, changes: Changes) -> str:
 
 
 def world_that_fits(reading: Reading, hardware: Hardware) -> int | None:
-    """The first doubling of the nodes at which the job fits, with remedies if need be."""
-    parallel = reading.plan.parallel
-    per_node = Facts(reading, reading.plan).ranks_per_node
+    """The first doubling of the nodes that keeps the batch and at which the job fits, with remedies."""
+    facts, batch = Facts(reading, reading.plan), reading.plan.batch
     for doubling in range(1, _DOUBLINGS + 1):
-        world = min(2**62, (parallel.world or 1) << doubling)
-        plan = _changed(reading.plan, {"parallel.world": world, "parallel.ranks_per_node": per_node})
+        world = min(2**62, facts.world << doubling)
+        values = {"parallel.world": world, "parallel.ranks_per_node": facts.ranks_per_node}
+        if batch.global_ and batch.micro:
+            share, left = divmod(batch.global_, world // (facts.tensor * facts.pipeline * facts.context) or 1)
+            if left:
+                break
+            micro = math.gcd(batch.micro, share)
+            values |= {"batch.micro": micro, "batch.accumulation": share // micro}
+        plan = reading.plan.having(values)
         steps = remedies(reading, hardware, plan)
         if (steps[-1].estimate if steps else estimate(reading, hardware, plan)).fits(hardware):
             return world
@@ -125,14 +133,6 @@ def _smaller_batches(plan: Plan) -> Iterator[Changes]:
         for size in range(min(micro - 1, _MOST_MICRO), 0, -1):
             if micro % size == 0:
                 yield {"batch.micro": size, "batch.accumulation": accumulation * micro // size}
-
-
-def _changed(plan: Plan, *steps: Changes) -> Plan:
-    changes = {key: value for step in steps for key, value in step.items()}
-    plan = plan.model_copy(update={name: getattr(plan, name).model_copy() for name in Plan.model_fields})
-    for key, value in changes.items():
-        plan.set(key, value)
-    return plan
 
 
 def _load(found: Estimate, hardware: Hardware) -> float:

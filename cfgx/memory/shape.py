@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
+
+MOST_LAYERS = 10_000
 
 
 class Shape(NamedTuple):
@@ -35,6 +38,11 @@ class Shape(NamedTuple):
     layer_extra: int = 0
     """Further parameters of each layer, such as norms on q and k."""
     outer_extra: int = 0
+
+    def with_decoder(self, layers: int) -> Shape:
+        """This as an encoder, before a decoder whose cross-attention is spread over all layers."""
+        both = self.layers + layers
+        return self._replace(layers=both, layer_extra=round(self.attention(1) * layers / both))
 
     def has_experts(self, layer: int) -> bool:
         return self.experts > 0 and layer not in self.dense_layers
@@ -71,7 +79,12 @@ class Shape(NamedTuple):
 
     @property
     def parameters(self) -> int:
-        return round(self.ends(True, True) + sum(sum(self.layer(index)) for index in range(self.layers)))
+        return _count_parameters(self)
+
+
+@lru_cache(maxsize=16)  # every pipeline stage asks
+def _count_parameters(shape: Shape) -> int:
+    return round(shape.ends(True, True) + sum(sum(shape.layer(index)) for index in range(shape.layers)))
 
 
 class Share(NamedTuple):

@@ -19,6 +19,7 @@ from cfgx.translator.reading import Reading
 
 _COUNTS_RANKS = re.compile(r"world_?size|n(um)?_?(gpus|nodes)|(dp|data_parallel)_size|device_count", re.I)
 _CHECKPOINTS = re.compile(r"load|save|resume|ckpt|checkpoint|output", re.I)
+_LAYOUT = re.compile(r"batch|bsz|bs\b|acc|gas|gpu|node|world|proc|rank|size|parallel|[tpdm]p\b", re.I)
 _NEAR = 2
 
 
@@ -43,7 +44,7 @@ def layout_caveats(before: Reading, plan: Plan) -> Iterator[Finding]:
         message = (
             f"the micro batch grows from {old.batch.micro} to {plan.batch.micro}, and activations with it"
         )
-        hint = "The job's accumulation could not take it up. Give --gpu to see that it fits."
+        hint = "No accumulation in sight could take it up. Give --gpu to see that it fits."
         yield Finding("micro-batch-grows", "warning", message, at, hint)
 
 
@@ -80,7 +81,9 @@ def _followers(original: Editor, edited: Editor) -> Iterator[Finding]:
                 message = f"{name} is named for the layout, so it now points to another place"
                 hint = "To resume, move the checkpoint there, or write the old path out."
                 yield Finding("checkpoint-moves", "warning", message, was.position, hint)
-        elif was.role in ("argument", "unknown") and not any(same(now.value, value) for value in layout):
+        elif was.role in ("argument", "unknown") and not (
+            _LAYOUT.search(name) and any(same(now.value, value) for value in layout)
+        ):
             message = f"{name} goes from {was.value} to {now.value} with the layout"
             yield Finding(
                 "follows-ranks", "warning", message, was.position, "See that training stays the same."

@@ -9,14 +9,16 @@ from cfgx.base.values import Position
 from cfgx.editing.changes import CannotEdit
 from cfgx.editing.editor import Editor
 from cfgx.memory.estimating import estimate
+from cfgx.memory.facts import Facts
 from cfgx.memory.hardware import Hardware, amount
 from cfgx.memory.remedies import remedies, spell
-from cfgx.rescaling.layouts import changed
 from cfgx.rescaling.proving import Prover
 
 
 def fit(prover: Prover, editor: Editor, hardware: Hardware) -> tuple[Editor, list[Finding]]:
     """A remedy without a safe edit is named as a manual step, unless others make the job fit without it."""
+    if Facts(editor.reading, editor.reading.plan).trains_adapters:
+        return editor, []  # The estimate is for training all of the model.
     best, findings, stuck = _applied(prover, editor, hardware, set())
     if not findings and (needed := estimate(best.reading, hardware)).fits(hardware):
         message = f"it fits without a remedy: GPU {amount(needed.gpu)}, host {amount(needed.host)}"
@@ -38,7 +40,7 @@ def _sharded(prover: Prover, editor: Editor) -> tuple[Editor, list[Finding]]:
     reading = editor.reading
     if reading.plan.sharding.stage == 0:
         with suppress(CannotEdit, CfgxError):
-            editor = prover.reach(editor, reading, changed(reading.plan, {"sharding.stage": 1}))
+            editor = prover.reach(editor, reading, reading.plan.having({"sharding.stage": 1}))
             message = "stage 1 divides the optimizer state among the ranks"
             return editor, [Finding("to-fit", "info", message, Position(reading.path))]
     return editor, []
@@ -53,7 +55,7 @@ def _applied(
     for remedy in remedies(editor.reading, hardware, without=without):
         reading = editor.reading
         try:
-            editor = prover.reach(editor, reading, changed(reading.plan, remedy.changes))
+            editor = prover.reach(editor, reading, reading.plan.having(remedy.changes))
             findings.append(Finding("to-fit", "info", remedy.reason, at))
         except (CannotEdit, CfgxError) as error:
             stuck.update(remedy.changes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -26,13 +26,6 @@ class Degrees(NamedTuple):
     def ranks(self) -> int:
         """Those that hold one replica."""
         return self.tensor * self.pipeline * self.context
-
-
-def changed(plan: Plan, values: Mapping[str, Any]) -> Plan:
-    copy = plan.model_copy(deep=True)
-    for key, value in values.items():
-        copy.set(key, value)
-    return copy
 
 
 def degrees_of(plan: Plan) -> Degrees:
@@ -126,7 +119,7 @@ def _with_degrees(plan: Plan, world: int, degrees: Degrees) -> Iterator[Plan]:
         values: dict[str, Any] = {k: v for k, v in zip(DEGREES, degrees, strict=True) if plan.get(k)}
         values |= {"parallel.world": world, "parallel.data": data}
         values |= {"batch.micro": micro, "batch.accumulation": share // micro}
-        yield changed(plan, values | ({"parallel.sequence": False} if degrees.tensor == 1 else {}))
+        yield plan.having(values | ({"parallel.sequence": False} if degrees.tensor == 1 else {}))
 
 
 def _fills(plan: Plan, samples: int, stages: int) -> bool:

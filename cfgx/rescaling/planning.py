@@ -6,15 +6,21 @@ from dataclasses import replace
 
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
+from cfgx.memory.estimating import estimate
+from cfgx.memory.facts import Facts
+from cfgx.memory.hardware import Hardware
+from cfgx.memory.remedies import remedies
 from cfgx.rescaling.layouts import layouts, nearest, obstacle
-from cfgx.rescaling.ranks import shape_for
+from cfgx.rescaling.shapes import shape_for
 from cfgx.rescaling.spelling import growable
 from cfgx.schemas.plan import KEYS, Plan
-from cfgx.translator.ledger import Row
+from cfgx.translator.ledger import Row, build_ledger
 from cfgx.translator.reading import Reading
-from cfgx.translator.write import demand_essentials
+from cfgx.translator.round_trip import read_back
+from cfgx.translator.write import demand_essentials, write_job
 
 MAX_WORLD = 2**24
+_SLACK = 1.02
 _NEEDED = ("parallel.tensor", "parallel.pipeline", "parallel.context", "batch.global", "batch.ramp")
 
 
@@ -42,15 +48,47 @@ def no_layout(reading: Reading, world: int, other_degrees: str = "") -> Finding:
     return Finding("no-layout", "error", message, Position(reading.path), hint)
 
 
-def replanned(reading: Reading, world: int) -> Reading | None:
+def replanned(reading: Reading, world: int, hardware: Hardware) -> Reading | None:
     """The job's Plan on `world` ranks, for a writer; None if no layout divides."""
     demand_batch(reading, world)
     demand_essentials(reading)
     plan = next(layouts(reading.plan, world, growable(reading)), None)
     if plan is None:
         return None
-    plan.parallel.ranks_per_node = shape_for(reading.plan, world).ranks_per_node
+    plan.parallel.ranks_per_node = shape_for(reading.plan, world, hardware).ranks_per_node
     return replace(reading, plan=plan)
+
+
+def fitted(
+    reading: Reading, target: str, engine: str | None, hardware: Hardware
+) -> tuple[Reading, list[Finding]]:
+    """With the remedies that the target needs in order to fit, as far as it can be written with them."""
+
+    def written(plan: Plan) -> tuple[Reading, set[str]]:
+        output = write_job(replace(reading, plan=plan), target, engine)
+        return read_back(output, target), {
+            row.setting for row in build_ledger(output) if row.fate == "changed"
+        }
+
+    first, differences = written(reading.plan)
+    without: set[str] = set()
+    try:
+        if Facts(reading, reading.plan).trains_adapters:
+            return reading, []
+        while steps := remedies(first, hardware, without=without):
+            plan, findings = reading.plan, []
+            for step in steps:
+                plan = plan.having(step.changes)
+                back, now = written(plan)
+                if now - differences or estimate(back, hardware).gpu > step.estimate.gpu * _SLACK:
+                    without.update(step.changes)
+                    break
+                findings.append(Finding("to-fit", "info", step.reason, Position(reading.path)))
+            else:
+                return replace(reading, plan=plan), findings
+    except CfgxError:
+        pass  # The rules on memory say which fact is missing.
+    return reading, []
 
 
 def with_layout_rows(ledger: list[Row], before: Plan, after: Plan) -> list[Row]:

@@ -1,24 +1,25 @@
-"""The launcher's rank counts: its options, their variables, and the #SBATCH lines."""
+"""The launcher's rank counts: its options, and the variables that they come from."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
 from cfgx.editing import shell_text
 from cfgx.editing.changes import CannotEdit
 from cfgx.editing.editor import Editor
-from cfgx.editing.spans import Edit, Span, line_offsets, splice
+from cfgx.editing.spans import Edit, Span
 from cfgx.editing.tracing import Proposal, proposals, sources
-from cfgx.schemas.plan import Plan
+from cfgx.memory.hardware import Hardware
+from cfgx.rescaling.allocation import edit_copies, edit_directives, is_scheduled
+from cfgx.rescaling.shapes import Shape, largest_node, reshaped, shape_for, shape_of
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
 
-USUAL_NODE = 8
 _OPTIONS = {
     "ranks_per_node": (
         *("--nproc_per_node", "--nproc", "--num_gpus", "--num_accelerators"),
@@ -30,65 +31,47 @@ _OPTIONS = {
 _VARIABLES = {"ranks_per_node": ("PET_NPROC_PER_NODE", "NPROC_PER_NODE"), "nodes": ("PET_NNODES", "NNODES")}
 _ADDED = {
     "torch": {"nodes": "--nnodes", "ranks_per_node": "--nproc_per_node"},
-    "deepspeed": {"nodes": "--num_nodes"},
+    "deepspeed": {"nodes": "--num_nodes", "ranks_per_node": "--num_gpus"},
     "colossalai": {"nodes": "--num_nodes"},
     "accelerate": {"nodes": "--num_machines"},
 }
 _DEVICES = re.compile(r"(?<![\w.,${-])\d+(?:,\d+)*(?![\w.,}-])")
+_FILTERS = {"include", "exclude", "i", "e"}
+"""DeepSpeed refuses a count beside one of these."""
 _FIXED = ("parallel.tensor", "parallel.pipeline", "parallel.context", "batch.micro", "model.")
 
 
-class Shape(NamedTuple):
-    """None where it is not known."""
-
-    ranks_per_node: int | None
-    nodes: int | None
-    world: int | None
-
-
-def shape_of(launch: Launch | None) -> Shape:
-    counts = (getattr(launch, name, None) for name in Shape._fields)
-    return Shape(*(count if isinstance(count, int) else None for count in counts))
-
-
-def reshaped(old: Shape, world: int) -> Shape:
-    """Nodes keep their size. A job on part of one node may grow within it."""
-    if old.ranks_per_node is None:
-        return Shape(None, None, world)
-    room = old.ranks_per_node
-    if old.nodes == 1 and (world <= USUAL_NODE or world % room or room == 1):
-        room = max(room, USUAL_NODE)
-    each = max(size for size in range(1, min(room, world) + 1) if world % size == 0)
-    return Shape(each, world // each, world)
-
-
-def shape_for(plan: Plan, world: int) -> Shape:
-    each, old = plan.parallel.ranks_per_node, plan.parallel.world
-    return reshaped(Shape(each, old // each if old and each else None, old), world)
-
-
-def set_ranks(editor: Editor, world: int) -> tuple[Editor, Shape, list[Finding]]:
+def set_ranks(editor: Editor, world: int, hardware: Hardware) -> tuple[Editor, Shape, list[Finding]]:
     """The job on `world` ranks, their shape, and what is left for the user to do."""
     reading = editor.reading
-    launch, stated = reading.job.chosen, shape_of(reading.job.chosen)
+    launch, stated = reading.job.chosen, shape_of(reading)
     was = reading.plan.parallel.world
     given = {
         name: value for name, value in editor.request["given"].items() if not name.startswith("parallel.w")
     }
-    if launch is None or stated.world not in (None, was):
-        return _without_launcher(editor.having(world_size=None, given=given), world)
+    if launch is None:
+        shape = shape_for(reading.plan, world, hardware)
+        edited = _without_launcher(editor.having(world_size=None, given=given), shape)
+        return edited, shape, [_launch_with(shape, Position(reading.path))]
+    if stated.world not in (None, was):
+        shape = Shape(None, None, world)
+        message = f"the launcher's {stated.world} ranks are left alone, as the job is said to run on {was}"
+        hint = _launch_with(shape, launch.position).hint
+        found = Finding("manual-step", "warning", message, launch.world_position, hint)
+        return editor.having(world_size=world, given=given), shape, [found]
     old = _completed(stated, was)
-    new = reshaped(old, world) if world != was else old
+    new = reshaped(old, world, largest_node(reading.plan, hardware)) if world != was else old
     try:
-        edited = _edit_counts(_edit_directives(editor, launch, old, new), stated, new)
+        edited = _edit_counts(edit_directives(editor, launch, old, new), stated, new)
+        edited, stale = edit_copies(editor, edited, old, new)
     except CannotEdit:
-        edited = editor
-    now = shape_of(edited.reading.job.chosen)
+        edited, stale = editor, []
+    now = shape_of(edited.reading)
     is_said = now.world == world and editor.request["world_size"] is None
     edited = edited.having(
         world_size=None if is_said else world, given=given | _given_changes(editor, edited)
     )
-    return edited, new, list(_steps(launch, old, new, now))
+    return edited, new, [*stale, *_steps(launch, old, new, now), *_hosts(edited, old, new)]
 
 
 def _given_changes(before: Editor, after: Editor) -> dict[str, str]:
@@ -104,17 +87,14 @@ def _completed(stated: Shape, world: int | None) -> Shape:
     return Shape(each, nodes, world)
 
 
-def _without_launcher(editor: Editor, world: int) -> tuple[Editor, Shape, list[Finding]]:
+def _without_launcher(editor: Editor, shape: Shape) -> Editor:
     """A setup module states the counts that it is to be launched with."""
-    reading = editor.reading
-    shape = Shape(None, None, world)
-    if reading.job.chosen is None:
-        shape = shape_for(reading.plan, world)
-        for key, count in (("parallel.world", world), ("parallel.ranks_per_node", shape.ranks_per_node)):
-            origin = reading.origins.get(key)
-            if origin and origin.kind == "stated" and origin.setting:
-                editor = editor.set(origin.setting, count)
-    return editor.having(world_size=world), shape, [_launch_with(shape, Position(reading.path))]
+    origins = editor.reading.origins
+    for key, count in (("parallel.world", shape.world), ("parallel.ranks_per_node", shape.ranks_per_node)):
+        origin = origins.get(key)
+        if origin and origin.kind == "stated" and origin.setting:
+            editor = editor.set(origin.setting, count)
+    return editor.having(world_size=shape.world)
 
 
 def _launch_with(shape: Shape, position: Position) -> Finding:
@@ -128,50 +108,43 @@ def _steps(launch: Launch, old: Shape, new: Shape, now: Shape) -> Iterator[Findi
         found = _launch_with(new, launch.world_position)
         if now.world is not None:
             message = f"the launcher still starts {now.world} ranks, as its count has no safe edit"
-            found = Finding("manual-step", "warning", message, found.position, found.hint)
+            found = Finding("manual-step", "error", message, found.position, found.hint)
         yield found
-    if old.nodes == 1 and (new.nodes or 1) > 1 and launch.launcher != "srun":
-        hint = "Name the hosts to the launcher."
-        if launch.launcher.startswith(("torch", "accelerate")):
-            hint = "Start it on each node, with that node's rank and the first node's address."
-            hint += " Remove --standalone." * ("standalone" in launch.options)
-        yield Finding("manual-step", "warning", f"the job now takes {new.nodes} nodes", launch.position, hint)
-    elif old.nodes != new.nodes and {"hostfile", "H", "host", "hosts"} & launch.options.keys():
-        hint = f"See that it lists {new.nodes}."
-        yield Finding("manual-step", "warning", "the number of hosts changes", launch.position, hint)
-    if (new.ranks_per_node or 0) > (old.ranks_per_node or 0):
-        message = f"each node is taken to have at least {new.ranks_per_node} GPUs"
-        yield Finding("assumed", "info", message, launch.position)
+    before, after = old.ranks_per_node or 0, new.ranks_per_node or 0
+    if after > before:
+        yield Finding("assumed", "info", f"each node is taken to have at least {after} GPUs", launch.position)
+    elif after < before and (new.nodes or 1) > 1:
+        message = f"{new.world} ranks do not fill nodes of {before}, so they take {new.nodes} x {after}"
+        yield Finding(
+            "idle-gpus", "warning", message, launch.position, f"A multiple of {before} wastes none."
+        )
 
 
-def _edit_directives(editor: Editor, launch: Launch, old: Shape, new: Shape) -> Editor:
-    """Slurm runs one task for each rank, or one launcher on each node."""
-    by_rank = launch.launcher in ("srun", "mpirun")
-    meanings = {
-        "nodes": ["nodes"],
-        "ntasks": ["world"] if by_rank else ["nodes", "world"],
-        "ntasks-per-node": ["ranks_per_node"] if by_rank or old.ranks_per_node != 1 else [],
-        "gpus": ["world"],
-        "gpus-per-node": ["ranks_per_node"],
-        "gres": ["ranks_per_node"],
-        "gpus-per-task": [] if by_rank else ["ranks_per_node"],
-    }
-    edits = []
-    for name, directive in editor.reading.job.shell.sbatch.items():
-        text = editor.texts.text.get(directive.position.path, "")
-        for field in meanings.get(name, ()) if text else ():
-            before, after = getattr(old, field), getattr(new, field)
-            value = re.sub(rf"(?<![\w.]){before}(?![\w.:])", str(after), directive.value)
-            start, end = line_offsets(text)[directive.position.line - 1 :][:2]
-            option = (
-                rf"(?:--[\w-]*{name.rpartition('-')[2]}[= ]|\s-[NnG]=?)[ \"']*({re.escape(directive.value)})"
-            )
-            found = re.compile(option).search(text, start, end)
-            if found and after and re.search(rf"\b{before}\b", directive.value):
-                edits.append(Edit(directive.position.path, *found.span(1), value))
-                break
-    paths = {edit.path for edit in edits}
-    return editor.having({p: splice(editor.texts.text[p], (e for e in edits if e.path == p)) for p in paths})
+def _hosts(editor: Editor, old: Shape, new: Shape) -> Iterator[Finding]:
+    """Which machines the job runs on is the user's to say."""
+    launch = editor.reading.job.chosen
+    if (
+        launch is None
+        or None in (old.nodes, new.nodes)
+        or old.nodes == new.nodes
+        or launch.launcher == "srun"
+    ):
+        return
+    if launch.launcher.startswith(("torch", "accelerate")):
+        hint = "Start it once on each node, with that node's rank and the first node's address."
+        hint += " Remove --standalone." * ("standalone" in launch.options)
+        if new.nodes == 1:
+            hint = "Start it on one node only, as node 0."
+        if old.nodes != 1 and is_scheduled(editor):
+            return
+    elif (new.nodes or 1) > (old.nodes or 1):
+        hint = f"Name {new.nodes} hosts to the launcher: with fewer it may start fewer ranks, and not say so."
+    elif shape_of(editor.reading).world is None:
+        hint = f"Name exactly {new.nodes} to the launcher."
+    else:
+        return
+    message = f"the job now takes {new.nodes} node{'s' * (new.nodes != 1)} instead of {old.nodes}"
+    yield Finding("manual-step", "warning", message, launch.position, hint)
 
 
 def _edit_counts(editor: Editor, stated: Shape, new: Shape) -> Editor:
@@ -180,9 +153,9 @@ def _edit_counts(editor: Editor, stated: Shape, new: Shape) -> Editor:
     for field in Shape._fields[:: -1 if _counts_all(editor) else 1]:
         if getattr(stated, field) and getattr(new, field):
             editor = _edit_count(editor, field, new, settled) or editor
-            if getattr(shape_of(editor.reading.job.chosen), field) == getattr(new, field):
+            if getattr(shape_of(editor.reading), field) == getattr(new, field):
                 settled.append(field)
-    if stated.world and shape_of(editor.reading.job.chosen).world != new.world:
+    if stated.world and shape_of(editor.reading).world != new.world:
         raise CannotEdit("the launcher's count has no safe edit")
     return editor
 
@@ -194,12 +167,12 @@ def _counts_all(editor: Editor) -> bool:
 
 def _edit_count(editor: Editor, field: str, new: Shape, settled: list[str]) -> Editor | None:
     launch, wanted = editor.reading.job.chosen, getattr(new, field)
-    now = getattr(shape_of(launch), field)
+    now = getattr(shape_of(editor.reading), field)
     if launch is None or now == wanted:
         return editor
 
     def accepts(tried: Editor, proposal: Proposal) -> bool:
-        shape = shape_of(tried.reading.job.chosen)
+        shape = shape_of(tried.reading)
         fixed = (n for n, each in editor.stated.items() if any(key.startswith(_FIXED) for key in each.keys))
         kept = all(
             name in tried.stated and tried.stated[name].value == editor.stated[name].value for name in fixed
@@ -226,11 +199,34 @@ def _proposals(
         yield from _device_lists(editor, now, wanted)
     yield from proposals(texts, uses, now, wanted)
     family = next((name for name in _ADDED if launch.launcher.startswith(name)), "")
-    if isinstance(launch.world, int) and (name := _ADDED.get(family, {}).get(field)):
+    if launch.options.keys() & _FILTERS:
+        yield from _host_lists(editor, wanted) if field == "nodes" else ()
+    elif launch.launcher == "python" and editor.reading.dialect != "paddle":
+        yield from _launchers(editor, wanted) if field == "ranks_per_node" else ()
+    elif isinstance(launch.world, int) and (name := _ADDED.get(family, {}).get(field)):
         command = rf"(?<![\w./-]){re.escape(launch.launcher)}(?: +(?:run|launch))?(?=\s|\\)"
         for path in texts.paths("shell"):
             for match in shell_text.in_code(texts.text[path], command):
                 yield Proposal([Edit(path, match.end(), match.end(), f" {name} {wanted}")])
+
+
+def _launchers(editor: Editor, ranks: int) -> Iterator[Proposal]:
+    """torchrun in the place of a plain python."""
+    for path in editor.texts.paths("shell"):
+        for match in shell_text.in_code(
+            editor.texts.text[path], r"(?<![\w./$-])python[\d.]*( +-u)?(?=\s|\\)"
+        ):
+            new = "torchrun" if match[0] == "python" else f"{match[0]} -m torch.distributed.run"
+            yield Proposal([Edit(path, *match.span(), f"{new} --nproc_per_node {ranks}")])
+
+
+def _host_lists(editor: Editor, wanted: int) -> Iterator[Proposal]:
+    """`a:0,1@b:0,1`, cut short."""
+    texts = editor.texts
+    uses = [span for name in ("--include", "-i") for flag in texts.flags(name) for span in flag.values[:1]]
+    for span in (source.span for source in sources(texts, uses)):
+        if match := re.search(rf"(?:@[^@\s\"']+){{{wanted - 1}}}((?:@[^@\s\"']+)+)", texts.of(span)):
+            yield Proposal([Edit(span.path, span.start + match.start(1), span.start + match.end(1), "")])
 
 
 def _assigned(editor: Editor, variable: str) -> list[Span]:

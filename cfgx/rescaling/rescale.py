@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.findings import CfgxError, Finding, Severity
 from cfgx.base.values import Position
 from cfgx.editing.changes import CannotEdit, Set
 from cfgx.editing.editor import Editor
+from cfgx.job.job import LAUNCH_CHOICE
 from cfgx.memory.hardware import Hardware
 from cfgx.rescaling.caveats import caveats
 from cfgx.rescaling.fitting import fit
 from cfgx.rescaling.layouts import degrees_of, layouts
 from cfgx.rescaling.planning import demand_batch, no_layout
 from cfgx.rescaling.proving import Prover
-from cfgx.rescaling.ranks import Shape, set_ranks, shape_for
+from cfgx.rescaling.ranks import set_ranks
+from cfgx.rescaling.shapes import Shape, shape_for
 from cfgx.rescaling.spelling import growable
 from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
 _MAX_LAYOUTS = 12
+_MAX_LAUNCHES = 12
 
 
 class Outcome(NamedTuple):
@@ -39,15 +43,15 @@ def rescale_job(before: Reading, world: int, hardware: Hardware) -> Outcome:
     plans: list[Plan] = []
     if not is_there:
         demand_batch(before, world)
-        plans = list(islice(layouts(before.plan, world, growable(before)), _MAX_LAYOUTS))
+        plans = _plans(before, world)
         if not plans:
             return Outcome([no_layout(before, world)])
     original = edited = Editor(before, is_relayout=True)
-    prover, shape = Prover(original), shape_for(before.plan, world)
+    prover, shape = Prover(original), shape_for(before.plan, world, hardware)
     findings: list[Finding] = []
     if plans:
         try:
-            launched, shape, findings = set_ranks(original, world)
+            launched, shape, findings = set_ranks(original, world, hardware)
             edited = _relaid(prover, launched, plans)
         except CannotEdit as error:
             if degrees_of(plans[0])[:2] != degrees_of(before.plan)[:2]:
@@ -57,9 +61,61 @@ def rescale_job(before: Reading, world: int, hardware: Hardware) -> Outcome:
     if hardware.gpu or hardware.host_memory:
         edited, remedies = fit(prover, edited, hardware)
         findings += remedies
+    edited, others = _with_other_launches(prover, edited)
+    findings += others
     texts = {path: text for path, text in edited.changed.items() if text != original.texts.text.get(path)}
     given = dict(edited.request["given"].items() - original.request["given"].items())
     return Outcome([*findings, *caveats(original, edited)], edited.reading, texts, shape, given)
+
+
+def _plans(reading: Reading, world: int) -> list[Plan]:
+    return list(islice(layouts(reading.plan, world, growable(reading)), _MAX_LAYOUTS))
+
+
+def _with_other_launches(prover: Prover, edited: Editor) -> tuple[Editor, list[Finding]]:
+    """A script's other jobs may share a count that was edited, and have to keep their batches too."""
+    count = prover.original.reading.job.choices
+    if count < 2 or not edited.changed:
+        return edited, []
+    originals = {
+        number: _launch(prover.original, number) for number in range(1, min(count, _MAX_LAUNCHES) + 1)
+    }
+
+    def upset() -> Iterator[tuple[int, Reading, Editor]]:
+        for number, old in originals.items():
+            size = old.reading.plan.batch.global_ if old and old.reading.consistent else None
+            new = _launch(edited, number) if size else None
+            if (
+                old
+                and new
+                and not (new.reading.consistent and new.reading.plan.batch.global_ in (size, None))
+            ):
+                yield number, old.reading, new
+
+    for _, before, now in upset():
+        own = Prover(Editor(before, is_relayout=True))
+        with suppress(CannotEdit, CfgxError):
+            plans = _plans(before, now.reading.plan.parallel.world or 1)
+            mended = _relaid(own, own.original.having(now.changed, **now.request), plans) if plans else now
+            edited = prover.proved(edited.having(mended.changed))
+    findings = []
+    for number, before, _ in upset():
+        launch = before.job.chosen
+        assert launch is not None
+        message = f"launch {number} shares what was edited, and loses its global batch"
+        hint = f"Mend it by hand; `cfgx show --set {LAUNCH_CHOICE}={number}` reads it."
+        severity: Severity = "error" if launch.condition is None else "warning"
+        findings.append(Finding("other-launch", severity, message, launch.position, hint))
+    if count > _MAX_LAUNCHES:
+        message = f"only the first {_MAX_LAUNCHES} of {count} launches were seen to keep their batches"
+        findings.append(Finding("other-launch", "warning", message, Position(edited.reading.path)))
+    return edited, findings
+
+
+def _launch(editor: Editor, number: int) -> Editor | None:
+    with suppress(CfgxError):
+        return editor.having(given={**editor.request["given"], LAUNCH_CHOICE: str(number)})
+    return None
 
 
 def _relaid(prover: Prover, launched: Editor, plans: list[Plan]) -> Editor:

@@ -1,5 +1,6 @@
 """The neutral description of a training job. Every reader fills one, and every writer starts from one."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -134,6 +135,13 @@ class Plan(Section):
     def set(self, key: str, value: object) -> None:
         section, field = _ATTRIBUTES[key]
         setattr(getattr(self, section), field, value)
+
+    def having(self, values: Mapping[str, object]) -> "Plan":
+        """A copy with these keys changed."""
+        copy = self.model_copy(update={name: getattr(self, name).model_copy() for name in Plan.model_fields})
+        for key, value in values.items():
+            copy.set(key, value)
+        return copy
 
     def clock(self, step: int) -> float:
         """The schedule's clock once `step` optimizer steps are finished."""

@@ -1,24 +1,19 @@
-"""How each engine lays out weights, gradients and optimizer state."""
+"""How each engine lays out weights, gradients and optimizer state.
+
+A dialect's file here, named as its translator folder, defines `choose(facts)`, which gives its Layout.
+"""
 
 from __future__ import annotations
 
+from importlib import import_module
+from importlib.util import find_spec
+
 from cfgx.memory.facts import Facts
-from cfgx.memory.layouts import colossalai, deepspeed, gpc, megatron, pytorch
 from cfgx.memory.layouts.layout import Layout
+from cfgx.translator.dialects import DIALECTS
 
 
 def layout_of(facts: Facts) -> Layout:
-    dialect = facts.reading.dialect
-    if dialect == "deepspeed" or facts.states(r"^--deepspeed$|(^|\.)zero_optimization\b"):
-        return deepspeed.DeepSpeed(facts)
-    if dialect == "megatron":
-        return megatron.Megatron(facts)
-    if dialect == "colossalai":
-        return colossalai.plugin_of(facts)
-    if dialect == "colossalai-gpc":
-        return gpc.Legacy(facts)
-    if dialect == "huggingface":
-        if facts.states(r"deepspeed"):
-            return deepspeed.DeepSpeed(facts)
-        return pytorch.Fsdp(facts) if facts.stage else pytorch.Ddp(facts)
-    return Layout(facts)
+    module = f"{__package__}.{DIALECTS[facts.reading.dialect].folder}"
+    found: Layout = import_module(module).choose(facts) if find_spec(module) else Layout(facts)
+    return found

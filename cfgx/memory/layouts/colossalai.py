@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.memory.facts import Facts
+from cfgx.memory.layouts import pytorch
 from cfgx.memory.layouts.layout import FP32, Changes, Held, Layout, States, placement, spell_loop
-from cfgx.memory.layouts.pytorch import Ddp, Fsdp
 from cfgx.memory.shape import Share
 
 _MEGA = 2**20
 
 
-def plugin_of(facts: Facts) -> Layout:
+def choose(facts: Facts) -> Layout:
     if facts.states("^TorchFSDPPlugin"):
-        return Fsdp(facts)
+        return pytorch.Fsdp(facts)
     if facts.states("HybridParallelPlugin"):
         return Hybrid(facts)
     if facts.stage == 3 or facts.states("^Gemini(Plugin|DDP)"):
         return Gemini(facts)
     return LowLevelZero(facts) if facts.stage else Ddp(facts)
+
+
+class Ddp(pytorch.Ddp):
+    wraps_one_replica = True
 
 
 class LowLevelZero(Layout):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.memory.facts import Facts
-from cfgx.memory.layouts import megatron, pytorch
 from cfgx.memory.layouts.layout import FP32, Changes, Held, Layout, States, placement, spell_loop
 from cfgx.memory.shape import Share
 
@@ -20,13 +19,20 @@ _BATCH = {
 }
 
 
-class DeepSpeed(Layout):
+def choose(facts: Facts) -> Layout:
+    return OwnScript(facts)
+
+
+def is_configured(facts: Facts) -> bool:
+    """Whether a job of another dialect runs on DeepSpeed."""
+    return facts.states(r"^--deepspeed$|(^|\.)zero_optimization\b")
+
+
+class Engine(Layout):
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
-        self._under_megatron = facts.reading.dialect == "megatron"
-        piped_anyway = self._under_megatron and facts.has("--no-pipeline-parallel")
-        self._piped = facts.pipeline > 1 or (piped_anyway and not facts.switch("--no-pipeline-parallel"))
-        self.name = f"{'Megatron-' * self._under_megatron}DeepSpeed, ZeRO stage {facts.stage}"
+        self.name = f"DeepSpeed, ZeRO stage {facts.stage}"
+        self._piped = facts.pipeline > 1
         self._stepped = 2 if facts.half and facts.plan.precision.weights == "half" else FP32
         self._state = self._stepped + facts.moments * FP32
 
@@ -93,10 +99,6 @@ class DeepSpeed(Layout):
             swapping = facts.number("offload_param.buffer_count", 5) * facts.number("buffer_size", 1e8)
             disk += weights - kept
             host = host._replace(weights=kept, buffers=host.buffers + facts.weight * swapping)
-        if facts.reading.dialect == "deepspeed":
-            facts.assume(
-                "The model is built under zero.Init; else each rank first holds all of it on the host."
-            )
         ahead = min(share.whole, facts.number("stage3_prefetch_bucket_size", 5e7))
         passing = facts.weight * (2 * share.layer + ahead)
         return States(gpu, host, 0 if away == 1 else self._stepped * group, passing, disk)
@@ -112,14 +114,21 @@ class DeepSpeed(Layout):
                 yield placement(3, optimizer=True, weights=True)
 
     def spell(self, changes: Changes) -> list[str]:
-        words = [text.format(changes[key]) for key, text in _KEYS.items() if key in changes]
-        if self._under_megatron:
-            words += ["--zero-stage 3"] * (changes.get("sharding.stage") == 3)
-            words += ["--cpu-optimizer"] * (changes.get("offload.optimizer") == "cpu")
-            flags = megatron.spell_passes(self.facts, changes)
-            return [*flags, *(["the same micro batch in the JSON"] * ("batch.micro" in changes)), *words]
-        if self.facts.reading.dialect == "huggingface":
-            return [*pytorch.spell_trainer(changes), *words]
+        return [text.format(changes[key]) for key, text in _KEYS.items() if key in changes]
+
+
+class OwnScript(Engine):
+    """The user's script builds the model, and perhaps the optimizer."""
+
+    def states(self, share: Share) -> States:
+        if self.facts.stage == 3:
+            self.facts.assume(
+                "The model is built under zero.Init; else each rank first holds all of it on the host."
+            )
+        return super().states(share)
+
+    def spell(self, changes: Changes) -> list[str]:
+        words = super().spell(changes)
         if changes.get("offload.optimizer") == "cpu" and self.facts.reading.native.get("optimizer"):
             words.append("DeepSpeedCPUAdam as the script's optimizer")
         batch = [text.format(changes[key]) for key, text in _BATCH.items() if key in changes]

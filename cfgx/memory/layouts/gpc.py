@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.memory.facts import Facts
-from cfgx.memory.layouts.layout import FP32, Changes, Held, States, placement
+from cfgx.memory.layouts.layout import FP32, Changes, Held, Layout, States, placement
 from cfgx.memory.layouts.pytorch import Ddp
 from cfgx.memory.shape import Share
+
+
+def choose(facts: Facts) -> Layout:
+    return Legacy(facts)
 
 
 class Legacy(Ddp):

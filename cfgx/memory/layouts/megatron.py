@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.memory.facts import Facts
-from cfgx.memory.layouts import pytorch
+from cfgx.memory.layouts import deepspeed, pytorch
 from cfgx.memory.layouts.layout import FP32, Changes, Held, Layout, States, placement
 from cfgx.memory.shape import Share
 
@@ -13,6 +13,24 @@ _BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
 _FSDP = "--use-megatron-fsdp"
 _OFFLOAD = "--optimizer-cpu-offload"
 _PRECISION_AWARE = "--use-precision-aware-optimizer"
+
+
+def choose(facts: Facts) -> Layout:
+    return OnDeepSpeed(facts) if deepspeed.is_configured(facts) else Megatron(facts)
+
+
+class OnDeepSpeed(deepspeed.Engine):
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
+        self.name = f"Megatron-{self.name}"
+        self._piped |= facts.has("--no-pipeline-parallel") and not facts.switch("--no-pipeline-parallel")
+
+    def spell(self, changes: Changes) -> list[str]:
+        words = _spell_passes(self.facts, changes)
+        words += ["the same micro batch in the JSON"] * ("batch.micro" in changes)
+        words += super().spell(changes)
+        words += ["--zero-stage 3"] * (changes.get("sharding.stage") == 3)
+        return words + ["--cpu-optimizer"] * (changes.get("offload.optimizer") == "cpu")
 
 
 class Megatron(Layout):
@@ -64,7 +82,7 @@ class Megatron(Layout):
 
     def spell(self, changes: Changes) -> list[str]:
         facts, stage = self.facts, changes.get("sharding.stage")
-        words = spell_passes(facts, changes)
+        words = _spell_passes(facts, changes)
         if stage and (stage > 1 or self._fsdp):
             strategy = ("optim", "optim_grads", "optim_grads_params")[stage - 1]
             flags = [] if self._fsdp else [_FSDP, "--ckpt-format fsdp_dtensor"]
@@ -85,7 +103,7 @@ class Megatron(Layout):
         return words
 
 
-def spell_passes(facts: Facts, changes: Changes) -> list[str]:
+def _spell_passes(facts: Facts, changes: Changes) -> list[str]:
     words = []
     if "batch.micro" in changes:
         words.append(f"--micro-batch-size {changes['batch.micro']}")

@@ -7,21 +7,12 @@ from collections.abc import Iterator
 from cfgx.memory.layouts.layout import FP32, Changes, Held, Layout, States, placement, spell_loop
 from cfgx.memory.shape import Share
 
-_TRAINER = {
-    "batch.micro": "--per_device_train_batch_size {}",
-    "batch.accumulation": "--gradient_accumulation_steps {}",
-    "recompute.mode": "--gradient_checkpointing",
-}
-
-
-def spell_trainer(changes: Changes) -> list[str]:
-    return [words.format(changes[key]) for key, words in _TRAINER.items() if key in changes]
-
 
 class Ddp(Layout):
     """Whole copies. With master weights, the gradients become fp32 for the update."""
 
     name = "DDP"
+    wraps_one_replica = False
 
     def states(self, share: Share) -> States:
         facts, whole = self.facts, share.whole
@@ -33,12 +24,10 @@ class Ddp(Layout):
         )
 
     def has_buckets(self) -> bool:
-        """Booster wraps even a lone replica in DDP."""
-        facts = self.facts
-        return facts.pipeline == 1 and (facts.replicas > 1 or facts.reading.dialect == "colossalai")
+        return self.facts.pipeline == 1 and (self.facts.replicas > 1 or self.wraps_one_replica)
 
     def spell(self, changes: Changes) -> list[str]:
-        return (spell_trainer if self.facts.reading.dialect == "huggingface" else spell_loop)(changes)
+        return spell_loop(changes)
 
 
 class Fsdp(Ddp):
@@ -63,13 +52,7 @@ class Fsdp(Ddp):
         yield placement(3, optimizer=True, weights=True)
 
     def spell(self, changes: Changes) -> list[str]:
-        trainer = self.facts.reading.dialect == "huggingface"
-        words = super().spell(changes)
-        if "sharding.stage" in changes:
-            words.append("fsdp_reshard_after_forward: true" if trainer else "sharding_strategy=FULL_SHARD")
+        words = spell_loop(changes) + ["sharding_strategy=FULL_SHARD"] * ("sharding.stage" in changes)
         if "offload.parameters" in changes:
-            on = changes["offload.parameters"] != "none"
-            words.append(
-                f"fsdp_offload_params: {str(on).lower()}" if trainer else f"cpu_offload=CPUOffload({on})"
-            )
+            words.append(f"cpu_offload=CPUOffload({changes['offload.parameters'] != 'none'})")
         return words

@@ -8,7 +8,6 @@ from cfgx.rescaling.layouts import degrees_of
 from cfgx.rescaling.settings import behind, named
 from cfgx.schemas import releases
 from cfgx.schemas.plan import Plan
-from cfgx.translator.megatron.release import since
 from cfgx.translator.reading import Reading
 
 # These tie layers to stages, so they are right for one number of stages only.
@@ -22,7 +21,7 @@ _PIPELINED = ("pretrain_gpt.py", "pretrain_bert.py")
 
 
 def _since(reading: Reading, release: str) -> bool:
-    return since(reading.release or releases.latest("megatron"), release)
+    return releases.at_least("megatron", reading.release, release)
 
 
 def growable(reading: Reading) -> list[str]:

@@ -21,7 +21,7 @@ def estimated(subject: Subject) -> Estimate | CfgxError:
         found = estimate(subject.reading, subject.hardware)
     except CfgxError as missing:
         return missing
-    if Facts(subject.reading, subject.plan).states(r"(?i)(^|[^a-z])(q?lora|peft)([^a-z]|$)"):
+    if Facts(subject.reading, subject.plan).trains_adapters:
         hint = "`cfgx memory` shows what training all of the model would take."
         return CfgxError("missing-fact", "the job seems to train only adapters", hint=hint)
     return found
