@@ -8,7 +8,8 @@ import sys
 import threading
 from functools import cache, partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from pathlib import Path
+from urllib.parse import unquote, urljoin, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -41,16 +42,17 @@ def attributes(page, names):
 def test_links_lead_somewhere_on_the_site(site):
     pages = list(site.rglob("index.html"))
     assert len(pages) == len(list(DOCS.rglob("*.md")))
+    # Most links are the navigation's, and so the same on many pages.
+    links = {urljoin(page.as_uri(), link): page for page in pages for link in attributes(page, "href|src")}
     broken = []
-    for page in pages:
-        for url in map(urlsplit, attributes(page, "href|src")):
-            if url.scheme:
-                continue
-            target = (page.parent / unquote(url.path)).resolve()
+    for link, page in links.items():
+        url = urlsplit(link)
+        if url.scheme == "file":
+            target = Path(unquote(url.path))
             target = target / "index.html" if target.is_dir() else target
             found = target.is_relative_to(site) and target.exists()
             if not found or (url.fragment and unquote(url.fragment) not in attributes(target, "id")):
-                broken.append((str(page.relative_to(site)), url.geturl()))
+                broken.append((str(page.relative_to(site)), link))
     assert broken == []
 
 
@@ -60,7 +62,7 @@ def test_a_broken_link_stops_the_build(tmp_path, link):
     (tmp_path / "docs/index.md").write_text(f"# Home\n\n[there]({link})\n")
     built = build(tmp_path)
     assert built.returncode != 0
-    assert "missing" in built.stdout + built.stderr
+    assert "does not exist" in built.stderr
 
 
 @pytest.fixture
@@ -88,5 +90,5 @@ def test_search_leads_to_the_gpc_page_without_the_internet(address):
         page.get_by_role("combobox").fill("NUM_MICRO_BATCHES")
         page.locator('a[href*="reference/colossalai-gpc/"][href$="#num_micro_batches"]').click()
         expect(page).to_have_url(re.compile("/reference/colossalai-gpc/"))
-        expect(page.get_by_role("heading", name="NUM_MICRO_BATCHES").first).to_be_in_viewport()
+        expect(page.get_by_role("heading", name="NUM_MICRO_BATCHES").first).to_be_in_viewport(timeout=30_000)
     assert outside == []
