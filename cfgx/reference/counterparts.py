@@ -13,6 +13,10 @@ from cfgx.translator.dialects import DIALECTS
 
 PATH = os.path.join(os.path.dirname(__file__), "counterparts.json")
 _MOST_SPELLINGS = 3
+_FORMULAS = {
+    "batch.global": "{micro} x {accumulation} x data",
+    "batch.accumulation": "{global} / ({micro} x data)",
+}
 
 
 class Counterpart(NamedTuple):
@@ -21,7 +25,7 @@ class Counterpart(NamedTuple):
     key: Key | None = None
     """None for what is no key of a table: a call, a part of the loop, a constant of the written files."""
     how: Literal["stated", "written", "derived"] = "stated"
-    """`written` is a name in the code that `convert` writes; `derived` says it by way of another key."""
+    """`written` is a name in the code that `convert` writes. For `derived`, `name` says how, in words."""
 
 
 @cache
@@ -50,8 +54,10 @@ def spelled(dialect: str, plan_keys: Mapping[str, Any]) -> list[Counterpart]:
         # What is no key counts only as the plainest job's own word for it.
         kept = [each for at, each in enumerate(every) if each.key or (at == 0 and " " not in each.name)]
         options = kept[:_MOST_SPELLINGS] or every[:1]
-        if not options and (written := _answers()["written"].get(f"{dialect} {plan_key}")):
-            options = [Counterpart(written, schema(dialect).get(written), "derived")]
+        if not options and plan_key in _FORMULAS:
+            options = [Counterpart(_formula(dialect, plan_key), None, "derived")]
+        elif not options and (written := _answers()["written"].get(f"{dialect} {plan_key}")):
+            options = [Counterpart(f"no key; follows from `{written}`", None, "derived")]
         found |= {each.name: each for each in options if each.name not in found}
     return list(found.values())[: _MOST_SPELLINGS + 1]
 
@@ -59,13 +65,23 @@ def spelled(dialect: str, plan_keys: Mapping[str, Any]) -> list[Counterpart]:
 def counterparts(key: Key) -> dict[str, list[Counterpart]]:
     """By dialect. Empty for a key that the translator carries nowhere."""
     plan_keys = meaning(key)
-    found = {}
-    for dialect in DIALECTS:
-        carried = _answers()["carried"].get(f"{dialect} {key.schema} {key.name}")
-        direct = [Counterpart(carried, schema(dialect).get(carried))] if carried else []
-        if dialect != key.schema and (plan_keys or direct):
-            found[dialect] = direct or spelled(dialect, plan_keys)
-    return found
+    return {
+        dialect: spelled(dialect, plan_keys) for dialect in DIALECTS if plan_keys and dialect != key.schema
+    }
+
+
+def is_indirect(key: Key) -> bool:
+    """It bears on a Plan key without giving its value, so what sets that elsewhere is only related to it."""
+    return f"{key.schema} {key.name}" in _answers()["indirect"]
+
+
+def _formula(dialect: str, plan_key: str) -> str:
+    """A factor of the batch must not pass for the batch itself."""
+    terms = {}
+    for term in ("micro", "accumulation", "global"):
+        name = _answers()["spellings"].get(f"{dialect} batch.{term}", [[term]])[0][0]
+        terms[term] = name if " " in name else f"`{name}`"
+    return f"no key; it is {_FORMULAS[plan_key].format_map(terms)}"
 
 
 def _key_at(place: str | None) -> Key | None:

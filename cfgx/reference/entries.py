@@ -14,7 +14,7 @@ from cfgx.checks.registry import all_rules
 from cfgx.checks.rule import Rule
 from cfgx.codemods import migrations
 from cfgx.reference import history, places
-from cfgx.reference.counterparts import Counterpart, counterparts, meaning, spelled
+from cfgx.reference.counterparts import Counterpart, counterparts, is_indirect, meaning, spelled
 from cfgx.reference.history import shown
 from cfgx.schemas.descriptions import PLAN, describe
 from cfgx.schemas.keys import Key, schema
@@ -80,15 +80,18 @@ def key_entry(newest: Key, link: Link = unlinked, release: str | None = None) ->
         link(f"`{name}`", places.plan_place(name)) + (f" = {shown(value)}" if value else "")
         for name, value in meaning(key).items()
     ]
+    way, kinship = ("by way of", "Related") if is_indirect(key) else ("as", "Counterparts")
     facts = [
         Fact("Also spelled", _joined(map(shown, key.spellings[1:]))),
         Fact("Value", _joined(_value(key, unit), "; ")),
         Fact("Status", _joined(status, "; ")),
         Fact("Releases", [history.spans(key.schema, key.releases)] if key.schema in DIALECTS else []),
         Fact("Changed", changes),
-        Fact("Affects", [_AFFECTS[key.affects] + (f", as the Plan's {', '.join(feeds)}" if feeds else "")]),
+        Fact(
+            "Affects", [_AFFECTS[key.affects] + (f", {way} the Plan's {', '.join(feeds)}" if feeds else "")]
+        ),
         Fact("Needs or excludes", [_rule_line(rule, link) for rule in rules]),
-        Fact("Counterparts", _counterpart_lines(others, link)),
+        Fact(kinship, _counterpart_lines(others, link)),
     ]
     data = {
         "spellings": list(key.spellings),
@@ -105,7 +108,8 @@ def key_entry(newest: Key, link: Link = unlinked, release: str | None = None) ->
         "topic": key.topic,
         "plan": list(meaning(key)),
         "rules": [{"code": rule.code, "severity": rule.severity, "summary": rule.summary} for rule in rules],
-        "counterparts": _names(others),
+        "counterparts": {} if is_indirect(key) else _names(others),
+        "related": _names(others) if is_indirect(key) else {},
     }
     return Entry("key", key.name, key.schema, text, _filled(facts), places.key_place(key), data)
 
@@ -180,10 +184,10 @@ def rules_on(key: Key) -> list[Rule]:
 def named(counterpart: Counterpart, link: Link) -> str:
     name, key, how = counterpart
     if key:
-        return "through " * (how == "derived") + link(f"`{name}`", places.key_place(key))
-    if " " in name and ": " not in name:
+        return link(f"`{name}`", places.key_place(key))
+    if how == "derived" or (" " in name and ": " not in name):
         return name
-    return f"`{name}`" + " in the written code" * (how != "stated")
+    return f"`{name}`" + " in the written code" * (how == "written")
 
 
 @cache
@@ -237,13 +241,16 @@ def _rule_line(rule: Rule, link: Link) -> str:
 
 def _counterpart_lines(found: dict[str, list[Counterpart]], link: Link) -> list[str]:
     return [
-        f"{dialect}: {', '.join(named(each, link) for each in options) or 'none'}"
+        f"{dialect}: {', '.join(named(each, link) for each in options) or 'none that cfgx knows'}"
         for dialect, options in found.items()
     ]
 
 
 def _names(found: dict[str, list[Counterpart]]) -> dict[str, list[str]]:
-    return {dialect: [each.name for each in options] for dialect, options in found.items()}
+    return {
+        dialect: [each.name for each in options if each.how != "derived"]
+        for dialect, options in found.items()
+    }
 
 
 def _joined(parts: Iterator[str] | list[str], separator: str = ", ") -> list[str]:

@@ -23,11 +23,11 @@ class Probe(NamedTuple):
         return read_job(next(iter(self.files)), files, dialect=self.dialect, world_size=WORLD)
 
 
-def megatron(flags: str, release: str = "latest") -> Probe:
+def megatron(flags: str, release: str = "latest", beside: dict[str, str] | None = None) -> Probe:
     shape = "--num-layers 8 --hidden-size 512 --num-attention-heads 8"
     lengths = "--seq-length 256 --max-position-embeddings 256 --vocab-size 1024"
     launch = f"torchrun --nproc_per_node {WORLD} pretrain_gpt.py {shape} {lengths} {flags}\n"
-    return Probe(f"megatron@{release}", {"run.sh": launch})
+    return Probe(f"megatron@{release}", {"run.sh": launch, **(beside or {})})
 
 
 def deepspeed(**config: Any) -> Probe:
@@ -81,9 +81,9 @@ def gpc(config: str) -> Probe:
     return Probe("colossalai-gpc", {"config.py": imports + config})
 
 
-def trainer(flags: str, **beside: str) -> Probe:
+def trainer(flags: str, beside: dict[str, str] | None = None) -> Probe:
     launch = f"torchrun --nproc_per_node {WORLD} train.py --output_dir out --do_train {flags}\n"
-    return Probe("huggingface", {"run.sh": launch, **beside})
+    return Probe("huggingface", {"run.sh": launch, **(beside or {})})
 
 
 def paddle(flags: str, program: str = "run_finetune.py") -> Probe:
@@ -94,6 +94,7 @@ def paddle(flags: str, program: str = "run_finetune.py") -> Probe:
 MEGATRON_BASE = "--micro-batch-size 2 --global-batch-size 64 --lr 1e-3"
 _ADAM = {"lr": 1e-3, "betas": [0.9, 0.95], "eps": 1e-6, "weight_decay": 0.1}
 _ADAM_CALL = "(model.parameters(), lr=1e-3, betas=(0.9, 0.95), eps=1e-6, weight_decay=0.1)"
+_OFFLOADED = {"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}}}
 _WARMUP = {"warmup_num_steps": 20, "warmup_type": "linear"}
 _RATES = {"warmup_min_lr": 1e-5, "warmup_max_lr": 1e-3}
 _SCALER = "initial_scale=4096, min_scale=2, growth_interval=500, hysteresis=3"
@@ -125,19 +126,27 @@ PROBES = (
         f"{MEGATRON_BASE} --train-samples 6400 --lr-warmup-samples 640 --lr-decay-samples 5120 --bf16 "
         "--context-parallel-size 2 --position-embedding-type rope --rotary-base 10000 --swiglu "
         "--normalization RMSNorm --use-distributed-optimizer --optimizer-cpu-offload "
-        "--use-precision-aware-optimizer --optimizer-offload-fraction 0.5"
+        "--use-precision-aware-optimizer --optimizer-offload-fraction 0.5 "
+        "--group-query-attention --num-query-groups 4"
     ),
     megatron(
         f"{MEGATRON_BASE} --train-iters 100 --bf16 --num-experts 4 --moe-router-topk 2 "
         "--expert-model-parallel-size 2 --optimizer sgd --sgd-momentum 0.8 --fp8-format hybrid"
     ),
     megatron(f"{MEGATRON_BASE} --train-iters 100 --fp16 --loss-scale 128"),
+    megatron(
+        f"{MEGATRON_BASE} --train-iters 100 --fp16 --deepspeed --deepspeed_config ds.json --zero-stage 2 "
+        "--no-pipeline-parallel --cpu-optimizer --checkpoint-activations "
+        "--deepspeed-activation-checkpointing",
+        "mds",
+        {"ds.json": json.dumps({"train_batch_size": 64, "fp16": {"enabled": True}, **_OFFLOADED})},
+    ),
     deepspeed(
         train_batch_size=64,
         gradient_accumulation_steps=4,
         gradient_clipping=0.5,
         bf16={"enabled": True},
-        zero_optimization={"stage": 2, "offload_optimizer": {"device": "cpu"}},
+        **_OFFLOADED,
         optimizer={"type": "AdamW", "params": _ADAM},
         scheduler={
             "type": "WarmupCosineLR",
@@ -217,7 +226,7 @@ PROBES = (
     ),
     trainer(
         f"{_TRAINER} --num_train_epochs 3 --fp16 --lr_scheduler_type constant --deepspeed ds.json",
-        **{"ds.json": json.dumps({**_AUTO, "fp16": {"enabled": "auto"}, "zero_optimization": {"stage": 2}})},
+        {"ds.json": json.dumps({**_AUTO, "fp16": {"enabled": "auto"}, "zero_optimization": {"stage": 2}})},
     ),
     trainer(
         f"{_TRAINER} --max_steps 100 --lr_scheduler_type polynomial "

@@ -23,20 +23,18 @@ class _Answers:
         self.meanings: dict[str, Meaning] = {}
         self.spellings: dict[str, list[list[Any]]] = {}
         self.written: dict[str, str] = {}
-        self.carried: dict[str, str] = {}
-        self._deciding: set[str] = set()
+        self._certainty: dict[str, int] = {}
 
     def learn(self, reading: Reading, source: Literal["probe", "written", "sweep"]) -> None:
         """The probes have the usual spellings; the other sources only fill their gaps."""
         for setting in reading.settings:
             if not setting.keys or setting.role == "inert":
                 continue
-            decided = [k for k in setting.keys if k in reading.origins and _decides(reading, setting, k)]
+            decided = _decided(reading, setting)
             meaning = _meaning(reading, setting, decided) if decided else dict.fromkeys(setting.keys[:1])
-            place = _place(setting)
-            if place and meaning and place not in self._deciding:
-                self.meanings[place] = meaning
-                self._deciding.update([place] if decided else [])
+            place, certainty = _place(setting), (1 + setting.stated) * bool(decided)
+            if place and meaning and certainty > self._certainty.get(place, -1):
+                self.meanings[place], self._certainty[place] = meaning, certainty
             for key, value in meaning.items() if decided and setting.stated else ():
                 known = self.spellings.setdefault(f"{reading.dialect} {key}", [])
                 is_gap = not any(each[1] and value in (None, each[2]) for each in known)
@@ -45,14 +43,16 @@ class _Answers:
                 if is_new and (source == "probe" or (is_gap and is_own)):
                     known.append([setting.name, place, value, source == "written"])
 
+    @property
+    def indirect(self) -> dict[str, bool]:
+        """The keys that share the fate of a Plan key, and never gave it its value."""
+        return {place: True for place, certainty in self._certainty.items() if not certainty}
+
     def convert(self, reading: Reading, target: str) -> None:
         output = write_job(reading, target)
         for key, outcome in output.outcomes.items():
             if reading.plan.get(key) and outcome.target and f"{target} {key}" not in self.written:
                 self.written[f"{target} {key}"] = outcome.target
-        for setting in reading.settings:
-            if (place := _place(setting)) and (found := output.carried.get(setting.name)) and found.target:
-                self.carried.setdefault(f"{target} {place}", found.target)
         self.learn(read_back(output, "out"), "written")
 
 
@@ -71,7 +71,7 @@ def probe() -> str:
             answers.learn(each.read(), "sweep")
         except CfgxError:
             continue  # a sample value that makes no job says nothing about its key
-    parts = {name: getattr(answers, name) for name in ("meanings", "spellings", "written", "carried")}
+    parts = {name: getattr(answers, name) for name in ("meanings", "spellings", "written", "indirect")}
     sections = (
         f'"{name}": {{\n'
         + ",\n".join(f"{json.dumps(k)}: {json.dumps(part[k])}" for k in sorted(part))
@@ -81,8 +81,16 @@ def probe() -> str:
     return "{\n" + ",\n".join(sections) + "\n}\n"
 
 
-def _decides(reading: Reading, setting: Setting, key: str) -> bool:
-    return reading.origins[key].setting == setting.name
+def _decided(reading: Reading, setting: Setting) -> list[str]:
+    origins = reading.origins
+    keys = [key for key in setting.keys if key in origins and origins[key].setting == setting.name]
+    is_figure = setting.stated and _is_number(setting.value) and setting.value != 0
+    if not keys and is_figure and setting.keys[0].startswith("schedule."):
+        # A reader may credit a whole curve to the scheduler's name.
+        return [
+            key for key in origins if key.startswith("schedule.") and reading.plan.get(key) == setting.value
+        ]
+    return keys
 
 
 def _place(setting: Setting) -> str | None:

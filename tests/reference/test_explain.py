@@ -82,6 +82,14 @@ def test_the_first_counterpart_is_the_usual_one(name, dialect, counterpart):
     assert cfgx.explain(name).to_json()["matches"][0]["counterparts"][dialect][0] == counterpart
 
 
+def test_a_factor_or_a_modifier_does_not_pass_for_a_counterpart():
+    whole = cfgx.explain("--global-batch-size").matches[0]
+    assert whole.data["counterparts"]["colossalai-gpc"] == []
+    formula = "colossalai-gpc: no key; it is `BATCH_SIZE` x `gradient_accumulation` x data"
+    assert formula in dict(whole.facts)["Counterparts"]
+    assert cfgx.explain("--make-vocab-size-divisible-by").matches[0].data["counterparts"] == {}
+
+
 @pytest.mark.parametrize(
     ("name", "dialect", "hint"),
     [

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from cfgx.reference.json_schemas.values import Json, annotations, either, pointer, present, spellings, values
+from cfgx.reference.json_schemas.values import Json, either, hover, pointer, present, spellings, values
 from cfgx.schemas.keys import Key, schema
 from cfgx.schemas.releases import at_least
 
@@ -45,7 +45,7 @@ def _properties(keys: list[Key], release: str | None) -> Json:
 
 
 def _key(key: Key, release: str | None) -> Json:
-    found = annotations(key, release)
+    found = hover(key, release)
     if key.name in _BORROWED:
         return found | _built(key, release)
     if "section" not in key.type:
@@ -78,12 +78,10 @@ def _built(section: Key, release: str | None) -> Json:
     ]
     names = list(dict.fromkeys([*(kind.dest for kind in kinds), *borrowed]))
     properties = _properties(present(table.children(section.name), release), release)
-    properties["type"] = annotations(table[f"{section.name}.type"], release) | {
+    properties["type"] = hover(table[f"{section.name}.type"], release) | {
         "anyOf": [{"enum": names}, {"type": "string", "pattern": _any_case(*names)}, _AUTO]
     }
-    properties["params"] = annotations(table[f"{section.name}.params"], release) | {
-        "type": ["object", "null"]
-    }
+    properties["params"] = hover(table[f"{section.name}.params"], release) | {"type": ["object", "null"]}
     cases = []
     for kind in kinds:
         chosen = {"type": {"type": "string", "pattern": _any_case(kind.dest)}}
@@ -132,7 +130,8 @@ def _slips(name: str) -> list[str]:
     """Patterns for one slip of the hand anywhere in `name`, which may be the wider the longer the name is."""
     width = 1 if len(name) < _SHORT_NAME else 2 if len(name) < _LONG_NAME else 4
     slips = [f"{name[:at]}.{{0,{width + 1}}}{name[at + width :]}" for at in range(len(name) - width + 1)]
-    if len(name) >= _LONG_NAME:  # another ending
+    if len(name) >= _LONG_NAME:  # a lost plural besides, or another ending
+        slips = [slip + "?" * slip.endswith("s") for slip in slips]
         slips.append(f"{name[:-_ENDING]}[a-z]{{0,{_ENDING + 2}}}")
     if width == 1:
         slips += [name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cfgx.reference import places
-from cfgx.reference.json_schemas.values import Json, annotations, either, pointer, present, spellings, values
+from cfgx.reference.json_schemas.values import Json, either, hover, pointer, present, spellings, values
 from cfgx.schemas.keys import Key, implied_dest, schema
 
 _ACCELERATE = "accelerate"
@@ -40,7 +40,7 @@ def accelerate_schema() -> Json:
 
 def _nested(key: Key, release: str | None) -> Json:
     children = present(schema(key.schema).children(key.name), release)
-    found = annotations(key, release)
+    found = hover(key, release)
     if not children:
         return found | _written_in_yaml(key, release)
     found["properties"] = {
@@ -68,22 +68,25 @@ def _written_in_yaml(key: Key, release: str | None) -> Json:
 
 
 def _flags(release: str | None) -> Json:
-    properties: Json = {"MODEL_ARGS": pointer(), "ENV_VARS": {"type": "object"}}
+    section = {"if": {"type": "object"}, "then": pointer()}
+    properties: Json = {"MODEL_ARGS": section, "ENV_VARS": {"type": ["object", "null"]}}
     for key in sorted(present(schema("megatron"), release), key=lambda key: key.until is not None):
         if key.nargs == 0:
             held: Json = {"type": ["boolean", "null"]}
         elif key.type in ("int", "float") or key.nargs not in (None, "?"):
             held = _written_in_yaml(key, release)
+        elif "entry-point" in key.marks:  # each program has choices of its own
+            held = {}
         else:  # argparse reads any word
             held = either(values(key, release), pointer("$defs", "text")) if key.choices else {}
-        properties[key.name] = annotations(key, release) | held
+        properties[key.name] = hover(key, release) | held
         attribute = [key.dest] if key.dest == implied_dest(key.name) else []
         for other in (*spellings(key, release), *attribute):
             properties.setdefault(other, pointer("properties", key.name))
     return {
         "properties": properties,
         # Other names are sections, or fields of Megatron's config classes; an unknown flag is a mistake.
-        "patternProperties": {"^[^-]": {"if": {"type": "object"}, "then": pointer()}},
+        "patternProperties": {"^[^-]": section},
         "additionalProperties": False,
         "$defs": {"text": _NUMBER_AS_TEXT},
     }

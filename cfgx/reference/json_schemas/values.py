@@ -51,7 +51,7 @@ def values(key: Key, release: str | None) -> Json:
     return {"type": types if len(types) > 1 else types[0]}
 
 
-def annotations(key: Key, release: str | None) -> Json:
+def hover(key: Key, release: str | None) -> Json:
     key = key.at(release) if release else key
     unit, text = describe(key.schema, key.name)
     notes = [text, f"Unit: {unit}." if unit else "", f"Use `{key.replaced_by}`." if key.replaced_by else ""]

@@ -76,6 +76,7 @@ def _index() -> Page:
                 "values may be counted differently; `convert` does the arithmetic. A key without this line "
                 "is one that no probe carried over, and the ledger of `convert` gives its fate in your job.",
             ],
+            ["Related", "The same, for a key that only bears on a Plan key and does not give its value."],
         ],
     )
     return page

@@ -58,9 +58,8 @@ _MOST_IN_A_CELL = 2
 def page() -> Page:
     page = Page(PATH, "Across frameworks")
     page.add(
-        "Each row is a key of the Plan, and each cell what sets it in a dialect, or what it is derived "
-        "*through*. An empty cell means that cfgx reads no setting for it there. The cells come from "
-        "reading and converting probe jobs."
+        "Each row is a key of the Plan, and each cell what sets it in a dialect. An empty cell means that "
+        "cfgx reads no setting for it there. The cells come from reading and converting probe jobs."
     )
     for concept, names in _CONCEPTS.items():
         page.add(f"## {concept}")

@@ -50,8 +50,10 @@ def page() -> Page:
                 for topic, found in topics.items()
             ),
         )
-        for key in (key for found in topics.values() for key in found):
-            page.entry(key_entry(key, page.link), 3)
+        for topic, found in topics.items():
+            page.add(f"### {topic_title(topic)}")
+            for key in found:
+                page.entry(key_entry(key, page.link), 4)
     return page
 
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import get_args
 
 from cfgx.reference import places
-from cfgx.reference.counterparts import Counterpart, meaning
+from cfgx.reference.counterparts import Counterpart, is_indirect, meaning
 from cfgx.reference.entries import key_entry, named, plan_entry
 from cfgx.reference.markdown import Page
 from cfgx.schemas import releases
@@ -40,9 +40,19 @@ def topic_title(topic: str) -> str:
 
 def by_topic(keys: Iterable[Key]) -> dict[str, list[Key]]:
     topics: dict[str, list[Key]] = {topic: [] for topic in get_args(Topic)}
-    for key in keys:
+    for key in sorted(keys, key=_prominence):
         topics[key.topic].append(key)
     return {topic: found for topic, found in topics.items() if found}
+
+
+def _prominence(key: Key) -> tuple[bool, ...]:
+    """What the Plan is read from comes first, and what is fading last. A class keeps its arguments."""
+    if key.schema in ("colossalai", "torch", places.GPC):
+        return ()
+    is_fading = (
+        key.until is not None or bool(key.replaced_by) or bool({"deprecated", "ignored"} & {*key.marks})
+    )
+    return (is_fading, not meaning(key), is_indirect(key), "entry-point" in key.marks)
 
 
 def table_pages(table: str) -> Iterator[Page]:
@@ -67,9 +77,7 @@ def table_pages(table: str) -> Iterator[Page]:
 
 
 def _samples(page: Page, keys: list[Key]) -> str:
-    best = sorted(
-        keys, key=lambda key: (key.until is not None, not meaning(key), bool(key.marks), len(key.name))
-    )
+    best = sorted(keys, key=lambda key: (key.until is not None, not meaning(key)))
     return ", ".join(named(Counterpart(key.name, key), page.link) for key in best[:_MOST_SAMPLES])
 
 
