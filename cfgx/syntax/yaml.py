@@ -11,6 +11,7 @@ from cfgx.base.values import Position, Table
 
 MAX_DEPTH = 64
 MAX_VALUES = 50_000
+_LETTERS_OF_A_VALUE = 64
 
 # YAML 1.1 wants a dot and a signed exponent, but whoever writes 1e-4 means a number.
 _FLOAT = re.compile(r"[-+]?(?:\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+")
@@ -72,7 +73,7 @@ class _Builder:
         return Position(self.path, node.start_mark.line + 1)
 
     def build(self, node: Any, depth: int) -> Any:
-        self.count += 1
+        self.count += 1 + (len(node.value) // _LETTERS_OF_A_VALUE if node.id == "scalar" else 0)
         _check_limits(depth, self.count, self.position(node))
         if node.id == "scalar":
             return self.scalar(node)

@@ -9,7 +9,6 @@ from cfgx.base.values import Unknown, first_unknown
 from cfgx.job.launch.launchers import (
     HANDLES_FILES,
     MODULES,
-    MPI,
     PROGRAMS,
     PYTHON,
     SUBCOMMANDS,
@@ -20,32 +19,9 @@ from cfgx.job.launch.launchers import (
 from cfgx.job.launch.ranks import Ranks
 from cfgx.job.launch.results import Launch
 from cfgx.syntax.shell import Command, ShellRun, Word
+from cfgx.syntax.shell.wrappers import MPI, PLAIN_WRAPPERS, SETTING
 
-_SETTING = re.compile(r"(?:--env=|--export=(?:ALL,)?)?([A-Za-z_]\w*)=", re.A)
 _NOT_TRAINING = frozenset({"pip", "venv", "pytest", "unittest", "json.tool", "http.server", "compileall"})
-_PLAIN_WRAPPERS = frozenset(
-    [
-        "env",
-        "nohup",
-        "time",
-        "numactl",
-        "taskset",
-        "nsys",
-        "ncu",
-        "sudo",
-        "timeout",
-        "stdbuf",
-        "setsid",
-        "singularity",
-        "apptainer",
-        "docker",
-        "podman",
-        "enroot",
-        "uv",
-        "conda",
-        "poetry",
-    ]
-)
 
 
 class _Call(NamedTuple):
@@ -72,7 +48,7 @@ def _launch(run: ShellRun, command: Command) -> Launch | None:
     wrappers = [*command.outer, *words[: call.start]]
     environment = dict(command.environment)
     for word in words[: call.script]:
-        if match := _SETTING.match(word.prefix):
+        if match := SETTING.match(word.prefix):
             environment[match[1]] = word.after(match.end())
     launcher = call.launcher
     if launcher == "python":
@@ -176,8 +152,8 @@ def _foreign_call(words: list[Word], script: int | None) -> _Call | None:
     """A Python file with no known launcher before it."""
     if script is None:
         return None
-    before = [word for word in words[:script] if not _SETTING.match(word.prefix)]
-    if not before or program(before[0]) in {*_PLAIN_WRAPPERS, "srun", *MPI}:
+    before = [word for word in words[:script] if not SETTING.match(word.prefix)]
+    if not before or program(before[0]) in {*PLAIN_WRAPPERS, "srun", *MPI}:
         hidden = (
             before[-1].value if before and _is_hole(before[-1]) and before[-2].prefix[:1] != "-" else None
         )

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from cfgx.syntax.shell import Word
 
 PYTHON = re.compile(r"(?:python|pypy)[\d.]*")
-MPI = frozenset({"mpirun", "mpiexec", "mpiexec.hydra", "horovodrun"})
 TORCH = frozenset({"torchrun", "torch.distributed.launch", "torch.distributed.run"})
 MODULES = {
     "torch.distributed.launch": "torch.distributed.launch",

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cfgx.base.values import Position, Unknown, first_unknown
-from cfgx.job.launch.launchers import MPI, TORCH, program, read_options
+from cfgx.job.launch.launchers import TORCH, program, read_options
 from cfgx.syntax.shell import Command, Directive, ShellRun, Word, find_written, slurm
+from cfgx.syntax.shell.wrappers import MPI
 
 
 class Count(NamedTuple):

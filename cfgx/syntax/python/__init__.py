@@ -14,7 +14,7 @@ from cfgx.syntax.python.modules import parse
 from cfgx.syntax.python.operators import LimitError
 from cfgx.syntax.python.state import MAX_STEPS, Inputs, PathEndedError
 from cfgx.syntax.python.statements import Interpreter
-from cfgx.syntax.python.values import SPREAD, Call, Function, Namespace, Parameter, Symbol
+from cfgx.syntax.python.values import SPREAD, Call, Function, Namespace, Parameter, Symbol, bounded
 
 
 class PythonRun:
@@ -48,7 +48,7 @@ class PythonRun:
             if isinstance(value, Symbol):
                 value = self._run(partial(machine.imported, value))
             if name != "__name__":
-                names.put(name, value, machine.entry.names.where(name))
+                names.put(name, bounded(value), machine.entry.names.where(name))
         return names
 
     def call(self, function: Function, *args: Any, **kwargs: Any) -> Any:

@@ -27,6 +27,7 @@ from cfgx.syntax.python.values import (
     Parameter,
     Symbol,
     alternatives,
+    bounded,
 )
 
 MAX_CALL_DEPTH = 32
@@ -93,8 +94,13 @@ class Calls(Library):
     def _record(self, callee: Any, args: Sequence[Any], kwargs: Table, node: ast.AST | None) -> Call:
         copies: dict[int, Any] = {}
         keywords = self.copied(kwargs, copies, for_call=True)
+        keywords.update({name: bounded(value) for name, value in keywords.items()})
         call = Call(
-            callee, [self.copied(a, copies, for_call=True) for a in args], keywords, self.here(node), node
+            callee,
+            [bounded(self.copied(a, copies, for_call=True)) for a in args],
+            keywords,
+            self.here(node),
+            node,
         )
         if SPREAD in keywords:
             call.spread = (keywords.pop(SPREAD),)

@@ -16,34 +16,13 @@ from cfgx.syntax.shell.results import Command, Word
 from cfgx.syntax.shell.state import Array
 from cfgx.syntax.shell.text import HOLE, Indexed, Text, flat, known, size
 from cfgx.syntax.shell.utilities import UTILITIES
+from cfgx.syntax.shell.wrappers import SETTING, WRAPPERS
 
 if TYPE_CHECKING:
     from cfgx.syntax.shell.interpreter import Shell
 
 _SHELLS = frozenset({"bash", "sh", "zsh", "dash"})
 _REMOTE_SHELLS = frozenset({"ssh", "pdsh", "ds_ssh", "tmux"})
-_WRAPPERS = frozenset(
-    [
-        "srun",
-        "sbatch",
-        "mpirun",
-        "mpiexec",
-        "jsrun",
-        "env",
-        "nohup",
-        "numactl",
-        "taskset",
-        "sudo",
-        "timeout",
-        "stdbuf",
-        "setsid",
-        "singularity",
-        "apptainer",
-        "docker",
-        "podman",
-        "enroot",
-    ]
-)
 _QUESTIONS = frozenset(
     ["grep", "egrep", "which", "type", "hash", "command", "pgrep", "cmp", "diff", "ping", "nc", "lsof"]
 )
@@ -66,7 +45,6 @@ _NEVER_WRAPS = frozenset(
     ]
 )
 _SCRIPT = re.compile(r"\.(?:sh|bash|slurm|sbatch)$")
-_SETTING = re.compile(r"(?:--env=|--export=(?:ALL,)?)?([A-Za-z_]\w*)=", re.A)
 
 
 def start_program(shell: Shell, fields: list[Text]) -> Number:
@@ -112,7 +90,7 @@ def _nested_shell(shell: Shell, fields: list[Text]) -> Step | None:
             break
         if posixpath.basename(string) in _SHELLS and (index == 0 or program not in _REMOTE_SHELLS):
             return _shell_invocation(shell, fields[:index], fields[index + 1 :])
-        if _SCRIPT.search(string) and (index == 0 or program in _WRAPPERS) and not string.startswith("-"):
+        if _SCRIPT.search(string) and (index == 0 or program in WRAPPERS) and not string.startswith("-"):
             return _script(shell, fields[:index], fields[index], fields[index + 1 :])
     if program in _REMOTE_SHELLS and ".py" in strings[-1] and " " in strings[-1]:
         return partial(_child, shell, fields[:-1], fields[-1], [], shell.script_name)
@@ -169,7 +147,7 @@ def _child(shell: Shell, outer: list[Text], code: Text, arguments: list[Text], n
         state.arguments, state.input = tuple(arguments), None
         state.next_argument = state.next_argument if shell.passes_arguments else None
         for field in outer:
-            if match := _SETTING.match(flat(field)):
+            if match := SETTING.match(flat(field)):
                 shell.store(match[1], Indexed(field).cut(match.end(), size(field)))
                 state.exported |= {match[1]}
         if words and words[0].shown == "sbatch":

@@ -1,22 +1,14 @@
-"""What Python code evaluates to when it is read and not run.
-
-A value is a plain scalar, list, tuple, set or range, a `Table` (every dict), an `Unknown`, or one of the
-`Symbolic` classes below. Containers may hold any of these. Pass a value through `settle` before using it as
-a number or a truth value.
-"""
+"""The values that are known by their form only."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cfgx.base.values import Position, Table, Unknown
 
-MAX_SHOWN_DEPTH = 6
-MAX_SHOWN_LENGTH = 160
-MAX_SETTLED_DEPTH = 40
+MAX_COMPARED_DEPTH = 6
 
 
 class Symbolic:
@@ -30,6 +22,8 @@ class Symbolic:
         return ()
 
     def __repr__(self) -> str:
+        from cfgx.syntax.python.values.rendering import render
+
         return f"<{type(self).__name__} {render(self)}>"
 
 
@@ -301,14 +295,18 @@ class Call(Symbolic):
         if index is not None:
             for at, value in enumerate(self.args[: index + 1]):
                 if is_starred(value):
-                    return _unknown(f"`{keyword}` may come from `{render(value)}`", value, self.position)
+                    return self._hidden(keyword, value, value)
                 if at == index:
                     return value
         if self.spread:
-            return _unknown(
-                f"`{keyword}` may come from `**{render(self.spread[0])}`", self.spread, self.position
-            )
+            return self._hidden(keyword, Operation("**", self.spread[:1]), self.spread)
         return default
+
+    def _hidden(self, keyword: str, shown: Any, sources: Any) -> Unknown:
+        from cfgx.syntax.python.values.rendering import render
+        from cfgx.syntax.python.values.settling import unknown_from
+
+        return unknown_from(f"`{keyword}` may come from `{render(shown)}`", sources, self.position)
 
     def parts(self) -> Sequence[Any]:
         return (self.callee, *self.args, self.kwargs, *self.spread)
@@ -340,7 +338,7 @@ def same(left: Any, right: Any, depth: int = 0) -> bool:
     """Whether two values have the same form. Calls are the same only when they are one call."""
     if left is right:
         return True
-    if type(left) is not type(right) or depth > MAX_SHOWN_DEPTH:
+    if type(left) is not type(right) or depth > MAX_COMPARED_DEPTH:
         return False
     if isinstance(left, Operation):
         return left.op == right.op and same(left.operands, right.operands, depth)
@@ -351,147 +349,3 @@ def same(left: Any, right: Any, depth: int = 0) -> bool:
     if isinstance(left, dict):
         return left.keys() == right.keys() and all(same(v, right[k], depth + 1) for k, v in left.items())
     return not isinstance(left, Unknown) and bool(left == right)
-
-
-def walk(value: Any) -> Iterator[Any]:
-    """The value and everything that it is made of, each object once, outermost first."""
-    seen: set[int] = set()
-    pending = [value]
-    while pending:
-        current = pending.pop()
-        if isinstance(current, Symbolic | dict | list | tuple | set):
-            if id(current) in seen:
-                continue
-            seen.add(id(current))
-            parts = current.parts() if isinstance(current, Symbolic) else current
-            pending.extend(reversed(list(parts.values() if isinstance(parts, dict) else parts)))
-        yield current
-
-
-def alternatives(value: Any) -> list[Any]:
-    """What a value may be: the leaves of a `Choice`, else the value alone."""
-    leaves, pending, seen = [], [value], set()
-    while pending:
-        current = pending.pop()
-        if id(current) in seen or current is MISSING:
-            continue
-        seen.add(id(current))
-        if isinstance(current, Choice):
-            pending.extend(reversed(current.alternatives))
-        else:
-            leaves.append(current)
-    return leaves
-
-
-def settle(value: Any) -> Any:
-    """A plain value, in which everything symbolic has become an Unknown. Containers are copied."""
-    done: dict[int, Any] = {}
-
-    def visit(current: Any, depth: int) -> Any:
-        if isinstance(current, Symbolic):
-            return _unknown(_reason(current), current, current.position)
-        if not isinstance(current, dict | list | tuple):
-            return current
-        if id(current) in done:
-            return done[id(current)]
-        done[id(current)] = result = Unknown("the value contains itself or is nested too deeply")
-        if depth > MAX_SETTLED_DEPTH:
-            return result
-        if isinstance(current, dict):
-            table = Table(getattr(current, "position", None))
-            table.positions.update(getattr(current, "positions", {}))
-            table.update({key: visit(item, depth + 1) for key, item in current.items()})
-            done[id(current)] = table
-        else:
-            done[id(current)] = type(current)(visit(item, depth + 1) for item in current)
-        return done[id(current)]
-
-    return visit(value, 0)
-
-
-def _reason(value: Symbolic) -> str:
-    if isinstance(value, Choice):
-        return f"it depends on whether `{render(value.condition)}`"
-    if isinstance(value, Parameter):
-        return f"`{value.name}` is supplied by the caller"
-    return f"`{render(value)}` is known only when the code runs"
-
-
-def _unknown(reason: str, value: Any, position: Position | None) -> Unknown:
-    names = (name for part in walk(value) if isinstance(part, Unknown) for name in part.inputs)
-    # A call's result stays unknown whatever its arguments are set to.
-    opaque = isinstance(value, Call | Attribute | Function | Namespace)
-    return Unknown(reason, position, () if opaque else tuple(dict.fromkeys(names)))
-
-
-def render(value: Any) -> str:
-    """The value as short Python-like text."""
-    text = _render(value, 0)
-    return text if len(text) <= MAX_SHOWN_LENGTH else text[: MAX_SHOWN_LENGTH - 3] + "..."
-
-
-def _render(value: Any, depth: int) -> str:
-    if isinstance(value, Symbol | Parameter | Carried | Function | Class):
-        return value.name
-    if isinstance(value, Unknown):
-        return f"<{', '.join(value.inputs) or 'unknown'}>"
-    if not isinstance(value, Symbolic | dict | list | tuple | set):
-        return repr(value)
-    if depth >= MAX_SHOWN_DEPTH:
-        return "..."
-
-    def show(part: Any) -> str:
-        return _render(part, depth + 1)
-
-    def listed(parts: Any, keywords: Any = ()) -> str:
-        texts: list[str] = []
-        for label, part in (*(("", part) for part in parts), *keywords):
-            if sum(map(len, texts)) > MAX_SHOWN_LENGTH >> depth:
-                return ", ".join([*texts, "..."])
-            texts.append(label + show(part))
-        return ", ".join(texts)
-
-    def operand(part: Any) -> str:
-        return f"({show(part)})" if isinstance(part, Operation | Choice) and _is_infix(part) else show(part)
-
-    match value:
-        case Attribute():
-            return f"{operand(value.owner)}.{value.name}"
-        case Item():
-            return f"{operand(value.owner)}[{show(value.key)}]"
-        case Operation() if _is_infix(value):
-            return f" {value.op} ".join(map(operand, value.operands[:4]))
-        case Operation() if value.op in _PREFIXES:
-            return _PREFIXES[value.op] + operand(value.operands[0])
-        case Operation():
-            return f"{value.op}({listed(value.operands)})"
-        case Call():
-            return (
-                f"{show(value.callee)}({listed(value.args, [(f'{k}=', v) for k, v in value.kwargs.items()])})"
-            )
-        case LoopItem():
-            return f"<each of {show(value.loop.iterable)}>"
-        case Comprehension():
-            return f"[{show(value.element)} for ...{''.join(f' if {show(c)}' for c in value.conditions)}]"
-        case Choice():
-            yes, no = value.alternatives
-            return f"{operand(yes)} if {show(value.condition)} else {show(no)}"
-        case Namespace():
-            return f"{value.kind}(...)"
-        case dict():
-            return "{" + listed((), [(f"{show(key)}: ", item) for key, item in value.items()]) + "}"
-        case tuple():
-            return f"({listed(value)}{',' * (len(value) == 1)})"
-        case set():
-            return "{" + ", ".join(sorted(map(show, islice(value, 20)))) + "}"
-    return f"[{listed(value)}]"
-
-
-_PREFIXES = {"not": "not ", "neg": "-", "pos": "+", "~": "~", "*": "*"}
-_WORDS = frozenset({"and", "or", "in", "not in", "is", "is not"})
-
-
-def _is_infix(value: Operation | Choice) -> bool:
-    if isinstance(value, Choice):
-        return True
-    return len(value.operands) > 1 and (value.op in _WORDS or not value.op[0].isalpha())
