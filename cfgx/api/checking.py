@@ -26,7 +26,7 @@ class Check:
     jobs: list[str] = field(default_factory=list)
     """The file that each job was read from."""
     unread: list[str] = field(default_factory=list)
-    """Files that were named and could not be checked."""
+    """Files that were named and could not be checked, and those on which cfgx failed."""
     fixable: set[Finding] = field(default_factory=set)
     fixed: list[Finding] = field(default_factory=list)
     rewritten: list[writing.Rewritten] = field(default_factory=list)
@@ -75,10 +75,12 @@ def check(
     strict: bool = False,
     fix: bool = False,
     diff: bool = False,
+    keep_going: bool = False,
 ) -> Check:
     """Run the rules on the jobs in these files and folders. `[tool.cfgx]` fills what is not given.
 
-    `fix` writes the safe fixes; `diff` only works them out.
+    `fix` writes the safe fixes; `diff` only works them out. With `keep_going`, a fault in cfgx itself
+    is not raised: its file becomes one of `unread`, and the others are checked.
     """
     named = list(dict.fromkeys(os.path.normpath(path) for path in map(os.fspath, paths))) or ["."]
     if "-" in named and (fix or diff):
@@ -96,11 +98,14 @@ def check(
             host_memory or kept.get("host-memory"),
             parameters or kept.get("parameters"),
         ),
+        keep_going,
     )
     selection = Selection(settings, select, ignore)
     entries = list(dict.fromkeys(entry for path in named for entry in _entries(path, settings, exclude)))
     result = check_held(entries, files, options, selection, mend=fix or diff, keep=not diff)
     result.strict = strict or kept.get("strict", False)
+    if "-" in named:
+        result.fixable.clear()
     if fix and not diff:
         writing.write(result.rewritten)
         result.written = True

@@ -56,3 +56,10 @@ class CfgxError(Exception):
 
     def to_json(self) -> dict[str, object]:
         return {"findings": [finding.to_json() for finding in self.findings], "needs": self.needs}
+
+
+def internal_error(error: Exception, position: Position | None = None) -> CfgxError:
+    message = f"cfgx itself failed: {type(error).__name__}: {error}"
+    return CfgxError(
+        "internal-error", message, position, "Run it again with --debug, and report the traceback."
+    )

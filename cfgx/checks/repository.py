@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from cfgx.base.files import Files
-from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.findings import CfgxError, Finding, internal_error
 from cfgx.base.values import Position
+from cfgx.checks.guessed_ranks import softened
 from cfgx.checks.running import NO_HARDWARE, Found, check_job, check_sources, without_vaguer
 from cfgx.job.job import LAUNCH_CHOICE, SHELL_SUFFIXES, Job
 from cfgx.memory.hardware import Hardware
@@ -25,6 +27,7 @@ MOST_LAUNCHES = 16
 _LIKELY = 45
 # A launch script leads to the code, and the code to its config.
 _ORDER = {"shell": 0, "flags": 0, "python": 1}
+_TRAINING = r"(?i)train|finetune|torchrun|deepspeed|megatron|colossal|accelerate|distributed|srun"
 _NO_JOB = ("no-job-found", "no-launch", "empty-input")
 
 
@@ -40,6 +43,7 @@ class Options(NamedTuple):
     given: Mapping[str, str] = {}
     model: str | None = None
     hardware: Hardware = NO_HARDWARE
+    keep_going: bool = False
 
 
 class Checked(NamedTuple):
@@ -47,18 +51,33 @@ class Checked(NamedTuple):
     found: list[Found]
     readings: list[Reading]
     failure: CfgxError | None = None
-    """Why a file that the user named could not be read as a job."""
+    """Why a file that the user named could not be read as a job, or how cfgx failed on any file."""
 
 
 def check_entries(entries: Iterable[Entry], files: Files, options: Options) -> Iterator[Checked]:
     """A file that is part of a job is not checked again as a job of its own."""
     parts: set[str] = set()
-    scores = {entry: _rank(entry, files, options) for entry in entries}
+    scores = {}
+    for entry in entries:
+        try:
+            scores[entry] = _rank(entry, files, options)
+        except Exception as error:
+            yield _crashed(entry, error, options)
     for entry in sorted(scores, key=scores.__getitem__):
         if os.path.normpath(entry.path) not in parts:
-            checked = check_entry(entry, files, options)
+            try:
+                checked = check_entry(entry, files, options)
+            except Exception as error:
+                checked = _crashed(entry, error, options)
             parts.update(path for reading in checked.readings for path in _parts_of(reading))
             yield checked
+
+
+def _crashed(entry: Entry, error: Exception, options: Options) -> Checked:
+    """With `keep_going`, a fault in cfgx fails the one file that shows it."""
+    if isinstance(error, CfgxError) or not options.keep_going:
+        raise error
+    return Checked(entry, [], [], internal_error(error, Position(entry.path)))
 
 
 def check_entry(entry: Entry, files: Files, options: Options) -> Checked:
@@ -72,16 +91,21 @@ def check_entry(entry: Entry, files: Files, options: Options) -> Checked:
         failure = error
     if entry.root is None and readings and _lacks_config(readings[0]):
         readings = list(_launched_from_beside(entry, files, options)) or readings
-    found = [each for reading in readings for each in check_job(reading, options.hardware)]
+    found = [each for reading in readings for each in softened(check_job(reading, options.hardware), reading)]
     found = [each for each in found if each.finding.code != "several-launches" or len(readings) == 1]
     paths = {entry.path, *(path for reading in readings for path in reading.job.files.opened)}
     found += check_sources(sorted(paths), files, options.dialect, readings, entry.root)
     if failure is not None and entry.root is not None:
-        if failure.finding.code not in _NO_JOB:
+        if failure.finding.code not in _NO_JOB and _speaks_of_training(entry, files, options):
             where, message = failure.finding.position or Position(entry.path), failure.finding.message
             found.append(Found(Finding("not-checked", "warning", message, where, failure.finding.hint)))
         failure = None
     return Checked(entry, without_vaguer(found), readings, failure)
+
+
+def _speaks_of_training(entry: Entry, files: Files, options: Options) -> bool:
+    job = _job(entry, files, options)
+    return job is None or job.kind != "shell" or bool(re.search(_TRAINING, job.source.text))
 
 
 def _lacks_config(reading: Reading) -> bool:

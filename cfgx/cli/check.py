@@ -53,7 +53,7 @@ def check(
     ] = CheckFormat.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Find what a framework would refuse, or would run otherwise than you meant."""
+    """Find what a framework would refuse, or run otherwise than meant."""
     from cfgx.api.checking import check as run_rules
 
     terminal: Terminal = context.obj
@@ -72,6 +72,7 @@ def check(
         strict=strict,
         fix=fix,
         diff=diff,
+        keep_going=not terminal.debug,
     )
     terminal.result(
         result.to_json() if terminal.as_json else {},

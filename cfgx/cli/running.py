@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import typer
 
-from cfgx.base.findings import CfgxError
+from cfgx.base.findings import CfgxError, internal_error
 from cfgx.cli.commands import app
 from cfgx.cli.terminal import COULD_NOT_RUN, Terminal
 
@@ -18,6 +18,7 @@ _INTERRUPTED = 130
 def run(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     terminal = Terminal(as_json=_wants_json(arguments))
+    terminal.debug = "--debug" in arguments
     try:
         status = app(arguments, prog_name="cfgx", standalone_mode=False, obj=terminal)
         return status if isinstance(status, int) else 0
@@ -28,7 +29,7 @@ def run(arguments: list[str] | None = None) -> int:
         terminal.fail(CfgxError("interrupted", "interrupted"))
         return _INTERRUPTED
     except Exception as error:
-        if "--debug" in arguments and not _is_usage(error):
+        if terminal.debug and not _is_usage(error):
             raise
         terminal.fail(_as_cfgx_error(error))
         return (
@@ -54,5 +55,4 @@ def _as_cfgx_error(error: Exception) -> CfgxError:
         context = getattr(error, "ctx", None)
         hint = f"See `{context.command_path if context else 'cfgx'} --help`."
         return CfgxError("usage", error.format_message(), hint=hint)  # type: ignore[attr-defined]
-    message = f"cfgx itself failed: {type(error).__name__}: {error}"
-    return CfgxError("internal-error", message, hint="Run it again with --debug, and report the traceback.")
+    return internal_error(error)

@@ -17,6 +17,7 @@ FINE, DIFFERS, COULD_NOT_RUN = 0, 1, 2
 class Terminal:
     def __init__(self, as_json: bool = False) -> None:
         self.as_json = as_json
+        self.debug = False
         self.redirected = False
         """Standard output is a file that an unquoted arrow made, so results go to standard error."""
 
