@@ -45,9 +45,10 @@ def decode(data: bytes, path: str) -> Source:
 
 def decoded(data: bytes, path: str) -> tuple[bytes, str, str]:
     """The byte-order mark, the encoding, and the text with its own line ends."""
-    # GB18030 is what Chinese Windows editors save; Latin-1 never fails and keeps ASCII intact.
+    # GB18030 and cp1252 are what Windows editors save; Latin-1 never fails and keeps ASCII intact.
     unmarked = [
-        (codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8), name) for name in ("utf-8", "gb18030", "latin-1")
+        (codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8), name)
+        for name in ("utf-8", "gb18030", "cp1252", "latin-1")
     ]
     for mark, encoding in [pair for pair in _MARKS if data.startswith(pair[0])][:1] or unmarked:
         try:

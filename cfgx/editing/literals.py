@@ -72,7 +72,7 @@ def _spell_number(value: int | float, syntax: Syntax, like: str) -> str:
     if isinstance(value, int):
         return f"{value:_}" if re.fullmatch(r"\d+(_\d{3})+", like) else str(value)
     value = float(f"{value:.15g}")
-    if "e" not in repr(value) and not re.fullmatch(r"[\d.]+[eE][-+]?\d+", like):
+    if not math.isfinite(value) or ("e" not in repr(value) and not re.fullmatch(r"[\d.]+[eE][-+]?\d+", like)):
         return repr(value)
     digits, exponent = f"{value:.14e}".split("e")
     digits = digits.rstrip("0").rstrip(".")

@@ -8,11 +8,11 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from cfgx.schemas.plan import Plan
+from cfgx.translator.arithmetic import divisors
 
 DEGREES = ("parallel.tensor", "parallel.pipeline", "parallel.context", "parallel.expert")
 _LARGEST_TENSOR = 8
 """Tensor parallelism is not raised past one usual node."""
-_LARGEST_DIVISOR = 2**16
 _NEAREST = 2
 
 
@@ -49,7 +49,7 @@ def layouts(plan: Plan, world: int, growable: Collection[str] = ()) -> Iterator[
 def nearest(plan: Plan, world: int) -> list[int]:
     """The closest world sizes, on either side, at which the job keeps its degrees."""
     degrees = degrees_of(plan)
-    sizes = [data * degrees.ranks for data in _divisors(_unit(plan))]
+    sizes = [data * degrees.ranks for data in divisors(_unit(plan))]
     sizes = [size for size in sizes if next(_with_degrees(plan, size, degrees), None)]
     return [s for s in sizes if s < world][-_NEAREST:] + [s for s in sizes if s > world][:_NEAREST]
 
@@ -77,24 +77,19 @@ def _unit(plan: Plan) -> int:
     return math.gcd(plan.batch.global_ or 1, *(size for _, size in plan.batch.ramp or ()))
 
 
-def _divisors(number: int) -> list[int]:
-    low = [size for size in range(1, min(math.isqrt(number), _LARGEST_DIVISOR) + 1) if number % size == 0]
-    return sorted({*low, *(number // size for size in low)})
-
-
 def _choices(plan: Plan, key: str, world: int, may_grow: bool) -> list[int]:
     model, old = plan.model, plan.get(key) or 1
-    sizes = set(_divisors(old))
+    sizes = set(divisors(old))
     if key == "parallel.tensor":
         if plan.parallel.tensor_mode not in (None, "1d"):
             return [old]
         widths = [size for size in (model.heads, model.kv_heads, model.hidden, model.ffn) if size]
         widths += [model.sequence] if plan.parallel.sequence and model.sequence else []
         if may_grow and model.heads:
-            sizes.update(size for size in _divisors(math.gcd(*widths)) if size <= _LARGEST_TENSOR)
+            sizes.update(size for size in divisors(math.gcd(*widths)) if size <= _LARGEST_TENSOR)
     elif key == "parallel.pipeline":
         if may_grow and model.layers:
-            sizes.update(_divisors(model.layers))
+            sizes.update(divisors(model.layers))
         if (plan.parallel.chunks or 1) > 1:
             sizes -= {1}
     return [size for size in sizes if world % size == 0]
@@ -110,7 +105,7 @@ def _with_degrees(plan: Plan, world: int, degrees: Degrees) -> Iterator[Plan]:
     if data * degrees.context * (degrees.tensor if is_folded else 1) % degrees.expert:
         return
     share = (batch.global_ or 1) // data
-    sizes = [size for size in _divisors(_unit(plan) // data) if _fills(plan, data * size, degrees.pipeline)]
+    sizes = [size for size in divisors(_unit(plan) // data) if _fills(plan, data * size, degrees.pipeline)]
     kept = [size for size in sizes if share // size == batch.accumulation]
     smaller = [size for size in reversed(sizes) if size <= (batch.micro or 0)]
     # Not every job can accumulate, or change how often it does.

@@ -182,14 +182,8 @@ class Schema:
 
         section, _, leaf = spelling[:200].rpartition(".")
         section = self._canonical(section)
-        siblings: dict[str, str] = {}
-        elsewhere = []
-        for known in self._names:
-            known_section, _, known_leaf = known.rpartition(".")
-            if known_section == section:
-                siblings.setdefault(_plain(known_leaf), known)
-            elif known_leaf == leaf:
-                elsewhere.append(known)
+        by_section, by_leaf = self._spellings
+        siblings, elsewhere = by_section.get(section, {}), by_leaf.get(leaf, [])
         leaf = _plain(leaf)
         if leaf in siblings:
             return siblings[leaf]
@@ -200,6 +194,17 @@ class Schema:
         if close := get_close_matches(leaf, near, n=1, cutoff=0.8):
             return siblings[close[0]]
         return elsewhere[0] if len(elsewhere) == 1 else None
+
+    @cached_property
+    def _spellings(self) -> tuple[dict[str, dict[str, str]], dict[str, list[str]]]:
+        """Every spelling by its section and its plain last part, and by its last part alone."""
+        by_section: dict[str, dict[str, str]] = {}
+        by_leaf: dict[str, list[str]] = {}
+        for known in self._names:
+            section, _, leaf = known.rpartition(".")
+            by_section.setdefault(section, {}).setdefault(_plain(leaf), known)
+            by_leaf.setdefault(leaf, []).append(known)
+        return by_section, by_leaf
 
     def _parse(self, name: str) -> Key:
         aliases, dest, kind, action, nargs, default, const, choices, marks, position, spans, past = (

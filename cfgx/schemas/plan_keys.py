@@ -4,6 +4,9 @@ from typing import Literal
 
 from cfgx.schemas.plan import KEYS
 
+NO_LIMIT = 1e20
+"""A clipping limit from here up never acts. It says "do not clip" to an engine that takes 0 as a limit."""
+
 WORLD_SIZE_INPUT = "--world-size"
 
 # `convert` stops without these; any other unknown becomes a required input of the output.

@@ -26,8 +26,20 @@ def compute(function: Callable[..., Any], *values: Any) -> Any:
         return unknown
     try:
         return function(*values)
-    except (ArithmeticError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, TypeError, ValueError):
         return Unknown(f"cannot be worked out from {', '.join(f'{value!r:.30}' for value in values)}")
+
+
+def divisors(number: int) -> list[int]:
+    """In rising order. They are complete up to 2**32; beyond it some in the middle are left out."""
+    low = [size for size in range(1, min(math.isqrt(number), 2**16) + 1) if number % size == 0]
+    return sorted({*low, *(number // size for size in low)})
+
+
+def largest_divisor(number: int, limit: int) -> int:
+    if limit > 0 and number % limit == 0:
+        return limit
+    return max((size for size in divisors(number) if size <= limit), default=1)
 
 
 def solve_layout(draft: Draft) -> Any:

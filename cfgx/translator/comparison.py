@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import sys
 from itertools import pairwise
 from operator import sub
 from typing import Any, NamedTuple
 
 from cfgx.schemas.plan import KEYS, Plan
-from cfgx.schemas.plan_keys import Weight, weight
+from cfgx.schemas.plan_keys import NO_LIMIT, Weight, weight
 from cfgx.translator.ledger import plain
 from cfgx.translator.reading import Reading
 
@@ -48,6 +49,10 @@ def compare(left: Reading, right: Reading) -> list[Difference]:
 def _value(reading: Reading, key: str) -> Any:
     """The value at `key`, with what a known architecture implies where it leaves the key out."""
     value, model = reading.plan.get(key), reading.plan.model
+    if key == "optimizer.clip_norm" and value is not None and value >= NO_LIMIT:
+        return 0.0
+    if key == "optimizer.no_decay" and value == "names" and reading.plan.optimizer.no_decay_names == ():
+        return "none"
     if key in reading.origins or model.activation is None:
         return value
     if key == "model.head_size" and model.hidden and model.heads:
@@ -104,7 +109,9 @@ def first_different_step(left: Plan, right: Plan) -> int | None:
     steps = {corner + offset for corner in edges for offset in range(-2, 4)}
     for low, high in pairwise(edges):
         steps.update(low + (high - low) * index // _PROBES for index in range(_PROBES))
-    tolerance = RATE_TOLERANCE * max(_peaks(left, right))
+    # A curve may lie above its own peak, as where that is 0.
+    ends = (rate or 0 for plan in (left, right) for rate in (plan.schedule.min_lr, plan.schedule.start_lr))
+    tolerance = RATE_TOLERANCE * max(*_peaks(left, right), *ends, sys.float_info.min)
     within = sorted(step for step in steps if 0 <= step < length)
     return next((step for step in within if abs(sub(*_rates(left, right, step))) > tolerance), None)
 

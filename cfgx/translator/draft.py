@@ -28,6 +28,7 @@ class Draft:
         self.origins: dict[str, Origin] = {}
         self.settings: dict[str, Setting] = {}
         self.findings: list[Finding] = []
+        self._reported: set[Finding] = set()
         self.consistent = True
         self.parts: dict[str, Any] = {}
         for key in KEYS:
@@ -100,7 +101,8 @@ class Draft:
         self, severity: Severity, code: str, message: str, position: Position | None = None, hint: str = ""
     ) -> None:
         finding = Finding(code, severity, message, position, hint)
-        if finding not in self.findings:
+        if finding not in self._reported:
+            self._reported.add(finding)
             self.findings.append(finding)
 
     def depart(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import gcd
 from typing import NamedTuple
 
+from cfgx.translator.arithmetic import largest_divisor
 from cfgx.translator.output import Output
 
 
@@ -26,8 +27,8 @@ def refit(output: Output, model_ranks: int, why: str) -> Layout:
         plan.get(key) for key in ("parallel.world", "parallel.data", "batch.micro", "batch.global")
     )
     unit = gcd(total, *(size for _, size in plan.batch.ramp or ()))
-    new_data = max(size for size in range(1, min(unit, max(1, world // model_ranks)) + 1) if unit % size == 0)
-    new_micro = max(size for size in range(1, min(micro, unit) + 1) if unit // new_data % size == 0)
+    new_data = largest_divisor(unit, world // model_ranks)
+    new_micro = largest_divisor(unit // new_data, micro)
     layout = Layout(new_data * model_ranks, new_data, new_micro, total // (new_data * new_micro))
     if layout.world != world:
         output.manual(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from cfgx.translator.arithmetic import largest_divisor
 from cfgx.translator.layout import refit
 from cfgx.translator.output import Keys, Outcome, Output
 
@@ -13,8 +14,6 @@ LOW_LEVEL = "LowLevelZeroPlugin"
 GEMINI = "GeminiPlugin"
 HYBRID = "HybridParallelPlugin"
 MOE = "MoeHybridParallelPlugin"
-
-_MAX_TRIED_DIVISOR = 65_536
 
 
 class Layout:
@@ -80,11 +79,11 @@ class Layout:
     def _fit_pipeline(self) -> None:
         fewest, shared = min(self._sizes) // self.data, math.gcd(*self._sizes) // self.data
         if fewest < self.pipeline:
-            self.pipeline = _largest_divisor(self.pipeline, fewest)
+            self.pipeline = largest_divisor(self.pipeline, fewest)
             note = f"ColossalAI needs a micro-batch for each stage, and a step has only {fewest} on a rank"
             self._move("parallel.pipeline", "PIPELINE_PARALLEL", f"{note}; each stage holds more layers")
         if fewest // self.micro < self.pipeline:
-            self.micro = _largest_divisor(shared, fewest // self.pipeline)
+            self.micro = largest_divisor(shared, fewest // self.pipeline)
         if self.chunks > 1 and (self.pipeline == 1 or shared // self.micro % self.pipeline):
             self.chunks = 1
             note = "ColossalAI interleaves only a multiple of the stages in micro-batches; the bubble grows"
@@ -183,9 +182,3 @@ class Layout:
             note = f"the same global batch, as {self.accumulation} micro-batches of {self.micro}"
             outcome = Outcome("equivalent", "MICRO_BATCH, ACCUMULATION", note)
             self.moved.append((("batch.micro", "batch.accumulation"), outcome))
-
-
-def _largest_divisor(number: int, limit: int) -> int:
-    if limit > 0 and number % limit == 0:
-        return limit
-    return next((size for size in range(min(limit, _MAX_TRIED_DIVISOR), 1, -1) if number % size == 0), 1)

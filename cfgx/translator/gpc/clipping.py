@@ -6,12 +6,11 @@ import re
 from typing import Any
 
 from cfgx.schemas import releases
+from cfgx.schemas.plan_keys import NO_LIMIT
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.gpc.config import Config
 
 MOVED_TO_LEGACY = "0.3.3"
-NO_LIMIT = 1e20
-"""A limit from here up is how a config says "do not clip" to an engine that takes 0 as a limit."""
 _BEFORE_THE_MOVE = "0.2.5"
 _OLD_SPELLING = (
     r"\bcolossalai\.(?:amp|core|engine|trainer|initialize|zero\.(?:shard_utils|init_ctx|legacy))\b"

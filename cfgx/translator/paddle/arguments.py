@@ -69,9 +69,18 @@ class Arguments:
         if self.line.hidden is not None:
             return self.line.hidden
         if name in self.script.declared and self.script.declared[name].default is not None:
-            return self.script.declared[name].default
+            return self._own_default(name)
         key = self.key(name)
         return key.default if key and key.exists_in(self.release) else None
+
+    def _own_default(self, name: str) -> Any:
+        declared, key = self.script.declared[name], self.key(name)
+        if key is None or key.type not in ("int", "float") or isinstance(declared.default, Unknown):
+            return declared.default
+        try:
+            return _typed(declared.default, key.type)
+        except ValueError as complaint:
+            return Unknown(f"the default of --{name} {complaint}", declared.position)
 
     def setting(self, *names: str) -> Setting:
         name = self.first(*names)

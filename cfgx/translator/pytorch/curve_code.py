@@ -141,6 +141,9 @@ def write_curve(module: Module) -> None:
     optional = frozenset(name for name, used in chosen.items() if used)
     shape = _Shape(schedule.warmup or "none", schedule.decay or "constant", runs_on, optional)
     output.exact("schedule", f"{FUNCTION}()")
+    if output.plan.optimizer.lr == 0:
+        note = f"the scheduler divides by {PEAK}, which is 0; give --set optimizer.lr=RATE"
+        output.changed(("schedule", "optimizer.lr"), f"{FUNCTION}()", note)
     for name in shape.constants():
         _write_constant(module, name)
     if "math." in shape.code():
