@@ -13,7 +13,7 @@ from cfgx.editing.changes import CannotEdit
 from cfgx.editing.editor import Editor
 from cfgx.editing.spans import Edit, Span
 from cfgx.editing.tracing import Proposal, proposals, sources
-from cfgx.memory.hardware import Hardware
+from cfgx.memory.hardware import USUAL_NODE, Hardware
 from cfgx.rescaling.allocation import edit_copies, edit_directives, is_scheduled
 from cfgx.rescaling.shapes import Shape, largest_node, reshaped, shape_for, shape_of
 
@@ -83,7 +83,8 @@ def _completed(stated: Shape, world: int | None) -> Shape:
     if world and each and not nodes and world % each == 0:
         nodes = world // each
     elif world and nodes and not each and world % nodes == 0:
-        each = world // nodes
+        # A launcher that names no host and starts more than a node's ranks has a host file of its own.
+        each, nodes = (None, None) if nodes == 1 and world > USUAL_NODE else (world // nodes, nodes)
     return Shape(each, nodes, world)
 
 

@@ -123,7 +123,9 @@ def _relaid(prover: Prover, launched: Editor, plans: list[Plan]) -> Editor:
     before, now = prover.original.reading, launched.reading.plan
     # A job that states its global batch may need no further edit.
     is_cut_alike = now.batch.micro == (plans[0].batch.micro if before.plan.batch.micro else now.batch.micro)
-    if now.batch.micro and is_cut_alike and degrees_of(now) == degrees_of(before.plan):
+    degrees = degrees_of(now)
+    holds_experts = (now.parallel.world or 1) % (degrees.expert * degrees.pipeline) == 0
+    if now.batch.micro and is_cut_alike and holds_experts and degrees == degrees_of(before.plan):
         with suppress(CannotEdit):
             return prover.proved(launched)
     counts = [

@@ -140,3 +140,15 @@ def test_converting_to_another_size_also_makes_the_target_fit(target, tmp_path):
     codes = {finding.code for finding in result.findings}
     assert (result.ok, "to-fit" in codes, "gpu-memory" in codes) == (True, True, False)
     assert (cfgx.estimate_memory(out, gpu="a100-40g").fits, result.target.plan.batch.global_) == (True, 64)
+
+
+def test_experts_are_not_left_on_more_ranks_than_there_are():
+    flags = "--micro-batch-size 1 --global-batch-size 64 --num-experts 64 --moe-expert-parallel-size $GPUS"
+    files = megatron(
+        f"{flags} --deepspeed --deepspeed_config ds.json --no-pipeline-parallel", "deepspeed", "GPUS=64"
+    )
+    files["ds.json"] = (
+        '{"train_batch_size": 64, "train_micro_batch_size_per_gpu": 1, "bf16": {"enabled": true}}'
+    )
+    outcome = rescaled(files, 16, world_size=64)
+    assert (new_lines(files, outcome), outcome.shape.ranks_per_node) == (["GPUS=16"], None)
