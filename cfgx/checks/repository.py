@@ -168,7 +168,7 @@ def _job(entry: Entry, files: Files, options: Options) -> Job | None:
         source = files.read(entry.path)
     except CfgxError:  # data files are large or binary; a file that was named fails when it is read as a job
         return None
-    return source and Job(source, files, options.given, options.world_size)
+    return None if source is None else Job(source, files, options.given, options.world_size)
 
 
 def _may_launch(job: Job) -> bool:

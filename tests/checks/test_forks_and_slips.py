@@ -2,6 +2,7 @@
 
 import pytest
 
+import cfgx
 from tests.jobs import checked, found
 
 LAUNCH = """\
@@ -62,8 +63,6 @@ def test_one_old_spelling_among_new_ones_is_the_one_that_is_blamed():
 
 
 def test_the_yaml_of_another_trainer_is_no_megatron_job(tmp_path):
-    import cfgx
-
     shared = "num_layers: 2\nhidden_size: 8\ntrain_iters: 9\nlr_decay_style: cosine\n"
     own = "pipe_parallel_size: 1\npos_emb: rotary\nnorm: rms\nno_weight_tying: true\ncheckpoint_factor: 9\n"
     (tmp_path / "ours.yaml").write_text(shared)
@@ -99,3 +98,49 @@ def test_no_fix_turns_offload_on():
     (misplaced,) = [each for each in found({"ds.json": config}) if each.finding.code == "unknown-setting"]
     assert "zero_optimization.offload_optimizer" in misplaced.finding.hint
     assert not misplaced.fix
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_job"),
+    [
+        (
+            "lora.json",
+            '{"train_batch_size": 1, "optimizer": "AdamW8bit", "epoch": 1, "vae": "", "sdxl": 1}',
+            False,
+        ),
+        ("ds.json", '{"train_batch_size": 8, "fp16": {"enabled": true}, "ours": 1}', True),
+        ("tuning.py", 'SPACE = {"train_batch_size": 8, "learning_rate": 0.1, "epochs": 3}\n', False),
+        ("constants.py", "MAX_BATCH_SIZE = 1\nTOKENIZER = 'ours'\n", False),
+        ("config.py", "BATCH_SIZE = 8\nclip_grad_norm = 1.0\n", True),
+    ],
+)
+def test_one_common_name_makes_no_job_in_a_folder(tmp_path, name, text, is_job):
+    (tmp_path / name).write_text(text)
+    assert bool(cfgx.check(tmp_path).jobs) == is_job
+
+
+@pytest.mark.parametrize(
+    ("nodes", "options", "severity"),
+    [
+        ("${SLURM_NNODES:-1}", {}, "warning"),
+        ("${SLURM_NNODES:-1}", {"world_size": 8}, "error"),
+        ("${SLURM_NNODES:-1}", {"values": {"SLURM_NNODES": 3}}, "error"),
+        ("1", {}, "error"),
+    ],
+)
+def test_ranks_that_the_scheduler_may_set_give_no_error(tmp_path, nodes, options, severity):
+    launch = LAUNCH.format("--tensor-model-parallel-size 16").replace(
+        "torchrun", f"torchrun --nnodes {nodes}"
+    )
+    (tmp_path / "run.sh").write_text(launch)
+    findings = cfgx.check(tmp_path, select=["world-not-divisible"], **options).findings
+    assert [finding.severity for finding in findings] == [severity]
+
+
+def test_a_fork_may_keep_a_spelling_that_megatron_dropped():
+    job = {
+        "run.sh": LAUNCH.format("--override-lr-scheduler --norm-epsilon 1e-5 --no-rope-fusion --qk-layernorm")
+    }
+    assert shown(job, "flag-not-in-release")
+    parser = {"megatron/arguments.py": "group.add_argument('--override-lr-scheduler')\n"}
+    assert not shown(job | parser, "flag-not-in-release")

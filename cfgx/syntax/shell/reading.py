@@ -135,4 +135,5 @@ def _result(shell: Shell) -> ShellRun:
         findings,
         frozenset(shell.used),
         variables,
+        tuple(shell.defaulted),
     )

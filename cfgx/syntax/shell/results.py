@@ -112,6 +112,8 @@ class ShellRun(NamedTuple):
     """The given names that the script consulted."""
     variables: Mapping[str, Word] = {}
     """The script's variables at its end; an array's elements are joined by spaces."""
+    defaulted: tuple[str, ...] = ()
+    """The variables that the caller may set, and that were read as unset."""
 
     def written_file(self, name: Word, folder: str = ".") -> WrittenFile | None:
         return find_written(self.written, name, folder)

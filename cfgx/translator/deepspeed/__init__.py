@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
     from cfgx.syntax.shell import Word
 
-_KEYS = re.compile(
-    r"\b(?:train_batch_size|train_micro_batch_size_per_gpu|zero_optimization|steps_per_print|gradient_clipping"
-    r"|wall_clock_breakdown)\b[\"']?\s*:"
+_OWN_KEYS = re.compile(
+    r"\b(?:train_micro_batch_size_per_gpu|zero_optimization|steps_per_print|wall_clock_breakdown)\b[\"']?\s*:"
 )
+# These tell only in a file that is mostly DeepSpeed's.
+_SHARED_KEYS = re.compile(r"\b(?:train_batch_size|gradient_clipping)\b[\"']?\s*:")
 # Other programs' configs have these too.
 _USUAL_KEYS = re.compile(
     r"\b(?:gradient_accumulation_steps|fp16|bf16|bfloat16|optimizer|scheduler)\b[\"']?\s*:"
@@ -32,18 +33,26 @@ _CONFIG_FLAGS = (
 def detect(job: Job) -> int:
     text = job.source.text
     if job.kind == "json":
-        return 90 if _KEYS.search(text) else 40 if _USUAL_KEYS.search(text) else 0
+        if _OWN_KEYS.search(text) or (_SHARED_KEYS.search(text) and _is_mostly_known(text)):
+            return 90
+        return 40 if _SHARED_KEYS.search(text) or _USUAL_KEYS.search(text) else 0
     if job.kind == "python":
         if re.search(_INITIALIZE, text):
             return 95
-        return (
-            60
-            if re.search(
-                r"[\"'](?:train_micro_batch_size_per_gpu|zero_optimization|train_batch_size)[\"']\s*:", text
-            )
-            else 0
-        )
+        if re.search(r"[\"'](?:train_micro_batch_size_per_gpu|zero_optimization)[\"']\s*:", text):
+            return 60
+        if re.search(r"[\"']train_batch_size[\"']\s*:", text):
+            return 60 if _OWN_KEYS.search(text) or _is_mostly_known(text) else 40
+        return 0
     return max((launch_score(job, launch) for launch in job.launches), default=0)
+
+
+def _is_mostly_known(text: str) -> bool:
+    from cfgx.schemas.keys import schema
+
+    known = {part for key in schema("deepspeed") for part in key.name.split(".")}
+    names = set(re.findall(r"(?<![\w-])([\w-]+)[\"']\s*:", text))
+    return len(names - known) <= len(names & known)
 
 
 def launch_score(job: Job, launch: Launch) -> int:

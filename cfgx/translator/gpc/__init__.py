@@ -46,7 +46,10 @@ def config_score(text: str) -> int:
         return 55 if "colossalai" in code and re.search(_SECTION, code, re.MULTILINE) else 0
     if re.search(f"{_SECTION}|{_NESTED}", code, re.MULTILINE):
         return 75
-    return 50 if re.search(f"{_LIBRARY_KEY}|{_CONVENTION}", code, re.MULTILINE) else 0
+    if not re.search(f"{_LIBRARY_KEY}|{_CONVENTION}", code, re.MULTILINE):
+        return 0
+    # Any project may keep a BATCH_SIZE in a file of constants.
+    return 50 if re.search(f"{_LIBRARY_KEY}|colossalai|titans", code, re.MULTILINE) else 40
 
 
 def launch_score(job: Job, launch: Launch) -> int:

@@ -19,6 +19,7 @@ _WORKS_IN = {
     "--checkpoint-activations": "1.0..3.0,mds",
     "--rampup-batch-size": "2.0..0.17.0,mds",
 }
+ONLY_PARSED = frozenset(_WORKS_IN)
 
 
 def since(release: str, boundary: str) -> bool:

@@ -18,7 +18,7 @@ _JOB = "--swiglu --hidden-size 4096 --num-attention-heads 32"
 
 @megatron_rule("warning", example(_JOB, f"{_JOB} {_FFN} 11008"), settings=("--swiglu", _FFN))
 def check(view: View) -> Iterator[Problem]:
-    if view["--swiglu"] and not view.stated(_FFN) and not view.is_open:
+    if view["--swiglu"] and not view.stated(_FFN) and not view.is_open and not view.has_own_parser:
         ours, llama = view.planned("model.ffn"), -(-(8 * view.count("--hidden-size") // 3) // 256) * 256
         if ours != llama:
             message = f"with --swiglu, {_FFN} defaults to {ours}, where Llama has {llama}"

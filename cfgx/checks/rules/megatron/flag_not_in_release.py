@@ -19,7 +19,7 @@ from cfgx.checks.rules.megatron._view import View, megatron_rule
 from cfgx.editing.changes import Change, Remove, Rename, Set
 from cfgx.translator.megatron.flags import Flag
 from cfgx.translator.megatron.read_batch import RAMPUP
-from cfgx.translator.megatron.release import is_common, works_in
+from cfgx.translator.megatron.release import ONLY_PARSED, is_common, works_in
 from cfgx.translator.megatron.spellings import same_meaning
 
 _FULL = {"--recompute-granularity": "full", "--recompute-method": "uniform", "--recompute-num-layers": 1}
@@ -39,6 +39,8 @@ def check(view: View) -> Iterator[Problem]:
         if flag.key is None or not is_common(flag) or works_in(flag, view.release):
             continue
         if (flag.spelling == RAMPUP and args.since("2.0")) or view.program.registers(flag.name):
+            continue
+        if flag.spelling not in ONLY_PARSED and view.program.definer(flag.name):
             continue
         if view.stated("--deepspeed") and flag.key.releases == ("mds",):
             continue

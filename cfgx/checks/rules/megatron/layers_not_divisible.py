@@ -25,7 +25,8 @@ from cfgx.checks.rules.megatron._view import (
 
 @megatron_rule("error", example(f"{PP} 8", f"{PP} 4"), settings=(LAYERS, PP, *ENDS, *EXTRAS))
 def check(view: View) -> Iterator[Problem]:
-    if cuts_itself(view):
+    forks_way = any(flag.key is None and "pipeline" in flag.name for flag in view.args.flags)
+    if cuts_itself(view) or (forks_way and view.has_own_parser):
         return
     layers, stages = view.count(LAYERS), view.count(PP)
     if ends := [name for name in ENDS if view[name] is not None]:
