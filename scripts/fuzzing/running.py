@@ -74,7 +74,7 @@ def outcomes(
     context, done = multiprocessing.get_context("fork"), 0
     while done < len(names):
         reader, writer = context.Pipe(duplex=False)
-        child = context.Process(target=_work, args=(names[done:], make, seconds, writer))
+        child = context.Process(target=_work, args=(names[done:], make, seconds, reader, writer))
         child.start()
         writer.close()
         try:
@@ -91,10 +91,13 @@ def outcomes(
             reader.close()
 
 
-def _work(names: Sequence[str], make: Callable[[str], Case], seconds: float, writer: Connection) -> None:
+def _work(
+    names: Sequence[str], make: Callable[[str], Case], seconds: float, reader: Connection, writer: Connection
+) -> None:
     def out_of_time(*_: object) -> None:
         raise _OutOfTime
 
+    reader.close()  # so that this process ends with its parent
     # The parent may hold much already, as a test run does.
     with suppress(OSError), open("/proc/self/statm") as sizes:
         cap = int(sizes.read().split()[0]) * resource.getpagesize() + MAX_BYTES
