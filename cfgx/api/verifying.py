@@ -118,7 +118,19 @@ def native_of(reading: Reading) -> dict[str, Any]:
     if reading.native.get("module") and reading.plan.batch.ramp:  # also where the module may not run
         gaps.append(RAMP_GAP)
     gaps[:0] = reading.native.get("gaps", ())
-    return reading.native | {"gaps": gaps, "generated": is_unedited(reading, Files())}
+    return reading.native | {
+        "gaps": gaps,
+        "generated": is_unedited(reading, Files()),
+        "loss_mean": _claimed_mean(reading),
+    }
+
+
+def _claimed_mean(reading: Reading) -> str | None:
+    """How the job's own files average the loss; "unknown" where a setup module does so in its own way."""
+    origin = reading.origins.get("batch.loss_mean")
+    if origin is None or origin.kind == "given":
+        return None
+    return reading.plan.batch.loss_mean or ("unknown" if reading.native.get("module") else None)
 
 
 def suspects(verdict: Verification, source: Reading, target: Reading) -> list[str]:

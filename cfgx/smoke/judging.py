@@ -228,6 +228,11 @@ def _compare_miniatures(source: Side, target: Side, verdict: Verification, allow
     for mini, ours, theirs in pairs:
         found = traces.compare_traces(ours, theirs, mini)
         for difference in found:
+            if source.native.get("ragged") and (difference.quantity, difference.step) == (
+                "loss",
+                mini.first_step,
+            ):
+                difference = difference._replace(detail="is each micro-batch weighted by its labels?")
             verdict.differences.append(
                 blaming.explained(difference, verdict.differences, allow, mini.first_step)
             )

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from cfgx.smoke.drivers.protocol import Native
 from cfgx.smoke.drivers.verdict import LEFT_OUT
 
+_OVER_TOKENS = {"token", "rank-token"}
+
 
 class Options(NamedTuple):
     source_python: str | Path | None = None  # None: the environment of `cfgx env install`
@@ -25,7 +27,18 @@ def prepared(source: Native, target: Native, options: Options) -> tuple[Native, 
     world = source.get("world_size") or target.get("world_size")
     source, target = (side | {"world_size": side.get("world_size") or world} for side in (source, target))
     trust_target = options.execute or options.target_is_generated
-    return _permitted(source, options.execute), _permitted(target, trust_target)
+    return _with_samples(_permitted(source, options.execute), _permitted(target, trust_target))
+
+
+def _with_samples(source: Native, target: Native) -> tuple[Native, Native]:
+    """Sides that both claim a mean over tokens get samples of unequal length, which put that to the test."""
+    means = {side.get("loss_mean") for side in (source, target)}
+    if not means & _OVER_TOKENS:
+        return source, target
+    if len(means - {"unknown"}) == 1 and not source.get("withheld") and not target.get("withheld"):
+        return source | {"ragged": True}, target | {"ragged": True}
+    note = f"{LEFT_OUT}samples of unequal length, on which the two sides may average the loss differently"
+    return source | {"upgrades": [*(source.get("upgrades") or ()), note]}, target
 
 
 def _permitted(native: Native, may_execute: bool) -> Native:

@@ -23,7 +23,7 @@ class Run(Trace):
     def batches(self, data_rank: int, data_size: int, size: int | None = None) -> Iterator[dict[str, Any]]:
         """The micro-batches of `indices`."""
         for indices in self.indices(data_rank, data_size, size):
-            yield tiny.batch(indices)
+            yield tiny.batch(indices, bool(self.native.get("ragged")))
 
     def drew(self, indices: list[int]) -> None:
         """For a framework that loads the samples itself: those that this rank trains on."""

@@ -24,6 +24,7 @@ from .tiny_data import (
 )
 
 __all__ = ["FFN", "HEADS", "HIDDEN", "LAYERS", "NORM_EPS", "ROPE_BASE", "SEQUENCE", "VOCABULARY", "sample"]
+IGNORED = -100
 
 
 @cache
@@ -105,6 +106,10 @@ def loss_fn(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     return nn.functional.cross_entropy(logits[:, :-1].float().flatten(0, 1), labels[:, 1:].flatten())
 
 
-def batch(indices: list[int]) -> dict[str, torch.Tensor]:
+def batch(indices: list[int], ragged: bool = False) -> dict[str, torch.Tensor]:
+    """`ragged` samples have from 5 to 14 labels, so that it shows how their losses are averaged."""
     tokens = torch.tensor([sample(index) for index in indices], device="cpu")
-    return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "labels": tokens.clone()}
+    labels = tokens.clone()
+    for row, index in enumerate(indices if ragged else ()):
+        labels[row, 6 + index * index % 11 :] = IGNORED
+    return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "labels": labels}

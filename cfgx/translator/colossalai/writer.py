@@ -58,11 +58,8 @@ def _write_batch(module: Module, layout: Layout) -> None:
     output.exact("batch.micro", "MICRO_BATCH")
     output.exact(("batch.accumulation", "batch.global"), "ACCUMULATION")
     parts.write_ramp(module)
-    if output.plan.batch.loss_mean in parts.LABEL_WEIGHTS and layout.pipeline > 1:
-        note = (
-            "a pipeline counts micro-batches alike, which differs where they hold unequal numbers of tokens"
-        )
-        output.changed("batch.loss_mean", None, note)
+    if layout.pipeline > 1:
+        parts.settle_pipeline_mean(output)
 
 
 def _write_recompute(module: Module) -> None:

@@ -75,6 +75,7 @@ def write_module(output: Output, config: dict[str, Any], layout: Layout) -> str:
     piped = plan.parallel.pipeline != 1
     if piped:
         parts.write_loss(module)
+        parts.settle_pipeline_mean(output)
     module.block(
         _SETUP.format(
             docstring="`model` is an nn.Sequential from token ids to logits."

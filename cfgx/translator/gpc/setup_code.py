@@ -119,9 +119,9 @@ _RAMPED_LOOP = """\
 """
 _LOOP = """\
     device, losses = {device}, []
-    engine.zero_grad()
+{weights}    engine.zero_grad()
     for _ in range({count}):
-        loss = engine(**{{name: tensor.to(device) for name, tensor in next(batches).items()}})["loss"]
+        loss = engine(**{{name: tensor.to(device) for name, tensor in next(batches).items()}})["loss"]{weight}
         engine.backward(loss)  # divides by the accumulation count
         engine.step()  # acts after the last micro-batch
         losses.append(loss.detach().float())
@@ -216,5 +216,8 @@ def _train_step(config: ConfigModule) -> str:
         count = "count"
     tick = "" if config.is_legacy else "    state.scheduler.step()\n"
     if piped:
+        parts.settle_pipeline_mean(config.output)
         return code + _PIPELINE_LOOP.format(count=count, tick=tick)
-    return code + _LOOP.format(device=_device(config), count=count, tick=tick)
+    weights = "".join(f"    {line}\n" for line in parts.write_label_weights(config.setup, count, "device"))
+    weight = " * next(weights)" if weights else ""
+    return code + _LOOP.format(device=_device(config), count=count, tick=tick, weights=weights, weight=weight)

@@ -38,7 +38,7 @@ def read_constants(draft: Draft, run: PythonRun) -> None:
     if "label_weights" in run.names:
         where = run.names.where("label_weights")
         means = [mean for mean, code in LABEL_WEIGHTS.items() if is_emitted(run.names["label_weights"], code)]
-        is_used = means and ".loss * next(weights)" in ast.unparse(run.tree)
+        is_used = means and " * next(weights)" in ast.unparse(run.tree)
         mean = means[0] if is_used else Unknown("label_weights() or its use has been edited", where)
         draft.put("batch.loss_mean", mean, draft.state("label_weights()", True, where))
     if "BATCH_RAMP" in run.names and not is_emitted(run.names.get("global_batch"), RAMP_CODE):

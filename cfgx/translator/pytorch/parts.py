@@ -125,11 +125,19 @@ def write_label_weights(module: Module, count: str, device: str) -> list[str]:
         return []
     module.imports("torch")
     module.block(code)
-    module.output.exact("batch.loss_mean", "label_weights()")
+    module.output.exact("batch.loss_mean", "label_weights()", "it counts a causal LM's labels")
     return [
         f"drawn = [next(batches) for _ in range({count})]",
         f"batches, weights = iter(drawn), iter(label_weights(drawn, {device}))",
     ]
+
+
+def settle_pipeline_mean(output: Output) -> None:
+    if output.plan.batch.loss_mean in LABEL_WEIGHTS:
+        note = (
+            "a pipeline counts micro-batches alike, which differs where they hold unequal numbers of tokens"
+        )
+        output.changed("batch.loss_mean", None, note)
 
 
 def write_optimizer_constants(module: Module) -> list[str]:

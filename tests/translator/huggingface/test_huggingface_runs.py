@@ -9,6 +9,7 @@ import pytest
 
 from cfgx.api.verifying import native_of
 from cfgx.base.files import Files
+from cfgx.smoke.options import Options
 from cfgx.translator.read import read_job
 from cfgx.translator.write import write_job
 from tests.translator.huggingface.jobs import ORDINARY, SOURCES, job
@@ -49,6 +50,36 @@ def test_a_conversion_trains_the_same_and_really_shards(source, target, engine, 
     assert verdict.status == "passed", (verdict.faults, verdict.gaps, verdict.differences)
     side = "target" if target == "huggingface" else "source"
     assert any(line.startswith(f"{side}: sharding stage") for line in verdict.checked)
+
+
+BY_TOKEN = {"run.sh": job(ORDINARY)["run.sh"].replace("--bf16", "")}
+MEGATRON_BY_TOKEN = """torchrun --nproc_per_node 4 pretrain_gpt.py --num-layers 4 --hidden-size 64 \\
+  --num-attention-heads 4 --seq-length 32 --max-position-embeddings 32 --micro-batch-size 1 \\
+  --global-batch-size 16 --lr 1e-3 --train-iters 100 --tensor-model-parallel-size 2 \\
+  --calculate-per-token-loss --tokenizer-type NullTokenizer --vocab-size 100 --mock-data
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "target"), [(BY_TOKEN, "colossalai-gpc"), ({"run.sh": MEGATRON_BY_TOKEN}, "colossalai")]
+)
+def test_a_mean_over_tokens_carries_over(source, target, saved, smoke):
+    reading = saved("source", source)
+    written = saved("target", write_job(reading, target).files)
+    assert written.plan.batch.loss_mean == "token"
+    verdict = smoke.verify(native_of(reading), native_of(written))
+    assert verdict.status == "passed", (verdict.faults, verdict.gaps, verdict.differences)
+
+
+def test_weights_that_forget_the_other_ranks_fail(saved, smoke):
+    reading = saved("source", BY_TOKEN)
+    files = write_job(reading, "deepspeed").files
+    files["train_setup.py"] = files["train_setup.py"].replace(
+        "dist.all_reduce(total)", "total *= dist.get_world_size()"
+    )
+    verdict = smoke.verify(native_of(reading), native_of(saved("target", files)), Options(execute=True))
+    assert verdict.status == "failed"
+    assert "weighted by its labels" in verdict.first_difference.detail
 
 
 FALLS_BACK = """

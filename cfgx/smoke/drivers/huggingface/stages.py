@@ -14,7 +14,7 @@ from torch.distributed.fsdp import CPUOffloadPolicy
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from transformers import TrainerCallback
 
-from .. import clients, tiny, verdict
+from .. import clients, tiny
 from ..deepspeed import probe as deepspeed_probe
 from ..deepspeed import settings
 from ..protocol import CannotRun, Facts, Native, Schedule, refusals
@@ -38,7 +38,7 @@ class _Samples:
 
 def _trainer(job: Job, args: Any, llama: Any, samples: int, callback: Any) -> Any:
     def collate(indices: list[int]) -> dict[str, torch.Tensor]:
-        return tiny.batch(indices) | {"indices": torch.tensor(indices)}
+        return tiny.batch(indices, bool(job.native.get("ragged"))) | {"indices": torch.tensor(indices)}
 
     return job.trainer_class(
         model=llama, args=args, train_dataset=_Samples(samples), data_collator=collate, callbacks=[callback]
@@ -182,6 +182,5 @@ def miniature(run: Run) -> None:
     trainer.train()
     if recorder.dtypes != {mini.dtype}:
         raise RuntimeError(f"the model computed in {', '.join(sorted(recorder.dtypes))}, not in {mini.dtype}")
-    verdict.left_out("how the loss is averaged over samples with unequal numbers of labels")
     run.observed.recompute = recorder.watch.mode
     recorder.probe.observe(run.observed)

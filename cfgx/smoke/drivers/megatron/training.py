@@ -70,16 +70,17 @@ def _iterators(run: Run) -> Any:
 
 
 def _forward_step(device: str, batches: Iterator[dict[str, Any]], model: Any) -> tuple[Any, Any]:
-    tokens = next(batches)["input_ids"].to(device)
+    batch = next(batches)
+    tokens, counted = batch["input_ids"].to(device), batch["labels"][:, 1:].to(device) != tiny.IGNORED
     inputs, labels = tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
     positions = torch.arange(inputs.shape[1], device=device).expand_as(inputs)
-    return model(inputs, positions, None, labels=labels), _loss
+    return model(inputs, positions, None, labels=labels), partial(_loss, counted)
 
 
-def _loss(token_losses: Any) -> tuple[Any, Any, dict[str, Any]]:
+def _loss(counted: Any, token_losses: Any) -> tuple[Any, Any, dict[str, Any]]:
     """A sum and a count: all averaging is left to Megatron's schedule, as in its GPT script."""
-    total = token_losses.float().sum()
-    count = torch.tensor(token_losses.numel(), dtype=torch.int, device=total.device)
+    total = (token_losses.float() * counted).sum()
+    count = counted.sum().to(torch.int)
     return total, count, {"lm loss": torch.stack([total.detach().clone(), count.float()])}
 
 
