@@ -35,7 +35,7 @@ def detect(job: Job) -> int:
     if job.kind == "json":
         if _OWN_KEYS.search(text) or (_SHARED_KEYS.search(text) and _is_mostly_known(text)):
             return 90
-        return 40 if _SHARED_KEYS.search(text) or _USUAL_KEYS.search(text) else 0
+        return 40 if _SHARED_KEYS.search(text) or (_USUAL_KEYS.search(text) and _is_mostly_known(text)) else 0
     if job.kind == "python":
         if re.search(_INITIALIZE, text):
             return 95

@@ -37,6 +37,7 @@ _HINTS = frozenset({
     "src_length", "eval_with_do_generation", "zero_padding", "minimum_eval_times", "input_dir", "device",
 })  # fmt: skip
 _FOREIGN = frozenset({"deepspeed", "fsdp", "gradient_checkpointing", "finetuning_type", "num_layers"})
+_TORCH_LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
 _IMPORTS = r"(?m)^[ \t]*(?:from|import) paddle(?:nlp|formers)?\b"
 
 
@@ -55,6 +56,8 @@ def likeness(job: Job, launch: Launch) -> int:
     """How surely a launch starts such a job, from 0 to 100."""
     on_paddle = "paddle" in launch.launcher
     if not on_paddle and launch.launcher not in ("python", "mpirun", "srun"):
+        return 0
+    if any(word.shown in _TORCH_LAUNCHERS for word in launch.arguments):  # a cluster's wrapper around one
         return 0
     text = " ".join(word.shown for word in launch.arguments)
     if found := argument_file(job, launch):

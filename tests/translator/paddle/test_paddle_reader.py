@@ -247,3 +247,16 @@ def test_paddle_is_no_target():
 def test_the_story_is_reported_once(path, severity):
     found = [f for f in cfgx.check(STORY / path).findings if f.severity != "info"]
     assert [(f.code, f.severity, f.position.line) for f in found] == [("clone-after-minimize", severity, 25)]
+
+
+TUNER = """{"dp_degree": "auto", "micro_batch_size": "auto", "max_search_time": 900,
+ "model_cfg": {"num_gpus": 8},
+ "run_cmd": {"gradient_accumulation_steps": ["params.json", "gradient_accumulation_steps"]}}"""
+WRAPPED = """python submit.py --gpus 8 -- torchrun --nproc_per_node 8 train.py --tensor_parallel_degree 2 \\
+  --per_device_train_batch_size 2 --learning_rate 1e-5 --output_dir out"""
+
+
+@pytest.mark.parametrize("files", [{"tuner.json": TUNER}, {"run.sh": WRAPPED}])
+def test_what_only_borrows_paddles_names_is_no_job(files):
+    with pytest.raises(CfgxError, match="holds no job"):
+        read(files)
