@@ -16,6 +16,7 @@ from cfgx.editing.tracing import Proposal, proposals, sources
 from cfgx.memory.hardware import USUAL_NODE, Hardware
 from cfgx.rescaling.allocation import edit_copies, edit_directives, is_scheduled
 from cfgx.rescaling.shapes import Shape, largest_node, reshaped, shape_for, shape_of
+from cfgx.translator.dialects import DIALECTS
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
@@ -202,7 +203,7 @@ def _proposals(
     family = next((name for name in _ADDED if launch.launcher.startswith(name)), "")
     if launch.options.keys() & _FILTERS:
         yield from _host_lists(editor, wanted) if field == "nodes" else ()
-    elif launch.launcher == "python" and editor.reading.dialect != "paddle":
+    elif launch.launcher == "python" and DIALECTS[editor.reading.dialect].on_torch:
         yield from _launchers(editor, wanted) if field == "ranks_per_node" else ()
     elif isinstance(launch.world, int) and (name := _ADDED.get(family, {}).get(field)):
         command = rf"(?<![\w./-]){re.escape(launch.launcher)}(?: +(?:run|launch))?(?=\s|\\)"

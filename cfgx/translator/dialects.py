@@ -27,6 +27,8 @@ class Dialect(NamedTuple):
     """What the user may have a written job run on."""
     on_deepspeed: str = ""
     """Why a job of this dialect that runs on DeepSpeed cannot be read as a plain DeepSpeed job."""
+    on_torch: bool = True
+    """False where torchrun cannot start the ranks."""
 
     def detect(self, job: Job) -> int:
         """How surely the job is in this dialect, from 0 (not at all) to 100."""
@@ -58,7 +60,7 @@ DIALECTS = {
             engines=("deepspeed", "fsdp2"),
             on_deepspeed="this is a Hugging Face Trainer job, whose arguments complete its JSON",
         ),
-        Dialect("paddle", "Paddle", "paddle", "paddlenlp", writes=False),
+        Dialect("paddle", "Paddle", "paddle", "paddlenlp", writes=False, on_torch=False),
     )
 }
 TARGETS = tuple(name for name, dialect in DIALECTS.items() if dialect.writes)

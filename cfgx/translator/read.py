@@ -61,9 +61,7 @@ def read_job(
     draft.release = job.release
     if torch := find_pin(files, job.folder, "torch", root):
         draft.torch_release = torch.release
-    if chosen.name in ("megatron", "huggingface") and (
-        engine := find_pin(files, job.folder, "deepspeed", root)
-    ):
+    if chosen.on_deepspeed and (engine := find_pin(files, job.folder, "deepspeed", root)):
         draft.deepspeed_release = draft.deepspeed_release or engine.release
     job.model = _model_config(job, model)
     native = chosen.read(job, draft)
