@@ -84,6 +84,8 @@ def proposals(texts: Texts, uses: Iterable[Span], old: Any, new: Any) -> Iterato
             for source, match in factors:
                 if (scaled := _scaled(match[0], *ratio)) is not None:
                     yield from _at(texts, source, match, scaled, False)
+    # Other lines trust a WORLD_SIZE to be one, so a constant goes where it is used instead.
+    found.sort(key=lambda source: source.name.lower() != "world_size")
     for source in reversed(found):
         span, written = source.span, texts.of(source.span)
         if source.is_alias and not NUMBER.fullmatch(written) and (not source.name or _is_formula(written)):

@@ -8,7 +8,7 @@ import pytest
 
 import cfgx
 from cfgx.cli.running import run
-from tests.rescaling.jobs import SHAPE, ZERO, megatron, new_lines, rescaled
+from tests.rescaling.jobs import GPC, SHAPE, ZERO, megatron, new_lines, rescaled
 
 STUBS = "".join(
     f'{name}() {{ echo "{name} $* W=$WORLD_SIZE"; }}\n' for name in ("srun", "torchrun", "deepspeed")
@@ -152,3 +152,15 @@ def test_experts_are_not_left_on_more_ranks_than_there_are():
     )
     outcome = rescaled(files, 16, world_size=64)
     assert (new_lines(files, outcome), outcome.shape.ranks_per_node) == (["GPUS=16"], None)
+
+
+def test_world_size_stays_true_where_a_degree_was_taken_from_it():
+    flags = "--micro-batch-size 1 --global-batch-size 64 \\\n--pipeline-model-parallel-size $WORLD_SIZE"
+    files = megatron(flags, "torchrun --nproc_per_node $N --nnodes $M", "N=8\nM=1\nWORLD_SIZE=$((N * M))")
+    assert new_lines(files, rescaled(files, 16)) == ["M=2", "--pipeline-model-parallel-size 8"]
+
+
+def test_a_gpc_job_that_reuses_its_shards_is_not_made_to_accumulate():
+    zero = "zero = dict(model_config=dict(shard_strategy=TensorShardStrategy(), reuse_fp16_shard=True))\n"
+    files = {"config.py": f"from colossalai.legacy.zero.shard_utils import TensorShardStrategy\n{GPC}{zero}"}
+    assert new_lines(files, rescaled(files, 4, world_size=8)) == ["BATCH_SIZE = 16"]

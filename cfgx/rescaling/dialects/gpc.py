@@ -8,6 +8,7 @@ from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
 _PIECES = ("NUM_MICRO_BATCHES", "schedule.num_microbatches")
+_REUSE = "zero.model_config.reuse_fp16_shard"
 _MICRO = ("MICRO_BATCH_SIZE", "micro_batch_size")
 
 
@@ -24,6 +25,8 @@ def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
     if key == "batch.accumulation" and is_moved and old.parallel.pipeline == 1:
         if not behind(reading, "batch.micro") and reading.origins["batch.micro"].kind != "given":
             raise CannotEdit("the script is taken to divide the whole batch among the ranks")
+        if batch.accumulation != 1 and (reuse := named(reading, _REUSE)) and reuse.value is True:
+            raise CannotEdit("gradients that overwrite the weights (reuse_fp16_shard) cannot accumulate")
     elif key == "batch.accumulation":
         pieces = named(reading, *_PIECES) if old.parallel.pipeline != 1 else None
         return [Set(pieces.name, batch.accumulation)] if pieces else None
