@@ -81,12 +81,13 @@ def measure(case):
     config.ddp.gradient_reduce_div_fusion = False  # gloo cannot scale while it sums
     initialize._compile_dependencies = lambda: None
     counting, tokens = Counting(), torch.randint(100, (case["micro"], case["sequence"] + 1))
+    batch = {"input_ids": tokens, "labels": tokens}
     training.pretrain(
         config,
         None,
         ModelType.encoder_or_decoder,
         partial(_forward_step, case, counting.census),
         callbacks=[counting],
-        next_train_iterator=lambda _, current: current or itertools.repeat({"input_ids": tokens}),
+        next_train_iterator=lambda _, current: current or itertools.repeat(batch),
     )
     return counting.census.result
