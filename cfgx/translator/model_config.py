@@ -144,7 +144,7 @@ def write_model_config(output: Output) -> None:
     model = output.plan.model
     known = {name: value for name, value in model.model_dump().items() if value is not None}
     output.manual("model", None, "belongs to the model that you pass to setup")
-    if known.keys() <= {"sequence"}:  # a length alone describes no model
+    if known.keys() <= {"sequence", "hidden"}:  # a length and a width describe no model
         return
     chosen = next((candidate for candidate in _CLASSES if _describes(candidate, model)), None)
     if chosen is None:

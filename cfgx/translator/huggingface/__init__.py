@@ -30,6 +30,10 @@ _NOT_OURS = re.compile(
 _PADDLES_OR_DEEPSPEEDS = re.compile(r"sharding|\w+_parallel_degree|scale_loss|zero_optimization")
 _OF_A_CONFIG = ("zero_optimization", "train_batch_size")
 _PARSES = re.compile(r"\bHfArgumentParser\b|\bTrlParser\b|\b\w*TrainingArguments\b")
+_OWN_PARSER = re.compile(
+    r"""["']--(?:per_\w+_train_batch_size|learning_rate)["']|\bargparse\.ArgumentParser\("""
+)
+_LONGEST_STUB = 200  # lines
 CONSTRUCTORS = ("TrainingArguments", "Seq2SeqTrainingArguments", "SFTConfig", "DPOConfig", "GRPOConfig")
 CONSTRUCTS = re.compile(rf"(?<!class )\b(?:{'|'.join(CONSTRUCTORS)})\(")
 
@@ -78,15 +82,23 @@ def launch_score(job: Job, launch: Launch) -> int:
     if not score and (found := argument_file(job, launch)) and found[1]:
         score = score_document(found[1].text)
     script = job.script(launch)
+    # DeepSpeed's own flag of this name takes no file. That is too little to detect the Trainer by.
+    config = launch.argument("--deepspeed")
+    possible = by_launcher or (30 if config is not None and config.parts else 0)
     if script is None:
-        return score or by_launcher
+        return score or possible
     if "paddle" in script.text or "deepspeed.initialize(" in script.text:
         return by_launcher
     if _PARSES.search(script.text) or CONSTRUCTS.search(script.text):
         trains = re.search(r"Trainer\b", script.text) or score
         return SURE if trains and (score or CONSTRUCTS.search(script.text)) else 50 if trains else 0
-    declares = re.search(r"""["']--(?:per_\w+_train_batch_size|learning_rate)["']""", script.text)
-    return by_launcher if declares else score or by_launcher
+    return possible if _trains_by_itself(script.text) else score or possible
+
+
+def _trains_by_itself(code: str) -> bool:
+    """A script that names no Trainer is believed to use one only where it just hands over to other code."""
+    has_loop = ".backward(" in code or code.count("\n") > _LONGEST_STUB
+    return bool(_OWN_PARSER.search(code)) or (has_loop and "Trainer(" not in code)
 
 
 def _score(names: Iterable[str]) -> int:

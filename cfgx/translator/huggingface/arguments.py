@@ -129,7 +129,8 @@ class Arguments:
         if isinstance(value, str) and "dict" in kinds and value.lstrip().startswith("{"):
             return value if key.name == "deepspeed" else _inline(value, each.position)
         if kinds == ["bool"] or (key.name == "fsdp" and isinstance(value, bool)):
-            return self._checked(each, truth(value), isinstance(truth(value), bool), "true or false")
+            is_slip = _is_slip(value, ("true", "false"))
+            return self._checked(each, truth(value), isinstance(truth(value), bool), "true or false", is_slip)
         if kinds in (["int"], ["float"]):
             number = _number(value, kinds[0] == "int" and each.words is not None)
             if (
@@ -140,18 +141,24 @@ class Arguments:
             ):
                 number = _number(value, False)
             wanted = "a whole number" if kinds == ["int"] else "a number"
-            return self._checked(each, number, number is not None, wanted)
+            is_fraction = _number(value, False) is not None and "float" not in schema(SCHEMA)[key.name].type
+            return self._checked(each, number, number is not None, wanted, is_fraction)
         if key.choices:
             known = schema(SCHEMA)[key.name]
-            valid = any(value in known.at(release).choices for release in known.releases)
-            return self._checked(each, value, valid, f"one of the Trainer's, such as {key.default}")
+            choices = {choice for release in known.releases for choice in known.at(release).choices}
+            valid, wanted = str(value) in choices, f"one of the Trainer's, such as {key.default}"
+            return self._checked(each, value, valid, wanted, not valid and _is_slip(value, choices))
         return value
 
-    def _checked(self, each: Stated, value: Any, valid: bool, wanted: str) -> Any:
+    def _checked(self, each: Stated, value: Any, valid: bool, wanted: str, is_sure: bool) -> Any:
+        """Unless `is_sure`, a wrong value may be a placeholder, or one that the script's own class takes."""
         if valid:
             return value
         message = f"{each.spelling} is {each.value!r:.40}, which is not {wanted}"
-        self.draft.report("warning", "invalid-value", message, each.position, "Correct it.")
+        is_sure = is_sure and each.words is not None and not self.program.declares(each.name)
+        self.draft.report(
+            "error" if is_sure else "warning", "invalid-value", message, each.position, "Correct it."
+        )
         return Unknown(message, each.position)
 
     def _release_of_spellings(self) -> str | None:
@@ -212,6 +219,23 @@ def _meant(name: str) -> str | None:
         if near and SequenceMatcher(None, name, key.name).ratio() >= 0.92:
             return key.name
     return None
+
+
+def _is_slip(value: Any, words: Iterable[str]) -> bool:
+    """Whether `value` is one of `words` with a letter missing, added or out of place, and no other word."""
+    text = str(value).lower()
+    if not text.replace("_", "").isalpha():
+        return False
+
+    def without_one(word: str) -> set[str]:
+        return {word[:index] + word[index + 1 :] for index in range(len(word))}
+
+    return any(
+        text in without_one(word)
+        or word in without_one(text)
+        or (text != word and sorted(text) == sorted(word))
+        for word in words
+    )
 
 
 def _number(value: Any, whole: bool) -> int | float | None:

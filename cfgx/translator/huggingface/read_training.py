@@ -32,8 +32,11 @@ def micro_batch(args: Arguments) -> Setting:
     return args["per_device_train_batch_size"]
 
 
-def read_batch(args: Arguments, accelerator: dict[str, Setting]) -> None:
-    """Call it once the parallel degrees are put. `accelerator` holds the keys of `accelerator_config`."""
+def read_batch(args: Arguments, accelerator: dict[str, Setting], *, counted: bool) -> None:
+    """Call it once the parallel degrees are put. `accelerator` holds the keys of `accelerator_config`.
+
+    With `counted`, the engine has its own count of micro-batches, and updates after each batch of them.
+    """
     draft, micro, data = args.draft, micro_batch(args), solve_layout(args.draft)
     split = accelerator.get("split_batches") or args.settings.get("split_batches")
     if split is not None and truth(split.value) is not False and split.value is not None:
@@ -42,7 +45,13 @@ def read_batch(args: Arguments, accelerator: dict[str, Setting]) -> None:
     elif args.hidden is None or micro.stated or not draft.has("batch.micro"):
         draft.take("batch.micro", micro)
     plugin = accelerator.get("gradient_accumulation_kwargs")
-    if plugin is not None and isinstance(plugin.value, Table) and "num_steps" in plugin.value:
+    if counted and args.value("gradient_accumulation_steps") == 1:
+        args.link("batch.accumulation", "gradient_accumulation_steps")
+    elif counted:
+        note = "the engine counts its own micro-batches; what the Trainer's loop adds to that is not read"
+        if "gradient_accumulation_steps" in args.stated:
+            draft.mark(args["gradient_accumulation_steps"], "training", note)
+    elif plugin is not None and isinstance(plugin.value, Table) and "num_steps" in plugin.value:
         draft.put("batch.accumulation", plugin.value["num_steps"], plugin)
     elif (
         args.hidden is None

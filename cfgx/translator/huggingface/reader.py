@@ -74,7 +74,9 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     steps = launcher.options.get("gradient_accumulation_steps")
     if args.hidden is not None and kind != "deepspeed" and steps and isinstance(steps.value, int):
         draft.take("batch.accumulation", steps)
-    read_training.read_batch(args, accelerator)
+    read_training.read_batch(
+        args, accelerator, counted=kind == "megatron" and draft.has("batch.accumulation")
+    )
     read_training.read_loss(args)
     read_training.read_recompute(args)
     unseen = _read_updates(args, engine, entry) if kind != "unseen" else ["optimizer", "schedule"]
@@ -345,6 +347,8 @@ def _read_updates(args: Arguments, engine: Engine | None, entry: entry_code.Entr
 
 def _close(args: Arguments, launcher: Accelerate) -> None:
     draft = args.draft
+    if all(args.value(name) is True for name in ("fp16", "bf16")) and args.hidden is None and not args.loose:
+        draft.consistent = False  # a rule says why, and no --set can settle it
     precision = launcher.options.get("mixed_precision")
     if precision is not None and precision.value == draft.plan.precision.dtype:
         draft.link("precision.dtype", precision)

@@ -195,6 +195,44 @@ def test_an_accelerate_yaml_alone(yaml, expected):
     assert values(read({"default_config.yaml": f"num_processes: 4\n{yaml}"}), expected) == expected
 
 
+def test_megatrons_micro_batches_are_the_accumulation():
+    yaml = "distributed_type: MEGATRON_LM\nnum_processes: 4\nmegatron_lm_config:\n"
+    yaml += "  megatron_lm_tp_degree: 2\n  megatron_lm_num_micro_batches: 3\n"
+    launch = "accelerate launch --config_file a.yaml train.py --per_device_train_batch_size 4 --max_steps 9"
+    assert read({"run.sh": f"{launch} --do_train", "a.yaml": yaml}).plan.batch.global_ == 2 * 4 * 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "severity"),
+    [
+        ("--lr_scheduler_type cosin", "error"),
+        ("--bf16 Ture", "error"),
+        ("--max_steps 1e4", "error"),
+        ("--lr_scheduler_type my_own_curve", "warning"),
+        ("--max_steps STEPS", "warning"),
+    ],
+)
+def test_a_bad_value_is_an_error_only_where_it_can_be_nothing_else(flags, severity):
+    findings = checked(job(f"{USUAL} {flags}"))
+    assert [found.severity for found in findings if found.code == "invalid-value"] == [severity]
+
+
+def test_two_precisions_are_the_jobs_fault_and_no_missing_fact():
+    assert not read(job(f"{USUAL} --fp16 --bf16")).consistent
+
+
+def test_a_job_of_defaults_is_the_trainers_once_the_user_says_so():
+    files = job("--output_dir out --fp16", ALL_AUTO)
+    assert read(files).dialect == "deepspeed"
+    assert read(files, dialect="huggingface").plan.batch.global_ == 8 * 4
+
+
+@pytest.mark.parametrize("code", ["argparse.ArgumentParser().parse_known_args()", "loss.backward()"])
+def test_a_script_with_a_parser_or_a_loop_of_its_own_is_not_the_trainer(code):
+    with pytest.raises(CfgxError, match="holds no job"):
+        read(job(USUAL, train_py=code))
+
+
 def test_a_launcher_flag_beats_the_yaml():
     assert (
         read(accelerated(f"{USUAL} --bf16", jobs.INLINE_DEEPSPEED, "--zero_stage 1")).plan.sharding.stage == 1

@@ -119,3 +119,9 @@ def test_the_output_falls_into_none_of_the_trainers_traps(source):
 
 def test_the_example_reads():
     assert read_job("examples/huggingface", Files()).plan.batch.global_ == 256
+
+
+def test_a_width_alone_fills_the_buckets_and_writes_no_model():
+    files = write_job(read(SOURCES["all-auto"], given={"model.hidden": "64"}), "deepspeed").files
+    assert sorted(files) == ["ds_config.json", "train_setup.py"]
+    assert json.loads(files["ds_config.json"])["zero_optimization"]["reduce_bucket_size"] == 64 * 64

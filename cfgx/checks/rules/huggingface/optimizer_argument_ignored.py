@@ -1,0 +1,38 @@
+"""An optimizer argument does nothing, because the DeepSpeed config's `optimizer` section lacks its key.
+
+DeepSpeed builds that optimizer, and the Trainer only fills in keys that are there. A missing one takes the
+optimizer's own default, such as a rate of 0.001 or no weight decay. Add the key as `"auto"`.
+"""
+
+from collections.abc import Iterator
+
+from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.huggingface import _jobs
+from cfgx.checks.subjects import Subject
+
+# Each argument's key in the section, and its field in the Plan.
+_PLACES = {
+    "learning_rate": ("lr", "lr"),
+    "weight_decay": ("weight_decay", "weight_decay"),
+    "adam_beta1": ("betas", "beta1"),
+    "adam_beta2": ("betas", "beta2"),
+    "adam_epsilon": ("eps", "eps"),
+}
+_CONFIG = _jobs.config(optimizer={"type": "AdamW", "params": {"lr": "auto"}})
+EXAMPLE = _jobs.on_deepspeed("--adam_beta2 0.95", "", _CONFIG)
+
+
+@job_rule("warning", EXAMPLE, settings=("deepspeed", *_PLACES))
+def check(subject: Subject) -> Iterator[Problem]:
+    engine, args = _jobs.engine(subject), _jobs.arguments(subject)
+    if engine is None or "optimizer.type" not in engine.config.leaves:
+        return
+    for name, (key, field) in _PLACES.items():
+        if name not in args.stated or f"optimizer.params.{key}" in engine.config.leaves:
+            continue
+        wanted, used = _jobs.known(args, name), subject.plan.get(f"optimizer.{field}")
+        if wanted is not None and used is not None and wanted != used:
+            message = (
+                f"{args[name].name} {wanted:g} is ignored: without optimizer.params.{key}, it is {used:g}"
+            )
+            yield Problem(message, args[name].position, f'Add "{key}": "auto" to optimizer.params.')
