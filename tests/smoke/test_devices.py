@@ -27,6 +27,7 @@ def test_a_pipeline_that_one_gpu_cannot_hold_is_judged_on_the_cpu_and_says_so(mo
     source, target = side("source", pipeline=2), side("target", pipeline=2)
     source.full.device = target.full.device = source.runs[0][1].device = "cuda"
     trace = target.runs.pop()[1]
+    target.native["driver"] = "deepspeed"
 
     class OneGpu:
         gpus = 1
