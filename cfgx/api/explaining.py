@@ -21,7 +21,7 @@ class Explanation:
 
 
 def explain(name: str, dialect: str | None = None) -> Explanation:
-    """Look up a key in any spelling, a Plan key, a rule's or notice's code, or a codemod's direction.
+    """Look up a key in any spelling, a Plan key, a code that cfgx prints, or a codemod's direction.
 
     `dialect`, with a release if you like, narrows the keys. A near miss raises CfgxError with suggestions.
     """

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 SETTINGS = {"ignore_unknown_options": True}
 """The key may be a flag of another program."""
 _MOST_IN_FULL = 4
-_KINDS = {"plan": "Plan key", "rule": "rule", "notice": "notice", "codemod": "codemod"}
 
 
 def explain(
@@ -87,4 +86,4 @@ def _print_entry(screen: Screen, entry: "Entry") -> None:
 
 
 def _kind(entry: "Entry") -> str:
-    return _KINDS.get(entry.kind) or entry.dialect or ""
+    return {"plan": "Plan key", "key": entry.dialect or ""}.get(entry.kind, entry.kind)

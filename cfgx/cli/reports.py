@@ -153,6 +153,12 @@ def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> N
             ("The output requires: ", "yellow"),
             ", ".join(required.name for required in conversion.inputs),
         )
+        if keys := [required.key for required in conversion.inputs if required.key]:
+            model = ", or --model FILE" * any(key.startswith("model.") for key in keys)
+            given = f"--set {keys[0]}=VALUE" + " and so on" * (len(keys) > 1)
+            if all("--set run.steps" in required.reason for required in conversion.inputs):
+                given = "--set run.steps=N"
+            screen.line((f"  To have cfgx fill that in, give {given}{model}.", "dim"))
     screen.line()
     screen.line("Wrote ", ", ".join(conversion.files))
     if target.dialect == "colossalai":
@@ -161,11 +167,16 @@ def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> N
     refused = [
         row.setting for row in conversion.ledger if row.fate == "changed" and row not in conversion.allowed
     ]
+    if refused and conversion.verification.status == "failed":
+        screen.line("The likely cause is a guess from the figures; look first at the ledger's changed rows.")
+    if conversion.must_verify and conversion.verification.status == "partial":
+        screen.line(("--verify demands a whole run.", "yellow"), " What did run showed no fault.")
     if refused:
         screen.line(
             ("Training would differ.", "bold red"),
             " To accept that, add ",
             " ".join(f"--allow={_quoted(name)}" for name in refused),
+            " --force",
         )
 
 
@@ -292,7 +303,8 @@ def print_verification(screen: Screen, verdict: Verification, verbose: bool) -> 
         "shrunk": verdict.shrunk,
         "note": verdict.notes,
     }
-    sections |= {"checked": verdict.checked} if verbose else {}
+    # A partial run has to say what did agree, too.
+    sections |= {"checked": verdict.checked} if verbose or verdict.status == "partial" else {}
     sentences = [((title, "dim"), sentence) for title, listed in sections.items() for sentence in listed]
     if sentences:
         screen.table(["", ""], sentences)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
+from cfgx.reference.qualifiers import qualifier
 from cfgx.schemas.keys import Key, schema
 from cfgx.translator.dialects import DIALECTS
 
@@ -26,6 +27,8 @@ class Counterpart(NamedTuple):
     """None for what is no key of a table: a call, a part of the loop, a constant of the written files."""
     how: Literal["stated", "written", "derived"] = "stated"
     """`written` is a name in the code that `convert` writes. For `derived`, `name` says how, in words."""
+    note: str = ""
+    """Where it applies, or how its value is to be converted."""
 
 
 @cache
@@ -44,7 +47,7 @@ def spelled(dialect: str, plan_keys: Mapping[str, Any]) -> list[Counterpart]:
     """How a dialect says these Plan keys: its own keys, else what its reader or writer names instead."""
     found: dict[str, Counterpart] = {}
     for plan_key, value in plan_keys.items():
-        known = _answers()["spellings"].get(f"{dialect} {plan_key}", ())
+        known = all_known = _answers()["spellings"].get(f"{dialect} {plan_key}", ())
         if value is not None:  # a switch for that value, else a key that takes values
             known = [each for each in known if each[2] == value] or [e for e in known if e[2] is None]
         every = [
@@ -52,11 +55,12 @@ def spelled(dialect: str, plan_keys: Mapping[str, Any]) -> list[Counterpart]:
             for name, place, _, is_written in known
         ]
         # What is no key counts only as the plainest job's own word for it.
-        kept = [each for at, each in enumerate(every) if each.key or (at == 0 and " " not in each.name)]
-        options = kept[:_MOST_SPELLINGS] or every[:1]
+        leads = bool(every) and (" " not in every[0].name or plan_key in _FORMULAS)
+        kept = [each for at, each in enumerate(every) if each.key or (at == 0 and leads)]
+        options = [_noted(each, dialect, plan_key) for each in kept[:_MOST_SPELLINGS] or every[:1]]
         if not options and plan_key in _FORMULAS:
             options = [Counterpart(_formula(dialect, plan_key), None, "derived")]
-        elif not options and (written := _answers()["written"].get(f"{dialect} {plan_key}")):
+        elif not all_known and (written := _answers()["written"].get(f"{dialect} {plan_key}")):
             options = [Counterpart(f"no key; follows from `{written}`", None, "derived")]
         found |= {each.name: each for each in options if each.name not in found}
     return list(found.values())[: _MOST_SPELLINGS + 1]
@@ -73,6 +77,14 @@ def counterparts(key: Key) -> dict[str, list[Counterpart]]:
 def is_indirect(key: Key) -> bool:
     """It bears on a Plan key without giving its value, so what sets that elsewhere is only related to it."""
     return f"{key.schema} {key.name}" in _answers()["indirect"]
+
+
+def _noted(counterpart: Counterpart, dialect: str, plan_key: str) -> Counterpart:
+    name, key = counterpart.name, counterpart.key
+    notes = [qualifier(name, key, plan_key)]
+    if key and key.schema == "deepspeed" != dialect:
+        notes.append("in Megatron-DeepSpeed's JSON" if dialect == "megatron" else "in the DeepSpeed JSON")
+    return counterpart._replace(note=", ".join(filter(None, notes)))
 
 
 def _formula(dialect: str, plan_key: str) -> str:

@@ -16,6 +16,7 @@ from cfgx.codemods import migrations
 from cfgx.reference import history, places
 from cfgx.reference.counterparts import Counterpart, counterparts, is_indirect, meaning, spelled
 from cfgx.reference.history import shown
+from cfgx.reference.qualifiers import qualifier
 from cfgx.schemas.descriptions import PLAN, describe
 from cfgx.schemas.keys import Key, schema
 from cfgx.translator.dialects import DIALECTS
@@ -48,7 +49,7 @@ class Fact(NamedTuple):
 
 
 class Entry(NamedTuple):
-    kind: Literal["key", "plan", "rule", "notice", "codemod"]
+    kind: Literal["key", "plan", "rule", "notice", "message", "codemod"]
     name: str
     dialect: str | None
     description: str
@@ -77,7 +78,8 @@ def key_entry(newest: Key, link: Link = unlinked, release: str | None = None) ->
         successor = schema(key.schema).get(key.replaced_by)
         status.append(f"use {named(Counterpart(key.replaced_by, successor), link)}")
     feeds = [
-        link(f"`{name}`", places.plan_place(name)) + (f" = {shown(value)}" if value else "")
+        link(f"`{name}`", places.plan_place(name))
+        + (f" = {shown(value)}" if value else _aside(qualifier(key.name, key, name)))
         for name, value in meaning(key).items()
     ]
     way, kinship = ("by way of", "Related") if is_indirect(key) else ("as", "Counterparts")
@@ -90,8 +92,9 @@ def key_entry(newest: Key, link: Link = unlinked, release: str | None = None) ->
         Fact(
             "Affects", [_AFFECTS[key.affects] + (f", {way} the Plan's {', '.join(feeds)}" if feeds else "")]
         ),
-        Fact("Needs or excludes", [_rule_line(rule, link) for rule in rules]),
         Fact(kinship, _counterpart_lines(others, link)),
+        Fact("Counterparts under", _joined(_carried_children(key, link))),
+        Fact("Needs or excludes", [_rule_line(rule, link) for rule in rules]),
     ]
     data = {
         "spellings": list(key.spellings),
@@ -110,6 +113,7 @@ def key_entry(newest: Key, link: Link = unlinked, release: str | None = None) ->
         "rules": [{"code": rule.code, "severity": rule.severity, "summary": rule.summary} for rule in rules],
         "counterparts": {} if is_indirect(key) else _names(others),
         "related": _names(others) if is_indirect(key) else {},
+        "qualifiers": _notes(others),
     }
     return Entry("key", key.name, key.schema, text, _filled(facts), places.key_place(key), data)
 
@@ -129,6 +133,7 @@ def plan_entry(name: str, link: Link = unlinked) -> Entry:
         "choices": choices,
         "unit": unit or None,
         "counterparts": _names(spellings),
+        "qualifiers": _notes(spellings),
     }
     return Entry("plan", name, None, text, _filled(facts), places.plan_place(name), data)
 
@@ -160,6 +165,10 @@ def notice_entry(code: str) -> Entry:
     return Entry("notice", code, None, NOTICES[code], facts, f"{places.RULES_PAGE}#{places.anchor(code)}", {})
 
 
+def message_entry(code: str, description: str) -> Entry:
+    return Entry("message", code, None, description, [], places.RULES_PAGE, {})
+
+
 def codemod_entry(direction: str) -> Entry:
     # Importing the migration would load libcst, for the sake of one docstring.
     source = Path(migrations.__file__).parent / migrations.directions()[direction] / "__init__.py"
@@ -182,12 +191,22 @@ def rules_on(key: Key) -> list[Rule]:
 
 
 def named(counterpart: Counterpart, link: Link) -> str:
-    name, key, how = counterpart
+    name, key, how, note = counterpart
     if key:
-        return link(f"`{name}`", places.key_place(key))
+        return link(f"`{name}`", places.key_place(key)) + _aside(note)
     if how == "derived" or (" " in name and ": " not in name):
         return name
-    return f"`{name}`" + " in the written code" * (how == "written")
+    return f"`{name}`" + " in the written code" * (how == "written") + _aside(note)
+
+
+def _aside(note: str) -> str:
+    return note and f" ({note})"
+
+
+def _carried_children(section: Key, link: Link) -> list[str]:
+    """A section stands for nothing itself, so it leads to those of its keys that do."""
+    children = schema(section.schema).children(section.name) if section.type == "section" else []
+    return [named(Counterpart(key.name, key), link) for key in children if meaning(key)]
 
 
 @cache
@@ -251,6 +270,13 @@ def _names(found: dict[str, list[Counterpart]]) -> dict[str, list[str]]:
         dialect: [each.name for each in options if each.how != "derived"]
         for dialect, options in found.items()
     }
+
+
+def _notes(found: dict[str, list[Counterpart]]) -> dict[str, dict[str, str]]:
+    notes = {
+        dialect: {each.name: each.note for each in options if each.note} for dialect, options in found.items()
+    }
+    return {dialect: each for dialect, each in notes.items() if each}
 
 
 def _joined(parts: Iterator[str] | list[str], separator: str = ", ") -> list[str]:

@@ -14,6 +14,7 @@ from cfgx.codemods.migrations import directions
 from cfgx.reference import entries
 from cfgx.reference.counterparts import meaning
 from cfgx.reference.entries import Entry
+from cfgx.reference.messages import describe_message
 from cfgx.reference.places import TABLES
 from cfgx.schemas.descriptions import PLAN, descriptions
 from cfgx.schemas.keys import Key, schema
@@ -37,6 +38,8 @@ def find(text: str, dialect: str | None = None) -> list[Entry]:
     name = _name(text)
     everywhere = _matches(name)
     things = [each for each in everywhere if _is_in(each, table and table.name)]
+    if not everywhere and (description := describe_message(name)):
+        return [entries.message_entry(name, description)]
     if not things:
         raise _no_match(name, table.name if table else None, everywhere)
     return [
@@ -107,7 +110,7 @@ def _no_match(name: str, dialect: str | None, elsewhere: list[_Thing]) -> CfgxEr
         )
         for form in close
     )
-    hint = "Give a key such as --clip-grad or zero_optimization.stage, or a code that `cfgx check` printed."
+    hint = "Give a key such as --clip-grad or zero_optimization.stage, or a code that cfgx printed."
     if guesses:
         hint = f"Did you mean {' or '.join(list(guesses)[:_MOST_SUGGESTIONS])}?"
     return CfgxError("unknown-key", message, hint=hint)

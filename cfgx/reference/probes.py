@@ -134,6 +134,7 @@ PROBES = (
         "--expert-model-parallel-size 2 --optimizer sgd --sgd-momentum 0.8 --fp8-format hybrid"
     ),
     megatron(f"{MEGATRON_BASE} --train-iters 100 --fp16 --loss-scale 128"),
+    megatron(f"{MEGATRON_BASE} --train-iters 100 --bf16 --use-megatron-fsdp --ckpt-format fsdp_dtensor"),
     megatron(
         f"{MEGATRON_BASE} --train-iters 100 --fp16 --deepspeed --deepspeed_config ds.json --zero-stage 2 "
         "--no-pipeline-parallel --cpu-optimizer --checkpoint-activations "
@@ -192,6 +193,7 @@ PROBES = (
         f"FusedAdam{_ADAM_CALL}",
         "lr_scheduler.PolynomialWarmupLR(optimizer, 100, warmup_steps=20, end_lr=1e-5, power=2.0)",
     ),
+    booster("HybridParallelPlugin(tp_size=1, pp_size=2, microbatch_size=2)"),
     booster(
         "MoeHybridParallelPlugin(tp_size=1, pp_size=2, ep_size=2, zero_stage=1, precision='bf16', "
         "max_norm=0.5, microbatch_size=2, use_fp8=True)",

@@ -16,6 +16,7 @@ from cfgx.translator.write import write_job
 
 Meaning = dict[str, Any]
 """Plan keys, each with the value that a switch gives it; None where the setting's value decides."""
+_FACTORS = ("batch.micro", "batch.accumulation", "batch.global")
 
 
 class _Answers:
@@ -84,6 +85,9 @@ def probe() -> str:
 def _decided(reading: Reading, setting: Setting) -> list[str]:
     origins = reading.origins
     keys = [key for key in setting.keys if key in origins and origins[key].setting == setting.name]
+    if keys and all(key in _FACTORS for key in keys):
+        # One factor of the batch often decides another, which it must not pass for.
+        return [key for key in _FACTORS if key in setting.keys and reading.plan.get(key) == setting.value]
     is_figure = setting.stated and _is_number(setting.value) and setting.value != 0
     if not keys and is_figure and setting.keys[0].startswith("schedule."):
         # A reader may credit a whole curve to the scheduler's name.
@@ -103,6 +107,8 @@ def _place(setting: Setting) -> str | None:
 def _meaning(reading: Reading, setting: Setting, keys: list[str]) -> Meaning:
     """A number stands for the numbers that it decides, and a word for one choice; the rest only follows."""
     values = {key: reading.plan.get(key) for key in keys}
+    if "schedule.warmup_end" in keys:
+        keys = [key for key in keys if key not in ("schedule.warmup_start", "schedule.decay_start")]
     if _is_number(setting.value) or isinstance(setting.value, list | tuple):
         keys = [key for key in keys if not isinstance(values[key], bool)]
         chosen = [key for key in keys if _is_number(values[key]) and (values[key] or not setting.value)]

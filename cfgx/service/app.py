@@ -37,6 +37,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 class Catalog(BaseModel):
     dialects: list[str]
     targets: list[str]
+    engines: dict[str, list[str]]
     examples: list[Example]
 
 
@@ -78,9 +79,8 @@ def _add_routes(app: FastAPI) -> None:
             return _response(reply)
         answer = json.loads(reply.body)
         if not (contents := answer["contents"]):
-            return JSONResponse(
-                {"findings": answer["findings"], "needs": []}, HTTPStatus.UNPROCESSABLE_ENTITY
-            )
+            findings = sorted(answer["findings"], key=lambda each: each["severity"] != "error")
+            return JSONResponse({"findings": findings, "needs": []}, HTTPStatus.UNPROCESSABLE_ENTITY)
         headers = {"content-disposition": 'attachment; filename="cfgx-out.zip"'}
         return Response(_archive(contents), headers=headers, media_type="application/zip")
 
@@ -89,30 +89,31 @@ def _add_routes(app: FastAPI) -> None:
         """The job as it will really run, with each value's origin."""
         return _response(await app.state.workers.run(operations.show, request))
 
-    @app.post("/api/diff", response_model=models.Verdict)
+    @app.post("/api/diff", response_model=models.Compared)
     async def diff(request: models.DiffRequest) -> Response:
         """Where two jobs differ."""
         return _response(await app.state.workers.run(operations.diff, request))
 
-    @app.post("/api/check", response_model=models.Verdict)
+    @app.post("/api/check", response_model=models.Checked)
     async def check(request: models.CheckRequest) -> Response:
         """What a framework would refuse, or would run otherwise than meant."""
         return _response(await app.state.workers.run(operations.check, request))
 
-    @app.post("/api/memory", response_model=models.Answer)
+    @app.post("/api/memory", response_model=models.Estimated)
     async def memory(request: models.MemoryRequest) -> Response:
         """The bytes that a job needs on each GPU and each node."""
         return _response(await app.state.workers.run(operations.memory, request))
 
-    @app.get("/api/explain", response_model=models.Answer)
+    @app.get("/api/explain", response_model=models.Explained)
     async def explain(key: str, dialect: str | None = None) -> Response:
-        """What a key, a rule's code or a codemod's direction means."""
+        """What a key, a code or a codemod's direction means."""
         return _response(await app.state.workers.run(operations.explain, (key, dialect)))
 
     @app.get("/api/catalog")
     def catalog() -> Catalog:
         """The dialects, and example jobs."""
-        return Catalog(dialects=list(DIALECTS), targets=list(TARGETS), examples=examples())
+        engines = {name: list(dialect.engines) for name, dialect in DIALECTS.items() if dialect.engines}
+        return Catalog(dialects=list(DIALECTS), targets=list(TARGETS), engines=engines, examples=examples())
 
 
 def _response(reply: Reply) -> Response:

@@ -14,6 +14,8 @@ _OFFERED = (
     ("Trainer to DeepSpeed", "huggingface", "deepspeed"),
     ("Paddle to DeepSpeed", "stories/5-paddle-gradient-merge", "deepspeed"),
 )
+_FAULTY = ("run_pretrain_static.py",)
+"""It shows a crash for `check` to find, and the launch script converts without it."""
 
 
 class Example(BaseModel):
@@ -23,4 +25,8 @@ class Example(BaseModel):
 
 
 def examples() -> list[Example]:
-    return [Example(title=title, to=to, files=example_texts(name)) for title, name, to in _OFFERED]
+    return [Example(title=title, to=to, files=_sound_files(name)) for title, name, to in _OFFERED]
+
+
+def _sound_files(example: str) -> dict[str, str]:
+    return {name: text for name, text in example_texts(example).items() if name not in _FAULTY}

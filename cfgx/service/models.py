@@ -86,7 +86,27 @@ class Shown(Answer):
     origins: dict[str, dict[str, Any]]
 
 
+class Compared(Verdict):
+    same_training: bool | None = Field(description="Null where what is not known could decide it.")
+    differences: list[dict[str, Any]]
+
+
+class Checked(Verdict):
+    unread: list[Any] = Field(description="What looks like a job and could not be read.")
+
+
+class Estimated(Answer):
+    stages: list[dict[str, Any]]
+    fits: bool | None = Field(description="Null where no hardware was given.")
+
+
+class Explained(Answer):
+    name: str
+    matches: list[dict[str, Any]] = Field(description="The closest first.")
+
+
 class Converted(Verdict):
+    inputs: list[dict[str, Any]] = Field(description="What the output requires before it runs.")
     files: list[str]
     contents: dict[str, str] = Field(description="The text of each of `files`.")
     ledger: list[dict[str, Any]]

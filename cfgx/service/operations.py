@@ -66,8 +66,11 @@ def check(request: CheckRequest) -> Json:
 
 
 def memory(request: MemoryRequest) -> Json:
-    facts = (request.dialect, request.world_size, request.values, request.model)
-    return estimate_opened(*_open(request), _hardware(request), *facts).to_json()
+    path, files = _open(request)
+    hardware = _hardware(request)
+    return estimate_opened(
+        path, files, hardware, request.dialect, request.world_size, request.values, request.model
+    ).to_json()
 
 
 def explain(request: tuple[str, str | None]) -> Json:

@@ -87,7 +87,7 @@ def test_a_change_in_training_is_written_and_fails_until_it_is_allowed(cfgx):
     command = ("convert", "deepspeed->colossalai", path, "--world-size", 8, "--force")
     result = cfgx(*command)
     assert result.status == 1
-    assert "--allow=optimizer.params.bias_correction" in result.out
+    assert "--allow=optimizer.params.bias_correction --force" in result.out
     assert "bias_correction" in Path("cfgx-out/colossalai/train_setup.py").read_text()
     assert cfgx(*command, "--allow", "gradient_clipping").status == 1
     assert cfgx(*command, "--allow", "optimizer.params.bias_correction").status == 0
@@ -124,6 +124,11 @@ def test_from_and_to_stand_for_the_arrow(cfgx):
         *JSON,
     )
     assert (result.status, result.json["source"]["plan"]["optimizer"]["clip_norm"]) == (0, 0)
+
+
+def test_what_the_output_requires_comes_with_a_way_to_give_it(cfgx):
+    result = cfgx("convert", "deepspeed->megatron", write_config(), "--world-size", 8)
+    assert "=VALUE and so on, or --model FILE" in result.out
 
 
 def test_a_model_config_gives_the_shape(cfgx):

@@ -6,8 +6,12 @@ import pytest
 
 import cfgx
 from cfgx.cli.running import run
+from cfgx.reference.counterparts import is_indirect, meaning
 from cfgx.reference.lookup import find
+from cfgx.reference.messages import MEANINGS, describe_message
 from cfgx.reference.places import TABLES
+from cfgx.reference.probes import PROBES
+from cfgx.reference.qualifiers import qualifier
 from cfgx.schemas.keys import schema
 
 
@@ -34,6 +38,9 @@ def found(name, dialect=None):
         ("batch.micro", ("plan", "batch.micro")),
         ("batch-not-divisible", ("rule", "batch-not-divisible")),
         ("assumed-path", ("notice", "assumed-path")),
+        ("missing-facts", ("message", "missing-facts")),
+        ("loop-zeroes-gradients", ("message", "loop-zeroes-gradients")),
+        ("too-much-work", ("message", "too-much-work")),
         ("deepspeed -> colossalai", ("codemod", "deepspeed->colossalai")),
     ],
 )
@@ -74,6 +81,7 @@ def test_a_release_picks_its_own_default():
         ("--lr-warmup-iters", "deepspeed", "scheduler.params.warmup_num_steps"),
         ("--checkpoint-activations", "colossalai-gpc", "model.checkpoint"),
         ("BATCH_SIZE", "megatron", "--micro-batch-size"),
+        ("gradient_accumulation_steps", "colossalai", "backward passes for each step"),
         ("zero_optimization.stage", "colossalai", "LowLevelZeroPlugin.stage"),
         ("GeminiPlugin.max_norm", "paddle", "--max_grad_norm"),
     ],
@@ -88,6 +96,48 @@ def test_a_factor_or_a_modifier_does_not_pass_for_a_counterpart():
     formula = "colossalai-gpc: no key; it is `BATCH_SIZE` x `gradient_accumulation` x data"
     assert formula in dict(whole.facts)["Counterparts"]
     assert cfgx.explain("--make-vocab-size-divisible-by").matches[0].data["counterparts"] == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "dialect", "false_friend"),
+    [
+        ("--micro-batch-size", "colossalai", "HybridParallelPlugin.num_microbatches"),
+        ("gradient_accumulation", "paddle", "--global_batch_size"),
+    ],
+)
+def test_one_factor_of_the_batch_does_not_pass_for_another(name, dialect, false_friend):
+    assert false_friend not in cfgx.explain(name).matches[0].data["counterparts"][dialect]
+
+
+def test_a_key_whose_value_is_converted_says_how():
+    converted = set()
+    for reading in (probe.read() for probe in PROBES):
+        for setting in reading.settings:
+            key = setting.schema in TABLES and schema(setting.schema).get(setting.schema_key)
+            if not key or not setting.stated or is_indirect(key) or type(setting.value) not in (int, float):
+                continue
+            for name in meaning(key):
+                value = reading.plan.get(name)
+                # Schedulers differ by a step or two in where they count from.
+                slack = 2 * name.startswith(("schedule.warmup_end", "schedule.decay_"))
+                if type(value) in (int, float) and abs(value - setting.value) > slack:
+                    converted.add((key, name))
+    assert "fp16.initial_scale_power" in {key.name for key, _ in converted}
+    assert [key.name for key, name in converted if not qualifier(key.name, key, name)] == []
+
+
+def test_a_counterpart_says_where_it_holds():
+    assert (
+        "pipeline"
+        in cfgx.explain("--micro-batch-size").matches[0].data["qualifiers"]["colossalai-gpc"]["BATCH_SIZE"]
+    )
+    section = dict(cfgx.explain("zero_optimization.offload_optimizer").matches[0].facts)
+    assert "offload_optimizer.device" in section["Counterparts under"][0]
+
+
+def test_only_codes_that_are_printed_are_explained():
+    assert {code: describe_message(code) for code in MEANINGS} == MEANINGS
+    assert describe_message("utf-8") is None
 
 
 @pytest.mark.parametrize(

@@ -101,3 +101,37 @@ def test_markup_in_a_job_stays_text(page):
     for part in ("#ledger", "#findings", "#source-tabs"):
         expect(page.locator(part)).to_contain_text(markup)
     assert page.locator("img").count() == 0
+
+
+def test_the_engine_and_another_world_size_can_be_chosen(page):
+    page.get_by_role("button", name=examples()[0].title).click()
+    expect(page.locator("#status")).to_contain_text("Converted.")
+    expect(page.locator("#engine")).to_be_hidden()
+    page.get_by_label("New ranks").fill("16")
+    expect(page.locator("#status")).to_contain_text("convert again")
+    page.locator("#to").select_option("huggingface")
+    expect(page.locator("#summary")).to_contain_text("16 data = 16")
+    expect(page.locator("#output-tabs")).to_contain_text("ds_config.json")
+    page.locator("#engine").select_option("fsdp2")
+    expect(page.locator("#output-tabs")).not_to_contain_text("ds_config.json")
+    expect(page.locator("#output")).to_contain_text("fsdp")
+
+
+def test_a_difference_is_accepted_for_one_target_only(page):
+    (text,) = examples()[0].files.values()
+    page.get_by_label("Source text").fill(text.replace("--swiglu", "--swiglu --decoupled-lr 1e-3"))
+    page.locator("#to").select_option("colossalai")
+    page.get_by_role("button", name="Accept this difference").click()
+    expect(page.locator("#status")).to_contain_text("Converted.")
+    page.locator("#to").select_option("deepspeed")
+    expect(page.get_by_role("button", name="Accept this difference")).to_be_visible()
+
+
+def test_a_model_config_among_the_files_gives_the_shape(page):
+    page.get_by_role("button", name="DeepSpeed to Megatron").click()
+    expect(page.locator('[name="model.layers"]')).to_be_visible()
+    shape = b'{"model_type": "llama", "num_hidden_layers": 6, "hidden_size": 512, "num_attention_heads": 8}'
+    page.locator("#picker").set_input_files(
+        {"name": "config.json", "mimeType": "text/plain", "buffer": shape}
+    )
+    expect(page.locator("#summary")).to_contain_text("6 layers, hidden 512")

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import jsonschema
 import pytest
 
 from cfgx.service import models
@@ -13,12 +14,15 @@ LLAMA = examples()[0].files
 
 @pytest.mark.parametrize("example", examples(), ids=lambda example: example.title)
 def test_each_example_gives_the_files_of_the_command_line(client, written, example):
-    request = {"files": example.files, "to": example.to, "world_size": 8}
+    request, facts = {"files": example.files, "to": example.to}, ()
     answer = client.post("/api/convert", json=request).json()
+    if answer.get("needs") == ["--world-size"]:
+        facts = ("--world-size", "8")
+        answer = client.post("/api/convert", json={**request, "world_size": 8}).json()
     assert models.Converted(**answer).ok, answer["findings"]
     assert answer["verification"]["status"] == "not-run"
     contents = {path: text.encode() for path, text in answer["contents"].items()}
-    assert contents == written(example.files, "--to", example.to, "--world-size", "8")
+    assert contents == written(example.files, "--to", example.to, *facts)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +89,19 @@ def test_an_infinite_value_is_still_strict_json(client):
     files = {"ds.json": '{"train_batch_size": 8, "gradient_clipping": 1e999, "steps_per_print": 1e999}'}
     response = client.post("/api/convert", json={"files": files, "to": "megatron", "world_size": 8})
     assert json.loads(response.text, parse_constant=pytest.fail)["findings"]
+
+
+@pytest.mark.parametrize("route", ["convert", "show", "diff", "check", "memory", "explain", "catalog"])
+def test_an_answer_is_as_openapi_describes_it(client, route):
+    job = {"files": client.get("/api/catalog").json()["examples"][0]["files"]}
+    body = {"convert": {**job, "to": "deepspeed"}, "diff": {"left": job, "right": job}}.get(route, job)
+    described = client.get("/openapi.json").json()
+    ((method, operation),) = described["paths"][f"/api/{route}"].items()
+    sent = {"json": body} if method == "post" else {"params": {"key": "lr"}}
+    answer = client.request(method, f"/api/{route}", **sent)
+    assert answer.status_code == 200
+    schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
+    jsonschema.validate(answer.json(), {**schema, "components": described["components"]})
 
 
 def test_openapi_describes_each_route(client):

@@ -16,6 +16,7 @@ from cfgx.syntax.python.values import (
     Parameter,
     Symbol,
     alternatives,
+    in_words,
     render,
     settle,
 )
@@ -366,3 +367,8 @@ def test_nothing_is_executed(tmp_path):
     run = read(f"import os\nopen({target!r}, 'w').write('x')\neval('os.mkdir')({target!r})")
     assert [call.method for call in run.calls] == ["open", "write", "mkdir"]
     assert not list(tmp_path.iterdir())
+
+
+def test_a_value_too_long_to_read_is_left_out_of_messages():
+    assert in_words([1, 2], "a list") == "`[1, 2]`"
+    assert in_words("x" * 500, "a text") == "a text"

@@ -176,9 +176,11 @@ def _own_work(engine: Engine, backwards: list[ast.Call], steps: list[ast.Call]) 
             )
         elif not _zeroing_is_idle(engine, call, backwards):
             message = "this zero_grad() may drop gradients that are still being accumulated"
-            change.block(
-                call, "loop-zeroes-gradients", message, "The engine zeroes them: remove it, and run again."
+            hint = (
+                "If it only repeats what the engine's step() does, remove it and run again. "
+                "If it drops gradients on purpose, as in a GAN, migrate the job by hand."
             )
+            change.block(call, "loop-zeroes-gradients", message, hint)
         elif is_statement(call) and not plain:
             change.remove(call)
         elif loops_around(call) and not _never_accumulates(engine) and not _is_gated(call):

@@ -34,7 +34,7 @@ _CONCEPTS = {
 _FORMULAS = {
     "megatron": "`--global-batch-size` is stated; accumulation = it / (`--micro-batch-size` x data)",
     "deepspeed": "`train_batch_size` = `train_micro_batch_size_per_gpu` x `gradient_accumulation_steps` x "
-    "data; two give the third",
+    "data; two give the third. Under AutoTP it counts all ranks for data, so the real batch is that / tensor",
     "colossalai": "the loader's `batch_size` x data x the loop's backward passes for each step; a pipeline "
     "cuts `batch_size` into `num_microbatches`",
     "colossalai-gpc": "`BATCH_SIZE` x data x `gradient_accumulation`; a pipeline cuts `BATCH_SIZE` into "

@@ -12,12 +12,16 @@ let latest = 0;
 
 function request() {
   const given = [...byId("fact-fields").querySelectorAll("input")].filter((input) => input.value.trim());
+  const files = editor.texts();
   return {
-    files: editor.texts(),
+    files,
+    model: Object.keys(files).find((name) => name.endsWith("config.json") && /"model_type"\s*:/.test(files[name])) ?? null,
     path: start,
     from: byId("from").value ? [byId("from").value, byId("release").value.trim()].filter(Boolean).join("@") : null,
     to: byId("to").value,
+    engine: byId("engine").value || null,
     world_size: byId("world").valueAsNumber || null,
+    to_world_size: byId("to-world").valueAsNumber || null,
     set: Object.fromEntries([
       ...[...byId("set").value.matchAll(/([^\s=]+)=(\S*)/g)].map(([, name, value]) => [name, value]),
       ...given.filter(({ name }) => name !== WORLD_SIZE).map(({ name, value }) => [name, value.trim()]),
@@ -37,6 +41,7 @@ function say(text, kind = "") {
 async function convert() {
   const sent = request();
   if (!Object.keys(sent.files).length) return say("Paste a job first, or pick an example.");
+  if (!byId("job").reportValidity()) return;
   const turn = ++latest;
   say("Converting…");
   let answer;
@@ -47,7 +52,7 @@ async function convert() {
   }
   if (turn !== latest) return;
   const paths = Object.keys(answer.contents ?? {});
-  showOutput(paths.length ? { sent, contents: answer.contents, path: paths.findLast((path) => !path.includes("/model/")) } : null);
+  showOutput(paths.length ? { sent, contents: answer.contents, path: paths.find((path) => !path.includes("/model/")) } : null);
   showReport(answer.summaries ? answer : null);
   ask(answer);
   showFindings(answer.needs?.length ? [] : answer.findings, (finding) => acceptance(answer, finding));
@@ -68,7 +73,7 @@ function acceptance(answer, finding) {
 // Fields stay once they are asked for, so that an answer can be corrected. The world size has its own.
 function ask(answer) {
   const reasons = answer.findings.filter(({ code }) => code === "missing-input").map(({ message }) => message);
-  const optional = (answer.inputs ?? []).filter(({ key }) => key).map(({ key, reason }) => [key, reason]);
+  const optional = (answer.inputs ?? []).filter(({ key }) => key).map(({ key, name }) => [key, `else the output needs ${name}`]);
   const wanted = answer.needs?.map((name, at) => [name, reasons[at]]) ?? optional;
   const fields = byId("fact-fields");
   for (const label of [...fields.children]) {
@@ -100,6 +105,12 @@ function offerStarts() {
   byId("facts").hidden = false;
 }
 
+function offerEngines() {
+  const engines = catalog.engines[byId("to").value] ?? [];
+  byId("engine").replaceChildren(...engines.map((name) => element("option", {}, name)));
+  byId("engine").parentElement.hidden = !engines.length;
+}
+
 function showOutput(output) {
   shown = output;
   const inFolder = (path) => path.split("/").slice(2).join("/");
@@ -114,7 +125,7 @@ function begin(files) {
   [allowed, start] = [[], null];
   latest++;
   editor.load(Object.entries(files));
-  for (const id of ["from", "release", "world", "set"]) byId(id).value = "";
+  for (const id of ["from", "release", "world", "to-world", "set"]) byId(id).value = "";
   byId("release").disabled = true;
   byId("fact-fields").replaceChildren();
   byId("facts").hidden = true;
@@ -127,7 +138,7 @@ function begin(files) {
 function outdate() {
   if (!shown) return;
   byId("output").classList.add("stale");
-  say("The source has changed; convert again.", "warning");
+  say("The job has changed; convert again.", "warning");
 }
 
 async function copy() {
@@ -149,7 +160,10 @@ byId("job").onsubmit = (event) => {
   event.preventDefault();
   convert();
 };
-byId("to").onchange = byId("from").onchange = () => {
+byId("job").oninput = outdate;
+byId("to").onchange = byId("from").onchange = byId("engine").onchange = ({ target }) => {
+  allowed = []; // a difference was accepted for one direction only
+  if (target === byId("to")) offerEngines();
   byId("release").disabled = !byId("from").value;
   if (Object.keys(editor.texts()).length) convert();
 };
@@ -168,6 +182,7 @@ for (const example of catalog.examples) {
   const onclick = () => {
     begin(example.files);
     byId("to").value = example.to;
+    offerEngines();
     convert();
   };
   byId("examples").append(element("button", { type: "button", onclick }, example.title));

@@ -21,7 +21,7 @@ export function chart(curves, names) {
   const parts = [0, 0.25, 0.5, 0.75, 1].flatMap((share) => [
     shape("line", { x1: LEFT, x2: RIGHT, y1: y(share * peak), y2: y(share * peak) }),
     shape("text", { x: LEFT - 6, y: y(share * peak) + 4, "text-anchor": "end" }, share ? (share * peak).toExponential(1) : "0"),
-    shape("text", { x: x(share * lastStep), y: BOTTOM + 17, "text-anchor": "middle" }, Math.round(share * (lastStep + 1)).toLocaleString("en")),
+    shape("text", { x: x(share * lastStep), y: BOTTOM + 17, "text-anchor": share < 1 ? "middle" : "end" }, Math.round(share * (lastStep + 1)).toLocaleString("en")),
   ]);
   parts.push(shape("text", { x: (LEFT + RIGHT) / 2, y: HEIGHT - 3, "text-anchor": "middle" }, "optimizer step"));
   curves.forEach((curve, side) => {

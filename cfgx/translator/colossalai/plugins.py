@@ -6,7 +6,7 @@ from typing import Any
 
 from cfgx.base.values import Table, Unknown
 from cfgx.schemas.keys import schema
-from cfgx.syntax.python.values import Call, Symbol, is_starred, render, settle
+from cfgx.syntax.python.values import Call, Symbol, in_words, is_starred, render, settle
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai.layout import FSDP, GEMINI, HYBRID, LOW_LEVEL, MOE
 from cfgx.translator.draft import Draft
@@ -58,7 +58,11 @@ def arguments_of(draft: Draft, call: Call, without: tuple[str, ...] = ()) -> Arg
     for name in without:
         bound.pop(name, None)
     spread = [*call.spread, *filter(is_starred, call.args)]
-    hidden = Unknown(f"it may come from `{render(spread[0])}`", call.position) if spread else None
+    hidden = (
+        Unknown(f"it may come from {in_words(spread[0], 'unpacked arguments')}", call.position)
+        if spread
+        else None
+    )
     return arguments_from(draft, call.method, bound, hidden)
 
 

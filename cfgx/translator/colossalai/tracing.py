@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from cfgx.base.values import Position, Unknown
-from cfgx.syntax.python.values import Call, Carried, Guard, Operation, alternatives, render, same, walk
+from cfgx.syntax.python.values import Call, Carried, Guard, Operation, alternatives, in_words, same, walk
 
 
 def leaves(value: Any) -> list[Any]:
@@ -50,7 +50,9 @@ def undecided(what: str, tests: Iterable[Any], position: Position | None) -> Unk
     inputs = [
         name for test in tests for part in terms(test) if isinstance(part, Unknown) for name in part.inputs
     ]
-    cause = f"depends on whether `{render(tests[0])}`" if tests else "is decided when the code runs"
+    cause = "is decided when the code runs"
+    if tests:
+        cause = f"depends on whether {in_words(tests[0], 'a long condition holds')}"
     return Unknown(f"{what} {cause}", position, tuple(dict.fromkeys(inputs)))
 
 

@@ -54,14 +54,18 @@ class Arguments:
     @classmethod
     def of_call(cls, draft: Draft, call: Call, table: str, owner: str) -> Arguments:
         """The arguments after the first, which is the parameters or the optimizer."""
-        from cfgx.syntax.python.values import is_starred, render, settle
+        from cfgx.syntax.python.values import in_words, is_starred, settle
 
         release = draft.release if table == "colossalai" and draft.dialect.startswith(table) else None
         bound = bind(call, table, owner, release)
         for first in ("params", "model_params", "optimizer"):
             bound.pop(first, None)
         spread = [*call.spread, *filter(is_starred, call.args)]
-        hidden = Unknown(f"it may come from `{render(spread[0])}`", call.position) if spread else None
+        hidden = (
+            Unknown(f"it may come from {in_words(spread[0], 'unpacked arguments')}", call.position)
+            if spread
+            else None
+        )
         return cls(draft, call.method, table, owner, settle(bound), release, hidden)
 
     def __getitem__(self, name: str) -> Setting:

@@ -28,7 +28,7 @@ from cfgx.syntax.python.values.forms import (
     is_starred,
     same,
 )
-from cfgx.syntax.python.values.rendering import render
+from cfgx.syntax.python.values.rendering import in_words, render
 from cfgx.syntax.python.values.settling import alternatives, bounded, settle, walk
 
 __all__ = [
@@ -53,6 +53,7 @@ __all__ = [
     "Symbolic",
     "alternatives",
     "bounded",
+    "in_words",
     "is_starred",
     "render",
     "same",

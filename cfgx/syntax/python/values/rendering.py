@@ -25,12 +25,19 @@ from cfgx.syntax.python.values.forms import (
 
 MAX_SHOWN_DEPTH = 6
 MAX_SHOWN_LENGTH = 160
+MOST_GAPS = 2
 
 
 def render(value: Any) -> str:
     """The value as short Python-like text."""
     text = _render(value, 0)
     return text if len(text) <= MAX_SHOWN_LENGTH else text[: MAX_SHOWN_LENGTH - 3] + "..."
+
+
+def in_words(value: Any, otherwise: str) -> str:
+    """The value in backquotes, for a message; `otherwise` where too much is left out for it to be read."""
+    text = render(value)
+    return otherwise if len(text) >= MAX_SHOWN_LENGTH or text.count("...") > MOST_GAPS else f"`{text}`"
 
 
 def _render(value: Any, depth: int) -> str:

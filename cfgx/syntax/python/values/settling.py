@@ -17,7 +17,7 @@ from cfgx.syntax.python.values.forms import (
     Parameter,
     Symbolic,
 )
-from cfgx.syntax.python.values.rendering import render
+from cfgx.syntax.python.values.rendering import in_words
 
 MAX_DEPTH = 40
 MAX_SIZE = 200_000
@@ -105,10 +105,10 @@ def _with_items(container: Any, items: list[Any]) -> Any:
 
 def _reason(value: Symbolic) -> str:
     if isinstance(value, Choice):
-        return f"it depends on whether `{render(value.condition)}`"
+        return f"it depends on whether {in_words(value.condition, 'a long condition holds')}"
     if isinstance(value, Parameter):
         return f"`{value.name}` is supplied by the caller"
-    return f"`{render(value)}` is known only when the code runs"
+    return f"{in_words(value, 'its value')} is known only when the code runs"
 
 
 def unknown_from(reason: str, value: Any, position: Position | None) -> Unknown:
