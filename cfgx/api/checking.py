@@ -82,7 +82,7 @@ def check(
     `fix` writes the safe fixes; `diff` only works them out. With `keep_going`, a fault in cfgx itself
     is not raised: its file becomes one of `unread`, and the others are checked.
     """
-    named = list(dict.fromkeys(os.path.normpath(path) for path in map(os.fspath, paths))) or ["."]
+    named = list(dict.fromkeys(os.path.normpath(os.fspath(path)) for path in paths)) or ["."]
     if "-" in named and (fix or diff):
         raise CfgxError("usage", "standard input cannot be fixed", hint="Name the file.")
     files = open_input("-")[1] if "-" in named else Files()

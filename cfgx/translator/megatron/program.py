@@ -74,7 +74,8 @@ class Program:
         folders = [os.path.dirname(self._path) if self._path else self._folder]
         for _ in range(_FOLDERS_UP):
             folders.append(os.path.dirname(folders[-1]))
-        files, found = self._files.replaced({}), {}  # these files are no part of the job
+        files = self._files.replaced({})  # these files are no part of the job
+        found: dict[str, str] = {}
         for path in dict.fromkeys(os.path.join(folder, name) for folder in folders for name in _PARSERS):
             try:
                 source = files.read(path)
