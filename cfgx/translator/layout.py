@@ -16,7 +16,7 @@ class Layout(NamedTuple):
     accumulation: int
 
 
-def refit(output: Output, model_ranks: int, why: str) -> Layout:
+def refit(output: Output, model_ranks: int, why: str, *, keeps_ramp: bool = True) -> Layout:
     """The layout in which `model_ranks` ranks hold one replica, and every global batch stays what it is.
 
     The freed ranks become data-parallel ranks; where the batch does not stretch to them they go unused.
@@ -26,7 +26,8 @@ def refit(output: Output, model_ranks: int, why: str) -> Layout:
     world, data, micro, total = (
         plan.get(key) for key in ("parallel.world", "parallel.data", "batch.micro", "batch.global")
     )
-    unit = gcd(total, *(size for _, size in plan.batch.ramp or ()))
+    ramp = plan.batch.ramp if keeps_ramp else None
+    unit = gcd(total, *(size for _, size in ramp or ()))
     new_data = largest_divisor(unit, world // model_ranks)
     new_micro = largest_divisor(unit // new_data, micro)
     layout = Layout(new_data * model_ranks, new_data, new_micro, total // (new_data * new_micro))

@@ -30,6 +30,8 @@ def unexplained(output: Output, back: Reading) -> list[Difference]:
     admitted |= {key for key, outcome in output.outcomes.items() if outcome.fate in ("changed", "manual")}
     admitted |= {key for key in _REFITTED if key in output.outcomes and output.outcomes[key].fate != "exact"}
     admitted |= {key.partition(".")[0] for key in admitted if key.startswith("schedule.")}
+    if "batch.ramp" in admitted:  # it sets the pace of the schedule's clock
+        admitted.add("schedule")
     if "build_optimizer()" in output.inputs:
         admitted.update(_OF_THE_UNBUILT_OPTIMIZER)
     return [

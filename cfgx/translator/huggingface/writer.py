@@ -74,11 +74,15 @@ def _write_batch(script: Script) -> Layout:
     for key in _MODEL_PARALLEL:
         if plan.get(key) != 1:
             output.manual(key, None, f"{why}, so each rank runs all of them and needs more memory")
-    layout = refit(output, 1, why)
+    layout = refit(output, 1, why, keeps_ramp=False)
     script.add("BATCH", "per_device_train_batch_size", layout.micro)
     script.add("BATCH", "gradient_accumulation_steps", layout.accumulation)
     if plan.batch.ramp:
-        output.changed("batch.ramp", None, "the Trainer's batch cannot grow, so it starts at its final size")
+        note = (
+            "the Trainer's batch cannot grow, so it starts at its final size; the same steps then take more "
+            "samples, and the schedule, which counts samples, passes in fewer steps"
+        )
+        output.changed("batch.ramp", None, note)
     return layout
 
 

@@ -28,6 +28,19 @@ def from_megatron(flags, target="huggingface", engine=None):
     return write_job(read({"run.sh": MEGATRON.format(flags)}), target, engine)
 
 
+def test_a_lost_ramp_answers_for_the_schedule_and_does_not_limit_the_ranks():
+    script = (
+        "torchrun --nproc_per_node 8 pretrain_gpt.py --tensor-model-parallel-size 4 --micro-batch-size 1"
+        " --global-batch-size 64 --rampup-batch-size 2 2 6400 --train-samples 64000 --lr 3e-4"
+        " --lr-warmup-samples 640 --bf16"
+    )
+    output = write_job(read({"run.sh": script}, dialect="megatron@0.12.0"), "huggingface")
+    back = read_back(output, "out")
+    assert fates(output)["--rampup-batch-size"] == "changed"
+    assert unexplained(output, back) == []
+    assert (back.plan.parallel.world, back.plan.batch.global_) == (8, 64)
+
+
 @pytest.mark.parametrize("name", SOURCES)
 def test_an_ordinary_job_needs_no_allow_and_reads_back(name):
     targets = [("huggingface", engine) for engine in (None, "deepspeed", "fsdp2")]
