@@ -33,6 +33,7 @@ nav:
       - reference/*
   - Measurements:
       - measurements.md
+      - benchmarks.md
       - smoke-matrix.md
   - Contributing:
       - contributing.md

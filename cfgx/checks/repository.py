@@ -11,7 +11,7 @@ from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError, Finding, internal_error
 from cfgx.base.values import Position
 from cfgx.checks.guessed_ranks import softened
-from cfgx.checks.running import NO_HARDWARE, Found, check_job, check_sources, without_vaguer
+from cfgx.checks.running import NO_HARDWARE, Earlier, Found, check_job, check_sources, without_vaguer
 from cfgx.job.job import LAUNCH_CHOICE, SHELL_SUFFIXES, Job
 from cfgx.memory.hardware import Hardware
 from cfgx.translator.dialects import DIALECTS, parse_dialect
@@ -57,6 +57,7 @@ class Checked(NamedTuple):
 def check_entries(entries: Iterable[Entry], files: Files, options: Options) -> Iterator[Checked]:
     """A file that is part of a job is not checked again as a job of its own."""
     parts: set[str] = set()
+    earlier: Earlier = {}
     scores = {}
     for entry in entries:
         try:
@@ -66,7 +67,7 @@ def check_entries(entries: Iterable[Entry], files: Files, options: Options) -> I
     for entry in sorted(scores, key=scores.__getitem__):
         if os.path.normpath(entry.path) not in parts:
             try:
-                checked = check_entry(entry, files, options)
+                checked = check_entry(entry, files, options, earlier)
             except Exception as error:
                 checked = _crashed(entry, error, options)
             parts.update(path for reading in checked.readings for path in _parts_of(reading))
@@ -80,7 +81,7 @@ def _crashed(entry: Entry, error: Exception, options: Options) -> Checked:
     return Checked(entry, [], [], internal_error(error, Position(entry.path)))
 
 
-def check_entry(entry: Entry, files: Files, options: Options) -> Checked:
+def check_entry(entry: Entry, files: Files, options: Options, earlier: Earlier | None = None) -> Checked:
     readings: list[Reading] = []
     failure = None
     try:
@@ -94,7 +95,7 @@ def check_entry(entry: Entry, files: Files, options: Options) -> Checked:
     found = [each for reading in readings for each in softened(check_job(reading, options.hardware), reading)]
     found = [each for each in found if each.finding.code != "several-launches" or len(readings) == 1]
     paths = {entry.path, *(path for reading in readings for path in reading.job.files.opened)}
-    found += check_sources(sorted(paths), files, options.dialect, readings, entry.root)
+    found += check_sources(sorted(paths), files, options.dialect, readings, entry.root, earlier)
     if failure is not None and entry.root is not None:
         if failure.finding.code not in _NO_JOB and _speaks_of_training(entry, files, options):
             where, message = failure.finding.position or Position(entry.path), failure.finding.message

@@ -34,6 +34,10 @@ class Found(NamedTuple):
     """The job that the fix applies to."""
 
 
+Earlier = dict[tuple[object, ...], list[Found]]
+"""What the file rules found in files that several jobs import."""
+
+
 def check_whole(
     path: str,
     files: Files,
@@ -86,9 +90,15 @@ def _carried(reading: Reading) -> dict[str, str | None]:
 
 
 def check_sources(
-    paths: Iterable[str], files: Files, dialect: str | None, readings: Sequence[Reading], root: str | None
+    paths: Iterable[str],
+    files: Files,
+    dialect: str | None,
+    readings: Sequence[Reading],
+    root: str | None,
+    earlier: Earlier | None = None,
 ) -> list[Found]:
     """The file rules of the jobs' frameworks, and of each framework that a file names."""
+    earlier = {} if earlier is None else earlier
     known = {DIALECTS[reading.dialect].distribution: reading.job.release for reading in readings}
     if dialect is not None and (named := parse_dialect(dialect))[1]:
         known[named[0].distribution] = named[1]
@@ -99,7 +109,10 @@ def check_sources(
         except CfgxError:
             continue
         if source is not None and (path.endswith((".py", *SHELL_SUFFIXES)) or _is_entry(path, readings)):
-            found += _check_text(Text(source, files), known, root)
+            key = (source.path, root, *known.items())
+            if key not in earlier:
+                earlier[key] = list(_check_text(Text(source, files), known, root))
+            found += earlier[key]
     return found
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, cast
 
 from cfgx.schemas import releases
@@ -173,8 +173,7 @@ class Schema:
         whole = self.get(owner)
         if whole is not None and not whole.exists_in(release):
             release = whole.releases[-1]
-        keys = [key.at(release) for key in self.children(owner) if key.exists_in(release)]
-        return sorted(keys, key=lambda key: (key.position is None, key.position or 0))
+        return list(_arguments(self, owner, releases.resolve(self.name, release)))
 
     def suggest(self, spelling: str) -> str | None:
         """The known spelling that `spelling` most likely meant."""
@@ -237,6 +236,12 @@ class Schema:
 def schema(name: str) -> Schema:
     """The table of that name, one of `NAMES`."""
     return Schema(name)
+
+
+@lru_cache(maxsize=256)
+def _arguments(table: Schema, owner: str, release: str) -> tuple[Key, ...]:
+    keys = [key.at(release) for key in table.children(owner) if key.exists_in(release)]
+    return tuple(sorted(keys, key=lambda key: (key.position is None, key.position or 0)))
 
 
 def implied_dest(name: str) -> str:

@@ -41,7 +41,7 @@ CONSTRUCTS = re.compile(rf"(?<!class )\b(?:{'|'.join(CONSTRUCTORS)})\(")
 def detect(job: Job) -> int:
     text = job.source.text
     if job.kind == "python":
-        return SURE if CONSTRUCTS.search(text) and re.search(r"\b(?:transformers|trl)\b", text) else 0
+        return SURE if _builds_arguments(text) else 0
     if job.kind in ("yaml", "json"):
         return SURE if is_accelerate_config(text) else score_document(text)
     if job.kind == "flags":
@@ -51,6 +51,13 @@ def detect(job: Job) -> int:
     from cfgx.translator.huggingface.launches import launches_of
 
     return max((launch_score(job, launch) for launch in launches_of(job)), default=0)
+
+
+def _builds_arguments(text: str) -> bool:
+    # Every Python file of a repository comes here, and a plain search is far quicker than a pattern.
+    if not any(name in text for name in CONSTRUCTORS):
+        return False
+    return bool(CONSTRUCTS.search(text) and re.search(r"\b(?:transformers|trl)\b", text))
 
 
 def is_accelerate_config(text: str) -> bool:

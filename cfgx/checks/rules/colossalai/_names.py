@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -17,6 +17,11 @@ _CAUGHT = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError", 
 _PROBES = re.compile(
     r"(?i)version|TYPE_CHECKING|hasattr|signature|find_spec|legacy|(?<![a-z])(old|new)(?![a-z])"
 )
+# Tuples, since a union would be built anew for each of a repository's nodes.
+_IMPORTS = (ast.Import, ast.ImportFrom)
+_DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.arg)
+_TESTS = (ast.If, ast.IfExp)
+_MAY_NOT_RUN = (ast.BoolOp, ast.Lambda, ast.Match, ast.AsyncFunctionDef)
 
 
 class Use(NamedTuple):
@@ -49,12 +54,32 @@ def span(having: tuple[str, ...]) -> str:
 
 
 @lru_cache(maxsize=2)
+def _family(tree: ast.Module) -> dict[ast.AST, list[ast.AST]]:
+    """Each node's children, without the constants, contexts and operators, which are most of a tree."""
+    family: dict[ast.AST, list[ast.AST]] = {}
+    pending: list[ast.AST] = [tree]
+    for node in pending:
+        children = family[node] = []
+        for field in node._fields:
+            value = getattr(node, field, None)
+            for child in value if type(value) is list else (value,):
+                if isinstance(child, ast.AST) and child._fields and type(child) is not ast.Constant:
+                    children.append(child)
+        pending += children
+    return family
+
+
+def nodes_of(tree: ast.Module) -> Iterable[ast.AST]:
+    return _family(tree)
+
+
+@lru_cache(maxsize=2)
 def uses_in(tree: ast.Module) -> Uses:
     """Code that copes with several releases, by `try` or by asking for the version, is left out."""
     nodes = list(_reached(tree))
     bound: dict[str, set[str]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom):
+    for node in nodes_of(tree):
+        if isinstance(node, _IMPORTS):
             for alias in node.names:
                 whole = _imported(node, alias)
                 plain = isinstance(node, ast.Import) and not alias.asname
@@ -62,12 +87,12 @@ def uses_in(tree: ast.Module) -> Uses:
                 bound.setdefault(local, set()).add(local if plain else whole)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             bound.setdefault(node.id, set()).add("")
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.arg):
+        elif isinstance(node, _DEFINITIONS):
             bound.setdefault(node.arg if isinstance(node, ast.arg) else node.name, set()).add("")
     roots = {local: min(names) for local, names in bound.items() if len(names) == 1}
     found = Uses([], [], [])
     for node, conditional in nodes:
-        if isinstance(node, ast.Import | ast.ImportFrom):
+        if isinstance(node, _IMPORTS):
             found.imports.extend(Use(_imported(node, alias), node, conditional) for alias in node.names)
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
             found.attributes.append(Use(_qualified(node, roots), node, conditional))
@@ -95,12 +120,12 @@ def _reached(tree: ast.Module) -> Iterator[tuple[ast.AST, bool]]:
     """Each node, and whether it is conditional. A function is sure only once sure code calls it."""
     pending: list[tuple[ast.AST, bool]] = [(tree, False)]
     functions: list[ast.FunctionDef] = []
-    called = {"main"}
+    called, family = {"main"}, _family(tree)
     while pending or functions:
         if not pending:
             function = next((each for each in functions if each.name in called), functions[0])
             functions.remove(function)
-            pending = _children(function, conditional=function.name not in called)
+            pending = _marked(function, family[function], conditional=function.name not in called)
             continue
         node, conditional = pending.pop()
         yield node, conditional
@@ -108,23 +133,22 @@ def _reached(tree: ast.Module) -> Iterator[tuple[ast.AST, bool]]:
             called.add(getattr(node.func, "id", ""))
         if isinstance(node, ast.FunctionDef):
             functions.append(node)
-        else:
-            pending += _children(node, conditional=conditional)
+        elif family[node]:
+            pending += _marked(node, family[node], conditional=conditional)
 
 
-def _children(node: ast.AST, *, conditional: bool) -> list[tuple[ast.AST, bool]]:
+def _marked(node: ast.AST, children: list[ast.AST], *, conditional: bool) -> list[tuple[ast.AST, bool]]:
     """Last first, as a stack takes them."""
-    children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Try) and any(map(_copes, node.handlers)):
         children = [*node.finalbody]
-    elif isinstance(node, ast.If | ast.IfExp):
+    elif isinstance(node, _TESTS):
         test = " ".join(_words(node.test))
         children = [] if _PROBES.search(test) else children
         conditional |= "__name__" not in test
     elif isinstance(node, ast.With):
         words = {word for item in node.items for word in _words(item)}
         children = [] if words & {"suppress", "raises", "assertRaises"} else children
-    conditional |= isinstance(node, ast.BoolOp | ast.Lambda | ast.Match | ast.AsyncFunctionDef)
+    conditional |= isinstance(node, _MAY_NOT_RUN)
     marked = []
     for child in children:
         marked.append((child, conditional))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, file_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._names import uses_in
+from cfgx.checks.rules.colossalai._names import nodes_of, uses_in
 from cfgx.checks.subjects import Text
 
 _RESULTS = {
@@ -30,7 +30,7 @@ def check(text: Text) -> Iterator[Problem]:
     if "colossalai" not in text.source.text:
         return
     calls = {use.node: use.name for use in uses_in(text.tree).calls}
-    assignments = [node for node in ast.walk(text.tree) if isinstance(node, ast.Assign)]
+    assignments = [node for node in nodes_of(text.tree) if isinstance(node, ast.Assign)]
     boosters = [ast.unparse(a.targets[0]) for a in assignments if calls.get(a.value, "").endswith(".Booster")]
     for node in assignments:
         call, target = node.value, node.targets[0]
