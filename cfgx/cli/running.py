@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import sys
 from itertools import pairwise
@@ -20,7 +21,7 @@ def run(arguments: list[str] | None = None) -> int:
     terminal = Terminal(as_json=_wants_json(arguments))
     terminal.debug = "--debug" in arguments
     try:
-        status = app(arguments, prog_name="cfgx", standalone_mode=False, obj=terminal)
+        status = _narrowed(arguments)(arguments, prog_name="cfgx", standalone_mode=False, obj=terminal)
         return status if isinstance(status, int) else 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -37,6 +38,18 @@ def run(arguments: list[str] | None = None) -> int:
             if isinstance(error, CfgxError) and error.finding.code == "interrupted"
             else COULD_NOT_RUN
         )
+
+
+def _narrowed(arguments: list[str]) -> typer.Typer:
+    """The app with only the command that is named, since typer builds the options of all that it has."""
+    named = [
+        each for each in app.registered_commands if [getattr(each.callback, "__name__", "")] == arguments[:1]
+    ]
+    if not named or named[0].name:
+        return app
+    narrow = copy.copy(app)
+    narrow.registered_commands, narrow.registered_groups = named, []
+    return narrow
 
 
 def _wants_json(arguments: list[str]) -> bool:

@@ -3,7 +3,7 @@ and against `accelerate to-fsdp2`, the nearest existing tool, where `cfgx env in
 
     python scripts/benchmarks/convert.py [--runs N]
 
-The commands take turns, so that a change in the machine's load falls on all of them.
+The commands take turns in shuffled order, so that neither the machine's load nor what ran before favours one.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import compileall
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -64,7 +65,7 @@ def measure(arguments: list[str], folder: str) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=9)
+    parser.add_argument("--runs", type=int, default=15)
     runs = parser.parse_args().runs
     compileall.compile_dir(ROOT / "cfgx", quiet=1)
     commands = {"empty command": [sys.executable, "-c", EMPTY_COMMAND]}
@@ -84,7 +85,8 @@ def main() -> None:
         ]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "fsdp1.yaml").write_text(FSDP1)
-        rounds = [{name: measure(command, folder) for name, command in commands.items()} for _ in range(runs)]
+        orders = (random.Random(seed).sample(list(commands), len(commands)) for seed in range(runs))
+        rounds = [{name: measure(commands[name], folder) for name in order} for order in orders]
     seconds = {name: statistics.median(each[name][0] for each in rounds) for name in commands}
     print("| Command | Median s | Times the empty command | Share of to-fsdp2 | Peak MB |")
     print("|---|--:|--:|--:|--:|")

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = pytest.mark.frameworks
+pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ from tests.conversions.sources import (
     zero,
 )
 
-pytestmark = pytest.mark.frameworks
+pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 
 
 def sizes(tensor=1, pipeline=1):

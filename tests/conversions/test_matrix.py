@@ -22,6 +22,7 @@ SAMPLE = [
 
 
 @pytest.mark.frameworks
+@pytest.mark.thorough
 @pytest.mark.parametrize("cell", SAMPLE, ids=str)
 def test_the_whole_smoke_run_passes(conversions, tmp_path, cell):
     verdict, problems = run(cell, conversions, tmp_path)

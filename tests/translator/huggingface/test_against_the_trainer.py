@@ -16,7 +16,7 @@ from tests.jobs import checked, read, values
 from tests.translator.huggingface import jobs
 from tests.translator.huggingface.jobs import BATCH, BOTH_PRECISIONS, USUAL, ZERO_2, accelerated, job
 
-pytestmark = pytest.mark.frameworks
+pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 
 HIDDEN = {"model.hidden": "32"}  # the tiny model's
 SCHEDULES = [
@@ -174,7 +174,6 @@ def random_job(rng):
     )
 
 
-@pytest.mark.thorough
 def test_schedules_refusals_and_seeded_jobs_agree_with_the_trainer(python_of):
     cases = [job(f"{USUAL} --warmup_steps 7 --lr_scheduler_type {each}") for each in SCHEDULES]
     for example in (rule_named(code).example for code in ERROR_RULES):

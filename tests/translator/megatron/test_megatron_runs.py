@@ -26,7 +26,7 @@ from tests.translator.megatron.jobs import (
     zero,
 )
 
-pytestmark = pytest.mark.frameworks
+pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 
 
 def done(result):
