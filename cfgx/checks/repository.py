@@ -14,7 +14,7 @@ from cfgx.checks.guessed_ranks import softened
 from cfgx.checks.running import NO_HARDWARE, Earlier, Found, check_job, check_sources, without_vaguer
 from cfgx.job.job import LAUNCH_CHOICE, SHELL_SUFFIXES, Job
 from cfgx.memory.hardware import Hardware
-from cfgx.translator.dialects import DIALECTS, parse_dialect
+from cfgx.translator.dialects import DIALECTS, Dialect, parse_dialect
 from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
 
@@ -135,8 +135,11 @@ def holds_no_job(checked: Checked) -> bool:
 
 def _launches(entry: Entry, files: Files, options: Options) -> Iterator[Reading]:
     job = _job(entry, files, options)
-    if entry.root is not None and (job is None or not _may_launch(job) or _score(job, options) < _LIKELY):
-        return
+    detected = None
+    if entry.root is not None:
+        score, detected = _detect(job, options) if job is not None and _may_launch(job) else (0, None)
+        if score < _LIKELY:
+            return
 
     def read(given: Mapping[str, str], evaluated: ShellRun | None) -> Reading:
         return read_job(
@@ -148,6 +151,7 @@ def _launches(entry: Entry, files: Files, options: Options) -> Iterator[Reading]
             model=options.model,
             evaluated=evaluated,
             root=entry.root,
+            detected=detected,
         )
 
     first = read(options.given, job.shell if job and entry.root and job.kind == "shell" else None)
@@ -160,7 +164,7 @@ def _launches(entry: Entry, files: Files, options: Options) -> Iterator[Reading]
 def _rank(entry: Entry, files: Files, options: Options) -> tuple[int, int, str]:
     job = _job(entry, files, options)
     kind = job.kind if job else ""
-    score = _score(job, options) if job and kind == "python" else 0
+    score = _detect(job, options)[0] if job and kind == "python" else 0
     return _ORDER.get(kind, len(_ORDER)), -score, entry.path
 
 
@@ -176,11 +180,11 @@ def _may_launch(job: Job) -> bool:
     return job.kind != "shell" or "--" in job.source.text or ".py" in job.source.text
 
 
-def _score(job: Job, options: Options) -> int:
+def _detect(job: Job, options: Options) -> tuple[int, Dialect]:
     """How surely the file is a job; 0 where it is one of another framework than `--from` names."""
     score, best = max(((each.detect(job), each) for each in DIALECTS.values()), key=lambda pair: pair[0])
     wanted = parse_dialect(options.dialect)[0] if options.dialect else best
-    return score if wanted.distribution == best.distribution else 0
+    return score if wanted.distribution == best.distribution else 0, best
 
 
 def _parts_of(reading: Reading) -> set[str]:

@@ -134,6 +134,8 @@ class Schema:
 
     def get(self, spelling: str) -> Key | None:
         """The key with this name or alias, in any release. Its section may go by an alias too."""
+        if spelling in self._keys:
+            return self._keys[spelling]
         name = self._canonical(spelling)
         return self[name] if name in self._rows else None
 

@@ -37,21 +37,23 @@ def read_job(
     model: str | None = None,
     evaluated: ShellRun | None = None,
     root: str | None = None,
+    detected: Dialect | None = None,
 ) -> Reading:
-    """`evaluated` is the run of the shell script at `path`, where the caller has it already.
+    """`evaluated` and `detected` are the run and the dialect of the file, where the caller has them already.
 
     `root` is a folder above the job whose pinned releases hold for it too.
     """
     given = given or {}
     named, release = parse_dialect(dialect) if dialect else (None, None)
     variables = {name: value for name, value in given.items() if name not in KEYS}
-    path = _owner_of(path, files)
+    owner = _owner_of(path, files)
+    path, detected = owner, detected if owner == path and named is None else None
     if files.is_folder(path):
         job = _job_in_folder(path, files, named, variables, world_size, release)
     else:
         job = Job(_read_file(path, files), files, variables, world_size, release, evaluated)
     job.request = {"dialect": dialect, "world_size": world_size, "given": given, "model": model}
-    chosen = _dialect_of(job, named)
+    chosen = detected or _dialect_of(job, named)
     draft = Draft(chosen.name, given, world_size)
     if named is not None and named.distribution != chosen.distribution:  # the release is DeepSpeed's
         draft.deepspeed_release, job.release = job.release, None

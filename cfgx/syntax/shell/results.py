@@ -42,7 +42,10 @@ class Word(NamedTuple):
     @property
     def shown(self) -> str:
         """The text, with `${NAME}` for each unknown part."""
-        return "".join(p if isinstance(p, str) else f"${{{hole_name(p)}}}" for p in self.parts)
+        parts = self.parts
+        if len(parts) == 1 and isinstance(parts[0], str):
+            return parts[0]
+        return "".join(p if isinstance(p, str) else f"${{{hole_name(p)}}}" for p in parts)
 
     @property
     def prefix(self) -> str:
