@@ -16,7 +16,7 @@ from typing import NamedTuple
 from cfgx.base.files import Files
 from cfgx.memory.estimating import estimate
 from cfgx.memory.hardware import Hardware
-from cfgx.smoke import environment
+from cfgx.runtime import environment
 from cfgx.translator.read import read_job
 from scripts.measure_memory_engines.cases import ACTIVATIONS, STATES, Case
 

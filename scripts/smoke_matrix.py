@@ -24,7 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from cfgx.base.findings import CfgxError  # noqa: E402
-from cfgx.smoke import environment  # noqa: E402
+from cfgx.runtime import environment  # noqa: E402
 from cfgx.smoke.verify import Session  # noqa: E402
 from tests.conversions import cells  # noqa: E402
 from tests.conversions.cells import CELLS, DEFECT, FAILED, LACKS, PASSED, SOURCE_LACKS, Cell  # noqa: E402

@@ -2,10 +2,10 @@ import sys
 
 import pytest
 
-from cfgx.smoke import environment
+from cfgx.runtime import environment
+from cfgx.runtime.worker import Worker
 from cfgx.smoke.options import Options
 from cfgx.smoke.verify import Session
-from cfgx.smoke.worker import Worker
 
 
 @pytest.fixture(scope="session")

@@ -104,7 +104,7 @@ def codemod(
     result.left = sum(change.blocked for change in changes)
     result.migrated = sum(bool(change.planned or change.created) and not change.blocked for change in changes)
     if verify_command is not None:
-        from cfgx.codemods.verifying.command import run_before_and_after
+        from cfgx.smoke.before_after.command import run_before_and_after
 
         result.verification, findings = run_before_and_after(verify_command, root, result.rewritten, progress)
         result.findings += findings

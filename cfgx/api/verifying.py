@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cfgx.api.reading import PathLike, Values, WorldSizes, read_pair
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
-from cfgx.smoke import environment
+from cfgx.runtime import environment
 from cfgx.smoke.results import Verification, not_run
 from cfgx.translator.reading import Reading
 
@@ -110,7 +110,7 @@ def _environments(sides: tuple[Reading, Reading], pythons: Pythons) -> list[str]
 
 def native_of(reading: Reading) -> dict[str, Any]:
     """A side's own settings for its driver. A setting that no schema knows leaves a gap in any verdict."""
-    from cfgx.smoke.drivers.protocol import RAMP_GAP
+    from cfgx.runtime.drivers.protocol import RAMP_GAP
     from cfgx.translator.provenance import is_unedited
 
     unknown = [setting.name for setting in reading.settings if setting.role == "unknown"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from cfgx.base.values import Position
@@ -20,10 +20,12 @@ class Finding:
     message: str
     position: Position | None = None
     hint: str = ""
+    about: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The settings that it is about, as the job spells them, for code that must not parse `message`."""
 
     def as_warning(self, consequence: str) -> Finding:
         """For an error in a file that the job can be read without."""
-        return Finding(self.code, "warning", f"{self.message}; {consequence}", self.position, self.hint)
+        return replace(self, severity="warning", message=f"{self.message}; {consequence}")
 
     def to_json(self) -> dict[str, object]:
         return {

@@ -110,6 +110,8 @@ def _speaks_of_training(entry: Entry, files: Files, options: Options) -> bool:
 
 
 def _lacks_config(reading: Reading) -> bool:
+    if reading.dialect_job.lacks_config:
+        return True
     parts = reading.parts
     return (
         reading.job.kind == "python"
@@ -125,7 +127,8 @@ def _launched_from_beside(entry: Entry, files: Files, options: Options) -> Itera
         if job is not None and os.path.basename(entry.path) in job.source.text:
             for reading in check_entry(Entry(path), files, options).readings:
                 script = reading.parts.get("deepspeed_script")
-                if script and os.path.normpath(script.source.path) == os.path.normpath(entry.path):
+                started = script.source.path if script else reading.dialect_job.train_script
+                if started and os.path.normpath(started) == os.path.normpath(entry.path):
                     yield reading
 
 

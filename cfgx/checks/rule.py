@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from cfgx.base.findings import Severity
 from cfgx.base.values import Position
 from cfgx.editing.changes import Change
+from cfgx.frameworks.behaviour import Behaviour
 
 if TYPE_CHECKING:
     from cfgx.checks.subjects import Subject, Text
@@ -28,6 +29,8 @@ class Problem(NamedTuple):
     """Only where the author can have meant nothing else."""
     severity: Severity | None = None
     """In place of the rule's own, where this case is less certain."""
+    about: tuple[str, ...] = ()
+    """The settings that it explains, as the job spells them. A general warning on one of them is dropped."""
 
 
 class Example(NamedTuple):
@@ -75,6 +78,7 @@ def job_rule(
     settings: tuple[str, ...] = (),
     since: str | None = None,
     until: str | None = None,
+    when: Behaviour | None = None,
     fixable: bool = False,
 ) -> Callable[[Callable[[Subject], Iterable[Problem]]], Rule]:
     """A rule on a whole job. It runs where the job's release lies from `since` to `until`, both included.
@@ -82,7 +86,16 @@ def job_rule(
     `settings` are the keys of the dialect's table that it is about; the reference links them to the rule.
     """
     return lambda check: Rule(
-        *_named(check), severity, example, check, settings, since, until, fixable, None, ()
+        *_named(check),
+        severity,
+        example,
+        check,
+        settings,
+        when.since if when else since,
+        when.until if when else until,
+        fixable,
+        None,
+        (),
     )
 
 
@@ -95,11 +108,21 @@ def file_rule(
     settings: tuple[str, ...] = (),
     since: str | None = None,
     until: str | None = None,
+    when: Behaviour | None = None,
     fixable: bool = False,
 ) -> Callable[[Callable[[Text], Iterable[Problem]]], Rule]:
     """A rule on each file of that syntax that holds one of `words`, whether or not it is part of a job."""
     return lambda check: Rule(
-        *_named(check), severity, example, check, settings, since, until, fixable, syntax, words
+        *_named(check),
+        severity,
+        example,
+        check,
+        settings,
+        when.since if when else since,
+        when.until if when else until,
+        fixable,
+        syntax,
+        words,
     )
 
 

@@ -86,7 +86,10 @@ def check_job(reading: Reading, hardware: Hardware = NO_HARDWARE) -> list[Found]
 def _carried(reading: Reading) -> dict[str, str | None]:
     """The dialects whose config the job carries as its part `NAME_config`, each with its own release."""
     parts = {name: reading.parts.get(f"{name}_config") for name in DIALECTS if name != reading.dialect}
-    return {name: part.release for name, part in parts.items() if part is not None}
+    return {
+        **{name: part.release for name, part in parts.items() if part is not None},
+        **reading.dialect_job.embedded,
+    }
 
 
 def check_sources(
@@ -158,7 +161,14 @@ def _applies(rule: Rule, dialect: str, release: str | None) -> bool:
 def _as_found(rule: Rule, problems: Iterable[Problem], path: str, reading: Reading | None) -> list[Found]:
     return [
         Found(
-            Finding(rule.code, p.severity or rule.severity, p.message, p.position or Position(path), p.hint),
+            Finding(
+                rule.code,
+                p.severity or rule.severity,
+                p.message,
+                p.position or Position(path),
+                p.hint,
+                p.about,
+            ),
             p.fix,
             reading,
         )

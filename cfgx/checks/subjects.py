@@ -11,6 +11,7 @@ from cfgx.base.findings import Severity
 from cfgx.base.values import Position
 from cfgx.checks.rule import Problem
 from cfgx.memory.hardware import Hardware
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.reading import Reading, Setting
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Subject:
     def settings(self) -> dict[str, Setting]:
         return {setting.name: setting for setting in self.reading.settings}
 
-    def where(self, *keys: str) -> Position:
+    def where(self, *keys: PlanKey) -> Position:
         """The line of the first of these Plan keys that has one."""
         origins = (self.reading.origins.get(key) for key in keys)
         return next((o.position for o in origins if o and o.position), Position(self.reading.path))
@@ -56,7 +57,9 @@ class Subject:
         """What the reader itself had to report under `code`. The rule's own problems take their place."""
         for found in self.reading.findings:
             if found.code == code:
-                yield Problem(found.message, found.position, found.hint, severity=found.severity)
+                yield Problem(
+                    found.message, found.position, found.hint, severity=found.severity, about=found.about
+                )
 
 
 class Text:

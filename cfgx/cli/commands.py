@@ -284,7 +284,7 @@ def install(
 
     By default these are torch, Megatron, DeepSpeed and ColossalAI.
     """
-    from cfgx.smoke import environment
+    from cfgx.runtime import environment
 
     with context.obj.progress() as progress:
         python = environment.install(progress, name)
@@ -300,7 +300,7 @@ def list_environments(
     context: typer.Context, output_format: options.FormatOption = Format.TEXT, debug: options.Debug = False
 ) -> int:
     """List the environments and their releases."""
-    from cfgx.smoke import environment
+    from cfgx.runtime import environment
 
     rows = environment.environments()
     data = {"environments": [row.to_json() for row in rows], "findings": []}

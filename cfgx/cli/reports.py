@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from cfgx.api.comparing import Comparison
     from cfgx.api.converting import Conversion
     from cfgx.base.findings import Finding
+    from cfgx.runtime.environment import Environment
     from cfgx.schemas.plan import Origin
-    from cfgx.smoke.environment import Environment
     from cfgx.smoke.results import Verification
     from cfgx.translator.ledger import Row
     from cfgx.translator.reading import Reading

@@ -11,6 +11,7 @@ _FLOORS = {
     "codemods": "`cfgx codemod` prints it about one place in the code. As an error it leaves that job as it "
     "was, with a TODO there: make the change that the message asks for and run again, or migrate by hand.",
     "smoke": "The smoke run prints it, in `cfgx verify` or `cfgx convert`.",
+    "runtime": "The smoke run prints it, in `cfgx verify` or `cfgx convert`.",
     "rescaling": "`cfgx rescale` and `cfgx convert --to-world-size` print it, about a move to other ranks.",
     "memory": "The memory estimate prints it.",
     "service": "`cfgx serve` answers with it.",

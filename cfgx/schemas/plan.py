@@ -1,11 +1,12 @@
 """The neutral description of a training job. Every reader fills one, and every writer starts from one."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TypeGuard, cast
 
 from pydantic import Field
 
 from cfgx.base.values import Position
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.schedule import Schedule
 from cfgx.schemas.section import Amount, Count, Fraction, Section
 
@@ -127,16 +128,16 @@ class Plan(Section):
     run: Run = Field(default_factory=Run.model_construct)
     model: Model = Field(default_factory=Model.model_construct)
 
-    def get(self, key: str) -> Any:
+    def get(self, key: PlanKey) -> Any:
         """The value at a dotted key, such as `batch.global`."""
         section, field = _ATTRIBUTES[key]
         return getattr(getattr(self, section), field)
 
-    def set(self, key: str, value: object) -> None:
+    def set(self, key: PlanKey, value: object) -> None:
         section, field = _ATTRIBUTES[key]
         setattr(getattr(self, section), field, value)
 
-    def having(self, values: Mapping[str, object]) -> "Plan":
+    def having(self, values: Mapping[PlanKey, object]) -> "Plan":
         """A copy with these keys changed."""
         copy = self.model_copy(update={name: getattr(self, name).model_copy() for name in Plan.model_fields})
         for key, value in values.items():
@@ -171,7 +172,18 @@ _ATTRIBUTES = {
     for section, holder in Plan.model_fields.items()
     for name, field in holder.annotation.model_fields.items()  # type: ignore[union-attr]
 }
-KEYS = tuple(_ATTRIBUTES)
+KEYS = cast(tuple[PlanKey, ...], tuple(_ATTRIBUTES))
+
+
+def is_plan_key(text: str) -> TypeGuard[PlanKey]:
+    return text in _ATTRIBUTES
+
+
+def plan_key(text: str) -> PlanKey:
+    """A key that was put together at run time. Raises KeyError where the Plan has none of that name."""
+    if not is_plan_key(text):
+        raise KeyError(text)
+    return text
 
 
 class Origin(NamedTuple):

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from cfgx.schemas.key_types import PlanKey, PlanSection
 from cfgx.schemas.plan import KEYS
 
 NO_LIMIT = 1e20
@@ -10,7 +11,7 @@ NO_LIMIT = 1e20
 WORLD_SIZE_INPUT = "--world-size"
 
 # `convert` stops without these; any other unknown becomes a required input of the output.
-ESSENTIAL = (
+ESSENTIAL: tuple[PlanKey, ...] = (
     "parallel.world",
     "parallel.tensor",
     "parallel.pipeline",
@@ -27,7 +28,7 @@ ESSENTIAL = (
 )
 
 # The value at which a feature is off, and which a job has unless it says otherwise.
-NEUTRAL: dict[str, object] = {
+NEUTRAL: dict[PlanKey, object] = {
     "batch.ramp": (),
     "batch.loss_mean": "micro-batch",
     "parallel.tensor": 1,
@@ -65,16 +66,16 @@ _WEIGHT_OF_SECTION: dict[str, Weight] = {
 }
 
 
-def weight(key: str) -> Weight:
+def weight(key: PlanKey) -> Weight:
     """What a difference at `key` changes: what is trained, speed and memory, rounding, or the model."""
     return _WEIGHT_OF_KEY.get(key) or _WEIGHT_OF_SECTION.get(key.partition(".")[0], "training")
 
 
-def expand(*names: str) -> list[str]:
+def expand(*names: PlanKey | PlanSection) -> list[PlanKey]:
     """The keys that `names` stand for, where a section's name stands for all of its keys."""
-    keys = []
+    keys: list[PlanKey] = []
     for name in names:
-        found = [name] if name in KEYS else [key for key in KEYS if key.startswith(f"{name}.")]
+        found = [key for key in KEYS if name in (key, key.partition(".")[0])]
         if not found:
             raise KeyError(name)
         keys += found

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
-from cfgx.smoke.drivers.protocol import BUNDLE_FILE, Miniature, Native, Result, load_result
+from cfgx.runtime.drivers.protocol import BUNDLE_FILE, Miniature, Native, Result, load_result
+from cfgx.runtime.worker import DRIVERS_FOLDER
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.options import Options, prepared
 from cfgx.smoke.results import Verification
-from cfgx.smoke.worker import DRIVERS_FOLDER
 
 _COMPANIONS = ("ds_config.json", "config.py")
 _README = """\

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from cfgx.smoke.drivers.protocol import Facts, Result, schedule_points
+from cfgx.runtime.drivers.protocol import Facts, Result, schedule_points
 from cfgx.smoke.results import FULL_SIZE, Difference
 
 SCHEDULE_TOLERANCE = 1e-6  # of the peak rate

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from statistics import median
 
+from cfgx.runtime.drivers import layout
+from cfgx.runtime.drivers.protocol import EVERY_STEP_UP_TO, Facts, Miniature, Native, Result, schedule_points
+from cfgx.runtime.drivers.verdict import LEFT_OUT
 from cfgx.smoke import blaming, traces
-from cfgx.smoke.drivers import layout
-from cfgx.smoke.drivers.protocol import EVERY_STEP_UP_TO, Facts, Miniature, Native, Result, schedule_points
-from cfgx.smoke.drivers.verdict import LEFT_OUT
 from cfgx.smoke.facts import compare_facts, compare_peaks, compare_schedules
 from cfgx.smoke.results import FULL_SIZE, Curve, Difference, Verification
 

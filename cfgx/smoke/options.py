@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from cfgx.smoke.drivers.protocol import Native
-from cfgx.smoke.drivers.verdict import LEFT_OUT
+from cfgx.runtime.drivers.protocol import Native
+from cfgx.runtime.drivers.verdict import LEFT_OUT
 
 _OVER_TOKENS = {"token", "rank-token"}
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from cfgx.smoke.drivers.verdict import LEFT_OUT
+from cfgx.runtime.drivers.verdict import LEFT_OUT
 from cfgx.smoke.results import Curve, Verification, show
 
 _HEADLINES = {

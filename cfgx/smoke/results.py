@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from cfgx.base.findings import Finding
-from cfgx.smoke.drivers.verdict import LEFT_OUT
+from cfgx.runtime.drivers.verdict import LEFT_OUT
 
 Status = Literal["passed", "failed", "partial", "not-run"]
 FULL_SIZE = "full size"

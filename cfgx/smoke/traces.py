@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cfgx.smoke.drivers.protocol import Miniature, Result, Step, unpack
+from cfgx.runtime.drivers.protocol import Miniature, Result, Step, unpack
 from cfgx.smoke.facts import SCHEDULE_TOLERANCE
 from cfgx.smoke.results import Difference
 

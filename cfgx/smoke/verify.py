@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from cfgx.base.findings import CfgxError
-from cfgx.smoke import environment
-from cfgx.smoke.drivers import layout
-from cfgx.smoke.drivers.catalog import drivers
-from cfgx.smoke.drivers.protocol import Native, Result
+from cfgx.runtime import environment
+from cfgx.runtime.drivers import layout
+from cfgx.runtime.drivers.catalog import drivers
+from cfgx.runtime.drivers.protocol import Native, Result
+from cfgx.runtime.worker import Worker
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.options import Options, prepared
 from cfgx.smoke.results import Verification, not_run
-from cfgx.smoke.worker import Worker
 
 Progress = Callable[[str], None]
 Each = TypeVar("Each")

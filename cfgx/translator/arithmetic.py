@@ -118,3 +118,14 @@ def _refuse(
 
 def _word(key: str) -> str:
     return _WORDS.get(key) or key.partition(".")[2]
+
+
+def nearest_batches(batch: Any, rows: Any, count: Any) -> str:
+    """The batches nearest to `batch` that split into `count` micro-batches of `rows`. Either may be None."""
+    unit = rows or count
+    if not isinstance(batch, int) or not isinstance(unit, int) or not isinstance(count, int | None):
+        return "their product"
+    if rows and count:
+        return str(rows * count)
+    below = batch // unit * unit
+    return " or ".join(str(size) for size in (below, below + unit) if size)

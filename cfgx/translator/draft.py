@@ -10,8 +10,10 @@ from pydantic import ValidationError
 
 from cfgx.base.findings import CfgxError, Finding, Severity
 from cfgx.base.values import Position, Unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import KEYS, Origin, Plan
 from cfgx.schemas.plan_keys import WORLD_SIZE_INPUT
+from cfgx.translator.dialects import DIALECTS
 from cfgx.translator.reading import Role, Setting
 
 
@@ -20,12 +22,10 @@ class Draft:
 
     def __init__(self, dialect: str, given: Mapping[str, str], world_size: int | None) -> None:
         self.dialect = dialect
-        self.release: str | None = None
-        self.torch_release: str | None = None
-        self.deepspeed_release: str | None = None
-        """As pinned beside a job of another dialect."""
+        self.releases: dict[str, str | None] = {}
+        """The release of each distribution that the job runs on, where it is pinned or inferred."""
         self.plan = Plan.model_construct()
-        self.origins: dict[str, Origin] = {}
+        self.origins: dict[PlanKey, Origin] = {}
         self.settings: dict[str, Setting] = {}
         self.findings: list[Finding] = []
         self._reported: set[Finding] = set()
@@ -36,6 +36,15 @@ class Draft:
                 self._give(key, _parse_given(given[key]), f"--set {key}")
         if world_size is not None:
             self._give("parallel.world", world_size, WORLD_SIZE_INPUT)
+
+    @property
+    def release(self) -> str | None:
+        """The release of the dialect's own framework."""
+        return self.releases.get(DIALECTS[self.dialect].distribution)
+
+    @release.setter
+    def release(self, release: str | None) -> None:
+        self.releases[DIALECTS[self.dialect].distribution] = release
 
     def state(
         self, name: str, value: Any, position: Position | None, *, schema: str = "", schema_key: str = ""
@@ -56,11 +65,11 @@ class Draft:
         """Say what a setting does that the Plan has no key for; `inert` where the source ignores it."""
         setting.role, setting.note = role, note
 
-    def take(self, key: str, setting: Setting) -> Any:
+    def take(self, key: PlanKey, setting: Setting) -> Any:
         """Put a setting's value at `key` as it is."""
         return self.put(key, setting.value, setting)
 
-    def put(self, key: str, value: Any, *settings: Setting, how: str = "") -> Any:
+    def put(self, key: PlanKey, value: Any, *settings: Setting, how: str = "") -> Any:
         """Set `key` from `settings`, and return what it now holds. `how` explains a derived value."""
         main = next((setting for setting in settings if setting.stated), settings[0] if settings else None)
         current = self.origins.get(key)
@@ -81,16 +90,16 @@ class Draft:
             self.origins[key] = self._origin(main, how)
         return self.get(key)
 
-    def link(self, key: str, *settings: Setting) -> None:
+    def link(self, key: PlanKey, *settings: Setting) -> None:
         """Let `settings` share the fate of `key` without deciding its value."""
         for setting in settings:
             if key not in setting.keys:
                 setting.keys.append(key)
 
-    def has(self, key: str) -> bool:
+    def has(self, key: PlanKey) -> bool:
         return key in self.origins
 
-    def get(self, key: str) -> Any:
+    def get(self, key: PlanKey) -> Any:
         """The value at `key`: an Unknown where it is unknown, None where nothing was put."""
         origin = self.origins.get(key)
         if origin is not None and origin.kind == "unknown":
@@ -98,9 +107,16 @@ class Draft:
         return self.plan.get(key)
 
     def report(
-        self, severity: Severity, code: str, message: str, position: Position | None = None, hint: str = ""
+        self,
+        severity: Severity,
+        code: str,
+        message: str,
+        position: Position | None = None,
+        hint: str = "",
+        *,
+        about: tuple[str, ...] = (),
     ) -> None:
-        finding = Finding(code, severity, message, position, hint)
+        finding = Finding(code, severity, message, position, hint, about)
         if finding not in self._reported:
             self._reported.add(finding)
             self.findings.append(finding)
@@ -126,7 +142,7 @@ class Draft:
         release = f"{self.dialect} {self.release}" if self.release else self.dialect
         return Origin("default", main.name, detail=main.note or release)
 
-    def _store(self, key: str, value: Any, main: Setting | None) -> Any:
+    def _store(self, key: PlanKey, value: Any, main: Setting | None) -> Any:
         try:
             self.plan.set(key, value)
         except ValidationError as error:
@@ -138,7 +154,7 @@ class Draft:
             return Unknown(reason, position)
         return value
 
-    def _give(self, key: str, value: object, option: str) -> None:
+    def _give(self, key: PlanKey, value: object, option: str) -> None:
         try:
             self.plan.set(key, value)
         except ValidationError as error:
@@ -146,7 +162,7 @@ class Draft:
             raise CfgxError("invalid-option", message, hint="Give another value.") from error
         self.origins[key] = Origin("given", option)
 
-    def _overrule(self, key: str, value: Any, settings: tuple[Setting, ...], given: Origin) -> None:
+    def _overrule(self, key: PlanKey, value: Any, settings: tuple[Setting, ...], given: Origin) -> None:
         self.link(key, *settings)
         if not isinstance(value, Unknown) and value is not None and value != self.plan.get(key):
             self.origins[key] = given._replace(detail=f"replaces the job's own {value}")

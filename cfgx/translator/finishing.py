@@ -11,7 +11,7 @@ from cfgx.schemas.plan import KEYS
 from cfgx.schemas.plan_keys import NEUTRAL
 from cfgx.translator.arithmetic import solve_batch
 from cfgx.translator.draft import Draft
-from cfgx.translator.reading import Reading, Role, Setting
+from cfgx.translator.reading import DialectJob, Reading, Role, Setting
 
 # Every job has these, so one that a reader did not find is unknown.
 _ALWAYS = {
@@ -45,7 +45,7 @@ _MASKS = (
 )
 
 
-def finish(draft: Draft, job: Job, native: dict[str, Any]) -> Reading:
+def finish(draft: Draft, job: Job, found: DialectJob | dict[str, Any]) -> Reading:
     for key, value in NEUTRAL.items():
         if not draft.has(key):
             draft.put(key, value)
@@ -57,8 +57,6 @@ def finish(draft: Draft, job: Job, native: dict[str, Any]) -> Reading:
                 draft.mark(setting, "inert", setting.note)
             else:
                 _classify(draft, setting)
-    native.setdefault("world_size", draft.plan.parallel.world)
-    native.setdefault("release", draft.release)
     origins = {key: draft.origins[key] for key in KEYS if key in draft.origins}
     settings = list(draft.settings.values())
     return Reading(
@@ -69,7 +67,8 @@ def finish(draft: Draft, job: Job, native: dict[str, Any]) -> Reading:
         origins,
         settings,
         draft.findings,
-        native,
+        DialectJob(driver_input=found) if isinstance(found, dict) else found,
+        draft.releases,
         draft.consistent,
         job,
         draft.parts,

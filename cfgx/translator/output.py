@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from cfgx.base.findings import Finding, Severity
+from cfgx.schemas.key_types import PlanKey, PlanSection
 from cfgx.schemas.plan_keys import expand
 from cfgx.translator.reading import Reading, Setting
 
 Fate = Literal["exact", "equivalent", "changed", "manual", "inert", "unknown"]
-Keys = str | tuple[str, ...]
+Keys = PlanKey | PlanSection | tuple[PlanKey | PlanSection, ...]
 
 
 class Outcome(NamedTuple):
@@ -30,7 +31,7 @@ class Input(NamedTuple):
     """A value that the user must supply before the output runs: an environment variable, or a function."""
 
     name: str
-    key: str | None
+    key: PlanKey | None
     reason: str
 
 
@@ -51,7 +52,7 @@ class Output:
         self.release = release
         self.engine = engine
         self.files: dict[str, str] = {}
-        self.outcomes: dict[str, Outcome] = {}
+        self.outcomes: dict[PlanKey, Outcome] = {}
         self.carried: dict[str, Outcome] = {}
         self.forced: list[Forced] = []
         self.inputs: dict[str, Input] = {}
@@ -80,9 +81,9 @@ class Output:
     def force(self, name: str, value: object, fate: Fate, note: str, target: str | None = None) -> None:
         self.forced.append(Forced(name, value, Outcome(fate, target, note)))
 
-    def require(self, name: str, key: str | None = None, reason: str = "") -> str:
+    def require(self, name: str, key: PlanKey | None = None, reason: str = "") -> str:
         """Make `name` a required input that stands for `key`, and return why it is needed."""
-        origin = self.reading.origins.get(key or "")
+        origin = self.reading.origins.get(key) if key else None
         reason = reason or (origin.detail if origin else "") or "the source does not state it"
         self.inputs.setdefault(name, Input(name, key, reason))
         return reason

@@ -56,21 +56,21 @@ def read_job(
     chosen = detected or _dialect_of(job, named)
     draft = Draft(chosen.name, given, world_size)
     if named is not None and named.distribution != chosen.distribution:  # the release is DeepSpeed's
-        draft.deepspeed_release, job.release = job.release, None
+        draft.releases[named.distribution], job.release = job.release, None
     if job.release is None and (pin := find_pin(files, job.folder, chosen.distribution, root)):
         job.release = pin.release
         job.findings.append(Finding("release", "info", f"read as {chosen.name} {pin.release}", pin.position))
     draft.release = job.release
     if torch := find_pin(files, job.folder, "torch", root):
-        draft.torch_release = torch.release
+        draft.releases["torch"] = torch.release
     if chosen.on_deepspeed and (engine := find_pin(files, job.folder, "deepspeed", root)):
-        draft.deepspeed_release = draft.deepspeed_release or engine.release
+        draft.releases["deepspeed"] = draft.releases.get("deepspeed") or engine.release
     job.model = _model_config(job, model)
-    native = chosen.read(job, draft)
+    found = chosen.read(job, draft)
     _read_model(job.model, draft)
     draft.findings[:0] = dict.fromkeys(job.findings)
     _report_unused(job, draft)
-    return finish(draft, job, native)
+    return finish(draft, job, found)
 
 
 def _owner_of(path: str, files: Files) -> str:

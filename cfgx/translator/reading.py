@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Origin, Plan
 
 if TYPE_CHECKING:
@@ -30,12 +33,38 @@ class Setting:
         self.schema = schema
         self.schema_key = schema_key
         self.stated = stated
-        self.keys: list[str] = []
+        self.keys: list[PlanKey] = []
         self.role: Role | None = None
         self.note = ""
 
     def __repr__(self) -> str:
         return f"Setting({self.name}={self.value!r})"
+
+
+@dataclass(kw_only=True)
+class DialectJob:
+    """A job in its dialect's own terms. Each reader returns a subclass, for its rules and its writer."""
+
+    driver_input: Mapping[str, object] = field(default_factory=dict)
+    """The job's own settings, untranslated. A subclass narrows this to its smoke driver's TypedDict."""
+
+    @property
+    def embedded(self) -> Mapping[str, str | None]:
+        """The other dialects whose config is part of this job, each with its release. Their rules run too."""
+        return {}
+
+    @property
+    def train_script(self) -> str | None:
+        """The path of the train script, in a dialect where its launch script names its config."""
+        return None
+
+    @property
+    def lacks_config(self) -> bool:
+        """Whether the train script was read without the config that only its launch script names."""
+        return False
+
+
+OwnJob = TypeVar("OwnJob", bound=DialectJob)
 
 
 @dataclass(frozen=True)
@@ -46,22 +75,37 @@ class Reading:
     release: str | None
     path: str
     plan: Plan
-    origins: dict[str, Origin]
+    origins: dict[PlanKey, Origin]
     settings: list[Setting]
     findings: list[Finding]
-    native: dict[str, Any]
-    """The source's own settings, untranslated, for its smoke driver."""
+    dialect_job: DialectJob = field(repr=False, compare=False)
+    releases: dict[str, str | None]
+    """The release of each distribution that the job runs on, where it is pinned or inferred."""
     consistent: bool
     """False where the batch or the layout does not divide, so that no framework could run it."""
     job: Job = field(repr=False, compare=False)
     parts: dict[str, Any] = field(repr=False, compare=False)
     """What the reader parsed on the way, for its dialect's rules and edits. Neither is public."""
 
-    def is_unknown(self, key: str) -> bool:
+    def as_job(self, kind: type[OwnJob]) -> OwnJob:
+        """The job in its own terms, for code that knows its dialect. Elsewhere, test `dialect_job`."""
+        assert isinstance(self.dialect_job, kind)
+        return self.dialect_job
+
+    @cached_property
+    def native(self) -> dict[str, Any]:
+        """What the job's smoke driver is sent, as JSON."""
+        return {
+            "world_size": self.plan.parallel.world,
+            "release": self.release,
+            **self.dialect_job.driver_input,
+        }
+
+    def is_unknown(self, key: PlanKey) -> bool:
         origin = self.origins.get(key)
         return origin is not None and origin.kind == "unknown"
 
-    def unknown_keys(self, section: str = "") -> list[str]:
+    def unknown_keys(self, section: str = "") -> list[PlanKey]:
         return [key for key in self.origins if key.startswith(section) and self.is_unknown(key)]
 
     def to_json(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from cfgx.smoke import environment
+from cfgx.runtime import environment
 
 ROOT = Path(__file__).resolve().parents[2]
 EMPTY_COMMAND = """

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cfgx.smoke import environment
+from cfgx.runtime import environment
 
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLE_SECONDS = 0.5

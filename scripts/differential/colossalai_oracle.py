@@ -23,7 +23,7 @@ def prepare() -> Judge:
     import torch.distributed as dist
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    from cfgx.smoke.drivers.standins import colossalai_gpc
+    from cfgx.runtime.drivers.standins import colossalai_gpc
 
     colossalai_gpc.install()
     _skip_what_needs_other_ranks()

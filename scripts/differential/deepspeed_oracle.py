@@ -26,7 +26,7 @@ SLOW_TO_IMPORT = (
 
 def prepare():
     os.environ.update(DS_ACCELERATOR="cpu", TORCHDYNAMO_DISABLE="1", RANK="0", LOCAL_RANK="0")
-    sys.path.append(str(Path(__file__).parents[2] / "cfgx/smoke"))
+    sys.path.append(str(Path(__file__).parents[2] / "cfgx/runtime"))
     standins = importlib.import_module("drivers.standins.deepspeed")
     standins.install()
     # Any other kernel would take minutes to compile, and its numbers would not matter.

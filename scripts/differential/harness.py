@@ -137,7 +137,7 @@ def compare(suite: Suite, python: Path | str, count: int = 1000, seed: int = 0) 
 
 
 def main() -> int:
-    from cfgx.smoke import environment
+    from cfgx.runtime import environment
 
     parser = argparse.ArgumentParser(description="Compare `check` with a real framework on random jobs.")
     parser.add_argument("framework", help="NAME, for the file NAME_cases.py")

@@ -33,7 +33,7 @@ def prepare() -> Judge:
     from megatron.core import num_microbatches_calculator as calculator
     from megatron.training import arguments, global_vars, training
 
-    from cfgx.smoke.drivers.megatron import cluster, job
+    from cfgx.runtime.drivers.megatron import cluster, job
 
     fresh = dict(vars(global_vars))
     # Building the parser takes longer than all the validation, so it is built once.
@@ -95,7 +95,7 @@ def _begin_step(config: Any, world: int) -> None:
     from megatron.training import get_args
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    from cfgx.smoke.drivers.standins import megatron as standins
+    from cfgx.runtime.drivers.standins import megatron as standins
 
     standins.install()
     args, model = get_args(), config.model.transformer

@@ -9,7 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from cfgx.smoke.drivers import ranks
+from cfgx.runtime.drivers import ranks
 
 SECONDS_A_CASE = 180
 

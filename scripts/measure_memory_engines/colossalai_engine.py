@@ -7,7 +7,7 @@ import torch
 from colossalai.booster import Booster, plugin
 from colossalai.nn.optimizer import HybridAdam
 
-from cfgx.smoke.drivers import colossalai as driver
+from cfgx.runtime.drivers import colossalai as driver
 
 from .census import Census, ddp_buckets, state_of
 from .torch_engine import batch, build

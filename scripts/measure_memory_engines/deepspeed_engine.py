@@ -2,7 +2,7 @@
 
 import deepspeed
 
-from cfgx.smoke.drivers import deepspeed as driver
+from cfgx.runtime.drivers import deepspeed as driver
 
 from .census import Census, state_of
 from .torch_engine import batch, build

@@ -5,9 +5,9 @@ from colossalai import legacy
 from colossalai.legacy.zero import ZeroInitContext
 from colossalai.nn.optimizer import HybridAdam
 
-from cfgx.smoke.drivers import gpc as driver
-from cfgx.smoke.drivers.gpc import jobs, models
-from cfgx.smoke.drivers.standins.colossalai import GPU
+from cfgx.runtime.drivers import gpc as driver
+from cfgx.runtime.drivers.gpc import jobs, models
+from cfgx.runtime.drivers.standins.colossalai import GPU
 
 from .census import Census, ddp_buckets, state_of
 from .torch_engine import batch, build

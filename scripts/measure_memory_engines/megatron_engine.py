@@ -9,9 +9,9 @@ from megatron.core.enums import ModelType
 from megatron.training import initialize, training
 from megatron.training.callbacks import Callback
 
-from cfgx.smoke.drivers import megatron as driver
-from cfgx.smoke.drivers.megatron import cluster, job
-from cfgx.smoke.drivers.megatron import training as miniature
+from cfgx.runtime.drivers import megatron as driver
+from cfgx.runtime.drivers.megatron import cluster, job
+from cfgx.runtime.drivers.megatron import training as miniature
 
 from .census import Census, state_of
 

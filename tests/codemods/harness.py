@@ -8,8 +8,8 @@ from pathlib import Path
 
 from cfgx import codemod
 from cfgx.base.files import Files
-from cfgx.codemods.verifying.records import differences, load_record, recorder_environment
 from cfgx.job.job import Job
+from cfgx.smoke.before_after.records import differences, load_record, recorder_environment
 
 PROJECTS = Path(__file__).parent / "projects"
 STAND_INS = {"colossalai-gpc": ["colossalai", "colossalai_gpc"]}

@@ -15,7 +15,7 @@ REPLIES = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 sys.dont_write_bytecode = True
 PACKAGE = Path(__file__).parents[2] / "cfgx"
-sys.path[:1] = [str(PACKAGE / "codemods/verifying/recorder"), str(PACKAGE / "smoke")]
+sys.path[:1] = [str(PACKAGE / "smoke/before_after/recorder"), str(PACKAGE / "runtime")]
 SLOW_TO_IMPORT = (
     "deepspeed.runtime.zero.muon.muon_optimizer",
     "deepspeed.runtime.zero.muon.original_muon",

@@ -3,7 +3,7 @@
 import pytest
 
 from cfgx import codemod
-from cfgx.codemods.verifying.records import differences
+from cfgx.smoke.before_after.records import differences
 from tests.codemods.helpers import lay_out, migrated, unchanged
 
 WAY = "colossalai-gpc->colossalai"

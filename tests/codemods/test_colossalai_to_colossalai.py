@@ -6,7 +6,7 @@ import pytest
 
 from cfgx import codemod
 from cfgx.codemods.colossalai_to_colossalai.names import current
-from cfgx.codemods.verifying.records import differences, load_record
+from cfgx.smoke.before_after.records import differences, load_record
 from tests.codemods.helpers import migrated, unchanged
 
 WAY = "colossalai->colossalai"

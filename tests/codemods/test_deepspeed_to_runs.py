@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cfgx import codemod
-from cfgx.codemods.verifying.records import differences
+from cfgx.smoke.before_after.records import differences
 
 pytestmark = pytest.mark.frameworks
 TO_COLOSSALAI = "deepspeed->colossalai"

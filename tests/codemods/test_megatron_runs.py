@@ -9,8 +9,8 @@ import pytest
 from cfgx import codemod
 from cfgx.base.files import Files
 from cfgx.codemods.megatron.names import TEMPLATES
-from cfgx.codemods.verifying.records import load_record
 from cfgx.job.job import Job
+from cfgx.smoke.before_after.records import load_record
 from tests.codemods.helpers import lay_out
 
 pytestmark = pytest.mark.frameworks

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cfgx.smoke.drivers.protocol import Miniature
+from cfgx.runtime.drivers.protocol import Miniature
 from cfgx.smoke.traces import compare_traces, moved
 from tests.conversions.features import FULL_RECOMPUTE
 from tests.conversions.running import changed, convert, pair, reasons

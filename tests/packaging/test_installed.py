@@ -12,7 +12,7 @@ import pytest
 from uv import find_uv_bin
 
 from cfgx.job.scanning import scan
-from cfgx.smoke.installer import find_python
+from cfgx.runtime.installer import find_python
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 ROOT = Path(__file__).parents[2]

@@ -1,6 +1,6 @@
 """What the tests of the two ColossalAI drivers share."""
 
-from cfgx.smoke.drivers.protocol import Miniature
+from cfgx.runtime.drivers.protocol import Miniature
 from cfgx.smoke.traces import compare_traces, incomplete, moved
 
 

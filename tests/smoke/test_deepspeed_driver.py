@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from cfgx.runtime.drivers import layout
+from cfgx.runtime.drivers.protocol import Miniature
 from cfgx.smoke import traces
-from cfgx.smoke.drivers import layout
-from cfgx.smoke.drivers.protocol import Miniature
 from tests.smoke.jobs import ADAM, BF16, CPU, FP16, REFERENCE, deepspeed, module, zero
 
 pytestmark = pytest.mark.frameworks

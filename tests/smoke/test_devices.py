@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from cfgx.smoke.drivers import kernels, layout
-from cfgx.smoke.drivers.protocol import CannotRun, Result
+from cfgx.runtime.drivers import kernels, layout
+from cfgx.runtime.drivers.protocol import CannotRun, Result
 from cfgx.smoke.judging import judge
 from cfgx.smoke.options import Options
 from cfgx.smoke.verify import Session

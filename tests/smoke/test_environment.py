@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cfgx.base.findings import CfgxError
-from cfgx.smoke import environment, installer
+from cfgx.runtime import environment, installer
 from cfgx.smoke.verify import verify_sides
 from tests.smoke.jobs import REFERENCE
 

@@ -14,10 +14,10 @@ from pathlib import Path
 import pytest
 
 from cfgx.base.findings import CfgxError
-from cfgx.smoke.drivers.protocol import Miniature
+from cfgx.runtime.drivers.protocol import Miniature
+from cfgx.runtime.worker import Worker
 from cfgx.smoke.options import Options
 from cfgx.smoke.verify import verify_sides
-from cfgx.smoke.worker import Worker
 from tests.smoke.jobs import REFERENCE, in_train_step, module
 
 pytestmark = pytest.mark.frameworks

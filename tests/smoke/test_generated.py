@@ -2,8 +2,8 @@
 
 import pytest
 
-from cfgx.smoke.drivers import generated, verdict
-from cfgx.smoke.drivers.protocol import RAMP_GAP, Facts
+from cfgx.runtime.drivers import generated, verdict
+from cfgx.runtime.drivers.protocol import RAMP_GAP, Facts
 from cfgx.translator.pytorch.parts import RAMP_CODE
 
 

@@ -8,10 +8,10 @@ import pytest
 
 import cfgx
 from cfgx.api.verifying import suspects
+from cfgx.runtime.drivers import layout
+from cfgx.runtime.drivers.protocol import Facts, Observed, Result, Step, pack, schedule_points
+from cfgx.runtime.drivers.verdict import LEFT_OUT
 from cfgx.smoke import traces
-from cfgx.smoke.drivers import layout
-from cfgx.smoke.drivers.protocol import Facts, Observed, Result, Step, pack, schedule_points
-from cfgx.smoke.drivers.verdict import LEFT_OUT
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.options import Options, prepared
 from cfgx.smoke.report import render_html

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from cfgx.smoke.drivers.protocol import Miniature
+from cfgx.runtime.drivers.protocol import Miniature
 from cfgx.smoke.traces import compare_traces, incomplete, moved
 
 pytestmark = pytest.mark.frameworks

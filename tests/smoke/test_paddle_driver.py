@@ -7,7 +7,7 @@ import pytest
 
 import cfgx
 from cfgx.api.verifying import native_of
-from cfgx.smoke.drivers.protocol import Miniature
+from cfgx.runtime.drivers.protocol import Miniature
 from tests.jobs import checked, read
 from tests.translator.paddle.launches import ERNIE, GPT, GPT_DYNAMIC, PRETRAINING, STORY, TRAINER, launch
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.syntax.python import PythonRun
+from cfgx.syntax.python.tracing import agreed, calls_in, guards_beyond, leaves, terms
 from cfgx.syntax.python.values import Call, Operation, render, same, settle
-from cfgx.translator.arithmetic import compute
+from cfgx.translator.arithmetic import compute, nearest_batches
 from cfgx.translator.colossalai import loop
 from cfgx.translator.colossalai.loop import Update
 from cfgx.translator.colossalai.sites import Site
-from cfgx.translator.colossalai.tracing import agreed, calls_in, guards_beyond, leaves, terms
 from cfgx.translator.draft import Draft
+from cfgx.translator.pytorch.accumulation import loss_divisor
 from cfgx.translator.pytorch.arguments import Arguments
 from cfgx.translator.reading import Setting
 
@@ -186,17 +187,6 @@ def _split(draft: Draft, plugin: Arguments, size: Setting, passes: Setting) -> N
     )
 
 
-def nearest_batches(batch: Any, rows: Any, count: Any) -> str:
-    """The batches nearest to `batch` that split into `count` micro-batches of `rows`. Either may be None."""
-    unit = rows or count
-    if not isinstance(batch, int) or not isinstance(unit, int) or not isinstance(count, int | None):
-        return "their product"
-    if rows and count:
-        return str(rows * count)
-    below = batch // unit * unit
-    return " or ".join(str(size) for size in (below, below + unit) if size)
-
-
 def _read_zeroing(draft: Draft, run: PythonRun, site: Site, update: Update) -> None:
     if not isinstance(update.count, int) or update.count == 1:
         return
@@ -215,7 +205,7 @@ def _read_zeroing(draft: Draft, run: PythonRun, site: Site, update: Update) -> N
 def _read_divisor(draft: Draft, run: PythonRun, update: Update, count: Any) -> Any:
     call = update.passes[0]
     loss = loop.loss_of(run, call)
-    divisor = loop.loss_divisor(run.calls[: run.calls.index(call)], loss)
+    divisor = loss_divisor(run.calls[: run.calls.index(call)], loss)
     if not isinstance(count, int) or not isinstance(divisor, int | float):
         bounds = [loop.iterated(nest.iterable) for nest in call.loops]
         by_count = any(same(divisor, part) for bound in bounds for part in terms(bound))

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from cfgx.base.values import Unknown
 from cfgx.schemas.plan_keys import NEUTRAL
 from cfgx.syntax.python import PythonRun
+from cfgx.syntax.python.tracing import agreed, undecided
 from cfgx.syntax.python.values import render, settle
 from cfgx.translator.colossalai import dtypes, upgrading
 from cfgx.translator.colossalai.layout import DDP, GEMINI, LOW_LEVEL
 from cfgx.translator.colossalai.plugins import read_plugin
 from cfgx.translator.colossalai.sites import Candidate, Site, is_plugin
-from cfgx.translator.colossalai.tracing import agreed, undecided
 from cfgx.translator.colossalai.wrappers import read_wrappers
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.arguments import Arguments

@@ -6,10 +6,10 @@ from typing import Any
 
 from cfgx.base.values import Table, Unknown
 from cfgx.syntax.python import PythonRun
+from cfgx.syntax.python.tracing import agreed, is_under, leaves, undecided
 from cfgx.syntax.python.values import Call, Choice, Guard, Symbol, alternatives, render, settle
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai import plugins
-from cfgx.translator.colossalai.tracing import agreed, is_under, leaves, undecided
 from cfgx.translator.draft import Draft
 from cfgx.translator.reading import Setting
 

@@ -7,14 +7,18 @@ from typing import Any, NamedTuple
 
 from cfgx.base.values import Unknown
 from cfgx.syntax.python import PythonRun
+from cfgx.syntax.python.tracing import (
+    agreed,
+    exclude,
+    guards_beyond,
+    leaves,
+    receiver,
+)
 from cfgx.syntax.python.values import (
     Call,
-    Carried,
     Function,
-    Guard,
     Item,
     Loop,
-    LoopItem,
     Operation,
     Parameter,
     render,
@@ -23,18 +27,9 @@ from cfgx.syntax.python.values import (
 )
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai.sites import Site
-from cfgx.translator.colossalai.tracing import (
-    agreed,
-    exclude,
-    guards_beyond,
-    leaves,
-    receiver,
-    terms,
-    undecided,
-)
+from cfgx.translator.pytorch.accumulation import period_of, reads_counter
 
 _PASS_THROUGH = ("tqdm", "__enter__", "iter", "enumerate", "list", "track")
-_HARMLESS_TESTS = ("isnan", "isinf", "isfinite", "plugin", "Plugin", "is not None", "is None")
 
 
 class Update(NamedTuple):
@@ -88,72 +83,15 @@ def _is_pass(call: Call, site: Site, pipelined: bool) -> bool:
 def _excluded_for_good(call: Call, step: Call) -> bool:
     """Whether a pass is in another branch than the step, and not merely on another turn of its loop."""
     return any(
-        same(own.test, other.test) and own.taken != other.taken and not _counts(own.test)
+        same(own.test, other.test) and own.taken != other.taken and not reads_counter(own.test)
         for own in call.guards
         for other in step.guards
-    )
-
-
-def _counts(test: Any) -> bool:
-    """Whether a test looks at a loop's counter."""
-    return any(
-        isinstance(part, Carried | LoopItem)
-        or (isinstance(part, Item) and isinstance(part.owner, LoopItem) and part.key == 0)
-        for part in terms(test)
     )
 
 
 def _gate(step: Call, passes: list[Call]) -> Any:
     periods = [period_of(guard) for guard in guards_beyond(step, passes)]
     return compute(lambda *each: math.lcm(*each), *periods)
-
-
-def period_of(guard: Guard) -> Any:
-    """On every how-manieth pass a guard lets the code run."""
-    test, taken = guard
-    if isinstance(test, Operation):
-        if test.op == "not":
-            return period_of(Guard(test.operands[0], not taken))
-        if test.op in ("and", "or"):
-            periods = [period_of(Guard(part, taken)) for part in test.operands]
-            gates = [period for period in periods if isinstance(period, int) and period > 1]
-            # The other terms skip step 0, or flush the last batches of an epoch.
-            if len(gates) == 1:
-                return gates[0]
-            modulos = [
-                p for p, part in zip(periods, test.operands, strict=True) if any(map(_is_modulo, terms(part)))
-            ]
-            return modulos[0] if len(modulos) == 1 else compute(max, 1, *periods)
-        period = _period_of_comparison(test, taken)
-        if period is not None:
-            return compute(lambda n: max(1, abs(int(n))), settle(period))
-    if not _counts(test) and any(word in render(test) for word in _HARMLESS_TESTS):
-        return 1
-    return undecided("the optimizer's step", [test], getattr(test, "position", None))
-
-
-def _is_modulo(value: Any) -> bool:
-    return isinstance(value, Operation) and value.op == "%"
-
-
-def _period_of_comparison(test: Operation, taken: bool) -> Any:
-    if test.op == "%":
-        return None if taken else test.operands[1]
-    if test.op not in ("==", "!=", ">=", "<", ">") or len(test.operands) != 2:
-        return None
-    for left, right in (test.operands, test.operands[::-1]):
-        if _is_modulo(left):
-            zero = test.op == "==" if taken else test.op == "!=" or (test.op == ">" and right == 0)
-            return left.operands[1] if zero else None
-    left, right = test.operands
-    if isinstance(left, Operation) and left.op == "+" and left.operands[1] == 1:
-        counter = left.operands[0]
-        resets = isinstance(counter, Carried) and any(
-            leaf == 0 for leaf in leaves(counter.next) if isinstance(leaf, int)
-        )
-        if resets and test.op in (("==", ">=") if taken else ("!=", "<")):
-            return right
-    return None
 
 
 def _inner_count(step: Call, passes: list[Call]) -> Any:
@@ -213,26 +151,3 @@ def loss_of(run: PythonRun, call: Call) -> Any:
     if isinstance(criterion, Function):
         return run.call(criterion, Parameter("outputs"), Parameter("inputs"))
     return criterion
-
-
-def loss_divisor(earlier: list[Call], loss: Any, depth: int = 0) -> Any:
-    """The number by which the script divides the loss before backward; symbolic if it is no constant."""
-    loss = next(iter(leaves(loss)), None)
-    inner: Any = None
-    by: Any = 1
-    if isinstance(loss, Operation) and loss.op == "/":
-        inner, by = loss.operands
-    elif isinstance(loss, Operation) and loss.op == "*" and len(loss.operands) == 2:
-        inner, factor = sorted(loss.operands, key=lambda operand: isinstance(operand, int | float))
-        by = 1 / factor if isinstance(factor, int | float) and factor > 0 else 1
-    elif isinstance(loss, Call) and loss.method in ("div", "div_") and loss.args:
-        inner, by = loss.owner, loss.args[0]
-    elif isinstance(loss, Call) and loss.method in ("mean", "float", "to"):
-        inner = loss.owner
-    if inner is None:
-        in_place = [c for c in earlier if c.method == "div_" and c.args and same(c.owner, loss)]
-        return in_place[0].args[0] if in_place else 1
-    if not isinstance(by, int | float) or depth > 4:
-        return by
-    rest = loss_divisor(earlier, inner, depth + 1)
-    return by * rest if isinstance(rest, int | float) else by

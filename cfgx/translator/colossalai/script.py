@@ -7,13 +7,7 @@ from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.syntax.python import PythonRun
-from cfgx.syntax.python.values import Attribute, Call, Function, Operation, settle
-from cfgx.translator.arithmetic import compute
-from cfgx.translator.colossalai.layout import DDP, FSDP, HYBRID, MOE
-from cfgx.translator.colossalai.loop import Update, period_of
-from cfgx.translator.colossalai.release import LAUNCHERS
-from cfgx.translator.colossalai.sites import ELSEWHERE, Site, library_calls
-from cfgx.translator.colossalai.tracing import (
+from cfgx.syntax.python.tracing import (
     agreed,
     calls_in,
     exclude,
@@ -23,7 +17,14 @@ from cfgx.translator.colossalai.tracing import (
     terms,
     undecided,
 )
+from cfgx.syntax.python.values import Attribute, Call, Function, Operation, settle
+from cfgx.translator.arithmetic import compute
+from cfgx.translator.colossalai.layout import DDP, FSDP, HYBRID, MOE
+from cfgx.translator.colossalai.loop import Update
+from cfgx.translator.colossalai.release import LAUNCHERS
+from cfgx.translator.colossalai.sites import ELSEWHERE, Site, library_calls
 from cfgx.translator.draft import Draft
+from cfgx.translator.pytorch.accumulation import period_of
 from cfgx.translator.pytorch.arguments import bind
 from cfgx.translator.pytorch.schedulers import (
     read_scheduler,

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from cfgx.base.values import Table
 from cfgx.syntax.python import PythonRun
+from cfgx.syntax.python.tracing import exclude, leaves
 from cfgx.syntax.python.values import MISSING, Call, Choice, Item, Symbol, same, walk
 from cfgx.translator.colossalai.layout import DDP, FSDP, GEMINI, HYBRID, LOW_LEVEL, MOE
-from cfgx.translator.colossalai.tracing import exclude, leaves
 
 PLUGINS = (DDP, FSDP, LOW_LEVEL, GEMINI, HYBRID, MOE)
 MODEL_WRAPPERS = ("zero_model_wrapper", "GeminiDDP", "ZeroDDP")

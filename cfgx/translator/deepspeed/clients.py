@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Unknown
 from cfgx.schemas import releases
-from cfgx.translator.deepspeed import sections
-from cfgx.translator.deepspeed.config import Config
 from cfgx.translator.draft import Draft
+from cfgx.translator.ds_config import sections
+from cfgx.translator.ds_config.config import Config
 from cfgx.translator.pytorch import optimizers
 from cfgx.translator.pytorch.native import encode
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from cfgx.syntax.python.tracing import exclude, guards_beyond, leaves
 from cfgx.syntax.python.values import Call, settle
-from cfgx.translator.colossalai.loop import loss_divisor, period_of
-from cfgx.translator.colossalai.tracing import exclude, guards_beyond, leaves
 from cfgx.translator.deepspeed.script import SCHEDULER, Script
 from cfgx.translator.draft import Draft
+from cfgx.translator.pytorch.accumulation import loss_divisor, period_of
 
 
 def read_loop(draft: Draft, script: Script) -> None:

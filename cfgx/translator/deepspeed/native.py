@@ -6,8 +6,8 @@ from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.schemas.keys import schema
-from cfgx.translator.deepspeed.config import Config
-from cfgx.translator.deepspeed.sections import ACCUMULATION, MICRO, TOTAL
+from cfgx.translator.ds_config.config import Config
+from cfgx.translator.ds_config.sections import ACCUMULATION, MICRO, TOTAL
 from cfgx.translator.pytorch.native import encode
 from cfgx.translator.reading import Setting
 

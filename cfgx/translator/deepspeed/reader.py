@@ -9,11 +9,12 @@ from cfgx.base.values import Position, Table, Unknown
 from cfgx.job.job import Job
 from cfgx.schemas.plan_keys import ESSENTIAL
 from cfgx.translator.arithmetic import compute, solve_batch
-from cfgx.translator.deepspeed import clients, config_word, launch_score, sections
-from cfgx.translator.deepspeed.config import Config
-from cfgx.translator.deepspeed.loading import CONFIG_INPUT, load_launch_config, load_source, missing_config
+from cfgx.translator.deepspeed import clients, config_word, launch_score
 from cfgx.translator.deepspeed.native import native_config
 from cfgx.translator.draft import Draft
+from cfgx.translator.ds_config import sections
+from cfgx.translator.ds_config.config import Config
+from cfgx.translator.ds_config.loading import CONFIG_INPUT, load_launch_config, load_source, missing_config
 from cfgx.translator.pytorch.native import encode
 
 if TYPE_CHECKING:

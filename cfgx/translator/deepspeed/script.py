@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.files import Source
 from cfgx.base.values import Position, Table, Unknown
+from cfgx.syntax.python.tracing import guards_beyond, leaves
 from cfgx.syntax.python.values import (
     Call,
     Function,
@@ -19,9 +20,8 @@ from cfgx.syntax.python.values import (
     render,
     settle,
 )
-from cfgx.translator.colossalai.tracing import guards_beyond, leaves
-from cfgx.translator.deepspeed.loading import load_source, missing_config
 from cfgx.translator.draft import Draft
+from cfgx.translator.ds_config.loading import load_source, missing_config
 from cfgx.translator.pytorch.generated import read_constants
 from cfgx.translator.pytorch.recompute import put_recompute
 

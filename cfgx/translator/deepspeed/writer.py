@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 
-from cfgx.translator.deepspeed.json_writer import write_config
 from cfgx.translator.deepspeed.module_writer import CONFIG_FILE, write_module
+from cfgx.translator.ds_config.json_writer import write_config
 from cfgx.translator.model_config import write_model_config
 from cfgx.translator.output import Output
 from cfgx.translator.read import SETUP_MODULE

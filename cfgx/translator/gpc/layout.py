@@ -6,8 +6,7 @@ import math
 from typing import Any
 
 from cfgx.base.values import Unknown
-from cfgx.translator.arithmetic import compute, solve_layout
-from cfgx.translator.colossalai.batch import nearest_batches
+from cfgx.translator.arithmetic import compute, nearest_batches, solve_layout
 from cfgx.translator.gpc.config import Config
 from cfgx.translator.reading import Setting
 

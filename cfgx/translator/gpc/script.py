@@ -22,9 +22,9 @@ from cfgx.syntax.python.values import (
     walk,
 )
 from cfgx.translator.arithmetic import compute
-from cfgx.translator.colossalai.loop import loss_divisor
 from cfgx.translator.draft import Draft
 from cfgx.translator.gpc.loading import launch_calls
+from cfgx.translator.pytorch.accumulation import loss_divisor
 from cfgx.translator.pytorch.recompute import put_recompute
 from cfgx.translator.pytorch.schedulers import report_early_tick, set_by_hand
 from cfgx.translator.reading import Setting

@@ -8,9 +8,9 @@ from cfgx.base.values import Position, Table, Unknown
 from cfgx.schemas.plan import Origin
 from cfgx.syntax.shell.results import Word
 from cfgx.translator.arithmetic import compute, solve_layout
-from cfgx.translator.deepspeed import sections
-from cfgx.translator.deepspeed.config import Config
-from cfgx.translator.deepspeed.loading import CONFIG_INPUT, load_launch_config, load_source, missing_config
+from cfgx.translator.ds_config import sections
+from cfgx.translator.ds_config.config import Config
+from cfgx.translator.ds_config.loading import CONFIG_INPUT, load_launch_config, load_source, missing_config
 from cfgx.translator.huggingface.accelerate import Accelerate
 from cfgx.translator.huggingface.arguments import Arguments
 from cfgx.translator.huggingface.filling import BY_WIDTH, Filling, generated_config

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.schemas.keys import schema
-from cfgx.translator.deepspeed.json_writer import write_memory
+from cfgx.translator.ds_config.json_writer import write_memory
 from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.filling import AUTO, BY_WIDTH
 from cfgx.translator.huggingface.read_torch import SCALER

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from cfgx.translator.deepspeed.section_writer import optimizer_section
+from cfgx.translator.ds_config.section_writer import optimizer_section
 from cfgx.translator.huggingface import entry_code
 from cfgx.translator.huggingface.filling import AUTO
 from cfgx.translator.huggingface.read_training import ADAM_ARGUMENTS

@@ -8,8 +8,8 @@ from typing import Any
 from cfgx.base.values import Table, Unknown
 from cfgx.schemas.keys import schema
 from cfgx.translator.comparison import first_different_step
-from cfgx.translator.deepspeed.section_writer import scheduler_section
 from cfgx.translator.draft import Draft
+from cfgx.translator.ds_config.section_writer import scheduler_section
 from cfgx.translator.huggingface import SCHEMA, entry_code
 from cfgx.translator.huggingface.filling import AUTO
 from cfgx.translator.huggingface.schedules import WSD_DECAYS, Curve

@@ -8,7 +8,7 @@ from typing import Any
 
 from cfgx.base.values import Table
 from cfgx.schemas.keys import schema
-from cfgx.translator.deepspeed.json_writer import carry_own_keys
+from cfgx.translator.ds_config.json_writer import carry_own_keys
 from cfgx.translator.huggingface import SCHEMA, entry_code, write_engine
 from cfgx.translator.huggingface.reader import LAUNCH_FILE
 from cfgx.translator.huggingface.script import Code, Script, beside

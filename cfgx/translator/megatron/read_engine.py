@@ -7,7 +7,7 @@ from typing import Any
 from cfgx.base.values import Unknown
 from cfgx.job.job import Job
 from cfgx.translator.arithmetic import compute
-from cfgx.translator.deepspeed.config import Config, load_launch_config
+from cfgx.translator.ds_config.config import Config, load_launch_config
 from cfgx.translator.megatron.arguments import Arguments
 from cfgx.translator.megatron.command_line import CommandLine
 from cfgx.translator.megatron.read_training import ALL_SCALE_FLAGS, GRADIENT_FLAGS, stated_dtype

@@ -197,8 +197,8 @@ def _overshoot(curve: Curve) -> None:
     )
     if isinstance(gain, Unknown) or gain - 1 < 1e-7:
         return
-    if draft.torch_release is not None:
-        overshoots = releases.at_least("torch", draft.torch_release, "2.8")
+    if draft.releases.get("torch") is not None:
+        overshoots = releases.at_least("torch", draft.releases.get("torch"), "2.8")
     else:
         overshoots = releases.at_least(
             "colossalai", draft.release if draft.dialect.startswith("colossalai") else None, "0.5.0"

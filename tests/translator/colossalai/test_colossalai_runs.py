@@ -8,7 +8,7 @@ from statistics import mean
 
 import pytest
 
-from cfgx.smoke.environment import kernels_folder
+from cfgx.runtime.environment import kernels_folder
 from tests.smoke.colossalai_jobs import differences, miniature, seen
 from tests.translator.colossalai.plans import (
     AUTOCAST,

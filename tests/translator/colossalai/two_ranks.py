@@ -17,8 +17,8 @@ import torch.distributed as dist
 import transformers
 from colossalai.shardformer.policies.auto_policy import get_autopolicy
 
-from cfgx.smoke.drivers import generated, ranks
-from cfgx.smoke.drivers.standins import colossalai as standins
+from cfgx.runtime.drivers import generated, ranks
+from cfgx.runtime.drivers.standins import colossalai as standins
 
 STEPS = 6
 SHAPE = {"vocab_size": 128, "hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 4}

@@ -9,7 +9,7 @@ from statistics import mean
 
 import pytest
 
-from cfgx.smoke.environment import kernels_folder
+from cfgx.runtime.environment import kernels_folder
 from tests.smoke.colossalai_jobs import differences, miniature, seen
 from tests.translator.colossalai.plans import FP16, FP32, OFFLOAD, RECOMPUTE, SGD, convert, parallel, zero
 

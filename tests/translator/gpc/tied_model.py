@@ -15,9 +15,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from cfgx.smoke.drivers import generated, ranks, tiny
-from cfgx.smoke.drivers.gpc.models import hand_to_zero
-from cfgx.smoke.drivers.standins import colossalai_gpc as standins
+from cfgx.runtime.drivers import generated, ranks, tiny
+from cfgx.runtime.drivers.gpc.models import hand_to_zero
+from cfgx.runtime.drivers.standins import colossalai_gpc as standins
 
 STEPS = 6
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cfgx.checks.registry import rule_named
-from cfgx.smoke import drivers
+from cfgx.runtime import drivers
 from cfgx.translator.write import write_job
 from tests.jobs import checked, read, values
 from tests.translator.huggingface import jobs

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from cfgx.base.files import Files
-from cfgx.smoke.drivers.protocol import Miniature
+from cfgx.runtime.drivers.protocol import Miniature
 from cfgx.smoke.traces import compare_traces, moved
 from cfgx.translator.read import read_job
 from tests.translator.megatron.jobs import (

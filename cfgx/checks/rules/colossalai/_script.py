@@ -13,11 +13,11 @@ from cfgx.editing.changes import Change
 from cfgx.schemas import releases
 from cfgx.schemas.keys import schema
 from cfgx.syntax.python import PythonRun
+from cfgx.syntax.python.tracing import guards_beyond, leaves
 from cfgx.syntax.python.values import Call, Item, is_starred, same, settle
 from cfgx.translator.colossalai.layout import LOW_LEVEL, MOE
 from cfgx.translator.colossalai.loop import Update
 from cfgx.translator.colossalai.sites import Site, is_plugin, library_calls
-from cfgx.translator.colossalai.tracing import guards_beyond, leaves
 from cfgx.translator.pytorch.arguments import bind
 
 NAME = "colossalai"

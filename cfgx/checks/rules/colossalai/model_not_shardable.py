@@ -14,9 +14,9 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._script import Script, script_of
 from cfgx.checks.subjects import Subject
+from cfgx.syntax.python.tracing import calls_in
 from cfgx.syntax.python.values import Attribute, Call, Class, Symbol
 from cfgx.translator.colossalai.layout import GEMINI, HYBRID, LOW_LEVEL, MOE
-from cfgx.translator.colossalai.tracing import calls_in
 
 _HEADS = ("num_attention_heads", "n_head", "num_key_value_heads")
 

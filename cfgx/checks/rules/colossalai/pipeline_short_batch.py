@@ -12,8 +12,8 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import PIPELINED, booster, example
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
+from cfgx.syntax.python.tracing import calls_in
 from cfgx.translator.colossalai.layout import HYBRID
-from cfgx.translator.colossalai.tracing import calls_in
 
 
 @job_rule(

@@ -13,10 +13,10 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._script import Plugin, Script, is_number, script_of
 from cfgx.checks.subjects import Subject
+from cfgx.syntax.python.tracing import guards_beyond
 from cfgx.syntax.python.values import Call, Guard
 from cfgx.translator.colossalai.layout import DDP, FSDP, GEMINI, HYBRID, LOW_LEVEL, MOE
-from cfgx.translator.colossalai.loop import period_of
-from cfgx.translator.colossalai.tracing import guards_beyond
+from cfgx.translator.pytorch.accumulation import period_of
 
 _GOOD = booster("LowLevelZeroPlugin(stage=1)", "with booster.no_sync(model, optimizer):\n    pass\n")
 

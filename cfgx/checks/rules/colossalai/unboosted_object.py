@@ -15,9 +15,9 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import STEP, booster, example
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
+from cfgx.syntax.python.tracing import calls_in
 from cfgx.syntax.python.values import Call
 from cfgx.translator.colossalai.layout import DDP, FSDP, GEMINI
-from cfgx.translator.colossalai.tracing import calls_in
 
 _HINT = "Use what boost returns: model, optimizer, *_ = booster.boost(model, optimizer)."
 _GOOD = booster("TorchDDPPlugin()", STEP).replace("= HybridAdam", "= torch.optim.AdamW")

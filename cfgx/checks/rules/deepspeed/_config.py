@@ -17,8 +17,8 @@ from cfgx.schemas import releases
 from cfgx.schemas.keys import Key, schema
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.config import Config
     from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.ds_config.config import Config
 
 DEEPSPEED, AUTO, ZERO = "deepspeed", "auto", "zero_optimization"
 STAGE, OFFLOAD = f"{ZERO}.stage", f"{ZERO}.offload_optimizer"

@@ -37,7 +37,7 @@ def check(view: View, script: Script) -> Iterator[Problem]:
         or view.on("managed_gradient_accumulation") is False
     ):
         return
-    from cfgx.translator.colossalai.tracing import guards_beyond
+    from cfgx.syntax.python.tracing import guards_beyond
 
     for call in script.engine_calls("zero_grad") + script.optimizer_calls("zero_grad"):
         if call.loops == passes[0].loops and not guards_beyond(call, passes):

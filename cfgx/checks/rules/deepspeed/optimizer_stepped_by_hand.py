@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 )
 @on_script
 def check(view: View, script: Script) -> Iterator[Problem]:
-    from cfgx.translator.colossalai.tracing import guards_beyond
+    from cfgx.syntax.python.tracing import guards_beyond
 
     steps = script.engine_calls("step", "train_batch")
     for call in script.optimizer_calls("step"):

@@ -34,7 +34,7 @@ _KEPT = _BUILD + START.replace("config=", "optimizer=optimizer, config=") + LOOP
 )
 @on_script
 def check(view: View, script: Script) -> Iterator[Problem]:
-    from cfgx.translator.colossalai.tracing import guards_beyond
+    from cfgx.syntax.python.tracing import guards_beyond
 
     steps, count = script.engine_calls("step"), view.subject.plan.batch.accumulation or 1
     if not steps or not steps[0].loops or view.client("scheduler") is not None:

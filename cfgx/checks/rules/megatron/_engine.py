@@ -8,7 +8,7 @@ from cfgx.base.values import Unknown
 from cfgx.checks.rules.megatron._view import Undecided, View
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.config import Config
+    from cfgx.translator.ds_config.config import Config
 
 STAGE = "zero_optimization.stage"
 

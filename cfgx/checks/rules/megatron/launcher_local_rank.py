@@ -22,7 +22,7 @@ _HINT = "Start the job with torchrun."
     settings=("--local-rank", "--local_rank"),
 )
 def check(view: View) -> Iterator[Problem]:
-    launch, torch = view.line.launch, view.args.draft.torch_release
+    launch, torch = view.line.launch, view.args.draft.releases.get("torch")
     if launch is None or not view.args.parser_is_known or view.args.is_mds:
         return
     if launch.launcher == "deepspeed" and "no_local_rank" not in launch.options and view.args.since("0.9.0"):

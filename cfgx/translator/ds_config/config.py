@@ -9,9 +9,9 @@ from cfgx.base.values import Table, Unknown, first_unknown
 from cfgx.schemas import releases
 from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute
-from cfgx.translator.deepspeed.leaves import SCHEMA, Leaves
-from cfgx.translator.deepspeed.loading import load_launch_config
 from cfgx.translator.draft import Draft
+from cfgx.translator.ds_config.leaves import SCHEMA, Leaves
+from cfgx.translator.ds_config.loading import load_launch_config
 from cfgx.translator.reading import Setting
 
 __all__ = ["Config", "load_launch_config"]
@@ -27,7 +27,7 @@ _HALF_NAMES = {"fp16": "fp16", "float16": "fp16", "half": "fp16", "bf16": "bf16"
 
 class Config(Leaves):
     def __init__(self, draft: Draft, table: Table, given: Mapping[str, str] | None = None) -> None:
-        pin = draft.release if draft.dialect == SCHEMA else draft.deepspeed_release
+        pin = draft.releases.get("deepspeed")
         super().__init__(draft, table, given or {}, pin)
 
     def is_on(self, path: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from cfgx.base.values import Unknown
 from cfgx.schemas import releases
 from cfgx.schemas.keys import schema
-from cfgx.translator.deepspeed.section_writer import optimizer_section, scheduler_section
+from cfgx.translator.ds_config.section_writer import optimizer_section, scheduler_section
 from cfgx.translator.layout import Layout, refit
 from cfgx.translator.ledger import plain
 from cfgx.translator.output import Output

@@ -15,9 +15,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from cfgx.base.findings import CfgxError
-from cfgx.smoke import environment
-from cfgx.smoke.drivers import kernels
-from cfgx.smoke.drivers.protocol import Facts, Miniature, Native, Request, Result, Task, load_result, save
+from cfgx.runtime import environment
+from cfgx.runtime.drivers import kernels
+from cfgx.runtime.drivers.protocol import Facts, Miniature, Native, Request, Result, Task, load_result, save
 
 DRIVERS_FOLDER = Path(__file__).parent / "drivers"
 _GRACE_SECONDS = 30.0

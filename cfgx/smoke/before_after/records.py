@@ -7,8 +7,8 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cfgx.smoke import environment
-from cfgx.smoke.worker import DRIVERS_FOLDER
+from cfgx.runtime import environment
+from cfgx.runtime.worker import DRIVERS_FOLDER
 
 RECORDER = Path(__file__).parent / "recorder"
 

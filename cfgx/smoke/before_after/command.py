@@ -14,7 +14,7 @@ from typing import Any
 
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.writing import Rewritten, write
-from cfgx.codemods.verifying.records import (
+from cfgx.smoke.before_after.records import (
     RECORDER,
     Record,
     differences,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from cfgx.base.values import Table, Unknown
 from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute, solve_batch
-from cfgx.translator.deepspeed.config import Config
+from cfgx.translator.ds_config.config import Config
 from cfgx.translator.pytorch.arguments import Arguments
 from cfgx.translator.pytorch.curves import CURVES, Curve
 from cfgx.translator.pytorch.optimizers import Kind, kind_of, put_optimizer, put_unseen_optimizer

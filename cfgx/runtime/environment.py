@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cfgx.base.findings import CfgxError
-from cfgx.smoke.drivers.catalog import MAIN, Recipe, drivers, recipes
+from cfgx.runtime.drivers.catalog import MAIN, Recipe, drivers, recipes
 
 MARKER = "cfgx-installed.txt"
 
@@ -114,7 +114,7 @@ def install(progress: Callable[[str], None] = lambda message: None, name: str = 
     wanted = recipe(name)
     if found := find(wanted.name):
         return found
-    from cfgx.smoke import installer
+    from cfgx.runtime import installer
 
     return installer.install(wanted, progress)
 

@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cfgx.base.findings import CfgxError
-from cfgx.smoke import environment
-from cfgx.smoke.drivers.catalog import Recipe
+from cfgx.runtime import environment
+from cfgx.runtime.drivers.catalog import Recipe
 
 _LOG_TAIL = 3
 

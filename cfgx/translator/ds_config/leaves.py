@@ -9,8 +9,8 @@ from typing import Any
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.schemas import releases
 from cfgx.schemas.keys import Key, schema
-from cfgx.translator.deepspeed.spelling import meant_by
 from cfgx.translator.draft import Draft
+from cfgx.translator.ds_config.spelling import meant_by
 from cfgx.translator.reading import Setting
 
 SCHEMA = "deepspeed"

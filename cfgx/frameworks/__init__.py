@@ -1,0 +1,1 @@
+"""What cfgx knows of the frameworks themselves: their optimizers, and how their releases differ."""

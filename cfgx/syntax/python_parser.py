@@ -1,0 +1,38 @@
+"""The one place where Python text becomes a syntax tree. It is quick to import, unlike the evaluator."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+
+from cfgx.base.findings import CfgxError
+from cfgx.base.values import Position
+
+
+def parse_python(text: str, path: str = "<text>") -> ast.Module:
+    """The tree of `text`. Raises CfgxError, with the line, where Python itself would refuse it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text, path)
+    except SyntaxError as error:
+        raise CfgxError(
+            "python-syntax",
+            f"this is not valid Python: {error.msg}",
+            Position(path, error.lineno or 0),
+            "Mend this line; Python itself would refuse the file.",
+        ) from None
+    except (RecursionError, MemoryError, ValueError):
+        raise CfgxError(
+            "python-limit",
+            "the code is nested too deeply, or is not text",
+            Position(path),
+            "Write the settings as plain values.",
+        ) from None
+
+
+def parse_python_or_empty(text: str) -> ast.Module:
+    """The tree of `text`, or an empty one where it is not Python that this interpreter can parse."""
+    try:
+        return parse_python(text)
+    except CfgxError:
+        return ast.Module([], [])
