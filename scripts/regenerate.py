@@ -1,4 +1,4 @@
-"""Regenerates all that is generated and committed: the counterparts, docs/reference and schemas.
+"""Regenerates all that is generated and committed: PlanKey, the counterparts, docs/reference and schemas.
 
 python scripts/regenerate.py            write what is stale, and remove what is left over
 python scripts/regenerate.py --check    write nothing, and exit with 1 if anything is
@@ -6,13 +6,16 @@ python scripts/regenerate.py --check    write nothing, and exit with 1 if anythi
 
 import argparse
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from cfgx.reference import counterparts, json_schemas, probing
 from cfgx.reference.pages import reference_files
+from cfgx.schemas.plan import KEYS, Plan
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES, SCHEMAS = ROOT / "docs" / "reference", ROOT / "schemas"
+KEY_TYPES = ROOT / "cfgx" / "schemas" / "key_types.py"
 
 
 def update(texts: dict[Path, str | None], check: bool) -> int:
@@ -37,11 +40,28 @@ def folder(root: Path, texts: dict[str, str]) -> dict[Path, str | None]:
     return {**dict.fromkeys(present), **{root / name: text for name, text in texts.items()}}
 
 
+def key_types() -> str:
+    def literal(name: str, values: Iterable[str]) -> str:
+        members = "".join(f'    "{value}",\n' for value in values)
+        return f"{name} = Literal[\n{members}]\n"
+
+    return (
+        (
+            '"""The Plan\'s keys as types, so that mypy catches a typo. '
+            '`scripts/regenerate.py` writes this file."""\n'
+            "\nfrom typing import Literal\n\n"
+        )
+        + literal("PlanKey", KEYS)
+        + literal("PlanSection", Plan.model_fields)
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--check", action="store_true")
     check = parser.parse_args().check
-    count = update({Path(counterparts.PATH): probing.probe()}, check)  # first, since the pages read it
+    count = update({KEY_TYPES: key_types()}, check)
+    count += update({Path(counterparts.PATH): probing.probe()}, check)  # early, since the pages read it
     count += update(folder(PAGES, reference_files()), check)
     schemas = {f"{name}.schema.json": json_schemas.schema_text(name) for name in json_schemas.NAMES}
     count += update(folder(SCHEMAS, schemas), check)

@@ -6,10 +6,11 @@ import os
 from functools import cache
 from typing import NamedTuple
 
+from cfgx.schemas.plan import FIELDS
 from cfgx.schemas.releases import DATA
 
 PLAN = "plan"
-"""The Plan's keys are described like a table's."""
+"""The Plan's keys are described like a table's, from their fields."""
 
 
 class Description(NamedTuple):
@@ -19,6 +20,11 @@ class Description(NamedTuple):
 
 @cache
 def descriptions(table: str) -> dict[str, Description]:
+    if table == PLAN:
+        return {
+            key: Description(field.properties.unit, field.properties.description)
+            for key, field in FIELDS.items()
+        }
     path = os.path.join(DATA, f"{table}.descriptions.tsv")
     if not os.path.exists(path):
         return {}

@@ -1,6 +1,6 @@
 """The neutral description of a training job. Every reader fills one, and every writer starts from one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, TypeGuard, cast
 
 from pydantic import Field
@@ -8,115 +8,253 @@ from pydantic import Field
 from cfgx.base.values import Position
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.schedule import Schedule
-from cfgx.schemas.section import Amount, Count, Fraction, Section
+from cfgx.schemas.section import Amount, Count, Fraction, KeyProperties, Section, Weight, key_field
 
 Device = Literal["none", "cpu", "nvme"]
 
 
 class Batch(Section):
-    micro: Count | None = Field(None, description="Samples in one forward pass of one data-parallel rank.")
-    accumulation: Count | None = Field(None, description="Micro-batches of one rank for each optimizer step.")
-    global_: Count | None = Field(None, alias="global", description="Samples for each optimizer step.")
-    ramp: tuple[tuple[int, Count], ...] | None = Field(
-        None, description="(first optimizer step from 0, global batch) pairs, where the batch grows."
+    micro: Count | None = key_field(
+        "What one data-parallel rank takes through one forward and backward pass.",
+        unit="samples",
+        weight="layout",
     )
-    loss_mean: Literal["micro-batch", "token", "rank-token"] | None = Field(
-        None, description="A mean of micro-batches, of all of a step's tokens, or of each rank's tokens."
+    accumulation: Count | None = key_field(
+        "How many passes one data-parallel rank makes for each optimizer step, a pipeline's included.",
+        unit="micro-batches",
+        weight="layout",
+    )
+    global_: Count | None = key_field(
+        "What all ranks together consume for one optimizer step: micro x accumulation x data.",
+        unit="samples",
+        alias="global",
+    )
+    ramp: tuple[tuple[int, Count], ...] | None = key_field(
+        "Pairs of a first optimizer step, counted from 0, and the global batch from there on. Empty "
+        "where the batch never grows.",
+        neutral=(),
+    )
+    loss_mean: Literal["micro-batch", "token", "rank-token"] | None = key_field(
+        "Whether a step's loss is the mean of its micro-batches' means, or the mean over all of its "
+        "tokens. They differ where samples differ in length.",
+        neutral="micro-batch",
     )
 
 
 class Parallel(Section):
-    world: Count | None = None
-    ranks_per_node: Count | None = None
-    data: Count | None = None
-    tensor: Count | None = None
-    pipeline: Count | None = None
-    context: Count | None = Field(None, description="Ranks that share one sequence, beside the tensor ranks.")
-    expert: Count | None = Field(None, description="Taken out of the data-parallel ranks.")
-    chunks: Count | None = Field(None, description="Interleaved model chunks on each pipeline rank.")
-    sequence: bool | None = Field(None, description="Activations are split along the tensor ranks.")
-    tensor_mode: Literal["1d", "2d", "2.5d", "3d", "sequence"] | None = None
+    weight = "layout"
+
+    world: Count | None = key_field(
+        "All processes of the job: data x tensor x pipeline x context.", unit="ranks"
+    )
+    ranks_per_node: Count | None = key_field(
+        "How many processes share one machine, and so its host memory.", unit="ranks"
+    )
+    data: Count | None = key_field(
+        "How many replicas each see other samples and average their gradients.", unit="ranks"
+    )
+    tensor: Count | None = key_field(
+        "Among how many ranks each layer's weight matrices are cut.", unit="ranks", neutral=1
+    )
+    pipeline: Count | None = key_field(
+        "Into how many consecutive groups the layers are cut, each on ranks of its own.",
+        unit="stages",
+        neutral=1,
+    )
+    context: Count | None = key_field(
+        "How many ranks each hold a part of one sequence, beside the tensor ranks.", unit="ranks", neutral=1
+    )
+    expert: Count | None = key_field(
+        "Over how many of the data-parallel ranks the experts of a layer are spread.", unit="ranks", neutral=1
+    )
+    chunks: Count | None = key_field(
+        "How many separate runs of layers each pipeline rank holds; above 1 the schedule is interleaved.",
+        unit="chunks",
+        neutral=1,
+    )
+    sequence: bool | None = key_field(
+        "The tensor ranks also split the activations of norms and dropout along the tokens.", neutral=False
+    )
+    tensor_mode: Literal["1d", "2d", "2.5d", "3d", "sequence"] | None = key_field(
+        "How the tensor ranks cut a matrix. Only ColossalAI's legacy layers know any but `1d`.", neutral="1d"
+    )
 
 
 class Precision(Section):
-    dtype: Literal["fp32", "fp16", "bf16"] | None = None
-    weights: Literal["master", "autocast", "half"] | None = Field(
-        None,
-        description="A 16-bit model with fp32 master weights, an fp32 one under autocast, or 16-bit alone.",
+    weight = "rounding"
+
+    dtype: Literal["fp32", "fp16", "bf16"] | None = key_field(
+        "The number format of the forward and backward passes.",
+        weight="training",
+        if_missing="the job does not state its precision",
     )
-    gradients: Literal["fp32", "half"] | None = Field(None, description="What gradients accumulate in.")
-    fp8: bool | None = None
-    loss_scale: Annotated[float, Field(gt=0)] | None = Field(None, description="The first scale, under fp16.")
-    dynamic_scale: bool | None = None
-    min_scale: Amount | None = None
-    scale_window: Count | None = None
-    hysteresis: Annotated[int, Field(ge=0)] | None = None
+    weights: Literal["master", "autocast", "half"] | None = key_field(
+        "`master` is a 16-bit model with an fp32 copy for the update, `autocast` an fp32 model with "
+        "16-bit operations, and `half` 16 bits alone."
+    )
+    gradients: Literal["fp32", "half"] | None = key_field(
+        "The format in which the gradients of several micro-batches are added up."
+    )
+    fp8: bool | None = key_field("Matrix products take 8-bit inputs.", weight="training", neutral=False)
+    loss_scale: Annotated[float, Field(gt=0)] | None = key_field(
+        "The factor on the loss at the first step under fp16, which keeps small gradients from vanishing."
+    )
+    dynamic_scale: bool | None = key_field(
+        "The loss scale falls after an overflow and grows after a quiet stretch, instead of staying fixed."
+    )
+    min_scale: Amount | None = key_field("The floor under a dynamic loss scale.")
+    scale_window: Count | None = key_field(
+        "How long no overflow must occur before the loss scale grows.", unit="steps"
+    )
+    hysteresis: Annotated[int, Field(ge=0)] | None = key_field(
+        "How many overflows it takes to lower the loss scale.", unit="overflows"
+    )
 
 
 class Sharding(Section):
-    stage: Annotated[int, Field(ge=0, le=3)] | None = None
+    weight = "layout"
+
+    stage: Annotated[int, Field(ge=0, le=3)] | None = key_field(
+        "What the data-parallel ranks split, as ZeRO counts: 0 nothing, 1 the optimizer's state, 2 "
+        "also gradients, 3 also weights.",
+        neutral=0,
+    )
 
 
 class Offload(Section):
-    optimizer: Device | None = None
-    parameters: Device | None = None
-    fraction: Fraction | None = Field(None, description="The share of the optimizer state that is offloaded.")
-    path: str | None = Field(None, description="The NVMe folder.")
+    weight = "layout"
+
+    optimizer: Device | None = key_field(
+        "Where the optimizer's state lives when it is not on the GPU.", neutral="none"
+    )
+    parameters: Device | None = key_field(
+        "Where the weights wait between uses when they are not on the GPU.", neutral="none"
+    )
+    fraction: Fraction | None = key_field(
+        "The share of the optimizer's state that leaves the GPU.", unit="fraction"
+    )
+    path: str | None = key_field("The folder on the NVMe drive that takes the swapped tensors.")
 
 
 class Recompute(Section):
-    mode: Literal["none", "selective", "full"] | None = None
+    weight = "layout"
+
+    mode: Literal["none", "selective", "full"] | None = key_field(
+        "Which activations are dropped in the forward pass and computed again in the backward pass: "
+        "none, attention's, or whole layers'.",
+        neutral="none",
+    )
 
 
 class Optimizer(Section):
-    name: str | None = Field(None, description="adam, sgd, lamb, lion, adagrad, or a class's own name.")
-    lr: Amount | None = Field(None, description="The peak rate.")
-    weight_decay: Amount | None = None
-    decay_mode: Literal["decoupled", "coupled"] | None = None
-    no_decay: Literal["none", "vectors", "names"] | None = Field(
-        None, description="What is spared from decay: nothing, 1-D parameters, or those in `no_decay_names`."
+    name: str | None = key_field(
+        "The update rule: `adam`, `sgd`, `lamb`, `lion`, `adagrad`, or a class's own name.",
+        if_missing="the optimizer is built elsewhere",
     )
-    no_decay_names: tuple[str, ...] | None = None
-    beta1: Fraction | None = None
-    beta2: Fraction | None = None
-    eps: Amount | None = None
-    momentum: Amount | None = None
-    clip_norm: Amount | None = Field(None, description="The limit on the global L2 norm; 0 is off.")
+    lr: Amount | None = key_field(
+        "The peak learning rate, which warm-up rises to and decay falls from.",
+        if_missing="the optimizer is built elsewhere",
+    )
+    weight_decay: Amount | None = key_field(
+        "How strongly each step pulls the weights towards zero.",
+        if_missing="the optimizer is built elsewhere",
+    )
+    decay_mode: Literal["decoupled", "coupled"] | None = key_field(
+        "`decoupled` shrinks the weights directly, as AdamW does; `coupled` adds an L2 term to the "
+        "gradient, which Adam then rescales."
+    )
+    no_decay: Literal["none", "vectors", "names"] | None = key_field(
+        "What weight decay spares: nothing, all 1-D parameters, or those that `no_decay_names` matches."
+    )
+    no_decay_names: tuple[str, ...] | None = key_field(
+        "Parts of parameter names; a parameter that has one of them is spared from weight decay."
+    )
+    beta1: Fraction | None = key_field("How much of the running mean of the gradient each step keeps.")
+    beta2: Fraction | None = key_field(
+        "How much of the running mean of the squared gradient each step keeps."
+    )
+    eps: Amount | None = key_field("What is added to the update's denominator so that it is never zero.")
+    momentum: Amount | None = key_field("How much of its previous direction SGD keeps.")
+    clip_norm: Amount | None = key_field(
+        "The limit on the L2 norm of all gradients together; 0 is off.",
+        if_missing="the job does not show whether gradients are clipped",
+    )
 
 
 class Run(Section):
-    steps: Annotated[int, Field(ge=0, le=2**62)] | None = Field(None, description="Optimizer steps.")
-    epochs: Amount | None = None
-    seed: int | None = None
+    steps: Annotated[int, Field(ge=0, le=2**62)] | None = key_field(
+        "After how many optimizer updates training ends.",
+        unit="steps",
+        if_missing="the job does not say how many optimizer steps it runs",
+    )
+    epochs: Amount | None = key_field(
+        "After how many passes over the data training ends, where no count of steps is given.", unit="epochs"
+    )
+    seed: int | None = key_field(
+        "What the random generators start from, and so the first weights and the dropout masks.",
+        weight="rounding",
+    )
 
 
 class Model(Section):
-    family: str | None = Field(None, description="gpt for any decoder-only transformer; else bert, t5, ...")
-    layers: Count | None = None
-    hidden: Count | None = None
-    heads: Count | None = None
-    kv_heads: Count | None = None
-    head_size: Count | None = None
-    ffn: Count | None = None
-    sequence: Count | None = None
-    max_positions: Count | None = None
-    vocab: Count | None = None
-    activation: str | None = Field(None, description="gelu, gelu-tanh, swiglu, squared-relu, ...")
-    norm: Literal["layernorm", "rmsnorm"] | None = None
-    norm_eps: Amount | None = None
-    positions: str | None = Field(None, description="learned, rope, alibi, none, ...")
-    rope_base: Amount | None = None
-    tied: bool | None = None
-    bias: bool | None = None
-    qkv_bias: bool | None = None
-    init_std: Amount | None = None
-    hidden_dropout: Fraction | None = None
-    attention_dropout: Fraction | None = None
-    experts: Count | None = None
-    experts_per_token: Count | None = None
+    weight = "model"
+
+    family: str | None = key_field("`gpt` for any decoder-only transformer; else `bert`, `t5` and so on.")
+    layers: Count | None = key_field("How many transformer blocks are stacked.", unit="layers")
+    hidden: Count | None = key_field("The width of the vector that stands for a token between blocks.")
+    heads: Count | None = key_field("Into how many query parts attention is split.", unit="heads")
+    kv_heads: Count | None = key_field(
+        "How many key and value parts the query heads share; fewer than `heads` is grouped-query attention.",
+        unit="heads",
+    )
+    head_size: Count | None = key_field("The width of one head's queries and keys.")
+    ffn: Count | None = key_field("The width inside each block's feed-forward network.")
+    sequence: Count | None = key_field("The length of one training sample.", unit="tokens")
+    max_positions: Count | None = key_field(
+        "The longest input that the position encoding is built for.", unit="tokens"
+    )
+    vocab: Count | None = key_field("The rows of the embedding table.", unit="tokens")
+    activation: str | None = key_field(
+        "The nonlinearity of the feed-forward network: `gelu`, `gelu-tanh`, `swiglu`, "
+        "`squared-relu` and so on."
+    )
+    norm: Literal["layernorm", "rmsnorm"] | None = key_field(
+        "Whether each block centres and scales its input, or only scales it."
+    )
+    norm_eps: Amount | None = key_field(
+        "What normalization adds to the variance so that it never divides by zero."
+    )
+    positions: str | None = key_field(
+        "How a token's place is encoded: `learned`, `rope`, `alibi`, `none` and so on."
+    )
+    rope_base: Amount | None = key_field(
+        "The number whose powers give the wavelengths of rotary position encoding."
+    )
+    tied: bool | None = key_field("The output layer uses the embedding table as its weights.")
+    bias: bool | None = key_field("The linear layers add a learned offset.")
+    qkv_bias: bool | None = key_field(
+        "The projection to queries, keys and values adds a learned offset, whatever the other layers do."
+    )
+    init_std: Amount | None = key_field("The standard deviation of the random first weights.")
+    hidden_dropout: Fraction | None = key_field(
+        "The share of each block's outputs that is zeroed in training.", unit="fraction", weight="training"
+    )
+    attention_dropout: Fraction | None = key_field(
+        "The share of the attention probabilities that is zeroed in training.",
+        unit="fraction",
+        weight="training",
+    )
+    experts: Count | None = key_field(
+        "How many feed-forward networks a mixture layer chooses among.", unit="experts"
+    )
+    experts_per_token: Count | None = key_field(
+        "To how many of a mixture's networks the router sends each token.", unit="experts"
+    )
 
 
 class Plan(Section):
+    """A training job in no framework's terms. Its keys are dotted, as in `batch.global`."""
+
     batch: Batch = Field(default_factory=Batch.model_construct)
     parallel: Parallel = Field(default_factory=Parallel.model_construct)
     precision: Precision = Field(default_factory=Precision.model_construct)
@@ -130,12 +268,12 @@ class Plan(Section):
 
     def get(self, key: PlanKey) -> Any:
         """The value at a dotted key, such as `batch.global`."""
-        section, field = _ATTRIBUTES[key]
-        return getattr(getattr(self, section), field)
+        field = FIELDS[key]
+        return getattr(getattr(self, field.section), field.attribute)
 
     def set(self, key: PlanKey, value: object) -> None:
-        section, field = _ATTRIBUTES[key]
-        setattr(getattr(self, section), field, value)
+        field = FIELDS[key]
+        setattr(getattr(self, field.section), field.attribute, value)
 
     def having(self, values: Mapping[PlanKey, object]) -> "Plan":
         """A copy with these keys changed."""
@@ -167,16 +305,30 @@ def samples_before(ramp: tuple[tuple[int, int], ...], step: int) -> int:
     return sum(size * max(0, min(step, end) - first) for (first, size), end in zip(ramp, ends, strict=True))
 
 
-_ATTRIBUTES = {
-    f"{section}.{field.alias or name}": (section, name)
-    for section, holder in Plan.model_fields.items()
-    for name, field in holder.annotation.model_fields.items()  # type: ignore[union-attr]
-}
-KEYS = cast(tuple[PlanKey, ...], tuple(_ATTRIBUTES))
+class KeyField(NamedTuple):
+    """Where a key's value is kept in the Plan, and what the key means."""
+
+    section: str
+    attribute: str
+    properties: KeyProperties
+    weight: Weight
+
+
+def _fields() -> Iterator[tuple[PlanKey, KeyField]]:
+    for section, holder in Plan.model_fields.items():
+        kind = cast(type[Section], holder.annotation)
+        for name, field in kind.model_fields.items():
+            (properties,) = (each for each in field.metadata if isinstance(each, KeyProperties))
+            dotted = cast(PlanKey, f"{section}.{field.alias or name}")
+            yield dotted, KeyField(section, name, properties, properties.weight or kind.weight)
+
+
+FIELDS = dict(_fields())
+KEYS = tuple(FIELDS)
 
 
 def is_plan_key(text: str) -> TypeGuard[PlanKey]:
-    return text in _ATTRIBUTES
+    return text in FIELDS
 
 
 def plan_key(text: str) -> PlanKey:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cfgx.schemas.section import Amount, Count, Section
+from cfgx.schemas.section import Amount, Count, Section, key_field
 
 Warmup = Literal["none", "linear", "log", "cosine"]
 Decay = Literal[
@@ -31,23 +31,40 @@ class Schedule(Section):
     `optimizer.lr`. Warm-up wins where it overlaps decay, and the rate stays at the peak between them.
     """
 
-    warmup: Warmup | None = None
-    warmup_start: float | None = Field(None, description="The clock at which the rate is `start_lr`.")
-    warmup_end: float | None = Field(None, description="The clock at which warm-up reaches the peak.")
-    start_lr: Amount | None = None
-    first_lr: Amount | None = Field(None, description="The rate before `warmup_start`, if not `start_lr`.")
-    decay: Decay | None = None
-    decay_start: float | None = None
-    decay_end: float | None = Field(None, description="The clock at which decay reaches `min_lr`.")
-    min_lr: Amount | None = None
-    lowest_lr: Amount | None = Field(None, description="The decay is cut off at this rate, whatever its aim.")
-    runs_on: bool | None = Field(None, description="The formula goes on past `decay_end`.")
-    gain: Amount | None = Field(None, description="A factor on the part of the decay above `min_lr`.")
-    power: Amount | None = None
-    gamma: Amount | None = Field(None, description="The factor at each milestone or stair.")
-    milestones: tuple[float, ...] | None = None
-    period: Annotated[float, Field(gt=0)] | None = Field(None, description="The length of one stair.")
-    hold: Count | None = Field(None, description="Optimizer steps for each tick, as when stepped by epoch.")
+    warmup: Warmup | None = key_field(
+        "The shape in which the rate rises from `start_lr` to the peak.",
+        if_missing="the learning-rate schedule is built elsewhere",
+    )
+    warmup_start: float | None = key_field(
+        "The clock at which the rate is `start_lr`. Frameworks differ here by one step.", unit="steps"
+    )
+    warmup_end: float | None = key_field("The clock at which the rising rate reaches the peak.", unit="steps")
+    start_lr: Amount | None = key_field("The rate from which warm-up rises.")
+    first_lr: Amount | None = key_field("The rate before `warmup_start`, where it is not `start_lr`.")
+    decay: Decay | None = key_field(
+        "The shape in which the rate falls from the peak.",
+        if_missing="the learning-rate schedule is built elsewhere",
+    )
+    decay_start: float | None = key_field("The clock at which the rate leaves the peak.", unit="steps")
+    decay_end: float | None = key_field("The clock at which the falling rate reaches `min_lr`.", unit="steps")
+    min_lr: Amount | None = key_field("The rate that the decay aims at.")
+    lowest_lr: Amount | None = key_field("A clamp that cuts the decay off, whatever it aims at.")
+    runs_on: bool | None = key_field("The formula continues past `decay_end`, so that a cosine rises again.")
+    gain: Amount | None = key_field(
+        "A factor on the part of the decay above `min_lr`, for a scheduler that overshoots its peak."
+    )
+    power: Amount | None = key_field("The exponent of a polynomial decay.")
+    gamma: Amount | None = key_field("The factor on the rate at each milestone or stair.")
+    milestones: tuple[float, ...] | None = key_field(
+        "The clocks at which the rate is multiplied by `gamma`.", unit="steps"
+    )
+    period: Annotated[float, Field(gt=0)] | None = key_field(
+        "The length of one stair of a staircase decay.", unit="steps"
+    )
+    hold: Count | None = key_field(
+        "How many optimizer steps pass for each tick of the clock, as when a scheduler is stepped by epoch.",
+        unit="steps",
+    )
 
     def rate(self, clock: float, peak: float) -> float:
         """The rate at `clock`. Meaningful only where no field of the schedule is unknown."""

@@ -10,13 +10,18 @@ from collections.abc import Callable
 from typing import Any
 
 from cfgx.base.values import Position, Unknown, first_unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import WORLD_SIZE_INPUT
 from cfgx.translator.draft import Draft
 
-_MODEL_PARALLEL = ("parallel.tensor", "parallel.pipeline", "parallel.context")
-_WORLD_FACTORS = ("parallel.data", *_MODEL_PARALLEL)
-_BATCH_FACTORS = ("batch.micro", "batch.accumulation", "parallel.data")
-_WORDS = {"batch.global": "global batch", "batch.micro": "micro batch", "parallel.world": "world size"}
+_MODEL_PARALLEL: tuple[PlanKey, ...] = ("parallel.tensor", "parallel.pipeline", "parallel.context")
+_WORLD_FACTORS: tuple[PlanKey, ...] = ("parallel.data", *_MODEL_PARALLEL)
+_BATCH_FACTORS: tuple[PlanKey, ...] = ("batch.micro", "batch.accumulation", "parallel.data")
+_WORDS: dict[PlanKey, str] = {
+    "batch.global": "global batch",
+    "batch.micro": "micro batch",
+    "parallel.world": "world size",
+}
 
 
 def compute(function: Callable[..., Any], *values: Any) -> Any:
@@ -66,7 +71,7 @@ def solve_batch(draft: Draft) -> None:
     solve_layout(draft)
 
 
-def _solve(draft: Draft, total: str, factors: tuple[str, ...], code: str) -> None:
+def _solve(draft: Draft, total: PlanKey, factors: tuple[PlanKey, ...], code: str) -> None:
     values = {key: draft.get(key) for key in (total, *factors)}
     known = {key: value for key, value in values.items() if isinstance(value, int)}
     open_keys = [key for key in values if key not in known]
@@ -94,14 +99,14 @@ def _solve(draft: Draft, total: str, factors: tuple[str, ...], code: str) -> Non
             draft.put(key, first_unknown(reversed(causes)))
 
 
-def _spare(unstated: list[str], total: str) -> list[str]:
+def _spare(unstated: list[PlanKey], total: PlanKey) -> list[PlanKey]:
     if total not in unstated:
         return unstated[:-1]
     return [key for key in unstated if key != total]
 
 
 def _refuse(
-    draft: Draft, code: str, message: str, total: str, value: int, product: int, open_keys: list[str]
+    draft: Draft, code: str, message: str, total: PlanKey, value: int, product: int, open_keys: list[PlanKey]
 ) -> None:
     position: Position | None = draft.origins[total].position
     below = value // product * product
@@ -116,7 +121,7 @@ def _refuse(
             )
 
 
-def _word(key: str) -> str:
+def _word(key: PlanKey) -> str:
     return _WORDS.get(key) or key.partition(".")[2]
 
 

@@ -8,8 +8,10 @@ from itertools import pairwise
 from operator import sub
 from typing import Any, NamedTuple
 
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import KEYS, Plan
-from cfgx.schemas.plan_keys import NO_LIMIT, Weight, weight
+from cfgx.schemas.plan_keys import NO_LIMIT, weight
+from cfgx.schemas.section import Weight
 from cfgx.translator.ledger import plain
 from cfgx.translator.reading import Reading
 
@@ -46,7 +48,7 @@ def compare(left: Reading, right: Reading) -> list[Difference]:
     return found + _compare_lengths(left, right) + _compare_schedules(left, right)
 
 
-def _value(reading: Reading, key: str) -> Any:
+def _value(reading: Reading, key: PlanKey) -> Any:
     """The value at `key`, with what a known architecture implies where it leaves the key out."""
     value, model = reading.plan.get(key), reading.plan.model
     if key == "optimizer.clip_norm" and value is not None and value >= NO_LIMIT:
@@ -60,7 +62,7 @@ def _value(reading: Reading, key: str) -> Any:
     return 1 if key == "model.experts" else value
 
 
-def _matters(plan: Plan, key: str) -> bool:
+def _matters(plan: Plan, key: PlanKey) -> bool:
     if key in ("optimizer.decay_mode", "optimizer.no_decay", "optimizer.no_decay_names"):
         return plan.optimizer.weight_decay != 0
     if key == "run.steps":

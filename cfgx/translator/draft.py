@@ -18,7 +18,10 @@ from cfgx.translator.reading import Role, Setting
 
 
 class Draft:
-    """Values given on the command line are in place from the start, and win over what is put later."""
+    """The Plan while a reader fills it, with the settings and findings that it records on the way.
+
+    Values given on the command line are in place from the start, and win over what is put later.
+    """
 
     def __init__(self, dialect: str, given: Mapping[str, str], world_size: int | None) -> None:
         self.dialect = dialect
@@ -54,16 +57,17 @@ class Draft:
         self.settings[name] = setting
         return setting
 
-    def default(self, name: str, value: Any, note: str = "") -> Setting:
-        """Record what the source leaves to its framework."""
+    def default(self, name: str, value: Any, note: str = "", *, overrules: bool = False) -> Setting:
+        """Record what the source leaves to its framework, or with `overrules` what holds in spite of it."""
+        spelling, name = name, f"{name} (default)" if overrules else name
         if name not in self.settings:
-            self.settings[name] = Setting(name, value, None, self.dialect, name, stated=False)
-            self.settings[name].note = note
+            setting = self.settings[name] = Setting(name, value, None, self.dialect, name, stated=False)
+            setting.spelling, setting.note = spelling, note
         return self.settings[name]
 
-    def mark(self, setting: Setting, role: Role, note: str = "") -> None:
+    def mark(self, setting: Setting, role: Role, note: str = "", *, topic: str = "") -> None:
         """Say what a setting does that the Plan has no key for; `inert` where the source ignores it."""
-        setting.role, setting.note = role, note
+        setting.role, setting.note, setting.topic = role, note, topic
 
     def take(self, key: PlanKey, setting: Setting) -> Any:
         """Put a setting's value at `key` as it is."""
@@ -126,7 +130,7 @@ class Draft:
     ) -> None:
         """Warn of something that a script does to its training, and that the Plan does not describe."""
         self.mark(self.state(name, value, position), "training", note)
-        self.report("warning", code, note, position, hint)
+        self.report("warning", code, note, position, hint, about=(name,))
 
     def assume(self, message: str, position: Position | None = None, hint: str = "") -> None:
         """Print an assumption that affects training."""
@@ -148,8 +152,9 @@ class Draft:
         except ValidationError as error:
             position = main.position if main else None
             reason = f"{main.name if main else key} gives {key} = {value!r:.60}: {_complaint(error)}"
+            hint = f"Correct it, or give --set {key}=VALUE."
             self.report(
-                "warning", "invalid-value", reason, position, f"Correct it, or give --set {key}=VALUE."
+                "warning", "invalid-value", reason, position, hint, about=(main.name if main else key,)
             )
             return Unknown(reason, position)
         return value

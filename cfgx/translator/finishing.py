@@ -6,34 +6,34 @@ from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.job.job import Job
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import Key, schema
-from cfgx.schemas.plan import KEYS
+from cfgx.schemas.plan import FIELDS, KEYS
 from cfgx.schemas.plan_keys import NEUTRAL
 from cfgx.translator.arithmetic import solve_batch
 from cfgx.translator.draft import Draft
 from cfgx.translator.reading import DialectJob, Reading, Role, Setting
 
-# Every job has these, so one that a reader did not find is unknown.
-_ALWAYS = {
-    "precision.dtype": "the job does not state its precision",
-    "optimizer.name": "the optimizer is built elsewhere",
-    "optimizer.lr": "the optimizer is built elsewhere",
-    "optimizer.weight_decay": "the optimizer is built elsewhere",
-    "optimizer.clip_norm": "the job does not show whether gradients are clipped",
-    "schedule.warmup": "the learning-rate schedule is built elsewhere",
-    "schedule.decay": "the learning-rate schedule is built elsewhere",
-    "run.steps": "the job does not say how many optimizer steps it runs",
-}
 # What a choice brings with it. These matter where the choice came from `--set`.
-_NEEDS: dict[tuple[str, object], tuple[str, ...]] = {
-    ("optimizer.name", "adam"): ("beta1", "beta2", "eps", "decay_mode", "no_decay"),
-    ("optimizer.name", "sgd"): ("momentum", "no_decay"),
-    **{("schedule.warmup", shape): ("warmup_end",) for shape in ("linear", "log", "cosine")},
-    **{("schedule.decay", shape): ("decay_end",) for shape in ("linear", "cosine", "halving", "sqrt")},
-    ("schedule.decay", "polynomial"): ("decay_end", "power"),
-    ("schedule.decay", "inverse-sqrt"): ("decay_start",),
-    ("schedule.decay", "milestones"): ("milestones", "gamma"),
-    ("schedule.decay", "staircase"): ("period", "gamma"),
+_NEEDS: dict[PlanKey, dict[str, tuple[PlanKey, ...]]] = {
+    "optimizer.name": {
+        "adam": (
+            "optimizer.beta1",
+            "optimizer.beta2",
+            "optimizer.eps",
+            "optimizer.decay_mode",
+            "optimizer.no_decay",
+        ),
+        "sgd": ("optimizer.momentum", "optimizer.no_decay"),
+    },
+    "schedule.warmup": dict.fromkeys(("linear", "log", "cosine"), ("schedule.warmup_end",)),
+    "schedule.decay": {
+        **dict.fromkeys(("linear", "cosine", "halving", "sqrt"), ("schedule.decay_end",)),
+        "polynomial": ("schedule.decay_end", "schedule.power"),
+        "inverse-sqrt": ("schedule.decay_start",),
+        "milestones": ("schedule.milestones", "schedule.gamma"),
+        "staircase": ("schedule.period", "schedule.gamma"),
+    },
 }
 # Of the data settings, these change what is learned from the same tokens.
 _MASKS = (
@@ -76,14 +76,14 @@ def finish(draft: Draft, job: Job, found: DialectJob | dict[str, Any]) -> Readin
 
 
 def _name_gaps(draft: Draft) -> None:
-    for key, reason in _ALWAYS.items():
-        if not draft.has(key):
-            draft.put(key, Unknown(reason))
-    for (key, choice), needs in _NEEDS.items():
-        if draft.plan.get(key) == choice:
-            for need in (f"{key.partition('.')[0]}.{name}" for name in needs):
-                if not draft.has(need):
-                    draft.put(need, Unknown(f"{key} is {choice}, and the job does not state {need}"))
+    for key, field in FIELDS.items():
+        if field.properties.if_missing and not draft.has(key):
+            draft.put(key, Unknown(field.properties.if_missing))
+    for key, needs in _NEEDS.items():
+        choice = draft.plan.get(key)
+        for need in needs.get(choice, ()):
+            if not draft.has(need):
+                draft.put(need, Unknown(f"{key} is {choice}, and the job does not state {need}"))
     if draft.plan.schedule.decay not in (None, "constant", "milestones") and not draft.has(
         "schedule.decay_start"
     ):
@@ -102,10 +102,11 @@ def _classify(draft: Draft, setting: Setting) -> None:
         hint = f"Did you mean {suggestion}?" if suggestion else "If it affects training, port it by hand."
         message = f"{setting.name} is not a setting of {setting.schema}"
         draft.mark(setting, "unknown", f"not a setting of {setting.schema}")
-        draft.report("warning", "unknown-setting", message, setting.position, hint)
+        draft.report("warning", "unknown-setting", message, setting.position, hint, about=(setting.name,))
     else:
         release = draft.release if setting.schema == draft.dialect else None
-        draft.mark(setting, *_role(setting, key.at(release)))
+        key = key.at(release)
+        draft.mark(setting, *_role(setting, key), topic=key.topic)
 
 
 def _role(setting: Setting, key: Key) -> tuple[Role, str]:
@@ -113,9 +114,9 @@ def _role(setting: Setting, key: Key) -> tuple[Role, str]:
     if "ignored" in key.marks:
         return "inert", "accepted, and never read"
     if key.name in _MASKS:
-        return "data", key.topic
+        return "data", ""
     if key.affects == "neither" or key.topic in ("data", "checkpoint"):
-        return "outside", key.topic
+        return "outside", ""
     if (
         key.nargs != 0
         and not isinstance(value, Unknown)
@@ -124,5 +125,5 @@ def _role(setting: Setting, key: Key) -> tuple[Role, str]:
     ):
         return "default", "restates the default"
     if key.affects == "speed":
-        return "speed", key.topic
-    return ("model", key.topic) if key.topic in ("model", "moe") else ("training", key.topic)
+        return "speed", ""
+    return "model" if key.topic in ("model", "moe") else "training", ""

@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 from math import gcd
-from typing import NamedTuple
 
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import largest_divisor
+from cfgx.translator.output import Layout as Layout
 from cfgx.translator.output import Output
-
-
-class Layout(NamedTuple):
-    world: int
-    data: int
-    micro: int
-    accumulation: int
 
 
 def refit(output: Output, model_ranks: int, why: str, *, keeps_ramp: bool = True) -> Layout:
     """The layout in which `model_ranks` ranks hold one replica, and every global batch stays what it is.
 
     The freed ranks become data-parallel ranks; where the batch does not stretch to them they go unused.
-    Call it after the batch and layout keys are settled as exact: it overrides those that move.
+    Call it after the batch and layout keys are settled as exact: it overrides those that move, and
+    records the result as `output.layout`.
     """
     plan = output.plan
-    world, data, micro, total = (
-        plan.get(key) for key in ("parallel.world", "parallel.data", "batch.micro", "batch.global")
-    )
+    world, data = plan.get("parallel.world"), plan.get("parallel.data")
+    micro, total = plan.get("batch.micro"), plan.get("batch.global")
     ramp = plan.batch.ramp if keeps_ramp else None
     unit = gcd(total, *(size for _, size in ramp or ()))
     new_data = largest_divisor(unit, world // model_ranks)
@@ -43,7 +37,9 @@ def refit(output: Output, model_ranks: int, why: str, *, keeps_ramp: bool = True
         f"the same global batch, as {layout.micro} x {layout.accumulation} x {layout.data}; speed and "
         "memory differ"
     )
-    for key, value in (("batch.micro", layout.micro), ("batch.accumulation", layout.accumulation)):
+    recut: dict[PlanKey, int] = {"batch.micro": layout.micro, "batch.accumulation": layout.accumulation}
+    for key, value in recut.items():
         if value != plan.get(key):
             output.equivalent(key, output.outcomes[key].target if key in output.outcomes else None, note)
+    output.layout = layout
     return layout

@@ -7,6 +7,7 @@ import textwrap
 from typing import Any, NamedTuple
 
 from cfgx.base.values import Position, Unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import NEUTRAL, weight
 from cfgx.translator.output import Fate, Outcome, Output
 from cfgx.translator.reading import Setting
@@ -24,7 +25,7 @@ class Row(NamedTuple):
     note: str
     origin: str
     """`stated`, a `default` of the source, or `forced` by the target."""
-    keys: tuple[str, ...] = ()
+    keys: tuple[PlanKey, ...] = ()
     position: Position | None = None
     routine: bool = False
     """A `manual` row that any port has, such as a path or a logging interval."""
@@ -62,7 +63,7 @@ def build_ledger(output: Output) -> list[Row]:
     return rows + [Row(name, plain(value), *outcome, "forced") for name, value, outcome in output.forced]
 
 
-def _row(output: Output, setting: Setting, outcomes: dict[str, Outcome]) -> Row | None:
+def _row(output: Output, setting: Setting, outcomes: dict[PlanKey, Outcome]) -> Row | None:
     keys = tuple(key for key in setting.keys if key in outcomes)
     if setting.name in output.carried:
         outcome = output.carried[setting.name]
@@ -82,7 +83,7 @@ def _row(output: Output, setting: Setting, outcomes: dict[str, Outcome]) -> Row 
     return Row(setting.name, plain(setting.value), *outcome, origin, keys, setting.position, routine)
 
 
-def _unremarkable_default(key: str) -> bool:
+def _unremarkable_default(key: PlanKey) -> bool:
     return (weight(key) == "layout" and not key.startswith("batch.")) or key == "precision.fp8"
 
 
@@ -94,7 +95,7 @@ def _worst(outcomes: list[Outcome]) -> Outcome:
     return Outcome(fate, ", ".join(targets) or None, "; ".join(notes))
 
 
-def _outcome_of_key(output: Output, key: str) -> Outcome:
+def _outcome_of_key(output: Output, key: PlanKey) -> Outcome:
     if key in output.outcomes:
         return output.outcomes[key]
     if output.reading.is_unknown(key):
@@ -111,9 +112,7 @@ def _outcome_of_key(output: Output, key: str) -> Outcome:
 
 
 def _outcome_of_role(setting: Setting, target: str) -> Outcome:
-    # A note of one word is the topic that the schema gave; a reader's own note is a sentence.
-    topic = setting.note if " " not in setting.note else ""
-    own = "" if topic else setting.note
+    own = setting.note
     match setting.role:
         case "inert":
             return Outcome("inert", None, setting.note)
@@ -131,7 +130,7 @@ def _outcome_of_role(setting: Setting, target: str) -> Outcome:
             return Outcome(
                 "equivalent", None, own or "not carried over; speed, memory or rounding may differ"
             )
-    return Outcome("manual", None, own or f"{topic or 'this'} is outside the {target} config")
+    return Outcome("manual", None, own or f"{setting.topic or 'this'} is outside the {target} config")
 
 
 def leftover_comments(output: Output) -> list[str]:

@@ -35,8 +35,19 @@ class Input(NamedTuple):
     reason: str
 
 
+class Layout(NamedTuple):
+    """How a written job cuts its global batch over its ranks."""
+
+    world: int
+    data: int
+    micro: int
+    accumulation: int
+
+
 class Output:
-    """A key's last outcome stands. A section's name stands for all of its keys.
+    """The files that a writer makes, and what became of each key of the Plan.
+
+    A key's last outcome stands. A section's name stands for all of its keys.
 
     A key that gets none counts as lost, unless its feature is off. What does not read back equal must be
     `changed` where training differs, `manual` where the layout or the model does, and may be `equivalent`
@@ -52,6 +63,8 @@ class Output:
         self.release = release
         self.engine = engine
         self.files: dict[str, str] = {}
+        self.layout: Layout | None = None
+        """The layout that the files run on. A writer sets it, as a rule through `refit`."""
         self.outcomes: dict[PlanKey, Outcome] = {}
         self.carried: dict[str, Outcome] = {}
         self.forced: list[Forced] = []

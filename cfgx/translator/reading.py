@@ -22,12 +22,27 @@ Role = Literal["inert", "unknown", "default", "training", "model", "data", "spee
 class Setting:
     """One flag, key or argument of the source, under its own spelling. It gets one row of the ledger."""
 
-    __slots__ = ("keys", "name", "note", "position", "role", "schema", "schema_key", "stated", "value")
+    __slots__ = (
+        "keys",
+        "name",
+        "note",
+        "position",
+        "role",
+        "schema",
+        "schema_key",
+        "spelling",
+        "stated",
+        "topic",
+        "value",
+    )
 
     def __init__(
         self, name: str, value: Any, position: Position | None, schema: str, schema_key: str, *, stated: bool
     ) -> None:
         self.name = name
+        """What the ledger calls it. No two settings of a job share a name."""
+        self.spelling = name
+        """What the job would write. It differs from `name` for a default that overrules a stated value."""
         self.value = value
         self.position = position
         self.schema = schema
@@ -36,6 +51,9 @@ class Setting:
         self.keys: list[PlanKey] = []
         self.role: Role | None = None
         self.note = ""
+        """A sentence for the ledger."""
+        self.topic = ""
+        """What it belongs to, in a word such as `logging`, where it has a role and no note."""
 
     def __repr__(self) -> str:
         return f"Setting({self.name}={self.value!r})"

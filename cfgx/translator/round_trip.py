@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from cfgx.base.files import Files
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.comparison import Difference, compare
 from cfgx.translator.ledger import build_ledger
 from cfgx.translator.output import Output
@@ -12,8 +13,12 @@ from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
 
 # A target may have to cut the same global batch in another way.
-_REFITTED = ("batch.micro", "batch.accumulation")
-_OF_THE_UNBUILT_OPTIMIZER = ("optimizer.decay_mode", "optimizer.no_decay", "optimizer.no_decay_names")
+_REFITTED: tuple[PlanKey, ...] = ("batch.micro", "batch.accumulation")
+_OF_THE_UNBUILT_OPTIMIZER: tuple[PlanKey, ...] = (
+    "optimizer.decay_mode",
+    "optimizer.no_decay",
+    "optimizer.no_decay_names",
+)
 
 
 def read_back(output: Output, folder: str) -> Reading:
@@ -26,7 +31,7 @@ def read_back(output: Output, folder: str) -> Reading:
 def unexplained(output: Output, back: Reading) -> list[Difference]:
     """The differences between the source and `back` that the ledger does not own up to."""
     rows = build_ledger(output)
-    admitted = {key for row in rows if row.fate in ("changed", "manual") for key in row.keys}
+    admitted: set[str] = {key for row in rows if row.fate in ("changed", "manual") for key in row.keys}
     admitted |= {key for key, outcome in output.outcomes.items() if outcome.fate in ("changed", "manual")}
     admitted |= {key for key in _REFITTED if key in output.outcomes and output.outcomes[key].fate != "exact"}
     admitted |= {key.partition(".")[0] for key in admitted if key.startswith("schedule.")}

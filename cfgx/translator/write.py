@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import ESSENTIAL, WORLD_SIZE_INPUT
 from cfgx.translator.dialects import parse_target
 from cfgx.translator.output import Output
 from cfgx.translator.reading import Reading
 
-_FACTORS = {"batch.micro", "batch.accumulation"}
+_FACTORS: set[PlanKey] = {"batch.micro", "batch.accumulation"}
 
 
 def write_job(reading: Reading, target: str, engine: str | None = None) -> Output:
@@ -32,7 +33,7 @@ def option_for(name: str) -> str:
 
 
 def demand_essentials(
-    reading: Reading, keys: Sequence[str] = ESSENTIAL, what: str = "batch, precision or sharding"
+    reading: Reading, keys: Sequence[PlanKey] = ESSENTIAL, what: str = "batch, precision or sharding"
 ) -> None:
     needs: dict[str, Finding] = {}
     unknown = list(filter(reading.is_unknown, keys))
