@@ -1,0 +1,40 @@
+"""A gpc.config. The library reads the lower-case keys, train_setup.py the rest."""
+
+from colossalai.legacy.amp import AMP_TYPE
+
+BATCH_SIZE = 2  # for each of 4 data-parallel ranks; the global batch is 32
+gradient_accumulation = 4
+TRAIN_ITERS = 100  # optimizer steps: how often to call train_step
+SEQ_LEN = 64
+RECOMPUTE = True  # activation checkpointing
+
+parallel = dict(pipeline=1, tensor=dict(size=2, mode="1d"))
+fp16 = dict(mode=AMP_TYPE.NAIVE, initial_scale=2**16)
+clip_grad_norm = 1.0
+
+LEARNING_RATE = 1e-3
+BETA1 = 0.9
+BETA2 = 0.999
+EPS = 1e-8
+WEIGHT_DECAY = 0.01
+
+DECAY_END = 100
+MIN_LR = 0.0
+
+
+def learning_rate(step):
+    """The rate once `step` optimizer steps are done."""
+    if step >= DECAY_END:
+        return MIN_LR
+    progress = step / DECAY_END
+    return MIN_LR + (LEARNING_RATE - MIN_LR) * (1 - progress)
+
+
+# Training differs from the source here:
+#   --bf16: fp16 with a loss scale runs instead: a gpc.config has no bf16 mode; the target
+#     `colossalai` writes Booster code, which can keep bf16
+#
+# Left for you to carry over:
+#   --sequence-parallel: the 1d mode keeps whole sequences between layers, which needs more memory
+#   --recompute-activations: only whole layers can be recomputed here, which needs less memory and
+#     more time

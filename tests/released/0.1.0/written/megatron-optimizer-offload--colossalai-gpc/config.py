@@ -1,0 +1,50 @@
+"""A gpc.config. The library reads the lower-case keys, train_setup.py the rest."""
+
+import math
+
+from colossalai.legacy.zero.shard_utils import TensorShardStrategy
+
+BATCH_SIZE = 2  # for each of 8 data-parallel ranks; the global batch is 64
+gradient_accumulation = 4
+TRAIN_ITERS = 1200  # optimizer steps: how often to call train_step
+SEQ_LEN = 2048
+
+parallel = dict(pipeline=1, tensor=dict(size=1, mode=None))
+SHARD_PARAMETERS = False  # True is ZeRO stage 3, False stage 2
+zero = dict(
+    model_config=dict(
+        shard_strategy=TensorShardStrategy(),
+        tensor_placement_policy="cpu",
+        bf16=True,
+    ),
+    optimizer_config=dict(),
+)
+clip_grad_norm = 1.0
+
+LEARNING_RATE = 3e-4
+BETA1 = 0.9
+BETA2 = 0.95
+EPS = 1e-8
+WEIGHT_DECAY = 0.1
+
+WARMUP_END = 50
+DECAY_END = 1200
+MIN_LR = 3e-5
+
+
+def learning_rate(step):
+    """The rate once `step` optimizer steps are done."""
+    if step < WARMUP_END:
+        return LEARNING_RATE * step / WARMUP_END
+    if step >= DECAY_END:
+        return MIN_LR
+    progress = (step - WARMUP_END) / (DECAY_END - WARMUP_END)
+    return MIN_LR + (LEARNING_RATE - MIN_LR) * (1 + math.cos(math.pi * progress)) / 2
+
+
+# Left for you to carry over:
+#   --tokenizer-type NullTokenizer
+#   --mock-data
+#   --use-distributed-optimizer: the least that `zero` shards is stage 2, which needs less memory
+#   offload.parameters none: "cpu" puts both weights and optimizer state in host memory, and nothing
+#     on NVMe

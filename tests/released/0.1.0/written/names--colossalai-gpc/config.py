@@ -1,0 +1,46 @@
+"""A gpc.config. The library reads the lower-case keys, train_setup.py the rest."""
+
+import math
+
+from colossalai.legacy.amp import AMP_TYPE
+
+BATCH_SIZE = 2  # for each of 8 data-parallel ranks; the global batch is 64
+gradient_accumulation = 4
+TRAIN_ITERS = 1200  # optimizer steps: how often to call train_step
+
+parallel = dict(pipeline=1, tensor=dict(size=1, mode=None))
+fp16 = dict(mode=AMP_TYPE.NAIVE, initial_scale=2**16)
+clip_grad_norm = 0.5
+
+LEARNING_RATE = 4e-4
+BETA1 = 0.9
+BETA2 = 0.98
+EPS = 1e-8
+WEIGHT_DECAY = 0.05
+NO_DECAY = ["bias", "norm"]  # parts of parameter names
+
+FIRST_LR = 0.0
+WARMUP_START = 1
+WARMUP_END = 41
+DECAY_END = 1201
+MIN_LR = 0.0
+
+
+def learning_rate(step):
+    """The rate once `step` optimizer steps are done."""
+    if step < WARMUP_START:
+        return FIRST_LR
+    if step < WARMUP_END:
+        share = math.log(step - WARMUP_START + 1) / math.log(max(2, WARMUP_END - WARMUP_START))
+        return LEARNING_RATE * share
+    if step >= DECAY_END:
+        return MIN_LR
+    progress = (step - WARMUP_END) / (DECAY_END - WARMUP_END)
+    return MIN_LR + (LEARNING_RATE - MIN_LR) * (1 - progress)
+
+
+# Training differs from the source here:
+#   bf16.enabled: fp16 with a loss scale runs instead: a gpc.config has no bf16 mode; the target
+#     `colossalai` writes Booster code, which can keep bf16
+#   fp16.enabled False: deepspeed 0.20.3; fp16 with a loss scale runs instead: a gpc.config has no
+#     bf16 mode; the target `colossalai` writes Booster code, which can keep bf16

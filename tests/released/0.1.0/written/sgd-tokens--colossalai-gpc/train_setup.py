@@ -1,0 +1,97 @@
+"""Trains with ColossalAI's legacy engine and config.py. Start it with torchrun.
+
+Call `state = setup(model)` once, then `train_step(state, batches)` for each optimizer step.
+`batches` yields this rank's micro-batches: shard `state.data_rank` of `state.data_size`.
+"""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+import torch.distributed as dist
+from colossalai import legacy
+from colossalai.accelerator import get_accelerator
+from colossalai.legacy.context import ParallelMode
+from colossalai.legacy.core import global_context as gpc
+from torch.optim.lr_scheduler import LambdaLR
+
+CONFIG = Path(__file__).parent / "config.py"
+WORLD_SIZE = 8
+RANKS_PER_NODE = 8  # for the launcher
+SEED = 1234
+
+
+def parameter_groups(model):
+    """Biases and norms are not decayed."""
+    decayed = [p for p in model.parameters() if p.ndim > 1]
+    spared = [p for p in model.parameters() if p.ndim <= 1]
+    return [{"params": decayed}, {"params": spared, "weight_decay": 0.0}]
+
+
+def build_optimizer(model):
+    config = gpc.config
+    return torch.optim.SGD(
+        parameter_groups(model),
+        lr=config.LEARNING_RATE,
+        momentum=config.MOMENTUM,
+        weight_decay=config.WEIGHT_DECAY,
+    )
+
+
+def build_scheduler(optimizer):
+    config = gpc.config
+    return LambdaLR(optimizer, lambda step: config.learning_rate(step) / config.LEARNING_RATE)
+
+
+def launch():
+    """The engine puts the host in brackets, which Python 3.11.4 and later take only around IPv6."""
+    join = dist.init_process_group
+    dist.init_process_group = lambda init_method, **options: join(init_method="env://", **options)
+    try:
+        legacy.launch_from_torch(CONFIG, seed=SEED)
+    finally:
+        dist.init_process_group = join
+    if dist.get_world_size() != WORLD_SIZE:
+        raise RuntimeError(f"the batch sizes are for {WORLD_SIZE} ranks, not {dist.get_world_size()}")
+
+
+def setup(model):
+    """`model` is a causal LM that returns its `loss`."""
+    launch()
+    optimizer = build_optimizer(model)
+    scheduler = build_scheduler(optimizer)
+    engine, _, _, _ = legacy.initialize(model, optimizer, train_dataloader=[])
+    # A step that overflows is skipped, and does not move the schedule.
+    optimizer.register_step_post_hook(lambda *_: scheduler.step())
+    engine.train()
+    return SimpleNamespace(
+        model=engine.model,
+        engine=engine,
+        optimizer=engine.optimizer,
+        scheduler=scheduler,
+        data_rank=gpc.get_local_rank(ParallelMode.DATA),
+        data_size=gpc.data_parallel_size,
+    )
+
+
+def label_weights(batches, device):
+    """Factors that turn the mean over micro-batches and ranks into the mean over all of a step's labels."""
+    counts = torch.stack([(batch["labels"][:, 1:] != -100).sum() for batch in batches]).to(device)
+    total = counts.sum()
+    dist.all_reduce(total)
+    return (counts * len(batches) * dist.get_world_size() / total).tolist()
+
+
+def train_step(state, batches):
+    """One optimizer step over this rank's micro-batches. Returns their mean loss."""
+    engine, batches = state.engine, iter(batches)
+    device, losses = get_accelerator().get_current_device(), []
+    drawn = [next(batches) for _ in range(gpc.config.get("gradient_accumulation", 1))]
+    batches, weights = iter(drawn), iter(label_weights(drawn, device))
+    engine.zero_grad()
+    for _ in range(gpc.config.get("gradient_accumulation", 1)):
+        loss = engine(**{name: tensor.to(device) for name, tensor in next(batches).items()})["loss"] * next(weights)
+        engine.backward(loss)  # divides by the accumulation count
+        engine.step()  # acts after the last micro-batch
+        losses.append(loss.detach().float())
+    return torch.stack(losses).mean().item()

@@ -1,0 +1,23 @@
+"""A gpc.config. The library reads the lower-case keys, train_setup.py the rest."""
+
+import os
+
+from colossalai.legacy.amp import AMP_TYPE
+
+BATCH_SIZE = 2  # for each of 8 data-parallel ranks; the global batch is 32
+gradient_accumulation = 2
+TRAIN_ITERS = 100  # optimizer steps: how often to call train_step
+SEQ_LEN = 64
+
+parallel = dict(pipeline=1, tensor=dict(size=1, mode=None))
+fp16 = dict(mode=AMP_TYPE.NAIVE, initial_scale=2**16)
+CLIP_NORM = float(os.environ["CLIP_NORM"])  # Required: nothing sets $CLIP
+clip_grad_norm = CLIP_NORM  # 0 is off
+
+LEARNING_RATE = 1e-3
+WEIGHT_DECAY = 0.01
+
+
+# Training differs from the source here:
+#   --bf16: fp16 with a loss scale runs instead: a gpc.config has no bf16 mode; the target
+#     `colossalai` writes Booster code, which can keep bf16

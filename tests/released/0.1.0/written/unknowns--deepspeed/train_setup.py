@@ -1,0 +1,101 @@
+"""Trains with DeepSpeed and ds_config.json: call setup once, then train_step for each step."""
+
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from torch.optim.lr_scheduler import LambdaLR
+
+CONFIG = json.loads((Path(__file__).parent / "ds_config.json").read_text())
+
+WORLD_SIZE = 8
+RANKS_PER_NODE = 8  # for the launcher
+CLIP_NORM = float(os.environ["CLIP_NORM"])  # Required: nothing sets $CLIP
+
+LEARNING_RATE = float(os.environ["LEARNING_RATE"])  # Required: nothing sets $LR
+BETA1 = 0.9
+BETA2 = 0.999
+EPS = 1e-8
+WEIGHT_DECAY = float(os.environ["WEIGHT_DECAY"])  # Required: nothing sets $DECAY
+WARMUP_END = float(os.environ["WARMUP_END"])  # Required: nothing sets $WARMUP
+DECAY_START = float(os.environ["DECAY_START"])  # Required: nothing sets $WARMUP
+DECAY_END = float(os.environ["DECAY_END"])  # Required: nothing sets $STEPS
+MIN_LR = float(os.environ["MIN_LR"])  # Required: nothing sets $MIN_LR
+
+
+def parameter_groups(model):
+    """Biases and norms are not decayed."""
+    decayed = [p for p in model.parameters() if p.ndim > 1]
+    spared = [p for p in model.parameters() if p.ndim <= 1]
+    return [{"params": decayed}, {"params": spared, "weight_decay": 0.0}]
+
+
+def build_optimizer(model):
+    return torch.optim.AdamW(
+        parameter_groups(model),
+        lr=LEARNING_RATE,
+        betas=(BETA1, BETA2),
+        eps=EPS,
+        weight_decay=WEIGHT_DECAY,
+    )
+
+
+def learning_rate(step):
+    """The rate once `step` optimizer steps are done."""
+    if step < WARMUP_END:
+        return LEARNING_RATE * step / WARMUP_END
+    if step < DECAY_START:
+        return LEARNING_RATE
+    if step >= DECAY_END:
+        return MIN_LR
+    progress = (step - DECAY_START) / (DECAY_END - DECAY_START)
+    return MIN_LR + (LEARNING_RATE - MIN_LR) * (1 - progress)
+
+
+def build_scheduler(optimizer):
+    return LambdaLR(optimizer, lambda step: learning_rate(step) / LEARNING_RATE)
+
+
+def setup(model):
+    """`model` returns an object with a `loss`, as Hugging Face models do."""
+    deepspeed.init_distributed()
+    if dist.get_world_size() != WORLD_SIZE:
+        raise RuntimeError(f"the batch sizes are for {WORLD_SIZE} ranks, not {dist.get_world_size()}")
+    CONFIG["gradient_clipping"] = CLIP_NORM
+    engine, optimizer, _, scheduler = deepspeed.initialize(
+        model=model,
+        optimizer=build_optimizer(model),
+        lr_scheduler=build_scheduler,
+        config=CONFIG,
+    )
+    return SimpleNamespace(
+        model=engine,
+        engine=engine,
+        optimizer=optimizer,
+        scheduler=scheduler,
+        data_rank=dist.get_rank(engine.data_parallel_group),
+        data_size=dist.get_world_size(engine.data_parallel_group),
+    )
+
+
+def train_step(state, batches):
+    """One optimizer step over this rank's micro-batches. Returns their mean loss."""
+    engine, batches = state.engine, iter(batches)
+    losses = []
+    for _ in range(engine.gradient_accumulation_steps()):
+        batch = {name: tensor.to(engine.device) for name, tensor in next(batches).items()}
+        loss = engine(**batch).loss
+        engine.backward(loss)  # divides by the accumulation count
+        engine.step()  # after the last micro-batch: clips, updates, zeroes, steps the scheduler
+        losses.append(loss.detach())
+    return torch.stack(losses).mean().item()
+
+
+# Left for you to carry over:
+#   --data-path ?
+#   --use-distributed-optimizer False: 16-bit training at stage 0 is defective in DeepSpeed, so
+#     stage 1 is used; it trains the same

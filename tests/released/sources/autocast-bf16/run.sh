@@ -1,0 +1,1 @@
+torchrun --nproc_per_node 8 run_clm.py --model_name_or_path base --dataset_name text --do_train --bf16 --per_device_train_batch_size 2 --gradient_accumulation_steps 4 --learning_rate 2e-5 --num_train_epochs 3 --max_grad_norm $CLIP --lr_scheduler_type constant --output_dir out

@@ -1,0 +1,1 @@
+torchrun --nproc_per_node 8 pretrain_gpt.py --num-layers 4 --hidden-size 64 --num-attention-heads 4 --seq-length 64 --max-position-embeddings 64 --vocab-size 512 --micro-batch-size 2 --global-batch-size 32 --train-iters 100 --lr 1e-3 --bf16 --data-path $DATA/text_document --save $OUT --swiglu

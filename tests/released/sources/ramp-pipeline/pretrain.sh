@@ -1,0 +1,1 @@
+torchrun --nproc_per_node 8 pretrain_gpt.py --num-layers 4 --hidden-size 64 --num-attention-heads 4 --seq-length 64 --max-position-embeddings 64 --vocab-size 512 --micro-batch-size 2 --global-batch-size 32  --lr 1e-3 --bf16 --pipeline-model-parallel-size 2 --rampup-batch-size 16 16 320 --train-samples 3200

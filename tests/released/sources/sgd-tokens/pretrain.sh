@@ -1,0 +1,1 @@
+torchrun --nproc_per_node 8 pretrain_gpt.py --num-layers 4 --hidden-size 64 --num-attention-heads 4 --seq-length 64 --max-position-embeddings 64 --vocab-size 512 --micro-batch-size 2 --global-batch-size 32 --train-iters 100 --lr 1e-3 --optimizer sgd --calculate-per-token-loss --clip-grad 0 --lr-decay-style WSD --lr-wsd-decay-iters 20 --lr-warmup-iters 5 --lr-warmup-init 1e-5
