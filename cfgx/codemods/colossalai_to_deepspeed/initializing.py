@@ -18,8 +18,8 @@ from cfgx.codemods.shared.optimizers import (
     family,
     rewrite_optimizer,
 )
+from cfgx.frameworks.optimizers import is_elementwise, optimizer_class
 
-_NOT_ELEMENTWISE = ("Adafactor", "Muon", "LBFGS", "SparseAdam")
 _LOADERS = {"prepare_dataloader", "DataLoader"}
 
 
@@ -130,7 +130,7 @@ def _rewrite_optimizers(job: Job, boost: Boost) -> dict[str, str]:
         names = job.flow.names(node.func) if isinstance(node, ast.Call) and not keys else [""]
         if isinstance(node, ast.Constant) or any(node is each.call for each in job.boosts):
             continue
-        if is_sharded and not all(map(_is_elementwise, names)):
+        if is_sharded and not all(is_elementwise(optimizer_class(name).algorithm) for name in names):
             message = (
                 "ZeRO hands the optimizer one flat tensor, and this class is not known to be indifferent"
             )
@@ -148,12 +148,6 @@ def _rewrite_optimizers(job: Job, boost: Boost) -> dict[str, str]:
         if offloads - {False} and not (is_adam and (adam != TORCH_ADAM or _swap_later(job, boost, node))):
             extras["zero_force_ds_cpu_optimizer"] = "False"
     return extras
-
-
-def _is_elementwise(name: str) -> bool:
-    if name.startswith("torch."):
-        return not name.endswith(_NOT_ELEMENTWISE)
-    return family(name) not in ("", "lamb")
 
 
 def _swap_later(job: Job, boost: Boost, call: ast.AST) -> bool:

@@ -18,8 +18,8 @@ from cfgx.codemods.engine.nodes import (
     module_of,
     parent,
 )
-from cfgx.codemods.shared.optimizers import signature
 from cfgx.codemods.shared.schedulers import is_scheduler, rewrite_scheduler, scheduler_calls
+from cfgx.frameworks.optimizers import listed_class
 from cfgx.schemas.releases import at_least
 
 _SUPPORT = {
@@ -91,7 +91,7 @@ def _rewrite(job: Job, node: ast.expr, qualified: str) -> bool:
     if name in _SUPPORT:
         change.replace(node, job.support(node, _SUPPORT[name]))
     elif _is_annotation(node):
-        known = _OTHER_TYPES.get(name) or ("optim.Optimizer" if signature(qualified) else "")
+        known = _OTHER_TYPES.get(name) or ("optim.Optimizer" if listed_class(qualified) else "")
         known = known or ("optim.lr_scheduler.LRScheduler" if is_scheduler(qualified) else "")
         new = f"{change.package(node, 'torch')}.{known}" if known else "object"
         change.replace(node, "dict" if name in _CONFIG_TYPES else new)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from functools import partial
 
 from cfgx.codemods.deepspeed_to_colossalai.engines import Engine
@@ -12,8 +11,7 @@ from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import Function, last_name, module_of
 from cfgx.codemods.shared import optimizers
 from cfgx.codemods.shared.schedulers import rewrite_scheduler, scheduler_calls
-
-_WHOLE_TENSOR = re.compile(r"lamb|lars|muon|adafactor|shampoo|soap|galore|novograd|came|lbfgs", re.IGNORECASE)
+from cfgx.frameworks.optimizers import is_named_like_whole_tensor_optimizer
 
 
 def _target(for_gemini: bool, name: str) -> str | None:
@@ -65,7 +63,8 @@ def rewrite_given(engine: Engine) -> None:
             continue
         engine.change.claim(node)
         names = [name or last_name(node.func) for name in engine.flow.names(node.func)]
-        if whole := next((name.rpartition(".")[2] for name in names if _WHOLE_TENSOR.search(name)), None):
+        if found := next(filter(is_named_like_whole_tensor_optimizer, names), None):
+            whole = found.rpartition(".")[2]
             message = f"{whole} looks at whole tensors, and Booster's ZeRO would hand it flat shards"
             engine.change.block(node, "optimizer", message, "Migrate this job by hand, with TorchDDPPlugin.")
         else:

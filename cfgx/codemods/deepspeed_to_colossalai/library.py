@@ -18,8 +18,8 @@ from cfgx.codemods.engine.nodes import (
     parent,
 )
 from cfgx.codemods.shared.deepspeed_configs import INITIALIZE
-from cfgx.codemods.shared.optimizers import signature
 from cfgx.codemods.shared.schedulers import is_scheduler
+from cfgx.frameworks.optimizers import listed_class
 
 _COMM = "deepspeed.comm"
 _ALSO_IN_TORCH = frozenset(
@@ -129,7 +129,7 @@ def _without_renamed_comm(
 
 def _rewrite(change: Change, node: ast.expr, name: str) -> bool:
     call, last, words = call_of(node), name.rpartition(".")[2], name.split(".")
-    if signature(name) or is_scheduler(name):
+    if listed_class(name) or is_scheduler(name):
         return any(map(call_of, change.project.flow.uses(node)))
     if name.startswith(f"{_COMM}.") and words[2] in _ALSO_IN_TORCH:
         change.replace(
@@ -229,7 +229,7 @@ def _leave(change: Change, node: ast.expr, name: str) -> None:
     needs_engine |= words[-1].endswith(
         ("Engine", "Optimizer", "Optimizer_Stage3")
     )  # as in an isinstance test
-    if needs_engine or name == INITIALIZE or signature(name) or is_scheduler(name) or words[-1] == "Init":
+    if needs_engine or name == INITIALIZE or listed_class(name) or is_scheduler(name) or words[-1] == "Init":
         hint = "Take it out of the job and run again, or migrate the job by hand."
         change.block(node, "needs-deepspeed", f"{name} has no counterpart under Booster", hint)
     else:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 from cfgx.codemods.engine.changes import Change, literal
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, call_of, constant, parent
+from cfgx.frameworks.optimizers import listed_class, optimizer_class
 
 TORCH_ADAM = "torch.optim.AdamW"
 """As a target it stands for `Adam` too: the one with the source's kind of decay is written."""
@@ -21,64 +23,26 @@ DEEPSPEED_CPU_ADAM = "deepspeed.ops.adam.DeepSpeedCPUAdam"
 DEEPSPEED_CPU_LION = "deepspeed.ops.lion.DeepSpeedCPULion"
 
 
-class Signature(NamedTuple):
+class _Signature(NamedTuple):
+    """How a class is called. Classes with equal signatures take the same arguments."""
+
     family: str
     order: tuple[str, ...]
     defaults: dict[str, Any]
     """By meaning: `decoupled` stands for whichever keyword says so."""
-    switch: str = ""
+    switch: str
     """That keyword, if the class has one."""
 
 
-def _adam(order: str, switch: str = "", **defaults: Any) -> Signature:
-    return Signature(
-        "adam", tuple(order.split()), {"lr": 1e-3, "weight_decay": 0.0, "decoupled": True} | defaults, switch
-    )
-
-
-_TORCH = "params lr betas eps weight_decay amsgrad"
-_FUSED = "params lr bias_correction betas eps {} weight_decay amsgrad set_grad_none"
-_ON_HOST = "model_params lr bias_correction betas eps weight_decay"
-_COLOSSALAI = _adam(f"{_ON_HOST} adamw_mode nvme_offload_fraction nvme_offload_dir", "adamw_mode")
-_SGD = ("params", "lr", "momentum", "dampening", "weight_decay", "nesterov")
-_LION = ("lr", "betas", "weight_decay")
-SIGNATURES = {
-    ("torch", "Adam"): _adam(_TORCH, "decoupled_weight_decay", decoupled=False),
-    ("torch", "AdamW"): _adam(_TORCH, weight_decay=0.01),
-    ("apex", "FusedAdam"): _adam(_FUSED.format("adam_w_mode"), "adam_w_mode"),
-    ("deepspeed", "FusedAdam"): _adam(_FUSED.format("adam_w_mode"), "adam_w_mode"),
-    ("deepspeed", "DeepSpeedCPUAdam"): _adam(
-        f"{_ON_HOST} amsgrad adamw_mode fp32_optimizer_states", "adamw_mode"
-    ),
-    ("colossalai", "HybridAdam"): _COLOSSALAI,
-    ("colossalai", "CPUAdam"): _COLOSSALAI,
-    ("colossalai", "FusedAdam"): _adam(_FUSED.format("adamw_mode"), "adamw_mode"),
-    # It adds eps before the bias correction, as no other Adam does.
-    ("transformers", "AdamW"): Signature(
-        "transformers-adam", ("params", "lr", "betas", "eps", "weight_decay"), {}
-    ),
-    ("torch", "SGD"): Signature("sgd", _SGD, {}),
-    ("apex", "FusedSGD"): Signature("sgd", (*_SGD, "wd_after_momentum"), {}),
-    ("colossalai", "FusedSGD"): Signature("sgd", (*_SGD, "wd_after_momentum"), {}),
-    ("torch", "Adagrad"): Signature(
-        "adagrad", ("params", "lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps"), {}
-    ),
-    ("deepspeed", "DeepSpeedCPUAdagrad"): Signature(
-        "adagrad", ("model_params", "lr", "eps", "weight_decay"), {}
-    ),
-    ("deepspeed", "FusedLion"): Signature("lion", ("params", *_LION), {}),
-    ("deepspeed", "DeepSpeedCPULion"): Signature("lion", ("model_params", *_LION), {}),
-    ("deepspeed", "FusedLamb"): Signature("lamb", ("params", "lr"), {}),
-    ("apex", "FusedLAMB"): Signature("lamb", ("params", "lr"), {}),
-    ("colossalai", "FusedLAMB"): Signature("lamb", ("params", "lr"), {}),
-    ("colossalai", "Lamb"): Signature("lamb", ("params", "lr"), {}),
-}
 _ONLY_SPEED = frozenset(
     {"foreach", "fused", "capturable", "set_grad_none", "materialize_master_grads", "fp32_optimizer_states"}
     | {"nvme_offload_fraction", "nvme_offload_dir"}
 )
-_IDLE_AT = {"bias_correction": True, "amsgrad": False, "maximize": False, "differentiable": False}
-_IDLE_AT |= {
+_IDLE_AT = {
+    "bias_correction": True,
+    "amsgrad": False,
+    "maximize": False,
+    "differentiable": False,
     "wd_after_momentum": False,
     "master_weights": False,
     "lr_decay": False,
@@ -88,7 +52,9 @@ _EVERYWHERE = frozenset({"lr", "betas", "eps", "weight_decay", "momentum", "damp
 _HINT = "Build the optimizer by hand from a class that the target takes."
 
 
-class _Plan(NamedTuple):
+class _ArgumentEdits(NamedTuple):
+    """What `edit_call` is to do to the arguments."""
+
     rename: dict[str | int, str]
     drop: list[str | int]
     put: dict[str, str]
@@ -98,19 +64,33 @@ class _RefusedError(Exception):
     pass
 
 
-def signature(qualified: str) -> Signature | None:
-    return SIGNATURES.get((qualified.partition(".")[0], qualified.rpartition(".")[2]))
-
-
 def family(qualified: str) -> str:
-    """adam, sgd, adagrad, lion, lamb or transformers-adam; "" for a class that is not known."""
-    known = signature(qualified)
-    return known.family if known else ""
+    """Classes of one family compute the same: the algorithm, or transformers-adam; "" if it is not known."""
+    known = listed_class(qualified)
+    if known is None:
+        return ""
+    return "transformers-adam" if known.adds_eps_before_bias_correction else known.algorithm
+
+
+@cache
+def _signature(qualified: str) -> _Signature:
+    known = optimizer_class(qualified)
+    keys = {key.dest: key for key in known.arguments()}
+    order = tuple(name for name, key in keys.items() if key.position is not None)
+    defaults: dict[str, Any] = {
+        name: float(key.default)
+        for name, key in keys.items()
+        if name in ("lr", "eps", "weight_decay") and isinstance(key.default, int | float)
+    }
+    if isinstance(known.decoupled, bool):
+        return _Signature(family(qualified), order, defaults | {"decoupled": known.decoupled}, "")
+    switch = known.decoupled[0]
+    return _Signature(family(qualified), order, defaults | {"decoupled": keys[switch].default}, switch)
 
 
 def optimizer_calls(flow: Flow, module: Module, *packages: str) -> list[ast.Call]:
     """The constructions of the known classes of `packages` that `module` names, also through a variable."""
-    named = (node for node, name in flow.references(module, *packages) if signature(name))
+    named = (node for node, name in flow.references(module, *packages) if listed_class(name))
     return list(dict.fromkeys(call for node in named for use in flow.uses(node) if (call := call_of(use))))
 
 
@@ -149,19 +129,19 @@ def class_name(change: Change, at: ast.AST, qualified: str) -> str:
     return change.symbol(at, qualified)
 
 
-def _plan(flow: Flow, call: ast.Call, source: str, target: str) -> tuple[str, _Plan]:
-    old, new = signature(source), signature(target)
-    if old is None or new is None or old.family != new.family or old.family == "lamb":
+def _plan(flow: Flow, call: ast.Call, source: str, target: str) -> tuple[str, _ArgumentEdits]:
+    if family(source) != family(target) or family(source) in ("", "lamb"):
         short = source.rpartition(".")[2] or "this optimizer"
         raise _RefusedError(f"{target.rpartition('.')[2]} does not compute what {short} does")
+    old, new = _signature(source), _signature(target)
     if any(isinstance(arg, ast.Starred) for arg in call.args) or len(call.args) > len(old.order):
         raise _RefusedError("the optimizer's arguments come from a list")
     given = arguments(call, old.order)
     stated = {*given, *_spread_names(flow, call)}
-    plan = _Plan({}, [], {})
-    mode = constant(given[old.switch]) if old.switch in given else old.defaults.get("decoupled")
+    plan = _ArgumentEdits({}, [], {})
+    mode = constant(given[old.switch]) if old.switch in given else old.defaults["decoupled"]
     if target == TORCH_ADAM and mode is not True:
-        target, new = "torch.optim.Adam", SIGNATURES["torch", "Adam"]
+        target, new = "torch.optim.Adam", _signature("torch.optim.Adam")
     in_place = True
     for index, (name, value) in enumerate(given.items()):
         label = index if index < len(call.args) else name
@@ -175,12 +155,12 @@ def _plan(flow: Flow, call: ast.Call, source: str, target: str) -> tuple[str, _P
             plan.rename[label] = spelt
     for name, default in old.defaults.items():
         keyword, own = (new.switch, old.switch) if name == "decoupled" else (name, name)
-        if own not in stated and new.defaults[name] != default:
+        if own not in stated and new.defaults.get(name, default) != default:
             plan.put[keyword] = literal(default)
     return target, plan
 
 
-def _spelling(source: str, name: str, value: ast.expr, old: Signature, new: Signature) -> str:
+def _spelling(source: str, name: str, value: ast.expr, old: _Signature, new: _Signature) -> str:
     """The argument's name in the new class; "" if it can go."""
     if name == old.order[0]:
         return new.order[0]
@@ -189,7 +169,7 @@ def _spelling(source: str, name: str, value: ast.expr, old: Signature, new: Sign
     is_idle = name in _IDLE_AT and constant(value) == _IDLE_AT[name]
     if name in _EVERYWHERE or (name == "bias_correction" and name in new.order) or old == new:
         return name
-    swallowed = source.endswith("HybridAdam") and name not in old.order
+    swallowed = optimizer_class(source).ignores_unknown_keywords and name not in old.order
     if name in _ONLY_SPEED or is_idle or swallowed:
         return ""
     raise _RefusedError(f"the target's class has nothing like {name}={ast.unparse(value)}")
