@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import io
 import os
+import tokenize
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,12 +15,65 @@ from cfgx.base.values import Position
 MAX_FILE_BYTES = 1_000_000
 MAX_FOLDER_ENTRIES = 2_000
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+_MASKS = {0xDC00 + byte: 0x10FE00 + byte for byte in range(0x80, 0x100)}
+_UNMASKS = {mask: surrogate for surrogate, mask in _MASKS.items()}
+
+
+def codec_of(data: bytes, path: str) -> str:
+    """The codec that the file itself names, by a byte-order mark or Python's coding line; else UTF-8."""
+    for mark, codec in _MARKS.items():
+        if data.startswith(mark):
+            return codec
+    if not path.endswith(".py"):
+        return "utf-8"
+    # `tokenize` refuses a first line that is not UTF-8, even where that line names its codec.
+    head = data[:2000].decode("ascii", "replace").encode()
+    try:
+        return tokenize.detect_encoding(io.BytesIO(head).readline)[0]
+    except SyntaxError:
+        return "utf-8"
+
+
+def to_text(data: bytes, codec: str = "utf-8") -> str:
+    """Bytes that the codec does not know become lone surrogates, which `to_bytes` turns back into them."""
+    return data.decode(codec, "surrogateescape")
+
+
+def to_bytes(text: str, codec: str = "utf-8") -> bytes:
+    """The inverse of `to_text`. Any other character that the codec lacks is written as a backslash escape."""
+    return text.encode(codec, "cfgx.byte-or-escape")
+
+
+def _byte_or_escape(error: UnicodeError) -> tuple[str | bytes, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    character = error.object[error.start]
+    if ord(character) in _MASKS and not error.encoding.startswith(("utf-16", "utf-32")):
+        return character.encode(errors="surrogateescape"), error.start + 1
+    return character.encode("ascii", "backslashreplace").decode(), error.start + 1
+
+
+codecs.register_error("cfgx.byte-or-escape", _byte_or_escape)
+
+
+def masked(text: str) -> str:
+    """For parsers that refuse lone surrogates: each unknown byte as one character for private use."""
+    return text if text.isascii() else text.translate(_MASKS)
+
+
+def unmasked(text: str) -> str:
+    return text if text.isascii() else text.translate(_UNMASKS)
+
+
+def characters_before(line: str, offset: int) -> int:
+    """The column in characters of an `ast` node's offset, which counts the bytes of the masked line."""
+    return len(masked(line[:offset]).encode()[:offset].decode(errors="ignore"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +105,7 @@ def decoded(data: bytes, path: str) -> tuple[bytes, str, str]:
         (codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8), name)
         for name in ("utf-8", "gb18030", "cp1252", "latin-1")
     ]
-    for mark, encoding in [pair for pair in _MARKS if data.startswith(pair[0])][:1] or unmarked:
+    for mark, encoding in [pair for pair in list(_MARKS.items())[1:] if data.startswith(pair[0])][:1] or unmarked:
         try:
             text = data[len(mark) :].decode(encoding)
         except UnicodeDecodeError:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cfgx.base.files import decoded
+from cfgx.base.files import decoded, to_bytes
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
 
@@ -27,10 +27,20 @@ class Rewritten(NamedTuple):
     after: bytes
 
 
+def new_file_bytes(path: str, text: str) -> bytes:
+    """What a file that cfgx makes holds. Bytes of the source that are not UTF-8 reach it as they were.
+
+    Python, JSON and YAML must be UTF-8, so there such a byte is the escape that Python reads back as it.
+    """
+    if path.endswith((".py", ".json", ".yaml", ".yml", ".html")):
+        return text.encode(errors="backslashreplace")
+    return to_bytes(text)
+
+
 def rewritten(path: str, text: str) -> Rewritten:
     """The file at `path` with `text` in it, in its own encoding. A line that stays keeps its line end."""
     if not os.path.lexists(path):
-        return Rewritten(path, None, text.encode())
+        return Rewritten(path, None, new_file_bytes(path, text))
     before = Path(path).read_bytes()
     mark, encoding, old = decoded(before, path)
     old_lines, new_lines = _LINE.findall(old), _LINE.findall(text)
