@@ -1,0 +1,95 @@
+"""What every smoke driver is sent. It travels as JSON, and stored bundles hold it, so its keys stay.
+
+Each dialect extends `DriverInput` in its own `driver_input.py`. A driver runs without cfgx, so it imports
+these under TYPE_CHECKING only.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict
+
+
+class EncodedUnknown(TypedDict, total=False):
+    """A value that the job's files do not show."""
+
+    unknown: str
+    """The reason."""
+    inputs: list[str]
+    """The names that `--set` could give to determine it."""
+
+
+class EncodedSymbol(TypedDict):
+    """An imported name, such as `torch.float16`."""
+
+    symbol: str
+    """Its qualified name."""
+
+
+class EncodedCall(EncodedUnknown, total=False):
+    """A constructor's call, for the driver to make. Where the call is not known, it holds only `unknown`."""
+
+    call: str
+    """The qualified name of the class or function."""
+    args: list[Any]
+    """Encoded values: JSON in which a dict may be a call, a symbol or an unknown."""
+    kwargs: dict[str, Any]
+    """Encoded values, by keyword."""
+    source: str
+    """For a LambdaLR: Python text that defines `factor(step)` with arithmetic alone."""
+    before_torch: str
+    """For a cosine scheduler: the job runs on a torch older than this, where it starts at its peak."""
+
+
+class NoDecayRule(EncodedUnknown, total=False):
+    """Which parameters have no weight decay. Where that is not known, it holds only `unknown`."""
+
+    vectors: bool
+    """Those with one dimension: biases and norms."""
+    names: list[str]
+    """Those whose name contains one of these."""
+
+
+class DriverInput(TypedDict, total=False):
+    """A job's own settings, untranslated: the keys that the code shared by all drivers reads."""
+
+    # From the dialect's reader.
+    driver: str
+    """The `name` in the driver's `driver.json`."""
+    environment: dict[str, str]
+    """The variables that the launch sets."""
+    module: str | None
+    """The path of a setup module, with `setup` and `train_step`."""
+    entry: str | None
+    """The path of a program that patches the framework and then runs the real one."""
+    steps: int | None
+    """The run's length in optimizer steps, where the framework's own objects do not hold it."""
+    optimizer: EncodedCall | None
+    """The train script's optimizer, without its parameters."""
+    no_decay: NoDecayRule | None
+    """How the train script groups the parameters. None: all are decayed."""
+    scheduler: EncodedCall | None
+    """The train script's scheduler, without its optimizer."""
+    plugin: EncodedCall | None
+    """The object in which the train script states its layout, in a framework that has one."""
+    unknown: list[str]
+    """Which of "optimizer" and "schedule" both sides must replace with a stand-in."""
+    upgrades: list[str]
+    """Notes for the verdict: what was respelt or replaced so that it runs on the installed release."""
+    gaps: list[str]
+    """What cannot run. Each makes the verdict partial."""
+
+    # Added for every dialect, once the job is read.
+    world_size: int | None
+    """All ranks. A side that states none gets the other side's."""
+    release: str | None
+    """The release that the job was written for."""
+    generated: bool
+    """Whether `module` or `entry` is cfgx's unedited output, which may run without `--execute`."""
+    loss_mean: str | None
+    """How the job's own files average the loss; "unknown" where a setup module does so in its own way."""
+
+    # Added by the smoke run, which knows both sides.
+    withheld: list[str]
+    """Which of "module" and "entry" were removed, since they may not run."""
+    ragged: bool
+    """Whether the samples have unequal lengths."""
