@@ -1,0 +1,38 @@
+"""What the Trainer does differently from release to release of Transformers."""
+
+from cfgx.frameworks.behaviour import Behaviour
+
+# Arguments
+HAS_EVAL_STRATEGY = Behaviour("huggingface", since="4.41")
+"""Before, it is spelled `evaluation_strategy`."""
+AVERAGES_OVER_STEP_LABELS = Behaviour("huggingface", since="4.46")
+"""The loss is divided by the labels of a whole step. Before, each micro-batch takes its own mean."""
+
+# The optimizer
+HAS_DECAY_NAMES_METHOD = Behaviour("huggingface", since="4.36")
+"""A subclass can choose what is decayed, by `get_decay_parameter_names`."""
+SGD_AND_ADAGRAD_READ_OPTIM_ARGS = Behaviour("huggingface", since="5.10")
+
+# The schedule
+HAS_SCHEDULER_KWARGS = Behaviour("huggingface", since="4.36")
+REFUSES_NEGATIVE_WARMUP = Behaviour("huggingface", since="4.45")
+WSD_WARMS_UP_FROM_FLOOR = Behaviour("huggingface", since="4.49")
+"""Before, the warm-up of `warmup_stable_decay` starts at 0."""
+WARMUP_STEPS_TAKES_SHARE = Behaviour("huggingface", since="5.0")
+"""A value below 1 is a share of the run. Before, `warmup_ratio` says that."""
+
+# DeepSpeed
+STARTS_DEEPSPEED_BY_ACCELERATE = Behaviour("huggingface", since="4.31")
+FILLS_AMP_SECTION = Behaviour("huggingface", before="5.0")
+FILLS_ONE_WARMUP_STEP_AT_LEAST = Behaviour("huggingface", since="5.20")
+
+# FSDP
+REACHES_FSDP2 = Behaviour("huggingface", since="5.0")
+"""By `version` in `fsdp_config`. Before, the Trainer's arguments reach only FSDP1."""
+FSDP_CONFIG_CHOOSES_SHARDING = Behaviour("huggingface", since="5.0")
+"""Before, `fsdp_config` cannot change what `--fsdp` says."""
+FSDP2_BY_DEFAULT = Behaviour("huggingface", since="5.10")
+FSDP2_RESHARDS_BY_DEFAULT = Behaviour("huggingface", since="5.10")
+FSDP_CONFIG_CHOOSES_OFFLOAD = Behaviour("huggingface", since="5.10")
+FSDP_IS_A_SWITCH = Behaviour("huggingface", since="5.27")
+"""Before, `--fsdp` takes a list of options."""
