@@ -60,7 +60,6 @@ MUON_TP_MODE_HAS_NEW_DEFAULT = Behaviour("megatron", since="0.20.0")
 HAS_PIPELINE = Behaviour("megatron", since="2.0")
 LOWERS_DEGREES = Behaviour("megatron", before="0.9.0")
 """A tensor or pipeline size is silently lowered to the ranks that are left."""
-INTERLEAVES_TWO_STAGES = Behaviour("megatron", since="0.8.0")
 DROPS_LEFTOVER_LAYERS = Behaviour("megatron", since="0.4.0", until="0.10.0")
 """The core models build fewer layers where the stages do not divide them."""
 HAS_UNEVEN_STAGES = Behaviour("megatron", since="0.10.0")

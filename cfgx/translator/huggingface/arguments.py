@@ -94,8 +94,9 @@ class Arguments:
     def link(self, key: str, *names: str) -> None:
         self.draft.link(key, *(self.settings[name] for name in names if name in self.settings))
 
-    def at_least(self, release: str) -> bool:
-        return releases.at_least(SCHEMA, self.draft.release, release)
+    @property
+    def release(self) -> str | None:
+        return self.draft.release
 
     def _bind(self, each: Stated) -> None:
         name = each.name

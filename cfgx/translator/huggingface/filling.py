@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from cfgx.base.values import Position, Table, Unknown
+from cfgx.frameworks import transformers
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.huggingface.accelerate import Accelerate
 from cfgx.translator.huggingface.arguments import Arguments
@@ -153,7 +154,7 @@ class Filling:
             switches = [args[dtype], *(args[n] for n in (f"{dtype}_full_eval",) if args.is_set(n))]
             on = compute(lambda *values: any(values), *(switch.value for switch in switches))
             self.fill(f"{dtype}.enabled", on, *switches)
-        if not args.at_least("5.0"):
+        if transformers.FILLS_AMP_SECTION.holds_in(args.release):
             self.fill("amp.enabled", False, must_match=False)
             self.fill("amp.opt_level", args.value("fp16_opt_level"), must_match=False)
 
@@ -163,7 +164,7 @@ class Filling:
         # Releases differ on whether no warm-up is 0 steps or 1, and DeepSpeed makes 2 of either.
         if warmup == 0 and self.literal(path) in (0, 1):
             warmup = self.literal(path)
-        elif self.args.at_least("5.20"):
+        elif transformers.FILLS_ONE_WARMUP_STEP_AT_LEAST.holds_in(self.args.release):
             warmup = compute(max, 1, warmup)
         self.fill(path, warmup, *warmups)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.base.values import Unknown, first_unknown
+from cfgx.frameworks import transformers
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.huggingface.accelerate import Accelerate
 from cfgx.translator.huggingface.arguments import Arguments, truth
@@ -76,21 +77,26 @@ def read_trainer_fsdp(args: Arguments, config: dict[str, Setting], launcher: Acc
     strategy = next((option for option in options if option in _STAGES), None)
     doubt = first_unknown([text, config[""].value if "" in config else None])
     reshard, version = config.get("reshard_after_forward"), config.get("version")
-    is_second = args.at_least("5.0") and str(version.value if version else 1 + args.at_least("5.10")) == "2"
+    asks_second = (
+        str(version.value) == "2" if version else transformers.FSDP2_BY_DEFAULT.holds_in(args.release)
+    )
+    is_second = asks_second and transformers.REACHES_FSDP2.holds_in(args.release)
+    config_decides = transformers.FSDP_CONFIG_CHOOSES_SHARDING.holds_in(args.release)
     draft.parts["fsdp_version"] = 2 if is_second else 1
     settings = [switch, *filter(None, [version])]
     stage: Any = _STAGES.get(strategy or "", 3)
-    if reshard is not None and args.at_least("5.0"):
+    if reshard is not None and config_decides:
         stage, settings = stage_of(reshard.value), [reshard, *settings]
-    elif is_second and not args.at_least("5.10"):
+    elif is_second and not transformers.FSDP2_RESHARDS_BY_DEFAULT.holds_in(args.release):
         stage = 2
-    elif strategy is None and not args.at_least("5.0") and "fsdp_sharding_strategy" in launcher.options:
+    elif strategy is None and not config_decides and "fsdp_sharding_strategy" in launcher.options:
         settings.insert(0, launcher.options["fsdp_sharding_strategy"])
         stage = stage_of(settings[0].value)
-    # Before 5.0, the config file cannot change what the flag says.
-    doubt = doubt if args.at_least("5.0") or isinstance(text, Unknown) else None
+    doubt = doubt if config_decides or isinstance(text, Unknown) else None
     draft.put("sharding.stage", stage if doubt is None else doubt, *settings)
-    offload = config.get("cpu_offload") if args.at_least("5.10") else None
+    offload = (
+        config.get("cpu_offload") if transformers.FSDP_CONFIG_CHOOSES_OFFLOAD.holds_in(args.release) else None
+    )
     on = truth(offload.value) if offload else "offload" in options if doubt is None else doubt
     if on is False and not offload and "fsdp_offload_params" in launcher.options:
         offload, on = launcher.options["fsdp_offload_params"], launcher.is_on("fsdp_offload_params")

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from cfgx.base.values import Table, Unknown
+from cfgx.frameworks import transformers
 from cfgx.translator.arithmetic import compute, solve_batch, solve_layout
 from cfgx.translator.huggingface.arguments import Arguments, truth
 from cfgx.translator.pytorch.optimizers import put_unseen_optimizer
@@ -63,9 +64,12 @@ def read_batch(args: Arguments, accelerator: dict[str, Setting], *, counted: boo
 
 
 def read_loss(args: Arguments) -> None:
-    """Since 4.46 the Trainer divides by the labels of the whole step."""
     draft, across = args.draft, args["average_tokens_across_devices"]
-    if draft.has("batch.loss_mean") or args.hidden is not None or not args.at_least("4.46"):
+    if (
+        draft.has("batch.loss_mean")
+        or args.hidden is not None
+        or not transformers.AVERAGES_OVER_STEP_LABELS.holds_in(args.release)
+    ):
         args.link("batch.loss_mean", "average_tokens_across_devices")
         return
     mean: Any = across.value if isinstance(across.value, Unknown) else "token"
@@ -151,7 +155,7 @@ def _read_option(args: Arguments, field: str, default: float, chosen: Setting) -
     """The one entry of `optim_args` that the Plan has a key for."""
     options = args["optim_args"]
     value: Any = default
-    if not args.at_least("5.10"):
+    if not transformers.SGD_AND_ADAGRAD_READ_OPTIM_ARGS.holds_in(args.release):
         args.ignore("this optimizer does not read it", "optim_args")
     elif isinstance(options.value, Unknown):
         value, chosen = options.value, options

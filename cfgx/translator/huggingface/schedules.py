@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cfgx.base.values import Table, Unknown
-from cfgx.schemas import releases
+from cfgx.frameworks import transformers
 from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
@@ -181,7 +181,7 @@ def _stable_then_decay(curve: Curve) -> None:
         start = compute(lambda total, last: total - last, curve.steps, length)
     else:
         start = compute(lambda warm, held: warm + held, curve.warmup, stable)
-    from_floor = releases.at_least(SCHEMA, curve.draft.release, "4.49")
+    from_floor = transformers.WSD_WARMS_UP_FROM_FLOOR.holds_in(curve.draft.release)
     curve.warm_up(low=floor if from_floor else 0, shape=rise)
     return curve.decay(WSD_DECAYS[fall], floor, start, compute(lambda at, last: at + last, start, length))
 

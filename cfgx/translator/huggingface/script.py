@@ -8,7 +8,6 @@ import shlex
 from typing import Any
 
 from cfgx.base.values import Unknown
-from cfgx.schemas import releases
 from cfgx.schemas.keys import schema
 from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.arguments import Arguments
@@ -44,9 +43,6 @@ class Script:
         """Whether the target's release has this argument."""
         key = schema(SCHEMA).get(name)
         return key is not None and key.exists_in(self.output.release)
-
-    def at_least(self, release: str) -> bool:
-        return releases.at_least(SCHEMA, self.output.release, release)
 
     def add(self, group: str, name: str, *values: Any, keys: Keys = ()) -> None:
         """Write a flag, unless it is there already; `keys` are then exact."""

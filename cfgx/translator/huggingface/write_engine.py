@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from cfgx.frameworks import transformers
 from cfgx.schemas.keys import schema
 from cfgx.translator.ds_config.json_writer import write_memory
 from cfgx.translator.huggingface import SCHEMA
@@ -66,13 +67,13 @@ def write_fsdp(script: Script) -> dict[str, Any]:
     offloads = _settle_offload(script)
     config: dict[str, Any] = {"version": 2, "reshard_after_forward": stage == 3}
     target = f"{FSDP_FILE}: reshard_after_forward"
-    if script.at_least("5.27"):
+    if transformers.FSDP_IS_A_SWITCH.holds_in(output.release):
         script.add(_GROUP, "fsdp")
         config |= {"cpu_offload": True} if offloads else {}
     else:
         options = ["full_shard" if stage == 3 else "shard_grad_op", "auto_wrap", *["offload"] * offloads]
         script.add(_GROUP, "fsdp", " ".join(options))
-    if not script.at_least("5.0"):
+    if not transformers.REACHES_FSDP2.holds_in(output.release):
         config, target = {"use_orig_params": True}, "--fsdp"
         message = f"the arguments of transformers {output.release} reach only FSDP1, so that is written"
         output.report("warning", "fsdp1", message, "For FSDP2, name a release from 5.0 on.")

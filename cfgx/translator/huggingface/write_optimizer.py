@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from cfgx.frameworks import transformers
 from cfgx.translator.ds_config.section_writer import optimizer_section
 from cfgx.translator.huggingface import entry_code
 from cfgx.translator.huggingface.filling import AUTO
@@ -40,7 +41,11 @@ def _write_section(script: Script, config: dict[str, Any]) -> bool:
     output, optimizer = script.output, script.plan.optimizer
     origin = output.reading.origins["optimizer.name"]
     had_one = origin.setting == "optimizer.type" and output.reading.dialect != "megatron"
-    if optimizer.name == "adam" and script.at_least("4.36") and not (script.source and had_one):
+    if (
+        optimizer.name == "adam"
+        and transformers.HAS_DECAY_NAMES_METHOD.holds_in(output.release)
+        and not (script.source and had_one)
+    ):
         return False  # entry.py says outright what is decayed, where a section would only imply it
     decays_all = optimizer.no_decay == "none" and optimizer.weight_decay != 0
     section = optimizer_section(output) if decays_all or (had_one and optimizer.weight_decay == 0) else None
@@ -98,7 +103,9 @@ def _write_plain(script: Script, name: str) -> None:
     output, key = script.output, f"optimizer.{field}"
     script.add(_GROUP, "optim", name, keys=(*_KIND, key))
     value = script.plan.get(key)
-    if value is None or (value != default and not script.at_least("5.10")):
+    if value is None or (
+        value != default and not transformers.SGD_AND_ADAGRAD_READ_OPTIM_ARGS.holds_in(output.release)
+    ):
         output.changed(key, None, f"the Trainer's {name} runs with {field} {default} here")
     elif value != default:
         script.add(_GROUP, "optim_args", f"{field}={number(value)}", keys=key)
@@ -113,7 +120,7 @@ def _write_groups(script: Script, module: Module) -> None:
     if optimizer.weight_decay == 0 or optimizer.no_decay == "vectors":
         note = "" if optimizer.weight_decay == 0 else "the Trainer finds the biases and norms by their names"
         output.exact(_GROUPS, "the Trainer's own groups", note)
-    elif optimizer.no_decay is None or not script.at_least("4.36"):
+    elif optimizer.no_decay is None or not transformers.HAS_DECAY_NAMES_METHOD.holds_in(output.release):
         output.changed(_GROUPS, None, "the Trainer spares biases and norms from decay, and nothing else")
     else:
         names = list(optimizer.no_decay_names or ()) if optimizer.no_decay == "names" else []

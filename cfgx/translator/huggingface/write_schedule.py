@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cfgx.base.values import Table, Unknown
+from cfgx.frameworks import transformers
 from cfgx.schemas.keys import schema
 from cfgx.translator.comparison import first_different_step
 from cfgx.translator.draft import Draft
@@ -91,8 +92,8 @@ def _keep_own(script: Script, config: dict[str, Any] | None) -> bool:
         keywords = {} if keywords is None else keywords
         if "schedule.decay" not in chosen.keys or not _is_offered(script, chosen.value, keywords):
             return False
-        # Where this schedule's warm-up starts changed with the release.
-        if chosen.value == "warmup_stable_decay" and source.at_least("4.49") != script.at_least("4.49"):
+        from_floor = transformers.WSD_WARMS_UP_FROM_FLOOR.holds_in
+        if chosen.value == "warmup_stable_decay" and from_floor(source.release) != from_floor(output.release):
             return False
         script.add(_GROUP, "lr_scheduler_type", chosen.value, keys="schedule")
         if keywords:
@@ -108,7 +109,11 @@ def _keep_own(script: Script, config: dict[str, Any] | None) -> bool:
     if isinstance(count, Unknown) or isinstance(share, Unknown):
         script.add(_GROUP, "warmup_steps", script.required("warmup_steps", "schedule.warmup_end"))
     elif share:
-        name = "warmup_steps" if script.at_least("5.0") else "warmup_ratio"
+        name = (
+            "warmup_steps"
+            if transformers.WARMUP_STEPS_TAKES_SHARE.holds_in(output.release)
+            else "warmup_ratio"
+        )
         script.add(_GROUP, name, min(share, 1 - 1e-12) if name == "warmup_steps" else share)
     elif count:
         script.add(_GROUP, "warmup_steps", int(count))

@@ -12,7 +12,7 @@ from cfgx.schemas.keys import schema
 from cfgx.syntax.shell import Word
 from cfgx.translator.draft import Draft
 from cfgx.translator.megatron.flags import Flag, convert, cut_words, effect_of
-from cfgx.translator.megatron.release import is_common, parses_in, since
+from cfgx.translator.megatron.release import is_common, parses_in
 from cfgx.translator.reading import Role, Setting
 
 
@@ -67,7 +67,7 @@ class Arguments:
         return any(isinstance(word.parts[0], Unknown) for word in [*self.loose, *spare] if word.parts)
 
     def since(self, boundary: str) -> bool:
-        return since(self.release, boundary)
+        return releases.at_least("megatron", self.release, boundary)
 
     def flag(self, name: str) -> Flag | None:
         """The flag that decides what `name` would set."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from cfgx.base.findings import Severity
 from cfgx.base.values import Unknown, first_unknown
+from cfgx.frameworks import megatron
 from cfgx.translator.arithmetic import compute, solve_batch
 from cfgx.translator.megatron import ramp as ramps
 from cfgx.translator.megatron.arguments import Arguments
@@ -99,7 +100,9 @@ def _read_rampup(args: Arguments) -> None:
     flag = args.flag(RAMPUP)
     if flag is None:
         return
-    if args.flag(BATCH_SCHEDULE) or (args.since("2.0") and not works_in(flag, args.release)):
+    if args.flag(BATCH_SCHEDULE) or (
+        megatron.PARSES_RAMPUP.holds_in(args.release) and not works_in(flag, args.release)
+    ):
         message = f"{RAMPUP} is ignored from 0.18.0 on, so the batch does not grow by it"
         args.draft.report("warning", "ramp-ignored", message, flag.position, f"Use {BATCH_SCHEDULE}.")
         args.mark("inert", "this release parses it and ignores it", RAMPUP)
@@ -167,7 +170,7 @@ def _steps_for_samples(args: Arguments, clock: Clock) -> Any:
         return compute(int.__floordiv__, samples, args.value(GLOBAL) if args.flag(GLOBAL) else clock.batch)
     return compute(
         lambda ramp, rampup, count: ramps.rampup_iterations(
-            ramp, rampup[2], count, stops_early=args.since("0.9.0")
+            ramp, rampup[2], count, stops_early=megatron.RAMPUP_ENDS_WITH_RUN.holds_in(args.release)
         ),
         clock.ramp,
         args.value(RAMPUP),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.base.values import Unknown
+from cfgx.frameworks import megatron
 from cfgx.job.job import Job
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.ds_config.config import Config, load_launch_config
@@ -54,8 +55,8 @@ class Engine:
         return self.draft.get("model.sequence")
 
     def offer_batch(self) -> None:
-        """Before 2.0 no flag states the global batch, so the JSON does."""
-        if self.args.since("2.0"):
+        """Where no flag states the global batch, the JSON does."""
+        if megatron.HAS_GLOBAL_BATCH.holds_in(self.args.release):
             return
         if isinstance(self.config, Unknown):
             self.draft.put("batch.global", self.config)
@@ -68,7 +69,7 @@ class Engine:
         """There, an iteration is also only one micro-batch, unless DeepSpeed's pipeline runs it."""
         draft = self.draft
         if (
-            not self.args.since("2.0")
+            not megatron.HAS_GLOBAL_BATCH.holds_in(self.args.release)
             and not self.args.flag("--gas")
             and draft.get("batch.accumulation") != 1
         ):

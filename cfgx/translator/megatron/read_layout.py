@@ -7,6 +7,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Unknown, first_unknown
+from cfgx.frameworks import megatron
 from cfgx.translator.arithmetic import compute, solve_layout
 from cfgx.translator.megatron.arguments import Arguments
 
@@ -90,7 +91,11 @@ def _degree(args: Arguments, key: str, name: str, taken: Any) -> Any:
     draft, value, world = args.draft, args.value(name), args.draft.get("parallel.world")
     value = 1 if value is None else value
     room = world // taken if isinstance(world, int) and isinstance(taken, int) else 0
-    if args.since("0.9.0") or not isinstance(value, int) or not 0 < room < value:
+    if (
+        not megatron.LOWERS_DEGREES.holds_in(args.release)
+        or not isinstance(value, int)
+        or not 0 < room < value
+    ):
         return draft.put(key, value, args.setting(name))
     message = f"{name} {value} does not fit {world} ranks; this release silently lowers it to {room}"
     draft.report("warning", "degree-lowered", message, args.position(name), "Check the number of ranks.")

@@ -7,6 +7,7 @@ import operator
 from typing import Any
 
 from cfgx.base.values import Unknown
+from cfgx.frameworks import megatron
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.megatron.arguments import Arguments
 from cfgx.translator.megatron.read_batch import Clock
@@ -38,7 +39,7 @@ class _Span:
 
 
 def read_schedule(args: Arguments, clock: Clock) -> None:
-    if not args.since("2.0"):
+    if megatron.HAS_FIRST_SCHEDULER.holds_in(args.release):
         _read_first_scheduler(args)
         return
     unit = "samples" if args.flag("--train-samples") and not args.flag("--train-iters") else "iters"
@@ -78,7 +79,8 @@ def read_schedule(args: Arguments, clock: Clock) -> None:
 
 
 def _decay_length(args: Arguments, unit: str) -> tuple[Any, list[Setting]]:
-    name = args.first(*(["--max-steps"] if args.since("0.21.0") else []), f"--lr-decay-{unit}")
+    horizon = ["--max-steps"] if megatron.MAX_STEPS_SETS_DECAY.holds_in(args.release) else []
+    name = args.first(*horizon, f"--lr-decay-{unit}")
     if args.flag(name):
         return args.value(name), args.stated(name, f"--lr-decay-{unit}")
     default = args.draft.default(f"--lr-decay-{unit}", "the length of the run")
@@ -170,7 +172,6 @@ def _choice(args: Arguments, shapes: dict[str, str], name: str) -> Any:
 
 
 def _read_first_scheduler(args: Arguments) -> None:
-    """Before 2.0 the decay aims at 0 one warm-up past its length, freezes early, and is cut off at min-lr."""
     draft = args.draft
     length, settings = _decay_length(args, "iters")
     fraction = args.setting("--warmup")

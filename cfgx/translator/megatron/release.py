@@ -5,43 +5,34 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from cfgx.frameworks import megatron
 from cfgx.schemas import releases
 from cfgx.schemas.keys import schema
 from cfgx.translator.draft import Draft
 from cfgx.translator.megatron.flags import Flag
 
 LATEST = releases.latest("megatron")
-FIRST_SPELLINGS = ("--batch-size", "--model-parallel-size", "--warmup")
 _LATER_SPELLINGS = ("--micro-batch-size", "--tensor-model-parallel-size")
-# Later releases still parse these, only to refuse or to ignore them.
-_WORKS_IN = {
-    **dict.fromkeys(FIRST_SPELLINGS, "1.0..1.1"),
-    "--checkpoint-activations": "1.0..3.0,mds",
-    "--rampup-batch-size": "2.0..0.17.0,mds",
-}
-ONLY_PARSED = frozenset(_WORKS_IN)
-
-
-def since(release: str, boundary: str) -> bool:
-    return releases.at_least("megatron", release, boundary)
 
 
 def works_in(flag: Flag, release: str) -> bool:
-    if flag.key is not None and flag.key.name in _WORKS_IN:
-        return release in releases.expand("megatron", _WORKS_IN[flag.key.name])
+    if flag.key is not None and flag.key.name in megatron.ONLY_PARSED:
+        return release in megatron.releases_with(megatron.ONLY_PARSED[flag.key.name])
     return flag.key is not None and flag.key.exists_in(release, flag.spelling)
 
 
 def parses_in(flag: Flag, release: str) -> bool:
     """Whether that release runs with the flag, though it may ignore it."""
-    return works_in(flag, release) or (flag.spelling == "--rampup-batch-size" and since(release, "2.0"))
+    return works_in(flag, release) or (
+        flag.spelling == "--rampup-batch-size" and megatron.PARSES_RAMPUP.holds_in(release)
+    )
 
 
 def releases_for(flags: Sequence[Flag]) -> frozenset[str]:
     """The releases that run with all these flags, going by the flags alone."""
     found = frozenset((*releases.known("megatron"), releases.MDS))
     for flag in flags:
-        if flag.key is not None and flag.key.name in _WORKS_IN:
+        if flag.key is not None and flag.key.name in megatron.ONLY_PARSED:
             found &= {release for release in found if parses_in(flag, release)}
         elif flag.key is not None:
             found = found.intersection(flag.key.releases)
@@ -56,15 +47,16 @@ def is_common(flag: Flag) -> bool:
 def choose_release(draft: Draft, flags: Sequence[Flag], pin: str | None) -> str:
     """The pin, else the newest release in which the most flags work."""
     names = {flag.spelling for flag in flags}
-    first = names.isdisjoint(_LATER_SPELLINGS) and not names.isdisjoint(FIRST_SPELLINGS)
+    first = names.isdisjoint(_LATER_SPELLINGS) and not names.isdisjoint(megatron.FIRST_SPELLINGS)
     if "--deepspeed" in names and not first:
         return releases.MDS
     if pin is not None:
         release = releases.resolve("megatron", pin)
     else:
-        line = releases.known("megatron")
-        release = _best_fit(draft, flags, line[:2] if first else (releases.MDS, *line[2:]))
-    if release == "1.0" or (first and pin is None):
+        line = (releases.MDS, *releases.known("megatron"))
+        alike = [each for each in line if megatron.HAS_FIRST_SPELLINGS.holds_in(each) == first]
+        release = _best_fit(draft, flags, alike)
+    if megatron.COMPLETES_FLAGS.holds_in(release) or (first and pin is None):
         _expand_prefixes(flags)
     return release
 
@@ -89,7 +81,8 @@ def _best_fit(draft: Draft, flags: Sequence[Flag], candidates: Sequence[str]) ->
 def _expand_prefixes(flags: Sequence[Flag]) -> None:
     """The first release let argparse complete a flag from its beginning."""
     strangers = [flag for flag in flags if flag.key is None]
-    names = [key.name for key in schema("megatron") if key.exists_in("1.0")] if strangers else []
+    release = megatron.COMPLETES_FLAGS.until
+    names = [key.name for key in schema("megatron") if key.exists_in(release)] if strangers else []
     for flag in strangers:
         matches = [name for name in names if name.startswith(flag.name)]
         if len(matches) == 1:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from cfgx.frameworks.megatron import FIRST_SPELLINGS
 from cfgx.schemas.keys import Key, schema
-from cfgx.translator.megatron.release import FIRST_SPELLINGS, LATEST
+from cfgx.translator.megatron.release import LATEST
 
 _FLAGS = {
     "--activations-checkpoint-method": "--recompute-method",

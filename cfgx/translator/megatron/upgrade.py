@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.base.values import Unknown, first_unknown
+from cfgx.frameworks import megatron
 from cfgx.schemas.plan import samples_before
 from cfgx.translator.megatron import ramp as ramps
 from cfgx.translator.megatron.arguments import Arguments
@@ -40,9 +41,9 @@ class Upgrade:
         self._upgrade_recompute()
         self._upgrade_features()
         self._upgrade_ramp()
-        if not args.since("0.9.0") and world:
+        if megatron.LOWERS_DEGREES.holds_in(args.release) and world:
             self._lower_degrees(world)
-        if not args.since("2.0"):
+        if megatron.HAS_FIRST_SCHEDULER.holds_in(args.release):
             self._upgrade_first_release()
         if engine_flags is not None:
             self._upgrade_engine(engine_flags)
@@ -104,7 +105,7 @@ class Upgrade:
             flags["--recompute-granularity"] = ["full"]
             flags.setdefault("--recompute-method", ["uniform"])
             self.upgrades.append(f"{old[0].name} became full recompute")
-        elif args.since("0.4.0"):
+        elif megatron.VALIDATES_RECOMPUTE_DETAILS.holds_in(args.release):
             return
         if flags.get("--recompute-granularity") == ["full"] and "--recompute-activations" not in flags:
             flags.setdefault("--recompute-num-layers", ["1"])
@@ -121,7 +122,7 @@ class Upgrade:
             flags["--num-experts"] = [max(flags["--num-experts"], key=int)]
         if args.is_mds and flags.get("--num-experts", ["1"]) == ["1"]:
             self._drop("--num-experts", "--expert-model-parallel-size", "--moe-router-topk")
-        if "--use-megatron-fsdp" in flags and not args.since("0.18.0"):
+        if "--use-megatron-fsdp" in flags and not megatron.FSDP_SHARDS_BY_DEFAULT.holds_in(args.release):
             flags.setdefault(STRATEGY, ["no_shard"])
             flags["--ckpt-format"] = ["fsdp_dtensor"]
         in_fp32 = "--bf16" in flags and "--grad-reduce-in-bf16" not in flags
@@ -130,7 +131,10 @@ class Upgrade:
         for name in ("hybrid", "e4m3"):
             if args.value(f"--fp8-{name}") is True:
                 flags["--fp8-format"] = [name]
-        if not args.since("0.4.0") and "--no-position-embedding" in flags:
+        if (
+            not megatron.HAS_POSITION_EMBEDDING_TYPE.holds_in(args.release)
+            and "--no-position-embedding" in flags
+        ):
             self._drop("--no-position-embedding")
             flags.setdefault("--position-embedding-type", ["none"])
 
@@ -155,7 +159,9 @@ class Upgrade:
         ]
         # The old count of iterations rounds down and today's rounds up.
         ramp = ramps.to_steps(thresholds)
-        steps = ramps.rampup_iterations(ramp, rampup[2], samples, stops_early=args.since("0.9.0"))
+        steps = ramps.rampup_iterations(
+            ramp, rampup[2], samples, stops_early=megatron.RAMPUP_ENDS_WITH_RUN.holds_in(args.release)
+        )
         self.flags.setdefault("--lr-decay-samples", [str(samples)])
         self.flags["--train-samples"] = [str(samples_before(ramp, steps))]
         self.upgrades.append(f"{RAMPUP} became {BATCH_SCHEDULE}")

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 import shlex
 
+from cfgx.frameworks.megatron import FIRST_SPELLINGS
 from cfgx.schemas.keys import schema
 from cfgx.translator.layout import Layout
 from cfgx.translator.ledger import leftover_comments
-from cfgx.translator.megatron.release import FIRST_SPELLINGS, LATEST
+from cfgx.translator.megatron.release import LATEST
 from cfgx.translator.megatron.script import Script
 from cfgx.translator.megatron.write_entry import Entry
 from cfgx.translator.megatron.write_layout import write_layout, write_memory

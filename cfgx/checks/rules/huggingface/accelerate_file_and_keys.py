@@ -11,12 +11,18 @@ from cfgx.base.values import Table
 from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.rules.huggingface import _jobs
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import transformers
 
 _YAML = "distributed_type: DEEPSPEED\nnum_processes: 2\ndeepspeed_config:\n  deepspeed_config_file: ds.json\n"
 EXAMPLE = Example("accelerate.yaml", f"{_YAML}  zero_stage: 2\n", _YAML, beside={"ds.json": _jobs.config()})
 
 
-@job_rule("error", EXAMPLE, settings=("accelerate.deepspeed_config.deepspeed_config_file",), since="4.31")
+@job_rule(
+    "error",
+    EXAMPLE,
+    settings=("accelerate.deepspeed_config.deepspeed_config_file",),
+    when=transformers.STARTS_DEEPSPEED_BY_ACCELERATE,
+)
 def check(subject: Subject) -> Iterator[Problem]:
     from cfgx.translator.huggingface.filling import BY_LAUNCHER
 

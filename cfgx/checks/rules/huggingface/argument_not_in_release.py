@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.huggingface import _jobs
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Rename
+from cfgx.frameworks import transformers
 from cfgx.schemas import releases
 from cfgx.schemas.keys import schema
 
@@ -30,9 +31,10 @@ def check(subject: Subject) -> Iterator[Problem]:
         each for each in releases.known(_TABLE) if releases.order(_TABLE, each) >= releases.order(_TABLE, pin)
     )
     around = (pin, next(later, None))
+    takes_share = transformers.WARMUP_STEPS_TAKES_SHARE.holds_in(args.release)
     for name, each in args.stated.items():
         key, value = table[name], _jobs.known(args, name)
-        if name == "warmup_steps" and not args.at_least("5.0") and isinstance(value, float) and value % 1:
+        if name == "warmup_steps" and not takes_share and isinstance(value, float) and value % 1:
             message = f"{each.spelling} is {value:g}, and transformers {pin} takes a whole number"
             yield Problem(message, each.position, "For a share of the run, use warmup_ratio.")
         if any(map(key.exists_in, around)) or args.program.declares(name):

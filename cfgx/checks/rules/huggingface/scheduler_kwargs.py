@@ -11,13 +11,19 @@ from cfgx.base.values import Unknown
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.huggingface import _jobs
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import transformers
 from cfgx.schemas.keys import schema
 
 _FLAGS = "--lr_scheduler_type {} --lr_scheduler_kwargs '{{\"min_lr\": 1e-6}}'"
 EXAMPLE = _jobs.flags(_FLAGS.format("cosine"), _FLAGS.format("cosine_with_min_lr"))
 
 
-@job_rule("error", EXAMPLE, settings=("lr_scheduler_kwargs", "lr_scheduler_type"), since="4.36")
+@job_rule(
+    "error",
+    EXAMPLE,
+    settings=("lr_scheduler_kwargs", "lr_scheduler_type"),
+    when=transformers.HAS_SCHEDULER_KWARGS,
+)
 def check(subject: Subject) -> Iterator[Problem]:
     args, table = _jobs.arguments(subject), schema("huggingface")
     chosen, whole = args["lr_scheduler_type"], args["lr_scheduler_kwargs"]

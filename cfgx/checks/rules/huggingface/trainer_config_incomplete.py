@@ -11,12 +11,18 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.huggingface import _jobs
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import transformers
 
 _CONFIG = _jobs.config(without="gradient_accumulation_steps", train_batch_size="auto")
 EXAMPLE = _jobs.on_deepspeed("--gradient_accumulation_steps 4", "", _CONFIG, "huggingface@5.27.1")
 
 
-@job_rule("error", EXAMPLE, settings=("deepspeed", "gradient_accumulation_steps"), since="4.31")
+@job_rule(
+    "error",
+    EXAMPLE,
+    settings=("deepspeed", "gradient_accumulation_steps"),
+    when=transformers.STARTS_DEEPSPEED_BY_ACCELERATE,
+)
 def check(subject: Subject) -> Iterator[Problem]:
     engine, args = _jobs.engine(subject), _jobs.arguments(subject)
     if engine is None or engine.is_generated:

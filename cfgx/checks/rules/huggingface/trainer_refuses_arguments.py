@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.huggingface import _jobs
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import transformers
 
 EXAMPLE = _jobs.flags("--fp16 --bf16", "--bf16")
 _SETTINGS = ("fp16", "bf16", "load_best_model_at_end", "save_strategy", "eval_strategy", "save_only_model")
@@ -37,7 +38,7 @@ def _refusals(subject: Subject) -> Iterator[tuple[str, str, str]]:
     for first, second in (("fp16", "bf16"), ("fp16_full_eval", "bf16_full_eval")):
         if on(first) and on(second):
             yield first, f"and {args[second].name} are both on", "Keep one."
-    old = "evaluation_strategy" in args.stated or not args.at_least("4.41")
+    old = "evaluation_strategy" in args.stated or not transformers.HAS_EVAL_STRATEGY.holds_in(args.release)
     strategy = "evaluation_strategy" if old else "eval_strategy"
     evaluates, saves = _jobs.known(args, strategy), _jobs.known(args, "save_strategy")
     evaluates, saves = ("no" if value is False else value for value in (evaluates, saves))
@@ -55,7 +56,9 @@ def _refusals(subject: Subject) -> Iterator[tuple[str, str, str]]:
             )
     if args.value("lr_scheduler_type") in ("reduce_lr_on_plateau", "greedy") and evaluates == "no":
         yield "lr_scheduler_type", "follows the evaluation, and there is none", f"Set {strategy}."
-    if (_jobs.known(args, "warmup_steps") or 0) < 0 and args.at_least("4.45"):
+    if (_jobs.known(args, "warmup_steps") or 0) < 0 and transformers.REFUSES_NEGATIVE_WARMUP.holds_in(
+        args.release
+    ):
         yield "warmup_steps", "is negative", "Use 0 for no warm-up."
     if _jobs.known(args, "dataloader_prefetch_factor") and args.value("dataloader_num_workers") == 0:
         yield (

@@ -13,13 +13,15 @@ from functools import cache
 from typing import NamedTuple
 
 from cfgx.checks.rule import Problem
-from cfgx.checks.rules.megatron._view import EVERY, Undecided, View, as_list
+from cfgx.checks.rules.megatron._view import Undecided, View, as_list
+from cfgx.frameworks import megatron
+from cfgx.frameworks.megatron import MegatronBehaviour
 
 
 class Pair(NamedTuple):
     first: str
     second: str
-    spans: str = EVERY
+    when: MegatronBehaviour = megatron.ALWAYS
     """The releases in which it is so."""
 
 
@@ -58,7 +60,7 @@ def _spelled(terms: str) -> str:
 def _applying(view: View, pairs: Iterable[Pair]) -> Iterator[tuple[Pair, list[str], list[str]]]:
     for pair in pairs:
         with suppress(Undecided):
-            if view.within(pair.spans) and (first := holds(view, pair.first)):
+            if view.does(pair.when) and (first := holds(view, pair.first)):
                 yield pair, first, holds(view, pair.second)
 
 
@@ -67,21 +69,21 @@ def needs(view: View, pairs: Iterable[Pair]) -> Iterator[Problem]:
         if not second:
             wanted = _spelled(pair.second)
             hint = f"Give {wanted}, or do without {view.spelled(first[0])}."
-            yield from view.refuse(f"{_said(view, first)} needs {wanted}", hint, *first, spans=pair.spans)
+            yield from view.refuse(f"{_said(view, first)} needs {wanted}", hint, *first, when=pair.when)
 
 
 def excludes(view: View, pairs: Iterable[Pair]) -> Iterator[Problem]:
     for pair, first, second in _applying(view, pairs):
         if second:
             message = f"{_said(view, first)} and {_said(view, second)} exclude each other"
-            yield from view.refuse(message, "Remove one of the two.", *second, *first, spans=pair.spans)
+            yield from view.refuse(message, "Remove one of the two.", *second, *first, when=pair.when)
 
 
 def idle(view: View, pairs: Iterable[Pair]) -> Iterator[Problem]:
     """`first` is one flag that is stated in vain unless `second` holds."""
-    for name, terms, spans in pairs:
+    for name, terms, when in pairs:
         with suppress(Undecided):
-            if view.stated(name) and view.within(spans) and view.as_stated(name) and not holds(view, terms):
+            if view.stated(name) and view.does(when) and view.as_stated(name) and not holds(view, terms):
                 message = f"{view.spelled(name)} has no effect without {_spelled(terms)}"
                 yield view.warn(message, f"Give {_spelled(terms)}, or remove {view.spelled(name)}.", name)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cfgx.checks.rules.megatron._view import Undecided, View
+from cfgx.frameworks import megatron
 
 FRACTION = "--lr-warmup-fraction"
 
@@ -18,10 +19,14 @@ class Lengths(NamedTuple):
 
 
 def lengths(view: View) -> Lengths:
-    if not view.trains or not view.args.since("2.0") or not view.stated("--train-iters", "--train-samples"):
+    if (
+        not view.trains
+        or view.does(megatron.HAS_FIRST_SCHEDULER)
+        or not view.stated("--train-iters", "--train-samples")
+    ):
         raise Undecided
     unit = "iters" if view.stated("--train-iters") else "samples"
-    horizon = ["--max-steps"] if view.args.since("0.21.0") else []
+    horizon = ["--max-steps"] if view.does(megatron.MAX_STEPS_SETS_DECAY) else []
     decay = view.args.first(*horizon, f"--lr-decay-{unit}", f"--train-{unit}")
     name = FRACTION if view.stated(FRACTION) else f"--lr-warmup-{unit}"
     warmup = view[name] * view.count(decay) if name == FRACTION else view[name] or 0

@@ -12,7 +12,8 @@ from cfgx.base.findings import Severity
 from cfgx.base.values import Position, Unknown
 from cfgx.checks.rule import Example, Problem, Rule, job_rule
 from cfgx.editing.changes import Change
-from cfgx.schemas import releases
+from cfgx.frameworks import megatron
+from cfgx.frameworks.megatron import MegatronBehaviour, releases_with
 from cfgx.schemas.keys import schema
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ TP = "--tensor-model-parallel-size"
 PP = "--pipeline-model-parallel-size"
 CP = "--context-parallel-size"
 EP = "--expert-model-parallel-size"
-EVERY = "1.0..,mds"
 _PLAN_KEYS = {TP: "parallel.tensor", PP: "parallel.pipeline"}
 # With these, part of the job is in another file.
 _ELSEWHERE = ("--use-checkpoint-args", "--heterogeneous-layers-config-path", "--retro-project-dir")
@@ -116,8 +116,9 @@ class View:
             (f.position for f in flags), launch.position if launch else Position(self.subject.reading.path)
         )
 
-    def within(self, spans: str) -> bool:
-        return self.release in releases.expand("megatron", spans)
+    def does(self, behaviour: MegatronBehaviour) -> bool:
+        """Whether the job's release has this behaviour."""
+        return behaviour.holds_in(self.release)
 
     @cached_property
     def possible_releases(self) -> frozenset[str]:
@@ -146,17 +147,22 @@ class View:
         named = not self.program.name or re.search(r"train|finetune|sft", self.program.name) is not None
         return named and not self.stated("--epochs", "--ckpt-convert-format") and not self["--skip-train"]
 
-    def certainty(self, spans: str = EVERY) -> Severity:
+    def certainty(self, when: MegatronBehaviour = megatron.ALWAYS) -> Severity:
         """An error only where no release that the job may be for, no fork and no unseen flag can save it."""
-        everywhere = self.possible_releases.issubset(releases.expand("megatron", spans))
+        everywhere = self.possible_releases.issubset(releases_with(when))
         return "error" if everywhere and not self.args.is_fork and not self.is_open else "warning"
 
     def refuse(
-        self, message: str, hint: str, *names: str, spans: str = EVERY, fix: tuple[Change, ...] = ()
+        self,
+        message: str,
+        hint: str,
+        *names: str,
+        when: MegatronBehaviour = megatron.ALWAYS,
+        fix: tuple[Change, ...] = (),
     ) -> Iterator[Problem]:
-        """What the releases in `spans` refuse, at the first of `names` that is stated."""
-        if self.within(spans):
-            yield Problem(message, self.at(*names), hint, fix, self.certainty(spans))
+        """What the releases with `when` refuse, at the first of `names` that is stated."""
+        if self.does(when):
+            yield Problem(message, self.at(*names), hint, fix, self.certainty(when))
 
     def warn(self, message: str, hint: str, *names: str, fix: tuple[Change, ...] = ()) -> Problem:
         return Problem(message, self.at(*names), hint, fix, "warning")

@@ -12,13 +12,18 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, flags_of, needs
 from cfgx.checks.rules.megatron._view import View, megatron_rule, nearest_multiples
+from cfgx.frameworks import megatron_refusals as refusals
 
 _NEEDS = (
     Pair("--ckpt-convert-format", "--ckpt-convert-save & --load"),
     Pair("--save-retain-interval", "--save-interval"),
     Pair("--load-main-params-from-ckpt", "--no-load-optim"),
-    Pair("--use-legacy-models", "--ckpt-format torch", "0.11.0..0.17.0"),
-    Pair("--async-save & !--ckpt-format torch", "--use-persistent-ckpt-worker", "0.21.0"),
+    Pair("--use-legacy-models", "--ckpt-format torch", refusals.LEGACY_MODELS_NEED_TORCH_CHECKPOINTS),
+    Pair(
+        "--async-save & !--ckpt-format torch",
+        "--use-persistent-ckpt-worker",
+        refusals.CONFIRMED_IN_ONE_RELEASE,
+    ),
 )
 _SAVE, _INTERVAL, _RETAIN = "--save", "--save-interval", "--save-retain-interval"
 
@@ -39,8 +44,10 @@ def check(view: View) -> Iterator[Problem]:
     flag = None if view.has_own_parser else view.args.flag(_SAVE)  # a fork may give the interval a default
     if flag and flag.condition is None and not view.stated(_INTERVAL) and not view.is_open:
         hint = f"Give {_INTERVAL}."
-        if view.within("1.0..0.19.0,mds"):
-            yield from view.refuse(f"{_SAVE} needs {_INTERVAL}", hint, _SAVE, spans="1.0..0.19.0,mds")
+        if view.does(refusals.SAVE_NEEDS_INTERVAL):
+            yield from view.refuse(
+                f"{_SAVE} needs {_INTERVAL}", hint, _SAVE, when=refusals.SAVE_NEEDS_INTERVAL
+            )
         else:
             yield view.warn(
                 f"without {_INTERVAL}, {_SAVE} writes no checkpoint while the job runs", hint, _SAVE

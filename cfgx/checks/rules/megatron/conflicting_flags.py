@@ -13,14 +13,15 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of
 from cfgx.checks.rules.megatron._view import CP, PP, View, megatron_rule
+from cfgx.frameworks import megatron_refusals as refusals
 
 _UNITS = (
     Pair("--train-iters", "--train-samples | --lr-decay-samples | --lr-warmup-samples"),
     Pair("--train-samples", "--lr-decay-iters | --lr-warmup-iters"),
-    Pair("--train-samples", "--max-steps", "0.21.0"),
+    Pair("--train-samples", "--max-steps", refusals.CONFIRMED_IN_ONE_RELEASE),
     Pair("--lr-warmup-fraction", "--lr-warmup-iters | --lr-warmup-samples"),
     Pair("--lr-warmup-fraction 0.0", "--lr-warmup-iters | --lr-warmup-samples"),
-    Pair("--train-iters", "--rampup-batch-size", "1.0..0.17.0,mds"),
+    Pair("--train-iters", "--rampup-batch-size", refusals.RAMPUP_EXCLUDES_TRAIN_ITERS),
     Pair("--override-opt_param-scheduler", "--use-checkpoint-opt_param-scheduler"),
 )
 _ENDS = "--decoder-first-pipeline-num-layers | --decoder-last-pipeline-num-layers"
@@ -32,23 +33,33 @@ _OTHERS = (
     Pair("--step-batch-size-schedule", "--global-batch-size"),
     Pair("--num-layers", "--encoder-num-layers"),
     Pair("--seq-length", "--encoder-seq-length"),
-    Pair("--swiglu", "--squared-relu | --quick-geglu", "0.5.0.."),
-    Pair("--multi-latent-attention", "--group-query-attention", "0.16.0.."),
-    Pair("--multi-latent-attention", "--rotary-interleaved", "0.11.0.."),
+    Pair("--swiglu", "--squared-relu | --quick-geglu", refusals.ONE_ACTIVATION_ONLY),
+    Pair(
+        "--multi-latent-attention", "--group-query-attention", refusals.LATENT_ATTENTION_EXCLUDES_QUERY_GROUPS
+    ),
+    Pair(
+        "--multi-latent-attention",
+        "--rotary-interleaved",
+        refusals.LATENT_ATTENTION_EXCLUDES_INTERLEAVED_ROPE,
+    ),
     Pair(_PER_CHUNK, _CHUNKS),
-    Pair(_PER_CHUNK, _ENDS, "0.12.0.."),
+    Pair(_PER_CHUNK, _ENDS, refusals.CHUNK_SIZE_EXCLUDES_UNEVEN_STAGES),
     Pair(_ENDS, _EXTRAS),
     Pair("--pipeline-model-parallel-layout", f"{_PER_CHUNK} | {_CHUNKS} | {_ENDS} | {_EXTRAS}"),
-    Pair("--mock-data", f"--data-path | {_PER_SPLIT}", "0.7.0.."),
-    Pair("--data-path", _PER_SPLIT, "0.7.0.."),
+    Pair("--mock-data", f"--data-path | {_PER_SPLIT}", refusals.ONE_DATA_SOURCE_ONLY),
+    Pair("--data-path", _PER_SPLIT, refusals.ONE_DATA_SOURCE_ONLY),
     Pair("--data-path", "--data-args-path"),
-    Pair("--split", _PER_SPLIT, "0.5.0.."),
-    Pair("--deterministic-mode", "--cross-entropy-loss-fusion", "0.9.0.."),
-    Pair("--deterministic-mode", "--use-flash-attn", "0.8.0..0.18.0"),
-    Pair("--deterministic-mode", "--tp-comm-overlap", "0.21.0"),
-    Pair("--enable-cuda-graph", "--external-cuda-graph", "0.14.0.."),
-    Pair("--no-pipeline-parallel", f"{PP} >1", "mds"),
-    Pair("--use-legacy-models", f"{CP} >1 | --overlap-param-gather", "0.9.0..0.17.0"),
+    Pair("--split", _PER_SPLIT, refusals.SPLIT_EXCLUDES_SPLIT_PATHS),
+    Pair("--deterministic-mode", "--cross-entropy-loss-fusion", refusals.DETERMINISM_EXCLUDES_FUSED_LOSS),
+    Pair("--deterministic-mode", "--use-flash-attn", refusals.DETERMINISM_EXCLUDES_FLASH_ATTENTION),
+    Pair("--deterministic-mode", "--tp-comm-overlap", refusals.CONFIRMED_IN_ONE_RELEASE),
+    Pair("--enable-cuda-graph", "--external-cuda-graph", refusals.ONE_CUDA_GRAPH_KIND_ONLY),
+    Pair("--no-pipeline-parallel", f"{PP} >1", refusals.ONLY_IN_DEEPSPEED_FORK),
+    Pair(
+        "--use-legacy-models",
+        f"{CP} >1 | --overlap-param-gather",
+        refusals.LEGACY_MODELS_EXCLUDE_CORE_FEATURES,
+    ),
 )
 
 

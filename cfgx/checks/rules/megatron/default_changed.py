@@ -14,30 +14,41 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import holds
 from cfgx.checks.rules.megatron._view import EP, TP, Undecided, View, megatron_rule
+from cfgx.frameworks import megatron
+from cfgx.frameworks.behaviour import Behaviour
+from cfgx.schemas import releases
 from cfgx.schemas.keys import schema
 
 
-class _Change(NamedTuple):
+class _ChangedDefault(NamedTuple):
+    """A flag whose default changed, and the flags with which that matters."""
+
     flag: str
     matters_with: str
-    last_before: str
-    release: str
+    new_default: Behaviour
     only_speed: bool = False
 
 
 _CHANGES = (
-    _Change("--mscale-all-dim", "--multi-latent-attention & !--rope-type rope", "0.13.0", "0.14.0"),
-    _Change(
+    _ChangedDefault(
+        "--mscale-all-dim",
+        "--multi-latent-attention & !--rope-type rope",
+        megatron.MSCALE_ALL_DIM_HAS_NEW_DEFAULT,
+    ),
+    _ChangedDefault(
         "--data-parallel-sharding-strategy",
         "--use-megatron-fsdp | --use-custom-fsdp",
-        "0.17.0",
-        "0.18.0",
-        True,
+        megatron.FSDP_SHARDS_BY_DEFAULT,
+        only_speed=True,
     ),
-    _Change(
-        "--muon-tp-mode", f"--optimizer muon & {TP} >1 | --optimizer dist_muon & {TP} >1", "0.19.0", "0.20.0"
+    _ChangedDefault(
+        "--muon-tp-mode",
+        f"--optimizer muon & {TP} >1 | --optimizer dist_muon & {TP} >1",
+        megatron.MUON_TP_MODE_HAS_NEW_DEFAULT,
     ),
-    _Change("--moe-token-dispatcher-type", f"{EP} >1", "0.20.0", "0.21.0", True),
+    _ChangedDefault(
+        "--moe-token-dispatcher-type", f"{EP} >1", megatron.TOKEN_DISPATCHER_HAS_NEW_DEFAULT, only_speed=True
+    ),
 )
 _JOB = "--multi-latent-attention --rope-type yarn --position-embedding-type rope"
 
@@ -51,9 +62,13 @@ def check(view: View) -> Iterator[Problem]:
             if view.stated(change.flag) or view.is_open or not (causes := holds(view, change.matters_with)):
                 continue
             key = schema("megatron")[change.flag]
-            before, after = key.default_in(change.last_before), key.default_in(change.release)
+            first = change.new_default.since
+            last_before = [
+                each for each in releases.known("megatron") if not change.new_default.holds_in(each)
+            ][-1]
+            before, after = key.default_in(last_before), key.default_in(first)
             shards_nothing = key.default_in(view.release) == "no_shard"
-            straddles = {change.last_before, change.release} <= view.possible_releases
+            straddles = {last_before, first} <= view.possible_releases
             if key.exists_in(view.release) and (straddles or shards_nothing or not change.only_speed):
-                message = f"{change.flag} defaults to {before} before {change.release}, and to {after} since"
+                message = f"{change.flag} defaults to {before} before {first}, and to {after} since"
                 yield view.warn(message, "State the one that is meant.", *causes)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.frameworks import megatron
 
 _INITIAL = "--initial-loss-scale"
 _JOB = "--fp16 --train-iters 100"
@@ -21,7 +22,7 @@ _SHORT_RUN = 3000  # below this, the skipped steps are over half a percent of th
     "warning",
     example(_JOB, f"{_JOB} {_INITIAL} 65536", without="--bf16"),
     settings=(_INITIAL, "--fp16"),
-    since="2.0",
+    when=megatron.HAS_INITIAL_LOSS_SCALE,
 )
 def check(view: View) -> Iterator[Problem]:
     if not view["--fp16"] or view.stated(_INITIAL, "--loss-scale", "--deepspeed", "--load") or view.is_open:

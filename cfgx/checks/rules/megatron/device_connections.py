@@ -15,6 +15,8 @@ from cfgx.checks.rule import Example, Problem
 from cfgx.checks.rules.megatron._examples import script
 from cfgx.checks.rules.megatron._pairs import holds
 from cfgx.checks.rules.megatron._view import CP, TP, View, megatron_rule
+from cfgx.frameworks import megatron
+from cfgx.frameworks import megatron_refusals as refusals
 
 _NAME = "CUDA_DEVICE_MAX_CONNECTIONS"
 _FSDP = "--use-megatron-fsdp | --use-custom-fsdp | --use-torch-fsdp2"
@@ -32,17 +34,22 @@ def check(view: View) -> Iterator[Problem]:
     if view.line.launch is None or (word and (isinstance(word.value, Unknown) or word.condition is not None)):
         return
     if fsdp := holds(view, _FSDP):
-        if word and word.value == "1" and view.within("0.12.0.."):
+        if word and word.value == "1" and view.does(refusals.FSDP_REFUSES_ONE_CONNECTION):
             message = f"{view.spelled(fsdp[0])} refuses {_NAME}=1"
-            yield Problem(message, word.position, "Leave it unset.", severity=view.certainty("0.12.0.."))
+            yield Problem(
+                message,
+                word.position,
+                "Leave it unset.",
+                severity=view.certainty(refusals.FSDP_REFUSES_ONE_CONNECTION),
+            )
         return
     if (word and word.value == "1") or view["--overlap-moe-expert-parallel-comm"]:
         return
-    gpu, recent = view.subject.hardware.gpu, view.args.since("0.12.0")
+    gpu, recent = view.subject.hardware.gpu, view.does(megatron.CONNECTIONS_DEPEND_ON_GPU)
     if recent and gpu is not None and gpu.name.lower().startswith(_BLACKWELL):
         return
     causes = holds(view, f"{TP} >1 | {CP} >1" if recent else "--sequence-parallel")
-    if not causes or view.certainty("23.04..,mds") != "error":
+    if not causes or view.certainty(refusals.PARALLELISM_NEEDS_ONE_CONNECTION) != "error":
         return
     message = f"{view.said(causes[0])} needs {_NAME}=1{' before Blackwell' if recent else ''}"
     if word:

@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import holds
 from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.frameworks import megatron
 
 _MASK = "--reset-attention-mask"
 _FLASH = "--use-flash-attn | --use-flash-attn-v2 | --use-flash-attn-triton"
@@ -26,6 +27,8 @@ def check(view: View) -> Iterator[Problem]:
     if view["--transformer-impl"] == "transformer_engine":
         message = f"{_MASK} has no effect with {view.said('--transformer-impl')}, whose mask is always causal"
         yield view.warn(message, "Use --transformer-impl local, or remove it.", _MASK)
-    elif (flash := holds(view, _FLASH)) and (not view.args.since("0.8.0") or view["--use-legacy-models"]):
+    elif (flash := holds(view, _FLASH)) and (
+        not view.does(megatron.CORE_MODELS_BY_DEFAULT) or view["--use-legacy-models"]
+    ):
         message = f"{_MASK} has no effect with {view.spelled(flash[0])}, whose mask is always causal"
         yield view.warn(message, "Remove one of the two.", _MASK)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._view import View, megatron_rule, nearest_multiples
+from cfgx.frameworks import megatron
 
 _GLOBAL, _MICRO = "--eval-global-batch-size", "--eval-micro-batch-size"
 _DECREASE = "--decrease-batch-size-if-needed"
@@ -18,7 +19,10 @@ _JOB = f"--global-batch-size 72 {_DECREASE}"
 
 
 @megatron_rule(
-    "error", example(_JOB, f"{_JOB} {_GLOBAL} 64"), settings=(_GLOBAL, _MICRO, _DECREASE), since="0.18.0"
+    "error",
+    example(_JOB, f"{_JOB} {_GLOBAL} 64"),
+    settings=(_GLOBAL, _MICRO, _DECREASE),
+    when=megatron.HAS_EVAL_BATCH,
 )
 def check(view: View) -> Iterator[Problem]:
     if not view.stated(_GLOBAL, _MICRO, _DECREASE):
@@ -33,4 +37,4 @@ def check(view: View) -> Iterator[Problem]:
         said = view.said(total) if view.stated(total) else batch
         message = f"the evaluation batch, {said}, is not a multiple of {view.said(micro)} x data size {data}"
         hint = f"An {_GLOBAL} of {nearest_multiples(batch, unit)} works."
-        yield from view.refuse(message, hint, total, micro, spans="0.18.0..")
+        yield from view.refuse(message, hint, total, micro, when=megatron.HAS_EVAL_BATCH)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._view import EP, View, megatron_rule, nearest_divisors, nearest_multiples
+from cfgx.frameworks import megatron
 
 _EXPERTS, _GROUPS, _TOPK = "--num-experts", "--moe-router-num-groups", "--moe-router-topk"
 _JOB = f"--moe-aux-loss-coeff 0.01 {EP} 4"
@@ -34,6 +35,8 @@ def check(view: View) -> Iterator[Problem]:
             )
             yield from view.refuse(message, hint, name)
     for chosen, among in ((_TOPK, _EXPERTS), (_GROUP_TOPK, _GROUPS)):
-        if view.within("0.5.0..") and view[chosen] and view.count(chosen) > view.count(among):
+        if view.does(megatron.HAS_TOP_K_ROUTER) and view[chosen] and view.count(chosen) > view.count(among):
             message = f"{view.said(chosen)} is above {view.said(among)}"
-            yield from view.refuse(message, f"Give {view[among]} at most.", chosen, among, spans="0.5.0..")
+            yield from view.refuse(
+                message, f"Give {view[among]} at most.", chosen, among, when=megatron.HAS_TOP_K_ROUTER
+            )

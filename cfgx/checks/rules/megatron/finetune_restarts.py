@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.frameworks import megatron
 
 
 @megatron_rule(
@@ -28,6 +29,8 @@ def check(view: View) -> Iterator[Problem]:
             "--finetune with the same folder for --load and --save starts at iteration 0 on every restart"
         )
         instead = (
-            "name the first weights with --pretrained-checkpoint" if view.args.since("0.6.0") else "resume"
+            "name the first weights with --pretrained-checkpoint"
+            if view.does(megatron.HAS_PRETRAINED_CHECKPOINT)
+            else "resume"
         )
         yield view.warn(message, f"Remove --finetune, and {instead}.", "--finetune")

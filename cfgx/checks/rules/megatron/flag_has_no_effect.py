@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, holds, idle
-from cfgx.checks.rules.megatron._view import EVERY, TP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import TP, View, megatron_rule
+from cfgx.frameworks import megatron
+from cfgx.frameworks.megatron import MegatronBehaviour
 
 _FULL = "--recompute-granularity full | --checkpoint-activations"
 _ROTARY = (
@@ -19,8 +21,8 @@ _ROTARY = (
 )
 
 
-def _each(names: str, terms: str, spans: str = EVERY) -> list[Pair]:
-    return [Pair(name, terms, spans) for name in names.split()]
+def _each(names: str, terms: str, when: MegatronBehaviour = megatron.ALWAYS) -> list[Pair]:
+    return [Pair(name, terms, when) for name in names.split()]
 
 
 _IDLE = (
@@ -33,10 +35,14 @@ _IDLE = (
     Pair("--deepspeed-activation-checkpointing", "--checkpoint-activations | --recompute-granularity"),
     Pair("--deepspeed_config", "--deepspeed"),
     *_each("--moe-router-topk --moe-aux-loss-coeff --moe-shared-expert-intermediate-size", "--num-experts"),
-    *_each("--rotary-base --rotary-percent --use-rope-scaling", _ROTARY, "0.4.0.."),
+    *_each(
+        "--rotary-base --rotary-percent --use-rope-scaling", _ROTARY, megatron.HAS_POSITION_EMBEDDING_TYPE
+    ),
     Pair("--rope-scaling-factor", "--use-rope-scaling"),
     *_each("--q-lora-rank --kv-lora-rank", "--multi-latent-attention"),
-    *_each("--fp8-recipe --fp8-amax-history-len --fp8-amax-compute-algo", "--fp8-format", "0.4.0.."),
+    *_each(
+        "--fp8-recipe --fp8-amax-history-len --fp8-amax-compute-algo", "--fp8-format", megatron.HAS_FP8_FORMAT
+    ),
     Pair("--initial-loss-scale", "--fp16"),
     Pair("--grad-reduce-in-bf16", "--bf16"),
     *_each("--lr-wsd-decay-iters --lr-wsd-decay-samples --lr-wsd-decay-style", "--lr-decay-style WSD"),

@@ -12,33 +12,61 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of, needs
 from cfgx.checks.rules.megatron._view import PP, TP, View, megatron_rule
+from cfgx.frameworks import megatron
+from cfgx.frameworks import megatron_refusals as refusals
 
 _MTP, _POSITIONS = "--mtp-num-layers", "--position-embedding-type"
 _NEEDS = (
-    Pair("--tp-comm-overlap", f"--sequence-parallel & {TP} >1", "0.4.0.."),
-    Pair("--no-position-embedding", "--position-embedding-type rope", "0.4.0.."),
-    Pair("--position-embedding-type mrope", "--mrope-section", "0.12.0.."),
-    Pair("--position-embedding-type relative", "--transformer-impl transformer_engine", "0.12.0.."),
-    Pair("--rope-type yarn", "--multi-latent-attention", "0.21.0"),
+    Pair("--tp-comm-overlap", f"--sequence-parallel & {TP} >1", refusals.TP_OVERLAP_NEEDS_SEQUENCE_PARALLEL),
+    Pair("--no-position-embedding", "--position-embedding-type rope", megatron.HAS_POSITION_EMBEDDING_TYPE),
+    Pair("--position-embedding-type mrope", "--mrope-section", refusals.MROPE_NEEDS_SECTIONS),
+    Pair(
+        "--position-embedding-type relative",
+        "--transformer-impl transformer_engine",
+        refusals.RELATIVE_POSITIONS_NEED_TRANSFORMER_ENGINE,
+    ),
+    Pair("--rope-type yarn", "--multi-latent-attention", refusals.CONFIRMED_IN_ONE_RELEASE),
     Pair(
         "--multi-latent-attention & --position-embedding-type rope & --rope-type rope",
         "--no-rope-fusion",
-        "0.21.0",
+        refusals.CONFIRMED_IN_ONE_RELEASE,
     ),
-    Pair("--squared-relu & !--disable-bias-linear", "--no-bias-gelu-fusion", "0.8.0.."),
-    Pair("--rotary-interleaved & --position-embedding-type rope", "--no-rope-fusion", "0.6.0..0.12.0"),
+    Pair(
+        "--squared-relu & !--disable-bias-linear",
+        "--no-bias-gelu-fusion",
+        refusals.SQUARED_RELU_NEEDS_UNFUSED_BIAS,
+    ),
+    Pair(
+        "--rotary-interleaved & --position-embedding-type rope",
+        "--no-rope-fusion",
+        refusals.INTERLEAVED_ROPE_NEEDS_NO_FUSION,
+    ),
     Pair("--fused-residual-rmsnorm", "--normalization RMSNorm"),
-    Pair("--enable-ft-package", "--save", "0.21.0"),
+    Pair("--enable-ft-package", "--save", refusals.CONFIRMED_IN_ONE_RELEASE),
     Pair("--mla-down-proj-fusion", "--multi-latent-attention"),
-    Pair("--cp-comm-type a2a+p2p", "--hierarchical-context-parallel-sizes", "0.10.0.."),
-    Pair("--attention-backend local", "--spec", "0.11.0.."),
-    Pair("--defer-embedding-wgrad-compute", f"{PP} >1", "0.6.0.."),
-    Pair("--delay-wgrad-compute", "--overlap-moe-expert-parallel-comm", "0.15.0.."),
-    Pair("--fine-grained-activation-offloading", "--offload-modules", "0.16.0.."),
-    Pair("--overlap-p2p-communication-warmup-flush", f"{PP} >1", "0.21.0"),
-    Pair("--deepspeed", "--deepspeed_config", "mds"),
+    Pair(
+        "--cp-comm-type a2a+p2p",
+        "--hierarchical-context-parallel-sizes",
+        refusals.HIERARCHICAL_CONTEXT_NEEDS_SIZES,
+    ),
+    Pair("--attention-backend local", "--spec", megatron.HAS_ATTENTION_BACKEND),
+    Pair("--defer-embedding-wgrad-compute", f"{PP} >1", refusals.DEFERRED_WGRAD_NEEDS_PIPELINE_AND_FUSION),
+    Pair(
+        "--delay-wgrad-compute",
+        "--overlap-moe-expert-parallel-comm",
+        refusals.DELAYED_WGRAD_NEEDS_EXPERT_OVERLAP,
+    ),
+    Pair("--fine-grained-activation-offloading", "--offload-modules", refusals.FINE_OFFLOAD_NEEDS_MODULES),
+    Pair("--overlap-p2p-communication-warmup-flush", f"{PP} >1", refusals.CONFIRMED_IN_ONE_RELEASE),
+    Pair("--deepspeed", "--deepspeed_config", refusals.ONLY_IN_DEEPSPEED_FORK),
 )
-_FUSION = (Pair("--defer-embedding-wgrad-compute", "--no-gradient-accumulation-fusion", "0.6.0.."),)
+_FUSION = (
+    Pair(
+        "--defer-embedding-wgrad-compute",
+        "--no-gradient-accumulation-fusion",
+        refusals.DEFERRED_WGRAD_NEEDS_PIPELINE_AND_FUSION,
+    ),
+)
 
 
 @megatron_rule(
@@ -47,7 +75,7 @@ _FUSION = (Pair("--defer-embedding-wgrad-compute", "--no-gradient-accumulation-f
     settings=(_MTP, *flags_of(_NEEDS, _FUSION)),
 )
 def check(view: View) -> Iterator[Problem]:
-    own_config = view.args.is_mds and (not view.program.is_stock or not view.args.since("2.0"))
+    own_config = view.args.is_mds and not view.program.is_stock
     yield from needs(view, _NEEDS[:-1] if own_config else _NEEDS)
     yield from excludes(view, _FUSION)
     # Megatron asserts this before it applies --use-rotary-position-embeddings.

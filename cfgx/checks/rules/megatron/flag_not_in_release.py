@@ -17,9 +17,11 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._view import View, megatron_rule
 from cfgx.editing.changes import Change, Remove, Rename, Set
+from cfgx.frameworks import megatron
+from cfgx.schemas import releases
 from cfgx.translator.megatron.flags import Flag
 from cfgx.translator.megatron.read_batch import RAMPUP
-from cfgx.translator.megatron.release import ONLY_PARSED, is_common, works_in
+from cfgx.translator.megatron.release import is_common, works_in
 from cfgx.translator.megatron.spellings import same_meaning
 
 _FULL = {"--recompute-granularity": "full", "--recompute-method": "uniform", "--recompute-num-layers": 1}
@@ -38,11 +40,13 @@ def check(view: View) -> Iterator[Problem]:
     for flag in () if view.has_own_parser else args.flags:
         if flag.key is None or not is_common(flag) or works_in(flag, view.release):
             continue
-        if (flag.spelling == RAMPUP and args.since("2.0")) or view.program.registers(flag.name):
+        if (flag.spelling == RAMPUP and view.does(megatron.PARSES_RAMPUP)) or view.program.registers(
+            flag.name
+        ):
             continue
-        if flag.spelling not in ONLY_PARSED and view.program.definer(flag.name):
+        if flag.spelling not in megatron.ONLY_PARSED and view.program.definer(flag.name):
             continue
-        if view.stated("--deepspeed") and flag.key.releases == ("mds",):
+        if view.stated("--deepspeed") and flag.key.releases == (releases.MDS,):
             continue
         certain = args.parser_is_known and flag.condition is None
         hint, fix = _remedy(view, flag)
@@ -54,7 +58,7 @@ def check(view: View) -> Iterator[Problem]:
 
 def _remedy(view: View, flag: Flag) -> tuple[str, tuple[Change, ...]]:
     assert flag.key is not None
-    if flag.spelling in _OLD_RECOMPUTE and view.args.since("23.04"):
+    if flag.spelling in _OLD_RECOMPUTE and view.does(megatron.EXITS_ON_OLD_RECOMPUTE_FLAGS):
         wanted = dict(_FULL)
         if flag.spelling == _OLD_RECOMPUTE[1]:
             wanted["--recompute-method"] = flag.value
@@ -64,15 +68,16 @@ def _remedy(view: View, flag: Flag) -> tuple[str, tuple[Change, ...]]:
         if view.stated(*_FULL, "--recompute-activations") or isinstance(flag.value, Unknown):
             return hint, ()
         return hint, (Remove(flag.name), *(Set(name, value) for name, value in wanted.items()))
-    if (flag.spelling, flag.value) in _NOW_THE_RULE and view.args.since(flag.key.since):
+    has_come = releases.at_least("megatron", view.release, flag.key.since)
+    if (flag.spelling, flag.value) in _NOW_THE_RULE and has_come:
         return "Remove it: Megatron now does so by itself.", (Remove(flag.name),)
     if same := same_meaning(flag.spelling, view.release):
         rival = view.args.flag(same)
         return f"Use {same}.", (Rename(flag.name, same),) if rival in (None, flag) else ()
-    if flag.key.releases == ("mds",):
+    if flag.key.releases == (releases.MDS,):
         instead = f"use {flag.key.replaced_by}" if flag.key.replaced_by else "remove it"
         return f"Only Megatron-DeepSpeed has it; {instead}.", ()
-    if not view.args.since(flag.key.since):
+    if not has_come:
         return f"It came in {flag.key.since}. Upgrade Megatron, or remove it.", ()
     if flag.key.replaced_by:
         return f"Use {flag.key.replaced_by}.", ()

@@ -12,14 +12,21 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of, needs
 from cfgx.checks.rules.megatron._view import EP, PP, TP, View, megatron_rule
+from cfgx.frameworks import megatron_refusals as refusals
 
 _OWN, _TORCH = "--use-megatron-fsdp", "--use-torch-fsdp2"
 _NEEDS = (
-    Pair(_OWN, "--ckpt-format fsdp_dtensor", "0.14.0.."),
-    Pair("--ckpt-format fsdp_dtensor", _OWN, "0.14.0.."),
+    Pair(_OWN, "--ckpt-format fsdp_dtensor", refusals.FSDP_NEEDS_OWN_CHECKPOINT_FORMAT),
+    Pair("--ckpt-format fsdp_dtensor", _OWN, refusals.FSDP_NEEDS_OWN_CHECKPOINT_FORMAT),
     Pair("--ckpt-format torch_dcp", _TORCH),
-    Pair(f"{_OWN} & !--megatron-fsdp-version 2", "--optimizer adam | --optimizer sgd", "0.21.0"),
-    Pair("--use-custom-fsdp", "--use-distributed-optimizer", "0.12.0"),
+    Pair(
+        f"{_OWN} & !--megatron-fsdp-version 2",
+        "--optimizer adam | --optimizer sgd",
+        refusals.CONFIRMED_IN_ONE_RELEASE,
+    ),
+    Pair(
+        "--use-custom-fsdp", "--use-distributed-optimizer", refusals.CUSTOM_FSDP_NEEDS_DISTRIBUTED_OPTIMIZER
+    ),
     Pair(_TORCH, "--no-gradient-accumulation-fusion"),
     Pair(_TORCH, "--untie-embeddings-and-output-weights"),
     Pair(_TORCH, "--ckpt-format torch_dist | --ckpt-format torch_dcp"),
@@ -27,7 +34,7 @@ _NEEDS = (
     Pair(
         f"{_OWN} & --bf16 & !--grad-reduce-in-bf16 & --main-grads-dtype fp32",
         "--megatron-fsdp-main-grads-dtype fp32",
-        "0.21.0",
+        refusals.CONFIRMED_IN_ONE_RELEASE,
     ),
 )
 _EXCLUDES = (

@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import CHUNKS, LAYERS, LAYOUT, PER_CHUNK, extra_layers
-from cfgx.checks.rules.megatron._view import EVERY, PP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import PP, View, megatron_rule
+from cfgx.frameworks import megatron
+from cfgx.frameworks import megatron_refusals as refusals
 
 _NO_OVERLAP = "--no-overlap-p2p-communication"
 
@@ -30,9 +32,13 @@ def check(view: View) -> Iterator[Problem]:
     else:
         chunks = view.count(name)
     overlaps = not view[_NO_OVERLAP]
-    # Recent releases take a single virtual stage for none.
-    spans = "1.0..0.7.0,mds" if stages == 2 and overlaps else "1.0..0.12.0,mds" if chunks == 1 else EVERY
-    least = 2 if overlaps and view.args.since("0.8.0") else 3
+    if stages == 2 and overlaps:
+        when = refusals.INTERLEAVING_NEEDS_THREE_STAGES
+    elif chunks == 1:
+        when = refusals.ONE_CHUNK_COUNTS_AS_INTERLEAVING
+    else:
+        when = megatron.ALWAYS
+    least = 2 if overlaps and not view.does(refusals.INTERLEAVING_NEEDS_THREE_STAGES) else 3
     cause = "" if overlaps else f" with {_NO_OVERLAP}"
     message = f"{view.spelled(name)}{cause} needs {PP} of {least} or more, not {stages}"
-    yield from view.refuse(message, f"Use more stages, or remove {view.spelled(name)}.", name, spans=spans)
+    yield from view.refuse(message, f"Use more stages, or remove {view.spelled(name)}.", name, when=when)

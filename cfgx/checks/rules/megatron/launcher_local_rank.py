@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Example, Problem
 from cfgx.checks.rules.megatron._examples import script
 from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.frameworks import megatron
 
 _HINT = "Start the job with torchrun."
 
@@ -25,11 +26,12 @@ def check(view: View) -> Iterator[Problem]:
     launch, torch = view.line.launch, view.args.draft.releases.get("torch")
     if launch is None or not view.args.parser_is_known or view.args.is_mds:
         return
-    if launch.launcher == "deepspeed" and "no_local_rank" not in launch.options and view.args.since("0.9.0"):
+    has_hyphen = view.does(megatron.LOCAL_RANK_HAS_HYPHEN)
+    if launch.launcher == "deepspeed" and "no_local_rank" not in launch.options and has_hyphen:
         message = f"the deepspeed launcher adds --local_rank, which {view.title} knows only as --local-rank"
         yield Problem(message, launch.position, _HINT)
     passes = launch.launcher == "torch.distributed.launch" and "use_env" not in launch.options
-    if passes and not view.args.since("0.9.0") and not (torch or "").startswith(("0.", "1.")):
+    if passes and not has_hyphen and not (torch or "").startswith(("0.", "1.")):
         message = (
             f"from torch 2 on, torch.distributed.launch adds --local-rank, which {view.title} knows only as "
             "--local_rank"

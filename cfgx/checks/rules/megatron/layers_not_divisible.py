@@ -14,13 +14,14 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import ENDS, EXTRAS, LAYERS, PER_CHUNK, cuts_itself, extra_layers
 from cfgx.checks.rules.megatron._view import (
-    EVERY,
     PP,
     View,
     megatron_rule,
     nearest_divisors,
     nearest_multiples,
 )
+from cfgx.frameworks import megatron
+from cfgx.frameworks import megatron_refusals as refusals
 
 
 @megatron_rule("error", example(f"{PP} 8", f"{PP} 4"), settings=(LAYERS, PP, *ENDS, *EXTRAS))
@@ -39,9 +40,9 @@ def check(view: View) -> Iterator[Problem]:
             f"or {nearest_multiples(layers, stages, extra)} layers."
         )
         last = layers - -(-layers // stages) * (stages - 1)
-        if last > 0 and not extra and view.args.since("0.10.0"):
+        if last > 0 and not extra and view.does(megatron.HAS_UNEVEN_STAGES):
             hint += f" Or give {ENDS[1]} {last}."
-        if view.within("0.4.0..0.10.0") and not view.stated(PER_CHUNK, "--use-legacy-models"):
+        if view.does(megatron.DROPS_LEFTOVER_LAYERS) and not view.stated(PER_CHUNK, "--use-legacy-models"):
             yield view.warn(f"{message}; {view.title} may drop the layers that are left over", hint, PP)
         else:
             yield from view.refuse(message, hint, PP)
@@ -51,7 +52,9 @@ def _uneven(view: View, ends: list[str], layers: int, stages: int) -> Iterator[P
     rest, middle = layers - sum(view[name] for name in ends), stages - len(ends)
     said = " and ".join(map(view.said, ends))
     if any(view[name] < 1 for name in ends):
-        yield from view.refuse(f"{said}: a stage needs a layer", "Give 1 or more.", *ends, spans="0.12.0..")
+        yield from view.refuse(
+            f"{said}: a stage needs a layer", "Give 1 or more.", *ends, when=refusals.END_STAGE_NEEDS_A_LAYER
+        )
     elif bool(rest) != bool(middle) or (middle and rest % middle):
         message = (
             f"after {said}, {rest} of {view.said(LAYERS)} are left for {middle} stages of {view.said(PP)}"
@@ -61,4 +64,9 @@ def _uneven(view: View, ends: list[str], layers: int, stages: int) -> Iterator[P
             if middle > 0 and rest > 0
             else "Make them add up."
         )
-        yield from view.refuse(message, hint, *ends, spans=EVERY if middle > 0 and rest else "0.21.0")
+        yield from view.refuse(
+            message,
+            hint,
+            *ends,
+            when=megatron.ALWAYS if middle > 0 and rest else refusals.CONFIRMED_IN_ONE_RELEASE,
+        )

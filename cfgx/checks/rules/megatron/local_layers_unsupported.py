@@ -12,13 +12,16 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of, needs
 from cfgx.checks.rules.megatron._view import CP, View, megatron_rule
+from cfgx.frameworks import megatron_refusals as refusals
 
 _LOCAL = "--transformer-impl local"
 _EXCLUDES = (
-    Pair(_LOCAL, f"{CP} >1", "0.8.0.."),
-    Pair(f"{_LOCAL} & --normalization RMSNorm", "--sequence-parallel", "0.21.0"),
+    Pair(_LOCAL, f"{CP} >1", refusals.LOCAL_LAYERS_EXCLUDE_CONTEXT_PARALLEL),
+    Pair(f"{_LOCAL} & --normalization RMSNorm", "--sequence-parallel", refusals.CONFIRMED_IN_ONE_RELEASE),
 )
-_NEEDS = (Pair(f"{_LOCAL} & --normalization RMSNorm", "--no-persist-layer-norm", "0.21.0"),)
+_NEEDS = (
+    Pair(f"{_LOCAL} & --normalization RMSNorm", "--no-persist-layer-norm", refusals.CONFIRMED_IN_ONE_RELEASE),
+)
 
 
 @megatron_rule("error", example(f"{CP} 2 {_LOCAL}", f"{CP} 2"), settings=flags_of(_EXCLUDES, _NEEDS))

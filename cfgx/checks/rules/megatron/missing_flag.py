@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.frameworks import megatron_refusals as refusals
 
 _SHAPE = ("--num-layers", "--hidden-size", "--num-attention-heads")
 _ALWAYS = (
@@ -37,7 +38,7 @@ def check(view: View) -> Iterator[Problem]:
     if view.is_open or view.args.is_fork or view.args.hidden is not None or not view.program.is_stock:
         return
     wanted = [*_ALWAYS, *(_TO_TRAIN if view.trains else ())]
-    if view.trains and view.within("0.16.0..0.19.0") and not view.stated("--full-validation"):
+    if view.trains and view.does(refusals.EVAL_INTERVAL_IS_REQUIRED) and not view.stated("--full-validation"):
         wanted.append(("--eval-interval",))
     missing = [names for names in wanted if not view.stated(*names)]
     if missing:

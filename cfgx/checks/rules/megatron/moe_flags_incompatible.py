@@ -13,18 +13,19 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of, needs
 from cfgx.checks.rules.megatron._view import EP, PP, TP, View, megatron_rule
+from cfgx.frameworks import megatron_refusals as refusals
 
 _DISPATCHER, _OVERLAP = "--moe-token-dispatcher-type", "--overlap-moe-expert-parallel-comm"
 _BALANCE, _SCORE = "--moe-router-load-balancing-type", "--moe-router-score-function"
 _ALL_TO_ALL = f"{_DISPATCHER} alltoall | {_DISPATCHER} flex"
 _NEEDS = (
-    Pair(f"{EP} >1", "--num-experts", "0.4.0.."),
+    Pair(f"{EP} >1", "--num-experts", refusals.EXPERT_PARALLEL_NEEDS_EXPERTS),
     Pair("--moe-latent-size", "--num-experts"),
-    Pair("--moe-ffn-hidden-size & --moe-layer-freq 1", "--num-experts", "0.13.0.."),
+    Pair("--moe-ffn-hidden-size & --moe-layer-freq 1", "--num-experts", refusals.EXPERT_WIDTH_NEEDS_EXPERTS),
     Pair(
         f"--moe-router-topk 1 & {_SCORE} softmax",
         f"--moe-router-pre-softmax | {_BALANCE} sinkhorn",
-        "0.11.0..",
+        refusals.TOP_1_NEEDS_PRE_SOFTMAX,
     ),
     Pair("--moe-router-enable-expert-bias", f"{_SCORE} sigmoid | {_SCORE} sqrtsoftplus"),
     Pair("--moe-router-group-topk", "--moe-router-num-groups & --num-experts"),
@@ -33,8 +34,16 @@ _NEEDS = (
     Pair("--moe-shared-expert-overlap & --moe-shared-expert-intermediate-size", _ALL_TO_ALL),
     Pair("--moe-router-padding-for-fp8", _ALL_TO_ALL),
     Pair("--moe-use-upcycling", "--save"),
-    Pair(f"--num-experts & {TP} >1 & !--expert-tensor-parallel-size", "--disable-bias-linear", "0.15.0.."),
-    Pair("--num-experts & --expert-tensor-parallel-size >1", "--disable-bias-linear", "0.15.0.."),
+    Pair(
+        f"--num-experts & {TP} >1 & !--expert-tensor-parallel-size",
+        "--disable-bias-linear",
+        refusals.SPLIT_EXPERTS_EXCLUDE_BIASES,
+    ),
+    Pair(
+        "--num-experts & --expert-tensor-parallel-size >1",
+        "--disable-bias-linear",
+        refusals.SPLIT_EXPERTS_EXCLUDE_BIASES,
+    ),
     Pair(_OVERLAP, f"{EP} >1"),
     Pair(_OVERLAP, _ALL_TO_ALL),
     Pair(_OVERLAP, "--bf16 | --fp16"),
@@ -49,7 +58,7 @@ _EXCLUDES = (
     Pair(
         f"--moe-pad-expert-input-to-capacity & {_DISPATCHER} flex",
         "--moe-flex-dispatcher-backend deepep",
-        "0.21.0",
+        refusals.CONFIRMED_IN_ONE_RELEASE,
     ),
     Pair("--moe-expert-capacity-factor", f"{_BALANCE} sinkhorn"),
     Pair(_OVERLAP, "--moe-shared-expert-overlap | --recompute-modules moe | --moe-layer-recompute"),

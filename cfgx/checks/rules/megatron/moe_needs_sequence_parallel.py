@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._view import EP, TP, View, megatron_rule
 from cfgx.editing.changes import Set
+from cfgx.frameworks import megatron_refusals as refusals
 
 _JOB = f"--num-experts 8 --moe-aux-loss-coeff 0.01 --disable-bias-linear {TP} 2"
 _SWITCH = "--sequence-parallel"
@@ -24,5 +25,9 @@ def check(view: View) -> Iterator[Problem]:
     if view["--num-experts"] and view.count(TP) > 1 and not view[_SWITCH] and view.trains:
         message = f"{view.said('--num-experts')} with {view.said(TP)} needs {_SWITCH}"
         fix = () if view.stated("--distribute-saved-activations") else (Set(_SWITCH, True),)
-        spans = "0.4.0.." if view.count(EP) > 1 else "0.5.0.."
-        yield from view.refuse(message, f"Add {_SWITCH}.", TP, spans=spans, fix=fix)
+        when = (
+            refusals.EXPERT_PARALLEL_NEEDS_SEQUENCE_PARALLEL
+            if view.count(EP) > 1
+            else refusals.EXPERTS_NEED_SEQUENCE_PARALLEL
+        )
+        yield from view.refuse(message, f"Add {_SWITCH}.", TP, when=when, fix=fix)

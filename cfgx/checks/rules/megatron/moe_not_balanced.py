@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import holds
 from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.frameworks import megatron
 
 _WEIGHT, _KIND = "--moe-aux-loss-coeff", "--moe-router-load-balancing-type"
 _OTHERWISE = "--moe-router-enable-expert-bias | --moe-router-force-load-balancing"
@@ -21,7 +22,7 @@ _OTHERWISE = "--moe-router-enable-expert-bias | --moe-router-force-load-balancin
     "warning",
     example("--num-experts 8", f"--num-experts 8 {_WEIGHT} 0.01"),
     settings=(_WEIGHT, _KIND),
-    since="0.5.0",
+    when=megatron.HAS_TOP_K_ROUTER,
 )
 def check(view: View) -> Iterator[Problem]:
     if view.stated(_WEIGHT) or view.is_open or not view["--num-experts"] or holds(view, _OTHERWISE):

@@ -12,16 +12,21 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, flags_of, needs
 from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.frameworks import megatron_refusals as refusals
 
 _WITH_STEP = "--overlap-param-gather-with-optimizer-step"
 _NEEDS = (
     Pair(
         "--overlap-param-gather & !--optimizer dist_muon",
         "--use-distributed-optimizer | --use-megatron-fsdp",
-        "0.4.0..",
+        refusals.GATHER_OVERLAP_NEEDS_SHARDING,
     ),
-    Pair("--overlap-param-gather & !--use-custom-fsdp", "--overlap-grad-reduce", "0.5.0..0.17.0"),
-    Pair("--overlap-param-gather", "--overlap-grad-reduce", "0.18.0.."),
+    Pair(
+        "--overlap-param-gather & !--use-custom-fsdp",
+        "--overlap-grad-reduce",
+        refusals.GATHER_OVERLAP_NEEDS_REDUCE_OVERLAP_WITHOUT_FSDP,
+    ),
+    Pair("--overlap-param-gather", "--overlap-grad-reduce", refusals.GATHER_OVERLAP_NEEDS_REDUCE_OVERLAP),
     Pair(_WITH_STEP, "--overlap-param-gather & --use-distributed-optimizer"),
     Pair(_WITH_STEP, "--ckpt-format torch"),
     Pair(

@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import LAYERS, LAYOUT
 from cfgx.checks.rules.megatron._view import PP, View, megatron_rule, nearest_multiples
+from cfgx.frameworks import megatron_refusals as refusals
 
 _GROUP = re.compile(r"\(([^()]*)\)\*(\d{1,3})(?!\d)")
 _LETTER = re.compile(r"([Etm|L])\*(\d{1,3})(?!\d)")
@@ -41,4 +42,4 @@ def check(view: View) -> Iterator[Problem]:
         yield from view.refuse(message, "Make them agree.", LAYOUT)
     if (heads := text.count("m")) != (wanted := view["--mtp-num-layers"] or 0):
         message = f"{LAYOUT} holds {heads} `m`, but --mtp-num-layers is {wanted}"
-        yield from view.refuse(message, "Make them agree.", LAYOUT, spans="0.15.0..")
+        yield from view.refuse(message, "Make them agree.", LAYOUT, when=refusals.LAYOUT_MUST_HOLD_MTP_LAYERS)

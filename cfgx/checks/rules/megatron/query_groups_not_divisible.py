@@ -11,7 +11,9 @@ from contextlib import suppress
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import EVERY, TP, Undecided, View, megatron_rule, nearest_divisors
+from cfgx.checks.rules.megatron._view import TP, Undecided, View, megatron_rule, nearest_divisors
+from cfgx.frameworks import megatron
+from cfgx.frameworks import megatron_refusals as refusals
 
 _GROUPS, _HEADS = "--num-query-groups", "--num-attention-heads"
 _ON = f"--group-query-attention {_GROUPS}"
@@ -32,5 +34,5 @@ def check(view: View) -> Iterator[Problem]:
     if groups % (tensor := view.count(TP)):
         message = f"{view.said(name)} is not a multiple of {view.said(TP)}"
         hint = f"A tensor size of {nearest_divisors(tensor, groups)} works."
-        spans = EVERY if tensor % groups else "1.0..0.15.0,mds"
-        yield from view.refuse(message, hint, name, TP, spans=spans)
+        when = megatron.ALWAYS if tensor % groups else refusals.EACH_TENSOR_RANK_NEEDS_A_QUERY_GROUP
+        yield from view.refuse(message, hint, name, TP, when=when)

@@ -12,6 +12,8 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of, needs
 from cfgx.checks.rules.megatron._view import TP, View, megatron_rule
+from cfgx.frameworks import megatron
+from cfgx.frameworks import megatron_refusals as refusals
 
 _GRANULARITY, _METHOD, _LAYERS = "--recompute-granularity", "--recompute-method", "--recompute-num-layers"
 _FULL, _SELECTIVE, _SPREAD = (
@@ -20,21 +22,29 @@ _FULL, _SELECTIVE, _SPREAD = (
     "--distribute-saved-activations",
 )
 _NEEDS = (
-    Pair(_FULL, _METHOD, "0.4.0..,mds"),
-    Pair(_FULL, _LAYERS, "0.4.0.."),
+    Pair(_FULL, _METHOD, refusals.FULL_RECOMPUTE_NEEDS_METHOD),
+    Pair(_FULL, _LAYERS, megatron.VALIDATES_RECOMPUTE_DETAILS),
     Pair(_SPREAD, f"{TP} >1"),
     Pair(_SPREAD, _FULL),
     Pair(f"--recompute-modules moe_act & {_SELECTIVE}", "--moe-grouped-gemm"),
     Pair(f"--recompute-modules mla_up_proj & {_SELECTIVE}", "--multi-latent-attention"),
-    Pair("--distribute-checkpointed-activations", "--checkpoint-activations", "2.0..2.5,mds"),
+    Pair(
+        "--distribute-checkpointed-activations",
+        "--checkpoint-activations",
+        refusals.DISTRIBUTED_ACTIVATIONS_NEED_CHECKPOINTING,
+    ),
 )
 _EXCLUDES = (
-    Pair(_SELECTIVE, _METHOD, "3.0..,mds"),
-    Pair(_SELECTIVE, _LAYERS, "0.4.0.."),
-    Pair(_SPREAD, "--sequence-parallel", "0.4.0..,mds"),
-    Pair(_FULL, "--cuda-graph-impl local | --cuda-graph-impl transformer_engine", "0.21.0"),
-    Pair(_FULL, "--enable-cuda-graph | --external-cuda-graph", "0.21.0"),
-    Pair("--moe-layer-recompute", _FULL, "0.12.0.."),
+    Pair(_SELECTIVE, _METHOD, refusals.SELECTIVE_RECOMPUTE_EXCLUDES_METHOD),
+    Pair(_SELECTIVE, _LAYERS, megatron.VALIDATES_RECOMPUTE_DETAILS),
+    Pair(_SPREAD, "--sequence-parallel", refusals.DISTRIBUTED_ACTIVATIONS_EXCLUDE_SEQUENCE_PARALLEL),
+    Pair(
+        _FULL,
+        "--cuda-graph-impl local | --cuda-graph-impl transformer_engine",
+        refusals.CONFIRMED_IN_ONE_RELEASE,
+    ),
+    Pair(_FULL, "--enable-cuda-graph | --external-cuda-graph", refusals.CONFIRMED_IN_ONE_RELEASE),
+    Pair("--moe-layer-recompute", _FULL, refusals.EXPERT_RECOMPUTE_EXCLUDES_FULL),
     Pair(
         f"--recompute-modules shared_experts & {_SELECTIVE}",
         "--moe-shared-expert-overlap & --moe-shared-expert-intermediate-size",
@@ -42,7 +52,7 @@ _EXCLUDES = (
     Pair(
         f"--fp8-format & --fp8-recipe delayed & {_SELECTIVE}",
         "--recompute-modules layernorm | --recompute-modules moe_act",
-        "0.21.0",
+        refusals.CONFIRMED_IN_ONE_RELEASE,
     ),
 )
 

@@ -12,7 +12,9 @@ from contextlib import suppress
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._schedule import lengths
-from cfgx.checks.rules.megatron._view import EVERY, Undecided, View, megatron_rule
+from cfgx.checks.rules.megatron._view import Undecided, View, megatron_rule
+from cfgx.frameworks import megatron
+from cfgx.frameworks import megatron_refusals as refusals
 
 _STYLE, _START, _END = "--weight-decay-incr-style", "--start-weight-decay", "--end-weight-decay"
 _WSD = "--lr-decay-style WSD"
@@ -48,9 +50,13 @@ def check(view: View) -> Iterator[Problem]:
 def _weight_decay(view: View) -> Iterator[Problem]:
     if view[_STYLE] == "constant":
         for name in filter(view.stated, (_START, _END)):
-            spans = "1.0..0.19.0,mds" if view[name] == view["--weight-decay"] else EVERY
+            when = (
+                refusals.CONSTANT_DECAY_REFUSES_EQUAL_ENDS
+                if view[name] == view["--weight-decay"]
+                else megatron.ALWAYS
+            )
             message = f"{view.said(name)} needs a {_STYLE} other than constant"
-            yield from view.refuse(message, f"Give {_STYLE} linear, or remove it.", name, spans=spans)
+            yield from view.refuse(message, f"Give {_STYLE} linear, or remove it.", name, when=when)
     elif missing := [name for name in (_START, _END) if not view.stated(name)]:
         yield from view.refuse(
             f"{view.said(_STYLE)} needs {' and '.join(missing)}", "Give both ends.", _STYLE

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import EVERY, View, megatron_rule
+from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.frameworks import megatron
+from cfgx.frameworks import megatron_refusals as refusals
 
 _POSITIONS = "--max-position-embeddings"
 _LENGTHS = ("--seq-length", "--encoder-seq-length", "--decoder-seq-length")
@@ -26,8 +28,12 @@ def check(view: View) -> Iterator[Problem]:
         if view.stated(name) and view.count(name) > view.count(_POSITIONS):
             message = f"{view.said(name)} is above {view.said(_POSITIONS)}"
             hint = f"Raise {_POSITIONS} to {view[name]}."
-            spans = EVERY if view["--position-embedding-type"] == "learned_absolute" else "1.0..0.19.0,mds"
-            if view.within(spans):
-                yield from view.refuse(message, hint, name, spans=spans)
+            when = (
+                megatron.ALWAYS
+                if view["--position-embedding-type"] == "learned_absolute"
+                else refusals.SEQUENCE_MUST_FIT_ROTARY_POSITIONS
+            )
+            if view.does(when):
+                yield from view.refuse(message, hint, name, when=when)
             else:
                 yield view.warn(message, hint, name)

@@ -12,14 +12,19 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, flags_of, needs
 from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.frameworks import megatron_refusals as refusals
 
 _NEEDS = (
-    Pair("--tokenizer-type NullTokenizer", "--vocab-size", "23.04..,mds"),
+    Pair("--tokenizer-type NullTokenizer", "--vocab-size", refusals.TOKENIZER_NEEDS_SIZE_OR_MODEL),
     *(
-        Pair(f"--tokenizer-type {kind}", "--tokenizer-model", "23.04..,mds")
+        Pair(f"--tokenizer-type {kind}", "--tokenizer-model", refusals.TOKENIZER_NEEDS_SIZE_OR_MODEL)
         for kind in ("HuggingFaceTokenizer", "HFTokenizer", "Llama2Tokenizer", "GPTSentencePieceTokenizer")
     ),
-    Pair("--tokenizer-type GPT2BPETokenizer", "--vocab-file & --merge-file", "1.0..0.14.0,mds"),
+    Pair(
+        "--tokenizer-type GPT2BPETokenizer",
+        "--vocab-file & --merge-file",
+        refusals.GPT2_TOKENIZER_NEEDS_FILES,
+    ),
 )
 
 

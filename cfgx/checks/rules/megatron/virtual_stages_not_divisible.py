@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import CHUNKS, ENDS, LAYERS, PER_CHUNK, cuts_itself, extra_layers
-from cfgx.checks.rules.megatron._view import EVERY, PP, View, megatron_rule, nearest_divisors
+from cfgx.checks.rules.megatron._view import PP, View, megatron_rule, nearest_divisors
+from cfgx.frameworks import megatron
+from cfgx.frameworks import megatron_refusals as refusals
 
 
 @megatron_rule(
@@ -33,10 +35,9 @@ def check(view: View) -> Iterator[Problem]:
             f"{view.said(PP)})"
         )
         # Earlier releases looked at the whole model only, and dropped what was left over.
-        spans = EVERY if view.count(LAYERS) % size else "0.4.0.."
+        when = megatron.ALWAYS if view.count(LAYERS) % size else refusals.CHUNKS_MUST_DIVIDE_A_STAGE
         hint = f"{nearest_divisors(size, share)} works."
-        yield from (
-            view.refuse(message, hint, name, spans=spans)
-            if view.within(spans)
-            else [view.warn(message, hint, name)]
-        )
+        if view.does(when):
+            yield from view.refuse(message, hint, name, when=when)
+        else:
+            yield view.warn(message, hint, name)
