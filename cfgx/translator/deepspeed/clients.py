@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Unknown
-from cfgx.schemas import releases
+from cfgx.frameworks.deepspeed import CLIENT_SCHEDULER_WINS
 from cfgx.translator.draft import Draft
 from cfgx.translator.ds_config import sections
 from cfgx.translator.ds_config.config import Config
@@ -57,7 +57,7 @@ def read_optimizer(config: Config, script: Script | None) -> dict[str, Any]:
 def read_scheduler(config: Config, script: Script | None) -> Any:
     draft = config.draft
     passed = script is not None and script.argument("lr_scheduler") is not None
-    client_wins = passed and releases.at_least("deepspeed", config.release, "0.14.5")
+    client_wins = passed and CLIENT_SCHEDULER_WINS.holds_in(config.release)
     if "scheduler.type" in config.leaves and not client_wins:
         sections.read_scheduler_section(config)
         return None
@@ -73,8 +73,8 @@ def read_scheduler(config: Config, script: Script | None) -> Any:
         unknown = Unknown(
             "the config has no scheduler section, so its caller builds any", config.table.position
         )
-        for field in ("warmup", "decay"):
-            draft.put(f"schedule.{field}", unknown)
+        draft.put("schedule.warmup", unknown)
+        draft.put("schedule.decay", unknown)
         return encode(unknown)
     none = draft.default("scheduler", "none", "the config has no scheduler section")
     draft.put("schedule.warmup", "none", none)

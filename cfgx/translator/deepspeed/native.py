@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.base.values import Unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.ds_config.config import Config
 from cfgx.translator.ds_config.sections import ACCUMULATION, MICRO, TOTAL
@@ -14,7 +15,7 @@ from cfgx.translator.reading import Setting
 # Defaults that have changed are written out for a job of an earlier release.
 _MOVED_DEFAULTS = ("gradient_clipping", "fp16.initial_scale_power")
 # The leaves that a `--set` of a Plan key fills as they are.
-_FILLED_BY = {
+_FILLED_BY: dict[str, PlanKey] = {
     TOTAL: "batch.global",
     MICRO: "batch.micro",
     ACCUMULATION: "batch.accumulation",
@@ -78,7 +79,7 @@ def _given(config: Config) -> dict[str, Any]:
     def is_open(path: str) -> bool:
         return path not in config.leaves or isinstance(config.leaves[path].value, Unknown)
 
-    def is_given(key: str) -> bool:
+    def is_given(key: PlanKey) -> bool:
         return draft.has(key) and draft.origins[key].kind == "given"
 
     for path, key in _FILLED_BY.items():

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.job.job import Job
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import ESSENTIAL
 from cfgx.translator.arithmetic import compute, solve_batch
 from cfgx.translator.deepspeed import clients, config_word, launch_score
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
     from cfgx.translator.deepspeed.script import Script
 
-_IN_THE_CONFIG = (
+_IN_THE_CONFIG: tuple[PlanKey, ...] = (
     *(key for key in ESSENTIAL if not key.startswith(("parallel.", "batch.ramp"))),
     "optimizer.clip_norm",
 )
@@ -98,7 +99,9 @@ def _launch(job: Job, draft: Draft) -> Launch | None:
 
 
 def _script(job: Job, launch: Launch | None) -> Script | None:
-    source = job.source if job.kind == "python" else job.script(launch) if launch else None
+    source = job.script(launch) if launch else None
+    if job.kind == "python":
+        source = job.source
     if source is None or (launch is not None and "deepspeed" not in source.text):
         return None
     from cfgx.translator.deepspeed.script import Script

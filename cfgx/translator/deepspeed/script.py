@@ -36,6 +36,8 @@ _CONFIG_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "zero_opti
 
 
 class Script:
+    """A train script, evaluated up to its call of `deepspeed.initialize` and through its loop."""
+
     def __init__(self, job: Job, source: Source, launch: Launch | None) -> None:
         self.job, self.source = job, source
         known = {
@@ -53,11 +55,9 @@ class Script:
         self.is_setup_module = {"setup", "train_step"} <= self.run.names.keys()
 
     def argument(self, name: str) -> Any:
-        return (
-            self.call.argument(_POSITIONS.index(name) if name in _POSITIONS else None, name)
-            if self.call
-            else None
-        )
+        if self.call is None:
+            return None
+        return self.call.argument(_POSITIONS.index(name) if name in _POSITIONS else None, name)
 
     @property
     def is_pipeline(self) -> bool:
@@ -162,15 +162,10 @@ class Script:
                 settle(module.kwargs["activation_checkpoint_interval"]),
                 module.position,
             )
-            draft.put(
-                "recompute.mode",
-                interval.value
-                if isinstance(interval.value, Unknown)
-                else "full"
-                if interval.value
-                else "none",
-                interval,
-            )
+            mode = interval.value
+            if not isinstance(mode, Unknown):
+                mode = "full" if mode else "none"
+            draft.put("recompute.mode", mode, interval)
 
     def read_length(self, draft: Draft) -> None:
         """N, where the whole run is one `while engine.global_steps < N` that nothing else ends."""

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from cfgx.base.values import Table, Unknown, first_unknown
-from cfgx.schemas import releases
+from cfgx.frameworks.deepspeed import CLIPS_BY_DEFAULT
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
@@ -17,10 +18,10 @@ from cfgx.translator.reading import Setting
 __all__ = ["Config", "load_launch_config"]
 
 _ZERO = "zero_optimization"
-_SCALE_FIELDS = {
-    "min_scale": "min_loss_scale",
-    "scale_window": "loss_scale_window",
-    "hysteresis": "hysteresis",
+_SCALE_FIELDS: dict[PlanKey, str] = {
+    "precision.min_scale": "min_loss_scale",
+    "precision.scale_window": "loss_scale_window",
+    "precision.hysteresis": "hysteresis",
 }
 _HALF_NAMES = {"fp16": "fp16", "float16": "fp16", "half": "fp16", "bf16": "bf16", "bfloat16": "bf16"}
 
@@ -106,8 +107,8 @@ class Config(Leaves):
                 self.mark_inert(f"fp16.{name}", "the loss scale is fixed")
             return
         draft.put("precision.loss_scale", compute(lambda exponent: 2.0**exponent, power.value), power)
-        for field, name in _SCALE_FIELDS.items():
-            draft.take(f"precision.{field}", self.setting(f"fp16.{name}"))
+        for key, name in _SCALE_FIELDS.items():
+            draft.take(key, self.setting(f"fp16.{name}"))
 
     def read_zero(self) -> None:
         whole = self.leaves.get(_ZERO)
@@ -116,10 +117,10 @@ class Config(Leaves):
         else:
             stage = self.draft.take("sharding.stage", self.setting(f"{_ZERO}.stage"))
         self._read_offload(
-            "optimizer", "offload_optimizer", ("cpu_offload",), compute(lambda at: at >= 1, stage)
+            "offload.optimizer", "offload_optimizer", ("cpu_offload",), compute(lambda at: at >= 1, stage)
         )
         self._read_offload(
-            "parameters",
+            "offload.parameters",
             "offload_param",
             ("cpu_offload_param", "cpu_offload_params"),
             compute(lambda at: at == 3, stage),
@@ -134,8 +135,8 @@ class Config(Leaves):
                 if key is not None and any(".stage3_" in spelling for spelling in key.spellings):
                     self.mark_inert(path, "only stage 3 reads it")
 
-    def _read_offload(self, field: str, name: str, old_names: tuple[str, ...], possible: Any) -> None:
-        draft, key, section = self.draft, f"offload.{field}", f"{_ZERO}.{name}"
+    def _read_offload(self, key: PlanKey, name: str, old_names: tuple[str, ...], possible: Any) -> None:
+        draft, section = self.draft, f"{_ZERO}.{name}"
         old = next((path for old in old_names if (path := f"{_ZERO}.{old}") in self.leaves), None)
         whole = next(
             (
@@ -156,7 +157,9 @@ class Config(Leaves):
             if old is not None:
                 self.mark_inert(old, f"{name} is given too")
         if device != "none" and possible is False:
-            note = "parameters are offloaded only at stage 3" if field == "parameters" else "ZeRO is off"
+            note = (
+                "parameters are offloaded only at stage 3" if key == "offload.parameters" else "ZeRO is off"
+            )
             draft.mark(setting, "inert", note)
             device = draft.put(key, "none", how=note)
         else:
@@ -167,7 +170,7 @@ class Config(Leaves):
             self.mark_inert(section, "nothing is offloaded")
         if device == "nvme" and f"{section}.nvme_path" in self.leaves:
             draft.take("offload.path", self.leaves[f"{section}.nvme_path"])
-        if device != "none" and field == "optimizer" and f"{section}.ratio" in self.leaves:
+        if device != "none" and key == "offload.optimizer" and f"{section}.ratio" in self.leaves:
             draft.take("offload.fraction", self.leaves[f"{section}.ratio"])
 
     def read_clipping(self) -> None:
@@ -175,9 +178,10 @@ class Config(Leaves):
         self.draft.put(
             "optimizer.clip_norm", compute(lambda limit: max(0, limit or 0), setting.value), setting
         )
-        if not setting.stated and self.pinned is None and releases.at_least(SCHEMA, self.release, "0.19.3"):
+        if not setting.stated and self.pinned is None and CLIPS_BY_DEFAULT.holds_in(self.release):
             self.draft.assume(
-                "gradient_clipping is not set, and is taken as 1.0; before DeepSpeed 0.19.3 it was off",
+                "gradient_clipping is not set, and is taken as 1.0; "
+                f"before DeepSpeed {CLIPS_BY_DEFAULT.since} it was off",
                 self.table.position,
                 "Pin deepspeed in requirements.txt, or give --set optimizer.clip_norm=0.",
             )

@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 from cfgx.base.values import Unknown
-from cfgx.schemas import releases
+from cfgx.frameworks.deepspeed import HAS_TORCH_AUTOCAST
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.ds_config.section_writer import optimizer_section, scheduler_section
 from cfgx.translator.layout import Layout, refit
@@ -17,7 +18,15 @@ from cfgx.translator.pytorch.module import whole
 _ZERO = "zero_optimization"
 _HALF_MASTERS = {dtype: f"{dtype}_master_weights_and_grads" for dtype in ("fp16", "bf16")}
 _ELEMENTWISE = ("adam", "sgd", "lion", "adagrad", "rmsprop")
-_SCALE_KEYS = {"scale_window": "loss_scale_window", "hysteresis": "hysteresis", "min_scale": "min_loss_scale"}
+_SCALE_KEYS: dict[PlanKey, str] = {
+    "precision.scale_window": "loss_scale_window",
+    "precision.hysteresis": "hysteresis",
+    "precision.min_scale": "min_loss_scale",
+}
+_OFFLOAD_SECTIONS: dict[PlanKey, str] = {
+    "offload.optimizer": "offload_optimizer",
+    "offload.parameters": "offload_param",
+}
 
 
 def write_config(output: Output) -> tuple[dict[str, Any], Layout]:
@@ -111,9 +120,7 @@ def _stage_for_whole_tensors(output: Output, name: str) -> int:
 
 
 def _autocasts(output: Output) -> bool:
-    return output.plan.precision.weights == "autocast" and releases.at_least(
-        "deepspeed", output.release, "0.17.2"
-    )
+    return output.plan.precision.weights == "autocast" and HAS_TORCH_AUTOCAST.holds_in(output.release)
 
 
 def _precision(output: Output, config: dict[str, Any], stage: int, autocasts: bool) -> None:
@@ -170,15 +177,15 @@ def _loss_scale(output: Output) -> dict[str, Any]:
         output.equivalent(
             "precision.loss_scale", "fp16.initial_scale_power", f"the first scale is rounded to 2^{power}"
         )
-    for field, name in _SCALE_KEYS.items():
-        value = getattr(precision, field)
+    for key, name in _SCALE_KEYS.items():
+        value = output.plan.get(key)
         if value is not None:
-            keys[name] = max(1, round(value)) if field == "min_scale" else value
+            keys[name] = max(1, round(value)) if key == "precision.min_scale" else value
             if keys[name] == value:
-                output.exact(f"precision.{field}", f"fp16.{name}")
+                output.exact(key, f"fp16.{name}")
             else:
                 output.equivalent(
-                    f"precision.{field}",
+                    key,
                     f"fp16.{name}",
                     f"DeepSpeed takes whole numbers, so it is {keys[name]}",
                 )
@@ -187,13 +194,11 @@ def _loss_scale(output: Output) -> dict[str, Any]:
 
 def _offload(output: Output, stage: int) -> dict[str, Any]:
     offload, sections = output.plan.offload, {}
-    for field, name, device in (
-        ("optimizer", "offload_optimizer", offload.optimizer),
-        ("parameters", "offload_param", offload.parameters),
-    ):
+    for key, name in _OFFLOAD_SECTIONS.items():
+        device = output.plan.get(key)
         if device == "none":
             continue
-        if field == "parameters" and stage != 3:
+        if key == "offload.parameters" and stage != 3:
             output.manual(
                 "offload.parameters",
                 None,
@@ -201,17 +206,15 @@ def _offload(output: Output, stage: int) -> dict[str, Any]:
             )
             continue
         target = f"{_ZERO}.{name}"
-        output.exact(f"offload.{field}", f"{target}.device")
+        output.exact(key, f"{target}.device")
         if device == "nvme" and stage != 3:
             device = "cpu"
-            output.manual(
-                f"offload.{field}", f"{target}.device", "NVMe offload needs stage 3, so host memory is used"
-            )
+            output.manual(key, f"{target}.device", "NVMe offload needs stage 3, so host memory is used")
         section: dict[str, Any] = {"device": device, "pin_memory": True}
         if device == "nvme" and offload.path is not None:
             section["nvme_path"] = offload.path
             output.exact("offload.path", f"{target}.nvme_path")
-        if field == "optimizer" and offload.fraction is not None:
+        if key == "offload.optimizer" and offload.fraction is not None:
             if offload.fraction == 1 or stage == 3:
                 section["ratio"] = offload.fraction
                 output.exact("offload.fraction", f"{target}.ratio")

@@ -121,13 +121,12 @@ class Leaves:
         strict = section is not None and "strict" in section.at(self.pinned).marks
         refused = strict and path not in self.autos  # a strict section drops whatever is "auto" unread
         # Every section once ignored such keys, so only a pinned release makes one an error.
-        outcome = (
-            "ignores it"
-            if not refused
-            else "refuses it"
-            if self.pinned
-            else "now refuses it, and once ignored it"
-        )
+        if not refused:
+            outcome = "ignores it"
+        elif self.pinned:
+            outcome = "refuses it"
+        else:
+            outcome = "now refuses it, and once ignored it"
         self.draft.mark(leaf, "unknown", f"not a key of DeepSpeed, which {outcome}")
         if not refused and path.rpartition(".")[2].startswith(_COMMENTS):
             return

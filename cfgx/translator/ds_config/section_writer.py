@@ -41,8 +41,10 @@ def optimizer_section(output: Output) -> dict[str, Any] | None:
         kind, params["adam_w_mode"] = "Adam", False
     output.exact(("optimizer.name", "optimizer.decay_mode"), "optimizer.type")
     output.exact(("optimizer.beta1", "optimizer.beta2"), "optimizer.params.betas")
-    for name in ("lr", "eps", "momentum", "weight_decay"):
-        output.exact(f"optimizer.{name}", f"optimizer.params.{name}")
+    output.exact("optimizer.lr", "optimizer.params.lr")
+    output.exact("optimizer.eps", "optimizer.params.eps")
+    output.exact("optimizer.momentum", "optimizer.params.momentum")
+    output.exact("optimizer.weight_decay", "optimizer.params.weight_decay")
     return {"type": kind, "params": params}
 
 

@@ -32,9 +32,10 @@ def read_batch(config: Config, replicas: Any = 1) -> None:
     """`replicas` is how many ranks DeepSpeed counts for each data-parallel rank, as under AutoTP."""
     draft = config.draft
     total, micro, accumulation = (config.leaves.get(path) for path in (TOTAL, MICRO, ACCUMULATION))
-    for key, setting in (("batch.micro", micro), ("batch.accumulation", accumulation)):
-        if setting is not None and setting.value is not None:
-            draft.take(key, setting)
+    if micro is not None and micro.value is not None:
+        draft.take("batch.micro", micro)
+    if accumulation is not None and accumulation.value is not None:
+        draft.take("batch.accumulation", accumulation)
     if total is not None and total.value is not None:
         if replicas == 1:
             draft.take("batch.global", total)
@@ -46,9 +47,8 @@ def read_batch(config: Config, replicas: Any = 1) -> None:
                 total,
                 how=f"{TOTAL} / autotp_size, since DeepSpeed counts every rank",
             )
-    stated = [key for key in ("batch.micro", "batch.global") if draft.has(key)]
     # A lone micro or global batch means no accumulation.
-    if len(stated) == 1 and not draft.has("batch.accumulation"):
+    if draft.has("batch.micro") != draft.has("batch.global") and not draft.has("batch.accumulation"):
         draft.take("batch.accumulation", draft.default(ACCUMULATION, 1))
     solve_batch(draft)
 
@@ -61,12 +61,10 @@ def read_optimizer_section(config: Config, groups: Groups | None = None) -> None
         put_unseen_optimizer(draft, unknown, chosen)
         return
     name = chosen.value.lower()
-    own = schema("deepspeed").get(f"optimizer.params.{name}")
-    kind = (
-        Kind("adam" if name == "adamw" else name, "deepspeed", own.name, _DECAY_MODES.get(name, False))
-        if own
-        else kind_of(f"torch.optim.{chosen.value}")
-    )
+    if own := schema("deepspeed").get(f"optimizer.params.{name}"):
+        kind = Kind("adam" if name == "adamw" else name, "deepspeed", own.name, _DECAY_MODES.get(name, False))
+    else:
+        kind = kind_of(f"torch.optim.{chosen.value}")
     arguments = _arguments(config, "optimizer.params", kind.table, kind.owner)
     if kind.name == "adam":
         _adam_quirks(arguments, name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from cfgx.base.values import Position, Unknown, first_unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import Key, schema
 from cfgx.translator.draft import Draft
 from cfgx.translator.paddle.command_line import Argument, CommandLine
@@ -97,7 +98,7 @@ class Arguments:
     def behind(self, *names: str) -> list[Setting]:
         return self.settings(*names) or [self.setting(names[0])]
 
-    def take(self, key: str, *names: str) -> Any:
+    def take(self, key: PlanKey, *names: str) -> Any:
         return self.draft.put(key, self.value(*names), self.setting(*names))
 
     def mark(self, role: Role, note: str, *names: str) -> None:

@@ -11,6 +11,8 @@ _DEFAULT = "default_main_program()"
 
 
 class LateClone(NamedTuple):
+    """A clone for evaluation that comes after `minimize`."""
+
     clone: ast.Call
     minimize: ast.Call
     """The call of `minimize`, or of the file's own function that makes it."""

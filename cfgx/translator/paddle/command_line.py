@@ -22,6 +22,8 @@ _OVERRIDE = re.compile(r"([A-Za-z_]\w*)(=)")
 
 
 class Argument(NamedTuple):
+    """One flag with its words, or one key of a file of arguments."""
+
     name: str
     """Without dashes."""
     spelled: str
@@ -33,6 +35,8 @@ class Argument(NamedTuple):
 
 
 class CommandLine(NamedTuple):
+    """Everything that a Paddle program is started with."""
+
     arguments: list[Argument]
     """A later one wins."""
     launch: Launch | None = None

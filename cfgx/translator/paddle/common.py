@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from cfgx.base.values import Unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.paddle.arguments import Arguments
 from cfgx.translator.reading import Setting
@@ -21,7 +22,10 @@ _GPT = {
     "gpt3-1.3B-en": (24, 2048, 16, 1024, 50304),
     "gpt3-13B-en": (40, 5120, 128, 1024, 50304),
 }
-_CLASSIC = {"norm": "layernorm", "positions": "learned", "bias": True, "tied": True, "init_std": 0.02}
+_DROPOUTS: dict[PlanKey, str] = {
+    "model.hidden_dropout": "hidden_dropout_prob",
+    "model.attention_dropout": "attention_probs_dropout_prob",
+}
 _FAMILIES = {"ernie": "bert", "bert": "bert", "gpt": "gpt", "gpt-cn": "gpt", "llama": "gpt", "t5": "t5"}
 
 
@@ -99,6 +103,13 @@ def put_annealing(
     args.take("schedule.min_lr", floor)
 
 
+def put_offload(args: Arguments, stage: Any, place: Any, setting: Setting) -> None:
+    """Sharding offloads the optimizer's state, and at stage 3 the parameters too."""
+    args.draft.put("offload.optimizer", place, setting)
+    if stage == 3:
+        args.draft.put("offload.parameters", place, setting)
+
+
 def put_constant(args: Arguments, *settings: Setting) -> None:
     args.draft.put("schedule.warmup", "none", *settings)
     args.draft.put("schedule.decay", "constant", *settings)
@@ -115,17 +126,31 @@ def read_model(args: Arguments, *, pretraining: bool) -> None:
     if not pretraining or not isinstance(name, str) or name not in _ERNIE | _GPT:
         return
     layers, hidden, heads, positions, vocab = (_ERNIE | _GPT)[name]
-    shape = {"layers": layers, "hidden": hidden, "heads": heads, "ffn": 4 * hidden, **_CLASSIC}
-    shape |= {"max_positions": positions, "vocab": vocab}
-    if name in _ERNIE:
-        shape |= {"family": "bert", "activation": "relu", "norm_eps": 1e-12}
-    else:
-        shape |= {"family": "gpt", "activation": "gelu-tanh", "norm_eps": 1e-5}
-    for field, value in shape.items():
-        draft.put(f"model.{field}", value, args.setting("model_name_or_path"), how=f"the shape of {name}")
+    is_ernie = name in _ERNIE
+    shape: dict[PlanKey, object] = {
+        "model.layers": layers,
+        "model.hidden": hidden,
+        "model.heads": heads,
+        "model.ffn": 4 * hidden,
+        "model.norm": "layernorm",
+        "model.positions": "learned",
+        "model.bias": True,
+        "model.tied": True,
+        "model.init_std": 0.02,
+        "model.max_positions": positions,
+        "model.vocab": vocab,
+        "model.family": "bert" if is_ernie else "gpt",
+        "model.activation": "relu" if is_ernie else "gelu-tanh",
+        "model.norm_eps": 1e-12 if is_ernie else 1e-5,
+    }
+    for key, value in shape.items():
+        draft.put(key, value, args.setting("model_name_or_path"), how=f"the shape of {name}")
     exact = args.value("check_accuracy")
-    for key, flag in (("hidden", "hidden_dropout_prob"), ("attention", "attention_probs_dropout_prob")):
-        rate = compute(
-            lambda off, rate: 0.0 if off else 0.1 if rate is None else rate, exact, args.value(flag)
-        )
-        draft.put(f"model.{key}_dropout", rate, *args.behind(flag, "check_accuracy"))
+    for key, flag in _DROPOUTS.items():
+        draft.put(key, compute(_dropout, exact, args.value(flag)), *args.behind(flag, "check_accuracy"))
+
+
+def _dropout(is_off: bool | None, stated: float | None) -> float:
+    if is_off:
+        return 0.0
+    return 0.1 if stated is None else stated

@@ -12,6 +12,7 @@ from cfgx.translator.paddle.arguments import Arguments
 from cfgx.translator.paddle.programs import Program
 
 DEGREES = ("dp_degree", "sharding_degree", "mp_degree", "pp_degree")
+_COUNTED_DEGREES: dict[Program, tuple[str, ...]] = {"ernie-dynamic": DEGREES[:2], "gpt-dynamic": ()}
 
 
 def read_pretraining(args: Arguments, program: Program) -> None:
@@ -49,7 +50,7 @@ def read_pretraining(args: Arguments, program: Program) -> None:
 def _read_layout(args: Arguments, program: Program) -> None:
     draft = args.draft
     common.read_world(args)
-    counted = DEGREES[:2] if program == "ernie-dynamic" else () if program == "gpt-dynamic" else DEGREES
+    counted = _COUNTED_DEGREES.get(program, DEGREES)
     unused = [name for name in DEGREES if name not in counted]
     args.defeat("this program is data-parallel over all ranks", "Remove it.", *unused[-2:])
     args.mark("inert", "this program is data-parallel over all ranks", *unused)
@@ -74,7 +75,7 @@ def _read_layout(args: Arguments, program: Program) -> None:
 
 def _refuse_degrees(args: Arguments, names: tuple[str, ...], product: int, world: int) -> None:
     spelled = " x ".join(f"{setting.name} {setting.value}" for setting in args.settings(*names))
-    message = f"{spelled} = {product}, but the launch has {world} rank{'s' * (world != 1)}"
+    message = f"{spelled} = {product}, but the launch has {world} {'rank' if world == 1 else 'ranks'}"
     hint = f"Make the degrees multiply to {world}, or start {product} ranks; --gpus lists device ids."
     args.draft.report("error", "world-not-divisible", message, args.position(*names), hint)
     args.draft.consistent = False
@@ -88,8 +89,11 @@ def _read_sharding(args: Arguments, program: Program) -> None:
         return
     hybrid = program == "gpt-hybrid"
     name = "sharding_stage" if hybrid else "use_sharding"
-    wanted = args.value(name) if hybrid else compute(lambda on: 3 if on else 0, args.value(name))
-    stage = 0 if wanted == 0 else compute(lambda stage, ranks: stage if ranks > 1 else 0, wanted, degree)
+    stage = args.value(name)
+    if not hybrid:
+        stage = compute(lambda on: 3 if on else 0, stage)
+    if stage != 0:
+        stage = compute(lambda wanted, ranks: wanted if ranks > 1 else 0, stage, degree)
     stage = draft.put("sharding.stage", stage, *args.behind(name, "sharding_degree"))
     if stage == 0 and isinstance(degree, int) and degree > 1:
         why = "without --use_sharding true its ranks are plain data-parallel ranks"
@@ -98,8 +102,7 @@ def _read_sharding(args: Arguments, program: Program) -> None:
         args.defeat("only stages 2 and 3 offload", "Remove it, or raise the stage.", "sharding_offload")
     elif hybrid:
         place = compute(lambda on: "cpu" if on else "none", args.value("sharding_offload"))
-        for key in ("offload.optimizer", "offload.parameters")[: 2 if stage == 3 else 1]:
-            draft.put(key, place, args.setting("sharding_offload"))
+        common.put_offload(args, stage, place, args.setting("sharding_offload"))
 
 
 def _read_batch(args: Arguments, program: Program) -> Any:
@@ -169,7 +172,8 @@ def _read_precision(args: Arguments, program: Program) -> None:
     if dtype != "fp16":
         draft.link("precision.dtype", *args.settings("scale_loss", level or ""))
         return
-    chosen = args.value(level) if level else "O2" if program == "gpt-hybrid" else "O1"
+    fixed_level = "O2" if program == "gpt-hybrid" else "O1"
+    chosen = args.value(level) if level else fixed_level
     weights = compute(lambda text: "master" if text == "O2" else "autocast", chosen)
     draft.put("precision.weights", weights, args.setting(level or switch))
     gradients = compute(lambda kept: "half" if kept == "master" else "fp32", weights)

@@ -17,6 +17,8 @@ _OVERWRITES = r"(?m)^ {0,4}training_args\.(\w+) *[*/]?= "
 
 
 class Declared(NamedTuple):
+    """An argument that the program adds to its parser."""
+
     default: Any
     position: Position
     bare: bool | None = None
@@ -24,7 +26,7 @@ class Declared(NamedTuple):
 
 
 class Script:
-    """`text` is empty where the source is not in sight."""
+    """A Paddle program's own source. `text` is empty where the source is not in sight."""
 
     def __init__(self, source: Source | None, files: Files) -> None:
         self.source = source

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.base.values import Unknown
-from cfgx.schemas import releases
+from cfgx.frameworks.paddle import EVERY_SCHEDULE_READS_DECAY_STEPS
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.paddle import common
 from cfgx.translator.paddle.arguments import Arguments
@@ -14,6 +15,21 @@ from cfgx.translator.paddle.trainer_layout import read_layout
 
 _WARMUP = ("warmup_steps", "warmup_ratio")
 _CURVE = ("num_cycles", "lr_end", "power", "min_lr", "min_learning_rate", "decay_steps")
+_OPTIMIZER = (
+    "learning_rate",
+    "weight_decay",
+    "max_grad_norm",
+    "adam_beta1",
+    "adam_beta2",
+    "adam_epsilon",
+    "optim",
+)
+_OPTIMIZER_KEYS: tuple[PlanKey, ...] = (
+    "optimizer.name",
+    "optimizer.lr",
+    "optimizer.weight_decay",
+    "optimizer.clip_norm",
+)
 _OWN_OPTIMIZER = r"optimizers\s*=\s*[(\[]\s*(?!None\b)\w"
 _OWN_SCHEDULER = r"optimizers\s*=\s*[(\[]\s*\w+\s*,\s*(?!None\b)\w|def create_scheduler\("
 
@@ -33,16 +49,8 @@ def read_trainer(args: Arguments, program: Program) -> None:
         common.read_adamw(args, "max_grad_norm")
     else:
         own = Unknown("the program builds its own optimizer", where)
-        for key in ("name", "lr", "weight_decay", "clip_norm"):
-            names = (
-                "learning_rate",
-                "weight_decay",
-                "max_grad_norm",
-                "adam_beta1",
-                "adam_beta2",
-                "adam_epsilon",
-            )
-            args.draft.put(f"optimizer.{key}", own, *args.settings(*names, "optim"))
+        for key in _OPTIMIZER_KEYS:
+            args.draft.put(key, own, *args.settings(*_OPTIMIZER))
     _read_schedule(args, program, steps)
     for name in _CURVE:
         if name in args.stated and not args.setting(name).keys:
@@ -65,9 +73,7 @@ def _read_precision(args: Arguments, program: Program) -> None:
         if args.value("compute_type") in ("wint4", "wint8", "wint4/8", "nf4"):
             args.mark("training", "the weights are quantised", "compute_type")
     else:
-        dtype = compute(
-            lambda *on: "fp16" if on[0] else "bf16" if on[1] else "fp32", *map(args.value, ("fp16", "bf16"))
-        )
+        dtype = compute(_dtype, args.value("fp16"), args.value("bf16"))
         chosen = args.behind("bf16", "fp16") if dtype == "bf16" else args.behind("fp16", "bf16")
         dtype = draft.put("precision.dtype", dtype, *chosen)
     details = ("fp16_opt_level", "amp_master_grad", "scale_loss")
@@ -93,6 +99,12 @@ def _read_precision(args: Arguments, program: Program) -> None:
         common.read_loss_scale(args, args.setting("scale_loss"), static=False)
     else:
         args.mark("inert", "only fp16 needs a scaled loss", "scale_loss")
+
+
+def _dtype(fp16: bool | None, bf16: bool | None) -> str:
+    if fp16:
+        return "fp16"
+    return "bf16" if bf16 else "fp32"
 
 
 def _read_length(args: Arguments) -> Any:
@@ -125,7 +137,7 @@ def _read_schedule(args: Arguments, program: Program, steps: Any) -> None:
     else:
         warmup = _warmup(args, steps, whole=not annealed, by_ratio=program == "trainer-encoder")
         stated = args.value("decay_steps")
-        if not annealed and not releases.at_least("paddle", args.release, "2.8.1"):
+        if not annealed and not EVERY_SCHEDULE_READS_DECAY_STEPS.holds_in(args.release):
             stated = None
         end = stated if isinstance(stated, Unknown) or (stated or 0) > 0 else steps
         if annealed:

@@ -124,8 +124,7 @@ def _read_sharding(args: Arguments) -> None:
         )
         draft.mark(draft.default("sharding group", group), "speed", note)
     if "offload" in words and stage > 1:
-        for key in ("offload.optimizer", "offload.parameters")[: stage - 1]:
-            draft.put(key, "cpu", args.setting("sharding"))
+        common.put_offload(args, stage, "cpu", args.setting("sharding"))
 
 
 def _read_recompute(args: Arguments) -> None:

@@ -14,6 +14,7 @@ from cfgx.checks.rule import Example, Problem, job_rule
 
 if TYPE_CHECKING:
     from cfgx.checks.subjects import Subject
+    from cfgx.schemas.key_types import PlanKey
 
 _CONFIG = '{"train_batch_size": 8, "%s": {"enabled": true}}'
 _EXAMPLE = Example(
@@ -27,7 +28,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     if gpu is None:
         return
 
-    def lacks(key: str, name: str) -> str:
+    def lacks(key: PlanKey, name: str) -> str:
         origin = subject.reading.origins.get(key)
         return (
             f"{(origin and origin.setting) or 'the job'} asks for {name}, which the {gpu.name} does not have"

@@ -10,6 +10,7 @@ from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.rules.common._examples import LAUNCH
 from cfgx.checks.rules.common._products import spelled
 from cfgx.checks.subjects import Subject
+from cfgx.schemas.key_types import PlanKey
 
 _FLAGS = "--lr 1e-4 --micro-batch-size 2 --pipeline-model-parallel-size {}"
 EXAMPLE = Example("run.sh", LAUNCH.format(_FLAGS.format(3)), LAUNCH.format(_FLAGS.format(4)))
@@ -17,7 +18,7 @@ EXAMPLE = Example("run.sh", LAUNCH.format(_FLAGS.format(3)), LAUNCH.format(_FLAG
 
 @job_rule("error", EXAMPLE)
 def check(subject: Subject) -> Iterator[Problem]:
-    degrees = ("parallel.tensor", "parallel.pipeline", "parallel.context")
+    degrees: tuple[PlanKey, ...] = ("parallel.tensor", "parallel.pipeline", "parallel.context")
     for problem in subject.reported("world-not-divisible"):
         message = spelled(subject, problem.message, *degrees)
         yield problem._replace(message=message, position=problem.position or subject.where(*degrees))

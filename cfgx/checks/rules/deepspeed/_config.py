@@ -13,6 +13,8 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.deepspeed._values import as_number, as_switch
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Change, Replace
+from cfgx.frameworks.behaviour import Behaviour
+from cfgx.frameworks.deepspeed import OFFLOAD_NEEDS_DEVICE
 from cfgx.schemas import releases
 from cfgx.schemas.keys import Key, schema
 
@@ -94,7 +96,11 @@ class View:
             elif isinstance(value, Table) and key is not None:
                 self._walk(value, f"{written}{name}.", f"{path}.")
 
+    def holds(self, behaviour: Behaviour) -> bool:
+        return behaviour.holds_in(self.release)
+
     def since(self, release: str) -> bool:
+        """For a release that the key table gives."""
         return releases.at_least(DEEPSPEED, self.release, release)
 
     @cached_property
@@ -208,7 +214,9 @@ class View:
             return "cpu" if old else None
         if OFFLOAD in self.entries and self.entries[OFFLOAD].is_auto:
             return None
-        if self.lacks(f"{OFFLOAD}.device") and (OFFLOAD not in self.entries or self.since("0.5.7")):
+        if self.lacks(f"{OFFLOAD}.device") and (
+            OFFLOAD not in self.entries or self.holds(OFFLOAD_NEEDS_DEVICE)
+        ):
             return "none"
         device = self.text(f"{OFFLOAD}.device")
         return device if device in ("none", "cpu", "nvme") else None

@@ -9,6 +9,7 @@ from cfgx.base.values import Unknown
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.deepspeed._config import DEEPSPEED, Entry, View
 from cfgx.editing.changes import Rename
+from cfgx.frameworks.deepspeed import ADAM_TAKES_FP32_STATES, OPTIMIZER_CLASSES_ARE_KNOWN
 from cfgx.schemas.keys import Key, schema
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ _FILLED_IN = ("params", "model_params", "optimizer")
 
 
 class Built(NamedTuple):
+    """The class that a section builds, and the arguments that it takes."""
+
     label: str
     arguments: dict[str, Key]
     is_torch: bool
@@ -47,13 +50,15 @@ def built_class(view: View, section: str) -> Built | None:
     if own is None or not own.exists_in(view.release) or "free-form" in own.marks:
         return None
     arguments = {key.dest: key for key in schema(DEEPSPEED).arguments(own.name, view.release)}
-    chosen = _chosen_class(view, own.dest) if view.since("0.11.0") else None
+    chosen = _chosen_class(view, own.dest) if view.holds(OPTIMIZER_CLASSES_ARE_KNOWN) else None
     if chosen is None:
         return Built(own.dest, arguments, False)
     built = _from_torch_table(chosen)
     built.arguments.pop("adamw_mode", None)  # the engine passes it itself
     if own.dest.startswith("Adam"):
-        taken = ["torch_adam", "adam_w_mode", *["fp32_optimizer_states"] * view.since("0.19.1")]
+        taken = ["torch_adam", "adam_w_mode"]
+        if view.holds(ADAM_TAKES_FP32_STATES):
+            taken.append("fp32_optimizer_states")
         built.arguments.update({name: arguments[name] for name in taken})
     return built
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs
+from cfgx.frameworks.deepspeed import READS_DISABLED_PRECISION
 
 _CAST = "fp16.auto_cast"
 
@@ -19,7 +20,7 @@ _CAST = "fp16.auto_cast"
     "warning",
     configs({"fp16": {"enabled": False, "auto_cast": True}}, {"fp16": {"enabled": False}}),
     settings=(_CAST, "fp16.enabled"),
-    since="0.17.1",
+    when=READS_DISABLED_PRECISION,
 )
 @on_config
 def check(view: View) -> Iterator[Problem]:

@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import TOTAL, View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs
+from cfgx.frameworks.deepspeed import HAS_AUTOTP_TRAINING
 
 _SIZE = "tensor_parallel.autotp_size"
 _SPLIT = {"tensor_parallel": {"autotp_size": 2}}
 
 
-@job_rule("warning", configs(_SPLIT | {TOTAL: 8}, _SPLIT), settings=(_SIZE, TOTAL), since="0.16.4")
+@job_rule("warning", configs(_SPLIT | {TOTAL: 8}, _SPLIT), settings=(_SIZE, TOTAL), when=HAS_AUTOTP_TRAINING)
 @on_config
 def check(view: View) -> Iterator[Problem]:
     size, total = view.number(_SIZE), view.number(TOTAL)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import View, is_mentioned, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, LOOP, START, UPDATE, scripts, zero
+from cfgx.frameworks.deepspeed import FOLLOWS_PLAIN_BACKWARD
 
 if TYPE_CHECKING:
     from cfgx.translator.deepspeed.script import Script
@@ -42,7 +43,7 @@ def check(view: View, script: Script) -> Iterator[Problem]:
         if call.method != "backward" or call.args or call.name or not script.is_sure(call):
             continue
         hint = "Call engine.backward(loss)."
-        if not view.since("0.18.3"):
+        if not view.holds(FOLLOWS_PLAIN_BACKWARD):
             message = f"loss.backward() skips the scaling and the reduction of engine.backward in {view.name}"
             yield Problem(message, call.position, hint, severity="warning")
         elif scales:

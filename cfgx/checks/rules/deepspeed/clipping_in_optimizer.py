@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import CLIPPING, View, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
-from cfgx.editing.changes import Remove, Rename
+from cfgx.editing.changes import Change, Remove, Rename
 
 _PATH = "optimizer.params.max_grad_norm"
 
@@ -25,11 +25,16 @@ _PATH = "optimizer.params.max_grad_norm"
 @on_config
 def check(view: View) -> Iterator[Problem]:
     if _PATH in view.entries and view.built("optimizer") is not None:
-        agree = view.number(CLIPPING) == view.number(_PATH)
         yield Problem(
             f"{_PATH} is refused: DeepSpeed takes the limit from {CLIPPING}",
             view.where(_PATH),
             f"Move it to the top level as {CLIPPING}.",
-            (Rename(_PATH, CLIPPING),) if view.lacks(CLIPPING) else (Remove(_PATH),) if agree else (),
+            _fix(view),
             view.section_severity,
         )
+
+
+def _fix(view: View) -> tuple[Change, ...]:
+    if view.lacks(CLIPPING):
+        return (Rename(_PATH, CLIPPING),)
+    return (Remove(_PATH),) if view.number(CLIPPING) == view.number(_PATH) else ()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import CLIENT_ARGUMENTS, View, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, START, scripts
+from cfgx.frameworks.deepspeed import CLIENT_SCHEDULER_WINS
 
 if TYPE_CHECKING:
     from cfgx.translator.deepspeed.script import Script
@@ -32,7 +33,8 @@ def check(view: View, script: Script) -> Iterator[Problem]:
             continue
         if view.built(name) is not None:
             message = f"{view.name} builds the config's scheduler section, and drops the script's {argument}"
-            yield Problem(message, script.position, "Remove the section, or upgrade to 0.14.5.")
+            hint = f"Remove the section, or upgrade to {CLIENT_SCHEDULER_WINS.since}."
+            yield Problem(message, script.position, hint)
             continue
         message = f"the {name} section is dead, since the script passes its own {argument}"
         if any(entry.is_auto for entry in view.under(f"{name}.params").values()):

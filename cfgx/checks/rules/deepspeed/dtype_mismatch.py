@@ -11,16 +11,19 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import STAGE, View, on_config
 from cfgx.checks.rules.deepspeed._examples import BF16, configs, zero
+from cfgx.frameworks.deepspeed import CHECKS_PARAMETER_DTYPE, FP32_ACCUMULATION_NEEDS_ZERO, HAS_DATA_TYPES
 
 _GRADIENTS, _PARAMETERS = "data_types.grad_accum_dtype", "data_types.param_dtype"
 _NAMES = {"float16": "fp16", "half": "fp16", "bfloat16": "bf16", "float32": "fp32", "float": "fp32"}
 _KEYS = BF16 | {"data_types": {"grad_accum_dtype": "fp32"}}
 
 
-@job_rule("error", configs(_KEYS, _KEYS | zero(1)), settings=(_GRADIENTS, _PARAMETERS, STAGE), since="0.7.6")
+@job_rule(
+    "error", configs(_KEYS, _KEYS | zero(1)), settings=(_GRADIENTS, _PARAMETERS, STAGE), when=HAS_DATA_TYPES
+)
 @on_config
 def check(view: View) -> Iterator[Problem]:
-    for path, applies in ((_GRADIENTS, view.stage == 0), (_PARAMETERS, view.since("0.19.2"))):
+    for path, applies in ((_GRADIENTS, view.stage == 0), (_PARAMETERS, view.holds(CHECKS_PARAMETER_DTYPE))):
         name = (view.text(path) or "").removeprefix("torch.")
         dtype = _NAMES.get(name, name)
         if not applies or view.dtype in (None, dtype) or dtype not in _NAMES.values():
@@ -30,7 +33,7 @@ def check(view: View) -> Iterator[Problem]:
                 f"{path} is {name}, and the model is {view.dtype}",
                 "Enable that precision, or remove it.",
             )
-        elif (view.dtype, dtype) == ("bf16", "fp32") and not view.since("0.18.3"):
+        elif (view.dtype, dtype) == ("bf16", "fp32") and not view.holds(FP32_ACCUMULATION_NEEDS_ZERO):
             continue
         else:
             message = f"{path} is {name}, and a {view.dtype} model needs {STAGE} 1 or above for that"

@@ -12,6 +12,11 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import OFFLOAD, STAGE, View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import built_class
+from cfgx.frameworks.deepspeed import (
+    HALF_MASTER_WEIGHTS_AT_ANY_STAGE,
+    HAS_HALF_MASTER_WEIGHTS,
+    READS_DISABLED_PRECISION,
+)
 
 _FP16, _BF16, _STATES = (
     "fp16.fp16_master_weights_and_grads",
@@ -25,12 +30,12 @@ _KEYS = {"fp16": {"enabled": True, "fp16_master_weights_and_grads": True}}
     "error",
     configs(_KEYS | zero(2), _KEYS | zero(2, offload_optimizer={"device": "cpu"})),
     settings=(_FP16, _BF16, _STATES, STAGE, OFFLOAD),
-    since="0.5.0",
+    when=HAS_HALF_MASTER_WEIGHTS,
 )
 @on_config
 def check(view: View) -> Iterator[Problem]:
     for path in (_FP16, _BF16, _STATES):
-        is_read = view.since("0.17.1") or view.dtype == "fp16"
+        is_read = view.holds(READS_DISABLED_PRECISION) or view.dtype == "fp16"
         if path in view.entries and is_read and view.on(path) and (need := _need(view, path)):
             yield Problem(
                 f"{view.spelled(path)} needs {need}",
@@ -41,8 +46,9 @@ def check(view: View) -> Iterator[Problem]:
 
 
 def _need(view: View, path: str) -> str | None:
-    if view.stage == 0 or (view.stage in (1, 3) and not view.since("0.18.3")):
-        return f"{STAGE} {'1 or above' if view.since('0.18.3') else 2}"
+    at_any_stage = view.holds(HALF_MASTER_WEIGHTS_AT_ANY_STAGE)
+    if view.stage == 0 or (view.stage in (1, 3) and not at_any_stage):
+        return f"{STAGE} {'1 or above' if at_any_stage else 2}"
     if path == _STATES:
         return _BF16 if view.on(_BF16) is False else None
     if path == _BF16 and view.on(_STATES) is not False and view.offload != "cpu":

@@ -12,10 +12,14 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import STAGE, View, on_config
 from cfgx.checks.rules.deepspeed._examples import BF16, configs, zero
+from cfgx.frameworks.deepspeed import HALF_PRECISION_FAULTY_WITHOUT_ZERO
 
 
 @job_rule(
-    "warning", configs(BF16, BF16 | zero(1)), settings=("fp16.enabled", "bf16.enabled", STAGE), since="0.18.3"
+    "warning",
+    configs(BF16, BF16 | zero(1)),
+    settings=("fp16.enabled", "bf16.enabled", STAGE),
+    when=HALF_PRECISION_FAULTY_WITHOUT_ZERO,
 )
 @on_config
 def check(view: View) -> Iterator[Problem]:

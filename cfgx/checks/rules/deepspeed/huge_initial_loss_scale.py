@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs
+from cfgx.frameworks.deepspeed import HUGE_INITIAL_LOSS_SCALE
 
 _POWER = "fp16.initial_scale_power"
 
@@ -21,7 +22,7 @@ _POWER = "fp16.initial_scale_power"
         {"fp16": {"enabled": True}}, {"fp16": {"enabled": True, "initial_scale_power": 16}}, "deepspeed@0.7.7"
     ),
     settings=(_POWER,),
-    until="0.7.7",
+    when=HUGE_INITIAL_LOSS_SCALE,
 )
 @on_config
 def check(view: View) -> Iterator[Problem]:

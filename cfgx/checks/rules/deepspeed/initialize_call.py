@@ -10,34 +10,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import DEEPSPEED
 from cfgx.checks.rules.deepspeed._examples import ADAMW, START, scripts
 from cfgx.checks.subjects import Subject
-from cfgx.schemas import releases
+from cfgx.frameworks.deepspeed import INITIALIZE_KEYWORDS, REFUSES_TWO_CONFIGS
 
 if TYPE_CHECKING:
     from cfgx.translator.deepspeed.script import Script
-
-_KEYWORDS = {
-    **dict.fromkeys(
-        (
-            "args",
-            "model",
-            "optimizer",
-            "model_parameters",
-            "training_data",
-            "lr_scheduler",
-            "mpu",
-            "dist_init_required",
-            "collate_fn",
-            "config_params",
-        ),
-        "0.3.0",
-    ),
-    "config": "0.3.16",
-    "distributed_port": "0.14.1",
-    "mesh_param": "0.15.0",
-}
 
 
 @job_rule("error", scripts(ADAMW, START.replace(", _, _", ", _"), START))
@@ -45,7 +23,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     script = subject.parts.get("deepspeed_script")
     if script is None:
         return
-    taken = [k for k, first in _KEYWORDS.items() if releases.at_least(DEEPSPEED, subject.release, first)]
+    taken = [name for name, keyword in INITIALIZE_KEYWORDS.items() if keyword.holds_in(subject.release)]
     for name in script.call.kwargs:
         if name not in taken:
             hint = f"It takes {', '.join(taken)}."
@@ -71,7 +49,7 @@ def _config_sources(subject: Subject, script: Script) -> Iterator[Problem]:
         flagged
         and passed
         and isinstance(passed[0], dict | str)
-        and releases.at_least(DEEPSPEED, subject.release, "0.9.0")
+        and REFUSES_TWO_CONFIGS.holds_in(subject.release)
     ):
         message = "deepspeed.initialize gets a config both from config and from args.deepspeed_config"
         yield Problem(message, script.position, "Pass only one.", severity=subject.error_if_pinned)

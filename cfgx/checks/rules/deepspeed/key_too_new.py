@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
+from cfgx.frameworks.deepspeed import KEYS_ARE_NOT_SAMPLED
 
 
 @job_rule("error", configs(zero(3, zero_hpz_partition_size=2), zero(3), "deepspeed@0.9.5"))
 @on_config
 def check(view: View) -> Iterator[Problem]:
-    # A release between two sampled ones may have had the key already.
-    if not view.pinned or (view.since("0.19.6") and not view.since("0.20.3")):
+    if not view.pinned or view.holds(KEYS_ARE_NOT_SAMPLED):
         return
     lacking: list[str] = []
     for path, entry in view.entries.items():

@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import View, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
 from cfgx.checks.rules.deepspeed._sections import is_settled
+from cfgx.frameworks.deepspeed import WARMUP_TYPE_IS_CHOSEN
 
 _TYPE, _STEPS = "scheduler.params.warmup_type", "scheduler.params.warmup_num_steps"
 
@@ -27,7 +28,7 @@ _TYPE, _STEPS = "scheduler.params.warmup_type", "scheduler.params.warmup_num_ste
         "scheduler.params.WarmupDecayLR.warmup_type",
         "scheduler.params.WarmupCosineLR.warmup_type",
     ),
-    since="0.5.7",
+    when=WARMUP_TYPE_IS_CHOSEN,
 )
 @on_config
 def check(view: View) -> Iterator[Problem]:

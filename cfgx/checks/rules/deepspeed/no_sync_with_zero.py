@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import ACCUMULATION, STAGE, View, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, LATEST, START, script, zero
+from cfgx.frameworks.deepspeed import SHARDED_GRADIENTS_REFUSE_NO_SYNC
 
 if TYPE_CHECKING:
     from cfgx.translator.deepspeed.script import Script
@@ -23,7 +24,7 @@ _BODY = START + "with engine.no_sync():\n    engine.backward(engine(torch.ones(4
     "error",
     Example("train.py", script(ADAMW | zero(2), _BODY), script(ADAMW | zero(1), _BODY), LATEST, 2),
     settings=(STAGE,),
-    since="0.16.0",
+    when=SHARDED_GRADIENTS_REFUSE_NO_SYNC,
 )
 @on_script
 def check(view: View, script: Script) -> Iterator[Problem]:

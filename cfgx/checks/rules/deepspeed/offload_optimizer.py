@@ -15,6 +15,7 @@ from cfgx.checks.rules.deepspeed._config import DEEPSPEED, OFFLOAD, ZERO, View, 
 from cfgx.checks.rules.deepspeed._examples import START, scripts, zero
 from cfgx.checks.rules.deepspeed._sections import client_optimizers
 from cfgx.editing.changes import Migrate
+from cfgx.frameworks.deepspeed import OFFLOAD_NEEDS_CPU_OPTIMIZER
 
 if TYPE_CHECKING:
     from cfgx.translator.deepspeed.script import Script
@@ -33,7 +34,7 @@ _PASS = "optimizer = {}(model.parameters(), lr=0.001)\n" + START.replace(
         _PASS.format("deepspeed.ops.adam.DeepSpeedCPUAdam"),
     ),
     settings=(OFFLOAD, _FORCE),
-    since="0.8.3",
+    when=OFFLOAD_NEEDS_CPU_OPTIMIZER,
     fixable=True,
 )
 @on_script

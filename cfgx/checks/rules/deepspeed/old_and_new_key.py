@@ -13,6 +13,7 @@ from cfgx.checks.rules.deepspeed._config import OFFLOAD, ZERO, View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import is_settled
 from cfgx.editing.changes import Remove
+from cfgx.frameworks.deepspeed import REFUSES_OLD_AND_NEW_KEY
 
 _PAIRS = {
     f"{ZERO}.cpu_offload": OFFLOAD,
@@ -27,7 +28,7 @@ _NEW = {"offload_optimizer": {"device": "cpu"}}
     "error",
     configs(zero(2, cpu_offload=True, **_NEW), zero(2, **_NEW)),
     settings=(*_PAIRS, *_PAIRS.values()),
-    since="0.7.0",
+    when=REFUSES_OLD_AND_NEW_KEY,
     fixable=True,
 )
 @on_config

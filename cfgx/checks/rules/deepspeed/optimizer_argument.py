@@ -16,6 +16,7 @@ from cfgx.checks.rules.deepspeed._config import View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, section
 from cfgx.checks.rules.deepspeed._sections import Built, built_class, is_number, is_settled, stray_arguments
 from cfgx.checks.rules.deepspeed._values import as_number
+from cfgx.frameworks.deepspeed import CPU_ADAM_REFUSES_AMSGRAD
 
 _NUMBERS = ("lr", "eps", "weight_decay", "momentum", "alpha")
 
@@ -60,6 +61,6 @@ def _wanted(view: View, built: Built, name: str, value: Any) -> str | None:
             "two numbers from 0 to below 1" if built.is_torch and not all(0 <= b < 1 for b in value) else None
         )
     lacks_amsgrad = built.label.startswith("Fused") or (
-        built.label == "DeepSpeedCPUAdam" and view.since("0.20.3")
+        built.label == "DeepSpeedCPUAdam" and view.holds(CPU_ADAM_REFUSES_AMSGRAD)
     )
     return "false, or torch_adam" if name == "amsgrad" and value and lacks_amsgrad else None

@@ -13,6 +13,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import OFFLOAD, ZERO, View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import is_settled
+from cfgx.frameworks.deepspeed import IGNORES_OLD_PIN_MEMORY
 
 _SWITCHES = {
     "fp16": "enabled",
@@ -73,5 +74,5 @@ def check(view: View) -> Iterator[Problem]:
         if view.stage in (0, 1, 2) and (view.number(path) or 0) > off:
             yield Problem(f"{path} is read only at stage 3", view.where(path), "Use stage 3, or remove it.")
     pinning = f"{ZERO}.cpu_offload_use_pin_memory"
-    if view.on(pinning) and view.since("0.7.0") and view.pinned:
+    if view.on(pinning) and view.holds(IGNORES_OLD_PIN_MEMORY) and view.pinned:
         yield Problem(f"{pinning} is never read", view.where(pinning), f"Use {OFFLOAD}.pin_memory.")

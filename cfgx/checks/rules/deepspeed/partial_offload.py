@@ -11,6 +11,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import OFFLOAD, STAGE, View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import built_class
+from cfgx.frameworks.deepspeed import HAS_PARTIAL_OFFLOAD
 
 _RATIO = f"{OFFLOAD}.ratio"
 _HALF = {"device": "cpu", "ratio": 0.5}
@@ -20,7 +21,7 @@ _HALF = {"device": "cpu", "ratio": 0.5}
     "error",
     configs(zero(2, offload_optimizer=_HALF), zero(3, offload_optimizer=_HALF)),
     settings=(_RATIO, STAGE),
-    since="0.12.3",
+    when=HAS_PARTIAL_OFFLOAD,
 )
 @on_config
 def check(view: View) -> Iterator[Problem]:

@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import ZERO, View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import is_settled
+from cfgx.frameworks.deepspeed import HAS_ALLREDUCE_OP, STAGE_1_REFUSES_PRESCALING
 
 _PRESCALE, _FACTOR, _SCATTER = "prescale_gradients", "gradient_predivide_factor", f"{ZERO}.reduce_scatter"
 
@@ -19,10 +20,10 @@ _PRESCALE, _FACTOR, _SCATTER = "prescale_gradients", "gradient_predivide_factor"
 @job_rule("error", configs(zero(2) | {_PRESCALE: True}, zero(2)), settings=(_PRESCALE, _FACTOR, _SCATTER))
 @on_config
 def check(view: View) -> Iterator[Problem]:
-    lowest = 1 if view.since("0.5.9") and not view.since("0.13.0") else 2
+    lowest = 1 if view.holds(STAGE_1_REFUSES_PRESCALING) else 2
     if (view.stage or 0) < lowest or not view.on(_SCATTER):
         return
-    if view.stage == 2 and view.text("gradient_allreduce_op") != "mean" and view.since("0.20.3"):
+    if view.stage == 2 and view.text("gradient_allreduce_op") != "mean" and view.holds(HAS_ALLREDUCE_OP):
         return
     factor = view.entries.get(_FACTOR)
     for path, is_set in (

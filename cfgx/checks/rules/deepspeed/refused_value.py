@@ -28,6 +28,14 @@ from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import is_number, is_settled
 from cfgx.checks.rules.deepspeed._values import as_number, as_switch, is_whole
 from cfgx.editing.changes import Change, Set
+from cfgx.frameworks.deepspeed import (
+    CHECKS_DYNAMIC_LOSS_SCALE,
+    CHECKS_LOSS_SCALE,
+    CHECKS_POSITIVE_SIZES,
+    CHECKS_PROFILER_SWITCHES,
+    COMMUNICATION_TYPE_IS_SPELLED_BF16,
+    VALIDATES_TYPES_STRICTLY,
+)
 from cfgx.schemas.keys import Key, schema
 
 _ABOVE_ZERO = (f"{ZERO}.reduce_bucket_size", "hybrid_engine.max_out_tokens")
@@ -98,7 +106,7 @@ def _validated(view: View, entry: Entry, key: Key) -> str | None:
     if key.type == "bool":
         return "true or false" if as_switch(value) is None else None
     if key.type == "str":
-        return None if isinstance(value, str) or not view.since("0.15.0") else "text"
+        return None if isinstance(value, str) or not view.holds(VALIDATES_TYPES_STRICTLY) else "text"
     if key.type == "list":
         return None if isinstance(value, list | tuple | set) else "a list"
     if key.type not in ("int", "float"):
@@ -106,22 +114,24 @@ def _validated(view: View, entry: Entry, key: Key) -> str | None:
     number = as_number(value)
     if number is None or (isinstance(value, bool) and _refuses_switch(view, path)):
         return "a number"
-    if key.type == "int" and not is_whole(value) and view.since("0.15.0"):
+    if key.type == "int" and not is_whole(value) and view.holds(VALIDATES_TYPES_STRICTLY):
         return "a whole number"
     return _range(view, path, number)
 
 
 def _refuses_switch(view: View, path: str) -> bool:
-    return view.since("0.19.3") and path in ("fp16.loss_scale", *_SCALE_COUNTS)
+    return view.holds(CHECKS_DYNAMIC_LOSS_SCALE) and path in ("fp16.loss_scale", *_SCALE_COUNTS)
 
 
 def _range(view: View, path: str, number: float) -> str | None:
     if path in _SHARES:
         return None if 0 <= number <= 1 else "a share from 0 to 1"
     is_dynamic = path in _SCALE_COUNTS and view.dtype == "fp16" and view.number("fp16.loss_scale") == 0
-    if (path in _ABOVE_ZERO and view.since("0.20.3")) or (is_dynamic and view.since("0.19.3")):
+    if (path in _ABOVE_ZERO and view.holds(CHECKS_POSITIVE_SIZES)) or (
+        is_dynamic and view.holds(CHECKS_DYNAMIC_LOSS_SCALE)
+    ):
         return None if number > 0 else "a number above 0"
-    if path == "fp16.loss_scale" and view.since("0.18.8"):
+    if path == "fp16.loss_scale" and view.holds(CHECKS_LOSS_SCALE):
         return None if 0 <= number < math.inf else "a finite scale, or 0 for a dynamic one"
     is_size = path.startswith(f"{ZERO}.") and path.endswith(
         ("_size", "_count", "_distance", "_parameters", "_in_cpu", "persistence_threshold")
@@ -140,7 +150,7 @@ def _used_as_it_comes(view: View, entry: Entry) -> str | None:
     if path == "steps_per_print" and view.config.setting(path).role != "inert":
         return None if value is None or (is_number(value) and value != 0) else "a number above 0"
     if path in ("wall_clock_breakdown", "flops_profiler.enabled"):
-        return None if isinstance(value, int) or not view.since("0.5.7") else "true or false"
+        return None if isinstance(value, int) or not view.holds(CHECKS_PROFILER_SWITCHES) else "true or false"
     if path == STAGE:
         return None if is_number(value) and value <= 3 else "one of 0, 1, 2, 3"
     if value is None and (path not in _WORD_KEYS or path in _MAY_BE_NULL):
@@ -151,7 +161,7 @@ def _used_as_it_comes(view: View, entry: Entry) -> str | None:
         return None if str(value).removeprefix("torch.") in _DTYPES else "one of fp32, fp16, bf16"
     words = _WORD_KEYS.get(path, ())
     if path.endswith("communication_data_type"):
-        words = ("fp32", "fp16", "bf16" if view.since("0.14.1") else "bfp16")
+        words = ("fp32", "fp16", "bf16" if view.holds(COMMUNICATION_TYPE_IS_SPELLED_BF16) else "bfp16")
     return f"one of {', '.join(words)}" if words and str(value).lower() not in words else None
 
 

@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import DEEPSPEED, ZERO, Entry, View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs
 from cfgx.editing.changes import Change, Remove, Rename, Set
+from cfgx.frameworks.deepspeed import REFUSES_REMOVED_KEYS
 from cfgx.schemas import releases
 from cfgx.schemas.keys import Key
 
@@ -31,7 +32,7 @@ def check(view: View) -> Iterator[Problem]:
             continue
         gone.append(f"{path}.")
         if "refused" in key.marks:
-            refused = releases.at_least(DEEPSPEED, release, "0.20.3")
+            refused = REFUSES_REMOVED_KEYS.holds_in(release)
         else:
             refused = (
                 view.is_strict(path) or (path.startswith(f"{ZERO}.") and not view.pinned)

@@ -14,8 +14,14 @@ from cfgx.checks.rules.deepspeed._config import View, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
 from cfgx.checks.rules.deepspeed._sections import Built, built_class, is_number, is_settled, stray_arguments
 from cfgx.checks.rules.deepspeed._values import as_number
+from cfgx.frameworks.deepspeed import (
+    CHECKS_CYCLE_STEPS,
+    CHECKS_RANGE_TEST_STEPS,
+    CHECKS_WARMUP_STEPS,
+    WARMUP_PEAK_IS_OPTIMIZER_RATE,
+)
 
-_COUNTS = {"warmup_num_steps": "0.19.3", "lr_range_test_step_size": "0.19.4"}
+_COUNTS = {"warmup_num_steps": CHECKS_WARMUP_STEPS, "lr_range_test_step_size": CHECKS_RANGE_TEST_STEPS}
 _FOR_EACH_GROUP = ("warmup_min_lr", "warmup_max_lr", "cycle_min_lr", "cycle_max_lr", "lr_range_test_min_lr")
 _SIZES = ("total_num_steps", "cos_min_ratio", "warmup_min_ratio")
 _STEPS = {"total_num_steps": 5000, "warmup_type": "linear"}
@@ -53,14 +59,16 @@ def check(view: View) -> Iterator[Problem]:
 
 
 def _wanted(view: View, built: Built, name: str, value: Any) -> str | None:
-    if name in _COUNTS and view.since(_COUNTS[name]):
+    if name in _COUNTS and view.holds(_COUNTS[name]):
         return None if isinstance(value, int) and value > 0 else "a whole number above 0"
     if name == "cycle_first_step_size":
-        return None if (as_number(value) or 0) > 0 or not view.since("0.19.4") else "a number above 0"
+        return (
+            None if (as_number(value) or 0) > 0 or not view.holds(CHECKS_CYCLE_STEPS) else "a number above 0"
+        )
     if name == "warmup_type":
         return '"log" or "linear"' if isinstance(value, list | dict) else None
     if name in _FOR_EACH_GROUP:
-        is_default = value is None and name == "warmup_max_lr" and view.since("0.17.2")
+        is_default = value is None and name == "warmup_max_lr" and view.holds(WARMUP_PEAK_IS_OPTIMIZER_RATE)
         if is_default or (isinstance(value, list | tuple) and value):
             return None
     return "a number" if name in (*_FOR_EACH_GROUP, *_SIZES, *_COUNTS) and not is_number(value) else None

@@ -13,6 +13,7 @@ from cfgx.checks.rules.deepspeed._config import View, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
 from cfgx.checks.rules.deepspeed._sections import client_optimizers
 from cfgx.editing.changes import Set
+from cfgx.frameworks.deepspeed import WARMUP_PEAK_IS_OPTIMIZER_RATE
 
 _PEAK, _RATE = "scheduler.params.warmup_max_lr", "optimizer.params.lr"
 _STEPS = {"total_num_steps": 5000, "warmup_type": "linear"}
@@ -32,11 +33,10 @@ def check(view: View) -> Iterator[Problem]:
     kind = view.built("scheduler")
     if kind not in ("WarmupLR", "WarmupDecayLR"):
         return
-    rates = [call.argument(1, "lr") for call in client_optimizers(view)] if view.script else []
-    rate = view.number(_RATE) if view.built("optimizer") else rates[0] if len(rates) == 1 else None
+    rate = _optimizer_rate(view)
     peak = (
         0.001
-        if view.lacks(_PEAK) and (kind == "WarmupDecayLR" or not view.since("0.17.2"))
+        if view.lacks(_PEAK) and (kind == "WarmupDecayLR" or not view.holds(WARMUP_PEAK_IS_OPTIMIZER_RATE))
         else view.number(_PEAK)
     )
     if (
@@ -46,9 +46,17 @@ def check(view: View) -> Iterator[Problem]:
     ):
         return
     omitted = view.lacks(_PEAK)
+    shown = f"not set, so it is {peak:g}" if omitted else f"{peak:g}"
     yield Problem(
-        f"{_PEAK} is {'not set, so it is ' * omitted}{peak:g}, and replaces the optimizer's lr of {rate:g}",
+        f"{_PEAK} is {shown}, and replaces the optimizer's lr of {rate:g}",
         view.where(_PEAK, "scheduler.type"),
         "Give both the same value.",
         (Set(_PEAK, rate),) if omitted else (),
     )
+
+
+def _optimizer_rate(view: View) -> object:
+    if view.built("optimizer"):
+        return view.number(_RATE)
+    calls = client_optimizers(view) if view.script else []
+    return calls[0].argument(1, "lr") if len(calls) == 1 else None

@@ -13,6 +13,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import STAGE, View, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section, zero
 from cfgx.checks.rules.deepspeed._sections import own_schedulers, torch_class
+from cfgx.frameworks.deepspeed import WRAPS_BF16_OPTIMIZER
 
 
 @job_rule(
@@ -25,9 +26,10 @@ from cfgx.checks.rules.deepspeed._sections import own_schedulers, torch_class
 )
 @on_config
 def check(view: View) -> Iterator[Problem]:
-    wrapper = f"ZeRO stage {view.stage}" if view.stage else view.dtype if view.dtype != "fp32" else None
-    # Several releases left the optimizer bare in bf16.
-    if wrapper is None or (wrapper == "bf16" and not (view.pinned and view.since("0.20.3"))):
+    wrapper = f"ZeRO stage {view.stage}" if view.stage else view.dtype
+    if wrapper in (None, "fp32") or (
+        wrapper == "bf16" and not (view.pinned and view.holds(WRAPS_BF16_OPTIMIZER))
+    ):
         return
     hint = "Use WarmupCosineLR or WarmupDecayLR, or pass lr_scheduler to deepspeed.initialize."
     refusal = f"is torch's, and refuses the optimizer that {wrapper} wraps"

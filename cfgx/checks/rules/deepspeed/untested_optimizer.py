@@ -14,6 +14,7 @@ from cfgx.checks.rules.deepspeed._config import STAGE, View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, section, zero
 from cfgx.checks.rules.deepspeed._sections import client_optimizers, own_class, torch_class
 from cfgx.editing.changes import Set
+from cfgx.frameworks.deepspeed import ZERO_ACCEPTS_ADAGRAD
 
 _ALLOW = "zero_allow_untested_optimizer"
 _SGD = section("optimizer", "SGD", lr=0.1) | zero(1)
@@ -48,7 +49,7 @@ def _is_untested(view: View, label: str, name: str) -> bool:
     if label.startswith(("transformers.", "bitsandbytes.")):
         return True
     if name.endswith("Adagrad"):
-        return not view.since("0.9.2")
+        return not view.holds(ZERO_ACCEPTS_ADAGRAD)
     tested = name in ("Adam", "AdamW", "FusedAdam", "Muon", "MuAdam", "MuAdamW") or name.endswith(
         ("CPUAdam", "Lion")
     )

@@ -13,6 +13,7 @@ from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import STAGE, ZERO, View, is_mentioned, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, START, script, zero
 from cfgx.editing.changes import Set
+from cfgx.frameworks.deepspeed import HAS_GATHER_16BIT_WEIGHTS
 
 if TYPE_CHECKING:
     from cfgx.translator.deepspeed.script import Script
@@ -42,7 +43,7 @@ def check(view: View, script: Script) -> Iterator[Problem]:
         for call in script.engine_calls("save_16bit_model", "save_fp16_model"):
             fix = (
                 (Set(view.spelled(_GATHER), True),)
-                if _OLD not in view.entries and view.since("0.6.0")
+                if _OLD not in view.entries and view.holds(HAS_GATHER_16BIT_WEIGHTS)
                 else ()
             )
             yield Problem(

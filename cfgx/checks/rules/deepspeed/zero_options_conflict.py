@@ -11,6 +11,11 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import CLIPPING, OFFLOAD, STAGE, ZERO, View, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
+from cfgx.frameworks.deepspeed import (
+    MUON_EXCLUDES_REDUCE_SCATTER,
+    NEEDS_EVEN_ALLGATHER_BUCKET,
+    REFUSES_LEGACY_STAGE_1,
+)
 
 _NORM, _SCATTER, _BUCKET = (
     f"{ZERO}.compute_grad_norm",
@@ -51,9 +56,9 @@ def _conflicts(view: View) -> Iterator[tuple[str, str]]:
             yield _NORM, f"needs {STAGE} 1 or 2"
         elif offloads or (view.number(CLIPPING) or 0) > 0:
             yield _NORM, f"excludes {OFFLOAD}" if offloads else f"needs {CLIPPING} 0"
-    if stage and view.on(_LEGACY) and view.since("0.5.9"):
+    if stage and view.on(_LEGACY) and view.holds(REFUSES_LEGACY_STAGE_1):
         yield _LEGACY, "no release after 0.5.8 supports"
-    if stage in (1, 2) and (view.number(_BUCKET) or 0) % 2 == 1 and view.since("0.5.2"):
+    if stage in (1, 2) and (view.number(_BUCKET) or 0) % 2 == 1 and view.holds(NEEDS_EVEN_ALLGATHER_BUCKET):
         yield _BUCKET, "is odd, and must be a multiple of 2"
     if stage == 1 and view.on(_MANAGED) is False and view.on(f"{ZERO}.overlap_comm"):
         yield _MANAGED, f"excludes {ZERO}.overlap_comm at stage 1"
@@ -72,7 +77,11 @@ def _at_stage_3(view: View) -> Iterator[tuple[str, str]]:
         yield _REDUCTION, f"excludes {STAGE} 3"
     if view.on(f"{ZERO}.zero_quantized_gradients") and view.on(_SCATTER) is False:
         yield f"{ZERO}.zero_quantized_gradients", f"needs {_SCATTER}"
-    if (view.built("optimizer") or "").lower() == "muon" and view.on(_SCATTER) and view.since("0.18.9"):
+    if (
+        (view.built("optimizer") or "").lower() == "muon"
+        and view.on(_SCATTER)
+        and view.holds(MUON_EXCLUDES_REDUCE_SCATTER)
+    ):
         yield "optimizer.type", f"needs {_SCATTER} false at stage 3"
     world, size = view.subject.plan.parallel.world, view.number(_GROUP) or 1
     if world and 1 < size < world and world % size:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.paddle._jobs import pretraining
 from cfgx.checks.subjects import Subject
+from cfgx.schemas.plan import Origin
 
 _SETTINGS = ("--min_lr", "--max_lr", "--min_learning_rate", "--learning_rate")
 
@@ -17,11 +18,12 @@ _SETTINGS = ("--min_lr", "--max_lr", "--min_learning_rate", "--learning_rate")
 def check(subject: Subject) -> Iterator[Problem]:
     floor, peak, origins = subject.plan.schedule.min_lr, subject.plan.optimizer.lr, subject.reading.origins
     if floor and peak and floor > peak and subject.job.kind != "python":
-        low, high = (
-            f"{'the default ' * (origins[key].kind == 'default')}{origins[key].setting}"
-            for key in ("schedule.min_lr", "optimizer.lr")
-        )
+        low, high = _named(origins["schedule.min_lr"]), _named(origins["optimizer.lr"])
         message = f"{low} {floor:g} is above {high} {peak:g}, so the rate rises after warm-up"
         yield Problem(
             message, subject.where("schedule.min_lr", "optimizer.lr"), f"Give a floor below {peak:g}."
         )
+
+
+def _named(origin: Origin) -> str | None:
+    return f"the default {origin.setting}" if origin.kind == "default" else origin.setting

@@ -17,6 +17,8 @@ from . import settings
 
 
 class Started(NamedTuple):
+    """A live engine, with the function that runs one optimizer step on it."""
+
     engine: Any
     train_step: Callable[[Iterator[dict[str, Any]]], float | None]
     data_rank: int

@@ -25,6 +25,8 @@ def _exchange(tensors: list[torch.Tensor], group: Any) -> list[Any]:
 
 
 class Probe:
+    """Watches the updates of one engine."""
+
     def __init__(self, engine: Any, names: dict[Any, str]) -> None:
         self._engine = engine
         self._optimizer = engine.optimizer

@@ -104,6 +104,8 @@ def _attend(inputs: Any, attention: Any) -> Any:
 
 
 class Recorder:
+    """Adds each optimizer step to the trace."""
+
     def __init__(self, run: Trace) -> None:
         self.run = run
         self._weights = initial()
@@ -121,7 +123,7 @@ class Recorder:
         """`passes` is the number of forward passes; None in a static graph, which runs no Python."""
         decays = optimizer._apply_decay_param_fun
         self.run.observed.decay = {
-            name: optimizer._weight_decay * decays(parameter.name)
+            name: optimizer._weight_decay if decays(parameter.name) else 0.0
             for name, parameter in model.named_parameters()
         }
         if passes is not None:

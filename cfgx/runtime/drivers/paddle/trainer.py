@@ -126,10 +126,11 @@ def full_size(native: Native) -> tuple[Facts, Any, Callable[[int], None]]:
     micro, passes = args.train_batch_size, args.gradient_accumulation_steps
     tensor, pipeline = max(args.tensor_parallel_degree, 1), max(args.pipeline_parallel_degree, 1)
     facts = Facts(world, data, tensor, pipeline, 1, micro, passes, micro * passes * data)
-    facts.dtype = "fp16" if args.fp16 else "bf16" if args.bf16 else "fp32"
+    if args.fp16 or args.bf16:
+        facts.dtype = "fp16" if args.fp16 else "bf16"
     facts.stage = max((int(each.value[-1]) for each in args.sharding if each.value != "offload"), default=0)
-    whole = args.recompute_granularity == "full"
-    facts.recompute = "none" if not args.recompute else "full" if whole else "selective"
+    mode = "full" if args.recompute_granularity == "full" else "selective"
+    facts.recompute = mode if args.recompute else "none"
     facts.steps = args.max_steps if args.max_steps > 0 else None
     if args.sep_parallel_degree > 1:
         verdict.gap("its sequence is split over several ranks, which did not run")
@@ -147,6 +148,8 @@ def full_size(native: Native) -> tuple[Facts, Any, Callable[[int], None]]:
 
 
 class _Samples(paddle.io.IterableDataset):
+    """The indices of the samples, in order."""
+
     def __init__(self, count: int) -> None:
         self.count = count
 
@@ -155,6 +158,8 @@ class _Samples(paddle.io.IterableDataset):
 
 
 class _Model(Llama):
+    """The tiny model, which also notes the samples that it sees and its losses."""
+
     def __init__(self, run: Trace, recompute: bool) -> None:
         super().__init__(recompute)
         self.run = run
@@ -168,6 +173,8 @@ class _Model(Llama):
 
 
 class _Watch(TrainerCallback):
+    """Records each of the Trainer's steps, and stops it after the last."""
+
     def __init__(self, run: Trace, model: _Model) -> None:
         self.run, self.model, self.recorder = run, model, Recorder(run)
 
