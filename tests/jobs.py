@@ -1,10 +1,10 @@
-"""Jobs held in memory, for tests of any floor."""
+"""Jobs held in memory, for tests of any layer."""
 
 import json
 import textwrap
 
 from cfgx.base.files import Files, Source
-from cfgx.checks.running import check_whole
+from cfgx.checks.running import run_rules
 from cfgx.job.job import Job
 from cfgx.memory import hardware
 from cfgx.translator.read import read_job
@@ -29,7 +29,8 @@ def read(files, **options):
 def found(files, dialect=None, world_size=None, given=None, **machine):
     """What `check` finds in the first of `files`, with the fixes."""
     target = hardware.parse_hardware(**machine) if machine else hardware.Hardware()
-    return check_whole(next(iter(files)), held(files), dialect, world_size, given or {}, target)
+    reading = read(files, dialect=dialect, world_size=world_size, given=given)
+    return run_rules([reading], reading.job.files, target)
 
 
 def checked(files, **options):

@@ -184,8 +184,8 @@ def _gather(checked: list[Checked], comments: Comments, selection: Selection) ->
 
 def _without_idle_names(findings: list[Finding], jobs: int) -> list[Finding]:
     """A `--set` name that one job uses is no mistake in the others."""
-    unused = [finding.message for finding in findings if finding.code == "unused-set"]
-    return [f for f in findings if f.code != "unused-set" or unused.count(f.message) >= jobs]
+    unused = [finding.about for finding in findings if finding.code == "unused-set"]
+    return [f for f in findings if f.code != "unused-set" or unused.count(f.about) >= jobs]
 
 
 def _place(finding: Finding) -> tuple[str, int]:

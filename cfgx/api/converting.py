@@ -12,7 +12,7 @@ from cfgx.api.saving import refuse_overwriting, save
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
 from cfgx.checks.registry import homes
-from cfgx.checks.running import check_reading
+from cfgx.checks.running import run_rules
 from cfgx.memory.hardware import Hardware, parse_hardware
 from cfgx.smoke.results import Verification, not_run
 from cfgx.translator.dialects import parse_target
@@ -209,7 +209,7 @@ def _target_findings(target: Reading, hardware: Hardware, said: list[Finding]) -
     repeats = {finding.code for finding in said} - _PER_FRAMEWORK
     return [
         finding
-        for finding, *_ in check_reading(target, hardware)
+        for finding, *_ in run_rules([target], target.job.files, hardware)
         if finding.severity == "error" or (finding.code in homes() and finding.code not in repeats)
     ]
 

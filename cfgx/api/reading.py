@@ -10,7 +10,8 @@ from dataclasses import replace
 from cfgx.base.files import MAX_FILE_BYTES, Files, decode
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
-from cfgx.checks.running import NO_HARDWARE, check_reading
+from cfgx.checks.guessed_ranks import hardened
+from cfgx.checks.running import NO_HARDWARE, run_rules
 from cfgx.checks.suppression import Comments
 from cfgx.memory.hardware import Hardware
 from cfgx.translator.read import read_job
@@ -35,7 +36,7 @@ def show(
 
     `values` are what `--set` gives, and `model` is a Hugging Face config.json. `-` is standard input.
     """
-    return read_checked(*open_input(path), dialect, world_size, values, model)
+    return read_checked(*open_input(path), dialect, world_size, values, model, needs_ranks=False)
 
 
 def read_pair(
@@ -64,9 +65,12 @@ def read_opened_pair(
             hint = "Give --world-size for another count."
             sides[at].findings.append(Finding("assumed", "info", message, Position(sides[at].path), hint))
     # A name that one side uses is no mistake on the other.
-    unused = [{found.message for found in side.findings if found.code == "unused-set"} for side in sides]
+    unused = [{found.about for found in side.findings if found.code == "unused-set"} for side in sides]
     left, right = (
-        replace(side, findings=[f for f in side.findings if f.message not in unused[0] ^ unused[1]])
+        replace(
+            side,
+            findings=[f for f in side.findings if f.code != "unused-set" or f.about in unused[0] & unused[1]],
+        )
         for side in sides
     )
     return left, right
@@ -87,18 +91,23 @@ def read_checked(
     values: Values,
     model: PathLike | None,
     hardware: Hardware = NO_HARDWARE,
+    *,
+    needs_ranks: bool = True,
 ) -> Reading:
     """The job, with what the rules find in it."""
     model_path = None if model is None else os.fspath(model)
     reading = read_job(
         path, files, dialect=dialect, world_size=world_size, given=as_text(values), model=model_path
     )
-    return with_findings(reading, hardware)
+    return with_findings(reading, hardware, needs_ranks=needs_ranks)
 
 
-def with_findings(reading: Reading, hardware: Hardware = NO_HARDWARE) -> Reading:
+def with_findings(reading: Reading, hardware: Hardware = NO_HARDWARE, *, needs_ranks: bool = True) -> Reading:
+    """The same job, with what the rules find. `needs_ranks` is for a command that works from its layout."""
     comments = Comments(reading.job.files)
-    findings = (each.finding for each in check_reading(reading, hardware))
+    findings = [each.finding for each in run_rules([reading], reading.job.files, hardware)]
+    if needs_ranks:
+        findings = [hardened(finding, reading) for finding in findings]
     # A batch that does not divide stops a conversion, so its reason must show.
     kept = [f for f in findings if not (reading.consistent and comments.silence(f))]
     return replace(reading, findings=kept)

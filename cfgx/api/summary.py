@@ -39,11 +39,8 @@ def shown(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.10g}"
     if isinstance(value, list | tuple):
-        return (
-            "none"
-            if not value
-            else ", ".join(f"({shown(v)})" if isinstance(v, list | tuple) else shown(v) for v in value)
-        )
+        items = [f"({shown(item)})" if isinstance(item, list | tuple) else shown(item) for item in value]
+        return ", ".join(items) if items else "none"
     return "?" if value is None else str(value)
 
 

@@ -10,6 +10,7 @@ from cfgx.api.reading import PathLike, Values, WorldSizes, read_pair
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
 from cfgx.runtime import environment
+from cfgx.schemas.plan import is_plan_key
 from cfgx.smoke.results import Verification, not_run
 from cfgx.translator.reading import Reading
 
@@ -142,7 +143,7 @@ def suspects(verdict: Verification, source: Reading, target: Reading) -> list[st
 
 def _written(reading: Reading, key: str) -> str:
     """The setting behind `key` in the job's own spelling, or those that it is derived from."""
-    origin = reading.origins.get(key)
+    origin = reading.origins.get(key) if is_plan_key(key) else None
     if origin is None or not origin.setting:
         return " and ".join(filter(None, (_written(reading, part) for part in _PARTS.get(key, ()))))
     if origin.position and origin.position.line:

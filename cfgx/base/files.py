@@ -105,7 +105,9 @@ def decoded(data: bytes, path: str) -> tuple[bytes, str, str]:
         (codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8), name)
         for name in ("utf-8", "gb18030", "cp1252", "latin-1")
     ]
-    for mark, encoding in [pair for pair in list(_MARKS.items())[1:] if data.startswith(pair[0])][:1] or unmarked:
+    for mark, encoding in [pair for pair in list(_MARKS.items())[1:] if data.startswith(pair[0])][
+        :1
+    ] or unmarked:
         try:
             text = data[len(mark) :].decode(encoding)
         except UnicodeDecodeError:

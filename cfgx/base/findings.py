@@ -21,7 +21,7 @@ class Finding:
     position: Position | None = None
     hint: str = ""
     about: tuple[str, ...] = field(default=(), compare=False, repr=False)
-    """The settings that it is about, as the job spells them, for code that must not parse `message`."""
+    """The settings that it is about, as the job spells them, or the Plan keys. No code parses `message`."""
 
     def as_warning(self, consequence: str) -> Finding:
         """For an error in a file that the job can be read without."""

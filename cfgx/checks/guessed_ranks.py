@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from cfgx.checks.running import Found
+from cfgx.base.findings import Finding
 from cfgx.translator.reading import Reading
 
 _COUNTS_RANKS = re.compile(
@@ -20,16 +20,21 @@ _ABOUT_RANKS = (
 )
 
 
-def softened(found: list[Found], reading: Reading) -> list[Found]:
-    """`NNODES=${SLURM_NNODES:-1}` is there to be set by the scheduler."""
+def softened(finding: Finding, reading: Reading) -> Finding:
+    """A warning in place of such an error: `NNODES=${SLURM_NNODES:-1}` is there for the scheduler to set."""
     job = reading.job
-    if job.kind != "shell" or job.world_size is not None:
-        return found
+    if finding.code not in _ABOUT_RANKS or job.kind != "shell" or job.world_size is not None:
+        return finding
     name = next(filter(_COUNTS_RANKS.search, job.shell.defaulted), None)
-    return [_soften(each, name) if name and each.finding.code in _ABOUT_RANKS else each for each in found]
+    if name is None:
+        return finding
+    message = f"with ${name} unset, {finding.message}"
+    hint = f"{finding.hint} Give --world-size N to check the size that you run."
+    return replace(finding, severity="warning", message=message, hint=hint)
 
 
-def _soften(found: Found, name: str) -> Found:
-    message = f"with ${name} unset, {found.finding.message}"
-    hint = f"{found.finding.hint} Give --world-size N to check the size that you run."
-    return found._replace(finding=replace(found.finding, severity="warning", message=message, hint=hint))
+def hardened(finding: Finding, reading: Reading) -> Finding:
+    """The error again, for a command that cannot go on with ranks that do not divide, guessed or not."""
+    if reading.consistent or finding.code not in {f.code for f in reading.findings if f.severity == "error"}:
+        return finding
+    return replace(finding, severity="error") if finding.code in _ABOUT_RANKS else finding

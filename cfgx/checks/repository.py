@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError, Finding, internal_error
 from cfgx.base.values import Position
-from cfgx.checks.guessed_ranks import softened
-from cfgx.checks.running import NO_HARDWARE, Earlier, Found, check_job, check_sources, without_vaguer
+from cfgx.checks.running import NO_HARDWARE, Earlier, Found, run_rules
 from cfgx.job.job import LAUNCH_CHOICE, SHELL_SUFFIXES, Job
 from cfgx.memory.hardware import Hardware
 from cfgx.translator.dialects import DIALECTS, Dialect, parse_dialect
@@ -92,16 +91,21 @@ def check_entry(entry: Entry, files: Files, options: Options, earlier: Earlier |
         failure = error
     if entry.root is None and readings and _lacks_config(readings[0]):
         readings = list(_launched_from_beside(entry, files, options)) or readings
-    found = [each for reading in readings for each in softened(check_job(reading, options.hardware), reading)]
-    found = [each for each in found if each.finding.code != "several-launches" or len(readings) == 1]
-    paths = {entry.path, *(path for reading in readings for path in reading.job.files.opened)}
-    found += check_sources(sorted(paths), files, options.dialect, readings, entry.root, earlier)
+    found = run_rules(
+        readings,
+        files,
+        options.hardware,
+        entry=entry.path,
+        dialect=options.dialect,
+        root=entry.root,
+        earlier=earlier,
+    )
     if failure is not None and entry.root is not None:
         if failure.finding.code not in _NO_JOB and _speaks_of_training(entry, files, options):
             where, message = failure.finding.position or Position(entry.path), failure.finding.message
             found.append(Found(Finding("not-checked", "warning", message, where, failure.finding.hint)))
         failure = None
-    return Checked(entry, without_vaguer(found), readings, failure)
+    return Checked(entry, found, readings, failure)
 
 
 def _speaks_of_training(entry: Entry, files: Files, options: Options) -> bool:

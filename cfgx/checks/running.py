@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
+from cfgx.checks.guessed_ranks import softened
 from cfgx.checks.notices import NOTICES
 from cfgx.checks.registry import COMMON, rules_in
 from cfgx.checks.rule import Problem, Rule
@@ -20,7 +21,6 @@ from cfgx.job.pins import find_pin
 from cfgx.memory.hardware import Hardware
 from cfgx.schemas import releases
 from cfgx.translator.dialects import DIALECTS, parse_dialect
-from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
 
 NO_HARDWARE = Hardware()
@@ -28,6 +28,8 @@ _GENERAL = ("unknown-setting", "invalid-value", "ignored-setting")
 
 
 class Found(NamedTuple):
+    """A finding, with the changes that would fix it."""
+
     finding: Finding
     fix: tuple[Change, ...] = ()
     reading: Reading | None = None
@@ -38,26 +40,35 @@ Earlier = dict[tuple[object, ...], list[Found]]
 """What the file rules found in files that several jobs import."""
 
 
-def check_whole(
-    path: str,
+def run_rules(
+    readings: Sequence[Reading],
     files: Files,
-    dialect: str | None,
-    world_size: int | None,
-    given: Mapping[str, str],
-    hardware: Hardware,
+    hardware: Hardware = NO_HARDWARE,
+    *,
+    entry: str | None = None,
+    dialect: str | None = None,
+    root: str | None = None,
+    earlier: Earlier | None = None,
 ) -> list[Found]:
-    reading = read_job(path, files, dialect=dialect, world_size=world_size, given=given)
-    return check_reading(reading, hardware)
+    """What the rules find in the jobs of one file, and in the files that those read.
+
+    `entry` is that file, which gets the file rules even if it holds no job. `dialect` is what `--from`
+    gave, and `root` a folder above whose pinned releases hold.
+    """
+    found = [
+        each._replace(finding=softened(each.finding, reading))
+        for reading in readings
+        for each in check_job(reading, hardware)
+        if each.finding.code != "several-launches" or len(readings) == 1
+    ]
+    paths = {path for reading in readings for path in reading.job.files.opened}
+    if entry is not None:
+        paths.add(entry)
+    found += _check_sources(sorted(paths), files, dialect, readings, root, earlier)
+    return _without_vaguer(found)
 
 
-def check_reading(reading: Reading, hardware: Hardware = NO_HARDWARE) -> list[Found]:
-    """The job's rules, and the file rules on each of its files."""
-    files = reading.job.files
-    found = check_job(reading, hardware) + check_sources(sorted(files.opened), files, None, [reading], None)
-    return without_vaguer(found)
-
-
-def without_vaguer(found: list[Found]) -> list[Found]:
+def _without_vaguer(found: list[Found]) -> list[Found]:
     """Drop a general warning on a setting where another rule says what exactly comes of it."""
     exact = [each.finding for each in found if each.finding.code not in _GENERAL]
 
@@ -92,13 +103,13 @@ def _carried(reading: Reading) -> dict[str, str | None]:
     }
 
 
-def check_sources(
+def _check_sources(
     paths: Iterable[str],
     files: Files,
     dialect: str | None,
     readings: Sequence[Reading],
     root: str | None,
-    earlier: Earlier | None = None,
+    earlier: Earlier | None,
 ) -> list[Found]:
     """The file rules of the jobs' frameworks, and of each framework that a file names."""
     earlier = {} if earlier is None else earlier

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cfgx.cli import options, reports
-from cfgx.cli.screen import Screen
+from cfgx.cli.screen import Screen, counted
 from cfgx.cli.terminal import COULD_NOT_RUN, DIFFERS, FINE, Terminal
 
 if TYPE_CHECKING:
@@ -130,9 +130,6 @@ def _annotation(finding: "Finding") -> str:
 
 
 def _summary(result: "Check") -> str:
-    def counted(count: int, noun: str) -> str:
-        return f"{count} {noun}{'s' * (count != 1)}"
-
     severities = Counter(finding.severity for finding in result.findings)
     found = [counted(severities[name], name) for name in ("error", "warning") if severities[name]]
     parts = [f"Checked {counted(len(result.jobs), 'job')}: {' and '.join(found) or 'nothing found'}."]

@@ -7,7 +7,7 @@ import typer
 from cfgx.base.findings import CfgxError
 from cfgx.cli import options, reports
 from cfgx.cli.options import Format
-from cfgx.cli.screen import Screen
+from cfgx.cli.screen import Screen, counted
 from cfgx.cli.terminal import DIFFERS, FINE, Terminal
 
 if TYPE_CHECKING:
@@ -80,8 +80,8 @@ def _print(screen: Screen, result: "Codemod") -> None:
     if result.written:
         for path in result.files:
             screen.line(f"wrote {path}")
-    else:
-        reports.print_patch(screen, result.patch + b"\n" * bool(result.rewritten))
+    elif result.rewritten:
+        reports.print_patch(screen, result.patch + b"\n")
     reports.print_findings(screen, result.findings)
     if result.verification["status"] == "passed":
         screen.line(f"Before and after train the same: {result.verification['summary']}.")
@@ -91,10 +91,9 @@ def _print(screen: Screen, result: "Codemod") -> None:
 def _summary(result: "Codemod") -> str:
     if not result.rewritten and not result.left:
         return "Nothing to change."
-    count = len(result.rewritten)
-    files = f"{count} file{'s' * (count != 1)} {'changed' if result.written else 'would change'}"
-    left = f", {result.left} left for a manual step" * bool(result.left)
-    advice = " Give --write to apply it." * (not result.written and result.verification["status"] != "failed")
-    return (
-        f"{result.migrated} job{'s' * (result.migrated != 1)} migrated{left}; {files}.{advice * bool(count)}"
-    )
+    left = f", {result.left} left for a manual step" if result.left else ""
+    files = f"{counted(len(result.rewritten), 'file')} {'changed' if result.written else 'would change'}"
+    summary = f"{counted(result.migrated, 'job')} migrated{left}; {files}."
+    if result.rewritten and not result.written and result.verification["status"] != "failed":
+        return f"{summary} Give --write to apply it."
+    return summary

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from cfgx.smoke.results import Verification
 
 app = typer.Typer(
-    help="Move training jobs between Megatron, DeepSpeed and ColossalAI without changing what they train.",
+    help="Move training jobs between Megatron, DeepSpeed, ColossalAI and the Hugging Face Trainer without "
+    "changing what they train.",
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -71,7 +71,7 @@ def _print_entry(screen: Screen, entry: "Entry") -> None:
     screen.table(
         ["", ""],
         [
-            [(fact.label * (not at), "dim"), line.replace("`", "")]
+            [(fact.label if at == 0 else "", "dim"), line.replace("`", "")]
             for fact in entry.facts
             for at, line in enumerate(fact.lines)
         ],

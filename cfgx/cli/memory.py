@@ -7,7 +7,7 @@ import typer
 
 from cfgx.cli import options, reports
 from cfgx.cli.options import Format
-from cfgx.cli.screen import Cell, Screen
+from cfgx.cli.screen import Cell, Screen, counted
 from cfgx.cli.terminal import DIFFERS, FINE, Terminal
 from cfgx.memory.hardware import amount, count
 
@@ -54,7 +54,7 @@ def memory(
 def _print(screen: Screen, report: "MemoryReport") -> None:
     found, hardware, plan = report.estimate, report.hardware, report.reading.plan
     size = f"{count(found.parameters)} parameters"
-    ranks = f"{plan.parallel.world} rank{'s' * (plan.parallel.world != 1)}"
+    ranks = counted(plan.parallel.world, "rank")
     _wrap(screen, f"{report.reading.path}: {size}, {plan.precision.dtype}, {ranks}; {found.layout}")
     room = hardware.gpu.memory if hardware.gpu else None
     whose = f" (stage {found.stages.index(found.fullest)}, the fullest)" if found.stages[1:] else ""

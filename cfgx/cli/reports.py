@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cfgx.api.converting import Conversion
     from cfgx.base.findings import Finding
     from cfgx.runtime.environment import Environment
+    from cfgx.schemas.key_types import PlanKey
     from cfgx.schemas.plan import Origin
     from cfgx.smoke.results import Verification
     from cfgx.translator.ledger import Row
@@ -106,22 +107,28 @@ def _origin(origin: Origin, path: str) -> str:
     from cfgx.translator.write import option_for
 
     position = origin.position
-    where = (
-        ""
-        if position is None or not position.line
-        else f"line {position.line}"
-        if position.path == path
-        else str(position)
-    )
+    if position is None or not position.line:
+        where = ""
+    elif position.path == path:
+        where = f"line {position.line}"
+    else:
+        where = str(position)
     if origin.kind == "unknown":
-        return (
-            f"{origin.detail}{f' ({where})' if where else ''}; give "
-            f"{' '.join(map(option_for, origin.inputs))}"
-        )
+        cause = f"{origin.detail} ({where})" if where else origin.detail
+        return f"{cause}; give {' '.join(map(option_for, origin.inputs))}"
     return ", ".join(filter(None, (origin.setting, where, origin.detail)))
 
 
+def _waits_for_steps(job: Reading, key: PlanKey | None) -> bool:
+    """Whether `key` is unknown only because the job counts epochs, so that a number of steps gives it."""
+    if key is None or job.plan.run.epochs is None or not job.is_unknown("run.steps"):
+        return False
+    return job.is_unknown(key) and job.origins[key].detail == job.origins["run.steps"].detail
+
+
 def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> None:
+    from cfgx.translator.dialects import DIALECTS
+
     source, target = conversion.source, conversion.target
     if target is None:
         print_findings(screen, conversion.findings)
@@ -154,15 +161,15 @@ def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> N
             ", ".join(required.name for required in conversion.inputs),
         )
         if keys := [required.key for required in conversion.inputs if required.key]:
-            model = ", or --model FILE" * any(key.startswith("model.") for key in keys)
-            given = f"--set {keys[0]}=VALUE" + " and so on" * (len(keys) > 1)
-            if all("--set run.steps" in required.reason for required in conversion.inputs):
+            model = ", or --model FILE" if any(key.startswith("model.") for key in keys) else ""
+            given = f"--set {keys[0]}=VALUE" + (" and so on" if len(keys) > 1 else "")
+            if all(_waits_for_steps(source, required.key) for required in conversion.inputs):
                 given = "--set run.steps=N"
             screen.line((f"  To have cfgx fill that in, give {given}{model}.", "dim"))
     screen.line()
     screen.line("Wrote ", ", ".join(conversion.files))
-    if target.dialect == "colossalai":
-        screen.line(("This is Booster code; for a gpc.config, convert to colossalai-gpc.", "dim"))
+    if note := DIALECTS[target.dialect].written_note:
+        screen.line((note, "dim"))
     print_verification(screen, conversion.verification, verbose)
     refused = [
         row.setting for row in conversion.ledger if row.fate == "changed" and row not in conversion.allowed

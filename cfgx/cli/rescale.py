@@ -8,12 +8,19 @@ from cfgx.cli import options, reports
 from cfgx.cli.options import Format
 from cfgx.cli.screen import Cell, Screen
 from cfgx.cli.terminal import DIFFERS, FINE, Terminal
+from cfgx.schemas.key_types import PlanKey
 
 if TYPE_CHECKING:
     from cfgx.api.rescaling import Rescaling
     from cfgx.translator.reading import Reading
 
-_ALWAYS = ("parallel.world", "parallel.data", "batch.micro", "batch.accumulation", "batch.global")
+_ALWAYS: tuple[PlanKey, ...] = (
+    "parallel.world",
+    "parallel.data",
+    "batch.micro",
+    "batch.accumulation",
+    "batch.global",
+)
 
 
 def rescale(
@@ -66,8 +73,8 @@ def _print(screen: Screen, result: "Rescaling") -> None:
         reports.print_findings(screen, result.findings)
         screen.line("Nothing was changed.")
         return
-    if not result.written:
-        reports.print_patch(screen, result.patch + b"\n" * bool(result.files))
+    if result.files and not result.written:
+        reports.print_patch(screen, result.patch + b"\n")
     old, new = result.before.plan, result.after.plan
     moved = [key for key in KEYS if weight(key) == "layout" and old.get(key) != new.get(key)]
     rows: list[list[Cell]] = [
@@ -79,16 +86,15 @@ def _print(screen: Screen, result: "Rescaling") -> None:
     reports.print_findings(screen, result.findings)
     names = ", ".join(result.files)
     if not result.ok:
-        screen.line(
-            "Nothing was changed." + " The diff is a start; `git apply` takes it." * bool(result.files)
-        )
+        advice = " The diff is a start; `git apply` takes it." if result.files else ""
+        screen.line(f"Nothing was changed.{advice}")
     elif not result.files:
         screen.line("No file needs to change.")
     else:
         screen.line(f"Wrote {names}." if result.written else f"Give --write to change {names}.")
 
 
-def _value(reading: "Reading", key: str) -> str:
+def _value(reading: "Reading", key: PlanKey) -> str:
     value = reading.plan.get(key)
     if value is None:
         return "?" if key in _ALWAYS or reading.is_unknown(key) else "-"

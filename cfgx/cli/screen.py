@@ -65,3 +65,7 @@ class Screen:
 def _parts(cell: Cell) -> tuple[str, str]:
     text, style = (cell, "") if isinstance(cell, str) else cell
     return "".join(character if character.isprintable() else " " for character in text), style
+
+
+def counted(count: int | None, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -15,7 +15,17 @@ if TYPE_CHECKING:
     from cfgx.translator.output import Output
 
 
+class Hosting(NamedTuple):
+    """A dialect's jobs may run on another dialect's engine, and then hold that one's config."""
+
+    engine: str
+    reason: str
+    """Why such a job cannot be read as a plain job of the engine's dialect."""
+
+
 class Dialect(NamedTuple):
+    """One framework's way to write a job. Its code is found by `folder`, in each package that has some."""
+
     name: str
     title: str
     folder: str
@@ -25,8 +35,11 @@ class Dialect(NamedTuple):
     """False for a dialect that is a source only."""
     engines: tuple[str, ...] = ()
     """What the user may have a written job run on."""
-    on_deepspeed: str = ""
-    """Why a job of this dialect that runs on DeepSpeed cannot be read as a plain DeepSpeed job."""
+    hosts: Hosting | None = None
+    names_distribution: bool = False
+    """Whether this name stands for any dialect of its distribution, and detection chooses among them."""
+    written_note: str = ""
+    """What `convert` adds after it has written this dialect."""
     on_torch: bool = True
     """False where torchrun cannot start the ranks."""
 
@@ -48,17 +61,34 @@ DIALECTS = {
     dialect.name: dialect
     for dialect in (
         Dialect(
-            *("megatron", "Megatron", "megatron", "megatron-core"),
+            "megatron",
+            "Megatron",
+            "megatron",
+            "megatron-core",
             # Its flags overrule the JSON's optimizer and schedule, and decide the parallel layout.
-            on_deepspeed="this is a Megatron-DeepSpeed job, whose flags count as much as its JSON",
+            hosts=Hosting(
+                "deepspeed", "this is a Megatron-DeepSpeed job, whose flags count as much as its JSON"
+            ),
         ),
         Dialect("deepspeed", "DeepSpeed", "deepspeed", "deepspeed"),
-        Dialect("colossalai", "ColossalAI", "colossalai", "colossalai"),
+        Dialect(
+            "colossalai",
+            "ColossalAI",
+            "colossalai",
+            "colossalai",
+            names_distribution=True,
+            written_note="This is Booster code; for a gpc.config, convert to colossalai-gpc.",
+        ),
         Dialect("colossalai-gpc", "ColossalAI's legacy engine", "gpc", "colossalai"),
         Dialect(
-            *("huggingface", "Hugging Face Trainer", "huggingface", "transformers"),
+            "huggingface",
+            "Hugging Face Trainer",
+            "huggingface",
+            "transformers",
             engines=("deepspeed", "fsdp2"),
-            on_deepspeed="this is a Hugging Face Trainer job, whose arguments complete its JSON",
+            hosts=Hosting(
+                "deepspeed", "this is a Hugging Face Trainer job, whose arguments complete its JSON"
+            ),
         ),
         Dialect("paddle", "Paddle", "paddle", "paddlenlp", writes=False, on_torch=False),
     )

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from cfgx.base.findings import CfgxError, Finding, Severity
 from cfgx.base.values import Position, Unknown
+from cfgx.models.architecture import Architecture
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import KEYS, Origin, Plan
 from cfgx.schemas.plan_keys import WORLD_SIZE_INPUT
@@ -28,6 +29,8 @@ class Draft:
         self.releases: dict[str, str | None] = {}
         """The release of each distribution that the job runs on, where it is pinned or inferred."""
         self.plan = Plan.model_construct()
+        self.architecture = Architecture()
+        """What the job's flags and its config.json say of the model. The Plan's keys win over it."""
         self.origins: dict[PlanKey, Origin] = {}
         self.settings: dict[str, Setting] = {}
         self.findings: list[Finding] = []
@@ -132,9 +135,16 @@ class Draft:
         self.mark(self.state(name, value, position), "training", note)
         self.report("warning", code, note, position, hint, about=(name,))
 
-    def assume(self, message: str, position: Position | None = None, hint: str = "") -> None:
-        """Print an assumption that affects training."""
-        self.report("info", "assumed", message, position, hint)
+    def assume(
+        self,
+        message: str,
+        position: Position | None = None,
+        hint: str = "",
+        *,
+        about: tuple[PlanKey, ...] = (),
+    ) -> None:
+        """Print an assumption that affects training. `about` are the keys that rest on it."""
+        self.report("info", "assumed", message, position, hint, about=about)
 
     def _origin(self, main: Setting | None, how: str) -> Origin:
         if main is None:

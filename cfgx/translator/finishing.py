@@ -64,6 +64,7 @@ def finish(draft: Draft, job: Job, found: DialectJob | dict[str, Any]) -> Readin
         draft.release,
         job.source.path,
         draft.plan,
+        draft.architecture,
         origins,
         settings,
         draft.findings,

@@ -55,7 +55,7 @@ def read_job(
     job.request = {"dialect": dialect, "world_size": world_size, "given": given, "model": model}
     chosen = detected or _dialect_of(job, named)
     draft = Draft(chosen.name, given, world_size)
-    if named is not None and named.distribution != chosen.distribution:  # the release is DeepSpeed's
+    if named is not None and named.distribution != chosen.distribution:  # the release is the engine's
         draft.releases[named.distribution], job.release = job.release, None
     if job.release is None and (pin := find_pin(files, job.folder, chosen.distribution, root)):
         job.release = pin.release
@@ -63,8 +63,10 @@ def read_job(
     draft.release = job.release
     if torch := find_pin(files, job.folder, "torch", root):
         draft.releases["torch"] = torch.release
-    if chosen.on_deepspeed and (engine := find_pin(files, job.folder, "deepspeed", root)):
-        draft.releases["deepspeed"] = draft.releases.get("deepspeed") or engine.release
+    if chosen.hosts is not None:
+        engine = DIALECTS[chosen.hosts.engine].distribution
+        if not draft.releases.get(engine) and (pin := find_pin(files, job.folder, engine, root)):
+            draft.releases[engine] = pin.release
     job.model = _model_config(job, model)
     found = chosen.read(job, draft)
     _read_model(job.model, draft)
@@ -93,8 +95,7 @@ def _read_file(path: str, files: Files) -> Source:
 def _dialect_of(job: Job, named: Dialect | None) -> Dialect:
     if named is not None:
         named = _corrected(job, named)
-    # A gpc.config is ColossalAI too.
-    if named is not None and named.name != "colossalai":
+    if named is not None and not named.names_distribution:
         return named
     candidates = [d for d in DIALECTS.values() if named is None or d.distribution == named.distribution]
     score, best = max(((d.detect(job), d) for d in candidates), key=lambda scored: scored[0])
@@ -116,13 +117,14 @@ def _corrected(job: Job, named: Dialect) -> Dialect:
         if other is not None:
             message = f"this is a {other.name} job, not a {named.name} one"
             raise CfgxError("wrong-dialect", message, position, f"Name {other.name} as the source.")
-    elif named.name == "deepspeed" and job.kind != "json":
-        host = next((d for d in DIALECTS.values() if d.on_deepspeed and d.detect(job) >= _SURE), None)
-        if host is None or (job.kind == "python" and named.detect(job) > host.detect(job)):
-            return named
-        message = f"{host.on_deepspeed}, so it is read as {host.name}"
-        job.findings.append(Finding("read-as", "info", message, position))
-        return host
+    elif job.kind != "json":
+        for host in DIALECTS.values():
+            if host.hosts and host.hosts.engine == named.name and host.detect(job) >= _SURE:
+                if job.kind == "python" and named.detect(job) > host.detect(job):
+                    return named
+                message = f"{host.hosts.reason}, so it is read as {host.name}"
+                job.findings.append(Finding("read-as", "info", message, position))
+                return host
     return named
 
 
@@ -185,4 +187,4 @@ def _report_unused(job: Job, draft: Draft) -> None:
             message = f"--set {name} has no effect: the job never uses that name"
             if "." in name and name.partition(".")[0] in {key.partition(".")[0] for key in KEYS}:
                 raise CfgxError("invalid-option", f"--set {name}: the Plan has no such key", hint=hint)
-            draft.report("warning", "unused-set", message, Position(job.source.path), hint)
+            draft.report("warning", "unused-set", message, Position(job.source.path), hint, about=(name,))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
+from cfgx.models.architecture import Architecture
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Origin, Plan
 
@@ -93,6 +94,8 @@ class Reading:
     release: str | None
     path: str
     plan: Plan
+    architecture: Architecture = field(repr=False)
+    """What the job's flags and its config.json say of the model. The Plan's keys win over it."""
     origins: dict[PlanKey, Origin]
     settings: list[Setting]
     findings: list[Finding]

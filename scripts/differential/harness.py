@@ -21,9 +21,9 @@ from typing import Any, NamedTuple
 
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
-from cfgx.checks.running import check_whole
-from cfgx.memory.hardware import Hardware
+from cfgx.checks.running import run_rules
 from cfgx.schemas import releases
+from cfgx.translator.read import read_job
 
 
 class Case(NamedTuple):
@@ -122,8 +122,8 @@ def ask_cfgx(suite: Suite, case: Case) -> Verdict:
     pinned = dialect if "@" in dialect else f"{dialect}@{releases.latest(dialect)}"
     files = Files(case.files, disk=False)
     try:
-        found = check_whole(next(iter(case.files)), files, pinned, case.world_size, {}, Hardware())
-        findings = [each.finding for each in found]
+        reading = read_job(next(iter(case.files)), files, dialect=pinned, world_size=case.world_size)
+        findings = [each.finding for each in run_rules([reading], files)]
     except CfgxError as error:
         findings = [error.finding]
     errors = [f"{finding.code}: {finding.message}" for finding in findings if finding.severity == "error"]

@@ -3,19 +3,19 @@ import json
 import pytest
 
 import cfgx
-from cfgx.checks import repository
+from cfgx.checks import repository, running
 from cfgx.cli.running import run
 
 
-@pytest.fixture(params=["check_job", "_rank"])
+@pytest.fixture(params=[(running, "check_job"), (repository, "_rank")], ids=["checking", "ranking"])
 def broken(request, tmp_path, monkeypatch):
     """Two jobs with an error each, of which the first makes cfgx fail."""
     monkeypatch.chdir(tmp_path)
     for name in ("a.json", "b.json"):
         (tmp_path / name).write_text('{"train_batch_size": 8, "zero_optimization": {"stage": 7}}')
-    real = getattr(repository, request.param)
+    real = getattr(*request.param)
     monkeypatch.setattr(
-        repository, request.param, lambda job, *rest: 1 / 0 if "a.json" in job.path else real(job, *rest)
+        *request.param, lambda job, *rest: 1 / 0 if "a.json" in job.path else real(job, *rest)
     )
 
 

@@ -136,6 +136,15 @@ def test_ranks_that_the_scheduler_may_set_give_no_error(tmp_path, nodes, options
     findings = cfgx.check(tmp_path, select=["world-not-divisible"], **options).findings
     assert [finding.severity for finding in findings] == [severity]
 
+    job = tmp_path / "run.sh"
+    assert [f for f in cfgx.show(job, **options).findings if f.code == "world-not-divisible"] == findings
+
+    # Nothing can be written for ranks that do not divide, whoever chose them.
+    conversion = cfgx.convert(job, "deepspeed", output=tmp_path / "out", verify=False, **options)
+    stops = [(f.severity, f.message) for f in conversion.findings if f.code == "world-not-divisible"]
+    assert stops == [("error", findings[0].message)]
+    assert not conversion.ok and not conversion.files and not cfgx.diff(job, job, **options).ok
+
 
 def test_a_fork_may_keep_a_spelling_that_megatron_dropped():
     job = {
