@@ -6,7 +6,9 @@ import json
 import shutil
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
+import cfgx.models
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
 from cfgx.runtime.drivers.protocol import BUNDLE_FILE, Miniature, Native, Result, load_result
@@ -15,6 +17,9 @@ from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.options import Options, prepared
 from cfgx.smoke.results import Verification
 
+VERSION = 1
+"""Of the bundle's file and its traces. Raise it when an earlier cfgx would misread them."""
+_MODELS_FOLDER = Path(cfgx.models.__file__).parent
 _COMPANIONS = ("ds_config.json", "config.py")
 _README = """\
 # A cfgx smoke run
@@ -47,11 +52,12 @@ def write_bundle(
             raise CfgxError("output-exists", "the folder is not empty", Position(str(folder)), hint)
         for name in ("drivers", "traces", "source", "target"):
             shutil.rmtree(folder / name, ignore_errors=True)
-        shutil.copytree(DRIVERS_FOLDER, folder / "drivers", ignore=shutil.ignore_patterns("__pycache__"))
+        for package, name in ((DRIVERS_FOLDER, "drivers"), (_MODELS_FOLDER, "drivers/models")):
+            shutil.copytree(package, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
         natives = zip(("source", "target"), prepared(source, target, options), strict=True)
         sides = {name: _with_own_files(native, folder, name) for name, native in natives}
         (folder / "README.md").write_text(_README)
-        settings = {"sides": sides, "timeout": options.timeout, "device": options.device}
+        settings = {"version": VERSION, "sides": sides, "timeout": options.timeout, "device": options.device}
         (folder / BUNDLE_FILE).write_text(json.dumps(settings, indent=2) + "\n")
     except OSError as error:
         hint = "Name a folder that can be written."
@@ -74,7 +80,7 @@ def compare_bundle(folder: str | Path, allow: Collection[str] = ()) -> Verificat
     """Judge the traces that the bundle's two runs left. Nothing in the folder is run."""
     folder = Path(folder)
     try:
-        natives = json.loads((folder / BUNDLE_FILE).read_text())["sides"]
+        natives = _read_settings(folder)["sides"]
         source, target = (_read_side(folder, name, natives[name]) for name in ("source", "target"))
         verdict = judge(source, target, allow)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
@@ -83,6 +89,15 @@ def compare_bundle(folder: str | Path, allow: Collection[str] = ()) -> Verificat
         raise CfgxError("bad-bundle", message, Position(str(folder)), hint) from error
     verdict.logs = str(folder / "traces")
     return verdict
+
+
+def _read_settings(folder: Path) -> dict[str, Any]:
+    settings: dict[str, Any] = json.loads((folder / BUNDLE_FILE).read_text())
+    version = settings.get("version", 1)
+    if version != VERSION:
+        message = f"the bundle is of version {version!r}, and this cfgx reads version {VERSION}"
+        raise CfgxError("bad-bundle", message, Position(str(folder / BUNDLE_FILE)), "Upgrade cfgx.")
+    return settings
 
 
 def _read_side(folder: Path, name: str, native: Native) -> Side:

@@ -1,3 +1,4 @@
+import json
 import shutil
 import socket
 import subprocess
@@ -5,6 +6,7 @@ import subprocess
 import pytest
 
 from cfgx.base.findings import CfgxError
+from cfgx.runtime.drivers.protocol import BUNDLE_FILE
 from cfgx.smoke.bundle import compare_bundle, is_bundle, write_bundle
 from cfgx.smoke.options import Options
 from tests.smoke.jobs import REFERENCE, module
@@ -47,3 +49,12 @@ def test_only_a_bundle_is_replaced_and_only_by_force(tmp_path):
     for folder, force in ((tmp_path / "bundle", False), (tmp_path, True)):
         with pytest.raises(CfgxError, match="not empty"):
             write_bundle(REFERENCE, REFERENCE, folder, force=force)
+
+
+def test_a_bundle_of_a_later_version_is_refused_by_its_version(tmp_path):
+    write_bundle(REFERENCE, REFERENCE, tmp_path)
+    assert json.loads((tmp_path / BUNDLE_FILE).read_text())["version"] == 1
+    (tmp_path / BUNDLE_FILE).write_text('{"version": 2, "jobs": []}')
+    with pytest.raises(CfgxError, match="of version 2, and this cfgx reads version 1") as caught:
+        compare_bundle(tmp_path)
+    assert caught.value.finding.hint == "Upgrade cfgx."
