@@ -12,6 +12,7 @@ from cfgx.translator.draft import Draft
 
 if TYPE_CHECKING:
     from cfgx.job.job import Job
+    from cfgx.translator.pytorch.module import WrittenModule
 
 FILE = "entry.py"
 MICRO_BATCH_MEAN = '''
@@ -53,11 +54,23 @@ def class_code(methods: list[str]) -> str:
     return _HEAD + "\n" + "\n\n".join(textwrap.indent(method.strip("\n"), "    ") for method in methods)
 
 
+def render_entry(module: WrittenModule, methods: list[str]) -> str:
+    for name in ("os", "runpy", "sys", "transformers"):
+        module.imports(name)
+    if COUPLED_ADAM in methods:
+        module.imports("torch")
+    if SCHEDULER in methods:
+        module.imports("torch.optim.lr_scheduler", "LambdaLR")
+    module.block(class_code(methods))
+    module.block(MAIN)
+    return module.render(leftovers=False)
+
+
 def is_entry(source: Source | None) -> bool:
     return source is not None and _HEAD in source.text and "runpy.run_path(" in source.text
 
 
-class Entry:
+class TrainerEntry:
     def __init__(self, job: Job, source: Source) -> None:
         self.source = source
         self.run = job.python(source)
@@ -119,3 +132,6 @@ class Entry:
             setting = draft.state(f"Trainer.{name}()", True, Position(self.source.path, node.lineno))
             draft.mark(setting, "unknown", "a method of your own, which is not read")
         return has_one
+
+
+Entry = TrainerEntry

@@ -11,7 +11,7 @@ from cfgx.translator.output import Output
 from cfgx.translator.pytorch.module import Module
 
 
-class Entry:
+class MegatronEntry:
     def __init__(self, output: Output) -> None:
         self.module = Module(
             output, "Runs a Megatron program with what its flags cannot say: entry.py PROGRAM FLAGS"
@@ -43,3 +43,6 @@ class Entry:
         module.block(f"def patch():\n{textwrap.indent(body, '    ')}")
         module.block(entry_code.MAIN)
         return module.render(leftovers=False)
+
+
+Entry = MegatronEntry

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import textwrap
 from typing import Any
 
+from cfgx.codegen.literals import literal as literal
+from cfgx.codegen.literals import number as number
+from cfgx.codegen.literals import whole as whole
 from cfgx.translator.ledger import comment, leftover_comments
 from cfgx.translator.output import Output
 
@@ -15,7 +17,7 @@ _STANDARD_LIBRARY = frozenset(
 _LINE_WIDTH = 100
 
 
-class Module:
+class WrittenModule:
     def __init__(self, output: Output, docstring: str) -> None:
         self.output = output
         self.docstring = docstring
@@ -67,6 +69,12 @@ class Module:
         self.output.exact(key, name)
         return self.constant(name, value, remark)
 
+    def required(self, name: str, kind: str, remark: str) -> str:
+        """A constant that is read from the environment variable `name`."""
+        self.imports("os")
+        read = f'os.environ["{name}"]'
+        return self.assign(name, f"{read}.split()" if kind == "words" else f"{kind}({read})", remark)
+
     def block(self, code: str) -> None:
         """A function or another top-level statement."""
         self._blocks.append(textwrap.dedent(code).strip("\n"))
@@ -89,30 +97,4 @@ class Module:
         ]
 
 
-def literal(value: Any) -> str:
-    """Python's spelling of a plain value, as a person would type it."""
-    if isinstance(value, str):
-        return json.dumps(value) if value.isascii() else ascii(value)
-    if isinstance(value, float):
-        return number(value)
-    if isinstance(value, list):
-        return f"[{', '.join(map(literal, value))}]"
-    if isinstance(value, tuple):
-        return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"
-    return repr(value)
-
-
-def number(value: float) -> str:
-    """A float without the noise of earlier arithmetic: 1.5e-4, not 0.00015000000000000001."""
-    rounded = float(f"{value:.15g}")
-    if not 0 < abs(rounded) < 1e-2:
-        return repr(rounded)
-    digits, exponent = f"{rounded:.14e}".split("e")
-    return f"{digits.rstrip('0').rstrip('.')}e{int(exponent)}"
-
-
-def whole(value: float) -> float:
-    """`value` as an int where it is one."""
-    return round(value) if abs(value - round(value)) < 1e-9 else value
+Module = WrittenModule
