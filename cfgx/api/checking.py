@@ -21,6 +21,8 @@ from cfgx.translator.dialects import parse_dialect
 
 @dataclass
 class Check:
+    """What `check` found, and what its fixes change."""
+
     findings: list[Finding] = field(default_factory=list)
     """What is left, by file and line."""
     jobs: list[str] = field(default_factory=list)
@@ -77,10 +79,39 @@ def check(
     diff: bool = False,
     keep_going: bool = False,
 ) -> Check:
-    """Run the rules on the jobs in these files and folders. `[tool.cfgx]` fills what is not given.
+    """Find what would crash a job, or silently change what it trains.
 
-    `fix` writes the safe fixes; `diff` only works them out. With `keep_going`, a fault in cfgx itself
-    is not raised: its file becomes one of `unread`, and the others are checked.
+    The nearest `[tool.cfgx]` table fills in the options that are not given.
+
+    Args:
+        *paths: Files and folders, or `-` for standard input. By default the working folder.
+        dialect: The job's dialect, with a release if you like, as in `deepspeed@0.14.4`. By default it is
+            detected.
+        world_size: The number of all ranks, in place of the launcher's own count.
+        values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
+        model: A Transformers `config.json`, or its folder, for a job that does not state its model.
+        gpu: The GPU that the job must fit, such as `a100-80g`.
+        host_memory: The memory of one node, such as `512GB`.
+        parameters: The model's parameter count, such as `7B`, where its shape is not known.
+        select: Only these rules: codes, patterns with `*`, or dialects.
+        ignore: Not these rules.
+        exclude: Patterns, as in `.gitignore`, for files to leave out.
+        strict: A warning makes `ok` False too.
+        fix: Write the safe fixes.
+        diff: Work the fixes out, as `patch`, and write nothing.
+        keep_going: If cfgx itself fails on a file, list it as `unread` and check the others.
+
+    Returns:
+        The `findings`, by file and line, the `jobs` that were read, and the files that stayed `unread`.
+
+    Raises:
+        CfgxError: An option or `[tool.cfgx]` is invalid, or a fix cannot be written.
+
+    Example:
+        >>> import cfgx
+        >>> result = cfgx.check("examples/stories/2-offload-optimizer")
+        >>> result.ok, [finding.code for finding in result.findings if finding.severity == "error"]
+        (False, ['offload-optimizer'])
     """
     named = list(dict.fromkeys(os.path.normpath(os.fspath(path)) for path in paths)) or ["."]
     if "-" in named and (fix or diff):

@@ -24,6 +24,8 @@ PathLike = str | os.PathLike[str]
 
 @dataclass
 class Codemod:
+    """What `codemod` changes in a repository, and what it leaves."""
+
     root: str
     rewritten: list[Rewritten] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -71,9 +73,34 @@ def codemod(
     verify_command: str | None = None,
     progress: Callable[[str], None] = lambda message: None,
 ) -> Codemod:
-    """Migrate the jobs under the folder `path`, or the job that the file `path` is part of.
+    """Rewrite the training code of a repository for another framework, or for a later release of its own.
 
-    With `verify_command`, nothing is written unless it trains the same before and after.
+    Args:
+        path: A folder, for all the jobs under it, or one file of a job.
+        source: The dialect to move from, with a release if you like.
+        target: The dialect to move to.
+        write: Change the files.
+        configs: Config files that the scripts load at run time, where no launch script names them.
+        exclude: Patterns, as in `.gitignore`, for files to leave out.
+        world_size: The number of all ranks, in place of the launcher's own count.
+        values: Values for the jobs' variables and arguments, as `--set` gives them.
+        verify_command: A shell command that trains briefly. It is run before and after the edit, and nothing
+            is written unless both runs train the same.
+        progress: Is called with a line of text as each slow stage starts.
+
+    Returns:
+        The edit as `patch`, and the counts of jobs `migrated` and `left`. A job that cannot keep its training
+        the same is left as it was, with a TODO and a finding.
+
+    Raises:
+        CfgxError: The path does not exist, there is no codemod for this direction, or a file cannot be
+            written.
+
+    Example:
+        >>> import cfgx
+        >>> result = cfgx.codemod("examples/deepspeed", "deepspeed", "colossalai")
+        >>> result.migrated, result.left, b"Booster" in result.patch
+        (1, 0, True)
     """
     path = os.path.normpath(path)
     (old, old_release), (new, new_release) = parse_dialect(source), parse_dialect(target)

@@ -14,6 +14,8 @@ from cfgx.translator.reading import Reading
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two jobs, and where they differ."""
+
     left: Reading
     right: Reading
     differences: list[Difference]
@@ -66,7 +68,29 @@ def diff(
     world_size: WorldSizes = None,
     values: Values = None,
 ) -> Comparison:
-    """Where two jobs differ, in any dialects."""
+    """Compare two jobs, in any dialects, from their text alone.
+
+    Args:
+        left: One job's launch script, config, train script or folder.
+        right: The other job's.
+        dialects: The dialect of each job, or None to detect it.
+        world_size: The number of all ranks, for both jobs or for each. A job that states none takes the
+            other's.
+        values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
+
+    Returns:
+        The `differences`, and `same_training`: True, False, or None where something that affects training is
+        unknown.
+
+    Raises:
+        CfgxError: One of the jobs cannot be read, or an option is invalid.
+
+    Example:
+        >>> import cfgx
+        >>> story = "examples/stories/1-megatron-to-gpc"
+        >>> cfgx.diff(f"{story}/megatron.sh", f"{story}/hand_port.py").same_training
+        False
+    """
     return compare_readings(*read_pair((left, right), dialects, world_size, values))
 
 

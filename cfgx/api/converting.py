@@ -28,6 +28,8 @@ _PER_FRAMEWORK = {"gpu-memory", "host-memory"}
 
 @dataclass
 class Conversion:
+    """What `convert` wrote, what became of each setting, and the verdict on it."""
+
     source: Reading
     target: Reading | None = None
     """The written files, read back. None where the source is inconsistent, so that nothing was written."""
@@ -86,10 +88,47 @@ def convert(
     target_python: PathLike | None = None,
     progress: Callable[[str], None] = lambda message: None,
 ) -> Conversion:
-    """Translate the job at `path` into the folder `output`, by default `cfgx-out/TARGET`.
+    """Write a job for another framework, and compare the two in a smoke run.
 
-    `engine` is `deepspeed` or `fsdp2`, for a `huggingface` target.
-    With `verify` None the smoke run takes place if the frameworks are installed; True installs them.
+    Args:
+        path: A launch script, a config, a train script, a folder that holds one job, or `-` for standard
+            input.
+        target: The dialect to write, with a release if you like.
+        dialect: The job's dialect, with a release if you like, as in `deepspeed@0.14.4`. By default it is
+            detected.
+        output: The folder to write to, by default `cfgx-out/TARGET`.
+        engine: What a `huggingface` target runs on: `deepspeed` or `fsdp2`.
+        world_size: The number of all ranks, in place of the launcher's own count.
+        to_world_size: Rescale the job to this many ranks on the way.
+        values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
+        model: A Transformers `config.json`, or its folder, for a job that does not state its model.
+        gpu: The GPU that the job must fit, such as `a100-80g`.
+        host_memory: The memory of one node, such as `512GB`.
+        parameters: The model's parameter count, such as `7B`, where its shape is not known.
+        allow: Settings or Plan keys whose difference in training is accepted.
+        force: Replace files that exist.
+        verify: True installs the frameworks and accepts only a pass, False skips the smoke run, and None runs
+            it if they are installed.
+        execute: Let the smoke run import a `train_setup.py` that was edited or written by hand.
+        source_python: An interpreter that has the source's framework, in place of cfgx's own environment.
+        target_python: The same for the target.
+        progress: Is called with a line of text as each slow stage starts.
+
+    Returns:
+        The written `files`, a `ledger` row for each setting, the `inputs` that the output still needs, and
+        the `verification`. The files are written even where training would differ; `ok` is then False.
+
+    Raises:
+        CfgxError: The job cannot be read, its batch size, precision or sharding is unknown (`needs` lists
+            what to give), or a file exists or cannot be written. Nothing was written.
+
+    Example:
+        >>> import cfgx
+        >>> port = cfgx.convert("examples/megatron", "deepspeed", output="port", verify=False)
+        >>> "port/ds_config.json" in port.files, port.target.plan.batch.global_
+        (True, 1024)
+        >>> [row.target for row in port.ledger if row.setting == "--clip-grad"]
+        ['gradient_clipping']
     """
     name = parse_target(target)[0].name
     folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)

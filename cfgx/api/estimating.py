@@ -17,6 +17,8 @@ _SHOWN = ("gpu-memory", "host-memory", "gpu-lacks-precision", "model-conflict", 
 
 
 class MemoryReport(NamedTuple):
+    """What a job needs in memory, against the hardware that was given."""
+
     reading: Reading
     hardware: Hardware
     estimate: Estimate
@@ -59,7 +61,32 @@ def estimate_memory(
     world_size: int | None = None,
     values: Values = None,
 ) -> MemoryReport:
-    """The bytes that the job at `path` needs on each GPU and each node. Nothing in it is executed."""
+    """Estimate the bytes that a job needs on each GPU and each node. Nothing in it is executed.
+
+    Args:
+        path: A launch script, a config, a train script, a folder that holds one job, or `-` for standard
+            input.
+        gpu: The GPU that the job must fit, such as `a100-80g`.
+        host_memory: The memory of one node, such as `512GB`.
+        parameters: The model's parameter count, such as `7B`, where its shape is not known.
+        model: A Transformers `config.json`, or its folder, for a job that does not state its model.
+        dialect: The job's dialect, with a release if you like, as in `deepspeed@0.14.4`. By default it is
+            detected.
+        world_size: The number of all ranks, in place of the launcher's own count.
+        values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
+
+    Returns:
+        The `estimate`; and, given hardware, whether it `fits` and the `remedies` that would make it.
+
+    Raises:
+        CfgxError: The job cannot be read, its layout or its model's size is unknown, or the hardware is not
+            known.
+
+    Example:
+        >>> import cfgx
+        >>> cfgx.estimate_memory("examples/megatron", gpu="a100-80g").fits
+        True
+    """
     hardware = parse_hardware(gpu, host_memory, parameters)
     return estimate_opened(*open_input(path), hardware, dialect, world_size, values, model)
 

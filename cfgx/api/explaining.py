@@ -12,6 +12,8 @@ from cfgx.reference.lookup import find
 
 @dataclass(frozen=True)
 class Explanation:
+    """The reference's entries for a name."""
+
     name: str
     matches: list[Entry]
     """The closest first, and never empty."""
@@ -21,9 +23,23 @@ class Explanation:
 
 
 def explain(name: str, dialect: str | None = None) -> Explanation:
-    """Look up a key in any spelling, a Plan key, a code that cfgx prints, or a codemod's direction.
+    """Look something up in the reference.
 
-    `dialect`, with a release if you like, narrows the keys. A near miss raises CfgxError with suggestions.
+    Args:
+        name: A key in any spelling, a Plan key, a code that cfgx prints, or a codemod's direction.
+        dialect: Only this dialect's keys, with a release if you like.
+
+    Returns:
+        The entries that match, the closest first.
+
+    Raises:
+        CfgxError: Nothing has that name. The hint suggests names that are close.
+
+    Example:
+        >>> import cfgx
+        >>> match = cfgx.explain("--global-batch-size").matches[0].to_json()
+        >>> match["dialect"], match["name"]
+        ('megatron', '--global-batch-size')
     """
     return Explanation(name, find(name, dialect))
 

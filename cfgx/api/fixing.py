@@ -18,6 +18,8 @@ _MOST_FIXES = 200
 
 
 class Fixer:
+    """Collects the edited texts of all the fixes that hold."""
+
     def __init__(self, files: Files, options: Options, wanted: Callable[[Finding], bool]) -> None:
         self._files, self._options, self._wanted = files, options, wanted
         self.texts: dict[str, str] = {}

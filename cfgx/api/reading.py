@@ -32,9 +32,31 @@ def show(
     values: Values = None,
     model: PathLike | None = None,
 ) -> Reading:
-    """The job at `path` as it will really run. Nothing in it is executed.
+    """Read a job as it will really run, with its framework's defaults filled in. Nothing in it is executed.
 
-    `values` are what `--set` gives, and `model` is a Hugging Face config.json. `-` is standard input.
+    Args:
+        path: A launch script, a config, a train script, a folder that holds one job, or `-` for standard
+            input.
+        dialect: The job's dialect, with a release if you like, as in `deepspeed@0.14.4`. By default it is
+            detected.
+        world_size: The number of all ranks, in place of the launcher's own count.
+        values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
+        model: A Transformers `config.json`, or its folder, for a job that does not state its model.
+
+    Returns:
+        The job's `plan`, the `origins` of its values, and the `findings` of the rules. What cannot be known
+        is None in the plan, and its origin says which input would give it.
+
+    Raises:
+        CfgxError: The path holds no job or several, a file cannot be read, or an option is invalid.
+
+    Example:
+        >>> import cfgx
+        >>> job = cfgx.show("examples/megatron", world_size=64)
+        >>> job.dialect, job.plan.batch.global_, job.plan.batch.accumulation
+        ('megatron', 1024, 16)
+        >>> job.origins["batch.global"].setting
+        '--global-batch-size'
     """
     return read_checked(*open_input(path), dialect, world_size, values, model, needs_ranks=False)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from cfgx.api.reading import STANDARD_INPUT, PathLike, Values, open_input, read_checked, with_findings
 from cfgx.base import writing
+from cfgx.base.files import to_bytes
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.memory.hardware import parse_hardware
 from cfgx.rescaling.layouts import nearest
@@ -17,6 +18,8 @@ from cfgx.translator.reading import Reading
 
 @dataclass
 class Rescaling:
+    """A job before and after `rescale`, and the edit between them."""
+
     before: Reading
     after: Reading | None = None
     """The edited files, read back. None where the job cannot be rescaled, so that nothing changes."""
@@ -73,10 +76,36 @@ def rescale(
     parameters: str | None = None,
     write: bool = False,
 ) -> Rescaling:
-    """Edit the job at `path` for `to_world_size` ranks, keeping its global batch and its schedule.
+    """Edit a job for another number of ranks, keeping its global batch and its learning-rate schedule.
 
-    Given `gpu` or `host_memory`, it is also made to fit. The files change only with `write`, and
-    only if the result is `ok`.
+    Given `gpu` or `host_memory`, the job is also made to fit.
+
+    Args:
+        path: A launch script, a config, a train script, a folder that holds one job, or `-` for standard
+            input.
+        to_world_size: The new number of all ranks.
+        dialect: The job's dialect, with a release if you like, as in `deepspeed@0.14.4`. By default it is
+            detected.
+        world_size: The number of ranks that it runs on now, where the job does not say.
+        values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
+        model: A Transformers `config.json`, or its folder, for a job that does not state its model.
+        gpu: The GPU that the job must fit, such as `a100-80g`.
+        host_memory: The memory of one node, such as `512GB`.
+        parameters: The model's parameter count, such as `7B`, where its shape is not known.
+        write: Change the files, if the result is `ok`.
+
+    Returns:
+        The job `before` and `after`, and the edit as `patch`. Where no layout divides, `after` is None and
+        `nearest` lists world sizes that work.
+
+    Raises:
+        CfgxError: The job cannot be read, its batch size or layout is unknown, or a file cannot be written.
+
+    Example:
+        >>> import cfgx
+        >>> result = cfgx.rescale("examples/megatron", 16)
+        >>> result.before.plan.batch.accumulation, result.after.plan.batch.accumulation, result.written
+        (32, 64, False)
     """
     hardware = parse_hardware(gpu, host_memory, parameters)
     if write and os.fspath(path) == "-":
@@ -92,7 +121,7 @@ def rescale(
     result.findings += _relevant(before, result.after)
     result.launch = outcome.shape._asdict() | {"values": outcome.given}
     result.rewritten = [
-        writing.Rewritten(name, before.job.source.text.encode(), text.encode())
+        writing.Rewritten(name, to_bytes(before.job.source.text), to_bytes(text))
         if name == STANDARD_INPUT
         else writing.rewritten(name, text)
         for name, text in outcome.texts.items()

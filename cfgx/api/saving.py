@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
-from cfgx.base.writing import Rewritten, write
+from cfgx.base.writing import Rewritten, new_file_bytes, write
 
 
 def refuse_overwriting(paths: list[str], source: str | None, force: bool) -> None:
@@ -42,12 +42,7 @@ def refuse_overwriting(paths: list[str], source: str | None, force: bool) -> Non
 
 
 def save(texts: Mapping[str, str]) -> None:
-    write(
-        [
-            Rewritten(path, _contents(path), text.encode(errors="backslashreplace"))
-            for path, text in texts.items()
-        ]
-    )
+    write([Rewritten(path, _contents(path), new_file_bytes(path, text)) for path, text in texts.items()])
 
 
 def _contents(path: str) -> bytes | None:

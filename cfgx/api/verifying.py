@@ -40,9 +40,34 @@ def verify(
     target_python: PathLike | None = None,
     progress: Progress = lambda message: None,
 ) -> Verification:
-    """Run both jobs in miniature on the real frameworks, which are installed first if need be.
+    """Compare two jobs by a short run on the real frameworks, which are installed first if need be.
 
-    With no `target`, `source` is a bundle that has been run, and its traces are compared.
+    Args:
+        source: One job's launch script, config, train script or folder; or a bundle that has been run.
+        target: The other job's. Leave it out for a bundle, whose traces are then compared.
+        dialects: The dialect of each job, or None to detect it.
+        world_size: The number of all ranks, for both jobs or for each. A job that states none takes the
+            other's.
+        values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
+        allow: Settings or Plan keys whose difference in training is accepted.
+        execute: Let the smoke run import a `train_setup.py` that was edited or written by hand.
+        source_python: An interpreter that has the source's framework, in place of cfgx's own environment.
+        target_python: The same for the target.
+        progress: Is called with a line of text as each slow stage starts.
+
+    Returns:
+        The `status` (`passed`, `partial`, `failed` or `not-run`), the `differences`, and the `gaps`: what
+        could not be compared.
+
+    Raises:
+        CfgxError: A job cannot be read, its batch size, precision or sharding is unknown, a framework cannot
+            be installed, or the bundle is damaged or has not been run.
+
+    Example:
+        >>> import cfgx
+        >>> story = "examples/stories/1-megatron-to-gpc"
+        >>> cfgx.verify(f"{story}/megatron.sh", f"{story}/hand_port.py").status
+        'failed'
     """
     if target is None:
         from cfgx.smoke.bundle import compare_bundle, is_bundle

@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 
 class Subject:
+    """A whole job, as a rule on jobs is given it."""
+
     def __init__(self, reading: Reading, hardware: Hardware) -> None:
         self.reading = reading
         self.hardware = hardware
@@ -63,7 +65,7 @@ class Subject:
 
 
 class Text:
-    """`release` is the pinned release of the rule's framework, or None."""
+    """One file, as a rule on files is given it. `release` is the pin of the rule's framework, or None."""
 
     def __init__(self, source: Source, files: Files) -> None:
         self.source = source
@@ -77,14 +79,9 @@ class Text:
     @cached_property
     def tree(self) -> ast.Module:
         """Empty where the file is not Python that this interpreter can parse."""
-        import ast
-        import warnings
+        from cfgx.syntax.python_parser import parse_python_or_empty
 
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.parse(self.source.text)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return ast.Module([], [])
+        return parse_python_or_empty(self.source.text)
 
     def at(self, line: int) -> Position:
         return Position(self.source.path, line)

@@ -6,6 +6,7 @@ Users' own text is printed as text, never as control codes.
 from __future__ import annotations
 
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -64,6 +65,7 @@ class Screen:
 
 def _parts(cell: Cell) -> tuple[str, str]:
     text, style = (cell, "") if isinstance(cell, str) else cell
+    text = re.sub("[\ud800-\udfff]", "\ufffd", text)  # bytes of the job that are not UTF-8
     return "".join(character if character.isprintable() else " " for character in text), style
 
 

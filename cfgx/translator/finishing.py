@@ -13,6 +13,7 @@ from cfgx.schemas.plan_keys import NEUTRAL
 from cfgx.translator.arithmetic import solve_batch
 from cfgx.translator.draft import Draft
 from cfgx.translator.reading import DialectJob, Reading, Role, Setting
+from cfgx.translator.strays import StraySetting
 
 # What a choice brings with it. These matter where the choice came from `--set`.
 _NEEDS: dict[PlanKey, dict[str, tuple[PlanKey, ...]]] = {
@@ -102,6 +103,7 @@ def _classify(draft: Draft, setting: Setting) -> None:
         suggestion = table.suggest(setting.schema_key)
         hint = f"Did you mean {suggestion}?" if suggestion else "If it affects training, port it by hand."
         message = f"{setting.name} is not a setting of {setting.schema}"
+        setting.stray = StraySetting(suggestion)
         draft.mark(setting, "unknown", f"not a setting of {setting.schema}")
         draft.report("warning", "unknown-setting", message, setting.position, hint, about=(setting.name,))
     else:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-import textwrap
 from typing import Any, NamedTuple
 
 from cfgx.base.values import Position, Unknown
+from cfgx.codegen.comments import comment as comment
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import NEUTRAL, weight
 from cfgx.translator.output import Fate, Outcome, Output
 from cfgx.translator.reading import Setting
 
 _WORST_FIRST: tuple[Fate, ...] = ("changed", "unknown", "manual", "equivalent", "exact", "inert")
-_COMMENT_WIDTH = 100
 _MAX_SHOWN_DEPTH = 8
 
 
@@ -148,15 +147,6 @@ def leftover_comments(output: Output) -> list[str]:
             text = row.setting if row.value is True else f"{row.setting} {shown_value(row.value)}"
             lines += comment(text if row.routine else f"{text}: {row.note}", indent="  ")
     return lines[1:]
-
-
-def comment(text: str, indent: str = "") -> list[str]:
-    """`text` as comment lines of shell or Python, whatever characters it holds."""
-    flat = "".join(character if character.isprintable() else " " for character in text)
-    first = f"# {indent}"
-    return textwrap.wrap(
-        flat, _COMMENT_WIDTH, initial_indent=first, subsequent_indent=first + indent, break_on_hyphens=False
-    )
 
 
 def shown_value(value: Any) -> str:

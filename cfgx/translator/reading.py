@@ -15,6 +15,7 @@ from cfgx.schemas.plan import Origin, Plan
 
 if TYPE_CHECKING:
     from cfgx.job.job import Job
+    from cfgx.translator.strays import StraySetting
 
 # What a setting does where the Plan has no key for it.
 Role = Literal["inert", "unknown", "default", "training", "model", "data", "speed", "outside"]
@@ -33,6 +34,7 @@ class Setting:
         "schema_key",
         "spelling",
         "stated",
+        "stray",
         "topic",
         "value",
     )
@@ -53,6 +55,8 @@ class Setting:
         self.role: Role | None = None
         self.note = ""
         """A sentence for the ledger."""
+        self.stray: StraySetting | None = None
+        """Set where the framework has no such setting, which may be a fork's or the train script's own."""
         self.topic = ""
         """What it belongs to, in a word such as `logging`, where it has a role and no note."""
 
