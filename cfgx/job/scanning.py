@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from pathspec import GitIgnoreSpec
 
+from cfgx.base.files import to_text
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
 
@@ -42,7 +43,7 @@ def scan(root: str, exclude: Sequence[str] = ()) -> Iterator[str]:
             is_folder = entry.is_dir(follow_symlinks=False)
             if entry.name in _NEVER or not (is_folder or entry.is_file(follow_symlinks=False)):
                 continue
-            full = absolute + entry.name + "/" * is_folder
+            full = absolute + entry.name + ("/" if is_folder else "")
             if _ignored(full, rules) or (exclude and excluded.match_file(full[len(top) :])):
                 continue
             if is_folder:
@@ -85,8 +86,8 @@ def _inherited(top: str) -> Rules:
 
 def _read(folder: str, name: str) -> Rules:
     try:
-        with open(folder + name, encoding="utf-8-sig", errors="replace") as stream:
-            lines = stream.read().splitlines()
+        with open(folder + name, "rb") as stream:
+            lines = to_text(stream.read(), "utf-8-sig").splitlines()
     except OSError:
         return ()
     return ((folder, GitIgnoreSpec.from_lines(filter(_is_pattern, lines))),)

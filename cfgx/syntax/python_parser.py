@@ -5,15 +5,27 @@ from __future__ import annotations
 import ast
 import warnings
 
+from cfgx.base.files import masked, unmasked
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
+
+
+def python_tree(text: str, path: str = "<text>") -> ast.Module:
+    """As `ast.parse`, with its errors, but silent, and for text with bytes that are not UTF-8 too."""
+    plain = masked(text)
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(plain, path)
+    if plain != text:
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                node.value = unmasked(node.value)
+    return tree
 
 
 def parse_python(text: str, path: str = "<text>") -> ast.Module:
     """The tree of `text`. Raises CfgxError, with the line, where Python itself would refuse it."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text, path)
+        return python_tree(text, path)
     except SyntaxError as error:
         raise CfgxError(
             "python-syntax",
@@ -36,3 +48,11 @@ def parse_python_or_empty(text: str) -> ast.Module:
         return parse_python(text)
     except CfgxError:
         return ast.Module([], [])
+
+
+def parse_expression(text: str) -> ast.expr | None:
+    """The tree of `text`, or None where it is not one expression."""
+    match parse_python_or_empty(text).body:
+        case [ast.Expr(expression)]:
+            return expression
+    return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from cfgx.base.files import Source
+from cfgx.base.files import Source, masked, unmasked
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Table
 
@@ -35,14 +35,15 @@ def load_value(source: Source) -> Any:
     import yaml
 
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    text = parseable(source.text)
     try:
         # The composer recurses, in C too, so measure the depth on the flat events first.
         depth = 0
-        for count, event in enumerate(yaml.parse(source.text, loader)):
+        for count, event in enumerate(yaml.parse(text, loader)):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             start = event.start_mark
             _check_limits(depth, count, Position(source.path, start.line + 1 if start else 0))
-        root = yaml.compose(source.text, loader)
+        root = yaml.compose(text, loader)
     except (yaml.YAMLError, UnicodeError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
@@ -52,7 +53,15 @@ def load_value(source: Source) -> Any:
             Position(source.path, mark.line + 1 if mark else 0),
             "Check the quotes and the indentation (spaces, not tabs), here and on the line above.",
         ) from None
-    return None if root is None else _Builder(source.path, yaml.constructor.SafeConstructor()).build(root, 0)
+    return (
+        None if root is None else _YamlBuilder(source.path, yaml.constructor.SafeConstructor()).build(root, 0)
+    )
+
+
+def parseable(text: str) -> str:
+    """The text as PyYAML takes it, at the same offsets. A GBK comment can pass for control characters."""
+    plain = masked(text)
+    return text if plain == text else re.sub("[\x80-\x9f\u2028\u2029\ufffe\uffff]", "\ufffd", plain)
 
 
 def _check_limits(depth: int, count: int, position: Position) -> None:
@@ -65,7 +74,9 @@ def _check_limits(depth: int, count: int, position: Position) -> None:
         raise CfgxError("yaml-limit", message, position, "Give the job's config alone.")
 
 
-class _Builder:
+class _YamlBuilder:
+    """Makes values of the nodes that PyYAML composes, and counts them against the limits."""
+
     def __init__(self, path: str, constructor: Any) -> None:
         self.path, self.constructor, self.count = path, constructor, 0
 
@@ -82,7 +93,9 @@ class _Builder:
         table = Table(self.position(node))
         for key, item in sorted(node.value, key=lambda pair: pair[0].tag != _MERGE):
             value = self.build(item, depth + 1)
-            merged = (value if isinstance(value, list) else [value]) if key.tag == _MERGE else []
+            merged = []
+            if key.tag == _MERGE:
+                merged = value if isinstance(value, list) else [value]
             if key.id != "scalar" or not all(isinstance(other, Table) for other in merged):
                 raise CfgxError(
                     "yaml-syntax",
@@ -106,4 +119,4 @@ class _Builder:
         except (ValueError, LookupError):
             message = f"`{node.value[:40]}` is not a valid {node.tag.rpartition(':')[2]}"
             raise CfgxError("yaml-syntax", message, self.position(node), "Quote it if it is text.") from None
-        return node.value
+        return unmasked(node.value)

@@ -5,13 +5,11 @@ from __future__ import annotations
 import ast
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError
-from cfgx.base.values import Position
 from cfgx.syntax.python.branches import Branches
 from cfgx.syntax.python.operators import LimitError
 from cfgx.syntax.python.state import (
@@ -22,6 +20,7 @@ from cfgx.syntax.python.state import (
     Scope,
 )
 from cfgx.syntax.python.values import MISSING, Symbol
+from cfgx.syntax.python_parser import parse_python
 
 MAX_ANCESTORS = 5
 MAX_MODULES = 40
@@ -34,24 +33,7 @@ LIBRARIES = frozenset(
 
 
 def parse(source: Source) -> ast.Module:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(source.text, source.path)
-    except SyntaxError as error:
-        raise CfgxError(
-            "python-syntax",
-            f"this is not valid Python: {error.msg}",
-            Position(source.path, error.lineno or 0),
-            "Mend this line; Python itself would refuse the file.",
-        ) from None
-    except (RecursionError, MemoryError, ValueError):
-        raise CfgxError(
-            "python-limit",
-            "the code is nested too deeply, or is not text",
-            Position(source.path),
-            "Write the settings as plain values.",
-        ) from None
+    return parse_python(source.text, source.path)
 
 
 class Modules(Branches):

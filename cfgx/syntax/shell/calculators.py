@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from cfgx.syntax.python_parser import parse_expression
 from cfgx.syntax.shell.expansion import Expander
 from cfgx.syntax.shell.text import Text, flat
 
@@ -30,7 +31,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "math.ceil": math.ceil,
     "math.floor": math.floor,
 }
-_NOT_A_NUMBER = (ArithmeticError, SyntaxError, TypeError, ValueError, RecursionError, MemoryError)
+_NOT_A_NUMBER = (ArithmeticError, TypeError, ValueError, RecursionError, MemoryError)
 _PYTHON_PRINT = r"(?:import math\s*[;\n]\s*)?print\((.*)\)"
 _AWK_PRINT = r"""BEGIN\s*\{\s*(?:printf\s*"(%\.?\d?[df])(?:\\n)?"\s*,|print)([^;{}]*);?\s*\}"""
 
@@ -41,7 +42,14 @@ def _tree(shell: Expander, expression: str) -> ast.expr:
     ):
         raise ValueError(expression)
     shell.budget.spend(len(expression) // 4)
-    return ast.parse(expression.strip(), mode="eval").body
+    return _parsed(expression.strip())
+
+
+def _parsed(expression: str) -> ast.expr:
+    tree = parse_expression(expression)
+    if tree is None:
+        raise ValueError(expression)
+    return tree
 
 
 def _value(shell: Expander, node: ast.expr) -> Any:
@@ -110,13 +118,14 @@ def bc(shell: Expander, arguments: list[Text]) -> Text | None:
     expression = match[2].replace("^", "**").strip()
     shell.budget.spend(len(expression) // 2)
     try:
-        tree = ast.parse(expression, mode="eval").body
+        tree = _parsed(expression)
         units, digits = _decimal(shell, tree, expression, int(match[1] or 20 * len(options)))
     except _NOT_A_NUMBER:
         return None
     spelt = str(abs(units)).zfill(digits)
     spelt = f"{spelt[:-digits]}.{spelt[-digits:]}" if digits else spelt
-    return shell.say(f"{'-' * (units < 0)}{spelt if units else 0}\n")
+    sign = "-" if units < 0 else ""
+    return shell.say(f"{sign}{spelt if units else 0}\n")
 
 
 def _decimal(shell: Expander, node: ast.expr, source: str, scale: int) -> tuple[int, int]:
