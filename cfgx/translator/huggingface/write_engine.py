@@ -10,7 +10,7 @@ from cfgx.translator.ds_config.json_writer import write_memory
 from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.filling import AUTO, BY_WIDTH
 from cfgx.translator.huggingface.read_torch import SCALER
-from cfgx.translator.huggingface.script import Script, beside
+from cfgx.translator.huggingface.script import TrainerScript, beside
 from cfgx.translator.output import Output
 from cfgx.translator.pytorch.parts import settle_recompute
 
@@ -20,7 +20,7 @@ _OFFLOAD = ("offload.optimizer", "offload.parameters")
 _DECIDED = ("version", "reshard_after_forward", "cpu_offload", "activation_checkpointing", "use_orig_params")
 
 
-def write_precision_switch(script: Script) -> None:
+def write_precision_switch(script: TrainerScript) -> None:
     dtype = script.plan.precision.dtype
     if dtype in ("fp16", "bf16"):
         script.add(_GROUP, dtype, keys="precision.dtype")
@@ -28,7 +28,7 @@ def write_precision_switch(script: Script) -> None:
         script.output.exact("precision.dtype", "neither --fp16 nor --bf16")
 
 
-def write_recompute(script: Script) -> None:
+def write_recompute(script: TrainerScript) -> None:
     name = (
         "activation_checkpointing" if script.offers("activation_checkpointing") else "gradient_checkpointing"
     )
@@ -36,7 +36,7 @@ def write_recompute(script: Script) -> None:
         script.add(_GROUP, name)
 
 
-def write_deepspeed(script: Script) -> dict[str, Any]:
+def write_deepspeed(script: TrainerScript) -> dict[str, Any]:
     """The config, which leaves to "auto" all that the Trainer has an argument for."""
     shared = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
     config: dict[str, Any] = dict.fromkeys((*shared, "gradient_clipping"), AUTO)
@@ -57,12 +57,12 @@ def keep_open_sizes(output: Output, config: dict[str, Any]) -> None:
             output.carry(leaf, path)
 
 
-def write_ddp(script: Script) -> None:
+def write_ddp(script: TrainerScript) -> None:
     script.output.exact(("sharding.stage", *_OFFLOAD), "neither --deepspeed nor --fsdp")
     _settle_precision(script, "autocast", "fp32", "an fp32 model under autocast")
 
 
-def write_fsdp(script: Script) -> dict[str, Any]:
+def write_fsdp(script: TrainerScript) -> dict[str, Any]:
     output, stage = script.output, script.plan.sharding.stage
     offloads = _settle_offload(script)
     config: dict[str, Any] = {"version": 2, "reshard_after_forward": stage == 3}
@@ -91,7 +91,7 @@ def write_fsdp(script: Script) -> dict[str, Any]:
     return config | _own_fsdp_keys(script)
 
 
-def _settle_offload(script: Script) -> bool:
+def _settle_offload(script: TrainerScript) -> bool:
     output = script.output
     devices = [script.plan.get(key) for key in _OFFLOAD]
     offloads = devices != ["none", "none"]
@@ -104,7 +104,7 @@ def _settle_offload(script: Script) -> bool:
     return offloads
 
 
-def _own_fsdp_keys(script: Script) -> dict[str, Any]:
+def _own_fsdp_keys(script: TrainerScript) -> dict[str, Any]:
     """An FSDP source's wrapping and saving options."""
     keys = {}
     for setting in script.output.reading.settings:
@@ -124,7 +124,7 @@ def _own_fsdp_keys(script: Script) -> dict[str, Any]:
     return keys
 
 
-def _settle_precision(script: Script, weights: str, gradients: str, how: str) -> None:
+def _settle_precision(script: TrainerScript, weights: str, gradients: str, how: str) -> None:
     output, precision = script.output, script.plan.precision
     values = {"weights": weights, "gradients": gradients} | (SCALER if precision.dtype == "fp16" else {})
     for field, value in values.items() if precision.dtype != "fp32" else ():

@@ -9,7 +9,7 @@ from cfgx.translator.ds_config.section_writer import optimizer_section
 from cfgx.translator.huggingface import entry_code
 from cfgx.translator.huggingface.filling import AUTO
 from cfgx.translator.huggingface.read_training import ADAM_ARGUMENTS
-from cfgx.translator.huggingface.script import Script
+from cfgx.translator.huggingface.script import TrainerScript
 from cfgx.translator.pytorch.module import Module, number
 
 _GROUP = "OPTIMIZER"
@@ -18,7 +18,7 @@ _GROUPS = ("optimizer.no_decay", "optimizer.no_decay_names")
 _TORCH_ADAGRAD_EPS = 1e-10
 
 
-def write_optimizer(script: Script, module: Module, config: dict[str, Any] | None) -> None:
+def write_optimizer(script: TrainerScript, module: Module, config: dict[str, Any] | None) -> None:
     """`config` is DeepSpeed's, where that is the engine."""
     output, optimizer = script.output, script.plan.optimizer
     by_section = config is not None and _write_section(script, config)
@@ -36,7 +36,7 @@ def write_optimizer(script: Script, module: Module, config: dict[str, Any] | Non
         config |= {"zero_force_ds_cpu_optimizer": False} if optimizer.name != "adam" else {}
 
 
-def _write_section(script: Script, config: dict[str, Any]) -> bool:
+def _write_section(script: TrainerScript, config: dict[str, Any]) -> bool:
     """DeepSpeed's own optimizer decays every parameter, which the Trainer's does not."""
     output, optimizer = script.output, script.plan.optimizer
     origin = output.reading.origins["optimizer.name"]
@@ -61,7 +61,7 @@ def _write_section(script: Script, config: dict[str, Any]) -> bool:
     return True
 
 
-def _write_kind(script: Script, module: Module) -> None:
+def _write_kind(script: TrainerScript, module: Module) -> None:
     output, optimizer, source = script.output, script.plan.optimizer, script.source
     origin = output.reading.origins["optimizer.name"]
     if optimizer.name is None:
@@ -90,7 +90,7 @@ def _write_kind(script: Script, module: Module) -> None:
         output.changed("optimizer.decay_mode", "--optim", "not known; the Trainer's Adam decouples the decay")
 
 
-def _can_keep(script: Script) -> bool:
+def _can_keep(script: TrainerScript) -> bool:
     from cfgx.schemas.keys import schema
     from cfgx.translator.huggingface import SCHEMA
 
@@ -98,7 +98,7 @@ def _can_keep(script: Script) -> bool:
     return script.source.value("optim") in schema(SCHEMA)["optim"].at(script.output.release).choices
 
 
-def _write_plain(script: Script, name: str) -> None:
+def _write_plain(script: TrainerScript, name: str) -> None:
     field, default = ("momentum", 0.0) if name == "sgd" else ("eps", _TORCH_ADAGRAD_EPS)
     output, key = script.output, f"optimizer.{field}"
     script.add(_GROUP, "optim", name, keys=(*_KIND, key))
@@ -113,7 +113,7 @@ def _write_plain(script: Script, name: str) -> None:
         output.changed("optimizer.decay_mode", "--optim", f"torch's {name} adds the decay to the gradient")
 
 
-def _write_groups(script: Script, module: Module) -> None:
+def _write_groups(script: TrainerScript, module: Module) -> None:
     output, optimizer = script.output, script.plan.optimizer
     if "optimizer.no_decay" in output.outcomes:
         return

@@ -14,7 +14,7 @@ from cfgx.translator.ds_config.section_writer import scheduler_section
 from cfgx.translator.huggingface import SCHEMA, entry_code
 from cfgx.translator.huggingface.filling import AUTO
 from cfgx.translator.huggingface.schedules import WSD_DECAYS, Curve
-from cfgx.translator.huggingface.script import Script
+from cfgx.translator.huggingface.script import TrainerScript
 from cfgx.translator.ledger import plain
 from cfgx.translator.pytorch import curve_code
 from cfgx.translator.pytorch.module import Module
@@ -24,7 +24,7 @@ Candidate = tuple[str, int, dict[str, Any]]
 """A schedule's type, its warm-up and its further arguments."""
 
 
-def write_length(script: Script) -> None:
+def write_length(script: TrainerScript) -> None:
     output, run = script.output, script.plan.run
     if run.steps is None and "run.epochs" in output.reading.origins:
         script.put(_GROUP, "num_train_epochs", "run.epochs", "EPOCHS")
@@ -42,7 +42,7 @@ def write_length(script: Script) -> None:
             output.equivalent("run.seed", "--seed", "the same seed gives another random stream")
 
 
-def write_schedule(script: Script, module: Module, config: dict[str, Any] | None) -> None:
+def write_schedule(script: TrainerScript, module: Module, config: dict[str, Any] | None) -> None:
     output, plan = script.output, script.plan
     if _keep_own(script, config):
         return
@@ -74,7 +74,7 @@ def write_schedule(script: Script, module: Module, config: dict[str, Any] | None
     output.exact("schedule", "--lr_scheduler_type", "a required input of the output")
 
 
-def _keep_own(script: Script, config: dict[str, Any] | None) -> bool:
+def _keep_own(script: TrainerScript, config: dict[str, Any] | None) -> bool:
     """A Trainer source's own schedule, which also holds where the data decides the number of steps."""
     source, output = script.source, script.output
     origins = output.reading.origins
@@ -124,7 +124,7 @@ def _is_known(value: Any) -> bool:
     return all(map(_is_known, value.values())) if isinstance(value, dict) else not isinstance(value, Unknown)
 
 
-def _is_offered(script: Script, name: Any, keywords: Any) -> bool:
+def _is_offered(script: TrainerScript, name: Any, keywords: Any) -> bool:
     choices = schema(SCHEMA)["lr_scheduler_type"].at(script.output.release).choices
     return (
         name in choices
@@ -133,7 +133,7 @@ def _is_offered(script: Script, name: Any, keywords: Any) -> bool:
     )
 
 
-def _candidates(script: Script) -> Iterator[Candidate]:
+def _candidates(script: TrainerScript) -> Iterator[Candidate]:
     schedule, peak = script.plan.schedule, script.plan.optimizer.lr or 1
     warmup = 0 if schedule.warmup == "none" else max(0, round(schedule.warmup_end or 0))
     floor, start, end = schedule.min_lr or 0, round(schedule.decay_start or 0), round(schedule.decay_end or 0)
@@ -152,7 +152,7 @@ def _candidates(script: Script) -> Iterator[Candidate]:
             yield "warmup_stable_decay", warmup, lengths | {"decay_type": name} | ratio
 
 
-def _gives_the_curve(script: Script, name: str, warmup: int, keywords: dict[str, Any]) -> bool:
+def _gives_the_curve(script: TrainerScript, name: str, warmup: int, keywords: dict[str, Any]) -> bool:
     if not _is_offered(script, name, keywords):
         return False
     plan, trial, values = script.plan, Draft(SCHEMA, {}, None), Table()
@@ -165,7 +165,7 @@ def _gives_the_curve(script: Script, name: str, warmup: int, keywords: dict[str,
     return not is_open and first_different_step(plan, trial.plan) is None
 
 
-def _write_section(script: Script, config: dict[str, Any]) -> bool:
+def _write_section(script: TrainerScript, config: dict[str, Any]) -> bool:
     """The Trainer holds the section to its own length and warm-up, so those must be the same."""
     steps, section = script.plan.run.steps, scheduler_section(script.output)
     if section is None or section["params"].get("total_num_steps", steps) != steps:

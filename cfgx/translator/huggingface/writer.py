@@ -7,17 +7,19 @@ import re
 from typing import Any
 
 from cfgx.base.values import Table
+from cfgx.codegen.launcher import NodeHints, keep_nodes, torchrun
+from cfgx.codegen.shell import ShellCode, ShellScript
 from cfgx.schemas.keys import schema
 from cfgx.translator.ds_config.json_writer import carry_own_keys
 from cfgx.translator.huggingface import SCHEMA, entry_code, write_engine
 from cfgx.translator.huggingface.reader import LAUNCH_FILE
-from cfgx.translator.huggingface.script import Code, Script, beside
+from cfgx.translator.huggingface.script import TrainerScript, beside
 from cfgx.translator.huggingface.write_optimizer import write_optimizer
 from cfgx.translator.huggingface.write_schedule import write_length, write_schedule
-from cfgx.translator.layout import Layout, refit
+from cfgx.translator.layout import refit
 from cfgx.translator.ledger import leftover_comments
 from cfgx.translator.model_config import write_model_config
-from cfgx.translator.output import Output
+from cfgx.translator.output import Layout, Output
 from cfgx.translator.pytorch.module import Module
 
 _TITLES = {"deepspeed": "DeepSpeed", "fsdp2": "FSDP", "ddp": "DDP"}
@@ -31,13 +33,14 @@ _OF_THE_ENGINE = (
     "local_rank",
     "parallelism_config",
 )
+_NODE_HINTS = NodeHints(rank="from 0, on each node", address="the first node")
 _DOCSTRING = (
     "Runs the train script that is its first argument, with a Trainer that does what flags cannot say."
 )
 
 
 def write(output: Output) -> None:
-    script, module = Script(output), Module(output, _DOCSTRING)
+    script, module = TrainerScript(output), Module(output, _DOCSTRING)
     own = _OWN_ENGINES.get(output.reading.parts.get("engine", "")) if script.source else None
     is_sharded = (output.plan.sharding.stage, output.plan.offload.optimizer) != (0, "none")
     engine = output.engine or (own if own != "ddp" or not is_sharded else None) or "deepspeed"
@@ -62,10 +65,11 @@ def write(output: Output) -> None:
     texts = {name: json.dumps(table, indent=2) + "\n" for name, table in files.items()}
     if script.methods:
         texts[entry_code.FILE] = _entry(script, module)
-    output.files = {LAUNCH_FILE: _launch(script, layout, _TITLES[engine]), **texts, **output.files}
+    output.launch = _launch(script, layout, _TITLES[engine])
+    output.files = {LAUNCH_FILE: output.launch.render(), **texts, **output.files}
 
 
-def _write_batch(script: Script) -> Layout:
+def _write_batch(script: TrainerScript) -> Layout:
     output, plan = script.output, script.plan
     output.exact("batch.micro", "--per_device_train_batch_size")
     output.exact(("batch.accumulation", "batch.global"), "--gradient_accumulation_steps")
@@ -86,7 +90,7 @@ def _write_batch(script: Script) -> Layout:
     return layout
 
 
-def _write_loss(script: Script, layout: Layout) -> None:
+def _write_loss(script: TrainerScript, layout: Layout) -> None:
     output, mean, name = script.output, script.plan.batch.loss_mean, "average_tokens_across_devices"
     if mean is None:
         output.changed(
@@ -107,7 +111,7 @@ def _write_loss(script: Script, layout: Layout) -> None:
         output.exact("batch.loss_mean", f"{entry_code.FILE}: model_accepts_loss_kwargs")
 
 
-def _carry_arguments(script: Script, on_gpus: bool) -> None:
+def _carry_arguments(script: TrainerScript, on_gpus: bool) -> None:
     """Write through what a Trainer source states and the Plan has no place for.
 
     With `on_gpus`, the job has something that `use_cpu` would silently turn off.
@@ -125,12 +129,12 @@ def _carry_arguments(script: Script, on_gpus: bool) -> None:
         if spelling and re.fullmatch(r"\w+", name) and setting.value not in (None, []) and not nested:
             script.keep("OTHER", name, spelling)
     if not script.has("output_dir"):
-        script.add("OTHER", "output_dir", Code('"${OUTPUT_DIR:-output}"'))
+        script.add("OTHER", "output_dir", ShellCode('"${OUTPUT_DIR:-output}"'))
     if source is None:
         script.add("OTHER", "do_train")
 
 
-def _spelling(script: Script, name: str) -> str:
+def _spelling(script: TrainerScript, name: str) -> str:
     """The argument's name in the target's release; nothing where that has none that takes the same values."""
     table = schema(SCHEMA)
     kin = [
@@ -142,7 +146,7 @@ def _spelling(script: Script, name: str) -> str:
     return next(filter(script.offers, same), "")
 
 
-def _write_model(script: Script) -> None:
+def _write_model(script: TrainerScript) -> None:
     output = script.output
     known = {name for name, value in script.plan.model.model_dump().items() if value is not None}
     if script.source is not None and known <= {"sequence"} and output.reading.job.model is None:
@@ -151,7 +155,7 @@ def _write_model(script: Script) -> None:
         write_model_config(output)
 
 
-def _entry(script: Script, module: Module) -> str:
+def _entry(script: TrainerScript, module: Module) -> str:
     for name in ("os", "runpy", "sys", "transformers"):
         module.imports(name)
     module.block(entry_code.class_code(script.methods))
@@ -159,39 +163,31 @@ def _entry(script: Script, module: Module) -> str:
     return module.render(leftovers=False)
 
 
-def _launch(script: Script, layout: Layout, engine: str) -> str:
-    output, arrays = script.output, script.arrays()
-    per_node = script.plan.parallel.ranks_per_node
-    if per_node is None or layout.world % per_node:
-        per_node = max(size for size in range(1, 9) if layout.world % size == 0)
-        if "parallel.ranks_per_node" in output.reading.origins:
-            output.manual("parallel.ranks_per_node", "GPUS_PER_NODE", f"the ranks now divide by {per_node}")
-    nodes = layout.world // per_node
+def _launch(script: TrainerScript, layout: Layout, engine: str) -> ShellScript:
+    output = script.output
+    nodes = keep_nodes(layout.world, script.plan.parallel.ranks_per_node)
+    if (
+        nodes.ranks_each != script.plan.parallel.ranks_per_node
+        and "parallel.ranks_per_node" in output.reading.origins
+    ):
+        output.manual(
+            "parallel.ranks_per_node", "GPUS_PER_NODE", f"the ranks now divide by {nodes.ranks_each}"
+        )
     chosen = output.reading.job.chosen if script.source else None
     program = chosen.script.shown if chosen and not chosen.is_module else ""
     program = program if re.fullmatch(r"[\w./-]+\.py", program) and program != entry_code.FILE else "train.py"
-    rank, address = ("-0", "-localhost") if nodes == 1 else ("?from 0, on each node", "?the first node")
     total = f"{layout.micro} x {layout.accumulation} x {layout.data} ranks"
-    head = [
-        "#!/bin/bash",
+    header = [
         f"# Trains with the Hugging Face Trainer and {engine}. The global batch is {total}.",
         "# TRAIN_SCRIPT parses TrainingArguments and builds the Trainer; its own flags go after launch.sh.",
-        "set -eu",
     ]
-    variables = [
-        'HERE=$(dirname "$0")',
-        f"TRAIN_SCRIPT=${{TRAIN_SCRIPT:-{program}}}",
-        f"NNODES={nodes}",
-        f"GPUS_PER_NODE={per_node}",
-    ]
-    launch = [
-        "torchrun",
-        '--nnodes "$NNODES" --nproc_per_node "$GPUS_PER_NODE"',
-        f'--node_rank "${{NODE_RANK:{rank}}}"',
-        f'--master_addr "${{MASTER_ADDR:{address}}}" --master_port "${{MASTER_PORT:-29500}}"',
-        f"{beside(entry_code.FILE)} " * bool(script.methods) + '"$TRAIN_SCRIPT"',
-        *(f'"${{{name}[@]}}"' for name in arrays),
-        '"$@"',
-    ]
-    blocks = ["\n".join(head), "\n".join(variables), *arrays.values(), " \\\n    ".join(launch)]
-    return "\n\n".join(filter(None, [*blocks, "\n".join(leftover_comments(output))])) + "\n"
+    start = f'{beside(entry_code.FILE)} "$TRAIN_SCRIPT"' if script.methods else '"$TRAIN_SCRIPT"'
+    return ShellScript(
+        header=header,
+        options="-eu",
+        setup=['HERE=$(dirname "$0")', f"TRAIN_SCRIPT=${{TRAIN_SCRIPT:-{program}}}", *nodes.assignments()],
+        arrays=script.arrays,
+        command=torchrun(nodes, start, hints=_NODE_HINTS),
+        passes_arguments=True,
+        footer=leftover_comments(output),
+    )

@@ -16,7 +16,7 @@ from cfgx.translator.megatron.release import is_common, parses_in
 from cfgx.translator.reading import Role, Setting
 
 
-class Arguments:
+class MegatronArguments:
     """Flags are asked for by their name in the schema. With `hidden`, no value is known.
 
     With `parser_is_known`, the release is pinned and the program adds no flag that cannot be seen.
@@ -188,6 +188,9 @@ class Arguments:
             )
         certain = self.parser_is_known and word.condition is None and not self.has_unknown_words
         self.draft.report("error" if certain else "warning", "stray-word", message, word.position, hint)
+
+
+Arguments = MegatronArguments
 
 
 def _shown(flag: Flag) -> Any:

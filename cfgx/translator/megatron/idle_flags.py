@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.arguments import MegatronArguments
 
 
-def mark_idle_flags(args: Arguments) -> None:
+def mark_idle_flags(args: MegatronArguments) -> None:
     draft, plan = args.draft, args.draft.plan
 
     def off(*names: str) -> bool:

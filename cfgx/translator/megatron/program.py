@@ -12,7 +12,7 @@ from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
 from cfgx.syntax.shell import Word
-from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.flags import Flag
 
 _STOCK = re.compile(r"pretrain_(?:gpt2?|bert|t5|mamba|hybrid)\.py")
@@ -92,7 +92,7 @@ class Program:
             return False
         return (self.is_stock or not self.name) and sum(flag.key is None for flag in flags) < _FORK_FLAGS
 
-    def mark_own_flags(self, args: Arguments) -> None:
+    def mark_own_flags(self, args: MegatronArguments) -> None:
         """A flag that the program registers is no misspelling, though only the program knows what it does."""
         for flag in args.flags:
             setting = args.draft.settings[flag.name]

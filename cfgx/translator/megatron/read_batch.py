@@ -9,7 +9,7 @@ from cfgx.base.values import Unknown, first_unknown
 from cfgx.frameworks import megatron
 from cfgx.translator.arithmetic import compute, solve_batch
 from cfgx.translator.megatron import ramp as ramps
-from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.release import works_in
 
 MICRO = ("--micro-batch-size", "--batch-size")
@@ -23,7 +23,7 @@ _ACCUMULATION = ("--gradient-accumulation-steps", "--gradient_accumulation_steps
 class Clock:
     """Megatron's units as the Plan's clock, which counts batches of the final size."""
 
-    def __init__(self, args: Arguments, sequence: Any) -> None:
+    def __init__(self, args: MegatronArguments, sequence: Any) -> None:
         self.args = args
         self.sequence = sequence
         self.batch = args.draft.get("batch.global")
@@ -50,7 +50,7 @@ class Clock:
         return compute(lambda ramp, batch: ramp or ((0, batch),), self.ramp, self.batch)
 
 
-def read_batch(args: Arguments) -> None:
+def read_batch(args: MegatronArguments) -> None:
     draft = args.draft
     micro = args.take("batch.micro", *MICRO)
     if args.flag(BATCH_SCHEDULE):
@@ -76,7 +76,7 @@ def read_batch(args: Arguments) -> None:
         draft.put("batch.loss_mean", mean, args.setting("--calculate-per-token-loss"))
 
 
-def _read_global(args: Arguments, micro: Any) -> None:
+def _read_global(args: MegatronArguments, micro: Any) -> None:
     decrease = "--decrease-batch-size-if-needed"
     if args.value(decrease) is False:
         args.take("batch.global", GLOBAL)
@@ -86,7 +86,7 @@ def _read_global(args: Arguments, micro: Any) -> None:
     args.draft.put("batch.global", size, *args.behind(GLOBAL, decrease), how="rounded down to fit the ranks")
 
 
-def _read_batch_schedule(args: Arguments) -> None:
+def _read_batch_schedule(args: MegatronArguments) -> None:
     draft, setting = args.draft, args.setting(BATCH_SCHEDULE)
     inputs = (args.value(BATCH_SCHEDULE), draft.get("model.sequence"))
     ramp = _ramp_or_refusal(args, BATCH_SCHEDULE, ramps.scheduled_thresholds, inputs)
@@ -96,7 +96,7 @@ def _read_batch_schedule(args: Arguments) -> None:
         args.mark("inert", f"{BATCH_SCHEDULE} sets the batch", GLOBAL)
 
 
-def _read_rampup(args: Arguments) -> None:
+def _read_rampup(args: MegatronArguments) -> None:
     flag = args.flag(RAMPUP)
     if flag is None:
         return
@@ -114,7 +114,7 @@ def _read_rampup(args: Arguments) -> None:
     )
 
 
-def _ramp_or_refusal(args: Arguments, name: str, thresholds: Any, inputs: tuple[Any, Any]) -> Any:
+def _ramp_or_refusal(args: MegatronArguments, name: str, thresholds: Any, inputs: tuple[Any, Any]) -> Any:
     if (unknown := first_unknown(inputs)) is not None:
         return unknown
     try:
@@ -125,7 +125,7 @@ def _ramp_or_refusal(args: Arguments, name: str, thresholds: Any, inputs: tuple[
         return Unknown(message, args.position(name))
 
 
-def _check_ramp(args: Arguments) -> None:
+def _check_ramp(args: MegatronArguments) -> None:
     batch, data = args.draft.plan.batch, args.draft.plan.parallel.data
     if batch.ramp and batch.micro and data:
         unit = batch.micro * data
@@ -143,7 +143,7 @@ def _check_ramp(args: Arguments) -> None:
             args.draft.consistent = False
 
 
-def read_length(args: Arguments, clock: Clock, *, by_epochs: bool) -> None:
+def read_length(args: MegatronArguments, clock: Clock, *, by_epochs: bool) -> None:
     """`by_epochs`: the program is one of the fine-tuning tasks, which count their own iterations."""
     draft = args.draft
     if args.flag("--epochs") and (by_epochs or not args.stated("--train-iters", "--train-samples")):
@@ -162,7 +162,7 @@ def read_length(args: Arguments, clock: Clock, *, by_epochs: bool) -> None:
     draft.put("run.steps", steps, *args.behind(*names), how=how)
 
 
-def _steps_for_samples(args: Arguments, clock: Clock) -> Any:
+def _steps_for_samples(args: MegatronArguments, clock: Clock) -> Any:
     samples = args.value("--train-samples")
     if args.flag(BATCH_SCHEDULE):
         return clock.steps_for(samples)

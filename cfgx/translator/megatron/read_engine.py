@@ -9,7 +9,7 @@ from cfgx.frameworks import megatron
 from cfgx.job.job import Job
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.ds_config.config import Config, load_launch_config
-from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.command_line import CommandLine
 from cfgx.translator.megatron.read_training import ALL_SCALE_FLAGS, GRADIENT_FLAGS, stated_dtype
 
@@ -25,7 +25,7 @@ _CURRICULUM = "curriculum_learning.enabled"
 class Engine:
     """`config` is an Unknown where the JSON cannot be found."""
 
-    def __init__(self, job: Job, args: Arguments, line: CommandLine) -> None:
+    def __init__(self, job: Job, args: MegatronArguments, line: CommandLine) -> None:
         self.args, self.draft = args, args.draft
         flag = args.flag(CONFIG_FLAG) or args.flag("--deepspeed-config")
         word = flag.words[0] if flag and flag.words else None

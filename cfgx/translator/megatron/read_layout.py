@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.frameworks import megatron
 from cfgx.translator.arithmetic import compute, solve_layout
-from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.arguments import MegatronArguments
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
@@ -22,7 +22,7 @@ PATTERN = ("--hybrid-layer-pattern", "--hybrid-override-pattern")
 _MAX_STAGES = 100_000
 
 
-def read_world(args: Arguments, launch: Launch | None) -> None:
+def read_world(args: MegatronArguments, launch: Launch | None) -> None:
     draft = args.draft
     if launch is None or (isinstance(launch.world, Unknown) and draft.has("parallel.world")):
         return
@@ -32,7 +32,7 @@ def read_world(args: Arguments, launch: Launch | None) -> None:
         draft.put("parallel.ranks_per_node", per_node, setting)
 
 
-def read_parallelism(args: Arguments) -> None:
+def read_parallelism(args: MegatronArguments) -> None:
     draft = args.draft
     tensor = _degree(args, "parallel.tensor", args.first(*TENSOR), 1)
     pipeline = _degree(args, "parallel.pipeline", PIPELINE, tensor)
@@ -59,7 +59,7 @@ def read_parallelism(args: Arguments) -> None:
     _check_experts(args)
 
 
-def _check_experts(args: Arguments) -> None:
+def _check_experts(args: MegatronArguments) -> None:
     """Megatron's validation lets this pass, and its process groups then fail."""
     parallel, own = args.draft.plan.parallel, args.value("--expert-tensor-parallel-size")
     factors = (parallel.expert, parallel.tensor if own is None else own, parallel.pipeline)
@@ -86,7 +86,7 @@ def _check_experts(args: Arguments) -> None:
         args.draft.consistent &= args.is_fork
 
 
-def _degree(args: Arguments, key: str, name: str, taken: Any) -> Any:
+def _degree(args: MegatronArguments, key: str, name: str, taken: Any) -> Any:
     """Old releases lower a degree to the ranks that are left, and do not say so."""
     draft, value, world = args.draft, args.value(name), args.draft.get("parallel.world")
     value = 1 if value is None else value
@@ -102,7 +102,7 @@ def _degree(args: Arguments, key: str, name: str, taken: Any) -> Any:
     return draft.put(key, room, args.setting(name), how=f"lowered from {value} to fit the ranks")
 
 
-def _read_chunks(args: Arguments, pipeline: Any) -> None:
+def _read_chunks(args: MegatronArguments, pipeline: Any) -> None:
     per_chunk, count = "--num-layers-per-virtual-pipeline-stage", "--num-virtual-stages-per-pipeline-rank"
     layout, pattern = "--pipeline-model-parallel-layout", args.first(*PATTERN)
     if pipeline == 1:
@@ -133,7 +133,7 @@ def _stages_in(layout: str) -> int:
     return min(bars + 1, _MAX_STAGES)
 
 
-def read_sharding(args: Arguments) -> None:
+def read_sharding(args: MegatronArguments) -> None:
     """Without DeepSpeed. Each switch shards at least as much as the next."""
     draft = args.draft
     own = args.first("--use-megatron-fsdp", "--use-custom-fsdp")
@@ -167,7 +167,7 @@ def read_sharding(args: Arguments) -> None:
         args.take("offload.fraction", fraction)
 
 
-def read_recompute(args: Arguments) -> None:
+def read_recompute(args: MegatronArguments) -> None:
     draft = args.draft
     granularity, method, layers = "--recompute-granularity", "--recompute-method", "--recompute-num-layers"
     old = ("--checkpoint-activations", "--activations-checkpoint-method")

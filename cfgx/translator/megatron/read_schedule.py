@@ -9,7 +9,7 @@ from typing import Any
 from cfgx.base.values import Unknown
 from cfgx.frameworks import megatron
 from cfgx.translator.arithmetic import compute
-from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.read_batch import Clock
 from cfgx.translator.reading import Setting
 
@@ -34,11 +34,11 @@ class _Span:
     def __init__(self, clock: Any, settings: list[Setting], how: str = "") -> None:
         self.clock, self.settings, self.how = clock, settings, how
 
-    def put(self, args: Arguments, key: str) -> None:
+    def put(self, args: MegatronArguments, key: str) -> None:
         args.draft.put(f"schedule.{key}", self.clock, *self.settings, how=self.how)
 
 
-def read_schedule(args: Arguments, clock: Clock) -> None:
+def read_schedule(args: MegatronArguments, clock: Clock) -> None:
     if megatron.HAS_FIRST_SCHEDULER.holds_in(args.release):
         _read_first_scheduler(args)
         return
@@ -78,7 +78,7 @@ def read_schedule(args: Arguments, clock: Clock) -> None:
     _put_decay(args, style, start, end, warmup_uses_length=name == _FRACTION)
 
 
-def _decay_length(args: Arguments, unit: str) -> tuple[Any, list[Setting]]:
+def _decay_length(args: MegatronArguments, unit: str) -> tuple[Any, list[Setting]]:
     horizon = ["--max-steps"] if megatron.MAX_STEPS_SETS_DECAY.holds_in(args.release) else []
     name = args.first(*horizon, f"--lr-decay-{unit}")
     if args.flag(name):
@@ -89,7 +89,9 @@ def _decay_length(args: Arguments, unit: str) -> tuple[Any, list[Setting]]:
     ]
 
 
-def _by_tokens(args: Arguments, clock: Clock, warmup: _Span, end: _Span) -> tuple[_Span, _Span, _Span]:
+def _by_tokens(
+    args: MegatronArguments, clock: Clock, warmup: _Span, end: _Span
+) -> tuple[_Span, _Span, _Span]:
     """The scheduler is stepped before a step's tokens are counted, so its token clock is one step late."""
     draft, how = args.draft, "tokens in optimizer steps, counted one step late"
 
@@ -128,11 +130,11 @@ def _by_tokens(args: Arguments, clock: Clock, warmup: _Span, end: _Span) -> tupl
     return warmup, start, end
 
 
-def _is_a_step(args: Arguments, clock: float) -> bool:
+def _is_a_step(args: MegatronArguments, clock: float) -> bool:
     return clock > 0 and (bool(args.draft.plan.batch.ramp) or clock == int(clock))
 
 
-def _put_warmup(args: Arguments, warmup: _Span) -> None:
+def _put_warmup(args: MegatronArguments, warmup: _Span) -> None:
     args.draft.put("schedule.warmup", "none" if warmup.clock == 0 else "linear", *warmup.settings)
     if warmup.clock == 0:
         args.mark("inert", "there is no warm-up", "--lr-warmup-init")
@@ -141,7 +143,9 @@ def _put_warmup(args: Arguments, warmup: _Span) -> None:
         args.take("schedule.start_lr", "--lr-warmup-init")
 
 
-def _put_decay(args: Arguments, style: Any, start: _Span, end: _Span, *, warmup_uses_length: bool) -> None:
+def _put_decay(
+    args: MegatronArguments, style: Any, start: _Span, end: _Span, *, warmup_uses_length: bool
+) -> None:
     draft = args.draft
     if style == "WSD":
         shape = _choice(args, WSD_SHAPES, _WSD[2])
@@ -164,14 +168,14 @@ def _put_decay(args: Arguments, style: Any, start: _Span, end: _Span, *, warmup_
     args.take("schedule.min_lr", "--min-lr")
 
 
-def _choice(args: Arguments, shapes: dict[str, str], name: str) -> Any:
+def _choice(args: MegatronArguments, shapes: dict[str, str], name: str) -> Any:
     value = args.value(name)
     if isinstance(value, Unknown):
         return value
     return shapes.get(value) or Unknown(f"{name} {value:.40} is not one of Megatron's", args.position(name))
 
 
-def _read_first_scheduler(args: Arguments) -> None:
+def _read_first_scheduler(args: MegatronArguments) -> None:
     draft = args.draft
     length, settings = _decay_length(args, "iters")
     fraction = args.setting("--warmup")

@@ -6,7 +6,7 @@ from typing import Any
 
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.translator.arithmetic import compute
-from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.arguments import MegatronArguments
 
 SCALE_FLAGS = {
     "precision.loss_scale": ("--initial-loss-scale",),
@@ -25,7 +25,7 @@ OPTIMIZER_FLAGS = {
 }
 
 
-def stated_dtype(args: Arguments) -> Any:
+def stated_dtype(args: MegatronArguments) -> Any:
     fp16, bf16 = args.value("--fp16"), args.value("--bf16")
     if fp16 is True and bf16 is True:
         message = "--fp16 and --bf16 exclude each other"
@@ -36,7 +36,7 @@ def stated_dtype(args: Arguments) -> Any:
     return "fp32" if unknown is None else unknown
 
 
-def read_precision(args: Arguments) -> None:
+def read_precision(args: MegatronArguments) -> None:
     """Without DeepSpeed."""
     draft = args.draft
     settings = args.stated("--fp16", "--bf16") or [
@@ -61,7 +61,7 @@ def read_precision(args: Arguments) -> None:
         args.mark("inert", "only fp16 needs a scaled loss", *ALL_SCALE_FLAGS)
 
 
-def _read_loss_scale(args: Arguments) -> None:
+def _read_loss_scale(args: MegatronArguments) -> None:
     draft, fixed = args.draft, args.value("--loss-scale")
     setting = (args.stated("--loss-scale") or [draft.default("--loss-scale", "dynamic")])[0]
     draft.put("precision.dynamic_scale", compute(lambda scale: not scale, fixed), setting)
@@ -73,13 +73,13 @@ def _read_loss_scale(args: Arguments) -> None:
         args.take(key, *names)
 
 
-def read_fp8(args: Arguments) -> None:
+def read_fp8(args: MegatronArguments) -> None:
     if stated := args.stated(*FP8_FLAGS):
         values = [args.value(setting.schema_key) for setting in stated]
         args.draft.put("precision.fp8", compute(lambda *_: True, *values), *stated)
 
 
-def read_optimizer(args: Arguments) -> None:
+def read_optimizer(args: MegatronArguments) -> None:
     draft = args.draft
     name = args.take("optimizer.name", "--optimizer")
     if name == "adamw":  # a fork's name for what Megatron calls adam
@@ -103,6 +103,6 @@ def read_optimizer(args: Arguments) -> None:
         draft.link("optimizer.weight_decay", *args.stated("--start-weight-decay", "--end-weight-decay"))
 
 
-def read_clipping(args: Arguments) -> None:
+def read_clipping(args: MegatronArguments) -> None:
     norm = compute(lambda limit: max(0.0, limit), args.value("--clip-grad"))
     args.draft.put("optimizer.clip_norm", norm, args.setting("--clip-grad"))

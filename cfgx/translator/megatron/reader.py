@@ -11,7 +11,7 @@ from cfgx.schemas import releases
 from cfgx.syntax.shell import Word
 from cfgx.translator.draft import Draft
 from cfgx.translator.megatron import read_batch, read_layout, read_model, read_training
-from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.command_line import CommandLine, find_command_line
 from cfgx.translator.megatron.flags import Flag, split
 from cfgx.translator.megatron.idle_flags import mark_idle_flags
@@ -34,7 +34,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     program = Program(name, source, job.files, job.folder)
     draft.release = choose_release(draft, flags, job.release)
     pinned = job.release is not None and releases.resolve("megatron", job.release) == draft.release
-    args = Arguments(
+    args = MegatronArguments(
         draft,
         [*program.default_flags(flags), *flags],
         loose,
@@ -129,7 +129,7 @@ def _read_flags(
     return [flag for flag in flags if flag.spelling != _YAML], loose, None
 
 
-def _read_wrapper(job: Job, args: Arguments, line: CommandLine, wrapper: Word | None) -> str | None:
+def _read_wrapper(job: Job, args: MegatronArguments, line: CommandLine, wrapper: Word | None) -> str | None:
     """The path of the entry.py that the launch runs, if it is one that can be read."""
     if wrapper is None or line.launch is None:
         return None

@@ -7,6 +7,8 @@ import shlex
 from typing import Any
 
 from cfgx.base.values import Unknown
+from cfgx.codegen.shell import FlagArrays, ShellCode, required_variable, words
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.schemas.plan_keys import expand, weight
 from cfgx.syntax.shell import Word
@@ -14,24 +16,22 @@ from cfgx.syntax.shell.results import hole_name
 from cfgx.translator.megatron.arguments import Partial
 from cfgx.translator.megatron.spellings import current_choice, current_flag
 from cfgx.translator.output import Keys, Output
-from cfgx.translator.pytorch.module import number, whole
 from cfgx.translator.reading import Setting
 
 GROUPS = ("MODEL", "PARALLEL", "TRAINING", "SCHEDULE", "PRECISION", "DATA", "OTHER")
 _INPUT_NAMES = {"--lr": "LEARNING_RATE"}
 
 
-class Code(str):
-    """Shell text that is written as it is."""
+class MegatronScript:
+    """Writes Megatron's flags from the Plan or from the source's own, and records what became of each key."""
 
-
-class Script:
     def __init__(self, output: Output) -> None:
         self.output = output
         self.plan = output.plan
         self.tensor: int = output.plan.get("parallel.tensor")
         self.preamble: list[str] = []
-        self.groups: dict[str, dict[str, str]] = {group: {} for group in GROUPS}
+        self.arrays = FlagArrays(GROUPS)
+        self.groups = self.arrays.groups
         self.source = {
             setting.schema_key: setting
             for setting in output.reading.settings
@@ -40,16 +40,16 @@ class Script:
         """A Megatron source's own flags that took effect."""
 
     def has(self, *flags: str) -> bool:
-        return any(flag in lines for flag in flags for lines in self.groups.values())
+        return self.arrays.has(*flags)
 
     def offers(self, flag: str) -> bool:
         """Whether the target's release has this flag."""
         return schema("megatron")[flag].exists_in(self.output.release)
 
-    def is_known(self, key: str) -> bool:
+    def is_known(self, key: PlanKey) -> bool:
         return self.plan.get(key) is not None
 
-    def is_unknown(self, key: str) -> bool:
+    def is_unknown(self, key: PlanKey) -> bool:
         return self.output.reading.is_unknown(key)
 
     def add(self, group: str, flag: str, *values: Any, keys: Keys = ()) -> None:
@@ -57,13 +57,13 @@ class Script:
         if not self.offers(flag):
             note = f"Megatron {self.output.release} has no {flag}"
             for key in expand(*((keys,) if isinstance(keys, str) else keys)):
-                (self.output.changed if weight(key) == "training" else self.output.manual)(key, None, note)
+                record = self.output.changed if weight(key) == "training" else self.output.manual
+                record(key, None, note)
             return
-        if not self.has(flag):
-            self.groups[group][flag] = " ".join([flag, *map(_text, values)])
+        self.arrays.add(group, flag, words(flag, *values))
         self.output.exact(keys, flag)
 
-    def put(self, group: str, flag: str, key: str) -> None:
+    def put(self, group: str, flag: str, key: PlanKey) -> None:
         """Write a key's value; a required input where it is not known."""
         value = self.plan.get(key)
         if value is None:
@@ -71,25 +71,24 @@ class Script:
         else:
             self.add(group, flag, value, keys=key)
 
-    def offer(self, group: str, flag: str, key: str) -> None:
+    def offer(self, group: str, flag: str, key: PlanKey) -> None:
         """The same for a key that may not apply to the job."""
         if key in self.output.reading.origins:
             self.put(group, flag, key)
 
-    def ask(self, group: str, flag: str, key: str | None, why: str = "") -> None:
+    def ask(self, group: str, flag: str, key: PlanKey | None, why: str = "") -> None:
         if not self.has(flag):
             self.add(group, flag, self.required(_input_name(flag), key, why))
         if key is not None:
             self.output.exact(key, flag, "a required input of the output")
 
-    def required(self, name: str, key: str | None, why: str = "") -> Code:
-        """`why` is cfgx's own text: inside `${NAME:?...}` nothing of the user's could stay inert."""
+    def required(self, name: str, key: PlanKey | None, why: str = "") -> ShellCode:
+        """Make a variable a required input. `why` is cfgx's own text."""
         self.output.require(name, key, why)
-        return Code(f'"${{{name}:?{why or "the source does not settle it"}}}"')
+        return required_variable(name, why)
 
     def drop(self, flag: str) -> None:
-        for lines in self.groups.values():
-            lines.pop(flag, None)
+        self.arrays.drop(flag)
         if flag in self.source:
             self.output.carried.pop(self.source[flag].name, None)
 
@@ -124,21 +123,16 @@ class Script:
         self.add(group, flag, *values)
         return flag
 
-    def _with_holes(self, word: Word) -> Code:
-        return Code(
+    def _with_holes(self, word: Word) -> ShellCode:
+        return ShellCode(
             "".join(
                 shlex.quote(part) if isinstance(part, str) else self.required(hole_name(part), None, "set it")
                 for part in word.parts
             )
         )
 
-    def arrays(self) -> list[str]:
-        """One block of text for each array that has flags."""
-        return [
-            "\n".join([f"{group}_ARGS=(", *(f"    {line}" for line in lines.values()), ")"])
-            for group, lines in self.groups.items()
-            if lines
-        ]
+
+Script = MegatronScript
 
 
 def _input_name(flag: str) -> str:
@@ -148,11 +142,3 @@ def _input_name(flag: str) -> str:
 def _has_named_holes(word: Word) -> bool:
     names = [hole_name(part) for part in word.parts if isinstance(part, Unknown)]
     return all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and name != "UNKNOWN" for name in names)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, Code):
-        return value
-    if isinstance(value, float):
-        return str(whole(value)) if 2 <= abs(value) < 1e15 and value.is_integer() else number(value)
-    return shlex.quote(str(value))

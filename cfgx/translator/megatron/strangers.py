@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cfgx.schemas.keys import schema
-from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.program import Program
 
 _ACCUMULATION = "Megatron derives it: give --global-batch-size as micro batch x accumulation x data size."
@@ -24,7 +24,7 @@ _FOREIGN = {
 }
 
 
-def report_strangers(args: Arguments, program: Program) -> None:
+def report_strangers(args: MegatronArguments, program: Program) -> None:
     for flag in args.flags if args.parser_is_known else ():
         plain = flag.name.replace("_", "-")
         foreign = plain in _FOREIGN and program.is_stock and not args.is_mds

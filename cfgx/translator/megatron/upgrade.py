@@ -8,7 +8,7 @@ from cfgx.base.values import Unknown, first_unknown
 from cfgx.frameworks import megatron
 from cfgx.schemas.plan import samples_before
 from cfgx.translator.megatron import ramp as ramps
-from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.flags import Flag
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE, GLOBAL, RAMPUP
 from cfgx.translator.megatron.read_layout import PIPELINE, STRATEGY, TENSOR
@@ -31,7 +31,9 @@ _RECOMPUTE_DETAILS = ("--recompute-method", "--recompute-num-layers", "--distrib
 class Upgrade:
     """`unknown` names what the flags cannot say, so that it must not be compared: optimizer, schedule."""
 
-    def __init__(self, args: Arguments, world: int | None, engine_flags: dict[str, list[str]] | None) -> None:
+    def __init__(
+        self, args: MegatronArguments, world: int | None, engine_flags: dict[str, list[str]] | None
+    ) -> None:
         self.args = args
         self.flags: dict[str, list[str]] = {}
         self.upgrades: list[str] = []

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from math import gcd
 
-from cfgx.translator.layout import Layout, refit
+from cfgx.translator.layout import refit
 from cfgx.translator.megatron.read_layout import PATTERN, PIPELINE, STRATEGIES, STRATEGY, TENSOR
-from cfgx.translator.megatron.script import Script
+from cfgx.translator.megatron.script import MegatronScript
+from cfgx.translator.output import Layout
 
 _GROUP = "PARALLEL"
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
@@ -21,7 +22,7 @@ _OWN_SPLIT = (
 )
 
 
-def write_layout(script: Script) -> Layout:
+def write_layout(script: MegatronScript) -> Layout:
     output, plan = script.output, script.plan
     tensor, pipeline, context = (plan.get(f"parallel.{name}") for name in ("tensor", "pipeline", "context"))
     output.exact(("parallel.world", "parallel.ranks_per_node", "parallel.data"), "torchrun")
@@ -50,7 +51,7 @@ def write_layout(script: Script) -> Layout:
     return layout
 
 
-def _write_sequence(script: Script, tensor: int) -> None:
+def _write_sequence(script: MegatronScript, tensor: int) -> None:
     plan, output = script.plan, script.output
     has_experts = plan.model.experts is not None or (plan.parallel.expert or 1) > 1
     if tensor > 1 and plan.parallel.sequence:
@@ -63,7 +64,7 @@ def _write_sequence(script: Script, tensor: int) -> None:
         script.drop("--tp-comm-overlap")
 
 
-def _write_stages(script: Script, stages: int, layout: Layout) -> None:
+def _write_stages(script: MegatronScript, stages: int, layout: Layout) -> None:
     plan, chunks, layers = script.plan, script.plan.parallel.chunks, script.plan.model.layers
     if script.has(_LAYOUT, *PATTERN):
         script.output.exact("parallel.chunks", _LAYOUT if script.has(_LAYOUT) else PATTERN[0])
@@ -94,7 +95,7 @@ def _write_stages(script: Script, stages: int, layout: Layout) -> None:
         script.output.manual("parallel.chunks", None, f"not interleaved, as {obstacle}; the bubble may grow")
 
 
-def _write_experts(script: Script, layout: Layout, model_ranks: int) -> None:
+def _write_experts(script: MegatronScript, layout: Layout, model_ranks: int) -> None:
     size, flag = script.plan.parallel.expert, "--expert-model-parallel-size"
     if size == 1:
         return
@@ -110,7 +111,7 @@ def _write_experts(script: Script, layout: Layout, model_ranks: int) -> None:
         )
 
 
-def write_memory(script: Script, *, coupled: bool) -> None:
+def write_memory(script: MegatronScript, *, coupled: bool) -> None:
     """Call it once the optimizer is written. `coupled`: entry.py may couple the decay."""
     offloads = _write_offload(script, coupled)
     _write_sharding(script, offloads)
@@ -122,7 +123,7 @@ def write_memory(script: Script, *, coupled: bool) -> None:
         script.preamble.append(f"export {_CONNECTIONS}=1")
 
 
-def _write_offload(script: Script, coupled: bool) -> bool:
+def _write_offload(script: MegatronScript, coupled: bool) -> bool:
     output, offload, flag = script.output, script.plan.offload, "--optimizer-cpu-offload"
     if offload.parameters != "none":
         output.manual(
@@ -147,7 +148,7 @@ def _write_offload(script: Script, coupled: bool) -> bool:
     return True
 
 
-def _write_sharding(script: Script, offloads: bool) -> None:
+def _write_sharding(script: MegatronScript, offloads: bool) -> None:
     output, plan, key = script.output, script.plan, "sharding.stage"
     stage, distributed = plan.get(key), "--use-distributed-optimizer"
     torch_fsdp_fits = plan.model.tied is False and plan.precision.dtype != "fp16"
@@ -175,7 +176,7 @@ def _write_sharding(script: Script, offloads: bool) -> None:
             output.manual(key, distributed, "stage 1, which Megatron's offload needs; it takes less memory")
 
 
-def _fsdp_obstacle(script: Script, offloads: bool) -> str:
+def _fsdp_obstacle(script: MegatronScript, offloads: bool) -> str:
     """Megatron accepts the first three with its FSDP, and then crashes."""
     plan = script.plan
     excluded = {
@@ -188,7 +189,7 @@ def _fsdp_obstacle(script: Script, offloads: bool) -> str:
     return next((f"Megatron-FSDP does not work with {what}" for what, met in excluded.items() if met), "")
 
 
-def _write_recompute(script: Script) -> None:
+def _write_recompute(script: MegatronScript) -> None:
     mode, key = script.plan.recompute.mode, "recompute.mode"
     if mode is None:
         script.output.manual(key, None, "left off, as it is not known; activations may take more memory")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from cfgx.codegen.shell import ShellCode
 from cfgx.schemas.plan import Plan, samples_before
 from cfgx.schemas.schedule import Schedule
 from cfgx.translator.comparison import first_different_step
 from cfgx.translator.megatron import entry_code
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE
 from cfgx.translator.megatron.read_schedule import STYLE, WSD_SHAPES
-from cfgx.translator.megatron.script import Code, Script
+from cfgx.translator.megatron.script import MegatronScript
 from cfgx.translator.megatron.write_entry import Entry
 from cfgx.translator.pytorch import curve_code
 
@@ -20,7 +21,7 @@ _WSD_STYLES = {shape: style for style, shape in WSD_SHAPES.items()}
 _Flags = dict[str, Any]
 
 
-def write_schedule(script: Script, entry: Entry) -> None:
+def write_schedule(script: MegatronScript, entry: Entry) -> None:
     unknown = script.output.reading.unknown_keys("schedule.")
     if not curve_code.is_writable(entry.module):
         _write_length(script, "iters")
@@ -39,7 +40,7 @@ def write_schedule(script: Script, entry: Entry) -> None:
         _write_curve(script, entry)
 
 
-def _write_length(script: Script, unit: str) -> None:
+def _write_length(script: MegatronScript, unit: str) -> None:
     plan, run = script.plan, script.plan.run
     if run.steps is None:
         why = (
@@ -57,7 +58,7 @@ def _write_length(script: Script, unit: str) -> None:
     script.output.exact("run.epochs", f"--train-{unit}", "Megatron counts steps, not epochs")
 
 
-def _settle(script: Script, unit: str) -> None:
+def _settle(script: MegatronScript, unit: str) -> None:
     script.output.exact("schedule", STYLE)
     warmup = "--lr-warmup-fraction" if script.has("--lr-warmup-fraction") else f"--lr-warmup-{unit}"
     for flag, fields in (
@@ -71,7 +72,7 @@ def _settle(script: Script, unit: str) -> None:
             script.output.exact(tuple(f"schedule.{field}" for field in fields), flag)
 
 
-def _own_flags(script: Script) -> tuple[str, _Flags] | None:
+def _own_flags(script: MegatronScript) -> tuple[str, _Flags] | None:
     """The unit of the run, and flags that give the Plan's rate at every step; None if there are none."""
     plan = script.plan
     nearest = _nearest_curve(plan)
@@ -144,7 +145,7 @@ def _in_unit(curve: Schedule, plan: Plan, unit: str, scale: int, by_fraction: bo
     return flags if curve.decay == "constant" else {**flags, "--min-lr": curve.min_lr}
 
 
-def _asks_in_flags(script: Script, unknown: list[str]) -> bool:
+def _asks_in_flags(script: MegatronScript, unknown: list[str]) -> bool:
     """Whether the curve is one of Megatron's own, with only some numbers missing."""
     schedule = script.plan.schedule
     plain = ("warmup_end", "start_lr", "decay_start", "decay_end", "min_lr")
@@ -166,7 +167,7 @@ def _asks_in_flags(script: Script, unknown: list[str]) -> bool:
     )
 
 
-def _write_plain_schedule(script: Script) -> None:
+def _write_plain_schedule(script: MegatronScript) -> None:
     schedule = script.plan.schedule
     script.output.exact("schedule", STYLE)
     if schedule.decay is not None:
@@ -181,7 +182,7 @@ def _write_plain_schedule(script: Script) -> None:
             script.put(_GROUP, "--min-lr", "schedule.min_lr")
 
 
-def _put_steps(script: Script, flag: str, key: str) -> None:
+def _put_steps(script: MegatronScript, flag: str, key: str) -> None:
     steps = script.plan.get(key)
     if steps is None or steps % 1:
         script.ask(_GROUP, flag, key, "in optimizer steps from the start")
@@ -189,7 +190,7 @@ def _put_steps(script: Script, flag: str, key: str) -> None:
         script.add(_GROUP, flag, int(steps), keys=key)
 
 
-def _ask_for_schedule(script: Script) -> None:
+def _ask_for_schedule(script: MegatronScript) -> None:
     key = script.output.reading.unknown_keys("schedule.")[0]
     script.ask(_GROUP, STYLE, key, "constant, linear, cosine or inverse-square-root")
     _write_plain_schedule(script)
@@ -198,9 +199,9 @@ def _ask_for_schedule(script: Script) -> None:
         script.output.changed("schedule.warmup", "--lr-warmup-iters", "Megatron warms up linearly")
 
 
-def _write_curve(script: Script, entry: Entry) -> None:
+def _write_curve(script: MegatronScript, entry: Entry) -> None:
     module = entry.module
-    script.add(_GROUP, STYLE, Code("constant  # entry.py replaces the curve"))
+    script.add(_GROUP, STYLE, ShellCode("constant  # entry.py replaces the curve"))
     module.gap()
     module.setting(curve_code.PEAK, "optimizer.lr")
     script.output.exact("optimizer.lr", f"--lr, entry.py: {curve_code.PEAK}")

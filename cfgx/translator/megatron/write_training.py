@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from cfgx.codegen.shell import ShellCode
 from cfgx.schemas.keys import schema
 from cfgx.schemas.plan import samples_before
-from cfgx.translator.layout import Layout
 from cfgx.translator.megatron import entry_code
 from cfgx.translator.megatron.ramp import Ramp
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE, GLOBAL
 from cfgx.translator.megatron.read_training import FSDP_GRADIENTS, GRADIENT_FLAGS, OPTIMIZER_FLAGS
-from cfgx.translator.megatron.script import Code, Script
+from cfgx.translator.megatron.script import MegatronScript
 from cfgx.translator.megatron.write_entry import Entry
+from cfgx.translator.output import Layout
 
 _GROUP = "TRAINING"
 _USUAL_SCALE = 65536
 
 
-def write_batch(script: Script, layout: Layout) -> None:
+def write_batch(script: MegatronScript, layout: Layout) -> None:
     plan, output = script.plan, script.output
     script.add(_GROUP, "--micro-batch-size", layout.micro)
     if plan.batch.ramp and script.offers(BATCH_SCHEDULE):
@@ -34,16 +35,16 @@ def write_batch(script: Script, layout: Layout) -> None:
     _write_seed(script)
 
 
-def _thresholds(script: Script, ramp: Ramp) -> str:
+def _thresholds(script: MegatronScript, ramp: Ramp) -> str:
     """They count tokens."""
     sequence = script.plan.model.sequence
     if sequence is not None:
         return " ".join(f"{samples_before(ramp, first) * sequence}:{size}" for first, size in ramp)
     entries = (f"$(({samples_before(ramp, first)} * SEQ_LENGTH)):{size}" for first, size in ramp)
-    return Code(f'"{" ".join(entries)}"')
+    return ShellCode(f'"{" ".join(entries)}"')
 
 
-def _write_seed(script: Script) -> None:
+def _write_seed(script: MegatronScript) -> None:
     seed, output = script.plan.run.seed, script.output
     if seed is not None and not 0 < seed < 2**31:
         output.equivalent(
@@ -55,7 +56,7 @@ def _write_seed(script: Script) -> None:
             output.equivalent("run.seed", "--seed", "the same seed gives another random stream")
 
 
-def write_optimizer(script: Script, entry: Entry) -> None:
+def write_optimizer(script: MegatronScript, entry: Entry) -> None:
     output, name = script.output, script.plan.optimizer.name
     own = output.reading.dialect == "megatron" and name in schema("megatron")["--optimizer"].choices
     usable = own or name in OPTIMIZER_FLAGS
@@ -77,7 +78,7 @@ def write_optimizer(script: Script, entry: Entry) -> None:
         _write_spared(script, entry)
 
 
-def _write_decay_mode(script: Script, entry: Entry) -> None:
+def _write_decay_mode(script: MegatronScript, entry: Entry) -> None:
     optimizer, module, key = script.plan.optimizer, entry.module, "optimizer.decay_mode"
     native = "coupled" if optimizer.name == "sgd" else "decoupled"
     if optimizer.decay_mode == native or key not in script.output.reading.origins:
@@ -95,7 +96,7 @@ def _write_decay_mode(script: Script, entry: Entry) -> None:
         module.assign("DECOUPLED_DECAY", 'int(os.environ["DECOUPLED_DECAY"])', f"Required, 1 or 0: {reason}")
 
 
-def _write_spared(script: Script, entry: Entry) -> None:
+def _write_spared(script: MegatronScript, entry: Entry) -> None:
     output, optimizer, module = script.output, script.plan.optimizer, entry.module
     keys = ("optimizer.no_decay", "optimizer.no_decay_names")
     if optimizer.no_decay == "none":
@@ -117,7 +118,7 @@ def _write_spared(script: Script, entry: Entry) -> None:
         output.exact(keys, "entry.py: NO_DECAY", "a required input of the output")
 
 
-def write_precision(script: Script) -> None:
+def write_precision(script: MegatronScript) -> None:
     """Call it once sharding and offload are written."""
     output, precision = script.output, script.plan.precision
     if precision.fp8 is None:
@@ -139,7 +140,7 @@ def write_precision(script: Script) -> None:
         _write_loss_scale(script)
 
 
-def _write_gradients(script: Script) -> None:
+def _write_gradients(script: MegatronScript) -> None:
     precision, key = script.plan.precision, "precision.gradients"
     usual = "fp32" if precision.dtype == "bf16" else "half"
     # Clipping crashes on offloaded gradients that are not in fp32.
@@ -155,7 +156,7 @@ def _write_gradients(script: Script) -> None:
         )
 
 
-def _write_loss_scale(script: Script) -> None:
+def _write_loss_scale(script: MegatronScript) -> None:
     precision, output = script.plan.precision, script.output
     details = {
         "--min-loss-scale": "precision.min_scale",

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import re
-import shlex
 
+from cfgx.codegen.launcher import Nodes, keep_nodes, torchrun
+from cfgx.codegen.shell import ShellScript, beside_script, word, words
 from cfgx.frameworks.megatron import FIRST_SPELLINGS
 from cfgx.schemas.keys import schema
-from cfgx.translator.layout import Layout
 from cfgx.translator.ledger import leftover_comments
 from cfgx.translator.megatron.release import LATEST
-from cfgx.translator.megatron.script import Script
+from cfgx.translator.megatron.script import MegatronScript
 from cfgx.translator.megatron.write_entry import Entry
 from cfgx.translator.megatron.write_layout import write_layout, write_memory
 from cfgx.translator.megatron.write_model import write_data, write_model
 from cfgx.translator.megatron.write_schedule import write_schedule
 from cfgx.translator.megatron.write_training import write_batch, write_optimizer, write_precision
-from cfgx.translator.output import Output
+from cfgx.translator.output import Layout, Output
 
-_USUAL_NODE = 8
 _GROUP_OF_TOPIC = {
     **dict.fromkeys(("model", "moe"), "MODEL"),
     **dict.fromkeys(("parallel", "sharding", "offload", "recompute", "communication"), "PARALLEL"),
@@ -42,7 +41,7 @@ _NEVER_CARRIED = (
 
 
 def write(output: Output) -> None:
-    script, entry = Script(output), Entry(output)
+    script, entry = MegatronScript(output), Entry(output)
     _carry_own_flags(script)
     layout = write_layout(script)
     write_batch(script, layout)
@@ -53,20 +52,21 @@ def write(output: Output) -> None:
     write_model(script)
     write_data(script)
     program = _program(script)
-    per_node = _ranks_per_node(output, layout.world)
+    nodes = _nodes(output, layout.world)
     patched = entry.render()
-    output.files["launch.sh"] = _render(script, layout, per_node, program, patched is not None)
+    output.launch = _launch(script, layout, nodes, program, patched is not None)
+    output.files["launch.sh"] = output.launch.render()
     if patched is not None:
         output.files["entry.py"] = patched
 
 
-def _carry_own_flags(script: Script) -> None:
+def _carry_own_flags(script: MegatronScript) -> None:
     reading = script.output.reading
     for name, value in (
         (reading.native.get("environment") or {}).items() if reading.dialect == "megatron" else ()
     ):
         if re.fullmatch(_CARRIED_VARIABLES, name, re.ASCII):
-            script.preamble.append(f"export {name}={shlex.quote(value)}")
+            script.preamble.append(f"export {name}={word(value)}")
     for name, setting in script.source.items():
         key = schema("megatron").get(name)
         if key is None or setting.keys or name in _NEVER_CARRIED:
@@ -75,7 +75,7 @@ def _carry_own_flags(script: Script) -> None:
             script.output.carry(setting, flag)
 
 
-def _program(script: Script) -> str:
+def _program(script: MegatronScript) -> str:
     family, own = script.plan.model.family or "gpt", script.source.get("program")
     name = f"pretrain_{family}.py"
     if own is not None and re.fullmatch(r"pretrain\w*\.py", own.value):
@@ -87,39 +87,27 @@ def _program(script: Script) -> str:
     return name
 
 
-def _ranks_per_node(output: Output, world: int) -> int:
+def _nodes(output: Output, world: int) -> Nodes:
     stated = output.plan.parallel.ranks_per_node
-    if stated and world % stated == 0:
-        return stated
-    if stated:
+    nodes = keep_nodes(world, stated)
+    if stated and nodes.ranks_each != stated:
         output.manual("parallel.ranks_per_node", "GPUS_PER_NODE", f"{world} ranks do not fill such nodes")
-    return next(size for size in range(_USUAL_NODE, 0, -1) if world % size == 0)
+    return nodes
 
 
-def _render(script: Script, layout: Layout, per_node: int, program: str, patched: bool) -> str:
-    nodes = layout.world // per_node
-    rank, address = ("-0", "-localhost") if nodes == 1 else ("?from 0 on each node", "?the host of node 0")
-    head = [
-        "#!/bin/bash",
-        f"# For megatron-core {script.output.release or LATEST}. Run it{' on every node' * (nodes > 1)}"
+def _launch(script: MegatronScript, layout: Layout, nodes: Nodes, program: str, patched: bool) -> ShellScript:
+    where = " on every node" if nodes.number > 1 else ""
+    header = [
+        f"# For megatron-core {script.output.release or LATEST}. Run it{where}"
         f" from the folder that holds {program}.",
         f"# Global batch {layout.micro * layout.accumulation * layout.data} = micro batch {layout.micro}"
         f" x accumulation {layout.accumulation} x {layout.data} data-parallel ranks.",
-        "set -e",
     ]
-    launch = [
-        "torchrun",
-        '--nnodes "$NNODES" --nproc_per_node "$GPUS_PER_NODE"',
-        f'--node_rank "${{NODE_RANK:{rank}}}"',
-        f'--master_addr "${{MASTER_ADDR:{address}}}" --master_port "${{MASTER_PORT:-29500}}"',
-        '"$(dirname "$0")/entry.py" ' * patched + shlex.quote(program),
-        *(f'"${{{group}_ARGS[@]}}"' for group, lines in script.groups.items() if lines),
-    ]
-    blocks = [
-        "\n".join(head),
-        "\n".join([f"NNODES={nodes}", f"GPUS_PER_NODE={per_node}", *script.preamble]),
-        *script.arrays(),
-        " \\\n    ".join(launch),
-        "\n".join(leftover_comments(script.output)),
-    ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    start = words(beside_script("entry.py"), program) if patched else word(program)
+    return ShellScript(
+        header=header,
+        setup=[*nodes.assignments(), *script.preamble],
+        arrays=script.arrays,
+        command=torchrun(nodes, start),
+        footer=leftover_comments(script.output),
+    )

@@ -18,7 +18,7 @@ from cfgx.schemas.keys import schema
 
 if TYPE_CHECKING:
     from cfgx.checks.subjects import Subject
-    from cfgx.translator.megatron.arguments import Arguments
+    from cfgx.translator.megatron.arguments import MegatronArguments
     from cfgx.translator.megatron.command_line import CommandLine
     from cfgx.translator.megatron.program import Program
 
@@ -39,7 +39,7 @@ class Undecided(Exception):
 class View:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.args: Arguments = subject.parts["arguments"]
+        self.args: MegatronArguments = subject.parts["arguments"]
         self.line: CommandLine = subject.parts["command line"]
         self.program: Program = subject.parts["program"]
         self.release = self.args.release

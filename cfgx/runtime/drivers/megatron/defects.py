@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from ..protocol import Refused
 from ..recording import Run
-from .job import Job, binding_for
+from .job import ConfiguredJob, binding_for
 
 _INSTEAD = "use --use-distributed-optimizer instead of --use-megatron-fsdp"
 
 
 @contextlib.contextmanager
-def explained(run: Run, job: Job) -> Iterator[None]:
+def explained(run: Run, job: ConfiguredJob) -> Iterator[None]:
     """Name the setting behind a known crash. A release that has mended it never gets here."""
     try:
         yield
@@ -25,7 +25,7 @@ def explained(run: Run, job: Job) -> Iterator[None]:
             raise Refused(f"Megatron crashes ({type(error).__name__}) on {cause}") from error
 
 
-def _causes(job: Job) -> dict[str, str]:
+def _causes(job: ConfiguredJob) -> dict[str, str]:
     """By the function of Megatron in which the job would crash."""
     args, causes = job.args, {}
     if args.use_megatron_fsdp and args.pipeline_model_parallel_size > 1:

@@ -23,22 +23,27 @@ _ABOUT_THIS_MACHINE = re.compile(
 )
 
 
-class Job(NamedTuple):
+class ConfiguredJob(NamedTuple):
+    """Megatron's own parsed arguments, and the config that it builds from them."""
+
     args: Any
     config: Any
 
 
-def configure(argv: Sequence[str]) -> Job:
+Job = ConfiguredJob
+
+
+def configure(argv: Sequence[str]) -> ConfiguredJob:
     """What Megatron's training script does with its command line before it calls `pretrain`."""
     with mock.patch.object(sys, "argv", ["pretrain_gpt.py", *argv]):
         args = arguments.parse_and_validate_args()
     model = argument_utils.model_config_from_args(args)
     config = argument_utils.pretrain_cfg_container_from_args(args, model)
     global_vars.set_run_config(config)
-    return Job(args, config)
+    return ConfiguredJob(args, config)
 
 
-def at_full_size(native: Native) -> Job:
+def at_full_size(native: Native) -> ConfiguredJob:
     """Validate the job on a pretend cluster, and leave Megatron's global state set up for it."""
     if native.get("entry"):
         generated.load(native["entry"]).patch()

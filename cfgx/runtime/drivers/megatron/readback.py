@@ -9,7 +9,7 @@ from megatron.training import training
 from .. import verdict
 from ..protocol import EVERY_STEP_UP_TO, Facts, Native, Schedule
 from . import flags
-from .job import Job, at_full_size, batch_sizes, refusals
+from .job import ConfiguredJob, at_full_size, batch_sizes, refusals
 
 _FSDP_STAGES = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
 
@@ -39,7 +39,7 @@ def _distinct_batches(config: Any) -> list[int]:
     return list(dict.fromkeys(itertools.islice(batch_sizes(), steps)))
 
 
-def _layout(job: Job, global_batch: int) -> Facts:
+def _layout(job: ConfiguredJob, global_batch: int) -> Facts:
     model, optimizer = job.config.model.transformer, job.config.optimizer
     data, micro = job.args.batch_parallel_size, job.config.train.micro_batch_size
     offloads = optimizer.optimizer_cpu_offload and optimizer.optimizer_offload_fraction > 0
@@ -59,7 +59,7 @@ def _layout(job: Job, global_batch: int) -> Facts:
     )
 
 
-def _stage(job: Job) -> int:
+def _stage(job: ConfiguredJob) -> int:
     if job.args.use_torch_fsdp2:
         return 3
     if job.config.ddp.use_megatron_fsdp:

@@ -18,7 +18,7 @@ from .. import tiny
 from ..protocol import CannotRun, Refused
 from ..recording import RecomputeWatch, Run
 from . import cluster, defects, optimizers, shrink
-from .job import Job, at_full_size, batch_sizes, configure, refusals
+from .job import ConfiguredJob, at_full_size, batch_sizes, configure, refusals
 from .weights import WeightMap
 
 
@@ -43,7 +43,7 @@ def train(run: Run) -> None:
         )
 
 
-def _configure_miniature(run: Run, job: Job) -> Job:
+def _configure_miniature(run: Run, job: ConfiguredJob) -> ConfiguredJob:
     if job.args.use_megatron_fsdp or job.args.use_torch_fsdp2:
         os.environ.pop(cluster.CONNECTIONS, None)
     else:
@@ -87,7 +87,7 @@ def _loss(counted: Any, token_losses: Any) -> tuple[Any, Any, dict[str, Any]]:
 class FullSizeSchedule(Callback):
     """Megatron's scheduler counts samples, so it is given the job's settings and the job's batch sizes."""
 
-    def __init__(self, run: Run, job: Job, batches: list[int]) -> None:
+    def __init__(self, run: Run, job: ConfiguredJob, batches: list[int]) -> None:
         self._mini, self._job, self._batches = run.mini, job, batches
 
     def on_setup_start(self, context: Any) -> None:
