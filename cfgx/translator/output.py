@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cfgx.base.findings import Finding, Severity
 from cfgx.schemas.key_types import PlanKey, PlanSection
 from cfgx.schemas.plan_keys import expand
 from cfgx.translator.reading import Reading, Setting
+
+if TYPE_CHECKING:
+    from cfgx.codegen.shell import ShellScript
 
 Fate = Literal["exact", "equivalent", "changed", "manual", "inert", "unknown"]
 Keys = PlanKey | PlanSection | tuple[PlanKey | PlanSection, ...]
@@ -65,6 +68,8 @@ class Output:
         self.files: dict[str, str] = {}
         self.layout: Layout | None = None
         """The layout that the files run on. A writer sets it, as a rule through `refit`."""
+        self.launch: ShellScript | None = None
+        """The parts of launch.sh, where the writer made one, for code that adds to it."""
         self.outcomes: dict[PlanKey, Outcome] = {}
         self.carried: dict[str, Outcome] = {}
         self.forced: list[Forced] = []
