@@ -1,1 +1,1 @@
-"""Positions, unknown values, errors and file access, shared by every other floor."""
+"""Positions, unknown values, errors, file access and text edits, shared by every other layer."""

@@ -13,7 +13,10 @@ Severity = Literal["error", "warning", "info"]
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """An error means that the framework would refuse; a warning, that it would run something unmeant."""
+    """One thing that cfgx tells the user about a job, with its place and a next step.
+
+    An error means that the framework would refuse; a warning, that it would run something unmeant.
+    """
 
     code: str
     severity: Severity

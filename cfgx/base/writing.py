@@ -21,6 +21,8 @@ _LINE = re.compile(rf"[^\r\n]*(?:{_LINE_END})|[^\r\n]+")
 
 
 class Rewritten(NamedTuple):
+    """A file's bytes before and after, ready to be written or shown as a diff."""
+
     path: str
     before: bytes | None
     """None for a new file."""
@@ -72,7 +74,7 @@ def write(files: Sequence[Rewritten]) -> None:
                 message = "the file changed while cfgx was working, so nothing was written"
                 raise CfgxError("file-changed", message, Position(path), "Run it again.")
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-            mode = 0o600 if before is not None else 0o777 if after.startswith(b"#!") else 0o666
+            mode = _new_mode(after) if before is None else 0o600
             with open(os.open(staged[path], os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
                 stream.write(after)
                 stream.flush()
@@ -91,6 +93,10 @@ def write(files: Sequence[Rewritten]) -> None:
         for part in staged.values():
             with contextlib.suppress(OSError):
                 os.remove(part)
+
+
+def _new_mode(data: bytes) -> int:
+    return 0o777 if data.startswith(b"#!") else 0o666
 
 
 @contextlib.contextmanager
@@ -139,4 +145,4 @@ def moved_line(file: Rewritten, line: int) -> int:
 
 def _lines(data: bytes) -> list[bytes]:
     *whole, rest = data.split(b"\n")
-    return [line + b"\n" for line in whole] + [rest] * bool(rest)
+    return [line + b"\n" for line in whole] + ([rest] if rest else [])

@@ -13,10 +13,10 @@ import cfgx.codemods
 from cfgx.base.findings import CfgxError
 
 if TYPE_CHECKING:
-    from cfgx.codemods.engine.changes import Change
+    from cfgx.codemods.engine.changes import CodeChange
     from cfgx.codemods.engine.project import Project
 
-Migration = Callable[["Project"], Iterable["Change"]]
+Migration = Callable[["Project"], Iterable["CodeChange"]]
 
 
 def directions() -> dict[str, str]:
@@ -34,7 +34,7 @@ def find_migration(source: str, target: str) -> Migration:
     return partial(_plan, import_module(f"cfgx.codemods.{package}").migrate)
 
 
-def _plan(migrate: Migration, project: Project) -> list[Change]:
+def _plan(migrate: Migration, project: Project) -> list[CodeChange]:
     """The syntax trees all stay alive, so the collector would walk them again and again for nothing."""
     collecting = gc.isenabled()
     gc.disable()

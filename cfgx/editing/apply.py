@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
+from cfgx.base.edits import OverlapError, TextEdit, splice_files
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
-from cfgx.editing.changes import CannotEdit, Change, Migrate, Replace
+from cfgx.base.values import Position
+from cfgx.editing.changes import CannotEdit, Migrate, Replace, SettingChange
 from cfgx.editing.editor import Editor
-from cfgx.editing.spans import Edit, line_offsets, splice
+from cfgx.editing.spans import line_offsets
 from cfgx.translator.reading import Reading
 
 
-def apply_changes(reading: Reading, changes: Iterable[Change]) -> dict[str, str]:
+def apply_changes(reading: Reading, changes: Iterable[SettingChange]) -> dict[str, str]:
     """The new text of each file that changes. Raises CannotEdit unless every change can be made."""
     changes = list(changes)
     texts = apply_replacements(reading.job.files, [c for c in changes if isinstance(c, Replace)])
@@ -33,7 +35,7 @@ def apply_changes(reading: Reading, changes: Iterable[Change]) -> dict[str, str]
 def apply_replacements(files: Files, changes: Iterable[Replace]) -> dict[str, str]:
     """For the fixes of a file that belongs to no job. All positions are those of the unchanged text."""
     texts: dict[str, str] = {}
-    edits: list[Edit] = []
+    edits: dict[TextEdit, Position] = {}
     for position, old, new in dict.fromkeys(changes):
         path = os.path.normpath(position.path)
         source = files.read(path)
@@ -44,7 +46,8 @@ def apply_replacements(files: Files, changes: Iterable[Replace]) -> dict[str, st
         start = source.text.find(old, lines[line - 1])
         if start < 0 or (position.line and old and start >= lines[line]):
             raise CannotEdit(f"`{old}` is not at {position}")
-        if any(e.path == path and e.start < start + len(old) and start < e.end for e in edits):
-            raise CannotEdit(f"two changes overlap at {position}")
-        edits.append(Edit(path, start, start + len(old), new))
-    return {path: splice(text, (e for e in edits if e.path == path)) for path, text in texts.items()}
+        edits[TextEdit(path, start, start + len(old), new)] = position
+    try:
+        return splice_files(texts, sorted(edits))
+    except OverlapError as error:
+        raise CannotEdit(f"two changes overlap at {edits[error.edit]}") from None

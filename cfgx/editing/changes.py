@@ -18,6 +18,8 @@ class Set(NamedTuple):
 
 
 class Remove(NamedTuple):
+    """Take a setting out of the job, so that its default holds."""
+
     setting: str
 
 
@@ -37,12 +39,13 @@ class Replace(NamedTuple):
 
 
 class Migrate(NamedTuple):
-    """Run the codemod from a dialect to itself. The API does this, since codemods are a higher floor."""
+    """Run the codemod from a dialect to itself. The API does this, since codemods are a higher layer."""
 
     dialect: str
 
 
-Change = Set | Remove | Rename | Replace | Migrate
+SettingChange = Set | Remove | Rename | Replace | Migrate
+Change = SettingChange
 
 
 class CannotEdit(Exception):

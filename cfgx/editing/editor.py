@@ -8,19 +8,27 @@ from copy import copy
 from itertools import islice
 from typing import Any
 
+from cfgx.base.edits import OverlapError, splice_files
 from cfgx.base.findings import CfgxError
 from cfgx.editing.changes import CannotEdit, Remove, Rename, Set
 from cfgx.editing.literals import number, same
 from cfgx.editing.places import Places
-from cfgx.editing.spans import splice
-from cfgx.editing.stated import Stated, flattened, is_under, stated
+from cfgx.editing.stated import StatedValue, flattened, is_under, stated, unqualified
 from cfgx.editing.texts import Texts
 from cfgx.editing.tracing import Proposal
 from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
 
 MAX_TRIALS = 32
-_ABSENT = Stated("<absent>", None)
+BROKEN_TEXT = frozenset(
+    {
+        "json-duplicate-key", "json-limit", "json-syntax", "json-template", "json-unknown-keys",
+        "json-word-as-string", "python-argument-choice", "python-limit", "python-not-followed",
+        "python-stops", "python-syntax", "shell-arithmetic", "shell-limit", "shell-syntax", "stray-word",
+    }
+)  # fmt: skip
+"""The codes of the findings that show, where one is new, that an edit has broken the text."""
+_ABSENT = StatedValue("<absent>", None)
 
 
 class Editor:
@@ -75,12 +83,10 @@ class Editor:
             if identity in tried or (not self.is_relayout if proposal.given else not proposal.edits):
                 continue
             tried.add(identity)
-            paths = {edit.path for edit in proposal.edits}
-            texts = {p: splice(self.texts.text[p], (e for e in proposal.edits if e.path == p)) for p in paths}
             given = {**self.request["given"], **dict(filter(None, [proposal.given]))}
             try:
-                editor = self.having(texts, given=given)
-            except CfgxError:
+                editor = self.having(splice_files(self.texts.text, proposal.edits), given=given)
+            except (CfgxError, OverlapError):
                 continue
             if accepts(editor, proposal) and not editor._complaints() - self._complaints():
                 return editor
@@ -102,7 +108,7 @@ class Editor:
             found = (editor.stated.get(key) or editor.stated.get(key.lstrip("-"), _ABSENT) for key in wanted)
             return all(map(same, (each.value for each in found), wanted.values()))
 
-        is_switch = name.startswith("-") and self.stated.get(name, Stated(True, None)).value is True
+        is_switch = name.startswith("-") and self.stated.get(name, StatedValue(True, None)).value is True
         if holds(self):
             return self.expecting([Set(name, value)])
         if value is False and is_switch and name not in self.stated and "_" not in name:
@@ -152,17 +158,14 @@ class Editor:
         return editor
 
     def _complaints(self) -> frozenset[str]:
-        """What shows that an edit has broken the text."""
-        codes = (finding.code for finding in self.reading.findings)
-        return frozenset(c for c in codes if c.startswith(("shell-", "json-", "python-", "stray-")))
+        return BROKEN_TEXT.intersection(finding.code for finding in self.reading.findings)
 
     def _disturbs(self, editor: Editor, proposal: Proposal, *names: str) -> bool:
         """Whether anything but `names` has changed that should not."""
         old, new = self.stated.get(names[0], _ABSENT), editor.stated.get(names[0], _ABSENT)
         for name in self.stated.keys() | editor.stated.keys():
             before, after = self.stated.get(name, _ABSENT), editor.stated.get(name, _ABSENT)
-            spelling = name.partition(" (")[0]
-            related = any(is_under(spelling, n.partition(" (")[0]) or is_under(n, name) for n in names)
+            related = any(is_under(unqualified(name), unqualified(n)) or is_under(n, name) for n in names)
             if (
                 related
                 or (before is _ABSENT and name == names[0].lstrip("-"))
@@ -177,7 +180,7 @@ class Editor:
         return False
 
     def _may_follow(
-        self, old: Stated, new: Stated, before: Stated, after: Stated, proposal: Proposal
+        self, old: StatedValue, new: StatedValue, before: StatedValue, after: StatedValue, proposal: Proposal
     ) -> bool:
         """Whether one setting may go from `before` to `after` as another goes from `old` to `new`."""
         position = before.position or after.position

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from cfgx.editing.blocks import Block, Entry
+from cfgx.editing.blocks import BlockEntry, KeyedBlock
 from cfgx.editing.shell_text import group_end
 from cfgx.editing.spans import Span
 
@@ -16,7 +16,7 @@ _OBJECT = re.compile(r"""(?<!\$)\{(?=\s*\\?["'])""")
 _FRAGMENT = re.compile(r"\$\{?\w+\}?")
 
 
-def blocks(path: str, text: str, *, embedded: bool) -> list[Block]:
+def blocks(path: str, text: str, *, embedded: bool) -> list[KeyedBlock]:
     """Every object, the outer ones first."""
     scanner = _Scanner(path, text)
     if not embedded:
@@ -30,16 +30,18 @@ def blocks(path: str, text: str, *, embedded: bool) -> list[Block]:
 
 
 class _Scanner:
+    """Finds the objects in text that need not be valid JSON."""
+
     def __init__(self, path: str, text: str) -> None:
         self.path, self.text = path, text
-        self.found: list[Block] = []
+        self.found: list[KeyedBlock] = []
 
     def skip(self, at: int) -> int:
         blank = _BLANK.match(self.text, at)
         return blank.end() if blank else at
 
-    def members(self, at: int, depth: int) -> tuple[Block, int]:
-        block = Block(self.path, "json", "braces", at, [])
+    def members(self, at: int, depth: int) -> tuple[KeyedBlock, int]:
+        block = KeyedBlock(self.path, "json", "braces", at, [])
         self.found.append(block)
         while depth < _MAX_DEPTH:
             at = self.skip(at)
@@ -47,7 +49,7 @@ class _Scanner:
                 start = self.skip(key.end())
                 child, end = self.value(start, depth)
                 name = key[key.lastindex or 0]
-                block.entries.append(Entry(name, at, Span(self.path, start, end, "json"), child))
+                block.entries.append(BlockEntry(name, at, Span(self.path, start, end, "json"), child))
                 at = end
             elif fragment := _FRAGMENT.match(self.text, at):
                 at = fragment.end()
@@ -55,7 +57,7 @@ class _Scanner:
                 break
         return block, at + (self.text[at : at + 1] == "}")
 
-    def value(self, start: int, depth: int) -> tuple[Block | None, int]:
+    def value(self, start: int, depth: int) -> tuple[KeyedBlock | None, int]:
         text = self.text
         if text.startswith(("[", "{{"), start):
             return None, group_end(text, start)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from cfgx.base.edits import TextEdit
 from cfgx.editing import blocks, shell_text
-from cfgx.editing.blocks import Block, Entry
+from cfgx.editing.blocks import BlockEntry, KeyedBlock
 from cfgx.editing.literals import spell
-from cfgx.editing.spans import Edit, Span, bare_name, line_of
-from cfgx.editing.stated import Stated, is_under
+from cfgx.editing.spans import Span, bare_name, line_of
+from cfgx.editing.stated import StatedValue, is_under, unqualified
 from cfgx.editing.texts import Texts
 from cfgx.editing.tracing import Proposal, flag_insertions, proposals
 
@@ -19,13 +19,15 @@ _NEAREST = 4
 
 
 class Places:
-    def __init__(self, texts: Texts, stated: Mapping[str, Stated], name: str) -> None:
+    """Finds where one setting is written or could be, and proposes edits there."""
+
+    def __init__(self, texts: Texts, stated: Mapping[str, StatedValue], name: str) -> None:
         self.texts, self.stated = texts, stated
         self.own = next(
             (stated[each] for each in (name, *stated) if each in stated and is_under(each, name)), None
         )
         self.position = self.own.position if self.own else None
-        self.name = re.sub(r" \(.*", "", name)
+        self.name = unqualified(name)
         self.keys = _keys(self.name)
 
     def uses(self) -> list[Span]:
@@ -50,7 +52,9 @@ class Places:
             yield from self._in_loop(self.own.value, value)
             yield from proposals(texts, self.uses(), self.own.value, value)
             for flag in self._flags() if self.own.value is True else ():
-                yield Proposal([Edit(flag.path, flag.name_end, flag.name_end, f" {spell(value, 'shell')}")])
+                yield Proposal(
+                    [TextEdit(flag.path, flag.name_end, flag.name_end, f" {spell(value, 'shell')}")]
+                )
             return
         if self.name.startswith("-"):
             yield from (Proposal([edit]) for edit in flag_insertions(texts, self.name, value))
@@ -60,7 +64,7 @@ class Places:
             for key in reversed(keys[1:]):
                 nested = {key: nested}
             if entry := block.entry(keys[0]):  # It is there, as something that is no section.
-                yield Proposal([Edit(*entry.value[:3], blocks.spelled(text, block, nested))])
+                yield Proposal([entry.value.replaced_by(blocks.spelled(text, block, nested))])
             else:
                 yield Proposal(blocks.insertion(text, block, keys, blocks.spelled(text, block, value)))
 
@@ -76,7 +80,7 @@ class Places:
             yield Proposal(blocks.removal(texts.text[block.path], block, entry))
 
     def respelling(self, name: str) -> Iterator[Proposal]:
-        edits = [Edit(flag.path, flag.start, flag.name_end, name) for flag in self._flags()]
+        edits = [TextEdit(flag.path, flag.start, flag.name_end, name) for flag in self._flags()]
         yield from (Proposal([edit]) for edit in edits)
         if len(edits) > 1:
             yield Proposal(edits)
@@ -100,15 +104,15 @@ class Places:
         if self.position and self.texts.syntax.get(path) == "python" and not self._entries():
             spans = self.texts.python(path).constants_in_loop(self.position.line, old)
             if len(spans) == 2:
-                yield Proposal([Edit(*span[:3], spell(new, "python")) for span in spans])
+                yield Proposal([span.replaced_by(spell(new, "python")) for span in spans])
 
     def _flags(self) -> list[shell_text.FlagText]:
         return self.texts.flags(self.name, self.position)[:_NEAREST] if self.name.startswith("-") else []
 
-    def _entries(self) -> list[tuple[Block, Entry]]:
+    def _entries(self) -> list[tuple[KeyedBlock, BlockEntry]]:
         return self.texts.entries(self.keys[-1], self.position)[:_NEAREST]
 
-    def _homes(self) -> list[tuple[Block, list[str]]]:
+    def _homes(self) -> list[tuple[KeyedBlock, list[str]]]:
         """The blocks that a new setting may go in, each with the keys that lead from it to the setting."""
         lines = {(each.position.path, each.position.line) for each in self.stated.values() if each.position}
         tops = {bare_name(_keys(name)[0]) for name in self.stated}

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import ast
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 
-from cfgx.editing.blocks import Block, Entry
+from cfgx.base.files import characters_before
+from cfgx.editing.blocks import BlockEntry, KeyedBlock
 from cfgx.editing.spans import Span, bare_name, line_offsets
+from cfgx.syntax.python_parser import parse_python_or_empty
 
 
 class PythonText:
+    """Finds where a Python file writes its values."""
+
     def __init__(self, path: str, text: str) -> None:
         self.path, self.text = path, text
         self._lines = line_offsets(text)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                self.tree = ast.parse(text)
-        except (SyntaxError, ValueError, RecursionError):
-            self.tree = ast.Module([], [])
+        self.tree = parse_python_or_empty(text)
         self._nodes = list(ast.walk(self.tree))
         self.definitions: dict[str, list[Span]] = defaultdict(list)
         """What is given to each name, whatever its scope."""
@@ -38,8 +37,8 @@ class PythonText:
         start = self._offset(node.lineno, node.col_offset)
         return Span(self.path, start, self._offset(node.end_lineno or 1, node.end_col_offset or 0), "python")
 
-    def blocks(self) -> list[Block]:
-        inner: dict[ast.AST, Block] = {}
+    def blocks(self) -> list[KeyedBlock]:
+        inner: dict[ast.AST, KeyedBlock] = {}
         stores = []
         for node in reversed(self._nodes):
             if isinstance(node, ast.Dict | ast.Call):
@@ -48,9 +47,11 @@ class PythonText:
             if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
                 target = node.targets[0] if isinstance(node, ast.Assign) else node.target
                 start, value = self.span(target).start, self.span(node.value)
-                stores.append((node, Entry(_name(target), start, value, inner.get(node.value))))
+                stores.append((node, BlockEntry(_name(target), start, value, inner.get(node.value))))
         top = set(self.tree.body)
-        module = Block(self.path, "python", "module", 0, [entry for node, entry in stores if node in top])
+        module = KeyedBlock(
+            self.path, "python", "module", 0, [entry for node, entry in stores if node in top]
+        )
         others = [module._replace(entries=[entry], label="=") for node, entry in stores if node not in top]
         return [module, *reversed(inner.values()), *others]
 
@@ -89,22 +90,22 @@ class PythonText:
 
     def _offset(self, line: int, column: int) -> int:
         start = self._lines[line - 1]
-        return start + len(self.text[start : start + column].encode()[:column].decode(errors="ignore"))
+        return start + characters_before(self.text[start : start + column], column)
 
-    def _block(self, node: ast.Dict | ast.Call, inner: dict[ast.AST, Block]) -> Block:
+    def _block(self, node: ast.Dict | ast.Call, inner: dict[ast.AST, KeyedBlock]) -> KeyedBlock:
         if isinstance(node, ast.Dict):
             entries = [
-                Entry(_name(key), self.span(key or item).start, self.span(item), inner.get(item))
+                BlockEntry(_name(key), self.span(key or item).start, self.span(item), inner.get(item))
                 for key, item in zip(node.keys, node.values, strict=True)
             ]
-            return Block(self.path, "python", "braces", self.span(node).start + 1, entries)
-        entries = [Entry("", self.span(arg).start, self.span(arg)) for arg in node.args]
+            return KeyedBlock(self.path, "python", "braces", self.span(node).start + 1, entries)
+        entries = [BlockEntry("", self.span(arg).start, self.span(arg)) for arg in node.args]
         entries += [
-            Entry(word.arg or "", self.span(word).start, self.span(word.value), inner.get(word.value))
+            BlockEntry(word.arg or "", self.span(word).start, self.span(word.value), inner.get(word.value))
             for word in node.keywords
         ]
         inside = self.text.find("(", self.span(node.func).end) + 1
-        return Block(self.path, "python", "call", inside, entries, _name(node.func))
+        return KeyedBlock(self.path, "python", "call", inside, entries, _name(node.func))
 
     def _defined(self, node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
         if isinstance(node, ast.Assign):
@@ -146,4 +147,6 @@ def _name(node: ast.AST | None) -> str:
         node = node.slice
     if isinstance(node, ast.Constant):
         return node.value if isinstance(node.value, str) else ""
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+    if isinstance(node, ast.Name):
+        return node.id
+    return node.attr if isinstance(node, ast.Attribute) else ""

@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cfgx.editing.spans import Edit, Span, indent_before, line_end, line_start
+from cfgx.base.edits import TextEdit
+from cfgx.editing.spans import Span, indent_before, line_end, line_start
 
 _GAP = re.compile(r"(?:[ \t]|\\\n)+")
 _QUOTED = re.compile(r"""\\"[^"\n]*\\"|"[^"\n]*"|'[^'\n]*'|`[^`\n]*`""")
@@ -19,6 +20,8 @@ _NO_VALUE = re.compile(r"""\\?["']?--?[A-Za-z]|["'](?:\s|\)|$)|#|\d?>""")
 
 
 class FlagText(NamedTuple):
+    """Where a flag and its values are written."""
+
     path: str
     start: int
     name_end: int
@@ -91,18 +94,19 @@ def definitions(path: str, text: str, name: str) -> Iterator[Span]:
         yield Span(path, *match.span(match.lastindex or 0), "shell")
 
 
-def insertion(text: str, anchor: FlagText, words: str) -> Edit:
+def insertion(text: str, anchor: FlagText, words: str) -> TextEdit:
     """Put `words` before another flag, on a line of their own if that one has."""
     start = anchor.start
     indent = indent_before(text, start)
     if indent is None:
-        return Edit(anchor.path, start, start, f"{words} ")
+        return TextEdit(anchor.path, start, start, f"{words} ")
     rest = text[start : line_end(text, start)]
     continued = rest.endswith("\\") or text[: line_start(text, start)].endswith("\\\n")
-    return Edit(anchor.path, start, start, words + " \\" * continued + f"\n{indent}")
+    ending = " \\\n" if continued else "\n"
+    return TextEdit(anchor.path, start, start, words + ending + indent)
 
 
-def removal(text: str, flag: FlagText, count: int) -> Edit:
+def removal(text: str, flag: FlagText, count: int) -> TextEdit:
     """Take out the flag and `count` values, and its line if nothing else is on it."""
     start, end = flag.start, flag.end(count)
     if text[start - 1 : start] in ('"', "'") and text[end : end + 1] == text[start - 1]:
@@ -113,9 +117,9 @@ def removal(text: str, flag: FlagText, count: int) -> Edit:
     if indent_before(text, start) is not None:
         follows = text[:first].endswith("\\\n")
         if rest.strip() == "\\" or (not follows and re.fullmatch(r"\s*(\s#.*)?", rest)):
-            return Edit(flag.path, first, last + 1, "")
+            return TextEdit(flag.path, first, last + 1, "")
         if follows and not re.match(r"\s*-", rest):
-            return Edit(flag.path, len(text[: first - 2].rstrip(" \t")), end, "")
+            return TextEdit(flag.path, len(text[: first - 2].rstrip(" \t")), end, "")
     elif text[start - 1] in " \t":
-        return Edit(flag.path, len(text[:start].rstrip(" \t")), end, "")
-    return Edit(flag.path, start, end + len(rest) - len(rest.lstrip(" \t")), "")
+        return TextEdit(flag.path, len(text[:start].rstrip(" \t")), end, "")
+    return TextEdit(flag.path, start, end + len(rest) - len(rest.lstrip(" \t")), "")

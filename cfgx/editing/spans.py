@@ -1,10 +1,14 @@
-"""Stretches of a file's text, and edits to them."""
+"""Stretches of a file's text."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from typing import Literal, NamedTuple
+
+from cfgx.base.edits import TextEdit
+from cfgx.base.edits import splice as splice
+
+Edit = TextEdit
 
 Syntax = Literal["shell", "json", "yaml", "python"]
 
@@ -17,18 +21,8 @@ class Span(NamedTuple):
     end: int
     syntax: Syntax
 
-
-class Edit(NamedTuple):
-    path: str
-    start: int
-    end: int
-    new: str
-
-
-def splice(text: str, edits: Iterable[Edit]) -> str:
-    for edit in sorted(set(edits), reverse=True):
-        text = text[: edit.start] + edit.new + text[edit.end :]
-    return text
+    def replaced_by(self, new: str) -> TextEdit:
+        return TextEdit(self.path, self.start, self.end, new)
 
 
 def line_of(text: str, offset: int) -> int:

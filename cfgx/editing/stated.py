@@ -14,7 +14,9 @@ LOADER = "DataLoader.batch_size"
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?==|$)")
 
 
-class Stated(NamedTuple):
+class StatedValue(NamedTuple):
+    """One value that a job states, free of anything that an edit elsewhere would move."""
+
     value: Any
     position: Position | None
     keys: tuple[str, ...] = ()
@@ -22,14 +24,16 @@ class Stated(NamedTuple):
     """A setting's role, or `argument` for a flag or a loader's size that is no setting."""
 
 
-def stated(reading: Reading) -> dict[str, Stated]:
+def stated(reading: Reading) -> dict[str, StatedValue]:
     found = dict(_arguments(reading)) | dict(_loader(reading))
     for name in ("nodes", "ranks_per_node") if (launch := reading.job.chosen) else ():
-        found[f"the launcher's {name}"] = Stated(_plain(getattr(launch, name)), None, ("parallel.world",))
+        found[f"the launcher's {name}"] = StatedValue(
+            _plain(getattr(launch, name)), None, ("parallel.world",)
+        )
     for setting in reading.settings:
         if setting.stated and setting.name != "arguments":
             for name, value in flattened(setting.name, setting.value):
-                found[name] = Stated(value, setting.position, tuple(setting.keys), setting.role)
+                found[name] = StatedValue(value, setting.position, tuple(setting.keys), setting.role)
     return found
 
 
@@ -39,6 +43,11 @@ def flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from flattened(f"{name}.{key}", item)
     else:
         yield name, _plain(value)
+
+
+def unqualified(name: str) -> str:
+    """A setting's name without what tells it from a namesake, as in `num_processes (accelerate)`."""
+    return name.partition(" (")[0]
 
 
 def is_under(name: str, section: str) -> bool:
@@ -51,11 +60,12 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     # An unknown, or an object of the script's, holds positions, which any edit moves.
-    is_data = value is None or isinstance(value, str | int | float)
-    return value if is_data else UNKNOWN if isinstance(value, Unknown) else type(value).__name__
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return UNKNOWN if isinstance(value, Unknown) else type(value).__name__
 
 
-def _arguments(reading: Reading) -> Iterator[tuple[str, Stated]]:
+def _arguments(reading: Reading) -> Iterator[tuple[str, StatedValue]]:
     launch = reading.job.chosen
     groups: list[tuple[str, Position, list[str]]] = []
     for word in launch.arguments if launch else ():
@@ -67,13 +77,17 @@ def _arguments(reading: Reading) -> Iterator[tuple[str, Stated]]:
         if groups:
             groups[-1][2].append(word.shown)
     for name, position, words in groups:
-        yield name, Stated(words if len(words) > 1 else words[0] if words else True, position, (), "argument")
+        value = words[0] if len(words) == 1 else words or True
+        yield name, StatedValue(value, position, (), "argument")
 
 
-def _loader(reading: Reading) -> Iterator[tuple[str, Stated]]:
+def _loader(reading: Reading) -> Iterator[tuple[str, StatedValue]]:
     """The batch of a script's first loader, which need not be the one that its config states."""
     for call in [call for run in reading.job.runs for call in run.find("DataLoader")][:1]:
         from cfgx.syntax.python.values import settle
 
         size = settle(call.argument(1, "batch_size", 1))
-        yield LOADER, Stated(_plain(size), call.kwargs.where("batch_size") or call.position, (), "argument")
+        yield (
+            LOADER,
+            StatedValue(_plain(size), call.kwargs.where("batch_size") or call.position, (), "argument"),
+        )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from cfgx.base.files import Source
 from cfgx.base.values import Position
 from cfgx.editing import json_text, shell_text, yaml_text
-from cfgx.editing.blocks import Block, Entry
+from cfgx.editing.blocks import BlockEntry, KeyedBlock
 from cfgx.editing.shell_text import FlagText
 from cfgx.editing.spans import Span, Syntax, bare_name, line_of
 from cfgx.job.job import kind_of
@@ -28,7 +28,7 @@ def _python(path: str, text: str) -> PythonText:
 
 
 @lru_cache(maxsize=32)
-def _blocks(path: str, text: str, syntax: Syntax) -> list[Block]:
+def _blocks(path: str, text: str, syntax: Syntax) -> list[KeyedBlock]:
     if syntax == "python":
         return _python(path, text).blocks()
     if syntax == "yaml":
@@ -42,7 +42,10 @@ def _syntax(source: Source) -> Syntax:
 
 
 class Texts:
-    """`reading` must have been made with a `Files` of its own, which then knows what was opened."""
+    """The texts of a job's files, to search for the places that an edit may go.
+
+    `reading` must have been made with a `Files` of its own, which then knows what was opened.
+    """
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
@@ -62,7 +65,7 @@ class Texts:
     def python(self, path: str) -> PythonText:
         return _python(path, self.text[path])
 
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[KeyedBlock]:
         return [block for path, text in self.text.items() for block in _blocks(path, text, self.syntax[path])]
 
     def distance(self, path: str, offset: int, position: Position | None) -> tuple[bool, int]:
@@ -77,7 +80,7 @@ class Texts:
         ]
         return sorted(found, key=lambda flag: self.distance(flag.path, flag.start, near))
 
-    def entries(self, key: str, near: Position | None = None) -> list[tuple[Block, Entry]]:
+    def entries(self, key: str, near: Position | None = None) -> list[tuple[KeyedBlock, BlockEntry]]:
         found = [
             (block, entry)
             for block in self.blocks()

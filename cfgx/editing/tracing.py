@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from cfgx.base.edits import TextEdit
 from cfgx.editing import shell_text
 from cfgx.editing.literals import NUMBER, number, same, spell
-from cfgx.editing.spans import Edit, Span, line_of
+from cfgx.editing.spans import Span, line_of
 from cfgx.editing.texts import Texts
 
 _MAX_SOURCES = 300
@@ -19,7 +20,9 @@ _WORD = re.compile(r"(?<![\w./$-])(?<!\$\{)[A-Za-z_][\w.-]*|(?<=:-)[A-Za-z_][\w.
 _ALIAS = re.compile(r"""\\?["']?(?:\$?\{?[\w.]+(?::?[-=][\w.${}]*)?\}?|[\w.]+\[["']\w+["']\])\\?["']?""")
 
 
-class Source(NamedTuple):
+class ValueSource(NamedTuple):
+    """A place that a value may come from."""
+
     span: Span
     name: str
     """The name that it is given to; empty where the value is used."""
@@ -29,16 +32,18 @@ class Source(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    edits: list[Edit]
+    """Edits that may carry out a change, to be tried by reading the job again."""
+
+    edits: list[TextEdit]
     given: tuple[str, str] | None = None
     """A `--set` name and its new value, where the value comes from outside the files."""
     is_source: bool = False
     """The edit is to the value itself at its source, and not to something that it is computed from."""
 
 
-def sources(texts: Texts, uses: Iterable[Span]) -> list[Source]:
+def sources(texts: Texts, uses: Iterable[Span]) -> list[ValueSource]:
     """The uses, and then all that may flow into them, the nearest first."""
-    found = [Source(span, "", 0, True) for span in dict.fromkeys(uses)]
+    found = [ValueSource(span, "", 0, True) for span in dict.fromkeys(uses)]
     seen = {source.span for source in found}
     followed: set[tuple[str, bool]] = set()
     for source in found:
@@ -50,7 +55,9 @@ def sources(texts: Texts, uses: Iterable[Span]) -> list[Source]:
                 followed.add((name, source.span.syntax == "python"))
                 fresh = [span for span in texts.definitions(name, source.span) if span not in seen]
                 seen.update(fresh)
-                found += [Source(span, name, source.depth + 1, is_alias) for span in dict.fromkeys(fresh)]
+                found += [
+                    ValueSource(span, name, source.depth + 1, is_alias) for span in dict.fromkeys(fresh)
+                ]
     return found
 
 
@@ -89,7 +96,7 @@ def proposals(texts: Texts, uses: Iterable[Span], old: Any, new: Any) -> Iterato
     for source in reversed(found):
         span, written = source.span, texts.of(source.span)
         if source.is_alias and not NUMBER.fullmatch(written) and (not source.name or _is_formula(written)):
-            yield Proposal([Edit(span.path, span.start, span.end, _in_place(span, written, new))])
+            yield Proposal([span.replaced_by(_in_place(span, written, new))])
 
 
 def _is_formula(written: str) -> bool:
@@ -103,11 +110,11 @@ def _in_place(span: Span, written: str, value: Any) -> str:
     return f" {new}" if span.syntax == "yaml" and not written else new
 
 
-def _as_written(texts: Texts, source: Source, old: Any, new: Any) -> Iterator[Proposal]:
+def _as_written(texts: Texts, source: ValueSource, old: Any, new: Any) -> Iterator[Proposal]:
     span, written = source.span, texts.of(source.span)
     if isinstance(old, str | bool) and same(written.strip("\\\"'"), old) and span.syntax != "shell":
         yield from _by_flag(texts, source, new)
-        yield Proposal([Edit(span.path, span.start, span.end, _in_place(span, written, new))], None, True)
+        yield Proposal([span.replaced_by(_in_place(span, written, new))], None, True)
         return
     for match in (NUMBER if number(old) is not None else _WORD).finditer(written):
         if same(match[0], old):
@@ -115,7 +122,7 @@ def _as_written(texts: Texts, source: Source, old: Any, new: Any) -> Iterator[Pr
 
 
 def _at(
-    texts: Texts, source: Source, match: re.Match[str], value: Any, is_source: bool
+    texts: Texts, source: ValueSource, match: re.Match[str], value: Any, is_source: bool
 ) -> Iterator[Proposal]:
     span = source.span
     if match[0] == match.string:
@@ -124,11 +131,11 @@ def _at(
         value, "shell" if isinstance(value, str) and match[0] != match.string else span.syntax, match[0]
     )
     yield Proposal(
-        [Edit(span.path, span.start + match.start(), span.start + match.end(), new)], None, is_source
+        [TextEdit(span.path, span.start + match.start(), span.start + match.end(), new)], None, is_source
     )
 
 
-def _by_flag(texts: Texts, source: Source, value: Any) -> Iterator[Proposal]:
+def _by_flag(texts: Texts, source: ValueSource, value: Any) -> Iterator[Proposal]:
     """Other launches may share a train script, so a flag for this one is better than another default."""
     options = texts.options(source.name) if source.span.syntax == "python" else []
     if options and not isinstance(value, bool) and not any(map(texts.flags, options)):
@@ -146,7 +153,7 @@ def _scaled(text: str, times: float, over: float) -> int | float | None:
     return round(exact) if round(exact) and same(float(round(exact)), exact) else None
 
 
-def flag_insertions(texts: Texts, name: str, value: Any) -> list[Edit]:
+def flag_insertions(texts: Texts, name: str, value: Any) -> list[TextEdit]:
     """Ways to add a flag to the train script's, the first beside the flag that is most like it."""
     reading, launch = texts.reading, texts.reading.job.chosen
     words = name if value is True else f"{name} {spell(value, 'shell')}"
@@ -172,5 +179,5 @@ def flag_insertions(texts: Texts, name: str, value: Any) -> list[Edit]:
         script = re.escape(launch.script.shown.rpartition("/")[2])
         for match in shell_text.in_code(texts.text[path], rf"""{script}["']?(?=\s|$)"""):
             if line_of(texts.text[path], match.start()) >= launch.position.line:
-                edits.append(Edit(path, match.end(), match.end(), f" {words}"))
+                edits.append(TextEdit(path, match.end(), match.end(), f" {words}"))
     return edits

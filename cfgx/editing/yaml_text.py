@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from cfgx.editing.blocks import Block, Entry
+from cfgx.editing.blocks import BlockEntry, KeyedBlock
 from cfgx.editing.spans import Span
 
 
-def blocks(path: str, text: str) -> list[Block]:
+def blocks(path: str, text: str) -> list[KeyedBlock]:
     """Every mapping, the outer ones first."""
     import yaml
 
@@ -16,12 +16,12 @@ def blocks(path: str, text: str) -> list[Block]:
         root = yaml.compose(text, yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError):
         return []
-    found: dict[int, Block] = {}
+    found: dict[int, KeyedBlock] = {}
 
-    def visit(node: Any) -> Block | None:
+    def visit(node: Any) -> KeyedBlock | None:
         if node is None or node.id != "mapping" or id(node) in found:
             return None
-        block = Block(
+        block = KeyedBlock(
             path, "yaml", "braces" if node.flow_style else "indented", node.start_mark.index + 1, []
         )
         found[id(node)] = block
@@ -31,7 +31,7 @@ def blocks(path: str, text: str) -> list[Block]:
                 start = text.find("*", key.end_mark.index)
                 end = start + len(text[start:].split(maxsplit=1)[0])
             span = Span(path, start, end, "yaml")
-            block.entries.append(Entry(str(key.value), key.start_mark.index, span, visit(item)))
+            block.entries.append(BlockEntry(str(key.value), key.start_mark.index, span, visit(item)))
         return block
 
     visit(root)

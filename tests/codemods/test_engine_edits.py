@@ -5,7 +5,7 @@ from textwrap import dedent
 import pytest
 
 from cfgx.codemods.engine.applying import apply
-from cfgx.codemods.engine.changes import Change, code, operand
+from cfgx.codemods.engine.changes import CodeChange, code, operand
 from cfgx.codemods.engine.nodes import parent, statement_of
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.shared.schedulers import SCHEDULES
@@ -18,7 +18,7 @@ def edited(folder, data, *edits):
     path.write_bytes(data if isinstance(data, bytes) else dedent(data).encode())
     project = Project(str(folder), scan(str(folder)))
     calls = project.module(str(path)).calls["old"]
-    changes = [Change(project, calls[0]) for _ in edits]
+    changes = [CodeChange(project, calls[0]) for _ in edits]
     for change, edit in zip(changes, edits, strict=True):
         for call in calls:
             edit(change, call)
@@ -47,9 +47,9 @@ CASES = [
     (two_lines, "if x: old()\n", "if x:\n    if x:\n        print(1)\n"),
     (two_lines, "x = 1; old()  # why\n", "x = 1\n# why\nif x:\n    print(1)\n"),
     (two_lines, "while x:\n\t# why\n\told()\n", "while x:\n\t# why\n\tif x:\n\t\tprint(1)\n"),
-    (Change.remove, "if x:\n    old()\ny = 1\n", "if x:\n    pass\ny = 1\n"),
-    (Change.remove, "x = 1\n# why\nold()\ny = 1\n", "x = 1\n# why\ny = 1\n"),
-    (Change.remove, "from m import old, other\nold()\nx = 1\n", "from m import other\nx = 1\n"),
+    (CodeChange.remove, "if x:\n    old()\ny = 1\n", "if x:\n    pass\ny = 1\n"),
+    (CodeChange.remove, "x = 1\n# why\nold()\ny = 1\n", "x = 1\n# why\ny = 1\n"),
+    (CodeChange.remove, "from m import old, other\nold()\nx = 1\n", "from m import other\nx = 1\n"),
     (keywords, "old(a, 2, c=3)\n", "dict(a, b=2, d=4)\n"),
     (keywords, "old(\n    a,\n    2,  # two\n)\n", "dict(\n    a,\n    b=2,  # two\n    d=4,\n)\n"),
     (lambda c, n: c.unwrap(parent(n)), "if old():\n    x = 1\n    y = 2\n", "x = 1\ny = 2\n"),

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cfgx.codemods.engine.applying import apply
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.shared import optimizers, schedulers
 from cfgx.codemods.shared.optimizers import DEEPSPEED_ADAM, DEEPSPEED_CPU_ADAM, HYBRID_ADAM, TORCH_ADAM
@@ -28,7 +28,7 @@ def rewritten(folder, text, targets):
     path.write_text(text)
     project = Project(str(folder), [str(path)])
     module = project.module(str(path))
-    change = Change(project, module.tree.body[-1])
+    change = CodeChange(project, module.tree.body[-1])
     calls = optimizers.optimizer_calls(project.flow, module, *PACKAGES)
     for call, target in zip(calls, targets, strict=False):
         optimizers.rewrite_optimizer(change, call, lambda _, target=target: target)

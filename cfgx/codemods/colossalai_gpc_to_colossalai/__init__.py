@@ -14,7 +14,7 @@ from cfgx.codemods.colossalai_gpc_to_colossalai.engine import ORDER, rewrite_eng
 from cfgx.codemods.colossalai_to_colossalai import jobs
 from cfgx.codemods.colossalai_to_colossalai.jobs import GPC, NAME, WITHOUT_CONFIG, ColossalJob
 from cfgx.codemods.colossalai_to_colossalai.names import GONE, LEGACY, current, move_imports, needs_gpc
-from cfgx.codemods.engine.changes import Change, code
+from cfgx.codemods.engine.changes import CodeChange, code
 from cfgx.codemods.engine.launches import starts_of
 from cfgx.codemods.engine.module import imported_name
 from cfgx.codemods.engine.nodes import arguments, call_of, is_inside, module_of, parent
@@ -28,13 +28,13 @@ _SUPPLIED = ("get_dataloader", "get_default_parser", "print_rank_0")
 _BARRIER = "titans.utils.barrier_context"
 
 
-def migrate(project: Project) -> Iterator[Change]:
+def migrate(project: Project) -> Iterator[CodeChange]:
     for job in jobs.find_jobs(project, [".initialize(", " initialize("]):
         configured = [call for call in job.launches if jobs.config_argument(project, call)]
         if not (job.initializers or (configured and job.naming(GPC))):
             continue
         anchor = [*configured, *job.initializers][0]
-        change = Change(project, anchor)
+        change = CodeChange(project, anchor)
         if not configured:
             message = "no launch with a config leads to this engine"
             change.block(anchor, "engine", message, "Run the codemod on the folder that holds the whole job.")
@@ -46,7 +46,7 @@ def migrate(project: Project) -> Iterator[Change]:
         yield change
 
 
-def _migrate_job(change: Change, job: ColossalJob, launches: list[ast.Call]) -> None:
+def _migrate_job(change: CodeChange, job: ColossalJob, launches: list[ast.Call]) -> None:
     project = change.project
     support = _write_support(change, job)
     configs = check_configs(change, job)
@@ -67,7 +67,7 @@ def _migrate_job(change: Change, job: ColossalJob, launches: list[ast.Call]) -> 
     jobs.move_pin(change, job.entries[0])
 
 
-def _write_support(change: Change, job: ColossalJob) -> str:
+def _write_support(change: CodeChange, job: ColossalJob) -> str:
     """One copy serves all of the job's files, since it holds the config. Gives its qualified name."""
     project, packages = change.project, []
     as_module = any(start.launch.is_module for start in starts_of(project, job.entries))
@@ -81,7 +81,7 @@ def _write_support(change: Change, job: ColossalJob) -> str:
     return ".".join([*packages, SETUP.stem])
 
 
-def _rewrite_references(change: Change, job: ColossalJob, support: str) -> None:
+def _rewrite_references(change: CodeChange, job: ColossalJob, support: str) -> None:
     flow = change.project.flow
 
     def home(name: str) -> str:
@@ -139,7 +139,7 @@ def _why(name: str) -> str:
     return f"{name} needs the legacy engine's context"
 
 
-def _note_clipping(change: Change, call: ast.Call, configs: list[dict[str, Any]]) -> None:
+def _note_clipping(change: CodeChange, call: ast.Call, configs: list[dict[str, Any]]) -> None:
     """From 0.3.3 the engine clipped wrongly, which is not carried over."""
     if not change.project.flow.name(call.func).startswith(LEGACY):
         return
@@ -163,7 +163,7 @@ def _note_clipping(change: Change, call: ast.Call, configs: list[dict[str, Any]]
             )
 
 
-def _suit_gemini(change: Change, call: ast.Call) -> None:
+def _suit_gemini(change: CodeChange, call: ast.Call) -> None:
     """Gemini takes ColossalAI's own Adam classes alone."""
     flow, optimizer = change.project.flow, arguments(call, ORDER).get("optimizer")
     for node, _ in flow.origins(optimizer) if optimizer else ():

@@ -8,7 +8,7 @@ from typing import Any
 
 from cfgx.codemods.colossalai_gpc_to_colossalai.refusals import refusal
 from cfgx.codemods.colossalai_to_colossalai.jobs import ColossalJob, config_argument, is_table
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, constant, last_name
 
@@ -16,7 +16,7 @@ _READ = ("parallel", "fp16", "zero", "gradient_handler", "gradient_accumulation"
 _DEEPEST = 4
 
 
-def check_configs(change: Change, job: ColossalJob) -> list[dict[str, Any]]:
+def check_configs(change: CodeChange, job: ColossalJob) -> list[dict[str, Any]]:
     """Each config's settings, as far as they are plain. One that Booster cannot serve blocks the job."""
     project, flow = change.project, change.project.flow
     found: list[tuple[str, Any]] = []

@@ -6,7 +6,7 @@ import ast
 
 from cfgx.codemods.colossalai_to_colossalai.jobs import GPC
 from cfgx.codemods.colossalai_to_colossalai.names import LEGACY
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.nodes import call_of, has_spread, is_statement, last_name, parent
 
 _RANK, _SIZE = "{0}.get_rank()", "{0}.get_world_size()"
@@ -37,7 +37,7 @@ _MODES = {"GLOBAL": 0, "DATA": 0, "TENSOR": 1, "PIPELINE": 1, "PARALLEL_1D": 1, 
 _TAKES_ANY_OPERAND = (ast.If, ast.While, ast.Assign, ast.Return, ast.BoolOp, ast.keyword, ast.IfExp)
 
 
-def answer(change: Change, node: ast.expr, name: str, config: str) -> ast.expr | None:
+def answer(change: CodeChange, node: ast.expr, name: str, config: str) -> ast.expr | None:
     """Rewrite the query that the reference `node` is part of, and give it; None if it has no answer.
 
     `name` is today's, and `config` the qualified name of what takes the place of `gpc.config`.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from cfgx.codemods.engine.changes import Change, call_code, code, operand
+from cfgx.codemods.engine.changes import CodeChange, call_code, code, operand
 from cfgx.codemods.engine.nodes import (
     arguments,
     attribute_of,
@@ -37,7 +37,7 @@ _SAFE = {
 _PASSES_ON = (ast.Assign, ast.AnnAssign, ast.Return, ast.Tuple, ast.Compare, ast.IfExp)
 
 
-def rewrite_engine(change: Change, call: ast.Call, support: str) -> None:
+def rewrite_engine(change: CodeChange, call: ast.Call, support: str) -> None:
     statement, given = parent(call), arguments(call, ORDER)
     target = (
         statement.targets[0] if isinstance(statement, ast.Assign) and len(statement.targets) == 1 else None
@@ -86,7 +86,7 @@ def _results(target: ast.expr | None) -> list[str] | None:
     return names if len(names) == 4 and all(names) else None
 
 
-def _name(change: Change, call: ast.Call, part: str, given: ast.expr | None, uses: list[ast.expr]) -> str:
+def _name(change: CodeChange, call: ast.Call, part: str, given: ast.expr | None, uses: list[ast.expr]) -> str:
     """The argument's own name, unless the script goes on using the bare object under it."""
     if not isinstance(given, ast.Name):
         return change.fresh(call, part)
@@ -104,13 +104,13 @@ def _name(change: Change, call: ast.Call, part: str, given: ast.expr | None, use
     return change.fresh(call, f"boosted_{part}") if later or loops_around(call) else given.id
 
 
-def _reads_from_outside(change: Change, node: ast.Name, scope: ast.AST) -> bool:
+def _reads_from_outside(change: CodeChange, node: ast.Name, scope: ast.AST) -> bool:
     return scope_of(node) is not scope and any(
         scope_of(b) is scope for b in change.project.flow.bindings(node)
     )
 
 
-def _check(change: Change, call: ast.Call, use: ast.expr) -> bool:
+def _check(change: CodeChange, call: ast.Call, use: ast.expr) -> bool:
     """Block the job if the engine goes where its calls cannot be found."""
     flow, above = change.project.flow, parent(use)
     taker = parent(above) if isinstance(above, ast.keyword) else above
@@ -130,7 +130,7 @@ def _check(change: Change, call: ast.Call, use: ast.expr) -> bool:
     return False
 
 
-def _rewrite_use(change: Change, use: ast.expr, names: dict[str, str], support: str) -> None:
+def _rewrite_use(change: CodeChange, use: ast.expr, names: dict[str, str], support: str) -> None:
     member = attribute_of(use)
     if member is None:
         if call_of(use):

@@ -18,7 +18,7 @@ from cfgx.codemods.colossalai_to_colossalai.jobs import (
     move_pin,
 )
 from cfgx.codemods.colossalai_to_colossalai.names import GONE, LEGACY, current, move_imports, needs_gpc
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.module import imported_name
 from cfgx.codemods.engine.nodes import arguments, constant, dotted, parent
 from cfgx.codemods.engine.project import Project
@@ -38,7 +38,7 @@ _STALE_WORDS = [
 ]
 
 
-def migrate(project: Project) -> Iterator[Change]:
+def migrate(project: Project) -> Iterator[CodeChange]:
     held: list[str] = []
     for job in find_jobs(project, _STALE_WORDS):
         # A file beside a job that stays may be one that it loads at run time.
@@ -48,7 +48,7 @@ def migrate(project: Project) -> Iterator[Change]:
         anchors += [alias for module in job.modules for alias in module.aliases]  # type: ignore[misc]
         if not anchors:
             continue
-        change, target = Change(project, anchors[0]), project.target_release
+        change, target = CodeChange(project, anchors[0]), project.target_release
         pinned = project.pinned(job.entries[0], NAME)
         release = project.source_release or pinned
         if target and not at_least(NAME, target, WITHOUT_CONFIG):
@@ -71,7 +71,7 @@ def _is_kept(pinned: str) -> bool:
     return at_least(NAME, pinned, _KEPT_FROM) and not at_least(NAME, pinned, WITHOUT_CONFIG)
 
 
-def _mend_schedulers(change: Change, job: ColossalJob, release: str) -> None:
+def _mend_schedulers(change: CodeChange, job: ColossalJob, release: str) -> None:
     """0.3.3 cannot save its warm-up schedulers, and 0.3.4 resumes them at the wrong rate."""
     flow = change.project.flow
     if at_least(NAME, release, _RESUMES_FROM) or not _saves_a_scheduler(change.project, job):
@@ -96,7 +96,7 @@ def _saves_a_scheduler(project: Project, job: ColossalJob) -> bool:
     return False
 
 
-def _upgrade(change: Change, job: ColossalJob, release: str | None) -> None:
+def _upgrade(change: CodeChange, job: ColossalJob, release: str | None) -> None:
     project = change.project
     for call in job.initializers:
         if not project.flow.name(call.func).startswith(LEGACY):
@@ -142,7 +142,7 @@ def _upgrade(change: Change, job: ColossalJob, release: str | None) -> None:
         move_pin(change, job.entries[0])
 
 
-def _drop_configs(change: Change, job: ColossalJob, uses_gpc: bool) -> bool:
+def _drop_configs(change: CodeChange, job: ColossalJob, uses_gpc: bool) -> bool:
     """Whether a launch had one. It stays where gpc is read, for the legacy launch to load."""
     old = [call for call in job.launches if not change.project.flow.name(call.func).startswith(LEGACY)]
     old = [call for call in old if config_argument(change.project, call) and not _is_fallback(call, job)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from pathlib import Path
 
-from cfgx.codemods.engine.changes import Change, code, literal
+from cfgx.codemods.engine.changes import CodeChange, code, literal
 from cfgx.codemods.engine.nodes import arguments, constant, last_name
 
 PLUGINS = Path(__file__).parent / "templates" / "plugins.py"
@@ -30,7 +30,7 @@ def is_current(call: ast.Call) -> bool:
     )
 
 
-def gemini_arguments(change: Change, call: ast.Call, skip: int = 0) -> list[str]:
+def gemini_arguments(change: CodeChange, call: ast.Call, skip: int = 0) -> list[str]:
     """The code of the call's arguments after the first `skip`, with the old default placement written out."""
     if len(call.args) > skip + len(_ORDER) or any(isinstance(each, ast.Starred) for each in call.args):
         message = "Gemini's parameters have changed their order"
@@ -53,7 +53,7 @@ def gemini_arguments(change: Change, call: ast.Call, skip: int = 0) -> list[str]
     return [*stated, f'{POLICY}="static"', *shares]
 
 
-def upgrade_plugin(change: Change, call: ast.Call, release: str) -> None:
+def upgrade_plugin(change: CodeChange, call: ast.Call, release: str) -> None:
     if is_current(call):
         return
     given = arguments(call)

@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from cfgx.codemods.colossalai_to_colossalai.names import LEGACY, current
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.launches import starts_of
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import arguments, call_of, constant, last_name
@@ -145,7 +145,7 @@ def pin_of(project: Project, path: str, package: str = NAME) -> Pin | None:
     return next(filter(None, pins), None)
 
 
-def move_pin(change: Change, path: str) -> None:
+def move_pin(change: CodeChange, path: str) -> None:
     """Jobs under one pin all make this edit, so none moves without the others."""
     project = change.project
     pin, target = pin_of(project, path), project.target_release or latest(NAME)

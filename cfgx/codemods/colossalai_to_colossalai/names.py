@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container
 from functools import cache
 
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.module import Module, bound_name, imported_name
 from cfgx.codemods.engine.nodes import parent
 
@@ -94,7 +94,7 @@ def needs_gpc(name: str) -> bool:
 
 
 def move_imports(
-    change: Change, module: Module, home: Callable[[str], str], rewritten: Container[ast.AST] = ()
+    change: CodeChange, module: Module, home: Callable[[str], str], rewritten: Container[ast.AST] = ()
 ) -> None:
     """Import each of ColossalAI's names from where `home` says, but for what is already `rewritten`."""
     flow = change.project.flow
@@ -115,7 +115,7 @@ def move_imports(
             _move_reference(change, node, name, home)
 
 
-def _move_reference(change: Change, node: ast.expr, name: str, home: Callable[[str], str]) -> None:
+def _move_reference(change: CodeChange, node: ast.expr, name: str, home: Callable[[str], str]) -> None:
     """A dotted name whose first part stays: the shortest piece of it that moved is imported."""
     while isinstance(node, ast.Attribute):
         owner = name.rpartition(".")[0]
@@ -127,7 +127,7 @@ def _move_reference(change: Change, node: ast.expr, name: str, home: Callable[[s
 
 
 def _move_statement(
-    change: Change, statement: ast.Import | ast.ImportFrom, home: Callable[[str], str]
+    change: CodeChange, statement: ast.Import | ast.ImportFrom, home: Callable[[str], str]
 ) -> None:
     is_from = isinstance(statement, ast.ImportFrom)
     old = [imported_name(alias) if is_from else alias.name for alias in statement.names]

@@ -6,7 +6,7 @@ import ast
 
 from cfgx.codemods.colossalai_to_colossalai.gemini import PLUGINS, gemini_arguments, is_current
 from cfgx.codemods.colossalai_to_colossalai.jobs import ColossalJob
-from cfgx.codemods.engine.changes import Change, code, operand
+from cfgx.codemods.engine.changes import CodeChange, code, operand
 from cfgx.codemods.engine.nodes import (
     arguments,
     attribute_of,
@@ -45,7 +45,7 @@ _OPTIMIZER_MEMBERS = frozenset(
 _BY_HAND = "Build a plugin and call Booster.boost(model, optimizer) by hand."
 
 
-def upgrade_wrappers(change: Change, job: ColossalJob) -> None:
+def upgrade_wrappers(change: CodeChange, job: ColossalJob) -> None:
     flow = change.project.flow
     models = [call for call in job.calls("zero_model_wrapper", "GeminiDDP") if not is_current(call)]
     for call in job.calls("zero_optim_wrapper", "ZeroOptimizer", "GeminiAdamOptimizer"):
@@ -72,11 +72,11 @@ def upgrade_wrappers(change: Change, job: ColossalJob) -> None:
             change.replace(call, f"{code(call.func)}({', '.join(new)})")
 
 
-def _kind(change: Change, call: ast.Call) -> str:
+def _kind(change: CodeChange, call: ast.Call) -> str:
     return change.project.flow.name(call.func).rpartition(".")[2]
 
 
-def _given(change: Change, call: ast.Call) -> dict[str, ast.expr]:
+def _given(change: CodeChange, call: ast.Call) -> dict[str, ast.expr]:
     return arguments(call, _ORDERS[_kind(change, call)])
 
 
@@ -85,7 +85,7 @@ def _target(call: ast.Call) -> str:
     return dotted(above.targets[0]) if isinstance(above, ast.Assign) and len(above.targets) == 1 else ""
 
 
-def _can_merge(change: Change, model: ast.Call, optimizer: ast.Call, wrapped: ast.expr) -> bool:
+def _can_merge(change: CodeChange, model: ast.Call, optimizer: ast.Call, wrapped: ast.expr) -> bool:
     """Whether the model can be wrapped later, where the optimizer is."""
     first, last = statement_of(model), statement_of(optimizer)
     block, name = block_of(first), _target(model)
@@ -105,7 +105,7 @@ def _can_merge(change: Change, model: ast.Call, optimizer: ast.Call, wrapped: as
     return True
 
 
-def _boost(change: Change, model: ast.Call, call: ast.Call) -> None:
+def _boost(change: CodeChange, model: ast.Call, call: ast.Call) -> None:
     outer, given = _given(change, model), _given(change, call)
     bare = outer.get("model") or outer["module"]
     name, kind = _target(model), _kind(change, call)
@@ -145,7 +145,7 @@ def _boost(change: Change, model: ast.Call, call: ast.Call) -> None:
     change.replace_statement(call, "\n".join(lines))
 
 
-def _spread(change: Change, at: ast.Call, config: ast.expr | None) -> str:
+def _spread(change: CodeChange, at: ast.Call, config: ast.expr | None) -> str:
     helper = change.helper(at, PLUGINS, "gemini_options")
     if config is None:
         return f"**{helper}()"
@@ -153,7 +153,7 @@ def _spread(change: Change, at: ast.Call, config: ast.expr | None) -> str:
     return f"**{helper}(**{operand(config) if is_table else f'({operand(config)} or {{}})'})"
 
 
-def _follow_optimizer(change: Change, call: ast.Call) -> None:
+def _follow_optimizer(change: CodeChange, call: ast.Call) -> None:
     """The wrapper is no longer a torch optimizer, so a scheduler takes the one inside it."""
     flow = change.project.flow
     for use in flow.uses(call)[1:]:
@@ -168,7 +168,7 @@ def _follow_optimizer(change: Change, call: ast.Call) -> None:
                 change.replace(use, f'getattr({code(use)}, "optim", {code(use)})', neutral=True)
 
 
-def drop_init_context(change: Change, call: ast.Call) -> None:
+def drop_init_context(change: CodeChange, call: ast.Call) -> None:
     """ColoInitContext gave each parameter a device and a type. Gemini now converts them itself."""
     block, given = parent(parent(call)), arguments(call, ("device",))
     stated = {name: value for name, value in given.items() if constant(value) is not None}

@@ -11,14 +11,14 @@ from typing import Any
 from cfgx.codemods.colossalai_to_deepspeed.job import (
     BOOSTER_ARGUMENTS,
     PROFILES,
-    Job,
+    BoostedProgram,
     Traits,
     asks_for_autocast,
     colossalai_name,
 )
 from cfgx.codemods.colossalai_to_deepspeed.settings import (
-    Setting,
-    Settings,
+    PluginArguments,
+    PluginValue,
     both,
     either,
     fixed,
@@ -41,7 +41,7 @@ _FIXED_SCALING = {"growth_factor": 2, "backoff_factor": 0.5, "max_scale": 2**32}
 _BY_HAND = "Use another plugin's branch, or set this one up by hand; `cfgx convert` writes a start."
 
 
-def rewrite_plugins(job: Job) -> None:
+def rewrite_plugins(job: BoostedProgram) -> None:
     usable: dict[ast.AST, bool] = {}
     for booster, choices in job.choices.items():
         for choice in choices:
@@ -54,7 +54,7 @@ def rewrite_plugins(job: Job) -> None:
         _rewrite_booster(job, booster)
 
 
-def _rewrite_booster(job: Job, booster: ast.Call) -> None:
+def _rewrite_booster(job: BoostedProgram, booster: ast.Call) -> None:
     given = arguments(booster, BOOSTER_ARGUMENTS)
     if asks_for_autocast(booster):
         job.change.edit_call(booster, job.support(booster, "with_autocast"))
@@ -64,7 +64,7 @@ def _rewrite_booster(job: Job, booster: ast.Call) -> None:
         job.gone.add(booster.func)
 
 
-def _rewrite_plugin(job: Job, booster: ast.Call, node: ast.AST) -> bool:
+def _rewrite_plugin(job: BoostedProgram, booster: ast.Call, node: ast.AST) -> bool:
     """False if the job, as it is usually started, cannot run on this choice."""
     if isinstance(node, ast.Call) and _is_undefined(job, node.func):
         message = f"{ast.unparse(node.func)} is not imported, so this branch fails, as it did before"
@@ -77,7 +77,7 @@ def _rewrite_plugin(job: Job, booster: ast.Call, node: ast.AST) -> bool:
         hint = "Build each plugin by calling ColossalAI's class with keywords, and run again."
         job.change.block(booster, "plugin-unknown", message, hint)
         return False
-    settings = Settings(job.flow, node, _POSITIONAL.get(profile, ()))
+    settings = PluginArguments(job.flow, node, _POSITIONAL.get(profile, ()))
     config: Section = {"profile": fixed(profile)} if job.tests_class else {}
     if profile in ("ddp", "fsdp"):
         config |= {"zero_optimization": {"stage": fixed(0)}, "gradient_clipping": fixed(0.0)}
@@ -101,20 +101,20 @@ def _rewrite_plugin(job: Job, booster: ast.Call, node: ast.AST) -> bool:
     return _report_limits(job, node, limits)
 
 
-def _is_undefined(job: Job, node: ast.expr) -> bool:
+def _is_undefined(job: BoostedProgram, node: ast.expr) -> bool:
     module = module_of(node)
     stars = (imported_name(alias)[:-2] for alias in module.aliases if alias.name == "*")
     has_star = not all(job.project.resolve(module.path, star) for star in stars)
     return isinstance(node, ast.Name) and node.id in PROFILES and not has_star and not job.flow.bindings(node)
 
 
-def _is_stock(job: Job, policy: ast.expr) -> bool:
+def _is_stock(job: BoostedProgram, policy: ast.expr) -> bool:
     """Whether it is one of ColossalAI's own, which leave a model on one shard as it is."""
     found = (node for node, _ in job.flow.origins(policy) if not isinstance(node, ast.Constant))
     return all(isinstance(each, ast.Call) and colossalai_name(job.flow.name(each.func)) for each in found)
 
 
-def _report_limits(job: Job, call: ast.Call, limits: dict[str, Setting]) -> bool:
+def _report_limits(job: BoostedProgram, call: ast.Call, limits: dict[str, PluginValue]) -> bool:
     usual = {name: usual_value(job, each) for name, each in limits.items()}
     always = [name for name, value in usual.items() if value not in (_IDLE.get(name), None, NOT_CONSTANT)]
     asked = [name for name, each in limits.items() if set(launched_values(job, each)) - {"1"}]
@@ -130,7 +130,7 @@ def _report_limits(job: Job, call: ast.Call, limits: dict[str, Setting]) -> bool
     return not always
 
 
-def _sharded(job: Job, call: ast.Call, profile: str, settings: Settings) -> Section:
+def _sharded(job: BoostedProgram, call: ast.Call, profile: str, settings: PluginArguments) -> Section:
     precision = settings.get("precision", "fp16")
     fp16, bf16 = (precision.through(partial(eq, name), f'{{}} == "{name}"') for name in ("fp16", "bf16"))
     release = job.project.source_release or job.project.pinned(module_of(call).path, "colossalai")
@@ -145,7 +145,11 @@ def _sharded(job: Job, call: ast.Call, profile: str, settings: Settings) -> Sect
         # At stage 0 DeepSpeed's 16-bit wrappers take an empty step, and mis-scale fp16 gradients.
         least = precision.through(lambda name: int(name in ("fp16", "bf16")), 'int({} != "fp32")')
         stage = (
-            stage if stage.truth else least if stage.is_fixed else Setting(f"{stage.code} or {least.code}")
+            stage
+            if stage.truth
+            else least
+            if stage.is_fixed
+            else PluginValue(f"{stage.code} or {least.code}")
         )
     zero: Section = {"stage": stage}
     for key, wanted in (("offload_optimizer", offload), ("offload_param", parameters)):
@@ -153,7 +157,7 @@ def _sharded(job: Job, call: ast.Call, profile: str, settings: Settings) -> Sect
             zero[key] = {"device": wanted.through(lambda _: "cpu", '"cpu" if {} else "none"')}
     if profile != "gemini":
         size = settings.get("reduce_bucket_size_in_m" if profile == "zero" else "zero_bucket_size_in_m", 12)
-        zero["reduce_bucket_size"] = Setting(f"{size.code} * 2**20")
+        zero["reduce_bucket_size"] = PluginValue(f"{size.code} * 2**20")
     config: Section = {"zero_optimization": zero}
     if fp16.truth is not False:
         is_high = profile == "zero" or (profile == "gemini" and not at_least("colossalai", release, "0.3.1"))
@@ -167,7 +171,7 @@ def _sharded(job: Job, call: ast.Call, profile: str, settings: Settings) -> Sect
     return config
 
 
-def _gemini(settings: Settings, is_recent: bool) -> tuple[Setting, Setting, Setting]:
+def _gemini(settings: PluginArguments, is_recent: bool) -> tuple[PluginValue, PluginValue, PluginValue]:
     """The stage, and whether the optimizer and the parameters are on the host. A fraction counts as all."""
     policy = settings.get("placement_policy", "static" if is_recent else "cpu")
     moves = policy.through(lambda name: name in ("auto", "cpu"), '{} in ("auto", "cpu")')
@@ -179,12 +183,12 @@ def _gemini(settings: Settings, is_recent: bool) -> tuple[Setting, Setting, Sett
     return shards.through(lambda on: 3 if on else 2, "3 if {} else 2"), optimizer, both(shards, parameters)
 
 
-def _loss_scale(job: Job, call: ast.Call, settings: Settings, default: int) -> Section:
+def _loss_scale(job: BoostedProgram, call: ast.Call, settings: PluginArguments, default: int) -> Section:
     scale = settings.get("initial_scale", default)
     if isinstance(scale.value, int | float) and scale.value > 0:
         power = fixed(round(math.log2(scale.value)))
     else:
-        power = Setting(f"round({job.change.package(call, 'math')}.log2({scale.code}))")
+        power = PluginValue(f"round({job.change.package(call, 'math')}.log2({scale.code}))")
     if own := [name for name, usual in _FIXED_SCALING.items() if settings.get(name, usual).value != usual]:
         message = f"DeepSpeed's loss scale doubles and halves without a ceiling, so {', '.join(own)} is lost"
         job.change.note(call, "loss-scale", message, "Other steps may be skipped for overflow.", "warning")
@@ -193,7 +197,9 @@ def _loss_scale(job: Job, call: ast.Call, settings: Settings, default: int) -> S
         "initial_scale_power": power,
         "loss_scale_window": settings.get("growth_interval", 1000),
         "hysteresis": settings.get("hysteresis", 2),
-        "min_loss_scale": least if isinstance(least.value, int) else Setting(f"max(1, int({least.code}))"),
+        "min_loss_scale": least
+        if isinstance(least.value, int)
+        else PluginValue(f"max(1, int({least.code}))"),
     }
 
 

@@ -5,7 +5,13 @@ from __future__ import annotations
 import ast
 
 from cfgx.codemods.colossalai_to_deepspeed.carrying import carried
-from cfgx.codemods.colossalai_to_deepspeed.job import BOOST_ARGUMENTS, Boost, Job, colossalai_name, receiver
+from cfgx.codemods.colossalai_to_deepspeed.job import (
+    BOOST_ARGUMENTS,
+    Boost,
+    BoostedProgram,
+    colossalai_name,
+    receiver,
+)
 from cfgx.codemods.colossalai_to_deepspeed.loop import rewrite_loop
 from cfgx.codemods.colossalai_to_deepspeed.training import Training
 from cfgx.codemods.engine.changes import code
@@ -23,7 +29,7 @@ from cfgx.frameworks.optimizers import is_elementwise, optimizer_class
 _LOADERS = {"prepare_dataloader", "DataLoader"}
 
 
-def rewrite_boosts(job: Job) -> None:
+def rewrite_boosts(job: BoostedProgram) -> None:
     if not job.boosts:
         hint = "Call boost where this Booster can be followed to, or migrate the job by hand."
         job.change.block(
@@ -33,7 +39,7 @@ def rewrite_boosts(job: Job) -> None:
         _rewrite_boost(job, boost)
 
 
-def _rewrite_boost(job: Job, boost: Boost) -> None:
+def _rewrite_boost(job: BoostedProgram, boost: Boost) -> None:
     call, change = boost.call, job.change
     job.settled.add(call.func)
     training = rewrite_loop(job, boost) if boost.trains else None
@@ -99,7 +105,7 @@ def _targets(call: ast.Call) -> dict[str, str] | None:
     return {name: target for name, target in named if target != "_"}
 
 
-def _batch_size(job: Job, boost: Boost) -> str:
+def _batch_size(job: BoostedProgram, boost: Boost) -> str:
     """DeepSpeed demands one, and uses it only to count samples."""
     loader = boost.given.get("dataloader")
     made = [node for node, _ in job.flow.origins(loader)] if loader else []
@@ -114,7 +120,7 @@ def _batch_size(job: Job, boost: Boost) -> str:
     return "1"
 
 
-def _rewrite_optimizers(job: Job, boost: Boost) -> dict[str, str]:
+def _rewrite_optimizers(job: BoostedProgram, boost: Boost) -> dict[str, str]:
     """Gives the keys that let DeepSpeed take them."""
     traits, extras = job.traits_of(boost), {}
     offloads = {each.offloads for each in traits}
@@ -150,7 +156,7 @@ def _rewrite_optimizers(job: Job, boost: Boost) -> dict[str, str]:
     return extras
 
 
-def _swap_later(job: Job, boost: Boost, call: ast.AST) -> bool:
+def _swap_later(job: BoostedProgram, boost: Boost, call: ast.AST) -> bool:
     """Where offload is decided at run time, so is the class. False if the config is not yet at hand."""
     statement = parent(call)
     name = dotted(statement.targets[0]) if isinstance(statement, ast.Assign) else ""

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.launches import Start, starts_of
 from cfgx.codemods.engine.module import Module
@@ -77,7 +77,7 @@ def _lineage(flow: Flow, node: ast.AST) -> set[ast.AST]:
 class Boost:
     """A call of `boost`, and the uses of what it returns."""
 
-    def __init__(self, job: Job, call: ast.Call, boosters: list[ast.Call]) -> None:
+    def __init__(self, job: BoostedProgram, call: ast.Call, boosters: list[ast.Call]) -> None:
         self.call, self.boosters = call, boosters
         given = arguments(call, BOOST_ARGUMENTS)
         self.given = {name: value for name, value in given.items() if constant(value) is not None}
@@ -87,10 +87,10 @@ class Boost:
         self.optimizers = [use for use in found if not _in_sibling_classes(job.flow, call, use)]
 
 
-class Job:
+class BoostedProgram:
     def __init__(self, project: Project, constructions: list[ast.Call]) -> None:
         self.project, self.flow, self.constructions = project, project.flow, constructions
-        self.change = Change(project, constructions[0])
+        self.change = CodeChange(project, constructions[0])
         self.scripts = project.above(module_of(constructions[0]).path)
         """The file that builds the Booster, and those that import it."""
         self.paths = dict.fromkeys(project.below(*self.scripts))

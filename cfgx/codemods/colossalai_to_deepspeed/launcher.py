@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from cfgx.codemods.colossalai_to_deepspeed.job import Job
+from cfgx.codemods.colossalai_to_deepspeed.job import BoostedProgram
 from cfgx.codemods.engine.launches import Start
 
 _SAME_OPTIONS = frozenset({"nproc_per_node", "master_port", "master_addr", "m"})
 _COMMAND = re.compile(r"(?m)^[^#\n]*?\b(colossalai[ \t]+run)\b")
 
 
-def rewrite_launchers(job: Job) -> None:
+def rewrite_launchers(job: BoostedProgram) -> None:
     for start in job.starts:
         launch = start.launch
         if launch.launcher != "colossalai":
@@ -32,7 +32,7 @@ def _commands(text: str) -> dict[int, re.Match[str]]:
     return {text.count("\n", 0, match.start(1)) + 1: match for match in _COMMAND.finditer(text)}
 
 
-def _replace_command(job: Job, start: Start) -> bool:
+def _replace_command(job: BoostedProgram, start: Start) -> bool:
     """In the command's own lines, or in a variable that no other command can share."""
     launch = start.launch
     path = launch.position.path

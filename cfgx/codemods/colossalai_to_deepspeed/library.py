@@ -5,7 +5,13 @@ from __future__ import annotations
 import ast
 import re
 
-from cfgx.codemods.colossalai_to_deepspeed.job import PROFILES, Job, colossalai_name, members, method_calls
+from cfgx.codemods.colossalai_to_deepspeed.job import (
+    PROFILES,
+    BoostedProgram,
+    colossalai_name,
+    members,
+    method_calls,
+)
 from cfgx.codemods.engine.changes import call_code, code, literal
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import (
@@ -56,7 +62,7 @@ _TRAINS = re.compile(
 _NEWEST = "0.5.0"
 
 
-def rewrite_library(job: Job, of_other_jobs: set[str]) -> None:
+def rewrite_library(job: BoostedProgram, of_other_jobs: set[str]) -> None:
     """A file that the job only imports is rewritten too, unless another job imports it."""
     reached = [module.path for module in job.modules]
     own = [path for path in job.paths if path not in of_other_jobs]
@@ -74,7 +80,7 @@ def rewrite_library(job: Job, of_other_jobs: set[str]) -> None:
             job.change.note(named[0][0], "colossalai-left", message, severity="warning")
 
 
-def _rewrite_module(job: Job, module: Module) -> None:
+def _rewrite_module(job: BoostedProgram, module: Module) -> None:
     for call in job.live(scheduler_calls(job.flow, module, "colossalai")):
         rewrite_scheduler(job.change, call)
         job.settled.update(site for site, _ in job.flow.origins(call.func))
@@ -84,7 +90,7 @@ def _rewrite_module(job: Job, module: Module) -> None:
     job.change.retire(module, "colossalai")
 
 
-def _rewrite(job: Job, node: ast.expr, qualified: str) -> bool:
+def _rewrite(job: BoostedProgram, node: ast.expr, qualified: str) -> bool:
     change, name, call = job.change, colossalai_name(qualified), call_of(node)
     if ".legacy." in qualified and name not in _SUPPORT and not name.startswith("colo_"):
         return False
@@ -120,7 +126,7 @@ def _rewrite(job: Job, node: ast.expr, qualified: str) -> bool:
     return True
 
 
-def _release(job: Job, node: ast.AST) -> str | None:
+def _release(job: BoostedProgram, node: ast.AST) -> str | None:
     return job.project.source_release or job.project.pinned(module_of(node).path, "colossalai")
 
 
@@ -131,7 +137,7 @@ def _is_annotation(node: ast.AST) -> bool:
     )
 
 
-def _leave(job: Job, node: ast.expr, qualified: str) -> None:
+def _leave(job: BoostedProgram, node: ast.expr, qualified: str) -> None:
     test = parent(parent(node)) if isinstance(parent(node), ast.Tuple) else parent(node)
     if isinstance(test, ast.Call) and dotted(test.func) == "isinstance" and job.is_anothers(test.args[0]):
         return
@@ -143,7 +149,7 @@ def _leave(job: Job, node: ast.expr, qualified: str) -> None:
         job.change.todo(node, "colossalai-left", message, "Replace or remove it.")
 
 
-def _launch(job: Job, call: ast.Call, name: str) -> bool:
+def _launch(job: BoostedProgram, call: ast.Call, name: str) -> bool:
     if has_spread(call) or not is_statement(call):
         return False
     change, order = job.change, _LAUNCHES[name]
@@ -163,7 +169,7 @@ def _launch(job: Job, call: ast.Call, name: str) -> bool:
     return True
 
 
-def _accelerator(job: Job, call: ast.Call) -> bool:
+def _accelerator(job: BoostedProgram, call: ast.Call) -> bool:
     change, used = job.change, members(job.flow.uses(call))
     if not all(_ON_BOTH_ACCELERATORS.fullmatch(member.attr) for member in used):
         return False
@@ -180,7 +186,7 @@ def _accelerator(job: Job, call: ast.Call) -> bool:
     return True
 
 
-def _lazy(job: Job, call: ast.Call) -> bool:
+def _lazy(job: BoostedProgram, call: ast.Call) -> bool:
     if members(job.flow.uses(call)):
         return False
     job.change.replace(call, f"{job.change.symbol(call, 'contextlib.nullcontext')}()")

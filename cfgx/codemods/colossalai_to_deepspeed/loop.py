@@ -8,7 +8,7 @@ from cfgx.codemods.colossalai_to_deepspeed import shapes
 from cfgx.codemods.colossalai_to_deepspeed.carrying import carried
 from cfgx.codemods.colossalai_to_deepspeed.clipping import move_clipping
 from cfgx.codemods.colossalai_to_deepspeed.hazards import check_hazards
-from cfgx.codemods.colossalai_to_deepspeed.job import Boost, Job
+from cfgx.codemods.colossalai_to_deepspeed.job import Boost, BoostedProgram
 from cfgx.codemods.colossalai_to_deepspeed.training import Training
 from cfgx.codemods.engine.changes import code, operand
 from cfgx.codemods.engine.nodes import (
@@ -24,7 +24,7 @@ from cfgx.codemods.engine.nodes import (
 _READS = ("item", "detach", "data", "float", "cpu", "clone")
 
 
-def rewrite_loop(job: Job, boost: Boost) -> Training:
+def rewrite_loop(job: BoostedProgram, boost: Boost) -> Training:
     training = Training(job, boost)
     if check_hazards(training):
         move_clipping(training)

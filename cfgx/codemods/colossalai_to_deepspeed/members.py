@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from cfgx.codemods.colossalai_to_deepspeed.job import Job, members
+from cfgx.codemods.colossalai_to_deepspeed.job import BoostedProgram, members
 from cfgx.codemods.colossalai_to_deepspeed.pruning import FIXED
 from cfgx.codemods.engine.changes import code, literal
 from cfgx.codemods.engine.nodes import (
@@ -31,7 +31,7 @@ _HARMLESS = re.compile(
 _BY_HAND = "Rewrite this line by hand; it raises AttributeError until then."
 
 
-def rewrite_members(job: Job) -> None:
+def rewrite_members(job: BoostedProgram) -> None:
     for member in members((*job.boosters, *job.plugins)):
         if job.is_live(member) and member not in job.settled and not _is_anothers_backward(job, member):
             job.change.claim(member)
@@ -52,14 +52,14 @@ def rewrite_members(job: Job) -> None:
     _check_strays(job, {*job.boosters, *optimizers})
 
 
-def _is_anothers_backward(job: Job, member: ast.AST) -> bool:
+def _is_anothers_backward(job: BoostedProgram, member: ast.AST) -> bool:
     """A sibling of the job's trainer class seems to hold its Booster too."""
     call = call_of(member) if last_name(member) == "backward" else None
     optimizer = arguments(call, ("loss", "optimizer")).get("optimizer") if call else None
     return optimizer is not None and job.is_anothers(optimizer)
 
 
-def _of_booster(job: Job, member: ast.Attribute) -> None:
+def _of_booster(job: BoostedProgram, member: ast.Attribute) -> None:
     change, name, call = job.change, member.attr, call_of(member)
     user = parent(member)
     if name == "plugin":
@@ -89,7 +89,7 @@ def _of_booster(job: Job, member: ast.Attribute) -> None:
         change.todo(member, "booster-member", f"a DeepSpeed config has nothing like {name}", _BY_HAND)
 
 
-def _asked_of_group(job: Job, user: ast.AST) -> tuple[ast.expr, str] | None:
+def _asked_of_group(job: BoostedProgram, user: ast.AST) -> tuple[ast.expr, str] | None:
     """Each rank is alone in its tensor and pipeline groups."""
     call = parent(user) if isinstance(user, ast.keyword) else user
     answers = {"torch.distributed.get_rank": "0", "torch.distributed.get_world_size": "1"}
@@ -97,7 +97,7 @@ def _asked_of_group(job: Job, user: ast.AST) -> tuple[ast.expr, str] | None:
     return (call, answer) if answer and isinstance(call, ast.Call) else None
 
 
-def _drop_no_sync(job: Job, call: ast.Call) -> None:
+def _drop_no_sync(job: BoostedProgram, call: ast.Call) -> None:
     """The engine reduces only what it must, and refuses to step inside its own `no_sync`."""
     item = parent(call)
     if isinstance(item, ast.IfExp):
@@ -112,7 +112,7 @@ def _drop_no_sync(job: Job, call: ast.Call) -> None:
     job.gone.add(call)
 
 
-def _of_model(job: Job, member: ast.Attribute, is_sharded: bool) -> None:
+def _of_model(job: BoostedProgram, member: ast.Attribute, is_sharded: bool) -> None:
     change, call, above = job.change, call_of(member), attribute_of(member)
     if member.attr == "unwrap" and call:
         change.replace(call, f"{code(member.value)}.module")
@@ -127,7 +127,7 @@ def _of_model(job: Job, member: ast.Attribute, is_sharded: bool) -> None:
         change.block(member, "model-member", message, hint)
 
 
-def _of_optimizer(job: Job, member: ast.Attribute) -> None:
+def _of_optimizer(job: BoostedProgram, member: ast.Attribute) -> None:
     call = call_of(member)
     if member.attr in ("optim", "unwrap"):
         inner = f"{job.support(member, 'inner_optimizer')}({code(member.value)})"
@@ -140,7 +140,7 @@ def _of_optimizer(job: Job, member: ast.Attribute) -> None:
         job.change.block(member, "optimizer-member", message, hint)
 
 
-def _check_escape(job: Job, use: ast.expr) -> None:
+def _check_escape(job: BoostedProgram, use: ast.expr) -> None:
     """An object that goes into code which is out of sight may be used there in the old way."""
     above = parent(use)
     call = parent(above) if isinstance(above, ast.keyword) else above
@@ -161,7 +161,7 @@ def _check_escape(job: Job, use: ast.expr) -> None:
         )
 
 
-def _check_strays(job: Job, followed: set[ast.expr]) -> None:
+def _check_strays(job: BoostedProgram, followed: set[ast.expr]) -> None:
     """Calls that look like the job's own, on an object whose source is unknown."""
     for module in job.modules:
         for method, looks in (("backward", "booster"), ("step", "optim"), ("save_model", "booster")):

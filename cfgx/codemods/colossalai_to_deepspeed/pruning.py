@@ -9,7 +9,7 @@ from typing import Any
 
 from cfgx.codemods.colossalai_to_deepspeed.job import (
     PROFILES,
-    Job,
+    BoostedProgram,
     colossalai_name,
     members,
     method_calls,
@@ -38,7 +38,7 @@ _SUBCLASSES = {
 } | {name: (profile,) for name, profile in PROFILES.items() if profile != "hybrid"}
 
 
-def prune_pipeline(job: Job) -> None:
+def prune_pipeline(job: BoostedProgram) -> None:
     pruner = _Pruner(job)
     if pruner.fixed or pruner.piped or pruner.class_tests or pruner.never:
         for module in job.modules:
@@ -48,7 +48,7 @@ def prune_pipeline(job: Job) -> None:
 
 
 class _Pruner:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: BoostedProgram) -> None:
         self.job = job
         self.fixed = {member: FIXED[member.attr] for member in members(job.plugins, *FIXED)}
         self.piped = set(map(statement_of, method_calls(job.boosters, "execute_pipeline")))

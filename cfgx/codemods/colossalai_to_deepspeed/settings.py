@@ -6,13 +6,13 @@ import ast
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cfgx.codemods.colossalai_to_deepspeed.job import Job
+from cfgx.codemods.colossalai_to_deepspeed.job import BoostedProgram
 from cfgx.codemods.engine.changes import literal, operand
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, attribute_of, constant, dotted, parent
 
 
-class Setting(NamedTuple):
+class PluginValue(NamedTuple):
     code: str
     value: Any = NOT_CONSTANT
     node: ast.expr | None = None
@@ -25,25 +25,25 @@ class Setting(NamedTuple):
     def truth(self) -> bool | None:
         return bool(self.value) if self.is_fixed else None
 
-    def through(self, function: Callable[[Any], Any], template: str) -> Setting:
+    def through(self, function: Callable[[Any], Any], template: str) -> PluginValue:
         """`function` of the value, or else `template` around the code."""
-        return fixed(function(self.value)) if self.is_fixed else Setting(template.format(self.code))
+        return fixed(function(self.value)) if self.is_fixed else PluginValue(template.format(self.code))
 
 
-def fixed(value: Any) -> Setting:
-    return Setting(literal(value), value)
+def fixed(value: Any) -> PluginValue:
+    return PluginValue(literal(value), value)
 
 
-def both(one: Setting, other: Setting) -> Setting:
+def both(one: PluginValue, other: PluginValue) -> PluginValue:
     if one.is_fixed:
         return other if one.value else fixed(False)
-    return both(other, one) if other.is_fixed else Setting(f"{one.code} and {other.code}")
+    return both(other, one) if other.is_fixed else PluginValue(f"{one.code} and {other.code}")
 
 
-def either(one: Setting, other: Setting) -> Setting:
+def either(one: PluginValue, other: PluginValue) -> PluginValue:
     if one.is_fixed:
         return fixed(True) if one.value else other
-    return either(other, one) if other.is_fixed else Setting(f"({one.code} or {other.code})")
+    return either(other, one) if other.is_fixed else PluginValue(f"({one.code} or {other.code})")
 
 
 def _number(node: ast.expr) -> Any:
@@ -55,18 +55,18 @@ def _number(node: ast.expr) -> Any:
     return constant(node)
 
 
-class Settings:
+class PluginArguments:
     def __init__(self, flow: Flow, call: ast.Call, order: tuple[str, ...]) -> None:
         self.given = arguments(call, order)
         self._spreads = {k.value: _keys(flow, k.value) for k in call.keywords if k.arg is None}
 
-    def get(self, name: str, default: Any) -> Setting:
+    def get(self, name: str, default: Any) -> PluginValue:
         if node := self.given.get(name):
-            return Setting(operand(node), _number(node), node)
+            return PluginValue(operand(node), _number(node), node)
         found = fixed(default)
         for spread, keys in self._spreads.items():
             if keys is None or name in keys:
-                found = Setting(f'{operand(spread)}.get("{name}", {found.code})')
+                found = PluginValue(f'{operand(spread)}.get("{name}", {found.code})')
         return found
 
 
@@ -88,7 +88,7 @@ def _keys(flow: Flow, table: ast.expr) -> set[Any] | None:
     return None if NOT_CONSTANT in keys else keys
 
 
-def usual_value(job: Job, setting: Setting) -> Any:
+def usual_value(job: BoostedProgram, setting: PluginValue) -> Any:
     """The value, or that of a command-line option which is left out. Else NOT_CONSTANT."""
     if setting.is_fixed or setting.node is None:
         return setting.value
@@ -101,7 +101,7 @@ def usual_value(job: Job, setting: Setting) -> Any:
     return {"store_true": False, "store_false": True}.get(constant(given.get("action")))
 
 
-def launched_values(job: Job, setting: Setting) -> list[str]:
+def launched_values(job: BoostedProgram, setting: PluginValue) -> list[str]:
     """What the job's launch lines give to the option behind `setting`; "" for a switch."""
     option = _option(job, setting.node) if setting.node else None
     if option is None:
@@ -112,7 +112,7 @@ def launched_values(job: Job, setting: Setting) -> list[str]:
     return [word.shown for start in job.starts if (word := start.launch.argument(*flags))]
 
 
-def _option(job: Job, node: ast.expr) -> ast.Call | None:
+def _option(job: BoostedProgram, node: ast.expr) -> ast.Call | None:
     """The `add_argument` call behind `args.name`."""
     if not isinstance(node, ast.Attribute):
         return None

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from cfgx.codemods.colossalai_to_deepspeed import shapes
-from cfgx.codemods.colossalai_to_deepspeed.job import Boost, Job, method_calls, receiver
+from cfgx.codemods.colossalai_to_deepspeed.job import Boost, BoostedProgram, method_calls, receiver
 from cfgx.codemods.engine.changes import call_code, code
 from cfgx.codemods.engine.nodes import (
     arguments,
@@ -27,7 +27,7 @@ from cfgx.codemods.engine.nodes import (
 
 
 class Training:
-    def __init__(self, job: Job, boost: Boost) -> None:
+    def __init__(self, job: BoostedProgram, boost: Boost) -> None:
         self.job, self.boost = job, boost
         self.traits = job.traits_of(boost)
         self.profiles = {traits.profile for traits in self.traits}

@@ -15,8 +15,8 @@ from cfgx.codemods.deepspeed_to_colossalai import (
     loop,
     setup,
 )
-from cfgx.codemods.deepspeed_to_colossalai.engines import Engine
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.module import Module, imported_name
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.shared.deepspeed_configs import INITIALIZE
@@ -24,7 +24,7 @@ from cfgx.codemods.shared.deepspeed_configs import INITIALIZE
 _TRAINERS = ("lightning", "pytorch_lightning", "accelerate", "transformers.Trainer")
 
 
-def migrate(project: Project) -> Iterator[Change]:
+def migrate(project: Project) -> Iterator[CodeChange]:
     candidates = project.mentioning(
         "deepspeed", ["initialize(", "import initialize", "initialize as", "initialize,"]
     )
@@ -39,7 +39,7 @@ def migrate(project: Project) -> Iterator[Change]:
     for module in project.mentioning(
         ["deepspeed.ops", "lr_schedules"], ["Adam", "Warmup", "Adagrad"], among=alone
     ):
-        change = Change(project, module.tree.body[0])
+        change = CodeChange(project, module.tree.body[0])
         clients.rewrite_all_in(change, module)
         if change.planned and _runs_under_a_trainer(project, module):
             message = "a trainer library builds this job's DeepSpeed engine, which needs DeepSpeed's classes"
@@ -55,9 +55,11 @@ def _runs_under_a_trainer(project: Project, module: Module) -> bool:
     return any(imported_name(alias).startswith(_TRAINERS) for user in users for alias in user.aliases)
 
 
-def _migrate_job(project: Project, calls: list[ast.Call], modules: list[Module], paths: list[str]) -> Change:
-    change = Change(project, calls[0])
-    engines = [Engine(change, call) for call in calls]
+def _migrate_job(
+    project: Project, calls: list[ast.Call], modules: list[Module], paths: list[str]
+) -> CodeChange:
+    change = CodeChange(project, calls[0])
+    engines = [EngineCall(change, call) for call in calls]
     gathers = any(b"GatheredParameters" in project.data(module.path) for module in modules)
     for engine in engines:
         is_direct = gathers or hazards.goes_round_the_wrapper(engine)

@@ -6,7 +6,7 @@ import ast
 from functools import cache
 from pathlib import Path
 
-from cfgx.codemods.deepspeed_to_colossalai.engines import HELPERS, Engine
+from cfgx.codemods.deepspeed_to_colossalai.engines import HELPERS, EngineCall
 from cfgx.codemods.engine.changes import code, operand
 from cfgx.codemods.engine.nodes import (
     arguments,
@@ -112,7 +112,7 @@ def engine_names() -> frozenset[str]:
     return frozenset(" ".join(lines[1:]).split())
 
 
-def rewrite(engine: Engine) -> None:
+def rewrite(engine: EngineCall) -> None:
     found = [each for use in engine.uses if (each := attribute_of(use))]
     stateful = {*_VALUES, *_METHODS, "backward", "step", "save_16bit_model", "save_fp16_model"} - set(
         _STATELESS
@@ -130,7 +130,7 @@ def rewrite(engine: Engine) -> None:
             engine.change.replace(each, f"{operand(use)}.sampler")
 
 
-def _probing(engine: Engine, use: ast.expr) -> None:
+def _probing(engine: EngineCall, use: ast.expr) -> None:
     """`hasattr(model, "backward")` would quietly turn false."""
     call = parent(use)
     if isinstance(call, ast.Call) and last_name(call.func) in ("hasattr", "getattr") and call.args[1:]:
@@ -147,7 +147,7 @@ def _is_forwarded(name: str) -> bool:
     return name not in _OF_ANY_MODULE and not name.startswith("__")
 
 
-def _holder(engine: Engine, use: ast.expr, name: str) -> str:
+def _holder(engine: EngineCall, use: ast.expr, name: str) -> str:
     """Code for the object that has the model's attribute. One that the script sets is on the wrapper."""
     is_certain = engine.is_certain(use)
     inner = f"{operand(use)}.module" if is_certain else f'getattr({code(use)}, "module", {code(use)})'
@@ -158,7 +158,7 @@ def _holder(engine: Engine, use: ast.expr, name: str) -> str:
 
 
 class _Names(dict[str, str]):
-    def __init__(self, engine: Engine, use: ast.expr) -> None:
+    def __init__(self, engine: EngineCall, use: ast.expr) -> None:
         self.engine, self.use = engine, use
 
     def __missing__(self, name: str) -> str:
@@ -169,7 +169,7 @@ class _Names(dict[str, str]):
         return self.engine.state(self.use, name)
 
 
-def _put(engine: Engine, node: ast.expr, use: ast.expr, template: str) -> None:
+def _put(engine: EngineCall, node: ast.expr, use: ast.expr, template: str) -> None:
     new = template.format_map(_Names(engine, use))
     above = parent(node)
     bare = " " not in template or template[0] == "[" or (isinstance(above, _LOOSE) and call_of(node) is None)
@@ -179,7 +179,7 @@ def _put(engine: Engine, node: ast.expr, use: ast.expr, template: str) -> None:
         engine.needs.add("overflow")
 
 
-def _of_engine(engine: Engine, attribute: ast.Attribute) -> None:
+def _of_engine(engine: EngineCall, attribute: ast.Attribute) -> None:
     change, use, name, call = engine.change, attribute.value, attribute.attr, call_of(attribute)
     is_read = isinstance(attribute.ctx, ast.Load)
     is_model_config = name == "config" and not isinstance(parent(attribute), ast.Subscript)
@@ -218,7 +218,7 @@ def _is_chain(node: ast.expr, use: ast.expr) -> bool:
     return node is use
 
 
-def _checkpoint(engine: Engine, call: ast.Call, use: ast.expr, name: str) -> None:
+def _checkpoint(engine: EngineCall, call: ast.Call, use: ast.expr, name: str) -> None:
     change, takes = engine.change, parameters(HELPERS, name)[1:]
     if strays := [each for each in arguments(call) if each not in takes]:
         message = f"Booster's checkpoints have nothing like {strays[0]}"
@@ -236,7 +236,7 @@ def _checkpoint(engine: Engine, call: ast.Call, use: ast.expr, name: str) -> Non
         )
 
 
-def _save_weights(engine: Engine, call: ast.Call, use: ast.expr) -> None:
+def _save_weights(engine: EngineCall, call: ast.Call, use: ast.expr) -> None:
     given, os = arguments(call, ("save_dir", "save_filename")), engine.change.package(call, "os")
     if "save_dir" not in given:
         engine.change.block(
@@ -249,7 +249,7 @@ def _save_weights(engine: Engine, call: ast.Call, use: ast.expr) -> None:
     engine.change.replace_statement(call, f"{os}.makedirs({folder}, exist_ok=True)\n{save}")
 
 
-def _of_optimizer(engine: Engine, use: ast.expr) -> None:
+def _of_optimizer(engine: EngineCall, use: ast.expr) -> None:
     change, attribute, above = engine.change, attribute_of(use), parent(use)
     inner = f'getattr({code(use)}, "optim", {code(use)})'
     call = parent(above) if isinstance(above, ast.keyword) else above

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from functools import partial
 
-from cfgx.codemods.deepspeed_to_colossalai.engines import Engine
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import Function, last_name, module_of
 from cfgx.codemods.shared import optimizers
@@ -23,7 +23,7 @@ def _target(for_gemini: bool, name: str) -> str | None:
     return optimizers.TORCH_SGD if (package, family) == ("apex", "sgd") else None
 
 
-def rewrite_all_in(change: Change, module: Module) -> None:
+def rewrite_all_in(change: CodeChange, module: Module) -> None:
     """DeepSpeed's own classes, whether or not they reach an engine."""
     for call in optimizers.optimizer_calls(change.project.flow, module, "deepspeed"):
         optimizers.rewrite_optimizer(change, call, partial(_target, False))
@@ -31,7 +31,7 @@ def rewrite_all_in(change: Change, module: Module) -> None:
         rewrite_scheduler(change, call)
 
 
-def constructions(engine: Engine) -> list[ast.AST]:
+def constructions(engine: EngineCall) -> list[ast.AST]:
     """Where the script's optimizer comes from. A factory stands for what it returns."""
     given, found = engine.given.get("optimizer"), []
     for node, _ in engine.flow.origins(given) if given else ():
@@ -42,7 +42,7 @@ def constructions(engine: Engine) -> list[ast.AST]:
     return [node for node in found if not isinstance(node, ast.Constant)]
 
 
-def suits_gemini(engine: Engine) -> bool:
+def suits_gemini(engine: EngineCall) -> bool:
     """Gemini takes only ColossalAI's own Adam classes."""
     return all(
         isinstance(node, ast.Call)
@@ -52,7 +52,7 @@ def suits_gemini(engine: Engine) -> bool:
     )
 
 
-def rewrite_given(engine: Engine) -> None:
+def rewrite_given(engine: EngineCall) -> None:
     if engine.settings:
         for_gemini = engine.settings["plugin"]["type"] == "GeminiPlugin"
     else:

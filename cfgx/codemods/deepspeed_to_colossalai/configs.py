@@ -6,17 +6,17 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from cfgx.codemods.deepspeed_to_colossalai.engines import Engine
+from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
 from cfgx.codemods.deepspeed_to_colossalai.settings import translate
 from cfgx.codemods.engine.nodes import constant, dotted, module_of, parent, scope_of
-from cfgx.codemods.shared.deepspeed_configs import Config, Open
+from cfgx.codemods.shared.deepspeed_configs import FoundConfig, Open
 from cfgx.schemas.releases import order
 
 _MONITORS = ("tensorboard", "wandb", "comet", "csv_monitor", "flops_profiler")
 _UNDECIDED = (TypeError, AttributeError, KeyError)
 
 
-def settle(engine: Engine, shard_weights: bool) -> None:
+def settle(engine: EngineCall, shard_weights: bool) -> None:
     change, project = engine.change, engine.change.project
     release = project.source_release or project.pinned(module_of(engine.call).path, "deepspeed")
     if release and release != "latest" and order("deepspeed", release) < (0, 19, 3):
@@ -49,12 +49,12 @@ def settle(engine: Engine, shard_weights: bool) -> None:
         change.note(engine.call, "config-at-run-time", message)
 
 
-def section_wins(engine: Engine) -> bool:
+def section_wins(engine: EngineCall) -> bool:
     """Up to 0.14.4 the config's scheduler beat the script's own."""
     return bool(engine.options.get("release", (1,)) <= (0, 14, 4))
 
 
-def _refuse_live_sections(engine: Engine, settings: dict[str, Any]) -> None:
+def _refuse_live_sections(engine: EngineCall, settings: dict[str, Any]) -> None:
     live = {
         "optimizer": "optimizer" not in engine.given,
         "scheduler": "lr_scheduler" not in engine.given or section_wins(engine),
@@ -68,7 +68,7 @@ def _refuse_live_sections(engine: Engine, settings: dict[str, Any]) -> None:
                 raise ValueError(f"the config's {name}.params.{key} is 'auto', and nothing fills it")
 
 
-def _remark(engine: Engine, config: Config, settings: dict[str, Any]) -> None:
+def _remark(engine: EngineCall, config: FoundConfig, settings: dict[str, Any]) -> None:
     change, plugin, at = engine.change, settings["plugin"], config.position
     if settings["zero_stage"] == 3 and plugin["type"] != "GeminiPlugin":
         message = "ZeRO-3 becomes ZeRO-2, which trains the same but keeps all weights on each GPU"
@@ -91,7 +91,7 @@ def _remark(engine: Engine, config: Config, settings: dict[str, Any]) -> None:
         )
 
 
-def _is_fixed(engine: Engine, config: Config, settings: dict[str, Any]) -> bool:
+def _is_fixed(engine: EngineCall, config: FoundConfig, settings: dict[str, Any]) -> bool:
     given = engine.given.get("config")
     if given is None or len(engine.configs) > 1 or len(origins := engine.flow.origins(given)) > 1:
         return False
@@ -119,7 +119,7 @@ def _open_values(value: Any) -> Iterator[Open]:
             yield from _open_values(each)
 
 
-def _is_steady(engine: Engine, node: ast.expr) -> bool:
+def _is_steady(engine: EngineCall, node: ast.expr) -> bool:
     """Whether the expression has the same value at the call as where the dict is built."""
     module, scope = module_of(engine.call), scope_of(engine.call)
     if scope_of(node) is not scope or any(isinstance(each, ast.Call) for each in ast.walk(node)):

@@ -8,26 +8,26 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cfgx.codemods.engine.changes import Change, operand
+from cfgx.codemods.engine.changes import CodeChange, operand
 from cfgx.codemods.engine.flow import parts
 from cfgx.codemods.engine.nodes import attribute_of, call_of, dotted, module_of, parent, scope_of
-from cfgx.codemods.shared.deepspeed_configs import INITIALIZE, Config, find_configs, given_to
+from cfgx.codemods.shared.deepspeed_configs import INITIALIZE, FoundConfig, find_configs, given_to
 
 HELPERS = Path(__file__).parent / "templates" / "helpers.py"
 SUPPORT = Path(__file__).parent / "templates" / "booster_setup.py"
 RESULTS = ("model", "optimizer", "training_dataloader", "lr_scheduler")
 
 
-class Engine:
+class EngineCall:
     """What the loop needs is kept in plain variables where it shares a function with the set-up.
 
     Elsewhere it is kept on the boosted model, which goes wherever the engine went.
     """
 
-    def __init__(self, change: Change, call: ast.Call) -> None:
+    def __init__(self, change: CodeChange, call: ast.Call) -> None:
         self.change, self.call, self.flow = change, call, change.project.flow
         self.given = given_to(call)
-        self.configs: list[Config] = find_configs(change.project, call)
+        self.configs: list[FoundConfig] = find_configs(change.project, call)
         self.uses = self.flow.uses(call, (0,))
         self.settings: dict[str, Any] | None = None
         """Set where the code fixes the config, so that the set-up can be written out."""

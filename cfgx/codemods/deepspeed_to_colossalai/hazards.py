@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 
-from cfgx.codemods.deepspeed_to_colossalai.engines import Engine
+from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.nodes import (
     Function,
@@ -20,13 +20,13 @@ from cfgx.codemods.engine.nodes import (
     parent,
     scope_of,
 )
-from cfgx.codemods.shared.deepspeed_configs import Config
+from cfgx.codemods.shared.deepspeed_configs import FoundConfig
 
 _MAX_CALLS = 3
 _CLIPPING = ("clip_grad_norm_", "clip_grad_norm", "clip_grad_value_")
 
 
-def check(engine: Engine) -> None:
+def check(engine: EngineCall) -> None:
     configs = engine.configs
     if not configs or any(each.may_be("zero_optimization.stage", 0, 1, default=0) for each in configs):
         _gradients(engine)
@@ -37,7 +37,7 @@ def check(engine: Engine) -> None:
         _outer_autocast(engine, matters=bool(in_fp32 or not configs))
 
 
-def goes_round_the_wrapper(engine: Engine) -> bool:
+def goes_round_the_wrapper(engine: EngineCall) -> bool:
     """ZeRO-3 gathers weights for any layer that is called; Gemini only inside its own forward."""
     return any(
         call_of(model) or ((member := attribute_of(model)) and member.attr in ("forward", "generate"))
@@ -45,11 +45,11 @@ def goes_round_the_wrapper(engine: Engine) -> bool:
     ) or bool(engine.calls("generate"))
 
 
-def _may_be_fp32(config: Config) -> bool:
+def _may_be_fp32(config: FoundConfig) -> bool:
     return not any(config.get(f"{name}.enabled") is True for name in ("fp16", "bf16", "bfloat16"))
 
 
-def _inner_models(engine: Engine) -> list[ast.expr]:
+def _inner_models(engine: EngineCall) -> list[ast.expr]:
     """The model inside the engine, once there is an engine."""
     held = (each for use in engine.uses if (each := attribute_of(use)) and each.attr == "module")
     found = [use for each in held for use in engine.flow.uses(each)]
@@ -66,7 +66,7 @@ def _inner_models(engine: Engine) -> list[ast.expr]:
     return found
 
 
-def _gradients(engine: Engine) -> None:
+def _gradients(engine: EngineCall) -> None:
     """Below ZeRO-2 the engine leaves them in `.grad` until the step. Booster's ZeRO never does."""
     for backward in engine.calls("backward"):
         scope = scope_of(backward)
@@ -95,7 +95,7 @@ def _with_callees(flow: Flow, nodes: Iterable[ast.AST], depth: int = _MAX_CALLS)
             yield from _with_callees(flow, ast.walk(function), depth - 1)
 
 
-def _weights(engine: Engine) -> None:
+def _weights(engine: EngineCall) -> None:
     """In fp32 without ZeRO the engine updates the weights themselves, and Booster a copy made by boost."""
     steps = engine.calls("step")
     for model in (*engine.uses, *_inner_models(engine)) if steps else ():
@@ -111,7 +111,7 @@ def _weights(engine: Engine) -> None:
             engine.change.block(call, "weights-written", message, hint)
 
 
-def _comes_first(engine: Engine, node: ast.expr, depth: int = _MAX_CALLS) -> bool:
+def _comes_first(engine: EngineCall, node: ast.expr, depth: int = _MAX_CALLS) -> bool:
     """Whether `node` runs only before the engine is built."""
     if scope_of(node) is scope_of(engine.call):
         return node.lineno < engine.call.lineno and not loops_around(engine.call)
@@ -146,7 +146,7 @@ def _is_written(parameters: ast.Call) -> bool:
     return False
 
 
-def _outer_autocast(engine: Engine, matters: bool) -> None:
+def _outer_autocast(engine: EngineCall, matters: bool) -> None:
     message = "from 0.17.6 the engine turns off an autocast that is entered outside it, and Booster does not"
     hint = "Take it out, or name the older release that the job runs on (deepspeed@RELEASE), and run again."
     for use in filter(call_of, engine.uses):

@@ -8,12 +8,12 @@ import os
 import re
 
 from cfgx.base.values import Position
-from cfgx.codemods.deepspeed_to_colossalai.engines import Engine
+from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
 from cfgx.codemods.deepspeed_to_colossalai.settings import translate
-from cfgx.codemods.engine.changes import Change, code, operand
+from cfgx.codemods.engine.changes import CodeChange, code, operand
 from cfgx.codemods.engine.launches import Start, starts_in, starts_of
 from cfgx.codemods.engine.nodes import arguments, constant, module_of
-from cfgx.codemods.shared.deepspeed_configs import Config
+from cfgx.codemods.shared.deepspeed_configs import FoundConfig
 
 _GAP = r"(?:[ \t]|\\\r?\n)+"
 _WORD = r"""(?:\$\([^()\n]*\)|[^\s\\;&|<>"']|"[^"\s]*"|'[^'\s]*')+"""
@@ -29,7 +29,7 @@ _RENAMED = {
 _HINT = "Start it with torchrun on each node. Until then it runs, if DeepSpeed stays installed."
 
 
-def rewrite(engines: list[Engine], paths: list[str]) -> None:
+def rewrite(engines: list[EngineCall], paths: list[str]) -> None:
     change = engines[0].change
     project = change.project
     starts = starts_of(project, project.above(module_of(engines[0].call).path))
@@ -52,7 +52,7 @@ def rewrite(engines: list[Engine], paths: list[str]) -> None:
                 _translate_file(engine, config, config.start.job.source.path)
 
 
-def _local_rank(engines: list[Engine], paths: list[str], was_passed: bool) -> bool:
+def _local_rank(engines: list[EngineCall], paths: list[str], was_passed: bool) -> bool:
     """The deepspeed launcher passes --local_rank, and torchrun sets only LOCAL_RANK."""
     change = engines[0].change
     declared = False
@@ -76,12 +76,12 @@ def _local_rank(engines: list[Engine], paths: list[str], was_passed: bool) -> bo
     return declared or not was_passed or not any(fields)
 
 
-def _is_all_ours(change: Change, start: Start, ours: list[Start]) -> bool:
+def _is_all_ours(change: CodeChange, start: Start, ours: list[Start]) -> bool:
     scripts = {each.script for each in ours}
     return all(each.script in scripts for each in starts_in(change.project, start.job.source.path))
 
 
-def _rewrite_lines(change: Change, shell: str, own: list[Start]) -> bool:
+def _rewrite_lines(change: CodeChange, shell: str, own: list[Start]) -> bool:
     """Also the lines on branches that are not taken by default. False if one of `own` is not among them."""
     text, names = change.text(shell), {os.path.basename(start.script) for start in own}
     names |= {start.launch.script.shown for start in own if start.launch.is_module}
@@ -133,7 +133,7 @@ def _torchrun(text: str, at: int) -> tuple[str, int, str]:
     return new * possible, at, script
 
 
-def _only_reader(engine: Engine, config: Config, paths: list[str]) -> bool:
+def _only_reader(engine: EngineCall, config: FoundConfig, paths: list[str]) -> bool:
     """Whether the flag that names the file goes to DeepSpeed, and the script never opens the file itself."""
     name, given = config.flag.lstrip("-").replace("-", "_"), engine.given.get("config")
     modules = engine.change.project.mentioning(f".{name}", among=paths)
@@ -143,7 +143,7 @@ def _only_reader(engine: Engine, config: Config, paths: list[str]) -> bool:
     return reads == [given] if given else name == "deepspeed_config" and not reads
 
 
-def _translate_file(engine: Engine, config: Config, shell: str) -> None:
+def _translate_file(engine: EngineCall, config: FoundConfig, shell: str) -> None:
     change, old = engine.change, os.path.basename(config.file)
     path = os.path.normpath(
         os.path.join(change.project.root, os.path.relpath(config.file or ".", change.project.root))

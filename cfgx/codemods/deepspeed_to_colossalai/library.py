@@ -6,7 +6,7 @@ import ast
 import re
 
 from cfgx.codemods.deepspeed_to_colossalai.engines import HELPERS
-from cfgx.codemods.engine.changes import Change, code
+from cfgx.codemods.engine.changes import CodeChange, code
 from cfgx.codemods.engine.module import Module, imported_name
 from cfgx.codemods.engine.nodes import (
     ancestors,
@@ -91,7 +91,7 @@ _OF_THE_ENGINE = (
 _OF_THE_STATE = ("safe_get_", "safe_set_", "clip_grad_norm_")
 
 
-def rewrite(change: Change, modules: list[Module], paths: list[str]) -> None:
+def rewrite(change: CodeChange, modules: list[Module], paths: list[str]) -> None:
     flow = change.project.flow
     found = {module: flow.references(module, "deepspeed") for module in modules}
     configured = any(name.endswith("checkpointing.configure") for each in found.values() for _, name in each)
@@ -111,7 +111,7 @@ def rewrite(change: Change, modules: list[Module], paths: list[str]) -> None:
 
 
 def _without_renamed_comm(
-    change: Change, module: Module, references: list[tuple[ast.expr, str]]
+    change: CodeChange, module: Module, references: list[tuple[ast.expr, str]]
 ) -> list[tuple[ast.expr, str]]:
     """`import deepspeed.comm as dist` becomes torch's, where that has all that the file uses."""
     for alias in (each for each in module.aliases if each.asname and imported_name(each) == _COMM):
@@ -127,7 +127,7 @@ def _without_renamed_comm(
     return references
 
 
-def _rewrite(change: Change, node: ast.expr, name: str) -> bool:
+def _rewrite(change: CodeChange, node: ast.expr, name: str) -> bool:
     call, last, words = call_of(node), name.rpartition(".")[2], name.split(".")
     if listed_class(name) or is_scheduler(name):
         return any(map(call_of, change.project.flow.uses(node)))
@@ -197,14 +197,14 @@ def _is_behind_hasattr(test: ast.Compare) -> bool:
     return any(re.match(r"hasattr\(.*'ds_\w+'\)", ast.unparse(each)) for each in earlier)
 
 
-def _note_whole_model(change: Change, call: ast.Call) -> None:
+def _note_whole_model(change: CodeChange, call: ast.Call) -> None:
     message = "under ZeRO-3 the model was built in shards, and each rank now builds all of it"
     change.note(
         call, "whole-model", message, "If it does not fit, build it under LazyInitContext.", "warning"
     )
 
 
-def _accelerator(change: Change, call: ast.Call) -> bool:
+def _accelerator(change: CodeChange, call: ast.Call) -> bool:
     asked = [each for use in change.project.flow.uses(call) if (each := attribute_of(use))]
     if not asked or not all(
         each.attr in _ALSO_IN_COLOSSALAI or (each.attr in _DEVICE_NAMES and call_of(each)) for each in asked
@@ -223,7 +223,7 @@ def _accelerator(change: Change, call: ast.Call) -> bool:
     return True
 
 
-def _leave(change: Change, node: ast.expr, name: str) -> None:
+def _leave(change: CodeChange, node: ast.expr, name: str) -> None:
     words = name.split(".")
     needs_engine = not set(words).isdisjoint(_OF_THE_ENGINE) or words[-1].startswith(_OF_THE_STATE)
     needs_engine |= words[-1].endswith(

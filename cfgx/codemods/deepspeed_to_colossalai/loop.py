@@ -7,7 +7,7 @@ from textwrap import indent
 
 from cfgx.codemods.deepspeed_to_colossalai.clients import constructions
 from cfgx.codemods.deepspeed_to_colossalai.configs import section_wins
-from cfgx.codemods.deepspeed_to_colossalai.engines import Engine
+from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
 from cfgx.codemods.deepspeed_to_colossalai.setup import may_be_none
 from cfgx.codemods.engine.changes import code, operand
 from cfgx.codemods.engine.nodes import (
@@ -24,13 +24,13 @@ from cfgx.codemods.engine.nodes import (
     parent,
     scope_of,
 )
-from cfgx.codemods.shared.deepspeed_configs import INITIALIZE, Config
+from cfgx.codemods.shared.deepspeed_configs import INITIALIZE, FoundConfig
 
 _TWICE = "DeepSpeed's engine does that too, or hides the gradients from it"
 _CLIPPING = ("clip_grad_norm_", "clip_grad_value_", "clip_grad_norm")
 
 
-def rewrite(engine: Engine) -> None:
+def rewrite(engine: EngineCall) -> None:
     backwards, steps = engine.calls("backward"), engine.calls("step")
     if not backwards and (direct := _direct_backwards(engine, steps)):
         for call in direct:
@@ -60,7 +60,7 @@ def _owner(call: ast.Call) -> ast.expr:
     return call.func.value
 
 
-def _direct_backwards(engine: Engine, steps: list[ast.Call]) -> list[ast.Call]:
+def _direct_backwards(engine: EngineCall, steps: list[ast.Call]) -> list[ast.Call]:
     """Recent engines also take a plain `loss.backward()`, and divide its gradient just the same."""
     if engine.options.get("release", (1,)) < (0, 18, 3) or len({scope_of(step) for step in steps}) != 1:
         return []
@@ -74,7 +74,7 @@ def _direct_backwards(engine: Engine, steps: list[ast.Call]) -> list[ast.Call]:
     return found if plain and len(found) == 1 and engine.is_certain(_owner(steps[0])) else []
 
 
-def _hand_to_booster(engine: Engine, call: ast.Call, loss: ast.expr, use: ast.expr) -> None:
+def _hand_to_booster(engine: EngineCall, call: ast.Call, loss: ast.expr, use: ast.expr) -> None:
     divided = (
         f"{operand(loss)} / {engine.state(use, 'accumulation_steps')}"
         if _accumulates(engine, use)
@@ -84,14 +84,14 @@ def _hand_to_booster(engine: Engine, call: ast.Call, loss: ast.expr, use: ast.ex
     engine.change.replace_statement(call, new)
 
 
-def _accumulates(engine: Engine, use: ast.expr) -> bool:
+def _accumulates(engine: EngineCall, use: ast.expr) -> bool:
     fixed = engine.fixed(use)
     return not (
         fixed and isinstance(fixed["batch"]["accumulation"], int) and fixed["batch"]["accumulation"] == 1
     )
 
 
-def _backward(engine: Engine, call: ast.Call) -> None:
+def _backward(engine: EngineCall, call: ast.Call) -> None:
     change, use, given = engine.change, _owner(call), arguments(call, ("loss",))
     assigned = parent(call)
     target = (
@@ -117,7 +117,7 @@ def _backward(engine: Engine, call: ast.Call) -> None:
     change.replace_statement(call, first + new)
 
 
-def _step(engine: Engine, call: ast.Call) -> None:
+def _step(engine: EngineCall, call: ast.Call) -> None:
     use = _owner(call)
     if call.args or call.keywords or not is_statement(call):
         message = "this call of step passes arguments on to the scheduler, or is part of an expression"
@@ -133,7 +133,7 @@ def _step(engine: Engine, call: ast.Call) -> None:
     engine.change.replace_statement(call, update)
 
 
-def _scheduler_step(engine: Engine, use: ast.expr) -> list[str]:
+def _scheduler_step(engine: EngineCall, use: ast.expr) -> list[str]:
     fixed = engine.fixed(use)
     in_config = bool(
         fixed and fixed["scheduler"] and ("lr_scheduler" not in engine.given or section_wins(engine))
@@ -149,7 +149,7 @@ def _scheduler_step(engine: Engine, use: ast.expr) -> list[str]:
     return [f"if {' and '.join(tests)}:\n    {scheduler}.step()" if tests else f"{scheduler}.step()"]
 
 
-def _own_work(engine: Engine, backwards: list[ast.Call], steps: list[ast.Call]) -> None:
+def _own_work(engine: EngineCall, backwards: list[ast.Call], steps: list[ast.Call]) -> None:
     """What the script does to gradients itself, other than on a branch for plain PyTorch."""
     change, ours = engine.change, [*backwards, *steps]
     scopes = {scope_of(call) for call in ours}
@@ -188,8 +188,8 @@ def _own_work(engine: Engine, backwards: list[ast.Call], steps: list[ast.Call]) 
             change.block(call, "loop-zeroes-gradients", message, "Move it into that path, and run again.")
 
 
-def _never_accumulates(engine: Engine) -> bool:
-    def once(config: Config) -> bool:
+def _never_accumulates(engine: EngineCall) -> bool:
+    def once(config: FoundConfig) -> bool:
         stated = config.get("gradient_accumulation_steps")
         if stated is None:
             return any(
@@ -205,7 +205,7 @@ def _is_gated(call: ast.Call) -> bool:
     return any("accumulation_boundary" in test or ("%" in test and "accum" in test.lower()) for test in tests)
 
 
-def _zeroing_is_idle(engine: Engine, call: ast.Call, backwards: list[ast.Call]) -> bool:
+def _zeroing_is_idle(engine: EngineCall, call: ast.Call, backwards: list[ast.Call]) -> bool:
     """From ZeRO-2 on, the gradients have left `.grad` by the time that backward returns."""
     others = (each for each in module_of(call).calls.get("backward", ()) if scope_of(each) is scope_of(call))
     for other in (each for each in others if each not in backwards and isinstance(each.func, ast.Attribute)):

@@ -6,7 +6,7 @@ import ast
 from typing import Any
 
 from cfgx.codemods.deepspeed_to_colossalai.configs import section_wins
-from cfgx.codemods.deepspeed_to_colossalai.engines import HELPERS, RESULTS, SUPPORT, Engine
+from cfgx.codemods.deepspeed_to_colossalai.engines import HELPERS, RESULTS, SUPPORT, EngineCall
 from cfgx.codemods.engine.changes import call_code, code, literal, operand
 from cfgx.codemods.engine.nodes import (
     Function,
@@ -38,12 +38,12 @@ _STATE = (
 _STATE_OF_SETTINGS = ("precision", "zero_stage", "max_norm")
 
 
-def rewrite(engine: Engine) -> None:
+def rewrite(engine: EngineCall) -> None:
     change, call = engine.change, engine.call
     if cause := _obstacle(engine):
         change.block(call, "initialize", cause, _BY_HAND)
         return
-    lines = "\n".join(_Writer(engine).lines())
+    lines = "\n".join(_SetupWriter(engine).lines())
     if "model" in engine.targets:
         change.replace_statement(call, lines)
     else:
@@ -54,18 +54,18 @@ def rewrite(engine: Engine) -> None:
         change.remove(node)
 
 
-def _is_left_unused(engine: Engine, config: ast.expr) -> bool:
+def _is_left_unused(engine: EngineCall, config: ast.expr) -> bool:
     module = module_of(config)
     is_private = scope_of(config) is not module.tree or not engine.change.project.importers(module.path)
     return is_private and module is module_of(engine.call) and len(engine.flow.uses(config)) == 2
 
 
-def _result(engine: Engine, name: str) -> str:
+def _result(engine: EngineCall, name: str) -> str:
     built = {"model": True, "training_dataloader": "training_data" in engine.given}.get(name, engine.trains)
     return engine.variable(name) if built else "None"
 
 
-def _obstacle(engine: Engine) -> str:
+def _obstacle(engine: EngineCall) -> str:
     call, given = engine.call, engine.given
     around = [each for each in ancestors(call) if isinstance(each, ast.expr)]
     around = [
@@ -81,13 +81,13 @@ def _obstacle(engine: Engine) -> str:
     return ""
 
 
-def may_be_none(engine: Engine, name: str) -> bool:
+def may_be_none(engine: EngineCall, name: str) -> bool:
     origins = engine.flow.origins(engine.given[name]) if name in engine.given else None
     return origins is None or any(constant(node) is None or isinstance(node, ast.arg) for node, _ in origins)
 
 
-class _Writer:
-    def __init__(self, engine: Engine) -> None:
+class _SetupWriter:
+    def __init__(self, engine: EngineCall) -> None:
         self.engine, self.change, self.at = engine, engine.change, engine.call
         self.given, self.fixed, self.name = engine.given, engine.settings, engine.variable
         self.model = code(self.given["model"]) if dotted(self.given["model"]) else self.name("model")

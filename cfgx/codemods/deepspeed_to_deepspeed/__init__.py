@@ -8,16 +8,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.shared import optimizers
-from cfgx.codemods.shared.deepspeed_configs import INITIALIZE, Config, Open, find_configs, given_to
+from cfgx.codemods.shared.deepspeed_configs import INITIALIZE, FoundConfig, Open, find_configs, given_to
 
 _ON_HOST = {"adam": optimizers.DEEPSPEED_CPU_ADAM, "lion": optimizers.DEEPSPEED_CPU_LION}
 _ALLOW = 'Or set "zero_force_ds_cpu_optimizer": false in the config, if the optimizer can step on the CPU.'
 
 
-def migrate(project: Project) -> Iterator[Change]:
+def migrate(project: Project) -> Iterator[CodeChange]:
     for module in project.mentioning("deepspeed", "initialize", "optim"):
         for call in project.flow.calls(module, INITIALIZE):
             configs = find_configs(project, call) if "optimizer" in given_to(call) else []
@@ -25,15 +25,15 @@ def migrate(project: Project) -> Iterator[Change]:
                 yield _fix(project, call, configs)
 
 
-def _demands_cpu_class(config: Config) -> bool:
+def _demands_cpu_class(config: FoundConfig) -> bool:
     section = "zero_optimization"
     stated = [config.get(f"{section}.offload_optimizer.device"), config.get(f"{section}.cpu_offload")]
     offloads = any(not isinstance(value, Open) and value in ("cpu", "nvme", True) for value in stated)
     return offloads and config.get("zero_force_ds_cpu_optimizer", True) is True
 
 
-def _fix(project: Project, call: ast.Call, configs: list[Config]) -> Change:
-    change, flow = Change(project, call), project.flow
+def _fix(project: Project, call: ast.Call, configs: list[FoundConfig]) -> CodeChange:
+    change, flow = CodeChange(project, call), project.flow
     origins = [
         node for node, _ in flow.origins(given_to(call)["optimizer"]) if not isinstance(node, ast.Constant)
     ]

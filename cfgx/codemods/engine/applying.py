@@ -10,11 +10,13 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from cfgx.base.edits import OverlapError, TextEdit
+from cfgx.base.files import to_bytes, to_text
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
-from cfgx.base.writing import Rewritten
-from cfgx.codemods.engine.changes import Change, Planned
-from cfgx.codemods.engine.edits import PREFIX, EditError, FileEdits, splice
+from cfgx.base.writing import Rewritten, new_file_bytes
+from cfgx.codemods.engine.changes import CodeChange, Planned
+from cfgx.codemods.engine.edits import PREFIX, EditError, FileEdits, edited_text
 from cfgx.codemods.engine.project import Project
 
 PARALLEL_FROM = 150_000
@@ -22,7 +24,7 @@ PARALLEL_FROM = 150_000
 _LEFT = re.compile(rf"(?m)^[ \t]*# {re.escape(PREFIX)} ([\w-]+): (.*(?:\n[ \t]*#   .*)*)")
 
 
-def apply(project: Project, changes: Sequence[Change]) -> tuple[list[Rewritten], list[Finding]]:
+def apply(project: Project, changes: Sequence[CodeChange]) -> tuple[list[Rewritten], list[Finding]]:
     results: dict[str, tuple[FileEdits, bytes | str]] = {}
     while True:
         _block_entangled(changes)
@@ -50,7 +52,7 @@ def apply(project: Project, changes: Sequence[Change]) -> tuple[list[Rewritten],
     created = {
         path: text for change in changes if not change.blocked for path, text in change.created.items()
     }
-    rewritten += [Rewritten(path, None, text.encode()) for path, text in created.items()]
+    rewritten += [Rewritten(path, None, new_file_bytes(path, text)) for path, text in created.items()]
     said = [finding for change in changes for finding, _ in _said(change)]
     return sorted(rewritten), list(dict.fromkeys([*project.findings, *said]))
 
@@ -60,7 +62,7 @@ def left_earlier(project: Project, paths: Iterable[str], findings: Sequence[Find
     known = {(finding.code, finding.position.path) for finding in findings if finding.position}
     for path in paths:
         if PREFIX.encode() in project.data(path):
-            text = project.data(path).decode(errors="replace")
+            text = to_text(project.data(path))
             for match in _LEFT.finditer(text):
                 if (match[1], path) not in known:
                     where = Position(path, text.count("\n", 0, match.start()) + 1)
@@ -68,20 +70,24 @@ def left_earlier(project: Project, paths: Iterable[str], findings: Sequence[Find
                     yield Finding(match[1], "error", message, where, "Remove the comment once it is done.")
 
 
-def _said(change: Change) -> list[tuple[Finding, Planned | None]]:
+def _said(change: CodeChange) -> list[tuple[Finding, Planned | None]]:
     return change.blockers if change.blocked else change.remarks
 
 
-def _block_entangled(changes: Sequence[Change]) -> None:
+def _block_entangled(changes: Sequence[CodeChange]) -> None:
     """Jobs that share code go together, and must agree on what becomes of it."""
-    sharers: dict[tuple[str, object], list[Change]] = defaultdict(list)
-    wanted: dict[tuple[object, ...], dict[object, list[Change]]] = defaultdict(lambda: defaultdict(list))
+    sharers: dict[tuple[str, object], list[CodeChange]] = defaultdict(list)
+    wanted: dict[tuple[object, ...], dict[object, list[CodeChange]]] = defaultdict(lambda: defaultdict(list))
     for change in changes:
-        for path, edit, neutral in change.planned:
-            if not neutral:
-                sharers[path, edit.span].append(change)
-            if edit.kind not in ("before", "after") and not change.blocked:
-                wanted[path, edit.span, edit.kind][edit.code].append(change)
+        for planned in change.planned:
+            if not planned.neutral:
+                sharers[planned.place].append(change)
+            if change.blocked:
+                continue
+            if isinstance(edit := planned.edit, TextEdit):
+                wanted[planned.place][edit.new].append(change)
+            elif edit.kind not in ("before", "after"):
+                wanted[*planned.place, edit.kind][edit.code].append(change)
         for path, text in () if change.blocked else change.created.items():
             wanted[path,][text].append(change)
     for key, versions in wanted.items():
@@ -94,9 +100,7 @@ def _block_entangled(changes: Sequence[Change]) -> None:
             )
     pending = [change for change in changes if change.blocked]
     for blocked in pending:
-        for place in sorted(
-            {*blocked.claimed, *((p.path, p.edit.span) for p in blocked.planned if not p.neutral)}
-        ):
+        for place in sorted({*blocked.claimed, *(p.place for p in blocked.planned if not p.neutral)}):
             for change in sharers.pop(place, ()):
                 if not change.blocked:
                     message = "this job shares code with one that cannot be migrated"
@@ -105,21 +109,29 @@ def _block_entangled(changes: Sequence[Change]) -> None:
                     pending.append(change)
 
 
-def _gather(project: Project, changes: Sequence[Change]) -> list[FileEdits]:
+def _gather(project: Project, changes: Sequence[CodeChange]) -> list[FileEdits]:
     files: dict[str, FileEdits] = {}
 
     def file(path: str) -> FileEdits:
         if path not in files:
             module = project.module(path) if path.endswith(".py") else None
-            text = module.text if module else project.data(path).decode(errors="surrogateescape")
+            text = module.text if module else to_text(project.data(path))
             files[path] = FileEdits(path, text, module.encoding if module else "utf-8", module is not None)
         return files[path]
 
     for change in changes:
         comments = [planned for _, planned in _said(change) if planned]
-        for path, edit, _ in comments + ([] if change.blocked else change.planned):
-            file(path).edits.append(edit)
+        for path, edit, _ in comments:
+            if isinstance(edit, TextEdit):
+                file(path).text_todos.append(edit)
+            else:
+                file(path).edits.append(edit)
         if not change.blocked:
+            for path, edit, _ in change.planned:
+                if isinstance(edit, TextEdit):
+                    file(path).text_edits.append(edit)
+                else:
+                    file(path).edits.append(edit)
             for path, lines in change.imports.items():
                 file(path).imports += lines
             for path, definitions in change.definitions.items():
@@ -149,14 +161,14 @@ def _run(file: FileEdits) -> bytes | str:
     """The new bytes, or why there are none."""
     try:
         if not file.is_python:
-            return splice(file).encode(errors="surrogateescape")
+            return to_bytes(edited_text(file))
         from cfgx.codemods.engine.rewriting import rewrite
 
         text = rewrite(file)
         if missing := undefined_names(text) - undefined_names(file.text):
             return f"the name {min(missing)} would be undefined"
         return text.encode(file.encoding)
-    except (EditError, SyntaxError, UnicodeError) as error:
+    except (EditError, OverlapError, SyntaxError, UnicodeError) as error:
         return str(error)
 
 

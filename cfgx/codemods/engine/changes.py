@@ -1,4 +1,4 @@
-"""What a migration wants done. One `Change` is one job: all of it is applied, or only its TODOs."""
+"""What a migration wants done. One `CodeChange` is one job: all of it is applied, or only its TODOs."""
 
 from __future__ import annotations
 
@@ -10,9 +10,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from cfgx.base.edits import TextEdit
+from cfgx.base.files import to_text
 from cfgx.base.findings import Finding, Severity
 from cfgx.base.values import Position
-from cfgx.codemods.engine.edits import Edit, Kind, todo_comment
+from cfgx.base.writing import new_file_bytes
+from cfgx.codemods.engine.edits import EditKind, NodeEdit, todo_comment
 from cfgx.codemods.engine.launches import starts_of
 from cfgx.codemods.engine.module import Module, bound_name, imported_name
 from cfgx.codemods.engine.nodes import module_of, parent, position, statement_of
@@ -24,9 +27,16 @@ _USUAL_ALIASES = {"torch.distributed": "dist", "numpy": "np"}
 
 
 class Planned(NamedTuple):
+    """An edit that is made if its job is not blocked."""
+
     path: str
-    edit: Edit
+    edit: NodeEdit | TextEdit
     neutral: bool = False
+
+    @property
+    def place(self) -> tuple[str, tuple[int, ...]]:
+        edit = self.edit
+        return self.path, (edit.start, edit.end) if isinstance(edit, TextEdit) else edit.span
 
 
 def code(node: ast.expr) -> str:
@@ -45,12 +55,20 @@ def literal(value: object) -> str:
     return re.sub(r"'([^'\"\\]*)'", r'"\1"', repr(value))
 
 
+def aliased(name: str, local: str) -> str:
+    """What an import statement lists to bind `name` as `local`."""
+    return name if local == name else f"{name} as {local}"
+
+
 def call_code(callee: str, *positional: str, **keywords: str) -> str:
     return f"{callee}({', '.join([*positional, *(f'{name}={value}' for name, value in keywords.items())])})"
 
 
-class Change:
-    """`anchor` is where the job is said to be left alone, if that is for another job's sake."""
+class CodeChange:
+    """The edits and findings that migrate one job. All of it is applied, or only its TODOs.
+
+    `anchor` is where the job is said to be left alone, if that is for another job's sake.
+    """
 
     def __init__(self, project: Project, anchor: ast.AST | Position) -> None:
         self.project, self.anchor = project, anchor
@@ -71,9 +89,9 @@ class Change:
         said = (finding.position.path for finding, _ in self.blockers + self.remarks if finding.position)
         return {here.path, *said, *(planned.path for planned in self.planned)}
 
-    def _plan(self, kind: Kind, node: ast.AST, *parts: str, neutral: bool = False) -> None:
+    def _plan(self, kind: EditKind, node: ast.AST, *parts: str, neutral: bool = False) -> None:
         module = module_of(node)
-        self.planned.append(Planned(module.path, Edit(kind, module.span(node), parts), neutral))
+        self.planned.append(Planned(module.path, NodeEdit(kind, module.span(node), parts), neutral))
 
     def replace(self, node: ast.expr, new: str, *, neutral: bool = False) -> None:
         """`neutral` says that the new code also works in a job that is not migrated."""
@@ -125,15 +143,15 @@ class Change:
 
     def text(self, path: str) -> str:
         """A file that is not Python, for `replace_text`. Every byte survives the decoding."""
-        return self.project.data(path).decode(errors="surrogateescape")
+        return to_text(self.project.data(path))
 
     def replace_text(self, path: str, start: int, end: int, new: str) -> None:
-        self.planned.append(Planned(path, Edit("text", (0, start, 0, end), (new,))))
+        self.planned.append(Planned(path, TextEdit(path, start, end, new)))
 
     def create(self, path: str, text: str) -> None:
         """Add a file. Another file of that name blocks the job."""
         path = os.path.normpath(path)
-        if path in self.project and self.project.data(path) == text.encode():
+        if path in self.project and self.project.data(path) == new_file_bytes(path, text):
             return
         if os.path.lexists(path):
             message = f"the migration needs to write {os.path.basename(path)}, and another file has that name"
@@ -170,11 +188,14 @@ class Change:
             at = next(iter(around[-1:] or statements), at)
         if not isinstance(at, Position):
             module = module_of(at)
-            return finding, Planned(module.path, Edit("comment", module.span(statement_of(at)), comment))
+            return finding, Planned(module.path, NodeEdit("comment", module.span(statement_of(at)), comment))
         if at.path not in self.project or at.path.endswith((".json", ".py")):
             return finding, None
-        start = _comment_place(self.text(at.path), at.line)
-        return finding, Planned(at.path, Edit("comment", (0, start, 0, start), comment))
+        text = self.text(at.path)
+        start = _comment_place(text, at.line)
+        indent = re.split(r"[^ \t]", text[start:], maxsplit=1)[0]
+        lines = "".join(f"{indent}{line}\n" for line in comment)
+        return finding, Planned(at.path, TextEdit(at.path, start, start, lines))
 
     def fresh(self, at: ast.AST, name: str) -> str:
         """`name`, or one like it, that the file does not use."""
@@ -189,7 +210,7 @@ class Change:
         local = self._imported(at, qualified)
         if local is None:
             local = self.fresh(at, name)
-            self._import(at, f"from {package} import {name}" + f" as {local}" * (local != name))
+            self._import(at, f"from {package} import {aliased(name, local)}")
         return local
 
     def package(self, at: ast.AST, qualified: str) -> str:
@@ -199,7 +220,7 @@ class Change:
             local = self.fresh(at, _USUAL_ALIASES.get(qualified, qualified.rpartition(".")[2]))
             if _only_imports(module_of(at), qualified):
                 local = qualified
-            self._import(at, f"import {qualified}" + f" as {local}" * (local != qualified))
+            self._import(at, f"import {aliased(qualified, local)}")
         return local
 
     def _imported(self, at: ast.AST, qualified: str) -> str | None:
@@ -237,7 +258,7 @@ class Change:
         """Put the whole template beside the file, and import `name` from it."""
         path = module_of(at).path
         self.create(os.path.join(os.path.dirname(path), template.name), whole(template))
-        memo, key = self.project.memo, (Change._is_in_package, path)
+        memo, key = self.project.memo, (CodeChange._is_in_package, path)
         if key not in memo:
             memo[key] = self._is_in_package(module_of(at))
         return self.symbol(at, f"{'.' if memo[key] else ''}{template.stem}.{name}")
@@ -257,6 +278,9 @@ class Change:
             for each in self.project.importers(module.path)
         )
         return bool(folder and self.project.importers(module.path)) and not any(by_bare_name)
+
+
+Change = CodeChange
 
 
 def _only_imports(module: Module, name: str, qualified: str | None = None) -> bool:
@@ -288,7 +312,9 @@ def _comment_place(text: str, line: int) -> int:
                 quote = "" if token[0] == quote else quote
             elif token[0] == "#":
                 break
+            elif token[0] in ("'", '"'):
+                quote = token[0]
             else:
-                quote, heredoc = token[0] * (token[0] in "'\""), token[1] or heredoc
+                heredoc = token[1] or heredoc
         continued = content.rstrip("\r").endswith("\\")
     return place

@@ -7,31 +7,40 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from cfgx.codemods.engine.module import Span
+from cfgx.base.edits import TextEdit, splice
+from cfgx.codemods.engine.module import NodeSpan
 
 PREFIX = "TODO(cfgx)"
 WIDTH = 100
 MARKER = re.compile(r"\0(\d+) (\d+) (\d+) (\d+) ([^\0]*)\0")
 """Stands in new code for an expression of the file, by its span and its text."""
 
-Kind = Literal["expression", "call", "statement", "before", "after", "comment", "text"]
+EditKind = Literal["expression", "call", "statement", "before", "after", "comment"]
 
 
-class Edit(NamedTuple):
-    """`call` has the callee's new code, or "", then pairs of an argument and what becomes of it."""
+class NodeEdit(NamedTuple):
+    """An edit to a node of a Python file, which libcst makes in the file's own layout.
 
-    kind: Kind
-    span: Span
+    A `call` has the callee's new code, or "", then pairs of an argument and what becomes of it.
+    """
+
+    kind: EditKind
+    span: NodeSpan
     code: tuple[str, ...]
 
 
 @dataclass
 class FileEdits:
+    """All that the jobs together want done to one file."""
+
     path: str
     text: str
     encoding: str
     is_python: bool
-    edits: list[Edit] = field(default_factory=list)
+    edits: list[NodeEdit] = field(default_factory=list)
+    text_edits: list[TextEdit] = field(default_factory=list)
+    text_todos: list[TextEdit] = field(default_factory=list)
+    """These two are for a file that is not Python."""
     imports: list[str] = field(default_factory=list)
     definitions: list[str] = field(default_factory=list)
     retired: set[str] = field(default_factory=set)
@@ -52,18 +61,13 @@ def todo_comment(code: str, message: str, hint: str) -> tuple[str, ...]:
     return tuple(f"# {line}".encode("ascii", "backslashreplace").decode() for line in lines)
 
 
-def splice(file: FileEdits) -> str:
-    """Apply the edits of a file that is not Python. Their spans are (0, offset, 0, offset)."""
-    text, limit = file.text, len(file.text)
-    newline = "\r\n" if "\r\n" in text else "\n"
-    for kind, (_, start, _, end), code in sorted(file.edits, key=lambda edit: edit.span, reverse=True):
-        if end > limit:
-            raise EditError("two edits overlap")
-        if kind == "comment":
-            indent = re.match(r"[ \t]*", text[start:])
-            new = "".join(f"{indent[0] if indent else ''}{line}{newline}" for line in code)
-            new = "" if new in text else new
-        else:
-            new = code[0].replace("\n", newline)
-        text, limit = text[:start] + new + text[end:], start
-    return text
+def edited_text(file: FileEdits) -> str:
+    """A file that is not Python, with its edits made. It holds each TODO once. Raises OverlapError."""
+    newline = "\r\n" if "\r\n" in file.text else "\n"
+    edits = [edit._replace(new=edit.new.replace("\n", newline)) for edit in file.text_edits]
+    todos: list[TextEdit] = []
+    for todo in sorted(file.text_todos, key=lambda todo: todo.start, reverse=True):
+        new = todo.new.replace("\n", newline)
+        if new not in file.text and not any(new in other.new for other in todos):
+            todos.insert(0, todo._replace(new=new))
+    return splice(file.text, [*todos, *edits])

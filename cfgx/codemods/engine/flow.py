@@ -31,7 +31,7 @@ Keys = tuple[Any, ...]
 MAX_NESTING = 3
 
 
-class Origin(NamedTuple):
+class FlowEnd(NamedTuple):
     """Where following a value ends: a library's call or name, a literal, a def, a parameter with no caller.
 
     `keys` pick a part of it: the engine of `engine, *_ = initialize()` is that call with keys `(0,)`.
@@ -42,6 +42,8 @@ class Origin(NamedTuple):
 
 
 class Flow(Resolver):
+    """Follows a value across the project's files: back to where it is made, and on to its uses."""
+
     def __init__(self, project: Project) -> None:
         super().__init__(project)
         self._callers: dict[ast.AST, list[ast.Call]] = {}
@@ -179,9 +181,9 @@ class Flow(Resolver):
         bound = bool(names) and _class_of_self([*function.args.posonlyargs, *function.args.args][0])
         return arguments(call, names[1:] if bound else names)
 
-    def origins(self, node: ast.AST, keys: Keys = ()) -> list[Origin]:
+    def origins(self, node: ast.AST, keys: Keys = ()) -> list[FlowEnd]:
         """Everything that the expression may evaluate to."""
-        pending, ends = [Origin(node, keys)], []
+        pending, ends = [FlowEnd(node, keys)], []
         seen = set(pending)
         for current in pending:
             earlier = self._step_back(*current) if len(current.keys) <= MAX_NESTING else None
@@ -192,32 +194,32 @@ class Flow(Resolver):
             pending += fresh
         return ends
 
-    def _step_back(self, node: ast.AST, keys: Keys) -> list[Origin] | None:
+    def _step_back(self, node: ast.AST, keys: Keys) -> list[FlowEnd] | None:
         if isinstance(getattr(node, "ctx", None), ast.Store):
             return _assigned(node, keys)
         match node:
             case ast.Name() | ast.Attribute():
                 found = self.bindings(node)
                 if found and not any(isinstance(each, ast.alias) for each in found):
-                    return [Origin(each, keys) for each in found]
+                    return [FlowEnd(each, keys) for each in found]
             case ast.arg():
                 return self._supplied(node, keys)
             case ast.IfExp():
-                return [Origin(node.body, keys), Origin(node.orelse, keys)]
+                return [FlowEnd(node.body, keys), FlowEnd(node.orelse, keys)]
             case ast.BoolOp():
-                return [Origin(value, keys) for value in node.values]
+                return [FlowEnd(value, keys) for value in node.values]
             case ast.NamedExpr() | ast.keyword():
-                return [Origin(node.value, keys)]
+                return [FlowEnd(node.value, keys)]
             case ast.Subscript() if isinstance(key := constant(node.slice), int | str):
-                return [Origin(node.value, (key, *keys))]
+                return [FlowEnd(node.value, (key, *keys))]
             case ast.Tuple() | ast.List() | ast.Dict() if keys:
-                return [Origin(part, keys[1:]) for key, part in parts(node) if key == keys[0]] or None
+                return [FlowEnd(part, keys[1:]) for key, part in parts(node) if key == keys[0]] or None
             case ast.Call() if handed := self._handed_back(node):
-                return [Origin(handed, keys)]
+                return [FlowEnd(handed, keys)]
             case ast.Call():
                 functions = [each for each in self.callees(node) if getattr(each, "name", "") != "__init__"]
                 return [
-                    Origin(value, keys) for f in functions for value in module_of(f).returns.get(f, ())
+                    FlowEnd(value, keys) for f in functions for value in module_of(f).returns.get(f, ())
                 ] or None
         return None
 
@@ -238,7 +240,7 @@ class Flow(Resolver):
             else None
         )
 
-    def _supplied(self, parameter: ast.arg, keys: Keys) -> list[Origin] | None:
+    def _supplied(self, parameter: ast.arg, keys: Keys) -> list[FlowEnd] | None:
         function = scope_of(parameter)
         if _class_of_self(parameter) or not isinstance(function, Function):
             return None
@@ -250,7 +252,7 @@ class Flow(Resolver):
         found = []
         for call in self.callers(function):
             value = self.passed(call, function).get(parameter.arg, None if has_spread(call) else default)
-            found.append(Origin(value or parameter, keys))
+            found.append(FlowEnd(value or parameter, keys))
         return found or None
 
     def value(self, node: ast.expr) -> Any:
@@ -260,7 +262,7 @@ class Flow(Resolver):
 
     def uses(self, node: ast.expr, keys: Keys = ()) -> list[ast.expr]:
         """Every expression that may evaluate to the value of `node`, or to its part `keys`."""
-        pending = [Origin(node, keys)]
+        pending = [FlowEnd(node, keys)]
         seen = set(pending)
         for current in pending:
             fresh = [
@@ -270,7 +272,7 @@ class Flow(Resolver):
             pending += dict.fromkeys(fresh)
         return [each for each, inner in pending if not inner and isinstance(each, ast.expr)]
 
-    def _step_on(self, node: ast.AST, keys: Keys) -> Iterator[Origin]:
+    def _step_on(self, node: ast.AST, keys: Keys) -> Iterator[FlowEnd]:
         above = parent(node)
         match above:
             case ast.Assign() if node is above.value:
@@ -278,25 +280,26 @@ class Flow(Resolver):
                     yield from self._bound(target, keys)
             case ast.AnnAssign() | ast.NamedExpr() if node is above.value:
                 yield from self._bound(above.target, keys)
-                yield from [Origin(above, keys)] * isinstance(above, ast.NamedExpr)
+                if isinstance(above, ast.NamedExpr):
+                    yield FlowEnd(above, keys)
             case ast.For() | ast.comprehension() if node is above.iter and keys:
                 yield from self._bound(above.target, keys[1:])
             case ast.Return():
                 callers = self.callers(scope_of(above))
-                yield from (Origin(call, keys) for call in callers if not self._handed_back(call))
+                yield from (FlowEnd(call, keys) for call in callers if not self._handed_back(call))
             case ast.BoolOp() | ast.IfExp() if node is not getattr(above, "test", None):
-                yield Origin(above, keys)
+                yield FlowEnd(above, keys)
             case ast.Tuple() | ast.List() | ast.Dict():
-                yield from (Origin(above, (key, *keys)) for key, part in parts(above) if part is node)
+                yield from (FlowEnd(above, (key, *keys)) for key, part in parts(above) if part is node)
             case ast.Subscript() if node is above.value and keys and isinstance(above.ctx, ast.Load):
                 if constant(above.slice) in (keys[0], -1, NOT_CONSTANT):
-                    yield Origin(above, keys[1:])
+                    yield FlowEnd(above, keys[1:])
             case ast.Call() | ast.keyword() if node is not getattr(above, "func", None):
                 call = parent(above) if isinstance(above, ast.keyword) else above
                 if isinstance(call, ast.Call) and self._handed_back(call) is node:
-                    yield Origin(call, keys)
+                    yield FlowEnd(call, keys)
                 for binding in self._receivers(call, node) if isinstance(call, ast.Call) else ():
-                    yield from (Origin(load, keys) for load in self.loads(binding))
+                    yield from (FlowEnd(load, keys) for load in self.loads(binding))
 
     def _receivers(self, call: ast.Call, argument: ast.AST) -> Iterator[ast.AST]:
         if last_name(call.func) in ("SimpleNamespace", "Namespace"):
@@ -306,16 +309,16 @@ class Flow(Resolver):
                 bound = module_of(function).bindings.get((function, name), ()) if value is argument else ()
                 yield from (binding for binding in bound if isinstance(binding, ast.arg))
 
-    def _bound(self, target: ast.expr, keys: Keys) -> Iterator[Origin]:
+    def _bound(self, target: ast.expr, keys: Keys) -> Iterator[FlowEnd]:
         if isinstance(target, ast.Name | ast.Attribute):
-            yield from (Origin(load, keys) for load in self.loads(target))
+            yield from (FlowEnd(load, keys) for load in self.loads(target))
         elif isinstance(target, ast.Tuple | ast.List) and keys:
             for key, part in parts(target):
                 if key == keys[0]:
                     yield from self._bound(part, keys[1:])
         elif isinstance(target, ast.Subscript) and isinstance(key := constant(target.slice), int | str):
             for binding in self.bindings(target.value):
-                yield from (Origin(load, (key, *keys)) for load in self.loads(binding))
+                yield from (FlowEnd(load, (key, *keys)) for load in self.loads(binding))
 
 
 def parts(node: ast.Tuple | ast.List | ast.Dict) -> list[tuple[Any, ast.expr]]:
@@ -327,12 +330,12 @@ def parts(node: ast.Tuple | ast.List | ast.Dict) -> list[tuple[Any, ast.expr]]:
     return list(enumerate(node.elts[: min(stars, default=None)]))
 
 
-def _assigned(target: ast.AST, keys: Keys) -> list[Origin] | None:
+def _assigned(target: ast.AST, keys: Keys) -> list[FlowEnd] | None:
     above = parent(target)
     if isinstance(above, ast.Tuple | ast.List):
-        return [Origin(above, (key, *keys)) for key, part in parts(above) if part is target] or None
+        return [FlowEnd(above, (key, *keys)) for key, part in parts(above) if part is target] or None
     if isinstance(above, ast.Assign | ast.AnnAssign | ast.NamedExpr) and above.value:
-        return [Origin(above.value, keys)]
+        return [FlowEnd(above.value, keys)]
     return None
 
 

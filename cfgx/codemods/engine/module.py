@@ -13,7 +13,7 @@ from typing import Any
 
 from cfgx.codemods.engine.nodes import SCOPES, dotted, last_name, parent
 
-Span = tuple[int, int, int, int]
+NodeSpan = tuple[int, int, int, int]
 """First line, column, last line, column; columns count characters."""
 
 
@@ -44,6 +44,8 @@ def _child_fields(kind: Any) -> tuple[str, ...]:
 
 
 class Module:
+    """A Python file's tree, indexed by what it calls, reads and binds."""
+
     def __init__(self, path: str, data: bytes) -> None:
         self.path = path
         self.text, self.encoding = decode(data)
@@ -117,7 +119,7 @@ class Module:
         read = (name for name, nodes in self.loads.items() if any(isinstance(n, ast.Name) for n in nodes))
         return frozenset((*read, *(name for (_, name), nodes in self.bindings.items() if nodes)))
 
-    def span(self, node: ast.AST) -> Span:
+    def span(self, node: ast.AST) -> NodeSpan:
         first, start, last, end = (
             getattr(node, field) for field in ("lineno", "col_offset", "end_lineno", "end_col_offset")
         )

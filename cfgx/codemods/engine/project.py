@@ -26,7 +26,7 @@ _MAX_BYTES = 5_000_000
 
 
 class Project:
-    """Paths begin with `root` as the user gave it."""
+    """The repository that a codemod works on. Paths begin with `root` as the user gave it."""
 
     def __init__(
         self,
@@ -162,8 +162,9 @@ class Project:
                 prefix = base.decode()
                 if base and (target := self.resolve(path, prefix)):
                     found[target].update(names)
+                dot = "." if prefix.strip(".") else ""
                 for name in names:
-                    if target := self.resolve(path, f"{prefix}{'.' * bool(prefix.strip('.'))}{name}"):
+                    if target := self.resolve(path, f"{prefix}{dot}{name}"):
                         found[target].update(())
             found.pop(path, None)
             self._imports[path] = dict(found)

@@ -24,6 +24,8 @@ MAX_DEPTH = 12
 
 
 class Resolver(ABC):
+    """Finds what a name is bound to, through imports across the project's files."""
+
     def __init__(self, project: Project) -> None:
         self.project = project
         self._bindings: dict[ast.AST, list[ast.AST]] = {}

@@ -11,9 +11,9 @@ import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from cfgx.codemods.engine import layout
-from cfgx.codemods.engine.edits import MARKER, Edit, EditError, FileEdits
+from cfgx.codemods.engine.edits import MARKER, EditError, FileEdits, NodeEdit
 from cfgx.codemods.engine.imports import add_to_top, drop_unused
-from cfgx.codemods.engine.module import Span
+from cfgx.codemods.engine.module import NodeSpan
 
 _ON_EXPRESSIONS = ("expression", "call")
 
@@ -37,15 +37,17 @@ def rewrite(file: FileEdits) -> str:
 
 
 class _Rewriter(cst.CSTTransformer):
-    def __init__(self, tree: cst.Module, edits: Sequence[Edit]) -> None:
+    """Makes each edit at the node of its span, the inner ones first."""
+
+    def __init__(self, tree: cst.Module, edits: Sequence[NodeEdit]) -> None:
         self.tree = tree
-        self.done: set[Edit] = set()
+        self.done: set[NodeEdit] = set()
         self._edits = edits
         self._lines = {line for edit in edits for line in range(edit.span[0], edit.span[2] + 1)}
         self._ranges = MetadataWrapper(tree, unsafe_skip_copy=True).resolve(PositionProvider)
-        self._expressions: dict[Span, cst.BaseExpression] = {}
-        self._on_expression: dict[cst.CSTNode, list[Edit]] = defaultdict(list)
-        self._on_statement: dict[tuple[int, int], list[Edit]] = defaultdict(list)
+        self._expressions: dict[NodeSpan, cst.BaseExpression] = {}
+        self._on_expression: dict[cst.CSTNode, list[NodeEdit]] = defaultdict(list)
+        self._on_statement: dict[tuple[int, int], list[NodeEdit]] = defaultdict(list)
         self._active: set[cst.CSTNode] = set()
         for node in self._ranges:
             if isinstance(node, cst.BaseExpression):
@@ -56,14 +58,14 @@ class _Rewriter(cst.CSTTransformer):
             elif edit.span in self._expressions:
                 self._on_expression[self._expressions[edit.span]].append(edit)
 
-    def _span(self, node: cst.CSTNode) -> Span:
+    def _span(self, node: cst.CSTNode) -> NodeSpan:
         """As `ast` counts it, which takes in a tuple's parentheses."""
         first = last = self._ranges[node]
         if isinstance(node, cst.Tuple | cst.GeneratorExp) and node.lpar:
             first, last = self._ranges[node.lpar[-1]], self._ranges[node.rpar[0]]
         return first.start.line, first.start.column, last.end.line, last.end.column
 
-    def is_covered(self, edit: Edit) -> bool:
+    def is_covered(self, edit: NodeEdit) -> bool:
         """Whether the edit lies in code that another one has replaced."""
         return any(
             other.kind in ("expression", "statement")
@@ -125,10 +127,10 @@ class _Rewriter(cst.CSTTransformer):
             return node.with_changes(body=body, footer=[*footer, *node.footer])
         return node
 
-    def _edits_of(self, statement: cst.CSTNode) -> list[Edit]:
+    def _edits_of(self, statement: cst.CSTNode) -> list[NodeEdit]:
         return self._on_statement.get(self._span(statement)[:2], [])
 
-    def _replace(self, node: cst.BaseExpression, edit: Edit) -> cst.BaseExpression:
+    def _replace(self, node: cst.BaseExpression, edit: NodeEdit) -> cst.BaseExpression:
         new = self._expression(edit.code[0])
         keeps_parentheses = node.lpar and not new.lpar and not isinstance(node, cst.Tuple)
         return new.with_changes(lpar=node.lpar, rpar=node.rpar) if keeps_parentheses else new
@@ -164,7 +166,7 @@ class _Rewriter(cst.CSTTransformer):
             for item in self._apply(part, own)
         ]
 
-    def _apply(self, statement: Any, edits: Sequence[Edit]) -> list[Any]:
+    def _apply(self, statement: Any, edits: Sequence[NodeEdit]) -> list[Any]:
         """The statements and loose comment lines that take the statement's place."""
         if not edits:
             return [statement]
@@ -180,8 +182,10 @@ class _Rewriter(cst.CSTTransformer):
         for edit in edits:
             if edit.kind == "statement" and edit.code[1:] in (("if",), ("else",)):
                 side = statement if edit.code[1] == "if" else statement.orelse
-                is_elif = side is not statement and isinstance(side, cst.If)
-                middle = [side] if is_elif else layout.body_of(side) if side else []
+                if side is not statement and isinstance(side, cst.If):
+                    middle = [side]
+                else:
+                    middle = layout.body_of(side) if side else []
             elif edit.kind == "statement":
                 new = layout.body_of(statement) if edit.code[1:] else self._statements(edit)
                 middle = layout.keep_comments(middle[0], new, kept_inside=bool(edit.code[1:]))
@@ -191,5 +195,5 @@ class _Rewriter(cst.CSTTransformer):
         )
         return [*leading, *before, *middle, *after]
 
-    def _statements(self, edit: Edit) -> list[Any]:
+    def _statements(self, edit: NodeEdit) -> list[Any]:
         return layout.statements(self.tree, self._fill(edit.code[0]), edit.span[1])

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from cfgx.codemods.engine.changes import Change, code
+from cfgx.codemods.engine.changes import CodeChange, code
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import (
     ancestors,
@@ -39,14 +39,14 @@ _HARMLESS = (
 )
 
 
-def migrate(project: Project) -> Iterator[Change]:
+def migrate(project: Project) -> Iterator[CodeChange]:
     for module in project.mentioning("gradient_merge", "clone", "minimize"):
         for found in late_clones(module.tree):
             yield _move(project, module, found)
 
 
-def _move(project: Project, module: Module, found: LateClone) -> Change:
-    change, statement = Change(project, found.clone), statement_of(found.clone)
+def _move(project: Project, module: Module, found: LateClone) -> CodeChange:
+    change, statement = CodeChange(project, found.clone), statement_of(found.clone)
     # These passes rewrite the forward part too, so their jobs keep the clone that they have.
     rewritten = any(assignments_to(module.tree, name) for name in ("sharding", "pipeline"))
     strategy = _strategy(module, found)

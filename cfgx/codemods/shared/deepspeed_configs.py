@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Unknown
-from cfgx.codemods.engine.flow import Flow, Origin
+from cfgx.codemods.engine.flow import Flow, FlowEnd
 from cfgx.codemods.engine.launches import Start, starts_of
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, constant, dotted, module_of, parent, position
 from cfgx.codemods.engine.project import Project
@@ -46,7 +46,9 @@ class Open:
     __bool__ = __eq__ = __hash__ = _undecided
 
 
-class Config(NamedTuple):
+class FoundConfig(NamedTuple):
+    """A DeepSpeed config that a job may run with, and where it is written."""
+
     table: dict[Any, Any]
     position: Position
     file: str = ""
@@ -90,10 +92,10 @@ def given_to(call: ast.Call) -> dict[str, ast.expr]:
     return given
 
 
-def find_configs(project: Project, call: ast.Call) -> list[Config]:
+def find_configs(project: Project, call: ast.Call) -> list[FoundConfig]:
     """Those that the code holds or names; for one taken at run time, those of the launches and --config."""
     config, path = given_to(call).get("config"), module_of(call).path
-    found: list[Config | None] = []
+    found: list[FoundConfig | None] = []
     for node, keys in project.flow.origins(config) if config else ():
         found.append(None if keys or not isinstance(node, ast.expr) else _in_code(project, node))
     known = [each for each in found if each]
@@ -101,24 +103,24 @@ def find_configs(project: Project, call: ast.Call) -> list[Config]:
         for start in starts_of(project, project.above(path)):
             known += configs_of_launch(start)
         known += (
-            Config(_load(project, each), Position(each), each)
+            FoundConfig(_load(project, each), Position(each), each)
             for each in project.configs
             if each.endswith("json")
         )
     return known
 
 
-def _in_code(project: Project, node: ast.expr) -> Config | None:
+def _in_code(project: Project, node: ast.expr) -> FoundConfig | None:
     name = constant(node)
     if isinstance(name, str):
         for folder in project.folders_above(os.path.dirname(module_of(node).path)):
             if (path := os.path.normpath(os.path.join(folder, name))) in project:
                 try:
-                    return Config(_load(project, path), Position(path), path)
+                    return FoundConfig(_load(project, path), Position(path), path)
                 except CfgxError:
                     return None
     table = _value(project.flow, node, 0)
-    return Config(table, position(node), node=node) if isinstance(table, dict) else None
+    return FoundConfig(table, position(node), node=node) if isinstance(table, dict) else None
 
 
 def _load(project: Project, path: str) -> dict[Any, Any]:
@@ -135,7 +137,7 @@ def _opened(value: Any) -> Any:
     return Open() if isinstance(value, Unknown) else value
 
 
-def configs_of_launch(start: Start) -> Iterator[Config]:
+def configs_of_launch(start: Start) -> Iterator[FoundConfig]:
     flags = (word.prefix.partition("=")[0] for word in start.launch.arguments if word.prefix.startswith("--"))
     for flag in dict.fromkeys(flags):
         word = start.launch.argument(flag)
@@ -144,19 +146,21 @@ def configs_of_launch(start: Start) -> Iterator[Config]:
         written = start.launch.written_file(word)
         path = None if written else start.job.shell.locate(word, start.launch.folder)
         try:
-            source = written.source if written else start.job.files.read(path) if path else None
+            source = written.source if written else None
+            if path:
+                source = start.job.files.read(path)
             table = _opened(hjson.loads(source.text, source.path)) if source else {}
         except CfgxError:
             continue
         if any(key in table for key in _OWN_KEYS):
-            yield Config(
+            yield FoundConfig(
                 table, written.position if written else Position(path or ""), path or "", start, flag
             )
 
 
 def _value(flow: Flow, node: ast.expr, depth: int) -> Any:
     """The key `Open` in a dict says that it may have any other key too."""
-    (origin, keys), *others = flow.origins(node) or [Origin(node, (0,))]
+    (origin, keys), *others = flow.origins(node) or [FlowEnd(node, (0,))]
     if others or keys or depth > _MAX_DEPTH or isinstance(parent(origin), ast.arguments):
         return Open(node)
     if isinstance(origin, ast.Dict):
@@ -182,3 +186,6 @@ def _apply_change(table: dict[Any, Any], use: ast.AST) -> None:
             table[key if isinstance(key, str) else Open] = Open()
         elif isinstance(key, str) and isinstance(table.get(key), dict):
             _apply_change(table[key], above)
+
+
+Config = FoundConfig

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from cfgx.codemods.engine.changes import Change, literal
+from cfgx.codemods.engine.changes import CodeChange, literal
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, call_of, constant, parent
@@ -61,7 +61,7 @@ class _ArgumentEdits(NamedTuple):
 
 
 class _RefusedError(Exception):
-    pass
+    """The new class would not compute the same. The message says why."""
 
 
 def family(qualified: str) -> str:
@@ -94,7 +94,7 @@ def optimizer_calls(flow: Flow, module: Module, *packages: str) -> list[ast.Call
     return list(dict.fromkeys(call for node in named for use in flow.uses(node) if (call := call_of(use))))
 
 
-def rewrite_optimizer(change: Change, call: ast.Call, choose: Callable[[str], str | None]) -> bool:
+def rewrite_optimizer(change: CodeChange, call: ast.Call, choose: Callable[[str], str | None]) -> bool:
     """Have `call` build the class that `choose` gives for its own, where None keeps it. False if blocked.
 
     Groups and expressions stay as they are written.
@@ -122,7 +122,7 @@ def rewrite_optimizer(change: Change, call: ast.Call, choose: Callable[[str], st
     return True
 
 
-def class_name(change: Change, at: ast.AST, qualified: str) -> str:
+def class_name(change: CodeChange, at: ast.AST, qualified: str) -> str:
     """torch's classes are written in full, and the others imported by name."""
     if qualified.startswith("torch."):
         return change.package(at, "torch") + qualified.removeprefix("torch")

@@ -9,7 +9,7 @@ import ast
 from pathlib import Path
 from typing import Any
 
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import arguments, call_of, has_spread, module_of
@@ -67,7 +67,7 @@ def scheduler_calls(flow: Flow, module: Module, *packages: str) -> list[ast.Call
     return list(dict.fromkeys(call for node in named for use in flow.uses(node) if (call := call_of(use))))
 
 
-def rewrite_scheduler(change: Change, call: ast.Call) -> bool:
+def rewrite_scheduler(change: CodeChange, call: ast.Call) -> bool:
     """False if the job is blocked. A call of any other class is left alone."""
     flow = change.project.flow
     (site, _), *others = flow.origins(call.func)
@@ -102,11 +102,11 @@ def rewrite_scheduler(change: Change, call: ast.Call) -> bool:
     return True
 
 
-def _release(change: Change, at: ast.AST, package: str) -> str | None:
+def _release(change: CodeChange, at: ast.AST, package: str) -> str | None:
     return change.project.source_release or change.project.pinned(module_of(at).path, package)
 
 
-def _habits(change: Change, call: ast.Call, package: str, function: str) -> dict[str, str]:
+def _habits(change: CodeChange, call: ast.Call, package: str, function: str) -> dict[str, str]:
     """What the class did in the release that the job runs on."""
     release, takes = _release(change, call, package), parameters(SCHEDULES, function)
     if package == "deepspeed":
@@ -119,7 +119,7 @@ def _habits(change: Change, call: ast.Call, package: str, function: str) -> dict
     return {"overshoot": "True"} if overshoots and "overshoot" in takes else {}
 
 
-def _to_torch(change: Change, call: ast.Call, site: ast.expr, name: str) -> bool:
+def _to_torch(change: CodeChange, call: ast.Call, site: ast.expr, name: str) -> bool:
     if has_spread(call):
         change.block(call, "scheduler", f"the arguments of {name} come from a list or a dict", _HINT)
         return False
@@ -137,7 +137,7 @@ def _to_torch(change: Change, call: ast.Call, site: ast.expr, name: str) -> bool
     return True
 
 
-def _point(change: Change, call: ast.Call, site: ast.expr, callee: str, **edits: Any) -> None:
+def _point(change: CodeChange, call: ast.Call, site: ast.expr, callee: str, **edits: Any) -> None:
     if site is not call.func:
         change.replace(site, callee)
     change.edit_call(call, callee if site is call.func else "", **edits)
