@@ -1,0 +1,95 @@
+"""Llama: RMSNorm, rotary positions, grouped queries and a gated MLP. Most later decoders start from it."""
+
+from ..config_keys import ConfigKey, attention_bias, tied, usual_keys
+from ..family import SMALL, Family, under
+from ..weight_map import FusedQKV, GatedMLP, Norm, RowParallel, VocabParallel, WeightMap
+
+LAYER = "model.layers.*"
+_MEGATRON_LAYER = "decoder.layers.*"
+
+FIXED = {"family": "gpt", "norm": "rmsnorm", "positions": "rope", "hidden_dropout": 0.0, "gated": True}
+
+
+def keys(
+    *,
+    head_size: int | None = None,
+    norm_eps: float = 1e-6,
+    rope_base: float = 1e4,
+    is_tied: bool = False,
+) -> tuple[ConfigKey, ...]:
+    """Those that classes like Llama share, with the defaults in which they differ."""
+    return (
+        *usual_keys(max_positions=2048),
+        ConfigKey("kv_heads", "num_key_value_heads"),
+        ConfigKey("head_size", "head_dim", head_size),
+        ConfigKey("activation", "hidden_act", "silu"),
+        ConfigKey("norm_eps", "rms_norm_eps", norm_eps),
+        ConfigKey("rope_base", "rope_theta", rope_base),
+        tied(is_tied),
+        ConfigKey("attention_dropout", "attention_dropout", 0.0),
+    )
+
+
+def mlp_names(role: str, module: str) -> dict[str, str]:
+    """Of a gated MLP at `module` in each layer."""
+    return {f"{role}.{part}": f"{LAYER}.{module}.{part}_proj" for part in ("gate", "up", "down")}
+
+
+NAMES = {
+    "embedding": "model.embed_tokens",
+    **under(
+        LAYER,
+        {
+            "attention_norm": "input_layernorm",
+            "attention.query": "self_attn.q_proj",
+            "attention.key": "self_attn.k_proj",
+            "attention.value": "self_attn.v_proj",
+            "attention.output": "self_attn.o_proj",
+            "attention.query_norm": "self_attn.q_norm",
+            "attention.key_norm": "self_attn.k_norm",
+            "mlp_norm": "post_attention_layernorm",
+        },
+    ),
+    **mlp_names("mlp", "mlp"),
+    "final_norm": "model.norm",
+    "head": "lm_head",
+}
+
+_QKV, _FC1 = f"{_MEGATRON_LAYER}.self_attention.linear_qkv", f"{_MEGATRON_LAYER}.mlp.linear_fc1"
+WEIGHT_MAP = WeightMap(
+    Norm(f"{_MEGATRON_LAYER}.input_layernorm", NAMES["attention_norm"], fused_into=_QKV),
+    FusedQKV(_QKV, NAMES["attention.query"], NAMES["attention.key"], NAMES["attention.value"]),
+    RowParallel(f"{_MEGATRON_LAYER}.self_attention.linear_proj", NAMES["attention.output"]),
+    Norm(f"{_MEGATRON_LAYER}.pre_mlp_layernorm", NAMES["mlp_norm"], fused_into=_FC1),
+    GatedMLP(_FC1, NAMES["mlp.gate"], NAMES["mlp.up"]),
+    RowParallel(f"{_MEGATRON_LAYER}.mlp.linear_fc2", NAMES["mlp.down"]),
+    Norm("decoder.final_layernorm", NAMES["final_norm"]),
+    VocabParallel("embedding.word_embeddings", NAMES["embedding"]),
+    VocabParallel("output_layer", NAMES["head"]),
+)
+
+GROUPED_SMALL = {**SMALL, "num_key_value_heads": 2}
+
+FAMILY = Family(
+    "llama",
+    "LlamaForCausalLM",
+    FIXED,
+    keys=(
+        *keys(),
+        ConfigKey("bias", "mlp_bias", False, also=("attention_bias",)),
+        *attention_bias(False),
+    ),
+    names=NAMES,
+    # The smoke run trains this model, so stored traces depend on each value.
+    small={
+        **SMALL,
+        "num_key_value_heads": 4,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 100.0,  # every frequency turns within 16 tokens, so no gradient is mere noise
+        "attention_bias": True,
+        "mlp_bias": True,
+        "tie_word_embeddings": False,
+    },
+    weight_map=WEIGHT_MAP,
+    translated=True,
+)

@@ -1,0 +1,26 @@
+"""Mixtral: a Mistral with experts in every layer."""
+
+from ..config_keys import ConfigKey
+from ..family import Family, under
+from . import llama
+
+_EXPERTS = {
+    "router": "gate",
+    "expert.gate": "experts.*.w1",
+    "expert.up": "experts.*.w3",
+    "expert.down": "experts.*.w2",
+}
+
+FAMILY = Family(
+    "mixtral",
+    "MixtralForCausalLM",
+    {**llama.FIXED, "bias": False, "qkv_bias": False},
+    keys=(
+        *llama.keys(norm_eps=1e-5, rope_base=1e6),
+        ConfigKey("experts", "num_local_experts", 8),
+        ConfigKey("experts_per_token", "num_experts_per_tok", 2),
+    ),
+    names=llama.NAMES | under(f"{llama.LAYER}.block_sparse_moe", _EXPERTS),
+    small={**llama.GROUPED_SMALL, "num_local_experts": 4, "num_experts_per_tok": 2},
+    translated=True,
+)

@@ -1,0 +1,96 @@
+"""What a file in `families/` states: one Transformers class, in terms of the neutral description."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from . import parameters
+from .architecture import Architecture, is_gated
+from .config_keys import ConfigKey, ModelConfig, read_keys
+from .parameters import Parameter
+from .weight_map import WeightMap, numbered
+
+# The Plan's name of each activation, and that in a config.json.
+PLAIN_ACTIVATIONS = {"gelu": "gelu", "gelu-tanh": "gelu_new", "relu": "relu", "squared-relu": "relu2"}
+GATED_ACTIVATIONS = {"swiglu": "silu", "geglu": "gelu"}
+# The sizes that each family's small model starts from.
+SMALL = {
+    "vocab_size": 128,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 16,
+}
+
+
+class Family(NamedTuple):
+    """The models of one `model_type`."""
+
+    model_type: str
+    class_name: str
+    fixed: Mapping[str, object]
+    """What the class always does, by the fields of the Architecture or of the Plan's `model` section."""
+    keys: tuple[ConfigKey, ...]
+    """What its config.json chooses, in the order in which a config is written."""
+    names: Mapping[str, str]
+    """The module for each role of `parameters`, with * for a layer's and an expert's number.
+
+    Roles that share a module are fused in it. In a decoder after an encoder, a role starts with `decoder.`.
+    """
+    small: ModelConfig
+    """The config.json of a model that trains in moments on a CPU, and has each of the family's traits."""
+    refine: Callable[[Architecture, ModelConfig], Architecture] | None = None
+    """Reads the traits that no single key holds."""
+    transposed: bool = False
+    """Whether its layers' matrices have a row for each input, as Conv1D's do."""
+    weight_map: WeightMap | None = None
+    translated: bool = False
+    """Whether the Plan describes it fully, so that `convert` reads it. If not, it is only counted."""
+
+    @property
+    def activations(self) -> Mapping[str, str]:
+        return GATED_ACTIVATIONS if self.fixed.get("gated") else PLAIN_ACTIVATIONS
+
+    def chooses(self, field: str) -> bool:
+        """Whether its config.json has a key for this field."""
+        return any(key.field == field for key in self.keys)
+
+    def may_have(self, activation: str | None) -> bool:
+        """Whether a model with this activation, by its name in the Plan, could be of this family."""
+        return activation is None or is_gated(activation) == bool(self.fixed.get("gated"))
+
+    def read(self, config: ModelConfig) -> Architecture:
+        model = read_keys(config, self.keys, self.fixed)
+        return self.refine(model, config) if self.refine else model
+
+    def shapes(self, model: Architecture) -> dict[str, tuple[int, ...]]:
+        """Each parameter of a completed `model`, as `named_parameters()` of Transformers 4 gives it."""
+        shapes: dict[str, tuple[int, ...]] = {}
+        for parameter, numbers in _all_parameters(model):
+            name = f"{numbered(self.names[parameter.role], numbers)}.{parameter.kind}"
+            rows, *columns = parameter.shape
+            shapes[name] = (rows + shapes.get(name, (0,))[0], *columns)
+        if self.transposed:
+            layers = self.names["attention.output"].partition("*")[0]
+            shapes |= {name: shape[::-1] for name, shape in shapes.items() if name.startswith(layers)}
+        return shapes
+
+
+def under(prefix: str, names: Mapping[str, str]) -> dict[str, str]:
+    """Roles whose modules are all inside the module `prefix`."""
+    return {role: f"{prefix}.{name}" for role, name in names.items()}
+
+
+def _all_parameters(model: Architecture) -> Iterator[tuple[Parameter, tuple[int, ...]]]:
+    """Each with the numbers of its layer and its expert."""
+    yield from ((each, ()) for each in parameters.before_layers(model))
+    for layer in range(model.layers):
+        yield from ((each, (layer,)) for each in parameters.in_layer(model, layer))
+        for expert in range(model.experts if model.has_experts(layer) else 0):
+            yield from ((each, (layer, expert)) for each in parameters.in_expert(model))
+    for layer in range(model.decoder_layers):
+        for each in parameters.in_layer(model, model.layers + layer):
+            yield each._replace(role=f"decoder.{each.role}"), (layer,)
+    yield from ((each, ()) for each in parameters.after_layers(model))
