@@ -44,7 +44,7 @@ GEMINI_CHECKS_OPTIMIZER_CLASS = Behaviour(NAME, since="0.1.13")
 """It takes only ColossalAI's own Adam classes."""
 GEMINI_SCALE_STARTS_HIGH = Behaviour(NAME, before="0.3.1")
 """The default `initial_scale` is 2**32, and not 2**16."""
-GEMINI_PLACES_BY_DEVICE = Behaviour(NAME, until="0.3.1")
+GEMINI_PLACES_BY_DEVICE = Behaviour(NAME, since="0.1.0", until="0.3.1")
 """`placement_policy` may be "cpu" (the default), "cuda" or "const"."""
 GEMINI_PLACES_STATICALLY = Behaviour(NAME, since="0.3.2")
 """`placement_policy="static"` (the default) and three fractions replace those."""

@@ -16,3 +16,5 @@ CHAINED_COSINE_OVERSHOOTS = Behaviour(NAME, since="2.8")
 """A cosine that ColossalAI chains behind another phase starts above the peak learning rate."""
 ADAMW_DEFAULTS_HOLD_EXTRA_KEY = Behaviour(NAME, since="2.8")
 """`AdamW.defaults` holds a key that the constructor does not take, so it cannot be rebuilt from them."""
+LAUNCH_PASSES_HYPHENATED_RANK = Behaviour(NAME, since="2.0")
+"""`torch.distributed.launch` passes `--local-rank`, and not `--local_rank`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from cfgx.base.values import Unknown
 from cfgx.syntax.python import PythonRun
@@ -22,6 +22,15 @@ _LOADERS = ("prepare_dataloader", "DataLoader", "StatefulDataLoader", "get_datal
 _SYNTHETIC = {"torch.randn": 0, "torch.rand": 0, "torch.randint": -1}
 
 
+class LoopBatch(NamedTuple):
+    """A script's own numbers, before a pipeline splits its batch. Each may be an Unknown."""
+
+    loader_batch: Any
+    passes: Any
+    """Backward passes for each optimizer step."""
+    loss_divisor: Any
+
+
 def read_batch(
     draft: Draft,
     run: PythonRun,
@@ -30,7 +39,7 @@ def read_batch(
     plugin: Arguments | None,
     *,
     is_module: bool,
-) -> dict[str, Any]:
+) -> LoopBatch:
     """Put the micro batch and the accumulation, and return the script's own numbers."""
     count = _count(update)
     pipeline = draft.get("parallel.pipeline") if draft.has("parallel.pipeline") else 1
@@ -57,7 +66,7 @@ def read_batch(
     if not isinstance(update, Unknown):
         _read_zeroing(draft, run, site, update)
     divisor = count if isinstance(update, Unknown) else _read_divisor(draft, run, update, count)
-    return {"micro_batch": size.value, "accumulation": count, "loss_divisor": divisor}
+    return LoopBatch(size.value, count, divisor)
 
 
 def _count(update: Update | Unknown) -> Any:
@@ -168,7 +177,8 @@ def _split(draft: Draft, plugin: Arguments, size: Setting, passes: Setting) -> N
         )
         message = f"the pipeline cannot split {size.name} {size.value} by {stated}"
         hint = f"A batch of {nearest_batches(size.value, micro.value, count.value)} works."
-        draft.report("error", "batch-not-divisible", message, size.position, hint)
+        about = (size.name, micro.name, count.name)
+        draft.report("error", "batch-not-divisible", message, size.position, hint, about=about)
         draft.consistent = False
         rows, parts = (
             Unknown(message, size.position) if s.value is None else s.value for s in (micro, count)

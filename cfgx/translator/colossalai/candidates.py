@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from cfgx.base.values import Unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import NEUTRAL
 from cfgx.syntax.python import PythonRun
 from cfgx.syntax.python.tracing import agreed, undecided
 from cfgx.syntax.python.values import render, settle
 from cfgx.translator.colossalai import dtypes, upgrading
+from cfgx.translator.colossalai.driver_input import BoosterInput
 from cfgx.translator.colossalai.layout import DDP, GEMINI, LOW_LEVEL
 from cfgx.translator.colossalai.plugins import read_plugin
 from cfgx.translator.colossalai.sites import Candidate, Site, is_plugin
@@ -18,20 +20,22 @@ from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.arguments import Arguments
 from cfgx.translator.pytorch.native import encode
 
-_DECIDED_BY_A_PLUGIN = (
+_DECIDED_BY_A_PLUGIN: tuple[PlanKey, ...] = (
     "parallel.tensor", "parallel.pipeline", "parallel.context", "sharding.stage", "offload.optimizer",
     "offload.parameters", "precision.dtype", "optimizer.clip_norm",
 )  # fmt: skip
 
 
-class Chosen(NamedTuple):
+class ChosenPlugin(NamedTuple):
+    """The plugin that the job runs with."""
+
     kind: str | None
     """The plugin's class, or the one that acts like the job's wrappers. None where it is not known."""
     arguments: Arguments | None
-    native: dict[str, Any]
+    native: BoosterInput
 
 
-def read_candidates(draft: Draft, run: PythonRun, site: Site) -> Chosen:
+def read_candidates(draft: Draft, run: PythonRun, site: Site) -> ChosenPlugin:
     if len(site.candidates) == 1:
         return _read_one(draft, run, site, site.candidates[0])
     drafts, kinds = [], []
@@ -56,23 +60,23 @@ def read_candidates(draft: Draft, run: PythonRun, site: Site) -> Chosen:
             if setting.stated or setting.role:
                 draft.settings.setdefault(name, setting)
     kind = kinds[0] if len(set(kinds)) == 1 else None
-    return Chosen(kind, None, {"plugin": encode(unknown), "booster": {}})
+    return ChosenPlugin(kind, None, {"plugin": encode(unknown), "booster": {}})
 
 
-def _read_one(draft: Draft, run: PythonRun, site: Site, candidate: Candidate) -> Chosen:
+def _read_one(draft: Draft, run: PythonRun, site: Site, candidate: Candidate) -> ChosenPlugin:
     upgrades: list[str] = []
-    native: dict[str, Any] = {"plugin": None, "booster": {}, "upgrades": upgrades}
+    native: BoosterInput = {"plugin": None, "booster": {}, "upgrades": upgrades}
     if candidate.is_wrapped:
         wrappers = read_wrappers(draft, candidate, dtypes.model_dtype(run, site.model))
         native["plugin"] = upgrading.native_wrappers(draft, wrappers, upgrades)
-        return Chosen(GEMINI if draft.plan.sharding.stage == 3 else LOW_LEVEL, None, native)
+        return ChosenPlugin(GEMINI if draft.plan.sharding.stage == 3 else LOW_LEVEL, None, native)
     plugin, booster, arguments = candidate.plugin, candidate.booster, None
     if is_plugin(plugin):
         arguments = read_plugin(draft, plugin)
         native["plugin"] = upgrading.native_plugin(draft, plugin, arguments, upgrades)
     elif plugin is not None:
         unknown = put_unseen(draft, plugin)
-        return Chosen(None, None, native | {"plugin": encode(unknown)})
+        return ChosenPlugin(None, None, native | {"plugin": encode(unknown)})
     kind = arguments.owner if arguments else DDP
     mixed, setting = dtypes.mixed_precision_of(booster, plugin), None
     if mixed is not None and booster is not None:
@@ -84,7 +88,7 @@ def _read_one(draft: Draft, run: PythonRun, site: Site, candidate: Candidate) ->
         draft.mark(setting, "inert", f"{kind} decides the precision itself")
     if kind == DDP and mixed is None and draft.plan.precision.dtype != "fp32":
         native["gaps"] = ["The script's own cast to 16 bits is not reproduced."]
-    return Chosen(kind, arguments, native)
+    return ChosenPlugin(kind, arguments, native)
 
 
 def put_unseen(draft: Draft, plugin: Any) -> Unknown:

@@ -24,7 +24,7 @@ def mixed_precision_of(booster: Call | None, plugin: Any) -> Any:
         sides = [taken for taken in (True, False) if is_under(plugin, Guard(value.condition, taken))]
         if not sides:
             break
-        value = value.alternatives[not sides[0]]
+        value = value.alternatives[0 if sides[0] else 1]
     return value if alternatives(value) else None
 
 

@@ -159,7 +159,7 @@ class Layout:
             self._move("offload.fraction" if partly else "offload.optimizer", "OFFLOAD_OPTIMIZER", note)
         elif self.offloads_optimizer and self.stage == 0:
             self.offloads_optimizer = False
-            keys = ("offload.optimizer", "offload.fraction", "offload.path")
+            keys: Keys = ("offload.optimizer", "offload.fraction", "offload.path")
             self._move(keys, None, "offload needs ZeRO, so the optimizer state stays on the GPU")
         elif self.offloads_optimizer and partly and self.plugin != GEMINI and offload.optimizer == "cpu":
             self._move("offload.fraction", "CPU_OFFLOAD", f"{self.plugin} offloads the whole optimizer state")

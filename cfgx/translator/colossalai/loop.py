@@ -125,7 +125,7 @@ def turns(loop: Loop) -> Any:
     if isinstance(value, range):
         return max(0, -((value.start - value.stop) // value.step))
     if isinstance(value, Call) and value.method in ("trange", "islice") and value.args:
-        bounds = value.args[value.method == "islice" :]
+        bounds = value.args[1:] if value.method == "islice" else value.args
         return compute(lambda *each: len(range(*each)), *map(settle, bounds))
     if isinstance(value, Operation) and value.op == "range":
         # A start that a checkpoint supplies is 0 in a fresh run.

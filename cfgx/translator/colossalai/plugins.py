@@ -129,7 +129,9 @@ def read_placement(
             arguments.ignore('it applies to placement_policy="static" only', *_FRACTIONS)
         return
     arguments.ignore('it applies to placement_policy="auto" only', *_ONLY_AUTO)
-    shard, state, weights = (option(arguments, name, float(name == _FRACTIONS[0])) for name in _FRACTIONS)
+    shard = option(arguments, "shard_param_frac", 1.0)
+    state = option(arguments, "offload_optim_frac", 0.0)
+    weights = option(arguments, "offload_param_frac", 0.0)
     draft.put("sharding.stage", compute(lambda share: 3 if share > 0 else 2, shard.value), shard, chosen)
     draft.put(
         "offload.optimizer", compute(lambda share: "cpu" if share > 0 else "none", state.value), state, policy

@@ -17,6 +17,8 @@ from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai import batch, score, script
 from cfgx.translator.colossalai.candidates import put_unseen, read_candidates
 from cfgx.translator.colossalai.defects import read_gemini_accumulation, read_host_clipping
+from cfgx.translator.colossalai.driver_input import BoosterInput
+from cfgx.translator.colossalai.job import BoosterJob
 from cfgx.translator.colossalai.layout import FSDP
 from cfgx.translator.colossalai.length import read_length
 from cfgx.translator.colossalai.loop import Update, find_update
@@ -24,7 +26,7 @@ from cfgx.translator.colossalai.release import settle_release
 from cfgx.translator.colossalai.sites import ELSEWHERE, Site, find_site
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.generated import read_constants
-from cfgx.translator.pytorch.native import encode
+from cfgx.translator.pytorch.native import encode, stated_steps
 from cfgx.translator.pytorch.optimizers import read_optimizer
 
 if TYPE_CHECKING:
@@ -34,16 +36,16 @@ _ENTRIES = ("setup", "train_step")
 _MODULE_MARKS = (r"def setup\(", r"def train_step\(", r"MICRO_BATCH\s*=")
 
 
-def read(job: Job, draft: Draft) -> dict[str, Any]:
+def read(job: Job, draft: Draft) -> BoosterJob:
     launch, source = _entry(job, draft)
-    native: dict[str, Any] = {"driver": "colossalai", "upgrades": [], "gaps": [], "environment": {}}
+    native: BoosterInput = {"driver": "colossalai", "upgrades": [], "gaps": [], "environment": {}}
     if launch is not None:
         native["environment"] = {
             n: w.value for n, w in launch.environment.items() if isinstance(w.value, str)
         }
     if source is None:
         assert launch is not None
-        return native | _without_script(draft, launch)
+        return BoosterJob(driver_input=native | _without_script(draft, launch), launch=launch)
     is_module = all(re.search(rf"(?m)^{mark}", source.text) for mark in _MODULE_MARKS)
     run = (
         job.python(source, launch, _ENTRIES) if is_module else job.python(source, launch, known=_world(draft))
@@ -61,15 +63,16 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         unwritten = Unknown("build_scheduler() returns no scheduler yet", run.names.where("build_scheduler"))
         site = site._replace(scheduler=unwritten)
     draft.parts["colossalai_start"] = (launch, run.calls)
-    native |= _read_site(draft, run, site, is_module=is_module)
+    found = BoosterJob(driver_input=native, launch=launch, calls=run.calls, run=run, site=site)
+    _read_site(draft, run, site, found, is_module=is_module)
     if launch is None and run.arguments:
-        draft.parts["on_defaults"] = True
+        found.on_defaults = True
         draft.findings[:] = map(_on_defaults, draft.findings)
     if is_module:
         read_constants(draft, run)
         native["module"] = source.path
-    native["steps"] = draft.plan.run.steps
-    return native
+    native["steps"] = stated_steps(draft)
+    return found
 
 
 def _on_defaults(finding: Finding) -> Finding:
@@ -103,7 +106,7 @@ def _entry(job: Job, draft: Draft) -> tuple[Launch | None, Source | None]:
     return launch, job.script(launch)
 
 
-def _without_script(draft: Draft, launch: Launch) -> dict[str, Any]:
+def _without_script(draft: Draft, launch: Launch) -> BoosterInput:
     unknown = Unknown(f"{launch.script.shown} is not beside its launch script", launch.position)
     draft.report(
         "warning", "script-not-found", unknown.reason, launch.position, "Read the job where both files are."
@@ -131,7 +134,7 @@ def _world(draft: Draft) -> dict[str, Any]:
     }
 
 
-def _read_site(draft: Draft, run: PythonRun, site: Site, *, is_module: bool) -> dict[str, Any]:
+def _read_site(draft: Draft, run: PythonRun, site: Site, found: BoosterJob, *, is_module: bool) -> None:
     settle_release(draft, run, site)
     if site.others:
         message = f"the script trains {len(site.others) + 1} models; the first is read"
@@ -143,9 +146,11 @@ def _read_site(draft: Draft, run: PythonRun, site: Site, *, is_module: bool) -> 
         )
     chosen = read_candidates(draft, run, site)
     update = _update(draft, run, site)
-    draft.parts |= {"run": run, "site": site, "update": update}
+    found.update = None if isinstance(update, Unknown) else update
     optimizer = Unknown("the optimizer is built elsewhere") if site.optimizer is ELSEWHERE else site.optimizer
-    native = chosen.native | read_optimizer(draft, optimizer)
+    native, built = found.driver_input, read_optimizer(draft, optimizer)
+    native.update(chosen.native)
+    native["optimizer"], native["no_decay"] = built["optimizer"], built["no_decay"]
     _read_nvme(draft)
     if chosen.kind == FSDP and draft.plan.optimizer.no_decay in ("vectors", "names"):
         draft.mark(
@@ -153,20 +158,21 @@ def _read_site(draft: Draft, run: PythonRun, site: Site, *, is_module: bool) -> 
             "training",
             f"{FSDP} rebuilds the optimizer without its groups",
         )
-    native |= script.read_schedule(draft, run, site, update)
+    native.update(script.read_schedule(draft, run, site, update))
     numbers = batch.read_batch(draft, run, site, update, chosen.arguments, is_module=is_module)
-    draft.parts["loader_batch"] = numbers["micro_batch"]
-    native |= encode(numbers)
+    found.loader_batch = numbers.loader_batch if isinstance(numbers.loader_batch, int) else None
+    native["micro_batch"] = encode(numbers.loader_batch)
+    native["accumulation"] = encode(numbers.passes)
+    native["loss_divisor"] = encode(numbers.loss_divisor)
     native["clip"] = encode(script.read_script_clipping(draft, run, chosen.kind, update))
     native["recompute"] = script.read_recompute(draft, run, site)
     if not is_module:
         script.read_seed(draft, run)
         read_length(draft, run, update)
     if chosen.arguments is not None:
-        read_gemini_accumulation(draft, chosen.arguments, numbers["accumulation"])
+        read_gemini_accumulation(draft, chosen.arguments, numbers.passes)
         if not run.find("register_step_pre_hook"):
             read_host_clipping(draft, chosen.arguments)
-    return native
 
 
 def _update(draft: Draft, run: PythonRun, site: Site) -> Update | Unknown:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cfgx.base.values import Position
+from cfgx.frameworks.behaviour import Behaviour
+from cfgx.frameworks.colossalai import GEMINI_PLACES_BY_DEVICE, LAUNCHERS, NAME, WRAPPERS_IN_NN
 from cfgx.schemas import releases
 from cfgx.schemas.keys import schema
 from cfgx.syntax.python import PythonRun
@@ -13,12 +15,12 @@ from cfgx.syntax.python.values import Call
 from cfgx.translator.colossalai.sites import Site, is_plugin, library_calls
 from cfgx.translator.draft import Draft
 
-NAME = "colossalai"
-LAUNCHERS = ("launch", "launch_from_torch", "launch_from_slurm", "launch_from_openmpi")
 OLD_PLACEMENTS = ("cpu", "cuda", "const")
 
 
 class Spelling(NamedTuple):
+    """Something that the script writes, and the releases that understand it."""
+
     text: str
     position: Position | None
     releases: tuple[str, ...]
@@ -55,7 +57,7 @@ def _of_call(call: Call) -> Iterator[Spelling]:
     whole = table[call.method]
     yield Spelling(call.method, call.position, whole.releases)
     if call.name.startswith("colossalai.nn."):
-        yield Spelling(call.name, call.position, releases.expand(NAME, "0.1.0..0.2.8"))
+        yield Spelling(call.name, call.position, _releases_with(WRAPPERS_IN_NN))
     for name in call.kwargs:
         key = table.get(f"{call.method}.{name}")
         if key is not None and "free-form" not in whole.marks:
@@ -67,5 +69,9 @@ def _of_call(call: Call) -> Iterator[Spelling]:
     for policy in OLD_PLACEMENTS:
         if any(config.get("placement_policy") == policy for config in configs):
             yield Spelling(
-                f'placement_policy="{policy}"', call.position, releases.expand(NAME, "0.1.0..0.3.1")
+                f'placement_policy="{policy}"', call.position, _releases_with(GEMINI_PLACES_BY_DEVICE)
             )
+
+
+def _releases_with(behaviour: Behaviour) -> tuple[str, ...]:
+    return tuple(filter(behaviour.holds_in, releases.known(NAME)))

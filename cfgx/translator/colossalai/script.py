@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from cfgx.base.values import Unknown
+from cfgx.frameworks.colossalai import LAUNCHERS
 from cfgx.syntax.python import PythonRun
 from cfgx.syntax.python.tracing import (
     agreed,
@@ -19,9 +20,9 @@ from cfgx.syntax.python.tracing import (
 )
 from cfgx.syntax.python.values import Attribute, Call, Function, Operation, settle
 from cfgx.translator.arithmetic import compute
+from cfgx.translator.colossalai.driver_input import BoosterInput
 from cfgx.translator.colossalai.layout import DDP, FSDP, HYBRID, MOE
 from cfgx.translator.colossalai.loop import Update
-from cfgx.translator.colossalai.release import LAUNCHERS
 from cfgx.translator.colossalai.sites import ELSEWHERE, Site, library_calls
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.accumulation import period_of
@@ -44,7 +45,7 @@ _RECOMPUTE_NAMES = ("gradient_checkpointing", "use_gradient_checkpointing", "che
 _SCHEDULER = re.compile(r"LR$|[Ss]chedul|Warm")
 
 
-def read_schedule(draft: Draft, run: PythonRun, site: Site, update: Update | Unknown) -> dict[str, Any]:
+def read_schedule(draft: Draft, run: PythonRun, site: Site, update: Update | Unknown) -> BoosterInput:
     scheduler = site.scheduler if site.scheduler is not None else _unboosted_scheduler(run, site)
     if scheduler is None or isinstance(scheduler, Unknown):
         return {"scheduler": read_scheduler(draft, scheduler), "scheduler_per_micro_batch": False}
@@ -144,7 +145,7 @@ def read_script_clipping(draft: Draft, run: PythonRun, plugin: str | None, updat
             )
         return None
     by_torch = call.name.startswith("torch.")
-    limit = settle(call.argument(int(by_torch or call.method == "clip_grad_norm"), "max_norm"))
+    limit = settle(call.argument(1 if by_torch or call.method == "clip_grad_norm" else 0, "max_norm"))
     if tests := [guard.test for guard in guards_beyond(call, [step]) if not _only_if_positive(guard.test)]:
         limit = undecided("clipping", tests, call.position)
     setting = draft.state(f"{call.method}.max_norm", limit, call.position)

@@ -34,6 +34,8 @@ class Candidate(NamedTuple):
 
 
 class Site(NamedTuple):
+    """What a script hands to ColossalAI, and the ways in which it may be set up."""
+
     call: Call | None
     """The call after which training can start."""
     candidates: list[Candidate]
@@ -172,7 +174,7 @@ def _inner_optimizer(wrapper: Call) -> Any:
         adam.spread = wrapper.spread
         return adam
     keyword = "optim" if wrapper.method in ("ZeroOptimizer", "GeminiOptimizer") else "optimizer"
-    return wrapper.argument(int(wrapper.method == "zero_optim_wrapper"), keyword, ELSEWHERE)
+    return wrapper.argument(1 if wrapper.method == "zero_optim_wrapper" else 0, keyword, ELSEWHERE)
 
 
 def arguments_of_wrapper(wrapper: Call) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.base.values import Table, Unknown
-from cfgx.schemas.releases import at_least
+from cfgx.frameworks.colossalai import GEMINI_OPTIMIZER_RENAMED
 from cfgx.syntax.python.values import SPREAD, Call, render, settle
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai import plugins
@@ -13,6 +13,7 @@ from cfgx.translator.colossalai.sites import Candidate, arguments_of_wrapper
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.arguments import Arguments, bind
 
+_SINCE = f"from {GEMINI_OPTIMIZER_RENAMED.since}"
 _CLIP_NAMES = {"ZeroOptimizer": "clipping_norm", "LowLevelZeroOptimizer": "clip_grad_norm"}
 
 
@@ -82,15 +83,16 @@ def _read_gemini(draft: Draft, call: Call) -> Arguments:
 
 
 def _read_optimizer_wrapper(draft: Draft, call: Call, stage: Any) -> list[Arguments]:
-    new = at_least("colossalai", draft.release, "0.3.2")
+    renamed = GEMINI_OPTIMIZER_RENAMED.holds_in(draft.release)
+    gemini_optimizer = "GeminiOptimizer" if renamed else "ZeroOptimizer"
     arguments = plugins.arguments_of(draft, call, arguments_of_wrapper(call))
     found = [arguments]
     if call.method == "GeminiAdamOptimizer":
-        arguments.owner = "GeminiOptimizer" if new else "ZeroOptimizer"
+        arguments.owner = gemini_optimizer
         for name, setting in arguments.stated.items():
             setting.schema_key = f"{arguments.owner}.{name}"
     elif call.method == "zero_optim_wrapper":
-        inner = "LowLevelZeroOptimizer" if stage != 3 else "GeminiOptimizer" if new else "ZeroOptimizer"
+        inner = "LowLevelZeroOptimizer" if stage != 3 else gemini_optimizer
         found.append(_nested(draft, call, "optim_config", inner))
     if stage is None:
         partition = arguments["partition_grad"]
@@ -99,15 +101,15 @@ def _read_optimizer_wrapper(draft: Draft, call: Call, stage: Any) -> list[Argume
         plugins.put_cpu_offload(draft, found[-1]["cpu_offload"])
         plugins.read_master_weights(draft, found[-1])
     plugins.read_scale(draft, arguments)
-    if call.method == "zero_optim_wrapper" and stage == 3 and new:
+    if call.method == "zero_optim_wrapper" and stage == 3 and renamed:
         arguments.ignore(
-            "from 0.3.2 the wrapper hands it on under a name that Gemini no longer reads", "max_norm"
+            f"{_SINCE} the wrapper hands it on under a name that Gemini no longer reads", "max_norm"
         )
         plugins.read_clipping(draft, found[-1], "max_norm")
     else:
         plugins.read_clipping(draft, arguments, _CLIP_NAMES.get(arguments.owner, "max_norm"))
     if arguments.owner == "GeminiOptimizer":
-        arguments.ignore("from 0.3.2 Gemini reads max_norm instead", "clipping_norm")
+        arguments.ignore(f"{_SINCE} Gemini reads max_norm instead", "clipping_norm")
     for each in found:
         if each.owner in ("ZeroOptimizer", "GeminiOptimizer") and call.method != "GeminiAdamOptimizer":
             strays = [name for name in each.stated if not each.takes(name) and not each[name].role]

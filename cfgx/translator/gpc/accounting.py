@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.gpc import conventions
-from cfgx.translator.gpc.config import Config
+from cfgx.translator.gpc.config import GpcConfig
 from cfgx.translator.reading import Setting
 
 SCHEDULE_NOTE = "shapes a schedule that the config does not show; use it in your own scheduler"
@@ -17,11 +18,17 @@ _OUTSIDE = re.compile(
 _REDUCERS = re.compile(r"(?:DataParallel|SequenceParallel|ZeRO|PipelineSharedModule|Moe)GradientHandler")
 _STAGE_SHAPE = "only describes what the stages send each other"
 # What a setup module passes on from its config, and the key that each one decides.
-_PASSED_ON = {"SHARD_PARAMETERS": "sharding.stage", "NO_DECAY": "optimizer.no_decay_names"}
+_PASSED_ON: dict[str, PlanKey] = {
+    "SHARD_PARAMETERS": "sharding.stage",
+    "NO_DECAY": "optimizer.no_decay_names",
+}
 
 
-def account(config: Config, script_text: str | None) -> None:
-    """`script_text` is the code that reads the config, where that is in sight."""
+def account(config: GpcConfig, script_text: str | None) -> list[Setting]:
+    """Give each a role or a key, and return those that shape a schedule which the job does not show.
+
+    `script_text` is the code that reads the config, where that is in sight.
+    """
     draft = config.draft
     config.mark("TENSOR_SHAPE", "speed", _STAGE_SHAPE)
     config.mark("schedule", "speed", _STAGE_SHAPE)
@@ -30,10 +37,7 @@ def account(config: Config, script_text: str | None) -> None:
         types = [str(each.get("type")) if isinstance(each, dict) else "" for each in handlers.value]
         if types and all(map(_REDUCERS.fullmatch, types)):
             draft.mark(handlers, "speed", "names a reduction of gradients that every framework does")
-    for leaf in _open(config):
-        if script_text is not None and leaf.name in _PASSED_ON and draft.has(_PASSED_ON[leaf.name]):
-            draft.link(_PASSED_ON[leaf.name], leaf)
-        _link_convention(config, leaf, script_text)
+    schedule_constants = _link_conventions(config, script_text)
     helpers = [(leaf, fed) for leaf in _open(config) if (fed := config.fed_by(leaf.name.partition(".")[0]))]
     for leaf, fed in helpers:
         keys = [key for setting in fed if setting.role != "inert" for key in setting.keys]
@@ -44,9 +48,10 @@ def account(config: Config, script_text: str | None) -> None:
     for leaf in _open(config):
         if leaf.name not in schema(draft.dialect) and _OUTSIDE.search(leaf.name):
             draft.mark(leaf, "outside", "only the train script reads it")
+    return schedule_constants
 
 
-def _open(config: Config) -> list[Setting]:
+def _open(config: GpcConfig) -> list[Setting]:
     return [leaf for leaf in config.leaves.values() if not leaf.keys and leaf.role is None]
 
 
@@ -56,23 +61,33 @@ def _stands_alone(leaf: Setting) -> bool:
     return key is not None and key.topic != "parallel" and leaf.name != "DEPTH"
 
 
-def _link_convention(config: Config, leaf: Setting, script_text: str | None) -> None:
-    draft, name = config.draft, leaf.name.lower()
-    keys = [key for key, names in (conventions.OPTIMIZER | conventions.RUN).items() if name in names]
-    section = leaf.name.partition(".")[0]
+def _link_conventions(config: GpcConfig, script_text: str | None) -> list[Setting]:
+    draft = config.draft
+    schedule_constants: list[Setting] = []
+    for leaf in _open(config):
+        if script_text is not None and leaf.name in _PASSED_ON and draft.has(_PASSED_ON[leaf.name]):
+            draft.link(_PASSED_ON[leaf.name], leaf)
+        key = _conventional_key(leaf, has_script=script_text is not None)
+        if key is None:
+            continue
+        section, of_schedule = leaf.name.partition(".")[0], key.startswith("schedule.")
+        if script_text is not None and not re.search(rf"\b{re.escape(section)}\b", script_text):
+            if not config.fed_by(section):
+                draft.mark(leaf, "inert", "the train script never reads it")
+        elif of_schedule and draft.plan.get(key) is None:
+            draft.mark(leaf, "training", SCHEDULE_NOTE)
+            schedule_constants.append(leaf)
+        elif draft.has(key) and (script_text or of_schedule or draft.get(key) == leaf.value):
+            draft.link(key, leaf)
+    return schedule_constants
+
+
+def _conventional_key(leaf: Setting, *, has_script: bool) -> PlanKey | None:
+    """The key that a setting of this name usually decides."""
+    name, section = leaf.name.lower(), leaf.name.partition(".")[0]
     if conventions.SCHEDULE.search(name) or section in ("lr_scheduler", "scheduler"):
-        keys = ["schedule.warmup" if "warm" in name else "schedule.decay"]
-    elif section == "optimizer" and script_text is not None:
-        keys = [leaf.name if leaf.name in conventions.OPTIMIZER else "optimizer.name"]
-    if not keys:
-        return
-    settled = draft.plan.get(keys[0]) is not None
-    if script_text is not None and not re.search(rf"\b{re.escape(section)}\b", script_text):
-        if not config.fed_by(section):
-            draft.mark(leaf, "inert", "the train script never reads it")
-    elif keys[0].startswith("schedule.") and not settled:
-        draft.mark(leaf, "training", SCHEDULE_NOTE)
-    elif draft.has(keys[0]) and (
-        script_text or keys[0].startswith("schedule.") or draft.get(keys[0]) == leaf.value
-    ):
-        draft.link(keys[0], leaf)
+        return "schedule.warmup" if "warm" in name else "schedule.decay"
+    if section == "optimizer" and has_script:
+        return next((key for key in conventions.OPTIMIZER if key == leaf.name), "optimizer.name")
+    spellings = conventions.OPTIMIZER | conventions.RUN
+    return next((key for key, names in spellings.items() if name in names), None)

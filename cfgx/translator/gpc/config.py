@@ -13,15 +13,25 @@ from cfgx.translator.draft import Draft
 from cfgx.translator.reading import Role, Setting
 
 _SECTIONS = (
-    *("parallel", "fp16", "zero", "model", "optimizer", "lr_scheduler", "scheduler", "schedule"),
+    "parallel",
+    "fp16",
+    "zero",
+    "model",
+    "optimizer",
+    "lr_scheduler",
+    "scheduler",
+    "schedule",
     "hyperparameter",
 )
 _NAMED_OBJECTS = ("type", "mode", "dtype", "shard_strategy")
 _MAX_DEPTH = 4
 
 
-class Config:
-    """`table` holds the globals, still symbolic. `tree` is the module that assigns them."""
+class GpcConfig:
+    """Records a gpc.config's globals as settings, and looks them up by dotted path.
+
+    `table` holds the globals, still symbolic. `tree` is the module that assigns them.
+    """
 
     def __init__(self, draft: Draft, table: Table, tree: ast.Module | None) -> None:
         self.draft, self.table = draft, table
@@ -77,11 +87,11 @@ class Config:
     def where(self, path: str) -> Position | None:
         return self.leaves[path].position if path in self.leaves else self.table.where(path.partition(".")[0])
 
-    def mark(self, section: str, role: Role, note: str) -> None:
+    def mark(self, section: str, role: Role, note: str = "", *, topic: str = "") -> None:
         """Give a role to all under `section` that has no use yet."""
         for leaf in self.under(section):
             if not leaf.keys and leaf.role is None:
-                self.draft.mark(leaf, role, note)
+                self.draft.mark(leaf, role, note, topic=topic)
 
     def fed_by(self, name: str) -> list[Setting]:
         """The settings whose values are computed from the constant `name`, however indirectly."""

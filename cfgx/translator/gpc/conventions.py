@@ -6,16 +6,22 @@ import re
 from typing import Any
 
 from cfgx.base.values import Position, Table, Unknown
+from cfgx.frameworks.optimizers import optimizer_class
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.syntax.python.values import SPREAD, Call, Class, Parameter, Symbol, settle
-from cfgx.translator.gpc.config import Config
+from cfgx.translator.driver_input import EncodedCall
+from cfgx.translator.gpc.config import GpcConfig
+from cfgx.translator.gpc.driver_input import GpcInput
 from cfgx.translator.pytorch.arguments import Arguments
 from cfgx.translator.pytorch.native import encode
-from cfgx.translator.pytorch.optimizers import kind_of, put_optimizer
+from cfgx.translator.pytorch.optimizers import put_optimizer
 from cfgx.translator.pytorch.schedulers import read_scheduler
 
-# Each in lower case, for constants of either case.
-OPTIMIZER = {
+Spellings = dict[PlanKey, tuple[str, ...]]
+"""The names that configs give each key, in lower case, for constants of either case."""
+
+OPTIMIZER: Spellings = {
     "optimizer.lr": ("learning_rate", "lr", "base_lr", "max_lr", "hyperparameter.lr"),
     "optimizer.weight_decay": ("weight_decay", "wd", "hyperparameter.weight_decay"),
     "optimizer.momentum": ("momentum",),
@@ -23,12 +29,12 @@ OPTIMIZER = {
     "optimizer.beta2": ("beta2", "adam_beta2"),
     "optimizer.eps": ("eps", "adam_eps"),
 }
-RUN = {
+RUN: Spellings = {
     "run.steps": ("train_iters", "train_steps", "max_steps", "num_steps", "total_steps", "max_iters"),
     "run.epochs": ("num_epochs", "epochs", "epoch", "max_epochs", "num_epoch", "hyperparameter.num_epochs"),
     "run.seed": ("seed",),
 }
-_MODEL = {
+_MODEL: Spellings = {
     "model.layers": ("num_layers", "depth", "n_layer", "n_layers", "num_layer", "num_hidden_layers"),
     "model.hidden": ("hidden_size", "dim", "hidden_dim", "d_model", "n_embd", "embed_dim"),
     "model.heads": ("num_heads", "num_attention_heads", "n_head", "n_heads", "nheads", "heads"),
@@ -46,14 +52,14 @@ RECOMPUTE = re.compile(
 _TORCH_OPTIMIZERS = ("Adam", "AdamW", "SGD", "Adagrad", "RMSprop")
 
 
-def find(config: Config, spellings: tuple[str, ...], *prefixes: str) -> list[Any]:
+def find(config: GpcConfig, spellings: tuple[str, ...], *prefixes: str) -> list[Any]:
     """The settings with one of these names in either case, best first."""
     by_name = {path.lower(): leaf for path, leaf in config.leaves.items()}
     names = (prefix + spelling for prefix in prefixes or ("",) for spelling in spellings)
     return [by_name[name] for name in names if name in by_name]
 
 
-def read_constants(config: Config, table: dict[str, tuple[str, ...]]) -> None:
+def read_constants(config: GpcConfig, table: Spellings) -> None:
     """Fill the keys that nothing better has settled."""
     draft = config.draft
     for key, spellings in table.items():
@@ -62,7 +68,7 @@ def read_constants(config: Config, table: dict[str, tuple[str, ...]]) -> None:
                 draft.take(key, leaf)
 
 
-def read_model(config: Config) -> None:
+def read_model(config: GpcConfig) -> None:
     draft = config.draft
     for key, spellings in _MODEL.items():
         # DEPTH is also what the tensor mode 2.5d calls its depth.
@@ -83,16 +89,13 @@ def read_model(config: Config) -> None:
     ]
     if switches and draft.plan.recompute.mode is None:
         value = switches[0].value
-        draft.put(
-            "recompute.mode",
-            value if isinstance(value, Unknown) else "full" if value else "none",
-            switches[0],
-        )
+        mode = "full" if value else "none"
+        draft.put("recompute.mode", value if isinstance(value, Unknown) else mode, switches[0])
     draft.link("recompute.mode", *switches)
-    config.mark("model", "model", "model")
+    config.mark("model", "model", topic="model")
 
 
-def read_optimizer_section(config: Config) -> dict[str, Any]:
+def read_optimizer_section(config: GpcConfig) -> GpcInput:
     """`optimizer = dict(type=..., ...)`, and the constants for what that leaves open."""
     draft, section = config.draft, config.raw.get("optimizer")
     if isinstance(section, Table):
@@ -110,8 +113,8 @@ def read_optimizer_section(config: Config) -> dict[str, Any]:
     return {"optimizer": encode(unknown), "no_decay": encode(unknown)}
 
 
-def _read_optimizer_class(config: Config, name: str, values: Table, spread: bool) -> dict[str, Any]:
-    draft, kind, chosen = config.draft, kind_of(name), config.leaves["optimizer.type"]
+def _read_optimizer_class(config: GpcConfig, name: str, values: Table, spread: bool) -> GpcInput:
+    draft, kind, chosen = config.draft, optimizer_class(name), config.leaves["optimizer.type"]
     hidden = Unknown("it may come from a `**` in the optimizer's dict", chosen.position) if spread else None
     release = draft.release if kind.table == "colossalai" else None
     arguments = Arguments(draft, "optimizer", kind.table, kind.owner, settle(values), release, hidden)
@@ -122,15 +125,14 @@ def _read_optimizer_class(config: Config, name: str, values: Table, spread: bool
         message = "the train script is not in sight, so every parameter is taken to be decayed"
         hint = "If it spares biases and norms, give --set optimizer.no_decay=vectors."
         draft.assume(message, chosen.position, hint)
+    call: EncodedCall = {"call": name, "args": [], "kwargs": encode(values)}
     return {
-        "optimizer": encode(hidden)
-        if hidden is not None
-        else {"call": name, "args": [], "kwargs": encode(values)},
+        "optimizer": call if hidden is None else encode(hidden),
         "no_decay": {"vectors": True} if spared == "vectors" else None,
     }
 
 
-def read_scheduler_section(config: Config) -> Any:
+def read_scheduler_section(config: GpcConfig) -> Any:
     """`lr_scheduler = dict(type=..., ...)`. Without one, the config does not show the schedule."""
     draft = config.draft
     path = next((name for name in ("lr_scheduler", "scheduler") if name in config.raw), "")

@@ -7,7 +7,7 @@ from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.translator.arithmetic import compute, nearest_batches, solve_layout
-from cfgx.translator.gpc.config import Config
+from cfgx.translator.gpc.config import GpcConfig
 from cfgx.translator.reading import Setting
 
 RANK_BATCH = (
@@ -22,7 +22,7 @@ _MICRO_BATCH = ("MICRO_BATCH_SIZE", "micro_batch_size")
 _GRIDS = ("2d", "2.5d", "3d")
 
 
-def read_parallel(config: Config) -> Any:
+def read_parallel(config: GpcConfig) -> Any:
     """Put the degrees, and return the data-parallel size."""
     draft = config.draft
     pipeline = config.first("parallel.pipeline") or config.stated_or("parallel.pipeline.size", 1)
@@ -40,11 +40,13 @@ def read_parallel(config: Config) -> Any:
         )
         actual = f", here {size}" if isinstance(size, int) else ""
         message = f"parallel.data is never read: the size is world / (pipeline x tensor){actual}"
-        draft.report("warning", "ignored-setting", message, data.position, "Remove it.")
+        draft.report(
+            "warning", "ignored-setting", message, data.position, "Remove it.", about=("parallel.data",)
+        )
     return size
 
 
-def _read_tensor(config: Config) -> None:
+def _read_tensor(config: GpcConfig) -> None:
     draft = config.draft
     bare = config.first("parallel.tensor")
     if bare and not isinstance(bare.value, Unknown):
@@ -72,7 +74,7 @@ def fits(mode: str, size: int, depth: int) -> bool:
     return depth > 0 and round(math.pow(size / depth, 1 / power)) ** power * depth == size
 
 
-def read_batch(config: Config, loader: Setting | None, *, sure: bool) -> Any:
+def read_batch(config: GpcConfig, loader: Setting | None, *, sure: bool) -> Any:
     """Put the batch, and return how many loader batches make one optimizer step.
 
     `loader` is the batch size that the script gives its loader. `sure` says that BATCH_SIZE is that size.
@@ -88,10 +90,11 @@ def read_batch(config: Config, loader: Setting | None, *, sure: bool) -> Any:
         if loader is None and not sure and draft.get("parallel.data") != 1:
             message = f"{per_rank.name} is taken to be the batch of one data-parallel rank"
             hint = "If the script divides it among the ranks, give the script, or --set batch.global=N."
-            draft.assume(message, per_rank.position, hint)
+            draft.assume(message, per_rank.position, hint, about=("batch.micro",))
     elif total:
         draft.take("batch.global", total)
-        draft.assume(f"{total.name} is taken to be the samples of one optimizer step", total.position)
+        message = f"{total.name} is taken to be the samples of one optimizer step"
+        draft.assume(message, total.position, about=("batch.global",))
     elif micro:
         draft.take("batch.micro", micro)
     else:
@@ -104,7 +107,7 @@ def read_batch(config: Config, loader: Setting | None, *, sure: bool) -> Any:
     return batches
 
 
-def _read_accumulation(config: Config) -> tuple[Any, Any]:
+def _read_accumulation(config: GpcConfig) -> tuple[Any, Any]:
     """Put the accumulation. Returns the micro-batches in a loader batch, and the batches in a step."""
     draft = config.draft
     steps = config.stated_or("gradient_accumulation", None)
@@ -132,7 +135,7 @@ def _read_accumulation(config: Config) -> tuple[Any, Any]:
     return split, batches
 
 
-def _read_rank_batch(config: Config, batch: Setting, pieces: Any) -> None:
+def _read_rank_batch(config: GpcConfig, batch: Setting, pieces: Any) -> None:
     draft = config.draft
     if pieces == 1:
         draft.take("batch.micro", batch)
@@ -140,7 +143,7 @@ def _read_rank_batch(config: Config, batch: Setting, pieces: Any) -> None:
     if isinstance(batch.value, int) and isinstance(pieces, int) and pieces > 0 and batch.value % pieces:
         message = f"{batch.name} {batch.value} is not a multiple of NUM_MICRO_BATCHES {pieces}"
         hint = f"A {batch.name} of {nearest_batches(batch.value, None, pieces)} works."
-        draft.report("error", "batch-not-divisible", message, batch.position, hint)
+        draft.report("error", "batch-not-divisible", message, batch.position, hint, about=(batch.name,))
         draft.consistent = False
         draft.put("batch.micro", Unknown(message, batch.position), batch)
         return
@@ -148,9 +151,9 @@ def _read_rank_batch(config: Config, batch: Setting, pieces: Any) -> None:
     draft.put("batch.micro", micro, batch, how=f"{batch.name} / NUM_MICRO_BATCHES")
 
 
-def _check_total(config: Config, total: Setting, per_rank: Setting) -> None:
+def _check_total(config: GpcConfig, total: Setting, per_rank: Setting) -> None:
     draft = config.draft
-    factors = map(draft.get, ("batch.micro", "batch.accumulation", "parallel.data"))
+    factors = draft.get("batch.micro"), draft.get("batch.accumulation"), draft.get("parallel.data")
     actual = compute(lambda *sizes: math.prod(sizes), *factors)
     if isinstance(actual, int) and isinstance(total.value, int) and actual != total.value:
         message = f"{total.name} is {total.value}, but {per_rank.name} on every rank makes it {actual}"

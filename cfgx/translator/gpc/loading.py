@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cfgx.base.files import Source
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Table, Unknown
+from cfgx.frameworks.colossalai import LAUNCHERS
 from cfgx.syntax.python.values import SPREAD, alternatives
 from cfgx.translator.gpc import config_word
 
@@ -18,22 +19,23 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
 
 CONFIG_INPUT = "config"
-_LAUNCHES = ("launch", "launch_from_torch", "launch_from_slurm", "launch_from_openmpi")
 _NESTS = ("CONFIG", "config", "cfg")
 _SECTIONS = {"parallel", "fp16", "zero", "clip_grad_norm", "gradient_accumulation", "BATCH_SIZE"}
 
 
-class Loaded(NamedTuple):
+class LoadedConfig(NamedTuple):
+    """A gpc.config's globals, with the module that assigns them, where it has a file of its own."""
+
     table: Table
     tree: ast.Module | None
     text: str
 
 
-def load_source(job: Job, source: Source, launch: Launch | None = None) -> Loaded:
+def load_source(job: Job, source: Source, launch: Launch | None = None) -> LoadedConfig:
     if source.path.endswith((".json", ".hjson")) or (source is job.source and job.kind == "json"):
         from cfgx.syntax.hjson import loads
 
-        return Loaded(loads(source.text, source.path), None, source.text)
+        return LoadedConfig(loads(source.text, source.path), None, source.text)
     run = job.python(source, launch)
     table = run.names
     for name in _NESTS:
@@ -44,18 +46,18 @@ def load_source(job: Job, source: Source, launch: Launch | None = None) -> Loade
                 if key is not SPREAD:
                     table.put(key, value, nest.where(key))
     table.position = Position(source.path)
-    return Loaded(table, run.tree, source.text)
+    return LoadedConfig(table, run.tree, source.text)
 
 
 def launch_calls(calls: list[Any]) -> list[Any]:
-    return [call for call in calls if call.name.startswith("colossalai.") and call.method in _LAUNCHES]
+    return [call for call in calls if call.name.startswith("colossalai.") and call.method in LAUNCHERS]
 
 
-def load_named(job: Job, script: Source | None, launch: Launch | None) -> Loaded | Unknown:
+def load_named(job: Job, script: Source | None, launch: Launch | None) -> LoadedConfig | Unknown:
     """The config that a train script hands to the legacy launch, or else the one on its command line."""
     passed = _passed(job, script, launch) if script else None
     if isinstance(passed, Table) and SPREAD not in passed:
-        return Loaded(passed, None, "")
+        return LoadedConfig(passed, None, "")
     word = config_word(launch) if launch else None
     folders = [job.folder, *([os.path.dirname(script.path)] if script else []), ""]
     paths = []
@@ -73,7 +75,9 @@ def load_named(job: Job, script: Source | None, launch: Launch | None) -> Loaded
     source = next(filter(None, (job.files.read(path) for path in paths if path)), None)
     if source is not None:
         return load_source(job, source, launch)
-    name = passed if isinstance(passed, str | PurePosixPath) else word.shown if word else None
+    name = str(passed) if isinstance(passed, str | PurePosixPath) else None
+    if name is None and word:
+        name = word.shown
     reason = f"the config {name} is not found" if name else "the job does not show its gpc.config"
     return Unknown(reason, launch.position if launch else Position(job.source.path), (CONFIG_INPUT,))
 
@@ -83,7 +87,7 @@ def _passed(job: Job, script: Source, launch: Launch | None) -> Any:
     reported = len(job.findings)
     run = job.python(script, launch, ("setup", "main"))
     if not launch_calls(run.calls):
-        run.reach(*_LAUNCHES)
+        run.reach(*LAUNCHERS)
     del job.findings[reported:]
     values = [side for call in launch_calls(run.calls) for side in alternatives(call.argument(0, "config"))]
     agree = all(value is values[0] or (isinstance(value, str) and value == values[0]) for value in values)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.base.values import Table, Unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
-from cfgx.translator.gpc.config import Config
+from cfgx.translator.gpc.config import GpcConfig
 from cfgx.translator.reading import Setting
 
 _APEX_WEIGHTS = {"O1": "autocast", "O2": "master", "O3": "half"}
@@ -14,18 +15,22 @@ _HALVES = {"half": "fp16", "float16": "fp16", "fp16": "fp16", "bfloat16": "bf16"
 _ROUNDING = "tunes the loss scale or the casts; rounding may differ"
 _NO_SCALE = "bf16 has no loss scale"
 # Before `tensor_placement_policy`, in the order in which they are looked for.
-_OLD_OFFLOAD = {
+_OLD_OFFLOAD: dict[PlanKey, tuple[str, ...]] = {
     "offload.optimizer": (
-        *("optimizer_config.cpu_offload", "cpu_offload", "offload_optimizer_config.device"),
+        "optimizer_config.cpu_offload",
+        "cpu_offload",
+        "offload_optimizer_config.device",
         "offload_config.device",
     ),
     "offload.parameters": (
-        *("model_config.offload_config.device", "offload_param_config.device", "offload_config.device"),
+        "model_config.offload_config.device",
+        "offload_param_config.device",
+        "offload_config.device",
     ),
 }
 
 
-def read_precision(config: Config, shards_parameters: Setting | None) -> Any:
+def read_precision(config: GpcConfig, shards_parameters: Setting | None) -> Any:
     """Put all of it, and return the kind of engine: fp32, NAIVE, TORCH, APEX, zero, or an Unknown."""
     kind = _read_zero(config, shards_parameters) if "zero" in config.raw else _read_amp(config)
     if dtype := config.first("model.dtype"):
@@ -34,7 +39,7 @@ def read_precision(config: Config, shards_parameters: Setting | None) -> Any:
     return kind
 
 
-def _mode(config: Config) -> Any:
+def _mode(config: GpcConfig) -> Any:
     mode = config.get("fp16.mode")
     if mode is None or mode.value is None or isinstance(mode.value, Unknown):
         return mode and mode.value
@@ -45,7 +50,7 @@ def _mode(config: Config) -> Any:
     return Unknown(message, mode.position)
 
 
-def _read_amp(config: Config) -> Any:
+def _read_amp(config: GpcConfig) -> Any:
     draft, mode = config.draft, _mode(config)
     if mode is None:
         return _read_plain(config)
@@ -69,7 +74,7 @@ def _read_amp(config: Config) -> Any:
     return mode
 
 
-def _read_plain(config: Config) -> str:
+def _read_plain(config: GpcConfig) -> str:
     draft = config.draft
     if isinstance(config.raw.get("fp16"), Table) and "fp16.mode" not in config.raw:
         draft.put("precision.dtype", Unknown("fp16 has no mode", config.where("fp16")), *config.under("fp16"))
@@ -85,13 +90,13 @@ def _read_plain(config: Config) -> str:
     return "fp32"
 
 
-def _put_storage(config: Config, chosen: Setting, weights: str, gradients: str) -> None:
+def _put_storage(config: GpcConfig, chosen: Setting, weights: str, gradients: str) -> None:
     config.draft.put("precision.weights", weights, chosen)
     config.draft.put("precision.gradients", gradients, chosen)
 
 
 def _read_scaler(
-    config: Config, section: str, first: int, floor: int | None, dynamic: Setting | None
+    config: GpcConfig, section: str, first: int, floor: int | None, dynamic: Setting | None
 ) -> None:
     draft = config.draft
     scale = draft.take("precision.loss_scale", config.stated_or(f"{section}.initial_scale", first))
@@ -108,7 +113,7 @@ def _read_scaler(
         draft.take("precision.hysteresis", config.stated_or(f"{section}.hysteresis", 2))
 
 
-def _read_zero(config: Config, shards_parameters: Setting | None) -> Any:
+def _read_zero(config: GpcConfig, shards_parameters: Setting | None) -> Any:
     draft = config.draft
     zero = config.first("zero") or draft.state("zero", True, config.where("zero"))
     if not isinstance(config.raw["zero"], Table):
@@ -139,16 +144,26 @@ def _read_zero(config: Config, shards_parameters: Setting | None) -> Any:
         _read_scaler(config, scaler, 2**32, 1, None)
     for leaf in config.under("zero.optimizer_config"):
         if not leaf.keys and any(word in leaf.name for word in ("scale", "growth", "backoff", "hysteresis")):
-            draft.mark(leaf, *(("inert", _NO_SCALE) if dtype == "bf16" else ("speed", _ROUNDING)))
+            if dtype == "bf16":
+                draft.mark(leaf, "inert", _NO_SCALE)
+            else:
+                draft.mark(leaf, "speed", _ROUNDING)
     _read_offload(config, zero)
     if strategy := config.first("zero.model_config.shard_strategy"):
         draft.link("sharding.stage", strategy)
     if "zero.model_config" not in config.raw:
-        config.mark("zero", "speed", "sharding")
+        config.mark("zero", "speed", topic="sharding")
     return "zero"
 
 
-def _read_offload(config: Config, zero: Setting) -> None:
+def _offload_device(stated: Any) -> Any:
+    """The early keys hold a device's name or a switch."""
+    if stated in ("cpu", "nvme"):
+        return stated
+    return "cpu" if stated is True else "none"
+
+
+def _read_offload(config: GpcConfig, zero: Setting) -> None:
     draft = config.draft
     policy = config.get("zero.model_config.tensor_placement_policy")
     for key, spellings in _OLD_OFFLOAD.items():
@@ -156,10 +171,7 @@ def _read_offload(config: Config, zero: Setting) -> None:
             device = compute(lambda name: "none" if name == "cuda" else "cpu", policy.value)
             draft.put(key, device, policy)
         elif old := config.first(*(f"zero.{spelling}" for spelling in spellings)):
-            device = compute(
-                lambda on: on if on in ("cpu", "nvme") else "cpu" if on is True else "none", old.value
-            )
-            draft.put(key, device, old)
+            draft.put(key, compute(_offload_device, old.value), old)
         else:
             draft.put(key, "none", zero)
     if policy and policy.value == "auto":

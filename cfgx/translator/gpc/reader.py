@@ -9,43 +9,47 @@ from cfgx.base.files import Source
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Unknown
 from cfgx.job.job import Job
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import ESSENTIAL
 from cfgx.syntax.python.values import Call, Function, settle
 from cfgx.translator.draft import Draft
 from cfgx.translator.gpc import clipping, conventions, launch_score, layout, uses_engine
 from cfgx.translator.gpc.accounting import account
-from cfgx.translator.gpc.config import Config
-from cfgx.translator.gpc.loading import Loaded, load_named, load_source
+from cfgx.translator.gpc.config import GpcConfig
+from cfgx.translator.gpc.driver_input import GpcInput
+from cfgx.translator.gpc.job import GpcJob
+from cfgx.translator.gpc.loading import LoadedConfig, load_named, load_source
 from cfgx.translator.gpc.precision import read_precision
-from cfgx.translator.gpc.script import Script, is_setup_module
-from cfgx.translator.pytorch import curve_code, generated, parts
-from cfgx.translator.pytorch.native import encode
+from cfgx.translator.gpc.script import EngineScript, is_setup_module
+from cfgx.translator.pytorch import curve_code, generated
+from cfgx.translator.pytorch.native import encode, stated_steps
 from cfgx.translator.pytorch.optimizers import read_optimizer
-from cfgx.translator.pytorch.schedulers import is_emitted, read_scheduler, report_overridden_rate
+from cfgx.translator.pytorch.schedulers import read_scheduler, report_overridden_rate
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
 
-_IN_THE_CONFIG = (
+_IN_THE_CONFIG: tuple[PlanKey, ...] = (
     *(key for key in ESSENTIAL if not key.endswith((".world", ".data", ".context", ".ramp", ".global"))),
     "optimizer.clip_norm",
 )
 _FOR_THE_DRIVER = (
-    *("parallel", "fp16", "zero", "clip_grad_norm", "gradient_accumulation", "gradient_handler"),
-    *("torch_ddp", "NUM_MICRO_BATCHES"),
-)
+    "parallel", "fp16", "zero", "clip_grad_norm", "gradient_accumulation", "gradient_handler", "torch_ddp",
+    "NUM_MICRO_BATCHES",
+)  # fmt: skip
 
 
-def read(job: Job, draft: Draft) -> dict[str, Any]:
-    native: dict[str, Any] = {"driver": "colossalai-gpc", "upgrades": [], "gaps": [], "environment": {}}
+def read(job: Job, draft: Draft) -> GpcJob:
+    native: GpcInput = {"driver": "colossalai-gpc", "upgrades": [], "gaps": [], "environment": {}}
     launch = _launch(job, draft)
     source = _script_source(job, launch)
     loaded = _load(job, source, launch)
     if isinstance(loaded, Unknown):
         for key in _IN_THE_CONFIG:
             draft.put(key, loaded)
-        return native | {"config": encode(loaded)}
-    config = Config(draft, loaded.table, loaded.tree)
+        native["config"] = encode(loaded)
+        return GpcJob(driver_input=native, launch=launch)
+    config = GpcConfig(draft, loaded.table, loaded.tree)
     clipping.read_release(config, loaded.text + (source.text if source else ""))
     if source and is_setup_module(source):
         generated.read_constants(draft, job.python(source, launch))
@@ -53,7 +57,6 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         native["module"] = source.path
     layout.read_parallel(config)
     script = _script(job, source, launch, config)
-    draft.parts |= {"config": config, "script": script}
     draft.parts["colossalai_start"] = (launch, script.run.calls if script else [])
     batches = layout.read_batch(config, script.loader_batch() if script else None, sure="module" in native)
     kind = read_precision(config, script.shards_parameters() if script and "zero" in config.raw else None)
@@ -63,22 +66,29 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     _read_run(config, script, batches)
     conventions.read_model(config)
     if script is None:
-        native |= conventions.read_optimizer_section(config)
+        native.update(conventions.read_optimizer_section(config))
         native["scheduler"] = conventions.read_scheduler_section(config)
     else:
-        native |= read_optimizer(draft, script.argument("optimizer"))
+        built = read_optimizer(draft, script.argument("optimizer"))
+        native["optimizer"], native["no_decay"] = built["optimizer"], built["no_decay"]
         if draft.plan.optimizer.name is None:
             conventions.read_constants(config, conventions.OPTIMIZER)
         native["scheduler"] = _read_scheduler(config, script, batches, native["gaps"])
         script.read_loop()
     functions = (ast.unparse(value.node) for value in config.table.values() if isinstance(value, Function))
-    account(config, "\n".join([script.text, *functions]) if script else None)
-    mode = draft.plan.recompute.mode
-    return native | {
-        "config": _native_config(config, batches),
-        "recompute": None if isinstance(draft.get("recompute.mode"), Unknown) else mode not in (None, "none"),
-        "steps": draft.plan.run.steps,
-    }
+    schedule_constants = account(config, "\n".join([script.text, *functions]) if script else None)
+    native["config"] = _native_config(config, batches)
+    mode = draft.get("recompute.mode")
+    native["recompute"] = None if isinstance(mode, Unknown) else mode not in (None, "none")
+    native["steps"] = stated_steps(draft)
+    return GpcJob(
+        driver_input=native,
+        launch=launch,
+        calls=script.run.calls if script else [],
+        config=config,
+        script=script,
+        schedule_constants=schedule_constants,
+    )
 
 
 def _launch(job: Job, draft: Draft) -> Launch | None:
@@ -97,11 +107,13 @@ def _launch(job: Job, draft: Draft) -> Launch | None:
 
 
 def _script_source(job: Job, launch: Launch | None) -> Source | None:
-    source = job.script(launch) if launch else job.source if job.kind == "python" else None
+    if launch is None and job.kind != "python":
+        return None
+    source = job.script(launch) if launch else job.source
     return source if source and uses_engine(source.text) else None
 
 
-def _load(job: Job, script: Source | None, launch: Launch | None) -> Loaded | Unknown:
+def _load(job: Job, script: Source | None, launch: Launch | None) -> LoadedConfig | Unknown:
     if script is None and launch is None:
         if job.kind not in ("python", "json"):
             message = f"a gpc.config is Python, and this is a {job.kind} file"
@@ -116,11 +128,11 @@ def _load(job: Job, script: Source | None, launch: Launch | None) -> Loaded | Un
         return load_named(job, None, launch)
 
 
-def _script(job: Job, source: Source | None, launch: Launch | None, config: Config) -> Script | None:
+def _script(job: Job, source: Source | None, launch: Launch | None, config: GpcConfig) -> EngineScript | None:
     if source is None:
         return None
     try:
-        script = Script(job, source, launch, config.draft, config.table)
+        script = EngineScript(job, source, launch, config.draft, config.table)
     except CfgxError as error:
         if is_setup_module(source):
             raise
@@ -129,14 +141,14 @@ def _script(job: Job, source: Source | None, launch: Launch | None, config: Conf
     return script if script.call is not None else None
 
 
-def _read_ramp(config: Config) -> None:
+def _read_ramp(config: GpcConfig) -> None:
     if ramp := config.first("BATCH_RAMP"):
         edited = Unknown("global_batch() has been edited", ramp.position)
-        known = is_emitted(config.table.get("global_batch"), parts.RAMP_CODE)
+        known = generated.is_unedited_function(config.table.get("global_batch"), "global_batch")
         config.draft.put("batch.ramp", ramp.value if known else edited, ramp)
 
 
-def _read_run(config: Config, script: Script | None, batches: Any) -> None:
+def _read_run(config: GpcConfig, script: EngineScript | None, batches: Any) -> None:
     draft = config.draft
     if script is not None:
         script.read_model_calls()
@@ -153,7 +165,7 @@ def _read_run(config: Config, script: Script | None, batches: Any) -> None:
         draft.assume(f"{origin.setting} is taken to count optimizer steps", origin.position, hint)
 
 
-def _read_scheduler(config: Config, script: Script, batches: Any, gaps: list[str]) -> Any:
+def _read_scheduler(config: GpcConfig, script: EngineScript, batches: Any, gaps: list[str]) -> Any:
     draft, scheduler = config.draft, script.scheduler()
     if not isinstance(scheduler, Call):
         return read_scheduler(draft, scheduler)
@@ -168,21 +180,19 @@ def _read_scheduler(config: Config, script: Script, batches: Any, gaps: list[str
     return encode(draft.get("schedule.hold")) if not ticks and draft.has("schedule.hold") else native
 
 
-def _over_the_config(scheduler: Call, config: Config) -> Call:
+def _over_the_config(scheduler: Call, config: GpcConfig) -> Call:
     """A LambdaLR whose factor takes its names from gpc.config, as if it were written in the config."""
     factor, curve = scheduler.argument(1, "lr_lambda"), config.table.get(curve_code.FUNCTION)
     if not (isinstance(factor, Function) and isinstance(curve, Function)):
         return scheduler
-    text = ast.unparse(factor.node).replace("config.", "")
-    if text not in (parts.RATE_FACTOR, parts.RAMP_RATE_FACTOR):
+    node = generated.rate_factor_over_config(factor.node)
+    if node is None:
         return scheduler
-    (statement,) = ast.parse(text).body
-    assert isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Lambda)
-    inner = Function(statement.value, factor.position or scheduler.position, curve.closure, {})
+    inner = Function(node, factor.position or scheduler.position, curve.closure, {})
     return Call(scheduler.callee, [scheduler.args[0], inner], scheduler.kwargs, scheduler.position)
 
 
-def _native_config(config: Config, batches: Any) -> dict[str, Any]:
+def _native_config(config: GpcConfig, batches: Any) -> dict[str, Any]:
     draft = config.draft
     native = {key: encode(config.raw[key]) for key in _FOR_THE_DRIVER if key in config.raw}
     if "model.num_chunks" in config.raw:

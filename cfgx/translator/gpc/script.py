@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.files import Source
 from cfgx.base.values import Position, Table, Unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.syntax.python.values import (
     Attribute,
     Call,
@@ -35,7 +36,12 @@ if TYPE_CHECKING:
 
 _POSITIONS = ("model", "optimizer", "criterion", "train_dataloader", "test_dataloader", "lr_scheduler")
 _OPERATORS = {"//": operator.floordiv, "/": operator.truediv, "*": operator.mul, "int": int}
-_GROUPS = {"DATA": "data", "GLOBAL": "world", "PIPELINE": "pipeline", "TENSOR": "tensor"}
+_GROUPS: dict[str, PlanKey] = {
+    "DATA": "parallel.data",
+    "GLOBAL": "parallel.world",
+    "PIPELINE": "parallel.pipeline",
+    "TENSOR": "parallel.tensor",
+}
 _SCHEDULER = re.compile(r"LR$|(?i:schedul(?:er|e_with))")
 
 
@@ -43,8 +49,8 @@ def is_setup_module(source: Source) -> bool:
     return all(re.search(rf"(?m)^def {name}\(", source.text) for name in ("setup", "train_step"))
 
 
-class Script:
-    """Read with gpc.config and the parallel sizes known."""
+class EngineScript:
+    """A train script of the legacy engine, evaluated with gpc.config and the parallel sizes known."""
 
     def __init__(self, job: Job, source: Source, launch: Launch | None, draft: Draft, config: Table) -> None:
         self.source, self.draft = source, draft
@@ -101,7 +107,7 @@ class Script:
         if isinstance(value, Call) and value.method == "get_world_size":
             group = render(value.args[0]).rpartition(".")[2] if value.args else "GLOBAL"
             if group in _GROUPS:
-                return self.draft.get(f"parallel.{_GROUPS[group]}")
+                return self.draft.get(_GROUPS[group])
         if isinstance(value, Operation) and value.op in _OPERATORS:
             return compute(_OPERATORS[value.op], *map(self._size, value.operands))
         return settle(value)
@@ -175,15 +181,9 @@ class Script:
             by_epoch = settle(hook.argument(1, "by_epoch"))
             wrapped = self._is_returned(hook.argument(0, "lr_scheduler"), 3)
             if self.fits():
-                return (
-                    by_epoch
-                    if isinstance(by_epoch, Unknown)
-                    else 0
-                    if by_epoch
-                    else 1
-                    if wrapped
-                    else batches
-                )
+                if isinstance(by_epoch, Unknown):
+                    return by_epoch
+                return _ticks(batches, by_epoch=bool(by_epoch), wrapped=wrapped)
         updates = self.updates()
         for call in self.run.find("step"):
             wrapped = self._is_returned(call.owner, 3)
@@ -195,7 +195,7 @@ class Script:
                 calls = self.run.calls
                 if call.loops == updates[0].loops and calls.index(call) < calls.index(updates[0]):
                     report_early_tick(self.draft, call)
-                return 0 if len(call.loops) < len(updates[0].loops) else 1 if wrapped else batches
+                return _ticks(batches, by_epoch=len(call.loops) < len(updates[0].loops), wrapped=wrapped)
         return Unknown("the script does not show how often it steps its scheduler", scheduler.position)
 
     def read_length(self, batches: Any) -> None:
@@ -229,6 +229,13 @@ class Script:
                 draft.take("run.seed", draft.state(f"{call.method}.seed", seed, call.position))
 
 
+def _ticks(batches: Any, *, by_epoch: bool, wrapped: bool) -> Any:
+    """The scheduler that `initialize` returns is wrapped, and moves once however often it is stepped."""
+    if by_epoch:
+        return 0
+    return 1 if wrapped else batches
+
+
 def _known(draft: Draft, config: Table) -> dict[str, Any]:
     known: dict[str, Any] = {}
     own = _copy(config)  # scripts pop from it
@@ -236,8 +243,9 @@ def _known(draft: Draft, config: Table) -> dict[str, Any]:
         for context in (f"{root}.core.global_context", f"{root}.context.parallel_context.global_context"):
             known[f"{context}.config"] = own
             known[f"{context}.world_size"] = draft.get("parallel.world")
-            for kind in ("data", "tensor", "pipeline"):
-                known[f"{context}.{kind}_parallel_size"] = draft.get(f"parallel.{kind}")
+            known[f"{context}.data_parallel_size"] = draft.get("parallel.data")
+            known[f"{context}.tensor_parallel_size"] = draft.get("parallel.tensor")
+            known[f"{context}.pipeline_parallel_size"] = draft.get("parallel.pipeline")
         known[f"{root}.utils.is_using_pp()"] = compute(lambda size: size > 1, draft.get("parallel.pipeline"))
     return {name: value for name, value in known.items() if value is not None}
 

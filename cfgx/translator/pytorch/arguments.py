@@ -29,7 +29,10 @@ def bind(call: Call, table: str, owner: str, release: str | None = None) -> Tabl
 
 
 class Arguments:
-    """Records every argument in `values` as stated. `hidden` is what a `**x` may supply beside them."""
+    """A constructor's arguments as settings, stated or default.
+
+    Every argument in `values` is recorded as stated. `hidden` is what a `**x` may supply beside them.
+    """
 
     def __init__(
         self,
@@ -56,7 +59,7 @@ class Arguments:
         """The arguments after the first, which is the parameters or the optimizer."""
         from cfgx.syntax.python.values import in_words, is_starred, settle
 
-        release = draft.release if table == "colossalai" and draft.dialect.startswith(table) else None
+        release = draft.releases.get(table) if table == "colossalai" else None
         bound = bind(call, table, owner, release)
         for first in ("params", "model_params", "optimizer"):
             bound.pop(first, None)

@@ -41,6 +41,8 @@ _OPERATORS = {
 
 
 class Groups(NamedTuple):
+    """What an optimizer's parameter groups say beyond its constructor's arguments."""
+
     spared: str | Unknown
     """As `optimizer.no_decay` of the Plan."""
     names: tuple[str, ...] = ()
@@ -68,13 +70,15 @@ class Groups(NamedTuple):
             arguments.default("weight_decay", Unknown("the parameter groups may set it", position))
 
 
-class _Probe(NamedTuple):
+class _TrialParameter(NamedTuple):
+    """A made-up parameter, to try a group's tests on."""
+
     name: str
     ndim: int
 
 
 class _Undecidable(Exception):
-    pass
+    """The groups follow no rule that the Plan can hold."""
 
 
 def read_groups(value: Any) -> Groups:
@@ -147,7 +151,9 @@ def _rule(members: list[Any], sparing: list[bool]) -> tuple[str, tuple[str, ...]
     spellings = ["w", *(f"w.{form}" for name in names for form in (name, f"{name}_x", name.swapcase()))]
     # A bias is always a vector.
     probes = [
-        _Probe(name, ndim) for name in spellings for ndim in ((1,) if "bias" in name.lower() else (1, 2, 3))
+        _TrialParameter(name, ndim)
+        for name in spellings
+        for ndim in ((1,) if "bias" in name.lower() else (1, 2, 3))
     ]
     verdicts = {}
     for probe in probes:
@@ -162,7 +168,7 @@ def _rule(members: list[Any], sparing: list[bool]) -> tuple[str, tuple[str, ...]
     raise _Undecidable
 
 
-def _holds(member: Any, probe: _Probe) -> bool:
+def _holds(member: Any, probe: _TrialParameter) -> bool:
     if isinstance(member, list | tuple):
         return any(_holds(part, probe) for part in member)
     if not isinstance(member, Comprehension) or not _is_every_parameter(member):
@@ -173,7 +179,7 @@ def _holds(member: Any, probe: _Probe) -> bool:
         raise _Undecidable from error
 
 
-def _evaluate(value: Any, probe: _Probe) -> Any:
+def _evaluate(value: Any, probe: _TrialParameter) -> Any:
     if isinstance(value, list | tuple):
         return [_evaluate(item, probe) for item in value]
     if isinstance(value, str | int):

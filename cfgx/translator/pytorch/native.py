@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Unknown
+
+if TYPE_CHECKING:
+    from cfgx.translator.draft import Draft
 
 _MAX_DEPTH = 12
 
@@ -32,6 +35,16 @@ def encode(value: Any, depth: int = 0) -> Any:
     if isinstance(value, Call) and value.name and not value.spread:
         return {"call": value.name, "args": encode(value.args, depth), "kwargs": encode(value.kwargs, depth)}
     return encode(settle(value) if isinstance(value, Symbolic) else Unknown("it is no plain value"))
+
+
+def stated_steps(draft: Draft) -> int | None:
+    """The run's length as the job states it. Where it is derived or given with --set, the Plan's."""
+    origin = draft.origins.get("run.steps")
+    if origin is not None and origin.kind == "stated" and origin.setting in draft.settings:
+        stated = draft.settings[origin.setting].value
+        if type(stated) is int:
+            return stated
+    return draft.plan.run.steps
 
 
 def encode_constructor(call: Any) -> Any:

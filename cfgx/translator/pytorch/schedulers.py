@@ -6,10 +6,12 @@ import ast
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table, Unknown
+from cfgx.frameworks.torch import CHAINED_COSINE_OVERSHOOTS
+from cfgx.schemas.key_types import PlanKey
 from cfgx.syntax.python.values import MISSING, Attribute, Call, Function, Item, Symbol, render, settle, walk
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch import curve_code, parts
+from cfgx.translator.pytorch import curve_code, generated
 from cfgx.translator.pytorch.arguments import Arguments
 from cfgx.translator.pytorch.curves import CURVES, Curve
 from cfgx.translator.pytorch.native import encode, encode_constructor
@@ -24,7 +26,12 @@ _OWNER_PREFIXES = {
     "transformers": "transformers.",
     "colossalai": "",
 }
-_CORNERS = ("warmup_start", "warmup_end", "decay_start", "decay_end")
+_CORNERS: tuple[PlanKey, ...] = (
+    "schedule.warmup_start",
+    "schedule.warmup_end",
+    "schedule.decay_start",
+    "schedule.decay_end",
+)
 
 
 def read_scheduler(draft: Draft, value: Any, ticks_per_step: Any = 1, by_epoch: bool = False) -> Any:
@@ -43,10 +50,8 @@ def read_scheduler(draft: Draft, value: Any, ticks_per_step: Any = 1, by_epoch: 
         return encode(
             _give_up(draft, unknown if isinstance(unknown, Unknown) else Unknown("it is no scheduler"))
         )
-    if draft.plan.schedule.decay is not None and (draft.plan.schedule.warmup, draft.plan.schedule.decay) != (
-        "none",
-        "constant",
-    ):
+    schedule = draft.plan.schedule
+    if schedule.decay is not None and (schedule.warmup, schedule.decay) != ("none", "constant"):
         if by_epoch:
             draft.put(
                 "schedule.hold",
@@ -109,10 +114,8 @@ def report_overridden_rate(draft: Draft, run: PythonRun) -> None:
 
 
 def report_early_tick(draft: Draft, tick: Call) -> None:
-    name, note = (
-        "scheduler.step() before optimizer.step()",
-        "the schedule runs one tick ahead of what is written",
-    )
+    name = "scheduler.step() before optimizer.step()"
+    note = "the schedule runs one tick ahead of what is written"
     draft.depart(
         name, True, tick.position, "scheduler-first", note, "Step the scheduler after the optimizer."
     )
@@ -138,7 +141,7 @@ def _read_call(draft: Draft, call: Call) -> Any:
         curve.give_up(f"{call.method} has no general form")
     native = encode_constructor(call)
     if curve.needs_older_torch:
-        native = {**native, "before_torch": "2.8"}
+        native = {**native, "before_torch": CHAINED_COSINE_OVERSHOOTS.since}
     if call.method == "get_scheduler" and call.args:
         # Its optimizer comes second, so all that follows is passed by name.
         native = {
@@ -156,8 +159,8 @@ def _read_lambda(draft: Draft, call: Call, factor: Any) -> Any:
     if not _read_emitted(draft, factor):
         chosen = draft.state("LambdaLR", render(factor), call.position)
         unknown = Unknown("the schedule is a function of the script's own", factor.position)
-        for field in ("warmup", "decay"):
-            draft.put(f"schedule.{field}", unknown, chosen)
+        draft.put("schedule.warmup", unknown, chosen)
+        draft.put("schedule.decay", unknown, chosen)
         if source is None:
             return encode(unknown)
     return (
@@ -168,13 +171,10 @@ def _read_lambda(draft: Draft, call: Call, factor: Any) -> Any:
 
 
 def _read_emitted(draft: Draft, factor: Function) -> bool:
-    text = ast.unparse(factor.node)
-    if text not in (parts.RATE_FACTOR, parts.RAMP_RATE_FACTOR):
-        return False
     ramped = factor.closure.lookup("BATCH_RAMP") is not MISSING
-    if ramped != (text == parts.RAMP_RATE_FACTOR):
+    if not generated.is_rate_factor(factor.node, ramped=ramped):
         return False
-    if ramped and not is_emitted(factor.closure.lookup("full_batches"), parts.RAMP_CLOCK_CODE):
+    if ramped and not generated.is_unedited_function(factor.closure.lookup("full_batches"), "full_batches"):
         return False
     function = factor.closure.lookup(curve_code.FUNCTION)
     if not isinstance(function, Function):
@@ -196,14 +196,9 @@ def _read_emitted(draft: Draft, factor: Function) -> bool:
     return False
 
 
-def is_emitted(function: Any, code: str) -> bool:
-    """Whether `function` is still the one that a writer emitted as `code`."""
-    return isinstance(function, Function) and ast.dump(function.node) == ast.dump(ast.parse(code).body[0])
-
-
 def _give_up(draft: Draft, unknown: Unknown) -> Unknown:
-    for field in ("warmup", "decay"):
-        draft.put(f"schedule.{field}", unknown)
+    draft.put("schedule.warmup", unknown)
+    draft.put("schedule.decay", unknown)
     return unknown
 
 
@@ -215,7 +210,7 @@ def _speed_up(draft: Draft, ticks: Any, call: Call) -> None:
             draft, Unknown("this scheduler, stepped for each micro-batch, has no general form", call.position)
         )
         return
-    for key in (f"schedule.{field}" for field in _CORNERS):
+    for key in _CORNERS:
         if draft.has(key):
             clock = compute(lambda tick, count: (tick - (count - 1)) / count, draft.get(key), ticks)
             draft.put(key, clock, how="the scheduler is stepped for each micro-batch")

@@ -138,3 +138,25 @@ def test_an_edited_constant_is_read_from_the_code():
         "DECAY_END = 40", "DECAY_END = 90"
     )
     assert read_back(output, "out").plan.schedule.decay_end == 90
+
+
+TRAINER_LAUNCH = (
+    "torchrun --nproc_per_node 2 run_clm.py --output_dir out --do_train --learning_rate 1e-4 "
+    "--per_device_train_batch_size 2 --max_steps 100 --deepspeed ds.json\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("release", "first_lr", "runs_on"), [("0.14.4", 1e-4, True), ("0.16.0", 0, True), ("0.19.3", 0, False)]
+)
+def test_a_deepspeed_pin_decides_the_curve_of_a_trainer_job(release, first_lr, runs_on):
+    config = {
+        "train_micro_batch_size_per_gpu": 2,
+        "optimizer": {"type": "AdamW", "params": {"lr": 1e-4}},
+        "scheduler": {"type": "WarmupCosineLR", "params": {"total_num_steps": 80, "warmup_num_steps": 10}},
+    }
+    beside = {"ds.json": json.dumps(config), "requirements.txt": f"deepspeed=={release}\n"}
+    hosted = read({"run.sh": TRAINER_LAUNCH, **beside})
+    assert hosted.dialect == "huggingface"
+    assert (hosted.plan.schedule.first_lr, bool(hosted.plan.schedule.runs_on)) == (first_lr, runs_on)
+    assert hosted.plan.schedule == read(beside, world_size=2).plan.schedule

@@ -37,11 +37,13 @@ def booster(plugin: str, after: str = "", before: str = "") -> str:
         "import torch",
         "from colossalai.booster import Booster",
         f"from colossalai.booster.plugin import {kind}",
-        "from colossalai.nn import lr_scheduler" * ("lr_scheduler." in before),
-        "from colossalai.nn.optimizer import HybridAdam",
-        "from transformers import LlamaConfig, LlamaForCausalLM" * sharded,
     ]
-    return "\n".join(filter(None, imports)) + (
+    if "lr_scheduler." in before:
+        imports.append("from colossalai.nn import lr_scheduler")
+    imports.append("from colossalai.nn.optimizer import HybridAdam")
+    if sharded:
+        imports.append("from transformers import LlamaConfig, LlamaForCausalLM")
+    return "\n".join(imports) + (
         f"\n\ncolossalai.launch_from_torch()\nplugin = {plugin}\nbooster = Booster(plugin=plugin)\n"
         f"model = {_MODELS[sharded]}\noptimizer = HybridAdam(model.parameters(), lr=1e-3)\n"
         f"{before}model, optimizer, *_ = booster.boost(model, optimizer)\n{after}"

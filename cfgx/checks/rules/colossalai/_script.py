@@ -10,17 +10,15 @@ from cfgx.base.values import Position, Unknown
 from cfgx.checks.rule import Problem
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Change
-from cfgx.schemas import releases
+from cfgx.frameworks import colossalai
+from cfgx.frameworks.behaviour import Behaviour
 from cfgx.schemas.keys import schema
-from cfgx.syntax.python import PythonRun
 from cfgx.syntax.python.tracing import guards_beyond, leaves
 from cfgx.syntax.python.values import Call, Item, is_starred, same, settle
+from cfgx.translator.colossalai.job import BoosterJob
 from cfgx.translator.colossalai.layout import LOW_LEVEL, MOE
-from cfgx.translator.colossalai.loop import Update
 from cfgx.translator.colossalai.sites import Site, is_plugin, library_calls
 from cfgx.translator.pytorch.arguments import bind
-
-NAME = "colossalai"
 
 
 def is_number(value: Any) -> TypeGuard[float]:
@@ -33,17 +31,17 @@ def listed(values: Any) -> str:
     return f"{', '.join(first)} or {last}" if first else last
 
 
-class Plugin:
+class LibraryCall:
     """The call of a plugin, or of another callable of the key table."""
 
     def __init__(self, call: Call, release: str | None) -> None:
         self.call, self.name, self.release = call, call.method, release
-        self.stated = bind(call, NAME, self.name, release)
+        self.stated = bind(call, colossalai.NAME, self.name, release)
         self.is_open = bool(call.spread) or any(map(is_starred, call.args))
 
     def __getitem__(self, name: str) -> Any:
         """What is passed, or else the default. Unknown where the release has no such argument."""
-        key = schema(NAME).get(f"{self.name}.{name}")
+        key = schema(colossalai.NAME).get(f"{self.name}.{name}")
         if key is None or not key.exists_in(self.release):
             return Unknown("this release has no such argument")
         if name in self.stated:
@@ -71,6 +69,10 @@ class Plugin:
     def said(self, name: str) -> str:
         return f"{name}={self[name]!r:.40}"
 
+    def settings(self, *names: str) -> tuple[str, ...]:
+        """These arguments under the names that the reader records them by."""
+        return tuple(f"{self.name}.{name}" for name in names)
+
     def where(self, *names: str) -> Position | None:
         return next((self.stated.where(name) for name in names if name in self.stated), self.call.position)
 
@@ -78,37 +80,41 @@ class Plugin:
     def stage(self) -> Any:
         """The ZeRO stage that takes effect."""
         stage = self["stage" if self.name == LOW_LEVEL else "zero_stage"]
-        if self.name != MOE or not releases.at_least(NAME, self.release, "0.4.3"):
+        if self.name != MOE or not colossalai.MOE_LOWERS_ZERO_STAGE.holds_in(self.release):
             return stage
         overlap = self["overlap_communication"]
-        return overlap if isinstance(overlap, Unknown) else 1 if overlap or stage == 2 else stage
+        if isinstance(overlap, Unknown):
+            return overlap
+        return 1 if overlap or stage == 2 else stage
 
 
-class Script:
+class BoosterScript:
+    """Answers the rules' questions about a script's plugins, calls and loop."""
+
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.run: PythonRun | None = subject.parts.get("run")
-        self.site: Site = subject.parts.get("site") or Site(None, [], [])
-        self.calls: list[Call] = self.run.calls if self.run else []
-        update = subject.parts.get("update")
-        self.update = update if isinstance(update, Update) else None
+        job = subject.reading.as_job(BoosterJob)
+        self.run, self.calls, self.update = job.run, job.calls, job.update
+        self.site = job.site or Site(None, [], [])
+        self.loader_batch, self._on_defaults = job.loader_batch, job.on_defaults
         calls = {id(each.plugin): each.plugin for each in self.site.candidates if is_plugin(each.plugin)}
-        self._plugins = [Plugin(call, subject.release) for call in calls.values()]
+        self._plugins = [LibraryCall(call, subject.release) for call in calls.values()]
 
-    def plugins(self, *names: str) -> list[Plugin]:
+    def plugins(self, *names: str) -> list[LibraryCall]:
         """Those that may reach the Booster."""
         return [plugin for plugin in self._plugins if not names or plugin.name in names]
 
-    def chosen(self, *names: str) -> list[Plugin]:
+    def chosen(self, *names: str) -> list[LibraryCall]:
         """The plugin, where there is no choice."""
         return self.plugins(*names) if len(self.site.candidates) == 1 else []
 
-    def since(self, release: str) -> bool:
-        return releases.at_least(NAME, self.subject.release, release)
+    def has(self, behaviour: Behaviour) -> bool:
+        """Whether the job's release behaves so."""
+        return behaviour.holds_in(self.subject.release)
 
-    def library(self, *names: str) -> list[Plugin]:
+    def library(self, *names: str) -> list[LibraryCall]:
         calls = library_calls(self.run, *names) if self.run else []
-        return [Plugin(call, self.subject.release) for call in calls]
+        return [LibraryCall(call, self.subject.release) for call in calls]
 
     def on_booster(self, method: str) -> list[Call]:
         boosters = [each.booster for each in self.site.candidates if each.booster]
@@ -142,16 +148,24 @@ class Script:
         return count if isinstance(count, int) else 0
 
     def refusal(
-        self, message: str, position: Position | None, hint: str, *fix: Change, always: bool = True
+        self,
+        message: str,
+        position: Position | None,
+        hint: str,
+        *fix: Change,
+        always: bool = True,
+        about: tuple[str, ...] = (),
     ) -> Problem:
         """An error, where the job is sure to get there. `always` is false if some release accepts it."""
         severity: Severity = "error" if always else self.subject.error_if_pinned
         if len(self.site.candidates) > 1:
-            return Problem(f"if that plugin is chosen, {message}", position, hint, (), "warning")
-        if self.subject.parts.get("on_defaults"):
-            return Problem(f"with the script's default arguments, {message}", position, hint, (), "warning")
-        return Problem(message, position, hint, fix, severity)
+            return Problem(f"if that plugin is chosen, {message}", position, hint, (), "warning", about)
+        if self._on_defaults:
+            return Problem(
+                f"with the script's default arguments, {message}", position, hint, (), "warning", about
+            )
+        return Problem(message, position, hint, fix, severity, about)
 
 
-def script_of(subject: Subject) -> Script:
-    return subject.shared(Script)
+def script_of(subject: Subject) -> BoosterScript:
+    return subject.shared(BoosterScript)

@@ -13,8 +13,9 @@ from typing import Any
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import Plugin, Script, is_number, listed, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, is_number, listed, script_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import colossalai
 from cfgx.syntax.python.values import Symbol
 from cfgx.translator.colossalai.layout import DDP, GEMINI, HYBRID, LOW_LEVEL, MOE
 
@@ -39,43 +40,48 @@ def check(subject: Subject) -> Iterator[Problem]:
             if plugin.is_none_of(name, *choices):
                 hint = f"Use {listed(map(repr, choices))}."
                 hint += f" Stage 3 is {GEMINI}." if "stage" in name and plugin[name] == 3 else ""
-                yield script.refusal(f"{plugin.name} refuses {plugin.said(name)}", plugin.where(name), hint)
+                message = f"{plugin.name} refuses {plugin.said(name)}"
+                yield script.refusal(message, plugin.where(name), hint, about=plugin.settings(name))
         for name in _SIZES:
             if plugin[name] is None or (is_number(plugin[name]) and plugin[name] < 1):
                 message = f"{plugin.name} refuses {plugin.said(name)}"
-                yield script.refusal(message, plugin.where(name), "To turn it off, use 1.")
+                yield script.refusal(
+                    message, plugin.where(name), "To turn it off, use 1.", about=plugin.settings(name)
+                )
     for name, owners in _SHARES.items():
         for call in script.library(*owners):
             if is_number(call[name]) and not 0 <= call[name] <= 1 and script.is_sure(call.call):
                 message = f"{call.name} refuses {call.said(name)}"
-                yield script.refusal(message, call.where(name), "Use a share from 0 to 1.")
+                yield script.refusal(
+                    message, call.where(name), "Use a share from 0 to 1.", about=call.settings(name)
+                )
     for call in script.library("FusedAdam", "FusedLAMB"):
         if call.is_on("amsgrad") and script.is_sure(call.call):
             yield script.refusal(f"{call.name} has no amsgrad", call.where("amsgrad"), "Remove it.")
     yield from _check_booster(script)
 
 
-def _choices(script: Script, plugin: Plugin) -> Iterator[tuple[str, tuple[Any, ...]]]:
+def _choices(script: BoosterScript, plugin: LibraryCall) -> Iterator[tuple[str, tuple[Any, ...]]]:
     if plugin.name == GEMINI:
         yield "precision", ("fp16", "bf16")
         if is_number(plugin["max_norm"]) and plugin["max_norm"] > 0 and script.trains:
             yield "norm_type", (2,)
     elif plugin.name == LOW_LEVEL:
         yield "stage", (1, 2)
-        yield "precision", _PRECISIONS if script.since("0.3.1") else ("fp16", "fp32")
-        if script.since("0.3.2"):
+        yield "precision", _PRECISIONS if script.has(colossalai.LOW_LEVEL_ZERO_HAS_BF16) else ("fp16", "fp32")
+        if script.has(colossalai.LOW_LEVEL_ZERO_CLIPS_ONLY_BY_L2):
             yield "norm_type", (2,)
     elif plugin.name in (HYBRID, MOE):
         if plugin.stage == plugin["zero_stage"]:
             yield "zero_stage", (0, 1, 2)
-        if script.since("0.3.6"):
+        if script.has(colossalai.HYBRID_CHECKS_PRECISION):
             yield "precision", _PRECISIONS
 
 
-def _check_booster(script: Script) -> Iterator[Problem]:
+def _check_booster(script: BoosterScript) -> Iterator[Problem]:
     if len(script.site.candidates) != 1 or (candidate := script.site.candidates[0]).booster is None:
         return
-    call = Plugin(candidate.booster, script.subject.release)
+    call = LibraryCall(candidate.booster, script.subject.release)
     plugin, mixed = candidate.plugin, call["mixed_precision"]
     is_class = isinstance(plugin, Symbol) and re.fullmatch(r"colossalai\..*Plugin", plugin.name)
     if isinstance(plugin, str) or is_class:

@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import example
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import colossalai
 from cfgx.syntax.python.values import Call, Class
 
 _BUILD = "with ColoInitContext():\n    "
@@ -27,7 +28,7 @@ model = GeminiDDP(model, torch.device("cuda"))
 """
 
 
-@job_rule("error", example(_GOOD, _BUILD, "", release="0.2.5"), since="0.1.12", until="0.2.8")
+@job_rule("error", example(_GOOD, _BUILD, "", release="0.2.5"), when=colossalai.GEMINI_NEEDS_INIT_CONTEXT)
 def check(subject: Subject) -> Iterator[Problem]:
     script = script_of(subject)
     model = script.site.model

@@ -12,8 +12,8 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import torch
 from cfgx.job.pins import find_pin
-from cfgx.schemas.releases import at_least
 from cfgx.syntax.python.values import Call
 from cfgx.translator.colossalai.layout import FSDP, GEMINI, LOW_LEVEL
 
@@ -30,7 +30,11 @@ def check(subject: Subject) -> Iterator[Problem]:
     if isinstance(groups, list | tuple) and len(groups) > 1 and all(isinstance(x, dict) for x in groups):
         message = f"{FSDP} drops the optimizer's {len(groups)} parameter groups"
         yield Problem(message, optimizer.position, f"Use {GEMINI} or {LOW_LEVEL}, which keep them.")
-    torch = find_pin(subject.job.files, subject.job.folder, "torch")
-    if optimizer.name == "torch.optim.AdamW" and torch and at_least("torch", torch.release, "2.8"):
-        message = f"{FSDP} cannot rebuild AdamW on torch {torch.release}"
+    pin = find_pin(subject.job.files, subject.job.folder, torch.NAME)
+    if (
+        optimizer.name == "torch.optim.AdamW"
+        and pin
+        and torch.ADAMW_DEFAULTS_HOLD_EXTRA_KEY.holds_in(pin.release)
+    ):
+        message = f"{FSDP} cannot rebuild AdamW on torch {pin.release}"
         yield script.refusal(message, optimizer.position, "Use Adam(decoupled_weight_decay=True).")

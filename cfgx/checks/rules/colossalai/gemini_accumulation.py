@@ -11,9 +11,10 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import ACCUMULATING, booster, example
-from cfgx.checks.rules.colossalai._script import Plugin, script_of
+from cfgx.checks.rules.colossalai._script import LibraryCall, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Set
+from cfgx.frameworks import colossalai
 from cfgx.translator.colossalai.layout import GEMINI, LOW_LEVEL
 
 _SWITCH = "enable_gradient_accumulation"
@@ -30,14 +31,15 @@ def check(subject: Subject) -> Iterator[Problem]:
     if script.passes < 2 or len(script.site.candidates) != 1:
         return
     wrapper = script.site.candidates[0].model_wrapper
-    wrapped = [Plugin(wrapper, subject.release)] if wrapper and subject.plan.sharding.stage == 3 else []
+    wrapped = [LibraryCall(wrapper, subject.release)] if wrapper and subject.plan.sharding.stage == 3 else []
     for plugin in script.chosen(GEMINI) + wrapped:
         message = (
             f"the loop accumulates {script.passes} backward passes, and without {_SWITCH}=True "
             "Gemini writes gradients over the 16-bit weights"
         )
-        if not script.since("0.3.4"):
-            yield Problem(message, plugin.where(), f"Pass it on 0.3.4 or later, or use {LOW_LEVEL}.")
+        if not script.has(colossalai.GEMINI_ACCUMULATES):
+            hint = f"Pass it on {colossalai.GEMINI_ACCUMULATES.since} or later, or use {LOW_LEVEL}."
+            yield Problem(message, plugin.where(), hint)
         elif plugin[_SWITCH] is False:
             fix = () if _SWITCH in plugin.stated else (Set(f"{plugin.name}.{_SWITCH}", True),)
             yield Problem(message, plugin.where(_SWITCH), f"Pass it to {plugin.name}.", fix)

@@ -13,6 +13,7 @@ from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import colossalai
 from cfgx.schemas.keys import schema
 from cfgx.translator.colossalai.layout import GEMINI
 
@@ -25,18 +26,18 @@ _GOOD = booster('GeminiPlugin(placement_policy="auto")').replace("torch()", "tor
     "warning",
     Example("train.py", _GOOD.replace('placement_policy="auto"', ""), _GOOD, "colossalai", 4),
     settings=(f"{GEMINI}.placement_policy", f"{GEMINI}.offload_optim_frac"),
-    since="0.3.2",
+    when=colossalai.GEMINI_PLACES_STATICALLY,
 )
 def check(subject: Subject) -> Iterator[Problem]:
-    script = script_of(subject)
+    script, last_old = script_of(subject), colossalai.GEMINI_PLACES_BY_DEVICE.until
     for plugin in script.chosen(GEMINI):
         keys = [schema("colossalai").get(f"{GEMINI}.{name}") for name in plugin.stated]
         if plugin.is_open or any(name in plugin.stated for name in _PLACEMENT):
             continue
         old = script.library("ColoInitContext") or any(name in plugin.stated for name in _OLD_ARGUMENTS)
-        fits_old = all(key and key.exists_in("0.3.1") for key in keys)
-        if old or (fits_old and not subject.pinned and not script.since("0.3.8")):
-            message = 'the default placement_policy was "cpu" up to 0.3.1, and offloads nothing since'
+        fits_old = all(key and key.exists_in(last_old) for key in keys)
+        if old or (fits_old and not subject.pinned and script.has(colossalai.LAUNCH_TAKES_CONFIG)):
+            message = f'the default placement_policy was "cpu" up to {last_old}, and offloads nothing since'
             hint = (
                 "State the placement. To keep the offload, pass offload_optim_frac=1, offload_param_frac=1."
             )

@@ -15,6 +15,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import colossalai
 from cfgx.syntax.python.values import Call, Class, Symbol
 from cfgx.translator.colossalai.layout import GEMINI, LOW_LEVEL
 
@@ -26,7 +27,7 @@ _LIBRARIES = ("torch.optim.", "colossalai.", "apex.", "transformers.", "bitsandb
     "error",
     example(booster("GeminiPlugin()"), "= HybridAdam", "= torch.optim.AdamW"),
     settings=(GEMINI, *_TAKEN),
-    since="0.1.13",
+    when=colossalai.GEMINI_CHECKS_OPTIMIZER_CLASS,
 )
 def check(subject: Subject) -> Iterator[Problem]:
     script = script_of(subject)

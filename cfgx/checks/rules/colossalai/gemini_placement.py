@@ -11,9 +11,11 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import Plugin, listed, script_of
+from cfgx.checks.rules.colossalai._script import LibraryCall, listed, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Set
+from cfgx.frameworks import colossalai
+from cfgx.schemas.releases import latest
 from cfgx.translator.colossalai.layout import GEMINI
 
 _OLD, _NEW = ("cpu", "cuda", "auto", "const"), ("static", "auto")
@@ -27,9 +29,10 @@ _OLD, _NEW = ("cpu", "cuda", "auto", "const"), ("static", "auto")
 )
 def check(subject: Subject) -> Iterator[Problem]:
     script = script_of(subject)
+    release = subject.release or latest(colossalai.NAME)
     wrappers = [each.model_wrapper for each in script.site.candidates if each.model_wrapper]
-    choices = _NEW if script.since("0.3.2") else _OLD
-    for plugin in [*script.plugins(GEMINI), *(Plugin(call, subject.release) for call in wrappers)]:
+    choices = _NEW if script.has(colossalai.GEMINI_PLACES_STATICALLY) else _OLD
+    for plugin in [*script.plugins(GEMINI), *(LibraryCall(call, subject.release) for call in wrappers)]:
         policy, config = plugin["placement_policy"], plugin["gemini_config"]
         if isinstance(config, dict) and plugin["zero_stage"] == 3:
             policy = config.get("placement_policy", "auto")
@@ -37,12 +40,12 @@ def check(subject: Subject) -> Iterator[Problem]:
             continue
         hint, values = f"Use {listed(map(repr, choices))}.", {}
         if policy in ("cpu", "cuda"):
-            values = dict.fromkeys(("offload_optim_frac", "offload_param_frac") * (policy == "cpu"), 1.0)
+            values = {"offload_optim_frac": 1.0, "offload_param_frac": 1.0} if policy == "cpu" else {}
             hint = 'The same placement is now "static"' + "".join(f", {name}=1" for name in values) + "."
         safe = subject.pinned and plugin.is_literal("placement_policy") and policy in ("cpu", "cuda")
         fix = [Set(f"{plugin.name}.{k}", v) for k, v in {"placement_policy": "static", **values}.items()]
         yield script.refusal(
-            f"{plugin.name} has no placement_policy={policy!r} in colossalai {subject.release or '0.5.0'}",
+            f"{plugin.name} has no placement_policy={policy!r} in colossalai {release}",
             plugin.where("placement_policy", "gemini_config"),
             hint,
             *(fix if safe else ()),

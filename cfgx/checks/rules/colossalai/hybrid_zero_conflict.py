@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import colossalai
 from cfgx.translator.colossalai.layout import HYBRID, MOE
 
 
@@ -29,10 +30,10 @@ def check(subject: Subject) -> Iterator[Problem]:
         if plugin.stage in (1, 2) and script.trains:
             if plugin["precision"] == "fp32":
                 yield script.refusal(f"{said} with precision='fp32'", position, "Use 16 bits, or no ZeRO.")
-            if subject.plan.parallel.data == 1 and not script.since("0.3.5"):
+            if subject.plan.parallel.data == 1 and not script.has(colossalai.HYBRID_ZERO_RUNS_ON_ONE_REPLICA):
                 message = f"{said} where tp_size and pp_size leave one data-parallel rank"
                 yield script.refusal(message, position, "Use zero_stage=0.", always=False)
         split = plugin.count("ep_size") > 1 and plugin["pp_size"] == 1
-        if plugin.stage == 0 and split and script.since("0.4.3"):
+        if plugin.stage == 0 and split and script.has(colossalai.MOE_FALLS_BACK_ON_DDP):
             message = f"{said} with {plugin.said('ep_size')} and no pipeline"
             yield script.refusal(message, position, "Use zero_stage=1.", always=False)

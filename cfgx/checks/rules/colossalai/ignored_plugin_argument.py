@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import Plugin, is_number, script_of
+from cfgx.checks.rules.colossalai._script import LibraryCall, is_number, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.translator.colossalai.layout import GEMINI, HYBRID, MOE
 
@@ -70,7 +70,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             yield Problem(message, setting.position, f"Use {GEMINI}(max_norm=).")
 
 
-def _voided(subject: Subject, plugin: Plugin) -> Iterator[Problem]:
+def _voided(subject: Subject, plugin: LibraryCall) -> Iterator[Problem]:
     for name, causes in _VOIDED_BY.items():
         setting = subject.settings.get(f"{plugin.name}.{name}")
         if not setting or setting.role != "inert" or not plugin.is_on(name):
@@ -86,4 +86,5 @@ def _voided(subject: Subject, plugin: Plugin) -> Iterator[Problem]:
         )
         if fixed or "offload" in name:
             message = f"{plugin.said(name)} does nothing with {', '.join(map(plugin.said, causes))}"
-            yield Problem(message, setting.position, f"Remove it, or change the other: {setting.note}.")
+            hint = f"Remove it, or change the other: {setting.note}."
+            yield Problem(message, setting.position, hint, about=plugin.settings(name, *causes))

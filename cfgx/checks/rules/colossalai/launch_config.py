@@ -12,14 +12,14 @@ import ast
 import re
 from collections.abc import Iterator
 
+from cfgx.base.files import characters_before
 from cfgx.checks.rule import Problem, file_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._names import NAME, Use, release_of, severity_of, uses_in
 from cfgx.checks.subjects import Text
 from cfgx.editing.changes import Change, Replace
+from cfgx.frameworks import colossalai
 from cfgx.schemas.keys import schema
-from cfgx.schemas.releases import at_least
-from cfgx.translator.colossalai.release import LAUNCHERS
 
 _LEGACY = "To have the config loaded into gpc.config, call the launch of colossalai.legacy."
 
@@ -29,11 +29,13 @@ _LEGACY = "To have the config loaded into gpc.config, call the launch of colossa
     example(booster("TorchDDPPlugin()"), "launch_from_torch()", "launch_from_torch(config={})"),
     syntax="python",
     words=("launch",),
-    settings=tuple(f"{name}.config" for name in LAUNCHERS),
+    settings=tuple(f"{name}.config" for name in colossalai.LAUNCHERS),
     fixable=True,
 )
 def check(text: Text) -> Iterator[Problem]:
-    launches = [use for use in uses_in(text.tree).calls if use.name.rpartition(".")[2] in LAUNCHERS]
+    launches = [
+        use for use in uses_in(text.tree).calls if use.name.rpartition(".")[2] in colossalai.LAUNCHERS
+    ]
     for use in launches:
         spread = any(each.arg is None for each in use.node.keywords)
         if not spread and not any(isinstance(each, ast.Starred) for each in use.node.args):
@@ -43,21 +45,22 @@ def check(text: Text) -> Iterator[Problem]:
 def _check(text: Text, use: Use) -> Iterator[Problem]:
     release, call, name = release_of(text), use.node, use.name.rpartition(".")[2]
     keyword = next((each for each in call.keywords if each.arg == "config"), None)
-    value = keyword.value if keyword else call.args[0] if call.args else None
+    value = keyword.value if keyword else next(iter(call.args), None)
     position, severity = text.at((keyword or call).lineno), severity_of(text, use)
     legacy = ".legacy." in use.name
-    if legacy or not at_least(NAME, release, "0.3.8"):
+    if legacy or colossalai.LAUNCH_TAKES_CONFIG.holds_in(release):
         if value is None:
             message = f"{name} needs the argument config in colossalai {release}"
             hint = "Pass the config's path, or config={}."
             yield Problem(message, position, hint, severity="error" if legacy else severity)
-        elif not legacy and at_least(NAME, release, "0.3.3") and not _is_empty(value):
+        elif not legacy and colossalai.LEGACY_PACKAGE.holds_in(release) and not _is_empty(value):
             message = f"in colossalai {release}, {name} throws its config away"
             yield Problem(message, position, _LEGACY, severity="warning")
         return
     if value is None or not (keyword or _is_config(value)):
         return
-    hint = "Remove it, or pin 0.3.7 or earlier." if _is_empty(value) else _LEGACY
+    last_with_config = schema(NAME)[f"{name}.config"].releases[-1]
+    hint = f"Remove it, or pin {last_with_config} or earlier." if _is_empty(value) else _LEGACY
     fix = _removal(text, keyword or value) if _is_empty(value) and text.release else ()
     if keyword:
         message = f"{name} takes no config in colossalai {release}"
@@ -79,6 +82,7 @@ def _is_config(value: ast.expr) -> bool:
 
 
 def _removal(text: Text, node: ast.keyword | ast.expr) -> tuple[Change, ...]:
-    rest = text.source.text.split("\n")[node.lineno - 1].encode()[node.col_offset :].decode()
+    line = text.source.text.split("\n")[node.lineno - 1]
+    rest = line[characters_before(line, node.col_offset) :]
     match = re.match(r"(?:config\s*=\s*)?(?:\{\}|dict\(\))(?:, *|(?=\)))", rest)
     return (Replace(text.at(node.lineno), match[0], ""),) if match else ()

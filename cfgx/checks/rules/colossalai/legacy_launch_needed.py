@@ -12,7 +12,7 @@ from cfgx.base.findings import Severity
 from cfgx.checks.rule import Example, Problem, file_rule
 from cfgx.checks.rules.colossalai._names import uses_in
 from cfgx.checks.subjects import Text
-from cfgx.translator.colossalai.release import LAUNCHERS
+from cfgx.frameworks import colossalai
 
 _GOOD = """\
 import colossalai.legacy
@@ -30,11 +30,11 @@ _BAD = _GOOD.replace("legacy.launch_from_torch(config=dict(clip_grad_norm=1.0))"
     Example("train.py", _BAD, _GOOD, "colossalai-gpc@0.5.0", 1),
     syntax="python",
     words=("legacy",),
-    since="0.3.3",
+    when=colossalai.LEGACY_PACKAGE,
 )
 def check(text: Text) -> Iterator[Problem]:
     calls = uses_in(text.tree).calls
-    launches = [use for use in calls if use.name.rpartition(".")[2] in LAUNCHERS]
+    launches = [use for use in calls if use.name.rpartition(".")[2] in colossalai.LAUNCHERS]
     engines = [use for use in calls if ".legacy." in use.name and use.name.endswith(".initialize")]
     if not engines or not launches or "load_config" in text.source.text:
         return

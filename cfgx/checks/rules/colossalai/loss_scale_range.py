@@ -26,4 +26,4 @@ def check(subject: Subject) -> Iterator[Problem]:
     for plugin in script.plugins(LOW_LEVEL, GEMINI, HYBRID, MOE):
         if plugin["precision"] == "fp16" and script.trains:
             for names, message, hint in scaler_faults({name: plugin[name] for name in SCALER}):
-                yield script.refusal(message, plugin.where(*names), hint)
+                yield script.refusal(message, plugin.where(*names), hint, about=plugin.settings(*names))

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import Script, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.syntax.python.tracing import calls_in
 from cfgx.syntax.python.values import Attribute, Call, Class, Symbol
@@ -51,6 +51,6 @@ def check(subject: Subject) -> Iterator[Problem]:
                     yield script.refusal(message, plugin.where("tp_size"), f"Use tp_size={fitting}.")
 
 
-def _changed(script: Script) -> list[str]:
+def _changed(script: BoosterScript) -> list[str]:
     stores = script.run.stores if script.run else []
     return [store.target.name for store in stores if isinstance(store.target, Attribute)]

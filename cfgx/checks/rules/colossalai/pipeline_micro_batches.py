@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import PIPELINED, booster, example
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import colossalai
 from cfgx.translator.colossalai.layout import HYBRID, MOE
 
 
@@ -29,14 +30,14 @@ def check(subject: Subject) -> Iterator[Problem]:
         if plugin["num_microbatches"] is None and plugin["microbatch_size"] is None:
             message = f"{plugin.said('pp_size')} needs num_microbatches or microbatch_size"
             yield script.refusal(message, plugin.where("pp_size"), "Pass one of them to the plugin.")
-        count, batch = plugin.count("num_microbatches"), subject.parts.get("loader_batch")
+        count, batch = plugin.count("num_microbatches"), script.loader_batch
         origin = plugin.said("num_microbatches")
-        if plugin["num_microbatches"] is None and rows and isinstance(batch, int) and batch % rows == 0:
+        if plugin["num_microbatches"] is None and rows and batch is not None and batch % rows == 0:
             count = batch // rows
             origin = f"batch_size {batch} / {plugin.said('microbatch_size')} = {count} micro-batches"
         style = plugin["pp_style"] if "pp_style" in plugin.stated or plugin.is_open else "1f1b"
         short = (style == "interleaved" and count % stages) or (style == "1f1b" and 0 < count < stages)
-        if short and script.trains and script.since("0.3.5"):
+        if short and script.trains and script.has(colossalai.PIPELINE_CHECKS_MICRO_BATCH_COUNT):
             relation = "is fewer than" if count < stages else "is, for interleaving, no multiple of"
             below = count // stages * stages
             hint = f"Use {f'{below} or ' if below else ''}{below + stages} micro-batches."

@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import PIPELINED, booster, example
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import colossalai
 from cfgx.syntax.python.tracing import calls_in
 from cfgx.translator.colossalai.layout import HYBRID
 
@@ -20,7 +21,7 @@ from cfgx.translator.colossalai.layout import HYBRID
     "warning",
     example(booster("HybridParallelPlugin(1, 2, num_microbatches=2)", PIPELINED), ", drop_last=True", ""),
     settings=(f"{HYBRID}.pp_size",),
-    since="0.3.5",
+    when=colossalai.PIPELINE_CHECKS_BATCH_SIZE,
 )
 def check(subject: Subject) -> Iterator[Problem]:
     script = script_of(subject)

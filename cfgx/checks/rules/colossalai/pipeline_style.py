@@ -10,8 +10,9 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import Plugin, Script, is_number, listed, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, is_number, listed, script_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import colossalai
 from cfgx.translator.colossalai.layout import HYBRID, MOE
 
 _GOOD = booster('HybridParallelPlugin(1, 2, microbatch_size=1, pp_style="interleaved", num_model_chunks=2)')
@@ -30,13 +31,15 @@ def check(subject: Subject) -> Iterator[Problem]:
             yield script.refusal(message, position, hint)
 
 
-def _faults(script: Script, plugin: Plugin) -> Iterator[tuple[str, str]]:
+def _faults(script: BoosterScript, plugin: LibraryCall) -> Iterator[tuple[str, str]]:
     style, chunks, stages = plugin["pp_style"], plugin.count("num_model_chunks"), plugin.count("pp_size")
     if style == "zbv" and plugin["scheduler_nodes"] is None and (plugin.name == HYBRID or stages > 1):
         yield "pp_style='zbv' needs scheduler_nodes", "Pass those of PipelineGraph(...).get_v_schedule()."
     if stages < 2:
         return
-    styles = ("1f1b", "interleaved", "zbv")[: 3 if script.since("0.4.7") else 2]
+    styles = ["1f1b", "interleaved"]
+    if script.has(colossalai.PIPELINE_HAS_ZERO_BUBBLE):
+        styles.append("zbv")
     wanted = {"1f1b": 1, "interleaved": max(chunks, 2), "zbv": 2}
     if plugin.is_none_of("pp_style", *styles):
         yield f"{plugin.name} has no {plugin.said('pp_style')}", f"Use {listed(map(repr, styles))}."

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import STEP, booster, example
-from cfgx.checks.rules.colossalai._script import Script, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Change, Replace
 from cfgx.syntax.python.values import Call
@@ -41,7 +41,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             yield Problem(message, plain[0].position, hint, _fix(plain[0], update.step))
 
 
-def _is_plain(script: Script, call: Call) -> bool:
+def _is_plain(script: BoosterScript, call: Call) -> bool:
     scaler = isinstance(call.owner, Call) and call.owner.method == "scale"
     return call.method == "backward" and not (call.args or call.kwargs or call.spread or scaler)
 

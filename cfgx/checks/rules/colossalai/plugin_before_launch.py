@@ -11,7 +11,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
-from cfgx.translator.colossalai.release import LAUNCHERS
+from cfgx.frameworks import colossalai
 
 _LAUNCH, _PLUGIN = "colossalai.launch_from_torch()\n", "plugin = TorchDDPPlugin()\n"
 
@@ -20,7 +20,7 @@ _LAUNCH, _PLUGIN = "colossalai.launch_from_torch()\n", "plugin = TorchDDPPlugin(
 def check(subject: Subject) -> Iterator[Problem]:
     script = script_of(subject)
     for plugin in script.chosen():
-        for launch in script.library(*LAUNCHERS)[:1]:
+        for launch in script.library(*colossalai.LAUNCHERS)[:1]:
             first, second = plugin.call, launch.call
             in_order = (
                 first.position.path == second.position.path and first.position.line < second.position.line

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import Plugin, Script, is_number, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, is_number, script_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import colossalai
 from cfgx.syntax.python.tracing import guards_beyond
 from cfgx.syntax.python.values import Call, Guard
 from cfgx.translator.colossalai.layout import DDP, FSDP, GEMINI, HYBRID, LOW_LEVEL, MOE
@@ -29,7 +30,7 @@ _GOOD = booster("LowLevelZeroPlugin(stage=1)", "with booster.no_sync(model, opti
 def check(subject: Subject) -> Iterator[Problem]:
     script = script_of(subject)
     mixed = subject.settings.get("Booster.mixed_precision")
-    if script.chosen(DDP) and mixed and mixed.value == "fp16" and script.since("0.3.1"):
+    if script.chosen(DDP) and mixed and mixed.value == "fp16" and script.has(colossalai.AMP_WRAPS_DDP_MODEL):
         for call in [call for call in script.on_booster("no_sync") if _is_reached(script, call)][:1]:
             if script.is_boosted(call.argument(0, "model"), 0):
                 message = f"with mixed_precision='fp16', {DDP} does not know its own model in no_sync"
@@ -44,7 +45,7 @@ def check(subject: Subject) -> Iterator[Problem]:
                 yield script.refusal(f"{owner} does not support {method}", call.position, hint)
 
 
-def _is_reached(script: Script, call: Call) -> bool:
+def _is_reached(script: BoosterScript, call: Call) -> bool:
     """Sure to run, or held back only by a count of the loop's turns."""
     for test, _ in guards_beyond(call, [script.site.call or call]):
         periods = [period_of(Guard(test, taken)) for taken in (True, False)]
@@ -53,15 +54,15 @@ def _is_reached(script: Script, call: Call) -> bool:
     return True
 
 
-def _lacking(script: Script, plugin: Plugin) -> Iterator[tuple[str, str, str]]:
-    hybrid, plainly = plugin.name in (HYBRID, MOE), "Accumulate without it."
-    if plugin.name in (GEMINI, FSDP) or (hybrid and not script.since("0.3.5")):
-        yield "no_sync", "", plainly
+def _lacking(script: BoosterScript, plugin: LibraryCall) -> Iterator[tuple[str, str, str]]:
+    hybrid = plugin.name in (HYBRID, MOE)
+    if plugin.name in (GEMINI, FSDP) or (hybrid and not script.has(colossalai.HYBRID_HAS_NO_SYNC)):
+        yield "no_sync", "", "Accumulate without it."
     elif plugin.stage == 2:
-        yield "no_sync", "zero_stage" if hybrid else "stage", f"{plainly[:-1]}, or use stage 1."
+        yield "no_sync", "zero_stage" if hybrid else "stage", "Accumulate without it, or use stage 1."
     if not hybrid or plugin["pp_size"] == 1:
-        yield "execute_pipeline", "pp_size" * hybrid, "Call the model and booster.backward instead."
+        yield "execute_pipeline", "pp_size" if hybrid else "", "Call the model and booster.backward instead."
     if plugin.name in (GEMINI, FSDP) or plugin.count("tp_size") > 1:
-        yield "enable_lora", "tp_size" * hybrid, f"Use {LOW_LEVEL} or {DDP}."
+        yield "enable_lora", "tp_size" if hybrid else "", f"Use {LOW_LEVEL} or {DDP}."
     if plugin.name == GEMINI:
         yield "clip_grad_by_value", "", "Pass max_norm to the plugin."

@@ -15,8 +15,8 @@ from cfgx.checks.rules.colossalai._examples import booster
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Migrate
+from cfgx.frameworks import colossalai, torch
 from cfgx.job.pins import find_pin
-from cfgx.schemas.releases import at_least
 
 _AFFECTED = (
     "CosineAnnealingWarmupLR", "FlatAnnealingLR", "FlatAnnealingWarmupLR", "PolynomialWarmupLR",
@@ -39,13 +39,13 @@ _GOOD = booster(
         beside={"requirements.txt": "colossalai==0.3.3\ntorch==2.0.1\n"},
     ),
     settings=_AFFECTED,
-    since="0.1.8",
-    until="0.3.4",
+    when=colossalai.SCHEDULERS_CANNOT_RESUME,
     fixable=True,
 )
 def check(subject: Subject) -> Iterator[Problem]:
     script = script_of(subject)
-    torch = find_pin(subject.job.files, subject.job.folder, "torch")
+    pin = find_pin(subject.job.files, subject.job.folder, torch.NAME)
+    torch_release = pin.release if pin else None
     for scheduler in script.library(*_AFFECTED):
         site = script.site._replace(scheduler=scheduler.call)
         saves = [
@@ -59,12 +59,15 @@ def check(subject: Subject) -> Iterator[Problem]:
         ]
         if not saves and not script.mentions("save_lr_scheduler"):
             continue
-        fix = (Migrate("colossalai"),) if subject.pinned and script.since("0.3.3") else ()
-        hint = "Use a torch scheduler with the same curve, or colossalai 0.3.5 or later."
+        fix = (Migrate("colossalai"),) if subject.pinned and script.has(colossalai.LEGACY_PACKAGE) else ()
+        fixed_in = colossalai.SCHEDULERS_RESUME.since
+        hint = f"Use a torch scheduler with the same curve, or colossalai {fixed_in} or later."
         what = f"colossalai {subject.release} "
-        if not script.since("0.3.4") and (torch is None or at_least("torch", torch.release, "2.0")):
-            what += f"on torch {torch.release if torch else 2} raises NotImplementedError in state_dict() of "
-            sure = torch and subject.pinned and any("load" not in call.method for call in saves)
+        if not script.has(colossalai.SCHEDULERS_SAVE_ON_TORCH_2) and torch.SCHEDULER_BASE_IS_PUBLIC.holds_in(
+            torch_release
+        ):
+            what += f"on torch {torch_release or 2} raises NotImplementedError in state_dict() of "
+            sure = pin and subject.pinned and any("load" not in call.method for call in saves)
         else:
             what, sure = f"{what}resumes at the wrong learning rate with ", False
         yield Problem(what + scheduler.name, scheduler.where(), hint, fix, "error" if sure else "warning")

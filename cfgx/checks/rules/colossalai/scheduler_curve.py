@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import STEP, booster, example
-from cfgx.checks.rules.colossalai._script import Plugin, Script, is_number, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, is_number, script_of
 from cfgx.checks.subjects import Subject
 
 _BOUNDED = (
@@ -45,10 +45,11 @@ def check(subject: Subject) -> Iterator[Problem]:
         milestones = each["milestones"]
         if isinstance(milestones, list | tuple) and any(is_number(m) and m < warmup for m in milestones):
             message = f"{each.name} drops the milestones below warmup_steps={warmup}"
-            yield Problem(message, each.where("milestones"), "Move them behind the warm-up.")
+            hint = "Move them behind the warm-up."
+            yield Problem(message, each.where("milestones"), hint, about=each.settings("milestones"))
 
 
-def _ticks(script: Script, scheduler: Plugin) -> int:
+def _ticks(script: BoosterScript, scheduler: LibraryCall) -> int:
     """How often the loop steps it; 0 where that is not known."""
     site, steps = script.site._replace(scheduler=scheduler.call), script.subject.plan.run.steps
     ticks = [call for call in script.calls if call.method == "step" and site.is_scheduler(call.owner)]

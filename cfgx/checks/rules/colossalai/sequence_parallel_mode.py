@@ -11,9 +11,11 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import Plugin, Script, listed, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, listed, script_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import colossalai
 from cfgx.translator.colossalai.layout import HYBRID, MOE
+from cfgx.translator.colossalai.plugins import SHARES_TENSOR_RANKS
 
 _SWITCH, _MODE = "enable_sequence_parallelism", "sequence_parallelism_mode"
 _GOOD = booster(f'HybridParallelPlugin(1, 1, sp_size=2, {_MODE}="all_to_all", {_SWITCH}=True)')
@@ -33,12 +35,14 @@ def check(subject: Subject) -> Iterator[Problem]:
             yield script.refusal(message, plugin.where("sp_size"), "Turn it on, or remove sp_size.")
         if not plugin.is_on(_SWITCH):
             continue
-        has_ring = plugin.name == HYBRID and script.since("0.4.3")
-        modes = ("split_gather", "ring", "all_to_all", "ring_attn")[: 3 + has_ring]
+        modes = [*SHARES_TENSOR_RANKS, "all_to_all"]
+        if plugin.name == HYBRID and script.has(colossalai.HAS_RING_ATTENTION):
+            modes.append("ring_attn")
+        has_own_ranks = script.has(colossalai.SEQUENCE_PARALLEL_HAS_OWN_RANKS)
         if plugin.is_none_of(_MODE, None, *modes):
             message = f"{plugin.name} has no {plugin.said(_MODE)}"
             yield script.refusal(message, position, f"Use {listed(map(repr, modes))}.")
-        elif plugin["tp_size"] == 1 and (mode in (None, *modes[:2]) or not script.since("0.3.7")):
+        elif plugin["tp_size"] == 1 and (mode in (None, *SHARES_TENSOR_RANKS) or not has_own_ranks):
             said = plugin.said(_MODE) if isinstance(mode, str) else f"{_SWITCH} without a {_MODE}"
             hint = f'Raise tp_size, or use {_MODE}="all_to_all" with sp_size.'
             yield script.refusal(f"{said} needs tp_size above 1", position, hint)
@@ -50,6 +54,10 @@ def check(subject: Subject) -> Iterator[Problem]:
             yield Problem(message, position, "Name the mode.", severity="warning")
 
 
-def _is_mixtral(script: Script, plugin: Plugin) -> bool:
+def _is_mixtral(script: BoosterScript, plugin: LibraryCall) -> bool:
     named = getattr(script.site.model, "name", "").startswith("transformers.Mixtral")
-    return named and plugin["custom_policy"] is None and script.since("0.4.3")
+    return (
+        named
+        and plugin["custom_policy"] is None
+        and script.has(colossalai.MIXTRAL_REFUSES_SEQUENCE_WITH_PIPELINE)
+    )

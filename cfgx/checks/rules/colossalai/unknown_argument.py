@@ -48,7 +48,7 @@ def _check(text: Text, use: Use, owner: str) -> Iterator[Problem]:
             fix = (Replace(position, f"{keyword.arg}=", f"{found.renamed}="),) if safe else ()
             sure = not found.ever and text.release is None and not use.conditional
             severity = "error" if sure else severity_of(text, use)
-            yield Problem(found.message, position, found.hint, fix, severity)
+            yield Problem(found.message, position, found.hint, fix, severity, (f"{owner}.{keyword.arg}",))
     if (
         None in given
         or any(isinstance(each, ast.Starred) for each in call.args)

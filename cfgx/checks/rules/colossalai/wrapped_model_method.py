@@ -12,6 +12,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import colossalai
 
 _METHODS = {
     "gradient_checkpointing_enable": "Call it before boost.",
@@ -28,7 +29,7 @@ _METHODS = {
         ".unwrap()",
         "",
     ),
-    since="0.3.2",
+    when=colossalai.WRAPPER_HIDES_MODEL_METHODS,
 )
 def check(subject: Subject) -> Iterator[Problem]:
     script = script_of(subject)

@@ -25,7 +25,13 @@ def check(subject: Subject) -> Iterator[Problem]:
         release = resolve("colossalai", subject.release)
         for name in plugin.call.kwargs if table[plugin.name].exists_in(release) else ():
             if name not in spelled and (found := stray(plugin.name, name, release)):
-                problem = script.refusal(found.message, plugin.where(name), found.hint, always=not found.ever)
+                problem = script.refusal(
+                    found.message,
+                    plugin.where(name),
+                    found.hint,
+                    always=not found.ever,
+                    about=plugin.settings(name),
+                )
                 # Plugins that share a dict each get their own keys, under the test that chooses them.
                 is_anothers = any(
                     f"{other.name}.{name}" in table for other in script.plugins() if other.name != plugin.name

@@ -9,10 +9,9 @@ from cfgx.base.findings import Severity
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.checks.rule import Example
 from cfgx.checks.subjects import Subject
-from cfgx.schemas import releases
+from cfgx.frameworks.behaviour import Behaviour
 from cfgx.syntax.python.values import SPREAD, Symbol, settle
-from cfgx.translator.gpc.config import Config
-from cfgx.translator.gpc.script import Script as TrainScript
+from cfgx.translator.gpc.job import GpcJob
 
 ABSENT = Unknown("the config does not state it")
 _LEGACY = "from colossalai.legacy.amp import AMP_TYPE\n\n"
@@ -20,18 +19,20 @@ _LEGACY = "from colossalai.legacy.amp import AMP_TYPE\n\n"
 
 def config_example(good: str, right: str, wrong: str, world_size: int = 4) -> Example:
     """The bad config is the good one with `wrong` in place of `right`."""
-    head = _LEGACY * ("AMP_TYPE" in good + wrong)
+    head = _LEGACY if "AMP_TYPE" in good + wrong else ""
     return Example(
         "config.py", head + good.replace(right, wrong), head + good, "colossalai-gpc@0.5.0", world_size
     )
 
 
-class View:
+class GpcView:
+    """Answers the rules' questions about a gpc.config, whose keys it takes as dotted paths."""
+
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self._config: Config | None = subject.parts.get("config")
+        job = subject.reading.as_job(GpcJob)
+        self._config, self.script = job.config, job.script
         self.raw: dict[str, Any] = self._config.raw if self._config else {}
-        self.script: TrainScript | None = subject.parts.get("script")
         path = self._config.position.path if self._config and self._config.position else ""
         # The library cannot load JSON, so there a script of the user's own decides what each key means.
         self.is_loaded = not path.endswith("json")
@@ -43,6 +44,10 @@ class View:
 
     def __getitem__(self, path: str) -> Any:
         return settle(self.raw[path]) if path in self.raw else ABSENT
+
+    def global_value(self, name: str) -> Any:
+        """A global of the config's module, still symbolic, even an import or a class."""
+        return self._config.table.get(name) if self._config else None
 
     def count(self, path: str) -> int:
         """A positive whole number, else 0."""
@@ -81,8 +86,9 @@ class View:
             return holder.where(name)
         return self._config.where(path) if self._config else None
 
-    def since(self, release: str) -> bool:
-        return releases.at_least("colossalai", self.subject.release, release)
+    def has(self, behaviour: Behaviour) -> bool:
+        """Whether the job's release behaves so."""
+        return behaviour.holds_in(self.subject.release)
 
     @property
     def stages(self) -> int:
@@ -101,5 +107,5 @@ class View:
         return "error" if self.script or self.subject.pinned else "warning"
 
 
-def view_of(subject: Subject) -> View:
-    return subject.shared(View)
+def view_of(subject: Subject) -> GpcView:
+    return subject.shared(GpcView)

@@ -51,7 +51,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         if not owner.endswith("global_context.config") or use.conditional or name in seen:
             continue
         seen.add(name)
-        dropped = _is_class(subject.parts["config"].table.get(name))
+        dropped = _is_class(config.global_value(name))
         # A key that the script also spells as a string is one that it asks for first.
         if (dropped or config.lacks_global(name)) and not re.search(f"[\"']{name}[\"']", source.text):
             cause = "the loader drops it, as it is a class" if dropped else "the config has no such key"

@@ -12,9 +12,10 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._scaler import SCALER, scaler_faults
-from cfgx.checks.rules.gpc._config import View, config_example, view_of
+from cfgx.checks.rules.gpc._config import GpcView, config_example, view_of
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Rename
+from cfgx.frameworks import colossalai
 from cfgx.schemas.keys import schema
 from cfgx.syntax.python.values import Symbol
 
@@ -49,31 +50,39 @@ def check(subject: Subject) -> Iterator[Problem]:
         message = f"fp16.mode cannot be {shown:.40}"
         hint = "Use AMP_TYPE.NAIVE, AMP_TYPE.TORCH or AMP_TYPE.APEX; there is no bf16."
         yield Problem(message, config.where("fp16.mode"), hint, severity=config.if_initialized)
-    if config.amp in ("NAIVE", "TORCH") and config.since("0.1.0"):
+    if config.amp in ("NAIVE", "TORCH") and config.has(colossalai.ENGINE_HAS_SCALER_PER_MODE):
         yield from _check_keys(config)
 
 
-def _check_keys(config: View) -> Iterator[Problem]:
+def _check_keys(config: GpcView) -> Iterator[Problem]:
     naive, fixed = config.amp == "NAIVE", config["fp16.dynamic_grad_scale"] is False
-    taken = _TORCH if not naive else _ALWAYS if fixed else (*_ALWAYS, *SCALER, "growth_interval")
-    scaler = f"AMP_TYPE.{config.amp}" + " with dynamic_grad_scale=False" * (naive and fixed)
+    scaler = f"AMP_TYPE.{config.amp}"
+    taken: tuple[str, ...]
+    if not naive:
+        taken = _TORCH
+    elif fixed:
+        taken = _ALWAYS
+        scaler += " with dynamic_grad_scale=False"
+    else:
+        taken = (*_ALWAYS, *SCALER, "growth_interval")
     for key in config.keys("fp16"):
         if key not in taken:
-            meant = _OTHER_MODES.get(key)
-            fix = (Rename(f"fp16.{key}", f"fp16.{meant}"),) if meant and f"fp16.{meant}" not in config else ()
-            known = schema("colossalai-gpc").get(f"fp16.{key}")
+            path, meant = f"fp16.{key}", _OTHER_MODES.get(key)
+            fix = (Rename(path, f"fp16.{meant}"),) if meant and f"fp16.{meant}" not in config else ()
+            known = schema("colossalai-gpc").get(path)
             severity = config.subject.error_if_pinned if known and known.until else config.if_initialized
             hint = f"Write {meant}." if meant else "Remove it."
-            yield Problem(f"{scaler} takes no fp16.{key}", config.where(f"fp16.{key}"), hint, fix, severity)
+            yield Problem(f"{scaler} takes no {path}", config.where(path), hint, fix, severity, (path,))
     if naive and fixed:
         if wanted := [key for key in ("initial_scale", "verbose") if config.lacks(f"fp16.{key}")]:
             message = f"{scaler} needs {' and '.join(wanted)}"
             yield Problem(
                 message, config.where("fp16"), "Add it to fp16.", (), config.subject.error_if_pinned
             )
-    elif naive and config.since("0.2.1"):
+    elif naive and config.has(colossalai.ENGINE_SCALER_CHECKS_RANGES):
         values = {key: config[f"fp16.{key}"] for key in SCALER}
         values |= {"initial_scale": 2**16} if config.lacks("fp16.initial_scale") else {}
         for names, message, hint in scaler_faults(values):
-            position = config.where(*(f"fp16.{name}" for name in names))
-            yield Problem(f"fp16: {message}", position, hint, (), config.subject.error_if_pinned)
+            paths = tuple(f"fp16.{name}" for name in names)
+            severity = config.subject.error_if_pinned
+            yield Problem(f"fp16: {message}", config.where(*paths), hint, (), severity, paths)

@@ -49,17 +49,13 @@ def check(subject: Subject) -> Iterator[Problem]:
     for path, (kinds, form) in _FORMS.items():
         if config.is_not(path, kinds):
             severity = "error" if path.startswith("parallel") else config.if_initialized
-            yield Problem(
-                f"{path} cannot be {config[path]!r:.40}",
-                config.where(path),
-                f"It must be {form}.",
-                (),
-                severity,
-            )
+            message, hint = f"{path} cannot be {config[path]!r:.40}", f"It must be {form}."
+            yield Problem(message, config.where(path), hint, severity=severity, about=(path,))
     for path in _POSITIVE:
         if is_number(config[path]) and config[path] == 0:
             severity = "error" if path.startswith("parallel") else config.if_initialized
-            yield Problem(f"{path} cannot be 0", config.where(path), "To turn it off, use 1.", (), severity)
+            message, hint = f"{path} cannot be 0", "To turn it off, use 1."
+            yield Problem(message, config.where(path), hint, severity=severity, about=(path,))
     for section in ("parallel.tensor", "parallel.pipeline"):
         if config.lacks(f"{section}.size"):
             yield Problem(f"{section} has no size", config.where(section), "Add size=N.")
@@ -67,12 +63,10 @@ def check(subject: Subject) -> Iterator[Problem]:
     if isinstance(mode, Unknown) or mode is None:
         return
     if mode not in _MODES:
-        hint = f"Use {listed(map(repr, _MODES))}."
-        yield Problem(
-            f"there is no parallel.tensor.mode {mode!r:.40}", config.where("parallel.tensor.mode"), hint
-        )
+        path, hint = "parallel.tensor.mode", f"Use {listed(map(repr, _MODES))}."
+        yield Problem(f"there is no {path} {mode!r:.40}", config.where(path), hint, about=(path,))
         return
     for key in config.keys("parallel.tensor"):
         if key not in ("size", "mode") and (key, mode) != ("depth", "2.5d"):
-            message = f"parallel.tensor takes no {key} with mode {mode!r}"
-            yield Problem(message, config.where(f"parallel.tensor.{key}"), "Remove it.")
+            path, message = f"parallel.tensor.{key}", f"parallel.tensor takes no {key} with mode {mode!r}"
+            yield Problem(message, config.where(path), "Remove it.", about=(path,))

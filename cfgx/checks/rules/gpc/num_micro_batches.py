@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.gpc._config import config_example, view_of
 from cfgx.checks.subjects import Subject
+from cfgx.frameworks import colossalai
 
 _GOOD = "BATCH_SIZE = 8\nNUM_MICRO_BATCHES = 4\nparallel = dict(pipeline=2)\n"
 
@@ -19,15 +20,12 @@ _GOOD = "BATCH_SIZE = 8\nNUM_MICRO_BATCHES = 4\nparallel = dict(pipeline=2)\n"
     "error",
     config_example(_GOOD, "NUM_MICRO_BATCHES = 4\n", ""),
     settings=("NUM_MICRO_BATCHES", "parallel.pipeline", "model.num_chunks"),
-    since="0.1.2",
+    when=colossalai.ENGINE_READS_NUM_MICRO_BATCHES,
 )
 def check(subject: Subject) -> Iterator[Problem]:
     config = view_of(subject)
-    stages, count, position = (
-        config.stages,
-        config.count("NUM_MICRO_BATCHES"),
-        config.where("NUM_MICRO_BATCHES"),
-    )
+    stages, count = config.stages, config.count("NUM_MICRO_BATCHES")
+    position = config.where("NUM_MICRO_BATCHES")
     if stages < 2:
         return
     if config.lacks_global("NUM_MICRO_BATCHES"):
@@ -38,7 +36,8 @@ def check(subject: Subject) -> Iterator[Problem]:
         yield Problem(message, config.where("parallel.pipeline"), hint, severity=severity)
     elif config["NUM_MICRO_BATCHES"] in (0, None):
         message = f"NUM_MICRO_BATCHES cannot be {config['NUM_MICRO_BATCHES']} with parallel.pipeline {stages}"
-        yield Problem(message, position, f"Use {stages} or more.", severity=config.if_initialized)
+        hint = f"Use {stages} or more."
+        yield Problem(message, position, hint, severity=config.if_initialized, about=("NUM_MICRO_BATCHES",))
     elif "model.num_chunks" in config and count % stages:
         below = count // stages * stages
         message = (

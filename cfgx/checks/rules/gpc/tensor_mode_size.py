@@ -33,6 +33,6 @@ def check(subject: Subject) -> Iterator[Problem]:
         power = 3 if mode == "3d" else 2
         side = int(math.pow(size / depth, 1 / power))
         nearest = [depth * each**power for each in (side, side + 1) if each]
-        beside = f" with depth {depth}" * (mode == "2.5d")
+        beside = f" with depth {depth}" if mode == "2.5d" else ""
         message = f"parallel.tensor.size {size} is not {_SHAPES[mode]}, as mode {mode!r}{beside} needs"
         yield Problem(message, position, f"Use a size of {listed(nearest)}, or mode '1d'.")

@@ -1,0 +1,31 @@
+"""A Booster job in its own terms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cfgx.translator.colossalai_job import LaunchedColossalJob
+
+if TYPE_CHECKING:
+    from cfgx.syntax.python import PythonRun
+    from cfgx.translator.colossalai.driver_input import BoosterInput
+    from cfgx.translator.colossalai.loop import Update
+    from cfgx.translator.colossalai.sites import Site
+
+
+@dataclass(kw_only=True)
+class BoosterJob(LaunchedColossalJob):
+    """What the reader found in a Booster script, for the rules. Without the script, all of it is None."""
+
+    driver_input: BoosterInput
+    run: PythonRun | None = None
+    """The evaluated script."""
+    site: Site | None = None
+    """Where it hands its model and optimizer to ColossalAI."""
+    update: Update | None = None
+    """The optimizer step of its training loop, where that was found."""
+    loader_batch: int | None = None
+    """The batch size of its loader, where that is known."""
+    on_defaults: bool = False
+    """Whether it was read without a launch script, and so with the defaults of its arguments."""
