@@ -29,11 +29,16 @@ _KIND_OF_SUFFIX: dict[str, Kind] = {
     ".yml": "yaml",
 }
 SHELL_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch", ".pbs")
+LIBRARIES = frozenset(
+    {"accelerate", "apex", "colossalai", "deepspeed", "megatron", "numpy", "paddle", "torch", "transformers"}
+)
+"""Never read as part of a project, even from an example inside their own repositories."""
 
 
 class Job:
-    """Each part is read when it is first asked for. `given` holds `--set` names that are no Plan keys.
+    """The file that the user named, with the launches and Python files that it leads to.
 
+    Each part is read when it is first asked for. `given` holds `--set` names that are no Plan keys.
     `evaluated` is the run of this shell script, where the caller has it already.
     """
 
@@ -139,16 +144,18 @@ class Job:
         # Launchers set it, whatever default the code gives.
         world = self.ranks(launch)
         environment["WORLD_SIZE"] = str(world) if isinstance(world, int) else world
+        argv = None
+        if launch:
+            argv = [word.value if word.condition is None else word.condition for word in launch.arguments]
         run = evaluate(
             source,
             self.files,
-            argv=[word.condition if word.condition is not None else word.value for word in launch.arguments]
-            if launch
-            else None,
+            argv=argv,
             given=self.given,
             environment=environment,
             entries=entries,
             known=known or {},
+            libraries=LIBRARIES,
         )
         self.runs.append(run)
         self.used |= run.used

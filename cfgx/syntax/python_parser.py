@@ -51,8 +51,15 @@ def parse_python_or_empty(text: str) -> ast.Module:
 
 
 def parse_expression(text: str) -> ast.expr | None:
-    """The tree of `text`, or None where it is not one expression."""
-    match parse_python_or_empty(text).body:
+    """The tree of `text`, or None where it is not one expression.
+
+    A RecursionError passes: it may be the caller that is nested too deeply.
+    """
+    try:
+        tree = python_tree(text)
+    except (SyntaxError, MemoryError, ValueError):
+        return None
+    match tree.body:
         case [ast.Expr(expression)]:
             return expression
     return None

@@ -249,7 +249,7 @@ def test_project_modules_are_read_only_when_used_and_libraries_never():
         "project/endless.py": "def f():\n while True: pass",
     }
     text = "import common, torch, unused, broken, endless\nfrom utils import make\n"
-    run = read(text + "r = make(common.SIZE), torch.x, broken.x, endless.f()", files)
+    run = read(text + "r = make(common.SIZE), torch.x, broken.x, endless.f()", files, libraries={"torch"})
     config, library, broken, endless = run.names["r"]
     assert config == {"stage": 2, "n": 3}
     assert config.where("stage") == Position("project/utils/config.py", 3)

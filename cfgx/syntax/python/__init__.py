@@ -3,66 +3,71 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Table, Unknown
-from cfgx.syntax.python.modules import parse
+from cfgx.syntax.python.attempts import contained
+from cfgx.syntax.python.attributes import inherited
+from cfgx.syntax.python.branches import PathEndedError
+from cfgx.syntax.python.budget import MAX_STEPS
+from cfgx.syntax.python.classes import instance_of
+from cfgx.syntax.python.evaluator import Evaluator, ScriptInputs
+from cfgx.syntax.python.modules import imported
 from cfgx.syntax.python.operators import LimitError
-from cfgx.syntax.python.state import MAX_STEPS, Inputs, PathEndedError
-from cfgx.syntax.python.statements import Interpreter
 from cfgx.syntax.python.values import SPREAD, Call, Function, Namespace, Parameter, Symbol, bounded
+from cfgx.syntax.python_parser import parse_python
 
 
 class PythonRun:
     """What a module does when it runs as `__main__`."""
 
-    def __init__(self, source: Source, files: Files, inputs: Inputs) -> None:
-        self.tree = parse(source)
-        self._machine = machine = Interpreter(source, files, inputs)
-        self.calls = machine.calls  # every call that was not stepped into, in execution order
-        self.stores = machine.stores
-        self.findings = machine.findings
-        self.used = machine.used  # the names in `given` that were consulted
-        self.paths = machine.paths  # the other files that were read
-        self.arguments = machine.arguments  # each result of parse_args
-        self.argv_index = machine.argv_index  # for each dest that argv set, the index of its flag
+    def __init__(self, source: Source, files: Files, inputs: ScriptInputs) -> None:
+        self.tree = parse_python(source.text, source.path)
+        self._evaluator = ev = Evaluator(source, files, inputs)
+        self.calls = ev.calls  # every call that was not stepped into, in execution order
+        self.stores = ev.stores
+        self.findings = ev.findings
+        self.used = ev.used  # the names in `given` that were consulted
+        self.paths = ev.paths  # the other files that were read
+        self.arguments = ev.command_line.namespaces  # each result of parse_args
+        self.argv_index = ev.command_line.argv_index  # for each dest that argv set, the index of its flag
         self.results: dict[str, Any] = {}  # what each of `entries` returned
-        machine.entry.names["__name__"] = "__main__"
-        self._run(lambda: machine.block(self.tree.body))
+        ev.entry.names["__name__"] = "__main__"
+        self._run(lambda: ev.block(self.tree.body))
 
     @property
     def unrecognised(self) -> list[str | Unknown]:
         """The words of argv that the last parser does not declare."""
-        return self._machine.unrecognised
+        return self._evaluator.command_line.unrecognised
 
     @cached_property
     def names(self) -> Table:
         """The module's globals. Asking for them reads the project's modules that they come from."""
-        machine = self._machine
-        names = Table(machine.entry.names.position)
-        for name, value in list(machine.entry.names.items()):
+        ev = self._evaluator
+        names = Table(ev.entry.names.position)
+        for name, value in list(ev.entry.names.items()):
             if isinstance(value, Symbol):
-                value = self._run(partial(machine.imported, value))
+                value = self._run(partial(imported, ev, value))
             if name != "__name__":
-                names.put(name, bounded(value), machine.entry.names.where(name))
+                names.put(name, bounded(value), ev.entry.names.where(name))
         return names
 
     def call(self, function: Function, *args: Any, **kwargs: Any) -> Any:
         """Step into a function; a required argument that is left out is a `Parameter`."""
         keywords = Table(function.position)
         keywords.update(kwargs)
-        self._machine.steps = MAX_STEPS
-        return self._run(lambda: self._machine.invoke(function, args, keywords))
+        self._evaluator.budget.steps = MAX_STEPS
+        return self._run(lambda: self._evaluator.invoke(function, args, keywords))
 
     def enter(self, entries: Sequence[str]) -> None:
         """Call each of these top-level functions that exists and was never called."""
         for name in entries:
-            function = self._machine.entry.names.get(name)
-            if isinstance(function, Function) and function.node not in self._machine.entered:
+            function = self._evaluator.entry.names.get(name)
+            if isinstance(function, Function) and function.node not in self._evaluator.functions.entered:
                 state = [self.results["setup"]] if name == "train_step" and "setup" in self.results else []
                 self.results[name] = self.call(function, *state)
 
@@ -71,50 +76,50 @@ class PythonRun:
 
         Those that lead to such a function are called first, so that it gets its real arguments.
         """
-        machine = self._machine
+        ev = self._evaluator
         mentions = {
             node: {getattr(part, "attr", None) or getattr(part, "id", None) for part in ast.walk(node)}
-            for node in machine.functions
+            for node in ev.functions.defined
         }
         wanted = {name.rpartition(".")[2] for name in names}
         order: list[ast.AST] = []
         while found := [
-            n for n in mentions if n not in order and n not in machine.entered and mentions[n] & wanted
+            n for n in mentions if n not in order and n not in ev.functions.entered and mentions[n] & wanted
         ]:
             order += found
-            for function in (machine.functions[node] for node in found):
+            for function in (ev.functions.defined[node] for node in found):
                 is_constructor = function.owner is not None and function.name == "__init__"
                 wanted.add(function.owner.name if function.owner and is_constructor else function.name)
         for node in reversed(order):
-            if node not in machine.entered:
+            if node not in ev.functions.entered:
                 # Nobody may ever call this code, so a limit in it loses only this function.
-                call = partial(self._call_unreached, machine.functions[node])
-                self._run(partial(machine.contained, call))
+                call = partial(self._call_unreached, ev.functions.defined[node])
+                self._run(partial(contained, ev, call))
         if order and not self.find(*names):
             # It may have returned early, for want of an argument whose default is None.
-            function = machine.functions[order[0]]
+            function = ev.functions.defined[order[0]]
             wanting = [name for name, default in function.defaults.items() if default is None]
             if wanting and function.owner is None:
                 keywords = Table(function.position)
                 keywords.update({name: Parameter(name, function.position) for name in wanting})
-                self._run(partial(machine.contained, partial(machine.invoke, function, (), keywords)))
+                self._run(partial(contained, ev, partial(ev.invoke, function, (), keywords)))
 
     def _call_unreached(self, function: Function) -> None:
-        machine, cls = self._machine, function.owner
+        ev, cls = self._evaluator, function.owner
         if cls is None or function.kind == "staticmethod":
-            machine.invoke(function, (), Table())
+            ev.invoke(function, (), Table())
             return
-        instance: Namespace = machine.instance_of(cls)
+        instance: Namespace = instance_of(ev, cls)
         instance.attributes[SPREAD] = Parameter("self", function.position)
-        constructor = machine.inherited((cls,), "__init__")
+        constructor = inherited(ev, (cls,), "__init__")
         if (
             isinstance(constructor, Function)
             and constructor is not function
             and function.kind != "classmethod"
         ):
-            machine.invoke(constructor, (instance,), Table())
-        if function.node not in machine.entered:
-            machine.invoke(function, (cls if function.kind == "classmethod" else instance,), Table())
+            ev.invoke(constructor, (instance,), Table())
+        if function.node not in ev.functions.entered:
+            ev.invoke(function, (cls if function.kind == "classmethod" else instance,), Table())
 
     def find(self, *names: str) -> list[Call]:
         """The calls whose qualified name or method is, or ends with, one of the dotted `names`."""
@@ -122,19 +127,19 @@ class PythonRun:
         return [call for call in self.calls if f".{call.name or call.method}".endswith(endings)]
 
     def _run(self, action: Callable[[], Any]) -> Any:
-        machine = self._machine
+        ev = self._evaluator
         try:
             return action()
         except PathEndedError:
-            return Unknown("the code raises or exits", machine.here())
+            return Unknown("the code raises or exits", ev.here())
         except (LimitError, RecursionError) as error:
             cause = str(error) if isinstance(error, LimitError) else "the code is nested too deeply"
             hint = "Write the settings as plain values, or move this computation to another module."
-            raise CfgxError("python-limit", cause, machine.here(), hint) from None
+            raise CfgxError("python-limit", cause, ev.here(), hint) from None
         finally:
-            machine.guards.clear()
-            machine.moments.clear()
-            machine.births.clear()
+            ev.guards.clear()
+            ev.heap.moments.clear()
+            ev.heap.births.clear()
 
 
 def evaluate(
@@ -146,12 +151,26 @@ def evaluate(
     environment: Mapping[str, str | Unknown] = {},
     entries: Sequence[str] = (),
     known: Mapping[str, Any] = {},
+    libraries: Collection[str] = (),
 ) -> PythonRun:
     """Read a module as if it ran as `__main__`.
 
-    `argv` leaves out the script's own name. `known` gives the values of qualified names, and of calls without
-    arguments when written as `name()`.
+    Args:
+        source: The module.
+        files: Where its imports and the files that it opens are read from.
+        argv: Its command line, without the script's own name.
+        given: The user's values for arguments, environment variables and top-level names.
+        environment: The variables that it is started with.
+        entries: Top-level functions to call afterwards, unless the module has called them.
+        known: The values of qualified names, and of calls without arguments when written as `name()`.
+        libraries: Packages that are never read as part of the project, even where their source is in reach.
+
+    Returns:
+        The calls that the module makes, and the values of its names.
+
+    Raises:
+        CfgxError: The text is not Python, or reading it goes past a limit.
     """
-    run = PythonRun(source, files, Inputs(argv, given, environment, known))
+    run = PythonRun(source, files, ScriptInputs(argv, given, environment, known, libraries))
     run.enter(entries)
     return run

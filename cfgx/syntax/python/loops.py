@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table, Unknown
-from cfgx.syntax.python.expressions import Expressions
+from cfgx.syntax.python.attempts import Savepoint, roll_back, take_savepoint
+from cfgx.syntax.python.branches import PathEndedError, branch, evaluate_test, join_paths, run_until, truth
+from cfgx.syntax.python.heap import Moment, may_be_missing
 from cfgx.syntax.python.operators import choose
-from cfgx.syntax.python.state import Checkpoint, Moment, Names, PathEndedError, may_be_missing
+from cfgx.syntax.python.scopes import Variables
+from cfgx.syntax.python.sequences import elements
 from cfgx.syntax.python.values import MISSING, Carried, Choice, Loop, LoopItem, Operation, same
+
+if TYPE_CHECKING:
+    from cfgx.syntax.python.evaluator import Evaluator
 
 MAX_PASSES = 4
 MAX_ALWAYS_UNROLLED = 32
@@ -21,139 +27,143 @@ class _NotUnrolledError(Exception):
     """The loop turns out to depend on something that is not known."""
 
 
-class Loops(Expressions):
-    def loop(self, node: ast.For | ast.While) -> None:
-        iterable = self.value(node.iter) if isinstance(node, ast.For) else None
-        items = self.elements(iterable)
-        if (
-            items is not None
-            and len(items) <= MAX_ALWAYS_UNROLLED
-            and not isinstance(iterable, range | Operation)
-        ):
-            self.join(*self.until(("break",), lambda: self._unroll(node, items, None)))
+def run_loop(ev: Evaluator, node: ast.For | ast.While) -> None:
+    iterable = ev.value(node.iter) if isinstance(node, ast.For) else None
+    items = elements(ev, iterable)
+    if (
+        items is not None
+        and len(items) <= MAX_ALWAYS_UNROLLED
+        and not isinstance(iterable, range | Operation)
+    ):
+        join_paths(ev, *run_until(ev, ("break",), lambda: _unroll(ev, node, items, None)))
+        return
+    if items is not None or isinstance(node, ast.While):
+        savepoint = take_savepoint(ev)
+        try:
+            outcome = run_until(ev, ("break",), lambda: _unroll(ev, node, items, savepoint))
+            _insist_on_pure(ev, savepoint)
+            join_paths(ev, *outcome)
             return
-        if items is not None or isinstance(node, ast.While):
-            checkpoint = self.checkpoint()
-            try:
-                outcome = self.until(("break",), lambda: self._unroll(node, items, checkpoint))
-                self._insist_on_pure(checkpoint)
-                self.join(*outcome)
-                return
-            except _NotUnrolledError:
-                self.roll_back(checkpoint)
-            finally:
-                self.release(checkpoint.moment)
-        self._read_once(node, iterable)
-
-    def _insist_on_pure(self, checkpoint: Checkpoint | None) -> None:
-        if checkpoint is not None and len(self.calls) > checkpoint.calls:
-            raise _NotUnrolledError
-
-    def _unroll(
-        self, node: ast.For | ast.While, items: Sequence[Any] | None, start: Checkpoint | None
-    ) -> None:
-        escapes = len(self.escapes)
-        if isinstance(node, ast.For):
-            for item in items or ():
-                self.assign(node.target, item)
-                self._pass(node)
-                self._insist_on_pure(start)
-                if start is not None and start.steps - self.steps > MAX_STEPS_UNROLLED:
-                    raise _NotUnrolledError
-        else:
-            while (goes_on := self.truth(self.test(node.test))) is not False:
-                if goes_on is None or len(self.escapes) != escapes:
-                    raise _NotUnrolledError
-                self._pass(node)
-                self._insist_on_pure(start)
-        self.block(node.orelse)
-
-    def _pass(self, node: ast.For | ast.While) -> None:
-        self.spend(2)
-        self.join(*self.until(("continue",), lambda: self.block(node.body)))
-
-    def _read_once(self, node: ast.For | ast.While, iterable: Any) -> None:
-        """Read the body with everything that it changes symbolic; a first reading finds what that is."""
-        loop = Loop(iterable, node, self.here(node), is_while=isinstance(node, ast.While))
-        names = self.scope.names
-        if not self.loops:
-            self.changed_by.clear()
-        # An inner loop is read again in each pass of the outer ones; what it changed last time saves passes.
-        earlier = self.changed_by.get(node, _counters(node))
-        slots = [(names, name) for name in earlier if name in names]
-        volatile = len(self.volatile)
-        self.loops.append(loop)
-        try:
-            for remaining in reversed(range(MAX_PASSES)):
-                checkpoint = self.checkpoint()
-                self.loop_starts[loop] = (self.clock, len(self.guards))
-                carried = [Carried(str(key), table.get(key, MISSING), loop) for table, key in slots]
-                for (table, key), variable in zip(slots, carried, strict=True):
-                    self.put(table, key, _at_start_of_pass(variable), table.where(key))
-                starts = [table[key] for table, key in slots]
-                try:
-                    self._symbolic_pass(node, loop)
-                    if not remaining or not self._widen(checkpoint.moment, slots):
-                        break
-                    self.roll_back(checkpoint)
-                finally:
-                    self.release(checkpoint.moment)
+        except _NotUnrolledError:
+            roll_back(ev, savepoint)
         finally:
-            self.loops.pop()
-            del self.volatile[volatile:]
-        self.changed_by[node] = [key for table, key in slots if table is names]
-        runs = Operation("runs", (loop.iterable,), loop.position)
-        for (table, key), variable, start in zip(slots, carried, starts, strict=True):
-            variable.next = last = table.get(key, MISSING)
-            if last is start:
-                last = variable.initial
-            elif not loop.count:
-                last = choose(runs, last, variable.initial, loop.position)
-            self.put(table, key, last, table.where(key))
-            if last is MISSING:
-                del table[key]
-        if node.orelse:
-            self.branch(
-                Operation("completes", (loop.iterable,), loop.position),
-                lambda: self.block(node.orelse),
-                _nothing,
+            ev.heap.release(savepoint.moment)
+    _read_once(ev, node, iterable)
+
+
+def _insist_on_pure(ev: Evaluator, savepoint: Savepoint | None) -> None:
+    if savepoint is not None and len(ev.calls) > savepoint.calls:
+        raise _NotUnrolledError
+
+
+def _unroll(
+    ev: Evaluator, node: ast.For | ast.While, items: Sequence[Any] | None, start: Savepoint | None
+) -> None:
+    escapes = len(ev.escapes)
+    if isinstance(node, ast.For):
+        for item in items or ():
+            ev.assign(node.target, item)
+            _pass(ev, node)
+            _insist_on_pure(ev, start)
+            if start is not None and start.steps - ev.budget.steps > MAX_STEPS_UNROLLED:
+                raise _NotUnrolledError
+    else:
+        while (goes_on := truth(ev, evaluate_test(ev, node.test))) is not False:
+            if goes_on is None or len(ev.escapes) != escapes:
+                raise _NotUnrolledError
+            _pass(ev, node)
+            _insist_on_pure(ev, start)
+    ev.block(node.orelse)
+
+
+def _pass(ev: Evaluator, node: ast.For | ast.While) -> None:
+    ev.spend(2)
+    join_paths(ev, *run_until(ev, ("continue",), lambda: ev.block(node.body)))
+
+
+def _read_once(ev: Evaluator, node: ast.For | ast.While, iterable: Any) -> None:
+    """Read the body with everything that it changes symbolic; a first reading finds what that is."""
+    loop = Loop(iterable, node, ev.here(node), is_while=isinstance(node, ast.While))
+    names = ev.scope.names
+    if not ev.loops:
+        ev.changed_by.clear()
+    # An inner loop is read again in each pass of the outer ones; what it changed last time saves passes.
+    earlier = ev.changed_by.get(node, _counters(node))
+    slots = [(names, name) for name in earlier if name in names]
+    volatile = len(ev.heap.volatile)
+    ev.loops.append(loop)
+    try:
+        for remaining in reversed(range(MAX_PASSES)):
+            savepoint = take_savepoint(ev)
+            ev.loop_starts[loop] = (ev.heap.clock, len(ev.guards))
+            carried = [Carried(str(key), table.get(key, MISSING), loop) for table, key in slots]
+            for (table, key), variable in zip(slots, carried, strict=True):
+                ev.put(table, key, _at_start_of_pass(variable), table.where(key))
+            starts = [table[key] for table, key in slots]
+            try:
+                _symbolic_pass(ev, node, loop)
+                if not remaining or not _widen(ev, savepoint.moment, slots):
+                    break
+                roll_back(ev, savepoint)
+            finally:
+                ev.heap.release(savepoint.moment)
+    finally:
+        ev.loops.pop()
+        del ev.heap.volatile[volatile:]
+    ev.changed_by[node] = [key for table, key in slots if table is names]
+    runs = Operation("runs", (loop.iterable,), loop.position)
+    for (table, key), variable, start in zip(slots, carried, starts, strict=True):
+        variable.next = last = table.get(key, MISSING)
+        if last is start:
+            last = variable.initial
+        elif not loop.count:
+            last = choose(runs, last, variable.initial, loop.position)
+        ev.put(table, key, last, table.where(key))
+        if last is MISSING:
+            del table[key]
+    if node.orelse:
+        branch(
+            ev,
+            Operation("completes", (loop.iterable,), loop.position),
+            lambda: ev.block(node.orelse),
+            _nothing,
+        )
+
+
+def _symbolic_pass(ev: Evaluator, node: ast.For | ast.While, loop: Loop) -> None:
+    if isinstance(node, ast.For):
+        ev.assign(node.target, LoopItem(loop))
+    else:
+        loop.iterable = evaluate_test(ev, node.test)
+    depth = len(ev.guards)
+    try:
+        join_paths(ev, *run_until(ev, ("break", "continue"), lambda: ev.block(node.body)))
+    except PathEndedError:
+        if loop.count or loop.iterable is True:
+            raise
+    del ev.guards[depth:]
+
+
+def _widen(ev: Evaluator, before: Moment, slots: list[tuple[Table, Any]]) -> bool:
+    """Add what the pass changed and the next may read. Says whether there was any."""
+    count = len(slots) + len(ev.heap.volatile)
+    listed = {(id(table), key) for table, key in slots}
+    for container, held in before.held.values():
+        ev.spend(len(held) // 8)
+        if isinstance(container, Table):
+            # A variable that is new cannot be read before it is set, but a new key can be looked for.
+            keys = (
+                held if isinstance(container, Variables) or container is ev.stored else {**held, **container}
             )
-
-    def _symbolic_pass(self, node: ast.For | ast.While, loop: Loop) -> None:
-        if isinstance(node, ast.For):
-            self.assign(node.target, LoopItem(loop))
-        else:
-            loop.iterable = self.test(node.test)
-        depth = len(self.guards)
-        try:
-            self.join(*self.until(("break", "continue"), lambda: self.block(node.body)))
-        except PathEndedError:
-            if loop.count or loop.iterable is True:
-                raise
-        del self.guards[depth:]
-
-    def _widen(self, before: Moment, slots: list[tuple[Table, Any]]) -> bool:
-        """Add what the pass changed and the next may read. Says whether there was any."""
-        count = len(slots) + len(self.volatile)
-        listed = {(id(table), key) for table, key in slots}
-        for container, held in before.held.values():
-            self.spend(len(held) // 8)
-            if isinstance(container, Table):
-                # A variable that is new cannot be read before it is set, but a new key can be looked for.
-                keys = (
-                    held
-                    if isinstance(container, Names) or container is self.stored
-                    else {**held, **container}
-                )
-                slots += [
-                    (container, key)
-                    for key in keys
-                    if (id(container), key) not in listed
-                    and not same(held.get(key, MISSING), container.get(key, MISSING))
-                ]
-            elif not same(container, held) and not any(container is other for other in self.volatile):
-                self.volatile.append(container)
-        return len(slots) + len(self.volatile) > count
+            slots += [
+                (container, key)
+                for key in keys
+                if (id(container), key) not in listed
+                and not same(held.get(key, MISSING), container.get(key, MISSING))
+            ]
+        elif not same(container, held) and not any(container is other for other in ev.heap.volatile):
+            ev.heap.volatile.append(container)
+    return len(slots) + len(ev.heap.volatile) > count
 
 
 def _at_start_of_pass(variable: Carried) -> Any:

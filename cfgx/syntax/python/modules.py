@@ -2,194 +2,181 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
-from cfgx.base.files import Files, Source
+from cfgx.base.files import Source
 from cfgx.base.findings import CfgxError
-from cfgx.syntax.python.branches import Branches
+from cfgx.syntax.python.attempts import contained
+from cfgx.syntax.python.branches import PathEndedError, present
+from cfgx.syntax.python.library.constants import CONSTANTS
 from cfgx.syntax.python.operators import LimitError
-from cfgx.syntax.python.state import (
-    MAX_IMPORTED_STEPS,
-    MAX_STEPS_OF_ONE_IMPORTED_CALL,
-    Inputs,
-    PathEndedError,
-    Scope,
-)
+from cfgx.syntax.python.scopes import Scope
 from cfgx.syntax.python.values import MISSING, Symbol
 from cfgx.syntax.python_parser import parse_python
+
+if TYPE_CHECKING:
+    from cfgx.syntax.python.evaluator import Evaluator
 
 MAX_ANCESTORS = 5
 MAX_MODULES = 40
 MAX_IMPORTED_CHARACTERS = 1_000_000
 
-# Never read as part of a project, even from an example inside their own repositories.
-LIBRARIES = frozenset(
-    {"accelerate", "apex", "colossalai", "deepspeed", "megatron", "numpy", "paddle", "torch", "transformers"}
-)
 
+class ProjectModules:
+    """Where the project's own modules are looked for, and those that have been read."""
 
-def parse(source: Source) -> ast.Module:
-    return parse_python(source.text, source.path)
-
-
-class Modules(Branches):
-    def __init__(self, source: Source, files: Files, inputs: Inputs) -> None:
-        super().__init__(source, files, inputs)
-        self.folders = [os.path.dirname(source.path) or "."]
+    def __init__(self, entry_path: str) -> None:
+        self.folders = [os.path.dirname(entry_path) or "."]
         for _ in range(MAX_ANCESTORS):
             self.folders.append(os.path.normpath(os.path.join(self.folders[-1], "..")))
-        self.imported_steps = MAX_IMPORTED_STEPS
-        self._in_import = False
-        self._characters = MAX_IMPORTED_CHARACTERS
-        self._located: dict[str, str | None] = {}
-        self._packages: dict[str, str] = {}  # the folders that relative imports start from
-        self._modules: dict[str, Scope | None] = {}
+        self.characters_left = MAX_IMPORTED_CHARACTERS
+        self.located: dict[str, str | None] = {}
+        self.packages: dict[str, str] = {}  # the folders that relative imports start from
+        self.scopes: dict[str, Scope | None] = {}  # by path; None for one that could not be read
 
-    def add_folder(self, folder: str) -> None:
-        self.folders.append(self.as_given(folder))
-        self._located = {name: path for name, path in self._located.items() if path}
 
-    def as_given(self, path: str) -> str:
-        """A path made from `__file__`, spelt relative again if the entry file's was."""
-        if os.path.isabs(path) and not os.path.isabs(self.entry.path):
-            return os.path.relpath(path)
-        return path
+def add_folder(ev: Evaluator, folder: str) -> None:
+    ev.project.folders.append(as_given(ev, folder))
+    ev.project.located = {name: path for name, path in ev.project.located.items() if path}
 
-    def locate(self, module: str) -> str | None:
-        if module not in self._located:
-            top, *rest = module.split(".")
-            if top in self._packages:
-                stems = [os.path.join(self._packages[top], *rest)]
-            elif not top or top in LIBRARIES or top in sys.stdlib_module_names:
-                stems = []
-            else:
-                stems = [os.path.join(folder, top, *rest) for folder in self.folders]
-            self.spend(4 * len(stems))
-            paths = (os.path.normpath(stem + end) for stem in stems for end in ("/__init__.py", ".py"))
-            entry = os.path.normpath(self.entry.path)
-            self._located[module] = next((p for p in paths if p != entry and self.files.is_file(p)), None)
-        return self._located[module]
 
-    def absolute_name(self, module: str, level: int) -> str:
-        if not level:
-            return module
-        parts = self.scope.module.package.split(".")
-        if parts[0] and level <= len(parts):
-            return ".".join(filter(None, [*parts[: len(parts) - level + 1], module]))
-        folder = os.path.normpath(os.path.join(os.path.dirname(self.scope.path), *[".."] * (level - 1)))
-        name = os.path.basename(os.path.abspath(folder)).replace(".", "_") or "_"
-        if self._packages.setdefault(name, folder) != folder:
-            name += str(len(self._packages))
-            self._packages[name] = folder
-        return ".".join(filter(None, [name, module]))
+def as_given(ev: Evaluator, path: str) -> str:
+    """A path made from `__file__`, spelt relative again if the entry file's was."""
+    if os.path.isabs(path) and not os.path.isabs(ev.entry.path):
+        return os.path.relpath(path)
+    return path
 
-    def resolve(self, symbol: Any, *, called: bool = False) -> Any:
-        """What an imported name stands for."""
-        for _ in range(MAX_MODULES):
-            if not isinstance(symbol, Symbol):
-                break
-            if symbol.name in self.inputs.known:
-                return self.inputs.known[symbol.name]
-            module, _, name = symbol.name.rpartition(".")
-            if not module or not self.locate(module) or (self.locate(symbol.name) and not called):
-                break
-            scope = self.load(module)
-            found = MISSING if scope is None else scope.names.get(name, MISSING)
-            if found is MISSING and scope is not None and scope.stars:
-                found = Symbol(f"{scope.stars[-1]}.{name}", symbol.position)
-            if found is MISSING or symbol == found:
-                break
-            symbol = self.present(found)
-        return symbol
 
-    def load(self, module: str) -> Scope | None:
-        path = self.locate(module)
-        if path is None:
-            return None
-        if path not in self._modules and len(self._modules) < MAX_MODULES:
-            self._modules[path] = None
-            # A module is loaded once for all branches, so none of them may undo it.
-            saved = self.moments, self.guards, self.loops, self.contexts, self.targets, self.scope, self.line
-            self.moments, self.guards, self.loops, self.contexts, self.targets = [], [], [], [], []
-            births, self.births = self.births, {}
-            try:
-                if self.contained(lambda: self._run_module(module, path)) is MISSING:
-                    self._modules[path] = None
-                elif (scope := self._modules[path]) is not None:
-                    self.paths.append(scope.path)
-            finally:
-                self.births = births
-                self.moments, self.guards, self.loops, self.contexts, self.targets = saved[:5]
-                self.scope, self.line = saved[5:]
-        return self._modules.get(path)
+def locate(ev: Evaluator, module: str) -> str | None:
+    if module not in ev.project.located:
+        top, *rest = module.split(".")
+        if top in ev.project.packages:
+            stems = [os.path.join(ev.project.packages[top], *rest)]
+        elif not top or top in ev.inputs.libraries or top in sys.stdlib_module_names:
+            stems = []
+        else:
+            stems = [os.path.join(folder, top, *rest) for folder in ev.project.folders]
+        ev.spend(4 * len(stems))
+        paths = (os.path.normpath(stem + end) for stem in stems for end in ("/__init__.py", ".py"))
+        entry = os.path.normpath(ev.entry.path)
+        ev.project.located[module] = next((p for p in paths if p != entry and ev.files.is_file(p)), None)
+    return ev.project.located[module]
 
-    def _run_module(self, module: str, path: str) -> None:
-        source = self.files.read(path)
-        self._characters -= len(source.text) if source else 0
-        if source is None or self._characters < 0:
-            raise LimitError(f"the imported modules hold more than {MAX_IMPORTED_CHARACTERS:,} characters")
-        tree = parse(source)
-        self.scope = self._modules[path] = Scope(path)
-        self.scope.package = module if path.endswith("__init__.py") else module.rpartition(".")[0]
-        self.scope.names["__name__"] = module
-        try:
-            self.block(tree.body)
-        except PathEndedError:
-            raise LimitError("the module always exits") from None
 
-    def contained(self, run: Callable[[], Any]) -> Any:
-        """Attempt imported code, on a budget of its own."""
-        if self._in_import:
-            return self.attempt(run)
-        steps, allowed = self.steps, min(self.imported_steps, MAX_STEPS_OF_ONE_IMPORTED_CALL)
-        self._in_import, self.steps = True, allowed
-        try:
-            return self.attempt(run)
-        finally:
-            self.imported_steps -= allowed - self.steps
-            self._in_import, self.steps = False, steps
+def absolute_name(ev: Evaluator, module: str, level: int) -> str:
+    if not level:
+        return module
+    parts = ev.scope.module.package.split(".")
+    if parts[0] and level <= len(parts):
+        return ".".join(filter(None, [*parts[: len(parts) - level + 1], module]))
+    folder = os.path.normpath(os.path.join(os.path.dirname(ev.scope.path), *[".."] * (level - 1)))
+    name = os.path.basename(os.path.abspath(folder)).replace(".", "_") or "_"
+    if ev.project.packages.setdefault(name, folder) != folder:
+        name += str(len(ev.project.packages))
+        ev.project.packages[name] = folder
+    return ".".join(filter(None, [name, module]))
 
-    def attempt(self, run: Callable[[], Any]) -> Any:
-        """Gives MISSING, and undoes what was done, where the code cannot be read."""
-        checkpoint = self.checkpoint()
-        try:
-            return run()
-        except (LimitError, RecursionError, CfgxError) as error:
-            self.roll_back(checkpoint)
-            self.report("python-not-followed", "info", f"this code was not followed: {error}")
-            return MISSING
-        finally:
-            self.release(checkpoint.moment)
 
-    def import_all(self, module: str) -> None:
-        scope = self.load(module)
-        if scope is None:
-            self.scope.module.stars.append(module)
-            return
-        self.scope.module.stars += scope.stars
-        del self.scope.module.stars[:-MAX_MODULES]
-        public = scope.names.get("__all__")
-        self.spend(len(scope.names))
-        for name, value in list(scope.names.items()):
-            if name in public if isinstance(public, list | tuple) else not name.startswith("_"):
-                self.put(self.scope.names, name, value, scope.names.where(name))
+def imported(ev: Evaluator, symbol: Symbol) -> Any:
+    """The value of an imported name that is read."""
+    if symbol.name == "sys.argv" and ev.inputs.argv is not None:
+        return ev.heap.new([ev.entry.path, *ev.inputs.argv])
+    return CONSTANTS[symbol.name] if symbol.name in CONSTANTS else resolve(ev, symbol)
 
-    def read_file(self, path: str) -> Source | None:
-        """A file that the code opens. Where it is launched from is not known, so look upward from it."""
-        beside, *above = (os.path.join(folder, path) for folder in self.folders)
-        for candidate in (self.as_given(path), path) if os.path.isabs(path) else (beside, path, *above):
-            self.spend(10)
-            try:
-                source = self.files.read(candidate)
-            except CfgxError:
-                return None
-            if source is not None:
-                self.spend(len(source.text) // 100)
-                if source.path not in self.paths:
-                    self.paths.append(source.path)
-                return source
+
+def resolve(ev: Evaluator, symbol: Any, *, called: bool = False) -> Any:
+    """What an imported name stands for."""
+    for _ in range(MAX_MODULES):
+        if not isinstance(symbol, Symbol):
+            break
+        if symbol.name in ev.inputs.known:
+            return ev.inputs.known[symbol.name]
+        module, _, name = symbol.name.rpartition(".")
+        if not module or not locate(ev, module) or (locate(ev, symbol.name) and not called):
+            break
+        scope = load_module(ev, module)
+        found = MISSING if scope is None else scope.names.get(name, MISSING)
+        if found is MISSING and scope is not None and scope.stars:
+            found = Symbol(f"{scope.stars[-1]}.{name}", symbol.position)
+        if found is MISSING or symbol == found:
+            break
+        symbol = present(ev, found)
+    return symbol
+
+
+def load_module(ev: Evaluator, module: str) -> Scope | None:
+    path, scopes = locate(ev, module), ev.project.scopes
+    if path is None:
         return None
+    if path not in scopes and len(scopes) < MAX_MODULES:
+        scopes[path] = None
+        with _outside_all_branches(ev):
+            if contained(ev, lambda: _run_module(ev, module, path)) is MISSING:
+                scopes[path] = None
+            elif (scope := scopes[path]) is not None:
+                ev.paths.append(scope.path)
+    return scopes.get(path)
+
+
+@contextmanager
+def _outside_all_branches(ev: Evaluator) -> Iterator[None]:
+    """A module is loaded once for all branches, so none of them may undo it."""
+    history = ev.heap.moments, ev.heap.births
+    place = ev.guards, ev.loops, ev.contexts, ev.targets, ev.scope, ev.line
+    ev.heap.moments, ev.heap.births = [], {}
+    ev.guards, ev.loops, ev.contexts, ev.targets = [], [], [], []
+    try:
+        yield
+    finally:
+        ev.heap.moments, ev.heap.births = history
+        ev.guards, ev.loops, ev.contexts, ev.targets, ev.scope, ev.line = place
+
+
+def _run_module(ev: Evaluator, module: str, path: str) -> None:
+    source = ev.files.read(path)
+    ev.project.characters_left -= len(source.text) if source else 0
+    if source is None or ev.project.characters_left < 0:
+        raise LimitError(f"the imported modules hold more than {MAX_IMPORTED_CHARACTERS:,} characters")
+    tree = parse_python(source.text, source.path)
+    ev.scope = ev.project.scopes[path] = Scope(path)
+    ev.scope.package = module if path.endswith("__init__.py") else module.rpartition(".")[0]
+    ev.scope.names["__name__"] = module
+    try:
+        ev.block(tree.body)
+    except PathEndedError:
+        raise LimitError("the module always exits") from None
+
+
+def import_all(ev: Evaluator, module: str) -> None:
+    scope = load_module(ev, module)
+    if scope is None:
+        ev.scope.module.stars.append(module)
+        return
+    ev.scope.module.stars += scope.stars
+    del ev.scope.module.stars[:-MAX_MODULES]
+    public = scope.names.get("__all__")
+    ev.spend(len(scope.names))
+    for name, value in list(scope.names.items()):
+        if name in public if isinstance(public, list | tuple) else not name.startswith("_"):
+            ev.put(ev.scope.names, name, value, scope.names.where(name))
+
+
+def read_file(ev: Evaluator, path: str) -> Source | None:
+    """A file that the code opens. Where it is launched from is not known, so look upward from it."""
+    beside, *above = (os.path.join(folder, path) for folder in ev.project.folders)
+    for candidate in (as_given(ev, path), path) if os.path.isabs(path) else (beside, path, *above):
+        ev.spend(10)
+        try:
+            source = ev.files.read(candidate)
+        except CfgxError:
+            return None
+        if source is not None:
+            ev.spend(len(source.text) // 100)
+            if source.path not in ev.paths:
+                ev.paths.append(source.path)
+            return source
+    return None

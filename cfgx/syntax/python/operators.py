@@ -56,6 +56,7 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
     "in": lambda item, container: item in container,
 }
 SCALARS = (int, float, complex, str, bytes, type(None), PurePosixPath, range, slice, type(...))
+PYTHON_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, NotImplementedError)
 
 # Number types have two names in array libraries; any other two names of one module differ.
 _SYNONYMS = {"half": "float16", "float": "float32", "double": "float64", "long": "int64", "int": "int32"}

@@ -91,7 +91,7 @@ def _render(value: Any, depth: int) -> str:
         case dict():
             return "{" + listed((), [(f"{show(key)}: ", item) for key, item in value.items()]) + "}"
         case tuple():
-            return f"({listed(value)}{',' * (len(value) == 1)})"
+            return f"({listed(value)},)" if len(value) == 1 else f"({listed(value)})"
         case set():
             return "{" + ", ".join(sorted(map(show, islice(value, 20)))) + "}"
     return f"[{listed(value)}]"
