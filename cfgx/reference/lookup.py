@@ -14,7 +14,7 @@ from cfgx.codemods.migrations import directions
 from cfgx.reference import entries
 from cfgx.reference.counterparts import meaning
 from cfgx.reference.entries import Entry
-from cfgx.reference.messages import describe_message
+from cfgx.reference.messages import MESSAGES
 from cfgx.reference.places import TABLES
 from cfgx.schemas.descriptions import PLAN, descriptions
 from cfgx.schemas.keys import Key, schema
@@ -38,8 +38,8 @@ def find(text: str, dialect: str | None = None) -> list[Entry]:
     name = _name(text)
     everywhere = _matches(name)
     things = [each for each in everywhere if _is_in(each, table and table.name)]
-    if not everywhere and (description := describe_message(name)):
-        return [entries.message_entry(name, description)]
+    if not everywhere and name in MESSAGES:
+        return [entries.message_entry(name, MESSAGES[name])]
     if not things:
         raise _no_match(name, table.name if table else None, everywhere)
     return [

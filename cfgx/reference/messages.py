@@ -1,23 +1,10 @@
-"""The codes that a command prints about its own work. They are found in the source, so none is missed."""
+"""The codes that a command prints about its own work, as opposed to those of rules and notices.
+
+A test holds this to the source: each code that it reports is here, and no other.
+"""
 
 from __future__ import annotations
 
-import ast
-import re
-from pathlib import Path
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-_FLOORS = {
-    "codemods": "`cfgx codemod` prints it about one place in the code. As an error it leaves that job as it "
-    "was, with a TODO there: make the change that the message asks for and run again, or migrate by hand.",
-    "smoke": "The smoke run prints it, in `cfgx verify` or `cfgx convert`.",
-    "runtime": "The smoke run prints it, in `cfgx verify` or `cfgx convert`.",
-    "rescaling": "`cfgx rescale` and `cfgx convert --to-world-size` print it, about a move to other ranks.",
-    "memory": "The memory estimate prints it.",
-    "service": "`cfgx serve` answers with it.",
-    "syntax": "A file's text could not be read as it stands.",
-}
-_ELSEWHERE = "A command prints it about its own input or output; it is no rule of `cfgx check`."
 MEANINGS = {
     "missing-facts": "The job leaves open something that the command needs and will not guess. Each "
     "`missing-input` beside it names one fact, and the option that gives it.",
@@ -34,25 +21,158 @@ MEANINGS = {
     "round-trip": "The written files do not read back as the source's job. That is a fault in cfgx.",
     "internal-error": "A fault in cfgx, not in the job. Run again with `--debug`, and report the traceback.",
 }
-"""Where there is more to say than the message does. A test keeps out codes that are no longer printed."""
+"""The codes about which there is more to say than their message does."""
 
-
-def describe_message(code: str) -> str | None:
-    """None where cfgx never prints this code."""
-    if not re.fullmatch(r"[a-z]+(-[a-z0-9]+)*", code):
-        return None
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        source = path.read_text("utf-8")
-        if f'"{code}"' in source and _reports(ast.parse(source), code):
-            floor = _FLOORS.get(path.relative_to(_PACKAGE).parts[0], _ELSEWHERE)
-            return MEANINGS.get(code) or f"{floor} The message itself gives the cause and the next step."
-    return None
-
-
-def _reports(tree: ast.AST, code: str) -> bool:
-    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-        if re.search(r"(Error|Finding|block|warn|note|report|refuse|depart)$", ast.unparse(call.func)):
-            first = next((each.value for each in call.args[:2] if isinstance(each, ast.Constant)), None)
-            if first == code and len(call.args) > 1:
-                return True
-    return False
+# The other codes, under a sentence on where they come from.
+_BY_ORIGIN = {
+    "`cfgx codemod` prints it about one place in the code. As an error it leaves that job as it was, "
+    "with a TODO there: make the change that the message asks for and run again, or migrate by hand.": (
+        "autocast",
+        "backward",
+        "boost-call",
+        "checkpoint",
+        "checkpoint-format",
+        "clipping",
+        "colossalai-feature",
+        "colossalai-left",
+        "config",
+        "config-at-run-time",
+        "config-translated",
+        "edit-failed",
+        "engine",
+        "engine-attribute",
+        "engine-member",
+        "escapes",
+        "file-exists",
+        "first-step",
+        "gemini-arguments",
+        "gpc-config",
+        "gradient-access",
+        "idle-clipping",
+        "inconsistent-job",
+        "init-context",
+        "initialize",
+        "job-written",
+        "lazy-init",
+        "legacy-api",
+        "legacy-engine",
+        "loop",
+        "loop-call",
+        "loop-does-it-too",
+        "loop-not-found",
+        "loop-zeroes-gradients",
+        "loss-scale",
+        "megatron-only",
+        "model-member",
+        "model-parallel",
+        "monitor-dropped",
+        "needs-deepspeed",
+        "no-launch",
+        "no-such-migration",
+        "not-carried",
+        "old-checkpoints",
+        "optimizer",
+        "optimizer-attribute",
+        "optimizer-member",
+        "own-accumulation",
+        "pipeline",
+        "plugin-class",
+        "plugin-limits",
+        "plugin-unknown",
+        "plugin-unsupported",
+        "removed-name",
+        "required-input",
+        "scheduler",
+        "scheduler-save",
+        "sharding-lowered",
+        "shared-code",
+        "shared-loop",
+        "step",
+        "syntax-error",
+        "target-release",
+        "two-models",
+        "undefined-plugin",
+        "verify-failed",
+        "weights-written",
+        "whole-model",
+        "zero-grad",
+        "zero-init",
+        "zero-wrapper",
+    ),
+    "The smoke run prints it, in `cfgx verify` or `cfgx convert`.": (
+        "bad-bundle",
+        "bundle-not-run",
+        "install-failed",
+        "no-such-python",
+        "smoke-difference",
+        "smoke-fault",
+        "smoke-gap",
+        "unknown-environment",
+    ),
+    "`cfgx rescale` and `cfgx convert --to-world-size` print it, about a move to other ranks.": (
+        "cannot-edit",
+        "checkpoint-layout",
+        "checkpoint-moves",
+        "degree-changed",
+        "follows-ranks",
+        "idle-gpus",
+        "launch-with",
+        "loader-unseen",
+        "micro-batch-grows",
+        "no-layout",
+        "other-launch",
+        "padding-changed",
+        "steps-unseen",
+        "to-fit",
+    ),
+    "`cfgx serve` answers with it.": (
+        "busy",
+        "cannot-listen",
+        "request-timeout",
+        "too-much-work",
+    ),
+    "A file's text could not be read as it stands.": (
+        "json-limit",
+        "json-syntax",
+        "json-template",
+        "json-unknown-keys",
+        "python-limit",
+        "python-syntax",
+        "shell-limit",
+        "yaml-limit",
+        "yaml-syntax",
+    ),
+    "A command prints it about its own input or output; it is no rule of `cfgx check`.": (
+        "bad-release",
+        "empty-input",
+        "file-changed",
+        "fused-qkv-norm",
+        "input-too-large",
+        "interrupted",
+        "invalid-option",
+        "invalid-settings",
+        "missing-extra",
+        "missing-fact",
+        "no-such-file",
+        "not-found",
+        "not-text",
+        "release-too-old",
+        "sharding",
+        "source-only",
+        "stage-0-defect",
+        "stale-output",
+        "unknown-dialect",
+        "unknown-key",
+        "unknown-rule",
+        "unreadable",
+        "unwritable",
+        "usage",
+        "wrong-dialect",
+    ),
+}
+MESSAGES = MEANINGS | {
+    code: f"{origin} The message itself gives the cause and the next step."
+    for origin, codes in _BY_ORIGIN.items()
+    for code in codes
+}
+"""What `cfgx explain` says of each code."""

@@ -8,7 +8,6 @@ import cfgx
 from cfgx.cli.running import run
 from cfgx.reference.counterparts import is_indirect, meaning
 from cfgx.reference.lookup import find
-from cfgx.reference.messages import MEANINGS, describe_message
 from cfgx.reference.places import TABLES
 from cfgx.reference.probes import PROBES
 from cfgx.reference.qualifiers import qualifier
@@ -133,11 +132,6 @@ def test_a_counterpart_says_where_it_holds():
     )
     section = dict(cfgx.explain("zero_optimization.offload_optimizer").matches[0].facts)
     assert "offload_optimizer.device" in section["Counterparts under"][0]
-
-
-def test_only_codes_that_are_printed_are_explained():
-    assert {code: describe_message(code) for code in MEANINGS} == MEANINGS
-    assert describe_message("utf-8") is None
 
 
 @pytest.mark.parametrize(
