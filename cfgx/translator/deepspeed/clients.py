@@ -8,40 +8,48 @@ from cfgx.base.values import Unknown
 from cfgx.frameworks.deepspeed import CLIENT_SCHEDULER_WINS
 from cfgx.translator.draft import Draft
 from cfgx.translator.ds_config import sections
-from cfgx.translator.ds_config.config import Config
+from cfgx.translator.ds_config.config import DeepSpeedConfig
 from cfgx.translator.pytorch import optimizers
 from cfgx.translator.pytorch.native import encode
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.driver_input import DeepSpeedInput
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
+    from cfgx.translator.driver_input import EncodedCall, NoDecayRule
 
 
-def read_without_config(draft: Draft, script: Script | None, missing: Unknown) -> dict[str, Any]:
+def read_without_config(
+    draft: Draft, script: DeepSpeedScript | None, missing: Unknown, native: DeepSpeedInput
+) -> None:
     """What the script passes wins over any config, so it holds without one."""
     from cfgx.translator.pytorch import schedulers
 
     optimizer, scheduler = (script.argument("optimizer"), script.scheduler()) if script else (None, None)
-    native = optimizers.read_optimizer(draft, missing if optimizer is None else optimizer)
-    return native | {
-        "scheduler": schedulers.read_scheduler(draft, missing if scheduler is None else scheduler)
-    }
+    built = optimizers.read_optimizer(draft, missing if optimizer is None else optimizer)
+    native["optimizer"], native["no_decay"] = built["optimizer"], built["no_decay"]
+    native["scheduler"] = schedulers.read_scheduler(draft, missing if scheduler is None else scheduler)
 
 
-def read_optimizer(config: Config, script: Script | None) -> dict[str, Any]:
+def read_optimizer(
+    config: DeepSpeedConfig, script: DeepSpeedScript | None
+) -> tuple[EncodedCall | None, NoDecayRule | None]:
+    """Put the optimizer. The smoke driver gets the script's own, if any, and its parameter groups."""
     draft = config.draft
     client = script.argument("optimizer") if script else None
     if client is not None:
         config.mark_inert("optimizer", "the script passes its own optimizer")
-        return optimizers.read_optimizer(draft, client)
+        built = optimizers.read_optimizer(draft, client)
+        return built["optimizer"], built["no_decay"]
     if "optimizer.type" not in config.leaves:
         reason = "the config has no optimizer section, so the script builds the optimizer"
-        return optimizers.put_unseen_optimizer(draft, Unknown(reason, config.table.position))
+        built = optimizers.put_unseen_optimizer(draft, Unknown(reason, config.table.position))
+        return built["optimizer"], built["no_decay"]
     if script is not None:
         from cfgx.translator.pytorch.groups import put_groups, read_groups
 
         groups = read_groups(script.argument("model_parameters"))
         sections.read_optimizer_section(config, groups)
-        return {"optimizer": None, "no_decay": put_groups(draft, groups, script.position)}
+        return None, put_groups(draft, groups, script.position)
     sections.read_optimizer_section(config)
     groups_origin = draft.origins.get("optimizer.no_decay")
     if draft.plan.optimizer.weight_decay != 0 and groups_origin and groups_origin.kind != "given":
@@ -50,11 +58,10 @@ def read_optimizer(config: Config, script: Script | None) -> dict[str, Any]:
             config.leaves["optimizer.type"].position,
             "If the script spares biases and norms, give --set optimizer.no_decay=vectors.",
         )
-    spared = {"vectors": True} if draft.plan.optimizer.no_decay == "vectors" else None
-    return {"optimizer": None, "no_decay": spared}
+    return None, {"vectors": True} if draft.plan.optimizer.no_decay == "vectors" else None
 
 
-def read_scheduler(config: Config, script: Script | None) -> Any:
+def read_scheduler(config: DeepSpeedConfig, script: DeepSpeedScript | None) -> Any:
     draft = config.draft
     passed = script is not None and script.argument("lr_scheduler") is not None
     client_wins = passed and CLIENT_SCHEDULER_WINS.holds_in(config.release)

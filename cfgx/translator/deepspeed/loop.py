@@ -6,12 +6,12 @@ from typing import Any
 
 from cfgx.syntax.python.tracing import exclude, guards_beyond, leaves
 from cfgx.syntax.python.values import Call, settle
-from cfgx.translator.deepspeed.script import SCHEDULER, Script
+from cfgx.translator.deepspeed.script import SCHEDULER, DeepSpeedScript
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.accumulation import loss_divisor, period_of
 
 
-def read_loop(draft: Draft, script: Script) -> None:
+def read_loop(draft: Draft, script: DeepSpeedScript) -> None:
     """Call it once the batch, the stage and the schedule are put."""
     calls = script.run.calls
     passes, steps = script.engine_calls("backward"), script.engine_calls("step")
@@ -30,7 +30,7 @@ def read_loop(draft: Draft, script: Script) -> None:
             _read_clipping(draft, call)
 
 
-def _is_engines_scheduler(script: Script, value: Any) -> bool:
+def _is_engines_scheduler(script: DeepSpeedScript, value: Any) -> bool:
     passed = script.argument("lr_scheduler")
     return script.is_returned(value, SCHEDULER) or (
         isinstance(passed, Call) and any(leaf is passed for leaf in leaves(value))

@@ -11,16 +11,18 @@ from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import ESSENTIAL
 from cfgx.translator.arithmetic import compute, solve_batch
 from cfgx.translator.deepspeed import clients, config_word, launch_score
-from cfgx.translator.deepspeed.native import native_config
+from cfgx.translator.deepspeed.driver_input import DeepSpeedInput
+from cfgx.translator.deepspeed.job import DeepSpeedJob
+from cfgx.translator.deepspeed.native import complete_input
 from cfgx.translator.draft import Draft
 from cfgx.translator.ds_config import sections
-from cfgx.translator.ds_config.config import Config
+from cfgx.translator.ds_config.config import DeepSpeedConfig
 from cfgx.translator.ds_config.loading import CONFIG_INPUT, load_launch_config, load_source, missing_config
 from cfgx.translator.pytorch.native import encode
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 _IN_THE_CONFIG: tuple[PlanKey, ...] = (
     *(key for key in ESSENTIAL if not key.startswith(("parallel.", "batch.ramp"))),
@@ -28,22 +30,24 @@ _IN_THE_CONFIG: tuple[PlanKey, ...] = (
 )
 
 
-def read(job: Job, draft: Draft) -> dict[str, Any]:
+def read(job: Job, draft: Draft) -> DeepSpeedJob:
     launch = _launch(job, draft)
     script = _script(job, launch)
-    native: dict[str, Any] = {"driver": "deepspeed", "upgrades": [], "gaps": [], "environment": {}}
+    native = DeepSpeedInput(driver="deepspeed", upgrades=[], gaps=[], environment={})
     if script is not None:
         script.read_layout(draft)
         script.read_length(draft)
         script.read_model_calls(draft)
     direct = script if script is not None and script.call is not None else None
-    draft.parts |= {"deepspeed_script": direct, "deepspeed_launch": launch}
+    draft.parts["deepspeed_script"] = direct
     table = _table(job, launch, script)
     if isinstance(table, Unknown):
         for key in _IN_THE_CONFIG:
             draft.put(key, table)
-        return {**native, **clients.read_without_config(draft, direct, table), "config": encode(table)}
-    config = Config(draft, table, job.given)
+        clients.read_without_config(draft, direct, table, native)
+        native["config"] = encode(table)
+        return DeepSpeedJob(driver_input=native, script=direct, launch=launch)
+    config = DeepSpeedConfig(draft, table, job.given)
     job.used |= config.used
     draft.release = config.release
     if direct is not None:
@@ -54,7 +58,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     replicas = _read_layout(config)
     # DeepSpeed asks an mpu for the data-parallel size, and otherwise counts every rank.
     sections.read_batch(config, 1 if direct and direct.argument("mpu") is not None else replicas)
-    native |= clients.read_optimizer(config, direct)
+    native["optimizer"], native["no_decay"] = clients.read_optimizer(config, direct)
     native["scheduler"] = clients.read_scheduler(config, direct)
     _read_recompute(config, launch)
     config.close()
@@ -65,17 +69,8 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         solve_batch(draft)
         read_loop(draft, direct)
         report_overridden_rate(draft, direct.run)
-    plan = draft.plan
-    if script is not None and script.is_setup_module:
-        native["module"] = script.source.path
-    mpu_size = 1 if "tensor_parallel.autotp_size" in config.leaves else plan.parallel.tensor
-    return native | {
-        "config": native_config(config, native),
-        "pipeline": plan.parallel.pipeline,
-        "tensor": mpu_size,
-        "recompute": None if plan.recompute.mode is None else plan.recompute.mode != "none",
-        "steps": plan.run.steps,
-    }
+    complete_input(native, config, script)
+    return DeepSpeedJob(driver_input=native, deepspeed_config=config, script=direct, launch=launch)
 
 
 def _launch(job: Job, draft: Draft) -> Launch | None:
@@ -98,16 +93,16 @@ def _launch(job: Job, draft: Draft) -> Launch | None:
     return launch
 
 
-def _script(job: Job, launch: Launch | None) -> Script | None:
+def _script(job: Job, launch: Launch | None) -> DeepSpeedScript | None:
     source = job.script(launch) if launch else None
     if job.kind == "python":
         source = job.source
     if source is None or (launch is not None and "deepspeed" not in source.text):
         return None
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
     try:
-        return Script(job, source, launch)
+        return DeepSpeedScript(job, source, launch)
     except CfgxError as error:
         if launch is None:
             raise
@@ -115,7 +110,7 @@ def _script(job: Job, launch: Launch | None) -> Script | None:
         return None
 
 
-def _table(job: Job, launch: Launch | None, script: Script | None) -> Table | Unknown:
+def _table(job: Job, launch: Launch | None, script: DeepSpeedScript | None) -> Table | Unknown:
     if job.kind not in ("shell", "python"):
         return load_source(job, job.source)
     passed = script.config() if script is not None else None
@@ -129,14 +124,12 @@ def _table(job: Job, launch: Launch | None, script: Script | None) -> Table | Un
     if not isinstance(passed, Table) and (source := job.files.read(job.given.get(CONFIG_INPUT, ""))):
         job.used.add(CONFIG_INPUT)
         return load_source(job, source)
-    return (
-        missing_config("the job does not show its DeepSpeed config", Position(job.source.path))
-        if passed is None
-        else passed
-    )
+    if passed is None:
+        return missing_config("the job does not show its DeepSpeed config", Position(job.source.path))
+    return passed
 
 
-def _read_layout(config: Config) -> Any:
+def _read_layout(config: DeepSpeedConfig) -> Any:
     """Put the degrees that the config states, and return the AutoTP size."""
     draft = config.draft
     if sequence := config.leaves.get("sequence_parallel_size"):
@@ -149,7 +142,7 @@ def _read_layout(config: Config) -> Any:
     return 1
 
 
-def _read_recompute(config: Config, launch: Launch | None) -> None:
+def _read_recompute(config: DeepSpeedConfig, launch: Launch | None) -> None:
     draft = config.draft
     interval = config.leaves.get("pipeline.activation_checkpoint_interval")
     if interval is not None and draft.get("parallel.pipeline") != 1:
@@ -171,7 +164,7 @@ def _read_recompute(config: Config, launch: Launch | None) -> None:
         config.mark_inert("activation_checkpointing", note)
 
 
-def _default_unfilled(config: Config) -> None:
+def _default_unfilled(config: DeepSpeedConfig) -> None:
     """With nobody to fill it, "auto" in a pydantic section stands for the default."""
     for path in sorted(config.autos):
         if path.startswith(("fp16.", "bf16.", "zero_optimization.")):

@@ -20,6 +20,7 @@ from cfgx.syntax.python.values import (
     render,
     settle,
 )
+from cfgx.translator.deepspeed.job import ScriptCounts
 from cfgx.translator.draft import Draft
 from cfgx.translator.ds_config.loading import load_source, missing_config
 from cfgx.translator.pytorch.generated import read_constants
@@ -35,7 +36,7 @@ _EXITS = (ast.Break, ast.Return)
 _CONFIG_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "zero_optimization")
 
 
-class Script:
+class DeepSpeedScript:
     """A train script, evaluated up to its call of `deepspeed.initialize` and through its loop."""
 
     def __init__(self, job: Job, source: Source, launch: Launch | None) -> None:
@@ -53,6 +54,7 @@ class Script:
         self.call: Call | None = next(iter(training or calls), None)
         self.position = self.call.position if self.call else Position(source.path)
         self.is_setup_module = {"setup", "train_step"} <= self.run.names.keys()
+        self.counts = ScriptCounts()
 
     def argument(self, name: str) -> Any:
         if self.call is None:
@@ -142,20 +144,16 @@ class Script:
                 self._read_pipeline(draft, model)
 
     def _read_pipeline(self, draft: Draft, module: Call) -> None:
-        topology = module.argument(2, "topology")
+        topology, counts = module.argument(2, "topology"), self.counts
         if isinstance(topology, Call) and topology.method.startswith("Pipe"):
-            draft.take(
-                "parallel.pipeline",
-                draft.state("num_pp", settle(topology.argument(0, "num_pp")), topology.position),
-            )
+            counts.stages = settle(topology.argument(0, "num_pp"))
+            draft.take("parallel.pipeline", draft.state("num_pp", counts.stages, topology.position))
             if topology.method == "PipeModelDataParallelTopology":
-                draft.take(
-                    "parallel.tensor",
-                    draft.state("num_mp", settle(topology.argument(1, "num_mp")), topology.position),
-                )
+                counts.model_ranks = settle(topology.argument(1, "num_mp"))
+                draft.take("parallel.tensor", draft.state("num_mp", counts.model_ranks, topology.position))
         else:
-            stages = settle(module.argument(1, "num_stages") if topology is None else topology)
-            draft.take("parallel.pipeline", draft.state("num_stages", stages, module.position))
+            counts.stages = settle(module.argument(1, "num_stages") if topology is None else topology)
+            draft.take("parallel.pipeline", draft.state("num_stages", counts.stages, module.position))
         if "activation_checkpoint_interval" in module.kwargs:
             interval = draft.state(
                 "activation_checkpoint_interval",
@@ -182,7 +180,8 @@ class Script:
                         isinstance(n, _EXITS) for n in ast.walk(loop.node)
                     )
                     if exact:
-                        draft.take("run.steps", draft.state("steps", settle(limit), loop.position))
+                        self.counts.steps = settle(limit)
+                        draft.take("run.steps", draft.state("steps", self.counts.steps, loop.position))
 
     def read_model_calls(self, draft: Draft) -> None:
         """Recompute and the seed, which DeepSpeed leaves to the script."""

@@ -7,40 +7,51 @@ from typing import Any
 
 from cfgx.base.values import Table, Unknown, first_unknown
 from cfgx.frameworks.deepspeed import CLIPS_BY_DEFAULT
-from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
-from cfgx.translator.ds_config.leaves import SCHEMA, Leaves
+from cfgx.translator.ds_config.leaves import ConfigLeaves
 from cfgx.translator.ds_config.loading import load_launch_config
+from cfgx.translator.ds_config.meaning import (
+    CLIPPING,
+    DEEPSPEED,
+    DTYPES,
+    LOSS_SCALE_KEYS,
+    OFFLOADS,
+    STAGE,
+    ZERO,
+    OffloadSection,
+    as_switch,
+    enabled_precision,
+    stage_of_switch,
+    switch_of,
+)
 from cfgx.translator.reading import Setting
 
-__all__ = ["Config", "load_launch_config"]
+__all__ = ["Config", "DeepSpeedConfig", "load_launch_config"]
 
-_ZERO = "zero_optimization"
-_SCALE_FIELDS: dict[PlanKey, str] = {
-    "precision.min_scale": "min_loss_scale",
-    "precision.scale_window": "loss_scale_window",
-    "precision.hysteresis": "hysteresis",
-}
-_HALF_NAMES = {"fp16": "fp16", "float16": "fp16", "half": "fp16", "bf16": "bf16", "bfloat16": "bf16"}
+_PRECISIONS = ("fp16", "bf16", "torch_autocast", "amp")
 
 
-class Config(Leaves):
+class DeepSpeedConfig(ConfigLeaves):
+    """A job's DeepSpeed config, which puts the Plan keys that it decides."""
+
     def __init__(self, draft: Draft, table: Table, given: Mapping[str, str] | None = None) -> None:
-        pin = draft.releases.get("deepspeed")
-        super().__init__(draft, table, given or {}, pin)
+        super().__init__(draft, table, given or {}, draft.releases.get(DEEPSPEED))
 
-    def is_on(self, path: str) -> Any:
-        """A switch's value as DeepSpeed takes it: pydantic sections also accept its name as text."""
+    def is_on(self, path: str) -> bool | Unknown:
+        """A switch's value as DeepSpeed takes it. One that DeepSpeed refuses is read as it was meant."""
         value = self.value(path)
-        if isinstance(value, str) and path.startswith(("fp16.", "bf16.", f"{_ZERO}.")):
-            return value.strip(" ,").lower() not in ("false", "0", "no", "off")
-        return compute(bool, value)
+        if isinstance(value, Unknown):
+            return value
+        on = switch_of(path, value, self.release)
+        if on is None and isinstance(value, str):
+            on = as_switch(value.strip(" ,"))  # Hjson keeps the comma after a bare word
+        return bool(value) if on is None else on
 
     def read_precision(self) -> None:
         draft = self.draft
-        switches = {name: self.is_on(f"{name}.enabled") for name in ("fp16", "bf16", "torch_autocast", "amp")}
+        switches = {name: self.is_on(f"{name}.enabled") for name in _PRECISIONS}
         settings = [self.setting(f"{name}.enabled") for name in ("fp16", "bf16")]
         settings += [
             self.leaves[path] for path in ("torch_autocast.enabled", "amp.enabled") if path in self.leaves
@@ -51,20 +62,18 @@ class Config(Leaves):
         unread = [
             self.leaves[name] for name in switches if name in self.leaves and self.leaves[name].role is None
         ]
-        unknown = first_unknown([*switches.values(), *(setting.value for setting in unread)])
-        if on[:2] == ["fp16", "bf16"]:
-            message = "fp16 and bf16 are both enabled, which DeepSpeed refuses"
-            draft.put("precision.dtype", Unknown(message), *settings)
-        elif on and on[0] == "torch_autocast":
+        section = enabled_precision(switches)
+        if not on:
+            unknown = first_unknown([section, *(setting.value for setting in unread)])
+            draft.put("precision.dtype", section if unknown is None else unknown, *settings, *unread)
+        elif section == "torch_autocast":
             chosen = self.setting("torch_autocast.dtype")
             dtype = compute(
-                lambda name: _HALF_NAMES.get(str(name or "fp16").removeprefix("torch."), name), chosen.value
+                lambda name: DTYPES.get(str(name or "fp16").removeprefix("torch."), name), chosen.value
             )
             draft.put("precision.dtype", dtype, *settings, chosen)
-        elif on:
-            draft.put("precision.dtype", "bf16" if on[0] == "bf16" else "fp16", *settings)
         else:
-            draft.put("precision.dtype", "fp32" if unknown is None else unknown, *settings, *unread)
+            draft.put("precision.dtype", "fp16" if section == "amp" else section, *settings)
         if draft.get("precision.dtype") in ("fp16", "bf16"):
             self._read_half(on[0] if on else draft.get("precision.dtype"))
         if not isinstance(draft.get("precision.dtype"), Unknown):
@@ -103,45 +112,39 @@ class Config(Leaves):
         dynamic = draft.put("precision.dynamic_scale", compute(lambda scale: scale == 0, fixed.value), fixed)
         if dynamic is False:
             draft.take("precision.loss_scale", fixed)
-            for name in ("initial_scale_power", "consecutive_hysteresis", *_SCALE_FIELDS.values()):
+            for name in ("initial_scale_power", "consecutive_hysteresis", *LOSS_SCALE_KEYS.values()):
                 self.mark_inert(f"fp16.{name}", "the loss scale is fixed")
             return
         draft.put("precision.loss_scale", compute(lambda exponent: 2.0**exponent, power.value), power)
-        for key, name in _SCALE_FIELDS.items():
+        for key, name in LOSS_SCALE_KEYS.items():
             draft.take(key, self.setting(f"fp16.{name}"))
 
     def read_zero(self) -> None:
-        whole = self.leaves.get(_ZERO)
+        whole = self.leaves.get(ZERO)
         if whole is not None and whole.role is None:
-            stage = self.draft.put("sharding.stage", compute(lambda on: int(bool(on)), whole.value), whole)
+            stage = self.draft.put("sharding.stage", compute(stage_of_switch, whole.value), whole)
         else:
-            stage = self.draft.take("sharding.stage", self.setting(f"{_ZERO}.stage"))
-        self._read_offload(
-            "offload.optimizer", "offload_optimizer", ("cpu_offload",), compute(lambda at: at >= 1, stage)
-        )
-        self._read_offload(
-            "offload.parameters",
-            "offload_param",
-            ("cpu_offload_param", "cpu_offload_params"),
-            compute(lambda at: at == 3, stage),
-        )
+            stage = self.draft.take("sharding.stage", self.setting(STAGE))
+        for offload in OFFLOADS:
+            self._read_offload(offload, stage)
         if stage == 0:
-            self.mark_inert(_ZERO, "ZeRO is off")
+            self.mark_inert(ZERO, "ZeRO is off")
             for name in ("zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer"):
                 self.mark_inert(name, "ZeRO is off")
         elif stage in (1, 2):
-            for path in self.under(_ZERO):
-                key = schema(SCHEMA).get(path)
+            for path in self.under(ZERO):
+                key = schema(DEEPSPEED).get(path)
                 if key is not None and any(".stage3_" in spelling for spelling in key.spellings):
                     self.mark_inert(path, "only stage 3 reads it")
 
-    def _read_offload(self, key: PlanKey, name: str, old_names: tuple[str, ...], possible: Any) -> None:
-        draft, section = self.draft, f"{_ZERO}.{name}"
-        old = next((path for old in old_names if (path := f"{_ZERO}.{old}") in self.leaves), None)
+    def _read_offload(self, offload: OffloadSection, stage: Any) -> None:
+        draft, key, section = self.draft, offload.key, offload.path
+        possible = compute(lambda at: at >= offload.lowest_stage, stage)
+        deciding = offload.deciding_key(self.leaves)
         whole = next(
             (
                 self.leaves[p]
-                for p in (_ZERO, section)
+                for p in (ZERO, section)
                 if p in self.leaves and isinstance(self.leaves[p].value, Unknown)
             ),
             None,
@@ -149,13 +152,14 @@ class Config(Leaves):
         setting: Setting
         if whole is not None:
             setting, device = whole, whole.value
-        elif old is not None and f"{section}.device" not in self.leaves:
-            setting, device = self.leaves[old], compute(lambda on: "cpu" if on else "none", self.is_on(old))
+        elif deciding != offload.device:
+            setting = self.leaves[deciding]
+            device = compute(lambda on: "cpu" if on else "none", self.is_on(deciding))
         else:
-            setting = self.setting(f"{section}.device")
+            setting = self.setting(deciding)
             device = compute(lambda name: name or "none", setting.value)
-            if old is not None:
-                self.mark_inert(old, f"{name} is given too")
+            if old := offload.stated_switch(self.leaves):
+                self.mark_inert(old, f"{offload.name} is given too")
         if device != "none" and possible is False:
             note = (
                 "parameters are offloaded only at stage 3" if key == "offload.parameters" else "ZeRO is off"
@@ -174,7 +178,7 @@ class Config(Leaves):
             draft.take("offload.fraction", self.leaves[f"{section}.ratio"])
 
     def read_clipping(self) -> None:
-        setting = self.setting("gradient_clipping")
+        setting = self.setting(CLIPPING)
         self.draft.put(
             "optimizer.clip_norm", compute(lambda limit: max(0, limit or 0), setting.value), setting
         )
@@ -188,7 +192,7 @@ class Config(Leaves):
 
     def close(self) -> None:
         """Mark the sections that are switched off. Call it once everything is read."""
-        table = schema(SCHEMA)
+        table = schema(DEEPSPEED)
         sections = {
             path.rsplit(".", depth)[0] for path in self.leaves for depth in range(1, path.count(".") + 1)
         }
@@ -200,3 +204,6 @@ class Config(Leaves):
                 self.draft.mark(leaf, "inert", f"{leaf.name} is off")
         for path in list(self.parameters):
             self.mark_inert(path, "nothing builds this section")
+
+
+Config = DeepSpeedConfig

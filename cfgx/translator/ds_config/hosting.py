@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from cfgx.translator.reading import DialectJob
 
 if TYPE_CHECKING:
-    from cfgx.translator.ds_config.config import Config
+    from cfgx.translator.ds_config.config import DeepSpeedConfig
 
 
 @dataclass(kw_only=True)
 class HostsDeepSpeed(DialectJob):
     """A job that may hold a DeepSpeed config."""
 
-    deepspeed_config: Config | None = None
+    deepspeed_config: DeepSpeedConfig | None = None
 
     @property
     def embedded(self) -> Mapping[str, str | None]:

@@ -6,35 +6,37 @@ import math
 from typing import Any
 
 from cfgx.base.values import Unknown
+from cfgx.codegen.literals import whole
 from cfgx.frameworks.deepspeed import HAS_TORCH_AUTOCAST
+from cfgx.frameworks.optimizers import is_elementwise
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
+from cfgx.translator.ds_config.meaning import (
+    ACCUMULATION,
+    CLIPPING,
+    LOSS_SCALE_KEYS,
+    MICRO,
+    OFFLOADS,
+    STAGE,
+    TOTAL,
+    ZERO,
+)
 from cfgx.translator.ds_config.section_writer import optimizer_section, scheduler_section
-from cfgx.translator.layout import Layout, refit
+from cfgx.translator.layout import refit
 from cfgx.translator.ledger import plain
-from cfgx.translator.output import Output
-from cfgx.translator.pytorch.module import whole
+from cfgx.translator.output import Layout, Output
 
-_ZERO = "zero_optimization"
 _HALF_MASTERS = {dtype: f"{dtype}_master_weights_and_grads" for dtype in ("fp16", "bf16")}
-_ELEMENTWISE = ("adam", "sgd", "lion", "adagrad", "rmsprop")
-_SCALE_KEYS: dict[PlanKey, str] = {
-    "precision.scale_window": "loss_scale_window",
-    "precision.hysteresis": "hysteresis",
-    "precision.min_scale": "min_loss_scale",
-}
-_OFFLOAD_SECTIONS: dict[PlanKey, str] = {
-    "offload.optimizer": "offload_optimizer",
-    "offload.parameters": "offload_param",
-}
+# The order of the written section.
+_SCALE_KEYS: tuple[PlanKey, ...] = ("precision.scale_window", "precision.hysteresis", "precision.min_scale")
 
 
 def write_config(output: Output) -> tuple[dict[str, Any], Layout]:
     config: dict[str, Any] = {}
     layout = _batch(output, config)
     if output.plan.optimizer.clip_norm is not None:
-        config["gradient_clipping"] = output.plan.optimizer.clip_norm
-        output.exact("optimizer.clip_norm", "gradient_clipping")
+        config[CLIPPING] = output.plan.optimizer.clip_norm
+        output.exact("optimizer.clip_norm", CLIPPING)
     stage = write_memory(
         output, config, piped=output.plan.parallel.pipeline != 1, autocasts=_autocasts(output)
     )
@@ -45,7 +47,7 @@ def write_config(output: Output) -> tuple[dict[str, Any], Layout]:
             config["scheduler"] = scheduler
     if stage and output.plan.optimizer.name not in ("adam", "adagrad", "lion"):
         config["zero_allow_untested_optimizer"] = True
-    if "offload_optimizer" in config[_ZERO] and not optimizer:
+    if "offload_optimizer" in config[ZERO] and not optimizer:
         config["zero_force_ds_cpu_optimizer"] = False
     carry_own_keys(output, config)
     return config, layout
@@ -55,14 +57,14 @@ def write_memory(output: Output, config: dict[str, Any], *, piped: bool, autocas
     """Add the precision and ZeRO sections, and return the stage."""
     stage = _stage(output, piped, autocasts)
     _precision(output, config, stage, autocasts)
-    config[_ZERO] = {"stage": stage, **_offload(output, stage)}
+    config[ZERO] = {"stage": stage, **_offload(output, stage)}
     return stage
 
 
 def _batch(output: Output, config: dict[str, Any]) -> Layout:
     parallel = output.plan.parallel
-    output.exact("batch.micro", "train_micro_batch_size_per_gpu")
-    output.exact("batch.accumulation", "gradient_accumulation_steps")
+    output.exact("batch.micro", MICRO)
+    output.exact("batch.accumulation", ACCUMULATION)
     output.exact(("parallel.world", "parallel.data"), "WORLD_SIZE")
     model_ranks = (parallel.tensor or 1) * (parallel.pipeline or 1)
     if parallel.context != 1:
@@ -74,10 +76,10 @@ def _batch(output: Output, config: dict[str, Any]) -> Layout:
     layout = refit(output, model_ranks, "context parallelism is not carried over")
     # With model parallelism, what DeepSpeed counts as train_batch_size depends on how the model is split.
     if model_ranks == 1:
-        config["train_batch_size"] = output.plan.batch.global_
-    output.exact("batch.global", "train_batch_size" if model_ranks == 1 else "gradient_accumulation_steps")
-    config["train_micro_batch_size_per_gpu"] = layout.micro
-    config["gradient_accumulation_steps"] = layout.accumulation
+        config[TOTAL] = output.plan.batch.global_
+    output.exact("batch.global", TOTAL if model_ranks == 1 else ACCUMULATION)
+    config[MICRO] = layout.micro
+    config[ACCUMULATION] = layout.accumulation
     return layout
 
 
@@ -85,7 +87,7 @@ def _stage(output: Output, piped: bool, autocasts: bool) -> int:
     plan = output.plan
     stage = plan.sharding.stage or 0
     half = plan.precision.dtype != "fp32" and not autocasts
-    output.exact("sharding.stage", f"{_ZERO}.stage")
+    output.exact("sharding.stage", STAGE)
     if piped and stage > 1:
         why = "a DeepSpeed pipeline allows stage 1 at most, so each rank holds all of its stage's gradients"
     elif stage == 0 and plan.offload.optimizer != "none":
@@ -100,11 +102,11 @@ def _stage(output: Output, piped: bool, autocasts: bool) -> int:
     else:
         return stage
     name = plan.optimizer.name
-    if stage == 0 and name is not None and name not in _ELEMENTWISE:
+    if stage == 0 and name is not None and not is_elementwise(name):
         return _stage_for_whole_tensors(output, name)
     if stage == 0 and name is None:
         why += ", given an optimizer that updates each element by itself, as Adam does and LAMB does not"
-    output.manual("sharding.stage", f"{_ZERO}.stage", why)
+    output.manual("sharding.stage", STAGE, why)
     return 1
 
 
@@ -112,7 +114,7 @@ def _stage_for_whole_tensors(output: Output, name: str) -> int:
     """ZeRO hands the optimizer flat partitions, which changes an update that looks at a whole tensor."""
     note = f"ZeRO would hand {name} flat partitions instead of whole tensors"
     if output.plan.offload.optimizer != "none":
-        output.changed("sharding.stage", f"{_ZERO}.stage", f"offload needs stage 1, and {note}")
+        output.changed("sharding.stage", STAGE, f"offload needs stage 1, and {note}")
         return 1
     message = f"stage 0 is kept, since {note}; there, 16 bits and a pipeline's clipping are defective"
     output.report("warning", "stage-0-defect", message, "Check the result with `cfgx verify`.")
@@ -177,8 +179,8 @@ def _loss_scale(output: Output) -> dict[str, Any]:
         output.equivalent(
             "precision.loss_scale", "fp16.initial_scale_power", f"the first scale is rounded to 2^{power}"
         )
-    for key, name in _SCALE_KEYS.items():
-        value = output.plan.get(key)
+    for key in _SCALE_KEYS:
+        name, value = LOSS_SCALE_KEYS[key], output.plan.get(key)
         if value is not None:
             keys[name] = max(1, round(value)) if key == "precision.min_scale" else value
             if keys[name] == value:
@@ -194,8 +196,8 @@ def _loss_scale(output: Output) -> dict[str, Any]:
 
 def _offload(output: Output, stage: int) -> dict[str, Any]:
     offload, sections = output.plan.offload, {}
-    for key, name in _OFFLOAD_SECTIONS.items():
-        device = output.plan.get(key)
+    for each in OFFLOADS:
+        key, target, device = each.key, each.path, output.plan.get(each.key)
         if device == "none":
             continue
         if key == "offload.parameters" and stage != 3:
@@ -205,7 +207,6 @@ def _offload(output: Output, stage: int) -> dict[str, Any]:
                 "DeepSpeed offloads parameters only at stage 3, so they stay on the GPU",
             )
             continue
-        target = f"{_ZERO}.{name}"
         output.exact(key, f"{target}.device")
         if device == "nvme" and stage != 3:
             device = "cpu"
@@ -224,7 +225,7 @@ def _offload(output: Output, stage: int) -> dict[str, Any]:
                     None,
                     "partial offload needs stage 3, so all of the state is offloaded",
                 )
-        sections[name] = section
+        sections[each.name] = section
     return sections
 
 

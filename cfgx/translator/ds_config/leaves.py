@@ -10,18 +10,21 @@ from cfgx.base.values import Position, Table, Unknown
 from cfgx.schemas import releases
 from cfgx.schemas.keys import Key, schema
 from cfgx.translator.draft import Draft
+from cfgx.translator.ds_config.meaning import AUTO, DEEPSPEED, default_of, is_shadowed
 from cfgx.translator.ds_config.spelling import meant_by
 from cfgx.translator.reading import Setting
+from cfgx.translator.strays import StraySetting
 
-SCHEMA = "deepspeed"
-AUTO = "auto"
 _OWN_AUTO = ("data_types.keep_in_fp32_modules", "pipeline.stages", "zero_optimization.zenflow.")
 _COMMENTS = ("_", "#", "//")
 _PARAMETERS = ("optimizer.params", "scheduler.params")
 
 
-class Leaves:
-    """`"auto"` is unknown, and a `--set` of a leaf's dotted name fills or replaces it."""
+class ConfigLeaves:
+    """The settings of a config, by their dotted paths.
+
+    `"auto"` is unknown, and a `--set` of a leaf's dotted name fills or replaces it.
+    """
 
     def __init__(self, draft: Draft, table: Table, given: Mapping[str, str], release: str | None) -> None:
         self.draft, self.table, self.given = draft, table, given
@@ -40,11 +43,10 @@ class Leaves:
         """The leaf at `path`, or its default."""
         if path in self.leaves:
             return self.leaves[path]
-        key = schema(SCHEMA).get(path)
-        default = key.default_in(self.release) if key else None
-        name = f"{path} (default)" if path in self.overruled else path
-        setting = self.draft.default(name, default, f"deepspeed {self.release or releases.latest(SCHEMA)}")
-        setting.schema, setting.schema_key = SCHEMA, path
+        default = default_of(path, self.release, self.leaves)
+        note = f"deepspeed {self.release or releases.latest(DEEPSPEED)}"
+        setting = self.draft.default(path, default, note, overrules=path in self.overruled)
+        setting.schema, setting.schema_key = DEEPSPEED, path
         return setting
 
     def value(self, path: str) -> Any:
@@ -69,15 +71,17 @@ class Leaves:
             position = table.where(name)
             if not isinstance(name, str):
                 message = "the config also takes keys from something that cannot be read"
-                self.draft.mark(self.draft.state(f"{written}**", None, position), "unknown", message)
-                self.draft.report("warning", "unknown-setting", message, position, "Write those keys out.")
+                spread = self.draft.state(f"{written}**", None, position)
+                self.draft.mark(spread, "unknown", message)
+                hint = "Write those keys out."
+                self.draft.report("warning", "unknown-setting", message, position, hint, about=(spread.name,))
                 continue
-            key = schema(SCHEMA).get(canonical + name)
+            key = schema(DEEPSPEED).get(canonical + name)
             path = key.name if key else canonical + name
             if path in _PARAMETERS and isinstance(value, Table):
                 self.parameters[path] = self._filled(path, value)
-            elif key is not None and isinstance(value, Table) and value and schema(SCHEMA).children(path):
-                if path == "bf16" and name != path and table.get(path) is not None:
+            elif key is not None and isinstance(value, Table) and value and schema(DEEPSPEED).children(path):
+                if is_shadowed(canonical + name, table):
                     self.draft.mark(self.draft.state(name, value, position), "inert", "bf16 wins over it")
                 else:
                     self._walk(value, f"{written}{name}.", f"{path}.")
@@ -89,7 +93,7 @@ class Leaves:
                     self._stray(leaf, path)
 
     def _state(self, name: str, path: str, value: Any, position: Position | None) -> Setting:
-        self.leaves[path] = self.draft.state(name, value, position, schema=SCHEMA, schema_key=path)
+        self.leaves[path] = self.draft.state(name, value, position, schema=DEEPSPEED, schema_key=path)
         return self.leaves[path]
 
     def _filled(self, path: str, table: Table) -> Table:
@@ -113,7 +117,7 @@ class Leaves:
         return value
 
     def _stray(self, leaf: Setting, path: str) -> None:
-        table = schema(SCHEMA)
+        table = schema(DEEPSPEED)
         section = table.enclosing(path)
         if section is not None and "free-form" in section.marks:
             leaf.schema_key = section.name
@@ -131,11 +135,10 @@ class Leaves:
         if not refused and path.rpartition(".")[2].startswith(_COMMENTS):
             return
         meant, is_sure = meant_by(path, leaf.value, self.table)
+        leaf.stray = StraySetting(meant, is_sure, refused)
         message = f"{leaf.name} is not a key of DeepSpeed, which {outcome}"
         if meant:
             message += f"; the nearest key is {meant}"
-        if meant and is_sure:
-            self.draft.parts.setdefault("renames", {})[message] = (leaf.name, meant)
         hint = "Remove it." if refused else "If your own code reads it, port that by hand."
         self.draft.report(
             "error" if refused and self.pinned else "warning",
@@ -143,18 +146,19 @@ class Leaves:
             message,
             leaf.position,
             f"Did you mean {meant}?" if meant else hint,
+            about=(leaf.name,),
         )
 
     def _release_of_spellings(self) -> str | None:
         """The last release that accepts the config, where the latest refuses it."""
-        table = schema(SCHEMA)
+        table = schema(DEEPSPEED)
         names = [name for path in self.leaves for name in (path, path.partition(".")[0])]
         kind = self.leaves.get("optimizer.type")
         names += [f"optimizer.params.{kind.value}"] if kind and isinstance(kind.value, str) else []
         gone = [key for name in names if (key := table.get(name)) and key.until and self._is_refused(key)]
         if not gone:
             return None
-        oldest = min(gone, key=lambda key: releases.order(SCHEMA, key.until or ""))
+        oldest = min(gone, key=lambda key: releases.order(DEEPSPEED, key.until or ""))
         position = next((leaf.position for leaf in self.under(oldest.name).values()), self.table.position)
         message = (
             f"read as deepspeed {oldest.until}, the last release with "
@@ -164,7 +168,7 @@ class Leaves:
         return oldest.until
 
     def _is_refused(self, key: Key) -> bool:
-        section = schema(SCHEMA).enclosing(key.name)
+        section = schema(DEEPSPEED).enclosing(key.name)
         return (
             "refused" in key.marks
             or key.name.startswith("optimizer.params.")

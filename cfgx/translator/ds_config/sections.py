@@ -5,21 +5,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table, Unknown
+from cfgx.frameworks.optimizers import OptimizerClass, optimizer_class
 from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute, solve_batch
-from cfgx.translator.ds_config.config import Config
+from cfgx.translator.ds_config.config import DeepSpeedConfig
+from cfgx.translator.ds_config.meaning import ACCUMULATION, MICRO, TOTAL
 from cfgx.translator.pytorch.arguments import Arguments
 from cfgx.translator.pytorch.curves import CURVES, Curve
-from cfgx.translator.pytorch.optimizers import Kind, kind_of, put_optimizer, put_unseen_optimizer
+from cfgx.translator.pytorch.optimizers import put_optimizer, put_unseen_optimizer
 
 if TYPE_CHECKING:
     from cfgx.translator.pytorch.groups import Groups
 
-TOTAL, MICRO, ACCUMULATION = (
-    "train_batch_size",
-    "train_micro_batch_size_per_gpu",
-    "gradient_accumulation_steps",
-)
 _DECAY_MODES: dict[str, bool | tuple[str, ...]] = {
     "adam": ("adam_w_mode",),
     "adamw": True,
@@ -28,7 +25,7 @@ _DECAY_MODES: dict[str, bool | tuple[str, ...]] = {
 }
 
 
-def read_batch(config: Config, replicas: Any = 1) -> None:
+def read_batch(config: DeepSpeedConfig, replicas: Any = 1) -> None:
     """`replicas` is how many ranks DeepSpeed counts for each data-parallel rank, as under AutoTP."""
     draft = config.draft
     total, micro, accumulation = (config.leaves.get(path) for path in (TOTAL, MICRO, ACCUMULATION))
@@ -53,7 +50,7 @@ def read_batch(config: Config, replicas: Any = 1) -> None:
     solve_batch(draft)
 
 
-def read_optimizer_section(config: Config, groups: Groups | None = None) -> None:
+def read_optimizer_section(config: DeepSpeedConfig, groups: Groups | None = None) -> None:
     draft, chosen = config.draft, config.setting("optimizer.type")
     if not isinstance(chosen.value, str):
         odd = Unknown("optimizer.type is no name", chosen.position)
@@ -62,11 +59,13 @@ def read_optimizer_section(config: Config, groups: Groups | None = None) -> None
         return
     name = chosen.value.lower()
     if own := schema("deepspeed").get(f"optimizer.params.{name}"):
-        kind = Kind("adam" if name == "adamw" else name, "deepspeed", own.name, _DECAY_MODES.get(name, False))
+        kind = OptimizerClass(
+            "adam" if name == "adamw" else name, "deepspeed", own.name, _DECAY_MODES.get(name, False)
+        )
     else:
-        kind = kind_of(f"torch.optim.{chosen.value}")
+        kind = optimizer_class(f"torch.optim.{chosen.value}")
     arguments = _arguments(config, "optimizer.params", kind.table, kind.owner)
-    if kind.name == "adam":
+    if kind.algorithm == "adam":
         _adam_quirks(arguments, name)
     if groups is not None:
         groups.apply(arguments)
@@ -86,7 +85,7 @@ def _adam_quirks(arguments: Arguments, name: str) -> None:
         arguments.default("weight_decay", compute(lambda on: 0.01 if on else 0.0, torch_adam.value))
 
 
-def read_scheduler_section(config: Config) -> None:
+def read_scheduler_section(config: DeepSpeedConfig) -> None:
     draft, chosen = config.draft, config.setting("scheduler.type")
     name = chosen.value if isinstance(chosen.value, str) else ""
     package, table, owner = ("deepspeed", "deepspeed", f"scheduler.params.{name}")
@@ -103,7 +102,7 @@ def read_scheduler_section(config: Config) -> None:
         )
 
 
-def _arguments(config: Config, path: str, table: str, owner: str) -> Arguments:
+def _arguments(config: DeepSpeedConfig, path: str, table: str, owner: str) -> Arguments:
     whole = config.leaves.get(path)
     hidden = whole.value if whole is not None and isinstance(whole.value, Unknown) else None
     if whole is not None:

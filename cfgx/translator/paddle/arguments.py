@@ -8,8 +8,8 @@ from cfgx.base.values import Position, Unknown, first_unknown
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import Key, schema
 from cfgx.translator.draft import Draft
-from cfgx.translator.paddle.command_line import Argument, CommandLine
-from cfgx.translator.paddle.script import Script
+from cfgx.translator.paddle.command_line import PaddleArgument, PaddleCommandLine
+from cfgx.translator.paddle.script import PaddleScript
 from cfgx.translator.reading import Role, Setting
 
 WORDS = dict.fromkeys(("yes", "true", "t", "y", "1"), True) | dict.fromkeys(
@@ -19,7 +19,7 @@ _KINDS = {"int": "an integer", "float": "a number", "bool": "true or false"}
 _LARGEST = 2**62
 
 
-class Idle(NamedTuple):
+class IdleSetting(NamedTuple):
     """A setting that asks for something which then does not happen."""
 
     setting: Setting
@@ -27,13 +27,18 @@ class Idle(NamedTuple):
     hint: str
 
 
-class Arguments:
-    """Arguments are asked for without dashes. Of several names for one thing, the stated one counts."""
+class PaddleArguments:
+    """The value that a program sees for each of its arguments, and the setting behind it.
 
-    def __init__(self, draft: Draft, line: CommandLine, script: Script, release: str | None) -> None:
+    They are asked for without dashes. Of several names for one thing, the stated one counts.
+    """
+
+    def __init__(
+        self, draft: Draft, line: PaddleCommandLine, script: PaddleScript, release: str | None
+    ) -> None:
         self.draft, self.line, self.script, self.release = draft, line, script, release
-        self.stated: dict[str, Argument] = {}
-        self.idle: list[Idle] = []
+        self.stated: dict[str, PaddleArgument] = {}
+        self.idle: list[IdleSetting] = []
         self._values: dict[str, Any] = {}
         self._complaints: dict[str, Unknown] = {}
         for argument in line.arguments:
@@ -63,7 +68,12 @@ class Arguments:
         if name in self._complaints:
             complaint = self._complaints[name]
             self.draft.report(
-                "error", "invalid-value", complaint.reason, complaint.position, "Correct the value."
+                "error",
+                "invalid-value",
+                complaint.reason,
+                complaint.position,
+                "Correct the value.",
+                about=(self.spelled(name),),
             )
         if name in self._values:
             return self._values[name]
@@ -114,7 +124,7 @@ class Arguments:
                 self.warn(name, why, hint)
 
     def warn(self, name: str, why: str, hint: str) -> None:
-        self.idle += [Idle(setting, why, hint) for setting in self.settings(name)]
+        self.idle += [IdleSetting(setting, why, hint) for setting in self.settings(name)]
 
     def position(self, *names: str) -> Position | None:
         return next((setting.position for setting in self.settings(*names)), None)
@@ -136,7 +146,7 @@ class Arguments:
                 found[name] = [self._values[name]] if own else argument.values
         return found
 
-    def _bind(self, argument: Argument) -> None:
+    def _bind(self, argument: PaddleArgument) -> None:
         name = argument.name
         negated = self.key(name[3:]) if name.startswith("no_") and not self.key(name) else None
         name = name[3:] if negated and negated.type == "bool" else name
@@ -158,7 +168,7 @@ class Arguments:
             )
         self.stated[name], self._values[name] = argument, value
 
-    def _convert(self, argument: Argument) -> Any:
+    def _convert(self, argument: PaddleArgument) -> Any:
         key, values = self.key(argument.name), argument.values
         if (unknown := first_unknown(values)) is not None:
             return unknown

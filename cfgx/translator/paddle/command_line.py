@@ -21,7 +21,7 @@ _FLAG = re.compile(r"--([A-Za-z_][\w.-]*)(=|$)")
 _OVERRIDE = re.compile(r"([A-Za-z_]\w*)(=)")
 
 
-class Argument(NamedTuple):
+class PaddleArgument(NamedTuple):
     """One flag with its words, or one key of a file of arguments."""
 
     name: str
@@ -34,10 +34,10 @@ class Argument(NamedTuple):
     condition: Unknown | None = None
 
 
-class CommandLine(NamedTuple):
+class PaddleCommandLine(NamedTuple):
     """Everything that a Paddle program is started with."""
 
-    arguments: list[Argument]
+    arguments: list[PaddleArgument]
     """A later one wins."""
     launch: Launch | None = None
     script: Source | None = None
@@ -47,17 +47,17 @@ class CommandLine(NamedTuple):
     """Words that belong to no flag."""
 
 
-def find_command_line(job: Job) -> CommandLine:
+def find_command_line(job: Job) -> PaddleCommandLine:
     if job.kind == "python":
-        return CommandLine([], script=job.source)
+        return PaddleCommandLine([], script=job.source)
     if job.kind in ("json", "yaml"):
-        return CommandLine(_from_file(job, job.source))
+        return PaddleCommandLine(_from_file(job, job.source))
     if job.kind == "flags":
         from cfgx.syntax.shell import bare_words
 
         job.used.update(name for name in re.findall(r"\$\{?(\w+)", job.source.text) if name in job.given)
         arguments, loose = _from_words(bare_words(job.source, job.files, job.given))
-        return CommandLine(arguments, loose=loose)
+        return PaddleCommandLine(arguments, loose=loose)
     launches = [launch for launch in job.launches if likeness(job, launch)]
     launches = launches or [launch for launch in job.launches if _has(launch, "per_device_train|micro_batch")]
     if not launches:
@@ -75,7 +75,7 @@ def _has(launch: Launch, pattern: str) -> bool:
     return any(re.match(f"--(?:{pattern})", word.prefix) for word in launch.arguments)
 
 
-def _from_launch(job: Job, launch: Launch) -> CommandLine:
+def _from_launch(job: Job, launch: Launch) -> PaddleCommandLine:
     by_cli = launch.launcher == FORMERS_CLI
     words = launch.arguments[names_file(launch) and not by_cli :]
     arguments, loose = _from_words(words, _OVERRIDE if by_cli else _FLAG)
@@ -85,11 +85,13 @@ def _from_launch(job: Job, launch: Launch) -> CommandLine:
     elif names_file(launch):
         name = launch.script if by_cli or not launch.arguments else launch.arguments[0]
         hidden = Unknown(f"the arguments are in {name.shown}, which is not found", name.position)
-    return CommandLine(arguments, launch, None if by_cli else job.script(launch), hidden, loose)
+    return PaddleCommandLine(arguments, launch, None if by_cli else job.script(launch), hidden, loose)
 
 
-def _from_words(words: Sequence[Word], flag: re.Pattern[str] = _FLAG) -> tuple[list[Argument], list[Word]]:
-    arguments: list[Argument] = []
+def _from_words(
+    words: Sequence[Word], flag: re.Pattern[str] = _FLAG
+) -> tuple[list[PaddleArgument], list[Word]]:
+    arguments: list[PaddleArgument] = []
     loose: list[Word] = []
     is_open = False
     for word in words:
@@ -97,7 +99,7 @@ def _from_words(words: Sequence[Word], flag: re.Pattern[str] = _FLAG) -> tuple[l
         if match and (match[2] or len(word.parts) == 1):
             values = [word.after(match.end()).value] if match[2] else []
             arguments.append(
-                Argument(match[1], match[0].rstrip("="), values, word.position, False, word.condition)
+                PaddleArgument(match[1], match[0].rstrip("="), values, word.position, False, word.condition)
             )
             is_open = not match[2]
         elif is_open and not word.prefix.startswith("--"):
@@ -109,7 +111,7 @@ def _from_words(words: Sequence[Word], flag: re.Pattern[str] = _FLAG) -> tuple[l
     return arguments, loose
 
 
-def _from_file(job: Job, source: Source) -> list[Argument]:
+def _from_file(job: Job, source: Source) -> list[PaddleArgument]:
     if source.path.endswith((".yaml", ".yml")) or not source.text.lstrip().startswith("{"):
         from cfgx.syntax.yaml import loads
 
@@ -121,7 +123,7 @@ def _from_file(job: Job, source: Source) -> list[Argument]:
         job.findings += findings
         job.used |= used
     return [
-        Argument(str(name), str(name), [value], table.where(name) or Position(source.path), True)
+        PaddleArgument(str(name), str(name), [value], table.where(name) or Position(source.path), True)
         for name, value in table.items()
         if value is not None
     ]

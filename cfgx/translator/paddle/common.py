@@ -8,7 +8,7 @@ from typing import Any
 from cfgx.base.values import Unknown
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
-from cfgx.translator.paddle.arguments import Arguments
+from cfgx.translator.paddle.arguments import PaddleArguments
 from cfgx.translator.reading import Setting
 
 # Layers, width, heads, positions and vocabulary of the built-in names.
@@ -29,7 +29,7 @@ _DROPOUTS: dict[PlanKey, str] = {
 _FAMILIES = {"ernie": "bert", "bert": "bert", "gpt": "gpt", "gpt-cn": "gpt", "llama": "gpt", "t5": "t5"}
 
 
-def read_world(args: Arguments) -> None:
+def read_world(args: PaddleArguments) -> None:
     draft, launch = args.draft, args.line.launch
     if launch is None:
         return
@@ -44,7 +44,7 @@ def read_world(args: Arguments) -> None:
         draft.put("parallel.ranks_per_node", per_node, setting)
 
 
-def may_have_more_nodes(args: Arguments) -> bool:
+def may_have_more_nodes(args: PaddleArguments) -> bool:
     """Whether the launch fills a node and leaves the number of nodes to the cluster's variables."""
     launch = args.line.launch
     if launch is None or args.draft.origins["parallel.world"].kind == "given":
@@ -52,7 +52,7 @@ def may_have_more_nodes(args: Arguments) -> bool:
     return launch.world == 8 and not launch.options.keys() & {"nnodes", "ips"}
 
 
-def read_adamw(args: Arguments, clip: str) -> None:
+def read_adamw(args: PaddleArguments, clip: str) -> None:
     draft = args.draft
     args.take("optimizer.weight_decay", "weight_decay")
     args.take("optimizer.beta1", "adam_beta1")
@@ -69,7 +69,7 @@ def read_adamw(args: Arguments, clip: str) -> None:
     )
 
 
-def read_loss_scale(args: Arguments, scale: Setting, *, static: bool) -> None:
+def read_loss_scale(args: PaddleArguments, scale: Setting, *, static: bool) -> None:
     draft = args.draft
     scaler = draft.default("loss scaler", "dynamic", "of Paddle 2.6")
     draft.take("precision.loss_scale", scale)
@@ -82,7 +82,7 @@ def read_loss_scale(args: Arguments, scale: Setting, *, static: bool) -> None:
 
 
 def put_annealing(
-    args: Arguments, shape: Setting, warmup: tuple[Any, list[Setting]], end: Any, floor: str
+    args: PaddleArguments, shape: Setting, warmup: tuple[Any, list[Setting]], end: Any, floor: str
 ) -> None:
     """PaddleNLP's own two schedulers. The programs start them at 1, so every mark comes one step early."""
     draft, (length, behind) = args.draft, warmup
@@ -103,19 +103,19 @@ def put_annealing(
     args.take("schedule.min_lr", floor)
 
 
-def put_offload(args: Arguments, stage: Any, place: Any, setting: Setting) -> None:
+def put_offload(args: PaddleArguments, stage: Any, place: Any, setting: Setting) -> None:
     """Sharding offloads the optimizer's state, and at stage 3 the parameters too."""
     args.draft.put("offload.optimizer", place, setting)
     if stage == 3:
         args.draft.put("offload.parameters", place, setting)
 
 
-def put_constant(args: Arguments, *settings: Setting) -> None:
+def put_constant(args: PaddleArguments, *settings: Setting) -> None:
     args.draft.put("schedule.warmup", "none", *settings)
     args.draft.put("schedule.decay", "constant", *settings)
 
 
-def read_model(args: Arguments, *, pretraining: bool) -> None:
+def read_model(args: PaddleArguments, *, pretraining: bool) -> None:
     draft, name = args.draft, args.value("model_name_or_path")
     if pretraining or args.settings("max_seq_length", "max_seq_len", "max_length"):
         own = "max_seq_len" if args.release in ("ernie", "gpt") else "max_seq_length"

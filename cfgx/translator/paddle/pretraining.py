@@ -8,18 +8,20 @@ from typing import Any
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.translator.arithmetic import compute, solve_layout
 from cfgx.translator.paddle import common
-from cfgx.translator.paddle.arguments import Arguments
-from cfgx.translator.paddle.programs import Program
+from cfgx.translator.paddle.arguments import PaddleArguments
+from cfgx.translator.paddle.job import BatchShortfall
+from cfgx.translator.paddle.programs import PaddleProgram
 
 DEGREES = ("dp_degree", "sharding_degree", "mp_degree", "pp_degree")
-_COUNTED_DEGREES: dict[Program, tuple[str, ...]] = {"ernie-dynamic": DEGREES[:2], "gpt-dynamic": ()}
+_COUNTED_DEGREES: dict[PaddleProgram, tuple[str, ...]] = {"ernie-dynamic": DEGREES[:2], "gpt-dynamic": ()}
 
 
-def read_pretraining(args: Arguments, program: Program) -> None:
+def read_pretraining(args: PaddleArguments, program: PaddleProgram) -> BatchShortfall | None:
+    """Put every key, and return how the real global batch differs from the stated one, if it does."""
     draft = args.draft
     _read_layout(args, program)
     _read_sharding(args, program)
-    passes = _read_batch(args, program)
+    passes, shortfall = _read_batch(args, program)
     _read_precision(args, program)
     if program in ("ernie-static", "gpt-dynamic"):
         why = "this program names no layers to recompute"
@@ -45,9 +47,10 @@ def read_pretraining(args: Arguments, program: Program) -> None:
     args.mark("inert", "the run ends at --max_steps", "num_train_epochs")
     args.take("run.seed", "seed")
     common.read_model(args, pretraining=True)
+    return shortfall
 
 
-def _read_layout(args: Arguments, program: Program) -> None:
+def _read_layout(args: PaddleArguments, program: PaddleProgram) -> None:
     draft = args.draft
     common.read_world(args)
     counted = _COUNTED_DEGREES.get(program, DEGREES)
@@ -73,7 +76,7 @@ def _read_layout(args: Arguments, program: Program) -> None:
     draft.link("parallel.data", *args.settings(*counted[:2]))
 
 
-def _refuse_degrees(args: Arguments, names: tuple[str, ...], product: int, world: int) -> None:
+def _refuse_degrees(args: PaddleArguments, names: tuple[str, ...], product: int, world: int) -> None:
     spelled = " x ".join(f"{setting.name} {setting.value}" for setting in args.settings(*names))
     message = f"{spelled} = {product}, but the launch has {world} {'rank' if world == 1 else 'ranks'}"
     hint = f"Make the degrees multiply to {world}, or start {product} ranks; --gpus lists device ids."
@@ -82,7 +85,7 @@ def _refuse_degrees(args: Arguments, names: tuple[str, ...], product: int, world
     args.draft.put("parallel.data", Unknown(message, args.position(*names)), *args.settings(*names))
 
 
-def _read_sharding(args: Arguments, program: Program) -> None:
+def _read_sharding(args: PaddleArguments, program: PaddleProgram) -> None:
     draft, degree = args.draft, args.value("sharding_degree")
     if program.endswith("dynamic"):
         args.defeat("this program never shards", "Remove it.", "use_sharding")
@@ -105,30 +108,29 @@ def _read_sharding(args: Arguments, program: Program) -> None:
         common.put_offload(args, stage, place, args.setting("sharding_offload"))
 
 
-def _read_batch(args: Arguments, program: Program) -> Any:
-    """Returns how many updates the program counts as one step."""
+def _read_batch(args: PaddleArguments, program: PaddleProgram) -> tuple[Any, BatchShortfall | None]:
+    """Returns how many updates the program counts as one step, and any shortfall of the global batch."""
     draft = args.draft
     micro, data = args.take("batch.micro", "micro_batch_size"), draft.get("parallel.data")
     asked, local = args.value("global_batch_size"), args.value("local_batch_size")
     behind = args.behind("global_batch_size", "local_batch_size")
     if program == "gpt-dynamic" or (asked is None and local is None):
         draft.put("batch.accumulation", 1, *behind, how="the program updates after every pass")
-        _note_shortfall(args, asked, compute(int.__mul__, micro, data), "global-batch-ignored")
-        return 1
+        return 1, _shortfall(args, asked, compute(int.__mul__, micro, data), is_rounded=False)
     if asked is not None and first_unknown((micro, data, asked)) is not None and local is None:
         draft.put("batch.global", asked, *behind)
-        return 1
+        return 1, None
     if local is None:
         passes = compute(lambda: asked // data // micro)
         exact = micro * data if program == "gpt-hybrid" else micro
         if passes == 0 or asked % exact or asked < 0:
             draft.put("batch.global", asked, *behind)  # which the shared arithmetic refuses
-            return 1
+            return 1, None
     else:
         passes = compute(int.__floordiv__, local, micro)
         if isinstance(passes, int) and local % micro:
             draft.put("batch.global", compute(int.__mul__, local, data), *behind)
-            return 1
+            return 1, None
     lost = compute(_is_not_merged, program, *map(args.value, ("use_sharding", *DEGREES[1::2])))
     if program == "ernie-dynamic":
         lost = args.script.updates_every_pass
@@ -141,24 +143,25 @@ def _read_batch(args: Arguments, program: Program) -> Any:
     if asked == real and asked is not None:
         draft.put("batch.global", asked, *behind)
     elif local is None:
-        _note_shortfall(args, asked, real, "global-batch-ignored" if counted != 1 else "global-batch-rounded")
+        return counted, _shortfall(args, asked, real, is_rounded=counted == 1)
     elif asked is not None and isinstance(asked, int) and isinstance(data, int) and asked // local != data:
         draft.put("batch.global", asked, *behind)
-    return counted
+    return counted, None
 
 
-def _is_not_merged(program: Program, sharded: bool | None, sharding: int, pipeline: int) -> bool:
+def _is_not_merged(program: PaddleProgram, sharded: bool | None, sharding: int, pipeline: int) -> bool:
     """A sharding degree hands accumulation to the sharding pass, which may be off."""
     return program == "ernie-static" and sharding > 1 and pipeline <= 1 and not sharded
 
 
-def _note_shortfall(args: Arguments, asked: Any, real: Any, code: str) -> None:
-    if isinstance(asked, int) and isinstance(real, int) and asked != real:
-        args.setting("global_batch_size").note = f"the job really trains on {real}"
-        args.draft.parts[code] = (asked, real)
+def _shortfall(args: PaddleArguments, asked: Any, real: Any, *, is_rounded: bool) -> BatchShortfall | None:
+    if not isinstance(asked, int) or not isinstance(real, int) or asked == real:
+        return None
+    args.setting("global_batch_size").note = f"the job really trains on {real}"
+    return BatchShortfall(asked, real, is_rounded)
 
 
-def _read_precision(args: Arguments, program: Program) -> None:
+def _read_precision(args: PaddleArguments, program: PaddleProgram) -> None:
     draft = args.draft
     switch = "use_pure_fp16" if program == "gpt-hybrid" else "use_amp"
     level = {"ernie-dynamic": "fp16_opt_level", "gpt-static": "amp_level"}.get(program)
@@ -186,7 +189,7 @@ def _read_precision(args: Arguments, program: Program) -> None:
     common.read_loss_scale(args, scale, static=program.endswith("static"))
 
 
-def _read_schedule(args: Arguments, program: Program) -> None:
+def _read_schedule(args: PaddleArguments, program: PaddleProgram) -> None:
     draft = args.draft
     if program in ("gpt-dynamic", "gpt-hybrid"):
         shape = args.setting("lr_decay_style")

@@ -7,15 +7,15 @@ import re
 from typing import Literal
 
 from cfgx.translator.paddle import is_trainer
-from cfgx.translator.paddle.command_line import FORMERS_CLI, CommandLine
-from cfgx.translator.paddle.script import Script
+from cfgx.translator.paddle.command_line import FORMERS_CLI, PaddleCommandLine
+from cfgx.translator.paddle.script import PaddleScript
 
-Program = Literal[
+PaddleProgram = Literal[
     "ernie-static", "ernie-dynamic", "gpt-static", "gpt-dynamic", "gpt-hybrid",
     "trainer", "trainer-pretraining", "trainer-encoder", "formers", "formers-cli",
 ]  # fmt: skip
 
-TITLES: dict[Program, str] = {
+TITLES: dict[PaddleProgram, str] = {
     "ernie-static": "ERNIE's run_pretrain_static.py",
     "ernie-dynamic": "ERNIE's run_pretrain.py",
     "gpt-static": "GPT's run_pretrain_static.py",
@@ -36,7 +36,7 @@ _CLI_NAMES = {"stage", "compute_type", "train_dataset_prob"}
 _HYBRID_NAMES = {"local_batch_size", "sharding_stage", "use_pure_fp16", "sharding_offload"}
 
 
-def choose_program(line: CommandLine, script: Script, release: str | None) -> Program:
+def choose_program(line: PaddleCommandLine, script: PaddleScript, release: str | None) -> PaddleProgram:
     """`release` is the pinned one, if any."""
     stated = {each.name: " ".join(map(str, each.values)).lower() for each in line.arguments}
     names = set(stated)
@@ -65,7 +65,7 @@ def choose_program(line: CommandLine, script: Script, release: str | None) -> Pr
     return "trainer"
 
 
-def release_of(program: Program, pinned: str | None) -> str | None:
+def release_of(program: PaddleProgram, pinned: str | None) -> str | None:
     """The column of the key table that holds the program's defaults."""
     family = program.partition("-")[0]
     return pinned if family == "trainer" else family

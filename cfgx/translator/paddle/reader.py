@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from cfgx.base.values import Position, Unknown
 from cfgx.job.job import Job
 from cfgx.job.pins import find_pin
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.draft import Draft
-from cfgx.translator.paddle.arguments import Arguments
+from cfgx.translator.paddle.arguments import PaddleArguments
 from cfgx.translator.paddle.command_line import find_command_line
-from cfgx.translator.paddle.programs import TITLES, choose_program, release_of
-from cfgx.translator.paddle.script import Script
+from cfgx.translator.paddle.driver_input import PaddleInput
+from cfgx.translator.paddle.job import PaddleJob
+from cfgx.translator.paddle.programs import TITLES, PaddleProgram, choose_program, release_of
+from cfgx.translator.paddle.script import PaddleScript
+
+_STAND_INS: dict[str, PlanKey] = {"optimizer": "optimizer.name", "schedule": "schedule.decay"}
 
 
-def read(job: Job, draft: Draft) -> dict[str, Any]:
+def read(job: Job, draft: Draft) -> PaddleJob:
     line = find_command_line(job)
-    script = Script(line.script, job.files)
+    script = PaddleScript(line.script, job.files)
     pinned = job.release or ("formers" if find_pin(job.files, job.folder, "paddleformers") else None)
     program = choose_program(line, script, pinned)
     draft.release = release_of(program, pinned)
-    args = Arguments(draft, line, script, draft.release)
-    draft.parts |= {"arguments": args, "program": program}
+    args = PaddleArguments(draft, line, script, draft.release)
     if program != "formers-cli" and (program != "trainer" or not script.text):
         where = line.launch.script.position if line.launch else None
         draft.assume(f"the arguments are read as {TITLES[program]} reads them", where)
@@ -31,24 +33,33 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     for word in line.loose:
         if isinstance(word.value, Unknown):
             draft.assume(f"{word.shown:.60} is taken to add no argument", word.position)
+    shortfall = unknown_scheduler = None
     if program.startswith(("ernie", "gpt")):
         from cfgx.translator.paddle.pretraining import read_pretraining
 
-        read_pretraining(args, program)
+        shortfall = read_pretraining(args, program)
     else:
         from cfgx.translator.paddle.trainer import read_trainer
 
-        read_trainer(args, program)
+        unknown_scheduler = read_trainer(args, program)
+    return PaddleJob(
+        driver_input=_driver_input(args, program),
+        program=program,
+        arguments=args,
+        batch_shortfall=shortfall,
+        unknown_scheduler=unknown_scheduler,
+    )
+
+
+def _driver_input(args: PaddleArguments, program: PaddleProgram) -> PaddleInput:
+    draft = args.draft
     unread = [each.name for each in draft.settings.values() if each.keys and isinstance(each.value, Unknown)]
-    gaps = [f"these values are not known, so defaults ran: {', '.join(unread)}"] if unread else []
-    own = [part for part in ("optimizer.name", "schedule.decay") if isinstance(draft.get(part), Unknown)]
-    steps = draft.get("run.steps") if draft.origins["run.steps"].kind == "given" else None
     return {
         "driver": "paddle",
         "program": program,
         "arguments": args.texts(),
-        "steps": steps,
-        "updates_every_pass": script.updates_every_pass,
-        "unknown": [part.partition(".")[0] for part in own],
-        "gaps": gaps,
+        "steps": draft.get("run.steps") if draft.origins["run.steps"].kind == "given" else None,
+        "updates_every_pass": args.script.updates_every_pass,
+        "unknown": [part for part, key in _STAND_INS.items() if isinstance(draft.get(key), Unknown)],
+        "gaps": [f"these values are not known, so defaults ran: {', '.join(unread)}"] if unread else [],
     }

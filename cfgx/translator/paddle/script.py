@@ -5,18 +5,18 @@ from __future__ import annotations
 import ast
 import os
 import re
-import warnings
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from cfgx.base.files import Files, Source
 from cfgx.base.values import Position
+from cfgx.syntax.python_parser import parse_python_or_empty
 
 _LOCAL_IMPORT = r"(?m)^from ([\w.]*arg[\w.]*|utils) import"
 _OVERWRITES = r"(?m)^ {0,4}training_args\.(\w+) *[*/]?= "
 
 
-class Declared(NamedTuple):
+class DeclaredArgument(NamedTuple):
     """An argument that the program adds to its parser."""
 
     default: Any
@@ -25,7 +25,7 @@ class Declared(NamedTuple):
     """What the flag means without a word."""
 
 
-class Script:
+class PaddleScript:
     """A Paddle program's own source. `text` is empty where the source is not in sight."""
 
     def __init__(self, source: Source | None, files: Files) -> None:
@@ -35,18 +35,18 @@ class Script:
 
     @cached_property
     def tree(self) -> ast.Module:
-        return _parse(self.text)
+        return parse_python_or_empty(self.text)
 
     @cached_property
-    def declared(self) -> dict[str, Declared]:
+    def declared(self) -> dict[str, DeclaredArgument]:
         """The arguments that it, or a module of arguments beside it, declares."""
         if self.source is None:
             return {}
-        found: dict[str, Declared] = {}
+        found: dict[str, DeclaredArgument] = {}
         for name in re.findall(_LOCAL_IMPORT, self.text):
             path = os.path.join(os.path.dirname(self.source.path), *name.split(".")) + ".py"
             if (module := self._files.read(path)) and re.search(r"add_argument|dataclass", module.text):
-                found |= _declarations(_parse(module.text), module.path)
+                found |= _declarations(parse_python_or_empty(module.text), module.path)
         return found | _declarations(self.tree, self.source.path)
 
     def where(self, pattern: str) -> Position | None:
@@ -68,14 +68,6 @@ class Script:
         return Position(self.source.path if self.source else "", self.text.count("\n", 0, offset) + 1)
 
 
-def _parse(text: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return ast.Module([], [])
-
-
 def _constant(node: ast.expr | None) -> Any:
     try:
         return None if node is None else ast.literal_eval(node)
@@ -83,7 +75,7 @@ def _constant(node: ast.expr | None) -> Any:
         return None
 
 
-def _declarations(tree: ast.Module, path: str) -> dict[str, Declared]:
+def _declarations(tree: ast.Module, path: str) -> dict[str, DeclaredArgument]:
     found = {}
     for node in ast.walk(tree):
         match node:
@@ -92,12 +84,16 @@ def _declarations(tree: ast.Module, path: str) -> dict[str, Declared]:
                 bare = True if given.get("action") == "store_true" else given.get("const")
                 for name in map(_constant, names):
                     if isinstance(name, str) and name.startswith("--"):
-                        found[name[2:]] = Declared(given.get("default"), Position(path, node.lineno), bare)
+                        found[name[2:]] = DeclaredArgument(
+                            given.get("default"), Position(path, node.lineno), bare
+                        )
             case ast.ClassDef(decorator_list=[_, *_]):
                 for line in node.body:
                     if isinstance(line, ast.AnnAssign) and isinstance(line.target, ast.Name):
                         value = line.value
                         if isinstance(value, ast.Call):
                             value = next((k.value for k in value.keywords if k.arg == "default"), None)
-                        found[line.target.id] = Declared(_constant(value), Position(path, line.lineno), True)
+                        found[line.target.id] = DeclaredArgument(
+                            _constant(value), Position(path, line.lineno), True
+                        )
     return found

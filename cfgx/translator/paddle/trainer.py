@@ -9,9 +9,10 @@ from cfgx.frameworks.paddle import EVERY_SCHEDULE_READS_DECAY_STEPS
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.paddle import common
-from cfgx.translator.paddle.arguments import Arguments
-from cfgx.translator.paddle.programs import Program
+from cfgx.translator.paddle.arguments import PaddleArguments
+from cfgx.translator.paddle.programs import PaddleProgram
 from cfgx.translator.paddle.trainer_layout import read_layout
+from cfgx.translator.reading import Setting
 
 _WARMUP = ("warmup_steps", "warmup_ratio")
 _CURVE = ("num_cycles", "lr_end", "power", "min_lr", "min_learning_rate", "decay_steps")
@@ -34,7 +35,8 @@ _OWN_OPTIMIZER = r"optimizers\s*=\s*[(\[]\s*(?!None\b)\w"
 _OWN_SCHEDULER = r"optimizers\s*=\s*[(\[]\s*\w+\s*,\s*(?!None\b)\w|def create_scheduler\("
 
 
-def read_trainer(args: Arguments, program: Program) -> None:
+def read_trainer(args: PaddleArguments, program: PaddleProgram) -> Setting | None:
+    """Put every key. Returns `lr_scheduler_type` where the Trainer has no such schedule."""
     read_layout(args)
     args.take("batch.micro", "per_device_train_batch_size")
     args.take("batch.accumulation", "gradient_accumulation_steps")
@@ -51,15 +53,16 @@ def read_trainer(args: Arguments, program: Program) -> None:
         own = Unknown("the program builds its own optimizer", where)
         for key in _OPTIMIZER_KEYS:
             args.draft.put(key, own, *args.settings(*_OPTIMIZER))
-    _read_schedule(args, program, steps)
+    unknown_scheduler = _read_schedule(args, program, steps)
     for name in _CURVE:
         if name in args.stated and not args.setting(name).keys:
             args.mark("inert", "this schedule does not use it", name)
     args.take("run.seed", "seed")
     common.read_model(args, pretraining=program.startswith("trainer-"))
+    return unknown_scheduler
 
 
-def _read_precision(args: Arguments, program: Program) -> None:
+def _read_precision(args: PaddleArguments, program: PaddleProgram) -> None:
     draft = args.draft
     if program == "formers-cli":
         names = {"fp16": "fp16", "float32": "fp32"}
@@ -107,7 +110,7 @@ def _dtype(fp16: bool | None, bf16: bool | None) -> str:
     return "bf16" if bf16 else "fp32"
 
 
-def _read_length(args: Arguments) -> Any:
+def _read_length(args: PaddleArguments) -> Any:
     draft, steps = args.draft, args.value("max_steps")
     if isinstance(steps, Unknown) or steps > 0:
         args.mark("inert", f"{args.spelled('max_steps')} wins", "num_train_epochs")
@@ -117,7 +120,7 @@ def _read_length(args: Arguments) -> Any:
     return draft.put("run.steps", unknown, *args.settings("max_steps"))
 
 
-def _read_schedule(args: Arguments, program: Program, steps: Any) -> None:
+def _read_schedule(args: PaddleArguments, program: PaddleProgram, steps: Any) -> Setting | None:
     draft, kind = args.draft, args.setting("lr_scheduler_type")
     if program == "trainer-encoder":
         args.defeat("this program's decay is always linear", "Remove it.", "lr_scheduler_type")
@@ -132,8 +135,8 @@ def _read_schedule(args: Arguments, program: Program, steps: Any) -> None:
     elif isinstance(kind.value, Unknown):
         _put_unknown(args, kind.value)
     elif kind.value not in ("linear", "cosine", "polynomial", "constant_with_warmup"):
-        draft.parts["unknown scheduler"] = kind
         _put_unknown(args, Unknown(f"the Trainer has no {kind.value!r:.40} schedule", kind.position))
+        return kind
     else:
         warmup = _warmup(args, steps, whole=not annealed, by_ratio=program == "trainer-encoder")
         stated = args.value("decay_steps")
@@ -144,14 +147,15 @@ def _read_schedule(args: Arguments, program: Program, steps: Any) -> None:
             common.put_annealing(args, kind, warmup, end, "min_learning_rate")
         else:
             _put_own_curve(args, warmup, end)
+    return None
 
 
-def _put_unknown(args: Arguments, why: Unknown) -> None:
+def _put_unknown(args: PaddleArguments, why: Unknown) -> None:
     for key in ("schedule.warmup", "schedule.decay"):
         args.draft.put(key, why, *args.settings("lr_scheduler_type", *_WARMUP, *_CURVE))
 
 
-def _warmup(args: Arguments, steps: Any, *, whole: bool, by_ratio: bool) -> tuple[Any, list[Any]]:
+def _warmup(args: PaddleArguments, steps: Any, *, whole: bool, by_ratio: bool) -> tuple[Any, list[Any]]:
     stated, ratio = 0 if by_ratio else args.value("warmup_steps"), args.value("warmup_ratio")
     if isinstance(stated, Unknown) or stated > 0:
         args.mark("inert", f"{args.spelled('warmup_steps')} wins", "warmup_ratio")
@@ -161,7 +165,7 @@ def _warmup(args: Arguments, steps: Any, *, whole: bool, by_ratio: bool) -> tupl
     return compute(int, length) if whole else length, behind
 
 
-def _put_own_curve(args: Arguments, warmup: tuple[Any, list[Any]], end: Any) -> None:
+def _put_own_curve(args: PaddleArguments, warmup: tuple[Any, list[Any]], end: Any) -> None:
     draft, kind, (length, behind) = args.draft, args.setting("lr_scheduler_type"), warmup
     if draft.put("schedule.warmup", "none" if length == 0 else "linear", *behind) != "none":
         draft.put("schedule.warmup_start", 0, *behind, how="the first update has rate 0")

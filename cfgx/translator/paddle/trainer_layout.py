@@ -8,7 +8,7 @@ from typing import Any
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.translator.arithmetic import compute, solve_layout
 from cfgx.translator.paddle import common
-from cfgx.translator.paddle.arguments import Arguments
+from cfgx.translator.paddle.arguments import PaddleArguments
 
 TENSOR = ("tensor_parallel_degree", "tensor_model_parallel_size")
 PIPELINE = ("pipeline_parallel_degree", "pipeline_model_parallel_size")
@@ -22,18 +22,18 @@ _RECOMPUTE = ("recompute_granularity", "recompute_method", "recompute_num_layers
 STAGES = {"stage1": 1, "stage2": 2, "stage3": 3}
 
 
-def degree(args: Arguments, names: tuple[str, ...]) -> Any:
+def degree(args: PaddleArguments, names: tuple[str, ...]) -> Any:
     return compute(lambda size: max(size or 1, 1), args.value(*names))
 
 
-def sharding_words(args: Arguments) -> Any:
+def sharding_words(args: PaddleArguments) -> Any:
     """The words of `sharding`. A file may give true for the first stage."""
     return compute(
         lambda text: ["stage1"] if text is True else str(text or "").split(), args.value("sharding")
     )
 
 
-def read_layout(args: Arguments) -> None:
+def read_layout(args: PaddleArguments) -> None:
     draft = args.draft
     common.read_world(args)
     if draft.get("parallel.world") == 1:
@@ -52,7 +52,7 @@ def read_layout(args: Arguments) -> None:
     _read_recompute(args)
 
 
-def _read_degrees(args: Arguments) -> None:
+def _read_degrees(args: PaddleArguments) -> None:
     draft = args.draft
     tensor = draft.put("parallel.tensor", degree(args, TENSOR), args.setting(*TENSOR))
     pipeline = draft.put("parallel.pipeline", degree(args, PIPELINE), args.setting(*PIPELINE))
@@ -79,7 +79,7 @@ def _read_degrees(args: Arguments) -> None:
     solve_layout(draft)
 
 
-def _settle_shortage(args: Arguments, needed: int, world: int) -> None:
+def _settle_shortage(args: PaddleArguments, needed: int, world: int) -> None:
     draft, names = args.draft, (*SHARDING, *TENSOR, *PIPELINE, *_CONTEXT, *_SEGMENTS)
     stated = [each for each in args.settings(*names) if isinstance(each.value, int) and each.value > 1]
     spelled = " x ".join(f"{setting.name} {setting.value}" for setting in stated)
@@ -98,7 +98,7 @@ def _settle_shortage(args: Arguments, needed: int, world: int) -> None:
     draft.consistent = False
 
 
-def _read_sharding(args: Arguments) -> None:
+def _read_sharding(args: PaddleArguments) -> None:
     draft, words, ranks = args.draft, sharding_words(args), args.value(*SHARDING)
     behind = [args.setting("sharding"), *args.settings(*SHARDING)]
     if (unknown := first_unknown((words, ranks))) is not None:
@@ -127,7 +127,7 @@ def _read_sharding(args: Arguments) -> None:
         common.put_offload(args, stage, "cpu", args.setting("sharding"))
 
 
-def _read_recompute(args: Arguments) -> None:
+def _read_recompute(args: PaddleArguments) -> None:
     granularity = args.value("recompute_granularity")
     on = args.value("recompute")
     if args.release == "formers" and "recompute" not in args.stated:

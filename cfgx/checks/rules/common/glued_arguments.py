@@ -49,7 +49,12 @@ def check(text: Text) -> Iterator[Problem]:
         )
         fix = Replace(text.at(line), f"{last}\\", f"{last} \\")
         yield Problem(
-            message, text.at(line), "Put a space before the backslash.", (fix,), None if sure else "warning"
+            message,
+            text.at(line),
+            "Put a space before the backslash.",
+            (fix,),
+            None if sure else "warning",
+            about=tuple(re.findall(r"--[\w-]+", f"{last} {last}{following}")),
         )
 
 

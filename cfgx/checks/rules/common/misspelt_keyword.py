@@ -25,11 +25,15 @@ def check(subject: Subject) -> Iterator[Problem]:
             continue
         taken = [key.dest for key in schema("torch").arguments(call.name)]
         # A keyword that comes through `**` may be in its dict only for another class.
-        written = [each for each in getattr(call.node, "keywords", ()) if each.arg and each.arg not in taken]
-        for name in (each.arg for each in written):
+        written = [
+            each.arg for each in getattr(call.node, "keywords", ()) if each.arg and each.arg not in taken
+        ]
+        for name in written:
             from difflib import get_close_matches
 
             for meant in get_close_matches(name[:100], set(taken) - set(call.kwargs), 1, 0.85):
                 message = f"{call.method} takes no {name}; it has {meant}"
                 where, hint = call.kwargs.where(name), f"Write {meant}."
-                yield Problem(message, where, hint, severity="warning" if call.guards else None)
+                yield Problem(
+                    message, where, hint, severity="warning" if call.guards else None, about=(name,)
+                )

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.subjects import Subject
+from cfgx.translator.colossalai_job import LaunchedColossalJob
 
 _SCRIPT = """\
 import colossalai
@@ -24,14 +25,14 @@ _START = "torchrun --nproc_per_node 1 train.py\n"
 
 @job_rule("error", Example("run.sh", "python train.py\n", _START, beside={"train.py": _SCRIPT}))
 def check(subject: Subject) -> Iterator[Problem]:
-    launch, made = subject.parts.get("colossalai_start", (None, []))
-    if launch is None or launch.launcher != "python":
+    job = subject.reading.dialect_job
+    if not isinstance(job, LaunchedColossalJob) or job.launch is None or job.launch.launcher != "python":
         return
-    calls = [call for call in made if call.method == "launch_from_torch"]
+    calls = [call for call in job.calls if call.method == "launch_from_torch"]
     files = subject.job.files
     texts = [source.text for source in map(files.read, sorted(files.opened)) if source]
     # A scheduler or the script itself may set the variables, or start the ranks.
     provided = r"""(?m)RANK|MASTER_ADDR|spawn|elastic|^\s*(?:source|\.) """
     if calls and not calls[0].guards and not any(re.search(provided, text) for text in texts):
         message = "launch_from_torch needs RANK and WORLD_SIZE, which plain python does not set"
-        yield Problem(message, launch.position, "Start the script with torchrun or colossalai run.")
+        yield Problem(message, job.launch.position, "Start the script with torchrun or colossalai run.")

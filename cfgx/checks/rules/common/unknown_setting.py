@@ -9,13 +9,13 @@ A flag that the train script, or an `arguments.py` above it, adds to the parser 
 more settings that resemble none of the framework's make one finding.
 """
 
-import re
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.rules.common._examples import LAUNCH
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Rename
+from cfgx.translator.strays import StraySetting
 
 _OF_ANOTHER_PROGRAM = 4
 _CLOSE = 0.88
@@ -25,29 +25,35 @@ EXAMPLE = Example("run.sh", LAUNCH.format(f"{_FLAGS} --our-own-loss 0.1"), LAUNC
 
 @job_rule("warning", EXAMPLE)
 def check(subject: Subject) -> Iterator[Problem]:
-    renames = subject.parts.get("renames", {})  # by message, where the reader is sure of what was meant
-    problems = list(subject.reported("unknown-setting"))
-    foreign = [problem for problem in problems if problem.severity == "warning" and not _is_slip(problem)]
+    problems = [(problem, _stray(subject, problem)) for problem in subject.reported("unknown-setting")]
+    foreign = [problem for problem, stray in problems if _is_foreign(problem, stray)]
     if len(foreign) >= _OF_ANOTHER_PROGRAM:
-        names = ", ".join(_name(problem) for problem in foreign)
-        message = f"{len(foreign)} settings are not {subject.reading.dialect}'s: {names}"
-        yield foreign[0]._replace(message=message, hint="They look like a fork's or the script's own.")
-        problems = [problem for problem in problems if problem not in foreign]
-    for problem in problems:
-        rename = renames.get(problem.message)
-        yield problem._replace(fix=(Rename(*rename),)) if rename else problem
+        names = tuple(problem.about[0] for problem in foreign)
+        message = f"{len(foreign)} settings are not {subject.reading.dialect}'s: {', '.join(names)}"
+        # It stands for them all, so no finding on one of them may take its place.
+        yield foreign[0]._replace(
+            message=message, hint="They look like a fork's or the script's own.", about=()
+        )
+        problems = [(problem, stray) for problem, stray in problems if problem not in foreign]
+    for problem, stray in problems:
+        if stray is not None and stray.is_misspelling and stray.nearest is not None:
+            yield problem._replace(fix=(Rename(problem.about[0], stray.nearest),))
+        else:
+            yield problem
 
 
-def _name(problem: Problem) -> str:
-    return problem.message.partition(" ")[0]
+def _stray(subject: Subject, problem: Problem) -> StraySetting | None:
+    setting = subject.settings.get(problem.about[0]) if problem.about else None
+    return setting.stray if setting else None
 
 
-def _is_slip(problem: Problem) -> bool:
-    """Whether it is worth a finding of its own even among many that are not the framework's."""
+def _is_foreign(problem: Problem, stray: StraySetting | None) -> bool:
+    """Whether it resembles nothing of the framework's, so that among many it needs no finding of its own."""
     from difflib import SequenceMatcher
 
-    if not re.search(r" is not a (?:setting|key) of ", problem.message) or "refuses" in problem.message:
+    if problem.severity != "warning" or stray is None or stray.is_refused:
+        return False
+    if stray.nearest is None:
         return True
-    meant = re.search(r"(?:Did you mean|the nearest key is) ([\w.-]+)", f"{problem.message} {problem.hint}")
-    written = _name(problem).rpartition(".")[2][:100]
-    return bool(meant and SequenceMatcher(None, written, meant[1].rpartition(".")[2]).ratio() >= _CLOSE)
+    written, meant = problem.about[0].rpartition(".")[2], stray.nearest.rpartition(".")[2]
+    return SequenceMatcher(None, written[:100], meant).ratio() < _CLOSE

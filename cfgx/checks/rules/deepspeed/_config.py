@@ -10,22 +10,38 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cfgx.base.findings import Severity
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.checks.rule import Problem
-from cfgx.checks.rules.deepspeed._values import as_number, as_switch
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Change, Replace
 from cfgx.frameworks.behaviour import Behaviour
 from cfgx.frameworks.deepspeed import OFFLOAD_NEEDS_DEVICE
 from cfgx.schemas import releases
 from cfgx.schemas.keys import Key, schema
+from cfgx.translator.deepspeed.job import DeepSpeedJob
+from cfgx.translator.ds_config.hosting import HostsDeepSpeed
+from cfgx.translator.ds_config.meaning import (
+    ACCUMULATION,
+    AUTO,
+    CLIPPING,
+    DEEPSPEED,
+    MICRO,
+    OFFLOAD,
+    OPTIMIZER_OFFLOAD,
+    STAGE,
+    TOTAL,
+    ZERO,
+    as_number,
+    default_of,
+    enabled_precision,
+    is_shadowed,
+    is_validated,
+    stage_of_switch,
+    switch_of,
+)
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
-    from cfgx.translator.ds_config.config import Config
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
+    from cfgx.translator.ds_config.config import DeepSpeedConfig
 
-DEEPSPEED, AUTO, ZERO = "deepspeed", "auto", "zero_optimization"
-STAGE, OFFLOAD = f"{ZERO}.stage", f"{ZERO}.offload_optimizer"
-TOTAL, MICRO = "train_batch_size", "train_micro_batch_size_per_gpu"
-ACCUMULATION, CLIPPING = "gradient_accumulation_steps", "gradient_clipping"
 CLIENT_ARGUMENTS = {"optimizer": "optimizer", "scheduler": "lr_scheduler"}
 # Whatever fills "auto" also adds these where they are absent.
 _CALLERS_OWN = (TOTAL, MICRO, ACCUMULATION, CLIPPING, "fp16.enabled", "bf16.enabled")
@@ -33,7 +49,7 @@ _READERS = ("deepspeed.", "json.", "print", "pprint.", "logging.", "wandb.")
 _UNKNOWN = Unknown("the config does not show it")
 
 
-class Entry(NamedTuple):
+class ConfigEntry(NamedTuple):
     """A section or a leaf that the config states."""
 
     path: str
@@ -60,11 +76,15 @@ class Entry(NamedTuple):
         return (Replace(self.position, start + self.shown, start + literal),)
 
 
-class View:
+class DeepSpeedView:
+    """What is certain of a config, given who else may fill or change it before DeepSpeed reads it."""
+
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.config: Config = subject.parts["deepspeed_config"]
-        self.script: Script | None = subject.parts.get("deepspeed_script")
+        config = config_of(subject)
+        assert config is not None
+        self.config = config
+        self.script = script_of(subject)
         self.is_guest = subject.reading.dialect != DEEPSPEED
         """Whether another framework hands the config to DeepSpeed."""
         pin = self.config.pinned
@@ -72,7 +92,7 @@ class View:
         self.release = self.config.release
         self.name = f"DeepSpeed {pin}" if pin else "DeepSpeed"
         self.error_if_pinned: Severity = "error" if self.pinned else "warning"
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, ConfigEntry] = {}
         self._open: set[str] = set()
         self._walk(self.config.table, "", "")
 
@@ -82,7 +102,7 @@ class View:
             if not isinstance(name, str):
                 self._open.add(canonical.removesuffix("."))
                 continue
-            if not canonical and name == "bfloat16" and table.get("bf16") is not None:
+            if is_shadowed(canonical + name, table):
                 continue
             is_argument = canonical.endswith(".params.")
             key = None if is_argument or "." in name else keys.get(canonical + name)
@@ -90,7 +110,7 @@ class View:
             if path in self.config.used:
                 leaf = self.config.leaves.get(path)
                 value = leaf.value if leaf else _UNKNOWN
-            self.entries[path] = Entry(path, written + name, value, table.where(name), key)
+            self.entries[path] = ConfigEntry(path, written + name, value, table.where(name), key)
             if isinstance(value, Unknown):
                 self._open.add(path)
             elif isinstance(value, Table) and key is not None:
@@ -143,9 +163,7 @@ class View:
         return not self.is_untouched and autos
 
     def is_strict(self, path: str) -> bool:
-        """Whether a pydantic model of this release reads the key."""
-        section = schema(DEEPSPEED).get(path.rpartition(".")[0])
-        return section is not None and "strict" in section.at(self.release).marks
+        return is_validated(path, self.release)
 
     def is_open(self, path: str) -> bool:
         """Whether something unreadable may supply the key."""
@@ -163,14 +181,11 @@ class View:
             return _UNKNOWN
         if self.is_open(path) or (path in _CALLERS_OWN and self._is_filled):
             return _UNKNOWN
-        key = schema(DEEPSPEED).get(path)
-        return key.default_in(self.release) if key else None
+        return default_of(path, self.release, self.entries)
 
     def on(self, path: str) -> bool | None:
         value = self.value(path)
-        if isinstance(value, Unknown):
-            return None
-        return as_switch(value) if self.is_strict(path) and value is not None else bool(value)
+        return None if isinstance(value, Unknown) else switch_of(path, value, self.release)
 
     def number(self, path: str) -> float | None:
         value = self.value(path)
@@ -180,7 +195,7 @@ class View:
         value = self.value(path)
         return value if isinstance(value, str) else None
 
-    def under(self, section: str) -> dict[str, Entry]:
+    def under(self, section: str) -> dict[str, ConfigEntry]:
         """The section's own keys, by their last names."""
         parts = ((path.rpartition("."), entry) for path, entry in self.entries.items())
         return {name: entry for (owner, _, name), entry in parts if owner == section}
@@ -195,30 +210,27 @@ class View:
     @cached_property
     def stage(self) -> int | None:
         whole = self.value(ZERO)
-        stage = whole if isinstance(whole, bool) else self.number(STAGE)
+        stage = stage_of_switch(whole) if isinstance(whole, bool) else self.number(STAGE)
         return int(stage) if stage is not None and stage in (0, 1, 2, 3) else None
 
     @cached_property
     def dtype(self) -> str | None:
         """The model's."""
         switches = {name: self.on(f"{name}.enabled") for name in ("fp16", "bf16")}
-        on = [name for name, switch in switches.items() if switch]
-        if on or None in switches.values():
-            return on[0] if len(on) == 1 else None
-        return "fp32"
+        dtype = enabled_precision({name: _UNKNOWN if on is None else on for name, on in switches.items()})
+        return None if isinstance(dtype, Unknown) else dtype
 
     @cached_property
     def offload(self) -> str | None:
         """The device of the optimizer's state: none, cpu or nvme."""
-        if OFFLOAD not in self.entries and (old := self.on(f"{ZERO}.cpu_offload")) is not False:
-            return "cpu" if old else None
-        if OFFLOAD in self.entries and self.entries[OFFLOAD].is_auto:
+        section, deciding = self.entries.get(OFFLOAD), OPTIMIZER_OFFLOAD.deciding_key(self.entries)
+        if section is not None and section.is_auto:
             return None
-        if self.lacks(f"{OFFLOAD}.device") and (
-            OFFLOAD not in self.entries or self.holds(OFFLOAD_NEEDS_DEVICE)
-        ):
-            return "none"
-        device = self.text(f"{OFFLOAD}.device")
+        if deciding == OPTIMIZER_OFFLOAD.old_switch:
+            return {True: "cpu", False: "none", None: None}[self.on(deciding)]
+        if self.lacks(deciding):
+            return "none" if section is None or self.holds(OFFLOAD_NEEDS_DEVICE) else None
+        device = self.text(deciding)
         return device if device in ("none", "cpu", "nvme") else None
 
     def client(self, section: str) -> Any:
@@ -236,21 +248,35 @@ class View:
         return "error" if self.pinned or self.is_untouched else "warning"
 
 
-def on_config(check: Callable[[View], Iterable[Problem]]) -> Callable[[Subject], Iterable[Problem]]:
+def config_of(subject: Subject) -> DeepSpeedConfig | None:
+    """The job's DeepSpeed config, whichever dialect hands it to the engine."""
+    job = subject.reading.dialect_job
+    return job.deepspeed_config if isinstance(job, HostsDeepSpeed) else subject.parts.get("deepspeed_config")
+
+
+def script_of(subject: Subject) -> DeepSpeedScript | None:
+    """The train script, where the job calls `deepspeed.initialize` itself."""
+    job = subject.reading.dialect_job
+    return job.script if isinstance(job, DeepSpeedJob) else None
+
+
+def on_config(check: Callable[[DeepSpeedView], Iterable[Problem]]) -> Callable[[Subject], Iterable[Problem]]:
     """For a rule on the config, which has nothing to say where there is none in sight."""
 
     @wraps(check)
     def run(subject: Subject) -> Iterable[Problem]:
-        return check(subject.shared(View)) if "deepspeed_config" in subject.parts else ()
+        return check(subject.shared(DeepSpeedView)) if config_of(subject) else ()
 
     return run
 
 
-def on_script(check: Callable[[View, Script], Iterable[Problem]]) -> Callable[[Subject], Iterable[Problem]]:
+def on_script(
+    check: Callable[[DeepSpeedView, DeepSpeedScript], Iterable[Problem]],
+) -> Callable[[Subject], Iterable[Problem]]:
     """For a rule on a config together with the script that passes it to `deepspeed.initialize`."""
 
     @wraps(check)
-    def run(view: View) -> Iterable[Problem]:
+    def run(view: DeepSpeedView) -> Iterable[Problem]:
         return check(view, view.script) if view.script else ()
 
     return on_config(run)

@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cfgx.base.values import Unknown
 from cfgx.checks.rule import Problem
-from cfgx.checks.rules.deepspeed._config import DEEPSPEED, Entry, View
+from cfgx.checks.rules.deepspeed._config import ConfigEntry, DeepSpeedView
 from cfgx.editing.changes import Rename
 from cfgx.frameworks.deepspeed import ADAM_TAKES_FP32_STATES, OPTIMIZER_CLASSES_ARE_KNOWN
 from cfgx.schemas.keys import Key, schema
+from cfgx.translator.ds_config.meaning import DEEPSPEED
 
 if TYPE_CHECKING:
     from cfgx.syntax.python.values import Call
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 TORCH_PACKAGES = {"optimizer": "torch.optim", "scheduler": "torch.optim.lr_scheduler"}
 _FILLED_IN = ("params", "model_params", "optimizer")
 
 
-class Built(NamedTuple):
+class BuiltClass(NamedTuple):
     """The class that a section builds, and the arguments that it takes."""
 
     label: str
@@ -28,21 +29,21 @@ class Built(NamedTuple):
     is_torch: bool
 
 
-def own_class(view: View, section: str) -> Key | None:
+def own_class(view: DeepSpeedView, section: str) -> Key | None:
     """DeepSpeed's own class for the section's type, in whichever release."""
     kind = view.built(section) or ""
     name = kind.lower() if section == "optimizer" else kind
     return schema(DEEPSPEED).get(f"{section}.params.{name}") if name.isidentifier() else None
 
 
-def torch_class(view: View, section: str) -> Key | None:
+def torch_class(view: DeepSpeedView, section: str) -> Key | None:
     kind = view.built(section) or ""
     if not kind.isidentifier() or ((own := own_class(view, section)) and own.exists_in(view.release)):
         return None
     return schema("torch").get(f"{TORCH_PACKAGES[section]}.{kind}")
 
 
-def built_class(view: View, section: str) -> Built | None:
+def built_class(view: DeepSpeedView, section: str) -> BuiltClass | None:
     """The constructor that gets the section's `params`. None where it takes anything, or is not known."""
     own, borrowed = own_class(view, section), torch_class(view, section)
     if borrowed is not None:
@@ -52,7 +53,7 @@ def built_class(view: View, section: str) -> Built | None:
     arguments = {key.dest: key for key in schema(DEEPSPEED).arguments(own.name, view.release)}
     chosen = _chosen_class(view, own.dest) if view.holds(OPTIMIZER_CLASSES_ARE_KNOWN) else None
     if chosen is None:
-        return Built(own.dest, arguments, False)
+        return BuiltClass(own.dest, arguments, False)
     built = _from_torch_table(chosen)
     built.arguments.pop("adamw_mode", None)  # the engine passes it itself
     if own.dest.startswith("Adam"):
@@ -63,7 +64,7 @@ def built_class(view: View, section: str) -> Built | None:
     return built
 
 
-def _chosen_class(view: View, kind: str) -> str | None:
+def _chosen_class(view: DeepSpeedView, kind: str) -> str | None:
     if kind.startswith("Adam") and (torch_adam := view.on("optimizer.params.torch_adam")) is not False:
         return "torch.optim.AdamW" if torch_adam else None
     if view.offload is None:
@@ -77,13 +78,13 @@ def _chosen_class(view: View, kind: str) -> str | None:
     return f"deepspeed.ops.{family.lower()}.{'DeepSpeedCPU' if on_host else 'Fused'}{family}"
 
 
-def _from_torch_table(name: str) -> Built:
+def _from_torch_table(name: str) -> BuiltClass:
     arguments = {key.dest: key for key in schema("torch").arguments(name) if key.dest not in _FILLED_IN}
     is_torch = name.startswith("torch.")
-    return Built(name if is_torch else name.rpartition(".")[2], arguments, is_torch)
+    return BuiltClass(name if is_torch else name.rpartition(".")[2], arguments, is_torch)
 
 
-def stray_arguments(view: View, section: str, built: Built) -> Iterator[Problem]:
+def stray_arguments(view: DeepSpeedView, section: str, built: BuiltClass) -> Iterator[Problem]:
     stated = view.under(f"{section}.params")
     for name, entry in stated.items():
         if name in built.arguments or (section, name) == ("optimizer", "max_grad_norm"):
@@ -99,10 +100,11 @@ def stray_arguments(view: View, section: str, built: Built) -> Iterator[Problem]
             f"Did you mean {close[0]}?" if close else f"It takes {', '.join(built.arguments)}.",
             (Rename(entry.name, f"{section}.params.{close[0]}"),) if sure else (),
             view.error_if_pinned,
+            about=(entry.name, f"{section}.type"),
         )
 
 
-def is_settled(entry: Entry) -> bool:
+def is_settled(entry: ConfigEntry) -> bool:
     """Whether the value is the one that DeepSpeed gets: no unknown, no "auto", no template's blank."""
     value = entry.value
     if isinstance(value, str):
@@ -116,7 +118,7 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float)
 
 
-def client_optimizers(view: View) -> list[Call]:
+def client_optimizers(view: DeepSpeedView) -> list[Call]:
     """Every constructor call that the script's optimizer may come from; none unless all are a library's."""
     from cfgx.syntax.python.values import Call, alternatives
 
@@ -128,7 +130,7 @@ def client_optimizers(view: View) -> list[Call]:
     return options if known else []
 
 
-def own_schedulers(script: Script) -> list[Call]:
+def own_schedulers(script: DeepSpeedScript) -> list[Call]:
     """The schedulers of torch and Transformers that the script builds."""
     return [
         call

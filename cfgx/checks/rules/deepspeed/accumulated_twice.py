@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import ACCUMULATION, is_mentioned
+from cfgx.checks.rules.deepspeed._config import is_mentioned, script_of
 from cfgx.checks.rules.deepspeed._examples import ADAMW, LOOP, START, UPDATE, scripts
 from cfgx.checks.subjects import Subject
+from cfgx.translator.ds_config.meaning import ACCUMULATION
 
 _GATED = UPDATE.replace("    engine.step", "    if (step + 1) % 2 == 0:\n        engine.step")
 
@@ -24,7 +25,7 @@ _GATED = UPDATE.replace("    engine.step", "    if (step + 1) % 2 == 0:\n       
 )
 def check(subject: Subject) -> Iterator[Problem]:
     yield from subject.reported("accumulated-twice")
-    script, count = subject.parts.get("deepspeed_script"), subject.plan.batch.accumulation or 1
+    script, count = script_of(subject), subject.plan.batch.accumulation or 1
     if (
         script is None
         or count == 1
@@ -39,4 +40,4 @@ def check(subject: Subject) -> Iterator[Problem]:
             "engine.step() waits for is_gradient_accumulation_boundary(), which only engine.step() brings "
             f"nearer, so with {ACCUMULATION} {count} no update is ever made"
         )
-        yield Problem(message, steps[0].position, "Call it after every backward pass.")
+        yield Problem(message, steps[0].position, "Call it after every backward pass.", about=(ACCUMULATION,))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, section
 
 
@@ -19,7 +19,7 @@ from cfgx.checks.rules.deepspeed._examples import configs, section
     settings=("optimizer.type", "optimizer.params.Adam.adam_w_mode"),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     is_adam = (view.built("optimizer") or "").lower() == "adam"
     if (
         is_adam
@@ -27,4 +27,9 @@ def check(view: View) -> Iterator[Problem]:
         and view.lacks("optimizer.params.adam_w_mode")
     ):
         message = "type Adam runs as AdamW, with decoupled decay, since adam_w_mode is not set"
-        yield Problem(message, view.where("optimizer.type"), 'Write type AdamW, or set "adam_w_mode": false.')
+        yield Problem(
+            message,
+            view.where("optimizer.type"),
+            'Write type AdamW, or set "adam_w_mode": false.',
+            about=("optimizer.type", "optimizer.params.adam_w_mode"),
+        )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs
 from cfgx.frameworks.deepspeed import READS_DISABLED_PRECISION
 
@@ -23,7 +23,7 @@ _CAST = "fp16.auto_cast"
     when=READS_DISABLED_PRECISION,
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     if view.dtype in ("bf16", "fp32") and view.on(_CAST):
         message = f"{_CAST} casts floating-point inputs to fp16, and the model is {view.dtype}"
-        yield Problem(message, view.where(_CAST), "Remove it.")
+        yield Problem(message, view.where(_CAST), "Remove it.", about=(_CAST,))

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, is_mentioned, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, is_mentioned, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, LOOP, START, UPDATE, scripts, zero
 from cfgx.frameworks.deepspeed import FOLLOWS_PLAIN_BACKWARD
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 _LOOP = LOOP.replace("8))", "8).half())")
 
@@ -31,7 +31,7 @@ _LOOP = LOOP.replace("8))", "8).half())")
     settings=("fp16.enabled",),
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     if (
         script.engine_calls("backward", "scale")
         or not script.engine_calls("step")

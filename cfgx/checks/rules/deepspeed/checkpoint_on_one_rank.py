@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import script_of
 from cfgx.checks.rules.deepspeed._examples import ADAMW, START, scripts
 from cfgx.checks.subjects import Subject
 
@@ -21,7 +22,7 @@ _SAVE = 'engine.save_checkpoint("out")\n'
     "error", scripts(ADAMW, f"{START}if torch.distributed.get_rank() == 0:\n    {_SAVE}", START + _SAVE)
 )
 def check(subject: Subject) -> Iterator[Problem]:
-    script, world = subject.parts.get("deepspeed_script"), subject.plan.parallel.world
+    script, world = script_of(subject), subject.plan.parallel.world
     if script is None or world == 1:
         return
     from cfgx.syntax.python.values import Operation, render

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, is_mentioned, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, is_mentioned, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, START, scripts
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 _SECTION = "activation_checkpointing"
 _RECOMPUTE = "out = deepspeed.checkpointing.checkpoint(engine.module, torch.ones(4, 8))\n"
@@ -30,11 +30,14 @@ _CONFIGURE = "deepspeed.checkpointing.configure(None, deepspeed_config=config)\n
     settings=(_SECTION,),
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     asked = [entry for entry in view.under(_SECTION).values() if entry.value is True]
     # Where nothing recomputes at all, the section is reported as ignored.
     if asked and view.subject.plan.recompute.mode == "full" and not is_mentioned(view.subject, "configure("):
         message = f"{asked[0].name} does nothing, since deepspeed.checkpointing.configure is never called"
         yield Problem(
-            message, asked[0].position, "Call it with the config, and recompute with its checkpoint."
+            message,
+            asked[0].position,
+            "Call it with the config, and recompute with its checkpoint.",
+            about=(asked[0].name,),
         )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, is_mentioned, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, is_mentioned, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, START, scripts
 
 _SECTION = "activation_checkpointing"
@@ -20,7 +20,7 @@ _RECOMPUTE += "out = deepspeed.checkpointing.checkpoint(engine.module, torch.one
 
 @job_rule("warning", scripts(_KEYS, START, START + _RECOMPUTE), settings=(_SECTION,))
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     asked = [entry for entry in view.under(_SECTION).values() if entry.value not in (False, None)]
     if (
         asked
@@ -30,4 +30,4 @@ def check(view: View) -> Iterator[Problem]:
     ):
         message = f"{_SECTION} recomputes nothing by itself: it only tunes calls in the model's code"
         hint = "Make the model recompute. If it does already, give --set recompute.mode=full."
-        yield Problem(message, asked[0].position, hint)
+        yield Problem(message, asked[0].position, hint, about=(_SECTION,))

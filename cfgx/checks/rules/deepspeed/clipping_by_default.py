@@ -9,17 +9,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import CLIPPING, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs
 from cfgx.frameworks.deepspeed import CLIPS_BY_DEFAULT
+from cfgx.translator.ds_config.meaning import CLIPPING
 
 
 @job_rule("warning", configs(ADAMW, ADAMW | {CLIPPING: 0}), settings=(CLIPPING,), when=CLIPS_BY_DEFAULT)
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     if view.pinned and not view.is_guest and view.lacks(CLIPPING) and view.number(CLIPPING):
         message = (
             f"{CLIPPING} is not set, so {view.name} clips at 1.0; "
             f"before {CLIPS_BY_DEFAULT.since} it did not clip"
         )
-        yield Problem(message, view.where(), "Write the limit out, or 0 for none.")
+        yield Problem(message, view.where(), "Write the limit out, or 0 for none.", about=(CLIPPING,))

@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import CLIPPING, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
 from cfgx.editing.changes import Change, Remove, Rename
+from cfgx.translator.ds_config.meaning import CLIPPING
 
 _PATH = "optimizer.params.max_grad_norm"
 
@@ -23,7 +24,7 @@ _PATH = "optimizer.params.max_grad_norm"
     fixable=True,
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     if _PATH in view.entries and view.built("optimizer") is not None:
         yield Problem(
             f"{_PATH} is refused: DeepSpeed takes the limit from {CLIPPING}",
@@ -31,10 +32,11 @@ def check(view: View) -> Iterator[Problem]:
             f"Move it to the top level as {CLIPPING}.",
             _fix(view),
             view.section_severity,
+            about=(_PATH, CLIPPING),
         )
 
 
-def _fix(view: View) -> tuple[Change, ...]:
+def _fix(view: DeepSpeedView) -> tuple[Change, ...]:
     if view.lacks(CLIPPING):
         return (Rename(_PATH, CLIPPING),)
     return (Remove(_PATH),) if view.number(CLIPPING) == view.number(_PATH) else ()

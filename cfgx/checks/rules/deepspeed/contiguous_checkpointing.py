@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Example, Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, LATEST, START, script
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 _SECTION = "activation_checkpointing"
 _SWITCH = f"{_SECTION}.contiguous_memory_optimization"
@@ -36,7 +36,7 @@ _WHOLE = {**_ALONE, "partition_activations": True, "number_checkpoints": 2}
     settings=(_SWITCH, *(f"{_SECTION}.{name}" for name in _NEEDS)),
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     if not view.on(_SWITCH) or not view.is_untouched:
         return
     for call in script.run.find("checkpointing.configure"):
@@ -52,4 +52,5 @@ def check(view: View, script: Script) -> Iterator[Problem]:
                     f"{_SWITCH} needs {' and '.join(lacking)}",
                     view.where(_SWITCH),
                     "Set them, or turn it off.",
+                    about=(_SWITCH, *lacking),
                 )

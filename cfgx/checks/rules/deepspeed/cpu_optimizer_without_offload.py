@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import OFFLOAD, View, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_script
 from cfgx.checks.rules.deepspeed._examples import START, scripts, zero
 from cfgx.checks.rules.deepspeed._sections import client_optimizers
+from cfgx.translator.ds_config.meaning import OFFLOAD
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 _PASS = "optimizer = deepspeed.ops.adam.{}(model.parameters())\n" + START.replace(
     "config=", "optimizer=optimizer, config="
@@ -28,7 +29,7 @@ _PASS = "optimizer = deepspeed.ops.adam.{}(model.parameters())\n" + START.replac
     settings=(OFFLOAD,),
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     calls = client_optimizers(view)
     stays = view.offload == "none" or view.stage == 0
     if (
@@ -41,4 +42,5 @@ def check(view: View, script: Script) -> Iterator[Problem]:
             f"{calls[0].method} steps only on the CPU, and no {OFFLOAD} puts the optimizer there",
             calls[0].position,
             f'Set {OFFLOAD}.device to "cpu" at stage 1 or above, or use a GPU optimizer.',
+            about=(OFFLOAD,),
         )

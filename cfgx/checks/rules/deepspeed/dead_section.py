@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import CLIENT_ARGUMENTS, View, on_script
+from cfgx.checks.rules.deepspeed._config import CLIENT_ARGUMENTS, DeepSpeedView, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, START, scripts
 from cfgx.frameworks.deepspeed import CLIENT_SCHEDULER_WINS
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 _OWN = "optimizer = torch.optim.AdamW(model.parameters(), lr=0.001)\n" + START.replace(
     "config=", "optimizer=optimizer, config="
@@ -24,7 +24,7 @@ _OWN = "optimizer = torch.optim.AdamW(model.parameters(), lr=0.001)\n" + START.r
 
 @job_rule("warning", scripts(ADAMW, _OWN, START), settings=("optimizer", "scheduler"))
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     from cfgx.syntax.python.values import Call, Function, alternatives
 
     for name, argument in CLIENT_ARGUMENTS.items():
@@ -34,9 +34,14 @@ def check(view: View, script: Script) -> Iterator[Problem]:
         if view.built(name) is not None:
             message = f"{view.name} builds the config's scheduler section, and drops the script's {argument}"
             hint = f"Remove the section, or upgrade to {CLIENT_SCHEDULER_WINS.since}."
-            yield Problem(message, script.position, hint)
+            yield Problem(message, script.position, hint, about=(name, argument))
             continue
         message = f"the {name} section is dead, since the script passes its own {argument}"
         if any(entry.is_auto for entry in view.under(f"{name}.params").values()):
             message += ', and nothing fills its "auto"'
-        yield Problem(message, view.where(name), f"Remove the section, or stop passing {argument}.")
+        yield Problem(
+            message,
+            view.where(name),
+            f"Remove the section, or stop passing {argument}.",
+            about=(name, argument),
+        )

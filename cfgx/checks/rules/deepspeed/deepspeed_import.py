@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Example, Problem, file_rule
-from cfgx.checks.rules.deepspeed._config import DEEPSPEED
 from cfgx.checks.rules.deepspeed._examples import LATEST
 from cfgx.checks.subjects import Text
 from cfgx.frameworks.deepspeed import IMPORTABLES, Importable
 from cfgx.schemas import releases
+from cfgx.translator.ds_config.meaning import DEEPSPEED
 
 _STAGES = "deepspeed.runtime.zero.stage_1_and_2"
 _IMPORT = "from {} import estimate_zero2_model_states_mem_needs_all_cold\n"

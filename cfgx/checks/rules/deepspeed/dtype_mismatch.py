@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import STAGE, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import BF16, configs, zero
 from cfgx.frameworks.deepspeed import CHECKS_PARAMETER_DTYPE, FP32_ACCUMULATION_NEEDS_ZERO, HAS_DATA_TYPES
+from cfgx.translator.ds_config.meaning import DTYPES, STAGE
 
 _GRADIENTS, _PARAMETERS = "data_types.grad_accum_dtype", "data_types.param_dtype"
-_NAMES = {"float16": "fp16", "half": "fp16", "bfloat16": "bf16", "float32": "fp32", "float": "fp32"}
 _KEYS = BF16 | {"data_types": {"grad_accum_dtype": "fp32"}}
 
 
@@ -22,11 +22,11 @@ _KEYS = BF16 | {"data_types": {"grad_accum_dtype": "fp32"}}
     "error", configs(_KEYS, _KEYS | zero(1)), settings=(_GRADIENTS, _PARAMETERS, STAGE), when=HAS_DATA_TYPES
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     for path, applies in ((_GRADIENTS, view.stage == 0), (_PARAMETERS, view.holds(CHECKS_PARAMETER_DTYPE))):
         name = (view.text(path) or "").removeprefix("torch.")
-        dtype = _NAMES.get(name, name)
-        if not applies or view.dtype in (None, dtype) or dtype not in _NAMES.values():
+        dtype = DTYPES.get(name, name)
+        if not applies or view.dtype in (None, dtype) or dtype not in DTYPES.values():
             continue
         if path == _PARAMETERS:
             message, hint = (
@@ -38,4 +38,4 @@ def check(view: View) -> Iterator[Problem]:
         else:
             message = f"{path} is {name}, and a {view.dtype} model needs {STAGE} 1 or above for that"
             hint = "Use ZeRO stage 1, or remove it."
-        yield Problem(message, view.where(path), hint, severity=view.error_if_pinned)
+        yield Problem(message, view.where(path), hint, severity=view.error_if_pinned, about=(path,))

@@ -9,20 +9,26 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs
-from cfgx.checks.rules.deepspeed._values import as_switch
+from cfgx.translator.ds_config.meaning import as_switch
 
 
 @job_rule(
     "warning", configs({"dataloader_drop_last": "false"}, {"dataloader_drop_last": False}), fixable=True
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     told = {found.position for found in view.subject.reading.findings if found.code == "json-word-as-string"}
     for path, entry in view.entries.items():
         is_switch = entry.key.type == "bool" if entry.key else path.endswith(("torch_adam", "adam_w_mode"))
         says_no = is_switch and isinstance(entry.value, str) and as_switch(entry.value) is False
         if says_no and not view.is_strict(path) and entry.position not in told:
             message = f"{entry.name} is the text {entry.shown}, which {view.name} takes as true"
-            yield Problem(message, entry.position, "Write false without quotes.", entry.unquoted(False))
+            yield Problem(
+                message,
+                entry.position,
+                "Write false without quotes.",
+                entry.unquoted(False),
+                about=(entry.name,),
+            )

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import ACCUMULATION, View, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, LOOP, START, UPDATE, scripts
+from cfgx.translator.ds_config.meaning import ACCUMULATION
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 
 @job_rule(
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     settings=(ACCUMULATION,),
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     count = view.subject.plan.batch.accumulation or 1
     passes = [call for call in script.engine_calls("backward") if call.loops]
     if (
@@ -44,4 +45,9 @@ def check(view: View, script: Script) -> Iterator[Problem]:
             message = (
                 f"zero_grad() runs on every pass, and drops what {ACCUMULATION} {count} has summed so far"
             )
-            yield Problem(message, call.position, "Remove the call: engine.step() zeroes the gradients.")
+            yield Problem(
+                message,
+                call.position,
+                "Remove the call: engine.step() zeroes the gradients.",
+                about=(ACCUMULATION,),
+            )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import OFFLOAD, STAGE, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import built_class
 from cfgx.frameworks.deepspeed import (
@@ -17,6 +17,7 @@ from cfgx.frameworks.deepspeed import (
     HAS_HALF_MASTER_WEIGHTS,
     READS_DISABLED_PRECISION,
 )
+from cfgx.translator.ds_config.meaning import OFFLOAD, STAGE
 
 _FP16, _BF16, _STATES = (
     "fp16.fp16_master_weights_and_grads",
@@ -33,7 +34,7 @@ _KEYS = {"fp16": {"enabled": True, "fp16_master_weights_and_grads": True}}
     when=HAS_HALF_MASTER_WEIGHTS,
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     for path in (_FP16, _BF16, _STATES):
         is_read = view.holds(READS_DISABLED_PRECISION) or view.dtype == "fp16"
         if path in view.entries and is_read and view.on(path) and (need := _need(view, path)):
@@ -42,10 +43,11 @@ def check(view: View) -> Iterator[Problem]:
                 view.where(path),
                 "Provide that, or remove it.",
                 severity=view.error_if_pinned,
+                about=(view.spelled(path),),
             )
 
 
-def _need(view: View, path: str) -> str | None:
+def _need(view: DeepSpeedView, path: str) -> str | None:
     at_any_stage = view.holds(HALF_MASTER_WEIGHTS_AT_ANY_STAGE)
     if view.stage == 0 or (view.stage in (1, 3) and not at_any_stage):
         return f"{STAGE} {'1 or above' if at_any_stage else 2}"

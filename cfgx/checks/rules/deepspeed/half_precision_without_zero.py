@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import STAGE, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import BF16, configs, zero
 from cfgx.frameworks.deepspeed import HALF_PRECISION_FAULTY_WITHOUT_ZERO
+from cfgx.translator.ds_config.meaning import STAGE
 
 
 @job_rule(
@@ -22,7 +23,7 @@ from cfgx.frameworks.deepspeed import HALF_PRECISION_FAULTY_WITHOUT_ZERO
     when=HALF_PRECISION_FAULTY_WITHOUT_ZERO,
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     plan = view.subject.plan
     if not view.pinned or view.stage != 0 or view.dtype not in ("fp16", "bf16"):
         return

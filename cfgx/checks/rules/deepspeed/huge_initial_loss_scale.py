@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs
 from cfgx.frameworks.deepspeed import HUGE_INITIAL_LOSS_SCALE
 
@@ -25,7 +25,7 @@ _POWER = "fp16.initial_scale_power"
     when=HUGE_INITIAL_LOSS_SCALE,
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     if view.pinned and view.dtype == "fp16" and view.lacks(_POWER) and view.number("fp16.loss_scale") == 0:
         message = f"{_POWER} is not set, so {view.name} starts at 2^32 and skips its first updates"
-        yield Problem(message, view.where("fp16"), "Set it to 16.")
+        yield Problem(message, view.where("fp16"), "Set it to 16.", about=(_POWER,))

@@ -10,33 +10,37 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules.deepspeed._config import script_of
 from cfgx.checks.rules.deepspeed._examples import ADAMW, START, scripts
 from cfgx.checks.subjects import Subject
 from cfgx.frameworks.deepspeed import INITIALIZE_KEYWORDS, REFUSES_TWO_CONFIGS
+from cfgx.translator.deepspeed.job import DeepSpeedJob
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 
 @job_rule("error", scripts(ADAMW, START.replace(", _, _", ", _"), START))
 def check(subject: Subject) -> Iterator[Problem]:
-    script = subject.parts.get("deepspeed_script")
-    if script is None:
+    script = script_of(subject)
+    if script is None or script.call is None:
         return
     taken = [name for name, keyword in INITIALIZE_KEYWORDS.items() if keyword.holds_in(subject.release)]
     for name in script.call.kwargs:
         if name not in taken:
             hint = f"It takes {', '.join(taken)}."
             message = f"deepspeed.initialize has no argument {name}"
-            yield Problem(message, script.call.kwargs.where(name), hint, severity=subject.error_if_pinned)
+            yield Problem(
+                message, script.call.kwargs.where(name), hint, severity=subject.error_if_pinned, about=(name,)
+            )
     yield from _config_sources(subject, script)
     yield from _unpacking(script)
 
 
-def _config_sources(subject: Subject, script: Script) -> Iterator[Problem]:
+def _config_sources(subject: Subject, script: DeepSpeedScript) -> Iterator[Problem]:
     from cfgx.syntax.python.values import Namespace
 
-    args, launch = script.argument("args"), subject.parts.get("deepspeed_launch")
+    args, launch = script.argument("args"), subject.reading.as_job(DeepSpeedJob).launch
     passed = [value for name in ("config", "config_params") if (value := script.argument(name)) is not None]
     if args is None and not passed and script.call and len(script.call.args) < 8:
         yield Problem(
@@ -55,7 +59,7 @@ def _config_sources(subject: Subject, script: Script) -> Iterator[Problem]:
         yield Problem(message, script.position, "Pass only one.", severity=subject.error_if_pinned)
 
 
-def _unpacking(script: Script) -> Iterator[Problem]:
+def _unpacking(script: DeepSpeedScript) -> Iterator[Problem]:
     import ast
 
     for node in ast.walk(script.run.tree):

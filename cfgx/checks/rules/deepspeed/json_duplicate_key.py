@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Example, Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import CLIPPING, View
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, config_of
 from cfgx.checks.rules.deepspeed._examples import BATCH, LATEST, config
 from cfgx.checks.subjects import Subject
+from cfgx.translator.ds_config.meaning import CLIPPING
 
 _ONCE = config(BATCH | {CLIPPING: 1.0})
 
@@ -21,7 +22,7 @@ _ONCE = config(BATCH | {CLIPPING: 1.0})
     "error", Example("ds_config.json", _ONCE.replace("1.0", f'1.0,\n  "{CLIPPING}": 0.5'), _ONCE, LATEST, 2)
 )
 def check(subject: Subject) -> Iterator[Problem]:
-    view = subject.shared(View) if "deepspeed_config" in subject.parts else None
+    view = subject.shared(DeepSpeedView) if config_of(subject) else None
     passed = view.script.call.kwargs.values() if view and view.script and view.script.call else ()
     by_path = view is not None and view.is_whole and not any(isinstance(value, dict) for value in passed)
     home = view.config.table.position if view else None

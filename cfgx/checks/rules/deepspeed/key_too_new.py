@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.frameworks.deepspeed import KEYS_ARE_NOT_SAMPLED
 
 
 @job_rule("error", configs(zero(3, zero_hpz_partition_size=2), zero(3), "deepspeed@0.9.5"))
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     if not view.pinned or view.holds(KEYS_ARE_NOT_SAMPLED):
         return
     lacking: list[str] = []
@@ -42,4 +42,5 @@ def check(view: View) -> Iterator[Problem]:
                 entry.position,
                 f"Upgrade to deepspeed {first}, or remove it.",
                 severity="error" if refused else "warning",
+                about=(entry.name,),
             )

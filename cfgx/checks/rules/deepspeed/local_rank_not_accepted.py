@@ -12,6 +12,7 @@ from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import is_mentioned
 from cfgx.checks.rules.deepspeed._examples import ADAMW, START, script
 from cfgx.checks.subjects import Subject
+from cfgx.translator.deepspeed.job import DeepSpeedJob
 
 _LAUNCH = "deepspeed --num_gpus 2 {}train.py\n"
 _TRAIN = script(ADAMW, "args = argparse.ArgumentParser().parse_args()\n" + START)
@@ -27,7 +28,10 @@ _TRAIN = script(ADAMW, "args = argparse.ArgumentParser().parse_args()\n" + START
     ),
 )
 def check(subject: Subject) -> Iterator[Problem]:
-    script, launch = subject.parts.get("deepspeed_script"), subject.parts.get("deepspeed_launch")
+    job = subject.reading.dialect_job
+    if not isinstance(job, DeepSpeedJob):
+        return
+    script, launch = job.script, job.launch
     if (
         script is None
         or launch is None

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
 from cfgx.checks.rules.deepspeed._sections import is_settled
 from cfgx.frameworks.deepspeed import WARMUP_TYPE_IS_CHOSEN
@@ -31,7 +31,7 @@ _TYPE, _STEPS = "scheduler.params.warmup_type", "scheduler.params.warmup_num_ste
     when=WARMUP_TYPE_IS_CHOSEN,
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     steps = view.number(_STEPS)
     if view.built("scheduler") not in ("WarmupLR", "WarmupDecayLR", "WarmupCosineLR") or (
         steps is not None and steps <= 2
@@ -40,8 +40,11 @@ def check(view: View) -> Iterator[Problem]:
     hint = 'For a straight ramp, set "warmup_type": "linear".'
     if view.lacks(_TYPE):
         message = "warmup_type is not set, so the warm-up is logarithmic, not linear"
-        yield Problem(message, view.where("scheduler.type"), hint)
+        yield Problem(message, view.where("scheduler.type"), hint, about=(_TYPE,))
     elif (kind := view.text(_TYPE)) not in (None, "log", "linear") and is_settled(view.entries[_TYPE]):
         yield Problem(
-            f"warmup_type {kind} is not known, so the warm-up is logarithmic", view.where(_TYPE), hint
+            f"warmup_type {kind} is not known, so the warm-up is logarithmic",
+            view.where(_TYPE),
+            hint,
+            about=(_TYPE,),
         )

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Example, Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import ACCUMULATION, MICRO, TOTAL, View, is_mentioned, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, is_mentioned, on_config
 from cfgx.checks.rules.deepspeed._examples import BATCH, LATEST, config
+from cfgx.translator.ds_config.meaning import ACCUMULATION, MICRO, TOTAL
 
 
 @job_rule(
@@ -19,7 +20,7 @@ from cfgx.checks.rules.deepspeed._examples import BATCH, LATEST, config
     settings=(TOTAL, MICRO),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     if is_mentioned(view.subject, TOTAL, MICRO):
         return  # code that was not followed may set it
     if (
@@ -30,4 +31,9 @@ def check(view: View) -> Iterator[Problem]:
         message = f"the config gives neither {TOTAL} nor {MICRO}"
         if ACCUMULATION in view.entries:
             message += f", and {ACCUMULATION} alone does not fix the batch"
-        yield Problem(message, view.where(TOTAL, MICRO, ACCUMULATION), f"Add {MICRO}.")
+        yield Problem(
+            message,
+            view.where(TOTAL, MICRO, ACCUMULATION),
+            f"Add {MICRO}.",
+            about=(TOTAL, MICRO, ACCUMULATION),
+        )

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Example, Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import STAGE, View, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, LATEST, START, script, zero
+from cfgx.translator.ds_config.meaning import STAGE
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 
 @job_rule(
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     settings=("optimizer", STAGE),
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     if not view.is_untouched or view.client("optimizer") is not None or not view.lacks("optimizer.type"):
         return
     if script.is_setup_module and script.call is not None and "optimizer" in script.call.kwargs:
@@ -33,6 +34,17 @@ def check(view: View, script: Script) -> Iterator[Problem]:
     hint = "Pass optimizer to deepspeed.initialize, or add an optimizer section."
     if view.stage in (1, 2):
         message = f"{STAGE} {view.stage} needs an optimizer: {lack}"
-        yield Problem(message, script.position, hint, severity="error" if steps else view.error_if_pinned)
+        yield Problem(
+            message,
+            script.position,
+            hint,
+            severity="error" if steps else view.error_if_pinned,
+            about=(STAGE, "optimizer.type"),
+        )
     elif steps:
-        yield Problem(f"engine.{steps[0].method}() needs an optimizer: {lack}", steps[0].position, hint)
+        yield Problem(
+            f"engine.{steps[0].method}() needs an optimizer: {lack}",
+            steps[0].position,
+            hint,
+            about=("optimizer.type",),
+        )

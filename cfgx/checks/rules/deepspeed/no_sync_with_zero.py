@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Example, Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import ACCUMULATION, STAGE, View, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, LATEST, START, script, zero
 from cfgx.frameworks.deepspeed import SHARDED_GRADIENTS_REFUSE_NO_SYNC
+from cfgx.translator.ds_config.meaning import ACCUMULATION, STAGE
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 _BODY = START + "with engine.no_sync():\n    engine.backward(engine(torch.ones(4, 8)).mean())\n"
 
@@ -27,11 +28,12 @@ _BODY = START + "with engine.no_sync():\n    engine.backward(engine(torch.ones(4
     when=SHARDED_GRADIENTS_REFUSE_NO_SYNC,
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     for call in script.engine_calls("no_sync") if view.stage in (2, 3) else ():
         yield Problem(
             f"engine.no_sync() is refused at {STAGE} {view.stage}",
             call.position,
             f"Remove it, and let {ACCUMULATION} accumulate.",
             severity="error" if view.is_untouched and script.is_sure(call) else "warning",
+            about=(STAGE,),
         )

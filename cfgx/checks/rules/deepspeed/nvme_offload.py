@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import OFFLOAD, STAGE, ZERO, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
+from cfgx.translator.ds_config.meaning import OFFLOAD, PARAMETER_OFFLOAD, STAGE
 
 
 @job_rule(
@@ -19,21 +20,31 @@ from cfgx.checks.rules.deepspeed._examples import configs, zero
         zero(3, offload_optimizer={"device": "nvme"}),
         zero(3, offload_optimizer={"device": "nvme", "nvme_path": "/local_nvme"}),
     ),
-    settings=(f"{OFFLOAD}.nvme_path", f"{ZERO}.offload_param.nvme_path", STAGE),
+    settings=(f"{OFFLOAD}.nvme_path", f"{PARAMETER_OFFLOAD.path}.nvme_path", STAGE),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
-    for name in (OFFLOAD, f"{ZERO}.offload_param"):
+def check(view: DeepSpeedView) -> Iterator[Problem]:
+    for name in (OFFLOAD, PARAMETER_OFFLOAD.path):
         device, path = f"{name}.device", f"{name}.nvme_path"
         if view.text(device) != "nvme":
             continue
         if view.stage == 3 and view.value(path) is None:
             message = f"{device} is nvme, and {path} is not set"
             yield Problem(
-                message, view.where(device), "Name a folder on the drive.", severity=view.section_severity
+                message,
+                view.where(device),
+                "Name a folder on the drive.",
+                severity=view.section_severity,
+                about=(device, path),
             )
         elif view.stage in (1, 2) and name == OFFLOAD:
             message = (
                 f"{device} is nvme, which only {STAGE} 3 uses; stage {view.stage} writes nothing to the drive"
             )
-            yield Problem(message, view.where(device), 'Use stage 3, or "cpu".', severity="warning")
+            yield Problem(
+                message,
+                view.where(device),
+                'Use stage 3, or "cpu".',
+                severity="warning",
+                about=(device, STAGE),
+            )

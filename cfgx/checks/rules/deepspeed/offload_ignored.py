@@ -8,26 +8,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import OFFLOAD, STAGE, ZERO, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
+from cfgx.translator.ds_config.meaning import OFFLOAD, OFFLOADS, PARAMETER_OFFLOAD, STAGE
 
-_PARAMETERS = f"{ZERO}.offload_param"
-_LOWEST = {
-    f"{OFFLOAD}.device": 1,
-    f"{ZERO}.cpu_offload": 1,
-    f"{_PARAMETERS}.device": 3,
-    f"{ZERO}.cpu_offload_param": 3,
-}
+_LOWEST = {path: each.lowest_stage for each in OFFLOADS for path in (each.device, each.old_switch)}
 _CPU = {"device": "cpu"}
 
 
 @job_rule(
     "warning",
     configs(zero(2, offload_param=_CPU), zero(3, offload_param=_CPU)),
-    settings=(OFFLOAD, _PARAMETERS, STAGE),
+    settings=(OFFLOAD, PARAMETER_OFFLOAD.path, STAGE),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     for path, lowest in _LOWEST.items():
         if (
             path in view.entries
@@ -36,4 +31,4 @@ def check(view: View) -> Iterator[Problem]:
             and view.value(path) in ("cpu", "nvme", True)
         ):
             message = f"{path} does nothing: it needs {STAGE} {lowest}, not {view.stage}"
-            yield Problem(message, view.where(path), "Raise the stage, or remove it.")
+            yield Problem(message, view.where(path), "Raise the stage, or remove it.", about=(path, STAGE))

@@ -11,14 +11,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import DEEPSPEED, OFFLOAD, ZERO, View, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_script
 from cfgx.checks.rules.deepspeed._examples import START, scripts, zero
 from cfgx.checks.rules.deepspeed._sections import client_optimizers
 from cfgx.editing.changes import Migrate
 from cfgx.frameworks.deepspeed import OFFLOAD_NEEDS_CPU_OPTIMIZER
+from cfgx.translator.ds_config.meaning import DEEPSPEED, OFFLOAD, OPTIMIZER_OFFLOAD
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 _FORCE = "zero_force_ds_cpu_optimizer"
 _PASS = "optimizer = {}(model.parameters(), lr=0.001)\n" + START.replace(
@@ -38,13 +39,13 @@ _PASS = "optimizer = {}(model.parameters(), lr=0.001)\n" + START.replace(
     fixable=True,
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     if view.offload not in ("cpu", "nvme") or not view.on(_FORCE):
         return
     calls = client_optimizers(view)
     if any(call.method.endswith(("CPUAdam", "CPULion")) for call in calls):
         return
-    setting = OFFLOAD if OFFLOAD in view.entries else f"{ZERO}.cpu_offload"
+    setting = OFFLOAD if OFFLOAD in view.entries else OPTIMIZER_OFFLOAD.old_switch
     for call in calls:
         # Older releases let it pass, but a fused optimizer could never step on the CPU.
         certain = view.is_untouched and (view.pinned or call.method.startswith("Fused"))
@@ -55,4 +56,5 @@ def check(view: View, script: Script) -> Iterator[Problem]:
             "Build deepspeed.ops.adam.DeepSpeedCPUAdam here.",
             (Migrate(DEEPSPEED),) if call.method in ("Adam", "AdamW", "FusedAdam", "FusedLion") else (),
             "error" if certain else "warning",
+            about=(setting, _FORCE),
         )

@@ -9,31 +9,26 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import OFFLOAD, ZERO, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import is_settled
 from cfgx.editing.changes import Remove
 from cfgx.frameworks.deepspeed import REFUSES_OLD_AND_NEW_KEY
+from cfgx.translator.ds_config.meaning import RENAMED
 
-_PAIRS = {
-    f"{ZERO}.cpu_offload": OFFLOAD,
-    f"{ZERO}.cpu_offload_param": f"{ZERO}.offload_param",
-    f"{ZERO}.stage3_gather_fp16_weights_on_model_save": f"{ZERO}.stage3_gather_16bit_weights_on_model_save",
-    "hybrid_engine.enable_cuda_graph": "hybrid_engine.enable_graph_capture",
-}
 _NEW = {"offload_optimizer": {"device": "cpu"}}
 
 
 @job_rule(
     "error",
     configs(zero(2, cpu_offload=True, **_NEW), zero(2, **_NEW)),
-    settings=(*_PAIRS, *_PAIRS.values()),
+    settings=(*RENAMED, *RENAMED.values()),
     when=REFUSES_OLD_AND_NEW_KEY,
     fixable=True,
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
-    for paths in _PAIRS.items():
+def check(view: DeepSpeedView) -> Iterator[Problem]:
+    for paths in RENAMED.items():
         old, new = (view.entries.get(path) for path in paths)
         if old and new and is_settled(old) and is_settled(new):
             is_on = (
@@ -47,4 +42,5 @@ def check(view: View) -> Iterator[Problem]:
                 f"Remove {old.name}.",
                 (Remove(old.name),) if view.on(old.path) == is_on else (),
                 view.error_if_pinned,
+                about=(old.name, new.name),
             )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, section
 
 _ADAM = section("optimizer", "AdamW", betas=[0.9, 0.95])
@@ -26,11 +26,13 @@ _BETAS = "optimizer.params.betas"
     settings=("scheduler.params.OneCycle.cycle_momentum",),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     switch = "scheduler.params.cycle_momentum"
     if view.built("scheduler") != "OneCycle" or not (view.lacks(switch) or view.on(switch)):
         return
     betas = view.subject.plan.optimizer.beta2
     if betas not in (None, 0.99):
         message = f"OneCycle's cycle_momentum overwrites betas: the second becomes 0.99, not {betas}"
-        yield Problem(message, view.where(_BETAS, "scheduler.type"), f"Set {switch} to false.")
+        yield Problem(
+            message, view.where(_BETAS, "scheduler.type"), f"Set {switch} to false.", about=(_BETAS, switch)
+        )

@@ -12,11 +12,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, section
-from cfgx.checks.rules.deepspeed._sections import Built, built_class, is_number, is_settled, stray_arguments
-from cfgx.checks.rules.deepspeed._values import as_number
+from cfgx.checks.rules.deepspeed._sections import (
+    BuiltClass,
+    built_class,
+    is_number,
+    is_settled,
+    stray_arguments,
+)
 from cfgx.frameworks.deepspeed import CPU_ADAM_REFUSES_AMSGRAD
+from cfgx.translator.ds_config.meaning import as_number
 
 _NUMBERS = ("lr", "eps", "weight_decay", "momentum", "alpha")
 
@@ -28,7 +34,7 @@ _NUMBERS = ("lr", "eps", "weight_decay", "momentum", "alpha")
     fixable=True,
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     built = built_class(view, "optimizer")
     if built is None:
         return
@@ -46,10 +52,11 @@ def check(view: View) -> Iterator[Problem]:
                 f"Give {wanted}.",
                 entry.unquoted(number) if number is not None and 0 <= number < math.inf else (),
                 view.error_if_pinned,
+                about=(entry.name,),
             )
 
 
-def _wanted(view: View, built: Built, name: str, value: Any) -> str | None:
+def _wanted(view: DeepSpeedView, built: BuiltClass, name: str, value: Any) -> str | None:
     if name in _NUMBERS and isinstance(built.arguments[name].default, int | float):
         if not is_number(value):
             return "a number"

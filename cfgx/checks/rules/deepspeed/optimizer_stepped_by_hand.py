@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import ACCUMULATION, View, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, LOOP, START, UPDATE, scripts
+from cfgx.translator.ds_config.meaning import ACCUMULATION
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 
 @job_rule(
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     scripts(ADAMW, START + LOOP + UPDATE.replace("engine.step", "optimizer.step"), START + LOOP + UPDATE),
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     from cfgx.syntax.python.tracing import guards_beyond
 
     steps = script.engine_calls("step", "train_batch")

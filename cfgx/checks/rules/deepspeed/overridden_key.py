@@ -10,10 +10,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import OFFLOAD, ZERO, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import is_settled
 from cfgx.frameworks.deepspeed import IGNORES_OLD_PIN_MEMORY
+from cfgx.translator.ds_config.meaning import OFFLOAD, PARAMETER_OFFLOAD, ZERO
 
 _SWITCHES = {
     "fp16": "enabled",
@@ -24,7 +25,7 @@ _SWITCHES = {
     "flops_profiler": "enabled",
     ZERO: "stage",
     OFFLOAD: "device",
-    f"{ZERO}.offload_param": "device",
+    PARAMETER_OFFLOAD.path: "device",
     "optimizer": "type",
     "scheduler": "type",
 }
@@ -35,7 +36,7 @@ _SWITCHES = {
     configs(zero(2, offload_optimizer={"pin_memory": True}), zero(2, offload_optimizer={"device": "cpu"})),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     for path, switch in _SWITCHES.items():
         entry = view.entries.get(path)
         if entry is None or not isinstance(entry.value, dict) or not view.lacks(f"{path}.{switch}"):
@@ -43,7 +44,12 @@ def check(view: View) -> Iterator[Problem]:
         is_off = switch == "type" or view.value(f"{path}.{switch}") in (False, "none")
         if is_off and (entry.value or switch == "device"):
             message = f"{entry.name} has no {switch}, so the section does nothing"
-            yield Problem(message, entry.position, f"Add {entry.name}.{switch}, or remove the section.")
+            yield Problem(
+                message,
+                entry.position,
+                f"Add {entry.name}.{switch}, or remove the section.",
+                about=(entry.name, f"{entry.name}.{switch}"),
+            )
     table = view.config.table
     old = table.get("bfloat16")
     if isinstance(old, dict) and old.get("enabled") is True and view.on("bf16.enabled") is False:
@@ -51,11 +57,15 @@ def check(view: View) -> Iterator[Problem]:
             "bfloat16 is enabled, but bf16 is read in its place, and is off",
             table.where("bfloat16"),
             "Keep only bf16.",
+            about=("bfloat16", "bf16"),
         )
     mode = "optimizer.params.adam_w_mode"
     if (view.built("optimizer") or "").lower() == "adamw" and view.value(mode) is False:
         yield Problem(
-            f"{mode} is false, which type AdamW ignores", view.where(mode), "For L2 decay, use type Adam."
+            f"{mode} is false, which type AdamW ignores",
+            view.where(mode),
+            "For L2 decay, use type Adam.",
+            about=(mode,),
         )
     for path, argument in (("pipeline.stages", "num_stages"), ("pipeline.partition", "partition_method")):
         if (
@@ -64,15 +74,27 @@ def check(view: View) -> Iterator[Problem]:
             and view.value(path) not in ("best", view.subject.plan.parallel.pipeline)
         ):
             yield Problem(
-                f"{path} is never read", view.where(path), f"Pass {argument} to the PipelineModule."
+                f"{path} is never read",
+                view.where(path),
+                f"Pass {argument} to the PipelineModule.",
+                about=(path,),
             )
     power, scale = "fp16.initial_scale_power", "fp16.loss_scale"
     if power in view.entries and view.dtype == "fp16" and view.number(scale):
         message = f"{power} is never read, since {scale} fixes the scale"
-        yield Problem(message, view.where(power), f"Set {scale} to 0 for a dynamic scale.")
+        yield Problem(
+            message, view.where(power), f"Set {scale} to 0 for a dynamic scale.", about=(power, scale)
+        )
     for path, off in ((f"{ZERO}.zero_quantized_weights", 0), (f"{ZERO}.zero_hpz_partition_size", 1)):
         if view.stage in (0, 1, 2) and (view.number(path) or 0) > off:
-            yield Problem(f"{path} is read only at stage 3", view.where(path), "Use stage 3, or remove it.")
+            yield Problem(
+                f"{path} is read only at stage 3",
+                view.where(path),
+                "Use stage 3, or remove it.",
+                about=(path,),
+            )
     pinning = f"{ZERO}.cpu_offload_use_pin_memory"
     if view.on(pinning) and view.holds(IGNORES_OLD_PIN_MEMORY) and view.pinned:
-        yield Problem(f"{pinning} is never read", view.where(pinning), f"Use {OFFLOAD}.pin_memory.")
+        yield Problem(
+            f"{pinning} is never read", view.where(pinning), f"Use {OFFLOAD}.pin_memory.", about=(pinning,)
+        )

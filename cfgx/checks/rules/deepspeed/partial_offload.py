@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import OFFLOAD, STAGE, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import built_class
 from cfgx.frameworks.deepspeed import HAS_PARTIAL_OFFLOAD
+from cfgx.translator.ds_config.meaning import OFFLOAD, STAGE
 
 _RATIO = f"{OFFLOAD}.ratio"
 _HALF = {"device": "cpu", "ratio": 0.5}
@@ -24,7 +25,7 @@ _HALF = {"device": "cpu", "ratio": 0.5}
     when=HAS_PARTIAL_OFFLOAD,
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     ratio = view.number(_RATIO)
     if ratio is None or not 0 <= ratio < 1 or view.stage is None:
         return
@@ -32,12 +33,20 @@ def check(view: View) -> Iterator[Problem]:
     if view.stage != 3:
         message = f"{_RATIO} is {ratio}, which needs {STAGE} 3, not {view.stage}"
         yield Problem(
-            message, view.where(_RATIO), "Use stage 3, or remove the ratio.", severity=view.error_if_pinned
+            message,
+            view.where(_RATIO),
+            "Use stage 3, or remove the ratio.",
+            severity=view.error_if_pinned,
+            about=(_RATIO, STAGE),
         )
     elif (
         view.offload in ("cpu", "nvme") and built and built.label not in ("DeepSpeedCPUAdam", "Adam", "AdamW")
     ):
         message = f"{_RATIO} is {ratio}, which needs DeepSpeedCPUAdam, not {built.label}"
         yield Problem(
-            message, view.where(_RATIO), "Use type AdamW without torch_adam.", severity=view.error_if_pinned
+            message,
+            view.where(_RATIO),
+            "Use type AdamW without torch_adam.",
+            severity=view.error_if_pinned,
+            about=(_RATIO,),
         )

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Example, Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import CLIPPING, STAGE, View, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_script
 from cfgx.checks.rules.deepspeed._examples import LATEST, pipeline, zero
+from cfgx.translator.ds_config.meaning import CLIPPING, STAGE
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 
 @job_rule(
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     settings=(CLIPPING, STAGE),
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     stages = view.subject.plan.parallel.pipeline or 1
     if (
         stages > 1
@@ -33,4 +34,4 @@ def check(view: View, script: Script) -> Iterator[Problem]:
         and view.number(CLIPPING)
     ):
         message = f"{CLIPPING} sees only the first of {stages} pipeline stages in fp32 without ZeRO"
-        yield Problem(message, view.where(CLIPPING), "Use ZeRO stage 1.")
+        yield Problem(message, view.where(CLIPPING), "Use ZeRO stage 1.", about=(CLIPPING,))

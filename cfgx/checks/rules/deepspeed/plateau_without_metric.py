@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, is_mentioned, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, is_mentioned, on_config
 from cfgx.checks.rules.deepspeed._examples import START, scripts
 
 _BUILD = "optimizer = torch.optim.AdamW(model.parameters())\n"
@@ -23,7 +23,7 @@ _KEPT = _BUILD + START.replace("config=", "optimizer=optimizer, config=")
     settings=("scheduler.type",),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     kind = view.built("scheduler") or getattr(view.client("scheduler"), "method", None)
     if kind == "ReduceLROnPlateau" and not is_mentioned(view.subject, 'metrics"', "metrics'", "lr_kwargs"):
         position = view.script.position if view.script else view.where("scheduler.type")

@@ -9,17 +9,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import ZERO, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import is_settled
 from cfgx.frameworks.deepspeed import HAS_ALLREDUCE_OP, STAGE_1_REFUSES_PRESCALING
+from cfgx.translator.ds_config.meaning import ZERO
 
 _PRESCALE, _FACTOR, _SCATTER = "prescale_gradients", "gradient_predivide_factor", f"{ZERO}.reduce_scatter"
 
 
 @job_rule("error", configs(zero(2) | {_PRESCALE: True}, zero(2)), settings=(_PRESCALE, _FACTOR, _SCATTER))
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     lowest = 1 if view.holds(STAGE_1_REFUSES_PRESCALING) else 2
     if (view.stage or 0) < lowest or not view.on(_SCATTER):
         return
@@ -36,4 +37,5 @@ def check(view: View) -> Iterator[Problem]:
                 view.where(path),
                 f"Remove it, or set {_SCATTER} to false.",
                 severity=view.section_severity,
+                about=(path, _SCATTER),
             )

@@ -11,22 +11,9 @@ import math
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import (
-    ACCUMULATION,
-    CLIPPING,
-    DEEPSPEED,
-    MICRO,
-    OFFLOAD,
-    STAGE,
-    TOTAL,
-    ZERO,
-    Entry,
-    View,
-    on_config,
-)
+from cfgx.checks.rules.deepspeed._config import ConfigEntry, DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import is_number, is_settled
-from cfgx.checks.rules.deepspeed._values import as_number, as_switch, is_whole
 from cfgx.editing.changes import Change, Set
 from cfgx.frameworks.deepspeed import (
     CHECKS_DYNAMIC_LOSS_SCALE,
@@ -37,11 +24,25 @@ from cfgx.frameworks.deepspeed import (
     VALIDATES_TYPES_STRICTLY,
 )
 from cfgx.schemas.keys import Key, schema
+from cfgx.translator.ds_config.meaning import (
+    ACCUMULATION,
+    CLIPPING,
+    DEEPSPEED,
+    DTYPES,
+    MICRO,
+    OFFLOAD,
+    STAGE,
+    TOTAL,
+    ZERO,
+    as_number,
+    as_switch,
+    is_whole,
+)
 
 _ABOVE_ZERO = (f"{ZERO}.reduce_bucket_size", "hybrid_engine.max_out_tokens")
 _SHARES = (f"{OFFLOAD}.ratio", f"{OFFLOAD}.cpuadam_cores_perc")
 _SCALE_COUNTS = ("fp16.loss_scale_window", "fp16.min_loss_scale")
-_DTYPES = ("fp16", "float16", "half", "fp32", "float32", "float", "bf16", "bfloat16", "int8")
+_DTYPES = (*DTYPES, "int8")
 _DTYPE_KEYS = ("data_types.grad_accum_dtype", "data_types.param_dtype", "torch_autocast.dtype")
 _WORD_KEYS = {
     "checkpoint.tag_validation": ("warn", "ignore", "fail"),
@@ -57,7 +58,7 @@ _MAY_BE_NULL = ("aio", "bf16", "log_level", "optimizer.params", "autotuning", "c
     fixable=True,
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     for entry in view.entries.values():
         key, value = entry.key, entry.value
         if key is None or not is_settled(entry) or not key.exists_in(view.release):
@@ -81,10 +82,11 @@ def check(view: View) -> Iterator[Problem]:
             f"Give {wanted}.",
             _mended(view, entry, key),
             "error" if always else view.error_if_pinned,
+            about=(entry.name,),
         )
 
 
-def _section(view: View, entry: Entry) -> str | None:
+def _section(view: DeepSpeedView, entry: ConfigEntry) -> str | None:
     value, path = entry.value, entry.path
     if isinstance(value, dict) or (path == ZERO and isinstance(value, bool)):
         return None
@@ -96,7 +98,7 @@ def _section(view: View, entry: Entry) -> str | None:
     return 'a section, such as {"enabled": true}' if f"{path}.enabled" in schema(DEEPSPEED) else "a section"
 
 
-def _validated(view: View, entry: Entry, key: Key) -> str | None:
+def _validated(view: DeepSpeedView, entry: ConfigEntry, key: Key) -> str | None:
     value, path = entry.value, entry.path
     if value is None and key.default is None:
         return None
@@ -119,11 +121,11 @@ def _validated(view: View, entry: Entry, key: Key) -> str | None:
     return _range(view, path, number)
 
 
-def _refuses_switch(view: View, path: str) -> bool:
+def _refuses_switch(view: DeepSpeedView, path: str) -> bool:
     return view.holds(CHECKS_DYNAMIC_LOSS_SCALE) and path in ("fp16.loss_scale", *_SCALE_COUNTS)
 
 
-def _range(view: View, path: str, number: float) -> str | None:
+def _range(view: DeepSpeedView, path: str, number: float) -> str | None:
     if path in _SHARES:
         return None if 0 <= number <= 1 else "a share from 0 to 1"
     is_dynamic = path in _SCALE_COUNTS and view.dtype == "fp16" and view.number("fp16.loss_scale") == 0
@@ -139,7 +141,7 @@ def _range(view: View, path: str, number: float) -> str | None:
     return "0 or more" if is_size and number < 0 and "mics" not in path else None
 
 
-def _used_as_it_comes(view: View, entry: Entry) -> str | None:
+def _used_as_it_comes(view: DeepSpeedView, entry: ConfigEntry) -> str | None:
     value, path = entry.value, entry.path
     if path == TOTAL and is_number(value) and not is_whole(value):
         return "a whole number"
@@ -165,7 +167,7 @@ def _used_as_it_comes(view: View, entry: Entry) -> str | None:
     return f"one of {', '.join(words)}" if words and str(value).lower() not in words else None
 
 
-def _mended(view: View, entry: Entry, key: Key) -> tuple[Change, ...]:
+def _mended(view: DeepSpeedView, entry: ConfigEntry, key: Key) -> tuple[Change, ...]:
     value, number = entry.value, as_number(entry.value)
     if isinstance(value, str) and key.type == "bool" and as_switch(value) is not None:
         return entry.unquoted(bool(as_switch(value)))

@@ -9,19 +9,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import DEEPSPEED, ZERO, Entry, View, on_config
+from cfgx.checks.rules.deepspeed._config import ConfigEntry, DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs
 from cfgx.editing.changes import Change, Remove, Rename, Set
 from cfgx.frameworks.deepspeed import REFUSES_REMOVED_KEYS
 from cfgx.schemas import releases
 from cfgx.schemas.keys import Key
+from cfgx.translator.ds_config.meaning import DEEPSPEED, ZERO
 
 _SAME_VALUE = ("aio.thread_count", "seq_parallel_comm_data_type", "flops_profiler.start_step")
 
 
 @job_rule("error", configs({"sparse_gradients": False}, {}), fixable=True)
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     release = view.release if view.pinned else None
     gone: list[str] = []
     for path, entry in view.entries.items():
@@ -48,10 +49,11 @@ def check(view: View) -> Iterator[Problem]:
                 else f"Remove it, or pin deepspeed=={key.until}.",
                 _mended(view, entry, key),
                 view.error_if_pinned if refused else "warning",
+                about=(entry.name,),
             )
 
 
-def _mended(view: View, entry: Entry, key: Key) -> tuple[Change, ...]:
+def _mended(view: DeepSpeedView, entry: ConfigEntry, key: Key) -> tuple[Change, ...]:
     value = entry.value
     if (value.get("enabled") if isinstance(value, dict) else value) is False:
         return (Remove(entry.name),)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
 
 _TOTAL, _WARMUP = "scheduler.params.total_num_steps", "scheduler.params.warmup_num_steps"
@@ -28,7 +28,7 @@ _STEPS = {"total_num_steps": 500, "warmup_type": "linear"}
     ),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     total, steps = view.number(_TOTAL), view.subject.plan.run.steps
     if view.built("scheduler") not in ("WarmupDecayLR", "WarmupCosineLR") or total is None:
         return
@@ -37,7 +37,12 @@ def check(view: View) -> Iterator[Problem]:
         message = (
             f"{_TOTAL} is {total}, less than warmup_num_steps {warmup}, so the rate never decays by degrees"
         )
-        yield Problem(message, view.where(_TOTAL), "Shorten the warm-up; the total includes it.")
+        yield Problem(
+            message,
+            view.where(_TOTAL),
+            "Shorten the warm-up; the total includes it.",
+            about=(_TOTAL, _WARMUP),
+        )
     elif steps is not None and total < 0.9 * steps:
         message = f"{_TOTAL} is {total}, and the run takes {steps} steps, the rest of them at the lowest rate"
-        yield Problem(message, view.where(_TOTAL), f"Set it to {steps}.")
+        yield Problem(message, view.where(_TOTAL), f"Set it to {steps}.", about=(_TOTAL,))

@@ -10,16 +10,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
-from cfgx.checks.rules.deepspeed._sections import Built, built_class, is_number, is_settled, stray_arguments
-from cfgx.checks.rules.deepspeed._values import as_number
+from cfgx.checks.rules.deepspeed._sections import (
+    BuiltClass,
+    built_class,
+    is_number,
+    is_settled,
+    stray_arguments,
+)
 from cfgx.frameworks.deepspeed import (
     CHECKS_CYCLE_STEPS,
     CHECKS_RANGE_TEST_STEPS,
     CHECKS_WARMUP_STEPS,
     WARMUP_PEAK_IS_OPTIMIZER_RATE,
 )
+from cfgx.translator.ds_config.meaning import as_number
 
 _COUNTS = {"warmup_num_steps": CHECKS_WARMUP_STEPS, "lr_range_test_step_size": CHECKS_RANGE_TEST_STEPS}
 _FOR_EACH_GROUP = ("warmup_min_lr", "warmup_max_lr", "cycle_min_lr", "cycle_max_lr", "lr_range_test_min_lr")
@@ -36,7 +42,7 @@ _STEPS = {"total_num_steps": 5000, "warmup_type": "linear"}
     settings=("scheduler.params",),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     built = built_class(view, "scheduler")
     if built is None:
         return
@@ -46,7 +52,11 @@ def check(view: View) -> Iterator[Problem]:
         if view.lacks(path):
             message = f"scheduler.type {view.built('scheduler')} needs {path}"
             yield Problem(
-                message, view.where("scheduler.params", "scheduler"), "Add it.", severity=view.error_if_pinned
+                message,
+                view.where("scheduler.params", "scheduler"),
+                "Add it.",
+                severity=view.error_if_pinned,
+                about=("scheduler.type", path),
             )
     for name, entry in view.under("scheduler.params").items():
         if (
@@ -55,10 +65,12 @@ def check(view: View) -> Iterator[Problem]:
             and (wanted := _wanted(view, built, name, entry.value))
         ):
             message = f"{entry.name} is {entry.shown}, and {built.label} needs {wanted}"
-            yield Problem(message, entry.position, f"Give {wanted}.", severity=view.error_if_pinned)
+            yield Problem(
+                message, entry.position, f"Give {wanted}.", severity=view.error_if_pinned, about=(entry.name,)
+            )
 
 
-def _wanted(view: View, built: Built, name: str, value: Any) -> str | None:
+def _wanted(view: DeepSpeedView, built: BuiltClass, name: str, value: Any) -> str | None:
     if name in _COUNTS and view.holds(_COUNTS[name]):
         return None if isinstance(value, int) and value > 0 else "a whole number above 0"
     if name == "cycle_first_step_size":

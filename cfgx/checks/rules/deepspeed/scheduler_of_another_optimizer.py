@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, START, scripts
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 _BUILD = "own = torch.optim.AdamW(model.parameters())\nscheduler = torch.optim.lr_scheduler.StepLR(own, 10)\n"
 
@@ -28,7 +28,7 @@ _BUILD = "own = torch.optim.AdamW(model.parameters())\nscheduler = torch.optim.l
     ),
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     from cfgx.syntax.python.values import Call
 
     passed = view.client("scheduler")

@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import ACCUMULATION, View, is_mentioned, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, is_mentioned, on_script
 from cfgx.checks.rules.deepspeed._examples import LOOP, START, UPDATE, scripts
 from cfgx.checks.rules.deepspeed._sections import own_schedulers
+from cfgx.translator.ds_config.meaning import ACCUMULATION
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 _BUILD = "optimizer = torch.optim.AdamW(model.parameters())\n"
 _BUILD += "scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 10)\n"
@@ -33,7 +34,7 @@ _KEPT = _BUILD + START.replace("config=", "optimizer=optimizer, config=") + LOOP
     settings=(ACCUMULATION,),
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     from cfgx.syntax.python.tracing import guards_beyond
 
     steps, count = script.engine_calls("step"), view.subject.plan.batch.accumulation or 1

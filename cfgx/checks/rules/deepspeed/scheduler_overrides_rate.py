@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
 from cfgx.checks.rules.deepspeed._sections import client_optimizers
 from cfgx.editing.changes import Set
@@ -29,7 +29,7 @@ _STEPS = {"total_num_steps": 5000, "warmup_type": "linear"}
     fixable=True,
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     kind = view.built("scheduler")
     if kind not in ("WarmupLR", "WarmupDecayLR"):
         return
@@ -52,10 +52,11 @@ def check(view: View) -> Iterator[Problem]:
         view.where(_PEAK, "scheduler.type"),
         "Give both the same value.",
         (Set(_PEAK, rate),) if omitted else (),
+        about=(_PEAK, _RATE),
     )
 
 
-def _optimizer_rate(view: View) -> object:
+def _optimizer_rate(view: DeepSpeedView) -> object:
     if view.built("optimizer"):
         return view.number(_RATE)
     calls = client_optimizers(view) if view.script else []

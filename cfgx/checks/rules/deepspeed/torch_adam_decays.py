@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, section
 
 _SWITCH, _DECAY = "optimizer.params.torch_adam", "optimizer.params.weight_decay"
@@ -24,7 +24,7 @@ _SWITCH, _DECAY = "optimizer.params.torch_adam", "optimizer.params.weight_decay"
     settings=("optimizer.params.Adam.torch_adam", "optimizer.params.AdamW.torch_adam"),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     if (
         view.built("optimizer")
         and view.on(_SWITCH)
@@ -32,4 +32,4 @@ def check(view: View) -> Iterator[Problem]:
         and view.subject.plan.optimizer.weight_decay == 0.01
     ):
         message = "weight_decay is not set, and torch_adam makes its default 0.01, not 0"
-        yield Problem(message, view.where(_SWITCH), "Write weight_decay out.")
+        yield Problem(message, view.where(_SWITCH), "Write weight_decay out.", about=(_SWITCH, _DECAY))

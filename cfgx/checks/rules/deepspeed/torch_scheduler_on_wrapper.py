@@ -10,10 +10,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import STAGE, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section, zero
 from cfgx.checks.rules.deepspeed._sections import own_schedulers, torch_class
 from cfgx.frameworks.deepspeed import WRAPS_BF16_OPTIMIZER
+from cfgx.translator.ds_config.meaning import STAGE
 
 
 @job_rule(
@@ -25,7 +26,7 @@ from cfgx.frameworks.deepspeed import WRAPS_BF16_OPTIMIZER
     settings=("scheduler.type", STAGE),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     wrapper = f"ZeRO stage {view.stage}" if view.stage else view.dtype
     if wrapper in (None, "fp32") or (
         wrapper == "bf16" and not (view.pinned and view.holds(WRAPS_BF16_OPTIMIZER))
@@ -35,7 +36,13 @@ def check(view: View) -> Iterator[Problem]:
     refusal = f"is torch's, and refuses the optimizer that {wrapper} wraps"
     if borrowed := torch_class(view, "scheduler"):
         message = f"scheduler.type {borrowed.dest} {refusal}"
-        yield Problem(message, view.where("scheduler.type"), hint, severity=view.section_severity)
+        yield Problem(
+            message,
+            view.where("scheduler.type"),
+            hint,
+            severity=view.section_severity,
+            about=("scheduler.type",),
+        )
     if view.script is None or not view.is_untouched:
         return
     from cfgx.syntax.python.values import Item

@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import ZERO, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import BF16, configs, zero
 from cfgx.frameworks.deepspeed import HAS_APEX_AMP, HAS_BF16
+from cfgx.translator.ds_config.meaning import ZERO
 
 
 @job_rule(
@@ -20,12 +21,18 @@ from cfgx.frameworks.deepspeed import HAS_APEX_AMP, HAS_BF16
     settings=("fp16.enabled", "bf16.enabled"),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     on = [path for path in ("fp16.enabled", "bf16.enabled") if view.on(path)]
     if len(on) == 2 and view.holds(HAS_BF16):
         message = f"{' and '.join(map(view.spelled, on))} are both on, which DeepSpeed refuses"
-        yield Problem(message, view.where(*on), "Enable only one.")
+        yield Problem(message, view.where(*on), "Enable only one.", about=tuple(on))
     elif view.value("amp.enabled") is True and view.holds(HAS_APEX_AMP) and (on or view.stage):
         message = f"amp.enabled cannot be combined with {view.spelled(on[0]) if on else ZERO}"
         severity = view.section_severity
-        yield Problem(message, view.where("amp.enabled"), "Remove the amp section.", severity=severity)
+        yield Problem(
+            message,
+            view.where("amp.enabled"),
+            "Remove the amp section.",
+            severity=severity,
+            about=("amp.enabled",),
+        )

@@ -12,19 +12,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Example, Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import (
-    ACCUMULATION,
-    CLIENT_ARGUMENTS,
-    CLIPPING,
-    MICRO,
-    TOTAL,
-    View,
-    on_script,
-)
+from cfgx.checks.rules.deepspeed._config import CLIENT_ARGUMENTS, DeepSpeedView, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, LOOP, START, UPDATE, script
+from cfgx.translator.ds_config.meaning import ACCUMULATION, CLIPPING, MICRO, TOTAL
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 _BODY = START + LOOP + UPDATE
 _CRASHING = (TOTAL, MICRO, ACCUMULATION, CLIPPING, "steps_per_print", "wall_clock_breakdown")
@@ -36,7 +29,7 @@ _CRASHING = (TOTAL, MICRO, ACCUMULATION, CLIPPING, "steps_per_print", "wall_cloc
     settings=(TOTAL, MICRO, ACCUMULATION, CLIPPING),
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     if not view.is_untouched:
         return
     trains = view.client("optimizer") is not None or view.built("optimizer") is not None
@@ -48,11 +41,15 @@ def check(view: View, script: Script) -> Iterator[Problem]:
         if section in CLIENT_ARGUMENTS:
             is_read = view.built(section) is not None and trains and entry.key is None
             if is_read and not path.endswith(("warmup_type", "torch_adam", "adam_w_mode")):
-                yield Problem(f"{message} before deepspeed.initialize", entry.position, hint)
+                yield Problem(
+                    f"{message} before deepspeed.initialize", entry.position, hint, about=(entry.name,)
+                )
         elif path in _CRASHING and (trains or path != CLIPPING):
-            yield Problem(f"{message} before deepspeed.initialize", entry.position, hint)
+            yield Problem(f"{message} before deepspeed.initialize", entry.position, hint, about=(entry.name,))
         elif entry.key is not None:
             is_dropped = view.is_strict(path) or entry.key.type != "bool"
             default = str(entry.key.default_in(view.release)).lower()
             outcome = f"the default, {default}, holds" if is_dropped else "it counts as true"
-            yield Problem(f"{message}, so {outcome}", entry.position, hint, severity="warning")
+            yield Problem(
+                f"{message}, so {outcome}", entry.position, hint, severity="warning", about=(entry.name,)
+            )

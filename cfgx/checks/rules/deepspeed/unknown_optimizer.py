@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, section
 from cfgx.checks.rules.deepspeed._sections import is_settled, own_class, torch_class
 from cfgx.editing.changes import Set
@@ -24,7 +24,7 @@ from cfgx.schemas.keys import schema
     fixable=True,
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     kind, own = view.built("optimizer"), own_class(view, "optimizer")
     if kind is None or not is_settled(view.entries["optimizer.type"]) or torch_class(view, "optimizer"):
         return
@@ -43,10 +43,15 @@ def check(view: View) -> Iterator[Problem]:
             f"Did you mean {close}?" if close else "Use Adam, AdamW, or a class of torch.optim.",
             (Set("optimizer.type", exact),) if exact else (),
             view.section_severity,
+            about=("optimizer.type",),
         )
     elif not own.exists_in(view.release if view.pinned else None):
         when = f"came with {own.since}" if not view.since(own.since) else f"was removed after {own.until}"
         hint = "Use AdamW, or a release that has it."
         yield Problem(
-            f"optimizer.type is {kind}, which {when}", position, hint, severity=view.error_if_pinned
+            f"optimizer.type is {kind}, which {when}",
+            position,
+            hint,
+            severity=view.error_if_pinned,
+            about=("optimizer.type",),
         )

@@ -10,22 +10,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import STAGE, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, section, zero
 from cfgx.checks.rules.deepspeed._sections import client_optimizers, own_class, torch_class
 from cfgx.editing.changes import Set
 from cfgx.frameworks.deepspeed import ZERO_ACCEPTS_ADAGRAD
+from cfgx.frameworks.optimizers import is_elementwise
+from cfgx.translator.ds_config.meaning import STAGE
 
 _ALLOW = "zero_allow_untested_optimizer"
 _SGD = section("optimizer", "SGD", lr=0.1) | zero(1)
-_ELEMENTWISE = ("SGD", "RMSprop", "Adamax", "NAdam", "RAdam", "Adadelta", "Adagrad")
 
 
 @job_rule(
     "error", configs(_SGD, _SGD | {_ALLOW: True}), settings=(_ALLOW, "optimizer.type", STAGE), fixable=True
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     if not view.stage or view.on(_ALLOW) is not False:
         return
     own = own_class(view, "optimizer") or torch_class(view, "optimizer")
@@ -40,12 +41,13 @@ def check(view: View) -> Iterator[Problem]:
                 f"{label} is untested with ZeRO stage {view.stage}, and {_ALLOW} is not set",
                 position,
                 f"Set {_ALLOW} to true, or use AdamW.",
-                (Set(_ALLOW, True),) if name in _ELEMENTWISE else (),
+                (Set(_ALLOW, True),) if is_elementwise(name.lower()) else (),
                 view.section_severity,
+                about=("optimizer.type", _ALLOW),
             )
 
 
-def _is_untested(view: View, label: str, name: str) -> bool:
+def _is_untested(view: DeepSpeedView, label: str, name: str) -> bool:
     if label.startswith(("transformers.", "bitsandbytes.")):
         return True
     if name.endswith("Adagrad"):

@@ -10,18 +10,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from cfgx.checks.rule import Example, Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import STAGE, ZERO, View, is_mentioned, on_script
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, is_mentioned, on_script
 from cfgx.checks.rules.deepspeed._examples import ADAMW, START, script, zero
 from cfgx.editing.changes import Set
 from cfgx.frameworks.deepspeed import HAS_GATHER_16BIT_WEIGHTS
+from cfgx.translator.ds_config.meaning import GATHER_WEIGHTS, OLD_GATHER_WEIGHTS, STAGE
 
 if TYPE_CHECKING:
-    from cfgx.translator.deepspeed.script import Script
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
 
-_GATHER, _OLD = (
-    f"{ZERO}.stage3_gather_16bit_weights_on_model_save",
-    f"{ZERO}.stage3_gather_fp16_weights_on_model_save",
-)
 _BODY = START + 'engine.save_16bit_model("out")\n'
 
 
@@ -32,25 +29,26 @@ _BODY = START + 'engine.save_16bit_model("out")\n'
         script(ADAMW | zero(3), _BODY),
         script(ADAMW | zero(3, stage3_gather_16bit_weights_on_model_save=True), _BODY),
     ),
-    settings=(_GATHER, STAGE),
+    settings=(GATHER_WEIGHTS, STAGE),
     fixable=True,
 )
 @on_script
-def check(view: View, script: Script) -> Iterator[Problem]:
+def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     if view.stage != 3:
         return
-    if view.on(_GATHER) is False and view.on(_OLD) is False:
+    if view.on(GATHER_WEIGHTS) is False and view.on(OLD_GATHER_WEIGHTS) is False:
         for call in script.engine_calls("save_16bit_model", "save_fp16_model"):
             fix = (
-                (Set(view.spelled(_GATHER), True),)
-                if _OLD not in view.entries and view.holds(HAS_GATHER_16BIT_WEIGHTS)
+                (Set(view.spelled(GATHER_WEIGHTS), True),)
+                if OLD_GATHER_WEIGHTS not in view.entries and view.holds(HAS_GATHER_16BIT_WEIGHTS)
                 else ()
             )
             yield Problem(
-                f"{call.method} writes nothing at stage 3, since {_GATHER} is off",
+                f"{call.method} writes nothing at stage 3, since {GATHER_WEIGHTS} is off",
                 call.position,
                 "Set it to true.",
                 fix,
+                about=(GATHER_WEIGHTS,),
             )
     if is_mentioned(view.subject, "GatheredParameters", "consolidated", "zero_to_fp32"):
         return
@@ -70,4 +68,9 @@ def check(view: View, script: Script) -> Iterator[Problem]:
             message = (
                 f"state_dict() holds empty tensors at {STAGE} 3, where save_16bit_model would gather them"
             )
-            yield Problem(message, call.position, f"Call engine.save_16bit_model with {_GATHER} on.")
+            yield Problem(
+                message,
+                call.position,
+                f"Call engine.save_16bit_model with {GATHER_WEIGHTS} on.",
+                about=(STAGE,),
+            )

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.deepspeed._config import CLIPPING, OFFLOAD, STAGE, ZERO, View, on_config
+from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.frameworks.deepspeed import (
     MUON_EXCLUDES_REDUCE_SCATTER,
     NEEDS_EVEN_ALLGATHER_BUCKET,
     REFUSES_LEGACY_STAGE_1,
 )
+from cfgx.translator.ds_config.meaning import CLIPPING, OFFLOAD, STAGE, ZERO
 
 _NORM, _SCATTER, _BUCKET = (
     f"{ZERO}.compute_grad_norm",
@@ -36,7 +37,7 @@ _MANAGED, _REFLOW = "managed_gradient_accumulation", f"{ZERO}.reflow"
     settings=(STAGE, _NORM, _SCATTER, _BUCKET, _GROUP, _LEGACY, _REDUCTION, _MANAGED, _REFLOW),
 )
 @on_config
-def check(view: View) -> Iterator[Problem]:
+def check(view: DeepSpeedView) -> Iterator[Problem]:
     for path, complaint in _conflicts(view) if view.stage is not None else ():
         entry = view.entries.get(path)
         if entry and (entry.key is None or entry.key.exists_in(view.release)):
@@ -46,10 +47,11 @@ def check(view: View) -> Iterator[Problem]:
                 entry.position,
                 "Change one of the two, or remove the option.",
                 severity=view.error_if_pinned,
+                about=(entry.name,),
             )
 
 
-def _conflicts(view: View) -> Iterator[tuple[str, str]]:
+def _conflicts(view: DeepSpeedView) -> Iterator[tuple[str, str]]:
     stage, offloads = view.stage, view.offload in ("cpu", "nvme")
     if view.on(_NORM) is False:
         if stage not in (1, 2):
@@ -72,7 +74,7 @@ def _conflicts(view: View) -> Iterator[tuple[str, str]]:
         yield from _at_stage_3(view)
 
 
-def _at_stage_3(view: View) -> Iterator[tuple[str, str]]:
+def _at_stage_3(view: DeepSpeedView) -> Iterator[tuple[str, str]]:
     if (view.text(_REDUCTION) or "").lower() == "sum":
         yield _REDUCTION, f"excludes {STAGE} 3"
     if view.on(f"{ZERO}.zero_quantized_gradients") and view.on(_SCATTER) is False:

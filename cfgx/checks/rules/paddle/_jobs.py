@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 
 from cfgx.checks.rule import Example
 from cfgx.checks.subjects import Subject
+from cfgx.translator.paddle.job import PaddleJob
 
 if TYPE_CHECKING:
-    from cfgx.translator.paddle.arguments import Arguments
+    from cfgx.translator.paddle.arguments import PaddleArguments
 
 _LAUNCH = "python -m paddle.distributed.launch --gpus {gpus} {program} \\\n    {flags}\n"
 
 
-def arguments(subject: Subject) -> Arguments:
-    args: Arguments = subject.parts["arguments"]
-    return args
+def paddle_job(subject: Subject) -> PaddleJob:
+    return subject.reading.as_job(PaddleJob)
 
 
-def on_trainer(subject: Subject) -> bool:
-    return bool(subject.parts["program"].startswith(("trainer", "formers")))
+def arguments(subject: Subject) -> PaddleArguments:
+    return paddle_job(subject).arguments
 
 
 def pretraining(

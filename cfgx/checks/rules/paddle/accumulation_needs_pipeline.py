@@ -7,7 +7,7 @@ read from the program's source; where your copy of it is not in sight, it is a w
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.paddle._jobs import arguments, pretraining
+from cfgx.checks.rules.paddle._jobs import arguments, paddle_job, pretraining
 from cfgx.checks.subjects import Subject
 
 _SCRIPT = "import paddle\n\npaddle.enable_static()\nassert acc_steps == 1\n"
@@ -19,7 +19,7 @@ EXAMPLE = pretraining("--global_batch_size 64", "--global_batch_size 32", model=
 @job_rule("error", EXAMPLE, settings=("--global_batch_size", "--pp_degree"))
 def check(subject: Subject) -> Iterator[Problem]:
     args, batch = arguments(subject), subject.plan.batch
-    if subject.parts["program"] != "gpt-static" or subject.plan.parallel.pipeline != 1:
+    if paddle_job(subject).program != "gpt-static" or subject.plan.parallel.pipeline != 1:
         return
     asserts = args.script.where(r"assert\s*\(?\s*acc_steps == 1") is not None
     if batch.global_ and (batch.accumulation or 1) > 1 and (asserts or not args.script.text):
@@ -28,5 +28,9 @@ def check(subject: Subject) -> Iterator[Problem]:
         )
         hint = f"A global batch of {batch.global_ // (batch.accumulation or 1)} works."
         yield Problem(
-            message, args.position("global_batch_size"), hint, severity=None if asserts else "warning"
+            message,
+            args.position("global_batch_size"),
+            hint,
+            severity=None if asserts else "warning",
+            about=("--global_batch_size", "--pp_degree"),
         )

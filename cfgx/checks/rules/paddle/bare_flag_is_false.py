@@ -21,4 +21,6 @@ def check(subject: Subject) -> Iterator[Problem]:
         if args.is_bare_and_false(name):
             flag, where = argument.spelled, argument.position
             fix = Replace(where, flag, f"{flag} true")
-            yield Problem(f"{flag} without a word means false", where, f"Write {flag} true.", (fix,))
+            yield Problem(
+                f"{flag} without a word means false", where, f"Write {flag} true.", (fix,), about=(flag,)
+            )

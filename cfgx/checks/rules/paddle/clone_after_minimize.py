@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from cfgx.base.values import Position
 from cfgx.checks.rule import Example, Problem, job_rule
-from cfgx.checks.rules.paddle._jobs import arguments
+from cfgx.checks.rules.paddle._jobs import arguments, paddle_job
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Migrate
 
@@ -41,13 +41,19 @@ def check(subject: Subject) -> Iterator[Problem]:
         not isinstance(size := args.value(name), int) or size <= 1
         for name in ("pp_degree", "sharding_degree")
     )
-    merges = subject.parts["program"].endswith("static") and plain and (passes or 1) > 1
+    merges = paddle_job(subject).program.endswith("static") and plain and (passes or 1) > 1
     cause = f"{args.spelled('global_batch_size')} {args.value('global_batch_size')} is {passes} passes of "
     cause += f"{args.spelled('micro_batch_size')} {subject.plan.batch.micro}, which turns gradient merge on"
     if args.script.source is None:
-        if merges and subject.parts["program"] == "ernie-static":
+        if merges and paddle_job(subject).program == "ernie-static":
             message = f"{cause}; the program, as PaddleNLP ships it, then crashes at its clone for evaluation"
-            yield Problem(message, args.position("global_batch_size"), _HINT, severity="warning")
+            yield Problem(
+                message,
+                args.position("global_batch_size"),
+                _HINT,
+                severity="warning",
+                about=(args.spelled("global_batch_size"), args.spelled("micro_batch_size")),
+            )
         return
     if "gradient_merge" not in args.script.text:
         return

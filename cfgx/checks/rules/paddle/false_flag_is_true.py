@@ -7,7 +7,7 @@ named model's weights, where random ones were meant. Leave the flag out.
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.paddle._jobs import arguments, pretraining
+from cfgx.checks.rules.paddle._jobs import arguments, paddle_job, pretraining
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Remove
 
@@ -17,8 +17,14 @@ EXAMPLE = pretraining("--seed 1 --continue_training false", "--seed 1", static=F
 @job_rule("warning", EXAMPLE, settings=("--continue_training",), fixable=True)
 def check(subject: Subject) -> Iterator[Problem]:
     argument = arguments(subject).stated.get("continue_training")
-    if subject.parts["program"] == "ernie-dynamic" and argument is not None:
+    if paddle_job(subject).program == "ernie-dynamic" and argument is not None:
         word = " ".join(map(str, argument.values))
         if word.lower() in ("false", "no", "0", "f", "n"):
             message = f"{argument.spelled} {word} is read as true"
-            yield Problem(message, argument.position, "Leave the flag out.", (Remove(argument.spelled),))
+            yield Problem(
+                message,
+                argument.position,
+                "Leave the flag out.",
+                (Remove(argument.spelled),),
+                about=(argument.spelled,),
+            )

@@ -18,10 +18,13 @@ _SETTINGS = ("--min_lr", "--max_lr", "--min_learning_rate", "--learning_rate")
 def check(subject: Subject) -> Iterator[Problem]:
     floor, peak, origins = subject.plan.schedule.min_lr, subject.plan.optimizer.lr, subject.reading.origins
     if floor and peak and floor > peak and subject.job.kind != "python":
-        low, high = _named(origins["schedule.min_lr"]), _named(origins["optimizer.lr"])
-        message = f"{low} {floor:g} is above {high} {peak:g}, so the rate rises after warm-up"
+        low, high = origins["schedule.min_lr"], origins["optimizer.lr"]
+        message = f"{_named(low)} {floor:g} is above {_named(high)} {peak:g}, so the rate rises after warm-up"
         yield Problem(
-            message, subject.where("schedule.min_lr", "optimizer.lr"), f"Give a floor below {peak:g}."
+            message,
+            subject.where("schedule.min_lr", "optimizer.lr"),
+            f"Give a floor below {peak:g}.",
+            about=tuple(origin.setting for origin in (low, high) if origin.setting),
         )
 
 

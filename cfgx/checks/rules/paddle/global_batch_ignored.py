@@ -9,7 +9,7 @@ All this is read from the programs' source.
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.paddle._jobs import arguments, pretraining
+from cfgx.checks.rules.paddle._jobs import arguments, paddle_job, pretraining
 from cfgx.checks.subjects import Subject
 
 _FLAGS = "--global_batch_size 128 --sharding_degree 2"
@@ -18,11 +18,14 @@ EXAMPLE = pretraining(_FLAGS, f"{_FLAGS} --use_sharding true", gpus="0,1")
 
 @job_rule("warning", EXAMPLE, settings=("--global_batch_size", "--sharding_degree", "--use_sharding"))
 def check(subject: Subject) -> Iterator[Problem]:
-    if "global-batch-ignored" in subject.parts:
-        asked, real = subject.parts["global-batch-ignored"]
+    shortfall = paddle_job(subject).batch_shortfall
+    if shortfall is not None and not shortfall.is_rounded:
+        asked, real = shortfall.stated, shortfall.real
         why, hint = "this program does not accumulate", f"State {real}, or raise --micro_batch_size."
-        if subject.parts["program"] == "ernie-static":
+        if paddle_job(subject).program == "ernie-static":
             why = "nothing accumulates under --sharding_degree without --use_sharding true"
             hint = "Add --use_sharding true, or use --dp_degree."
         message = f"--global_batch_size is {asked}, but each update sees {real} samples: {why}"
-        yield Problem(message, arguments(subject).position("global_batch_size"), hint)
+        yield Problem(
+            message, arguments(subject).position("global_batch_size"), hint, about=("--global_batch_size",)
+        )

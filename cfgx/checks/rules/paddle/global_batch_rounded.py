@@ -8,7 +8,7 @@ trains on 64. Logged speeds, and the position in the data on resuming, still cou
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.paddle._jobs import arguments, pretraining
+from cfgx.checks.rules.paddle._jobs import arguments, paddle_job, pretraining
 from cfgx.checks.subjects import Subject
 
 EXAMPLE = pretraining("--global_batch_size 96", "--global_batch_size 64", gpus="0,1")
@@ -16,12 +16,18 @@ EXAMPLE = pretraining("--global_batch_size 96", "--global_batch_size 64", gpus="
 
 @job_rule("warning", EXAMPLE, settings=("--global_batch_size", "--micro_batch_size", "--dp_degree"))
 def check(subject: Subject) -> Iterator[Problem]:
-    if "global-batch-rounded" in subject.parts:
-        asked, real = subject.parts["global-batch-rounded"]
+    shortfall = paddle_job(subject).batch_shortfall
+    if shortfall is not None and shortfall.is_rounded:
+        asked, real = shortfall.stated, shortfall.real
         micro, data = subject.plan.get("batch.micro"), subject.plan.get("parallel.data")
         message = (
             f"--global_batch_size {asked} is rounded down to {real}, a multiple of "
             f"--micro_batch_size {micro} x {data} data-parallel ranks"
         )
         hint = f"A global batch of {real} or {real + micro * data} works."
-        yield Problem(message, arguments(subject).position("global_batch_size"), hint)
+        yield Problem(
+            message,
+            arguments(subject).position("global_batch_size"),
+            hint,
+            about=("--global_batch_size", "--micro_batch_size"),
+        )

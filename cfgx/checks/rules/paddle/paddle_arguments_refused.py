@@ -8,7 +8,7 @@ among them.
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.paddle._jobs import arguments, on_trainer, trainer
+from cfgx.checks.rules.paddle._jobs import arguments, paddle_job, trainer
 from cfgx.checks.subjects import Subject
 
 _SETTINGS = ("--fp16", "--bf16", "--warmup_ratio", "--lr_scheduler_type")
@@ -16,19 +16,34 @@ _SETTINGS = ("--fp16", "--bf16", "--warmup_ratio", "--lr_scheduler_type")
 
 @job_rule("error", trainer("--fp16 --bf16", "--bf16"), settings=_SETTINGS)
 def check(subject: Subject) -> Iterator[Problem]:
-    if not on_trainer(subject):
+    if not paddle_job(subject).on_trainer:
         return
     args = arguments(subject)
     if (
-        subject.parts["program"] != "formers-cli"
+        paddle_job(subject).program != "formers-cli"
         and args.value("fp16") is True
         and args.value("bf16") is True
     ):
         message = f"{args.spelled('fp16')} and {args.spelled('bf16')} are both on"
-        yield Problem(message, args.position("bf16"), "Keep one of them.")
+        yield Problem(
+            message,
+            args.position("bf16"),
+            "Keep one of them.",
+            about=(args.spelled("fp16"), args.spelled("bf16")),
+        )
     if isinstance(ratio := args.value("warmup_ratio"), float) and not 0 <= ratio <= 1:
         message = f"{args.spelled('warmup_ratio')} {ratio:g} is not between 0 and 1"
-        yield Problem(message, args.position("warmup_ratio"), "For a number of steps, give warmup_steps.")
-    if kind := subject.parts.get("unknown scheduler"):
+        yield Problem(
+            message,
+            args.position("warmup_ratio"),
+            "For a number of steps, give warmup_steps.",
+            about=(args.spelled("warmup_ratio"),),
+        )
+    if kind := paddle_job(subject).unknown_scheduler:
         hint = "Choose linear, cosine, polynomial, constant or constant_with_warmup."
-        yield Problem(f"{kind.name} {kind.value!r:.40} is no schedule of the Trainer", kind.position, hint)
+        yield Problem(
+            f"{kind.name} {kind.value!r:.40} is no schedule of the Trainer",
+            kind.position,
+            hint,
+            about=(kind.name,),
+        )

@@ -8,7 +8,7 @@ supported way to keep the optimizer's state on the host is `offload_optim`, or i
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.paddle._jobs import arguments, on_trainer, trainer
+from cfgx.checks.rules.paddle._jobs import arguments, paddle_job, trainer
 from cfgx.checks.subjects import Subject
 
 EXAMPLE = trainer('--sharding "stage1 offload"', "--sharding stage1 --offload_optim")
@@ -18,7 +18,7 @@ EXAMPLE = trainer('--sharding "stage1 offload"', "--sharding stage1 --offload_op
 def check(subject: Subject) -> Iterator[Problem]:
     args, stage = arguments(subject), subject.plan.sharding.stage
     if (
-        on_trainer(subject)
+        paddle_job(subject).on_trainer
         and stage
         and isinstance(text := args.value("sharding"), str)
         and "offload" in text
@@ -26,5 +26,8 @@ def check(subject: Subject) -> Iterator[Problem]:
         fate = "does nothing at stage 1" if stage == 1 else "is not supported, as the Trainer warns"
         switch = "tensorwise_offload_optimizer" if subject.release == "formers" else "offload_optim"
         yield Problem(
-            f"offload in {args.spelled('sharding')} {fate}", args.position("sharding"), f"Use {switch}."
+            f"offload in {args.spelled('sharding')} {fate}",
+            args.position("sharding"),
+            f"Use {switch}.",
+            about=(args.spelled("sharding"),),
         )

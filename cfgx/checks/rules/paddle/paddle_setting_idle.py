@@ -22,4 +22,6 @@ _SETTINGS = (
 def check(subject: Subject) -> Iterator[Problem]:
     for setting, why, hint in arguments(subject).idle:
         value = str(setting.value).lower() if isinstance(setting.value, bool) else setting.value
-        yield Problem(f"{setting.name} {value} has no effect: {why}", setting.position, hint)
+        yield Problem(
+            f"{setting.name} {value} has no effect: {why}", setting.position, hint, about=(setting.name,)
+        )

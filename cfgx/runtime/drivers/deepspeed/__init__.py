@@ -7,9 +7,11 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from ..protocol import Facts, Native, Schedule
+from ..protocol import Facts, Schedule
 
 if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.driver_input import DeepSpeedInput
+
     from ..recording import Run
 
 # DeepSpeed imports these on first use, which would cost every rank seconds.
@@ -58,7 +60,7 @@ def _keep_kernels() -> None:
     OpBuilder.jit_load = jit_load
 
 
-def full_size(native: Native) -> tuple[Facts, Schedule | None]:
+def full_size(native: DeepSpeedInput) -> tuple[Facts, Schedule | None]:
     from . import stages
 
     return stages.full_size(native)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import deepspeed
 import torch
@@ -12,11 +12,14 @@ from deepspeed.pipe import PipelineModule
 from deepspeed.runtime.pipe.topology import PipeModelDataParallelTopology
 
 from .. import clients, generated, tiny
-from ..protocol import STAND_IN_OPTIMIZER, Miniature, Native
+from ..protocol import STAND_IN_OPTIMIZER, Miniature
 from . import settings
 
+if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.driver_input import DeepSpeedInput
 
-class Started(NamedTuple):
+
+class StartedEngine(NamedTuple):
     """A live engine, with the function that runs one optimizer step on it."""
 
     engine: Any
@@ -25,14 +28,14 @@ class Started(NamedTuple):
     data_size: int
 
 
-class ModuleJob:
-    """Its own `setup` and `train_step` do everything."""
+class DeepSpeedModuleJob:
+    """A setup module, whose own `setup` and `train_step` do everything."""
 
-    def __init__(self, native: Native) -> None:
-        self.module = generated.load(native["module"])
+    def __init__(self, path: str, world_size: int | None) -> None:
+        self.module = generated.load(path)
         self.original: settings.Config = self.module.CONFIG
         self.config = self.module.CONFIG = settings.runnable(self.original)
-        self.world: int | None = getattr(self.module, "WORLD_SIZE", None) or native.get("world_size")
+        self.world: int | None = getattr(self.module, "WORLD_SIZE", None) or world_size
         self.pipeline: int = getattr(self.module, "PIPELINE_PARALLEL", 1)
         self.mpu_size: int = getattr(self.module, "TENSOR_PARALLEL", 1) if self.pipeline > 1 else 1
         self.recompute: bool | None = getattr(self.module, "RECOMPUTE", False)
@@ -40,7 +43,7 @@ class ModuleJob:
         self.unknown: list[str] = []
         self.wants_layers = self.pipeline > 1
 
-    def start(self, model: Any, llama: Any, mini: Miniature | None) -> Started:
+    def start(self, model: Any, llama: Any, mini: Miniature | None) -> StartedEngine:
         if mini:
             layout = {"TENSOR_PARALLEL": mini.tensor, "PIPELINE_PARALLEL": mini.pipeline}
             generated.override(self.module, WORLD_SIZE=mini.world, **layout)
@@ -49,7 +52,9 @@ class ModuleJob:
         self._stand_in(bool(mini and mini.stand_in_optimizer), bool(mini and mini.stand_in_schedule))
         state = self.module.setup(model)
         step = self.module.train_step
-        return Started(state.engine, lambda batches: step(state, batches), state.data_rank, state.data_size)
+        return StartedEngine(
+            state.engine, lambda batches: step(state, batches), state.data_rank, state.data_size
+        )
 
     def _stand_in(self, optimizer: bool, schedule: bool) -> None:
         def build_optimizer(model: Any) -> Any:
@@ -72,10 +77,10 @@ class ModuleJob:
             self.config.pop("scheduler", None)
 
 
-class ConfigJob:
+class DeepSpeedConfigJob:
     """The loop that DeepSpeed documents, around the user's config and statically read client objects."""
 
-    def __init__(self, native: Native) -> None:
+    def __init__(self, native: DeepSpeedInput) -> None:
         self.original: settings.Config = native["config"]
         self.config = settings.runnable(self.original)
         self.world: int | None = native.get("world_size")
@@ -84,7 +89,7 @@ class ConfigJob:
         self.recompute: bool | None = native.get("recompute")
         self.steps: int | None = native.get("steps")
         self.wants_layers = self.pipeline > 1
-        self.native = dict(native)
+        self.native = native.copy()
         # A client object beats its section, so a section counts only where there is none.
         sections = settings.unknown_sections(self.original)
         if not native.get("optimizer") and "optimizer" not in self.config:
@@ -93,7 +98,7 @@ class ConfigJob:
             self.native["scheduler"] = {"unknown": "the config's scheduler is not known"}
         self.unknown = clients.unknowns(self.native)
 
-    def start(self, model: Any, llama: Any, mini: Miniature | None) -> Started:
+    def start(self, model: Any, llama: Any, mini: Miniature | None) -> StartedEngine:
         deepspeed.init_distributed()
         tensor = min(self.mpu_size, mini.tensor) if mini else self.mpu_size
         mpu = None
@@ -121,7 +126,7 @@ class ConfigJob:
         )[0]
         step = _pipeline_step if self.wants_layers else _step
         group = engine.data_parallel_group
-        return Started(engine, lambda batches: step(engine, batches), group.rank(), group.size())
+        return StartedEngine(engine, lambda batches: step(engine, batches), group.rank(), group.size())
 
     def _cut(self, layers: Any, stages: int, tensor: int) -> Any:
         world = dist.get_world_size()

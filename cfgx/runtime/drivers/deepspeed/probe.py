@@ -24,7 +24,7 @@ def _exchange(tensors: list[torch.Tensor], group: Any) -> list[Any]:
     return list(zip(*everyone, strict=True))
 
 
-class Probe:
+class EngineProbe:
     """Watches the updates of one engine."""
 
     def __init__(self, engine: Any, names: dict[Any, str]) -> None:
@@ -151,3 +151,6 @@ class Probe:
             if hasattr(optimizer, name):
                 return list(enumerate(getattr(optimizer, name)))
         return [(index, group["params"]) for index, group in enumerate(optimizer.param_groups)]
+
+
+Probe = EngineProbe

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import deepspeed
 import torch
@@ -11,20 +11,24 @@ import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from .. import clients, tiny, verdict
-from ..protocol import Facts, Native, Schedule, refusals
+from ..protocol import Facts, Schedule, refusals
 from ..recording import Run, watch_llama
 from . import settings
-from .jobs import ConfigJob, ModuleJob
-from .probe import Probe
+from .jobs import DeepSpeedConfigJob, DeepSpeedModuleJob
+from .probe import EngineProbe
+
+if TYPE_CHECKING:
+    from cfgx.translator.deepspeed.driver_input import DeepSpeedInput
 
 _DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
-def _job(native: Native) -> ModuleJob | ConfigJob:
-    return ModuleJob(native) if native.get("module") else ConfigJob(native)
+def _job(native: DeepSpeedInput) -> DeepSpeedModuleJob | DeepSpeedConfigJob:
+    path = native.get("module")
+    return DeepSpeedModuleJob(path, native.get("world_size")) if path else DeepSpeedConfigJob(native)
 
 
-def full_size(native: Native) -> tuple[Facts, Schedule | None]:
+def full_size(native: DeepSpeedInput) -> tuple[Facts, Schedule | None]:
     job = _job(native)
     world, batch_is_known = job.world, True
     if world is None:
@@ -57,7 +61,7 @@ def full_size(native: Native) -> tuple[Facts, Schedule | None]:
     return facts, clients.schedule(engine.optimizer, scheduler)
 
 
-def _read_memory(facts: Facts, engine: Any, job: ModuleJob | ConfigJob, llama: Any) -> None:
+def _read_memory(facts: Facts, engine: Any, job: DeepSpeedModuleJob | DeepSpeedConfigJob, llama: Any) -> None:
     facts.stage = int(engine.zero_optimization_stage())
     offloads = (
         ("optimizer", "offload_optimizer", engine.zero_offload_optimizer(), 1),
@@ -79,13 +83,13 @@ def _read_memory(facts: Facts, engine: Any, job: ModuleJob | ConfigJob, llama: A
             facts.idle.append("recompute.mode")
 
 
-def _avoid_defects(job: ModuleJob | ConfigJob, run: Run) -> None:
+def _avoid_defects(job: DeepSpeedModuleJob | DeepSpeedConfigJob, run: Run) -> None:
     """A generated module has to avoid the defects of its own precision itself, and fails if it does not."""
     defect = settings.stage_0_defect(job.config, run.mini)
     if defect and run.facts and run.facts.dtype != run.mini.dtype:
         verdict.note(f"the fp32 run used ZeRO stage 1, since at stage 0 DeepSpeed {defect}")
         settings.use_stage_1(job.config)
-    elif defect and isinstance(job, ConfigJob):
+    elif defect and isinstance(job, DeepSpeedConfigJob):
         verdict.gap(f"at ZeRO stage 0 DeepSpeed {defect}; the {run.mini.dtype} run used stage 1 instead")
         settings.use_stage_1(job.config)
 
@@ -102,7 +106,7 @@ def miniature(run: Run) -> None:
     names, watch = tiny.names(llama), watch_llama(llama)
     started = job.start(tiny.sequential(llama) if job.wants_layers else llama, llama, run.mini)
     engine = started.engine
-    probe = Probe(engine, names | tiny.names(llama))  # AutoTP puts new parameters into the model
+    probe = EngineProbe(engine, names | tiny.names(llama))  # AutoTP puts new parameters into the model
     clients.advance(engine.lr_scheduler, run.mini.first_step - 1)
     batches = run.batches(started.data_rank, started.data_size)
     for _ in range(run.mini.steps):

@@ -1,4 +1,4 @@
-"""Paddle on one CPU rank. Its settings are `program`, and `arguments`: each name with its words as written.
+"""Paddle on one CPU rank.
 
 The Trainer is PaddleNLP's own. The pretraining programs are in no package, so `programs` sets Paddle and
 PaddleNLP's schedulers up as their source does.
@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import os
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..protocol import CannotRun, Facts, Native, Schedule
+from ..protocol import CannotRun, Facts, Schedule
 from ..trace import Trace
+
+if TYPE_CHECKING:
+    from cfgx.translator.paddle.driver_input import PaddleInput
 
 
 def prepare(device: str) -> None:
@@ -23,12 +26,12 @@ def prepare(device: str) -> None:
     import_module("paddlenlp.trainer")
 
 
-def _runner(native: Native) -> Any:
+def _runner(native: PaddleInput) -> Any:
     by_flags = native["program"].startswith(("ernie", "gpt"))
     return import_module(".programs" if by_flags else ".trainer", __name__)
 
 
-def full_size(native: Native) -> tuple[Facts, Schedule | None]:
+def full_size(native: PaddleInput) -> tuple[Facts, Schedule | None]:
     facts, optimizer, advance = _runner(native).full_size(native)
     facts.optimizer, facts.optimizer_class, facts.decoupled = "adam", type(optimizer).__name__, True
     facts.betas, facts.eps = [optimizer._beta1, optimizer._beta2], optimizer._epsilon

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import paddle
@@ -15,10 +15,13 @@ from paddlenlp.trainer.argparser import strtobool
 from paddlenlp.transformers import CosineAnnealingWithWarmupDecay, LinearAnnealingWithWarmupDecay
 
 from .. import verdict
-from ..protocol import STAND_IN_OPTIMIZER, Facts, Miniature, Native, refusals
+from ..protocol import STAND_IN_OPTIMIZER, Facts, Miniature, refusals
 from ..tiny_data import SEQUENCE
 from ..trace import Trace
 from .llama import Llama, Recorder, tokens
+
+if TYPE_CHECKING:
+    from cfgx.translator.paddle.driver_input import PaddleInput
 
 _DEFAULTS = {
     "micro_batch_size": 8, "global_batch_size": 0, "local_batch_size": 0, "dp_degree": 1, "mp_degree": 1,
@@ -29,7 +32,7 @@ _DEFAULTS = {
 _SWITCHES = ("use_amp", "use_pure_fp16", "use_sharding", "use_recompute", "sharding_offload")
 
 
-def _parse(native: Native) -> argparse.Namespace:
+def _parse(native: PaddleInput) -> argparse.Namespace:
     rates = (1e-5, 5e-5) if native["program"].startswith("ernie") else (1e-4, 1e-5)
     parser = argparse.ArgumentParser(allow_abbrev=False)
     for name, default in (_DEFAULTS | {"max_lr": rates[0], "min_lr": rates[1]}).items():
@@ -118,7 +121,7 @@ def _recomputes(args: argparse.Namespace) -> bool:
     return bool(args.use_recompute) and args.program not in ("ernie-static", "gpt-dynamic")
 
 
-def full_size(native: Native) -> tuple[Facts, Any, Callable[[int], None]]:
+def full_size(native: PaddleInput) -> tuple[Facts, Any, Callable[[int], None]]:
     args = _parse(native)
     verdict.left_out("the program's own code; Paddle was set up from its flags as PaddleNLP's source does it")
     facts, hold = _layout(args, native.get("world_size") or 1)

@@ -6,7 +6,7 @@ import dataclasses
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 import numpy as np
@@ -15,9 +15,12 @@ from paddlenlp.trainer import PdArgumentParser, Trainer, TrainerCallback, Traini
 from paddlenlp.transformers import CosineAnnealingWithWarmupDecay, LinearAnnealingWithWarmupDecay
 
 from .. import verdict
-from ..protocol import DEFAULT_HORIZON, STAND_IN_OPTIMIZER, CannotRun, Facts, Native, refusals
+from ..protocol import DEFAULT_HORIZON, STAND_IN_OPTIMIZER, CannotRun, Facts, refusals
 from ..trace import Trace
 from .llama import Llama, Recorder, tokens
+
+if TYPE_CHECKING:
+    from cfgx.translator.paddle.driver_input import PaddleInput
 
 _LAYOUT = (
     "enable_auto_parallel",
@@ -51,8 +54,8 @@ _QUIET = {
 
 
 @dataclasses.dataclass
-class Arguments(TrainingArguments):
-    """With what PaddleNLP's own scripts add."""
+class ScriptArguments(TrainingArguments):
+    """The Trainer's arguments, with what PaddleNLP's own scripts add."""
 
     min_learning_rate: float = 1e-5
     decay_steps: float = 0
@@ -62,13 +65,13 @@ class Arguments(TrainingArguments):
     refined_ops_patterns: list[str] = dataclasses.field(default_factory=list)
 
 
-def _words(native: Native) -> dict[str, list[Any]]:
+def _words(native: PaddleInput) -> dict[str, list[Any]]:
     given = {_RENAMED.get(name, name): words for name, words in native["arguments"].items()}
     if native["program"].startswith("formers"):
         verdict.gap(
             "PaddleFormers did not run; its arguments went to PaddleNLP's Trainer under their old names"
         )
-        given = {"sharding": ["stage1"], "recompute": ["recompute_granularity" in given]} | given
+        given = {"sharding": ["stage1"], "recompute": ["recompute_granularity" in given], **given}
     if native["program"] == "formers-cli":
         kind = given.get("compute_type", ["bf16"])[0]
         given |= {"fp16": [kind == "fp16"], "bf16": [kind not in ("fp16", "float32")]}
@@ -77,16 +80,18 @@ def _words(native: Native) -> dict[str, list[Any]]:
     return given | ({"max_steps": [native["steps"]]} if native.get("steps") else {})
 
 
-def _parse(native: Native, names: tuple[str, ...], **replaced: Any) -> Any:
+def _parse(native: PaddleInput, names: tuple[str, ...], **replaced: Any) -> Any:
     given = {name: words for name, words in _words(native).items() if name in names}
     own = _QUIET | {"output_dir": os.path.join(os.environ["CFGX_RUN_FOLDER"], "trainer")} | replaced
     given |= {name: [value] for name, value in own.items()}
     words = [str(word) for name, values in given.items() for word in (f"--{name}", *values)]
     with refusals():
-        return PdArgumentParser(Arguments).parse_args_into_dataclasses(words, look_for_args_file=False)[0]
+        return PdArgumentParser(ScriptArguments).parse_args_into_dataclasses(words, look_for_args_file=False)[
+            0
+        ]
 
 
-def _parse_on_cluster(native: Native, world: int) -> tuple[Any, int]:
+def _parse_on_cluster(native: PaddleInput, world: int) -> tuple[Any, int]:
     """One process stands for all ranks, so no group is formed. Gives the data-parallel size too."""
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, PADDLE_RANK_IN_NODE="0"))
@@ -118,7 +123,7 @@ def _advancer(scheduler: Any) -> Callable[[int], None]:
     return advance
 
 
-def full_size(native: Native) -> tuple[Facts, Any, Callable[[int], None]]:
+def full_size(native: PaddleInput) -> tuple[Facts, Any, Callable[[int], None]]:
     world, given = native.get("world_size") or 1, _words(native)
     if given.get("optim", ["adamw"]) != ["adamw"]:
         raise CannotRun(f"the installed PaddleNLP has no {given['optim'][0]} optimizer")

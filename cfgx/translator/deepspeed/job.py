@@ -1,0 +1,45 @@
+"""A DeepSpeed job in its own terms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cfgx.translator.ds_config.hosting import HostsDeepSpeed
+
+if TYPE_CHECKING:
+    from cfgx.job.launch import Launch
+    from cfgx.translator.deepspeed.driver_input import DeepSpeedInput
+    from cfgx.translator.deepspeed.script import DeepSpeedScript
+
+
+@dataclass
+class ScriptCounts:
+    """The numbers that a train script states itself, as it states them. None: it does not."""
+
+    stages: object = None
+    model_ranks: object = None
+    steps: object = None
+
+
+@dataclass(kw_only=True)
+class DeepSpeedJob(HostsDeepSpeed):
+    """A config, the train script that passes it and the launch that starts that script. Any may be absent."""
+
+    driver_input: DeepSpeedInput
+    script: DeepSpeedScript | None = None
+    """Only a script whose call of `deepspeed.initialize` was found."""
+    launch: Launch | None = None
+
+    @property
+    def embedded(self) -> Mapping[str, str | None]:
+        return {}  # the config is of the job's own dialect
+
+    @property
+    def train_script(self) -> str | None:
+        return self.script.source.path if self.script else None
+
+    @property
+    def lacks_config(self) -> bool:
+        return self.script is not None and self.launch is None and self.deepspeed_config is None
