@@ -78,9 +78,10 @@ class Job:
 
     @cached_property
     def shell(self) -> ShellRun:
+        from cfgx.job.launch.launchers import LAUNCHER_PROGRAMS
         from cfgx.syntax.shell import evaluate
 
-        run = self._evaluated or evaluate(self.source, self.files, self.given)
+        run = self._evaluated or evaluate(self.source, self.files, self.given, LAUNCHER_PROGRAMS)
         self.used |= run.used
         self.findings += run.findings
         return run

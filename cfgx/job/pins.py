@@ -11,10 +11,12 @@ from cfgx.base.values import Position
 from cfgx.schemas import releases
 
 _REQUIREMENT_FILES = ("requirements.txt", "pyproject.toml", "environment.yml", "environment.yaml")
-_FULLY_LISTED = ("deepspeed", "colossalai")
+_FULLY_LISTED = ("deepspeed", "colossalai")  # the others' lists of releases are samples
 
 
 class Pin(NamedTuple):
+    """A pinned release, and the line that pins it."""
+
     release: str
     position: Position
 

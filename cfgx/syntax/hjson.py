@@ -33,7 +33,9 @@ _WITH_HOLE = re.compile(r"[^,}\]#\r\n\0]*\0[^,}\]#\r\n]*")
 _PYTHON_WORD = re.compile(r"(true|false|none|null)\b", re.IGNORECASE)
 
 
-class Document(NamedTuple):
+class HjsonDocument(NamedTuple):
+    """A config that was read, and what reading it showed."""
+
     table: Table
     findings: list[Finding]  # duplicate keys, and words such as False that Hjson reads as text
     used: set[str]  # the names in `given` that filled a placeholder
@@ -41,13 +43,13 @@ class Document(NamedTuple):
 
 def read(
     parts: str | Sequence[str | Unknown], path: str, *, first_line: int = 1, given: Mapping[str, str] = {}
-) -> Document:
+) -> HjsonDocument:
     """Read an object. A value that holds an Unknown of `parts`, or an unfilled placeholder, is Unknown."""
-    reader = _Reader(parts, path, first_line, given)
+    reader = _HjsonReader(parts, path, first_line, given)
     root = reader.root()
     if not isinstance(root, Table):
         raise reader.error("the file holds a list, not an object", 0, "A config starts with `{`.")
-    return Document(root, reader.findings, reader.used)
+    return HjsonDocument(root, reader.findings, reader.used)
 
 
 def loads(
@@ -59,10 +61,12 @@ def loads(
 
 def load_value(text: str, path: str, *, first_line: int = 1) -> Any:
     """An object or a list."""
-    return _Reader(text, path, first_line, {}).root()
+    return _HjsonReader(text, path, first_line, {}).root()
 
 
-class _Reader:
+class _HjsonReader:
+    """Parses one text, in which unknown parts are holes."""
+
     def __init__(
         self, parts: str | Sequence[str | Unknown], path: str, first_line: int, given: Mapping[str, str]
     ) -> None:
@@ -146,7 +150,7 @@ class _Reader:
             return text.lower() == "true"
         if not text or _PLACEHOLDER.match(text):
             return text
-        return _Reader(text, self.path, position.line, {}).value(depth + 1)
+        return _HjsonReader(text, self.path, position.line, {}).value(depth + 1)
 
     def substituted(self, text: str, start: int) -> Any:
         names = [next(filter(None, match.groups())) for match in _IN_STRING.finditer(text)]
@@ -259,7 +263,9 @@ class _Reader:
             if key in table:
                 message = f"`{key}` is given twice, on lines {table.positions[key].line} and {position.line}"
                 self.findings.append(
-                    Finding("json-duplicate-key", "warning", message, position, "Keep one of them.")
+                    Finding(
+                        "json-duplicate-key", "warning", message, position, "Keep one of them.", about=(key,)
+                    )
                 )
             table.put(key, value, position)
             self.skip_comma()

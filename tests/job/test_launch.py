@@ -111,6 +111,7 @@ def test_scripts_and_modules(command, script, is_module):
         "python -m pip install deepspeed",
         "pip install deepspeed",
         "echo python t.py",
+        "man python t.py",
     ],
 )
 def test_other_commands_are_no_launch(command):

@@ -26,6 +26,7 @@ PROGRAMS = {
     "fleetrun": "paddle",
 }
 SUBCOMMANDS = {("accelerate", "launch"), ("colossalai", "run"), ("paddleformers-cli", "train")}
+LAUNCHER_PROGRAMS = frozenset(PROGRAMS) | {name for name, _ in SUBCOMMANDS}
 
 SWITCHES = frozenset(
     [
@@ -59,73 +60,6 @@ SWITCHES = frozenset(
     ]
 )
 """The launchers' options that take no value."""
-
-HANDLES_FILES = frozenset(
-    [
-        "cp",
-        "mv",
-        "rm",
-        "ln",
-        "ls",
-        "cat",
-        "sed",
-        "awk",
-        "grep",
-        "egrep",
-        "chmod",
-        "chown",
-        "touch",
-        "mkdir",
-        "scp",
-        "rsync",
-        "wget",
-        "curl",
-        "git",
-        "tar",
-        "zip",
-        "unzip",
-        "diff",
-        "head",
-        "tail",
-        "wc",
-        "find",
-        "vi",
-        "vim",
-        "nano",
-        "less",
-        "pip",
-        "pip3",
-        "pkill",
-        "pgrep",
-        "kill",
-        "killall",
-        "ps",
-        "tee",
-        "md5sum",
-        "stat",
-        "which",
-        "type",
-        "command",
-        "patch",
-        "black",
-        "ruff",
-        "flake8",
-        "isort",
-        "mypy",
-        "pytest",
-        "basename",
-        "dirname",
-        "xargs",
-        "bash",
-        "sh",
-        "zsh",
-        "dash",
-        "apt",
-        "apt-get",
-        "yum",
-    ]
-)
-"""Programs that may be given a Python file, or the word `python`, without running it."""
 
 
 def program(word: Word) -> str:

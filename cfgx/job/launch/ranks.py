@@ -13,6 +13,8 @@ from cfgx.syntax.shell.wrappers import MPI
 
 
 class Count(NamedTuple):
+    """A number of nodes or ranks, and where it is stated."""
+
     value: int | Unknown
     position: Position
 
@@ -22,6 +24,8 @@ Counts = tuple[Count, Count, Count]
 
 
 class Ranks:
+    """Counts the ranks of one command, by the rules of its launcher."""
+
     def __init__(
         self,
         run: ShellRun,

@@ -12,6 +12,8 @@ from cfgx.syntax.shell import Word, WrittenFile, find_written
 
 
 class Launch(NamedTuple):
+    """A Python program that a script starts: its launcher, arguments, environment and rank counts."""
+
     launcher: str
     """torchrun, torch.distributed.launch, torch.distributed.run, deepspeed, accelerate, colossalai, paddle,
     mpirun, srun, python, or another program's name."""

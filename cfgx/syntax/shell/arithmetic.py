@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 
 from cfgx.base.values import Unknown, first_unknown
-from cfgx.syntax.shell.limits import MAX_ARITHMETIC, Budget
+from cfgx.syntax.shell.limits import MAX_ARITHMETIC, ShellBudget
 from cfgx.syntax.shell.text import Masks, Text
 
 Number = int | Unknown
@@ -82,18 +82,23 @@ def _constant(token: str) -> int:
             raise ValueError
         if mark:
             return _wrap(int(digits, int(base)))
-        return _wrap(int(token, 16 if token[:2] in ("0x", "0X") else 8 if token[0] == "0" else 10))
+        if token[:2] in ("0x", "0X"):
+            return _wrap(int(token, 16))
+        return _wrap(int(token, 8 if token[0] == "0" else 10))
     except ValueError:
         raise BadArithmetic(f"{token} is not an integer") from None
 
 
 class Calculation:
-    """Evaluates as it parses; `live` is false on the side of `&&`, `||` or `?:` that is not taken."""
+    """Evaluates one `$(( ... ))` as it parses it.
+
+    `live` is false on the side of `&&`, `||` or `?:` that is not taken.
+    """
 
     def __init__(
         self,
         text: Text,
-        budget: Budget,
+        budget: ShellBudget,
         load: Callable[[Place, bool], Number],
         store: Callable[[Place, Number], None],
     ) -> None:
@@ -145,7 +150,9 @@ class Calculation:
             chosen = self.side(test, True, self.sequence)
             self.expect(":")
             other = self.side(test, False, self.assignment)
-            return test if isinstance(test, Unknown) else chosen if test else other
+            if isinstance(test, Unknown):
+                return test
+            return chosen if test else other
 
     def side(self, test: Number, wanted: bool, parse: Callable[[], Number]) -> Number:
         before = self.live, self.doubt

@@ -7,13 +7,15 @@ from collections.abc import Iterator, Mapping
 
 from cfgx.base.values import Unknown
 from cfgx.syntax.shell.expansion import Expander
-from cfgx.syntax.shell.nodes import Assignment, Literal, Opaque, Parameter, Parts
+from cfgx.syntax.shell.nodes import Assignment, Literal, Opaque, ParameterExpansion, Parts
 from cfgx.syntax.shell.results import Hole
-from cfgx.syntax.shell.state import Array, Value, looks_like_options
+from cfgx.syntax.shell.state import Array, Value, as_array, looks_like_options
 from cfgx.syntax.shell.text import HOLE, Text, flat, known, size, unset_names
 
 
 class Assigner(Expander):
+    """The part of the shell that assigns and declares variables."""
+
     exports_all = False
     shadowed: list[dict[str, Value | None]]
     """For each running function, the values that its locals hide."""
@@ -86,9 +88,7 @@ class Assigner(Expander):
         self.store(name, value, subscript)
 
     def array(self, node: Assignment, associative: bool) -> Value:
-        old = self.state.variables.get(node.name)
-        if not isinstance(old, Array):
-            old = Array({0: old} if old else {})
+        old = as_array(self.state.variables.get(node.name))
         array = Array(dict(old.items) if node.appends else {}, associative or old.associative)
         self.budget.spend(len(array.items) // 100)
         index = 0 if array.associative else int(max(array.items, default=-1)) + 1
@@ -114,7 +114,7 @@ class Assigner(Expander):
 
 def _mentions(parts: Parts, name: str) -> bool:
     for part in parts:
-        if isinstance(part, Parameter):
+        if isinstance(part, ParameterExpansion):
             if part.name == name:
                 return True
         elif not isinstance(part, (Literal, Opaque)) and re.search(
@@ -129,7 +129,7 @@ def _spellings(node: object) -> Iterator[str]:
     pending = [node]
     while pending:
         node = pending.pop()
-        if isinstance(node, Parameter):
+        if isinstance(node, ParameterExpansion):
             yield node.name
         elif isinstance(node, Literal):
             yield flat(node.text)

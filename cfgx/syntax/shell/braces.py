@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 
-from cfgx.syntax.shell.limits import Budget
+from cfgx.syntax.shell.limits import ShellBudget
 from cfgx.syntax.shell.nodes import Literal, Part, Parts, bare
 from cfgx.syntax.shell.text import flat
 
 _RANGE = r"(?:(-?\d{1,18})\.\.(-?\d{1,18})|([a-zA-Z])\.\.([a-zA-Z]))(?:\.\.-?(\d{1,18}))?"
 
 
-def expand_braces(word: Parts, budget: Budget) -> list[Parts]:
+def expand_braces(word: Parts, budget: ShellBudget) -> list[Parts]:
     if not any(isinstance(part, Literal) and not part.quoted and "{" in flat(part.text) for part in word):
         return [word]
     parts: list[Part] = []
@@ -37,7 +37,7 @@ def expand_braces(word: Parts, budget: Budget) -> list[Parts]:
     return done
 
 
-def _expand_first(word: Parts, budget: Budget) -> list[Parts] | None:
+def _expand_first(word: Parts, budget: ShellBudget) -> list[Parts] | None:
     marks = [bare((part,)) for part in word]
     for start in (index for index, mark in enumerate(marks) if mark == "{"):
         budget.spend(len(word) // 50)
@@ -66,7 +66,7 @@ def _expand_first(word: Parts, budget: Budget) -> list[Parts] | None:
     return None
 
 
-def _range(match: re.Match[str], budget: Budget) -> list[str]:
+def _range(match: re.Match[str], budget: ShellBudget) -> list[str]:
     first, last = (int(match[1]), int(match[2])) if match[1] else (ord(match[3]), ord(match[4]))
     step = int(match[5] or 1) or 1
     numbers = range(first, last + 1, step) if first <= last else range(first, last - 1, -step)

@@ -268,7 +268,9 @@ def _spans(shell: Shell, line: str, count: int | None) -> list[tuple[int, int]]:
         shell.budget.spend()
         spans.append((start, match.start()))
         start = match.end()
-    return spans + [(start, end)] * (start < end)
+    if start < end:
+        spans.append((start, end))
+    return spans
 
 
 BUILTINS: dict[str, Callable[[Shell, list[Text]], Number]] = {

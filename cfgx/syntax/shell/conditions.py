@@ -28,18 +28,21 @@ def from_fields(fields: list[Text]) -> list[Parts]:
     return [(Literal(field, False),) for field in fields]
 
 
-class Condition:
+class TestCommand:
+    """Evaluates the words of one `[ ... ]`, or with `extended`, `[[ ... ]]`."""
+
     def __init__(self, shell: Expander, words: list[Parts], extended: bool) -> None:
         self.shell = shell
         self.words = words
         self.marks = [bare(word) for word in words]
         self.extended = extended
+        self.or_mark, self.and_mark = ("||", "&&") if extended else ("-o", "-a")
         self.index = 0
         self.live = True
 
     def truth(self) -> Truth:
         try:
-            value = self.connected("||" if self.extended else "-o") if self.words else False
+            value = self.connected(self.or_mark) if self.words else False
             if self.index < len(self.words):
                 raise Malformed
         except Malformed:
@@ -57,7 +60,7 @@ class Condition:
         live = self.live
         values: list[Truth] = []
         while True:
-            values.append(self.connected("&&" if self.extended else "-a") if decisive else self.primary())
+            values.append(self.connected(self.and_mark) if decisive else self.primary())
             self.live = self.live and values[-1] is not decisive
             if self.mark() != connective:
                 break
@@ -79,7 +82,7 @@ class Condition:
         self.index += 1
         if left > 1 and mark in ("!", "("):
             with self.shell.budget:
-                value = self.primary() if mark == "!" else self.connected("||" if self.extended else "-o")
+                value = self.primary() if mark == "!" else self.connected(self.or_mark)
             if mark == "!":
                 return value if isinstance(value, Unknown) else not value
             if self.mark() != ")":

@@ -14,7 +14,7 @@ from cfgx.syntax.shell.expansion import Expander
 from cfgx.syntax.shell.limits import MAX_LOOP_STEPS
 from cfgx.syntax.shell.nodes import Assignment, Case, Chain, For, If, Node, Parts, Simple, While, bare
 from cfgx.syntax.shell.results import Command
-from cfgx.syntax.shell.state import State
+from cfgx.syntax.shell.state import ShellState
 from cfgx.syntax.shell.text import HOLE, Text, both, flat, known, unset_names
 
 Step = Callable[[], Number]
@@ -57,21 +57,25 @@ class Jump(Exception):
         )
 
 
-class Outcome(NamedTuple):
-    state: State
+class BranchEnd(NamedTuple):
+    """How one side of an undecided test ended."""
+
+    state: ShellState
     status: Number
     test: Unknown | None
     jump: Jump | None = None
 
 
 class Control(Expander):
+    """The part of the shell that follows branches, loops and jumps."""
+
     condition: Unknown | None = None
     testing = False
     """Whether a program's exit status decides a branch; elsewhere programs are taken to succeed."""
     loops = 0
     assuming = 0
     commands: list[Command]
-    waiting: list[Outcome]
+    waiting: list[BranchEnd]
     """Sides that jumped under an unknown test; they are merged in where the jump lands."""
 
     @abstractmethod
@@ -105,10 +109,10 @@ class Control(Expander):
 
     def choose(self, arms: Iterable[tuple[Step, Step]], otherwise: Step) -> Number:
         """Run the body of the first arm whose test holds."""
-        outcomes: list[Outcome] = []
+        outcomes: list[BranchEnd] = []
         outer = self.condition
         doubt: Unknown | None = None
-        passed_over: tuple[State, Step, tuple[str, ...]] | None = None
+        passed_over: tuple[ShellState, Step, tuple[str, ...]] | None = None
         always: tuple[Step, Step] = (int, otherwise)
         try:
             for test, body in (*arms, always):
@@ -147,24 +151,24 @@ class Control(Expander):
     def has_started_python(self, since: int) -> bool:
         return any(word.shown.endswith(".py") for command in self.commands[since:] for word in command.words)
 
-    def resume(self, state: State, names: tuple[str, ...], started: int) -> None:
+    def resume(self, state: ShellState, names: tuple[str, ...], started: int) -> None:
         self.state = state
         del self.commands[started:]
         for name in names:
             self.defaulted.pop(name, None)
 
-    def fork(self) -> State:
+    def fork(self) -> ShellState:
         self.budget.spend(2 + len(self.state.variables) // 200)
         return self.state.copy()
 
-    def attempt(self, body: Step, test: Unknown | None) -> Outcome:
+    def attempt(self, body: Step, test: Unknown | None) -> BranchEnd:
         try:
             status = body()
         except Jump as jump:
-            return Outcome(self.state, jump.status, test, jump)
-        return Outcome(self.state, status, test)
+            return BranchEnd(self.state, jump.status, test, jump)
+        return BranchEnd(self.state, status, test)
 
-    def join(self, outcomes: list[Outcome]) -> Number:
+    def join(self, outcomes: list[BranchEnd]) -> Number:
         going_on = [outcome for outcome in outcomes if outcome.jump is None]
         jumped = [outcome for outcome in outcomes if outcome.jump and not outcome.jump.gives_up]
         if going_on:
@@ -176,7 +180,7 @@ class Control(Expander):
         assert last.jump is not None
         raise last.jump
 
-    def merge(self, outcomes: list[Outcome]) -> Number:
+    def merge(self, outcomes: list[BranchEnd]) -> Number:
         self.state, status, test, _ = outcomes[0]
         for outcome in outcomes[1:]:
             test = both(test, outcome.test)

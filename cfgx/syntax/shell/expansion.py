@@ -11,11 +11,20 @@ from functools import lru_cache
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.syntax.shell import patterns
 from cfgx.syntax.shell.braces import expand_braces
-from cfgx.syntax.shell.nodes import Arithmetic, Literal, Node, Opaque, Parameter, Parts, Substitution, bare
+from cfgx.syntax.shell.nodes import (
+    Arithmetic,
+    Literal,
+    Node,
+    Opaque,
+    ParameterExpansion,
+    Parts,
+    Substitution,
+    bare,
+)
 from cfgx.syntax.shell.results import Hole
-from cfgx.syntax.shell.state import Array
-from cfgx.syntax.shell.text import Piece, Text, flat, gap, joined, known, size, under, unset_names
-from cfgx.syntax.shell.variables import Context
+from cfgx.syntax.shell.state import Array, as_array
+from cfgx.syntax.shell.text import Text, TextPiece, flat, gap, joined, known, size, under, unset_names
+from cfgx.syntax.shell.variables import ShellVariables
 
 QUOTED, PLAIN, SPLIT, BREAK = range(4)
 Segment = tuple[Text, int]
@@ -33,7 +42,9 @@ def separators(ifs: str) -> re.Pattern[str]:
     return re.compile(f"(?:{blank})*+({mark})(?:{blank})*+|(?:{blank})++")
 
 
-class Expander(Context, ABC):
+class Expander(ShellVariables, ABC):
+    """The part of the shell that expands words into fields."""
+
     target = ""
     """The variable being assigned, which would settle an unknown command's output."""
     assumed: tuple[str, ...] = ()
@@ -47,7 +58,7 @@ class Expander(Context, ABC):
 
     def text(self, parts: Parts) -> Text:
         """Expand without splitting, as in an assignment."""
-        pieces: list[Piece] = []
+        pieces: list[TextPiece] = []
         for text, _ in self.segments(parts):
             pieces.extend(text)
         return tuple(pieces)
@@ -73,10 +84,11 @@ class Expander(Context, ABC):
         return flat(value)[:32] if value and not isinstance(value, Array) else " \t\n"
 
     def split(self, segments: Iterable[Segment]) -> Iterator[Text]:
-        field: list[Piece] = []
+        field: list[TextPiece] = []
         for text, kind in segments:
             if kind == BREAK:
-                yield from [tuple(field)] * bool(field)
+                if field:
+                    yield tuple(field)
                 field = []
             elif kind != SPLIT:
                 field.extend(text or (self.say("") if kind == QUOTED else ()))
@@ -109,7 +121,7 @@ class Expander(Context, ABC):
             outer, self.budget.position = self.position, part.at.position
             name = self.target if len(parts) == 1 else ""
             with self.budget:
-                if isinstance(part, Parameter):
+                if isinstance(part, ParameterExpansion):
                     expanded = self.parameter(part)
                 else:
                     expanded = [(self.computed(part, name), QUOTED if part.quoted else SPLIT)]
@@ -145,7 +157,7 @@ class Expander(Context, ABC):
             return self.say(self.given[handle])
         return gap(Hole(reason, self.position, (handle,), label), self.position)
 
-    def parameter(self, part: Parameter) -> list[Segment]:
+    def parameter(self, part: ParameterExpansion) -> list[Segment]:
         name, operator = part.name, part.operator
         kind = QUOTED if part.quoted else SPLIT
         spread = name if name in ("@", "*") else bare(part.subscript or ())
@@ -175,7 +187,7 @@ class Expander(Context, ABC):
             return [(self.from_number(string if isinstance(string, Unknown) else len(string)), kind)]
         return [(self.edit(part, value) if operator else value, kind)]
 
-    def default(self, part: Parameter, name: str, value: Text) -> list[Segment] | None:
+    def default(self, part: ParameterExpansion, name: str, value: Text) -> list[Segment] | None:
         """`${x:-d}` and its kin. None stands for the variable's own value."""
         action, kind = part.operator[-1], QUOTED if part.quoted else SPLIT
         if action == "?":
@@ -200,9 +212,9 @@ class Expander(Context, ABC):
         for name in names:
             self.defaulted.setdefault(name, self.position)
 
-    def whole_array(self, part: Parameter, name: str, spread: str) -> list[Segment]:
+    def whole_array(self, part: ParameterExpansion, name: str, spread: str) -> list[Segment]:
         value = self.lookup(name)
-        array = value if isinstance(value, Array) else Array({0: value} if value else {})
+        array = as_array(value)
         self.budget.spend(len(array.items) // 20)
         items = array.values()
         if part.prefix or part.operator == ":":
@@ -225,24 +237,27 @@ class Expander(Context, ABC):
             items = [self.edit(part, item) for item in items]
         return self.spread(items, part, spread)
 
-    def spread(self, items: list[Text], part: Parameter, how: str) -> list[Segment]:
+    def spread(self, items: list[Text], part: ParameterExpansion, how: str) -> list[Segment]:
         if how == "*" and part.quoted:
             return [(joined(items, part.at.saying(self.ifs()[:1])), QUOTED)]
         between: Segment = ((part.at.saying(" "),), BREAK)
         return [s for item in items for s in ((item, QUOTED if part.quoted else SPLIT), between)][:-1]
 
-    def bounds(self, part: Parameter, length: int) -> slice | Unknown:
+    def bounds(self, part: ParameterExpansion, length: int) -> slice | Unknown:
         numbers = [self.calculate(self.text(operand)) for operand in part.operands]
         unknown = first_unknown(numbers)
         if unknown is not None:
             return unknown
         start, *count = (number for number in numbers if isinstance(number, int))
-        start += length * (start < 0)
+        if start < 0:
+            start += length
         if start < 0:
             return slice(0)
-        return slice(start, None if not count else count[0] if count[0] < 0 else start + count[0])
+        if not count:
+            return slice(start, None)
+        return slice(start, count[0] if count[0] < 0 else start + count[0])
 
-    def edit(self, part: Parameter, value: Text) -> Text:
+    def edit(self, part: ParameterExpansion, value: Text) -> Text:
         """Substrings, trimming, replacement and changes of case."""
         operator, string = part.operator, known(value)
         if isinstance(string, Unknown):

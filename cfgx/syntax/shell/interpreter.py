@@ -10,15 +10,15 @@ from cfgx.base.values import Unknown
 from cfgx.syntax.shell.arithmetic import Number
 from cfgx.syntax.shell.assignments import Assigner
 from cfgx.syntax.shell.builtins import BUILTINS, declare
-from cfgx.syntax.shell.conditions import Condition, Malformed
+from cfgx.syntax.shell.conditions import Malformed, TestCommand
 from cfgx.syntax.shell.control import Control, Jump, Step, assuming, negated
 from cfgx.syntax.shell.nodes import (
     Assignment,
-    Block,
     Case,
     Chain,
+    CommandList,
     For,
-    Function,
+    FunctionDefinition,
     If,
     Node,
     Parts,
@@ -35,6 +35,8 @@ from cfgx.syntax.shell.text import Text, flat, size
 
 
 class Shell(Control, Assigner):
+    """Follows one script, and records the programs that it would start."""
+
     def __init__(self, path: str, files: Files, given: Mapping[str, str]) -> None:
         super().__init__(path, files, given)
         self.commands = []
@@ -62,13 +64,13 @@ class Shell(Control, Assigner):
 
     def run_compound(self, node: Node) -> Number:
         match node:
-            case Block("(", body):
+            case CommandList("(", body):
                 return self.subshell(partial(self.run, body[0]))
-            case Block("!", body):
+            case CommandList("!", body):
                 return negated(self.run(body[0]))
-            case Block("|", body):
+            case CommandList("|", body):
                 return self.pipeline(body)
-            case Block(_, body):
+            case CommandList(_, body):
                 status: Number = 0
                 for command in body:
                     status = self.run(command)
@@ -88,7 +90,7 @@ class Shell(Control, Assigner):
                 return assuming(self.run_test(node), self.assumed)
             case Redirected(inner, redirects):
                 return self.redirected(redirects, partial(self.run, inner))
-            case Function(name, inner):
+            case FunctionDefinition(name, inner):
                 self.budget.spend(len(self.state.functions) // 100)
                 self.state.functions = {**self.state.functions, name: inner}
         return 0
@@ -100,7 +102,7 @@ class Shell(Control, Assigner):
 
     def check(self, words: list[Parts], extended: bool) -> Number:
         try:
-            truth = Condition(self, words, extended).truth()
+            truth = TestCommand(self, words, extended).truth()
         except Malformed:
             return 2
         return self.settled(truth if isinstance(truth, Unknown) else int(not truth))

@@ -14,7 +14,7 @@ MAX_WORDS = 10_000
 MAX_ARITHMETIC = 2_000
 
 
-class Budget:
+class ShellBudget:
     """Counts the work done. As a context manager, it counts one level of nesting."""
 
     __slots__ = ("depth", "position", "steps")

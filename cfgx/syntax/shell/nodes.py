@@ -5,17 +5,21 @@ from __future__ import annotations
 from typing import NamedTuple, TypeAlias
 
 from cfgx.base.values import Position
-from cfgx.syntax.shell.text import Piece, Text
+from cfgx.syntax.shell.text import Text, TextPiece
 
 
 class Literal(NamedTuple):
+    """Text that stands for itself."""
+
     text: Text
     quoted: bool
 
 
-class Parameter(NamedTuple):
+class ParameterExpansion(NamedTuple):
+    """`$name`, or `${name}` with a prefix, a subscript or an operator."""
+
     name: str
-    at: Piece
+    at: TextPiece
     quoted: bool
     prefix: str = ""
     subscript: Parts | None = None
@@ -24,14 +28,18 @@ class Parameter(NamedTuple):
 
 
 class Arithmetic(NamedTuple):
+    """`$(( ... ))`."""
+
     expression: Parts
-    at: Piece
+    at: TextPiece
     quoted: bool
 
 
 class Substitution(NamedTuple):
+    """`$( ... )`, or a command in backquotes."""
+
     body: Node
-    at: Piece
+    at: TextPiece
     quoted: bool
 
 
@@ -39,15 +47,17 @@ class Opaque(NamedTuple):
     """A part whose value is never known, such as a `<fill this in>` placeholder."""
 
     reason: str
-    at: Piece
+    at: TextPiece
     quoted: bool = True
 
 
-Part: TypeAlias = Literal | Parameter | Arithmetic | Substitution | Opaque
+Part: TypeAlias = Literal | ParameterExpansion | Arithmetic | Substitution | Opaque
 Parts: TypeAlias = tuple[Part, ...]
 
 
 class Assignment(NamedTuple):
+    """`name=value`, `name[key]+=value` or `name=(elements)`."""
+
     name: str
     subscript: Parts | None
     appends: bool
@@ -57,7 +67,7 @@ class Assignment(NamedTuple):
 
 
 class Redirect:
-    """Not a tuple, because a here-document's text comes after its command has been read."""
+    """`> file`, `<<EOF` and their like. Not a tuple, since a here-document's text is filled in later."""
 
     __slots__ = ("descriptor", "operator", "target")
 
@@ -68,6 +78,8 @@ class Redirect:
 
 
 class Simple(NamedTuple):
+    """One command, with the assignments before it and its redirections."""
+
     assignments: list[Assignment]
     words: list[Parts | Assignment]
     redirects: list[Redirect]
@@ -82,7 +94,7 @@ class Test(NamedTuple):
     position: Position
 
 
-class Block(NamedTuple):
+class CommandList(NamedTuple):
     """Commands in a row; `kind` is `;`, `(` for a subshell, `|` for a pipeline or `!` for a negation."""
 
     kind: str
@@ -90,16 +102,22 @@ class Block(NamedTuple):
 
 
 class Chain(NamedTuple):
+    """Commands joined by `&&` and `||`."""
+
     first: Node
     rest: list[tuple[str, Node]]
 
 
 class If(NamedTuple):
+    """`if`, with one arm for it and one for each `elif`."""
+
     arms: list[tuple[Node, Node]]
     otherwise: Node | None
 
 
 class Case(NamedTuple):
+    """`case subject in ... esac`."""
+
     subject: Parts
     arms: list[tuple[list[Parts], Node, bool]]
     """Patterns, body, and whether it falls through to the next body."""
@@ -107,6 +125,8 @@ class Case(NamedTuple):
 
 
 class For(NamedTuple):
+    """`for name in words`."""
+
     name: str
     words: list[Parts]
     body: Node
@@ -114,24 +134,32 @@ class For(NamedTuple):
 
 
 class While(NamedTuple):
+    """`while`, `until`, or the arithmetic `for`, which has a `step`."""
+
     test: Node
     body: Node
     step: Node | None
     position: Position
 
 
-class Function(NamedTuple):
+class FunctionDefinition(NamedTuple):
+    """`name() { ... }`."""
+
     name: str
     body: Node
 
 
 class Redirected(NamedTuple):
+    """A compound command with redirections."""
+
     body: Node
     redirects: list[Redirect]
 
 
-Node: TypeAlias = Simple | Test | Block | Chain | If | Case | For | While | Function | Redirected
-NOTHING = Block(";", [])
+Node: TypeAlias = (
+    Simple | Test | CommandList | Chain | If | Case | For | While | FunctionDefinition | Redirected
+)
+NOTHING = CommandList(";", [])
 
 
 def bare(parts: Parts) -> str | None:

@@ -11,14 +11,14 @@ import tree_sitter_bash
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
-from cfgx.syntax.shell.limits import MAX_NESTING, Budget
+from cfgx.syntax.shell.limits import MAX_NESTING, ShellBudget
 from cfgx.syntax.shell.nodes import (
     NOTHING,
-    Block,
     Case,
     Chain,
+    CommandList,
     For,
-    Function,
+    FunctionDefinition,
     If,
     Node,
     Parts,
@@ -48,9 +48,9 @@ def _language() -> tree_sitter.Language:
 
 
 class Outline:
-    """Its tables are keyed by offset in the outline's text."""
+    """A script with placeholders for its words, for tree-sitter. Its tables are keyed by offset in it."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: ShellBudget) -> None:
         self.budget = budget
         self.tokens: list[str] = []
         self.starts: list[int] = []
@@ -138,7 +138,7 @@ class Outline:
             opener, position = self.open[-1]
             raise CfgxError("shell-syntax", f"this `{opener}` has no `{_CLOSERS[opener]}`", position, _HINT)
         if not self.negated and not self.redirects and {"x", ";"}.issuperset(self.tokens):
-            return Block(";", list(self.leaves.values()))
+            return CommandList(";", list(self.leaves.values()))
         self.budget.spend(len(self.tokens) // 2)
         root = tree_sitter.Parser(_language()).parse(" ".join(self.tokens).encode() + b"\n").root_node
         if root.has_error:
@@ -153,16 +153,16 @@ class Outline:
 
     def block(self, nodes: list[tree_sitter.Node]) -> Node:
         body = [self.lower(node) for node in nodes]
-        return body[0] if len(body) == 1 else Block(";", body)
+        return body[0] if len(body) == 1 else CommandList(";", body)
 
     def lower(self, node: tree_sitter.Node) -> Node:
         if node.type == "list":
             return self.chain(node)
         if node.start_byte in self.negated:
             self.negated.remove(node.start_byte)
-            return Block("!", [self.lower(node)])
+            return CommandList("!", [self.lower(node)])
         if node.type == "pipeline":
-            return Block("|", [self.lower(child) for child in node.named_children])
+            return CommandList("|", [self.lower(child) for child in node.named_children])
         lowered = self.command(node)
         redirects = self.redirects.pop(node.end_byte, None)
         return Redirected(lowered, redirects) if redirects else lowered
@@ -185,17 +185,17 @@ class Outline:
         if kind in ("compound_statement", "do_group"):
             return self.block(children)
         if kind == "subshell":
-            return Block("(", [self.block(children)])
+            return CommandList("(", [self.block(children)])
         if kind == "if_statement":
             return self.branches(node)
         if kind == "while_statement":
             test = self.block(children[:-1])
             position = self.positions[bisect_right(self.starts, node.start_byte) - 1]
-            test = Block("!", [test]) if node.children[0].type == "until" else test
+            test = CommandList("!", [test]) if node.children[0].type == "until" else test
             return While(test, self.block(children[-1].named_children), None, position)
         header = self.headers.get(node.start_byte)
         if header and kind == "function_definition":
-            return Function(header.name, self.lower(children[-1]))
+            return FunctionDefinition(header.name, self.lower(children[-1]))
         if header and kind == "case_statement":
             arms = [
                 (
@@ -214,7 +214,7 @@ class Outline:
             first, test, step = (
                 Test([word], True, header.position) if word else NOTHING for word in header.words
             )
-            return Block(";", [first, While(test, body, step, header.position)])
+            return CommandList(";", [first, While(test, body, step, header.position)])
         raise self.malformed(node)
 
     def branches(self, node: tree_sitter.Node) -> If:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 from cfgx.base.files import Source
 from cfgx.base.findings import Finding
@@ -13,8 +14,8 @@ _PROMPT = re.compile(
     r"(?:\$|(?:[\w.-]{1,40}@[\w.-]{1,80}[: ][^$#%\n]{0,200}"
     r"|\[[\w.-]{1,40}@[^\]\n]{1,200}\]|bash-[\d.]+)[$#%])(?: |$)"
 )
+_LOOKS_TYPED = r"\s*(?:--?[a-z]|export |\w+=|python|srun )"
 # These are compiled on first use: sets of non-ASCII characters are slow to compile.
-_LOOKS_TYPED = r"\s*(?:--?[a-z]|export |\w+=|python|torchrun |deepspeed |accelerate |colossalai |srun )"
 _SPACES = "[\u00a0\u2002-\u200a\u202f\u3000]"
 _INVISIBLE = "[\u200b-\u200d\u2060\ufeff]|\x1b\\[[0-9;]{0,20}m"
 _DASHES = "(?<![^ \t\"'=(])(?:[\u2013\u2014\u2212][-\u2013]?|-\u2013)(?=[a-z])"
@@ -22,13 +23,13 @@ _CURLY = "[ \t=][\u201c\u2018]"
 _CONTINUES = r"""[ \t]+[^\s#]|[-$"]"""
 
 
-def clean(source: Source) -> tuple[Source, list[Finding]]:
+def clean(source: Source, launchers: Collection[str]) -> tuple[Source, list[Finding]]:
     """The text as it was meant, and a finding for each kind of repair that bash itself would not make."""
     lines = source.text.split("\n")
     if _PROMPT.match(
         next((line for line in lines if line.strip()[:1] not in ("", "#", "`")), "").replace("\xa0", " ")
     ):
-        lines = _without_prompts([line.replace("\xa0", " ") for line in lines])
+        lines = _without_prompts([line.replace("\xa0", " ") for line in lines], launchers)
     found: dict[str, int] = {}
     for index, line in enumerate(lines):
         if line.startswith("```"):
@@ -68,17 +69,20 @@ def clean(source: Source) -> tuple[Source, list[Finding]]:
     return Source(source.path, "\n".join(lines)), findings
 
 
-def _without_prompts(lines: list[str]) -> list[str]:
+def _without_prompts(lines: list[str], launchers: Collection[str]) -> list[str]:
     """Keep what was typed, and blank what the programs printed."""
     kept: list[str] = []
     quotes = 0
+    launches = tuple(f"{name} " for name in launchers)
     for line in lines:
         if match := _PROMPT.match(line):
             line, quotes = line[match.end() :], 0
         elif line.lstrip().startswith("> ") or line == ">":
             line = line.lstrip()[2:]
-        elif not (quotes % 2 or (kept and kept[-1].rstrip().endswith("\\")) or re.match(_LOOKS_TYPED, line)):
-            line = ""
+        else:
+            continues = quotes % 2 or (kept and kept[-1].rstrip().endswith("\\"))
+            if not (continues or re.match(_LOOKS_TYPED, line) or line.lstrip().startswith(launches)):
+                line = ""
         quotes += line.count('"')
         kept.append(line)
     return kept

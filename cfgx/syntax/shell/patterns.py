@@ -6,7 +6,7 @@ import fnmatch
 import re
 from collections.abc import Callable
 
-from cfgx.syntax.shell.limits import Budget
+from cfgx.syntax.shell.limits import ShellBudget
 
 MAX_PATTERN = 1_000
 _MAX_BACKTRACKING = 20_000_000
@@ -35,7 +35,7 @@ def is_glob(string: str) -> bool:
     return "*" in string or "?" in string or "[" in string
 
 
-def matcher(pattern: str, budget: Budget) -> Callable[[str], bool]:
+def matcher(pattern: str, budget: ShellBudget) -> Callable[[str], bool]:
     if not is_glob(pattern):
         return pattern.__eq__
     if len(pattern) > MAX_PATTERN:
@@ -50,7 +50,7 @@ def matcher(pattern: str, budget: Budget) -> Callable[[str], bool]:
     return matches
 
 
-def trim(string: str, pattern: str, operator: str, budget: Budget) -> str:
+def trim(string: str, pattern: str, operator: str, budget: ShellBudget) -> str:
     """`${x#p}`, `${x##p}`, `${x%p}` and `${x%%p}`."""
     matches = matcher(pattern, budget)
     budget.spend(len(string) // 10 + len(string) ** 2 // 200_000)
@@ -61,7 +61,7 @@ def trim(string: str, pattern: str, operator: str, budget: Budget) -> str:
     return string
 
 
-def replace(string: str, pattern: str, replacement: str, operator: str, budget: Budget) -> str:
+def replace(string: str, pattern: str, replacement: str, operator: str, budget: ShellBudget) -> str:
     """`${x/p/r}`, `${x//p/r}`, `${x/#p/r}` and `${x/%p/r}`."""
     if operator in ("/#", "/%"):
         rest = trim(string, pattern, operator[1] * 2, budget)
@@ -88,7 +88,7 @@ def replace(string: str, pattern: str, replacement: str, operator: str, budget: 
 
 
 def regex(
-    pattern: str, extended: bool, longest: int, budget: Budget, flags: int = 0
+    pattern: str, extended: bool, longest: int, budget: ShellBudget, flags: int = 0
 ) -> re.Pattern[str] | None:
     """None for a pattern that is malformed, or could backtrack for long on `longest` characters."""
     if len(pattern) > MAX_PATTERN or pattern.count("(") > 20:

@@ -7,7 +7,7 @@ import shlex
 
 from cfgx.base.values import Unknown
 from cfgx.syntax.shell.expansion import Expander
-from cfgx.syntax.shell.text import Indexed, Piece, Text, flat, joined, known
+from cfgx.syntax.shell.text import Indexed, Text, TextPiece, flat, joined, known
 from cfgx.syntax.shell.words import unescape
 
 _CONVERSION = r"%([-+ 0#]{0,5}\d{0,3}(?:\.\d{0,2})?)(.?)"
@@ -15,7 +15,7 @@ _CONVERSION = r"%([-+ 0#]{0,5}\d{0,3}(?:\.\d{0,2})?)(.?)"
 
 def _unescaped(text: Text) -> Text:
     whole = Indexed(text)
-    pieces: list[Piece] = []
+    pieces: list[TextPiece] = []
     start = 0
     for match in re.finditer(r"\\(?:x[0-9a-fA-F]{1,2}|0?[0-7]{1,3}|[ -~])", whole.string):
         pieces += (*whole.cut(start, match.start()), whole.at(match.start()).saying(unescape(match[0], '"')))
@@ -53,7 +53,7 @@ def printf(shell: Expander, fields: list[Text]) -> int:
 def formatted(shell: Expander, template: Text, arguments: list[Text]) -> Text:
     shell.budget.spend(flat(template).count("\\"))
     form, pending = Indexed(_unescaped(template)), arguments[::-1]
-    pieces: list[Piece] = []
+    pieces: list[TextPiece] = []
     while True:
         start, left = 0, len(pending)
         shell.budget.spend(len(form.string) // 200 + len(form.pieces) // 10)

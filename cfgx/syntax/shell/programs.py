@@ -16,33 +16,13 @@ from cfgx.syntax.shell.results import Command, Word
 from cfgx.syntax.shell.state import Array
 from cfgx.syntax.shell.text import HOLE, Indexed, Text, flat, known, size
 from cfgx.syntax.shell.utilities import UTILITIES
-from cfgx.syntax.shell.wrappers import SETTING, WRAPPERS
+from cfgx.syntax.shell.wrappers import NEVER_WRAPS, REMOTE_SHELLS, SETTING, SHELLS, WRAPPERS
 
 if TYPE_CHECKING:
     from cfgx.syntax.shell.interpreter import Shell
 
-_SHELLS = frozenset({"bash", "sh", "zsh", "dash"})
-_REMOTE_SHELLS = frozenset({"ssh", "pdsh", "ds_ssh", "tmux"})
 _QUESTIONS = frozenset(
     ["grep", "egrep", "which", "type", "hash", "command", "pgrep", "cmp", "diff", "ping", "nc", "lsof"]
-)
-_NEVER_WRAPS = frozenset(
-    [
-        "grep",
-        "ln",
-        "ls",
-        "rm",
-        "chmod",
-        "chsh",
-        "apt",
-        "apt-get",
-        "which",
-        "type",
-        "command",
-        "man",
-        "mkdir",
-        "pkill",
-    ]
 )
 _SCRIPT = re.compile(r"\.(?:sh|bash|slurm|sbatch)$")
 
@@ -54,7 +34,7 @@ def start_program(shell: Shell, fields: list[Text]) -> Number:
         shell.emit(printed)
         return 0
     _record(shell, fields)
-    if name not in UTILITIES and name not in _NEVER_WRAPS and (follow := _nested_shell(shell, fields)):
+    if name not in UTILITIES and name not in NEVER_WRAPS and (follow := _nested_shell(shell, fields)):
         return follow()
     shown = posixpath.basename(shell.word(fields[0]).shown)
     if shell.state.output is not None:
@@ -88,11 +68,11 @@ def _nested_shell(shell: Shell, fields: list[Text]) -> Step | None:
     for index, string in enumerate(strings):
         if string.endswith(".py") and " " not in string:
             break
-        if posixpath.basename(string) in _SHELLS and (index == 0 or program not in _REMOTE_SHELLS):
+        if posixpath.basename(string) in SHELLS and (index == 0 or program not in REMOTE_SHELLS):
             return _shell_invocation(shell, fields[:index], fields[index + 1 :])
         if _SCRIPT.search(string) and (index == 0 or program in WRAPPERS) and not string.startswith("-"):
             return _script(shell, fields[:index], fields[index], fields[index + 1 :])
-    if program in _REMOTE_SHELLS and ".py" in strings[-1] and " " in strings[-1]:
+    if program in REMOTE_SHELLS and ".py" in strings[-1] and " " in strings[-1]:
         return partial(_child, shell, fields[:-1], fields[-1], [], shell.script_name)
     if program == "sbatch" and shell.state.input:
         return partial(_child, shell, fields, shell.state.input, [], shell.script_name)

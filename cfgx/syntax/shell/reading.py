@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError, Finding
@@ -23,9 +23,14 @@ _FILLED_BY_OPTION = re.compile(r'\b(\w{1,80})="?\$\{?(?:[12]|OPTARG)')
 _READ_BY_LAUNCHERS = ("CUDA_VISIBLE_DEVICES", "SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_GPUS_ON_NODE")
 
 
-def evaluate(source: Source, files: Files, given: Mapping[str, str]) -> ShellRun:
-    """Follow a script. `given` sets variables, over the script's own assignments; digits are positionals."""
-    shell = _follow(source, files, given)
+def evaluate(
+    source: Source, files: Files, given: Mapping[str, str], launchers: Collection[str] = ()
+) -> ShellRun:
+    """Follow a script. `given` sets variables, over the script's own assignments; digits are positionals.
+
+    In a pasted terminal session, a line that starts with one of `launchers` was typed, even with no prompt.
+    """
+    shell = _follow(source, files, given, launchers)
     _note_stray_flags(shell)
     return _result(shell)
 
@@ -35,11 +40,11 @@ def bare_words(source: Source, files: Files, given: Mapping[str, str]) -> list[W
     return [word for command in _follow(source, files, given).commands for word in command.words]
 
 
-def _follow(source: Source, files: Files, given: Mapping[str, str]) -> Shell:
+def _follow(source: Source, files: Files, given: Mapping[str, str], launchers: Collection[str] = ()) -> Shell:
     shell = Shell(source.path, files, given)
     shell.budget.check_size(len(source.text))
     shell.budget.spend(source.text.count("\n") // 2)
-    source, repairs = clean(source)
+    source, repairs = clean(source, launchers)
     text = from_source(source) or shell.say("")
     script, fault = _parse(shell, text)
     if _stops_early(shell, text, script):
@@ -107,7 +112,10 @@ def _note_stray_flags(shell: Shell) -> None:
         if flag.prefix.startswith("--") and not previous.words[0].prefix.startswith("--"):
             message = f"{flag.shown} and the flags after it do not reach the command above"
             hint = "End the line before it with a backslash, and take out any comment or blank line between."
-            shell.findings[Finding("flags-cut-off", "warning", message, flag.position, hint)] = None
+            about = (flag.shown.partition("=")[0],)
+            shell.findings[Finding("flags-cut-off", "warning", message, flag.position, hint, about=about)] = (
+                None
+            )
 
 
 def _result(shell: Shell) -> ShellRun:

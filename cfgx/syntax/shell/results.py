@@ -105,6 +105,8 @@ class Directive(NamedTuple):
 
 
 class ShellRun(NamedTuple):
+    """What a script would start and write, and the variables that it ends with."""
+
     path: str
     files: Files
     commands: list[Command]

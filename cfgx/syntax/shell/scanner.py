@@ -12,7 +12,7 @@ from cfgx.syntax.shell.nodes import (
     Assignment,
     Literal,
     Node,
-    Parameter,
+    ParameterExpansion,
     Parts,
     Redirect,
     Simple,
@@ -44,6 +44,8 @@ _TEST_OPERATOR = re.compile(r"&&|\|\||[()<>]")
 
 
 class Scanner(WordScanner):
+    """Parses a script's text into nodes."""
+
     complete = 0
     """The end of the last whole top-level command; bash runs that much before it meets a syntax error."""
     documents: tuple[tuple[Redirect, str, bool], ...] = ()
@@ -147,7 +149,7 @@ class Scanner(WordScanner):
                 while self.blanks() not in ("", "\n", ";"):
                     words.append(self.required_word())
             else:
-                words.append((Parameter("@", self.code.at(self.offset), True),))
+                words.append((ParameterExpansion("@", self.code.at(self.offset), True),))
         self.blanks()
         self.take(";")
         self.blank_lines()
@@ -262,6 +264,8 @@ def _split_at_semicolons(parts: Parts) -> list[Parts]:
             continue
         for piece in part.text:
             for number, chunk in enumerate(piece.text.split(";", 3)):
-                words += [()] * bool(number)
-                words[-1] += (Literal((piece._replace(text=chunk),), True),) * bool(chunk.strip())
+                if number:
+                    words.append(())
+                if chunk.strip():
+                    words[-1] += (Literal((piece._replace(text=chunk),), True),)
     return words

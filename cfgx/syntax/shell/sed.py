@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from cfgx.syntax.shell import patterns
 from cfgx.syntax.shell.expansion import Expander
-from cfgx.syntax.shell.text import Masks, Piece, Text, flat, split_lines
+from cfgx.syntax.shell.text import Masks, Text, TextPiece, flat, split_lines
 
 _FLAGS = re.compile(r"([gIi]*)[ \t]*(?:[;\n][;\s]*|\Z)")
 
 
 class _Substitution(NamedTuple):
+    """One `s/pattern/replacement/` command."""
+
     pattern: re.Pattern[str]
     replacement: list[str | int]
     everywhere: bool
@@ -73,7 +75,7 @@ def _edit(shell: Expander, scripts: list[Text], content: Text, extended: bool) -
             shell.budget.spend(5 + len(lines) // 10 + longest // 50)
             lines = [_apply(shell, command, line) for line in lines]
             shell.budget.check_size(sum(map(len, lines)))
-    pieces: list[Piece] = []
+    pieces: list[TextPiece] = []
     for line, before, original in zip(lines, unedited, originals, strict=True):
         pieces.extend(original if line == before else masks.restore(line, original[0]))
     return tuple(pieces)

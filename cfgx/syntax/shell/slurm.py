@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from cfgx.base.values import Position
 from cfgx.syntax.shell.results import Directive, Word
 from cfgx.syntax.shell.text import Indexed, Text, flat, literal
-from cfgx.syntax.shell.variables import Context
+from cfgx.syntax.shell.variables import ShellVariables
 
 _SHORT = {
     "N": "nodes",
@@ -81,7 +81,7 @@ def allocation(stated: Mapping[str, Directive]) -> dict[str, tuple[int, Position
     return found
 
 
-def export(shell: Context, stated: Mapping[str, Directive]) -> None:
+def export(shell: ShellVariables, stated: Mapping[str, Directive]) -> None:
     stated = dict(stated)
     for name in ("SLURM_NNODES", "SLURM_JOB_NUM_NODES"):
         if name in shell.given:

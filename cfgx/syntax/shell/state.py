@@ -9,14 +9,14 @@ from collections.abc import Hashable
 from cfgx.base.values import Position, Unknown
 from cfgx.syntax.shell.nodes import Node
 from cfgx.syntax.shell.results import Hole, WrittenFile
-from cfgx.syntax.shell.text import HOLE, Indexed, Piece, Text, flat, gap, under
+from cfgx.syntax.shell.text import HOLE, Indexed, Text, TextPiece, flat, gap, under
 
 _FLAG = re.compile(r"""(?:^|\s)["']?--?[A-Za-z]""")
 _TOKEN = re.compile(r"""\s*+(?:"[^"]*"|'[^']*'|\S)++""")
 
 
 class Array:
-    """Never changed once it is stored, so that states can share it."""
+    """An indexed or associative array. It is never changed once it is stored, so that states can share it."""
 
     __slots__ = ("associative", "items")
 
@@ -42,7 +42,16 @@ class Array:
 Value = Text | Array
 
 
-class State:
+def as_array(value: Value | None) -> Array:
+    """Bash treats a plain variable as an array of one element."""
+    if isinstance(value, Array):
+        return value
+    return Array({0: value} if value else {})
+
+
+class ShellState:
+    """All that a branch or a subshell can change, so that it can be copied and merged."""
+
     def __init__(self, folder: Text) -> None:
         self.variables: dict[str, Value] = {}
         self.exported: frozenset[str] = frozenset()
@@ -58,13 +67,13 @@ class State:
         self.contents: dict[str, Text] = {}
         self.written: dict[str, WrittenFile] = {}
 
-    def copy(self) -> State:
+    def copy(self) -> ShellState:
         """Only `variables` is changed in place; the other tables are replaced."""
         twin = copy.copy(self)
         twin.variables = dict(self.variables)
         return twin
 
-    def absorb(self, other: State, test: Unknown, position: Position) -> int:
+    def absorb(self, other: ShellState, test: Unknown, position: Position) -> int:
         """Become what holds whichever way `test` goes. Gives the number of pieces compared."""
         work = 0
         for name in {**self.variables, **other.variables}:
@@ -88,7 +97,7 @@ class State:
             self._absorb_files(other, test, position)
         return work
 
-    def _absorb_files(self, other: State, test: Unknown, position: Position) -> None:
+    def _absorb_files(self, other: ShellState, test: Unknown, position: Position) -> None:
         contents, written = {**other.contents, **self.contents}, {**other.written, **self.written}
         for key, file in written.items():
             mine, theirs = self.written.get(key), other.written.get(key)
@@ -108,21 +117,22 @@ def _identity(text: Text) -> Hashable:
     return flat(text), doubts, any(piece.condition is not None for piece in text)
 
 
+class _BlamesTest(str):
+    """A reason that names the undecided test already. Later tests on that value pass it on as it is."""
+
+
 def _unsettled(name: str, test: Unknown, position: Position) -> Text:
     # A test that only `--set test@LINE` settles is a poorer handle than the variable itself.
     inputs = tuple(dict.fromkeys(name if name and "@" in given else given for given in test.inputs))
-    subject = name or "the output"
-    reason = (
-        test.reason
-        if " depends on a test " in test.reason
-        else f"{subject} depends on a test ({test.reason})"
-    )
+    reason = test.reason
+    if not isinstance(reason, _BlamesTest):
+        reason = _BlamesTest(f"{name or 'the output'} depends on a test ({reason})")
     return gap(Hole(reason, test.position, inputs, name), position)
 
 
 def _merge(name: str, mine: Value | None, theirs: Value | None, test: Unknown, position: Position) -> Value:
     if isinstance(mine, Array) or isinstance(theirs, Array):
-        first, second = (v if isinstance(v, Array) else Array({0: v} if v else {}) for v in (mine, theirs))
+        first, second = as_array(mine), as_array(theirs)
         ours, others = first.values(), second.values()
         if not first.associative and any(map(looks_like_options, (*ours, *others))):
             return Array(dict(enumerate(_merge_options(ours, others, test))))
@@ -139,13 +149,13 @@ def _merge_texts(name: str, mine: Text, theirs: Text, test: Unknown, position: P
         return mine
     if not looks_like_options(mine) and not looks_like_options(theirs):
         return _unsettled(name, test, position)
-    pieces: list[Piece] = []
+    pieces: list[TextPiece] = []
     for token in _merge_options(_tokens(mine), _tokens(theirs), test):
         if pieces and not token[0].text[:1].isspace():
             pieces.append(token[0].saying(" "))
         pieces.extend(token)
     if flat(mine)[-1:].isspace() or flat(theirs)[-1:].isspace():
-        pieces.append(Piece(" ", position))
+        pieces.append(TextPiece(" ", position))
     return tuple(pieces)
 
 

@@ -20,37 +20,39 @@ _LINES = re.compile(r"[^\n]*\n|[^\n]+")
 _FIRST_MASK = 0xF0000
 
 
-class Piece(NamedTuple):
+class TextPiece(NamedTuple):
+    """A stretch of text from one place in a script, or a hole where the text is unknown."""
+
     text: str
     position: Position
     condition: Unknown | None = None
     hole: Unknown | None = None
 
-    def saying(self, text: str) -> Piece:
-        return Piece(text, self.position, self.condition)
+    def saying(self, text: str) -> TextPiece:
+        return TextPiece(text, self.position, self.condition)
 
 
-Text = tuple[Piece, ...]
+Text = tuple[TextPiece, ...]
 _text_of = itemgetter(0)
 
 
 def literal(text: str, position: Position) -> Text:
-    return (Piece(text, position),)
+    return (TextPiece(text, position),)
 
 
 def gap(unknown: Unknown, position: Position) -> Text:
-    return (Piece(HOLE, position, None, unknown),)
+    return (TextPiece(HOLE, position, None, unknown),)
 
 
-def flat(text: Iterable[Piece]) -> str:
+def flat(text: Iterable[TextPiece]) -> str:
     return "".join(map(_text_of, text))
 
 
-def size(text: Iterable[Piece]) -> int:
+def size(text: Iterable[TextPiece]) -> int:
     return sum(map(len, map(_text_of, text)))
 
 
-def known(text: Sequence[Piece]) -> str | Unknown:
+def known(text: Sequence[TextPiece]) -> str | Unknown:
     """The string, if every piece is known and certain to be there."""
     doubts = [p.hole if p.hole is not None else p.condition for p in text if p[2:] != (None, None)]
     unknown = first_unknown(doubts) if doubts else None
@@ -68,8 +70,8 @@ def unset_names(text: Text) -> tuple[str, ...]:
     return tuple(names)
 
 
-def joined(texts: Iterable[Text], separator: Piece) -> Text:
-    pieces: list[Piece] = []
+def joined(texts: Iterable[Text], separator: TextPiece) -> Text:
+    pieces: list[TextPiece] = []
     for text in texts:
         pieces.extend(text)
         pieces.append(separator)
@@ -85,7 +87,7 @@ def both(first: Unknown | None, second: Unknown | None) -> Unknown | None:
 def under(text: Text, condition: Unknown | None) -> Text:
     if condition is None:
         return text
-    return tuple(Piece(p.text, p.position, both(p.condition, condition), p.hole) for p in text)
+    return tuple(TextPiece(p.text, p.position, both(p.condition, condition), p.hole) for p in text)
 
 
 def to_word(text: Text, fallback: Position) -> Word:
@@ -107,7 +109,7 @@ def to_word(text: Text, fallback: Position) -> Word:
 
 def from_source(source: Source) -> Text:
     lines = _LINES.findall(source.text)
-    return tuple(Piece(line, Position(source.path, number)) for number, line in enumerate(lines, 1))
+    return tuple(TextPiece(line, Position(source.path, number)) for number, line in enumerate(lines, 1))
 
 
 def to_file(name: Word, content: Text, position: Position) -> WrittenFile:
@@ -132,9 +134,9 @@ def to_file(name: Word, content: Text, position: Position) -> WrittenFile:
     return WrittenFile(name, "".join(chunks), holes, tuple(lines), position, condition)
 
 
-def split_lines(text: Iterable[Piece]) -> list[Text]:
+def split_lines(text: Iterable[TextPiece]) -> list[Text]:
     lines: list[Text] = []
-    line: list[Piece] = []
+    line: list[TextPiece] = []
     for piece in text:
         is_several = "\n" in piece.text[:-1]
         for part in map(piece.saying, _LINES.findall(piece.text)) if is_several else (piece,):
@@ -155,19 +157,19 @@ class Indexed:
         self.string = flat(text)
         self.starts = [0, *accumulate(len(piece.text) for piece in self.pieces)][:-1]
 
-    def at(self, offset: int) -> Piece:
+    def at(self, offset: int) -> TextPiece:
         return self.pieces[bisect_right(self.starts, offset) - 1]
 
     def cut(self, start: int, end: int) -> Text:
         index = bisect_right(self.starts, start) - 1
         if index >= 0 and start < end <= self.starts[index] + len((piece := self.pieces[index]).text):
             offset = self.starts[index]
-            return (Piece(piece.text[start - offset : end - offset], *piece[1:]),)
+            return (TextPiece(piece.text[start - offset : end - offset], *piece[1:]),)
         found = []
         while 0 <= index < len(self.pieces) and self.starts[index] < end:
             text, position, condition, hole = self.pieces[index]
             offset = self.starts[index]
-            found.append(Piece(text[max(start - offset, 0) : end - offset], position, condition, hole))
+            found.append(TextPiece(text[max(start - offset, 0) : end - offset], position, condition, hole))
             index += 1
         return tuple(found)
 
@@ -188,7 +190,7 @@ class Masks:
                 self.holes[chunks[-1]] = piece.hole
         return "".join(chunks)
 
-    def restore(self, string: str, origin: Piece) -> Text:
+    def restore(self, string: str, origin: TextPiece) -> Text:
         return tuple(
             origin.saying(chunk)._replace(text=HOLE, hole=self.holes[chunk])
             if chunk in self.holes

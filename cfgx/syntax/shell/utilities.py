@@ -10,7 +10,7 @@ from cfgx.base.values import first_unknown
 from cfgx.syntax.shell import calculators
 from cfgx.syntax.shell.expansion import Expander
 from cfgx.syntax.shell.sed import sed
-from cfgx.syntax.shell.text import HOLE, Indexed, Piece, Text, flat, known
+from cfgx.syntax.shell.text import HOLE, Indexed, Text, TextPiece, flat, known
 from cfgx.syntax.shell.words import unescape
 
 Utility = Callable[[Expander, list[Text]], Text | None]
@@ -58,7 +58,7 @@ def envsubst(shell: Expander, arguments: list[Text]) -> Text | None:
         return None
     content, start = Indexed(shell.state.input), 0
     only = set(re.findall(r"\w+", flat(arguments[0]))) if arguments else None
-    pieces: list[Piece] = []
+    pieces: list[TextPiece] = []
     for match in re.finditer(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", content.string):
         name = match[1] or match[2]
         if only is None or name in only:

@@ -9,9 +9,9 @@ from cfgx.base.files import Files
 from cfgx.base.findings import Finding, Severity
 from cfgx.base.values import Position, Unknown
 from cfgx.syntax.shell.arithmetic import BadArithmetic, Calculation, Number, Place
-from cfgx.syntax.shell.limits import Budget
+from cfgx.syntax.shell.limits import ShellBudget
 from cfgx.syntax.shell.results import Hole, Word, file_key, find_written, locate
-from cfgx.syntax.shell.state import Array, State, Value
+from cfgx.syntax.shell.state import Array, ShellState, Value, as_array
 from cfgx.syntax.shell.text import (
     Text,
     flat,
@@ -28,13 +28,15 @@ from cfgx.syntax.shell.text import (
 _DECIMAL = re.compile(r"-?[1-9][0-9]{0,17}|0")
 
 
-class Context:
+class ShellVariables:
+    """The part of the shell that looks up and stores variables, and notes what it assumed."""
+
     def __init__(self, path: str, files: Files, given: Mapping[str, str]) -> None:
         self.path = path
         self.files = files
         self.given = given
-        self.budget = Budget(Position(path))
-        self.state = State(literal(".", Position(path)))
+        self.budget = ShellBudget(Position(path))
+        self.state = ShellState(literal(".", Position(path)))
         self.used: set[str] = set()
         self.findings: dict[Finding, None] = {}
         self.defaulted: dict[str, Position] = {}
@@ -131,7 +133,7 @@ class Context:
         if subscript is None and not isinstance(old, Array):
             self.state.variables[name] = value
             return
-        array = old if isinstance(old, Array) else Array({0: old} if old else {})
+        array = as_array(old)
         self.budget.spend(len(array.items) // 200)
         key = self.key(array, subscript or self.say("0"))
         if isinstance(key, Unknown):

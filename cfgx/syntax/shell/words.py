@@ -7,8 +7,17 @@ from abc import ABC, abstractmethod
 from functools import cache
 
 from cfgx.base.findings import CfgxError
-from cfgx.syntax.shell.limits import Budget
-from cfgx.syntax.shell.nodes import Arithmetic, Literal, Node, Opaque, Parameter, Part, Parts, Substitution
+from cfgx.syntax.shell.limits import ShellBudget
+from cfgx.syntax.shell.nodes import (
+    Arithmetic,
+    Literal,
+    Node,
+    Opaque,
+    ParameterExpansion,
+    Part,
+    Parts,
+    Substitution,
+)
 from cfgx.syntax.shell.text import Indexed, Text
 
 WORD_ENDS = " \t\n;&|()<>"
@@ -42,12 +51,16 @@ def unescape(string: str, also: str = "") -> str:
 
 @cache
 def _plain_run(ends: str, in_quotes: bool, is_ascii: bool) -> re.Pattern[str]:
-    special = '\\$`"' if in_quotes else "\\$`\"'" + "".join(() if is_ascii else _CURLY_QUOTES)
+    special = '\\$`"'
+    if not in_quotes:
+        special += "'" if is_ascii else "'" + "".join(_CURLY_QUOTES)
     return re.compile(f"[^{re.escape(ends + special)}]+")
 
 
 class WordScanner(ABC):
-    def __init__(self, text: Text, budget: Budget) -> None:
+    """Parses single words, with their quotes and expansions."""
+
+    def __init__(self, text: Text, budget: ShellBudget) -> None:
         self.code = Indexed(text)
         self.string = self.code.string
         self.offset = 0
@@ -164,7 +177,7 @@ class WordScanner(ABC):
         at = self.code.at(start)
         if match := _NAME.match(self.string, self.offset):
             self.offset = match.end()
-            return (Parameter(match[0], at, quoted),)
+            return (ParameterExpansion(match[0], at, quoted),)
         self.budget.position = at.position
         with self.budget:
             if self.take("{"):
@@ -219,7 +232,9 @@ class WordScanner(ABC):
                     if separator and self.take(separator):
                         operands.append(self.parts("}"))
             if self.take("}"):
-                return Parameter(head[2], at, quoted, head[1] or "", subscript, operator, tuple(operands))
+                return ParameterExpansion(
+                    head[2], at, quoted, head[1] or "", subscript, operator, tuple(operands)
+                )
         self.parts("}", True)
         self.close("}", start)
         return Opaque(f"bash cannot expand {self.string[start : self.offset][:60]}", at)
