@@ -12,6 +12,7 @@ from cfgx.translator.draft import Draft
 
 if TYPE_CHECKING:
     from cfgx.job.job import Job
+    from cfgx.translator.output import Output
     from cfgx.translator.pytorch.module import WrittenModule
 
 FILE = "entry.py"
@@ -52,6 +53,15 @@ _HEAD = "class Trainer(transformers.Trainer):"
 
 def class_code(methods: list[str]) -> str:
     return _HEAD + "\n" + "\n\n".join(textwrap.indent(method.strip("\n"), "    ") for method in methods)
+
+
+def entry_module(output: Output) -> WrittenModule:
+    from cfgx.translator.pytorch.module import WrittenModule
+
+    return WrittenModule(
+        output,
+        "Runs the train script that is its first argument, with a Trainer that does what flags cannot say.",
+    )
 
 
 def render_entry(module: WrittenModule, methods: list[str]) -> str:
