@@ -12,7 +12,7 @@ from cfgx.codemods.colossalai_gpc_to_colossalai.configs import check_configs
 from cfgx.codemods.colossalai_gpc_to_colossalai.context import answer
 from cfgx.codemods.colossalai_gpc_to_colossalai.engine import ORDER, rewrite_engine
 from cfgx.codemods.colossalai_to_colossalai import jobs
-from cfgx.codemods.colossalai_to_colossalai.jobs import GPC, NAME, WITHOUT_CONFIG, ColossalJob
+from cfgx.codemods.colossalai_to_colossalai.jobs import GPC, WITHOUT_CONFIG, ColossalJob
 from cfgx.codemods.colossalai_to_colossalai.names import GONE, LEGACY, current, move_imports, needs_gpc
 from cfgx.codemods.engine.changes import CodeChange, code
 from cfgx.codemods.engine.launches import starts_of
@@ -21,7 +21,7 @@ from cfgx.codemods.engine.nodes import arguments, call_of, is_inside, module_of,
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.engine.snippets import whole
 from cfgx.codemods.shared.optimizers import HYBRID_ADAM, family, rewrite_optimizer
-from cfgx.schemas.releases import at_least
+from cfgx.frameworks.colossalai import ENGINE_CLIPS_WRONGLY, LAUNCH_TAKES_CONFIG, NAME
 
 SETUP = Path(__file__).parent / "templates" / "booster_setup.py"
 _SUPPLIED = ("get_dataloader", "get_default_parser", "print_rank_0")
@@ -38,7 +38,7 @@ def migrate(project: Project) -> Iterator[CodeChange]:
         if not configured:
             message = "no launch with a config leads to this engine"
             change.block(anchor, "engine", message, "Run the codemod on the folder that holds the whole job.")
-        elif not at_least(NAME, project.target_release, WITHOUT_CONFIG):
+        elif LAUNCH_TAKES_CONFIG.holds_in(project.target_release):
             message = f"Booster code is written for {NAME} {WITHOUT_CONFIG} or later"
             change.block(anchor, "target-release", message, "Name a later release, or none.")
         else:
@@ -147,17 +147,20 @@ def _note_clipping(change: CodeChange, call: ast.Call, configs: list[dict[str, A
         fp16 = config.get("fp16")
         mode, clips = fp16.get("mode") if isinstance(fp16, dict) else None, bool(config.get("clip_grad_norm"))
         if "zero" in config:
-            defect = "ignored clip_grad_norm under zero" * clips
+            defect = "ignored clip_grad_norm under zero" if clips else ""
         elif mode == "naive":
             defect = ""
         elif not clips:
             defect = "clipped to norm 0 where clip_grad_norm is not set"
         elif mode:
             defect = "clipped gradients that were still scaled"
+        elif config.get("gradient_accumulation") not in (None, 1):
+            defect = "clipped after every batch"
         else:
-            defect = "clipped after every batch" * (config.get("gradient_accumulation") not in (None, 1))
+            defect = ""
         if defect:
-            message = f"since 0.3.3 the engine {defect}; the job now does what its config says"
+            since = ENGINE_CLIPS_WRONGLY.since
+            message = f"since {since} the engine {defect}; the job now does what its config says"
             change.note(
                 call, "legacy-clipping", message, "Expect other losses where that mattered.", "warning"
             )

@@ -58,7 +58,7 @@ def answer(change: CodeChange, node: ast.expr, name: str, config: str) -> ast.ex
     if call and not has_spread(call):
         node, given = call, [*call.args, *(keyword.value for keyword in call.keywords)]
         if not given:
-            template = _WITHOUT_MODE.get(member, "") * (member != "destroy" or is_statement(call))
+            template = _WITHOUT_MODE.get(member, "") if member != "destroy" or is_statement(call) else ""
         elif member in _BY_MODE and "ParallelMode." in change.project.flow.name(given[0]):
             side = _MODES.get(last_name(given[0]))
             template = "" if side is None else _BY_MODE[member][side]

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from cfgx.codemods.colossalai_to_colossalai import gemini, wrappers
 from cfgx.codemods.colossalai_to_colossalai.jobs import (
-    NAME,
     WITHOUT_CONFIG,
     ColossalJob,
     config_argument,
@@ -23,12 +22,15 @@ from cfgx.codemods.engine.module import imported_name
 from cfgx.codemods.engine.nodes import arguments, constant, dotted, parent
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.shared.schedulers import rewrite_scheduler, scheduler_calls
-from cfgx.schemas.releases import at_least
+from cfgx.frameworks.colossalai import (
+    GEMINI_PLACES_BY_DEVICE,
+    GEMINI_PLACES_STATICALLY,
+    LAUNCH_TAKES_CONFIG,
+    LEGACY_PACKAGE,
+    NAME,
+    SCHEDULERS_RESUME,
+)
 
-_STATIC_PLACEMENT = "0.3.2"
-_KEPT_FROM = "0.3.3"
-"""A job that pins this release or a later one is upgraded only on request."""
-_RESUMES_FROM = "0.3.5"
 _CANNOT_RESUME = ("CosineAnnealingWarmupLR", "FlatAnnealing", "PolynomialWarmupLR", "MultiStepWarmupLR")
 _STALE_WORDS = [
     *(f"{NAME}.{each}" for each in ("amp", "builder", "co", "engine", "gemini", "gl", "initialize", "nn")),
@@ -51,7 +53,7 @@ def migrate(project: Project) -> Iterator[CodeChange]:
         change, target = CodeChange(project, anchors[0]), project.target_release
         pinned = project.pinned(job.entries[0], NAME)
         release = project.source_release or pinned
-        if target and not at_least(NAME, target, WITHOUT_CONFIG):
+        if target and LAUNCH_TAKES_CONFIG.holds_in(target):
             if release in (None, target):
                 _mend_schedulers(change, job, target)
             else:
@@ -68,13 +70,14 @@ def migrate(project: Project) -> Iterator[CodeChange]:
 
 
 def _is_kept(pinned: str) -> bool:
-    return at_least(NAME, pinned, _KEPT_FROM) and not at_least(NAME, pinned, WITHOUT_CONFIG)
+    """Whether a job with this pin is upgraded only on request."""
+    return LEGACY_PACKAGE.holds_in(pinned) and LAUNCH_TAKES_CONFIG.holds_in(pinned)
 
 
 def _mend_schedulers(change: CodeChange, job: ColossalJob, release: str) -> None:
     """0.3.3 cannot save its warm-up schedulers, and 0.3.4 resumes them at the wrong rate."""
     flow = change.project.flow
-    if at_least(NAME, release, _RESUMES_FROM) or not _saves_a_scheduler(change.project, job):
+    if SCHEDULERS_RESUME.holds_in(release) or not _saves_a_scheduler(change.project, job):
         return
     for call in (call for module in job.modules for call in scheduler_calls(flow, module, NAME)):
         names = [name.rpartition(".")[2] for name in flow.names(call.func)]
@@ -102,9 +105,9 @@ def _upgrade(change: CodeChange, job: ColossalJob, release: str | None) -> None:
         if not project.flow.name(call.func).startswith(LEGACY):
             message = "under colossalai.legacy the engine clips wrongly, so it would train differently"
             change.block(call, "legacy-engine", message, "Run the codemod 'colossalai-gpc->colossalai'.")
-    if release is None or at_least(NAME, release, WITHOUT_CONFIG):
-        release = "0.3.1" if _has_old_gemini(project, job) else release
-    if release and not at_least(NAME, release, _STATIC_PLACEMENT):
+    if not LAUNCH_TAKES_CONFIG.holds_in(release) and _has_old_gemini(project, job):
+        release = GEMINI_PLACES_BY_DEVICE.until
+    if release and not GEMINI_PLACES_STATICALLY.holds_in(release):
         wrappers.upgrade_wrappers(change, job)
         for call in job.calls("GeminiPlugin"):
             gemini.upgrade_plugin(change, call, release)
@@ -113,7 +116,10 @@ def _upgrade(change: CodeChange, job: ColossalJob, release: str | None) -> None:
     was_old = _drop_configs(change, job, uses_gpc)
     for call in job.calls("GeminiPlugin", "GeminiDDP") if was_old and release is None else ():
         if not gemini.is_current(call) and gemini.POLICY not in arguments(call):
-            message = "read as 0.3.2 or later; before that, Gemini offloaded everything by default"
+            message = (
+                f"read as {GEMINI_PLACES_STATICALLY.since} or later; before that, Gemini offloaded "
+                "everything by default"
+            )
             change.note(
                 call, "assumed", message, f"If it ran on an earlier one, give {NAME}@RELEASE.", "warning"
             )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cfgx.codemods.engine.changes import CodeChange, code, literal
 from cfgx.codemods.engine.nodes import arguments, constant, last_name
+from cfgx.frameworks.colossalai import GEMINI_SCALE_STARTS_HIGH
 
 PLUGINS = Path(__file__).parent / "templates" / "plugins.py"
 RENAMED = {
@@ -35,7 +36,7 @@ def gemini_arguments(change: CodeChange, call: ast.Call, skip: int = 0) -> list[
     if len(call.args) > skip + len(_ORDER) or any(isinstance(each, ast.Starred) for each in call.args):
         message = "Gemini's parameters have changed their order"
         change.block(call, "gemini-arguments", message, "Pass them by keyword, and run again.")
-    given = arguments(call, ("module",) * skip + _ORDER)
+    given = arguments(call, ("module", *_ORDER) if skip else _ORDER)
     given.pop("module", None)
     spreads = [f"**{code(each.value)}" for each in call.keywords if each.arg is None]
     policy = given.pop(POLICY, None)
@@ -57,11 +58,12 @@ def upgrade_plugin(change: CodeChange, call: ast.Call, release: str) -> None:
     if is_current(call):
         return
     given = arguments(call)
+    keeps_high_scale = GEMINI_SCALE_STARTS_HIGH.holds_in(release) and "initial_scale" not in given
     if constant(given.get(POLICY)) == "auto" and not call.args and not set(given) & set(RENAMED):
-        if release == "0.3.0" and "initial_scale" not in given:
+        if keeps_high_scale:
             change.edit_call(call, put={"initial_scale": "2**32"})
         return
     new = gemini_arguments(change, call)
-    if release == "0.3.0" and "initial_scale" not in given:
+    if keeps_high_scale:
         new.insert(0, "initial_scale=2**32")
     change.replace(call, f"{code(call.func)}({', '.join(new)})")

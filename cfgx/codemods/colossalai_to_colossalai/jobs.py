@@ -13,21 +13,23 @@ from cfgx.codemods.engine.launches import starts_of
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import arguments, call_of, constant, last_name
 from cfgx.codemods.engine.project import Project
+from cfgx.frameworks.colossalai import LAUNCH_TAKES_CONFIG, NAME
+from cfgx.frameworks.torch import SUITS_CURRENT_COLOSSALAI
 from cfgx.job.pins import Pin, find_pin
 from cfgx.schemas.releases import at_least, latest
 
-NAME = "colossalai"
-WITHOUT_CONFIG = "0.3.8"
-"""From this release on, `launch` takes no config."""
+WITHOUT_CONFIG = LAUNCH_TAKES_CONFIG.before
+"""The first release that a job can be upgraded to."""
 GPC = f"{LEGACY}.core.global_context"
 INITIALIZE = f"{LEGACY}.initialize"
 _FIRST_PARAMETERS = {"launch": 4, "launch_from_slurm": 2, "launch_from_openmpi": 2, "launch_from_torch": 0}
 _SETTING = re.compile(rb"(?m)^(?:BATCH_SIZE|NUM_EPOCHS|parallel|fp16|zero|gradient_accumulation) *=")
 _CODE = re.compile(rb"(?m)^(?:def|class) |launch\w*\(")
-_TORCH_NEEDED = "2.2"
 
 
 class ColossalJob(NamedTuple):
+    """The files of one ColossalAI job, and every place where they name the library."""
+
     launches: list[ast.Call]
     entries: list[str]
     """The files that are run."""
@@ -145,11 +147,15 @@ def pin_of(project: Project, path: str, package: str = NAME) -> Pin | None:
     return next(filter(None, pins), None)
 
 
+def _is_new_enough(pinned: str, target: str | None) -> bool:
+    return at_least(NAME, pinned, target) if target else not LAUNCH_TAKES_CONFIG.holds_in(pinned)
+
+
 def move_pin(change: CodeChange, path: str) -> None:
     """Jobs under one pin all make this edit, so none moves without the others."""
     project = change.project
     pin, target = pin_of(project, path), project.target_release or latest(NAME)
-    if pin is None or at_least(NAME, pin.release, project.target_release or WITHOUT_CONFIG):
+    if pin is None or _is_new_enough(pin.release, project.target_release):
         return
     where = os.path.normpath(pin.position.path)
     if where not in project:
@@ -162,6 +168,6 @@ def move_pin(change: CodeChange, path: str) -> None:
     offset = sum(len(line) + 1 for line in lines[: pin.position.line - 1])
     change.replace_text(where, offset + found.start(1), offset + found.end(1), target)
     torch = pin_of(project, path, "torch")
-    if torch and not at_least("torch", torch.release, _TORCH_NEEDED):
+    if torch and not SUITS_CURRENT_COLOSSALAI.holds_in(torch.release):
         message = f"{NAME} {target} does not install beside torch {torch.release}"
         change.todo(torch.position, "pin", message, "Pin torch 2.5.1, and the packages that go with it.")

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container
 from functools import cache
 
-from cfgx.codemods.engine.changes import CodeChange
+from cfgx.codemods.engine.changes import CodeChange, aliased
 from cfgx.codemods.engine.module import Module, bound_name, imported_name
 from cfgx.codemods.engine.nodes import parent
 
@@ -141,7 +141,7 @@ def _move_statement(
             lines["import"].append(ast.unparse(alias) if before == after else "colossalai")
         elif after:
             local = bound_name(alias)
-            lines[f"from {package} import"].append(name + f" as {local}" * (local != name))
+            lines[f"from {package} import"].append(aliased(name, local))
     change.replace_statement(
         statement, "\n".join(f"{head} {', '.join(rest)}" for head, rest in lines.items())
     )

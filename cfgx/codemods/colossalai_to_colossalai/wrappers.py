@@ -120,7 +120,9 @@ def _boost(change: CodeChange, model: ast.Call, call: ast.Call) -> None:
         rest = {"initial_scale": "2**32"} | {k: v for k, v in rest.items() if k in _READ_BY_GEMINI}
     options = [f"{'max_norm' if key == 'clipping_norm' else key}={value}" for key, value in rest.items()]
     stage = outer.get("zero_stage")
-    number = 3 if "module" in outer else 1 if stage is None else constant(stage)
+    number = 1 if stage is None else constant(stage)
+    if "module" in outer:
+        number = 3
     config = outer.get("gemini_config")
     if number == 3 and "optim_config" not in rest:
         new = gemini_arguments(change, model, 1) if "module" in outer else [_spread(change, call, config)]

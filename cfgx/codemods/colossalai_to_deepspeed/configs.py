@@ -28,7 +28,6 @@ from cfgx.codemods.colossalai_to_deepspeed.settings import (
 from cfgx.codemods.engine.changes import call_code, code, literal
 from cfgx.codemods.engine.module import imported_name
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, module_of
-from cfgx.schemas.releases import at_least
 
 Section = dict[str, Any]
 _POSITIONAL = {"zero": ("stage", "precision", "initial_scale"), "hybrid": ("tp_size", "pp_size")}
@@ -37,7 +36,8 @@ _IDLE: dict[str, Any] = dict.fromkeys(("tp_size", "pp_size", "sp_size", "ep_size
 _IDLE |= {"use_fp8": False, "fp8_communication": False, "master_weights": True, "norm_type": 2.0}
 _IDLE |= {"force_outputs_fp32": False}
 """Arguments that a DeepSpeed config cannot express, and the values at which they do nothing."""
-_FIXED_SCALING = {"growth_factor": 2, "backoff_factor": 0.5, "max_scale": 2**32}
+_FIXED_SCALING = ("growth_factor", "backoff_factor", "max_scale")
+"""DeepSpeed's loss scale moves as a plugin's does with the defaults of these."""
 _BY_HAND = "Use another plugin's branch, or set this one up by hand; `cfgx convert` writes a start."
 
 
@@ -77,7 +77,9 @@ def _rewrite_plugin(job: BoostedProgram, booster: ast.Call, node: ast.AST) -> bo
         hint = "Build each plugin by calling ColossalAI's class with keywords, and run again."
         job.change.block(booster, "plugin-unknown", message, hint)
         return False
-    settings = PluginArguments(job.flow, node, _POSITIONAL.get(profile, ()))
+    release = job.project.source_release or job.project.pinned(module_of(node).path, "colossalai")
+    plugin = colossalai_name(names[0])
+    settings = PluginArguments(job.flow, node, _POSITIONAL.get(profile, ()), plugin, release)
     config: Section = {"profile": fixed(profile)} if job.tests_class else {}
     if profile in ("ddp", "fsdp"):
         config |= {"zero_optimization": {"stage": fixed(0)}, "gradient_clipping": fixed(0.0)}
@@ -131,72 +133,65 @@ def _report_limits(job: BoostedProgram, call: ast.Call, limits: dict[str, Plugin
 
 
 def _sharded(job: BoostedProgram, call: ast.Call, profile: str, settings: PluginArguments) -> Section:
-    precision = settings.get("precision", "fp16")
+    precision = settings["precision"]
     fp16, bf16 = (precision.through(partial(eq, name), f'{{}} == "{name}"') for name in ("fp16", "bf16"))
-    release = job.project.source_release or job.project.pinned(module_of(call).path, "colossalai")
     parameters = fixed(False)
     if profile == "gemini":
-        stage, offload, parameters = _gemini(settings, at_least("colossalai", release, "0.3.2"))
+        stage, offload, parameters = _gemini(settings)
     elif profile == "zero":
-        stage, offload = settings.get("stage", 1), settings.get("cpu_offload", False)
+        stage, offload = settings["stage"], settings["cpu_offload"]
     else:
-        stage = settings.get("zero_stage", 0)
-        offload = both(settings.get("cpu_offload", False), stage.through(bool, "{} > 0"))
+        stage = settings["zero_stage"]
+        offload = both(settings["cpu_offload"], stage.through(bool, "{} > 0"))
         # At stage 0 DeepSpeed's 16-bit wrappers take an empty step, and mis-scale fp16 gradients.
         least = precision.through(lambda name: int(name in ("fp16", "bf16")), 'int({} != "fp32")')
-        stage = (
-            stage
-            if stage.truth
-            else least
-            if stage.is_fixed
-            else PluginValue(f"{stage.code} or {least.code}")
-        )
+        if not stage.truth:
+            stage = least if stage.is_fixed else PluginValue(f"{stage.code} or {least.code}")
     zero: Section = {"stage": stage}
     for key, wanted in (("offload_optimizer", offload), ("offload_param", parameters)):
         if wanted.truth is not False:
             zero[key] = {"device": wanted.through(lambda _: "cpu", '"cpu" if {} else "none"')}
     if profile != "gemini":
-        size = settings.get("reduce_bucket_size_in_m" if profile == "zero" else "zero_bucket_size_in_m", 12)
+        size = settings["reduce_bucket_size_in_m" if profile == "zero" else "zero_bucket_size_in_m"]
         zero["reduce_bucket_size"] = PluginValue(f"{size.code} * 2**20")
     config: Section = {"zero_optimization": zero}
     if fp16.truth is not False:
-        is_high = profile == "zero" or (profile == "gemini" and not at_least("colossalai", release, "0.3.1"))
-        config["fp16"] = {"enabled": fp16} | _loss_scale(job, call, settings, 2**32 if is_high else 2**16)
+        config["fp16"] = {"enabled": fp16} | _loss_scale(job, call, settings)
     if bf16.truth is not False:
         config["bf16"] = {"enabled": bf16}
-    config["gradient_clipping"] = settings.get("max_norm", 0.0)
+    config["gradient_clipping"] = settings.get("max_norm", float(settings.default("max_norm")))
     if settings.get("cast_inputs", True).value is not True:
         config["cast_inputs"] = settings.get("cast_inputs", True)
     job.traits[call] = Traits(profile, fp16.truth, offload.truth)
     return config
 
 
-def _gemini(settings: PluginArguments, is_recent: bool) -> tuple[PluginValue, PluginValue, PluginValue]:
+def _gemini(settings: PluginArguments) -> tuple[PluginValue, PluginValue, PluginValue]:
     """The stage, and whether the optimizer and the parameters are on the host. A fraction counts as all."""
-    policy = settings.get("placement_policy", "static" if is_recent else "cpu")
+    policy = settings["placement_policy"]
     moves = policy.through(lambda name: name in ("auto", "cpu"), '{} in ("auto", "cpu")')
     optimizer, parameters = (
-        either(moves, settings.get(name, 0.0).through(bool, "{} > 0"))
+        either(moves, settings[name].through(bool, "{} > 0"))
         for name in ("offload_optim_frac", "offload_param_frac")
     )
-    shards = either(moves, settings.get("shard_param_frac", 1.0).through(bool, "{} > 0"))
+    shards = either(moves, settings["shard_param_frac"].through(bool, "{} > 0"))
     return shards.through(lambda on: 3 if on else 2, "3 if {} else 2"), optimizer, both(shards, parameters)
 
 
-def _loss_scale(job: BoostedProgram, call: ast.Call, settings: PluginArguments, default: int) -> Section:
-    scale = settings.get("initial_scale", default)
+def _loss_scale(job: BoostedProgram, call: ast.Call, settings: PluginArguments) -> Section:
+    scale = settings["initial_scale"]
     if isinstance(scale.value, int | float) and scale.value > 0:
         power = fixed(round(math.log2(scale.value)))
     else:
         power = PluginValue(f"round({job.change.package(call, 'math')}.log2({scale.code}))")
-    if own := [name for name, usual in _FIXED_SCALING.items() if settings.get(name, usual).value != usual]:
+    if own := [name for name in _FIXED_SCALING if settings[name].value != settings.default(name)]:
         message = f"DeepSpeed's loss scale doubles and halves without a ceiling, so {', '.join(own)} is lost"
         job.change.note(call, "loss-scale", message, "Other steps may be skipped for overflow.", "warning")
-    least = settings.get("min_scale", 1)
+    least = settings["min_scale"]
     return {
         "initial_scale_power": power,
-        "loss_scale_window": settings.get("growth_interval", 1000),
-        "hysteresis": settings.get("hysteresis", 2),
+        "loss_scale_window": settings["growth_interval"],
+        "hysteresis": settings["hysteresis"],
         "min_loss_scale": least
         if isinstance(least.value, int)
         else PluginValue(f"max(1, int({least.code}))"),

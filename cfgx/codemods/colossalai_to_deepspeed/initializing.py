@@ -24,6 +24,7 @@ from cfgx.codemods.shared.optimizers import (
     family,
     rewrite_optimizer,
 )
+from cfgx.frameworks.deepspeed import HAS_UNMANAGED_ACCUMULATION
 from cfgx.frameworks.optimizers import is_elementwise, optimizer_class
 
 _LOADERS = {"prepare_dataloader", "DataLoader"}
@@ -84,7 +85,7 @@ def _afterwards(training: Training | None, targets: dict[str, str]) -> list[str]
     lines = []
     if training and "managed_gradient_accumulation" in training.config:
         check = f"assert not {targets['model']}.managed_gradient_accumulation()"
-        lines.append(f"{check}  # before 0.19.5, DeepSpeed would ignore that key")
+        lines.append(f"{check}  # before {HAS_UNMANAGED_ACCUMULATION.since}, DeepSpeed would ignore that key")
     if training and training.needs_link:
         lines.append(f"{targets['optimizer']}.engine = {targets['model']}")
     return lines
@@ -125,7 +126,11 @@ def _rewrite_optimizers(job: BoostedProgram, boost: Boost) -> dict[str, str]:
     traits, extras = job.traits_of(boost), {}
     offloads = {each.offloads for each in traits}
     is_sharded = any(each.profile != "ddp" for each in traits)
-    adam = DEEPSPEED_CPU_ADAM if offloads == {True} else DEEPSPEED_ADAM if offloads <= {False} else TORCH_ADAM
+    adam = TORCH_ADAM
+    if offloads == {True}:
+        adam = DEEPSPEED_CPU_ADAM
+    elif offloads <= {False}:
+        adam = DEEPSPEED_ADAM
 
     def choose(name: str) -> str | None:
         if family(name) == "adam" and (colossalai_name(name) or adam == DEEPSPEED_CPU_ADAM):

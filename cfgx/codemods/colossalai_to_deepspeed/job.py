@@ -88,6 +88,8 @@ class Boost:
 
 
 class BoostedProgram:
+    """A program that builds a Booster: its files, its plugins, and the uses of each."""
+
     def __init__(self, project: Project, constructions: list[ast.Call]) -> None:
         self.project, self.flow, self.constructions = project, project.flow, constructions
         self.change = CodeChange(project, constructions[0])

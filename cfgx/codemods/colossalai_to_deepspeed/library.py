@@ -25,8 +25,9 @@ from cfgx.codemods.engine.nodes import (
     parent,
 )
 from cfgx.codemods.shared.schedulers import is_scheduler, rewrite_scheduler, scheduler_calls
+from cfgx.frameworks.colossalai import LAUNCH_TAKES_CONFIG
 from cfgx.frameworks.optimizers import listed_class
-from cfgx.schemas.releases import at_least
+from cfgx.schemas.releases import latest
 
 _SUPPORT = {
     "DistCoordinator": "Ranks",
@@ -59,7 +60,6 @@ _OTHER_TYPES = {"OptimizerWrapper": "optim.Optimizer", "ModelWrapper": "nn.Modul
 _TRAINS = re.compile(
     r"colossalai\.(legacy|core|context|zero|moe|amp|tensor|nn|booster|lazy|shardformer\.(layer|Shard))"
 )
-_NEWEST = "0.5.0"
 
 
 def rewrite_library(job: BoostedProgram, of_other_jobs: set[str]) -> None:
@@ -102,7 +102,7 @@ def _rewrite(job: BoostedProgram, node: ast.expr, qualified: str) -> bool:
         new = f"{change.package(node, 'torch')}.{known}" if known else "object"
         change.replace(node, "dict" if name in _CONFIG_TYPES else new)
     elif name == "__version__":
-        change.replace(node, literal(_release(job, node) or _NEWEST))
+        change.replace(node, literal(_release(job, node) or latest("colossalai")))
     elif call is None:
         return False
     elif name in _LAUNCHES:
@@ -153,9 +153,10 @@ def _launch(job: BoostedProgram, call: ast.Call, name: str) -> bool:
     if has_spread(call) or not is_statement(call):
         return False
     change, order = job.change, _LAUNCHES[name]
-    is_old = not at_least("colossalai", _release(job, call), "0.3.8")
+    is_old = LAUNCH_TAKES_CONFIG.holds_in(_release(job, call))
     takes_config = is_old or any(isinstance(arg, ast.Dict) for arg in call.args[:1])
-    given = {key: code(value) for key, value in arguments(call, ("config",) * takes_config + order).items()}
+    order = ("config", *order) if takes_config else order
+    given = {key: code(value) for key, value in arguments(call, order).items()}
     lines = [f"{change.package(call, 'deepspeed')}.init_distributed()"]
     if name != "launch_from_torch":
         for key, variable in _RANK_VARIABLES.get(name, {}).items():

@@ -20,6 +20,7 @@ from cfgx.codemods.engine.nodes import (
     parent,
     statement_of,
 )
+from cfgx.frameworks.deepspeed import HAS_UNMANAGED_ACCUMULATION
 
 _READS = ("item", "detach", "data", "float", "cpu", "clone")
 
@@ -66,7 +67,7 @@ def _keep_boundaries(training: Training) -> None:
     _in_place(training)
     training.config |= {"gradient_accumulation_steps": "1", "managed_gradient_accumulation": "False"}
     message = "the loop keeps its own accumulation, since the engine could not be shown to count alike"
-    hint = "This needs DeepSpeed 0.19.5 or later."
+    hint = f"This needs DeepSpeed {HAS_UNMANAGED_ACCUMULATION.since} or later."
     training.job.change.note(training.steps[0], "own-accumulation", message, hint)
 
 

@@ -48,6 +48,8 @@ def prune_pipeline(job: BoostedProgram) -> None:
 
 
 class _Pruner:
+    """Works out which side of each branch a job with one pipeline stage takes."""
+
     def __init__(self, job: BoostedProgram) -> None:
         self.job = job
         self.fixed = {member: FIXED[member.attr] for member in members(job.plugins, *FIXED)}

@@ -10,9 +10,12 @@ from cfgx.codemods.colossalai_to_deepspeed.job import BoostedProgram
 from cfgx.codemods.engine.changes import literal, operand
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, attribute_of, constant, dotted, parent
+from cfgx.schemas.keys import schema
 
 
 class PluginValue(NamedTuple):
+    """Code for one value of the new config, with the value itself where the script fixes it."""
+
     code: str
     value: Any = NOT_CONSTANT
     node: ast.expr | None = None
@@ -56,9 +59,22 @@ def _number(node: ast.expr) -> Any:
 
 
 class PluginArguments:
-    def __init__(self, flow: Flow, call: ast.Call, order: tuple[str, ...]) -> None:
+    """The arguments of one call of a plugin's class, with the defaults of the job's release."""
+
+    def __init__(
+        self, flow: Flow, call: ast.Call, order: tuple[str, ...], plugin: str, release: str | None
+    ) -> None:
+        self._plugin, self._release = plugin, release
         self.given = arguments(call, order)
         self._spreads = {k.value: _keys(flow, k.value) for k in call.keywords if k.arg is None}
+
+    def __getitem__(self, name: str) -> PluginValue:
+        return self.get(name, self.default(name))
+
+    def default(self, name: str) -> Any:
+        """A release that lacks the argument counts as the first that has it."""
+        key = schema("colossalai")[f"{self._plugin}.{name}"]
+        return key.default_in(self._release if key.exists_in(self._release) else key.since)
 
     def get(self, name: str, default: Any) -> PluginValue:
         if node := self.given.get(name):

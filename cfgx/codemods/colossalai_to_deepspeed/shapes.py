@@ -100,10 +100,12 @@ def gate_around(flow: Flow, step: ast.Call) -> Gate | None:
     for each in test.values if isinstance(test, ast.BoolOp) and is_either else [test]:
         match each:
             case ast.Compare(ast.BinOp(counter, ast.Mod(), count), [ast.Eq()], [rest]):
-                offset = 0 if constant(rest) == 0 else 1 if _is_one_less(rest, count) else None
+                if constant(rest) != 0 and not _is_one_less(rest, count):
+                    return None
+                offset = 0 if constant(rest) == 0 else 1
                 if isinstance(counter, ast.BinOp) and isinstance(counter.op, ast.Add) and offset == 0:
                     counter, offset = (counter.left, 1) if constant(counter.right) == 1 else (counter, 0)
-                return None if offset is None else Gate(branch, count, counter, offset, test)
+                return Gate(branch, count, counter, offset, test)
     return None
 
 

@@ -27,6 +27,8 @@ from cfgx.codemods.engine.nodes import (
 
 
 class Training:
+    """The backward calls, steps and zeroings of the loop that trains what one `boost` returns."""
+
     def __init__(self, job: BoostedProgram, boost: Boost) -> None:
         self.job, self.boost = job, boost
         self.traits = job.traits_of(boost)

@@ -158,6 +158,8 @@ def _holder(engine: EngineCall, use: ast.expr, name: str) -> str:
 
 
 class _Names(dict[str, str]):
+    """Fills the placeholders of a replacement's code, and imports what they name."""
+
     def __init__(self, engine: EngineCall, use: ast.expr) -> None:
         self.engine, self.use = engine, use
 

@@ -10,17 +10,23 @@ from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
 from cfgx.codemods.deepspeed_to_colossalai.settings import translate
 from cfgx.codemods.engine.nodes import constant, dotted, module_of, parent, scope_of
 from cfgx.codemods.shared.deepspeed_configs import FoundConfig, Open
+from cfgx.frameworks.deepspeed import CLIENT_SCHEDULER_WINS, CLIPS_BY_DEFAULT, COSINE_STOPS_AT_END
 from cfgx.schemas.releases import order
 
 _MONITORS = ("tensorboard", "wandb", "comet", "csv_monitor", "flops_profiler")
 _UNDECIDED = (TypeError, AttributeError, KeyError)
 
 
+def release_options(release: str | None) -> dict[str, Any]:
+    """The keyword that tells `translate` the release, unless that one trains as the latest does."""
+    if release is None or (CLIPS_BY_DEFAULT.holds_in(release) and COSINE_STOPS_AT_END.holds_in(release)):
+        return {}
+    return {"release": order("deepspeed", release)}
+
+
 def settle(engine: EngineCall, shard_weights: bool) -> None:
-    change, project = engine.change, engine.change.project
-    release = project.source_release or project.pinned(module_of(engine.call).path, "deepspeed")
-    if release and release != "latest" and order("deepspeed", release) < (0, 19, 3):
-        engine.options["release"] = tuple(order("deepspeed", release))
+    change = engine.change
+    engine.options |= release_options(engine.release)
     if not shard_weights and (
         not engine.configs or any(c.may_be("zero_optimization.stage", 3) for c in engine.configs)
     ):
@@ -50,8 +56,8 @@ def settle(engine: EngineCall, shard_weights: bool) -> None:
 
 
 def section_wins(engine: EngineCall) -> bool:
-    """Up to 0.14.4 the config's scheduler beat the script's own."""
-    return bool(engine.options.get("release", (1,)) <= (0, 14, 4))
+    """Whether the config's scheduler beats the script's own."""
+    return not CLIENT_SCHEDULER_WINS.holds_in(engine.release)
 
 
 def _refuse_live_sections(engine: EngineCall, settings: dict[str, Any]) -> None:

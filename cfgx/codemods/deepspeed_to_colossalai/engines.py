@@ -19,13 +19,17 @@ RESULTS = ("model", "optimizer", "training_dataloader", "lr_scheduler")
 
 
 class EngineCall:
-    """What the loop needs is kept in plain variables where it shares a function with the set-up.
+    """One call of `deepspeed.initialize`, and what its migration has decided so far.
 
-    Elsewhere it is kept on the boosted model, which goes wherever the engine went.
+    What the loop needs is kept in plain variables where it shares a function with the set-up. Elsewhere it
+    is kept on the boosted model, which goes wherever the engine went.
     """
 
     def __init__(self, change: CodeChange, call: ast.Call) -> None:
         self.change, self.call, self.flow = change, call, change.project.flow
+        self.release = change.project.source_release or change.project.pinned(
+            module_of(call).path, "deepspeed"
+        )
         self.given = given_to(call)
         self.configs: list[FoundConfig] = find_configs(change.project, call)
         self.uses = self.flow.uses(call, (0,))

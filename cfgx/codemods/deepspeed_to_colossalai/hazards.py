@@ -21,6 +21,7 @@ from cfgx.codemods.engine.nodes import (
     scope_of,
 )
 from cfgx.codemods.shared.deepspeed_configs import FoundConfig
+from cfgx.frameworks.deepspeed import DISABLES_OUTER_AUTOCAST
 
 _MAX_CALLS = 3
 _CLIPPING = ("clip_grad_norm_", "clip_grad_norm", "clip_grad_value_")
@@ -33,7 +34,7 @@ def check(engine: EngineCall) -> None:
     in_fp32 = [each for each in configs if _may_be_fp32(each)]
     if not configs or any(each.may_be("zero_optimization.stage", 0, default=0) for each in in_fp32):
         _weights(engine)
-    if engine.options.get("release", (1,)) >= (0, 17, 6):
+    if DISABLES_OUTER_AUTOCAST.holds_in(engine.release):
         _outer_autocast(engine, matters=bool(in_fp32 or not configs))
 
 
@@ -147,7 +148,10 @@ def _is_written(parameters: ast.Call) -> bool:
 
 
 def _outer_autocast(engine: EngineCall, matters: bool) -> None:
-    message = "from 0.17.6 the engine turns off an autocast that is entered outside it, and Booster does not"
+    message = (
+        f"from {DISABLES_OUTER_AUTOCAST.since} the engine turns off an autocast that is entered outside it, "
+        "and Booster does not"
+    )
     hint = "Take it out, or name the older release that the job runs on (deepspeed@RELEASE), and run again."
     for use in filter(call_of, engine.uses):
         for item in (each for above in ancestors(use) if isinstance(above, ast.With) for each in above.items):

@@ -101,7 +101,8 @@ def _rewrite_lines(change: CodeChange, shell: str, own: list[Start]) -> bool:
         )
         if is_ours and new:
             change.replace_text(shell, match.start(), end, new)
-        results += [bool(new)] * is_ours
+        if is_ours:
+            results.append(bool(new))
     return bool(results) and all(results)
 
 
@@ -111,7 +112,8 @@ def _torchrun(text: str, at: int) -> tuple[str, int, str]:
     while (match := _NEXT.match(text, at)) and match[2].startswith("-"):
         gap, (flag, equals, value), at = match[1].replace("\r", ""), match[2].partition("="), match.end()
         if flag in _SWITCHES:
-            pieces += [gap + _SWITCHES[flag]] * bool(_SWITCHES[flag])
+            if _SWITCHES[flag]:
+                pieces.append(gap + _SWITCHES[flag])
             continue
         if not equals and (following := _NEXT.match(text, at)) and not following[2].endswith(".py"):
             value, at = following[2], following.end()
@@ -129,8 +131,8 @@ def _torchrun(text: str, at: int) -> tuple[str, int, str]:
         return "", at, following[2]  # a variable holds the launcher's options
     if not any("--nproc_per_node" in piece for piece in pieces):
         pieces.insert(0, f" --nproc_per_node {devices.count(',') + 1 if devices else 'gpu'}")
-    new = f"env CUDA_VISIBLE_DEVICES={devices} " * bool(devices) + "torchrun" + "".join(pieces)
-    return new * possible, at, script
+    launcher = f"env CUDA_VISIBLE_DEVICES={devices} torchrun" if devices else "torchrun"
+    return launcher + "".join(pieces) if possible else "", at, script
 
 
 def _only_reader(engine: EngineCall, config: FoundConfig, paths: list[str]) -> bool:

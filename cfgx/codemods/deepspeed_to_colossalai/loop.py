@@ -25,6 +25,7 @@ from cfgx.codemods.engine.nodes import (
     scope_of,
 )
 from cfgx.codemods.shared.deepspeed_configs import INITIALIZE, FoundConfig
+from cfgx.frameworks.deepspeed import FOLLOWS_PLAIN_BACKWARD
 
 _TWICE = "DeepSpeed's engine does that too, or hides the gradients from it"
 _CLIPPING = ("clip_grad_norm_", "clip_grad_value_", "clip_grad_norm")
@@ -62,7 +63,7 @@ def _owner(call: ast.Call) -> ast.expr:
 
 def _direct_backwards(engine: EngineCall, steps: list[ast.Call]) -> list[ast.Call]:
     """Recent engines also take a plain `loss.backward()`, and divide its gradient just the same."""
-    if engine.options.get("release", (1,)) < (0, 18, 3) or len({scope_of(step) for step in steps}) != 1:
+    if not FOLLOWS_PLAIN_BACKWARD.holds_in(engine.release) or len({scope_of(step) for step in steps}) != 1:
         return []
     near = (
         call for call in module_of(steps[0]).calls.get("backward", ()) if scope_of(call) is scope_of(steps[0])

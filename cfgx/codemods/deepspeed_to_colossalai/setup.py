@@ -87,6 +87,8 @@ def may_be_none(engine: EngineCall, name: str) -> bool:
 
 
 class _SetupWriter:
+    """Writes the Booster set-up that takes the place of one `deepspeed.initialize`."""
+
     def __init__(self, engine: EngineCall) -> None:
         self.engine, self.change, self.at = engine, engine.change, engine.call
         self.given, self.fixed, self.name = engine.given, engine.settings, engine.variable

@@ -55,7 +55,7 @@ def _fix(project: Project, call: ast.Call, configs: list[FoundConfig]) -> CodeCh
     for config in configs:
         for section, argument in (("optimizer", "optimizer"), ("scheduler", "lr_scheduler")):
             if section in config.table and argument in given_to(call):
-                unfilled = ', and nothing fills its "auto"' * ("'auto'" in repr(config.table[section]))
+                unfilled = ', and nothing fills its "auto"' if "'auto'" in repr(config.table[section]) else ""
                 message = f"the config's {section} block is dead, since the script passes its own{unfilled}"
                 change.note(config.position, "dead-section", message, "Remove the block.", "warning")
     return change

@@ -15,7 +15,8 @@ from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import arguments, call_of, has_spread, module_of
 from cfgx.codemods.engine.snippets import parameters
 from cfgx.codemods.shared.optimizers import class_name
-from cfgx.schemas.releases import at_least
+from cfgx.frameworks import deepspeed
+from cfgx.frameworks.colossalai import chained_cosine_overshoots
 
 SCHEDULES = Path(__file__).parent / "templates" / "schedules.py"
 
@@ -94,10 +95,13 @@ def rewrite_scheduler(change: CodeChange, call: ast.Call) -> bool:
         )
         return False
     put = _habits(change, call, package, function)
-    if function == "warmup_lr" and "warmup_max_lr" not in arguments(call, theirs) and not has_spread(call):
-        put |= (
-            {} if at_least(package, _release(change, call, package), "0.17.2") else {"warmup_max_lr": "0.001"}
-        )
+    lacks_peak = "warmup_max_lr" not in arguments(call, theirs) and not has_spread(call)
+    if (
+        function == "warmup_lr"
+        and lacks_peak
+        and not deepspeed.WARMUP_PEAK_IS_OPTIMIZER_RATE.holds_in(_release(change, call, package))
+    ):
+        put["warmup_max_lr"] = "0.001"
     _point(change, call, site, change.helper(site, SCHEDULES, function), put=put, drop=strays)
     return True
 
@@ -110,12 +114,13 @@ def _habits(change: CodeChange, call: ast.Call, package: str, function: str) -> 
     """What the class did in the release that the job runs on."""
     release, takes = _release(change, call, package), parameters(SCHEDULES, function)
     if package == "deepspeed":
-        since = {"first_at_own_rate": "0.15.3", "runs_on": "0.19.3"}
-        return {
-            name: "True" for name in since if name in takes and not at_least(package, release, since[name])
+        fixes = {
+            "first_at_own_rate": deepspeed.SCHEDULER_SETS_FIRST_RATE,
+            "runs_on": deepspeed.COSINE_STOPS_AT_END,
         }
+        return {name: "True" for name, fix in fixes.items() if name in takes and not fix.holds_in(release)}
     torch = change.project.pinned(module_of(call).path, "torch")
-    overshoots = at_least("torch", torch, "2.8") if torch else at_least(package, release, "0.5.0")
+    overshoots = chained_cosine_overshoots(release, torch)
     return {"overshoot": "True"} if overshoots and "overshoot" in takes else {}
 
 
