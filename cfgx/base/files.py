@@ -84,8 +84,8 @@ class Source:
     text: str
 
 
-def decode(data: bytes, path: str) -> Source:
-    """Decode a file as an editor may have saved it."""
+def decode(data: bytes, path: str, codec: str | None = None) -> Source:
+    """The text of a user's file, by default in the codec that it names. Raises CfgxError if it is none."""
     if len(data) > MAX_FILE_BYTES:
         raise CfgxError(
             "input-too-large",
@@ -93,28 +93,13 @@ def decode(data: bytes, path: str) -> Source:
             Position(path),
             "Give the launch script or the config itself, not a log or a data file.",
         )
-    return Source(
-        path, decoded(data, path)[2].removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    )
-
-
-def decoded(data: bytes, path: str) -> tuple[bytes, str, str]:
-    """The byte-order mark, the encoding, and the text with its own line ends."""
-    # GB18030 and cp1252 are what Windows editors save; Latin-1 never fails and keeps ASCII intact.
-    unmarked = [
-        (codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8), name)
-        for name in ("utf-8", "gb18030", "cp1252", "latin-1")
-    ]
-    for mark, encoding in [pair for pair in list(_MARKS.items())[1:] if data.startswith(pair[0])][
-        :1
-    ] or unmarked:
-        try:
-            text = data[len(mark) :].decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return mark, encoding, text
-    raise CfgxError("not-text", "the file is not text", Position(path), "Save it as UTF-8.")
+    try:
+        text = to_text(data, codec or codec_of(data, path))
+    except (UnicodeError, LookupError):
+        text = None
+    if text is None or "\0" in text:
+        raise CfgxError("not-text", "the file is not text", Position(path), "Save it as UTF-8.")
+    return Source(path, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
 
 
 class Files:
@@ -132,7 +117,7 @@ class Files:
             return None
         self.opened.add(path)
         if path in self._texts:
-            return decode(self._texts[path].encode(errors="replace"), path)
+            return decode(to_bytes(self._texts[path]), path, "utf-8")
         try:
             with open(path, "rb") as stream:
                 return decode(stream.read(MAX_FILE_BYTES + 1), path)

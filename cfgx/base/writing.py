@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cfgx.base.files import decoded, to_bytes
+from cfgx.base.files import codec_of, to_bytes, to_text
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
 
@@ -44,8 +44,10 @@ def rewritten(path: str, text: str) -> Rewritten:
     if not os.path.lexists(path):
         return Rewritten(path, None, new_file_bytes(path, text))
     before = Path(path).read_bytes()
-    mark, encoding, old = decoded(before, path)
-    old_lines, new_lines = _LINE.findall(old), _LINE.findall(text)
+    codec = codec_of(before, path)
+    old = to_text(before, codec)
+    mark = "\ufeff" if old.startswith("\ufeff") else ""
+    old_lines, new_lines = _LINE.findall(old.removeprefix(mark)), _LINE.findall(text)
     ends = re.findall(_LINE_END, old)
     usual = max(sorted(set(ends)), key=ends.count, default="\n")
     lines = [line.replace("\n", usual) for line in new_lines]
@@ -53,7 +55,7 @@ def rewritten(path: str, text: str) -> Rewritten:
         [re.sub(_LINE_END, "\n", line) for line in old_lines], new_lines
     ):
         lines[new_start : new_start + size] = old_lines[start : start + size]
-    return Rewritten(path, before, mark + "".join(lines).encode(encoding, errors="backslashreplace"))
+    return Rewritten(path, before, to_bytes(mark + "".join(lines), codec))
 
 
 def _unchanged(old: Sequence[object], new: Sequence[object]) -> Sequence[tuple[int, int, int]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from cfgx.editing.blocks import BlockEntry, KeyedBlock
 from cfgx.editing.spans import Span
+from cfgx.syntax.yaml import parseable
 
 
 def blocks(path: str, text: str) -> list[KeyedBlock]:
@@ -13,7 +14,7 @@ def blocks(path: str, text: str) -> list[KeyedBlock]:
     import yaml
 
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = yaml.compose(parseable(text), yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError):
         return []
     found: dict[int, KeyedBlock] = {}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 from pathlib import Path
 
-from cfgx.codemods.engine.changes import CodeChange, code, literal
+from cfgx.codegen.literals import literal
+from cfgx.codemods.engine.changes import CodeChange, code
 from cfgx.codemods.engine.nodes import arguments, constant, last_name
 from cfgx.frameworks.colossalai import GEMINI_SCALE_STARTS_HIGH
 
@@ -49,7 +50,7 @@ def gemini_arguments(change: CodeChange, call: ast.Call, skip: int = 0) -> list[
         inner = [f"{POLICY}={code(policy)}"] if policy else []
         return [*stated, f"**{change.helper(call, PLUGINS, 'gemini_options')}({', '.join(inner + spreads)})"]
     if value not in OFFLOADED:
-        return [*stated, f"{POLICY}={literal(value)}"]
+        return [*stated, f"{POLICY}={literal(value, as_given=True)}"]
     shares = (f"offload_{part}_frac={OFFLOADED[value]}" for part in ("optim", "param"))
     return [*stated, f'{POLICY}="static"', *shares]
 

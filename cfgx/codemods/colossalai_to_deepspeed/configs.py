@@ -8,6 +8,7 @@ from functools import partial
 from operator import eq
 from typing import Any
 
+from cfgx.codegen.literals import literal
 from cfgx.codemods.colossalai_to_deepspeed.job import (
     BOOSTER_ARGUMENTS,
     PROFILES,
@@ -25,7 +26,7 @@ from cfgx.codemods.colossalai_to_deepspeed.settings import (
     launched_values,
     usual_value,
 )
-from cfgx.codemods.engine.changes import call_code, code, literal
+from cfgx.codemods.engine.changes import call_code, code
 from cfgx.codemods.engine.module import imported_name
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, module_of
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
+from cfgx.codegen.literals import literal
 from cfgx.codemods.colossalai_to_deepspeed.job import (
     PROFILES,
     BoostedProgram,
@@ -12,7 +13,7 @@ from cfgx.codemods.colossalai_to_deepspeed.job import (
     members,
     method_calls,
 )
-from cfgx.codemods.engine.changes import call_code, code, literal
+from cfgx.codemods.engine.changes import call_code, code
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import (
     ancestors,
@@ -102,7 +103,7 @@ def _rewrite(job: BoostedProgram, node: ast.expr, qualified: str) -> bool:
         new = f"{change.package(node, 'torch')}.{known}" if known else "object"
         change.replace(node, "dict" if name in _CONFIG_TYPES else new)
     elif name == "__version__":
-        change.replace(node, literal(_release(job, node) or latest("colossalai")))
+        change.replace(node, literal(_release(job, node) or latest("colossalai"), as_given=True))
     elif call is None:
         return False
     elif name in _LAUNCHES:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import re
 
+from cfgx.codegen.literals import literal
 from cfgx.codemods.colossalai_to_deepspeed.job import BoostedProgram, members
 from cfgx.codemods.colossalai_to_deepspeed.pruning import FIXED
-from cfgx.codemods.engine.changes import code, literal
+from cfgx.codemods.engine.changes import code
 from cfgx.codemods.engine.nodes import (
     arguments,
     attribute_of,
@@ -74,7 +75,7 @@ def _of_booster(job: BoostedProgram, member: ast.Attribute) -> None:
     elif name == "no_sync" and call:
         _drop_no_sync(job, call)
     elif name in FIXED and not attribute_of(member):
-        change.replace(member, literal(FIXED[name]))
+        change.replace(member, literal(FIXED[name], as_given=True))
     elif name in _OF_THE_WORLD:
         change.replace(member, f"{change.package(member, 'torch.distributed')}.{_OF_THE_WORLD[name]}")
     elif name in _LONE_GROUPS and (asked := _asked_of_group(job, user)) is not None:

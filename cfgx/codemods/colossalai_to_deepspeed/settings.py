@@ -6,8 +6,9 @@ import ast
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from cfgx.codegen.literals import literal
 from cfgx.codemods.colossalai_to_deepspeed.job import BoostedProgram
-from cfgx.codemods.engine.changes import literal, operand
+from cfgx.codemods.engine.changes import operand
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, attribute_of, constant, dotted, parent
 from cfgx.schemas.keys import schema
@@ -34,7 +35,7 @@ class PluginValue(NamedTuple):
 
 
 def fixed(value: Any) -> PluginValue:
-    return PluginValue(literal(value), value)
+    return PluginValue(literal(value, as_given=True), value)
 
 
 def both(one: PluginValue, other: PluginValue) -> PluginValue:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from cfgx.codegen.literals import literal
 from cfgx.codemods.deepspeed_to_colossalai.configs import section_wins
 from cfgx.codemods.deepspeed_to_colossalai.engines import HELPERS, RESULTS, SUPPORT, EngineCall
-from cfgx.codemods.engine.changes import call_code, code, literal, operand
+from cfgx.codemods.engine.changes import call_code, code, operand
 from cfgx.codemods.engine.nodes import (
     Function,
     ancestors,
@@ -145,7 +146,7 @@ class _SetupWriter:
             not sources or any(constant(n) is None for n, _ in self.engine.flow.origins(self.given["config"]))
         ):
             sources.append(f"{operand(self.given['args'])}.deepspeed_config")
-        options = {key: literal(value) for key, value in self.engine.options.items()}
+        options = {key: literal(value, as_given=True) for key, value in self.engine.options.items()}
         read = call_code(
             self.change.support(self.at, SUPPORT, "read_settings"), " or ".join(sources), **options
         )
@@ -275,4 +276,4 @@ def _code(value: Any, tight: bool = False) -> str:
     if isinstance(value, Open):
         assert value.node is not None
         return operand(value.node) if tight else code(value.node)
-    return literal(value)
+    return literal(value, as_given=True)

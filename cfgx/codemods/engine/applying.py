@@ -9,9 +9,10 @@ import symtable
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from cfgx.base.edits import OverlapError, TextEdit
-from cfgx.base.files import to_bytes, to_text
+from cfgx.base.files import masked, to_bytes, to_text, unmasked
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
 from cfgx.base.writing import Rewritten, new_file_bytes
@@ -164,10 +165,12 @@ def _run(file: FileEdits) -> bytes | str:
             return to_bytes(edited_text(file))
         from cfgx.codemods.engine.rewriting import rewrite
 
-        text = rewrite(file)
-        if missing := undefined_names(text) - undefined_names(file.text):
+        # libcst and symtable refuse the lone surrogates that stand for unknown bytes.
+        plain = masked(file.text)
+        text = rewrite(replace(file, text=plain))
+        if missing := undefined_names(text) - undefined_names(plain):
             return f"the name {min(missing)} would be undefined"
-        return text.encode(file.encoding)
+        return (text if plain == file.text else unmasked(text)).encode(file.encoding, "surrogateescape")
     except (EditError, OverlapError, SyntaxError, UnicodeError) as error:
         return str(error)
 

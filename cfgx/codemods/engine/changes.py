@@ -50,11 +50,6 @@ def operand(node: ast.expr) -> str:
     return code(node) if isinstance(node, _ATOMS) else f"({code(node)})"
 
 
-def literal(value: object) -> str:
-    """A plain value as code, with double quotes."""
-    return re.sub(r"'([^'\"\\]*)'", r'"\1"', repr(value))
-
-
 def aliased(name: str, local: str) -> str:
     """What an import statement lists to bind `name` as `local`."""
     return name if local == name else f"{name} as {local}"

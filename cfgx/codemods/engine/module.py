@@ -3,33 +3,20 @@
 from __future__ import annotations
 
 import ast
-import io
 import re
-import tokenize
-import warnings
 from collections import defaultdict
 from functools import cache, cached_property
 from typing import Any
 
+from cfgx.base.files import characters_before, codec_of, to_text
 from cfgx.codemods.engine.nodes import SCOPES, dotted, last_name, parent
+from cfgx.syntax.python_parser import python_tree
 
 NodeSpan = tuple[int, int, int, int]
 """First line, column, last line, column; columns count characters."""
 
 
-def decode(data: bytes) -> tuple[str, str]:
-    """The text as Python reads it, line ends untouched, and the encoding that gives the bytes back."""
-    head = data[:3] + re.sub(rb"[\x80-\xff]", b"?", data[3:2000])
-    encoding, _ = tokenize.detect_encoding(io.BytesIO(head if data[:3].isascii() else data).readline)
-    return data.decode(encoding), encoding
-
-
-def parse(text: str) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return ast.parse(text)
-
-
+parse = python_tree
 _NOTED = frozenset(
     {ast.Name, ast.Attribute, ast.arg, ast.alias, ast.Global, ast.Nonlocal, ast.Return, *SCOPES}
 )
@@ -48,8 +35,10 @@ class Module:
 
     def __init__(self, path: str, data: bytes) -> None:
         self.path = path
-        self.text, self.encoding = decode(data)
-        self.tree = parse(self.text)
+        self.encoding = codec_of(data, path)
+        self.text = to_text(data, self.encoding)
+        """With its own line ends."""
+        self.tree = python_tree(self.text)
         self.nodes: list[ast.AST] = []
         """All but operators and contexts, each before those inside it."""
         self.calls: dict[str, list[ast.Call]] = defaultdict(list)
@@ -126,7 +115,7 @@ class Module:
         return first, self._column(first, start), last, self._column(last, end)
 
     def _column(self, line: int, offset: int) -> int:
-        return len(self.lines[line - 1].encode()[:offset].decode(errors="ignore"))
+        return characters_before(self.lines[line - 1], offset)
 
 
 def bound_name(binding: ast.AST) -> str:

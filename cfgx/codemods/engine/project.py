@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from cfgx.base.files import Files
+from cfgx.base.files import Files, codec_of, to_bytes, to_text
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.codemods.engine.flow import Flow
@@ -49,7 +49,7 @@ class Project:
         self.flow = Flow(self)
         self.findings: list[Finding] = []
         self._known = frozenset(self.paths)
-        self._data = {path: text.encode() for path, text in texts.items()}
+        self._data = {path: to_bytes(text, codec_of(to_bytes(text), path)) for path, text in texts.items()}
         self._modules: dict[str, Module | None] = {}
         self._imports: dict[str, dict[str, set[str]]] = {}
         self._resolved: dict[tuple[str, str], str | None] = {}
@@ -94,7 +94,7 @@ class Project:
         if path not in self._modules:
             try:
                 self._modules[path] = Module(path, self.data(path))
-            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            except (SyntaxError, ValueError, LookupError, RecursionError, MemoryError) as error:
                 self._modules[path] = None
                 where = Position(path, getattr(error, "lineno", 0) or 0)
                 message = f"the file is left as it is: {getattr(error, 'msg', error)}"
@@ -157,7 +157,7 @@ class Project:
         if path not in self._imports:
             found: dict[str, set[str]] = defaultdict(set)
             for base, taken, plain in _IMPORT.findall(b"\n" + self.data(path).removeprefix(b"\xef\xbb\xbf")):
-                listed = re.sub(r"#.*", "", (taken or plain).decode("latin-1"))
+                listed = re.sub(r"#.*", "", to_text(taken or plain))
                 names = re.findall(r"(?:^|[,(])[\s\\]*([\w.*]+)", listed)
                 prefix = base.decode()
                 if base and (target := self.resolve(path, prefix)):

@@ -21,6 +21,8 @@ _ON_EXPRESSIONS = ("expression", "call")
 def rewrite(file: FileEdits) -> str:
     try:
         tree = cst.parse_module(file.text)
+        # libcst takes a backslash that ends the last comment, as in GBK it may, for a continuation.
+        tree = tree.with_changes(has_trailing_newline=file.text.endswith(("\n", "\r")))
         if tree.code != file.text:
             raise EditError("libcst would not keep this file's other bytes")
         rewriter = _Rewriter(tree, file.edits)

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from cfgx.codemods.engine.changes import CodeChange, literal
+from cfgx.codegen.literals import literal
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, call_of, constant, parent
@@ -156,7 +157,7 @@ def _plan(flow: Flow, call: ast.Call, source: str, target: str) -> tuple[str, _A
     for name, default in old.defaults.items():
         keyword, own = (new.switch, old.switch) if name == "decoupled" else (name, name)
         if own not in stated and new.defaults.get(name, default) != default:
-            plan.put[keyword] = literal(default)
+            plan.put[keyword] = literal(default, as_given=True)
     return target, plan
 
 
