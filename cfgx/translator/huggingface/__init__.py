@@ -97,8 +97,9 @@ def launch_score(job: Job, launch: Launch) -> int:
     if "paddle" in script.text or "deepspeed.initialize(" in script.text:
         return by_launcher
     if _PARSES.search(script.text) or CONSTRUCTS.search(script.text):
-        trains = re.search(r"Trainer\b", script.text) or score
-        return SURE if trains and (score or CONSTRUCTS.search(script.text)) else 50 if trains else 0
+        if not score and not re.search(r"Trainer\b", script.text):
+            return 0
+        return SURE if score or CONSTRUCTS.search(script.text) else 50
     return possible if _trains_by_itself(script.text) else score or possible
 
 

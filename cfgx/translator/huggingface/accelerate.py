@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.schemas.keys import Key, schema
@@ -18,10 +18,18 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
 
 CONFIG_INPUT = "accelerate_config"
-_SWITCHES = {"use_deepspeed": "DEEPSPEED", "use_fsdp": "FSDP", "use_megatron_lm": "MEGATRON_LM"}
-_SWITCHES |= {"multi_gpu": "MULTI_GPU", "cpu": "NO"}
-_ENGINE_OF_SECTION = {"deepspeed_config": "DEEPSPEED", "fsdp_config": "FSDP"}
-_ENGINE_OF_SECTION |= {"megatron_lm_config": "MEGATRON_LM"}
+_SWITCHES = {
+    "use_deepspeed": "DEEPSPEED",
+    "use_fsdp": "FSDP",
+    "use_megatron_lm": "MEGATRON_LM",
+    "multi_gpu": "MULTI_GPU",
+    "cpu": "NO",
+}
+_ENGINE_OF_SECTION = {
+    "deepspeed_config": "DEEPSPEED",
+    "fsdp_config": "FSDP",
+    "megatron_lm_config": "MEGATRON_LM",
+}
 _SECTIONS = (*_ENGINE_OF_SECTION, "fp8_config", "dynamo_config", "parallelism_config", "mpirun_config")
 
 
@@ -31,8 +39,17 @@ def _key(name: str) -> Key | None:
     return next(filter(None, map(schema(SCHEMA).get, paths)), None) if "." not in name else None
 
 
+class StrayKey(NamedTuple):
+    """A key of the YAML that Accelerate lacks."""
+
+    setting: Setting
+    path: str
+    section: str
+    """Empty at the top level."""
+
+
 class Accelerate:
-    """Options are asked for by their flag's name. Without the launcher there are none."""
+    """The options of `accelerate launch`, by their flag's name. Without that launcher there are none."""
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
@@ -41,8 +58,9 @@ class Accelerate:
         self.flags: dict[str, Any] = {}
         self.hidden: Unknown | None = None
         """Set where the YAML is not found."""
-        self.strays: list[tuple[Setting, str]] = []
-        """Keys that Accelerate lacks, each with its section."""
+        self.spellings: dict[str, str] = {}
+        """How the job writes each option: as a flag, or as the path of a key."""
+        self.strays: list[StrayKey] = []
         self.is_used = False
 
     def read_launch(self, job: Job, launch: Launch) -> None:
@@ -66,8 +84,10 @@ class Accelerate:
         for name, word in launch.options.items():
             key = _key(name)
             if key is not None and name != "config_file":
-                value = word.condition if word.condition is not None else word.value if word.parts else True
-                self.flags[name] = value
+                value: Any = word.value if word.parts else True
+                if word.condition is not None:
+                    value = word.condition
+                self.flags[name], self.spellings[name] = value, f"--{name}"
                 self._state(f"--{name} (accelerate launch)", name, key, value, word.position)
 
     def read_table(self, table: Table) -> None:
@@ -91,12 +111,13 @@ class Accelerate:
         key = _key(name)
         own = key is not None and key.name == f"accelerate.{name}" and "entry-point" not in key.marks
         if key is not None and (section or own or name == "dynamo_backend"):
+            self.spellings[name] = path
             self._state(f"{path} (accelerate)", name, key, value, position)
         else:
             setting = self.draft.state(f"{path} (accelerate)", value, position)
             note = "Accelerate has no such key, and " + ("ignores it" if section else "refuses it")
             self.draft.mark(setting, "inert" if section else "unknown", note)
-            self.strays.append((setting, section))
+            self.strays.append(StrayKey(setting, path, section))
 
     def _state(self, label: str, name: str, key: Key, value: Any, position: Position | None) -> None:
         if isinstance(value, str) and key.type in ("int", "float"):
@@ -130,7 +151,9 @@ class Accelerate:
         kind = _SWITCHES[switch] if switch else self.value("distributed_type", "NO")
         if switch and isinstance(self.options[switch].value, Unknown):
             kind = self.options[switch].value
-        return (kind if isinstance(kind, Unknown) else "NO" if kind is False else str(kind).upper()), chosen
+        if kind is False:  # YAML reads a bare NO as false
+            kind = "NO"
+        return (kind if isinstance(kind, Unknown) else str(kind).upper()), chosen
 
     def close(self, engine: str) -> None:
         """Mark the sections of the engines that do not run."""

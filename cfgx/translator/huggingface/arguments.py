@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
 
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.schemas import releases
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import Key, schema
+from cfgx.translator.assumptions import keys_suggested_by
 from cfgx.translator.draft import Draft
 from cfgx.translator.huggingface import SCHEMA
-from cfgx.translator.huggingface.program import Program
-from cfgx.translator.huggingface.stated import Stated
+from cfgx.translator.huggingface.program import TrainerProgram
+from cfgx.translator.huggingface.stated import StatedArgument
 from cfgx.translator.reading import Setting
 
 _TRUE, _FALSE = ("yes", "true", "t", "y", "1"), ("no", "false", "f", "n", "0")
@@ -23,7 +26,13 @@ _UPDATES = re.compile(
     r"(?:^|_)(?:lr|learning_rate|warmup|decay|optimizer|scheduler|galore|badam|apollo|muon|adam_mini|loraplus"
     r"|zero|offload|pure_bf16|fp8|(?:global|total|train)_batch_size)(?:_|$)"
 )
-_DEGREE = re.compile(r"(tensor|pipeline|context|sequence)(?:_model)?_parallel_size")
+_DEGREE_KEYS: dict[str, PlanKey] = {
+    "tensor": "parallel.tensor",
+    "pipeline": "parallel.pipeline",
+    "context": "parallel.context",
+    "sequence": "parallel.context",
+}
+_DEGREE = re.compile(rf"({'|'.join(_DEGREE_KEYS)})(?:_model)?_parallel_size")
 _MODEL = re.compile(r"lora|peft|freeze|quant|bit|^stage$|finetuning|dtype|rope|^tune_|^mm_|^pref_|^beta$")
 
 
@@ -35,18 +44,27 @@ def key_of(name: str) -> Key | None:
 def truth(value: Any) -> Any:
     """A switch as the libraries read one from text. Other text is returned as it is."""
     text = str(value).lower()
-    return True if text in (*_TRUE, "on") else False if text in (*_FALSE, "off") else value
+    if text in (*_TRUE, "on"):
+        return True
+    return False if text in (*_FALSE, "off") else value
 
 
-class Arguments:
-    """Arguments are asked for by their field's name. What is not stated is `hidden`, where that is given."""
+class TrainerArguments:
+    """A job's arguments with the values that the Trainer's parser gives them, each recorded as a setting.
+
+    They are asked for by their field's name. What is not stated is `hidden`, where that is given.
+    """
 
     def __init__(
-        self, draft: Draft, stated: Iterable[Stated], program: Program, hidden: Unknown | None = None
+        self,
+        draft: Draft,
+        stated: Iterable[StatedArgument],
+        program: TrainerProgram,
+        hidden: Unknown | None = None,
     ) -> None:
         self.draft, self.program, self.hidden = draft, program, hidden
-        self.stated: dict[str, Stated] = {}
-        self.foreign: dict[str, Stated] = {}
+        self.stated: dict[str, StatedArgument] = {}
+        self.foreign: dict[str, StatedArgument] = {}
         """The train script's own."""
         self.loose: list[Unknown] = []
         """Unknown words that may hold further flags."""
@@ -74,7 +92,7 @@ class Arguments:
             value, note = own.value, "the train script's own default"
         # A DeepSpeed config has a key of this name too.
         taken = name == "gradient_accumulation_steps" and not self.dashes
-        setting = self.draft.default(f"{name} (default)" if taken else self.dashes + name, value, note)
+        setting = self.draft.default(self.dashes + name, value, note, overrules=taken)
         setting.schema_key = name
         return setting
 
@@ -91,14 +109,14 @@ class Arguments:
             if name in self.settings and not self.settings[name].keys:
                 self.draft.mark(self.settings[name], "inert", note)
 
-    def link(self, key: str, *names: str) -> None:
+    def link(self, key: PlanKey, *names: str) -> None:
         self.draft.link(key, *(self.settings[name] for name in names if name in self.settings))
 
     @property
     def release(self) -> str | None:
         return self.draft.release
 
-    def _bind(self, each: Stated) -> None:
+    def _bind(self, each: StatedArgument) -> None:
         name = each.name
         if key_of(name) is None and each.words is not None and not self.program.declares(name):
             negated = key_of(name.removeprefix("no_"))
@@ -123,7 +141,7 @@ class Arguments:
             self.draft.mark(setting, "inert", f"{each.spelling} comes later, and wins")
         self.stated[name] = each
 
-    def _typed(self, key: Key, each: Stated) -> Any:
+    def _typed(self, key: Key, each: StatedArgument) -> Any:
         value, kinds = each.value, key.type.split("|")
         if isinstance(value, Unknown) or value is None:
             return value
@@ -151,14 +169,19 @@ class Arguments:
             return self._checked(each, value, valid, wanted, not valid and _is_slip(value, choices))
         return value
 
-    def _checked(self, each: Stated, value: Any, valid: bool, wanted: str, is_sure: bool) -> Any:
+    def _checked(self, each: StatedArgument, value: Any, valid: bool, wanted: str, is_sure: bool) -> Any:
         """Unless `is_sure`, a wrong value may be a placeholder, or one that the script's own class takes."""
         if valid:
             return value
         message = f"{each.spelling} is {each.value!r:.40}, which is not {wanted}"
         is_sure = is_sure and each.words is not None and not self.program.declares(each.name)
         self.draft.report(
-            "error" if is_sure else "warning", "invalid-value", message, each.position, "Correct it."
+            "error" if is_sure else "warning",
+            "invalid-value",
+            message,
+            each.position,
+            "Correct it.",
+            about=(each.spelling,),
         )
         return Unknown(message, each.position)
 
@@ -181,7 +204,7 @@ class Arguments:
         self.draft.report("info", "release", message, each.position, hint)
         return release
 
-    def _account_for(self, each: Stated) -> None:
+    def _account_for(self, each: StatedArgument) -> None:
         draft, name = self.draft, each.name
         setting = draft.state(each.spelling, each.value, each.position)
         if each.words and each.words[1:]:
@@ -191,18 +214,17 @@ class Arguments:
         if length is not None and length > 0 and not draft.has("model.sequence"):
             draft.put("model.sequence", length, setting)
         elif (degree := _DEGREE.fullmatch(name)) and _number(each.value, True) != 1:
-            key = f"parallel.{degree[1].replace('sequence', 'context')}"
             reason = f"{each.spelling} is the train script's own, which may make ranks share their samples"
-            draft.put(key, Unknown(reason, each.position), setting)
+            draft.put(_DEGREE_KEYS[degree[1]], Unknown(reason, each.position), setting)
         elif meant is not None:
             draft.mark(setting, "unknown", "not an argument of the Trainer")
             message = f"{each.spelling} is not an argument of the Trainer"
             hint = f"Did you mean {each.spelling[: -len(name)]}{meant}?"
-            draft.report("warning", "unknown-setting", message, each.position, hint)
+            draft.report("warning", "unknown-setting", message, each.position, hint, about=(each.spelling,))
         elif _UPDATES.search(name) and truth(each.value) is not False:
             draft.mark(setting, "unknown", "the train script's own argument, which may change the updates")
             message = f"{each.spelling} is the train script's own, and what it does to training is not read"
-            draft.assume(message, each.position, "Carry it over by hand.")
+            draft.assume(message, each.position, "Carry it over by hand.", about=keys_suggested_by(name))
         elif _MODEL.search(name):
             draft.mark(setting, "model", "the train script's own; it belongs to the model's code")
         else:
@@ -244,8 +266,9 @@ def _number(value: Any, whole: bool) -> int | float | None:
         return None
     try:
         number = float(value)
-        is_whole = re.fullmatch(r"\s*[-+]?[\d_]+\s*", str(value))
-        return int(value) if is_whole else None if whole or number - number != 0 else number
+        if re.fullmatch(r"\s*[-+]?[\d_]+\s*", str(value)):
+            return int(value)
+        return None if whole or not math.isfinite(number) else number
     except (ValueError, OverflowError):
         return None
 

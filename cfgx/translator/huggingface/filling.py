@@ -8,7 +8,7 @@ from cfgx.base.values import Position, Table, Unknown
 from cfgx.frameworks import transformers
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.huggingface.accelerate import Accelerate
-from cfgx.translator.huggingface.arguments import Arguments
+from cfgx.translator.huggingface.arguments import TrainerArguments
 from cfgx.translator.reading import Setting
 
 AUTO = "auto"
@@ -39,7 +39,7 @@ BY_WIDTH = {
 }
 
 
-class Conflict(NamedTuple):
+class ConfigConflict(NamedTuple):
     """A literal of the config that the Trainer compares with its own value, and refuses."""
 
     path: str
@@ -76,13 +76,15 @@ def generated_config(launcher: Accelerate, position: Position | None) -> Table:
 
 
 class Filling:
-    def __init__(self, table: Table, args: Arguments, launcher: Accelerate) -> None:
+    """A DeepSpeed config while its "auto" values are filled, with the settings that gave each one."""
+
+    def __init__(self, table: Table, args: TrainerArguments, launcher: Accelerate) -> None:
         self.original, self.table = table, copied(table)
         self.args, self.launcher = args, launcher
         self.sources: dict[str, tuple[Setting, ...]] = {}
         """For each key that was filled or compared, the settings that gave the value."""
         self.filled: set[str] = set()
-        self.conflicts: list[Conflict] = []
+        self.conflicts: list[ConfigConflict] = []
 
     def find(self, path: str) -> tuple[Table, str]:
         *sections, name = path.split(".")
@@ -108,7 +110,7 @@ class Filling:
             if literal != value and not any(isinstance(part, Unknown) for part in parts):
                 filler = next(iter(self.sources.get(path, ())), None)
                 position = filler.position if filler and filler.position else node.where(name)
-                self.conflicts.append(Conflict(path, literal, position, value, sources, filler))
+                self.conflicts.append(ConfigConflict(path, literal, position, value, sources, filler))
             elif literal == value:
                 self.sources[path] = (*self.sources.get(path, ()), *sources)
 

@@ -44,8 +44,16 @@ def _wrapped(job: Job, command: Command) -> Launch | None:
             known = [count for count in counts if isinstance(count, int)]
             unknown = next((count for count in counts if isinstance(count, Unknown)), None)
             return Launch(
-                *(name, following, True, command.words[index + 2 :], {}, command.environment),
-                *(command.folder, command.position, command.condition, *counts),
+                name,
+                following,
+                True,
+                command.words[index + 2 :],
+                {},
+                command.environment,
+                command.folder,
+                command.position,
+                command.condition,
+                *counts,
                 known[0] * known[1] if unknown is None else unknown,
                 each.position,
                 command.written,

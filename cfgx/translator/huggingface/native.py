@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table, Unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.accelerate import Accelerate
-from cfgx.translator.huggingface.arguments import Arguments
+from cfgx.translator.huggingface.arguments import TrainerArguments
 from cfgx.translator.pytorch.native import encode
 
+if TYPE_CHECKING:
+    from cfgx.translator.huggingface.driver_input import AccelerateInput
+
 # The arguments that a `--set` of a Plan key fills as they are, where the job leaves them open.
-_FILLED_BY = {
+_FILLED_BY: dict[str, PlanKey] = {
     "per_device_train_batch_size": "batch.micro",
     "gradient_accumulation_steps": "batch.accumulation",
     "learning_rate": "optimizer.lr",
@@ -34,59 +38,78 @@ _OF_THE_SCHEDULE = ("lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", 
 _LAUNCHER_KEYS = ("distributed_type", "mixed_precision", "deepspeed_config", "fsdp_config", "use_cpu")
 _LAUNCHER_FLAGS = ("use_deepspeed", "use_fsdp", "multi_gpu", "cpu", "mixed_precision")
 # These name the cluster's hosts and files, which the run must not reach for.
-_HOSTS: tuple[str, ...] = ("deepspeed_hostfile", "deepspeed_multinode_launcher", "deepspeed_inclusion_filter")
-_HOSTS += ("deepspeed_exclusion_filter",)
+_HOSTS = (
+    "deepspeed_hostfile",
+    "deepspeed_multinode_launcher",
+    "deepspeed_inclusion_filter",
+    "deepspeed_exclusion_filter",
+)
 
 
-def native_arguments(args: Arguments, tables: dict[str, Any]) -> dict[str, Any]:
-    """`flags` are words for the real parser, and `fields` values. `tables` are the files that they name."""
-    draft = args.draft
-    native: dict[str, Any] = {"flags": [], "fields": {}, "upgrades": [], "gaps": [], "unknown": []}
-    for name in dict.fromkeys((*args.program.defaults, *args.stated, *_FILLED_BY)):
-        key = schema(SCHEMA).get(name)
-        if key is None or key.affects == "neither" or name == "deepspeed":
-            continue
-        value, origin = tables.get(name, args.value(name)), draft.origins.get(_FILLED_BY.get(name, ""))
-        is_open = isinstance(value, Unknown) or (name == "max_steps" and (value or 0) <= 0)
-        if is_open and origin is not None and (origin.kind == "given" or args.hidden is not None):
-            value = draft.get(_FILLED_BY[name])
-        elif name not in args.stated and name not in args.program.defaults and not isinstance(value, Unknown):
-            continue
-        _add(args, name, value, native)
-    native["gaps"] += [f"an unknown word may hold more arguments: {each.reason}" for each in args.loose]
-    return native
+class DriverArguments:
+    """A job's arguments as the installed Trainer takes them, with notes of what that changes or loses."""
+
+    def __init__(self, args: TrainerArguments, tables: dict[str, Any]) -> None:
+        """`tables` are the files that the arguments name."""
+        self._args = args
+        self.flags: list[str] = []
+        self.fields: dict[str, Any] = {}
+        self.upgrades: list[str] = []
+        self.gaps: list[str] = []
+        self.unknown: list[str] = []
+        for name in dict.fromkeys((*args.program.defaults, *args.stated, *_FILLED_BY)):
+            key = schema(SCHEMA).get(name)
+            if key is None or key.affects == "neither" or name == "deepspeed":
+                continue
+            value = tables.get(name, args.value(name))
+            origin = args.draft.origins.get(_FILLED_BY[name]) if name in _FILLED_BY else None
+            is_open = isinstance(value, Unknown) or (name == "max_steps" and (value or 0) <= 0)
+            if is_open and origin is not None and (origin.kind == "given" or args.hidden is not None):
+                self._add(name, args.draft.get(_FILLED_BY[name]))
+            elif name in args.stated or name in args.program.defaults or isinstance(value, Unknown):
+                self._add(name, value)
+        self.gaps += [f"an unknown word may hold more arguments: {each.reason}" for each in args.loose]
+
+    def _add(self, name: str, value: Any) -> None:
+        key, each = schema(SCHEMA)[name], self._args.stated.get(name)
+        if isinstance(value, Unknown):
+            if name in _OF_THE_OPTIMIZER:
+                self.unknown.append("optimizer")
+            elif name in _OF_THE_SCHEDULE:
+                self.unknown.append("schedule")
+            elif key.affects == "training" and name != "max_steps":
+                self.gaps.append(f"{name} is not known, so it ran at its default")
+        elif name == "warmup_ratio":
+            if value and self._args.value("warmup_steps") == 0:
+                self.fields["warmup_steps"] = min(value, 1 - 1e-12)
+                self.upgrades.append("warmup_ratio ran as warmup_steps, which now takes a share too")
+        elif name in _RENAMED:
+            if value:
+                self.fields[_RENAMED[name]] = value
+        elif not key.exists_in(None) or (key.choices and value not in key.choices):
+            if value and value != key.default:
+                notes = self.gaps if key.affects == "training" and key.topic != "data" else self.upgrades
+                notes.append(f"{name} {value} is left out: the installed Trainer no longer has it")
+        elif (
+            each
+            and each.words is not None
+            and not isinstance(value, Table)
+            and isinstance(each.value, str | bool)
+        ):
+            self.flags += [f"--{name}", *(word.shown for word in each.words)]
+        elif value is not None:
+            self.fields.setdefault(name, encode(value))
 
 
-def _add(args: Arguments, name: str, value: Any, native: dict[str, Any]) -> None:
-    key, each = schema(SCHEMA)[name], args.stated.get(name)
-    if isinstance(value, Unknown):
-        part = "optimizer" if name in _OF_THE_OPTIMIZER else "schedule" if name in _OF_THE_SCHEDULE else ""
-        if part:
-            native["unknown"].append(part)
-        elif key.affects == "training" and name != "max_steps":
-            native["gaps"].append(f"{name} is not known, so it ran at its default")
-    elif name == "warmup_ratio":
-        if value and args.value("warmup_steps") == 0:
-            native["fields"]["warmup_steps"] = min(value, 1 - 1e-12)
-            native["upgrades"].append("warmup_ratio ran as warmup_steps, which now takes a share too")
-    elif name in _RENAMED:
-        native["fields"].update({_RENAMED[name]: value} if value else {})
-    elif not key.exists_in(None) or (key.choices and value not in key.choices):
-        if value and value != key.default:
-            kind = "gaps" if key.affects == "training" and key.topic != "data" else "upgrades"
-            native[kind].append(f"{name} {value} is left out: the installed Trainer no longer has it")
-    elif (
-        each
-        and each.words is not None
-        and not isinstance(value, Table)
-        and isinstance(each.value, str | bool)
-    ):
-        native["flags"] += [f"--{name}", *(word.shown for word in each.words)]
-    elif value is not None:
-        native["fields"].setdefault(name, encode(value))
+def stated_steps(args: TrainerArguments) -> int | None:
+    """The run's length as `--set` gives it, else the job's own `max_steps` where that is a length."""
+    if args.draft.origins["run.steps"].kind == "given":
+        return args.draft.plan.run.steps
+    steps = args.value("max_steps")
+    return int(steps) if isinstance(steps, int | float) and steps > 0 and steps % 1 == 0 else None
 
 
-def native_launcher(launcher: Accelerate) -> dict[str, Any] | None:
+def launcher_input(launcher: Accelerate) -> AccelerateInput | None:
     """What of the YAML and the flags decides how the job trains."""
     if not launcher.is_used:
         return None

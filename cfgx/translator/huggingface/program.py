@@ -8,17 +8,16 @@ from functools import cached_property
 
 from cfgx.base.files import Source
 from cfgx.base.values import Position, Unknown
-from cfgx.translator.huggingface.stated import Stated
+from cfgx.syntax.python_parser import parse_python_or_empty
+from cfgx.translator.huggingface.stated import StatedArgument
 
 # TRL's config classes have had defaults of their own for these, which move from release to release.
 _TRLS_OWN = ("learning_rate", "bf16", "gradient_checkpointing")
-_DECISIVE: tuple[str, ...] = (
+_DECISIVE = (
     "per_device_train_batch_size",
     "gradient_accumulation_steps",
     "learning_rate",
     "weight_decay",
-)
-_DECISIVE += (
     "max_steps",
     "warmup_steps",
     "warmup_ratio",
@@ -33,7 +32,9 @@ _OWN_CODE = {
 }
 
 
-class Program:
+class TrainerProgram:
+    """The train script, as far as its text declares, overrides or replaces the Trainer's arguments."""
+
     def __init__(self, source: Source | None, launcher: str = "") -> None:
         self.source = source
         self.text = source.text if source else ""
@@ -50,7 +51,7 @@ class Program:
         position = Position(self.source.path, self.text.count("\n", 0, match.start()) + 1)
         return Unknown(f"the train script builds its own {part}", position)
 
-    def assigned(self) -> list[Stated]:
+    def assigned(self) -> list[StatedArgument]:
         """The arguments that the script overwrites once they are parsed."""
         found = []
         for match in re.finditer(r"(?m)^[ \t]*training_args\.(\w+)\s*[*/+-]*=(?!=)", self.text):
@@ -58,29 +59,25 @@ class Program:
                 self.source.path if self.source else "", self.text.count("\n", 0, match.start()) + 1
             )
             unknown = Unknown(f"the train script assigns {match[1]} itself", position)
-            found += [Stated(match[1], unknown, position)] if match[1] in _DECISIVE else []
+            found += [StatedArgument(match[1], unknown, position)] if match[1] in _DECISIVE else []
         return found
 
     @cached_property
-    def defaults(self) -> dict[str, Stated]:
+    def defaults(self) -> dict[str, StatedArgument]:
         """The defaults that a subclass of TrainingArguments puts in place of the library's."""
         found = {}
         for name in _TRLS_OWN if self.uses_trl else ():
-            found[name] = Stated(name, Unknown(f"TRL has its own default for {name}"), None)
+            found[name] = StatedArgument(name, Unknown(f"TRL has its own default for {name}"), None)
         if self.source is None or not re.search(r"class \w+\([\w.]*TrainingArguments", self.text):
             return found
-        try:
-            tree = ast.parse(self.text)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return found
-        for owner in tree.body:
+        for owner in parse_python_or_empty(self.text).body:
             if isinstance(owner, ast.ClassDef) and "TrainingArguments" in "".join(
                 map(ast.unparse, owner.bases)
             ):
                 for node in owner.body:
                     if isinstance(node, ast.AnnAssign) and node.value is not None:
                         name, position = ast.unparse(node.target), Position(self.source.path, node.lineno)
-                        found[name] = Stated(name, _default(node.value, position), position)
+                        found[name] = StatedArgument(name, _default(node.value, position), position)
         return found
 
 

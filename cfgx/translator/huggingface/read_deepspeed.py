@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Position, Table, Unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Origin
 from cfgx.syntax.shell.results import Word
 from cfgx.translator.arithmetic import compute, solve_layout
@@ -12,7 +13,7 @@ from cfgx.translator.ds_config import sections
 from cfgx.translator.ds_config.config import Config
 from cfgx.translator.ds_config.loading import CONFIG_INPUT, load_launch_config, load_source, missing_config
 from cfgx.translator.huggingface.accelerate import Accelerate
-from cfgx.translator.huggingface.arguments import Arguments
+from cfgx.translator.huggingface.arguments import TrainerArguments
 from cfgx.translator.huggingface.filling import BY_WIDTH, Filling, generated_config
 from cfgx.translator.huggingface.launches import file_named
 from cfgx.translator.huggingface.read_torch import mixed_precision
@@ -24,16 +25,34 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
     from cfgx.translator.reading import Setting
 
-_IN_THE_CONFIG = ("precision.dtype", "sharding.stage", "offload.optimizer", "offload.parameters")
-_BATCH = {sections.MICRO: "batch.micro", sections.ACCUMULATION: "batch.accumulation"}
-_BATCH |= {sections.TOTAL: "batch.global"}
-OPTIMIZER_ARGUMENTS: tuple[str, ...] = ("optim", "optim_args", "adafactor", "learning_rate", "weight_decay")
-OPTIMIZER_ARGUMENTS += tuple(ADAM_ARGUMENTS.values())
+_IN_THE_CONFIG: tuple[PlanKey, ...] = (
+    "precision.dtype",
+    "sharding.stage",
+    "offload.optimizer",
+    "offload.parameters",
+    "optimizer.clip_norm",
+    "optimizer.name",
+    "schedule.warmup",
+    "schedule.decay",
+)
+_BATCH: dict[str, PlanKey] = {
+    sections.MICRO: "batch.micro",
+    sections.ACCUMULATION: "batch.accumulation",
+    sections.TOTAL: "batch.global",
+}
+OPTIMIZER_ARGUMENTS = (
+    "optim",
+    "optim_args",
+    "adafactor",
+    "learning_rate",
+    "weight_decay",
+    *ADAM_ARGUMENTS.values(),
+)
 SCHEDULE_ARGUMENTS = ("lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "warmup_ratio")
 
 
 def load_config(
-    job: Job, launch: Launch | None, args: Arguments, launcher: Accelerate
+    job: Job, launch: Launch | None, args: TrainerArguments, launcher: Accelerate
 ) -> Table | Unknown | None:
     """The JSON that the Trainer or the launcher names; None where Accelerate makes the config."""
     if args.is_set("deepspeed"):
@@ -63,17 +82,11 @@ def load_config(
     return load_source(job, source) if source else missing_config(reason, word.position)
 
 
-def read_unseen(args: Arguments, launcher: Accelerate, unknown: Unknown) -> None:
+def read_unseen(args: TrainerArguments, launcher: Accelerate, unknown: Unknown) -> None:
     """Any of the config's sections may take over from the arguments, so only what it must match is known."""
     draft = args.draft
     dtype, settings = mixed_precision(args, launcher)
-    for key in (
-        *_IN_THE_CONFIG,
-        "optimizer.clip_norm",
-        "optimizer.name",
-        "schedule.warmup",
-        "schedule.decay",
-    ):
+    for key in _IN_THE_CONFIG:
         draft.put(key, unknown)
     if dtype in ("fp16", "bf16"):
         draft.put("precision.dtype", dtype, *settings)
@@ -85,8 +98,10 @@ def read_unseen(args: Arguments, launcher: Accelerate, unknown: Unknown) -> None
     args.link("schedule.decay", *SCHEDULE_ARGUMENTS)
 
 
-class Engine:
-    def __init__(self, job: Job, args: Arguments, launcher: Accelerate, table: Table | None) -> None:
+class TrainerDeepSpeed:
+    """Fills a Trainer job's DeepSpeed config, and reads the parts of the Plan that it decides."""
+
+    def __init__(self, job: Job, args: TrainerArguments, launcher: Accelerate, table: Table | None) -> None:
         self.job, self.args, self.draft = job, args, args.draft
         self.is_generated = table is None
         self.replaced = False
@@ -101,7 +116,7 @@ class Engine:
         job.used |= self.config.used
         if clash is not None and clash.name == sections.ACCUMULATION:
             leaf = self.config.leaves[clash.name]
-            leaf.name = f"{leaf.name} (DeepSpeed config)"
+            leaf.name = leaf.spelling = f"{leaf.name} (DeepSpeed config)"
             self.draft.settings.update({leaf.name: leaf, clash.name: clash})
 
     def _fill(self, launcher: Accelerate) -> None:
@@ -205,7 +220,7 @@ class Engine:
         self._forget_unwritten()
         self._report_open_sizes()
 
-    def _credit(self, key: str, path: str, sources: tuple[Setting, ...]) -> None:
+    def _credit(self, key: PlanKey, path: str, sources: tuple[Setting, ...]) -> None:
         """Point the key's origin at the argument that filled the leaf, since that is where to change it."""
         origins, main = self.draft.origins, next((each for each in sources if each.stated), None)
         origin = origins.get(key)

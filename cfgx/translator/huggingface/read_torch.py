@@ -6,18 +6,24 @@ from typing import Any
 
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.frameworks import transformers
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.huggingface.accelerate import Accelerate
-from cfgx.translator.huggingface.arguments import Arguments, truth
+from cfgx.translator.huggingface.arguments import TrainerArguments, truth
 from cfgx.translator.reading import Setting
 
 # In the order of their numbers, from 1.
 _STAGES = {"full_shard": 3, "shard_grad_op": 2, "no_shard": 0, "hybrid_shard": 3, "hybrid_shard_zero2": 2}
 # What torch's GradScaler starts with.
-SCALER = {"dynamic_scale": True, "loss_scale": 65536.0, "scale_window": 2000, "hysteresis": 1}
+SCALER: dict[PlanKey, object] = {
+    "precision.dynamic_scale": True,
+    "precision.loss_scale": 65536.0,
+    "precision.scale_window": 2000,
+    "precision.hysteresis": 1,
+}
 
 
-def mixed_precision(args: Arguments, launcher: Accelerate) -> tuple[Any, list[Setting]]:
+def mixed_precision(args: TrainerArguments, launcher: Accelerate) -> tuple[Any, list[Setting]]:
     """The precision in Accelerate's words, and its settings. The Trainer's switches beat the launcher's."""
     switches = {
         dtype: args[dtype] for dtype in ("fp16", "bf16") if args.hidden is None or dtype in args.stated
@@ -36,7 +42,7 @@ def mixed_precision(args: Arguments, launcher: Accelerate) -> tuple[Any, list[Se
     return launcher.value("mixed_precision", "no") if unknown is None else unknown, settings
 
 
-def runs_on_cpu(args: Arguments, launcher: Accelerate) -> Setting | None:
+def runs_on_cpu(args: TrainerArguments, launcher: Accelerate) -> Setting | None:
     switches = (
         *map(args.settings.get, ("use_cpu", "no_cuda")),
         *map(launcher.options.get, ("cpu", "use_cpu")),
@@ -44,7 +50,7 @@ def runs_on_cpu(args: Arguments, launcher: Accelerate) -> Setting | None:
     return next((switch for switch in switches if switch and switch.value is True), None)
 
 
-def read_precision(args: Arguments, launcher: Accelerate, sharded: bool) -> None:
+def read_precision(args: TrainerArguments, launcher: Accelerate, sharded: bool) -> None:
     draft = args.draft
     name, settings = mixed_precision(args, launcher)
     if name == "fp16" and runs_on_cpu(args, launcher):
@@ -59,21 +65,24 @@ def read_precision(args: Arguments, launcher: Accelerate, sharded: bool) -> None
         engine = draft.default("mixed precision", "FSDP's policy" if sharded else "autocast", "of Accelerate")
         draft.put("precision.weights", "master" if sharded else "autocast", engine)
         draft.put("precision.gradients", "half" if sharded else "fp32", engine)
-    for field, value in SCALER.items() if dtype == "fp16" else ():
-        draft.put(f"precision.{field}", value, draft.default("GradScaler", "dynamic", "torch's defaults"))
+    for key, value in SCALER.items() if dtype == "fp16" else ():
+        draft.put(key, value, draft.default("GradScaler", "dynamic", "torch's defaults"))
 
 
-def read_clipping(args: Arguments) -> None:
+def read_clipping(args: TrainerArguments) -> None:
     limit = args["max_grad_norm"]
     args.draft.put("optimizer.clip_norm", compute(lambda value: max(0, value or 0), limit.value), limit)
 
 
-def read_trainer_fsdp(args: Arguments, config: dict[str, Setting], launcher: Accelerate) -> None:
-    """`config` holds the keys of `fsdp_config`, or under "" the unknown that stands for all of them."""
+def read_trainer_fsdp(args: TrainerArguments, config: dict[str, Setting], launcher: Accelerate) -> int:
+    """Read the Trainer's own FSDP, and return its version.
+
+    `config` holds the keys of `fsdp_config`, or under "" the unknown that stands for all of them.
+    """
     draft, switch = args.draft, args["fsdp"]
     text = switch.value
-    options = text.split() if isinstance(text, str) else text if isinstance(text, list) else []
-    options = [str(option).lower() for option in options]
+    listed = text.split() if isinstance(text, str) else text
+    options = [str(option).lower() for option in listed] if isinstance(listed, list) else []
     strategy = next((option for option in options if option in _STAGES), None)
     doubt = first_unknown([text, config[""].value if "" in config else None])
     reshard, version = config.get("reshard_after_forward"), config.get("version")
@@ -82,7 +91,6 @@ def read_trainer_fsdp(args: Arguments, config: dict[str, Setting], launcher: Acc
     )
     is_second = asks_second and transformers.REACHES_FSDP2.holds_in(args.release)
     config_decides = transformers.FSDP_CONFIG_CHOOSES_SHARDING.holds_in(args.release)
-    draft.parts["fsdp_version"] = 2 if is_second else 1
     settings = [switch, *filter(None, [version])]
     stage: Any = _STAGES.get(strategy or "", 3)
     if reshard is not None and config_decides:
@@ -97,7 +105,8 @@ def read_trainer_fsdp(args: Arguments, config: dict[str, Setting], launcher: Acc
     offload = (
         config.get("cpu_offload") if transformers.FSDP_CONFIG_CHOOSES_OFFLOAD.holds_in(args.release) else None
     )
-    on = truth(offload.value) if offload else "offload" in options if doubt is None else doubt
+    by_flag = "offload" in options if doubt is None else doubt
+    on = truth(offload.value) if offload else by_flag
     if on is False and not offload and "fsdp_offload_params" in launcher.options:
         offload, on = launcher.options["fsdp_offload_params"], launcher.is_on("fsdp_offload_params")
     _put_offload(args, on, offload or switch)
@@ -107,9 +116,10 @@ def read_trainer_fsdp(args: Arguments, config: dict[str, Setting], launcher: Acc
     _note_hybrid(args, strategy, switch)
     if not is_second:
         _read_flat_parameters(args, config.get("use_orig_params"))
+    return 2 if is_second else 1
 
 
-def read_launcher_fsdp(args: Arguments, launcher: Accelerate, chosen: list[Setting]) -> None:
+def read_launcher_fsdp(args: TrainerArguments, launcher: Accelerate, chosen: list[Setting]) -> None:
     draft, version = args.draft, launcher.setting("fsdp_version", 1)
     is_second = str(version.value) == "2"
     decisive, idle = "fsdp_sharding_strategy", "fsdp_reshard_after_forward"
@@ -138,25 +148,25 @@ def stage_of(value: Any) -> Any:
     return (_STAGES | numbered | {"true": 3, "false": 2}).get(text, unknown)
 
 
-def _put_offload(args: Arguments, on: Any, setting: Setting) -> None:
+def _put_offload(args: TrainerArguments, on: Any, setting: Setting) -> None:
     for key in ("offload.optimizer", "offload.parameters"):
         args.draft.put(key, compute(lambda offloads: "cpu" if offloads else "none", on), setting)
 
 
-def _put_recompute(args: Arguments, switch: Setting | None) -> None:
+def _put_recompute(args: TrainerArguments, switch: Setting | None) -> None:
     if switch is not None and truth(switch.value) is not False:
         args.draft.put("recompute.mode", compute(lambda _: "full", switch.value), switch)
     elif switch is not None:
         args.draft.link("recompute.mode", switch)
 
 
-def _note_hybrid(args: Arguments, strategy: str | None, setting: Setting) -> None:
+def _note_hybrid(args: TrainerArguments, strategy: str | None, setting: Setting) -> None:
     if strategy in ("hybrid_shard", "hybrid_shard_zero2", "4", "5"):
         hybrid = args.draft.state("hybrid sharding", strategy, setting.position)
         args.draft.mark(hybrid, "speed", "shards span all ranks instead of one node; speed and memory differ")
 
 
-def _read_flat_parameters(args: Arguments, switch: Setting | None) -> None:
+def _read_flat_parameters(args: TrainerArguments, switch: Setting | None) -> None:
     """A flat parameter's name says nothing of the biases and norms in it."""
     if switch is not None and truth(switch.value) is False:
         args.draft.put("optimizer.no_decay", "none", switch)

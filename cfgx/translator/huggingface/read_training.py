@@ -3,37 +3,61 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
-from cfgx.base.values import Table, Unknown
+from cfgx.base.values import Table, Unknown, first_unknown
 from cfgx.frameworks import transformers
+from cfgx.frameworks.optimizers import optimizer_class
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute, solve_batch, solve_layout
-from cfgx.translator.huggingface.arguments import Arguments, truth
+from cfgx.translator.huggingface.arguments import TrainerArguments, truth
 from cfgx.translator.pytorch.optimizers import put_unseen_optimizer
 from cfgx.translator.reading import Setting
 
-ADAM_ARGUMENTS = {"beta1": "adam_beta1", "beta2": "adam_beta2", "eps": "adam_epsilon"}
+ADAM_ARGUMENTS: dict[PlanKey, str] = {
+    "optimizer.beta1": "adam_beta1",
+    "optimizer.beta2": "adam_beta2",
+    "optimizer.eps": "adam_epsilon",
+}
 # All of these compute torch's AdamW in fp32.
-ADAMS: tuple[str, ...] = (
+ADAMS = (
     "adamw_torch",
     "adamw_torch_fused",
     "adamw_torch_xla",
     "adamw_torch_npu_fused",
     "adamw_apex_fused",
+    "paged_adamw_32bit",
 )
-ADAMS += ("paged_adamw_32bit",)
 _ROUNDED_ADAMS = ("adamw_bnb_8bit", "adamw_8bit", "paged_adamw_8bit", "adamw_torch_8bit", "adamw_torch_4bit")
 _OTHER_NAMES = {"lion_32bit": "lion", "paged_lion_32bit": "lion"}
 
 
-def micro_batch(args: Arguments) -> Setting:
+class TorchOption(NamedTuple):
+    """The one entry of `optim_args` that the Plan has a key for, in an optimizer that is torch's own."""
+
+    optimizer_class: str
+    keyword: str
+    key: PlanKey
+
+    def default(self) -> float:
+        arguments = optimizer_class(self.optimizer_class).arguments()
+        return next(float(each.default) for each in arguments if each.dest == self.keyword)
+
+
+TORCH_OPTIONS = {
+    "sgd": TorchOption("torch.optim.SGD", "momentum", "optimizer.momentum"),
+    "adagrad": TorchOption("torch.optim.Adagrad", "eps", "optimizer.eps"),
+}
+
+
+def micro_batch(args: TrainerArguments) -> Setting:
     if args.is_set("per_gpu_train_batch_size"):
         args.ignore("per_gpu_train_batch_size wins over it", "per_device_train_batch_size")
         return args["per_gpu_train_batch_size"]
     return args["per_device_train_batch_size"]
 
 
-def read_batch(args: Arguments, accelerator: dict[str, Setting], *, counted: bool) -> None:
+def read_batch(args: TrainerArguments, accelerator: dict[str, Setting], *, counted: bool) -> None:
     """Call it once the parallel degrees are put. `accelerator` holds the keys of `accelerator_config`.
 
     With `counted`, the engine has its own count of micro-batches, and updates after each batch of them.
@@ -63,7 +87,7 @@ def read_batch(args: Arguments, accelerator: dict[str, Setting], *, counted: boo
     solve_batch(draft)
 
 
-def read_loss(args: Arguments) -> None:
+def read_loss(args: TrainerArguments) -> None:
     draft, across = args.draft, args["average_tokens_across_devices"]
     if (
         draft.has("batch.loss_mean")
@@ -80,7 +104,7 @@ def read_loss(args: Arguments) -> None:
     draft.put("batch.loss_mean", mean, across)
 
 
-def read_length(args: Arguments) -> None:
+def read_length(args: TrainerArguments) -> None:
     draft, steps = args.draft, args["max_steps"]
     if isinstance(steps.value, Unknown) or (steps.value or 0) > 0:
         draft.take("run.steps", steps)
@@ -94,7 +118,7 @@ def read_length(args: Arguments) -> None:
         draft.take("run.seed", args["seed"])
 
 
-def read_recompute(args: Arguments) -> None:
+def read_recompute(args: TrainerArguments) -> None:
     draft, new = args.draft, args.settings.get("activation_checkpointing")
     switch = new if new is not None and new.value is not None else args["gradient_checkpointing"]
     if not draft.has("recompute.mode") and (switch.stated or args.hidden is None):
@@ -104,7 +128,7 @@ def read_recompute(args: Arguments) -> None:
         args.ignore("recompute is off", "gradient_checkpointing_kwargs", "activation_checkpointing_kwargs")
 
 
-def read_optimizer(args: Arguments) -> None:
+def read_optimizer(args: TrainerArguments) -> None:
     draft, chosen = args.draft, args["adafactor" if args.is_set("adafactor") else "optim"]
     name = "adafactor" if chosen.value is True else chosen.value
     if args.hidden is not None and not args.stated:
@@ -112,11 +136,10 @@ def read_optimizer(args: Arguments) -> None:
         return
     draft.take("optimizer.lr", args["learning_rate"])
     draft.take("optimizer.weight_decay", args["weight_decay"])
-    own = args.program.own_code("optimizer")
-    unknown = own if own is not None else name if isinstance(name, Unknown) else None
+    unknown = first_unknown([args.program.own_code("optimizer"), name])
     if unknown is not None:
-        for field in ("name", "decay_mode", "no_decay"):
-            draft.put(f"optimizer.{field}", unknown, chosen)
+        for key in ("optimizer.name", "optimizer.decay_mode", "optimizer.no_decay"):
+            draft.put(key, unknown, chosen)
     else:
         _read_kind(args, chosen, str(name))
         spared = draft.default("decay groups", "vectors", "the Trainer spares biases and norms")
@@ -125,13 +148,13 @@ def read_optimizer(args: Arguments) -> None:
     if name in ("sgd", "adagrad", "rmsprop", "adafactor"):
         args.ignore(f"{name} does not read it", *ADAM_ARGUMENTS.values())
     elif unknown is None or any(argument in args.stated for argument in ADAM_ARGUMENTS.values()):
-        for field, argument in ADAM_ARGUMENTS.items():
-            if field != "eps" or "lion" not in str(name):
-                draft.take(f"optimizer.{field}", args[argument])
+        for constant, argument in ADAM_ARGUMENTS.items():
+            if constant != "optimizer.eps" or "lion" not in str(name):
+                draft.take(constant, args[argument])
         args.ignore(f"{name} does not read it", "adam_epsilon")
 
 
-def _read_kind(args: Arguments, chosen: Setting, name: str) -> None:
+def _read_kind(args: TrainerArguments, chosen: Setting, name: str) -> None:
     draft = args.draft
     is_adam = name in (*ADAMS, *_ROUNDED_ADAMS, "adamw_hf")
     draft.put("optimizer.name", "adam" if is_adam else _OTHER_NAMES.get(name, name), chosen)
@@ -145,23 +168,21 @@ def _read_kind(args: Arguments, chosen: Setting, name: str) -> None:
         )
     elif name in _ROUNDED_ADAMS:
         draft.mark(chosen, "training", "this Adam keeps its moments in a few bits, which changes the updates")
-    elif name in ("sgd", "adagrad"):
+    elif name in TORCH_OPTIONS:
         draft.put("optimizer.decay_mode", "coupled", chosen)
-        field, default = ("momentum", 0.0) if name == "sgd" else ("eps", 1e-10)
-        _read_option(args, field, default, chosen)
+        _read_option(args, TORCH_OPTIONS[name], chosen)
 
 
-def _read_option(args: Arguments, field: str, default: float, chosen: Setting) -> None:
-    """The one entry of `optim_args` that the Plan has a key for."""
+def _read_option(args: TrainerArguments, option: TorchOption, chosen: Setting) -> None:
     options = args["optim_args"]
-    value: Any = default
+    value: Any = option.default()
     if not transformers.SGD_AND_ADAGRAD_READ_OPTIM_ARGS.holds_in(args.release):
         args.ignore("this optimizer does not read it", "optim_args")
     elif isinstance(options.value, Unknown):
         value, chosen = options.value, options
     elif options.value:
         pairs = dict(re.findall(r"(\w+)=([^,]*)", str(options.value).replace(" ", "")))
-        value, chosen = compute(float, pairs.pop(field, default)), options
+        value, chosen = compute(float, pairs.pop(option.keyword, value)), options
         if pairs:
             args.draft.mark(options, "training", f"{', '.join(pairs)} in it is not carried over")
-    args.draft.put(f"optimizer.{field}", value, chosen)
+    args.draft.put(option.key, value, chosen)

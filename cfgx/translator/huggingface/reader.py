@@ -6,14 +6,16 @@ import math
 import os
 import re
 import shlex
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.job.job import Job
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.syntax.shell.results import Word
 from cfgx.translator.arithmetic import compute
+from cfgx.translator.assumptions import keys_suggested_by
 from cfgx.translator.draft import Draft
 from cfgx.translator.huggingface import (
     CONSTRUCTS,
@@ -27,23 +29,28 @@ from cfgx.translator.huggingface import (
     stated,
 )
 from cfgx.translator.huggingface.accelerate import Accelerate
-from cfgx.translator.huggingface.arguments import Arguments, key_of, truth
+from cfgx.translator.huggingface.arguments import TrainerArguments, key_of, truth
+from cfgx.translator.huggingface.job import EngineKind, TrainerJob
 from cfgx.translator.huggingface.launches import argument_file, file_named, launches_of
-from cfgx.translator.huggingface.native import native_arguments, native_launcher
-from cfgx.translator.huggingface.program import Program
+from cfgx.translator.huggingface.native import DriverArguments, launcher_input, stated_steps
+from cfgx.translator.huggingface.program import TrainerProgram
 from cfgx.translator.huggingface.schedules import read_schedule
 from cfgx.translator.pytorch.native import encode
 from cfgx.translator.reading import Setting
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
-    from cfgx.translator.huggingface.read_deepspeed import Engine
+    from cfgx.translator.huggingface.read_deepspeed import TrainerDeepSpeed
 
 LAUNCH_FILE = "launch.sh"
 ARGUMENTS_INPUT = "arguments"
-_MESH = {"parallelism_config_tp_size": "tensor", "parallelism_config_cp_size": "context"}
-_MESH |= {"parallelism_config_sp_size": "context", "tp_size": "tensor"}
-_MEGATRON = {
+_MESH: dict[str, PlanKey] = {
+    "parallelism_config_tp_size": "parallel.tensor",
+    "parallelism_config_cp_size": "parallel.context",
+    "parallelism_config_sp_size": "parallel.context",
+    "tp_size": "parallel.tensor",
+}
+_MEGATRON: dict[str, PlanKey] = {
     "tp_degree": "parallel.tensor",
     "pp_degree": "parallel.pipeline",
     "context_parallel_size": "parallel.context",
@@ -53,7 +60,16 @@ _MEGATRON = {
 }
 
 
-def read(job: Job, draft: Draft) -> dict[str, Any]:
+class _ChosenEngine(NamedTuple):
+    """What runs the job, and what was read of its config."""
+
+    kind: EngineKind
+    deepspeed: TrainerDeepSpeed | None = None
+    fsdp_config: dict[str, Setting] | None = None
+    fsdp_version: int | None = None
+
+
+def read(job: Job, draft: Draft) -> TrainerJob:
     launch, entry = _launch(job, draft)
     launcher = Accelerate(draft)
     if launch is not None and launch.launcher == "accelerate":
@@ -61,7 +77,6 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     elif job.kind in ("yaml", "json") and is_accelerate_config(job.source.text):
         launcher.read_table(stated.load_document(job.source))
     args = _arguments(job, draft, launch, launcher)
-    draft.parts.update(arguments=args, accelerate=launcher)
     _read_world(draft, launch, launcher)
     _find_model(job, launch, args)
     read_training.read_length(args)
@@ -69,8 +84,7 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
     accelerator = _section(job, launch, args, "accelerator_config", tables)
     if entry is not None:
         entry.read_choices(draft)
-    kind, engine = _read_engine(job, launch, args, launcher, tables)
-    draft.parts["engine"] = kind
+    kind, engine, fsdp_config, fsdp_version = _read_engine(job, launch, args, launcher, tables)
     steps = launcher.options.get("gradient_accumulation_steps")
     if args.hidden is not None and kind != "deepspeed" and steps and isinstance(steps.value, int):
         draft.take("batch.accumulation", steps)
@@ -84,25 +98,40 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         engine.close()
     launcher.close({"deepspeed": "DEEPSPEED", "fsdp": "FSDP", "megatron": "MEGATRON_LM"}.get(kind, ""))
     _close(args, launcher)
-    native = native_arguments(args, tables)
-    native["unknown"] += unseen
-    native["gaps"] += ["Accelerate's Megatron-LM engine was not run"] if kind == "megatron" else []
+
+    own = DriverArguments(args, tables)
     sizes = [launcher.options[name].value for name in _MESH if name in launcher.options]
-    native["shared_ranks"] = math.prod(size for size in sizes if isinstance(size, int) and size > 0)
-    native["gaps"] += ["its tensor or context parallelism was not run"] if native["shared_ranks"] > 1 else []
-    named = engine is not None and not engine.is_generated
-    return native | {
-        "driver": "huggingface",
-        "deepspeed": encode(engine.filling.original) if engine and named else None,
-        "deepspeed_from_launcher": not args.is_set("deepspeed"),
-        "accelerate": native_launcher(launcher),
-        "entry": entry.source.path if entry else None,
-        "fsdp_version": draft.parts.get("fsdp_version"),
-        "steps": draft.plan.run.steps,
-    }
+    shared_ranks = math.prod(size for size in sizes if isinstance(size, int) and size > 0)
+    if kind == "megatron":
+        own.gaps.append("Accelerate's Megatron-LM engine was not run")
+    if shared_ranks > 1:
+        own.gaps.append("its tensor or context parallelism was not run")
+    return TrainerJob(
+        driver_input={
+            "flags": own.flags,
+            "fields": own.fields,
+            "upgrades": own.upgrades,
+            "gaps": own.gaps,
+            "unknown": own.unknown + unseen,
+            "shared_ranks": shared_ranks,
+            "driver": "huggingface",
+            "deepspeed": encode(engine.filling.original) if engine and not engine.is_generated else None,
+            "deepspeed_from_launcher": not args.is_set("deepspeed"),
+            "accelerate": launcher_input(launcher),
+            "entry": entry.source.path if entry else None,
+            "fsdp_version": fsdp_version,
+            "steps": stated_steps(args),
+        },
+        arguments=args,
+        accelerate=launcher,
+        engine=kind,
+        deepspeed=engine,
+        deepspeed_config=engine.config if engine else None,
+        fsdp_config=fsdp_config or {},
+    )
 
 
-def _launch(job: Job, draft: Draft) -> tuple[Launch | None, entry_code.Entry | None]:
+def _launch(job: Job, draft: Draft) -> tuple[Launch | None, entry_code.TrainerEntry | None]:
     if job.kind != "shell":
         return None, None
     scored = [(launch_score(job, launch), launch) for launch in launches_of(job)]
@@ -115,13 +144,14 @@ def _launch(job: Job, draft: Draft) -> tuple[Launch | None, entry_code.Entry | N
     if script is None or not entry_code.is_entry(script) or not launch.arguments:
         return launch, None
     inner = launch._replace(script=launch.arguments[0], arguments=launch.arguments[1:])
-    return inner, entry_code.Entry(job, script)
+    return inner, entry_code.TrainerEntry(job, script)
 
 
-def _arguments(job: Job, draft: Draft, launch: Launch | None, launcher: Accelerate) -> Arguments:
-    source = job.source if job.kind == "python" else job.script(launch) if launch else None
-    program = Program(source, launch.launcher if launch else "")
-    found: list[stated.Stated] = []
+def _arguments(job: Job, draft: Draft, launch: Launch | None, launcher: Accelerate) -> TrainerArguments:
+    script = job.script(launch) if launch else None
+    source = job.source if job.kind == "python" else script
+    program = TrainerProgram(source, launch.launcher if launch else "")
+    found: list[stated.StatedArgument] = []
     hidden: Unknown | None = None
     parses = launch is not None and re.search(r"\b(?:HfArgument|Trl)Parser\(", program.text)
     if source is not None and CONSTRUCTS.search(source.text) and not parses:
@@ -135,14 +165,19 @@ def _arguments(job: Job, draft: Draft, launch: Launch | None, launcher: Accelera
         found = list(stated.from_table(stated.load_document(job.source)))
     else:
         hidden = Unknown("the Trainer's arguments are not in sight", Position(job.source.path))
-    args = Arguments(draft, found, program, hidden)
+    args = TrainerArguments(draft, found, program, hidden)
     for word in args.loose:
         hint = f"Give --set {word.inputs[0]}=VALUE." if word.inputs else "Write those arguments out."
-        draft.assume(f"an unknown word is taken to hold no argument: {word.reason}", word.position, hint)
+        draft.assume(
+            f"an unknown word is taken to hold no argument: {word.reason}",
+            word.position,
+            hint,
+            about=keys_suggested_by(word.reason),
+        )
     return args
 
 
-def _from_launch(job: Job, launch: Launch) -> tuple[list[stated.Stated], Unknown | None]:
+def _from_launch(job: Job, launch: Launch) -> tuple[list[stated.StatedArgument], Unknown | None]:
     flags = list(stated.from_flags(launch.arguments))
     named = argument_file(job, launch)
     if named is not None:
@@ -199,12 +234,12 @@ def _read_world(draft: Draft, launch: Launch | None, launcher: Accelerate) -> No
     draft.link("parallel.world", *filter(None, counts))
     if isinstance(each, int) and each > 0 and ranks.value == draft.plan.parallel.world:
         draft.put("parallel.ranks_per_node", each, ranks)
-    for name, field in _MESH.items():
-        if name in launcher.options and (launcher.value(name) != 1 or not draft.has(f"parallel.{field}")):
-            draft.take(f"parallel.{field}", launcher.options[name])
+    for name, key in _MESH.items():
+        if name in launcher.options and (launcher.value(name) != 1 or not draft.has(key)):
+            draft.take(key, launcher.options[name])
 
 
-def _find_model(job: Job, launch: Launch | None, args: Arguments) -> None:
+def _find_model(job: Job, launch: Launch | None, args: TrainerArguments) -> None:
     """A local model folder's config.json stands in for `--model`."""
     for name in ("config_name", "model_name_or_path"):
         each = args.foreign.get(name)
@@ -215,7 +250,7 @@ def _find_model(job: Job, launch: Launch | None, args: Arguments) -> None:
 
 
 def _section(
-    job: Job, launch: Launch | None, args: Arguments, name: str, tables: dict[str, Any]
+    job: Job, launch: Launch | None, args: TrainerArguments, name: str, tables: dict[str, Any]
 ) -> dict[str, Setting]:
     """The keys of an argument that is a mapping or names a JSON file. An unread one is under ""."""
     if name not in args.stated or args.value(name) is None:
@@ -241,14 +276,12 @@ def _section(
         if known is None and name == "fsdp_config":
             draft.mark(setting, "inert", "the Trainer has no such key, and ignores it")
         found[known.dest if known else str(key)] = setting
-    draft.parts[name] = found
     return found
 
 
 def _read_engine(
-    job: Job, launch: Launch | None, args: Arguments, launcher: Accelerate, tables: dict[str, Any]
-) -> tuple[str, Engine | None]:
-    """Which engine runs the job: deepspeed, fsdp, megatron, ddp, or one whose config is unseen."""
+    job: Job, launch: Launch | None, args: TrainerArguments, launcher: Accelerate, tables: dict[str, Any]
+) -> _ChosenEngine:
     draft = args.draft
     kind, chosen = launcher.engine()
     if args.is_set("tp_size"):
@@ -264,16 +297,18 @@ def _read_engine(
             table = read_deepspeed.load_config(job, launch, args, launcher)
         if isinstance(table, Unknown):
             read_deepspeed.read_unseen(args, launcher, table)
-            return "unseen", None
-        engine = draft.parts["deepspeed"] = read_deepspeed.Engine(job, args, launcher, table)
+            return _ChosenEngine("unseen")
+        engine = read_deepspeed.TrainerDeepSpeed(job, args, launcher, table)
         engine.read_layout()
         engine.read_engine()
-        return "deepspeed", engine
+        return _ChosenEngine("deepspeed", engine)
     on_cpu = read_torch.runs_on_cpu(args, launcher) is not None
-    name = "ddp" if on_cpu else "fsdp" if args.is_set("fsdp") or kind == "FSDP" else "ddp"
+    name: EngineKind = "fsdp" if not on_cpu and (args.is_set("fsdp") or kind == "FSDP") else "ddp"
+    fsdp_config, fsdp_version = None, None
     if name == "fsdp" and args.is_set("fsdp"):
         draft.link("sharding.stage", *chosen)
-        read_torch.read_trainer_fsdp(args, _section(job, launch, args, "fsdp_config", tables), launcher)
+        fsdp_config = _section(job, launch, args, "fsdp_config", tables)
+        fsdp_version = read_torch.read_trainer_fsdp(args, fsdp_config, launcher)
     elif name == "fsdp":
         read_torch.read_launcher_fsdp(args, launcher, chosen)
     elif kind == "MEGATRON_LM":
@@ -294,7 +329,7 @@ def _read_engine(
     read_torch.read_precision(args, launcher, name != "ddp")
     if not draft.has("optimizer.clip_norm") or draft.origins["optimizer.clip_norm"].kind == "given":
         read_torch.read_clipping(args)
-    return name, None
+    return _ChosenEngine(name, None, fsdp_config, fsdp_version)
 
 
 def _read_megatron(draft: Draft, launcher: Accelerate, chosen: list[Setting]) -> None:
@@ -302,7 +337,7 @@ def _read_megatron(draft: Draft, launcher: Accelerate, chosen: list[Setting]) ->
     for name, key in _MEGATRON.items():
         if name in options:
             draft.take(key, options[name])
-    switches = {
+    switches: dict[str, tuple[PlanKey, object, object]] = {
         "use_distributed_optimizer": ("sharding.stage", 0, 1),
         "sequence_parallelism": ("parallel.sequence", False, True),
         "recompute_activations": ("recompute.mode", "none", "selective"),
@@ -310,13 +345,15 @@ def _read_megatron(draft: Draft, launcher: Accelerate, chosen: list[Setting]) ->
     for name, (key, off, on) in switches.items():
         if name in options:
             value = truth(options[name].value)
-            draft.put(
-                key, value if isinstance(value, Unknown) else on if value is True else off, options[name]
-            )
+            if not isinstance(value, Unknown):
+                value = on if value is True else off
+            draft.put(key, value, options[name])
     draft.link("parallel.tensor", *chosen)
 
 
-def _read_updates(args: Arguments, engine: Engine | None, entry: entry_code.Entry | None) -> list[str]:
+def _read_updates(
+    args: TrainerArguments, engine: TrainerDeepSpeed | None, entry: entry_code.TrainerEntry | None
+) -> list[str]:
     """Put the optimizer and the schedule, and return those that the train script builds itself."""
     draft = args.draft
     own = {part: args.program.own_code(part) for part in ("optimizer", "schedule")}
@@ -345,7 +382,7 @@ def _read_updates(args: Arguments, engine: Engine | None, entry: entry_code.Entr
     ]
 
 
-def _close(args: Arguments, launcher: Accelerate) -> None:
+def _close(args: TrainerArguments, launcher: Accelerate) -> None:
     draft = args.draft
     if all(args.value(name) is True for name in ("fp16", "bf16")) and args.hidden is None and not args.loose:
         draft.consistent = False  # a rule says why, and no --set can settle it
@@ -359,7 +396,7 @@ def _close(args: Arguments, launcher: Accelerate) -> None:
             draft.mark(option, "inert", "the Trainer's own value is used")
     for name in ("group_by_length", "train_sampling_strategy"):
         if args.is_set(name) and name in args.stated and args.value(name) != "random":
-            draft.mark(args[name], "data", "data")
+            draft.mark(args[name], "data", topic="data")
     for setting in (*args.settings.values(), *launcher.options.values()):
         if setting.value is None and not setting.keys and setting.role is None:
             draft.mark(setting, "default", "restates the default")

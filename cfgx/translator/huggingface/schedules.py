@@ -8,11 +8,12 @@ from typing import Any
 
 from cfgx.base.values import Table, Unknown
 from cfgx.frameworks import transformers
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
 from cfgx.translator.huggingface import SCHEMA
-from cfgx.translator.huggingface.arguments import Arguments
+from cfgx.translator.huggingface.arguments import TrainerArguments
 from cfgx.translator.pytorch.arguments import Arguments as Keywords
 from cfgx.translator.reading import Setting
 
@@ -20,7 +21,7 @@ WSD_DECAYS = {"linear": "linear", "cosine": "cosine", "1-sqrt": "sqrt"}
 _KWARGS = "lr_scheduler_kwargs"
 
 
-def warmup_steps(args: Arguments) -> tuple[Any, tuple[Setting, ...]]:
+def warmup_steps(args: TrainerArguments) -> tuple[Any, tuple[Setting, ...]]:
     """The warm-up's length in steps, and the settings that give it."""
     count, steps = args["warmup_steps"], args.draft.get("run.steps")
     share = count
@@ -32,11 +33,11 @@ def warmup_steps(args: Arguments) -> tuple[Any, tuple[Setting, ...]]:
     return length, (share, *([count] if count.stated and count is not share else []))
 
 
-def read_schedule(args: Arguments) -> None:
+def read_schedule(args: TrainerArguments) -> None:
     draft, chosen, keywords = args.draft, args["lr_scheduler_type"], args[_KWARGS]
     warmup, warmups = warmup_steps(args)
     values = keywords.value if isinstance(keywords.value, Table | Unknown) else Table()
-    Curve(draft, chosen, warmup, warmups, values, keywords.name).read()
+    TrainerCurve(draft, chosen, warmup, warmups, values, keywords.name).read()
     args.link("schedule.decay", _KWARGS)
     if chosen.value == "constant":
         args.ignore("the constant schedule has no warm-up", "warmup_steps", "warmup_ratio")
@@ -45,7 +46,9 @@ def read_schedule(args: Arguments) -> None:
     args.ignore("warmup_steps wins over it", "warmup_ratio")
 
 
-class Curve:
+class TrainerCurve:
+    """Puts the Plan's schedule from one `lr_scheduler_type`, its warm-up and its further arguments."""
+
     def __init__(
         self,
         draft: Draft,
@@ -77,29 +80,29 @@ class Curve:
 
     def give_up(self, reason: str | Unknown) -> None:
         unknown = Unknown(reason, self.chosen.position) if isinstance(reason, str) else reason
-        for field in ("warmup", "decay"):
-            self.put(field, unknown, *self.warmups, *self.keywords.stated.values())
+        for key in ("schedule.warmup", "schedule.decay"):
+            self.put(key, unknown, *self.warmups, *self.keywords.stated.values())
 
-    def put(self, field: str, value: Any, *settings: Setting) -> None:
-        self.draft.put(f"schedule.{field}", value, *settings, self.chosen)
+    def put(self, key: PlanKey, value: Any, *settings: Setting) -> None:
+        self.draft.put(key, value, *settings, self.chosen)
 
     def get(self, name: str) -> Any:
         return self.keywords[name].value
 
     def warm_up(self, start: int = 0, end: Any = None, low: Any = 0, shape: Any = "linear") -> None:
         if self.warmup == 0:
-            self.put("warmup", "none", *self.warmups)
+            self.put("schedule.warmup", "none", *self.warmups)
             return
-        self.put("warmup", shape)
-        self.put("warmup_start", start)
-        self.put("start_lr", low)
-        self.put("warmup_end", self.warmup if end is None else end, *self.warmups)
+        self.put("schedule.warmup", shape)
+        self.put("schedule.warmup_start", start)
+        self.put("schedule.start_lr", low)
+        self.put("schedule.warmup_end", self.warmup if end is None else end, *self.warmups)
 
     def decay(self, shape: Any, floor: Any = 0, start: Any = None, end: Any = None) -> None:
-        self.put("decay", shape)
-        self.put("decay_start", self.warmup if start is None else start, *self.warmups)
-        self.put("decay_end", self.steps if end is None else end)
-        self.put("min_lr", floor)
+        self.put("schedule.decay", shape)
+        self.put("schedule.decay_start", self.warmup if start is None else start, *self.warmups)
+        self.put("schedule.decay_end", self.steps if end is None else end)
+        self.put("schedule.min_lr", floor)
 
     def cosine(self, floor: Any = 0, shift: int = 0, cycles: Any = None) -> None:
         cycles = self.get("num_cycles") if cycles is None else cycles
@@ -111,7 +114,7 @@ class Curve:
                 lambda w, total, n: w - shift + (total - w) / (2 * n), self.warmup, self.steps, cycles
             )
         self.decay("cosine", floor, start, end)
-        self.put("runs_on", True)
+        self.put("schedule.runs_on", True)
 
     def floor(self) -> Any:
         rate, share = self.get("min_lr"), self.get("min_lr_rate")
@@ -120,34 +123,34 @@ class Curve:
         return rate if rate is not None else compute(lambda part, peak: part * peak, share, self.peak)
 
 
-def _constant(curve: Curve) -> None:
-    curve.put("warmup", "none")
-    curve.put("decay", "constant")
+def _constant(curve: TrainerCurve) -> None:
+    curve.put("schedule.warmup", "none")
+    curve.put("schedule.decay", "constant")
 
 
-def _held(curve: Curve) -> None:
+def _held(curve: TrainerCurve) -> None:
     curve.warm_up()
-    curve.put("decay", "constant")
+    curve.put("schedule.decay", "constant")
 
 
-def _linear(curve: Curve) -> None:
+def _linear(curve: TrainerCurve) -> None:
     curve.warm_up()
     curve.decay("linear")
 
 
-def _cosine(curve: Curve) -> None:
+def _cosine(curve: TrainerCurve) -> None:
     curve.warm_up()
     curve.cosine(curve.floor() if curve.name.endswith("min_lr") else 0)
 
 
-def _restarts(curve: Curve) -> None:
+def _restarts(curve: TrainerCurve) -> None:
     if curve.get("num_cycles") != 1:
         return curve.give_up("a cosine with restarts has no general form")
     curve.warm_up()
     return curve.cosine(cycles=0.5)
 
 
-def _cosine_ahead(curve: Curve) -> None:
+def _cosine_ahead(curve: TrainerCurve) -> None:
     first, last = curve.get("warmup_lr_rate"), compute(lambda warm: warm - 1, curve.warmup)
     if first is None:
         curve.warm_up(-1, last)
@@ -156,21 +159,21 @@ def _cosine_ahead(curve: Curve) -> None:
     curve.cosine(curve.floor(), shift=1)
 
 
-def _polynomial(curve: Curve) -> None:
+def _polynomial(curve: TrainerCurve) -> None:
     curve.warm_up()
     curve.decay("polynomial", curve.get("lr_end"))
-    curve.put("power", curve.get("power"))
+    curve.put("schedule.power", curve.get("power"))
 
 
-def _inverse_sqrt(curve: Curve) -> None:
+def _inverse_sqrt(curve: TrainerCurve) -> None:
     if curve.warmup == 0 or curve.get("timescale") not in (None, curve.warmup):
         return curve.give_up("an inverse square root on a timescale of its own has no general form")
     curve.warm_up()
-    curve.put("decay", "inverse-sqrt")
-    return curve.put("decay_start", curve.warmup, *curve.warmups)
+    curve.put("schedule.decay", "inverse-sqrt")
+    return curve.put("schedule.decay_start", curve.warmup, *curve.warmups)
 
 
-def _stable_then_decay(curve: Curve) -> None:
+def _stable_then_decay(curve: TrainerCurve) -> None:
     rise, fall = curve.get("warmup_type"), curve.get("decay_type")
     if rise not in ("linear", "cosine") or fall not in tuple(WSD_DECAYS) or curve.get("num_cycles") != 0.5:
         return curve.give_up("this warmup_stable_decay has no general form")
@@ -186,7 +189,7 @@ def _stable_then_decay(curve: Curve) -> None:
     return curve.decay(WSD_DECAYS[fall], floor, start, compute(lambda at, last: at + last, start, length))
 
 
-_CURVES: dict[str, Callable[[Curve], None]] = {
+_CURVES: dict[str, Callable[[TrainerCurve], None]] = {
     "constant": _constant,
     "constant_with_warmup": _held,
     "linear": _linear,

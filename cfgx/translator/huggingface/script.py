@@ -11,7 +11,7 @@ from cfgx.codegen.shell import FlagArrays, ShellCode, required_variable, word, w
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.huggingface import SCHEMA
-from cfgx.translator.huggingface.arguments import Arguments
+from cfgx.translator.huggingface.job import TrainerJob
 from cfgx.translator.ledger import plain
 from cfgx.translator.output import Keys, Output
 
@@ -30,9 +30,10 @@ class TrainerScript:
         self.arrays = FlagArrays(GROUPS)
         self.methods: list[str] = []
         """Those that the Trainer needs where its arguments fall short."""
-        self.source: Arguments | None = None
-        if output.reading.dialect == SCHEMA:
-            self.source = output.reading.parts["arguments"]
+        own = output.reading.dialect_job
+        self.job = own if isinstance(own, TrainerJob) else None
+        """The source, where that is a Trainer job too."""
+        self.source = self.job.arguments if self.job else None
 
     def has(self, name: str) -> bool:
         return self.arrays.has(name)

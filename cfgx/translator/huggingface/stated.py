@@ -20,7 +20,9 @@ _OVERRIDE = re.compile(r"([a-z]\w*)=")
 _HOLE = re.compile(r"\$\{(\w+)\}")
 
 
-class Stated(NamedTuple):
+class StatedArgument(NamedTuple):
+    """One argument as the job writes it, before it is typed."""
+
     spelling: str
     value: Any
     """For a flag, its text, or a list where it has several words."""
@@ -33,7 +35,7 @@ class Stated(NamedTuple):
         return self.spelling.lstrip("-").replace("-", "_")
 
 
-def from_flags(words: Sequence[Word]) -> Iterator[Stated]:
+def from_flags(words: Sequence[Word]) -> Iterator[StatedArgument]:
     """Each flag with the words up to the next. Before the first, `key=value` overrides a file's key."""
     starts = [index for index, word in enumerate(words) if _FLAG.match(word.prefix)]
     for word in words[: starts[0] if starts else len(words)]:
@@ -45,13 +47,13 @@ def from_flags(words: Sequence[Word]) -> Iterator[Stated]:
         yield _flag(spelling, words[start], [*joined, *words[start + 1 : end]])
 
 
-def _flag(spelling: str, word: Word, values: list[Word]) -> Stated:
+def _flag(spelling: str, word: Word, values: list[Word]) -> StatedArgument:
     if word.condition is not None:
         values = [Word((word.condition,), word.position)]
     texts = [each.value if each.condition is None else each.condition for each in values]
     unknown = first_unknown(texts)
-    value = unknown if unknown is not None else texts[0] if len(texts) == 1 else texts or True
-    return Stated(spelling, value, word.position, values)
+    known = texts[0] if len(texts) == 1 else texts or True
+    return StatedArgument(spelling, known if unknown is None else unknown, word.position, values)
 
 
 def load_document(source: Source, holes: Any = None) -> Table:
@@ -75,11 +77,13 @@ def _open_holes(table: Table, holes: Any) -> None:
             table[key] = holes.get(hole[1], Unknown(f"`{value}` is a placeholder", table.where(key)))
 
 
-def from_table(table: Table) -> Iterator[Stated]:
-    return (Stated(str(key), value, table.where(key)) for key, value in table.items())
+def from_table(table: Table) -> Iterator[StatedArgument]:
+    return (StatedArgument(str(key), value, table.where(key)) for key, value in table.items())
 
 
-def from_python(job: Job, source: Source, launch: Launch | None) -> tuple[list[Stated], Unknown | None]:
+def from_python(
+    job: Job, source: Source, launch: Launch | None
+) -> tuple[list[StatedArgument], Unknown | None]:
     """The keywords of the constructor's call, and the unknown that a `**x` beside them stands for."""
     from cfgx.syntax.python.values import render, settle
 
@@ -97,5 +101,5 @@ def from_python(job: Job, source: Source, launch: Launch | None) -> tuple[list[S
     for store in run.stores:
         if getattr(store.target, "owner", None) is call and hasattr(store.target, "name"):
             later = Unknown("the script assigns it after the arguments are built", store.position)
-            stated.append(Stated(store.target.name, later, store.position))
+            stated.append(StatedArgument(store.target.name, later, store.position))
     return stated, hidden

@@ -5,18 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.frameworks import transformers
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.ds_config.json_writer import write_memory
 from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.filling import AUTO, BY_WIDTH
 from cfgx.translator.huggingface.read_torch import SCALER
 from cfgx.translator.huggingface.script import TrainerScript, beside
-from cfgx.translator.output import Output
 from cfgx.translator.pytorch.parts import settle_recompute
 
 DEEPSPEED_FILE, FSDP_FILE = "ds_config.json", "fsdp_config.json"
 _GROUP = "MEMORY"
-_OFFLOAD = ("offload.optimizer", "offload.parameters")
+_OFFLOAD: tuple[PlanKey, ...] = ("offload.optimizer", "offload.parameters")
 _DECIDED = ("version", "reshard_after_forward", "cpu_offload", "activation_checkpointing", "use_orig_params")
 
 
@@ -47,14 +47,14 @@ def write_deepspeed(script: TrainerScript) -> dict[str, Any]:
     return config
 
 
-def keep_open_sizes(output: Output, config: dict[str, Any]) -> None:
+def keep_open_sizes(script: TrainerScript, config: dict[str, Any]) -> None:
     """Bucket sizes that the source left to the model's width stay so."""
-    engine = output.reading.parts.get("deepspeed") if output.reading.dialect == SCHEMA else None
+    engine = script.job.deepspeed if script.job else None
     for path in BY_WIDTH if engine else ():
         leaf = engine.config.leaves.get(path) if engine and path in engine.filling.filled else None
         if leaf is not None and leaf.role != "inert":
             config["zero_optimization"][path.partition(".")[2]] = AUTO
-            output.carry(leaf, path)
+            script.output.carry(leaf, path)
 
 
 def write_ddp(script: TrainerScript) -> None:
@@ -71,14 +71,16 @@ def write_fsdp(script: TrainerScript) -> dict[str, Any]:
         script.add(_GROUP, "fsdp")
         config |= {"cpu_offload": True} if offloads else {}
     else:
-        options = ["full_shard" if stage == 3 else "shard_grad_op", "auto_wrap", *["offload"] * offloads]
+        options = ["full_shard" if stage == 3 else "shard_grad_op", "auto_wrap"]
+        if offloads:
+            options.append("offload")
         script.add(_GROUP, "fsdp", " ".join(options))
     if not transformers.REACHES_FSDP2.holds_in(output.release):
         config, target = {"use_orig_params": True}, "--fsdp"
         message = f"the arguments of transformers {output.release} reach only FSDP1, so that is written"
         output.report("warning", "fsdp1", message, "For FSDP2, name a release from 5.0 on.")
     script.add(_GROUP, "fsdp_config", beside(FSDP_FILE))
-    if script.source is not None and output.reading.parts["engine"] == "fsdp" and stage:
+    if script.job is not None and script.job.engine == "fsdp" and stage:
         output.exact("sharding.stage", target)
     elif stage in (2, 3):
         output.equivalent(
@@ -126,10 +128,12 @@ def _own_fsdp_keys(script: TrainerScript) -> dict[str, Any]:
 
 def _settle_precision(script: TrainerScript, weights: str, gradients: str, how: str) -> None:
     output, precision = script.output, script.plan.precision
-    values = {"weights": weights, "gradients": gradients} | (SCALER if precision.dtype == "fp16" else {})
-    for field, value in values.items() if precision.dtype != "fp32" else ():
-        if getattr(precision, field) == value:
-            output.exact(f"precision.{field}", f"--{precision.dtype}")
+    values: dict[PlanKey, object] = {"precision.weights": weights, "precision.gradients": gradients}
+    if precision.dtype == "fp16":
+        values |= SCALER
+    for key, value in values.items() if precision.dtype != "fp32" else ():
+        if script.plan.get(key) == value:
+            output.exact(key, f"--{precision.dtype}")
         else:
-            instead = "torch's GradScaler keeps its own settings" if field in SCALER else how
-            output.equivalent(f"precision.{field}", None, f"{instead}; rounding differs")
+            instead = "torch's GradScaler keeps its own settings" if key in SCALER else how
+            output.equivalent(key, None, f"{instead}; rounding differs")

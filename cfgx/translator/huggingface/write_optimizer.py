@@ -4,32 +4,34 @@ from __future__ import annotations
 
 from typing import Any
 
+from cfgx.codegen.literals import number
 from cfgx.frameworks import transformers
+from cfgx.schemas.key_types import PlanKey
+from cfgx.schemas.keys import schema
 from cfgx.translator.ds_config.section_writer import optimizer_section
-from cfgx.translator.huggingface import entry_code
+from cfgx.translator.huggingface import SCHEMA, entry_code
 from cfgx.translator.huggingface.filling import AUTO
-from cfgx.translator.huggingface.read_training import ADAM_ARGUMENTS
+from cfgx.translator.huggingface.read_training import ADAM_ARGUMENTS, TORCH_OPTIONS
 from cfgx.translator.huggingface.script import TrainerScript
-from cfgx.translator.pytorch.module import Module, number
+from cfgx.translator.pytorch.module import WrittenModule
 
 _GROUP = "OPTIMIZER"
-_KIND = ("optimizer.name", "optimizer.decay_mode")
-_GROUPS = ("optimizer.no_decay", "optimizer.no_decay_names")
-_TORCH_ADAGRAD_EPS = 1e-10
+_KIND: tuple[PlanKey, ...] = ("optimizer.name", "optimizer.decay_mode")
+_GROUPS: tuple[PlanKey, ...] = ("optimizer.no_decay", "optimizer.no_decay_names")
 
 
-def write_optimizer(script: TrainerScript, module: Module, config: dict[str, Any] | None) -> None:
+def write_optimizer(script: TrainerScript, module: WrittenModule, config: dict[str, Any] | None) -> None:
     """`config` is DeepSpeed's, where that is the engine."""
     output, optimizer = script.output, script.plan.optimizer
     by_section = config is not None and _write_section(script, config)
     if not by_section:
-        _write_kind(script, module)
+        _write_kind(script)
         _write_groups(script, module)
     script.put(_GROUP, "learning_rate", "optimizer.lr")
     script.put(_GROUP, "weight_decay", "optimizer.weight_decay")
-    for field, name in ADAM_ARGUMENTS.items():
-        if f"optimizer.{field}" in output.reading.origins and (by_section or optimizer.name != "adagrad"):
-            script.put(_GROUP, name, f"optimizer.{field}")
+    for key, name in ADAM_ARGUMENTS.items():
+        if key in output.reading.origins and (by_section or optimizer.name != "adagrad"):
+            script.put(_GROUP, name, key)
     script.put(_GROUP, "max_grad_norm", "optimizer.clip_norm")
     if config is not None and not by_section and "offload_optimizer" in config["zero_optimization"]:
         # Otherwise Accelerate would put DeepSpeed's Adam in the place of any optimizer.
@@ -61,7 +63,7 @@ def _write_section(script: TrainerScript, config: dict[str, Any]) -> bool:
     return True
 
 
-def _write_kind(script: TrainerScript, module: Module) -> None:
+def _write_kind(script: TrainerScript) -> None:
     output, optimizer, source = script.output, script.plan.optimizer, script.source
     origin = output.reading.origins["optimizer.name"]
     if optimizer.name is None:
@@ -74,7 +76,7 @@ def _write_kind(script: TrainerScript, module: Module) -> None:
         output.exact((*_KIND, "optimizer.momentum", "optimizer.eps"), "--optim")
     elif optimizer.name == "adam":
         script.add(_GROUP, "optim", "adamw_torch", keys=_KIND)
-    elif optimizer.name in ("sgd", "adagrad"):
+    elif optimizer.name in TORCH_OPTIONS:
         _write_plain(script, optimizer.name)
     else:
         note = f"the Trainer has no {optimizer.name} optimizer that is known to compute the same"
@@ -83,7 +85,6 @@ def _write_kind(script: TrainerScript, module: Module) -> None:
     if optimizer.name != "adam" or optimizer.weight_decay == 0:
         return
     if optimizer.decay_mode == "coupled":
-        module.imports("torch")
         script.methods.append(entry_code.COUPLED_ADAM)
         output.exact("optimizer.decay_mode", f"{entry_code.FILE}: torch.optim.Adam")
     elif optimizer.decay_mode is None:
@@ -91,16 +92,13 @@ def _write_kind(script: TrainerScript, module: Module) -> None:
 
 
 def _can_keep(script: TrainerScript) -> bool:
-    from cfgx.schemas.keys import schema
-    from cfgx.translator.huggingface import SCHEMA
-
     assert script.source is not None
     return script.source.value("optim") in schema(SCHEMA)["optim"].at(script.output.release).choices
 
 
 def _write_plain(script: TrainerScript, name: str) -> None:
-    field, default = ("momentum", 0.0) if name == "sgd" else ("eps", _TORCH_ADAGRAD_EPS)
-    output, key = script.output, f"optimizer.{field}"
+    output, option = script.output, TORCH_OPTIONS[name]
+    field, key, default = option.keyword, option.key, option.default()
     script.add(_GROUP, "optim", name, keys=(*_KIND, key))
     value = script.plan.get(key)
     if value is None or (
@@ -113,7 +111,7 @@ def _write_plain(script: TrainerScript, name: str) -> None:
         output.changed("optimizer.decay_mode", "--optim", f"torch's {name} adds the decay to the gradient")
 
 
-def _write_groups(script: TrainerScript, module: Module) -> None:
+def _write_groups(script: TrainerScript, module: WrittenModule) -> None:
     output, optimizer = script.output, script.plan.optimizer
     if "optimizer.no_decay" in output.outcomes:
         return

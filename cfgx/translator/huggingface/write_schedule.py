@@ -13,11 +13,11 @@ from cfgx.translator.draft import Draft
 from cfgx.translator.ds_config.section_writer import scheduler_section
 from cfgx.translator.huggingface import SCHEMA, entry_code
 from cfgx.translator.huggingface.filling import AUTO
-from cfgx.translator.huggingface.schedules import WSD_DECAYS, Curve
+from cfgx.translator.huggingface.schedules import WSD_DECAYS, TrainerCurve
 from cfgx.translator.huggingface.script import TrainerScript
 from cfgx.translator.ledger import plain
 from cfgx.translator.pytorch import curve_code
-from cfgx.translator.pytorch.module import Module
+from cfgx.translator.pytorch.module import WrittenModule
 
 _GROUP = "SCHEDULE"
 Candidate = tuple[str, int, dict[str, Any]]
@@ -42,7 +42,7 @@ def write_length(script: TrainerScript) -> None:
             output.equivalent("run.seed", "--seed", "the same seed gives another random stream")
 
 
-def write_schedule(script: TrainerScript, module: Module, config: dict[str, Any] | None) -> None:
+def write_schedule(script: TrainerScript, module: WrittenModule, config: dict[str, Any] | None) -> None:
     output, plan = script.output, script.plan
     if _keep_own(script, config):
         return
@@ -63,7 +63,6 @@ def write_schedule(script: TrainerScript, module: Module, config: dict[str, Any]
         module.gap()
         module.setting(curve_code.PEAK, "optimizer.lr", "keep it equal to --learning_rate")
         curve_code.write_curve(module)
-        module.imports("torch.optim.lr_scheduler", "LambdaLR")
         script.methods.append(entry_code.SCHEDULER)
         output.exact("schedule", f"{entry_code.FILE}: {curve_code.FUNCTION}()")
         script.put("OPTIMIZER", "learning_rate", "optimizer.lr")
@@ -80,7 +79,7 @@ def _keep_own(script: TrainerScript, config: dict[str, Any] | None) -> bool:
     origins = output.reading.origins
     if source is None or any(o.kind == "given" for key, o in origins.items() if key.startswith("schedule.")):
         return False
-    engine = output.reading.parts.get("deepspeed")
+    engine = script.job.deepspeed if script.job else None
     section = engine.filling.original.get("scheduler") if engine else None
     if isinstance(section, Table) and "type" in section:
         if config is None or not _is_known(section):
@@ -99,13 +98,9 @@ def _keep_own(script: TrainerScript, config: dict[str, Any] | None) -> bool:
         if keywords:
             script.keep(_GROUP, "lr_scheduler_kwargs")
     count = source.value("warmup_steps")
-    share = (
-        source.value("warmup_ratio")
-        if count == 0
-        else count
-        if isinstance(count, float) and count < 1
-        else None
-    )
+    share = count if isinstance(count, float) and count < 1 else None
+    if count == 0:
+        share = source.value("warmup_ratio")
     if isinstance(count, Unknown) or isinstance(share, Unknown):
         script.add(_GROUP, "warmup_steps", script.required("warmup_steps", "schedule.warmup_end"))
     elif share:
@@ -160,7 +155,7 @@ def _gives_the_curve(script: TrainerScript, name: str, warmup: int, keywords: di
     trial.put("optimizer.lr", plan.optimizer.lr)
     trial.put("run.steps", Unknown("the length is not known") if plan.run.steps is None else plan.run.steps)
     values.update(keywords)
-    Curve(trial, trial.state("type", name, None), warmup, (), values).read()
+    TrainerCurve(trial, trial.state("type", name, None), warmup, (), values).read()
     is_open = any(o.kind == "unknown" for key, o in trial.origins.items() if key.startswith("schedule."))
     return not is_open and first_different_step(plan, trial.plan) is None
 

@@ -9,6 +9,7 @@ from typing import Any
 from cfgx.base.values import Table
 from cfgx.codegen.launcher import NodeHints, keep_nodes, torchrun
 from cfgx.codegen.shell import ShellCode, ShellScript
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.ds_config.json_writer import carry_own_keys
 from cfgx.translator.huggingface import SCHEMA, entry_code, write_engine
@@ -20,11 +21,16 @@ from cfgx.translator.layout import refit
 from cfgx.translator.ledger import leftover_comments
 from cfgx.translator.model_config import write_model_config
 from cfgx.translator.output import Layout, Output
-from cfgx.translator.pytorch.module import Module
+from cfgx.translator.pytorch.module import WrittenModule
 
 _TITLES = {"deepspeed": "DeepSpeed", "fsdp2": "FSDP", "ddp": "DDP"}
 _OWN_ENGINES = {"fsdp": "fsdp2", "ddp": "ddp"}
-_MODEL_PARALLEL = ("parallel.tensor", "parallel.pipeline", "parallel.context", "parallel.expert")
+_MODEL_PARALLEL: tuple[PlanKey, ...] = (
+    "parallel.tensor",
+    "parallel.pipeline",
+    "parallel.context",
+    "parallel.expert",
+)
 _OF_THE_ENGINE = (
     "deepspeed",
     "fsdp",
@@ -40,8 +46,8 @@ _DOCSTRING = (
 
 
 def write(output: Output) -> None:
-    script, module = TrainerScript(output), Module(output, _DOCSTRING)
-    own = _OWN_ENGINES.get(output.reading.parts.get("engine", "")) if script.source else None
+    script, module = TrainerScript(output), WrittenModule(output, _DOCSTRING)
+    own = _OWN_ENGINES.get(script.job.engine) if script.job else None
     is_sharded = (output.plan.sharding.stage, output.plan.offload.optimizer) != (0, "none")
     engine = output.engine or (own if own != "ddp" or not is_sharded else None) or "deepspeed"
     layout = _write_batch(script)
@@ -59,12 +65,12 @@ def write(output: Output) -> None:
     _write_loss(script, layout)
     if config is not None:
         carry_own_keys(output, config)
-        write_engine.keep_open_sizes(output, config)
+        write_engine.keep_open_sizes(script, config)
     _carry_arguments(script, on_gpus=engine == "fsdp2" or output.plan.precision.dtype == "fp16")
     _write_model(script)
     texts = {name: json.dumps(table, indent=2) + "\n" for name, table in files.items()}
     if script.methods:
-        texts[entry_code.FILE] = _entry(script, module)
+        texts[entry_code.FILE] = entry_code.render_entry(module, script.methods)
     output.launch = _launch(script, layout, _TITLES[engine])
     output.files = {LAUNCH_FILE: output.launch.render(), **texts, **output.files}
 
@@ -153,14 +159,6 @@ def _write_model(script: TrainerScript) -> None:
         output.exact("model", "the train script's own arguments")
     else:
         write_model_config(output)
-
-
-def _entry(script: TrainerScript, module: Module) -> str:
-    for name in ("os", "runpy", "sys", "transformers"):
-        module.imports(name)
-    module.block(entry_code.class_code(script.methods))
-    module.block(entry_code.MAIN)
-    return module.render(leftovers=False)
 
 
 def _launch(script: TrainerScript, layout: Layout, engine: str) -> ShellScript:

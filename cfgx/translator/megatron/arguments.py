@@ -8,8 +8,10 @@ from typing import Any
 
 from cfgx.base.values import Position, Unknown, first_unknown
 from cfgx.schemas import releases
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.syntax.shell import Word
+from cfgx.translator.assumptions import keys_suggested_by
 from cfgx.translator.draft import Draft
 from cfgx.translator.megatron.flags import Flag, convert, cut_words, effect_of
 from cfgx.translator.megatron.release import is_common, parses_in
@@ -17,8 +19,9 @@ from cfgx.translator.reading import Role, Setting
 
 
 class MegatronArguments:
-    """Flags are asked for by their name in the schema. With `hidden`, no value is known.
+    """A job's flags with the values that Megatron's parser gives them, each recorded as a setting.
 
+    Flags are asked for by their name in the schema. With `hidden`, no value is known.
     With `parser_is_known`, the release is pinned and the program adds no flag that cannot be seen.
     """
 
@@ -83,8 +86,10 @@ class MegatronArguments:
         key, flag = schema("megatron").get(name), self.flag(name)
         if self.hidden is not None:
             return self.hidden
-        if key is None or key.nargs != 0:
-            return flag.value if flag else key.default_in(self.release) if key else None
+        if key is None:
+            return flag.value if flag else None
+        if key.nargs != 0:
+            return flag.value if flag else key.default_in(self.release)
         if flag is None or flag.key is None:
             return key.default_in(self.release) == effect_of(key, name)
         if isinstance(flag.value, Unknown):
@@ -107,7 +112,7 @@ class MegatronArguments:
         """The settings that a value comes from: the stated ones, else the default of the first."""
         return self.stated(*names) or [self.setting(names[0])]
 
-    def take(self, key: str, *names: str) -> Any:
+    def take(self, key: PlanKey, *names: str) -> Any:
         name = self.first(*names)
         return self.draft.put(key, self.need(name), self.setting(name))
 
@@ -118,9 +123,11 @@ class MegatronArguments:
     def position(self, *names: str) -> Position | None:
         return next((setting.position for setting in self.stated(*names)), None)
 
-    def refuse(self, code: str, message: str, position: Position | None, hint: str) -> None:
+    def refuse(
+        self, code: str, message: str, position: Position | None, hint: str, *, about: tuple[str, ...] = ()
+    ) -> None:
         """Report what Megatron refuses. A fork may well accept it, so there it is only a warning."""
-        self.draft.report("warning" if self.is_fork else "error", code, message, position, hint)
+        self.draft.report("warning" if self.is_fork else "error", code, message, position, hint, about=about)
 
     def unread(self, pattern: str) -> Unknown | None:
         """An unknown word among the flags whose variable is named for what `pattern` matches."""
@@ -139,7 +146,13 @@ class MegatronArguments:
             flag.value = convert(flag, key)
         except ValueError as complaint:
             flag.value = Unknown(f"{flag.name} {complaint}", flag.position)
-            self.refuse("invalid-flag-value", flag.value.reason, flag.position, "Correct the value.")
+            self.refuse(
+                "invalid-flag-value",
+                flag.value.reason,
+                flag.position,
+                "Correct the value.",
+                about=(flag.name,),
+            )
         earlier = self._winners.pop(flag.dest, None)
         repeats = earlier is not None and (earlier.spelling, earlier.value) == (flag.spelling, flag.value)
         if flag.condition is not None and not repeats:
@@ -168,7 +181,10 @@ class MegatronArguments:
             value, cause = word.value, self._followed.get(id(word), word.position)
             if isinstance(value, Unknown):
                 hint = f"Give --set {value.inputs[0]}=VALUE if it does." if value.inputs else ""
-                self.draft.assume(f"{word.shown:.60} is taken to add no flag", word.position, hint)
+                shown = word.shown[:60]
+                self.draft.assume(
+                    f"{shown} is taken to add no flag", word.position, hint, about=keys_suggested_by(shown)
+                )
             elif value.strip() and cause not in stopped:
                 stopped.add(cause)
                 self._report_stray(word, value)
@@ -177,6 +193,7 @@ class MegatronArguments:
         message = f"{text!r:.60} belongs to no flag, so Megatron's parser stops at it"
         hint = "Check the quoting, and the spaces around each line continuation."
         flag = self._followed.get(id(word))
+        about = (flag.name,) if flag else ()
         if flag is not None and flag.key is not None:
             is_switch = flag.key.at(self.release).nargs == 0
             taken = "no value" if is_switch else "no further value"
@@ -187,7 +204,9 @@ class MegatronArguments:
                 else hint
             )
         certain = self.parser_is_known and word.condition is None and not self.has_unknown_words
-        self.draft.report("error" if certain else "warning", "stray-word", message, word.position, hint)
+        self.draft.report(
+            "error" if certain else "warning", "stray-word", message, word.position, hint, about=about
+        )
 
 
 Arguments = MegatronArguments

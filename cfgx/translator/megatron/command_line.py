@@ -10,6 +10,7 @@ from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Unknown
 from cfgx.job.job import Job
 from cfgx.syntax.shell import Word
+from cfgx.translator.assumptions import keys_suggested_by
 from cfgx.translator.draft import Draft
 from cfgx.translator.megatron import likeness
 
@@ -20,6 +21,8 @@ _TRAINS = re.compile(r"--(?:lr|epochs|train[-_](?:iters|samples)|yaml-cfg)(?:=|$
 
 
 class CommandLine(NamedTuple):
+    """The words after the training program, with the launch that they belong to where there is one."""
+
     words: list[Word]
     environment: Mapping[str, Word] = {}
     launch: Launch | None = None
@@ -63,7 +66,7 @@ def _without_launcher(job: Job, draft: Draft) -> CommandLine | None:
     for command in job.shell.commands:
         if likeness(command.words) and command.words[0].shown not in ("echo", "printf"):
             message = f"{command.words[0].shown} is taken to hand its flags on to Megatron unchanged"
-            draft.assume(message, command.position)
+            draft.assume(message, command.position, about=keys_suggested_by(command.words[0].shown))
             first = next(i for i, word in enumerate(command.words) if word.prefix.startswith("--"))
             return CommandLine(command.words[first:], command.environment)
     held = {name: _split(word) for name, word in job.shell.variables.items()}
@@ -72,7 +75,7 @@ def _without_launcher(job: Job, draft: Draft) -> CommandLine | None:
         return None
     name = max(candidates, key=lambda name: len(held[name]))
     message = f"no launch is seen to use ${name}; the job is read from that variable alone"
-    draft.assume(message, job.shell.variables[name].position)
+    draft.assume(message, job.shell.variables[name].position, about=keys_suggested_by(name))
     return CommandLine(held[name])
 
 

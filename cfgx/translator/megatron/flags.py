@@ -76,7 +76,9 @@ def effect_of(key: Key, spelling: str) -> bool:
 
 def cut_words(flag: Flag, key: Key) -> list[Word]:
     """Leave `flag` the words that argparse gives it, and return the rest."""
-    count = 3 if key.name == "--rampup-batch-size" else 1 if key.nargs is None else key.nargs
+    count = 1 if key.nargs is None else key.nargs
+    if key.name == "--rampup-batch-size":
+        count = 3
     if not isinstance(count, int):
         return []
     # Each side of an unknown test may bring a value of its own.
@@ -99,7 +101,7 @@ def convert(flag: Flag, key: Key | None) -> Any:
         return unknown
     texts = [word.shown for word in flag.words]
     if key is None:
-        return texts if len(texts) > 1 else texts[0] if texts else True
+        return texts[0] if len(texts) == 1 else texts or True
     if key.nargs == 0:
         return True
     if not texts and key.nargs != "*":
@@ -113,8 +115,10 @@ def convert(flag: Flag, key: Key | None) -> Any:
 
 
 def _typed(text: str, kind: str) -> Any:
+    if kind not in ("int", "float"):
+        return text
     try:
-        value: Any = int(text) if kind == "int" else float(text) if kind == "float" else text
+        value = int(text) if kind == "int" else float(text)
     except ValueError:
         raise ValueError(f"takes {'an integer' if kind == 'int' else 'a number'}, not {text!r:.40}") from None
     if kind == "int" and abs(value) > _MAX_INTEGER:

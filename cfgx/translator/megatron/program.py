@@ -11,6 +11,7 @@ from functools import cached_property
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
+from cfgx.syntax.python_parser import parse_python_or_empty
 from cfgx.syntax.shell import Word
 from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.flags import Flag
@@ -24,7 +25,9 @@ _FOLDERS_UP = 5
 _FORK_FLAGS = 3  # this many flags that no release has are a fork's, not slips
 
 
-class Program:
+class MegatronProgram:
+    """The training program, as far as its text changes Megatron's parser."""
+
     def __init__(self, name: str, source: Source | None, files: Files, folder: str) -> None:
         """`folder` is the launch script's."""
         self.name = name
@@ -37,10 +40,7 @@ class Program:
         self._path = source.path if source else ""
         self._calls: list[ast.Call] = []
         if source is not None and ("args_defaults" in source.text or "add_argument" in source.text):
-            try:
-                tree = ast.parse(source.text)
-            except (SyntaxError, ValueError, RecursionError, MemoryError):
-                return
+            tree = parse_python_or_empty(source.text)
             self._calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
 
     def default_flags(self, flags: Sequence[Flag]) -> list[Flag]:
@@ -100,4 +100,11 @@ class Program:
                 note = f"a flag of {path}, not of Megatron"
                 args.draft.mark(setting, "unknown", note)
                 hint = "If it affects training, port it by hand."
-                args.draft.report("info", "unknown-setting", f"{flag.name} is {note}", flag.position, hint)
+                args.draft.report(
+                    "info",
+                    "unknown-setting",
+                    f"{flag.name} is {note}",
+                    flag.position,
+                    hint,
+                    about=(flag.name,),
+                )

@@ -58,7 +58,11 @@ def read_batch(args: MegatronArguments) -> None:
     elif args.flag(GLOBAL) or args.hidden is not None:
         _read_global(args, micro)
     elif accumulation := args.stated(*_ACCUMULATION):
-        draft.assume(f"{accumulation[0].name} is taken to count micro-batches", accumulation[0].position)
+        draft.assume(
+            f"{accumulation[0].name} is taken to count micro-batches",
+            accumulation[0].position,
+            about=("batch.accumulation",),
+        )
         draft.put("batch.accumulation", compute(int, args.value(accumulation[0].name)), accumulation[0])
     elif not draft.has("batch.global") and not draft.has("batch.accumulation"):
         draft.put(

@@ -7,23 +7,32 @@ from typing import Any
 from cfgx.base.values import Unknown
 from cfgx.frameworks import megatron
 from cfgx.job.job import Job
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
-from cfgx.translator.ds_config.config import Config, load_launch_config
+from cfgx.translator.ds_config.config import Config
+from cfgx.translator.ds_config.loading import load_launch_config
 from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.command_line import CommandLine
 from cfgx.translator.megatron.read_training import ALL_SCALE_FLAGS, GRADIENT_FLAGS, stated_dtype
 
 CONFIG_FLAG = "--deepspeed_config"
-_BATCH_KEYS = {
+_BATCH_KEYS: dict[str, PlanKey] = {
     "train_batch_size": "batch.global",
     "train_micro_batch_size_per_gpu": "batch.micro",
     "gradient_accumulation_steps": "batch.accumulation",
 }
+_IN_THE_CONFIG: tuple[PlanKey, ...] = (
+    "sharding.stage",
+    "offload.optimizer",
+    "offload.parameters",
+    "optimizer.clip_norm",
+)
+_LOSS_SCALE: tuple[PlanKey, ...] = ("precision.dynamic_scale", "precision.loss_scale")
 _CURRICULUM = "curriculum_learning.enabled"
 
 
-class Engine:
-    """`config` is an Unknown where the JSON cannot be found."""
+class MegatronDeepSpeed:
+    """Reads the JSON of a job under `--deepspeed`. `config` is an Unknown where that cannot be found."""
 
     def __init__(self, job: Job, args: MegatronArguments, line: CommandLine) -> None:
         self.args, self.draft = args, args.draft
@@ -83,14 +92,7 @@ class Engine:
         args.mark("inert", "under --deepspeed, the JSON decides this", *unused)
         if isinstance(config, Unknown):
             dtype = draft.put("precision.dtype", stated_dtype(args), *args.stated("--fp16", "--bf16"))
-            scale = ("precision.dynamic_scale", "precision.loss_scale") if dtype == "fp16" else ()
-            for key in (
-                "sharding.stage",
-                "offload.optimizer",
-                "offload.parameters",
-                "optimizer.clip_norm",
-                *scale,
-            ):
+            for key in (*_IN_THE_CONFIG, *(_LOSS_SCALE if dtype == "fp16" else ())):
                 draft.put(key, config, *self._switches)
         else:
             self._read_precision(config)
@@ -138,7 +140,9 @@ class Engine:
                 message = f"{path} is {leaf.value}, but --micro-batch-size is {actual}"
                 hint = "Make them agree: DeepSpeed derives the accumulation from its own."
                 if self.draft.origins[key].kind == "given":
-                    self.draft.report("warning", "micro-batch-conflict", message, leaf.position, hint)
+                    self.draft.report(
+                        "warning", "micro-batch-conflict", message, leaf.position, hint, about=(path,)
+                    )
                 else:
                     sizes = [actual, leaf.value]
                     self.draft.depart(

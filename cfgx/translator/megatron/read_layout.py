@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.frameworks import megatron
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute, solve_layout
 from cfgx.translator.megatron.arguments import MegatronArguments
 
@@ -86,7 +87,7 @@ def _check_experts(args: MegatronArguments) -> None:
         args.draft.consistent &= args.is_fork
 
 
-def _degree(args: MegatronArguments, key: str, name: str, taken: Any) -> Any:
+def _degree(args: MegatronArguments, key: PlanKey, name: str, taken: Any) -> Any:
     """Old releases lower a degree to the ranks that are left, and do not say so."""
     draft, value, world = args.draft, args.value(name), args.draft.get("parallel.world")
     value = 1 if value is None else value
@@ -144,12 +145,10 @@ def read_sharding(args: MegatronArguments) -> None:
         stage, names = 3, (*names, "--DDP-impl")
     elif megatron_fsdp is True:
         stage, names = compute(STRATEGIES.index, args.value(STRATEGY)), (*names, STRATEGY)
+    elif torch_fsdp is True:
+        stage = 3
     else:
-        stage = (
-            3
-            if torch_fsdp is True
-            else compute(lambda on, *_: int(on), distributed, megatron_fsdp, torch_fsdp)
-        )
+        stage = compute(lambda on, *_: int(on), distributed, megatron_fsdp, torch_fsdp)
     if megatron_fsdp is False:
         args.mark("inert", "shards nothing without --use-megatron-fsdp", STRATEGY)
     draft.put("sharding.stage", stage, *args.behind(*names))

@@ -8,6 +8,7 @@ from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.frameworks import megatron
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.read_batch import Clock
@@ -34,8 +35,8 @@ class _Span:
     def __init__(self, clock: Any, settings: list[Setting], how: str = "") -> None:
         self.clock, self.settings, self.how = clock, settings, how
 
-    def put(self, args: MegatronArguments, key: str) -> None:
-        args.draft.put(f"schedule.{key}", self.clock, *self.settings, how=self.how)
+    def put(self, args: MegatronArguments, key: PlanKey) -> None:
+        args.draft.put(key, self.clock, *self.settings, how=self.how)
 
 
 def read_schedule(args: MegatronArguments, clock: Clock) -> None:
@@ -84,9 +85,8 @@ def _decay_length(args: MegatronArguments, unit: str) -> tuple[Any, list[Setting
     if args.flag(name):
         return args.value(name), args.stated(name, f"--lr-decay-{unit}")
     default = args.draft.default(f"--lr-decay-{unit}", "the length of the run")
-    return args.draft.get("run.steps") if args.draft.has("run.epochs") else args.need(f"--train-{unit}"), [
-        default
-    ]
+    length = args.draft.get("run.steps") if args.draft.has("run.epochs") else args.need(f"--train-{unit}")
+    return length, [default]
 
 
 def _by_tokens(
@@ -139,7 +139,7 @@ def _put_warmup(args: MegatronArguments, warmup: _Span) -> None:
     if warmup.clock == 0:
         args.mark("inert", "there is no warm-up", "--lr-warmup-init")
     else:
-        warmup.put(args, "warmup_end")
+        warmup.put(args, "schedule.warmup_end")
         args.take("schedule.start_lr", "--lr-warmup-init")
 
 
@@ -163,8 +163,8 @@ def _put_decay(
             else:
                 draft.mark(setting, "inert", "the rate does not decay")
         return
-    start.put(args, "decay_start")
-    end.put(args, "decay_end")
+    start.put(args, "schedule.decay_start")
+    end.put(args, "schedule.decay_end")
     args.take("schedule.min_lr", "--min-lr")
 
 
@@ -188,11 +188,14 @@ def _read_first_scheduler(args: MegatronArguments) -> None:
         return
     curve = compute(_first_curve, style, peak, least, warmup, length)
     settings = [args.setting(STYLE), args.setting("--min-lr"), *settings]
-    for field, value in ({"decay": curve} if isinstance(curve, Unknown) else curve).items():
-        draft.put(f"schedule.{field}", value, *settings, how="the first release's formula")
+    values: dict[PlanKey, Any] = {"schedule.decay": curve} if isinstance(curve, Unknown) else curve
+    for key, value in values.items():
+        draft.put(key, value, *settings, how="the first release's formula")
 
 
-def _first_curve(style: str, peak: float, least: float, warmup: float, length: int) -> Any:
+def _first_curve(
+    style: str, peak: float, least: float, warmup: float, length: int
+) -> dict[PlanKey, Any] | Unknown:
     # Stairs follow the exponential only from a whole step.
     styles = ("linear", "cosine") if warmup % 1 else ("linear", "cosine", "exponential")
     if 2 * warmup > length or style not in styles:
@@ -206,8 +209,24 @@ def _first_curve(style: str, peak: float, least: float, warmup: float, length: i
     lowest = max(least, peak * share)
     if style == "linear":
         end = warmup + length * (1 - lowest / peak)
-        return {"decay": "linear", "decay_start": warmup, "decay_end": end, "min_lr": lowest}
-    curve: dict[str, Any] = {"decay": "cosine", "decay_end": warmup + length, "min_lr": 0.0}
+        return {
+            "schedule.decay": "linear",
+            "schedule.decay_start": warmup,
+            "schedule.decay_end": end,
+            "schedule.min_lr": lowest,
+        }
+    curve: dict[PlanKey, Any] = {
+        "schedule.decay": "cosine",
+        "schedule.decay_end": warmup + length,
+        "schedule.min_lr": 0.0,
+    }
     if style == "exponential":
-        curve = {"decay": "staircase", "period": 1.0, "gamma": math.exp(-0.693 / length)}
-    return {**curve, "decay_start": warmup, **({"lowest_lr": lowest} if lowest else {})}
+        curve = {
+            "schedule.decay": "staircase",
+            "schedule.period": 1.0,
+            "schedule.gamma": math.exp(-0.693 / length),
+        }
+    curve["schedule.decay_start"] = warmup
+    if lowest:
+        curve["schedule.lowest_lr"] = lowest
+    return curve

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.base.values import Unknown, first_unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.megatron.arguments import MegatronArguments
 
-SCALE_FLAGS = {
+SCALE_FLAGS: dict[PlanKey, tuple[str, ...]] = {
     "precision.loss_scale": ("--initial-loss-scale",),
     "precision.min_scale": ("--min-loss-scale", "--min-scale"),
     "precision.scale_window": ("--loss-scale-window",),
@@ -18,11 +19,28 @@ ALL_SCALE_FLAGS = ("--loss-scale", *(name for names in SCALE_FLAGS.values() for 
 GRADIENT_FLAGS = ("--accumulate-allreduce-grads-in-fp32", "--grad-reduce-in-bf16")
 FSDP_GRADIENTS = "--megatron-fsdp-main-grads-dtype"
 FP8_FLAGS = ("--fp8-format", "--fp8-hybrid", "--fp8-e4m3")
-OPTIMIZER_FLAGS = {
-    "adam": {"beta1": "--adam-beta1", "beta2": "--adam-beta2", "eps": "--adam-eps"},
-    "sgd": {"momentum": "--sgd-momentum"},
-    "lion": {"beta1": "--lion-beta1", "beta2": "--lion-beta2"},
+OPTIMIZER_FLAGS: dict[str, dict[PlanKey, str]] = {
+    "adam": {
+        "optimizer.beta1": "--adam-beta1",
+        "optimizer.beta2": "--adam-beta2",
+        "optimizer.eps": "--adam-eps",
+    },
+    "sgd": {"optimizer.momentum": "--sgd-momentum"},
+    "lion": {"optimizer.beta1": "--lion-beta1", "optimizer.beta2": "--lion-beta2"},
 }
+# Of the data flags, these change what is learned from the same tokens.
+_MASKS = (
+    "--dataloader-inter-document-masking",
+    "--eod-mask-loss",
+    "--reset-attention-mask",
+    "--reset-position-ids",
+    "--answer-loss-only",
+)
+
+
+def own_decay_mode(optimizer: str | None) -> str:
+    """How Megatron's optimizer of that name applies the weight decay."""
+    return "coupled" if optimizer == "sgd" else "decoupled"
 
 
 def stated_dtype(args: MegatronArguments) -> Any:
@@ -92,10 +110,10 @@ def read_optimizer(args: MegatronArguments) -> None:
         return
     # The others, such as Muon, leave part of the parameters to Adam.
     own = OPTIMIZER_FLAGS.get(name, OPTIMIZER_FLAGS["adam"])
-    for field, flag in own.items():
-        args.take(f"optimizer.{field}", flag)
+    for key, flag in own.items():
+        args.take(key, flag)
     args.mark("inert", f"the optimizer is {name}", *(flag for flag in everything if flag not in own.values()))
-    mode = "coupled" if name == "sgd" else "decoupled"
+    mode = own_decay_mode(name)
     draft.put("optimizer.decay_mode", mode, draft.default("decay mode", mode, f"of Megatron's {name}"))
     spared = draft.default("spared from decay", "biases and norms", "Megatron decays no 1-D parameter")
     draft.put("optimizer.no_decay", "vectors", spared)
@@ -106,3 +124,11 @@ def read_optimizer(args: MegatronArguments) -> None:
 def read_clipping(args: MegatronArguments) -> None:
     norm = compute(lambda limit: max(0.0, limit), args.value("--clip-grad"))
     args.draft.put("optimizer.clip_norm", norm, args.setting("--clip-grad"))
+
+
+def mark_masks(args: MegatronArguments) -> None:
+    for flag in args.flags:
+        if flag.key is not None and flag.key.name in _MASKS:
+            setting, key = args.draft.settings[flag.name], flag.key.at(args.release)
+            if setting.role is None and "ignored" not in key.marks:
+                args.draft.mark(setting, "data", topic=key.topic)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import posixpath
-from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.job.job import Job
 from cfgx.schemas import releases
 from cfgx.syntax.shell import Word
+from cfgx.translator.assumptions import keys_suggested_by
 from cfgx.translator.draft import Draft
 from cfgx.translator.megatron import read_batch, read_layout, read_model, read_training
 from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.command_line import CommandLine, find_command_line
 from cfgx.translator.megatron.flags import Flag, split
 from cfgx.translator.megatron.idle_flags import mark_idle_flags
-from cfgx.translator.megatron.program import Program
+from cfgx.translator.megatron.job import MegatronJob
+from cfgx.translator.megatron.program import MegatronProgram
 from cfgx.translator.megatron.read_schedule import read_schedule
 from cfgx.translator.megatron.release import choose_release
 from cfgx.translator.megatron.strangers import report_strangers
@@ -25,13 +26,13 @@ ENTRY = "entry.py"
 _YAML = "--yaml-cfg"
 
 
-def read(job: Job, draft: Draft) -> dict[str, Any]:
+def read(job: Job, draft: Draft) -> MegatronJob:
     line = find_command_line(job, draft)
     wrapper, script, words = _unwrap(line)
     flags, loose, hidden = _read_flags(job, draft, line, words)
     name = posixpath.basename(script.shown) if script else ""
     source = job.script(line.launch._replace(script=script)) if line.launch and script else None
-    program = Program(name, source, job.files, job.folder)
+    program = MegatronProgram(name, source, job.files, job.folder)
     draft.release = choose_release(draft, flags, job.release)
     pinned = job.release is not None and releases.resolve("megatron", job.release) == draft.release
     args = MegatronArguments(
@@ -47,9 +48,9 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         draft.state("program", name, script.position)
     engine = None
     if args.flag("--deepspeed"):
-        from cfgx.translator.megatron.read_engine import Engine
+        from cfgx.translator.megatron.read_engine import MegatronDeepSpeed
 
-        engine = Engine(job, args, line)
+        engine = MegatronDeepSpeed(job, args, line)
 
     read_model.read_model(args, name)
     read_layout.read_world(args, line.launch)
@@ -75,18 +76,33 @@ def read(job: Job, draft: Draft) -> dict[str, Any]:
         read_training.read_clipping(args)
         read_layout.read_sharding(args)
     mark_idle_flags(args)
+    read_training.mark_masks(args)
     program.mark_own_flags(args)
     report_strangers(args, program)
-    draft.parts |= {"arguments": args, "command line": line, "program": program, "engine": engine}
-    draft.parts |= {"wrapped": wrapper is not None, "yaml": job.kind == "yaml" or _names_yaml(words)}
 
-    native = Upgrade(args, draft.plan.parallel.world, engine.as_flags() if engine else None).native()
+    upgrade = Upgrade(args, draft.plan.parallel.world, engine.as_flags() if engine else None)
     if wrapper is not None and entry is None:
-        native["gaps"].append(f"{wrapper.shown} was not run")
+        upgrade.gaps.append(f"{wrapper.shown} was not run")
     if hidden is not None:
-        native["gaps"].append(hidden.reason)
+        upgrade.gaps.append(hidden.reason)
     environment = {name: word.value for name, word in line.environment.items() if isinstance(word.value, str)}
-    return {"driver": "megatron", **native, "entry": entry, "environment": environment}
+    return MegatronJob(
+        driver_input={
+            "driver": "megatron",
+            "argv": upgrade.argv(),
+            "upgrades": upgrade.upgrades,
+            "gaps": upgrade.gaps,
+            "unknown": list(dict.fromkeys(upgrade.unknown)),
+            "entry": entry,
+            "environment": environment,
+        },
+        arguments=args,
+        command_line=line,
+        program=program,
+        is_wrapped=wrapper is not None,
+        has_yaml=job.kind == "yaml" or _names_yaml(words),
+        deepspeed_config=None if engine is None or isinstance(engine.config, Unknown) else engine.config,
+    )
 
 
 def _names_yaml(words: list[Word]) -> bool:
@@ -118,7 +134,7 @@ def _read_flags(
     name = config.words[0]
     if line.launch is not None:
         written, path = line.launch.written_file(name), job.shell.locate(name, line.launch.folder)
-        source = written.source if written else job.files.read(path) if path else None
+        source = written.source if written else job.files.read(path or "")
     else:
         source = job.beside(name.shown)
     if source is None:
@@ -134,7 +150,11 @@ def _read_wrapper(job: Job, args: MegatronArguments, line: CommandLine, wrapper:
     if wrapper is None or line.launch is None:
         return None
     if posixpath.basename(wrapper.shown) != ENTRY:
-        args.draft.assume(f"{wrapper.shown} is taken to run the program unchanged", wrapper.position)
+        args.draft.assume(
+            f"{wrapper.shown} is taken to run the program unchanged",
+            wrapper.position,
+            about=keys_suggested_by(wrapper.shown),
+        )
         return None
     from cfgx.translator.megatron.read_entry import read_entry
 

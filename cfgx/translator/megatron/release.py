@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from cfgx.frameworks import megatron
 from cfgx.schemas import releases
 from cfgx.schemas.keys import schema
+from cfgx.translator.assumptions import keys_suggested_by
 from cfgx.translator.draft import Draft
 from cfgx.translator.megatron.flags import Flag
 
@@ -70,10 +71,12 @@ def _best_fit(draft: Draft, flags: Sequence[Flag], candidates: Sequence[str]) ->
     best = max(reversed(candidates), key=fits.__getitem__)
     if evidence := [flag for flag in dated if works_in(flag, best)]:
         title = "Megatron-DeepSpeed" if best == releases.MDS else f"Megatron {best}"
+        names = ", ".join(flag.name for flag in evidence[:3])
         draft.assume(
-            f"read as {title}, going by {', '.join(flag.name for flag in evidence[:3])}",
+            f"read as {title}, going by {names}",
             evidence[0].position,
             "Name another release as megatron@RELEASE.",
+            about=keys_suggested_by(names),
         )
     return best
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from cfgx.schemas.keys import schema
 from cfgx.translator.megatron.arguments import MegatronArguments
-from cfgx.translator.megatron.program import Program
+from cfgx.translator.megatron.program import MegatronProgram
+from cfgx.translator.strays import StraySetting
 
 _ACCUMULATION = "Megatron derives it: give --global-batch-size as micro batch x accumulation x data size."
 _EPOCHS = "Megatron's pre-training has no epochs: give --train-iters or --train-samples."
+_REMOVE = "Remove it. If it is a fork's own, do not pin a release."
 # What people bring along from other trainers.
 _FOREIGN = {
     "--gradient-accumulation-steps": _ACCUMULATION,
@@ -24,7 +26,7 @@ _FOREIGN = {
 }
 
 
-def report_strangers(args: MegatronArguments, program: Program) -> None:
+def report_strangers(args: MegatronArguments, program: MegatronProgram) -> None:
     for flag in args.flags if args.parser_is_known else ():
         plain = flag.name.replace("_", "-")
         foreign = plain in _FOREIGN and program.is_stock and not args.is_mds
@@ -35,15 +37,23 @@ def report_strangers(args: MegatronArguments, program: Program) -> None:
             args.draft.mark(setting, "unknown", "not a setting of megatron")
         message = f"{flag.name} is not a setting of megatron {args.release}, whose parser stops at it"
         # A bare text of flags may be meant for a program that adds its own.
-        hint = _FOREIGN.get(plain) or _suggestion(flag.name, args.release)
-        certain = program.is_stock or hint.startswith("Did you mean")
-        args.draft.report("error" if certain else "warning", "unknown-setting", message, flag.position, hint)
+        meant = None if plain in _FOREIGN else _meant(flag.name, args.release)
+        hint = f"Did you mean {meant}?" if meant else _FOREIGN.get(plain, _REMOVE)
+        certain = program.is_stock or meant is not None
+        setting.stray = StraySetting(nearest=meant, is_refused=certain)
+        args.draft.report(
+            "error" if certain else "warning",
+            "unknown-setting",
+            message,
+            flag.position,
+            hint,
+            about=(flag.name,),
+        )
 
 
-def _suggestion(name: str, release: str) -> str:
+def _meant(name: str, release: str) -> str | None:
     table = schema("megatron")
-    meant = table.suggest(name)
-    if meant is None:
-        longer = [known.name for known in table if known.name.startswith(name) and known.exists_in(release)]
-        meant = longer[0] if len(longer) == 1 else None
-    return f"Did you mean {meant}?" if meant else "Remove it. If it is a fork's own, do not pin a release."
+    if meant := table.suggest(name):
+        return meant
+    longer = [known.name for known in table if known.name.startswith(name) and known.exists_in(release)]
+    return longer[0] if len(longer) == 1 else None

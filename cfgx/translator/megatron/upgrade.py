@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.frameworks import megatron
 from cfgx.schemas.plan import samples_before
@@ -29,7 +27,10 @@ _RECOMPUTE_DETAILS = ("--recompute-method", "--recompute-num-layers", "--distrib
 
 
 class Upgrade:
-    """`unknown` names what the flags cannot say, so that it must not be compared: optimizer, schedule."""
+    """Respells a job's flags for the installed release, and notes what that changes or loses.
+
+    `unknown` names what the flags cannot say, so that it must not be compared: optimizer, schedule.
+    """
 
     def __init__(
         self, args: MegatronArguments, world: int | None, engine_flags: dict[str, list[str]] | None
@@ -52,10 +53,8 @@ class Upgrade:
         if args.stated(*_TOKEN_FLAGS):
             self._upgrade_tokens()
 
-    def native(self) -> dict[str, Any]:
-        argv = [word for name, words in self.flags.items() for word in (name, *words)]
-        unknown = list(dict.fromkeys(self.unknown))
-        return {"argv": argv, "upgrades": self.upgrades, "gaps": self.gaps, "unknown": unknown}
+    def argv(self) -> list[str]:
+        return [word for name, words in self.flags.items() for word in (name, *words)]
 
     def _respell(self) -> None:
         dropped, lost, unread = [], [], []
@@ -206,7 +205,8 @@ class Upgrade:
             return
         tokens, length, batch = sizes
         steps = -(-tokens // (length * batch))
-        limit = steps if unit == "iters" else -(-tokens // length) if args.flag(RAMPUP) else steps * batch
+        samples = -(-tokens // length) if args.flag(RAMPUP) else steps * batch
+        limit = steps if unit == "iters" else samples
         self.flags.setdefault(f"--lr-decay-{unit}", stated)
         self.flags[f"--train-{unit}"] = [str(min(int(stated[0]), limit))]
         self.upgrades.append(f"--train-tokens became --train-{unit}")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from math import gcd
 
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.layout import refit
 from cfgx.translator.megatron.read_layout import PATTERN, PIPELINE, STRATEGIES, STRATEGY, TENSOR
 from cfgx.translator.megatron.script import MegatronScript
-from cfgx.translator.output import Layout
+from cfgx.translator.output import Keys, Layout
 
 _GROUP = "PARALLEL"
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
@@ -24,7 +25,11 @@ _OWN_SPLIT = (
 
 def write_layout(script: MegatronScript) -> Layout:
     output, plan = script.output, script.plan
-    tensor, pipeline, context = (plan.get(f"parallel.{name}") for name in ("tensor", "pipeline", "context"))
+    tensor, pipeline, context = (
+        plan.get("parallel.tensor"),
+        plan.get("parallel.pipeline"),
+        plan.get("parallel.context"),
+    )
     output.exact(("parallel.world", "parallel.ranks_per_node", "parallel.data"), "torchrun")
     output.exact("batch.micro", "--micro-batch-size")
     output.exact("batch.accumulation", "--global-batch-size")
@@ -72,7 +77,8 @@ def _write_stages(script: MegatronScript, stages: int, layout: Layout) -> None:
     uneven = layers is not None and layers % stages != 0 and not script.has(*_OWN_SPLIT)
     if layers is not None and uneven:
         each = -(-layers // stages)
-        each -= each * (stages - 1) >= layers
+        if each * (stages - 1) >= layers:
+            each -= 1
         script.add(_GROUP, "--decoder-last-pipeline-num-layers", layers - each * (stages - 1))
     if chunks == 1:
         return
@@ -133,7 +139,7 @@ def _write_offload(script: MegatronScript, coupled: bool) -> bool:
         output.manual("offload.path", None, "Megatron does not offload to NVMe")
     if offload.optimizer == "none":
         return False
-    keys = ("offload.optimizer", "offload.fraction")
+    keys: Keys = ("offload.optimizer", "offload.fraction")
     if coupled or script.plan.optimizer.name in ("sgd", "lion") or not script.offers(flag):
         output.manual(keys, None, "Megatron offloads only AdamW, so the optimizer's state stays on the GPU")
         return False
@@ -149,7 +155,8 @@ def _write_offload(script: MegatronScript, coupled: bool) -> bool:
 
 
 def _write_sharding(script: MegatronScript, offloads: bool) -> None:
-    output, plan, key = script.output, script.plan, "sharding.stage"
+    output, plan = script.output, script.plan
+    key: PlanKey = "sharding.stage"
     stage, distributed = plan.get(key), "--use-distributed-optimizer"
     torch_fsdp_fits = plan.model.tied is False and plan.precision.dtype != "fp16"
     if stage == 3 and torch_fsdp_fits and script.keep(_GROUP, "--use-torch-fsdp2", key):
@@ -190,11 +197,13 @@ def _fsdp_obstacle(script: MegatronScript, offloads: bool) -> str:
 
 
 def _write_recompute(script: MegatronScript) -> None:
-    mode, key = script.plan.recompute.mode, "recompute.mode"
+    mode = script.plan.recompute.mode
     if mode is None:
-        script.output.manual(key, None, "left off, as it is not known; activations may take more memory")
+        script.output.manual(
+            "recompute.mode", None, "left off, as it is not known; activations may take more memory"
+        )
     elif mode != "none":
-        script.add(_GROUP, "--recompute-granularity", mode, keys=key)
+        script.add(_GROUP, "--recompute-granularity", mode, keys="recompute.mode")
     if mode == "full":
         script.add(_GROUP, "--recompute-method", "uniform")
         script.add(_GROUP, "--recompute-num-layers", 1)

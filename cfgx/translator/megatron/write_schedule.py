@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from cfgx.codegen.shell import ShellCode
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Plan, samples_before
 from cfgx.schemas.schedule import Schedule
 from cfgx.translator.comparison import first_different_step
@@ -13,15 +14,23 @@ from cfgx.translator.megatron import entry_code
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE
 from cfgx.translator.megatron.read_schedule import STYLE, WSD_SHAPES
 from cfgx.translator.megatron.script import MegatronScript
-from cfgx.translator.megatron.write_entry import Entry
+from cfgx.translator.megatron.write_entry import MegatronEntry
+from cfgx.translator.output import Keys
 from cfgx.translator.pytorch import curve_code
 
 _GROUP = "SCHEDULE"
 _WSD_STYLES = {shape: style for style, shape in WSD_SHAPES.items()}
+_HAVE_FLAGS: tuple[PlanKey, ...] = (
+    "schedule.warmup_end",
+    "schedule.start_lr",
+    "schedule.decay_start",
+    "schedule.decay_end",
+    "schedule.min_lr",
+)
 _Flags = dict[str, Any]
 
 
-def write_schedule(script: MegatronScript, entry: Entry) -> None:
+def write_schedule(script: MegatronScript, entry: MegatronEntry) -> None:
     unknown = script.output.reading.unknown_keys("schedule.")
     if not curve_code.is_writable(entry.module):
         _write_length(script, "iters")
@@ -61,15 +70,16 @@ def _write_length(script: MegatronScript, unit: str) -> None:
 def _settle(script: MegatronScript, unit: str) -> None:
     script.output.exact("schedule", STYLE)
     warmup = "--lr-warmup-fraction" if script.has("--lr-warmup-fraction") else f"--lr-warmup-{unit}"
-    for flag, fields in (
-        (warmup, ("warmup", "warmup_start", "warmup_end")),
-        ("--lr-warmup-init", ("start_lr", "first_lr")),
-        (f"--lr-decay-{unit}", ("decay_end",)),
-        (f"--lr-wsd-decay-{unit}", ("decay_start",)),
-        ("--min-lr", ("min_lr",)),
-    ):
+    keys_of_flag: dict[str, Keys] = {
+        warmup: ("schedule.warmup", "schedule.warmup_start", "schedule.warmup_end"),
+        "--lr-warmup-init": ("schedule.start_lr", "schedule.first_lr"),
+        f"--lr-decay-{unit}": "schedule.decay_end",
+        f"--lr-wsd-decay-{unit}": "schedule.decay_start",
+        "--min-lr": "schedule.min_lr",
+    }
+    for flag, keys in keys_of_flag.items():
         if script.has(flag):
-            script.output.exact(tuple(f"schedule.{field}" for field in fields), flag)
+            script.output.exact(keys, flag)
 
 
 def _own_flags(script: MegatronScript) -> tuple[str, _Flags] | None:
@@ -145,10 +155,9 @@ def _in_unit(curve: Schedule, plan: Plan, unit: str, scale: int, by_fraction: bo
     return flags if curve.decay == "constant" else {**flags, "--min-lr": curve.min_lr}
 
 
-def _asks_in_flags(script: MegatronScript, unknown: list[str]) -> bool:
+def _asks_in_flags(script: MegatronScript, unknown: list[PlanKey]) -> bool:
     """Whether the curve is one of Megatron's own, with only some numbers missing."""
     schedule = script.plan.schedule
-    plain = ("warmup_end", "start_lr", "decay_start", "decay_end", "min_lr")
     warmup = schedule.warmup_end if schedule.warmup == "linear" else 0
     extras = (schedule.warmup_start, schedule.runs_on, schedule.lowest_lr)
     origins = script.output.reading.origins
@@ -156,7 +165,7 @@ def _asks_in_flags(script: MegatronScript, unknown: list[str]) -> bool:
     # Two unknowns are the same step only if they have the same cause.
     follows = warmup is not None or (start is not None and end is not None and start.detail == end.detail)
     return (
-        all(key.removeprefix("schedule.") in plain for key in unknown)
+        all(key in _HAVE_FLAGS for key in unknown)
         and schedule.warmup in ("none", "linear")
         and schedule.decay in ("constant", "linear", "cosine")
         and (schedule.decay == "constant" or (schedule.decay_start == warmup and follows))
@@ -182,7 +191,7 @@ def _write_plain_schedule(script: MegatronScript) -> None:
             script.put(_GROUP, "--min-lr", "schedule.min_lr")
 
 
-def _put_steps(script: MegatronScript, flag: str, key: str) -> None:
+def _put_steps(script: MegatronScript, flag: str, key: PlanKey) -> None:
     steps = script.plan.get(key)
     if steps is None or steps % 1:
         script.ask(_GROUP, flag, key, "in optimizer steps from the start")
@@ -199,7 +208,7 @@ def _ask_for_schedule(script: MegatronScript) -> None:
         script.output.changed("schedule.warmup", "--lr-warmup-iters", "Megatron warms up linearly")
 
 
-def _write_curve(script: MegatronScript, entry: Entry) -> None:
+def _write_curve(script: MegatronScript, entry: MegatronEntry) -> None:
     module = entry.module
     script.add(_GROUP, STYLE, ShellCode("constant  # entry.py replaces the curve"))
     module.gap()

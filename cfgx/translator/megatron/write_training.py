@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from cfgx.codegen.shell import ShellCode
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.schemas.plan import samples_before
 from cfgx.translator.megatron import entry_code
 from cfgx.translator.megatron.ramp import Ramp
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE, GLOBAL
-from cfgx.translator.megatron.read_training import FSDP_GRADIENTS, GRADIENT_FLAGS, OPTIMIZER_FLAGS
+from cfgx.translator.megatron.read_training import (
+    FSDP_GRADIENTS,
+    GRADIENT_FLAGS,
+    OPTIMIZER_FLAGS,
+    own_decay_mode,
+)
 from cfgx.translator.megatron.script import MegatronScript
-from cfgx.translator.megatron.write_entry import Entry
+from cfgx.translator.megatron.write_entry import MegatronEntry
 from cfgx.translator.output import Layout
 
 _GROUP = "TRAINING"
@@ -56,7 +62,7 @@ def _write_seed(script: MegatronScript) -> None:
             output.equivalent("run.seed", "--seed", "the same seed gives another random stream")
 
 
-def write_optimizer(script: MegatronScript, entry: Entry) -> None:
+def write_optimizer(script: MegatronScript, entry: MegatronEntry) -> None:
     output, name = script.output, script.plan.optimizer.name
     own = output.reading.dialect == "megatron" and name in schema("megatron")["--optimizer"].choices
     usable = own or name in OPTIMIZER_FLAGS
@@ -67,20 +73,22 @@ def write_optimizer(script: MegatronScript, entry: Entry) -> None:
         if not usable:
             output.changed("optimizer.name", "--optimizer", f"Megatron has no {name}, so AdamW is written")
     script.put(_GROUP, "--lr", "optimizer.lr")
-    for field, flag in OPTIMIZER_FLAGS.get(name or "", OPTIMIZER_FLAGS["adam"]).items():
-        (script.put if usable or name is None else script.offer)(_GROUP, flag, f"optimizer.{field}")
+    write = script.put if usable or name is None else script.offer
+    for key, flag in OPTIMIZER_FLAGS.get(name or "", OPTIMIZER_FLAGS["adam"]).items():
+        write(_GROUP, flag, key)
     script.put(_GROUP, "--weight-decay", "optimizer.weight_decay")
     script.put(_GROUP, "--clip-grad", "optimizer.clip_norm")
-    keys = ("optimizer.decay_mode", "optimizer.no_decay", "optimizer.no_decay_names")
+    keys: tuple[PlanKey, ...] = ("optimizer.decay_mode", "optimizer.no_decay", "optimizer.no_decay_names")
     output.exact(keys, "--weight-decay")
     if script.plan.optimizer.weight_decay != 0:
         _write_decay_mode(script, entry)
         _write_spared(script, entry)
 
 
-def _write_decay_mode(script: MegatronScript, entry: Entry) -> None:
-    optimizer, module, key = script.plan.optimizer, entry.module, "optimizer.decay_mode"
-    native = "coupled" if optimizer.name == "sgd" else "decoupled"
+def _write_decay_mode(script: MegatronScript, entry: MegatronEntry) -> None:
+    optimizer, module = script.plan.optimizer, entry.module
+    key: PlanKey = "optimizer.decay_mode"
+    native = own_decay_mode(optimizer.name)
     if optimizer.decay_mode == native or key not in script.output.reading.origins:
         return
     if optimizer.name in ("sgd", "lion"):
@@ -93,12 +101,12 @@ def _write_decay_mode(script: MegatronScript, entry: Entry) -> None:
         module.constant("DECOUPLED_DECAY", False, "the decay is added to the gradient")
     else:
         reason = script.output.require("DECOUPLED_DECAY", key)
-        module.assign("DECOUPLED_DECAY", 'int(os.environ["DECOUPLED_DECAY"])', f"Required, 1 or 0: {reason}")
+        module.required("DECOUPLED_DECAY", "int", f"Required, 1 or 0: {reason}")
 
 
-def _write_spared(script: MegatronScript, entry: Entry) -> None:
+def _write_spared(script: MegatronScript, entry: MegatronEntry) -> None:
     output, optimizer, module = script.output, script.plan.optimizer, entry.module
-    keys = ("optimizer.no_decay", "optimizer.no_decay_names")
+    keys: tuple[PlanKey, ...] = ("optimizer.no_decay", "optimizer.no_decay_names")
     if optimizer.no_decay == "none":
         entry.patches.append(entry_code.DECAY_ALL)
         output.exact(keys, "entry.py: patch()")
@@ -114,7 +122,7 @@ def _write_spared(script: MegatronScript, entry: Entry) -> None:
         entry.patches.append(entry_code.DECAY_BY_NAME)
         reason = output.require("NO_DECAY", keys[0])
         remark = f'Required, parts of parameter names such as "bias norm", or empty: {reason}'
-        module.assign("NO_DECAY", 'os.environ["NO_DECAY"].split()', remark)
+        module.required("NO_DECAY", "words", remark)
         output.exact(keys, "entry.py: NO_DECAY", "a required input of the output")
 
 
@@ -141,7 +149,8 @@ def write_precision(script: MegatronScript) -> None:
 
 
 def _write_gradients(script: MegatronScript) -> None:
-    precision, key = script.plan.precision, "precision.gradients"
+    precision = script.plan.precision
+    key: PlanKey = "precision.gradients"
     usual = "fp32" if precision.dtype == "bf16" else "half"
     # Clipping crashes on offloaded gradients that are not in fp32.
     chosen = "fp32" if script.has("--optimizer-cpu-offload") else precision.gradients or usual
@@ -158,12 +167,12 @@ def _write_gradients(script: MegatronScript) -> None:
 
 def _write_loss_scale(script: MegatronScript) -> None:
     precision, output = script.plan.precision, script.output
-    details = {
+    details: dict[str, PlanKey] = {
         "--min-loss-scale": "precision.min_scale",
         "--loss-scale-window": "precision.scale_window",
         "--hysteresis": "precision.hysteresis",
     }
-    keys = ("precision.dynamic_scale", "precision.loss_scale", *details.values())
+    keys: tuple[PlanKey, ...] = ("precision.dynamic_scale", "precision.loss_scale", *details.values())
     if script.is_unknown("precision.dynamic_scale"):
         script.ask(
             "PRECISION", "--loss-scale", "precision.dynamic_scale", "a fixed scale, or 0 for a dynamic one"

@@ -9,9 +9,10 @@ from cfgx.codegen.shell import ShellScript, beside_script, word, words
 from cfgx.frameworks.megatron import FIRST_SPELLINGS
 from cfgx.schemas.keys import schema
 from cfgx.translator.ledger import leftover_comments
+from cfgx.translator.megatron.job import MegatronJob
 from cfgx.translator.megatron.release import LATEST
 from cfgx.translator.megatron.script import MegatronScript
-from cfgx.translator.megatron.write_entry import Entry
+from cfgx.translator.megatron.write_entry import MegatronEntry
 from cfgx.translator.megatron.write_layout import write_layout, write_memory
 from cfgx.translator.megatron.write_model import write_data, write_model
 from cfgx.translator.megatron.write_schedule import write_schedule
@@ -41,7 +42,7 @@ _NEVER_CARRIED = (
 
 
 def write(output: Output) -> None:
-    script, entry = MegatronScript(output), Entry(output)
+    script, entry = MegatronScript(output), MegatronEntry(output)
     _carry_own_flags(script)
     layout = write_layout(script)
     write_batch(script, layout)
@@ -61,10 +62,9 @@ def write(output: Output) -> None:
 
 
 def _carry_own_flags(script: MegatronScript) -> None:
-    reading = script.output.reading
-    for name, value in (
-        (reading.native.get("environment") or {}).items() if reading.dialect == "megatron" else ()
-    ):
+    job = script.output.reading.dialect_job
+    environment = job.driver_input["environment"] if isinstance(job, MegatronJob) else {}
+    for name, value in environment.items():
         if re.fullmatch(_CARRIED_VARIABLES, name, re.ASCII):
             script.preamble.append(f"export {name}={word(value)}")
     for name, setting in script.source.items():

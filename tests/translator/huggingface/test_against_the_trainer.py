@@ -108,7 +108,7 @@ def assert_agrees(files, real):
     rates = [reading.plan.learning_rate(step) for step in range(len(real["rates"]))]
     assert rates == pytest.approx(real["rates"], rel=1e-9, abs=1e-15), files
     if real["config"]:
-        ours, theirs = dict(flat(reading.parts["deepspeed"].filling.table)), dict(flat(real["config"]))
+        ours, theirs = dict(flat(reading.dialect_job.deepspeed.filling.table)), dict(flat(real["config"]))
         assert ours == {path: theirs[path] for path in ours}, files
         assert '"auto"' not in write_job(reading, "deepspeed").files["ds_config.json"]
 

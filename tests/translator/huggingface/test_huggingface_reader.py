@@ -140,7 +140,7 @@ def test_what_the_config_takes_over_is_inert():
 def test_bucket_sizes_need_the_models_width(flags, options, size):
     files = job(f"{USUAL} {flags}", ALL_AUTO) | {"m/config.json": {"model_type": "llama", "hidden_size": 64}}
     reading = read(files, **options)
-    value = reading.parts["deepspeed"].config.value("zero_optimization.reduce_bucket_size")
+    value = reading.dialect_job.deepspeed.config.value("zero_optimization.reduce_bucket_size")
     assert (value if isinstance(value, int) else None) == size
     assert any("hidden size" in found.message for found in reading.findings) == (size is None)
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Unknown
 from cfgx.checks.rule import Example
+from cfgx.translator.huggingface.job import TrainerJob
 
 if TYPE_CHECKING:
     from cfgx.checks.subjects import Subject
     from cfgx.translator.huggingface.accelerate import Accelerate
-    from cfgx.translator.huggingface.arguments import Arguments
-    from cfgx.translator.huggingface.read_deepspeed import Engine
+    from cfgx.translator.huggingface.arguments import TrainerArguments
+    from cfgx.translator.huggingface.read_deepspeed import TrainerDeepSpeed
 
 LAUNCH = "torchrun --nproc_per_node 2 train.py --per_device_train_batch_size 4 --max_steps 100 \\\n  {}\n"
 BY_ACCELERATE = (
@@ -35,23 +36,24 @@ def on_deepspeed(bad: str, good: str, text: str, dialect: str | None = None) -> 
     return example._replace(beside={"ds.json": text})
 
 
-def arguments(subject: Subject) -> Arguments:
-    found: Arguments = subject.parts["arguments"]
-    return found
+def job(subject: Subject) -> TrainerJob:
+    return subject.reading.as_job(TrainerJob)
+
+
+def arguments(subject: Subject) -> TrainerArguments:
+    return job(subject).arguments
 
 
 def launcher(subject: Subject) -> Accelerate:
-    found: Accelerate = subject.parts["accelerate"]
-    return found
+    return job(subject).accelerate
 
 
-def engine(subject: Subject) -> Engine | None:
-    """None unless the job runs on DeepSpeed and its config is in sight."""
-    found: Engine | None = subject.parts.get("deepspeed")
-    return found
+def engine(subject: Subject) -> TrainerDeepSpeed | None:
+    """None unless the job runs on DeepSpeed and its config is found."""
+    return job(subject).deepspeed
 
 
-def known(args: Arguments, name: str) -> Any:
+def known(args: TrainerArguments, name: str) -> Any:
     """The argument's value; None where it is not known."""
     value = args.value(name)
     return None if isinstance(value, Unknown) else value

@@ -43,5 +43,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     if launcher.table.get("mixed_precision") is not None and "mixed_precision" not in launcher.flags:
         places["mixed_precision"] = launcher.table.where("mixed_precision")
     if places:
-        message = f"{', '.join(places)} cannot be in the YAML together with {named.name.partition(' (')[0]}"
-        yield Problem(message, next(iter(places.values())), "Say it in the DeepSpeed JSON only.")
+        spelling = named.name if args.is_set("deepspeed") else launcher.spellings["deepspeed_config_file"]
+        message = f"{', '.join(places)} cannot be in the YAML together with {spelling}"
+        about = tuple(launcher.options[name].name for name in places if name in launcher.options)
+        yield Problem(message, next(iter(places.values())), "Say it in the DeepSpeed JSON only.", about=about)

@@ -21,8 +21,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     launcher = _jobs.launcher(subject)
     if launcher.value("compute_environment", "LOCAL_MACHINE") != "LOCAL_MACHINE":
         return
-    for setting, section in launcher.strays:
-        path = setting.name.removesuffix(" (accelerate)")
+    for setting, path, section in launcher.strays:
         written, meant = path.rpartition(".")[2], schema("huggingface").suggest(f"accelerate.{path}")
         meant = meant.removeprefix("accelerate.") if meant and meant.startswith("accelerate.") else None
         is_slip = meant is not None and meant != path and meant.rpartition(".")[0] == section
@@ -34,4 +33,5 @@ def check(subject: Subject) -> Iterator[Problem]:
             f"Did you mean {meant}?" if meant and meant != path else "Remove it.",
             (Replace(setting.position, written, new),) if is_sure and setting.position else (),
             "warning" if section else None,
+            about=(setting.name,),
         )

@@ -36,7 +36,9 @@ def check(subject: Subject) -> Iterator[Problem]:
         key, value = table[name], _jobs.known(args, name)
         if name == "warmup_steps" and not takes_share and isinstance(value, float) and value % 1:
             message = f"{each.spelling} is {value:g}, and transformers {pin} takes a whole number"
-            yield Problem(message, each.position, "For a share of the run, use warmup_ratio.")
+            yield Problem(
+                message, each.position, "For a share of the run, use warmup_ratio.", about=(each.spelling,)
+            )
         if any(map(key.exists_in, around)) or args.program.declares(name):
             continue
         successor, fix = key.replaced_by or "", None
@@ -51,4 +53,11 @@ def check(subject: Subject) -> Iterator[Problem]:
         # A program that is out of sight may keep the argument as one of its own.
         is_sure = args.program.source is not None or not args.foreign or key.until is not None
         message = f"transformers {pin} has no {each.spelling}"
-        yield Problem(message, each.position, hint, (fix,) if fix else (), None if is_sure else "warning")
+        yield Problem(
+            message,
+            each.position,
+            hint,
+            (fix,) if fix else (),
+            None if is_sure else "warning",
+            about=(each.spelling,),
+        )

@@ -19,7 +19,7 @@ def check(subject: Subject) -> Iterator[Problem]:
 
     args = _jobs.arguments(subject)
     cpu = runs_on_cpu(args, _jobs.launcher(subject))
-    if cpu is None or subject.parts["engine"] != "ddp":
+    if cpu is None or _jobs.job(subject).engine != "ddp":
         return
     for name, instead in (("fsdp", "plain DDP, and nothing is sharded"), ("fp16", "in fp32")):
         if name in args.stated and _jobs.known(args, name):

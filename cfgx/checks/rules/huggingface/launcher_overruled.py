@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.rules.huggingface import _jobs
 from cfgx.checks.subjects import Subject
+from cfgx.schemas.key_types import PlanKey
 
 _YAML = "distributed_type: MULTI_GPU\nnum_processes: 2\nmixed_precision: bf16\n"
 _BAD, _GOOD = (_jobs.BY_ACCELERATE.format(f"--max_steps 100 --{dtype}") for dtype in ("fp16", "bf16"))
@@ -20,9 +21,9 @@ EXAMPLE = Example("run.sh", _BAD, _GOOD, beside={"accelerate.yaml": _YAML})
 def check(subject: Subject) -> Iterator[Problem]:
     from cfgx.translator.huggingface.read_torch import stage_of
 
-    launcher, plan, kind = _jobs.launcher(subject), subject.plan, subject.parts["engine"]
+    launcher, plan, kind = _jobs.launcher(subject), subject.plan, _jobs.job(subject).engine
     asked = {name: option.value for name, option in launcher.options.items()}
-    cases = [
+    cases: list[tuple[str, object, PlanKey]] = [
         (
             "mixed_precision",
             {"no": None, "fp8": None}.get(str(asked.get("mixed_precision")), asked.get("mixed_precision")),
@@ -42,4 +43,4 @@ def check(subject: Subject) -> Iterator[Problem]:
             option, winner = launcher.options[name], subject.reading.origins[key].setting
             message = f"{option.name} {option.value} is overruled: {key} is {actual}"
             message += f", from {winner}" if winner and winner != option.name else ""
-            yield Problem(message, option.position, "Keep the one that you mean.")
+            yield Problem(message, option.position, "Keep the one that you mean.", about=(option.name,))

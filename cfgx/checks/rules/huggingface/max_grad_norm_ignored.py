@@ -30,4 +30,10 @@ def check(subject: Subject) -> Iterator[Problem]:
             if line and line.path.endswith(".json")
             else ()
         )
-        yield Problem(message, setting.position, 'Add "gradient_clipping": "auto" to the config.', fix)
+        yield Problem(
+            message,
+            setting.position,
+            'Add "gradient_clipping": "auto" to the config.',
+            fix,
+            about=(setting.name,),
+        )

@@ -27,19 +27,18 @@ EXAMPLE = _jobs.flags(_FLAGS.format("cosine"), _FLAGS.format("cosine_with_min_lr
 def check(subject: Subject) -> Iterator[Problem]:
     args, table = _jobs.arguments(subject), schema("huggingface")
     chosen, whole = args["lr_scheduler_type"], args["lr_scheduler_kwargs"]
-    section, keywords = (
-        table.get(f"lr_scheduler_kwargs.{chosen.value}"),
-        whole.value or {} if not isinstance(whole.value, Unknown) else None,
-    )
+    section = table.get(f"lr_scheduler_kwargs.{chosen.value}")
+    keywords = None if isinstance(whole.value, Unknown) else whole.value or {}
     if section is None or not isinstance(keywords, dict) or "strict" not in section.marks or args.loose:
         return
     if (
         not chosen.keys
         or args.program.own_code("schedule") is not None
-        or subject.parts["engine"] == "unseen"
+        or _jobs.job(subject).engine == "unseen"
     ):
         return
     name, position = str(chosen.value), whole.position or chosen.position
+    about = (chosen.name, whole.name)
     taken = [key.dest for key in table.children(section.name)]
     for keyword in keywords if not name.startswith("constant") else ():
         if keyword not in taken:
@@ -47,14 +46,21 @@ def check(subject: Subject) -> Iterator[Problem]:
             hint = (
                 "Use cosine_with_min_lr." if name == "cosine" and str(keyword).startswith("min_lr") else hint
             )
-            yield Problem(f"{chosen.name} {name} takes no {keyword} in {whole.name}", position, hint)
+            yield Problem(
+                f"{chosen.name} {name} takes no {keyword} in {whole.name}",
+                position,
+                hint,
+                about=(*about, str(keyword)),
+            )
     floors = [keyword for keyword in ("min_lr", "min_lr_rate") if keywords.get(keyword) is not None]
     if "min_lr" in taken and len(floors) != 1:
         message = f"{chosen.name} {name} needs exactly one of min_lr and min_lr_rate in {whole.name}"
-        yield Problem(message, position, "Give the floor as a rate, or as a share of the peak.")
+        yield Problem(
+            message, position, "Give the floor as a rate, or as a share of the peak.", about=(*about, *floors)
+        )
     if "num_decay_steps" in taken and "num_decay_steps" not in keywords:
         message = f"{chosen.name} {name} needs num_decay_steps in {whole.name}"
-        yield Problem(message, position, "Give the length of the decay.")
+        yield Problem(message, position, "Give the length of the decay.", about=about)
     end, peak = subject.plan.schedule.min_lr, subject.plan.optimizer.lr
     if name == "polynomial" and end is not None and peak is not None and end >= peak:
         yield Problem(f"lr_end {end:g} is not below the learning rate {peak:g}", position, "Lower lr_end.")

@@ -29,7 +29,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         return
     table, steps = engine.filling.original, _jobs.known(args, "gradient_accumulation_steps")
     sizes = table.keys() & {"train_batch_size", "train_micro_batch_size_per_gpu"}
-    # Until 4.30 the Trainer started DeepSpeed without Accelerate.
+    # Older releases start DeepSpeed without Accelerate.
     severity = subject.error_if_pinned
     if "zero_optimization" not in table:
         message = "the DeepSpeed config has no zero_optimization, which Accelerate demands"
@@ -37,7 +37,9 @@ def check(subject: Subject) -> Iterator[Problem]:
     for path in sorted(engine.config.autos) if args.hidden is None else ():
         node, name = engine.filling.find(path)
         message = f'{path} is "auto", which neither the Trainer nor Accelerate fills'
-        yield Problem(message, node.where(name), "Write the value out, or remove it.", severity=severity)
+        yield Problem(
+            message, node.where(name), "Write the value out, or remove it.", severity=severity, about=(path,)
+        )
     if not sizes and args.hidden is None:
         message = "the DeepSpeed config has no batch size for the Trainer to fill"
         yield Problem(

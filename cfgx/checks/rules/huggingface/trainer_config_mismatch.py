@@ -20,7 +20,7 @@ _ARGUMENTS = ("per_device_train_batch_size", "gradient_accumulation_steps", "max
 def check(subject: Subject) -> Iterator[Problem]:
     engine, args = _jobs.engine(subject), _jobs.arguments(subject)
     for conflict in engine.filling.conflicts if engine else ():
-        names = " and ".join(source.name.partition(" (")[0] for source in conflict.sources)
+        names = " and ".join(source.spelling for source in conflict.sources)
         is_stated = any(source.stated for source in conflict.sources)
         holder = f"{conflict.path} is {conflict.literal} in the DeepSpeed config"
         hint = f'Set {conflict.path} to "auto", or make {names} agree with it.'
@@ -35,4 +35,5 @@ def check(subject: Subject) -> Iterator[Problem]:
             conflict.position,
             hint,
             severity=None if is_sure else "warning",
+            about=(conflict.path, *(source.name for source in conflict.sources)),
         )

@@ -26,11 +26,12 @@ def check(subject: Subject) -> Iterator[Problem]:
             args[name].position,
             hint,
             severity="warning" if args.loose else None,
+            about=(args[name].name,),
         )
 
 
 def _refusals(subject: Subject) -> Iterator[tuple[str, str, str]]:
-    args, kind = _jobs.arguments(subject), subject.parts["engine"]
+    args, kind = _jobs.arguments(subject), _jobs.job(subject).engine
 
     def on(name: str) -> bool:
         return name in args.stated and args.value(name) is True
@@ -70,7 +71,7 @@ def _refusals(subject: Subject) -> Iterator[tuple[str, str, str]]:
         yield "save_only_model", "cannot go with load_best_model_at_end on a sharded model", "Keep one."
     if on("auto_find_batch_size") and kind == "deepspeed" and subject.plan.sharding.stage == 3:
         yield "auto_find_batch_size", "does not work with ZeRO stage 3", "Remove it."
-    own = subject.parts.get("fsdp_config", {}).get("activation_checkpointing")
+    own = _jobs.job(subject).fsdp_config.get("activation_checkpointing")
     own = own or _jobs.launcher(subject).options.get("fsdp_activation_checkpointing")
     for name in ("activation_checkpointing", "gradient_checkpointing"):
         if kind == "fsdp" and on(name) and own and str(own.value).lower() == "true":

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from cfgx.base.values import Unknown
-from cfgx.checks.rules.megatron._view import Undecided, View
+from cfgx.checks.rules.megatron._view import MegatronView, Undecided
 
 if TYPE_CHECKING:
     from cfgx.translator.ds_config.config import Config
@@ -13,9 +12,7 @@ if TYPE_CHECKING:
 STAGE = "zero_optimization.stage"
 
 
-def config_of(view: View) -> Config:
-    engine = view.subject.parts["engine"]
-    if engine is None or isinstance(engine.config, Unknown) or not view.args.is_mds:
+def config_of(view: MegatronView) -> Config:
+    if view.job.deepspeed_config is None or not view.args.is_mds:
         raise Undecided
-    config: Config = engine.config
-    return config
+    return view.job.deepspeed_config

@@ -13,12 +13,14 @@ from functools import cache
 from typing import NamedTuple
 
 from cfgx.checks.rule import Problem
-from cfgx.checks.rules.megatron._view import Undecided, View, as_list
+from cfgx.checks.rules.megatron._view import MegatronView, Undecided, as_list
 from cfgx.frameworks import megatron
 from cfgx.frameworks.megatron import MegatronBehaviour
 
 
 class Pair(NamedTuple):
+    """Two sets of terms, of which the first needs or excludes the second."""
+
     first: str
     second: str
     when: MegatronBehaviour = megatron.ALWAYS
@@ -33,14 +35,14 @@ def _parsed(terms: str) -> list[list[tuple[bool, str, str]]]:
     ]
 
 
-def _is_so(view: View, name: str, wanted: str) -> bool:
+def _is_so(view: MegatronView, name: str, wanted: str) -> bool:
     value = view[name]
     if wanted.startswith(">"):
         return isinstance(value, int | float) and value > int(wanted[1:])
     return wanted in map(str, as_list(value)) if wanted else bool(value)
 
 
-def holds(view: View, terms: str) -> list[str]:
+def holds(view: MegatronView, terms: str) -> list[str]:
     """The flags of the first alternative that holds; none if none does."""
     for either in _parsed(terms):
         if all(_is_so(view, name, wanted) == on for on, name, wanted in either):
@@ -48,7 +50,7 @@ def holds(view: View, terms: str) -> list[str]:
     return []
 
 
-def _said(view: View, names: list[str]) -> str:
+def _said(view: MegatronView, names: list[str]) -> str:
     first, *rest = map(view.said, names)
     return f"{first} with {' and '.join(rest)}" if rest else first
 
@@ -57,14 +59,14 @@ def _spelled(terms: str) -> str:
     return terms.replace(" >-1", "").replace(" | ", " or ").replace(" & ", " and ").replace(" >", " above ")
 
 
-def _applying(view: View, pairs: Iterable[Pair]) -> Iterator[tuple[Pair, list[str], list[str]]]:
+def _applying(view: MegatronView, pairs: Iterable[Pair]) -> Iterator[tuple[Pair, list[str], list[str]]]:
     for pair in pairs:
         with suppress(Undecided):
             if view.does(pair.when) and (first := holds(view, pair.first)):
                 yield pair, first, holds(view, pair.second)
 
 
-def needs(view: View, pairs: Iterable[Pair]) -> Iterator[Problem]:
+def needs(view: MegatronView, pairs: Iterable[Pair]) -> Iterator[Problem]:
     for pair, first, second in _applying(view, pairs):
         if not second:
             wanted = _spelled(pair.second)
@@ -72,14 +74,14 @@ def needs(view: View, pairs: Iterable[Pair]) -> Iterator[Problem]:
             yield from view.refuse(f"{_said(view, first)} needs {wanted}", hint, *first, when=pair.when)
 
 
-def excludes(view: View, pairs: Iterable[Pair]) -> Iterator[Problem]:
+def excludes(view: MegatronView, pairs: Iterable[Pair]) -> Iterator[Problem]:
     for pair, first, second in _applying(view, pairs):
         if second:
             message = f"{_said(view, first)} and {_said(view, second)} exclude each other"
             yield from view.refuse(message, "Remove one of the two.", *second, *first, when=pair.when)
 
 
-def idle(view: View, pairs: Iterable[Pair]) -> Iterator[Problem]:
+def idle(view: MegatronView, pairs: Iterable[Pair]) -> Iterator[Problem]:
     """`first` is one flag that is stated in vain unless `second` holds."""
     for name, terms, when in pairs:
         with suppress(Undecided):

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from cfgx.checks.rules.megatron._view import Undecided, View
+from cfgx.checks.rules.megatron._view import MegatronView, Undecided
 from cfgx.frameworks import megatron
 
 FRACTION = "--lr-warmup-fraction"
 
 
 class Lengths(NamedTuple):
+    """The flags that give a schedule's lengths, and the warm-up that they come to."""
+
     unit: str
     run_flag: str
     decay_flag: str
@@ -18,7 +20,7 @@ class Lengths(NamedTuple):
     warmup: float
 
 
-def lengths(view: View) -> Lengths:
+def lengths(view: MegatronView) -> Lengths:
     if (
         not view.trains
         or view.does(megatron.HAS_FIRST_SCHEDULER)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cfgx.checks.rules.megatron._view import View
+from cfgx.checks.rules.megatron._view import MegatronView
 
 LAYERS = "--num-layers"
 ENDS = ("--decoder-first-pipeline-num-layers", "--decoder-last-pipeline-num-layers")
@@ -16,10 +16,10 @@ _OWN_CUTS = (
 )  # fmt: skip
 
 
-def cuts_itself(view: View) -> bool:
+def cuts_itself(view: MegatronView) -> bool:
     """Whether something other than the count of layers decides the stages."""
     return view.stated(*_OWN_CUTS) or view.subject.plan.model.family not in ("gpt", "bert")
 
 
-def extra_layers(view: View) -> int:
+def extra_layers(view: MegatronView) -> int:
     return sum(view[name] for name in EXTRAS)

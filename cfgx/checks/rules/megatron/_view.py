@@ -14,19 +14,18 @@ from cfgx.checks.rule import Example, Problem, Rule, job_rule
 from cfgx.editing.changes import Change
 from cfgx.frameworks import megatron
 from cfgx.frameworks.megatron import MegatronBehaviour, releases_with
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
+from cfgx.translator.megatron.job import MegatronJob
 
 if TYPE_CHECKING:
     from cfgx.checks.subjects import Subject
-    from cfgx.translator.megatron.arguments import MegatronArguments
-    from cfgx.translator.megatron.command_line import CommandLine
-    from cfgx.translator.megatron.program import Program
 
 TP = "--tensor-model-parallel-size"
 PP = "--pipeline-model-parallel-size"
 CP = "--context-parallel-size"
 EP = "--expert-model-parallel-size"
-_PLAN_KEYS = {TP: "parallel.tensor", PP: "parallel.pipeline"}
+_PLAN_KEYS: dict[str, PlanKey] = {TP: "parallel.tensor", PP: "parallel.pipeline"}
 # With these, part of the job is in another file.
 _ELSEWHERE = ("--use-checkpoint-args", "--heterogeneous-layers-config-path", "--retro-project-dir")
 _SEARCHED = 4096
@@ -36,12 +35,13 @@ class Undecided(Exception):
     """A rule asked for a value that is not known, so it has nothing to say."""
 
 
-class View:
+class MegatronView:
+    """What a Megatron rule is given. Asking it for a value that is not known ends the rule."""
+
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.args: MegatronArguments = subject.parts["arguments"]
-        self.line: CommandLine = subject.parts["command line"]
-        self.program: Program = subject.parts["program"]
+        self.job = subject.reading.as_job(MegatronJob)
+        self.args, self.line, self.program = self.job.arguments, self.job.command_line, self.job.program
         self.release = self.args.release
         self.title = "Megatron-DeepSpeed" if self.args.is_mds else f"Megatron {self.release}"
         self._values: dict[str, Any] = {}
@@ -84,7 +84,7 @@ class View:
             raise Undecided
         return value
 
-    def planned(self, key: str) -> Any:
+    def planned(self, key: PlanKey) -> Any:
         value = self.subject.plan.get(key)
         if value is None:
             raise Undecided
@@ -132,7 +132,7 @@ class View:
     @cached_property
     def is_open(self) -> bool:
         """Whether flags that are not seen may reach Megatron, and add to or override the others."""
-        if self.args.has_unknown_words or self.stated(*_ELSEWHERE) or self.subject.parts["yaml"]:
+        if self.args.has_unknown_words or self.stated(*_ELSEWHERE) or self.job.has_yaml:
             return True
         return self.line.launch is None and self.subject.job.kind == "shell"
 
@@ -162,7 +162,8 @@ class View:
     ) -> Iterator[Problem]:
         """What the releases with `when` refuse, at the first of `names` that is stated."""
         if self.does(when):
-            yield Problem(message, self.at(*names), hint, fix, self.certainty(when))
+            about = tuple(map(self.spelled, names))
+            yield Problem(message, self.at(*names), hint, fix, self.certainty(when), about)
 
     def warn(self, message: str, hint: str, *names: str, fix: tuple[Change, ...] = ()) -> Problem:
         return Problem(message, self.at(*names), hint, fix, "warning")
@@ -170,14 +171,14 @@ class View:
 
 def megatron_rule(
     severity: Severity, example: Example, **options: Any
-) -> Callable[[Callable[[View], Iterable[Problem]]], Rule]:
-    """A `job_rule` that is given a View, and that ends at the first value that is not known."""
+) -> Callable[[Callable[[MegatronView], Iterable[Problem]]], Rule]:
+    """A `job_rule` that is given a MegatronView, and that ends at the first value that is not known."""
 
-    def decorate(check: Callable[[View], Iterable[Problem]]) -> Rule:
+    def decorate(check: Callable[[MegatronView], Iterable[Problem]]) -> Rule:
         @wraps(check)
         def on_subject(subject: Subject) -> Iterator[Problem]:
             with suppress(Undecided):
-                yield from check(subject.shared(View))
+                yield from check(subject.shared(MegatronView))
 
         return job_rule(severity, example, **options)(on_subject)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of
-from cfgx.checks.rules.megatron._view import PP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule
 
 _OFFLOAD = "--cpu-offloading-num-layers"
 _EXCLUDES = (
@@ -22,7 +22,7 @@ _EXCLUDES = (
 
 
 @megatron_rule("error", example(f"{_OFFLOAD} 4 {PP} 2", f"{_OFFLOAD} 4"), settings=flags_of(_EXCLUDES))
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     yield from excludes(view, _EXCLUDES)
     if view.count(_OFFLOAD) >= (layers := view.count("--num-layers")):
         message = f"{view.said(_OFFLOAD)} must be below {view.said('--num-layers')}"

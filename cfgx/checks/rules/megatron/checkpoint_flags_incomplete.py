@@ -11,7 +11,7 @@ from cfgx.base.findings import Severity
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, flags_of, needs
-from cfgx.checks.rules.megatron._view import View, megatron_rule, nearest_multiples
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule, nearest_multiples
 from cfgx.frameworks import megatron_refusals as refusals
 
 _NEEDS = (
@@ -33,7 +33,7 @@ _SAVE, _INTERVAL, _RETAIN = "--save", "--save-interval", "--save-retain-interval
     example(f"--save out {_INTERVAL} 300 {_RETAIN} 1000", f"--save out {_INTERVAL} 250 {_RETAIN} 1000"),
     settings=(_SAVE, "--use-checkpoint-args", *flags_of(_NEEDS)),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     # The checkpoint that these flags would come from is the very thing in question.
     loads = view.stated("--load", "--pretrained-checkpoint") or view.args.has_unknown_words
     if view.args.value("--use-checkpoint-args") is True and not loads:

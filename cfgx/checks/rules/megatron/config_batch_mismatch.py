@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._engine import config_of
 from cfgx.checks.rules.megatron._examples import deepspeed_example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _TOTAL, _MICRO, _STEPS = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
 _CLIPPING = '"gradient_clipping": 1.0'
@@ -22,7 +22,7 @@ _CLIPPING = '"gradient_clipping": 1.0'
     deepspeed_example("", "", f'{_CLIPPING}, "{_TOTAL}": 24', f'{_CLIPPING}, "{_TOTAL}": 64'),
     settings=("--global-batch-size", "--deepspeed_config"),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     leaves = config_of(view).leaves
     total, micro, steps = (
         leaves[path].value if path in leaves else None for path in (_TOTAL, _MICRO, _STEPS)
@@ -39,13 +39,17 @@ def check(view: View) -> Iterator[Problem]:
         product = f"{_MICRO} {micro} x data size {data}"
         if isinstance(steps, int) and total != micro * data * steps:
             message = f"{_TOTAL} {total} is not {product} x {_STEPS} {steps}"
-            yield Problem(message, position, hint, severity=view.certainty())
+            yield Problem(message, position, hint, severity=view.certainty(), about=(_TOTAL,))
             return
         if total % (micro * data):
             yield Problem(
-                f"{_TOTAL} {total} is not a multiple of {product}", position, hint, severity=view.certainty()
+                f"{_TOTAL} {total} is not a multiple of {product}",
+                position,
+                hint,
+                severity=view.certainty(),
+                about=(_TOTAL,),
             )
             return
     if total != batch:
         message = f"{_TOTAL} {total} is not used; --global-batch-size makes the batch {batch}"
-        yield Problem(message, position, hint, severity="warning")
+        yield Problem(message, position, hint, severity="warning", about=(_TOTAL,))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._engine import config_of
 from cfgx.checks.rules.megatron._examples import deepspeed_example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.editing.changes import Remove
 
 _CLIPPING = '"gradient_clipping": 1.0'
@@ -25,7 +25,7 @@ _BLOCKS = {"optimizer": "--optimizer, --lr and --weight-decay", "scheduler": "th
     settings=("--deepspeed_config",),
     fixable=True,
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     leaves = config_of(view).leaves
     for block, flags in _BLOCKS.items():
         if leaf := next((leaf for path, leaf in leaves.items() if path.startswith(f"{block}.")), None):

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of
-from cfgx.checks.rules.megatron._view import CP, PP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import CP, PP, MegatronView, megatron_rule
 from cfgx.frameworks import megatron_refusals as refusals
 
 _UNITS = (
@@ -68,7 +68,7 @@ _OTHERS = (
     example("--lr-warmup-samples 6400", "--lr-warmup-iters 100"),
     settings=flags_of(_UNITS, _OTHERS),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     yield from excludes(view, _OTHERS)
     if not view["--skip-train"]:
         yield from excludes(view, _UNITS)

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import CP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import CP, MegatronView, megatron_rule
 
 _LEVELS = "--hierarchical-context-parallel-sizes"
 
 
 @megatron_rule("error", example(f"{CP} 4 {_LEVELS} 2 4", f"{CP} 4 {_LEVELS} 2 2"), settings=(_LEVELS, CP))
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if view[_LEVELS] and (product := math.prod(view[_LEVELS])) != view.planned("parallel.context"):
         message = f"{view.said(_LEVELS)} multiplies to {product}, not to {view.said(CP)}"
         yield from view.refuse(message, "Make them agree.", _LEVELS)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _PATHS = ("--data-path", "--train-data-path", "--valid-data-path", "--test-data-path")
 
@@ -20,7 +20,7 @@ _PATHS = ("--data-path", "--train-data-path", "--valid-data-path", "--test-data-
     example("--data-path web_text_document.bin", "--data-path web_text_document", without="--mock-data"),
     settings=_PATHS,
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if not view.program.is_stock or view.args.is_fork or view.stated("--sft", "--use-varlen-dataset"):
         return
     for flag in filter(None, map(view.args.flag, _PATHS)):

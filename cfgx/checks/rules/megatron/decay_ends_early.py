@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._schedule import lengths
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _JOB = "--lr-warmup-iters 1000 --min-lr 3e-5 --lr-decay-iters"
 _WASTED = 0.02
@@ -22,7 +22,7 @@ _WASTED = 0.02
     example(f"{_JOB} 9000", f"{_JOB} 10000"),
     settings=("--lr-decay-iters", "--lr-decay-samples", "--min-lr"),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     spans = lengths(view)
     run, decay = view.count(spans.run_flag), view.count(spans.decay_flag)
     if view["--lr-decay-style"] not in ("linear", "cosine", "WSD") or view.stated("--lr-decay-tokens"):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._schedule import lengths
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _TRIAL = 1000
 _FACTOR = 3
@@ -22,7 +22,7 @@ _FACTOR = 3
     example("--lr-decay-iters 320000", "--lr-decay-iters 10000"),
     settings=("--lr-decay-iters", "--lr-decay-samples"),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     spans = lengths(view)
     if view["--lr-decay-style"] not in ("linear", "cosine") or view.stated("--lr-decay-tokens"):
         return

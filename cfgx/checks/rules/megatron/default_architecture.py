@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _JOB = (
     "--swiglu --ffn-hidden-size 2048 --normalization RMSNorm --position-embedding-type rope "
@@ -22,7 +22,7 @@ _LARGE_VOCABULARY = 100_000
 
 
 @megatron_rule("warning", example(_JOB, f"{_JOB} {_BIAS}"), settings=(_BIAS, _POSITIONS, _BASE))
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     model = view.subject.plan.model
     if (model.activation, model.norm) != ("swiglu", "rmsnorm") or view.is_open or view.args.is_fork:
         return

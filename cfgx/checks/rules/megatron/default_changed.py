@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import holds
-from cfgx.checks.rules.megatron._view import EP, TP, Undecided, View, megatron_rule
+from cfgx.checks.rules.megatron._view import EP, TP, MegatronView, Undecided, megatron_rule
 from cfgx.frameworks import megatron
 from cfgx.frameworks.behaviour import Behaviour
 from cfgx.schemas import releases
@@ -56,7 +56,7 @@ _JOB = "--multi-latent-attention --rope-type yarn --position-embedding-type rope
 @megatron_rule(
     "warning", example(_JOB, f"{_JOB} --mscale-all-dim 1"), settings=tuple(change.flag for change in _CHANGES)
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     for change in _CHANGES:
         with suppress(Undecided):
             if view.stated(change.flag) or view.is_open or not (causes := holds(view, change.matters_with)):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _NAMES = ("--hidden-dropout", "--attention-dropout")
 _LLAMA = "--swiglu --ffn-hidden-size 2048 --normalization RMSNorm --position-embedding-type rope"
@@ -19,7 +19,7 @@ _LLAMA = "--swiglu --ffn-hidden-size 2048 --normalization RMSNorm --position-emb
 @megatron_rule(
     "warning", example(_LLAMA, f"{_LLAMA} --hidden-dropout 0 --attention-dropout 0"), settings=_NAMES
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     missing = [name for name in _NAMES if not view.stated(name)]
     model = view.subject.plan.model
     signs = (model.activation == "swiglu") + (model.norm == "rmsnorm") + (model.positions == "rope")

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _FFN = "--ffn-hidden-size"
 _JOB = "--swiglu --hidden-size 4096 --num-attention-heads 32"
 
 
 @megatron_rule("warning", example(_JOB, f"{_JOB} {_FFN} 11008"), settings=("--swiglu", _FFN))
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if view["--swiglu"] and not view.stated(_FFN) and not view.is_open and not view.has_own_parser:
         ours, llama = view.planned("model.ffn"), -(-(8 * view.count("--hidden-size") // 3) // 256) * 256
         if ours != llama:

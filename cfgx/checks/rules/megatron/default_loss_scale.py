@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.frameworks import megatron
 
 _INITIAL = "--initial-loss-scale"
@@ -24,7 +24,7 @@ _SHORT_RUN = 3000  # below this, the skipped steps are over half a percent of th
     settings=(_INITIAL, "--fp16"),
     when=megatron.HAS_INITIAL_LOSS_SCALE,
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if not view["--fp16"] or view.stated(_INITIAL, "--loss-scale", "--deepspeed", "--load") or view.is_open:
         return
     if view.trains and (steps := view.planned("run.steps")) < _SHORT_RUN:

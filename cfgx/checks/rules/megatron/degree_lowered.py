@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import PP, TP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import PP, TP, MegatronView, megatron_rule
 
 
 @megatron_rule(
@@ -18,5 +18,5 @@ from cfgx.checks.rules.megatron._view import PP, TP, View, megatron_rule
     example(f"{PP} 16 --num-layers 16", f"{PP} 8 --num-layers 16", release="0.8.0"),
     settings=(TP, PP),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     return view.subject.reported("degree-lowered")

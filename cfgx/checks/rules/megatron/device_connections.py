@@ -14,7 +14,7 @@ from cfgx.base.values import Unknown
 from cfgx.checks.rule import Example, Problem
 from cfgx.checks.rules.megatron._examples import script
 from cfgx.checks.rules.megatron._pairs import holds
-from cfgx.checks.rules.megatron._view import CP, TP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import CP, TP, MegatronView, megatron_rule
 from cfgx.frameworks import megatron
 from cfgx.frameworks import megatron_refusals as refusals
 
@@ -29,7 +29,7 @@ _BLACKWELL = ("b1", "b2", "b3", "gb")
     Example("train.sh", f"export {_NAME}=1\n{_JOB}", _JOB, "megatron@0.21.0"),
     settings=(TP, CP, "--use-megatron-fsdp", "--use-torch-fsdp2"),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     word = view.line.environment.get(_NAME)
     if view.line.launch is None or (word and (isinstance(word.value, Unknown) or word.condition is not None)):
         return

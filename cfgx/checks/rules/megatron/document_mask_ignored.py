@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import holds
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.frameworks import megatron
 
 _MASK = "--reset-attention-mask"
@@ -21,7 +21,7 @@ _FLASH = "--use-flash-attn | --use-flash-attn-v2 | --use-flash-attn-triton"
 @megatron_rule(
     "warning", example(_MASK, f"{_MASK} --transformer-impl local"), settings=(_MASK, "--transformer-impl")
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if not view[_MASK] or view.is_open or view.stated("--spec", "--dataloader-inter-document-masking"):
         return
     if view["--transformer-impl"] == "transformer_engine":

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule, nearest_multiples
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule, nearest_multiples
 from cfgx.frameworks import megatron
 
 _GLOBAL, _MICRO = "--eval-global-batch-size", "--eval-micro-batch-size"
@@ -24,7 +24,7 @@ _JOB = f"--global-batch-size 72 {_DECREASE}"
     settings=(_GLOBAL, _MICRO, _DECREASE),
     when=megatron.HAS_EVAL_BATCH,
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if not view.stated(_GLOBAL, _MICRO, _DECREASE):
         return
     total, micro = (

@@ -9,7 +9,13 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import EP, View, megatron_rule, nearest_divisors, nearest_multiples
+from cfgx.checks.rules.megatron._view import (
+    EP,
+    MegatronView,
+    megatron_rule,
+    nearest_divisors,
+    nearest_multiples,
+)
 from cfgx.frameworks import megatron
 
 _EXPERTS, _GROUPS, _TOPK = "--num-experts", "--moe-router-num-groups", "--moe-router-topk"
@@ -22,7 +28,7 @@ _GROUP_TOPK = "--moe-router-group-topk"
     example(f"{_JOB} {_EXPERTS} 6", f"{_JOB} {_EXPERTS} 8"),
     settings=(_EXPERTS, EP, _GROUPS, _TOPK, _GROUP_TOPK),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if view.args.is_mds:
         return
     experts = view.count(_EXPERTS)

@@ -10,7 +10,13 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import TP, View, megatron_rule, nearest_divisors, nearest_multiples
+from cfgx.checks.rules.megatron._view import (
+    TP,
+    MegatronView,
+    megatron_rule,
+    nearest_divisors,
+    nearest_multiples,
+)
 
 _FFN, _EXPERT_FFN, _EXPERT_TP = "--ffn-hidden-size", "--moe-ffn-hidden-size", "--expert-tensor-parallel-size"
 
@@ -18,7 +24,7 @@ _FFN, _EXPERT_FFN, _EXPERT_TP = "--ffn-hidden-size", "--moe-ffn-hidden-size", "-
 @megatron_rule(
     "error", example(f"{TP} 4 {_FFN} 2050", f"{TP} 4 {_FFN} 2048"), settings=(_FFN, _EXPERT_FFN, TP)
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     name, degree = _FFN, TP
     if view["--num-experts"]:
         if view.args.is_mds:

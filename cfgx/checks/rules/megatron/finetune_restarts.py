@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.frameworks import megatron
 
 
@@ -22,7 +22,7 @@ from cfgx.frameworks import megatron
     ),
     settings=("--finetune", "--load", "--save", "--pretrained-checkpoint"),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     load, save = view.args.flag("--load"), view.args.flag("--save")
     if view["--finetune"] and load and save and load.texts and load.texts == save.texts and view.trains:
         message = (

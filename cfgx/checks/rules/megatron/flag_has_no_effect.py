@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, holds, idle
-from cfgx.checks.rules.megatron._view import TP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import TP, MegatronView, megatron_rule
 from cfgx.frameworks import megatron
 from cfgx.frameworks.megatron import MegatronBehaviour
 
@@ -62,7 +62,7 @@ _STRATEGY = "--data-parallel-sharding-strategy optim_grads"
     example(_STRATEGY, f"{_STRATEGY} --use-megatron-fsdp --ckpt-format fsdp_dtensor --grad-reduce-in-bf16"),
     settings=tuple(pair.first for pair in (*_IDLE, *_IDLE_WITHOUT_A_FORK)),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if view.is_open:
         return
     yield from idle(view, _IDLE if view.has_own_parser else (*_IDLE, *_IDLE_WITHOUT_A_FORK))
@@ -72,5 +72,5 @@ def check(view: View) -> Iterator[Problem]:
         yield view.warn(message, "Remove one of the two.", restored)
     if view["--lr-decay-style"] == "constant" and view["--min-lr"] and view["--min-lr"] != view["--lr"]:
         message = "--min-lr has no effect with --lr-decay-style constant"
-        if not view.subject.parts["wrapped"]:
+        if not view.job.is_wrapped:
             yield view.warn(message, "Choose a style that decays, or remove --min-lr.", "--min-lr")

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of, needs
-from cfgx.checks.rules.megatron._view import PP, TP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import PP, TP, MegatronView, megatron_rule
 from cfgx.frameworks import megatron
 from cfgx.frameworks import megatron_refusals as refusals
 
@@ -74,7 +74,7 @@ _FUSION = (
     example(f"{TP} 2 --tp-comm-overlap", f"{TP} 2 --tp-comm-overlap --sequence-parallel"),
     settings=(_MTP, *flags_of(_NEEDS, _FUSION)),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     own_config = view.args.is_mds and not view.program.is_stock
     yield from needs(view, _NEEDS[:-1] if own_config else _NEEDS)
     yield from excludes(view, _FUSION)

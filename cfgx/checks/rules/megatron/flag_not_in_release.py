@@ -9,13 +9,13 @@ This is an error only where the release is pinned and the program is one of Mega
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from cfgx.base.values import Unknown
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.editing.changes import Change, Remove, Rename, Set
 from cfgx.frameworks import megatron
 from cfgx.schemas import releases
@@ -35,7 +35,7 @@ _NOW_THE_RULE = (("--no-query-key-layer-scaling", True), ("--DDP-impl", "local")
     settings=_OLD_RECOMPUTE,
     fixable=True,
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     args = view.args
     for flag in () if view.has_own_parser else args.flags:
         if flag.key is None or not is_common(flag) or works_in(flag, view.release):
@@ -49,14 +49,30 @@ def check(view: View) -> Iterator[Problem]:
         if view.stated("--deepspeed") and flag.key.releases == (releases.MDS,):
             continue
         certain = args.parser_is_known and flag.condition is None
-        hint, fix = _remedy(view, flag)
+        hint, fix, successor = _remedy(view, flag)
         message = f"{flag.name} does not work in {view.title}"
-        if successor := re.match(r"Use (--[\w-]+)", hint):
-            message += f", which has {successor[1]}"
-        yield Problem(message, flag.position, hint, fix if certain else (), "error" if certain else "warning")
+        if successor:
+            message += f", which has {successor}"
+        yield Problem(
+            message,
+            flag.position,
+            hint,
+            fix if certain else (),
+            "error" if certain else "warning",
+            about=(flag.name,),
+        )
 
 
-def _remedy(view: View, flag: Flag) -> tuple[str, tuple[Change, ...]]:
+class _Remedy(NamedTuple):
+    """What to do about a flag that the release lacks."""
+
+    hint: str
+    fix: tuple[Change, ...] = ()
+    successor: str | None = None
+    """The release's flag for the same thing."""
+
+
+def _remedy(view: MegatronView, flag: Flag) -> _Remedy:
     assert flag.key is not None
     if flag.spelling in _OLD_RECOMPUTE and view.does(megatron.EXITS_ON_OLD_RECOMPUTE_FLAGS):
         wanted = dict(_FULL)
@@ -66,19 +82,20 @@ def _remedy(view: View, flag: Flag) -> tuple[str, tuple[Change, ...]]:
         if view.stated("--checkpoint-num-layers", "--activations-checkpoint-num-layers"):
             del wanted["--recompute-num-layers"]
         if view.stated(*_FULL, "--recompute-activations") or isinstance(flag.value, Unknown):
-            return hint, ()
-        return hint, (Remove(flag.name), *(Set(name, value) for name, value in wanted.items()))
+            return _Remedy(hint, successor="--recompute-granularity")
+        fix: tuple[Change, ...] = (Remove(flag.name), *(Set(name, value) for name, value in wanted.items()))
+        return _Remedy(hint, fix, "--recompute-granularity")
     has_come = releases.at_least("megatron", view.release, flag.key.since)
     if (flag.spelling, flag.value) in _NOW_THE_RULE and has_come:
-        return "Remove it: Megatron now does so by itself.", (Remove(flag.name),)
+        return _Remedy("Remove it: Megatron now does so by itself.", (Remove(flag.name),))
     if same := same_meaning(flag.spelling, view.release):
         rival = view.args.flag(same)
-        return f"Use {same}.", (Rename(flag.name, same),) if rival in (None, flag) else ()
+        return _Remedy(f"Use {same}.", (Rename(flag.name, same),) if rival in (None, flag) else (), same)
     if flag.key.releases == (releases.MDS,):
         instead = f"use {flag.key.replaced_by}" if flag.key.replaced_by else "remove it"
-        return f"Only Megatron-DeepSpeed has it; {instead}.", ()
+        return _Remedy(f"Only Megatron-DeepSpeed has it; {instead}.")
     if not has_come:
-        return f"It came in {flag.key.since}. Upgrade Megatron, or remove it.", ()
+        return _Remedy(f"It came in {flag.key.since}. Upgrade Megatron, or remove it.")
     if flag.key.replaced_by:
-        return f"Use {flag.key.replaced_by}.", ()
-    return "Remove it, or name the release that the job is for as megatron@RELEASE.", ()
+        return _Remedy(f"Use {flag.key.replaced_by}.", successor=flag.key.replaced_by)
+    return _Remedy("Remove it, or name the release that the job is for as megatron@RELEASE.")

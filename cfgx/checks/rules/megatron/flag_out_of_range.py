@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _POSITIVE = (
     "--seed", "--micro-batch-size", "--global-batch-size", "--hidden-size", "--num-attention-heads",
@@ -27,7 +27,7 @@ _SHARES = ("--hidden-dropout", "--attention-dropout")
     example("--seed 0", "--seed 1"),
     settings=(*_POSITIVE, *_POSITIVE_TO_TRAIN, *_NOT_NEGATIVE, *_SHARES),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     doubted = {problem.position for problem in view.subject.reported("invalid-value")}
     for flag in view.args.flags:
         name, value = flag.spelling, flag.value

@@ -11,7 +11,7 @@ from contextlib import suppress
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._engine import config_of
 from cfgx.checks.rules.megatron._examples import deepspeed_example
-from cfgx.checks.rules.megatron._view import Undecided, View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, Undecided, megatron_rule
 
 _CLIP, _SCALE, _SHARDED = "--clip-grad", "--loss-scale", "--use-distributed-optimizer"
 
@@ -21,7 +21,7 @@ _CLIP, _SCALE, _SHARDED = "--clip-grad", "--loss-scale", "--use-distributed-opti
     deepspeed_example(f"{_CLIP} 0.5", f"{_CLIP} 0.5", '"gradient_clipping": 1.0', '"gradient_clipping": 0.5'),
     settings=(_CLIP, _SCALE, _SHARDED),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     config_of(view)
     with suppress(Undecided):
         if view.stated(_CLIP) and view[_CLIP] != (norm := view.planned("optimizer.clip_norm")):

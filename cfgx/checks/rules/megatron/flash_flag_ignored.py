@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.frameworks import megatron
 
 _FLASH, _BACKEND = "--use-flash-attn", "--attention-backend"
@@ -23,7 +23,7 @@ _FLASH, _BACKEND = "--use-flash-attn", "--attention-backend"
     settings=(_FLASH, _BACKEND),
     when=megatron.HAS_CORE_MODELS,
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     core = (
         not view["--use-legacy-models"]
         if view.does(megatron.CORE_MODELS_BY_DEFAULT)

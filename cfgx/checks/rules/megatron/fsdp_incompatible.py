@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of, needs
-from cfgx.checks.rules.megatron._view import EP, PP, TP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import EP, PP, TP, MegatronView, megatron_rule
 from cfgx.frameworks import megatron_refusals as refusals
 
 _OWN, _TORCH = "--use-megatron-fsdp", "--use-torch-fsdp2"
@@ -51,6 +51,6 @@ _UNFUSED = f"{_TORCH} --no-gradient-accumulation-fusion"
     example(_UNFUSED, f"{_UNFUSED} --untie-embeddings-and-output-weights"),
     settings=flags_of(_NEEDS, _EXCLUDES),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     yield from needs(view, _NEEDS)
     yield from excludes(view, _EXCLUDES)

@@ -9,13 +9,19 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import TP, View, megatron_rule, nearest_divisors, nearest_multiples
+from cfgx.checks.rules.megatron._view import (
+    TP,
+    MegatronView,
+    megatron_rule,
+    nearest_divisors,
+    nearest_multiples,
+)
 
 _HEADS = "--num-attention-heads"
 
 
 @megatron_rule("error", example(f"{TP} 8", f"{TP} 4"), settings=(_HEADS, TP))
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     heads, tensor = view.count(_HEADS), view.count(TP)
     if heads % tensor:
         name = view.spelled(view.args.first(TP, "--model-parallel-size"))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule, nearest_divisors, nearest_multiples
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule, nearest_divisors, nearest_multiples
 
 _HIDDEN, _HEADS = "--hidden-size", "--num-attention-heads"
 
@@ -17,7 +17,7 @@ _HIDDEN, _HEADS = "--hidden-size", "--num-attention-heads"
 @megatron_rule(
     "error", example(f"{_HIDDEN} 1024", f"{_HIDDEN} 1020"), settings=(_HIDDEN, _HEADS, "--kv-channels")
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     hidden, heads = view.count(_HIDDEN), view.count(_HEADS)
     if hidden % heads and view["--kv-channels"] is None:
         message = f"{view.said(_HIDDEN)} is not a multiple of {view.said(_HEADS)}"

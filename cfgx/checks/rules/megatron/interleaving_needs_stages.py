@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import CHUNKS, LAYERS, LAYOUT, PER_CHUNK, extra_layers
-from cfgx.checks.rules.megatron._view import PP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule
 from cfgx.frameworks import megatron
 from cfgx.frameworks import megatron_refusals as refusals
 
@@ -21,7 +21,7 @@ _NO_OVERLAP = "--no-overlap-p2p-communication"
 @megatron_rule(
     "error", example(f"{PER_CHUNK} 2", f"{PER_CHUNK} 2 {PP} 2"), settings=(PER_CHUNK, CHUNKS, PP, _NO_OVERLAP)
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     name = view.args.first(PER_CHUNK, CHUNKS, LAYOUT)
     if not view[name] or (stages := view.count(PP)) > 2:
         return

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, as_list, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, as_list, megatron_rule
 from cfgx.editing.changes import Set
 from cfgx.translator.megatron.release import is_common, works_in
 from cfgx.translator.megatron.spellings import current_choice
@@ -19,7 +19,7 @@ from cfgx.translator.megatron.spellings import current_choice
 @megatron_rule(
     "error", example("--optimizer adamw", "--optimizer adam"), settings=("--optimizer",), fixable=True
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     for flag in view.args.flags:
         if flag.key is None or not is_common(flag) or not works_in(flag, view.release):
             continue
@@ -40,4 +40,5 @@ def check(view: View) -> Iterator[Problem]:
                 f"Write {meant}." if meant else f"The choices are {', '.join(choices)}.",
                 (Set(flag.name, meant),) if meant and certain and text == flag.value else (),
                 "error" if certain else "warning",
+                about=(flag.name,),
             )

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _SCHEDULE = "--step-batch-size-schedule"
 
@@ -20,5 +20,5 @@ _SCHEDULE = "--step-batch-size-schedule"
     example(f"{_SCHEDULE} '1B:32 2B:64'", f"{_SCHEDULE} '0:32 2B:64'", without="--global-batch-size"),
     settings=(_SCHEDULE, "--rampup-batch-size"),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     return view.subject.reported("invalid-ramp")

@@ -12,13 +12,13 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import holds
 from cfgx.checks.rules.megatron._schedule import lengths
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _STYLE = "--lr-decay-style inverse-square-root"
 
 
 @megatron_rule("warning", example(_STYLE, f"{_STYLE} --lr-warmup-iters 100"), settings=("--lr-decay-style",))
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if holds(view, _STYLE) and not view.stated("--lr-warmup-tokens") and (spans := lengths(view)).warmup == 0:
         message = f"without {spans.warmup_flag}, {_STYLE} divides the rate by the root of all samples seen"
         yield view.warn(message, "Give a warm-up.", "--lr-decay-style")

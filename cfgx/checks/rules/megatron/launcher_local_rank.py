@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Example, Problem
 from cfgx.checks.rules.megatron._examples import script
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.frameworks import megatron
 
 _HINT = "Start the job with torchrun."
@@ -22,7 +22,7 @@ _HINT = "Start the job with torchrun."
     Example("train.sh", script("", start="deepspeed --num_gpus 8"), script(""), "megatron@0.21.0"),
     settings=("--local-rank", "--local_rank"),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     launch, torch = view.line.launch, view.args.draft.releases.get("torch")
     if launch is None or not view.args.parser_is_known or view.args.is_mds:
         return

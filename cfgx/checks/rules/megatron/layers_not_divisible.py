@@ -15,7 +15,7 @@ from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import ENDS, EXTRAS, LAYERS, PER_CHUNK, cuts_itself, extra_layers
 from cfgx.checks.rules.megatron._view import (
     PP,
-    View,
+    MegatronView,
     megatron_rule,
     nearest_divisors,
     nearest_multiples,
@@ -25,7 +25,7 @@ from cfgx.frameworks import megatron_refusals as refusals
 
 
 @megatron_rule("error", example(f"{PP} 8", f"{PP} 4"), settings=(LAYERS, PP, *ENDS, *EXTRAS))
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     forks_way = any(flag.key is None and "pipeline" in flag.name for flag in view.args.flags)
     if cuts_itself(view) or (forks_way and view.has_own_parser):
         return
@@ -48,7 +48,7 @@ def check(view: View) -> Iterator[Problem]:
             yield from view.refuse(message, hint, PP)
 
 
-def _uneven(view: View, ends: list[str], layers: int, stages: int) -> Iterator[Problem]:
+def _uneven(view: MegatronView, ends: list[str], layers: int, stages: int) -> Iterator[Problem]:
     rest, middle = layers - sum(view[name] for name in ends), stages - len(ends)
     said = " and ".join(map(view.said, ends))
     if any(view[name] < 1 for name in ends):

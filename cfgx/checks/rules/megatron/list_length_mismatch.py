@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import CP, View, as_list, megatron_rule
+from cfgx.checks.rules.megatron._view import CP, MegatronView, as_list, megatron_rule
 
 _LAYERS, _COMMUNICATION, _FREQUENCY = "--num-layers", "--cp-comm-type", "--moe-layer-freq"
 _KINDS, _WEIGHTS = "--moe-router-load-balancing-type", "--moe-aux-loss-coeff"
@@ -22,7 +22,7 @@ _JOB = f"--num-experts 8 {_KINDS} aux_loss seq_aux_loss {_WEIGHTS} 0.01"
 @megatron_rule(
     "error", example(_JOB, f"{_JOB} 0.001"), settings=(_COMMUNICATION, _FREQUENCY, _KINDS, _WEIGHTS)
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     kinds, weights = (len(as_list(view[name])) for name in (_KINDS, _WEIGHTS))
     if kinds > 1 and kinds != weights:
         message = f"{_KINDS} has {kinds} entries, and {_WEIGHTS} {weights}"

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of, needs
-from cfgx.checks.rules.megatron._view import CP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import CP, MegatronView, megatron_rule
 from cfgx.frameworks import megatron_refusals as refusals
 
 _LOCAL = "--transformer-impl local"
@@ -25,7 +25,7 @@ _NEEDS = (
 
 
 @megatron_rule("error", example(f"{CP} 2 {_LOCAL}", f"{CP} 2"), settings=flags_of(_EXCLUDES, _NEEDS))
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if not view.stated("--spec", "--use-legacy-models") and view.subject.plan.model.family == "gpt":
         yield from excludes(view, _EXCLUDES)
         yield from needs(view, _NEEDS)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _INITIAL = "--initial-loss-scale"
 
@@ -20,7 +20,7 @@ _INITIAL = "--initial-loss-scale"
     example(f"--fp16 {_INITIAL} 16", f"--fp16 {_INITIAL} 65536", without="--bf16"),
     settings=(_INITIAL,),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     used = view["--fp16"] and not view["--loss-scale"] and not view.stated("--deepspeed")
     if used and view.stated(_INITIAL) and view[_INITIAL] in range(8, 33):
         message = f"{view.said(_INITIAL)} is the scale itself, not its power of two"

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import deepspeed_example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 
 @megatron_rule(
@@ -18,5 +18,5 @@ from cfgx.checks.rules.megatron._view import View, megatron_rule
     deepspeed_example("--micro-batch-size 4", "", '"gradient_clipping": 1.0'),
     settings=("--micro-batch-size", "--deepspeed_config"),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     return view.subject.reported("micro-batch-conflict")

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import CHUNKS, PER_CHUNK
-from cfgx.checks.rules.megatron._view import PP, View, megatron_rule, nearest_multiples
+from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule, nearest_multiples
 
 _GLOBAL, _MICRO = "--global-batch-size", "--micro-batch-size"
 _GROUP = "--microbatch-group-size-per-virtual-pipeline-stage"
@@ -22,7 +22,7 @@ _JOB = f"{PP} 4 {PER_CHUNK} 1 {_GLOBAL}"
 @megatron_rule(
     "error", example(f"{_JOB} 24", f"{_JOB} 32"), settings=(_GLOBAL, _MICRO, PP, PER_CHUNK, CHUNKS, _GROUP)
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if (
         view.planned("parallel.chunks") < 2
         or view.stated("--deepspeed")

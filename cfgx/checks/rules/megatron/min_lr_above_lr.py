@@ -9,14 +9,16 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 
 @megatron_rule(
     "error", example("--min-lr 1e-3", "--min-lr 3e-5"), settings=("--min-lr", "--lr-warmup-init", "--lr")
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     for name in ("--min-lr", "--lr-warmup-init"):
         checked = view.stated(name) and view.stated("--lr") and (name == "--min-lr" or view.trains)
         if checked and view[name] > view["--lr"]:
-            yield from view.refuse(f"{view.said(name)} is above {view.said('--lr')}", f"Lower {name}.", name)
+            yield from view.refuse(
+                f"{view.said(name)} is above {view.said('--lr')}", f"Lower {name}.", name, "--lr"
+            )

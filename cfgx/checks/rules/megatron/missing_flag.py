@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.frameworks import megatron_refusals as refusals
 
 _SHAPE = ("--num-layers", "--hidden-size", "--num-attention-heads")
@@ -34,7 +34,7 @@ _TO_TRAIN = (("--lr",), ("--train-iters", "--train-samples"))
     example("", "--lr 3e-4", without="--lr"),
     settings=tuple(names[0] for names in (*_ALWAYS, *_TO_TRAIN)),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if view.is_open or view.args.is_fork or view.args.hidden is not None or not view.program.is_stock:
         return
     wanted = [*_ALWAYS, *(_TO_TRAIN if view.trains else ())]

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of, needs
-from cfgx.checks.rules.megatron._view import EP, PP, TP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import EP, PP, TP, MegatronView, megatron_rule
 from cfgx.frameworks import megatron_refusals as refusals
 
 _DISPATCHER, _OVERLAP = "--moe-token-dispatcher-type", "--overlap-moe-expert-parallel-comm"
@@ -69,7 +69,7 @@ _TOP_1 = "--num-experts 8 --moe-aux-loss-coeff 0.01 --moe-router-topk 1"
 @megatron_rule(
     "error", example(_TOP_1, f"{_TOP_1} --moe-router-pre-softmax"), settings=flags_of(_NEEDS, _EXCLUDES)
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if not view.args.is_mds:
         yield from needs(view, _NEEDS)
         yield from excludes(view, _EXCLUDES)

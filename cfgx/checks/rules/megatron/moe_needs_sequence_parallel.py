@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import EP, TP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import EP, TP, MegatronView, megatron_rule
 from cfgx.editing.changes import Set
 from cfgx.frameworks import megatron_refusals as refusals
 
@@ -21,7 +21,7 @@ _SWITCH = "--sequence-parallel"
 @megatron_rule(
     "error", example(_JOB, f"{_JOB} {_SWITCH}"), settings=("--num-experts", TP, _SWITCH), fixable=True
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if view["--num-experts"] and view.count(TP) > 1 and not view[_SWITCH] and view.trains:
         message = f"{view.said('--num-experts')} with {view.said(TP)} needs {_SWITCH}"
         fix = () if view.stated("--distribute-saved-activations") else (Set(_SWITCH, True),)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import holds
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.frameworks import megatron
 
 _WEIGHT, _KIND = "--moe-aux-loss-coeff", "--moe-router-load-balancing-type"
@@ -24,7 +24,7 @@ _OTHERWISE = "--moe-router-enable-expert-bias | --moe-router-force-load-balancin
     settings=(_WEIGHT, _KIND),
     when=megatron.HAS_TOP_K_ROUTER,
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if view.stated(_WEIGHT) or view.is_open or not view["--num-experts"] or holds(view, _OTHERWISE):
         return
     if view.trains and "aux_loss" in str(view[_KIND]):

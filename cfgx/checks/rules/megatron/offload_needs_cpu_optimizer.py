@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._engine import config_of
 from cfgx.checks.rules.megatron._examples import deepspeed_example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.editing.changes import Remove, Set
 
 _SWITCH, _TORCH = "--cpu-optimizer", "--cpu_torch_adam"
@@ -26,7 +26,7 @@ _CONFIG = (
 @megatron_rule(
     "error", deepspeed_example(_JOB, f"{_JOB} {_SWITCH}", _CONFIG), settings=(_SWITCH, _TORCH), fixable=True
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     config = config_of(view)
     if view.planned("offload.optimizer") == "none" or not view.trains:
         return

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.editing.changes import Set
 
 _OFFLOAD, _AWARE, _SHARDED = (
@@ -26,7 +26,7 @@ _OFFLOAD, _AWARE, _SHARDED = (
     settings=(_OFFLOAD, _AWARE, _SHARDED),
     fixable=True,
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if view[_OFFLOAD] and not view[_AWARE]:
         missing = [_AWARE] if view[_SHARDED] or view["--use-megatron-fsdp"] else [_AWARE, _SHARDED]
         safe = view["--optimizer"] == "adam" and not view["--use-torch-fsdp2"]

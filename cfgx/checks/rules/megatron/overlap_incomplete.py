@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, flags_of, needs
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.frameworks import megatron_refusals as refusals
 
 _WITH_STEP = "--overlap-param-gather-with-optimizer-step"
@@ -39,5 +39,5 @@ _BOTH = "--use-distributed-optimizer --overlap-param-gather"
 
 
 @megatron_rule("error", example(_BOTH, f"{_BOTH} --overlap-grad-reduce"), settings=flags_of(_NEEDS))
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     return needs(view, _NEEDS)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import LAYERS, LAYOUT
-from cfgx.checks.rules.megatron._view import PP, View, megatron_rule, nearest_multiples
+from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule, nearest_multiples
 from cfgx.frameworks import megatron_refusals as refusals
 
 _GROUP = re.compile(r"\(([^()]*)\)\*(\d{1,3})(?!\d)")
@@ -24,7 +24,7 @@ _MAX_LENGTH = 1000
     example(f"{PP} 2 {LAYOUT} 'Et*6|t*5L'", f"{PP} 2 {LAYOUT} 'Et*7|t*5L'"),
     settings=(LAYOUT, LAYERS, PP),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     text = view[LAYOUT]
     if not isinstance(text, str):
         return

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _GROUPS, _SWITCH = "--num-query-groups", "--group-query-attention"
 
 
 @megatron_rule("warning", example(f"{_GROUPS} 4", f"{_GROUPS} 4 {_SWITCH}"), settings=(_GROUPS, _SWITCH))
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if view.is_open or view.stated("--multi-latent-attention"):
         return
     if view[_SWITCH] and not view.stated(_GROUPS, "--num-key-value-heads"):

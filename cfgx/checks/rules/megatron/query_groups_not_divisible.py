@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import TP, Undecided, View, megatron_rule, nearest_divisors
+from cfgx.checks.rules.megatron._view import TP, MegatronView, Undecided, megatron_rule, nearest_divisors
 from cfgx.frameworks import megatron
 from cfgx.frameworks import megatron_refusals as refusals
 
@@ -22,7 +22,7 @@ _ON = f"--group-query-attention {_GROUPS}"
 @megatron_rule(
     "error", example(f"{_ON} 8", f"{_ON} 6"), settings=(_GROUPS, "--num-key-value-heads", _HEADS, TP)
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     name = "--num-key-value-heads" if view.args.is_mds else _GROUPS
     if not view.args.is_mds and not view["--group-query-attention"]:
         return

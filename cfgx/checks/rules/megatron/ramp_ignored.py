@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 
 @megatron_rule(
@@ -22,5 +22,5 @@ from cfgx.checks.rules.megatron._view import View, megatron_rule
     ),
     settings=("--rampup-batch-size", "--step-batch-size-schedule"),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     return view.subject.reported("ramp-ignored")

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, excludes, flags_of, needs
-from cfgx.checks.rules.megatron._view import TP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import TP, MegatronView, megatron_rule
 from cfgx.frameworks import megatron
 from cfgx.frameworks import megatron_refusals as refusals
 
@@ -60,7 +60,7 @@ _EXCLUDES = (
 @megatron_rule(
     "error", example(_FULL, f"{_FULL} {_METHOD} uniform {_LAYERS} 1"), settings=flags_of(_NEEDS, _EXCLUDES)
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     # A stated 0 passes, though it recomputes nothing.
     zero = view.args.value(_LAYERS) == 0
     yield from needs(view, [pair for pair in _NEEDS if not (zero and pair.second == _LAYERS)])

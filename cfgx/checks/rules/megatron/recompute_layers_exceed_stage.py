@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import holds
-from cfgx.checks.rules.megatron._view import PP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule
 
 _LAYERS = "--recompute-num-layers"
 _FULL = f"{PP} 2 --recompute-granularity full --recompute-method uniform {_LAYERS}"
 
 
 @megatron_rule("warning", example(f"{_FULL} 12", f"{_FULL} 1"), settings=(_LAYERS, "--recompute-method"))
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if not holds(view, "--recompute-granularity full & --recompute-method uniform"):
         return
     stages = view.count(PP) * view.planned("parallel.chunks")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _SWITCH, _GRANULARITY = "--recompute-activations", "--recompute-granularity"
 
@@ -23,7 +23,7 @@ _SWITCH, _GRANULARITY = "--recompute-activations", "--recompute-granularity"
     ),
     settings=(_SWITCH, _GRANULARITY),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if view[_SWITCH] and view.args.value(_GRANULARITY) == "full" and not view["--checkpoint-activations"]:
         message = f"{_SWITCH} turns {_GRANULARITY} full into selective, which saves far less"
         yield view.warn(message, "Remove one of the two.", _GRANULARITY)

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 
 @megatron_rule("warning", example("--seed 1 --seed 2", "--seed 2"))
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     for earlier, later in view.args.overridden:
         if earlier.texts is None or later.texts is None or (later.key and later.key.action == "append"):
             continue
@@ -29,4 +29,9 @@ def check(view: View) -> Iterator[Problem]:
             continue
         first, second = (" ".join([flag.name, *(flag.texts or ())]) for flag in (earlier, later))
         message = f"{first:.80} is overridden by {second:.80}, which comes later"
-        yield Problem(message, earlier.position, f"Remove one of the two; the other is at {later.position}.")
+        yield Problem(
+            message,
+            earlier.position,
+            f"Remove one of the two; the other is at {later.position}.",
+            about=(earlier.name, later.name),
+        )

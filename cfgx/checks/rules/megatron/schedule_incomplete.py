@@ -12,7 +12,7 @@ from contextlib import suppress
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._schedule import lengths
-from cfgx.checks.rules.megatron._view import Undecided, View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, Undecided, megatron_rule
 from cfgx.frameworks import megatron
 from cfgx.frameworks import megatron_refusals as refusals
 
@@ -33,7 +33,7 @@ _WSD = "--lr-decay-style WSD"
         "--max-steps",
     ),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     with suppress(Undecided):
         yield from _weight_decay(view)
     name = f"--lr-wsd-decay-{lengths(view).unit}"
@@ -47,7 +47,7 @@ def check(view: View) -> Iterator[Problem]:
         yield from view.refuse(message, hint, "--max-steps")
 
 
-def _weight_decay(view: View) -> Iterator[Problem]:
+def _weight_decay(view: MegatronView) -> Iterator[Problem]:
     if view[_STYLE] == "constant":
         for name in filter(view.stated, (_START, _END)):
             when = (

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.frameworks import megatron
 from cfgx.frameworks import megatron_refusals as refusals
 
@@ -23,7 +23,7 @@ _LENGTHS = ("--seq-length", "--encoder-seq-length", "--decoder-seq-length")
     example("--seq-length 2048", f"--seq-length 2048 {_POSITIONS} 2048"),
     settings=(_POSITIONS, *_LENGTHS),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     for name in _LENGTHS:
         if view.stated(name) and view.count(name) > view.count(_POSITIONS):
             message = f"{view.said(name)} is above {view.said(_POSITIONS)}"

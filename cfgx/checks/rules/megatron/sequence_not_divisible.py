@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import CP, TP, View, megatron_rule, nearest_multiples
+from cfgx.checks.rules.megatron._view import CP, TP, MegatronView, megatron_rule, nearest_multiples
 
 _LENGTH = "--seq-length"
 
@@ -21,7 +21,7 @@ _LENGTH = "--seq-length"
     example(f"{CP} 4 {_LENGTH} 1020", f"{CP} 4 {_LENGTH} 1024"),
     settings=(_LENGTH, CP, "--sequence-parallel"),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if view.subject.plan.model.family != "gpt" or view.stated("--sft", "--max-seq-length-per-sample"):
         return
     length, context = view.count(_LENGTH), view.count(CP)

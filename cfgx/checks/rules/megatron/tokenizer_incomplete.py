@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, flags_of, needs
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.frameworks import megatron_refusals as refusals
 
 _NEEDS = (
@@ -33,7 +33,7 @@ _NEEDS = (
     example("", "--vocab-size 32000", without="--vocab-size"),
     settings=flags_of(_NEEDS),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     if (
         view.program.is_stock
         and view.args.pinned

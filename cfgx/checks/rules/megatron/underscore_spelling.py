@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.editing.changes import Rename
 
 
 @megatron_rule("error", example("--weight_decay 0.1", "--weight-decay 0.1"), fixable=True)
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     flags = [flag for flag in view.args.flags if flag.name != flag.spelling and "_" in flag.name]
     flags = [flag for flag in flags if not view.program.definer(flag.name)]
     certain = view.args.parser_is_known
@@ -25,4 +25,5 @@ def check(view: View) -> Iterator[Problem]:
             "Use hyphens.",
             (Rename(flag.name, flag.spelling),) if certain else (),
             "error" if certain else "warning",
+            about=(flag.name,),
         )

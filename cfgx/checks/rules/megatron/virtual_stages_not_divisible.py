@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import CHUNKS, ENDS, LAYERS, PER_CHUNK, cuts_itself, extra_layers
-from cfgx.checks.rules.megatron._view import PP, View, megatron_rule, nearest_divisors
+from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule, nearest_divisors
 from cfgx.frameworks import megatron
 from cfgx.frameworks import megatron_refusals as refusals
 
@@ -21,7 +21,7 @@ from cfgx.frameworks import megatron_refusals as refusals
     example(f"{PP} 4 {PER_CHUNK} 2", f"{PP} 4 {PER_CHUNK} 1"),
     settings=(PER_CHUNK, CHUNKS, LAYERS, PP),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     name = view.args.first(PER_CHUNK, CHUNKS)
     if not view.stated(name) or cuts_itself(view):
         return

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import deepspeed_example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _JOB = "--lr-decay-tokens 600000000"
 
@@ -20,5 +20,5 @@ _JOB = "--lr-decay-tokens 600000000"
     deepspeed_example(_JOB, f"{_JOB} --lr-warmup-tokens 6000000", '"gradient_clipping": 1.0'),
     settings=("--lr-decay-tokens", "--lr-warmup-tokens"),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     return view.subject.reported("warmup-misses-step")

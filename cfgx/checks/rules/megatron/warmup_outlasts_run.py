@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._schedule import FRACTION, lengths
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 _JOB = f"--train-iters 2000 {FRACTION} 0.01"
 
@@ -19,7 +19,7 @@ _JOB = f"--train-iters 2000 {FRACTION} 0.01"
 @megatron_rule(
     "warning", example(f"{_JOB} --lr-decay-iters 320000", _JOB), settings=(FRACTION, "--lr-decay-iters")
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     spans = lengths(view)
     if view.count(spans.run_flag) <= spans.warmup < view.count(spans.decay_flag):
         said = view.said(spans.warmup_flag)

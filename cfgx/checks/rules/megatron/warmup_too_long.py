@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._schedule import FRACTION, lengths
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 
 @megatron_rule(
@@ -19,7 +19,7 @@ from cfgx.checks.rules.megatron._view import View, megatron_rule
     example("--train-iters 50 --lr-warmup-iters 750", "--train-iters 50 --lr-warmup-iters 5"),
     settings=("--lr-warmup-iters", "--lr-warmup-samples", FRACTION, "--lr-decay-iters", "--lr-decay-samples"),
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     spans = lengths(view)
     if spans.warmup >= (decay := view.count(spans.decay_flag)):
         message = (

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._engine import STAGE, config_of
 from cfgx.checks.rules.megatron._examples import deepspeed_example
-from cfgx.checks.rules.megatron._view import PP, View, megatron_rule
+from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule
 from cfgx.editing.changes import Set
 
 _SWITCH = "--no-pipeline-parallel"
@@ -27,7 +27,7 @@ _SWITCH = "--no-pipeline-parallel"
     settings=(_SWITCH, "--zero-stage", "--deepspeed"),
     fixable=True,
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     config_of(view)
     stage = view.planned("sharding.stage")
     if stage < 2 or view.program.name not in ("pretrain_gpt.py", "finetune_llama.py"):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._engine import STAGE, config_of
 from cfgx.checks.rules.megatron._examples import deepspeed_example
-from cfgx.checks.rules.megatron._view import View, megatron_rule
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.editing.changes import Set
 
 _FLAG = "--zero-stage"
@@ -27,7 +27,7 @@ _FLAG = "--zero-stage"
     settings=(_FLAG,),
     fixable=True,
 )
-def check(view: View) -> Iterator[Problem]:
+def check(view: MegatronView) -> Iterator[Problem]:
     config_of(view)
     stage = view.planned("sharding.stage")
     if view.stated(_FLAG) and view[_FLAG] != stage:

@@ -6,9 +6,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 from .. import deepspeed as engine
-from ..protocol import Facts, Native, Schedule
+from ..protocol import Facts, Schedule
 
 if TYPE_CHECKING:
+    from cfgx.translator.huggingface.driver_input import TrainerInput
+
     from ..recording import Run
 
 
@@ -21,7 +23,7 @@ def prepare(device: str) -> None:
         standins.install()
 
 
-def full_size(native: Native) -> tuple[Facts, Schedule | None]:
+def full_size(native: TrainerInput) -> tuple[Facts, Schedule | None]:
     from . import stages
 
     return stages.full_size(native)

@@ -8,7 +8,7 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import transformers
 from transformers import HfArgumentParser, TrainingArguments
@@ -16,8 +16,11 @@ from transformers import HfArgumentParser, TrainingArguments
 from .. import generated, verdict
 from ..clients import is_unknown
 from ..deepspeed import settings
-from ..protocol import DEFAULT_HORIZON, STAND_IN_OPTIMIZER, CannotRun, Miniature, Native
+from ..protocol import DEFAULT_HORIZON, STAND_IN_OPTIMIZER, CannotRun, Miniature
 from . import launching
+
+if TYPE_CHECKING:
+    from cfgx.translator.huggingface.driver_input import TrainerInput
 
 # Nothing is saved, sent or compiled, and the samples come in order.
 _QUIET = {
@@ -29,7 +32,7 @@ _QUIET = {
     "train_sampling_strategy": "sequential",
     "dataloader_pin_memory": False,
 }
-_NOT_RUN: tuple[str, ...] = (
+_NOT_RUN = (
     "dataloader_",
     "torch_compile",
     "tf32",
@@ -37,20 +40,24 @@ _NOT_RUN: tuple[str, ...] = (
     "liger_",
     "ddp_backend",
     "full_determinism",
+    "label_names",
+    "auto_find_batch_size",
+    "parallelism_config",
+    "torch_empty_cache_steps",
 )
-_NOT_RUN += ("label_names", "auto_find_batch_size", "parallelism_config", "torch_empty_cache_steps")
 _KEPT_OF_FSDP = ("reshard_after_forward", "cpu_offload", "activation_checkpointing", "auto_wrap_policy")
 _OF_ANY_LENGTH = ("constant", "constant_with_warmup", "inverse_sqrt")
 _NEAREST = {"hybrid_shard": "full_shard", "hybrid_shard_zero2": "shard_grad_op"}
 
 
-class Job:
-    def __init__(self, native: Native) -> None:
+class TrainerSetup:
+    """A job's arguments and configs, made runnable on this machine."""
+
+    def __init__(self, native: TrainerInput) -> None:
         self.native = native
         self.folder = Path(tempfile.mkdtemp(dir=os.environ.get("CFGX_RUN_FOLDER")))
-        self.trainer_class = (
-            generated.load(native["entry"]).Trainer if native.get("entry") else transformers.Trainer
-        )
+        entry = native.get("entry")
+        self.trainer_class = generated.load(entry).Trainer if entry else transformers.Trainer
         self.fields = self._parse(native)
         self.original: settings.Config | None = native.get("deepspeed")
         self.config = None if self.original is None else settings.runnable(self.original)
@@ -65,7 +72,7 @@ class Job:
             self._use_fsdp2()
 
     @staticmethod
-    def _parse(native: Native) -> dict[str, Any]:
+    def _parse(native: TrainerInput) -> dict[str, Any]:
         defaults = HfArgumentParser(TrainingArguments).parse_args(native["flags"])
         names = {field.name for field in dataclasses.fields(TrainingArguments) if field.init}
         fields = {name: value for name, value in vars(defaults).items() if name in names}
@@ -109,11 +116,8 @@ class Job:
         verdict.note("its FSDP1 ran as FSDP2, with the nearest strategy")
         options = [] if fields["fsdp"] is True else fields["fsdp"]
         options = options.split() if isinstance(options, str) else list(options)
-        options += (
-            [config.pop("reshard_after_forward").lower()]
-            if isinstance(config.get("reshard_after_forward"), str)
-            else []
-        )
+        if isinstance(config.get("reshard_after_forward"), str):
+            options.append(config.pop("reshard_after_forward").lower())
         fields["fsdp"] = (
             None if "no_shard" in options else [_NEAREST.get(o, o) for o in reversed(options)] or True
         )
@@ -152,8 +156,8 @@ class Job:
         if self.config is not None:
             Path(path).write_text(json.dumps(self.config))
         by_launcher = self.config is not None and self.native.get("deepspeed_from_launcher")
-        if self.native.get("accelerate"):
-            launching.set_environment(self.native["accelerate"], path if by_launcher else None, self.folder)
+        if launcher := self.native.get("accelerate"):
+            launching.set_environment(launcher, path if by_launcher else None, self.folder)
             if mini is not None:
                 launching.shrink(mini)
         fields["deepspeed"] = path if self.config is not None and not by_launcher else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from accelerate.commands import launch
 from accelerate.utils import launch as preparing
@@ -13,11 +13,14 @@ from accelerate.utils import launch as preparing
 from .. import verdict
 from ..protocol import Miniature
 
+if TYPE_CHECKING:
+    from cfgx.translator.huggingface.driver_input import AccelerateInput
+
 _OF_FSDP1 = ("SHARDING_STRATEGY", "BACKWARD_PREFETCH", "FORWARD_PREFETCH", "USE_ORIG_PARAMS")
 _OF_THE_MODEL = ("TRANSFORMER_CLS_TO_WRAP", "CPU_RAM_EFFICIENT_LOADING", "IGNORED_MODULES", "STATE_DICT_TYPE")
 
 
-def set_environment(launcher: dict[str, Any], deepspeed_file: str | None, folder: Path) -> None:
+def set_environment(launcher: AccelerateInput, deepspeed_file: str | None, folder: Path) -> None:
     """`deepspeed_file` takes the place of the JSON that the launcher names."""
     config = dict(launcher["config"] or {"distributed_type": "MULTI_GPU"})
     config = {key: value for key, value in config.items() if value is not None} | {"num_processes": 2}

@@ -12,7 +12,9 @@ from .. import verdict
 from ..protocol import Observed
 
 
-class Probe:
+class TorchProbe:
+    """Watches one rank's model and optimizer during the small run."""
+
     def __init__(self, trainer: Any, llama: Any) -> None:
         self._trainer, self._llama = trainer, llama
         self._norm: float | None = None

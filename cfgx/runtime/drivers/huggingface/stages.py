@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -17,10 +17,13 @@ from transformers import TrainerCallback
 from .. import clients, tiny
 from ..deepspeed import probe as deepspeed_probe
 from ..deepspeed import settings
-from ..protocol import CannotRun, Facts, Native, Schedule, refusals
+from ..protocol import CannotRun, Facts, Schedule, refusals
 from ..recording import Run, watch_llama
 from . import probe
-from .jobs import Job
+from .jobs import TrainerSetup
+
+if TYPE_CHECKING:
+    from cfgx.translator.huggingface.driver_input import TrainerInput
 
 _DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
 
@@ -36,7 +39,7 @@ class _Samples:
         return index
 
 
-def _trainer(job: Job, args: Any, llama: Any, samples: int, callback: Any) -> Any:
+def _trainer(job: TrainerSetup, args: Any, llama: Any, samples: int, callback: Any) -> Any:
     def collate(indices: list[int]) -> dict[str, torch.Tensor]:
         return tiny.batch(indices, bool(job.native.get("ragged"))) | {"indices": torch.tensor(indices)}
 
@@ -67,12 +70,13 @@ def _scheduler(trainer: Any) -> Any:
     return getattr(trainer.lr_scheduler, "scheduler", trainer.lr_scheduler)
 
 
-def full_size(native: Native) -> tuple[Facts, Schedule | None]:
-    if not native.get("world_size"):
+def full_size(native: TrainerInput) -> tuple[Facts, Schedule | None]:
+    ranks = native.get("world_size")
+    if not ranks:
         raise CannotRun("the number of ranks is not known")
     with refusals():
-        job = Job(native)
-    world = max(1, native["world_size"] // job.shared_ranks)
+        job = TrainerSetup(native)
+    world = max(1, ranks // job.shared_ranks)
     os.environ.update(WORLD_SIZE=str(world), LOCAL_WORLD_SIZE=str(world))
     dist.init_process_group("fake", rank=0, world_size=world, store=FakeStore())
     llama = tiny.model()
@@ -82,7 +86,7 @@ def full_size(native: Native) -> tuple[Facts, Schedule | None]:
         trainer = _trainer(job, args, llama, 2**40, _Halt())
         with suppress(_ReadyError):
             trainer.train()
-    facts = Facts(world=native["world_size"], data=args.world_size, steps=job.steps, unknown=job.unknown)
+    facts = Facts(world=ranks, data=args.world_size, steps=job.steps, unknown=job.unknown)
     facts.accumulation = args.gradient_accumulation_steps
     facts.global_batch = trainer.get_train_dataloader().total_batch_size * facts.accumulation
     facts.micro = facts.global_batch // (facts.accumulation * args.world_size)
@@ -95,7 +99,7 @@ def full_size(native: Native) -> tuple[Facts, Schedule | None]:
     return facts, clients.schedule(trainer.optimizer, _scheduler(trainer))
 
 
-def _read_deepspeed(facts: Facts, engine: Any, job: Job) -> None:
+def _read_deepspeed(facts: Facts, engine: Any, job: TrainerSetup) -> None:
     dtype = engine.torch_autocast_dtype() if engine.torch_autocast_enabled() else engine.get_data_types()[0]
     facts.dtype, facts.clip_norm = _DTYPES[dtype], float(engine.gradient_clipping())
     facts.stage = int(engine.zero_optimization_stage())
@@ -155,7 +159,7 @@ class _Recorder(TrainerCallback):
         if trainer.is_deepspeed_enabled:
             self.probe = deepspeed_probe.Probe(trainer.model_wrapped, self.names)
         else:
-            self.probe = probe.Probe(trainer, self.llama)
+            self.probe = probe.TorchProbe(trainer, self.llama)
             if trainer.accelerator.scaler is not None:
                 trainer.accelerator.scaler._init_scale = self.run.mini.loss_scale
         clients.advance(_scheduler(trainer), self.run.mini.first_step - 1)
@@ -171,7 +175,7 @@ class _Recorder(TrainerCallback):
 
 
 def miniature(run: Run) -> None:
-    job, mini, llama = Job(run.native), run.mini, tiny.model()
+    job, mini, llama = TrainerSetup(run.native), run.mini, tiny.model()
     os.environ["LOCAL_WORLD_SIZE"] = str(mini.world)
     dist.init_process_group("nccl" if run.device == "cuda" else "gloo")
     recorder = _Recorder(run, llama)

@@ -1,9 +1,15 @@
 """The Megatron driver. Its settings are a job's own flags, and any entry module that cfgx wrote."""
 
-import os
+from __future__ import annotations
 
-from ..protocol import Facts, Native, Schedule
+import os
+from typing import TYPE_CHECKING
+
+from ..protocol import Facts, Schedule
 from ..recording import Run
+
+if TYPE_CHECKING:
+    from cfgx.translator.megatron.driver_input import MegatronInput
 
 
 def prepare(device: str) -> None:
@@ -18,7 +24,7 @@ def prepare(device: str) -> None:
         megatron.install()
 
 
-def full_size(native: Native) -> tuple[Facts, Schedule | None]:
+def full_size(native: MegatronInput) -> tuple[Facts, Schedule | None]:
     from . import readback
 
     return readback.full_size(native)

@@ -1,5 +1,7 @@
 """A job as Megatron itself understands it, from its own command line."""
 
+from __future__ import annotations
+
 import contextlib
 import io
 import re
@@ -7,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from importlib import metadata
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from unittest import mock
 
 from megatron.core import num_microbatches_calculator as calculator
@@ -15,8 +17,11 @@ from megatron.training import argument_utils, arguments, global_vars
 from megatron.training.datasets.utils import get_training_data_sequence_length
 
 from .. import generated, verdict
-from ..protocol import DEFAULT_HORIZON, STAND_IN_OPTIMIZER, CannotRun, Native, Refused
+from ..protocol import DEFAULT_HORIZON, STAND_IN_OPTIMIZER, CannotRun, Refused
 from . import cluster, flags
+
+if TYPE_CHECKING:
+    from cfgx.translator.megatron.driver_input import MegatronInput
 
 _ABOUT_THIS_MACHINE = re.compile(
     r"\binstall|upgrade Transformer|compute capability|NVIDIA driver", re.IGNORECASE
@@ -43,10 +48,10 @@ def configure(argv: Sequence[str]) -> ConfiguredJob:
     return ConfiguredJob(args, config)
 
 
-def at_full_size(native: Native) -> ConfiguredJob:
+def at_full_size(native: MegatronInput) -> ConfiguredJob:
     """Validate the job on a pretend cluster, and leave Megatron's global state set up for it."""
-    if native.get("entry"):
-        generated.load(native["entry"]).patch()
+    if entry := native.get("entry"):
+        generated.load(entry).patch()
     stated = flags.split(native["argv"])
     if any(flag.dest == "yaml_cfg" for flag in stated):
         raise CannotRun("--yaml-cfg makes Megatron discard the flags; give cfgx that YAML file instead")
@@ -93,7 +98,7 @@ def _missing_length(stated: list[flags.Flag]) -> list[str]:
 
 
 @contextlib.contextmanager
-def binding_for(native: Native) -> Iterator[None]:
+def binding_for(native: MegatronInput) -> Iterator[None]:
     """The installed release's refusal proves nothing about a job that was written for another."""
     try:
         yield

@@ -1,20 +1,25 @@
 """The full-size stage: what Megatron's own objects say about a job that it has accepted."""
 
+from __future__ import annotations
+
 import itertools
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from megatron.training import training
 
 from .. import verdict
-from ..protocol import EVERY_STEP_UP_TO, Facts, Native, Schedule
+from ..protocol import EVERY_STEP_UP_TO, Facts, Schedule
 from . import flags
 from .job import ConfiguredJob, at_full_size, batch_sizes, refusals
+
+if TYPE_CHECKING:
+    from cfgx.translator.megatron.driver_input import MegatronInput
 
 _FSDP_STAGES = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
 
 
-def full_size(native: Native) -> tuple[Facts, Schedule | None]:
+def full_size(native: MegatronInput) -> tuple[Facts, Schedule | None]:
     job = at_full_size(native)
     group: dict[str, float] = {}
     with refusals():
@@ -52,11 +57,17 @@ def _layout(job: ConfiguredJob, global_batch: int) -> Facts:
         micro=micro,
         accumulation=global_batch // (micro * data),
         global_batch=global_batch,
-        dtype="fp16" if model.fp16 else "bf16" if model.bf16 else "fp32",
+        dtype=_dtype(model),
         stage=_stage(job),
         offload_optimizer="cpu" if offloads else "none",
         recompute=model.recompute_granularity or "none",
     )
+
+
+def _dtype(model: Any) -> str:
+    if model.fp16:
+        return "fp16"
+    return "bf16" if model.bf16 else "fp32"
 
 
 def _stage(job: ConfiguredJob) -> int:

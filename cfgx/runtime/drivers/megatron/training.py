@@ -29,7 +29,7 @@ def train(run: Run) -> None:
     small = _configure_miniature(run, job)
     weights = WeightMap(tiny.weights())
     small.config.model.pre_wrap_hooks.append(weights.load)
-    trace = Trace(run, weights)
+    recorder = StepRecorder(run, weights)
     # The C++ helper is for Megatron's datasets, which are not used, and its wheel cannot build it.
     initialize._compile_dependencies = lambda: None
     with defects.explained(run, small):
@@ -38,7 +38,7 @@ def train(run: Run) -> None:
             None,
             ModelType.encoder_or_decoder,
             partial(_forward_step, run.device),
-            callbacks=[FullSizeSchedule(run, job, batches), trace],
+            callbacks=[FullSizeSchedule(run, job, batches), recorder],
             next_train_iterator=lambda _iteration, current: current or _iterators(run),
         )
 
@@ -109,7 +109,9 @@ class FullSizeSchedule(Callback):
         training._get_optimizer_param_scheduler_increment = lambda *_: next(ahead)
 
 
-class Trace(Callback):
+class StepRecorder(Callback):
+    """Records each step of Megatron's own loop, and what its optimizer holds at the end."""
+
     def __init__(self, run: Run, weights: WeightMap) -> None:
         self._run, self._weights = run, weights
         self._norm: float | None = None

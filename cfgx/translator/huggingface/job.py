@@ -1,0 +1,32 @@
+"""A Trainer job in its own terms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from cfgx.translator.ds_config.hosting import HostsDeepSpeed
+
+if TYPE_CHECKING:
+    from cfgx.translator.huggingface.accelerate import Accelerate
+    from cfgx.translator.huggingface.arguments import TrainerArguments
+    from cfgx.translator.huggingface.driver_input import TrainerInput
+    from cfgx.translator.huggingface.read_deepspeed import TrainerDeepSpeed
+    from cfgx.translator.reading import Setting
+
+EngineKind = Literal["deepspeed", "fsdp", "megatron", "ddp", "unseen"]
+"""What runs a Trainer's steps. It is `unseen` where a config that may decide it is not found."""
+
+
+@dataclass(kw_only=True)
+class TrainerJob(HostsDeepSpeed):
+    """What the reader parsed, for the Trainer's rules and its writer."""
+
+    driver_input: TrainerInput
+    arguments: TrainerArguments
+    accelerate: Accelerate
+    engine: EngineKind
+    deepspeed: TrainerDeepSpeed | None
+    """How the DeepSpeed config was filled. It is there exactly where `engine` is `deepspeed`."""
+    fsdp_config: dict[str, Setting]
+    """The keys of that argument, where the Trainer's own FSDP runs."""

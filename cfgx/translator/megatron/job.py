@@ -1,0 +1,28 @@
+"""A Megatron job in its own terms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cfgx.translator.ds_config.hosting import HostsDeepSpeed
+
+if TYPE_CHECKING:
+    from cfgx.translator.megatron.arguments import MegatronArguments
+    from cfgx.translator.megatron.command_line import CommandLine
+    from cfgx.translator.megatron.driver_input import MegatronInput
+    from cfgx.translator.megatron.program import MegatronProgram
+
+
+@dataclass(kw_only=True)
+class MegatronJob(HostsDeepSpeed):
+    """What the reader parsed, for Megatron's rules and its writer."""
+
+    driver_input: MegatronInput
+    arguments: MegatronArguments
+    command_line: CommandLine
+    program: MegatronProgram
+    is_wrapped: bool
+    """Whether another program, such as entry.py, runs the training program and may patch it."""
+    has_yaml: bool
+    """Whether the flags come from a YAML file."""
