@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.frameworks import transformers
 from cfgx.translator.arithmetic import compute
+from cfgx.translator.ds_config.meaning import AUTO, ZERO
 from cfgx.translator.huggingface.accelerate import Accelerate
 from cfgx.translator.huggingface.arguments import TrainerArguments
 from cfgx.translator.reading import Setting
 
-AUTO = "auto"
-_ZERO = "zero_optimization"
 _BY_NAME = {
     "gradient_accumulation_steps": "gradient_accumulation_steps",
     "gradient_clipping": "max_grad_norm",
@@ -25,17 +24,17 @@ _BY_NAME = {
 BY_LAUNCHER = {
     "gradient_accumulation_steps": ("gradient_accumulation_steps", AUTO),
     "gradient_clipping": ("gradient_clipping", AUTO),
-    "zero_stage": (f"{_ZERO}.stage", 2),
-    "offload_optimizer_device": (f"{_ZERO}.offload_optimizer.device", "none"),
-    "offload_param_device": (f"{_ZERO}.offload_param.device", "none"),
-    "offload_optimizer_nvme_path": (f"{_ZERO}.offload_optimizer.nvme_path", "none"),
-    "offload_param_nvme_path": (f"{_ZERO}.offload_param.nvme_path", "none"),
-    "zero3_save_16bit_model": (f"{_ZERO}.stage3_gather_16bit_weights_on_model_save", False),
+    "zero_stage": (f"{ZERO}.stage", 2),
+    "offload_optimizer_device": (f"{ZERO}.offload_optimizer.device", "none"),
+    "offload_param_device": (f"{ZERO}.offload_param.device", "none"),
+    "offload_optimizer_nvme_path": (f"{ZERO}.offload_optimizer.nvme_path", "none"),
+    "offload_param_nvme_path": (f"{ZERO}.offload_param.nvme_path", "none"),
+    "zero3_save_16bit_model": (f"{ZERO}.stage3_gather_16bit_weights_on_model_save", False),
 }
 BY_WIDTH = {
-    f"{_ZERO}.reduce_bucket_size": lambda hidden: hidden * hidden,
-    f"{_ZERO}.stage3_prefetch_bucket_size": lambda hidden: int(0.9 * hidden * hidden),
-    f"{_ZERO}.stage3_param_persistence_threshold": lambda hidden: 10 * hidden,
+    f"{ZERO}.reduce_bucket_size": lambda hidden: hidden * hidden,
+    f"{ZERO}.stage3_prefetch_bucket_size": lambda hidden: int(0.9 * hidden * hidden),
+    f"{ZERO}.stage3_param_persistence_threshold": lambda hidden: 10 * hidden,
 }
 
 

@@ -10,8 +10,9 @@ from cfgx.schemas.plan import Origin
 from cfgx.syntax.shell.results import Word
 from cfgx.translator.arithmetic import compute, solve_layout
 from cfgx.translator.ds_config import sections
-from cfgx.translator.ds_config.config import Config
+from cfgx.translator.ds_config.config import DeepSpeedConfig
 from cfgx.translator.ds_config.loading import CONFIG_INPUT, load_launch_config, load_source, missing_config
+from cfgx.translator.ds_config.meaning import ACCUMULATION, MICRO, TOTAL
 from cfgx.translator.huggingface.accelerate import Accelerate
 from cfgx.translator.huggingface.arguments import TrainerArguments
 from cfgx.translator.huggingface.filling import BY_WIDTH, Filling, generated_config
@@ -36,9 +37,9 @@ _IN_THE_CONFIG: tuple[PlanKey, ...] = (
     "schedule.decay",
 )
 _BATCH: dict[str, PlanKey] = {
-    sections.MICRO: "batch.micro",
-    sections.ACCUMULATION: "batch.accumulation",
-    sections.TOTAL: "batch.global",
+    MICRO: "batch.micro",
+    ACCUMULATION: "batch.accumulation",
+    TOTAL: "batch.global",
 }
 OPTIMIZER_ARGUMENTS = (
     "optim",
@@ -111,10 +112,10 @@ class TrainerDeepSpeed:
             generated_config(launcher, position) if table is None else table, args, launcher
         )
         self._fill(launcher)
-        clash = args.settings.get(sections.ACCUMULATION)
-        self.config = Config(self.draft, self.filling.table, job.given)
+        clash = args.settings.get(ACCUMULATION)
+        self.config = DeepSpeedConfig(self.draft, self.filling.table, job.given)
         job.used |= self.config.used
-        if clash is not None and clash.name == sections.ACCUMULATION:
+        if clash is not None and clash.name == ACCUMULATION:
             leaf = self.config.leaves[clash.name]
             leaf.name = leaf.spelling = f"{leaf.name} (DeepSpeed config)"
             self.draft.settings.update({leaf.name: leaf, clash.name: clash})
@@ -235,10 +236,7 @@ class TrainerDeepSpeed:
         origins = self.draft.origins
         written = Filling(self.filling.original, self.args, self.filling.launcher)
         for path, leaf in self.config.leaves.items():
-            added = (
-                path in (sections.ACCUMULATION, "fp16.enabled", "bf16.enabled")
-                and "bfloat16" not in leaf.name
-            )
+            added = path in (ACCUMULATION, "fp16.enabled", "bf16.enabled") and "bfloat16" not in leaf.name
             if self.is_generated or (added and written.literal(path) is None):
                 leaf.stated = False
                 source = next(iter(self.filling.sources.get(path, ())), leaf)

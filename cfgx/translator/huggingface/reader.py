@@ -262,7 +262,8 @@ def _section(
         word = words[0] if words else Word((text,), whole.position or Position(job.source.path))
         source, written = file_named(job, launch, word), launch.written_file(word) if launch else None
         missing = Unknown(f"the file {word.shown} of {whole.name} is not found", whole.position)
-        table = stated.load_document(source, written.holes if written else None) if source else missing
+        holes = written.holes if written else None
+        table = stated.load_document(source, holes) if source else missing
     tables[name] = table
     if isinstance(table, Unknown):
         return {"": draft.default(f"{whole.name} (file)", table)}

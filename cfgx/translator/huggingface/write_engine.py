@@ -8,8 +8,9 @@ from cfgx.frameworks import transformers
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.ds_config.json_writer import write_memory
+from cfgx.translator.ds_config.meaning import AUTO
 from cfgx.translator.huggingface import SCHEMA
-from cfgx.translator.huggingface.filling import AUTO, BY_WIDTH
+from cfgx.translator.huggingface.filling import BY_WIDTH
 from cfgx.translator.huggingface.read_torch import SCALER
 from cfgx.translator.huggingface.script import TrainerScript, beside
 from cfgx.translator.pytorch.parts import settle_recompute

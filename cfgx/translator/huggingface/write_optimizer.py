@@ -8,9 +8,9 @@ from cfgx.codegen.literals import number
 from cfgx.frameworks import transformers
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
+from cfgx.translator.ds_config.meaning import AUTO
 from cfgx.translator.ds_config.section_writer import optimizer_section
 from cfgx.translator.huggingface import SCHEMA, entry_code
-from cfgx.translator.huggingface.filling import AUTO
 from cfgx.translator.huggingface.read_training import ADAM_ARGUMENTS, TORCH_OPTIONS
 from cfgx.translator.huggingface.script import TrainerScript
 from cfgx.translator.pytorch.module import WrittenModule

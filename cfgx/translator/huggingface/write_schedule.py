@@ -10,9 +10,9 @@ from cfgx.frameworks import transformers
 from cfgx.schemas.keys import schema
 from cfgx.translator.comparison import first_different_step
 from cfgx.translator.draft import Draft
+from cfgx.translator.ds_config.meaning import AUTO
 from cfgx.translator.ds_config.section_writer import scheduler_section
 from cfgx.translator.huggingface import SCHEMA, entry_code
-from cfgx.translator.huggingface.filling import AUTO
 from cfgx.translator.huggingface.schedules import WSD_DECAYS, TrainerCurve
 from cfgx.translator.huggingface.script import TrainerScript
 from cfgx.translator.ledger import plain

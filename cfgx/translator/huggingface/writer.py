@@ -21,7 +21,6 @@ from cfgx.translator.layout import refit
 from cfgx.translator.ledger import leftover_comments
 from cfgx.translator.model_config import write_model_config
 from cfgx.translator.output import Layout, Output
-from cfgx.translator.pytorch.module import WrittenModule
 
 _TITLES = {"deepspeed": "DeepSpeed", "fsdp2": "FSDP", "ddp": "DDP"}
 _OWN_ENGINES = {"fsdp": "fsdp2", "ddp": "ddp"}
@@ -40,13 +39,10 @@ _OF_THE_ENGINE = (
     "parallelism_config",
 )
 _NODE_HINTS = NodeHints(rank="from 0, on each node", address="the first node")
-_DOCSTRING = (
-    "Runs the train script that is its first argument, with a Trainer that does what flags cannot say."
-)
 
 
 def write(output: Output) -> None:
-    script, module = TrainerScript(output), WrittenModule(output, _DOCSTRING)
+    script, module = TrainerScript(output), entry_code.entry_module(output)
     own = _OWN_ENGINES.get(script.job.engine) if script.job else None
     is_sharded = (output.plan.sharding.stage, output.plan.offload.optimizer) != (0, "none")
     engine = output.engine or (own if own != "ddp" or not is_sharded else None) or "deepspeed"

@@ -13,7 +13,7 @@ from cfgx.schemas.keys import schema
 from cfgx.syntax.shell import Word
 from cfgx.translator.assumptions import keys_suggested_by
 from cfgx.translator.draft import Draft
-from cfgx.translator.megatron.flags import Flag, convert, cut_words, effect_of
+from cfgx.translator.megatron.flags import MegatronFlag, convert, cut_words, effect_of
 from cfgx.translator.megatron.release import is_common, parses_in
 from cfgx.translator.reading import Role, Setting
 
@@ -28,7 +28,7 @@ class MegatronArguments:
     def __init__(
         self,
         draft: Draft,
-        flags: Sequence[Flag],
+        flags: Sequence[MegatronFlag],
         loose: Sequence[Word],
         release: str,
         hidden: Unknown | None = None,
@@ -43,10 +43,10 @@ class MegatronArguments:
         self.pinned = pinned
         self.parser_is_known = parser_is_known
         self.is_fork = not all(is_common(flag) and parses_in(flag, release) for flag in flags)
-        self.overridden: list[tuple[Flag, Flag]] = []
+        self.overridden: list[tuple[MegatronFlag, MegatronFlag]] = []
         """Each flag that a later one overrides, and that later one."""
-        self._followed: dict[int, Flag] = {}
-        self._winners: dict[str, Flag] = {}
+        self._followed: dict[int, MegatronFlag] = {}
+        self._winners: dict[str, MegatronFlag] = {}
         for flag in flags:
             self._bind(flag)
         for flag in self.flags:
@@ -54,7 +54,7 @@ class MegatronArguments:
         self._report_loose_words()
 
     @property
-    def flags(self) -> list[Flag]:
+    def flags(self) -> list[MegatronFlag]:
         return list(self._winners.values())
 
     @property
@@ -72,7 +72,7 @@ class MegatronArguments:
     def since(self, boundary: str) -> bool:
         return releases.at_least("megatron", self.release, boundary)
 
-    def flag(self, name: str) -> Flag | None:
+    def flag(self, name: str) -> MegatronFlag | None:
         """The flag that decides what `name` would set."""
         key = schema("megatron").get(name)
         return self._winners.get(key.dest if key else name)
@@ -134,7 +134,7 @@ class MegatronArguments:
         named = [word for word in self.loose if re.search(pattern, word.shown, re.IGNORECASE)]
         return first_unknown(word.value for word in named)
 
-    def _bind(self, flag: Flag) -> None:
+    def _bind(self, flag: MegatronFlag) -> None:
         key = flag.key.at(self.release) if flag.key and is_common(flag) else None
         if key is not None:
             rest = cut_words(flag, key)
@@ -166,7 +166,7 @@ class MegatronArguments:
             self.draft.mark(setting, "inert", f"{flag.name} comes later, at {flag.position}, and wins")
         self._winners[flag.dest] = flag
 
-    def _rejoin(self, flag: Flag) -> None:
+    def _rejoin(self, flag: MegatronFlag) -> None:
         """An array that is expanded without quotes splits the schedule; it is read as it was meant."""
         pieces = [word for word in self.loose if re.fullmatch(r"[\w.]+:\w+", word.shown)]
         if pieces and flag.texts:
@@ -212,7 +212,7 @@ class MegatronArguments:
 Arguments = MegatronArguments
 
 
-def _shown(flag: Flag) -> Any:
+def _shown(flag: MegatronFlag) -> Any:
     """A path with an unknown part is still worth showing; a number is not."""
     textual = flag.key is None or flag.key.type == "str"
     partial = any(isinstance(part, str) for word in flag.words for part in word.parts)

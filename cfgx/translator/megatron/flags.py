@@ -14,7 +14,7 @@ _MAX_INTEGER = 2**128
 _FLAG = re.compile(r"--[A-Za-z][\w.-]*(?==|$)")
 
 
-class Flag:
+class MegatronFlag:
     """One option and the words after it. `key` is None for a fork's own flag."""
 
     __slots__ = ("condition", "inline", "key", "name", "position", "spelling", "value", "words")
@@ -46,15 +46,15 @@ class Flag:
         return None if unknown is not None else [word.shown for word in self.words]
 
 
-def split(words: Sequence[Word]) -> tuple[list[Flag], list[Word]]:
+def split(words: Sequence[Word]) -> tuple[list[MegatronFlag], list[Word]]:
     """The flags, and the words that follow none. A flag whose own name is unknown is such a word."""
-    flags: list[Flag] = []
+    flags: list[MegatronFlag] = []
     loose: list[Word] = []
     following = loose
     for word in words:
         match = _FLAG.match(word.prefix)
         if match and (match[0] != word.prefix or len(word.parts) == 1):
-            flag = Flag(match[0], word.position, word.condition)
+            flag = MegatronFlag(match[0], word.position, word.condition)
             if match[0] != word.prefix:
                 flag.words, flag.inline = [word.after(match.end() + 1)], True
             flags.append(flag)
@@ -74,7 +74,7 @@ def effect_of(key: Key, spelling: str) -> bool:
     return key.action != "store_false"
 
 
-def cut_words(flag: Flag, key: Key) -> list[Word]:
+def cut_words(flag: MegatronFlag, key: Key) -> list[Word]:
     """Leave `flag` the words that argparse gives it, and return the rest."""
     count = 1 if key.nargs is None else key.nargs
     if key.name == "--rampup-batch-size":
@@ -89,11 +89,11 @@ def cut_words(flag: Flag, key: Key) -> list[Word]:
     return rest
 
 
-def _is_alternative(flag: Flag, index: int) -> bool:
+def _is_alternative(flag: MegatronFlag, index: int) -> bool:
     return flag.condition is None and all(word.condition is not None for word in flag.words[: index + 1])
 
 
-def convert(flag: Flag, key: Key | None) -> Any:
+def convert(flag: MegatronFlag, key: Key | None) -> Any:
     """The flag's value. Raises ValueError with what argparse would complain of."""
     conditions = [word.condition for word in flag.words if flag.condition is None]
     unknown = first_unknown([*conditions, *(word.value for word in flag.words)])

@@ -14,7 +14,7 @@ from cfgx.base.values import Position
 from cfgx.syntax.python_parser import parse_python_or_empty
 from cfgx.syntax.shell import Word
 from cfgx.translator.megatron.arguments import MegatronArguments
-from cfgx.translator.megatron.flags import Flag
+from cfgx.translator.megatron.flags import MegatronFlag
 
 _STOCK = re.compile(r"pretrain_(?:gpt2?|bert|t5|mamba|hybrid)\.py")
 # Megatron's own GPT program adds only Model Optimizer's flags.
@@ -43,7 +43,7 @@ class MegatronProgram:
             tree = parse_python_or_empty(source.text)
             self._calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
 
-    def default_flags(self, flags: Sequence[Flag]) -> list[Flag]:
+    def default_flags(self, flags: Sequence[MegatronFlag]) -> list[MegatronFlag]:
         """`args_defaults` as flags. Megatron applies one only where its parser leaves None."""
         stated, found = {flag.dest for flag in flags}, []
         keywords = (keyword for call in self._calls for keyword in call.keywords)
@@ -52,7 +52,9 @@ class MegatronProgram:
                 zip(table.keys, table.values, strict=True) if isinstance(table, ast.Dict) else ()
             ):
                 if isinstance(name, ast.Constant) and isinstance(value, ast.Constant):
-                    flag = Flag(f"--{name.value!s}".replace("_", "-"), Position(self._path, value.lineno))
+                    flag = MegatronFlag(
+                        f"--{name.value!s}".replace("_", "-"), Position(self._path, value.lineno)
+                    )
                     if flag.key and flag.key.default is None and flag.dest not in stated and value.value:
                         flag.words = [Word((str(value.value),), flag.position)] if flag.key.nargs != 0 else []
                         stated.add(flag.dest)
@@ -85,7 +87,7 @@ class MegatronProgram:
             found |= dict.fromkeys(re.findall(added, source.text) if source else (), path)
         return found
 
-    def uses_common_parser(self, flags: Sequence[Flag]) -> bool:
+    def uses_common_parser(self, flags: Sequence[MegatronFlag]) -> bool:
         """Whether the pinned release's own parser reads the flags, and no copy beside the program."""
         folder = os.path.dirname(self._path)
         if self._path and any(self._files.is_file(os.path.join(folder, path)) for path in _VENDORED):

@@ -9,17 +9,18 @@ from cfgx.frameworks import megatron
 from cfgx.job.job import Job
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
-from cfgx.translator.ds_config.config import Config
+from cfgx.translator.ds_config.config import DeepSpeedConfig
 from cfgx.translator.ds_config.loading import load_launch_config
+from cfgx.translator.ds_config.meaning import ACCUMULATION, MICRO, TOTAL
 from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.command_line import CommandLine
 from cfgx.translator.megatron.read_training import ALL_SCALE_FLAGS, GRADIENT_FLAGS, stated_dtype
 
 CONFIG_FLAG = "--deepspeed_config"
 _BATCH_KEYS: dict[str, PlanKey] = {
-    "train_batch_size": "batch.global",
-    "train_micro_batch_size_per_gpu": "batch.micro",
-    "gradient_accumulation_steps": "batch.accumulation",
+    TOTAL: "batch.global",
+    MICRO: "batch.micro",
+    ACCUMULATION: "batch.accumulation",
 }
 _IN_THE_CONFIG: tuple[PlanKey, ...] = (
     "sharding.stage",
@@ -44,7 +45,7 @@ class MegatronDeepSpeed:
             table = args.value("--deepspeed")
         elif word is not None and line.launch is not None:
             table = load_launch_config(job, line.launch, word)
-        self.config = table if isinstance(table, Unknown) else Config(self.draft, table, job.given)
+        self.config = table if isinstance(table, Unknown) else DeepSpeedConfig(self.draft, table, job.given)
         self._used = job.used
 
     def sequence(self) -> Any:
@@ -54,7 +55,7 @@ class MegatronDeepSpeed:
             name for name in ("--random-ltd", "--data-efficiency-curriculum-learning") if self.args.flag(name)
         ]
         if (
-            isinstance(config, Config)
+            isinstance(config, DeepSpeedConfig)
             and _CURRICULUM in config.leaves
             and config.is_on(_CURRICULUM) is not False
         ):
@@ -107,7 +108,7 @@ class MegatronDeepSpeed:
         draft.link("sharding.stage", *self._switches)
         self._settle_flags()
 
-    def _read_precision(self, config: Config) -> None:
+    def _read_precision(self, config: DeepSpeedConfig) -> None:
         draft, flags, ours = self.draft, self.args.stated("--fp16", "--bf16"), stated_dtype(self.args)
         config.read_precision()
         theirs = draft.get("precision.dtype")
@@ -127,7 +128,7 @@ class MegatronDeepSpeed:
             else:
                 draft.depart("two precisions", [ours, theirs], position, "precision-conflict", message, hint)
 
-    def _settle_batch(self, config: Config) -> None:
+    def _settle_batch(self, config: DeepSpeedConfig) -> None:
         for path, key in _BATCH_KEYS.items():
             leaf, actual = config.leaves.get(path), self.draft.get(key)
             if leaf is None or leaf.keys:

@@ -13,7 +13,7 @@ from cfgx.translator.draft import Draft
 from cfgx.translator.megatron import read_batch, read_layout, read_model, read_training
 from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.command_line import CommandLine, find_command_line
-from cfgx.translator.megatron.flags import Flag, split
+from cfgx.translator.megatron.flags import MegatronFlag, split
 from cfgx.translator.megatron.idle_flags import mark_idle_flags
 from cfgx.translator.megatron.job import MegatronJob
 from cfgx.translator.megatron.program import MegatronProgram
@@ -120,7 +120,7 @@ def _unwrap(line: CommandLine) -> tuple[Word | None, Word | None, list[Word]]:
 
 def _read_flags(
     job: Job, draft: Draft, line: CommandLine, words: list[Word]
-) -> tuple[list[Flag], list[Word], Unknown | None]:
+) -> tuple[list[MegatronFlag], list[Word], Unknown | None]:
     """The flags that count, the loose words, and why nothing is known if that is so."""
     flags, loose = split(words)
     config = next((flag for flag in reversed(flags) if flag.spelling == _YAML and flag.words), None)

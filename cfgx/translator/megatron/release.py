@@ -10,26 +10,26 @@ from cfgx.schemas import releases
 from cfgx.schemas.keys import schema
 from cfgx.translator.assumptions import keys_suggested_by
 from cfgx.translator.draft import Draft
-from cfgx.translator.megatron.flags import Flag
+from cfgx.translator.megatron.flags import MegatronFlag
 
 LATEST = releases.latest("megatron")
 _LATER_SPELLINGS = ("--micro-batch-size", "--tensor-model-parallel-size")
 
 
-def works_in(flag: Flag, release: str) -> bool:
+def works_in(flag: MegatronFlag, release: str) -> bool:
     if flag.key is not None and flag.key.name in megatron.ONLY_PARSED:
         return release in megatron.releases_with(megatron.ONLY_PARSED[flag.key.name])
     return flag.key is not None and flag.key.exists_in(release, flag.spelling)
 
 
-def parses_in(flag: Flag, release: str) -> bool:
+def parses_in(flag: MegatronFlag, release: str) -> bool:
     """Whether that release runs with the flag, though it may ignore it."""
     return works_in(flag, release) or (
         flag.spelling == "--rampup-batch-size" and megatron.PARSES_RAMPUP.holds_in(release)
     )
 
 
-def releases_for(flags: Sequence[Flag]) -> frozenset[str]:
+def releases_for(flags: Sequence[MegatronFlag]) -> frozenset[str]:
     """The releases that run with all these flags, going by the flags alone."""
     found = frozenset((*releases.known("megatron"), releases.MDS))
     for flag in flags:
@@ -40,12 +40,12 @@ def releases_for(flags: Sequence[Flag]) -> frozenset[str]:
     return found
 
 
-def is_common(flag: Flag) -> bool:
+def is_common(flag: MegatronFlag) -> bool:
     """Whether the flag belongs to the parser that all of Megatron's programs share."""
     return flag.key is not None and "entry-point" not in flag.key.marks
 
 
-def choose_release(draft: Draft, flags: Sequence[Flag], pin: str | None) -> str:
+def choose_release(draft: Draft, flags: Sequence[MegatronFlag], pin: str | None) -> str:
     """The pin, else the newest release in which the most flags work."""
     names = {flag.spelling for flag in flags}
     first = names.isdisjoint(_LATER_SPELLINGS) and not names.isdisjoint(megatron.FIRST_SPELLINGS)
@@ -62,7 +62,7 @@ def choose_release(draft: Draft, flags: Sequence[Flag], pin: str | None) -> str:
     return release
 
 
-def _best_fit(draft: Draft, flags: Sequence[Flag], candidates: Sequence[str]) -> str:
+def _best_fit(draft: Draft, flags: Sequence[MegatronFlag], candidates: Sequence[str]) -> str:
     common = list({flag.spelling: flag for flag in flags if is_common(flag)}.values())
     dated = [flag for flag in common if not works_in(flag, LATEST)]
     if not dated:
@@ -81,7 +81,7 @@ def _best_fit(draft: Draft, flags: Sequence[Flag], candidates: Sequence[str]) ->
     return best
 
 
-def _expand_prefixes(flags: Sequence[Flag]) -> None:
+def _expand_prefixes(flags: Sequence[MegatronFlag]) -> None:
     """The first release let argparse complete a flag from its beginning."""
     strangers = [flag for flag in flags if flag.key is None]
     release = megatron.COMPLETES_FLAGS.until

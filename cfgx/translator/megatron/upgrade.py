@@ -7,7 +7,7 @@ from cfgx.frameworks import megatron
 from cfgx.schemas.plan import samples_before
 from cfgx.translator.megatron import ramp as ramps
 from cfgx.translator.megatron.arguments import MegatronArguments
-from cfgx.translator.megatron.flags import Flag
+from cfgx.translator.megatron.flags import MegatronFlag
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE, GLOBAL, RAMPUP
 from cfgx.translator.megatron.read_layout import PIPELINE, STRATEGY, TENSOR
 from cfgx.translator.megatron.read_training import ALL_SCALE_FLAGS, FSDP_GRADIENTS
@@ -84,7 +84,7 @@ class Upgrade:
         if unread:
             self.gaps.append(f"left out, as their values are not known: {', '.join(unread)}")
 
-    def _trains(self, flag: Flag) -> bool:
+    def _trains(self, flag: MegatronFlag) -> bool:
         """Whether the run changes without this flag. The miniature brings its own data."""
         if self.args.draft.settings[flag.name].role == "inert":
             return False
@@ -212,6 +212,6 @@ class Upgrade:
         self.upgrades.append(f"--train-tokens became --train-{unit}")
 
 
-def _is_stood_in(flag: Flag) -> bool:
+def _is_stood_in(flag: MegatronFlag) -> bool:
     """The smoke run has a model and a length of its own, and says so where the job states none."""
     return flag.key is not None and (flag.key.topic in ("model", "length") or "dropout" in flag.spelling)

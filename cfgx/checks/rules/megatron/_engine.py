@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING
 from cfgx.checks.rules.megatron._view import MegatronView, Undecided
 
 if TYPE_CHECKING:
-    from cfgx.translator.ds_config.config import Config
-
-STAGE = "zero_optimization.stage"
+    from cfgx.translator.ds_config.config import DeepSpeedConfig
 
 
-def config_of(view: MegatronView) -> Config:
+def config_of(view: MegatronView) -> DeepSpeedConfig:
     if view.job.deepspeed_config is None or not view.args.is_mds:
         raise Undecided
     return view.job.deepspeed_config

@@ -12,44 +12,44 @@ from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._engine import config_of
 from cfgx.checks.rules.megatron._examples import deepspeed_example
 from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
+from cfgx.translator.ds_config.meaning import ACCUMULATION, MICRO, TOTAL
 
-_TOTAL, _MICRO, _STEPS = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
 _CLIPPING = '"gradient_clipping": 1.0'
 
 
 @megatron_rule(
     "error",
-    deepspeed_example("", "", f'{_CLIPPING}, "{_TOTAL}": 24', f'{_CLIPPING}, "{_TOTAL}": 64'),
+    deepspeed_example("", "", f'{_CLIPPING}, "{TOTAL}": 24', f'{_CLIPPING}, "{TOTAL}": 64'),
     settings=("--global-batch-size", "--deepspeed_config"),
 )
 def check(view: MegatronView) -> Iterator[Problem]:
     leaves = config_of(view).leaves
     total, micro, steps = (
-        leaves[path].value if path in leaves else None for path in (_TOTAL, _MICRO, _STEPS)
+        leaves[path].value if path in leaves else None for path in (TOTAL, MICRO, ACCUMULATION)
     )
     if not isinstance(total, int) or not view.subject.reading.consistent:
         return
     batch, data, position = (
         view.planned("batch.global"),
         view.subject.plan.parallel.data,
-        leaves[_TOTAL].position,
+        leaves[TOTAL].position,
     )
-    hint = f"Make {_TOTAL} {batch}, and leave {_STEPS} out."
+    hint = f"Make {TOTAL} {batch}, and leave {ACCUMULATION} out."
     if data and isinstance(micro, int) and micro > 0 and not view.stated("--ds-sequence-parallel-size"):
-        product = f"{_MICRO} {micro} x data size {data}"
+        product = f"{MICRO} {micro} x data size {data}"
         if isinstance(steps, int) and total != micro * data * steps:
-            message = f"{_TOTAL} {total} is not {product} x {_STEPS} {steps}"
-            yield Problem(message, position, hint, severity=view.certainty(), about=(_TOTAL,))
+            message = f"{TOTAL} {total} is not {product} x {ACCUMULATION} {steps}"
+            yield Problem(message, position, hint, severity=view.certainty(), about=(TOTAL,))
             return
         if total % (micro * data):
             yield Problem(
-                f"{_TOTAL} {total} is not a multiple of {product}",
+                f"{TOTAL} {total} is not a multiple of {product}",
                 position,
                 hint,
                 severity=view.certainty(),
-                about=(_TOTAL,),
+                about=(TOTAL,),
             )
             return
     if total != batch:
-        message = f"{_TOTAL} {total} is not used; --global-batch-size makes the batch {batch}"
-        yield Problem(message, position, hint, severity="warning", about=(_TOTAL,))
+        message = f"{TOTAL} {total} is not used; --global-batch-size makes the batch {batch}"
+        yield Problem(message, position, hint, severity="warning", about=(TOTAL,))

@@ -19,7 +19,7 @@ from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.editing.changes import Change, Remove, Rename, Set
 from cfgx.frameworks import megatron
 from cfgx.schemas import releases
-from cfgx.translator.megatron.flags import Flag
+from cfgx.translator.megatron.flags import MegatronFlag
 from cfgx.translator.megatron.read_batch import RAMPUP
 from cfgx.translator.megatron.release import is_common, works_in
 from cfgx.translator.megatron.spellings import same_meaning
@@ -72,7 +72,7 @@ class _Remedy(NamedTuple):
     """The release's flag for the same thing."""
 
 
-def _remedy(view: MegatronView, flag: Flag) -> _Remedy:
+def _remedy(view: MegatronView, flag: MegatronFlag) -> _Remedy:
     assert flag.key is not None
     if flag.spelling in _OLD_RECOMPUTE and view.does(megatron.EXITS_ON_OLD_RECOMPUTE_FLAGS):
         wanted = dict(_FULL)

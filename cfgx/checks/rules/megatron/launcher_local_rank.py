@@ -13,6 +13,7 @@ from cfgx.checks.rule import Example, Problem
 from cfgx.checks.rules.megatron._examples import script
 from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.frameworks import megatron
+from cfgx.frameworks.torch import LAUNCH_PASSES_HYPHENATED_RANK
 
 _HINT = "Start the job with torchrun."
 
@@ -31,7 +32,7 @@ def check(view: MegatronView) -> Iterator[Problem]:
         message = f"the deepspeed launcher adds --local_rank, which {view.title} knows only as --local-rank"
         yield Problem(message, launch.position, _HINT)
     passes = launch.launcher == "torch.distributed.launch" and "use_env" not in launch.options
-    if passes and not has_hyphen and not (torch or "").startswith(("0.", "1.")):
+    if passes and not has_hyphen and LAUNCH_PASSES_HYPHENATED_RANK.holds_in(torch):
         message = (
             f"from torch 2 on, torch.distributed.launch adds --local-rank, which {view.title} knows only as "
             "--local_rank"

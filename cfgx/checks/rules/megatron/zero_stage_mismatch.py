@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
-from cfgx.checks.rules.megatron._engine import STAGE, config_of
+from cfgx.checks.rules.megatron._engine import config_of
 from cfgx.checks.rules.megatron._examples import deepspeed_example
 from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 from cfgx.editing.changes import Set
+from cfgx.translator.ds_config.meaning import STAGE
 
 _FLAG = "--zero-stage"
 

@@ -56,7 +56,8 @@ class TorchProbe:
             if getattr(value, "ndim", 0)
         ]
         is_sharded = isinstance(self._llama, FSDPModule) and _is_split([*named.values(), *moments])
-        observed.stage = (3 if self._freed else 2) if is_sharded else 0
+        sharded_stage = 3 if self._freed else 2
+        observed.stage = sharded_stage if is_sharded else 0
         policies = [
             group.offload_policy
             for module in self._llama.modules()

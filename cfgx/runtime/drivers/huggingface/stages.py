@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 _DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
 
 
-class _Samples:
+class _SampleIndices:
+    """A data set whose samples are their own indices."""
+
     def __init__(self, count: int) -> None:
         self._count = count
 
@@ -44,7 +46,11 @@ def _trainer(job: TrainerSetup, args: Any, llama: Any, samples: int, callback: A
         return tiny.batch(indices, bool(job.native.get("ragged"))) | {"indices": torch.tensor(indices)}
 
     return job.trainer_class(
-        model=llama, args=args, train_dataset=_Samples(samples), data_collator=collate, callbacks=[callback]
+        model=llama,
+        args=args,
+        train_dataset=_SampleIndices(samples),
+        data_collator=collate,
+        callbacks=[callback],
     )
 
 
@@ -53,6 +59,8 @@ class _ReadyError(Exception):
 
 
 class _Halt(TrainerCallback):
+    """Stops the Trainer before its first step."""
+
     def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
         raise _ReadyError
 
@@ -157,7 +165,7 @@ class _Recorder(TrainerCallback):
     def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
         trainer = self.trainer
         if trainer.is_deepspeed_enabled:
-            self.probe = deepspeed_probe.Probe(trainer.model_wrapped, self.names)
+            self.probe = deepspeed_probe.EngineProbe(trainer.model_wrapped, self.names)
         else:
             self.probe = probe.TorchProbe(trainer, self.llama)
             if trainer.accelerator.scaler is not None:

@@ -124,6 +124,8 @@ def _pretend_transformer_engine(stack: contextlib.ExitStack) -> None:
         return Version("99")
 
     class Optimizers:
+        """Stands in for Transformer Engine's module of that name."""
+
         @property
         def FusedAdam(self) -> Any:
             version()
