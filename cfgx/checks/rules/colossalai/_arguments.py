@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from cfgx.checks.rules.colossalai._names import NAME, span
+from cfgx.checks.rules.colossalai._releases import span
+from cfgx.frameworks.colossalai import NAME
 from cfgx.schemas.keys import schema
 
 _RENAMED = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from typing import Any, TypeGuard
+from typing import Any
 
 from cfgx.base.findings import Severity
 from cfgx.base.values import Position, Unknown
@@ -19,16 +19,6 @@ from cfgx.translator.colossalai.job import BoosterJob
 from cfgx.translator.colossalai.layout import LOW_LEVEL, MOE
 from cfgx.translator.colossalai.sites import Site, is_plugin, library_calls
 from cfgx.translator.pytorch.arguments import bind
-
-
-def is_number(value: Any) -> TypeGuard[float]:
-    return isinstance(value, int | float) and abs(value) < 1e100
-
-
-def listed(values: Any) -> str:
-    """`a, b or c`."""
-    *first, last = map(str, values)
-    return f"{', '.join(first)} or {last}" if first else last
 
 
 class LibraryCall:

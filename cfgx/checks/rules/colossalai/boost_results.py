@@ -10,8 +10,8 @@ import ast
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, file_rule
+from cfgx.checks.rules._colossalai.uses import nodes_of, uses_in
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._names import nodes_of, uses_in
 from cfgx.checks.subjects import Text
 
 _RESULTS = {

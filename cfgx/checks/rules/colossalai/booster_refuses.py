@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules._colossalai.values import is_number, listed
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, is_number, listed, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.frameworks import colossalai
 from cfgx.syntax.python.values import Symbol

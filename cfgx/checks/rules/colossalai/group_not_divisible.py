@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules._colossalai.values import listed
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import listed, script_of
+from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
 from cfgx.translator.colossalai.layout import GEMINI, LOW_LEVEL, MOE
 

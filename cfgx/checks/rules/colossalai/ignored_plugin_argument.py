@@ -12,8 +12,9 @@ import re
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules._colossalai.values import is_number
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import LibraryCall, is_number, script_of
+from cfgx.checks.rules.colossalai._script import LibraryCall, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.translator.colossalai.layout import GEMINI, HYBRID, MOE
 

@@ -14,8 +14,9 @@ from collections.abc import Iterator
 
 from cfgx.base.files import characters_before
 from cfgx.checks.rule import Problem, file_rule
+from cfgx.checks.rules._colossalai.uses import Use, uses_in
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._names import NAME, Use, release_of, severity_of, uses_in
+from cfgx.checks.rules.colossalai._releases import release_of, severity_of
 from cfgx.checks.subjects import Text
 from cfgx.editing.changes import Change, Replace
 from cfgx.frameworks import colossalai
@@ -59,13 +60,13 @@ def _check(text: Text, use: Use) -> Iterator[Problem]:
         return
     if value is None or not (keyword or _is_config(value)):
         return
-    last_with_config = schema(NAME)[f"{name}.config"].releases[-1]
+    last_with_config = schema(colossalai.NAME)[f"{name}.config"].releases[-1]
     hint = f"Remove it, or pin {last_with_config} or earlier." if _is_empty(value) else _LEGACY
     fix = _removal(text, keyword or value) if _is_empty(value) and text.release else ()
     if keyword:
         message = f"{name} takes no config in colossalai {release}"
     else:
-        taker = schema(NAME).arguments(name, release)[0].dest
+        taker = schema(colossalai.NAME).arguments(name, release)[0].dest
         message = f"{name} takes no config in colossalai {release}, so it lands in {taker}"
         # `backend` is overwritten, so nothing comes of it while no other argument is displaced.
         harmless = taker == "backend" and len(call.args) == 1

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cfgx.base.findings import Severity
 from cfgx.checks.rule import Example, Problem, file_rule
-from cfgx.checks.rules.colossalai._names import uses_in
+from cfgx.checks.rules._colossalai.uses import uses_in
 from cfgx.checks.subjects import Text
 from cfgx.frameworks import colossalai
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules._colossalai.scaler import SCALER, scaler_faults
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._scaler import SCALER, scaler_faults
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
 from cfgx.translator.colossalai.layout import GEMINI, HYBRID, LOW_LEVEL, MOE

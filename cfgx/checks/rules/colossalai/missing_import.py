@@ -12,7 +12,8 @@ import ast
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Example, Problem, file_rule
-from cfgx.checks.rules.colossalai._names import Use, release_of, severity_of, span, uses_in
+from cfgx.checks.rules._colossalai.uses import Use, uses_in
+from cfgx.checks.rules.colossalai._releases import release_of, severity_of, span
 from cfgx.checks.subjects import Text
 from cfgx.editing.changes import Change, Replace
 from cfgx.schemas import colossalai_names as names

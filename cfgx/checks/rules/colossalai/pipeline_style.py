@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules._colossalai.values import is_number, listed
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, is_number, listed, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.frameworks import colossalai
 from cfgx.translator.colossalai.layout import HYBRID, MOE

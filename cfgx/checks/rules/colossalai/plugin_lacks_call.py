@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
+from cfgx.checks.rules._colossalai.values import is_number
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, is_number, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.frameworks import colossalai
 from cfgx.syntax.python.tracing import guards_beyond

@@ -11,11 +11,13 @@ import ast
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, file_rule
+from cfgx.checks.rules._colossalai.uses import Use, uses_in
 from cfgx.checks.rules.colossalai._arguments import stray
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._names import NAME, Use, release_of, severity_of, uses_in
+from cfgx.checks.rules.colossalai._releases import release_of, severity_of
 from cfgx.checks.subjects import Text
 from cfgx.editing.changes import Replace
+from cfgx.frameworks.colossalai import NAME
 from cfgx.schemas import colossalai_names
 from cfgx.schemas.keys import schema
 

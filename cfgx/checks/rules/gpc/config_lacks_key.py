@@ -12,7 +12,7 @@ from typing import Any
 
 from cfgx.base.values import Position
 from cfgx.checks.rule import Example, Problem, job_rule
-from cfgx.checks.rules.colossalai._names import uses_in
+from cfgx.checks.rules._colossalai.uses import uses_in
 from cfgx.checks.rules.gpc._config import view_of
 from cfgx.checks.subjects import Subject
 from cfgx.syntax.python.values import Class, Symbol

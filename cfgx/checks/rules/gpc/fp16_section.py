@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.colossalai._scaler import SCALER, scaler_faults
+from cfgx.checks.rules._colossalai.scaler import SCALER, scaler_faults
 from cfgx.checks.rules.gpc._config import GpcView, config_example, view_of
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Rename

@@ -12,7 +12,7 @@ from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.colossalai._script import is_number, listed
+from cfgx.checks.rules._colossalai.values import is_number, listed
 from cfgx.checks.rules.gpc._config import config_example, view_of
 from cfgx.checks.subjects import Subject
 

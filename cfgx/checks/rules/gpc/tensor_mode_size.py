@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules.colossalai._script import listed
+from cfgx.checks.rules._colossalai.values import listed
 from cfgx.checks.rules.gpc._config import config_example, view_of
 from cfgx.checks.subjects import Subject
 from cfgx.translator.gpc.layout import fits

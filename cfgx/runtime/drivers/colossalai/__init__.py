@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
 from colossalai.shardformer.policies.auto_policy import get_autopolicy
 
 from .. import clients, tiny
-from ..protocol import CannotRun, Facts, Native, Schedule
+from ..colossalai_shared import optimizers, process, sizes
+from ..colossalai_shared.probe import AutocastWatch, train
+from ..protocol import CannotRun, Facts, Schedule
 from ..recording import Run, watch_llama
-from . import common, jobs, plugins, probes
+from . import jobs, plugins, probes
 from .trial import try_a_step
+
+if TYPE_CHECKING:
+    from cfgx.translator.colossalai.driver_input import BoosterInput
 
 
 def prepare(device: str) -> None:
@@ -20,17 +25,17 @@ def prepare(device: str) -> None:
 
         standins.install()
     else:
-        common.keep_kernels()
-    common.do_without_nvme()
+        process.keep_kernels()
+    process.do_without_nvme()
     get_autopolicy(tiny.model())  # imports the Llama policy once for all ranks
 
 
-def full_size(native: Native) -> tuple[Facts, Schedule | None]:
-    with common.validation(native):
+def full_size(native: BoosterInput) -> tuple[Facts, Schedule | None]:
+    with process.validation(native):
         job = jobs.load(native)
-        common.pretend_world(job.world)
-        model = common.divisible_model(job.tensor, job.stages * job.chunks, job.experts)
-        names, autocast = _names(model), probes.AutocastWatch(model)
+        process.pretend_world(job.world)
+        model = sizes.divisible_model(job.tensor, job.stages * job.chunks, job.experts)
+        names, autocast = _names(model), AutocastWatch(model)
         state = job.setup(model)
         trial = try_a_step(job, state)
     plugin, probe = state.booster.plugin, probes.probe(state.optimizer, names, autocast)
@@ -51,14 +56,14 @@ def full_size(native: Native) -> tuple[Facts, Schedule | None]:
     if getattr(plugin, "cpu_offload", False) and not facts.stage:
         facts.idle.append("offload.optimizer")
     facts.unknown = job.unknown
-    common.describe(facts, probe.inner, state.scheduler)
+    optimizers.describe(facts, probe.inner, state.scheduler)
     return facts, clients.schedule(probe.inner, state.scheduler, trial.scheduler_calls)
 
 
 def miniature(run: Run) -> None:
     job = jobs.load(run.native, run.mini)
     model = tiny.model()
-    names, recompute, autocast = _names(model), watch_llama(model), probes.AutocastWatch(model)
+    names, recompute, autocast = _names(model), watch_llama(model), AutocastWatch(model)
     state = job.setup(model)
     plugin = state.booster.plugin
     if plugin is None and run.mini.world > 1:
@@ -67,7 +72,7 @@ def miniature(run: Run) -> None:
     probe = probes.probe(state.optimizer, names, autocast)
     if run.mini.dtype == "fp32" and run.facts and "optimizer.clip_norm" in run.facts.idle:
         state.optimizer.max_norm = 0.0  # the plugin that stands in for Gemini must not clip where it does not
-    probes.train(run, job.train_step, state, probe, job.batch_size, plugins.tensor_rank(plugin))
+    train(run, job.train_step, state, probe, job.batch_size, plugins.tensor_rank(plugin))
     run.observed.recompute = recompute.mode
 
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import colossalai
 import torch
@@ -20,15 +20,19 @@ from colossalai.interface import OptimizerWrapper
 from colossalai.nn.optimizer import HybridAdam
 
 from .. import clients, generated, verdict
-from ..protocol import CannotRun, Miniature, Native
-from . import common, plugins
+from ..colossalai_shared import optimizers, sizes
+from ..protocol import CannotRun, Miniature
+from . import plugins
+
+if TYPE_CHECKING:
+    from cfgx.translator.colossalai.driver_input import BoosterInput
 
 
-class Generated:
+class BoosterModuleJob:
     """A generated train_setup.py, which owns the whole step."""
 
-    def __init__(self, native: Native, mini: Miniature | None) -> None:
-        self.module = module = generated.load(native["module"])
+    def __init__(self, path: str, native: BoosterInput, mini: Miniature | None) -> None:
+        self.module = module = generated.load(path)
         self.world = int(getattr(module, "WORLD_SIZE", 0) or native.get("world_size") or 1)
         self.experts = getattr(module, "EXPERT_PARALLEL", int(hasattr(module, "MoeHybridParallelPlugin")))
         _demand_dense(self.experts, mini)
@@ -46,7 +50,7 @@ class Generated:
         if mini and self.accumulation == 1:
             self.batch_size = mini.micro * mini.accumulation
         adam = HybridAdam if hasattr(module, "GeminiPlugin") else torch.optim.AdamW
-        self.unknown = common.stand_in_for_builders(module, mini, adam)
+        self.unknown = optimizers.stand_in_for_builders(module, mini, adam)
         self._fit_plugin(mini)
 
     @property
@@ -58,7 +62,7 @@ class Generated:
         generated.override(self.module, ACCUMULATION=count)
 
     def _shrink(self, mini: Miniature) -> None:
-        chunks = common.chunks_that_fit(self.chunks, mini)
+        chunks = sizes.chunks_that_fit(self.chunks, mini)
         if self.stages > 1 and mini.pipeline == 1:
             raise CannotRun("train_setup.py is written for a pipeline that this miniature cannot hold")
         # A job that never accumulates is not made to: Gemini, for one, has to be told.
@@ -101,15 +105,14 @@ class Generated:
         return self.module.train_step(state, batches)
 
 
-class Script:
+class BoosterScriptJob:
     """The real constructors with a script's own arguments, in the loop that the script was read to have."""
 
-    def __init__(self, native: Native, mini: Miniature | None) -> None:
+    def __init__(self, native: BoosterInput, mini: Miniature | None) -> None:
         self.native, self.mini = native, mini
         self.kind: Any
-        self.kind, self.arguments = (
-            plugins.arguments(native["plugin"]) if native.get("plugin") else (None, {})
-        )
+        plugin = native.get("plugin")
+        self.kind, self.arguments = plugins.arguments(plugin) if plugin else (None, {})
         given = self.arguments
         self.experts = given.get("ep_size", 0)
         _demand_dense(self.experts, mini)
@@ -124,9 +127,9 @@ class Script:
             clients.decode(native.get("steps")) if not clients.is_unknown(native.get("steps")) else None
         )
         self.knows_recompute = isinstance(native.get("recompute"), bool)
-        self.unknown = common.script_unknowns(native)
+        self.unknown = optimizers.script_unknowns(native)
         size = native.get("micro_batch")
-        self.batch_size = None if clients.is_unknown(size) else size
+        self.batch_size = None if isinstance(size, dict) else size  # a dict is an unknown
         self.accumulation = clients.decode(native.get("accumulation")) or 1
         # 1 where the script takes the mean over its micro-batches.
         self.loss_weight = self.accumulation / (
@@ -166,7 +169,7 @@ class Script:
         if plugin is None:
             model.to(get_accelerator().get_current_device())
         adam = HybridAdam if self.kind is GeminiPlugin else torch.optim.AdamW
-        optimizer = common.script_optimizer(self.native, list(model.named_parameters()), self.mini, adam)
+        optimizer = optimizers.script_optimizer(self.native, list(model.named_parameters()), self.mini, adam)
         scheduler = clients.build_scheduler(self.native, optimizer, self.mini)
         model, optimizer, _, _, scheduler = booster.boost(model, optimizer, lr_scheduler=scheduler)
         if not isinstance(optimizer, OptimizerWrapper):
@@ -218,8 +221,9 @@ def _sum_row_biases(model: Any) -> None:
             parameter.partial_derived = True
 
 
-Job = Generated | Script
+RunnableBoosterJob = BoosterModuleJob | BoosterScriptJob
 
 
-def load(native: Native, mini: Miniature | None = None) -> Job:
-    return Generated(native, mini) if native.get("module") else Script(native, mini)
+def load(native: BoosterInput, mini: Miniature | None = None) -> RunnableBoosterJob:
+    path = native.get("module")
+    return BoosterModuleJob(path, native, mini) if path else BoosterScriptJob(native, mini)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -17,24 +17,27 @@ from colossalai.booster.plugin import (
 )
 
 from .. import clients, tiny, verdict
+from ..colossalai_shared.sizes import chunks_that_fit
 from ..protocol import CannotRun, Miniature
-from .common import chunks_that_fit
+
+if TYPE_CHECKING:
+    from cfgx.translator.driver_input import EncodedCall
 
 PLUGINS = (TorchDDPPlugin, LowLevelZeroPlugin, GeminiPlugin, HybridParallelPlugin, MoeHybridParallelPlugin)
 # These describe the user's own model or device, which the tiny model replaces.
 _OF_THE_MODEL = (
-    *("custom_policy", "num_layers_per_stage", "gradient_checkpoint_config"),
-    *("hidden_dim", "chunk_config_dict", "chunk_init_device", "memstats"),
-)
+    "custom_policy", "num_layers_per_stage", "gradient_checkpoint_config",
+    "hidden_dim", "chunk_config_dict", "chunk_init_device", "memstats",
+)  # fmt: skip
 _ESSENTIAL = (
-    *("precision", "max_norm", "stage", "zero_stage", "cpu_offload", "enable_gradient_accumulation"),
-    *("tp_size", "pp_size", "sp_size", "ep_size", "num_microbatches", "microbatch_size", "scheduler_nodes"),
-    *("placement_policy", "shard_param_frac", "offload_optim_frac", "offload_param_frac"),
-)
+    "precision", "max_norm", "stage", "zero_stage", "cpu_offload", "enable_gradient_accumulation",
+    "tp_size", "pp_size", "sp_size", "ep_size", "num_microbatches", "microbatch_size", "scheduler_nodes",
+    "placement_policy", "shard_param_frac", "offload_optim_frac", "offload_param_frac",
+)  # fmt: skip
 _kept: list[Any] = []  # a plugin that is collected destroys its process groups
 
 
-def arguments(encoded: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def arguments(encoded: EncodedCall) -> tuple[Any, dict[str, Any]]:
     """The class of an encoded plugin, and all of its arguments by name."""
     kind = clients.constructor(encoded["call"])
     if kind not in PLUGINS:

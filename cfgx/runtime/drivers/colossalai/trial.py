@@ -12,12 +12,14 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from .. import tiny
-from .jobs import Generated, Job
+from .jobs import BoosterModuleJob, RunnableBoosterJob
 
 MOST_MICRO_BATCHES = 16
 
 
-class Trial(NamedTuple):
+class TrialStep(NamedTuple):
+    """What one step showed of the job's loop."""
+
     micro: int | None
     accumulation: int | None
     scheduler_calls: int
@@ -25,6 +27,8 @@ class Trial(NamedTuple):
 
 
 class _Batches:
+    """Gives the same batch without end, and counts how often."""
+
     def __init__(self, size: int) -> None:
         self.batch = tiny.batch([0] * size)
         self.drawn = 0
@@ -37,7 +41,7 @@ class _Batches:
         return dict(self.batch)
 
 
-def try_a_step(job: Job, state: Any) -> Trial:
+def try_a_step(job: RunnableBoosterJob, state: Any) -> TrialStep:
     """The scheduler is held still, so that it stands before the first step afterwards too."""
     pipelined = getattr(state.booster.plugin, "pp_size", 1) > 1
     stated = job.accumulation
@@ -50,15 +54,15 @@ def try_a_step(job: Job, state: Any) -> Trial:
         elif drawn := _count_batches(job, state):
             micro, accumulation = job.batch_size, drawn * stated // job.accumulation
         else:
-            return Trial(job.batch_size, stated, job.calls_per_step, None)
+            return TrialStep(job.batch_size, stated, job.calls_per_step, None)
     calls = job.calls_per_step
-    if isinstance(job, Generated) and steps.call_count > 1:
+    if isinstance(job, BoosterModuleJob) and steps.call_count > 1:
         calls = steps.call_count * stated // job.accumulation
     limit = clip.call_args and (clip.call_args.kwargs.get("max_norm") or clip.call_args.args[1])
-    return Trial(micro, accumulation, calls, limit or 0.0)
+    return TrialStep(micro, accumulation, calls, limit or 0.0)
 
 
-def _count_batches(job: Job, state: Any) -> int | None:
+def _count_batches(job: RunnableBoosterJob, state: Any) -> int | None:
     job.accumulation = min(job.accumulation, MOST_MICRO_BATCHES)
     for module in state.model.modules():
         if isinstance(module, DistributedDataParallel):  # its reducer cannot use the pretend collectives
@@ -72,7 +76,7 @@ def _count_batches(job: Job, state: Any) -> int | None:
     return batches.drawn
 
 
-def _split_batches(job: Job, state: Any) -> tuple[int | None, int | None]:
+def _split_batches(job: RunnableBoosterJob, state: Any) -> tuple[int | None, int | None]:
     """No other stage is there to answer, so the pipeline's schedule only checks and splits each batch."""
     schedule, counts = state.booster.plugin.scheduler, []
 

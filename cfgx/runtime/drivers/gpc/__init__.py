@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from colossalai.legacy.context import ParallelMode
 from colossalai.legacy.core import global_context as gpc
 from colossalai.legacy.engine.gradient_accumulation import GradAccumLrSchedulerByStep
 
 from .. import clients, tiny
-from ..colossalai import common
-from ..colossalai.probes import train
-from ..protocol import Facts, Native, Schedule
+from ..colossalai_shared import optimizers, process, sizes
+from ..colossalai_shared.probe import train
+from ..protocol import Facts, Schedule
 from ..recording import Run, watch_llama
 from . import config, jobs, models, probes
+
+if TYPE_CHECKING:
+    from cfgx.translator.gpc.driver_input import GpcInput
 
 
 def prepare(device: str) -> None:
@@ -23,17 +26,17 @@ def prepare(device: str) -> None:
 
         standins.install()
     else:
-        common.keep_kernels()
-    common.do_without_nvme()
+        process.keep_kernels()
+    process.do_without_nvme()
     tiny.model()
 
 
-def full_size(native: Native) -> tuple[Facts, Schedule | None]:
-    with common.validation(native):
+def full_size(native: GpcInput) -> tuple[Facts, Schedule | None]:
+    with process.validation(native):
         job = jobs.load(native)
-        common.pretend_world(job.world)
+        process.pretend_world(job.world)
         layers = config.degree(job.config, "pipeline") * (config.chunks(job.config) or 1)
-        model = models.Model(common.divisible_model(1, layers))
+        model = models.NamedLlama(sizes.divisible_model(1, layers))
         state = job.setup(model)
         engine, size = state.engine, gpc.config.get("BATCH_SIZE")
         pieces = engine.schedule.num_microbatches if engine.uses_pipeline else 1
@@ -55,7 +58,7 @@ def full_size(native: Native) -> tuple[Facts, Schedule | None]:
     facts.clip_norm = job.clip
     if job.stated.get("clip_grad_norm") and not job.clip and "zero" in job.stated:
         facts.idle.append("optimizer.clip_norm")
-    common.describe(facts, probe.inner, _unwrapped(state.scheduler))
+    optimizers.describe(facts, probe.inner, _unwrapped(state.scheduler))
     return facts, _schedule(probe.inner, state.scheduler, batches)
 
 
@@ -78,7 +81,7 @@ def _schedule(optimizer: Any, scheduler: Any, batches: int) -> Schedule:
 
 def miniature(run: Run) -> None:
     job = jobs.load(run.native, run.mini)
-    model = models.Model(tiny.model())
+    model = models.NamedLlama(tiny.model())
     recompute = watch_llama(model.llama)
     job.keep_directions_apart()
     state = job.setup(model)

@@ -15,8 +15,8 @@ from colossalai.legacy.engine import Engine
 from colossalai.legacy.utils import clip_grad_norm_fp32
 from colossalai.legacy.zero import ShardedOptimizerV2
 
-from ..colossalai.common import layers_of
-from .config import Config, amp_mode, smallest_world
+from ..colossalai_shared.optimizers import layers_of
+from .config import ConfigDict, amp_mode, smallest_world
 
 CHANGED_IN = (0, 3, 3)
 
@@ -25,7 +25,7 @@ def is_earlier(release: str | None) -> bool:
     return release is not None and tuple(map(int, re.findall(r"\d+", release)[:3])) < CHANGED_IN
 
 
-def depends_on_release(config: Config, limit: float) -> bool:
+def depends_on_release(config: ConfigDict, limit: float) -> bool:
     """Whether the engines before and since the change train this job differently."""
     if "zero" in config:
         return limit > 0

@@ -10,20 +10,20 @@ import torch
 from colossalai.legacy.amp import AMP_TYPE
 
 from .. import clients, generated, verdict
-from ..colossalai.common import chunks_that_fit
+from ..colossalai_shared.sizes import chunks_that_fit
 from ..protocol import CannotRun, Miniature
 
-Config = dict[str, Any]
+ConfigDict = dict[str, Any]
 
 _LIBRARY_KEYS = (
-    *("parallel", "fp16", "zero", "clip_grad_norm", "gradient_accumulation", "gradient_handler"),
-    *("torch_ddp", "NUM_MICRO_BATCHES"),
-)
+    "parallel", "fp16", "zero", "clip_grad_norm", "gradient_accumulation", "gradient_handler",
+    "torch_ddp", "NUM_MICRO_BATCHES",
+)  # fmt: skip
 # From these the engine takes the shape of what the user's own model sends between stages.
 _SHAPE_KEYS = ("TENSOR_SHAPE", "GLOBAL_BATCH_SIZE")
 
 
-def decode(encoded: Config) -> Config:
+def decode(encoded: ConfigDict) -> ConfigDict:
     """What the library reads, with its calls made, and the batch size."""
     config = {}
     for key in _LIBRARY_KEYS:
@@ -40,33 +40,33 @@ def decode(encoded: Config) -> Config:
     return config
 
 
-def from_file(path: str) -> Config:
+def from_file(path: str) -> ConfigDict:
     """The globals of a generated config.py that ColossalAI keeps."""
     found = vars(generated.load(str(path))).items()
     kept = {key: value for key, value in found if not inspect.ismodule(value) and not inspect.isclass(value)}
     return {key: value for key, value in kept.items() if not key.startswith("__")}
 
 
-def degree(config: Config, kind: str) -> int:
+def degree(config: ConfigDict, kind: str) -> int:
     value = (config.get("parallel") or {}).get(kind, 1)
     size = value.get("size", 1) if isinstance(value, dict) else value
     return size if isinstance(size, int) and size > 0 else 1
 
 
-def smallest_world(config: Config) -> int:
+def smallest_world(config: ConfigDict) -> int:
     return math.prod(degree(config, kind) for kind in ("tensor", "pipeline"))
 
 
-def chunks(config: Config) -> int | None:
+def chunks(config: ConfigDict) -> int | None:
     """None where the schedule is not the interleaved one."""
     return (config.get("model") or {}).get("num_chunks")
 
 
-def amp_mode(config: Config) -> Any:
+def amp_mode(config: ConfigDict) -> Any:
     return (config.get("fp16") or {}).get("mode")
 
 
-def unrunnable_amp(config: Config) -> str | None:
+def unrunnable_amp(config: ConfigDict) -> str | None:
     """Why this environment cannot run the config's kind of mixed precision, though the user's may."""
     if amp_mode(config) == AMP_TYPE.TORCH and not torch.__version__.startswith("1."):
         return "the legacy engine's AMP_TYPE.TORCH runs only on torch 1"
@@ -75,7 +75,7 @@ def unrunnable_amp(config: Config) -> str | None:
     return None
 
 
-def fit_to_device(config: Config) -> Config:
+def fit_to_device(config: ConfigDict) -> ConfigDict:
     placement = (config.get("zero") or {}).get("model_config") or {}
     if placement.get("tensor_placement_policy") != "auto" or torch.cuda.is_available():
         return config
@@ -85,7 +85,7 @@ def fit_to_device(config: Config) -> Config:
     }
 
 
-def shrink(config: Config, mini: Miniature) -> Config:
+def shrink(config: ConfigDict, mini: Miniature) -> ConfigDict:
     shrunk = {key: value for key, value in config.items() if key not in _SHAPE_KEYS}
     accumulates = (config.get("gradient_accumulation") or 1) > 1
     if accumulates and degree(config, "pipeline") > 1:
@@ -112,9 +112,11 @@ def shrink(config: Config, mini: Miniature) -> Config:
     return shrunk
 
 
-def _handlers(handlers: list[Config], dtype: str) -> list[Config]:
+def _handlers(handlers: list[ConfigDict], dtype: str) -> list[ConfigDict]:
     """What the miniature runs without leaves its reduction to the plain data-parallel handler."""
-    idle = ["SequenceParallelGradientHandler", *["ZeROGradientHandler"] * (dtype == "fp32")]
+    idle = ["SequenceParallelGradientHandler"]
+    if dtype == "fp32":
+        idle.append("ZeROGradientHandler")
     return [
         {"type": "DataParallelGradientHandler"} if each.get("type") in idle else each for each in handlers
     ]

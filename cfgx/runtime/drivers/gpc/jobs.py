@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -18,17 +18,23 @@ from colossalai.legacy.zero import ZeroInitContext
 from colossalai.legacy.zero.sharded_model import sharded_model_v2
 
 from .. import clients, generated, tiny, verdict
-from ..colossalai import common
-from ..protocol import CannotRun, Miniature, Native
+from ..colossalai_shared import optimizers
+from ..protocol import CannotRun, Miniature
 from . import clipping, config, models
+
+if TYPE_CHECKING:
+    from cfgx.translator.gpc.driver_input import GpcInput
 
 NO_LIMIT = 1e20  # a limit from here up is how a config for 0.3.3 and later says "do not clip"
 
 
-class Job:
-    """`stated` is the job's own config, and `config` the one that runs here."""
+class RunnableEngineJob:
+    """What a generated module and a statically read config share.
 
-    def __init__(self, stated: config.Config, mini: Miniature | None) -> None:
+    `stated` is the job's own config, and `config` the one that runs here.
+    """
+
+    def __init__(self, stated: config.ConfigDict, mini: Miniature | None) -> None:
         self.stated, self.mini = stated, mini
         self.config = config.fit_to_device(config.shrink(stated, mini) if mini else stated)
         if not mini and (reason := config.unrunnable_amp(stated)):
@@ -65,11 +71,11 @@ class Job:
 
         dist.batch_isend_irecv = start_in_order
 
-    def split(self, model: models.Model) -> None:
+    def split(self, model: models.NamedLlama) -> None:
         if self.mini and self.mini.tensor > 1:
             model.split_1d()
 
-    def setup(self, model: models.Model) -> Any:
+    def setup(self, model: models.NamedLlama) -> Any:
         raise NotImplementedError
 
     def train_step(self, state: Any, batches: Iterator[dict[str, Any]]) -> float | None:
@@ -80,11 +86,11 @@ class Job:
         return self.config["BATCH_SIZE"]
 
 
-class Generated(Job):
+class EngineModuleJob(RunnableEngineJob):
     """A generated train_setup.py, which owns the whole step."""
 
-    def __init__(self, native: Native, mini: Miniature | None) -> None:
-        self.module = module = generated.load(native["module"])
+    def __init__(self, path: str, native: GpcInput, mini: Miniature | None) -> None:
+        self.module = module = generated.load(path)
         super().__init__(config.from_file(module.CONFIG), mini)
         constants = self.stated | vars(module)
         self.world = constants.get("WORLD_SIZE") or native.get("world_size") or self.world
@@ -99,9 +105,9 @@ class Generated(Job):
             self.config["global_batch"] = lambda step: mini.global_batch
         if self.config is not self.stated:
             module.CONFIG = self.config
-        self.unknown = common.stand_in_for_builders(module, mini, torch.optim.AdamW)
+        self.unknown = optimizers.stand_in_for_builders(module, mini, torch.optim.AdamW)
 
-    def setup(self, model: models.Model) -> Any:
+    def setup(self, model: models.NamedLlama) -> Any:
         def build() -> Any:
             self.split(model)
             made = tiny.sequential(model.llama) if config.degree(self.config, "pipeline") > 1 else model.llama
@@ -122,22 +128,22 @@ class Generated(Job):
         return super().batch_size() // (self.config["NUM_MICRO_BATCHES"] if pipelined else 1)
 
 
-class Script(Job):
+class EngineScriptJob(RunnableEngineJob):
     """The real `launch` and `initialize` with a job's own config, in the loop that its scripts all have."""
 
-    def __init__(self, native: Native, mini: Miniature | None) -> None:
+    def __init__(self, native: GpcInput, mini: Miniature | None) -> None:
         super().__init__(config.decode(native.get("config") or {}), mini)
         self.native = native
         self.world = native.get("world_size") or self.world
         self.steps = native["steps"] if isinstance(native.get("steps"), int) else None
-        self.unknown = common.script_unknowns(native)
+        self.unknown = optimizers.script_unknowns(native)
         if isinstance(native.get("recompute"), bool):
             self.recompute = "full" if native["recompute"] else "none"
         self.earlier = clipping.is_earlier(native.get("release"))
         if "zero" in self.stated and not self.earlier and not native.get("clips_itself"):
             self.clip = 0.0  # the engine finds no gradients to clip
 
-    def setup(self, model: models.Model) -> Any:
+    def setup(self, model: models.NamedLlama) -> Any:
         if self.earlier:
             self._name_the_release()
             clipping.clip_once_a_step(self.clip)
@@ -151,7 +157,7 @@ class Script(Job):
         self.split(model)
         stage = self._stage(model)
         named = [(model.names[id(parameter)], parameter) for parameter in stage.parameters()]
-        optimizer = common.script_optimizer(self.native, named, self.mini, torch.optim.AdamW)
+        optimizer = optimizers.script_optimizer(self.native, named, self.mini, torch.optim.AdamW)
         with self._zero_context():
             if "zero" in self.config:
                 models.hand_to_zero(stage)
@@ -178,7 +184,7 @@ class Script(Job):
         else:
             verdict.note(f"{read_as}; the installed release clips this job alike")
 
-    def _stage(self, model: models.Model) -> Any:
+    def _stage(self, model: models.NamedLlama) -> Any:
         recompute = self.native.get("recompute") is True
         if gpc.pipeline_parallel_size == 1:
             if recompute:
@@ -217,7 +223,7 @@ class Script(Job):
         return sum(losses) / len(losses) if losses else None
 
 
-def _launch(settings: config.Config) -> None:
+def _launch(settings: config.ConfigDict) -> None:
     """The legacy launch puts every host in brackets, which Python 3.11.4 and later take only around IPv6."""
     join = dist.init_process_group
 
@@ -230,5 +236,6 @@ def _launch(settings: config.Config) -> None:
     legacy.launch_from_torch(settings, verbose=False)
 
 
-def load(native: Native, mini: Miniature | None = None) -> Job:
-    return Generated(native, mini) if native.get("module") else Script(native, mini)
+def load(native: GpcInput, mini: Miniature | None = None) -> RunnableEngineJob:
+    path = native.get("module")
+    return EngineModuleJob(path, native, mini) if path else EngineScriptJob(native, mini)

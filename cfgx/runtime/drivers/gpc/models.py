@@ -17,7 +17,7 @@ from .. import tiny
 _ROW_PARALLEL = ("o_proj", "down_proj")
 
 
-class Model:
+class NamedLlama:
     """A Llama, and the Hugging Face names and shapes of its parameters by their ids."""
 
     def __init__(self, llama: Any) -> None:
@@ -56,6 +56,8 @@ def hand_to_zero(model: Any) -> None:
 
 
 class Recomputed(nn.Module):
+    """A block under activation checkpointing."""
+
     def __init__(self, block: Any) -> None:
         super().__init__()
         self.block = block

@@ -1,4 +1,4 @@
-"""Looking into a legacy engine's optimizer, as `colossalai.probes` does for a boosted one."""
+"""Looking into a legacy engine's optimizer: its settings, its master weights and its gradients."""
 
 from __future__ import annotations
 
@@ -13,21 +13,25 @@ from colossalai.legacy.zero.gemini.tensor_placement_policy import CPUTensorPlace
 from colossalai.legacy.zero.sharded_model import sharded_model_v2
 
 from .. import verdict
-from ..colossalai.common import after, before, layers_of, loss_scale
-from ..colossalai.probes import Probe
-from ..colossalai.shards import Piece, piece
+from ..colossalai_shared.optimizers import layers_of, loss_scale
+from ..colossalai_shared.probe import OptimizerProbe, after, before
+from ..colossalai_shared.shards import Piece, piece
 from ..protocol import Facts
-from .models import Model
+from .models import NamedLlama
 
 
-class PlainProbe(Probe):
+class PlainProbe(OptimizerProbe):
+    """For an engine in fp32, whose earlier pipeline stages start their backward pass from a gradient."""
+
     def watch(self) -> None:
         super().watch()
         after(self.optimizer, "backward_by_grad", self.keep_gradients)
 
 
-class NaiveProbe(Probe):
-    def __init__(self, optimizer: Any, model: Model) -> None:
+class NaiveProbe(OptimizerProbe):
+    """For AMP_TYPE.NAIVE, which has whole master weights."""
+
+    def __init__(self, optimizer: Any, model: NamedLlama) -> None:
         super().__init__(optimizer, model.names)
         pairs = zip(optimizer._fp32_master_param_groups, optimizer._fp16_param_groups, strict=True)
         self.working = {id(master): half for pair in pairs for master, half in zip(*pair, strict=True)}
@@ -43,8 +47,10 @@ class NaiveProbe(Probe):
         return self.working.get(id(tensor), tensor), 0
 
 
-class ZeroProbe(Probe):
-    def __init__(self, optimizer: Any, model: Model) -> None:
+class EngineZeroProbe(OptimizerProbe):
+    """For a config with `zero`, where each rank has a flat shard of the master weights."""
+
+    def __init__(self, optimizer: Any, model: NamedLlama) -> None:
         super().__init__(optimizer, model.names)
         self.shapes = model.shapes
 
@@ -85,7 +91,10 @@ class ZeroProbe(Probe):
         parameter = next(self.held())
         whole = torch.Size(self.shapes[id(parameter)]).numel()
         weight, master = parameter.colo_attr.data_payload, self._weight(parameter)
-        self.observed.stage = 3 if weight.numel() < whole else 2 if master.numel() < whole else 0
+        if weight.numel() < whole:
+            self.observed.stage = 3
+        else:
+            self.observed.stage = 2 if master.numel() < whole else 0
         if torch.cuda.is_available():
             self.observed.offload_optimizer, self.observed.offload_parameters = master.is_cpu, weight.is_cpu
 
@@ -97,10 +106,10 @@ class ZeroProbe(Probe):
         return piece(self.names[id(tensor)], self.shapes[id(tensor)], start, values, divisor)
 
 
-def probe(engine: Any, model: Model) -> Probe:
+def probe(engine: Any, model: NamedLlama) -> OptimizerProbe:
     for layer in layers_of(engine.optimizer):
         if isinstance(layer, FP16Optimizer):
             return NaiveProbe(layer, model)
         if isinstance(layer, ShardedOptimizerV2):
-            return ZeroProbe(layer, model)
+            return EngineZeroProbe(layer, model)
     return PlainProbe(engine.optimizer, model.names)

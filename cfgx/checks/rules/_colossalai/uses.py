@@ -8,11 +8,9 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from cfgx.base.findings import Severity
-from cfgx.checks.subjects import Text
-from cfgx.schemas import releases
+from cfgx.frameworks.colossalai import NAME
+from cfgx.syntax.python_imports import bound_path, imported_path, local_name
 
-NAME = "colossalai"
 _CAUGHT = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError", "Exception", "BaseException")
 _PROBES = re.compile(
     r"(?i)version|TYPE_CHECKING|hasattr|signature|find_spec|legacy|(?<![a-z])(old|new)(?![a-z])"
@@ -25,6 +23,8 @@ _MAY_NOT_RUN = (ast.BoolOp, ast.Lambda, ast.Match, ast.AsyncFunctionDef)
 
 
 class Use(NamedTuple):
+    """One place where a file uses a name of the library, under its qualified name."""
+
     name: str
     node: Any
     conditional: bool
@@ -32,25 +32,12 @@ class Use(NamedTuple):
 
 
 class Uses(NamedTuple):
+    """All that one file uses of the library."""
+
     imports: list[Use]
     """One for each imported name; the node is the statement."""
     attributes: list[Use]
     calls: list[Use]
-
-
-def release_of(text: Text) -> str:
-    return releases.resolve(NAME, text.release)
-
-
-def severity_of(text: Text, use: Use) -> Severity:
-    """Only a release that the tables describe is known to refuse it."""
-    return "error" if text.release in releases.known(NAME) and not use.conditional else "warning"
-
-
-def span(having: tuple[str, ...]) -> str:
-    if having[-1] == releases.latest(NAME):
-        return f"{having[0]} and later"
-    return having[0] if len(having) == 1 else f"{having[0]} to {having[-1]}"
 
 
 @lru_cache(maxsize=2)
@@ -81,10 +68,7 @@ def uses_in(tree: ast.Module) -> Uses:
     for node in nodes_of(tree):
         if isinstance(node, _IMPORTS):
             for alias in node.names:
-                whole = _imported(node, alias)
-                plain = isinstance(node, ast.Import) and not alias.asname
-                local = alias.asname or alias.name.partition(".")[0]
-                bound.setdefault(local, set()).add(local if plain else whole)
+                bound.setdefault(local_name(alias), set()).add(bound_path(node, alias))
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             bound.setdefault(node.id, set()).add("")
         elif isinstance(node, _DEFINITIONS):
@@ -93,18 +77,12 @@ def uses_in(tree: ast.Module) -> Uses:
     found = Uses([], [], [])
     for node, conditional in nodes:
         if isinstance(node, _IMPORTS):
-            found.imports.extend(Use(_imported(node, alias), node, conditional) for alias in node.names)
+            found.imports.extend(Use(imported_path(node, alias), node, conditional) for alias in node.names)
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
             found.attributes.append(Use(_qualified(node, roots), node, conditional))
         elif isinstance(node, ast.Call):
             found.calls.append(Use(_qualified(node.func, roots), node, conditional))
     return Uses(*([use for use in uses if use.name.startswith(f"{NAME}.")] for uses in found))
-
-
-def _imported(statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> str:
-    if isinstance(statement, ast.Import):
-        return alias.name
-    return f"{'.' * statement.level}{statement.module}.{alias.name}"
 
 
 def _qualified(node: ast.expr, roots: dict[str, str]) -> str:
