@@ -62,7 +62,6 @@ def read(job: Job, draft: Draft) -> BoosterJob:
     if is_module and site.scheduler is None and "build_scheduler" in run.names:
         unwritten = Unknown("build_scheduler() returns no scheduler yet", run.names.where("build_scheduler"))
         site = site._replace(scheduler=unwritten)
-    draft.parts["colossalai_start"] = (launch, run.calls)
     found = BoosterJob(driver_input=native, launch=launch, calls=run.calls, run=run, site=site)
     _read_site(draft, run, site, found, is_module=is_module)
     if launch is None and run.arguments:

@@ -57,7 +57,6 @@ def read(job: Job, draft: Draft) -> GpcJob:
         native["module"] = source.path
     layout.read_parallel(config)
     script = _script(job, source, launch, config)
-    draft.parts["colossalai_start"] = (launch, script.run.calls if script else [])
     batches = layout.read_batch(config, script.loader_batch() if script else None, sure="module" in native)
     kind = read_precision(config, script.shards_parameters() if script and "zero" in config.raw else None)
     native["shard_param"] = draft.plan.sharding.stage not in (1, 2)

@@ -59,3 +59,20 @@ def test_story_1_reports_the_data_size_as_never_read():
     path = Path(__file__).parents[3] / "examples/stories/1-megatron-to-gpc/hand_port.py"
     messages = [finding.message for finding in cfgx.check(path, world_size=8).findings]
     assert any(message.startswith("parallel.data is never read") for message in messages)
+
+
+@pytest.mark.parametrize(
+    ("config", "code"),
+    [
+        ("parallel = dict(pipeline=0)\n", "invalid-setting"),
+        ('parallel = dict(tensor=dict(size=2, mode="1d", foo=1))\n', "invalid-setting"),
+        (
+            "from colossalai.legacy.amp import AMP_TYPE\nfp16 = dict(mode=AMP_TYPE.NAIVE, foo=1)\n",
+            "fp16-section",
+        ),
+    ],
+)
+def test_a_rule_that_explains_a_setting_replaces_the_general_warning(config, code):
+    codes = {each.finding.code for each in found({"config.py": config}, "colossalai-gpc@0.5.0", 4)}
+    assert code in codes
+    assert not codes & {"unknown-setting", "invalid-value"}

@@ -1,7 +1,6 @@
 """Booster scripts as people write them."""
 
 import shutil
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -11,70 +10,18 @@ from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError
 from cfgx.job.job import Job
 from cfgx.translator.colossalai import detect
-from cfgx.translator.read import read_job
 from cfgx.translator.write import write_job
-
-HEAD = """
-import argparse, colossalai, torch, transformers
-from colossalai.booster import Booster
-from colossalai.booster.plugin import (GeminiPlugin, HybridParallelPlugin, LowLevelZeroPlugin,
-    MoeHybridParallelPlugin, TorchDDPPlugin, TorchFSDPPlugin)
-from colossalai.nn.lr_scheduler import CosineAnnealingLR
-from colossalai.nn.optimizer import HybridAdam
-from tqdm import tqdm
-parser = argparse.ArgumentParser()
-parser.add_argument("--plugin", required=True)
-parser.add_argument("--batch", type=int, default=8)
-parser.add_argument("--max_steps", type=int, default=400)
-args = parser.parse_args()
-colossalai.launch_from_torch(seed=3)
-model = transformers.AutoModelForCausalLM.from_pretrained("model")
-optimizer = HybridAdam(model.parameters(), lr=1e-4)
-scheduler = CosineAnnealingLR(optimizer, 1000)
-"""
-BOOST = """
-booster = Booster(plugin=plugin{booster})
-loader = plugin.prepare_dataloader(data, batch_size=args.batch)
-model, optimizer, _, loader, scheduler = booster.boost(model, optimizer, None, loader, scheduler)
-"""
-PLAIN = """
-for epoch in range(3):
-    for batch in tqdm(loader):
-        booster.backward(model(**batch).loss, optimizer)
-        optimizer.step()
-        scheduler.step()
-"""
-PIPED = """
-for _ in range(50):
-    if booster.plugin.pp_size > 1:
-        booster.execute_pipeline(iter(loader), model, lambda out, _: out.loss, optimizer)
-    else:
-        booster.backward(model(**next(loader)).loss, optimizer)
-    optimizer.step()
-    scheduler.step()
-"""
-UNKNOWN = "?"
-
-
-def script(plugin="TorchDDPPlugin()", loop=PLAIN, booster="", before=""):
-    return f"{HEAD}{before}\nplugin = {plugin}\n{BOOST.format(booster=booster)}{textwrap.dedent(loop)}"
-
-
-def read(text, *, path="train.py", beside=None, world_size=8, **options):
-    files = Files({"train.py": text, **(beside or {})}, disk=False)
-    return read_job(path, files, world_size=world_size, **options)
-
-
-def values(reading, expected):
-    return {key: UNKNOWN if reading.is_unknown(key) else reading.plan.get(key) for key in expected}
-
-
-def roles(reading, role):
-    return {setting.name for setting in reading.settings if setting.role == role}
-
-
-def problems(reading):
-    return [finding.code for finding in reading.findings if finding.severity != "info"]
+from tests.translator.colossalai.scripts import (
+    PIPED,
+    PLAIN,
+    UNKNOWN,
+    gated,
+    problems,
+    read,
+    roles,
+    script,
+    values,
+)
 
 
 def sharding(stage, optimizer="none", parameters="none"):
@@ -165,134 +112,6 @@ def test_the_real_plugin_agrees(worker, plugin):
 def test_who_decides_the_precision(plugin, booster, before, dtype, weights):
     expected = {"precision.dtype": dtype, "precision.weights": weights}
     assert values(read(script(plugin, PLAIN, booster, before)), expected) == expected
-
-
-def gated(gate, divisor="/ 4", tail="", head=""):
-    return f"""
-        {head}
-        for step, batch in enumerate(loader):
-            booster.backward(model(**batch).loss {divisor}, optimizer)
-            {"seen += 1" if head else ""}
-            if {gate}:
-                optimizer.step()
-                {"" if tail else "scheduler.step()"}
-                {"seen = 0" if head else ""}
-            {tail}
-    """
-
-
-INNER = """
-    for step in range(100):
-        for _ in range(4):
-            loss = model(**next(batches)).loss
-            loss.div_(4)
-            booster.backward(loss, optimizer)
-        loss.div_(8)
-        optimizer.step()
-        scheduler.step()
-"""
-NO_SYNC = """
-    for step, batch in enumerate(loader):
-        if (step + 1) % 4 != 0:
-            with booster.no_sync(model, optimizer):
-                booster.backward(model(**batch).loss * 0.25, optimizer)
-        else:
-            booster.backward(model(**batch).loss * 0.25, optimizer)
-            optimizer.step()
-            scheduler.step()
-"""
-CONTINUE = """
-    for step, batch in enumerate(loader, 1):
-        booster.backward(model(**batch).loss / 4, optimizer)
-        if step % 4:
-            continue
-        optimizer.step()
-        scheduler.step()
-"""
-
-
-@pytest.mark.parametrize(
-    ("loop", "accumulation"),
-    [
-        (PLAIN, 1),
-        (gated("(step + 1) % 4 == 0"), 4),
-        (gated("step % 4 == 3 or step == len(loader) - 1"), 4),
-        (gated("step > 0 and not step % 4"), 4),
-        (gated("seen == 4", head="seen = 0"), 4),
-        (INNER, 4),
-        (NO_SYNC, 4),
-        (CONTINUE, 4),
-        (gated("clock.is_due()"), UNKNOWN),
-        ("import elsewhere\nelsewhere.train(model, optimizer)", UNKNOWN),
-    ],
-)
-def test_accumulation_comes_from_the_loop(loop, accumulation):
-    reading = read(script("LowLevelZeroPlugin()", loop))
-    expected = {"batch.micro": 8, "batch.accumulation": accumulation, "schedule.decay_end": 1000}
-    assert values(reading, expected) == expected
-    assert (problems(reading), roles(reading, "training")) == ([], set())
-
-
-def test_a_loss_that_is_summed_trains_differently():
-    reading = read(script(loop=gated("step % 4 == 3", divisor="")))
-    assert (reading.native["loss_divisor"], roles(reading, "training")) == (1, {"loss divisor"})
-
-
-def test_a_scheduler_stepped_for_each_micro_batch_runs_faster():
-    reading = read(script(loop=gated("step % 4 == 3", tail="scheduler.step()")))
-    assert reading.native["scheduler_per_micro_batch"]
-    assert reading.plan.schedule.decay_end == pytest.approx(250, abs=1)
-
-
-def test_a_scheduler_stepped_by_epoch_needs_the_epochs_length():
-    assert read(script(loop=PLAIN.replace("        scheduler", "    scheduler"))).is_unknown("schedule.hold")
-
-
-UNTIL = """
-    done = 0
-    {loop}:
-        booster.backward(model(**next(batches)).loss, optimizer)
-        optimizer.step()
-        scheduler.step()
-        done += 1
-        {exit}
-"""
-
-
-@pytest.mark.parametrize(
-    ("loop", "steps", "epochs"),
-    [
-        (PLAIN, UNKNOWN, 3),
-        (INNER, 100, None),
-        (UNTIL.format(loop="while done < args.max_steps", exit=""), 400, None),
-        (UNTIL.format(loop="while True", exit="if done >= 70: break"), 70, None),
-        (UNTIL.format(loop="for _ in range(500)", exit="if converged(): break"), UNKNOWN, None),
-    ],
-)
-def test_the_length(loop, steps, epochs):
-    expected = {"run.steps": steps, "run.epochs": epochs, "run.seed": 3}
-    assert values(read(script(loop=loop)), expected) == expected
-
-
-@pytest.mark.parametrize(
-    ("plugin", "booster", "call", "norm", "role"),
-    [
-        ("TorchDDPPlugin()", "", "optimizer.clip_grad_by_norm(2.0)", 2, None),
-        (
-            "TorchDDPPlugin()",
-            ', mixed_precision="fp16"',
-            "torch.nn.utils.clip_grad_norm_(model.parameters(), 2)",
-            2,
-            "training",
-        ),
-        ("LowLevelZeroPlugin()", "", "optimizer.clip_grad_by_norm(2.0)", 0, "inert"),
-        ("GeminiPlugin(max_norm=1)", "", "torch.nn.utils.clip_grad_norm_(model.parameters(), 2)", 1, "inert"),
-    ],
-)
-def test_clipping_by_the_script(plugin, booster, call, norm, role):
-    reading = read(script(plugin, PLAIN.replace("optimizer.step()", f"{call}; optimizer.step()"), booster))
-    (setting,) = (setting for setting in reading.settings if setting.name.startswith("clip_grad"))
-    assert (reading.plan.optimizer.clip_norm, setting.role) == (norm, role)
 
 
 CHOICE = 'GeminiPlugin(precision="bf16") if args.plugin == "gemini" else LowLevelZeroPlugin(2, "bf16")'

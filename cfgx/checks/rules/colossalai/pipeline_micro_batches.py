@@ -42,4 +42,5 @@ def check(subject: Subject) -> Iterator[Problem]:
             below = count // stages * stages
             hint = f"Use {f'{below} or ' if below else ''}{below + stages} micro-batches."
             position = plugin.where("num_microbatches", "microbatch_size")
-            yield script.refusal(f"{origin} {relation} the stages, {plugin.said('pp_size')}", position, hint)
+            message = f"{origin} {relation} the stages, {plugin.said('pp_size')}"
+            yield script.refusal(message, position, hint, about=plugin.settings("num_microbatches"))
