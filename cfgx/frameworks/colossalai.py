@@ -56,6 +56,12 @@ GEMINI_REDUCES_ASYNCHRONOUSLY = Behaviour(NAME, since="0.3.8")
 """`enable_async_reduce` is on by default, which pins a copy of every shard in host memory."""
 GEMINI_CHUNK_MANAGER_ACCUMULATES = Behaviour(NAME, since="0.3.8")
 """`accumulating_grads` is an attribute of the chunk manager, and not of the model."""
+GEMINI_RENAMED_ARGUMENTS = {
+    "search_range_mb": "search_range_m",
+    "min_chunk_size_mb": "min_chunk_size_m",
+    "device": "chunk_init_device",
+}
+"""Each old name and its successor. The key table says in which release."""
 
 # The hybrid plugins
 

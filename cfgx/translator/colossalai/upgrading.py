@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.base.values import Unknown
+from cfgx.frameworks.colossalai import GEMINI_RENAMED_ARGUMENTS
 from cfgx.schemas.keys import schema
 from cfgx.syntax.python.values import Call
 from cfgx.translator.colossalai.layout import GEMINI, LOW_LEVEL
@@ -14,8 +15,7 @@ from cfgx.translator.pytorch.native import encode
 
 _PACKAGE = "colossalai.booster.plugin"
 _RENAMED = {
-    "search_range_mb": "search_range_m",
-    "min_chunk_size_mb": "min_chunk_size_m",
+    **GEMINI_RENAMED_ARGUMENTS,
     "clipping_norm": "max_norm",
     "clip_grad_norm": "max_norm",
     "zero_stage": "stage",

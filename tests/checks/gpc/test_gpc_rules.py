@@ -73,6 +73,6 @@ def test_story_1_reports_the_data_size_as_never_read():
     ],
 )
 def test_a_rule_that_explains_a_setting_replaces_the_general_warning(config, code):
-    codes = {each.finding.code for each in found({"config.py": config}, "colossalai-gpc@0.5.0", 4)}
+    codes = {code for code, _ in found(config, "0.5.0")}
     assert code in codes
     assert not codes & {"unknown-setting", "invalid-value"}

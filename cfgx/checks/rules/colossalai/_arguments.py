@@ -5,15 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cfgx.checks.rules.colossalai._releases import span
-from cfgx.frameworks.colossalai import NAME
+from cfgx.frameworks.colossalai import GEMINI_RENAMED_ARGUMENTS, NAME
 from cfgx.schemas.keys import schema
 
-_RENAMED = {
-    "search_range_mb": "search_range_m",
-    "min_chunk_size_mb": "min_chunk_size_m",
-    "device": "chunk_init_device",
-    "adam_w_mode": "adamw_mode",
-}
+_RENAMED = {**GEMINI_RENAMED_ARGUMENTS, "adam_w_mode": "adamw_mode"}
 _OTHER_WORDS = {
     "zero_stage": "stage", "stage": "zero_stage", "mixed_precision": "precision", "dtype": "precision",
     "clip_grad_norm": "max_norm", "clipping_norm": "max_norm", "max_grad_norm": "max_norm",
@@ -22,6 +17,8 @@ _OTHER_WORDS = {
 
 
 class Stray(NamedTuple):
+    """What to say of a keyword that the callable does not take."""
+
     message: str
     hint: str
     ever: bool

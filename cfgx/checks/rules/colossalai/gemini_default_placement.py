@@ -18,7 +18,6 @@ from cfgx.schemas.keys import schema
 from cfgx.translator.colossalai.layout import GEMINI
 
 _PLACEMENT = ("placement_policy", "shard_param_frac", "offload_optim_frac", "offload_param_frac")
-_OLD_ARGUMENTS = ("device", "search_range_mb", "min_chunk_size_mb")
 _GOOD = booster('GeminiPlugin(placement_policy="auto")').replace("torch()", "torch(config={})")
 
 
@@ -34,7 +33,8 @@ def check(subject: Subject) -> Iterator[Problem]:
         keys = [schema("colossalai").get(f"{GEMINI}.{name}") for name in plugin.stated]
         if plugin.is_open or any(name in plugin.stated for name in _PLACEMENT):
             continue
-        old = script.library("ColoInitContext") or any(name in plugin.stated for name in _OLD_ARGUMENTS)
+        old_names = any(name in plugin.stated for name in colossalai.GEMINI_RENAMED_ARGUMENTS)
+        old = script.library("ColoInitContext") or old_names
         fits_old = all(key and key.exists_in(last_old) for key in keys)
         if old or (fits_old and not subject.pinned and script.has(colossalai.LAUNCH_TAKES_CONFIG)):
             message = f'the default placement_policy was "cpu" up to {last_old}, and offloads nothing since'
