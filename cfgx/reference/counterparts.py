@@ -8,19 +8,24 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
+from cfgx.reference.dialects import reference_of
 from cfgx.reference.qualifiers import qualifier
+from cfgx.schemas import plan
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import Key, schema
 from cfgx.translator.dialects import DIALECTS
 
 PATH = os.path.join(os.path.dirname(__file__), "counterparts.json")
 _MOST_SPELLINGS = 3
-_FORMULAS = {
+_FORMULAS: dict[PlanKey, str] = {
     "batch.global": "{micro} x {accumulation} x data",
     "batch.accumulation": "{global} / ({micro} x data)",
 }
 
 
 class Counterpart(NamedTuple):
+    """One way in which a dialect sets a key of the Plan."""
+
     name: str
     """As a job spells it."""
     key: Key | None = None
@@ -38,12 +43,13 @@ def _answers() -> dict[str, dict[str, Any]]:
     return answers
 
 
-def meaning(key: Key) -> dict[str, Any]:
+def meaning(key: Key) -> dict[PlanKey, Any]:
     """The Plan keys that `key` feeds; a switch's comes with the value that it sets."""
-    return dict(_answers()["meanings"].get(f"{key.schema} {key.name}", {}))
+    stored = _answers()["meanings"].get(f"{key.schema} {key.name}", {})
+    return {plan.plan_key(name): value for name, value in stored.items()}
 
 
-def spelled(dialect: str, plan_keys: Mapping[str, Any]) -> list[Counterpart]:
+def spelled(dialect: str, plan_keys: Mapping[PlanKey, Any]) -> list[Counterpart]:
     """How a dialect says these Plan keys: its own keys, else what its reader or writer names instead."""
     found: dict[str, Counterpart] = {}
     for plan_key, value in plan_keys.items():
@@ -79,15 +85,15 @@ def is_indirect(key: Key) -> bool:
     return f"{key.schema} {key.name}" in _answers()["indirect"]
 
 
-def _noted(counterpart: Counterpart, dialect: str, plan_key: str) -> Counterpart:
+def _noted(counterpart: Counterpart, dialect: str, plan_key: PlanKey) -> Counterpart:
     name, key = counterpart.name, counterpart.key
     notes = [qualifier(name, key, plan_key)]
-    if key and key.schema == "deepspeed" != dialect:
-        notes.append("in Megatron-DeepSpeed's JSON" if dialect == "megatron" else "in the DeepSpeed JSON")
+    if key:
+        notes.append(reference_of(dialect).embedded.get(key.schema, ""))
     return counterpart._replace(note=", ".join(filter(None, notes)))
 
 
-def _formula(dialect: str, plan_key: str) -> str:
+def _formula(dialect: str, plan_key: PlanKey) -> str:
     """A factor of the batch must not pass for the batch itself."""
     terms = {}
     for term in ("micro", "accumulation", "global"):

@@ -15,10 +15,13 @@ from cfgx.checks.rule import Rule
 from cfgx.codemods import migrations
 from cfgx.reference import history, places
 from cfgx.reference.counterparts import Counterpart, counterparts, is_indirect, meaning, spelled
+from cfgx.reference.dialects import reference_of
 from cfgx.reference.history import shown
 from cfgx.reference.qualifiers import qualifier
 from cfgx.schemas.descriptions import PLAN, describe
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import Key, schema
+from cfgx.syntax.python_parser import parse_python
 from cfgx.translator.dialects import DIALECTS
 
 Link = Callable[[str, str], str]
@@ -43,12 +46,16 @@ _AFFECTS = {
 
 
 class Fact(NamedTuple):
+    """One labelled line of an entry."""
+
     label: str
     lines: list[str]
     """Markdown. Several lines make a list."""
 
 
 class Entry(NamedTuple):
+    """What the reference says of one name, as a page shows it and `cfgx explain` prints it."""
+
     kind: Literal["key", "plan", "rule", "notice", "message", "codemod"]
     name: str
     dialect: str | None
@@ -118,8 +125,8 @@ def key_entry(newest: Key, link: Link = unlinked, release: str | None = None) ->
     return Entry("key", key.name, key.schema, text, _filled(facts), places.key_place(key), data)
 
 
-def plan_entry(name: str, link: Link = unlinked) -> Entry:
-    from cfgx.reference.json_schemas.plan import field_schema
+def plan_entry(name: PlanKey, link: Link = unlinked) -> Entry:
+    from cfgx.reference.schema_building.plan import field_schema
 
     unit, text = describe(PLAN, name)
     field = field_schema(name)
@@ -140,15 +147,11 @@ def plan_entry(name: str, link: Link = unlinked) -> Entry:
 
 def rule_entry(rule: Rule, link: Link = unlinked) -> Entry:
     dialect = dialect_of(rule)
-    window = f"{rule.since} to {rule.until}" if rule.since and rule.until else ""
-    window = window or (
-        f"{rule.since} and later" if rule.since else f"up to {rule.until}" if rule.until else "all"
-    )
     settings = [named(Counterpart(name, next(keys_named(rule, name), None)), link) for name in rule.settings]
     facts = [
         Fact("Severity", [rule.severity]),
         Fact("Dialect", [dialect or "any"]),
-        Fact("Releases", [window]),
+        Fact("Releases", [_releases_of(rule)]),
         Fact("Fix", ["`cfgx check --fix`, where only one thing can be meant" if rule.fixable else "by hand"]),
         Fact("Settings", _joined(settings)),
     ]
@@ -158,6 +161,14 @@ def rule_entry(rule: Rule, link: Link = unlinked) -> Entry:
     return Entry(
         "rule", rule.code, dialect, rule.documentation, _filled(facts), places.rule_page(rule.code), more
     )
+
+
+def _releases_of(rule: Rule) -> str:
+    if rule.since and rule.until:
+        return f"{rule.since} to {rule.until}"
+    if rule.since:
+        return f"{rule.since} and later"
+    return f"up to {rule.until}" if rule.until else "all"
 
 
 def notice_entry(code: str) -> Entry:
@@ -172,7 +183,7 @@ def message_entry(code: str, description: str) -> Entry:
 def codemod_entry(direction: str) -> Entry:
     # Importing the migration would load libcst, for the sake of one docstring.
     source = Path(migrations.__file__).parent / migrations.directions()[direction] / "__init__.py"
-    text = (ast.get_docstring(ast.parse(source.read_bytes())) or "").removeprefix(f"{direction}: ")
+    text = (ast.get_docstring(parse_python(source.read_text("utf-8"))) or "").removeprefix(f"{direction}: ")
     command = f"cfgx codemod '{direction}' PATH"
     facts = [Fact("Command", [f"`{command}` prints a diff; `--write` applies it"])]
     page = places.codemod_page(direction)
@@ -196,7 +207,8 @@ def named(counterpart: Counterpart, link: Link) -> str:
         return link(f"`{name}`", places.key_place(key)) + _aside(note)
     if how == "derived" or (" " in name and ": " not in name):
         return name
-    return f"`{name}`" + " in the written code" * (how == "written") + _aside(note)
+    where = " in the written code" if how == "written" else ""
+    return f"`{name}`{where}{_aside(note)}"
 
 
 def _aside(note: str) -> str:
@@ -219,9 +231,9 @@ def _rules_by_key() -> dict[tuple[str, str], dict[str, Rule]]:
 
 
 def keys_named(rule: Rule, name: str) -> Iterator[Key]:
-    """A rule names keys of its own table, or of the DeepSpeed config or the classes that its jobs use."""
+    """A rule names keys of its own table, or of the other configs and the classes that its jobs use."""
     own = dialect_of(rule)
-    for table in (own, "deepspeed", "torch") if own else places.TABLES:
+    for table in (own, *reference_of(own).embedded, places.CLASSES) if own else places.TABLES:
         section, params, leaf = name.rpartition(".params.")
         kinds = schema(table).children(f"{section}.params") if params else []
         spellings = (name, *(f"{kind.name}.{leaf}" for kind in kinds))

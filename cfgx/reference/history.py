@@ -7,15 +7,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
+from cfgx.reference.dialects import reference_of
 from cfgx.schemas import releases
 from cfgx.schemas.keys import Key
-
-_FORKS = {
-    "mds": "Megatron-DeepSpeed",
-    "formers": "PaddleFormers",
-    "ernie": "PaddleNLP's ERNIE pretraining",
-    "gpt": "PaddleNLP's GPT pretraining",
-}
 
 
 def shown(value: Any) -> str:
@@ -24,8 +18,8 @@ def shown(value: Any) -> str:
     return f"`{' '.join(text.replace('`', '').split())}`"
 
 
-def release_name(release: str) -> str:
-    return _FORKS.get(release, release)
+def release_name(table: str, release: str) -> str:
+    return reference_of(table).forks.get(release, release)
 
 
 def spans(table: str, having: Sequence[str]) -> str:
@@ -37,7 +31,7 @@ def spans(table: str, having: Sequence[str]) -> str:
             parts.append(f"{run[0]} and later" if len(run) < len(line) else f"all, {run[0]} to {run[-1]}")
         elif present:
             parts.append(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}")
-    return "; ".join([*parts, *(release_name(each) for each in having if each not in line)])
+    return "; ".join([*parts, *(release_name(table, each) for each in having if each not in line)])
 
 
 def changes(key: Key) -> list[str]:
@@ -47,7 +41,9 @@ def changes(key: Key) -> list[str]:
     forks = releases.forks(key.schema)
     line = [release for release in key.releases if release not in forks]
     steps = [(f"in {new}", key.at(old), key.at(new)) for old, new in pairwise(line)]
-    steps += [(f"in {release_name(fork)}", key, key.at(fork)) for fork in key.releases if fork in forks]
+    steps += [
+        (f"in {release_name(key.schema, fork)}", key, key.at(fork)) for fork in key.releases if fork in forks
+    ]
     return [f"{when}, {' and '.join(said)}" for when, old, new in steps if (said := list(_between(old, new)))]
 
 
@@ -55,7 +51,9 @@ def _between(old: Key, new: Key) -> Iterator[str]:
     if old.default != new.default:
         yield f"the default went from {shown(old.default)} to {shown(new.default)}"
     # Where a type is inferred from a default, `1` turning into `1.0` is no change.
-    if old.type != new.type and (old.schema == "megatron" or not _is_vague(old.type, new.type)):
+    if old.type != new.type and (
+        reference_of(old.schema).declares_types or not _is_vague(old.type, new.type)
+    ):
         yield f"the type went from {shown(old.type)} to {shown(new.type)}"
     if old.nargs != new.nargs:
         yield f"it went from {arity(old)} to {arity(new)}"
@@ -74,7 +72,8 @@ def _is_vague(*types: str) -> bool:
 def _members(noun: str, old: Sequence[Any], new: Sequence[Any]) -> Iterator[str]:
     for verb, left, right in (("gained", new, old), ("lost", old, new)):
         if members := [shown(each) for each in left if each not in right]:
-            yield f"it {verb} the {noun}{'s' * (len(members) > 1)} {', '.join(members)}"
+            nouns = f"{noun}s" if len(members) > 1 else noun
+            yield f"it {verb} the {nouns} {', '.join(members)}"
 
 
 def arity(key: Key) -> str:

@@ -13,20 +13,22 @@ from cfgx.checks.registry import homes, rule_named
 from cfgx.codemods.migrations import directions
 from cfgx.reference import entries
 from cfgx.reference.counterparts import meaning
+from cfgx.reference.dialects import references
 from cfgx.reference.entries import Entry
 from cfgx.reference.messages import MESSAGES
-from cfgx.reference.places import TABLES
-from cfgx.schemas.descriptions import PLAN, descriptions
+from cfgx.reference.places import CLASSES, TABLES
 from cfgx.schemas.keys import Key, schema
+from cfgx.schemas.plan import KEYS
 from cfgx.translator.dialects import parse_dialect
 
 _LONGEST = 200
-_HOLDERS = re.compile(r"^(?:gpc\.config|args|config|training_args)\.|^colossalai\.(?:[a-z_]+\.)+(?=\w)")
 _CLASS_OF_SECTION = re.compile(r"(?<=\.params\.)\w+\.")
 _MOST_SUGGESTIONS = 4
 
 
 class _Thing(NamedTuple):
+    """Something that can be looked up: a key of a table, or else what builds its entry."""
+
     spellings: tuple[str, ...]
     key: Key | None = None
     entry: Callable[[], Entry] | None = None
@@ -52,7 +54,8 @@ def _name(text: str) -> str:
     """Without the quotes, the value or the holder that it was copied with."""
     text = re.sub(r"\s*->\s*", "->", text[:_LONGEST].strip())
     word = re.split(r"[\s=:,]", text, maxsplit=1)[0].strip("\"'`[]").removesuffix("()")
-    return _HOLDERS.sub("", word)
+    holders = "|".join(holder for each in references() for holder in each.holders)
+    return re.sub(f"^(?:{holders})", "", word)
 
 
 def _matches(name: str) -> list[_Thing]:
@@ -74,7 +77,7 @@ def _rank(thing: _Thing, name: str) -> tuple[bool, ...]:
     if key is None:
         return (False, False, not is_whole, False)
     is_idle = key.until is not None or "ignored" in key.marks
-    return (not meaning(key), is_idle, not is_whole, key.schema == "torch")
+    return (not meaning(key), is_idle, not is_whole, key.schema == CLASSES)
 
 
 def _is_in(thing: _Thing, dialect: str | None) -> bool:
@@ -140,7 +143,7 @@ def _things() -> Iterator[_Thing]:
         for key in schema(table):
             # A config says `optimizer.params.lr`, and names the class beside it.
             yield _Thing(tuple(dict.fromkeys((*key.spellings, _CLASS_OF_SECTION.sub("", key.name)))), key)
-    for name in descriptions(PLAN):
+    for name in KEYS:
         yield _Thing((name,), entry=partial(entries.plan_entry, name))
 
 

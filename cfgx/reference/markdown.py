@@ -16,6 +16,8 @@ _CODE = re.compile(r"(```.*?```|`[^`]*`|\[[^\]]*\]\([^)\s]*\))", re.DOTALL)
 
 
 class Page:
+    """One Markdown file of the reference, built block by block."""
+
     def __init__(self, path: str, title: str) -> None:
         self.path = path
         self._blocks = [f"# {title}"]
@@ -50,9 +52,9 @@ class Page:
         self.facts(entry.facts)
 
 
-def template(name: str) -> list[str]:
+def template(path: Path) -> list[str]:
     """A page's own prose, cut where a generated table goes."""
-    text = (Path(__file__).parent / "pages" / name).read_text(encoding="utf-8")
+    text = path.read_text(encoding="utf-8")
     return [part.strip() for part in text.split("<!-- table -->")]
 
 

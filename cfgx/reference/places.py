@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from cfgx.reference.dialects import reference_of
 from cfgx.schemas.keys import NAMES, Key
 from cfgx.translator.dialects import DIALECTS
 
-GPC = "colossalai-gpc"
 TABLES = (*(name for name in DIALECTS if name in NAMES), *(name for name in NAMES if name not in DIALECTS))
+CLASSES = "torch"
+"""The table of the optimizers and schedulers that a train script of any dialect may build."""
 RULES_PAGE = "rules/index.md"
 PLAN_PAGE = "plan.md"
 
 
 def title(table: str) -> str:
-    own = {GPC: "gpc.config", "torch": "Optimizer and scheduler classes"}
-    return own.get(table) or DIALECTS[table].title
+    if table == CLASSES:
+        return "Optimizer and scheduler classes"
+    return reference_of(table).title or DIALECTS[table].title
 
 
 def table_page(table: str) -> str:
-    return f"{table}.md" if table == GPC else f"{table}/index.md"
+    return f"{table}.md" if reference_of(table).single_page else f"{table}/index.md"
 
 
 def topic_page(table: str, topic: str) -> str:
-    return table_page(table) if table == GPC else f"{table}/{topic}.md"
+    return table_page(table) if reference_of(table).single_page else f"{table}/{topic}.md"
 
 
 def anchor(name: str) -> str:

@@ -6,20 +6,23 @@ import json
 from typing import Any, Literal
 
 from cfgx.base.findings import CfgxError
-from cfgx.reference.probes import PROBES
-from cfgx.reference.sweep import sweep
+from cfgx.reference.dialects import all_probes, references
+from cfgx.reference.places import CLASSES
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import NAMES, schema
 from cfgx.translator.dialects import TARGETS
 from cfgx.translator.reading import Reading, Setting
 from cfgx.translator.round_trip import read_back
 from cfgx.translator.write import write_job
 
-Meaning = dict[str, Any]
+Meaning = dict[PlanKey, Any]
 """Plan keys, each with the value that a switch gives it; None where the setting's value decides."""
-_FACTORS = ("batch.micro", "batch.accumulation", "batch.global")
+_FACTORS: tuple[PlanKey, ...] = ("batch.micro", "batch.accumulation", "batch.global")
 
 
 class _Answers:
+    """What has been learnt so far, as the sections of `counterparts.json`."""
+
     def __init__(self) -> None:
         self.meanings: dict[str, Meaning] = {}
         self.spellings: dict[str, list[list[Any]]] = {}
@@ -33,7 +36,7 @@ class _Answers:
                 continue
             decided = _decided(reading, setting)
             meaning = _meaning(reading, setting, decided) if decided else dict.fromkeys(setting.keys[:1])
-            place, certainty = _place(setting), (1 + setting.stated) * bool(decided)
+            place, certainty = _place(setting), _certainty(setting, decided)
             if place and meaning and certainty > self._certainty.get(place, -1):
                 self.meanings[place], self._certainty[place] = meaning, certainty
             for key, value in meaning.items() if decided and setting.stated else ():
@@ -60,14 +63,14 @@ class _Answers:
 def probe() -> str:
     """The text of `counterparts.json`."""
     answers = _Answers()
-    readings = [each.read() for each in PROBES]
+    readings = [each.read() for each in all_probes()]
     for reading in readings:
         answers.learn(reading, "probe")
     for reading in readings:
         for target in TARGETS:
             if target != reading.dialect:
                 answers.convert(reading, target)
-    for each in sweep():
+    for each in (job for reference in references() for job in reference.sweep()):
         try:
             answers.learn(each.read(), "sweep")
         except CfgxError:
@@ -82,7 +85,14 @@ def probe() -> str:
     return "{\n" + ",\n".join(sections) + "\n}\n"
 
 
-def _decided(reading: Reading, setting: Setting) -> list[str]:
+def _certainty(setting: Setting, decided: list[PlanKey]) -> int:
+    """A stated value that decides a key shows more than a default does."""
+    if not decided:
+        return 0
+    return 2 if setting.stated else 1
+
+
+def _decided(reading: Reading, setting: Setting) -> list[PlanKey]:
     origins = reading.origins
     keys = [key for key in setting.keys if key in origins and origins[key].setting == setting.name]
     if keys and all(key in _FACTORS for key in keys):
@@ -98,13 +108,13 @@ def _decided(reading: Reading, setting: Setting) -> list[str]:
 
 
 def _place(setting: Setting) -> str | None:
-    for table in (setting.schema, "torch"):
+    for table in (setting.schema, CLASSES):
         if table in NAMES and (key := schema(table).get(setting.schema_key)):
             return f"{table} {key.name}"
     return None
 
 
-def _meaning(reading: Reading, setting: Setting, keys: list[str]) -> Meaning:
+def _meaning(reading: Reading, setting: Setting, keys: list[PlanKey]) -> Meaning:
     """A number stands for the numbers that it decides, and a word for one choice; the rest only follows."""
     values = {key: reading.plan.get(key) for key in keys}
     if "schedule.warmup_end" in keys:

@@ -18,9 +18,10 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from cfgx.base.findings import CfgxError
+from cfgx.base.writing import new_file_bytes
 from cfgx.service import models, operations
 from cfgx.service.examples import Example, examples
-from cfgx.service.guard import Guard
+from cfgx.service.guard import RequestGuard
 from cfgx.service.workers import Limits, Reply, Workers, refusal
 from cfgx.translator.dialects import DIALECTS, TARGETS
 
@@ -59,7 +60,7 @@ def create_app(limits: Limits) -> FastAPI:
     )
     _add_routes(app)
     app.mount("/", StaticFiles(directory=_PAGE, html=True))
-    app.add_middleware(Guard, limits=limits)
+    app.add_middleware(RequestGuard, limits=limits)
     return app
 
 
@@ -126,7 +127,7 @@ def _archive(contents: dict[str, str]) -> bytes:
         for path, text in contents.items():
             member = zipfile.ZipInfo(path)
             member.external_attr = (0o100755 if text.startswith("#!") else 0o100644) << 16
-            archive.writestr(member, text.encode(errors="backslashreplace"))
+            archive.writestr(member, new_file_bytes(path, text))
     return stream.getvalue()
 
 

@@ -17,7 +17,9 @@ _HEADERS = [
 ]
 
 
-class Guard:
+class RequestGuard:
+    """The middleware that reads each body within the limits, before the routes run."""
+
     def __init__(self, app: ASGIApp, limits: Limits) -> None:
         self._app, self._limits = app, limits
 

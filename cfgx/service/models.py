@@ -26,12 +26,12 @@ class Job(Strict):
     dialect: Name | None = Field(None, alias="from", description="Such as deepspeed@0.14.4; else detected.")
 
 
-class Facts(Strict):
+class GivenFacts(Strict):
     world_size: int | None = Field(None, ge=1, le=2**24, description="The number of all ranks.")
     values: dict[Name, Value] = Field({}, alias="set", max_length=100, description="As `--set` gives them.")
 
 
-class ShowRequest(Job, Facts):
+class ShowRequest(Job, GivenFacts):
     model: Name | None = Field(None, description="Which of the files is a Hugging Face config.json.")
 
 
@@ -53,7 +53,7 @@ class ConvertRequest(MemoryRequest):
     allow: list[Name] = Field([], max_length=100, description="Settings in which training may differ.")
 
 
-class DiffRequest(Facts):
+class DiffRequest(GivenFacts):
     left: Job
     right: Job
 
@@ -112,3 +112,4 @@ class Converted(Verdict):
     ledger: list[dict[str, Any]]
     summaries: list[dict[str, str]] = Field(description="The job in words, before and after.")
     curves: list[list[tuple[int, float]] | None] = Field(description="(step, rate), before and after.")
+    chart: str = Field(description="The curves as SVG; empty where neither is known.")

@@ -12,6 +12,7 @@ from cfgx.api.estimating import estimate_opened
 from cfgx.api.explaining import explain as look_up
 from cfgx.api.reading import as_text, read_checked, read_opened_pair
 from cfgx.api.summary import rate_curve, summarise
+from cfgx.base.chart import line_chart
 from cfgx.base.files import Files
 from cfgx.checks.repository import Entry, Options
 from cfgx.checks.running import NO_HARDWARE
@@ -26,7 +27,7 @@ Json = dict[str, Any]
 
 
 def show(request: ShowRequest) -> Json:
-    return _read(request).to_json()
+    return _read(request, needs_ranks=False).to_json()
 
 
 def convert(request: ConvertRequest) -> Json:
@@ -38,13 +39,23 @@ def convert(request: ConvertRequest) -> Json:
     )
     if result.target is not None:
         result.verification = not_run("the service makes no smoke run; `cfgx convert --verify` does")
-    plans = [side.plan for side in (result.source, result.target) if side]
+    sides = [side for side in (result.source, result.target) if side]
+    curves = [rate_curve(side) for side in sides]
     return result.to_json() | {
         "ok": result.ok,
         "contents": result.contents,
-        "summaries": [summarise(plan) for plan in plans],
-        "curves": [rate_curve(side) for side in (result.source, result.target) if side],
+        "summaries": [summarise(side.plan) for side in sides],
+        "curves": curves,
+        "chart": _chart(sides, curves),
     }
+
+
+def _chart(sides: list[Reading], curves: list[list[tuple[int, float]] | None]) -> str:
+    named = {
+        f"{when}: {side.dialect}{'' if curve else ' (unknown)'}": curve or []
+        for when, side, curve in zip(("before", "after"), sides, curves, strict=False)
+    }
+    return line_chart("The learning rate at each step, before and after", named)
 
 
 def diff(request: DiffRequest) -> Json:
@@ -82,10 +93,17 @@ def _open(job: Job) -> tuple[str, Files]:
     return job.path or only, Files(job.files, disk=False)
 
 
-def _read(request: ShowRequest, hardware: Hardware = NO_HARDWARE) -> Reading:
+def _read(request: ShowRequest, hardware: Hardware = NO_HARDWARE, *, needs_ranks: bool = True) -> Reading:
     path, files = _open(request)
     return read_checked(
-        path, files, request.dialect, request.world_size, request.values, request.model, hardware
+        path,
+        files,
+        request.dialect,
+        request.world_size,
+        request.values,
+        request.model,
+        hardware,
+        needs_ranks=needs_ranks,
     )
 
 

@@ -21,6 +21,8 @@ _WORKER_BYTES = 1 << 30
 
 
 class Limits(NamedTuple):
+    """What one request, and all of them together, may take of the server."""
+
     body_bytes: int = 2_000_000
     seconds: float = 10
     """For receiving a request, and again for working on it."""
@@ -30,6 +32,8 @@ class Limits(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """An answer as a worker process hands it back: the HTTP status, and the JSON."""
+
     status: int
     body: bytes
 
@@ -39,6 +43,8 @@ def refusal(status: int, error: CfgxError) -> Reply:
 
 
 class Workers:
+    """The pool of processes, and the queue in front of it."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._turns = anyio.Semaphore(limits.workers)

@@ -7,9 +7,9 @@ import pytest
 import cfgx
 from cfgx.cli.running import run
 from cfgx.reference.counterparts import is_indirect, meaning
+from cfgx.reference.dialects import all_probes
 from cfgx.reference.lookup import find
 from cfgx.reference.places import TABLES
-from cfgx.reference.probes import PROBES
 from cfgx.reference.qualifiers import qualifier
 from cfgx.schemas.keys import schema
 
@@ -110,7 +110,7 @@ def test_one_factor_of_the_batch_does_not_pass_for_another(name, dialect, false_
 
 def test_a_key_whose_value_is_converted_says_how():
     converted = set()
-    for reading in (probe.read() for probe in PROBES):
+    for reading in (probe.read() for probe in all_probes()):
         for setting in reading.settings:
             key = setting.schema in TABLES and schema(setting.schema).get(setting.schema_key)
             if not key or not setting.stated or is_indirect(key) or type(setting.value) not in (int, float):

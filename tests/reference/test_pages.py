@@ -10,8 +10,8 @@ from cfgx.checks.registry import all_rules
 from cfgx.cli.running import run
 from cfgx.codemods.migrations import directions
 from cfgx.reference import places
+from cfgx.reference.dialects import all_probes
 from cfgx.reference.entries import keys_named
-from cfgx.reference.probes import PROBES
 from cfgx.schemas.keys import schema
 from scripts import regenerate
 
@@ -62,7 +62,7 @@ def test_every_setting_of_a_rule_is_a_key():
 
 
 def test_every_probe_is_a_job_that_could_run():
-    readings = [probe.read() for probe in PROBES]
+    readings = [probe.read() for probe in all_probes()]
     assert all(reading.consistent for reading in readings)
     assert [(r.dialect, s.name) for r in readings for s in r.settings if s.role == "unknown"] == []
 
@@ -87,7 +87,7 @@ def test_the_gpc_page_sorts_keys_by_who_reads_them():
 def test_the_picture_has_a_curve_for_each_scheduler_and_all_inside_it():
     picture = ElementTree.parse(PAGES / "schedulers.svg").getroot()
     panels = picture.findall("{*}g")
-    curves = [line.get("points") for panel in panels for line in panel.findall("{*}polyline")]
+    curves = [line.get("points") for panel in panels for line in panel.findall(".//{*}polyline")]
     heights = [float(point.split(",")[1]) for curve in curves for point in curve.split()]
     assert len(curves) == 8
     assert 0 < min(heights) < max(heights) < int(picture.get("height")) / len(panels)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from cfgx.reference import places
+from cfgx.reference.dialects import reference_of
 from cfgx.reference.markdown import Page
-from cfgx.reference.pages import codemods, concepts, editors, gpc, keys, rules, schedulers
+from cfgx.reference.pages import codemods, concepts, editors, keys, rules, schedulers
 from cfgx.schemas.keys import schema
 from cfgx.translator.dialects import DIALECTS
 
 
 def reference_files() -> dict[str, str]:
     """Each file's text, by its path in the reference."""
-    pages = [_index(), concepts.page(), gpc.page(), keys.plan_page(), editors.page()]
-    pages += [page for table in places.TABLES if table != places.GPC for page in keys.table_pages(table)]
+    single = {table: build() for table in places.TABLES if (build := reference_of(table).single_page)}
+    pages = [_index(), concepts.page(), *single.values(), keys.plan_page(), editors.page()]
+    pages += [page for table in places.TABLES if table not in single for page in keys.table_pages(table)]
     pages += [*rules.pages(), *codemods.pages()]
     return {page.path: page.text for page in pages} | {schedulers.PICTURE: schedulers.picture()}
 

@@ -11,9 +11,10 @@ from cfgx.base.findings import Finding
 from cfgx.base.writing import Rewritten
 from cfgx.codemods.migrations import directions, find_migration
 from cfgx.reference import places
+from cfgx.reference.dialects import reference_of
 from cfgx.reference.entries import codemod_entry
+from cfgx.reference.examples import example_texts
 from cfgx.reference.markdown import Page, changed_lines, fenced, prose
-from cfgx.reference.pages.codemod_examples import example_for
 
 INDEX = "codemods/index.md"
 _LONGEST_NEW_FILE = 60
@@ -46,7 +47,7 @@ def _page(direction: str) -> Page:
     with tempfile.TemporaryDirectory() as folder:
         root = os.path.realpath(folder)
         files, findings = _run(direction, root)
-    texts = example_for(direction)
+    texts = _example(direction)
     changed = {Path(file.path).relative_to(root).as_posix(): file.after.decode() for file in files}
     page.add("## Before and after")
     for name, before in texts.items():
@@ -57,9 +58,9 @@ def _page(direction: str) -> Page:
             page.add(f"`{name}` stays:", fenced(before, name))
     for name in sorted(changed.keys() - texts.keys()):
         new = changed[name].splitlines()
-        cut = f"; these are the first {_LONGEST_NEW_FILE} of its {len(new)} lines" * (
-            len(new) > _LONGEST_NEW_FILE
-        )
+        cut = ""
+        if len(new) > _LONGEST_NEW_FILE:
+            cut = f"; these are the first {_LONGEST_NEW_FILE} of its {len(new)} lines"
         page.add(f"`{name}` is new{cut}:", fenced("\n".join(new[:_LONGEST_NEW_FILE]), name))
     if said := [finding for finding in findings if finding.severity != "info"]:
         lines = [
@@ -70,12 +71,18 @@ def _page(direction: str) -> Page:
     return page
 
 
+def _example(direction: str) -> dict[str, str]:
+    source, target = direction.split("->")
+    own = reference_of(source).codemod_example
+    return own(target) if own else example_texts(source)
+
+
 def _run(direction: str, root: str) -> tuple[list[Rewritten], list[Finding]]:
     from cfgx.codemods.engine.applying import apply
     from cfgx.codemods.engine.project import Project
     from cfgx.job.scanning import scan
 
-    for name, text in example_for(direction).items():
+    for name, text in _example(direction).items():
         Path(root, name).write_bytes(text.encode())
     project = Project(root, scan(root, ()))
     source, target = direction.split("->")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from cfgx.reference import history, places, probes
+from cfgx.reference import history, places
 from cfgx.reference.counterparts import Counterpart, meaning, spelled
+from cfgx.reference.dialects import reference_of, references
 from cfgx.reference.entries import named
 from cfgx.reference.history import shown
 from cfgx.reference.markdown import Page
 from cfgx.reference.pages import schedulers
 from cfgx.schemas import releases
+from cfgx.schemas.key_types import PlanKey, PlanSection
 from cfgx.schemas.keys import schema
 from cfgx.schemas.plan_keys import expand
 from cfgx.translator.dialects import DIALECTS, TARGETS
@@ -17,41 +19,30 @@ from cfgx.translator.round_trip import read_back
 from cfgx.translator.write import write_job
 
 PATH = "concepts.md"
-_CONCEPTS = {
+_CONCEPTS: dict[str, tuple[PlanKey | PlanSection, ...]] = {
     "Batch": ("batch.micro", "batch.accumulation", "batch.global", "batch.ramp", "run.steps", "run.epochs"),
     "Parallelism": (
-        *("parallel.tensor", "parallel.pipeline", "parallel.chunks", "parallel.sequence", "parallel.context"),
-        *("parallel.expert", "sharding"),
+        "parallel.tensor",
+        "parallel.pipeline",
+        "parallel.chunks",
+        "parallel.sequence",
+        "parallel.context",
+        "parallel.expert",
+        "sharding",
     ),
     "Recompute": ("recompute",),
     "Offload": ("offload",),
     "Precision": tuple(key for key in expand("precision") if key != "precision.dynamic_scale"),
     "Optimizer": tuple(key for key in expand("optimizer") if key != "optimizer.no_decay_names"),
-    "Schedule": tuple(
-        f"schedule.{name}" for name in ("warmup_end", "start_lr", "decay", "decay_end", "min_lr", "power")
+    "Schedule": (
+        "schedule.warmup_end",
+        "schedule.start_lr",
+        "schedule.decay",
+        "schedule.decay_end",
+        "schedule.min_lr",
+        "schedule.power",
     ),
 }
-_FORMULAS = {
-    "megatron": "`--global-batch-size` is stated; accumulation = it / (`--micro-batch-size` x data)",
-    "deepspeed": "`train_batch_size` = `train_micro_batch_size_per_gpu` x `gradient_accumulation_steps` x "
-    "data; two give the third. Under AutoTP it counts all ranks for data, so the real batch is that / tensor",
-    "colossalai": "the loader's `batch_size` x data x the loop's backward passes for each step; a pipeline "
-    "cuts `batch_size` into `num_microbatches`",
-    "colossalai-gpc": "`BATCH_SIZE` x data x `gradient_accumulation`; a pipeline cuts `BATCH_SIZE` into "
-    "`NUM_MICRO_BATCHES`",
-    "huggingface": "`--per_device_train_batch_size` x `--gradient_accumulation_steps` x data",
-    "paddle": "the Trainer's is as Hugging Face's; in the pretraining programs accumulation = "
-    "`--global_batch_size` / (`--micro_batch_size` x data)",
-}
-# Each asks for fp16 and its usual Adam, and for nothing that it need not.
-_PLAINEST = (
-    probes.megatron("--micro-batch-size 2 --lr 1e-3 --train-iters 100 --fp16"),
-    probes.deepspeed(fp16={"enabled": True}, optimizer={"type": "Adam"}),
-    probes.booster("LowLevelZeroPlugin()", scheduler="None"),
-    probes.gpc("BATCH_SIZE = 2\nfp16 = dict(mode=AMP_TYPE.NAIVE)\noptimizer = dict(type=torch.optim.Adam)\n"),
-    probes.trainer("--fp16 --max_steps 100"),
-    probes.paddle("--per_device_train_batch_size 2 --fp16 true --max_steps 100"),
-)
 _MOST_IN_A_CELL = 2
 
 
@@ -72,18 +63,18 @@ def page() -> Page:
     return page
 
 
-def _plan_link(page: Page, name: str) -> str:
+def _plan_link(page: Page, name: PlanKey) -> str:
     return page.link(f"`{name}`", places.plan_place(name))
 
 
-def _row(page: Page, name: str) -> list[str]:
+def _row(page: Page, name: PlanKey) -> list[str]:
     found = (spelled(dialect, {name: None})[:_MOST_IN_A_CELL] for dialect in DIALECTS)
     cells = [", ".join(named(each, page.link) for each in options) for options in found]
     return [_plan_link(page, name), *cells] if any(cells) else []
 
 
 def _formulas(page: Page) -> None:
-    source = probes.megatron(f"{probes.MEGATRON_BASE} --train-iters 100 --fp16").read()
+    source = next(each.batch_example for each in references() if each.batch_example).read()
     batch = source.plan.batch
     page.add(
         "### Batch formulas",
@@ -92,7 +83,7 @@ def _formulas(page: Page) -> None:
         f"{batch.micro} x {batch.accumulation} x {source.plan.parallel.data}.",
     )
     written = {target: _stated_batch(read_back(write_job(source, target), "out")) for target in TARGETS}
-    rows = ([name, _FORMULAS.get(name, ""), written.get(name, "not written")] for name in DIALECTS)
+    rows = ([name, reference_of(name).batch_formula, written.get(name, "not written")] for name in DIALECTS)
     page.table(["Dialect", "The global batch", "Example"], rows)
 
 
@@ -103,7 +94,7 @@ def _stated_batch(reading: Reading) -> str:
 
 
 def _defaults(page: Page) -> None:
-    readings = [probe.read() for probe in _PLAINEST]
+    readings = [each.plainest.read() for each in references() if each.plainest]
     page.add(
         "## Defaults that differ",
         "What the plainest fp16 job with Adam runs with, on the latest release. The Booster job has "
@@ -118,7 +109,7 @@ def _defaults(page: Page) -> None:
     page.table(["Plan", *(reading.dialect for reading in readings)], rows)
 
 
-def _default(reading: Reading, name: str) -> str:
+def _default(reading: Reading, name: PlanKey) -> str:
     value = reading.plan.get(name)
     if value is None or (name == "optimizer.lr" and reading.origins[name].kind == "stated"):
         return ""

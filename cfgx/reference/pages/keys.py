@@ -8,6 +8,7 @@ from typing import get_args
 
 from cfgx.reference import places
 from cfgx.reference.counterparts import Counterpart, is_indirect, meaning
+from cfgx.reference.dialects import reference_of
 from cfgx.reference.entries import key_entry, named, plan_entry
 from cfgx.reference.markdown import Page
 from cfgx.schemas import releases
@@ -22,15 +23,9 @@ _TOPICS = {
     "eval": "Evaluation",
     "kernel": "Kernels",
 }
-_NOTES = {
-    "deepspeed": "In `optimizer.params.TYPE.NAME` and `scheduler.params.TYPE.NAME`, `TYPE` is the section's "
-    "`type`; the config says `optimizer.params.NAME`.",
-    "colossalai": "`OWNER.NAME` is an argument of that class or function.",
-    "huggingface": "On a command line an argument takes two dashes. `accelerate.NAME` is a key of "
-    "Accelerate's YAML.",
-    "torch": "The arguments of the classes of torch, DeepSpeed and Transformers that a train script may "
-    "build.",
-}
+_CLASSES_NOTE = (
+    "The arguments of the classes of torch, DeepSpeed and Transformers that a train script may build."
+)
 _MOST_SAMPLES = 3
 
 
@@ -47,7 +42,7 @@ def by_topic(keys: Iterable[Key]) -> dict[str, list[Key]]:
 
 def _prominence(key: Key) -> tuple[bool, ...]:
     """What the Plan is read from comes first, and what is fading last. A class keeps its arguments."""
-    if key.schema in ("colossalai", "torch", places.GPC):
+    if key.schema == places.CLASSES or reference_of(key.schema).keeps_table_order:
         return ()
     is_fading = (
         key.until is not None or bool(key.replaced_by) or bool({"deprecated", "ignored"} & {*key.marks})
@@ -59,8 +54,9 @@ def table_pages(table: str) -> Iterator[Page]:
     topics = by_topic(schema(table))
     index = Page(places.table_page(table), places.title(table))
     current = sum(key.until is None for key in schema(table))
-    counts = f"{len(schema(table)):,} keys, of which {releases.latest(table)} has {current:,}."
-    index.add(counts * (current < len(schema(table))), _NOTES.get(table, ""))
+    if current < len(schema(table)):
+        index.add(f"{len(schema(table)):,} keys, of which {releases.latest(table)} has {current:,}.")
+    index.add(_CLASSES_NOTE if table == places.CLASSES else reference_of(table).keys_note)
     index.table(
         ["Topic", "Keys", "Such as"],
         (
@@ -87,13 +83,14 @@ def _topic_page(table: str, topic: str, keys: list[Key]) -> Page:
     page.add(" · ".join(page.link(*way) for way in ways))
     groups = (
         (
-            f"In {releases.latest(table)}" if table != "torch" else "Classes",
+            f"In {releases.latest(table)}" if table != places.CLASSES else "Classes",
             [k for k in keys if k.until is None],
         ),
         ("Only in earlier releases, or in a fork", [key for key in keys if key.until is not None]),
     )
     for heading, members in groups:
-        page.add(f"## {heading}" * bool(members))
+        if members:
+            page.add(f"## {heading}")
         for key in members:
             page.entry(key_entry(key, page.link), 3)
     return page

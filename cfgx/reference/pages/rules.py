@@ -35,7 +35,7 @@ def _index(rules: list[Rule]) -> Page:
             [
                 page.link(f"`{r.code}`", places.rule_page(r.code)),
                 r.severity,
-                "yes" * r.fixable,
+                "yes" if r.fixable else "",
                 prose(r.summary),
             ]
             for r in rules

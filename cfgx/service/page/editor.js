@@ -63,16 +63,9 @@ function number() {
   byId("gutter").textContent = Array.from({ length: count + 2 }, (_, at) => (at < count ? at + 1 : "")).join("\n");
 }
 
-// The encodings that the command line takes.
+// UTF-8, unless a byte-order mark names another codec. An unknown byte shows as U+FFFD.
 async function decode(file) {
   const bytes = new Uint8Array(await file.arrayBuffer());
   const marked = { "255,254": "utf-16le", "254,255": "utf-16be" }[bytes.slice(0, 2).join()];
-  for (const encoding of marked ? [marked] : ["utf-8", "gb18030"]) {
-    try {
-      return new TextDecoder(encoding, { fatal: true }).decode(bytes);
-    } catch {
-      continue;
-    }
-  }
-  return new TextDecoder("latin1").decode(bytes);
+  return new TextDecoder(marked ?? "utf-8").decode(bytes);
 }

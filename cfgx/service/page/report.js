@@ -1,5 +1,4 @@
 // The findings, the job before and after, and the ledger.
-import { chart } from "./chart.js";
 import { byId, element } from "./dom.js";
 import * as editor from "./editor.js";
 
@@ -43,8 +42,14 @@ export function showReport(answer) {
     row("th", "", ...names),
     ...Object.keys({ ...before, ...after }).map((name) => row("td", name, before[name] ?? "?", ...(after ? [compared(name)] : []))),
   );
-  byId("curves").replaceChildren(...chart(answer.curves, names));
+  byId("curves").replaceChildren(chart(answer.chart));
   showLedger(answer.ledger);
+}
+
+// The server draws it, and escapes the text in it.
+function chart(svg) {
+  if (!svg) return element("p", { className: "dim" }, "The job does not show its schedule.");
+  return new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
 }
 
 function showLedger(ledger) {

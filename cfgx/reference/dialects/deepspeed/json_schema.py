@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from cfgx.reference.json_schemas.values import Json, either, hover, pointer, present, spellings, values
+from cfgx.reference.schema_building.values import Json, either, hover, pointer, present, spellings, values
 from cfgx.schemas.keys import Key, schema
 from cfgx.schemas.releases import at_least
 
@@ -54,8 +54,9 @@ def _key(key: Key, release: str | None) -> Json:
             own = {"anyOf": [own, {"type": "string", "pattern": _any_case(*filter(None, own["enum"]))}]}
         return found | either(own, _AUTO)
     children = present(schema(_TABLE).children(key.name), release)
-    # Early releases switched ZeRO on with `true`, and later ones still take that.
-    found["type"] = ["object", "null", *["boolean"] * (key.name == "zero_optimization")]
+    found["type"] = ["object", "null"]
+    if key.name == "zero_optimization":  # early releases switched it on with `true`, and later ones take that
+        found["type"].append("boolean")
     if children:
         found["properties"] = _properties(children, release)
         if "free-form" not in key.marks:
@@ -126,12 +127,18 @@ def _near_misses(names: list[str]) -> Json:
     return patterns
 
 
+def _slip_width(name: str) -> int:
+    if len(name) < _SHORT_NAME:
+        return 1
+    return 2 if len(name) < _LONG_NAME else 4
+
+
 def _slips(name: str) -> list[str]:
     """Patterns for one slip of the hand anywhere in `name`, which may be the wider the longer the name is."""
-    width = 1 if len(name) < _SHORT_NAME else 2 if len(name) < _LONG_NAME else 4
+    width = _slip_width(name)
     slips = [f"{name[:at]}.{{0,{width + 1}}}{name[at + width :]}" for at in range(len(name) - width + 1)]
     if len(name) >= _LONG_NAME:  # a lost plural besides, or another ending
-        slips = [slip + "?" * slip.endswith("s") for slip in slips]
+        slips = [f"{slip}?" if slip.endswith("s") else slip for slip in slips]
         slips.append(f"{name[:-_ENDING]}[a-z]{{0,{_ENDING + 2}}}")
     if width == 1:
         slips += [name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1)]

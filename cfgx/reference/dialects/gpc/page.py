@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
-from cfgx.reference import places, probes
+from cfgx.reference import places
 from cfgx.reference.counterparts import Counterpart
+from cfgx.reference.dialects.gpc.probes import job
 from cfgx.reference.entries import key_entry, named
 from cfgx.reference.markdown import Page, template
 from cfgx.reference.pages.keys import by_topic, topic_title
+from cfgx.reference.probes import WORLD
 from cfgx.schemas.keys import Key, schema
 
+_TABLE = "colossalai-gpc"
 _KINDS = {
     "library": "Read by the library",
     "convention": "Conventions of train scripts",
@@ -26,13 +30,13 @@ _BATCHES = (
 
 
 def page() -> Page:
-    page = Page(places.table_page(places.GPC), "gpc.config")
-    kinds = {mark: [key for key in schema(places.GPC) if _kind(key) == mark] for mark in _KINDS}
-    introduction, answers = template("gpc.md")
+    page = Page(places.table_page(_TABLE), places.title(_TABLE))
+    kinds = {mark: [key for key in schema(_TABLE) if _kind(key) == mark] for mark in _KINDS}
+    introduction, answers = template(Path(__file__).with_suffix(".md"))
     introduction = introduction.format(
         never_read=", ".join(f"`{key.name}`" for key in kinds["ignored"]),
         pipeline_rule=page.link("the two do not combine", places.rule_page("pipeline-with-accumulation")),
-        world=probes.WORLD,
+        world=WORLD,
     )
     page.add(_linked(page, introduction))
     page.table(
@@ -62,14 +66,14 @@ def _kind(key: Key) -> str:
 
 
 def _batch(config: str) -> list[str]:
-    plan = probes.gpc(config.replace("; ", "\n")).read().plan
+    plan = job(config.replace("; ", "\n")).read().plan
     numbers = (plan.parallel.data, plan.batch.micro, plan.batch.accumulation, plan.batch.global_)
     return [", ".join(f"`{line}`" for line in config.split("; ")), *map(str, numbers)]
 
 
 def _linked(page: Page, text: str) -> str:
     def link(match: re.Match[str]) -> str:
-        key = schema(places.GPC).get(match[1])
+        key = schema(_TABLE).get(match[1])
         return named(Counterpart(key.name, key), page.link) if key else match[0]
 
     return re.sub(r"`([^`]+)`", link, text.strip())

@@ -43,11 +43,13 @@ def values(key: Key, release: str | None) -> Json:
     optional = known[0].default is None and "required" not in key.marks
     if known[0].choices:
         choices = dict.fromkeys(choice for each in known for choice in each.choices)
-        return {"enum": list(choices | dict.fromkeys([None] * optional))}
+        return {"enum": list(choices | {None: None} if optional else choices)}
     names = dict.fromkeys(name for each in known for name in each.type.split("|"))
     if "any" in known[0].type or not names.keys() - {"any"} <= _TYPES.keys():
         return {}
-    types = list(dict.fromkeys([*(_TYPES[name] for name in names if name != "any"), *["null"] * optional]))
+    types = list(dict.fromkeys(_TYPES[name] for name in names if name != "any"))
+    if optional:
+        types.append("null")
     return {"type": types if len(types) > 1 else types[0]}
 
 
