@@ -109,3 +109,17 @@ def test_zero_2_with_a_real_pipeline_names_both():
     (message,) = [f.message for f in checked({"train.sh": job}) if f.severity == "error"]
     assert "zero_optimization.stage" in message
     assert PP in message
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "setting"),
+    [
+        ("--micro-batch-size 0", "flag-out-of-range", "--micro-batch-size"),
+        ("--tokenizer-type NullTokenizer --vocab-size 0", "tokenizer-incomplete", "--vocab-size"),
+        ("--ours 1 --ours 2", "repeated-flag", "--ours"),
+    ],
+)
+def test_a_finding_names_the_setting_that_it_explains(flags, code, setting):
+    found = findings(flags, "0.21.0")
+    assert any(finding.code == code and setting in finding.about for finding in found)
+    assert not {finding.code for finding in found} & {"invalid-value", "unknown-setting"}

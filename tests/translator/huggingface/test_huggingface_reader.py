@@ -247,3 +247,16 @@ def test_a_script_that_starts_nothing_is_refused():
 @pytest.mark.parametrize("name", jobs.SOURCES)
 def test_a_working_job_has_no_error(name):
     assert not [found for found in checked(jobs.SOURCES[name]) if found.severity == "error"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "given", "steps"),
+    [
+        ("--max_steps 70", {}, 70),
+        ("--max_steps 70", {"run.steps": "5"}, 5),
+        ("--max_steps -1", {}, None),
+        ("--max_steps $STEPS", {}, None),
+    ],
+)
+def test_the_driver_is_sent_the_jobs_own_length(flags, given, steps):
+    assert read(job(f"{USUAL} {flags}", ALL_AUTO), given=given).native["steps"] == steps

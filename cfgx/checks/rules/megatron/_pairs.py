@@ -35,6 +35,10 @@ def _parsed(terms: str) -> list[list[tuple[bool, str, str]]]:
     ]
 
 
+def _flags_in(terms: str) -> list[str]:
+    return re.findall(r"--[\w-]+", terms)
+
+
 def _is_so(view: MegatronView, name: str, wanted: str) -> bool:
     value = view[name]
     if wanted.startswith(">"):
@@ -71,7 +75,10 @@ def needs(view: MegatronView, pairs: Iterable[Pair]) -> Iterator[Problem]:
         if not second:
             wanted = _spelled(pair.second)
             hint = f"Give {wanted}, or do without {view.spelled(first[0])}."
-            yield from view.refuse(f"{_said(view, first)} needs {wanted}", hint, *first, when=pair.when)
+            # A flag that is needed may be stated, with a value that does not count.
+            about = (*map(view.spelled, first), *_flags_in(pair.second))
+            for problem in view.refuse(f"{_said(view, first)} needs {wanted}", hint, *first, when=pair.when):
+                yield problem._replace(about=about)
 
 
 def excludes(view: MegatronView, pairs: Iterable[Pair]) -> Iterator[Problem]:
@@ -92,4 +99,4 @@ def idle(view: MegatronView, pairs: Iterable[Pair]) -> Iterator[Problem]:
 
 def flags_of(*tables: Iterable[Pair]) -> tuple[str, ...]:
     text = " ".join(f"{pair.first} {pair.second}" for table in tables for pair in table)
-    return tuple(dict.fromkeys(re.findall(r"--[\w-]+", text)))
+    return tuple(dict.fromkeys(_flags_in(text)))
