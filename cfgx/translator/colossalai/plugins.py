@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.base.values import Table, Unknown
+from cfgx.frameworks.colossalai import MOE_LOWERS_ZERO_STAGE
 from cfgx.schemas.keys import schema
 from cfgx.syntax.python.values import Call, Symbol, in_words, is_starred, render, settle
 from cfgx.translator.arithmetic import compute
@@ -172,7 +173,7 @@ def _read_hybrid(draft: Draft, arguments: Arguments) -> None:
     if arguments.owner == MOE:
         draft.take("parallel.expert", arguments["ep_size"])
         overlap = arguments["overlap_communication"]
-        if arguments.takes("sequence_parallelism_mode") and (stage.value == 2 or overlap.value is True):
+        if MOE_LOWERS_ZERO_STAGE.holds_in(draft.release) and (stage.value == 2 or overlap.value is True):
             draft.put("sharding.stage", 1, stage, how="the plugin replaces ZeRO-2, or overlap, by ZeRO-1")
     if draft.get("sharding.stage") == 0:
         arguments.ignore("it applies only with zero_stage above 0", *_ONLY_ZERO)

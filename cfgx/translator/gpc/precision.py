@@ -133,7 +133,7 @@ def _read_zero(config: GpcConfig, shards_parameters: Setting | None) -> Any:
     else:
         draft.put("sharding.stage", 3, zero)
     bf16 = config.get("zero.model_config.bf16") or zero
-    dtype = "fp16" if bf16 is zero else compute(lambda on: "bf16" if on else "fp16", bf16.value)
+    dtype = compute(lambda on: "bf16" if on else "fp16", False if bf16 is zero else bf16.value)
     reuse = config.first("zero.model_config.reuse_fp16_shard")
     _put_storage(config, zero, "master", "half" if reuse and reuse.value is True else "fp32")
     # A script that wraps the optimizer itself hands it an `fp16` section that has no mode.
