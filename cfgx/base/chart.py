@@ -22,7 +22,7 @@ def line_chart(
     step_labels: Mapping[int, str] | None = None,
     value_format: str = ".4g",
 ) -> str:
-    """An `<svg>` with a line for each curve's (step, value) points, and a legend of their names.
+    """An `<svg>` for a page or a picture to hold: a line for each curve's (step, value) points, and a legend.
 
     Text takes the colour of the page around it. `title` is for screen readers. `step_labels` replaces the
     round numbers on the step axis. The result is empty where no curve has a finite value.
@@ -59,8 +59,8 @@ def line_chart(
         marks += _legend_entry(index, name, pen)
     height = _LEGEND_TOP + _LEGEND_ROW * math.ceil(len(lines) / _LEGEND_COLUMNS) - _LEGEND_ROW // 2
     head = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" '
-        f'height="{height}" font-size="12" fill="currentColor" role="img" aria-label="{escape(title)}">'
+        f'<svg viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" height="{height}" '
+        f'font-size="12" fill="currentColor" role="img" aria-label="{escape(title)}">'
     )
     return "\n".join([head, *marks, "</svg>"])
 

@@ -54,10 +54,12 @@ def lacking(names: Iterable[str]) -> str | None:
     missing = [name for name in names if find(name) is None]
     if not missing:
         return None
-    subject = "the frameworks are" if MAIN in missing or missing[1:] else f"{missing[0]} is"
     commands = " and ".join(f"`{install_command(name)}`" for name in missing)
-    verb = "set them up" if missing[1:] else "sets them up" if MAIN in missing else "sets it up"
-    return f"{subject} not installed; {commands} {verb}"
+    if len(missing) > 1:
+        return f"the frameworks are not installed; {commands} set them up"
+    if missing == [MAIN]:
+        return f"the frameworks are not installed; {commands} sets them up"
+    return f"{missing[0]} is not installed; {commands} sets it up"
 
 
 def cache_folder() -> Path:

@@ -67,6 +67,8 @@ def find_python(wanted: str) -> str | None:
 
 
 class _Installation:
+    """One run of a recipe, under the cache's lock, with its output in the log."""
+
     def __init__(self, recipe: Recipe, log: Path, lock: int, progress: Callable[[str], None]) -> None:
         self._recipe, self._log, self._lock, self._progress = recipe, log, lock, progress
         self._variables = os.environ | {"DS_BUILD_OPS": "0", "NO_COLOR": "1"}

@@ -17,7 +17,17 @@ from pathlib import Path
 from cfgx.base.findings import CfgxError
 from cfgx.runtime import environment
 from cfgx.runtime.drivers import kernels
-from cfgx.runtime.drivers.protocol import Facts, Miniature, Native, Request, Result, Task, load_result, save
+from cfgx.runtime.drivers.protocol import (
+    Facts,
+    Miniature,
+    Request,
+    Result,
+    Task,
+    load_result,
+    save,
+    with_python_files,
+)
+from cfgx.translator.driver_input import DriverInput
 
 DRIVERS_FOLDER = Path(__file__).parent / "drivers"
 _GRACE_SECONDS = 30.0
@@ -25,7 +35,7 @@ _IMPORT_SECONDS = 600.0
 
 
 class Worker:
-    """Use it as a context manager: leaving it ends the process and everything that it started."""
+    """One driver's process. Leaving it as a context manager ends the process and all that it started."""
 
     def __init__(
         self,
@@ -97,10 +107,10 @@ class Worker:
             self._hello = self._reply(_IMPORT_SECONDS) or {}
         return int(str(self._hello.get("gpus", 0)))
 
-    def full_size(self, native: Native, horizon: int | None = None) -> Result:
+    def full_size(self, native: DriverInput, horizon: int | None = None) -> Result:
         return self.run(Task(self._name("full-size"), native, horizon=horizon, timeout=self.timeout))
 
-    def miniature(self, native: Native, mini: Miniature, facts: Facts | None = None) -> Result:
+    def miniature(self, native: DriverInput, mini: Miniature, facts: Facts | None = None) -> Result:
         return self.run(Task(self._name(mini.dtype), native, mini, facts, timeout=self.timeout))
 
     def _name(self, stage: str) -> str:
@@ -111,7 +121,7 @@ class Worker:
         device = "cuda" if self.gpus else "cpu"
         assert self._process.stdin is not None
         if not self._fault:
-            data = asdict(task) | {"native": with_absolute_paths(task.native)}
+            data = asdict(task) | {"native": with_python_files(task.native, os.path.abspath)}
             line = memoryview(json.dumps(data).encode() + b"\n")
             with suppress(BrokenPipeError):
                 while line:
@@ -154,7 +164,3 @@ class Worker:
             return os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
         except ChildProcessError:
             return True
-
-
-def with_absolute_paths(native: Native) -> Native:
-    return native | {key: os.path.abspath(native[key]) for key in ("module", "entry") if native.get(key)}

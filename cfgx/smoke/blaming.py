@@ -1,15 +1,16 @@
-"""Which setting a difference is laid to, and whether `--allow` covers it."""
+"""Attributes a difference to a setting, and says whether `--allow` covers it."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
-from cfgx.smoke.results import FULL_SIZE, Difference
+from cfgx.schemas.key_types import PlanKey
+from cfgx.smoke.results import FULL_SIZE, RunDifference
 
 _UPDATE_SETTINGS = ("optimizer.", "schedule", "precision.")
 # Both miniatures have the same global batch, and the tolerances span the precisions. So neither setting
 # accounts for what a miniature shows: there these names stand for a fault in the loop.
-_NEVER_IN_MINIATURE = ("batch.accumulation", "precision.dtype")
+_NEVER_IN_MINIATURE: tuple[PlanKey, ...] = ("batch.accumulation", "precision.dtype")
 
 
 def names(allow: Collection[str], setting: str) -> bool:
@@ -18,15 +19,15 @@ def names(allow: Collection[str], setting: str) -> bool:
     return any(f"{setting}.".startswith(f"{name}.") or name.startswith(f"{setting}.") for name in given)
 
 
-def is_allowed(difference: Difference, allow: Collection[str]) -> bool:
+def is_allowed(difference: RunDifference, allow: Collection[str]) -> bool:
     if difference.stage != FULL_SIZE and difference.setting in _NEVER_IN_MINIATURE:
         return False
     return names(allow, difference.setting)
 
 
 def explained(
-    difference: Difference, earlier: list[Difference], allow: Collection[str], first_step: int
-) -> Difference:
+    difference: RunDifference, earlier: list[RunDifference], allow: Collection[str], first_step: int
+) -> RunDifference:
     """A setting that is already known to differ is a better suspect than a guess from the numbers."""
     if difference.quantity == "decay groups" or difference.setting == "batch.accumulation":
         return difference

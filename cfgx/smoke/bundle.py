@@ -11,11 +11,12 @@ from typing import Any
 import cfgx.models
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
-from cfgx.runtime.drivers.protocol import BUNDLE_FILE, Miniature, Native, Result, load_result
+from cfgx.runtime.drivers.protocol import BUNDLE_FILE, Miniature, Result, load_result, with_python_files
 from cfgx.runtime.worker import DRIVERS_FOLDER
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.options import Options, prepared
 from cfgx.smoke.results import Verification
+from cfgx.translator.driver_input import DriverInput
 
 VERSION = 1
 """Of the bundle's file and its traces. Raise it when an earlier cfgx would misread them."""
@@ -42,7 +43,12 @@ def is_bundle(folder: str | Path) -> bool:
 
 
 def write_bundle(
-    source: Native, target: Native, folder: str | Path, options: Options | None = None, *, force: bool = False
+    source: DriverInput,
+    target: DriverInput,
+    folder: str | Path,
+    options: Options | None = None,
+    *,
+    force: bool = False,
 ) -> list[Path]:
     """Write the bundle and return what is at its top. `force` replaces an earlier bundle, traces and all."""
     folder, options = Path(folder), options or Options()
@@ -65,15 +71,15 @@ def write_bundle(
     return sorted(folder.iterdir())
 
 
-def _with_own_files(native: Native, folder: Path, side: str) -> Native:
-    paths = {}
-    for key in (key for key in ("module", "entry") if native.get(key)):
-        original = Path(native[key])
+def _with_own_files(native: DriverInput, folder: Path, side: str) -> DriverInput:
+    def copied(name: str) -> str:
+        original = Path(name)
         (folder / side).mkdir(exist_ok=True)
         for path in (original, *filter(Path.is_file, map(original.with_name, _COMPANIONS))):
             shutil.copyfile(path, folder / side / path.name)
-        paths[key] = f"{side}/{original.name}"
-    return native | paths
+        return f"{side}/{original.name}"
+
+    return with_python_files(native, copied)
 
 
 def compare_bundle(folder: str | Path, allow: Collection[str] = ()) -> Verification:
@@ -100,7 +106,7 @@ def _read_settings(folder: Path) -> dict[str, Any]:
     return settings
 
 
-def _read_side(folder: Path, name: str, native: Native) -> Side:
+def _read_side(folder: Path, name: str, native: DriverInput) -> Side:
     traces = folder / "traces" / name
     if not (traces / "plan.json").exists():
         hint = f"Run `torchrun --standalone --nproc-per-node 4 drivers/main.py {name}` in it first."

@@ -5,65 +5,70 @@ from __future__ import annotations
 import math
 
 from cfgx.runtime.drivers.protocol import Facts, Result, schedule_points
-from cfgx.smoke.results import FULL_SIZE, Difference
+from cfgx.schemas.key_types import PlanKey, PlanSection
+from cfgx.smoke import tolerances
+from cfgx.smoke.results import FULL_SIZE, RunDifference
 
-SCHEDULE_TOLERANCE = 1e-6  # of the peak rate
-_PEAK_TOLERANCE = 0.05  # a warm-up of another shape may miss the peak by a step
 _NO_LIMIT = 1e6  # where a framework cannot turn clipping off, a limit this high does it
 
-_LAYOUT = (
-    ("micro", "micro batch", "batch.micro"),
-    ("accumulation", "accumulation", "batch.accumulation"),
-    ("data", "data-parallel size", "parallel.data"),
-    ("tensor", "tensor-parallel size", "parallel.tensor"),
-    ("pipeline", "pipeline size", "parallel.pipeline"),
-    ("stage", "sharding stage", "sharding.stage"),
-    ("offload_optimizer", "optimizer offload", "offload.optimizer"),
-    ("offload_parameters", "parameter offload", "offload.parameters"),
-    ("recompute", "recompute", "recompute.mode"),
-)
+Values = dict[PlanKey, tuple[str, object]]
+"""For each key of the Plan, what a verdict calls it, and what a framework reported."""
 
 
-def _training(facts: Facts, with_optimizer: bool) -> dict[tuple[str, str], object]:
+def layout_values(facts: Facts) -> Values:
+    return {
+        "batch.micro": ("micro batch", facts.micro),
+        "batch.accumulation": ("accumulation", facts.accumulation),
+        "parallel.data": ("data-parallel size", facts.data),
+        "parallel.tensor": ("tensor-parallel size", facts.tensor),
+        "parallel.pipeline": ("pipeline size", facts.pipeline),
+        "sharding.stage": ("sharding stage", facts.stage),
+        "offload.optimizer": ("optimizer offload", facts.offload_optimizer),
+        "offload.parameters": ("parameter offload", facts.offload_parameters),
+        "recompute.mode": ("recompute", facts.recompute),
+    }
+
+
+def _training_values(facts: Facts, with_optimizer: bool) -> Values:
     clip = 0.0 if facts.clip_norm and facts.clip_norm >= _NO_LIMIT else facts.clip_norm
-    values: dict[tuple[str, str], object] = {
-        ("global batch", "batch.global"): facts.global_batch,
-        ("precision", "precision.dtype"): facts.dtype,
-        ("clipping", "optimizer.clip_norm"): clip,
-        ("optimizer steps", "run.steps"): facts.steps,
+    values: Values = {
+        "batch.global": ("global batch", facts.global_batch),
+        "precision.dtype": ("precision", facts.dtype),
+        "optimizer.clip_norm": ("clipping", clip),
+        "run.steps": ("optimizer steps", facts.steps),
     }
     if with_optimizer:
         beta1, beta2, *_ = [*(facts.betas or []), None, None]
         modes = {True: "decoupled", False: "coupled", None: None}
         values |= {
-            ("optimizer", "optimizer.name"): facts.optimizer,
-            ("weight decay", "optimizer.weight_decay"): facts.weight_decay,
-            ("decay mode", "optimizer.decay_mode"): modes[facts.decoupled] if facts.weight_decay else None,
-            ("beta1", "optimizer.beta1"): beta1,
-            ("beta2", "optimizer.beta2"): beta2,
-            ("epsilon", "optimizer.eps"): facts.eps,
-            ("momentum", "optimizer.momentum"): facts.momentum if facts.optimizer != "adam" else None,
+            "optimizer.name": ("optimizer", facts.optimizer),
+            "optimizer.weight_decay": ("weight decay", facts.weight_decay),
+            "optimizer.decay_mode": ("decay mode", modes[facts.decoupled] if facts.weight_decay else None),
+            "optimizer.beta1": ("beta1", beta1),
+            "optimizer.beta2": ("beta2", beta2),
+            "optimizer.eps": ("epsilon", facts.eps),
+            "optimizer.momentum": ("momentum", facts.momentum if facts.optimizer != "adam" else None),
         }
     return values
 
 
 def _differ(source: object, target: object) -> bool:
     if isinstance(source, (int, float)) and isinstance(target, (int, float)):
-        return not math.isclose(source, target, rel_tol=1e-9)
+        return not math.isclose(source, target, rel_tol=tolerances.SETTING)
     return source is not None and target is not None and source != target
 
 
-def compare_facts(source: Facts, target: Facts) -> list[Difference]:
+def compare_facts(source: Facts, target: Facts) -> list[RunDifference]:
     with_optimizer = "optimizer" not in (*source.unknown, *target.unknown)
-    theirs = _training(target, with_optimizer)
+    theirs = _training_values(target, with_optimizer) | layout_values(target)
     found = [
-        Difference(FULL_SIZE, quantity, None, ours, theirs[quantity, setting], setting)
-        for (quantity, setting), ours in _training(source, with_optimizer).items()
-        if _differ(ours, theirs[quantity, setting])
+        RunDifference(FULL_SIZE, quantity, None, ours, theirs[setting][1], setting)
+        for setting, (quantity, ours) in _training_values(source, with_optimizer).items()
+        if _differ(ours, theirs[setting][1])
     ]
-    for name, quantity, setting in _LAYOUT:
-        before, after = getattr(source, name), getattr(target, name)
-        difference = Difference(FULL_SIZE, quantity, None, before, after, setting, "layout")
+    for setting, (quantity, before) in layout_values(source).items():
+        after = theirs[setting][1]
+        difference = RunDifference(FULL_SIZE, quantity, None, before, after, setting, "layout")
         if setting in target.idle and before and before != "none":
             found.append(difference._replace(effect="fails", detail="the target sets it, but to no effect"))
         elif (before, after) == ("full", "none"):  # a job that needed it will not fit without it
@@ -80,13 +85,13 @@ def _rates_at(full: Result, points: list[int]) -> list[float]:
     return list(rates[: len(points)])  # sampled runs share their points
 
 
-def compare_schedules(source: Result, target: Result) -> list[Difference]:
+def compare_schedules(source: Result, target: Result) -> list[RunDifference]:
     """The first step, of those that both sides have, at which the rates differ."""
     shorter, longer = sorted((source.horizon, target.horizon))
     points = [point for point in schedule_points(longer) if point <= shorter]
     ours, theirs = _rates_at(source, points), _rates_at(target, points)
     peaks = max(ours, default=0.0), max(theirs, default=0.0)
-    limit = SCHEDULE_TOLERANCE * max(peaks)
+    limit = tolerances.LEARNING_RATE * max(peaks)
     apart = [index for index, (a, b) in enumerate(zip(ours, theirs, strict=True)) if not abs(a - b) <= limit]
     if not apart:
         return []
@@ -94,14 +99,14 @@ def compare_schedules(source: Result, target: Result) -> list[Difference]:
     scaled = all(abs(a - b * ratio) <= limit for a, b in zip(ours, theirs, strict=True))
     first = apart[0]
     detail = f"{len(apart):,} of {len(points):,} steps differ"
-    setting = "optimizer.lr" if scaled else "schedule"
+    setting: PlanKey | PlanSection = "optimizer.lr" if scaled else "schedule"
     values = ours[first], theirs[first]
-    return [Difference(FULL_SIZE, "learning rate", points[first], *values, setting, detail=detail)]
+    return [RunDifference(FULL_SIZE, "learning rate", points[first], *values, setting, detail=detail)]
 
 
-def compare_peaks(source: Result, target: Result) -> list[Difference]:
+def compare_peaks(source: Result, target: Result) -> list[RunDifference]:
     """For two schedules whose shapes may differ."""
     peaks = max(source.rates), max(target.rates)
-    if math.isclose(*peaks, rel_tol=_PEAK_TOLERANCE):
+    if math.isclose(*peaks, rel_tol=tolerances.PEAK_RATE):
         return []
-    return [Difference(FULL_SIZE, "peak learning rate", None, *peaks, "optimizer.lr")]
+    return [RunDifference(FULL_SIZE, "peak learning rate", None, *peaks, "optimizer.lr")]

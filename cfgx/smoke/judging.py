@@ -7,15 +7,24 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 
 from cfgx.runtime.drivers import layout
-from cfgx.runtime.drivers.protocol import EVERY_STEP_UP_TO, Facts, Miniature, Native, Result, schedule_points
+from cfgx.runtime.drivers.protocol import EVERY_STEP_UP_TO, Facts, Miniature, Result, schedule_points
 from cfgx.runtime.drivers.verdict import LEFT_OUT
+from cfgx.schemas.key_types import PlanKey
 from cfgx.smoke import blaming, traces
-from cfgx.smoke.facts import compare_facts, compare_peaks, compare_schedules
-from cfgx.smoke.results import FULL_SIZE, Curve, Difference, Verification
+from cfgx.smoke.facts import compare_facts, compare_peaks, compare_schedules, layout_values
+from cfgx.smoke.results import FULL_SIZE, CurvePair, RunDifference, Verification
+from cfgx.translator.driver_input import DriverInput
 
 _CURVE_POINTS = 400
 _MESSAGE_LENGTH = 400
 _COARSENESS = ["fp32", "fp16", "bf16"].index
+# What a miniature can be seen to do, and the field of `Observed` that says so.
+_OBSERVED: dict[PlanKey, str] = {
+    "recompute.mode": "recompute",
+    "sharding.stage": "stage",
+    "offload.optimizer": "offload_optimizer",
+    "offload.parameters": "offload_parameters",
+}
 
 
 @dataclass
@@ -23,7 +32,7 @@ class Side:
     """All that was learnt about one job."""
 
     name: str  # "source" or "target"
-    native: Native
+    native: DriverInput
     full: Result
     runs: list[tuple[Miniature, Result]] = field(default_factory=list)
 
@@ -69,8 +78,10 @@ def judge(
     ran = [side for side in (source, target) if side.full.outcome != "cannot-run"]
     if ran:
         verdict.device = "cuda" if all(side.used_cuda for side in ran) else "cpu"
-        failed = verdict.faults or verdict.first_difference
-        verdict.status = "failed" if failed else "partial" if verdict.gaps else "passed"
+        if verdict.faults or verdict.first_difference:
+            verdict.status = "failed"
+        else:
+            verdict.status = "partial" if verdict.gaps else "passed"
     return verdict
 
 
@@ -137,13 +148,8 @@ def _check_claims(side: Side, facts: Facts, verdict: Verification) -> None:
     for kind in ("data", "tensor", "pipeline"):
         if all(kind in layout.lost(facts, mini) for mini, _ in runs):
             verdict.gaps.append(f"{side.name}: there were too few ranks to keep {kind} parallelism")
-    claims: list[tuple[str, str, str, object]] = [
-        ("recompute", "recompute", "recompute.mode", facts.recompute),
-        ("stage", "sharding stage", "sharding.stage", facts.stage),
-        ("offload_optimizer", "optimizer offload", "offload.optimizer", facts.offload_optimizer),
-        ("offload_parameters", "parameter offload", "offload.parameters", facts.offload_parameters),
-    ]
-    for name, quantity, setting, claim in claims:
+    for setting, name in _OBSERVED.items():
+        quantity, claim = layout_values(facts)[setting]
         able = [result for mini, result in runs if name != "stage" or mini.data > 1]
         if not claim or claim == "none" or not able:
             continue
@@ -157,7 +163,7 @@ def _check_claims(side: Side, facts: Facts, verdict: Verification) -> None:
             detail = f"the {side.name} sets {claim}, but {observed} was observed"
             values: tuple[object, object] = (claim, observed) if side.name == "target" else (observed, claim)
             verdict.differences.append(
-                Difference("miniature", quantity, None, *values, setting, detail=detail)
+                RunDifference("miniature", quantity, None, *values, setting, detail=detail)
             )
 
 
@@ -178,7 +184,9 @@ def _compare_full_size(source: Side, target: Side, verdict: Verification, allow:
         verdict.differences += apart
         if any(each.setting == "schedule" and blaming.is_allowed(each, allow) for each in apart):
             verdict.differences += compare_peaks(source.full, target.full)
-        verdict.curves.append(Curve("learning rate", FULL_SIZE, _thinned(source.full), _thinned(target.full)))
+        verdict.curves.append(
+            CurvePair("learning rate", FULL_SIZE, _thinned(source.full), _thinned(target.full))
+        )
         _report_coverage([source.facts.steps, target.facts.steps], length, verdict)
         if not apart:
             verdict.checked.insert(1, f"the schedules agree over {length:,} steps")
@@ -249,7 +257,7 @@ def _compare_miniatures(source: Side, target: Side, verdict: Verification, allow
         if all(curve.stage != mini.dtype for curve in verdict.curves):
             for quantity, name in (("loss", "loss"), ("gradient norm", "grad_norm")):
                 lines = (_line(result, name, mini.first_step) for result in (ours, theirs))
-                verdict.curves.append(Curve(quantity, mini.dtype, *lines))
+                verdict.curves.append(CurvePair(quantity, mini.dtype, *lines))
     return bool(pairs)
 
 

@@ -6,13 +6,16 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from cfgx.runtime.drivers.protocol import Native
+from cfgx.runtime.drivers.protocol import python_files, with_python_files
 from cfgx.runtime.drivers.verdict import LEFT_OUT
+from cfgx.translator.driver_input import DriverInput
 
 _OVER_TOKENS = {"token", "rank-token"}
 
 
 class Options(NamedTuple):
+    """Where the two sides run, what of them may run, and what may differ."""
+
     source_python: str | Path | None = None  # None: the environment of `cfgx env install`
     target_python: str | Path | None = None
     allow: Collection[str] = ()  # Plan keys or sections whose difference does not fail
@@ -22,7 +25,7 @@ class Options(NamedTuple):
     timeout: float = 300.0  # seconds for one run of one side, not counting a kernel's compilation
 
 
-def prepared(source: Native, target: Native, options: Options) -> tuple[Native, Native]:
+def prepared(source: DriverInput, target: DriverInput, options: Options) -> tuple[DriverInput, DriverInput]:
     """The two sides as their drivers get them. One that states no world size runs on the other's."""
     world = source.get("world_size") or target.get("world_size")
     source, target = (side | {"world_size": side.get("world_size") or world} for side in (source, target))
@@ -30,7 +33,7 @@ def prepared(source: Native, target: Native, options: Options) -> tuple[Native, 
     return _with_samples(_permitted(source, options.execute), _permitted(target, trust_target))
 
 
-def _with_samples(source: Native, target: Native) -> tuple[Native, Native]:
+def _with_samples(source: DriverInput, target: DriverInput) -> tuple[DriverInput, DriverInput]:
     """Sides that both claim a mean over tokens get samples of unequal length, which put that to the test."""
     means = {side.get("loss_mean") for side in (source, target)}
     if not means & _OVER_TOKENS:
@@ -41,18 +44,19 @@ def _with_samples(source: Native, target: Native) -> tuple[Native, Native]:
     return source | {"upgrades": [*(source.get("upgrades") or ()), note]}, target
 
 
-def _permitted(native: Native, may_execute: bool) -> Native:
+def _permitted(native: DriverInput, may_execute: bool) -> DriverInput:
     """A side's settings without the Python files that may not be run, and with a word on that."""
-    named = [key for key in ("module", "entry") if native.get(key)]
     if may_execute or native.get("generated"):
         return native
-    said = {key: list(native.get(key) or ()) for key in ("upgrades", "gaps")}
-    if "entry" in named:
-        said["gaps"].append(f"{Path(native['entry']).name} changes the job, but runs only under --execute")
-        said["unknown"] = ["optimizer", "schedule"]  # without it, the flags alone would be another job
-    elif named:
-        name = Path(native["module"]).name
-        said["gaps"].append(f"{name} is not as cfgx writes it, so its own code runs only under --execute")
-    elif any(native.get(key) for key in ("optimizer", "scheduler", "plugin")):
-        said["upgrades"].append(f"{LEFT_OUT}its Python; the arguments read from it went to the framework")
-    return native | said | dict.fromkeys(named) | {"withheld": named}
+    files = python_files(native)
+    permitted = with_python_files(native, lambda path: None)
+    upgrades, gaps = list(native.get("upgrades") or ()), list(native.get("gaps") or ())
+    if "entry" in files:
+        gaps.append(f"{Path(files['entry']).name} changes the job, but runs only under --execute")
+        permitted["unknown"] = ["optimizer", "schedule"]  # without it, the flags alone would be another job
+    elif "module" in files:
+        name = Path(files["module"]).name
+        gaps.append(f"{name} is not as cfgx writes it, so its own code runs only under --execute")
+    elif native.get("optimizer") or native.get("scheduler") or native.get("plugin"):
+        upgrades.append(f"{LEFT_OUT}its Python; the arguments read from it went to the framework")
+    return permitted | {"upgrades": upgrades, "gaps": gaps, "withheld": list(files)}

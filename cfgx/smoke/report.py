@@ -7,7 +7,7 @@ from html import escape
 
 from cfgx.base.chart import line_chart
 from cfgx.runtime.drivers.verdict import LEFT_OUT
-from cfgx.smoke.results import Curve, Verification, show
+from cfgx.smoke.results import CurvePair, Verification, show
 
 _HEADLINES = {
     "passed": "The two jobs train the same",
@@ -94,7 +94,7 @@ def _table(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]])
     return f'<h2>{title}</h2><div class="table"><table><tr>{head}</tr>{body}</table></div>' if rows else ""
 
 
-def _chart(curve: Curve) -> str:
+def _chart(curve: CurvePair) -> str:
     title = f"{curve.quantity.capitalize()}, {curve.stage}"
     svg = line_chart(title, {"source": curve.source, "target": curve.target})
     return f"<figure><figcaption>{escape(title)}</figcaption>{svg}</figure>" if svg else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -10,9 +11,11 @@ from cfgx.runtime.drivers.verdict import LEFT_OUT
 
 Status = Literal["passed", "failed", "partial", "not-run"]
 FULL_SIZE = "full size"
+# Notes travel as text, also in stored bundles, and the mark is their kind. Within a sentence it stays.
+_LEADING_MARK = re.compile(rf"^(\w+: )?{LEFT_OUT}")
 
 
-class Difference(NamedTuple):
+class RunDifference(NamedTuple):
     """One way in which the sides differ. `setting` is the Plan key likely to blame."""
 
     stage: str  # "full size", or a miniature's precision
@@ -31,8 +34,8 @@ class Difference(NamedTuple):
         return f"{self.quantity}{where}, {self.stage}: {values}{detail}; see {self.setting}"
 
 
-class Curve(NamedTuple):
-    """Both sides' (step, value) points."""
+class CurvePair(NamedTuple):
+    """One quantity over the steps, as both sides' (step, value) points."""
 
     quantity: str
     stage: str
@@ -42,29 +45,32 @@ class Curve(NamedTuple):
 
 @dataclass
 class Verification:
-    """Every sentence names its side. A fault fails the run, a gap makes it partial, a note does neither."""
+    """The verdict of a smoke run, with all that it found.
+
+    Every sentence names its side. A fault fails the run, a gap makes it partial, a note does neither.
+    """
 
     status: Status = "not-run"
     device: str | None = None
     releases: dict[str, dict[str, str]] = field(default_factory=dict)  # by side
-    differences: list[Difference] = field(default_factory=list)  # those that fail come first
+    differences: list[RunDifference] = field(default_factory=list)  # those that fail come first
     faults: list[str] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     shrunk: list[str] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
     measurements: list[dict[str, Any]] = field(default_factory=list)  # on CUDA: peak memory and step time
-    curves: list[Curve] = field(default_factory=list)
+    curves: list[CurvePair] = field(default_factory=list)
     logs: str | None = None  # the folder, kept where some process did not end well
 
     @property
-    def first_difference(self) -> Difference | None:
+    def first_difference(self) -> RunDifference | None:
         return next((each for each in self.differences if each.effect == "fails"), None)
 
     @property
     def left_out(self) -> list[str]:
         """The notes that limit even a pass: what was not run or compared, in a stage that did run."""
-        return [note.replace(LEFT_OUT, "", 1) for note in self.notes if LEFT_OUT in note]
+        return [_LEADING_MARK.sub(r"\1", note) for note in self.notes if LEFT_OUT in note]
 
     def findings(self) -> list[Finding]:
         failing = [each for each in self.differences if each.effect == "fails"]
@@ -89,10 +95,12 @@ def not_run(reason: str) -> Verification:
 
 
 def show(value: object) -> str:
-    return "unknown" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "unknown"
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
-def _as_json(difference: Difference) -> dict[str, object]:
+def _as_json(difference: RunDifference) -> dict[str, object]:
     # JSON has no NaN, and a run that diverged is full of them.
     return {
         key: str(value) if isinstance(value, float) and value - value != 0 else value

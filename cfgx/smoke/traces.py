@@ -4,29 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from cfgx.runtime.drivers.protocol import Miniature, Result, Step, unpack
-from cfgx.smoke.facts import SCHEDULE_TOLERANCE
-from cfgx.smoke.results import Difference
+from cfgx.schemas.key_types import PlanKey
+from cfgx.smoke import tolerances
+from cfgx.smoke.results import RunDifference
 
 PARAMETERS = 67  # tensors in the tiny model
-
-
-class Tolerance(NamedTuple):
-    """Relative limits. docs/verify.md has the noise that they were set from."""
-
-    loss: float
-    grad_norm: float
-    weights: float
-    reach: float  # how far the typical weight may travel before training amplifies rounding past the limits
-
-
-TOLERANCES = {
-    "fp32": Tolerance(2e-5, 2e-4, 1e-3, 0.1),
-    "fp16": Tolerance(4e-3, 1e-2, 0.04, 0.012),
-    "bf16": Tolerance(2e-2, 4e-2, 0.15, 0.012),
-}
 
 
 def incomplete(result: Result, mini: Miniature) -> str | None:
@@ -53,7 +37,9 @@ def moved(result: Result) -> bool:
 
 def _rounding(name: str, count: int) -> float:
     """The error that fp32 weights of the tiny model's sizes leave in the norm of a change."""
-    return math.sqrt(count) * (1.2e-7 if "norm" in name else 3e-8 if "lm_head" in name else 1.5e-8)
+    if "norm" in name:
+        return math.sqrt(count) * 1.2e-7
+    return math.sqrt(count) * (3e-8 if "lm_head" in name else 1.5e-8)
 
 
 def _distance(ours: Sequence[float], theirs: Sequence[float]) -> float:
@@ -89,7 +75,7 @@ def comparable_steps(source: Result, target: Result, dtype: str) -> int:
     for count, pair in enumerate(zip(source.steps, target.steps, strict=False), 1):
         elements = sum(len(unpack(change)) for change in pair[0].changes.values())
         travelled += min(map(_size, pair)) / math.sqrt(elements or 1)
-        if travelled > TOLERANCES[dtype].reach:
+        if travelled > tolerances.MINIATURE[dtype].reach:
             return max(count, 2 if dtype == "fp32" else 1)  # Adam's first step alone shows too little
     return len(source.steps)
 
@@ -100,13 +86,13 @@ def _apart(ours: float | None, theirs: float | None, tolerance: float) -> bool:
     return not math.isfinite(ours - theirs) or not math.isclose(ours, theirs, rel_tol=tolerance)
 
 
-def compare_traces(source: Result, target: Result, mini: Miniature) -> list[Difference]:
+def compare_traces(source: Result, target: Result, mini: Miniature) -> list[RunDifference]:
     """For each quantity, the first step at which it differs; the earliest first.
 
     `mini` gives the steps and the precision, which is the coarser of the two sides'. What follows the
     first difference is blamed on the same setting, unless no update can have caused it.
     """
-    found: dict[str, Difference] = {}
+    found: dict[str, RunDifference] = {}
     peak = max((step.rate or 0.0 for step in (*source.steps, *target.steps)), default=0.0)
     comparable = comparable_steps(source, target, mini.dtype)
     for updates, (ours, theirs) in enumerate(zip(source.steps, target.steps, strict=False)):
@@ -122,40 +108,42 @@ def compare_traces(source: Result, target: Result, mini: Miniature) -> list[Diff
             found.setdefault(difference.quantity, difference._replace(step=number, setting=setting))
     if len(source.steps) != len(target.steps):
         counts = len(source.steps), len(target.steps)
-        found["steps"] = Difference(mini.dtype, "steps in the trace", None, *counts, "run.steps")
+        found["steps"] = RunDifference(mini.dtype, "steps in the trace", None, *counts, "run.steps")
     return [*_compare_decay(source, target, mini.dtype), *found.values()]
 
 
-def _compare_inputs(ours: Step, theirs: Step, dtype: str, peak: float) -> Iterator[Difference]:
+def _compare_inputs(ours: Step, theirs: Step, dtype: str, peak: float) -> Iterator[RunDifference]:
     if ours.samples != theirs.samples:
         counts = len(ours.samples), len(theirs.samples)
         detail = "as many, but other ones" if counts[0] == counts[1] else ""
-        yield Difference(dtype, "samples consumed", None, *counts, "batch.accumulation", detail=detail)
-    if not abs((ours.rate or 0.0) - (theirs.rate or 0.0)) <= SCHEDULE_TOLERANCE * peak:
-        yield Difference(dtype, "learning rate", None, ours.rate, theirs.rate, "schedule")
+        yield RunDifference(dtype, "samples consumed", None, *counts, "batch.accumulation", detail=detail)
+    if not abs((ours.rate or 0.0) - (theirs.rate or 0.0)) <= tolerances.LEARNING_RATE * peak:
+        yield RunDifference(dtype, "learning rate", None, ours.rate, theirs.rate, "schedule")
 
 
-def _compare_outputs(ours: Step, theirs: Step, dtype: str, updates: int) -> Iterator[Difference]:
+def _compare_outputs(ours: Step, theirs: Step, dtype: str, updates: int) -> Iterator[RunDifference]:
     """In the order in which a step computes them, so that a cause comes before its effects."""
-    tolerance = TOLERANCES[dtype]
+    tolerance = tolerances.MINIATURE[dtype]
     # With the same weights and samples, a loss or a gradient can differ only by how it is scaled.
-    scaling = "batch.accumulation" if dtype == "fp32" else "precision.dtype"
+    scaling: PlanKey = "batch.accumulation" if dtype == "fp32" else "precision.dtype"
     if _apart(ours.loss, theirs.loss, tolerance.loss):
-        yield Difference(dtype, "loss", None, ours.loss, theirs.loss, scaling)
+        yield RunDifference(dtype, "loss", None, ours.loss, theirs.loss, scaling)
     if _apart(ours.grad_norm, theirs.grad_norm, tolerance.grad_norm):
         detail = "" if updates else "is the loss divided by the accumulation exactly once?"
         norms = ours.grad_norm, theirs.grad_norm
-        yield Difference(dtype, "gradient norm", None, *norms, scaling, detail=detail)
+        yield RunDifference(dtype, "gradient norm", None, *norms, scaling, detail=detail)
     gaps = weight_gaps(ours, theirs, dtype)
     apart = [name for name, gap in gaps.items() if not gap <= tolerance.weights]
     if apart:
         worst = max(apart, key=gaps.__getitem__)
         detail = f"{gaps[worst]:.2%} apart" + (f" in {worst}" if worst else "")
         setting = _blame_update(apart, updates) if dtype == "fp32" else "precision.dtype"
-        yield Difference(dtype, "change in weights", None, _size(ours), _size(theirs), setting, detail=detail)
+        yield RunDifference(
+            dtype, "change in weights", None, _size(ours), _size(theirs), setting, detail=detail
+        )
 
 
-def _blame_update(apart: list[str], updates: int) -> str:
+def _blame_update(apart: list[str], updates: int) -> PlanKey:
     """Adam's first update is the gradient's sign plus decay; clipping shows from the second on."""
     if updates:
         return "optimizer.clip_norm"
@@ -163,15 +151,19 @@ def _blame_update(apart: list[str], updates: int) -> str:
     return "optimizer.no_decay" if vectors else "optimizer.weight_decay"
 
 
-def _compare_decay(source: Result, target: Result, dtype: str) -> list[Difference]:
+def _compare_decay(source: Result, target: Result, dtype: str) -> list[RunDifference]:
     ours, theirs = source.observed.decay, target.observed.decay
     shared = [name for name in ours if name in theirs]
-    apart = [name for name in shared if not math.isclose(ours[name], theirs[name], rel_tol=1e-6)]
+    apart = [
+        name for name in shared if not math.isclose(ours[name], theirs[name], rel_tol=tolerances.WEIGHT_DECAY)
+    ]
     if not apart:
         return []
     amounts = max(ours.values()), max(theirs.values())
     other_groups = all(amounts) and any(bool(ours[name]) != bool(theirs[name]) for name in apart)
-    by_groups = other_groups or math.isclose(*amounts, rel_tol=1e-6)
-    setting = "optimizer.no_decay" if by_groups else "optimizer.weight_decay"
+    by_groups = other_groups or math.isclose(*amounts, rel_tol=tolerances.WEIGHT_DECAY)
+    setting: PlanKey = "optimizer.no_decay" if by_groups else "optimizer.weight_decay"
     detail = f"{len(apart)} of {len(shared)} tensors, such as {apart[0]}"
-    return [Difference(dtype, "decay groups", None, ours[apart[0]], theirs[apart[0]], setting, detail=detail)]
+    return [
+        RunDifference(dtype, "decay groups", None, ours[apart[0]], theirs[apart[0]], setting, detail=detail)
+    ]

@@ -14,11 +14,12 @@ from cfgx.base.findings import CfgxError
 from cfgx.runtime import environment
 from cfgx.runtime.drivers import layout
 from cfgx.runtime.drivers.catalog import drivers
-from cfgx.runtime.drivers.protocol import Native, Result
+from cfgx.runtime.drivers.protocol import Result
 from cfgx.runtime.worker import Worker
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.options import Options, prepared
 from cfgx.smoke.results import Verification, not_run
+from cfgx.translator.driver_input import DriverInput
 
 Progress = Callable[[str], None]
 Each = TypeVar("Each")
@@ -32,7 +33,7 @@ def _silent(message: str) -> None:
 
 
 def verify_sides(
-    source: Native, target: Native, options: Options | None = None, progress: Progress = _silent
+    source: DriverInput, target: DriverInput, options: Options | None = None, progress: Progress = _silent
 ) -> Verification:
     """Whether two jobs train the same. `progress` is called with short phrases, from other threads too.
 
@@ -43,7 +44,9 @@ def verify_sides(
 
 
 def verify_at_full_size(
-    pairs: Sequence[tuple[Native, Native]], options: Options | None = None, progress: Progress = _silent
+    pairs: Sequence[tuple[DriverInput, DriverInput]],
+    options: Options | None = None,
+    progress: Progress = _silent,
 ) -> list[Verification]:
     """The first stage alone, for many pairs: each framework is imported once."""
     with Session(options, progress) as session:
@@ -86,7 +89,9 @@ class Session:
         if not self._keep_logs:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def verify(self, source: Native, target: Native, options: Options | None = None) -> Verification:
+    def verify(
+        self, source: DriverInput, target: DriverInput, options: Options | None = None
+    ) -> Verification:
         """`options` replaces the session's for this pair."""
         options = options or self._options
         if reason := _obstacle(source, target, options):
@@ -98,7 +103,7 @@ class Session:
             self._both(lambda side: self._miniatures(side, shared, options), sides)
         return self._judge(sides, options, miniatures=True)
 
-    def verify_at_full_size(self, pairs: Sequence[tuple[Native, Native]]) -> list[Verification]:
+    def verify_at_full_size(self, pairs: Sequence[tuple[DriverInput, DriverInput]]) -> list[Verification]:
         verdicts = []
         for number, (source, target) in enumerate(pairs, 1):
             self._progress(f"checking pair {number} of {len(pairs)} at full size")
@@ -109,7 +114,7 @@ class Session:
                 verdicts.append(self._judge(sides, self._options, miniatures=False))
         return verdicts
 
-    def read_back(self, native: Native, horizon: int | None = None) -> Result:
+    def read_back(self, native: DriverInput, horizon: int | None = None) -> Result:
         """One job at full size, with any Python that it names imported: its facts and its rates."""
         worker, lock = self._worker("target", native, self._options)
         with lock:
@@ -120,7 +125,7 @@ class Session:
     def _both(self, work: Callable[[Each], Made], items: Sequence[Each]) -> list[Made]:
         return [future.result() for future in [self._threads.submit(work, item) for item in items]]
 
-    def _worker(self, side: str, native: Native, options: Options) -> tuple[Worker, threading.Lock]:
+    def _worker(self, side: str, native: DriverInput, options: Options) -> tuple[Worker, threading.Lock]:
         """Two sides of one framework take turns on one process: that is quicker than a second import."""
         python = _python(side, native, options)
         assert python is not None
@@ -136,7 +141,7 @@ class Session:
                 self._workers[key] = worker, threading.Lock()
             return self._workers[key]
 
-    def _full_size(self, source: Native, target: Native, options: Options) -> list[Side]:
+    def _full_size(self, source: DriverInput, target: DriverInput, options: Options) -> list[Side]:
         natives = dict(zip(SIDES, prepared(source, target, options), strict=True))
 
         def check(name: str, horizon: int | None = None) -> Side:
@@ -192,11 +197,11 @@ def _named_python(side: str, options: Options) -> Path | None:
     return environment.interpreter(named, f"--{side}-python") if named else None
 
 
-def _python(side: str, native: Native, options: Options) -> Path | None:
+def _python(side: str, native: DriverInput, options: Options) -> Path | None:
     return _named_python(side, options) or environment.find(drivers()[native["driver"]].environment)
 
 
-def _obstacle(source: Native, target: Native, options: Options) -> str | None:
+def _obstacle(source: DriverInput, target: DriverInput, options: Options) -> str | None:
     sides = dict(zip(SIDES, (source, target), strict=True))
     for side, native in sides.items():
         if native.get("driver") not in drivers():

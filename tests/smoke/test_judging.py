@@ -15,7 +15,7 @@ from cfgx.smoke import traces
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.options import Options, prepared
 from cfgx.smoke.report import render_html
-from cfgx.smoke.results import not_run
+from cfgx.smoke.results import Verification, not_run
 
 
 def full(rates, **facts):
@@ -200,3 +200,9 @@ def test_python_that_may_not_run_never_reaches_a_driver():
     job = {"module": "train_setup.py"}
     source, target = prepared(job, job, Options(target_is_generated=True))
     assert (source["module"], source["withheld"], target["module"]) == (None, ["module"], "train_setup.py")
+
+
+def test_a_sentence_that_says_what_is_left_out_stays_whole():
+    sentence = "source: amp is left out: the installed DeepSpeed no longer has it"
+    verdict = Verification(notes=[sentence, f"target: {LEFT_OUT}fp8", f"{LEFT_OUT}two steps", "another"])
+    assert verdict.left_out == [sentence, "target: fp8", "two steps"]

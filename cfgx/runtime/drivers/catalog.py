@@ -29,7 +29,9 @@ class Driver(NamedTuple):
         return "torch" in self.distributions
 
 
-class Step(NamedTuple):
+class InstallStep(NamedTuple):
+    """One call of the installer, in a recipe."""
+
     title: str
     packages: list[str]
     without_dependencies: str = ""
@@ -42,7 +44,7 @@ class Recipe(NamedTuple):
     name: str
     python: str
     size: str
-    steps: list[Step]
+    steps: list[InstallStep]
     check: str
     """Python code that fails unless the installation works."""
     shown: list[str]
@@ -73,7 +75,7 @@ def recipes() -> dict[str, Recipe]:
     """The main one first."""
     found = {}
     for _, fields in _described("environment.json"):
-        fields["steps"] = [Step(**step) for step in fields["steps"]]
+        fields["steps"] = [InstallStep(**step) for step in fields["steps"]]
         found[fields["name"]] = Recipe(**fields)
     return found
 

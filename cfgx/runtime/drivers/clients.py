@@ -8,12 +8,15 @@ import importlib
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from . import verdict
-from .protocol import STAND_IN_OPTIMIZER, CannotRun, Facts, Miniature, Native, Schedule
+from .protocol import STAND_IN_OPTIMIZER, CannotRun, Facts, Miniature, Schedule
+
+if TYPE_CHECKING:
+    from cfgx.translator.driver_input import DriverInput, EncodedCall
 
 # Reading a job never runs it, so only these can be named: classes, constants and schedule factories.
 _PLACES = (
@@ -95,10 +98,12 @@ def decode(value: Any) -> Any:
         raise CannotRun(f"a value is not known: {value['unknown']}")
     if "symbol" in value:
         return resolve(value["symbol"])
-    return call(value) if "call" in value else {key: decode(item) for key, item in value.items()}
+    if "call" in value:
+        return call({"call": value["call"], "args": value.get("args", []), "kwargs": value.get("kwargs", {})})
+    return {key: decode(item) for key, item in value.items()}
 
 
-def call(encoded: dict[str, Any], *first: Any, **overrides: Any) -> Any:
+def call(encoded: EncodedCall, *first: Any, **overrides: Any) -> Any:
     """Make an encoded call, with `first` before its own arguments."""
     kwargs = {key: decode(item) for key, item in encoded.get("kwargs", {}).items() if key not in overrides}
     if isinstance(kwargs.get("betas"), list):
@@ -113,13 +118,17 @@ def _named(steps: list[Any]) -> dict[str, Any]:
     return dict(zip(("num_warmup_steps", "num_training_steps"), steps, strict=False))
 
 
-def unknowns(native: Native) -> list[str]:
+def unknowns(native: DriverInput) -> list[str]:
     """For `Facts.unknown`: the client objects that have to be stood in for."""
-    optimizer = is_unknown(native.get("optimizer")) or is_unknown(native.get("no_decay"))
-    return ["optimizer"] * optimizer + ["schedule"] * is_unknown(native.get("scheduler"))
+    unknown = []
+    if is_unknown(native.get("optimizer")) or is_unknown(native.get("no_decay")):
+        unknown.append("optimizer")
+    if is_unknown(native.get("scheduler")):
+        unknown.append("schedule")
+    return unknown
 
 
-def groups(native: Native, named: Iterable[tuple[str, Any]]) -> list[dict[str, Any]]:
+def groups(native: DriverInput, named: Iterable[tuple[str, Any]]) -> list[dict[str, Any]]:
     """The parameter groups that the script makes of (name, parameter) pairs."""
     rule = native.get("no_decay")
     rule = {} if not rule or is_unknown(rule) else rule
@@ -140,14 +149,17 @@ def stand_in_scheduler(optimizer: Any) -> Any:
     return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1.0)
 
 
-def build_optimizer(native: Native, named: Iterable[tuple[str, Any]], mini: Miniature | None = None) -> Any:
+def build_optimizer(
+    native: DriverInput, named: Iterable[tuple[str, Any]], mini: Miniature | None = None
+) -> Any:
     """The script's optimizer, the stand-in where that is unknown or `mini` asks for it, or None."""
     if "optimizer" in unknowns(native) or (mini and mini.stand_in_optimizer):
         return stand_in_optimizer(parameter for _, parameter in named)
-    return call(native["optimizer"], groups(native, named)) if native.get("optimizer") else None
+    encoded = native.get("optimizer")
+    return call(encoded, groups(native, named)) if encoded else None
 
 
-def build_scheduler(native: Native, optimizer: Any, mini: Miniature | None = None) -> Any:
+def build_scheduler(native: DriverInput, optimizer: Any, mini: Miniature | None = None) -> Any:
     """The script's scheduler, the stand-in where that is unknown or `mini` asks for it, or None."""
     if "schedule" in unknowns(native) or (mini and mini.stand_in_schedule):
         return stand_in_scheduler(optimizer)

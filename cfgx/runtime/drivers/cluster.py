@@ -16,11 +16,25 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import layout, ranks, serving, tasks
 from .catalog import drivers, running
-from .protocol import BUNDLE_FILE, Facts, Miniature, Request, Result, Task, load_result, merge, save
+from .protocol import (
+    BUNDLE_FILE,
+    Facts,
+    Miniature,
+    Request,
+    Result,
+    Task,
+    load_result,
+    merge,
+    save,
+    with_python_files,
+)
+
+if TYPE_CHECKING:
+    from cfgx.translator.driver_input import DriverInput
 
 _LEAD_SECONDS = 900.0  # for rank 0 to import its framework and check the job at full size
 
@@ -30,13 +44,13 @@ def _number(*names: str, default: int) -> int:
 
 
 class _Rank:
+    """One process of the launcher. Rank 0 leads, and the others follow its plan."""
+
     def __init__(self, root: Path, side: str) -> None:
         bundle = json.loads((root / BUNDLE_FILE).read_text())
-        self.sides = bundle["sides"]
+        self.sides: dict[str, DriverInput] = bundle["sides"]
         native = self.sides[side]
-        self.native = native | {
-            key: str(root / native[key]) for key in ("module", "entry") if native.get(key)
-        }
+        self.native = with_python_files(native, lambda path: str(root / path))
         self.timeout = bundle["timeout"]
         self.folder = root / "traces" / side
         self.rank = _number("RANK", "SLURM_PROCID", default=0)

@@ -5,7 +5,7 @@ A driver is a folder of this package, with a `driver.json` (see `catalog`) and t
     prepare(device: str) -> None
         Import the framework and, on "cpu", install its stand-ins. Runs once, before any fork, so it
         must start no thread and no process group.
-    full_size(native: Native) -> tuple[Facts, Schedule | None]
+    full_size(native: DriverInput) -> tuple[Facts, Schedule | None]
         The framework's own validation at the job's world size, in a process of its own.
     miniature(run: recording.Run) -> None
         Train `run.mini.steps` steps, in each rank, with torchrun's variables set.
@@ -23,10 +23,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-Native = dict[str, Any]
-"""A side's own untranslated settings."""
+if TYPE_CHECKING:
+    from cfgx.translator.driver_input import DriverInput
+
+PythonKey = Literal["module", "entry"]
+_PYTHON_KEYS: tuple[PythonKey, ...] = ("module", "entry")
 
 STAND_IN_OPTIMIZER: dict[str, Any] = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0}
 """The Adam that both sides run where one side's optimizer is unknown. The stand-in schedule is constant."""
@@ -159,7 +162,7 @@ class Task:
     """The full-size stage, or a miniature where `mini` is given."""
 
     name: str
-    native: Native
+    native: Any  # the driver's own extension of `DriverInput`, as it came in JSON
     mini: Miniature | None = None
     facts: Facts | None = None
     horizon: int | None = None  # read the schedule over this many steps, not over the job's own length
@@ -222,6 +225,19 @@ class Request:
     def from_json(data: dict[str, Any]) -> Request:
         parts: dict[str, Any] = {"tasks": [Task.from_json(task) for task in data.get("tasks", [])]}
         return Request(**(data | parts))
+
+
+def python_files(native: DriverInput) -> dict[PythonKey, str]:
+    """The paths of the job's own Python that a driver would run."""
+    return {key: path for key in _PYTHON_KEYS if (path := native.get(key))}
+
+
+def with_python_files(native: DriverInput, move: Callable[[str], str | None]) -> DriverInput:
+    """A copy in which each of `python_files` is replaced by `move(path)`."""
+    moved = native.copy()
+    for key, path in python_files(native).items():
+        moved[key] = move(path)
+    return moved
 
 
 def pack(values: Iterable[float], kind: str = "f") -> str:

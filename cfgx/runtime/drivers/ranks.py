@@ -91,6 +91,8 @@ def rendezvous(host: str, log: Path) -> Iterator[int]:
 
 
 class Place(NamedTuple):
+    """Which rank a process is, and where the ranks meet."""
+
     rank: int
     local_rank: int
     host: str

@@ -1,23 +1,36 @@
 """A plain PyTorch loop on one rank, in fp32: what the other drivers are tested against.
 
-Its settings are the client objects, `clip`, `recompute` and `steps`; at full size also `world_size`,
-`micro_batch` and `accumulation`. It trains on the miniature's whole global batch at once.
+It trains on the miniature's whole global batch at once.
 """
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import torch
 
 from . import clients, tiny
-from .protocol import Facts, Native, Schedule
+from .protocol import Facts, Schedule
 from .recording import Run, norm, watch_llama
+
+if TYPE_CHECKING:
+    from cfgx.translator.driver_input import DriverInput
+
+    class ReferenceInput(DriverInput, total=False):
+        clip: float | None
+        """The limit of the gradient norm."""
+        recompute: bool
+        """Whether whole layers are recomputed."""
+        micro_batch: int
+        """Reported at full size only, as is `accumulation`."""
+        accumulation: int
 
 
 def prepare(device: str) -> None:
     tiny.model()
 
 
-def full_size(native: Native) -> tuple[Facts, Schedule | None]:
+def full_size(native: ReferenceInput) -> tuple[Facts, Schedule | None]:
     optimizer = clients.build_optimizer(native, tiny.model().named_parameters())
     world, micro = native.get("world_size") or 1, native.get("micro_batch", 1)
     facts = Facts(world=world, data=world, micro=micro, accumulation=native.get("accumulation", 1))

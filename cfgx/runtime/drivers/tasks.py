@@ -48,9 +48,12 @@ def perform(load: Callable[[], Any], task: Task, device: str) -> Result:
         (_miniature if task.mini else _full_size)(load(), task, result)
     except BaseException as error:
         traceback.print_exc()
-        known = "refused" if isinstance(error, Refused) else "cannot-run" * isinstance(error, CannotRun)
-        result.outcome = known or "crashed"
-        result.message = str(error) if known else f"{type(error).__name__}: {error}"
+        if isinstance(error, Refused):
+            result.outcome, result.message = "refused", str(error)
+        elif isinstance(error, CannotRun):
+            result.outcome, result.message = "cannot-run", str(error)
+        else:
+            result.outcome, result.message = "crashed", f"{type(error).__name__}: {error}"
     return result
 
 

@@ -11,7 +11,10 @@ from .protocol import Observed, Step, Task
 
 
 class Trace:
-    """The ranks' traces are merged, so each reports what it holds. Drivers on torch get a `recording.Run`."""
+    """What a driver's `miniature` draws samples from and reports steps to. On torch it is a `recording.Run`.
+
+    The ranks' traces are merged, so each reports what it holds.
+    """
 
     def __init__(self, task: Task, device: str) -> None:
         assert task.mini is not None

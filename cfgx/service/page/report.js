@@ -49,7 +49,7 @@ export function showReport(answer) {
 // The server draws it, and escapes the text in it.
 function chart(svg) {
   if (!svg) return element("p", { className: "dim" }, "The job does not show its schedule.");
-  return new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
+  return new DOMParser().parseFromString(svg, "text/html").body.firstChild;
 }
 
 function showLedger(ledger) {

@@ -27,7 +27,7 @@ _LOG_LINES = 15
 
 
 class _RunFailedError(Exception):
-    pass
+    """The command left no record. The arguments are the cause and a hint."""
 
 
 def run_before_and_after(

@@ -9,19 +9,9 @@ from typing import Any, NamedTuple
 
 from cfgx.runtime import environment
 from cfgx.runtime.worker import DRIVERS_FOLDER
+from cfgx.smoke import tolerances
 
 RECORDER = Path(__file__).parent / "recorder"
-
-
-class Tolerance(NamedTuple):
-    loss: float
-    """Relative to the largest loss."""
-    movement: float
-    """Relative to how far the weights moved in the whole run."""
-
-
-FULL, HALF = Tolerance(1e-4, 2e-3), Tolerance(2e-2, 0.15)
-RATE_TOLERANCE = 1e-6
 
 
 class Record(NamedTuple):
@@ -76,7 +66,7 @@ def differences(before: Record, after: Record) -> list[str]:
     found = []
     if before.half != after.half:
         found.append(f"only the run {'before' if before.half else 'after'} computed in 16 bits")
-    tolerance = HALF if before.half and after.half else FULL
+    tolerance = tolerances.OWN_RUN_IN_16_BITS if before.half and after.half else tolerances.OWN_RUN_IN_FP32
     peak = max((rate for rates in before.rates for rate in rates), default=0.0)
     for step, (old, new) in enumerate(zip(before.rates, after.rates, strict=True), 1):
         if not (_covers(old, new, peak) and _covers(new, old, peak)):
@@ -88,13 +78,15 @@ def differences(before: Record, after: Record) -> list[str]:
             found.append(f"step {step} has the loss {was:.6g} before, and {now:.6g} after")
             break
     gap = weight_gap(before, after)
-    if not gap <= tolerance.movement:
+    if not gap <= tolerance.weights:
         found.append(f"the final weights differ by {gap:.1%} of the distance that they moved")
     return found
 
 
 def _covers(rates: list[float], others: list[float], peak: float) -> bool:
-    return all(any(abs(rate - other) <= RATE_TOLERANCE * peak for other in others) for rate in rates)
+    return all(
+        any(abs(rate - other) <= tolerances.LEARNING_RATE * peak for other in others) for rate in rates
+    )
 
 
 def weight_gap(before: Record, after: Record) -> float:
@@ -103,4 +95,6 @@ def weight_gap(before: Record, after: Record) -> float:
         math.dist(old, new) / math.sqrt(len(old)) for old, new in zip(before.waves, after.waves, strict=True)
     )
     apart = max(apart, abs(before.moved - after.moved), abs(before.size - after.size))
-    return apart / before.moved if before.moved else math.inf if apart else 0.0
+    if before.moved:
+        return apart / before.moved
+    return math.inf if apart else 0.0

@@ -69,7 +69,6 @@ REFERENCE = DialectReference(
     },
     embedded={"deepspeed": "in Megatron-DeepSpeed's JSON"},
     json_schema=flags_schema,
-    written_schemas={"ds_config.json": "deepspeed"},
     example=OfferedExample("Megatron to ColossalAI", "megatron", "colossalai"),
     codemod_example=_codemod_example,
 )

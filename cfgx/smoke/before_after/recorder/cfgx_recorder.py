@@ -17,7 +17,12 @@ WAVES = 16
 
 
 class _Record:
+    """What this process has done so far."""
+
+    forward_hook: "torch.utils.hooks.RemovableHandle"
+
     def __init__(self):
+        self.stepping = None  # None before the first backward pass
         self.updates = []
         self.loss = None
         self.depth = 0
@@ -59,6 +64,7 @@ def stand_in(name):
     folder = os.environ["CFGX_DRIVERS"]
     if "cfgx_drivers" not in sys.modules:
         spec = importlib.util.spec_from_file_location("cfgx_drivers", os.path.join(folder, "__init__.py"))
+        assert spec is not None
         sys.modules["cfgx_drivers"] = importlib.util.module_from_spec(spec)
     importlib.import_module(f"cfgx_drivers.standins.{name}").install()
 
@@ -122,7 +128,7 @@ def _copy(tensor):
 
 def _before_step(optimizer, *_):
     # A framework may step once while it sets up, and once for each group within one update.
-    if not hasattr(_record, "stepping"):
+    if _record.stepping is None:
         return
     if not _record.stepping:
         _record.updates.append({"loss": _record.loss, "rates": []})
@@ -142,18 +148,18 @@ def _after_step(optimizer, *_):
 
 def _sketch():
     """Sums that add up over shards. A 16-bit run may have rounded its first values either way."""
-    sketch = {"moved": 0.0, "size": 0.0, "waves": [[0.0] * WAVES, [0.0] * WAVES]}
+    sketch, waves = {"moved": 0.0, "size": 0.0}, [[0.0] * WAVES, [0.0] * WAVES]
     for _, first, last in _record.weights.values():
         if last is None or last.shape != first.shape:
             continue
         moved = (last - first).double()
         sketch["moved"] += float(moved.square().sum())
         sketch["size"] += float(last.double().square().sum())
-        for sums, rounded in zip(sketch["waves"], (first, first.half())):  # noqa: B905
+        for sums, rounded in zip(waves, (first, first.half())):  # noqa: B905
             key = rounded.bfloat16().view(torch.int16).double()
             for wave in range(WAVES):
                 sums[wave] += float(moved @ torch.sin(key * (2 + wave) ** 0.5 * 1000 + wave + 1)) * 2**0.5
-    return sketch
+    return {**sketch, "waves": waves}
 
 
 def finish():

@@ -10,6 +10,8 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 class _AfterImport:
+    """An import hook that attaches the recorder once one of the frameworks has been imported."""
+
     def __init__(self):
         self.waiting = {"torch", "deepspeed", "colossalai"}
 
@@ -31,7 +33,7 @@ class _AfterImport:
                 if name == "torch":
                     atexit.register(cfgx_recorder.finish)
 
-            spec.loader.exec_module = execute_and_attach
+            spec.loader.exec_module = execute_and_attach  # type: ignore[method-assign]
         return spec
 
 
