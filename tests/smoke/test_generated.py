@@ -2,9 +2,10 @@
 
 import pytest
 
+from cfgx.codegen.rendering import render
+from cfgx.codegen.versions import TODAY
 from cfgx.runtime.drivers import generated, verdict
 from cfgx.runtime.drivers.protocol import RAMP_GAP, Facts
-from cfgx.translator.pytorch.parts import RAMP_CODE
 
 
 @pytest.mark.parametrize(("steps", "last"), [(10, 8), (11, 16), (20, 16), (21, 32), (None, 32)])
@@ -12,7 +13,8 @@ def test_a_run_that_ends_within_its_ramp_has_the_batch_of_its_last_step(tmp_path
     monkeypatch.setattr(verdict, "gaps", [])
     monkeypatch.setattr(generated, "_ramps", [])
     path = tmp_path / "train_setup.py"
-    path.write_text(f"BATCH_RAMP = [(0, 8), (10, 16), (20, 32)]{RAMP_CODE}")
+    global_batch = render(TODAY.template("batches").definitions["global_batch"], {}, {})
+    path.write_text(f"BATCH_RAMP = [(0, 8), (10, 16), (20, 32)]\n{global_batch}")
     generated.override(generated.load(str(path)), global_batch=lambda step: 32)
     facts = Facts(global_batch=32, steps=steps)
     generated.end_ramp(facts)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import ast
-import sys
-from collections import defaultdict
 from typing import Any
 
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
+from cfgx.codegen.imports import imports_of, is_standard, sort_imports
 from cfgx.codemods.engine import layout
 from cfgx.codemods.engine.edits import FileEdits
-from cfgx.codemods.engine.module import parse
+from cfgx.syntax.python_parser import parse_python
 
 _BLANK = cst.EmptyLine(indent=False)
 
@@ -22,9 +21,9 @@ def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst
         return edited
     body: list[Any] = list(edited.body)
     place = _end_of_imports(edited, original)
-    lines = _merged(file.imports)
-    standard = [line for line in lines if _is_standard(line.split()[1])]
-    new = layout.statements(edited, "\n".join(line for line in lines if line not in standard), 0)
+    wanted = parse_python("\n".join(file.imports)).body
+    lines = sort_imports(each for statement in wanted for each in imports_of(statement))
+    new = layout.statements(edited, "\n".join(lines.third_party), 0)
     for definition in file.definitions:
         new += [_BLANK, _BLANK, *layout.statements(edited, definition, 0)]
     if file.definitions and place < len(body):
@@ -33,11 +32,11 @@ def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst
             leading.pop(0)
         body[place] = body[place].with_changes(leading_lines=[_BLANK, _BLANK, *leading])
     body[place:place] = new
-    known = [at + 1 for at, each in enumerate(body[:place]) if _is_standard(_imported_module(each))]
+    known = [at + 1 for at, each in enumerate(body[:place]) if is_standard(_imported_module(each))]
     at = max(
         known, default=next((at for at, each in enumerate(body[:place]) if _imported_module(each)), place)
     )
-    body[at:at] = layout.statements(edited, "\n".join(standard), 0)
+    body[at:at] = layout.statements(edited, "\n".join(lines.standard), 0)
     return edited.with_changes(body=layout.settle(body)[0])
 
 
@@ -59,24 +58,10 @@ def _imported_module(statement: Any) -> str:
     return small.names[0].evaluated_name if isinstance(small, cst.Import) else ""
 
 
-def _is_standard(module: str) -> bool:
-    return module.partition(".")[0] in sys.stdlib_module_names
-
-
-def _merged(lines: list[str]) -> list[str]:
-    taken: dict[str, set[str]] = defaultdict(set)
-    for line in lines:
-        if line.startswith("from "):
-            head, _, name = line.partition(" import ")
-            taken[head].add(name)
-    plain = sorted({line for line in lines if line.startswith("import ")})
-    return plain + [f"{head} import {', '.join(sorted(names))}" for head, names in sorted(taken.items())]
-
-
 def _read_names(text: str) -> set[str]:
     """The names that are read, and those that `__all__` lists."""
     names = set()
-    for node in ast.walk(parse(text)):
+    for node in ast.walk(parse_python(text)):
         if isinstance(node, ast.Name):
             names.add(node.id)
         elif isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") == "__all__":

@@ -3,96 +3,61 @@
 from __future__ import annotations
 
 import ast
-import sys
 from functools import cache
 from pathlib import Path
 
-from cfgx.codemods.engine.module import Module, bound_name, imported_name
-from cfgx.codemods.engine.nodes import parent, statement_of
-from cfgx.codemods.engine.scopes import name_bindings
+from cfgx.codegen.imports import Import
+from cfgx.codegen.python_file import PythonFile
+from cfgx.codegen.rendering import render
+from cfgx.codegen.template import global_names, load
+from cfgx.syntax.python_parser import parse_python
 
 
 class Snippet:
-    """One top-level definition of a template."""
+    """One top-level definition of a template, whose global names can be changed to suit the user's file."""
 
-    def __init__(self, template: Path, name: str) -> None:
-        module = _read(template)
-        statement = statement_of(module.bindings[module.tree, name][0])
-        self._first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
-        self._lines = module.lines[self._first - 1 : statement.end_lineno]
-        self._globals: list[tuple[int, int, str]] = []
+    def __init__(self, path: Path, name: str) -> None:
+        template = load(path)
+        self._text = render(template.definitions[name], {}, {})
+        (statement,) = parse_python(self._text).body
+        used = global_names(statement)
+        self._places = [(node.lineno, node.col_offset, node.id) for node in used]
+        keyword = {ast.FunctionDef: "def ", ast.ClassDef: "class "}.get(type(statement), "")
+        self._places.append((statement.lineno, len(keyword), name))
         self.needs: dict[str, Path] = {}
-        """The other definitions that it uses, and their templates. A relative import names another."""
+        """The other definitions that it uses, and their templates."""
         self.imports: dict[str, tuple[str, bool]] = {}
         """For each imported name that it uses, the qualified name and whether `from` imports it."""
-        for node in ast.walk(statement):
-            for binding in name_bindings(node)[:1] if isinstance(node, ast.Name) else ():
-                used = bound_name(binding)
-                if binding in module.bindings.get((module.tree, used), ()):
-                    line, column, _, _ = module.span(node)
-                    self._globals.append((line, column, used))
-                    source = parent(binding)
-                    if isinstance(source, ast.ImportFrom) and source.level:
-                        folder = template.parents[source.level - 1]
-                        self.needs[used] = folder.joinpath(*str(source.module).split(".")).with_suffix(".py")
-                    elif isinstance(binding, ast.alias):
-                        self.imports[used] = (
-                            imported_name(binding),
-                            isinstance(parent(binding), ast.ImportFrom),
-                        )
-                    elif used != name:
-                        self.needs[used] = template
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            column = module.lines[statement.lineno - 1].index(f" {name}") + 1
-            self._globals.append((statement.lineno, column, name))
+        for node in used:
+            for meaning in template.meanings(node.id)[:1]:
+                if isinstance(meaning, Import):
+                    self.imports[node.id] = (meaning.qualified, bool(meaning.name))
+                elif node.id != name:
+                    self.needs[node.id] = meaning.template.path
 
     def code(self, names: dict[str, str]) -> str:
         """Its text, with the template's globals spelt as `names` says."""
-        lines = list(self._lines)
-        for line, column, name in sorted(self._globals, reverse=True):
-            text = lines[line - self._first]
-            lines[line - self._first] = text[:column] + names.get(name, name) + text[column + len(name) :]
+        lines = self._text.split("\n")
+        for line, column, name in sorted(self._places, reverse=True):
+            text = lines[line - 1]
+            lines[line - 1] = text[:column] + names.get(name, name) + text[column + len(name) :]
         return "\n".join(lines) + "\n"
-
-
-@cache
-def _read(template: Path) -> Module:
-    return Module(str(template), template.read_bytes())
 
 
 snippet = cache(Snippet)
 
 
 @cache
-def whole(template: Path) -> str:
+def whole(path: Path) -> str:
     """The template as a module that stands alone: what it takes from other templates is copied in."""
-    module = _read(template)
-    pieces: dict[str, Snippet] = {}
-
-    def add(home: Path, name: str) -> None:
-        if name not in pieces:
-            for other, path in snippet(home, name).needs.items():
-                add(path, other)
-            pieces[name] = snippet(home, name)
-
-    for statement in module.tree.body:
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            add(template, statement.name)
-    lines = set()
-    for piece in pieces.values():
-        for local, (qualified, is_from) in piece.imports.items():
-            package, _, name = qualified.rpartition(".")
-            line = f"from {package} import {name}" if is_from else f"import {qualified}"
-            lines.add(line + f" as {local}" * (local != (name if is_from else qualified)))
-    ordered = sorted(lines, key=lambda line: (line.startswith("from"), line))
-    standard = [line for line in ordered if line.split()[1] in sys.stdlib_module_names]
-    imports = "\n".join([*standard, "", *(line for line in ordered if line not in standard)]).strip()
-    head = f'"""{ast.get_docstring(module.tree)}"""\n\n{imports}\n'
-    return "\n\n".join([head, *(piece.code({}) for piece in pieces.values())])
+    file = PythonFile(load(path))
+    definitions = file.template.definitions.values()
+    file.define(*(each.name for each in definitions if isinstance(each.node, ast.FunctionDef | ast.ClassDef)))
+    file.docstring = file.docstring.strip()
+    return file.text(one_import_a_line=True)
 
 
-def parameters(template: Path, name: str) -> list[str]:
-    module = _read(template)
-    function = module.bindings[module.tree, name][0]
+def parameters(path: Path, name: str) -> list[str]:
+    function = load(path).definitions[name].node
     assert isinstance(function, ast.FunctionDef)
     return [parameter.arg for parameter in function.args.args]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.nodes import (
     Function,
     arguments,
@@ -49,7 +49,7 @@ _HINT = "Write the same curve as a torch LambdaLR, and run again."
 _PLAIN = {"adam": optimizers.TORCH_ADAM, "sgd": optimizers.TORCH_SGD}
 
 
-def rewrite_constructions(project: Project) -> Iterator[Change]:
+def rewrite_constructions(project: Project) -> Iterator[CodeChange]:
     for module in own_modules(project, IMPORTS, SCHEDULERS):
         for node, name in references(module).items():
             if short(name) in SCHEDULERS and (call := call_of(node)):
@@ -57,7 +57,7 @@ def rewrite_constructions(project: Project) -> Iterator[Change]:
     for module in own_modules(project, "apex", "Fused"):
         if own_modules(project, IMPORTS, among=project.below(*project.above(module.path))):
             for call in optimizers.optimizer_calls(project.flow, module, "apex"):
-                change = Change(project, call)
+                change = CodeChange(project, call)
                 optimizers.rewrite_optimizer(change, call, _plain_class)
                 yield change
 
@@ -66,8 +66,8 @@ def _plain_class(name: str) -> str | None:
     return _PLAIN.get(optimizers.family(name), optimizers.TORCH_ADAM) if name.startswith("apex.") else None
 
 
-def _scheduler(project: Project, call: ast.Call, name: str) -> Change:
-    change = Change(project, call)
+def _scheduler(project: Project, call: ast.Call, name: str) -> CodeChange:
+    change = CodeChange(project, call)
     order = _order(project, call, name)
     cause = _obstacle(project, call, name, order)
     if cause:

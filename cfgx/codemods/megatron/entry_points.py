@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 
-from cfgx.codemods.engine.changes import Change
+from cfgx.codegen.train_scripts import LAUNCH_FILE, PRETRAIN_FILE, pretrain_script
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.launches import starts_in, starts_of
 from cfgx.codemods.engine.project import Project
-from cfgx.codemods.megatron.names import TEMPLATES, own_modules
+from cfgx.codemods.megatron.names import own_modules
 from cfgx.codemods.megatron.porting import Todo, comments, folder_for, port
 from cfgx.job.job import SHELL_SUFFIXES
 from cfgx.translator.megatron import likeness
 from cfgx.translator.output import Output
 from cfgx.translator.read import SETUP_MODULE
 
-_PROGRAM = "pretrain_gpt.py"
 _DATA: Todo = (
     "data-hook",
     "these are random tokens, and the loss is next-token cross-entropy",
@@ -27,11 +26,9 @@ _OTHER_MODEL: Todo = (
     "this is not a decoder-only model",
     "Take the program that the launch line names from Megatron-LM.",
 )
-# The entry point has its own datasets, so the launch need not wait for preprocessed ones.
-_DATA_PATH = re.compile(r'(?m)^ *--data-path "\$\{DATA_PATH:\?.*\n')
 
 
-def write_entry_points(project: Project, source: str) -> Iterator[Change]:
+def write_entry_points(project: Project, source: str) -> Iterator[CodeChange]:
     for path, script in _jobs(project, source).items():
         yield from port(
             project, path, folder_for(project, path, script, "megatron"), source, "megatron", _complete
@@ -64,15 +61,16 @@ def _jobs(project: Project, source: str) -> dict[str, str]:
 
 
 def _complete(output: Output, differences: list[Todo]) -> tuple[str, list[Todo]]:
-    launch = output.files["launch.sh"]
-    if _PROGRAM not in launch:
-        first, _, rest = launch.partition("\n")
-        output.files["launch.sh"] = f"{first}\n{comments([*differences, _OTHER_MODEL])}{rest}"
-        return "launch.sh", [*differences, _OTHER_MODEL]
-    output.files["launch.sh"] = _DATA_PATH.sub("", launch)
-    output.inputs.pop("DATA_PATH", None)
-    text = (TEMPLATES / _PROGRAM).read_text().replace("        # DATA HOOK\n", comments([_DATA], " " * 8))
-    if differences:
-        text = text.replace("\n\nclass Samples", f"\n{comments(differences)}\n\nclass Samples")
-    output.files[_PROGRAM] = text
-    return _PROGRAM, [*differences, _DATA]
+    launch = output.launch
+    assert launch is not None
+    if not any(PRETRAIN_FILE in line for line in (*launch.setup, *launch.command)):
+        marked, todos = LAUNCH_FILE, [*differences, _OTHER_MODEL]
+        launch.header[:0] = comments(todos)
+    else:
+        marked, todos = PRETRAIN_FILE, [*differences, _DATA]
+        output.files[PRETRAIN_FILE] = pretrain_script(comments(differences), comments([_DATA]))
+        # The entry point has its own datasets, so the launch need not wait for preprocessed ones.
+        if output.inputs.pop("DATA_PATH", None):
+            launch.arrays.drop("--data-path")
+    output.files[LAUNCH_FILE] = launch.render()
+    return marked, todos

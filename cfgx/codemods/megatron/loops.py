@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.module import Module, imported_name
 from cfgx.codemods.engine.nodes import arguments, call_of, has_spread, is_statement, parent
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.megatron.constructions import SCHEDULERS
 from cfgx.codemods.megatron.names import IMPORTS, hands_over, own_modules, references, short
 from cfgx.codemods.megatron.parallel_state import START, is_state, rewrite_state
-from cfgx.codemods.megatron.stepping import HINT, STEPS, SYNC, Job, rewrite_stepping
+from cfgx.codemods.megatron.stepping import HINT, STEPS, SYNC, OwnLoopJob, rewrite_stepping
 
 _SCHEDULE = "get_forward_backward_func"
 _SCHEDULE_ARGUMENTS = frozenset(
@@ -38,7 +38,7 @@ _STEPPING = ("DistributedDataParallel", "get_megatron_optimizer")
 _MAX_NAMED = 4
 
 
-def rewrite_loops(project: Project, target: str) -> Iterator[Change]:
+def rewrite_loops(project: Project, target: str) -> Iterator[CodeChange]:
     seen: set[str] = set()
     for module in own_modules(project, (".backward(", _SCHEDULE), ".step("):
         if module.path in seen or "step" not in module.calls:
@@ -52,11 +52,13 @@ def rewrite_loops(project: Project, target: str) -> Iterator[Change]:
         if names and not any(map(hands_over, users)):
             seen.update(paths)
             modules = own_modules(project, among=sorted(paths))
-            yield _rewrite(Change(project, module.calls["step"][0]), modules, names, target)
+            yield _rewrite(CodeChange(project, module.calls["step"][0]), modules, names, target)
 
 
-def _rewrite(change: Change, modules: list[Module], names: dict[ast.expr, str], target: str) -> Change:
-    job = Job(change, modules, {node: short(name) for node, name in names.items()})
+def _rewrite(
+    change: CodeChange, modules: list[Module], names: dict[ast.expr, str], target: str
+) -> CodeChange:
+    job = OwnLoopJob(change, modules, {node: short(name) for node, name in names.items()})
     # Names alone come first: following values through a copy of Megatron takes long.
     _refuse_others(job, lambda node: _has_counterpart(job.names[node]))
     if not change.blocked:
@@ -73,21 +75,23 @@ def _has_counterpart(name: str) -> bool:
     return name in (*others, *_STEPPING, *_PLAIN_CONFIGS) or is_state(name)
 
 
-def _refuse_others(job: Job, accept: Callable[[ast.expr], bool]) -> None:
+def _refuse_others(job: OwnLoopJob, accept: Callable[[ast.expr], bool]) -> None:
     for module in job.modules:
         own = references(module)
         left = [node for node in own if node in job.names and not accept(node)]
         stars = [a for a in module.aliases if a.name == "*" and imported_name(a).startswith("megatron.")]
         if left or stars:
             listed = sorted({job.names[node] for node in left}) or ["*"]
-            shown = ", ".join(listed[:_MAX_NAMED]) + " and more" * (len(listed) > _MAX_NAMED)
+            shown = ", ".join(listed[:_MAX_NAMED])
+            if len(listed) > _MAX_NAMED:
+                shown += " and more"
             hint = "Build the model from torch's or Transformers' layers, replace these, and run again."
             job.change.block((left or stars)[0], "megatron-only", f"only Megatron has {shown}", hint)
         elif own:
             job.change.retire(module, "megatron")
 
 
-def _rewrite_name(change: Change, node: ast.expr, name: str) -> bool:
+def _rewrite_name(change: CodeChange, node: ast.expr, name: str) -> bool:
     call = call_of(node)
     if name == SYNC:
         return _drop_sync(change, node)
@@ -112,7 +116,7 @@ def _rewrite_name(change: Change, node: ast.expr, name: str) -> bool:
     return True
 
 
-def _drop_sync(change: Change, node: ast.expr) -> bool:
+def _drop_sync(change: CodeChange, node: ast.expr) -> bool:
     """The targets average the gradients in the backward pass."""
     call, above = call_of(node), parent(node)
     if call and is_statement(call) and len(call.args) + len(call.keywords) == 1:
@@ -124,7 +128,7 @@ def _drop_sync(change: Change, node: ast.expr) -> bool:
     return True
 
 
-def _rewrite_config(change: Change, call: ast.Call, new: str, allowed: frozenset[str]) -> None:
+def _rewrite_config(change: CodeChange, call: ast.Call, new: str, allowed: frozenset[str]) -> None:
     flow, given = change.project.flow, arguments(call)
     idle = [name for name in _OFF_BY_DEFAULT if name in given and flow.value(given[name]) is False]
     assigned = [

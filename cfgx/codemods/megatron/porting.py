@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.edits import PREFIX, todo_comment
 from cfgx.codemods.engine.launches import starts_in
 from cfgx.codemods.engine.project import Project
@@ -25,8 +25,8 @@ Completion = Callable[[Output, list[Todo]], tuple[str, list[Todo]]]
 """Adds files to the translator's, with the TODOs written into one. Gives its name, and all of its TODOs."""
 
 
-def comments(todos: list[Todo], indent: str = "") -> str:
-    return "".join(f"{indent}{line}\n" for todo in todos for line in todo_comment(*todo))
+def comments(todos: list[Todo]) -> list[str]:
+    return [line for todo in todos for line in todo_comment(*todo)]
 
 
 def folder_for(project: Project, path: str, script: str, target: str) -> str:
@@ -40,10 +40,10 @@ def folder_for(project: Project, path: str, script: str, target: str) -> str:
 
 def port(
     project: Project, path: str, folder: str, source: str, target: str, complete: Completion
-) -> Iterator[Change]:
+) -> Iterator[CodeChange]:
     """One change for each job that the file at `path` starts. A folder that exists is the user's by now."""
     for number in itertools.count(1):
-        change, home = Change(project, Position(path, 1)), folder if number == 1 else f"{folder}-{number}"
+        change, home = CodeChange(project, Position(path, 1)), folder if number == 1 else f"{folder}-{number}"
         try:
             reading = _read(project, path, source, number)
         except CfgxError as error:
@@ -75,7 +75,7 @@ def _read(project: Project, path: str, source: str, number: int) -> Reading:
     )
 
 
-def _refuse(change: Change, error: CfgxError) -> None:
+def _refuse(change: CodeChange, error: CfgxError) -> None:
     code, hint = error.finding.code, error.finding.hint
     if code == "missing-facts":
         change.block(change.anchor, code, error.finding.message, f"{hint}, and run again.")
@@ -86,7 +86,7 @@ def _refuse(change: Change, error: CfgxError) -> None:
         )
 
 
-def _translate(change: Change, reading: Reading, folder: str, target: str, complete: Completion) -> None:
+def _translate(change: CodeChange, reading: Reading, folder: str, target: str, complete: Completion) -> None:
     if not reading.consistent:
         raise CfgxError("inconsistent-job", "the batch or the layout does not divide")
     output = write_job(reading, f"{target}@{change.project.target_release or 'latest'}")

@@ -6,7 +6,7 @@ import ast
 from typing import NamedTuple
 
 from cfgx.base.values import Position
-from cfgx.codemods.engine.changes import Change, call_code, code
+from cfgx.codemods.engine.changes import CodeChange, call_code, code
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import (
     arguments,
@@ -43,8 +43,10 @@ _BUFFER_CALLS = ("zero_grad_buffer", "finish_grad_sync")
 _GRADIENT_NAMES = ("grad", "main_grad", "clip_grad_norm_", "clip_grad_value_")
 
 
-class Job(NamedTuple):
-    change: Change
+class OwnLoopJob(NamedTuple):
+    """The modules of a job that runs its own loop on Megatron's parts, and the change that rewrites them."""
+
+    change: CodeChange
     modules: list[Module]
     names: dict[ast.expr, str]
     """Megatron's names in the modules."""
@@ -59,7 +61,7 @@ class Job(NamedTuple):
         return list(filter(None, map(attribute_of, self.change.project.flow.uses(made))))
 
 
-def rewrite_stepping(job: Job, target: str) -> None:
+def rewrite_stepping(job: OwnLoopJob, target: str) -> None:
     change, flow = job.change, job.change.project.flow
     own, built = job.calls("DistributedDataParallel"), job.calls("get_megatron_optimizer")
     wrappers = own + [call for module in job.modules for call in flow.calls(module, *_TORCH_WRAPPERS)]
@@ -86,7 +88,7 @@ def rewrite_stepping(job: Job, target: str) -> None:
             job.refuse(call, "this backward pass takes arguments")
 
 
-def _from_megatron(job: Job, wrapper: ast.Call, optimizer: ast.Call, new: str) -> None:
+def _from_megatron(job: OwnLoopJob, wrapper: ast.Call, optimizer: ast.Call, new: str) -> None:
     change = job.change
     given = arguments(wrapper, ("config", "ddp_config", "module", "other"))
     if set(given) != {"config", "ddp_config", "module"}:
@@ -121,7 +123,7 @@ def _from_megatron(job: Job, wrapper: ast.Call, optimizer: ast.Call, new: str) -
             job.refuse(node, f"the script works on gradients itself, through {last_name(node)}")
 
 
-def _from_torch(job: Job, wrapper: ast.Call, optimizer: ast.Call, new: str) -> None:
+def _from_torch(job: OwnLoopJob, wrapper: ast.Call, optimizer: ast.Call, new: str) -> None:
     change = job.change
     given = arguments(wrapper, ("module", "device_ids", "output_device", "other"))
     if not _TORCH_OPTIONS.issuperset(given) or "module" not in given or SYNC in job.names.values():
@@ -154,20 +156,20 @@ def _from_torch(job: Job, wrapper: ast.Call, optimizer: ast.Call, new: str) -> N
     job.refuse(optimizer, "the wrapped model and this optimizer are not assigned in one function")
 
 
-def _allow(job: Job, members: list[ast.Attribute], allowed: frozenset[str]) -> None:
+def _allow(job: OwnLoopJob, members: list[ast.Attribute], allowed: frozenset[str]) -> None:
     for member in members:
         if member.attr not in allowed:
             job.refuse(member, f"{member.attr} has no counterpart here")
 
 
-def _model_at(job: Job, wrapper: ast.Call, site: ast.Call) -> str:
+def _model_at(job: OwnLoopJob, wrapper: ast.Call, site: ast.Call) -> str:
     name = _name_at(job, wrapper, site)
     if not name:
         job.refuse(site, "no name for the wrapped model is at hand here")
     return name or "model"
 
 
-def _name_at(job: Job, wrapper: ast.Call, site: ast.stmt | ast.expr) -> str:
+def _name_at(job: OwnLoopJob, wrapper: ast.Call, site: ast.stmt | ast.expr) -> str:
     """A name that holds the wrapped model, and nothing else, by the time of `site`."""
     flow = job.change.project.flow
     for use in flow.uses(wrapper):

@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterator
 
 from cfgx.base.files import Files, Source
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.launches import Start, starts_in
 from cfgx.codemods.engine.project import Project
-from cfgx.codemods.shared.deepspeed_configs import Config, Open, configs_of_launch
+from cfgx.codemods.shared.deepspeed_configs import FoundConfig, Open, configs_of_launch
 from cfgx.job.job import SHELL_SUFFIXES, Job
 from cfgx.job.launch import Launch
 from cfgx.translator.megatron import likeness
@@ -23,7 +23,7 @@ _STAGE_FLAG = re.compile(r"--zero-stage[= ]+\d\b")
 _TORCH_ADAM = "--cpu-torch-adam"
 
 
-def migrate(project: Project) -> Iterator[Change]:
+def migrate(project: Project) -> Iterator[CodeChange]:
     for path in project.paths:
         if path.endswith(SHELL_SUFFIXES) and re.search(rb"--deepspeed[_-]config", project.data(path)):
             starts = starts_in(project, path)
@@ -38,7 +38,7 @@ def _flags(launch: Launch) -> list[str]:
     return [word.prefix.partition("=")[0] for word in launch.arguments if word.prefix.startswith("--")]
 
 
-def _offloading(start: Start) -> Config | None:
+def _offloading(start: Start) -> FoundConfig | None:
     if not likeness(start.launch.arguments) or "--deepspeed" not in _flags(start.launch):
         return None
     for config in configs_of_launch(start):
@@ -51,7 +51,7 @@ def _offloading(start: Start) -> Config | None:
     return None
 
 
-def _stage(config: Config) -> int | None:
+def _stage(config: FoundConfig) -> int | None:
     stage = config.get("zero_optimization.stage", 0)
     return stage if isinstance(stage, int) else None
 
@@ -61,24 +61,25 @@ def _value(start: Start, flag: str, default: str) -> str:
     return default if word is None else word.shown
 
 
-def _missing(start: Start, config: Config) -> list[str]:
+def _missing(start: Start, config: FoundConfig) -> list[str]:
     flags, stage = _flags(start.launch), _stage(config) or 0
-    wanted = ["--cpu-optimizer", *["--no-pipeline-parallel"] * (stage >= 2)]
+    wanted = ["--cpu-optimizer", "--no-pipeline-parallel"] if stage >= 2 else ["--cpu-optimizer"]
     missing = [flag for flag in wanted if flag not in flags]
     # A job runs without this one, so it is no reason to touch a launch.
-    restaged = bool(missing) and stage == 3 and _value(start, "--zero-stage", "1") != "3"
-    return missing + ["--zero-stage 3"] * restaged
+    if missing and stage == 3 and _value(start, "--zero-stage", "1") != "3":
+        missing.append("--zero-stage 3")
+    return missing
 
 
 def _fix(
-    project: Project, path: str, starts: list[Start], needs: list[tuple[Start, Config, list[str]]]
-) -> Change:
+    project: Project, path: str, starts: list[Start], needs: list[tuple[Start, FoundConfig, list[str]]]
+) -> CodeChange:
     start, config, flags = next((need for need in needs if need[2]), needs[0])
-    change = Change(project, start.launch.position)
-    step = " and ".join(
-        [f"add {' '.join(flags)}"] * bool(flags)
-        + [f"drop {_TORCH_ADAM}"] * (_TORCH_ADAM in _flags(start.launch))
-    )
+    change = CodeChange(project, start.launch.position)
+    steps = [f"add {' '.join(flags)}"] if flags else []
+    if _TORCH_ADAM in _flags(start.launch):
+        steps.append(f"drop {_TORCH_ADAM}")
+    step = " and ".join(steps)
     if any(_value(each, "--optimizer", "adam") != "adam" for each, _, _ in needs):
         message = "the config offloads the optimizer, and --cpu-optimizer builds only Adam"
         change.block(change.anchor, _RULE, message, "Use Adam, or take the offload out of the config.")

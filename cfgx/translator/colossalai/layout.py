@@ -16,7 +16,7 @@ HYBRID = "HybridParallelPlugin"
 MOE = "MoeHybridParallelPlugin"
 
 
-class Layout:
+class BoosterLayout:
     """What is written. `moved` holds the outcome of each key that could not stay as the Plan has it."""
 
     def __init__(self, output: Output) -> None:

@@ -3,49 +3,63 @@
 from __future__ import annotations
 
 from cfgx.base.findings import CfgxError
+from cfgx.codegen.literals import literal, whole
+from cfgx.codegen.rendering import Item
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
-from cfgx.translator.colossalai.layout import DDP, GEMINI, LOW_LEVEL, MOE, Layout
-from cfgx.translator.pytorch.module import Module, literal, whole
+from cfgx.translator.colossalai.layout import DDP, GEMINI, LOW_LEVEL, MOE, BoosterLayout
+from cfgx.translator.pytorch import parts
+from cfgx.translator.pytorch.module import WrittenModule
 
 Keywords = dict[str, str]
+"""The code of each named argument."""
 
-_USUAL_SCALE = 2**16
 _LARGEST_SCALE = 2**32
 _USUAL_CHUNK = 32 * 2**20
 _ATTENTION_MATRICES = 4  # of each layer: a lower bound on the size of a model
-_SCALE_KEYS = tuple(
-    f"precision.{name}" for name in ("loss_scale", "dynamic_scale", "min_scale", "scale_window", "hysteresis")
+_SCALE_KEYS: tuple[PlanKey, ...] = (
+    "precision.loss_scale",
+    "precision.dynamic_scale",
+    "precision.min_scale",
+    "precision.scale_window",
+    "precision.hysteresis",
 )
+_REMARKS = {
+    "enable_flash_attention": "without it, some layouts lose the causal mask",
+    "min_chunk_size_m": "a model smaller than one chunk accumulates wrongly",
+}
 
 
-def switch(module: Module, name: str, key: str, value: bool, remark: str = "") -> str:
+def switch(module: WrittenModule, name: str, key: PlanKey, value: bool, remark: str = "") -> str:
     """A constant that is True or False; a required input if `key` is unknown."""
     output = module.output
     if not output.reading.is_unknown(key):
         output.exact(key, name)
         return module.constant(name, value, remark)
-    module.imports("os")
     output.exact(key, name, "a required input of the output")
-    return module.assign(
-        name, f'bool(int(os.environ["{name}"]))', f"Required, 0 or 1: {output.require(name, key)}"
-    )
+    return module.required(name, "switch", f"Required, 0 or 1: {output.require(name, key)}")
 
 
-def write_parallel(module: Module, layout: Layout) -> Keywords:
+def write_parallel(module: WrittenModule, layout: BoosterLayout) -> Keywords:
     if not layout.hybrid:
         return {}
     output = module.output
     keywords = {"tp_size": "1", "pp_size": "1"}
-    for keyword, degree in (("tp_size", "tensor"), ("pp_size", "pipeline"), ("ep_size", "expert")):
-        if getattr(layout, degree) > 1:
-            keywords[keyword] = module.constant(f"{degree.upper()}_PARALLEL", getattr(layout, degree))
-            output.exact(f"parallel.{degree}", keywords[keyword])
+    degrees: tuple[tuple[str, str, PlanKey, int], ...] = (
+        ("tp_size", "TENSOR_PARALLEL", "parallel.tensor", layout.tensor),
+        ("pp_size", "PIPELINE_PARALLEL", "parallel.pipeline", layout.pipeline),
+        ("ep_size", "EXPERT_PARALLEL", "parallel.expert", layout.expert),
+    )
+    for keyword, name, key, degree in degrees:
+        if degree > 1:
+            keywords[keyword] = module.constant(name, degree)
+            output.exact(key, name)
     if layout.tensor > 1 and output.plan.parallel.tensor_mode != "1d":
         output.manual("parallel.tensor_mode", None, "Booster splits layers in one dimension only")
     if layout.pipeline > 1:
         keywords["microbatch_size"] = "MICRO_BATCH"
         if layout.chunks > 1 or output.reading.is_unknown("parallel.chunks"):
-            keywords["num_model_chunks"] = module.setting("MODEL_CHUNKS", "parallel.chunks", kind=int)
+            keywords["num_model_chunks"] = module.setting("MODEL_CHUNKS", "parallel.chunks", kind="int")
             keywords["pp_style"] = '"interleaved" if MODEL_CHUNKS > 1 else "1f1b"'
     if layout.sequence:
         keywords["enable_sequence_parallelism"] = switch(
@@ -59,11 +73,11 @@ def write_parallel(module: Module, layout: Layout) -> Keywords:
         note = f"by ColossalAI's {layout.context_mode} mode; speed and rounding may differ"
         output.equivalent("parallel.context", "CONTEXT_PARALLEL", note)
     if layout.plugin != MOE or layout.sequence or layout.context > 1:
-        keywords["enable_flash_attention"] = "True,  # without it, some layouts lose the causal mask"
+        keywords["enable_flash_attention"] = "True"
     return keywords
 
 
-def write_sharding(module: Module, layout: Layout) -> Keywords:
+def write_sharding(module: WrittenModule, layout: BoosterLayout) -> Keywords:
     output, keywords = module.output, {}
     if layout.plugin == GEMINI:
         return _write_gemini(module, layout)
@@ -78,7 +92,7 @@ def write_sharding(module: Module, layout: Layout) -> Keywords:
     return keywords
 
 
-def _write_gemini(module: Module, layout: Layout) -> Keywords:
+def _write_gemini(module: WrittenModule, layout: BoosterLayout) -> Keywords:
     output = module.output
     module.constant("ZERO_STAGE", 3, "2 keeps the weights gathered")
     output.exact("sharding.stage", GEMINI)
@@ -100,11 +114,11 @@ def _write_gemini(module: Module, layout: Layout) -> Keywords:
         keywords["enable_gradient_accumulation"] = "True"
         model = output.plan.model
         if _ATTENTION_MATRICES * (model.layers or 0) * (model.hidden or 0) ** 2 < _USUAL_CHUNK:
-            keywords["min_chunk_size_m"] = "0,  # a model smaller than one chunk accumulates wrongly"
+            keywords["min_chunk_size_m"] = "0"
     return keywords
 
 
-def write_precision(module: Module, layout: Layout) -> Keywords:
+def write_precision(module: WrittenModule, layout: BoosterLayout) -> Keywords:
     """The plugin's keywords; under DDP, those of the fp16 autocast wrapper."""
     output, precision = module.output, module.output.plan.precision
     module.setting("PRECISION", "precision.dtype")
@@ -134,19 +148,21 @@ def write_precision(module: Module, layout: Layout) -> Keywords:
     return keywords
 
 
-def _write_initial_scale(module: Module) -> str:
+def _write_initial_scale(module: WrittenModule) -> str:
     output, name = module.output, "INITIAL_LOSS_SCALE"
     if output.reading.is_unknown("precision.loss_scale"):
         return module.setting(name, "precision.loss_scale")
     output.exact(_SCALE_KEYS, name)
-    return module.constant(name, whole(output.plan.precision.loss_scale or _USUAL_SCALE))
+    return module.constant(name, whole(output.plan.precision.loss_scale or parts.USUAL_SCALE))
 
 
-def _write_autocast_scale(module: Module) -> Keywords:
+def _write_autocast_scale(module: WrittenModule) -> Keywords:
     output, precision = module.output, module.output.plan.precision
     keywords = {"init_scale": _write_initial_scale(module)}
     if "precision.scale_window" in output.reading.origins:
-        keywords["growth_interval"] = module.setting("LOSS_SCALE_WINDOW", "precision.scale_window", kind=int)
+        keywords["growth_interval"] = module.setting(
+            "LOSS_SCALE_WINDOW", "precision.scale_window", kind="int"
+        )
     note = "PyTorch's scaler is always dynamic, and halves at every overflow; rounding may differ"
     output.equivalent(("precision.min_scale", "precision.hysteresis"), None, note)
     if not precision.dynamic_scale:
@@ -154,7 +170,7 @@ def _write_autocast_scale(module: Module) -> Keywords:
     return keywords
 
 
-def _write_scale(module: Module) -> Keywords:
+def _write_scale(module: WrittenModule) -> Keywords:
     output, precision = module.output, module.output.plan.precision
     initial = _write_initial_scale(module)
     keywords = {"initial_scale": initial}
@@ -162,14 +178,10 @@ def _write_scale(module: Module) -> Keywords:
         return keywords | {"min_scale": initial, "max_scale": initial}
     if output.reading.is_unknown("precision.dynamic_scale"):
         output.equivalent("precision.dynamic_scale", initial, "the scale is dynamic; rounding may differ")
-    for keyword, name, key, kind in (
-        ("min_scale", "MIN_LOSS_SCALE", "precision.min_scale", float),
-        ("growth_interval", "LOSS_SCALE_WINDOW", "precision.scale_window", int),
-        ("hysteresis", "HYSTERESIS", "precision.hysteresis", int),
-    ):
+    for keyword, name, key, kind in parts.SCALER_SETTINGS:
         if key in output.reading.origins:
             keywords[keyword] = module.setting(name, key, kind=kind)
-    start = precision.loss_scale or _USUAL_SCALE
+    start = precision.loss_scale or parts.USUAL_SCALE
     if start < (1 if precision.min_scale is None else precision.min_scale):
         keywords["min_scale"] = initial
         output.equivalent("precision.min_scale", initial, "ColossalAI refuses a floor above the first scale")
@@ -178,16 +190,20 @@ def _write_scale(module: Module) -> Keywords:
     return keywords
 
 
-def write_plugin(module: Module, layout: Layout, keywords: Keywords) -> None:
-    keywords = keywords | _carried(module, layout, keywords)
-    _demand_release(module, layout.plugin, keywords)
-    module.imports("colossalai.booster.plugin", layout.plugin)
-    lines = [f"        {name}={code}{'' if ',  # ' in code else ','}\n" for name, code in keywords.items()]
-    arguments = f"\n{''.join(lines)}    " if lines else ""
-    module.block(f"def build_plugin():\n    return {layout.plugin}({arguments})")
+def write_plugin(module: WrittenModule, layout: BoosterLayout, keywords: Keywords) -> None:
+    carried = _carried(module, layout, keywords)
+    _demand_release(module, layout.plugin, keywords | carried)
+    chosen = [Item(f"{name}={code}", _REMARKS.get(name, "")) for name, code in keywords.items()]
+    module.choose(plugin=layout.plugin)
+    module.fill(plugin_arguments=[*chosen, *arguments(carried)])
+    module.define("build_plugin")
 
 
-def _carried(module: Module, layout: Layout, written: Keywords) -> Keywords:
+def arguments(keywords: Keywords) -> list[str]:
+    return [f"{name}={code}" for name, code in keywords.items()]
+
+
+def _carried(module: WrittenModule, layout: BoosterLayout, written: Keywords) -> Keywords:
     """The source's own arguments of this same plugin that the Plan has no key for."""
     output, keywords = module.output, {}
     for setting in output.reading.settings:
@@ -201,12 +217,12 @@ def _carried(module: Module, layout: Layout, written: Keywords) -> Keywords:
         if key and plain and key.exists_in(output.release) and setting.role in ("speed", "training", "model"):
             if name not in written:
                 keywords[name] = literal(setting.value)
-            if name not in written or written[name].partition(",")[0] == literal(setting.value):
+            if name not in written or written[name] == literal(setting.value):
                 output.carry(setting, f"{layout.plugin}({name}=)")
     return keywords
 
 
-def _demand_release(module: Module, plugin: str, keywords: Keywords) -> None:
+def _demand_release(module: WrittenModule, plugin: str, keywords: Keywords) -> None:
     release = module.output.release
     if release is None:
         return

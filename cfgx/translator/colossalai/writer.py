@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from cfgx.translator.colossalai import loop_code, plugin_code
-from cfgx.translator.colossalai.layout import DDP, GEMINI, MOE, Layout
+from cfgx.translator.colossalai.layout import DDP, GEMINI, MOE, BoosterLayout
 from cfgx.translator.model_config import write_model_config
-from cfgx.translator.output import Output
+from cfgx.translator.output import Layout, Output
 from cfgx.translator.pytorch import parts
-from cfgx.translator.pytorch.module import Module
-
-_DOCSTRING = """Training setup for ColossalAI's Booster. Start it with torchrun.
-
-Call `state = setup(model)` once, then `train_step(state, batches)` for each optimizer step.
-`batches` yields dicts of MICRO_BATCH samples: shard `state.data_rank` of `state.data_size`.
-"""
+from cfgx.translator.pytorch.module import WrittenModule
+from cfgx.translator.read import SETUP_MODULE
 
 
 def write(output: Output) -> None:
-    layout = Layout(output)
-    module = Module(output, _DOCSTRING)
+    layout = BoosterLayout(output)
+    module = WrittenModule(output, "colossalai/train_setup")
     _write_run(module, layout)
     module.gap()
     _write_batch(module, layout)
@@ -30,26 +25,29 @@ def write(output: Output) -> None:
     precision = plugin_code.write_precision(module, layout)
     module.gap()
     clipping = _write_clipping(module, layout)
+    module.choose(shapes="whole")
     parts.write_optimizer(module, adam)
     module.gap()
     parts.write_scheduler(module)
     plugin_code.write_plugin(module, layout, {} if layout.plugin == DDP else keywords | precision | clipping)
-    loop_code.write_setup(module, layout, precision if layout.plugin == DDP else {})
-    loop_code.write_train_step(module, layout)
+    if layout.plugin == DDP:
+        module.fill(loss_scale=plugin_code.arguments(precision))
+    loop_code.write_functions(module, layout)
     write_model_config(output)
     for keys, outcome in layout.moved:
         output.settle(keys, outcome)
-    output.files["train_setup.py"] = module.render()
+    output.layout = Layout(layout.world, layout.data, layout.micro, layout.accumulation)
+    output.files[SETUP_MODULE] = module.render()
 
 
-def _write_run(module: Module, layout: Layout) -> None:
+def _write_run(module: WrittenModule, layout: BoosterLayout) -> None:
     output = module.output
     parts.write_run(module, layout.world)
     if output.reading.is_unknown("run.seed"):
-        module.setting("SEED", "run.seed", kind=int)
+        module.setting("SEED", "run.seed", kind="int")
 
 
-def _write_batch(module: Module, layout: Layout) -> None:
+def _write_batch(module: WrittenModule, layout: BoosterLayout) -> None:
     output = module.output
     module.constant("MICRO_BATCH", layout.micro)
     total = layout.micro * layout.accumulation * layout.data
@@ -58,11 +56,9 @@ def _write_batch(module: Module, layout: Layout) -> None:
     output.exact("batch.micro", "MICRO_BATCH")
     output.exact(("batch.accumulation", "batch.global"), "ACCUMULATION")
     parts.write_ramp(module)
-    if layout.pipeline > 1:
-        parts.settle_pipeline_mean(output)
 
 
-def _write_recompute(module: Module) -> None:
+def _write_recompute(module: WrittenModule) -> None:
     output = module.output
     on = output.reading.is_unknown("recompute.mode") or output.plan.recompute.mode != "none"
     plugin_code.switch(module, "RECOMPUTE", "recompute.mode", on)
@@ -70,7 +66,7 @@ def _write_recompute(module: Module) -> None:
         parts.settle_recompute(output, "RECOMPUTE")
 
 
-def _write_adam_offload(module: Module, layout: Layout) -> tuple[str, str, str] | None:
+def _write_adam_offload(module: WrittenModule, layout: BoosterLayout) -> parts.OwnAdam | None:
     """ColossalAI's own Adam, where the plugin demands it or the update runs on the host."""
     output = module.output
     if layout.plugin == GEMINI and output.plan.optimizer.name is None:
@@ -86,13 +82,14 @@ def _write_adam_offload(module: Module, layout: Layout) -> tuple[str, str, str] 
             module.constant("NVME_FRACTION", 1.0, "needs the tensornvme package")
         keywords.append("nvme_offload_fraction=NVME_FRACTION")
         if "offload.path" in output.reading.origins:
-            keywords.append(f"nvme_offload_dir={module.setting('NVME_FOLDER', 'offload.path', kind=str)}")
+            module.setting("NVME_FOLDER", "offload.path", kind="str")
+            keywords.append("nvme_offload_dir=NVME_FOLDER")
         note = "Adam's moments go to NVMe, and the master weights stay in host memory"
         output.equivalent("offload.optimizer", "NVME_FRACTION", note)
-    return "colossalai.nn.optimizer", "HybridAdam", ", ".join([*keywords, "adamw_mode"])
+    return parts.OwnAdam("HybridAdam", tuple(keywords))
 
 
-def _write_clipping(module: Module, layout: Layout) -> plugin_code.Keywords:
+def _write_clipping(module: WrittenModule, layout: BoosterLayout) -> plugin_code.Keywords:
     output = module.output
     if output.plan.optimizer.clip_norm == 0:
         output.exact("optimizer.clip_norm", "no clipping")

@@ -12,7 +12,6 @@ from cfgx.schemas.plan_keys import NO_LIMIT
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.gpc.config import GpcConfig
 
-MOVED_TO_LEGACY = "0.3.3"
 _OLD_SPELLING = (
     r"\bcolossalai\.(?:amp|core|engine|trainer|initialize|zero\.(?:shard_utils|init_ctx|legacy))\b"
 )

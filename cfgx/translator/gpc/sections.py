@@ -2,20 +2,38 @@
 
 from __future__ import annotations
 
+from cfgx.codegen.literals import literal, whole
+from cfgx.codegen.python_file import InputKind
+from cfgx.frameworks import colossalai
+from cfgx.schemas.key_types import PlanKey
+from cfgx.schemas.plan import Plan
 from cfgx.translator.gpc.layout import fits
 from cfgx.translator.gpc.modules import ConfigModule
-from cfgx.translator.layout import Layout, refit
+from cfgx.translator.layout import refit
+from cfgx.translator.output import Layout
 from cfgx.translator.pytorch import parts
-from cfgx.translator.pytorch.module import literal, whole
 
 _BOOSTER = "the target `colossalai` writes Booster code, which can"
-_USUAL_SCALE = 2**16
 _ZERO_MAX_SCALE = 2**32
-_SCALE_KEYS = (
-    ("min_scale", "precision.min_scale", "MIN_LOSS_SCALE", float),
-    ("growth_interval", "precision.scale_window", "LOSS_SCALE_WINDOW", int),
-    ("hysteresis", "precision.hysteresis", "HYSTERESIS", int),
+_LOST_DEGREES: tuple[tuple[PlanKey, object, str], ...] = (
+    ("parallel.context", 1, "the engine has no context parallelism, so each rank holds whole sequences"),
+    ("parallel.expert", 1, "a gpc.config has no expert parallelism, so each rank holds every expert"),
+    ("parallel.sequence", False, "the 1d mode keeps whole sequences between layers, which needs more memory"),
+    (
+        "parallel.chunks",
+        1,
+        "the engine's interleaved schedule is faulty, so the plain one runs, with more idle time",
+    ),
 )
+_UNSHARDED: dict[PlanKey, object] = {
+    "sharding.stage": 0,
+    "offload.optimizer": "none",
+    "offload.parameters": "none",
+}
+
+
+def offloads(plan: Plan) -> bool:
+    return (plan.offload.optimizer, plan.offload.parameters) != ("none", "none")
 
 
 def choose_layout(config: ConfigModule) -> Layout:
@@ -27,18 +45,9 @@ def choose_layout(config: ConfigModule) -> Layout:
     output.exact("batch.global", "BATCH_SIZE")
     output.exact("parallel.pipeline", "parallel.pipeline")
     output.exact(("parallel.tensor", "parallel.tensor_mode"), "parallel.tensor")
-    for key, off, note in (
-        ("context", 1, "the engine has no context parallelism, so each rank holds whole sequences"),
-        ("expert", 1, "a gpc.config has no expert parallelism, so each rank holds every expert"),
-        ("sequence", False, "the 1d mode keeps whole sequences between layers, which needs more memory"),
-        (
-            "chunks",
-            1,
-            "the engine's interleaved schedule is faulty, so the plain one runs, with more idle time",
-        ),
-    ):
-        if plan.get(f"parallel.{key}") != off:
-            output.manual(f"parallel.{key}", None, note)
+    for key, off, note in _LOST_DEGREES:
+        if plan.get(key) != off:
+            output.manual(key, None, note)
     replica = plan.get("parallel.tensor") * plan.get("parallel.pipeline")
     return refit(output, replica, "the engine has no context parallelism")
 
@@ -66,7 +75,8 @@ def write_parallel(config: ConfigModule) -> None:
         depths = [depth for depth in (*stated, *range(1, size + 1)) if isinstance(depth, int)]
         tensor += f", depth={next(depth for depth in depths if fits(mode, size, depth))}"
     if size > 1:
-        note = f"the model must be built from the layers of {config.root}.nn"
+        package = "colossalai.legacy.nn" if config.is_legacy else "colossalai.nn"
+        note = f"the model must be built from the layers of {package}"
         output.exact("parallel.tensor", "parallel.tensor", note)
     config.assign("parallel", f"dict(pipeline={parallel.pipeline}, tensor=dict({tensor}))")
 
@@ -74,8 +84,7 @@ def write_parallel(config: ConfigModule) -> None:
 def write_precision(config: ConfigModule) -> str:
     """`fp16` or `zero`. Returns the kind of engine: fp32, NAIVE or zero."""
     output, plan = config.output, config.output.plan
-    wanted = plan.sharding.stage != 0 or (plan.offload.optimizer, plan.offload.parameters) != ("none", "none")
-    if wanted:
+    if plan.sharding.stage != 0 or offloads(plan):
         if plan.precision.dtype == "fp32":
             why = "the engine's `zero` is 16-bit only"
         elif plan.parallel.tensor != 1 or plan.parallel.pipeline != 1:
@@ -83,13 +92,12 @@ def write_precision(config: ConfigModule) -> str:
         else:
             _write_zero(config)
             return "zero"
-        neutral = {"sharding.stage": 0, "offload.optimizer": "none", "offload.parameters": "none"}
-        lost = tuple(key for key, off in neutral.items() if plan.get(key) != off)
+        lost = tuple(key for key, off in _UNSHARDED.items() if plan.get(key) != off)
         output.manual(lost, None, f"{why}, so each rank keeps its whole state on the GPU")
     if plan.precision.dtype == "fp32":
         output.exact(("precision.dtype", "precision.weights", "precision.gradients"), "no fp16 section")
         return "fp32"
-    config.imports(f"{config.root}.amp", "AMP_TYPE")
+    config.define("AMP_TYPE")
     _settle_storage(config, "fp16.mode", "fp16", "half")
     keywords = {"mode": "AMP_TYPE.NAIVE", **_scale(config, "fp16")}
     if plan.precision.dynamic_scale is False:
@@ -99,12 +107,13 @@ def write_precision(config: ConfigModule) -> str:
 
 
 def zero_dtype(config: ConfigModule) -> str:
-    return "bf16" if config.output.plan.precision.dtype == "bf16" and config.since("0.3.1") else "fp16"
+    has_bf16 = colossalai.ENGINE_ZERO_HAS_BF16.holds_in(config.output.release)
+    return "bf16" if config.output.plan.precision.dtype == "bf16" and has_bf16 else "fp16"
 
 
 def _write_zero(config: ConfigModule) -> None:
     output, plan = config.output, config.output.plan
-    config.imports(f"{config.zero_package}.shard_utils", "TensorShardStrategy")
+    config.define("TensorShardStrategy")
     config.constant("SHARD_PARAMETERS", plan.sharding.stage == 3, "True is ZeRO stage 3, False stage 2")
     if plan.sharding.stage in (2, 3):
         output.exact("sharding.stage", "zero", "setup takes a function that builds the model")
@@ -112,7 +121,7 @@ def _write_zero(config: ConfigModule) -> None:
         output.manual(
             "sharding.stage", "zero", "the least that `zero` shards is stage 2, which needs less memory"
         )
-    on_host = (plan.offload.optimizer, plan.offload.parameters) != ("none", "none")
+    on_host = offloads(plan)
     policy = "zero.model_config.tensor_placement_policy"
     for key in ("offload.optimizer", "offload.parameters"):
         if plan.get(key) == ("cpu" if on_host else "none"):
@@ -144,14 +153,15 @@ def _settle_storage(config: ConfigModule, target: str, dtype: str, gradients: st
     else:
         note = f"fp16 with a loss scale runs instead: a gpc.config has no bf16 mode; {_BOOSTER} keep bf16"
         output.changed("precision.dtype", target, note)
-    for key, value, note in (
+    storage: tuple[tuple[PlanKey, str, str], ...] = (
         ("precision.weights", "master", "a 16-bit model with fp32 master weights; rounding differs"),
         (
             "precision.gradients",
             gradients,
             f"gradients accumulate in {gradients} precision; rounding differs",
         ),
-    ):
+    )
+    for key, value, note in storage:
         if output.plan.get(key) == value:
             output.exact(key, target)
         else:
@@ -160,7 +170,7 @@ def _settle_storage(config: ConfigModule, target: str, dtype: str, gradients: st
 
 def _scale(config: ConfigModule, section: str) -> dict[str, str]:
     output, precision = config.output, config.output.plan.precision
-    first = _value(config, "precision.loss_scale", "INITIAL_LOSS_SCALE", float, f"{section}.initial_scale")
+    first = _value(config, "precision.loss_scale", "INITIAL_LOSS_SCALE", "float", f"{section}.initial_scale")
     keywords = {"initial_scale": first or "2**16"}
     if output.reading.is_unknown("precision.dynamic_scale"):
         output.equivalent("precision.dynamic_scale", section, "the scale is dynamic; rounding may differ")
@@ -168,17 +178,17 @@ def _scale(config: ConfigModule, section: str) -> dict[str, str]:
         output.exact("precision.dynamic_scale", section)
     if precision.dynamic_scale is False:
         return keywords
-    for keyword, key, name, kind in _SCALE_KEYS:
+    for keyword, name, key, kind in parts.SCALER_SETTINGS:
         if code := _value(config, key, name, kind, f"{section}.{keyword}"):
             keywords[keyword] = code
     floor = precision.min_scale if precision.min_scale is not None else int(section != "fp16")
-    if floor > (precision.loss_scale or _USUAL_SCALE):
+    if floor > (precision.loss_scale or parts.USUAL_SCALE):
         keywords["min_scale"] = keywords["initial_scale"]
         output.equivalent("precision.min_scale", section, "the engine refuses a floor above the first scale")
     return keywords
 
 
-def _value(config: ConfigModule, key: str, name: str, kind: type, target: str) -> str | None:
+def _value(config: ConfigModule, key: PlanKey, name: str, kind: InputKind, target: str) -> str | None:
     """The code for a number of the Plan; None where the source leaves it open."""
     if config.output.reading.is_unknown(key):
         return config.setting(name, key, kind=kind)
@@ -187,7 +197,7 @@ def _value(config: ConfigModule, key: str, name: str, kind: type, target: str) -
         return None
     config.output.exact(key, target)
     number = whole(value)
-    is_power = isinstance(number, int) and number > 2**10 and number.bit_count() == 1 and kind is float
+    is_power = isinstance(number, int) and number > 2**10 and number.bit_count() == 1 and kind == "float"
     return f"2**{int(number).bit_length() - 1}" if is_power else literal(number)
 
 
@@ -203,12 +213,13 @@ def _dict(keywords: dict[str, str], taken: int, indent: int = 0) -> str:
 def write_clipping(config: ConfigModule, kind: str) -> bool:
     """Returns whether setup must clip in the engine's place."""
     output, limit = config.output, config.output.plan.optimizer.clip_norm
+    is_faulty = colossalai.ENGINE_CLIPS_WRONGLY.holds_in(output.release) and kind != "NAIVE"
     if limit is None:
         config.assign("clip_grad_norm", config.setting("CLIP_NORM", "optimizer.clip_norm"), "0 is off")
-        return config.is_legacy and kind != "NAIVE"
+        return is_faulty
     output.exact("optimizer.clip_norm", "clip_grad_norm")
-    if limit == 0 and kind == "fp32" and config.is_legacy:
+    if limit == 0 and kind == "fp32" and is_faulty:
         config.assign("clip_grad_norm", "1e30", "no clipping: in fp32 the engine takes 0 as a limit")
     else:
         config.constant("clip_grad_norm", limit, "" if limit else "no clipping")
-    return limit != 0 and config.is_legacy and kind != "NAIVE"
+    return limit != 0 and is_faulty

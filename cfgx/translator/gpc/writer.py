@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from cfgx.codegen.literals import whole
 from cfgx.translator.gpc import sections, setup_code
-from cfgx.translator.gpc.accounting import SCHEDULE_NOTE
+from cfgx.translator.gpc.job import GpcJob
 from cfgx.translator.gpc.modules import CONFIG_FILE, ConfigModule
-from cfgx.translator.layout import Layout
 from cfgx.translator.model_config import write_model_config
-from cfgx.translator.output import Output
+from cfgx.translator.output import Layout, Output
 from cfgx.translator.pytorch import parts
-from cfgx.translator.pytorch.module import whole
 from cfgx.translator.read import SETUP_MODULE
 
 _WRITTEN_THROUGH = ("cudnn_benchmark", "cudnn_deterministic")
-_HOST_ADAM = ("colossalai.nn.optimizer", "HybridAdam", "adamw_mode")
+_HOST_ADAM = parts.OwnAdam("HybridAdam")
 
 
 def write(output: Output) -> None:
@@ -30,32 +29,24 @@ def write(output: Output) -> None:
     kind = sections.write_precision(config)
     clips = sections.write_clipping(config, kind)
     config.gap()
-    on_host = (
-        kind == "zero" and (output.plan.offload.optimizer, output.plan.offload.parameters) != ("none",) * 2
-    )
-    ndim = setup_code.SHARDED_NDIM if kind == "zero" else "p.ndim"
-    parts.write_optimizer(config, _HOST_ADAM if on_host else None, ndim)
+    on_host = kind == "zero" and sections.offloads(output.plan)
+    config.builders.choose(shapes="attached" if kind == "zero" else "whole")
+    parts.write_optimizer(config, _HOST_ADAM if on_host else None)
     config.gap()
     parts.write_scheduler(config)
     _write_through(config)
     setup_code.write_functions(config, layout, kind, clips=clips)
-    files = {CONFIG_FILE: config.render(), SETUP_MODULE: config.setup.render(leftovers=False)}
+    files = {CONFIG_FILE: config.render(), SETUP_MODULE: config.builders.text()}
     output.files = files | output.files
 
 
 def _write_launch(config: ConfigModule, layout: Layout) -> None:
     """What is needed before the config is loaded."""
-    module, output = config.setup, config.output
-    module.imports("pathlib", "Path")
-    module.assign("CONFIG", f'Path(__file__).parent / "{CONFIG_FILE}"')
-    module.constant("WORLD_SIZE", layout.world)
-    for key in ("parallel.world", "parallel.data"):
-        if key not in output.outcomes:
-            output.exact(key, "WORLD_SIZE")
-    if output.plan.parallel.ranks_per_node is not None and layout.world == output.plan.parallel.world:
-        module.setting("RANKS_PER_NODE", "parallel.ranks_per_node", "for the launcher")
+    module, output = config.builders, config.output
+    module.define("CONFIG")
+    parts.write_ranks(module, layout.world)
     if "run.seed" in output.reading.origins:
-        module.setting("SEED", "run.seed", kind=int)
+        module.setting("SEED", "run.seed", kind="int")
         output.equivalent("run.seed", "SEED", "the same seed gives another random stream")
 
 
@@ -78,10 +69,11 @@ def _write_run(config: ConfigModule) -> None:
 
 def _write_through(config: ConfigModule) -> None:
     """A gpc.config's own settings that the Plan has no key for."""
-    output = config.output
+    output, job = config.output, config.output.reading.dialect_job
+    schedule_constants = job.schedule_constants if isinstance(job, GpcJob) else []
     for setting in output.reading.settings:
         own = setting.stated and setting.schema == output.target and setting.name not in config.names
-        wanted = setting.name in _WRITTEN_THROUGH or setting.note == SCHEDULE_NOTE
+        wanted = setting.name in _WRITTEN_THROUGH or setting in schedule_constants
         if own and wanted and setting.name.isidentifier() and _is_plain(setting.value):
             output.carry(setting, config.constant(setting.name, setting.value))
 

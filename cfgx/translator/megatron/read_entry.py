@@ -6,22 +6,26 @@ import ast
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Position, Unknown
+from cfgx.codegen.matching import is_docstring, matches
+from cfgx.codegen.template import MAIN
 from cfgx.job.job import Job
+from cfgx.schemas.key_types import PlanKey
 from cfgx.syntax.python.values import Function, settle
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.megatron import entry_code
-from cfgx.translator.megatron.arguments import Arguments
-from cfgx.translator.megatron.entry_code import Patch
+from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.pytorch import curve_code
 from cfgx.translator.reading import Setting
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
 
-_SCHEDULE_KEYS = ("schedule.warmup", "schedule.decay")
+_SCHEDULE_KEYS: tuple[PlanKey, ...] = ("schedule.warmup", "schedule.decay")
+_PATCHABLE_KEYS: tuple[PlanKey, ...] = (*_SCHEDULE_KEYS, "optimizer.no_decay", "optimizer.decay_mode")
+_IMPORTS = (ast.Import, ast.ImportFrom)
 
 
-def read_entry(job: Job, args: Arguments, launch: Launch) -> str | None:
+def read_entry(job: Job, args: MegatronArguments, launch: Launch) -> str | None:
     """Call it once the optimizer is read. Returns the file's path if a smoke run can call its patch()."""
     draft, source = args.draft, job.script(launch)
     run = job.python(source, launch._replace(arguments=[])) if source else None
@@ -32,7 +36,7 @@ def read_entry(job: Job, args: Arguments, launch: Launch) -> str | None:
             f"entry.py may patch Megatron, and {why}", Position(source.path) if source else launch.position
         )
         _replace_schedule_flags(args)
-        for key in (*_SCHEDULE_KEYS, "optimizer.no_decay", "optimizer.decay_mode"):
+        for key in _PATCHABLE_KEYS:
             draft.put(key, unknown)
         return source.path if source and run and isinstance(run.names.get("patch"), Function) else None
 
@@ -59,7 +63,7 @@ def read_entry(job: Job, args: Arguments, launch: Launch) -> str | None:
     return source.path
 
 
-def _read_curve(args: Arguments, names: Any, final: Setting | None, position: Position) -> None:
+def _read_curve(args: MegatronArguments, names: Any, final: Setting | None, position: Position) -> None:
     draft, function = args.draft, names.get(curve_code.FUNCTION)
     _replace_schedule_flags(args)
     # Under a batch schedule, Megatron's own global batch is not the final size.
@@ -72,42 +76,33 @@ def _read_curve(args: Arguments, names: Any, final: Setting | None, position: Po
         draft.put(key, Unknown(reason, position))
 
 
-def _replace_schedule_flags(args: Arguments) -> None:
+def _replace_schedule_flags(args: MegatronArguments) -> None:
     names = [flag.spelling for flag in args.flags if flag.spelling.startswith(("--lr-", "--min-lr"))]
     args.mark("inert", "entry.py decides the learning rate", *names)
 
 
-def _forget_patched_defaults(args: Arguments, patches: list[Patch]) -> None:
+def _forget_patched_defaults(args: MegatronArguments, patches: list[str]) -> None:
     if entry_code.DECAY_ALL in patches or entry_code.DECAY_BY_NAME in patches:
         args.draft.settings.pop("spared from decay", None)
     if entry_code.DECAY_MODE in patches:
         args.draft.settings.pop("decay mode", None)
 
 
-def _recognise(tree: ast.Module) -> list[Patch] | None:
+def _recognise(tree: ast.Module) -> list[str] | None:
+    """The patches that the file applies; None if it may do more, or do them in another way."""
     functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
     others = [node for node in tree.body if not isinstance(node, ast.FunctionDef) and not _is_plain(node)]
-    if "patch" not in functions or _dumps(others) != _dumps(ast.parse(entry_code.MAIN).body):
+    if "patch" not in functions or len(others) != 1 or matches(entry_code.TEMPLATE, MAIN, others[0]) is None:
         return None
-    rest = _dumps([node for node in functions["patch"].body if not _is_preamble(node)])
-    helpers, found = _dumps(list(functions.values())), []
-    for patch in entry_code.PATCHES:
-        wanted = _dumps(ast.parse(patch.statements).body)
-        if rest[: len(wanted)] == wanted and set(_dumps(ast.parse(patch.helper).body)) <= set(helpers):
-            rest = rest[len(wanted) :]
-            found.append(patch)
-    return None if rest else found
-
-
-def _is_preamble(node: ast.stmt) -> bool:
-    docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    return docstring or isinstance(node, ast.Import | ast.ImportFrom)
+    options = matches(entry_code.TEMPLATE, "patch", functions["patch"], ignoring=_IMPORTS)
+    if options is None:
+        return None
+    patches = [patch for patch in entry_code.PATCHES if options.get(patch)]
+    helper = functions.get("is_spared")
+    has_helper = helper is not None and matches(entry_code.TEMPLATE, "is_spared", helper) is not None
+    return patches if has_helper or entry_code.DECAY_BY_NAME not in patches else None
 
 
 def _is_plain(node: ast.stmt) -> bool:
     named = isinstance(node, ast.Assign) and all(isinstance(target, ast.Name) for target in node.targets)
-    return named or _is_preamble(node)
-
-
-def _dumps(nodes: list[Any]) -> list[str]:
-    return [ast.dump(node) for node in nodes]
+    return named or is_docstring(node) or isinstance(node, _IMPORTS)

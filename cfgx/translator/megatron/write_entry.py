@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import textwrap
-
+from cfgx.codegen.template import MAIN
+from cfgx.codegen.versions import TODAY
 from cfgx.translator.megatron import entry_code
-from cfgx.translator.megatron.entry_code import Patch
 from cfgx.translator.megatron.release import LATEST
 from cfgx.translator.output import Output
-from cfgx.translator.pytorch.module import Module
+from cfgx.translator.pytorch.module import WrittenModule
 
 
 class MegatronEntry:
+    """Collects the patches that a job needs, and their constants."""
+
     def __init__(self, output: Output) -> None:
-        self.module = Module(
-            output, "Runs a Megatron program with what its flags cannot say: entry.py PROGRAM FLAGS"
-        )
-        self.patches: list[Patch] = []
+        self.module = WrittenModule(output, entry_code.TEMPLATE)
+        self.patches: list[str] = []
 
     @property
     def couples_decay(self) -> bool:
@@ -26,23 +25,11 @@ class MegatronEntry:
         """The file's text; None where the flags say it all."""
         if not self.patches:
             return None
-        module, patches = self.module, [patch for patch in entry_code.PATCHES if patch in self.patches]
-        if module.output.release not in (None, LATEST):
-            message = f"entry.py patches names of Megatron {LATEST}, which {module.output.release} may lack"
-            module.output.report(
-                "warning", "target-release", message, "Check that patch() takes effect there."
-            )
-        for name in ("os", "runpy", "sys"):
-            module.imports(name)
-        for patch in patches:
-            if patch.helper:
-                module.block(patch.helper)
-        # Megatron is imported late, since a checkout is only on the path once the program is known.
-        imports = sorted({line for patch in patches for line in patch.imports})
-        body = "\n".join([*imports, "", *(patch.statements for patch in patches)])
-        module.block(f"def patch():\n{textwrap.indent(body, '    ')}")
-        module.block(entry_code.MAIN)
-        return module.render(leftovers=False)
-
-
-Entry = MegatronEntry
+        module, output = self.module, self.module.output
+        if output.release not in (None, LATEST):
+            message = f"entry.py patches names of Megatron {LATEST}, which {output.release} may lack"
+            output.report("warning", "target-release", message, "Check that patch() takes effect there.")
+        module.choose(**{patch: patch in self.patches for patch in entry_code.PATCHES})
+        module.fill(**TODAY.facts())
+        module.define(MAIN)
+        return module.text()

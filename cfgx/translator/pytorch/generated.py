@@ -1,20 +1,29 @@
-"""The run constants of a setup module, which only the user's own loop and launcher use."""
+"""Reads back what a writer put in a setup module: its run constants, and its unedited functions."""
 
 from __future__ import annotations
 
 import ast
+import copy
 from typing import TYPE_CHECKING
 
 from cfgx.base.values import Unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.syntax.python.values import Function, settle
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch import parts
-from cfgx.translator.pytorch.parts import LABEL_WEIGHTS, OPTIMIZER_CONSTANTS, RAMP_CODE
 
 if TYPE_CHECKING:
+    from cfgx.codegen.template import Options
     from cfgx.syntax.python import PythonRun
 
-_KEYS = {
+OPTIMIZER_CONSTANTS: dict[str, PlanKey] = {
+    "LEARNING_RATE": "optimizer.lr",
+    "BETA1": "optimizer.beta1",
+    "BETA2": "optimizer.beta2",
+    "EPS": "optimizer.eps",
+    "MOMENTUM": "optimizer.momentum",
+    "WEIGHT_DECAY": "optimizer.weight_decay",
+}
+_KEYS: dict[str, PlanKey] = {
     "WORLD_SIZE": "parallel.world",
     "RANKS_PER_NODE": "parallel.ranks_per_node",
     "TRAIN_STEPS": "run.steps",
@@ -25,6 +34,7 @@ _KEYS = {
 
 
 def read_constants(draft: Draft, run: PythonRun) -> None:
+    """The constants that only the user's own loop and launcher use."""
     builder = run.names.get("build_optimizer")
     # While the optimizer is left for the user to build, its constants are all that says what it is.
     is_left = (
@@ -36,32 +46,56 @@ def read_constants(draft: Draft, run: PythonRun) -> None:
         if name in run.names:
             draft.take(key, draft.state(name, settle(run.names[name]), run.names.where(name)))
     if "label_weights" in run.names:
-        where = run.names.where("label_weights")
-        means = [
-            mean for mean, code in LABEL_WEIGHTS.items() if _is_emitted(run.names["label_weights"], code)
-        ]
-        is_used = means and " * next(weights)" in ast.unparse(run.tree)
-        mean = means[0] if is_used else Unknown("label_weights() or its use has been edited", where)
-        draft.put("batch.loss_mean", mean, draft.state("label_weights()", True, where))
-    if "BATCH_RAMP" in run.names and not _is_emitted(run.names.get("global_batch"), RAMP_CODE):
+        _read_label_weights(draft, run)
+    if "BATCH_RAMP" in run.names and not is_unedited_function(run.names.get("global_batch"), "global_batch"):
         draft.put("batch.ramp", Unknown("global_batch() has been edited", run.names.where("BATCH_RAMP")))
 
 
-def _is_emitted(function: object, code: str) -> bool:
-    return isinstance(function, Function) and ast.dump(function.node) == ast.dump(ast.parse(code).body[0])
+def _read_label_weights(draft: Draft, run: PythonRun) -> None:
+    where = run.names.where("label_weights")
+    options = _options_of(run.names["label_weights"], "label_weights")
+    factors = (
+        node.right
+        for node in ast.walk(run.tree)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
+    )
+    mean: object = Unknown("label_weights() or its use has been edited", where)
+    if options is not None and any(_matches("batches", "next_weight", each) is not None for each in factors):
+        mean = options["loss_mean"]
+    draft.put("batch.loss_mean", mean, draft.state("label_weights()", True, where))
 
 
 def is_unedited_function(function: object, name: str) -> bool:
-    return _is_emitted(function, {"global_batch": RAMP_CODE, "full_batches": parts.RAMP_CLOCK_CODE}[name])
+    """Whether `function` is as it was written. `name` is `global_batch` or `full_batches`."""
+    return _options_of(function, name) is not None
 
 
 def is_rate_factor(node: ast.AST, *, ramped: bool) -> bool:
-    return ast.unparse(node) == (parts.RAMP_RATE_FACTOR if ramped else parts.RATE_FACTOR)
+    """Whether this is the lambda that a written `build_scheduler` gives to LambdaLR."""
+    options = _matches("optimizers", "rate_factor", node)
+    return options is not None and options["ramped"] == ramped
 
 
 def rate_factor_over_config(node: ast.AST) -> ast.Lambda | None:
-    text = ast.unparse(node).replace("config.", "")
-    if text not in (parts.RATE_FACTOR, parts.RAMP_RATE_FACTOR):
-        return None
-    found = ast.parse(text, mode="eval").body
-    return found if isinstance(found, ast.Lambda) else None
+    """That lambda without `config.` before its names, where it takes them from a gpc.config; else None."""
+    plain = _WithoutConfig().visit(copy.deepcopy(node)) if isinstance(node, ast.Lambda) else None
+    return plain if plain and _matches("optimizers", "rate_factor", plain) is not None else None
+
+
+class _WithoutConfig(ast.NodeTransformer):
+    """Turns each `config.NAME` into `NAME`."""
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if isinstance(node.value, ast.Name) and node.value.id == "config":
+            return ast.copy_location(ast.Name(node.attr, node.ctx), node)
+        return node
+
+
+def _options_of(function: object, name: str) -> Options | None:
+    return _matches("batches", name, function.node) if isinstance(function, Function) else None
+
+
+def _matches(template: str, name: str, node: ast.AST) -> Options | None:
+    from cfgx.codegen.matching import matches  # most scripts hold no written code
+
+    return matches(template, name, node)

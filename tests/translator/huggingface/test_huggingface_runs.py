@@ -138,8 +138,10 @@ print("LOSSES", json.dumps([loss, float(losses.mean()), float(by_token)]))
 def test_the_written_launch_script_runs_and_averages_unequal_samples_as_planned(
     mean, python_of, saved, tmp_path
 ):
-    from cfgx.translator.pytorch.parts import LABEL_WEIGHTS_CODE
+    from cfgx.codegen.rendering import render
+    from cfgx.codegen.versions import TODAY
 
+    label_weights = render(TODAY.template("batches").definitions["label_weights"], {"loss_mean": "token"}, {})
     flags = "--per_device_train_batch_size 2 --gradient_accumulation_steps 4 --max_steps 1 --use_cpu"
     saved("source", {"run.sh": f"torchrun train.py {flags} --train_sampling_strategy sequential"})
     reading = read_job(str(tmp_path / "source"), Files(), given={"batch.loss_mean": mean})
@@ -147,7 +149,7 @@ def test_the_written_launch_script_runs_and_averages_unequal_samples_as_planned(
     (tmp_path / "train.py").write_text(RAGGED)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "LABEL_WEIGHTS": LABEL_WEIGHTS_CODE}
+    variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "LABEL_WEIGHTS": label_weights}
     variables |= {"PATH": f"{python_of('huggingface').parent}:{os.environ['PATH']}", "HF_HUB_OFFLINE": "1"}
     command = ["bash", "target/launch.sh", "--save_strategy", "no"]
     done = subprocess.run(

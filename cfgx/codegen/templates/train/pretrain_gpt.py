@@ -1,10 +1,18 @@
 """An entry point for megatron-core 0.21.0. Start it with launch.sh, from this folder."""
 
+from collections.abc import Sequence
+
 import torch
 from megatron.core.enums import ModelType
 from megatron.training import argument_utils, get_args, initialize, pretrain
 from megatron.training.arguments import parse_and_validate_args
 from megatron.training.global_vars import set_run_config
+
+from cfgx.codegen.marks import comments
+
+
+class Hole:
+    data_todo: Sequence[str]
 
 
 class Samples(torch.utils.data.Dataset):
@@ -16,7 +24,7 @@ class Samples(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         """One sample: --seq-length token ids, and one more for the last label."""
-        # DATA HOOK
+        comments(Hole.data_todo)
         args, generator = get_args(), torch.Generator().manual_seed(index)
         return {"tokens": torch.randint(args.padded_vocab_size, (args.seq_length + 1,), generator=generator)}
 

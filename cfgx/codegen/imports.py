@@ -1,0 +1,84 @@
+"""Import statements, and the one order in which they are written."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+
+class Import(NamedTuple):
+    """One imported name: `import module`, or `from module import name`."""
+
+    module: str
+    name: str = ""
+    alias: str = ""
+
+    @property
+    def bound(self) -> str:
+        """The name that it gives to the file."""
+        return self.alias or self.name or self.module.partition(".")[0]
+
+    @property
+    def qualified(self) -> str:
+        """What that name stands for: `torch` after `import torch.nn`."""
+        if self.name:
+            return f"{self.module}.{self.name}"
+        return self.module if self.alias else self.bound
+
+    @property
+    def clause(self) -> str:
+        """What follows the word `import`."""
+        imported = self.name or self.module
+        return f"{imported} as {self.alias}" if self.alias else imported
+
+
+class ImportGroups(NamedTuple):
+    """The lines of a file's imports. A blank line goes between the groups."""
+
+    standard: list[str]
+    third_party: list[str]
+    local: list[str]
+
+    def text(self) -> str:
+        return "\n\n".join("\n".join(group) for group in self if group)
+
+
+def imports_of(statement: ast.stmt) -> list[Import]:
+    """Empty for any other statement. A relative import keeps its dots."""
+    if isinstance(statement, ast.Import):
+        return [Import(each.name, "", each.asname or "") for each in statement.names]
+    if isinstance(statement, ast.ImportFrom):
+        module = "." * statement.level + (statement.module or "")
+        return [Import(module, each.name, each.asname or "") for each in statement.names]
+    return []
+
+
+def is_standard(module: str) -> bool:
+    return module.partition(".")[0] in sys.stdlib_module_names
+
+
+def sort_imports(
+    imports: Iterable[Import], local: Collection[str] = (), *, one_name_a_line: bool = False
+) -> ImportGroups:
+    """In each group `import` comes before `from`. `local` names the modules that lie beside the file."""
+    clauses: dict[str, list[str]] = {}
+    lines = []
+    for each in sorted(set(imports)):
+        if each.name:
+            clauses.setdefault(each.module, []).append(each.clause)
+        else:
+            lines.append((each.module, f"import {each.clause}"))
+    for module, names in clauses.items():
+        lists = names if one_name_a_line else [", ".join(names)]
+        lines += [(module, f"from {module} import {listed}") for listed in lists]
+    groups = ImportGroups([], [], [])
+    for module, line in lines:
+        if module in local:
+            groups.local.append(line)
+        elif is_standard(module):
+            groups.standard.append(line)
+        else:
+            groups.third_party.append(line)
+    return groups

@@ -1,0 +1,57 @@
+"""Runs the train script that is its first argument, with a Trainer that does what flags cannot say."""
+
+import os
+import runpy
+import sys
+
+import torch
+import transformers
+from torch.optim.lr_scheduler import LambdaLR
+
+from ..constants import LEARNING_RATE, NO_DECAY
+from ..curve import learning_rate
+
+
+class When:
+    micro_batch_mean: bool
+    coupled_adam: bool
+    decay_by_name: bool
+    scheduler: bool
+
+
+class Trainer(transformers.Trainer):
+    if When.micro_batch_mean:
+
+        def __init__(self, *args, **kwargs):
+            """Every micro-batch counts the same, however many labels it holds."""
+            super().__init__(*args, **kwargs)
+            self.model_accepts_loss_kwargs = False
+
+    if When.coupled_adam:
+
+        @staticmethod
+        def get_optimizer_cls_and_kwargs(args, model=None):
+            """Adam with the decay added to the gradient, not AdamW."""
+            betas = (args.adam_beta1, args.adam_beta2)
+            return torch.optim.Adam, {"lr": args.learning_rate, "betas": betas, "eps": args.adam_epsilon}
+
+    if When.decay_by_name:
+
+        def get_decay_parameter_names(self, model):
+            names = (name for name, _ in model.named_parameters())
+            return [name for name in names if not any(part in name for part in NO_DECAY)]
+
+    if When.scheduler:
+
+        def create_scheduler(self, num_training_steps, optimizer=None):
+            if self.lr_scheduler is None:  # type: ignore[has-type]
+                optimizer = optimizer or self.optimizer
+                self.lr_scheduler = LambdaLR(optimizer, lambda step: learning_rate(step) / LEARNING_RATE)
+            return self.lr_scheduler
+
+
+if __name__ == "__main__":
+    transformers.Trainer = transformers.trainer.Trainer = Trainer
+    del sys.argv[0]
+    sys.path.insert(0, os.path.dirname(os.path.abspath(sys.argv[0])))
+    runpy.run_path(sys.argv[0], run_name="__main__")
