@@ -78,4 +78,5 @@ def _read_clipping(draft: Draft, call: Call) -> None:
         return
     note = "ZeRO keeps gradients where only gradient_clipping finds them"
     draft.mark(draft.state(call.method, limit, call.position), "inert", note)
-    draft.report("warning", "clipping-ignored", f"{call.method} clips nothing: {note}", call.position, hint)
+    message = f"{call.method} clips nothing: {note}"
+    draft.report("warning", "clipping-ignored", message, call.position, hint, about=(call.method,))

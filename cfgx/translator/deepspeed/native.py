@@ -115,11 +115,11 @@ def _is_kept(config: DeepSpeedConfig, path: str, leaf: Setting, native: DeepSpee
 
 
 def _is_switch_in_text(path: str, leaf: Setting, release: str | None) -> bool:
-    """Whether it is text that the job's release takes as on, and that the installed one would not."""
+    """Whether it is text that the job's release takes as on, and the installed one as off."""
     key = schema(DEEPSPEED).get(path)
     if key is None or key.type != "bool" or not isinstance(leaf.value, str):
         return False
-    return switch_of(path, leaf.value, release) is True and switch_of(path, leaf.value, None) is not True
+    return switch_of(path, leaf.value, release) is True and switch_of(path, leaf.value, None) is False
 
 
 def _given(config: DeepSpeedConfig) -> dict[str, Any]:

@@ -80,7 +80,8 @@ def _refuse_degrees(args: PaddleArguments, names: tuple[str, ...], product: int,
     spelled = " x ".join(f"{setting.name} {setting.value}" for setting in args.settings(*names))
     message = f"{spelled} = {product}, but the launch has {world} {'rank' if world == 1 else 'ranks'}"
     hint = f"Make the degrees multiply to {world}, or start {product} ranks; --gpus lists device ids."
-    args.draft.report("error", "world-not-divisible", message, args.position(*names), hint)
+    about = tuple(setting.name for setting in args.settings(*names))
+    args.draft.report("error", "world-not-divisible", message, args.position(*names), hint, about=about)
     args.draft.consistent = False
     args.draft.put("parallel.data", Unknown(message, args.position(*names)), *args.settings(*names))
 

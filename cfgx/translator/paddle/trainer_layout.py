@@ -94,7 +94,8 @@ def _settle_shortage(args: PaddleArguments, needed: int, world: int) -> None:
     message = f"the world size {world} is not a multiple of {spelled} = {needed}"
     hint = f"Start a multiple of {needed} ranks, or lower a degree."
     position = stated[0].position if stated else None
-    draft.report("error", "world-not-divisible", message, position, hint)
+    about = tuple(setting.name for setting in stated)
+    draft.report("error", "world-not-divisible", message, position, hint, about=about)
     draft.consistent = False
 
 

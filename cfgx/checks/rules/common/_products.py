@@ -1,11 +1,16 @@
 """Names the settings behind a product that does not come out."""
 
+from cfgx.checks.rule import Problem
 from cfgx.checks.subjects import Subject
 from cfgx.schemas.key_types import PlanKey
 
 
-def spelled(subject: Subject, message: str, *keys: PlanKey) -> str:
+def with_settings(subject: Subject, problem: Problem, *keys: PlanKey) -> Problem:
+    """The problem, naming the settings that state these keys."""
     origins = (subject.reading.origins.get(key) for key in keys)
-    stated = (origin.setting for origin in origins if origin and origin.setting and origin.position)
-    names = [name for name in dict.fromkeys(stated) if name not in message and " " not in name]
-    return f"{message} (from {', '.join(names)})" if names else message
+    stated = dict.fromkeys(
+        origin.setting for origin in origins if origin and origin.setting and origin.position
+    )
+    names = [name for name in stated if name not in problem.message and " " not in name]
+    message = f"{problem.message} (from {', '.join(names)})" if names else problem.message
+    return problem._replace(message=message, about=(*problem.about, *stated))

@@ -8,7 +8,7 @@ stop where no such number gives the global batch. This is the usual failure afte
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Example, Problem, job_rule
-from cfgx.checks.rules.common._products import spelled
+from cfgx.checks.rules.common._products import with_settings
 from cfgx.checks.subjects import Subject
 
 _CONFIG = '{{\n  "train_batch_size": {},\n  "train_micro_batch_size_per_gpu": 4\n}}\n'
@@ -18,8 +18,8 @@ EXAMPLE = Example("ds_config.json", _CONFIG.format(100), _CONFIG.format(96), wor
 @job_rule("error", EXAMPLE)
 def check(subject: Subject) -> Iterator[Problem]:
     for problem in subject.reported("batch-not-divisible"):
-        message = spelled(subject, problem.message, "batch.global", "batch.micro", "batch.accumulation")
-        yield problem._replace(message=message, hint=problem.hint + _other_micro_batch(subject))
+        named = with_settings(subject, problem, "batch.global", "batch.micro", "batch.accumulation")
+        yield named._replace(hint=problem.hint + _other_micro_batch(subject))
 
 
 def _other_micro_batch(subject: Subject) -> str:

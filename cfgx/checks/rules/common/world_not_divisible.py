@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.rules.common._examples import LAUNCH
-from cfgx.checks.rules.common._products import spelled
+from cfgx.checks.rules.common._products import with_settings
 from cfgx.checks.subjects import Subject
 from cfgx.schemas.key_types import PlanKey
 
@@ -20,5 +20,5 @@ EXAMPLE = Example("run.sh", LAUNCH.format(_FLAGS.format(3)), LAUNCH.format(_FLAG
 def check(subject: Subject) -> Iterator[Problem]:
     degrees: tuple[PlanKey, ...] = ("parallel.tensor", "parallel.pipeline", "parallel.context")
     for problem in subject.reported("world-not-divisible"):
-        message = spelled(subject, problem.message, *degrees)
-        yield problem._replace(message=message, position=problem.position or subject.where(*degrees))
+        named = with_settings(subject, problem, *degrees)
+        yield named._replace(position=problem.position or subject.where(*degrees))
