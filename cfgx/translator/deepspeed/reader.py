@@ -18,6 +18,7 @@ from cfgx.translator.draft import Draft
 from cfgx.translator.ds_config import sections
 from cfgx.translator.ds_config.config import DeepSpeedConfig
 from cfgx.translator.ds_config.loading import CONFIG_INPUT, load_launch_config, load_source, missing_config
+from cfgx.translator.ds_config.meaning import ZERO, is_validated
 from cfgx.translator.pytorch.native import encode
 
 if TYPE_CHECKING:
@@ -165,9 +166,9 @@ def _read_recompute(config: DeepSpeedConfig, launch: Launch | None) -> None:
 
 
 def _default_unfilled(config: DeepSpeedConfig) -> None:
-    """With nobody to fill it, "auto" in a pydantic section stands for the default."""
+    """With nobody to fill it, "auto" in a validated section stands for the default."""
     for path in sorted(config.autos):
-        if path.startswith(("fp16.", "bf16.", "zero_optimization.")):
+        if path.startswith(("fp16.", "bf16.", f"{ZERO}.")) and is_validated(path, config.release):
             leaf = config.leaves.pop(path)
             config.draft.mark(leaf, "inert", 'nothing fills "auto", so the default holds')
             config.overruled.add(path)

@@ -122,14 +122,11 @@ class DeepSpeedScript:
                 else missing_config(f"the config {value} is not found", self.call.position)
             )
         if isinstance(value, dict):
-            return settle(value)  # type: ignore[no-any-return]
-        return (
-            None
-            if value is None
-            else missing_config(
-                f"the config is `{render(value)}`, which only a run gives", self.call.position
-            )
-        )
+            table: Table | Unknown = settle(value)
+            return table
+        if value is None:
+            return None
+        return missing_config(f"the config is `{render(value)}`, which only a run gives", self.call.position)
 
     def read_layout(self, draft: Draft) -> None:
         """The pipeline and tensor degrees that the script's own objects give."""

@@ -32,7 +32,8 @@ def read(job: Job, draft: Draft) -> PaddleJob:
         draft.mark(setting, "outside", "its code is yours to port")
     for word in line.loose:
         if isinstance(word.value, Unknown):
-            about = ("batch.global",) if "batch" in word.shown.lower() else ()  # as in $BATCH_ARGS
+            may_set_batch = "batch" in word.shown.lower()  # as in $BATCH_ARGS
+            about: tuple[PlanKey, ...] = ("batch.global",) if may_set_batch else ()
             draft.assume(f"{word.shown:.60} is taken to add no argument", word.position, about=about)
     shortfall = unknown_scheduler = None
     if program.startswith(("ernie", "gpt")):

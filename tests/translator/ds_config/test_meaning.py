@@ -56,3 +56,10 @@ def test_the_old_switch_decides_beside_a_section_without_a_device():
 def test_autocast_takes_every_spelling_of_a_type():
     keys = {"torch_autocast": {"enabled": True, "dtype": "float32"}}
     assert reading(keys, "0.20.3").plan.precision.dtype == "fp32"
+
+
+@pytest.mark.parametrize(("release", "dtype"), [("0.16.0", None), ("0.17.1", "fp32")])
+def test_an_unfilled_auto_takes_the_default_only_where_it_is_validated(release, dtype):
+    keys = BATCH | {"fp16": {"enabled": "auto"}}
+    script = f"import deepspeed\ndeepspeed.initialize(model=model, config={keys})\n"
+    assert read({"train.py": script}, dialect=f"deepspeed@{release}").plan.precision.dtype == dtype
