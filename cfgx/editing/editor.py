@@ -43,6 +43,7 @@ class Editor:
         self.changed: dict[str, str] = {}
         self.request = reading.job.request
         self._files, self._path = reading.job.files, reading.path
+        self._spellings: dict[str, str] = {}
         self._read()
         self._original = self.stated
         self._wanted: dict[str, Any] = {}
@@ -50,6 +51,8 @@ class Editor:
     def _read(self) -> None:
         self.reading = read_job(self._path, self._files.replaced(self.changed), **self.request)
         self.stated = stated(self.reading)
+        # Earlier readings count too: once an edit has set a default, only they have its name.
+        self._spellings = self._spellings | {each.name: each.spelling for each in self.reading.settings}
         self._texts: Texts | None = None
 
     @property
@@ -100,7 +103,7 @@ class Editor:
         return self.remove(change.setting) if isinstance(change, Remove) else self.rename(*change)
 
     def set(self, name: str, value: Any) -> Editor:
-        name = name.removesuffix(" (default)")
+        name = self._spellings.get(name, name)
         wanted = dict(flattened(name, value))
 
         def holds(editor: Editor) -> bool:

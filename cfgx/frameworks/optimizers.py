@@ -23,10 +23,6 @@ class OptimizerClass(NamedTuple):
     adds_eps_before_bias_correction: bool = False
     ignores_unknown_keywords: bool = False
 
-    @property
-    def name(self) -> str:
-        return self.algorithm
-
     def arguments(self) -> list[Key]:
         """Those of the latest release, with their defaults. The positional ones come first, in order."""
         own = dict(self.own_defaults)

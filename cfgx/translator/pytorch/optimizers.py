@@ -14,8 +14,6 @@ from cfgx.translator.pytorch.arguments import Arguments
 from cfgx.translator.pytorch.native import encode, encode_constructor
 from cfgx.translator.reading import Setting
 
-Kind, kind_of = OptimizerClass, optimizer_class
-
 _ALWAYS_GIVEN: tuple[PlanKey, ...] = ("optimizer.name", "optimizer.lr", "optimizer.weight_decay")
 
 
