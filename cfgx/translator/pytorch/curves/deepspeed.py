@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from cfgx.base.values import Table
 from cfgx.frameworks.behaviour import Behaviour
 from cfgx.frameworks.deepspeed import (
     COSINE_STOPS_AT_END,
@@ -13,6 +14,8 @@ from cfgx.frameworks.deepspeed import (
 )
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
+from cfgx.translator.draft import Draft
+from cfgx.translator.pytorch.arguments import Arguments
 from cfgx.translator.pytorch.curves.curve import Curve
 
 
@@ -139,3 +142,21 @@ READERS: dict[str, Callable[[Curve], None]] = {
     "OneCycle": _one_cycle,
     "LRRangeTest": _range_test,
 }
+
+
+def differs_from_latest(section: Table, release: str | None) -> bool:
+    """Whether a config's `scheduler` section gives another curve in `release` than in the latest."""
+    name, params = section.get("type"), section.get("params")
+    if release is None or not isinstance(name, str) or name not in READERS:
+        return False
+    params = params if isinstance(params, Table) else Table()
+    return _trial(name, params, release) != _trial(name, params, None)
+
+
+def _trial(name: str, params: Table, release: str | None) -> tuple[object, object]:
+    draft = Draft("deepspeed", {}, None)
+    draft.release = release
+    draft.put("optimizer.lr", 1.0)
+    arguments = Arguments(draft, name, "deepspeed", f"scheduler.params.{name}", params, release)
+    READERS[name](Curve(draft, draft.state(name, name, None), arguments))
+    return draft.plan.optimizer.lr, draft.plan.schedule
