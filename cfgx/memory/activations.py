@@ -4,27 +4,28 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from cfgx.memory.facts import Facts
-from cfgx.memory.models import Model
+from cfgx.memory.facts import MemoryFacts
+from cfgx.memory.layers import FP32, Layers
+from cfgx.memory.models import CountedModel
 
 _USUAL_SEQUENCE = 4096
-_FP32 = 4
 
 
 class Kept(NamedTuple):
+    """The bytes of one rank's activations."""
+
     saved: float = 0
     passing: float = 0
     """The most that a backward pass adds at one time: a recomputed layer, or the loss's gradients."""
 
 
 class Activations:
-    """`guessed` is set where something that they depend on was assumed."""
+    """Counts what each stage keeps. `guessed` is set where something had to be assumed."""
 
-    def __init__(self, facts: Facts, model: Model) -> None:
-        self._facts, self._shape = facts, model.shape
+    def __init__(self, facts: MemoryFacts, layers: Layers, model: CountedModel) -> None:
+        self._facts, self._layers, self._model = facts, layers, model.architecture
         plan = facts.plan
-        self._megatron = facts.reading.dialect == "megatron"
-        self._size = 2 if facts.half else _FP32
+        self._size = 2 if facts.half else FP32
         self._outer = facts.tensor if plan.parallel.sequence else 1
         self._mode = plan.recompute.mode or "none"
         self._sequence = plan.model.sequence or 0
@@ -40,20 +41,20 @@ class Activations:
         if plan.batch.micro is None:
             facts.assume("The micro batch is 1 (--set batch.micro=N).")
         origin = facts.reading.origins.get("recompute.mode")
-        unseen = not self._megatron and self._mode == "none" and (origin is None or origin.kind != "given")
+        is_given = origin is not None and origin.kind == "given"
+        unseen = self._mode == "none" and not (layers.states_recompute or is_given)
         if unseen or plan.recompute.mode is None:
             self.guessed = True
             facts.assume("The model's own code recomputes nothing (--set recompute.mode=full).")
-        self._scores = self._keeps_scores()
-        layers = "Megatron's" if self._megatron else "Transformers'"
+        self._scores = layers.keeps_scores()
         attention = "attention that keeps its scores" if self._scores else "flash attention"
-        facts.assume(f"Activations are those of {layers} layers, with {attention}.")
+        facts.assume(f"Activations are those of {layers.owner} layers, with {attention}.")
 
-    def on(self, stage: int, layers: range) -> Kept:
+    def on(self, stage: int, span: range) -> Kept:
         if not self._sequence:
             return Kept()
-        facts, shape = self._facts, self._shape
-        sizes = [self._layer(index) for index in layers]
+        facts = self._facts
+        sizes = [self._layer(index) for index in span]
         saved, redone = sum(sizes), 0.0
         if self._mode == "selective":
             saved, redone = saved - len(sizes) * self._score_bytes(), self._score_bytes()
@@ -61,22 +62,11 @@ class Activations:
             saved, redone = self._recomputed(sizes)
         saved *= self._in_flight(stage)
         if stage == facts.pipeline - 1:
-            logits = shape.vocab / facts.tensor
-            saved += self._norm() + _FP32 * logits
-            # Megatron's loss works in place; torch's has two more gradients in fp32.
-            redone = max(redone, logits * (self._size if self._megatron else 2 * _FP32))
+            logits = self._model.vocab / facts.tensor
+            saved += self._norm() + FP32 * logits
+            redone = max(redone, logits * self._layers.loss_bytes())
         tokens = (facts.plan.batch.micro or 1) * self._sequence / facts.context
         return Kept(saved * tokens, redone * tokens)
-
-    def _keeps_scores(self) -> bool:
-        facts = self._facts
-        if not self._megatron:
-            return bool(facts.value("attn_implementation") == "eager")
-        if not facts.half or facts.value("--attention-backend") in ("unfused", "local"):
-            return True
-        engine = facts.since("0.6.0") and not facts.has("--deepspeed")
-        chosen = facts.value("--transformer-impl") or ("transformer_engine" if engine else "local")
-        return chosen == "local" and not facts.states("flash")
 
     def _in_flight(self, stage: int) -> float:
         """The micro-batches whose backward pass is still to come, under 1F1B."""
@@ -88,38 +78,33 @@ class Activations:
     # The rest count bytes for each token.
 
     def _recomputed(self, sizes: list[float]) -> tuple[float, float]:
-        facts = self._facts
-        spread = facts.states("distribute-(saved|checkpointed)-activations|^--partition-activations")
-        entry = self._size * self._shape.hidden / (facts.tensor if spread else self._outer)
-        count = int(facts.number("--recompute-num-layers", facts.number("--checkpoint-num-layers", 1))) or 1
-        if facts.value("--recompute-method") == "block":
+        facts, layers = self._facts, self._layers
+        ranks = facts.tensor if layers.splits_saved_inputs() else self._outer
+        entry = self._size * self._model.hidden / ranks
+        count = layers.recomputed_together()
+        if layers.recomputes_first_only():
             count *= facts.plan.parallel.chunks or 1
-            return entry * len(sizes[:count]) + sum(sizes[count:]), 0 if sizes[count:] else max(
-                sizes, default=0
-            )
+            redone = 0 if sizes[count:] else max(sizes, default=0)
+            return entry * len(sizes[:count]) + sum(sizes[count:]), redone
         return entry * -(-len(sizes) // count), sum(sizes[-count:])
 
     def _norm(self) -> float:
-        """Its input and its output. The RMSNorm of Transformers is several operations, the first in fp32."""
-        composed = self._shape.norm_vectors == 1 and not self._megatron
-        return (2 * self._size + _FP32 * composed) * self._shape.hidden / self._outer
+        """Its input and its output. An RMSNorm that is not fused keeps one more tensor, in fp32."""
+        is_composed = self._model.norm == "rmsnorm" and not self._layers.fuses_rmsnorm
+        return (2 * self._size + (FP32 if is_composed else 0)) * self._model.hidden / self._outer
 
     def _score_bytes(self) -> float:
         dropout = 1 + self._size if self._facts.plan.model.attention_dropout else 0
         each = self._size + dropout if self._scores else 0
-        return each * self._shape.heads * self._sequence / self._facts.tensor
+        return each * self._model.heads * self._sequence / self._facts.tensor
 
     def _layer(self, index: int) -> float:
-        shape, model = self._shape, self._facts.plan.model
-        attention = 2 * (shape.heads + (shape.heads if self._scores else shape.kv_heads)) * shape.head_size
-        # The tensors of the MLP's width. Transformers fuses neither the gate nor the tanh form of GELU.
-        wide = 2 + shape.gated
-        if not self._megatron:
-            wide = 4 if shape.gated else 5 if model.activation == "gelu-tanh" else 2
-        width, routed = shape.ffn, 0
-        if shape.has_experts(index):
-            width = shape.experts_per_token * shape.expert_ffn + shape.shared_ffn
-            routed = 2 * shape.experts_per_token * shape.hidden * self._size
-        masks = 2 * shape.hidden if model.hidden_dropout else 0
-        split = self._size * (attention + wide * width) / self._facts.tensor
-        return shape.norms * self._norm() + (masks + routed) / self._outer + split + self._score_bytes()
+        model = self._model
+        attention = 2 * (model.heads + (model.heads if self._scores else model.kv_heads)) * model.head_size
+        width, routed = model.ffn, 0
+        if model.has_experts(index):
+            width = model.experts_per_token * model.expert_ffn + model.shared_ffn
+            routed = 2 * model.experts_per_token * model.hidden * self._size
+        masks = 2 * model.hidden if self._facts.plan.model.hidden_dropout else 0
+        split = self._size * (attention + self._layers.mlp_tensors(model) * width) / self._facts.tensor
+        return model.layer_norms * self._norm() + (masks + routed) / self._outer + split + self._score_bytes()

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from cfgx.memory.activations import Activations, Kept
-from cfgx.memory.facts import Facts
+from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.hardware import Hardware
 from cfgx.memory.layouts import layout_of
 from cfgx.memory.layouts.layout import States
-from cfgx.memory.models import model_of, share_of, stage_layers
+from cfgx.memory.models import model_of
+from cfgx.memory.shares import share_of, stage_layers
 from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
@@ -54,6 +55,8 @@ class Stage(NamedTuple):
 
 
 class Estimate(NamedTuple):
+    """What a job needs on each pipeline stage's GPUs and on a node, and what that rests on."""
+
     layout: str
     parameters: int
     stages: tuple[Stage, ...]
@@ -106,15 +109,18 @@ class Estimate(NamedTuple):
 
 def estimate(reading: Reading, hardware: Hardware, plan: Plan | None = None) -> Estimate:
     """`plan` is a changed copy of the job's. Raises CfgxError where a fact is missing."""
-    facts = Facts(reading, plan or reading.plan)
-    model, layout = model_of(facts, hardware.parameters), layout_of(facts)
-    activations = Activations(facts, model)
+    facts = MemoryFacts(reading, plan or reading.plan)
+    layout = layout_of(facts)
+    layers = layout.layers(facts)
+    model = model_of(facts, layers, hardware.parameters)
+    activations = Activations(facts, layers, model)
     stages = []
-    for stage, layers in enumerate(stage_layers(facts, model.shape)):
-        share, kept = share_of(facts, model, stage, layers), activations.on(stage, layers)
+    for stage, span in enumerate(stage_layers(facts, layers, model.architecture.depth)):
+        share = share_of(facts, layers, model.architecture, stage, span, model.scale)
+        kept = activations.on(stage, span)
         states = layout.states(share)
         gpu, ranks = _peak(states, kept), facts.world // facts.pipeline
-        stages.append(Stage(gpu, ranks, len(layers), round(share.whole), states, kept))
+        stages.append(Stage(gpu, ranks, len(span), round(share.whole), states, kept))
     if facts.plan.precision.fp8:
         facts.assume("fp8 is counted as 16 bits.")
     node, disk = _fullest_node(stages, facts.ranks_per_node)

@@ -7,15 +7,16 @@ from typing import Any, TypeVar
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Unknown
+from cfgx.frameworks.behaviour import Behaviour
 from cfgx.memory.hardware import USUAL_NODE
-from cfgx.schemas import releases
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
 T = TypeVar("T")
 
-_NEEDED = {
+_NEEDED: dict[PlanKey, str] = {
     "parallel.world": "8",
     "parallel.tensor": "1",
     "parallel.pipeline": "1",
@@ -29,7 +30,9 @@ _MOMENTS = {"adam": 2, "lamb": 2, "adamax": 2, "nadam": 2, "radam": 2, "lion": 1
 _MOST_STAGES = 4096
 
 
-class Facts:
+class MemoryFacts:
+    """The job as an estimate asks about it. It collects the assumptions that the estimate prints."""
+
     def __init__(self, reading: Reading, plan: Plan) -> None:
         self.reading, self.plan = reading, plan
         self.assumptions: list[str] = []
@@ -94,8 +97,9 @@ class Facts:
     def trains_adapters(self) -> bool:
         return self.states(r"(?i)(^|[^a-z])(q?lora|peft)([^a-z]|$)")
 
-    def since(self, release: str) -> bool:
-        return releases.at_least(self.reading.dialect, self.reading.release, release)
+    def does(self, behaviour: Behaviour) -> bool:
+        """Whether the job's release of its framework has this behaviour."""
+        return behaviour.holds_in(self.reading.release)
 
     def has(self, key: str) -> bool:
         """Whether the job's release has this key."""
@@ -128,3 +132,6 @@ class Facts:
                 f"The optimizer ({optimizer.name or 'not in sight'}) keeps two moments, as Adam does."
             )
         return _MOMENTS.get(optimizer.name or "", 2)
+
+
+Facts = MemoryFacts

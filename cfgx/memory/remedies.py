@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from cfgx.memory.estimating import Estimate, estimate
-from cfgx.memory.facts import Facts
+from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.hardware import Hardware, amount
 from cfgx.memory.layouts import layout_of
 from cfgx.memory.layouts.layout import Changes
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
@@ -31,6 +32,8 @@ _DOUBLINGS = 10
 
 
 class Remedy(NamedTuple):
+    """One step that lowers a job's memory, and the estimate after it."""
+
     changes: Changes
     """New values of Plan keys."""
     reason: str
@@ -40,7 +43,7 @@ class Remedy(NamedTuple):
 
 
 def remedies(
-    reading: Reading, hardware: Hardware, plan: Plan | None = None, *, without: Collection[str] = ()
+    reading: Reading, hardware: Hardware, plan: Plan | None = None, *, without: Collection[PlanKey] = ()
 ) -> list[Remedy]:
     """The cheapest steps after which the job fits, or else those that bring it nearest.
 
@@ -61,7 +64,7 @@ def remedies(
     limit = next((limit for limit in (COMFORTABLE, 1) if min(reach) <= limit), min(reach) * 1.01)
     placed = next(each for each, least in zip(placements, reach, strict=True) if least <= limit)
     batch, mode = next((b, m) for m in modes for b in batches if load(b, m, placed) <= limit)
-    sharding = {key: value for key, value in placed.items() if key == "sharding.stage"}
+    sharding: Changes = {key: value for key, value in placed.items() if key == "sharding.stage"}
     offload = {key: value for key, value in placed.items() if key not in sharding}
     found = []
     for changes in filter(None, (batch, mode, sharding, offload)):
@@ -74,15 +77,15 @@ def remedies(
 
 def spell(reading: Reading, changes: Changes) -> str:
     """Changes of Plan keys in the job's own settings."""
-    return ", ".join(layout_of(Facts(reading, reading.plan)).spell(changes))
+    return ", ".join(layout_of(MemoryFacts(reading, reading.plan)).spell(changes))
 
 
 def world_that_fits(reading: Reading, hardware: Hardware) -> int | None:
     """The first doubling of the nodes that keeps the batch and at which the job fits, with remedies."""
-    facts, batch = Facts(reading, reading.plan), reading.plan.batch
+    facts, batch = MemoryFacts(reading, reading.plan), reading.plan.batch
     for doubling in range(1, _DOUBLINGS + 1):
         world = min(2**62, facts.world << doubling)
-        values = {"parallel.world": world, "parallel.ranks_per_node": facts.ranks_per_node}
+        values: Changes = {"parallel.world": world, "parallel.ranks_per_node": facts.ranks_per_node}
         if batch.global_ and batch.micro:
             share, left = divmod(batch.global_, world // (facts.tensor * facts.pipeline * facts.context) or 1)
             if left:
@@ -97,13 +100,15 @@ def world_that_fits(reading: Reading, hardware: Hardware) -> int | None:
 
 
 def _choices(
-    reading: Reading, plan: Plan, host_fits: bool, without: Collection[str]
+    reading: Reading, plan: Plan, host_fits: bool, without: Collection[PlanKey]
 ) -> tuple[list[Changes], list[Changes], list[Changes]]:
     """Each list starts with no change."""
-    layout = layout_of(Facts(reading, plan))
+    layout = layout_of(MemoryFacts(reading, plan))
     batches = _smaller_batches(plan) if layout.accumulates() else iter(())
     now = _MODES.index(plan.recompute.mode or "none")
-    modes = ({"recompute.mode": mode} for mode in layout.recomputes if _MODES.index(mode) > now)
+    modes: Iterator[Changes] = (
+        {"recompute.mode": mode} for mode in layout.recomputes if _MODES.index(mode) > now
+    )
     placements = (
         {key: value for key, value in each.items() if value != _current(plan, key)}
         for each in layout.placements()
@@ -116,15 +121,14 @@ def _choices(
     return allowed(batches), allowed(modes), allowed(placements)
 
 
-def _current(plan: Plan, key: str) -> object:
+def _current(plan: Plan, key: PlanKey) -> object:
     value = plan.get(key)
     return None if key == "offload.fraction" and value == 1 else value
 
 
 def _offloads_less(placement: Changes, plan: Plan) -> bool:
-    return any(
-        placement[key] == "none" != plan.get(key) for key in ("offload.optimizer", "offload.parameters")
-    )
+    keys: tuple[PlanKey, ...] = ("offload.optimizer", "offload.parameters")
+    return any(placement[key] == "none" != plan.get(key) for key in keys)
 
 
 def _smaller_batches(plan: Plan) -> Iterator[Changes]:
@@ -155,11 +159,10 @@ def _why(changes: Changes, plan: Plan) -> str:
     if plan.offload.optimizer == "none":
         return "without offload the host holds less"
     share = f"{plan.offload.fraction:.0%} of " if plan.offload.fraction not in (None, 1) else ""
-    return (
-        f"the host takes {share}the optimizer state{' and the weights' * (plan.offload.parameters != 'none')}"
-    )
+    weights = "" if plan.offload.parameters == "none" else " and the weights"
+    return f"the host takes {share}the optimizer state{weights}"
 
 
 def _effect(before: Estimate, after: Estimate) -> str:
-    host = f", host {amount(before.host)} to {amount(after.host)}" * (before.host != after.host)
+    host = f", host {amount(before.host)} to {amount(after.host)}" if before.host != after.host else ""
     return f"GPU {amount(before.gpu)} to {amount(after.gpu)}{host}"

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+MOST_LAYERS = 10_000
+"""More than this are a mistake, and are not counted one by one."""
+
 
 class LatentAttention(NamedTuple):
     """Queries, keys and values that pass through narrow projections, as in DeepSeek's models."""

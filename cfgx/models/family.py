@@ -8,7 +8,7 @@ from typing import NamedTuple
 from . import parameters
 from .architecture import Architecture, is_gated
 from .config_keys import ConfigKey, ModelConfig, read_keys
-from .parameters import Parameter
+from .parameters import ModelParameter
 from .weight_map import WeightMap, numbered
 
 # The Plan's name of each activation, and that in a config.json.
@@ -83,7 +83,7 @@ def under(prefix: str, names: Mapping[str, str]) -> dict[str, str]:
     return {role: f"{prefix}.{name}" for role, name in names.items()}
 
 
-def _all_parameters(model: Architecture) -> Iterator[tuple[Parameter, tuple[int, ...]]]:
+def _all_parameters(model: Architecture) -> Iterator[tuple[ModelParameter, tuple[int, ...]]]:
     """Each with the numbers of its layer and its expert."""
     yield from ((each, ()) for each in parameters.before_layers(model))
     for layer in range(model.layers):

@@ -14,7 +14,7 @@ from .architecture import Architecture, LatentAttention
 _LAYER_NORMS = ("attention_norm", "mlp_norm", "attention_output_norm", "mlp_output_norm")
 
 
-class Parameter(NamedTuple):
+class ModelParameter(NamedTuple):
     """One trained tensor."""
 
     role: str
@@ -30,23 +30,25 @@ class Parameter(NamedTuple):
         return math.prod(self.shape)
 
 
-def before_layers(model: Architecture) -> Iterator[Parameter]:
-    yield Parameter("embedding", "weight", (model.vocab, model.embedding_size), is_split=True)
+def before_layers(model: Architecture) -> Iterator[ModelParameter]:
+    yield ModelParameter("embedding", "weight", (model.vocab, model.embedding_size), is_split=True)
     if model.embedding_size != model.hidden:
-        yield Parameter("embedding_in", "weight", (model.hidden, model.embedding_size))
+        yield ModelParameter("embedding_in", "weight", (model.hidden, model.embedding_size))
     if model.positions == "learned":
-        yield Parameter("positions", "weight", (model.max_positions + model.position_offset, model.hidden))
+        yield ModelParameter(
+            "positions", "weight", (model.max_positions + model.position_offset, model.hidden)
+        )
     if model.token_types:
-        yield Parameter("token_types", "weight", (model.token_types, model.hidden))
+        yield ModelParameter("token_types", "weight", (model.token_types, model.hidden))
     if model.embedding_norm:
         yield from _norm(model, "embedding_norm", model.hidden)
 
 
-def in_layer(model: Architecture, layer: int) -> Iterator[Parameter]:
+def in_layer(model: Architecture, layer: int) -> Iterator[ModelParameter]:
     """All of a layer but its experts. A decoder's layers are numbered on from the encoder's."""
     yield from _latent_attention(model, model.latent) if model.latent else _attention(model, "attention")
     if model.relative_buckets and layer in (0, model.layers):
-        yield Parameter("relative_positions", "weight", (model.relative_buckets, model.heads))
+        yield ModelParameter("relative_positions", "weight", (model.relative_buckets, model.heads))
     if layer >= model.layers:
         yield from _attention(model, "cross_attention")
         yield from _norm(model, "cross_attention_norm", model.hidden)
@@ -60,29 +62,29 @@ def in_layer(model: Architecture, layer: int) -> Iterator[Parameter]:
         yield from _norm(model, "encoder_norm", model.hidden)
 
 
-def in_expert(model: Architecture) -> Iterator[Parameter]:
+def in_expert(model: Architecture) -> Iterator[ModelParameter]:
     return _mlp(model, "expert", model.expert_ffn)
 
 
-def after_layers(model: Architecture) -> Iterator[Parameter]:
+def after_layers(model: Architecture) -> Iterator[ModelParameter]:
     """A tied head is the embedding, so it is not among these."""
     hidden = model.hidden
     if model.final_norm:
         yield from _norm(model, "final_norm", hidden)
     if model.embedding_size != hidden:
-        yield Parameter("embedding_out", "weight", (model.embedding_size, hidden))
+        yield ModelParameter("embedding_out", "weight", (model.embedding_size, hidden))
     if model.bert_heads:
         for role, outputs in (("pooler", hidden), ("next_sentence", 2), ("head_dense", hidden)):
-            yield Parameter(role, "weight", (outputs, hidden))
-            yield Parameter(role, "bias", (outputs,))
+            yield ModelParameter(role, "weight", (outputs, hidden))
+            yield ModelParameter(role, "bias", (outputs,))
         yield from _norm(model, "head_norm", hidden)
     if not model.tied:
-        yield Parameter("head", "weight", (model.vocab, model.embedding_size), is_split=True)
+        yield ModelParameter("head", "weight", (model.vocab, model.embedding_size), is_split=True)
     if model.head_bias:
-        yield Parameter("head_bias", "bias", (model.vocab,))
+        yield ModelParameter("head_bias", "bias", (model.vocab,))
 
 
-def _attention(model: Architecture, role: str) -> Iterator[Parameter]:
+def _attention(model: Architecture, role: str) -> Iterator[ModelParameter]:
     queries, keys = model.heads * model.head_size, model.kv_heads * model.head_size
     for name, outputs in (("query", queries), ("key", keys), ("value", keys)):
         yield from _column_parallel(f"{role}.{name}", outputs, model.hidden, model.qkv_bias)
@@ -93,48 +95,48 @@ def _attention(model: Architecture, role: str) -> Iterator[Parameter]:
             yield from _norm(model, f"{role}.{name}", width)
 
 
-def _latent_attention(model: Architecture, latent: LatentAttention) -> Iterator[Parameter]:
+def _latent_attention(model: Architecture, latent: LatentAttention) -> Iterator[ModelParameter]:
     hidden, queries = model.hidden, model.heads * (latent.plain_size + latent.rotary_size)
     if latent.query_rank:
-        yield Parameter("attention.query_down", "weight", (latent.query_rank, hidden))
-        yield Parameter("attention.query_down_norm", "weight", (latent.query_rank,))
+        yield ModelParameter("attention.query_down", "weight", (latent.query_rank, hidden))
+        yield ModelParameter("attention.query_down_norm", "weight", (latent.query_rank,))
         yield from _column_parallel("attention.query_up", queries, latent.query_rank, bias=False)
     else:
         yield from _column_parallel("attention.query", queries, hidden, bias=False)
-    yield Parameter("attention.kv_down", "weight", (latent.kv_rank + latent.rotary_size, hidden))
-    yield Parameter("attention.kv_down_norm", "weight", (latent.kv_rank,))
+    yield ModelParameter("attention.kv_down", "weight", (latent.kv_rank + latent.rotary_size, hidden))
+    yield ModelParameter("attention.kv_down_norm", "weight", (latent.kv_rank,))
     keys_and_values = model.heads * (latent.plain_size + latent.value_size)
     yield from _column_parallel("attention.kv_up", keys_and_values, latent.kv_rank, bias=False)
     yield from _row_parallel("attention.output", hidden, model.heads * latent.value_size, bias=False)
 
 
-def _beside_experts(model: Architecture) -> Iterator[Parameter]:
-    yield Parameter("router", "weight", (model.experts, model.hidden))
+def _beside_experts(model: Architecture) -> Iterator[ModelParameter]:
+    yield ModelParameter("router", "weight", (model.experts, model.hidden))
     if model.shared_ffn:
         yield from _mlp(model, "shared_expert", model.shared_ffn)
     if model.shared_gate:
-        yield Parameter("shared_gate", "weight", (1, model.hidden))
+        yield ModelParameter("shared_gate", "weight", (1, model.hidden))
 
 
-def _mlp(model: Architecture, role: str, width: int) -> Iterator[Parameter]:
+def _mlp(model: Architecture, role: str, width: int) -> Iterator[ModelParameter]:
     for name in ("gate", "up") if model.gated else ("in",):
         yield from _column_parallel(f"{role}.{name}", width, model.hidden, model.bias)
     yield from _row_parallel(f"{role}.down", model.hidden, width, model.bias)
 
 
-def _column_parallel(role: str, outputs: int, inputs: int, bias: bool) -> Iterator[Parameter]:
-    yield Parameter(role, "weight", (outputs, inputs), is_split=True)
+def _column_parallel(role: str, outputs: int, inputs: int, bias: bool) -> Iterator[ModelParameter]:
+    yield ModelParameter(role, "weight", (outputs, inputs), is_split=True)
     if bias:
-        yield Parameter(role, "bias", (outputs,), is_split=True)
+        yield ModelParameter(role, "bias", (outputs,), is_split=True)
 
 
-def _row_parallel(role: str, outputs: int, inputs: int, bias: bool) -> Iterator[Parameter]:
-    yield Parameter(role, "weight", (outputs, inputs), is_split=True)
+def _row_parallel(role: str, outputs: int, inputs: int, bias: bool) -> Iterator[ModelParameter]:
+    yield ModelParameter(role, "weight", (outputs, inputs), is_split=True)
     if bias:
-        yield Parameter(role, "bias", (outputs,))
+        yield ModelParameter(role, "bias", (outputs,))
 
 
-def _norm(model: Architecture, role: str, width: int) -> Iterator[Parameter]:
-    yield Parameter(role, "weight", (width,))
+def _norm(model: Architecture, role: str, width: int) -> Iterator[ModelParameter]:
+    yield ModelParameter(role, "weight", (width,))
     if model.norm == "layernorm":
-        yield Parameter(role, "bias", (width,))
+        yield ModelParameter(role, "bias", (width,))

@@ -9,7 +9,7 @@ from cfgx.base.values import Position
 from cfgx.editing.changes import CannotEdit
 from cfgx.editing.editor import Editor
 from cfgx.memory.estimating import estimate
-from cfgx.memory.facts import Facts
+from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.hardware import Hardware, amount
 from cfgx.memory.remedies import remedies, spell
 from cfgx.rescaling.proving import Prover
@@ -17,7 +17,7 @@ from cfgx.rescaling.proving import Prover
 
 def fit(prover: Prover, editor: Editor, hardware: Hardware) -> tuple[Editor, list[Finding]]:
     """A remedy without a safe edit is named as a manual step, unless others make the job fit without it."""
-    if Facts(editor.reading, editor.reading.plan).trains_adapters:
+    if MemoryFacts(editor.reading, editor.reading.plan).trains_adapters:
         return editor, []  # The estimate is for training all of the model.
     best, findings, stuck = _applied(prover, editor, hardware, set())
     if not findings and (needed := estimate(best.reading, hardware)).fits(hardware):

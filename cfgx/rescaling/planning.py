@@ -7,7 +7,7 @@ from dataclasses import replace
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.memory.estimating import estimate
-from cfgx.memory.facts import Facts
+from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.hardware import Hardware
 from cfgx.memory.remedies import remedies
 from cfgx.rescaling.layouts import layouts, nearest, obstacle
@@ -73,7 +73,7 @@ def fitted(
     first, differences = written(reading.plan)
     without: set[str] = set()
     try:
-        if Facts(reading, reading.plan).trains_adapters:
+        if MemoryFacts(reading, reading.plan).trains_adapters:
             return reading, []
         while steps := remedies(first, hardware, without=without):
             plan, findings = reading.plan, []

@@ -3,140 +3,36 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from cfgx.base.files import Source
 from cfgx.base.values import Table
-from cfgx.schemas.plan import Model
+from cfgx.models.config_keys import ConfigKey, usual_keys
+from cfgx.models.families import family_named, written_families
+from cfgx.models.family import Family
+from cfgx.schemas.key_types import PlanKey
+from cfgx.schemas.plan import Model, plan_key
 from cfgx.translator.draft import Draft
 from cfgx.translator.output import Output
 
 PATH = "model/config.json"
-_SEQUENCE = "training_sequence_length"
+_SEQUENCE = ConfigKey("sequence", "training_sequence_length")
 # A config that no Transformers class fits keeps the Plan's own names under this type.
 _OWN_TYPE = "custom"
-_ACTIVATIONS = {"gelu": "gelu", "gelu-tanh": "gelu_new", "relu": "relu", "squared-relu": "relu2"}
-_GATED = {"swiglu": "silu", "geglu": "gelu"}
 _ALIASES = {"gelu_pytorch_tanh": "gelu_new", "gelu_fast": "gelu_new", "swish": "silu"}
 
 
-class _Field(NamedTuple):
-    """A field of the Plan's model, the config keys that hold it, and the class's default."""
-
-    name: str
-    keys: tuple[str, ...]
-    default: Any = None
+def _key(field: str) -> PlanKey:
+    return plan_key(f"model.{field}")
 
 
-class _Class(NamedTuple):
-    model_type: str
-    architecture: str
-    fixed: dict[str, Any]
-    """What the class always does."""
-    fields: tuple[_Field, ...]
-    activations: dict[str, str]
-    fits: Callable[[Model], bool] = lambda model: True
+def _planned_keys(family: Family) -> list[ConfigKey]:
+    """Those of the family's keys that the Plan has a field for."""
+    return [each for each in family.keys if each.field in Model.model_fields]
 
 
-def _encoder_fields(positions: int, init: float = 0.02) -> tuple[_Field, ...]:
-    return (
-        _Field("layers", ("num_hidden_layers",)),
-        _Field("hidden", ("hidden_size",)),
-        _Field("heads", ("num_attention_heads",)),
-        _Field("ffn", ("intermediate_size",)),
-        _Field("max_positions", ("max_position_embeddings",), positions),
-        _Field("vocab", ("vocab_size",)),
-        _Field("init_std", ("initializer_range",), init),
-    )
-
-
-def _llama_like(
-    name: str, fixed: dict[str, Any], *extra: _Field, eps: float = 1e-6, base: float = 1e4
-) -> _Class:
-    always = {"family": "gpt", "norm": "rmsnorm", "positions": "rope", "hidden_dropout": 0.0, **fixed}
-    fields = (
-        *_encoder_fields(2048),
-        _Field("kv_heads", ("num_key_value_heads",)),
-        _Field("head_size", ("head_dim",)),
-        _Field("activation", ("hidden_act",), "silu"),
-        _Field("norm_eps", ("rms_norm_eps",), eps),
-        _Field("rope_base", ("rope_theta",), base),
-        _Field("tied", ("tie_word_embeddings",), False),
-        _Field("attention_dropout", ("attention_dropout",), 0.0),
-        *extra,
-    )
-    experts = any(field.name == "experts" for field in extra)
-    return _Class(
-        name.lower(),
-        f"{name}ForCausalLM",
-        always,
-        fields,
-        _GATED,
-        lambda model: experts == ((model.experts or 1) > 1),
-    )
-
-
-def _plain_attention(model: Model) -> bool:
-    whole = model.head_size is None or model.head_size * (model.heads or 0) == model.hidden
-    return whole and model.kv_heads in (None, model.heads) and (model.experts or 1) == 1
-
-
-_CLASSIC = {"norm": "layernorm", "positions": "learned", "bias": True, "qkv_bias": True}
-_CLASSES = (
-    _Class(
-        "gpt2",
-        "GPT2LMHeadModel",
-        {"family": "gpt", **_CLASSIC},
-        (
-            _Field("layers", ("n_layer",), 12),
-            _Field("hidden", ("n_embd",), 768),
-            _Field("heads", ("n_head",), 12),
-            _Field("ffn", ("n_inner",)),
-            _Field("max_positions", ("n_positions",), 1024),
-            _Field("vocab", ("vocab_size",), 50257),
-            _Field("activation", ("activation_function",), "gelu_new"),
-            _Field("norm_eps", ("layer_norm_epsilon",), 1e-5),
-            _Field("tied", ("tie_word_embeddings",), True),
-            _Field("init_std", ("initializer_range",), 0.02),
-            _Field("hidden_dropout", ("resid_pdrop", "embd_pdrop"), 0.1),
-            _Field("attention_dropout", ("attn_pdrop",), 0.1),
-        ),
-        _ACTIVATIONS,
-        _plain_attention,
-    ),
-    _llama_like(
-        "Llama",
-        {},
-        _Field("bias", ("mlp_bias", "attention_bias"), False),
-        _Field("qkv_bias", ("attention_bias",), False),
-    )._replace(fits=lambda model: (model.experts or 1) == 1 and bool(model.bias) >= bool(model.qkv_bias)),
-    _llama_like("Qwen2", {"bias": False, "qkv_bias": True}),
-    _llama_like("Mistral", {"bias": False, "qkv_bias": False}),
-    _llama_like(
-        "Mixtral",
-        {"bias": False, "qkv_bias": False},
-        _Field("experts", ("num_local_experts",), 8),
-        _Field("experts_per_token", ("num_experts_per_tok",), 2),
-        eps=1e-5,
-        base=1e6,
-    ),
-    _Class(
-        "bert",
-        "BertForPreTraining",
-        {"family": "bert", **_CLASSIC},
-        (
-            *_encoder_fields(512),
-            _Field("activation", ("hidden_act",), "gelu"),
-            _Field("norm_eps", ("layer_norm_eps",), 1e-12),
-            _Field("tied", ("tie_word_embeddings",), True),
-            _Field("hidden_dropout", ("hidden_dropout_prob",), 0.1),
-            _Field("attention_dropout", ("attention_probs_dropout_prob",), 0.1),
-        ),
-        _ACTIVATIONS,
-        _plain_attention,
-    ),
-)
+def _planned_traits(family: Family) -> dict[str, object]:
+    return {field: value for field, value in family.fixed.items() if field in Model.model_fields}
 
 
 def write_model_config(output: Output) -> None:
@@ -146,19 +42,19 @@ def write_model_config(output: Output) -> None:
     output.manual("model", None, "belongs to the model that you pass to setup")
     if known.keys() <= {"sequence", "hidden"}:  # a length and a width describe no model
         return
-    chosen = next((candidate for candidate in _CLASSES if _describes(candidate, model)), None)
+    chosen = next((family for family in written_families() if _describes(family, model)), None)
     if chosen is None:
         config = {"model_type": _OWN_TYPE, **known}
         note = "no Transformers class is known to have this shape, so the model is yours to build"
-        output.exact(tuple(f"model.{name}" for name in known), PATH)
+        output.exact(tuple(map(_key, known)), PATH)
         output.force("model", _OWN_TYPE, "manual", note, PATH)
     else:
         config = _config_of(chosen, known, output)
     output.files[PATH] = json.dumps(config, indent=2) + "\n"
 
 
-def _describes(candidate: _Class, model: Model) -> bool:
-    shape = (
+def _describes(family: Family, model: Model) -> bool:
+    needed = (
         model.layers,
         model.hidden,
         model.heads,
@@ -166,72 +62,98 @@ def _describes(candidate: _Class, model: Model) -> bool:
         model.attention_dropout,
         model.tied,
     )
-    fixed = {name: value for name, value in candidate.fixed.items() if name != "hidden_dropout"}
+    fixed = {name: value for name, value in _planned_traits(family).items() if name != "hidden_dropout"}
     # Where the Plan is silent on qkv_bias, it follows the other biases.
     actual = {**model.model_dump(), "qkv_bias": bool(model.qkv_bias or model.bias)}
     return (
-        None not in shape
-        and model.activation in candidate.activations
+        None not in needed
+        and model.activation in family.activations
         and all(actual[name] == value for name, value in fixed.items())
-        and candidate.fits(model)
+        and _has_keys_for(family, model)
     )
 
 
-def _config_of(chosen: _Class, known: dict[str, Any], output: Output) -> dict[str, Any]:
-    config: dict[str, Any] = {"model_type": chosen.model_type, "architectures": [chosen.architecture]}
-    output.exact(tuple(f"model.{name}" for name in known), f"{PATH}: {chosen.architecture}")
-    for name, keys, _ in chosen.fields:
-        if name in known and keys[0] not in config:
-            value = chosen.activations[known[name]] if name == "activation" else known[name]
-            config.update(dict.fromkeys(keys, value))
-            output.exact(f"model.{name}", f"{PATH}: {keys[0]}")
-        elif output.reading.is_unknown(f"model.{name}"):
+def _has_keys_for(family: Family, model: Model) -> bool:
+    """Whether the family's config can state the ways in which `model` differs from a plain transformer."""
+    is_grouped = model.kv_heads not in (None, model.heads)
+    has_own_head_size = model.head_size is not None and model.head_size * (model.heads or 0) != model.hidden
+    # A config's switch for the bias on queries, keys and values gives the output projection one too.
+    has_qkv_bias_alone = model.qkv_bias and not model.bias
+    return (
+        family.chooses("experts") == ((model.experts or 1) > 1)
+        and (family.chooses("kv_heads") or not is_grouped)
+        and (family.chooses("head_size") or not has_own_head_size)
+        and not (family.chooses("qkv_bias") and has_qkv_bias_alone)
+    )
+
+
+def _config_of(family: Family, known: dict[str, Any], output: Output) -> dict[str, Any]:
+    config: dict[str, Any] = {"model_type": family.model_type, "architectures": [family.class_name]}
+    output.exact(tuple(map(_key, known)), f"{PATH}: {family.class_name}")
+    for each in _planned_keys(family):
+        key = _key(each.field)
+        if each.field in known and each.key not in config:
+            value = known[each.field]
+            value = family.activations[value] if each.field == "activation" else value
+            config.update(dict.fromkeys((each.key, *each.also), value))
+            output.exact(key, f"{PATH}: {each.key}")
+        elif output.reading.is_unknown(key):
             # Left out, it would silently take the class's default.
-            config[keys[0]] = None
-            output.require(f"{keys[0]} in {PATH}", f"model.{name}")
+            config[each.key] = None
+            output.require(f"{each.key} in {PATH}", key)
     if "sequence" in known:
-        config[_SEQUENCE] = known["sequence"]
-        output.exact("model.sequence", f"{PATH}: {_SEQUENCE}")
-    if "hidden_dropout" in chosen.fixed and known["hidden_dropout"]:
-        note = f"{chosen.architecture} has no hidden dropout; the source drops {known['hidden_dropout']:.0%}"
+        config[_SEQUENCE.key] = known["sequence"]
+        output.exact("model.sequence", f"{PATH}: {_SEQUENCE.key}")
+    if "hidden_dropout" in family.fixed and known["hidden_dropout"]:
+        note = f"{family.class_name} has no hidden dropout; the source drops {known['hidden_dropout']:.0%}"
         output.changed("model.hidden_dropout", None, note)
     return config
 
 
 def read_model_config(source: Source, draft: Draft) -> None:
-    """Fill the `model` keys that the job itself leaves open."""
+    """Fill what the job itself leaves open of the `model` keys and of the architecture."""
+    from cfgx.models.reading import read_architecture
     from cfgx.syntax.hjson import loads
 
     config = loads(source.text, source.path)
-    chosen = next((known for known in _CLASSES if known.model_type == config.get("model_type")), None)
-    if config.get("model_type") == _OWN_TYPE:
-        fields = tuple(_Field(name, (name,)) for name in Model.model_fields)
+    draft.architecture = read_architecture(config).overlaid(draft.architecture)
+    model_type = config.get("model_type")
+    family = family_named(model_type)
+    if family is not None and family.translated:
+        _read_family(draft, config, family)
+    elif model_type == _OWN_TYPE:
+        for field in Model.model_fields:
+            _offer(draft, config, field, field, config.get(field))
     else:
-        fields = (*(chosen.fields if chosen else _encoder_fields(0)), _Field("sequence", (_SEQUENCE,)))
-    for name, keys, default in fields:
-        value = config.get(keys[0], default if chosen else None)
-        if name == "activation" and chosen and isinstance(value, str):
-            spelling = _ALIASES.get(value, value)
-            value = next((ours for ours, theirs in chosen.activations.items() if theirs == spelling), value)
-        _offer(draft, config, name, keys[0], value)
-    for name, value in chosen.fixed.items() if chosen else ():
-        _offer(draft, config, name, "model_type", value)
-    shape = draft.plan.model
-    if chosen and chosen.model_type == "gpt2" and shape.hidden:
-        _offer(draft, config, "ffn", "n_inner", shape.ffn or 4 * shape.hidden)
-    if chosen is None and config.get("model_type") != _OWN_TYPE:
-        message = f"only the size of a {config.get('model_type')!r} model is read, not its architecture"
+        for each in (*usual_keys(), _SEQUENCE):
+            _offer(draft, config, each.field, each.key, config.get(each.key))
         draft.report(
             "warning",
             "unknown-model",
-            message,
+            f"only the size of a {model_type!r} model is read, not its architecture",
             config.where("model_type"),
             "Give the rest with --set model.KEY=VALUE.",
         )
 
 
-def _offer(draft: Draft, config: Table, name: str, config_key: str, value: Any) -> None:
-    key, current = f"model.{name}", draft.plan.get(f"model.{name}")
+def _read_family(draft: Draft, config: Table, family: Family) -> None:
+    for each in (*_planned_keys(family), _SEQUENCE):
+        value = config.get(each.key, each.default)
+        if each.field == "activation" and isinstance(value, str):
+            spelling = _ALIASES.get(value, value)
+            value = next((ours for ours, theirs in family.activations.items() if theirs == spelling), value)
+        _offer(draft, config, each.field, each.key, value)
+    for field, value in _planned_traits(family).items():
+        _offer(draft, config, field, "model_type", value)
+    hidden = draft.plan.model.hidden
+    for each in _planned_keys(family):
+        if each.times_hidden and hidden and draft.plan.get(_key(each.field)) is None:
+            _offer(draft, config, each.field, each.key, each.times_hidden * hidden)
+
+
+def _offer(draft: Draft, config: Table, field: str, config_key: str, value: object) -> None:
+    key = _key(field)
+    current = draft.plan.get(key)
     if value is None:
         return
     if current is None:

@@ -4,32 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from cfgx.memory.facts import Facts
+from cfgx.frameworks import colossalai
+from cfgx.memory.facts import MemoryFacts
+from cfgx.memory.layers import FP32, Layers
 from cfgx.memory.layouts import pytorch
-from cfgx.memory.layouts.layout import FP32, Changes, Held, Layout, States, placement, spell_loop
-from cfgx.memory.shape import Share
+from cfgx.memory.layouts.layout import Changes, Held, StateLayout, States, placement, spell_loop
+from cfgx.memory.shares import Share
+from cfgx.schemas.key_types import PlanKey
 
 _MEGA = 2**20
+_FRACTIONS: dict[PlanKey, str] = {
+    "offload.optimizer": "offload_optim_frac",
+    "offload.parameters": "offload_param_frac",
+}
 
 
-def choose(facts: Facts) -> Layout:
+def choose(facts: MemoryFacts) -> StateLayout:
     if facts.states("^TorchFSDPPlugin"):
         return pytorch.Fsdp(facts)
     if facts.states("HybridParallelPlugin"):
         return Hybrid(facts)
     if facts.stage == 3 or facts.states("^Gemini(Plugin|DDP)"):
         return Gemini(facts)
-    return LowLevelZero(facts) if facts.stage else Ddp(facts)
+    return LowLevelZero(facts) if facts.stage else BoosterDdp(facts)
 
 
-class Ddp(pytorch.Ddp):
+class BoosterDdp(pytorch.Ddp):
     wraps_one_replica = True
 
 
-class LowLevelZero(Layout):
+class LowLevelZero(StateLayout):
+    """ColossalAI's ZeRO stages 1 and 2."""
+
     stage_name = "stage"
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: MemoryFacts) -> None:
         super().__init__(facts)
         self.name = f"LowLevelZero, stage {facts.stage}"
 
@@ -62,21 +71,31 @@ class LowLevelZero(Layout):
         return words
 
 
+class ShardformerLayers(Layers):
+    """Transformers' layers, as HybridParallelPlugin cuts them into stages."""
+
+    def has_unread_stages(self) -> bool:
+        return self.facts.states("num_layers_per_stage")
+
+
 class Hybrid(LowLevelZero):
+    """HybridParallelPlugin: LowLevelZero, or DDP at stage 0, around a model that is split."""
+
+    layers = ShardformerLayers
     stage_name = "zero_stage"
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: MemoryFacts) -> None:
         super().__init__(facts)
         self.name = f"HybridParallel, ZeRO stage {facts.stage}"
 
     def states(self, share: Share) -> States:
-        return super().states(share) if self.facts.stage else Ddp(self.facts).states(share)
+        return super().states(share) if self.facts.stage else BoosterDdp(self.facts).states(share)
 
     def placements(self) -> Iterator[Changes]:
         return super().placements() if self.facts.half else iter(())
 
 
-class Gemini(Layout):
+class Gemini(StateLayout):
     """Chunks of 16-bit weights, which the gradients overwrite, each paired with a chunk of master weights."""
 
     name = "Gemini"
@@ -95,12 +114,14 @@ class Gemini(Layout):
         # Without master weights, the optimizer still points at the last step's shards.
         stale = 0 if facts.master else weights * (1 - away)
         gpu = Held(weights * (1 - away), gradients * (1 - away), (master + moments) * (1 - away), stale)
-        pinned = facts.switch("pin_memory") or facts.switch("enable_async_reduce", facts.since("0.3.8"))
+        is_async = facts.switch("enable_async_reduce", facts.does(colossalai.GEMINI_REDUCES_ASYNCHRONOUSLY))
+        pinned = facts.switch("pin_memory") or is_async
         copied = 1 if pinned else away
         host = Held(weights * copied, gradients * copied, master * copied + moments * away)
         disk = moments * away * facts.number("nvme_offload_fraction", 0)
         # Between their forward and backward passes, the weights stay where the placement wants them.
-        returned = share.whole if facts.stage < 3 else 0 if facts.offloads_weights else shard
+        sharded = 0 if facts.offloads_weights else shard
+        returned = share.whole if facts.stage < 3 else sharded
         passing = max(0, 2 * returned - gpu.weights) + 2 * 2 * chunk
         if facts.value("placement_policy") in ("auto", "const"):
             facts.assume(
@@ -124,28 +145,28 @@ class Gemini(Layout):
         yield placement(3)
         # On the host, HybridAdam does not clip bf16 gradients.
         if facts.host_share or facts.plan.precision.dtype == "fp16" or not facts.plan.optimizer.clip_norm:
-            if facts.since("0.3.2"):
+            if facts.does(colossalai.GEMINI_PLACES_STATICALLY):
                 yield placement(3, optimizer=True)
             yield placement(3, optimizer=True, weights=True)
 
     def accumulates(self) -> bool:
-        return self.facts.since("0.3.4")
+        return self.facts.does(colossalai.GEMINI_ACCUMULATES)
 
     def spell(self, changes: Changes) -> list[str]:
         facts, words = self.facts, spell_loop(changes)
         if "batch.micro" in changes and not facts.switch("enable_gradient_accumulation"):
             words.append("enable_gradient_accumulation=True")
-        if not facts.since("0.3.2"):
-            moved = changes.get("offload.optimizer")
-            return words + ([f'placement_policy="{"cuda" if moved == "none" else "cpu"}"'] if moved else [])
-        names = {"offload.optimizer": "offload_optim_frac", "offload.parameters": "offload_param_frac"}
-        placed = ["shard_param_frac=1"] * ("sharding.stage" in changes)
-        placed += [f"{name}={int(changes[key] != 'none')}" for key, name in names.items() if key in changes]
-        placed += ["offload_optim_frac=1"] * (
-            "offload.fraction" in changes and "offload.optimizer" not in changes
-        )
-        return (
-            words
-            + ['placement_policy="static"'] * bool(placed and facts.value("placement_policy") == "auto")
-            + placed
-        )
+        if not facts.does(colossalai.GEMINI_PLACES_STATICALLY):
+            if moved := changes.get("offload.optimizer"):
+                device = "cuda" if moved == "none" else "cpu"
+                words.append(f'placement_policy="{device}"')
+            return words
+        placed = ["shard_param_frac=1"] if "sharding.stage" in changes else []
+        placed += [
+            f"{name}={int(changes[key] != 'none')}" for key, name in _FRACTIONS.items() if key in changes
+        ]
+        if "offload.fraction" in changes and "offload.optimizer" not in changes:
+            placed.append("offload_optim_frac=1")
+        if placed and facts.value("placement_policy") == "auto":
+            words.append('placement_policy="static"')
+        return words + placed

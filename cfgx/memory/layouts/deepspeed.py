@@ -4,32 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from cfgx.memory.facts import Facts
-from cfgx.memory.layouts.layout import FP32, Changes, Held, Layout, States, placement, spell_loop
-from cfgx.memory.shape import Share
+from cfgx.memory.facts import MemoryFacts
+from cfgx.memory.layers import FP32
+from cfgx.memory.layouts.layout import Changes, Held, StateLayout, States, placement, spell_loop
+from cfgx.memory.shares import Share
+from cfgx.schemas.key_types import PlanKey
 
-_KEYS = {
+_KEYS: dict[PlanKey, str] = {
     "sharding.stage": "zero_optimization.stage: {}",
     "offload.optimizer": 'zero_optimization.offload_optimizer.device: "{}"',
     "offload.parameters": 'zero_optimization.offload_param.device: "{}"',
 }
-_BATCH = {
+_BATCH: dict[PlanKey, str] = {
     "batch.micro": "train_micro_batch_size_per_gpu: {}",
     "batch.accumulation": "gradient_accumulation_steps: {}",
 }
 
 
-def choose(facts: Facts) -> Layout:
+def choose(facts: MemoryFacts) -> StateLayout:
     return OwnScript(facts)
 
 
-def is_configured(facts: Facts) -> bool:
+def is_configured(facts: MemoryFacts) -> bool:
     """Whether a job of another dialect runs on DeepSpeed."""
     return facts.states(r"^--deepspeed$|(^|\.)zero_optimization\b")
 
 
-class Engine(Layout):
-    def __init__(self, facts: Facts) -> None:
+class DeepSpeedLayout(StateLayout):
+    """DeepSpeed's engine, whichever dialect starts it."""
+
+    def __init__(self, facts: MemoryFacts) -> None:
         super().__init__(facts)
         self.name = f"DeepSpeed, ZeRO stage {facts.stage}"
         self._piped = facts.pipeline > 1
@@ -103,10 +107,14 @@ class Engine(Layout):
         passing = facts.weight * (2 * share.layer + ahead)
         return States(gpu, host, 0 if away == 1 else self._stepped * group, passing, disk)
 
+    def _highest_stage(self) -> int:
+        if self._piped:
+            return 1
+        return 2 if self.facts.plan.model.experts or self.facts.tensor > 1 else 3
+
     def placements(self) -> Iterator[Changes]:
         facts = self.facts
-        highest = 1 if self._piped else 2 if facts.plan.model.experts or facts.tensor > 1 else 3
-        stages = range(max(1, facts.stage), max(highest, facts.stage) + 1)
+        stages = range(max(1, facts.stage), max(self._highest_stage(), facts.stage) + 1)
         yield from map(placement, stages)
         if facts.plan.optimizer.name in (None, "adam"):
             yield from (placement(stage, optimizer=True) for stage in stages)
@@ -117,7 +125,7 @@ class Engine(Layout):
         return [text.format(changes[key]) for key, text in _KEYS.items() if key in changes]
 
 
-class OwnScript(Engine):
+class OwnScript(DeepSpeedLayout):
     """The user's script builds the model, and perhaps the optimizer."""
 
     def states(self, share: Share) -> States:

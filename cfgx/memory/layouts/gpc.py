@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from cfgx.memory.facts import Facts
-from cfgx.memory.layouts.layout import FP32, Changes, Held, Layout, States, placement
+from cfgx.memory.facts import MemoryFacts
+from cfgx.memory.layers import FP32
+from cfgx.memory.layouts.layout import Changes, Held, StateLayout, States, placement
 from cfgx.memory.layouts.pytorch import Ddp
-from cfgx.memory.shape import Share
+from cfgx.memory.shares import Share
 
 
-def choose(facts: Facts) -> Layout:
-    return Legacy(facts)
+def choose(facts: MemoryFacts) -> StateLayout:
+    return GpcLayout(facts)
 
 
-class Legacy(Ddp):
-    def __init__(self, facts: Facts) -> None:
+class GpcLayout(Ddp):
+    """The engine of `colossalai.initialize`, with or without its ZeRO."""
+
+    def __init__(self, facts: MemoryFacts) -> None:
         super().__init__(facts)
         self.name = "the legacy engine's ZeRO" if facts.stage else "the legacy engine"
 

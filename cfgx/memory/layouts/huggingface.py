@@ -2,40 +2,43 @@
 
 from __future__ import annotations
 
-from cfgx.memory.facts import Facts
+from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.layouts import deepspeed, pytorch
-from cfgx.memory.layouts.layout import Changes, Layout
+from cfgx.memory.layouts.layout import Changes, StateLayout
+from cfgx.schemas.key_types import PlanKey
 
-_PASSES = {
+_PASSES: dict[PlanKey, str] = {
     "batch.micro": "--per_device_train_batch_size {}",
     "batch.accumulation": "--gradient_accumulation_steps {}",
     "recompute.mode": "--gradient_checkpointing",
 }
 
 
-def choose(facts: Facts) -> Layout:
+def choose(facts: MemoryFacts) -> StateLayout:
     if facts.states("deepspeed") or deepspeed.is_configured(facts):
-        return DeepSpeed(facts)
-    return Fsdp(facts) if facts.stage else Ddp(facts)
+        return TrainerOnDeepSpeed(facts)
+    return TrainerFsdp(facts) if facts.stage else TrainerDdp(facts)
 
 
 def _passes(changes: Changes) -> list[str]:
     return [words.format(changes[key]) for key, words in _PASSES.items() if key in changes]
 
 
-class DeepSpeed(deepspeed.Engine):
+class TrainerOnDeepSpeed(deepspeed.DeepSpeedLayout):
     def spell(self, changes: Changes) -> list[str]:
         return _passes(changes) + super().spell(changes)
 
 
-class Ddp(pytorch.Ddp):
+class TrainerDdp(pytorch.Ddp):
     def spell(self, changes: Changes) -> list[str]:
         return _passes(changes)
 
 
-class Fsdp(pytorch.Fsdp):
+class TrainerFsdp(pytorch.Fsdp):
     def spell(self, changes: Changes) -> list[str]:
-        words = _passes(changes) + ["fsdp_reshard_after_forward: true"] * ("sharding.stage" in changes)
+        words = _passes(changes)
+        if "sharding.stage" in changes:
+            words.append("fsdp_reshard_after_forward: true")
         if "offload.parameters" in changes:
             words.append(f"fsdp_offload_params: {str(changes['offload.parameters'] != 'none').lower()}")
         return words

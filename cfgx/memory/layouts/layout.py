@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from cfgx.memory.facts import Facts
-from cfgx.memory.shape import Share
+from cfgx.memory.facts import MemoryFacts
+from cfgx.memory.layers import FP32, Layers
+from cfgx.memory.shares import Share
+from cfgx.schemas.key_types import PlanKey
 
-FP32 = 4
-Changes = dict[str, Any]
+Changes = dict[PlanKey, Any]
 
 
 class Held(NamedTuple):
-    """Bytes."""
+    """Bytes in one kind of memory."""
 
     weights: float = 0
     gradients: float = 0
@@ -46,11 +47,14 @@ def placement(
     }
 
 
-class Layout:
+class StateLayout:
+    """Where an engine keeps weights, gradients and optimizer state, and how a job could move them."""
+
     name = "ZeRO in general"
     recomputes: tuple[str, ...] = ("full",)
+    layers: type[Layers] = Layers
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: MemoryFacts) -> None:
         self.facts = facts
 
     def states(self, share: Share) -> States:
@@ -59,7 +63,7 @@ class Layout:
         state, gradients, weights = (share.shard if facts.stage >= at else share.whole for at in (1, 2, 3))
         state *= facts.master + self.moment_bytes()
         weights *= facts.weight
-        away = weights * facts.offloads_weights
+        away = weights if facts.offloads_weights else 0
         return States(
             Held(weights - away, facts.gradient * gradients, state * (1 - facts.host_share)),
             Held(away, 0, state * facts.host_share),

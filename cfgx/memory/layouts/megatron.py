@@ -1,44 +1,116 @@
-"""Megatron's gradient buffers, its distributed optimizer and its FSDP."""
+"""Megatron's layers, its gradient buffers, its distributed optimizer and its FSDP."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from cfgx.memory.facts import Facts
+from cfgx.frameworks import megatron
+from cfgx.memory.facts import MemoryFacts
+from cfgx.memory.layers import FP32, Layers
 from cfgx.memory.layouts import deepspeed, pytorch
-from cfgx.memory.layouts.layout import FP32, Changes, Held, Layout, States, placement
-from cfgx.memory.shape import Share
+from cfgx.memory.layouts.layout import Changes, Held, StateLayout, States, placement
+from cfgx.memory.shares import Share
+from cfgx.models.architecture import Architecture
 
 _BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
+_TOKENIZERS = {"GPT2BPETokenizer": 50257, "BertWordPieceLowerCase": 30522, "Llama3Tokenizer": 128256}
 _FSDP = "--use-megatron-fsdp"
+_FSDP_GRADIENTS = "--megatron-fsdp-main-grads-dtype"
 _OFFLOAD = "--optimizer-cpu-offload"
 _PRECISION_AWARE = "--use-precision-aware-optimizer"
 
 
-def choose(facts: Facts) -> Layout:
-    return OnDeepSpeed(facts) if deepspeed.is_configured(facts) else Megatron(facts)
+def choose(facts: MemoryFacts) -> StateLayout:
+    return OnDeepSpeed(facts) if deepspeed.is_configured(facts) else MegatronLayout(facts)
 
 
-class OnDeepSpeed(deepspeed.Engine):
-    def __init__(self, facts: Facts) -> None:
+class MegatronLayers(Layers):
+    """Those of Megatron's own models, which fuse more than Transformers does."""
+
+    owner = "Megatron's"
+    states_recompute = True
+    fuses_rmsnorm = True
+
+    def usual_vocabulary(self) -> int:
+        if size := _TOKENIZERS.get(str(self.facts.value("--tokenizer-type"))):
+            return size
+        has_merges = self.facts.states("^--merge-file$")
+        return _TOKENIZERS["GPT2BPETokenizer"] if has_merges else super().usual_vocabulary()
+
+    def stated_stages(self) -> dict[int, int]:
+        facts = self.facts
+        flags = {
+            0: "--decoder-first-pipeline-num-layers",
+            facts.pipeline - 1: "--decoder-last-pipeline-num-layers",
+        }
+        return {stage: int(count) for stage, flag in flags.items() if (count := facts.number(flag, 0))}
+
+    def has_unread_stages(self) -> bool:
+        return self.facts.states("--pipeline-model-parallel-layout")
+
+    def expert_tensor(self) -> int:
+        return int(self.facts.number("--expert-tensor-parallel-size", self.facts.tensor)) or 1
+
+    def keeps_scores(self) -> bool:
+        facts = self.facts
+        if not facts.half or facts.value("--attention-backend") in ("unfused", "local"):
+            return True
+        on_engine = facts.does(megatron.TRANSFORMER_ENGINE_BY_DEFAULT) and not facts.has("--deepspeed")
+        chosen = facts.value("--transformer-impl") or ("transformer_engine" if on_engine else "local")
+        return chosen == "local" and not facts.states("flash")
+
+    def mlp_tensors(self, model: Architecture) -> int:
+        return 3 if model.gated else 2
+
+    def loss_bytes(self) -> int:
+        """The loss works in place."""
+        return 2 if self.facts.half else FP32
+
+    def recomputed_together(self) -> int:
+        facts = self.facts
+        return int(facts.number("--recompute-num-layers", facts.number("--checkpoint-num-layers", 1))) or 1
+
+    def recomputes_first_only(self) -> bool:
+        return bool(self.facts.value("--recompute-method") == "block")
+
+    def splits_saved_inputs(self) -> bool:
+        return self.facts.states("distribute-(saved|checkpointed)-activations|^--partition-activations")
+
+
+class OnDeepSpeed(deepspeed.DeepSpeedLayout):
+    """Megatron's layers in DeepSpeed's engine."""
+
+    layers = MegatronLayers
+
+    def __init__(self, facts: MemoryFacts) -> None:
         super().__init__(facts)
         self.name = f"Megatron-{self.name}"
         self._piped |= facts.has("--no-pipeline-parallel") and not facts.switch("--no-pipeline-parallel")
 
     def spell(self, changes: Changes) -> list[str]:
         words = _spell_passes(self.facts, changes)
-        words += ["the same micro batch in the JSON"] * ("batch.micro" in changes)
+        if "batch.micro" in changes:
+            words.append("the same micro batch in the JSON")
         words += super().spell(changes)
-        words += ["--zero-stage 3"] * (changes.get("sharding.stage") == 3)
-        return words + ["--cpu-optimizer"] * (changes.get("offload.optimizer") == "cpu")
+        if changes.get("sharding.stage") == 3:
+            words.append("--zero-stage 3")
+        if changes.get("offload.optimizer") == "cpu":
+            words.append("--cpu-optimizer")
+        return words
 
 
-class Megatron(Layout):
-    def __init__(self, facts: Facts) -> None:
+class MegatronLayout(StateLayout):
+    """Megatron's own DDP, distributed optimizer and FSDP."""
+
+    layers = MegatronLayers
+
+    def __init__(self, facts: MemoryFacts) -> None:
         super().__init__(facts)
         self._fsdp = facts.stage > 1 or facts.states("^--use-(megatron|custom)-fsdp$")
-        kind = f" FSDP, stage {facts.stage}" if self._fsdp else ", distributed optimizer" * facts.stage
-        self.name = f"Megatron{kind}"
+        if self._fsdp:
+            self.name = f"Megatron FSDP, stage {facts.stage}"
+        else:
+            self.name = "Megatron, distributed optimizer" if facts.stage else "Megatron"
         self.recomputes = ("selective", "full") if facts.has("--recompute-granularity") else ("full",)
 
     def states(self, share: Share) -> States:
@@ -50,12 +122,12 @@ class Megatron(Layout):
         gpu = Held(facts.weight * weights, facts.gradient * gradients, state * (1 - away))
         host = Held(0, FP32 * stepped * away, (FP32 + facts.moments * FP32) * stepped * away)
         widens = facts.gradient < FP32 and not facts.switch(_PRECISION_AWARE)
-        passing = self.gathered(share) + facts.gradient * share.layer * (facts.stage == 2)
+        passing = self.gathered(share) + (facts.gradient * share.layer if facts.stage == 2 else 0)
         if facts.number("--cpu-offloading-num-layers", 0):
             facts.assume(
                 "Activations that --cpu-offloading-num-layers moves to the host are counted on the GPU."
             )
-        return States(gpu, host, FP32 * stepped * (1 - away) * widens, passing)
+        return States(gpu, host, FP32 * stepped * (1 - away) if widens else 0, passing)
 
     def _state_bytes(self) -> int:
         facts = self.facts
@@ -86,10 +158,8 @@ class Megatron(Layout):
         if stage and (stage > 1 or self._fsdp):
             strategy = ("optim", "optim_grads", "optim_grads_params")[stage - 1]
             flags = [] if self._fsdp else [_FSDP, "--ckpt-format fsdp_dtensor"]
-            if not self._fsdp and facts.master and facts.gradient == FP32:
-                flags += ["--megatron-fsdp-main-grads-dtype fp32"] * facts.has(
-                    "--megatron-fsdp-main-grads-dtype"
-                )
+            if not self._fsdp and facts.master and facts.gradient == FP32 and facts.has(_FSDP_GRADIENTS):
+                flags.append(f"{_FSDP_GRADIENTS} fp32")
             words.append(" ".join([*flags, f"--data-parallel-sharding-strategy {strategy}"]))
             words += [] if self._fsdp else ["no CUDA_DEVICE_MAX_CONNECTIONS=1"]
         elif stage:
@@ -103,7 +173,7 @@ class Megatron(Layout):
         return words
 
 
-def _spell_passes(facts: Facts, changes: Changes) -> list[str]:
+def _spell_passes(facts: MemoryFacts, changes: Changes) -> list[str]:
     words = []
     if "batch.micro" in changes:
         words.append(f"--micro-batch-size {changes['batch.micro']}")
@@ -115,7 +185,8 @@ def _spell_passes(facts: Facts, changes: Changes) -> list[str]:
         "recompute.mode" in changes and facts.has("--recompute-granularity") and not facts.has("--deepspeed")
     ):
         words.append("--recompute-granularity full --recompute-method uniform --recompute-num-layers 1")
-        words += ["no --recompute-activations"] * facts.switch("--recompute-activations")
+        if facts.switch("--recompute-activations"):
+            words.append("no --recompute-activations")
     elif "recompute.mode" in changes:
         words.append("--checkpoint-activations")
     return words

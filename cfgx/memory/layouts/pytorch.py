@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from cfgx.memory.layouts.layout import FP32, Changes, Held, Layout, States, placement, spell_loop
-from cfgx.memory.shape import Share
+from cfgx.memory.layers import FP32
+from cfgx.memory.layouts.layout import Changes, Held, StateLayout, States, placement, spell_loop
+from cfgx.memory.shares import Share
 
 
-class Ddp(Layout):
+class Ddp(StateLayout):
     """Whole copies. With master weights, the gradients become fp32 for the update."""
 
     name = "DDP"
@@ -38,8 +39,12 @@ class Fsdp(Ddp):
     def states(self, share: Share) -> States:
         facts = self.facts
         size = 2 if facts.plan.precision.weights == "half" else FP32
-        group = facts.ranks_per_node if "hybrid" in str(facts.value("--fsdp", "fsdp")).lower() else None
-        own = share.whole if not facts.stage else share.whole / group if group else share.shard
+        if not facts.stage:
+            own = share.whole
+        elif "hybrid" in str(facts.value("--fsdp", "fsdp")).lower():
+            own = share.whole / facts.ranks_per_node
+        else:
+            own = share.shard
         held = Held(size * own, size * own, facts.moments * size * own)
         working = 2 if facts.half else FP32
         passing = working * (3 * share.layer if facts.stage == 3 else share.whole + share.layer)
@@ -52,7 +57,9 @@ class Fsdp(Ddp):
         yield placement(3, optimizer=True, weights=True)
 
     def spell(self, changes: Changes) -> list[str]:
-        words = spell_loop(changes) + ["sharding_strategy=FULL_SHARD"] * ("sharding.stage" in changes)
+        words = spell_loop(changes)
+        if "sharding.stage" in changes:
+            words.append("sharding_strategy=FULL_SHARD")
         if "offload.parameters" in changes:
             words.append(f"cpu_offload=CPUOffload({changes['offload.parameters'] != 'none'})")
         return words

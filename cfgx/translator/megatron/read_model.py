@@ -7,9 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from cfgx.base.values import Unknown
+from cfgx.frameworks import megatron
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
-from cfgx.translator.megatron.arguments import Arguments
+from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.read_layout import PATTERN
+from cfgx.translator.megatron.read_traits import read_traits
 
 ARCHITECTURE = "ARCHITECTURE_FLAGS"
 POSITION_FLAGS = ("--position-embedding-type", "--use-rotary-position-embeddings", "--no-position-embedding")
@@ -27,11 +30,12 @@ _FAMILY_OF_NAME = (
 _POSITIONS = {"learned_absolute": "learned", "absolute": "learned", "rotary": "rope"}
 
 
-def read_model(args: Arguments, script: str) -> None:
+def read_model(args: MegatronArguments, script: str) -> None:
     draft = args.draft
     _read_family(args, script)
     pattern = args.first(*PATTERN)
-    if args.flag(pattern) and (args.since("0.17.0") or not args.flag("--num-layers")):
+    pattern_wins = megatron.HYBRID_PATTERN_SETS_LAYERS.holds_in(args.release)
+    if args.flag(pattern) and (pattern_wins or not args.flag("--num-layers")):
         layers = compute(lambda text: len(text.partition("/")[0].replace("|", "")), args.value(pattern))
         draft.put("model.layers", layers, how=f"the length of {pattern}")
         draft.link("model.layers", *args.stated("--num-layers"))
@@ -56,9 +60,10 @@ def read_model(args: Arguments, script: str) -> None:
         args.take("model.head_size", "--kv-channels")
     _read_architecture(args, heads)
     _read_experts(args)
+    draft.architecture = read_traits(args)
 
 
-def _read_family(args: Arguments, script: str) -> None:
+def _read_family(args: MegatronArguments, script: str) -> None:
     task = args.value("--task")
     clues = [script, task if isinstance(task, str) else ""]
     family = next(
@@ -77,46 +82,54 @@ def _read_family(args: Arguments, script: str) -> None:
     args.draft.put("model.family", family or "gpt", *program, how="by the program and its flags")
 
 
-def _read_architecture(args: Arguments, heads: Any) -> None:
+def _read_architecture(args: MegatronArguments, heads: Any) -> None:
     draft, unread = args.draft, args.unread(ARCHITECTURE)
     if args.flag("--use-checkpoint-args"):
         unread = Unknown("the model's flags come from the checkpoint", args.position("--use-checkpoint-args"))
 
-    def put(key: str, decide: Callable[..., Any], *names: str) -> Any:
+    def put(key: PlanKey, decide: Callable[..., Any], *names: str) -> Any:
         value = compute(decide, *map(args.value, names))
         unstated = unread is not None and not args.stated(*names)
-        return draft.put(f"model.{key}", unread if unstated else value, *args.behind(*names))
+        return draft.put(key, unread if unstated else value, *args.behind(*names))
 
     def activation(*switches: bool) -> str:
         *chosen, tanh = switches
-        plain = "gelu-tanh" if tanh and not args.since("0.8.0") else "gelu"
+        is_legacy = not megatron.CORE_MODELS_BY_DEFAULT.holds_in(args.release)
+        plain = "gelu-tanh" if tanh and is_legacy else "gelu"
         return next((name for name, on in zip(ACTIVATION_FLAGS, chosen, strict=True) if on), plain)
 
     def positions(kind: str, rotary: bool, without: bool) -> str:
+        if rotary:
+            return "rope"
         named = _POSITIONS.get(kind, kind)
-        return "rope" if rotary else "none" if without and named == "learned" else named
+        return "none" if without and named == "learned" else named
 
-    put("activation", activation, *ACTIVATION_FLAGS.values(), "--openai-gelu")
-    put("norm", str.lower, "--normalization")
-    put("norm_eps", float, "--norm-epsilon")
-    put("init_std", float, "--init-method-std")
-    put("tied", lambda untied: not untied, "--untie-embeddings-and-output-weights")
-    put("bias", lambda disabled: not disabled, "--disable-bias-linear")
-    put("qkv_bias", lambda disabled, added: added or not disabled, "--disable-bias-linear", "--add-qkv-bias")
+    put("model.activation", activation, *ACTIVATION_FLAGS.values(), "--openai-gelu")
+    put("model.norm", str.lower, "--normalization")
+    put("model.norm_eps", float, "--norm-epsilon")
+    put("model.init_std", float, "--init-method-std")
+    put("model.tied", lambda untied: not untied, "--untie-embeddings-and-output-weights")
+    put("model.bias", lambda disabled: not disabled, "--disable-bias-linear")
+    put(
+        "model.qkv_bias",
+        lambda disabled, added: added or not disabled,
+        "--disable-bias-linear",
+        "--add-qkv-bias",
+    )
     base = args.first("--rotary-base", "--rotary-position-embeddings-theta")
-    if put("positions", positions, *POSITION_FLAGS) not in ("learned", "none", "relative", "alibi"):
-        put("rope_base", float, base)
+    if put("model.positions", positions, *POSITION_FLAGS) not in ("learned", "none", "relative", "alibi"):
+        put("model.rope_base", float, base)
 
     if args.flag("--num-key-value-heads"):
         args.take("model.kv_heads", "--num-key-value-heads")
     elif args.value("--group-query-attention") is False:
-        put("kv_heads", lambda _: heads, "--group-query-attention")
+        put("model.kv_heads", lambda _: heads, "--group-query-attention")
         args.mark("inert", "does nothing without --group-query-attention", "--num-query-groups")
     else:
-        put("kv_heads", lambda groups, _: groups, "--num-query-groups", "--group-query-attention")
+        put("model.kv_heads", lambda groups, _: groups, "--num-query-groups", "--group-query-attention")
 
 
-def _read_experts(args: Arguments) -> None:
+def _read_experts(args: MegatronArguments) -> None:
     name = args.first("--num-experts", "--num-experts-switch")
     count = args.value(name)
     if isinstance(count, list | tuple):
@@ -129,7 +142,7 @@ def _read_experts(args: Arguments) -> None:
     args.take("model.experts_per_token", *(["--topk"] if args.is_mds else []), "--moe-router-topk")
 
 
-def read_vocabulary(args: Arguments) -> None:
+def read_vocabulary(args: MegatronArguments) -> None:
     """The rows of the embedding, padding included. Call it once the tensor size is put."""
     draft = args.draft
     if padded := args.stated("--padded-vocab-size"):
@@ -140,7 +153,7 @@ def read_vocabulary(args: Arguments) -> None:
         draft.put("model.vocab", Unknown(reason), *args.stated(*VOCABULARY_FLAGS))
         return
     tokenizer = args.value("--tokenizer-type")
-    end_token = tokenizer == "NullTokenizer" and not args.since("0.18.0")
+    end_token = tokenizer == "NullTokenizer" and megatron.NULL_TOKENIZER_ADDS_END_TOKEN.holds_in(args.release)
 
     def pad(size: int, unit: int, unpadded: bool, tensor: int) -> int:
         multiple = 1 if unpadded else unit * tensor

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.megatron.read_layout import PATTERN
 from cfgx.translator.megatron.read_model import ACTIVATION_FLAGS, ARCHITECTURE, VOCABULARY_FLAGS
-from cfgx.translator.megatron.script import Script
+from cfgx.translator.megatron.script import MegatronScript
 
 _GROUP = "MODEL"
 _DEFAULT = "Megatron's default"
-_SIZES = {
+_SIZES: dict[str, PlanKey] = {
     "--hidden-size": "model.hidden",
     "--ffn-hidden-size": "model.ffn",
     "--num-attention-heads": "model.heads",
     "--max-position-embeddings": "model.max_positions",
 }
-_CHOICES = ("activation", "norm", "positions", "tied", "bias")
+_CHOICES: tuple[PlanKey, ...] = (
+    "model.activation",
+    "model.norm",
+    "model.positions",
+    "model.tied",
+    "model.bias",
+)
+_TRAITS: tuple[PlanKey, ...] = (*_CHOICES, "model.qkv_bias", "model.kv_heads")
 _POSITIONS = {
     "learned": "learned_absolute",
     **{name: name for name in ("rope", "yarn", "mrope", "relative", "none")},
@@ -28,7 +36,7 @@ _DATA_SOURCES = (
 )
 
 
-def write_model(script: Script) -> None:
+def write_model(script: MegatronScript) -> None:
     model = script.plan.model
     if script.has(*PATTERN):
         script.output.exact("model.layers", PATTERN[0])
@@ -57,9 +65,9 @@ def write_model(script: Script) -> None:
     _write_vocabulary(script)
 
 
-def _write_architecture(script: Script) -> None:
+def _write_architecture(script: MegatronScript) -> None:
     model, output = script.plan.model, script.output
-    output.exact(tuple(f"model.{name}" for name in (*_CHOICES, "qkv_bias", "kv_heads")), _DEFAULT)
+    output.exact(_TRAITS, _DEFAULT)
     if model.activation in ACTIVATION_FLAGS:
         script.add(_GROUP, ACTIVATION_FLAGS[model.activation], keys="model.activation")
     elif model.activation not in (None, "gelu"):
@@ -86,17 +94,17 @@ def _write_architecture(script: Script) -> None:
     if grouped or (script.is_unknown("model.kv_heads") and model.heads and model.activation):
         script.add(_GROUP, "--group-query-attention")
         script.put(_GROUP, "--num-query-groups", "model.kv_heads")
-    if missing := [f"model.{name}" for name in _CHOICES if getattr(model, name) is None]:
+    if missing := [key for key in _CHOICES if script.plan.get(key) is None]:
         why = "flags for activation, norm, positions, tying and biases, or empty for a GPT-2"
-        for key in (f"model.{name}" for name in (*_CHOICES, "qkv_bias", "kv_heads")):
+        for key in _TRAITS:
             if script.is_known(key) and output.outcomes[key].target == _DEFAULT:
                 output.manual(key, ARCHITECTURE, f"{_DEFAULT}, unless {ARCHITECTURE} says otherwise")
         output.require(ARCHITECTURE, missing[0], why)
         output.exact(tuple(missing), ARCHITECTURE, "a required input of the output")
-        script.groups[_GROUP][ARCHITECTURE] = f"${{{ARCHITECTURE}?{why}}}"
+        script.arrays.add(_GROUP, ARCHITECTURE, f"${{{ARCHITECTURE}?{why}}}")
 
 
-def _write_vocabulary(script: Script) -> None:
+def _write_vocabulary(script: MegatronScript) -> None:
     vocab, tensor, flag = script.plan.model.vocab, script.tensor, "--padded-vocab-size"
     for own in VOCABULARY_FLAGS:
         script.keep(_GROUP, own)
@@ -109,7 +117,7 @@ def _write_vocabulary(script: Script) -> None:
         script.output.manual("model.vocab", flag, f"padded to {padded}, which the tensor ranks divide")
 
 
-def write_data(script: Script) -> None:
+def write_data(script: MegatronScript) -> None:
     if not script.has(*_DATA_SOURCES):
         script.ask("DATA", "--data-path", None, "the prefix of the preprocessed .bin and .idx files")
         script.add("DATA", "--split", "100,0,0")
