@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from cfgx.frameworks.optimizers import is_elementwise
 from cfgx.memory.estimating import Estimate, estimate
 from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.hardware import Hardware, amount
@@ -25,8 +26,6 @@ _SHARDED = (
     "optimizer state and gradients",
     "weights, gradients and optimizer state",
 )
-# Other optimizers look at whole tensors, so sharding changes what they compute.
-_ELEMENTWISE = (None, "adam", "sgd", "lion", "adagrad")
 _MOST_MICRO = 4096
 _DOUBLINGS = 10
 
@@ -109,10 +108,12 @@ def _choices(
     modes: Iterator[Changes] = (
         {"recompute.mode": mode} for mode in layout.recomputes if _MODES.index(mode) > now
     )
+    # Other optimizers look at whole tensors, so sharding changes what they compute.
+    may_shard = plan.optimizer.name is None or is_elementwise(plan.optimizer.name)
     placements = (
         {key: value for key, value in each.items() if value != _current(plan, key)}
         for each in layout.placements()
-        if plan.optimizer.name in _ELEMENTWISE and not (host_fits and _offloads_less(each, plan))
+        if may_shard and not (host_fits and _offloads_less(each, plan))
     )
 
     def allowed(choices: Iterator[Changes]) -> list[Changes]:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+from cfgx.base.edits import splice_files
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
 from cfgx.editing.editor import Editor
 from cfgx.editing.shell_text import word_end
-from cfgx.editing.spans import Edit, Span, line_offsets, splice
+from cfgx.editing.spans import Span, line_offsets
 from cfgx.editing.tracing import proposals
-from cfgx.rescaling.shapes import Shape, shape_of
+from cfgx.rescaling.shapes import NodeShape, shape_of
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
@@ -25,19 +26,20 @@ _SHORT = {"nodes": "N", "ntasks": "n", "gpus": "G"}
 _ROOM = {"nodes": "nodes", "gpus": "world", "gres": "ranks_per_node", "gpus-per-node": "ranks_per_node"}
 
 
-def edit_directives(editor: Editor, launch: Launch, old: Shape, new: Shape) -> Editor:
+def edit_directives(editor: Editor, launch: Launch, old: NodeShape, new: NodeShape) -> Editor:
     """Before the launcher's counts, which may be computed from what Slurm sets."""
     edits = []
     for directive in editor.reading.job.shell.sbatch.values():
         if (counts := _counts(directive, launch, old, new)) is not None:
             for span in _written(editor, directive)[:1]:
                 value = re.sub(rf"(?<![\w.]){counts[0]}(?![\w.:])", str(counts[1]), editor.texts.of(span))
-                edits.append(Edit(*span[:3], value))
-    paths = {edit.path for edit in edits}
-    return editor.having({p: splice(editor.texts.text[p], (e for e in edits if e.path == p)) for p in paths})
+                edits.append(span.replaced_by(value))
+    return editor.having(splice_files(editor.texts.text, edits))
 
 
-def edit_copies(original: Editor, editor: Editor, old: Shape, new: Shape) -> tuple[Editor, list[Finding]]:
+def edit_copies(
+    original: Editor, editor: Editor, old: NodeShape, new: NodeShape
+) -> tuple[Editor, list[Finding]]:
     """The counts that stand beside the launcher's and have not followed them. One that stays is an error."""
     launch = original.reading.job.chosen
     assert launch is not None
@@ -62,7 +64,7 @@ def is_scheduled(editor: Editor) -> bool:
     return bool({"nodes", "ntasks"} & {*editor.reading.job.shell.sbatch, *_srun(editor)})
 
 
-def _counts(directive: Directive, launch: Launch, old: Shape, new: Shape) -> tuple[int, int] | None:
+def _counts(directive: Directive, launch: Launch, old: NodeShape, new: NodeShape) -> tuple[int, int] | None:
     """The number in a Slurm option and what it has to become, where it counts nodes, ranks or their GPUs."""
     from cfgx.syntax.shell import slurm
 
@@ -76,7 +78,7 @@ def _counts(directive: Directive, launch: Launch, old: Shape, new: Shape) -> tup
     return None
 
 
-def _meanings(name: str, launch: Launch, old: Shape) -> Iterator[str]:
+def _meanings(name: str, launch: Launch, old: NodeShape) -> Iterator[str]:
     by_rank = launch.launcher in _BY_RANK
     if name in _ROOM:
         yield _ROOM[name]

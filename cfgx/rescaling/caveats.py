@@ -9,10 +9,10 @@ from cfgx.base.findings import Finding, Severity
 from cfgx.base.values import Position
 from cfgx.editing.editor import Editor
 from cfgx.editing.literals import number, same
-from cfgx.editing.stated import LOADER, UNKNOWN
+from cfgx.editing.stated import UNKNOWN
 from cfgx.editing.tracing import names, sources
 from cfgx.rescaling.layouts import DEGREES
-from cfgx.rescaling.spelling import resuming
+from cfgx.rescaling.spelling import dialect_caveats, resuming
 from cfgx.schemas.plan import Plan
 from cfgx.schemas.plan_keys import weight
 from cfgx.translator.reading import Reading
@@ -58,7 +58,7 @@ def caveats(original: Editor, edited: Editor) -> Iterator[Finding]:
     yield from _followers(original, edited)
     yield from _unknown_followers(original)
     yield from _uncounted(original, after)
-    yield from _own_loader(original, edited)
+    yield from dialect_caveats(original, edited)
 
 
 def _given(original: Editor, edited: Editor) -> Iterator[Finding]:
@@ -120,18 +120,3 @@ def _uncounted(original: Editor, after: Reading) -> Iterator[Finding]:
         hint = "See that the script counts them in optimizer steps, not in the loader's batches."
         severity: Severity = "warning" if original.texts.paths("python") else "info"
         yield Finding("steps-unseen", severity, message, Position(before.path), hint)
-
-
-def _own_loader(original: Editor, edited: Editor) -> Iterator[Finding]:
-    """DeepSpeed takes its config's word for the size of the batches that a script feeds it."""
-    old, new = (side.reading.plan.batch.micro for side in (original, edited))
-    loader = edited.stated.get(LOADER)
-    if (
-        original.reading.dialect == "deepspeed"
-        and old not in (None, new)
-        and not (loader and loader.value == new)
-    ):
-        message = f"the micro batch goes from {old} to {new}, and the loader's size could not be read"
-        hint = f"If the script builds its own loader, see that it gives batches of {new}."
-        at = loader.position if loader else Position(original.reading.path)
-        yield Finding("loader-unseen", "warning" if loader else "info", message, at, hint)

@@ -13,6 +13,7 @@ from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.hardware import Hardware, amount
 from cfgx.memory.remedies import remedies, spell
 from cfgx.rescaling.proving import Prover
+from cfgx.schemas.key_types import PlanKey
 
 
 def fit(prover: Prover, editor: Editor, hardware: Hardware) -> tuple[Editor, list[Finding]]:
@@ -23,7 +24,7 @@ def fit(prover: Prover, editor: Editor, hardware: Hardware) -> tuple[Editor, lis
     if not findings and (needed := estimate(best.reading, hardware)).fits(hardware):
         message = f"it fits without a remedy: GPU {amount(needed.gpu)}, host {amount(needed.host)}"
         return best, [Finding("to-fit", "info", message, Position(best.reading.path))]
-    without: set[str] = set()
+    without: set[PlanKey] = set()
     other, said, keys = best, findings, stuck
     while keys - without:
         without |= keys
@@ -47,10 +48,10 @@ def _sharded(prover: Prover, editor: Editor) -> tuple[Editor, list[Finding]]:
 
 
 def _applied(
-    prover: Prover, editor: Editor, hardware: Hardware, without: set[str]
-) -> tuple[Editor, list[Finding], set[str]]:
+    prover: Prover, editor: Editor, hardware: Hardware, without: set[PlanKey]
+) -> tuple[Editor, list[Finding], set[PlanKey]]:
     """The job with each remedy that has an edit, what to say of them all, and the keys that have none."""
-    stuck: set[str] = set()
+    stuck: set[PlanKey] = set()
     findings, at = [], Position(editor.reading.path)
     for remedy in remedies(editor.reading, hardware, without=without):
         reading = editor.reading

@@ -5,18 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Plan
 from cfgx.translator.arithmetic import divisors
 
-DEGREES = ("parallel.tensor", "parallel.pipeline", "parallel.context", "parallel.expert")
+DEGREES: tuple[PlanKey, ...] = ("parallel.tensor", "parallel.pipeline", "parallel.context", "parallel.expert")
+GROWABLE: tuple[PlanKey, ...] = ("parallel.tensor", "parallel.pipeline")
+"""The degrees that a dialect may let rise."""
 _LARGEST_TENSOR = 8
 """Tensor parallelism is not raised past one usual node."""
 _NEAREST = 2
 
 
 class Degrees(NamedTuple):
+    """The sizes of the ways in which a job splits its model."""
+
     tensor: int
     pipeline: int
     context: int
@@ -32,7 +37,7 @@ def degrees_of(plan: Plan) -> Degrees:
     return Degrees(*(plan.get(key) or 1 for key in DEGREES))
 
 
-def layouts(plan: Plan, world: int, growable: Collection[str] = ()) -> Iterator[Plan]:
+def layouts(plan: Plan, world: int, growable: Collection[PlanKey] = ()) -> Iterator[Plan]:
     """`growable` names the degrees that may rise. Any may fall to one of its divisors."""
     old = degrees_of(plan)
     choices = [_choices(plan, key, world, key in growable) for key in DEGREES]
@@ -77,7 +82,7 @@ def _unit(plan: Plan) -> int:
     return math.gcd(plan.batch.global_ or 1, *(size for _, size in plan.batch.ramp or ()))
 
 
-def _choices(plan: Plan, key: str, world: int, may_grow: bool) -> list[int]:
+def _choices(plan: Plan, key: PlanKey, world: int, may_grow: bool) -> list[int]:
     model, old = plan.model, plan.get(key) or 1
     sizes = set(divisors(old))
     if key == "parallel.tensor":
@@ -111,10 +116,12 @@ def _with_degrees(plan: Plan, world: int, degrees: Degrees) -> Iterator[Plan]:
     # Not every job can accumulate, or change how often it does.
     single = [size for size in sizes if size == share and batch.micro and size <= batch.micro]
     for micro in dict.fromkeys([*smaller[:1], *kept, *single, *(smaller[1:3] if batch.micro else sizes[:1])]):
-        values: dict[str, Any] = {k: v for k, v in zip(DEGREES, degrees, strict=True) if plan.get(k)}
+        values: dict[PlanKey, object] = {k: v for k, v in zip(DEGREES, degrees, strict=True) if plan.get(k)}
         values |= {"parallel.world": world, "parallel.data": data}
         values |= {"batch.micro": micro, "batch.accumulation": share // micro}
-        yield plan.having(values | ({"parallel.sequence": False} if degrees.tensor == 1 else {}))
+        if degrees.tensor == 1:
+            values["parallel.sequence"] = False
+        yield plan.having(values)
 
 
 def _fills(plan: Plan, samples: int, stages: int) -> bool:

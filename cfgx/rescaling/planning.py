@@ -13,6 +13,7 @@ from cfgx.memory.remedies import remedies
 from cfgx.rescaling.layouts import layouts, nearest, obstacle
 from cfgx.rescaling.shapes import shape_for
 from cfgx.rescaling.spelling import growable
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import KEYS, Plan
 from cfgx.translator.ledger import Row, build_ledger
 from cfgx.translator.reading import Reading
@@ -21,7 +22,13 @@ from cfgx.translator.write import demand_essentials, write_job
 
 MAX_WORLD = 2**24
 _SLACK = 1.02
-_NEEDED = ("parallel.tensor", "parallel.pipeline", "parallel.context", "batch.global", "batch.ramp")
+_NEEDED: tuple[PlanKey, ...] = (
+    "parallel.tensor",
+    "parallel.pipeline",
+    "parallel.context",
+    "batch.global",
+    "batch.ramp",
+)
 
 
 def demand_batch(reading: Reading, world: int) -> None:
@@ -29,12 +36,11 @@ def demand_batch(reading: Reading, world: int) -> None:
     if not 1 <= world <= MAX_WORLD:
         message = f"--to-world-size cannot be {world}"
         raise CfgxError("invalid-option", message, hint=f"Give a number of ranks from 1 to {MAX_WORLD:,}.")
-    is_open = reading.is_unknown("batch.micro") and reading.is_unknown("batch.accumulation")
-    factors = (
-        ("batch.micro", "batch.accumulation")
-        if reading.is_unknown("batch.global")
-        else ("batch.micro",) * is_open
-    )
+    factors: tuple[PlanKey, ...] = ()
+    if reading.is_unknown("batch.global"):
+        factors = ("batch.micro", "batch.accumulation")
+    elif reading.is_unknown("batch.micro") and reading.is_unknown("batch.accumulation"):
+        factors = ("batch.micro",)
     demand_essentials(reading, (*factors, *_NEEDED), "batch or its layout")
 
 
@@ -71,7 +77,7 @@ def fitted(
         }
 
     first, differences = written(reading.plan)
-    without: set[str] = set()
+    without: set[PlanKey] = set()
     try:
         if MemoryFacts(reading, reading.plan).trains_adapters:
             return reading, []
@@ -101,7 +107,7 @@ def with_layout_rows(ledger: list[Row], before: Plan, after: Plan) -> list[Row]:
     for row in ledger:
         if notes := [moved[key] for key in row.keys if key in moved and row.fate != "inert"]:
             note = "; ".join(filter(None, (f"{' and '.join(notes)}, {why}", row.note)))
-            value = before.get(row.setting) if row.setting in moved else row.value
+            value = next((before.get(key) for key in moved if key == row.setting), row.value)
             row = row._replace(fate="equivalent" if row.fate == "exact" else row.fate, note=note, value=value)
         rows.append(row)
     shown = {key for row in rows for key in row.keys if row.fate != "inert"}

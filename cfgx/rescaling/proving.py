@@ -16,14 +16,15 @@ from cfgx.editing.spans import Span
 from cfgx.editing.tracing import proposals
 from cfgx.rescaling.settings import behind
 from cfgx.rescaling.spelling import SPELLED, changes_for
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import KEYS, Plan
 from cfgx.schemas.plan_keys import weight
 from cfgx.translator.comparison import Difference, compare, compare_unmodelled
 from cfgx.translator.reading import Reading
 
-PADDED = "model.vocab"
+PADDED: PlanKey = "model.vocab"
 _MAX_REPAIRS = 12
-_COPIES = {
+_COPIES: dict[PlanKey, tuple[str, ...]] = {
     "parallel.data": ("dp_size", "data_parallel_size", "DP_SIZE"),
     "parallel.world": ("world_size", "num_gpus", "WORLD_SIZE"),
 }
@@ -43,7 +44,7 @@ class Prover:
         """Edit the job, which read as `basis` when it was last whole, until it reads as `plan`."""
         changes = list(changes_for(basis, plan))
         given = editor.request["given"]
-        moved = {
+        moved: dict[str, str] = {
             key: str(plan.get(key))
             for key in SPELLED
             if key in given and plan.get(key) != basis.plan.get(key)

@@ -6,16 +6,18 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from cfgx.base.edits import TextEdit
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
 from cfgx.editing import shell_text
 from cfgx.editing.changes import CannotEdit
 from cfgx.editing.editor import Editor
-from cfgx.editing.spans import Edit, Span
+from cfgx.editing.spans import Span
 from cfgx.editing.tracing import Proposal, proposals, sources
 from cfgx.memory.hardware import USUAL_NODE, Hardware
 from cfgx.rescaling.allocation import edit_copies, edit_directives, is_scheduled
-from cfgx.rescaling.shapes import Shape, largest_node, reshaped, shape_for, shape_of
+from cfgx.rescaling.shapes import NodeShape, largest_node, reshaped, shape_for, shape_of
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.dialects import DIALECTS
 
 if TYPE_CHECKING:
@@ -23,8 +25,15 @@ if TYPE_CHECKING:
 
 _OPTIONS = {
     "ranks_per_node": (
-        *("--nproc_per_node", "--nproc", "--num_gpus", "--num_accelerators"),
-        *("--ntasks-per-node", "-npernode", "--npernode", "-ppn", "-N"),
+        "--nproc_per_node",
+        "--nproc",
+        "--num_gpus",
+        "--num_accelerators",
+        "--ntasks-per-node",
+        "-npernode",
+        "--npernode",
+        "-ppn",
+        "-N",
     ),
     "nodes": ("--nnodes", "--nnode", "--num_nodes", "--num_machines", "--nodes", "-N"),
     "world": ("--num_processes", "-np", "--np", "--ntasks", "-n"),
@@ -42,7 +51,7 @@ _FILTERS = {"include", "exclude", "i", "e"}
 _FIXED = ("parallel.tensor", "parallel.pipeline", "parallel.context", "batch.micro", "model.")
 
 
-def set_ranks(editor: Editor, world: int, hardware: Hardware) -> tuple[Editor, Shape, list[Finding]]:
+def set_ranks(editor: Editor, world: int, hardware: Hardware) -> tuple[Editor, NodeShape, list[Finding]]:
     """The job on `world` ranks, their shape, and what is left for the user to do."""
     reading = editor.reading
     launch, stated = reading.job.chosen, shape_of(reading)
@@ -55,7 +64,7 @@ def set_ranks(editor: Editor, world: int, hardware: Hardware) -> tuple[Editor, S
         edited = _without_launcher(editor.having(world_size=None, given=given), shape)
         return edited, shape, [_launch_with(shape, Position(reading.path))]
     if stated.world not in (None, was):
-        shape = Shape(None, None, world)
+        shape = NodeShape(None, None, world)
         message = f"the launcher's {stated.world} ranks are left alone, as the job is said to run on {was}"
         hint = _launch_with(shape, launch.position).hint
         found = Finding("manual-step", "warning", message, launch.world_position, hint)
@@ -79,33 +88,36 @@ def _given_changes(before: Editor, after: Editor) -> dict[str, str]:
     return dict(after.request["given"].items() - before.request["given"].items())
 
 
-def _completed(stated: Shape, world: int | None) -> Shape:
+def _completed(stated: NodeShape, world: int | None) -> NodeShape:
     each, nodes, _ = stated
     if world and each and not nodes and world % each == 0:
         nodes = world // each
     elif world and nodes and not each and world % nodes == 0:
         # A launcher that names no host and starts more than a node's ranks has a host file of its own.
         each, nodes = (None, None) if nodes == 1 and world > USUAL_NODE else (world // nodes, nodes)
-    return Shape(each, nodes, world)
+    return NodeShape(each, nodes, world)
 
 
-def _without_launcher(editor: Editor, shape: Shape) -> Editor:
+def _without_launcher(editor: Editor, shape: NodeShape) -> Editor:
     """A setup module states the counts that it is to be launched with."""
-    origins = editor.reading.origins
-    for key, count in (("parallel.world", shape.world), ("parallel.ranks_per_node", shape.ranks_per_node)):
-        origin = origins.get(key)
+    counts: dict[PlanKey, int | None] = {
+        "parallel.world": shape.world,
+        "parallel.ranks_per_node": shape.ranks_per_node,
+    }
+    for key, count in counts.items():
+        origin = editor.reading.origins.get(key)
         if origin and origin.kind == "stated" and origin.setting:
             editor = editor.set(origin.setting, count)
     return editor.having(world_size=shape.world)
 
 
-def _launch_with(shape: Shape, position: Position) -> Finding:
+def _launch_with(shape: NodeShape, position: Position) -> Finding:
     nodes = f", as {shape.nodes} x {shape.ranks_per_node} on each node" if shape.nodes else ""
     message = "the number of ranks is set outside these files"
     return Finding("launch-with", "info", message, position, f"Launch the job on {shape.world} ranks{nodes}.")
 
 
-def _steps(launch: Launch, old: Shape, new: Shape, now: Shape) -> Iterator[Finding]:
+def _steps(launch: Launch, old: NodeShape, new: NodeShape, now: NodeShape) -> Iterator[Finding]:
     if now.world != new.world:
         found = _launch_with(new, launch.world_position)
         if now.world is not None:
@@ -122,7 +134,7 @@ def _steps(launch: Launch, old: Shape, new: Shape, now: Shape) -> Iterator[Findi
         )
 
 
-def _hosts(editor: Editor, old: Shape, new: Shape) -> Iterator[Finding]:
+def _hosts(editor: Editor, old: NodeShape, new: NodeShape) -> Iterator[Finding]:
     """Which machines the job runs on is the user's to say."""
     launch = editor.reading.job.chosen
     if (
@@ -134,7 +146,8 @@ def _hosts(editor: Editor, old: Shape, new: Shape) -> Iterator[Finding]:
         return
     if launch.launcher.startswith(("torch", "accelerate")):
         hint = "Start it once on each node, with that node's rank and the first node's address."
-        hint += " Remove --standalone." * ("standalone" in launch.options)
+        if "standalone" in launch.options:
+            hint += " Remove --standalone."
         if new.nodes == 1:
             hint = "Start it on one node only, as node 0."
         if old.nodes != 1 and is_scheduled(editor):
@@ -145,14 +158,15 @@ def _hosts(editor: Editor, old: Shape, new: Shape) -> Iterator[Finding]:
         hint = f"Name exactly {new.nodes} to the launcher."
     else:
         return
-    message = f"the job now takes {new.nodes} node{'s' * (new.nodes != 1)} instead of {old.nodes}"
+    nodes = "1 node" if new.nodes == 1 else f"{new.nodes} nodes"
+    message = f"the job now takes {nodes} instead of {old.nodes}"
     yield Finding("manual-step", "warning", message, launch.position, hint)
 
 
-def _edit_counts(editor: Editor, stated: Shape, new: Shape) -> Editor:
+def _edit_counts(editor: Editor, stated: NodeShape, new: NodeShape) -> Editor:
     """A count that has no place of its own may follow from the others, so only the outcome is judged."""
     settled: list[str] = []
-    for field in Shape._fields[:: -1 if _counts_all(editor) else 1]:
+    for field in NodeShape._fields[:: -1 if _counts_all(editor) else 1]:
         if getattr(stated, field) and getattr(new, field):
             editor = _edit_count(editor, field, new, settled) or editor
             if getattr(shape_of(editor.reading), field) == getattr(new, field):
@@ -167,7 +181,7 @@ def _counts_all(editor: Editor) -> bool:
     return launch is not None and launch.launcher in ("accelerate", "mpirun")
 
 
-def _edit_count(editor: Editor, field: str, new: Shape, settled: list[str]) -> Editor | None:
+def _edit_count(editor: Editor, field: str, new: NodeShape, settled: list[str]) -> Editor | None:
     launch, wanted = editor.reading.job.chosen, getattr(new, field)
     now = getattr(shape_of(editor.reading), field)
     if launch is None or now == wanted:
@@ -209,7 +223,7 @@ def _proposals(
         command = rf"(?<![\w./-]){re.escape(launch.launcher)}(?: +(?:run|launch))?(?=\s|\\)"
         for path in texts.paths("shell"):
             for match in shell_text.in_code(texts.text[path], command):
-                yield Proposal([Edit(path, match.end(), match.end(), f" {name} {wanted}")])
+                yield Proposal([TextEdit(path, match.end(), match.end(), f" {name} {wanted}")])
 
 
 def _launchers(editor: Editor, ranks: int) -> Iterator[Proposal]:
@@ -219,7 +233,7 @@ def _launchers(editor: Editor, ranks: int) -> Iterator[Proposal]:
             editor.texts.text[path], r"(?<![\w./$-])python[\d.]*( +-u)?(?=\s|\\)"
         ):
             new = "torchrun" if match[0] == "python" else f"{match[0]} -m torch.distributed.run"
-            yield Proposal([Edit(path, *match.span(), f"{new} --nproc_per_node {ranks}")])
+            yield Proposal([TextEdit(path, *match.span(), f"{new} --nproc_per_node {ranks}")])
 
 
 def _host_lists(editor: Editor, wanted: int) -> Iterator[Proposal]:
@@ -228,7 +242,7 @@ def _host_lists(editor: Editor, wanted: int) -> Iterator[Proposal]:
     uses = [span for name in ("--include", "-i") for flag in texts.flags(name) for span in flag.values[:1]]
     for span in (source.span for source in sources(texts, uses)):
         if match := re.search(rf"(?:@[^@\s\"']+){{{wanted - 1}}}((?:@[^@\s\"']+)+)", texts.of(span)):
-            yield Proposal([Edit(span.path, span.start + match.start(1), span.start + match.end(1), "")])
+            yield Proposal([TextEdit(span.path, span.start + match.start(1), span.start + match.end(1), "")])
 
 
 def _assigned(editor: Editor, variable: str) -> list[Span]:
@@ -252,7 +266,7 @@ def _device_lists(editor: Editor, now: int, wanted: int) -> Iterator[Proposal]:
                     source.span.start + match.start(),
                     sorted([*devices, *spare][:wanted], key=int),
                 )
-                edits.append(Edit(source.span.path, start, start + len(match[0]), ",".join(listed)))
+                edits.append(TextEdit(source.span.path, start, start + len(match[0]), ",".join(listed)))
         yield Proposal(edits, None, True)
 
 

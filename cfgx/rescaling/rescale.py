@@ -19,7 +19,7 @@ from cfgx.rescaling.layouts import degrees_of, layouts
 from cfgx.rescaling.planning import demand_batch, no_layout
 from cfgx.rescaling.proving import Prover
 from cfgx.rescaling.ranks import set_ranks
-from cfgx.rescaling.shapes import Shape, shape_for
+from cfgx.rescaling.shapes import NodeShape, shape_for
 from cfgx.rescaling.spelling import growable
 from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
@@ -28,24 +28,26 @@ _MAX_LAYOUTS = 12
 _MAX_LAUNCHES = 12
 
 
-class Outcome(NamedTuple):
+class RescaledJob(NamedTuple):
+    """The edited job, and what to tell the user about it."""
+
     findings: list[Finding]
     after: Reading | None = None
     """The edited files, read back. None where the job cannot be rescaled."""
     texts: dict[str, str] = {}  # noqa: RUF012
-    shape: Shape | None = None
+    shape: NodeShape | None = None
     given: dict[str, str] = {}  # noqa: RUF012
     """The `--set` values that change."""
 
 
-def rescale_job(before: Reading, world: int, hardware: Hardware) -> Outcome:
+def rescale_job(before: Reading, world: int, hardware: Hardware) -> RescaledJob:
     is_there = before.consistent and world == before.plan.parallel.world
     plans: list[Plan] = []
     if not is_there:
         demand_batch(before, world)
         plans = _plans(before, world)
         if not plans:
-            return Outcome([no_layout(before, world)])
+            return RescaledJob([no_layout(before, world)])
     original = edited = Editor(before, is_relayout=True)
     prover, shape = Prover(original), shape_for(before.plan, world, hardware)
     findings: list[Finding] = []
@@ -55,8 +57,8 @@ def rescale_job(before: Reading, world: int, hardware: Hardware) -> Outcome:
             edited = _relaid(prover, launched, plans)
         except CannotEdit as error:
             if degrees_of(plans[0])[:2] != degrees_of(before.plan)[:2]:
-                return Outcome([no_layout(before, world, str(error))])
-            return Outcome([_not_editable(before, plans[0], error)])
+                return RescaledJob([no_layout(before, world, str(error))])
+            return RescaledJob([_not_editable(before, plans[0], error)])
         findings += _kept(prover, launched)
     if hardware.gpu or hardware.host_memory:
         edited, remedies = fit(prover, edited, hardware)
@@ -65,7 +67,7 @@ def rescale_job(before: Reading, world: int, hardware: Hardware) -> Outcome:
     findings += others
     texts = {path: text for path, text in edited.changed.items() if text != original.texts.text.get(path)}
     given = dict(edited.request["given"].items() - original.request["given"].items())
-    return Outcome([*findings, *caveats(original, edited)], edited.reading, texts, shape, given)
+    return RescaledJob([*findings, *caveats(original, edited)], edited.reading, texts, shape, given)
 
 
 def _plans(reading: Reading, world: int) -> list[Plan]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.reading import Reading, Setting
 
 
-def behind(reading: Reading, key: str) -> list[Setting]:
+def behind(reading: Reading, key: PlanKey) -> list[Setting]:
     """The stated settings that feed a key of the Plan."""
     return [setting for setting in reading.settings if setting.stated and key in setting.keys]
 

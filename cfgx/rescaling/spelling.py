@@ -4,7 +4,8 @@ A dialect's file in `dialects/`, named as its translator folder, may define any 
 
 - `spell(reading, key, plan)`: the changes that give `key` its value in `plan`, or None for the default;
 - `growable(reading)`: the parallel degrees that may rise;
-- `resuming(before, plan)`: why a checkpoint would not load under `plan`, and what to do, or None.
+- `resuming(before, plan)`: why a checkpoint would not load under `plan`, and what to do, or None;
+- `caveats(original, edited)`: findings on the edited job that only this dialect has.
 """
 
 from __future__ import annotations
@@ -14,20 +15,29 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from cfgx.base.findings import Finding
 from cfgx.editing.changes import Remove, Set
+from cfgx.editing.editor import Editor
 from cfgx.editing.literals import same
-from cfgx.rescaling.dialects import deepspeed
 from cfgx.rescaling.layouts import DEGREES
 from cfgx.rescaling.settings import behind
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Plan
 from cfgx.translator.dialects import DIALECTS
 from cfgx.translator.reading import Reading
 
 # In the order in which scripts compute one from another.
-SPELLED = (
+SPELLED: tuple[PlanKey, ...] = (
     *DEGREES,
-    *("batch.micro", "batch.accumulation", "batch.global", "parallel.data"),
-    *("recompute.mode", "sharding.stage", "offload.optimizer", "offload.parameters", "offload.fraction"),
+    "batch.micro",
+    "batch.accumulation",
+    "batch.global",
+    "parallel.data",
+    "recompute.mode",
+    "sharding.stage",
+    "offload.optimizer",
+    "offload.parameters",
+    "offload.fraction",
 )
 
 
@@ -39,22 +49,25 @@ def changes_for(reading: Reading, plan: Plan) -> Iterator[Set | Remove]:
         if plan.get(key) is None or (is_kept and not key.startswith(("batch.", "parallel."))):
             continue
         changes = spell(reading, key, plan) if spell else None
-        if changes is None and spell is None and deepspeed.has_config(reading):
-            changes = deepspeed.spell_zero(reading, key, plan)
         yield from _as_stated(reading, key, plan) if changes is None else changes
 
 
-def growable(reading: Reading) -> tuple[str, ...]:
+def growable(reading: Reading) -> tuple[PlanKey, ...]:
     own = _own(reading, "growable")
     return tuple(own(reading)) if own else ()
 
 
 def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
-    own = deepspeed.resuming if deepspeed.has_config(before) else _own(before, "resuming")
+    own = _own(before, "resuming")
     return own(before, plan) if own else None
 
 
-def _as_stated(reading: Reading, key: str, plan: Plan) -> list[Set]:
+def dialect_caveats(original: Editor, edited: Editor) -> list[Finding]:
+    own = _own(original.reading, "caveats")
+    return list(own(original, edited)) if own else []
+
+
+def _as_stated(reading: Reading, key: PlanKey, plan: Plan) -> list[Set]:
     """The settings that hold the key's value as it is, and the one whose default does."""
     old, new = reading.plan.get(key), plan.get(key)
     origin = reading.origins.get(key)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cfgx.memory.facts import MemoryFacts
-from cfgx.memory.layouts import deepspeed, pytorch
+from cfgx.memory.layouts import ds_config, pytorch
 from cfgx.memory.layouts.layout import Changes, StateLayout
 from cfgx.schemas.key_types import PlanKey
 
@@ -15,7 +15,7 @@ _PASSES: dict[PlanKey, str] = {
 
 
 def choose(facts: MemoryFacts) -> StateLayout:
-    if facts.states("deepspeed") or deepspeed.is_configured(facts):
+    if facts.states("deepspeed") or ds_config.is_configured(facts):
         return TrainerOnDeepSpeed(facts)
     return TrainerFsdp(facts) if facts.stage else TrainerDdp(facts)
 
@@ -24,7 +24,7 @@ def _passes(changes: Changes) -> list[str]:
     return [words.format(changes[key]) for key, words in _PASSES.items() if key in changes]
 
 
-class TrainerOnDeepSpeed(deepspeed.DeepSpeedLayout):
+class TrainerOnDeepSpeed(ds_config.DeepSpeedLayout):
     def spell(self, changes: Changes) -> list[str]:
         return _passes(changes) + super().spell(changes)
 

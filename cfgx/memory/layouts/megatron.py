@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from cfgx.frameworks import megatron
 from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.layers import FP32, Layers
-from cfgx.memory.layouts import deepspeed, pytorch
+from cfgx.memory.layouts import ds_config, pytorch
 from cfgx.memory.layouts.layout import Changes, Held, StateLayout, States, placement
 from cfgx.memory.shares import Share
 from cfgx.models.architecture import Architecture
@@ -21,7 +21,7 @@ _PRECISION_AWARE = "--use-precision-aware-optimizer"
 
 
 def choose(facts: MemoryFacts) -> StateLayout:
-    return OnDeepSpeed(facts) if deepspeed.is_configured(facts) else MegatronLayout(facts)
+    return OnDeepSpeed(facts) if ds_config.is_configured(facts) else MegatronLayout(facts)
 
 
 class MegatronLayers(Layers):
@@ -77,7 +77,7 @@ class MegatronLayers(Layers):
         return self.facts.states("distribute-(saved|checkpointed)-activations|^--partition-activations")
 
 
-class OnDeepSpeed(deepspeed.DeepSpeedLayout):
+class OnDeepSpeed(ds_config.DeepSpeedLayout):
     """Megatron's layers in DeepSpeed's engine."""
 
     layers = MegatronLayers

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 
 from cfgx.editing.changes import CannotEdit, Remove, Set
+from cfgx.rescaling.layouts import GROWABLE
 from cfgx.rescaling.settings import behind, named
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
@@ -15,12 +17,12 @@ _ACCUMULATES = re.compile(r"""(?:%|/|range\() *\(?[\w.\["']*(?:acc|gas|update|mi
 _STAGES = {"LowLevelZeroPlugin": "stage", "HybridParallelPlugin": "zero_stage"}
 
 
-def growable(reading: Reading) -> list[str]:
+def growable(reading: Reading) -> list[PlanKey]:
     """Only a script that already splits its model shows that the model can be split."""
-    return [key for key in ("parallel.tensor", "parallel.pipeline") if reading.plan.get(key) != 1]
+    return [key for key in GROWABLE if reading.plan.get(key) != 1]
 
 
-def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
+def spell(reading: Reading, key: PlanKey, plan: Plan) -> list[Set | Remove] | None:
     old = reading.plan
     if key == "parallel.pipeline" and (plan.parallel.pipeline == 1) != (old.parallel.pipeline == 1):
         raise CannotEdit("the training loop is written for a pipeline")
@@ -57,7 +59,7 @@ def _may_accumulate(reading: Reading) -> bool:
     return any(source and _ACCUMULATES.search(source.text) for source in sources)
 
 
-def _gemini(key: str, plan: Plan) -> list[Set | Remove]:
+def _gemini(key: PlanKey, plan: Plan) -> list[Set | Remove]:
     offload = plan.offload
     if key == "sharding.stage":
         return [Set(f"{_GEMINI}.shard_param_frac", float(plan.sharding.stage == 3))]

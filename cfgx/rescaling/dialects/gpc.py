@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from cfgx.editing.changes import CannotEdit, Remove, Set
 from cfgx.rescaling.settings import behind, named
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
@@ -12,7 +13,7 @@ _REUSE = "zero.model_config.reuse_fp16_shard"
 _MICRO = ("MICRO_BATCH_SIZE", "micro_batch_size")
 
 
-def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
+def spell(reading: Reading, key: PlanKey, plan: Plan) -> list[Set | Remove] | None:
     old, batch = reading.plan, plan.batch
     is_moved = plan.get(key) != old.get(key)
     if key == "parallel.pipeline" and (plan.parallel.pipeline == 1) != (old.parallel.pipeline == 1):

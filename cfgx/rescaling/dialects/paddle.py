@@ -8,13 +8,14 @@ from cfgx.editing.changes import Remove, Set
 from cfgx.editing.literals import number
 from cfgx.rescaling.layouts import degrees_of
 from cfgx.rescaling.settings import behind, named
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
 _SHARDING = ("--sharding_degree", "--sharding_parallel_degree", "--sharding_parallel_size")
 
 
-def spell(reading: Reading, key: str, plan: Plan) -> list[Set | Remove] | None:
+def spell(reading: Reading, key: PlanKey, plan: Plan) -> list[Set | Remove] | None:
     if key == "parallel.data":
         return _replicas(reading, plan.parallel.data or 1)
     if key == "batch.accumulation" and (local := named(reading, "--local_batch_size")):
