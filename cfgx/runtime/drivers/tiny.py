@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from .tiny_data import (
+    FAMILY,
     FFN,
     HEADS,
     HIDDEN,
@@ -46,26 +47,17 @@ def wide_model(heads: int) -> Any:
     """With random weights, and as wide as a tensor-parallel size of `heads` needs in order to be checked."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    config = LlamaConfig(
-        vocab_size=VOCABULARY,
-        hidden_size=HIDDEN // HEADS * heads,
-        intermediate_size=FFN // HEADS * heads,
-        num_hidden_layers=LAYERS,
-        num_attention_heads=heads,
-        num_key_value_heads=heads,
-        max_position_embeddings=SEQUENCE,
-        rms_norm_eps=NORM_EPS,
-        rope_theta=float(ROPE_BASE),
-        attention_bias=True,
-        mlp_bias=True,
-        tie_word_embeddings=False,
-        use_cache=False,
-        attn_implementation="eager",
-    )
+    widths = {
+        "hidden_size": HIDDEN // HEADS * heads,
+        "intermediate_size": FFN // HEADS * heads,
+        "num_attention_heads": heads,
+        "num_key_value_heads": heads,
+    }
+    config = LlamaConfig(**{**FAMILY.small, **widths}, use_cache=False, attn_implementation="eager")
     return LlamaForCausalLM(config).train()
 
 
-class Block(nn.Module):
+class DecoderBlock(nn.Module):
     """A decoder layer that takes and returns the hidden states alone."""
 
     def __init__(self, layer: nn.Module, rotary: nn.Module) -> None:
@@ -91,7 +83,7 @@ def sequential(llama: Any, at_least: int = 0) -> nn.Sequential:
     Copies of a block make up `at_least` blocks, for checking a deep pipeline at full size.
     """
     body = llama.model
-    blocks = [Block(layer, body.rotary_emb) for layer in body.layers]
+    blocks = [DecoderBlock(layer, body.rotary_emb) for layer in body.layers]
     blocks += [copy.deepcopy(blocks[0]) for _ in range(at_least - len(blocks))]
     return nn.Sequential(body.embed_tokens, *blocks, body.norm, llama.lm_head)
 

@@ -5,29 +5,28 @@ from __future__ import annotations
 import math
 import random
 from functools import cache
+from typing import TYPE_CHECKING
 
-LAYERS = 4
-HIDDEN = 32
-HEADS = 4
-FFN = 64
-VOCABULARY = 128
-SEQUENCE = 16
-NORM_EPS = 1e-5
-ROPE_BASE = 100  # so that every frequency turns within SEQUENCE tokens, and no gradient is mere noise
+if TYPE_CHECKING:
+    from cfgx.models.families import llama
+else:
+    from .models.families import llama
+
+FAMILY = llama.FAMILY
+_MODEL = FAMILY.read(FAMILY.small).completed()
+LAYERS = _MODEL.layers
+HIDDEN = _MODEL.hidden
+HEADS = _MODEL.heads
+FFN = _MODEL.ffn
+VOCABULARY = _MODEL.vocab
+SEQUENCE = _MODEL.max_positions
+NORM_EPS: float = FAMILY.small["rms_norm_eps"]
+ROPE_BASE = int(FAMILY.small["rope_theta"])
 
 
 def shapes() -> dict[str, tuple[int, ...]]:
-    """By Hugging Face name."""
-    linears = {f"self_attn.{letter}_proj": (HIDDEN, HIDDEN) for letter in "qkvo"}
-    linears |= {"mlp.gate_proj": (FFN, HIDDEN), "mlp.up_proj": (FFN, HIDDEN), "mlp.down_proj": (HIDDEN, FFN)}
-    found: dict[str, tuple[int, ...]] = {"model.embed_tokens.weight": (VOCABULARY, HIDDEN)}
-    for layer in range(LAYERS):
-        for name, shape in linears.items():
-            found[f"model.layers.{layer}.{name}.weight"] = shape
-            found[f"model.layers.{layer}.{name}.bias"] = shape[:1]
-        for name in ("input_layernorm", "post_attention_layernorm"):
-            found[f"model.layers.{layer}.{name}.weight"] = (HIDDEN,)
-    return found | {"model.norm.weight": (HIDDEN,), "lm_head.weight": (VOCABULARY, HIDDEN)}
+    """By Hugging Face name, in the order in which the initial weights are drawn."""
+    return FAMILY.shapes(_MODEL)
 
 
 @cache

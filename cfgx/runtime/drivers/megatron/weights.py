@@ -1,28 +1,31 @@
 """Where each piece of the Hugging Face Llama lives in Megatron's GPTModel, in both directions."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from megatron.core import parallel_state
 
+if TYPE_CHECKING:
+    from cfgx.models import weight_map
+    from cfgx.models.families import llama
+else:
+    from ..models import weight_map
+    from ..models.families import llama
+
 _WHOLE = slice(None)
-_VOCABULARY = {
-    "embedding.word_embeddings.weight": "model.embed_tokens.weight",
-    "output_layer.weight": "lm_head.weight",
-}
-_NORMS = {"input_layernorm": "input_layernorm", "pre_mlp_layernorm": "post_attention_layernorm"}
-_SPLIT_BY_INPUT = {"self_attention.linear_proj": "self_attn.o_proj", "mlp.linear_fc2": "mlp.down_proj"}
 
 
-class Piece(NamedTuple):
+class WeightBlock(NamedTuple):
     """A block of a Hugging Face tensor. A Megatron parameter is its pieces, stacked row-wise."""
 
     name: str
     block: tuple[slice, ...]
 
 
-class WeightMap:
+class MegatronWeights:
+    """Moves the small model's weights into this rank's part of a GPTModel, and back out of all ranks."""
+
     def __init__(self, weights: Mapping[str, torch.Tensor]) -> None:
         self._weights = weights
         self.models: list[Any] = []
@@ -41,7 +44,7 @@ class WeightMap:
         shards = [masters.get(parameter, torch.empty(0)) for parameter, _ in held]
         shards = [shard.detach().to("cpu", torch.float32, copy=True).flatten() for shard in shards]
         replicas = _from_every_rank(shards, parallel_state.get_data_parallel_group())
-        blocks: list[tuple[Piece, torch.Tensor]] = []
+        blocks: list[tuple[WeightBlock, torch.Tensor]] = []
         for (_, pieces), *copies in zip(held, *replicas, strict=True):
             # Sharded or replicated, the data-parallel ranks' parts in order begin with the whole parameter.
             sizes = [self._weights[name][block].numel() for name, block in pieces]
@@ -58,42 +61,46 @@ class WeightMap:
         pieces = (piece for _, pieces in self.parameters() for piece in pieces)
         return sum(self._weights[name][block].numel() for name, block in pieces)
 
-    def parameters(self) -> Iterator[tuple[Any, list[Piece]]]:
+    def parameters(self) -> Iterator[tuple[Any, list[WeightBlock]]]:
         for model in self.models:
             for name, parameter in model.named_parameters():
                 yield parameter, self._pieces(model, name)
 
-    def _pieces(self, model: Any, name: str) -> list[Piece]:
-        if name in _VOCABULARY:
-            return [self._share(_VOCABULARY[name])]
-        if name == "decoder.final_layernorm.weight":
-            return [Piece("model.norm.weight", (_WHOLE,))]
-        _, _, index, *path, kind = name.split(".")
-        module = ".".join(path)
+    def _pieces(self, model: Any, name: str) -> list[WeightBlock]:
+        module, _, kind = name.rpartition(".")
+        mapping, numbers = llama.WEIGHT_MAP.find(module)
         # Each stage numbers its layers from 0; `layer_number` counts through the whole model, from 1.
-        layer = f"model.layers.{model.decoder.layers[int(index)].layer_number - 1}"
-        if module in _NORMS:
-            return [Piece(f"{layer}.{_NORMS[module]}.weight", (_WHOLE,))]
-        if module in _SPLIT_BY_INPUT:
-            target = f"{layer}.{_SPLIT_BY_INPUT[module]}.{kind}"
-            return [self._share(target, axis=1) if kind == "weight" else Piece(target, (_WHOLE,))]
-        if module == "mlp.linear_fc1":
-            return [self._share(f"{layer}.mlp.{half}_proj.{kind}") for half in ("gate", "up")]
-        if module == "self_attention.linear_qkv":
-            groups = model.config.num_query_groups // model.config.tensor_model_parallel_size
-            return [
-                self._share(f"{layer}.self_attn.{role}_proj.{kind}", part=group, parts=groups)
-                for group in range(groups)
-                for role in "qkv"
-            ]
-        raise LookupError(f"Megatron's parameter {name} has no counterpart in the tiny model")
+        layer = [model.decoder.layers[index].layer_number - 1 for index in numbers]
 
-    def _share(self, name: str, axis: int = 0, part: int = 0, parts: int = 1) -> Piece:
+        def named(pattern: str) -> str:
+            return f"{weight_map.numbered(pattern, layer)}.{kind}"
+
+        match mapping:
+            case weight_map.VocabParallel():
+                return [self._share(named(mapping.transformers))]
+            case weight_map.RowParallel() if kind == "weight":
+                return [self._share(named(mapping.transformers), axis=1)]
+            case weight_map.RowParallel() | weight_map.Norm():
+                return [WeightBlock(named(mapping.transformers), (_WHOLE,))]
+            case weight_map.GatedMLP():
+                return [self._share(named(mapping.gate)), self._share(named(mapping.up))]
+            case weight_map.FusedQKV():
+                groups = model.config.num_query_groups // model.config.tensor_model_parallel_size
+                return [
+                    self._share(named(pattern), part=group, parts=groups)
+                    for group in range(groups)
+                    for pattern in (mapping.query, mapping.key, mapping.value)
+                ]
+
+    def _share(self, name: str, axis: int = 0, part: int = 0, parts: int = 1) -> WeightBlock:
         """One of `parts` equal parts of this tensor-parallel rank's share."""
         ranks = parallel_state.get_tensor_model_parallel_world_size()
         width = self._weights[name].shape[axis] // (ranks * parts)
         start = (parallel_state.get_tensor_model_parallel_rank() * parts + part) * width
-        return Piece(name, (*[_WHOLE] * axis, slice(start, start + width)))
+        return WeightBlock(name, (*[_WHOLE] * axis, slice(start, start + width)))
+
+
+WeightMap = MegatronWeights
 
 
 def _from_every_rank(value: Any, group: Any) -> list[Any]:
