@@ -125,3 +125,10 @@ def test_the_chart_and_the_json(capsys):
     data = json.loads(capsys.readouterr().out)
     assert (data["fits"], data["host"]["total"]) == (False, 14 * 9_880_000_000)
     assert [found["code"] for found in data["findings"]] == ["host-memory"]
+
+
+@pytest.mark.parametrize(("optimizer", "shards"), [("rmsprop", True), ("lamb", False)])
+def test_only_an_elementwise_optimizer_is_sharded(optimizer, shards):
+    reading = read(deepspeed(stage=1), world_size=8, given={"optimizer.name": optimizer})
+    steps = remedies(reading, parse_hardware(gpu="a100-40g", parameters="13B"))
+    assert any("sharding.stage" in step.changes for step in steps) == shards

@@ -77,3 +77,48 @@ def test_published_sizes(config, billions):
     files = {"ds.json": {"train_batch_size": 1}, "config.json": json.dumps(config)}
     found = estimate(read(files, world_size=1, model="config.json"), Hardware())
     assert round(found.parameters / 1e9, 2) == billions
+
+
+def counted(config, **options):
+    files = {"ds.json": {"train_batch_size": 1}, "config.json": json.dumps(config)}
+    return estimate(read(files, world_size=1, model="config.json", **options), Hardware()).parameters
+
+
+def usual_sizes(layers, hidden, heads, vocab):
+    return {
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "num_attention_heads": heads,
+        "vocab_size": vocab,
+    }
+
+
+OPT_350M = {"model_type": "opt", "word_embed_proj_dim": 512, "do_layer_norm_before": False}
+T5_SMALL = {"model_type": "t5", "num_layers": 6, "d_model": 512, "num_heads": 8, "vocab_size": 32128}
+
+
+@pytest.mark.parametrize(
+    ("config", "parameters"),
+    [
+        (OPT_350M | usual_sizes(24, 1024, 16, 50272), 331_196_416),
+        ({"model_type": "bert"} | usual_sizes(12, 768, 12, 30522), 110_106_428),
+        (T5_SMALL, 60_506_624),
+    ],
+)
+def test_published_counts(config, parameters):
+    assert counted(config) == parameters
+
+
+def test_a_given_key_wins_over_the_config():
+    config = {"model_type": "qwen3", "attention_bias": False, "head_dim": 8} | usual_sizes(2, 32, 4, 128)
+    assert counted(config, given={"model.qkv_bias": "true"}) - counted(config) == 2 * 3 * 32
+
+
+def test_tensor_parallelism_splits_a_decoders_cross_attention():
+    def held(tensor):
+        script = f"""torchrun --nproc_per_node 2 pretrain_t5.py --num-layers 12 --hidden-size 768
+            --num-attention-heads 12 --encoder-seq-length 512 --decoder-seq-length 128 --vocab-size 30720
+            --max-position-embeddings 512 --micro-batch-size 1 --tensor-model-parallel-size {tensor}"""
+        return estimate(read({"run.sh": " ".join(script.split())}), Hardware()).stages[0].parameters
+
+    assert held(2) / held(1) == pytest.approx(0.5, abs=0.01)

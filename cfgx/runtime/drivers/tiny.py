@@ -57,7 +57,7 @@ def wide_model(heads: int) -> Any:
     return LlamaForCausalLM(config).train()
 
 
-class DecoderBlock(nn.Module):
+class Block(nn.Module):
     """A decoder layer that takes and returns the hidden states alone."""
 
     def __init__(self, layer: nn.Module, rotary: nn.Module) -> None:
@@ -83,7 +83,7 @@ def sequential(llama: Any, at_least: int = 0) -> nn.Sequential:
     Copies of a block make up `at_least` blocks, for checking a deep pipeline at full size.
     """
     body = llama.model
-    blocks = [DecoderBlock(layer, body.rotary_emb) for layer in body.layers]
+    blocks = [Block(layer, body.rotary_emb) for layer in body.layers]
     blocks += [copy.deepcopy(blocks[0]) for _ in range(at_least - len(blocks))]
     return nn.Sequential(body.embed_tokens, *blocks, body.norm, llama.lm_head)
 
