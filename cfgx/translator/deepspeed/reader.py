@@ -40,7 +40,6 @@ def read(job: Job, draft: Draft) -> DeepSpeedJob:
         script.read_length(draft)
         script.read_model_calls(draft)
     direct = script if script is not None and script.call is not None else None
-    draft.parts["deepspeed_script"] = direct
     table = _table(job, launch, script)
     if isinstance(table, Unknown):
         for key in _IN_THE_CONFIG:

@@ -11,7 +11,6 @@ from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
 from cfgx.translator.ds_config.leaves import ConfigLeaves
-from cfgx.translator.ds_config.loading import load_launch_config
 from cfgx.translator.ds_config.meaning import (
     CLIPPING,
     DEEPSPEED,
@@ -27,8 +26,6 @@ from cfgx.translator.ds_config.meaning import (
     switch_of,
 )
 from cfgx.translator.reading import Setting
-
-__all__ = ["Config", "DeepSpeedConfig", "load_launch_config"]
 
 _PRECISIONS = ("fp16", "bf16", "torch_autocast", "amp")
 
@@ -204,6 +201,3 @@ class DeepSpeedConfig(ConfigLeaves):
                 self.draft.mark(leaf, "inert", f"{leaf.name} is off")
         for path in list(self.parameters):
             self.mark_inert(path, "nothing builds this section")
-
-
-Config = DeepSpeedConfig

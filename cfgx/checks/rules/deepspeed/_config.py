@@ -251,7 +251,7 @@ class DeepSpeedView:
 def config_of(subject: Subject) -> DeepSpeedConfig | None:
     """The job's DeepSpeed config, whichever dialect hands it to the engine."""
     job = subject.reading.dialect_job
-    return job.deepspeed_config if isinstance(job, HostsDeepSpeed) else subject.parts.get("deepspeed_config")
+    return job.deepspeed_config if isinstance(job, HostsDeepSpeed) else None
 
 
 def script_of(subject: Subject) -> DeepSpeedScript | None:

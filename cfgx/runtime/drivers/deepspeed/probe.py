@@ -151,6 +151,3 @@ class EngineProbe:
             if hasattr(optimizer, name):
                 return list(enumerate(getattr(optimizer, name)))
         return [(index, group["params"]) for index, group in enumerate(optimizer.param_groups)]
-
-
-Probe = EngineProbe
