@@ -25,7 +25,7 @@ OMIT: Any = None
 
 
 def inline(function: Function) -> Function:
-    """Each call is replaced by the expression that the function returns, bracketed where arithmetic needs it.
+    """Each call is replaced by the expression that the function returns, in brackets where it needs them.
 
     Names in that expression are looked up in the template that holds the call.
     """

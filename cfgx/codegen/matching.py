@@ -99,7 +99,10 @@ class TreeMatcher:
 
     def _node(self, pattern: object, found: object, options: Options) -> Iterator[Options]:
         """Each extension of `options` under which `pattern` writes `found`."""
-        if isinstance(pattern, ast.expr):
+        if isinstance(pattern, ast.expr) and self._template.is_verbatim(pattern):
+            if _is_same(pattern, found):
+                yield options
+        elif isinstance(pattern, ast.expr):
             for chosen, code in _under_each(options, lambda each: self._renderer(each).expression(pattern)):
                 (written,) = parse_python(f"({code.text})").body
                 if isinstance(written, ast.Expr) and _is_same(written.value, found):

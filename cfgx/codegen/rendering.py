@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cfgx.codegen.template import Definition, Options, Template, tests_options
 
 _INDENT = "    "
+_OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Lambda)
 _RANKS = {ast.Add: 1, ast.Sub: 1, ast.Mult: 2, ast.Div: 2, ast.FloorDiv: 2, ast.Mod: 2, ast.Pow: 3}
 
 
@@ -119,7 +120,7 @@ class Renderer:
         return statement.value
 
     def expression(self, node: ast.expr) -> _Code:
-        return self._replaced(node) or _Code(self._spliced(node, *self._span(node)), node)
+        return self._replaced(node) or _Code(self._spliced(node, *self._template.span(node)), node)
 
     def _replaced(self, node: ast.expr) -> _Code | None:
         """What takes the place of a mark; None for ordinary code."""
@@ -130,17 +131,14 @@ class Renderer:
                 return self.expression(body if self._template.holds(test, self._options) else orelse)
             case ast.Attribute(ast.Name("Hole"), name) if name in self._holes:
                 return _Code(str(self._holes[name]), node)
-            case ast.Call(ast.Name(name)) if function := self._inline(name):
-                return self._expanded(function, node)
+            case ast.Call(ast.Name(name)) if name in self._template.inlines:
+                return self._expanded(self._template.inlines[name], node)
             case ast.Call(callee, args, keywords) if any(map(_is_optional, (*args, *keywords))):
-                return _Code(self.expression(callee).text + self._listed(node, [*args, *keywords]), node)
+                called = _placed(node, callee, self.expression(callee))
+                return _Code(called + self._listed(node, [*args, *keywords]), node)
             case ast.Tuple(elements) if any(map(_is_optional, elements)):
                 return _Code(self._listed(node, elements), node)
         return None
-
-    def _inline(self, name: str) -> Definition | None:
-        definitions = (each for each in self._template.meanings(name) if isinstance(each, Definition))
-        return next((each for each in definitions if each.is_inline), None)
 
     def _expanded(self, function: Definition, call: ast.Call) -> _Code:
         assert isinstance(function.node, ast.FunctionDef)
@@ -176,6 +174,8 @@ class Renderer:
         return "".join([*pieces, self._template.text[start:end]])
 
     def _replacements(self, parent: ast.AST) -> Iterator[_Replacement]:
+        if isinstance(parent, ast.stmt) and self._template.is_verbatim(parent):
+            return
         for _, value in ast.iter_fields(parent):
             children = value if isinstance(value, list) else [value]
             if any(
@@ -187,15 +187,9 @@ class Renderer:
                 continue
             for child in children:
                 if isinstance(child, ast.expr) and (code := self._replaced(child)):
-                    text = f"({code.text})" if _needs_brackets(parent, child, code.node) else code.text
-                    yield _Replacement(*self._span(child), text)
+                    yield _Replacement(*self._template.span(child), _placed(parent, child, code))
                 elif isinstance(child, ast.AST) and not isinstance(child, ast.Name | ast.Constant):
                     yield from self._replacements(child)
-
-    def _span(self, node: ast.expr) -> tuple[int, int]:
-        starts = self._template.line_starts
-        assert node.end_lineno is not None and node.end_col_offset is not None
-        return starts[node.lineno - 1] + node.col_offset, starts[node.end_lineno - 1] + node.end_col_offset
 
     def _line_end(self, statement: ast.stmt) -> int:
         assert statement.end_lineno is not None
@@ -216,10 +210,22 @@ def _is_optional(item: ast.AST) -> bool:
     return isinstance(item, ast.Starred | ast.keyword) and bool(hole_name(item))
 
 
-def _needs_brackets(parent: ast.AST, operand: ast.expr, replacement: ast.expr) -> bool:
+def _placed(parent: ast.AST, child: ast.expr, code: _Code) -> str:
+    """The text that replaces `child`, in brackets if `parent` would otherwise bind a part of it."""
     # A conditional expression that is an operand has its brackets in the template.
-    if not isinstance(parent, ast.BinOp) or not isinstance(replacement, ast.BinOp) or is_choice(operand):
+    needs_brackets = not is_choice(child) and _binds_tighter(parent, child, code.node)
+    return f"({code.text})" if needs_brackets else code.text
+
+
+def _binds_tighter(parent: ast.AST, operand: ast.expr, replacement: ast.expr) -> bool:
+    if not isinstance(replacement, _OPERATIONS):
         return False
+    if isinstance(parent, ast.Call):
+        return operand is parent.func
+    if isinstance(parent, ast.Attribute | ast.Subscript):
+        return operand is parent.value
+    if not isinstance(parent, ast.BinOp) or not isinstance(replacement, ast.BinOp):
+        return isinstance(parent, _OPERATIONS)
     outer, inner = _RANKS[type(parent.op)], _RANKS[type(replacement.op)]
     if inner != outer:
         return inner < outer

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections import deque
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +19,8 @@ MAIN = "__main__"
 _Conditions = tuple[tuple[ast.expr, bool], ...]
 _PRAGMAS = ("  # type: ", "  # noqa", "  # fmt: ")
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
+_BINDERS = (ast.Name, ast.arg, ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+_LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator)
 
 
 class Undecided(Exception):
@@ -49,7 +50,8 @@ class Template:
     def __init__(self, path: Path) -> None:
         self.path = path
         # ASCII, so that the parser's columns count characters.
-        self.lines = [_without_pragma(line) for line in path.read_text("ascii").splitlines()]
+        lines = path.read_text("ascii").splitlines()
+        self.lines = [_without_pragma(line) if "#" in line else line for line in lines]
         self.text = "\n".join(self.lines)
         self.line_starts = [0, *accumulate(len(line) + 1 for line in self.lines)]
         self.tree = parse_python(self.text, str(path))
@@ -88,14 +90,29 @@ class Template:
         found: list[Definition | Import] = []
         for conditions, each in self._imports.get(name, ()):
             if options is None or all(self.holds(test, options) == wanted for test, wanted in conditions):
-                is_relative = each.module.startswith(".")
-                found += self._relative(each.module).meanings(each.name, options) if is_relative else [each]
+                if each.module.startswith("."):
+                    found += _load_relative(self.path, each.module).meanings(each.name, options)
+                else:
+                    found.append(each)
         return found
 
-    def _relative(self, module: str) -> Template:
-        dotted = module.lstrip(".")
-        folder = self.path.parents[len(module) - len(dotted) - 1]
-        return load(folder.joinpath(*dotted.split(".")).with_suffix("".join(self.path.suffixes)))
+    @cached_property
+    def inlines(self) -> dict[str, Definition]:
+        """The inline functions that it defines or imports."""
+        relative = (name for name, ways in self._imports.items() if ways[0][1].module.startswith("."))
+        found = (each for name in (*self.definitions, *relative) for each in self.meanings(name))
+        return {each.name: each for each in found if isinstance(each, Definition) and each.is_inline}
+
+    def span(self, node: ast.expr | ast.stmt) -> tuple[int, int]:
+        """Where a node starts and ends in `text`."""
+        starts = self.line_starts
+        assert node.end_lineno is not None and node.end_col_offset is not None
+        return starts[node.lineno - 1] + node.col_offset, starts[node.end_lineno - 1] + node.end_col_offset
+
+    def is_verbatim(self, node: ast.expr | ast.stmt) -> bool:
+        """Whether it surely holds no option, hole or inline call. This is much quicker than a walk."""
+        text = self.text[slice(*self.span(node))]
+        return not any(mark in text for mark in ("When.", "Hole.", *self.inlines))
 
     def holds(self, test: ast.expr, options: Options) -> bool | str:
         """The value of a test of options. Raises Undecided if it depends on one that is not given."""
@@ -119,6 +136,13 @@ class Template:
 @cache
 def load(path: Path) -> Template:
     return Template(path)
+
+
+@cache
+def _load_relative(importer: Path, module: str) -> Template:
+    dotted = module.lstrip(".")
+    folder = importer.parents[len(module) - len(dotted) - 1]
+    return load(folder.joinpath(*dotted.split(".")).with_suffix("".join(importer.suffixes)))
 
 
 def _without_pragma(line: str) -> str:
@@ -158,28 +182,26 @@ def defined_name(statement: ast.stmt) -> str:
 
 def global_names(root: ast.AST) -> list[ast.Name]:
     """The names that code reads and that none of its functions binds, outermost first."""
-    found = []
-    pending: deque[tuple[ast.AST, frozenset[str]]] = deque([(root, frozenset())])
-    while pending:
-        node, local = pending.popleft()
-        if isinstance(node, ast.Name):
-            if isinstance(node.ctx, ast.Load) and node.id not in local:
-                found.append(node)
+    loads = []
+    # Each node comes with the names that the functions around it bind, innermost last.
+    pending: list[tuple[ast.AST, tuple[set[str], ...]]] = [(root, ())]
+    for node, scopes in pending:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            loads.append((node, scopes))
             continue
+        if scopes and isinstance(node, _BINDERS):
+            scopes[-1].update(_bound_by(node))
         if isinstance(node, _FUNCTIONS):
-            local = local.union(_bound_in(node))
-        pending.extend((child, local) for child in ast.iter_child_nodes(node))
-    return found
+            scopes = (*scopes, set())
+        if not isinstance(node, _LEAVES):
+            pending += [(child, scopes) for child in ast.iter_child_nodes(node)]
+    return [node for node, scopes in loads if not any(node.id in scope for scope in scopes)]
 
 
-def _bound_in(function: ast.AST) -> Iterator[str]:
-    pending = list(ast.iter_child_nodes(function))
-    while pending:
-        node = pending.pop()
-        match node:
-            case ast.Name(name, ast.Store()) | ast.arg(name) | ast.FunctionDef(name) | ast.ClassDef(name):
-                yield name
-            case ast.Import() | ast.ImportFrom():
-                yield from (each.bound for each in imports_of(node))
-        if not isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.Name)):
-            pending.extend(ast.iter_child_nodes(node))
+def _bound_by(node: ast.AST) -> list[str]:
+    match node:
+        case ast.Name(name) | ast.arg(name) | ast.FunctionDef(name) | ast.ClassDef(name):
+            return [name]
+        case ast.Import() | ast.ImportFrom():
+            return [each.bound for each in imports_of(node)]
+    return []

@@ -11,7 +11,7 @@ from libcst.helpers import get_full_name_for_node
 from cfgx.codegen.imports import imports_of, is_standard, sort_imports
 from cfgx.codemods.engine import layout
 from cfgx.codemods.engine.edits import FileEdits
-from cfgx.syntax.python_parser import parse_python
+from cfgx.syntax.python_parser import python_tree
 
 _BLANK = cst.EmptyLine(indent=False)
 
@@ -21,7 +21,7 @@ def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst
         return edited
     body: list[Any] = list(edited.body)
     place = _end_of_imports(edited, original)
-    wanted = parse_python("\n".join(file.imports)).body
+    wanted = python_tree("\n".join(file.imports)).body
     lines = sort_imports(each for statement in wanted for each in imports_of(statement))
     new = layout.statements(edited, "\n".join(lines.third_party), 0)
     for definition in file.definitions:
@@ -61,7 +61,7 @@ def _imported_module(statement: Any) -> str:
 def _read_names(text: str) -> set[str]:
     """The names that are read, and those that `__all__` lists."""
     names = set()
-    for node in ast.walk(parse_python(text)):
+    for node in ast.walk(python_tree(text)):
         if isinstance(node, ast.Name):
             names.add(node.id)
         elif isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") == "__all__":
