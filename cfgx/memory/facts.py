@@ -132,6 +132,3 @@ class MemoryFacts:
                 f"The optimizer ({optimizer.name or 'not in sight'}) keeps two moments, as Adam does."
             )
         return _MOMENTS.get(optimizer.name or "", 2)
-
-
-Facts = MemoryFacts

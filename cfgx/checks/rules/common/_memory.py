@@ -15,13 +15,13 @@ RISK = "This is a risk by estimate, not a proven cause of a failure."
 
 def estimated(subject: Subject) -> Estimate | CfgxError:
     from cfgx.memory.estimating import estimate
-    from cfgx.memory.facts import Facts
+    from cfgx.memory.facts import MemoryFacts
 
     try:
         found = estimate(subject.reading, subject.hardware)
     except CfgxError as missing:
         return missing
-    if Facts(subject.reading, subject.plan).trains_adapters:
+    if MemoryFacts(subject.reading, subject.plan).trains_adapters:
         hint = "`cfgx memory` shows what training all of the model would take."
         return CfgxError("missing-fact", "the job seems to train only adapters", hint=hint)
     return found
