@@ -25,6 +25,7 @@ from cfgx.codemods.shared.schedulers import rewrite_scheduler, scheduler_calls
 from cfgx.frameworks.colossalai import (
     GEMINI_PLACES_BY_DEVICE,
     GEMINI_PLACES_STATICALLY,
+    GEMINI_RENAMED_ARGUMENTS,
     LAUNCH_TAKES_CONFIG,
     LEGACY_PACKAGE,
     NAME,
@@ -176,7 +177,7 @@ def _has_old_gemini(project: Project, job: ColossalJob) -> bool:
         for table in () if gemini.is_current(call) else (call, *tables):
             given = arguments(table) if isinstance(table, ast.Call) else _entries(table)
             policy = project.flow.value(given[gemini.POLICY]) if gemini.POLICY in given else None
-            if policy in ("cpu", "cuda", "const") or not set(given).isdisjoint(gemini.RENAMED):
+            if policy in ("cpu", "cuda", "const") or not set(given).isdisjoint(GEMINI_RENAMED_ARGUMENTS):
                 return True
     return False
 

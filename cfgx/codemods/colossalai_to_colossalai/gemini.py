@@ -8,14 +8,9 @@ from pathlib import Path
 from cfgx.codegen.literals import literal
 from cfgx.codemods.engine.changes import CodeChange, code
 from cfgx.codemods.engine.nodes import arguments, constant, last_name
-from cfgx.frameworks.colossalai import GEMINI_SCALE_STARTS_HIGH
+from cfgx.frameworks.colossalai import GEMINI_RENAMED_ARGUMENTS, GEMINI_SCALE_STARTS_HIGH
 
 PLUGINS = Path(__file__).parent / "templates" / "plugins.py"
-RENAMED = {
-    "device": "chunk_init_device",
-    "search_range_mb": "search_range_m",
-    "min_chunk_size_mb": "min_chunk_size_m",
-}
 OFFLOADED = {"cpu": 1.0, "cuda": 0.0}
 POLICY = "placement_policy"
 _ORDER = ("device", POLICY)
@@ -41,7 +36,7 @@ def gemini_arguments(change: CodeChange, call: ast.Call, skip: int = 0) -> list[
     given.pop("module", None)
     spreads = [f"**{code(each.value)}" for each in call.keywords if each.arg is None]
     policy = given.pop(POLICY, None)
-    stated = [f"{RENAMED.get(name, name)}={code(value)}" for name, value in given.items()]
+    stated = [f"{GEMINI_RENAMED_ARGUMENTS.get(name, name)}={code(value)}" for name, value in given.items()]
     value = "cpu" if policy is None else constant(policy)
     if value == "const":
         message = 'the placement "const" is gone'
@@ -60,7 +55,11 @@ def upgrade_plugin(change: CodeChange, call: ast.Call, release: str) -> None:
         return
     given = arguments(call)
     keeps_high_scale = GEMINI_SCALE_STARTS_HIGH.holds_in(release) and "initial_scale" not in given
-    if constant(given.get(POLICY)) == "auto" and not call.args and not set(given) & set(RENAMED):
+    if (
+        constant(given.get(POLICY)) == "auto"
+        and not call.args
+        and not set(given) & set(GEMINI_RENAMED_ARGUMENTS)
+    ):
         if keeps_high_scale:
             change.edit_call(call, put={"initial_scale": "2**32"})
         return

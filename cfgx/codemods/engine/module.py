@@ -10,13 +10,13 @@ from typing import Any
 
 from cfgx.base.files import characters_before, codec_of, to_text
 from cfgx.codemods.engine.nodes import SCOPES, dotted, last_name, parent
+from cfgx.syntax.python_imports import bound_path, local_name
 from cfgx.syntax.python_parser import python_tree
 
 NodeSpan = tuple[int, int, int, int]
 """First line, column, last line, column; columns count characters."""
 
 
-parse = python_tree
 _NOTED = frozenset(
     {ast.Name, ast.Attribute, ast.arg, ast.alias, ast.Global, ast.Nonlocal, ast.Return, *SCOPES}
 )
@@ -120,13 +120,12 @@ class Module:
 
 def bound_name(binding: ast.AST) -> str:
     if isinstance(binding, ast.alias):
-        return binding.asname or binding.name.partition(".")[0]
+        return local_name(binding)
     return str(getattr(binding, "name", None) or getattr(binding, "arg", None) or last_name(binding))
 
 
 def imported_name(alias: ast.alias) -> str:
     """What the alias's name stands for: `torch` for `import torch.nn`. A relative import keeps its dots."""
     statement = parent(alias)
-    if isinstance(statement, ast.ImportFrom):
-        return "." * statement.level + ".".join(filter(None, (statement.module, alias.name)))
-    return alias.name if alias.asname else alias.name.partition(".")[0]
+    assert isinstance(statement, ast.Import | ast.ImportFrom)
+    return bound_path(statement, alias)

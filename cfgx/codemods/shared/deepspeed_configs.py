@@ -186,6 +186,3 @@ def _apply_change(table: dict[Any, Any], use: ast.AST) -> None:
             table[key if isinstance(key, str) else Open] = Open()
         elif isinstance(key, str) and isinstance(table.get(key), dict):
             _apply_change(table[key], above)
-
-
-Config = FoundConfig
