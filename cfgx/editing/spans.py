@@ -6,9 +6,6 @@ import re
 from typing import Literal, NamedTuple
 
 from cfgx.base.edits import TextEdit
-from cfgx.base.edits import splice as splice
-
-Edit = TextEdit
 
 Syntax = Literal["shell", "json", "yaml", "python"]
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from cfgx.base.values import Position, Unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.reading import Reading
 
 UNKNOWN = "<unknown>"
@@ -19,7 +20,7 @@ class StatedValue(NamedTuple):
 
     value: Any
     position: Position | None
-    keys: tuple[str, ...] = ()
+    keys: tuple[PlanKey, ...] = ()
     role: str | None = None
     """A setting's role, or `argument` for a flag or a loader's size that is no setting."""
 
