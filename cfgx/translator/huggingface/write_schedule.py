@@ -17,6 +17,7 @@ from cfgx.translator.huggingface.schedules import WSD_DECAYS, TrainerCurve
 from cfgx.translator.huggingface.script import TrainerScript
 from cfgx.translator.ledger import plain
 from cfgx.translator.pytorch import curve_code
+from cfgx.translator.pytorch.curves.deepspeed import differs_from_latest
 from cfgx.translator.pytorch.module import WrittenModule
 
 _GROUP = "SCHEDULE"
@@ -83,6 +84,10 @@ def _keep_own(script: TrainerScript, config: dict[str, Any] | None) -> bool:
     section = engine.filling.original.get("scheduler") if engine else None
     if isinstance(section, Table) and "type" in section:
         if config is None or not _is_known(section):
+            return False
+        # The output is for the latest DeepSpeed. A curve that is not wholly known can only be kept.
+        dated = differs_from_latest(section, output.reading.releases.get("deepspeed"))
+        if dated and not output.reading.unknown_keys("schedule."):
             return False
         config["scheduler"] = plain(section)
         output.exact("schedule", "scheduler")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cfgx.translator.comparison import first_different_step
-from cfgx.translator.round_trip import read_back
+from cfgx.translator.round_trip import read_back, unexplained
 from cfgx.translator.write import write_job
 from tests.jobs import read
 
@@ -160,3 +160,28 @@ def test_a_deepspeed_pin_decides_the_curve_of_a_trainer_job(release, first_lr, r
     assert hosted.dialect == "huggingface"
     assert (hosted.plan.schedule.first_lr, bool(hosted.plan.schedule.runs_on)) == (first_lr, runs_on)
     assert hosted.plan.schedule == read(beside, world_size=2).plan.schedule
+
+
+@pytest.mark.parametrize("release", ["0.14.4", "0.16.0", "0.19.3"])
+@pytest.mark.parametrize("length", ["--max_steps 100", "--num_train_epochs 3"])
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        ("WarmupLR", {}),
+        ("WarmupLR", {"warmup_max_lr": "auto"}),
+        ("WarmupDecayLR", {"warmup_max_lr": "auto", "total_num_steps": "auto"}),
+        ("WarmupCosineLR", {"total_num_steps": 80}),
+        ("WarmupCosineLR", {"total_num_steps": "auto"}),
+    ],
+)
+def test_a_trainer_job_keeps_its_pinned_curve_when_it_is_rewritten(name, params, length, release):
+    files = {
+        "run.sh": TRAINER_LAUNCH.replace("--max_steps 100", length),
+        "ds.json": {
+            "train_micro_batch_size_per_gpu": "auto",
+            "scheduler": {"type": name, "params": {"warmup_num_steps": 10, **params}},
+        },
+        "requirements.txt": f"deepspeed=={release}\n",
+    }
+    output = write_job(read(files), "huggingface")
+    assert unexplained(output, read_back(output, "out")) == []
