@@ -69,9 +69,6 @@ class MegatronArguments:
         ]
         return any(isinstance(word.parts[0], Unknown) for word in [*self.loose, *spare] if word.parts)
 
-    def since(self, boundary: str) -> bool:
-        return releases.at_least("megatron", self.release, boundary)
-
     def flag(self, name: str) -> MegatronFlag | None:
         """The flag that decides what `name` would set."""
         key = schema("megatron").get(name)
@@ -207,9 +204,6 @@ class MegatronArguments:
         self.draft.report(
             "error" if certain else "warning", "stray-word", message, word.position, hint, about=about
         )
-
-
-Arguments = MegatronArguments
 
 
 def _shown(flag: MegatronFlag) -> Any:

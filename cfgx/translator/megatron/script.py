@@ -31,7 +31,6 @@ class MegatronScript:
         self.tensor: int = output.plan.get("parallel.tensor")
         self.preamble: list[str] = []
         self.arrays = FlagArrays(GROUPS)
-        self.groups = self.arrays.groups
         self.source = {
             setting.schema_key: setting
             for setting in output.reading.settings
@@ -130,9 +129,6 @@ class MegatronScript:
                 for part in word.parts
             )
         )
-
-
-Script = MegatronScript
 
 
 def _input_name(flag: str) -> str:

@@ -35,9 +35,6 @@ class ConfiguredJob(NamedTuple):
     config: Any
 
 
-Job = ConfiguredJob
-
-
 def configure(argv: Sequence[str]) -> ConfiguredJob:
     """What Megatron's training script does with its command line before it calls `pretrain`."""
     with mock.patch.object(sys, "argv", ["pretrain_gpt.py", *argv]):

@@ -19,7 +19,7 @@ from ..protocol import CannotRun, Refused
 from ..recording import RecomputeWatch, Run
 from . import cluster, defects, optimizers, shrink
 from .job import ConfiguredJob, at_full_size, batch_sizes, configure, refusals
-from .weights import WeightMap
+from .weights import MegatronWeights
 
 
 def train(run: Run) -> None:
@@ -27,7 +27,7 @@ def train(run: Run) -> None:
     batches = list(itertools.islice(batch_sizes(), run.mini.first_step - 1 + run.mini.steps))
     global_vars.unset_global_variables()
     small = _configure_miniature(run, job)
-    weights = WeightMap(tiny.weights())
+    weights = MegatronWeights(tiny.weights())
     small.config.model.pre_wrap_hooks.append(weights.load)
     recorder = StepRecorder(run, weights)
     # The C++ helper is for Megatron's datasets, which are not used, and its wheel cannot build it.
@@ -112,7 +112,7 @@ class FullSizeSchedule(Callback):
 class StepRecorder(Callback):
     """Records each step of Megatron's own loop, and what its optimizer holds at the end."""
 
-    def __init__(self, run: Run, weights: WeightMap) -> None:
+    def __init__(self, run: Run, weights: MegatronWeights) -> None:
         self._run, self._weights = run, weights
         self._norm: float | None = None
 

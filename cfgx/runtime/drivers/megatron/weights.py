@@ -100,9 +100,6 @@ class MegatronWeights:
         return WeightBlock(name, (*[_WHOLE] * axis, slice(start, start + width)))
 
 
-WeightMap = MegatronWeights
-
-
 def _from_every_rank(value: Any, group: Any) -> list[Any]:
     if group.size() == 1:
         return [value]
