@@ -10,7 +10,7 @@ from cfgx.translator.gpc import conventions
 from cfgx.translator.gpc.config import GpcConfig
 from cfgx.translator.reading import Setting
 
-SCHEDULE_NOTE = "shapes a schedule that the config does not show; use it in your own scheduler"
+_SCHEDULE_NOTE = "shapes a schedule that the config does not show; use it in your own scheduler"
 _OUTSIDE = re.compile(
     r"(?i)(?:^|_|\.)(?:(?:data)?(?:path|dir|root|file|url)|log\w*|debug|verbose|resume|workers|device|eval|save|output"
     r"|transform|dataset|monitor|method|interval|freq)(?:_|$)"
@@ -75,7 +75,7 @@ def _link_conventions(config: GpcConfig, script_text: str | None) -> list[Settin
             if not config.fed_by(section):
                 draft.mark(leaf, "inert", "the train script never reads it")
         elif of_schedule and draft.plan.get(key) is None:
-            draft.mark(leaf, "training", SCHEDULE_NOTE)
+            draft.mark(leaf, "training", _SCHEDULE_NOTE)
             schedule_constants.append(leaf)
         elif draft.has(key) and (script_text or of_schedule or draft.get(key) == leaf.value):
             draft.link(key, leaf)
