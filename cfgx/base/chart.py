@@ -11,6 +11,7 @@ WIDTH = 560
 _LEFT, _RIGHT, _TOP, _BOTTOM = 68, 532, 12, 212
 _LEGEND_TOP, _LEGEND_ROW, _LEGEND_COLUMNS = 268, 22, 2
 _MOST_INTERVALS = 5
+_OVERHANG = 0.04  # of an interval, by which a curve may pass the last tick
 # Colours that the colour-blind can tell apart, on light and on dark.
 _COLOURS = ("#1f77c4", "#e2711d", "#56d9a8", "currentColor")
 
@@ -76,7 +77,7 @@ def _ticks(values: Sequence[float], smallest_interval: float = 0.0) -> list[floa
     power = 10.0 ** math.floor(math.log10(wanted))
     interval = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= wanted)
     interval = max(interval, smallest_interval)
-    first, last = math.floor(low / interval + 1e-9), math.ceil(high / interval - 1e-9)
+    first, last = math.floor(low / interval + _OVERHANG), math.ceil(high / interval - _OVERHANG)
     if first == last:
         first, last = first - 1, last + 1
     return [index * interval for index in range(first, last + 1)]
@@ -84,9 +85,9 @@ def _ticks(values: Sequence[float], smallest_interval: float = 0.0) -> list[floa
 
 def _pen(index: int, count: int) -> str:
     """Each line is thinner than the one before, and the last is dashed, so that curves that coincide show."""
-    colour, width = _COLOURS[index % len(_COLOURS)], 2.5 * (count - index) - 0.75
+    colour, width = _COLOURS[index % len(_COLOURS)], 2.5 * (count - index)
     pen = f'fill="none" stroke="{colour}" stroke-width="{width}" stroke-linejoin="round"'
-    return f'{pen} stroke-dasharray="6 4"' if 0 < index == count - 1 else pen
+    return f'{pen} stroke-dasharray="8 6"' if 0 < index == count - 1 else pen
 
 
 def _legend_entry(index: int, name: str, pen: str) -> list[str]:

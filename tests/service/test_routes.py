@@ -109,3 +109,11 @@ def test_openapi_describes_each_route(client):
     assert {f"/api/{name}" for name in ("convert", "show", "diff", "check", "memory", "explain")} <= set(
         paths
     )
+
+
+def test_the_chart_draws_each_curve_that_is_known(client):
+    answer = client.post("/api/convert", json={"files": LLAMA, "to": "deepspeed"}).json()
+    assert answer["chart"].count("<polyline") == len(answer["curves"]) == 2
+    unknown = {"ds.json": '{"train_batch_size": 32, "train_micro_batch_size_per_gpu": 4}'}
+    answer = client.post("/api/convert", json={"files": unknown, "to": "deepspeed", "world_size": 8}).json()
+    assert (answer["curves"], answer["chart"]) == ([None, None], "")
