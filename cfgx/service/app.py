@@ -36,6 +36,8 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 
 
 class Catalog(BaseModel):
+    """What the page needs to fill its menus."""
+
     dialects: list[str]
     targets: list[str]
     engines: dict[str, list[str]]

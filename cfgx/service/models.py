@@ -12,10 +12,14 @@ Value = Annotated[str, Field(max_length=1000)] | bool | int | float
 
 
 class Strict(BaseModel):
+    """A request, in which an unknown name is a mistake."""
+
     model_config = ConfigDict(extra="forbid")
 
 
 class Job(Strict):
+    """A job's files, as text."""
+
     files: dict[Name, str] = Field(
         min_length=1,
         max_length=MOST_FILES,
@@ -27,26 +31,36 @@ class Job(Strict):
 
 
 class GivenFacts(Strict):
+    """What the files may leave open."""
+
     world_size: int | None = Field(None, ge=1, le=2**24, description="The number of all ranks.")
     values: dict[Name, Value] = Field({}, alias="set", max_length=100, description="As `--set` gives them.")
 
 
 class ShowRequest(Job, GivenFacts):
+    """A job to read."""
+
     model: Name | None = Field(None, description="Which of the files is a Hugging Face config.json.")
 
 
 class MemoryRequest(ShowRequest):
+    """A job, and the hardware that it is to run on."""
+
     gpu: Name | None = Field(None, examples=["a100-80g"])
     host_memory: Name | None = Field(None, examples=["512GB"])
     parameters: Name | None = Field(None, examples=["7B"])
 
 
 class CheckRequest(MemoryRequest):
+    """A job, and the rules to run on it."""
+
     select: list[Name] = Field([], max_length=100)
     ignore: list[Name] = Field([], max_length=100)
 
 
 class ConvertRequest(MemoryRequest):
+    """A job, and the target to write it for."""
+
     to: Name = Field(examples=["colossalai"])
     to_world_size: int | None = Field(None, ge=1, le=2**24, description="Also move it to this many ranks.")
     engine: Name | None = Field(None, description="For huggingface: deepspeed or fsdp2.")
@@ -54,11 +68,15 @@ class ConvertRequest(MemoryRequest):
 
 
 class DiffRequest(GivenFacts):
+    """Two jobs to compare."""
+
     left: Job
     right: Job
 
 
 class Finding(BaseModel):
+    """An error, a warning or a note, with its place and the next step."""
+
     code: str
     severity: Literal["error", "warning", "info"]
     message: str
@@ -68,44 +86,62 @@ class Finding(BaseModel):
 
 
 class Answer(BaseModel):
+    """What every route returns. It holds the command's other names too."""
+
     model_config = ConfigDict(extra="allow")
     findings: list[Finding]
 
 
 class Refusal(Answer):
+    """Why a request could not be answered."""
+
     needs: list[str] = Field(description="Missing facts: options such as `--world-size`, or names for `set`.")
 
 
 class Verdict(Answer):
+    """The answer of a command that can exit with 1."""
+
     ok: bool = Field(description="Whether the command would exit with 0.")
 
 
 class Shown(Answer):
+    """A job's Plan, with the origin of each value."""
+
     dialect: str
     plan: dict[str, dict[str, Any]]
     origins: dict[str, dict[str, Any]]
 
 
 class Compared(Verdict):
+    """Where two jobs differ."""
+
     same_training: bool | None = Field(description="Null where what is not known could decide it.")
     differences: list[dict[str, Any]]
 
 
 class Checked(Verdict):
+    """What the rules found."""
+
     unread: list[Any] = Field(description="What looks like a job and could not be read.")
 
 
 class Estimated(Answer):
+    """The memory that a job needs."""
+
     stages: list[dict[str, Any]]
     fits: bool | None = Field(description="Null where no hardware was given.")
 
 
 class Explained(Answer):
+    """The entries of the reference for a name."""
+
     name: str
     matches: list[dict[str, Any]] = Field(description="The closest first.")
 
 
 class Converted(Verdict):
+    """The written files, and what became of each setting."""
+
     inputs: list[dict[str, Any]] = Field(description="What the output requires before it runs.")
     files: list[str]
     contents: dict[str, str] = Field(description="The text of each of `files`.")

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from cfgx.translator.driver_input import DriverInput
 
     class ReferenceInput(DriverInput, total=False):
+        """What a test states for this driver. No reader makes one."""
+
         clip: float | None
         """The limit of the gradient norm."""
         recompute: bool

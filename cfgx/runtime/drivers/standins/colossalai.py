@@ -40,6 +40,8 @@ class IdleStream:
 
 
 class PretendAccelerator(CpuAccelerator):
+    """ColossalAI's CPU accelerator, under the name and with the calls of its CUDA one."""
+
     synchronize = set_device = empty_cache = staticmethod(nothing)
 
     def __init__(self) -> None:

@@ -65,6 +65,8 @@ extern "C" void adam_step(size_t step, const float *v, bool correct, bool decoup
 
 
 class _Tensor(ctypes.Structure):
+    """The `torch::Tensor` of TORCH_HEADER, for ctypes."""
+
     _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_size_t), ("half", ctypes.c_int))
 
 
