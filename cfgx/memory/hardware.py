@@ -15,6 +15,8 @@ _LARGEST = 10**18
 
 
 class Gpu(NamedTuple):
+    """The GPU that a job is to run on."""
+
     name: str
     memory: int
     """Bytes."""
@@ -23,6 +25,8 @@ class Gpu(NamedTuple):
 
 
 class Hardware(NamedTuple):
+    """What the user says of the machine. A part that is None is not checked."""
+
     gpu: Gpu | None = None
     host_memory: int | None = None
     """Bytes on each node."""
@@ -31,6 +35,8 @@ class Hardware(NamedTuple):
 
 
 class _Card(NamedTuple):
+    """A known model of GPU, in each size that it is sold in."""
+
     sizes: tuple[int, ...]
     """As the maker names them. A bare name stands for the first."""
     bf16: bool = True
@@ -149,7 +155,9 @@ def amount(size: float) -> str:
     """Bytes in decimal units, to about three figures. It rounds up, as a need should."""
     units = ((10**12, "TB"), (GB, "GB"), (10**6, "MB"))
     unit, name = next(((unit, name) for unit, name in units if size >= unit), (1000, "kB"))
-    steps = 1 if size >= 100 * unit else 100 if name == "TB" else 10
+    steps = 100 if name == "TB" else 10
+    if size >= 100 * unit:
+        steps = 1
     return f"{-(-round(size) * steps // unit) / steps:g} {name}" if size else "0"
 
 

@@ -1,7 +1,5 @@
 """What a transformer is made of, whichever framework builds it."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 MOST_LAYERS = 10_000
@@ -106,12 +104,12 @@ class Architecture(NamedTuple):
     def has_experts(self, layer: int) -> bool:
         return self.experts > 0 and self.expert_layers.include(layer)
 
-    def overlaid(self, other: Architecture) -> Architecture:
+    def overlaid(self, other: "Architecture") -> "Architecture":
         """This, with each field that `other` does not leave at its default."""
         defaults = self._field_defaults
         return self._replace(**{name: v for name, v in other._asdict().items() if v != defaults[name]})
 
-    def completed(self) -> Architecture:
+    def completed(self) -> "Architecture":
         """With the usual value of each size that is not stated. It needs `hidden` and `heads`."""
         ffn = self.ffn or 4 * self.hidden
         head_size = self.head_size or self.hidden // self.heads
@@ -125,7 +123,7 @@ class Architecture(NamedTuple):
             decoder_layers=(self.decoder_layers or self.layers) if self.encoder_decoder else 0,
         )
 
-    def padded(self, tensor: int) -> Architecture:
+    def padded(self, tensor: int) -> "Architecture":
         """With the vocabulary's rows at this tensor-parallel size."""
         unit = self.vocab_multiple * tensor or 1
         return self._replace(vocab=-(-self.vocab // unit) * unit)

@@ -1,7 +1,5 @@
 """The keys of a Transformers config.json that hold a model's sizes and traits."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 

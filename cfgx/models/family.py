@@ -1,7 +1,5 @@
 """What a file in `families/` states: one Transformers class, in terms of the neutral description."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 

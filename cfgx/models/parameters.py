@@ -3,8 +3,6 @@
 Every function here takes a completed Architecture.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple

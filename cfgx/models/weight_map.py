@@ -3,8 +3,6 @@
 Each kind of mapping is one way to arrange and to split a module's weight and bias. A * is a layer's number.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

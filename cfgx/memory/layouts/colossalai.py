@@ -30,6 +30,8 @@ def choose(facts: MemoryFacts) -> StateLayout:
 
 
 class BoosterDdp(pytorch.Ddp):
+    """TorchDDPPlugin, which has buckets even on one rank."""
+
     wraps_one_replica = True
 
 

@@ -25,16 +25,22 @@ def _passes(changes: Changes) -> list[str]:
 
 
 class TrainerOnDeepSpeed(ds_config.DeepSpeedLayout):
+    """The Trainer with a DeepSpeed config."""
+
     def spell(self, changes: Changes) -> list[str]:
         return _passes(changes) + super().spell(changes)
 
 
 class TrainerDdp(pytorch.Ddp):
+    """The Trainer without sharding."""
+
     def spell(self, changes: Changes) -> list[str]:
         return _passes(changes)
 
 
 class TrainerFsdp(pytorch.Fsdp):
+    """The Trainer under FSDP, as accelerate sets it up."""
+
     def spell(self, changes: Changes) -> list[str]:
         words = _passes(changes)
         if "sharding.stage" in changes:

@@ -87,7 +87,8 @@ class StateLayout:
 
     def gathered(self, share: Share) -> float:
         """The layer at work, the one fetched ahead, and a gradient before it is reduced."""
-        return 3 * share.layer * (2 if self.facts.half else FP32) if self.facts.stage == 3 else 0
+        size = 2 if self.facts.half else FP32
+        return 3 * share.layer * size if self.facts.stage == 3 else 0
 
     def cast_copies(self, share: Share) -> float:
         return 2 * share.whole if self.facts.autocast and self.facts.stage < 3 else 0
