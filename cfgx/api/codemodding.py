@@ -12,7 +12,7 @@ from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.base.writing import Rewritten
 from cfgx.codemods.engine.applying import apply, left_earlier
-from cfgx.codemods.engine.changes import Change
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.migrations import find_migration
 from cfgx.job.job import SHELL_SUFFIXES
@@ -142,7 +142,7 @@ def codemod(
     return result
 
 
-def _around(path: str, changes: list[Change]) -> list[Change]:
+def _around(path: str, changes: list[CodeChange]) -> list[CodeChange]:
     """The jobs that `path` is part of, and those that share a file with them."""
     chosen = [change for change in changes if path in change.paths]
     edited = {each for change in chosen for each in change.paths}

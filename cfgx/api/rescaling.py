@@ -147,5 +147,5 @@ def _relevant(before: Reading, after: Reading) -> list[Finding]:
         for finding in after.findings
         if finding.code not in old
         or finding.severity == "error"
-        or (finding.code == "assumed" and "batch" in finding.message.lower())
+        or (finding.code == "assumed" and any(key.startswith("batch.") for key in finding.about))
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cfgx.api.reading import PathLike, Values, WorldSizes, read_pair
 from cfgx.base.files import Files
@@ -17,6 +17,7 @@ from cfgx.translator.reading import Reading
 if TYPE_CHECKING:
     from cfgx.api.converting import Conversion
     from cfgx.smoke.options import Options
+    from cfgx.translator.driver_input import DriverInput
 
 Progress = Callable[[str], None]
 Pythons = tuple[PathLike | None, PathLike | None]
@@ -119,8 +120,11 @@ def verify_conversion(
         environment.install(progress, name)
     if reason := environment.lacking(needed):
         return not_run(reason)
+    from cfgx.reference.validation import schema_faults
     from cfgx.smoke.verify import verify_sides
 
+    if faults := schema_faults(source, target.dialect, conversion.contents):
+        return Verification("failed", faults=[f"target: {fault}" for fault in faults])
     # The source's own files still say what a `--set` replaced.
     replaced = [key for key, origin in source.origins.items() if origin.kind == "given" and origin.detail]
     allowed = [*_keys_of(allow, source), *(key for row in conversion.allowed for key in row.keys), *replaced]
@@ -134,7 +138,7 @@ def _environments(sides: tuple[Reading, Reading], pythons: Pythons) -> list[str]
     return environment.needed_by(side.native.get("driver") for side in cached)
 
 
-def native_of(reading: Reading) -> dict[str, Any]:
+def native_of(reading: Reading) -> DriverInput:
     """A side's own settings for its driver. A setting that no schema knows leaves a gap in any verdict."""
     from cfgx.runtime.drivers.protocol import RAMP_GAP
     from cfgx.translator.provenance import is_unedited

@@ -89,7 +89,7 @@ def check_entry(entry: Entry, files: Files, options: Options, earlier: Earlier |
         if error.finding.code == "invalid-option":
             raise
         failure = error
-    if entry.root is None and readings and _lacks_config(readings[0]):
+    if entry.root is None and readings and readings[0].dialect_job.lacks_config:
         readings = list(_launched_from_beside(entry, files, options)) or readings
     found = run_rules(
         readings,
@@ -113,25 +113,13 @@ def _speaks_of_training(entry: Entry, files: Files, options: Options) -> bool:
     return job is None or job.kind != "shell" or bool(re.search(_TRAINING, job.source.text))
 
 
-def _lacks_config(reading: Reading) -> bool:
-    if reading.dialect_job.lacks_config:
-        return True
-    parts = reading.parts
-    return (
-        reading.job.kind == "python"
-        and bool(parts.get("deepspeed_script"))
-        and "deepspeed_config" not in parts
-    )
-
-
 def _launched_from_beside(entry: Entry, files: Files, options: Options) -> Iterator[Reading]:
     """The jobs of the launch scripts in a train script's folder that start it, and name its config."""
     for path in files.listing(os.path.dirname(entry.path)):
         job = _job(Entry(path), files, options) if path.endswith(SHELL_SUFFIXES) else None
         if job is not None and os.path.basename(entry.path) in job.source.text:
             for reading in check_entry(Entry(path), files, options).readings:
-                script = reading.parts.get("deepspeed_script")
-                started = script.source.path if script else reading.dialect_job.train_script
+                started = reading.dialect_job.train_script
                 if started and os.path.normpath(started) == os.path.normpath(entry.path):
                     yield reading
 

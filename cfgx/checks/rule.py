@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from cfgx.base.findings import Severity
 from cfgx.base.values import Position
-from cfgx.editing.changes import Change
+from cfgx.editing.changes import SettingChange
 from cfgx.frameworks.behaviour import Behaviour
 
 if TYPE_CHECKING:
@@ -20,12 +20,14 @@ if TYPE_CHECKING:
 
 
 class Problem(NamedTuple):
+    """What a rule yields. The runner makes a Finding of it, under the rule's code."""
+
     message: str
     """Names the settings as the user spelled them."""
     position: Position | None
     hint: str
     """The next step."""
-    fix: tuple[Change, ...] = ()
+    fix: tuple[SettingChange, ...] = ()
     """Only where the author can have meant nothing else."""
     severity: Severity | None = None
     """In place of the rule's own, where this case is less certain."""
@@ -49,18 +51,31 @@ class Example(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """A check with its code, its example and the jobs that it runs on."""
+
     code: str
     folder: str
     severity: Severity
     example: Example
     check: Callable[[Any], Iterable[Problem]]
     settings: tuple[str, ...]
-    since: str | None
-    until: str | None
+    when: Behaviour | None
+    """The releases that it runs on; None for all."""
     fixable: bool
     syntax: Literal["python", "shell"] | None
     """Set for a rule on single files; None for a rule on whole jobs."""
     words: tuple[str, ...]
+
+    @property
+    def since(self) -> str | None:
+        return self.when.since if self.when else None
+
+    @property
+    def until(self) -> str | None:
+        return self.when.until if self.when else None
+
+    def runs_on(self, release: str | None) -> bool:
+        return self.when is None or self.when.holds_in(release)
 
     @property
     def documentation(self) -> str:
@@ -76,12 +91,10 @@ def job_rule(
     example: Example,
     *,
     settings: tuple[str, ...] = (),
-    since: str | None = None,
-    until: str | None = None,
     when: Behaviour | None = None,
     fixable: bool = False,
 ) -> Callable[[Callable[[Subject], Iterable[Problem]]], Rule]:
-    """A rule on a whole job. It runs where the job's release lies from `since` to `until`, both included.
+    """A rule on a whole job. With `when`, it runs only on the releases that have that behaviour.
 
     `settings` are the keys of the dialect's table that it is about; the reference links them to the rule.
     """
@@ -91,8 +104,7 @@ def job_rule(
         example,
         check,
         settings,
-        when.since if when else since,
-        when.until if when else until,
+        when,
         fixable,
         None,
         (),
@@ -106,8 +118,6 @@ def file_rule(
     syntax: Literal["python", "shell"],
     words: tuple[str, ...],
     settings: tuple[str, ...] = (),
-    since: str | None = None,
-    until: str | None = None,
     when: Behaviour | None = None,
     fixable: bool = False,
 ) -> Callable[[Callable[[Text], Iterable[Problem]]], Rule]:
@@ -118,8 +128,7 @@ def file_rule(
         example,
         check,
         settings,
-        when.since if when else since,
-        when.until if when else until,
+        when,
         fixable,
         syntax,
         words,

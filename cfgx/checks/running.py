@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,11 +14,10 @@ from cfgx.checks.notices import NOTICES
 from cfgx.checks.registry import COMMON, rules_in
 from cfgx.checks.rule import Problem, Rule
 from cfgx.checks.subjects import Subject, Text
-from cfgx.editing.changes import Change
+from cfgx.editing.changes import SettingChange
 from cfgx.job.job import SHELL_SUFFIXES, kind_of
 from cfgx.job.pins import find_pin
 from cfgx.memory.hardware import Hardware
-from cfgx.schemas import releases
 from cfgx.translator.dialects import DIALECTS, parse_dialect
 from cfgx.translator.reading import Reading
 
@@ -31,7 +29,7 @@ class Found(NamedTuple):
     """A finding, with the changes that would fix it."""
 
     finding: Finding
-    fix: tuple[Change, ...] = ()
+    fix: tuple[SettingChange, ...] = ()
     reading: Reading | None = None
     """The job that the fix applies to."""
 
@@ -70,37 +68,35 @@ def run_rules(
 
 def _without_vaguer(found: list[Found]) -> list[Found]:
     """Drop a general warning on a setting where another rule says what exactly comes of it."""
-    exact = [each.finding for each in found if each.finding.code not in _GENERAL]
+    explained = {
+        (finding.position, _leaf(name))
+        for finding, *_ in found
+        if finding.code not in _GENERAL and finding.code not in NOTICES
+        for name in finding.about
+    }
 
-    def is_covered(vague: Finding) -> bool:
-        name = vague.message.partition(" ")[0].rstrip(":").rpartition(".")[2]
-        on_its_line = (f for f in exact if f.position == vague.position and f.code not in NOTICES)
-        return any(name in re.findall(r"[\w-]+", other.message) for other in on_its_line)
+    def is_explained(vague: Finding) -> bool:
+        return any((vague.position, _leaf(name)) in explained for name in vague.about)
 
-    return [each for each in found if each.finding.code not in _GENERAL or not is_covered(each.finding)]
+    return [each for each in found if each.finding.code not in _GENERAL or not is_explained(each.finding)]
+
+
+def _leaf(name: str) -> str:
+    return name.rpartition(".")[2]
 
 
 def check_job(reading: Reading, hardware: Hardware = NO_HARDWARE) -> list[Found]:
     """The reader's findings and the job rules'. A rule speaks for the reader's findings of its own code."""
     subject = Subject(reading, hardware)
-    rules = [(rule, reading.dialect, reading.release) for rule in rules_in(COMMON)]
-    for name, release in {**_carried(reading), reading.dialect: reading.release}.items():
-        rules += [(rule, name, release) for rule in rules_in(DIALECTS[name].folder)]
-    codes = {rule.code for rule, _, _ in rules}
+    rules = [(rule, reading.release) for rule in rules_in(COMMON)]
+    for name, release in {**reading.dialect_job.embedded, reading.dialect: reading.release}.items():
+        rules += [(rule, release) for rule in rules_in(DIALECTS[name].folder)]
+    codes = {rule.code for rule, _ in rules}
     found = [Found(finding) for finding in reading.findings if finding.code not in codes]
-    for rule, dialect, release in rules:
-        if rule.syntax is None and _applies(rule, dialect, release):
+    for rule, release in rules:
+        if rule.syntax is None and rule.runs_on(release):
             found += _as_found(rule, rule.check(subject), reading.path, reading)
     return list({each.finding: each for each in found}.values())
-
-
-def _carried(reading: Reading) -> dict[str, str | None]:
-    """The dialects whose config the job carries as its part `NAME_config`, each with its own release."""
-    parts = {name: reading.parts.get(f"{name}_config") for name in DIALECTS if name != reading.dialect}
-    return {
-        **{name: part.release for name, part in parts.items() if part is not None},
-        **reading.dialect_job.embedded,
-    }
 
 
 def _check_sources(
@@ -150,7 +146,7 @@ def _check_text(text: Text, known: Mapping[str, str | None], root: str | None) -
         ]
         text.release = _pin(text, dialect.distribution, known, root) if dialect and rules else None
         for rule in rules:
-            if dialect is None or _applies(rule, dialect.name, text.release):
+            if rule.runs_on(text.release):
                 yield from _as_found(rule, rule.check(text), source.path, None)
 
 
@@ -159,14 +155,6 @@ def _pin(text: Text, distribution: str, known: Mapping[str, str | None], root: s
         return known[distribution]
     pin = find_pin(text.files, os.path.dirname(text.source.path), distribution, root)
     return pin.release if pin else None
-
-
-def _applies(rule: Rule, dialect: str, release: str | None) -> bool:
-    if rule.since is not None and not releases.at_least(dialect, release, rule.since):
-        return False
-    if rule.until is None:
-        return True
-    return releases.order(dialect, release or releases.latest(dialect)) <= releases.order(dialect, rule.until)
 
 
 def _as_found(rule: Rule, problems: Iterable[Problem], path: str, reading: Reading | None) -> list[Found]:

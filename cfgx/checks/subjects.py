@@ -28,7 +28,6 @@ class Subject:
         self.hardware = hardware
         self.plan = reading.plan
         self.job = reading.job
-        self.parts = reading.parts
         self.release = reading.release
         self.pinned = reading.job.release is not None
         """Whether `--from` or a requirements file names the release; otherwise it is only inferred."""

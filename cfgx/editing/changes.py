@@ -45,7 +45,6 @@ class Migrate(NamedTuple):
 
 
 SettingChange = Set | Remove | Rename | Replace | Migrate
-Change = SettingChange
 
 
 class CannotEdit(Exception):

@@ -11,7 +11,6 @@ from cfgx.base.values import Position
 from cfgx.schemas import releases
 
 _REQUIREMENT_FILES = ("requirements.txt", "pyproject.toml", "environment.yml", "environment.yaml")
-_FULLY_LISTED = ("deepspeed", "colossalai")  # the others' lists of releases are samples
 
 
 class Pin(NamedTuple):
@@ -58,7 +57,7 @@ def _folders_up(files: Files, folder: str, root: str | None) -> list[str]:
 
 
 def _newest_below(distribution: str, bound: str) -> str | None:
-    if distribution not in _FULLY_LISTED:
+    if distribution not in releases.FULLY_LISTED:
         return None
     limit = releases.order(distribution, bound)
     earlier = [r for r in releases.known(distribution) if releases.order(distribution, r) < limit]

@@ -16,6 +16,8 @@ from cfgx.base.findings import CfgxError
 DATA = os.path.join(os.path.dirname(__file__), "data")
 MDS = "mds"
 """Megatron-DeepSpeed, a fork."""
+FULLY_LISTED = ("deepspeed", "colossalai")
+"""The frameworks whose every release is listed. The others' lists are samples."""
 
 # fmt: off
 # Megatron was named after NVIDIA's monthly containers for a while; these months begin a core release.

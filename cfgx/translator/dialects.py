@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cfgx.base.findings import CfgxError
 from cfgx.schemas import releases
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from cfgx.job.job import Job
     from cfgx.translator.draft import Draft
     from cfgx.translator.output import Output
+    from cfgx.translator.reading import DialectJob
 
 
 class Hosting(NamedTuple):
@@ -48,10 +49,10 @@ class Dialect(NamedTuple):
         detect: Callable[[Job], int] = import_module(f"{__package__}.{self.folder}").detect
         return detect(job)
 
-    def read(self, job: Job, draft: Draft) -> dict[str, Any]:
-        """Fill `draft`, and return the job's own settings for its smoke driver."""
-        native: dict[str, Any] = import_module(f"{__package__}.{self.folder}.reader").read(job, draft)
-        return native
+    def read(self, job: Job, draft: Draft) -> DialectJob:
+        """Fill `draft`, and return the job in the dialect's own terms."""
+        found: DialectJob = import_module(f"{__package__}.{self.folder}.reader").read(job, draft)
+        return found
 
     def write(self, output: Output) -> None:
         import_module(f"{__package__}.{self.folder}.writer").write(output)

@@ -36,7 +36,6 @@ class Draft:
         self.findings: list[Finding] = []
         self._reported: set[Finding] = set()
         self.consistent = True
-        self.parts: dict[str, Any] = {}
         for key in KEYS:
             if key in given:
                 self._give(key, _parse_given(given[key]), f"--set {key}")

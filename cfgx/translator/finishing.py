@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from cfgx.base.values import Unknown
 from cfgx.job.job import Job
 from cfgx.schemas.key_types import PlanKey
@@ -36,17 +34,9 @@ _NEEDS: dict[PlanKey, dict[str, tuple[PlanKey, ...]]] = {
         "staircase": ("schedule.period", "schedule.gamma"),
     },
 }
-# Of the data settings, these change what is learned from the same tokens.
-_MASKS = (
-    "--dataloader-inter-document-masking",
-    "--eod-mask-loss",
-    "--reset-attention-mask",
-    "--reset-position-ids",
-    "--answer-loss-only",
-)
 
 
-def finish(draft: Draft, job: Job, found: DialectJob | dict[str, Any]) -> Reading:
+def finish(draft: Draft, job: Job, dialect_job: DialectJob) -> Reading:
     for key, value in NEUTRAL.items():
         if not draft.has(key):
             draft.put(key, value)
@@ -69,11 +59,10 @@ def finish(draft: Draft, job: Job, found: DialectJob | dict[str, Any]) -> Readin
         origins,
         settings,
         draft.findings,
-        DialectJob(driver_input=found) if isinstance(found, dict) else found,
+        dialect_job,
         draft.releases,
         draft.consistent,
         job,
-        draft.parts,
     )
 
 
@@ -116,8 +105,6 @@ def _role(setting: Setting, key: Key) -> tuple[Role, str]:
     value = tuple(setting.value) if isinstance(setting.value, list) else setting.value
     if "ignored" in key.marks:
         return "inert", "accepted, and never read"
-    if key.name in _MASKS:
-        return "data", ""
     if key.affects == "neither" or key.topic in ("data", "checkpoint"):
         return "outside", ""
     if (

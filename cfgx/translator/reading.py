@@ -12,6 +12,7 @@ from cfgx.base.values import Position
 from cfgx.models.architecture import Architecture
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Origin, Plan
+from cfgx.translator.driver_input import DriverInput
 
 if TYPE_CHECKING:
     from cfgx.job.job import Job
@@ -68,7 +69,7 @@ class Setting:
 class DialectJob:
     """A job in its dialect's own terms. Each reader returns a subclass, for its rules and its writer."""
 
-    driver_input: Mapping[str, object] = field(default_factory=dict)
+    driver_input: DriverInput = field(default_factory=DriverInput)
     """The job's own settings, untranslated. A subclass narrows this to its smoke driver's TypedDict."""
 
     @property
@@ -109,8 +110,7 @@ class Reading:
     consistent: bool
     """False where the batch or the layout does not divide, so that no framework could run it."""
     job: Job = field(repr=False, compare=False)
-    parts: dict[str, Any] = field(repr=False, compare=False)
-    """What the reader parsed on the way, for its dialect's rules and edits. Neither is public."""
+    """The files and the launch. Like `dialect_job` and `architecture`, it is not public."""
 
     def as_job(self, kind: type[OwnJob]) -> OwnJob:
         """The job in its own terms, for code that knows its dialect. Elsewhere, test `dialect_job`."""
@@ -118,7 +118,7 @@ class Reading:
         return self.dialect_job
 
     @cached_property
-    def native(self) -> dict[str, Any]:
+    def native(self) -> DriverInput:
         """What the job's smoke driver is sent, as JSON."""
         return {
             "world_size": self.plan.parallel.world,

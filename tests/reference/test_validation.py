@@ -3,6 +3,7 @@ import json
 import pytest
 
 import cfgx
+from cfgx.api.verifying import verify_conversion
 from cfgx.reference.validation import schema_faults
 from tests.conversions.features import JOBS
 from tests.conversions.sources import deepspeed, megatron, save, zero
@@ -53,3 +54,14 @@ def test_what_the_source_held_is_no_fault_unless_its_value_changed(tmp_path):
 def test_auto_is_no_fault(tmp_path):
     conversion = converted(megatron(), "huggingface", tmp_path)
     assert faults_with(conversion, bf16="auto", zero_optimization={"stage": "auto"}) == []
+
+
+def test_a_fault_fails_the_conversion_before_any_framework_starts(tmp_path):
+    conversion = converted(megatron(), "deepspeed", tmp_path)
+    (path,) = (path for path in conversion.files if path.endswith("ds_config.json"))
+    conversion.contents[path] = '{"train_batch_size": "many"}'
+
+    verdict = verify_conversion(conversion, (), False, ("no-python", "no-python"), print)
+
+    assert verdict.status == "failed"
+    assert verdict.faults[0].startswith("target: ds_config.json does not match")

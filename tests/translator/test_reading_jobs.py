@@ -40,7 +40,7 @@ def test_the_wrong_source_dialect_is_named(files, named, meant):
 def test_a_deepspeed_release_named_for_a_megatron_job_pins_its_config():
     reading = read(BOTH, dialect="deepspeed@0.14.4")
     assert (reading.dialect, reading.job.release) == ("megatron", None)
-    assert reading.parts["deepspeed_config"].pinned == "0.14.4"
+    assert reading.dialect_job.deepspeed_config.pinned == "0.14.4"
 
 
 @pytest.mark.parametrize("name", [0, None, [], "${OPTIMIZER}"])

@@ -275,9 +275,6 @@ class CodeChange:
         return bool(folder and self.project.importers(module.path)) and not any(by_bare_name)
 
 
-Change = CodeChange
-
-
 def _only_imports(module: Module, name: str, qualified: str | None = None) -> bool:
     """Whether `name` is bound in the file, and never to anything but that import."""
     bound = [node for (_, each), nodes in module.bindings.items() if each == name for node in nodes]

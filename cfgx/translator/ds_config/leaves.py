@@ -36,7 +36,6 @@ class ConfigLeaves:
         """Stated leaves in whose place the default holds."""
         self.parameters: dict[str, Table] = {}
         self._walk(table, "", "")
-        draft.parts["deepspeed_config"] = self
         self.release = release or self._release_of_spellings()
 
     def setting(self, path: str) -> Setting:

@@ -9,7 +9,7 @@ from cfgx.base.findings import Severity
 from cfgx.base.values import Position, Unknown
 from cfgx.checks.rule import Problem
 from cfgx.checks.subjects import Subject
-from cfgx.editing.changes import Change
+from cfgx.editing.changes import SettingChange
 from cfgx.frameworks import colossalai
 from cfgx.frameworks.behaviour import Behaviour
 from cfgx.schemas.keys import schema
@@ -142,7 +142,7 @@ class BoosterScript:
         message: str,
         position: Position | None,
         hint: str,
-        *fix: Change,
+        *fix: SettingChange,
         always: bool = True,
         about: tuple[str, ...] = (),
     ) -> Problem:

@@ -18,7 +18,7 @@ from cfgx.checks.rules._colossalai.uses import Use, uses_in
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._releases import release_of, severity_of
 from cfgx.checks.subjects import Text
-from cfgx.editing.changes import Change, Replace
+from cfgx.editing.changes import Replace, SettingChange
 from cfgx.frameworks import colossalai
 from cfgx.schemas.keys import schema
 
@@ -82,7 +82,7 @@ def _is_config(value: ast.expr) -> bool:
     return bool(re.search(r"(?i)^\{|^dict\(|\.py'$|(?:config|cfg)$", ast.unparse(value)))
 
 
-def _removal(text: Text, node: ast.keyword | ast.expr) -> tuple[Change, ...]:
+def _removal(text: Text, node: ast.keyword | ast.expr) -> tuple[SettingChange, ...]:
     line = text.source.text.split("\n")[node.lineno - 1]
     rest = line[characters_before(line, node.col_offset) :]
     match = re.match(r"(?:config\s*=\s*)?(?:\{\}|dict\(\))(?:, *|(?=\)))", rest)

@@ -15,7 +15,7 @@ from cfgx.checks.rule import Example, Problem, file_rule
 from cfgx.checks.rules._colossalai.uses import Use, uses_in
 from cfgx.checks.rules.colossalai._releases import release_of, severity_of, span
 from cfgx.checks.subjects import Text
-from cfgx.editing.changes import Change, Replace
+from cfgx.editing.changes import Replace, SettingChange
 from cfgx.schemas import colossalai_names as names
 
 _GOOD = "from colossalai.legacy.amp import AMP_TYPE\n\nfp16 = dict(mode=AMP_TYPE.NAIVE)\n"
@@ -68,7 +68,7 @@ def _moved(name: str, release: str) -> str | None:
     return next((path for path in paths if release in names.having(path.removesuffix(".*"))), None)
 
 
-def _problem(text: Text, use: Use, fix: tuple[Change, ...]) -> Problem:
+def _problem(text: Text, use: Use, fix: tuple[SettingChange, ...]) -> Problem:
     from difflib import get_close_matches
 
     release = release_of(text)
@@ -84,7 +84,7 @@ def _problem(text: Text, use: Use, fix: tuple[Change, ...]) -> Problem:
     return Problem(message, text.at(use.node.lineno), f"{hint[0].upper()}{hint[1:]}.", fix, severity)
 
 
-def _fix(text: Text, use: Use, together: list[Use]) -> tuple[Change, ...]:
+def _fix(text: Text, use: Use, together: list[Use]) -> tuple[SettingChange, ...]:
     """Unpinned, the job may well run on a release that has the old path only."""
     if text.release is None or not isinstance(use.node, ast.ImportFrom) or use is not together[0]:
         return ()

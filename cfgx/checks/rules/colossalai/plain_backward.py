@@ -14,7 +14,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import STEP, booster, example
 from cfgx.checks.rules.colossalai._script import BoosterScript, script_of
 from cfgx.checks.subjects import Subject
-from cfgx.editing.changes import Change, Replace
+from cfgx.editing.changes import Replace, SettingChange
 from cfgx.syntax.python.values import Call
 from cfgx.translator.colossalai.layout import GEMINI, LOW_LEVEL
 
@@ -46,7 +46,7 @@ def _is_plain(script: BoosterScript, call: Call) -> bool:
     return call.method == "backward" and not (call.args or call.kwargs or call.spread or scaler)
 
 
-def _fix(backward: Call, step: Call) -> tuple[Change, ...]:
+def _fix(backward: Call, step: Call) -> tuple[SettingChange, ...]:
     """Where both calls stand in one loop, the optimizer's name is good for both."""
     loop = backward.loops[-1].node if backward.loops else None
     nodes = list(ast.walk(loop)) if loop else []

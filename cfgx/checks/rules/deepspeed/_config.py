@@ -11,7 +11,7 @@ from cfgx.base.findings import Severity
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.checks.rule import Problem
 from cfgx.checks.subjects import Subject
-from cfgx.editing.changes import Change, Replace
+from cfgx.editing.changes import Replace, SettingChange
 from cfgx.frameworks.behaviour import Behaviour
 from cfgx.frameworks.deepspeed import OFFLOAD_NEEDS_DEVICE
 from cfgx.schemas import releases
@@ -67,7 +67,7 @@ class ConfigEntry(NamedTuple):
     def shown(self) -> str:
         return f"{json.dumps(self.value, default=lambda _: '?', skipkeys=True):.60}"
 
-    def unquoted(self, value: bool | float) -> tuple[Change, ...]:
+    def unquoted(self, value: bool | float) -> tuple[SettingChange, ...]:
         """The fix that puts `value` in place of the text that spells it."""
         if self.position is None:
             return ()

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import ADAMW, configs, section
-from cfgx.editing.changes import Change, Remove, Rename
+from cfgx.editing.changes import Remove, Rename, SettingChange
 from cfgx.translator.ds_config.meaning import CLIPPING
 
 _PATH = "optimizer.params.max_grad_norm"
@@ -36,7 +36,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
         )
 
 
-def _fix(view: DeepSpeedView) -> tuple[Change, ...]:
+def _fix(view: DeepSpeedView) -> tuple[SettingChange, ...]:
     if view.lacks(CLIPPING):
         return (Rename(_PATH, CLIPPING),)
     return (Remove(_PATH),) if view.number(CLIPPING) == view.number(_PATH) else ()

@@ -14,7 +14,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import ConfigEntry, DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs, zero
 from cfgx.checks.rules.deepspeed._sections import is_number, is_settled
-from cfgx.editing.changes import Change, Set
+from cfgx.editing.changes import Set, SettingChange
 from cfgx.frameworks.deepspeed import (
     CHECKS_DYNAMIC_LOSS_SCALE,
     CHECKS_LOSS_SCALE,
@@ -167,7 +167,7 @@ def _used_as_it_comes(view: DeepSpeedView, entry: ConfigEntry) -> str | None:
     return f"one of {', '.join(words)}" if words and str(value).lower() not in words else None
 
 
-def _mended(view: DeepSpeedView, entry: ConfigEntry, key: Key) -> tuple[Change, ...]:
+def _mended(view: DeepSpeedView, entry: ConfigEntry, key: Key) -> tuple[SettingChange, ...]:
     value, number = entry.value, as_number(entry.value)
     if isinstance(value, str) and key.type == "bool" and as_switch(value) is not None:
         return entry.unquoted(bool(as_switch(value)))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.deepspeed._config import ConfigEntry, DeepSpeedView, on_config
 from cfgx.checks.rules.deepspeed._examples import configs
-from cfgx.editing.changes import Change, Remove, Rename, Set
+from cfgx.editing.changes import Remove, Rename, Set, SettingChange
 from cfgx.frameworks.deepspeed import REFUSES_REMOVED_KEYS
 from cfgx.schemas import releases
 from cfgx.schemas.keys import Key
@@ -53,7 +53,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             )
 
 
-def _mended(view: DeepSpeedView, entry: ConfigEntry, key: Key) -> tuple[Change, ...]:
+def _mended(view: DeepSpeedView, entry: ConfigEntry, key: Key) -> tuple[SettingChange, ...]:
     value = entry.value
     if (value.get("enabled") if isinstance(value, dict) else value) is False:
         return (Remove(entry.name),)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cfgx.base.findings import Severity
 from cfgx.base.values import Position, Unknown
 from cfgx.checks.rule import Example, Problem, Rule, job_rule
-from cfgx.editing.changes import Change
+from cfgx.editing.changes import SettingChange
 from cfgx.frameworks import megatron
 from cfgx.frameworks.megatron import MegatronBehaviour, releases_with
 from cfgx.schemas.key_types import PlanKey
@@ -158,14 +158,14 @@ class MegatronView:
         hint: str,
         *names: str,
         when: MegatronBehaviour = megatron.ALWAYS,
-        fix: tuple[Change, ...] = (),
+        fix: tuple[SettingChange, ...] = (),
     ) -> Iterator[Problem]:
         """What the releases with `when` refuse, at the first of `names` that is stated."""
         if self.does(when):
             about = tuple(map(self.spelled, names))
             yield Problem(message, self.at(*names), hint, fix, self.certainty(when), about)
 
-    def warn(self, message: str, hint: str, *names: str, fix: tuple[Change, ...] = ()) -> Problem:
+    def warn(self, message: str, hint: str, *names: str, fix: tuple[SettingChange, ...] = ()) -> Problem:
         return Problem(message, self.at(*names), hint, fix, "warning")
 
 

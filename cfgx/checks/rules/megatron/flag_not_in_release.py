@@ -16,7 +16,7 @@ from cfgx.base.values import Unknown
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
-from cfgx.editing.changes import Change, Remove, Rename, Set
+from cfgx.editing.changes import Remove, Rename, Set, SettingChange
 from cfgx.frameworks import megatron
 from cfgx.schemas import releases
 from cfgx.translator.megatron.flags import MegatronFlag
@@ -67,7 +67,7 @@ class _Remedy(NamedTuple):
     """What to do about a flag that the release lacks."""
 
     hint: str
-    fix: tuple[Change, ...] = ()
+    fix: tuple[SettingChange, ...] = ()
     successor: str | None = None
     """The release's flag for the same thing."""
 
@@ -83,7 +83,10 @@ def _remedy(view: MegatronView, flag: MegatronFlag) -> _Remedy:
             del wanted["--recompute-num-layers"]
         if view.stated(*_FULL, "--recompute-activations") or isinstance(flag.value, Unknown):
             return _Remedy(hint, successor="--recompute-granularity")
-        fix: tuple[Change, ...] = (Remove(flag.name), *(Set(name, value) for name, value in wanted.items()))
+        fix: tuple[SettingChange, ...] = (
+            Remove(flag.name),
+            *(Set(name, value) for name, value in wanted.items()),
+        )
         return _Remedy(hint, fix, "--recompute-granularity")
     has_come = releases.at_least("megatron", view.release, flag.key.since)
     if (flag.spelling, flag.value) in _NOW_THE_RULE and has_come:
