@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import random
 from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cfgx.models.families import llama
 else:
-    from .models.families import llama
+    llama = import_module(".models.families.llama", __package__)
 
 FAMILY = llama.FAMILY
 _MODEL = FAMILY.read(FAMILY.small).completed()

@@ -1,6 +1,7 @@
 """Where each piece of the Hugging Face Llama lives in Megatron's GPTModel, in both directions."""
 
 from collections.abc import Iterator, Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -10,8 +11,8 @@ if TYPE_CHECKING:
     from cfgx.models import weight_map
     from cfgx.models.families import llama
 else:
-    from ..models import weight_map
-    from ..models.families import llama
+    weight_map = import_module("..models.weight_map", __package__)
+    llama = import_module("..models.families.llama", __package__)
 
 _WHOLE = slice(None)
 
