@@ -49,6 +49,13 @@ class PythonFile:
         for name in names:
             self._add(self.template.meanings(name, self._options)[0])
 
+    def define_all(self) -> None:
+        """Add all of the template's own definitions, in the order in which it has them."""
+        definitions = [each for each in self.template.definitions.values() if not each.is_inline]
+        self.names.update(each.name for each in definitions)
+        for definition in definitions:
+            self._blocks.append(self._code(definition, self._holes))
+
     def _add(self, meaning: Definition | Import) -> None:
         if isinstance(meaning, Import):
             self._imports.add(meaning)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from cfgx.codegen.launcher import Nodes, torchrun
 from cfgx.codegen.python_file import PythonFile
 from cfgx.codegen.shell import ShellScript, beside_script
-from cfgx.codegen.template import MAIN
 from cfgx.codegen.versions import TODAY
 
 TRAIN_FILE = "train.py"
@@ -80,7 +79,7 @@ def _train(script: TrainProgram) -> str:
         model_todo=script.model_todo,
         data_todo=script.data_todo,
     )
-    file.define("build_model", MAIN)
+    file.define_all()
     return file.text()
 
 
@@ -97,5 +96,5 @@ def pretrain_script(remarks: Sequence[str], data_todo: Sequence[str]) -> str:
     file = PythonFile(TODAY.template("train/pretrain_gpt"))
     file.remark(remarks)
     file.fill(data_todo=data_todo)
-    file.define("datasets", MAIN)
+    file.define_all()
     return file.text()

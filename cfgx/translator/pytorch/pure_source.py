@@ -8,36 +8,16 @@ from typing import Any
 from cfgx.syntax.python.values import MISSING, Function, Symbol, settle
 
 _BUILTINS = frozenset({"abs", "float", "int", "max", "min", "next", "pow", "reversed", "round", "sum", "zip"})
-_NODES = (
-    *(
-        ast.FunctionDef,
-        ast.Lambda,
-        ast.arguments,
-        ast.arg,
-        ast.Return,
-        ast.If,
-        ast.Assign,
-        ast.AugAssign,
-        ast.Expr,
-    ),
-    *(
-        ast.BinOp,
-        ast.UnaryOp,
-        ast.BoolOp,
-        ast.Compare,
-        ast.IfExp,
-        ast.Call,
-        ast.Name,
-        ast.Constant,
-        ast.Attribute,
-    ),
-    *(ast.GeneratorExp, ast.ListComp, ast.comprehension, ast.Tuple, ast.List, ast.Subscript, ast.Slice),
-    *(ast.operator, ast.unaryop, ast.boolop, ast.cmpop, ast.expr_context),
-)
+_STATEMENTS = ast.FunctionDef | ast.Return | ast.If | ast.Assign | ast.AugAssign | ast.Expr
+_OPERATIONS = ast.BinOp | ast.UnaryOp | ast.BoolOp | ast.Compare | ast.IfExp | ast.Call | ast.Subscript
+_VALUES = ast.Name | ast.Constant | ast.Attribute | ast.Tuple | ast.List | ast.Slice
+_SCOPES = ast.Lambda | ast.GeneratorExp | ast.ListComp | ast.arguments | ast.arg | ast.comprehension
+_OPERATORS = ast.operator | ast.unaryop | ast.boolop | ast.cmpop | ast.expr_context
+_NODES = _STATEMENTS | _OPERATIONS | _VALUES | _SCOPES | _OPERATORS
 
 
 class _Impure(Exception):
-    pass
+    """The function does something other than compute with known numbers."""
 
 
 def pure_source(function: Function) -> str | None:
