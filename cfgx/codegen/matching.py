@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
 from cfgx.codegen.rendering import Holes, Renderer, hole_name, is_choice, is_comments
-from cfgx.codegen.template import Definition, Options, Undecided
+from cfgx.codegen.template import Definition, TemplateOptions, UndecidedOption
 from cfgx.codegen.versions import every_version
 from cfgx.syntax.python_parser import parse_python
 
@@ -32,7 +32,7 @@ _PLAIN = (
 )
 
 
-def matches(template: str, name: str, node: ast.AST, ignoring: Kinds = ()) -> Options | None:
+def matches(template: str, name: str, node: ast.AST, ignoring: Kinds = ()) -> TemplateOptions | None:
     """The options under which some version of `template` writes `node` as `name`; None if none does.
 
     `name` is a definition, `Class.method`, or an inline function, whose expression is compared. An option
@@ -87,17 +87,17 @@ class TreeMatcher:
         self._definition, self._template = definition, definition.template
         self._facts, self._ignoring = facts, ignoring
 
-    def options_for(self, node: ast.AST) -> Options | None:
+    def options_for(self, node: ast.AST) -> TemplateOptions | None:
         pattern = self._definition.node
         if not self._definition.is_inline:
             return next(self._node(pattern, node, {}), None)
         returns = _under_each({}, lambda options: self._renderer(options).returned(pattern))
         return next((found for options, value in returns for found in self._node(value, node, options)), None)
 
-    def _renderer(self, options: Options) -> Renderer:
+    def _renderer(self, options: TemplateOptions) -> Renderer:
         return Renderer(self._template, options, self._facts)
 
-    def _node(self, pattern: object, found: object, options: Options) -> Iterator[Options]:
+    def _node(self, pattern: object, found: object, options: TemplateOptions) -> Iterator[TemplateOptions]:
         """Each extension of `options` under which `pattern` writes `found`."""
         if isinstance(pattern, ast.expr) and self._template.is_verbatim(pattern):
             if _is_same(pattern, found):
@@ -116,8 +116,8 @@ class TreeMatcher:
             yield options
 
     def _sequence(
-        self, patterns: Sequence[object], found: Sequence[object], options: Options
-    ) -> Iterator[Options]:
+        self, patterns: Sequence[object], found: Sequence[object], options: TemplateOptions
+    ) -> Iterator[TemplateOptions]:
         if not patterns:
             if not found:
                 yield options
@@ -136,11 +136,13 @@ class TreeMatcher:
         return is_docstring(node) or isinstance(node, self._ignoring)
 
 
-def _under_each(options: Options, compute: Callable[[Options], Result]) -> Iterator[tuple[Options, Result]]:
+def _under_each(
+    options: TemplateOptions, compute: Callable[[TemplateOptions], Result]
+) -> Iterator[tuple[TemplateOptions, Result]]:
     """The result under each choice of the open options that it depends on."""
     try:
         result = compute(options)
-    except Undecided as undecided:
+    except UndecidedOption as undecided:
         for value in undecided.choices:
             yield from _under_each({**options, undecided.option: value}, compute)
     else:

@@ -8,7 +8,7 @@ from typing import Literal
 from cfgx.codegen.comments import LINE_WIDTH, comment
 from cfgx.codegen.imports import Import, sort_imports
 from cfgx.codegen.literals import literal
-from cfgx.codegen.rendering import Holes, Item, render
+from cfgx.codegen.rendering import HoleItem, Holes, render
 from cfgx.codegen.template import Definition, Template, global_names
 from cfgx.codegen.versions import TODAY
 from cfgx.syntax.python_parser import parse_python
@@ -31,7 +31,7 @@ class PythonFile:
         """The global names that those definitions read."""
         self._local_modules = local_modules
         self._options: dict[str, bool | str] = {}
-        self._holes: dict[str, str | Sequence[str | Item]] = {}
+        self._holes: dict[str, str | Sequence[str | HoleItem]] = {}
         self._imports: set[Import] = set()
         self._constants: list[str] = []
         self._blocks: list[str] = []
@@ -40,7 +40,7 @@ class PythonFile:
         """Set options, for all that is defined from here on."""
         self._options |= options
 
-    def fill(self, **holes: str | Sequence[str | Item]) -> None:
+    def fill(self, **holes: str | Sequence[str | HoleItem]) -> None:
         """Give holes their code, which must not hold any of the user's text but through `literal`."""
         self._holes |= holes
 

@@ -6,21 +6,21 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cfgx.codegen.template import Definition, Options, Template, tests_options
+from cfgx.codegen.template import Definition, Template, TemplateOptions, tests_options
 
 _INDENT = "    "
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Lambda)
 _RANKS = {ast.Add: 1, ast.Sub: 1, ast.Mult: 2, ast.Div: 2, ast.FloorDiv: 2, ast.Mod: 2, ast.Pow: 3}
 
 
-class Item(NamedTuple):
+class HoleItem(NamedTuple):
     """An argument or an element for a hole. Its remark is written where each item has a line of its own."""
 
     code: str
     remark: str = ""
 
 
-Holes = Mapping[str, str | Sequence[str | Item]]
+Holes = Mapping[str, str | Sequence[str | HoleItem]]
 
 
 class _Code(NamedTuple):
@@ -38,7 +38,7 @@ class _Replacement(NamedTuple):
     text: str
 
 
-def render(definition: Definition, options: Options, holes: Holes) -> str:
+def render(definition: Definition, options: TemplateOptions, holes: Holes) -> str:
     """The code of a definition; of an inline function, its expression. A hole that is not given stays."""
     renderer = Renderer(definition.template, options, holes)
     if definition.is_inline:
@@ -71,7 +71,11 @@ class Renderer:
     """Renders parts of one template. `arguments` are those of the inline function that it is in."""
 
     def __init__(
-        self, template: Template, options: Options, holes: Holes, arguments: Mapping[str, _Code] | None = None
+        self,
+        template: Template,
+        options: TemplateOptions,
+        holes: Holes,
+        arguments: Mapping[str, _Code] | None = None,
     ) -> None:
         self._template, self._options, self._holes = template, options, holes
         self._arguments = arguments or {}
@@ -156,15 +160,17 @@ class Renderer:
         lines = [f"{indent}{code},  # {remark}" if remark else f"{indent}{code}," for code, remark in items]
         return "\n".join(["(", *lines, f"{indent.removeprefix(_INDENT)})"])
 
-    def _items(self, node: ast.expr | ast.keyword) -> list[Item]:
+    def _items(self, node: ast.expr | ast.keyword) -> list[HoleItem]:
         if isinstance(node, ast.Starred | ast.keyword) and hole_name(node) in self._holes:
-            return [Item(each) if isinstance(each, str) else each for each in self._holes[hole_name(node)]]
+            return [
+                HoleItem(each) if isinstance(each, str) else each for each in self._holes[hole_name(node)]
+            ]
         code = self.expression(node.value if isinstance(node, ast.keyword) else node).text
         if code == "OMIT":
             return []
         if isinstance(node, ast.keyword):
-            return [Item(f"{node.arg}={code}" if node.arg else f"**{code}")]
-        return [Item(code)]
+            return [HoleItem(f"{node.arg}={code}" if node.arg else f"**{code}")]
+        return [HoleItem(code)]
 
     def _spliced(self, node: ast.AST, start: int, end: int) -> str:
         pieces = []

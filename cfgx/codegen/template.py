@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cfgx.codegen.imports import Import, imports_of
 from cfgx.syntax.python_parser import parse_python
 
-Options = Mapping[str, bool | str]
+TemplateOptions = Mapping[str, bool | str]
 MAIN = "__main__"
 """The name of the statement `if __name__ == "__main__":`."""
 
@@ -23,7 +23,7 @@ _BINDERS = (ast.Name, ast.arg, ast.FunctionDef, ast.ClassDef, ast.Import, ast.Im
 _LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator)
 
 
-class Undecided(Exception):
+class UndecidedOption(Exception):
     """A template tests an option that was not given."""
 
     def __init__(self, option: str, choices: tuple[bool | str, ...]) -> None:
@@ -83,7 +83,7 @@ class Template:
             for each in imports_of(statement):
                 self._imports.setdefault(each.bound, []).append((conditions, each))
 
-    def meanings(self, name: str, options: Options | None = None) -> list[Definition | Import]:
+    def meanings(self, name: str, options: TemplateOptions | None = None) -> list[Definition | Import]:
         """What a global name stands for, under `options` or else under any. Nothing for a constant."""
         if name in self.definitions:
             return [self.definitions[name]]
@@ -114,12 +114,12 @@ class Template:
         text = self.text[slice(*self.span(node))]
         return not any(mark in text for mark in ("When.", "Hole.", *self.inlines))
 
-    def holds(self, test: ast.expr, options: Options) -> bool | str:
-        """The value of a test of options. Raises Undecided if it depends on one that is not given."""
+    def holds(self, test: ast.expr, options: TemplateOptions) -> bool | str:
+        """The value of a test of options. Raises UndecidedOption if it depends on one that is not given."""
         match test:
             case ast.Attribute(ast.Name("When"), option):
                 if option not in options:
-                    raise Undecided(option, self.choices[option])
+                    raise UndecidedOption(option, self.choices[option])
                 if options[option] not in self.choices[option]:
                     raise ValueError(f"{self.path.name}: {option} cannot be {options[option]!r}")
                 return options[option]

@@ -7,8 +7,8 @@ from cfgx.codegen.imports import Import, sort_imports
 from cfgx.codegen.literals import literal
 from cfgx.codegen.matching import TreeMatcher
 from cfgx.codegen.python_file import PythonFile
-from cfgx.codegen.rendering import Item, render
-from cfgx.codegen.template import Undecided, load
+from cfgx.codegen.rendering import HoleItem, render
+from cfgx.codegen.template import UndecidedOption, load
 
 HEAD = '''\
 """A file."""
@@ -105,7 +105,7 @@ def test_a_definition_brings_in_only_what_its_branch_uses(template, tmp_path):
         """
     file = PythonFile(template(text))
     file.choose(a=True, b=False)
-    file.fill(rest=[Item("k=K", "why")])
+    file.fill(rest=[HoleItem("k=K", "why")])
     file.constant("K", 1.5e-4)
     file.define("f")
 
@@ -116,7 +116,7 @@ def test_a_definition_brings_in_only_what_its_branch_uses(template, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "error"), [({}, Undecided), ({"kind": "z"}, ValueError), ({"kind": "x"}, ValueError)]
+    ("options", "error"), [({}, UndecidedOption), ({"kind": "z"}, ValueError), ({"kind": "x"}, ValueError)]
 )
 def test_a_missing_option_a_wrong_one_and_an_empty_hole_are_refused(template, options, error):
     file = PythonFile(template('X = Hole.x if When.kind == "x" else 0'))

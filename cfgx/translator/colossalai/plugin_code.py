@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cfgx.base.findings import CfgxError
 from cfgx.codegen.literals import literal, whole
-from cfgx.codegen.rendering import Item
+from cfgx.codegen.rendering import HoleItem
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.colossalai.layout import DDP, GEMINI, LOW_LEVEL, MOE, BoosterLayout
@@ -193,7 +193,7 @@ def _write_scale(module: WrittenModule) -> Keywords:
 def write_plugin(module: WrittenModule, layout: BoosterLayout, keywords: Keywords) -> None:
     carried = _carried(module, layout, keywords)
     _demand_release(module, layout.plugin, keywords | carried)
-    chosen = [Item(f"{name}={code}", _REMARKS.get(name, "")) for name, code in keywords.items()]
+    chosen = [HoleItem(f"{name}={code}", _REMARKS.get(name, "")) for name, code in keywords.items()]
     module.choose(plugin=layout.plugin)
     module.fill(plugin_arguments=[*chosen, *arguments(carried)])
     module.define("build_plugin")

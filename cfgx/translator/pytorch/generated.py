@@ -12,7 +12,7 @@ from cfgx.syntax.python.values import Function, settle
 from cfgx.translator.draft import Draft
 
 if TYPE_CHECKING:
-    from cfgx.codegen.template import Options
+    from cfgx.codegen.template import TemplateOptions
     from cfgx.syntax.python import PythonRun
 
 OPTIMIZER_CONSTANTS: dict[str, PlanKey] = {
@@ -91,11 +91,11 @@ class _WithoutConfig(ast.NodeTransformer):
         return node
 
 
-def _options_of(function: object, name: str) -> Options | None:
+def _options_of(function: object, name: str) -> TemplateOptions | None:
     return _matches("batches", name, function.node) if isinstance(function, Function) else None
 
 
-def _matches(template: str, name: str, node: ast.AST) -> Options | None:
+def _matches(template: str, name: str, node: ast.AST) -> TemplateOptions | None:
     from cfgx.codegen.matching import matches  # most scripts hold no written code
 
     return matches(template, name, node)
