@@ -4,7 +4,7 @@ import pytest
 
 from cfgx.runtime import environment
 from cfgx.runtime.worker import Worker
-from cfgx.smoke.options import Options
+from cfgx.smoke.options import SmokeOptions
 from cfgx.smoke.verify import Session
 
 
@@ -45,5 +45,5 @@ def smoke(framework_python):
 
     For a dialect with an environment of its own, call `python_of` first.
     """
-    with Session(Options(execute=True)) as session:
+    with Session(SmokeOptions(execute=True)) as session:
         yield session

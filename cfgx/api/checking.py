@@ -12,7 +12,14 @@ from cfgx.base import writing
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
-from cfgx.checks.repository import SUFFIXES, Checked, Entry, Options, check_entries, holds_no_job
+from cfgx.checks.repository import (
+    SUFFIXES,
+    CheckedFile,
+    CheckOptions,
+    FileToCheck,
+    check_entries,
+    holds_no_job,
+)
 from cfgx.checks.settings import Selection, Settings, find_settings
 from cfgx.checks.suppression import Comments
 from cfgx.memory.hardware import parse_hardware
@@ -119,7 +126,7 @@ def check(
     files = open_input("-")[1] if "-" in named else Files()
     settings = find_settings(named[0], files)
     kept = settings.values
-    options = Options(
+    options = CheckOptions(
         dialect or kept.get("from"),
         kept.get("world-size") if world_size is None else world_size,
         as_text({**kept.get("set", {}), **(values or {})}),
@@ -144,9 +151,9 @@ def check(
 
 
 def check_held(
-    entries: Sequence[Entry],
+    entries: Sequence[FileToCheck],
     files: Files,
-    options: Options,
+    options: CheckOptions,
     selection: Selection,
     *,
     mend: bool = False,
@@ -176,25 +183,25 @@ def check_held(
     return result
 
 
-def _entries(path: str, settings: Settings, exclude: Sequence[str]) -> Iterator[Entry]:
+def _entries(path: str, settings: Settings, exclude: Sequence[str]) -> Iterator[FileToCheck]:
     if path == "-":
-        yield Entry(STANDARD_INPUT)
+        yield FileToCheck(STANDARD_INPUT)
     elif os.path.isdir(path):
         from cfgx.job.scanning import scan
 
         excluded = settings.values.get("exclude")
         for each in scan(path, exclude):
             if each.lower().endswith(SUFFIXES) and not (excluded and settings.matches(excluded, each)):
-                yield Entry(each, path)
+                yield FileToCheck(each, path)
     else:
-        yield Entry(path)
+        yield FileToCheck(path)
 
 
 def _wanted(selection: Selection, comments: Comments) -> Callable[[Finding], bool]:
     return lambda finding: selection.wants(finding) and not comments.silence(finding)
 
 
-def _gather(checked: list[Checked], comments: Comments, selection: Selection) -> Check:
+def _gather(checked: list[CheckedFile], comments: Comments, selection: Selection) -> Check:
     result = Check(jobs=[reading.path for each in checked for reading in each.readings])
     wanted = _wanted(selection, comments)
     found = [one for each in checked for one in each.found if wanted(one.finding)]

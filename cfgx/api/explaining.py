@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from cfgx.reference.entries import Entry
+from cfgx.reference.entries import ReferenceEntry
 from cfgx.reference.lookup import find
 
 
@@ -15,7 +15,7 @@ class Explanation:
     """The reference's entries for a name."""
 
     name: str
-    matches: list[Entry]
+    matches: list[ReferenceEntry]
     """The closest first, and never empty."""
 
     def to_json(self) -> dict[str, Any]:

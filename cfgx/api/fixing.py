@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from cfgx.base.files import Files, decode
 from cfgx.base.findings import CfgxError, Finding
-from cfgx.checks.repository import Checked, Options, check_entry
+from cfgx.checks.repository import CheckedFile, CheckOptions, check_entry
 from cfgx.checks.running import Found
 from cfgx.editing.apply import apply_changes, apply_replacements
 from cfgx.editing.changes import CannotEdit, Migrate, Replace
@@ -20,7 +20,7 @@ _MOST_FIXES = 200
 class Fixer:
     """Collects the edited texts of all the fixes that hold."""
 
-    def __init__(self, files: Files, options: Options, wanted: Callable[[Finding], bool]) -> None:
+    def __init__(self, files: Files, options: CheckOptions, wanted: Callable[[Finding], bool]) -> None:
         self._files, self._options, self._wanted = files, options, wanted
         self.texts: dict[str, str] = {}
         self.fixed: list[Finding] = []
@@ -31,7 +31,7 @@ class Fixer:
     def files(self) -> Files:
         return self._files.replaced(self.texts)
 
-    def fix(self, checked: Checked) -> None:
+    def fix(self, checked: CheckedFile) -> None:
         if self.texts:  # another job may share a file with this one
             checked = check_entry(checked.entry, self.files, self._options)
         for _ in range(_MOST_FIXES):
@@ -44,13 +44,13 @@ class Fixer:
             except (CannotEdit, CfgxError) as reason:
                 self.declined[found.finding.code, found.finding.message] = str(reason)
 
-    def _open(self, checked: Checked) -> Iterator[Found]:
+    def _open(self, checked: CheckedFile) -> Iterator[Found]:
         for found in checked.found:
             finding = found.finding
             if found.fix and (finding.code, finding.message) not in self.declined and self._wanted(finding):
                 yield found
 
-    def _try(self, found: Found, before: Checked) -> Checked:
+    def _try(self, found: Found, before: CheckedFile) -> CheckedFile:
         texts = {os.path.normpath(path): text for path, text in self._edit(found, before).items()}
         after = check_entry(before.entry, self.files.replaced(texts), self._options)
         code = found.finding.code
@@ -64,14 +64,14 @@ class Fixer:
         self.texts |= texts
         return after
 
-    def _edit(self, found: Found, checked: Checked) -> dict[str, str]:
+    def _edit(self, found: Found, checked: CheckedFile) -> dict[str, str]:
         if isinstance(found.fix[0], Migrate):
             return self._migrate(found.fix[0].dialect, checked)
         if found.reading is None:
             return apply_replacements(self.files, [each for each in found.fix if isinstance(each, Replace)])
         return apply_changes(found.reading, found.fix)
 
-    def _migrate(self, dialect: str, checked: Checked) -> dict[str, str]:
+    def _migrate(self, dialect: str, checked: CheckedFile) -> dict[str, str]:
         from cfgx.codemods.engine.applying import apply
         from cfgx.codemods.engine.project import Project
         from cfgx.codemods.migrations import find_migration

@@ -16,7 +16,7 @@ from cfgx.translator.reading import Reading
 
 if TYPE_CHECKING:
     from cfgx.api.converting import Conversion
-    from cfgx.smoke.options import Options
+    from cfgx.smoke.options import SmokeOptions
     from cfgx.translator.driver_input import DriverInput
 
 Progress = Callable[[str], None]
@@ -203,8 +203,8 @@ def _keys_of(allow: Collection[str], *sides: Reading) -> list[str]:
     return [*allow, *(key for setting in settings for key in setting.keys)]
 
 
-def _options(pythons: Pythons, allow: Collection[str], execute: bool) -> Options:
-    from cfgx.smoke.options import Options
+def _options(pythons: Pythons, allow: Collection[str], execute: bool) -> SmokeOptions:
+    from cfgx.smoke.options import SmokeOptions
 
     source, target = (None if python is None else os.fspath(python) for python in pythons)
-    return Options(source, target, tuple(allow), execute)
+    return SmokeOptions(source, target, tuple(allow), execute)

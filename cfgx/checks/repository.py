@@ -30,13 +30,13 @@ _TRAINING = r"(?i)train|finetune|torchrun|deepspeed|megatron|colossal|accelerate
 _NO_JOB = ("no-job-found", "no-launch", "empty-input")
 
 
-class Entry(NamedTuple):
+class FileToCheck(NamedTuple):
     path: str
     root: str | None = None
     """The folder that it was found in; None for a file that the user named."""
 
 
-class Options(NamedTuple):
+class CheckOptions(NamedTuple):
     dialect: str | None = None
     world_size: int | None = None
     given: Mapping[str, str] = {}
@@ -45,15 +45,17 @@ class Options(NamedTuple):
     keep_going: bool = False
 
 
-class Checked(NamedTuple):
-    entry: Entry
+class CheckedFile(NamedTuple):
+    entry: FileToCheck
     found: list[Found]
     readings: list[Reading]
     failure: CfgxError | None = None
     """Why a file that the user named could not be read as a job, or how cfgx failed on any file."""
 
 
-def check_entries(entries: Iterable[Entry], files: Files, options: Options) -> Iterator[Checked]:
+def check_entries(
+    entries: Iterable[FileToCheck], files: Files, options: CheckOptions
+) -> Iterator[CheckedFile]:
     """A file that is part of a job is not checked again as a job of its own."""
     parts: set[str] = set()
     earlier: Earlier = {}
@@ -73,14 +75,16 @@ def check_entries(entries: Iterable[Entry], files: Files, options: Options) -> I
             yield checked
 
 
-def _crashed(entry: Entry, error: Exception, options: Options) -> Checked:
+def _crashed(entry: FileToCheck, error: Exception, options: CheckOptions) -> CheckedFile:
     """With `keep_going`, a fault in cfgx fails the one file that shows it."""
     if isinstance(error, CfgxError) or not options.keep_going:
         raise error
-    return Checked(entry, [], [], internal_error(error, Position(entry.path)))
+    return CheckedFile(entry, [], [], internal_error(error, Position(entry.path)))
 
 
-def check_entry(entry: Entry, files: Files, options: Options, earlier: Earlier | None = None) -> Checked:
+def check_entry(
+    entry: FileToCheck, files: Files, options: CheckOptions, earlier: Earlier | None = None
+) -> CheckedFile:
     readings: list[Reading] = []
     failure = None
     try:
@@ -105,30 +109,30 @@ def check_entry(entry: Entry, files: Files, options: Options, earlier: Earlier |
             where, message = failure.finding.position or Position(entry.path), failure.finding.message
             found.append(Found(Finding("not-checked", "warning", message, where, failure.finding.hint)))
         failure = None
-    return Checked(entry, found, readings, failure)
+    return CheckedFile(entry, found, readings, failure)
 
 
-def _speaks_of_training(entry: Entry, files: Files, options: Options) -> bool:
+def _speaks_of_training(entry: FileToCheck, files: Files, options: CheckOptions) -> bool:
     job = _job(entry, files, options)
     return job is None or job.kind != "shell" or bool(re.search(_TRAINING, job.source.text))
 
 
-def _launched_from_beside(entry: Entry, files: Files, options: Options) -> Iterator[Reading]:
+def _launched_from_beside(entry: FileToCheck, files: Files, options: CheckOptions) -> Iterator[Reading]:
     """The jobs of the launch scripts in a train script's folder that start it, and name its config."""
     for path in files.listing(os.path.dirname(entry.path)):
-        job = _job(Entry(path), files, options) if path.endswith(SHELL_SUFFIXES) else None
+        job = _job(FileToCheck(path), files, options) if path.endswith(SHELL_SUFFIXES) else None
         if job is not None and os.path.basename(entry.path) in job.source.text:
-            for reading in check_entry(Entry(path), files, options).readings:
+            for reading in check_entry(FileToCheck(path), files, options).readings:
                 started = reading.dialect_job.train_script
                 if started and os.path.normpath(started) == os.path.normpath(entry.path):
                     yield reading
 
 
-def holds_no_job(checked: Checked) -> bool:
+def holds_no_job(checked: CheckedFile) -> bool:
     return checked.failure is not None and checked.failure.finding.code in _NO_JOB
 
 
-def _launches(entry: Entry, files: Files, options: Options) -> Iterator[Reading]:
+def _launches(entry: FileToCheck, files: Files, options: CheckOptions) -> Iterator[Reading]:
     job = _job(entry, files, options)
     detected = None
     if entry.root is not None:
@@ -156,14 +160,14 @@ def _launches(entry: Entry, files: Files, options: Options) -> Iterator[Reading]
             yield read({**options.given, LAUNCH_CHOICE: str(number)}, first.job.shell)
 
 
-def _rank(entry: Entry, files: Files, options: Options) -> tuple[int, int, str]:
+def _rank(entry: FileToCheck, files: Files, options: CheckOptions) -> tuple[int, int, str]:
     job = _job(entry, files, options)
     kind = job.kind if job else ""
     score = _detect(job, options)[0] if job and kind == "python" else 0
     return _ORDER.get(kind, len(_ORDER)), -score, entry.path
 
 
-def _job(entry: Entry, files: Files, options: Options) -> Job | None:
+def _job(entry: FileToCheck, files: Files, options: CheckOptions) -> Job | None:
     try:
         source = files.read(entry.path)
     except CfgxError:  # data files are large or binary; a file that was named fails when it is read as a job
@@ -175,7 +179,7 @@ def _may_launch(job: Job) -> bool:
     return job.kind != "shell" or "--" in job.source.text or ".py" in job.source.text
 
 
-def _detect(job: Job, options: Options) -> tuple[int, Dialect]:
+def _detect(job: Job, options: CheckOptions) -> tuple[int, Dialect]:
     """How surely the file is a job; 0 where it is one of another framework than `--from` names."""
     score, best = max(((each.detect(job), each) for each in DIALECTS.values()), key=lambda pair: pair[0])
     wanted = parse_dialect(options.dialect)[0] if options.dialect else best

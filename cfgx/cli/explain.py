@@ -12,7 +12,7 @@ from cfgx.cli.screen import Screen
 from cfgx.cli.terminal import FINE
 
 if TYPE_CHECKING:
-    from cfgx.reference.entries import Entry
+    pass
 
 SETTINGS = {"ignore_unknown_options": True}
 """The key may be a flag of another program."""
@@ -48,7 +48,7 @@ def explain(
     return FINE
 
 
-def _print(screen: Screen, matches: "list[Entry]", verbose: bool) -> None:
+def _print(screen: Screen, matches: "list[ReferenceEntry]", verbose: bool) -> None:
     count = len(matches) if verbose or len(matches) <= _MOST_IN_FULL else _MOST_IN_FULL - 1
     for at, entry in enumerate(matches[:count]):
         if at:
@@ -60,7 +60,7 @@ def _print(screen: Screen, matches: "list[Entry]", verbose: bool) -> None:
         screen.table(["", ""], [[entry.name, (_kind(entry), "dim")] for entry in rest])
 
 
-def _print_entry(screen: Screen, entry: "Entry") -> None:
+def _print_entry(screen: Screen, entry: "ReferenceEntry") -> None:
     screen.line((entry.name, "bold"), (f"  {_kind(entry)}", "dim"))
     for paragraph in entry.description.split("\n\n"):
         is_prose = not any(line.startswith(("- ", "|", "```", " ")) for line in paragraph.split("\n"))
@@ -85,5 +85,5 @@ def _print_entry(screen: Screen, entry: "Entry") -> None:
             screen.line((f"  {line}", {"-": "red", "+": "green"}.get(line[:1], "")))
 
 
-def _kind(entry: "Entry") -> str:
+def _kind(entry: "ReferenceEntry") -> str:
     return {"plan": "Plan key", "key": entry.dialect or ""}.get(entry.kind, entry.kind)

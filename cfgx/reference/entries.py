@@ -53,7 +53,7 @@ class Fact(NamedTuple):
     """Markdown. Several lines make a list."""
 
 
-class Entry(NamedTuple):
+class ReferenceEntry(NamedTuple):
     """What the reference says of one name, as a page shows it and `cfgx explain` prints it."""
 
     kind: Literal["key", "plan", "rule", "notice", "message", "codemod"]
@@ -74,7 +74,7 @@ def unlinked(label: str, place: str) -> str:
     return label
 
 
-def key_entry(newest: Key, link: Link = unlinked, release: str | None = None) -> Entry:
+def key_entry(newest: Key, link: Link = unlinked, release: str | None = None) -> ReferenceEntry:
     key = newest.at(release) if release else newest
     unit, text = describe(key.schema, key.name)
     rules, others, changes = rules_on(key), counterparts(key), history.changes(newest)
@@ -122,10 +122,10 @@ def key_entry(newest: Key, link: Link = unlinked, release: str | None = None) ->
         "related": _names(others) if is_indirect(key) else {},
         "qualifiers": _notes(others),
     }
-    return Entry("key", key.name, key.schema, text, _filled(facts), places.key_place(key), data)
+    return ReferenceEntry("key", key.name, key.schema, text, _filled(facts), places.key_place(key), data)
 
 
-def plan_entry(name: PlanKey, link: Link = unlinked) -> Entry:
+def plan_entry(name: PlanKey, link: Link = unlinked) -> ReferenceEntry:
     from cfgx.reference.schema_building.plan import field_schema
 
     unit, text = describe(PLAN, name)
@@ -142,10 +142,10 @@ def plan_entry(name: PlanKey, link: Link = unlinked) -> Entry:
         "counterparts": _names(spellings),
         "qualifiers": _notes(spellings),
     }
-    return Entry("plan", name, None, text, _filled(facts), places.plan_place(name), data)
+    return ReferenceEntry("plan", name, None, text, _filled(facts), places.plan_place(name), data)
 
 
-def rule_entry(rule: Rule, link: Link = unlinked) -> Entry:
+def rule_entry(rule: Rule, link: Link = unlinked) -> ReferenceEntry:
     dialect = dialect_of(rule)
     settings = [named(Counterpart(name, next(keys_named(rule, name), None)), link) for name in rule.settings]
     facts = [
@@ -158,7 +158,7 @@ def rule_entry(rule: Rule, link: Link = unlinked) -> Entry:
     example = {"name": rule.example.name, "bad": dedent(rule.example.bad), "good": dedent(rule.example.good)}
     data = {"severity": rule.severity, "since": rule.since, "until": rule.until, "fixable": rule.fixable}
     more = {**data, "settings": list(rule.settings), "example": example}
-    return Entry(
+    return ReferenceEntry(
         "rule", rule.code, dialect, rule.documentation, _filled(facts), places.rule_page(rule.code), more
     )
 
@@ -171,23 +171,27 @@ def _releases_of(rule: Rule) -> str:
     return f"up to {rule.until}" if rule.until else "all"
 
 
-def notice_entry(code: str) -> Entry:
+def notice_entry(code: str) -> ReferenceEntry:
     facts = [Fact("Kind", ["a notice: it says how cfgx read the job, and has no rule"])]
-    return Entry("notice", code, None, NOTICES[code], facts, f"{places.RULES_PAGE}#{places.anchor(code)}", {})
+    return ReferenceEntry(
+        "notice", code, None, NOTICES[code], facts, f"{places.RULES_PAGE}#{places.anchor(code)}", {}
+    )
 
 
-def message_entry(code: str, description: str) -> Entry:
-    return Entry("message", code, None, description, [], places.RULES_PAGE, {})
+def message_entry(code: str, description: str) -> ReferenceEntry:
+    return ReferenceEntry("message", code, None, description, [], places.RULES_PAGE, {})
 
 
-def codemod_entry(direction: str) -> Entry:
+def codemod_entry(direction: str) -> ReferenceEntry:
     # Importing the migration would load libcst, for the sake of one docstring.
     source = Path(migrations.__file__).parent / migrations.directions()[direction] / "__init__.py"
     text = (ast.get_docstring(parse_python(source.read_text("utf-8"))) or "").removeprefix(f"{direction}: ")
     command = f"cfgx codemod '{direction}' PATH"
     facts = [Fact("Command", [f"`{command}` prints a diff; `--write` applies it"])]
     page = places.codemod_page(direction)
-    return Entry("codemod", direction, None, text[:1].upper() + text[1:], facts, page, {"command": command})
+    return ReferenceEntry(
+        "codemod", direction, None, text[:1].upper() + text[1:], facts, page, {"command": command}
+    )
 
 
 def dialect_of(rule: Rule) -> str | None:

@@ -14,7 +14,7 @@ from cfgx.codemods.migrations import directions
 from cfgx.reference import entries
 from cfgx.reference.counterparts import meaning
 from cfgx.reference.dialects import references
-from cfgx.reference.entries import Entry
+from cfgx.reference.entries import ReferenceEntry
 from cfgx.reference.messages import MESSAGES
 from cfgx.reference.places import CLASSES, TABLES
 from cfgx.schemas.keys import Key, schema
@@ -31,10 +31,10 @@ class _Thing(NamedTuple):
 
     spellings: tuple[str, ...]
     key: Key | None = None
-    entry: Callable[[], Entry] | None = None
+    entry: Callable[[], ReferenceEntry] | None = None
 
 
-def find(text: str, dialect: str | None = None) -> list[Entry]:
+def find(text: str, dialect: str | None = None) -> list[ReferenceEntry]:
     """The closest matches first. Raises CfgxError, with suggestions, where there is none."""
     table, release = (None, None) if dialect is None else parse_dialect(dialect)
     name = _name(text)
@@ -84,7 +84,7 @@ def _is_in(thing: _Thing, dialect: str | None) -> bool:
     return dialect is None or thing.key is None or thing.key.schema == dialect
 
 
-def _entry(thing: _Thing, release: str | None) -> Entry:
+def _entry(thing: _Thing, release: str | None) -> ReferenceEntry:
     if thing.key is not None:
         return entries.key_entry(thing.key, release=release)
     assert thing.entry is not None
@@ -147,7 +147,7 @@ def _things() -> Iterator[_Thing]:
         yield _Thing((name,), entry=partial(entries.plan_entry, name))
 
 
-def _rule_entry(code: str) -> Entry:
+def _rule_entry(code: str) -> ReferenceEntry:
     return entries.rule_entry(rule_named(code))
 
 

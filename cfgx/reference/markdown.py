@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from difflib import unified_diff
 from pathlib import Path
 
-from cfgx.reference.entries import Entry, Fact
+from cfgx.reference.entries import Fact, ReferenceEntry
 from cfgx.reference.places import anchor
 
 _LANGUAGES = {"py": "python", "sh": "sh", "json": "json", "yaml": "yaml", "yml": "yaml"}
@@ -47,7 +47,7 @@ class Page:
         )
         self.add("\n".join(map(prose, items)))
 
-    def entry(self, entry: Entry, level: int) -> None:
+    def entry(self, entry: ReferenceEntry, level: int) -> None:
         self.add(target(entry.name), f"{'#' * level} `{entry.name}`", prose(entry.description))
         self.facts(entry.facts)
 

@@ -14,7 +14,7 @@ from cfgx.api.reading import as_text, read_checked, read_opened_pair
 from cfgx.api.summary import rate_curve, summarise
 from cfgx.base.chart import line_chart
 from cfgx.base.files import Files
-from cfgx.checks.repository import Entry, Options
+from cfgx.checks.repository import CheckOptions, FileToCheck
 from cfgx.checks.running import NO_HARDWARE
 from cfgx.checks.settings import Selection, Settings
 from cfgx.memory.hardware import Hardware, parse_hardware
@@ -68,8 +68,10 @@ def diff(request: DiffRequest) -> Json:
 
 def check(request: CheckRequest) -> Json:
     path, files = _open(request)
-    entries = [Entry(name, path) for name in request.files] if path == os.curdir else [Entry(path)]
-    options = Options(
+    entries = (
+        [FileToCheck(name, path) for name in request.files] if path == os.curdir else [FileToCheck(path)]
+    )
+    options = CheckOptions(
         request.dialect, request.world_size, as_text(request.values), request.model, _hardware(request)
     )
     result = check_held(entries, files, options, Selection(Settings(), request.select, request.ignore))

@@ -14,7 +14,7 @@ from cfgx.base.values import Position
 from cfgx.runtime.drivers.protocol import BUNDLE_FILE, Miniature, Result, load_result, with_python_files
 from cfgx.runtime.worker import DRIVERS_FOLDER
 from cfgx.smoke.judging import Side, judge
-from cfgx.smoke.options import Options, prepared
+from cfgx.smoke.options import SmokeOptions, prepared
 from cfgx.smoke.results import Verification
 from cfgx.translator.driver_input import DriverInput
 
@@ -46,12 +46,12 @@ def write_bundle(
     source: DriverInput,
     target: DriverInput,
     folder: str | Path,
-    options: Options | None = None,
+    options: SmokeOptions | None = None,
     *,
     force: bool = False,
 ) -> list[Path]:
     """Write the bundle and return what is at its top. `force` replaces an earlier bundle, traces and all."""
-    folder, options = Path(folder), options or Options()
+    folder, options = Path(folder), options or SmokeOptions()
     try:
         if folder.exists() and any(folder.iterdir()) and not (force and is_bundle(folder)):
             hint = "Add --force to replace it." if is_bundle(folder) else "Name a new or empty folder."

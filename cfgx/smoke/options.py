@@ -13,7 +13,7 @@ from cfgx.translator.driver_input import DriverInput
 _OVER_TOKENS = {"token", "rank-token"}
 
 
-class Options(NamedTuple):
+class SmokeOptions(NamedTuple):
     """Where the two sides run, what of them may run, and what may differ."""
 
     source_python: str | Path | None = None  # None: the environment of `cfgx env install`
@@ -25,7 +25,9 @@ class Options(NamedTuple):
     timeout: float = 300.0  # seconds for one run of one side, not counting a kernel's compilation
 
 
-def prepared(source: DriverInput, target: DriverInput, options: Options) -> tuple[DriverInput, DriverInput]:
+def prepared(
+    source: DriverInput, target: DriverInput, options: SmokeOptions
+) -> tuple[DriverInput, DriverInput]:
     """The two sides as their drivers get them. One that states no world size runs on the other's."""
     world = source.get("world_size") or target.get("world_size")
     source, target = (side | {"world_size": side.get("world_size") or world} for side in (source, target))

@@ -17,7 +17,7 @@ from cfgx.runtime.drivers.catalog import drivers
 from cfgx.runtime.drivers.protocol import Result
 from cfgx.runtime.worker import Worker
 from cfgx.smoke.judging import Side, judge
-from cfgx.smoke.options import Options, prepared
+from cfgx.smoke.options import SmokeOptions, prepared
 from cfgx.smoke.results import Verification, not_run
 from cfgx.translator.driver_input import DriverInput
 
@@ -33,7 +33,10 @@ def _silent(message: str) -> None:
 
 
 def verify_sides(
-    source: DriverInput, target: DriverInput, options: Options | None = None, progress: Progress = _silent
+    source: DriverInput,
+    target: DriverInput,
+    options: SmokeOptions | None = None,
+    progress: Progress = _silent,
 ) -> Verification:
     """Whether two jobs train the same. `progress` is called with short phrases, from other threads too.
 
@@ -45,7 +48,7 @@ def verify_sides(
 
 def verify_at_full_size(
     pairs: Sequence[tuple[DriverInput, DriverInput]],
-    options: Options | None = None,
+    options: SmokeOptions | None = None,
     progress: Progress = _silent,
 ) -> list[Verification]:
     """The first stage alone, for many pairs: each framework is imported once."""
@@ -56,8 +59,8 @@ def verify_at_full_size(
 class Session:
     """Any number of verifications, which share the drivers' processes. Use it as a context manager."""
 
-    def __init__(self, options: Options | None = None, progress: Progress = _silent) -> None:
-        self._options = options or Options()
+    def __init__(self, options: SmokeOptions | None = None, progress: Progress = _silent) -> None:
+        self._options = options or SmokeOptions()
         self._progress = progress
         self._folder = Path(tempfile.mkdtemp(prefix="cfgx-verify-"))
         self._workers: dict[tuple[Path, str, str], tuple[Worker, threading.Lock]] = {}
@@ -90,7 +93,7 @@ class Session:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def verify(
-        self, source: DriverInput, target: DriverInput, options: Options | None = None
+        self, source: DriverInput, target: DriverInput, options: SmokeOptions | None = None
     ) -> Verification:
         """`options` replaces the session's for this pair."""
         options = options or self._options
@@ -125,7 +128,7 @@ class Session:
     def _both(self, work: Callable[[Each], Made], items: Sequence[Each]) -> list[Made]:
         return [future.result() for future in [self._threads.submit(work, item) for item in items]]
 
-    def _worker(self, side: str, native: DriverInput, options: Options) -> tuple[Worker, threading.Lock]:
+    def _worker(self, side: str, native: DriverInput, options: SmokeOptions) -> tuple[Worker, threading.Lock]:
         """Two sides of one framework take turns on one process: that is quicker than a second import."""
         python = _python(side, native, options)
         assert python is not None
@@ -141,7 +144,7 @@ class Session:
                 self._workers[key] = worker, threading.Lock()
             return self._workers[key]
 
-    def _full_size(self, source: DriverInput, target: DriverInput, options: Options) -> list[Side]:
+    def _full_size(self, source: DriverInput, target: DriverInput, options: SmokeOptions) -> list[Side]:
         natives = dict(zip(SIDES, prepared(source, target, options), strict=True))
 
         def check(name: str, horizon: int | None = None) -> Side:
@@ -162,7 +165,7 @@ class Session:
                 sides[index] = check(side.name, max(lengths))
         return sides
 
-    def _miniatures(self, side: Side, shared: layout.Shared, options: Options) -> None:
+    def _miniatures(self, side: Side, shared: layout.Shared, options: SmokeOptions) -> None:
         assert side.facts is not None
         gpus = self._worker(side.name, side.native, options)[0].gpus
         limit = drivers()[side.native["driver"]].most_ranks
@@ -183,7 +186,7 @@ class Session:
                 if result.outcome == "crashed":
                     break
 
-    def _judge(self, sides: list[Side], options: Options, *, miniatures: bool) -> Verification:
+    def _judge(self, sides: list[Side], options: SmokeOptions, *, miniatures: bool) -> Verification:
         verdict = judge(sides[0], sides[1], options.allow, miniatures=miniatures)
         results = [result for side in sides for result in (side.full, *(run[1] for run in side.runs))]
         if verdict.faults or any(result.outcome != "done" for result in results):
@@ -192,16 +195,16 @@ class Session:
         return verdict
 
 
-def _named_python(side: str, options: Options) -> Path | None:
+def _named_python(side: str, options: SmokeOptions) -> Path | None:
     named = options.source_python if side == "source" else options.target_python
     return environment.interpreter(named, f"--{side}-python") if named else None
 
 
-def _python(side: str, native: DriverInput, options: Options) -> Path | None:
+def _python(side: str, native: DriverInput, options: SmokeOptions) -> Path | None:
     return _named_python(side, options) or environment.find(drivers()[native["driver"]].environment)
 
 
-def _obstacle(source: DriverInput, target: DriverInput, options: Options) -> str | None:
+def _obstacle(source: DriverInput, target: DriverInput, options: SmokeOptions) -> str | None:
     sides = dict(zip(SIDES, (source, target), strict=True))
     for side, native in sides.items():
         if native.get("driver") not in drivers():

@@ -12,7 +12,7 @@ import tracemalloc
 from collections.abc import Callable
 
 from cfgx.base.files import Files
-from cfgx.checks.repository import Entry, Options, check_entry
+from cfgx.checks.repository import CheckOptions, FileToCheck, check_entry
 
 USUAL_LINES = 200
 """About that of a public launch script or train script. Configs are shorter."""
@@ -73,7 +73,9 @@ KINDS: dict[str, Callable[[int], dict[str, str]]] = {
 def check(texts: dict[str, str]) -> None:
     # A new name each time, so that nothing is found in a cache.
     texts = {f"{time.monotonic_ns()}/{name}": text for name, text in texts.items()}
-    checked = check_entry(Entry(next(iter(texts))), Files(texts, disk=False), Options(world_size=8))
+    checked = check_entry(
+        FileToCheck(next(iter(texts))), Files(texts, disk=False), CheckOptions(world_size=8)
+    )
     if checked.failure is not None:
         raise checked.failure
 

@@ -20,7 +20,7 @@ from cfgx.api.reading import with_findings
 from cfgx.api.summary import rate_curve, summarise
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
-from cfgx.checks.repository import Entry, Options, check_entry
+from cfgx.checks.repository import CheckOptions, FileToCheck, check_entry
 from cfgx.memory.estimating import estimate
 from cfgx.memory.hardware import Hardware, parse_hardware
 from cfgx.memory.remedies import remedies
@@ -46,8 +46,8 @@ def exercise(case: Case, random: Random) -> None:
     """Check the job; then fix, show, convert, estimate and rescale it, as far as it can be read."""
     files = Files(case.texts, disk=False)
     hardware = random.choice([Hardware(), parse_hardware("v100-32g", "64GB", "7B")])
-    options = Options(case.dialect, case.world_size, case.given, hardware=hardware)
-    checked = check_entry(Entry(case.entry), files, options)
+    options = CheckOptions(case.dialect, case.world_size, case.given, hardware=hardware)
+    checked = check_entry(FileToCheck(case.entry), files, options)
     # A migration reads the repository around the job from disk.
     if not any(type(change).__name__ == "Migrate" for found in checked.found for change in found.fix):
         Fixer(files, options, lambda finding: True).fix(checked)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import cfgx
 from cfgx.api.converting import Conversion
 from cfgx.api.verifying import native_of
-from cfgx.smoke.options import Options
+from cfgx.smoke.options import SmokeOptions
 from cfgx.smoke.verify import Session
 from tests.conversions.sources import save
 
-GENERATED = Options(target_is_generated=True)
+GENERATED = SmokeOptions(target_is_generated=True)
 
 
 class Pair(NamedTuple):

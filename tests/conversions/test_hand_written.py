@@ -60,6 +60,7 @@ def test_the_hand_port_fails_with_the_reasons():
     assert failing(verdict)["optimizer.decay_mode"] == ("decoupled", "coupled")
 
 
+@pytest.mark.representative
 def test_the_conversion_of_the_same_job_passes(tmp_path):
     conversion = cfgx.convert(STORY / "megatron.sh", "colossalai-gpc", output=tmp_path, verify=True)
     assert (conversion.verification.status, reasons(conversion.verification)) == ("passed", [])

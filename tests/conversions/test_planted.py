@@ -6,7 +6,7 @@ import pytest
 
 import cfgx
 from cfgx.api.verifying import native_of
-from cfgx.smoke.options import Options
+from cfgx.smoke.options import SmokeOptions
 from tests.conversions.features import FULL_RECOMPUTE
 from tests.conversions.running import convert, reasons
 from tests.conversions.sources import CHECKPOINTED_MODEL, deepspeed, megatron, section, zero
@@ -145,12 +145,12 @@ def test_caught_in_miniature(conversions, tmp_path, name):
 
 
 def test_unedited_output_is_imported_without_being_asked(conversions, tmp_path):
-    verdict = conversions.verify(*generated(tmp_path, "sharded", MEGATRON), Options())
+    verdict = conversions.verify(*generated(tmp_path, "sharded", MEGATRON), SmokeOptions())
     assert (verdict.status, reasons(verdict)) == ("passed", [])
 
 
 def test_an_entry_script_that_may_not_run_is_a_gap_and_no_difference(conversions, tmp_path):
     edit = ("import runpy\n", "import runpy\nimport time\n")
-    verdict = conversions.verify(*generated(tmp_path, "sharded", MEGATRON, *edit), Options())
+    verdict = conversions.verify(*generated(tmp_path, "sharded", MEGATRON, *edit), SmokeOptions())
     assert (verdict.status, verdict.first_difference) == ("partial", None)
     assert "target: entry.py changes the job, but runs only under --execute" in verdict.gaps

@@ -8,13 +8,15 @@ import pytest
 from cfgx.base.findings import CfgxError
 from cfgx.runtime.drivers.protocol import BUNDLE_FILE
 from cfgx.smoke.bundle import compare_bundle, is_bundle, write_bundle
-from cfgx.smoke.options import Options
+from cfgx.smoke.options import SmokeOptions
 from tests.smoke.jobs import REFERENCE, module
 
 
 @pytest.mark.frameworks
 def test_runs_elsewhere_under_torchrun_and_is_compared_afterwards(framework_python, tmp_path):
-    write_bundle(REFERENCE, module(tmp_path / "job"), tmp_path / "here", Options(execute=True, device="cpu"))
+    write_bundle(
+        REFERENCE, module(tmp_path / "job"), tmp_path / "here", SmokeOptions(execute=True, device="cpu")
+    )
     shutil.rmtree(tmp_path / "job")
     bundle = (tmp_path / "here").rename(tmp_path / "there")
     with socket.create_server(("127.0.0.1", 0)) as free:

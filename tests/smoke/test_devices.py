@@ -7,7 +7,7 @@ import pytest
 from cfgx.runtime.drivers import kernels, layout
 from cfgx.runtime.drivers.protocol import CannotRun, Result
 from cfgx.smoke.judging import judge
-from cfgx.smoke.options import Options
+from cfgx.smoke.options import SmokeOptions
 from cfgx.smoke.verify import Session
 from tests.smoke.test_judging import side
 
@@ -37,6 +37,6 @@ def test_a_pipeline_that_one_gpu_cannot_hold_is_judged_on_the_cpu_and_says_so(mo
 
     with Session() as session:
         monkeypatch.setattr(session, "_worker", lambda *_: (OneGpu(), threading.Lock()))
-        session._miniatures(target, layout.Shared(), Options())
+        session._miniatures(target, layout.Shared(), SmokeOptions())
     verdict = judge(source, target)
     assert (verdict.status, verdict.device) == ("passed", "cpu")

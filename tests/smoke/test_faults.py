@@ -16,7 +16,7 @@ import pytest
 from cfgx.base.findings import CfgxError
 from cfgx.runtime.drivers.protocol import Miniature
 from cfgx.runtime.worker import Worker
-from cfgx.smoke.options import Options
+from cfgx.smoke.options import SmokeOptions
 from cfgx.smoke.verify import verify_sides
 from tests.smoke.jobs import REFERENCE, in_train_step, module
 
@@ -83,7 +83,7 @@ def test_ctrl_c_ends_everything(framework_python, tmp_path):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(CfgxError, match=r"interrupted.*Logs: "):
-        verify_sides(native, native, Options(execute=True))
+        verify_sides(native, native, SmokeOptions(execute=True))
     signal.signal(signal.SIGINT, previous)
     wait_for(lambda: not any(map(is_running, mark.read_text().split())))
 
@@ -137,7 +137,7 @@ def test_a_stale_build_lock_is_cleared(smoke, tmp_path):
 
 
 def test_an_interpreter_without_the_framework_is_named(tmp_path):
-    bare = Options(source_python=sys.executable, target_python=sys.executable)
+    bare = SmokeOptions(source_python=sys.executable, target_python=sys.executable)
     native = module(tmp_path)
     verdict = verify_sides(native, native, bare._replace(execute=True))
     assert verdict.status == "not-run"

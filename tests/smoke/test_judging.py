@@ -13,7 +13,7 @@ from cfgx.runtime.drivers.protocol import Facts, Observed, Result, Step, pack, s
 from cfgx.runtime.drivers.verdict import LEFT_OUT
 from cfgx.smoke import traces
 from cfgx.smoke.judging import Side, judge
-from cfgx.smoke.options import Options, prepared
+from cfgx.smoke.options import SmokeOptions, prepared
 from cfgx.smoke.report import render_html
 from cfgx.smoke.results import Verification, not_run
 
@@ -198,7 +198,7 @@ def test_a_blamed_setting_is_named_as_each_job_writes_it():
 
 def test_python_that_may_not_run_never_reaches_a_driver():
     job = {"module": "train_setup.py"}
-    source, target = prepared(job, job, Options(target_is_generated=True))
+    source, target = prepared(job, job, SmokeOptions(target_is_generated=True))
     assert (source["module"], source["withheld"], target["module"]) == (None, ["module"], "train_setup.py")
 
 

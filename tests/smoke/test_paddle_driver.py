@@ -107,7 +107,11 @@ def test_the_story_trains_the_same_on_deepspeed(smoke, python_of, tmp_path):
 @pytest.mark.parametrize(
     ("command", "target"),
     [
-        (f"{ERNIE} {SHORT} --global_batch_size 16 --grad_clip 0.5 --weight_decay 0.1", "colossalai"),
+        pytest.param(
+            f"{ERNIE} {SHORT} --global_batch_size 16 --grad_clip 0.5 --weight_decay 0.1",
+            "colossalai",
+            marks=pytest.mark.representative,
+        ),
         (f"{GPT_DYNAMIC} {SHORT} --local_batch_size 16 --weight_decay 0.1 --use_recompute true", "deepspeed"),
         (
             f"{TRAINER} {STEPS} --gradient_accumulation_steps 2 --weight_decay 0.1 --warmup_steps 5",

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cfgx.smoke.options import Options
+from cfgx.smoke.options import SmokeOptions
 from tests.smoke.jobs import ADAM, BF16, CPU, REFERENCE, deepspeed, in_train_step, module, zero
 
 pytestmark = pytest.mark.frameworks
@@ -55,6 +55,7 @@ IN_MINIATURE = {
 }
 
 
+@pytest.mark.representative
 def test_a_correct_module_passes(smoke, tmp_path):
     verdict = smoke.verify(REFERENCE, module(tmp_path))
     assert (verdict.status, verdict.faults, verdict.gaps, verdict.logs) == ("passed", [], [], None)
@@ -94,7 +95,7 @@ def test_caught_in_miniature(smoke, tmp_path, name):
 def test_a_very_high_rate_does_not_turn_rounding_into_a_difference(smoke):
     script = {"optimizer": {"call": "torch.optim.AdamW", "kwargs": {"lr": 0.1}}, "scheduler": None}
     verdict = smoke.verify(
-        REFERENCE | script, deepspeed(zero(1) | BF16, **script), Options(allow=["precision"])
+        REFERENCE | script, deepspeed(zero(1) | BF16, **script), SmokeOptions(allow=["precision"])
     )
     assert {each.stage for each in verdict.differences} == {"full size"}
     assert "steps 1 to 2 train the same in fp32" in verdict.checked
@@ -107,7 +108,7 @@ def test_offload_that_does_nothing_is_caught(smoke):
 
 
 def test_an_allowed_difference_and_its_effects_do_not_fail(smoke):
-    verdict = smoke.verify(REFERENCE, REFERENCE | {"clip": 0}, Options(allow=["optimizer.clip_norm"]))
+    verdict = smoke.verify(REFERENCE, REFERENCE | {"clip": 0}, SmokeOptions(allow=["optimizer.clip_norm"]))
     assert verdict.status == "passed"
     assert {each.effect for each in verdict.differences} == {"allowed"}
     assert "change in weights" in {each.quantity for each in verdict.differences}
@@ -150,7 +151,7 @@ def test_a_refusal_is_the_targets_fault_but_not_the_sources(smoke):
 def test_a_module_is_imported_only_when_that_is_asked_for(smoke, tmp_path):
     mark = tmp_path / "imported"
     native = deepspeed() | module(tmp_path, ("WORLD_SIZE = 16", f"WORLD_SIZE = 16; open({str(mark)!r}, 'w')"))
-    verdict = smoke.verify(native, REFERENCE, Options(target_is_generated=True))
+    verdict = smoke.verify(native, REFERENCE, SmokeOptions(target_is_generated=True))
     assert (verdict.status, verdict.first_difference) == ("partial", None)
     assert any("runs only under --execute" in each for each in verdict.gaps)
     assert not mark.exists()

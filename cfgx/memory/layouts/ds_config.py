@@ -80,7 +80,10 @@ class DeepSpeedLayout(StateLayout):
         state = (self._stepped * own_master + facts.moments * FP32) * shard
         group = min(shard, facts.number("sub_group_size", 1e9))
         gpu = Held(
-            weights * (not facts.offloads_weights), gradients * (not away), state * (1 - away), self._bucket()
+            0 if facts.offloads_weights else weights,
+            0 if away else gradients,
+            state * (1 - away),
+            self._bucket(),
         )
         host = Held(
             weights - gpu.weights, gradients - gpu.gradients + self._stepped * shard * away, state * away

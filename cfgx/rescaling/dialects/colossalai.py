@@ -65,7 +65,8 @@ def _gemini(key: PlanKey, plan: Plan) -> list[Set | Remove]:
         return [Set(f"{_GEMINI}.shard_param_frac", float(plan.sharding.stage == 3))]
     if key == "offload.parameters":
         return [Set(f"{_GEMINI}.offload_param_frac", float(offload.parameters != "none"))]
-    return [Set(f"{_GEMINI}.offload_optim_frac", (offload.fraction or 1.0) * (offload.optimizer != "none"))]
+    share = 0.0 if offload.optimizer == "none" else offload.fraction or 1.0
+    return [Set(f"{_GEMINI}.offload_optim_frac", share)]
 
 
 def _pipelined(reading: Reading, plan: Plan) -> list[Set | Remove]:

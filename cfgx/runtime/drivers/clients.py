@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import verdict
-from .protocol import STAND_IN_OPTIMIZER, CannotRun, Facts, Miniature, Schedule
+from .protocol import STAND_IN_OPTIMIZER, CannotRun, Facts, Miniature, RealScheduler
 
 if TYPE_CHECKING:
     from cfgx.translator.driver_input import DriverInput, EncodedCall
@@ -218,8 +218,8 @@ def rate(optimizer: Any) -> float:
     return float(optimizer.param_groups[0]["lr"])
 
 
-def schedule(optimizer: Any, scheduler: Any, calls_per_step: int = 1) -> Schedule:
-    return Schedule(lambda: rate(optimizer), lambda steps: advance(scheduler, steps * calls_per_step))
+def schedule(optimizer: Any, scheduler: Any, calls_per_step: int = 1) -> RealScheduler:
+    return RealScheduler(lambda: rate(optimizer), lambda steps: advance(scheduler, steps * calls_per_step))
 
 
 def describe_optimizer(facts: Facts, optimizer: Any) -> None:

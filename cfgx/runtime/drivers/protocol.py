@@ -5,9 +5,9 @@ A driver is a folder of this package, with a `driver.json` (see `catalog`) and t
     prepare(device: str) -> None
         Import the framework and, on "cpu", install its stand-ins. Runs once, before any fork, so it
         must start no thread and no process group.
-    full_size(native: DriverInput) -> tuple[Facts, Schedule | None]
+    full_size(native: DriverInput) -> tuple[Facts, RealScheduler | None]
         The framework's own validation at the job's world size, in a process of its own.
-    miniature(run: recording.Run) -> None
+    miniature(run: recording.RankRun) -> None
         Train `run.mini.steps` steps, in each rank, with torchrun's variables set.
 
 Both may raise `Refused` or `CannotRun`; any other exception is reported as a crash.
@@ -91,7 +91,7 @@ class Facts:
     idle: list[str] = field(default_factory=list)  # Plan keys that the job sets, but to no effect
 
 
-class Schedule(NamedTuple):
+class RealScheduler(NamedTuple):
     """The real scheduler, standing before the first optimizer step."""
 
     rate: Callable[[], float]  # the rate that the next optimizer step would use

@@ -13,7 +13,7 @@ from .protocol import Task, pack
 from .trace import Trace
 
 
-class Run(Trace):
+class RankRun(Trace):
     """What the `miniature` of a driver on torch is given."""
 
     def __init__(self, task: Task, device: str) -> None:

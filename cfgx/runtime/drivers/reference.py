@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from . import clients, tiny
-from .protocol import Facts, Schedule
-from .recording import Run, norm, watch_llama
+from .protocol import Facts, RealScheduler
+from .recording import RankRun, norm, watch_llama
 
 if TYPE_CHECKING:
     from cfgx.translator.driver_input import DriverInput
@@ -32,7 +32,7 @@ def prepare(device: str) -> None:
     tiny.model()
 
 
-def full_size(native: ReferenceInput) -> tuple[Facts, Schedule | None]:
+def full_size(native: ReferenceInput) -> tuple[Facts, RealScheduler | None]:
     optimizer = clients.build_optimizer(native, tiny.model().named_parameters())
     world, micro = native.get("world_size") or 1, native.get("micro_batch", 1)
     facts = Facts(world=world, data=world, micro=micro, accumulation=native.get("accumulation", 1))
@@ -45,7 +45,7 @@ def full_size(native: ReferenceInput) -> tuple[Facts, Schedule | None]:
     return facts, clients.schedule(optimizer, clients.build_scheduler(native, optimizer))
 
 
-def miniature(run: Run) -> None:
+def miniature(run: RankRun) -> None:
     model = tiny.model().to(run.device)
     watch = watch_llama(model)
     if run.native.get("recompute"):

@@ -83,13 +83,13 @@ def _miniature(driver: Any, task: Task, result: Result) -> None:
         return
     import torch
 
-    from .recording import Run
+    from .recording import RankRun
 
     if result.device == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         # TF32 would blunt the fp32 comparison.
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    run = Run(task, result.device)
+    run = RankRun(task, result.device)
     result.steps = run.steps
     driver.miniature(run)
     result.observed = run.observed

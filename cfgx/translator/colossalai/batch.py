@@ -15,7 +15,7 @@ from cfgx.translator.colossalai.loop import Update
 from cfgx.translator.colossalai.sites import Site
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.accumulation import loss_divisor
-from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.arguments import CallArguments
 from cfgx.translator.reading import Setting
 
 _LOADERS = ("prepare_dataloader", "DataLoader", "StatefulDataLoader", "get_dataloader")
@@ -36,7 +36,7 @@ def read_batch(
     run: PythonRun,
     site: Site,
     update: Update | Unknown,
-    plugin: Arguments | None,
+    plugin: CallArguments | None,
     *,
     is_module: bool,
 ) -> LoopBatch:
@@ -157,7 +157,7 @@ def _rows(call: Call) -> Any:
     return rows if isinstance(rows, int | Unknown) else Unknown("the batch has no clear size", call.position)
 
 
-def _split(draft: Draft, plugin: Arguments, size: Setting, passes: Setting) -> None:
+def _split(draft: Draft, plugin: CallArguments, size: Setting, passes: Setting) -> None:
     micro, count = plugin["microbatch_size"], plugin["num_microbatches"]
     if micro.value is None and count.value is None:
         message = "a pipeline needs num_microbatches or microbatch_size"

@@ -17,7 +17,7 @@ from cfgx.translator.colossalai.plugins import read_plugin
 from cfgx.translator.colossalai.sites import Candidate, Site, is_plugin
 from cfgx.translator.colossalai.wrappers import read_wrappers
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.arguments import CallArguments
 from cfgx.translator.pytorch.native import encode
 
 _DECIDED_BY_A_PLUGIN: tuple[PlanKey, ...] = (
@@ -31,7 +31,7 @@ class ChosenPlugin(NamedTuple):
 
     kind: str | None
     """The plugin's class, or the one that acts like the job's wrappers. None where it is not known."""
-    arguments: Arguments | None
+    arguments: CallArguments | None
     native: BoosterInput
 
 

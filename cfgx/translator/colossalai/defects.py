@@ -7,10 +7,10 @@ from typing import Any
 from cfgx.translator.colossalai.layout import GEMINI, LOW_LEVEL
 from cfgx.translator.colossalai.plugins import option
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.arguments import CallArguments
 
 
-def read_gemini_accumulation(draft: Draft, plugin: Arguments, passes: Any) -> None:
+def read_gemini_accumulation(draft: Draft, plugin: CallArguments, passes: Any) -> None:
     """`passes` is the number of backward calls for each step."""
     if plugin.owner != GEMINI:
         return
@@ -22,7 +22,7 @@ def read_gemini_accumulation(draft: Draft, plugin: Arguments, passes: Any) -> No
         draft.link("batch.accumulation", switch)
 
 
-def read_host_clipping(draft: Draft, plugin: Arguments) -> None:
+def read_host_clipping(draft: Draft, plugin: CallArguments) -> None:
     plan = draft.plan
     on_host = plan.offload.optimizer in ("cpu", "nvme")
     if plugin.owner == GEMINI and on_host and plan.precision.dtype == "bf16" and plan.optimizer.clip_norm:

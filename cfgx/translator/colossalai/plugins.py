@@ -11,7 +11,7 @@ from cfgx.syntax.python.values import Call, Symbol, in_words, is_starred, render
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai.layout import FSDP, GEMINI, HYBRID, LOW_LEVEL, MOE
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch.arguments import Arguments, bind
+from cfgx.translator.pytorch.arguments import CallArguments, bind
 from cfgx.translator.reading import Setting
 
 DTYPES = {
@@ -54,7 +54,7 @@ _FSDP_STAGES = {
 }
 
 
-def arguments_of(draft: Draft, call: Call, without: tuple[str, ...] = ()) -> Arguments:
+def arguments_of(draft: Draft, call: Call, without: tuple[str, ...] = ()) -> CallArguments:
     bound = bind(call, "colossalai", call.method, draft.release)
     for name in without:
         bound.pop(name, None)
@@ -67,7 +67,7 @@ def arguments_of(draft: Draft, call: Call, without: tuple[str, ...] = ()) -> Arg
     return arguments_from(draft, call.method, bound, hidden)
 
 
-def arguments_from(draft: Draft, owner: str, values: Table, hidden: Unknown | None = None) -> Arguments:
+def arguments_from(draft: Draft, owner: str, values: Table, hidden: Unknown | None = None) -> CallArguments:
     plain = settle(values)
     plain.update(
         {
@@ -76,15 +76,15 @@ def arguments_from(draft: Draft, owner: str, values: Table, hidden: Unknown | No
             if isinstance(value, Symbol) and value.name in DTYPES
         }
     )
-    return Arguments(draft, owner, "colossalai", owner, plain, draft.release, hidden)
+    return CallArguments(draft, owner, "colossalai", owner, plain, draft.release, hidden)
 
 
-def option(arguments: Arguments, name: str, absent: Any) -> Setting:
+def option(arguments: CallArguments, name: str, absent: Any) -> Setting:
     """An argument that not every release has; `absent` is what those without it do."""
     return arguments[name] if arguments.takes(name) else arguments.default(name, absent)
 
 
-def read_plugin(draft: Draft, call: Call) -> Arguments:
+def read_plugin(draft: Draft, call: Call) -> CallArguments:
     """Put all that the plugin decides. DDP leaves precision and clipping to the script."""
     chosen = draft.state(call.method, call.name, call.position)
     draft.link("sharding.stage", chosen)
@@ -116,7 +116,7 @@ def put_cpu_offload(draft: Draft, setting: Setting) -> None:
 
 
 def read_placement(
-    draft: Draft, arguments: Arguments, chosen: Setting, policy: Setting | None = None
+    draft: Draft, arguments: CallArguments, chosen: Setting, policy: Setting | None = None
 ) -> None:
     policy = policy or arguments["placement_policy"]
     if policy.value != "static":
@@ -149,7 +149,7 @@ def read_placement(
         draft.put("offload.parameters", "none", weights)
 
 
-def _read_gemini_tensor(draft: Draft, arguments: Arguments) -> None:
+def _read_gemini_tensor(draft: Draft, arguments: CallArguments) -> None:
     tensor = draft.take("parallel.tensor", option(arguments, "tp_size", 1))
     if tensor == 1:
         shardformer = ("all_optimization", "fused_normalization", "flash_attention", "jit_fused")
@@ -160,7 +160,7 @@ def _read_gemini_tensor(draft: Draft, arguments: Arguments) -> None:
         draft.put("parallel.sequence", compute(bool, sequence.value), sequence)
 
 
-def _read_hybrid(draft: Draft, arguments: Arguments) -> None:
+def _read_hybrid(draft: Draft, arguments: CallArguments) -> None:
     draft.take("parallel.tensor", arguments["tp_size"])
     if draft.take("parallel.pipeline", arguments["pp_size"]) == 1:
         arguments.ignore("there is no pipeline", *_ONLY_PIPELINE)
@@ -183,7 +183,7 @@ def _read_hybrid(draft: Draft, arguments: Arguments) -> None:
         arguments.ignore("DDP is used only without ZeRO and a pipeline", *_ONLY_DDP)
 
 
-def _read_sequence(draft: Draft, arguments: Arguments) -> None:
+def _read_sequence(draft: Draft, arguments: CallArguments) -> None:
     enabled = arguments["enable_sequence_parallelism"]
     if not isinstance(enabled.value, Unknown) and not enabled.value:
         draft.put("parallel.sequence", False, enabled)
@@ -208,7 +208,7 @@ def _read_sequence(draft: Draft, arguments: Arguments) -> None:
         draft.put("parallel.context", context, size, enabled, mode)
 
 
-def _read_fsdp(draft: Draft, call: Call, arguments: Arguments, chosen: Setting) -> None:
+def _read_fsdp(draft: Draft, call: Call, arguments: CallArguments, chosen: Setting) -> None:
     given = bind(call, "colossalai", FSDP, draft.release)
 
     def inner(name: str, keyword: str) -> Any:
@@ -254,7 +254,7 @@ def dtype_of(value: Any) -> Any:
     return plain if isinstance(plain, Unknown) else Unknown(f"`{render(value)}` names no dtype")
 
 
-def read_master_weights(draft: Draft, arguments: Arguments) -> None:
+def read_master_weights(draft: Draft, arguments: CallArguments) -> None:
     if draft.get("precision.dtype") == "fp32":
         arguments.ignore("the job runs in fp32", "master_weights")
         return
@@ -266,7 +266,7 @@ def read_master_weights(draft: Draft, arguments: Arguments) -> None:
         draft.put("precision.fp8", compute(bool, fp8.value), fp8)
 
 
-def read_scale(draft: Draft, arguments: Arguments) -> None:
+def read_scale(draft: Draft, arguments: CallArguments) -> None:
     if draft.plan.precision.dtype in ("fp32", "bf16"):
         arguments.ignore("only fp16 scales the loss", *_SCALE)
         return
@@ -286,19 +286,19 @@ def read_scale(draft: Draft, arguments: Arguments) -> None:
     note_scale_factors(draft, arguments)
 
 
-def note_scale_factors(draft: Draft, arguments: Arguments) -> None:
+def note_scale_factors(draft: Draft, arguments: CallArguments) -> None:
     for name in ("growth_factor", "backoff_factor"):
         if name in arguments.stated:
             draft.mark(arguments[name], "speed", "how fast the loss scale moves; rounding may differ")
 
 
-def read_clipping(draft: Draft, arguments: Arguments, name: str) -> None:
+def read_clipping(draft: Draft, arguments: CallArguments, name: str) -> None:
     limit = option(arguments, name, 0.0)
     if draft.put("optimizer.clip_norm", compute(lambda norm: max(norm, 0), limit.value), limit) == 0:
         arguments.ignore("gradients are not clipped", "norm_type")
 
 
-def _report_partial_norm(draft: Draft, arguments: Arguments) -> None:
+def _report_partial_norm(draft: Draft, arguments: CallArguments) -> None:
     parallel = draft.plan.parallel
     split = parallel.tensor if arguments.owner == GEMINI else parallel.expert
     if (split or 1) > 1 and draft.plan.optimizer.clip_norm:
@@ -306,7 +306,7 @@ def _report_partial_norm(draft: Draft, arguments: Arguments) -> None:
         draft.mark(arguments["max_norm"], "training", note)
 
 
-def _note_fsdp_options(draft: Draft, arguments: Arguments) -> None:
+def _note_fsdp_options(draft: Draft, arguments: CallArguments) -> None:
     table = schema("colossalai")
     for name, setting in arguments.stated.items():
         if f"{arguments.owner}.{name}" not in table and arguments.owner == FSDP and not setting.keys:

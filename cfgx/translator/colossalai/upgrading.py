@@ -10,7 +10,7 @@ from cfgx.schemas.keys import schema
 from cfgx.syntax.python.values import Call
 from cfgx.translator.colossalai.layout import GEMINI, LOW_LEVEL
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch.arguments import Arguments, bind
+from cfgx.translator.pytorch.arguments import CallArguments, bind
 from cfgx.translator.pytorch.native import encode
 
 _PACKAGE = "colossalai.booster.plugin"
@@ -24,7 +24,7 @@ _OLD_PLACEMENTS = {"cuda": 0.0, "cpu": 1.0}
 _OBJECTS = ("device", "chunk_init_device")
 
 
-def native_plugin(draft: Draft, call: Call, arguments: Arguments, upgrades: list[str]) -> Any:
+def native_plugin(draft: Draft, call: Call, arguments: CallArguments, upgrades: list[str]) -> Any:
     if arguments.hidden is not None:
         return encode(arguments.hidden)
     given = dict(bind(call, "colossalai", call.method, draft.release))
@@ -32,7 +32,7 @@ def native_plugin(draft: Draft, call: Call, arguments: Arguments, upgrades: list
     return {"call": f"{_PACKAGE}.{call.method}", "args": [], "kwargs": encode(keywords)}
 
 
-def native_wrappers(draft: Draft, wrappers: list[Arguments], upgrades: list[str]) -> Any:
+def native_wrappers(draft: Draft, wrappers: list[CallArguments], upgrades: list[str]) -> Any:
     """The plugin is given the wrappers' own values, stated or default."""
     stage, dtype = draft.get("sharding.stage"), draft.get("precision.dtype")
     for value in (stage, dtype, *(arguments.hidden for arguments in wrappers)):
@@ -55,7 +55,7 @@ def native_wrappers(draft: Draft, wrappers: list[Arguments], upgrades: list[str]
     return {"call": f"{_PACKAGE}.{plugin}", "args": [], "kwargs": encode(_installed(plugin, given, []))}
 
 
-def _changed_defaults(arguments: Arguments) -> dict[str, Any]:
+def _changed_defaults(arguments: CallArguments) -> dict[str, Any]:
     keys = schema("colossalai").children(arguments.owner) if arguments.release else []
     return {
         key.dest: key.default_in(arguments.release)

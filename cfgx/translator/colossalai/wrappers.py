@@ -11,16 +11,16 @@ from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai import plugins
 from cfgx.translator.colossalai.sites import Candidate, arguments_of_wrapper
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch.arguments import Arguments, bind
+from cfgx.translator.pytorch.arguments import CallArguments, bind
 
 _SINCE = f"from {GEMINI_OPTIMIZER_RENAMED.since}"
 _CLIP_NAMES = {"ZeroOptimizer": "clipping_norm", "LowLevelZeroOptimizer": "clip_grad_norm"}
 
 
-def read_wrappers(draft: Draft, candidate: Candidate, model_dtype: Any) -> list[Arguments]:
+def read_wrappers(draft: Draft, candidate: Candidate, model_dtype: Any) -> list[CallArguments]:
     """Put what the wrappers decide, and return their arguments: the model's, then the optimizer's."""
     model, optimizer = candidate.model_wrapper, candidate.optimizer_wrapper
-    found: list[Arguments] = []
+    found: list[CallArguments] = []
     stage: Any = 3
     if model is not None and model.method == "zero_model_wrapper":
         found.append(plugins.arguments_of(draft, model, arguments_of_wrapper(model)))
@@ -43,7 +43,7 @@ def read_wrappers(draft: Draft, candidate: Candidate, model_dtype: Any) -> list[
     return found + _read_optimizer_wrapper(draft, optimizer, stage)
 
 
-def _nested(draft: Draft, call: Call, name: str, owner: str) -> Arguments:
+def _nested(draft: Draft, call: Call, name: str, owner: str) -> CallArguments:
     """The arguments that a wrapper passes on to `owner` from one dict."""
     config = bind(call, "colossalai", call.method, draft.release).get(name)
     values, hidden = Table(call.position), None
@@ -60,7 +60,7 @@ def _nested(draft: Draft, call: Call, name: str, owner: str) -> Arguments:
     return plugins.arguments_from(draft, owner, values, hidden)
 
 
-def _read_gemini(draft: Draft, call: Call) -> Arguments:
+def _read_gemini(draft: Draft, call: Call) -> CallArguments:
     chosen = draft.state(call.method, call.name, call.position)
     policy = None
     if call.method == "zero_model_wrapper":
@@ -82,7 +82,7 @@ def _read_gemini(draft: Draft, call: Call) -> Arguments:
     return arguments
 
 
-def _read_optimizer_wrapper(draft: Draft, call: Call, stage: Any) -> list[Arguments]:
+def _read_optimizer_wrapper(draft: Draft, call: Call, stage: Any) -> list[CallArguments]:
     renamed = GEMINI_OPTIMIZER_RENAMED.holds_in(draft.release)
     gemini_optimizer = "GeminiOptimizer" if renamed else "ZeroOptimizer"
     arguments = plugins.arguments_of(draft, call, arguments_of_wrapper(call))

@@ -9,7 +9,7 @@ from cfgx.schemas.keys import schema
 from cfgx.translator.comparison import first_different_step
 from cfgx.translator.draft import Draft
 from cfgx.translator.output import Output
-from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.arguments import CallArguments
 from cfgx.translator.pytorch.curves import CURVES, Curve
 
 _TYPES = {"adam": "AdamW", "sgd": "SGD", "lion": "Lion", "adagrad": "Adagrad"}
@@ -86,6 +86,6 @@ def _gives_the_curve(output: Output, name: str, params: dict[str, Any]) -> bool:
     trial.put("optimizer.lr", output.plan.optimizer.lr)
     values = Table()
     values.update(params)
-    arguments = Arguments(trial, name, "deepspeed", f"scheduler.params.{name}", values, output.release)
+    arguments = CallArguments(trial, name, "deepspeed", f"scheduler.params.{name}", values, output.release)
     CURVES["deepspeed", name](Curve(trial, trial.state(name, name, None), arguments))
     return first_different_step(output.plan, trial.plan) is None

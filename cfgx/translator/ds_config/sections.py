@@ -10,7 +10,7 @@ from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute, solve_batch
 from cfgx.translator.ds_config.config import DeepSpeedConfig
 from cfgx.translator.ds_config.meaning import ACCUMULATION, MICRO, TOTAL
-from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.arguments import CallArguments
 from cfgx.translator.pytorch.curves import CURVES, Curve
 from cfgx.translator.pytorch.optimizers import put_optimizer, put_unseen_optimizer
 
@@ -76,7 +76,7 @@ def read_optimizer_section(config: DeepSpeedConfig, groups: Groups | None = None
         )
 
 
-def _adam_quirks(arguments: Arguments, name: str) -> None:
+def _adam_quirks(arguments: CallArguments, name: str) -> None:
     if name == "adamw":
         arguments.ignore("AdamW is always decoupled", "adam_w_mode")
     torch_adam = arguments.stated.get("torch_adam")
@@ -102,14 +102,14 @@ def read_scheduler_section(config: DeepSpeedConfig) -> None:
         )
 
 
-def _arguments(config: DeepSpeedConfig, path: str, table: str, owner: str) -> Arguments:
+def _arguments(config: DeepSpeedConfig, path: str, table: str, owner: str) -> CallArguments:
     whole = config.leaves.get(path)
     hidden = whole.value if whole is not None and isinstance(whole.value, Unknown) else None
     if whole is not None:
         config.draft.link("optimizer.lr" if path.startswith("optimizer") else "schedule.decay", whole)
     values = config.parameters.pop(path, None) or Table(config.table.position)
     release = config.release if table == "deepspeed" else None
-    arguments = Arguments(config.draft, path, table, owner, values, release, hidden)
+    arguments = CallArguments(config.draft, path, table, owner, values, release, hidden)
     callee = schema(table).get(owner)
     for name, setting in arguments.stated.items():
         if callee is not None and "free-form" not in callee.marks and f"{owner}.{name}" not in schema(table):

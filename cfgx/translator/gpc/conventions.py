@@ -13,7 +13,7 @@ from cfgx.syntax.python.values import SPREAD, Call, Class, Parameter, Symbol, se
 from cfgx.translator.driver_input import EncodedCall
 from cfgx.translator.gpc.config import GpcConfig
 from cfgx.translator.gpc.driver_input import GpcInput
-from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.arguments import CallArguments
 from cfgx.translator.pytorch.native import encode
 from cfgx.translator.pytorch.optimizers import put_optimizer
 from cfgx.translator.pytorch.schedulers import read_scheduler
@@ -117,7 +117,7 @@ def _read_optimizer_class(config: GpcConfig, name: str, values: Table, spread: b
     draft, kind, chosen = config.draft, optimizer_class(name), config.leaves["optimizer.type"]
     hidden = Unknown("it may come from a `**` in the optimizer's dict", chosen.position) if spread else None
     release = draft.release if kind.table == "colossalai" else None
-    arguments = Arguments(draft, "optimizer", kind.table, kind.owner, settle(values), release, hidden)
+    arguments = CallArguments(draft, "optimizer", kind.table, kind.owner, settle(values), release, hidden)
     config.leaves.update({setting.name: setting for setting in arguments.stated.values()})
     put_optimizer(draft, kind, chosen, arguments)
     spared = draft.put("optimizer.no_decay", "none", chosen)

@@ -14,7 +14,7 @@ from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
 from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.arguments import TrainerArguments
-from cfgx.translator.pytorch.arguments import Arguments as Keywords
+from cfgx.translator.pytorch.arguments import CallArguments as Keywords
 from cfgx.translator.reading import Setting
 
 WSD_DECAYS = {"linear": "linear", "cosine": "cosine", "1-sqrt": "sqrt"}

@@ -28,7 +28,7 @@ def bind(call: Call, table: str, owner: str, release: str | None = None) -> Tabl
     return bound
 
 
-class Arguments:
+class CallArguments:
     """A constructor's arguments as settings, stated or default.
 
     Every argument in `values` is recorded as stated. `hidden` is what a `**x` may supply beside them.
@@ -55,7 +55,7 @@ class Arguments:
         }
 
     @classmethod
-    def of_call(cls, draft: Draft, call: Call, table: str, owner: str) -> Arguments:
+    def of_call(cls, draft: Draft, call: Call, table: str, owner: str) -> CallArguments:
         """The arguments after the first, which is the parameters or the optimizer."""
         from cfgx.syntax.python.values import in_words, is_starred, settle
 

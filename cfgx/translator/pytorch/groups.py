@@ -19,7 +19,7 @@ from cfgx.syntax.python.values import (
     walk,
 )
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.arguments import CallArguments
 from cfgx.translator.pytorch.native import encode
 
 _OPERATORS = {
@@ -53,7 +53,7 @@ class Groups(NamedTuple):
     opaque: bool = False
     """The groups themselves are out of sight, so they may set anything."""
 
-    def apply(self, arguments: Arguments) -> None:
+    def apply(self, arguments: CallArguments) -> None:
         """Let the groups' own options win over the constructor's."""
         draft, position = arguments.draft, arguments.position
         for name, value in self.options.items():

@@ -10,7 +10,7 @@ from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.arguments import CallArguments
 from cfgx.translator.pytorch.native import encode, encode_constructor
 from cfgx.translator.reading import Setting
 
@@ -33,7 +33,7 @@ def read_optimizer(draft: Draft, value: Any) -> dict[str, Any]:
         return put_unseen_optimizer(draft, unknown)
     kind = optimizer_class(value.name)
     chosen = draft.state(value.method, value.name, value.position)
-    arguments = Arguments.of_call(draft, value, kind.table, kind.owner)
+    arguments = CallArguments.of_call(draft, value, kind.table, kind.owner)
     groups = read_groups(
         value.args[0] if value.args else value.kwargs.get("params", value.kwargs.get("model_params"))
     )
@@ -62,7 +62,7 @@ def _is_class(qualified_name: str) -> bool:
     return qualified_name.rpartition(".")[2][:1].isupper()
 
 
-def put_optimizer(draft: Draft, kind: OptimizerClass, chosen: Setting, arguments: Arguments) -> None:
+def put_optimizer(draft: Draft, kind: OptimizerClass, chosen: Setting, arguments: CallArguments) -> None:
     """Put all but the decay groups and clipping. `chosen` is the setting that names the class."""
     draft.put("optimizer.name", kind.algorithm, chosen)
     draft.take("optimizer.lr", arguments["lr"])
@@ -85,7 +85,7 @@ def _of_pair(pair: Any, index: int) -> Any:
     return pair[index]
 
 
-def _put_decay_mode(draft: Draft, kind: OptimizerClass, chosen: Setting, arguments: Arguments) -> None:
+def _put_decay_mode(draft: Draft, kind: OptimizerClass, chosen: Setting, arguments: CallArguments) -> None:
     if kind.algorithm not in ("adam", "sgd", "adagrad", "lamb", "lion"):
         return
     if isinstance(kind.decoupled, bool):
@@ -96,7 +96,7 @@ def _put_decay_mode(draft: Draft, kind: OptimizerClass, chosen: Setting, argumen
     draft.put("optimizer.decay_mode", mode, switch)
 
 
-def _account_for_strays(draft: Draft, kind: OptimizerClass, arguments: Arguments) -> None:
+def _account_for_strays(draft: Draft, kind: OptimizerClass, arguments: CallArguments) -> None:
     owner = schema(arguments.table).get(arguments.owner)
     for name, setting in arguments.stated.items():
         if setting.keys or setting.role or f"{arguments.owner}.{name}" in schema(arguments.table):

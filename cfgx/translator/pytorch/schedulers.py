@@ -12,7 +12,7 @@ from cfgx.syntax.python.values import MISSING, Attribute, Call, Function, Item, 
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch import curve_code, generated
-from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.arguments import CallArguments
 from cfgx.translator.pytorch.curves import CURVES, Curve
 from cfgx.translator.pytorch.native import encode, encode_constructor
 from cfgx.translator.pytorch.pure_source import pure_source
@@ -133,7 +133,7 @@ def _read_call(draft: Draft, call: Call) -> Any:
     if call.method == "LambdaLR":
         return _read_lambda(draft, call, call.argument(2 if package == "colossalai" else 1, "lr_lambda"))
     table = "colossalai" if package == "colossalai" else "torch"
-    arguments = Arguments.of_call(draft, call, table, _OWNER_PREFIXES[package] + call.method)
+    arguments = CallArguments.of_call(draft, call, table, _OWNER_PREFIXES[package] + call.method)
     curve = Curve(draft, draft.state(call.method, call.name, call.position), arguments)
     if (package, call.method) in CURVES:
         CURVES[package, call.method](curve)

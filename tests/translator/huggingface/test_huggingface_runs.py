@@ -9,7 +9,7 @@ import pytest
 
 from cfgx.api.verifying import native_of
 from cfgx.base.files import Files
-from cfgx.smoke.options import Options
+from cfgx.smoke.options import SmokeOptions
 from cfgx.translator.read import read_job
 from cfgx.translator.write import write_job
 from tests.translator.huggingface.jobs import ORDINARY, SOURCES, job
@@ -37,7 +37,7 @@ def saved(tmp_path, python_of):
     [
         ("examples/megatron", "huggingface", "fsdp2"),
         ("examples/deepspeed", "huggingface", "fsdp2"),
-        ("examples/colossalai", "huggingface", "deepspeed"),
+        pytest.param("examples/colossalai", "huggingface", "deepspeed", marks=pytest.mark.representative),
         ("fsdp2", "megatron", None),
         ("all-auto", "deepspeed", None),
         ("accelerate-fsdp1", "colossalai", None),
@@ -77,7 +77,7 @@ def test_weights_that_forget_the_other_ranks_fail(saved, smoke):
     files["train_setup.py"] = files["train_setup.py"].replace(
         "dist.all_reduce(total)", "total *= dist.get_world_size()"
     )
-    verdict = smoke.verify(native_of(reading), native_of(saved("target", files)), Options(execute=True))
+    verdict = smoke.verify(native_of(reading), native_of(saved("target", files)), SmokeOptions(execute=True))
     assert verdict.status == "failed"
     assert "weighted by its labels" in verdict.first_difference.detail
 

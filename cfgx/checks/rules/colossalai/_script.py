@@ -21,7 +21,7 @@ from cfgx.translator.colossalai.sites import Site, is_plugin, library_calls
 from cfgx.translator.pytorch.arguments import bind
 
 
-class LibraryCall:
+class PluginCall:
     """The call of a plugin, or of another callable of the key table."""
 
     def __init__(self, call: Call, release: str | None) -> None:
@@ -88,13 +88,13 @@ class BoosterScript:
         self.site = job.site or Site(None, [], [])
         self.loader_batch, self._on_defaults = job.loader_batch, job.on_defaults
         calls = {id(each.plugin): each.plugin for each in self.site.candidates if is_plugin(each.plugin)}
-        self._plugins = [LibraryCall(call, subject.release) for call in calls.values()]
+        self._plugins = [PluginCall(call, subject.release) for call in calls.values()]
 
-    def plugins(self, *names: str) -> list[LibraryCall]:
+    def plugins(self, *names: str) -> list[PluginCall]:
         """Those that may reach the Booster."""
         return [plugin for plugin in self._plugins if not names or plugin.name in names]
 
-    def chosen(self, *names: str) -> list[LibraryCall]:
+    def chosen(self, *names: str) -> list[PluginCall]:
         """The plugin, where there is no choice."""
         return self.plugins(*names) if len(self.site.candidates) == 1 else []
 
@@ -102,9 +102,9 @@ class BoosterScript:
         """Whether the job's release behaves so."""
         return behaviour.holds_in(self.subject.release)
 
-    def library(self, *names: str) -> list[LibraryCall]:
+    def library(self, *names: str) -> list[PluginCall]:
         calls = library_calls(self.run, *names) if self.run else []
-        return [LibraryCall(call, self.subject.release) for call in calls]
+        return [PluginCall(call, self.subject.release) for call in calls]
 
     def on_booster(self, method: str) -> list[Call]:
         boosters = [each.booster for each in self.site.candidates if each.booster]

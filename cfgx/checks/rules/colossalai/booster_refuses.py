@@ -14,7 +14,7 @@ from typing import Any
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules._colossalai.values import is_number, listed
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, PluginCall, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.frameworks import colossalai
 from cfgx.syntax.python.values import Symbol
@@ -62,7 +62,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     yield from _check_booster(script)
 
 
-def _choices(script: BoosterScript, plugin: LibraryCall) -> Iterator[tuple[str, tuple[Any, ...]]]:
+def _choices(script: BoosterScript, plugin: PluginCall) -> Iterator[tuple[str, tuple[Any, ...]]]:
     if plugin.name == GEMINI:
         yield "precision", ("fp16", "bf16")
         if is_number(plugin["max_norm"]) and plugin["max_norm"] > 0 and script.trains:
@@ -82,7 +82,7 @@ def _choices(script: BoosterScript, plugin: LibraryCall) -> Iterator[tuple[str, 
 def _check_booster(script: BoosterScript) -> Iterator[Problem]:
     if len(script.site.candidates) != 1 or (candidate := script.site.candidates[0]).booster is None:
         return
-    call = LibraryCall(candidate.booster, script.subject.release)
+    call = PluginCall(candidate.booster, script.subject.release)
     plugin, mixed = candidate.plugin, call["mixed_precision"]
     is_class = isinstance(plugin, Symbol) and re.fullmatch(r"colossalai\..*Plugin", plugin.name)
     if isinstance(plugin, str) or is_class:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import ACCUMULATING, booster, example
-from cfgx.checks.rules.colossalai._script import LibraryCall, script_of
+from cfgx.checks.rules.colossalai._script import PluginCall, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Set
 from cfgx.frameworks import colossalai
@@ -31,7 +31,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     if script.passes < 2 or len(script.site.candidates) != 1:
         return
     wrapper = script.site.candidates[0].model_wrapper
-    wrapped = [LibraryCall(wrapper, subject.release)] if wrapper and subject.plan.sharding.stage == 3 else []
+    wrapped = [PluginCall(wrapper, subject.release)] if wrapper and subject.plan.sharding.stage == 3 else []
     for plugin in script.chosen(GEMINI) + wrapped:
         message = (
             f"the loop accumulates {script.passes} backward passes, and without {_SWITCH}=True "

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules._colossalai.values import listed
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import LibraryCall, script_of
+from cfgx.checks.rules.colossalai._script import PluginCall, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.editing.changes import Set
 from cfgx.frameworks import colossalai
@@ -33,7 +33,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     release = subject.release or latest(colossalai.NAME)
     wrappers = [each.model_wrapper for each in script.site.candidates if each.model_wrapper]
     choices = _NEW if script.has(colossalai.GEMINI_PLACES_STATICALLY) else _OLD
-    for plugin in [*script.plugins(GEMINI), *(LibraryCall(call, subject.release) for call in wrappers)]:
+    for plugin in [*script.plugins(GEMINI), *(PluginCall(call, subject.release) for call in wrappers)]:
         policy, config = plugin["placement_policy"], plugin["gemini_config"]
         if isinstance(config, dict) and plugin["zero_stage"] == 3:
             policy = config.get("placement_policy", "auto")

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules._colossalai.values import is_number
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import LibraryCall, script_of
+from cfgx.checks.rules.colossalai._script import PluginCall, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.translator.colossalai.layout import GEMINI, HYBRID, MOE
 
@@ -71,7 +71,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             yield Problem(message, setting.position, f"Use {GEMINI}(max_norm=).")
 
 
-def _voided(subject: Subject, plugin: LibraryCall) -> Iterator[Problem]:
+def _voided(subject: Subject, plugin: PluginCall) -> Iterator[Problem]:
     for name, causes in _VOIDED_BY.items():
         setting = subject.settings.get(f"{plugin.name}.{name}")
         if not setting or setting.role != "inert" or not plugin.is_on(name):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules._colossalai.values import is_number, listed
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, PluginCall, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.frameworks import colossalai
 from cfgx.translator.colossalai.layout import HYBRID, MOE
@@ -32,7 +32,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             yield script.refusal(message, position, hint)
 
 
-def _faults(script: BoosterScript, plugin: LibraryCall) -> Iterator[tuple[str, str]]:
+def _faults(script: BoosterScript, plugin: PluginCall) -> Iterator[tuple[str, str]]:
     style, chunks, stages = plugin["pp_style"], plugin.count("num_model_chunks"), plugin.count("pp_size")
     if style == "zbv" and plugin["scheduler_nodes"] is None and (plugin.name == HYBRID or stages > 1):
         yield "pp_style='zbv' needs scheduler_nodes", "Pass those of PipelineGraph(...).get_v_schedule()."

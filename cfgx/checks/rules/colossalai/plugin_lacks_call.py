@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules._colossalai.values import is_number
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, PluginCall, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.frameworks import colossalai
 from cfgx.syntax.python.tracing import guards_beyond
@@ -55,7 +55,7 @@ def _is_reached(script: BoosterScript, call: Call) -> bool:
     return True
 
 
-def _lacking(script: BoosterScript, plugin: LibraryCall) -> Iterator[tuple[str, str, str]]:
+def _lacking(script: BoosterScript, plugin: PluginCall) -> Iterator[tuple[str, str, str]]:
     hybrid = plugin.name in (HYBRID, MOE)
     if plugin.name in (GEMINI, FSDP) or (hybrid and not script.has(colossalai.HYBRID_HAS_NO_SYNC)):
         yield "no_sync", "", "Accumulate without it."

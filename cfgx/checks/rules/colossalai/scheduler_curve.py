@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules._colossalai.values import is_number
 from cfgx.checks.rules.colossalai._examples import STEP, booster, example
-from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, PluginCall, script_of
 from cfgx.checks.subjects import Subject
 
 _BOUNDED = (
@@ -50,7 +50,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             yield Problem(message, each.where("milestones"), hint, about=each.settings("milestones"))
 
 
-def _ticks(script: BoosterScript, scheduler: LibraryCall) -> int:
+def _ticks(script: BoosterScript, scheduler: PluginCall) -> int:
     """How often the loop steps it; 0 where that is not known."""
     site, steps = script.site._replace(scheduler=scheduler.call), script.subject.plan.run.steps
     ticks = [call for call in script.calls if call.method == "step" and site.is_scheduler(call.owner)]

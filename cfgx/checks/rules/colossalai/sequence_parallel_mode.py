@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules._colossalai.values import listed
 from cfgx.checks.rules.colossalai._examples import booster, example
-from cfgx.checks.rules.colossalai._script import BoosterScript, LibraryCall, script_of
+from cfgx.checks.rules.colossalai._script import BoosterScript, PluginCall, script_of
 from cfgx.checks.subjects import Subject
 from cfgx.frameworks import colossalai
 from cfgx.translator.colossalai.layout import HYBRID, MOE
@@ -55,7 +55,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             yield Problem(message, position, "Name the mode.", severity="warning")
 
 
-def _is_mixtral(script: BoosterScript, plugin: LibraryCall) -> bool:
+def _is_mixtral(script: BoosterScript, plugin: PluginCall) -> bool:
     named = getattr(script.site.model, "name", "").startswith("transformers.Mixtral")
     return (
         named

@@ -10,8 +10,8 @@ from colossalai.shardformer.policies.auto_policy import get_autopolicy
 from .. import clients, tiny
 from ..colossalai_shared import optimizers, process, sizes
 from ..colossalai_shared.probe import AutocastWatch, train
-from ..protocol import CannotRun, Facts, Schedule
-from ..recording import Run, watch_llama
+from ..protocol import CannotRun, Facts, RealScheduler
+from ..recording import RankRun, watch_llama
 from . import jobs, plugins, probes
 from .trial import try_a_step
 
@@ -30,7 +30,7 @@ def prepare(device: str) -> None:
     get_autopolicy(tiny.model())  # imports the Llama policy once for all ranks
 
 
-def full_size(native: BoosterInput) -> tuple[Facts, Schedule | None]:
+def full_size(native: BoosterInput) -> tuple[Facts, RealScheduler | None]:
     with process.validation(native):
         job = jobs.load(native)
         process.pretend_world(job.world)
@@ -60,7 +60,7 @@ def full_size(native: BoosterInput) -> tuple[Facts, Schedule | None]:
     return facts, clients.schedule(probe.inner, state.scheduler, trial.scheduler_calls)
 
 
-def miniature(run: Run) -> None:
+def miniature(run: RankRun) -> None:
     job = jobs.load(run.native, run.mini)
     model = tiny.model()
     names, recompute, autocast = _names(model), watch_llama(model), AutocastWatch(model)

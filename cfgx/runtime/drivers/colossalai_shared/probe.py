@@ -9,7 +9,7 @@ import torch
 
 from .. import clients
 from ..protocol import CannotRun, Facts, Observed
-from ..recording import Run
+from ..recording import RankRun
 from .optimizers import layers_of, loss_scale, lower_loss_scale
 from .shards import Piece, piece, record
 
@@ -113,7 +113,7 @@ class OptimizerProbe:
 
 
 def train(
-    run: Run,
+    run: RankRun,
     step: Callable[[Any, Any], float | None],
     state: Any,
     probe: OptimizerProbe,

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from .. import tiny
-from ..recording import Run, norm
+from ..recording import RankRun, norm
 
 
 class Piece(NamedTuple):
@@ -31,7 +31,12 @@ def piece(name: str, shape: Iterable[int], start: int, tensor: Any, divisor: flo
 
 
 def record(
-    run: Run, rate: float, loss: float | None, weights: list[Piece], gradients: list[Piece], tensor_rank: int
+    run: RankRun,
+    rate: float,
+    loss: float | None,
+    weights: list[Piece],
+    gradients: list[Piece],
+    tensor_rank: int,
 ) -> None:
     """Close a step on every rank; the first one reports the whole model."""
     ranks: list[Any] = [None] * dist.get_world_size()

@@ -12,8 +12,8 @@ from deepspeed.pipe import PipelineModule
 from deepspeed.runtime.pipe.topology import PipeModelDataParallelTopology
 
 from .. import clients, generated, tiny
+from ..ds_engine import settings
 from ..protocol import STAND_IN_OPTIMIZER, Miniature
-from . import settings
 
 if TYPE_CHECKING:
     from cfgx.translator.deepspeed.driver_input import DeepSpeedInput

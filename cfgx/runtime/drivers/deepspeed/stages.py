@@ -11,11 +11,11 @@ import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from .. import clients, tiny, verdict
-from ..protocol import Facts, Schedule, refusals
-from ..recording import Run, watch_llama
-from . import settings
+from ..ds_engine import settings
+from ..ds_engine.probe import EngineProbe
+from ..protocol import Facts, RealScheduler, refusals
+from ..recording import RankRun, watch_llama
 from .jobs import DeepSpeedConfigJob, DeepSpeedModuleJob
-from .probe import EngineProbe
 
 if TYPE_CHECKING:
     from cfgx.translator.deepspeed.driver_input import DeepSpeedInput
@@ -28,7 +28,7 @@ def _job(native: DeepSpeedInput) -> DeepSpeedModuleJob | DeepSpeedConfigJob:
     return DeepSpeedModuleJob(path, native.get("world_size")) if path else DeepSpeedConfigJob(native)
 
 
-def full_size(native: DeepSpeedInput) -> tuple[Facts, Schedule | None]:
+def full_size(native: DeepSpeedInput) -> tuple[Facts, RealScheduler | None]:
     job = _job(native)
     world, batch_is_known = job.world, True
     if world is None:
@@ -83,7 +83,7 @@ def _read_memory(facts: Facts, engine: Any, job: DeepSpeedModuleJob | DeepSpeedC
             facts.idle.append("recompute.mode")
 
 
-def _avoid_defects(job: DeepSpeedModuleJob | DeepSpeedConfigJob, run: Run) -> None:
+def _avoid_defects(job: DeepSpeedModuleJob | DeepSpeedConfigJob, run: RankRun) -> None:
     """A generated module has to avoid the defects of its own precision itself, and fails if it does not."""
     defect = settings.stage_0_defect(job.config, run.mini)
     if defect and run.facts and run.facts.dtype != run.mini.dtype:
@@ -94,7 +94,7 @@ def _avoid_defects(job: DeepSpeedModuleJob | DeepSpeedConfigJob, run: Run) -> No
         settings.use_stage_1(job.config)
 
 
-def miniature(run: Run) -> None:
+def miniature(run: RankRun) -> None:
     job = _job(run.native)
     settings.shrink(job.config, run.mini)
     _avoid_defects(job, run)

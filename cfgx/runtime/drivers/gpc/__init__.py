@@ -12,8 +12,8 @@ from colossalai.legacy.engine.gradient_accumulation import GradAccumLrSchedulerB
 from .. import clients, tiny
 from ..colossalai_shared import optimizers, process, sizes
 from ..colossalai_shared.probe import train
-from ..protocol import Facts, Schedule
-from ..recording import Run, watch_llama
+from ..protocol import Facts, RealScheduler
+from ..recording import RankRun, watch_llama
 from . import config, jobs, models, probes
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def prepare(device: str) -> None:
     tiny.model()
 
 
-def full_size(native: GpcInput) -> tuple[Facts, Schedule | None]:
+def full_size(native: GpcInput) -> tuple[Facts, RealScheduler | None]:
     with process.validation(native):
         job = jobs.load(native)
         process.pretend_world(job.world)
@@ -66,7 +66,7 @@ def _unwrapped(scheduler: Any) -> Any:
     return scheduler.lr_scheduler if isinstance(scheduler, GradAccumLrSchedulerByStep) else scheduler
 
 
-def _schedule(optimizer: Any, scheduler: Any, batches: int) -> Schedule:
+def _schedule(optimizer: Any, scheduler: Any, batches: int) -> RealScheduler:
     """The loop steps the scheduler after every batch, and a wrapper lets each n-th call through."""
     every = scheduler.accumulate_size if scheduler is not _unwrapped(scheduler) else batches
     calls = 0
@@ -76,10 +76,10 @@ def _schedule(optimizer: Any, scheduler: Any, batches: int) -> Schedule:
         through, calls = divmod(calls + steps * batches, every)
         clients.advance(_unwrapped(scheduler), through)
 
-    return Schedule(lambda: clients.rate(optimizer), advance)
+    return RealScheduler(lambda: clients.rate(optimizer), advance)
 
 
-def miniature(run: Run) -> None:
+def miniature(run: RankRun) -> None:
     job = jobs.load(run.native, run.mini)
     model = models.NamedLlama(tiny.model())
     recompute = watch_llama(model.llama)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from .. import deepspeed as engine
-from ..protocol import Facts, Schedule
+from .. import ds_engine
+from ..protocol import Facts, RealScheduler
 
 if TYPE_CHECKING:
     from cfgx.translator.huggingface.driver_input import TrainerInput
 
-    from ..recording import Run
+    from ..recording import RankRun
 
 
 def prepare(device: str) -> None:
-    engine.prepare(device)
+    ds_engine.prepare(device)
     importlib.import_module(".stages", __name__)
     if device == "cpu":
         from ..standins import huggingface as standins
@@ -23,13 +23,13 @@ def prepare(device: str) -> None:
         standins.install()
 
 
-def full_size(native: TrainerInput) -> tuple[Facts, Schedule | None]:
+def full_size(native: TrainerInput) -> tuple[Facts, RealScheduler | None]:
     from . import stages
 
     return stages.full_size(native)
 
 
-def miniature(run: Run) -> None:
+def miniature(run: RankRun) -> None:
     from . import stages
 
     stages.miniature(run)

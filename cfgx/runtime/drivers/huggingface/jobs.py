@@ -15,7 +15,7 @@ from transformers import HfArgumentParser, TrainingArguments
 
 from .. import generated, verdict
 from ..clients import is_unknown
-from ..deepspeed import settings
+from ..ds_engine import settings
 from ..protocol import DEFAULT_HORIZON, STAND_IN_OPTIMIZER, CannotRun, Miniature
 from . import launching
 

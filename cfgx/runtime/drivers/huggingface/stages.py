@@ -15,10 +15,10 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from transformers import TrainerCallback
 
 from .. import clients, tiny
-from ..deepspeed import probe as deepspeed_probe
-from ..deepspeed import settings
-from ..protocol import CannotRun, Facts, Schedule, refusals
-from ..recording import Run, watch_llama
+from ..ds_engine import probe as deepspeed_probe
+from ..ds_engine import settings
+from ..protocol import CannotRun, Facts, RealScheduler, refusals
+from ..recording import RankRun, watch_llama
 from . import probe
 from .jobs import TrainerSetup
 
@@ -78,7 +78,7 @@ def _scheduler(trainer: Any) -> Any:
     return getattr(trainer.lr_scheduler, "scheduler", trainer.lr_scheduler)
 
 
-def full_size(native: TrainerInput) -> tuple[Facts, Schedule | None]:
+def full_size(native: TrainerInput) -> tuple[Facts, RealScheduler | None]:
     ranks = native.get("world_size")
     if not ranks:
         raise CannotRun("the number of ranks is not known")
@@ -142,7 +142,7 @@ def _read_torch(facts: Facts, trainer: Any, plugin: Any) -> None:
 class _Recorder(TrainerCallback):
     """Watches the Trainer's own loop, and changes only where its schedule starts and when it stops."""
 
-    def __init__(self, run: Run, llama: Any) -> None:
+    def __init__(self, run: RankRun, llama: Any) -> None:
         self.run, self.llama = run, llama
         self.names, self.watch = tiny.names(llama), watch_llama(llama)
         self.dtypes: set[str] = set()
@@ -182,7 +182,7 @@ class _Recorder(TrainerCallback):
         control.should_training_stop = len(self.run.steps) >= self.run.mini.steps
 
 
-def miniature(run: Run) -> None:
+def miniature(run: RankRun) -> None:
     job, mini, llama = TrainerSetup(run.native), run.mini, tiny.model()
     os.environ["LOCAL_WORLD_SIZE"] = str(mini.world)
     dist.init_process_group("nccl" if run.device == "cuda" else "gloo")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from ..protocol import Facts, Schedule
-from ..recording import Run
+from ..protocol import Facts, RealScheduler
+from ..recording import RankRun
 
 if TYPE_CHECKING:
     from cfgx.translator.megatron.driver_input import MegatronInput
@@ -24,13 +24,13 @@ def prepare(device: str) -> None:
         megatron.install()
 
 
-def full_size(native: MegatronInput) -> tuple[Facts, Schedule | None]:
+def full_size(native: MegatronInput) -> tuple[Facts, RealScheduler | None]:
     from . import readback
 
     return readback.full_size(native)
 
 
-def miniature(run: Run) -> None:
+def miniature(run: RankRun) -> None:
     from . import training
 
     training.train(run)

@@ -5,14 +5,14 @@ import traceback
 from collections.abc import Iterator
 
 from ..protocol import Refused
-from ..recording import Run
+from ..recording import RankRun
 from .job import ConfiguredJob, binding_for
 
 _INSTEAD = "use --use-distributed-optimizer instead of --use-megatron-fsdp"
 
 
 @contextlib.contextmanager
-def explained(run: Run, job: ConfiguredJob) -> Iterator[None]:
+def explained(run: RankRun, job: ConfiguredJob) -> Iterator[None]:
     """Name the setting behind a known crash. A release that has mended it never gets here."""
     try:
         yield

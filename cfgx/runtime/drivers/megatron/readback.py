@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from megatron.training import training
 
 from .. import verdict
-from ..protocol import EVERY_STEP_UP_TO, Facts, Schedule
+from ..protocol import EVERY_STEP_UP_TO, Facts, RealScheduler
 from . import flags
 from .job import ConfiguredJob, at_full_size, batch_sizes, refusals
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _FSDP_STAGES = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
 
 
-def full_size(native: MegatronInput) -> tuple[Facts, Schedule | None]:
+def full_size(native: MegatronInput) -> tuple[Facts, RealScheduler | None]:
     job = at_full_size(native)
     group: dict[str, float] = {}
     with refusals():
@@ -33,7 +33,7 @@ def full_size(native: MegatronInput) -> tuple[Facts, Schedule | None]:
         sizes = ", ".join(map(str, batches))
         verdict.gap(f"Megatron's global batch grows ({sizes}); only the last size was compared.")
     sizes_ahead = batch_sizes()
-    return facts, Schedule(
+    return facts, RealScheduler(
         rate=lambda: group["lr"],
         advance=lambda steps: scheduler.step(increment=sum(itertools.islice(sizes_ahead, steps))),
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import tiny, verdict
 from ..protocol import STAND_IN_OPTIMIZER, CannotRun, Miniature
-from ..recording import Run
+from ..recording import RankRun
 from . import flags
 from .flags import Flag
 from .job import ConfiguredJob
@@ -53,7 +53,7 @@ _PLAIN_KERNELS = """
 """
 
 
-def command_line(run: Run, job: ConfiguredJob) -> list[str]:
+def command_line(run: RankRun, job: ConfiguredJob) -> list[str]:
     mini, model = run.mini, job.config.model.transformer
     stated = flags.split(run.native["argv"])
     barred = _cannot_run(run, job)
@@ -100,7 +100,7 @@ def _report_dropped(stated: list[Flag], kept: list[Flag]) -> None:
         verdict.left_out(f"{flags.names(dropped)}, since Megatron's miniature runs on plain kernels")
 
 
-def _cannot_run(run: Run, job: ConfiguredJob) -> set[str]:
+def _cannot_run(run: RankRun, job: ConfiguredJob) -> set[str]:
     """Say what the miniature leaves out, and return the flags that have to go with it."""
     args, model, optimizer = job.args, job.config.model.transformer, job.config.optimizer
     needs_package = optimizer.optimizer not in ("adam", "sgd") and not run.mini.stand_in_optimizer

@@ -16,13 +16,13 @@ from megatron.training.callbacks import Callback
 
 from .. import tiny
 from ..protocol import CannotRun, Refused
-from ..recording import RecomputeWatch, Run
+from ..recording import RankRun, RecomputeWatch
 from . import cluster, defects, optimizers, shrink
 from .job import ConfiguredJob, at_full_size, batch_sizes, configure, refusals
 from .weights import MegatronWeights
 
 
-def train(run: Run) -> None:
+def train(run: RankRun) -> None:
     job = at_full_size(run.native)
     batches = list(itertools.islice(batch_sizes(), run.mini.first_step - 1 + run.mini.steps))
     global_vars.unset_global_variables()
@@ -43,7 +43,7 @@ def train(run: Run) -> None:
         )
 
 
-def _configure_miniature(run: Run, job: ConfiguredJob) -> ConfiguredJob:
+def _configure_miniature(run: RankRun, job: ConfiguredJob) -> ConfiguredJob:
     if job.args.use_megatron_fsdp or job.args.use_torch_fsdp2:
         os.environ.pop(cluster.CONNECTIONS, None)
     else:
@@ -61,7 +61,7 @@ def _configure_miniature(run: Run, job: ConfiguredJob) -> ConfiguredJob:
     return small
 
 
-def _iterators(run: Run) -> Any:
+def _iterators(run: RankRun) -> Any:
     """The same micro-batches for each model chunk, as Megatron's own loaders give them."""
     rank, size = parallel_state.get_data_parallel_rank(), parallel_state.get_data_parallel_world_size()
     chunks = parallel_state.get_virtual_pipeline_model_parallel_world_size()
@@ -87,7 +87,7 @@ def _loss(counted: Any, token_losses: Any) -> tuple[Any, Any, dict[str, Any]]:
 class FullSizeSchedule(Callback):
     """Megatron's scheduler counts samples, so it is given the job's settings and the job's batch sizes."""
 
-    def __init__(self, run: Run, job: ConfiguredJob, batches: list[int]) -> None:
+    def __init__(self, run: RankRun, job: ConfiguredJob, batches: list[int]) -> None:
         self._mini, self._job, self._batches = run.mini, job, batches
 
     def on_setup_start(self, context: Any) -> None:
@@ -112,7 +112,7 @@ class FullSizeSchedule(Callback):
 class StepRecorder(Callback):
     """Records each step of Megatron's own loop, and what its optimizer holds at the end."""
 
-    def __init__(self, run: Run, weights: MegatronWeights) -> None:
+    def __init__(self, run: RankRun, weights: MegatronWeights) -> None:
         self._run, self._weights = run, weights
         self._norm: float | None = None
 

@@ -10,7 +10,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ..protocol import CannotRun, Facts, Schedule
+from ..protocol import CannotRun, Facts, RealScheduler
 from ..trace import Trace
 
 if TYPE_CHECKING:
@@ -31,14 +31,14 @@ def _runner(native: PaddleInput) -> Any:
     return import_module(".programs" if by_flags else ".trainer", __name__)
 
 
-def full_size(native: PaddleInput) -> tuple[Facts, Schedule | None]:
+def full_size(native: PaddleInput) -> tuple[Facts, RealScheduler | None]:
     facts, optimizer, advance = _runner(native).full_size(native)
     facts.optimizer, facts.optimizer_class, facts.decoupled = "adam", type(optimizer).__name__, True
     facts.betas, facts.eps = [optimizer._beta1, optimizer._beta2], optimizer._epsilon
     facts.weight_decay = optimizer._weight_decay
     facts.clip_norm = optimizer._grad_clip.clip_norm if optimizer._grad_clip else 0.0
     facts.unknown = list(native.get("unknown", ())) + facts.unknown
-    return facts, Schedule(optimizer.get_lr, advance)
+    return facts, RealScheduler(optimizer.get_lr, advance)
 
 
 def miniature(run: Trace) -> None:

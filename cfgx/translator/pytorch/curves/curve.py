@@ -9,14 +9,14 @@ from cfgx.base.values import Unknown
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.arguments import CallArguments
 from cfgx.translator.reading import Setting
 
 
 class Curve:
     """Puts the Plan's schedule from a scheduler's arguments, which may be unknown."""
 
-    def __init__(self, draft: Draft, chosen: Setting, arguments: Arguments) -> None:
+    def __init__(self, draft: Draft, chosen: Setting, arguments: CallArguments) -> None:
         self.draft, self.chosen, self.arguments = draft, chosen, arguments
         self.needs_older_torch = False  # a recent torch would draw another curve
 

@@ -15,7 +15,7 @@ from cfgx.frameworks.deepspeed import (
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
-from cfgx.translator.pytorch.arguments import Arguments
+from cfgx.translator.pytorch.arguments import CallArguments
 from cfgx.translator.pytorch.curves.curve import Curve
 
 
@@ -157,6 +157,6 @@ def _trial(name: str, params: Table, release: str | None) -> tuple[object, objec
     draft = Draft("deepspeed", {}, None)
     draft.release = release
     draft.put("optimizer.lr", 1.0)
-    arguments = Arguments(draft, name, "deepspeed", f"scheduler.params.{name}", params, release)
+    arguments = CallArguments(draft, name, "deepspeed", f"scheduler.params.{name}", params, release)
     READERS[name](Curve(draft, draft.state(name, name, None), arguments))
     return draft.plan.optimizer.lr, draft.plan.schedule
