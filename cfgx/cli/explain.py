@@ -12,7 +12,7 @@ from cfgx.cli.screen import Screen
 from cfgx.cli.terminal import FINE
 
 if TYPE_CHECKING:
-    pass
+    from cfgx.reference.entries import ReferenceEntry
 
 SETTINGS = {"ignore_unknown_options": True}
 """The key may be a flag of another program."""

@@ -35,7 +35,8 @@ def test_story_4_warns_of_a_risk_and_names_what_fits():
     assert cfgx.estimate_memory(STORY, parameters="9.88B", host_memory="64GB", values={"WHERE": "cuda"}).fits
 
 
-def test_story_4_keeps_its_offload_when_upgraded(tmp_path):
+@pytest.mark.frameworks  # convert ends with a smoke run
+def test_story_4_keeps_its_offload_when_upgraded(tmp_path, framework_python):
     given = ["--set", "batch.micro=4", "--set", "batch.accumulation=1"]
     assert run(["convert", "colossalai->colossalai", str(STORY), "-o", str(tmp_path / "new"), *given]) == 0
     report = cfgx.estimate_memory(tmp_path / "new", parameters="9.88B")

@@ -11,7 +11,7 @@ from .protocol import Observed, Step, Task
 
 
 class Trace:
-    """What a driver's `miniature` draws samples from and reports steps to. On torch it is a `recording.RankRun`.
+    """What a driver's `miniature` draws samples from and reports steps to. On torch it is a `RankRun`.
 
     The ranks' traces are merged, so each reports what it holds.
     """

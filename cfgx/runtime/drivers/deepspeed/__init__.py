@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import importlib
-import os
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .. import ds_engine
 from ..protocol import Facts, RealScheduler
