@@ -2,7 +2,6 @@
 
 import re
 from functools import cache
-from functools import cache
 from pathlib import Path
 
 from markdown_it import MarkdownIt
@@ -25,7 +24,6 @@ def links(page):
     return [t.attrs.get("href") or t.attrs["src"] for t in inline if t.type in ("link_open", "image")]
 
 
-@cache
 @cache
 def anchors(page):
     found = set(re.findall(r'<a id="([^"]+)"', page.read_text(encoding="utf-8")))
