@@ -11,7 +11,8 @@ from cfgx.models.config_keys import ConfigKey, usual_keys
 from cfgx.models.families import family_named, written_families
 from cfgx.models.family import Family
 from cfgx.schemas.key_types import PlanKey
-from cfgx.schemas.plan import Model, plan_key
+from cfgx.schemas.model import Model
+from cfgx.schemas.plan import plan_key
 from cfgx.translator.draft import Draft
 from cfgx.translator.output import Output
 

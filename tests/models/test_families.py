@@ -13,7 +13,7 @@ import cfgx.models
 from cfgx.models.architecture import Architecture
 from cfgx.models.families import all_families, family_named, gpt2, llama, written_families
 from cfgx.models.reading import read_architecture
-from cfgx.schemas.plan import Model
+from cfgx.schemas.model import Model
 
 FAMILIES = {family.model_type: family for family in all_families()}
 # What some published models choose, and their family's small model does not.
