@@ -94,6 +94,13 @@ def interpreter(name: str | os.PathLike[str], origin: str) -> Path:
     )
 
 
+def device(name: str | None) -> str:
+    """The device that the user named, or "auto"."""
+    if name not in (None, "cpu", "cuda"):
+        raise CfgxError("usage", f"{name!r} is not a device", hint="Give cpu or cuda, or leave it out.")
+    return name or "auto"
+
+
 def _state(name: str) -> str:
     try:
         built_from = (folder(name) / MARKER).read_text()
