@@ -87,6 +87,10 @@ PlanKey = Literal[
     "model.attention_dropout",
     "model.experts",
     "model.experts_per_token",
+    "objective.kind",
+    "objective.sentence_order",
+    "objective.label_smoothing",
+    "objective.trained",
 ]
 PlanSection = Literal[
     "batch",
@@ -99,4 +103,5 @@ PlanSection = Literal[
     "schedule",
     "run",
     "model",
+    "objective",
 ]

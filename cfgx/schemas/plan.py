@@ -8,6 +8,7 @@ from pydantic import Field
 from cfgx.base.values import Position
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.model import Model
+from cfgx.schemas.objective import Objective
 from cfgx.schemas.schedule import Schedule
 from cfgx.schemas.section import Amount, Count, Fraction, KeyProperties, Section, Weight, key_field
 
@@ -210,6 +211,7 @@ class Plan(Section):
     schedule: Schedule = Field(default_factory=Schedule.model_construct)
     run: Run = Field(default_factory=Run.model_construct)
     model: Model = Field(default_factory=Model.model_construct)
+    objective: Objective = Field(default_factory=Objective.model_construct)
 
     def get(self, key: PlanKey) -> Any:
         """The value at a dotted key, such as `batch.global`."""

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from cfgx.base.findings import Finding
 from cfgx.runtime.drivers.verdict import LEFT_OUT
+from cfgx.schemas.parts import Coverage, Part, nothing_compared
 
 Status = Literal["passed", "failed", "partial", "not-run"]
 FULL_SIZE = "full size"
@@ -62,6 +63,7 @@ class Verification:
     measurements: list[dict[str, Any]] = field(default_factory=list)  # on CUDA: peak memory and step time
     curves: list[CurvePair] = field(default_factory=list)
     logs: str | None = None  # the folder, kept where some process did not end well
+    covered: dict[Part, Coverage] = field(default_factory=nothing_compared)
 
     @property
     def first_difference(self) -> RunDifference | None:
