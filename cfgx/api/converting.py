@@ -14,6 +14,7 @@ from cfgx.base.values import Position
 from cfgx.checks.registry import homes
 from cfgx.checks.running import run_rules
 from cfgx.memory.hardware import Hardware, parse_hardware
+from cfgx.runtime import environment
 from cfgx.smoke.results import Verification, not_run
 from cfgx.translator.dialects import parse_target
 from cfgx.translator.ledger import Row, build_ledger
@@ -86,6 +87,7 @@ def convert(
     execute: bool = False,
     source_python: PathLike | None = None,
     target_python: PathLike | None = None,
+    device: str | None = None,
     progress: Callable[[str], None] = lambda message: None,
 ) -> Conversion:
     """Write a job for another framework, and compare the two in a smoke run.
@@ -112,6 +114,8 @@ def convert(
         execute: Let the smoke run import a `train_setup.py` that was edited or written by hand.
         source_python: An interpreter that has the source's framework, in place of cfgx's own environment.
         target_python: The same for the target.
+        device: `cpu` or `cuda`. By default a GPU is used where it can be, and otherwise the CPU, with a note
+            of the cause. With `cuda`, what the GPU cannot run is a gap.
         progress: Is called with a line of text as each slow stage starts.
 
     Returns:
@@ -130,6 +134,7 @@ def convert(
         >>> [row.target for row in port.ledger if row.setting == "--clip-grad"]
         ['gradient_clipping']
     """
+    device = environment.device(device)
     name = parse_target(target)[0].name
     folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)
     hardware = parse_hardware(gpu, host_memory, parameters)
@@ -147,7 +152,7 @@ def convert(
         from cfgx.api.verifying import verify_conversion
 
         pythons = (source_python, target_python)
-        result.verification = verify_conversion(result, allow, execute, pythons, progress)
+        result.verification = verify_conversion(result, allow, execute, pythons, progress, device)
         result.findings += result.verification.findings()
     return result
 

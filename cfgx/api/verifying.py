@@ -39,6 +39,7 @@ def verify(
     execute: bool = False,
     source_python: PathLike | None = None,
     target_python: PathLike | None = None,
+    device: str | None = None,
     progress: Progress = lambda message: None,
 ) -> Verification:
     """Compare two jobs by a short run on the real frameworks, which are installed first if need be.
@@ -54,6 +55,8 @@ def verify(
         execute: Let the smoke run import a `train_setup.py` that was edited or written by hand.
         source_python: An interpreter that has the source's framework, in place of cfgx's own environment.
         target_python: The same for the target.
+        device: `cpu` or `cuda`. By default a GPU is used where it can be, and otherwise the CPU, with a note
+            of the cause. With `cuda`, what the GPU cannot run is a gap.
         progress: Is called with a line of text as each slow stage starts.
 
     Returns:
@@ -70,6 +73,7 @@ def verify(
         >>> cfgx.verify(f"{story}/megatron.sh", f"{story}/hand_port.py").status
         'failed'
     """
+    device = environment.device(device)
     if target is None:
         from cfgx.smoke.bundle import compare_bundle, is_bundle
 
@@ -82,7 +86,7 @@ def verify(
     pythons = (source_python, target_python)
     for name in _environments(sides, pythons):
         environment.install(progress, name)
-    options = _options(pythons, _keys_of(allow, *sides), execute)
+    options = _options(pythons, _keys_of(allow, *sides), execute, device)
     verdict = verify_sides(native_of(sides[0]), native_of(sides[1]), options, progress)
     verdict.notes[:0] = suspects(verdict, *sides)
     return verdict
@@ -97,13 +101,14 @@ def bundle(
     world_size: WorldSizes = None,
     values: Values = None,
     execute: bool = False,
+    device: str | None = None,
     force: bool = False,
 ) -> list[str]:
     """Write the smoke run as a folder that runs elsewhere, and return what is at its top."""
     from cfgx.smoke.bundle import write_bundle
 
     a, b = _runnable_pair(source, target, dialects, world_size, values)
-    options = _options((None, None), (), execute)
+    options = _options((None, None), (), execute, environment.device(device))
     return [
         str(path)
         for path in write_bundle(native_of(a), native_of(b), os.fspath(folder), options, force=force)
@@ -111,7 +116,12 @@ def bundle(
 
 
 def verify_conversion(
-    conversion: Conversion, allow: Collection[str], execute: bool, pythons: Pythons, progress: Progress
+    conversion: Conversion,
+    allow: Collection[str],
+    execute: bool,
+    pythons: Pythons,
+    progress: Progress,
+    device: str = "auto",
 ) -> Verification:
     source, target = conversion.source, conversion.target
     assert target is not None
@@ -128,7 +138,7 @@ def verify_conversion(
     # The source's own files still say what a `--set` replaced.
     replaced = [key for key, origin in source.origins.items() if origin.kind == "given" and origin.detail]
     allowed = [*_keys_of(allow, source), *(key for row in conversion.allowed for key in row.keys), *replaced]
-    options = _options(pythons, allowed, execute)._replace(target_is_generated=True)
+    options = _options(pythons, allowed, execute, device)._replace(target_is_generated=True)
     return verify_sides(native_of(source), native_of(target), options, progress)
 
 
@@ -203,8 +213,8 @@ def _keys_of(allow: Collection[str], *sides: Reading) -> list[str]:
     return [*allow, *(key for setting in settings for key in setting.keys)]
 
 
-def _options(pythons: Pythons, allow: Collection[str], execute: bool) -> SmokeOptions:
+def _options(pythons: Pythons, allow: Collection[str], execute: bool, device: str) -> SmokeOptions:
     from cfgx.smoke.options import SmokeOptions
 
     source, target = (None if python is None else os.fspath(python) for python in pythons)
-    return SmokeOptions(source, target, tuple(allow), execute)
+    return SmokeOptions(source, target, tuple(allow), execute, device=device)

@@ -98,6 +98,7 @@ def convert(
     execute: options.Execute = False,
     source_python: options.SourcePython = None,
     target_python: options.TargetPython = None,
+    device: options.DeviceOption = None,
     report: options.Report = None,
     verbose: options.Verbose = False,
     output_format: options.FormatOption = Format.TEXT,
@@ -131,6 +132,7 @@ def convert(
             execute=execute,
             source_python=source_python,
             target_python=target_python,
+            device=device,
             progress=progress,
         )
     if direction.shell_note is not None:
@@ -204,6 +206,7 @@ def verify(
     execute: options.Execute = False,
     source_python: options.SourcePython = None,
     target_python: options.TargetPython = None,
+    device: options.DeviceOption = None,
     bundle: Annotated[
         str | None,
         typer.Option(
@@ -234,6 +237,7 @@ def verify(
             world_size=options.parse_world_sizes(world_sizes),
             values=given,
             execute=execute,
+            device=device,
             force=force,
         )
         data = {"files": files, "verification": {"status": "not-run", "device": None}, "findings": []}
@@ -251,6 +255,7 @@ def verify(
             execute=execute,
             source_python=source_python,
             target_python=target_python,
+            device=device,
             progress=progress,
         )
     _write_report(report, verdict, source, target or source)

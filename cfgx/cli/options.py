@@ -15,6 +15,11 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class Device(StrEnum):
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
 def _dialects(incomplete: str) -> list[str]:
     from cfgx.translator.dialects import DIALECTS
 
@@ -95,6 +100,10 @@ SourcePython = Annotated[
 TargetPython = Annotated[
     str | None,
     typer.Option("--target-python", metavar="PATH", help="The interpreter that has the target's framework."),
+]
+DeviceOption = Annotated[
+    Device | None,
+    typer.Option("--device", help="Where the smoke run trains; else on a GPU that can, or the CPU."),
 ]
 Report = Annotated[
     str | None, typer.Option("--report", metavar="FILE.html", help="Write the smoke run's curves as a page.")
