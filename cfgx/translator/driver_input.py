@@ -88,6 +88,9 @@ class DriverInput(TypedDict, total=False):
     loss_mean: str | None
     """How the job's own files average the loss; "unknown" where a setup module does so in its own way."""
 
+    model_config: dict[str, Any] | None
+    """The job's own config.json, whole: the written one, or that of `--model`."""
+
     # Added by the smoke run, which knows both sides.
     withheld: list[str]
     """Which of "module" and "entry" were removed, since they may not run."""

@@ -23,6 +23,8 @@ class Driver(NamedTuple):
     """What the verdict gives the releases of."""
     most_ranks: int | None = None
     """Where it cannot run every layout of a miniature."""
+    own_models: bool = False
+    """Whether it trains the job's own model, which for a Transformers class is `trainee.current()`."""
 
     @property
     def uses_torch(self) -> bool:

@@ -35,6 +35,8 @@ STAND_IN_OPTIMIZER: dict[str, Any] = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 
 """The Adam that both sides run where one side's optimizer is unknown. The stand-in schedule is constant."""
 
 RAMP_GAP = "the batch ramp-up did not run, and only its last size was compared"
+ATTENTION_WEIGHTS = "attention weights"
+"""Ends the name of a site of attention dropout."""
 BUNDLE_FILE = "cfgx-bundle.json"
 EVERY_STEP_UP_TO = 2_000_000
 _UNSAMPLED_START = 200_000

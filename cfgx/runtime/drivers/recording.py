@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import tiny
+from . import trainee
 from .protocol import Task, pack
 from .trace import Trace
 
@@ -18,12 +18,13 @@ class RankRun(Trace):
 
     def __init__(self, task: Task, device: str) -> None:
         super().__init__(task, device)
-        self._weights = dict(tiny.weights())
+        self.trainee = trainee.current()
+        self._weights: dict[str, torch.Tensor] = {}
 
     def batches(self, data_rank: int, data_size: int, size: int | None = None) -> Iterator[dict[str, Any]]:
         """The micro-batches of `indices`."""
         for indices in self.indices(data_rank, data_size, size):
-            yield tiny.batch(indices, bool(self.native.get("ragged")))
+            yield self.trainee.batch(indices)
 
     def drew(self, indices: list[int]) -> None:
         """For a framework that loads the samples itself: those that this rank trains on."""
@@ -41,12 +42,14 @@ class RankRun(Trace):
 
         rate: the learning rate that the step used. loss: this rank's mean over its micro-batches.
         grad_norm: the L2 norm of the whole model's averaged, unscaled gradient, before clipping.
-        weights: whole tensors after the step, by Hugging Face name; the fp32 masters where there are any.
+        weights: whole tensors after the step, by `Trainee.names`; the fp32 masters where there are any.
         """
         changes = {}
         for name, weight in weights.items():
-            now = weight.detach().to("cpu", torch.float32, copy=True).reshape(self._weights[name].shape)
-            changes[name] = pack((now - self._weights[name]).flatten().tolist())
+            before = self._weights.get(name, self.trainee.weights()[name])
+            now = weight.detach().to("cpu", torch.float32, copy=True).reshape(before.shape)
+            for part, change in self.trainee.shared(name, now - before).items():
+                changes[part] = pack(change.flatten().tolist())
             self._weights[name] = now
         self.close_step(rate, loss, grad_norm, changes)
 
@@ -54,7 +57,7 @@ class RankRun(Trace):
 class RecomputeWatch:
     """Sees recomputation as a forward pass that runs inside a backward pass.
 
-    `layers` are modules that only whole-layer recomputation runs again (`watch_llama` takes the MLPs),
+    `layers` are modules that only whole-layer recomputation runs again (`Trainee.mlps`),
     and `cores` those that selective recomputation runs again.
     """
 
@@ -75,7 +78,7 @@ class RecomputeWatch:
 
 
 def watch_llama(llama: Any) -> RecomputeWatch:
-    return RecomputeWatch(layer.mlp for layer in llama.model.layers)
+    return RecomputeWatch(trainee.current().mlps(llama))
 
 
 def norm(tensors: Iterable[torch.Tensor]) -> float:

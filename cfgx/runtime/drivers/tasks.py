@@ -83,15 +83,19 @@ def _miniature(driver: Any, task: Task, result: Result) -> None:
         return
     import torch
 
+    from . import trainee
     from .recording import RankRun
 
     if result.device == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         # TF32 would blunt the fp32 comparison.
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    trainee.use(trainee.Trainee(bool(task.native.get("ragged"))))
     run = RankRun(task, result.device)
+    run.trainee.dropout.turn_off()
     result.steps = run.steps
     driver.miniature(run)
+    run.trainee.report(run.observed)
     result.observed = run.observed
     if result.device == "cuda":
         result.peak_memory = torch.cuda.max_memory_allocated()

@@ -57,6 +57,25 @@ def wide_model(heads: int) -> Any:
     return LlamaForCausalLM(config).train()
 
 
+def fitting_model(tensor: int, layers: int, experts: int) -> Any:
+    """The smallest Llama that has these layers and splits over these ranks; with experts, a Mixtral."""
+    import transformers
+
+    kind: Any = transformers.MixtralForCausalLM if experts else transformers.LlamaForCausalLM
+    config = kind.config_class(
+        vocab_size=VOCABULARY,
+        hidden_size=4 * tensor,
+        intermediate_size=4 * tensor,
+        num_hidden_layers=layers or LAYERS,
+        num_attention_heads=tensor,
+        use_cache=False,
+        attn_implementation="eager",
+        num_key_value_heads=tensor,
+        **({"num_local_experts": experts, "num_experts_per_tok": 1} if experts else {}),
+    )
+    return kind(config).train()
+
+
 class Block(nn.Module):
     """A decoder layer that takes and returns the hidden states alone."""
 
