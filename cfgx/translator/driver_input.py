@@ -6,7 +6,11 @@ these under TYPE_CHECKING only.
 
 from __future__ import annotations
 
-from typing import Any, TypedDict
+import json
+from typing import TYPE_CHECKING, Any, TypedDict
+
+if TYPE_CHECKING:
+    from cfgx.base.files import Source
 
 
 class EncodedUnknown(TypedDict, total=False):
@@ -71,6 +75,8 @@ class DriverInput(TypedDict, total=False):
     """The train script's scheduler, without its optimizer."""
     plugin: EncodedCall | None
     """The object in which the train script states its layout, in a framework that has one."""
+    family: str | None
+    """For a program that builds its model from its flags: its kind, such as "gpt". None: not stated."""
     unknown: list[str]
     """Which of "optimizer" and "schedule" both sides must replace with a stand-in."""
     upgrades: list[str]
@@ -96,3 +102,15 @@ class DriverInput(TypedDict, total=False):
     """Which of "module" and "entry" were removed, since they may not run."""
     ragged: bool
     """Whether the samples have unequal lengths."""
+    compares_model: bool
+    """Whether both sides state a model that their drivers can build, so that each describes its own."""
+
+
+def model_config_of(source: Source | None) -> dict[str, Any] | None:
+    """For `model_config`: a config.json as plain values."""
+    if source is None:
+        return None
+    from cfgx.syntax.hjson import loads
+
+    config: dict[str, Any] = json.loads(json.dumps(loads(source.text, source.path), default=str))
+    return config
