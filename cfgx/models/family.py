@@ -7,7 +7,7 @@ from . import parameters
 from .architecture import Architecture, is_gated
 from .config_keys import ConfigKey, ModelConfig, read_keys
 from .parameters import ModelParameter
-from .weight_map import WeightMap, numbered
+from .weight_map import WeightBlock, numbered, split_numbers
 
 # The Plan's name of each activation, and that in a config.json.
 PLAIN_ACTIVATIONS = {"gelu": "gelu", "gelu-tanh": "gelu_new", "relu": "relu", "squared-relu": "relu2"}
@@ -43,7 +43,10 @@ class Family(NamedTuple):
     """Reads the traits that no single key holds."""
     transposed: bool = False
     """Whether its layers' matrices have a row for each input, as Conv1D's do."""
-    weight_map: WeightMap | None = None
+    fused_by_head: bool = False
+    """Whether a fused projection has each head's query, key and value together, and not all queries first."""
+    renamed_in_5: tuple[tuple[str, str], ...] = ()
+    """The parts of its parameters' names that Transformers 5 spells otherwise."""
     translated: bool = False
     """Whether the Plan describes it fully, so that `convert` reads it. If not, it is only counted."""
 
@@ -74,6 +77,22 @@ class Family(NamedTuple):
             layers = self.names["attention.output"].partition("*")[0]
             shapes |= {name: shape[::-1] for name, shape in shapes.items() if name.startswith(layers)}
         return shapes
+
+    def in_transformers_5(self, model: Architecture, name: str) -> WeightBlock:
+        """Where Transformers 5 holds one of `shapes`. It has all of a layer's experts in two tensors."""
+        pattern, numbers = split_numbers(name.rpartition(".")[0])
+        width, whole = model.expert_ffn, slice(None)
+        index: tuple[int | slice, ...] = (whole,)
+        for role, fused, rows in (
+            ("expert.gate", "gate_up_proj", slice(width)),
+            ("expert.up", "gate_up_proj", slice(width, None)),
+            ("expert.down", "down_proj", whole),
+        ):
+            if self.names.get(role) == pattern:
+                name, index = f"{name.partition('.experts.')[0]}.experts.{fused}", (numbers[1], rows)
+        for old, new in self.renamed_in_5:
+            name = name.replace(old, new)
+        return WeightBlock(name, index)
 
 
 def under(prefix: str, names: Mapping[str, str]) -> dict[str, str]:

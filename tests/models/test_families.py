@@ -93,13 +93,6 @@ def test_a_family_is_found_by_its_type_and_names_real_fields(family):
     assert fields <= {*Architecture._fields, *Model.model_fields}
 
 
-@pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if family.weight_map])
-def test_a_weight_map_reaches_every_parameter(name):
-    mapped = {module for mapping in FAMILIES[name].weight_map.mappings for module in mapping[1:]}
-    for parameter in shapes_of(CONFIGS[name]):
-        assert ".".join("*" if part.isdigit() else part for part in parameter.split(".")[:-1]) in mapped
-
-
 def test_what_is_written_can_be_read_back():
     assert all(family.translated for family in written_families())
 

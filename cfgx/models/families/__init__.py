@@ -14,9 +14,11 @@ _WRITTEN = ("gpt2", "llama", "qwen2", "mixtral", "bert")
 
 def family_named(model_type: object) -> Family | None:
     """`model_type` is whatever a config.json holds under that key."""
-    if not isinstance(model_type, str) or not model_type.isidentifier() or model_type.startswith("_"):
+    name = model_type.replace("-", "_") if isinstance(model_type, str) else ""
+    if not name.isidentifier() or name.startswith("_") or not find_spec(f"{__name__}.{name}"):
         return None
-    return _load(model_type) if find_spec(f"{__name__}.{model_type}") else None
+    family = _load(name)
+    return family if family.model_type == model_type else None
 
 
 def written_families() -> Iterator[Family]:

@@ -26,5 +26,7 @@ FAMILY = Family(
         "final_norm": "gpt_neox.final_layer_norm",
         "head": "embed_out",
     },
+    fused_by_head=True,
+    renamed_in_5=(("embed_out", "lm_head"),),
     small=SMALL,
 )

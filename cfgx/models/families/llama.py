@@ -2,7 +2,7 @@
 
 from ..config_keys import ConfigKey, attention_bias, tied, usual_keys
 from ..family import SMALL, Family, under
-from ..weight_map import FusedQKV, GatedMLP, Norm, RowParallel, VocabParallel, WeightMap
+from ..llama_modules import FusedQKV, GatedMLP, ModuleMap, Norm, RowParallel, VocabParallel
 
 LAYER = "model.layers.*"
 _MEGATRON_LAYER = "decoder.layers.*"
@@ -56,7 +56,7 @@ NAMES = {
 }
 
 _QKV, _FC1 = f"{_MEGATRON_LAYER}.self_attention.linear_qkv", f"{_MEGATRON_LAYER}.mlp.linear_fc1"
-WEIGHT_MAP = WeightMap(
+WEIGHT_MAP = ModuleMap(
     Norm(f"{_MEGATRON_LAYER}.input_layernorm", NAMES["attention_norm"], fused_into=_QKV),
     FusedQKV(_QKV, NAMES["attention.query"], NAMES["attention.key"], NAMES["attention.value"]),
     RowParallel(f"{_MEGATRON_LAYER}.self_attention.linear_proj", NAMES["attention.output"]),
@@ -90,6 +90,5 @@ FAMILY = Family(
         "mlp_bias": True,
         "tie_word_embeddings": False,
     },
-    weight_map=WEIGHT_MAP,
     translated=True,
 )

@@ -10,6 +10,5 @@ FAMILY = Family(
     keys=llama.keys(),
     names=llama.NAMES,
     small={**llama.GROUPED_SMALL, "head_dim": 12},
-    weight_map=llama.WEIGHT_MAP,
     translated=True,
 )

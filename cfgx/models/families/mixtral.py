@@ -21,6 +21,7 @@ FAMILY = Family(
         ConfigKey("experts_per_token", "num_experts_per_tok", 2),
     ),
     names=llama.NAMES | under(f"{llama.LAYER}.block_sparse_moe", _EXPERTS),
+    renamed_in_5=(("block_sparse_moe", "mlp"),),
     small={**llama.GROUPED_SMALL, "num_local_experts": 4, "num_experts_per_tok": 2},
     translated=True,
 )

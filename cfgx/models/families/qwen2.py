@@ -10,6 +10,5 @@ FAMILY = Family(
     keys=llama.keys(),
     names=llama.NAMES,
     small=llama.GROUPED_SMALL,
-    weight_map=llama.WEIGHT_MAP,
     translated=True,
 )

@@ -8,10 +8,10 @@ import torch
 from megatron.core import parallel_state
 
 if TYPE_CHECKING:
-    from cfgx.models import weight_map
+    from cfgx.models import llama_modules as weight_map
     from cfgx.models.families import llama
 else:
-    weight_map = import_module("..models.weight_map", __package__)
+    weight_map = import_module("..models.llama_modules", __package__)
     llama = import_module("..models.families.llama", __package__)
 
 _WHOLE = slice(None)
