@@ -72,10 +72,17 @@ def run_cell(cell: Cell, session: SharingSession, store: Store) -> Record:
     state = FAILED if problems else cell.expected[0]
     print(f"{cell}: {state} ({time.monotonic() - started:.0f} s)", *problems, sep="\n    ", flush=True)
     releases = {name: release for side in verdict.releases.values() for name, release in side.items()}
-    return {"state": state, "problems": problems, "device": verdict.device, "releases": releases}
+    return {
+        "state": state,
+        "problems": problems,
+        "device": verdict.device,
+        "releases": releases,
+        "notes": verdict.notes,
+        "measurements": verdict.measurements,
+    }
 
 
-def run_matrix(chosen: list[Cell], processes: Session, store: Store, again: bool) -> bool:
+def run_matrix(chosen: list[Cell], processes: Session, store: Store, again: bool, keep_failed: bool) -> bool:
     passed = True
     with SharingSession(processes) as session:
         for cell in chosen:
@@ -86,10 +93,11 @@ def run_matrix(chosen: list[Cell], processes: Session, store: Store, again: bool
                 store.save(cell, {"state": FAILED, "problems": [str(error)], "releases": {}})
                 passed = False
                 continue
-            if again or not kept or kept["state"] == FAILED or kept["fingerprint"] != fingerprint:
-                record = run_cell(cell, session, store)
-                store.save(cell, record | {"fingerprint": fingerprint})
-                passed &= record["state"] != FAILED
+            is_current = kept is not None and kept.get("fingerprint") == fingerprint
+            if again or not is_current or (kept["state"] == FAILED and not keep_failed):
+                kept = run_cell(cell, session, store)
+                store.save(cell, kept | {"fingerprint": fingerprint})
+            passed &= kept["state"] != FAILED
     return passed
 
 
@@ -182,6 +190,8 @@ def main() -> int:
     for name, choices in (("source", DIALECTS), ("target", DIALECTS), ("feature", FEATURES)):
         parser.add_argument(f"--{name}", nargs="+", choices=choices, metavar="NAME", help=", ".join(choices))
     parser.add_argument("--again", action="store_true", help="run cells that already have a result")
+    parser.add_argument("--keep-failed", action="store_true", help="do not run a failed cell again")
+    parser.add_argument("--part", default="0/1", metavar="I/N", help="every Nth cell from the Ith, from 0")
     parser.add_argument("--repeats", type=int, default=0, metavar="N", help="run each chosen cell N times")
     parser.add_argument("--results", type=Path, default=ROOT / "cfgx-out" / "smoke-matrix", metavar="DIR")
     parser.add_argument("--page", type=Path, default=ROOT / "docs" / "smoke-matrix.md", metavar="FILE")
@@ -193,13 +203,15 @@ def main() -> int:
         if cell.expected[0] != SOURCE_LACKS
         and all(not wanted or part in wanted for part, wanted in zip(cell, filters, strict=True))
     ]
+    first, parts = map(int, args.part.split("/"))
+    chosen = chosen[first::parts]
     store = Store(args.results)
     environment.install(lambda message: print(message, file=sys.stderr))
     with Session() as processes:
         if args.repeats:
             passed = run_repeats(chosen, processes, store, args.repeats)
         else:
-            passed = run_matrix(chosen, processes, store, args.again)
+            passed = run_matrix(chosen, processes, store, args.again, args.keep_failed)
     if page := render(store):
         args.page.write_text(page)
     print(f"wrote {args.page}" if page else "some cells have no result yet, so the page is as it was")
