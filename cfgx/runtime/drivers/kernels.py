@@ -52,11 +52,29 @@ def building(name: str) -> Iterator[Path]:
 
 def compiled(name: str, load: Callable[[Path], Kernel]) -> Kernel:
     """A framework's own just-in-time build. A machine that cannot make it says nothing against the job."""
+    _add_cuda_headers()
     with building(name) as place:
         try:
             return load(place)
         except Exception as error:
-            raise CannotRun(f"the kernel {name} did not compile; it needs the CUDA toolkit") from error
+            raise _failure(name, error) from error
+
+
+def _add_cuda_headers() -> None:
+    """torch's headers include those of cuSPARSE and cuBLAS, which a toolkit may lack but torch's wheels hold.
+
+    The compiler searches this variable last, so the toolkit's own headers, which match its nvcc, still win.
+    """
+    wheels = [str(found) for entry in sys.path for found in sorted(Path(entry).glob("nvidia/*/include"))]
+    stated = os.environ.get("CPLUS_INCLUDE_PATH", "").split(os.pathsep)
+    os.environ["CPLUS_INCLUDE_PATH"] = os.pathsep.join(dict.fromkeys(filter(None, [*stated, *wheels])))
+
+
+def _failure(name: str, error: Exception) -> CannotRun:
+    """With the compiler's first complaint, since torch's message opens with the whole command line."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    cause = next((line for line in lines if "error:" in line or "fatal" in line), lines[0])
+    return CannotRun(f"the kernel {name} did not compile ({cause.strip()})")
 
 
 def cached(name: str, build: Callable[[Path], object]) -> Path:
@@ -68,6 +86,6 @@ def cached(name: str, build: Callable[[Path], object]) -> Path:
                 try:
                     build(place)
                 except Exception as error:
-                    raise CannotRun(f"the kernel {name} did not compile") from error
+                    raise _failure(name, error) from error
                 done.touch()
     return done.parent
