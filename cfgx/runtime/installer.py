@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,16 @@ from cfgx.runtime import environment
 from cfgx.runtime.drivers.catalog import Recipe
 
 _LOG_TAIL = 3
+# These would change which releases are installed, or lead uv back to the user's project.
+_NOT_FOLLOWED = {
+    "UV_OVERRIDE",
+    "UV_CONSTRAINT",
+    "UV_EXCLUDE",
+    "UV_EXCLUDE_NEWER",
+    "UV_PROJECT",
+    "UV_WORKING_DIR",
+}
+_PATHS = ("UV_CONFIG_FILE", "UV_CACHE_DIR", "SSL_CERT_FILE")
 
 
 def install(recipe: Recipe, progress: Callable[[str], None]) -> Path:
@@ -66,12 +77,30 @@ def find_python(wanted: str) -> str | None:
     return None
 
 
+def _project_index() -> str | None:
+    """The index that the user's project puts in PyPI's place. Its other indexes would change the builds."""
+    here = Path.cwd()
+    for path in (folder / name for folder in (here, *here.parents) for name in ("uv.toml", "pyproject.toml")):
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            settings = tomllib.loads(path.read_text())
+            settings = settings if path.name == "uv.toml" else settings["tool"]["uv"]
+            defaults = [each for each in settings.get("index", ()) if each.get("default")]
+            default = defaults[0] if defaults else {}
+            url = default.get("url") or settings.get("pip", {}).get("index-url") or settings.get("index-url")
+            if not url:
+                return None
+            place = url if "://" in url else (path.parent / url).as_uri()
+            return f"{default['name']}={place}" if "name" in default else place  # credentials go by the name
+    return None
+
+
 class _Installation:
     """One run of a recipe, under the cache's lock, with its output in the log."""
 
     def __init__(self, recipe: Recipe, log: Path, lock: int, progress: Callable[[str], None]) -> None:
         self._recipe, self._log, self._lock, self._progress = recipe, log, lock, progress
-        self._variables = os.environ | {"DS_BUILD_OPS": "0", "NO_COLOR": "1"}
+        self._variables = {name: value for name, value in os.environ.items() if name not in _NOT_FOLLOWED}
+        self._variables |= {"DS_BUILD_OPS": "0", "NO_COLOR": "1"}
 
     def run(self) -> Path:
         self._log.write_text("")
@@ -79,20 +108,30 @@ class _Installation:
         folder = environment.folder(recipe.name)
         python = folder / "bin" / "python"
         uv = self._uv()
-        self._use_pip_index()
+        self._use_own_index()
+        apart = ("--directory", self._own_project())
         # A half-written package can look installed, so begin afresh; uv's cache keeps the downloads.
         (folder / environment.MARKER).unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
         variable = environment.variable(recipe.name)
         hint = f"Install Python {recipe.python}, or set {variable} to one that has the frameworks."
-        venv = (uv, "venv", "--no-project", "--python", find_python(recipe.python) or recipe.python, folder)
+        venv = (
+            uv,
+            "venv",
+            *apart,
+            "--no-project",
+            "--python",
+            find_python(recipe.python) or recipe.python,
+            folder,
+        )
         self._step(f"making a Python {recipe.python} environment (about {recipe.size})", *venv, hint=hint)
         # Compiled bytecode cuts each later import to a third.
-        add = (uv, "pip", "install", "--compile-bytecode", "--python", python)
+        add = (uv, "pip", "install", *apart, "--compile-bytecode", "--python", python)
         for step in recipe.steps:
             bare = ["--no-deps"] if step.without_dependencies else []
             self._step(f"installing {step.title}", *add, *bare, *step.packages)
-        self._step("checking that the frameworks import", python, "-c", recipe.check)
+        # Without -P, a `megatron` folder of the user's would be imported.
+        self._step("checking that the frameworks import", python, "-P", "-c", recipe.check)
         (folder / environment.MARKER).write_text(recipe.text)
         return python
 
@@ -106,7 +145,17 @@ class _Installation:
         self._step("installing uv", tools / "bin" / "python", "-m", "pip", "install", "uv", hint=hint)
         return tools / "bin" / "uv"
 
-    def _use_pip_index(self) -> None:
+    def _own_project(self) -> Path:
+        """Where uv is to work. It obeys the nearest project's settings, which may override any pin."""
+        folder = environment.cache_folder() / "uv-project"
+        folder.mkdir(exist_ok=True)
+        (folder / "pyproject.toml").write_text("[tool.uv]\nmanaged = false\n")
+        for name in _PATHS:
+            if path := self._variables.get(name):
+                self._variables[name] = os.path.abspath(path)
+        return folder
+
+    def _use_own_index(self) -> None:
         """uv does not read pip's settings, and on many clusters only pip's index can be reached."""
         if certificate := os.environ.get("PIP_CERT"):
             self._variables.setdefault("SSL_CERT_FILE", certificate)
@@ -114,7 +163,7 @@ class _Installation:
             return
         pythons = [Path(sys.executable), environment.cache_folder() / "uv" / "bin" / "python"]
         stated = (_output(python, "-m", "pip", "config", "get", "global.index-url") for python in pythons)
-        if index := os.environ.get("PIP_INDEX_URL") or next(filter(None, stated), None):
+        if index := os.environ.get("PIP_INDEX_URL") or next(filter(None, stated), None) or _project_index():
             self._variables["UV_DEFAULT_INDEX"] = index
 
     def _step(self, doing: str, *command: str | Path, hint: str = "") -> None:

@@ -1,13 +1,17 @@
 """The installer's own logic, with a script in uv's place. The real recipe builds `framework_python`."""
 
+import os
 import sys
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import uv
 
 from cfgx.base.findings import CfgxError
 from cfgx.runtime import environment, installer
+from cfgx.runtime.drivers.catalog import InstallStep
 from cfgx.smoke.verify import verify_sides
 from tests.smoke.jobs import REFERENCE
 
@@ -112,3 +116,54 @@ def test_each_environment_is_installed_and_asked_for_by_itself(cache):
     assert environment.install(name="paddle") == cache / "paddle" / "bin" / "python"
     with pytest.raises(CfgxError, match="not an environment"):
         environment.install(name="jax")
+
+
+def index_with(folder, *releases):
+    """An index on disk that holds these releases of an empty package, `probe`."""
+    (folder / "probe").mkdir(parents=True)
+    for release in releases:
+        with zipfile.ZipFile(folder / "probe" / f"probe-{release}-py3-none-any.whl", "w") as wheel:
+            info = f"probe-{release}.dist-info"
+            wheel.writestr("probe.py", f"RELEASE = {release}\n")
+            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: probe\nVersion: {release}\n")
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+            wheel.writestr(f"{info}/RECORD", "")
+    links = (f'<a href="{path.name}">{path.name}</a>' for path in (folder / "probe").glob("*.whl"))
+    (folder / "probe" / "index.html").write_text("".join(links))
+
+
+OVERRIDE = 'override-dependencies = ["probe==1"]\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("uv.toml", f'{OVERRIDE}index-url = "index"'),
+        (
+            "pyproject.toml",
+            f'[project]\nname = "job"\nversion = "1"\n[tool.uv]\n{OVERRIDE}'
+            '[[tool.uv.index]]\nname = "mirror"\nurl = "index"\ndefault = true',
+        ),
+    ],
+)
+def test_real_uv_takes_the_index_of_the_users_project_and_not_its_pins(tmp_path, monkeypatch, name, text):
+    index_with(tmp_path / "index", 1, 2)
+    (tmp_path / name).write_text(text)
+    (tmp_path / "probe.py").write_text("RELEASE = 0\n")
+    monkeypatch.chdir(tmp_path)
+    for variable in [each for each in os.environ if each.startswith(("UV_", "PIP_"))]:
+        monkeypatch.delenv(variable)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PATH", f"{os.path.dirname(uv.find_uv_bin())}:/usr/bin:/bin")
+    monkeypatch.setenv("CFGX_CACHE_DIR", "cache")  # inside the project
+    monkeypatch.setenv("UV_CACHE_DIR", "downloads")
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.delenv("CFGX_FRAMEWORK_PYTHON", raising=False)
+    recipe = environment.recipe("frameworks")._replace(
+        python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        steps=[InstallStep("probe", ["probe==2"])],
+        check="import probe; assert probe.RELEASE == 2",
+    )
+    python = installer.install(recipe, print)
+    assert [path.name for path in python.parents[1].glob("lib/*/*/probe-*")] == ["probe-2.dist-info"]
+    assert (tmp_path / "downloads").is_dir()
