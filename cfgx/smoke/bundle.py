@@ -11,6 +11,7 @@ from typing import Any
 import cfgx.models
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
+from cfgx.runtime.drivers.devices import trace_name
 from cfgx.runtime.drivers.protocol import BUNDLE_FILE, Miniature, Result, load_result, with_python_files
 from cfgx.runtime.worker import DRIVERS_FOLDER
 from cfgx.smoke.judging import Side, judge
@@ -30,7 +31,13 @@ that has its framework and `transformers`; cfgx is not needed. Up to 8 ranks are
 for most jobs.
 
     torchrun --standalone --nproc-per-node 4 drivers/main.py source
-    srun --ntasks 4 --gpus-per-node 4 python drivers/main.py target
+    torchrun --standalone --nproc-per-node 4 drivers/main.py target
+
+Under Slurm, use `srun --ntasks 4 python drivers/main.py source`, with the GPUs that you can get.
+
+The number of ranks need not be that of the GPUs. One rank trains on each GPU, and a layout that needs more
+also runs whole on the CPU. What a GPU cannot run goes to the CPU too, unless the bundle was written with
+`--device cuda`.
 
 The traces and logs land in `traces/`. Bring the folder back, and compare them:
 
@@ -118,5 +125,8 @@ def _read_side(folder: Path, name: str, native: DriverInput) -> Side:
         result.log = str(path.with_suffix(".log"))
         return result
 
-    minis = [Miniature(**mini) for mini in json.loads((traces / "plan.json").read_text())["minis"]]
-    return Side(name, native, read("full-size"), [(mini, read(mini.dtype)) for mini in minis])
+    plan = json.loads((traces / "plan.json").read_text())
+    shapes = {"cuda": plan.get("cuda_minis", ()), "cpu": plan["minis"]}
+    minis = [(Miniature(**shape), device) for device in shapes for shape in shapes[device]]
+    runs = [(mini, read(trace_name(mini, device))) for mini, device in minis]
+    return Side(name, native, read("full-size"), runs)

@@ -1,7 +1,8 @@
 """One side of a bundle, as a rank of torchrun or srun.
 
-The launcher's processes only coordinate, through files in the shared folder. Each forks a child for
-each miniature, since a framework's process groups cannot be set up twice in one process.
+The launcher's processes only coordinate, through files in the shared folder: rank 0 gives orders, and the
+others take them. Each forks a child for each miniature, since a framework's process groups cannot be set up
+twice in one process.
 """
 
 from __future__ import annotations
@@ -12,16 +13,17 @@ import shutil
 import socket
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import layout, ranks, serving, tasks
+from . import devices, gpus, kernels, layout, ranks, serving, tasks
 from .catalog import drivers, running
 from .protocol import (
     BUNDLE_FILE,
+    CannotRun,
     Facts,
     Miniature,
     Request,
@@ -44,7 +46,7 @@ def _number(*names: str, default: int) -> int:
 
 
 class _Rank:
-    """One process of the launcher. Rank 0 leads, and the others follow its plan."""
+    """One process of the launcher."""
 
     def __init__(self, root: Path, side: str) -> None:
         bundle = json.loads((root / BUNDLE_FILE).read_text())
@@ -61,48 +63,155 @@ class _Rank:
         # Tells this launch's files from those of an earlier one.
         names = ("TORCHELASTIC_RUN_ID", "MASTER_PORT", "SLURM_JOB_ID", "SLURM_STEP_ID")
         self.launch = [*map(os.environ.get, names), os.getppid() if self.one_node else None]
-        if self.rank == 0:
-            shutil.rmtree(self.folder, ignore_errors=True)
         serving.set_up(Request(native["driver"], kernels=str(root / "kernels")), root / "traces")
         if self.one_node:
             serving.stay_on_loopback()
-        gpus = 0 if bundle["device"] == "cpu" else serving.count_gpus()
-        self.device = "cuda" if gpus else "cpu"
-        self.local_rank = self.local_rank % gpus if gpus else self.local_rank
-        self.usable = min(self.world, gpus) if gpus > 1 and self.one_node else self.world
-        self.usable = running().most_ranks or self.usable
-        self.load = serving.loader(native["driver"], self.device)
-        if not gpus:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
-            self.load()
+        self.device: str = bundle["device"]
+        self.loaders = {device: serving.loader(native["driver"], device) for device in ("cuda", "cpu")}
+        self.gpu: gpus.Gpu | None = None
+        self.on_cpu = False
+        self.orders = 0
 
-    def lead(self, stack: ExitStack) -> dict[str, Any]:
-        """Check the job at full size, choose the miniatures, and tell the other ranks."""
+    def follow(self) -> None:
+        while True:
+            self.orders += 1
+            path = self._order_file(self.rank)
+            order = _poll(partial(self._take, path), _LEAD_SECONDS + 2 * self._patience("cuda"))
+            if order is None:
+                raise SystemExit(f"cfgx: rank 0 gave no order; is {self.folder} on a shared file system?")
+            if order["do"] == "end":
+                return
+            self.obey(order)
+
+    def _order_file(self, rank: int) -> Path:
+        return self.folder / f"order{self.orders}.rank{rank}.json"
+
+    def _take(self, path: Path) -> dict[str, Any] | None:
+        with suppress(OSError, ValueError):
+            order = json.loads(path.read_text())
+            if order["launch"] == self.launch:
+                path.unlink()
+                return order
+        return None
+
+    def _patience(self, device: str) -> float:
+        return self.timeout + (kernels.BUILD_SECONDS if device == "cuda" else 0)
+
+    def obey(self, order: dict[str, Any]) -> None:
+        if order["do"] == "look":
+            self.gpu = next(iter(serving.find_gpus(self.device, self.local_rank)), None)
+            _publish(self.folder / f"gpu.rank{self.rank}.json", self.gpu)
+        elif order["do"] == "leave the GPU":
+            self.on_cpu = True
+            gpus.show_only([])
+            with suppress(CannotRun):  # each task then says so
+                self.loaders["cpu"]()
+        elif order["do"] == "train" and self.rank in order["ranks"]:
+            self._train(Task.from_json(order["task"]), order)
+
+    def _train(self, task: Task, order: dict[str, Any]) -> None:
+        device, paths = order["device"], self._traces(task)
+        rank, fault = order["ranks"].index(self.rank), self.folder / f"{task.name}.fault.json"
+        local_rank = self.gpu.number if self.gpu and device == "cuda" else self.local_rank
+        place = ranks.Place(rank, local_rank, order["host"], order["port"])
+        task.native = self.native
+        work = partial(ranks.be_rank, self.loaders[device], task, device, place, paths[rank])
+        alive = [ranks.fork(work, self.folder / f"{task.name}.log")]
+        try:
+            own = {rank: (alive[0], paths[rank])}
+            result = ranks.wait(own, alive, task.timeout, self.folder.parent, device, fault)
+            if result.outcome != "done" and not fault.exists():  # later faults are the first one's echo
+                save(result, fault)
+            save(result, paths[rank])
+            _poll(partial(_all_there, paths), self._patience(device))
+        finally:
+            ranks.end(alive)
+
+    def _traces(self, task: Task) -> list[Path]:
+        assert task.mini is not None
+        return [self.folder / f"{task.name}.rank{rank}.json" for rank in range(task.mini.world)]
+
+
+class _Leader(_Rank):
+    """Rank 0, which also takes its own orders."""
+
+    def lead(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
+        found = self._roll_call()
+        seats, seen = one_for_each_gpu(found), [gpu for gpu in found if gpu]
+        strict = self.device != "auto"
         shared_file = self.folder.with_name("shared.json")
         earlier = json.loads(shared_file.read_text()) if shared_file.exists() else {}
         stated = next((side["steps"] for side in self.sides.values() if side.get("steps")), None)
         horizon = None if self.native.get("steps") else earlier.get("steps") or stated
         task = Task("full-size", self.native, horizon=horizon, timeout=self.timeout)
-        full = ranks.run(self.load, task, self.device, self.folder)
-        self.conclude(task, full)
-        minis = []
+        if self.device == "cuda" and not seats:
+            full = Result("cannot-run", serving.without_gpu(seen))
+        else:
+            first = self._full_size(task, "cuda" if seats else "cpu")
+            full = devices.full_size(first, partial(self._full_size, task, "cpu"), strict=strict)
+            if cause := gpus.trouble(seen):
+                full.notes.append(devices.on_the_cpu(cause))
+        self._conclude(task.name, full)
+        plan: dict[str, list[object]] = {"minis": [], "cuda_minis": []}
         if full.outcome == "done" and full.facts:
             # The side that runs first chooses the steps and the stand-ins for both.
             shared = layout.share([full], self._unknown())
             shared = layout.Shared(**earlier["shared"]) if earlier else shared
             _publish(shared_file, earlier or {"shared": asdict(shared), "steps": full.facts.steps})
-            minis = layout.precisions(full.facts, layout.fit(full.facts, shared, self.usable))
-        host = ranks.LOOPBACK if self.one_node else socket.gethostname()
-        plan = {
-            "launch": self.launch,
-            "facts": asdict(full.facts) if full.facts else None,
-            "minis": [asdict(mini) for mini in minis],
-            "host": host,
-            "ports": [stack.enter_context(ranks.rendezvous(host, self.folder / "store.log")) for _ in minis],
-        }
+            run, most = partial(self._miniature, full.facts, seats), running().most_ranks or self.world
+            usable = 0 if self.on_cpu else len(seats)
+            for mini, result in devices.miniatures(
+                run, full.facts, shared, gpus=usable, ranks=most, strict=strict
+            ):
+                plan["cuda_minis" if result.device == "cuda" else "minis"].append(asdict(mini))
+                self._conclude(devices.trace_name(mini, result.device), result)
         _publish(self.folder / "plan.json", plan)
-        return plan
+        self._order({"do": "end"})
+
+    def _order(self, order: dict[str, Any]) -> None:
+        self.orders += 1
+        for rank in range(1, self.world):
+            _publish(self._order_file(rank), order | {"launch": self.launch})
+        self.obey(order)
+
+    def _roll_call(self) -> list[gpus.Gpu | None]:
+        """Each rank's GPU. A rank that answers has started, so no later task's clock runs while it does."""
+        self._order({"do": "look"})
+        paths = [self.folder / f"gpu.rank{rank}.json" for rank in range(self.world)]
+        if not _poll(partial(_all_there, paths), _LEAD_SECONDS):
+            raise SystemExit(f"cfgx: some rank did not answer; is {self.folder} on a shared file system?")
+        answers = (json.loads(path.read_text()) for path in paths)
+        return [gpus.Gpu(*answer) if answer else None for answer in answers]
+
+    def _move_to(self, device: str) -> None:
+        if device == "cpu" and not self.on_cpu:
+            self._order({"do": "leave the GPU"})
+
+    def _full_size(self, task: Task, device: str) -> Result:
+        self._move_to(device)
+        return ranks.run(self.loaders[device], task, device, self.folder)
+
+    def _miniature(self, facts: Facts, seats: list[int], mini: Miniature, device: str) -> Result:
+        self._move_to(device)
+        task = Task(devices.trace_name(mini, device), None, mini, facts, timeout=self.timeout)
+        host = ranks.LOOPBACK if self.one_node else socket.gethostname()
+        chosen = seats[: mini.world] if device == "cuda" else list(range(mini.world))
+        paths, fault = self._traces(task), self.folder / f"{task.name}.fault.json"
+        with ranks.rendezvous(host, self.folder / "store.log") as port:
+            where = {"device": device, "ranks": chosen, "host": host, "port": port}
+            self._order({"do": "train", "task": asdict(task), **where})
+            # A rank of the miniature has waited for the others already.
+            whole = _poll(partial(_all_there, paths), 0 if self.rank in chosen else self._patience(device))
+        if fault.exists():
+            result = load_result(fault)
+        elif whole:
+            result = merge([load_result(path) for path in paths])
+        else:
+            result = Result("cannot-run" if device == "cuda" else "crashed", "some rank left no trace")
+        result.device = device
+        return result
 
     def _unknown(self) -> list[str]:
         stated = [part for side in self.sides.values() for part in side.get("unknown", ())]
@@ -113,47 +222,24 @@ class _Rank:
         on_torch = [side for side in self.sides.values() if drivers()[side["driver"]].uses_torch]
         return [*stated, *(part for side in on_torch for part in unknowns(side))]
 
-    def follow(self) -> dict[str, Any]:
-        def current() -> dict[str, Any] | None:
-            try:
-                plan = json.loads((self.folder / "plan.json").read_text())
-            except (OSError, ValueError):
-                return None
-            return plan if plan["launch"] == self.launch else None
-
-        plan = _poll(current, _LEAD_SECONDS)
-        if plan is None:
-            raise SystemExit(f"cfgx: rank 0 wrote no plan; is {self.folder} on a shared file system?")
-        return plan
-
-    def train(self, task: Task, host: str, port: int) -> None:
-        assert task.mini is not None
-        paths = [self.folder / f"{task.name}.rank{rank}.json" for rank in range(task.mini.world)]
-        place = ranks.Place(self.rank, self.local_rank, host, port)
-        work = partial(ranks.be_rank, self.load, task, self.device, place, paths[self.rank])
-        alive = [ranks.fork(work, self.folder / f"{task.name}.log")]
-        try:
-            own = ranks.wait(
-                {self.rank: (alive[0], paths[self.rank])}, alive, task.timeout, self.folder.parent
-            )
-            save(own, paths[self.rank])
-            result = _poll(partial(_gathered, paths), task.timeout)
-        finally:
-            ranks.end(alive)
-        if self.rank == 0:
-            self.conclude(task, result or Result("crashed", "some rank left no trace"))
-
-    def conclude(self, task: Task, result: Result) -> None:
-        result.device, result.releases = self.device, tasks.releases(self.native["driver"])
-        save(result, self.folder / f"{task.name}.json")
-        ending = f"{result.outcome} {result.message}".strip()
-        print(f"cfgx: {task.name}: {ending}. Log: {self.folder / task.name}.log", flush=True)
+    def _conclude(self, name: str, result: Result) -> None:
+        result.releases = tasks.releases(self.native["driver"])
+        save(result, self.folder / f"{name}.json")
+        ending = f"{result.outcome} on {result.device} {result.message}".strip()
+        print(f"cfgx: {name}: {ending}. Log: {self.folder / name}.log", flush=True)
 
 
-def _gathered(paths: list[Path]) -> Result | None:
-    results = [load_result(path) for path in paths if path.exists()]
-    ended = len(results) == len(paths) or any(result.outcome != "done" for result in results)
-    return merge(results) if ended else None
+def one_for_each_gpu(found: list[gpus.Gpu | None]) -> list[int]:
+    """The ranks that train on CUDA, given each rank's GPU: NCCL refuses two ranks on one."""
+    seats: dict[str, int] = {}
+    for rank, gpu in enumerate(found):
+        if gpu and not gpu.trouble:
+            seats.setdefault(gpu.uuid, rank)
+    return list(seats.values())
+
+
+def _all_there(paths: list[Path]) -> bool | None:
+    return all(map(Path.exists, paths)) or None
 
 
 def _poll(look: Callable[[], Any], seconds: float) -> Any:
@@ -169,11 +255,7 @@ def _publish(path: Path, content: object) -> None:
 
 
 def main(root: Path, side: str) -> None:
-    me = _Rank(root, side)
-    with ExitStack() as stack:
-        plan = me.lead(stack) if me.rank == 0 else me.follow()
-        for shape, port in zip(plan["minis"], plan["ports"], strict=True):
-            mini = Miniature(**shape)
-            if me.rank < mini.world:
-                task = Task(mini.dtype, me.native, mini, Facts(**plan["facts"]), timeout=me.timeout)
-                me.train(task, plan["host"], port)
+    if _number("RANK", "SLURM_PROCID", default=0) == 0:
+        _Leader(root, side).lead()
+    else:
+        _Rank(root, side).follow()

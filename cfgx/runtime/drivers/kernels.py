@@ -50,6 +50,17 @@ def building(name: str) -> Iterator[Path]:
             marker.unlink(missing_ok=True)
 
 
+def find_toolkit() -> None:
+    """torch takes the toolkit to be where nvcc is on the PATH, which is wrong for a link or a wrapper."""
+    nvcc = shutil.which("nvcc")
+    if not nvcc or {"CUDA_HOME", "CUDA_PATH"} & os.environ.keys():
+        return
+    for home in (Path(nvcc).parents[1], Path(nvcc).resolve().parents[1], Path("/usr/local/cuda")):
+        if (home / "include" / "cuda_runtime.h").exists():
+            os.environ["CUDA_HOME"] = str(home)
+            return
+
+
 def compiled(name: str, load: Callable[[Path], Kernel]) -> Kernel:
     """A framework's own just-in-time build. A machine that cannot make it says nothing against the job."""
     _add_cuda_headers()

@@ -131,7 +131,8 @@ def run(load: Callable[[], Any], task: Task, device: str, folder: Path) -> Resul
                 alive.append(
                     fork(partial(be_rank, load, task, device, Place(rank, rank, LOOPBACK, port), path), log)
                 )
-            result = wait(dict(enumerate(zip(alive, paths, strict=True))), alive, task.timeout, folder)
+            own = dict(enumerate(zip(alive, paths, strict=True)))
+            result = wait(own, alive, task.timeout, folder, device)
         finally:
             end(alive)
     for path in paths:
@@ -140,14 +141,25 @@ def run(load: Callable[[], Any], task: Task, device: str, folder: Path) -> Resul
     return result
 
 
-def wait(ranks: dict[int, tuple[int, Path]], alive: list[int], timeout: float, folder: Path) -> Result:
+def wait(
+    ranks: dict[int, tuple[int, Path]],
+    alive: list[int],
+    timeout: float,
+    folder: Path,
+    device: str,
+    fault_elsewhere: Path | None = None,
+) -> Result:
     """Wait for each rank's process to leave its file, or for the first fault. The dead leave `alive`."""
+    # NCCL fails by hanging or by aborting the process, so on a GPU neither says anything against the job.
+    lost = "cannot-run" if device == "cuda" else "crashed"
     results: dict[int, Result] = {}
     started = time.monotonic()
     deadline = started + timeout
     while len(results) < len(ranks):
         time.sleep(0.02)
         _end_if_orphaned()
+        if fault_elsewhere and fault_elsewhere.exists():
+            return load_result(fault_elsewhere)
         arrived = {rank: path for rank, (_, path) in ranks.items() if rank not in results and path.exists()}
         if arrived and len(ranks) > 1:
             time.sleep(0.1)  # a rank that died must be seen first: the others' errors are only its echo
@@ -156,7 +168,7 @@ def wait(ranks: dict[int, tuple[int, Path]], alive: list[int], timeout: float, f
             if ended:
                 alive.remove(pid)
                 if not path.exists():
-                    return Result("crashed", f"rank {rank} {_ending(status)} before its trace was whole")
+                    return Result(lost, f"rank {rank} {_ending(status)} before its trace was whole")
         for rank, path in sorted(arrived.items(), key=lambda item: item[1].stat().st_mtime_ns):
             results[rank] = load_result(path)
             if results[rank].outcome != "done":
@@ -168,7 +180,7 @@ def wait(ranks: dict[int, tuple[int, Path]], alive: list[int], timeout: float, f
             for pid in alive:
                 os.kill(pid, signal.SIGUSR1)
                 time.sleep(0.1)
-            return Result("crashed", f"it hung: no end after {timeout:g} s (the log has each rank's stack)")
+            return Result(lost, f"it hung: no end after {timeout:g} s (the log has each rank's stack)")
     return merge([results[rank] for rank in ranks])
 
 

@@ -12,33 +12,31 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
-from . import ranks, tasks
+from . import devices, gpus, kernels, ranks, tasks
 from .catalog import running
-from .protocol import Request, Result, Task, save
+from .protocol import CannotRun, Request, Result, Task, save
 
 
-def count_gpus() -> int:
-    """Asked in a child, since a process that has touched CUDA cannot fork."""
-    if not running().uses_torch:
-        return 0
-    import torch
+def find_gpus(device: str, local_rank: int | None = None) -> list[gpus.Gpu]:
+    return gpus.survey(local_rank) if device != "cpu" and running().uses_torch else []
 
-    if not torch.backends.cuda.is_built():
-        return 0
-    child = ranks.fork(
-        lambda: os._exit(torch.cuda.is_available() and 1 + torch.cuda.device_count()), Path(os.devnull)
-    )
-    return max(0, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) - 1)
+
+def without_gpu(found: list[gpus.Gpu]) -> str:
+    """Why `--device cuda` cannot be had."""
+    cause = gpus.trouble(found) or "no GPU was found"
+    return f"--device cuda was given, but {cause if running().uses_torch else 'its driver uses no GPU'}"
 
 
 def set_up(request: Request, folder: Path) -> None:
     """The variables that must be in place before torch is imported."""
     folder.mkdir(parents=True, exist_ok=True)
-    kernels = request.kernels or str(folder / "kernels")
-    os.environ.update(CFGX_RUN_FOLDER=str(folder), CFGX_KERNELS=kernels, HF_HUB_OFFLINE="1")
+    built = request.kernels or str(folder / "kernels")
+    os.environ.update(CFGX_RUN_FOLDER=str(folder), CFGX_KERNELS=built, HF_HUB_OFFLINE="1")
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     os.environ.update(CFGX_DRIVER=request.driver, TORCHDYNAMO_DISABLE="1")
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # also where the job itself asks torch for TF32
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+    kernels.find_toolkit()
 
 
 def stay_on_loopback() -> None:
@@ -47,7 +45,18 @@ def stay_on_loopback() -> None:
 
 
 def loader(driver: str, device: str) -> Callable[[], Any]:
-    return cache(lambda: tasks.load_driver(driver, device))
+    @cache
+    def load() -> Any:
+        try:
+            return tasks.load_driver(driver, device)
+        except Exception as error:
+            raise CannotRun(_unimportable(error)) from error
+
+    return load
+
+
+def _unimportable(error: Exception) -> str:
+    return f"{sys.executable} cannot import the framework ({type(error).__name__}: {error})"
 
 
 def _incoming(request: Request) -> Iterator[Task]:
@@ -59,28 +68,31 @@ def _incoming(request: Request) -> Iterator[Task]:
 def serve(request: Request, folder: Path, replies: TextIO) -> None:
     """Reply with one line when ready, and with one after each task."""
     stay_on_loopback()
-    gpus, device, missing = 0, "cpu", ""
+    found: list[gpus.Gpu] = []
+    device, missing = "cpu", ""
     load = loader(request.driver, device)
     gc.disable()  # collecting during these imports finds nothing and takes a fifth of their time
     try:
-        gpus = 0 if request.device == "cpu" else count_gpus()
-        if gpus:
+        found = find_gpus(request.device)
+        gpus.show_only(gpus.usable(found))
+        if gpus.usable(found):  # each rank then imports for itself: the frameworks touch CUDA on import
             device, load = "cuda", loader(request.driver, "cuda")
-        if request.device == "cuda" and not gpus:
-            missing = "no GPU was found"
-        elif device == "cpu":  # on CUDA each rank imports for itself: the frameworks touch it on import
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        elif request.device == "cuda":
+            missing = without_gpu(found)
+        else:
             load()
     except Exception as error:
         traceback.print_exc()
-        missing = f"{sys.executable} cannot import the framework ({type(error).__name__}: {error})"
+        missing = str(error) if isinstance(error, CannotRun) else _unimportable(error)
     gc.freeze()
     gc.enable()
     releases = tasks.releases(request.driver)
-    print(json.dumps({"device": device, "gpus": gpus}), file=replies, flush=True)
+    print(json.dumps({"device": device, "gpus": len(gpus.usable(found))}), file=replies, flush=True)
     for task in _incoming(request):
         result = Result("cannot-run", missing) if missing else ranks.run(load, task, device, folder)
         result.releases = releases
+        if not missing and (cause := gpus.trouble(found)):
+            result.notes.append(devices.on_the_cpu(cause))
         save(result, folder / f"{task.name}.json")
         reply = {"task": task.name, "outcome": result.outcome, "message": result.message, "log": result.log}
         print(json.dumps(reply), file=replies, flush=True)
