@@ -13,7 +13,6 @@ from cfgx.codegen.versions import TODAY
 TRAIN_FILE = "train.py"
 PRETRAIN_FILE = "pretrain_gpt.py"
 LAUNCH_FILE = "launch.sh"
-_LAYERS_FILE = "pipeline_layers.py"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,11 +27,13 @@ class TrainProgram:
     sequence_length: int | None
     vocabulary: int | None
     knows_model: bool
-    """Whether model/config.json describes a stock Transformers class."""
+    """Whether the setup module has a `build_model`."""
     model_inputs: Sequence[str] = ()
     """The keys of that file whose values are not known."""
-    as_layers: bool = False
-    """Whether `setup` takes the model as a list of layers."""
+    masks_tokens: bool = False
+    """Whether the loss is a masked LM's."""
+    orders_sentences: bool = False
+    """Whether it has a sentence-order term too."""
     remarks: Sequence[str] = ()
     """Comment lines for the top of the file."""
     model_todo: Sequence[str] = ()
@@ -56,15 +57,11 @@ class TrainProgram:
 
 
 def train_files(script: TrainProgram, nodes: Nodes) -> dict[str, str]:
-    """train.py, what it imports besides the setup module, and launch.sh."""
-    files = {TRAIN_FILE: _train(script)}
-    if script.as_layers:
-        files[_LAYERS_FILE] = TODAY.template("train/pipeline_layers").text + "\n"
-    return files | {LAUNCH_FILE: _launch(nodes)}
+    return {TRAIN_FILE: _train(script), LAUNCH_FILE: _launch(nodes)}
 
 
 def _train(script: TrainProgram) -> str:
-    file = PythonFile(TODAY.template("train/train"), local_modules=("train_setup", "pipeline_layers"))
+    file = PythonFile(TODAY.template("train/train"), local_modules=("train_setup",))
     file.remark(script.remarks)
     for name, code in script.constants().items():
         if code is None:
@@ -72,7 +69,10 @@ def _train(script: TrainProgram) -> str:
         else:
             file.assign(name, str(code))
     file.choose(
-        knows_model=script.knows_model, has_model_inputs=bool(script.model_inputs), as_layers=script.as_layers
+        knows_model=script.knows_model,
+        has_model_inputs=bool(script.model_inputs),
+        masks_tokens=script.masks_tokens,
+        orders_sentences=script.orders_sentences,
     )
     file.fill(
         model_inputs=[f"{key}={key.upper()}" for key in script.model_inputs],

@@ -13,6 +13,8 @@ MEANINGS = {
     "training-changed": "The target cannot do what this setting does in the source, so the two would train "
     "differently. The files are written, and the command exits with 1 until `--allow SETTING` accepts that.",
     "manual-step": "Something that cfgx does not move is left for you to carry over.",
+    "layout-fallback": "The target cannot split this model as the source does, so those ranks become "
+    "data-parallel ranks. The training is the same, but each GPU may need more memory.",
     "output-exists": "A file that the command would write is there already. Give `--force` or another `-o`.",
     "several-jobs": "The folder holds more than one job. Name the launch script or config of one.",
     "no-job-found": "Nothing at that path looks like a training job. Name its file, or give `--from`.",

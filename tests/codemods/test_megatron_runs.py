@@ -8,6 +8,7 @@ import pytest
 
 from cfgx import codemod
 from cfgx.base.files import Files
+from cfgx.codegen.versions import TODAY
 from cfgx.codemods.megatron.names import TEMPLATES
 from cfgx.job.job import Job
 from cfgx.smoke.before_after.records import load_record
@@ -69,11 +70,14 @@ def test_a_loop_trains_the_same(harness, project, target):
 
 @pytest.mark.parametrize(
     ("template", "script", "framework"),
-    [("lr_schedules.py", CURVES, "megatron"), ("pipeline_layers.py", STAGES, "deepspeed")],
+    [
+        (TEMPLATES / "lr_schedules.py", CURVES, "megatron"),
+        (TODAY.folder / "pipeline_layers.py", STAGES, "deepspeed"),
+    ],
     ids=["curves", "stages"],
 )
 def test_a_template_computes_what_the_library_does(harness, tmp_path, template, script, framework):
-    shutil.copy(TEMPLATES / template, tmp_path)
+    shutil.copy(template, tmp_path)
     lay_out(tmp_path, script)
     harness.execute(tmp_path, ["train.py"], [framework], world=1)
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from cfgx.translator.ds_config import support
 from cfgx.translator.output import Layout, Output
 from cfgx.translator.pytorch import curve_code, parts
+from cfgx.translator.pytorch.model_code import stock_config, write_model_code
 from cfgx.translator.pytorch.module import WrittenModule
 
 CONFIG_FILE = "ds_config.json"
 _HOST_ADAM = parts.OwnAdam("DeepSpeedCPUAdam")
 
 
-def write_module(output: Output, config: dict[str, Any], layout: Layout) -> str:
+def write_module(output: Output, config: dict[str, Any], layout: Layout) -> WrittenModule:
     module = WrittenModule(output, "deepspeed/train_setup")
     piped = output.plan.parallel.pipeline != 1
     module.choose(piped=piped, seeded=output.plan.run.seed is not None)
@@ -28,9 +30,10 @@ def write_module(output: Output, config: dict[str, Any], layout: Layout) -> str:
     module.gap()
     _write_optimizer(module, config)
     _write_scheduler(module, config)
-    parts.write_loss_mean(module, piped=piped)
+    parts.write_loss_mean(module, piped=False)  # train_step weighs a pipeline's micro-batches too
+    write_model_code(module)
     module.define("setup", "train_step")
-    return module.render()
+    return module
 
 
 def _write_clipping(module: WrittenModule, config: dict[str, Any]) -> None:
@@ -51,7 +54,11 @@ def _write_pipeline(module: WrittenModule) -> None:
     parallel = module.output.plan.parallel
     module.constant("PIPELINE_PARALLEL", parallel.pipeline)
     parts.settle_recompute(module.output, "pipeline.activation_checkpoint_interval")
-    module.choose(splits_tensors=parallel.tensor != 1)
+    cuts_model = stock_config(module.output).get("model_type") in support.FAMILIES
+    if not cuts_model:
+        note = "a DeepSpeed pipeline takes the model as a sequence of layers"
+        module.output.force("model layers", "nn.Sequential", "manual", note, "setup(model)")
+    module.choose(cuts_model=cuts_model, splits_tensors=parallel.tensor != 1)
     if parallel.tensor != 1:
         module.constant("TENSOR_PARALLEL", parallel.tensor)
 

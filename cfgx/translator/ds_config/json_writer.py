@@ -22,18 +22,20 @@ from cfgx.translator.ds_config.meaning import (
     ZERO,
 )
 from cfgx.translator.ds_config.section_writer import optimizer_section, scheduler_section
+from cfgx.translator.ds_config.support import add_leaves
 from cfgx.translator.layout import refit
 from cfgx.translator.ledger import plain
 from cfgx.translator.output import Layout, Output
+from cfgx.translator.pytorch.model_code import stock_config
 
 _HALF_MASTERS = {dtype: f"{dtype}_master_weights_and_grads" for dtype in ("fp16", "bf16")}
 # The order of the written section.
 _SCALE_KEYS: tuple[PlanKey, ...] = ("precision.scale_window", "precision.hysteresis", "precision.min_scale")
 
 
-def write_config(output: Output) -> tuple[dict[str, Any], Layout]:
+def write_config(output: Output, why_refitted: str) -> tuple[dict[str, Any], Layout]:
     config: dict[str, Any] = {}
-    layout = _batch(output, config)
+    layout = _batch(output, config, why_refitted)
     if output.plan.optimizer.clip_norm is not None:
         config[CLIPPING] = output.plan.optimizer.clip_norm
         output.exact("optimizer.clip_norm", CLIPPING)
@@ -58,22 +60,17 @@ def write_memory(output: Output, config: dict[str, Any], *, piped: bool, autocas
     stage = _stage(output, piped, autocasts)
     _precision(output, config, stage, autocasts)
     config[ZERO] = {"stage": stage, **_offload(output, stage)}
+    add_leaves(output, config[ZERO], stock_config(output))
     return stage
 
 
-def _batch(output: Output, config: dict[str, Any]) -> Layout:
+def _batch(output: Output, config: dict[str, Any], why_refitted: str) -> Layout:
     parallel = output.plan.parallel
     output.exact("batch.micro", MICRO)
     output.exact("batch.accumulation", ACCUMULATION)
     output.exact(("parallel.world", "parallel.data"), "WORLD_SIZE")
     model_ranks = (parallel.tensor or 1) * (parallel.pipeline or 1)
-    if parallel.context != 1:
-        note = (
-            "sequence parallelism under DeepSpeed needs the model's own attention; each rank holds whole "
-            "sequences"
-        )
-        output.manual("parallel.context", None, note)
-    layout = refit(output, model_ranks, "context parallelism is not carried over")
+    layout = refit(output, model_ranks, why_refitted)
     # With model parallelism, what DeepSpeed counts as train_batch_size depends on how the model is split.
     if model_ranks == 1:
         config[TOTAL] = output.plan.batch.global_
@@ -233,13 +230,6 @@ def _parallel(output: Output, config: dict[str, Any]) -> None:
     parallel, recompute = output.plan.parallel, output.plan.recompute.mode
     if parallel.pipeline != 1:
         output.exact("parallel.pipeline", "PIPELINE_PARALLEL")
-        output.force(
-            "model layers",
-            "nn.Sequential",
-            "manual",
-            "a DeepSpeed pipeline takes the model as a sequence of layers",
-            "setup(model)",
-        )
         if parallel.tensor != 1:
             config["pipeline"] = {"pipe_partitioned": False, "grad_partitioned": False}
             note = (

@@ -24,6 +24,8 @@ MICRO_BATCH_MEAN = "micro_batch_mean"
 COUPLED_ADAM = "coupled_adam"
 DECAY_BY_NAME = "decay_by_name"
 SCHEDULER = "scheduler"
+# What the model needs; `choose_model_code` sets its options.
+MODEL_CODE = "model_code"
 
 
 def entry_module(output: Output) -> WrittenModule:
@@ -73,8 +75,11 @@ class TrainerEntry:
 
     def read_choices(self, draft: Draft) -> None:
         """Call it before the arguments are read, which leave these keys alone."""
+        from cfgx.codegen.matching import matches
         from cfgx.syntax.python.values import settle
 
+        if "train" in self.methods and matches(_TEMPLATE, "Trainer.train", self.methods["train"]) is not None:
+            del self.methods["train"]  # what it adds to the model is read from model/config.json
         if mean := self._take(draft, "__init__", "batch.loss_mean"):
             draft.put("batch.loss_mean", "micro-batch", mean)
         if adam := self._take(draft, "get_optimizer_cls_and_kwargs", "optimizer.decay_mode"):

@@ -12,7 +12,9 @@ from cfgx.codegen.shell import ShellCode, ShellScript
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.ds_config.json_writer import carry_own_keys
+from cfgx.translator.fallback import fall_back
 from cfgx.translator.huggingface import SCHEMA, entry_code, write_engine
+from cfgx.translator.huggingface.job import TrainerJob
 from cfgx.translator.huggingface.reader import LAUNCH_FILE
 from cfgx.translator.huggingface.script import TrainerScript, beside
 from cfgx.translator.huggingface.write_optimizer import write_optimizer
@@ -21,6 +23,7 @@ from cfgx.translator.layout import refit
 from cfgx.translator.ledger import leftover_comments
 from cfgx.translator.model_config import write_model_config
 from cfgx.translator.output import Layout, Output
+from cfgx.translator.pytorch.model_code import choose_model_code
 
 _TITLES = {"deepspeed": "DeepSpeed", "fsdp2": "FSDP", "ddp": "DDP"}
 _OWN_ENGINES = {"fsdp": "fsdp2", "ddp": "ddp"}
@@ -30,6 +33,7 @@ _MODEL_PARALLEL: tuple[PlanKey, ...] = (
     "parallel.context",
     "parallel.expert",
 )
+_NO_SPLIT = "the Trainer's arguments do not split a model's layers"
 _OF_THE_ENGINE = (
     "deepspeed",
     "fsdp",
@@ -42,7 +46,11 @@ _NODE_HINTS = NodeHints(rank="from 0, on each node", address="the first node")
 
 
 def write(output: Output) -> None:
+    _write_model(output)
+    fallback = fall_back(output, dict.fromkeys(_MODEL_PARALLEL, _NO_SPLIT))
     script, module = TrainerScript(output), entry_code.entry_module(output)
+    if any(choose_model_code(module)):
+        script.methods.append(entry_code.MODEL_CODE)
     own = _OWN_ENGINES.get(script.job.engine) if script.job else None
     is_sharded = (output.plan.sharding.stage, output.plan.offload.optimizer) != (0, "none")
     engine = output.engine or (own if own != "ddp" or not is_sharded else None) or "deepspeed"
@@ -63,7 +71,7 @@ def write(output: Output) -> None:
         carry_own_keys(output, config)
         write_engine.keep_open_sizes(script, config)
     _carry_arguments(script, on_gpus=engine == "fsdp2" or output.plan.precision.dtype == "fp16")
-    _write_model(script)
+    fallback.settle()
     texts = {name: json.dumps(table, indent=2) + "\n" for name, table in files.items()}
     if script.methods:
         texts[entry_code.FILE] = entry_code.render_entry(module, script.methods)
@@ -76,11 +84,7 @@ def _write_batch(script: TrainerScript) -> Layout:
     output.exact("batch.micro", "--per_device_train_batch_size")
     output.exact(("batch.accumulation", "batch.global"), "--gradient_accumulation_steps")
     output.exact(("parallel.world", "parallel.data", "parallel.ranks_per_node"), "torchrun")
-    why = "the Trainer's arguments do not split a model's layers"
-    for key in _MODEL_PARALLEL:
-        if plan.get(key) != 1:
-            output.manual(key, None, f"{why}, so each rank runs all of them and needs more memory")
-    layout = refit(output, 1, why, keeps_ramp=False)
+    layout = refit(output, 1, _NO_SPLIT, keeps_ramp=False)
     script.add("BATCH", "per_device_train_batch_size", layout.micro)
     script.add("BATCH", "gradient_accumulation_steps", layout.accumulation)
     if plan.batch.ramp:
@@ -98,6 +102,8 @@ def _write_loss(script: TrainerScript, layout: Layout) -> None:
         output.changed(
             "batch.loss_mean", None, "not known; the Trainer divides by the labels of a whole step"
         )
+    elif mean != "micro-batch" and script.source is None and script.plan.objective.kind == "masked-lm":
+        output.changed("batch.loss_mean", None, "BERT's class takes the mean of each micro-batch")
     elif mean != "micro-batch" and not script.offers(name):
         output.changed("batch.loss_mean", None, "before 4.46 the Trainer takes the mean of each micro-batch")
     elif mean != "micro-batch":
@@ -148,10 +154,10 @@ def _spelling(script: TrainerScript, name: str) -> str:
     return next(filter(script.offers, same), "")
 
 
-def _write_model(script: TrainerScript) -> None:
-    output = script.output
-    known = {name for name, value in script.plan.model.model_dump().items() if value is not None}
-    if script.source is not None and known <= {"sequence"} and output.reading.job.model is None:
+def _write_model(output: Output) -> None:
+    job = output.reading.dialect_job
+    known = {name for name, value in output.plan.model.model_dump().items() if value is not None}
+    if isinstance(job, TrainerJob) and known <= {"sequence"} and output.reading.job.model is None:
         output.exact("model", "the train script's own arguments")
     else:
         write_model_config(output)

@@ -15,16 +15,20 @@ from cfgx.codegen.marks import OMIT
 from ..batches import full_batches, global_batch, label_weights, loss_fn, weighted
 from ..constants import CLIP_NORM, PIPELINE_PARALLEL, RECOMPUTE, SEED, TENSOR_PARALLEL, WORLD_SIZE
 from ..curve import learning_rate
+from ..model import build_model, complete_model
 from ..optimizers import build_optimizer, build_scheduler, parameter_groups, parameters
+from ..pipeline_layers import as_layers
 
-__all__ = ["LEARNING_RATE", "full_batches", "learning_rate", "parameter_groups"]
+__all__ = ["LEARNING_RATE", "build_model", "full_batches", "learning_rate", "parameter_groups"]
 
 
 class When:
     seeded: bool
     sets_clipping: bool
     recomputes: bool
+    completes_model: bool
     piped: bool
+    cuts_model: bool
     splits_tensors: bool
     builds_optimizer: bool
     builds_scheduler: bool
@@ -37,7 +41,9 @@ LEARNING_RATE = CONFIG["optimizer"]["params"]["lr"]
 
 
 def setup(model):
-    if When.piped:
+    if When.piped and When.cuts_model:
+        """`model` is a Transformers model, or an nn.Sequential from token ids to logits."""
+    elif When.piped:
         """`model` is an nn.Sequential from token ids to logits."""
     else:
         """`model` returns an object with a `loss`, as Hugging Face models do."""
@@ -48,7 +54,12 @@ def setup(model):
         torch.manual_seed(SEED)
     if When.sets_clipping:
         CONFIG["gradient_clipping"] = CLIP_NORM
-    if When.piped and When.splits_tensors:
+    if When.completes_model:
+        complete_model(model)
+    if When.piped and When.cuts_model:
+        layers = as_layers(model) if hasattr(model, "config") else list(model)
+        model = PipelineModule(layers, num_stages=PIPELINE_PARALLEL, loss_fn=loss_fn)
+    elif When.piped and When.splits_tensors:
         replicas = WORLD_SIZE // (PIPELINE_PARALLEL * TENSOR_PARALLEL)
         topology = PipeModelDataParallelTopology(PIPELINE_PARALLEL, TENSOR_PARALLEL, replicas)
         model = PipelineModule(list(model), topology=topology, loss_fn=loss_fn)
@@ -82,6 +93,9 @@ def train_step(state, batches):
         engine.micro_steps = 0  # the engine updates whenever this count divides by the accumulation
     if When.piped:
         drawn = [next(batches) for _ in range(engine.gradient_accumulation_steps())]
+        if When.weighs_labels:
+            weights = iter(label_weights(drawn, engine.device))
+            engine.module.loss_fn = lambda logits, labels: weighted(loss_fn(logits, labels), weights)
         return engine.train_batch((batch["input_ids"], batch["labels"]) for batch in drawn).item()
     else:
         if When.weighs_labels:

@@ -10,6 +10,7 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from ..constants import LEARNING_RATE, NO_DECAY
 from ..curve import learning_rate
+from ..model import complete_model, scale_new_models
 
 
 class When:
@@ -17,9 +18,13 @@ class When:
     coupled_adam: bool
     decay_by_name: bool
     scheduler: bool
+    completes_model: bool
+    scales_weights: bool
 
 
 class Trainer(transformers.Trainer):
+    """The train script gets this class in place of the stock one."""
+
     if When.micro_batch_mean:
 
         def __init__(self, *args, **kwargs):
@@ -49,9 +54,17 @@ class Trainer(transformers.Trainer):
                 self.lr_scheduler = LambdaLR(optimizer, lambda step: learning_rate(step) / LEARNING_RATE)
             return self.lr_scheduler
 
+    if When.completes_model:
+
+        def train(self, *args, **kwargs):
+            complete_model(self.model)
+            return super().train(*args, **kwargs)
+
 
 if __name__ == "__main__":
     transformers.Trainer = transformers.trainer.Trainer = Trainer
+    if When.scales_weights:
+        scale_new_models()
     del sys.argv[0]
     sys.path.insert(0, os.path.dirname(os.path.abspath(sys.argv[0])))
     runpy.run_path(sys.argv[0], run_name="__main__")

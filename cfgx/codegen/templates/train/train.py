@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 import train_setup
-from pipeline_layers import as_layers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from cfgx.codegen.marks import comments
@@ -18,7 +17,8 @@ from ..constants import MICRO_BATCH, SEED, SEQ_LENGTH, TRAIN_STEPS, VOCAB_SIZE
 class When:
     knows_model: bool
     has_model_inputs: bool
-    as_layers: bool
+    masks_tokens: bool
+    orders_sentences: bool
 
 
 class Hole:
@@ -36,8 +36,7 @@ def build_model():
         shape.update(**Hole.model_inputs)
         return AutoModelForCausalLM.from_config(AutoConfig.for_model(**shape))
     else:
-        config = AutoConfig.from_pretrained(Path(__file__).parent / "model")
-        return AutoModelForCausalLM.from_config(config)
+        return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(Path(__file__).parent / "model"))
 
 
 def micro_batches(rank, size):
@@ -46,12 +45,18 @@ def micro_batches(rank, size):
     generator = torch.Generator().manual_seed(SEED + rank)
     while True:
         tokens = torch.randint(VOCAB_SIZE, (MICRO_BATCH, SEQ_LENGTH), generator=generator)
-        yield {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "labels": tokens}
+        batch = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "labels": tokens}
+        if When.masks_tokens:
+            masked = torch.arange(SEQ_LENGTH) % 7 == 1  # token 0 stands in for [MASK]
+            batch.update(input_ids=tokens.masked_fill(masked, 0), labels=tokens.masked_fill(~masked, -100))
+        if When.orders_sentences:
+            batch["next_sentence_label"] = torch.randint(2, (MICRO_BATCH,), generator=generator)
+        yield batch
 
 
 def main():
     torch.manual_seed(SEED)  # every rank builds the same weights
-    state = train_setup.setup(as_layers(build_model()) if When.as_layers else build_model())
+    state = train_setup.setup(build_model())
     batches = micro_batches(state.data_rank, state.data_size)
     for step in range(1, TRAIN_STEPS + 1):
         loss = train_setup.train_step(state, batches)

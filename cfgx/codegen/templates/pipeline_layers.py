@@ -1,0 +1,73 @@
+"""A Transformers decoder as the list of layers that DeepSpeed cuts into stages."""
+
+from collections import OrderedDict
+
+import torch
+from deepspeed.pipe import TiedLayerSpec
+from torch import nn
+
+
+class Tokens(nn.Module):
+    """The table that the first stage looks tokens up in, and that the last stage scores them with."""
+
+    def __init__(self, table):
+        super().__init__()
+        self.weight, self.padding = table.weight, table.padding_idx
+
+    def forward(self, tokens):
+        return nn.functional.embedding(tokens, self.weight, self.padding)
+
+    def logits(self, hidden):
+        return nn.functional.linear(hidden, self.weight)
+
+
+class Positions(nn.Module):
+    def __init__(self, table):
+        super().__init__()
+        self.wpe = table
+
+    def forward(self, hidden):
+        return hidden + self.wpe.weight[: hidden.shape[1]]
+
+
+class Block(nn.Module):
+    """A layer that takes and returns the hidden states alone, so any padding has to follow the text."""
+
+    def __init__(self, block, config, rotary):
+        super().__init__()
+        self.block, self.config, self.rotary = block, config, rotary
+
+    def forward(self, hidden):
+        positions = torch.arange(hidden.shape[1], device=hidden.device)
+        options = {"position_embeddings": self.rotary(hidden, positions[None])} if self.rotary else {}
+        attention = self.config._attn_implementation
+        window = self.config.model_type in ("mistral", "mixtral") and self.config.sliding_window
+        if attention == "eager" or (attention == "sdpa" and window):  # the others are causal unasked
+            distance = positions[:, None] - positions
+            unseen = (distance < 0) | (distance >= (window or len(positions)))
+            mask = hidden.new_zeros(unseen.shape).masked_fill(unseen, torch.finfo(hidden.dtype).min)
+            options["attention_mask"] = mask[None, None]
+        result = self.block(hidden, **options)
+        return result[0] if isinstance(result, tuple) else result
+
+
+def as_layers(model):
+    """The model's own modules in a row, from token ids to logits. Tied embeddings stay tied."""
+    body, table, head = model.base_model, model.get_input_embeddings(), model.get_output_embeddings()
+    names = {module: name for name, module in [*model.named_children(), *body.named_children()]}
+
+    def named(module):  # weight decay may go by the names of parameters
+        return nn.Sequential(OrderedDict({names[module]: module}))
+
+    if model.config.model_type == "gpt2":
+        before, blocks, norm = [Positions(body.wpe), body.drop], body.h, body.ln_f
+    elif model.config.model_type == "gpt_neox":
+        before, blocks, norm = [body.emb_dropout], body.layers, body.final_layer_norm
+    else:
+        before, blocks, norm = [], body.layers, body.norm
+    rotary = getattr(body, "rotary_emb", None)
+    middle = [*before, *(Block(block, model.config, rotary) for block in blocks), named(norm)]
+    if head.weight is not table.weight:
+        return [named(table), *middle, named(head)]
+    first = TiedLayerSpec(names[table], Tokens, table)
+    return [first, *middle, TiedLayerSpec(names[table], Tokens, table, forward_fn=Tokens.logits)]

@@ -1,0 +1,53 @@
+"""Written Python that builds the model of model/config.json, and adds what its stock class lacks."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from cfgx.translator.model_config import PATH
+from cfgx.translator.output import Output
+
+if TYPE_CHECKING:
+    from cfgx.translator.pytorch.module import WrittenModule
+
+# Each is a key of `training_additions`, and an option of the template.
+_OF_NEW_WEIGHTS = ("scaled_output_init", "embedding_init_std")
+_OF_ANY_MODEL = ("hidden_dropout", "balance_each_layer", "head_activation")
+_HEADS = ("CausalLM", "MaskedLM", "PreTraining")
+
+
+def stock_config(output: Output) -> dict[str, Any]:
+    """The written model/config.json, where it names a Transformers class. Else empty."""
+    config: dict[str, Any] = json.loads(output.files.get(PATH, "{}"))
+    return config if config.get("architectures") else {}
+
+
+def choose_model_code(module: WrittenModule) -> tuple[bool, bool]:
+    """Set the template's options. Returns whether it scales new weights, and whether it adds hooks."""
+    output = module.output
+    config = stock_config(output)
+    additions = config.get("training_additions", {})
+    scales, completes = (
+        any(name in additions for name in names) for names in (_OF_NEW_WEIGHTS, _OF_ANY_MODEL)
+    )
+    module.choose(**{name: name in additions for name in (*_OF_NEW_WEIGHTS, *_OF_ANY_MODEL)})
+    module.choose(completes_model=completes, scales_weights=scales, head=_head(config) or _HEADS[0])
+    if output.plan.objective.kind == "masked-lm" and _head(config) in ("MaskedLM", "PreTraining"):
+        output.exact(("objective.kind", "objective.sentence_order"), f"{config['architectures'][0]}'s loss")
+    return scales, completes
+
+
+def write_model_code(module: WrittenModule) -> None:
+    """`build_model`, and the options for a `setup` that calls `complete_model`. Call it after `write_run`."""
+    choose_model_code(module)
+    if _head(stock_config(module.output)):
+        module.choose(seeds_weights="SEED" in module.names)
+        module.gap()
+        module.define("build_model")
+
+
+def _head(config: dict[str, Any]) -> str | None:
+    """Which of Transformers' auto classes builds the config's class."""
+    name = config["architectures"][0].replace("LMHeadModel", "CausalLM") if config else ""
+    return next((head for head in _HEADS if name.endswith(head)), None)
