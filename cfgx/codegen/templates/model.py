@@ -40,8 +40,11 @@ def build_model(config=None):
     """The model of model/config.json, with new weights."""
     if When.seeds_weights:
         torch.manual_seed(SEED)  # every rank builds the same weights
-    model = auto_class().from_config(config or AutoConfig.from_pretrained(MODEL_FOLDER))
-    return scale_new_weights(model) if When.scales_weights else model
+    config = config or AutoConfig.from_pretrained(MODEL_FOLDER)
+    if When.scales_weights:
+        return scale_new_weights(auto_class().from_config(config))
+    else:
+        return auto_class().from_config(config)
 
 
 def scale_new_models():

@@ -51,8 +51,8 @@ class Block(nn.Module):
         return result[0] if isinstance(result, tuple) else result
 
 
-def as_layers(model):
-    """The model's own modules in a row, from token ids to logits. Tied embeddings stay tied."""
+def layers_in_a_row(model):
+    """The model's own modules in a row, from token ids to logits."""
     body, table, head = model.base_model, model.get_input_embeddings(), model.get_output_embeddings()
     names = {module: name for name, module in [*model.named_children(), *body.named_children()]}
 
@@ -67,7 +67,14 @@ def as_layers(model):
         before, blocks, norm = [], body.layers, body.norm
     rotary = getattr(body, "rotary_emb", None)
     middle = [*before, *(Block(block, model.config, rotary) for block in blocks), named(norm)]
-    if head.weight is not table.weight:
-        return [named(table), *middle, named(head)]
-    first = TiedLayerSpec(names[table], Tokens, table)
-    return [first, *middle, TiedLayerSpec(names[table], Tokens, table, forward_fn=Tokens.logits)]
+    return [named(table), *middle, named(head)]
+
+
+def as_layers(model):
+    """What DeepSpeed cuts into stages. Tied embeddings stay tied."""
+    layers = layers_in_a_row(model)
+    ((name, table),) = layers[0].named_children()
+    if model.get_output_embeddings().weight is table.weight:
+        layers[0] = TiedLayerSpec(name, Tokens, table)
+        layers[-1] = TiedLayerSpec(name, Tokens, table, forward_fn=Tokens.logits)
+    return layers
