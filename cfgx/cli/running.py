@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import sys
 from itertools import pairwise
@@ -47,8 +46,9 @@ def _narrowed(arguments: list[str]) -> typer.Typer:
     ]
     if not named or named[0].name:
         return app
-    narrow = copy.copy(app)
-    narrow.registered_commands, narrow.registered_groups = named, []
+    narrow = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    narrow.info, narrow.registered_callback = app.info, app.registered_callback
+    narrow.registered_commands = named
     return narrow
 
 
