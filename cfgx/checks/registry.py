@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from functools import cache
 from importlib import import_module
 
@@ -24,14 +25,31 @@ def homes() -> dict[str, str]:
     }
 
 
+def _module_name(code: str) -> str:
+    return f"{__package__}.rules.{homes()[code]}.{code.replace('-', '_')}"
+
+
 def rule_named(code: str) -> Rule:
-    rule: Rule = import_module(f"{__package__}.rules.{homes()[code]}.{code.replace('-', '_')}").check
+    rule: Rule = import_module(_module_name(code)).check
     return rule
 
 
 @cache
 def rules_in(folder: str) -> tuple[Rule, ...]:
     return tuple(rule_named(code) for code, home in homes().items() if home == folder)
+
+
+@cache
+def file_rules_in(folder: str) -> tuple[Rule, ...]:
+    """Its few rules on single files. The others are not imported, since a file may only mention a dialect."""
+    return tuple(rule_named(code) for code, home in homes().items() if home == folder and _is_file_rule(code))
+
+
+def _is_file_rule(code: str) -> bool:
+    if _module_name(code) in sys.modules:
+        return rule_named(code).syntax is not None
+    with open(os.path.join(_ROOT, homes()[code], f"{code.replace('-', '_')}.py"), "rb") as stream:
+        return b"@file_rule(" in stream.read()
 
 
 def all_rules() -> list[Rule]:

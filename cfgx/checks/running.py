@@ -1,7 +1,5 @@
 """Runs the rules on one job or one file."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -11,7 +9,7 @@ from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.checks.guessed_ranks import softened
 from cfgx.checks.notices import NOTICES
-from cfgx.checks.registry import COMMON, rules_in
+from cfgx.checks.registry import COMMON, file_rules_in, rules_in
 from cfgx.checks.rule import Problem, Rule
 from cfgx.checks.subjects import Subject, Text
 from cfgx.editing.changes import SettingChange
@@ -141,7 +139,7 @@ def _check_text(text: Text, known: Mapping[str, str | None], root: str | None) -
             continue
         rules = [
             rule
-            for rule in rules_in(dialect.folder if dialect else COMMON)
+            for rule in file_rules_in(dialect.folder if dialect else COMMON)
             if rule.syntax == syntax and any(word in source.text for word in rule.words)
         ]
         text.release = _pin(text, dialect.distribution, known, root) if dialect and rules else None
