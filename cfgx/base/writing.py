@@ -1,7 +1,5 @@
 """Puts new contents on the disk, or shows them as a diff."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Import statements, and the one order in which they are written."""
 
-from __future__ import annotations
-
 import ast
 import sys
 from collections.abc import Collection, Iterable

@@ -1,7 +1,5 @@
 """The torchrun command that starts a written job, and the nodes that its ranks are spread over."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 USUAL_NODE = 8

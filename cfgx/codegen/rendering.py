@@ -1,7 +1,5 @@
 """A template's definition as text: its source, with each mark replaced at its place in the syntax tree."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple

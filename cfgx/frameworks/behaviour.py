@@ -1,7 +1,5 @@
 """A difference between a framework's releases, under a name. Each framework's are in a module of its own."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cfgx.schemas import releases

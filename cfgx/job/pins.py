@@ -1,7 +1,5 @@
 """The release of a framework that a job's requirements pin."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import NamedTuple
@@ -27,16 +25,19 @@ def find_pin(files: Files, folder: str, distribution: str, root: str | None = No
     top. A lower bound says too little.
     """
     name = re.escape(distribution).replace(r"\-", "[-_]")
-    pattern = re.compile(
+    pattern = (
         rf"(?i)(?:^|[\s\"'\[,]){name}(?:\[[\w,\- ]*\])?\s*(?:(?:>=?|!=)\s*[\w.*]+\s*,\s*)*"
         r"([=~<]=|<)\s*(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?)"
     )
+    stem = distribution.partition("-")[0].lower()  # spares the pattern, which is slow to compile and to try
     for place in _folders_up(files, folder, root):
         listed = False
         for source in filter(None, (files.read(os.path.join(place, each)) for each in _REQUIREMENT_FILES)):
             for number, line in enumerate(source.text.split("\n"), 1):
+                if stem not in line.lower():
+                    continue
                 listed = listed or line.strip().lower().startswith(distribution)
-                if match := pattern.search(line.partition("#")[0]):
+                if match := re.search(pattern, line.partition("#")[0]):
                     release = _newest_below(distribution, match[2]) if match[1] == "<" else match[2]
                     return Pin(release, Position(source.path, number)) if release else None
         if listed:

@@ -4,8 +4,6 @@
 only when it is asked for, since a job uses a few dozen keys of a table that holds over a thousand.
 """
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterator
@@ -89,7 +87,7 @@ class Key(NamedTuple):
             return False
         return spelling is None or spelling in self.at(release).spellings
 
-    def at(self, release: str | None) -> Key:
+    def at(self, release: str | None) -> "Key":
         """This key as that release defined it; as the newest did where that release lacks it."""
         if not self.past:
             return self
@@ -157,8 +155,12 @@ class Schema:
 
     def children(self, owner: str) -> list[Key]:
         """The keys directly under a section, class or function, of every release."""
+        return [self[name] for name in self.child_names(owner)]
+
+    def child_names(self, owner: str) -> list[str]:
+        """The names of those keys, for which no row has to be parsed."""
         prefix = f"{self._canonical(owner)}." if owner else ""
-        return [self[name] for name in self._by_owner.get(prefix, ())]
+        return list(self._by_owner.get(prefix, ()))
 
     @cached_property
     def _by_owner(self) -> dict[str, list[str]]:

@@ -1,7 +1,5 @@
 """Hjson, the relaxed JSON that DeepSpeed reads, with positions, holes and template placeholders."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence

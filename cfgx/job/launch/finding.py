@@ -1,7 +1,5 @@
 """Picks the launches out of a script's commands."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """How many ranks a launch has. WORLD_SIZE is no rank count: many clusters count nodes with it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import NamedTuple

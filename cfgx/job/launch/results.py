@@ -1,7 +1,5 @@
 """One start of a Python program."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from itertools import zip_longest

@@ -4,8 +4,6 @@ The other modules of this package are functions that take it as their first argu
 another in one direction only, and recurse through its `value`, `block`, `assign` and `invoke`.
 """
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple

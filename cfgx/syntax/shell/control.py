@@ -1,7 +1,5 @@
 """Branches and loops. Where a test is unknown, every side is followed and the outcomes are merged."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial

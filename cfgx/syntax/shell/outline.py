@@ -1,7 +1,5 @@
 """Parses the outline of a script with tree-sitter, and puts the scanned commands back into it."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from functools import cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What reading a shell script gives."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -52,7 +50,7 @@ class Word(NamedTuple):
         """The known text before the first unknown part."""
         return self.parts[0] if self.parts and isinstance(self.parts[0], str) else ""
 
-    def after(self, count: int) -> Word:
+    def after(self, count: int) -> "Word":
         """The word without the first `count` characters of its prefix: the value of `--flag=value`."""
         if not self.prefix:
             return self

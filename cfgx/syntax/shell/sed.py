@@ -1,7 +1,5 @@
 """`sed` scripts that consist of `s///` commands, as used to fill in templates."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The values that are known by their form only."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Sequence
 from typing import Any, NamedTuple
