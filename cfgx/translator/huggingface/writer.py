@@ -23,7 +23,7 @@ from cfgx.translator.layout import refit
 from cfgx.translator.ledger import leftover_comments
 from cfgx.translator.model_config import write_model_config
 from cfgx.translator.output import Layout, Output
-from cfgx.translator.pytorch.model_code import choose_model_code
+from cfgx.translator.pytorch.model_code import choose_model_code, stock_config
 
 _TITLES = {"deepspeed": "DeepSpeed", "fsdp2": "FSDP", "ddp": "DDP"}
 _OWN_ENGINES = {"fsdp": "fsdp2", "ddp": "ddp"}
@@ -49,7 +49,7 @@ def write(output: Output) -> None:
     _write_model(output)
     fallback = fall_back(output, dict.fromkeys(_MODEL_PARALLEL, _NO_SPLIT))
     script, module = TrainerScript(output), entry_code.entry_module(output)
-    if any(choose_model_code(module)):
+    if any(choose_model_code(module, f"{entry_code.FILE}: a model from from_config()")):
         script.methods.append(entry_code.MODEL_CODE)
     own = _OWN_ENGINES.get(script.job.engine) if script.job else None
     is_sharded = (output.plan.sharding.stage, output.plan.offload.optimizer) != (0, "none")
@@ -181,6 +181,8 @@ def _launch(script: TrainerScript, layout: Layout, engine: str) -> ShellScript:
         f"# Trains with the Hugging Face Trainer and {engine}. The global batch is {total}.",
         "# TRAIN_SCRIPT parses TrainingArguments and builds the Trainer; its own flags go after launch.sh.",
     ]
+    if stock_config(output):
+        header.append("# Have it build the model of the folder model/ here, as with --config_name.")
     start = f'{beside(entry_code.FILE)} "$TRAIN_SCRIPT"' if script.methods else '"$TRAIN_SCRIPT"'
     return ShellScript(
         header=header,

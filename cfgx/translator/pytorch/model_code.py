@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any
 
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.model_config import PATH
 from cfgx.translator.output import Output
 
@@ -12,8 +13,15 @@ if TYPE_CHECKING:
     from cfgx.translator.pytorch.module import WrittenModule
 
 # Each is a key of `training_additions`, and an option of the template.
-_OF_NEW_WEIGHTS = ("scaled_output_init", "embedding_init_std")
-_OF_ANY_MODEL = ("hidden_dropout", "balance_each_layer", "head_activation")
+_OF_NEW_WEIGHTS: dict[str, PlanKey] = {
+    "scaled_output_init": "model.output_init",
+    "embedding_init_std": "model.embedding_init_std",
+}
+_OF_ANY_MODEL: dict[str, PlanKey] = {
+    "hidden_dropout": "model.hidden_dropout",
+    "balance_each_layer": "model.balance_loss",
+    "head_activation": "model.head_activation",
+}
 _HEADS = ("CausalLM", "MaskedLM", "PreTraining")
 
 
@@ -23,8 +31,11 @@ def stock_config(output: Output) -> dict[str, Any]:
     return config if config.get("architectures") else {}
 
 
-def choose_model_code(module: WrittenModule) -> tuple[bool, bool]:
-    """Set the template's options. Returns whether it scales new weights, and whether it adds hooks."""
+def choose_model_code(module: WrittenModule, builder: str) -> tuple[bool, bool]:
+    """Set the template's options. Returns whether it scales new weights, and whether it adds hooks.
+
+    `builder` tells the ledger what gives a new model its weights.
+    """
     output = module.output
     config = stock_config(output)
     additions = config.get("training_additions", {})
@@ -33,6 +44,10 @@ def choose_model_code(module: WrittenModule) -> tuple[bool, bool]:
     )
     module.choose(**{name: name in additions for name in (*_OF_NEW_WEIGHTS, *_OF_ANY_MODEL)})
     module.choose(completes_model=completes, scales_weights=scales, head=_head(config) or _HEADS[0])
+    for keys, target in ((_OF_NEW_WEIGHTS, builder), (_OF_ANY_MODEL, "complete_model()")):
+        for name in keys.keys() & additions.keys():
+            if name != "head_activation" or additions[name] == "gelu":
+                output.exact(keys[name], target)
     if output.plan.objective.kind == "masked-lm" and _head(config) in ("MaskedLM", "PreTraining"):
         output.exact(("objective.kind", "objective.sentence_order"), f"{config['architectures'][0]}'s loss")
     return scales, completes
@@ -40,7 +55,7 @@ def choose_model_code(module: WrittenModule) -> tuple[bool, bool]:
 
 def write_model_code(module: WrittenModule) -> None:
     """`build_model`, and the options for a `setup` that calls `complete_model`. Call it after `write_run`."""
-    choose_model_code(module)
+    choose_model_code(module, "build_model()")
     if _head(stock_config(module.output)):
         module.choose(seeds_weights="SEED" in module.names)
         module.gap()

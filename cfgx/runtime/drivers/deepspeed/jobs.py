@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import deepspeed
 import torch
 import torch.distributed as dist
-from deepspeed.pipe import PipelineModule
+from deepspeed.pipe import PipelineModule, TiedLayerSpec
 from deepspeed.runtime.pipe.topology import PipeModelDataParallelTopology
 
-from .. import clients, generated, tiny
+from .. import clients, generated, tiny, trainee
 from ..ds_engine import settings
-from ..protocol import STAND_IN_OPTIMIZER, Miniature
+from ..protocol import STAND_IN_OPTIMIZER, CannotRun, Miniature
 
 if TYPE_CHECKING:
     from cfgx.translator.deepspeed.driver_input import DeepSpeedInput
@@ -41,15 +41,19 @@ class DeepSpeedModuleJob:
         self.recompute: bool | None = getattr(self.module, "RECOMPUTE", False)
         self.steps: int | None = getattr(self.module, "TRAIN_STEPS", None)
         self.unknown: list[str] = []
-        self.wants_layers = self.pipeline > 1
+        self.build_model: Callable[[Any], Any] | None = getattr(self.module, "build_model", None)
+        if not trainee.current().is_own:
+            generated.override(self.module, ADDITIONS={})
 
-    def start(self, model: Any, llama: Any, mini: Miniature | None) -> StartedEngine:
+    def start(self, model: Any, mini: Miniature | None) -> StartedEngine:
         if mini:
             layout = {"TENSOR_PARALLEL": mini.tensor, "PIPELINE_PARALLEL": mini.pipeline}
             generated.override(self.module, WORLD_SIZE=mini.world, **layout)
         if hasattr(self.module, "BATCH_RAMP"):
             generated.override(self.module, global_batch=lambda step: self.config[settings.GLOBAL])
         self._stand_in(bool(mini and mini.stand_in_optimizer), bool(mini and mini.stand_in_schedule))
+        if self.pipeline > 1 and not hasattr(self.module, "as_layers"):
+            model = trainee.current().sequential(model, mini.pipeline if mini else self.pipeline)
         state = self.module.setup(model)
         step = self.module.train_step
         return StartedEngine(
@@ -88,7 +92,7 @@ class DeepSpeedConfigJob:
         self.mpu_size: int = native.get("tensor") or 1
         self.recompute: bool | None = native.get("recompute")
         self.steps: int | None = native.get("steps")
-        self.wants_layers = self.pipeline > 1
+        self.build_model: Callable[[Any], Any] | None = None
         self.native = native.copy()
         # A client object beats its section, so a section counts only where there is none.
         sections = settings.unknown_sections(self.original)
@@ -98,18 +102,18 @@ class DeepSpeedConfigJob:
             self.native["scheduler"] = {"unknown": "the config's scheduler is not known"}
         self.unknown = clients.unknowns(self.native)
 
-    def start(self, model: Any, llama: Any, mini: Miniature | None) -> StartedEngine:
+    def start(self, model: Any, mini: Miniature | None) -> StartedEngine:
         deepspeed.init_distributed()
         tensor = min(self.mpu_size, mini.tensor) if mini else self.mpu_size
         mpu = None
-        names = tiny.names(model) | tiny.names(llama)
-        if self.wants_layers:
+        names = trainee.current().names(model)
+        if self.pipeline > 1:
             model = self._cut(model, mini.pipeline if mini else self.pipeline, tensor)
         else:
             mpu = _Mpu(tensor) if tensor > 1 else None
             if self.recompute:
                 model.gradient_checkpointing_enable()
-        named = [(names[parameter], parameter) for parameter in model.parameters()]
+        named = [(names.get(parameter, name), parameter) for name, parameter in model.named_parameters()]
         if "optimizer" in self.unknown:
             self.config["zero_force_ds_cpu_optimizer"] = False
         optimizer = clients.build_optimizer(self.native, named, mini)
@@ -124,22 +128,49 @@ class DeepSpeedConfigJob:
             else None,
             mpu=mpu,
         )[0]
-        step = _pipeline_step if self.wants_layers else _step
+        step = _pipeline_step if self.pipeline > 1 else _step
         group = engine.data_parallel_group
         return StartedEngine(engine, lambda batches: step(engine, batches), group.rank(), group.size())
 
-    def _cut(self, layers: Any, stages: int, tensor: int) -> Any:
+    def _cut(self, model: Any, stages: int, tensor: int) -> Any:
         world = dist.get_world_size()
         if world % (stages * tensor):
             raise ValueError(f"{world} ranks cannot be divided into {stages} stages of {tensor}")
+        if getattr(model.config, "output_router_logits", False):
+            raise CannotRun("how its pipeline carries the routers' balancing loss is not known")
         return PipelineModule(
-            list(layers),
+            _keep_tied(model, list(trainee.current().sequential(model, stages))),
             topology=PipeModelDataParallelTopology(stages, tensor, world // (stages * tensor)),
-            loss_fn=tiny.loss_fn,
+            loss_fn=trainee.current().loss_fn,
             partition_method="uniform",
             activation_checkpoint_interval=int(bool(self.recompute)),
             checkpointable_layers=[tiny.Block.__name__],
         )
+
+
+class _Weights(torch.nn.Module):
+    """Gives a stage parameters that another layer computes with."""
+
+    def __init__(self, weight: Any) -> None:
+        super().__init__()
+        self.weight = weight
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        return hidden
+
+
+def _keep_tied(model: Any, layers: list[Any]) -> list[Any]:
+    """A script's own pipeline is taken to tie what its model's config ties."""
+    first, *middle, head = layers
+    table = model.get_input_embeddings().weight
+    if head.weight is not table:
+        return layers
+    return [
+        TiedLayerSpec("tokens", _Weights, table, forward_fn=lambda _, tokens: first(tokens)),
+        *(_Weights(parameter) for parameter in first.parameters() if parameter is not table),
+        *middle,
+        TiedLayerSpec("tokens", _Weights, table, forward_fn=lambda _, hidden: head(hidden)),
+    ]
 
 
 def _step(engine: Any, batches: Iterator[dict[str, Any]]) -> float:
@@ -157,7 +188,7 @@ def _pipeline_step(engine: Any, batches: Iterator[dict[str, Any]]) -> float:
 
 
 class _Mpu:
-    """The groups of a model that does its own tensor parallelism. The tiny model is whole on each rank."""
+    """The groups of a model that does its own tensor parallelism. The small model is whole on each rank."""
 
     def __init__(self, size: int) -> None:
         grid = torch.arange(dist.get_world_size()).reshape(-1, size)

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import deepspeed
 import torch
 import torch.distributed as dist
+from deepspeed.pipe import PipelineModule
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from .. import clients, tiny, verdict
+from .. import clients, trainee, verdict
 from ..ds_engine import settings
 from ..ds_engine.probe import EngineProbe
 from ..protocol import Facts, RealScheduler, refusals
-from ..recording import RankRun, watch_llama
+from ..recording import RankRun, RecomputeWatch
 from .jobs import DeepSpeedConfigJob, DeepSpeedModuleJob
 
 if TYPE_CHECKING:
@@ -37,10 +38,14 @@ def full_size(native: DeepSpeedInput) -> tuple[Facts, RealScheduler | None]:
     dist.init_process_group("fake", rank=0, world_size=world, store=FakeStore())
     deepspeed.init_distributed()
     autotp = settings.section(job.config, "tensor_parallel").get("autotp_size")
-    llama = tiny.model() if not isinstance(autotp, int) or autotp <= 2 else tiny.wide_model(autotp)
-    model = tiny.sequential(llama, at_least=job.pipeline) if job.wants_layers else llama
+    tensor = autotp if isinstance(autotp, int) and autotp > 1 else 1
+    trained = trainee.current()
+    layers = max(job.pipeline, trained.layers)
+    model = (
+        trained.fitting_model(tensor, layers) if tensor > 1 or layers > trained.layers else trained.model()
+    )
     with refusals():
-        engine = job.start(model, llama, None).engine
+        engine = job.start(model, None).engine
 
     facts = Facts(world=job.world, steps=job.steps, unknown=job.unknown)
     facts.tensor = max(job.mpu_size, engine.autotp_size())
@@ -54,14 +59,14 @@ def full_size(native: DeepSpeedInput) -> tuple[Facts, RealScheduler | None]:
     facts.dtype = _DTYPES.get(dtype, "fp32")
     with refusals():  # "auto" passes DeepSpeed's parser, and then fails at the first update
         facts.clip_norm = float(engine.gradient_clipping())
-    _read_memory(facts, engine, job, llama)
+    _read_memory(facts, engine, job, model)
     clients.describe_optimizer(facts, engine.basic_optimizer)
     scheduler = engine.lr_scheduler
     facts.schedule_steps = getattr(scheduler, "total_num_steps", None)
     return facts, clients.schedule(engine.optimizer, scheduler)
 
 
-def _read_memory(facts: Facts, engine: Any, job: DeepSpeedModuleJob | DeepSpeedConfigJob, llama: Any) -> None:
+def _read_memory(facts: Facts, engine: Any, job: DeepSpeedModuleJob | DeepSpeedConfigJob, model: Any) -> None:
     facts.stage = int(engine.zero_optimization_stage())
     offloads = (
         ("optimizer", "offload_optimizer", engine.zero_offload_optimizer(), 1),
@@ -75,7 +80,7 @@ def _read_memory(facts: Facts, engine: Any, job: DeepSpeedModuleJob | DeepSpeedC
         else:
             facts.idle.append(f"offload.{part}")
     by_pipeline = engine.pipeline_parallelism and engine.module.activation_checkpoint_interval > 0
-    if job.recompute or by_pipeline or llama.is_gradient_checkpointing:
+    if job.recompute or by_pipeline or model.is_gradient_checkpointing:
         facts.recompute = "full"
     elif job.recompute is not None:
         facts.recompute = "none"
@@ -102,11 +107,12 @@ def miniature(run: RankRun) -> None:
         verdict.left_out("tensor parallelism, which is its model's own; the tiny model was whole")
         whole = {"pipe_partitioned": False, "grad_partitioned": False}
         job.config["pipeline"] = settings.section(job.config, "pipeline") | whole
-    llama = tiny.model()
-    names, watch = tiny.names(llama), watch_llama(llama)
-    started = job.start(tiny.sequential(llama) if job.wants_layers else llama, llama, run.mini)
+    model = run.trainee.model(job.build_model)
+    names, watch = run.trainee.names(model), RecomputeWatch(run.trainee.mlps(model))
+    with run.trainee.handing_over(model, (deepspeed, "initialize"), (PipelineModule, "__init__")):
+        started = job.start(model, run.mini)
     engine = started.engine
-    probe = EngineProbe(engine, names | tiny.names(llama))  # AutoTP puts new parameters into the model
+    probe = EngineProbe(engine, names | run.trainee.names(model))  # AutoTP puts new parameters into the model
     clients.advance(engine.lr_scheduler, run.mini.first_step - 1)
     batches = run.batches(started.data_rank, started.data_size)
     for _ in range(run.mini.steps):

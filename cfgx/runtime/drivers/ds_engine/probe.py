@@ -10,7 +10,7 @@ from deepspeed.runtime.fp16.fused_optimizer import FP16_Optimizer
 from deepspeed.runtime.fp16.unfused_optimizer import FP16_UnfusedOptimizer
 from deepspeed.utils import groups, safe_get_local_fp32_param
 
-from .. import tiny, verdict
+from .. import trainee, verdict
 from ..protocol import Observed
 from ..recording import norm
 
@@ -49,7 +49,11 @@ class EngineProbe:
             self._scale = self._optimizer.loss_scale_config.cur_scale
         if self._wrapped:
             return
-        gradients = self._whole({name: p.grad for p, name in self._names.items() if p.grad is not None})
+        # Of the stages that hold a tied weight, one counts it.
+        counted = [
+            p for p in self._names if p.grad is not None and not getattr(p, "ds_pipe_replicated", False)
+        ]
+        gradients = self._whole({self._names[parameter]: parameter.grad for parameter in counted})
         square = torch.tensor(norm(gradients.values()) ** 2, dtype=torch.float64, device=self._engine.device)
         if self._engine.pipeline_parallelism:
             dist.all_reduce(square, group=self._engine.grid.get_pipe_parallel_group())
@@ -102,7 +106,7 @@ class EngineProbe:
 
     def _whole(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Join what AutoTP has split."""
-        shapes = {name: tiny.weights()[name].shape for name in tensors}
+        shapes = {name: trainee.current().weights()[name].shape for name in tensors}
         split = [name for name, tensor in tensors.items() if tensor.shape != shapes[name]]
         if not split:
             return tensors

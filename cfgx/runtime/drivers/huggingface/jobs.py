@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import transformers
 from transformers import HfArgumentParser, TrainingArguments
 
-from .. import generated, verdict
+from .. import generated, trainee, verdict
 from ..clients import is_unknown
 from ..ds_engine import settings
 from ..protocol import DEFAULT_HORIZON, STAND_IN_OPTIMIZER, CannotRun, Miniature
@@ -45,7 +45,14 @@ _NOT_RUN = (
     "parallelism_config",
     "torch_empty_cache_steps",
 )
-_KEPT_OF_FSDP = ("reshard_after_forward", "cpu_offload", "activation_checkpointing", "auto_wrap_policy")
+_WRAPPED = "transformer_layer_cls_to_wrap"
+_KEPT_OF_FSDP = (
+    _WRAPPED,
+    "reshard_after_forward",
+    "cpu_offload",
+    "activation_checkpointing",
+    "auto_wrap_policy",
+)
 _OF_ANY_LENGTH = ("constant", "constant_with_warmup", "inverse_sqrt")
 _NEAREST = {"hybrid_shard": "full_shard", "hybrid_shard_zero2": "shard_grad_op"}
 
@@ -57,7 +64,10 @@ class TrainerSetup:
         self.native = native
         self.folder = Path(tempfile.mkdtemp(dir=os.environ.get("CFGX_RUN_FOLDER")))
         entry = native.get("entry")
-        self.trainer_class = generated.load(entry).Trainer if entry else transformers.Trainer
+        self.entry = generated.load(entry) if entry else None
+        self.trainer_class = self.entry.Trainer if self.entry else transformers.Trainer
+        if self.entry and not trainee.current().is_own:
+            generated.override(self.entry, ADDITIONS={})
         self.fields = self._parse(native)
         self.original: settings.Config | None = native.get("deepspeed")
         self.config = None if self.original is None else settings.runnable(self.original)
@@ -70,6 +80,18 @@ class TrainerSetup:
             self._assume_length()
         if self.fields["fsdp"]:
             self._use_fsdp2()
+
+    def model(self) -> Any:
+        """A new model, as a train script gets it that entry.py starts."""
+        model = trainee.current().model()
+        if self.entry and hasattr(self.entry, "scale_new_weights"):
+            self.entry.scale_new_weights(model)
+        config = self.fields["fsdp_config"] if self.fields["fsdp"] else {}
+        classes = {type(module).__name__ for module in model.modules()}
+        named = config.get(_WRAPPED) or []
+        if not classes.issuperset(named.split(",") if isinstance(named, str) else named):
+            del config[_WRAPPED]  # they are another model's classes
+        return model
 
     @staticmethod
     def _parse(native: TrainerInput) -> dict[str, Any]:
@@ -105,7 +127,7 @@ class TrainerSetup:
             verdict.gap("its data decides the number of steps; give --set run.steps=N to check the schedule")
 
     def _use_fsdp2(self) -> None:
-        """The job's wrapping names its own model's classes, and FSDP1 runs only on a GPU."""
+        """FSDP1 runs only on a GPU, and a wrapping by size would leave the small model whole."""
         fields = self.fields
         stated = {key.removeprefix("fsdp_"): value for key, value in (fields["fsdp_config"] or {}).items()}
         config = fields["fsdp_config"] = {key: stated[key] for key in _KEPT_OF_FSDP if key in stated}

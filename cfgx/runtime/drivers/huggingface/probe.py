@@ -15,11 +15,12 @@ from ..protocol import Observed
 class TorchProbe:
     """Watches one rank's model and optimizer during the small run."""
 
-    def __init__(self, trainer: Any, llama: Any) -> None:
-        self._trainer, self._llama = trainer, llama
+    def __init__(self, trainer: Any, model: Any) -> None:
+        self._trainer, self._model = trainer, model
         self._norm: float | None = None
         self._freed = False
-        first, later = llama.model.layers[0], llama.model.layers[2]
+        layers = next(each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
+        first, later = layers[0], layers[2]
 
         def look_back(*_: Any) -> None:
             self._freed |= all(isinstance(parameter, DTensor) for parameter in first.parameters())
@@ -35,7 +36,7 @@ class TorchProbe:
         trainer.accelerator.clip_grad_norm_ = watched_clip
 
     def _named(self) -> dict[str, Any]:
-        return {n.replace("_checkpoint_wrapped_module.", ""): p for n, p in self._llama.named_parameters()}
+        return {n.replace("_checkpoint_wrapped_module.", ""): p for n, p in self._model.named_parameters()}
 
     def grad_norm(self) -> float | None:
         return self._norm
@@ -55,12 +56,12 @@ class TorchProbe:
             for value in state.values()
             if getattr(value, "ndim", 0)
         ]
-        is_sharded = isinstance(self._llama, FSDPModule) and _is_split([*named.values(), *moments])
+        is_sharded = isinstance(self._model, FSDPModule) and _is_split([*named.values(), *moments])
         sharded_stage = 3 if self._freed else 2
         observed.stage = sharded_stage if is_sharded else 0
         policies = [
             group.offload_policy
-            for module in self._llama.modules()
+            for module in self._model.modules()
             if isinstance(module, FSDPModule)
             for group in module._get_fsdp_state()._fsdp_param_groups
         ]

@@ -12,13 +12,13 @@ import torch.distributed as dist
 from accelerate.utils import FullyShardedDataParallelPlugin
 from torch.distributed.fsdp import CPUOffloadPolicy
 from torch.testing._internal.distributed.fake_pg import FakeStore
-from transformers import TrainerCallback
+from transformers import Trainer, TrainerCallback
 
-from .. import clients, tiny
+from .. import clients, trainee
 from ..ds_engine import probe as deepspeed_probe
 from ..ds_engine import settings
 from ..protocol import CannotRun, Facts, RealScheduler, refusals
-from ..recording import RankRun, watch_llama
+from ..recording import RankRun, RecomputeWatch
 from . import probe
 from .jobs import TrainerSetup
 
@@ -41,12 +41,12 @@ class _SampleIndices:
         return index
 
 
-def _trainer(job: TrainerSetup, args: Any, llama: Any, samples: int, callback: Any) -> Any:
+def _trainer(job: TrainerSetup, args: Any, model: Any, samples: int, callback: Any) -> Any:
     def collate(indices: list[int]) -> dict[str, torch.Tensor]:
-        return tiny.batch(indices, bool(job.native.get("ragged"))) | {"indices": torch.tensor(indices)}
+        return trainee.current().batch(indices) | {"indices": torch.tensor(indices)}
 
     return job.trainer_class(
-        model=llama,
+        model=model,
         args=args,
         train_dataset=_SampleIndices(samples),
         data_collator=collate,
@@ -87,18 +87,18 @@ def full_size(native: TrainerInput) -> tuple[Facts, RealScheduler | None]:
     world = max(1, ranks // job.shared_ranks)
     os.environ.update(WORLD_SIZE=str(world), LOCAL_WORLD_SIZE=str(world))
     dist.init_process_group("fake", rank=0, world_size=world, store=FakeStore())
-    llama = tiny.model()
+    model = job.model()
     with refusals():
         args = job.arguments(None)
         plugin = _asked_fsdp(args)
-        trainer = _trainer(job, args, llama, 2**40, _Halt())
+        trainer = _trainer(job, args, model, 2**40, _Halt())
         with suppress(_ReadyError):
             trainer.train()
     facts = Facts(world=ranks, data=args.world_size, steps=job.steps, unknown=job.unknown)
     facts.accumulation = args.gradient_accumulation_steps
     facts.global_batch = trainer.get_train_dataloader().total_batch_size * facts.accumulation
     facts.micro = facts.global_batch // (facts.accumulation * args.world_size)
-    recomputes = llama.is_gradient_checkpointing or (plugin is not None and plugin.activation_checkpointing)
+    recomputes = model.is_gradient_checkpointing or (plugin is not None and plugin.activation_checkpointing)
     facts.recompute = "full" if recomputes else "none"
     if trainer.is_deepspeed_enabled:
         _read_deepspeed(facts, trainer.model_wrapped, job)
@@ -142,14 +142,14 @@ def _read_torch(facts: Facts, trainer: Any, plugin: Any) -> None:
 class _Recorder(TrainerCallback):
     """Watches the Trainer's own loop, and changes only where its schedule starts and when it stops."""
 
-    def __init__(self, run: RankRun, llama: Any) -> None:
-        self.run, self.llama = run, llama
-        self.names, self.watch = tiny.names(llama), watch_llama(llama)
+    def __init__(self, run: RankRun, model: Any) -> None:
+        self.run, self.model = run, model
+        self.names, self.watch = run.trainee.names(model), RecomputeWatch(run.trainee.mlps(model))
         self.dtypes: set[str] = set()
         self.rate = self.loss = 0.0
         self.trainer: Any = None
         self.probe: Any = None
-        llama.model.layers[0].mlp.up_proj.register_forward_hook(
+        run.trainee.head(model).register_forward_hook(
             lambda module, inputs, output: self.dtypes.add(_DTYPES[output.dtype])
         )
 
@@ -167,7 +167,7 @@ class _Recorder(TrainerCallback):
         if trainer.is_deepspeed_enabled:
             self.probe = deepspeed_probe.EngineProbe(trainer.model_wrapped, self.names)
         else:
-            self.probe = probe.TorchProbe(trainer, self.llama)
+            self.probe = probe.TorchProbe(trainer, self.model)
             if trainer.accelerator.scaler is not None:
                 trainer.accelerator.scaler._init_scale = self.run.mini.loss_scale
         clients.advance(_scheduler(trainer), self.run.mini.first_step - 1)
@@ -183,15 +183,17 @@ class _Recorder(TrainerCallback):
 
 
 def miniature(run: RankRun) -> None:
-    job, mini, llama = TrainerSetup(run.native), run.mini, tiny.model()
+    job, mini = TrainerSetup(run.native), run.mini
+    model = job.model()
     os.environ["LOCAL_WORLD_SIZE"] = str(mini.world)
     dist.init_process_group("nccl" if run.device == "cuda" else "gloo")
-    recorder = _Recorder(run, llama)
+    recorder = _Recorder(run, model)
     trainer = recorder.trainer = _trainer(
-        job, job.arguments(mini), llama, mini.global_batch * (mini.steps + 1), recorder
+        job, job.arguments(mini), model, mini.global_batch * (mini.steps + 1), recorder
     )
     trainer.training_step = recorder.watched(trainer.training_step)
-    trainer.train()
+    with run.trainee.handing_over(model, (Trainer, "train")):
+        trainer.train()
     if recorder.dtypes != {mini.dtype}:
         raise RuntimeError(f"the model computed in {', '.join(sorted(recorder.dtypes))}, not in {mini.dtype}")
     run.observed.recompute = recorder.watch.mode
