@@ -6,31 +6,10 @@ MOST_LAYERS = 10_000
 """More than this are a mistake, and are not counted one by one."""
 
 
-class LatentAttention(NamedTuple):
-    """Queries, keys and values that pass through narrow projections, as in DeepSeek's models."""
-
-    query_rank: int
-    """0 where the queries are projected directly."""
-    kv_rank: int
-    plain_size: int
-    """The part of a head's query and key that is not rotated."""
-    rotary_size: int
-    value_size: int
-
-
-class ExpertLayers(NamedTuple):
-    """Which layers have experts, in a model that has any. Layers count from 0."""
-
-    first: int = 0
-    every: int = 1
-    without: frozenset[int] = frozenset()
-
-    def include(self, layer: int) -> bool:
-        return layer >= self.first and (layer - self.first) % self.every == 0 and layer not in self.without
-
-
 class Architecture(NamedTuple):
-    """A model's sizes and traits. A field that the Plan's `model` section also has bears the same name.
+    """What decides the shapes of a model's tensors. It is derived from a config.json or from a Plan.
+
+    A field that the Plan's `model` section also has bears the same name, and is described there.
 
     The defaults are a plain GPT's. A size of 0 is not stated; `completed` derives it where it can.
     """
@@ -61,8 +40,11 @@ class Architecture(NamedTuple):
     qkv_bias: bool = True
     output_bias: bool | None = None
     """On the attention's output projection. None follows `bias`."""
-    qk_norm: Literal["none", "each head", "all heads"] = "none"
-    latent: LatentAttention | None = None
+    qk_norm: Literal["none", "each head", "all heads", "latent"] = "none"
+    kv_rank: int = 0
+    query_rank: int = 0
+    rotary_size: int = 0
+    value_size: int = 0
 
     # The MLP
     ffn: int = 0
@@ -73,7 +55,7 @@ class Architecture(NamedTuple):
     experts: int = 0
     experts_per_token: int = 1
     expert_ffn: int = 0
-    expert_layers: ExpertLayers = ExpertLayers()
+    dense_layers: tuple[int, ...] = ()
     shared_ffn: int = 0
     """The width of the MLP that every token passes beside its experts."""
     shared_gate: bool = False
@@ -102,7 +84,7 @@ class Architecture(NamedTuple):
         return self.layers + self.decoder_layers
 
     def has_experts(self, layer: int) -> bool:
-        return self.experts > 0 and self.expert_layers.include(layer)
+        return self.experts > 0 and layer not in self.dense_layers
 
     def overlaid(self, other: "Architecture") -> "Architecture":
         """This, with each field that `other` does not leave at its default."""
@@ -116,7 +98,7 @@ class Architecture(NamedTuple):
         return self._replace(
             embedding_size=self.embedding_size or self.hidden,
             kv_heads=self.kv_heads or self.heads,
-            head_size=self.latent.plain_size if self.latent else head_size,
+            head_size=head_size,
             output_bias=self.bias if self.output_bias is None else self.output_bias,
             ffn=ffn,
             expert_ffn=self.expert_ffn or ffn,

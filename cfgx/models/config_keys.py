@@ -1,11 +1,13 @@
 """The keys of a Transformers config.json that hold a model's sizes and traits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .architecture import Architecture
 
 ModelConfig = Mapping[str, Any]
+Traits = Mapping[str, Any]
+"""A model's values, by the fields of the Plan's `model` section."""
 
 # Transformers takes several of these for one another, and published configs use them all.
 SIZE_SPELLINGS = {
@@ -32,9 +34,24 @@ class ConfigKey(NamedTuple):
     default: object = None
     """The class's own, where the config lacks the key."""
     also: tuple[str, ...] = ()
-    """Keys that are written with the same value."""
+    """Other spellings, which are read and not written."""
     times_hidden: int = 0
     """The default, where it is a multiple of the hidden size."""
+
+
+class ConfigPart(NamedTuple):
+    """Keys that hold a trait together, or in another form than the Plan's."""
+
+    keys: tuple[str, ...]
+    read: Callable[[ModelConfig, Traits], dict[str, Any]]
+    """Is given the traits so far, and returns none that is off. Raises ValueError for what it cannot read."""
+    write: Callable[[Traits], dict[str, Any]] = lambda _: {}
+    """Returns the nearest that the keys can state."""
+
+
+def with_defaults(keys: Iterable[ConfigKey], **defaults: object) -> tuple[ConfigKey, ...]:
+    """The same keys, in a class that has other defaults for these fields."""
+    return tuple(key._replace(default=defaults.get(key.field, key.default)) for key in keys)
 
 
 def usual_keys(max_positions: int | None = None) -> tuple[ConfigKey, ...]:
@@ -68,6 +85,18 @@ def size_in(config: ModelConfig, *keys: str) -> int:
     return next((size for size in sizes if type(size) is int and 0 < size < 2**31), 0)
 
 
+def number_in(config: ModelConfig, key: str, default: float | None = None) -> float:
+    value = default if config.get(key) is None else config[key]
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError(f"{key} is not a number")
+    return value
+
+
+def tidy(number: float) -> float:
+    """Without the rounding error of the arithmetic that gave it."""
+    return float(f"{number:.12g}")
+
+
 def read_keys(config: ModelConfig, keys: Iterable[ConfigKey], fixed: Mapping[str, object]) -> Architecture:
     """A value of the wrong type counts as not stated."""
     values: dict[str, Any] = {field: fixed[field] for field in Architecture._fields if field in fixed}
@@ -75,9 +104,10 @@ def read_keys(config: ModelConfig, keys: Iterable[ConfigKey], fixed: Mapping[str
         if each.field not in Architecture._fields:
             continue
         if type(Architecture._field_defaults[each.field]) is int:
-            value = size_in(config, each.key, *SIZE_SPELLINGS.get(each.field, ())) or each.default
+            size = size_in(config, each.key, *SIZE_SPELLINGS.get(each.field, ()))
+            value = size if size or each.key in config else each.default
         else:
             value = config[each.key] if isinstance(config.get(each.key), bool) else each.default
-        if value is not None:
+        if value is not None and (value or isinstance(value, bool)):
             values[each.field] = value
     return Architecture(**values)

@@ -1,17 +1,19 @@
 """What a file in `families/` states: one Transformers class, in terms of the neutral description."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from . import parameters
 from .architecture import Architecture, is_gated
-from .config_keys import ConfigKey, ModelConfig, read_keys
+from .config_keys import ConfigKey, ConfigPart, ModelConfig, Traits, read_keys
 from .parameters import ModelParameter
 from .weight_map import WeightBlock, numbered, split_numbers
 
 # The Plan's name of each activation, and that in a config.json.
 PLAIN_ACTIVATIONS = {"gelu": "gelu", "gelu-tanh": "gelu_new", "relu": "relu", "squared-relu": "relu2"}
-GATED_ACTIVATIONS = {"swiglu": "silu", "geglu": "gelu"}
+GATED_ACTIVATIONS = {"swiglu": "silu", "geglu": "gelu", "quick-geglu": "quick_gelu"}
+_SAME_ACTIVATIONS = {"gelu_pytorch_tanh": "gelu_new", "gelu_fast": "gelu_new", "swish": "silu"}
 # The sizes that each family's small model starts from.
 SMALL = {
     "vocab_size": 128,
@@ -21,6 +23,16 @@ SMALL = {
     "num_attention_heads": 4,
     "max_position_embeddings": 16,
 }
+
+
+class ConfigTraits(NamedTuple):
+    """What a config.json says of its model, by the fields of the Plan's `model` section."""
+
+    values: dict[str, Any]
+    sources: dict[str, tuple[str, ...]]
+    """For each field, the keys that decide it, stated or not. None decides what the class always does."""
+    faults: dict[str, str]
+    """Each stated key that cannot be read, and why."""
 
 
 class Family(NamedTuple):
@@ -39,8 +51,12 @@ class Family(NamedTuple):
     """
     small: ModelConfig
     """The config.json of a model that trains in moments on a CPU, and has each of the family's traits."""
-    refine: Callable[[Architecture, ModelConfig], Architecture] | None = None
-    """Reads the traits that no single key holds."""
+    parts: tuple[ConfigPart, ...] = ()
+    """The traits that no single key holds as the Plan does. They are read and written after `keys`."""
+    neutral: ModelConfig = MappingProxyType({})
+    """Keys that the Plan has nothing for, each with the value at which it leaves the model as it is."""
+    ignored: tuple[str, ...] = ()
+    """Keys of published configs that the class does not use in training."""
     transposed: bool = False
     """Whether its layers' matrices have a row for each input, as Conv1D's do."""
     fused_by_head: bool = False
@@ -63,8 +79,57 @@ class Family(NamedTuple):
         return activation is None or is_gated(activation) == bool(self.fixed.get("gated"))
 
     def read(self, config: ModelConfig) -> Architecture:
+        """The shapes alone. A value of the wrong type counts as not stated."""
         model = read_keys(config, self.keys, self.fixed)
-        return self.refine(model, config) if self.refine else model
+        found = ConfigTraits(model._asdict(), {}, {})
+        self._read_parts(config, found)
+        return Architecture(**{field: found.values[field] for field in Architecture._fields})
+
+    def traits(self, config: ModelConfig) -> ConfigTraits:
+        """The whole model, with the class's default for each key that the config lacks."""
+        found = ConfigTraits({"output_init": "plain", **self.fixed}, {}, {})
+        for each in self.keys:
+            key = next((key for key in (each.key, *each.also) if key in config), each.key)
+            value = config.get(key, each.default)
+            if value is None and each.times_hidden and type(found.values.get("hidden")) is int:
+                value = each.times_hidden * found.values["hidden"]
+            if each.field == "activation" and isinstance(value, str):
+                value = self._activation_named(value)
+            found.values[each.field], found.sources[each.field] = value, (key,)
+            for other in each.also:
+                if config.get(other, value) != value:
+                    found.faults[other] = f"it contradicts {key}"
+        self._read_parts(config, found)
+        return found
+
+    def config_for(self, model: Traits) -> dict[str, Any]:
+        """The config.json that comes nearest to a model. `traits` tells how near that is."""
+        config: dict[str, Any] = {"model_type": self.model_type, "architectures": [self.class_name]}
+        for each in self.keys:
+            value = model.get(each.field)
+            if each.field == "activation":
+                value = self.activations.get(str(value))
+            if value is not None and not (type(value) is int and value == 0):
+                config.setdefault(each.key, value)
+        for part in self.parts:
+            config |= part.write(model)
+        return config
+
+    def _activation_named(self, spelling: str) -> str:
+        spelling = _SAME_ACTIVATIONS.get(spelling, spelling)
+        other = f"{spelling}-glu" if self.fixed.get("gated") else spelling
+        return next((ours for ours, theirs in self.activations.items() if theirs == spelling), other)
+
+    def _read_parts(self, config: ModelConfig, found: ConfigTraits) -> None:
+        for part in self.parts:
+            try:
+                values = part.read(config, found.values)
+            except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+                why = str(error) if isinstance(error, ValueError) else "a value is of the wrong type"
+                found.faults.update({key: why for key in part.keys if config.get(key) is not None})
+            else:
+                found.values.update(values)
+                found.sources.update(dict.fromkeys(values, part.keys))
 
     def shapes(self, model: Architecture) -> dict[str, tuple[int, ...]]:
         """Each parameter of a completed `model`, as `named_parameters()` of Transformers 4 gives it."""

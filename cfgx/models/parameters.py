@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from .architecture import Architecture, LatentAttention
+from .architecture import Architecture
 
 _LAYER_NORMS = ("attention_norm", "mlp_norm", "attention_output_norm", "mlp_output_norm")
 
@@ -44,7 +44,7 @@ def before_layers(model: Architecture) -> Iterator[ModelParameter]:
 
 def in_layer(model: Architecture, layer: int) -> Iterator[ModelParameter]:
     """All of a layer but its experts. A decoder's layers are numbered on from the encoder's."""
-    yield from _latent_attention(model, model.latent) if model.latent else _attention(model, "attention")
+    yield from _latent_attention(model) if model.kv_rank else _attention(model, "attention")
     if model.relative_buckets and layer in (0, model.layers):
         yield ModelParameter("relative_positions", "weight", (model.relative_buckets, model.heads))
     if layer >= model.layers:
@@ -93,19 +93,21 @@ def _attention(model: Architecture, role: str) -> Iterator[ModelParameter]:
             yield from _norm(model, f"{role}.{name}", width)
 
 
-def _latent_attention(model: Architecture, latent: LatentAttention) -> Iterator[ModelParameter]:
-    hidden, queries = model.hidden, model.heads * (latent.plain_size + latent.rotary_size)
-    if latent.query_rank:
-        yield ModelParameter("attention.query_down", "weight", (latent.query_rank, hidden))
-        yield ModelParameter("attention.query_down_norm", "weight", (latent.query_rank,))
-        yield from _column_parallel("attention.query_up", queries, latent.query_rank, bias=False)
+def _latent_attention(model: Architecture) -> Iterator[ModelParameter]:
+    hidden, queries = model.hidden, model.heads * (model.head_size + model.rotary_size)
+    if model.query_rank:
+        yield ModelParameter("attention.query_down", "weight", (model.query_rank, hidden))
+        if model.qk_norm != "none":
+            yield ModelParameter("attention.query_down_norm", "weight", (model.query_rank,))
+        yield from _column_parallel("attention.query_up", queries, model.query_rank, bias=False)
     else:
         yield from _column_parallel("attention.query", queries, hidden, bias=False)
-    yield ModelParameter("attention.kv_down", "weight", (latent.kv_rank + latent.rotary_size, hidden))
-    yield ModelParameter("attention.kv_down_norm", "weight", (latent.kv_rank,))
-    keys_and_values = model.heads * (latent.plain_size + latent.value_size)
-    yield from _column_parallel("attention.kv_up", keys_and_values, latent.kv_rank, bias=False)
-    yield from _row_parallel("attention.output", hidden, model.heads * latent.value_size, bias=False)
+    yield ModelParameter("attention.kv_down", "weight", (model.kv_rank + model.rotary_size, hidden))
+    if model.qk_norm != "none":
+        yield ModelParameter("attention.kv_down_norm", "weight", (model.kv_rank,))
+    keys_and_values = model.heads * (model.head_size + model.value_size)
+    yield from _column_parallel("attention.kv_up", keys_and_values, model.kv_rank, bias=False)
+    yield from _row_parallel("attention.output", hidden, model.heads * model.value_size, bias=False)
 
 
 def _beside_experts(model: Architecture) -> Iterator[ModelParameter]:

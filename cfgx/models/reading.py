@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from .architecture import Architecture
-from .config_keys import SIZE_SPELLINGS, ConfigKey, ModelConfig, attention_bias, read_keys, tied
+from .config_keys import SIZE_SPELLINGS, ConfigKey, ModelConfig, attention_bias, tied
 from .families import family_named
+from .family import Family
 
 
 def read_architecture(config: ModelConfig) -> Architecture:
@@ -25,14 +26,15 @@ def _guess(config: ModelConfig) -> Architecture:
 
     keys = (
         *(ConfigKey(field, spellings[0]) for field, spellings in SIZE_SPELLINGS.items()),
+        *(deepseek_v2.LATENT_KEYS if config.get("kv_lora_rank") else ()),
         ConfigKey("encoder_decoder", "is_encoder_decoder"),
         *attention_bias(None),
         tied(None),
     )
     like_llama = {**llama.FIXED, "tied": False, "bias": False, "qkv_bias": False}
-    model = read_keys(config, keys, like_llama if "rms_norm_eps" in config else {})
+    fixed = like_llama if "rms_norm_eps" in config else {}
+    parts = (t5.GATE, deepseek_v2.shared_experts(default=0), deepseek_v2.first_dense_layers(default=0))
+    model = Family("", "", fixed, keys, names={}, small={}, parts=parts).read(config)
     if config.get("multi_query") is True and config.get("new_decoder_architecture") is not True:
         model = model._replace(kv_heads=1)
-    if model.encoder_decoder:
-        model = t5.read_gate(model, config)
-    return deepseek_v2.read_attention_and_experts(model, config)
+    return model._replace(qk_norm="latent") if model.kv_rank else model

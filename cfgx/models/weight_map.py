@@ -135,7 +135,8 @@ class WeightMap:
             return "head_bias"
         if role == "head" and self._model.tied:
             return "embedding"
-        return "attention.query_down_norm" if role == "attention.query_norm" and self._model.latent else role
+        is_latent = role == "attention.query_norm" and self._model.kv_rank
+        return "attention.query_down_norm" if is_latent else role
 
     def _qkv_rows(self) -> list[tuple[str, int]]:
         """The role and the row of each of Megatron's rows. They come by group: queries, key, value."""

@@ -14,7 +14,6 @@ _FOLLOWS = {
     "head_activation": "activation",
 }
 _PLAIN: dict[str, object] = {
-    "experts": 1,
     "norm_position": "before",
     "parallel_residual": False,
     "rope_fraction": 1.0,
@@ -37,7 +36,10 @@ _PLAIN: dict[str, object] = {
     "router_groups": 1,
     "router_bias_rate": 0.0,
     "balance_loss": "none",
+    "balance_coefficient": 0.0,
 }
+# These say nothing of a model in which no layer has experts.
+_OF_EXPERTS = ("expert", "dense_layers", "shared_", "router", "balance_")
 
 
 class Model(Section):
@@ -186,10 +188,24 @@ class Model(Section):
     def implied(self, field: str) -> Any:
         """A field's value or, where it has none, what that means in a model whose architecture is known."""
         value = getattr(self, field)
+        if field == "experts" and not self.has_experts:
+            return 1
         if value is not None:
             return value
         if field == "head_size" and self.hidden and self.heads:
             return self.hidden // self.heads
-        if field == "expert_ffn" and self.experts:
+        if field == "expert_ffn":
             return self.ffn
         return getattr(self, _FOLLOWS[field]) if field in _FOLLOWS else _PLAIN.get(field)
+
+    @property
+    def has_experts(self) -> bool:
+        return bool(self.experts) and len(self.dense_layers or ()) != self.layers
+
+    def matters(self, field: str) -> bool:
+        """Whether another value of this field would give another model."""
+        if field == "ffn":
+            return not self.has_experts or bool(self.dense_layers)
+        if field == "max_positions":
+            return self.rope_scaling != "yarn"
+        return field == "experts" or self.has_experts or not field.startswith(_OF_EXPERTS)

@@ -57,9 +57,7 @@ def _value(reading: Reading, key: PlanKey) -> Any:
         return "none"
     if key in reading.origins or model.activation is None:
         return value
-    if key == "model.head_size" and model.hidden and model.heads:
-        return model.hidden // model.heads
-    return 1 if key == "model.experts" else value
+    return model.implied(key.removeprefix("model.")) if key.startswith("model.") else value
 
 
 def _matters(plan: Plan, key: PlanKey) -> bool:
@@ -67,7 +65,7 @@ def _matters(plan: Plan, key: PlanKey) -> bool:
         return plan.optimizer.weight_decay != 0
     if key == "run.steps":
         return plan.run.steps is not None or plan.run.epochs is None
-    return True
+    return not key.startswith("model.") or plan.model.matters(key.removeprefix("model."))
 
 
 def _same(a: Any, b: Any) -> bool:

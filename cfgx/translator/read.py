@@ -69,7 +69,7 @@ def read_job(
             draft.releases[engine] = pin.release
     job.model = _model_config(job, model)
     found = chosen.read(job, draft)
-    _read_model(job.model, draft)
+    _read_model(job, draft)
     draft.findings[:0] = dict.fromkeys(job.findings)
     _report_unused(job, draft)
     return finish(draft, job, found)
@@ -167,11 +167,12 @@ def _model_config(job: Job, path: str | None) -> Source | None:
     return job.beside(MODEL_CONFIG) if os.path.basename(job.source.path) == SETUP_MODULE else None
 
 
-def _read_model(source: Source | None, draft: Draft) -> None:
-    if source is not None:
-        from cfgx.translator.model_config import read_model_config
+def _read_model(job: Job, draft: Draft) -> None:
+    if job.model is not None:
+        from cfgx.translator.read_model_config import read_model_config
 
-        read_model_config(source, draft)
+        written = (job.beside(name) for name in (SETUP_MODULE, "entry.py"))
+        read_model_config(job.model, draft, "".join(source.text for source in written if source))
 
 
 def _report_unused(job: Job, draft: Draft) -> None:

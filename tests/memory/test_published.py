@@ -111,6 +111,7 @@ def test_published_counts(config, parameters):
 
 def test_a_given_key_wins_over_the_config():
     config = {"model_type": "qwen3", "attention_bias": False, "head_dim": 8} | usual_sizes(2, 32, 4, 128)
+    config["num_key_value_heads"] = 4
     assert counted(config, given={"model.qkv_bias": "true"}) - counted(config) == 2 * 3 * 32
 
 

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from cfgx.models.architecture import LatentAttention
 from tests.jobs import read
 
 JOB = (
@@ -23,12 +22,12 @@ JOB = (
     ],
 )
 def test_megatrons_layers_with_experts(flags, with_experts):
-    layers = read({"run.sh": f"{JOB} {flags}"}).architecture.expert_layers
-    assert list(filter(layers.include, range(6))) == with_experts
+    layers = read({"run.sh": f"{JOB} {flags}"}).plan.model.implied("dense_layers")
+    assert [layer for layer in range(6) if layer not in layers] == with_experts
 
 
 def test_the_jobs_flags_win_over_its_config():
     config = {"model_type": "deepseek_v3", "kv_lora_rank": 512, "moe_intermediate_size": 24}
     files = {"run.sh": f"{JOB} --multi-latent-attention --q-lora-rank 16", "config.json": json.dumps(config)}
-    model = read(files, model="config.json").architecture
-    assert (model.latent, model.expert_ffn) == (LatentAttention(16, 32, 128, 64, 128), 24)
+    model = read(files, model="config.json").plan.model
+    assert (model.query_rank, model.kv_rank, model.implied("expert_ffn")) == (16, 32, 192)

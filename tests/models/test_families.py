@@ -105,7 +105,7 @@ def test_anything_else_is_no_family(model_type):
 def test_a_value_of_the_wrong_type_is_not_stated():
     config = {"model_type": "qwen2_moe", "hidden_size": "32", "tie_word_embeddings": 1, "mlp_only_layers": 3}
     model = read_architecture(config)
-    assert (model.hidden, model.tied, model.expert_layers.without) == (0, False, frozenset())
+    assert (model.hidden, model.tied, model.dense_layers) == (0, False, ())
 
 
 def test_a_gated_activation_rules_out_gpt2():

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from scripts.freeze_release import RELEASED, describe_folder
+from tests.released.corrections import right_plan
 
 FOLDERS = [
     pytest.param(index.parent / "written" / name, stored, id=f"{index.parent.name}-{name}")
@@ -17,6 +18,6 @@ FOLDERS = [
 def test_a_stored_folder_reads_to_the_same_plan_and_is_recognised(folder, stored):
     found = describe_folder(folder, stored["dialect"])
 
-    assert {key: found["plan"].get(key) for key in stored["plan"]} == stored["plan"]
+    assert {key: found["plan"].get(key) for key in stored["plan"]} == right_plan(folder, stored)
     assert set(found["unknown"]) >= set(stored["unknown"])
     assert found["unedited"] or not stored["unedited"]

@@ -69,9 +69,10 @@ def test_transformers_builds_a_model_of_the_same_size(framework_python):
     assert json.loads(done.stdout.splitlines()[-1]) == [[name, size] for _, name, size in MODELS]
 
 
-def test_a_dropout_that_the_class_lacks_is_a_change():
-    rows = build_ledger(written(LLAMA.replace("--hidden-dropout 0", "")))
-    assert [row.setting for row in rows if row.fate == "changed"] == ["--hidden-dropout"]
+def test_a_dropout_that_the_class_lacks_is_an_addition():
+    output = written(LLAMA.replace("--hidden-dropout 0", ""))
+    assert json.loads(output.files["model/config.json"])["training_additions"]["hidden_dropout"] == 0.1
+    assert [row.setting for row in build_ledger(output) if row.fate == "changed"] == []
 
 
 def test_a_shape_that_no_class_has_is_kept_under_the_plans_names():

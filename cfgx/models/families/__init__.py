@@ -9,7 +9,19 @@ from importlib.util import find_spec
 from ..family import Family
 
 # The families whose config `convert` writes. The first that describes a model is chosen.
-_WRITTEN = ("gpt2", "llama", "qwen2", "mixtral", "bert")
+_WRITTEN = (
+    "llama",
+    "gpt2",
+    "gpt_neox",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "mixtral",
+    "qwen3_moe",
+    "deepseek_v3",
+    "megatron_bert",
+    "bert",
+)
 
 
 def family_named(model_type: object) -> Family | None:

@@ -1,6 +1,6 @@
 """BERT: an encoder whose norms follow each block, with its two heads for pre-training."""
 
-from ..config_keys import ConfigKey, tied, usual_keys
+from ..config_keys import ConfigKey, tied, usual_keys, with_defaults
 from ..family import SMALL, Family, under
 
 FAMILY = Family(
@@ -9,6 +9,7 @@ FAMILY = Family(
     {
         "family": "bert",
         "norm": "layernorm",
+        "norm_position": "after",
         "positions": "learned",
         "bias": True,
         "qkv_bias": True,
@@ -18,7 +19,7 @@ FAMILY = Family(
         "head_bias": True,
     },
     keys=(
-        *usual_keys(max_positions=512),
+        *with_defaults(usual_keys(512), layers=12, hidden=768, heads=12, ffn=3072, vocab=30522),
         ConfigKey("activation", "hidden_act", "gelu"),
         ConfigKey("norm_eps", "layer_norm_eps", 1e-12),
         tied(True),
@@ -26,6 +27,7 @@ FAMILY = Family(
         ConfigKey("attention_dropout", "attention_probs_dropout_prob", 0.1),
         ConfigKey("token_types", "type_vocab_size", 2),
     ),
+    neutral={"position_embedding_type": "absolute"},
     names={
         "embedding": "bert.embeddings.word_embeddings",
         "positions": "bert.embeddings.position_embeddings",

@@ -1,7 +1,9 @@
 """DeepSeek-V2: latent attention, some dense layers first, and then routed experts beside shared ones."""
 
-from ..architecture import Architecture, ExpertLayers, LatentAttention
-from ..config_keys import ConfigKey, ModelConfig, size_in
+from typing import Any
+
+from ..architecture import MOST_LAYERS
+from ..config_keys import ConfigKey, ConfigPart, ModelConfig, Traits, number_in
 from ..family import SMALL, Family, under
 from . import llama
 
@@ -15,32 +17,51 @@ _ATTENTION = {
 }
 
 
-def read_attention_and_experts(model: Architecture, config: ModelConfig) -> Architecture:
-    latent = LatentAttention(
-        query_rank=size_in(config, "q_lora_rank"),
-        kv_rank=size_in(config, "kv_lora_rank"),
-        plain_size=size_in(config, "qk_nope_head_dim"),
-        rotary_size=size_in(config, "qk_rope_head_dim"),
-        value_size=size_in(config, "v_head_dim"),
-    )
-    return model._replace(
-        latent=latent if latent.kv_rank else None,
-        shared_ffn=model.shared_ffn or size_in(config, "n_shared_experts") * (model.expert_ffn or model.ffn),
-        expert_layers=ExpertLayers(first=size_in(config, "first_k_dense_replace")),
-    )
+LATENT_KEYS = (
+    ConfigKey("query_rank", "q_lora_rank"),
+    ConfigKey("kv_rank", "kv_lora_rank"),
+    ConfigKey("head_size", "qk_nope_head_dim"),
+    ConfigKey("rotary_size", "qk_rope_head_dim"),
+    ConfigKey("value_size", "v_head_dim"),
+)
+
+
+def shared_experts(default: int) -> ConfigPart:
+    def read(config: ModelConfig, model: Traits) -> dict[str, Any]:
+        count = int(number_in(config, "n_shared_experts", default))
+        return {"shared_ffn": count * (model["expert_ffn"] or model["ffn"])} if count > 0 else {}
+
+    def write(model: Traits) -> dict[str, Any]:
+        """The class always builds the shared network, so it cannot have none."""
+        return {"n_shared_experts": max(1, model["shared_ffn"] // (model["expert_ffn"] or 1))}
+
+    return ConfigPart(("n_shared_experts",), read, write)
+
+
+def first_dense_layers(default: int) -> ConfigPart:
+    def read(config: ModelConfig, model: Traits) -> dict[str, Any]:
+        count = min(int(number_in(config, "first_k_dense_replace", default)), model["layers"] or 0)
+        return {"dense_layers": tuple(range(min(count, MOST_LAYERS)))} if count > 0 else {}
+
+    def write(model: Traits) -> dict[str, Any]:
+        dense = len(model["dense_layers"]) if model["experts"] > 1 else model["layers"]
+        return {"first_k_dense_replace": dense}
+
+    return ConfigPart(("first_k_dense_replace",), read, write)
 
 
 FAMILY = Family(
     "deepseek_v2",
     "DeepseekV2ForCausalLM",
-    {**llama.FIXED, "bias": False, "qkv_bias": False},
+    {**llama.FIXED, "bias": False, "qkv_bias": False, "qk_norm": "latent"},
     keys=(
-        *llama.keys(),
+        *filter(lambda key: key.field != "head_size", llama.keys()),
+        *LATENT_KEYS,
         ConfigKey("experts", "n_routed_experts"),
         ConfigKey("experts_per_token", "num_experts_per_tok"),
         ConfigKey("expert_ffn", "moe_intermediate_size"),
     ),
-    refine=read_attention_and_experts,
+    parts=(shared_experts(default=0), first_dense_layers(default=0)),
     names={
         **llama.NAMES,
         **under(f"{llama.LAYER}.self_attn", _ATTENTION),

@@ -1,5 +1,6 @@
 """The language model of Gemma 3: a Gemma 2 with a norm on each head's query and key."""
 
+from ..config_keys import with_defaults
 from ..family import Family
 from . import gemma2
 
@@ -10,7 +11,7 @@ FAMILY = Family(
     "gemma3_text",
     "Gemma3ForCausalLM",
     {**gemma2.FAMILY.fixed, "qk_norm": "each head"},
-    keys=tuple(key._replace(default=_DEFAULTS.get(key.field, key.default)) for key in gemma2.FAMILY.keys),
+    keys=with_defaults(gemma2.FAMILY.keys, **_DEFAULTS),
     names=gemma2.FAMILY.names,
     small=gemma2.FAMILY.small,
 )

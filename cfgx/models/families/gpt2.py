@@ -1,12 +1,27 @@
 """GPT-2: LayerNorm, learned positions, biases everywhere, and queries, keys and values in one Conv1D."""
 
-from ..config_keys import ConfigKey, tied
+from typing import Any
+
+from ..config_keys import ConfigKey, ConfigPart, ModelConfig, Traits, tied
 from ..family import Family, under
+
+
+def _read_embedding_dropout(config: ModelConfig, model: Traits) -> dict[str, Any]:
+    rate = config.get("embd_pdrop", 0.1)
+    return {} if rate == model.get("hidden_dropout") else {"embedding_dropout": rate}
+
 
 FAMILY = Family(
     "gpt2",
     "GPT2LMHeadModel",
-    {"family": "gpt", "norm": "layernorm", "positions": "learned", "bias": True, "qkv_bias": True},
+    {
+        "family": "gpt",
+        "norm": "layernorm",
+        "positions": "learned",
+        "bias": True,
+        "qkv_bias": True,
+        "output_init": "scaled",
+    },
     keys=(
         ConfigKey("layers", "n_layer", 12),
         ConfigKey("hidden", "n_embd", 768),
@@ -18,8 +33,25 @@ FAMILY = Family(
         ConfigKey("norm_eps", "layer_norm_epsilon", 1e-5),
         tied(True),
         ConfigKey("init_std", "initializer_range", 0.02),
-        ConfigKey("hidden_dropout", "resid_pdrop", 0.1, also=("embd_pdrop",)),
+        ConfigKey("hidden_dropout", "resid_pdrop", 0.1),
         ConfigKey("attention_dropout", "attn_pdrop", 0.1),
+    ),
+    parts=(
+        ConfigPart(
+            ("embd_pdrop",), _read_embedding_dropout, lambda model: {"embd_pdrop": model["embedding_dropout"]}
+        ),
+    ),
+    neutral={"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False},
+    ignored=(
+        "n_ctx",
+        "n_special",
+        "predict_special_tokens",
+        "reorder_and_upcast_attn",
+        "summary_activation",
+        "summary_first_dropout",
+        "summary_proj_to_labels",
+        "summary_type",
+        "summary_use_proj",
     ),
     names={
         "embedding": "transformer.wte",

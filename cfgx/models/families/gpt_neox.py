@@ -1,13 +1,27 @@
 """GPT-NeoX and Pythia: a GPT with rotary positions, and queries, keys and values in one matrix."""
 
-from ..config_keys import attention_bias, tied, usual_keys
+from .. import rope
+from ..config_keys import ConfigKey, attention_bias, tied, usual_keys, with_defaults
 from ..family import SMALL, Family, under
 
 FAMILY = Family(
     "gpt_neox",
     "GPTNeoXForCausalLM",
-    {"positions": "rope"},
-    keys=(*usual_keys(), *attention_bias(True), tied(False)),
+    {"family": "gpt", "norm": "layernorm", "positions": "rope", "bias": True},
+    keys=(
+        *with_defaults(usual_keys(2048), layers=44, hidden=6144, heads=64, ffn=24576, vocab=50432),
+        ConfigKey("activation", "hidden_act", "gelu"),
+        ConfigKey("norm_eps", "layer_norm_eps", 1e-5),
+        ConfigKey("parallel_residual", "use_parallel_residual", True),
+        ConfigKey("rope_base", "rotary_emb_base", 1e4),
+        ConfigKey("rope_fraction", "rotary_pct", 0.25),
+        *attention_bias(True),
+        tied(False),
+        ConfigKey("hidden_dropout", "hidden_dropout", 0.0),
+        ConfigKey("attention_dropout", "attention_dropout", 0.0),
+    ),
+    parts=(rope.base("rotary_emb_base"), rope.FRACTION, rope.scaling(is_partial=True)),
+    ignored=("is_decoder", "attention_probs_dropout_prob", "hidden_dropout_prob"),
     names={
         "embedding": "gpt_neox.embed_in",
         **under(
@@ -29,4 +43,5 @@ FAMILY = Family(
     fused_by_head=True,
     renamed_in_5=(("embed_out", "lm_head"),),
     small=SMALL,
+    translated=True,
 )

@@ -1,6 +1,7 @@
 """Llama: RMSNorm, rotary positions, grouped queries and a gated MLP. Most later decoders start from it."""
 
-from ..config_keys import ConfigKey, attention_bias, tied, usual_keys
+from .. import rope
+from ..config_keys import ConfigKey, attention_bias, tied, usual_keys, with_defaults
 from ..family import SMALL, Family, under
 from ..llama_modules import FusedQKV, GatedMLP, ModuleMap, Norm, RowParallel, VocabParallel
 
@@ -8,6 +9,9 @@ LAYER = "model.layers.*"
 _MEGATRON_LAYER = "decoder.layers.*"
 
 FIXED = {"family": "gpt", "norm": "rmsnorm", "positions": "rope", "hidden_dropout": 0.0, "gated": True}
+ROPE = (rope.base(), rope.scaling())
+SIZES_7B = {"layers": 32, "hidden": 4096, "heads": 32, "vocab": 32_000}
+"""The defaults that most of these classes share."""
 
 
 def keys(
@@ -75,10 +79,11 @@ FAMILY = Family(
     "LlamaForCausalLM",
     FIXED,
     keys=(
-        *keys(),
-        ConfigKey("bias", "mlp_bias", False, also=("attention_bias",)),
+        *with_defaults(keys(), **SIZES_7B, ffn=11008),
+        ConfigKey("bias", "mlp_bias", False),
         *attention_bias(False),
     ),
+    parts=ROPE,
     names=NAMES,
     # The smoke run trains this model, so stored traces depend on each value.
     small={

@@ -1,12 +1,12 @@
 """T5: an encoder and a decoder without biases, each with a table of relative positions in its first layer."""
 
-from ..architecture import Architecture
-from ..config_keys import ConfigKey, ModelConfig, tied
+from ..config_keys import ConfigKey, ConfigPart, tied
 from ..family import Family, under
 
-
-def read_gate(model: Architecture, config: ModelConfig) -> Architecture:
-    return model._replace(gated=model.gated or str(config.get("feed_forward_proj")).startswith("gated"))
+GATE = ConfigPart(
+    ("feed_forward_proj",),
+    lambda config, _: {"gated": True} if str(config.get("feed_forward_proj")).startswith("gated") else {},
+)
 
 
 def _attention(role: str, place: int, module: str) -> dict[str, str]:
@@ -47,7 +47,7 @@ FAMILY = Family(
         ConfigKey("relative_buckets", "relative_attention_num_buckets", 32),
         tied(True),
     ),
-    refine=read_gate,
+    parts=(GATE,),
     names={
         "embedding": "shared",
         **under("encoder.block.*", _SELF_ATTENTION | _mlp(1)),

@@ -14,6 +14,7 @@ from cfgx.syntax.python.values import Function, settle
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.megatron import entry_code
 from cfgx.translator.megatron.arguments import MegatronArguments
+from cfgx.translator.megatron.read_model import OUTPUT_INIT
 from cfgx.translator.pytorch import curve_code
 from cfgx.translator.reading import Setting
 
@@ -56,6 +57,9 @@ def read_entry(job: Job, args: MegatronArguments, launch: Launch) -> str | None:
         draft.put(
             "optimizer.decay_mode", compute(lambda on: "decoupled" if on else "coupled", mode.value), mode
         )
+    if entry_code.PLAIN_INIT in patches:
+        draft.settings.pop(OUTPUT_INIT, None)
+        draft.put("model.output_init", "plain", draft.state(OUTPUT_INIT, "plain", Position(source.path)))
     _forget_patched_defaults(args, patches)
     if entry_code.CURVE in patches or entry_code.RAMP_CURVE in patches:
         final = constant("FINAL_BATCH") if entry_code.RAMP_CURVE in patches else None

@@ -8,13 +8,16 @@ from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.frameworks import megatron
+from cfgx.models.architecture import Architecture
 from cfgx.schemas.key_types import PlanKey
+from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.read_layout import PATTERN
-from cfgx.translator.megatron.read_traits import read_traits
+from cfgx.translator.megatron.read_traits import LATENT, read_traits
 
 ARCHITECTURE = "ARCHITECTURE_FLAGS"
+OUTPUT_INIT = "output layers' initialization"
 POSITION_FLAGS = ("--position-embedding-type", "--use-rotary-position-embeddings", "--no-position-embedding")
 VOCABULARY_FLAGS = ("--vocab-size", "--make-vocab-size-divisible-by", "--no-pad-vocab-size")
 ACTIVATION_FLAGS = {"swiglu": "--swiglu", "squared-relu": "--squared-relu", "quick-geglu": "--quick-geglu"}
@@ -27,7 +30,7 @@ _FAMILY_OF_NAME = (
     (r"vision|(?<![a-z])vit(?![a-z])", "vision"),
     (r"mamba|hybrid", "hybrid"),
 )
-_POSITIONS = {"learned_absolute": "learned", "absolute": "learned", "rotary": "rope"}
+_POSITIONS = {"learned_absolute": "learned", "absolute": "learned", "rotary": "rope", "yarn": "rope"}
 
 
 def read_model(args: MegatronArguments, script: str) -> None:
@@ -56,11 +59,37 @@ def read_model(args: MegatronArguments, script: str) -> None:
             args.value("--swiglu"),
         )
         draft.put("model.ffn", width, draft.default("--ffn-hidden-size", width), how="from the hidden size")
-    if args.flag("--kv-channels"):
+    if args.flag("--kv-channels") and not args.flag(LATENT):
         args.take("model.head_size", "--kv-channels")
     _read_architecture(args, heads)
-    _read_experts(args)
-    draft.architecture = read_traits(args)
+    read_traits(args)
+    if draft.plan.model.family == "bert":
+        _read_bert(args)
+    draft.architecture = _only_counted(args)
+
+
+def _only_counted(args: MegatronArguments) -> Architecture:
+    """What the memory estimate needs beyond the Plan."""
+
+    def size(name: str) -> int:
+        value = args.value(name)
+        return value if isinstance(value, int) and value > 0 else 0
+
+    is_unpadded = args.flag("--padded-vocab-size") or args.flag("--no-pad-vocab-size")
+    return Architecture(
+        vocab_multiple=0 if is_unpadded else size("--make-vocab-size-divisible-by") or 128,
+        encoder_decoder=args.draft.plan.model.family == "t5",
+        decoder_layers=size("--decoder-num-layers"),
+    )
+
+
+def _read_bert(args: MegatronArguments) -> None:
+    """Without the sentence-order head there are no token types. The prediction head's GELU is never fused."""
+    draft, name = args.draft, "--bert-no-binary-head"
+    types = compute(lambda without: None if without else 2, args.value(name))
+    draft.put("model.token_types", types, *args.stated(name))
+    if draft.plan.model.activation not in (None, "gelu") and args.value("--openai-gelu") is False:
+        draft.put("model.head_activation", "gelu", draft.default("prediction head's activation", "gelu"))
 
 
 def _read_family(args: MegatronArguments, script: str) -> None:
@@ -92,22 +121,37 @@ def _read_architecture(args: MegatronArguments, heads: Any) -> None:
         unstated = unread is not None and not args.stated(*names)
         return draft.put(key, unread if unstated else value, *args.behind(*names))
 
+    is_legacy = not megatron.CORE_MODELS_BY_DEFAULT.holds_in(args.release)
+    is_fused_by_default = schema("megatron")["--no-bias-gelu-fusion"].exists_in(args.release)
+    fusion = "--no-bias-gelu-fusion" if is_fused_by_default else "--bias-gelu-fusion"
+
+    def gelu(openai: bool, switched: bool, unbiased: bool) -> str:
+        """The kernel that adds the bias and applies GELU computes the tanh form."""
+        is_fused = switched != is_fused_by_default and not unbiased
+        return "gelu-tanh" if is_fused or (openai and is_legacy) else "gelu"
+
     def activation(*switches: bool) -> str:
-        *chosen, tanh = switches
-        is_legacy = not megatron.CORE_MODELS_BY_DEFAULT.holds_in(args.release)
-        plain = "gelu-tanh" if tanh and is_legacy else "gelu"
-        return next((name for name, on in zip(ACTIVATION_FLAGS, chosen, strict=True) if on), plain)
+        return next(name for name, on in zip(ACTIVATION_FLAGS, switches, strict=True) if on)
 
     def positions(kind: str, rotary: bool, without: bool) -> str:
         if rotary:
             return "rope"
         named = _POSITIONS.get(kind, kind)
+        if named == "none" and args.flag(LATENT):  # it rotates by itself
+            return "rope"
         return "none" if without and named == "learned" else named
 
-    put("model.activation", activation, *ACTIVATION_FLAGS.values(), "--openai-gelu")
+    if args.stated(*ACTIVATION_FLAGS.values()) or args.hidden is not None:
+        put("model.activation", activation, *ACTIVATION_FLAGS.values())
+        draft.link("model.activation", *args.stated("--openai-gelu"))
+    else:
+        form = compute(gelu, *map(args.value, ("--openai-gelu", fusion, "--disable-bias-linear")))
+        settings = args.stated("--openai-gelu", fusion) or [draft.default("activation", form)]
+        draft.put("model.activation", form if unread is None else unread, *settings)
     put("model.norm", str.lower, "--normalization")
     put("model.norm_eps", float, "--norm-epsilon")
     put("model.init_std", float, "--init-method-std")
+    draft.put("model.output_init", "scaled", draft.default(OUTPUT_INIT, "scaled", "std / sqrt(2 x layers)"))
     put("model.tied", lambda untied: not untied, "--untie-embeddings-and-output-weights")
     put("model.bias", lambda disabled: not disabled, "--disable-bias-linear")
     put(
@@ -117,7 +161,8 @@ def _read_architecture(args: MegatronArguments, heads: Any) -> None:
         "--add-qkv-bias",
     )
     base = args.first("--rotary-base", "--rotary-position-embeddings-theta")
-    if put("model.positions", positions, *POSITION_FLAGS) not in ("learned", "none", "relative", "alibi"):
+    kind = put("model.positions", positions, *POSITION_FLAGS)
+    if kind not in ("learned", "none", "relative", "alibi") or args.flag(LATENT):
         put("model.rope_base", float, base)
 
     if args.flag("--num-key-value-heads"):
@@ -127,19 +172,6 @@ def _read_architecture(args: MegatronArguments, heads: Any) -> None:
         args.mark("inert", "does nothing without --group-query-attention", "--num-query-groups")
     else:
         put("model.kv_heads", lambda groups, _: groups, "--num-query-groups", "--group-query-attention")
-
-
-def _read_experts(args: MegatronArguments) -> None:
-    name = args.first("--num-experts", "--num-experts-switch")
-    count = args.value(name)
-    if isinstance(count, list | tuple):
-        # Megatron-DeepSpeed takes a count for each layer, and 1 is a dense layer.
-        count = max(count) if max(count) > 1 else None
-    if count in (None, 0):
-        args.mark("inert", "the model has no experts", name)
-        return
-    args.draft.put("model.experts", count, args.setting(name))
-    args.take("model.experts_per_token", *(["--topk"] if args.is_mds else []), "--moe-router-topk")
 
 
 def read_vocabulary(args: MegatronArguments) -> None:

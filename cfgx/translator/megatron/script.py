@@ -56,7 +56,7 @@ class MegatronScript:
         if not self.offers(flag):
             note = f"Megatron {self.output.release} has no {flag}"
             for key in expand(*((keys,) if isinstance(keys, str) else keys)):
-                record = self.output.changed if weight(key) == "training" else self.output.manual
+                record = self.output.changed if weight(key) in ("training", "model") else self.output.manual
                 record(key, None, note)
             return
         self.arrays.add(group, flag, words(flag, *values))

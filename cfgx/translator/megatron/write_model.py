@@ -6,9 +6,12 @@ from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.megatron.read_layout import PATTERN
 from cfgx.translator.megatron.read_model import ACTIVATION_FLAGS, ARCHITECTURE, VOCABULARY_FLAGS
 from cfgx.translator.megatron.script import MegatronScript
+from cfgx.translator.megatron.write_entry import MegatronEntry
+from cfgx.translator.megatron.write_traits import write_traits
 
 _GROUP = "MODEL"
 _DEFAULT = "Megatron's default"
+_UNFUSED = "--no-bias-gelu-fusion"  # the fused kernel computes the tanh form
 _SIZES: dict[str, PlanKey] = {
     "--hidden-size": "model.hidden",
     "--ffn-hidden-size": "model.ffn",
@@ -36,7 +39,7 @@ _DATA_SOURCES = (
 )
 
 
-def write_model(script: MegatronScript) -> None:
+def write_model(script: MegatronScript, entry: MegatronEntry) -> None:
     model = script.plan.model
     if script.has(*PATTERN):
         script.output.exact("model.layers", PATTERN[0])
@@ -50,18 +53,16 @@ def write_model(script: MegatronScript) -> None:
         script.put(_GROUP, flag, key)
     if not script.keep(_GROUP, "--encoder-seq-length", "model.sequence"):
         script.put(_GROUP, "--seq-length", "model.sequence")
-    script.offer(_GROUP, "--kv-channels", "model.head_size")
+    if model.kv_rank is None:
+        script.offer(_GROUP, "--kv-channels", "model.head_size")
     _write_architecture(script)
     script.offer(_GROUP, "--norm-epsilon", "model.norm_eps")
     script.offer(_GROUP, "--init-method-std", "model.init_std")
     script.put(_GROUP, "--hidden-dropout", "model.hidden_dropout")
     script.put(_GROUP, "--attention-dropout", "model.attention_dropout")
-    if "model.experts" in script.output.reading.origins or script.has("--expert-model-parallel-size"):
-        script.put(_GROUP, "--num-experts", "model.experts")
-        script.put(_GROUP, "--moe-router-topk", "model.experts_per_token")
-        if model.experts_per_token == 1 and not script.has("--moe-router-score-function"):
-            # A softmax over one chosen expert is always 1, so Megatron refuses it.
-            script.add(_GROUP, "--moe-router-pre-softmax")
+    write_traits(script, entry)
+    if model.family == "bert":
+        _write_bert(script)
     _write_vocabulary(script)
 
 
@@ -70,16 +71,28 @@ def _write_architecture(script: MegatronScript) -> None:
     output.exact(_TRAITS, _DEFAULT)
     if model.activation in ACTIVATION_FLAGS:
         script.add(_GROUP, ACTIVATION_FLAGS[model.activation], keys="model.activation")
-    elif model.activation not in (None, "gelu"):
-        output.manual("model.activation", None, "Megatron has no flag for it, and uses GELU")
+    elif model.activation == "gelu" and (model.bias is not False or script.was_used(_UNFUSED)):
+        script.add(_GROUP, _UNFUSED, keys="model.activation")
+    elif model.activation == "gelu-tanh" and model.bias is False:
+        output.changed("model.activation", None, "without biases, Megatron uses the exact GELU")
+    elif model.activation not in (None, "gelu", "gelu-tanh"):
+        output.changed(
+            "model.activation", None, f"Megatron has no flag for {model.activation}, and uses GELU"
+        )
     if model.norm == "rmsnorm":
         script.add(_GROUP, "--normalization", "RMSNorm", keys="model.norm")
-    if model.positions in _POSITIONS:
+    if model.rope_scaling == "yarn" and model.kv_rank is None and model.implied("rope_fraction") == 1:
+        script.add(_GROUP, "--position-embedding-type", "yarn", keys="model.positions")
+    elif script.is_unknown("model.rope_scaling") and script.was_used("--position-embedding-type"):
+        script.keep(_GROUP, "--position-embedding-type", "model.positions")
+    elif model.positions in _POSITIONS:
         script.add(_GROUP, "--position-embedding-type", _POSITIONS[model.positions], keys="model.positions")
     elif model.positions is not None:
-        output.manual("model.positions", None, "Megatron has no flag for it, and learns its positions")
+        output.changed(
+            "model.positions", None, f"Megatron has no flag for {model.positions}, and learns its positions"
+        )
     if model.rope_base is not None and model.rope_base % 1:
-        output.manual("model.rope_base", None, "Megatron takes a whole number")
+        output.changed("model.rope_base", None, "Megatron takes a whole number")
     elif model.rope_base is not None or (model.positions and script.is_unknown("model.rope_base")):
         script.put(_GROUP, "--rotary-base", "model.rope_base")
     if model.tied is False:
@@ -89,7 +102,7 @@ def _write_architecture(script: MegatronScript) -> None:
         if model.qkv_bias:
             script.add(_GROUP, "--add-qkv-bias", keys="model.qkv_bias")
     elif model.qkv_bias is False:
-        output.manual("model.qkv_bias", None, "in Megatron it comes with the other biases")
+        output.changed("model.qkv_bias", None, "in Megatron it comes with the other biases")
     grouped = model.kv_heads not in (None, model.heads) or "--num-query-groups" in script.source
     if grouped or (script.is_unknown("model.kv_heads") and model.heads and model.activation):
         script.add(_GROUP, "--group-query-attention")
@@ -102,6 +115,16 @@ def _write_architecture(script: MegatronScript) -> None:
         output.require(ARCHITECTURE, missing[0], why)
         output.exact(tuple(missing), ARCHITECTURE, "a required input of the output")
         script.arrays.add(_GROUP, ARCHITECTURE, f"${{{ARCHITECTURE}?{why}}}")
+
+
+def _write_bert(script: MegatronScript) -> None:
+    model, output = script.plan.model, script.output
+    output.exact(("model.token_types", "model.head_activation"), _DEFAULT)
+    script.keep(_GROUP, "--bert-no-binary-head")
+    if model.token_types not in (None, 2):
+        output.changed("model.token_types", None, "Megatron's BERT has two token types")
+    if model.implied("head_activation") not in (None, "gelu") and output.reading.dialect != "megatron":
+        output.changed("model.activation", None, "Megatron's prediction head always uses the exact GELU")
 
 
 def _write_vocabulary(script: MegatronScript) -> None:

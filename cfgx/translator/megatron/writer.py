@@ -50,7 +50,7 @@ def write(output: Output) -> None:
     write_memory(script, coupled=entry.couples_decay)
     write_precision(script)
     write_schedule(script, entry)
-    write_model(script)
+    write_model(script, entry)
     write_data(script)
     program = _program(script)
     nodes = _nodes(output, layout.world)
@@ -81,7 +81,7 @@ def _program(script: MegatronScript) -> str:
     if own is not None and re.fullmatch(r"pretrain\w*\.py", own.value):
         name = own.value
     elif family not in ("gpt", "bert", "t5", "vlm", "hybrid"):
-        script.output.manual("model.family", None, "Megatron has no program for this kind of model")
+        script.output.changed("model.family", None, "Megatron has no program for this kind of model")
         return "pretrain_gpt.py"
     script.output.exact("model.family", name)
     return name

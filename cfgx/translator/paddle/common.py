@@ -143,6 +143,8 @@ def read_model(args: PaddleArguments, *, pretraining: bool) -> None:
         "model.activation": "relu" if is_ernie else "gelu-tanh",
         "model.norm_eps": 1e-12 if is_ernie else 1e-5,
     }
+    if is_ernie:
+        shape |= {"model.norm_position": "after", "model.token_types": 2}
     for key, value in shape.items():
         draft.put(key, value, args.setting("model_name_or_path"), how=f"the shape of {name}")
     exact = args.value("check_accuracy")

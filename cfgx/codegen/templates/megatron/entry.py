@@ -14,6 +14,7 @@ class When:
     decay_all: bool
     decay_by_name: bool
     decay_mode: bool
+    plain_init: bool
 
 
 class Hole:
@@ -37,6 +38,8 @@ def patch():
         from megatron.core.optimizer.optimizer_config import ParamKey, ParamWithNamePredicate
     if When.curve or When.ramp_curve:
         from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler
+    if When.plain_init:
+        from megatron.core.transformer import transformer_config
     if When.curve:
         from megatron.training import get_args
     if When.decay_all or When.decay_by_name:
@@ -59,6 +62,10 @@ def patch():
     if When.decay_mode:
         # No flag sets this field, so every config is made to answer alike.
         OptimizerConfig.decoupled_weight_decay = property(lambda self: DECOUPLED_DECAY, lambda *_: None)
+    if When.plain_init:
+        # Each block's last projection starts like the other weights, and is not scaled down by the depth.
+        normal = transformer_config.init_method_normal
+        transformer_config.scaled_init_method_normal = lambda std, *_, **__: normal(std)
 
 
 if __name__ == "__main__":
