@@ -6,10 +6,10 @@ import json
 import os
 import sys
 import time
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-from cfgx.runtime.drivers import ranks
+from cfgx.runtime.drivers import kernels, ranks, serving
 
 SECONDS_A_CASE = 180
 
@@ -20,14 +20,15 @@ def be_rank(engine, case, rank, port, path):
     os.environ.update(MASTER_ADDR=ranks.LOOPBACK, MASTER_PORT=str(port))
     os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True", TORCHELASTIC_RESTART_COUNT="0")
     draft = path.with_suffix(".part")
-    draft.write_text(json.dumps(engine.measure(case)))
+    draft.write_text(json.dumps(engine().measure(case)))
     draft.rename(path)
     ranks.linger()
 
 
 def run(engine, case, stem):
     paths, log = [Path(f"{stem}.{rank}.json") for rank in range(case["world"])], Path(f"{stem}.log")
-    deadline = time.monotonic() + SECONDS_A_CASE
+    building = kernels.BUILD_SECONDS if case.get("device") == "cuda" else 0
+    deadline = time.monotonic() + SECONDS_A_CASE + building
     with ranks.rendezvous(ranks.LOOPBACK, log) as port:
         alive = [
             ranks.fork(partial(be_rank, engine, case, n, port, path), log) for n, path in enumerate(paths)
@@ -44,13 +45,24 @@ def run(engine, case, stem):
 
 def main():
     name, folder = sys.argv[1], Path(sys.argv[2])
-    os.environ.update(
-        CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1", DS_ACCELERATOR="cpu", TORCHDYNAMO_DISABLE="1"
-    )
-    engine = importlib.import_module(f"{__package__}.{name}_engine")
-    engine.prepare()
-    gc.freeze()  # a census then walks only what a case has made
-    for number, case in enumerate(json.loads((folder / "cases.json").read_text())):
+    cases = json.loads((folder / "cases.json").read_text())
+    device = "cuda" if any(case.get("device") == "cuda" for case in cases) else "cpu"
+    os.environ.update(OMP_NUM_THREADS="1", DS_ACCELERATOR=device, TORCHDYNAMO_DISABLE="1")
+    os.environ.update(CFGX_RUN_FOLDER=str(folder))
+    serving.stay_on_loopback()
+    kernels.find_toolkit()
+
+    @cache
+    def engine():
+        module = importlib.import_module(f"{__package__}.{name}_engine")
+        module.prepare(device)
+        gc.freeze()  # a census then walks only what a case has made
+        return module
+
+    if device == "cpu":  # on CUDA each rank imports for itself, since the frameworks touch it on import
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        engine()
+    for number, case in enumerate(cases):
         run(engine, case, folder / str(number))
     os._exit(0)
 

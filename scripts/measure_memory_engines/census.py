@@ -47,7 +47,7 @@ def state_of(optimizer, parameters=None):
 class Census:
     """The most that a rank holds after a backward pass, and as its optimizer has stepped.
 
-    Every tensor that the process refers to counts. `on_host()` gives those kept for the host.
+    Every tensor that the process refers to counts. Without a GPU, `on_host()` gives those kept for the host.
     """
 
     def __init__(self, on_host=tuple, unseen=int):
@@ -58,7 +58,11 @@ class Census:
     def take(self, moment):
         if not self.counting:
             return
-        host = storages(self._on_host())
+        if torch.cuda.is_initialized():
+            host = storages(tensor for tensor in referred_to() if not tensor.is_cuda)
+            self.result["allocator"] = torch.cuda.max_memory_allocated()
+        else:
+            host = storages(self._on_host())
         device = sum(size for at, size in storages(referred_to()).items() if at not in host)
         for key, size in ((moment, device + self._unseen()), ("host", sum(host.values()))):
             self.result[key] = max(self.result[key], size)

@@ -10,11 +10,11 @@ from colossalai.nn.optimizer import HybridAdam
 from cfgx.runtime.drivers import colossalai as driver
 
 from .census import Census, ddp_buckets, state_of
-from .torch_engine import batch, build
+from .torch_engine import backend, batch, build
 
 
-def prepare():
-    driver.prepare("cpu")
+def prepare(device):
+    driver.prepare(device)
 
 
 def _on_host(model, optimizer, adam):
@@ -39,7 +39,7 @@ def _on_host(model, optimizer, adam):
 
 
 def measure(case):
-    colossalai.launch_from_torch(backend="gloo")
+    colossalai.launch_from_torch(backend=backend(case))
     model, accumulation = build(case), case["accumulation"]
     chosen = getattr(plugin, case["plugin"])(**case["arguments"])
     booster = Booster(plugin=chosen)

@@ -8,8 +8,8 @@ from .census import Census, state_of
 from .torch_engine import batch, build
 
 
-def prepare():
-    driver.prepare("cpu")
+def prepare(device):
+    driver.prepare(device)
 
 
 def _on_host(zero):

@@ -10,11 +10,11 @@ from cfgx.runtime.drivers.gpc import jobs, models
 from cfgx.runtime.drivers.standins.colossalai import GPU
 
 from .census import Census, ddp_buckets, state_of
-from .torch_engine import batch, build
+from .torch_engine import batch, build, device_of
 
 
-def prepare():
-    driver.prepare("cpu")
+def prepare(device):
+    driver.prepare(device)
 
 
 def _on_host(engine, adam):
@@ -35,7 +35,8 @@ def measure(case):
     jobs._launch(config)
     model = build(case)
     if "zero" in config:
-        with ZeroInitContext(GPU, config["zero"]["model_config"]["shard_strategy"], shard_param=True):
+        device = torch.device("cuda", 0) if device_of(case) == "cuda" else GPU
+        with ZeroInitContext(device, config["zero"]["model_config"]["shard_strategy"], shard_param=True):
             models.hand_to_zero(model)
     adam = (HybridAdam if "zero" in config else torch.optim.AdamW)(model.parameters())
     engine = legacy.initialize(model, adam, lambda loss: loss)[0]

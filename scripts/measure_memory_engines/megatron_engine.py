@@ -1,5 +1,6 @@
 """Megatron's own `pretrain()` on its own GPT."""
 
+import contextlib
 import itertools
 import os
 from functools import partial
@@ -11,19 +12,21 @@ from megatron.training.callbacks import Callback
 
 from cfgx.runtime.drivers import megatron as driver
 from cfgx.runtime.drivers.megatron import cluster, job
-from cfgx.runtime.drivers.megatron import training as miniature
 
 from .census import Census, state_of
+from .torch_engine import backend, device_of
 
 PLAIN = """
-    --distributed-backend gloo --no-gradient-accumulation-fusion --no-persist-layer-norm
+    --no-gradient-accumulation-fusion --no-persist-layer-norm
     --no-masked-softmax-fusion --no-bias-dropout-fusion --no-rope-fusion
     --eval-iters 0 --no-one-logger --rerun-mode disabled
 """
 
 
-def prepare():
-    driver.prepare("cpu")
+def prepare(device):
+    driver.prepare(device)
+    if device == "cuda":
+        return
     new_empty = torch.Tensor.new_empty  # the experts' dispatcher names a GPU here
     torch.Tensor.new_empty = lambda self, *args, device=None, **kwargs: new_empty(self, *args, **kwargs)
     exchange = torch.distributed.all_to_all_single
@@ -68,26 +71,32 @@ class Counting(Callback):
 
 
 def _forward_step(case, census, batches, model):
-    if case["kind"] != "activations":
-        return miniature._forward_step("cpu", batches, model)
-    with census.saving(model):
-        return miniature._forward_step("cpu", batches, model)
+    tokens = next(batches).to(device_of(case))
+    inputs, labels = tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
+    positions = torch.arange(inputs.shape[1], device=tokens.device).expand_as(inputs)
+    with census.saving(model) if case["kind"] == "activations" else contextlib.nullcontext():
+        return model(inputs, positions, None, labels=labels), _loss
+
+
+def _loss(token_losses):
+    total = token_losses.float().sum()
+    count = torch.tensor(token_losses.numel(), dtype=torch.int, device=total.device)
+    return total, count, {"lm loss": torch.stack([total.detach().clone(), count.float()])}
 
 
 def measure(case):
     if "--use-megatron-fsdp" not in case["flags"]:
         os.environ[cluster.CONNECTIONS] = "1"
-    config = job.configure([*case["flags"], *PLAIN.split()]).config
+    config = job.configure([*case["flags"], *PLAIN.split(), "--distributed-backend", backend(case)]).config
     config.ddp.gradient_reduce_div_fusion = False  # gloo cannot scale while it sums
     initialize._compile_dependencies = lambda: None
     counting, tokens = Counting(), torch.randint(100, (case["micro"], case["sequence"] + 1))
-    batch = {"input_ids": tokens, "labels": tokens}
     training.pretrain(
         config,
         None,
         ModelType.encoder_or_decoder,
         partial(_forward_step, case, counting.census),
         callbacks=[counting],
-        next_train_iterator=lambda _, current: current or itertools.repeat(batch),
+        next_train_iterator=lambda _, current: current or itertools.repeat(tokens),
     )
     return counting.census.result

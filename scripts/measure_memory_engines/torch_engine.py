@@ -12,11 +12,19 @@ from .census import Census, ddp_buckets
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-def prepare():
+def prepare(device):
     """Import once what every case would."""
     importlib.import_module("torch._dynamo")
     for name in ("AutoModelForCausalLM", "LlamaForCausalLM", "GPT2LMHeadModel"):
         getattr(transformers, name)
+
+
+def device_of(case):
+    return case.get("device", "cpu")
+
+
+def backend(case):
+    return "nccl" if device_of(case) == "cuda" else "gloo"
 
 
 def build(case):
@@ -28,7 +36,7 @@ def build(case):
 
 
 def batch(case):
-    tokens = torch.randint(case["model"]["vocab_size"], (case["micro"], case["sequence"]))
+    tokens = torch.randint(case["model"]["vocab_size"], (case["micro"], case["sequence"])).to(device_of(case))
     return {"input_ids": tokens, "labels": tokens}
 
 
@@ -46,7 +54,7 @@ def _count(case):
 
 
 def _activations(case):
-    model, census = build(case).to(DTYPES[case["dtype"]]), Census()
+    model, census = build(case).to(device_of(case), DTYPES[case["dtype"]]), Census()
     if case["recompute"]:
         model.gradient_checkpointing_enable()
     with census.saving(model):
@@ -56,11 +64,11 @@ def _activations(case):
 
 
 def _states(case):
-    dist.init_process_group("gloo")
-    model = build(case)
+    dist.init_process_group(backend(case))
+    model = build(case).to(device_of(case))
     if sharded := case["wrapper"] == "fsdp":
         policy = fsdp.MixedPrecisionPolicy(torch.bfloat16, torch.float32)
-        mesh = dist.init_device_mesh("cpu", (case["world"],))
+        mesh = dist.init_device_mesh(device_of(case), (case["world"],))
         for part in (*model.model.layers, model):
             fsdp.fully_shard(part, mesh=mesh, mp_policy=policy)
     else:
@@ -69,7 +77,7 @@ def _states(case):
     census.watch_update(optimizer)
 
     def backward(last):
-        with torch.autocast("cpu", torch.bfloat16, enabled=not sharded):
+        with torch.autocast(device_of(case), torch.bfloat16, enabled=not sharded):
             loss = model(**batch(case)).loss
         loss.backward()
 
