@@ -19,6 +19,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("step", choices=("wheels", "slice"))
     parser.add_argument("folder", type=Path, help="of the wheels")
+    parser.add_argument("--environments", nargs="+", default=["frameworks"], help="whose wheels are taken")
     parser.add_argument("--out", type=Path, default=Path("cfgx-out/gpu-results"))
     parser.add_argument("--resume", type=Path, metavar="FILE", help="the last slice's results.json")
     parser.add_argument("--minutes", type=float, default=9.0, help="of one slice, with its set-up")
@@ -30,7 +31,7 @@ def main() -> int:
     if args.step == "wheels":
         from . import wheels
 
-        return wheels.prepare(args.folder.resolve())
+        return wheels.prepare(args.folder.resolve(), args.environments)
     return slices.run(args, words[end + 1 :])
 
 

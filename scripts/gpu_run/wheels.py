@@ -22,7 +22,7 @@ _LEFT_OUT_FAMILIES = ("nvidia-", "cuda-")
 _PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{glibc}_x86_64" for glibc in range(17, 29))]
 
 
-def prepare(folder: Path) -> int:
+def prepare(folder: Path, environments: list[str]) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()):
         sys.exit(f"{folder} is not empty")
@@ -30,7 +30,7 @@ def prepare(folder: Path) -> int:
     download = ["download", "--only-binary=:all:", "--python-version", main.python, "--dest", folder]
     download += [word for platform in _PLATFORMS for word in ("--platform", platform)]
     pure, compiled = set(), set()
-    for name in dict.fromkeys(each.environment for each in catalog.drivers().values() if each.uses_torch):
+    for name in environments:
         pins = _installed(environment.install(print, name))
         (folder / f"{name}.txt").write_text("".join(f"{pin}\n" for pin in sorted(pins)))
         pure |= {pin for pin in pins if pins[pin]}
