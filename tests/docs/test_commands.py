@@ -12,7 +12,8 @@ import pytest
 
 from tests.docs.pages import DOCS, ROOT, parse
 
-PAGES = [ROOT / "README.md", DOCS / "index.md", *sorted(DOCS.glob("guides/*.md"))]
+GUIDES = sorted(DOCS.glob("guides/*.md"))
+PAGES = [ROOT / "README.md", DOCS / "index.md", *GUIDES]
 # These install or never end, and have tests of their own.
 ELSEWHERE = re.compile(r"scripts/(test|site)\b|pip |uv |git clone |(scripts/)?cfgx (env install|serve)\b")
 SMOKE = re.compile(r"cfgx verify\b|\s--verify\b")
@@ -91,7 +92,11 @@ def follow(text, folder, framework_python=None):
             assert missing is None, f"{block.commands} printed:\n{printed}\nand not:\n{missing}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=pytest.mark.thorough if page in GUIDES else ()) for page in PAGES],
+    ids=lambda page: page.stem,
+)
 def test_commands_do_what_the_page_shows(page, tmp_path):
     assert blocks(page.read_text())
     follow(page.read_text(), tmp_path)

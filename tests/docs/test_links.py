@@ -1,5 +1,6 @@
 """Links as they are followed in the repository. test_site.py follows them on the site."""
 
+from functools import cache
 from urllib.parse import unquote, urlsplit
 
 from tests.docs.pages import DOCS, ROOT, anchors, links
@@ -7,15 +8,16 @@ from tests.docs.pages import DOCS, ROOT, anchors, links
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md"))]
 
 
+@cache
+def resolved(folder, path):
+    return (folder / unquote(path)).resolve()
+
+
 def targets(page):
-    for link in links(page):
+    for link in dict.fromkeys(links(page)):
         url = urlsplit(link)
         if not url.scheme:
-            yield (
-                link,
-                (page.parent / unquote(url.path)).resolve() if url.path else page,
-                unquote(url.fragment),
-            )
+            yield link, resolved(page.parent, url.path) if url.path else page, unquote(url.fragment)
 
 
 def broken(page):

@@ -39,6 +39,7 @@ def attributes(page, names):
     return {html.unescape(value) for value in found}
 
 
+@pytest.mark.thorough
 def test_links_lead_somewhere_on_the_site(site):
     pages = list(site.rglob("index.html"))
     assert len(pages) == len(list(DOCS.rglob("*.md")))

@@ -9,7 +9,7 @@ import pytest
 from cfgx.checks.registry import all_rules
 from cfgx.cli.running import run
 from cfgx.codemods.migrations import directions
-from cfgx.reference import places
+from cfgx.reference import json_schemas, places
 from cfgx.reference.dialects import all_probes
 from cfgx.reference.entries import keys_named
 from cfgx.schemas.keys import schema
@@ -23,6 +23,16 @@ def texts(folder):
     return {path.relative_to(folder): path.read_text("utf-8") for path in folder.rglob("*.*")}
 
 
+def test_the_key_types_and_the_schemas_are_not_stale():
+    assert regenerate.KEY_TYPES.read_text("utf-8") == regenerate.key_types()
+    schemas = {Path(f"{name}.schema.json"): json_schemas.schema_text(name) for name in json_schemas.NAMES}
+    committed = texts(regenerate.SCHEMAS)
+    assert [
+        path for path in schemas.keys() | committed.keys() if schemas.get(path) != committed.get(path)
+    ] == []
+
+
+@pytest.mark.thorough
 def test_nothing_generated_is_stale():
     command = [sys.executable, ROOT / "scripts" / "regenerate.py", "--check"]
     result = subprocess.run(command, capture_output=True, text=True)

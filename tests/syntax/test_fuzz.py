@@ -21,7 +21,11 @@ FUZZ = Path(__file__).parents[2] / "scripts/fuzz.py"
 LAUNCH = "torchrun --nproc_per_node 8 pretrain_gpt.py --micro-batch-size 3 --fp16 --lr-decay-style cosine "
 
 
-@pytest.mark.parametrize("cases", [names(0, 100), list(BOMBS)], ids=["spoiled jobs", "bombs"])
+@pytest.mark.parametrize(
+    "cases",
+    [names(0, 100), pytest.param(list(BOMBS), marks=pytest.mark.thorough)],
+    ids=["spoiled jobs", "bombs"],
+)
 def test_every_case_ends_in_a_result_or_a_refusal(cases):
     # The cap only ends a case that would never end.
     command = [sys.executable, FUZZ, "--cap=30", "--seconds=999", *(f"--case={name}" for name in cases)]

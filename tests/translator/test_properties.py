@@ -15,7 +15,7 @@ from tests.jobs import read
 from tests.translator.random_jobs import deepspeed_job, megatron_job
 
 JOBS = [
-    pytest.param(make, seed, id=f"{make.__name__}-{seed}")
+    pytest.param(make, seed, id=f"{make.__name__}-{seed}", marks=pytest.mark.thorough if seed >= 8 else ())
     for make in (megatron_job, deepspeed_job)
     for seed in range(40)
 ]

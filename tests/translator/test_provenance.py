@@ -22,8 +22,9 @@ def counts_as_generated(output):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("make", [megatron_job, deepspeed_job])
-def test_fresh_output_is_recognised(make, target):
-    assert [seed for seed in range(25) if not counts_as_generated(written(make, seed, target))] == []
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 25), marks=pytest.mark.thorough)], ids=str)
+def test_fresh_output_is_recognised(make, target, seeds):
+    assert [seed for seed in seeds if not counts_as_generated(written(make, seed, target))] == []
 
 
 @pytest.mark.parametrize(
