@@ -57,6 +57,17 @@ def test_the_output_trains_as_a_plain_loop_does(worker, tmp_path, changes, mini,
     assert seen(result) == observed
 
 
+def test_cached_bytecode_does_not_replace_the_config(worker, framework_python, tmp_path):
+    write(tmp_path, FP32)
+    config = tmp_path / "config.py"
+    text = config.read_text()
+    config.write_text(f"{text}\nBATCH_SIZE = 5\n")
+    compiling = [framework_python, "-m", "compileall", "--invalidation-mode", "unchecked-hash", config]
+    subprocess.run(compiling, check=True)
+    config.write_text(text)
+    assert worker(TARGET).full_size({"module": str(tmp_path / "train_setup.py")}).facts.global_batch == 128
+
+
 # SGD, unlike Adam, shows a gradient that is clipped by the wrong norm.
 SMALL = FP32 | SGD | {"parallel.world": 2, "batch.global": 8, "batch.micro": 1}
 SMALL |= {"optimizer.lr": 0.3, "optimizer.weight_decay": 0}

@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
+from colossalai.booster import Booster
+from colossalai.shardformer.layer import GPT2FusedLinearConv1D_Col
 from colossalai.shardformer.policies.auto_policy import get_autopolicy
 
-from .. import clients, tiny
-from ..colossalai_shared import optimizers, process, sizes
+from .. import clients, trainee
+from ..colossalai_shared import optimizers, process
 from ..colossalai_shared.probe import AutocastWatch, train
 from ..protocol import CannotRun, Facts, RealScheduler
-from ..recording import RankRun, watch_llama
+from ..recording import RankRun, RecomputeWatch
 from . import jobs, plugins, probes
 from .trial import try_a_step
 
@@ -27,15 +29,15 @@ def prepare(device: str) -> None:
     else:
         process.keep_kernels()
     process.do_without_nvme()
-    get_autopolicy(tiny.model())  # imports the Llama policy once for all ranks
+    get_autopolicy(trainee.Trainee().model())  # imports the Llama policy once for all ranks
 
 
 def full_size(native: BoosterInput) -> tuple[Facts, RealScheduler | None]:
     with process.validation(native):
         job = jobs.load(native)
         process.pretend_world(job.world)
-        model = sizes.divisible_model(job.tensor, job.stages * job.chunks, job.experts)
-        names, autocast = _names(model), AutocastWatch(model)
+        model = trainee.current().fitting_model(job.tensor, job.stages * job.chunks, job.experts)
+        names, autocast = _names(model), AutocastWatch(trainee.current().head(model))
         state = job.setup(model)
         trial = try_a_step(job, state)
     plugin, probe = state.booster.plugin, probes.probe(state.optimizer, names, autocast)
@@ -62,14 +64,22 @@ def full_size(native: BoosterInput) -> tuple[Facts, RealScheduler | None]:
 
 def miniature(run: RankRun) -> None:
     job = jobs.load(run.native, run.mini)
-    model = tiny.model()
-    names, recompute, autocast = _names(model), watch_llama(model), AutocastWatch(model)
-    state = job.setup(model)
+    model = run.trainee.model(job.build_model)
+    names, recompute = _names(model), RecomputeWatch(run.trainee.mlps(model))
+    autocast = AutocastWatch(run.trainee.head(model))
+    with run.trainee.handing_over(model, (Booster, "boost")):
+        state = job.setup(model)
     plugin = state.booster.plugin
     if plugin is None and run.mini.world > 1:
         raise CannotRun("a Booster without a plugin trains each rank on its own")
     clients.advance(state.scheduler, (run.mini.first_step - 1) * job.calls_per_step)
     probe = probes.probe(state.optimizer, names, autocast)
+    probe.forms = {
+        names[id(parameter)]: "fused"
+        for layer in model.modules()
+        if isinstance(layer, GPT2FusedLinearConv1D_Col) and len(layer.split_sizes) == 3
+        for parameter in layer.parameters()
+    }
     if run.mini.dtype == "fp32" and run.facts and "optimizer.clip_norm" in run.facts.idle:
         state.optimizer.max_norm = 0.0  # the plugin that stands in for Gemini must not clip where it does not
     train(run, job.train_step, state, probe, job.batch_size, plugins.tensor_rank(plugin))
@@ -77,4 +87,4 @@ def miniature(run: RankRun) -> None:
 
 
 def _names(model: Any) -> dict[int, str]:
-    return {id(parameter): name for parameter, name in tiny.names(model).items()}
+    return {id(parameter): name for parameter, name in trainee.current().names(model).items()}

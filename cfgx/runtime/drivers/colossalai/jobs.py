@@ -19,7 +19,7 @@ from colossalai.booster.plugin import GeminiPlugin, HybridParallelPlugin
 from colossalai.interface import OptimizerWrapper
 from colossalai.nn.optimizer import HybridAdam
 
-from .. import clients, generated, verdict
+from .. import clients, generated, trainee, verdict
 from ..colossalai_shared import optimizers, sizes
 from ..protocol import CannotRun, Miniature
 from . import plugins
@@ -35,7 +35,10 @@ class BoosterModuleJob:
         self.module = module = generated.load(path)
         self.world = int(getattr(module, "WORLD_SIZE", 0) or native.get("world_size") or 1)
         self.experts = getattr(module, "EXPERT_PARALLEL", int(hasattr(module, "MoeHybridParallelPlugin")))
-        _demand_dense(self.experts, mini)
+        _demand_experts(self.experts, mini)
+        self.build_model = getattr(module, "build_model", None)
+        if not trainee.current().is_own:  # its additions are for another class
+            generated.override(module, complete_model=lambda model: None)
         self.tensor = getattr(module, "TENSOR_PARALLEL", 1) * getattr(module, "CONTEXT_PARALLEL", 1)
         self.stages = getattr(module, "PIPELINE_PARALLEL", 1)
         self.chunks = getattr(module, "MODEL_CHUNKS", 1)
@@ -72,6 +75,7 @@ class BoosterModuleJob:
             WORLD_SIZE=mini.world,
             TENSOR_PARALLEL=mini.tensor,
             PIPELINE_PARALLEL=mini.pipeline,
+            EXPERT_PARALLEL=mini.data,
             MODEL_CHUNKS=chunks,
             MICRO_BATCH=mini.micro * mini.accumulation // self.accumulation,
         )
@@ -115,7 +119,8 @@ class BoosterScriptJob:
         self.kind, self.arguments = plugins.arguments(plugin) if plugin else (None, {})
         given = self.arguments
         self.experts = given.get("ep_size", 0)
-        _demand_dense(self.experts, mini)
+        _demand_experts(self.experts, mini)
+        self.build_model = None
         self.tensor = given.get("tp_size", 1) * (given.get("sp_size") or 1)
         self.stages, self.chunks = given.get("pp_size", 1), given.get("num_model_chunks", 1)
         sequence = (
@@ -208,8 +213,8 @@ class BoosterScriptJob:
         return loss.detach()
 
 
-def _demand_dense(experts: int, mini: Miniature | None) -> None:
-    if experts and mini:
+def _demand_experts(experts: int, mini: Miniature | None) -> None:
+    if experts and mini and not trainee.current().experts:
         raise CannotRun("MoeHybridParallelPlugin runs only at full size: the tiny model has no experts")
 
 
@@ -217,7 +222,9 @@ def _sum_row_biases(model: Any) -> None:
     """ColossalAI's Llama policy expects no biases here, and does not sum their gradients."""
     for name, parameter in model.named_parameters():
         if name.endswith(("o_proj.bias", "down_proj.bias")):
-            verdict.note("The tiny model's output biases were marked for summing under sequence parallelism.")
+            verdict.note(
+                "The small model's output biases were marked for summing under sequence parallelism."
+            )
             parameter.partial_derived = True
 
 

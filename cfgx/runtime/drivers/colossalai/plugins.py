@@ -15,8 +15,9 @@ from colossalai.booster.plugin import (
     MoeHybridParallelPlugin,
     TorchDDPPlugin,
 )
+from colossalai.shardformer.policies.base_policy import Policy
 
-from .. import clients, tiny, verdict
+from .. import clients, trainee, verdict
 from ..colossalai_shared.sizes import chunks_that_fit
 from ..protocol import CannotRun, Miniature
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from cfgx.translator.driver_input import EncodedCall
 
 PLUGINS = (TorchDDPPlugin, LowLevelZeroPlugin, GeminiPlugin, HybridParallelPlugin, MoeHybridParallelPlugin)
-# These describe the user's own model or device, which the tiny model replaces.
+# These describe the user's own model or device, which the small model replaces.
 _OF_THE_MODEL = (
     "custom_policy", "num_layers_per_stage", "gradient_checkpoint_config",
     "hidden_dim", "chunk_config_dict", "chunk_init_device", "memstats",
@@ -37,12 +38,29 @@ _ESSENTIAL = (
 _kept: list[Any] = []  # a plugin that is collected destroys its process groups
 
 
+class UnsplitPolicy(Policy):
+    """Lets a hybrid plugin stand in for one that takes any class."""
+
+    def config_sanity_check(self) -> None:
+        pass
+
+    def module_policy(self) -> dict[Any, Any]:
+        return {}
+
+    def preprocess(self) -> Any:
+        return self.model
+
+    postprocess = preprocess
+
+
 def arguments(encoded: EncodedCall) -> tuple[Any, dict[str, Any]]:
     """The class of an encoded plugin, and all of its arguments by name."""
     kind = clients.constructor(encoded["call"])
     if kind not in PLUGINS:
         raise CannotRun(f"cfgx does not run {kind.__name__}")
     given = inspect.signature(kind).bind(*encoded.get("args", []), **encoded.get("kwargs", {})).arguments
+    if given.get("custom_policy") is not None and trainee.current().is_own:
+        raise CannotRun("the script's custom_policy decides how its model is split, and is not executed")
     decoded = {}
     for name, value in given.items():
         try:
@@ -65,9 +83,11 @@ def shrink(kind: Any, given: dict[str, Any], mini: Miniature) -> dict[str, Any]:
             verdict.gap(f"The miniature ran without {name}.")
     if mini.dtype == "fp32":
         shrunk.pop("communication_dtype", None)
-    if kind in (GeminiPlugin, HybridParallelPlugin):
+    if issubclass(kind, GeminiPlugin | HybridParallelPlugin):
         shrunk["tp_size"] = mini.tensor
-    if kind is HybridParallelPlugin:
+    if kind is MoeHybridParallelPlugin:
+        shrunk["ep_size"] = min(given["ep_size"], mini.data)
+    if issubclass(kind, HybridParallelPlugin):
         chunks = chunks_that_fit(given.get("num_model_chunks", 1), mini)
         if given.get("pp_style") == "zbv":
             verdict.gap("The miniature's pipeline was interleaved, not zero-bubble.")
@@ -95,8 +115,14 @@ def build(make: Callable[[str], Any], precision: str, mini: Miniature | None) ->
         verdict.note("Gemini refuses fp32, so the fp32 run had sharding and offload off.")
         _kept.append(gemini)
         max_norm = gemini.optim_kwargs["max_norm"]
-        return HybridParallelPlugin(tp_size=gemini.tp_size, pp_size=1, precision=wanted, max_norm=max_norm)
-    if isinstance(plugin, HybridParallelPlugin) and plugin.zero_stage and wanted == "fp32" != precision:
+        policy = UnsplitPolicy() if gemini.tp_size == 1 else None
+        return HybridParallelPlugin(
+            gemini.tp_size, 1, precision=wanted, max_norm=max_norm, custom_policy=policy
+        )
+    if isinstance(plugin, MoeHybridParallelPlugin) and plugin.zero_stage and wanted == "fp32" != precision:
+        # Split experts need ZeRO, and nothing but an assertion on this name keeps it from fp32.
+        plugin.precision = "float32"
+    elif isinstance(plugin, HybridParallelPlugin) and plugin.zero_stage and wanted == "fp32" != precision:
         verdict.note(
             "HybridParallelPlugin refuses ZeRO in fp32, so the fp32 run had sharding and offload off."
         )
@@ -107,10 +133,11 @@ def build(make: Callable[[str], Any], precision: str, mini: Miniature | None) ->
 
 
 def _fit_gemini(config: dict[str, Any]) -> None:
-    # One chunk of the usual size would hold the whole tiny model, and so never be released.
-    size = tiny.VOCABULARY * tiny.HIDDEN / 2**20
+    # One chunk of the usual size would hold the whole small model, and so never be released.
+    small = trainee.current()
+    size = small.vocab * small.hidden / 2**20
     config.update(
-        min_chunk_size_m=size, search_range_m=size, hidden_dim=tiny.HIDDEN**2, chunk_config_dict=None
+        min_chunk_size_m=size, search_range_m=size, hidden_dim=small.hidden**2, chunk_config_dict=None
     )
     if config["placement_policy"] == "auto" and not torch.cuda.is_available():
         verdict.gap("Gemini's automatic placement needs a GPU; it ran with everything offloaded.")

@@ -11,7 +11,7 @@ from unittest import mock
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from .. import tiny
+from .. import trainee
 from .jobs import BoosterModuleJob, RunnableBoosterJob
 
 MOST_MICRO_BATCHES = 16
@@ -30,7 +30,7 @@ class _Batches:
     """Gives the same batch without end, and counts how often."""
 
     def __init__(self, size: int) -> None:
-        self.batch = tiny.batch([0] * size)
+        self.batch = trainee.current().batch([0] * size)
         self.drawn = 0
 
     def __iter__(self) -> Iterator[dict[str, Any]]:

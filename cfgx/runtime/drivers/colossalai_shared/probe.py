@@ -11,7 +11,7 @@ from .. import clients
 from ..protocol import CannotRun, Facts, Observed
 from ..recording import RankRun
 from .optimizers import layers_of, loss_scale, lower_loss_scale
-from .shards import Piece, piece, record
+from .shards import Form, Piece, piece, record
 
 DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
@@ -39,11 +39,11 @@ def before(owner: Any, method: str, look: Callable[[], object]) -> None:
 
 
 class AutocastWatch:
-    """Sees the type that a Llama computes in, which under autocast is not that of its weights."""
+    """Sees the type that a model computes in, which under autocast is not that of its weights."""
 
-    def __init__(self, llama: Any) -> None:
+    def __init__(self, head: Any) -> None:
         self.dtype: str | None = None
-        llama.lm_head.register_forward_hook(self._look)
+        head.register_forward_hook(self._look)
 
     def _look(self, module: Any, inputs: Any, output: Any) -> None:
         self.dtype = DTYPES[output.dtype]
@@ -58,6 +58,7 @@ class OptimizerProbe:
         self.optimizer = optimizer
         self.inner = layers_of(optimizer)[-1]
         self.names = names  # by the id of a model's parameter
+        self.forms: dict[str, Form] = {}  # by name, where it is not plain
         self.autocast: AutocastWatch | None = None
         self.gradients: list[Piece] = []
         self.observed = Observed(stage=0, offload_optimizer=False, offload_parameters=False)
@@ -109,7 +110,10 @@ class OptimizerProbe:
 
     def _piece(self, tensor: Any, values: Any, divisor: float = 1.0) -> Piece:
         parameter, start = self.locate(tensor)
-        return piece(self.names[id(parameter)], parameter.shape, start, values, divisor)
+        name = self.names[id(parameter)]
+        return piece(name, parameter.shape, start, values, divisor)._replace(
+            form=self.forms.get(name, "plain")
+        )
 
 
 def train(

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.distributed as dist
 
-from .. import tiny
+from .. import trainee
 from ..recording import RankRun, norm
+
+Form = Literal["plain", "fused", "transposed"]
+"""How a tensor rank's part lies in the whole. A fused one has its own queries, keys and values in a row."""
 
 
 class Piece(NamedTuple):
@@ -21,6 +24,7 @@ class Piece(NamedTuple):
     shape: tuple[int, ...]  # of this tensor rank's part of the parameter
     start: int  # in that part, flattened
     values: Any
+    form: Form = "plain"
 
 
 def piece(name: str, shape: Iterable[int], start: int, tensor: Any, divisor: float = 1.0) -> Piece:
@@ -53,10 +57,11 @@ def _assemble(pieces: Iterable[tuple[int, Piece]]) -> dict[str, Any]:
     by_name: dict[str, dict[int, list[Piece]]] = defaultdict(lambda: defaultdict(list))
     for tensor_rank, each in pieces:
         by_name[each.name][tensor_rank].append(each)
-    return {
-        name: _join([_average(parts[rank]) for rank in sorted(parts)], tiny.weights()[name].shape)
-        for name, parts in by_name.items()
-    }
+    whole, initial = {}, trainee.current().weights()
+    for name, parts in by_name.items():
+        form = next(iter(parts.values()))[0].form
+        whole[name] = _join([_average(parts[rank]) for rank in sorted(parts)], initial[name].shape, form)
+    return whole
 
 
 def _average(pieces: list[Piece]) -> Any:
@@ -69,8 +74,12 @@ def _average(pieces: list[Piece]) -> Any:
     return (total / holders).view(pieces[0].shape)
 
 
-def _join(parts: list[Any], shape: tuple[int, ...]) -> Any:
+def _join(parts: list[Any], shape: tuple[int, ...], form: Form) -> Any:
     """The tensor ranks' parts side by side, less the padding of a vocabulary."""
+    if form == "fused":
+        return torch.cat([part.unflatten(-1, (3, -1)) for part in parts], -1).flatten(-2)
+    if form == "transposed":
+        return torch.cat(parts).T
     for axis, size in enumerate(shape):
         if parts[0].shape[axis] != size:
             return torch.cat(parts, axis).narrow(axis, 0, size)

@@ -9,11 +9,11 @@ from colossalai.legacy.context import ParallelMode
 from colossalai.legacy.core import global_context as gpc
 from colossalai.legacy.engine.gradient_accumulation import GradAccumLrSchedulerByStep
 
-from .. import clients, tiny
-from ..colossalai_shared import optimizers, process, sizes
+from .. import clients, trainee
+from ..colossalai_shared import optimizers, process
 from ..colossalai_shared.probe import train
 from ..protocol import Facts, RealScheduler
-from ..recording import RankRun, watch_llama
+from ..recording import RankRun, RecomputeWatch
 from . import config, jobs, models, probes
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def prepare(device: str) -> None:
     else:
         process.keep_kernels()
     process.do_without_nvme()
-    tiny.model()
+    trainee.Trainee().model()
 
 
 def full_size(native: GpcInput) -> tuple[Facts, RealScheduler | None]:
@@ -36,12 +36,14 @@ def full_size(native: GpcInput) -> tuple[Facts, RealScheduler | None]:
         job = jobs.load(native)
         process.pretend_world(job.world)
         layers = config.degree(job.config, "pipeline") * (config.chunks(job.config) or 1)
-        model = models.NamedLlama(sizes.divisible_model(1, layers))
+        model = models.NamedModel(
+            trainee.current().fitting_model(config.degree(job.config, "tensor"), layers)
+        )
         state = job.setup(model)
         engine, size = state.engine, gpc.config.get("BATCH_SIZE")
         pieces = engine.schedule.num_microbatches if engine.uses_pipeline else 1
         if size and engine.uses_pipeline:
-            engine.schedule.load_batch(iter([tiny.batch([0])["input_ids"].expand(size, -1)]))
+            engine.schedule.load_batch(iter([trainee.current().batch([0])["input_ids"].expand(size, -1)]))
     # The optimizer counts backward passes, of which a pipeline makes many for each batch.
     batches = math.ceil(getattr(engine.optimizer, "accumulate_size", 1) / pieces)
     facts = Facts(world=gpc.world_size, data=gpc.data_parallel_size, steps=job.steps, unknown=job.unknown)
@@ -81,12 +83,14 @@ def _schedule(optimizer: Any, scheduler: Any, batches: int) -> RealScheduler:
 
 def miniature(run: RankRun) -> None:
     job = jobs.load(run.native, run.mini)
-    model = models.NamedLlama(tiny.model())
-    recompute = watch_llama(model.llama)
+    model = models.NamedModel(run.trainee.model(job.build_model))
+    recompute = RecomputeWatch(run.trainee.mlps(model.module))
+    run.trainee.hand_over(model.module)
     job.keep_directions_apart()
     state = job.setup(model)
     clients.advance(_unwrapped(state.scheduler), run.mini.first_step - 1)
     tensor_rank = gpc.get_local_rank(ParallelMode.TENSOR)
     probe = probes.probe(state.engine, model)
+    probe.forms = model.forms()
     train(run, job.train_step, state, probe, job.batch_size(), tensor_rank)
     run.observed.recompute = recompute.mode

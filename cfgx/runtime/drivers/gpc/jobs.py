@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ from colossalai.legacy.core import global_context as gpc
 from colossalai.legacy.zero import ZeroInitContext
 from colossalai.legacy.zero.sharded_model import sharded_model_v2
 
-from .. import clients, generated, tiny, verdict
+from .. import clients, generated, trainee, verdict
 from ..colossalai_shared import optimizers
 from ..protocol import CannotRun, Miniature
 from . import clipping, config, models
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from cfgx.translator.gpc.driver_input import GpcInput
 
 NO_LIMIT = 1e20  # a limit from here up is how a config for 0.3.3 and later says "do not clip"
+_PREPARE_A_STOCK_MODEL = ("shard_layers", "split_layers", "layers_in_a_row")
 
 
 class RunnableEngineJob:
@@ -46,6 +47,7 @@ class RunnableEngineJob:
         self.steps: int | None = None
         self.recompute: str | None = None
         self.unknown: list[str] = []
+        self.build_model: Callable[[Any], Any] | None = None
 
     @property
     def forced_to_fp32(self) -> bool:
@@ -71,11 +73,16 @@ class RunnableEngineJob:
 
         dist.batch_isend_irecv = start_in_order
 
-    def split(self, model: models.NamedLlama) -> None:
+    def split(self, model: models.NamedModel) -> None:
         if self.mini and self.mini.tensor > 1:
             model.split_1d()
+            if trainee.current().is_own:
+                verdict.left_out(
+                    "the job's own tensor-parallel layers; the model of its config.json ran, "
+                    "with its linear layers split by columns"
+                )
 
-    def setup(self, model: models.NamedLlama) -> Any:
+    def setup(self, model: models.NamedModel) -> Any:
         raise NotImplementedError
 
     def train_step(self, state: Any, batches: Iterator[dict[str, Any]]) -> float | None:
@@ -103,20 +110,28 @@ class EngineModuleJob(RunnableEngineJob):
             self.config |= {"WORLD_SIZE": mini.world} if "WORLD_SIZE" in self.config else {}
         if mini and "BATCH_RAMP" in self.stated:
             self.config["global_batch"] = lambda step: mini.global_batch
-        if self.config is not self.stated:
-            module.CONFIG = self.config
+        # Given the path, ColossalAI would prefer cached bytecode to the text that was checked.
+        module.CONFIG = self.config
         self.unknown = optimizers.stand_in_for_builders(module, mini, torch.optim.AdamW)
+        self.build_model = getattr(module, "build_model", None)
+        if not trainee.current().is_own:  # its additions are for another class
+            generated.override(module, complete_model=lambda model: None)
 
-    def setup(self, model: models.NamedLlama) -> Any:
+    def setup(self, model: models.NamedModel) -> Any:
         def build() -> Any:
             self.split(model)
-            made = tiny.sequential(model.llama) if config.degree(self.config, "pipeline") > 1 else model.llama
+            piped = config.degree(self.config, "pipeline") > 1
+            made = trainee.current().sequential(model.module) if piped else model.module
             if "zero" in self.config:
                 models.hand_to_zero(made)
             return made
 
         if self.forced_to_fp32:  # under `zero` the engine does not clip, so the module has to
             self.clip_as_in_16_bits(0.0 if "zero" in self.stated else self.clip)
+        if any(hasattr(self.module, name) for name in _PREPARE_A_STOCK_MODEL):
+            state = self.module.setup(model.module)
+            model.index()
+            return state
         later = "zero" in self.stated or config.degree(self.stated, "tensor") > 1
         return self.module.setup(build if later else build())
 
@@ -143,7 +158,7 @@ class EngineScriptJob(RunnableEngineJob):
         if "zero" in self.stated and not self.earlier and not native.get("clips_itself"):
             self.clip = 0.0  # the engine finds no gradients to clip
 
-    def setup(self, model: models.NamedLlama) -> Any:
+    def setup(self, model: models.NamedModel) -> Any:
         if self.earlier:
             self._name_the_release()
             clipping.clip_once_a_step(self.clip)
@@ -163,7 +178,12 @@ class EngineScriptJob(RunnableEngineJob):
                 models.hand_to_zero(stage)
         scheduler = clients.build_scheduler(self.native, optimizer, self.mini)
         engine, _, _, scheduler = legacy.initialize(
-            stage, optimizer, tiny.loss_fn, train_dataloader=[], lr_scheduler=scheduler, verbose=False
+            stage,
+            optimizer,
+            trainee.current().loss_fn,
+            train_dataloader=[],
+            lr_scheduler=scheduler,
+            verbose=False,
         )
         engine.train()
         if engine.uses_pipeline:  # left alone, the first rank would feed the tokens to each of its chunks
@@ -184,13 +204,13 @@ class EngineScriptJob(RunnableEngineJob):
         else:
             verdict.note(f"{read_as}; the installed release clips this job alike")
 
-    def _stage(self, model: models.NamedLlama) -> Any:
+    def _stage(self, model: models.NamedModel) -> Any:
         recompute = self.native.get("recompute") is True
         if gpc.pipeline_parallel_size == 1:
             if recompute:
-                model.llama.gradient_checkpointing_enable()
-            return model.llama
-        chunks = models.own_stage(model.llama, config.chunks(self.config) or 1, recompute=recompute)
+                model.module.gradient_checkpointing_enable()
+            return model.module
+        chunks = models.own_stage(model.module, config.chunks(self.config) or 1, recompute=recompute)
         return torch.nn.ModuleList(chunks) if len(chunks) > 1 else chunks[0]
 
     def _zero_context(self) -> Any:
@@ -214,7 +234,7 @@ class EngineScriptJob(RunnableEngineJob):
                 pair = (batch["input_ids"], batch["labels"])
                 loss = engine.execute_schedule(iter([pair]), return_output_label=False)[2]
             else:
-                loss = engine.criterion(engine(input_ids=batch["input_ids"])["logits"], batch["labels"])
+                loss = engine(**batch)["loss"]
                 engine.backward(loss)
             engine.step()
             if state.scheduler is not None:

@@ -1,51 +1,66 @@
-"""The tiny Llama in the forms that the legacy engine needs. A config does not make them."""
+"""The small model in the forms that the legacy engine needs. A config does not make them."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import torch
+from colossalai.accelerator import get_accelerator
 from colossalai.legacy.context import ParallelMode
 from colossalai.legacy.core import global_context as gpc
-from colossalai.legacy.nn import Linear1D_Col, Linear1D_Row
+from colossalai.legacy.nn import Linear1D_Col
+from colossalai.legacy.nn.layer.wrapper import PipelineSharedModuleWrapper
 from colossalai.legacy.zero.init_ctx.init_context import ZeroContextMgr
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from transformers.pytorch_utils import Conv1D
 
-from .. import tiny
+from .. import tiny, trainee
+from ..colossalai_shared.shards import Form
 
-_ROW_PARALLEL = ("o_proj", "down_proj")
 
+class NamedModel:
+    """A Transformers model, and the names and shapes of its parameters by their ids."""
 
-class NamedLlama:
-    """A Llama, and the Hugging Face names and shapes of its parameters by their ids."""
-
-    def __init__(self, llama: Any) -> None:
-        self.llama = llama
+    def __init__(self, module: Any) -> None:
+        self.module = module
         self.names: dict[int, str] = {}
         self.shapes: dict[int, tuple[int, ...]] = {}
-        self._index()
+        self._stored_transposed = [name for name, each in module.named_modules() if isinstance(each, Conv1D)]
+        self.index()
 
-    def _index(self) -> None:
-        self.names = {id(parameter): name for name, parameter in self.llama.named_parameters()}
-        self.shapes = {id(parameter): tuple(parameter.shape) for parameter in self.llama.parameters()}
+    def index(self) -> None:
+        """Call it again once layers have been swapped. A sharded parameter keeps the shape that it had."""
+        names = trainee.current().names(self.module)
+        self.names = {id(parameter): name for parameter, name in names.items()}
+        self.shapes = {id(each): self.shapes.get(id(each), tuple(each.shape)) for each in names}
+        self._kept = list(names)  # so that no id is used again
+
+    def forms(self) -> dict[str, Form]:
+        """The matrices that a swapped layer holds the other way round."""
+        return {
+            f"{name}.weight": "transposed"
+            for name in self._stored_transposed
+            if isinstance(self.module.get_submodule(name), Linear1D_Col)
+        }
 
     def split_1d(self) -> None:
-        """Swap the decoder's linear layers for ColossalAI's 1d ones, once the runtime is up."""
-        for layer in self.llama.model.layers:
-            for part in (layer.self_attn, layer.mlp):
-                for name, linear in list(part.named_children()):
-                    if isinstance(linear, nn.Linear):
-                        setattr(part, name, _part_of(linear, by_rows=name in _ROW_PARALLEL))
-        self._index()
+        """Swap the linear layers outside the head and the experts for 1d ones, once the runtime is up."""
+        for path, parent in list(self.module.base_model.named_modules()):
+            for name, layer in list(parent.named_children()):
+                if isinstance(layer, nn.Linear | Conv1D) and "experts" not in path and name != "gate":
+                    setattr(parent, name, _columns_of(layer))
+        self.index()
 
 
-def _part_of(linear: Any, *, by_rows: bool) -> Any:
+def _columns_of(layer: Any) -> Any:
     rank, size = gpc.get_local_rank(ParallelMode.TENSOR), gpc.tensor_parallel_size
-    part = (Linear1D_Row if by_rows else Linear1D_Col)(linear.in_features, linear.out_features)
+    weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+    part = Linear1D_Col(*weight.T.shape, bias=layer.bias is not None, gather_output=True)
     with torch.no_grad():
-        part.weight.copy_(linear.weight.chunk(size, 1 if by_rows else 0)[rank])
-        part.bias.copy_(linear.bias if by_rows else linear.bias.chunk(size)[rank])
+        part.weight.copy_(weight.chunk(size)[rank])
+        if layer.bias is not None:
+            part.bias.copy_(layer.bias.chunk(size)[rank])
     return part
 
 
@@ -66,13 +81,25 @@ class Recomputed(nn.Module):
         return checkpoint(self.block, hidden, use_reentrant=True)
 
 
-def own_stage(llama: Any, chunks: int, *, recompute: bool) -> list[Any]:
-    """This pipeline rank's chunks of `llama`, whose layers divide evenly among them."""
-    first, *blocks, norm, head = tiny.sequential(llama)
-    blocks = [Recomputed(block) if recompute else block for block in blocks]
+def own_stage(model: Any, chunks: int, *, recompute: bool) -> list[Any]:
+    """This pipeline rank's chunks of `model`, whose layers divide evenly among them."""
+    row = list(trainee.current().sequential(model))
+    places = [index for index, layer in enumerate(row) if isinstance(layer, tiny.Block)]
+    blocks = [Recomputed(row[index]) if recompute else row[index] for index in places]
+    _share_tied_table(model)
     count = gpc.pipeline_parallel_size * chunks
     parts = [blocks[len(blocks) * n // count : len(blocks) * (n + 1) // count] for n in range(count)]
-    parts[0].insert(0, first)
-    parts[-1] += [norm, head]
+    parts[0][:0] = row[: places[0]]
+    parts[-1] += row[places[-1] + 1 :]
     own = parts[gpc.get_local_rank(ParallelMode.PIPELINE) :: gpc.pipeline_parallel_size]
     return [nn.Sequential(*part) for part in own]
+
+
+def _share_tied_table(model: Any) -> None:
+    """As a script with a tied head does, so that the first and the last stage keep one table."""
+    table, last = model.get_input_embeddings().weight, gpc.pipeline_parallel_size - 1
+    if table is trainee.current().head(model).weight:
+        ends = PipelineSharedModuleWrapper([0, last])
+        if gpc.get_local_rank(ParallelMode.PIPELINE) in (0, last):
+            table.data = table.data.to(get_accelerator().get_current_device())
+            ends.register_parameter(table)

@@ -17,7 +17,7 @@ from ..colossalai_shared.optimizers import layers_of, loss_scale
 from ..colossalai_shared.probe import OptimizerProbe, after, before
 from ..colossalai_shared.shards import Piece, piece
 from ..protocol import Facts
-from .models import NamedLlama
+from .models import NamedModel
 
 
 class PlainProbe(OptimizerProbe):
@@ -27,11 +27,19 @@ class PlainProbe(OptimizerProbe):
         super().watch()
         after(self.optimizer, "backward_by_grad", self.keep_gradients)
 
+    def keep_gradients(self) -> None:
+        """The two ends of a pipeline have yet to add up a tied table's gradient, and pieces are averaged."""
+        self.gradients = [
+            self._piece(each, each.grad, 0.5 if hasattr(each, "pipeline_shared_module_pg") else 1.0)
+            for each in self.held()
+            if each.grad is not None
+        ]
+
 
 class NaiveProbe(OptimizerProbe):
     """For AMP_TYPE.NAIVE, which has whole master weights."""
 
-    def __init__(self, optimizer: Any, model: NamedLlama) -> None:
+    def __init__(self, optimizer: Any, model: NamedModel) -> None:
         super().__init__(optimizer, model.names)
         pairs = zip(optimizer._fp32_master_param_groups, optimizer._fp16_param_groups, strict=True)
         self.working = {id(master): half for pair in pairs for master, half in zip(*pair, strict=True)}
@@ -50,7 +58,7 @@ class NaiveProbe(OptimizerProbe):
 class EngineZeroProbe(OptimizerProbe):
     """For a config with `zero`, where each rank has a flat shard of the master weights."""
 
-    def __init__(self, optimizer: Any, model: NamedLlama) -> None:
+    def __init__(self, optimizer: Any, model: NamedModel) -> None:
         super().__init__(optimizer, model.names)
         self.shapes = model.shapes
 
@@ -106,7 +114,7 @@ class EngineZeroProbe(OptimizerProbe):
         return piece(self.names[id(tensor)], self.shapes[id(tensor)], start, values, divisor)
 
 
-def probe(engine: Any, model: NamedLlama) -> OptimizerProbe:
+def probe(engine: Any, model: NamedModel) -> OptimizerProbe:
     for layer in layers_of(engine.optimizer):
         if isinstance(layer, FP16Optimizer):
             return NaiveProbe(layer, model)
