@@ -80,6 +80,14 @@ PIPELINE_HAS_ZERO_BUBBLE = Behaviour(NAME, since="0.4.7")
 """`pp_style` may be "zbv"."""
 PIPELINE_SCHEDULE_RENAMED = Behaviour(NAME, since="0.4.7")
 """The plugin holds its pipeline schedule as `scheduler`, and not as `schedule`."""
+HYBRID_PADS_VOCABULARY = Behaviour(NAME, since="0.4.3")
+"""Both hybrid plugins take `make_vocab_size_divisible_by`."""
+LATER_POLICIES = {
+    "mistral": Behaviour(NAME, since="0.3.5"),
+    "qwen2": Behaviour(NAME, since="0.3.8"),
+    "mixtral": Behaviour(NAME, since="0.4.1"),
+}
+"""The model types whose policy the first hybrid plugin did not have."""
 MOE_LOWERS_ZERO_STAGE = Behaviour(NAME, since="0.4.3")
 """The plugin replaces ZeRO-2, or overlapped communication, by ZeRO-1."""
 MOE_FALLS_BACK_ON_DDP = Behaviour(NAME, since="0.4.3")

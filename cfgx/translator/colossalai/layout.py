@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import math
 
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import largest_divisor
+from cfgx.translator.colossalai import policies
+from cfgx.translator.fallback import fall_back
 from cfgx.translator.layout import refit
 from cfgx.translator.output import Keys, Outcome, Output
+from cfgx.translator.pytorch.model_code import stock_config
 
 DDP = "TorchDDPPlugin"
 FSDP = "TorchFSDPPlugin"
@@ -17,11 +21,21 @@ MOE = "MoeHybridParallelPlugin"
 
 
 class BoosterLayout:
-    """What is written. `moved` holds the outcome of each key that could not stay as the Plan has it."""
+    """What is written. `moved` holds the outcome of each key that could not stay as the Plan has it.
+
+    Make it once model/config.json is written, since what ColossalAI can split depends on the model's class.
+    """
 
     def __init__(self, output: Output) -> None:
         self._output = output
+        source = policies.Pairing(output.plan, stock_config(output))
+        missing = policies.missing_layouts(source, output.release)
+        # Without sequence parallelism the ranks stay what they are.
+        no_sequence = missing.pop(policies.SEQUENCE, "")
+        self.fallback = fall_back(output, missing, highest_stage=_highest_stage(source, missing))
         self._plan = plan = output.plan
+        self.model_type = source.model_type
+        """Empty where the model is the user's to build."""
         self.moved: list[tuple[Keys, Outcome]] = []
         self.half = plan.precision.dtype != "fp32"
         self.data = plan.parallel.data or 1
@@ -31,16 +45,17 @@ class BoosterLayout:
         self.expert = plan.parallel.expert or 1
         self.chunks = plan.parallel.chunks or 1
         self.sequence = bool(plan.parallel.sequence) or output.reading.is_unknown("parallel.sequence")
-        self.context_mode = "all_to_all"
+        by_heads = policies.Pairing(plan, source.config).splits_context_by_heads()
+        self.context_mode = "all_to_all" if by_heads else "ring_attn"
         self.micro = plan.batch.micro or 1
         self.stage = plan.sharding.stage or 0
         self.offloads_optimizer = plan.offload.optimizer != "none"
         self.offloads_parameters = plan.offload.parameters != "none"
         final = plan.batch.global_ or self.micro * (plan.batch.accumulation or 1) * self.data
         self._sizes = [final, *(size for _, size in plan.batch.ramp or ())]
-        self._fit_context()
+        self._take_freed_ranks()
         self._fit_pipeline()
-        self._fit_sequence()
+        self._fit_sequence(no_sequence)
         self._fit_experts()
         self.accumulation = final // (self.micro * self.data)
         self.accumulates = self.accumulation > 1 or bool(plan.batch.ramp)
@@ -57,24 +72,29 @@ class BoosterLayout:
     def hybrid(self) -> bool:
         return self.plugin in (HYBRID, MOE)
 
+    @property
+    def splits_model(self) -> bool:
+        return self.tensor * self.pipeline * self.context * self.expert > 1
+
+    @property
+    def uses_own_attention(self) -> bool:
+        """Whether ColossalAI's attention replaces the class's. It has no window, so it is on only if needed.
+
+        GPT-2, and any model over a split sequence, would lose the causal mask without it.
+        """
+        if self.sequence or self.context > 1:
+            return True
+        may_be_gpt2 = self.model_type == "gpt2" or self.model_type not in policies.GAPS
+        return self.plugin == HYBRID and self.splits_model and may_be_gpt2
+
     def _move(self, keys: Keys, target: str | None, note: str) -> None:
         self.moved.append((keys, Outcome("manual", target, note)))
 
-    def _fit_context(self) -> None:
-        if self.context == 1:
-            return
-        model = self._plan.model
-        rotary = model.positions in (None, "rope")
-        heads = model.kv_heads or model.heads
-        if rotary and (heads is None or heads % (self.tensor * self.context) == 0):
-            return
-        if rotary and self.half and self.expert == 1:
-            self.context_mode = "ring_attn"
-            return
-        note = "ColossalAI cannot split this model's sequences, so each rank holds whole ones"
-        self._move("parallel.context", None, f"{note}: {self.context} times the activation memory")
-        folded = refit(self._output, self.tensor * self.pipeline, "sequences are not split")
-        self.data, self.micro, self.context = folded.data, folded.micro, 1
+    def _take_freed_ranks(self) -> None:
+        if self.world != self._plan.parallel.world and self.fallback.why:
+            replica = self.tensor * self.pipeline * self.context
+            folded = refit(self._output, replica, self.fallback.why)
+            self.data, self.micro = folded.data, folded.micro
 
     def _fit_pipeline(self) -> None:
         fewest, shared = min(self._sizes) // self.data, math.gcd(*self._sizes) // self.data
@@ -89,8 +109,14 @@ class BoosterLayout:
             note = "ColossalAI interleaves only a multiple of the stages in micro-batches; the bubble grows"
             self._move("parallel.chunks", None, note)
 
-    def _fit_sequence(self) -> None:
-        if self.sequence and (self.tensor == 1 or self.context > 1):
+    def _fit_sequence(self, gap: str) -> None:
+        if self.sequence and gap and self.tensor > 1:
+            self.sequence = False
+            self._move("parallel.sequence", None, f"{gap}; activations take more memory")
+            message = f"sequence parallelism is off: {gap}. Activations need more memory on each GPU"
+            hint = "Run `cfgx memory` on the output. If it does not fit, lower the micro batch."
+            self._output.report("warning", "layout-fallback", message, hint)
+        elif self.sequence and (self.tensor == 1 or self.context > 1):
             self.sequence = False
             if self.tensor > 1 or self._plan.parallel.sequence:
                 why = "beside context parallelism" if self.tensor > 1 else "without tensor parallelism"
@@ -99,16 +125,16 @@ class BoosterLayout:
     def _fit_experts(self) -> None:
         if self._output.reading.is_unknown("parallel.expert"):
             self._move("parallel.expert", None, "its value is not known, so every rank holds all experts")
-        elif self.expert > 1 and (not self.half or self.data % self.expert):
-            self.expert = 1
-            note = "ColossalAI splits experts only in 16 bits and over the data-parallel ranks"
-            self._move("parallel.expert", None, f"{note}; every rank holds all experts")
+        elif self.model_type == "mixtral" and self.tensor > 1 and self.expert == 1:
+            message = "without expert parallelism, ColossalAI's tensor ranks split attention but no expert"
+            hint = "Each GPU needs memory for whole experts. Give --set parallel.expert=N to divide them."
+            self._output.report("warning", "layout-fallback", message, hint)
 
     def _choose_plugin(self) -> str:
         plan = self._plan
         if self.expert > 1:
             return MOE
-        if self.tensor * self.pipeline * self.context > 1:
+        if self.splits_model:
             return HYBRID
         if self.half and plan.optimizer.name in (None, "adam") and self.stage == 3:
             return GEMINI
@@ -175,10 +201,17 @@ class BoosterLayout:
             note = f"{self.world} ranks, as more could not keep the global batch"
             self._move(("parallel.world", "parallel.ranks_per_node"), "WORLD_SIZE", note)
         if self.data != parallel.data:
-            self._move(
-                "parallel.data", "WORLD_SIZE", f"the context ranks join these, which makes {self.data}"
-            )
+            self._move("parallel.data", "WORLD_SIZE", f"the freed ranks join these, which makes {self.data}")
         if (self.micro, self.accumulation) != (batch.micro, batch.accumulation):
             note = f"the same global batch, as {self.accumulation} micro-batches of {self.micro}"
             outcome = Outcome("equivalent", "MICRO_BATCH, ACCUMULATION", note)
             self.moved.append((("batch.micro", "batch.accumulation"), outcome))
+
+
+def _highest_stage(job: policies.Pairing, missing: dict[PlanKey, str]) -> int:
+    """The ZeRO stage that goes with the kinds of parallelism that stay."""
+    kinds = (policies.TENSOR, policies.PIPELINE, policies.CONTEXT, policies.EXPERT)
+    half = job.plan.precision.dtype != "fp32"
+    if any(job.size(kind) > 1 and kind not in missing for kind in kinds):
+        return 1 if half else 0
+    return 3 if half and job.plan.optimizer.name == "adam" else 2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cfgx.frameworks import colossalai
 from cfgx.models.families import gpt2
-from cfgx.translator.colossalai.layout import DDP, GEMINI, BoosterLayout
+from cfgx.translator.colossalai.layout import DDP, GEMINI, MOE, BoosterLayout
 from cfgx.translator.pytorch import parts
 from cfgx.translator.pytorch.module import WrittenModule
 
@@ -42,10 +42,18 @@ def _clipping_in_loop(module: WrittenModule, layout: BoosterLayout) -> str:
 def _choose_workarounds(module: WrittenModule, layout: BoosterLayout) -> None:
     output, plan = module.output, module.output.plan
     clips, is_gemini = plan.optimizer.clip_norm != 0, layout.plugin == GEMINI
-    splits_gpt2 = layout.tensor > 1 and gpt2.FAMILY.may_have(plan.model.activation)
+    is_gpt2 = layout.model_type == "gpt2"
+    splits_gpt2 = layout.tensor > 1 and (
+        is_gpt2 if layout.model_type else gpt2.FAMILY.may_have(plan.model.activation)
+    )
+    loses_dropout = layout.uses_own_attention and not is_gpt2 and plan.model.attention_dropout != 0
+    parts.choose_corrections(module, layout.model_type, casts=layout.half and layout.plugin != DDP)
     module.choose(
         counts_fused_weights=splits_gpt2 and clips,
         restores_dropout=splits_gpt2 and plan.model.hidden_dropout != 0,
+        restores_attention_dropout=loses_dropout,
+        recomputes_with_keywords=layout.model_type == "mistral" and layout.pipeline > 1,
+        counts_every_expert=layout.plugin == MOE and clips,
         sums_row_biases=layout.sequence,
         clips_on_host=is_gemini and layout.offloads_optimizer and plan.precision.dtype == "bf16" and clips,
         resets_accumulation=is_gemini and layout.accumulates,

@@ -5,9 +5,10 @@ from __future__ import annotations
 from cfgx.base.findings import CfgxError
 from cfgx.codegen.literals import literal, whole
 from cfgx.codegen.rendering import HoleItem
+from cfgx.frameworks import colossalai
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
-from cfgx.translator.colossalai.layout import DDP, GEMINI, LOW_LEVEL, MOE, BoosterLayout
+from cfgx.translator.colossalai.layout import DDP, GEMINI, HYBRID, LOW_LEVEL, MOE, BoosterLayout
 from cfgx.translator.pytorch import parts
 from cfgx.translator.pytorch.module import WrittenModule
 
@@ -26,6 +27,7 @@ _SCALE_KEYS: tuple[PlanKey, ...] = (
 )
 _REMARKS = {
     "enable_flash_attention": "without it, some layouts lose the causal mask",
+    "make_vocab_size_divisible_by": "this model's head would keep the padding of the tied table",
     "min_chunk_size_m": "a model smaller than one chunk accumulates wrongly",
 }
 
@@ -72,8 +74,11 @@ def write_parallel(module: WrittenModule, layout: BoosterLayout) -> Keywords:
         keywords["sequence_parallelism_mode"] = literal(layout.context_mode)
         note = f"by ColossalAI's {layout.context_mode} mode; speed and rounding may differ"
         output.equivalent("parallel.context", "CONTEXT_PARALLEL", note)
-    if layout.plugin != MOE or layout.sequence or layout.context > 1:
+    if layout.uses_own_attention:
         keywords["enable_flash_attention"] = "True"
+    pads = layout.splits_model and colossalai.HYBRID_PADS_VOCABULARY.holds_in(output.release)
+    if pads and output.plan.model.tied and layout.model_type in ("qwen2", "mixtral"):
+        keywords["make_vocab_size_divisible_by"] = "1"
     return keywords
 
 
@@ -194,7 +199,10 @@ def write_plugin(module: WrittenModule, layout: BoosterLayout, keywords: Keyword
     carried = _carried(module, layout, keywords)
     _demand_release(module, layout.plugin, keywords | carried)
     chosen = [HoleItem(f"{name}={code}", _REMARKS.get(name, "")) for name, code in keywords.items()]
-    module.choose(plugin=layout.plugin)
+    takes_policy = schema("colossalai")[f"{HYBRID}.custom_policy"].exists_in(module.output.release)
+    module.choose(
+        plugin=layout.plugin, keeps_model=layout.hybrid and not layout.splits_model and takes_policy
+    )
     module.fill(plugin_arguments=[*chosen, *arguments(carried)])
     module.define("build_plugin")
 

@@ -22,6 +22,7 @@ from cfgx.translator.colossalai.job import BoosterJob
 from cfgx.translator.colossalai.layout import FSDP
 from cfgx.translator.colossalai.length import read_length
 from cfgx.translator.colossalai.loop import Update, find_update
+from cfgx.translator.colossalai.mends import read_mends
 from cfgx.translator.colossalai.release import settle_release
 from cfgx.translator.colossalai.sites import ELSEWHERE, Site, find_site
 from cfgx.translator.draft import Draft
@@ -69,6 +70,7 @@ def read(job: Job, draft: Draft) -> BoosterJob:
         draft.findings[:] = map(_on_defaults, draft.findings)
     if is_module:
         read_constants(draft, run)
+        read_mends(draft, run)
         native["module"] = source.path
     native["steps"] = stated_steps(draft)
     return found

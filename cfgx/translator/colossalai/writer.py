@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from cfgx.translator.colossalai import loop_code, plugin_code
-from cfgx.translator.colossalai.layout import DDP, GEMINI, MOE, BoosterLayout
+from cfgx.translator.colossalai.layout import DDP, GEMINI, BoosterLayout
 from cfgx.translator.model_config import write_model_config
 from cfgx.translator.output import Layout, Output
 from cfgx.translator.pytorch import parts
+from cfgx.translator.pytorch.model_code import write_model_code
 from cfgx.translator.pytorch.module import WrittenModule
 from cfgx.translator.read import SETUP_MODULE
 
 
 def write(output: Output) -> None:
+    write_model_config(output)
     layout = BoosterLayout(output)
     module = WrittenModule(output, "colossalai/train_setup")
     _write_run(module, layout)
@@ -24,7 +26,7 @@ def write(output: Output) -> None:
     module.gap()
     precision = plugin_code.write_precision(module, layout)
     module.gap()
-    clipping = _write_clipping(module, layout)
+    clipping = _write_clipping(module)
     module.choose(shapes="whole")
     parts.write_optimizer(module, adam)
     module.gap()
@@ -32,10 +34,11 @@ def write(output: Output) -> None:
     plugin_code.write_plugin(module, layout, {} if layout.plugin == DDP else keywords | precision | clipping)
     if layout.plugin == DDP:
         module.fill(loss_scale=plugin_code.arguments(precision))
+    write_model_code(module)
     loop_code.write_functions(module, layout)
-    write_model_config(output)
     for keys, outcome in layout.moved:
         output.settle(keys, outcome)
+    layout.fallback.settle()
     output.layout = Layout(layout.world, layout.data, layout.micro, layout.accumulation)
     output.files[SETUP_MODULE] = module.render()
 
@@ -89,13 +92,10 @@ def _write_adam_offload(module: WrittenModule, layout: BoosterLayout) -> parts.O
     return parts.OwnAdam("HybridAdam", tuple(keywords))
 
 
-def _write_clipping(module: WrittenModule, layout: BoosterLayout) -> plugin_code.Keywords:
+def _write_clipping(module: WrittenModule) -> plugin_code.Keywords:
     output = module.output
     if output.plan.optimizer.clip_norm == 0:
         output.exact("optimizer.clip_norm", "no clipping")
         return {}
     module.setting("CLIP_NORM", "optimizer.clip_norm")
-    if layout.plugin == MOE:
-        note = f"{MOE} adds the norm of a rank's own experts to that of the rest, so it clips by another norm"
-        output.changed("optimizer.clip_norm", "CLIP_NORM", note)
     return {"max_norm": "CLIP_NORM"}

@@ -10,13 +10,13 @@ from cfgx.schemas.plan import Plan
 from cfgx.translator.gpc.layout import fits
 from cfgx.translator.gpc.modules import ConfigModule
 from cfgx.translator.layout import refit
-from cfgx.translator.output import Layout
+from cfgx.translator.output import Layout, Output
 from cfgx.translator.pytorch import parts
+from cfgx.translator.pytorch.model_code import stock_config
 
 _BOOSTER = "the target `colossalai` writes Booster code, which can"
 _ZERO_MAX_SCALE = 2**32
 _LOST_DEGREES: tuple[tuple[PlanKey, object, str], ...] = (
-    ("parallel.context", 1, "the engine has no context parallelism, so each rank holds whole sequences"),
     ("parallel.expert", 1, "a gpc.config has no expert parallelism, so each rank holds every expert"),
     ("parallel.sequence", False, "the 1d mode keeps whole sequences between layers, which needs more memory"),
     (
@@ -36,7 +36,13 @@ def offloads(plan: Plan) -> bool:
     return (plan.offload.optimizer, plan.offload.parameters) != ("none", "none")
 
 
-def choose_layout(config: ConfigModule) -> Layout:
+def takes_stock_model(output: Output) -> bool:
+    """Whether `setup` can take the class of model/config.json. Only the 1d layers fit into one."""
+    return bool(stock_config(output)) and output.plan.parallel.tensor_mode in (None, "1d")
+
+
+def choose_layout(config: ConfigModule, why: str) -> Layout:
+    """`why` says what freed any ranks."""
     output, plan = config.output, config.output.plan
     piped = plan.parallel.pipeline != 1
     output.exact("batch.micro", "BATCH_SIZE / NUM_MICRO_BATCHES" if piped else "BATCH_SIZE")
@@ -49,7 +55,7 @@ def choose_layout(config: ConfigModule) -> Layout:
         if plan.get(key) != off:
             output.manual(key, None, note)
     replica = plan.get("parallel.tensor") * plan.get("parallel.pipeline")
-    return refit(output, replica, "the engine has no context parallelism")
+    return refit(output, replica, why)
 
 
 def write_batch(config: ConfigModule, layout: Layout) -> None:
@@ -74,7 +80,12 @@ def write_parallel(config: ConfigModule) -> None:
         stated = [s.value for s in output.reading.settings if s.name == "parallel.tensor.depth"]
         depths = [depth for depth in (*stated, *range(1, size + 1)) if isinstance(depth, int)]
         tensor += f", depth={next(depth for depth in depths if fits(mode, size, depth))}"
-    if size > 1:
+    if size > 1 and takes_stock_model(output):
+        output.exact("parallel.tensor", "parallel.tensor", "split_layers() splits the model's linear layers")
+        message = "split_layers() gives each tensor rank whole activations and embeddings"
+        hint = "Each GPU may need more memory. The target `colossalai` splits those too."
+        output.report("warning", "layout-fallback", message, hint)
+    elif size > 1:
         package = "colossalai.legacy.nn" if config.is_legacy else "colossalai.nn"
         note = f"the model must be built from the layers of {package}"
         output.exact("parallel.tensor", "parallel.tensor", note)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cfgx.codegen.literals import whole
-from cfgx.translator.gpc import sections, setup_code
+from cfgx.translator.gpc import sections, setup_code, support
 from cfgx.translator.gpc.job import GpcJob
 from cfgx.translator.gpc.modules import CONFIG_FILE, ConfigModule
 from cfgx.translator.model_config import write_model_config
@@ -19,8 +19,9 @@ _HOST_ADAM = parts.OwnAdam("HybridAdam")
 
 def write(output: Output) -> None:
     write_model_config(output)
+    fallback = support.fit_layout(output)
     config = ConfigModule(output)
-    layout = sections.choose_layout(config)
+    layout = sections.choose_layout(config, fallback.why)
     _write_launch(config, layout)
     sections.write_batch(config, layout)
     _write_run(config)
@@ -36,6 +37,7 @@ def write(output: Output) -> None:
     parts.write_scheduler(config)
     _write_through(config)
     setup_code.write_functions(config, layout, kind, clips=clips)
+    fallback.settle()
     files = {CONFIG_FILE: config.render(), SETUP_MODULE: config.builders.text()}
     output.files = files | output.files
 

@@ -70,6 +70,12 @@ def is_unedited_function(function: object, name: str) -> bool:
     return _options_of(function, name) is not None
 
 
+def has_unedited(run: PythonRun, template: str, *names: str) -> bool:
+    """Whether the file defines each of these functions and classes as `template` writes it."""
+    defined = {node.name: node for node in run.tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    return all(name in defined and _matches(template, name, defined[name]) is not None for name in names)
+
+
 def is_rate_factor(node: ast.AST, *, ramped: bool) -> bool:
     """Whether this is the lambda that a written `build_scheduler` gives to LambdaLR."""
     options = _matches("optimizers", "rate_factor", node)

@@ -100,6 +100,12 @@ def write_loss_mean(module: WrittenModule, *, piped: bool) -> None:
         output.exact("batch.loss_mean", "label_weights()", "it counts a causal LM's labels")
 
 
+def choose_corrections(module: WrittenModule, model_type: str, *, casts: bool) -> None:
+    """What `setup` takes from templates/corrections.py. `casts`: the engine casts the model to 16 bits."""
+    is_rotary = module.output.plan.model.positions == "rope"
+    module.choose(keeps_rope=casts and is_rotary, runs_idle_experts=model_type == "deepseek_v3")
+
+
 def write_groups(module: WrittenModule) -> None:
     """`parameter_groups(model)`, where some parameters are spared from decay."""
     output, optimizer, builders = module.output, module.output.plan.optimizer, module.builders

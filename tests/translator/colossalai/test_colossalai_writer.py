@@ -80,7 +80,7 @@ JOBS = {
         "HybridParallel",
         "batch.accumulation parallel.data parallel.context",
     ),
-    "experts": (zero(1) | parallel(expert=4) | {"optimizer.clip_norm": 0}, "MoeHybridParallel", ""),
+    "experts": (zero(1) | parallel(expert=4), "MoeHybridParallel", ""),
     "selective": ({"recompute.mode": "selective"}, "HybridParallel", "recompute.mode"),
     "ramp": (RAMP | zero(1), "LowLevelZero", ""),
     "ramp-in-a-pipeline": (RAMP | parallel(pipeline=2), "HybridParallel", ""),
@@ -121,15 +121,16 @@ def test_any_layout_keeps_the_training(seed):
     assert [key for key in keys if output.outcomes[key].fate == "exact"] == []
 
 
-@pytest.mark.parametrize(
-    ("changes", "key"),
-    [
-        (parallel(expert=4) | zero(1), "optimizer.clip_norm"),
-        (parallel(pipeline=2) | {"batch.loss_mean": "token"}, "batch.loss_mean"),
-    ],
-)
-def test_what_trains_differently_is_changed(changes, key):
-    assert [row.setting for row in build_ledger(convert(changes)) if row.fate == "changed"] == [key]
+def test_what_trains_differently_is_changed():
+    output = convert(parallel(pipeline=2) | {"batch.loss_mean": "token"})
+    assert [row.setting for row in build_ledger(output) if row.fate == "changed"] == ["batch.loss_mean"]
+
+
+def test_split_experts_are_clipped_by_one_norm_only_while_the_module_sees_to_it():
+    output = convert(parallel(expert=4) | zero(1))
+    output.files["train_setup.py"] = output.files["train_setup.py"].replace("** 0.5", "** 0.25")
+    unplanned = [setting.name for setting in read_back(output).settings if setting.role == "training"]
+    assert unplanned == ["MoeHybridParallelPlugin.max_norm"]
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from colossalai.booster.plugin import (
     hybrid_parallel_plugin,
 )
 from colossalai.shardformer.layer import DropoutForParallelInput, GPT2FusedLinearConv1D_Row, Linear1D_Row
+from colossalai.shardformer.policies.base_policy import Policy
 from colossalai.tensor import d_tensor
 from colossalai.utils import get_current_device
 
@@ -30,10 +31,12 @@ from cfgx.codegen.marks import OMIT, inline
 
 from ..batches import full_batches, global_batch, label_weights, weighted
 from ..constants import ACCUMULATION, BATCH_RAMP, CLIP_NORM, PRECISION, RECOMPUTE, SEED, WORLD_SIZE
+from ..corrections import keep_rope_in_fp32, run_idle_experts
 from ..curve import learning_rate
+from ..model import build_model, complete_model
 from ..optimizers import build_optimizer, build_scheduler, parameter_groups
 
-__all__ = ["full_batches", "learning_rate", "parameter_groups"]
+__all__ = ["build_model", "full_batches", "learning_rate", "parameter_groups"]
 
 
 class When:
@@ -45,6 +48,8 @@ class When:
         "MoeHybridParallelPlugin",
     ]
     hybrid: bool
+    keeps_model: bool
+    completes_model: bool
     seeded: bool
     piped: bool
     ramped: bool
@@ -57,6 +62,11 @@ class When:
     counts_fused_weights: bool
     sums_row_biases: bool
     restores_dropout: bool
+    restores_attention_dropout: bool
+    recomputes_with_keywords: bool
+    counts_every_expert: bool
+    runs_idle_experts: bool
+    keeps_rope: bool
     clips_on_host: bool
     resets_accumulation: bool
     # The target's release
@@ -70,10 +80,32 @@ class Hole:
     loss_scale: dict[str, Any]
 
 
+class KeepModel(Policy):
+    """Nothing is split, so the model stays as it is. ColossalAI has its own policy for only some classes."""
+
+    def config_sanity_check(self):
+        pass
+
+    def module_policy(self):
+        return {}
+
+    def preprocess(self):
+        return self.model
+
+    def postprocess(self):
+        return self.model
+
+
 def build_plugin():
-    return plugin_class()(
-        **Hole.plugin_arguments,
-    )
+    if When.keeps_model:
+        return plugin_class()(
+            custom_policy=KeepModel(),
+            **Hole.plugin_arguments,
+        )
+    else:
+        return plugin_class()(
+            **Hole.plugin_arguments,
+        )
 
 
 @inline
@@ -120,8 +152,38 @@ def restore_dropout(model):
                 setattr(layer, name, torch.nn.Dropout(child.p))
 
 
+def restore_attention_dropout(model):
+    """ColossalAI's attention leaves the model's dropout out, but takes a rate among the mask's arguments."""
+
+    def add_rate(attention, args, kwargs):
+        if attention.training and isinstance(kwargs.get("attention_mask"), dict):
+            kwargs["attention_mask"] = {**kwargs["attention_mask"], "dropout_p": attention.attention_dropout}
+        return args, kwargs
+
+    for layer in model.modules():
+        if isinstance(getattr(layer, "attention_dropout", None), float):
+            layer.register_forward_pre_hook(add_rate, with_kwargs=True)
+
+
+def count_every_expert(optimizer, plugin):
+    """ColossalAI would clip each rank by the norm of its own experts, added to the norm of the rest."""
+    norm, clip, squares = optimizer._compute_grad_norm, optimizer._unscale_and_clip_grads, []
+
+    def keep_square(dp_pg, gradients):
+        squares.append(torch.tensor(norm(dp_pg, gradients) ** 2, device=get_current_device()))
+        if dp_pg is plugin.moe_dp_group:
+            dist.all_reduce(squares[-1], group=plugin.ep_group)
+        return 0.0
+
+    def clip_by_whole_norm(gradients, _):
+        clip(gradients, float(sum(squares)) ** 0.5)
+        squares.clear()
+
+    optimizer._compute_grad_norm, optimizer._unscale_and_clip_grads = keep_square, clip_by_whole_norm
+
+
 def setup(model):
-    """Start the runtime and boost `model`, a Hugging Face causal language model."""
+    """Start the runtime and boost `model`, a Hugging Face model that returns its loss."""
     if When.launch_takes_config:
         colossalai.launch_from_torch(config={}, seed=SEED if When.seeded else OMIT)
     else:
@@ -131,8 +193,18 @@ def setup(model):
     if When.counts_fused_weights:
         count_fused_weights()
     model.train()
+    if When.completes_model:
+        complete_model(model)
+    if When.keeps_rope:
+        keep_rope_in_fp32(model, get_current_device())
+    if When.runs_idle_experts:
+        run_idle_experts(model)
     if RECOMPUTE:
-        model.gradient_checkpointing_enable()
+        if When.recomputes_with_keywords:
+            # This model's pipeline calls its layers with keywords, which the reentrant form refuses.
+            model.gradient_checkpointing_enable({"use_reentrant": False})
+        else:
+            model.gradient_checkpointing_enable()
     optimizer = build_optimizer(model)
     scheduler = build_scheduler(optimizer)
     if When.may_overflow:
@@ -150,6 +222,10 @@ def setup(model):
         sum_row_biases(model)
     if When.restores_dropout:
         restore_dropout(model)
+    if When.restores_attention_dropout:
+        restore_attention_dropout(model)
+    if When.counts_every_expert:
+        count_every_expert(optimizer, booster.plugin)
     return SimpleNamespace(
         booster=booster,
         model=model,

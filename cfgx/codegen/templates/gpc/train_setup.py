@@ -13,18 +13,26 @@ import torch.distributed as dist
 from colossalai import legacy
 from colossalai.accelerator import get_accelerator
 from colossalai.utils import get_current_device
+from transformers.pytorch_utils import Conv1D
 
 from cfgx.codegen.marks import OMIT, inline
 
 from ..batches import label_weights, loss_fn, weighted
 from ..constants import SEED, WORLD_SIZE
+from ..corrections import keep_rope_in_fp32, run_idle_experts
+from ..model import build_model, complete_model
 from ..optimizers import build_optimizer, build_scheduler, parameter_groups
+from ..pipeline_layers import layers_in_a_row
 
-__all__ = ["parameter_groups"]
+__all__ = ["build_model", "parameter_groups"]
 
 
 class When:
     seeded: bool
+    is_stock: bool
+    completes_model: bool
+    keeps_rope: bool
+    runs_idle_experts: bool
     sharded: bool
     shards_in_bf16: bool
     attaches_shapes: bool
@@ -46,6 +54,7 @@ class When:
 if When.legacy:
     from colossalai.legacy.context import ParallelMode
     from colossalai.legacy.core import global_context as gpc
+    from colossalai.legacy.nn import Linear1D_Col
     from colossalai.legacy.nn.layer.wrapper import PipelineSharedModuleWrapper
     from colossalai.legacy.utils import clip_grad_norm_fp32
     from colossalai.legacy.utils.activation_checkpoint import checkpoint
@@ -53,6 +62,7 @@ if When.legacy:
 else:
     from colossalai.context import ParallelMode
     from colossalai.core import global_context as gpc
+    from colossalai.nn import Linear1D_Col
     from colossalai.nn.layer.wrapper import PipelineSharedModuleWrapper
     from colossalai.utils import clip_grad_norm_fp32
     from colossalai.utils.activation_checkpoint import checkpoint
@@ -99,6 +109,36 @@ def build_sharded(build):
         for p in model.parameters():  # a sharded parameter has lost its shape
             p.whole = torch.empty(p.colo_attr.sharded_data_tensor.origin_shape, device="meta")
     return model
+
+
+def shard_layers(model):
+    """`zero` would shard each layer as it is built, before Transformers has initialized it."""
+    if "zero" not in gpc.config:
+        return
+    if When.attaches_shapes:
+        for p in model.parameters():  # a sharded parameter loses its shape
+            p.whole = torch.empty(p.shape, device="meta")
+    strategy = gpc.config.zero.model_config.shard_strategy
+    device, shard = own_device(), gpc.config.SHARD_PARAMETERS
+    context = sharding_context(device, strategy, shard)
+    with context:
+        for layer in reversed(list(model.modules())):
+            context._post_init_method(layer)
+
+
+def split_layers(model):
+    """Gives each tensor rank its columns of the linear layers. Embeddings and activations stay whole."""
+    rank, size = gpc.get_local_rank(ParallelMode.TENSOR), gpc.tensor_parallel_size
+    for parent in list(model.base_model.modules()):
+        for name, layer in parent.named_children():
+            if isinstance(layer, (torch.nn.Linear, Conv1D)):
+                weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+                if size > 1 and len(weight) % size == 0:
+                    part = Linear1D_Col(*weight.T.shape, bias=layer.bias is not None, gather_output=True)
+                    part.weight.data.copy_(weight.data.chunk(size)[rank])
+                    if layer.bias is not None:
+                        part.bias.data.copy_(layer.bias.data.chunk(size)[rank])
+                    setattr(parent, name, part)
 
 
 @inline
@@ -153,7 +193,11 @@ def clip_once_a_step(engine, optimizer):
 
 
 def setup(model):
-    if When.piped and (When.sharded or When.splits_tensors):
+    if When.is_stock and When.piped:
+        """`model` is a Transformers model, an nn.Sequential from token ids to logits, or builds either."""
+    elif When.is_stock:
+        """`model` is a Transformers model that returns its `loss`, or a function that builds one."""
+    elif When.piped and (When.sharded or When.splits_tensors):
         """`model` is a function that builds an nn.Sequential from token ids to logits."""
     elif When.piped:
         """`model` is an nn.Sequential from token ids to logits."""
@@ -162,7 +206,24 @@ def setup(model):
     else:
         """`model` is a causal LM that returns its `loss`."""
     launch()
-    if When.sharded:
+    if When.is_stock:
+        if callable(model) and not isinstance(model, torch.nn.Module):
+            model = model()
+        if When.completes_model:
+            complete_model(model)
+        if When.keeps_rope:
+            keep_rope_in_fp32(model, own_device())
+        if When.runs_idle_experts:
+            run_idle_experts(model)
+        if When.sharded:
+            shard_layers(model)
+        if When.splits_tensors:
+            if hasattr(model, "config"):
+                split_layers(model)
+        if When.piped:
+            if hasattr(model, "config"):
+                model = layers_in_a_row(model)
+    elif When.sharded:
         model = build_sharded(model)
     elif When.splits_tensors:
         model = model()
