@@ -7,10 +7,17 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 
 from cfgx.runtime.drivers import layout
-from cfgx.runtime.drivers.protocol import EVERY_STEP_UP_TO, Facts, Miniature, Result, schedule_points
+from cfgx.runtime.drivers.protocol import (
+    EVERY_STEP_UP_TO,
+    Facts,
+    Miniature,
+    ModelReport,
+    Result,
+    schedule_points,
+)
 from cfgx.runtime.drivers.verdict import LEFT_OUT
 from cfgx.schemas.key_types import PlanKey
-from cfgx.smoke import blaming, traces
+from cfgx.smoke import blaming, judging_models, traces
 from cfgx.smoke.facts import compare_facts, compare_peaks, compare_schedules, layout_values
 from cfgx.smoke.results import FULL_SIZE, CurvePair, RunDifference, Verification
 from cfgx.translator.driver_input import DriverInput
@@ -41,6 +48,14 @@ class Side:
         return self.full.facts if self.full.outcome == "done" else None
 
     @property
+    def model(self) -> ModelReport | None:
+        return self.full.model if self.full.model and not self.full.model.problem else None
+
+    def incomplete(self, mini: Miniature, result: Result) -> str | None:
+        tensors = self.model.tensors if mini.own_model and self.model else traces.STAND_IN_TENSORS
+        return traces.incomplete(result, mini, tensors)
+
+    @property
     def used_cuda(self) -> bool:
         return (
             any(result.device == "cuda" for _, result in self.runs)
@@ -49,7 +64,7 @@ class Side:
         )
 
     def whole_runs(self) -> list[tuple[Miniature, Result]]:
-        return [(m, r) for m, r in self.runs if r.outcome == "done" and not traces.incomplete(r, m)]
+        return [(m, r) for m, r in self.runs if r.outcome == "done" and not self.incomplete(m, r)]
 
 
 def judge(
@@ -60,6 +75,7 @@ def judge(
         _account(side, verdict)
     if source.facts and target.facts:
         _compare_full_size(source, target, verdict, allow)
+        judging_models.judge_descriptions(source, target, verdict)
         compared = _compare_miniatures(source, target, verdict, allow)
         if miniatures and not compared and not verdict.faults and not verdict.gaps:
             verdict.gaps.append("no miniature ran on both sides")
@@ -100,7 +116,7 @@ def _account(side: Side, verdict: Verification) -> None:
         verdict.gaps.append(f"{side.name}: its {part} is not known, so both sides ran the same stand-in")
     for mini, result in side.runs:
         _report_ending(side.name, f"{mini.dtype} miniature", result, verdict)
-        if result.outcome == "done" and (reason := traces.incomplete(result, mini)):
+        if result.outcome == "done" and (reason := side.incomplete(mini, result)):
             verdict.faults.append(f"{side.name}, {mini.dtype} miniature: {reason}. Log: {result.log}")
     for mini, result in side.whole_runs():
         verdict.shrunk.append(f"{side.name}: {_shrinkage(side.facts, mini)}, on {result.device}")
@@ -139,7 +155,7 @@ def _shrinkage(facts: Facts, mini: Miniature) -> str:
         ("global batch", facts.global_batch, mini.global_batch),
     ]
     changed = [f"{name} {full or 'unknown'} to {small}" for name, full, small in sizes if full != small]
-    return ", ".join(["a 4-layer model", *changed])
+    return ", ".join(["its own model in 4 layers" if mini.own_model else "a 4-layer model", *changed])
 
 
 def _check_claims(side: Side, facts: Facts, verdict: Verification) -> None:
@@ -233,17 +249,26 @@ def _compare_miniatures(source: Side, target: Side, verdict: Verification, allow
         if ("optimizer" in unknown and not mini.stand_in_optimizer) or not mini.stand_in_schedule:
             verdict.gaps.append("only one side ran the stand-in; remove traces/ and run that side first")
             return False
+    own = {mini.own_model for mini, _ in (*source.runs, *target.runs)}
+    if True in own and (False in own or not judging_models.agree(source, target)):  # only in a bundle
+        verdict.gaps.append("the two sides trained different models, so their steps were not compared")
+        return False
+    suspect = None
     for mini, ours, theirs in pairs:
         found = traces.compare_traces(ours, theirs, mini)
+        if mini.own_model:
+            judging_models.judge_observed(source, target, ours, theirs, verdict)
+            found = judging_models.comparable(source, target, found, verdict)
+        if found:
+            suspect = suspect or judging_models.first_suspect(source, target, mini, ours, theirs)
         for difference in found:
             if source.native.get("ragged") and (difference.quantity, difference.step) == (
                 "loss",
                 mini.first_step,
             ):
                 difference = difference._replace(detail="is each micro-batch weighted by its labels?")
-            verdict.differences.append(
-                blaming.explained(difference, verdict.differences, allow, mini.first_step)
-            )
+            difference = blaming.explained(difference, verdict.differences, allow, mini.first_step)
+            verdict.differences.append(judging_models.blamed(difference, suspect))
         steps = traces.comparable_steps(ours, theirs, mini.dtype)
         if steps < mini.steps:
             verdict.notes.append(

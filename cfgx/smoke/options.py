@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from cfgx.runtime.drivers.protocol import python_files, with_python_files
 from cfgx.runtime.drivers.verdict import LEFT_OUT
+from cfgx.smoke import blaming
+from cfgx.smoke.judging_models import can_compare
 from cfgx.translator.driver_input import DriverInput
 
 _OVER_TOKENS = {"token", "rank-token"}
@@ -30,17 +32,26 @@ def prepared(
 ) -> tuple[DriverInput, DriverInput]:
     """The two sides as their drivers get them. One that states no world size runs on the other's."""
     world = source.get("world_size") or target.get("world_size")
-    source, target = (side | {"world_size": side.get("world_size") or world} for side in (source, target))
+    both: DriverInput = {"compares_model": can_compare(source, target)}
+    source, target = (
+        side | both | {"world_size": side.get("world_size") or world} for side in (source, target)
+    )
     trust_target = options.execute or options.target_is_generated
-    return _with_samples(_permitted(source, options.execute), _permitted(target, trust_target))
+    return _with_samples(_permitted(source, options.execute), _permitted(target, trust_target), options.allow)
 
 
-def _with_samples(source: DriverInput, target: DriverInput) -> tuple[DriverInput, DriverInput]:
-    """Sides that both claim a mean over tokens get samples of unequal length, which put that to the test."""
+def _with_samples(
+    source: DriverInput, target: DriverInput, allow: Collection[str]
+) -> tuple[DriverInput, DriverInput]:
+    """Samples of unequal length put a mean over tokens to the test, against the other side's mean.
+
+    Two means over each micro-batch get none: they would differ only in how the same batch is cut.
+    """
     means = {side.get("loss_mean") for side in (source, target)}
     if not means & _OVER_TOKENS:
         return source, target
-    if len(means - {"unknown"}) == 1 and not source.get("withheld") and not target.get("withheld"):
+    excused = len(means - {"unknown"}) > 1 and blaming.names(allow, "batch.loss_mean")
+    if None not in means and not excused and not source.get("withheld") and not target.get("withheld"):
         return source | {"ragged": True}, target | {"ragged": True}
     note = f"{LEFT_OUT}samples of unequal length, on which the two sides may average the loss differently"
     return source | {"upgrades": [*(source.get("upgrades") or ()), note]}, target

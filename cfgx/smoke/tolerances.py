@@ -12,6 +12,12 @@ SETTING = 1e-9
 """Between two numbers that the frameworks report at full size."""
 WEIGHT_DECAY = 1e-6
 """Between the decays that two live optimizers hold for one parameter."""
+LOGITS = 1e-5
+"""Between two small models' fp32 logits, which are about 1 in size."""
+FREQUENCY = 1e-5
+"""Between two RoPE frequencies, which the frameworks compute in fp32."""
+SPREAD = 5.0
+"""Between the spreads of two sides' new weights, in standard errors of the random draws."""
 
 
 class StepTolerance(NamedTuple):

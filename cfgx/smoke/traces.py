@@ -10,18 +10,20 @@ from cfgx.schemas.key_types import PlanKey
 from cfgx.smoke import tolerances
 from cfgx.smoke.results import RunDifference
 
-PARAMETERS = 67  # tensors in the tiny model
+STAND_IN_TENSORS = 67
+# An offset that all keys share cancels in the softmax. Its gradient is rounding noise, which Adam blows up.
+_IDLE = (".attention.key.bias", ".attention.key_norm.bias")
 
 
-def incomplete(result: Result, mini: Miniature) -> str | None:
+def incomplete(result: Result, mini: Miniature, tensors: int = STAND_IN_TENSORS) -> str | None:
     """Why a trace cannot be judged, if it is not whole."""
     if len(result.steps) != mini.steps:
         return f"its trace has {len(result.steps)} of {mini.steps} steps"
     for number, step in enumerate(result.steps, mini.first_step):
         if step.rate is None or step.loss is None or not step.samples:
             return f"its trace lacks the samples, the rate or the loss of step {number}"
-        if len(step.changes) != PARAMETERS:
-            return f"its trace has {len(step.changes)} of {PARAMETERS} weights at step {number}"
+        if len(step.changes) != tensors:
+            return f"its trace has {len(step.changes)} of {tensors} weights at step {number}"
     return None
 
 
@@ -39,7 +41,7 @@ def _rounding(name: str, count: int) -> float:
     """The error that fp32 weights of the tiny model's sizes leave in the norm of a change."""
     if "norm" in name:
         return math.sqrt(count) * 1.2e-7
-    return math.sqrt(count) * (3e-8 if "lm_head" in name else 1.5e-8)
+    return math.sqrt(count) * (3e-8 if name.endswith("head.weight") else 1.5e-8)
 
 
 def _distance(ours: Sequence[float], theirs: Sequence[float]) -> float:
@@ -54,7 +56,7 @@ def weight_gaps(source: Step, target: Step, dtype: str) -> dict[str, float]:
     By tensor in fp32. In 16 bits a small tensor is too noisy, so all count as one, named "".
     """
     parts = {}
-    for name in (name for name in source.changes if name in target.changes):
+    for name in (name for name in source.changes if name in target.changes and not name.endswith(_IDLE)):
         ours, theirs = unpack(source.changes[name]), unpack(target.changes[name])
         excess = max(0.0, _distance(ours, theirs) - _rounding(name, len(ours)))
         parts[name] = (excess, max(math.hypot(*ours), math.hypot(*theirs)))
@@ -80,7 +82,7 @@ def comparable_steps(source: Result, target: Result, dtype: str) -> int:
     return len(source.steps)
 
 
-def _apart(ours: float | None, theirs: float | None, tolerance: float) -> bool:
+def apart(ours: float | None, theirs: float | None, tolerance: float) -> bool:
     if ours is None or theirs is None:
         return False
     return not math.isfinite(ours - theirs) or not math.isclose(ours, theirs, rel_tol=tolerance)
@@ -109,7 +111,7 @@ def compare_traces(source: Result, target: Result, mini: Miniature) -> list[RunD
     if len(source.steps) != len(target.steps):
         counts = len(source.steps), len(target.steps)
         found["steps"] = RunDifference(mini.dtype, "steps in the trace", None, *counts, "run.steps")
-    return [*_compare_decay(source, target, mini.dtype), *found.values()]
+    return [*compare_decay(source, target, mini.dtype), *found.values()]
 
 
 def _compare_inputs(ours: Step, theirs: Step, dtype: str, peak: float) -> Iterator[RunDifference]:
@@ -126,18 +128,18 @@ def _compare_outputs(ours: Step, theirs: Step, dtype: str, updates: int) -> Iter
     tolerance = tolerances.MINIATURE[dtype]
     # With the same weights and samples, a loss or a gradient can differ only by how it is scaled.
     scaling: PlanKey = "batch.accumulation" if dtype == "fp32" else "precision.dtype"
-    if _apart(ours.loss, theirs.loss, tolerance.loss):
+    if apart(ours.loss, theirs.loss, tolerance.loss):
         yield RunDifference(dtype, "loss", None, ours.loss, theirs.loss, scaling)
-    if _apart(ours.grad_norm, theirs.grad_norm, tolerance.grad_norm):
+    if apart(ours.grad_norm, theirs.grad_norm, tolerance.grad_norm):
         detail = "" if updates else "is the loss divided by the accumulation exactly once?"
         norms = ours.grad_norm, theirs.grad_norm
         yield RunDifference(dtype, "gradient norm", None, *norms, scaling, detail=detail)
     gaps = weight_gaps(ours, theirs, dtype)
-    apart = [name for name, gap in gaps.items() if not gap <= tolerance.weights]
-    if apart:
-        worst = max(apart, key=gaps.__getitem__)
+    names = [name for name, gap in gaps.items() if not gap <= tolerance.weights]
+    if names:
+        worst = max(names, key=gaps.__getitem__)
         detail = f"{gaps[worst]:.2%} apart" + (f" in {worst}" if worst else "")
-        setting = _blame_update(apart, updates) if dtype == "fp32" else "precision.dtype"
+        setting = _blame_update(names, updates) if dtype == "fp32" else "precision.dtype"
         yield RunDifference(
             dtype, "change in weights", None, _size(ours), _size(theirs), setting, detail=detail
         )
@@ -151,7 +153,7 @@ def _blame_update(apart: list[str], updates: int) -> PlanKey:
     return "optimizer.no_decay" if vectors else "optimizer.weight_decay"
 
 
-def _compare_decay(source: Result, target: Result, dtype: str) -> list[RunDifference]:
+def compare_decay(source: Result, target: Result, dtype: str) -> list[RunDifference]:
     ours, theirs = source.observed.decay, target.observed.decay
     shared = [name for name in ours if name in theirs]
     apart = [

@@ -16,6 +16,7 @@ from cfgx.runtime.drivers import layout
 from cfgx.runtime.drivers.catalog import drivers
 from cfgx.runtime.drivers.protocol import Result
 from cfgx.runtime.worker import Worker
+from cfgx.smoke import judging_models
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.options import SmokeOptions, prepared
 from cfgx.smoke.results import Verification, not_run
@@ -103,8 +104,15 @@ class Session:
         sides = self._full_size(source, target, options)
         if sides[0].facts and sides[1].facts:
             shared = layout.share([side.full for side in sides])
+            shared.own_model = judging_models.agree(*sides)
             self._both(lambda side: self._miniatures(side, shared, options), sides)
         return self._judge(sides, options, miniatures=True)
+
+    def compare_models(self, source: DriverInput, target: DriverInput) -> Verification:
+        """The first stage alone, with the two jobs' own models up to their logits."""
+        if reason := _obstacle(source, target, self._options):
+            return not_run(reason)
+        return self._judge(self._full_size(source, target, self._options), self._options, miniatures=False)
 
     def verify_at_full_size(self, pairs: Sequence[tuple[DriverInput, DriverInput]]) -> list[Verification]:
         verdicts = []
@@ -113,7 +121,7 @@ class Session:
             if reason := _obstacle(source, target, self._options):
                 verdicts.append(not_run(reason))
             else:
-                sides = self._full_size(source, target, self._options)
+                sides = self._full_size(source, target, self._options, with_models=False)
                 verdicts.append(self._judge(sides, self._options, miniatures=False))
         return verdicts
 
@@ -144,8 +152,12 @@ class Session:
                 self._workers[key] = worker, threading.Lock()
             return self._workers[key]
 
-    def _full_size(self, source: DriverInput, target: DriverInput, options: SmokeOptions) -> list[Side]:
+    def _full_size(
+        self, source: DriverInput, target: DriverInput, options: SmokeOptions, *, with_models: bool = True
+    ) -> list[Side]:
         natives = dict(zip(SIDES, prepared(source, target, options), strict=True))
+        for native in () if with_models else natives.values():
+            del native["compares_model"]
 
         def check(name: str, horizon: int | None = None) -> Side:
             worker, lock = self._worker(name, natives[name], options)

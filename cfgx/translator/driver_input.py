@@ -110,7 +110,10 @@ def model_config_of(source: Source | None) -> dict[str, Any] | None:
     """For `model_config`: a config.json as plain values."""
     if source is None:
         return None
-    from cfgx.syntax.hjson import loads
+    try:
+        config: dict[str, Any] = json.loads(source.text)
+    except ValueError:  # Transformers would refuse it, but `--model` takes comments and the like
+        from cfgx.syntax.hjson import loads
 
-    config: dict[str, Any] = json.loads(json.dumps(loads(source.text, source.path), default=str))
+        config = json.loads(json.dumps(loads(source.text, source.path), default=str))
     return config

@@ -69,7 +69,7 @@ def _described(file_name: str) -> Iterator[tuple[str, dict[str, Any]]]:
 @cache
 def drivers() -> dict[str, Driver]:
     found = {fields["name"]: Driver(folder, **fields) for folder, fields in _described("driver.json")}
-    return found | {"reference": Driver("reference", "reference", MAIN, ["torch"])}
+    return found | {"reference": Driver("reference", "reference", MAIN, ["torch"], own_models=True)}
 
 
 @cache

@@ -22,6 +22,7 @@ _SCHEDULE_INPUTS |= dict.fromkeys(("DECAY_GAIN", "DECAY_POWER", "DECAY_FACTOR"),
 _SCHEDULE_INPUTS |= dict.fromkeys(("DECAY_END", "DECAY_PERIOD"), "1000000")
 _OTHER_INPUTS = {"CLIP_NORM": "1"}  # the default that Megatron and DeepSpeed fall back to as well
 
+_loaded: list[ModuleType] = []
 _ramps: list[tuple[Callable[[int], int], int]] = []  # the job's `global_batch`, and its final size
 
 
@@ -42,10 +43,18 @@ def load(path: str) -> Any:
                 if not missing.isupper() or missing in os.environ:
                     raise
                 _supply(missing, Path(path).name)
+        _loaded.append(module)
         if hasattr(module, "BATCH_RAMP"):
             verdict.gap(RAMP_GAP)
             _ramps.append((module.global_batch, module.BATCH_RAMP[-1][1]))
     return module
+
+
+def complete_model(model: Any) -> None:
+    """Let the job's own code add to `model` what its class lacks, as its `setup` does."""
+    for module in _loaded[-1:]:
+        if hasattr(module, "complete_model"):
+            module.complete_model(model)
 
 
 def end_ramp(facts: Facts) -> None:

@@ -20,9 +20,15 @@ class Shared:
     first_step: int = 1
     stand_in_optimizer: bool = False
     stand_in_schedule: bool = False
+    own_model: bool = False
 
 
 def share(sides: Sequence[Result], unknown: Sequence[str] = ()) -> Shared:
+    own_model = all(side.model and not side.model.problem for side in sides)
+    return replace(_steps(sides, unknown), own_model=own_model)
+
+
+def _steps(sides: Sequence[Result], unknown: Sequence[str]) -> Shared:
     unknown = [*unknown, *(name for side in sides if side.facts for name in side.facts.unknown)]
     if unknown:  # a schedule scales the optimizer's rate, so it goes when the optimizer does
         return Shared(stand_in_optimizer="optimizer" in unknown, stand_in_schedule=True)
@@ -68,6 +74,7 @@ def fit(facts: Facts, shared: Shared, ranks: int = MOST_RANKS) -> Miniature:
         first_step=shared.first_step,
         stand_in_optimizer=shared.stand_in_optimizer,
         stand_in_schedule=shared.stand_in_schedule,
+        own_model=shared.own_model,
     )
 
 

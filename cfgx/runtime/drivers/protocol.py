@@ -1,16 +1,18 @@
 """What the host and the drivers say to each other. Standard library only.
 
-A driver is a folder of this package, with a `driver.json` (see `catalog`) and three functions:
+A driver is a folder of this package, with a `driver.json` (see `catalog`) and these functions:
 
     prepare(device: str) -> None
         Import the framework and, on "cpu", install its stand-ins. Runs once, before any fork, so it
         must start no thread and no process group.
     full_size(native: DriverInput) -> tuple[Facts, RealScheduler | None]
         The framework's own validation at the job's world size, in a process of its own.
+    describe_model(native: DriverInput) -> ModelReport
+        Only for a framework that builds the model itself. It is called after `full_size`, in its process.
     miniature(run: recording.RankRun) -> None
         Train `run.mini.steps` steps, in each rank, with torchrun's variables set.
 
-Both may raise `Refused` or `CannotRun`; any other exception is reported as a crash.
+The stages may raise `Refused` or `CannotRun`; any other exception is reported as a crash.
 """
 
 from __future__ import annotations
@@ -93,6 +95,21 @@ class Facts:
     idle: list[str] = field(default_factory=list)  # Plan keys that the job sets, but to no effect
 
 
+@dataclass
+class ModelReport:
+    """A job's own model, as its framework built it. Tensors are named by their roles (see `roles`)."""
+
+    problem: str = ""  # why it cannot be built here; then there is nothing else
+    shapes: dict[str, list[int]] = field(default_factory=dict)  # at full size, but with few experts
+    traits: dict[str, Any] = field(default_factory=dict)  # by Plan key: what shapes and shrinking hide
+    hints: dict[str, Any] = field(default_factory=dict)  # by Plan key: only to explain other differences
+    frequencies: list[float] = field(default_factory=list)  # RoPE's, at full size
+    padding: list[int] | None = None  # the tokens and the multiple, where the layout pads the vocabulary
+    balances: bool = False  # the loss has a term from the routers
+    logits: str = ""  # of the small model on the shared weights, `pack`ed
+    tensors: int = 0  # in the small model
+
+
 class RealScheduler(NamedTuple):
     """The real scheduler, standing before the first optimizer step."""
 
@@ -126,6 +143,7 @@ class Miniature:
     loss_scale: float = 256.0  # the initial scale under fp16
     stand_in_optimizer: bool = False
     stand_in_schedule: bool = False
+    own_model: bool = False  # if not, the stand-in Llama
 
     @property
     def data(self) -> int:
@@ -145,6 +163,9 @@ class Observed:
     offload_optimizer: bool | None = None
     offload_parameters: bool | None = None
     decay: dict[str, float] = field(default_factory=dict)  # by parameter name, from the live optimizer
+    # Of a job's own model, after its own code has changed it:
+    dropout: dict[str, float] = field(default_factory=dict)  # by site, where the rate is not 0
+    spreads: dict[str, list[float]] = field(default_factory=dict)  # a new tensor's size and root mean square
 
 
 @dataclass
@@ -192,6 +213,7 @@ class Result:
     notes: list[str] = field(default_factory=list)  # what was stood in for; the verdict stands
     gaps: list[str] = field(default_factory=list)  # what could not run; the verdict is partial
     facts: Facts | None = None
+    model: ModelReport | None = None
     horizon: int = 0
     packed_rates: str = ""  # at `schedule_points(horizon)`
     steps: list[Step] = field(default_factory=list)
@@ -206,6 +228,7 @@ class Result:
     def from_json(data: dict[str, Any]) -> Result:
         parts: dict[str, Any] = {
             "facts": Facts(**data["facts"]) if data["facts"] else None,
+            "model": ModelReport(**data["model"]) if data.get("model") else None,
             "steps": [Step(**step) for step in data["steps"]],
             "observed": Observed(**data["observed"]),
         }
@@ -269,6 +292,7 @@ def merge(ranks: list[Result]) -> Result:
     if failed:
         return failed
     whole = Result(device=ranks[0].device, releases=ranks[0].releases, facts=ranks[0].facts)
+    whole.model = ranks[0].model
     whole.horizon, whole.packed_rates = ranks[0].horizon, ranks[0].packed_rates
     whole.notes = list(dict.fromkeys(note for rank in ranks for note in rank.notes))
     whole.gaps = list(dict.fromkeys(gap for rank in ranks for gap in rank.gaps))
@@ -279,6 +303,8 @@ def merge(ranks: list[Result]) -> Result:
         setattr(whole.observed, name, max(seen, key=strength, default=None))
     for rank in ranks:
         whole.observed.decay |= rank.observed.decay
+        whole.observed.dropout |= rank.observed.dropout
+        whole.observed.spreads |= rank.observed.spreads
     for index in range(min(len(rank.steps) for rank in ranks)):
         parts = [rank.steps[index] for rank in ranks]
         losses = [part.loss for part in parts if part.loss is not None]

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from . import clients, tiny
+from . import clients, tiny, trainee
 from .protocol import Facts, RealScheduler
-from .recording import RankRun, norm, watch_llama
+from .recording import RankRun, RecomputeWatch, norm
 
 if TYPE_CHECKING:
     from cfgx.translator.driver_input import DriverInput
@@ -33,7 +33,7 @@ def prepare(device: str) -> None:
 
 
 def full_size(native: ReferenceInput) -> tuple[Facts, RealScheduler | None]:
-    optimizer = clients.build_optimizer(native, tiny.model().named_parameters())
+    optimizer = clients.build_optimizer(native, trainee.current().fitting_model().named_parameters())
     world, micro = native.get("world_size") or 1, native.get("micro_batch", 1)
     facts = Facts(world=world, data=world, micro=micro, accumulation=native.get("accumulation", 1))
     facts.global_batch = world * micro * native.get("accumulation", 1)
@@ -46,8 +46,9 @@ def full_size(native: ReferenceInput) -> tuple[Facts, RealScheduler | None]:
 
 
 def miniature(run: RankRun) -> None:
-    model = tiny.model().to(run.device)
-    watch = watch_llama(model)
+    model = run.trainee.model()
+    run.trainee.hand_over(model)
+    watch = RecomputeWatch(run.trainee.mlps(model.to(run.device)))
     if run.native.get("recompute"):
         model.gradient_checkpointing_enable()
     optimizer = clients.build_optimizer(run.native, model.named_parameters(), run.mini)
@@ -57,7 +58,7 @@ def miniature(run: RankRun) -> None:
     for _ in range(run.mini.steps):
         loss = model(**{key: value.to(run.device) for key, value in next(batches).items()}).loss
         loss.backward()
-        grad_norm = norm(parameter.grad for parameter in model.parameters())
+        grad_norm = norm(each.grad for each in model.parameters() if each.grad is not None)
         if run.native.get("clip"):
             torch.nn.utils.clip_grad_norm_(model.parameters(), run.native["clip"])
         rate = clients.rate(optimizer)
@@ -65,7 +66,7 @@ def miniature(run: RankRun) -> None:
         optimizer.zero_grad()
         clients.advance(scheduler, 1)
         run.record(rate=rate, loss=loss.item(), grad_norm=grad_norm, weights=dict(model.named_parameters()))
-    names = tiny.names(model)
+    names = run.trainee.names(model)
     run.observed.recompute = watch.mode
     run.observed.decay = {
         names[parameter]: group.get("weight_decay", 0.0)

@@ -13,7 +13,18 @@ from typing import Any
 
 from . import generated, verdict
 from .catalog import drivers, running
-from .protocol import DEFAULT_HORIZON, CannotRun, Refused, Result, Task, pack, schedule_points
+from .protocol import (
+    DEFAULT_HORIZON,
+    CannotRun,
+    Facts,
+    ModelReport,
+    RealScheduler,
+    Refused,
+    Result,
+    Task,
+    pack,
+    schedule_points,
+)
 from .trace import Trace
 
 # A launch's other variables name that cluster's hosts, devices and paths, or would load code.
@@ -58,12 +69,25 @@ def perform(load: Callable[[], Any], task: Task, device: str) -> Result:
 
 
 def _full_size(driver: Any, task: Task, result: Result) -> None:
+    describe = _choose_model(driver, task)
     facts, schedule = driver.full_size(task.native)
     facts.unknown = list(dict.fromkeys([*facts.unknown, *verdict.unknown]))
     generated.end_ramp(facts)
     result.facts = facts
-    if schedule is None:
-        return
+    if schedule is not None:
+        _read_schedule(schedule, task, facts, result)
+    result.model = describe()
+
+
+def _choose_model(driver: Any, task: Task) -> Callable[[], ModelReport | None]:
+    if not running().uses_torch:
+        return lambda: None
+    from . import describing
+
+    return describing.choose(driver, task)
+
+
+def _read_schedule(schedule: RealScheduler, task: Task, facts: Facts, result: Result) -> None:
     warnings.simplefilter("ignore")  # torch warns of a scheduler that steps without its optimizer
     result.horizon = int(task.horizon or facts.steps or facts.schedule_steps or DEFAULT_HORIZON)
     rates, at = [], 1
@@ -83,14 +107,13 @@ def _miniature(driver: Any, task: Task, result: Result) -> None:
         return
     import torch
 
-    from . import trainee
     from .recording import RankRun
 
     if result.device == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         # TF32 would blunt the fp32 comparison.
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    trainee.use(trainee.Trainee(bool(task.native.get("ragged"))))
+    _choose_model(driver, task)
     run = RankRun(task, result.device)
     run.trainee.dropout.turn_off()
     result.steps = run.steps

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from ..protocol import Facts, RealScheduler
+from ..protocol import Facts, ModelReport, RealScheduler
 from ..recording import RankRun
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def prepare(device: str) -> None:
     # Megatron wraps small functions in torch.compile as it is imported, which would take minutes.
     os.environ["TORCHDYNAMO_DISABLE"] = "1"
-    from . import flags, readback, training  # noqa: F401
+    from . import description, flags, readback, training  # noqa: F401
 
     flags.parser()
     if device == "cpu":
@@ -28,6 +28,12 @@ def full_size(native: MegatronInput) -> tuple[Facts, RealScheduler | None]:
     from . import readback
 
     return readback.full_size(native)
+
+
+def describe_model(native: MegatronInput) -> ModelReport:
+    from . import description
+
+    return description.describe(native)
 
 
 def miniature(run: RankRun) -> None:

@@ -53,7 +53,7 @@ def complete(flags: list[Flag]) -> list[str]:
         verdict.note(
             f"Megatron validated the job without {command_line.names(absent)}, which need the cluster."
         )
-    shape = _missing_shape(flags)
+    shape = missing_shape(flags)
     if shape:
         verdict.note(f"Megatron validated a small shape where the job states none: {' '.join(shape)}.")
     return command_line.join(flag for flag in flags if flag not in absent) + shape
@@ -68,7 +68,7 @@ def smallest_world(flags: list[Flag]) -> int:
     return size("pipeline_model") * math.lcm(tensor * size("context"), experts)
 
 
-def _missing_shape(flags: list[Flag]) -> list[str]:
+def missing_shape(flags: list[Flag]) -> list[str]:
     stated = {flag.dest for flag in flags}
 
     def size(dest: str, default: int = 1) -> int:

@@ -45,6 +45,10 @@ def configure(argv: Sequence[str]) -> ConfiguredJob:
     return ConfiguredJob(args, config)
 
 
+def current_job() -> ConfiguredJob:
+    return ConfiguredJob(global_vars.get_args(), global_vars.get_run_config())
+
+
 def at_full_size(native: MegatronInput) -> ConfiguredJob:
     """Validate the job on a pretend cluster, and leave Megatron's global state set up for it."""
     if entry := native.get("entry"):

@@ -1,4 +1,4 @@
-"""The miniature's command line: the job's own training flags around the tiny model."""
+"""The miniature's command line: the job's own training flags around a small model."""
 
 import importlib.util
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from .. import tiny, verdict
 from ..protocol import STAND_IN_OPTIMIZER, CannotRun, Miniature
 from ..recording import RankRun
-from . import flags
+from . import flags, model_flags
 from .flags import Flag
 from .job import ConfiguredJob
 
@@ -31,26 +31,11 @@ _REPLACED_GROUPS = {
     "network size", "profiling", "tokenizer", "validation",
 }  # fmt: skip
 _REPLACED = {
-    "add_bias_linear", "attention_dropout", "bf16", "distributed_backend", "ffn_hidden_size", "fp16",
-    "global_batch_size", "hidden_dropout", "hidden_size", "init_method_std", "initial_loss_scale",
-    "kv_channels", "layernorm_epsilon", "micro_batch_size", "normalization", "num_attention_heads",
-    "num_layers", "num_layers_per_virtual_pipeline_stage", "num_query_groups",
-    "num_virtual_stages_per_pipeline_rank", "pipeline_model_parallel_size", "recompute_modules",
-    "recompute_num_layers", "sequence_parallel", "tensor_model_parallel_size", "train_iters", "train_samples",
+    "bf16", "distributed_backend", "fp16", "global_batch_size", "initial_loss_scale", "micro_batch_size",
+    "num_layers_per_virtual_pipeline_stage", "num_virtual_stages_per_pipeline_rank",
+    "pipeline_model_parallel_size", "recompute_modules", "recompute_num_layers", "sequence_parallel",
+    "tensor_model_parallel_size", "train_iters", "train_samples",
 }  # fmt: skip
-
-_TINY_LLAMA = f"""
-    --num-layers {tiny.LAYERS} --hidden-size {tiny.HIDDEN} --ffn-hidden-size {tiny.FFN}
-    --num-attention-heads {tiny.HEADS} --normalization RMSNorm --norm-epsilon {tiny.NORM_EPS} --swiglu
-    --position-embedding-type rope --rotary-base {tiny.ROPE_BASE} --untie-embeddings-and-output-weights
-    --seq-length {tiny.SEQUENCE - 1} --max-position-embeddings {tiny.SEQUENCE}
-    --tokenizer-type NullTokenizer --vocab-size {tiny.VOCABULARY} --make-vocab-size-divisible-by 1
-    --hidden-dropout 0 --attention-dropout 0 --eval-iters 0 --no-one-logger --rerun-mode disabled
-"""
-_PLAIN_KERNELS = """
-    --transformer-impl local --no-gradient-accumulation-fusion --no-persist-layer-norm
-    --no-masked-softmax-fusion --no-bias-swiglu-fusion --no-bias-dropout-fusion --no-rope-fusion
-"""
 
 
 def command_line(run: RankRun, job: ConfiguredJob) -> list[str]:
@@ -58,10 +43,11 @@ def command_line(run: RankRun, job: ConfiguredJob) -> list[str]:
     stated = flags.split(run.native["argv"])
     barred = _cannot_run(run, job)
     kept = [flag for flag in stated if _is_kept(flag, mini) and flag.dest not in barred]
-    _report_dropped(stated, kept)
+    _report_dropped([flag for flag in stated if not model_flags.makes_the_model(flag)], kept)
+    shape = model_flags.small(stated, job) if mini.own_model else model_flags.STAND_IN.split()
     chunks = _chunks(mini, model)
     generated = f"""
-        {_TINY_LLAMA} {_PLAIN_KERNELS} {_optimizer(mini, job)} {_recompute(mini, model, chunks)}
+        {model_flags.PLAIN_KERNELS} {_optimizer(mini, job)} {_recompute(mini, model, chunks)}
         --tensor-model-parallel-size {mini.tensor} --pipeline-model-parallel-size {mini.pipeline}
         --micro-batch-size {mini.micro} --global-batch-size {mini.global_batch} --train-iters {mini.steps}
         --distributed-backend {"nccl" if run.device == "cuda" else "gloo"}
@@ -72,7 +58,7 @@ def command_line(run: RankRun, job: ConfiguredJob) -> list[str]:
         generated += ["--num-virtual-stages-per-pipeline-rank", str(chunks)]
     if flags.has(kept, "use_megatron_fsdp"):
         generated += ["--ckpt-format", "fsdp_dtensor"]
-    return flags.join(kept) + generated
+    return flags.join(kept) + shape + generated
 
 
 def _is_optimizer_setting(flag: Flag) -> bool:
@@ -116,7 +102,7 @@ def _cannot_run(run: RankRun, job: ConfiguredJob) -> set[str]:
     no_mesh = args.use_torch_fsdp2 and run.device != "cuda"
     for feature, present in {
         "context parallelism": model.context_parallel_size > 1,
-        "mixture of experts": model.num_moe_experts,
+        "mixture of experts": model.num_moe_experts and not run.mini.own_model,
         "expert parallelism": model.expert_model_parallel_size > 1,
         "weight sharding among tensor-parallel ranks": model.gtp_weight_remat_size > 1,
         "fp8 or fp4 arithmetic": model.fp8 or model.fp4,

@@ -1,25 +1,21 @@
-"""The miniature: Megatron's own `pretrain()`, given the tiny Llama's weights and the common data."""
+"""The miniature: Megatron's own `pretrain()`, given the shared weights and samples."""
 
 import copy
 import itertools
 import os
-from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
-import torch
 from megatron.core import parallel_state
 from megatron.core.enums import ModelType
 from megatron.core.optimizer_param_scheduler import get_canonical_lr_for_logging
 from megatron.training import global_vars, initialize, training
 from megatron.training.callbacks import Callback
 
-from .. import tiny
 from ..protocol import CannotRun, Refused
 from ..recording import RankRun, RecomputeWatch
-from . import cluster, defects, optimizers, shrink
+from . import cluster, defects, objectives, optimizers, shrink
 from .job import ConfiguredJob, at_full_size, batch_sizes, configure, refusals
-from .weights import MegatronWeights
+from .weights import MegatronWeights, layers_of
 
 
 def train(run: RankRun) -> None:
@@ -27,8 +23,20 @@ def train(run: RankRun) -> None:
     batches = list(itertools.islice(batch_sizes(), run.mini.first_step - 1 + run.mini.steps))
     global_vars.unset_global_variables()
     small = _configure_miniature(run, job)
-    weights = MegatronWeights(tiny.weights())
+    weights = MegatronWeights(stand_in=not run.mini.own_model)
+    is_bert = run.mini.own_model and run.native.get("family") == "bert"
+    if run.mini.own_model:
+        run.trainee = objectives.MegatronTrainee(
+            weights, job.args, is_bert=is_bert, ragged=run.trainee.ragged
+        )
+        run.trainee.dropout.turn_off()
+        run.trainee.dropout.follow(weights.modules)
     small.config.model.pre_wrap_hooks.append(weights.load)
+
+    def provide_bert(**place: Any) -> Any:
+        config = place.pop("config", None) or small.config.model.transformer
+        return weights.load([objectives.bert_model(small.args, config, **place)])[0]
+
     recorder = StepRecorder(run, weights)
     # The C++ helper is for Megatron's datasets, which are not used, and its wheel cannot build it.
     initialize._compile_dependencies = lambda: None
@@ -37,7 +45,8 @@ def train(run: RankRun) -> None:
             small.config,
             None,
             ModelType.encoder_or_decoder,
-            partial(_forward_step, run.device),
+            objectives.forward_step(run.device, small.args.seq_length, is_bert),
+            provide_bert if is_bert else None,
             callbacks=[FullSizeSchedule(run, job, batches), recorder],
             next_train_iterator=lambda _iteration, current: current or _iterators(run),
         )
@@ -67,21 +76,6 @@ def _iterators(run: RankRun) -> Any:
     chunks = parallel_state.get_virtual_pipeline_model_parallel_world_size()
     batches = run.batches(rank, size)
     return list(itertools.tee(batches, chunks)) if chunks else batches
-
-
-def _forward_step(device: str, batches: Iterator[dict[str, Any]], model: Any) -> tuple[Any, Any]:
-    batch = next(batches)
-    tokens, counted = batch["input_ids"].to(device), batch["labels"][:, 1:].to(device) != tiny.IGNORED
-    inputs, labels = tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
-    positions = torch.arange(inputs.shape[1], device=device).expand_as(inputs)
-    return model(inputs, positions, None, labels=labels), partial(_loss, counted)
-
-
-def _loss(counted: Any, token_losses: Any) -> tuple[Any, Any, dict[str, Any]]:
-    """A sum and a count: all averaging is left to Megatron's schedule, as in its GPT script."""
-    total = (token_losses.float() * counted).sum()
-    count = counted.sum().to(torch.int)
-    return total, count, {"lm loss": torch.stack([total.detach().clone(), count.float()])}
 
 
 class FullSizeSchedule(Callback):
@@ -129,7 +123,7 @@ class StepRecorder(Callback):
     def on_train_start(self, context: Any) -> None:
         if not hasattr(context.optimizer, "chained_optimizers") and context.optimizer.config.clip_grad <= 0:
             self._measure_norm(context.optimizer)
-        layers = [layer for chunk in self._weights.models for layer in chunk.decoder.layers]
+        layers = [layer for chunk in self._weights.models for layer in layers_of(chunk)]
         self._watch = RecomputeWatch(
             layers=[layer.self_attention for layer in layers],
             cores=[part for layer in layers for part in (layer.self_attention.core_attention, layer.mlp)],

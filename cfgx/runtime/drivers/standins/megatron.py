@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 from megatron.core.tensor_parallel import random as megatron_random
+from megatron.core.transformer import multi_latent_attention
+from megatron.core.transformer.dot_product_attention import DotProductAttention
 from megatron.training import training
 
 _CPU = torch.device("cpu")
@@ -39,6 +41,7 @@ def install() -> None:
     _place_on_the_cpu()
     _look_like_device_memory()
     _keep_reductions_in_order()
+    _do_without_transformer_engine()
     megatron_random._get_cuda_rng_state = lambda *args, **kwargs: torch.get_rng_state()
     megatron_random._set_cuda_rng_state = lambda state, *args, **kwargs: torch.set_rng_state(state)
     training.set_jit_fusion_options = training.warmup_training_kernels = _returning(None)
@@ -120,6 +123,21 @@ def _look_like_device_memory() -> None:
     torch.Tensor.type = type_name
     torch.Tensor.pin_memory = pin
     torch.Tensor.is_cuda = property(is_cuda)
+
+
+def _do_without_transformer_engine() -> None:
+    """Latent attention tells Transformer Engine's kernel its heads' widths. The plain one needs only one."""
+    build = DotProductAttention.__init__
+
+    def init(self: Any, *args: Any, k_channels: int = 0, v_channels: int = 0, **kwargs: Any) -> None:
+        build(self, *args, **kwargs)
+        if v_channels:
+            self.hidden_size_per_partition = v_channels * self.num_attention_heads_per_partition
+
+    DotProductAttention.__init__ = init
+    for name in ("QuantizedTensor", "TELinear"):  # it asks whether things are of these classes
+        if getattr(multi_latent_attention, name, None) is None:
+            setattr(multi_latent_attention, name, type(name, (), {}))
 
 
 def _keep_reductions_in_order() -> None:
