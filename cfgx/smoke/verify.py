@@ -7,14 +7,15 @@ import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from cfgx.base.findings import CfgxError
 from cfgx.runtime import environment
-from cfgx.runtime.drivers import layout
+from cfgx.runtime.drivers import devices, layout
 from cfgx.runtime.drivers.catalog import drivers
-from cfgx.runtime.drivers.protocol import Result
+from cfgx.runtime.drivers.protocol import Miniature, Result
 from cfgx.runtime.worker import Worker
 from cfgx.smoke import judging_models
 from cfgx.smoke.judging import Side, judge
@@ -160,10 +161,15 @@ class Session:
             del native["compares_model"]
 
         def check(name: str, horizon: int | None = None) -> Side:
-            worker, lock = self._worker(name, natives[name], options)
-            with lock:
-                worker.timeout = options.timeout
-                return Side(name, natives[name], worker.full_size(natives[name], horizon))
+            def run(where: SmokeOptions) -> Result:
+                worker, lock = self._worker(name, natives[name], where)
+                with lock:
+                    worker.timeout = options.timeout
+                    return worker.full_size(natives[name], horizon)
+
+            on_cpu = partial(run, options._replace(device="cpu"))
+            full = devices.full_size(run(options), on_cpu, strict=options.device != "auto")
+            return Side(name, natives[name], full)
 
         sides = self._both(check, SIDES)
         facts = [side.facts for side in sides if side.facts]
@@ -180,23 +186,23 @@ class Session:
     def _miniatures(self, side: Side, shared: layout.Shared, options: SmokeOptions) -> None:
         assert side.facts is not None
         gpus = self._worker(side.name, side.native, options)[0].gpus
-        limit = drivers()[side.native["driver"]].most_ranks
-        first = layout.fit(side.facts, shared, limit or gpus or layout.MOST_RANKS)
-        rounds = [(first, options)]
-        if layout.lost(side.facts, first) and not limit:
-            rounds.append((layout.fit(side.facts, shared), options._replace(device="cpu")))
-        for shape, where in rounds:
-            for mini in layout.precisions(side.facts, shape):
-                worker, lock = self._worker(side.name, side.native, where)
-                with lock:
-                    self._progress(f"training the {side.name} in {mini.dtype} on {mini.world} ranks")
-                    worker.timeout = options.timeout
-                    result = worker.miniature(side.native, mini, side.facts)
-                if result.outcome == "cannot-run" and where is not rounds[-1][1]:
-                    continue  # too few GPUs for it; the whole layout follows on the CPU
-                side.runs.append((mini, result))
-                if result.outcome == "crashed":
-                    break
+
+        def run(mini: Miniature, device: str) -> Result:
+            where = options._replace(device="cpu") if gpus and device == "cpu" else options
+            worker, lock = self._worker(side.name, side.native, where)
+            with lock:
+                self._progress(f"training the {side.name} in {mini.dtype} on {mini.world} ranks")
+                worker.timeout = options.timeout
+                return worker.miniature(side.native, mini, side.facts)
+
+        side.runs += devices.miniatures(
+            run,
+            side.facts,
+            shared,
+            gpus=gpus if side.full.device == "cuda" else 0,
+            ranks=drivers()[side.native["driver"]].most_ranks or layout.MOST_RANKS,
+            strict=options.device != "auto",
+        )
 
     def _judge(self, sides: list[Side], options: SmokeOptions, *, miniatures: bool) -> Verification:
         verdict = judge(sides[0], sides[1], options.allow, miniatures=miniatures)

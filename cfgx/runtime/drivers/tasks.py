@@ -11,7 +11,7 @@ from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
-from . import generated, verdict
+from . import generated, gpus, verdict
 from .catalog import drivers, running
 from .protocol import (
     DEFAULT_HORIZON,
@@ -59,7 +59,9 @@ def perform(load: Callable[[], Any], task: Task, device: str) -> Result:
         (_miniature if task.mini else _full_size)(load(), task, result)
     except BaseException as error:
         traceback.print_exc()
-        if isinstance(error, Refused):
+        if device == "cuda" and (cause := gpus.fault(error, task.mini.dtype if task.mini else None)):
+            result.outcome, result.message = "cannot-run", cause
+        elif isinstance(error, Refused):
             result.outcome, result.message = "refused", str(error)
         elif isinstance(error, CannotRun):
             result.outcome, result.message = "cannot-run", str(error)
@@ -111,6 +113,7 @@ def _miniature(driver: Any, task: Task, result: Result) -> None:
 
     if result.device == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        gpus.demand(task.mini.dtype if task.mini else "fp32")
         # TF32 would blunt the fp32 comparison.
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     _choose_model(driver, task)
