@@ -28,7 +28,7 @@ def side(
 ):
     """`norm` is that of the job's own precision."""
     checked = full(rates, **facts)
-    changes = {f"weight{index}": pack([change] * 32) for index in range(traces.PARAMETERS)}
+    changes = {f"weight{index}": pack([change] * 32) for index in range(traces.STAND_IN_TENSORS)}
     runs = []
     for mini in layout.precisions(checked.facts, layout.fit(checked.facts, layout.Shared(), ranks)):
         step = Step([1], rates[0], loss, norm if mini.dtype == checked.facts.dtype else 3.0, changes)
