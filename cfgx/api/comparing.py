@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from cfgx.api.reading import PathLike, Values, WorldSizes, read_pair
 from cfgx.base.findings import Finding
+from cfgx.schemas.parts import Coverage, Part, describe_coverage, nothing_compared
+from cfgx.schemas.plan import is_plan_key
 from cfgx.schemas.plan_keys import weight
-from cfgx.translator.comparison import Difference, compare, compare_unmodelled
+from cfgx.translator.comparison import Difference, compare, compare_unmodelled, describes_model
+from cfgx.translator.coverage import compare_parts
 from cfgx.translator.reading import Reading
 
 
@@ -19,22 +23,37 @@ class Comparison:
     left: Reading
     right: Reading
     differences: list[Difference]
+    covered: dict[Part, Coverage] = field(default_factory=nothing_compared)
+    """How far each of the six parts of a job was compared."""
+    stating: tuple[Collection[Part], ...] = field(default=(), repr=False)
+    """The parts that each job states."""
 
     @property
     def findings(self) -> list[Finding]:
-        return [*self.left.findings, *self.right.findings]
+        return [*self.left.findings, *self.right.findings, *self._notes()]
 
     @property
     def same_training(self) -> bool | None:
-        """None where the two differ in nothing that is known, but something is not."""
+        """None where the two differ in nothing that is known, but something is not, or was not compared."""
         if any(found.certain for found in self.differences if found.weight in ("training", "model")):
             return False
         return None if self.unknown_keys else True
 
     @property
+    def scope(self) -> str:
+        """`covered` in words, as in "for the recipe; B states no model"."""
+        return describe_coverage(self.covered, self.stating)
+
+    @property
+    def doubts(self) -> list[Difference]:
+        """What may differ in the model, the objective, the data or the scripts' own code."""
+        have_models = describes_model(self.left) and describes_model(self.right)
+        return [found for found in self.differences if _is_doubt(found, have_models)]
+
+    @property
     def unknown_keys(self) -> list[str]:
-        """The keys that affect training and are unknown on either side."""
-        keys = dict.fromkeys([*self.left.unknown_keys(), *self.right.unknown_keys()])
+        """What affects training and is unknown on either side, or differs in a way that cfgx cannot judge."""
+        keys = [*self.left.unknown_keys(), *self.right.unknown_keys()]
         unread = [
             setting.name
             for side, other in ((self.left, self.right), (self.right, self.left))
@@ -42,7 +61,20 @@ class Comparison:
             if setting.role == "unknown"
             and not any(twin.name == setting.name and twin.value == setting.value for twin in other.settings)
         ]
-        return [*(key for key in keys if weight(key) == "training"), *unread]
+        training = (key for key in keys if weight(key) == "training")
+        return list(dict.fromkeys([*training, *unread, *(found.key for found in self.doubts)]))
+
+    def _notes(self) -> Iterator[Finding]:
+        batches = [side.plan.batch for side in (self.left, self.right)]
+        sizes = {batch.micro for batch in batches} - {None}
+        is_recut = len(sizes) == 2 and batches[0].global_ == batches[1].global_
+        if is_recut and all(batch.loss_mean == "micro-batch" for batch in batches):
+            message = (
+                "the jobs cut the global batch differently, and the loss is a mean over each micro-batch, "
+                "so samples of unequal length are weighted differently"
+            )
+            hint = "With samples of one length, such as packed ones, the training is the same."
+            yield Finding("batch-recut", "info", message, None, hint)
 
     @property
     def ok(self) -> bool:
@@ -53,6 +85,8 @@ class Comparison:
         return {
             "same_training": self.same_training,
             "differences": [found.to_json() for found in self.differences],
+            "covered": self.covered,
+            "scope": self.scope,
             "unknown": self.unknown_keys,
             "left": self.left.to_json(),
             "right": self.right.to_json(),
@@ -79,8 +113,8 @@ def diff(
         values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
 
     Returns:
-        The `differences`, and `same_training`: True, False, or None where something that affects training is
-        unknown.
+        The `differences`, the parts that are `covered`, and `same_training`: True, False, or None where
+        something that affects training is unknown or could not be compared.
 
     Raises:
         CfgxError: One of the jobs cannot be read, or an option is invalid.
@@ -95,4 +129,20 @@ def diff(
 
 
 def compare_readings(a: Reading, b: Reading) -> Comparison:
-    return Comparison(a, b, [*compare(a, b), *compare_unmodelled(a, b)])
+    parts = compare_parts(a, b)
+    differences = [*compare(a, b), *compare_unmodelled(a, b), *parts.differences]
+    comparison = Comparison(a, b, differences, parts.covered, parts.stating)
+    for found in comparison.doubts:
+        part: Part = "objective" if found.key == "objective.kind" else "model"
+        if (found.weight == "model" or found.key == "objective.kind") and parts.covered[part] == "compared":
+            comparison.covered[part] = "not-compared"
+    return comparison
+
+
+def _is_doubt(found: Difference, have_models: bool) -> bool:
+    """An unknown of the recipe is none: a run can settle it."""
+    if found.certain or found.weight not in ("training", "model") or found.key == "schedule":
+        return False
+    if found.key.startswith("model.") and is_plan_key(found.key):
+        return have_models
+    return not is_plan_key(found.key) or found.key.startswith(("objective.", "precision.weights"))

@@ -19,7 +19,7 @@ from cfgx.smoke.results import Verification, not_run
 from cfgx.translator.dialects import parse_target
 from cfgx.translator.ledger import Row, build_ledger
 from cfgx.translator.output import Input, Output
-from cfgx.translator.reading import Reading
+from cfgx.translator.reading import Reading, unknown_settings
 from cfgx.translator.round_trip import read_back, unexplained
 from cfgx.translator.write import write_job
 
@@ -50,6 +50,11 @@ class Conversion:
         """No error, no difference in training that was not allowed, and no smoke run that fell short."""
         accepted = ("passed",) if self.must_verify else ("passed", "partial", "not-run")
         return self.verification.status in accepted and not any(f.severity == "error" for f in self.findings)
+
+    @property
+    def changed(self) -> list[Row]:
+        """The rows of the ledger at which training differs, allowed or not."""
+        return [row for row in self.ledger if row.fate == "changed"]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -154,6 +159,7 @@ def convert(
         pythons = (source_python, target_python)
         result.verification = verify_conversion(result, allow, execute, pythons, progress, device)
         result.findings += result.verification.findings()
+    result.verification.unknown = unknown_settings(source)
     return result
 
 

@@ -2,13 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from cfgx.schemas.plan import Plan
-from cfgx.translator.comparison import describe_schedule
+from cfgx.translator.comparison import compare, compare_unmodelled, describe_schedule, describes_model
+from cfgx.translator.ledger import Row
 from cfgx.translator.reading import Reading
 
+SAME = "same"
 _POINTS = 120
+# The first that a key starts with. The seed and the ranks of a node are in no row.
+_ROW_OF_KEY = {
+    "batch.": "batch",
+    "parallel.ranks_per_node": "",
+    "parallel.": "ranks",
+    "precision.": "precision",
+    **dict.fromkeys(("sharding.", "offload.", "recompute."), "memory"),
+    **dict.fromkeys(("optimizer.weight_decay", "optimizer.decay_mode", "optimizer.no_decay"), "weight decay"),
+    "optimizer.clip_norm": "clipping",
+    "optimizer.": "optimizer",
+    "schedule": "schedule",
+    **dict.fromkeys(("run.steps", "run.epochs"), "length"),
+    "model.": "model",
+    "objective.": "objective",
+}
+_ROW_OF_TOPIC = {
+    **{topic: topic for topic in ("batch", "precision", "optimizer", "schedule", "length", "model")},
+    "moe": "model",
+    "loss": "objective",
+}
 
 
 def summarise(plan: Plan) -> dict[str, str]:
@@ -30,7 +53,45 @@ def summarise(plan: Plan) -> dict[str, str]:
         lines["model"] = (
             f"{shown(model.layers)} layers, hidden {shown(model.hidden)}, {shown(model.heads)} heads"
         )
+    if objective := _objective(plan):
+        lines["objective"] = objective
     return lines
+
+
+def side_by_side(left: Reading, right: Reading, changed: Collection[Row] = ()) -> list[tuple[str, str, str]]:
+    """Each row's name, and its words for both jobs. `same` means that none of the row's keys differs."""
+    a, b = summarise(left.plan), summarise(right.plan)
+    keys = [found.key for found in compare(left, right)] + [key for row in changed for key in row.keys]
+    apart = [(_row_of(key), key) for key in keys]
+    topics = {setting.name: setting.topic for side in (left, right) for setting in side.settings}
+    unmodelled = compare_unmodelled(left, right)
+    names = [found.key for found in unmodelled] + [r.setting for r in changed if not r.keys]
+    apart += [(_ROW_OF_TOPIC.get(topics.get(name, ""), ""), name) for name in names]
+    apart += [("model", found.key) for found in unmodelled if found.weight == "model"]
+    rows = []
+    for name in {**a, **b}:
+        ours, theirs = a.get(name, "?"), b.get(name, "?")
+        others = list(dict.fromkeys(key for row, key in apart if row == name))
+        if ours == theirs and others:
+            more = f" and {len(others) - 1} more" if others[1:] else ""
+            theirs = f"differs in {others[0]}{more}"
+        elif ours == theirs and name == "model" and not all(map(describes_model, (left, right))):
+            theirs = "same size; the rest is not stated"
+        elif ours == theirs and "?" not in ours:
+            theirs = SAME
+        rows.append((name, ours, theirs))
+    return rows
+
+
+def _row_of(key: str) -> str:
+    return next((row for start, row in _ROW_OF_KEY.items() if key.startswith(start)), "")
+
+
+def _objective(plan: Plan) -> str:
+    objective = plan.objective
+    trained = {"adapters": "adapters only", "some": "some weights frozen"}.get(objective.trained or "")
+    parts = (objective.kind, "sentence order" if objective.sentence_order else None, trained)
+    return ", ".join(filter(None, parts))
 
 
 def shown(value: Any) -> str:

@@ -6,13 +6,19 @@ import os
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
+from cfgx.api.comparing import compare_readings
 from cfgx.api.reading import PathLike, Values, WorldSizes, read_pair
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
 from cfgx.runtime import environment
+from cfgx.schemas.parts import PARTS
 from cfgx.schemas.plan import is_plan_key
 from cfgx.smoke.results import Verification, not_run
-from cfgx.translator.reading import Reading
+from cfgx.smoke.text import TextDifference, TextFindings, add_text
+from cfgx.translator.comparison import NOT_SET, describes_model, spelled
+from cfgx.translator.driver_input import model_config_of
+from cfgx.translator.ledger import Row, plain
+from cfgx.translator.reading import Reading, unknown_settings
 
 if TYPE_CHECKING:
     from cfgx.api.converting import Conversion
@@ -60,8 +66,8 @@ def verify(
         progress: Is called with a line of text as each slow stage starts.
 
     Returns:
-        The `status` (`passed`, `partial`, `failed` or `not-run`), the `differences`, and the `gaps`: what
-        could not be compared.
+        The `status` (`passed`, `partial`, `failed` or `not-run`), the `differences`, the parts that are
+        `covered`, and the `gaps`: what could not be compared.
 
     Raises:
         CfgxError: A job cannot be read, its batch size, precision or sharding is unknown, a framework cannot
@@ -88,6 +94,7 @@ def verify(
         environment.install(progress, name)
     options = _options(pythons, _keys_of(allow, *sides), execute, device)
     verdict = verify_sides(native_of(sides[0]), native_of(sides[1]), options, progress)
+    add_text(verdict, text_findings(*sides), options.allow)
     verdict.notes[:0] = suspects(verdict, *sides)
     return verdict
 
@@ -109,10 +116,9 @@ def bundle(
 
     a, b = _runnable_pair(source, target, dialects, world_size, values)
     options = _options((None, None), (), execute, environment.device(device))
-    return [
-        str(path)
-        for path in write_bundle(native_of(a), native_of(b), os.fspath(folder), options, force=force)
-    ]
+    text = text_findings(a, b)
+    paths = write_bundle(native_of(a), native_of(b), os.fspath(folder), options, force=force, text=text)
+    return [str(path) for path in paths]
 
 
 def verify_conversion(
@@ -139,7 +145,54 @@ def verify_conversion(
     replaced = [key for key, origin in source.origins.items() if origin.kind == "given" and origin.detail]
     allowed = [*_keys_of(allow, source), *(key for row in conversion.allowed for key in row.keys), *replaced]
     options = _options(pythons, allowed, execute, device)._replace(target_is_generated=True)
-    return verify_sides(native_of(source), native_of(target), options, progress)
+    verdict = verify_sides(native_of(source), native_of(target), options, progress)
+    text = text_findings(source, target, conversion.changed)
+    add_text(verdict, text, [*allowed, *(row.setting for row in conversion.allowed)])
+    return verdict
+
+
+def text_findings(source: Reading, target: Reading, changed: Collection[Row] = ()) -> TextFindings:
+    """What `diff` finds, and the `changed` rows of a conversion that it does not."""
+    comparison, sides = compare_readings(source, target), (source, target)
+    settings = [setting for side in sides for setting in side.settings]
+    certain = [
+        each for each in comparison.differences if each.certain and each.weight in ("training", "model")
+    ]
+    differences = [
+        TextDifference(
+            setting=each.key,
+            source=plain(each.left),
+            target=plain(each.right),
+            detail=each.note,
+            certain=each.certain,
+            names=[s.name for s in settings if each.key in (*s.keys, s.name, spelled(s))],
+        )
+        for each in (*certain, *comparison.doubts)
+    ]
+    for row in changed:
+        if not any(
+            each["certain"] and row.setting in (each["setting"], *each["names"]) for each in differences
+        ):
+            values = (NOT_SET, row.value) if row.origin == "forced" else (row.value, NOT_SET)
+            key = row.keys[0] if row.keys else row.setting
+            differences = [each for each in differences if each["setting"] != key]
+            differences.append(
+                TextDifference(
+                    setting=key,
+                    source=values[0],
+                    target=values[1],
+                    detail=row.note,
+                    certain=True,
+                    names=[row.setting],
+                )
+            )
+    return {
+        "differences": differences,
+        "covered": comparison.covered,
+        "stating": [[part for part in PARTS if part in each] for each in comparison.stating],
+        "to_run": ["model", "objective"] if all(map(describes_model, sides)) else [],
+        "unknown": unknown_settings(*sides),
+    }
 
 
 def _environments(sides: tuple[Reading, Reading], pythons: Pythons) -> list[str]:
@@ -153,7 +206,7 @@ def native_of(reading: Reading) -> DriverInput:
     from cfgx.runtime.drivers.protocol import RAMP_GAP
     from cfgx.translator.provenance import is_unedited
 
-    unknown = [setting.name for setting in reading.settings if setting.role == "unknown"]
+    unknown = unknown_settings(reading)
     gaps = [f"not run, since {reading.dialect} does not have them: {', '.join(unknown)}"] if unknown else []
     if reading.native.get("module") and reading.plan.batch.ramp:  # also where the module may not run
         gaps.append(RAMP_GAP)
@@ -162,6 +215,7 @@ def native_of(reading: Reading) -> DriverInput:
         "gaps": gaps,
         "generated": is_unedited(reading, Files()),
         "loss_mean": _claimed_mean(reading),
+        "model_config": model_config_of(reading.job.model),
     }
 
 

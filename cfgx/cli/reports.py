@@ -68,15 +68,15 @@ def print_patch(screen: Screen, patch: bytes) -> None:
         screen.stream.buffer.flush()
 
 
-def _print_side_by_side(screen: Screen, header: Sequence[str], sides: Sequence[Reading]) -> None:
-    from cfgx.api.summary import summarise
+def _print_side_by_side(
+    screen: Screen, header: Sequence[str], left: Reading, right: Reading, changed: Sequence[Row] = ()
+) -> None:
+    from cfgx.api.summary import SAME, side_by_side
 
-    left, right = (summarise(side.plan) for side in sides)
-    rows: list[Sequence[Cell]] = []
-    for name in {**left, **right}:
-        a, b = left.get(name, "?"), right.get(name, "?")
-        rows.append(((name, "dim"), a, ("same", "dim") if a == b and "?" not in a else (b, "bold")))
-    screen.table(["", *header], rows)
+    rows = side_by_side(left, right, changed)
+    screen.table(
+        ["", *header], (((name, "dim"), a, (b, "dim" if b == SAME else "bold")) for name, a, b in rows)
+    )
 
 
 def print_reading(screen: Screen, reading: Reading, verbose: bool) -> None:
@@ -134,7 +134,7 @@ def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> N
         print_findings(screen, conversion.findings)
         screen.line("Nothing was written: the source cannot run as it is.")
         return
-    _print_side_by_side(screen, [_title(source), _title(target)], [source, target])
+    _print_side_by_side(screen, [_title(source), _title(target)], source, target, conversion.changed)
     screen.line()
     _print_ledger(screen, conversion, verbose)
     # The ledger and the verdict have already said these.
@@ -171,9 +171,7 @@ def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> N
     if note := DIALECTS[target.dialect].written_note:
         screen.line((note, "dim"))
     print_verification(screen, conversion.verification, verbose)
-    refused = [
-        row.setting for row in conversion.ledger if row.fate == "changed" and row not in conversion.allowed
-    ]
+    refused = [row.setting for row in conversion.changed if row not in conversion.allowed]
     if refused and conversion.verification.status == "failed":
         screen.line("The likely cause is a guess from the figures; look first at the ledger's changed rows.")
     if conversion.must_verify and conversion.verification.status == "partial":
@@ -232,11 +230,13 @@ def _setting(row: Row) -> str:
 
 def print_comparison(screen: Screen, comparison: Comparison, verbose: bool) -> None:
     from cfgx.api.summary import shown
+    from cfgx.smoke.results import with_unknown
+    from cfgx.translator.reading import unknown_settings
 
     sides = (comparison.left, comparison.right)
     names = [os.path.basename(side.path) for side in sides]
     _print_side_by_side(
-        screen, [f"{name} ({_title(side)})" for name, side in zip(names, sides, strict=True)], sides
+        screen, [f"{name} ({_title(side)})" for name, side in zip(names, sides, strict=True)], *sides
     )
     order = ("training", "model", "layout", "rounding")
     found = sorted(comparison.differences, key=lambda each: (not each.certain, order.index(each.weight)))
@@ -249,7 +249,7 @@ def print_comparison(screen: Screen, comparison: Comparison, verbose: bool) -> N
             each.note,
         )
         for each in found
-        if verbose or (each.certain and each.weight != "rounding")
+        if verbose or (each.certain and each.weight != "rounding") or each in comparison.doubts
     ]
     if rows:
         screen.line()
@@ -258,14 +258,15 @@ def print_comparison(screen: Screen, comparison: Comparison, verbose: bool) -> N
         screen.line()
         print_findings(screen, comparison.findings)
     screen.line()
+    limits = with_unknown(comparison.scope, unknown_settings(*sides))
     if comparison.same_training is False:
-        screen.line(("The jobs train differently.", "bold red"))
+        screen.line(("The jobs train differently.", "bold red"), f" That is {limits}.")
     elif comparison.same_training:
-        screen.line(("The jobs read as the same training.", "green"), " `cfgx verify` runs them.")
+        screen.line(("The jobs read as the same training", "green"), f" {limits}. `cfgx verify` runs them.")
     else:
         screen.line(
             ("No difference in what is known.", "yellow"),
-            f" Not known: {_some(comparison.unknown_keys)}.",
+            f" Not known: {_some(comparison.unknown_keys)}. That is {comparison.scope}.",
         )
 
 
@@ -273,7 +274,11 @@ def print_verification(screen: Screen, verdict: Verification, verbose: bool) -> 
     from cfgx.smoke.results import show
 
     if verdict.status == "not-run":
-        screen.line(("No smoke run took place: ", "yellow"), "; ".join(verdict.gaps), ".")
+        screen.line(
+            ("No smoke run took place: ", "yellow"),
+            "; ".join(filter(None, [*verdict.gaps, verdict.limits])),
+            ".",
+        )
         return
     releases = {name: release for side in verdict.releases.values() for name, release in side.items()}
     versions = ", ".join(f"{name} {release}" for name, release in releases.items())
@@ -282,6 +287,7 @@ def print_verification(screen: Screen, verdict: Verification, verbose: bool) -> 
         _styled(verdict.status),
         f" on {verdict.device}" if verdict.device else "",
         f" ({versions})" if versions else "",
+        f" {verdict.limits}" if verdict.limits else "",
     )
     differences = [each for each in verdict.differences if verbose or each.effect != "layout"]
     rows = [

@@ -65,6 +65,8 @@ class Screen:
 
 def _parts(cell: Cell) -> tuple[str, str]:
     text, style = (cell, "") if isinstance(cell, str) else cell
+    if text.isprintable():
+        return text, style
     text = re.sub("[\ud800-\udfff]", "\ufffd", text)  # bytes of the job that are not UTF-8
     return "".join(character if character.isprintable() else " " for character in text), style
 

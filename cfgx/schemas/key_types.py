@@ -127,7 +127,6 @@ PlanKey = Literal[
     "model.embedding_dropout",
     "objective.kind",
     "objective.sentence_order",
-    "objective.label_smoothing",
     "objective.trained",
 ]
 PlanSection = Literal[

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from cfgx.schemas.section import Fraction, Section, key_field
+from cfgx.schemas.section import Section, key_field
 
 LossKind = Literal["next-token", "masked-lm", "preference", "reward", "reinforcement", "other"]
 
@@ -17,9 +17,6 @@ class Objective(Section):
     sentence_order: bool | None = key_field(
         "A masked-LM loss has a second term, from a head that tells whether two segments were swapped."
     )
-    label_smoothing: Fraction | None = key_field(
-        "The share of each label's probability that is spread evenly over the vocabulary.", unit="fraction"
-    )
     trained: Literal["all", "adapters", "some"] | None = key_field(
-        "Which weights are updated: `all`, only `adapters` such as LoRA's, or `some` while the rest is frozen."
+        "Which weights are updated: `all`, only `adapters` such as LoRA's, or `some` with the rest frozen."
     )

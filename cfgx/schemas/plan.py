@@ -112,6 +112,11 @@ class Precision(Section):
         "How many overflows it takes to lower the loss scale.", unit="overflows"
     )
 
+    def has_harmful_scale(self) -> bool:
+        """Whether fp16 runs at a fixed scale so low that gradients vanish, or so high that they overflow."""
+        is_fixed = self.dtype == "fp16" and self.dynamic_scale is False
+        return is_fixed and self.loss_scale is not None and not 8 <= self.loss_scale <= 2**16
+
 
 class Sharding(Section):
     weight = "layout"

@@ -1,7 +1,7 @@
 """What each key of the Plan means for a translation."""
 
 from cfgx.schemas.key_types import PlanKey, PlanSection
-from cfgx.schemas.plan import FIELDS, KEYS
+from cfgx.schemas.plan import FIELDS
 from cfgx.schemas.section import Weight
 
 NO_LIMIT = 1e20
@@ -41,7 +41,7 @@ def expand(*names: PlanKey | PlanSection) -> list[PlanKey]:
     """The keys that `names` stand for, where a section's name stands for all of its keys."""
     keys: list[PlanKey] = []
     for name in names:
-        found = [key for key in KEYS if name in (key, key.partition(".")[0])]
+        found = [key for key, field in FIELDS.items() if name in (key, field.section)]
         if not found:
             raise KeyError(name)
         keys += found

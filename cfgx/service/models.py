@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from cfgx.schemas.parts import Coverage, Part
+
 MOST_FILES = 50
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
 Value = Annotated[str, Field(max_length=1000)] | bool | int | float
@@ -117,6 +119,7 @@ class Compared(Verdict):
 
     same_training: bool | None = Field(description="Null where what is not known could decide it.")
     differences: list[dict[str, Any]]
+    covered: dict[Part, Coverage] = Field(description="How far each part of the jobs was compared.")
 
 
 class Checked(Verdict):
@@ -147,5 +150,9 @@ class Converted(Verdict):
     contents: dict[str, str] = Field(description="The text of each of `files`.")
     ledger: list[dict[str, Any]]
     summaries: list[dict[str, str]] = Field(description="The job in words, before and after.")
+    after: dict[str, str] = Field(
+        description="Each row for the output: `same` only if none of its keys differs."
+    )
+    covered: dict[Part, Coverage] = Field(description="How far the text of each part was compared.")
     curves: list[list[tuple[int, float]] | None] = Field(description="(step, rate), before and after.")
     chart: str = Field(description="The curves as SVG; empty where neither is known.")

@@ -11,13 +11,14 @@ from cfgx.api.converting import OUTPUT_ROOT, translate
 from cfgx.api.estimating import estimate_opened
 from cfgx.api.explaining import explain as look_up
 from cfgx.api.reading import as_text, read_checked, read_opened_pair
-from cfgx.api.summary import rate_curve, summarise
+from cfgx.api.summary import rate_curve, side_by_side, summarise
 from cfgx.base.chart import line_chart
 from cfgx.base.files import Files
 from cfgx.checks.repository import CheckOptions, FileToCheck
 from cfgx.checks.running import NO_HARDWARE
 from cfgx.checks.settings import Selection, Settings
 from cfgx.memory.hardware import Hardware, parse_hardware
+from cfgx.schemas.parts import nothing_compared
 from cfgx.service.models import CheckRequest, ConvertRequest, DiffRequest, Job, MemoryRequest, ShowRequest
 from cfgx.smoke.results import not_run
 from cfgx.translator.dialects import parse_target
@@ -41,8 +42,12 @@ def convert(request: ConvertRequest) -> Json:
         result.verification = not_run("the service makes no smoke run; `cfgx convert --verify` does")
     sides = [side for side in (result.source, result.target) if side]
     curves = [rate_curve(side) for side in sides]
+    compared = compare_readings(*sides) if result.target else None
+    rows = side_by_side(result.source, result.target, result.changed) if result.target else []
     return result.to_json() | {
         "ok": result.ok,
+        "after": {name: words for name, _, words in rows},
+        "covered": compared.covered if compared else nothing_compared(),
         "contents": result.contents,
         "summaries": [summarise(side.plan) for side in sides],
         "curves": curves,

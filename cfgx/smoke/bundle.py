@@ -17,6 +17,7 @@ from cfgx.runtime.worker import DRIVERS_FOLDER
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.options import SmokeOptions, prepared
 from cfgx.smoke.results import Verification
+from cfgx.smoke.text import TextFindings, add_text, cover_recipe
 from cfgx.translator.driver_input import DriverInput
 
 VERSION = 1
@@ -56,6 +57,7 @@ def write_bundle(
     options: SmokeOptions | None = None,
     *,
     force: bool = False,
+    text: TextFindings | None = None,
 ) -> list[Path]:
     """Write the bundle and return what is at its top. `force` replaces an earlier bundle, traces and all."""
     folder, options = Path(folder), options or SmokeOptions()
@@ -71,7 +73,7 @@ def write_bundle(
         sides = {name: _with_own_files(native, folder, name) for name, native in natives}
         (folder / "README.md").write_text(_README)
         settings = {"version": VERSION, "sides": sides, "timeout": options.timeout, "device": options.device}
-        (folder / BUNDLE_FILE).write_text(json.dumps(settings, indent=2) + "\n")
+        (folder / BUNDLE_FILE).write_text(json.dumps(settings | {"text": text}, indent=2) + "\n")
     except OSError as error:
         hint = "Name a folder that can be written."
         raise CfgxError("unwritable", f"cannot write the bundle: {error}", hint=hint) from error
@@ -93,9 +95,14 @@ def compare_bundle(folder: str | Path, allow: Collection[str] = ()) -> Verificat
     """Judge the traces that the bundle's two runs left. Nothing in the folder is run."""
     folder = Path(folder)
     try:
-        natives = _read_settings(folder)["sides"]
+        settings = _read_settings(folder)
+        natives = settings["sides"]
         source, target = (_read_side(folder, name, natives[name]) for name in ("source", "target"))
         verdict = judge(source, target, allow)
+        if settings.get("text"):
+            add_text(verdict, settings["text"], allow)
+        else:  # written before bundles kept it
+            cover_recipe(verdict)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
         message = f"the bundle is damaged ({type(error).__name__}: {error})"
         hint = "Copy it back whole, or write and run it again."

@@ -10,7 +10,7 @@ from cfgx.runtime.drivers.verdict import LEFT_OUT
 from cfgx.smoke.results import CurvePair, Verification, show
 
 _HEADLINES = {
-    "passed": "The two jobs train the same",
+    "passed": "The two jobs train the same in what was compared",
     "failed": "The smoke run failed",
     "partial": "No difference was found, but not everything could be checked",
     "not-run": "No smoke run took place",
@@ -37,6 +37,7 @@ def render_html(verdict: Verification, source_name: str = "source", target_name:
     charts = "".join(_chart(curve) for curve in verdict.curves)
     body = [
         f'<h1><span class="status {verdict.status}">{verdict.status}</span>{_HEADLINES[verdict.status]}</h1>',
+        f"<p>This holds {escape(verdict.limits)}.</p>" if verdict.scope else "",
         *(_side(side, name, verdict.releases.get(side, {})) for side, name in sides),
         device,
         _list("Faults", verdict.faults),
@@ -57,6 +58,7 @@ def render_html(verdict: Verification, source_name: str = "source", target_name:
                 for d in verdict.differences
             ],
         ),
+        _table("Covered", ("Part", ""), list(verdict.covered.items())),
         _list("Not checked", [*verdict.gaps, *verdict.left_out]),
         f'<h2>Curves</h2><div class="charts">{charts}</div>' if charts else "",
         _list("Checked", verdict.checked),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +13,7 @@ from cfgx.schemas.parts import Coverage, Part, nothing_compared
 
 Status = Literal["passed", "failed", "partial", "not-run"]
 FULL_SIZE = "full size"
+_MOST_NAMES = 6
 # Notes travel as text, also in stored bundles, and the mark is their kind. Within a sentence it stays.
 _LEADING_MARK = re.compile(rf"^(\w+: )?{LEFT_OUT}")
 
@@ -19,7 +21,7 @@ _LEADING_MARK = re.compile(rf"^(\w+: )?{LEFT_OUT}")
 class RunDifference(NamedTuple):
     """One way in which the sides differ. `setting` is the Plan key likely to blame."""
 
-    stage: str  # "full size", or a miniature's precision
+    stage: str  # "text", "full size", or a miniature's precision
     quantity: str
     step: int | None  # the optimizer step of the real run, from 1
     source: object
@@ -64,10 +66,17 @@ class Verification:
     curves: list[CurvePair] = field(default_factory=list)
     logs: str | None = None  # the folder, kept where some process did not end well
     covered: dict[Part, Coverage] = field(default_factory=nothing_compared)
+    scope: str = ""  # `covered` in words, as in "for the recipe; B states no model"
+    unknown: list[str] = field(default_factory=list)  # the settings that are in no schema
 
     @property
     def first_difference(self) -> RunDifference | None:
         return next((each for each in self.differences if each.effect == "fails"), None)
+
+    @property
+    def limits(self) -> str:
+        """What the verdict covers, and the settings that it knows nothing of."""
+        return with_unknown(self.scope, self.unknown)
 
     @property
     def left_out(self) -> list[str]:
@@ -94,6 +103,12 @@ class Verification:
 
 def not_run(reason: str) -> Verification:
     return Verification(gaps=[reason])
+
+
+def with_unknown(scope: str, unknown: Sequence[str]) -> str:
+    more = f" and {len(unknown) - _MOST_NAMES} more" if len(unknown) > _MOST_NAMES else ""
+    names = f"unknown to cfgx: {', '.join(unknown[:_MOST_NAMES])}{more}" if unknown else ""
+    return "; ".join(filter(None, (scope, names)))
 
 
 def show(value: object) -> str:

@@ -8,17 +8,24 @@ from itertools import pairwise
 from operator import sub
 from typing import Any, NamedTuple
 
+from cfgx.base.values import Unknown
 from cfgx.schemas.key_types import PlanKey
+from cfgx.schemas.keys import schema
 from cfgx.schemas.plan import KEYS, Plan
 from cfgx.schemas.plan_keys import NO_LIMIT, weight
 from cfgx.schemas.section import Weight
 from cfgx.translator.ledger import plain
-from cfgx.translator.reading import Reading
+from cfgx.translator.own_code import own_source
+from cfgx.translator.reading import Reading, Setting
 
 RATE_TOLERANCE = 1e-6
 """Two schedules are the same where no step differs by more than this share of the peak."""
 _PROBES = 200
-_UNMODELLED = ("training", "model", "data")
+NOT_SET = "not set"
+_UNMODELLED = ("training", "model", "own")
+_SCALE: tuple[PlanKey, ...] = ("precision.dynamic_scale", "precision.loss_scale")
+# What a job that is silent on its objective cannot be taken to do.
+_UNUSUAL = ("adapters", "some", "preference", "reward", "reinforcement")
 _ENDLESS = 10_000_000
 
 
@@ -44,8 +51,40 @@ def compare(left: Reading, right: Reading) -> list[Difference]:
         if left.is_unknown(key) != right.is_unknown(key) and (a is not None or b is not None):
             found.append(Difference(key, a, b, weight(key), certain=False))
         elif a is not None and b is not None and not _same(a, b):
-            found.append(Difference(key, a, b, weight(key)))
+            found.append(_weighed(Difference(key, a, b, weight(key)), left, right))
+        elif key.startswith("objective.") and a != b and (a in _UNUSUAL or b in _UNUSUAL):
+            found.append(Difference(key, a, b, "training", False, "the other job leaves it to its code"))
     return found + _compare_lengths(left, right) + _compare_schedules(left, right)
+
+
+def describes_model(reading: Reading) -> bool:
+    """Whether the job gives an architecture, and not just a name or the sizes that its own code reads."""
+    model = reading.plan.model
+    return None not in (model.layers, model.hidden, model.activation)
+
+
+def _weighed(found: Difference, left: Reading, right: Reading) -> Difference:
+    """Some values make a difference weigh more, or less, than its key does."""
+    if found.key == "precision.weights" and "half" in (found.left, found.right):
+        other = right if found.left == "half" else left
+        # Under autocast it is the script that loads the weights in one format or another.
+        is_seen = other.plan.precision.weights == "master" or own_source(other.job) is not None
+        note = "without fp32 master weights, small updates are lost"
+        return found._replace(weight="training", certain=is_seen or other.dialect != "huggingface", note=note)
+    if found.key in _SCALE and any(side.plan.precision.has_harmful_scale() for side in (left, right)):
+        return found._replace(weight="training", note="at this fixed scale fp16 gradients vanish or overflow")
+    if found.key == "model.vocab" and _is_padding(left, right):
+        return found._replace(weight="layout", note="rows that only pad the table for the tensor ranks")
+    return found
+
+
+def _is_padding(left: Reading, right: Reading) -> bool:
+    small, large = sorted((left, right), key=lambda side: side.plan.model.vocab or 0)
+    tensor, size = large.plan.parallel.tensor or 1, small.plan.model.vocab or 0
+    if large.dialect != "megatron" or (small.dialect == "megatron" and small.plan.parallel.tensor == tensor):
+        return False
+    units = (tensor, tensor * max(1, large.architecture.vocab_multiple))
+    return any(large.plan.model.vocab == -(-size // unit) * unit for unit in units)
 
 
 def _value(reading: Reading, key: PlanKey) -> Any:
@@ -163,19 +202,61 @@ def _number(value: float | None) -> str:
 def compare_unmodelled(left: Reading, right: Reading) -> list[Difference]:
     """The settings that affect training, have no key in the Plan, and are not the same on both sides."""
     a, b = (
-        {setting.name: plain(setting.value) for setting in side.settings if setting.role in _UNMODELLED}
-        for side in (left, right)
+        {spelled(each): each for each in side.settings if each.role in _UNMODELLED} for side in (left, right)
     )
-    roles = {s.name: s.role for side in (left, right) for s in side.settings if s.role in _UNMODELLED}
-    return [
-        # Another framework may have the same in the code of its model or its data, out of sight.
-        Difference(
-            name,
-            a.get(name, "not set"),
-            b.get(name, "not set"),
-            "model" if roles[name] == "model" else "training",
-            roles[name] == "training" or left.dialect == right.dialect,
-        )
-        for name in {**a, **b}
-        if name not in a or name not in b or a[name] != b[name]
-    ]
+    found = []
+    for name, setting in {**b, **a}.items():
+        values = [side[name].value if name in side else NOT_SET for side in (a, b)]
+        is_shared = name in a and name in b
+        # The Plan's key tells of a setting that only one side has.
+        if same_text(*values) or (setting.keys and setting.role != "training" and not is_shared):
+            continue
+        is_apart = True if is_shared else _lacks(setting, *((left, right) if name in a else (right, left)))
+        if is_apart is not False:
+            is_known = not setting.is_own and not any(isinstance(value, Unknown) for value in values)
+            kind: Weight = "training" if setting.role == "training" else "model"
+            found.append(
+                Difference(
+                    setting.name, plain(values[0]), plain(values[1]), kind, is_known and bool(is_apart)
+                )
+            )
+    return found
+
+
+def _lacks(setting: Setting, owner: Reading, other: Reading) -> bool | None:
+    """Whether `other` lacks a setting of `owner`: False if it is silent on that part, None if unsure."""
+    is_written = bool(other.native.get("module"))
+    is_alike = owner.dialect == other.dialect and not is_written
+    if is_written and any(
+        each.name == setting.name and each.value == setting.value for each in other.settings
+    ):
+        return False  # it is written through, for the user's code to read
+    if setting.role == "own":
+        return None if is_alike or describes_model(other) or setting.topic == "precision" else False
+    if setting.role == "model":
+        return is_alike or setting.is_own or describes_model(other)
+    if setting.topic != "loss" or is_alike or is_written or other.plan.objective.kind is not None:
+        return True
+    return None if own_source(other.job) else False
+
+
+def spelled(setting: Setting) -> str:
+    """A name that is the same for a flag and for the key of a file, and for a flag and its successor."""
+    key = schema(setting.schema).get(setting.schema_key) if setting.schema == "megatron" else None
+    name = (key.replaced_by or key.name) if key else setting.name
+    return name.lstrip("-").replace("-", "_")
+
+
+def same_text(a: object, b: object) -> bool:
+    """Whether two values say the same, as `8` does in a file and "8" on a command line."""
+    return _as_text(plain(a)) == _as_text(plain(b))
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_as_text, value))
+    text = str(value)
+    try:
+        return repr(float(text))
+    except ValueError:
+        return text.lower() if text.lower() in ("true", "false") else text

@@ -98,22 +98,28 @@ def _classify(draft: Draft, setting: Setting) -> None:
     else:
         release = draft.release if setting.schema == draft.dialect else None
         key = key.at(release)
-        draft.mark(setting, *_role(setting, key), topic=key.topic)
+        starts_from = key.topic == "checkpoint" and key.affects == "training"
+        draft.mark(setting, *_role(setting, key), topic="state" if starts_from else key.topic)
 
 
 def _role(setting: Setting, key: Key) -> tuple[Role, str]:
     value = tuple(setting.value) if isinstance(setting.value, list) else setting.value
     if "ignored" in key.marks:
         return "inert", "accepted, and never read"
-    if key.affects == "neither" or key.topic in ("data", "checkpoint"):
-        return "outside", ""
-    if (
+    is_default = (
         key.nargs != 0
         and not isinstance(value, Unknown)
         and value == key.default
         and "required" not in key.marks
-    ):
+    )
+    if key.topic == "data" and key.affects == "training" and not is_default:
+        return "data", ""
+    if key.affects == "neither" or key.topic in ("data", "checkpoint"):
+        return "outside", ""
+    if is_default:
         return "default", "restates the default"
     if key.affects == "speed":
         return "speed", ""
+    if key.topic == "model" and "convention" in key.marks:
+        return "own", ""
     return "model" if key.topic in ("model", "moe") else "training", ""

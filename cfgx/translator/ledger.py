@@ -9,6 +9,7 @@ from cfgx.base.values import Position, Unknown
 from cfgx.codegen.comments import comment as comment
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import NEUTRAL, weight
+from cfgx.translator.objective import OWN_MODEL, keeps_own_code, outcome_of_objective
 from cfgx.translator.output import Fate, Outcome, Output
 from cfgx.translator.reading import Setting
 
@@ -51,8 +52,9 @@ def build_ledger(output: Output) -> list[Row]:
     shown = {
         (row.fate, note) for row in rows for note in [*(outcomes[k].note for k in row.keys if k in outcomes)]
     }
+    in_rows = {key for row in rows for key in row.keys}
     for key, outcome in outcomes.items():
-        covered = any(key in row.keys for row in rows) or (outcome.fate, outcome.note) in shown
+        covered = key in in_rows or (outcome.fate, outcome.note) in shown
         given = reading.origins[key].kind == "given"
         if not covered and (given or outcome.fate != "exact"):
             rows.append(
@@ -67,7 +69,7 @@ def _row(output: Output, setting: Setting, outcomes: dict[PlanKey, Outcome]) -> 
     if setting.name in output.carried:
         outcome = output.carried[setting.name]
     elif setting.role is not None and (not keys or setting.role in ("inert", "unknown", "training")):
-        outcome = _outcome_of_role(setting, output.target)
+        outcome = _outcome_of_role(setting, output)
     elif keys:
         outcome = _worst([outcomes[key] for key in keys])
         if not setting.stated and outcome.fate == "exact" and all(map(_unremarkable_default, keys)):
@@ -78,7 +80,7 @@ def _row(output: Output, setting: Setting, outcomes: dict[PlanKey, Outcome]) -> 
     else:
         return None
     origin = "stated" if setting.stated else "default"
-    routine = setting.role == "outside"
+    routine = setting.role == "outside" or (setting.role == "data" and not setting.note)
     return Row(setting.name, plain(setting.value), *outcome, origin, keys, setting.position, routine)
 
 
@@ -96,7 +98,9 @@ def _worst(outcomes: list[Outcome]) -> Outcome:
 
 def _outcome_of_key(output: Output, key: PlanKey) -> Outcome:
     if key in output.outcomes:
-        return output.outcomes[key]
+        return _beyond_rounding(output, key) or output.outcomes[key]
+    if key.startswith("objective."):
+        return outcome_of_objective(output, key)
     if output.reading.is_unknown(key):
         return Outcome("exact", None, "its value is not known")
     if key in NEUTRAL and output.plan.get(key) == NEUTRAL[key]:
@@ -105,13 +109,29 @@ def _outcome_of_key(output: Output, key: PlanKey) -> Outcome:
     return {
         "training": Outcome("changed", None, missing),
         "layout": Outcome("manual", None, f"{missing}; speed and memory will differ"),
-        "model": Outcome("manual", None, "belongs to the model's code"),
+        "model": Outcome("changed", None, missing),
         "rounding": Outcome("equivalent", None, f"{missing}; rounding may differ"),
     }[weight(key)]
 
 
-def _outcome_of_role(setting: Setting, target: str) -> Outcome:
-    own = setting.note
+def _beyond_rounding(output: Output, key: PlanKey) -> Outcome | None:
+    """Two choices of precision that change what is learned, where the target does not make them."""
+    precision, outcome = output.plan.precision, output.outcomes[key]
+    if outcome.fate != "equivalent":
+        return None
+    if key == "precision.weights" and precision.weights == "half":
+        if output.reading.dialect == output.target == "huggingface" and output.engine is None:
+            return Outcome("exact", "the train script", "it loads the model in 16 bits")
+        note = "the source updates 16-bit weights, which lose small updates; the output keeps fp32 weights"
+        return Outcome("changed", outcome.target, note)
+    if key == "precision.dynamic_scale" and precision.has_harmful_scale():
+        note = f"the source's loss scale is fixed at {precision.loss_scale:g}, and the output's is dynamic"
+        return Outcome("changed", outcome.target, note)
+    return None
+
+
+def _outcome_of_role(setting: Setting, output: Output) -> Outcome:
+    own, target = setting.note, output.target
     match setting.role:
         case "inert":
             return Outcome("inert", None, setting.note)
@@ -122,9 +142,13 @@ def _outcome_of_role(setting: Setting, target: str) -> Outcome:
         case "training":
             return Outcome("changed", None, own or f"affects training, and is not carried over to {target}")
         case "model":
-            return Outcome("manual", None, own or "belongs to the model's code")
-        case "data":
-            return Outcome("manual", None, "changes what is learned; your data loader has to do the same")
+            return Outcome("changed", None, own or f"changes the model, and is not carried over to {target}")
+        case "own" if keeps_own_code(output, setting):
+            return Outcome("exact", OWN_MODEL, "a required input of the output")
+        case "own":
+            return Outcome(
+                "changed", None, own or f"part of your own code, which the {target} job does not run"
+            )
         case "speed":
             return Outcome(
                 "equivalent", None, own or "not carried over; speed, memory or rounding may differ"

@@ -15,6 +15,7 @@ from cfgx.schemas.plan import KEYS
 from cfgx.translator.dialects import DIALECTS, Dialect, parse_dialect
 from cfgx.translator.draft import Draft
 from cfgx.translator.finishing import finish
+from cfgx.translator.objective import read_objective
 from cfgx.translator.reading import Reading
 
 if TYPE_CHECKING:
@@ -70,6 +71,7 @@ def read_job(
     job.model = _model_config(job, model)
     found = chosen.read(job, draft)
     _read_model(job, draft)
+    read_objective(job, draft, is_written=bool(found.driver_input.get("module")))
     draft.findings[:0] = dict.fromkeys(job.findings)
     _report_unused(job, draft)
     return finish(draft, job, found)

@@ -18,14 +18,15 @@ if TYPE_CHECKING:
     from cfgx.job.job import Job
     from cfgx.translator.strays import StraySetting
 
-# What a setting does where the Plan has no key for it.
-Role = Literal["inert", "unknown", "default", "training", "model", "data", "speed", "outside"]
+# What a setting does where the Plan has no key for it. `own` is part of the user's own model or loss code.
+Role = Literal["inert", "unknown", "default", "training", "model", "own", "data", "speed", "outside"]
 
 
 class Setting:
     """One flag, key or argument of the source, under its own spelling. It gets one row of the ledger."""
 
     __slots__ = (
+        "is_own",
         "keys",
         "name",
         "note",
@@ -52,6 +53,8 @@ class Setting:
         self.schema = schema
         self.schema_key = schema_key
         self.stated = stated
+        self.is_own = False
+        """Whether the train script reads it, and not the framework."""
         self.keys: list[PlanKey] = []
         self.role: Role | None = None
         self.note = ""
@@ -142,3 +145,9 @@ class Reading:
             "origins": {key: origin.to_json() for key, origin in self.origins.items()},
             "findings": [finding.to_json() for finding in self.findings],
         }
+
+
+def unknown_settings(*readings: Reading) -> list[str]:
+    """The names of the settings that no schema has."""
+    names = (setting.name for each in readings for setting in each.settings if setting.role == "unknown")
+    return list(dict.fromkeys(names))

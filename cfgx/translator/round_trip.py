@@ -37,6 +37,8 @@ def unexplained(output: Output, back: Reading) -> list[Difference]:
     admitted |= {key.partition(".")[0] for key in admitted if key.startswith("schedule.")}
     if "batch.ramp" in admitted:  # it sets the pace of the schedule's clock
         admitted.add("schedule")
+    if output.reading.dialect == output.target == "huggingface":  # the same script loads the model
+        admitted.add("precision.weights")
     if "build_optimizer()" in output.inputs:
         admitted.update(_OF_THE_UNBUILT_OPTIMIZER)
     return [
@@ -44,6 +46,8 @@ def unexplained(output: Output, back: Reading) -> list[Difference]:
         for found in compare(output.reading, back)
         if found.key not in admitted
         and found.weight != "rounding"
+        # The output leaves it to the user's model or script, as the source did.
+        and not (found.key.startswith("objective.") and found.right is None)
         # What the source leaves unknown is a required input, which may read back as anything but a value.
         and not (
             found.key == "schedule"

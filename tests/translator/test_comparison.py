@@ -31,7 +31,7 @@ def test_what_only_one_side_states_can_be_a_difference(flags, keys):
     assert [difference.key for difference in found if difference.certain] == keys
 
 
-@pytest.mark.parametrize(("target", "fate"), [("megatron", "exact"), ("colossalai", "manual")])
+@pytest.mark.parametrize(("target", "fate"), [("megatron", "exact"), ("colossalai", "changed")])
 def test_a_loss_mask_is_not_filed_with_paths_and_logging(target, fate):
     rows = build_ledger(write_job(job("--eod-mask-loss"), target))
     assert [(row.fate, row.routine) for row in rows if row.setting == "--eod-mask-loss"] == [(fate, False)]

@@ -3,6 +3,7 @@ import { byId, element } from "./dom.js";
 import * as editor from "./editor.js";
 
 const FATES = ["changed", "unknown", "manual", "inert", "equivalent", "exact"];
+const COVERAGE = { compared: "Compared as text", "not-compared": "Not compared", "not-stated": "Not stated on both sides" };
 const SEVERITIES = ["error", "warning", "info"];
 
 const tag = (word) => element("span", { className: `tag ${word}` }, word);
@@ -35,13 +36,18 @@ export function showReport(answer) {
   const names = [answer.source, answer.target].filter(Boolean).map((side) => side.dialect);
   const [before, after] = answer.summaries;
   const compared = (name) => {
-    const same = after[name] === before[name] && !after[name].includes("?");
-    return same ? element("span", { className: "dim" }, "same") : element("b", {}, after[name] ?? "?");
+    const words = answer.after[name];
+    return words === "same" ? element("span", { className: "dim" }, words) : element("b", {}, words);
   };
   byId("summary").replaceChildren(
     row("th", "", ...names),
     ...Object.keys({ ...before, ...after }).map((name) => row("td", name, before[name] ?? "?", ...(after ? [compared(name)] : []))),
   );
+  const parts = (coverage) => Object.keys(answer.covered).filter((part) => answer.covered[part] === coverage);
+  byId("covered").textContent = Object.entries(COVERAGE)
+    .filter(([coverage]) => parts(coverage).length)
+    .map(([coverage, words]) => `${words}: ${parts(coverage).join(", ")}.`)
+    .join(" ");
   byId("curves").replaceChildren(chart(answer.chart));
   showLedger(answer.ledger);
 }

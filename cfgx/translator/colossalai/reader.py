@@ -145,6 +145,9 @@ def _read_site(draft: Draft, run: PythonRun, site: Site, found: BoosterJob, *, i
         draft.mark(
             draft.state("further models", len(site.others), site.others[0].position), "training", message
         )
+    for call in run.find("enable_lora")[:1]:
+        adapters = Unknown("the script may call enable_lora", call.position) if call.guards else "adapters"
+        draft.put("objective.trained", adapters, draft.state("enable_lora", True, call.position))
     chosen = read_candidates(draft, run, site)
     update = _update(draft, run, site)
     found.update = None if isinstance(update, Unknown) else update

@@ -79,7 +79,9 @@ class ConfigLeaves:
             path = key.name if key else canonical + name
             if path in _PARAMETERS and isinstance(value, Table):
                 self.parameters[path] = self._filled(path, value)
-            elif key is not None and isinstance(value, Table) and value and schema(DEEPSPEED).children(path):
+            elif (
+                key is not None and isinstance(value, Table) and value and schema(DEEPSPEED).child_names(path)
+            ):
                 if is_shadowed(canonical + name, table):
                     self.draft.mark(self.draft.state(name, value, position), "inert", "bf16 wins over it")
                 else:

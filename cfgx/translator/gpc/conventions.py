@@ -9,10 +9,11 @@ from cfgx.base.values import Position, Table, Unknown
 from cfgx.frameworks.optimizers import optimizer_class
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
-from cfgx.syntax.python.values import SPREAD, Call, Class, Parameter, Symbol, settle
+from cfgx.syntax.python.values import SPREAD, Call, Class, Parameter, Symbol, render, settle
 from cfgx.translator.driver_input import EncodedCall
 from cfgx.translator.gpc.config import GpcConfig
 from cfgx.translator.gpc.driver_input import GpcInput
+from cfgx.translator.objective import GPT_CLASS
 from cfgx.translator.pytorch.arguments import CallArguments
 from cfgx.translator.pytorch.native import encode
 from cfgx.translator.pytorch.optimizers import put_optimizer
@@ -92,7 +93,25 @@ def read_model(config: GpcConfig) -> None:
         mode = "full" if value else "none"
         draft.put("recompute.mode", value if isinstance(value, Unknown) else mode, switches[0])
     draft.link("recompute.mode", *switches)
-    config.mark("model", "model", topic="model")
+    kind = config.leaves.get("model.type")
+    if kind is not None and re.search(r"(?i)gpt", render(config.raw.get("model.type"))):
+        draft.mark(kind, "own", topic=GPT_CLASS)
+    for leaf in config.under("model"):
+        if not leaf.keys and re.search(r"dtype|fuse|flash|device", leaf.name):
+            draft.mark(leaf, "speed")
+    config.mark("model", "own", topic="model")
+    for section in ("loss", "loss_fn"):
+        _read_loss(config, section)
+
+
+def _read_loss(config: GpcConfig, section: str) -> None:
+    table = config.raw.get(section)
+    if isinstance(table, Table) and table.get("label_smoothing"):
+        config.mark(section, "training", "the output's loss has no label smoothing", topic="loss")
+    elif isinstance(table, Table) and re.search(r"GPT|(?<!M)LM|vocab", render(table.get("type"))):
+        config.draft.put("objective.kind", "next-token", *config.under(section))
+    else:
+        config.mark(section, "own", topic="loss")
 
 
 def read_optimizer_section(config: GpcConfig) -> GpcInput:

@@ -33,7 +33,6 @@ _DEGREE_KEYS: dict[str, PlanKey] = {
     "sequence": "parallel.context",
 }
 _DEGREE = re.compile(rf"({'|'.join(_DEGREE_KEYS)})(?:_model)?_parallel_size")
-_MODEL = re.compile(r"lora|peft|freeze|quant|bit|^stage$|finetuning|dtype|rope|^tune_|^mm_|^pref_|^beta$")
 
 
 def key_of(name: str) -> Key | None:
@@ -123,7 +122,7 @@ class TrainerArguments:
             if negated is not None and negated.default is True:
                 name, each = negated.name, each._replace(value=False, words=None)
             elif len(name) >= _SHORTEST_ABBREVIATION:
-                longer = [key.name for key in schema(SCHEMA).children("") if key.name.startswith(name)]
+                longer = [each for each in schema(SCHEMA).child_names("") if each.startswith(name)]
                 name = longer[0] if len(longer) == 1 else name
         key = key_of(name)
         if key is None:
@@ -207,6 +206,7 @@ class TrainerArguments:
     def _account_for(self, each: StatedArgument) -> None:
         draft, name = self.draft, each.name
         setting = draft.state(each.spelling, each.value, each.position)
+        setting.is_own = True
         if each.words and each.words[1:]:
             self.loose += [word.value for word in each.words[1:] if isinstance(word.value, Unknown)]
         length = _number(each.value, True) if name in SEQUENCE_NAMES else None
@@ -225,8 +225,6 @@ class TrainerArguments:
             draft.mark(setting, "unknown", "the train script's own argument, which may change the updates")
             message = f"{each.spelling} is the train script's own, and what it does to training is not read"
             draft.assume(message, each.position, "Carry it over by hand.", about=keys_suggested_by(name))
-        elif _MODEL.search(name):
-            draft.mark(setting, "model", "the train script's own; it belongs to the model's code")
         else:
             draft.mark(setting, "outside", "an argument of the train script, not of the Trainer")
 

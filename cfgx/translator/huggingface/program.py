@@ -36,11 +36,13 @@ class TrainerProgram:
     """The train script, as far as its text declares, overrides or replaces the Trainer's arguments."""
 
     def __init__(self, source: Source | None, launcher: str = "") -> None:
-        self.source = source
+        self.source, self.launcher = source, launcher
         self.text = source.text if source else ""
         self.uses_trl = launcher == "trl" or bool(re.search(r"\b(?:SFT|DPO|GRPO|KTO)Config\b", self.text))
 
     def declares(self, name: str) -> bool:
+        if name not in self.text:
+            return False
         return bool(re.search(rf"(?m)^\s+{re.escape(name)}\s*:|[\"']--{re.escape(name)}[\"']", self.text))
 
     def own_code(self, part: str) -> Unknown | None:

@@ -33,6 +33,7 @@ from cfgx.translator.huggingface.arguments import TrainerArguments, key_of, trut
 from cfgx.translator.huggingface.job import EngineKind, TrainerJob
 from cfgx.translator.huggingface.launches import argument_file, file_named, launches_of
 from cfgx.translator.huggingface.native import DriverArguments, launcher_input, stated_steps
+from cfgx.translator.huggingface.own_arguments import read_loaded_dtype, read_own_arguments
 from cfgx.translator.huggingface.program import TrainerProgram
 from cfgx.translator.huggingface.schedules import read_schedule
 from cfgx.translator.pytorch.native import encode
@@ -79,6 +80,7 @@ def read(job: Job, draft: Draft) -> TrainerJob:
     args = _arguments(job, draft, launch, launcher)
     _read_world(draft, launch, launcher)
     _find_model(job, launch, args)
+    read_own_arguments(args)
     read_training.read_length(args)
     tables: dict[str, Any] = {}
     accelerator = _section(job, launch, args, "accelerator_config", tables)
@@ -328,6 +330,8 @@ def _read_engine(
             "on a CPU the Trainer runs DDP instead" if on_cpu else "the Trainer's FSDP is off", *names
         )
     read_torch.read_precision(args, launcher, name != "ddp")
+    if name == "ddp":
+        read_loaded_dtype(args)
     if not draft.has("optimizer.clip_norm") or draft.origins["optimizer.clip_norm"].kind == "given":
         read_torch.read_clipping(args)
     return _ChosenEngine(name, None, fsdp_config, fsdp_version)
@@ -397,7 +401,8 @@ def _close(args: TrainerArguments, launcher: Accelerate) -> None:
             draft.mark(option, "inert", "the Trainer's own value is used")
     for name in ("group_by_length", "train_sampling_strategy"):
         if args.is_set(name) and name in args.stated and args.value(name) != "random":
-            draft.mark(args[name], "data", topic="data")
+            note = "changes what is learned; your data loader has to do the same"
+            draft.mark(args[name], "data", note, topic="data")
     for setting in (*args.settings.values(), *launcher.options.values()):
         if setting.value is None and not setting.keys and setting.role is None:
             draft.mark(setting, "default", "restates the default")

@@ -28,14 +28,6 @@ OPTIMIZER_FLAGS: dict[str, dict[PlanKey, str]] = {
     "sgd": {"optimizer.momentum": "--sgd-momentum"},
     "lion": {"optimizer.beta1": "--lion-beta1", "optimizer.beta2": "--lion-beta2"},
 }
-# Of the data flags, these change what is learned from the same tokens.
-_MASKS = (
-    "--dataloader-inter-document-masking",
-    "--eod-mask-loss",
-    "--reset-attention-mask",
-    "--reset-position-ids",
-    "--answer-loss-only",
-)
 
 
 def own_decay_mode(optimizer: str | None) -> str:
@@ -124,11 +116,3 @@ def read_optimizer(args: MegatronArguments) -> None:
 def read_clipping(args: MegatronArguments) -> None:
     norm = compute(lambda limit: max(0.0, limit), args.value("--clip-grad"))
     args.draft.put("optimizer.clip_norm", norm, args.setting("--clip-grad"))
-
-
-def mark_masks(args: MegatronArguments) -> None:
-    for flag in args.flags:
-        if flag.key is not None and flag.key.name in _MASKS:
-            setting, key = args.draft.settings[flag.name], flag.key.at(args.release)
-            if setting.role is None and "ignored" not in key.marks:
-                args.draft.mark(setting, "data", topic=key.topic)

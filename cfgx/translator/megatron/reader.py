@@ -17,6 +17,7 @@ from cfgx.translator.megatron.flags import MegatronFlag, split
 from cfgx.translator.megatron.idle_flags import mark_idle_flags
 from cfgx.translator.megatron.job import MegatronJob
 from cfgx.translator.megatron.program import MegatronProgram
+from cfgx.translator.megatron.read_objective import read_objective
 from cfgx.translator.megatron.read_schedule import read_schedule
 from cfgx.translator.megatron.release import choose_release
 from cfgx.translator.megatron.strangers import report_strangers
@@ -24,6 +25,7 @@ from cfgx.translator.megatron.upgrade import Upgrade
 
 ENTRY = "entry.py"
 _YAML = "--yaml-cfg"
+_STATE_A_MODEL = ("--hidden-size", "--num-attention-heads")
 
 
 def read(job: Job, draft: Draft) -> MegatronJob:
@@ -76,7 +78,7 @@ def read(job: Job, draft: Draft) -> MegatronJob:
         read_training.read_clipping(args)
         read_layout.read_sharding(args)
     mark_idle_flags(args)
-    read_training.mark_masks(args)
+    read_objective(args, name)
     program.mark_own_flags(args)
     report_strangers(args, program)
 
@@ -94,6 +96,7 @@ def read(job: Job, draft: Draft) -> MegatronJob:
             "gaps": upgrade.gaps,
             "unknown": list(dict.fromkeys(upgrade.unknown)),
             "entry": entry,
+            "family": draft.plan.model.family if all(map(args.flag, _STATE_A_MODEL)) else None,
             "environment": environment,
         },
         arguments=args,

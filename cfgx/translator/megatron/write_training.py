@@ -9,6 +9,7 @@ from cfgx.schemas.plan import samples_before
 from cfgx.translator.megatron import entry_code
 from cfgx.translator.megatron.ramp import Ramp
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE, GLOBAL
+from cfgx.translator.megatron.read_objective import NO_BINARY_HEAD
 from cfgx.translator.megatron.read_training import (
     FSDP_GRADIENTS,
     GRADIENT_FLAGS,
@@ -38,7 +39,21 @@ def write_batch(script: MegatronScript, layout: Layout) -> None:
         script.add(_GROUP, "--calculate-per-token-loss", keys="batch.loss_mean")
     elif plan.batch.loss_mean is None:
         output.changed("batch.loss_mean", None, "not known; Megatron takes the mean within each micro-batch")
+    _write_objective(script)
     _write_seed(script)
+
+
+def _write_objective(script: MegatronScript) -> None:
+    objective, program = script.plan.objective, script.source.get("program")
+    is_kept = script.output.reading.dialect == "megatron" and "--task" not in script.source
+    if is_kept and (program is None or program.value.startswith("pretrain")):
+        script.output.exact("objective.kind", "the same program")
+    if frozen := [flag for flag in script.source if "freeze" in flag and script.has(flag)]:
+        script.output.exact("objective.trained", frozen[0])
+    if objective.kind == "masked-lm" and script.plan.model.family == "bert":
+        script.output.exact(("objective.kind", "objective.sentence_order"), "pretrain_bert.py")
+        if objective.sentence_order is False:
+            script.add("MODEL", NO_BINARY_HEAD, keys="objective.sentence_order")
 
 
 def _thresholds(script: MegatronScript, ramp: Ramp) -> str:

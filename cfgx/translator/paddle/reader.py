@@ -7,6 +7,7 @@ from cfgx.job.job import Job
 from cfgx.job.pins import find_pin
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.draft import Draft
+from cfgx.translator.objective import KIND, ORDER, kind_named_by, read_task_arguments
 from cfgx.translator.paddle.arguments import PaddleArguments
 from cfgx.translator.paddle.command_line import find_command_line
 from cfgx.translator.paddle.driver_input import PaddleInput
@@ -44,6 +45,7 @@ def read(job: Job, draft: Draft) -> PaddleJob:
         from cfgx.translator.paddle.trainer import read_trainer
 
         unknown_scheduler = read_trainer(args, program)
+    _read_objective(args, program)
     return PaddleJob(
         driver_input=_driver_input(args, program),
         program=program,
@@ -51,6 +53,22 @@ def read(job: Job, draft: Draft) -> PaddleJob:
         batch_shortfall=shortfall,
         unknown_scheduler=unknown_scheduler,
     )
+
+
+def _read_objective(args: PaddleArguments, program: PaddleProgram) -> None:
+    draft = args.draft
+    named = {name: args.setting(name) for name in args.stated}
+    for setting in args.settings("model_name_or_path", "config_name", "model_type", "continue_training"):
+        if not setting.keys:
+            draft.mark(setting, "outside", "names the model that you give the output", topic="weights")
+    if program.startswith("ernie") or (program == "trainer-encoder" and draft.plan.model.family == "bert"):
+        draft.put(KIND, "masked-lm", how="by the program")
+        draft.put(ORDER, args.value("binary_head") is not False, args.setting("binary_head"))
+    elif program.startswith("gpt") or program == "trainer-pretraining":
+        draft.put(KIND, "next-token", how="by the program")
+    elif args.line.launch and (kind := kind_named_by(args.line.launch.script.shown)):
+        draft.put(KIND, kind, how="by the program")
+    read_task_arguments(draft, named)
 
 
 def _driver_input(args: PaddleArguments, program: PaddleProgram) -> PaddleInput:

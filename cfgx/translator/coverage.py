@@ -1,0 +1,222 @@
+"""Which parts of a job it states, and where two jobs differ in what cfgx compares only as text."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from itertools import zip_longest
+from typing import NamedTuple
+
+from cfgx.base.values import Unknown
+from cfgx.job.job import Job
+from cfgx.job.launch import Launch
+from cfgx.schemas.parts import PARTS, Coverage, Part
+from cfgx.translator.comparison import NOT_SET, Difference, describes_model, same_text, spelled
+from cfgx.translator.ledger import plain
+from cfgx.translator.own_code import OwnCode, own_launch, own_source
+from cfgx.translator.reading import Reading
+
+_MODEL_NAMES = re.compile(
+    r"(?:base_|pretrained_)?model(?:_(?:name_or_path|name|path|id|type|size))?|config_name"
+)
+_STARTS = re.compile(r"resume|(?:^|_)load(?:_|$)|continue_training")
+_DATA = re.compile(r"data|corpus|tokeniz|template|packing|(?:train|input)_(?:file|dir|path)")
+_PLACE = re.compile(r"path|file|dir|folder|(?:model|data|dataset)$")
+# A script's own argument of such a name changes what is reported, the speed, or what the Plan holds.
+_HARMLESS = re.compile(
+    r"(?:^|_)(?:log\w*|save\w*|out|output|eval\w*|valid\w*|val|test|report\w*|print|plot|verbose|debug|profil\w+"
+    r"|wandb|tensorboard|tb|swanlab|project|(?:run|exp|job)_name|interval|cache|workers|proc|port|addr|host|token"
+    r"|trust|local_rank|world_size|gpus?|nodes?|backend|flash|attn_implementation|liger|fused|compile|seed"
+    r"|batch|bs|mbs|micro\w*|accum\w*|gas|plugin|zero\d?|offload|placement|shard\w*|[tpdse]p|parallel|checkpointing"
+    r"|(?:grad|gradient)_(?:checkpoint|ckpt)|deepspeed|ds|config|dtype)(?:_|$)"
+)
+_FLAG = re.compile(r"--?[A-Za-z]")
+_READ_BY_FRAMEWORK = ("megatron", "huggingface", "paddle")
+_OWN = "the train script's own, which cfgx does not follow"
+
+
+class PartsCompared(NamedTuple):
+    covered: dict[Part, Coverage]
+    stating: tuple[set[Part], set[Part]]
+    """The parts that each side states."""
+    differences: list[Difference]
+    """Those in the data, the starting state, and the scripts' own arguments and code."""
+
+
+class _Side:
+    """What one job says in text that the Plan does not hold."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.is_written = bool(reading.native.get("module"))
+        self.launch = own_launch(reading.job) or (_launch_beside(reading.job) if self.is_written else None)
+        source = None if self.is_written else own_source(reading.job)
+        self.code = OwnCode(source) if source else None
+        self.loss = self.code.loss() if self.code else {}
+        self.texts: dict[Part, dict[str, object]] = {part: {} for part in PARTS}
+        for name, value in self._own_arguments():
+            if part := _part_of(name):
+                self.texts[part][name] = value
+        for setting in reading.settings:
+            if setting.role == "data" or (
+                setting.role == "outside" and setting.topic in ("state", "weights")
+            ):
+                parts: dict[str, Part] = {"state": "state", "weights": "model"}
+                self.texts[parts.get(setting.topic, "data")][spelled(setting)] = setting.value
+
+    def _own_arguments(self) -> Iterator[tuple[str, object]]:
+        for setting in self.reading.settings:
+            if setting.is_own and setting.role == "outside" and not setting.keys:
+                yield spelled(setting), setting.value
+        if self.launch is None or self.is_written or self.reading.dialect in _READ_BY_FRAMEWORK:
+            return
+        words = [word.shown for word in self.launch.arguments]
+        starts = [index for index, word in enumerate(words) if _FLAG.match(word)]
+        if leading := [
+            word for word in words[: min(starts, default=len(words))] if not word.endswith(".json")
+        ]:
+            yield "arguments", " ".join(leading)
+        for start, end in zip_longest(starts, starts[1:]):
+            flag, _, joined = words[start].partition("=")
+            yield (
+                flag.lstrip("-").replace("-", "_"),
+                " ".join([joined, *words[start + 1 : end]]).strip() or True,
+            )
+
+    def stated(self) -> set[Part]:
+        plan = self.reading.plan
+        given = {
+            part
+            for part, texts in self.texts.items()
+            for name, value in texts.items()
+            if not isinstance(value, Unknown) and (part != "data" or _PLACE.search(name))
+        }
+        states: dict[Part, bool] = {
+            "recipe": True,
+            "model": describes_model(self.reading) or "model" in given,
+            "objective": plan.objective.kind is not None or bool(self.loss),
+            "data": "data" in given,
+            "state": "state" in given,
+            "launch": self.launch is not None,
+        }
+        return {part for part in PARTS if states[part]}
+
+
+def _launch_beside(job: Job) -> Launch | None:
+    """A written folder is read from its setup module, which its launch script does not start directly."""
+    source = job.beside("launch.sh")
+    return next(iter(Job(source, job.files, {}).launches), None) if source else None
+
+
+def _part_of(name: str) -> Part | None:
+    """The part that a script's own argument may change. One that tells nothing counts as the recipe's."""
+    if _MODEL_NAMES.fullmatch(name):
+        return "model"
+    if _STARTS.search(name) and "bit" not in name:
+        return "state"
+    if _HARMLESS.search(name.lower()) and not re.search(r"loss$|dropout|lora|model_config", name):
+        return "recipe" if "loss" in name and "plot" not in name and "log" not in name else None
+    return "data" if _DATA.search(name) else "recipe"
+
+
+def compare_parts(left: Reading, right: Reading) -> PartsCompared:
+    a, b = _Side(left), _Side(right)
+    stating = a.stated(), b.stated()
+    both = stating[0] & stating[1]
+    found: dict[Part, list[Difference]] = {part: [] for part in PARTS}
+    is_same_program = left.dialect == right.dialect and not a.is_written and not b.is_written
+    have_scripts = all(
+        side.launch and not side.is_written and side.reading.dialect != "megatron" for side in (a, b)
+    )
+    if is_same_program or have_scripts:
+        found["recipe"] = _apart(a.texts["recipe"], b.texts["recipe"], _OWN)
+    described = [describes_model(left), describes_model(right)]
+    if ("model" in both and not all(described)) or (
+        is_same_program and all(s.texts["model"] for s in (a, b))
+    ):
+        found["model"] = _apart(a.texts["model"], b.texts["model"], "the models are named, and not described")
+    if "data" in both:
+        found["data"] = _compare_data(a, b)
+    elif is_same_program:
+        found["data"] = [each for each in _compare_data(a, b) if not _PLACE.search(each.key)]
+    if "state" in both:
+        found["state"] = _apart(a.texts["state"], b.texts["state"], "the checkpoints are not opened")
+    if a.launch is not None and b.launch is not None:
+        found["launch"] = _compare_launches(a.launch, b.launch)
+    for part, difference in _compare_code(a, b):
+        found[part].append(difference)
+    covered: dict[Part, Coverage] = dict.fromkeys(PARTS, "not-stated")
+    for part in both:
+        is_open = part not in ("recipe", "launch") and not all(each.certain for each in found[part])
+        covered[part] = "not-compared" if is_open else "compared"
+    return PartsCompared(covered, stating, [each for part in PARTS for each in found[part]])
+
+
+def _apart(a: Mapping[str, object], b: Mapping[str, object], note: str) -> list[Difference]:
+    """Text that differs, and may still mean the same."""
+    return [
+        Difference(name, plain(a.get(name, NOT_SET)), plain(b.get(name, NOT_SET)), "training", False, note)
+        for name in {**a, **b}
+        if not same_text(a.get(name, NOT_SET), b.get(name, NOT_SET))
+    ]
+
+
+def _compare_data(a: _Side, b: _Side) -> list[Difference]:
+    texts = a.texts["data"], b.texts["data"]
+    if a.reading.dialect != b.reading.dialect:
+        places = [{str(plain(v)) for name, v in each.items() if _PLACE.search(name)} for each in texts]
+        return [] if places[0] and places[0] == places[1] else _apart(*texts, "the data is compared as text")
+    known = {spelled(each) for side in (a, b) for each in side.reading.settings if each.role == "data"}
+    return [
+        each._replace(certain=True, note="")
+        if each.key in known and not _PLACE.search(each.key) and None not in (each.left, each.right)
+        else each
+        for each in _apart(*texts, "the data is compared as text")
+    ]
+
+
+def _compare_code(a: _Side, b: _Side) -> Iterator[tuple[Part, Difference]]:
+    if a.code is not None and b.code is not None:
+        models, modules = (a.code.model(), b.code.model()), (a.code.modules(), b.code.modules())
+        yield from _code_apart("objective", "loss code", a.loss, b.loss)
+        yield from _code_apart("model", "frozen weights", a.code.trained_weights(), b.code.trained_weights())
+        if all(models):
+            yield from _code_apart("model", "model code", *models)
+        for name in sorted(modules[0].keys() & modules[1].keys()):
+            if modules[0][name] != modules[1][name]:
+                yield "model", Difference(f"class {name}", "its code", "other code", "model", False, _OWN)
+        return
+    kinds = [side.reading.plan.objective.kind for side in (a, b)]
+    if any(side.loss and kind is None for side, kind in zip((a, b), kinds, strict=True)) and any(kinds):
+        losses = ({"": str(kind)} if kind else side.loss for side, kind in zip((a, b), kinds, strict=True))
+        yield from _code_apart("objective", "loss code", *losses)
+    programs = [side.launch.script.shown for side in (a, b) if side.launch and not side.is_written]
+    names = [os.path.basename(program) for program in programs]
+    if (
+        a.reading.dialect == b.reading.dialect
+        and len(set(names)) == 2
+        and all(n.endswith(".py") for n in names)
+    ):
+        note = "the programs differ, and are not both found"
+        yield "objective", Difference("program", names[0], names[1], "training", False, note)
+
+
+def _code_apart(
+    part: Part, name: str, a: Mapping[str, str], b: Mapping[str, str]
+) -> Iterator[tuple[Part, Difference]]:
+    if a.keys() != b.keys():
+        left, right = (
+            "; ".join(text for shape, text in ours.items() if shape not in theirs) or "none"
+            for ours, theirs in ((a, b), (b, a))
+        )
+        yield part, Difference(name, left, right, "training", False, _OWN)
+
+
+def _compare_launches(a: Launch, b: Launch) -> list[Difference]:
+    """The launcher and its variables, which are no difference in training. The ranks are the Plan's."""
+    ours, theirs = (
+        {"launcher": each.launcher, **{f"${name}": word.shown for name, word in each.environment.items()}}
+        for each in (a, b)
+    )
+    return [each._replace(weight="layout") for each in _apart(ours, theirs, "of the launch")]

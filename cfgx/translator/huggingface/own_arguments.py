@@ -1,0 +1,81 @@
+"""What the train script's own arguments and code do to the model that the Trainer is given."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from cfgx.translator.huggingface.arguments import TrainerArguments
+from cfgx.translator.objective import is_off, read_task_arguments
+from cfgx.translator.own_code import OwnCode, callee
+from cfgx.translator.reading import Setting
+
+_MODEL = re.compile(
+    r"(?:^|_)(?:q?lora|peft|quant\w*|(?:[48])?bits?|int[48]|rope|dropout|pdrop|drop_path|neftune|mm|tune|unfreeze"
+    r"|shift_attn|sliding_window|resize_vocab|config_overrides)(?:_|$)"
+)
+_LOSS = re.compile(
+    r"(?:^|_)(?:loss|smoothing|pref|dpo|kto|ppo|kl|train_on|mask_history|completion_only)(?:_|$)|^beta$"
+)
+_ONLY_REPORTS = re.compile(r"plot|log|print|eval|fused|liger")
+_QUANTISES = re.compile(r"(?:load_in_|use_)?(?:[48]bit|int[48])\w*|(?:quantization_)?bits?")
+_DTYPES = ("torch_dtype", "dtype", "model_dtype")
+_HALVES = {"bfloat16": "bf16", "bf16": "bf16", "float16": "fp16", "fp16": "fp16", "half": "fp16"}
+
+
+def read_own_arguments(args: TrainerArguments) -> None:
+    draft = args.draft
+    named = {name: draft.settings[each.spelling] for name, each in args.foreign.items()}
+    on = {
+        name for name, each in named.items() if not is_off(each.value) and str(each.value) not in ("16", "32")
+    }
+    switches = [name for name in named if _QUANTISES.fullmatch(name)]
+    for name, setting in named.items():
+        is_idle = "quant" in name and bool(switches) and on.isdisjoint(switches)
+        is_on = name in on if name in switches else not is_off(setting.value)
+        if setting.role != "outside" or not is_on or is_idle or _ONLY_REPORTS.search(name):
+            continue
+        if _MODEL.search(name):
+            draft.mark(setting, "model", topic="model")
+        elif _LOSS.search(name):
+            draft.mark(setting, "training", "the train script's own loss is not carried over", topic="loss")
+    if args.program.uses_trl and "lora_r" in named and "use_peft" not in named:
+        named["use_peft"] = draft.default("use_peft", False, "TRL's default")
+    is_factory = named.keys() >= {"stage", "template"} or args.program.launcher == "llamafactory-cli"
+    read_task_arguments(draft, named, lora_by_default=is_factory and args.hidden is None)
+
+
+def read_loaded_dtype(args: TrainerArguments) -> None:
+    """On plain DDP nothing copies the weights, so a model that is loaded in 16 bits is updated in 16 bits."""
+    draft, source = args.draft, args.program.source
+    # PEFT keeps adapters in fp32.
+    if draft.plan.objective.trained == "adapters" or re.search(
+        r"get_peft_model|peft_config=\w+[,)]", args.program.text
+    ):
+        return
+    stated = [draft.settings[args.foreign[name].spelling] for name in _DTYPES if name in args.foreign]
+    setting = stated[0] if stated else None
+    if setting is None and source is not None and "dtype" in source.text and ".float()" not in source.text:
+        setting = _in_the_code(args, OwnCode(source))
+    half = _HALVES.get(str(setting.value).removeprefix("torch.")) if setting else None
+    if setting is None or half is None:
+        return
+    if half == draft.plan.precision.dtype:
+        draft.put("precision.weights", "half", setting, how=f"the model is loaded in {half}")
+    else:
+        draft.mark(setting, "own", f"the model is loaded and updated in {half}", topic="precision")
+
+
+def _in_the_code(args: TrainerArguments, code: OwnCode) -> Setting | None:
+    loads = [
+        node
+        for node in code.sure_nodes
+        if isinstance(node, ast.Call)
+        and callee(node) in ("from_pretrained", "from_config")
+        and re.search(r"Model|For[A-Z]", ast.unparse(node.func))
+    ]
+    stated = [each for call in loads for each in call.keywords if each.arg in _DTYPES]
+    values = {ast.unparse(each.value).strip("'").removeprefix("torch.") for each in stated}
+    if len(stated) != len(loads) or len(values) != 1 or not values <= _HALVES.keys():
+        return None
+    return args.draft.state(f"from_pretrained({stated[0].arg}=)", values.pop(), code.position(loads[0]))
