@@ -15,6 +15,7 @@ from cfgx.schemas.plan import KEYS, Plan
 from cfgx.schemas.plan_keys import NO_LIMIT, weight
 from cfgx.schemas.section import Weight
 from cfgx.translator.ledger import plain
+from cfgx.translator.model_config import OWN_TYPE
 from cfgx.translator.own_code import own_source
 from cfgx.translator.reading import Reading, Setting
 
@@ -60,7 +61,10 @@ def compare(left: Reading, right: Reading) -> list[Difference]:
 def describes_model(reading: Reading) -> bool:
     """Whether the job gives an architecture, and not just a name or the sizes that its own code reads."""
     model = reading.plan.model
-    return None not in (model.layers, model.hidden, model.activation)
+    if None not in (model.layers, model.hidden, model.activation):
+        return True
+    # A config.json of a family that the Plan does not describe.
+    return reading.job.model is not None and f'"{OWN_TYPE}"' not in reading.job.model.text
 
 
 def _weighed(found: Difference, left: Reading, right: Reading) -> Difference:

@@ -21,7 +21,7 @@ ORDER: PlanKey = "objective.sentence_order"
 TRAINED: PlanKey = "objective.trained"
 OWN_MODEL = "your own model"
 GPT_CLASS = "GPT class"
-"""The topic of a setting that names the user's own GPT, whose architecture a Megatron output asks for."""
+"""The topic of a setting that names the user's own GPT, whose architecture Megatron asks for."""
 
 _KIND_OF_WORD: dict[str, LossKind] = {
     **dict.fromkeys(("dpo", "kto", "orpo", "simpo", "cpo", "ipo", "bco"), "preference"),
@@ -203,7 +203,7 @@ def _read_trainer_loss(job: Job, draft: Draft) -> None:
 
 
 def keeps_own_code(output: Output, setting: Setting) -> bool:
-    """Whether a part of the user's code runs as it is: in their script, or in the model that `setup` takes."""
+    """Whether a part of the user's code still runs: in their script, or in the model that `setup` takes."""
     source, target = output.reading.dialect, output.target
     if setting.role != "own" or target == "megatron":
         return setting.topic == GPT_CLASS

@@ -16,11 +16,11 @@ from scripts.freeze_release import RELEASED, unpack_bundle
 from tests.jobs import read
 
 MEGATRON = """
-    torchrun --nproc_per_node 2 pretrain_gpt.py --micro-batch-size 2 --global-batch-size 8 --train-iters 100 \\
-        --lr 1e-3 --num-layers 4 --hidden-size 64 --num-attention-heads 4 --seq-length 32 --swiglu \\
-        --max-position-embeddings 64 --normalization RMSNorm --position-embedding-type rope --hidden-dropout 0 \\
-        --attention-dropout 0 --disable-bias-linear --tokenizer-type NullTokenizer --vocab-size 256 \\
-        --data-path corpus"""
+    torchrun --nproc_per_node 2 pretrain_gpt.py --micro-batch-size 2 --global-batch-size 8 \\
+        --train-iters 100 --lr 1e-3 --num-layers 4 --hidden-size 64 --num-attention-heads 4 --seq-length 32 \\
+        --swiglu --max-position-embeddings 64 --normalization RMSNorm --position-embedding-type rope \\
+        --hidden-dropout 0 --attention-dropout 0 --disable-bias-linear --tokenizer-type NullTokenizer \\
+        --vocab-size 256 --data-path corpus"""
 TRAINER = """
     torchrun --nproc_per_node 2 train.py --output_dir out --max_steps 100 --bf16 --learning_rate 1e-4 \\
         --per_device_train_batch_size 4 --gradient_accumulation_steps 4"""
