@@ -1,11 +1,32 @@
+import ast
 import sys
 
 import pytest
 
+from cfgx.codegen.hole_keywords import WRITTEN_KEYWORDS, is_written_keyword
+from cfgx.codegen.python_file import PythonFile
 from cfgx.runtime import environment
 from cfgx.runtime.worker import Worker
 from cfgx.smoke.options import SmokeOptions
 from cfgx.smoke.verify import Session
+
+
+@pytest.fixture(scope="session", autouse=True)
+def written_keywords_are_listed():
+    """Fails any test in which a writer emits an argument that would make its output count as edited."""
+    fill = PythonFile.fill
+
+    def checked_fill(file, **holes):
+        for hole in holes.keys() & WRITTEN_KEYWORDS.keys():
+            codes = (item if isinstance(item, str) else item.code for item in holes[hole])
+            for keyword in ast.parse(f"f({', '.join(codes)})", mode="eval").body.keywords:
+                if not is_written_keyword(hole, keyword):
+                    pytest.fail(f"add {keyword.arg!r} to {hole!r} in cfgx/codegen/hole_keywords.py")
+        fill(file, **holes)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(PythonFile, "fill", checked_fill)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ the imports and the other definitions that it uses. A relative import names anot
   A comment above such an `if` is not written, and nor is one for ruff or mypy at the end of a line.
 - `class Hole` declares code that the writer supplies: `Hole.name` is an expression, and `*Hole.name` or
   `**Hole.name` is the last items of a call or a tuple. Only constants may go there; see `matching.is_data`.
+  The names of the arguments in a `**Hole` are listed in `hole_keywords`.
 - A name that is only annotated is a constant, which the writer assigns.
 - `__all__` lists what a written file may hold although none of its definitions uses it.
 - The three marks below.

@@ -9,6 +9,7 @@ import ast
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
+from cfgx.codegen.hole_keywords import is_written_keyword
 from cfgx.codegen.rendering import Holes, Renderer, hole_name, is_choice, is_comments
 from cfgx.codegen.template import Definition, TemplateOptions, UndecidedOption
 from cfgx.codegen.versions import every_version
@@ -164,6 +165,10 @@ def _is_same(written: object, found: object) -> bool:
     if not isinstance(written, list) or not isinstance(found, list):
         return written == found
     if written and isinstance(written[-1], ast.Starred | ast.keyword) and hole_name(written[-1]):
-        fixed = len(written) - 1
-        return _is_same(written[:fixed], found[:fixed]) and all(map(is_data, found[fixed:]))
+        fixed, hole = len(written) - 1, hole_name(written[-1])
+        return _is_same(written[:fixed], found[:fixed]) and all(_fits(hole, each) for each in found[fixed:])
     return len(written) == len(found) and all(map(_is_same, written, found))
+
+
+def _fits(hole: str, item: ast.AST) -> bool:
+    return is_data(item) and (not isinstance(item, ast.keyword) or is_written_keyword(hole, item))

@@ -89,6 +89,7 @@ def test_a_newly_frozen_format_is_recognised(monkeypatch, tmp_path, later_folder
 BOOSTER, GPC, DEEPSPEED = "names--colossalai", "static-zero--colossalai-gpc", "names--deepspeed"
 MEGATRON, TRAINER = "named-groups--megatron", "names--huggingface"
 SETUP, CONSTANT, STEP = "train_setup.py", "WORLD_SIZE = ", "def train_step(state, batches):"
+PRECISION = "precision=PRECISION"
 EDITS = {
     "a statement": (BOOSTER, SETUP, CONSTANT, f"print(1)\n{CONSTANT}"),
     "a statement in a function": (BOOSTER, SETUP, "    model.train()", "    model.train(); print(1)"),
@@ -107,6 +108,9 @@ EDITS = {
     "a call in a hole": (BOOSTER, SETUP, "lr=LEARNING_RATE", "lr=print(1)"),
     "a lambda in a hole": (BOOSTER, SETUP, "lr=LEARNING_RATE", "lr=lambda: 1"),
     "a function in a hole": (BOOSTER, SETUP, "lr=LEARNING_RATE", "lr=torch.load"),
+    "another optimizer argument": (BOOSTER, SETUP, "lr=LEARNING_RATE", "maximize=True, lr=LEARNING_RATE"),
+    "an unknown plugin argument": (BOOSTER, SETUP, PRECISION, f"mine=1, {PRECISION}"),
+    "a computed plugin argument": (BOOSTER, SETUP, PRECISION, f"verbose=ACCUMULATION == 4, {PRECISION}"),
     "a spread in a hole": (BOOSTER, SETUP, "lr=LEARNING_RATE", "**MINE"),
     "a template's own mark": (BOOSTER, SETUP, "lr=LEARNING_RATE", "lr=Hole.hyperparameters"),
     "a call in a constant": (BOOSTER, SETUP, CONSTANT, f"A = dict(a=print(1))\n{CONSTANT}"),
@@ -144,6 +148,7 @@ def test_an_edited_folder_is_not_recognised(edit, is_later, request):
     [
         (BOOSTER, SETUP, CONSTANT, f"# A remark.\n{CONSTANT}2 * "),
         (BOOSTER, SETUP, "lr=LEARNING_RATE", "lr=1e-3"),
+        (BOOSTER, SETUP, PRECISION, f"verbose=True, {PRECISION}"),
         (BOOSTER, SETUP, "Start the runtime", "Starts the runtime"),
         (GPC, "config.py", "BATCH_SIZE = ", "cudnn_benchmark = True\nBATCH_SIZE = "),
     ],
