@@ -9,7 +9,7 @@ from typing import Any
 
 from cfgx.api.reading import STANDARD_INPUT, PathLike, Values, as_text, open_input
 from cfgx.base import writing
-from cfgx.base.files import Files
+from cfgx.base.files import Files, to_text
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.checks.repository import (
@@ -65,7 +65,7 @@ class Check:
             "fixed": [finding.to_json() for finding in self.fixed],
             "files": self.files,
             "written": self.written,
-            "diff": self.patch.decode(errors="replace"),
+            "diff": to_text(self.patch),
         }
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cfgx.base import writing
+from cfgx.base.files import to_text
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.base.writing import Rewritten
@@ -54,7 +55,7 @@ class Codemod:
             "files": self.files,
             "written": self.written,
             "jobs": {"migrated": self.migrated, "left": self.left},
-            "diff": self.patch.decode(errors="replace"),
+            "diff": to_text(self.patch),
             "verification": self.verification,
             "findings": [finding.to_json() for finding in self.findings],
         }

@@ -8,7 +8,7 @@ from typing import Any
 
 from cfgx.api.reading import STANDARD_INPUT, PathLike, Values, open_input, read_checked, with_findings
 from cfgx.base import writing
-from cfgx.base.files import to_bytes
+from cfgx.base.files import to_bytes, to_text
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.memory.hardware import parse_hardware
 from cfgx.rescaling.layouts import nearest
@@ -52,7 +52,7 @@ class Rescaling:
         return {
             "files": self.files,
             "written": self.written,
-            "diff": self.patch.decode(errors="replace"),
+            "diff": to_text(self.patch),
             "dialect": self.before.dialect,
             "plan": after,
             "before": self.before.plan.to_json(),

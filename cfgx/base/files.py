@@ -51,10 +51,14 @@ def to_bytes(text: str, codec: str = "utf-8") -> bytes:
     return text.encode(codec, "cfgx.byte-or-escape")
 
 
+def is_unknown_byte(character: str) -> bool:
+    return ord(character) in _MASKS
+
+
 def _byte_or_escape(error: UnicodeError) -> tuple[str | bytes, int]:
     assert isinstance(error, UnicodeEncodeError)
     character = error.object[error.start]
-    if ord(character) in _MASKS and not error.encoding.startswith(("utf-16", "utf-32")):
+    if is_unknown_byte(character) and not error.encoding.startswith(("utf-16", "utf-32")):
         return character.encode(errors="surrogateescape"), error.start + 1
     return character.encode("ascii", "backslashreplace").decode(), error.start + 1
 

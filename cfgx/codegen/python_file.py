@@ -115,7 +115,8 @@ class PythonFile:
             "\n".join(self._constants).strip("\n"),
         ]
         parts = ["\n\n".join(filter(None, head)), *self._blocks, "\n".join(closing_comments)]
-        return "\n\n\n".join(filter(None, parts)) + "\n"
+        text = "\n\n\n".join(filter(None, parts)) + "\n"
+        return text.encode(errors="backslashreplace").decode()  # for the unknown bytes in a comment
 
 
 def _wrapped_list(values: Sequence[object]) -> str:

@@ -51,6 +51,22 @@ def test_written_python_and_json_stay_valid(cfgx, megatron, target):
         json.loads(path.read_text(encoding="utf-8"))
 
 
+@pytest.mark.parametrize(
+    ("target", "file", "folder"),
+    [("colossalai", "train_setup.py", rb"donn\udce9es"), ("huggingface", "launch.sh", FOLDER)],
+)
+def test_a_comment_keeps_the_path(cfgx, megatron, target, file, folder):
+    cfgx("convert", f"megatron->{target}", "job.sh", "-o", "out", "--no-verify")
+    comments = [line for line in Path("out", file).read_bytes().split(b"\n") if line.startswith(b"#")]
+    assert any(folder + b"/corpus_text_document" in line for line in comments)
+
+
+def test_the_diff_in_json_keeps_the_bytes(cfgx):
+    Path("ds.json").write_bytes(b'{"train_batch_size": 8, "gradient_clipping": "1.0"} # ' + FOLDER)
+    diff = cfgx("check", "ds.json", "--fix", "--format", "json").json["diff"]
+    assert FOLDER in diff.encode(errors="surrogateescape")
+
+
 def test_rescaling_keeps_the_path(cfgx, megatron):
     assert cfgx("rescale", "job.sh", "--to-world-size", 16, "--write").status == 0
     assert Path("job.sh").read_bytes() == megatron.replace(b"--nodes=4", b"--nodes=2")
