@@ -130,7 +130,9 @@ def diff(
 
 def compare_readings(a: Reading, b: Reading) -> Comparison:
     parts = compare_parts(a, b)
-    differences = [*compare(a, b), *compare_unmodelled(a, b), *parts.differences]
+    differences = [*compare(a, b), *compare_unmodelled(a, b)]
+    listed = {found.key.lstrip("-").replace("-", "_") for found in differences}
+    differences += [found for found in parts.differences if found.key not in listed]
     comparison = Comparison(a, b, differences, parts.covered, parts.stating)
     for found in comparison.doubts:
         part: Part = "objective" if found.key == "objective.kind" else "model"

@@ -61,7 +61,9 @@ def summarise(plan: Plan) -> dict[str, str]:
 def side_by_side(left: Reading, right: Reading, changed: Collection[Row] = ()) -> list[tuple[str, str, str]]:
     """Each row's name, and its words for both jobs. `same` means that none of the row's keys differs."""
     a, b = summarise(left.plan), summarise(right.plan)
-    keys = [found.key for found in compare(left, right)] + [key for row in changed for key in row.keys]
+    differences = compare(left, right)
+    rounding = {found.key for found in differences if found.weight == "rounding"}
+    keys = [found.key for found in differences] + [key for row in changed for key in row.keys]
     apart = [(_row_of(key), key) for key in keys]
     topics = {setting.name: setting.topic for side in (left, right) for setting in side.settings}
     unmodelled = compare_unmodelled(left, right)
@@ -74,7 +76,8 @@ def side_by_side(left: Reading, right: Reading, changed: Collection[Row] = ()) -
         others = list(dict.fromkeys(key for row, key in apart if row == name))
         if ours == theirs and others:
             more = f" and {len(others) - 1} more" if others[1:] else ""
-            theirs = f"differs in {others[0]}{more}"
+            lead = "other rounding:" if rounding.issuperset(others) else "differs in"
+            theirs = f"{lead} {others[0]}{more}"
         elif ours == theirs and name == "model" and not all(map(describes_model, (left, right))):
             theirs = "same size; the rest is not stated"
         elif ours == theirs and "?" not in ours:

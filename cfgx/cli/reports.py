@@ -260,13 +260,16 @@ def print_comparison(screen: Screen, comparison: Comparison, verbose: bool) -> N
     screen.line()
     limits = with_unknown(comparison.scope, unknown_settings(*sides))
     if comparison.same_training is False:
-        screen.line(("The jobs train differently.", "bold red"), f" That is {limits}.")
+        screen.line(("The jobs train differently.", "bold red"), f" They were compared {limits}.")
     elif comparison.same_training:
-        screen.line(("The jobs read as the same training", "green"), f" {limits}. `cfgx verify` runs them.")
+        screen.line(
+            ("The jobs read as the same training.", "green"),
+            f" They were compared {limits}. `cfgx verify` runs them.",
+        )
     else:
         screen.line(
             ("No difference in what is known.", "yellow"),
-            f" Not known: {_some(comparison.unknown_keys)}. That is {comparison.scope}.",
+            f" Not known: {_some(comparison.unknown_keys)}. They were compared {comparison.scope}.",
         )
 
 

@@ -46,6 +46,7 @@ def add_text(verdict: Verification, text: TextFindings, allow: Collection[str]) 
     """A difference that either the text or the run shows fails; a doubt that is left makes it partial."""
     has_run = cover_recipe(verdict)
     has_run_model = verdict.covered["model"] == "compared"
+    run_says_why = bool(verdict.gaps) or not has_run
     blamed = {each.setting for each in verdict.differences if each.effect != "layout"}
     spellings = {name.lstrip("-") for name in allow}
     found = []
@@ -77,7 +78,7 @@ def add_text(verdict: Verification, text: TextFindings, allow: Collection[str]) 
             verdict.covered[part] = coverage
         elif has_run_model:  # it then trained with the loss that its program or its class has
             verdict.covered[part] = "compared"
-        elif verdict.covered[part] != "compared" and has_run:
+        elif verdict.covered[part] != "compared" and not run_says_why:
             verdict.gaps.append(f"both sides state their {part}, and the run did not compare it")
     verdict.unknown = text["unknown"]
     verdict.scope = describe_coverage(verdict.covered, text["stating"]) if has_run else ""

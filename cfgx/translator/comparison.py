@@ -208,6 +208,9 @@ def compare_unmodelled(left: Reading, right: Reading) -> list[Difference]:
     a, b = (
         {spelled(each): each for each in side.settings if each.role in _UNMODELLED} for side in (left, right)
     )
+    # A script's own argument counts on both sides, also where one of them turns it off.
+    for ours, theirs, side in ((a, b, left), (b, a, right)):
+        ours |= {spelled(each): each for each in side.settings if each.is_own and spelled(each) in theirs}
     found = []
     for name, setting in {**b, **a}.items():
         values = [side[name].value if name in side else NOT_SET for side in (a, b)]
@@ -218,7 +221,8 @@ def compare_unmodelled(left: Reading, right: Reading) -> list[Difference]:
         is_apart = True if is_shared else _lacks(setting, *((left, right) if name in a else (right, left)))
         if is_apart is not False:
             is_known = not setting.is_own and not any(isinstance(value, Unknown) for value in values)
-            kind: Weight = "training" if setting.role == "training" else "model"
+            roles = [side[name].role for side in (a, b) if name in side]
+            kind: Weight = "training" if "training" in roles else "model"
             found.append(
                 Difference(
                     setting.name, plain(values[0]), plain(values[1]), kind, is_known and bool(is_apart)
@@ -236,7 +240,8 @@ def _lacks(setting: Setting, owner: Reading, other: Reading) -> bool | None:
     ):
         return False  # it is written through, for the user's code to read
     if setting.role == "own":
-        return None if is_alike or describes_model(other) or setting.topic == "precision" else False
+        has_other_loss = setting.topic == "loss" and other.plan.objective.kind is not None
+        return None if is_alike or has_other_loss or setting.topic == "precision" else False
     if setting.role == "model":
         return is_alike or setting.is_own or describes_model(other)
     if setting.topic != "loss" or is_alike or is_written or other.plan.objective.kind is not None:

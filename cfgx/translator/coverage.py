@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
-from itertools import zip_longest
 from typing import NamedTuple
 
 from cfgx.base.values import Unknown
@@ -14,7 +13,7 @@ from cfgx.job.launch import Launch
 from cfgx.schemas.parts import PARTS, Coverage, Part
 from cfgx.translator.comparison import NOT_SET, Difference, describes_model, same_text, spelled
 from cfgx.translator.ledger import plain
-from cfgx.translator.own_code import OwnCode, own_launch, own_source
+from cfgx.translator.own_code import OwnCode, own_flags, own_launch, own_source
 from cfgx.translator.reading import Reading
 
 _MODEL_NAMES = re.compile(
@@ -25,13 +24,13 @@ _DATA = re.compile(r"data|corpus|tokeniz|template|packing|(?:train|input)_(?:fil
 _PLACE = re.compile(r"path|file|dir|folder|(?:model|data|dataset)$")
 # A script's own argument of such a name changes what is reported, the speed, or what the Plan holds.
 _HARMLESS = re.compile(
-    r"(?:^|_)(?:log\w*|save\w*|out|output|eval\w*|valid\w*|val|test|report\w*|print|plot|verbose|debug|profil\w+"
-    r"|wandb|tensorboard|tb|swanlab|project|(?:run|exp|job)_name|interval|cache|workers|proc|port|addr|host|token"
-    r"|trust|local_rank|world_size|gpus?|nodes?|backend|flash|attn_implementation|liger|fused|compile|seed"
-    r"|batch|bs|mbs|micro\w*|accum\w*|gas|plugin|zero\d?|offload|placement|shard\w*|[tpdse]p|parallel|checkpointing"
-    r"|(?:grad|gradient)_(?:checkpoint|ckpt)|deepspeed|ds|config|dtype)(?:_|$)"
+    r"(?:^|_)(?:log(?:s|ging|ger|dir)?|save\w*|out(?:put)?_?(?:dir|path|file)|output$|eval\w*|valid\w*|val|test"
+    r"|report\w*|print|plot|verbose|debug|profil\w+|wandb|tensorboard|tb|swanlab|project|(?:run|exp|job)_name"
+    r"|cache|workers|proc|port|addr|host|(?:hf|auth|hub)_token|trust|local_rank|world_size|gpus?|nodes?|backend"
+    r"|flash|attn_implementation|liger|fused|compile|seed|batch(?!_norm)|bs|mbs|micro\w*|accum\w*|gas|plugin"
+    r"|zero\d?(?!_init)|offload|placement|shard\w*|[tpdse]p|parallel(?!_(?:res|attn|block))|checkpointing"
+    r"|(?:grad|gradient)_(?:checkpoint|ckpt)|deepspeed|ds|dtype|(?:checkpoint|ckpt)_(?:interval|freq|dir))(?:_|$)"
 )
-_FLAG = re.compile(r"--?[A-Za-z]")
 _READ_BY_FRAMEWORK = ("megatron", "huggingface", "paddle")
 _OWN = "the train script's own, which cfgx does not follow"
 
@@ -55,8 +54,9 @@ class _Side:
         self.code = OwnCode(source) if source else None
         self.loss = self.code.loss() if self.code else {}
         self.texts: dict[Part, dict[str, object]] = {part: {} for part in PARTS}
+        read = {os.path.basename(each.position.path) for each in reading.settings if each.position}
         for name, value in self._own_arguments():
-            if part := _part_of(name):
+            if (part := _part_of(name)) and os.path.basename(str(value)) not in read:
                 self.texts[part][name] = value
         for setting in reading.settings:
             if setting.role == "data" or (
@@ -69,20 +69,8 @@ class _Side:
         for setting in self.reading.settings:
             if setting.is_own and setting.role == "outside" and not setting.keys:
                 yield spelled(setting), setting.value
-        if self.launch is None or self.is_written or self.reading.dialect in _READ_BY_FRAMEWORK:
-            return
-        words = [word.shown for word in self.launch.arguments]
-        starts = [index for index, word in enumerate(words) if _FLAG.match(word)]
-        if leading := [
-            word for word in words[: min(starts, default=len(words))] if not word.endswith(".json")
-        ]:
-            yield "arguments", " ".join(leading)
-        for start, end in zip_longest(starts, starts[1:]):
-            flag, _, joined = words[start].partition("=")
-            yield (
-                flag.lstrip("-").replace("-", "_"),
-                " ".join([joined, *words[start + 1 : end]]).strip() or True,
-            )
+        if self.launch is not None and not self.is_written and self.reading.dialect not in _READ_BY_FRAMEWORK:
+            yield from own_flags(self.launch).items()
 
     def stated(self) -> set[Part]:
         plan = self.reading.plan
@@ -115,8 +103,8 @@ def _part_of(name: str) -> Part | None:
         return "model"
     if _STARTS.search(name) and "bit" not in name:
         return "state"
-    if _HARMLESS.search(name.lower()) and not re.search(r"loss$|dropout|lora|model_config", name):
-        return "recipe" if "loss" in name and "plot" not in name and "log" not in name else None
+    if _HARMLESS.search(name.lower()) and not re.search(r"dropout|lora", name):
+        return None
     return "data" if _DATA.search(name) else "recipe"
 
 
@@ -129,7 +117,7 @@ def compare_parts(left: Reading, right: Reading) -> PartsCompared:
     have_scripts = all(
         side.launch and not side.is_written and side.reading.dialect != "megatron" for side in (a, b)
     )
-    if is_same_program or have_scripts:
+    if (is_same_program and left.dialect in _READ_BY_FRAMEWORK) or have_scripts:
         found["recipe"] = _apart(a.texts["recipe"], b.texts["recipe"], _OWN)
     described = [describes_model(left), describes_model(right)]
     if ("model" in both and not all(described)) or (

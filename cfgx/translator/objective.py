@@ -6,6 +6,7 @@ import ast
 import os
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from cfgx.base.values import Unknown
 from cfgx.job.job import Job
@@ -13,8 +14,11 @@ from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.objective import LossKind
 from cfgx.translator.draft import Draft
 from cfgx.translator.output import Outcome, Output
-from cfgx.translator.own_code import OwnCode, callee, freezes, own_launch, own_source
+from cfgx.translator.own_code import OwnCode, callee, freezes, own_flags, own_launch, own_source
 from cfgx.translator.reading import Setting
+
+if TYPE_CHECKING:
+    from cfgx.job.launch import Launch
 
 KIND: PlanKey = "objective.kind"
 ORDER: PlanKey = "objective.sentence_order"
@@ -115,6 +119,8 @@ def read_objective(job: Job, draft: Draft, *, is_written: bool) -> None:
     source = None if is_written else own_source(job)
     if source is not None and _WORTH_PARSING.search(source.text) and not draft.has(TRAINED):
         _read_trained(draft, OwnCode(source))
+    if draft.dialect in _ENGINES and not is_written and (launch := own_launch(job)):
+        _read_engine_launch(draft, launch)
     if draft.dialect == "huggingface":
         _read_trainer_loss(job, draft)
     elif source is not None and _MAY_ADD_TERMS.search(source.text):
@@ -159,6 +165,19 @@ def _read_trained(draft: Draft, code: OwnCode) -> None:
 def _of_the_script(draft: Draft, setting: Setting) -> Setting:
     draft.mark(setting, "own", topic="model")
     return setting
+
+
+def _read_engine_launch(draft: Draft, launch: Launch) -> None:
+    """A script with a loop of its own may be named for its loss, and take its adapters from a flag."""
+    name = os.path.basename(launch.script.shown)
+    if (kind := kind_named_by(name)) in ("preference", "reward", "reinforcement"):
+        draft.put(KIND, kind, draft.state("train script", name, launch.position))
+    flags = own_flags(launch)
+    switches = [name for name in flags if _ADAPTER_SWITCH.fullmatch(name)]
+    for name in switches or [name for name in _ADAPTER_RANK if name in flags]:
+        if not is_off(flags[name]) and not draft.has(TRAINED):
+            setting = draft.state(f"--{name}", flags[name], launch.position)
+            draft.put(TRAINED, "adapters", _of_the_script(draft, setting))
 
 
 def _read_loop_loss(draft: Draft, code: OwnCode) -> None:

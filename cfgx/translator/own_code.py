@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from copy import deepcopy
 from functools import cached_property
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from cfgx.base.files import Source
@@ -41,6 +42,20 @@ def own_source(job: Job) -> Source | None:
     if launch is not None:
         return job.script(launch)
     return job.source if job.kind == "python" else None
+
+
+def own_flags(launch: Launch) -> dict[str, str | bool]:
+    """A script's flags as text, without their dashes. The words before the first are its `arguments`."""
+    words = [word.shown for word in launch.arguments]
+    starts = [index for index, word in enumerate(words) if re.match(r"--?[A-Za-z]", word)]
+    leading = words[: min(starts, default=len(words))]
+    flags: dict[str, str | bool] = {"arguments": " ".join(leading)} if leading else {}
+    for start, end in zip_longest(starts, starts[1:]):
+        flag, _, joined = words[start].partition("=")
+        flags[flag.lstrip("-").replace("-", "_")] = (
+            " ".join([joined, *words[start + 1 : end]]).strip() or True
+        )
+    return flags
 
 
 def callee(call: ast.Call) -> str:

@@ -121,6 +121,21 @@ def test_a_model_that_the_user_hands_to_setup_keeps_its_adapters():
     assert "get_peft_model" in changed(job, "megatron")
 
 
+def test_adapters_that_a_flag_asks_for_stay_in_the_users_model():
+    assert changed(deepspeed("--lora_dim 8"), "colossalai") == []
+    assert "--lora_dim" in changed(deepspeed("--lora_dim 8"), "megatron")
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [("--lora true --lora_rank 8", ["--lora", "--lora_rank"]), ("--lora false --lora_rank 8", [])],
+)
+def test_paddles_adapters_are_changed(flags, expected):
+    launch = "python -m paddle.distributed.launch --gpus 0,1 run_finetune.py --model_name_or_path acme/base"
+    job = read({"run.sh": f"{launch} --per_device_train_batch_size 2 --max_steps 10 --do_train {flags}"})
+    assert changed(job, "deepspeed") == expected
+
+
 def test_a_term_that_a_loop_adds_to_the_loss_is_lost():
     assert changed(deepspeed(term=" + 0.01 * out.aux"), "colossalai") == ["loss terms"]
     assert changed(deepspeed(), "colossalai") == []
@@ -145,6 +160,8 @@ def test_a_megatron_flag_of_the_model_or_the_loss_is_carried_or_changed(flag):
     [
         (trainer("--model_name_or_path a/7b"), trainer("--model_name_or_path a/70b"), ["model_name_or_path"]),
         (trainer("--dropout 0.1 --temperature 1"), trainer("--dropout 0.3"), ["--dropout", "temperature"]),
+        (trainer("--z_loss 0"), trainer("--z_loss 1e-4"), ["--z_loss"]),
+        (deepspeed("--logit_scale 1"), deepspeed("--logit_scale 2"), ["logit_scale"]),
         (deepspeed("--alpha 1"), deepspeed("--alpha=2"), ["alpha"]),
         (deepspeed(), deepspeed(term=" + 1e-4 * out.z"), ["loss terms", "loss code"]),
         (deepspeed(model="GPT(layers=12)"), deepspeed(model="GPT(layers=24)"), ["model code"]),

@@ -52,6 +52,7 @@ def native_wrappers(draft: Draft, wrappers: list[CallArguments], upgrades: list[
             given["placement_policy"] = arguments["placement_policy"].value
     given |= {"precision": dtype} if gemini else {"precision": dtype, "stage": stage}
     upgrades.append(f"The wrappers from before Booster run as {plugin}.")
+    upgrades.append("left out: the sharding stage and the precision, which the run takes from cfgx's reading")
     return {"call": f"{_PACKAGE}.{plugin}", "args": [], "kwargs": encode(_installed(plugin, given, []))}
 
 

@@ -25,6 +25,7 @@ from cfgx.translator.pytorch import curve_code, generated
 from cfgx.translator.pytorch.native import encode, stated_steps
 from cfgx.translator.pytorch.optimizers import read_optimizer
 from cfgx.translator.pytorch.schedulers import read_scheduler, report_overridden_rate
+from cfgx.translator.reading import Setting
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
@@ -77,6 +78,8 @@ def read(job: Job, draft: Draft) -> GpcJob:
     functions = (ast.unparse(value.node) for value in config.table.values() if isinstance(value, Function))
     schedule_constants = account(config, "\n".join([script.text, *functions]) if script else None)
     native["config"] = _native_config(config, batches)
+    if "module" not in native:
+        native["upgrades"] += _taken_from_the_plan(config)
     mode = draft.get("recompute.mode")
     native["recompute"] = None if isinstance(mode, Unknown) else mode not in (None, "none")
     native["steps"] = stated_steps(draft)
@@ -191,14 +194,34 @@ def _over_the_config(scheduler: Call, config: GpcConfig) -> Call:
     return Call(scheduler.callee, [scheduler.args[0], inner], scheduler.kwargs, scheduler.position)
 
 
+def _taken_from_the_plan(config: GpcConfig) -> list[str]:
+    """What the config only implies, so that the run cannot find a misreading of it."""
+    implied = {"the batch size": _stated_batch(config) is None, "the sharding stage": "zero" in config.raw}
+    return [
+        f"left out: {what}, which the run takes from cfgx's reading"
+        for what, is_so in implied.items()
+        if is_so
+    ]
+
+
+def _stated_batch(config: GpcConfig) -> Setting | None:
+    """The setting that gives one rank's batch as it is."""
+    stated = next(
+        (s for s in config.draft.settings.values() if s.name.endswith(".batch_size") and s.keys), None
+    )
+    stated = stated or config.first(*layout.RANK_BATCH)
+    is_plain = (
+        stated and "batch.micro" in stated.keys and "batch.global" not in stated.keys and not stated.note
+    )
+    return stated if is_plain else None
+
+
 def _native_config(config: GpcConfig, batches: Any) -> dict[str, Any]:
     draft = config.draft
     native = {key: encode(config.raw[key]) for key in _FOR_THE_DRIVER if key in config.raw}
     if "model.num_chunks" in config.raw:
         native["model"] = {"num_chunks": encode(config.raw["model.num_chunks"])}
-    stated = next((s for s in draft.settings.values() if s.name.endswith(".batch_size") and s.keys), None)
-    stated = stated or config.first(*layout.RANK_BATCH)
-    if stated and "batch.micro" in stated.keys and "batch.global" not in stated.keys and not stated.note:
+    if stated := _stated_batch(config):
         native["BATCH_SIZE"] = encode(settle(stated.value))
     elif all(
         isinstance(size, int) for size in (batches, draft.get("batch.global"), draft.get("parallel.data"))
