@@ -13,6 +13,7 @@ from cfgx.smoke.judging_models import can_compare
 from cfgx.translator.driver_input import DriverInput
 
 _OVER_TOKENS = {"token", "rank-token"}
+_READ_BY_CFGX = {"steps": "the run's length", "recompute": "whether the script recomputes"}
 
 
 class SmokeOptions(NamedTuple):
@@ -36,8 +37,18 @@ def prepared(
     source, target = (
         side | both | {"world_size": side.get("world_size") or world} for side in (source, target)
     )
+    source, target = _with_readings_named(source), _with_readings_named(target)
     trust_target = options.execute or options.target_is_generated
     return _with_samples(_permitted(source, options.execute), _permitted(target, trust_target), options.allow)
+
+
+def _with_readings_named(native: DriverInput) -> DriverInput:
+    """Where no setup module runs, the driver is told some things that it cannot ask the framework."""
+    told = [what for key, what in _READ_BY_CFGX.items() if dict(native).get(key)]
+    if not told or native.get("module"):
+        return native
+    note = f"{LEFT_OUT}{' and '.join(told)}, which the run takes from cfgx's reading of the job"
+    return native | {"upgrades": [*(native.get("upgrades") or ()), note]}
 
 
 def _with_samples(

@@ -77,9 +77,5 @@ class RecomputeWatch:
         return next((mode for mode in ("full", "selective", "none") if self._calls[mode]), None)
 
 
-def watch_llama(llama: Any) -> RecomputeWatch:
-    return RecomputeWatch(trainee.current().mlps(llama))
-
-
 def norm(tensors: Iterable[torch.Tensor]) -> float:
     return float(sum(float(tensor.detach().double().square().sum()) for tensor in tensors) ** 0.5)

@@ -29,7 +29,8 @@ def role_name(role: str, numbers: Sequence[int], kind: str) -> str:
 
 @cache
 def shared_weight(name: str, shape: tuple[int, ...]) -> torch.Tensor:
-    return torch.tensor(shrinking.values(name, torch.Size(shape).numel()), device="cpu").view(shape)
+    rows = shrinking.values(name, shape[0], torch.Size(shape[1:]).numel())
+    return torch.tensor(rows, device="cpu").view(shape)
 
 
 def spread(tensor: torch.Tensor) -> list[float]:

@@ -20,6 +20,7 @@ WINDOW = 6
 ROTATED_SHARE = 0.5
 """Of each head, where not all of it is rotated."""
 QUERY_RANK, KV_RANK, LATENT_SIZE, LATENT_VALUE_SIZE = 20, 12, 8, 6
+_SCORES = [score / 128 for score in (-56, -40, -24, -4, 20, 52)]  # one for each of the most experts
 
 
 class ModelSizes(NamedTuple):
@@ -85,8 +86,35 @@ def window_traits(window: int | None, windowed: Sequence[bool]) -> dict[str, Any
     return {"model.window": window, "model.unwindowed_layers": unwindowed}
 
 
-def values(name: str, count: int) -> list[float]:
+def values(name: str, rows: int, columns: int) -> list[list[float]]:
     """The shared initial weights of a tensor, by its role. Like the stand-in's, they are exact in 16 bits."""
     generator = random.Random(name)
     centre, spread = float(name.endswith("norm.weight")), (0.5 if name == "head.weight" else 0.2)
-    return [round((centre + spread * (2 * generator.random() - 1)) * 128) / 128 for _ in range(count)]
+    made = [
+        [round((centre + spread * (2 * generator.random() - 1)) * 128) / 128 for _ in range(columns)]
+        for _ in range(rows)
+    ]
+    _keep_routing_clear(name, made, generator)
+    return made
+
+
+def _keep_routing_clear(name: str, rows: list[list[float]], generator: random.Random) -> None:
+    """Rounding must not change a token's experts, or two 16-bit runs of one job would part.
+
+    So the first channels hold scores that lie well apart. The routers read them, and no layer adds to them.
+    """
+    count = len(_SCORES)
+    if name == "embedding.weight":
+        for row in rows:
+            row[:count] = sorted(_SCORES, key=lambda _: generator.random())
+    elif name in ("positions.weight", "token_types.weight"):
+        for row in rows:
+            row[:count] = [0.0] * count
+    elif name.endswith(".router.weight"):
+        layer = int(name.partition(".")[0])
+        for expert, row in enumerate(rows):
+            row[:] = [1.5 if channel == (expert + layer) % count else 0.0 for channel in range(len(row))]
+    elif name.endswith((".output.weight", ".output.bias", ".down.weight", ".down.bias", ".mlp_norm.bias")):
+        rows[:count] = [[0.0] * len(row) for row in rows[:count]]
+    elif name.endswith(".mlp_norm.weight"):
+        rows[:count] = [[1.0]] * count

@@ -38,23 +38,11 @@ def weights() -> dict[str, torch.Tensor]:
 
 def model() -> Any:
     """A Hugging Face `LlamaForCausalLM` on the CPU, in fp32 and in training mode."""
-    llama = wide_model(HEADS)
-    llama.load_state_dict(weights())
-    return llama
-
-
-def wide_model(heads: int) -> Any:
-    """With random weights, and as wide as a tensor-parallel size of `heads` needs in order to be checked."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    widths = {
-        "hidden_size": HIDDEN // HEADS * heads,
-        "intermediate_size": FFN // HEADS * heads,
-        "num_attention_heads": heads,
-        "num_key_value_heads": heads,
-    }
-    config = LlamaConfig(**{**FAMILY.small, **widths}, use_cache=False, attn_implementation="eager")
-    return LlamaForCausalLM(config).train()
+    llama = LlamaForCausalLM(LlamaConfig(**FAMILY.small, use_cache=False, attn_implementation="eager"))
+    llama.load_state_dict(weights())
+    return llama.train()
 
 
 def fitting_model(tensor: int, layers: int, experts: int) -> Any:
