@@ -23,6 +23,15 @@ FAMILIES = {
     "mixtral": f"{_EXPERTS} --moe-router-load-balancing-type none",
     "balanced-mixtral": f"{_EXPERTS} --moe-aux-loss-coeff 0.01",
     "qwen3_moe": f"{_EXPERTS} --qk-layernorm --moe-aux-loss-coeff 0.01",
+    "gpt_neox": "--position-embedding-type rope --rotary-percent 0.5 --untie-embeddings-and-output-weights",
+    "deepseek_v3": """
+        --swiglu --ffn-hidden-size 128 --normalization RMSNorm --norm-epsilon 1e-6 --disable-bias-linear
+        --position-embedding-type rope --untie-embeddings-and-output-weights --multi-latent-attention
+        --q-lora-rank 32 --kv-lora-rank 16 --qk-head-dim 16 --qk-pos-emb-head-dim 8 --v-head-dim 16
+        --qk-layernorm --rope-type rope --no-rope-fusion --num-experts 8 --moe-router-topk 2
+        --moe-ffn-hidden-size 32 --moe-shared-expert-intermediate-size 32 --moe-router-score-function sigmoid
+        --moe-router-load-balancing-type none --moe-token-dispatcher-type alltoall
+    """,
     "bert": "",
 }
 LAYOUTS = {

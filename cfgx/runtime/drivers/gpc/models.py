@@ -15,7 +15,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from transformers.pytorch_utils import Conv1D
 
-from .. import tiny, trainee
+from .. import own_model, tiny, trainee
 from ..colossalai_shared.shards import Form
 
 
@@ -84,7 +84,7 @@ class Recomputed(nn.Module):
 def own_stage(model: Any, chunks: int, *, recompute: bool) -> list[Any]:
     """This pipeline rank's chunks of `model`, whose layers divide evenly among them."""
     row = list(trainee.current().sequential(model))
-    places = [index for index, layer in enumerate(row) if isinstance(layer, tiny.Block)]
+    places = [index for index, layer in enumerate(row) if isinstance(layer, tiny.Block | own_model.Block)]
     blocks = [Recomputed(row[index]) if recompute else row[index] for index in places]
     _share_tied_table(model)
     count = gpc.pipeline_parallel_size * chunks
