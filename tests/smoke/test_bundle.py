@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -14,21 +15,30 @@ from tests.smoke.jobs import REFERENCE, module
 
 @pytest.mark.frameworks
 def test_runs_elsewhere_under_torchrun_and_is_compared_afterwards(framework_python, tmp_path):
-    write_bundle(
-        REFERENCE, module(tmp_path / "job"), tmp_path / "here", SmokeOptions(execute=True, device="cpu")
-    )
+    write_bundle(REFERENCE, module(tmp_path / "job"), tmp_path / "here", SmokeOptions(execute=True))
     shutil.rmtree(tmp_path / "job")
     bundle = (tmp_path / "here").rename(tmp_path / "there")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
+    survey = (bundle / "drivers/gpus.py").read_text()
     torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
     for side in ("source", "target"):
+        if side == "source":  # it is told of one GPU, which then fails as CUDA really does without one
+            (bundle / "drivers/gpus.py").write_text(f"{survey}\nsurvey = lambda rank: [Gpu(0, 'one')]\n")
+        else:
+            (bundle / "drivers/gpus.py").write_text(survey)
         command = [framework_python, *torchrun.split(), "drivers/main.py", side]
-        subprocess.run(command, cwd=bundle, check=True, timeout=600)
+        subprocess.run(
+            command, cwd=bundle, check=True, timeout=600, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+        )
 
     verdict = compare_bundle(bundle)
     assert (verdict.status, verdict.gaps, verdict.faults) == ("passed", [], [])
     assert "target: sharding stage (1) was observed" in verdict.checked
+    assert verdict.device == "cpu"
+    assert any(
+        note.startswith("source: it ran on the CPU, since the GPU could not") for note in verdict.notes
+    )
 
     (bundle / "traces" / "target" / "fp32.json").unlink()
     assert "left no trace" in compare_bundle(bundle).faults[0]

@@ -14,7 +14,7 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -158,7 +158,9 @@ class _Leader(_Rank):
         if full.outcome == "done" and full.facts:
             # The side that runs first chooses the steps and the stand-ins for both.
             shared = layout.share([full], self._unknown())
-            shared = layout.Shared(**earlier["shared"]) if earlier else shared
+            if earlier:  # but a side that could not build its own model is not made to train it
+                first_choice = layout.Shared(**earlier["shared"])
+                shared = replace(first_choice, own_model=first_choice.own_model and shared.own_model)
             _publish(shared_file, earlier or {"shared": asdict(shared), "steps": full.facts.steps})
             run, most = partial(self._miniature, full.facts, seats), running().most_ranks or self.world
             usable = 0 if self.on_cpu else len(seats)
