@@ -52,8 +52,11 @@ class Side:
         return self.full.model if self.full.model and not self.full.model.problem else None
 
     def incomplete(self, mini: Miniature, result: Result) -> str | None:
-        tensors = self.model.tensors if mini.own_model and self.model else traces.STAND_IN_TENSORS
-        return traces.incomplete(result, mini, tensors)
+        if not (mini.own_model and self.model):
+            return traces.incomplete(result, mini)
+        was_untied = any("head.weight" in step.changes for step in result.steps[:1])
+        was_untied &= "head.weight" not in self.model.shapes
+        return traces.incomplete(result, mini, self.model.tensors + was_untied)
 
     @property
     def used_cuda(self) -> bool:

@@ -127,7 +127,8 @@ def first_suspect(source: Side, target: Side, mini: Miniature, ours: Result, the
     moved = {name for name, gap in traces.weight_gaps(first, second, "fp32").items() if gap > limits.weights}
     if not same_norm and _is_multiple(first.grad_norm, second.grad_norm):
         return None
-    if moved == {"embedding.weight"} and not same_norm and "head.weight" not in first.changes:
+    heads = {"head.weight" in step.changes for step in (first, second)}
+    if len(heads) > 1 or (heads == {False} and moved == {"embedding.weight"} and not same_norm):
         return "model.tied"
     same_decay = not traces.compare_decay(ours, theirs, "fp32")
     if source.model.balances != target.model.balances:

@@ -48,7 +48,8 @@ def _with_readings_named(native: DriverInput) -> DriverInput:
     if not told or native.get("module"):
         return native
     note = f"{LEFT_OUT}{' and '.join(told)}, which the run takes from cfgx's reading of the job"
-    return native | {"upgrades": [*(native.get("upgrades") or ()), note]}
+    noted: DriverInput = {"upgrades": [*(native.get("upgrades") or ()), note]}
+    return native | noted
 
 
 def _with_samples(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.smoke.jobs import REFERENCE, module
 from tests.smoke.own_models import LLAMA_3, PAIRS, megatron, plain
 
 pytestmark = pytest.mark.frameworks
@@ -46,6 +47,33 @@ IN_TRAINING = [
     ("llama", {}, "model.output_init"),
 ]
 
+FORWARD = "loss = engine(**{key: value.to(engine.device) for key, value in next(batches).items()}).loss"
+SETUP = "    if RECOMPUTE:"
+# What a setup module's code does wrong, as the text that is replaced and its replacement.
+IN_WRITTEN_CODE = {
+    "labels that are not shifted": (
+        FORWARD,
+        "b = next(batches); logits = engine(b['input_ids']).logits.transpose(1, 2); "
+        "loss = torch.nn.functional.cross_entropy(logits, b['labels'])",
+        "objective.kind",
+    ),
+    "labels that are not masked": (
+        FORWARD,
+        "tokens = next(batches)['input_ids']; loss = engine(tokens, labels=tokens).loss",
+        "objective.kind",
+    ),
+    "a head that is untied": (
+        SETUP,
+        f"    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.detach().clone())\n{SETUP}",
+        "model.tied",
+    ),
+    "dropout that the attention function is not given": (
+        SETUP,
+        f"    for layer in model.model.layers: layer.self_attn.attention_dropout = 0.0\n{SETUP}",
+        "model.attention_dropout",
+    ),
+}
+
 
 def named(case):
     return f"{case[0]} {case[2]}"
@@ -82,6 +110,26 @@ def test_a_fault_that_random_streams_hide_is_observed(smoke, case):
     verdict = smoke.verify(*planted(*case[:2]))
     assert blamed(verdict) == {case[2]}
     assert "steps 8 to 13 train the same in fp32" in verdict.checked
+
+
+@pytest.mark.parametrize("fault", IN_WRITTEN_CODE)
+def test_a_fault_in_a_setup_modules_code_is_caught(smoke, tmp_path, fault):
+    *edit, setting = IN_WRITTEN_CODE[fault]
+    config = PAIRS["llama"][1] | {"tie_word_embeddings": True, "attention_dropout": 0.1}
+    alone = [("WORLD_SIZE = 16", "WORLD_SIZE = 1"), ('"stage": 1', '"stage": 0')]
+    job = {"model_config": config, "world_size": 1}
+    assert blamed(smoke.verify(REFERENCE | job, module(tmp_path, edit, *alone) | job)) == {setting}
+
+
+@pytest.mark.thorough
+def test_experts_train_the_same_when_split_among_ranks(smoke):
+    split = "--expert-model-parallel-size 2 --tensor-model-parallel-size 2 --sequence-parallel"
+    environment = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+    target = megatron(
+        "qwen3_moe", f"{split} --use-distributed-optimizer", world_size=4, environment=environment
+    )
+    verdict = smoke.verify(megatron("qwen3_moe"), target)
+    assert verdict.status == "passed", (verdict.differences, verdict.gaps, verdict.faults)
 
 
 def test_the_model_trains_the_same_when_split_and_tied_across_stages(smoke):

@@ -31,7 +31,8 @@ _REPLACED_GROUPS = {
     "network size", "profiling", "tokenizer", "validation",
 }  # fmt: skip
 _REPLACED = {
-    "bf16", "distributed_backend", "fp16", "global_batch_size", "initial_loss_scale", "micro_batch_size",
+    "bf16", "distributed_backend", "expert_model_parallel_size", "fp16", "global_batch_size",
+    "initial_loss_scale", "micro_batch_size",
     "num_layers_per_virtual_pipeline_stage", "num_virtual_stages_per_pipeline_rank",
     "pipeline_model_parallel_size", "recompute_modules", "recompute_num_layers", "sequence_parallel",
     "tensor_model_parallel_size", "train_iters", "train_samples",
@@ -54,11 +55,24 @@ def command_line(run: RankRun, job: ConfiguredJob) -> list[str]:
     """.split()
     if mini.dtype != "fp32":
         generated += [f"--{mini.dtype}", "--initial-loss-scale", str(mini.loss_scale)]
+    if _splits_experts(mini, model):
+        generated += ["--expert-model-parallel-size", "2"]
+    if _splits_sequences(mini, model):
+        generated.append("--sequence-parallel")
     if chunks > 1:
         generated += ["--num-virtual-stages-per-pipeline-rank", str(chunks)]
     if flags.has(kept, "use_megatron_fsdp"):
         generated += ["--ckpt-format", "fsdp_dtensor"]
     return flags.join(kept) + shape + generated
+
+
+def _splits_experts(mini: Miniature, model: Any) -> bool:
+    return mini.own_model and mini.data > 1 and model.expert_model_parallel_size > 1
+
+
+def _splits_sequences(mini: Miniature, model: Any) -> bool:
+    """Megatron trains experts under tensor parallelism only with it."""
+    return bool(mini.own_model and mini.tensor > 1 and model.num_moe_experts and model.sequence_parallel)
 
 
 def _is_optimizer_setting(flag: Flag) -> bool:
@@ -92,7 +106,7 @@ def _cannot_run(run: RankRun, job: ConfiguredJob) -> set[str]:
     needs_package = optimizer.optimizer not in ("adam", "sgd") and not run.mini.stand_in_optimizer
     if needs_package and not importlib.util.find_spec("emerging_optimizers"):
         raise CannotRun(f"Megatron's {optimizer.optimizer} optimizer needs the package emerging-optimizers")
-    if model.sequence_parallel:
+    if model.sequence_parallel and not _splits_sequences(run.mini, model):
         verdict.left_out(
             "sequence parallelism, which Megatron accepts at full size but its plain layers refuse"
         )
@@ -103,7 +117,7 @@ def _cannot_run(run: RankRun, job: ConfiguredJob) -> set[str]:
     for feature, present in {
         "context parallelism": model.context_parallel_size > 1,
         "mixture of experts": model.num_moe_experts and not run.mini.own_model,
-        "expert parallelism": model.expert_model_parallel_size > 1,
+        "expert parallelism": model.expert_model_parallel_size > 1 and not _splits_experts(run.mini, model),
         "weight sharding among tensor-parallel ranks": model.gtp_weight_remat_size > 1,
         "fp8 or fp4 arithmetic": model.fp8 or model.fp4,
         "optimizer state below fp32": any(dtype.itemsize < 4 for dtype in states),

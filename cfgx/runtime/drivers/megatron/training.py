@@ -4,9 +4,11 @@ import copy
 import itertools
 import os
 from typing import Any
+from unittest import mock
 
 from megatron.core import parallel_state
 from megatron.core.enums import ModelType
+from megatron.core.ops.norm.torch_norm import WrappedTorchNorm
 from megatron.core.optimizer_param_scheduler import get_canonical_lr_for_logging
 from megatron.training import global_vars, initialize, training
 from megatron.training.callbacks import Callback
@@ -15,7 +17,7 @@ from ..protocol import CannotRun, Refused
 from ..recording import RankRun, RecomputeWatch
 from . import cluster, defects, objectives, optimizers, shrink
 from .job import ConfiguredJob, at_full_size, batch_sizes, configure, refusals
-from .weights import MegatronWeights, layers_of
+from .weights import MegatronWeights, is_own_expert, layers_of
 
 
 def train(run: RankRun) -> None:
@@ -67,7 +69,23 @@ def _configure_miniature(run: RankRun, job: ConfiguredJob) -> ConfiguredJob:
         raise CannotRun(f"Megatron accepts the job, but not its miniature: {refusal}") from refusal
     if run.device != "cuda":
         small.config.ddp.gradient_reduce_div_fusion = False  # gloo cannot scale while it sums
+    if small.args.sequence_parallel:
+        _let_norms_take_part_of_a_sequence()
     return small
+
+
+def _let_norms_take_part_of_a_sequence() -> None:
+    """Megatron's plain norm refuses to. It needs only the mark that has its gradient summed."""
+    build = WrappedTorchNorm.__new__
+
+    def marked(kind: type, config: Any, *args: Any, **kwargs: Any) -> Any:
+        with mock.patch.object(config, "sequence_parallel", False):
+            norm = build(kind, config, *args, **kwargs)
+        for parameter in norm.parameters():
+            parameter.sequence_parallel = True
+        return norm
+
+    WrappedTorchNorm.__new__ = marked
 
 
 def _iterators(run: RankRun) -> Any:
@@ -149,7 +167,8 @@ class StepRecorder(Callback):
         observed.offload_parameters = False
         left_out = "--use-torch-fsdp2" in self._run.native["argv"] and self._run.device != "cuda"
         if self._run.mini.data > 1 and not left_out:
-            observed.stage = optimizers.stage(context.model, masters, self._weights.size())
+            common = {parameter: each for parameter, each in masters.items() if not is_own_expert(parameter)}
+            observed.stage = optimizers.stage(context.model, common, self._weights.size())
         for parameter, pieces in self._weights.parameters():
             if parameter in masters:
                 decay = masters[parameter].group["weight_decay"]

@@ -66,16 +66,11 @@ class MegatronWeights:
 
     def gather(self, masters: Mapping[Any, torch.Tensor]) -> dict[str, torch.Tensor]:
         """The whole model from each rank's `masters`. A block that no rank holds stays NaN."""
-        held = list(self.parameters())
-        shards = [masters.get(parameter, torch.empty(0)) for parameter, _ in held]
-        shards = [shard.detach().to("cpu", torch.float32, copy=True).flatten() for shard in shards]
-        replicas = _from_every_rank(shards, parallel_state.get_data_parallel_group())
-        blocks: list[tuple[Share, torch.Tensor]] = []
-        for (_, shares), *copies in zip(held, *replicas, strict=True):
-            # Sharded or replicated, the data-parallel ranks' parts in order begin with the whole parameter.
-            sizes = [share.size for share in shares]
-            values = torch.cat(copies)[: sum(sizes)].split(sizes)
-            blocks += zip(shares, map(torch.clone, values), strict=True)
+        blocks = self._from_replicas(masters, False, parallel_state.get_data_parallel_group())
+        if parallel_state.get_expert_model_parallel_world_size() > 1:
+            own = self._from_replicas(masters, True, parallel_state.get_expert_data_parallel_group())
+            for experts in _from_every_rank(own, parallel_state.get_expert_model_parallel_group()):
+                blocks += experts
         whole: dict[str, torch.Tensor] = {}
         for rank_blocks in _from_every_rank(blocks, parallel_state.get_model_parallel_group()):
             for share, value in rank_blocks:
@@ -84,9 +79,24 @@ class MegatronWeights:
                 whole[share.name][share.block] = value.view_as(whole[share.name][share.block])
         return whole
 
+    def _from_replicas(
+        self, masters: Mapping[Any, torch.Tensor], experts: bool, group: Any
+    ) -> list[tuple[Share, torch.Tensor]]:
+        held = [each for each in self.parameters() if is_own_expert(each[0]) == experts]
+        shards = [masters.get(parameter, torch.empty(0)) for parameter, _ in held]
+        shards = [shard.detach().to("cpu", torch.float32, copy=True).flatten() for shard in shards]
+        blocks: list[tuple[Share, torch.Tensor]] = []
+        for (_, shares), *copies in zip(held, *_from_every_rank(shards, group), strict=True):
+            # Sharded or replicated, the data-parallel ranks' parts in order begin with the whole parameter.
+            sizes = [share.size for share in shares]
+            values = torch.cat(copies)[: sum(sizes)].split(sizes)
+            blocks += zip(shares, map(torch.clone, values), strict=True)
+        return blocks
+
     def size(self) -> int:
-        """How many weights this rank's part of the model has, before any data-parallel sharding."""
-        return sum(share.size for _, shares in self.parameters() for share in shares)
+        """How many weights this rank has in common with its data-parallel peers, before any sharding."""
+        common = (shares for parameter, shares in self.parameters() if not is_own_expert(parameter))
+        return sum(share.size for shares in common for share in shares)
 
     def shapes(self) -> dict[str, list[int]]:
         return {share.name: list(share.shape) for _, shares in self.parameters() for share in shares}
@@ -109,6 +119,9 @@ class MegatronWeights:
         module, numbers = weight_map.split_numbers(path)
         config, shape = model.config, tuple(parameter.shape)
         role, split = weight_map.MEGATRON_MODULES.get(module, (None, "not"))
+        if role and len(numbers) > 1:  # each rank numbers its experts from 0
+            own = config.num_moe_experts // config.expert_model_parallel_size
+            numbers[1] += own * parallel_state.get_expert_model_parallel_rank()
         if role == "head" and kind == "bias":
             role = "head_bias"
         elif role == "head" and model.share_embeddings_and_output_weights:
@@ -133,6 +146,13 @@ class MegatronWeights:
             return [_share(named(role.removesuffix("in") + part), half, 0) for part in ("gate", "up")]
         axes = {"rows": 0, "columns": 1 if kind == "weight" else None, "not": None}
         return [_share(named(role), shape, axes[split])]
+
+
+def is_own_expert(parameter: Any) -> bool:
+    """Whether expert parallelism gives the data-parallel peers other weights in its place."""
+    return parallel_state.get_expert_model_parallel_world_size() > 1 and not getattr(
+        parameter, "allreduce", True
+    )
 
 
 def layers_of(model: Any) -> Any:
