@@ -45,8 +45,9 @@ class TemplateSet:
     def facts(self) -> dict[str, list[str]]:
         """Holes that cfgx's own tables fill, alike for every job. Other values there are an edit."""
         from cfgx.models.families import llama
+        from cfgx.models.weight_map import renamings
 
-        return {"llama_renamings": [literal(pair) for pair in llama.WEIGHT_MAP.renamings()]}
+        return {"llama_renamings": [literal(pair) for pair in renamings(llama.FAMILY)]}
 
 
 class FrozenTemplateSet(TemplateSet):

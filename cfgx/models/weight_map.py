@@ -168,6 +168,22 @@ class WeightMap:
         return self._family.transposed and len(self._shapes[name]) == 2 and bool(split_numbers(name)[1])
 
 
+def renamings(family: Family) -> list[tuple[str, str]]:
+    """The parts of Megatron's names of norms, embedding and head that a family spells otherwise."""
+
+    def own_part(name: str) -> str:
+        return name.rpartition("*.")[2].removeprefix("decoder.").removeprefix("model.")
+
+    modules = {role: own_part(name) for name, (role, _) in MEGATRON_MODULES.items()}
+    pairs = []
+    for role in ("attention_norm", "mlp_norm", "final_norm", "embedding", "head"):
+        ours, theirs = modules[role], own_part(family.names[role])
+        pairs += [(fused, f"{theirs}.") for fused, own in _FUSED_NORMS.items() if own == f"{ours}."]
+        if ours != theirs:
+            pairs.append((ours, theirs))
+    return pairs
+
+
 def numbered(pattern: str, numbers: Iterable[int]) -> str:
     """A name with a number for each of its wildcards."""
     return pattern.replace("*", "{}").format(*numbers)

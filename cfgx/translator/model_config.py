@@ -40,6 +40,7 @@ ADDITIONS_BY_NAME = {
     "embedding_init_std": ModelAddition("embedding_init_std"),
     "balance_each_layer": ModelAddition("balance_loss", "layer", "pooled"),
     "head_activation": ModelAddition("head_activation"),
+    "latent_norm_eps": ModelAddition("latent_norm_eps", of_class=1e-6),
 }
 # A class that differs only in these computes the same function of the same weights.
 _OF_TRAINING = (
@@ -98,7 +99,7 @@ def write_model_config(output: Output) -> WrittenModelConfig | None:
     written = None
     if fit and not fit.other_traits and (not strangers or own.get("model_type") == fit.family.model_type):
         written = _use_class(output, fit, own)
-    elif _is_language_model(own):
+    elif _is_language_model(own) or ("architectures" in own and output.reading.dialect == output.target):
         written = _copy(output, own)
     else:
         _name_what_lacks(output, fit)
@@ -153,7 +154,14 @@ def _nearest(reading: Reading, own: dict[str, Any]) -> ClassFit:
         fits.append(_fit(reading, family, wanted))
         if not fits[-1].other_traits:
             return fits[-1]
-    return min(fits, key=lambda fit: ("family" in fit.lacking, len(fit.other_traits)))
+
+    def distance(fit: ClassFit) -> tuple[bool, int]:
+        """A trait that only the class has counts double, so that the source's own settings are named."""
+        return "family" in fit.lacking, sum(
+            1 if key_of(f) in reading.origins else 2 for f in fit.other_traits
+        )
+
+    return min(fits, key=distance)
 
 
 def _fit(reading: Reading, family: Family, wanted: dict[str, Any]) -> ClassFit:
@@ -201,7 +209,7 @@ def _use_class(output: Output, fit: ClassFit, own: dict[str, Any]) -> WrittenMod
         key, names = key_of(field), [name for name in fit.sources.get(field, ()) if name in config]
         output.exact(key, f"{PATH}: {', '.join(names) or family.class_name}")
         if reading.is_unknown(key) and family.chooses(field):
-            output.require(f"{names[0]} in {PATH}", key)
+            output.require(f"{names[0]} in {PATH}", key, _why_vocabulary(reading) if field == "vocab" else "")
     if family.fixed["family"] == "bert":
         config["pad_token_id"] = None  # the class's default would keep the first row at zero
     if output.plan.model.rope_interleaved and not family.chooses("rope_interleaved"):
@@ -212,8 +220,7 @@ def _use_class(output: Output, fit: ClassFit, own: dict[str, Any]) -> WrittenMod
     additions = {name: key_of(ADDITIONS_BY_NAME[name].field) for name in fit.additions}
     for name, key in additions.items():
         note = f"{family.class_name} does not do this, and the written code does not add it"
-        record = output.manual if name == "scaled_output_init" else output.changed
-        record(key, f"{PATH}: {ADDITIONS}.{name}", note)
+        output.changed(key, f"{PATH}: {ADDITIONS}.{name}", note)
     if additions:
         config[ADDITIONS] = fit.additions
     for setting in reading.settings:
@@ -223,6 +230,16 @@ def _use_class(output: Output, fit: ClassFit, own: dict[str, Any]) -> WrittenMod
             config[name] = own[name]
             output.carry(setting, f"{PATH}: {name}")
     return WrittenModelConfig(family.model_type, family, config, additions)
+
+
+def _why_vocabulary(reading: Reading) -> str:
+    """The padding rows take part in the softmax, so the tokenizer's own size would give another model."""
+    multiple = reading.architecture.vocab_multiple * (reading.plan.parallel.tensor or 1)
+    return (
+        f"the tokenizer's size, rounded up to a multiple of {multiple} as the source pads it"
+        if multiple
+        else ""
+    )
 
 
 def _copy(output: Output, config: dict[str, Any]) -> WrittenModelConfig:
@@ -235,6 +252,8 @@ def _copy(output: Output, config: dict[str, Any]) -> WrittenModelConfig:
     for setting in reading.settings:
         if setting.name.startswith(LABEL) and setting.stated and setting.role != "inert":
             output.carry(setting, f"{PATH}: {setting.name.removeprefix(LABEL)}")
+    if not any(setting.keys for setting in reading.settings if setting.name.startswith(LABEL + ADDITIONS)):
+        config.pop(ADDITIONS, None)  # nothing in the source applied them
     rope = config.get("rope_parameters")
     if isinstance(rope, dict) and "rope_theta" in rope:  # Transformers 4 does not read it
         config.setdefault("rope_theta", rope["rope_theta"])
@@ -251,10 +270,10 @@ def _copy(output: Output, config: dict[str, Any]) -> WrittenModelConfig:
 def _name_what_lacks(output: Output, fit: ClassFit | None) -> None:
     model = output.plan.model
     if model.family not in (None, "gpt", "bert"):
-        _change(output, "family", f"cfgx knows no Transformers class for a {model.family} model")
+        _change(output, "family", f"cfgx knows no Transformers class for a model of the kind {model.family}")
     elif fit is not None:
         for field in fit.other_traits:
-            _change(output, field, f"no Transformers class has this model; the nearest, {fit.lacking[field]}")
+            _change(output, field, f"no Transformers class has this model: {fit.lacking[field]}")
     note = f"{PATH} names no Transformers class, so the model is yours to build"
     output.force("model", OWN_TYPE, "manual", note, PATH)
 

@@ -56,6 +56,7 @@ FLAGS = {
     "deepseek_v3 with YaRN": (
         f"{DEEPSEEK} --rotary-scaling-factor 8 --original-max-position-embeddings 256 --mscale-all-dim 0.7"
     ),
+    "deepseek_v3 with another epsilon": f"{DEEPSEEK} --norm-epsilon 1e-3",
     "deepseek_v3 without experts": f"{LLAMA} {LATENT}",
     "megatron-bert": "--no-bias-gelu-fusion",
     "megatron-bert with the fused GELU": "",
@@ -66,7 +67,7 @@ _SMALL = {
     "hidden_size": 48,
     "num_attention_heads": 4,
     "intermediate_size": 80,
-    "vocab_size": 100,
+    "vocab_size": 128,
     "max_position_embeddings": 64,
     "initializer_range": 0.1,
 }
@@ -88,7 +89,7 @@ _CONFIGS = {
     "mistral": {**_GROUPED, "sliding_window": 8, "head_dim": 16},
     "qwen2 with YaRN": {**_GROUPED, "rope_scaling": _YARN},
     "qwen3": {**_GROUPED, "head_dim": 16},
-    "mixtral": _GROUPED,
+    "mixtral": {**_GROUPED, "sliding_window": 8},
     "mixtral of one layer": {**_GROUPED, "num_hidden_layers": 1, "output_router_logits": True},
     "qwen3_moe": {**_GROUPED, "num_experts": 16, "moe_intermediate_size": 24, "decoder_sparse_step": 2},
     "deepseek_v3": {
@@ -99,7 +100,6 @@ _CONFIGS = {
         "qk_nope_head_dim": 8,
         "qk_rope_head_dim": 16,
         "v_head_dim": 12,
-        "rms_norm_eps": 1e-5,
         "first_k_dense_replace": 1,
         "n_routed_experts": 32,
         "moe_intermediate_size": 8,

@@ -13,6 +13,7 @@ import cfgx.models
 from cfgx.models.architecture import Architecture
 from cfgx.models.families import all_families, family_named, gpt2, llama, written_families
 from cfgx.models.reading import read_architecture
+from cfgx.models.weight_map import renamings
 from cfgx.schemas.model import Model
 
 FAMILIES = {family.model_type: family for family in all_families()}
@@ -115,7 +116,7 @@ def test_a_gated_activation_rules_out_gpt2():
 
 def test_megatrons_names_of_norms_become_llamas():
     name = "decoder.layers.0.mlp.linear_fc1.layer_norm_weight"
-    for ours, theirs in llama.WEIGHT_MAP.renamings():
+    for ours, theirs in renamings(llama.FAMILY):
         name = name.replace(ours, theirs)
     assert name == "decoder.layers.0.post_attention_layernorm.weight"
 

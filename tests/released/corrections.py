@@ -1,4 +1,4 @@
-"""Values that a release read wrongly from a folder that it wrote. The stored files themselves never change."""
+"""Values that a release read wrongly from a folder that it wrote. The stored files never change."""
 
 # These jobs leave Megatron's fused GELU on, and that kernel computes the tanh form.
 _CORRECTED = {

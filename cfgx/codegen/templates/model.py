@@ -23,6 +23,7 @@ class When:
     hidden_dropout: bool
     balance_each_layer: bool
     head_activation: bool
+    latent_norm_eps: bool
 
 
 MODEL_FOLDER = Path(__file__).parent / "model"
@@ -91,6 +92,10 @@ def complete_model(model):
         if When.head_activation:
             if ADDITIONS.get("head_activation") == "gelu":
                 model.cls.predictions.transform.transform_act_fn = torch.nn.GELU()
+        if When.latent_norm_eps:
+            for name, module in model.named_modules():
+                if name.endswith(("q_a_layernorm", "kv_a_layernorm")):
+                    module.variance_epsilon = ADDITIONS.get("latent_norm_eps", module.variance_epsilon)
 
 
 def add_hidden_dropout(model):

@@ -3,10 +3,8 @@
 from .. import rope
 from ..config_keys import ConfigKey, attention_bias, tied, usual_keys, with_defaults
 from ..family import SMALL, Family, under
-from ..llama_modules import FusedQKV, GatedMLP, ModuleMap, Norm, RowParallel, VocabParallel
 
 LAYER = "model.layers.*"
-_MEGATRON_LAYER = "decoder.layers.*"
 
 FIXED = {"family": "gpt", "norm": "rmsnorm", "positions": "rope", "hidden_dropout": 0.0, "gated": True}
 ROPE = (rope.base(), rope.scaling())
@@ -58,19 +56,6 @@ NAMES = {
     "final_norm": "model.norm",
     "head": "lm_head",
 }
-
-_QKV, _FC1 = f"{_MEGATRON_LAYER}.self_attention.linear_qkv", f"{_MEGATRON_LAYER}.mlp.linear_fc1"
-WEIGHT_MAP = ModuleMap(
-    Norm(f"{_MEGATRON_LAYER}.input_layernorm", NAMES["attention_norm"], fused_into=_QKV),
-    FusedQKV(_QKV, NAMES["attention.query"], NAMES["attention.key"], NAMES["attention.value"]),
-    RowParallel(f"{_MEGATRON_LAYER}.self_attention.linear_proj", NAMES["attention.output"]),
-    Norm(f"{_MEGATRON_LAYER}.pre_mlp_layernorm", NAMES["mlp_norm"], fused_into=_FC1),
-    GatedMLP(_FC1, NAMES["mlp.gate"], NAMES["mlp.up"]),
-    RowParallel(f"{_MEGATRON_LAYER}.mlp.linear_fc2", NAMES["mlp.down"]),
-    Norm("decoder.final_layernorm", NAMES["final_norm"]),
-    VocabParallel("embedding.word_embeddings", NAMES["embedding"]),
-    VocabParallel("output_layer", NAMES["head"]),
-)
 
 GROUPED_SMALL = {**SMALL, "num_key_value_heads": 2}
 

@@ -18,6 +18,7 @@ from cfgx.translator.megatron.read_traits import LATENT, read_traits
 
 ARCHITECTURE = "ARCHITECTURE_FLAGS"
 OUTPUT_INIT = "output layers' initialization"
+ENGINE_GELU = "--use-te-activation-func"
 POSITION_FLAGS = ("--position-embedding-type", "--use-rotary-position-embeddings", "--no-position-embedding")
 VOCABULARY_FLAGS = ("--vocab-size", "--make-vocab-size-divisible-by", "--no-pad-vocab-size")
 ACTIVATION_FLAGS = {"swiglu": "--swiglu", "squared-relu": "--squared-relu", "quick-geglu": "--quick-geglu"}
@@ -125,10 +126,10 @@ def _read_architecture(args: MegatronArguments, heads: Any) -> None:
     is_fused_by_default = schema("megatron")["--no-bias-gelu-fusion"].exists_in(args.release)
     fusion = "--no-bias-gelu-fusion" if is_fused_by_default else "--bias-gelu-fusion"
 
-    def gelu(openai: bool, switched: bool, unbiased: bool) -> str:
-        """The kernel that adds the bias and applies GELU computes the tanh form."""
+    def gelu(openai: bool, switched: bool, unbiased: bool, by_engine: bool) -> str:
+        """The kernel that adds the bias computes the tanh form, and so does Transformer Engine's."""
         is_fused = switched != is_fused_by_default and not unbiased
-        return "gelu-tanh" if is_fused or (openai and is_legacy) else "gelu"
+        return "gelu-tanh" if is_fused or by_engine or (openai and is_legacy) else "gelu"
 
     def activation(*switches: bool) -> str:
         return next(name for name, on in zip(ACTIVATION_FLAGS, switches, strict=True) if on)
@@ -145,7 +146,9 @@ def _read_architecture(args: MegatronArguments, heads: Any) -> None:
         put("model.activation", activation, *ACTIVATION_FLAGS.values())
         draft.link("model.activation", *args.stated("--openai-gelu"))
     else:
-        form = compute(gelu, *map(args.value, ("--openai-gelu", fusion, "--disable-bias-linear")))
+        form = compute(
+            gelu, *map(args.value, ("--openai-gelu", fusion, "--disable-bias-linear", ENGINE_GELU))
+        )
         settings = args.stated("--openai-gelu", fusion) or [draft.default("activation", form)]
         draft.put("model.activation", form if unread is None else unread, *settings)
     put("model.norm", str.lower, "--normalization")

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cfgx.base.values import Unknown
@@ -52,15 +52,19 @@ _OF_TRAINING = (
 # The flags that only tune a feature, by the flags that turn it on.
 _TUNING = {
     (LATENT, "--experimental-attention-variant", "--hybrid-layer-pattern", "--hybrid-override-pattern"): (
-        r"(?:q|kv)-lora-rank|qk-head-dim|qk-pos-emb-head-dim|v-head-dim|attention-latent-|rope-type"
+        r"(?:q|kv)-lora-rank|qk-head-dim|qk-pos-emb-head-dim|v-head-dim|rope-type"
         r"|original-max-position-"
     ),
     ("--experimental-attention-variant", "--hybrid-layer-pattern", "--hybrid-override-pattern"): (
         r"(?:no-)?dsa-|csa-|gdp-|linear-(?:attention|conv|key|num|value)-|output-projection-"
+        r"|attention-latent-norm-"
     ),
     ("--use-rope-scaling",): r"rope-scaling-factor",
     ("--window-size",): r"window-attn-skip-freq",
     ("--enable-mhc-connections",): r"(?:no-)?mhc-",
+    ("--hybrid-layer-pattern", "--hybrid-override-pattern", "--is-hybrid-model", "--spec"): r"mamba-",
+    ("--mtp-num-layers", "--hybrid-layer-pattern"): r"mtp-",
+    ("--moe-shortcut-connection",): r"moe-shortcut-",
     ("--wide-residual",): r"wide-residual-",
     ("--moe-router-enable-expert-bias",): r"moe-router-bias-update-rate",
     ("--moe-expert-capacity-factor", "--moe-expert-rank-capacity-factor"): r"moe-token-drop-policy",
@@ -68,6 +72,8 @@ _TUNING = {
     ("--moe-shared-expert-intermediate-size",): r"moe-shared-expert-gate",
     ("--moe-use-upcycling",): r"moe-upcycling-granularity",
 }
+_OF_POSITIONS = {"yarn": r"(?:no-)?yarn-", "mrope": r"mrope-", "relative": r"relative-attention-"}
+_OF_OTHER_MODELS = r"dino-|img-[hw]$|num-c(?:hannels|lasses)$|patch-dim|swin-|vision-|decoder-num-layers"
 
 
 def read_traits(args: MegatronArguments) -> None:
@@ -101,8 +107,7 @@ def _read_latent_attention(args: MegatronArguments) -> None:
     draft.link("model.kv_rank", args.setting(LATENT))
     _trait(args, "model.query_rank", int, "--q-lora-rank")
     if args.flag("--qk-layernorm"):
-        own = "--attention-latent-norm-epsilon"
-        args.take("model.latent_norm_eps", own if args.flag(own) else "--norm-epsilon")
+        args.take("model.latent_norm_eps", "--norm-epsilon")
     args.mark("speed", "latent attention has head sizes of its own", "--kv-channels")
 
 
@@ -121,17 +126,17 @@ def _read_rope(args: MegatronArguments, is_latent: bool) -> None:
     ):
         _read_yarn(args, is_latent)
         return
-    args.mark("inert", "the positions are not YaRN's", *_YARN_GAINS, *YARN_TURNS)
+    args.mark("inert", "the positions are not YaRN's", *_YARN_GAINS)
     _trait(args, "model.rope_fraction", lambda share: share if share < 1 else None, "--rotary-percent")
     _trait(args, "model.rope_interleaved", bool, "--rotary-interleaved")
-    if _trait(args, "model.rope_scaling", lambda _: "llama3", "--use-rope-scaling"):
+    if _trait(args, "model.rope_scaling", lambda _: "llama3", "--use-rope-scaling") is not None:
         factor = args.value("--rope-scaling-factor")
         draft.put("model.rope_factor", factor, *args.stated("--rope-scaling-factor", "--use-rope-scaling"))
         for key, value in LLAMA3.items():
             draft.put(key, value, args.setting("--use-rope-scaling"))
     elif args.value(interpolation) == 1:
         args.mark("default", "stretches nothing", interpolation)
-    elif _trait(args, "model.rope_scaling", lambda _: "linear", interpolation):
+    elif _trait(args, "model.rope_scaling", lambda _: "linear", interpolation) is not None:
         args.take("model.rope_factor", interpolation)
 
 
@@ -146,7 +151,11 @@ def _read_yarn(args: MegatronArguments, is_latent: bool) -> None:
         return
     draft.put("model.rope_scaling", compute(lambda _: "yarn", factor), args.setting(_YARN_GAINS[0]))
     args.take("model.rope_factor", _YARN_GAINS[0])
-    draft.put("model.rope_original_positions", args.value(original) or 4096, args.setting(original))
+    draft.put(
+        "model.rope_original_positions",
+        compute(lambda length: length or 4096, args.value(original)),
+        args.setting(original),
+    )
     for name, (key, default) in YARN_TURNS.items():
         if is_latent or not args.flag(name):
             draft.put(key, default, args.setting(_YARN_GAINS[0]))
@@ -167,7 +176,7 @@ def _read_window(args: MegatronArguments) -> None:
         before, after = map(int, text.strip("()").split(","))
         return before + 1 if before >= 0 and after == 0 else None
 
-    if _trait(args, "model.window", tokens, "--window-size"):
+    if _trait(args, "model.window", tokens, "--window-size") is not None:
         _read_layers_without(args, "model.unwindowed_layers", "--window-attn-skip-freq", _skips_window)
 
 
@@ -237,14 +246,21 @@ def _read_experts(args: MegatronArguments) -> None:
     else:
         _read_layers_without(args, "model.dense_layers", "--moe-layer-freq", lambda n, p: n % p > 0)
     _trait(args, "model.expert_ffn", int, "--moe-ffn-hidden-size")
-    if _trait(args, "model.shared_ffn", int, "--moe-shared-expert-intermediate-size"):
+    if (
+        _trait(args, "model.shared_ffn", lambda width: width or None, "--moe-shared-expert-intermediate-size")
+        is not None
+    ):
         _trait(args, "model.shared_gate", bool, "--moe-shared-expert-gate")
     if _exists(args, "--moe-router-topk"):
         _read_router(args, chosen)
         _read_balancing(args)
     else:  # these drop tokens, or route by Sinkhorn's method
         router = "deepspeed" if args.is_mds and name == "--num-experts" else "switch"
-        draft.put("model.router", router, draft.default("router", router, f"of Megatron {args.release}"))
+        setting = draft.default("router", router, f"of Megatron {args.release}")
+        draft.put("model.router", router, setting)
+        if router == "switch":
+            chosen = draft.put("model.experts_per_token", 1, setting)
+        draft.put("model.router_normalized", compute(lambda count: count > 1, chosen), setting)
 
 
 def _read_router(args: MegatronArguments, chosen: int | Unknown) -> None:
@@ -258,7 +274,7 @@ def _read_router(args: MegatronArguments, chosen: int | Unknown) -> None:
     groups = ("--moe-router-group-topk", "--moe-router-num-groups")
     if args.flag(groups[0]) and args.value(groups[0]) == args.value(groups[1]):
         args.mark("default", "every group is chosen", *groups)
-    elif per_token := _trait(args, "model.router_groups_per_token", int, groups[0]):
+    elif (per_token := _trait(args, "model.router_groups_per_token", int, groups[0])) is not None:
         args.take("model.router_groups", groups[1])
         scores = compute(int.__floordiv__, chosen, per_token)
         draft.put("model.router_group_scores", scores, args.setting(groups[0]))
@@ -275,6 +291,9 @@ def _read_balancing(args: MegatronArguments) -> None:
     losses = [
         (BALANCE_LOSSES[k], w) for k, w in zip(kinds, weights, strict=False) if w and k in BALANCE_LOSSES
     ]
+    if "quantile_balancing" not in kinds:
+        tuning = ("qb-num-bins", "quantile-balancing-ema", "quantile-balancing-estimation-scope")
+        args.mark("inert", "quantile balancing is off", *(f"--moe-router-{name}" for name in tuning))
     if not set(kinds) <= {*BALANCE_LOSSES, "none"}:
         args.mark("model", "chooses each token's experts in a way of its own", BALANCING)
     elif len(losses) > 1:
@@ -294,20 +313,30 @@ def _mark_the_rest(args: MegatronArguments) -> None:
     has_experts = args.draft.has("model.experts")
     for name in _OF_TRAINING:
         if args.flag(name) and (has_experts or not name.startswith("--moe-")):
-            args.mark("training" if args.value(name) else "default", "", name)
+            args.mark("default" if args.value(name) == 0 else "training", "", name)
     note = "each norm's weight is stored less 1, which trains the same where norms take no weight decay"
     args.mark("speed", note, "--apply-layernorm-1p")
     if args.value("--spec") == ["local"]:
         args.mark("speed", "the same layers, without Transformer Engine", "--spec")
+    if args.value("--mtp-num-layers") == 0:
+        args.mark("default", "adds no layer", "--mtp-num-layers")
+    idle = list(_idle_patterns(args))
     for flag in args.flags:
         setting = args.draft.settings[flag.name]
-        if (
-            flag.key is None
-            or setting.keys
-            or setting.role is not None
-            or flag.key.topic not in ("model", "moe")
-        ):
+        if flag.key is None or flag.key.topic not in ("model", "moe") or setting.keys or setting.role:
             continue
-        for switches, pattern in _TUNING.items():
-            if re.match(pattern, flag.key.name[2:]) and not any(map(args.flag, switches)):
-                args.draft.mark(setting, "inert", f"does nothing without {switches[0]}")
+        if why := next((why for pattern, why in idle if re.match(pattern, flag.key.name[2:])), None):
+            args.draft.mark(setting, "inert", why)
+
+
+def _idle_patterns(args: MegatronArguments) -> Iterator[tuple[str, str]]:
+    """The names of the flags that do nothing in this job, and why."""
+    for switches, pattern in _TUNING.items():
+        if not any(map(args.flag, switches)):
+            yield pattern, f"does nothing without {switches[0]}"
+    positions = args.value("--position-embedding-type")
+    for kind, pattern in _OF_POSITIONS.items():
+        if isinstance(positions, str) and positions != kind:
+            yield pattern, f"does nothing without --position-embedding-type {kind}"
+    if args.draft.plan.model.family in ("gpt", "bert"):
+        yield _OF_OTHER_MODELS, "belongs to another kind of model"

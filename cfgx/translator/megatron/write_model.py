@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.megatron.read_layout import PATTERN
-from cfgx.translator.megatron.read_model import ACTIVATION_FLAGS, ARCHITECTURE, VOCABULARY_FLAGS
+from cfgx.translator.megatron.read_model import ACTIVATION_FLAGS, ARCHITECTURE, ENGINE_GELU, VOCABULARY_FLAGS
 from cfgx.translator.megatron.script import MegatronScript
 from cfgx.translator.megatron.write_entry import MegatronEntry
 from cfgx.translator.megatron.write_traits import write_traits
@@ -71,6 +71,8 @@ def _write_architecture(script: MegatronScript) -> None:
     output.exact(_TRAITS, _DEFAULT)
     if model.activation in ACTIVATION_FLAGS:
         script.add(_GROUP, ACTIVATION_FLAGS[model.activation], keys="model.activation")
+    elif model.activation == "gelu-tanh" and script.has(ENGINE_GELU):
+        script.keep(_GROUP, _UNFUSED)
     elif model.activation == "gelu" and (model.bias is not False or script.was_used(_UNFUSED)):
         script.add(_GROUP, _UNFUSED, keys="model.activation")
     elif model.activation == "gelu-tanh" and model.bias is False:
@@ -137,7 +139,8 @@ def _write_vocabulary(script: MegatronScript) -> None:
     padded = -(-vocab // tensor) * tensor
     script.add(_GROUP, flag, padded, keys="model.vocab")
     if padded != vocab:
-        script.output.manual("model.vocab", flag, f"padded to {padded}, which the tensor ranks divide")
+        note = f"padded to {padded}, which the tensor ranks divide; the added rows take part in the softmax"
+        script.output.changed("model.vocab", flag, note)
 
 
 def write_data(script: MegatronScript) -> None:

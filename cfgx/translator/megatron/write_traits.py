@@ -23,40 +23,14 @@ from cfgx.translator.megatron.write_entry import MegatronEntry
 from cfgx.translator.model_config import key_of
 
 GROUP = "MODEL"
-# The fields that flags of a Megatron source may have fed, and that have one spelling in every release.
-_KEPT = [
-    "rope_fraction",
-    "rope_interleaved",
-    "rope_scaling",
-    "rope_factor",
-    "rope_original_positions",
-    "rope_slow_turns",
-    "rope_fast_turns",
-    "rope_amplitude",
-    "attention_scale",
-    "window",
-    "unwindowed_layers",
-    "qk_norm",
-    "kv_rank",
-    "query_rank",
-    "rotary_size",
-    "value_size",
-    "latent_norm_eps",
-    "expert_ffn",
-    "dense_layers",
-    "shared_ffn",
-    "shared_gate",
-    "router",
-    "router_normalized",
-    "router_scale",
-    "router_groups",
-    "router_groups_per_token",
-    "router_group_scores",
-    "router_bias_rate",
-    "balance_loss",
-    "balance_coefficient",
-    "embedding_init_std",
-]
+# The starts of the keys whose flags mean the same in every release that has them.
+_KEPT = tuple(
+    f"model.{start}"
+    for start in (
+        *("rope_", "attention_scale", "window", "unwindowed_layers", "qk_norm", "kv_rank", "query_rank"),
+        *("expert_ffn", "dense_layers", "shared_", "router", "balance_", "embedding_init_std"),
+    )
+)
 
 
 def write_traits(script: MegatronScript, entry: MegatronEntry) -> None:
@@ -95,10 +69,12 @@ def _always(script: MegatronScript, field: str, value: object, otherwise: str) -
 
 def _keep_own_flags(script: MegatronScript) -> None:
     """A Megatron source's flags say again what they said, also where their value is not known."""
-    origins, kept = script.output.reading.origins, set(map(key_of, _KEPT))
+    origins = script.output.reading.origins
     for name, setting in script.source.items():
-        keys = tuple(key for key in setting.keys if key in kept)
-        if name == "--rope-type" or (keys and all(origins[key].kind != "given" for key in setting.keys)):
+        keys = tuple(key for key in setting.keys if key.startswith(_KEPT))
+        if name == "--rope-type" or (
+            keys and all(origins[key].kind != "given" for key in keys if key in origins)
+        ):
             script.keep(GROUP, name, keys)
 
 
@@ -110,7 +86,8 @@ def _write_latent_attention(script: MegatronScript) -> None:
         script.put(GROUP, flag, key)
     script.output.exact("model.latent_norm_eps", "--norm-epsilon")
     if model.latent_norm_eps not in (None, model.norm_eps):
-        script.put(GROUP, "--attention-latent-norm-epsilon", "model.latent_norm_eps")
+        note = f"Megatron's latent attention uses it too, where the source has {model.latent_norm_eps:g}"
+        script.output.changed(("model.norm_eps", "model.latent_norm_eps"), "--norm-epsilon", note)
 
 
 def _write_rope(script: MegatronScript) -> None:

@@ -21,6 +21,7 @@ _OF_ANY_MODEL: dict[str, PlanKey] = {
     "hidden_dropout": "model.hidden_dropout",
     "balance_each_layer": "model.balance_loss",
     "head_activation": "model.head_activation",
+    "latent_norm_eps": "model.latent_norm_eps",
 }
 _HEADS = ("CausalLM", "MaskedLM", "PreTraining")
 
