@@ -156,6 +156,8 @@ def _compare_data(a: _Side, b: _Side) -> list[Difference]:
         places = [{str(plain(v)) for name, v in each.items() if _PLACE.search(name)} for each in texts]
         return [] if places[0] and places[0] == places[1] else _apart(*texts, "the data is compared as text")
     known = {spelled(each) for side in (a, b) for each in side.reading.settings if each.role == "data"}
+    if not all("tokenizer_type" in each for each in texts):  # a program may choose its own
+        known.discard("tokenizer_type")
     return [
         each._replace(certain=True, note="")
         if each.key in known and not _PLACE.search(each.key) and None not in (each.left, each.right)

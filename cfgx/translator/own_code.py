@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _WRAPPER = "entry.py"
 _LOSS = re.compile(r"loss(?!_?scal)|criterion|entropy|kl_div|logsumexp|logsigmoid|penalty", re.I)
+_REPORTS = re.compile(r"log(?!it|s[iu])|print|reduce|gather|global|eval|plot|meter", re.I)
 _BUILDS_MODEL = re.compile(r"from_pretrained|from_config|(?!SFT|DPO|GRPO|KTO|DeepSpeed)[A-Z]\w*Config")
 _MODEL_NAMES = ("model", "net")
 _WRAPS_MODEL = re.compile(r"dict|compile|DDP|FSDP|prepare|\w*(?:Parallel|Pipeline|Zero|Gemini|wrapper)\w*")
@@ -131,10 +132,9 @@ class OwnCode:
         yield from filter(_adds_terms, passed)
         for node in self.nodes:
             match node:
-                case ast.FunctionDef(name=name) | ast.ClassDef(name=name) if _LOSS.search(name):
-                    if not re.search(r"log|print|reduce|eval|plot|meter", name, re.I):
-                        yield node
-                case ast.Call() if _LOSS.search(callee(node)) and callee(node) not in self._variables:
+                case ast.FunctionDef(name=name) | ast.ClassDef(name=name) if _computes_loss(name):
+                    yield node
+                case ast.Call() if _computes_loss(callee(node)) and callee(node) not in self._variables:
                     yield node
                 case ast.Assign(targets=[ast.Name(id=name)], value=value) if name in losses:
                     if _adds_terms(value):
@@ -203,6 +203,10 @@ def freezes(node: ast.AST) -> bool:
         case ast.Call(func=ast.Attribute(attr="requires_grad_"), args=[ast.Constant(value=False)]):
             return True
     return False
+
+
+def _computes_loss(name: str) -> bool:
+    return bool(_LOSS.search(name)) and not _REPORTS.search(name)
 
 
 def _adds_terms(value: ast.expr) -> bool:
