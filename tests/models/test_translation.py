@@ -179,6 +179,12 @@ def test_an_addition_counts_only_where_written_code_applies_it():
     assert (model.hidden_dropout, model.output_init) == (0, "plain")
 
 
+@pytest.mark.parametrize("flag", ["--rotary-scaling-factor", "--moe-layer-freq", "--moe-aux-loss-coeff"])
+def test_an_unknown_value_stays_an_input_of_a_megatron_job(flag):
+    output = write_job(megatron_job(f"{DEEPSEEK} {flag} $VALUE"), "megatron")
+    assert (len(output.inputs), changed(build_ledger(output))) == (1, [])
+
+
 def test_a_config_adds_no_trait_to_a_megatron_job():
     files = {
         "run.sh": f"torchrun pretrain_gpt.py {SIZES} {RECIPE} {LLAMA}",

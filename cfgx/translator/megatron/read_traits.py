@@ -149,7 +149,8 @@ def _read_yarn(args: MegatronArguments, is_latent: bool) -> None:
     if factor == 1:
         args.mark("inert", "YaRN stretches nothing at a factor of 1", *_YARN_GAINS, *YARN_TURNS, original)
         return
-    draft.put("model.rope_scaling", compute(lambda _: "yarn", factor), args.setting(_YARN_GAINS[0]))
+    kind = compute(lambda *_: "yarn", factor, args.value("--rope-type"))
+    draft.put("model.rope_scaling", kind, args.setting(_YARN_GAINS[0]))
     args.take("model.rope_factor", _YARN_GAINS[0])
     draft.put(
         "model.rope_original_positions",

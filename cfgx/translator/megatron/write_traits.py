@@ -110,6 +110,8 @@ def _write_rope(script: MegatronScript) -> None:
     elif kind == "linear" and not is_latent and model.rope_factor and not model.rope_factor % 1:
         keys: tuple[PlanKey, ...] = ("model.rope_scaling", "model.rope_factor")
         script.add(GROUP, "--rotary-seq-len-interpolation-factor", int(model.rope_factor), keys=keys)
+    elif script.is_unknown("model.rope_scaling") and output.reading.dialect == "megatron":
+        output.exact(tuple(LLAMA3), "the source's own flags")
     elif kind is not None:
         output.changed(
             "model.rope_scaling", None, f"Megatron cannot give this model RoPE scaling of type {kind}"
