@@ -48,22 +48,20 @@ class Store:
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
 
-    def folder(self, cell: Cell) -> Path:
+    def folder(self, cell: tuple[str, ...]) -> Path:
         return self._root.joinpath(*cell)
 
-    def load(self, cell: Cell, name: str = "result") -> Record | None:
+    def load(self, cell: tuple[str, ...], name: str = "result") -> Record | None:
         path = self.folder(cell) / f"{name}.json"
         return json.loads(path.read_text()) if path.exists() else None
 
-    def save(self, cell: Cell, record: Record, name: str = "result") -> None:
+    def save(self, cell: tuple[str, ...], record: Record, name: str = "result") -> None:
         partial = self.folder(cell) / f"{name}.part"
         partial.write_text(json.dumps(record, indent=1))
         partial.replace(partial.with_suffix(".json"))
 
-    def fingerprint(self, cell: Cell) -> str:
-        files = convert(cell.job, cell.target, self.folder(cell)).files
-        texts = [cell.job, cell.expected[0], *(Path(path).read_text() for path in files)]
-        return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
+    def fingerprint(self, *inputs: object) -> str:
+        return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
 
 
 def run_cell(cell: Cell, session: SharingSession, store: Store) -> Record:
@@ -87,7 +85,8 @@ def run_matrix(chosen: list[Cell], processes: Session, store: Store, again: bool
     with SharingSession(processes) as session:
         for cell in chosen:
             try:
-                fingerprint, kept = store.fingerprint(cell), store.load(cell)
+                written = convert(cell.job, cell.target, store.folder(cell)).contents.values()
+                fingerprint, kept = store.fingerprint(cell.job, cell.expected[0], *written), store.load(cell)
             except CfgxError as error:
                 print(f"{cell}: {FAILED}\n    {error}", flush=True)
                 store.save(cell, {"state": FAILED, "problems": [str(error)], "releases": {}})
@@ -122,6 +121,7 @@ Each cell is a job for 8 ranks from `tests/conversions/features.py`, with
 warm-up, decay, weight decay and clipping (which the `zero` of a gpc.config lacks). cfgx converts it, and both
 sides go through the whole smoke run: the framework's validation and scheduler at full size, then training in
 miniature on real ranks. The bf16 jobs are sharded, since a gpc.config has bf16 only under `zero`.
+[Another matrix](family-matrix.md) has the model families.
 
 - **passed**: the verdict is `passed`, and both frameworks report the feature as on.
 - **target lacks**: the ledger says so, and the nearest setting was run and trains the same.
@@ -165,9 +165,9 @@ def render(store: Store) -> str | None:
         cuda="" if "cuda" in devices else _NO_CUDA,
         counts=f"Of {len(CELLS)} cells: {tally}, {counts[FAILED]} failed",
     )
-    table = _table(["Direction", *(feature.title for feature in FEATURES.values())], rows)
+    grid = table(["Direction", *(feature.title for feature in FEATURES.values())], rows)
     reasons = "".join(f"{number}. {reason}\n" for reason, number in notes.items())
-    return "\n".join([introduction, table, reasons, *_repeats(store)])
+    return "\n".join([introduction, grid, reasons, *_repeats(store)])
 
 
 def _repeats(store: Store) -> list[str]:
@@ -178,10 +178,10 @@ def _repeats(store: Store) -> list[str]:
     ]
     command = f"python scripts/smoke_matrix.py --repeats {rows[0][2] if rows else 0}"
     lead = f"## Repeats\n\n`{command}` runs both sides of a correct pair afresh each time.\n"
-    return [lead, _table(["Direction", "Feature", "Runs", "Failures"], rows)] if rows else []
+    return [lead, table(["Direction", "Feature", "Runs", "Failures"], rows)] if rows else []
 
 
-def _table(header: list[str], rows: list[list[Any]]) -> str:
+def table(header: list[str], rows: list[list[Any]]) -> str:
     return "".join(f"| {' | '.join(map(str, row))} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
