@@ -11,6 +11,7 @@ from cfgx.models.family import Family
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.model import Model
 from cfgx.schemas.plan import plan_key
+from cfgx.translator.objective import OWN_MODEL
 from cfgx.translator.output import Output
 from cfgx.translator.reading import Reading, Setting
 
@@ -89,7 +90,8 @@ def write_model_config(output: Output) -> WrittenModelConfig | None:
     """Write what is known of the model, and settle every `model` key. None where no class is named."""
     model = output.plan.model
     known = {name: value for name, value in model if value is not None}
-    output.manual("model", None, "belongs to the model that you pass to setup")
+    output.exact("model", OWN_MODEL, "a required input of the output")
+    output.manual("model.sequence", None, "belongs to the batches that you pass to the step")
     if known.keys() <= {"sequence", "hidden"}:  # a length and a width describe no model
         return None
     output.exact(tuple(map(key_of, known)), PATH)
@@ -275,7 +277,7 @@ def _name_what_lacks(output: Output, fit: ClassFit | None) -> None:
         for field in fit.other_traits:
             _change(output, field, f"no Transformers class has this model: {fit.lacking[field]}")
     note = f"{PATH} names no Transformers class, so the model is yours to build"
-    output.force("model", OWN_TYPE, "manual", note, PATH)
+    output.force("model", OWN_TYPE, "exact", note, OWN_MODEL)
 
 
 def _change(output: Output, field: str, note: str) -> None:

@@ -83,4 +83,4 @@ def test_a_shape_that_no_class_has_is_kept_under_the_plans_names():
         "swiglu",
         "learned",
     )
-    assert "model" in [row.setting for row in build_ledger(output) if row.fate == "manual"]
+    assert "--swiglu" in [row.setting for row in build_ledger(output) if row.fate == "changed"]
