@@ -122,11 +122,14 @@ def test_a_fault_in_a_setup_modules_code_is_caught(smoke, tmp_path, fault):
 
 
 @pytest.mark.thorough
-def test_experts_train_the_same_when_split_among_ranks(smoke):
-    split = "--expert-model-parallel-size 2 --tensor-model-parallel-size 2 --sequence-parallel"
+@pytest.mark.parametrize(
+    ("world", "tensor"), [(2, ""), (4, "--tensor-model-parallel-size 2 --sequence-parallel")]
+)
+def test_experts_train_the_same_when_split_among_ranks(smoke, world, tensor):
+    split = f"--expert-model-parallel-size 2 {tensor}"
     environment = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
     target = megatron(
-        "qwen3_moe", f"{split} --use-distributed-optimizer", world_size=4, environment=environment
+        "qwen3_moe", f"{split} --use-distributed-optimizer", world_size=world, environment=environment
     )
     verdict = smoke.verify(megatron("qwen3_moe"), target)
     assert verdict.status == "passed", (verdict.differences, verdict.gaps, verdict.faults)

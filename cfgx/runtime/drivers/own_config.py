@@ -126,7 +126,9 @@ def _model_class(stated: dict[str, Any]) -> Any:
         modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
         modeling_auto.MODEL_FOR_PRETRAINING_MAPPING_NAMES,
     )
-    name = str(named[0]) if named else tables["bert" in model_type].get(model_type, model_type)
+    name = str(named[0]) if named else tables["bert" in model_type].get(model_type)
+    if name is None:
+        raise CannotRun(f"Transformers {transformers.__version__} has no language model of type {model_type}")
     if not hasattr(transformers, name):
         raise CannotRun(f"Transformers {transformers.__version__} has no class {name}")
     if not name.endswith((*_NEXT_TOKEN, *_MASKED)):

@@ -127,7 +127,8 @@ class OwnModel(Trainee):
         tables = [*self._roles.modules(model, "embedding"), *self._roles.modules(model, "positions")]
         norms = self._roles.modules(model, "final_norm")
         unable = CannotRun(f"cfgx cannot cut a {type(model).__name__} into the stages of a pipeline")
-        if not tables or self._config.is_masked:
+        plain_positions = all(type(table) is nn.Embedding for table in tables[1:])
+        if not tables or not plain_positions or self._config.is_masked:
             raise unable
         drops = [each for each in model.base_model.children() if isinstance(each, nn.Dropout)]
         first = tables[0] if len(tables) + len(drops) == 1 else Embeddings(tables, drops)

@@ -22,6 +22,7 @@ def own_batch(indices: list[int], *, ragged: bool, masked: bool, has_order: bool
             labels[row, ~hidden] = IGNORED
             tokens[row, hidden] = TOKENS - 1
         else:
+            labels[row, 0] = IGNORED  # nothing predicts it, but the Trainer counts it for some classes
             labels[row, 1 + index % 3 : 3 + index % 3] = IGNORED
     if masked and has_order:
         made["token_type_ids"] = (torch.arange(SEQUENCE) >= SEQUENCE // 2).long().repeat(len(indices), 1)

@@ -58,7 +58,8 @@ def command_line(run: RankRun, job: ConfiguredJob) -> list[str]:
     if _splits_experts(mini, model):
         generated += ["--expert-model-parallel-size", "2"]
     if _splits_sequences(mini, model):
-        generated.append("--sequence-parallel")
+        # The other dispatcher gathers pieces of unequal size, which gloo cannot.
+        generated += ["--sequence-parallel", "--moe-token-dispatcher-type", "allgather"]
     if chunks > 1:
         generated += ["--num-virtual-stages-per-pipeline-rank", str(chunks)]
     if flags.has(kept, "use_megatron_fsdp"):

@@ -15,6 +15,7 @@ import torch
 from megatron.core.tensor_parallel import random as megatron_random
 from megatron.core.transformer import multi_latent_attention
 from megatron.core.transformer.dot_product_attention import DotProductAttention
+from megatron.core.transformer.moe import token_dispatcher
 from megatron.training import training
 
 _CPU = torch.device("cpu")
@@ -95,6 +96,7 @@ def _place_on_the_cpu() -> None:
 
     for name in _FACTORIES:
         setattr(torch, name, placed(getattr(torch, name)))
+    torch.Tensor.new_empty = placed(torch.Tensor.new_empty)
     move = placed(torch.Tensor.to)
     torch.Tensor.to = lambda self, *args, **kwargs: move(
         self, *map(_on_the_cpu, args[:1]), *args[1:], **kwargs
@@ -120,6 +122,10 @@ def _look_like_device_memory() -> None:
     def is_cuda(self: Any) -> bool:
         return _caller().endswith(".hybrid_optimizer") and not hasattr(self, "stands_in_for_pinned")
 
+    def on_the_host(tensor: Any, as_numpy: bool = False, record_stream: bool = False) -> Any:
+        return tensor.numpy() if as_numpy and torch.is_tensor(tensor) else tensor
+
+    token_dispatcher.maybe_move_tensor_to_cpu = on_the_host
     torch.Tensor.type = type_name
     torch.Tensor.pin_memory = pin
     torch.Tensor.is_cuda = property(is_cuda)
