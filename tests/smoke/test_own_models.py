@@ -142,6 +142,11 @@ def test_the_model_trains_the_same_when_split_and_tied_across_stages(smoke):
     assert verdict.status == "passed", (verdict.differences, verdict.gaps, verdict.faults)
 
 
+def test_recomputation_does_not_move_a_dropout_site(smoke):
+    verdict = smoke.verify(megatron("gpt2"), plain("gpt2") | {"recompute": True})
+    assert verdict.status == "passed", (verdict.differences, verdict.gaps, verdict.faults)
+
+
 def test_berts_own_loss_trains_the_same(smoke):
     verdict = smoke.verify(megatron("bert"), plain("bert"))
     assert blamed(verdict) == {"model.output_init"}

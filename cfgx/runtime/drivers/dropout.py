@@ -55,7 +55,8 @@ class DropoutWatch:
             self._last, self._kept = path, {}
 
     def _note(self, rate: float, width: int | None) -> None:
-        if rate:
+        is_recomputed = torch._C._current_graph_task_id() != -1  # then the modules run out of order
+        if rate and not is_recomputed:
             site = self._site(width)
             self._kept[site] = self._kept.get(site, 1.0) * (1 - rate)
             self.rates[site] = round(1 - self._kept[site], 12)

@@ -52,7 +52,7 @@ def load(path: str) -> Any:
 
 def complete_model(model: Any) -> None:
     """Let the job's own code add to `model` what its class lacks, as its `setup` does."""
-    for module in _loaded[-1:]:
+    for module in _loaded:
         if hasattr(module, "complete_model"):
             module.complete_model(model)
 

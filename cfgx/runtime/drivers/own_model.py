@@ -183,7 +183,8 @@ class OwnModel(Trainee):
 
     def _traits(self) -> dict[str, Any]:
         config, get = self._config, self._config.get
-        norm = next((each for each in self._outline.modules() if "Norm" in type(each).__name__), None)
+        norms = [each for each in self._outline.modules() if "Norm" in type(each).__name__]
+        norm = norms[-1] if norms else None  # those inside latent attention have an epsilon of their own
         return config.sizes.traits(config.is_latent) | {
             "objective.kind": "masked-lm" if config.is_masked else "next-token",
             "model.layers": len(self._routed),
