@@ -206,6 +206,8 @@ class Model(Section):
         """Whether another value of this field would give another model."""
         if field == "ffn":
             return not self.has_experts or bool(self.dense_layers)
+        if field == "head_activation":
+            return self.family == "bert"
         if field == "max_positions":
             return self.rope_scaling != "yarn"
         return field == "experts" or self.has_experts or not field.startswith(_OF_EXPERTS)
