@@ -1,0 +1,51 @@
+"""What DeepSpeed and the Trainer get for each family's layouts, and that it trains as Megatron does."""
+
+import json
+
+import pytest
+
+from tests.conversions.family_jobs import BALANCED, EXPERT, PIPELINE, TENSOR, family_job
+from tests.conversions.running import changed, convert, pair, reasons
+
+BOTH = f"{TENSOR} {PIPELINE}"
+
+
+@pytest.mark.parametrize(
+    ("family", "flags", "target", "tensor", "pipeline", "stage"),
+    [
+        ("gpt2", TENSOR, "deepspeed", 1, 1, 3),
+        ("gpt2", PIPELINE, "deepspeed", 1, 2, 1),
+        ("qwen3", TENSOR, "deepspeed", 2, 1, 0),
+        ("llama", BOTH, "deepspeed", 1, 2, 1),
+        ("mixtral", PIPELINE, "deepspeed", 1, 2, 1),
+        ("mixtral", f"{PIPELINE} {BALANCED}", "deepspeed", 1, 1, 3),
+        ("mixtral", EXPERT, "deepspeed", 1, 1, 3),
+        ("mixtral", EXPERT, "deepspeed@0.17.0", 1, 1, 2),
+        ("megatron-bert", BOTH, "deepspeed", 1, 1, 3),
+        ("llama", BOTH, "huggingface", 1, 1, 3),
+    ],
+)
+def test_a_missing_layout_becomes_data_parallelism(tmp_path, family, flags, target, tensor, pipeline, stage):
+    conversion = convert(family_job(family, flags, world=4), target, tmp_path)
+    source, written = conversion.source.plan, conversion.target.plan
+    assert json.loads(conversion.files["model/config.json"])["model_type"] == family
+    assert (written.parallel.tensor, written.parallel.pipeline, written.sharding.stage) == (tensor, pipeline, stage)
+    assert (written.batch.global_, written.parallel.world, changed(conversion)) == (8, 4, [])
+    kept = (source.parallel.tensor, source.parallel.pipeline, source.parallel.expert) == (tensor, pipeline, 1)
+    codes = {finding.code for finding in conversion.findings}
+    assert ("layout-fallback" in codes, "round-trip" in codes) == (not kept, False)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    ("family", "flags", "target"),
+    [
+        ("llama", PIPELINE, "deepspeed"),
+        pytest.param("gpt2", TENSOR, "deepspeed", marks=pytest.mark.thorough),
+        pytest.param("megatron-bert", PIPELINE, "deepspeed", marks=pytest.mark.thorough),
+        pytest.param("mixtral", BALANCED, "huggingface", marks=pytest.mark.thorough),
+    ],
+)
+def test_the_jobs_own_model_trains_as_in_megatron(conversions, tmp_path, family, flags, target):
+    verdict = conversions.verify(*pair(convert(family_job(family, flags), target, tmp_path)))
+    assert (verdict.status, reasons(verdict), verdict.covered["model"]) == ("passed", [], "compared")
