@@ -29,7 +29,11 @@ def test_a_missing_layout_becomes_data_parallelism(tmp_path, family, flags, targ
     conversion = convert(family_job(family, flags, world=4), target, tmp_path)
     source, written = conversion.source.plan, conversion.target.plan
     assert json.loads(conversion.files["model/config.json"])["model_type"] == family
-    assert (written.parallel.tensor, written.parallel.pipeline, written.sharding.stage) == (tensor, pipeline, stage)
+    assert (written.parallel.tensor, written.parallel.pipeline, written.sharding.stage) == (
+        tensor,
+        pipeline,
+        stage,
+    )
     assert (written.batch.global_, written.parallel.world, changed(conversion)) == (8, 4, [])
     kept = (source.parallel.tensor, source.parallel.pipeline, source.parallel.expert) == (tensor, pipeline, 1)
     codes = {finding.code for finding in conversion.findings}

@@ -74,7 +74,7 @@ def _complete(output: Output, differences: list[Todo]) -> tuple[str, list[Todo]]
         sequence_length=plan.model.sequence,
         vocabulary=plan.model.vocab,
         knows_model=known,
-        model_inputs=[key for key, value in shape.items() if known and value is None],
+        model_inputs=[key for key in shape if f"{key} in {PATH}" in output.inputs],
         masks_tokens=plan.objective.kind == "masked-lm",
         orders_sentences=bool(plan.objective.sentence_order),
         remarks=comments(differences),

@@ -32,6 +32,8 @@ def write_module(output: Output, config: dict[str, Any], layout: Layout) -> Writ
     _write_scheduler(module, config)
     parts.write_loss_mean(module, piped=False)  # train_step weighs a pipeline's micro-batches too
     write_model_code(module)
+    # DeepSpeed's own cast leaves the rotary frequencies in fp32.
+    parts.choose_corrections(module, stock_config(output).get("model_type", ""), casts=False)
     module.define("setup", "train_step")
     return module
 

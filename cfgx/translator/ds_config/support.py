@@ -51,8 +51,8 @@ def missing_layouts(output: Output, config: Mapping[str, Any]) -> dict[PlanKey, 
     if plan.objective.kind not in (None, "next-token"):
         missing["parallel.pipeline"] = f"the written pipeline has no {plan.objective.kind} loss"
     support = FAMILIES.get(config.get("model_type", ""))
-    if support is None:  # the model is the user's, and may split itself
-        return missing
+    if support is None:
+        return _for_other_class(output, config) | missing
     missing["parallel.expert"] = "DeepSpeed's expert parallelism would replace the model's own router"
     if why := support.no_pipeline or _trait_against_pipeline(config):
         missing["parallel.pipeline"] = why
@@ -62,6 +62,17 @@ def missing_layouts(output: Output, config: Mapping[str, Any]) -> dict[PlanKey, 
         missing["parallel.tensor"] = "AutoTP does not work inside a DeepSpeed pipeline"
     elif (plan.model.kv_heads or plan.model.heads or 0) % (plan.parallel.tensor or 1):
         missing["parallel.tensor"] = "AutoTP cannot give each rank an equal share of the key and value heads"
+    return missing
+
+
+def _for_other_class(output: Output, config: Mapping[str, Any]) -> dict[PlanKey, str]:
+    """A model without a class is the user's and may split itself, and what ran on DeepSpeed stays."""
+    if not config or output.reading.dialect in ("deepspeed", "huggingface"):
+        return {}
+    name = config["architectures"][0]
+    missing: dict[PlanKey, str] = {"parallel.tensor": f"AutoTP is not known to split {name}"}
+    if config.get("tie_word_embeddings", True) or _trait_against_pipeline(config):
+        missing["parallel.pipeline"] = f"a row of {name}'s layers could untie its embeddings or drop a loss"
     return missing
 
 

@@ -5,24 +5,15 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any
 
-from cfgx.schemas.key_types import PlanKey
-from cfgx.translator.model_config import PATH
+from cfgx.translator.model_config import ADDITIONS, ADDITIONS_BY_NAME, PATH, key_of
 from cfgx.translator.output import Output
 
 if TYPE_CHECKING:
     from cfgx.translator.pytorch.module import WrittenModule
 
 # Each is a key of `training_additions`, and an option of the template.
-_OF_NEW_WEIGHTS: dict[str, PlanKey] = {
-    "scaled_output_init": "model.output_init",
-    "embedding_init_std": "model.embedding_init_std",
-}
-_OF_ANY_MODEL: dict[str, PlanKey] = {
-    "hidden_dropout": "model.hidden_dropout",
-    "balance_each_layer": "model.balance_loss",
-    "head_activation": "model.head_activation",
-    "latent_norm_eps": "model.latent_norm_eps",
-}
+_OF_NEW_WEIGHTS = ("scaled_output_init", "embedding_init_std")
+_OF_ANY_MODEL = ("hidden_dropout", "balance_each_layer", "head_activation", "latent_norm_eps")
 _HEADS = ("CausalLM", "MaskedLM", "PreTraining")
 
 
@@ -39,16 +30,16 @@ def choose_model_code(module: WrittenModule, builder: str) -> tuple[bool, bool]:
     """
     output = module.output
     config = stock_config(output)
-    additions = config.get("training_additions", {})
+    additions = config.get(ADDITIONS, {})
     scales, completes = (
         any(name in additions for name in names) for names in (_OF_NEW_WEIGHTS, _OF_ANY_MODEL)
     )
     module.choose(**{name: name in additions for name in (*_OF_NEW_WEIGHTS, *_OF_ANY_MODEL)})
     module.choose(completes_model=completes, scales_weights=scales, head=_head(config) or _HEADS[0])
-    for keys, target in ((_OF_NEW_WEIGHTS, builder), (_OF_ANY_MODEL, "complete_model()")):
-        for name in keys.keys() & additions.keys():
+    for names, target in ((_OF_NEW_WEIGHTS, builder), (_OF_ANY_MODEL, "complete_model()")):
+        for name in additions.keys() & names:
             if name != "head_activation" or additions[name] == "gelu":
-                output.exact(keys[name], target)
+                output.exact(key_of(ADDITIONS_BY_NAME[name].field), target)
     if output.plan.objective.kind == "masked-lm" and _head(config) in ("MaskedLM", "PreTraining"):
         output.exact(("objective.kind", "objective.sentence_order"), f"{config['architectures'][0]}'s loss")
     return scales, completes

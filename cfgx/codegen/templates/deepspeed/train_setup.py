@@ -14,6 +14,7 @@ from cfgx.codegen.marks import OMIT
 
 from ..batches import full_batches, global_batch, label_weights, loss_fn, weighted
 from ..constants import CLIP_NORM, PIPELINE_PARALLEL, RECOMPUTE, SEED, TENSOR_PARALLEL, WORLD_SIZE
+from ..corrections import run_idle_experts
 from ..curve import learning_rate
 from ..model import build_model, complete_model
 from ..optimizers import build_optimizer, build_scheduler, parameter_groups, parameters
@@ -27,6 +28,7 @@ class When:
     sets_clipping: bool
     recomputes: bool
     completes_model: bool
+    runs_idle_experts: bool
     piped: bool
     cuts_model: bool
     splits_tensors: bool
@@ -56,6 +58,8 @@ def setup(model):
         CONFIG["gradient_clipping"] = CLIP_NORM
     if When.completes_model:
         complete_model(model)
+    if When.runs_idle_experts:
+        run_idle_experts(model)
     if When.piped and When.cuts_model:
         layers = as_layers(model) if hasattr(model, "config") else list(model)
         model = PipelineModule(layers, num_stages=PIPELINE_PARALLEL, loss_fn=loss_fn)

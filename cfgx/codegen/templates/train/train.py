@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import train_setup
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
 
 from cfgx.codegen.marks import comments
 
@@ -34,9 +34,9 @@ def build_model():
     elif When.has_model_inputs:
         shape = json.loads((Path(__file__).parent / "model" / "config.json").read_text())
         shape.update(**Hole.model_inputs)
-        return AutoModelForCausalLM.from_config(AutoConfig.for_model(**shape))
+        return train_setup.build_model(AutoConfig.for_model(**shape))
     else:
-        return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(Path(__file__).parent / "model"))
+        return train_setup.build_model()
 
 
 def micro_batches(rank, size):
