@@ -4,6 +4,13 @@ _LLAMA = "--swiglu --normalization RMSNorm --position-embedding-type rope --disa
 _GROUPED = f"{_LLAMA} --group-query-attention --num-query-groups 2"
 UNTIED = "--untie-embeddings-and-output-weights"
 _EXPERTS = "--num-experts 4 --moe-router-topk 2"
+_LATENT = (
+    "--multi-latent-attention --q-lora-rank 32 --kv-lora-rank 16 --qk-head-dim 16 --qk-pos-emb-head-dim 8 "
+    "--v-head-dim 16 --qk-layernorm --rope-type rope --no-rope-fusion --norm-epsilon 1e-6"
+)
+_SHARED = (
+    "--moe-ffn-hidden-size 32 --moe-shared-expert-intermediate-size 32 --moe-router-score-function sigmoid"
+)
 FLAGS = {
     "gpt2": "",
     "gpt_neox": f"--position-embedding-type rope --rotary-percent 0.5 {UNTIED}",
@@ -13,6 +20,7 @@ FLAGS = {
     "qwen3": f"{_GROUPED} --qk-layernorm {UNTIED}",
     "mixtral": f"{_GROUPED} {_EXPERTS} {UNTIED}",
     "qwen3_moe": f"{_GROUPED} --qk-layernorm {_EXPERTS} --moe-ffn-hidden-size 32 {UNTIED}",
+    "deepseek_v3": f"{_LLAMA} {_LATENT} {_EXPERTS} {_SHARED} {UNTIED}",
     "megatron-bert": "",
 }
 TENSOR, PIPELINE = "--tensor-model-parallel-size 2", "--pipeline-model-parallel-size 2"

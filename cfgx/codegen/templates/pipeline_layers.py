@@ -12,10 +12,10 @@ class Tokens(nn.Module):
 
     def __init__(self, table):
         super().__init__()
-        self.weight, self.padding = table.weight, table.padding_idx
+        self.weight, self.table = table.weight, table
 
     def forward(self, tokens):
-        return nn.functional.embedding(tokens, self.weight, self.padding)
+        return self.table(tokens)
 
     def logits(self, hidden):
         return nn.functional.linear(hidden, self.weight)

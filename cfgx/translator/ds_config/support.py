@@ -1,4 +1,4 @@
-"""Which layouts DeepSpeed 0.20.3 has for which classes of Transformers 4.51 and 5.27."""
+"""Which layouts DeepSpeed 0.20.3 and FSDP2 have for which classes of Transformers 4.51 and 5.27."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from cfgx.translator.output import Output
 
 
 class FamilySupport(NamedTuple):
-    """Each gap comes with its reason; an empty one is no gap. ZeRO 1 to 3 and FSDP2 take every family."""
+    """Each gap comes with its reason; an empty one is no gap. ZeRO 1 to 3 take every family."""
 
     no_tensor: str = ""
     no_pipeline: str = ""
+    no_fsdp: str = ""
     leaf: str = ""
     """A class whose children differ from rank to rank in what runs, which ZeRO-3 does not know by itself."""
 
@@ -23,6 +24,7 @@ _WHOLE_EXPERTS = "AutoTP does not split the experts, which hold most of the weig
 _BERT = FamilySupport(
     no_tensor="Transformers has no tensor-parallel plan for BERT",
     no_pipeline="the written pipeline has neither BERT's padding mask nor its heads",
+    no_fsdp="Accelerate's FSDP2 cannot shard the bias that BERT's head shares with its decoder",
 )
 FAMILIES = {
     "gpt2": FamilySupport(no_tensor="AutoTP refuses GPT-2"),
@@ -65,6 +67,10 @@ def missing_layouts(output: Output, config: Mapping[str, Any]) -> dict[PlanKey, 
     return missing
 
 
+def of_family(config: Mapping[str, Any]) -> FamilySupport:
+    return FAMILIES.get(config.get("model_type", ""), FamilySupport())
+
+
 def _for_other_class(output: Output, config: Mapping[str, Any]) -> dict[PlanKey, str]:
     """A model without a class is the user's and may split itself, and what ran on DeepSpeed stays."""
     if not config or output.reading.dialect in ("deepspeed", "huggingface"):
@@ -92,7 +98,7 @@ def highest_stage(output: Output, config: Mapping[str, Any]) -> int:
 
 def add_leaves(output: Output, zero: dict[str, Any], config: Mapping[str, Any]) -> None:
     """Name in the `zero_optimization` section what stage 3 has to gather whole."""
-    leaf = FAMILIES.get(config.get("model_type", ""), FamilySupport()).leaf
+    leaf = of_family(config).leaf
     if leaf and zero["stage"] == 3 and _has_leaves(output):
         zero["leaf_module"] = {"classes": [leaf]}
 

@@ -13,7 +13,6 @@ from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.filling import BY_WIDTH
 from cfgx.translator.huggingface.read_torch import SCALER
 from cfgx.translator.huggingface.script import TrainerScript, beside
-from cfgx.translator.pytorch.model_code import stock_config
 from cfgx.translator.pytorch.parts import settle_recompute
 
 DEEPSPEED_FILE, FSDP_FILE = "ds_config.json", "fsdp_config.json"
@@ -92,8 +91,6 @@ def write_fsdp(script: TrainerScript) -> dict[str, Any]:
         note = f"FSDP has nothing like stage {stage}, so gradients and optimizer state are both sharded"
         output.manual("sharding.stage", target, note)
     _settle_precision(script, "master", "half", "fp32 shards that are gathered and reduced in 16 bits")
-    if stock_config(output).get("model_type") == "megatron-bert":  # its class names no layer to wrap
-        config["transformer_layer_cls_to_wrap"] = ["MegatronBertLayer"]
     return config | _own_fsdp_keys(script)
 
 

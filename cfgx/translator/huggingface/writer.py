@@ -9,8 +9,10 @@ from typing import Any
 from cfgx.base.values import Table
 from cfgx.codegen.launcher import NodeHints, keep_nodes, torchrun
 from cfgx.codegen.shell import ShellCode, ShellScript
+from cfgx.frameworks import transformers
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
+from cfgx.translator.ds_config import support
 from cfgx.translator.ds_config.json_writer import carry_own_keys
 from cfgx.translator.fallback import fall_back
 from cfgx.translator.huggingface import SCHEMA, entry_code, write_engine
@@ -51,9 +53,7 @@ def write(output: Output) -> None:
     script, module = TrainerScript(output), entry_code.entry_module(output)
     if any(choose_model_code(module, f"{entry_code.FILE}: a model from from_config()")):
         script.methods.append(entry_code.MODEL_CODE)
-    own = _OWN_ENGINES.get(script.job.engine) if script.job else None
-    is_sharded = (output.plan.sharding.stage, output.plan.offload.optimizer) != (0, "none")
-    engine = output.engine or (own if own != "ddp" or not is_sharded else None) or "deepspeed"
+    engine = _choose_engine(script)
     layout = _write_batch(script)
     write_length(script)
     config = write_engine.write_deepspeed(script) if engine == "deepspeed" else None
@@ -77,6 +77,19 @@ def write(output: Output) -> None:
         texts[entry_code.FILE] = entry_code.render_entry(module, script.methods)
     output.launch = _launch(script, layout, _TITLES[engine])
     output.files = {LAUNCH_FILE: output.launch.render(), **texts, **output.files}
+
+
+def _choose_engine(script: TrainerScript) -> str:
+    output = script.output
+    own = _OWN_ENGINES.get(script.job.engine) if script.job else None
+    is_sharded = (output.plan.sharding.stage, output.plan.offload.optimizer) != (0, "none")
+    engine = output.engine or (own if own != "ddp" or not is_sharded else None) or "deepspeed"
+    why = support.of_family(stock_config(output)).no_fsdp
+    if engine == "fsdp2" and why and (own != engine or transformers.REACHES_FSDP2.holds_in(output.release)):
+        message = f"{why}, so DeepSpeed's ZeRO takes its place. The training is the same, but memory differs"
+        output.report("warning", "layout-fallback", message, "Run `cfgx memory` on the output.")
+        return "deepspeed"
+    return engine
 
 
 def _write_batch(script: TrainerScript) -> Layout:

@@ -45,14 +45,7 @@ _NOT_RUN = (
     "parallelism_config",
     "torch_empty_cache_steps",
 )
-_WRAPPED = "transformer_layer_cls_to_wrap"
-_KEPT_OF_FSDP = (
-    _WRAPPED,
-    "reshard_after_forward",
-    "cpu_offload",
-    "activation_checkpointing",
-    "auto_wrap_policy",
-)
+_KEPT_OF_FSDP = ("reshard_after_forward", "cpu_offload", "activation_checkpointing", "auto_wrap_policy")
 _OF_ANY_LENGTH = ("constant", "constant_with_warmup", "inverse_sqrt")
 _NEAREST = {"hybrid_shard": "full_shard", "hybrid_shard_zero2": "shard_grad_op"}
 
@@ -86,11 +79,8 @@ class TrainerSetup:
         model = trainee.current().model()
         if self.entry and hasattr(self.entry, "scale_new_weights"):
             self.entry.scale_new_weights(model)
-        config = self.fields["fsdp_config"] if self.fields["fsdp"] else {}
-        classes = {type(module).__name__ for module in model.modules()}
-        named = config.get(_WRAPPED) or []
-        if not classes.issuperset(named.split(",") if isinstance(named, str) else named):
-            del config[_WRAPPED]  # they are another model's classes
+        if self.fields["fsdp"] and self.native.get("fsdp_version") != 2 and hasattr(model, "cls"):
+            raise CannotRun("its FSDP1 needs a GPU, and FSDP2 cannot stand in for it on a BERT")
         return model
 
     @staticmethod
@@ -127,7 +117,7 @@ class TrainerSetup:
             verdict.gap("its data decides the number of steps; give --set run.steps=N to check the schedule")
 
     def _use_fsdp2(self) -> None:
-        """FSDP1 runs only on a GPU, and a wrapping by size would leave the small model whole."""
+        """The job's wrapping may name classes that the small model lacks, and FSDP1 runs only on a GPU."""
         fields = self.fields
         stated = {key.removeprefix("fsdp_"): value for key, value in (fields["fsdp_config"] or {}).items()}
         config = fields["fsdp_config"] = {key: stated[key] for key in _KEPT_OF_FSDP if key in stated}
