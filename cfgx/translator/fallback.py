@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from cfgx.frameworks.optimizers import is_elementwise
 from cfgx.schemas.key_types import PlanKey
-from cfgx.schemas.plan import Plan
 from cfgx.schemas.plan_keys import NEUTRAL
 from cfgx.translator.output import Output
 
@@ -44,7 +43,7 @@ def fall_back(output: Output, lacking: Mapping[PlanKey, str], *, highest_stage: 
     ranks and the batch stay the source's, for `refit` to divide.
     """
     plan = output.plan
-    reasons = {key: why for key, why in lacking.items() if _is_on(plan, key)}
+    reasons = {key: why for key, why in lacking.items() if _is_on(output, key)}
     if not reasons:
         return Fallback(output)
     why = "; ".join(dict.fromkeys(reasons.values()))
@@ -52,7 +51,7 @@ def fall_back(output: Output, lacking: Mapping[PlanKey, str], *, highest_stage: 
     notes: dict[PlanKey, str] = {}
     for key, reason in reasons.items():
         for each in (key, *_DEPENDENTS.get(key, ())):
-            if _is_on(plan, each):
+            if _is_on(output, each):
                 values[each], notes[each] = NEUTRAL[each], f"{reason}, so data parallelism takes its place"
     stage = plan.sharding.stage or 0
     # ZeRO's flat shards would change an update that looks at a whole tensor.
@@ -73,5 +72,5 @@ def fall_back(output: Output, lacking: Mapping[PlanKey, str], *, highest_stage: 
     return Fallback(output, why, notes)
 
 
-def _is_on(plan: Plan, key: PlanKey) -> bool:
-    return plan.get(key) not in (None, NEUTRAL[key])
+def _is_on(output: Output, key: PlanKey) -> bool:
+    return output.plan.get(key) not in (None, NEUTRAL[key]) or output.reading.is_unknown(key)

@@ -165,11 +165,11 @@ def test_what_the_launch_leaves_open_is_asked_for():
 
 
 def test_a_difference_in_training_is_a_todo():
-    flags = "--swiglu --normalization RMSNorm --position-embedding-type rope --disable-bias-linear"
+    flags = "--mock-data --eod-mask-loss"
     after = migrated(
         AWAY, project("entry_point", edit=("--mock-data", flags)), ["data-hook", "training-changed"]
     )
-    assert "TODO(cfgx) training-changed: --hidden-dropout" in after["deepspeed_jobs/run/train.py"]
+    assert "TODO(cfgx) training-changed: --eod-mask-loss" in after["deepspeed_jobs/run/train.py"]
 
 
 def test_towards_megatron(tmp_path):

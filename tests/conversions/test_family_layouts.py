@@ -28,7 +28,7 @@ BOTH = f"{TENSOR} {PIPELINE}"
 def test_a_missing_layout_becomes_data_parallelism(tmp_path, family, flags, target, tensor, pipeline, stage):
     conversion = convert(family_job(family, flags, world=4), target, tmp_path)
     source, written = conversion.source.plan, conversion.target.plan
-    assert json.loads(conversion.files["model/config.json"])["model_type"] == family
+    assert json.loads((tmp_path / target / "model" / "config.json").read_text())["model_type"] == family
     assert (written.parallel.tensor, written.parallel.pipeline, written.sharding.stage) == (
         tensor,
         pipeline,
@@ -38,6 +38,18 @@ def test_a_missing_layout_becomes_data_parallelism(tmp_path, family, flags, targ
     kept = (source.parallel.tensor, source.parallel.pipeline, source.parallel.expert) == (tensor, pipeline, 1)
     codes = {finding.code for finding in conversion.findings}
     assert ("layout-fallback" in codes, "round-trip" in codes) == (not kept, False)
+
+
+def test_the_trainers_weight_on_a_balancing_loss_is_owned_up_to(tmp_path):
+    flags = "--output_dir out --max_steps 10 --gradient_accumulation_steps 4 --model_name_or_path base"
+    config = {"model_type": "mixtral", "output_router_logits": True, "router_aux_loss_coef": 0.01}
+    (tmp_path / "source" / "base").mkdir(parents=True)
+    job = {
+        "run.sh": f"torchrun --nproc_per_node 2 run_clm.py {flags} --per_device_train_batch_size 2\n",
+        "base/config.json": json.dumps(config),
+    }
+    assert changed(convert(job, "deepspeed", tmp_path)) == ["model.balance_coefficient"]
+    assert changed(convert(job, "huggingface", tmp_path)) == []
 
 
 @pytest.mark.frameworks

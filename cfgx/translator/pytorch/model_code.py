@@ -42,7 +42,22 @@ def choose_model_code(module: WrittenModule, builder: str) -> tuple[bool, bool]:
                 output.exact(key_of(ADDITIONS_BY_NAME[name].field), target)
     if output.plan.objective.kind == "masked-lm" and _head(config) in ("MaskedLM", "PreTraining"):
         output.exact(("objective.kind", "objective.sentence_order"), f"{config['architectures'][0]}'s loss")
+    if output.plan.model.balance_loss == "pooled":
+        _settle_balance_weight(output)
     return scales, completes
+
+
+def _settle_balance_weight(output: Output) -> None:
+    """Under a mean over tokens the Trainer adds up the classes' losses, each with a whole balancing term."""
+    plan = output.plan
+    is_one_trainer = (output.reading.dialect == "huggingface") != (output.target == "huggingface")
+    ranks = {"token": plan.parallel.data or 1, "rank-token": 1}.get(plan.batch.loss_mean or "", 0)
+    terms = ranks * (plan.batch.accumulation or 1)
+    if is_one_trainer and terms > 1:
+        note = (
+            f"the Trainer sums the balancing losses of {terms} micro-batches, and other loops take their mean"
+        )
+        output.changed("model.balance_coefficient", None, note)
 
 
 def write_model_code(module: WrittenModule) -> None:
