@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+import cfgx
 from tests.conversions.family_jobs import BALANCED, EXPERT, PIPELINE, TENSOR, family_job
 from tests.conversions.running import changed, convert, pair, reasons
+from tests.conversions.sources import deepspeed, save, zero
 
 BOTH = f"{TENSOR} {PIPELINE}"
 
@@ -48,7 +50,7 @@ def test_the_trainers_weight_on_a_balancing_loss_is_owned_up_to(tmp_path):
         "run.sh": f"torchrun --nproc_per_node 2 run_clm.py {flags} --per_device_train_batch_size 2\n",
         "base/config.json": json.dumps(config),
     }
-    assert changed(convert(job, "deepspeed", tmp_path)) == ["model.balance_coefficient"]
+    assert changed(convert(job, "deepspeed", tmp_path)) == ["model.balance_coefficient", "model.balance_loss"]
     assert changed(convert(job, "huggingface", tmp_path)) == []
 
 
@@ -65,3 +67,16 @@ def test_the_trainers_weight_on_a_balancing_loss_is_owned_up_to(tmp_path):
 def test_the_jobs_own_model_trains_as_in_megatron(conversions, tmp_path, family, flags, target):
     verdict = conversions.verify(*pair(convert(family_job(family, flags), target, tmp_path)))
     assert (verdict.status, reasons(verdict), verdict.covered["model"]) == ("passed", [], "compared")
+
+
+@pytest.mark.frameworks
+@pytest.mark.thorough
+def test_a_scripts_own_pipeline_keeps_its_models_embeddings_tied(conversions, tmp_path):
+    sizes = {"n_layer": 4, "n_embd": 64, "n_head": 4, "n_positions": 32, "vocab_size": 256}
+    model = tmp_path / "config.json"
+    model.write_text(json.dumps({"model_type": "gpt2", **sizes}))
+    source = save(deepspeed(zero(1), world=2, stages=2), tmp_path / "source")
+    conversion = cfgx.convert(source, "huggingface", output=tmp_path / "out", model=model, verify=False)
+    verdict = conversions.verify(*pair(conversion))
+    assert (verdict.differences, verdict.covered["model"]) == ([], "compared"), reasons(verdict)
+    assert verdict.status == "passed", reasons(verdict)
