@@ -78,5 +78,4 @@ def test_a_scripts_own_pipeline_keeps_its_models_embeddings_tied(conversions, tm
     source = save(deepspeed(zero(1), world=2, stages=2), tmp_path / "source")
     conversion = cfgx.convert(source, "huggingface", output=tmp_path / "out", model=model, verify=False)
     verdict = conversions.verify(*pair(conversion))
-    assert (verdict.differences, verdict.covered["model"]) == ([], "compared"), reasons(verdict)
-    assert verdict.status == "passed", reasons(verdict)
+    assert (verdict.status, reasons(verdict), verdict.covered["model"]) == ("passed", [], "compared")
