@@ -11,6 +11,21 @@ _UPDATE_SETTINGS = ("optimizer.", "schedule", "precision.")
 # Both miniatures have the same global batch, and the tolerances span the precisions. So neither setting
 # accounts for what a miniature shows: there these names stand for a fault in the loop.
 _NEVER_IN_MINIATURE: tuple[PlanKey, ...] = ("batch.accumulation", "precision.dtype")
+NOT_IN_LOGITS: tuple[PlanKey, ...] = (
+    "model.layers", "model.hidden", "model.heads", "model.sequence", "model.vocab", "model.max_positions",
+    "model.ffn", "model.expert_ffn", "model.init_std", "model.output_init", "model.embedding_init_std",
+    "model.hidden_dropout", "model.attention_dropout", "model.embedding_dropout", "model.balance_loss",
+    "model.balance_coefficient", "model.router_bias_rate",
+)  # fmt: skip
+"""Shrinking replaces these, or they act only in training, so they cannot account for other logits."""
+# A run cannot tell which key of one of these is at fault.
+_TOGETHER: tuple[tuple[PlanKey, ...], ...] = (
+    ("model.balance_loss", "model.balance_coefficient"),
+    (
+        "model.rope_scaling", "model.rope_factor", "model.rope_original_positions", "model.rope_slow_turns",
+        "model.rope_fast_turns",
+    ),
+)  # fmt: skip
 
 
 def names(allow: Collection[str], setting: str) -> bool:
@@ -22,7 +37,10 @@ def names(allow: Collection[str], setting: str) -> bool:
 def is_allowed(difference: RunDifference, allow: Collection[str]) -> bool:
     if difference.stage != FULL_SIZE and difference.setting in _NEVER_IN_MINIATURE:
         return False
-    return names(allow, difference.setting)
+    if difference.setting == "model":  # other logits, for a reason that is not known
+        return names([name for name in allow if name not in NOT_IN_LOGITS], "model")
+    related = next((keys for keys in _TOGETHER if difference.setting in keys), (difference.setting,))
+    return any(names(allow, setting) for setting in related)
 
 
 def explained(

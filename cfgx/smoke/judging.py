@@ -257,6 +257,7 @@ def _compare_miniatures(source: Side, target: Side, verdict: Verification, allow
         verdict.gaps.append("the two sides trained different models, so their steps were not compared")
         return False
     suspect = None
+    known = [each for each in verdict.differences if each.effect == "fails"]
     for mini, ours, theirs in pairs:
         found = traces.compare_traces(ours, theirs, mini)
         if mini.own_model:
@@ -270,8 +271,9 @@ def _compare_miniatures(source: Side, target: Side, verdict: Verification, allow
                 mini.first_step,
             ):
                 difference = difference._replace(detail="is each micro-batch weighted by its labels?")
-            difference = blaming.explained(difference, verdict.differences, allow, mini.first_step)
-            verdict.differences.append(judging_models.blamed(difference, suspect))
+            explained = blaming.explained(difference, verdict.differences, allow, mini.first_step)
+            is_known = any(each.setting == explained.setting for each in known)
+            verdict.differences.append(explained if is_known else judging_models.blamed(explained, suspect))
         steps = traces.comparable_steps(ours, theirs, mini.dtype)
         if steps < mini.steps:
             verdict.notes.append(

@@ -133,7 +133,7 @@ def first_suspect(source: Side, target: Side, mini: Miniature, ours: Result, the
     same_decay = not traces.compare_decay(ours, theirs, "fp32")
     if source.model.balances != target.model.balances:
         return "model.balance_loss"
-    if source.model.balances and any("router" in name for name in moved) and same_decay:
+    if source.model.balances and (moved or not same_norm) and same_decay:
         return "model.balance_coefficient"
     if traces.apart(first.loss, second.loss, limits.loss) and not source.model.balances and not same_norm:
         return "batch.loss_mean" if source.native.get("ragged") else "objective.kind"

@@ -10,15 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from cfgx.runtime.drivers.protocol import ATTENTION_WEIGHTS, ModelReport, Observed, unpack
 from cfgx.schemas.key_types import PlanKey
 from cfgx.smoke import tolerances
+from cfgx.smoke.blaming import NOT_IN_LOGITS
 from cfgx.smoke.results import FULL_SIZE, RunDifference
 
 SMALL = "small model"
 _WIDTHS = ("model.hidden", "model.heads", "model.kv_heads", "model.head_size", "model.experts")
-# Shrinking replaces these, so they cannot account for other logits.
-_SHRUNK_AWAY = (
-    "model.layers", "model.hidden", "model.heads", "model.sequence", "model.vocab", "model.max_positions",
-    "model.ffn", "model.expert_ffn",
-)  # fmt: skip
 # By the first pattern that a tensor's role matches: the key to blame if one side lacks it, and for its shape.
 _BY_ROLE: tuple[tuple[str, PlanKey, PlanKey], ...] = (
     (r"^head\.weight", "model.tied", "model.hidden"),
@@ -55,8 +51,8 @@ def compare_models(source: ModelReport, target: ModelReport) -> list[RunDifferen
         firsts.setdefault(each.setting, each)
     found = list(firsts.values())
     if not same_logits(source, target):
-        suspects = [each.setting for each in found if each.setting not in _SHRUNK_AWAY]
-        suspects += [*hinted(source, target), "model"]
+        differing = (*(each.setting for each in found), *hinted(source, target))
+        suspects = [*(key for key in differing if key not in NOT_IN_LOGITS), "model"]
         ours, theirs = _farthest(source, target)
         detail = "on the same weights and samples"
         found.append(RunDifference(SMALL, "logits", None, ours, theirs, suspects[0], detail=detail))

@@ -1,7 +1,10 @@
 """Each side builds the job's own model, and a planted fault is blamed on its setting."""
 
+import subprocess
+
 import pytest
 
+from cfgx.smoke.bundle import compare_bundle, write_bundle
 from tests.smoke.jobs import REFERENCE, module
 from tests.smoke.own_models import LLAMA_3, PAIRS, megatron, plain
 
@@ -177,3 +180,11 @@ def test_where_a_side_states_no_model_the_verdict_says_so(smoke):
     verdict = smoke.compare_models(megatron("llama"), plain("llama") | {"model_config": None})
     assert (verdict.status, verdict.covered["model"]) == ("passed", "not-compared")
     assert "the target states no model, so both sides trained a stand-in Llama" in verdict.notes
+
+
+@pytest.mark.thorough
+def test_a_bundle_carries_each_sides_config(tmp_path, framework_python):
+    write_bundle(plain("gpt2"), plain("gpt2", attn_pdrop=0.0), tmp_path)
+    for side in ("source", "target"):
+        subprocess.run([framework_python, "drivers/main.py", side], cwd=tmp_path, check=True, timeout=600)
+    assert blamed(compare_bundle(tmp_path)) == {"model.attention_dropout"}
