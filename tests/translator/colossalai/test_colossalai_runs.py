@@ -79,6 +79,8 @@ MATCHING = {
     "gpt2-sequence": ("gpt2", SMALL | SEQUENCE, 2e-5),
     "gpt2-pipeline": ("gpt2", SMALL | parallel(pipeline=2), 2e-5),
     "context": ("llama", SMALL | parallel(context=2), 2e-5),
+    "qwen2-context": ("qwen2", SMALL | parallel(context=2), 2e-5),
+    "mixtral-interleaved": ("mixtral", SMALL | parallel(pipeline=2, chunks=2), 2e-5),
     "ramp": ("llama", SMALL | RAMP | zero(1), 2e-5),
     "ramp-pipeline": ("llama", SMALL | RAMP | parallel(pipeline=2), 2e-5),
     "ramp-interleaved": ("llama", SMALL | RAMP | parallel(pipeline=2, chunks=2), 2e-5),

@@ -28,6 +28,7 @@ MODELS = {
     "gpt2": lambda: transformers.GPT2Config(**SHAPE, **NO_DROPOUT, initializer_range=0.2),
     "gpt2-dropout": lambda: transformers.GPT2Config(**SHAPE, initializer_range=0.2),
     "llama": lambda: transformers.LlamaConfig(**LLAMA),
+    "qwen2": lambda: transformers.Qwen2Config(**LLAMA),
     "mixtral": lambda: transformers.MixtralConfig(**LLAMA, num_local_experts=2, num_experts_per_tok=2),
 }
 
