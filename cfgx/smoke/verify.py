@@ -106,6 +106,7 @@ class Session:
         if sides[0].facts and sides[1].facts:
             shared = layout.share([side.full for side in sides])
             shared.own_model = judging_models.agree(*sides)
+            _even_out_if_only_recut(sides, shared)
             self._both(lambda side: self._miniatures(side, shared, options), sides)
         return self._judge(sides, options, miniatures=True)
 
@@ -211,6 +212,14 @@ class Session:
             self._keep_logs = True
             verdict.logs = str(self._folder)
         return verdict
+
+
+def _even_out_if_only_recut(sides: list[Side], shared: layout.Shared) -> None:
+    """Two means over each rank's tokens on other numbers of ranks differ only in how the batch is cut."""
+    ranks = {layout.fit(side.facts, shared).data for side in sides if side.facts}
+    if len(ranks) > 1 and all(side.native.get("loss_mean") == "rank-token" for side in sides):
+        for side in sides:
+            side.native["ragged"] = False
 
 
 def _named_python(side: str, options: SmokeOptions) -> Path | None:
