@@ -28,7 +28,7 @@ import cfgx
 from cfgx.base.files import Files
 from cfgx.checks.notices import NOTICES
 from cfgx.checks.registry import homes
-from cfgx.cli.commands import app
+from cfgx.cli.commands import whole_app
 from cfgx.cli.running import run
 from cfgx.translator.dialects import TARGETS
 from cfgx.translator.provenance import is_unedited
@@ -354,7 +354,7 @@ def contract(release: Path) -> dict[str, list[str]]:
     """Each name that users may rely on, under what it belongs to. `release` supplies the bundle."""
     with among_the_sources() as folder:
         unpack_bundle(release, folder / "ran")
-        parts = (_options(typer.main.get_command(app), "cfgx"), _commands(), _routes(), _python())
+        parts = (_options(typer.main.get_command(whole_app()), "cfgx"), _commands(), _routes(), _python())
         found = {title: names for part in (*parts, _written_interfaces()) for title, names in part}
         return {title: sorted(set(names)) for title, names in found.items()}
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cfgx.api.devices import parse_device
 from cfgx.api.reading import PathLike, Values, open_input, read_checked
 from cfgx.api.saving import refuse_overwriting, save
 from cfgx.base.findings import Finding
@@ -14,7 +15,6 @@ from cfgx.base.values import Position
 from cfgx.checks.registry import homes
 from cfgx.checks.running import run_rules
 from cfgx.memory.hardware import Hardware, parse_hardware
-from cfgx.runtime import environment
 from cfgx.smoke.results import Verification, not_run
 from cfgx.translator.dialects import parse_target
 from cfgx.translator.ledger import Row, build_ledger
@@ -139,7 +139,7 @@ def convert(
         >>> [row.target for row in port.ledger if row.setting == "--clip-grad"]
         ['gradient_clipping']
     """
-    device = environment.device(device)
+    device = parse_device(device)
     name = parse_target(target)[0].name
     folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)
     hardware = parse_hardware(gpu, host_memory, parameters)
@@ -184,7 +184,11 @@ def translate(
     result.target = read_back(written, folder)
     result.files, result.ledger = list(result.contents), build_ledger(written)
     result.inputs = list(written.inputs.values())
-    result.findings += [*written.findings, *_judge(result, allow), *_self_check(written, result.target)]
+    result.findings += [
+        *written.findings,
+        *_judge(result, allow),
+        *_self_check(written, result.target, result.ledger),
+    ]
     result.findings += _target_findings(result.target, hardware, result.findings)
     return result
 
@@ -244,9 +248,9 @@ def _names(name: str, row: Row) -> bool:
     return any(f"{spelling}.".startswith(f"{name.lstrip('-')}.") for spelling in spellings)
 
 
-def _self_check(written: Output, target: Reading) -> Iterable[Finding]:
+def _self_check(written: Output, target: Reading, ledger: list[Row]) -> Iterable[Finding]:
     """A difference in training that the ledger does not own up to is a fault in cfgx, and must not pass."""
-    for found in unexplained(written, target):
+    for found in unexplained(written, target, ledger):
         if found.certain and found.weight == "training":
             message = f"the written files read back with {found.key} = {found.right}, not {found.left}"
             yield Finding(

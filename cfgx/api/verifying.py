@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from cfgx.api.comparing import compare_readings
+from cfgx.api.devices import parse_device
 from cfgx.api.reading import PathLike, Values, WorldSizes, read_pair
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
@@ -79,7 +80,7 @@ def verify(
         >>> cfgx.verify(f"{story}/megatron.sh", f"{story}/hand_port.py").status
         'failed'
     """
-    device = environment.device(device)
+    device = parse_device(device)
     if target is None:
         from cfgx.smoke.bundle import compare_bundle, is_bundle
 
@@ -115,7 +116,7 @@ def bundle(
     from cfgx.smoke.bundle import write_bundle
 
     a, b = _runnable_pair(source, target, dialects, world_size, values)
-    options = _options((None, None), (), execute, environment.device(device))
+    options = _options((None, None), (), execute, parse_device(device))
     text = text_findings(a, b)
     paths = write_bundle(native_of(a), native_of(b), os.fspath(folder), options, force=force, text=text)
     return [str(path) for path in paths]

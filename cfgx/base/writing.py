@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from cfgx.base.files import codec_of, to_bytes, to_text
 from cfgx.base.findings import CfgxError
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
 
 _LINE_END = r"\r\n|\r|\n"
-_LINE = re.compile(rf"[^\r\n]*(?:{_LINE_END})|[^\r\n]+")
+_LINE = lazy_pattern(rf"[^\r\n]*(?:{_LINE_END})|[^\r\n]+")
 
 
 class Rewritten(NamedTuple):

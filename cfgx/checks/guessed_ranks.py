@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from cfgx.base.findings import Finding
+from cfgx.base.patterns import lazy_pattern
 from cfgx.translator.reading import Reading
 
-_COUNTS_RANKS = re.compile(
+_COUNTS_RANKS = lazy_pattern(
     r"(?i)NODES|NODE_?(?:NUM|COUNT)|WORLD|GPUS|GPU_?NUM|NUM_?GPU|NPROC|TASKS|(?:WORKER|HOST)_NUM"
 )
 _ABOUT_RANKS = (

@@ -6,6 +6,8 @@ import os
 import sys
 from functools import cache
 from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
 
 from cfgx.checks.rule import Rule
 
@@ -29,8 +31,22 @@ def _module_name(code: str) -> str:
     return f"{__package__}.rules.{homes()[code]}.{code.replace('-', '_')}"
 
 
+def _path(code: str) -> str:
+    return os.sep.join((_ROOT, homes()[code], f"{code.replace('-', '_')}.py"))
+
+
+@cache
 def rule_named(code: str) -> Rule:
-    rule: Rule = import_module(_module_name(code)).check
+    name = _module_name(code)
+    if name not in sys.modules:
+        # Loaded by its path, since a search for each of a job's many rules takes a quarter of their time.
+        loader = SourceFileLoader(name, _path(code))
+        spec = spec_from_file_location(name, loader.path, loader=loader, submodule_search_locations=None)
+        assert spec is not None
+        module = module_from_spec(spec)
+        loader.exec_module(module)
+        sys.modules.setdefault(name, module)
+    rule: Rule = import_module(name).check
     return rule
 
 
@@ -48,7 +64,7 @@ def file_rules_in(folder: str) -> tuple[Rule, ...]:
 def _is_file_rule(code: str) -> bool:
     if _module_name(code) in sys.modules:
         return rule_named(code).syntax is not None
-    with open(os.path.join(_ROOT, homes()[code], f"{code.replace('-', '_')}.py"), "rb") as stream:
+    with open(_path(code), "rb") as stream:
         return b"@file_rule(" in stream.read()
 
 

@@ -4,8 +4,6 @@ A rule is the function `check` in a file under `rules/`. The file's name is its 
 underscores. Its docstring is its page: one line that says what is wrong, then why, and what to do.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -93,7 +91,7 @@ def job_rule(
     settings: tuple[str, ...] = (),
     when: Behaviour | None = None,
     fixable: bool = False,
-) -> Callable[[Callable[[Subject], Iterable[Problem]]], Rule]:
+) -> "Callable[[Callable[[Subject], Iterable[Problem]]], Rule]":
     """A rule on a whole job. With `when`, it runs only on the releases that have that behaviour.
 
     `settings` are the keys of the dialect's table that it is about; the reference links them to the rule.
@@ -120,7 +118,7 @@ def file_rule(
     settings: tuple[str, ...] = (),
     when: Behaviour | None = None,
     fixable: bool = False,
-) -> Callable[[Callable[[Text], Iterable[Problem]]], Rule]:
+) -> "Callable[[Callable[[Text], Iterable[Problem]]], Rule]":
     """A rule on each file of that syntax that holds one of `words`, whether or not it is part of a job."""
     return lambda check: Rule(
         *_named(check),

@@ -1,28 +1,26 @@
 """The commands. Each imports what it needs when it runs, so that start-up stays quick."""
 
+from functools import cache
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cfgx.base.findings import CfgxError
-from cfgx.cli import docs, explain, options, reports
-from cfgx.cli.check import check
-from cfgx.cli.codemod import codemod
-from cfgx.cli.memory import memory
+from cfgx.cli import options, reports
 from cfgx.cli.options import Format
-from cfgx.cli.rescale import rescale
-from cfgx.cli.serve import serve
 from cfgx.cli.terminal import DIFFERS, FINE, Terminal
 
 if TYPE_CHECKING:
     from cfgx.smoke.results import Verification
+
+CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"]}
 
 app = typer.Typer(
     help="Move training jobs between Megatron, DeepSpeed, ColossalAI and the Hugging Face Trainer without "
     "changing what they train.",
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings=CONTEXT_SETTINGS,
 )
 env = typer.Typer(help="The environments that hold the real frameworks.", rich_markup_mode=None)
 app.add_typer(env, name="env")
@@ -267,14 +265,25 @@ def verify(
     return FINE if verdict.status == "passed" else DIFFERS
 
 
-app.command()(codemod)
-app.command()(rescale)
-app.command()(check)
-app.command()(memory)
-app.command(context_settings=explain.SETTINGS)(explain.explain)
-app.command()(docs.schema)
-app.command()(docs.docs)
-app.command()(serve)
+@cache
+def whole_app() -> typer.Typer:
+    """`app` with the commands that have modules of their own, which the others need not import."""
+    from cfgx.cli import docs, explain
+    from cfgx.cli.check import check
+    from cfgx.cli.codemod import codemod
+    from cfgx.cli.memory import memory
+    from cfgx.cli.rescale import rescale
+    from cfgx.cli.serve import serve
+
+    app.command()(codemod)
+    app.command()(rescale)
+    app.command()(check)
+    app.command()(memory)
+    app.command(context_settings=explain.SETTINGS)(explain.explain)
+    app.command()(docs.schema)
+    app.command()(docs.docs)
+    app.command()(serve)
+    return app
 
 
 @env.command()

@@ -1,7 +1,5 @@
 """`SOURCE->TARGET FILE`, also as it arrives when the shell has eaten the arrow."""
 
-from __future__ import annotations
-
 import os
 import stat
 import sys

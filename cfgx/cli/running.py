@@ -7,9 +7,10 @@ import sys
 from itertools import pairwise
 
 import typer
+from typer.models import CommandInfo
 
 from cfgx.base.findings import CfgxError, internal_error
-from cfgx.cli.commands import app
+from cfgx.cli.commands import CONTEXT_SETTINGS, app, whole_app
 from cfgx.cli.terminal import COULD_NOT_RUN, Terminal
 
 _INTERRUPTED = 130
@@ -20,7 +21,7 @@ def run(arguments: list[str] | None = None) -> int:
     terminal = Terminal(as_json=_wants_json(arguments))
     terminal.debug = "--debug" in arguments
     try:
-        status = _narrowed(arguments)(arguments, prog_name="cfgx", standalone_mode=False, obj=terminal)
+        status = _invoke(arguments, terminal)
         return status if isinstance(status, int) else 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -39,17 +40,21 @@ def run(arguments: list[str] | None = None) -> int:
         )
 
 
-def _narrowed(arguments: list[str]) -> typer.Typer:
-    """The app with only the command that is named, since typer builds the options of all that it has."""
-    named = [
-        each for each in app.registered_commands if [getattr(each.callback, "__name__", "")] == arguments[:1]
-    ]
-    if not named or named[0].name:
-        return app
-    narrow = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    narrow.info, narrow.registered_callback = app.info, app.registered_callback
-    narrow.registered_commands = named
-    return narrow
+def _invoke(arguments: list[str], terminal: Terminal) -> object:
+    """A command that is named first runs as an app of its own, since typer builds all options that it has."""
+    named = _named(app, arguments) or _named(whole_app(), arguments)
+    if named is None or named.callback is None or named.name:
+        return whole_app()(arguments, prog_name="cfgx", standalone_mode=False, obj=terminal)
+    alone = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    alone.command(context_settings=CONTEXT_SETTINGS | (named.context_settings or {}))(named.callback)
+    return alone(arguments[1:], prog_name=f"cfgx {arguments[0]}", standalone_mode=False, obj=terminal)
+
+
+def _named(among: typer.Typer, arguments: list[str]) -> CommandInfo | None:
+    commands = among.registered_commands
+    return next(
+        (each for each in commands if [getattr(each.callback, "__name__", "")] == arguments[:1]), None
+    )
 
 
 def _wants_json(arguments: list[str]) -> bool:

@@ -11,6 +11,7 @@ the imports and the other definitions that it uses. A relative import names anot
   The names of the arguments in a `**Hole` are listed in `hole_keywords`.
 - A name that is only annotated is a constant, which the writer assigns.
 - `__all__` lists what a written file may hold although none of its definitions uses it.
+- No line of a string in a function starts in the first column.
 - The three marks below.
 """
 

@@ -67,7 +67,9 @@ class PythonFile:
     def _code(self, definition: Definition, holes: Holes) -> str:
         """Its text, once all that it uses has been added."""
         code = render(definition, self._options, holes)
-        for name in dict.fromkeys(node.id for node in global_names(parse_python(code))):
+        is_unchanged = not definition.is_inline and definition.template.is_verbatim(definition.node)
+        tree = definition.node if is_unchanged else parse_python(code)
+        for name in dict.fromkeys(node.id for node in global_names(tree)):
             if name == "Hole":
                 raise ValueError(f"{definition.name} has a hole that is not filled")
             self.used_names.add(name)

@@ -133,8 +133,8 @@ class Renderer:
                 return self.expression(body if self._template.holds(test, self._options) else orelse)
             case ast.Attribute(ast.Name("Hole"), name) if name in self._holes:
                 return _Code(str(self._holes[name]), node)
-            case ast.Call(ast.Name(name)) if name in self._template.inlines:
-                return self._expanded(self._template.inlines[name], node)
+            case ast.Call(ast.Name(name)) if function := self._template.inline(name):
+                return self._expanded(function, node)
             case ast.Call(callee, args, keywords) if any(map(_is_optional, (*args, *keywords))):
                 called = _placed(node, callee, self.expression(callee))
                 return _Code(called + self._listed(node, [*args, *keywords]), node)

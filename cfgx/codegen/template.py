@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from pathlib import Path
-from typing import NamedTuple
 
 from cfgx.codegen.imports import Import, imports_of
 from cfgx.syntax.python_parser import parse_python
@@ -31,31 +30,31 @@ class UndecidedOption(Exception):
         self.option, self.choices = option, choices
 
 
-class Definition(NamedTuple):
+class Definition:
     """A function, a class or another statement, and the template that holds it."""
 
-    template: Template
-    name: str
-    node: ast.stmt
+    def __init__(self, template: Template, name: str, outlined: ast.stmt) -> None:
+        self.template, self.name, self._outlined = template, name, outlined
+        decorators = outlined.decorator_list if isinstance(outlined, ast.FunctionDef) else []
+        self.is_inline = any(isinstance(each, ast.Name) and each.id == "inline" for each in decorators)
 
-    @property
-    def is_inline(self) -> bool:
-        decorators = self.node.decorator_list if isinstance(self.node, ast.FunctionDef) else []
-        return any(isinstance(each, ast.Name) and each.id == "inline" for each in decorators)
+    @cached_property
+    def node(self) -> ast.stmt:
+        return self.template.whole(self._outlined)
 
 
 class Template:
-    """One parsed template file."""
+    """One template file. A top-level function is parsed when it is first used, since a job needs few."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         # ASCII, so that the parser's columns count characters.
-        lines = path.read_text("ascii").splitlines()
+        lines = path.read_bytes().decode("ascii").splitlines()
         self.lines = [_without_pragma(line) if "#" in line else line for line in lines]
         self.text = "\n".join(self.lines)
         self.line_starts = [0, *accumulate(len(line) + 1 for line in self.lines)]
-        self.tree = parse_python(self.text, str(path))
-        self.docstring = ast.get_docstring(self.tree, clean=False) or ""
+        outline = parse_python("\n".join(_outlined(self.lines)), str(path))
+        self.docstring = ast.get_docstring(outline, clean=False) or ""
         self.choices: dict[str, tuple[bool | str, ...]] = {}
         """The values that each option may take."""
         self.constants: set[str] = set()
@@ -63,7 +62,20 @@ class Template:
         """What `__all__` lists."""
         self.definitions: dict[str, Definition] = {}
         self._imports: dict[str, list[tuple[_Conditions, Import]]] = {}
-        self._index(self.tree.body, ())
+        self._index(outline.body, ())
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        return parse_python(self.text, str(self.path))
+
+    def whole(self, outlined: ast.stmt) -> ast.stmt:
+        """A statement of the outline, with the body that is left out there."""
+        if not isinstance(outlined, ast.FunctionDef) or outlined.col_offset:
+            return outlined
+        start = min([outlined.lineno, *(each.lineno for each in outlined.decorator_list)]) - 1
+        body = takewhile(_continues, self.lines[outlined.lineno :])
+        code = "\n".join([*self.lines[start : outlined.lineno], *body])
+        return parse_python("\n" * start + code, str(self.path)).body[0]
 
     def _index(self, statements: list[ast.stmt], conditions: _Conditions) -> None:
         for statement in statements:
@@ -96,12 +108,24 @@ class Template:
                     found.append(each)
         return found
 
+    def inline(self, name: str) -> Definition | None:
+        """The inline function of that name, if it defines or imports one."""
+        found = self.meanings(name) if name in self._may_be_inline else ()
+        return next((each for each in found if isinstance(each, Definition) and each.is_inline), None)
+
     @cached_property
-    def inlines(self) -> dict[str, Definition]:
-        """The inline functions that it defines or imports."""
-        relative = (name for name, ways in self._imports.items() if ways[0][1].module.startswith("."))
-        found = (each for name in (*self.definitions, *relative) for each in self.meanings(name))
-        return {each.name: each for each in found if isinstance(each, Definition) and each.is_inline}
+    def _may_be_inline(self) -> set[str]:
+        """Whether an imported name is so shows only in its template, which is not parsed until it is used."""
+        own = (name for name, each in self.definitions.items() if each.is_inline)
+        return {*own, *(name for name, ways in self._imports.items() if ways[0][1].module.startswith("."))}
+
+    @cached_property
+    def _marks(self) -> list[str]:
+        return [
+            mark
+            for mark in ("When.", "Hole.", *(f"{name}(" for name in self._may_be_inline))
+            if mark in self.text
+        ]
 
     def span(self, node: ast.expr | ast.stmt) -> tuple[int, int]:
         """Where a node starts and ends in `text`."""
@@ -112,7 +136,7 @@ class Template:
     def is_verbatim(self, node: ast.expr | ast.stmt) -> bool:
         """Whether it surely holds no option, hole or inline call. This is much quicker than a walk."""
         text = self.text[slice(*self.span(node))]
-        return not any(mark in text for mark in ("When.", "Hole.", *self.inlines))
+        return not any(map(text.__contains__, self._marks))
 
     def holds(self, test: ast.expr, options: TemplateOptions) -> bool | str:
         """The value of a test of options. Raises UndecidedOption if it depends on one that is not given."""
@@ -143,6 +167,21 @@ def _load_relative(importer: Path, module: str) -> Template:
     dotted = module.lstrip(".")
     folder = importer.parents[len(module) - len(dotted) - 1]
     return load(folder.joinpath(*dotted.split(".")).with_suffix("".join(importer.suffixes)))
+
+
+def _outlined(lines: list[str]) -> Iterator[str]:
+    """The lines, with each top-level function cut down to its name."""
+    in_function = False
+    for line in lines:
+        if _continues(line):
+            yield "" if in_function else line
+        else:
+            in_function = line.startswith("def ")
+            yield f"{line.partition('(')[0]}(): pass" if in_function else line
+
+
+def _continues(line: str) -> bool:
+    return line[:1] in ("", " ", ")", "#")
 
 
 def _without_pragma(line: str) -> str:

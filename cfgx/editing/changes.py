@@ -1,7 +1,5 @@
 """What is to change in a job, said without reference to its syntax."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from cfgx.base.values import Position

@@ -1,7 +1,5 @@
 """How DeepSpeed's releases differ. When each key of its config came and went is in the key table."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cfgx.frameworks.behaviour import Behaviour

@@ -3,8 +3,6 @@
 Megatron-DeepSpeed compares as the release that it left from, except in a `ForkBehaviour`.
 """
 
-from __future__ import annotations
-
 from functools import cache
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The optimizer classes of PyTorch, Apex, DeepSpeed, ColossalAI and Transformers, and what each computes."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

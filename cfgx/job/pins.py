@@ -37,7 +37,8 @@ def find_pin(files: Files, folder: str, distribution: str, root: str | None = No
                 if stem not in line.lower():
                     continue
                 listed = listed or line.strip().lower().startswith(distribution)
-                if match := re.search(pattern, line.partition("#")[0]):
+                has_bound = any(operator in line for operator in ("==", "~=", "<"))
+                if has_bound and (match := re.search(pattern, line.partition("#")[0])):
                     release = _newest_below(distribution, match[2]) if match[1] == "<" else match[2]
                     return Pin(release, Position(source.path, number)) if release else None
         if listed:

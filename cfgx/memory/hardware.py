@@ -1,7 +1,5 @@
 """The machine that a job is meant for."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

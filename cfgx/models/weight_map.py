@@ -4,8 +4,6 @@ One table gives Megatron's modules the roles of `parameters`, and a family gives
 A * is a layer's or an expert's number.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from itertools import groupby
@@ -93,7 +91,7 @@ class WeightMap:
     """
 
     def __init__(
-        self, family: Family, model: Architecture, *, interleaved: bool = False, rotated: float = 1.0
+        self, family: "Family", model: "Architecture", *, interleaved: bool = False, rotated: float = 1.0
     ) -> None:
         self._family, self._model = family, model
         self._shapes = family.shapes(model)
@@ -168,7 +166,7 @@ class WeightMap:
         return self._family.transposed and len(self._shapes[name]) == 2 and bool(split_numbers(name)[1])
 
 
-def renamings(family: Family) -> list[tuple[str, str]]:
+def renamings(family: "Family") -> list[tuple[str, str]]:
     """The parts of Megatron's names of norms, embedding and head that a family spells otherwise."""
 
     def own_part(name: str) -> str:

@@ -1,6 +1,4 @@
-"""Where the frameworks' environments are. Every convert asks, so this module imports next to nothing."""
-
-from __future__ import annotations
+"""Where the frameworks' environments are. A convert may ask, so this module imports next to nothing."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -92,13 +90,6 @@ def interpreter(name: str | os.PathLike[str], origin: str) -> Path:
         f"{origin} names {name}, which is not a program",
         hint="Give the path of a Python interpreter that has the framework installed.",
     )
-
-
-def device(name: str | None) -> str:
-    """The device that the user named, or "auto"."""
-    if name not in (None, "cpu", "cuda"):
-        raise CfgxError("usage", f"{name!r} is not a device", hint="Give cpu or cuda, or leave it out.")
-    return name or "auto"
 
 
 def _state(name: str) -> str:

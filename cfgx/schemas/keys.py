@@ -6,6 +6,7 @@ only when it is asked for, since a job uses a few dozen keys of a table that hol
 
 import json
 import os
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, cast
@@ -91,12 +92,7 @@ class Key(NamedTuple):
         """This key as that release defined it; as the newest did where that release lacks it."""
         if not self.past:
             return self
-        release = releases.resolve(self.schema, release)
-        key = schema(self.schema)[self.name]
-        for having, fields in _variants(self.schema, self.past):
-            if release in having:
-                key = key._replace(**fields)
-        return key
+        return _key_at(self.schema, self.name, releases.resolve(self.schema, release))
 
     def default_in(self, release: str | None) -> Any:
         return self.at(release).default
@@ -108,8 +104,7 @@ class Schema:
     def __init__(self, name: str) -> None:
         self.name = name
         self._rows = _read_rows(f"{name}.tsv")
-        self._labels = _read_rows(f"{name}.labels.tsv")
-        self._names = {name: name for name in self._rows}
+        self._names = dict(zip(self._rows, self._rows, strict=True))
         for key_name, row in self._rows.items():
             if row[0] != "\t":
                 self._names.update(dict.fromkeys(row[: row.index("\t")].split(), key_name))
@@ -209,12 +204,22 @@ class Schema:
             by_leaf.setdefault(leaf, []).append(known)
         return by_section, by_leaf
 
+    @cached_property
+    def _labels(self) -> list[str]:
+        """Sorted lines, of which only those that are asked for are split."""
+        return sorted(_read_lines(f"{self.name}.labels.tsv"))
+
+    def _label(self, name: str) -> str | None:
+        at = bisect_left(self._labels, f"{name}\t")
+        labelled, _, label = "".join(self._labels[at : at + 1]).partition("\t")
+        return label if labelled == name else None
+
     def _parse(self, name: str) -> Key:
         aliases, dest, kind, action, nargs, default, const, choices, marks, position, spans, past = (
             self._rows[name].split("\t")
         )
         # A key that nobody has classified must not pass for harmless.
-        affects, topic, replaced_by = (self._labels.get(name, "training\tother") + "\t").split("\t")[:3]
+        affects, topic, replaced_by = ((self._label(name) or "training\tother") + "\t").split("\t")[:3]
         return Key(
             schema=self.name,
             name=name,
@@ -252,19 +257,25 @@ def implied_dest(name: str) -> str:
     return name.rpartition(".")[2].lstrip("-").replace("-", "_")
 
 
-def _read_rows(file_name: str) -> dict[str, str]:
+def _read_lines(file_name: str) -> list[str]:
     with open(os.path.join(DATA, file_name), encoding="utf-8") as stream:
-        return dict(line.split("\t", 1) for line in stream.read().split("\n") if line and line[0] != "#")
+        return stream.read().split("\n")
+
+
+def _read_rows(file_name: str) -> dict[str, str]:
+    return dict([line.split("\t", 1) for line in _read_lines(file_name) if line and line[0] != "#"])
+
+
+@lru_cache(maxsize=4096)
+def _key_at(table: str, name: str, release: str) -> Key:
+    key = schema(table)[name]
+    for spans, fields in _value(key.past).items():
+        if release in releases.expand(table, spans):
+            key = key._replace(**{field: _frozen(value) for field, value in fields.items()})
+    return key
 
 
 @cache
-def _variants(name: str, past: str) -> list[tuple[tuple[str, ...], dict[str, Any]]]:
-    return [
-        (releases.expand(name, spans), {field: _frozen(value) for field, value in fields.items()})
-        for spans, fields in json.loads(past).items()
-    ]
-
-
 def _value(cell: str) -> Any:
     return _frozen(json.loads(cell)) if cell else None
 

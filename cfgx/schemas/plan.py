@@ -218,6 +218,12 @@ class Plan(Section):
     model: Model = Field(default_factory=Model.model_construct)
     objective: Objective = Field(default_factory=Objective.model_construct)
 
+    @classmethod
+    def empty(cls) -> "Plan":
+        """As `Plan()`, but without building the validator or inspecting the factories."""
+        sections: dict[str, Any] = {name: kind.model_construct() for name, kind in _SECTIONS.items()}
+        return cls.model_construct(set(), **sections)
+
     def get(self, key: PlanKey) -> Any:
         """The value at a dotted key, such as `batch.global`."""
         field = FIELDS[key]
@@ -225,7 +231,8 @@ class Plan(Section):
 
     def set(self, key: PlanKey, value: object) -> None:
         field = FIELDS[key]
-        setattr(getattr(self, field.section), field.attribute, value)
+        section: Section = getattr(self, field.section)
+        section.assign(field.attribute, value)
 
     def having(self, values: Mapping[PlanKey, object]) -> "Plan":
         """A copy with these keys changed."""
@@ -266,9 +273,11 @@ class KeyField(NamedTuple):
     weight: Weight
 
 
+_SECTIONS = {name: cast("type[Section]", holder.annotation) for name, holder in Plan.model_fields.items()}
+
+
 def _fields() -> Iterator[tuple[PlanKey, KeyField]]:
-    for section, holder in Plan.model_fields.items():
-        kind = cast(type[Section], holder.annotation)
+    for section, kind in _SECTIONS.items():
         for name, field in kind.model_fields.items():
             (properties,) = (each for each in field.metadata if isinstance(each, KeyProperties))
             dotted = cast(PlanKey, f"{section}.{field.alias or name}")

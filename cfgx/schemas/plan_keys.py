@@ -1,7 +1,9 @@
 """What each key of the Plan means for a translation."""
 
+from functools import cache
+
 from cfgx.schemas.key_types import PlanKey, PlanSection
-from cfgx.schemas.plan import FIELDS
+from cfgx.schemas.plan import FIELDS, is_plan_key
 from cfgx.schemas.section import Weight
 
 NO_LIMIT = 1e20
@@ -41,8 +43,13 @@ def expand(*names: PlanKey | PlanSection) -> list[PlanKey]:
     """The keys that `names` stand for, where a section's name stands for all of its keys."""
     keys: list[PlanKey] = []
     for name in names:
-        found = [key for key, field in FIELDS.items() if name in (key, field.section)]
-        if not found:
-            raise KeyError(name)
-        keys += found
+        keys += [name] if is_plan_key(name) else _keys_of(name)
+    return keys
+
+
+@cache
+def _keys_of(section: str) -> list[PlanKey]:
+    keys = [key for key, field in FIELDS.items() if field.section == section]
+    if not keys:
+        raise KeyError(section)
     return keys

@@ -97,6 +97,7 @@ def resolve(framework: str, pin: str | None) -> str:
     return earlier[-1] if earlier else known(framework)[0]
 
 
+@lru_cache(maxsize=1024)  # pins are users' text
 def at_least(framework: str, pin: str | None, boundary: str) -> bool:
     """Whether `pin` (None: the latest) is `boundary` or newer. Neither has to be a sampled release."""
     pin = latest(framework) if pin is None or pin == "latest" else pin

@@ -22,6 +22,7 @@ _REMAINING: dict[str, Callable[[float, float], float]] = {
     "sqrt": lambda progress, _: 1 - math.sqrt(progress),
 }
 DECAYS_TO_A_FLOOR = frozenset(_REMAINING)
+_ZERO_UNLESS_SET = ("warmup_start", "warmup_end", "start_lr", "decay_start", "min_lr")
 
 
 class Schedule(Section):
@@ -92,6 +93,14 @@ class Schedule(Section):
             return floor
         remaining = _REMAINING[self.decay or "linear"]((clock - start) / length, self.power or 0)
         return floor + (peak - floor) * (self.gain or 1) * remaining
+
+    def has_formula_of(self, other: "Schedule") -> bool:
+        """Whether both give the same rates for the plain reason that they hold the same numbers."""
+        ours, theirs = (
+            {name: value or 0 if name in _ZERO_UNLESS_SET else value for name, value in vars(each).items()}
+            for each in (self, other)
+        )
+        return ours == theirs
 
     def corners(self) -> list[float]:
         """The clocks at which the curve changes its formula."""

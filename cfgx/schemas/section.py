@@ -1,9 +1,9 @@
 """The base of every part of the Plan, and the properties that each of its keys declares."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 Count = Annotated[int, Field(ge=1, le=2**62)]
 Amount = Annotated[float, Field(ge=0)]
@@ -13,8 +13,7 @@ Weight = Literal["training", "layout", "rounding", "model"]
 """What a difference at a key changes: what is trained, speed and memory, rounding, or the model."""
 
 
-@dataclass(frozen=True, slots=True)
-class KeyProperties:
+class KeyProperties(NamedTuple):
     """What a key of the Plan means for a translation, and for the reference."""
 
     description: str
@@ -54,3 +53,28 @@ class Section(BaseModel):
         allow_inf_nan=False,
         defer_build=True,
     )
+
+    def assign(self, name: str, value: object) -> None:
+        """As `setattr`, but without building the whole section's validator, which is slow."""
+        try:
+            valid = _validated(self.__pydantic_fields__[name].annotation, value)
+        except ValidationError:
+            setattr(self, name, value)  # raises the error that names the field
+        else:
+            vars(self)[name] = valid
+            self.model_fields_set.add(name)
+
+
+def _validated(annotation: Any, value: object) -> object:
+    """A key's annotation is `KIND | None`, and holds its bounds."""
+    kind = get_args(annotation)[0]
+    if value is None or (type(value) is kind and kind in (bool, int, str)):
+        return value
+    if type(value) is str and get_origin(kind) is Literal and value in get_args(kind):
+        return value
+    return _adapter(kind).validate_python(value)
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[object]:
+    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))

@@ -1,13 +1,11 @@
 """What a smoke run finds."""
 
-from __future__ import annotations
-
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from cfgx.base.findings import Finding
+from cfgx.base.patterns import lazy_pattern
 from cfgx.runtime.drivers.verdict import LEFT_OUT
 from cfgx.schemas.parts import Coverage, Part, nothing_compared
 
@@ -15,7 +13,7 @@ Status = Literal["passed", "failed", "partial", "not-run"]
 FULL_SIZE = "full size"
 _MOST_NAMES = 6
 # Notes travel as text, also in stored bundles, and the mark is their kind. Within a sentence it stays.
-_LEADING_MARK = re.compile(rf"^(\w+: )?{LEFT_OUT}")
+_LEADING_MARK = lazy_pattern(rf"^(\w+: )?{LEFT_OUT}")
 
 
 class RunDifference(NamedTuple):

@@ -6,29 +6,30 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Table, Unknown, first_unknown
 
 MAX_DEPTH = 64
 MAX_NUMBER_LENGTH = 400
 
 _HOLE = "\0"  # stands for an Unknown; text never holds it
-_BLANK = re.compile(r"(?:[ \t\n\r]+|(?:#|//)[^\r\n]*|/\*.*?\*/)*+", re.DOTALL)
+_BLANK = lazy_pattern(r"(?:[ \t\n\r]+|(?:#|//)[^\r\n]*|/\*.*?\*/)*+", re.DOTALL)
 _END = r"(?=[,}\]#\r\n]|//|/\*|\Z)"
-_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(\.\d+)?([eE][-+]?\d+)?[\t ]*" + _END)
-_WORD = re.compile(r"(true|false|null)[^\S\r\n]*" + _END)
-_LINE = re.compile(r"[^\r\n]*")
-_KEY = re.compile(r"([^ \t\r\n:{}\[\],]+)[ \t\r\n]*:")
-_STRINGS = {q: re.compile(rf"(?:[^{q}\\\x01-\x1f]|\\[^\r\n])*+") for q in "\"'"}
-_ESCAPE = re.compile(
+_NUMBER = lazy_pattern(r"(-?(?:0|[1-9]\d*))(\.\d+)?([eE][-+]?\d+)?[\t ]*" + _END)
+_WORD = lazy_pattern(r"(true|false|null)[^\S\r\n]*" + _END)
+_LINE = lazy_pattern(r"[^\r\n]*")
+_KEY = lazy_pattern(r"([^ \t\r\n:{}\[\],]+)[ \t\r\n]*:")
+_STRINGS = {q: lazy_pattern(rf"(?:[^{q}\\\x01-\x1f]|\\[^\r\n])*+") for q in "\"'"}
+_ESCAPE = lazy_pattern(
     r"\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})|\\u([0-9a-fA-F]{4})|\\(.)"
 )
 _ESCAPED = {'"': '"', "'": "'", "\\": "\\", "/": "/", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _VARIABLE = r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}|\{\{\s*([A-Za-z_][\w.]*)[^{}\n]{0,200}\}\}"
 _CAPITALS = r"[A-Z][A-Z0-9_]+|[A-Z]{2,}_\w+|[A-Z]\w{0,40}_[A-Z]{2,}"
-_IN_STRING = re.compile(_VARIABLE)
-_PLACEHOLDER = re.compile(rf"(?:{_VARIABLE}|(?!(?:TRUE|FALSE|NONE|NULL)\b)({_CAPITALS}))[\t ]*{_END}")
-_WITH_HOLE = re.compile(r"[^,}\]#\r\n\0]*\0[^,}\]#\r\n]*")
-_PYTHON_WORD = re.compile(r"(true|false|none|null)\b", re.IGNORECASE)
+_IN_STRING = lazy_pattern(_VARIABLE)
+_PLACEHOLDER = lazy_pattern(rf"(?:{_VARIABLE}|(?!(?:TRUE|FALSE|NONE|NULL)\b)({_CAPITALS}))[\t ]*{_END}")
+_WITH_HOLE = lazy_pattern(r"[^,}\]#\r\n\0]*\0[^,}\]#\r\n]*")
+_PYTHON_WORD = lazy_pattern(r"(true|false|none|null)\b", re.IGNORECASE)
 
 
 class HjsonDocument(NamedTuple):
@@ -119,7 +120,8 @@ class _HjsonReader:
                 self.position(start),
                 "Flatten them.",
             )
-        if placeholder := _PLACEHOLDER.match(self.text, start):
+        may_be_placeholder = first.isupper() or self.text.startswith(("$", "{{"), start)
+        if may_be_placeholder and (placeholder := _PLACEHOLDER.match(self.text, start)):
             self.at = placeholder.end()
             return self.filled(placeholder, depth)
         if first in ("{", "["):
@@ -151,6 +153,8 @@ class _HjsonReader:
         return _HjsonReader(text, self.path, position.line, {}).value(depth + 1)
 
     def substituted(self, text: str, start: int) -> Any:
+        if "$" not in text and "{{" not in text:
+            return text
         names = [next(filter(None, match.groups())) for match in _IN_STRING.finditer(text)]
         missing = tuple(dict.fromkeys(name for name in names if name not in self.given))
         self.used.update(name for name in names if name in self.given)
@@ -208,7 +212,8 @@ class _HjsonReader:
                 raise self.error(f"`{match[0]}` is not an escape", start, "Write a backslash as `\\\\`.")
             return _ESCAPED[match[4]]
 
-        return _ESCAPE.sub(unescaped, self.text[start + 1 : end])
+        text = self.text[start + 1 : end]
+        return _ESCAPE.sub(unescaped, text) if "\\" in text else text
 
     def multiline(self) -> str:
         start = self.at

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import warnings
+from functools import lru_cache
 
-from cfgx.base.files import masked, unmasked
+from cfgx.base.files import Source, masked, unmasked
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
 
@@ -40,6 +41,12 @@ def parse_python(text: str, path: str = "<text>") -> ast.Module:
             Position(path),
             "Write the settings as plain values.",
         ) from None
+
+
+@lru_cache(maxsize=4)
+def parse_file(source: Source) -> ast.Module:
+    """As `parse_python`, for the readers and rules that share a file's tree. They must not change it."""
+    return parse_python(source.text, source.path)
 
 
 def parse_python_or_empty(text: str) -> ast.Module:

@@ -7,6 +7,7 @@ from typing import Any
 
 from cfgx.base.files import Source, masked, unmasked
 from cfgx.base.findings import CfgxError
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Table
 
 MAX_DEPTH = 64
@@ -14,7 +15,7 @@ MAX_VALUES = 50_000
 _LETTERS_OF_A_VALUE = 64
 
 # YAML 1.1 wants a dot and a signed exponent, but whoever writes 1e-4 means a number.
-_FLOAT = re.compile(r"[-+]?(?:\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+")
+_FLOAT = lazy_pattern(r"[-+]?(?:\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+")
 _TYPED = tuple(f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float"))
 _MERGE = "tag:yaml.org,2002:merge"
 

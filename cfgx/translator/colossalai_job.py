@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cfgx.syntax.python.values import Call
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class LaunchedColossalJob(DialectJob):
     """A job whose script starts its ranks with one of ColossalAI's launch functions."""
 

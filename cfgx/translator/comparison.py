@@ -1,11 +1,9 @@
 """Where two jobs differ, by what they do and not by how they say it."""
 
-from __future__ import annotations
-
 import math
 import sys
+from collections.abc import Callable
 from itertools import pairwise
-from operator import sub
 from typing import Any, NamedTuple
 
 from cfgx.base.values import Unknown
@@ -134,7 +132,7 @@ def _compare_schedules(left: Reading, right: Reading) -> list[Difference]:
     step = first_different_step(left.plan, right.plan)
     if step is None:
         return []
-    rates = " against ".join(f"{rate:.6g}" for rate in _rates(left.plan, right.plan, step))
+    rates = " against ".join(f"{curve(step):.6g}" for curve in _curves(left.plan, right.plan))
     return [Difference("schedule", a, b, "training", note=f"step {step + 1} runs at {rates}")]
 
 
@@ -143,6 +141,13 @@ def first_different_step(left: Plan, right: Plan) -> int | None:
 
     Between two corners both curves are smooth, so the steps at and between the corners decide.
     """
+    peaks = _peaks(left, right)
+    if (
+        peaks[0] == peaks[1]
+        and left.batch.ramp == right.batch.ramp
+        and left.schedule.has_formula_of(right.schedule)
+    ):
+        return None
     lengths = [plan.run.steps for plan in (left, right) if plan.run.steps is not None]
     length = min(lengths, default=_ENDLESS)
     corners = {0, length}
@@ -154,9 +159,10 @@ def first_different_step(left: Plan, right: Plan) -> int | None:
         steps.update(low + (high - low) * index // _PROBES for index in range(_PROBES))
     # A curve may lie above its own peak, as where that is 0.
     ends = (rate or 0 for plan in (left, right) for rate in (plan.schedule.min_lr, plan.schedule.start_lr))
-    tolerance = RATE_TOLERANCE * max(*_peaks(left, right), *ends, sys.float_info.min)
+    tolerance = RATE_TOLERANCE * max(*peaks, *ends, sys.float_info.min)
     within = sorted(step for step in steps if 0 <= step < length)
-    return next((step for step in within if abs(sub(*_rates(left, right, step))) > tolerance), None)
+    ours, theirs = _curves(left, right)
+    return next((step for step in within if abs(ours(step) - theirs(step)) > tolerance), None)
 
 
 def _step_at(plan: Plan, clock: float, length: int) -> int:
@@ -174,9 +180,14 @@ def _peaks(left: Plan, right: Plan) -> list[float]:
     return [fallback if peak is None else peak for peak in stated]
 
 
-def _rates(left: Plan, right: Plan, step: int) -> list[float]:
-    pairs = zip((left, right), _peaks(left, right), strict=True)
-    return [plan.schedule.rate(plan.clock(step), peak) for plan, peak in pairs]
+def _curves(left: Plan, right: Plan) -> list[Callable[[int], float]]:
+    """The rate of each job by step."""
+
+    def curve(plan: Plan, peak: float) -> Callable[[int], float]:
+        rate, clock = plan.schedule.rate, plan.clock
+        return lambda step: rate(clock(step), peak)
+
+    return list(map(curve, (left, right), _peaks(left, right)))
 
 
 def describe_schedule(plan: Plan) -> str | None:

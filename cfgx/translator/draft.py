@@ -28,7 +28,7 @@ class Draft:
         self.dialect = dialect
         self.releases: dict[str, str | None] = {}
         """The release of each distribution that the job runs on, where it is pinned or inferred."""
-        self.plan = Plan.model_construct()
+        self.plan = Plan.empty()
         self.architecture = Architecture()
         """What the job's flags and its config.json say of the model. The Plan's keys win over it."""
         self.origins: dict[PlanKey, Origin] = {}

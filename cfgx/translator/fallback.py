@@ -19,7 +19,7 @@ _DEPENDENTS: dict[PlanKey, tuple[PlanKey, ...]] = {
 _SHARDED = {1: "optimizer state", 2: "gradients and optimizer state", 3: "weights and their state"}
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Fallback:
     """What `fall_back` took out of the Plan, for the ledger."""
 

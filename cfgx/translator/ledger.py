@@ -1,7 +1,5 @@
 """One row for every stated setting, every default that affects training, and all that the target forces."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

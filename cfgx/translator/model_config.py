@@ -1,7 +1,5 @@
 """The model as a Transformers config.json, for targets whose own config has no place for it."""
 
-from __future__ import annotations
-
 import json
 import math
 from typing import Any, NamedTuple

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Unknown
 from cfgx.job.job import Job
 from cfgx.schemas.key_types import PlanKey
@@ -55,19 +56,19 @@ _METHODS = (
     "peft_type",
     "peft_method",
 )
-_ADAPTER_SWITCH = re.compile(
+_ADAPTER_SWITCH = lazy_pattern(
     r"(?:use_|enable_|apply_|with_)?(?:q_?lora|lora|peft|peft_lora|adapters?|vera|lokr|reft|p(?:refix|rompt)_tuning)"
     r"(?:_enabled?)?"
 )
 _ADAPTER_RANK = ("lora_r", "lora_rank", "lora_dim", "lora_config", "peft_config")
-_ADAPTER_OPTION = re.compile(
+_ADAPTER_OPTION = lazy_pattern(
     r"(?<!ga)lora|peft|dora|mora|pissa|vera_|lokr_|adapter_|^num_prefix|^prefix_path"
 )
-_FREEZES = re.compile(r"freeze|frozen|^tune_mm_mlp|^fix_(?:vit|llm)|^only_train|^trainable_")
+_FREEZES = lazy_pattern(r"freeze|frozen|^tune_mm_mlp|^fix_(?:vit|llm)|^only_train|^trainable_")
 _OFF = ("false", "no", "n", "f", "off", "0", "0.0", "none", "null", "", "[]")
-_TRAINER = re.compile(r"(?:Online)?([A-Za-z]+)Trainer")
-_WORTH_PARSING = re.compile(r"get_peft_model|peft_config|requires_grad")
-_MAY_ADD_TERMS = re.compile(r"(?m)^\s*loss\s*(?:[-+]=|=.*\s[-+]\s)|logsigmoid")
+_TRAINER = lazy_pattern(r"(?:Online)?([A-Za-z]+)Trainer")
+_WORTH_PARSING = lazy_pattern(r"get_peft_model|peft_config|requires_grad")
+_MAY_ADD_TERMS = lazy_pattern(r"(?m)^\s*loss\s*(?:[-+]=|=.*\s[-+]\s)|logsigmoid")
 # Their scripts hand a model to an engine, as the written `setup` does.
 _ENGINES = ("deepspeed", "colossalai", "colossalai-gpc")
 

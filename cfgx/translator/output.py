@@ -1,7 +1,5 @@
 """What a writer fills: the target's files, and what became of each key of the Plan."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cfgx.base.findings import Finding, Severity

@@ -12,6 +12,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from cfgx.base.files import Source
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
 from cfgx.syntax.python_parser import parse_python_or_empty
 
@@ -20,13 +21,13 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
 
 _WRAPPER = "entry.py"
-_LOSS = re.compile(r"loss(?!_?scal)|criterion|entropy|kl_div|logsumexp|logsigmoid|penalty", re.I)
-_REPORTS = re.compile(r"log(?!it|s[iu])|print|reduce|gather|global|eval|plot|meter", re.I)
-_BUILDS_MODEL = re.compile(r"from_pretrained|from_config|(?!SFT|DPO|GRPO|KTO|DeepSpeed)[A-Z]\w*Config")
+_LOSS = lazy_pattern(r"loss(?!_?scal)|criterion|entropy|kl_div|logsumexp|logsigmoid|penalty", re.I)
+_REPORTS = lazy_pattern(r"log(?!it|s[iu])|print|reduce|gather|global|eval|plot|meter", re.I)
+_BUILDS_MODEL = lazy_pattern(r"from_pretrained|from_config|(?!SFT|DPO|GRPO|KTO|DeepSpeed)[A-Z]\w*Config")
 _MODEL_NAMES = ("model", "net")
-_WRAPS_MODEL = re.compile(r"dict|compile|DDP|FSDP|prepare|\w*(?:Parallel|Pipeline|Zero|Gemini|wrapper)\w*")
+_WRAPS_MODEL = lazy_pattern(r"dict|compile|DDP|FSDP|prepare|\w*(?:Parallel|Pipeline|Zero|Gemini|wrapper)\w*")
 _ONLY_LOADS = ("torch_dtype", "dtype", "trust_remote_code", "cache_dir", "attn_implementation", "use_cache")
-_CHOOSES_WEIGHTS = re.compile(r"requires_grad_|get_peft_model|\w*(?:lora|freeze)\w*", re.I)
+_CHOOSES_WEIGHTS = lazy_pattern(r"requires_grad_|get_peft_model|\w*(?:lora|freeze)\w*", re.I)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 

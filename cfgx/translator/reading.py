@@ -68,7 +68,7 @@ class Setting:
         return f"Setting({self.name}={self.value!r})"
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class DialectJob:
     """A job in its dialect's own terms. Each reader returns a subclass, for its rules and its writer."""
 

@@ -7,7 +7,7 @@ import os
 from cfgx.base.files import Files
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.comparison import Difference, compare
-from cfgx.translator.ledger import build_ledger
+from cfgx.translator.ledger import Row, build_ledger
 from cfgx.translator.output import Output
 from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
@@ -28,9 +28,9 @@ def read_back(output: Output, folder: str) -> Reading:
     return read_job(folder, Files(texts, disk=False), dialect=dialect)
 
 
-def unexplained(output: Output, back: Reading) -> list[Difference]:
+def unexplained(output: Output, back: Reading, ledger: list[Row] | None = None) -> list[Difference]:
     """The differences between the source and `back` that the ledger does not own up to."""
-    rows = build_ledger(output)
+    rows = build_ledger(output) if ledger is None else ledger
     admitted: set[str] = {key for row in rows if row.fate in ("changed", "manual") for key in row.keys}
     admitted |= {key for key, outcome in output.outcomes.items() if outcome.fate in ("changed", "manual")}
     admitted |= {key for key in _REFITTED if key in output.outcomes and output.outcomes[key].fate != "exact"}

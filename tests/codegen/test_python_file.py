@@ -8,7 +8,8 @@ from cfgx.codegen.literals import literal
 from cfgx.codegen.matching import TreeMatcher
 from cfgx.codegen.python_file import PythonFile
 from cfgx.codegen.rendering import HoleItem, render
-from cfgx.codegen.template import UndecidedOption, load
+from cfgx.codegen.template import UndecidedOption, defined_name, load
+from cfgx.codegen.versions import every_version
 
 HEAD = '''\
 """A file."""
@@ -144,3 +145,20 @@ def test_imports_are_sorted_into_groups():
 @pytest.mark.parametrize("value", ['it\'s "é"\n', "'a' 'b'", (1,), [1e-8, None], {"a": (True, "b")}])
 def test_a_literal_reads_back(value, as_given):
     assert ast.literal_eval(literal(value, as_given=as_given)) == value
+
+
+@pytest.mark.parametrize("version", list(every_version()), ids=lambda version: version.folder.name)
+def test_a_definition_is_parsed_alone_as_in_its_file(version):
+    paths = list(version.folder.rglob(f"*{version.suffix}"))
+    assert paths
+    for each in map(load, paths):
+        in_file = {
+            ast.dump(node, include_attributes=True)
+            for node in ast.walk(each.tree)
+            if isinstance(node, ast.stmt)
+        }
+        assert {defined_name(node) for node in each.tree.body} - {"", "When", "Hole", "__all__"} <= set(
+            each.definitions
+        )
+        for definition in each.definitions.values():
+            assert ast.dump(definition.node, include_attributes=True) in in_file

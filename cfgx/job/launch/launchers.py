@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Sequence
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.syntax.shell import Word
 
-PYTHON = re.compile(r"(?:python|pypy)[\d.]*")
+PYTHON = lazy_pattern(r"(?:python|pypy)[\d.]*")
 TORCH = frozenset({"torchrun", "torch.distributed.launch", "torch.distributed.run"})
 MODULES = {
     "torch.distributed.launch": "torch.distributed.launch",

@@ -19,14 +19,14 @@ from cfgx.syntax.python.evaluator import Evaluator, ScriptInputs
 from cfgx.syntax.python.modules import imported
 from cfgx.syntax.python.operators import LimitError
 from cfgx.syntax.python.values import SPREAD, Call, Function, Namespace, Parameter, Symbol, bounded
-from cfgx.syntax.python_parser import parse_python
+from cfgx.syntax.python_parser import parse_file
 
 
 class PythonRun:
     """What a module does when it runs as `__main__`."""
 
     def __init__(self, source: Source, files: Files, inputs: ScriptInputs) -> None:
-        self.tree = parse_python(source.text, source.path)
+        self.tree = parse_file(source)
         self._evaluator = ev = Evaluator(source, files, inputs)
         self.calls = ev.calls  # every call that was not stepped into, in execution order
         self.stores = ev.stores

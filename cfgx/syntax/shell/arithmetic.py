@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Callable
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.syntax.shell.limits import MAX_ARITHMETIC, ShellBudget
 from cfgx.syntax.shell.text import Masks, Text
@@ -14,7 +15,7 @@ Number = int | Unknown
 Place = tuple[str, str | None]
 """A variable's name and subscript."""
 
-_TOKEN = re.compile(
+_TOKEN = lazy_pattern(
     r"[A-Za-z_]\w*(?:\[[^\]]*\])?|\d[\w#]*|\*\*|\+\+|--|&&|\|\||(?:<<|>>|[-+*/%&|^<>=!])=?|\S", re.A
 )
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %", "**")

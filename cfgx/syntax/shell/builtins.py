@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Unknown
 from cfgx.syntax.shell.arithmetic import Number
 from cfgx.syntax.shell.conditions import from_fields
@@ -21,7 +22,7 @@ from cfgx.syntax.shell.text import HOLE, Indexed, Text, flat, joined, known, siz
 if TYPE_CHECKING:
     from cfgx.syntax.shell.interpreter import Shell
 
-_DECLARED = re.compile(r"([A-Za-z_]\w*)(\+?=|\Z)", re.A)
+_DECLARED = lazy_pattern(r"([A-Za-z_]\w*)(\+?=|\Z)", re.A)
 
 
 def declare(shell: Shell, fields: Sequence[Text | Assignment]) -> Number:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.syntax.shell import patterns
 from cfgx.syntax.shell.arithmetic import OPERATIONS
@@ -15,8 +16,8 @@ from cfgx.syntax.shell.text import HOLE, Text, flat, known, unset_names
 Truth = bool | Unknown
 _NUMERIC = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
 _BINARY = frozenset({"=", "==", "!=", "<", ">", "=~", "-nt", "-ot", "-ef", *_NUMERIC})
-_UNARY = re.compile(r"-[a-zA-Z]")
-_INTEGER = re.compile(r"\s*[-+]?[0-9]{1,19}\s*")
+_UNARY = lazy_pattern(r"-[a-zA-Z]")
+_INTEGER = lazy_pattern(r"\s*[-+]?[0-9]{1,19}\s*")
 
 
 class Malformed(Exception):

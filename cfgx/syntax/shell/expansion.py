@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.syntax.shell import patterns
 from cfgx.syntax.shell.braces import expand_braces
@@ -30,7 +30,7 @@ QUOTED, PLAIN, SPLIT, BREAK = range(4)
 Segment = tuple[Text, int]
 """Expanded text, and how it takes part in word splitting. A BREAK lies between the elements of `"$@"`."""
 
-_REFERENCE = re.compile(r"([A-Za-z_]\w*|\d{1,9})(?:\[(.+)\])?", re.A)
+_REFERENCE = lazy_pattern(r"([A-Za-z_]\w*|\d{1,9})(?:\[(.+)\])?", re.A)
 
 
 @lru_cache(maxsize=16)
@@ -270,7 +270,9 @@ class Expander(ShellVariables, ABC):
             return self.derived(pattern)
         if operator == "@":
             if pattern == "Q":
-                return self.say(shlex.quote(string))
+                from shlex import quote
+
+                return self.say(quote(string))
             operator = {"U": "^^", "u": "^", "L": ",,"}.get(pattern, "*")
         if operator[0] in "^,":
             count = len(string) if len(operator) == 2 else 1

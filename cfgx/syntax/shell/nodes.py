@@ -1,7 +1,5 @@
 """A parsed script. A word is a tuple of parts; `at` carries a node's position."""
 
-from __future__ import annotations
-
 from typing import NamedTuple, TypeAlias
 
 from cfgx.base.values import Position
@@ -22,15 +20,15 @@ class ParameterExpansion(NamedTuple):
     at: TextPiece
     quoted: bool
     prefix: str = ""
-    subscript: Parts | None = None
+    subscript: "Parts | None" = None
     operator: str = ""
-    operands: tuple[Parts, ...] = ()
+    operands: "tuple[Parts, ...]" = ()
 
 
 class Arithmetic(NamedTuple):
     """`$(( ... ))`."""
 
-    expression: Parts
+    expression: "Parts"
     at: TextPiece
     quoted: bool
 
@@ -38,7 +36,7 @@ class Arithmetic(NamedTuple):
 class Substitution(NamedTuple):
     """`$( ... )`, or a command in backquotes."""
 
-    body: Node
+    body: "Node"
     at: TextPiece
     quoted: bool
 
@@ -98,28 +96,28 @@ class CommandList(NamedTuple):
     """Commands in a row; `kind` is `;`, `(` for a subshell, `|` for a pipeline or `!` for a negation."""
 
     kind: str
-    body: list[Node]
+    body: "list[Node]"
 
 
 class Chain(NamedTuple):
     """Commands joined by `&&` and `||`."""
 
-    first: Node
-    rest: list[tuple[str, Node]]
+    first: "Node"
+    rest: "list[tuple[str, Node]]"
 
 
 class If(NamedTuple):
     """`if`, with one arm for it and one for each `elif`."""
 
-    arms: list[tuple[Node, Node]]
-    otherwise: Node | None
+    arms: "list[tuple[Node, Node]]"
+    otherwise: "Node | None"
 
 
 class Case(NamedTuple):
     """`case subject in ... esac`."""
 
     subject: Parts
-    arms: list[tuple[list[Parts], Node, bool]]
+    arms: "list[tuple[list[Parts], Node, bool]]"
     """Patterns, body, and whether it falls through to the next body."""
     position: Position
 
@@ -129,16 +127,16 @@ class For(NamedTuple):
 
     name: str
     words: list[Parts]
-    body: Node
+    body: "Node"
     position: Position
 
 
 class While(NamedTuple):
     """`while`, `until`, or the arithmetic `for`, which has a `step`."""
 
-    test: Node
-    body: Node
-    step: Node | None
+    test: "Node"
+    body: "Node"
+    step: "Node | None"
     position: Position
 
 
@@ -146,13 +144,13 @@ class FunctionDefinition(NamedTuple):
     """`name() { ... }`."""
 
     name: str
-    body: Node
+    body: "Node"
 
 
 class Redirected(NamedTuple):
     """A compound command with redirections."""
 
-    body: Node
+    body: "Node"
     redirects: list[Redirect]
 
 

@@ -1,11 +1,10 @@
 """Parses the outline of a script with tree-sitter, and puts the scanned commands back into it."""
 
+from __future__ import annotations
+
 from bisect import bisect_right
 from functools import cache
-from typing import NamedTuple
-
-import tree_sitter
-import tree_sitter_bash
+from typing import TYPE_CHECKING, NamedTuple
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
@@ -26,6 +25,9 @@ from cfgx.syntax.shell.nodes import (
     While,
 )
 
+if TYPE_CHECKING:
+    import tree_sitter
+
 _CLOSERS = {"if": "fi", "case": "esac", "for": "done", "while": "done", "until": "done", "{": "}", "(": ")"}
 _BELONGS_TO = {"then": "fi", "elif": "fi", "else": "fi", "do": "done", ";;": "esac"}
 _EXPECTS_MORE = frozenset({"&&", "||", "|", "()", "in", "then", "else", "elif", "do", ";", "\n", *_CLOSERS})
@@ -42,7 +44,16 @@ class Header(NamedTuple):
 
 @cache
 def _language() -> tree_sitter.Language:
+    import tree_sitter
+    import tree_sitter_bash
+
     return tree_sitter.Language(tree_sitter_bash.language())
+
+
+def _syntax_tree(text: str) -> tree_sitter.Node:
+    import tree_sitter  # not at the top, since a script of simple commands does without it
+
+    return tree_sitter.Parser(_language()).parse(text.encode() + b"\n").root_node
 
 
 class Outline:
@@ -138,7 +149,7 @@ class Outline:
         if not self.negated and not self.redirects and {"x", ";"}.issuperset(self.tokens):
             return CommandList(";", list(self.leaves.values()))
         self.budget.spend(len(self.tokens) // 2)
-        root = tree_sitter.Parser(_language()).parse(" ".join(self.tokens).encode() + b"\n").root_node
+        root = _syntax_tree(" ".join(self.tokens))
         if root.has_error:
             while not root.is_error and (faulty := [child for child in root.children if child.has_error]):
                 root = faulty[0]

@@ -7,9 +7,10 @@ from collections.abc import Collection
 
 from cfgx.base.files import Source
 from cfgx.base.findings import Finding
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
 
-_PROMPT = re.compile(
+_PROMPT = lazy_pattern(
     r"[ \t]{0,8}(?:\([\w./-]{1,60}\) ){0,2}"
     r"(?:\$|(?:[\w.-]{1,40}@[\w.-]{1,80}[: ][^$#%\n]{0,200}"
     r"|\[[\w.-]{1,40}@[^\]\n]{1,200}\]|bash-[\d.]+)[$#%])(?: |$)"
@@ -26,9 +27,8 @@ _CONTINUES = r"""[ \t]+[^\s#]|[-$"]"""
 def clean(source: Source, launchers: Collection[str]) -> tuple[Source, list[Finding]]:
     """The text as it was meant, and a finding for each kind of repair that bash itself would not make."""
     lines = source.text.split("\n")
-    if _PROMPT.match(
-        next((line for line in lines if line.strip()[:1] not in ("", "#", "`")), "").replace("\xa0", " ")
-    ):
+    first = next((line for line in lines if line.strip()[:1] not in ("", "#", "`")), "").replace("\xa0", " ")
+    if any(end in f"{first} " for end in ("$ ", "# ", "% ")) and _PROMPT.match(first):
         lines = _without_prompts([line.replace("\xa0", " ") for line in lines], launchers)
     found: dict[str, int] = {}
     for index, line in enumerate(lines):

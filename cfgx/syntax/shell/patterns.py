@@ -6,6 +6,7 @@ import fnmatch
 import re
 from collections.abc import Callable
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.syntax.shell.limits import ShellBudget
 
 MAX_PATTERN = 1_000
@@ -20,7 +21,7 @@ _CLASSES = {
     "space": " \t\n\r\f\v",
     "blank": " \t",
 }
-_REGEX_TOKEN = re.compile(r"\\.|\[\^?\]?[^\]]*\]|.", re.S)
+_REGEX_TOKEN = lazy_pattern(r"\\.|\[\^?\]?[^\]]*\]|.", re.S)
 
 
 def spell_out_classes(pattern: str) -> str:

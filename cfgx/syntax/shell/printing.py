@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 
 from cfgx.base.values import Unknown
 from cfgx.syntax.shell.expansion import Expander
@@ -78,7 +77,9 @@ def _converted(shell: Expander, flags: str, letter: str, argument: Text) -> Text
         return shell.derived(string)
     try:
         if letter in ("s", "q"):
-            return shell.say(f"%{flags}s" % (shlex.quote(string) if letter == "q" else string))
+            from shlex import quote
+
+            return shell.say(f"%{flags}s" % (quote(string) if letter == "q" else string))
         if letter and letter in "diuxXo":
             return shell.say(
                 f"%{flags}{letter}" % int(string or "0", 8 if re.fullmatch("0[0-7]+", string) else 0)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from functools import partial
 from typing import TYPE_CHECKING
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Unknown
 from cfgx.syntax.shell import slurm
 from cfgx.syntax.shell.arithmetic import Number
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _QUESTIONS = frozenset(
     ["grep", "egrep", "which", "type", "hash", "command", "pgrep", "cmp", "diff", "ping", "nc", "lsof"]
 )
-_SCRIPT = re.compile(r"\.(?:sh|bash|slurm|sbatch)$")
+_SCRIPT = lazy_pattern(r"\.(?:sh|bash|slurm|sbatch)$")
 
 
 def start_program(shell: Shell, fields: list[Text]) -> Number:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping
 
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
 from cfgx.syntax.shell import slurm
 from cfgx.syntax.shell.control import Jump
@@ -19,7 +19,7 @@ from cfgx.syntax.shell.state import Array
 from cfgx.syntax.shell.text import Indexed, Text, from_source, joined, literal
 
 MAX_POSITIONALS = 999
-_FILLED_BY_OPTION = re.compile(r'\b(\w{1,80})="?\$\{?(?:[12]|OPTARG)')
+_FILLED_BY_OPTION = lazy_pattern(r'\b(\w{1,80})="?\$\{?(?:[12]|OPTARG)')
 _READ_BY_LAUNCHERS = ("CUDA_VISIBLE_DEVICES", "SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_GPUS_ON_NODE")
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.syntax.shell.nodes import (
     Assignment,
     Literal,
@@ -25,22 +26,22 @@ from cfgx.syntax.shell.words import WordScanner
 
 DECLARATIONS = frozenset({"export", "local", "declare", "typeset", "readonly"})
 _END = r"(?=[\s;&|()<>]|\Z)"
-_BLANKS = re.compile(r"(?:[ \t]+|\\\n|\\\Z)*+(?:#[^\n]*)?")
-_KEYWORD = re.compile(
+_BLANKS = lazy_pattern(r"(?:[ \t]+|\\\n|\\\Z)*+(?:#[^\n]*)?")
+_KEYWORD = lazy_pattern(
     r"(?:if|then|elif|else|fi|for|select|while|until|do|done|case|esac|function|time(?: +-p)?|\[\[|[{}!])"
     + _END
 )
-_OPERATOR = re.compile(r";;&|;;|;&|&&|\|\||\|&|&(?!>)|[;|()]")
-_REDIRECT = re.compile(r"(\d{0,4})(<<<|<<-|<<|&>>|&>|>>|>&|<&|>\||<>|<(?!\()|>(?!\())")
-_ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?=\+?=|\[[^\n=]{1,200}\]\+?=)")
-_KEY = re.compile(r"\[(?=[^\n=\]]{1,200}\]=)")
-_FUNCTION = re.compile(r"([\w:.-]+)[ \t]*\([ \t]*\)")
-_FUNCTION_NAME = re.compile(r"([\w:.-]+)(?:[ \t]*\([ \t]*\))?")
-_REMARK = re.compile(r".*")
-_IN = re.compile("in" + _END)
-_ESAC = re.compile("esac" + _END)
-_TEST_END = re.compile(r"\]\]" + _END)
-_TEST_OPERATOR = re.compile(r"&&|\|\||[()<>]")
+_OPERATOR = lazy_pattern(r";;&|;;|;&|&&|\|\||\|&|&(?!>)|[;|()]")
+_REDIRECT = lazy_pattern(r"(\d{0,4})(<<<|<<-|<<|&>>|&>|>>|>&|<&|>\||<>|<(?!\()|>(?!\())")
+_ASSIGNMENT = lazy_pattern(r"([A-Za-z_][A-Za-z0-9_]*)(?=\+?=|\[[^\n=]{1,200}\]\+?=)")
+_KEY = lazy_pattern(r"\[(?=[^\n=\]]{1,200}\]=)")
+_FUNCTION = lazy_pattern(r"([\w:.-]+)[ \t]*\([ \t]*\)")
+_FUNCTION_NAME = lazy_pattern(r"([\w:.-]+)(?:[ \t]*\([ \t]*\))?")
+_REMARK = lazy_pattern(r".*")
+_IN = lazy_pattern("in" + _END)
+_ESAC = lazy_pattern("esac" + _END)
+_TEST_END = lazy_pattern(r"\]\]" + _END)
+_TEST_OPERATOR = lazy_pattern(r"&&|\|\||[()<>]")
 
 
 class Scanner(WordScanner):

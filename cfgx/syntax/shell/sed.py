@@ -3,11 +3,12 @@
 import re
 from typing import NamedTuple
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.syntax.shell import patterns
 from cfgx.syntax.shell.expansion import Expander
 from cfgx.syntax.shell.text import Masks, Text, TextPiece, flat, split_lines
 
-_FLAGS = re.compile(r"([gIi]*)[ \t]*(?:[;\n][;\s]*|\Z)")
+_FLAGS = lazy_pattern(r"([gIi]*)[ \t]*(?:[;\n][;\s]*|\Z)")
 
 
 class _Substitution(NamedTuple):

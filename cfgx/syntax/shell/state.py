@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import copy
-import re
 from collections.abc import Hashable
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Unknown
 from cfgx.syntax.shell.nodes import Node
 from cfgx.syntax.shell.results import Hole, WrittenFile
 from cfgx.syntax.shell.text import HOLE, Indexed, Text, TextPiece, flat, gap, under
 
-_FLAG = re.compile(r"""(?:^|\s)["']?--?[A-Za-z]""")
-_TOKEN = re.compile(r"""\s*+(?:"[^"]*"|'[^']*'|\S)++""")
+_FLAG = lazy_pattern(r"""(?:^|\s)["']?--?[A-Za-z]""")
+_TOKEN = lazy_pattern(r"""\s*+(?:"[^"]*"|'[^']*'|\S)++""")
 
 
 class Array:

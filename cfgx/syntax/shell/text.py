@@ -1,7 +1,5 @@
 """Text that remembers where each piece was written, and which pieces are unknown."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -10,13 +8,14 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from cfgx.base.files import Source
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Unknown, first_unknown
 from cfgx.syntax.shell.results import Hole, Word, WrittenFile, hole_name
 
 HOLE = "\ue000"
 """The one character that an unknown piece takes up."""
 
-_LINES = re.compile(r"[^\n]*\n|[^\n]+")
+_LINES = lazy_pattern(r"[^\n]*\n|[^\n]+")
 _FIRST_MASK = 0xF0000
 
 
@@ -28,7 +27,7 @@ class TextPiece(NamedTuple):
     condition: Unknown | None = None
     hole: Unknown | None = None
 
-    def saying(self, text: str) -> TextPiece:
+    def saying(self, text: str) -> "TextPiece":
         return TextPiece(text, self.position, self.condition)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from cfgx.base.files import Files
 from cfgx.base.findings import Finding, Severity
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Unknown
 from cfgx.syntax.shell.arithmetic import BadArithmetic, Calculation, Number, Place
 from cfgx.syntax.shell.limits import ShellBudget
@@ -25,7 +25,7 @@ from cfgx.syntax.shell.text import (
     unset_names,
 )
 
-_DECIMAL = re.compile(r"-?[1-9][0-9]{0,17}|0")
+_DECIMAL = lazy_pattern(r"-?[1-9][0-9]{0,17}|0")
 
 
 class ShellVariables:

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from functools import cache
 
 from cfgx.base.findings import CfgxError
+from cfgx.base.patterns import lazy_pattern
 from cfgx.syntax.shell.limits import ShellBudget
 from cfgx.syntax.shell.nodes import (
     Arithmetic,
@@ -21,15 +22,15 @@ from cfgx.syntax.shell.nodes import (
 from cfgx.syntax.shell.text import Indexed, Text
 
 WORD_ENDS = " \t\n;&|()<>"
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]")
-_BRACED = re.compile(r"([#!](?=[\w@*]))?([A-Za-z_][A-Za-z0-9_]*|[0-9]{1,9}|[@*#?$!-])")
-_OPERATOR = re.compile(r":?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|[:@*]")
-_BACKQUOTED = re.compile(r"(?:[^`\\]|\\.)*+`", re.S)
-_ANSI_QUOTED = re.compile(r"(?:[^'\\]|\\.)*+'", re.S)
-_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{1,2}|0?[0-7]{1,3}|.)", re.S)
+_NAME = lazy_pattern(r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]")
+_BRACED = lazy_pattern(r"([#!](?=[\w@*]))?([A-Za-z_][A-Za-z0-9_]*|[0-9]{1,9}|[@*#?$!-])")
+_OPERATOR = lazy_pattern(r":?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|[:@*]")
+_BACKQUOTED = lazy_pattern(r"(?:[^`\\]|\\.)*+`", re.S)
+_ANSI_QUOTED = lazy_pattern(r"(?:[^'\\]|\\.)*+'", re.S)
+_ESCAPE = lazy_pattern(r"\\(x[0-9a-fA-F]{1,2}|0?[0-7]{1,3}|.)", re.S)
 _ESCAPES = dict(zip("abeEfnrtv\\", "\a\b\x1b\x1b\f\n\r\t\v\\", strict=True))
 # `<fill this in>`, but not the two redirections of `</dev/null 2>log`.
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy_pattern(
     r"<(?!/dev/)[^\s<>(&$][^<>\n|;&$]{0,200}(?<! )(?<! [12])>|(?<==)<[^<>\n(][^<>\n]{0,200}>"
 )
 _CURLY_QUOTES = {"\u201c": "\u201d", "\u201d": "\u201d", "\u2018": "\u2019"}

@@ -2,6 +2,8 @@
 
 import re
 
+from cfgx.base.patterns import lazy_pattern
+
 SHELLS = frozenset({"bash", "sh", "zsh", "dash"})
 REMOTE_SHELLS = frozenset({"ssh", "pdsh", "ds_ssh", "tmux"})
 MPI = frozenset({"mpirun", "mpiexec", "mpiexec.hydra", "horovodrun"})
@@ -89,5 +91,5 @@ _HANDLES_FILES = frozenset(
 STARTS_NO_PYTHON = NEVER_WRAPS | SHELLS | _HANDLES_FILES
 """Programs that may be given a Python file, or the word `python`, without running it themselves."""
 
-SETTING = re.compile(r"(?:--env=|--export=(?:ALL,)?)?([A-Za-z_]\w*)=", re.A)
+SETTING = lazy_pattern(r"(?:--env=|--export=(?:ALL,)?)?([A-Za-z_]\w*)=", re.A)
 """A wrapper's word that sets a variable for the command."""

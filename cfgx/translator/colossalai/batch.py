@@ -1,7 +1,5 @@
 """The batch, from the loader, the loop and the pipeline's arguments."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

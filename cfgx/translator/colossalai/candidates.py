@@ -1,7 +1,5 @@
 """Reads the plugin that reaches Booster. Where several may, only what they disagree on is unknown."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from cfgx.base.values import Unknown

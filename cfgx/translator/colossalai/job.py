@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cfgx.translator.colossalai.sites import Site
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class BoosterJob(LaunchedColossalJob):
     """What the reader found in a Booster script, for the rules. Without the script, all of it is None."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Unknown
 from cfgx.frameworks.colossalai import LAUNCHERS
 from cfgx.syntax.python import PythonRun
@@ -42,7 +43,7 @@ _RECOMPUTE_CALLS = (
     "set_grad_checkpointing",
 )
 _RECOMPUTE_NAMES = ("gradient_checkpointing", "use_gradient_checkpointing", "checkpoint")
-_SCHEDULER = re.compile(r"LR$|[Ss]chedul|Warm")
+_SCHEDULER = lazy_pattern(r"LR$|[Ss]chedul|Warm")
 
 
 def read_schedule(draft: Draft, run: PythonRun, site: Site, update: Update | Unknown) -> BoosterInput:

@@ -1,7 +1,5 @@
 """Where a script hands its model and optimizer to ColossalAI."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from cfgx.base.values import Table

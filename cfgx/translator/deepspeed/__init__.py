@@ -5,18 +5,20 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from cfgx.base.patterns import lazy_pattern
+
 if TYPE_CHECKING:
     from cfgx.job.job import Job
     from cfgx.job.launch import Launch
     from cfgx.syntax.shell import Word
 
-_OWN_KEYS = re.compile(
+_OWN_KEYS = lazy_pattern(
     r"\b(?:train_micro_batch_size_per_gpu|zero_optimization|steps_per_print|wall_clock_breakdown)\b[\"']?\s*:"
 )
 # These tell only in a file that is mostly DeepSpeed's.
-_SHARED_KEYS = re.compile(r"\b(?:train_batch_size|gradient_clipping)\b[\"']?\s*:")
+_SHARED_KEYS = lazy_pattern(r"\b(?:train_batch_size|gradient_clipping)\b[\"']?\s*:")
 # Other programs' configs have these too.
-_USUAL_KEYS = re.compile(
+_USUAL_KEYS = lazy_pattern(
     r"\b(?:gradient_accumulation_steps|fp16|bf16|bfloat16|optimizer|scheduler)\b[\"']?\s*:"
 )
 _INITIALIZE = r"\bdeepspeed\.initialize\(|from deepspeed import .*\binitialize\b"

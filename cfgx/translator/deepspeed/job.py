@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cfgx.translator.deepspeed.script import DeepSpeedScript
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ScriptCounts:
     """The numbers that a train script states itself, as it states them. None: it does not."""
 
@@ -23,7 +23,7 @@ class ScriptCounts:
     steps: object = None
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class DeepSpeedJob(HostsDeepSpeed):
     """A config, the train script that passes it and the launch that starts that script. Any may be absent."""
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cfgx.translator.ds_config.config import DeepSpeedConfig
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class HostsDeepSpeed(DialectJob):
     """A job that may hold a DeepSpeed config."""
 

@@ -1,7 +1,5 @@
 """What the keys and values of a config mean to DeepSpeed. The readers and the rules both ask here."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -34,7 +32,7 @@ DTYPES = {
 }
 """The Plan's name for each spelling of a floating-point type."""
 
-LOSS_SCALE_KEYS: dict[PlanKey, str] = {
+LOSS_SCALE_KEYS: "dict[PlanKey, str]" = {
     "precision.min_scale": "min_loss_scale",
     "precision.scale_window": "loss_scale_window",
     "precision.hysteresis": "hysteresis",
@@ -50,7 +48,7 @@ _SWITCH_WORDS = {
 class OffloadSection(NamedTuple):
     """One of the two things that ZeRO can offload, and the keys that ask for it."""
 
-    key: PlanKey
+    key: "PlanKey"
     path: str
     lowest_stage: int
     old_switch: str

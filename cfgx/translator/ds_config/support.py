@@ -1,7 +1,5 @@
 """Which layouts DeepSpeed 0.20.3 and FSDP2 have for which classes of Transformers 4.51 and 5.27."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.gpc import conventions
@@ -11,11 +12,11 @@ from cfgx.translator.gpc.config import GpcConfig
 from cfgx.translator.reading import Setting
 
 _SCHEDULE_NOTE = "shapes a schedule that the config does not show; use it in your own scheduler"
-_OUTSIDE = re.compile(
+_OUTSIDE = lazy_pattern(
     r"(?i)(?:^|_|\.)(?:(?:data)?(?:path|dir|root|file|url)|log\w*|debug|verbose|resume|workers|device|eval|save|output"
     r"|transform|dataset|monitor|method|interval|freq)(?:_|$)"
 )
-_REDUCERS = re.compile(r"(?:DataParallel|SequenceParallel|ZeRO|PipelineSharedModule|Moe)GradientHandler")
+_REDUCERS = lazy_pattern(r"(?:DataParallel|SequenceParallel|ZeRO|PipelineSharedModule|Moe)GradientHandler")
 _STAGE_SHAPE = "only describes what the stages send each other"
 # What a setup module passes on from its config, and the key that each one decides.
 _PASSED_ON: dict[str, PlanKey] = {

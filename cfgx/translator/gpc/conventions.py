@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.frameworks.optimizers import optimizer_class
 from cfgx.schemas.key_types import PlanKey
@@ -44,10 +45,10 @@ _MODEL: Spellings = {
     "model.max_positions": ("max_position_embeddings", "n_positions"),
     "model.sequence": ("seq_len", "seq_length", "sequence_length", "max_seq_len", "max_seq_length"),
 }
-SCHEDULE = re.compile(
+SCHEDULE = lazy_pattern(
     r"(?i)warm_?up|^decay_|(?:^|_)(?:min(?:imum)?|start|first|end)_l(?:r|earning)|lr_(?:drop|decay)|milestones"
 )
-RECOMPUTE = re.compile(
+RECOMPUTE = lazy_pattern(
     r"(?i)(?:use_|enable_)?(?:(?:activations?|act|grad(?:ient)?)_)?(?:checkpoint(?:ing)?|ckpt|recompute)(?:_activations?)?"
 )
 _TORCH_OPTIMIZERS = ("Adam", "AdamW", "SGD", "Adagrad", "RMSprop")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cfgx.translator.reading import Setting
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class GpcJob(LaunchedColossalJob):
     """The config and the train script that the reader found, for the rules and the writer."""
 

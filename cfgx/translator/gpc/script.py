@@ -8,6 +8,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.files import Source
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.schemas.key_types import PlanKey
 from cfgx.syntax.python.values import (
@@ -42,7 +43,7 @@ _GROUPS: dict[str, PlanKey] = {
     "PIPELINE": "parallel.pipeline",
     "TENSOR": "parallel.tensor",
 }
-_SCHEDULER = re.compile(r"LR$|(?i:schedul(?:er|e_with))")
+_SCHEDULER = lazy_pattern(r"LR$|(?i:schedul(?:er|e_with))")
 
 
 def is_setup_module(source: Source) -> bool:

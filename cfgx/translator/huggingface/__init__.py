@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from cfgx.base.patterns import lazy_pattern
+
 if TYPE_CHECKING:
     from cfgx.job.job import Job
     from cfgx.job.launch import Launch
@@ -15,27 +17,27 @@ SURE = 92
 """Above DeepSpeed, whose launcher and config a Trainer job uses too."""
 
 # Scripts with a loop of their own have borrowed these names.
-_BORROWED = re.compile(
+_BORROWED = lazy_pattern(
     r"per_(?:device|gpu)_(?:train|eval)_batch_size|gradient_(?:accumulation_steps|checkpointing)"
     r"|learning_rate|lr_scheduler_type|num_train_epochs|output_dir|max_steps|max_grad_norm|model_name_or_path"
 )
-_OWN = re.compile(
+_OWN = lazy_pattern(
     r"do_train|(?:save|eval|evaluation|logging)_strategy|warmup_ratio|save_total_limit|fsdp(?:_config)?|tf32"
     r"|dataloader_num_workers|overwrite_output_dir|ddp_timeout|logging_steps|save_steps|optim|warmup_steps"
 )
-_NOT_OURS = re.compile(
+_NOT_OURS = lazy_pattern(
     r"num_warmup_steps|max_train_steps|checkpointing_steps|with_tracking|zero_stage|deepspeed_config|plugin"
     r"|train_batch_size|micro_batch_size|lr_warmup_steps"
 )
-_PADDLES_OR_DEEPSPEEDS = re.compile(r"sharding|\w+_parallel_degree|scale_loss|zero_optimization")
+_PADDLES_OR_DEEPSPEEDS = lazy_pattern(r"sharding|\w+_parallel_degree|scale_loss|zero_optimization")
 _OF_A_CONFIG = ("zero_optimization", "train_batch_size")
-_PARSES = re.compile(r"\bHfArgumentParser\b|\bTrlParser\b|\b\w*TrainingArguments\b")
-_OWN_PARSER = re.compile(
+_PARSES = lazy_pattern(r"\bHfArgumentParser\b|\bTrlParser\b|\b\w*TrainingArguments\b")
+_OWN_PARSER = lazy_pattern(
     r"""["']--(?:per_\w+_train_batch_size|learning_rate)["']|\bargparse\.ArgumentParser\("""
 )
 _LONGEST_STUB = 200  # lines
 CONSTRUCTORS = ("TrainingArguments", "Seq2SeqTrainingArguments", "SFTConfig", "DPOConfig", "GRPOConfig")
-CONSTRUCTS = re.compile(rf"(?<!class )\b(?:{'|'.join(CONSTRUCTORS)})\(")
+CONSTRUCTS = lazy_pattern(rf"(?<!class )\b(?:{'|'.join(CONSTRUCTORS)})\(")
 
 
 def detect(job: Job) -> int:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.schemas import releases
 from cfgx.schemas.key_types import PlanKey
@@ -22,7 +23,7 @@ _TRUE, _FALSE = ("yes", "true", "t", "y", "1"), ("no", "false", "f", "n", "0")
 _SHORTEST_ABBREVIATION = 12
 SEQUENCE_NAMES = ("model_max_length", "cutoff_len", "block_size", "max_seq_length", "max_length")
 # A script's own flag of such a name is likely to change the updates, which cfgx cannot follow.
-_UPDATES = re.compile(
+_UPDATES = lazy_pattern(
     r"(?:^|_)(?:lr|learning_rate|warmup|decay|optimizer|scheduler|galore|badam|apollo|muon|adam_mini|loraplus"
     r"|zero|offload|pure_bf16|fp8|(?:global|total|train)_batch_size)(?:_|$)"
 )
@@ -32,7 +33,7 @@ _DEGREE_KEYS: dict[str, PlanKey] = {
     "context": "parallel.context",
     "sequence": "parallel.context",
 }
-_DEGREE = re.compile(rf"({'|'.join(_DEGREE_KEYS)})(?:_model)?_parallel_size")
+_DEGREE = lazy_pattern(rf"({'|'.join(_DEGREE_KEYS)})(?:_model)?_parallel_size")
 
 
 def key_of(name: str) -> Key | None:

@@ -18,7 +18,7 @@ EngineKind = Literal["deepspeed", "fsdp", "megatron", "ddp", "unseen"]
 """What runs a Trainer's steps. It is `unseen` where a config that may decide it is not found."""
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class TrainerJob(HostsDeepSpeed):
     """What the reader parsed, for the Trainer's rules and its writer."""
 

@@ -5,20 +5,21 @@ from __future__ import annotations
 import ast
 import re
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.translator.huggingface.arguments import TrainerArguments
 from cfgx.translator.objective import is_off, read_task_arguments
 from cfgx.translator.own_code import OwnCode, callee
 from cfgx.translator.reading import Setting
 
-_MODEL = re.compile(
+_MODEL = lazy_pattern(
     r"(?:^|_)(?:q?lora|peft|quant\w*|(?:[48])?bits?|int[48]|rope|dropout|pdrop|drop_path|neftune|mm|tune|unfreeze"
     r"|shift_attn|sliding_window|resize_vocab|config_overrides)(?:_|$)"
 )
-_LOSS = re.compile(
+_LOSS = lazy_pattern(
     r"(?:^|_)(?:loss|smoothing|pref|dpo|kto|ppo|kl|train_on|mask_history|completion_only)(?:_|$)|^beta$"
 )
-_ONLY_REPORTS = re.compile(r"plot|log|print|eval|fused|liger")
-_QUANTISES = re.compile(r"(?:load_in_|use_)?(?:[48]bit|int[48])\w*|(?:quantization_)?bits?")
+_ONLY_REPORTS = lazy_pattern(r"plot|log|print|eval|fused|liger")
+_QUANTISES = lazy_pattern(r"(?:load_in_|use_)?(?:[48]bit|int[48])\w*|(?:quantization_)?bits?")
 _DTYPES = ("torch_dtype", "dtype", "model_dtype")
 _HALVES = {"bfloat16": "bf16", "bf16": "bf16", "float16": "fp16", "fp16": "fp16", "half": "fp16"}
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cfgx.base.files import Source
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Table, Unknown, first_unknown
 from cfgx.syntax.shell.results import Word
 from cfgx.translator.huggingface import CONSTRUCTORS
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from cfgx.job.job import Job
     from cfgx.job.launch import Launch
 
-_FLAG = re.compile(r"--[A-Za-z]")
-_OVERRIDE = re.compile(r"([a-z]\w*)=")
-_HOLE = re.compile(r"\$\{(\w+)\}")
+_FLAG = lazy_pattern(r"--[A-Za-z]")
+_OVERRIDE = lazy_pattern(r"([a-z]\w*)=")
+_HOLE = lazy_pattern(r"\$\{(\w+)\}")
 
 
 class StatedArgument(NamedTuple):

@@ -6,17 +6,19 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from cfgx.base.patterns import lazy_pattern
+
 if TYPE_CHECKING:
     from cfgx.job.job import Job
     from cfgx.syntax.shell import Word
 
-_OWN_FLAGS = re.compile(
+_OWN_FLAGS = lazy_pattern(
     r"(?:(?:tensor-|pipeline-|expert-)?model-parallel-size|context-parallel-size|train-(?:iters|samples)"
     r"|lr-decay-(?:style|iters|samples)|lr-warmup-(?:fraction|iters|samples)|max-position-embeddings"
     r"|checkpoint-activations|recompute-granularity|use-distributed-optimizer|yaml-cfg|merge-file)"
 )
 # Other programs have these too.
-_USUAL_FLAGS = re.compile(
+_USUAL_FLAGS = lazy_pattern(
     r"(?:(?:micro|global)-batch-size|num-layers|hidden-size|num-attention-heads|seq-length|clip-grad"
     r"|tokenizer-type|eval-iters)"
 )

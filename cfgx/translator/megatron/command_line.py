@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from cfgx.base.findings import CfgxError
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Unknown
 from cfgx.job.job import Job
 from cfgx.syntax.shell import Word
@@ -17,7 +18,7 @@ from cfgx.translator.megatron import likeness
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
 
-_TRAINS = re.compile(r"--(?:lr|epochs|train[-_](?:iters|samples)|yaml-cfg)(?:=|$)")
+_TRAINS = lazy_pattern(r"--(?:lr|epochs|train[-_](?:iters|samples)|yaml-cfg)(?:=|$)")
 
 
 class CommandLine(NamedTuple):

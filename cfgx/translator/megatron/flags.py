@@ -6,12 +6,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Unknown, first_unknown
 from cfgx.schemas.keys import Key, schema
 from cfgx.syntax.shell import Word
 
 _MAX_INTEGER = 2**128
-_FLAG = re.compile(r"--[A-Za-z][\w.-]*(?==|$)")
+_FLAG = lazy_pattern(r"--[A-Za-z][\w.-]*(?==|$)")
 
 
 class MegatronFlag:

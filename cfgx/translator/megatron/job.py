@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cfgx.translator.megatron.program import MegatronProgram
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class MegatronJob(HostsDeepSpeed):
     """What the reader parsed, for Megatron's rules and its writer."""
 

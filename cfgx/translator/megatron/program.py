@@ -10,15 +10,16 @@ from functools import cached_property
 
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
 from cfgx.syntax.python_parser import parse_python_or_empty
 from cfgx.syntax.shell import Word
 from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.flags import MegatronFlag
 
-_STOCK = re.compile(r"pretrain_(?:gpt2?|bert|t5|mamba|hybrid)\.py")
+_STOCK = lazy_pattern(r"pretrain_(?:gpt2?|bert|t5|mamba|hybrid)\.py")
 # Megatron's own GPT program adds only Model Optimizer's flags.
-_ADDS_FLAGS = re.compile(r"extra_args_provider\s*=\s*(?!None|add_modelopt_args)\S|ignore_unknown_args")
+_ADDS_FLAGS = lazy_pattern(r"extra_args_provider\s*=\s*(?!None|add_modelopt_args)\S|ignore_unknown_args")
 _VENDORED = ("megatron/training/arguments.py", "megatron/arguments.py")
 _PARSERS = (*_VENDORED, "arguments.py")
 _FOLDERS_UP = 5

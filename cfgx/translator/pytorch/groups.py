@@ -1,7 +1,5 @@
 """Which parameters a script spares from weight decay, read from the groups that it builds."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any, NamedTuple
 

@@ -1,18 +1,16 @@
 """The names of ColossalAI that one file uses, without running it."""
 
-from __future__ import annotations
-
 import ast
-import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.frameworks.colossalai import NAME
 from cfgx.syntax.python_imports import bound_path, imported_path, local_name
 
 _CAUGHT = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError", "Exception", "BaseException")
-_PROBES = re.compile(
+_PROBES = lazy_pattern(
     r"(?i)version|TYPE_CHECKING|hasattr|signature|find_spec|legacy|(?<![a-z])(old|new)(?![a-z])"
 )
 # Tuples, since a union would be built anew for each of a repository's nodes.

@@ -1,7 +1,5 @@
 """What is wrong with a keyword that a callable of ColossalAI does not take."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cfgx.checks.rules.colossalai._releases import span

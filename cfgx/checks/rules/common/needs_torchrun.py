@@ -11,7 +11,6 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.subjects import Subject
-from cfgx.translator.colossalai_job import LaunchedColossalJob
 
 _SCRIPT = """\
 import colossalai
@@ -25,6 +24,10 @@ _START = "torchrun --nproc_per_node 1 train.py\n"
 
 @job_rule("error", Example("run.sh", "python train.py\n", _START, beside={"train.py": _SCRIPT}))
 def check(subject: Subject) -> Iterator[Problem]:
+    if not subject.reading.dialect.startswith("colossalai"):
+        return
+    from cfgx.translator.colossalai_job import LaunchedColossalJob
+
     job = subject.reading.dialect_job
     if not isinstance(job, LaunchedColossalJob) or job.launch is None or job.launch.launcher != "python":
         return

@@ -1,7 +1,5 @@
 """A job's DeepSpeed config as DeepSpeed itself takes it. What cannot be known is None."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterable
 from functools import cached_property, wraps
@@ -248,13 +246,13 @@ class DeepSpeedView:
         return "error" if self.pinned or self.is_untouched else "warning"
 
 
-def config_of(subject: Subject) -> DeepSpeedConfig | None:
+def config_of(subject: Subject) -> "DeepSpeedConfig | None":
     """The job's DeepSpeed config, whichever dialect hands it to the engine."""
     job = subject.reading.dialect_job
     return job.deepspeed_config if isinstance(job, HostsDeepSpeed) else None
 
 
-def script_of(subject: Subject) -> DeepSpeedScript | None:
+def script_of(subject: Subject) -> "DeepSpeedScript | None":
     """The train script, where the job calls `deepspeed.initialize` itself."""
     job = subject.reading.dialect_job
     return job.script if isinstance(job, DeepSpeedJob) else None
@@ -271,7 +269,7 @@ def on_config(check: Callable[[DeepSpeedView], Iterable[Problem]]) -> Callable[[
 
 
 def on_script(
-    check: Callable[[DeepSpeedView, DeepSpeedScript], Iterable[Problem]],
+    check: "Callable[[DeepSpeedView, DeepSpeedScript], Iterable[Problem]]",
 ) -> Callable[[Subject], Iterable[Problem]]:
     """For a rule on a config together with the script that passes it to `deepspeed.initialize`."""
 

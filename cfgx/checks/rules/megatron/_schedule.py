@@ -1,7 +1,5 @@
 """The lengths of a schedule, in the unit that the run is counted in."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cfgx.checks.rules.megatron._view import MegatronView, Undecided

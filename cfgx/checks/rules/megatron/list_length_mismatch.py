@@ -6,16 +6,16 @@ balancing needs its own weight.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._view import CP, MegatronView, as_list, megatron_rule
 
 _LAYERS, _COMMUNICATION, _FREQUENCY = "--num-layers", "--cp-comm-type", "--moe-layer-freq"
 _KINDS, _WEIGHTS = "--moe-router-load-balancing-type", "--moe-aux-loss-coeff"
-_RUN = re.compile(r"\[([01](?:,[01])*)\](?:\*(\d{1,6}))?")
+_RUN = lazy_pattern(r"\[([01](?:,[01])*)\](?:\*(\d{1,6}))?")
 _JOB = f"--num-experts 8 {_KINDS} aux_loss seq_aux_loss {_WEIGHTS} 0.01"
 
 

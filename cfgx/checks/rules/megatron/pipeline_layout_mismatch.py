@@ -8,14 +8,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import LAYERS, LAYOUT
 from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule, nearest_multiples
 from cfgx.frameworks import megatron_refusals as refusals
 
-_GROUP = re.compile(r"\(([^()]*)\)\*(\d{1,3})(?!\d)")
-_LETTER = re.compile(r"([Etm|L])\*(\d{1,3})(?!\d)")
+_GROUP = lazy_pattern(r"\(([^()]*)\)\*(\d{1,3})(?!\d)")
+_LETTER = lazy_pattern(r"([Etm|L])\*(\d{1,3})(?!\d)")
 _MAX_LENGTH = 1000
 
 

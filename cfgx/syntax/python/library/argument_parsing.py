@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.syntax.python.attributes import literal
 from cfgx.syntax.python.comparisons import compare
@@ -27,7 +27,7 @@ _SWITCHES = (
     "help",
     "version",
 )
-_NEGATIVE_NUMBER = re.compile(r"-\d+$|-\d*\.\d+$")
+_NEGATIVE_NUMBER = lazy_pattern(r"-\d+$|-\d*\.\d+$")
 ArgvWord = str | Unknown
 
 

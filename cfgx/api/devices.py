@@ -1,0 +1,10 @@
+"""The `device` argument of the calls that make a smoke run."""
+
+from cfgx.base.findings import CfgxError
+
+
+def parse_device(name: str | None) -> str:
+    """The device that the user named, or "auto"."""
+    if name not in (None, "cpu", "cuda"):
+        raise CfgxError("usage", f"{name!r} is not a device", hint="Give cpu or cuda, or leave it out.")
+    return name or "auto"

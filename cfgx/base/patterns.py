@@ -1,0 +1,19 @@
+"""Regular expressions that are compiled at their first use, since a run needs few of a module's."""
+
+import re
+from typing import cast
+
+
+class _LazyPattern:
+    def __init__(self, pattern: str, flags: int) -> None:
+        self.pattern, self._flags = pattern, flags
+
+    def __getattr__(self, name: str) -> object:
+        found = getattr(re.compile(self.pattern, self._flags), name)
+        setattr(self, name, found)
+        return found
+
+
+def lazy_pattern(pattern: str, flags: int = 0) -> re.Pattern[str]:
+    """As `re.compile`. Call the result's own methods: the functions of `re` do not take it."""
+    return cast("re.Pattern[str]", _LazyPattern(pattern, flags))
