@@ -20,6 +20,11 @@ _KEYS_OF_KIND = {
 }
 
 
+def is_described(kind: object) -> bool:
+    """Whether the Plan holds the numbers of this kind of scaling, and not just its name."""
+    return kind in tuple(_KEYS_OF_KIND)
+
+
 def yarn_gain(factor: float, mscale: float) -> float:
     """YaRN's factor on queries and keys."""
     return 1.0 + 0.1 * mscale * math.log(factor) if factor > 1 else 1.0
@@ -44,7 +49,9 @@ def _spelled_alike(field: str, inner: str, *outer: str) -> ConfigPart:
     """One number with several spellings. Each release prefers another, so they have to agree."""
 
     def read(config: ModelConfig, _: Traits) -> dict[str, Any]:
-        places = [(config, key) for key in outer] + [(_parameters(config), inner)]
+        # A class that has an older spelling ignores the newer one beside it.
+        keys = outer if outer[0] in config else outer[:1]
+        places = [(config, key) for key in keys] + [(_parameters(config), inner)]
         values = {number_in(table, key) for table, key in places if table.get(key) is not None}
         if len(values) > 1:
             raise ValueError(f"{inner} has two values, and Transformers 4 and 5 take different ones")
@@ -66,6 +73,8 @@ def scaling(*, scales_scores: bool = False, is_partial: bool = False) -> ConfigP
     def read(config: ModelConfig, model: Traits) -> dict[str, Any]:
         given = _parameters(config)
         kind = str(given.get("rope_type") or given.get("type") or "default")
+        if given.get("type", kind) != kind:
+            raise ValueError("type is not rope_type, and Transformers 4 and 5 take different ones")
         if kind not in _KEYS_OF_KIND:
             return {"rope_scaling": kind}
         others = [key for key in given if key not in _COMMON | _KEYS_OF_KIND[kind]]
@@ -83,9 +92,19 @@ def scaling(*, scales_scores: bool = False, is_partial: bool = False) -> ConfigP
             found["rope_fast_turns"] = number_in(given, "high_freq_factor")
         elif kind == "yarn":
             found |= _read_yarn(given, model, scales_scores)
+            if config.get("rope_scaling") and (ratio := _other_ratio(given, model)):
+                return {"rope_scaling": f"yarn whose lengths make the factor {ratio:g} in Transformers 4.51"}
         return {} if found["rope_factor"] == 1 and found.get("rope_amplitude", 1) == 1 else found
 
     return ConfigPart(_SCALING_KEYS, read, _write_scaling)
+
+
+def _other_ratio(given: ModelConfig, model: Traits) -> float | None:
+    """Transformers 4.51 takes the ratio of the two lengths for YaRN's factor, and 5 takes `factor`."""
+    longest, original = model.get("max_positions"), number_in(given, _ORIGINAL, 0)
+    if not (longest and original) or longest == round(number_in(given, "factor") * original):
+        return None
+    return float(longest / original)
 
 
 def _read_yarn(given: ModelConfig, model: Traits, scales_scores: bool) -> dict[str, Any]:

@@ -76,6 +76,8 @@ def _weighed(found: Difference, left: Reading, right: Reading) -> Difference:
     if found.key in _SCALE and any(side.plan.precision.has_harmful_scale() for side in (left, right)):
         return found._replace(weight="training", note="at this fixed scale fp16 gradients vanish or overflow")
     if found.key == "model.vocab" and _is_padding(left, right):
+        if left.dialect != right.dialect:
+            return found._replace(certain=False, note="rows that pad the table, and take part in the softmax")
         return found._replace(weight="layout", note="rows that only pad the table for the tensor ranks")
     return found
 
@@ -96,6 +98,8 @@ def _value(reading: Reading, key: PlanKey) -> Any:
         return 0.0
     if key == "optimizer.no_decay" and value == "names" and reading.plan.optimizer.no_decay_names == ():
         return "none"
+    if key == "model.experts" and value is not None:
+        return model.implied("experts")  # there are none where every layer is dense
     if key in reading.origins or model.activation is None:
         return value
     return model.implied(key.removeprefix("model.")) if key.startswith("model.") else value

@@ -6,10 +6,12 @@ from typing import Any
 
 from cfgx.base.files import Source
 from cfgx.base.values import Table, Unknown
+from cfgx.models import rope
 from cfgx.models.config_keys import usual_keys
 from cfgx.models.families import family_named
 from cfgx.models.family import ConfigTraits, Family
 from cfgx.models.reading import read_architecture
+from cfgx.models.windows import BY_LAYER
 from cfgx.schemas.model import Model
 from cfgx.syntax.hjson import loads
 from cfgx.translator.draft import Draft
@@ -28,7 +30,7 @@ _OUTSIDE = frozenset(
     begin_suppress_tokens unsloth_version""".split()  # noqa: SIM905
 )
 _WITHOUT_EFFECT = frozenset(
-    """use_cache output_past output_attentions output_hidden_states return_dict torchscript use_bfloat16
+    """use_cache output_past output_attentions output_hidden_states return_dict use_bfloat16
     tf_legacy_loss chunk_size_feed_forward gradient_checkpointing pretraining_tp attn_implementation
     _attn_implementation _attn_implementation_autoset torch_dtype dtype is_llama_config""".split()  # noqa: SIM905
 )
@@ -38,6 +40,7 @@ _NEUTRAL: dict[str, object] = {
     "add_cross_attention": False,
     "tie_encoder_decoder": False,
     "pruned_heads": {},
+    "torchscript": False,  # it copies the embedding in place of tying it
     "partial_rotary_factor": 1.0,
     "attention_bias": False,
     "mlp_bias": False,
@@ -122,6 +125,9 @@ class ModelConfigReader:
                     value = Unknown(f"{names[0]} cannot be read: {fault}", self._config.where(names[0]))
                 default = [] if settings else [draft.default(LABEL + names[0], value, "of the model's class")]
                 draft.put(key, value, *settings, *default)
+                if field == "rope_scaling" and not rope.is_described(value):
+                    for setting in settings:  # so that two configs are compared by its text
+                        draft.mark(setting, "model", topic="model")
             elif current == value:
                 draft.link(key, *settings)
             elif field != "output_init":  # a config cannot state it
@@ -167,6 +173,8 @@ class ModelConfigReader:
             return ("default", "") if is_stock else ("model", f"another head than {family.class_name}'s")
         if name in family.ignored:
             return "inert", f"{family.class_name} does not use it in training"
+        if name == "sliding_window" and BY_LAYER in family.parts and self._is_window_by_mistake(value):
+            return "model", "Transformers 4.51 masks every layer with it, though the config turns it off"
         read = [key for each in family.keys for key in (each.key, *each.also)]
         if value is None or name in read or any(name in part.keys for part in family.parts):
             return "default", "turns nothing on"
@@ -174,6 +182,11 @@ class ModelConfigReader:
         if name in neutral and value == neutral[name]:
             return "default", "turns nothing on"
         return "model", "may change the model, and cfgx has no counterpart for it"
+
+    def _is_window_by_mistake(self, window: object) -> bool:
+        sequence, release = self._draft.plan.model.sequence, self._draft.releases.get("transformers")
+        may_be_4 = (release or "4").startswith("4")
+        return may_be_4 and isinstance(window, int) and sequence is not None and window < sequence
 
     def _role_of_padding(self, token: object) -> tuple[Role, str]:
         """The class keeps lookups from training this token's row, which matters only if the text has it."""

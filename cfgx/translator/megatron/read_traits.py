@@ -49,6 +49,8 @@ _OF_TRAINING = (
     "--init-method-xavier-uniform",
     "--no-initialization",
 )
+_MLP_CHUNKS = "--mlp-chunks-for-training"
+_BY_ROUTED_BATCH = ("--moe-z-loss-coeff", "--moe-expert-capacity-factor")
 # The flags that only tune a feature, by the flags that turn it on.
 _TUNING = {
     (LATENT, "--experimental-attention-variant", "--hybrid-layer-pattern", "--hybrid-override-pattern"): (
@@ -315,6 +317,9 @@ def _mark_the_rest(args: MegatronArguments) -> None:
     for name in _OF_TRAINING:
         if args.flag(name) and (has_experts or not name.startswith("--moe-")):
             args.mark("default" if args.value(name) == 0 else "training", "", name)
+    by_batch = args.draft.has("model.balance_loss") or args.stated(*_BY_ROUTED_BATCH)
+    if has_experts and by_batch and args.value(_MLP_CHUNKS) != 1:
+        args.mark("training", "the router's losses and capacity are taken for each chunk", _MLP_CHUNKS)
     note = "each norm's weight is stored less 1, which trains the same where norms take no weight decay"
     args.mark("speed", note, "--apply-layernorm-1p")
     if args.value("--spec") == ["local"]:
