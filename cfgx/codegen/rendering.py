@@ -8,6 +8,8 @@ from cfgx.codegen.template import Definition, Template, TemplateOptions, tests_o
 
 _INDENT = "    "
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Lambda)
+_SPANS = (ast.stmt, ast.Call)
+"""The nodes that are large enough for a look at their text to spare a walk."""
 _RANKS = {ast.Add: 1, ast.Sub: 1, ast.Mult: 2, ast.Div: 2, ast.FloorDiv: 2, ast.Mod: 2, ast.Pow: 3}
 
 
@@ -178,7 +180,7 @@ class Renderer:
         return "".join([*pieces, self._template.text[start:end]])
 
     def _replacements(self, parent: ast.AST) -> Iterator[_Replacement]:
-        if isinstance(parent, ast.stmt) and self._template.is_verbatim(parent):
+        if isinstance(parent, _SPANS) and not self._arguments and self._template.is_verbatim(parent):
             return
         for _, value in ast.iter_fields(parent):
             children = value if isinstance(value, list) else [value]

@@ -61,9 +61,18 @@ class Key(NamedTuple):
     """An argument's place in its signature, from 0, `self` not counted."""
     spans: str
     past: str
-    affects: Affects
-    topic: Topic
-    replaced_by: str | None
+
+    @property
+    def affects(self) -> Affects:
+        return cast("Affects", _labels_of(self.schema, self.name)[0])
+
+    @property
+    def topic(self) -> Topic:
+        return cast("Topic", _labels_of(self.schema, self.name)[1])
+
+    @property
+    def replaced_by(self) -> str | None:
+        return _labels_of(self.schema, self.name)[2] or None
 
     @property
     def releases(self) -> tuple[str, ...]:
@@ -204,22 +213,10 @@ class Schema:
             by_leaf.setdefault(leaf, []).append(known)
         return by_section, by_leaf
 
-    @cached_property
-    def _labels(self) -> list[str]:
-        """Sorted lines, of which only those that are asked for are split."""
-        return sorted(_read_lines(f"{self.name}.labels.tsv"))
-
-    def _label(self, name: str) -> str | None:
-        at = bisect_left(self._labels, f"{name}\t")
-        labelled, _, label = "".join(self._labels[at : at + 1]).partition("\t")
-        return label if labelled == name else None
-
     def _parse(self, name: str) -> Key:
         aliases, dest, kind, action, nargs, default, const, choices, marks, position, spans, past = (
             self._rows[name].split("\t")
         )
-        # A key that nobody has classified must not pass for harmless.
-        affects, topic, replaced_by = ((self._label(name) or "training\tother") + "\t").split("\t")[:3]
         return Key(
             schema=self.name,
             name=name,
@@ -235,9 +232,6 @@ class Schema:
             position=int(position) if position else None,
             spans=spans,
             past=past.removeprefix("-"),
-            affects=cast("Affects", affects),
-            topic=cast("Topic", topic),
-            replaced_by=replaced_by or None,
         )
 
 
@@ -255,6 +249,21 @@ def _arguments(table: Schema, owner: str, release: str) -> tuple[Key, ...]:
 
 def implied_dest(name: str) -> str:
     return name.rpartition(".")[2].lstrip("-").replace("-", "_")
+
+
+@cache
+def _labels_of(table: str, name: str) -> list[str]:
+    """What a key affects, its topic, and its successor or an empty string."""
+    lines = _label_lines(table)
+    at = bisect_left(lines, f"{name}\t")
+    if at < len(lines) and lines[at].startswith(f"{name}\t"):
+        return [*lines[at].split("\t")[1:], ""]
+    return ["training", "other", ""]  # a key that nobody has classified must not pass for harmless
+
+
+@cache
+def _label_lines(table: str) -> list[str]:
+    return sorted(_read_lines(f"{table}.labels.tsv"))
 
 
 def _read_lines(file_name: str) -> list[str]:

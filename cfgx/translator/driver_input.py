@@ -4,13 +4,10 @@ Each dialect extends `DriverInput` in its own `driver_input.py`. A driver runs w
 these under TYPE_CHECKING only.
 """
 
-from __future__ import annotations
-
 import json
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
-if TYPE_CHECKING:
-    from cfgx.base.files import Source
+from cfgx.base.files import Source
 
 
 class EncodedUnknown(TypedDict, total=False):

@@ -1,7 +1,5 @@
 """Which layouts ColossalAI's policies have for which Transformers classes: 0.5.0, with Transformers 4.51."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """What the DeepSpeed smoke driver is sent."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from cfgx.translator.driver_input import DriverInput

@@ -36,7 +36,9 @@ def detect(job: Job) -> int:
 
 @lru_cache(maxsize=16)  # every launch of a script asks again
 def uses_engine(text: str) -> bool:
-    return "colossalai" in text and bool(re.search(_ENGINE, _code(text), re.MULTILINE))
+    return (
+        "colossalai" in text and "initialize" in text and bool(re.search(_ENGINE, _code(text), re.MULTILINE))
+    )
 
 
 def config_score(text: str) -> int:

@@ -6,22 +6,22 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from cfgx.base.patterns import lazy_pattern
-
 if TYPE_CHECKING:
     from cfgx.job.job import Job
     from cfgx.syntax.shell import Word
 
-_OWN_FLAGS = lazy_pattern(
-    r"(?:(?:tensor-|pipeline-|expert-)?model-parallel-size|context-parallel-size|train-(?:iters|samples)"
-    r"|lr-decay-(?:style|iters|samples)|lr-warmup-(?:fraction|iters|samples)|max-position-embeddings"
-    r"|checkpoint-activations|recompute-granularity|use-distributed-optimizer|yaml-cfg|merge-file)"
-)
+_OWN_FLAGS = {
+    "model-parallel-size", "tensor-model-parallel-size", "pipeline-model-parallel-size",
+    "expert-model-parallel-size", "context-parallel-size", "train-iters", "train-samples", "lr-decay-style",
+    "lr-decay-iters", "lr-decay-samples", "lr-warmup-fraction", "lr-warmup-iters", "lr-warmup-samples",
+    "max-position-embeddings", "checkpoint-activations", "recompute-granularity", "use-distributed-optimizer",
+    "yaml-cfg", "merge-file",
+}  # fmt: skip
 # Other programs have these too.
-_USUAL_FLAGS = lazy_pattern(
-    r"(?:(?:micro|global)-batch-size|num-layers|hidden-size|num-attention-heads|seq-length|clip-grad"
-    r"|tokenizer-type|eval-iters)"
-)
+_USUAL_FLAGS = {
+    "micro-batch-size", "global-batch-size", "num-layers", "hidden-size", "num-attention-heads", "seq-length",
+    "clip-grad", "tokenizer-type", "eval-iters",
+}  # fmt: skip
 
 
 def detect(job: Job) -> int:
@@ -55,8 +55,7 @@ def likeness(words: Iterable[Word]) -> int:
 def _score(names: Iterable[str]) -> int:
     spelled = set(names)
     plain = {name.replace("_", "-") for name in spelled}
-    own = sum(bool(_OWN_FLAGS.fullmatch(name)) for name in plain)
-    usual = sum(bool(_USUAL_FLAGS.fullmatch(name)) for name in plain)
+    own, usual = len(plain & _OWN_FLAGS), len(plain & _USUAL_FLAGS)
     if "yaml-cfg" in plain or own >= 2 or (own and usual >= 2):
         return 95
     return 50 if own or (usual >= 2 and "micro-batch-size" in spelled) else 0

@@ -51,30 +51,29 @@ _OF_TRAINING = (
 )
 _MLP_CHUNKS = "--mlp-chunks-for-training"
 _BY_ROUTED_BATCH = ("--moe-z-loss-coeff", "--moe-expert-capacity-factor")
-# The flags that only tune a feature, by the flags that turn it on.
+# How the names of the flags that only tune a feature start, by the flags that turn it on.
 _TUNING = {
     (LATENT, "--experimental-attention-variant", "--hybrid-layer-pattern", "--hybrid-override-pattern"): (
-        r"(?:q|kv)-lora-rank|qk-head-dim|qk-pos-emb-head-dim|v-head-dim|rope-type"
-        r"|original-max-position-"
+        "q-lora-rank kv-lora-rank qk-head-dim qk-pos-emb-head-dim v-head-dim rope-type original-max-position-"
     ),
     ("--experimental-attention-variant", "--hybrid-layer-pattern", "--hybrid-override-pattern"): (
-        r"(?:no-)?dsa-|csa-|gdp-|linear-(?:attention|conv|key|num|value)-|output-projection-"
-        r"|attention-latent-norm-"
+        "dsa- no-dsa- csa- gdp- linear-attention- linear-conv- linear-key- linear-num- linear-value- "
+        "output-projection- attention-latent-norm-"
     ),
-    ("--use-rope-scaling",): r"rope-scaling-factor",
-    ("--window-size",): r"window-attn-skip-freq",
-    ("--enable-mhc-connections",): r"(?:no-)?mhc-",
-    ("--hybrid-layer-pattern", "--hybrid-override-pattern", "--is-hybrid-model", "--spec"): r"mamba-",
-    ("--mtp-num-layers", "--hybrid-layer-pattern"): r"mtp-",
-    ("--moe-shortcut-connection",): r"moe-shortcut-",
-    ("--wide-residual",): r"wide-residual-",
-    ("--moe-router-enable-expert-bias",): r"moe-router-bias-update-rate",
-    ("--moe-expert-capacity-factor", "--moe-expert-rank-capacity-factor"): r"moe-token-drop-policy",
-    ("--moe-router-group-topk",): r"moe-router-num-groups",
-    ("--moe-shared-expert-intermediate-size",): r"moe-shared-expert-gate",
-    ("--moe-use-upcycling",): r"moe-upcycling-granularity",
+    ("--use-rope-scaling",): "rope-scaling-factor",
+    ("--window-size",): "window-attn-skip-freq",
+    ("--enable-mhc-connections",): "mhc- no-mhc-",
+    ("--hybrid-layer-pattern", "--hybrid-override-pattern", "--is-hybrid-model", "--spec"): "mamba-",
+    ("--mtp-num-layers", "--hybrid-layer-pattern"): "mtp-",
+    ("--moe-shortcut-connection",): "moe-shortcut-",
+    ("--wide-residual",): "wide-residual-",
+    ("--moe-router-enable-expert-bias",): "moe-router-bias-update-rate",
+    ("--moe-expert-capacity-factor", "--moe-expert-rank-capacity-factor"): "moe-token-drop-policy",
+    ("--moe-router-group-topk",): "moe-router-num-groups",
+    ("--moe-shared-expert-intermediate-size",): "moe-shared-expert-gate",
+    ("--moe-use-upcycling",): "moe-upcycling-granularity",
 }
-_OF_POSITIONS = {"yarn": r"(?:no-)?yarn-", "mrope": r"mrope-", "relative": r"relative-attention-"}
+_OF_POSITIONS = {"yarn": "yarn- no-yarn-", "mrope": "mrope-", "relative": "relative-attention-"}
 _OF_OTHER_MODELS = r"dino-|img-[hw]$|num-c(?:hannels|lasses)$|patch-dim|swin-|vision-|decoder-num-layers"
 
 
@@ -326,23 +325,24 @@ def _mark_the_rest(args: MegatronArguments) -> None:
         args.mark("speed", "the same layers, without Transformer Engine", "--spec")
     if args.value("--mtp-num-layers") == 0:
         args.mark("default", "adds no layer", "--mtp-num-layers")
-    idle = list(_idle_patterns(args))
+    idle = list(_idle_starts(args))
     for flag in args.flags:
         setting = args.draft.settings[flag.name]
         if flag.key is None or flag.key.topic not in ("model", "moe") or setting.keys or setting.role:
             continue
-        if why := next((why for pattern, why in idle if re.match(pattern, flag.key.name[2:])), None):
+        name = flag.key.name[2:]
+        if why := next((why for starts, why in idle if name.startswith(tuple(starts.split()))), None):
             args.draft.mark(setting, "inert", why)
+        elif args.draft.plan.model.family in ("gpt", "bert") and re.match(_OF_OTHER_MODELS, name):
+            args.draft.mark(setting, "inert", "belongs to another kind of model")
 
 
-def _idle_patterns(args: MegatronArguments) -> Iterator[tuple[str, str]]:
-    """The names of the flags that do nothing in this job, and why."""
-    for switches, pattern in _TUNING.items():
+def _idle_starts(args: MegatronArguments) -> Iterator[tuple[str, str]]:
+    """How the names of the flags that do nothing in this job start, and why."""
+    for switches, starts in _TUNING.items():
         if not any(map(args.flag, switches)):
-            yield pattern, f"does nothing without {switches[0]}"
+            yield starts, f"does nothing without {switches[0]}"
     positions = args.value("--position-embedding-type")
-    for kind, pattern in _OF_POSITIONS.items():
+    for kind, starts in _OF_POSITIONS.items():
         if isinstance(positions, str) and positions != kind:
-            yield pattern, f"does nothing without --position-embedding-type {kind}"
-    if args.draft.plan.model.family in ("gpt", "bert"):
-        yield _OF_OTHER_MODELS, "belongs to another kind of model"
+            yield starts, f"does nothing without --position-embedding-type {kind}"

@@ -11,7 +11,7 @@ from cfgx.syntax.python_imports import bound_path, imported_path, local_name
 
 _CAUGHT = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError", "Exception", "BaseException")
 _PROBES = lazy_pattern(
-    r"(?i)version|TYPE_CHECKING|hasattr|signature|find_spec|legacy|(?<![a-z])(old|new)(?![a-z])"
+    r"version|type_checking|hasattr|signature|find_spec|legacy|(?<![a-z])(old|new)(?![a-z])"
 )
 # Tuples, since a union would be built anew for each of a repository's nodes.
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -119,7 +119,7 @@ def _marked(node: ast.AST, children: list[ast.AST], *, conditional: bool) -> lis
         children = [*node.finalbody]
     elif isinstance(node, _TESTS):
         test = " ".join(_words(node.test))
-        children = [] if _PROBES.search(test) else children
+        children = [] if _PROBES.search(test.lower()) else children
         conditional |= "__name__" not in test
     elif isinstance(node, ast.With):
         words = {word for item in node.items for word in _words(item)}
