@@ -227,7 +227,5 @@ def test_the_target_accepts_it_and_has_its_schedule(conversions, tmp_path, sourc
     assert [(facts.world, facts.global_batch) for facts in conversions.facts(sides)] == [
         (plan.parallel.world, plan.batch.global_)
     ] * 2
-    # The plugin for experts clips by another norm, which full size cannot show.
-    own_norm = target == "colossalai" and plan.parallel.expert > 1
     admitted = [key for key in changed(conversion) if key != "precision.weights"]  # it shares the dtype's row
-    assert admitted == (["optimizer.clip_norm"] if own_norm else expected)
+    assert admitted == expected
