@@ -128,8 +128,8 @@ def diff(
     return compare_readings(*read_pair((left, right), dialects, world_size, values))
 
 
-def compare_readings(a: Reading, b: Reading) -> Comparison:
-    parts = compare_parts(a, b)
+def compare_readings(a: Reading, b: Reading, *, executes: bool = False) -> Comparison:
+    parts = compare_parts(a, b, executes=executes)
     differences = [*compare(a, b), *compare_unmodelled(a, b)]
     listed = {found.key.lstrip("-").replace("-", "_") for found in differences}
     differences += [found for found in parts.differences if found.key not in listed]

@@ -95,7 +95,7 @@ def verify(
         environment.install(progress, name)
     options = _options(pythons, _keys_of(allow, *sides), execute, device)
     verdict = verify_sides(native_of(sides[0]), native_of(sides[1]), options, progress)
-    add_text(verdict, text_findings(*sides), options.allow)
+    add_text(verdict, text_findings(*sides, executes=execute), options.allow)
     verdict.notes[:0] = suspects(verdict, *sides)
     return verdict
 
@@ -117,7 +117,7 @@ def bundle(
 
     a, b = _runnable_pair(source, target, dialects, world_size, values)
     options = _options((None, None), (), execute, parse_device(device))
-    text = text_findings(a, b)
+    text = text_findings(a, b, executes=execute)
     paths = write_bundle(native_of(a), native_of(b), os.fspath(folder), options, force=force, text=text)
     return [str(path) for path in paths]
 
@@ -147,14 +147,16 @@ def verify_conversion(
     allowed = [*_keys_of(allow, source), *(key for row in conversion.allowed for key in row.keys), *replaced]
     options = _options(pythons, allowed, execute, device)._replace(target_is_generated=True)
     verdict = verify_sides(native_of(source), native_of(target), options, progress)
-    text = text_findings(source, target, conversion.changed)
+    text = text_findings(source, target, conversion.changed, executes=execute)
     add_text(verdict, text, [*allowed, *(row.setting for row in conversion.allowed)])
     return verdict
 
 
-def text_findings(source: Reading, target: Reading, changed: Collection[Row] = ()) -> TextFindings:
+def text_findings(
+    source: Reading, target: Reading, changed: Collection[Row] = (), *, executes: bool = False
+) -> TextFindings:
     """What `diff` finds, and the `changed` rows of a conversion that it does not."""
-    comparison, sides = compare_readings(source, target), (source, target)
+    comparison, sides = compare_readings(source, target, executes=executes), (source, target)
     settings = [setting for side in sides for setting in side.settings]
     certain = [
         each for each in comparison.differences if each.certain and each.weight in ("training", "model")
@@ -205,18 +207,21 @@ def _environments(sides: tuple[Reading, Reading], pythons: Pythons) -> list[str]
 def native_of(reading: Reading) -> DriverInput:
     """A side's own settings for its driver. A setting that no schema knows leaves a gap in any verdict."""
     from cfgx.runtime.drivers.protocol import RAMP_GAP
-    from cfgx.translator.provenance import is_unedited
+    from cfgx.translator.provenance import CHOOSE_THE_MODEL, edited_code, is_unedited
 
     unknown = unknown_settings(reading)
     gaps = [f"not run, since {reading.dialect} does not have them: {', '.join(unknown)}"] if unknown else []
     if reading.native.get("module") and reading.plan.batch.ramp:  # also where the module may not run
         gaps.append(RAMP_GAP)
     gaps[:0] = reading.native.get("gaps", ())
+    is_generated = is_unedited(reading, Files())
+    # Then model/config.json may not be the job's model.
+    has_other_model = not is_generated and not edited_code(reading).keys().isdisjoint(CHOOSE_THE_MODEL)
     return reading.native | {
         "gaps": gaps,
-        "generated": is_unedited(reading, Files()),
+        "generated": is_generated,
         "loss_mean": _claimed_mean(reading),
-        "model_config": model_config_of(reading.job.model),
+        "model_config": model_config_of(None if has_other_model else reading.job.model),
     }
 
 

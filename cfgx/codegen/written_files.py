@@ -35,6 +35,46 @@ def is_own_code(folder: str, entry: str, read: Callable[[str], str | None]) -> b
     return False
 
 
+def edits_in(folder: str, entry: str, text: str) -> dict[str, str]:
+    """The code of each top-level statement that is not as the nearest version writes it, by its name.
+
+    A constant is no edit. A definition that is missing, or that nothing uses any more, is one.
+    """
+    nearest: dict[str, str] | None = None
+    for version in every_version():
+        name = f"{folder}/{entry.removesuffix('.py')}"
+        if version.has(name) and nearest != {}:
+            found = _edits(version, version.template(name), text)
+            nearest = found if nearest is None or len(found) < len(nearest) else nearest
+    return {entry: text} if nearest is None else nearest
+
+
+def _edits(version: TemplateSet, template: Template, text: str) -> dict[str, str]:
+    if FileMatcher(version, template).accepts(text):
+        return {}
+    homes = [template, *map(version.template, version.names_in("."))]
+    body = parse_python_or_empty(text).body
+    found = dict.fromkeys(sorted(set(_roots(template)) - set(map(defined_name, body))), "")
+    used = {node.id for statement in body for node in global_names(statement)}
+    used.update(_roots(template), template.optional)
+    computes_constant = False
+    for statement in body:
+        name = defined_name(statement)
+        known = [home.definitions[name] for home in homes if name in home.definitions]
+        if isinstance(statement, ast.Import | ast.ImportFrom) or is_docstring(statement):
+            continue
+        if any(TreeMatcher(each, version.facts()).options_for(statement) is not None for each in known):
+            found |= {} if name in used else {name: "never used"}
+            continue
+        if isinstance(statement, ast.Assign) and name.isupper() and (not known or name in template.optional):
+            computes_constant |= not is_data(statement.value)
+        else:
+            name = name or "top-level code"
+            found[name] = found.get(name, "") + ast.unparse(statement)
+    imports = (ast.unparse(each) for each in body if isinstance(each, ast.Import | ast.ImportFrom))
+    return found if found or computes_constant else {"imports": "; ".join(imports)}
+
+
 class FileMatcher:
     """Accounts for each top-level statement of a file: a constant, a definition, or an import they use."""
 

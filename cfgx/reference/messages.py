@@ -13,6 +13,10 @@ MEANINGS = {
     "training-changed": "The target cannot do what this setting does in the source, so the two would train "
     "differently. The files are written, and the command exits with 1 until `--allow SETTING` accepts that.",
     "manual-step": "Something that cfgx does not move is left for you to carry over.",
+    "not-compared": "The source runs code that cfgx does not follow, and that may change the model or the "
+    "loss. The output does not run it, so a smoke run is `partial` at best.",
+    "unapplied-addition": "`training_additions` in model/config.json has a key that the written code was not "
+    "made to apply, so it does nothing.",
     "layout-fallback": "The target cannot split this model as the source does, so those ranks become "
     "data-parallel ranks. The training is the same, but each GPU may need more memory.",
     "output-exists": "A file that the command would write is there already. Give `--force` or another `-o`.",

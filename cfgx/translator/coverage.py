@@ -13,8 +13,12 @@ from cfgx.job.launch import Launch
 from cfgx.schemas.parts import PARTS, Coverage, Part
 from cfgx.translator.comparison import NOT_SET, Difference, describes_model, same_text, spelled
 from cfgx.translator.ledger import plain
+from cfgx.translator.objective import ENGINES
 from cfgx.translator.own_code import OwnCode, own_flags, own_launch, own_source
+from cfgx.translator.provenance import CHOOSE_THE_MODEL, edited_code
 from cfgx.translator.reading import Reading
+from cfgx.translator.starting_weights import IN_THE_SCRIPT, MODEL_INPUT, starting_weights
+from cfgx.translator.unread import SCRIPT
 
 _MODEL_NAMES = re.compile(
     r"(?:base_|pretrained_)?model(?:_(?:name_or_path|name|path|id|type|size))?|config_name"
@@ -48,6 +52,8 @@ class _Side:
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
+        self.start = starting_weights(reading)
+        self.unread = {each.name: each for each in reading.settings if each.role in ("alters", "unread")}
         self.is_written = bool(reading.native.get("module"))
         self.launch = own_launch(reading.job) or (_launch_beside(reading.job) if self.is_written else None)
         source = None if self.is_written else own_source(reading.job)
@@ -64,6 +70,21 @@ class _Side:
             ):
                 parts: dict[str, Part] = {"state": "state", "weights": "model"}
                 self.texts[parts.get(setting.topic, "data")][spelled(setting)] = setting.value
+        if self.start is not None:
+            self.texts["state"][spelled(self.start)] = self.start.value
+
+    @property
+    def program(self) -> str:
+        return os.path.basename(self.launch.script.shown) if self.launch else ""
+
+    def starts_anew(self) -> bool:
+        """Whether it certainly builds its model with new weights."""
+        if self.start is not None or self.texts["state"] or not describes_model(self.reading):
+            return False
+        if self.is_written:
+            text = self.reading.job.source.text
+            return "def build_model(" in text and MODEL_INPUT not in text
+        return self.reading.dialect in ("megatron", "huggingface")
 
     def _own_arguments(self) -> Iterator[tuple[str, object]]:
         for setting in self.reading.settings:
@@ -108,7 +129,8 @@ def _part_of(name: str) -> Part | None:
     return "data" if _DATA.search(name) else "recipe"
 
 
-def compare_parts(left: Reading, right: Reading) -> PartsCompared:
+def compare_parts(left: Reading, right: Reading, *, executes: bool = False) -> PartsCompared:
+    """With `executes`, a smoke run trains with the edited code of a written job, and so compares it."""
     a, b = _Side(left), _Side(right)
     stating = a.stated(), b.stated()
     both = stating[0] & stating[1]
@@ -130,15 +152,22 @@ def compare_parts(left: Reading, right: Reading) -> PartsCompared:
         found["data"] = [each for each in _compare_data(a, b) if not _PLACE.search(each.key)]
     if "state" in both:
         found["state"] = _apart(a.texts["state"], b.texts["state"], "the checkpoints are not opened")
+    elif _loses_start(a, b) or _loses_start(b, a):
+        starts = [plain(side.start.value) if side.start else "new weights" for side in (a, b)]
+        note = "only one of the jobs is seen to start from trained weights"
+        found["state"] = [Difference("starting weights", starts[0], starts[1], "training", False, note)]
     if a.launch is not None and b.launch is not None:
         found["launch"] = _compare_launches(a.launch, b.launch)
-    for part, difference in _compare_code(a, b):
+    unread = [*_compare_unread(a, b), *_compare_edits(left, right, executes)]
+    for part, difference in (*unread, *_compare_code(a, b)):
         found[part].append(difference)
     covered: dict[Part, Coverage] = dict.fromkeys(PARTS, "not-stated")
-    for part in both:
+    doubted = {part for part, _ in unread} | {part for part in PARTS if part == "state" and found[part]}
+    for part in both | doubted:
         is_open = part not in ("recipe", "launch") and not all(each.certain for each in found[part])
         covered[part] = "not-compared" if is_open else "compared"
-    return PartsCompared(covered, stating, [each for part in PARTS for each in found[part]])
+    by_key = {each.key: each for part in PARTS for each in found[part]}
+    return PartsCompared(covered, stating, list(by_key.values()))
 
 
 def _apart(a: Mapping[str, object], b: Mapping[str, object], note: str) -> list[Difference]:
@@ -190,6 +219,45 @@ def _compare_code(a: _Side, b: _Side) -> Iterator[tuple[Part, Difference]]:
     ):
         note = "the programs differ, and are not both found"
         yield "objective", Difference("program", names[0], names[1], "training", False, note)
+
+
+def _loses_start(owner: _Side, other: _Side) -> bool:
+    if owner.start is None or not other.starts_anew():
+        return False
+    return owner.start.name != IN_THE_SCRIPT or not _runs_code_of(owner, other)
+
+
+def _compare_unread(a: _Side, b: _Side) -> Iterator[tuple[Part, Difference]]:
+    for name, setting in (b.unread | a.unread).items():
+        values = [plain(side.unread[name].value) if name in side.unread else NOT_SET for side in (a, b)]
+        owner, other = (a, b) if name in a.unread else (b, a)
+        if values[0] != values[1] and not (name.startswith(SCRIPT) and _runs_code_of(owner, other)):
+            difference = Difference(name, values[0], values[1], "training", False, setting.note)
+            if setting.topic != "loss":
+                yield "model", difference
+            if setting.topic != "model":
+                yield "objective", difference
+
+
+def _runs_code_of(owner: _Side, other: _Side) -> bool:
+    """Whether `other` starts the same script, or is handed the model that the script builds."""
+    if other.is_written or (other.reading.dialect == "huggingface" != owner.reading.dialect):
+        return owner.reading.dialect in ENGINES and owner.reading.job.model is None and other.code is None
+    is_alike = owner.reading.dialect == other.reading.dialect and other.code is None
+    return is_alike and owner.program in ("", other.program)
+
+
+def _compare_edits(left: Reading, right: Reading, executes: bool) -> Iterator[tuple[Part, Difference]]:
+    """The Plan of a written job holds for cfgx's own code. What an edit does is not read."""
+    a, b = edited_code(left), edited_code(right)
+    for name in a | b:
+        if a.get(name) != b.get(name) and (not executes or name in CHOOSE_THE_MODEL):
+            ours, theirs = ("edited" if name in side else "not edited" for side in (a, b))
+            note = "this code is not as cfgx writes it, and what it does is not read"
+            difference = Difference(name, ours, theirs, "training", False, note)
+            yield "model", difference
+            if name not in CHOOSE_THE_MODEL:
+                yield "objective", difference
 
 
 def _code_apart(

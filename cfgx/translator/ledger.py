@@ -66,6 +66,10 @@ def _row(output: Output, setting: Setting, outcomes: dict[PlanKey, Outcome]) -> 
     keys = tuple(key for key in setting.keys if key in outcomes)
     if setting.name in output.carried:
         outcome = output.carried[setting.name]
+    elif setting.role == "unread":
+        outcome = _worst([_outcome_of_role(setting, output), *(outcomes[key] for key in keys)])
+    elif setting.starts_from and setting.role == "outside":
+        outcome = Outcome("manual", None, "load these weights into the model that you give the output")
     elif setting.role is not None and (not keys or setting.role in ("inert", "unknown", "training")):
         outcome = _outcome_of_role(setting, output)
     elif keys:
@@ -78,7 +82,8 @@ def _row(output: Output, setting: Setting, outcomes: dict[PlanKey, Outcome]) -> 
     else:
         return None
     origin = "stated" if setting.stated else "default"
-    routine = setting.role == "outside" or (setting.role == "data" and not setting.note)
+    is_path = setting.role == "outside" and not setting.starts_from
+    routine = is_path or (setting.role == "data" and not setting.note)
     return Row(setting.name, plain(setting.value), *outcome, origin, keys, setting.position, routine)
 
 
@@ -141,8 +146,12 @@ def _outcome_of_role(setting: Setting, output: Output) -> Outcome:
             return Outcome("changed", None, own or f"affects training, and is not carried over to {target}")
         case "model":
             return Outcome("changed", None, own or f"changes the model, and is not carried over to {target}")
-        case "own" if keeps_own_code(output, setting):
+        case "own" | "alters" | "unread" if keeps_own_code(output, setting):
             return Outcome("exact", OWN_MODEL, "a required input of the output")
+        case "alters":
+            return Outcome("changed", None, f"{own}, and the {target} job does not run it")
+        case "unread":
+            return Outcome("manual", None, f"{own}; it is not carried over, and was not compared")
         case "own":
             return Outcome(
                 "changed", None, own or f"part of your own code, which the {target} job does not run"

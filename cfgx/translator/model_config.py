@@ -9,7 +9,7 @@ from cfgx.models.family import Family
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.model import Model
 from cfgx.schemas.plan import plan_key
-from cfgx.translator.objective import OWN_MODEL
+from cfgx.translator.objective import ARCHITECTURES, OWN_MODEL
 from cfgx.translator.output import Output
 from cfgx.translator.reading import Reading, Setting
 
@@ -134,7 +134,8 @@ def _own_config(reading: Reading) -> dict[str, Any]:
     from cfgx.translator.ledger import plain
 
     config: dict[str, Any] = plain(loads(source.text, source.path))
-    return config
+    head = next((each for each in reading.settings if each.name == ARCHITECTURES), None)
+    return config if head is None else config | {"architectures": plain(head.value)}
 
 
 def _is_language_model(config: dict[str, Any]) -> bool:

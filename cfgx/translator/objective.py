@@ -25,6 +25,7 @@ KIND: PlanKey = "objective.kind"
 ORDER: PlanKey = "objective.sentence_order"
 TRAINED: PlanKey = "objective.trained"
 OWN_MODEL = "your own model"
+ARCHITECTURES = "config.json: architectures"
 GPT_CLASS = "GPT class"
 """The topic of a setting that names the user's own GPT, whose architecture Megatron asks for."""
 
@@ -70,7 +71,7 @@ _TRAINER = lazy_pattern(r"(?:Online)?([A-Za-z]+)Trainer")
 _WORTH_PARSING = lazy_pattern(r"get_peft_model|peft_config|requires_grad")
 _MAY_ADD_TERMS = lazy_pattern(r"(?m)^\s*loss\s*(?:[-+]=|=.*\s[-+]\s)|logsigmoid")
 # Their scripts hand a model to an engine, as the written `setup` does.
-_ENGINES = ("deepspeed", "colossalai", "colossalai-gpc")
+ENGINES = ("deepspeed", "colossalai", "colossalai-gpc")
 
 
 def is_off(value: object) -> bool:
@@ -90,6 +91,9 @@ def read_task_arguments(draft: Draft, named: Mapping[str, Setting], *, lora_by_d
         kind = stage.value if isinstance(stage.value, Unknown) else kind_named_by(str(stage.value))
         if kind is not None:
             draft.put(KIND, kind, stage)
+        if stage.value == "sft" and is_off(getattr(named.get("train_on_prompt"), "value", None)):
+            note = "only the responses are scored, and the output's batches do not mask the prompts"
+            draft.mark(stage, "training", note, topic="loss")
     choices = [named[name] for name in _METHODS if name in named]
     choices += [setting for name, setting in named.items() if _ADAPTER_SWITCH.fullmatch(name)]
     if lora_by_default and not choices:
@@ -120,7 +124,7 @@ def read_objective(job: Job, draft: Draft, *, is_written: bool) -> None:
     source = None if is_written else own_source(job)
     if source is not None and _WORTH_PARSING.search(source.text) and not draft.has(TRAINED):
         _read_trained(draft, OwnCode(source))
-    if draft.dialect in _ENGINES and not is_written and (launch := own_launch(job)):
+    if draft.dialect in ENGINES and not is_written and (launch := own_launch(job)):
         _read_engine_launch(draft, launch)
     if draft.dialect == "huggingface":
         _read_trainer_loss(job, draft)
@@ -131,6 +135,8 @@ def read_objective(job: Job, draft: Draft, *, is_written: bool) -> None:
     if not draft.has(KIND):
         by_family = {"gpt": "next-token", "bert": "masked-lm"}.get(draft.plan.model.family or "")
         draft.put(KIND, _kind_of_heads(job.model.text) or by_family, how="the loss of the model's class")
+    elif not is_written:
+        _read_head(job, draft)
     if draft.plan.objective.kind == "masked-lm" and not draft.has(ORDER):
         draft.put(ORDER, "ForPreTraining" in job.model.text, how="the loss of the model's class")
     if is_written and not draft.has(TRAINED):
@@ -140,6 +146,27 @@ def read_objective(job: Job, draft: Draft, *, is_written: bool) -> None:
 def _kind_of_heads(text: str) -> LossKind | None:
     kinds = [kind for pattern, kind in _KIND_OF_HEAD.items() if re.search(pattern, text)]
     return kinds[0] if len(kinds) == 1 else None
+
+
+def _read_head(job: Job, draft: Draft) -> None:
+    """The script's class decides the head, whichever one the config was saved with."""
+    setting, kind = draft.settings.get(ARCHITECTURES), draft.plan.objective.kind
+    if setting is None or kind not in ("next-token", "other"):
+        return
+    source = own_source(job)
+    pattern = next(pattern for pattern, each in _KIND_OF_HEAD.items() if each == kind)
+    head = re.search(pattern, source.text) if source else None
+    body = re.match(r"\['(\w+?)(?:For[A-Z]|LMHeadModel)", str(setting.value))
+    if body is None or _kind_of_heads(str(setting.value)) in (None, kind):
+        return
+    if kind == "next-token":
+        setting.value = [body[1] + ("LMHeadModel" if body[1] == "GPT2" else "ForCausalLM")]
+        draft.mark(setting, "default", "the train script builds a language model", topic="model")
+    else:
+        setting.value = [body[1] + (head[0] if head else "ForSequenceClassification")]
+        draft.mark(
+            setting, "model", "the train script builds another head than a language model's", topic="model"
+        )
 
 
 def _read_trained(draft: Draft, code: OwnCode) -> None:
@@ -217,6 +244,12 @@ def _read_trainer_loss(job: Job, draft: Draft) -> None:
     kind = trainers.pop() if len(trainers) == 1 else _kind_of_heads(text)
     if source is None and launch is not None:
         kind = kind_named_by(launch.script.shown)
+        if (
+            kind == "next-token"
+            and job.model is not None
+            and os.path.basename(job.source.path) == "launch.sh"
+        ):
+            return  # a written job's config has the head that the script builds
     if kind is not None:
         name = os.path.basename(launch.script.shown if launch else job.source.path)
         draft.put(KIND, kind, draft.state("train script", name, launch.position if launch else None))
@@ -225,9 +258,9 @@ def _read_trainer_loss(job: Job, draft: Draft) -> None:
 def keeps_own_code(output: Output, setting: Setting) -> bool:
     """Whether a part of the user's code still runs: in their script, or in the model that `setup` takes."""
     source, target = output.reading.dialect, output.target
-    if setting.role != "own" or target == "megatron":
+    if setting.role not in ("own", "alters", "unread") or target == "megatron":
         return setting.topic == GPT_CLASS
-    if source not in _ENGINES:
+    if source not in ENGINES:
         return source == target
     if setting.topic == "loss" and output.plan.parallel.pipeline != 1:  # a pipeline's loss is written out
         return False

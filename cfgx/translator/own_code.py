@@ -70,21 +70,21 @@ class OwnCode:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._tree = parse_python_or_empty(source.text)
+        self.tree = parse_python_or_empty(source.text)
 
     def position(self, node: ast.stmt | ast.expr) -> Position:
         return Position(self.source.path, node.lineno)
 
     @cached_property
     def nodes(self) -> list[ast.AST]:
-        return list(ast.walk(self._tree))
+        return list(ast.walk(self.tree))
 
     @cached_property
     def sure_nodes(self) -> list[ast.AST]:
         """Those that run whatever the script's arguments are: under no `if`, in a function that is called."""
-        functions = {node.name: node for node in self._tree.body if isinstance(node, _Function)}
+        functions = {node.name: node for node in self.tree.body if isinstance(node, _Function)}
         found: list[ast.AST] = []
-        pending: list[ast.AST] = list(self._tree.body)
+        pending: list[ast.AST] = list(self.tree.body)
         while pending:
             node = pending.pop()
             if isinstance(node, ast.If) and "__main__" in ast.unparse(node.test):

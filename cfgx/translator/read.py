@@ -17,6 +17,8 @@ from cfgx.translator.draft import Draft
 from cfgx.translator.finishing import finish
 from cfgx.translator.objective import read_objective
 from cfgx.translator.reading import Reading
+from cfgx.translator.starting_weights import read_starting_weights
+from cfgx.translator.unread import read_unread_code
 
 if TYPE_CHECKING:
     from cfgx.syntax.shell import ShellRun
@@ -71,7 +73,11 @@ def read_job(
     job.model = _model_config(job, model)
     found = chosen.read(job, draft)
     _read_model(job, draft)
-    read_objective(job, draft, is_written=bool(found.driver_input.get("module")))
+    is_written = bool(found.driver_input.get("module"))
+    read_objective(job, draft, is_written=is_written)
+    if not is_written:
+        read_unread_code(job, draft)
+        read_starting_weights(job, draft)
     draft.findings[:0] = dict.fromkeys(job.findings)
     _report_unused(job, draft)
     return finish(draft, job, found)

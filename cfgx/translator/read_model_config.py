@@ -103,6 +103,10 @@ class ModelConfigReader:
             self._settings[path] = setting
             if addition is None or f'"{name}"' not in code:
                 self._draft.mark(setting, "inert", "the class ignores it, and the job's code does not add it")
+                if value and code:
+                    message = f"{path} has no effect: the written code has no branch for it"
+                    hint = "Convert a source that has it, which writes that code."
+                    self._draft.report("warning", "unapplied-addition", message, setting.position, hint)
             elif value and addition.of_class in (None, found.values.get(addition.field)):
                 found.values[addition.field] = addition.when or value
                 found.sources[addition.field] = (path,)

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from cfgx.translator.strays import StraySetting
 
 # What a setting does where the Plan has no key for it. `own` is part of the user's own model or loss code.
-Role = Literal["inert", "unknown", "default", "training", "model", "own", "data", "speed", "outside"]
+# Two more are for code that cfgx does not follow: it `alters` the model or the loss, or is `unread` and may.
+Role = Literal[
+    "inert", "unknown", "default", "training", "model", "own", "alters", "unread", "data", "speed", "outside"
+]
 
 
 class Setting:
@@ -35,6 +38,7 @@ class Setting:
         "schema",
         "schema_key",
         "spelling",
+        "starts_from",
         "stated",
         "stray",
         "topic",
@@ -55,6 +59,8 @@ class Setting:
         self.stated = stated
         self.is_own = False
         """Whether the train script reads it, and not the framework."""
+        self.starts_from = False
+        """Whether it names the trained weights that the job starts from."""
         self.keys: list[PlanKey] = []
         self.role: Role | None = None
         self.note = ""

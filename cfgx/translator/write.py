@@ -9,6 +9,7 @@ from cfgx.base.values import Position
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import ESSENTIAL, WORLD_SIZE_INPUT
 from cfgx.translator.dialects import parse_target
+from cfgx.translator.objective import keeps_own_code
 from cfgx.translator.output import Output
 from cfgx.translator.reading import Reading
 
@@ -24,6 +25,15 @@ def write_job(reading: Reading, target: str, engine: str | None = None) -> Outpu
     demand_essentials(reading)
     output = Output(reading, dialect.name, release, engine)
     dialect.write(output)
+    for setting in reading.settings:
+        if (
+            setting.role == "unread"
+            and setting.name not in output.carried
+            and not keeps_own_code(output, setting)
+        ):
+            message = f"{setting.name} was not compared: {setting.note}"
+            hint = "Read that code, and carry over what it does to training."
+            output.findings.append(Finding("not-compared", "warning", message, setting.position, hint))
     return output
 
 

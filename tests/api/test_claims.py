@@ -83,9 +83,10 @@ def verdict_on(source, target, allow=(), ran=("model", "objective")):
     ("flags", "expected"),
     [
         ("--finetuning_type lora --lora_rank 8", ["--finetuning_type", "--lora_rank"]),
-        ("--finetuning_type full --lora_rank 8 --stage sft", []),
+        ("--finetuning_type full --lora_rank 8 --stage pt", []),
         ("--finetuning_type freeze", ["--finetuning_type"]),
-        ("--stage sft --template default", ["finetuning_type"]),
+        ("--stage pt --template default", ["finetuning_type"]),
+        ("--stage sft --finetuning_type full", ["--stage"]),
         ("--stage dpo --finetuning_type full", ["--stage"]),
         ("--use_peft --lora_r 8", ["--use_peft", "--lora_r"]),
         ("--lora_enable False --lora_r 8 --bits 16 --quant_type nf4 --freeze_backbone False", []),
@@ -149,7 +150,9 @@ def test_a_gpc_configs_model_is_the_users_own_and_its_label_smoothing_is_lost():
     assert "model.drop_rate" in changed(job, "megatron")
 
 
-@pytest.mark.parametrize("flag", ["--eod-mask-loss", "--reset-position-ids", "--attention-output-gate"])
+@pytest.mark.parametrize(
+    "flag", ["--eod-mask-loss", "--reset-position-ids", "--fim-data", "--attention-output-gate"]
+)
 def test_a_megatron_flag_of_the_model_or_the_loss_is_carried_or_changed(flag):
     assert flag in changed(megatron(flag), "deepspeed")
     assert changed(megatron(flag), "megatron") == []

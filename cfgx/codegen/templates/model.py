@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import warnings
 from pathlib import Path
 from typing import Literal
@@ -16,6 +17,7 @@ from .constants import SEED
 
 class When:
     head: Literal["CausalLM", "MaskedLM", "PreTraining"]
+    pretrained: bool
     seeds_weights: bool
     scales_weights: bool
     scaled_output_init: bool
@@ -38,10 +40,15 @@ def auto_class():
 
 
 def build_model(config=None):
-    """The model of model/config.json, with new weights."""
+    """The model of model/config.json, with new weights unless the source starts from trained ones."""
     if When.seeds_weights:
         torch.manual_seed(SEED)  # every rank builds the same weights
-    config = config or AutoConfig.from_pretrained(MODEL_FOLDER)
+    if When.pretrained:
+        if config is None:  # the source starts from trained weights
+            weights, config = os.environ["PRETRAINED_MODEL"], AutoConfig.from_pretrained(MODEL_FOLDER)
+            return auto_class().from_pretrained(weights, config=config).float().train()
+    else:
+        config = config or AutoConfig.from_pretrained(MODEL_FOLDER)
     if When.scales_weights:
         return scale_new_weights(auto_class().from_config(config))
     else:

@@ -26,6 +26,7 @@ from cfgx.translator.ledger import leftover_comments
 from cfgx.translator.model_config import write_model_config
 from cfgx.translator.output import Layout, Output
 from cfgx.translator.pytorch.model_code import choose_model_code, stock_config
+from cfgx.translator.starting_weights import MODEL_INPUT, MODEL_WANTED, starting_weights
 
 _TITLES = {"deepspeed": "DeepSpeed", "fsdp2": "FSDP", "ddp": "DDP"}
 _OWN_ENGINES = {"fsdp": "fsdp2", "ddp": "ddp"}
@@ -71,6 +72,7 @@ def write(output: Output) -> None:
         carry_own_keys(output, config)
         write_engine.keep_open_sizes(script, config)
     _carry_arguments(script, on_gpus=engine == "fsdp2" or output.plan.precision.dtype == "fp16")
+    _write_starting_weights(script)
     fallback.settle()
     texts = {name: json.dumps(table, indent=2) + "\n" for name, table in files.items()}
     if script.methods:
@@ -153,6 +155,18 @@ def _carry_arguments(script: TrainerScript, on_gpus: bool) -> None:
         script.add("OTHER", "output_dir", ShellCode('"${OUTPUT_DIR:-output}"'))
     if source is None:
         script.add("OTHER", "do_train")
+
+
+def _write_starting_weights(script: TrainerScript) -> None:
+    output = script.output
+    setting = starting_weights(output.reading)
+    if setting is None or setting.name in output.carried:
+        return
+    if script.source is not None:
+        output.carry(setting, "the train script")
+    elif stock_config(output):
+        script.add("OTHER", "model_name_or_path", script.required(MODEL_INPUT, None, MODEL_WANTED))
+        output.carry(setting, "--model_name_or_path", note="a required input of the output")
 
 
 def _spelling(script: TrainerScript, name: str) -> str:

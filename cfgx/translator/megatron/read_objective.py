@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.objective import KIND, ORDER, TRAINED, kind_named_by
 
 NO_BINARY_HEAD = "--bert-no-binary-head"
+_OF_MEGATRON = lazy_pattern(
+    r"(?:pretrain_(?:gpt2?|bert|t5|mamba|hybrid|vlm|retro|ict|vision_\w+)|main)(?:\.py)?"
+)
 # The data loader makes them, and they decide what the model sees and which tokens have a loss.
 _MASKS = (
     "--allow-cross-sample-attention",
     "--answer-loss-only",
     "--dataloader-inter-document-masking",
     "--eod-mask-loss",
+    "--fim-data",
     "--reset-attention-mask",
     "--reset-position-ids",
 )
@@ -27,6 +32,9 @@ def read_objective(args: MegatronArguments, program: str) -> None:
         draft.put(ORDER, has_head, *args.behind(NO_BINARY_HEAD))
     frozen = [flag for flag in args.flags if flag.key and flag.key.nargs == 0 and "freeze" in flag.key.name]
     draft.put(TRAINED, "some" if frozen else "all", how="by the program and its flags")
+    if "program" in draft.settings and not _OF_MEGATRON.fullmatch(program):
+        note = f"{program} is not one of Megatron's own programs, and may have another model or loss"
+        draft.mark(draft.settings["program"], "unread", note, topic="program")
     for flag in args.flags:
         if flag.key is not None and flag.key.name in _MASKS:
             setting = draft.settings[flag.name]

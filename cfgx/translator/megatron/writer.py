@@ -6,7 +6,7 @@ import re
 
 from cfgx.codegen.launcher import Nodes, keep_nodes, torchrun
 from cfgx.codegen.shell import ShellScript, beside_script, word, words
-from cfgx.frameworks.megatron import FIRST_SPELLINGS
+from cfgx.frameworks.megatron import FIRST_SPELLINGS, HAS_PRETRAINED_CHECKPOINT
 from cfgx.schemas.keys import schema
 from cfgx.translator.ledger import leftover_comments
 from cfgx.translator.megatron.job import MegatronJob
@@ -18,6 +18,7 @@ from cfgx.translator.megatron.write_model import write_data, write_model
 from cfgx.translator.megatron.write_schedule import write_schedule
 from cfgx.translator.megatron.write_training import write_batch, write_optimizer, write_precision
 from cfgx.translator.output import Layout, Output
+from cfgx.translator.starting_weights import starting_weights
 
 _GROUP_OF_TOPIC = {
     **dict.fromkeys(("model", "moe"), "MODEL"),
@@ -52,6 +53,7 @@ def write(output: Output) -> None:
     write_schedule(script, entry)
     write_model(script, entry)
     write_data(script)
+    _write_starting_weights(script)
     program = _program(script)
     nodes = _nodes(output, layout.world)
     patched = entry.render()
@@ -75,11 +77,30 @@ def _carry_own_flags(script: MegatronScript) -> None:
             script.output.carry(setting, flag)
 
 
+def _write_starting_weights(script: MegatronScript) -> None:
+    setting = starting_weights(script.output.reading)
+    if setting is None or setting.schema_key in script.source:
+        return
+    why = "the weights that the source starts from, as a Megatron checkpoint"
+    path = script.required("PRETRAINED_CHECKPOINT", None, why)
+    # Unlike --load, it stops the job where the folder holds no checkpoint.
+    flag = (
+        "--pretrained-checkpoint" if HAS_PRETRAINED_CHECKPOINT.holds_in(script.output.release) else "--load"
+    )
+    script.add("OTHER", flag, path)
+    if flag == "--load":
+        script.add("OTHER", "--finetune")
+        script.add("OTHER", "--exit-on-missing-checkpoint")
+    script.output.carry(setting, flag, note="a required input of the output")
+
+
 def _program(script: MegatronScript) -> str:
     family, own = script.plan.model.family or "gpt", script.source.get("program")
     name = f"pretrain_{family}.py"
     if own is not None and re.fullmatch(r"pretrain\w*\.py", own.value):
         name = own.value
+        if own.role == "unread":
+            script.output.carry(own, name)
     elif family not in ("gpt", "bert", "t5", "vlm", "hybrid"):
         script.output.changed("model.family", None, "Megatron has no program for this kind of model")
         return "pretrain_gpt.py"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.translator.model_config import ADDITIONS, ADDITIONS_BY_NAME, PATH, key_of
 from cfgx.translator.output import Output
+from cfgx.translator.starting_weights import MODEL_INPUT, MODEL_WANTED, starting_weights
 
 if TYPE_CHECKING:
     from cfgx.translator.pytorch.module import WrittenModule
@@ -64,7 +65,11 @@ def write_model_code(module: WrittenModule) -> None:
     """`build_model`, and the options for a `setup` that calls `complete_model`. Call it after `write_run`."""
     choose_model_code(module, "build_model()")
     if _head(stock_config(module.output)):
-        module.choose(seeds_weights="SEED" in module.names)
+        start = starting_weights(module.output.reading)
+        module.choose(seeds_weights="SEED" in module.names, pretrained=start is not None)
+        if start is not None:
+            module.output.require(MODEL_INPUT, None, MODEL_WANTED)
+            module.output.carry(start, "build_model()", note="a required input of the output")
         module.gap()
         module.define("build_model")
 
