@@ -244,12 +244,8 @@ def _read_trainer_loss(job: Job, draft: Draft) -> None:
     kind = trainers.pop() if len(trainers) == 1 else _kind_of_heads(text)
     if source is None and launch is not None:
         kind = kind_named_by(launch.script.shown)
-        if (
-            kind == "next-token"
-            and job.model is not None
-            and os.path.basename(job.source.path) == "launch.sh"
-        ):
-            return  # a written job's config has the head that the script builds
+        if kind == "next-token" and job.model is not None and _kind_of_heads(job.model.text) == "other":
+            return  # the config's head says more than the name of a script that is not in sight
     if kind is not None:
         name = os.path.basename(launch.script.shown if launch else job.source.path)
         draft.put(KIND, kind, draft.state("train script", name, launch.position if launch else None))
