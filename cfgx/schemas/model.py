@@ -178,7 +178,9 @@ class Model(Section):
     output_init: Literal["plain", "scaled"] | None = key_field(
         "Whether each block's last projection starts at `init_std`, or at that over sqrt(2 x layers)."
     )
-    embedding_init_std: Amount | None = key_field("The `init_std` of the embedding tables.")
+    embedding_init_std: Amount | None = key_field(
+        "The standard deviation of the embedding's random first weights, where it is not `init_std`."
+    )
     embedding_dropout: Fraction | None = key_field(
         "The share of the embedding's output that is zeroed in training, where it is not `hidden_dropout`.",
         unit="fraction",
