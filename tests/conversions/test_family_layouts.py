@@ -62,6 +62,7 @@ def test_the_trainers_weight_on_a_balancing_loss_is_owned_up_to(tmp_path):
         pytest.param("gpt2", TENSOR, "deepspeed", marks=pytest.mark.thorough),
         pytest.param("megatron-bert", PIPELINE, "deepspeed", marks=pytest.mark.thorough),
         pytest.param("mixtral", BALANCED, "huggingface", marks=pytest.mark.thorough),
+        pytest.param("deepseek_v3", f"{TENSOR} --sequence-parallel", "deepspeed", marks=pytest.mark.thorough),
     ],
 )
 def test_the_jobs_own_model_trains_as_in_megatron(conversions, tmp_path, family, flags, target):

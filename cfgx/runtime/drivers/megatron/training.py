@@ -10,9 +10,12 @@ from megatron.core import parallel_state
 from megatron.core.enums import ModelType
 from megatron.core.ops.norm.torch_norm import WrappedTorchNorm
 from megatron.core.optimizer_param_scheduler import get_canonical_lr_for_logging
+from megatron.core.tensor_parallel import mappings
+from megatron.core.transformer.multi_latent_attention import MLASelfAttention
 from megatron.training import global_vars, initialize, training
 from megatron.training.callbacks import Callback
 
+from .. import verdict
 from ..protocol import CannotRun, Refused
 from ..recording import RankRun, RecomputeWatch
 from . import cluster, defects, objectives, optimizers, shrink
@@ -71,6 +74,8 @@ def _configure_miniature(run: RankRun, job: ConfiguredJob) -> ConfiguredJob:
         small.config.ddp.gradient_reduce_div_fusion = False  # gloo cannot scale while it sums
     if small.args.sequence_parallel:
         _let_norms_take_part_of_a_sequence()
+        if small.args.multi_latent_attention and job.args.transformer_impl != "local":
+            _project_latents_as_transformer_engine_does()
     return small
 
 
@@ -86,6 +91,19 @@ def _let_norms_take_part_of_a_sequence() -> None:
         return norm
 
     WrappedTorchNorm.__new__ = marked
+
+
+def _project_latents_as_transformer_engine_does() -> None:
+    """Whole rows for a part of the sequence. Given columns, the rotary key loses other ranks' gradients."""
+    verdict.note("Megatron's plain latent projection was given the layout of Transformer Engine's")
+    project = MLASelfAttention._qkv_down_projection
+
+    def by_sequence(self: Any, hidden: Any) -> tuple[Any, Any]:
+        queries, columns = project(self, hidden)
+        rows = mappings.gather_from_tensor_model_parallel_region(columns)
+        return queries, mappings.scatter_to_sequence_parallel_region(rows)
+
+    MLASelfAttention._qkv_down_projection = by_sequence
 
 
 def _iterators(run: RankRun) -> Any:
