@@ -129,9 +129,10 @@ def shard_layers(model):
 def split_layers(model):
     """Gives each tensor rank its columns of the linear layers. Embeddings and activations stay whole."""
     rank, size = gpc.get_local_rank(ParallelMode.TENSOR), gpc.tensor_parallel_size
-    for parent in list(model.base_model.modules()):
+    for path, parent in list(model.base_model.named_modules()):
         for name, layer in parent.named_children():
-            if isinstance(layer, (torch.nn.Linear, Conv1D)):
+            # A split layer's backward pass needs a sequence, and a pooler gets one token.
+            if isinstance(layer, (torch.nn.Linear, Conv1D)) and "pooler" not in (path, name):
                 weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
                 if size > 1 and len(weight) % size == 0:
                     part = Linear1D_Col(*weight.T.shape, bias=layer.bias is not None, gather_output=True)

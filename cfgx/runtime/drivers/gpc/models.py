@@ -45,10 +45,11 @@ class NamedModel:
         }
 
     def split_1d(self) -> None:
-        """Swap the linear layers outside the head and the experts for 1d ones, once the runtime is up."""
+        """Once the runtime is up, swap the linear layers for 1d ones, but not experts, pooler or head."""
         for path, parent in list(self.module.base_model.named_modules()):
             for name, layer in list(parent.named_children()):
-                if isinstance(layer, nn.Linear | Conv1D) and "experts" not in path and name != "gate":
+                stays_whole = "experts" in path or name == "gate" or "pooler" in (path, name)
+                if isinstance(layer, nn.Linear | Conv1D) and not stays_whole:
                     setattr(parent, name, _columns_of(layer))
         self.index()
 
