@@ -238,7 +238,7 @@ def print_comparison(screen: Screen, comparison: Comparison, verbose: bool) -> N
     _print_side_by_side(
         screen, [f"{name} ({_title(side)})" for name, side in zip(names, sides, strict=True)], *sides
     )
-    order = ("training", "model", "layout", "rounding")
+    order = ("training", "model", "layout", "rounding", "reporting")
     found = sorted(comparison.differences, key=lambda each: (not each.certain, order.index(each.weight)))
     rows = [
         (
@@ -249,7 +249,7 @@ def print_comparison(screen: Screen, comparison: Comparison, verbose: bool) -> N
             each.note,
         )
         for each in found
-        if verbose or (each.certain and each.weight != "rounding") or each in comparison.doubts
+        if verbose or (each.certain and each.weight not in order[-2:]) or each in comparison.doubts
     ]
     if rows:
         screen.line()

@@ -85,7 +85,7 @@ class Prover:
         return [
             found
             for found in compare(before, reading) + compare_unmodelled(before, reading)
-            if found.weight not in ("layout", "rounding")
+            if found.weight not in ("layout", "rounding", "reporting")
             and not (found.key == PADDED and is_resplit)
             and not any(
                 found.key in names and found.right == reading.plan.get(k) for k, names in _COPIES.items()

@@ -9,6 +9,7 @@ from cfgx.base.values import Position
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.model import Model
 from cfgx.schemas.objective import Objective
+from cfgx.schemas.samples import Data
 from cfgx.schemas.schedule import Schedule
 from cfgx.schemas.section import Amount, Count, Fraction, KeyProperties, Section, Weight, key_field
 
@@ -201,6 +202,24 @@ class Run(Section):
         "What the random generators start from, and so the first weights and the dropout masks.",
         weight="rounding",
     )
+    log_interval: Count | None = key_field("How often progress is printed.", unit="steps", weight="reporting")
+    eval_interval: Count | None = key_field(
+        "How often the validation loss is measured.", unit="steps", weight="reporting"
+    )
+    eval_steps: Annotated[int, Field(ge=0)] | None = key_field(
+        "How many global batches each evaluation takes; 0 is off.", unit="steps", weight="reporting"
+    )
+    tensorboard: str | None = key_field("The folder of the TensorBoard log.", weight="reporting")
+    wandb_project: str | None = key_field("The Weights & Biases project of the run.", weight="reporting")
+    wandb_name: str | None = key_field("The run's name in that project.", weight="reporting")
+
+
+class Checkpoint(Section):
+    weight = "reporting"
+
+    save_interval: Count | None = key_field("How often a checkpoint is saved.", unit="steps")
+    folder: str | None = key_field("Where the job saves its checkpoints.")
+    load: str | None = key_field("Where the job looks for a checkpoint to resume from.")
 
 
 class Plan(Section):
@@ -217,6 +236,8 @@ class Plan(Section):
     run: Run = Field(default_factory=Run.model_construct)
     model: Model = Field(default_factory=Model.model_construct)
     objective: Objective = Field(default_factory=Objective.model_construct)
+    data: Data = Field(default_factory=Data.model_construct)
+    checkpoint: Checkpoint = Field(default_factory=Checkpoint.model_construct)
 
     @classmethod
     def empty(cls) -> "Plan":
@@ -245,6 +266,12 @@ class Plan(Section):
         """The schedule's clock once `step` optimizer steps are finished."""
         ramp = self.batch.ramp
         return samples_before(ramp, step) / ramp[-1][1] if ramp else step
+
+    def consumed_samples(self) -> int | None:
+        """The samples that the whole run takes; None where its length or its batch is unknown."""
+        if self.run.steps is None or self.batch.global_ is None:
+            return None
+        return samples_before(self.batch.ramp or ((0, self.batch.global_),), self.run.steps)
 
     def learning_rate(self, step: int) -> float:
         """The rate of the optimizer step that follows `step` finished ones."""

@@ -35,7 +35,7 @@ NEUTRAL: dict[PlanKey, object] = {
 
 
 def weight(key: PlanKey) -> Weight:
-    """What a difference at `key` changes: what is trained, speed and memory, rounding, or the model."""
+    """What a difference at `key` changes."""
     return FIELDS[key].weight
 
 

@@ -9,8 +9,9 @@ Count = Annotated[int, Field(ge=1, le=2**62)]
 Amount = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
-Weight = Literal["training", "layout", "rounding", "model"]
-"""What a difference at a key changes: what is trained, speed and memory, rounding, or the model."""
+Weight = Literal["training", "layout", "rounding", "model", "reporting"]
+"""What a difference at a key changes: what is trained, speed and memory, rounding, the model, or only what
+is logged, evaluated and saved."""
 
 
 class KeyProperties(NamedTuple):

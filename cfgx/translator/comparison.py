@@ -47,6 +47,8 @@ def compare(left: Reading, right: Reading) -> list[Difference]:
         if key.startswith("schedule.") or not all(_matters(side.plan, key) for side in (left, right)):
             continue
         a, b = _value(left, key), _value(right, key)
+        if weight(key) == "reporting" and None in (a, b):
+            continue
         if left.is_unknown(key) != right.is_unknown(key) and (a is not None or b is not None):
             found.append(Difference(key, a, b, weight(key), certain=False))
         elif a is not None and b is not None and not _same(a, b):

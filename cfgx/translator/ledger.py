@@ -54,7 +54,7 @@ def build_ledger(output: Output) -> list[Row]:
     for key, outcome in outcomes.items():
         covered = key in in_rows or (outcome.fate, outcome.note) in shown
         given = reading.origins[key].kind == "given"
-        if not covered and (given or outcome.fate != "exact"):
+        if not covered and (given or (outcome.fate != "exact" and weight(key) != "reporting")):
             rows.append(
                 Row(key, plain(reading.plan.get(key)), *outcome, "stated" if given else "default", (key,))
             )
@@ -74,6 +74,8 @@ def _row(output: Output, setting: Setting, outcomes: dict[PlanKey, Outcome]) -> 
         outcome = _outcome_of_role(setting, output)
     elif keys:
         outcome = _worst([outcomes[key] for key in keys])
+        if not setting.stated and _only_reports(keys):
+            return None
         if not setting.stated and outcome.fate == "exact" and all(map(_unremarkable_default, keys)):
             return None
         outcome = outcome._replace(note="; ".join(filter(None, (setting.note, outcome.note))))
@@ -84,7 +86,12 @@ def _row(output: Output, setting: Setting, outcomes: dict[PlanKey, Outcome]) -> 
     origin = "stated" if setting.stated else "default"
     is_path = setting.role == "outside" and not setting.starts_from
     routine = is_path or (setting.role == "data" and not setting.note)
+    routine |= outcome.fate == "manual" and _only_reports(keys) and not setting.starts_from
     return Row(setting.name, plain(setting.value), *outcome, origin, keys, setting.position, routine)
+
+
+def _only_reports(keys: tuple[PlanKey, ...]) -> bool:
+    return bool(keys) and all(weight(key) == "reporting" for key in keys)
 
 
 def _unremarkable_default(key: PlanKey) -> bool:
@@ -114,6 +121,7 @@ def _outcome_of_key(output: Output, key: PlanKey) -> Outcome:
         "layout": Outcome("manual", None, f"{missing}; speed and memory will differ"),
         "model": Outcome("changed", None, missing),
         "rounding": Outcome("equivalent", None, f"{missing}; rounding may differ"),
+        "reporting": Outcome("manual", None, f"not carried over to {output.target}; training is the same"),
     }[weight(key)]
 
 

@@ -45,7 +45,7 @@ def unexplained(output: Output, back: Reading, ledger: list[Row] | None = None) 
         found
         for found in compare(output.reading, back)
         if found.key not in admitted
-        and found.weight != "rounding"
+        and found.weight not in ("rounding", "reporting")
         # The output leaves it to the user's model or script, as the source did.
         and not (found.key.startswith("objective.") and found.right is None)
         # What the source leaves unknown is a required input, which may read back as anything but a value.
