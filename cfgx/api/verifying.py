@@ -92,7 +92,7 @@ def verify(
     sides = _runnable_pair(source, target, dialects, world_size, values)
     pythons = (source_python, target_python)
     for name in _environments(sides, pythons):
-        environment.install(progress, name)
+        environment.provide(progress, name)
     options = _options(pythons, _keys_of(allow, *sides), execute, device)
     verdict = verify_sides(native_of(sides[0]), native_of(sides[1]), options, progress)
     add_text(verdict, text_findings(*sides, executes=execute), options.allow)
@@ -133,8 +133,9 @@ def verify_conversion(
     source, target = conversion.source, conversion.target
     assert target is not None
     needed = _environments((source, target), pythons)
-    for name in needed if conversion.must_verify else ():
-        environment.install(progress, name)
+    for name in needed:
+        if conversion.must_verify or environment.steps_to_add(name):
+            environment.provide(progress, name)
     if reason := environment.lacking(needed):
         return not_run(reason)
     from cfgx.reference.validation import schema_faults

@@ -1,9 +1,10 @@
 """The commands. Each imports what it needs when it runs, so that start-up stays quick."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from cfgx.base.findings import CfgxError
 from cfgx.cli import options, reports
@@ -308,6 +309,44 @@ def install(
         lambda screen: screen.line(f"The frameworks are ready: {python}"),
     )
     return FINE
+
+
+class _EndsInCommand(TyperCommand):
+    """Keeps what follows `--` apart, since the name before it is optional."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "-- COMMAND..."]
+
+
+@env.command("run", cls=_EndsInCommand, context_settings={"allow_extra_args": True})
+def run_in_environment(
+    context: typer.Context,
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="ENVIRONMENT",
+            help="A name from `cfgx env list`, or a dialect. By default `frameworks`, or the one that a "
+            "written job's requirements.txt pins.",
+        ),
+    ] = None,
+    output_format: options.FormatOption = Format.TEXT,
+    debug: options.Debug = False,
+) -> int:
+    """Run the command after `--` with an environment's programs, on the CPU where there is no GPU."""
+    from cfgx.runtime import running
+
+    command = context.meta["command"]
+    if context.args or not command or not command[0]:
+        hint = "Run `cfgx env run [ENVIRONMENT] -- COMMAND...`."
+        raise CfgxError("usage", "the command must follow `--`", hint=hint)
+    with context.obj.progress() as progress:
+        variables = running.variables(name or running.choose(command), progress)
+    return running.become(command, variables)
 
 
 @env.command("list")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import typer
 from typer.models import CommandInfo
@@ -18,8 +18,9 @@ _INTERRUPTED = 130
 
 def run(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    terminal = Terminal(as_json=_wants_json(arguments))
-    terminal.debug = "--debug" in arguments
+    own = list(takewhile(lambda word: word != "--", arguments))
+    terminal = Terminal(as_json=_wants_json(own))
+    terminal.debug = "--debug" in own
     try:
         status = _invoke(arguments, terminal)
         return status if isinstance(status, int) else 0

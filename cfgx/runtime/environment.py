@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from cfgx.base.findings import CfgxError
-from cfgx.runtime.drivers.catalog import MAIN, Recipe, drivers, recipes
+from cfgx.runtime.drivers.catalog import MAIN, InstallStep, Recipe, drivers, recipes
 
 MARKER = "cfgx-installed.txt"
 
@@ -99,7 +100,16 @@ def _state(name: str) -> str:
         return "incomplete" if folder(name).exists() else "missing"
     if not (folder(name) / "bin" / "python").exists():
         return "incomplete"
-    return "ready" if built_from == recipe(name).text else "outdated"
+    return "outdated" if recipe(name).steps_after(built_from) is None else "ready"
+
+
+def steps_to_add(name: str) -> list[InstallStep]:
+    """The steps that the recipe has gained since the cached environment was built, which works without."""
+    if os.environ.get(variable(name)) or _state(name) != "ready":
+        return []
+    with suppress(OSError):
+        return recipe(name).steps_after((folder(name) / MARKER).read_text()) or []
+    return []
 
 
 def find(name: str = MAIN) -> Path | None:
@@ -110,13 +120,25 @@ def find(name: str = MAIN) -> Path | None:
 
 
 def install(progress: Callable[[str], None] = lambda message: None, name: str = MAIN) -> Path:
-    """That environment's interpreter, which is installed first unless `find` finds one."""
+    """That environment's interpreter. What it lacks of its recipe is installed first."""
     wanted = recipe(name)
-    if found := find(wanted.name):
+    if (found := find(wanted.name)) and not steps_to_add(wanted.name):
         return found
     from cfgx.runtime import installer
 
     return installer.install(wanted, progress)
+
+
+def provide(progress: Callable[[str], None], name: str) -> Path:
+    """As `install`, but an environment that cannot gain its recipe's new steps is used without them."""
+    try:
+        return install(progress, name)
+    except CfgxError as error:
+        found = find(name)
+        if found is None or error.finding.code != "install-failed":
+            raise
+        progress(f"{name} is used as it is, since {error.finding.message}")
+        return found
 
 
 def environments() -> list[Environment]:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from cfgx.base.findings import CfgxError
 from cfgx.runtime import environment
-from cfgx.runtime.drivers.catalog import Recipe
+from cfgx.runtime.drivers.catalog import InstallStep, Recipe
 
 _LOG_TAIL = 3
 # These would change which releases are installed, or lead uv back to the user's project.
@@ -36,7 +36,10 @@ def install(recipe: Recipe, progress: Callable[[str], None]) -> Path:
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with _locked(cache / "install.lock", progress) as lock:
-            return environment.find(recipe.name) or _Installation(recipe, log, lock, progress).run()
+            found, steps = environment.find(recipe.name), environment.steps_to_add(recipe.name)
+            if found and not steps:
+                return found
+            return _Installation(recipe, log, lock, progress).run(steps)
     except OSError as error:
         hint = f"Set CFGX_CACHE_DIR to a writable folder with over {recipe.size} free."
         raise CfgxError("install-failed", f"cannot install into {cache}: {error}", hint=hint) from error
@@ -102,7 +105,8 @@ class _Installation:
         self._variables = {name: value for name, value in os.environ.items() if name not in _NOT_FOLLOWED}
         self._variables |= {"DS_BUILD_OPS": "0", "NO_COLOR": "1"}
 
-    def run(self) -> Path:
+    def run(self, added: list[InstallStep]) -> Path:
+        """Take the `added` steps in the environment that is there; without any, build a new one."""
         self._log.write_text("")
         recipe = self._recipe
         folder = environment.folder(recipe.name)
@@ -110,30 +114,30 @@ class _Installation:
         uv = self._uv()
         self._use_own_index()
         apart = ("--directory", self._own_project())
-        # A half-written package can look installed, so begin afresh; uv's cache keeps the downloads.
-        (folder / environment.MARKER).unlink(missing_ok=True)
-        shutil.rmtree(folder, ignore_errors=True)
-        variable = environment.variable(recipe.name)
-        hint = f"Install Python {recipe.python}, or set {variable} to one that has the frameworks."
-        venv = (
-            uv,
-            "venv",
-            *apart,
-            "--no-project",
-            "--python",
-            find_python(recipe.python) or recipe.python,
-            folder,
-        )
-        self._step(f"making a Python {recipe.python} environment (about {recipe.size})", *venv, hint=hint)
+        if not added:
+            self._begin_afresh(folder, uv, "venv", *apart)
         # Compiled bytecode cuts each later import to a third.
         add = (uv, "pip", "install", *apart, "--compile-bytecode", "--python", python)
-        for step in recipe.steps:
+        for step in added or recipe.steps:
             bare = ["--no-deps"] if step.without_dependencies else []
             self._step(f"installing {step.title}", *add, *bare, *step.packages)
         # Without -P, a `megatron` folder of the user's would be imported.
         self._step("checking that the frameworks import", python, "-P", "-c", recipe.check)
-        (folder / environment.MARKER).write_text(recipe.text)
+        partial = folder / f"{environment.MARKER}.part"
+        partial.write_text(recipe.text)
+        partial.replace(folder / environment.MARKER)  # others may be using the environment
         return python
+
+    def _begin_afresh(self, folder: Path, *venv: str | Path) -> None:
+        """A half-written package can look installed, so nothing is kept; uv's cache has the downloads."""
+        recipe = self._recipe
+        (folder / environment.MARKER).unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        variable = environment.variable(recipe.name)
+        hint = f"Install Python {recipe.python}, or set {variable} to one that has the frameworks."
+        options = ("--no-project", "--python", find_python(recipe.python) or recipe.python)
+        doing = f"making a Python {recipe.python} environment (about {recipe.size})"
+        self._step(doing, *venv, *options, folder, hint=hint)
 
     def _uv(self) -> str | Path:
         tools = environment.cache_folder() / "uv"

@@ -68,6 +68,7 @@ class Worker:
                     stderr=log,
                     bufsize=0,
                     cwd=self.folder,
+                    env=os.environ | {"CFGX_STARTUP": ""},  # a driver installs its own stand-ins
                     start_new_session=True,
                 )
         except OSError as error:

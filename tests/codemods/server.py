@@ -36,10 +36,9 @@ def be_rank(request, rank, port):
     os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True", TORCHELASTIC_RESTART_COUNT="0")
     os.chdir(request["folder"])
     for name in ("torch", *request["frameworks"]):
-        if name in ("torch", "deepspeed", "colossalai"):
-            recorder.attach(name)
-        else:
-            recorder.stand_in(name)
+        if name != "torch":
+            importlib.import_module("drivers.attaching").stand_in(name)
+        recorder.attach(name)
     script, *arguments = request["argv"]
     sys.path[:2] = [os.path.dirname(os.path.abspath(script))]
     sys.argv = [script, *[f"--local_rank={rank}"] * request["passes_local_rank"], *arguments]

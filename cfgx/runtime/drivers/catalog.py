@@ -54,9 +54,16 @@ class Recipe(NamedTuple):
 
     @property
     def text(self) -> str:
-        """An environment that was built from another text is outdated."""
+        """What an environment records of the recipe that it was built from."""
         packages = (package for step in self.steps for package in step.packages)
         return "\n".join((f"python=={self.python}", *packages, ""))
+
+    def steps_after(self, built_from: str) -> list[InstallStep] | None:
+        """What an environment that was built from that text lacks; None if this recipe does not begin so."""
+        for done in range(len(self.steps), 0, -1):
+            if self._replace(steps=self.steps[:done]).text == built_from:
+                return self.steps[done:]
+        return None
 
 
 def _described(file_name: str) -> Iterator[tuple[str, dict[str, Any]]]:

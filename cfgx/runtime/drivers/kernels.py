@@ -35,7 +35,7 @@ def building(name: str) -> Iterator[Path]:
         raise CannotRun(f"the kernel {name} needs a C++ compiler, and {compiler} was not found; install g++")
     place = folder() / name
     place.mkdir(exist_ok=True)
-    marker = Path(os.environ["CFGX_RUN_FOLDER"]) / BUILDING
+    marker = Path(os.environ.get("CFGX_RUN_FOLDER", place)) / BUILDING
     # The system drops this lock with its holder. So a `lock` file of torch's that is found under it
     # was left by a killed build, and torch would wait on it for ever.
     with open(place.with_name(f"{name}.flock"), "w") as lock:

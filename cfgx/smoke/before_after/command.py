@@ -15,7 +15,6 @@ from typing import Any
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.writing import Rewritten, write
 from cfgx.smoke.before_after.records import (
-    RECORDER,
     Record,
     differences,
     load_record,
@@ -73,8 +72,7 @@ def _run(command: str, root: str, files: Sequence[Rewritten]) -> Record:
         _copy(root, copy, folder)
         write([file._replace(path=str(copy / os.path.relpath(file.path, root))) for file in files])
         out.mkdir()
-        search = os.pathsep.join(filter(None, (str(RECORDER), os.environ.get("PYTHONPATH"))))
-        variables = os.environ | recorder_environment(out) | {"PYTHONPATH": search, "PWD": str(copy)}
+        variables = os.environ | recorder_environment(out) | {"PWD": str(copy)}
         with log.open("wb") as stream:
             process = subprocess.Popen(
                 command,

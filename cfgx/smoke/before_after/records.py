@@ -7,8 +7,7 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cfgx.runtime import environment
-from cfgx.runtime.worker import DRIVERS_FOLDER
+from cfgx.runtime.running import hook_variables
 from cfgx.smoke import tolerances
 
 RECORDER = Path(__file__).parent / "recorder"
@@ -27,11 +26,7 @@ class Record(NamedTuple):
 
 
 def recorder_environment(folder: Path) -> dict[str, str]:
-    return {
-        "CFGX_RUN_FOLDER": str(folder),
-        "CFGX_DRIVERS": str(DRIVERS_FOLDER),
-        "CFGX_KERNELS": str(environment.kernels_folder()),
-    }
+    return hook_variables(RECORDER) | {"CFGX_RUN_FOLDER": str(folder), "CFGX_OBSERVER": "cfgx_recorder"}
 
 
 def load_record(folder: Path) -> Record | None:

@@ -86,8 +86,9 @@ class _AsCuda:
         return bool(other == GPU)
 
 
+@functools.cache
 def install() -> None:
-    """Put the stand-ins in place."""
+    """Put the stand-ins in place, once: those of the legacy engine ask for them too."""
     set_accelerator(PretendAccelerator())
     _replace_cuda_calls()
     _replace_kernels()

@@ -4,12 +4,12 @@ The weights are read from the innermost optimizer, so they may be flat shards wi
 summed up in a way that no layout affects: each element's movement is projected on waves of its first value.
 """
 
+import atexit
 import functools
 import importlib
 import importlib.util
 import json
 import os
-import sys
 
 import torch
 
@@ -36,7 +36,7 @@ _record = _Record()
 
 
 def attach(package):
-    """Watch a package that has just been imported. Without a GPU, its CPU stand-ins go in as well."""
+    """Watch a package that has just been imported."""
     if package == "torch":
         from torch.optim import optimizer
 
@@ -45,28 +45,17 @@ def attach(package):
         _watch(torch.Tensor, lambda loss, *_, **__: loss / _record.divisor)
         _watch(torch.autograd, lambda tensors, *_, **__: tensors)
         _record.forward_hook = torch.nn.modules.module.register_module_forward_pre_hook(_note_precision)
-        return
-    if not torch.cuda.is_available():
-        stand_in(package)
-    if package == "deepspeed":
+        atexit.register(finish)
+    elif package == "deepspeed":
         engine = importlib.import_module("deepspeed.runtime.engine").DeepSpeedEngine
         _watch(engine, _engine_loss)
         _note_accumulation(engine)
-    else:
+    elif package == "colossalai":
         for name in ("colossalai.booster:Booster", "colossalai.interface:OptimizerWrapper"):
             module, _, cls = name.partition(":")
             if importlib.util.find_spec(module):
                 for each in _with_subclasses(getattr(importlib.import_module(module), cls)):
                     _watch(each, lambda _, loss, *__, **___: loss)
-
-
-def stand_in(name):
-    folder = os.environ["CFGX_DRIVERS"]
-    if "cfgx_drivers" not in sys.modules:
-        spec = importlib.util.spec_from_file_location("cfgx_drivers", os.path.join(folder, "__init__.py"))
-        assert spec is not None
-        sys.modules["cfgx_drivers"] = importlib.util.module_from_spec(spec)
-    importlib.import_module(f"cfgx_drivers.standins.{name}").install()
 
 
 def _with_subclasses(cls):
