@@ -179,7 +179,7 @@ def translate(
         return result
     if to_world_size is not None:
         return _translate_rescaled(source, target, folder, allow, hardware, to_world_size, engine)
-    written = write_job(source, target, engine)
+    written = write_job(source, target, engine, folder)
     result.contents = {os.path.normpath(os.path.join(folder, n)): text for n, text in written.files.items()}
     result.target = read_back(written, folder)
     result.files, result.ledger = list(result.contents), build_ledger(written)

@@ -38,7 +38,16 @@ def keep_nodes(world: int, stated: int | None) -> Nodes:
     return fill_nodes(world, stated if stated and world % stated == 0 else USUAL_NODE)
 
 
-def torchrun(nodes: Nodes, program: str, variables: bool = True, hints: NodeHints = _HINTS) -> list[str]:
+class Torchrun(list[str]):
+    """The lines of a torchrun command, with the parts from which it is rebuilt inside a source's wrappers."""
+
+    def __init__(self, lines: list[str], nodes: Nodes, program: str) -> None:
+        super().__init__(lines)
+        self.nodes = nodes
+        self.program = program
+
+
+def torchrun(nodes: Nodes, program: str, variables: bool = True, hints: NodeHints = _HINTS) -> Torchrun:
     """The lines of the command, for a `ShellScript`.
 
     Args:
@@ -52,9 +61,10 @@ def torchrun(nodes: Nodes, program: str, variables: bool = True, hints: NodeHint
     else:
         start = [f"torchrun --nnodes {nodes.number} --nproc_per_node {nodes.ranks_each}"]
     rank, address = ("-0", "-localhost") if nodes.number == 1 else (f"?{hints.rank}", f"?{hints.address}")
-    return [
+    lines = [
         *start,
         f'--node_rank "${{NODE_RANK:{rank}}}"',
         f'--master_addr "${{MASTER_ADDR:{address}}}" --master_port "${{MASTER_PORT:-29500}}"',
         program,
     ]
+    return Torchrun(lines, nodes, program)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 from cfgx.codegen.literals import number, whole
 
+FIND_OWN_FOLDER = 'HERE=$(cd "$(dirname "$0")" && pwd)'
+
 
 class ShellCode(str):
     """Shell text that is written as it is. Any other text is quoted."""
@@ -37,7 +39,7 @@ def required_variable(name: str, why: str = "") -> ShellCode:
 
 def beside_script(name: str) -> ShellCode:
     """The path of a file in the script's own folder. `name` is cfgx's own."""
-    return ShellCode(f'"$(dirname "$0")/{name}"')
+    return ShellCode(f'"$HERE/{name}"')
 
 
 class FlagArrays:
@@ -77,26 +79,31 @@ class ShellScript:
 
     header: list[str]
     """Comments. They come before the first statement, where a batch scheduler reads them too."""
+    opening: list[list[str]] = field(default_factory=lambda: [[FIND_OWN_FOLDER]])
+    """Blocks that run before `set`. They define HERE, and hold what is carried from the source."""
     options: str = "-e"
     """For `set`."""
     setup: list[str] = field(default_factory=list)
-    """Statements that run first, such as assignments and exports."""
+    """Statements that run before the command, such as assignments and exports."""
     arrays: FlagArrays = field(default_factory=FlagArrays)
     """The command is given each array that has flags."""
     command: list[str]
     """The one command, whose lines are joined by line continuations."""
     passes_arguments: bool = False
     """Whether the command ends with the script's own arguments."""
+    arguments: str = '"$@"'
+    """The word that gives those."""
     footer: list[str] = field(default_factory=list)
     """Comments at the end."""
 
     def render(self) -> str:
         command = [*self.command, *self.arrays.expansions()]
         if self.passes_arguments:
-            command.append('"$@"')
+            command.append(self.arguments)
         blocks = [
-            ["#!/bin/bash", *self.header, f"set {self.options}"],
-            self.setup,
+            ["#!/bin/bash", *self.header],
+            *self.opening,
+            [f"set {self.options}", *self.setup],
             *self.arrays.definitions(),
             [" \\\n    ".join(command)],
             self.footer,

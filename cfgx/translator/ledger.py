@@ -59,6 +59,7 @@ def build_ledger(output: Output) -> list[Row]:
                 Row(key, plain(reading.plan.get(key)), *outcome, "stated" if given else "default", (key,))
             )
             shown.add((outcome.fate, outcome.note))
+    rows += output.launch_rows
     return rows + [Row(name, plain(value), *outcome, "forced") for name, value, outcome in output.forced]
 
 

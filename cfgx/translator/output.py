@@ -9,6 +9,7 @@ from cfgx.translator.reading import Reading, Setting
 
 if TYPE_CHECKING:
     from cfgx.codegen.shell import ShellScript
+    from cfgx.translator.ledger import Row
 
 Fate = Literal["exact", "equivalent", "changed", "manual", "inert", "unknown"]
 Keys = PlanKey | PlanSection | tuple[PlanKey | PlanSection, ...]
@@ -67,7 +68,13 @@ class Output:
         self.layout: Layout | None = None
         """The layout that the files run on. A writer sets it, as a rule through `refit`."""
         self.launch: ShellScript | None = None
-        """The parts of launch.sh, where the writer made one, for code that adds to it."""
+        """The parts of launch.sh. The writer sets it, and `translator.launch` completes and renders it."""
+        self.requirements: list[str] = []
+        """The distributions that the job imports, besides torch and the target's own."""
+        self.launch_rows: list[Row] = []
+        """The ledger's rows for lines of the source's launch script."""
+        self.start = ""
+        """The program that starts launch.sh, once that is written: bash, sbatch or qsub."""
         self.outcomes: dict[PlanKey, Outcome] = {}
         self.carried: dict[str, Outcome] = {}
         self.forced: list[Forced] = []

@@ -16,8 +16,13 @@ from cfgx.translator.reading import Reading
 _FACTORS: set[PlanKey] = {"batch.micro", "batch.accumulation"}
 
 
-def write_job(reading: Reading, target: str, engine: str | None = None) -> Output:
-    """Translate a consistent job. Raises CfgxError where its batch, precision or sharding is unknown."""
+def write_job(reading: Reading, target: str, engine: str | None = None, folder: str = ".") -> Output:
+    """Translate a consistent job, for `folder`.
+
+    Raises CfgxError where its batch, precision or sharding is unknown.
+    """
+    from cfgx.translator.launch.writing import write_launch
+
     dialect, release = parse_target(target)
     if engine is not None and engine not in dialect.engines:
         hint = f"Choose {' or '.join(dialect.engines)}." if dialect.engines else "Leave --engine out."
@@ -25,6 +30,7 @@ def write_job(reading: Reading, target: str, engine: str | None = None) -> Outpu
     demand_essentials(reading)
     output = Output(reading, dialect.name, release, engine)
     dialect.write(output)
+    write_launch(output, folder)
     for setting in reading.settings:
         if (
             setting.role == "unread"

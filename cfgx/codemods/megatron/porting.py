@@ -89,7 +89,7 @@ def _refuse(change: CodeChange, error: CfgxError) -> None:
 def _translate(change: CodeChange, reading: Reading, folder: str, target: str, complete: Completion) -> None:
     if not reading.consistent:
         raise CfgxError("inconsistent-job", "the batch or the layout does not divide")
-    output = write_job(reading, f"{target}@{change.project.target_release or 'latest'}")
+    output = write_job(reading, f"{target}@{change.project.target_release or 'latest'}", folder=folder)
     ledger = build_ledger(output)
     todos = [
         ("training-changed", f"{row.setting}: {row.note}", "Port it by hand, or accept the difference.")

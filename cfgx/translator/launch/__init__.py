@@ -1,0 +1,1 @@
+"""Completes a written launch.sh with what the source does around its launcher."""
