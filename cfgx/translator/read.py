@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from cfgx.syntax.shell import ShellRun
 
 SETUP_MODULE = "train_setup.py"
+TRAIN_PROGRAM = "train.py"
 MODEL_CONFIG = "model/config.json"
 # In a folder, a launch script leads to the code, and the code to its config.
 _ENTRY_SUFFIXES = (SHELL_SUFFIXES, (".py",), (".json", ".hjson", ".yaml", ".yml"))

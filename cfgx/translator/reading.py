@@ -29,6 +29,7 @@ class Setting:
     """One flag, key or argument of the source, under its own spelling. It gets one row of the ledger."""
 
     __slots__ = (
+        "is_code",
         "is_own",
         "keys",
         "name",
@@ -61,6 +62,8 @@ class Setting:
         """Whether the train script reads it, and not the framework."""
         self.starts_from = False
         """Whether it names the trained weights that the job starts from."""
+        self.is_code = False
+        """Whether its value is the text of an expression, and not what that gives."""
         self.keys: list[PlanKey] = []
         self.role: Role | None = None
         self.note = ""

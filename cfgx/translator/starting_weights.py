@@ -57,8 +57,18 @@ def _of_the_script(job: Job, draft: Draft, named: Mapping[str, Setting]) -> Sett
         return named[_NAME] if loads or "from_config" not in source.text else None
     for node in code.sure_nodes:
         if isinstance(node, ast.Call) and loads_weights(node) and node.args:
-            return draft.state(IN_THE_SCRIPT, ast.unparse(node.args[0]).strip("'"), code.position(node))
+            setting = draft.state(IN_THE_SCRIPT, ast.unparse(node.args[0]).strip("'"), code.position(node))
+            setting.is_code = not isinstance(node.args[0], ast.Constant)
+            return setting
     return None
+
+
+def weights_name(reading: Reading) -> str | None:
+    """The name or folder of the starting weights, where it is known and Transformers can load it."""
+    start = starting_weights(reading)
+    if start is None or reading.dialect in ("megatron", "paddle"):
+        return None
+    return start.value if isinstance(start.value, str) and not start.is_code else None
 
 
 def starting_weights(reading: Reading) -> Setting | None:

@@ -27,12 +27,19 @@ def full_batches(step):
     return sum(size * max(0, min(step, end) - first) for (first, size), end in spans) / BATCH_RAMP[-1][1]
 
 
+def next_tokens(batch):
+    """The token that each position predicts, or -100 where it is not scored."""
+    if "shift_labels" in batch:
+        return batch["shift_labels"]
+    return torch.nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=-100)
+
+
 def label_weights(batches, device):
     if When.loss_mean == "token":
         """Factors that turn the mean over micro-batches and ranks into the mean over all of a step's labels."""  # noqa: E501
     else:
         """Factors that turn the mean over this rank's micro-batches into the mean over their labels."""
-    counts = torch.stack([(batch["labels"][:, 1:] != -100).sum() for batch in batches]).to(device)
+    counts = torch.stack([(next_tokens(batch) != -100).sum() for batch in batches]).to(device)
     if When.loss_mean == "token":
         total = counts.sum()
         dist.all_reduce(total)
@@ -49,6 +56,10 @@ def next_weight(weights):
 @inline
 def weighted(loss, weights):
     return loss * next_weight(weights) if When.weighs_labels else loss
+
+
+def token_loss(logits, targets):
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), targets.flatten())
 
 
 def loss_fn(logits, labels):

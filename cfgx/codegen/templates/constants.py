@@ -18,6 +18,7 @@ SEED: int
 SEQ_LENGTH: int
 VOCAB_SIZE: int
 PRECISION: str
+PRETRAINED_MODEL: str
 RECOMPUTE: bool
 CLIP_NORM: float
 LEARNING_RATE: float
@@ -38,6 +39,16 @@ DECAY_POWER: float
 DECAY_FACTOR: float
 MILESTONES: list[float]
 DECAY_PERIOD: float
+
+UNKNOWN_IN_CONFIG: list[str]
+LOG_INTERVAL: int
+EVAL_INTERVAL: int
+EVAL_STEPS: int
+SAVE_INTERVAL: int
+TENSORBOARD: str
+WANDB_PROJECT: str
+WANDB_NAME: str
+SOURCE_FOLDERS: list[str]
 
 
 class When:

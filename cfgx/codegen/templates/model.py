@@ -12,12 +12,14 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM,
 
 from cfgx.codegen.marks import inline
 
-from .constants import SEED
+from .constants import PRETRAINED_MODEL, SEED
 
 
 class When:
     head: Literal["CausalLM", "MaskedLM", "PreTraining"]
     pretrained: bool
+    names_weights: bool
+    maps_weights: bool
     seeds_weights: bool
     scales_weights: bool
     scaled_output_init: bool
@@ -39,14 +41,27 @@ def auto_class():
     return AutoModelForMaskedLM if When.head == "MaskedLM" else AutoModelForCausalLM
 
 
+@inline
+def trained_weights():
+    if When.names_weights:
+        return os.environ.get("PRETRAINED_MODEL", PRETRAINED_MODEL)
+    return os.environ["PRETRAINED_MODEL"]
+
+
+@inline
+def loaded_dtype():
+    # Weights that keep their format stay mapped to their file, and take memory only once they are used.
+    return "auto" if When.maps_weights else torch.float32
+
+
 def build_model(config=None):
     """The model of model/config.json, with new weights unless the source starts from trained ones."""
     if When.seeds_weights:
         torch.manual_seed(SEED)  # every rank builds the same weights
     if When.pretrained:
         if config is None:  # the source starts from trained weights
-            weights, config = os.environ["PRETRAINED_MODEL"], AutoConfig.from_pretrained(MODEL_FOLDER)
-            return auto_class().from_pretrained(weights, config=config).float().train()
+            weights, config = trained_weights(), AutoConfig.from_pretrained(MODEL_FOLDER)
+            return auto_class().from_pretrained(weights, config=config, torch_dtype=loaded_dtype()).train()
     else:
         config = config or AutoConfig.from_pretrained(MODEL_FOLDER)
     if When.scales_weights:
@@ -134,5 +149,6 @@ def balance_each_layer(model, inputs, named_inputs, output):
             losses.append(len(load) * (load * scores.mean(0)).sum())
     loss = torch.stack(losses).mean()
     if named_inputs.get("num_items_in_batch") is not None:  # the Trainer then adds up a step's losses
-        loss = loss * (named_inputs["labels"][:, 1:] != -100).sum() / named_inputs["num_items_in_batch"]
+        targets = named_inputs.get("shift_labels", named_inputs["labels"][:, 1:])
+        loss = loss * (targets != -100).sum() / named_inputs["num_items_in_batch"]
     output.loss = output.loss + model.router_aux_loss_coef * (loss - output.aux_loss)

@@ -31,11 +31,25 @@ def write_module(output: Output, config: dict[str, Any], layout: Layout) -> Writ
     _write_optimizer(module, config)
     _write_scheduler(module, config)
     parts.write_loss_mean(module, piped=False)  # train_step weighs a pipeline's micro-batches too
-    write_model_code(module)
+    write_model_code(module, maps_weights=piped)
+    _choose_engine_code(module, config)
     # DeepSpeed's own cast leaves the rotary frequencies in fp32.
     parts.choose_corrections(module, stock_config(output).get("model_type", ""), casts=False)
-    module.define("setup", "train_step")
+    module.define("start", "batch_sizes", "setup", "train_step", "eval_step", "save_state", "load_state")
     return module
+
+
+def _choose_engine_code(module: WrittenModule, config: dict[str, Any]) -> None:
+    stage = config["zero_optimization"]["stage"]
+    autocasts_to = config.get("torch_autocast", {}).get("dtype")
+    module.choose(
+        sharded=stage == 3,
+        splits_tensors=module.output.plan.parallel.tensor != 1,
+        measures_norm=stage == 0 and "fp16" not in config and "bf16" not in config,
+        scales_by_torch=stage == 0 and autocasts_to == "float16",
+    )
+    if stage == 3:
+        module.output.requirements += ["transformers", "accelerate"]
 
 
 def _write_clipping(module: WrittenModule, config: dict[str, Any]) -> None:
@@ -60,7 +74,7 @@ def _write_pipeline(module: WrittenModule) -> None:
     if not cuts_model:
         note = "a DeepSpeed pipeline takes the model as a sequence of layers"
         module.output.force("model layers", "nn.Sequential", "manual", note, "setup(model)")
-    module.choose(cuts_model=cuts_model, splits_tensors=parallel.tensor != 1)
+    module.choose(cuts_model=cuts_model)
     if parallel.tensor != 1:
         module.constant("TENSOR_PARALLEL", parallel.tensor)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.translator.model_config import ADDITIONS, ADDITIONS_BY_NAME, PATH, key_of
 from cfgx.translator.output import Output
-from cfgx.translator.starting_weights import MODEL_INPUT, MODEL_WANTED, starting_weights
+from cfgx.translator.starting_weights import MODEL_INPUT, MODEL_WANTED, starting_weights, weights_name
 
 if TYPE_CHECKING:
     from cfgx.translator.pytorch.module import WrittenModule
@@ -61,17 +61,34 @@ def _settle_balance_weight(output: Output) -> None:
         output.changed("model.balance_coefficient", None, note)
 
 
-def write_model_code(module: WrittenModule) -> None:
-    """`build_model`, and the options for a `setup` that calls `complete_model`. Call it after `write_run`."""
+def write_model_code(module: WrittenModule, *, maps_weights: bool = False) -> None:
+    """`build_model`, and the options for a `setup` that calls `complete_model`. Call it after `write_run`.
+
+    With `maps_weights`, trained weights stay in their file's format, and `setup` casts those that it keeps.
+    """
     choose_model_code(module, "build_model()")
-    if _head(stock_config(module.output)):
-        start = starting_weights(module.output.reading)
-        module.choose(seeds_weights="SEED" in module.names, pretrained=start is not None)
-        if start is not None:
-            module.output.require(MODEL_INPUT, None, MODEL_WANTED)
-            module.output.carry(start, "build_model()", note="a required input of the output")
+    is_built = _head(stock_config(module.output)) is not None
+    pretrained = is_built and starting_weights(module.output.reading) is not None
+    module.choose(draws_weights=is_built and not pretrained, maps_weights=maps_weights and pretrained)
+    if is_built:
+        module.choose(seeds_weights="SEED" in module.names, pretrained=pretrained)
         module.gap()
+        if pretrained:
+            write_weights_name(module)
         module.define("build_model")
+
+
+def write_weights_name(module: WrittenModule) -> None:
+    """PRETRAINED_MODEL: the source's own name for its starting weights, or else a required input."""
+    output = module.output
+    start, name = starting_weights(output.reading), weights_name(output.reading)
+    assert start is not None
+    module.choose(names_weights=name is not None)
+    if name is None:
+        output.require(MODEL_INPUT, None, MODEL_WANTED)
+        output.carry(start, "build_model()", note="a required input of the output")
+    else:
+        output.carry(start, module.constant(MODEL_INPUT, name, "the variable of this name overrides it"))
 
 
 def _head(config: dict[str, Any]) -> str | None:

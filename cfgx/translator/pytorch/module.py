@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from cfgx.codegen.python_file import InputKind, PythonFile
 from cfgx.codegen.versions import TODAY
 from cfgx.schemas.key_types import PlanKey
@@ -12,8 +14,8 @@ from cfgx.translator.output import Output
 class WrittenModule(PythonFile):
     """Builds one file from the template of that name, and records in `output` what its constants carry."""
 
-    def __init__(self, output: Output, template: str) -> None:
-        super().__init__(TODAY.template(template))
+    def __init__(self, output: Output, template: str, local_modules: Collection[str] = ()) -> None:
+        super().__init__(TODAY.template(template), local_modules)
         self.output = output
         self.choose(in_config=False)
         self.builders = self
