@@ -11,7 +11,6 @@ from cfgx.codegen.shell import ShellScript, beside_script
 from cfgx.codegen.versions import TODAY
 
 TRAIN_FILE = "train.py"
-PRETRAIN_FILE = "pretrain_gpt.py"
 LAUNCH_FILE = "launch.sh"
 
 
@@ -89,12 +88,3 @@ def _launch(nodes: Nodes) -> str:
         header=[f"# For {nodes.number * nodes.ranks_each} ranks.{remark}"],
         command=torchrun(nodes, beside_script(TRAIN_FILE), variables=False),
     ).render()
-
-
-def pretrain_script(remarks: Sequence[str], data_todo: Sequence[str]) -> str:
-    """An entry point that hands callbacks to Megatron's pretrain(). The arguments are comment lines."""
-    file = PythonFile(TODAY.template("train/pretrain_gpt"))
-    file.remark(remarks)
-    file.fill(data_todo=data_todo)
-    file.define_all()
-    return file.text()

@@ -56,7 +56,8 @@ class _Side:
         self.unread = {each.name: each for each in reading.settings if each.role in ("alters", "unread")}
         self.is_written = bool(reading.native.get("module"))
         self.launch = own_launch(reading.job) or (_launch_beside(reading.job) if self.is_written else None)
-        source = None if self.is_written else own_source(reading.job)
+        self.has_own_program = not self.is_written and not reading.native.get("written_program")
+        source = own_source(reading.job) if self.has_own_program else None
         self.code = OwnCode(source) if source else None
         self.loss = self.code.loss() if self.code else {}
         self.texts: dict[Part, dict[str, object]] = {part: {} for part in PARTS}
@@ -210,7 +211,7 @@ def _compare_code(a: _Side, b: _Side) -> Iterator[tuple[Part, Difference]]:
     if any(side.loss and kind is None for side, kind in zip((a, b), kinds, strict=True)) and any(kinds):
         losses = ({"": str(kind)} if kind else side.loss for side, kind in zip((a, b), kinds, strict=True))
         yield from _code_apart("objective", "loss code", *losses)
-    programs = [side.launch.script.shown for side in (a, b) if side.launch and not side.is_written]
+    programs = [side.launch.script.shown for side in (a, b) if side.launch and side.has_own_program]
     names = [os.path.basename(program) for program in programs]
     if (
         a.reading.dialect == b.reading.dialect

@@ -58,6 +58,8 @@ class DriverInput(TypedDict, total=False):
     """The `name` in the driver's `driver.json`."""
     environment: dict[str, str]
     """The variables that the launch sets."""
+    written_program: str | None
+    """The path of the training program, if cfgx wrote it to do as the framework's own, and it is unedited."""
     module: str | None
     """The path of a setup module, with `setup` and `train_step`."""
     entry: str | None

@@ -183,7 +183,7 @@ def test_towards_megatron(tmp_path):
     lay_out(tmp_path, after)
     plan = show(tmp_path / "megatron_jobs/run/launch.sh").plan
     assert (plan.batch.global_, plan.batch.micro, plan.optimizer.lr) == (8, 2, 0.01)
-    assert "pretrain(" in after["megatron_jobs/run/pretrain_gpt.py"]
+    assert "pretrain(" in after["megatron_jobs/run/train.py"]
 
 
 @pytest.mark.parametrize("source", ["colossalai", "deepspeed"])

@@ -1,11 +1,11 @@
-"""Towards Megatron: the translator's launch script, and an entry point that hands callbacks to pretrain()."""
+"""Towards Megatron: the translator's launch script and entry point, with a TODO for the old script's data."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
 
-from cfgx.codegen.train_scripts import LAUNCH_FILE, PRETRAIN_FILE, pretrain_script
+from cfgx.codegen.train_scripts import LAUNCH_FILE, TRAIN_FILE
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.launches import starts_in, starts_of
 from cfgx.codemods.engine.project import Project
@@ -18,8 +18,8 @@ from cfgx.translator.read import SETUP_MODULE
 
 _DATA: Todo = (
     "data-hook",
-    "these are random tokens, and the loss is next-token cross-entropy",
-    "Return your data here, and port the old script's loss if it is another.",
+    "this job reads Megatron's .bin and .idx files, and its loss is next-token cross-entropy",
+    "Give your data as DATA_PATH, or return it from datasets() in train.py. Port any other loss there.",
 )
 _OTHER_MODEL: Todo = (
     "model-hook",
@@ -63,14 +63,7 @@ def _jobs(project: Project, source: str) -> dict[str, str]:
 def _complete(output: Output, differences: list[Todo]) -> tuple[str, list[Todo]]:
     launch = output.launch
     assert launch is not None
-    if not any(PRETRAIN_FILE in line for line in (*launch.setup, *launch.command)):
-        marked, todos = LAUNCH_FILE, [*differences, _OTHER_MODEL]
-        launch.header[:0] = comments(todos)
-    else:
-        marked, todos = PRETRAIN_FILE, [*differences, _DATA]
-        output.files[PRETRAIN_FILE] = pretrain_script(comments(differences), comments([_DATA]))
-        # The entry point has its own datasets, so the launch need not wait for preprocessed ones.
-        if output.inputs.pop("DATA_PATH", None):
-            launch.arrays.drop("--data-path")
+    todos = [*differences, _DATA if TRAIN_FILE in output.files else _OTHER_MODEL]
+    launch.header += comments(todos)
     output.files[LAUNCH_FILE] = launch.render()
-    return marked, todos
+    return LAUNCH_FILE, todos

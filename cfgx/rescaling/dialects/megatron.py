@@ -9,6 +9,7 @@ from cfgx.rescaling.layouts import GROWABLE, degrees_of
 from cfgx.rescaling.settings import behind, named
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Plan
+from cfgx.translator.megatron.job import MegatronJob
 from cfgx.translator.reading import Reading
 
 # These tie layers to stages, so they are right for one number of stages only.
@@ -28,8 +29,9 @@ _PIPELINED = ("pretrain_gpt.py", "pretrain_bert.py")
 
 def growable(reading: Reading) -> list[PlanKey]:
     """A degree of 1 is raised only for a program that is known to split its model."""
-    plan, program = reading.plan, named(reading, "program")
-    is_known = (program is None or program.value in _PIPELINED) and (plan.sharding.stage or 0) < 2
+    plan, job = reading.plan, reading.dialect_job
+    assert isinstance(job, MegatronJob)
+    is_known = job.program.acts_as in ("", *_PIPELINED) and (plan.sharding.stage or 0) < 2
     keys = [key for key in GROWABLE if is_known or plan.get(key) != 1]
     is_fixed = named(reading, "--no-pipeline-parallel", *_PLACED)
     has_pipeline = megatron.HAS_PIPELINE.holds_in(reading.release) and not is_fixed

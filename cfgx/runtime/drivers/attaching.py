@@ -19,7 +19,7 @@ STAND_INS = {
     "colossalai.legacy": "colossalai_gpc",
     "transformers.training_args": "huggingface",
     # Not megatron.core: other frameworks' jobs import its data sets, and these replace much of torch.
-    "megatron.training": "megatron",
+    "megatron.training": "megatron_job",
 }
 """The module of `standins` for each import."""
 

@@ -1,4 +1,8 @@
-"""What entry.py can patch. Each name is an option of its template."""
+"""The written Python files, and what entry.py can patch. Each patch is an option of its template."""
+
+TRAIN_FILE = "train.py"
+TRAIN_FOLDER = "pretrain"
+TRAIN_TEMPLATE = f"{TRAIN_FOLDER}/train"
 
 TEMPLATE = "megatron/entry"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import posixpath
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,6 +16,7 @@ from cfgx.base.values import Position
 from cfgx.syntax.python_parser import parse_python_or_empty
 from cfgx.syntax.shell import Word
 from cfgx.translator.megatron.arguments import MegatronArguments
+from cfgx.translator.megatron.entry_code import TRAIN_FILE, TRAIN_FOLDER
 from cfgx.translator.megatron.flags import MegatronFlag
 
 _STOCK = lazy_pattern(r"pretrain_(?:gpt2?|bert|t5|mamba|hybrid)\.py")
@@ -26,23 +28,39 @@ _FOLDERS_UP = 5
 _FORK_FLAGS = 3  # this many flags that no release has are a fork's, not slips
 
 
+def _is_written(source: Source) -> bool:
+    from cfgx.codegen.written_files import is_own_code
+
+    return is_own_code(TRAIN_FOLDER, TRAIN_FILE, lambda _: source.text)
+
+
 class MegatronProgram:
     """The training program, as far as its text changes Megatron's parser."""
 
-    def __init__(self, name: str, source: Source | None, files: Files, folder: str) -> None:
+    def __init__(self, script: Word | None, source: Source | None, files: Files, folder: str) -> None:
         """`folder` is the launch script's."""
-        self.name = name
+        self.name = posixpath.basename(script.shown) if script else ""
+        self.spelling = script.value if script and isinstance(script.value, str) else self.name
+        """Its path in the launch, where that is known."""
         self._folder = folder
-        self.is_stock = _STOCK.fullmatch(name) is not None and not (
-            source and _ADDS_FLAGS.search(source.text)
+        self.is_found = source is not None
+        self.is_written = source is not None and self.name == TRAIN_FILE and _is_written(source)
+        """Whether it is the train.py that cfgx writes, unedited."""
+        self.is_stock = self.is_written or (
+            _STOCK.fullmatch(self.name) is not None and not (source and _ADDS_FLAGS.search(source.text))
         )
-        """Whether it is one of Megatron's own training programs, as far as can be seen."""
+        """Whether it is that or one of Megatron's own training programs, as far as can be seen."""
         self._files = files
         self._path = source.path if source else ""
         self._calls: list[ast.Call] = []
         if source is not None and ("args_defaults" in source.text or "add_argument" in source.text):
             tree = parse_python_or_empty(source.text)
             self._calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+
+    @property
+    def acts_as(self) -> str:
+        """The name by which to tell what it trains."""
+        return "pretrain_gpt.py" if self.is_written else self.name
 
     def default_flags(self, flags: Sequence[MegatronFlag]) -> list[MegatronFlag]:
         """`args_defaults` as flags. Megatron applies one only where its parser leaves None."""
@@ -99,7 +117,9 @@ class MegatronProgram:
         """A flag that the program registers is no misspelling, though only the program knows what it does."""
         for flag in args.flags:
             setting = args.draft.settings[flag.name]
-            if flag.key is None and not setting.keys and (path := self.definer(flag.name)):
+            if self.is_written and flag.name == "--stop-at-step":
+                args.draft.mark(setting, "outside", "only interrupts the run")
+            elif flag.key is None and not setting.keys and (path := self.definer(flag.name)):
                 note = f"a flag of {path}, not of Megatron"
                 args.draft.mark(setting, "unknown", note)
                 hint = "If it affects training, port it by hand."

@@ -32,9 +32,9 @@ def read(job: Job, draft: Draft) -> MegatronJob:
     line = find_command_line(job, draft)
     wrapper, script, words = _unwrap(line)
     flags, loose, hidden = _read_flags(job, draft, line, words)
-    name = posixpath.basename(script.shown) if script else ""
     source = job.script(line.launch._replace(script=script)) if line.launch and script else None
-    program = MegatronProgram(name, source, job.files, job.folder)
+    program = MegatronProgram(script, source, job.files, job.folder)
+    name = program.acts_as
     draft.release = choose_release(draft, flags, job.release)
     pinned = job.release is not None and releases.resolve("megatron", job.release) == draft.release
     args = MegatronArguments(
@@ -47,7 +47,7 @@ def read(job: Job, draft: Draft) -> MegatronJob:
         parser_is_known=pinned and program.uses_common_parser(flags),
     )
     if script:
-        draft.state("program", name, script.position)
+        draft.state("program", program.name, script.position)
     engine = None
     if args.flag("--deepspeed"):
         from cfgx.translator.megatron.read_engine import MegatronDeepSpeed
@@ -96,6 +96,7 @@ def read(job: Job, draft: Draft) -> MegatronJob:
             "gaps": upgrade.gaps,
             "unknown": list(dict.fromkeys(upgrade.unknown)),
             "entry": entry,
+            "written_program": source.path if source and program.is_written else None,
             "family": draft.plan.model.family if all(map(args.flag, _STATE_A_MODEL)) else None,
             "environment": environment,
         },

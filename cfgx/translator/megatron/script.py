@@ -41,6 +41,11 @@ class MegatronScript:
     def has(self, *flags: str) -> bool:
         return self.arrays.has(*flags)
 
+    def says(self, flag: str, *values: str) -> bool:
+        """Whether the flag is written with one of these values."""
+        wanted = [words(flag, value) for value in values]
+        return any(lines.get(flag) in wanted for lines in self.arrays.groups.values())
+
     def offers(self, flag: str) -> bool:
         """Whether the target's release has this flag."""
         return schema("megatron")[flag].exists_in(self.output.release)

@@ -46,7 +46,7 @@ def write_batch(script: MegatronScript, layout: Layout) -> None:
 def _write_objective(script: MegatronScript) -> None:
     objective, program = script.plan.objective, script.source.get("program")
     is_kept = script.output.reading.dialect == "megatron" and "--task" not in script.source
-    if is_kept and (program is None or program.value.startswith("pretrain")):
+    if is_kept and (program is None or program.value != "main.py"):
         script.output.exact("objective.kind", "the same program")
     if frozen := [flag for flag in script.source if "freeze" in flag and script.has(flag)]:
         script.output.exact("objective.trained", frozen[0])

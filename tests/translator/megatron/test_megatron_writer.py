@@ -119,7 +119,7 @@ def test_the_script_stops_at_a_missing_input(tmp_path):
 
 def test_a_sources_own_flags_are_carried_as_text_in_todays_spelling(tmp_path):
     hostile = "a'b $(touch made) `touch made`"
-    flags = f"""{JOB} --mock-data --tokenizer-type NullTokenizer --override-lr-scheduler --save $RUNS/"it's"
+    flags = f"""{JOB} --mock-data --tokenizer-type NullTokenizer --override-lr-scheduler --load $RUNS/"it's"
         --wandb-exp-name "a'b \\$(touch made) \\`touch made\\`" --their-own-flag $'x\\ntouch made'"""
     output = write_job(read_flags(flags.replace("\n", " ")), "megatron")
     words = launch(output, tmp_path, RUNS="/runs").stdout.splitlines()

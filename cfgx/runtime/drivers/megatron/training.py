@@ -4,20 +4,17 @@ import copy
 import itertools
 import os
 from typing import Any
-from unittest import mock
 
 from megatron.core import parallel_state
 from megatron.core.enums import ModelType
-from megatron.core.ops.norm.torch_norm import WrappedTorchNorm
 from megatron.core.optimizer_param_scheduler import get_canonical_lr_for_logging
-from megatron.core.tensor_parallel import mappings
-from megatron.core.transformer.multi_latent_attention import MLASelfAttention
 from megatron.training import global_vars, initialize, training
 from megatron.training.callbacks import Callback
 
 from .. import verdict
 from ..protocol import CannotRun, Refused
 from ..recording import RankRun, RecomputeWatch
+from ..standins import megatron_sequences
 from . import cluster, defects, objectives, optimizers, shrink
 from .job import ConfiguredJob, at_full_size, batch_sizes, configure, refusals
 from .weights import MegatronWeights, is_own_expert, layers_of
@@ -73,37 +70,11 @@ def _configure_miniature(run: RankRun, job: ConfiguredJob) -> ConfiguredJob:
     if run.device != "cuda":
         small.config.ddp.gradient_reduce_div_fusion = False  # gloo cannot scale while it sums
     if small.args.sequence_parallel:
-        _let_norms_take_part_of_a_sequence()
+        megatron_sequences.split_norms()
         if small.args.multi_latent_attention and job.args.transformer_impl != "local":
-            _project_latents_as_transformer_engine_does()
+            verdict.note("Megatron's plain latent projection was given the layout of Transformer Engine's")
+            megatron_sequences.split_latent_projection()
     return small
-
-
-def _let_norms_take_part_of_a_sequence() -> None:
-    """Megatron's plain norm refuses to. It needs only the mark that has its gradient summed."""
-    build = WrappedTorchNorm.__new__
-
-    def marked(kind: type, config: Any, *args: Any, **kwargs: Any) -> Any:
-        with mock.patch.object(config, "sequence_parallel", False):
-            norm = build(kind, config, *args, **kwargs)
-        for parameter in norm.parameters():
-            parameter.sequence_parallel = True
-        return norm
-
-    WrappedTorchNorm.__new__ = marked
-
-
-def _project_latents_as_transformer_engine_does() -> None:
-    """Whole rows for a part of the sequence. Given columns, the rotary key loses other ranks' gradients."""
-    verdict.note("Megatron's plain latent projection was given the layout of Transformer Engine's")
-    project = MLASelfAttention._qkv_down_projection
-
-    def by_sequence(self: Any, hidden: Any) -> tuple[Any, Any]:
-        queries, columns = project(self, hidden)
-        rows = mappings.gather_from_tensor_model_parallel_region(columns)
-        return queries, mappings.scatter_to_sequence_parallel_region(rows)
-
-    MLASelfAttention._qkv_down_projection = by_sequence
 
 
 def _iterators(run: RankRun) -> Any:

@@ -1,0 +1,108 @@
+"""Logging, evaluation, and where a run saves and loads."""
+
+from __future__ import annotations
+
+from cfgx.codegen.shell import ShellCode
+from cfgx.frameworks.megatron import HAS_PRETRAINED_CHECKPOINT
+from cfgx.schemas.key_types import PlanKey
+from cfgx.translator.megatron.script import MegatronScript
+from cfgx.translator.starting_weights import starting_weights
+
+_GROUP = "OTHER"
+_OUTPUT = ShellCode('"$OUTPUT_DIR"')
+_USUAL_INTERVAL = 1000
+# They name folders that the source writes into. Without them, Megatron uses the folder of --save.
+OWN_FOLDERS = ("--wandb-save-dir", "--non-persistent-global-ckpt-dir")
+
+
+def write_run(script: MegatronScript, *, resumes_itself: bool) -> None:
+    """Call it once the data is written. `resumes_itself`: the program looks for its own checkpoints."""
+    _write_value(script, "--log-interval", "run.log_interval")
+    _write_evaluation(script)
+    _write_trackers(script)
+    _write_starting_weights(script)
+    _write_saving(script)
+    _write_loading(script, resumes_itself)
+    for flag in OWN_FOLDERS:
+        if flag in script.source:
+            script.output.carry(script.source[flag], "OUTPUT_DIR", note="never the source's own folder")
+
+
+def _write_value(script: MegatronScript, flag: str, key: PlanKey) -> None:
+    if not script.keep(_GROUP, flag, key) and script.is_known(key):
+        script.add(_GROUP, flag, script.plan.get(key), keys=key)
+
+
+def _write_evaluation(script: MegatronScript) -> None:
+    data, run = script.plan.data, script.plan.run
+    has_samples = data.valid_blend or (
+        data.split[1] if data.split else data.blend_file or data.kind == "mock"
+    )
+    keeps_data = script.output.reading.dialect == "megatron" and "DATA_PATH" not in script.output.inputs
+    if keeps_data or (has_samples and run.eval_steps):
+        _write_value(script, "--eval-interval", "run.eval_interval")
+        _write_value(script, "--eval-iters", "run.eval_steps")
+    else:
+        script.add(_GROUP, "--eval-iters", 0)
+        if run.eval_steps == 0:
+            script.output.exact(("run.eval_interval", "run.eval_steps"), "--eval-iters")
+
+
+def _write_trackers(script: MegatronScript) -> None:
+    output, origins = script.output, script.output.reading.origins
+    if script.is_known("run.tensorboard") or script.is_unknown("run.tensorboard"):
+        script.add(
+            _GROUP, "--tensorboard-dir", ShellCode('"$OUTPUT_DIR/tensorboard"'), keys="run.tensorboard"
+        )
+        output.requirements.append("tensorboard")
+    if "run.wandb_project" in origins:
+        _write_value(script, "--wandb-project", "run.wandb_project")
+        _write_value(script, "--wandb-exp-name", "run.wandb_name")
+    if script.has("--wandb-project"):
+        output.requirements.append("wandb")
+
+
+def _write_starting_weights(script: MegatronScript) -> None:
+    setting = starting_weights(script.output.reading)
+    if setting is None or setting.schema_key in script.source:
+        return
+    why = "the weights that the source starts from, as a Megatron checkpoint"
+    path = script.required("PRETRAINED_CHECKPOINT", None, why)
+    # Unlike --load, it stops the job where the folder holds no checkpoint.
+    flag = (
+        "--pretrained-checkpoint" if HAS_PRETRAINED_CHECKPOINT.holds_in(script.output.release) else "--load"
+    )
+    script.add(_GROUP, flag, path)
+    if flag == "--load":
+        script.add(_GROUP, "--finetune")
+        script.add(_GROUP, "--exit-on-missing-checkpoint")
+    script.output.carry(setting, flag, note="a required input of the output")
+
+
+def _write_saving(script: MegatronScript) -> None:
+    script.arrays.drop("--save")
+    script.add(_GROUP, "--save", _OUTPUT)
+    script.output.exact("checkpoint.folder", "OUTPUT_DIR", "never the source's own folder")
+    _write_value(script, "--save-interval", "checkpoint.save_interval")
+    script.add(_GROUP, "--save-interval", _USUAL_INTERVAL)
+
+
+def _write_loading(script: MegatronScript, resumes_itself: bool) -> None:
+    """A Megatron source's --load is only read, so the job may start from it."""
+    checkpoint, key = script.plan.checkpoint, "checkpoint.load"
+    needs_start = script.has(
+        "--finetune", "--exit-on-missing-checkpoint", "--use-checkpoint-args", "--ckpt-step"
+    )
+    only_resumes = checkpoint.load is not None and checkpoint.load == checkpoint.folder and not needs_start
+    if only_resumes and not resumes_itself:
+        script.drop("--load")
+        script.output.manual(key, "OUTPUT_DIR", "to continue the source's run, copy its checkpoints there")
+    else:
+        script.keep(_GROUP, "--load", key)
+    if resumes_itself:
+        return
+    if script.has("--load", "--finetune"):
+        message = "launch.sh starts from --load each time, and does not resume by itself"
+        script.output.report("info", "no-resume", message, "To resume, give it --load with OUTPUT_DIR.")
+    else:
+        script.add(_GROUP, "--load", _OUTPUT)
