@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from cfgx.base.patterns import lazy_pattern
-from cfgx.codegen.python_file import PythonFile
 from cfgx.codegen.shell import ShellCode, beside_script, word
 from cfgx.codegen.template import MAIN
-from cfgx.codegen.versions import TODAY
 from cfgx.frameworks.megatron import TRANSFORMER_ENGINE_BY_DEFAULT
 from cfgx.schemas.keys import schema
 from cfgx.translator.megatron.entry_code import TRAIN_FILE, TRAIN_TEMPLATE
 from cfgx.translator.megatron.job import MegatronJob
 from cfgx.translator.megatron.release import LATEST
 from cfgx.translator.megatron.script import MegatronScript
+from cfgx.translator.pytorch.module import WrittenModule
+from cfgx.translator.pytorch.train_code import write_source_folders
 
 _HAVE_PROGRAMS = ("gpt", "bert", "t5", "vlm", "hybrid")
 # Megatron's pretrain_gpt.py has code for each of these.
@@ -68,7 +68,8 @@ def write_program(script: MegatronScript, kept: str | None) -> ShellCode:
         output.requirements.append("transformers")
     if kept is not None:
         return ShellCode(word(kept))
-    file = PythonFile(TODAY.template(TRAIN_TEMPLATE))
+    file = WrittenModule(output, TRAIN_TEMPLATE)
+    write_source_folders(file)
     file.choose(distributed_optimizer=script.has("--use-distributed-optimizer"))
     file.define(MAIN)
     output.files[TRAIN_FILE] = file.text()

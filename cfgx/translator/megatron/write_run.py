@@ -11,6 +11,7 @@ from cfgx.translator.starting_weights import starting_weights
 _GROUP = "OTHER"
 _OUTPUT = ShellCode('"$OUTPUT_DIR"')
 _USUAL_INTERVAL = 1000
+_LEFT_ALONE = "the source's own folder is left as it is"
 # They name folders that the source writes into. Without them, Megatron uses the folder of --save.
 OWN_FOLDERS = ("--wandb-save-dir", "--non-persistent-global-ckpt-dir")
 
@@ -25,7 +26,7 @@ def write_run(script: MegatronScript, *, resumes_itself: bool) -> None:
     _write_loading(script, resumes_itself)
     for flag in OWN_FOLDERS:
         if flag in script.source:
-            script.output.carry(script.source[flag], "OUTPUT_DIR", note="never the source's own folder")
+            script.output.carry(script.source[flag], "OUTPUT_DIR", "equivalent", _LEFT_ALONE)
 
 
 def _write_value(script: MegatronScript, flag: str, key: PlanKey) -> None:
@@ -82,7 +83,7 @@ def _write_starting_weights(script: MegatronScript) -> None:
 def _write_saving(script: MegatronScript) -> None:
     script.arrays.drop("--save")
     script.add(_GROUP, "--save", _OUTPUT)
-    script.output.exact("checkpoint.folder", "OUTPUT_DIR", "never the source's own folder")
+    script.output.equivalent("checkpoint.folder", "OUTPUT_DIR", _LEFT_ALONE)
     _write_value(script, "--save-interval", "checkpoint.save_interval")
     script.add(_GROUP, "--save-interval", _USUAL_INTERVAL)
 

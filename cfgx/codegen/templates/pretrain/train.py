@@ -2,8 +2,8 @@
 
 import contextlib
 import importlib.util
-import json
 import sys
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from megatron.training.checkpointing import checkpoint_exists
 from megatron.training.datasets.providers import build_gpt_datasets
 from megatron.training.global_vars import set_run_config
 from megatron.training.losses import build_loss_func
+
+from ..job.records import add_metrics, output_folder, trim_metrics
 
 
 class When:
@@ -47,9 +49,11 @@ def check_inputs(args, dataset):
             sys.exit(f"the data file {Path(path).absolute()} is missing")
 
 
-def resume_own_run(args):
+def resume_own_run(args, folder):
     """Once this run has saved, it continues from there, whatever it first started from."""
-    tracker = Path(args.save, "latest_train_state.pt")
+    if args.save is not None and Path(args.save).resolve() != folder:
+        sys.exit("give the folder for checkpoints as OUTPUT_DIR, not as --save")
+    args.save, tracker = str(folder), folder / "latest_train_state.pt"
     with contextlib.suppress(FileNotFoundError):
         if tracker.stat().st_size == 0:  # killed while it was written; the .txt names the save before
             tracker.unlink()
@@ -97,17 +101,15 @@ def forward_step(loss_function, batches, model):
     return token_losses, partial(loss_function, batch["loss_mask"], model=model)
 
 
-class MetricsLog(Callback):
-    """Writes metrics.jsonl on the last rank, whose stage knows the loss."""
+class Log(Callback):
+    """Writes metrics.jsonl on the last rank, whose stage knows the loss, and adds to Megatron's log line."""
 
     def __init__(self, folder):
-        self.path = Path(folder, "metrics.jsonl")
+        self.folder = folder
 
     def on_train_start(self, context):
         if is_last_rank():
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            lines = self.path.read_text().splitlines(keepends=True) if self.path.exists() else []
-            self.path.write_text("".join(lines[: context.train_state.iteration]))
+            trim_metrics(self.folder, context.train_state.iteration)
 
     def on_train_step_start(self, context):
         self.rate = get_canonical_lr_for_logging(context.optimizer.param_groups)
@@ -115,15 +117,20 @@ class MetricsLog(Callback):
     def on_train_step_end(self, context):
         if is_last_rank():
             state = context.train_state
-            record = {
+            metrics = {
                 "step": state.iteration + 1,
                 "loss": float(context.loss_dict["lm loss"]),
                 "lr": self.rate,
                 "grad_norm": float(context.grad_norm) if context.grad_norm else None,
                 "samples": state.consumed_train_samples + get_current_running_global_batch_size(),
             }
-            with self.path.open("a") as file:
-                file.write(json.dumps(record) + "\n")
+            add_metrics(self.folder, metrics)
+
+    def on_log(self, context):
+        config, seconds = get_run_config(), context.elapsed_time_per_iteration
+        speed = context.batch_size * config.data.dataset.sequence_length / seconds
+        left = timedelta(seconds=round(seconds * (config.train.train_iters - context.train_state.iteration)))
+        context.log_fragments.append(f" tokens/s: {speed:,.0f} | time left: {left} |")
 
 
 class StopAtStep(Callback):
@@ -168,7 +175,8 @@ def main():
     args = parse_and_validate_args(add_arguments)
     data = argument_utils.gpt_data_config_from_args(args)
     check_inputs(args, data.dataset)
-    resume_own_run(args)
+    folder = output_folder()
+    resume_own_run(args, folder)
     config = argument_utils.pretrain_cfg_container_from_args(args, data_cfg=data)
     set_run_config(config)
 
@@ -179,7 +187,7 @@ def main():
             if not distrib_optimizer.HAVE_APEX_OR_TE:
                 fix_resuming_with_torch_adam()
 
-    callbacks: list[Callback] = [MetricsLog(args.save)]
+    callbacks: list[Callback] = [Log(folder)]
     if args.stop_at_step:
         callbacks.append(StopAtStep(args.stop_at_step))
     datasets.is_distributed = True  # all ranks call it, since the builder has barriers
