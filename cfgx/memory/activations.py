@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cfgx.memory.facts import MemoryFacts
+from cfgx.memory.layer_parts import LayerParts
 from cfgx.memory.layers import FP32, Layers
 from cfgx.memory.models import CountedModel
 
@@ -17,6 +18,17 @@ class Kept(NamedTuple):
     saved: float = 0
     passing: float = 0
     """The most that a backward pass adds at one time: a recomputed layer, or the loss's gradients."""
+    workspace: float = 0
+    offloaded: float = 0
+    """What waits on the host."""
+
+
+class _Layer(NamedTuple):
+    """Bytes for each token."""
+
+    saved: float
+    redone: float
+    offloaded: float
 
 
 class Activations:
@@ -25,8 +37,6 @@ class Activations:
     def __init__(self, facts: MemoryFacts, layers: Layers, model: CountedModel) -> None:
         self._facts, self._layers, self._model = facts, layers, model.architecture
         plan = facts.plan
-        self._size = 2 if facts.half else FP32
-        self._outer = facts.tensor if plan.parallel.sequence else 1
         self._mode = plan.recompute.mode or "none"
         self._sequence = plan.model.sequence or 0
         self.guessed = model.typical or None in (plan.model.sequence, plan.batch.micro, plan.recompute.mode)
@@ -46,65 +56,69 @@ class Activations:
         if unseen or plan.recompute.mode is None:
             self.guessed = True
             facts.assume("The model's own code recomputes nothing (--set recompute.mode=full).")
-        self._scores = layers.keeps_scores()
-        attention = "attention that keeps its scores" if self._scores else "flash attention"
+        self._parts = LayerParts(facts, layers, self._model, self._sequence)
+        self._kinds = {has_experts: self._layer(has_experts) for has_experts in (False, True)}
+        attention = "attention that keeps its scores" if layers.keeps_scores() else "flash attention"
         facts.assume(f"Activations are those of {layers.owner} layers, with {attention}.")
+
+        if self._model.experts:
+            facts.assume("Every expert gets the same number of tokens.")
 
     def on(self, stage: int, span: range) -> Kept:
         if not self._sequence:
             return Kept()
-        facts = self._facts
-        sizes = [self._layer(index) for index in span]
-        saved, redone = sum(sizes), 0.0
-        if self._mode == "selective":
-            saved, redone = saved - len(sizes) * self._score_bytes(), self._score_bytes()
-        elif self._mode == "full":
-            saved, redone = self._recomputed(sizes)
-        saved *= self._in_flight(stage)
-        if stage == facts.pipeline - 1:
-            logits = self._model.vocab / facts.tensor
-            saved += self._norm() + FP32 * logits
-            redone = max(redone, logits * self._layers.loss_bytes())
+        facts, layers, model = self._facts, self._layers, self._model
+        is_last, in_flight = stage == facts.pipeline - 1, self._in_flight(stage)
+        own = [self._kinds[model.has_experts(index)] for index in span]
+        saved, redone, offloaded = self._together(own)
+        saved, offloaded = saved * in_flight, offloaded * in_flight
+        if is_last:
+            ahead, logits = layers.predicted_ahead(), model.vocab / facts.tensor
+            further = self._together([self._kinds[model.has_experts(model.depth - 1)]] * ahead)
+            # Each further token norms the hidden state and its own embedding, and has a final norm.
+            saved += further.saved + (1 + 3 * ahead) * self._parts.norm()
+            saved += logits * (FP32 * (1 + ahead) + self._parts.size * layers.deferred_losses())
+            redone = max(redone, further.redone, logits * layers.loss_bytes())
+            offloaded += further.offloaded
         tokens = (facts.plan.batch.micro or 1) * self._sequence / facts.context
-        return Kept(saved * tokens, redone * tokens)
+        workspace = layers.workspace(model, self._sequence, stage)
+        return Kept(saved * tokens, redone * tokens, workspace, offloaded * tokens)
 
     def _in_flight(self, stage: int) -> float:
         """The micro-batches whose backward pass is still to come, under 1F1B."""
         facts = self._facts
         stages, chunks = facts.pipeline, facts.plan.parallel.chunks or 1
-        ahead = stages - stage if chunks == 1 else (2 * (stages - stage) - 1 + (chunks - 1) * stages) / chunks
+        ahead: float = stages - stage
+        if chunks > 1:
+            ahead = (2 * ahead - 1 + self._layers.warm_up_chunks()) / chunks
         return min(ahead if stages > 1 else 1, facts.plan.batch.accumulation or stages)
 
     # The rest count bytes for each token.
 
+    def _layer(self, has_experts: bool) -> _Layer:
+        parts, layers = self._parts.of(has_experts), self._layers
+        dropped = layers.recomputed_parts(self._model, has_experts) if self._mode == "selective" else set()
+        moved = set() if self._mode == "full" else layers.offloaded_parts() - dropped
+        redone, offloaded = (sum(parts.get(name, 0) for name in names) for names in (dropped, moved))
+        return _Layer(sum(parts.values()) - redone - offloaded, redone + offloaded, offloaded)
+
+    def _together(self, own: list[_Layer]) -> _Layer:
+        if not own:
+            return _Layer(0, 0, 0)
+        sizes = [layer.saved for layer in own]
+        saved, redone = sum(sizes), max(layer.redone for layer in own)
+        if self._mode == "full":
+            saved, redone = self._recomputed(sizes)
+        gradients = 2 * self._parts.scores()  # of the softmax's output, and of its input
+        return _Layer(saved, redone + gradients, sum(layer.offloaded for layer in own))
+
     def _recomputed(self, sizes: list[float]) -> tuple[float, float]:
         facts, layers = self._facts, self._layers
-        ranks = facts.tensor if layers.splits_saved_inputs() else self._outer
-        entry = self._size * self._model.hidden / ranks
+        ranks = facts.tensor if layers.splits_saved_inputs() else self._parts.outer
+        entry = self._parts.size * self._model.hidden / ranks
         count = layers.recomputed_together()
         if layers.recomputes_first_only():
             count *= facts.plan.parallel.chunks or 1
-            redone = 0 if sizes[count:] else max(sizes, default=0)
+            redone = 0 if sizes[count:] else max(sizes)
             return entry * len(sizes[:count]) + sum(sizes[count:]), redone
         return entry * -(-len(sizes) // count), sum(sizes[-count:])
-
-    def _norm(self) -> float:
-        """Its input and its output. An RMSNorm that is not fused keeps one more tensor, in fp32."""
-        is_composed = self._model.norm == "rmsnorm" and not self._layers.fuses_rmsnorm
-        return (2 * self._size + (FP32 if is_composed else 0)) * self._model.hidden / self._outer
-
-    def _score_bytes(self) -> float:
-        dropout = 1 + self._size if self._facts.plan.model.attention_dropout else 0
-        each = self._size + dropout if self._scores else 0
-        return each * self._model.heads * self._sequence / self._facts.tensor
-
-    def _layer(self, index: int) -> float:
-        model = self._model
-        attention = 2 * (model.heads + (model.heads if self._scores else model.kv_heads)) * model.head_size
-        width, routed = model.ffn, 0
-        if model.has_experts(index):
-            width = model.experts_per_token * model.expert_ffn + model.shared_ffn
-            routed = 2 * model.experts_per_token * model.hidden * self._size
-        masks = 2 * model.hidden if self._facts.plan.model.hidden_dropout else 0
-        split = self._size * (attention + self._layers.mlp_tensors(model) * width) / self._facts.tensor
-        return model.layer_norms * self._norm() + (masks + routed) / self._outer + split + self._score_bytes()

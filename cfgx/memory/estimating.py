@@ -29,7 +29,7 @@ class Usage(NamedTuple):
     optimizer: int = 0
     activations: int = 0
     buffers: int = 0
-    """Buckets, gathered layers, and what the update needs beyond the room that the activations leave."""
+    """Buckets, workspaces, gathered layers, and what the update needs beyond the activations' room."""
 
     @property
     def total(self) -> int:
@@ -121,7 +121,7 @@ def estimate(reading: Reading, hardware: Hardware, plan: Plan | None = None) -> 
         states = layout.states(share)
         gpu, ranks = _peak(states, kept), facts.world // facts.pipeline
         stages.append(Stage(gpu, ranks, len(span), round(share.whole), states, kept))
-    if facts.plan.precision.fp8:
+    if facts.plan.precision.fp8 and not layers.keeps_fp8_inputs():
         facts.assume("fp8 is counted as 16 bits.")
     node, disk = _fullest_node(stages, facts.ranks_per_node)
     assumptions = (*facts.assumptions, *_ALWAYS)
@@ -140,18 +140,16 @@ def estimate(reading: Reading, hardware: Hardware, plan: Plan | None = None) -> 
 def _peak(states: States, kept: Kept) -> Usage:
     weights, gradients, optimizer, buffers = states.gpu
     activations = kept.saved + kept.passing
-    buffers += max(states.passing, states.update - activations)
+    buffers += kept.workspace + max(states.passing, states.update - activations)
     return Usage(*map(round, (weights, gradients, optimizer, activations, buffers)))
 
 
 def _fullest_node(stages: list[Stage], ranks: int) -> tuple[Usage, int]:
-    sums = [0.0] * 5
+    sums = [0.0] * 6
     for stage in sorted(stages, key=lambda stage: -sum(stage.states.host)):
         count = min(ranks, stage.ranks)
         ranks -= count
-        sums = [
-            total + count * size
-            for total, size in zip(sums, (*stage.states.host, stage.states.disk), strict=True)
-        ]
-    weights, gradients, optimizer, buffers, disk = map(round, sums)
-    return Usage(weights, gradients, optimizer, 0, buffers), disk
+        sizes = (*stage.states.host, stage.kept.offloaded, stage.states.disk)
+        sums = [total + count * size for total, size in zip(sums, sizes, strict=True)]
+    weights, gradients, optimizer, buffers, activations, disk = map(round, sums)
+    return Usage(weights, gradients, optimizer, activations, buffers), disk

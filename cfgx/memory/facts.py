@@ -26,7 +26,10 @@ _NEEDED: dict[PlanKey, str] = {
     "offload.optimizer": "none",
     "offload.parameters": "none",
 }
-_MOMENTS = {"adam": 2, "lamb": 2, "adamax": 2, "nadam": 2, "radam": 2, "lion": 1, "adagrad": 1, "rmsprop": 1}
+_MOMENTS = {
+    **dict.fromkeys(("adam", "lamb", "adamax", "nadam", "radam"), 2),
+    **dict.fromkeys(("lion", "adagrad", "rmsprop", "muon", "dist_muon"), 1),
+}
 _MOST_STAGES = 4096
 
 

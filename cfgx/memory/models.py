@@ -37,7 +37,7 @@ def model_of(facts: MemoryFacts, layers: Layers, parameters: int | None) -> Coun
         message = f"a model of {model.layers} layers is too deep to estimate"
         raise CfgxError("invalid-value", message, Position(facts.reading.path), "Check the number of layers.")
     model = _completed(facts, layers, model)
-    counted = count_parameters(model)
+    counted = count_parameters(model, layers)
     if typical:
         facts.assume(
             f"Only the model's size is known. It is shaped like a usual decoder, {model.depth} layers of "

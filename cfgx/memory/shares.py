@@ -24,16 +24,19 @@ class Share(NamedTuple):
     tensor: float
     """The largest single tensor."""
     tensors: int
+    ends: float
+    """The embeddings and the head, among `whole`."""
 
 
-def count_parameters(model: Architecture) -> int:
-    return round(_ends(model, first=True, last=True, tensor=1) + sum(map(sum, _layer_sizes(model, 1, 1))))
+def count_parameters(model: Architecture, layers: Layers) -> int:
+    sizes = _layer_sizes(model, 1, 1) + _predicting(model, layers, 1, 1)
+    return round(_ends(model, first=True, last=True, tensor=1) + sum(map(sum, sizes)))
 
 
 def stage_layers(facts: MemoryFacts, layers: Layers, depth: int) -> list[range]:
     """Each pipeline stage's layers. Interleaving deals them out in another order, but in the same numbers."""
     stages = facts.pipeline
-    counts = layers.stated_stages() if stages > 1 else {}
+    counts = layers.stated_stages(depth) if stages > 1 else {}
     free = [stage for stage in range(stages) if stage not in counts]
     each, over = divmod(max(0, depth - sum(counts.values())), len(free) or 1)
     # The stages in the middle take what is left over, since those at the ends have the embeddings.
@@ -53,7 +56,11 @@ def share_of(
     """`scale` is the size that the user gave, over that of `model`."""
     tensor, split = facts.tensor, facts.expert * layers.expert_tensor()
     sizes = _layer_sizes(model, tensor, split)[span.start : span.stop]
-    ends = _ends(model, first=stage == 0, last=stage == facts.pipeline - 1, tensor=tensor)
+    is_last = stage == facts.pipeline - 1
+    if is_last:
+        sizes += _predicting(model, layers, tensor, split)
+    embeds = stage == 0 or (is_last and layers.predicted_ahead() > 0)
+    ends = _ends(model, first=embeds, last=is_last, tensor=tensor)
     common, experts = ends + sum(size for size, _ in sizes), sum(size for _, size in sizes)
     shard = common / facts.replicas + experts / max(1, facts.world // (facts.pipeline * split))
     table = model.vocab * model.embedding_size / tensor if ends else 0
@@ -65,6 +72,7 @@ def share_of(
         max([table, *map(sum, sizes)]),
         max(table, model.hidden * model.ffn / tensor),
         len(span) * in_layer + 3,
+        ends * scale,
     )
 
 
@@ -86,6 +94,15 @@ def _layer_sizes(model: Architecture, tensor: int, expert_split: int) -> list[tu
         (_on_rank(parameters.in_layer(model, layer), tensor), experts if model.has_experts(layer) else 0)
         for layer in range(model.depth)
     ]
+
+
+def _predicting(
+    model: Architecture, layers: Layers, tensor: int, expert_split: int
+) -> list[tuple[float, float]]:
+    """Multi-token prediction's layers: like the last, with three norms and a matrix that joins two inputs."""
+    common, experts = _layer_sizes(model, tensor, expert_split)[-1]
+    norms = 3 * model.hidden * (2 if model.norm == "layernorm" else 1)
+    return [(common + norms + 2 * model.hidden**2 / tensor, experts)] * layers.predicting_layers()
 
 
 def _ends(model: Architecture, *, first: bool, last: bool, tensor: int) -> float:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from cfgx.frameworks import megatron
 from cfgx.memory.facts import MemoryFacts
-from cfgx.memory.layers import FP32, Layers
+from cfgx.memory.layers import FP32
 from cfgx.memory.layouts import ds_config, pytorch
 from cfgx.memory.layouts.layout import Changes, Held, StateLayout, States, placement
+from cfgx.memory.layouts.megatron_layers import MegatronLayers
 from cfgx.memory.shares import Share
-from cfgx.models.architecture import Architecture
 
 _BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
-_TOKENIZERS = {"GPT2BPETokenizer": 50257, "BertWordPieceLowerCase": 30522, "Llama3Tokenizer": 128256}
 _FSDP = "--use-megatron-fsdp"
 _FSDP_GRADIENTS = "--megatron-fsdp-main-grads-dtype"
 _OFFLOAD = "--optimizer-cpu-offload"
@@ -22,59 +20,6 @@ _PRECISION_AWARE = "--use-precision-aware-optimizer"
 
 def choose(facts: MemoryFacts) -> StateLayout:
     return OnDeepSpeed(facts) if ds_config.is_configured(facts) else MegatronLayout(facts)
-
-
-class MegatronLayers(Layers):
-    """Those of Megatron's own models, which fuse more than Transformers does."""
-
-    owner = "Megatron's"
-    states_recompute = True
-    fuses_rmsnorm = True
-
-    def usual_vocabulary(self) -> int:
-        if size := _TOKENIZERS.get(str(self.facts.value("--tokenizer-type"))):
-            return size
-        has_merges = self.facts.states("^--merge-file$")
-        return _TOKENIZERS["GPT2BPETokenizer"] if has_merges else super().usual_vocabulary()
-
-    def stated_stages(self) -> dict[int, int]:
-        facts = self.facts
-        flags = {
-            0: "--decoder-first-pipeline-num-layers",
-            facts.pipeline - 1: "--decoder-last-pipeline-num-layers",
-        }
-        return {stage: int(count) for stage, flag in flags.items() if (count := facts.number(flag, 0))}
-
-    def has_unread_stages(self) -> bool:
-        return self.facts.states("--pipeline-model-parallel-layout")
-
-    def expert_tensor(self) -> int:
-        return int(self.facts.number("--expert-tensor-parallel-size", self.facts.tensor)) or 1
-
-    def keeps_scores(self) -> bool:
-        facts = self.facts
-        if not facts.half or facts.value("--attention-backend") in ("unfused", "local"):
-            return True
-        on_engine = facts.does(megatron.TRANSFORMER_ENGINE_BY_DEFAULT) and not facts.has("--deepspeed")
-        chosen = facts.value("--transformer-impl") or ("transformer_engine" if on_engine else "local")
-        return chosen == "local" and not facts.states("flash")
-
-    def mlp_tensors(self, model: Architecture) -> int:
-        return 3 if model.gated else 2
-
-    def loss_bytes(self) -> int:
-        """The loss works in place."""
-        return 2 if self.facts.half else FP32
-
-    def recomputed_together(self) -> int:
-        facts = self.facts
-        return int(facts.number("--recompute-num-layers", facts.number("--checkpoint-num-layers", 1))) or 1
-
-    def recomputes_first_only(self) -> bool:
-        return bool(self.facts.value("--recompute-method") == "block")
-
-    def splits_saved_inputs(self) -> bool:
-        return self.facts.states("distribute-(saved|checkpointed)-activations|^--partition-activations")
 
 
 class OnDeepSpeed(ds_config.DeepSpeedLayout):
@@ -118,8 +63,16 @@ class MegatronLayout(StateLayout):
         if facts.switch("--use-torch-fsdp2"):
             return pytorch.Fsdp(facts).states(share)
         stepped, gradients, weights = (share.shard if facts.stage >= at else share.whole for at in (1, 2, 3))
-        state = self._state_bytes() * stepped
-        gpu = Held(facts.weight * weights, facts.gradient * gradients, state * (1 - away))
+        if facts.stage == 1:
+            stepped = min(
+                share.whole, stepped * (facts.number("--num-distributed-optimizer-instances", 1) or 1)
+            )
+        if facts.plan.optimizer.name == "dist_muon":
+            stepped = share.shard
+        state = self._state_bytes(share) * stepped
+        gpu = Held(
+            facts.weight * weights, facts.gradient * gradients, state * (1 - away), self._fp8_copies(share)
+        )
         host = Held(0, FP32 * stepped * away, (FP32 + facts.moments * FP32) * stepped * away)
         widens = facts.gradient < FP32 and not facts.switch(_PRECISION_AWARE)
         passing = self.gathered(share) + (facts.gradient * share.layer if facts.stage == 2 else 0)
@@ -129,8 +82,17 @@ class MegatronLayout(StateLayout):
             )
         return States(gpu, host, FP32 * stepped * (1 - away) if widens else 0, passing)
 
-    def _state_bytes(self) -> int:
+    def _fp8_copies(self, share: Share) -> float:
+        """Transformer Engine keeps each layer's matrices in fp8 too, and transposed, unless they are fp8."""
         facts = self.facts
+        are_cast = facts.plan.precision.fp8 and facts.stage < 3 and not facts.switch("--fp8-param-gather")
+        return 2 * (share.whole - share.ends) if are_cast else 0
+
+    def _state_bytes(self, share: Share) -> float:
+        facts = self.facts
+        if facts.plan.optimizer.name in ("muon", "dist_muon"):
+            # The embeddings and the head are left to Adam, with its second moment.
+            return facts.master + FP32 * (1 + share.ends / (share.whole or 1))
         if facts.host_share or not facts.switch(_PRECISION_AWARE):
             return facts.master + facts.moments * FP32
         flags = ("--main-params-dtype", "--exp-avg-dtype", "--exp-avg-sq-dtype")

@@ -77,6 +77,11 @@ def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
     if named(before, "checkpoint.load_universal", "--universal-checkpoint"):
         return None
     hint = "Convert it with DeepSpeed's ds_to_universal.py, and load it with checkpoint.load_universal."
+    if (old.sharding.stage == 3) != (plan.sharding.stage == 3):
+        hint = "ds_to_universal.py's output does not load into stage 3 from a lower stage, or back. Resume "
+        hint += "from the weights alone (zero_to_fp32.py), or keep the stage."
+    elif plan.sharding.stage == 3:
+        hint += f" {_UNIVERSAL_AT_STAGE_3}"
     if degrees_of(old) != degrees_of(plan):
         return "DeepSpeed saves one file for each model-parallel rank", hint
     if old.sharding.stage != plan.sharding.stage:

@@ -5,19 +5,14 @@ Its stages, parted by `|`, must be a multiple of the pipeline size, and its `t`s
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
-from cfgx.base.patterns import lazy_pattern
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import LAYERS, LAYOUT
 from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule, nearest_multiples
 from cfgx.frameworks import megatron_refusals as refusals
-
-_GROUP = lazy_pattern(r"\(([^()]*)\)\*(\d{1,3})(?!\d)")
-_LETTER = lazy_pattern(r"([Etm|L])\*(\d{1,3})(?!\d)")
-_MAX_LENGTH = 1000
+from cfgx.translator.megatron.stage_layout import expanded
 
 
 @megatron_rule(
@@ -26,14 +21,8 @@ _MAX_LENGTH = 1000
     settings=(LAYOUT, LAYERS, PP),
 )
 def check(view: MegatronView) -> Iterator[Problem]:
-    text = view[LAYOUT]
-    if not isinstance(text, str):
-        return
-    for pattern in (_GROUP, _LETTER):
-        if len(text) > _MAX_LENGTH:
-            return
-        text = pattern.sub(lambda match: match[1] * int(match[2]), text.replace(",", ""))
-    if not re.fullmatch(r"[Etm|L]+", text):
+    text = expanded(view[LAYOUT])
+    if text is None:
         return
     if (stages := text.count("|") + 1) % (size := view.count(PP)):
         message = f"{LAYOUT} has {stages} stages, which is not a multiple of {view.said(PP)}"
