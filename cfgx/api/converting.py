@@ -14,6 +14,7 @@ from cfgx.base.findings import Finding
 from cfgx.base.values import Position
 from cfgx.checks.registry import homes
 from cfgx.checks.running import run_rules
+from cfgx.memory.growth import growth_findings
 from cfgx.memory.hardware import Hardware, parse_hardware
 from cfgx.smoke.results import Verification, not_run
 from cfgx.translator.dialects import parse_target
@@ -190,6 +191,7 @@ def translate(
         *_self_check(written, result.target, result.ledger),
     ]
     result.findings += _target_findings(result.target, hardware, result.findings)
+    result.findings += growth_findings(source, result.target, hardware)
     return result
 
 

@@ -30,7 +30,8 @@ class MemoryReport(NamedTuple):
     def fits(self) -> bool | None:
         """None where no hardware was given."""
         given = self.hardware.gpu is not None or self.hardware.host_memory is not None
-        return self.estimate.fits(self.hardware) if given else None
+        fits = self.estimate.fits(self.hardware) and self.estimate.building.fits(self.hardware)
+        return fits if given else None
 
     def to_json(self) -> dict[str, Any]:
         gpu = self.hardware.gpu

@@ -73,6 +73,15 @@ def _print(screen: Screen, report: "MemoryReport") -> None:
     _chart(screen, "Host memory for each node", found.node, "the node", hardware.host_memory)
     if found.disk:
         _row(screen, "and on NVMe", found.disk, [])
+    if found.building.gpu or found.building.host:
+        screen.line()
+        screen.line(("While the model is built", "bold"))
+    for label, size, fits in (
+        ("each GPU", found.building.gpu, found.building.fits_gpu(hardware)),
+        ("each node", found.building.host, found.building.fits_host(hardware)),
+    ):
+        if size:
+            _row(screen, label, size, [] if fits else [("does not fit", "bold red")])
     for title, lines in (
         ("To make it fit", [step.reason for step in report.remedies]),
         ("Assumptions", found.assumptions),

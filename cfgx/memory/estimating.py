@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from cfgx.memory.activations import Activations, Kept
+from cfgx.memory.building import Building, building
 from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.hardware import Hardware
 from cfgx.memory.layouts import layout_of
@@ -16,8 +17,7 @@ from cfgx.translator.reading import Reading
 
 _ALWAYS = (
     "Every parameter is trained.",
-    "Not counted: the CUDA context, the allocator's slack, kernels' workspaces, data loaders, and building "
-    "or loading the model.",
+    "Not counted: the CUDA context, the allocator's slack, NCCL's buffers, data loaders, and checkpoints.",
 )
 
 
@@ -65,6 +65,8 @@ class Estimate(NamedTuple):
     ranks_per_node: int
     disk: int
     """NVMe bytes of that node."""
+    building: Building
+    """It is over before training starts, so `gpu`, `host` and `fits` leave it out."""
     guessed: bool
     """The activations rest on an assumption."""
     assumptions: tuple[str, ...]
@@ -103,6 +105,7 @@ class Estimate(NamedTuple):
             "stages": stages,
             "host": {"ranks": self.ranks_per_node, **self.node.to_json()},
             "nvme": self.disk,
+            "building": {"way": self.building.way, "gpu": self.building.gpu, "host": self.building.host},
             "assumptions": list(self.assumptions),
         }
 
@@ -114,9 +117,10 @@ def estimate(reading: Reading, hardware: Hardware, plan: Plan | None = None) -> 
     layers = layout.layers(facts)
     model = model_of(facts, layers, hardware.parameters)
     activations = Activations(facts, layers, model)
-    stages = []
+    stages, shares = [], []
     for stage, span in enumerate(stage_layers(facts, layers, model.architecture.depth)):
         share = share_of(facts, layers, model.architecture, stage, span, model.scale)
+        shares.append(share)
         kept = activations.on(stage, span)
         states = layout.states(share)
         gpu, ranks = _peak(states, kept), facts.world // facts.pipeline
@@ -124,6 +128,7 @@ def estimate(reading: Reading, hardware: Hardware, plan: Plan | None = None) -> 
     if facts.plan.precision.fp8 and not layers.keeps_fp8_inputs():
         facts.assume("fp8 is counted as 16 bits.")
     node, disk = _fullest_node(stages, facts.ranks_per_node)
+    built = building(facts, layout, shares, model.parameters)
     assumptions = (*facts.assumptions, *_ALWAYS)
     return Estimate(
         layout.name,
@@ -132,6 +137,7 @@ def estimate(reading: Reading, hardware: Hardware, plan: Plan | None = None) -> 
         node,
         facts.ranks_per_node,
         disk,
+        built,
         activations.guessed,
         assumptions,
     )

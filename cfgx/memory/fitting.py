@@ -26,7 +26,9 @@ def advice(reading: Reading, hardware: Hardware) -> str:
     steps = remedies(reading, hardware)
     if steps and steps[-1].estimate.fits(hardware):
         changes = {key: value for step in steps for key, value in step.changes.items()}
-        return f"It fits with {spell(reading, changes)}: {_needs(steps[-1].estimate)}."
+        built = steps[-1].estimate.building
+        also = "" if built.fits(hardware) else f" Building the model would still not fit. {built.remedy}"
+        return f"It fits with {spell(reading, changes)}: {_needs(steps[-1].estimate)}.{also}"
     nearest = f" (at best {_needs(steps[-1].estimate)})" if steps else ""
     world = world_that_fits(reading, hardware)
     each = estimate(reading, hardware).ranks_per_node

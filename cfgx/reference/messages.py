@@ -19,6 +19,10 @@ MEANINGS = {
     "made to apply, so it does nothing.",
     "layout-fallback": "The target cannot split this model as the source does, so those ranks become "
     "data-parallel ranks. The training is the same, but each GPU may need more memory.",
+    "memory-grows": "The written job has a layout that needs at least 1.3 times the source's GPU memory, and "
+    "4 GB more, by the estimate of `cfgx memory`. It trains the same, but may not fit the same GPUs.",
+    "ranks-changed": "The written job runs on another number of ranks than its source, because the target "
+    "cannot divide the model and the batch among the same ones.",
     "output-exists": "A file that the command would write is there already. Give `--force` or another `-o`.",
     "several-jobs": "The folder holds more than one job. Name the launch script or config of one.",
     "no-job-found": "Nothing at that path looks like a training job. Name its file, or give `--from`.",

@@ -340,3 +340,14 @@ def test_a_script_that_checks_its_rank_count_is_not_left_to_raise(name, works):
     guard = f"{name} = 4\nif {name} != DistCoordinator().world_size:\n    raise ValueError\nplugin ="
     outcome = rescaled({"train.py": BOOSTER.replace("plugin =", guard)}, 2, world_size=4)
     assert (outcome.after is not None, f"{name} = 2" in outcome.texts.get("train.py", "")) == (works, works)
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+def test_the_advice_to_resume_names_the_defects_of_a_universal_load_at_stage_3(tmp_path, stage):
+    (tmp_path / "ds.json").write_text(
+        f'{{"train_batch_size": 64, "zero_optimization": {{"stage": {stage}}}}}'
+    )
+    findings = cfgx.rescale(tmp_path / "ds.json", 4, world_size=8).findings
+    (hint,) = [each.hint for each in findings if each.code == "checkpoint-layout"]
+    assert "ds_to_universal" in hint
+    assert ("weight decay" in hint and "step count" in hint) == (stage == 3)

@@ -13,6 +13,7 @@ from cfgx.memory.shares import Share
 from cfgx.schemas.key_types import PlanKey
 
 _MEGA = 2**20
+_BUILD_LAZILY = "Build the model under LazyInitContext, with Gemini or with tensor or pipeline parallelism."
 _FRACTIONS: dict[PlanKey, str] = {
     "offload.optimizer": "offload_optim_frac",
     "offload.parameters": "offload_param_frac",
@@ -33,6 +34,9 @@ class BoosterDdp(pytorch.Ddp):
     """TorchDDPPlugin, which has buckets even on one rank."""
 
     wraps_one_replica = True
+
+    def leaner_building(self) -> str:
+        return _BUILD_LAZILY
 
 
 class LowLevelZero(StateLayout):
@@ -55,6 +59,9 @@ class LowLevelZero(StateLayout):
             host = Held(0, (master or facts.weight) * shard, state)
             return States(Held(facts.weight * share.whole, gradients), host, passing=passing)
         return States(Held(facts.weight * share.whole, gradients, state), update=widened, passing=passing)
+
+    def leaner_building(self) -> str:
+        return _BUILD_LAZILY
 
     def placements(self) -> Iterator[Changes]:
         facts = self.facts
@@ -150,6 +157,9 @@ class Gemini(StateLayout):
             if facts.does(colossalai.GEMINI_PLACES_STATICALLY):
                 yield placement(3, optimizer=True)
             yield placement(3, optimizer=True, weights=True)
+
+    def leaner_building(self) -> str:
+        return _BUILD_LAZILY
 
     def accumulates(self) -> bool:
         return self.facts.does(colossalai.GEMINI_ACCUMULATES)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.layouts.ds_config import DeepSpeedLayout
-from cfgx.memory.layouts.layout import Changes, StateLayout, States, spell_loop
-from cfgx.memory.shares import Share
+from cfgx.memory.layouts.layout import Changes, StateLayout, spell_loop
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.deepspeed.job import DeepSpeedJob
 
@@ -21,13 +20,6 @@ def choose(facts: MemoryFacts) -> StateLayout:
 
 class OwnScript(DeepSpeedLayout):
     """The user's script builds the model, and perhaps the optimizer."""
-
-    def states(self, share: Share) -> States:
-        if self.facts.stage == 3:
-            self.facts.assume(
-                "The model is built under zero.Init; else each rank first holds all of it on the host."
-            )
-        return super().states(share)
 
     def spell(self, changes: Changes) -> list[str]:
         words = super().spell(changes)

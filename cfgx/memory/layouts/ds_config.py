@@ -102,6 +102,14 @@ class DeepSpeedLayout(StateLayout):
         passing = facts.weight * (2 * share.layer + ahead)
         return States(gpu, host, 0 if away == 1 else self._stepped * group, passing, disk)
 
+    def shards_after_moving(self, is_built_whole: bool) -> bool:
+        return is_built_whole
+
+    def leaner_building(self) -> str:
+        if self._piped:
+            return "Give PipelineModule a LayerSpec for each layer, so that a stage builds only its own."
+        return "At ZeRO stage 3, build the model under deepspeed.zero.Init."
+
     def _highest_stage(self) -> int:
         if self._piped:
             return 1

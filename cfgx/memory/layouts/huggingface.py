@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cfgx.memory.construction import Construction
 from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.layouts import ds_config, pytorch
 from cfgx.memory.layouts.layout import Changes, StateLayout
@@ -27,6 +28,13 @@ def _passes(changes: Changes) -> list[str]:
 class TrainerOnDeepSpeed(ds_config.DeepSpeedLayout):
     """The Trainer with a DeepSpeed config."""
 
+    def construction(self) -> Construction:
+        """At stage 3, Transformers builds under zero.Init by itself."""
+        return Construction("parts") if self.facts.stage == 3 else super().construction()
+
+    def leaner_building(self) -> str:
+        return "Use ZeRO stage 3, at which Transformers builds only each rank's own part."
+
     def spell(self, changes: Changes) -> list[str]:
         return _passes(changes) + super().spell(changes)
 
@@ -40,6 +48,14 @@ class TrainerDdp(pytorch.Ddp):
 
 class TrainerFsdp(pytorch.Fsdp):
     """The Trainer under FSDP, as accelerate sets it up."""
+
+    def construction(self) -> Construction:
+        """With this option, all ranks but the first of a node build on the meta device."""
+        is_lean = self.facts.states("cpu_ram_efficient_loading")
+        return Construction("unknown") if is_lean else super().construction()
+
+    def leaner_building(self) -> str:
+        return "Set fsdp_cpu_ram_efficient_loading, so that one rank of each node loads the weights."
 
     def spell(self, changes: Changes) -> list[str]:
         words = _passes(changes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from cfgx.memory.construction import Construction, construction_in_script
 from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.layers import FP32, Layers
 from cfgx.memory.shares import Share
@@ -69,6 +70,16 @@ class StateLayout:
             Held(away, 0, state * facts.host_share),
             passing=self.gathered(share) + self.cast_copies(share),
         )
+
+    def construction(self) -> Construction:
+        return construction_in_script(self.facts)
+
+    def shards_after_moving(self, is_built_whole: bool) -> bool:
+        """Whether, at stage 3, the weights are all on the GPU before they are sharded."""
+        return False
+
+    def leaner_building(self) -> str:
+        return "Build the model on the meta device, and give each rank only its own weights."
 
     def placements(self) -> Iterator[Changes]:
         """The ways to shard and offload that this job could take, fastest first."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from cfgx.memory.construction import Construction
 from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.layers import FP32
 from cfgx.memory.layouts import ds_config, pytorch
@@ -14,6 +15,7 @@ from cfgx.memory.shares import Share
 _BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
 _FSDP = "--use-megatron-fsdp"
 _FSDP_GRADIENTS = "--megatron-fsdp-main-grads-dtype"
+_ON_META = "--init-model-with-meta-device"
 _OFFLOAD = "--optimizer-cpu-offload"
 _PRECISION_AWARE = "--use-precision-aware-optimizer"
 
@@ -31,6 +33,9 @@ class OnDeepSpeed(ds_config.DeepSpeedLayout):
         super().__init__(facts)
         self.name = f"Megatron-{self.name}"
         self._piped |= facts.has("--no-pipeline-parallel") and not facts.switch("--no-pipeline-parallel")
+
+    def construction(self) -> Construction:
+        return _construction(self.facts)
 
     def spell(self, changes: Changes) -> list[str]:
         words = _spell_passes(self.facts, changes)
@@ -81,6 +86,17 @@ class MegatronLayout(StateLayout):
                 "Activations that --cpu-offloading-num-layers moves to the host are counted on the GPU."
             )
         return States(gpu, host, FP32 * stepped * (1 - away) if widens else 0, passing)
+
+    def construction(self) -> Construction:
+        return _construction(self.facts)
+
+    def shards_after_moving(self, is_built_whole: bool) -> bool:
+        return not self.facts.switch(_ON_META)
+
+    def leaner_building(self) -> str:
+        if self.facts.stage == 3:
+            return f"Give {_ON_META}, so that FSDP builds one layer at a time."
+        return "Leave out --use-cpu-initialization, or split the model further."
 
     def _fp8_copies(self, share: Share) -> float:
         """Transformer Engine keeps each layer's matrices in fp8 too, and transposed, unless they are fp8."""
@@ -133,6 +149,11 @@ class MegatronLayout(StateLayout):
         if "offload.fraction" in changes:
             words.append(f"--optimizer-offload-fraction {changes['offload.fraction'] or 1}")
         return words
+
+
+def _construction(facts: MemoryFacts) -> Construction:
+    """A rank builds its own part, on the GPU unless it is told otherwise."""
+    return Construction("parts", facts.weight if facts.switch("--use-cpu-initialization") else 0)
 
 
 def _spell_passes(facts: MemoryFacts, changes: Changes) -> list[str]:

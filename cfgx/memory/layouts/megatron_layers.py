@@ -27,7 +27,7 @@ _OFFLOADED: dict[str, tuple[Part, ...]] = {
     "moe_act": ("expert inner",),
 }
 _CUBLAS_WORKSPACE = 32 * 2**20  # from Hopper on; earlier cards take less
-_GROUPED_GEMM_STREAMS = 4
+_GROUPED_GEMM_STREAMS, _OVERLAP_STREAMS = 4, 3
 
 
 class MegatronLayers(Layers):
@@ -152,8 +152,10 @@ class MegatronLayers(Layers):
         facts = self.facts
         if facts.states("^--(cuda-graph-impl|enable-cuda-graph|external-cuda-graph)$"):
             facts.assume("What CUDA graphs hold beyond an ordinary step is not counted.")
-        # torch has one for the forward and one for the backward thread, and Transformer Engine its own.
-        workspaces = 2 + self._on_engine()
+        # torch has one for each of two threads. Transformer Engine, which a router also uses, has its own.
+        workspaces = 2 + (self._on_engine() or model.experts > 0)
+        if facts.switch("--tp-comm-overlap"):
+            workspaces += _OVERLAP_STREAMS
         if model.experts and facts.switch("--moe-grouped-gemm"):
             workspaces += _GROUPED_GEMM_STREAMS
         return (

@@ -76,12 +76,7 @@ def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
     old = before.plan
     if named(before, "checkpoint.load_universal", "--universal-checkpoint"):
         return None
-    hint = "Convert it with DeepSpeed's ds_to_universal.py, and load it with checkpoint.load_universal."
-    if (old.sharding.stage == 3) != (plan.sharding.stage == 3):
-        hint = "ds_to_universal.py's output does not load into stage 3 from a lower stage, or back. Resume "
-        hint += "from the weights alone (zero_to_fp32.py), or keep the stage."
-    elif plan.sharding.stage == 3:
-        hint += f" {_UNIVERSAL_AT_STAGE_3}"
+    hint = _way_to_resume(old.sharding.stage, plan.sharding.stage)
     if degrees_of(old) != degrees_of(plan):
         return "DeepSpeed saves one file for each model-parallel rank", hint
     if old.sharding.stage != plan.sharding.stage:
@@ -89,3 +84,19 @@ def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
     if old.sharding.stage != 0 and old.parallel.data != plan.parallel.data:
         return "ZeRO refuses optimizer state that another number of data-parallel ranks saved", hint
     return None
+
+
+def _way_to_resume(old_stage: int | None, new_stage: int | None) -> str:
+    if (old_stage == 3) != (new_stage == 3):
+        return (
+            "The output of ds_to_universal.py does not load across stage 3 and a lower stage. Keep the "
+            "stage, or start from the weights alone, which zero_to_fp32.py gives."
+        )
+    hint = "Convert it with DeepSpeed's ds_to_universal.py, and load it with checkpoint.load_universal."
+    if new_stage != 3:
+        return hint
+    return (
+        f"{hint} At stage 3 that load silently gives every parameter group the first group's weight decay "
+        "and other settings, and lets the groups share one Adam step count, which then runs too fast. After "
+        "loading, restore each group's settings and clone each `step` tensor in the optimizer's state."
+    )

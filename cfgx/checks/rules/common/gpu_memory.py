@@ -3,7 +3,8 @@
 The estimate is that of `cfgx memory`, which also prints what it assumes. It leaves out the CUDA context and
 the allocator's slack, so a job just under the limit may still fail. The hint names the cheapest settings
 that fit and train the same. Where the activations rest on a guess, such as a sequence length that the job
-does not state, they alone raise no warning.
+does not state, they alone raise no warning. A job whose training fits can still overflow while its model is
+built, which is reported too.
 """
 
 from __future__ import annotations
@@ -36,6 +37,12 @@ def check(subject: Subject) -> Iterator[Problem]:
         yield Problem(message, position, found.finding.hint, severity="info")
         return
     if found.fits_gpu(hardware):
+        if not found.building.fits_gpu(hardware):
+            message = (
+                f"building the model takes about {amount(found.building.gpu)} on each GPU, "
+                f"and the {hardware.gpu.name} has {amount(hardware.gpu.memory)}"
+            )
+            yield Problem(message, position, f"{found.building.remedy} {RISK}")
         return
     from cfgx.memory.fitting import parts
 

@@ -1,4 +1,4 @@
-"""What the job offloads is unlikely to fit the memory that `--host-memory` gives each node.
+"""What the job offloads, or its model as it is built, is unlikely to fit the node's `--host-memory`.
 
 All ranks of a node share its memory, so more GPUs in the same node do not help. A process that takes too
 much is killed by signal 9, with no Python error. The estimate is that of `cfgx memory`, and the hint names
@@ -53,3 +53,10 @@ def check(subject: Subject) -> Iterator[Problem]:
             f"memory and has {there}, so the job risks being killed by signal 9"
         )
         yield Problem(message, position, f"{subject.shared(advice)} {RISK}")
+    elif not found.building.fits_host(hardware):
+        message = (
+            f"to build {count(found.parameters)} parameters, each node needs about "
+            f"{amount(found.building.host)} of host memory and has {there}, so the job risks being killed by "
+            "signal 9"
+        )
+        yield Problem(message, position, f"{found.building.remedy} {RISK}")
