@@ -11,8 +11,9 @@ from cfgx.base.findings import Finding
 from cfgx.schemas.parts import Coverage, Part, describe_coverage, nothing_compared
 from cfgx.schemas.plan import is_plan_key
 from cfgx.schemas.plan_keys import weight
-from cfgx.translator.comparison import Difference, compare, compare_unmodelled, describes_model
+from cfgx.translator.comparison import compare, compare_unmodelled, describes_model
 from cfgx.translator.coverage import compare_parts
+from cfgx.translator.difference import Difference
 from cfgx.translator.reading import Reading
 
 
@@ -61,7 +62,8 @@ class Comparison:
             if setting.role == "unknown"
             and not any(twin.name == setting.name and twin.value == setting.value for twin in other.settings)
         ]
-        training = (key for key in keys if weight(key) == "training")
+        # Data that is unknown counts only where both jobs state theirs, and is then among the doubts.
+        training = (key for key in keys if weight(key) == "training" and not key.startswith("data."))
         return list(dict.fromkeys([*training, *unread, *(found.key for found in self.doubts)]))
 
     def _notes(self) -> Iterator[Finding]:
@@ -147,4 +149,4 @@ def _is_doubt(found: Difference, have_models: bool) -> bool:
         return False
     if found.key.startswith("model.") and is_plan_key(found.key):
         return have_models
-    return not is_plan_key(found.key) or found.key.startswith(("objective.", "precision.weights"))
+    return not is_plan_key(found.key) or found.key.startswith(("objective.", "data.", "precision.weights"))

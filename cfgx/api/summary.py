@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Collection
 from typing import Any
 
 from cfgx.schemas.plan import Plan
 from cfgx.translator.comparison import compare, compare_unmodelled, describe_schedule, describes_model
+from cfgx.translator.data import is_megatron_data, place_texts, weights_and_paths
 from cfgx.translator.ledger import Row
 from cfgx.translator.reading import Reading
 
 SAME = "same"
+_OWN_DATA = "in its own code"
 _POINTS = 120
 # The first that a key starts with. The seed and the ranks of a node are in no row.
 _ROW_OF_KEY = {
@@ -26,9 +29,10 @@ _ROW_OF_KEY = {
     **dict.fromkeys(("run.steps", "run.epochs"), "length"),
     "model.": "model",
     "objective.": "objective",
+    "data.": "data",
 }
 _ROW_OF_TOPIC = {
-    **{topic: topic for topic in ("batch", "precision", "optimizer", "schedule", "length", "model")},
+    **{topic: topic for topic in ("batch", "precision", "optimizer", "schedule", "length", "model", "data")},
     "moe": "model",
     "loss": "objective",
 }
@@ -55,13 +59,15 @@ def summarise(plan: Plan) -> dict[str, str]:
         )
     if objective := _objective(plan):
         lines["objective"] = objective
+    if data := _data(plan):
+        lines["data"] = data
     return lines
 
 
 def side_by_side(left: Reading, right: Reading, changed: Collection[Row] = ()) -> list[tuple[str, str, str]]:
     """Each row's name, and its words for both jobs. `same` means that none of the row's keys differs."""
     a, b = summarise(left.plan), summarise(right.plan)
-    differences = compare(left, right)
+    differences = [found for found in compare(left, right) if found.weight != "reporting"]
     rounding = {found.key for found in differences if found.weight == "rounding"}
     keys = [found.key for found in differences] + [key for row in changed for key in row.keys]
     apart = [(_row_of(key), key) for key in keys]
@@ -72,7 +78,8 @@ def side_by_side(left: Reading, right: Reading, changed: Collection[Row] = ()) -
     apart += [("model", found.key) for found in unmodelled if found.weight == "model"]
     rows = []
     for name in {**a, **b}:
-        ours, theirs = a.get(name, "?"), b.get(name, "?")
+        missing = "not stated" if name == "data" else "?"
+        ours, theirs = a.get(name, missing), b.get(name, missing)
         others = list(dict.fromkeys(key for row, key in apart if row == name))
         if ours == theirs and others:
             more = f" and {len(others) - 1} more" if others[1:] else ""
@@ -80,7 +87,7 @@ def side_by_side(left: Reading, right: Reading, changed: Collection[Row] = ()) -
             theirs = f"{lead} {others[0]}{more}"
         elif ours == theirs and name == "model" and not all(map(describes_model, (left, right))):
             theirs = "same size; the rest is not stated"
-        elif ours == theirs and "?" not in ours:
+        elif ours == theirs and "?" not in ours and ours != _OWN_DATA:
             theirs = SAME
         rows.append((name, ours, theirs))
     return rows
@@ -95,6 +102,22 @@ def _objective(plan: Plan) -> str:
     trained = {"adapters": "adapters only", "some": "some weights frozen"}.get(objective.trained or "")
     parts = (objective.kind, "sentence order" if objective.sentence_order else None, trained)
     return ", ".join(filter(None, parts))
+
+
+def _data(plan: Plan) -> str:
+    data = plan.data
+    if not is_megatron_data(plan):
+        return _OWN_DATA if data.kind == "own" else ""
+    paths = (
+        [data.blend_file or "?"] if data.blend_file or not data.blend else weights_and_paths(data.blend)[1]
+    )
+    parts = [posixpath.basename(paths[0]) if len(paths) == 1 else f"blend of {len(paths)}"]
+    if data.kind == "mock":
+        parts = ["mock"]
+    if data.split:
+        parts.append(f"split {place_texts('data.split', data.split)[0]}")
+    masks = {"eod mask": data.mask_eod_loss, "resets": data.reset_positions or data.reset_attention}
+    return ", ".join([*parts, f"seed {shown(data.seed)}", *(name for name, on in masks.items() if on)])
 
 
 def shown(value: Any) -> str:

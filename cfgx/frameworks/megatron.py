@@ -72,6 +72,10 @@ EXITS_ON_OLD_RECOMPUTE_FLAGS = Behaviour("megatron", since="23.04")
 VALIDATES_RECOMPUTE_DETAILS = Behaviour("megatron", since="0.4.0")
 """Full recompute needs a number of layers, and selective recompute refuses one."""
 
+# The data
+HAS_CORE_DATASETS = Behaviour("megatron", since="0.4.0")
+"""Earlier releases split, blend and plan their samples with other code."""
+
 # The model
 HAS_CORE_MODELS = Behaviour("megatron", since="0.4.0")
 CORE_MODELS_BY_DEFAULT = Behaviour("megatron", since="0.8.0")

@@ -19,7 +19,8 @@ from cfgx.rescaling.spelling import SPELLED, changes_for
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import KEYS, Plan
 from cfgx.schemas.plan_keys import weight
-from cfgx.translator.comparison import Difference, compare, compare_unmodelled
+from cfgx.translator.comparison import compare, compare_unmodelled
+from cfgx.translator.difference import Difference
 from cfgx.translator.reading import Reading
 
 PADDED: PlanKey = "model.vocab"

@@ -10,7 +10,7 @@ TokenizerOption = tuple[str, bool | int | str | tuple[str, ...]]
 
 
 class Data(Section):
-    """A key is None where the job states no data. A path is text, in which `${NAME}` is left to the launch."""
+    """A key is None where the job states no data. A path is text, and may hold a `${NAME}`."""
 
     kind: Literal["indexed", "mock", "own"] | None = key_field(
         "Where the samples come from: Megatron's `indexed` .bin and .idx files, its `mock` generator, or "
@@ -32,7 +32,9 @@ class Data(Section):
     )
     seed: int | None = key_field("What the shuffle of documents and samples starts from.")
     samples: Annotated[int, Field(ge=0)] | None = key_field(
-        "For how many samples the shuffle is planned. Another count can give another order.", unit="samples"
+        "For how many samples the shuffle is planned, where the job states that. Else it is planned for "
+        "those that the run takes.",
+        unit="samples",
     )
     surplus: Amount | None = key_field(
         "How much more than its share is planned from each part of a weighted blend.", unit="fraction"

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from cfgx.base.values import Unknown
 from cfgx.schemas.key_types import PlanKey
@@ -12,6 +12,8 @@ from cfgx.schemas.keys import schema
 from cfgx.schemas.plan import KEYS, Plan
 from cfgx.schemas.plan_keys import NO_LIMIT, weight
 from cfgx.schemas.section import Weight
+from cfgx.translator.data_comparison import compare_data
+from cfgx.translator.difference import Difference
 from cfgx.translator.ledger import plain
 from cfgx.translator.model_config import OWN_TYPE
 from cfgx.translator.own_code import own_source
@@ -25,29 +27,19 @@ _UNMODELLED = ("training", "model", "own")
 _SCALE: tuple[PlanKey, ...] = ("precision.dynamic_scale", "precision.loss_scale")
 # What a job that is silent on its objective cannot be taken to do.
 _UNUSUAL = ("adapters", "some", "preference", "reward", "reinforcement")
+_OWN_TO_EACH_RUN: tuple[PlanKey, ...] = ("run.tensorboard", "checkpoint.folder", "checkpoint.load")
 _ENDLESS = 10_000_000
-
-
-class Difference(NamedTuple):
-    key: str
-    left: Any
-    right: Any
-    weight: Weight
-    certain: bool = True
-    """False where one side is unknown, so that the two may or may not differ."""
-    note: str = ""
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict()
 
 
 def compare(left: Reading, right: Reading) -> list[Difference]:
     found = []
     for key in KEYS:
-        if key.startswith("schedule.") or not all(_matters(side.plan, key) for side in (left, right)):
+        if key.startswith(("schedule.", "data.")) or not all(
+            _matters(side.plan, key) for side in (left, right)
+        ):
             continue
         a, b = _value(left, key), _value(right, key)
-        if weight(key) == "reporting" and None in (a, b):
+        if weight(key) == "reporting" and (None in (a, b) or key in _OWN_TO_EACH_RUN):
             continue
         if left.is_unknown(key) != right.is_unknown(key) and (a is not None or b is not None):
             found.append(Difference(key, a, b, weight(key), certain=False))
@@ -55,7 +47,12 @@ def compare(left: Reading, right: Reading) -> list[Difference]:
             found.append(_weighed(Difference(key, a, b, weight(key)), left, right))
         elif key.startswith("objective.") and a != b and (a in _UNUSUAL or b in _UNUSUAL):
             found.append(Difference(key, a, b, "training", False, "the other job leaves it to its code"))
-    return found + _compare_lengths(left, right) + _compare_schedules(left, right)
+    return [
+        *found,
+        *_compare_lengths(left, right),
+        *_compare_schedules(left, right),
+        *compare_data(left, right),
+    ]
 
 
 def describes_model(reading: Reading) -> bool:

@@ -8,15 +8,18 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from cfgx.base.values import Unknown
-from cfgx.job.job import Job
 from cfgx.job.launch import Launch
 from cfgx.schemas.parts import PARTS, Coverage, Part
-from cfgx.translator.comparison import NOT_SET, Difference, describes_model, same_text, spelled
+from cfgx.schemas.plan_keys import weight
+from cfgx.translator.comparison import NOT_SET, describes_model, same_text, spelled
+from cfgx.translator.data import MASKS, is_megatron_data
+from cfgx.translator.data_comparison import compare_data
+from cfgx.translator.difference import Difference
 from cfgx.translator.ledger import plain
 from cfgx.translator.objective import ENGINES
-from cfgx.translator.own_code import OwnCode, own_flags, own_launch, own_source
+from cfgx.translator.own_code import OwnCode, launch_beside, own_flags, own_launch, own_source
 from cfgx.translator.provenance import CHOOSE_THE_MODEL, edited_code
-from cfgx.translator.reading import Reading
+from cfgx.translator.reading import Reading, Setting
 from cfgx.translator.starting_weights import IN_THE_SCRIPT, MODEL_INPUT, starting_weights
 from cfgx.translator.unread import SCRIPT
 
@@ -55,7 +58,7 @@ class _Side:
         self.start = starting_weights(reading)
         self.unread = {each.name: each for each in reading.settings if each.role in ("alters", "unread")}
         self.is_written = bool(reading.native.get("module"))
-        self.launch = own_launch(reading.job) or (_launch_beside(reading.job) if self.is_written else None)
+        self.launch = own_launch(reading.job) or (launch_beside(reading.job) if self.is_written else None)
         self.has_own_program = not self.is_written and not reading.native.get("written_program")
         source = own_source(reading.job) if self.has_own_program else None
         self.code = OwnCode(source) if source else None
@@ -66,9 +69,8 @@ class _Side:
             if (part := _part_of(name)) and os.path.basename(str(value)) not in read:
                 self.texts[part][name] = value
         for setting in reading.settings:
-            if setting.role == "data" or (
-                setting.role == "outside" and setting.topic in ("state", "weights")
-            ):
+            is_data = setting.role == "data" or _describes_data(setting)
+            if is_data or (setting.role == "outside" and setting.topic in ("state", "weights")):
                 parts: dict[str, Part] = {"state": "state", "weights": "model"}
                 self.texts[parts.get(setting.topic, "data")][spelled(setting)] = setting.value
         if self.start is not None:
@@ -106,17 +108,26 @@ class _Side:
             "recipe": True,
             "model": describes_model(self.reading) or "model" in given,
             "objective": plan.objective.kind is not None or bool(self.loss),
-            "data": "data" in given,
+            "data": "data" in given or _gives_data(self.reading, self.is_written),
             "state": "state" in given,
             "launch": self.launch is not None,
         }
         return {part for part in PARTS if states[part]}
 
 
-def _launch_beside(job: Job) -> Launch | None:
-    """A written folder is read from its setup module, which its launch script does not start directly."""
-    source = job.beside("launch.sh")
-    return next(iter(Job(source, job.files, {}).launches), None) if source else None
+def _describes_data(setting: Setting) -> bool:
+    """Whether it feeds only the Plan's account of which samples are trained on."""
+    keys = (
+        key.startswith("data.") and key not in MASKS and weight(key) == "training" for key in setting.keys
+    )
+    return setting.stated and bool(setting.keys) and all(keys)
+
+
+def _gives_data(reading: Reading, is_written: bool) -> bool:
+    """Whether it has data of which no setting tells."""
+    return reading.plan.data.kind == "mock" or (
+        is_written and "data.kind" in reading.origins and not is_megatron_data(reading.plan)
+    )
 
 
 def _part_of(name: str) -> Part | None:
@@ -147,7 +158,9 @@ def compare_parts(left: Reading, right: Reading, *, executes: bool = False) -> P
         is_same_program and all(s.texts["model"] for s in (a, b))
     ):
         found["model"] = _apart(a.texts["model"], b.texts["model"], "the models are named, and not described")
-    if "data" in both:
+    if is_megatron_data(left.plan) and is_megatron_data(right.plan):
+        pass  # the Plan holds all of it
+    elif "data" in both:
         found["data"] = _compare_data(a, b)
     elif is_same_program:
         found["data"] = [each for each in _compare_data(a, b) if not _PLACE.search(each.key)]
@@ -165,7 +178,10 @@ def compare_parts(left: Reading, right: Reading, *, executes: bool = False) -> P
     covered: dict[Part, Coverage] = dict.fromkeys(PARTS, "not-stated")
     doubted = {part for part, _ in unread} | {part for part in PARTS if part == "state" and found[part]}
     for part in both | doubted:
-        is_open = part not in ("recipe", "launch") and not all(each.certain for each in found[part])
+        in_plan = compare_data(left, right) if part == "data" else ()
+        is_open = part not in ("recipe", "launch") and not all(
+            each.certain for each in (*found[part], *in_plan)
+        )
         covered[part] = "not-compared" if is_open else "compared"
     by_key = {each.key: each for part in PARTS for each in found[part]}
     return PartsCompared(covered, stating, list(by_key.values()))

@@ -8,7 +8,8 @@ from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import Key, schema
 from cfgx.schemas.plan import FIELDS, KEYS
 from cfgx.schemas.plan_keys import NEUTRAL
-from cfgx.translator.arithmetic import solve_batch
+from cfgx.translator.arithmetic import compute, solve_batch
+from cfgx.translator.data import is_megatron_data
 from cfgx.translator.draft import Draft
 from cfgx.translator.reading import DialectJob, Reading, Role, Setting
 from cfgx.translator.strays import StraySetting
@@ -41,6 +42,9 @@ def finish(draft: Draft, job: Job, dialect_job: DialectJob) -> Reading:
         if not draft.has(key):
             draft.put(key, value)
     solve_batch(draft)
+    if draft.plan.data.order in ("reshuffled", "sharded") and not draft.has("data.order_cut"):
+        cut = compute(lambda *sizes: sizes, draft.get("batch.micro"), draft.get("parallel.data"))
+        draft.put("data.order_cut", cut, how="the job's own layout")
     _name_gaps(draft)
     for setting in draft.settings.values():
         if setting.stated and setting.role is None and not setting.keys:
@@ -99,7 +103,10 @@ def _classify(draft: Draft, setting: Setting) -> None:
         release = draft.release if setting.schema == draft.dialect else None
         key = key.at(release)
         starts_from = key.topic == "checkpoint" and key.affects == "training"
-        draft.mark(setting, *_role(setting, key), topic="state" if starts_from else key.topic)
+        role, note = _role(setting, key)
+        if role == "data" and is_megatron_data(draft.plan):
+            role, note = "training", "may change the samples, and the output's data set does not have it"
+        draft.mark(setting, role, note, topic="state" if starts_from else key.topic)
 
 
 def _role(setting: Setting, key: Key) -> tuple[Role, str]:

@@ -7,6 +7,7 @@ from cfgx.base.values import Position, Unknown
 from cfgx.codegen.comments import comment as comment
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import NEUTRAL, weight
+from cfgx.translator.data import DATA_INPUT
 from cfgx.translator.objective import OWN_MODEL, keeps_own_code, outcome_of_objective
 from cfgx.translator.output import Fate, Outcome, Output
 from cfgx.translator.reading import Setting
@@ -165,6 +166,8 @@ def _outcome_of_role(setting: Setting, output: Output) -> Outcome:
             return Outcome(
                 "changed", None, own or f"part of your own code, which the {target} job does not run"
             )
+        case "data" if DATA_INPUT in output.inputs:
+            return Outcome("exact", DATA_INPUT, "a required input of the output")
         case "speed":
             return Outcome(
                 "equivalent", None, own or "not carried over; speed, memory or rounding may differ"

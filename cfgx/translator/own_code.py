@@ -39,6 +39,17 @@ def own_launch(job: Job) -> Launch | None:
     return launch
 
 
+def launch_beside(job: Job) -> Launch | None:
+    """A written folder is read from its setup module, which its launch script does not start directly."""
+    source = job.beside("launch.sh")
+    if source is None:
+        return None
+    script = Job(source, job.files, job.given)
+    launch = next(iter(script.launches), None)
+    job.used |= script.used
+    return launch
+
+
 def own_source(job: Job) -> Source | None:
     launch = own_launch(job)
     if launch is not None:

@@ -16,6 +16,7 @@ from cfgx.translator.dialects import DIALECTS, Dialect, parse_dialect
 from cfgx.translator.draft import Draft
 from cfgx.translator.finishing import finish
 from cfgx.translator.objective import read_objective
+from cfgx.translator.own_code import launch_beside
 from cfgx.translator.reading import Reading
 from cfgx.translator.starting_weights import read_starting_weights
 from cfgx.translator.unread import read_unread_code
@@ -79,6 +80,11 @@ def read_job(
     if not is_written:
         read_unread_code(job, draft)
         read_starting_weights(job, draft)
+    elif program := job.beside(TRAIN_PROGRAM):
+        from cfgx.translator.pytorch.read_data import read_written_data
+
+        launch = launch_beside(job)
+        read_written_data(draft, program, launch.arguments if launch else None)
     draft.findings[:0] = dict.fromkeys(job.findings)
     _report_unused(job, draft)
     return finish(draft, job, found)

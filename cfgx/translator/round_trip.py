@@ -6,7 +6,8 @@ import os
 
 from cfgx.base.files import Files
 from cfgx.schemas.key_types import PlanKey
-from cfgx.translator.comparison import Difference, compare
+from cfgx.translator.comparison import compare
+from cfgx.translator.difference import Difference
 from cfgx.translator.ledger import Row, build_ledger
 from cfgx.translator.output import Output
 from cfgx.translator.read import read_job
@@ -48,6 +49,8 @@ def unexplained(output: Output, back: Reading, ledger: list[Row] | None = None) 
         and found.weight not in ("rounding", "reporting")
         # The output leaves it to the user's model or script, as the source did.
         and not (found.key.startswith("objective.") and found.right is None)
+        # The source's own data is a required input, and a path with an unknown part gets a variable.
+        and not (found.key.startswith("data.") and not found.certain)
         # What the source leaves unknown is a required input, which may read back as anything but a value.
         and not (
             found.key == "schedule"

@@ -15,6 +15,7 @@ from cfgx.translator.assumptions import keys_suggested_by
 from cfgx.translator.draft import Draft
 from cfgx.translator.megatron.flags import MegatronFlag, convert, cut_words, effect_of
 from cfgx.translator.megatron.release import is_common, parses_in
+from cfgx.translator.partial import Partial
 from cfgx.translator.reading import Role, Setting
 
 
@@ -213,14 +214,3 @@ def _shown(flag: MegatronFlag) -> Any:
     if isinstance(flag.value, Unknown) and textual and partial and flag.condition is None:
         return Partial(" ".join(word.shown for word in flag.words), flag.words)
     return flag.value
-
-
-class Partial(str):
-    """The text of a value with unknown parts, which show as `${NAME}`."""
-
-    words: list[Word]
-
-    def __new__(cls, text: str, words: Sequence[Word] = ()) -> Partial:
-        partial = super().__new__(cls, text)
-        partial.words = list(words)
-        return partial

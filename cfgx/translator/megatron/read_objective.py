@@ -35,9 +35,13 @@ def read_objective(args: MegatronArguments, program: str) -> None:
     if "program" in draft.settings and not _OF_MEGATRON.fullmatch(program):
         note = f"{program} is not one of Megatron's own programs, and may have another model or loss"
         draft.mark(draft.settings["program"], "unread", note, topic="program")
+
+
+def mark_unmodelled_masks(args: MegatronArguments) -> None:
+    """Call it once the data is read."""
     for flag in args.flags:
         if flag.key is not None and flag.key.name in _MASKS:
-            setting = draft.settings[flag.name]
-            if setting.role is None and "ignored" not in flag.key.at(args.release).marks:
+            setting = args.draft.settings[flag.name]
+            if setting.role is None and not setting.keys and "ignored" not in flag.key.at(args.release).marks:
                 note = "changes which tokens are seen or scored, and the output's batches do not"
-                draft.mark(setting, "training", note, topic="loss")
+                args.draft.mark(setting, "training", note, topic="loss")

@@ -17,7 +17,9 @@ from cfgx.translator.megatron.flags import MegatronFlag, split
 from cfgx.translator.megatron.idle_flags import mark_idle_flags
 from cfgx.translator.megatron.job import MegatronJob
 from cfgx.translator.megatron.program import MegatronProgram
-from cfgx.translator.megatron.read_objective import read_objective
+from cfgx.translator.megatron.read_data import read_data
+from cfgx.translator.megatron.read_objective import mark_unmodelled_masks, read_objective
+from cfgx.translator.megatron.read_reporting import read_reporting
 from cfgx.translator.megatron.read_schedule import read_schedule
 from cfgx.translator.megatron.release import choose_release
 from cfgx.translator.megatron.strangers import report_strangers
@@ -79,6 +81,9 @@ def read(job: Job, draft: Draft) -> MegatronJob:
         read_layout.read_sharding(args)
     mark_idle_flags(args)
     read_objective(args, name)
+    read_data(job, args, line, source.text if source else "")
+    mark_unmodelled_masks(args)
+    read_reporting(args)
     program.mark_own_flags(args)
     report_strangers(args, program)
 

@@ -13,9 +13,9 @@ from cfgx.schemas.keys import schema
 from cfgx.schemas.plan_keys import expand, weight
 from cfgx.syntax.shell import Word
 from cfgx.syntax.shell.results import hole_name
-from cfgx.translator.megatron.arguments import Partial
 from cfgx.translator.megatron.spellings import current_choice, current_flag
 from cfgx.translator.output import Keys, Output
+from cfgx.translator.partial import Partial
 from cfgx.translator.reading import Setting
 
 GROUPS = ("MODEL", "PARALLEL", "TRAINING", "SCHEDULE", "PRECISION", "DATA", "OTHER")

@@ -1,4 +1,4 @@
-"""The model's flags, and where its data comes from."""
+"""The model's flags."""
 
 from __future__ import annotations
 
@@ -30,13 +30,6 @@ _POSITIONS = {
     "learned": "learned_absolute",
     **{name: name for name in ("rope", "yarn", "mrope", "relative", "none")},
 }
-_DATA_SOURCES = (
-    "--data-path",
-    "--mock-data",
-    "--train-data-path",
-    "--data-args-path",
-    "--per-split-data-args-path",
-)
 
 
 def write_model(script: MegatronScript, entry: MegatronEntry) -> None:
@@ -141,20 +134,3 @@ def _write_vocabulary(script: MegatronScript) -> None:
     if padded != vocab:
         note = f"padded to {padded}, which the tensor ranks divide; the added rows take part in the softmax"
         script.output.changed("model.vocab", flag, note)
-
-
-def write_data(script: MegatronScript) -> None:
-    if not script.has(*_DATA_SOURCES):
-        script.ask("DATA", "--data-path", None, "the prefix of the preprocessed .bin and .idx files")
-        script.add("DATA", "--split", "100,0,0")
-        script.add("DATA", "--eval-iters", 0)
-    if script.has("--tokenizer-type"):
-        return
-    if script.has("--vocab-file", "--merge-file"):
-        plain = "GPT2BPETokenizer" if script.has("--merge-file") else "BertWordPieceLowerCase"
-        script.add("DATA", "--tokenizer-type", plain)
-    elif script.has("--tokenizer-model"):
-        script.ask("DATA", "--tokenizer-type", None, "the kind of tokenizer")
-    else:
-        script.add("DATA", "--tokenizer-type", "HuggingFaceTokenizer")
-        script.ask("DATA", "--tokenizer-model", None, "a Hugging Face name or folder")

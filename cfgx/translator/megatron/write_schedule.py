@@ -94,6 +94,8 @@ def _own_flags(script: MegatronScript) -> tuple[str, _Flags] | None:
     units = {"iters": 1} if not script.has(BATCH_SCHEDULE) else {}
     if plan.run.steps:
         units["samples"] = plan.get("batch.global")
+    if "samples" in units and plan.data.samples not in (None, plan.consumed_samples()):
+        units = {"samples": units["samples"], **units}  # only --train-samples plans for that many
     for by_fraction in (False, True):
         for unit, scale in units.items():
             flags = _in_unit(nearest, plan, unit, scale, by_fraction)

@@ -9,9 +9,10 @@ from cfgx.schemas.keys import schema
 from cfgx.translator.ledger import leftover_comments
 from cfgx.translator.megatron.release import LATEST
 from cfgx.translator.megatron.script import MegatronScript
+from cfgx.translator.megatron.write_data import write_data
 from cfgx.translator.megatron.write_entry import MegatronEntry
 from cfgx.translator.megatron.write_layout import write_layout, write_memory
-from cfgx.translator.megatron.write_model import write_data, write_model
+from cfgx.translator.megatron.write_model import write_model
 from cfgx.translator.megatron.write_program import choose_program, write_program
 from cfgx.translator.megatron.write_run import OWN_FOLDERS, write_run
 from cfgx.translator.megatron.write_schedule import write_schedule
@@ -49,7 +50,7 @@ def write(output: Output) -> None:
     write_precision(script)
     write_schedule(script, entry)
     write_model(script, entry)
-    write_data(script)
+    write_data(script, layout)
     kept = choose_program(script)
     write_run(script, resumes_itself=kept is None)
     start = write_program(script, kept)
