@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 from cfgx.base.files import Source
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
+from cfgx.job.job import Job
 from cfgx.syntax.python_parser import parse_python_or_empty
 
 if TYPE_CHECKING:
-    from cfgx.job.job import Job
     from cfgx.job.launch import Launch
 
 _WRAPPER = "entry.py"

@@ -48,7 +48,8 @@ def _write_tokenizer(script: MegatronScript) -> None:
     elif "data.tokenizer" in output.reading.origins and not script.keep(_GROUP, flag, "data.tokenizer"):
         script.ask(_GROUP, flag, "data.tokenizer", "the kind of tokenizer")
     if script.is_unknown("data.tokenizer_options"):
-        if not sum(script.keep(_GROUP, each) for each in TOKENIZER_OPTIONS.values()):
+        kept = [script.keep(_GROUP, each) for each in TOKENIZER_OPTIONS.values()]
+        if not any(kept):
             output.changed("data.tokenizer_options", None, "the tokenizer's options are not known")
     for name, value in data.tokenizer_options or ():
         option = TOKENIZER_OPTIONS.get(name)

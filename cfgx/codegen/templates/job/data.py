@@ -16,21 +16,22 @@ from megatron.core.datasets.utils import get_blend_from_list
 from megatron.core.tokenizers.utils.build_tokenizer import build_tokenizer
 from transformers.models.gpt2 import modeling_gpt2
 
-from cfgx.codegen.marks import OMIT, comments
+from cfgx.codegen.marks import OMIT, comments, inline
 
-from ..constants import SEQ_LENGTH
-
-DATA_SEED: int
-PLANNED_SAMPLES: int
-BLEND_SURPLUS: float
-SHUFFLE_MICRO_BATCH: int
-SHUFFLE_RANKS: int
-TOKENIZER_TYPE: str
-TOKENIZER_OPTIONS: list[tuple[str, object]]
-EOD_MASK_LOSS: bool
-RESET_POSITION_IDS: bool
-RESET_ATTENTION_MASK: bool
-ATTENTION_DTYPE: str
+from ..constants import (
+    ATTENTION_DTYPE,
+    BLEND_SURPLUS,
+    DATA_SEED,
+    EOD_MASK_LOSS,
+    PLANNED_SAMPLES,
+    RESET_ATTENTION_MASK,
+    RESET_POSITION_IDS,
+    SEQ_LENGTH,
+    SHUFFLE_MICRO_BATCH,
+    SHUFFLE_RANKS,
+    TOKENIZER_OPTIONS,
+    TOKENIZER_TYPE,
+)
 
 
 class When:
@@ -121,8 +122,8 @@ def read_blends(args):
 
 class TokenizerFlags(SimpleNamespace):
     def __getattr__(self, name):
-        """A flag that was not given."""
-        return
+        """None for a flag that was not given."""
+        return vars(self).get(name)
 
 
 def load_tokenizer(args):
@@ -167,18 +168,21 @@ class Samples(torch.utils.data.Dataset):
     def __getitem__(self, index):
         sample = self.dataset[index]
         targets = sample["labels"].masked_fill(sample["loss_mask"] == 0, -100)
-        item = {"input_ids": sample["tokens"], "labels": sample["tokens"], "shift_labels": targets}
-        if When.gives_positions:
-            item["position_ids"] = sample["position_ids"]
-        if When.resets_attention:
-            # Transformers adds a mask of this shape to the attention scores.
-            hidden, dtype = sample["attention_mask"], getattr(torch, ATTENTION_DTYPE)
-            zeros = torch.zeros_like(hidden, dtype=dtype)
-            item["attention_mask"] = zeros.masked_fill(hidden, torch.finfo(dtype).min)
-        elif When.gives_positions:
-            # Without a mask, Transformers 5 also ends attention where the positions start anew.
-            item["attention_mask"] = torch.ones_like(targets)
-        return item
+        if not When.resets_attention and not When.gives_positions:
+            return {"input_ids": sample["tokens"], "labels": sample["tokens"], "shift_labels": targets}
+        else:
+            item = {"input_ids": sample["tokens"], "labels": sample["tokens"], "shift_labels": targets}
+            if When.gives_positions:
+                item["position_ids"] = sample["position_ids"]
+            if When.resets_attention:
+                # Transformers adds a mask of this shape to the attention scores.
+                hidden, dtype = sample["attention_mask"], getattr(torch, ATTENTION_DTYPE)
+                zeros = torch.zeros_like(hidden, dtype=dtype)
+                item["attention_mask"] = zeros.masked_fill(hidden, torch.finfo(dtype).min)
+            else:
+                # Without a mask, Transformers 5 also ends attention where the positions start anew.
+                item["attention_mask"] = torch.ones_like(targets)
+            return item
 
 
 class Reshuffled(torch.utils.data.Dataset):
@@ -209,11 +213,8 @@ class Reshuffled(torch.utils.data.Dataset):
             generator = torch.Generator().manual_seed(DATA_SEED + number)
             return torch.randperm(self.per_pass, generator=generator)
         else:
-            generator, micro, ranks = (
-                torch.Generator().manual_seed(number),
-                SHUFFLE_MICRO_BATCH,
-                SHUFFLE_RANKS,
-            )
+            generator = torch.Generator().manual_seed(number)
+            micro, ranks = SHUFFLE_MICRO_BATCH, SHUFFLE_RANKS
             if When.data_order == "sharded":
                 share = self.per_pass // ranks
                 drawn = torch.randperm(share, generator=generator).view(-1, 1, micro)
@@ -238,6 +239,11 @@ def check_length(dataset, needed):
     """A blend without weights gives each of its samples only once."""
     if len(dataset) < needed:
         raise SystemExit(f"The data gives {len(dataset)} samples, and the run needs {needed}.")
+
+
+@inline
+def dataset_class():
+    return MockGPTDataset if When.data_kind == "mock" else GPTDataset
 
 
 def build_datasets(args, train_samples, eval_samples):
@@ -265,8 +271,7 @@ def build_datasets(args, train_samples, eval_samples):
         )
         # The shuffle depends on these sizes, so they are those of the whole run, wherever it stops.
         sizes = [PLANNED_SAMPLES if When.plans_samples else train_samples, eval_samples, 0]
-        kind = MockGPTDataset if When.data_kind == "mock" else GPTDataset
-        train, valid, _ = BlendedMegatronDatasetBuilder(kind, sizes, lambda: True, config).build()
+        train, valid, _ = BlendedMegatronDatasetBuilder(dataset_class(), sizes, lambda: True, config).build()
         if When.data_order == "sequential":
             check_length(train, train_samples)
             return Samples(train), Samples(valid) if eval_samples and valid else None
