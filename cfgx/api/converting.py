@@ -80,6 +80,7 @@ def convert(
     dialect: str | None = None,
     output: PathLike | None = None,
     engine: str | None = None,
+    native: bool = False,
     world_size: int | None = None,
     to_world_size: int | None = None,
     values: Values = None,
@@ -106,6 +107,8 @@ def convert(
             detected.
         output: The folder to write to, by default `cfgx-out/TARGET`.
         engine: What a `huggingface` target runs on: `deepspeed` or `fsdp2`.
+        native: Use only the target's built-in schedulers and options, and patch nothing. What they cannot say
+            is `changed`, a schedule with its largest gap in learning rate.
         world_size: The number of all ranks, in place of the launcher's own count.
         to_world_size: Rescale the job to this many ranks on the way.
         values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
@@ -145,7 +148,7 @@ def convert(
     folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)
     hardware = parse_hardware(gpu, host_memory, parameters)
     source = read_checked(*open_input(path), dialect, world_size, values, model, hardware)
-    result = translate(source, target, folder, allow, hardware, to_world_size, engine)
+    result = translate(source, target, folder, allow, hardware, to_world_size, engine, native)
     result.must_verify = bool(verify)
     if result.target is None:
         return result
@@ -172,6 +175,7 @@ def translate(
     hardware: Hardware,
     to_world_size: int | None = None,
     engine: str | None = None,
+    native: bool = False,
 ) -> Conversion:
     """The static part of a conversion, which touches no disk."""
     result = Conversion(source, findings=list(source.findings))
@@ -179,8 +183,8 @@ def translate(
         result.verification = not_run("the source cannot run as it is, so nothing was written")
         return result
     if to_world_size is not None:
-        return _translate_rescaled(source, target, folder, allow, hardware, to_world_size, engine)
-    written = write_job(source, target, engine, folder)
+        return _translate_rescaled(source, target, folder, allow, hardware, to_world_size, engine, native)
+    written = write_job(source, target, engine, folder, native=native)
     result.contents = {os.path.normpath(os.path.join(folder, n)): text for n, text in written.files.items()}
     result.target = read_back(written, folder)
     result.files, result.ledger = list(result.contents), build_ledger(written)
@@ -203,6 +207,7 @@ def _translate_rescaled(
     hardware: Hardware,
     world: int,
     engine: str | None,
+    native: bool,
 ) -> Conversion:
     """The result's source stays the original, which is what the smoke run compares with."""
     from cfgx.rescaling.caveats import layout_caveats
@@ -217,7 +222,7 @@ def _translate_rescaled(
         moved, remedies = fitted(moved, target, engine, hardware)
     # Whether the original fitted is no longer the question.
     moved = replace(moved, findings=[each for each in moved.findings if each.code not in _PER_FRAMEWORK])
-    result = translate(moved, target, folder, allow, hardware, engine=engine)
+    result = translate(moved, target, folder, allow, hardware, engine=engine, native=native)
     result.source, result.ledger = source, with_layout_rows(result.ledger, source.plan, moved.plan)
     result.findings += [*remedies, *layout_caveats(source, moved.plan)]
     return result

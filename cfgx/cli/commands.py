@@ -72,6 +72,10 @@ def convert(
             metavar="deepspeed|fsdp2", help="What a huggingface target runs on; by default deepspeed."
         ),
     ] = None,
+    native: Annotated[
+        bool,
+        typer.Option("--native", help="Use only built-in schedulers and options, and patch nothing."),
+    ] = False,
     world_size: options.WorldSize = None,
     to_world_size: Annotated[
         int | None,
@@ -118,6 +122,7 @@ def convert(
             dialect=direction.source,
             output=output,
             engine=engine,
+            native=native,
             world_size=world_size,
             to_world_size=to_world_size,
             values=options.parse_values(values),

@@ -13,6 +13,10 @@ WRITTEN_KEYWORDS = {
         *("lr", "betas", "eps", "momentum", "weight_decay"),
         *("adamw_mode", "nvme_offload_fraction", "nvme_offload_dir"),
     },
+    "scheduler_arguments": {
+        *("total_steps", "warmup_steps", "eta_min", "end_lr", "power", "pct_start"),
+        *("gamma", "milestones", "step_size"),
+    },
     "loss_scale": {"init_scale", "growth_interval", "use_fp8"},
     "plugin_arguments": {
         *("tp_size", "pp_size", "ep_size", "sp_size", "microbatch_size", "num_model_chunks", "pp_style"),

@@ -66,6 +66,7 @@ class ConvertRequest(MemoryRequest):
     to: Name = Field(examples=["colossalai"])
     to_world_size: int | None = Field(None, ge=1, le=2**24, description="Also move it to this many ranks.")
     engine: Name | None = Field(None, description="For huggingface: deepspeed or fsdp2.")
+    native: bool = Field(False, description="Use only the target's built-in schedulers and options.")
     allow: list[Name] = Field([], max_length=100, description="Settings in which training may differ.")
 
 

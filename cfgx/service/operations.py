@@ -36,7 +36,14 @@ def convert(request: ConvertRequest) -> Json:
     folder = os.path.join(OUTPUT_ROOT, parse_target(request.to)[0].name)
     source = _read(request, hardware)
     result = translate(
-        source, request.to, folder, request.allow, hardware, request.to_world_size, request.engine
+        source,
+        request.to,
+        folder,
+        request.allow,
+        hardware,
+        request.to_world_size,
+        request.engine,
+        request.native,
     )
     if result.target is not None:
         result.verification = not_run("the service makes no smoke run; `cfgx convert --verify` does")

@@ -64,6 +64,8 @@ class Output:
         self.target = target
         self.release = release
         self.engine = engine
+        self.native = False
+        """Whether to use only the target's built-in schedulers and options, and patch nothing."""
         self.files: dict[str, str] = {}
         self.layout: Layout | None = None
         """The layout that the files run on. A writer sets it, as a rule through `refit`."""

@@ -16,7 +16,9 @@ from cfgx.translator.reading import Reading
 _FACTORS: set[PlanKey] = {"batch.micro", "batch.accumulation"}
 
 
-def write_job(reading: Reading, target: str, engine: str | None = None, folder: str = ".") -> Output:
+def write_job(
+    reading: Reading, target: str, engine: str | None = None, folder: str = ".", *, native: bool = False
+) -> Output:
     """Translate a consistent job, for `folder`.
 
     Raises CfgxError where its batch, precision or sharding is unknown.
@@ -29,6 +31,7 @@ def write_job(reading: Reading, target: str, engine: str | None = None, folder: 
         raise CfgxError("invalid-option", f"{dialect.name} has no engine {engine!r}", hint=hint)
     demand_essentials(reading)
     output = Output(reading, dialect.name, release, engine)
+    output.native = native
     dialect.write(output)
     write_launch(output, folder)
     for setting in reading.settings:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
+from colossalai.nn import lr_scheduler
 from colossalai.nn.optimizer import HybridAdam
 from deepspeed.ops.adam import DeepSpeedCPUAdam
 from torch.optim.lr_scheduler import LambdaLR
@@ -20,6 +21,17 @@ class When:
     groups: Literal["none", "vectors", "names", "missing"]
     shapes: Literal["whole", "ds_shape", "attached"]
     has_schedule: bool
+    built_in: Literal[
+        "none",
+        "CosineAnnealingLR",
+        "CosineAnnealingWarmupLR",
+        "ExponentialLR",
+        "FlatAnnealingWarmupLR",
+        "LinearWarmupLR",
+        "MultiStepWarmupLR",
+        "PolynomialWarmupLR",
+        "StepLR",
+    ]
     ramped: bool
     in_config: bool
     """The constants and the curve are in a gpc.config."""
@@ -28,6 +40,7 @@ class When:
 
 class Hole:
     hyperparameters: dict[str, Any]
+    scheduler_arguments: dict[str, Any]
     why_no_groups: Sequence[str]
     why_no_optimizer: Sequence[str]
     why_no_scheduler: Sequence[str]
@@ -108,6 +121,11 @@ def build_scheduler(optimizer):
     if not When.has_schedule:
         comments(Hole.why_no_scheduler)
         raise NotImplementedError("return a scheduler to step once for each optimizer step")
+    elif When.built_in != "none":
+        return scheduler_class()(
+            optimizer,
+            **Hole.scheduler_arguments,
+        )
     elif not When.in_config:
         return LambdaLR(optimizer, rate_factor())
     else:
@@ -118,6 +136,25 @@ def build_scheduler(optimizer):
             )
         else:
             return LambdaLR(optimizer, lambda step: config.learning_rate(step) / config.LEARNING_RATE)
+
+
+@inline
+def scheduler_class():
+    if When.built_in == "CosineAnnealingLR":
+        return lr_scheduler.CosineAnnealingLR
+    if When.built_in == "CosineAnnealingWarmupLR":
+        return lr_scheduler.CosineAnnealingWarmupLR
+    if When.built_in == "ExponentialLR":
+        return lr_scheduler.ExponentialLR
+    if When.built_in == "FlatAnnealingWarmupLR":
+        return lr_scheduler.FlatAnnealingWarmupLR
+    if When.built_in == "LinearWarmupLR":
+        return lr_scheduler.LinearWarmupLR
+    if When.built_in == "MultiStepWarmupLR":
+        return lr_scheduler.MultiStepWarmupLR
+    if When.built_in == "PolynomialWarmupLR":
+        return lr_scheduler.PolynomialWarmupLR
+    return lr_scheduler.StepLR
 
 
 @inline

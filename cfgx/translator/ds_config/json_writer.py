@@ -21,7 +21,7 @@ from cfgx.translator.ds_config.meaning import (
     TOTAL,
     ZERO,
 )
-from cfgx.translator.ds_config.section_writer import optimizer_section, scheduler_section
+from cfgx.translator.ds_config.section_writer import nearest_section, optimizer_section, scheduler_section
 from cfgx.translator.ds_config.support import add_leaves
 from cfgx.translator.layout import refit
 from cfgx.translator.ledger import plain
@@ -47,6 +47,8 @@ def write_config(output: Output, why_refitted: str) -> tuple[dict[str, Any], Lay
         config["optimizer"] = optimizer
         if scheduler := scheduler_section(output):
             config["scheduler"] = scheduler
+    if output.native and "scheduler" not in config and (scheduler := nearest_section(output)):
+        config["scheduler"] = scheduler
     if stage and output.plan.optimizer.name not in ("adam", "adagrad", "lion"):
         config["zero_allow_untested_optimizer"] = True
     if "offload_optimizer" in config[ZERO] and not optimizer:

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from cfgx.base.values import Table
 from cfgx.schemas.keys import schema
 from cfgx.translator.comparison import first_different_step
-from cfgx.translator.draft import Draft
 from cfgx.translator.output import Output
-from cfgx.translator.pytorch.arguments import CallArguments
-from cfgx.translator.pytorch.curves import CURVES, Curve
+from cfgx.translator.pytorch.built_in import Scheduler, choose_built_in, curve_of, share_of
 
 _TYPES = {"adam": "AdamW", "sgd": "SGD", "lion": "Lion", "adagrad": "Adagrad"}
 _IN_THE_MODULE = ("optimizer.clip_norm", "optimizer.no_decay", "optimizer.no_decay_names")
@@ -59,8 +56,8 @@ def scheduler_section(output: Output) -> dict[str, Any] | None:
     warm = {"warmup_num_steps": round((schedule.warmup_end or 0) - 1), "warmup_type": schedule.warmup}
     rates = {"warmup_min_lr": schedule.start_lr or 0, "warmup_max_lr": peak}
     ratios = {
-        "warmup_min_ratio": _ratio(schedule.start_lr, peak),
-        "cos_min_ratio": _ratio(schedule.min_lr, peak),
+        "warmup_min_ratio": share_of(schedule.start_lr, peak),
+        "cos_min_ratio": share_of(schedule.min_lr, peak),
     }
     end = round(schedule.decay_end or 0)
     candidates: dict[str | None, tuple[str, dict[str, Any]]] = {
@@ -69,23 +66,17 @@ def scheduler_section(output: Output) -> dict[str, Any] | None:
         "cosine": ("WarmupCosineLR", ratios | warm | {"total_num_steps": end}),
     }
     name, params = candidates.get(schedule.decay, ("", {}))
-    key = schema("deepspeed").get(f"scheduler.params.{name}")
-    if key is None or not key.exists_in(output.release) or not _gives_the_curve(output, name, params):
+    curve = curve_of(output, "deepspeed", Scheduler(name, params)) if name else None
+    if curve is None or first_different_step(plan, plan.model_copy(update={"schedule": curve})) is not None:
         return None
     output.exact("schedule", f"scheduler: {name}")
     return {"type": name, "params": params}
 
 
-def _ratio(rate: float | None, peak: float) -> float:
-    return float(f"{(rate or 0) / peak:.12g}")
-
-
-def _gives_the_curve(output: Output, name: str, params: dict[str, Any]) -> bool:
-    trial = Draft("deepspeed", {}, None)
-    trial.release = output.release
-    trial.put("optimizer.lr", output.plan.optimizer.lr)
-    values = Table()
-    values.update(params)
-    arguments = CallArguments(trial, name, "deepspeed", f"scheduler.params.{name}", values, output.release)
-    CURVES["deepspeed", name](Curve(trial, trial.state(name, name, None), arguments))
-    return first_different_step(output.plan, trial.plan) is None
+def nearest_section(output: Output) -> dict[str, Any] | None:
+    """For `--native`, where no built-in scheduler is exact."""
+    schedule = output.plan.schedule
+    if (schedule.warmup, schedule.decay) == ("none", "constant"):
+        return None
+    scheduler = choose_built_in(output, "deepspeed", "scheduler")
+    return {"type": scheduler.name, "params": scheduler.arguments} if scheduler else None

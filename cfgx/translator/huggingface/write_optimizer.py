@@ -84,7 +84,9 @@ def _write_kind(script: TrainerScript) -> None:
         output.changed((*_KIND, *_GROUPS, "optimizer.momentum"), "--optim", note)
     if optimizer.name != "adam" or optimizer.weight_decay == 0:
         return
-    if optimizer.decay_mode == "coupled":
+    if optimizer.decay_mode == "coupled" and output.native:
+        output.changed("optimizer.decay_mode", "--optim", "the Trainer's own Adam decouples the decay")
+    elif optimizer.decay_mode == "coupled":
         script.methods.append(entry_code.COUPLED_ADAM)
         output.exact("optimizer.decay_mode", f"{entry_code.FILE}: torch.optim.Adam")
     elif optimizer.decay_mode is None:
@@ -118,7 +120,11 @@ def _write_groups(script: TrainerScript, module: WrittenModule) -> None:
     if optimizer.weight_decay == 0 or optimizer.no_decay == "vectors":
         note = "" if optimizer.weight_decay == 0 else "the Trainer finds the biases and norms by their names"
         output.exact(_GROUPS, "the Trainer's own groups", note)
-    elif optimizer.no_decay is None or not transformers.HAS_DECAY_NAMES_METHOD.holds_in(output.release):
+    elif (
+        optimizer.no_decay is None
+        or output.native
+        or not transformers.HAS_DECAY_NAMES_METHOD.holds_in(output.release)
+    ):
         output.changed(_GROUPS, None, "the Trainer spares biases and norms from decay, and nothing else")
     else:
         names = list(optimizer.no_decay_names or ()) if optimizer.no_decay == "names" else []

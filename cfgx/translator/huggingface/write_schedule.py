@@ -8,6 +8,8 @@ from typing import Any
 from cfgx.base.values import Table, Unknown
 from cfgx.frameworks import transformers
 from cfgx.schemas.keys import schema
+from cfgx.schemas.plan import Plan
+from cfgx.schemas.schedule import Schedule
 from cfgx.translator.comparison import first_different_step
 from cfgx.translator.draft import Draft
 from cfgx.translator.ds_config.meaning import AUTO
@@ -48,19 +50,15 @@ def write_schedule(script: TrainerScript, module: WrittenModule, config: dict[st
     if _keep_own(script, config):
         return
     if plan.optimizer.lr is not None and not output.reading.unknown_keys("schedule."):
-        for name, warmup, keywords in _candidates(script):
+        for name, warmup, keywords in _candidates(script, plan.schedule):
             if _gives_the_curve(script, name, warmup, keywords):
-                script.add(_GROUP, "lr_scheduler_type", name, keys="schedule")
-                if warmup:
-                    script.add(
-                        _GROUP, "warmup_steps", warmup, keys=("schedule.warmup_end", "schedule.decay_start")
-                    )
-                if keywords:
-                    script.add(_GROUP, "lr_scheduler_kwargs", keywords, keys="schedule.min_lr")
+                _write_candidate(script, name, warmup, keywords)
                 return
         if config is not None and _write_section(script, config):
             return
-    if curve_code.is_writable(module) and plan.optimizer.lr != 0:
+    if output.native and _write_nearest(script):
+        return
+    if curve_code.is_writable(module) and plan.optimizer.lr != 0 and not output.native:
         module.gap()
         module.setting(curve_code.PEAK, "optimizer.lr", "keep it equal to --learning_rate")
         curve_code.write_curve(module)
@@ -72,6 +70,46 @@ def write_schedule(script: TrainerScript, module: WrittenModule, config: dict[st
     for name in ("lr_scheduler_type", "warmup_steps"):
         script.add(_GROUP, name, script.required(name, key))
     output.exact("schedule", "--lr_scheduler_type", "a required input of the output")
+    if output.native and curve_code.is_writable(module):
+        from cfgx.translator.nearest_curve import settle_unmeasured
+
+        settle_unmeasured(output, "--lr_scheduler_type")
+
+
+def _write_candidate(script: TrainerScript, name: str, warmup: int, keywords: dict[str, Any]) -> None:
+    script.add(_GROUP, "lr_scheduler_type", name, keys="schedule")
+    if warmup:
+        script.add(_GROUP, "warmup_steps", warmup, keys=("schedule.warmup_end", "schedule.decay_start"))
+    if keywords:
+        script.add(_GROUP, "lr_scheduler_kwargs", keywords, keys="schedule.min_lr")
+
+
+def _write_nearest(script: TrainerScript) -> bool:
+    """For `--native`. False where the job's curve is not wholly known."""
+    from cfgx.translator.nearest_curve import nearest, outlines, settle_nearest
+
+    output, plan = script.output, script.plan
+    if not plan.optimizer.lr or output.reading.unknown_keys("schedule."):
+        return False
+    shapes = [
+        Schedule.model_construct(
+            warmup="linear",
+            warmup_end=outline.warmup,
+            decay=decay,
+            decay_start=outline.start,
+            decay_end=outline.end,
+            min_lr=outline.floor,
+            power=plan.schedule.power if decay == "polynomial" else None,
+        )
+        for outline in outlines(plan)
+        for decay in dict.fromkeys((plan.schedule.decay, "linear", "cosine"))
+    ]
+    candidates = {repr(each): each for shape in shapes for each in _candidates(script, shape)}
+    curves = [(each, trial.schedule) for each in candidates.values() if (trial := _trial(script, *each))]
+    chosen, curve = nearest(plan, curves)
+    _write_candidate(script, *chosen)
+    settle_nearest(output, curve, "--lr_scheduler_type")
+    return True
 
 
 def _keep_own(script: TrainerScript, config: dict[str, Any] | None) -> bool:
@@ -133,8 +171,8 @@ def _is_offered(script: TrainerScript, name: Any, keywords: Any) -> bool:
     )
 
 
-def _candidates(script: TrainerScript) -> Iterator[Candidate]:
-    schedule, peak = script.plan.schedule, script.plan.optimizer.lr or 1
+def _candidates(script: TrainerScript, schedule: Schedule) -> Iterator[Candidate]:
+    peak = script.plan.optimizer.lr or 1
     warmup = 0 if schedule.warmup == "none" else max(0, round(schedule.warmup_end or 0))
     floor, start, end = schedule.min_lr or 0, round(schedule.decay_start or 0), round(schedule.decay_end or 0)
     yield ("constant_with_warmup" if warmup else "constant"), warmup, {}
@@ -153,8 +191,13 @@ def _candidates(script: TrainerScript) -> Iterator[Candidate]:
 
 
 def _gives_the_curve(script: TrainerScript, name: str, warmup: int, keywords: dict[str, Any]) -> bool:
+    trial = _trial(script, name, warmup, keywords)
+    return trial is not None and first_different_step(script.plan, trial) is None
+
+
+def _trial(script: TrainerScript, name: str, warmup: int, keywords: dict[str, Any]) -> Plan | None:
     if not _is_offered(script, name, keywords):
-        return False
+        return None
     plan, trial, values = script.plan, Draft(SCHEMA, {}, None), Table()
     trial.release = script.output.release
     trial.put("optimizer.lr", plan.optimizer.lr)
@@ -162,7 +205,7 @@ def _gives_the_curve(script: TrainerScript, name: str, warmup: int, keywords: di
     values.update(keywords)
     TrainerCurve(trial, trial.state("type", name, None), warmup, (), values).read()
     is_open = any(o.kind == "unknown" for key, o in trial.origins.items() if key.startswith("schedule."))
-    return not is_open and first_different_step(plan, trial.plan) is None
+    return None if is_open else trial.plan
 
 
 def _write_section(script: TrainerScript, config: dict[str, Any]) -> bool:

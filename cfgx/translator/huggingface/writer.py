@@ -129,6 +129,10 @@ def _write_loss(script: TrainerScript, layout: Layout) -> None:
         output.exact("batch.loss_mean", "the Trainer's own mean")
     elif layout.accumulation == 1 and not script.methods:
         script.add("BATCH", name, False, keys="batch.loss_mean")
+    elif output.native:
+        script.add("BATCH", name, False)
+        note = "the Trainer's own mean is over all labels of a rank's step, not over each micro-batch"
+        output.changed("batch.loss_mean", f"--{name}", note)
     else:
         script.methods.insert(0, entry_code.MICRO_BATCH_MEAN)
         output.exact("batch.loss_mean", f"{entry_code.FILE}: model_accepts_loss_kwargs")

@@ -101,6 +101,9 @@ def _recognise(tree: ast.Module) -> list[str] | None:
     options = matches(entry_code.TEMPLATE, "patch", functions["patch"], ignoring=_IMPORTS)
     if options is None:
         return None
+    guard = functions.get("check_release")
+    if guard is not None and matches(entry_code.TEMPLATE, "check_release", guard) is None:
+        return None
     patches = [patch for patch in entry_code.PATCHES if options.get(patch)]
     helper = functions.get("is_spared")
     has_helper = helper is not None and matches(entry_code.TEMPLATE, "is_spared", helper) is not None

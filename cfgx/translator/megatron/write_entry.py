@@ -6,7 +6,7 @@ from cfgx.codegen.template import MAIN
 from cfgx.codegen.versions import TODAY
 from cfgx.translator.megatron import entry_code
 from cfgx.translator.megatron.release import LATEST
-from cfgx.translator.output import Output
+from cfgx.translator.output import Keys, Output
 from cfgx.translator.pytorch.module import WrittenModule
 
 
@@ -21,6 +21,15 @@ class MegatronEntry:
     def couples_decay(self) -> bool:
         return entry_code.DECAY_MODE in self.patches
 
+    def patch(self, name: str, keys: Keys, without: str) -> bool:
+        """Whether the patch is applied. `--native` allows none: `keys` then change, as `without` says."""
+        output = self.module.output
+        if output.native:
+            output.changed(keys, None, f"{without}, and --native leaves out the patch")
+        else:
+            self.patches.append(name)
+        return not output.native
+
     def render(self) -> str | None:
         """The file's text; None where the flags say it all."""
         if not self.patches:
@@ -30,6 +39,8 @@ class MegatronEntry:
             message = f"entry.py patches names of Megatron {LATEST}, which {output.release} may lack"
             output.report("warning", "target-release", message, "Check that patch() takes effect there.")
         module.choose(**{patch: patch in self.patches for patch in entry_code.PATCHES})
+        module.gap()
+        module.constant("MEGATRON_RELEASE", output.release or LATEST, "the patches are written for it")
         module.fill(**TODAY.facts())
         module.define(MAIN)
         return module.text()

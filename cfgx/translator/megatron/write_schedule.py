@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cfgx.codegen.shell import ShellCode
 from cfgx.schemas.key_types import PlanKey
@@ -17,6 +17,9 @@ from cfgx.translator.megatron.script import MegatronScript
 from cfgx.translator.megatron.write_entry import MegatronEntry
 from cfgx.translator.output import Keys
 from cfgx.translator.pytorch import curve_code
+
+if TYPE_CHECKING:
+    from cfgx.translator.nearest_curve import Outline
 
 _GROUP = "SCHEDULE"
 _WSD_STYLES = {shape: style for style, shape in WSD_SHAPES.items()}
@@ -39,14 +42,54 @@ def write_schedule(script: MegatronScript, entry: MegatronEntry) -> None:
         _write_length(script, "iters")
         _write_plain_schedule(script)
     elif not unknown and (found := _own_flags(script)):
-        unit, flags = found
-        _write_length(script, unit)
-        for flag, value in flags.items():
-            script.add(_GROUP, flag, value)
-        _settle(script, unit)
+        _write_flags(script, *found)
+    elif script.output.native:
+        _write_nearest(script, is_known=not unknown)
     else:
         _write_length(script, "iters")
         _write_curve(script, entry)
+
+
+def _write_flags(script: MegatronScript, unit: str, flags: _Flags) -> None:
+    _write_length(script, unit)
+    for flag, value in flags.items():
+        script.add(_GROUP, flag, value)
+    _settle(script, unit)
+
+
+def _write_nearest(script: MegatronScript, *, is_known: bool) -> None:
+    from cfgx.translator import nearest_curve
+
+    plan = script.plan
+    curves = [
+        _own_curve(plan, decay, outline)
+        for outline in (nearest_curve.outlines(plan) if is_known else ())
+        for decay in ("constant", *_WSD_STYLES, "inverse-sqrt")
+    ]
+    candidates = [(found, curve) for curve in curves if (found := _flags_of(script, curve))]
+    if not candidates:
+        _write_length(script, "iters")
+        _ask_for_schedule(script)
+        nearest_curve.settle_unmeasured(script.output, STYLE)
+        return
+    (unit, flags), curve = nearest_curve.nearest(plan, candidates)
+    _write_flags(script, unit, flags)
+    nearest_curve.settle_nearest(script.output, curve, STYLE)
+
+
+def _own_curve(plan: Plan, decay: str, outline: Outline) -> Schedule:
+    is_endless = decay in ("constant", "inverse-sqrt")
+    return Schedule.model_construct(
+        warmup="linear" if outline.warmup else "none",
+        warmup_end=outline.warmup,
+        start_lr=outline.first if outline.warmup else 0,
+        decay=decay,
+        decay_start=(outline.warmup or 1 / plan.get("batch.global"))
+        if decay == "inverse-sqrt"
+        else outline.start,
+        decay_end=None if is_endless else outline.end,
+        min_lr=0 if is_endless else outline.floor,
+    )
 
 
 def _write_length(script: MegatronScript, unit: str) -> None:
@@ -91,6 +134,11 @@ def _own_flags(script: MegatronScript) -> tuple[str, _Flags] | None:
         or first_different_step(plan, plan.model_copy(update={"schedule": nearest})) is not None
     ):
         return None
+    return _flags_of(script, nearest)
+
+
+def _flags_of(script: MegatronScript, curve: Schedule) -> tuple[str, _Flags] | None:
+    plan = script.plan
     units = {"iters": 1} if not script.has(BATCH_SCHEDULE) else {}
     if plan.run.steps:
         units["samples"] = plan.get("batch.global")
@@ -98,7 +146,7 @@ def _own_flags(script: MegatronScript) -> tuple[str, _Flags] | None:
         units = {"samples": units["samples"], **units}  # only --train-samples plans for that many
     for by_fraction in (False, True):
         for unit, scale in units.items():
-            flags = _in_unit(nearest, plan, unit, scale, by_fraction)
+            flags = _in_unit(curve, plan, unit, scale, by_fraction)
             if flags is not None and all(map(script.offers, flags)):
                 return unit, flags
     return None

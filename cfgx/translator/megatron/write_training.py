@@ -110,7 +110,8 @@ def _write_decay_mode(script: MegatronScript, entry: MegatronEntry) -> None:
         if optimizer.decay_mode is not None:
             script.output.changed(key, None, f"Megatron's {optimizer.name} has {native} decay only")
         return
-    entry.patches.append(entry_code.DECAY_MODE)
+    if not entry.patch(entry_code.DECAY_MODE, key, f"Megatron's flags give only {native} decay"):
+        return
     script.output.exact(key, "entry.py: DECOUPLED_DECAY")
     if optimizer.decay_mode is not None:
         module.constant("DECOUPLED_DECAY", False, "the decay is added to the gradient")
@@ -122,19 +123,22 @@ def _write_decay_mode(script: MegatronScript, entry: MegatronEntry) -> None:
 def _write_spared(script: MegatronScript, entry: MegatronEntry) -> None:
     output, optimizer, module = script.output, script.plan.optimizer, entry.module
     keys: tuple[PlanKey, ...] = ("optimizer.no_decay", "optimizer.no_decay_names")
+    has_names = optimizer.no_decay == "names" and optimizer.no_decay_names is not None
+    if optimizer.no_decay != "none" and not has_names and not any(map(script.is_unknown, keys)):
+        return
+    patch = entry_code.DECAY_ALL if optimizer.no_decay == "none" else entry_code.DECAY_BY_NAME
+    if not entry.patch(patch, keys, "Megatron has no weight decay on biases and norms, and decays the rest"):
+        return
     if optimizer.no_decay == "none":
-        entry.patches.append(entry_code.DECAY_ALL)
         output.exact(keys, "entry.py: patch()")
     elif optimizer.no_decay == "names" and optimizer.no_decay_names is not None:
-        entry.patches.append(entry_code.DECAY_BY_NAME)
         module.constant("NO_DECAY", list(optimizer.no_decay_names), "parts of parameter names")
         output.exact(keys, "entry.py: NO_DECAY", "matched against a Hugging Face Llama's parameter names")
         # Megatron fuses the projections, so a name for one of them cannot be honoured.
         fused = [part for part in optimizer.no_decay_names if "proj" in part or "attn" in part]
         if fused:
             output.changed(keys, "entry.py: NO_DECAY", f"Megatron has no parameter named like {fused[0]}")
-    elif any(map(script.is_unknown, keys)):
-        entry.patches.append(entry_code.DECAY_BY_NAME)
+    else:
         reason = output.require("NO_DECAY", keys[0])
         remark = f'Required, parts of parameter names such as "bias norm", or empty: {reason}'
         module.required("NO_DECAY", "words", remark)

@@ -45,8 +45,8 @@ def write_traits(script: MegatronScript, entry: MegatronEntry) -> None:
         _write_balancing(script)
     script.offer(GROUP, "--embedding-init-method-std", "model.embedding_init_std")
     script.output.exact("model.output_init", "Megatron's default")
-    if model.output_init == "plain":
-        entry.patches.append(entry_code.PLAIN_INIT)
+    scaled = "Megatron scales the initialization of each block's last projection down by the depth"
+    if model.output_init == "plain" and entry.patch(entry_code.PLAIN_INIT, "model.output_init", scaled):
         script.output.exact("model.output_init", "entry.py: patch()")
     _always(script, "norm_position", "before", "Megatron's layers have their norms before each block")
     _always(

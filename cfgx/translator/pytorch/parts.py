@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cfgx.codegen.comments import comment
+from cfgx.codegen.literals import literal
 from cfgx.codegen.python_file import InputKind
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.output import Output
@@ -194,7 +195,9 @@ def _write_missing_optimizer(module: WrittenModule) -> None:
 def write_scheduler(module: WrittenModule) -> None:
     """The schedule's constants and `build_scheduler(optimizer)`. Call it after the optimizer is written."""
     output, builders = module.output, module.builders
-    builders.choose(has_schedule=curve_code.is_writable(module))
+    if output.native and output.target != "deepspeed" and _write_built_in(builders):
+        return
+    builders.choose(has_schedule=curve_code.is_writable(module), built_in="none")
     if curve_code.is_writable(module):
         curve_code.write_curve(module)
         if output.plan.batch.ramp:
@@ -204,6 +207,18 @@ def write_scheduler(module: WrittenModule) -> None:
         builders.fill(why_no_scheduler=_require(output, "build_scheduler()", unknown))
         output.exact("schedule", "build_scheduler()", "a required input of the output")
     builders.define("build_scheduler")
+
+
+def _write_built_in(builders: WrittenModule) -> bool:
+    from cfgx.translator.pytorch.built_in import choose_built_in
+
+    scheduler = choose_built_in(builders.output, "colossalai", "build_scheduler()")
+    if scheduler is not None:
+        builders.choose(has_schedule=True, built_in=scheduler.name)
+        arguments = [f"{name}={literal(value)}" for name, value in scheduler.arguments.items()]
+        builders.fill(scheduler_arguments=arguments)
+        builders.define("build_scheduler")
+    return scheduler is not None
 
 
 def _require(output: Output, function: str, key: PlanKey, reason: str = "") -> list[str]:

@@ -92,12 +92,12 @@ def zero(stage):
     return {"sharding.stage": stage}
 
 
-def convert(changes, target="megatron"):
+def convert(changes, target="megatron", **options):
     draft = Draft("deepspeed", {}, None)
     for key, value in (BASE | changes).items():
         if value is not None:
             draft.take(key, draft.state(key, value, None))
-    return write_job(finish(draft, NO_JOB, {}), target)
+    return write_job(finish(draft, NO_JOB, {}), target, **options)
 
 
 # Each curve, and whether Megatron's own flags can say it.

@@ -4,7 +4,7 @@ import os
 import runpy
 import sys
 
-from ..constants import DECOUPLED_DECAY, FINAL_BATCH, NO_DECAY
+from ..constants import DECOUPLED_DECAY, FINAL_BATCH, MEGATRON_RELEASE, NO_DECAY
 from ..curve import learning_rate
 
 
@@ -28,6 +28,14 @@ def is_spared(parameter, name):
     ):  # fmt: skip
         name = name.replace(ours, theirs)
     return any(part in name for part in NO_DECAY)
+
+
+def check_release():
+    """In another release a patch might take no effect, and the job would train otherwise without a word."""
+    from megatron.core import __shortversion__ as release
+
+    if release.split(".")[:2] != MEGATRON_RELEASE.split(".")[:2]:
+        sys.exit(f"this is megatron-core {release}: check that patch() holds, then set MEGATRON_RELEASE")
 
 
 def patch():
@@ -71,5 +79,6 @@ def patch():
 if __name__ == "__main__":
     del sys.argv[0]
     sys.path.insert(0, os.path.dirname(os.path.abspath(sys.argv[0])))
+    check_release()
     patch()
     runpy.run_path(sys.argv[0], run_name="__main__")
