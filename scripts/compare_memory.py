@@ -94,9 +94,11 @@ def recorded(checkout: Path) -> tuple[list[Recorded], Counter[str]]:
         elif name not in machines:
             left_out["in no recipe, so the number of ranks is not known"] += 1
         else:
-            flags = yaml.safe_load(path.with_name("model_config.yaml").read_text())["MODEL_ARGS"]
+            config = yaml.safe_load(path.with_name("model_config.yaml").read_text())
+            nodes, gpus = machines[name]
+            gpus = config.get("MODEL_ENV_VARS", {}).get("MODEL_ARGS", {}).get("GPUS_PER_NODE", gpus)
             peaks = [each for each in json.loads(text)[PEAK]["values"].values() if not isinstance(each, str)]
-            tests.append(Recorded(name, flags, *machines[name], round(max(peaks))))
+            tests.append(Recorded(name, config["MODEL_ARGS"], nodes, gpus, round(max(peaks))))
     return tests, left_out
 
 
