@@ -9,10 +9,11 @@ from cfgx.cli import options, reports
 from cfgx.cli.options import Format
 from cfgx.cli.screen import Cell, Screen, counted
 from cfgx.cli.terminal import DIFFERS, FINE, Terminal
-from cfgx.memory.hardware import amount, count
+from cfgx.memory.hardware import Hardware, amount, count
 
 if TYPE_CHECKING:
     from cfgx.api.estimating import MemoryReport
+    from cfgx.memory.building import Building
     from cfgx.memory.estimating import Usage
 
 _STYLES = ("blue", "cyan", "magenta", "yellow", "dim")
@@ -73,15 +74,7 @@ def _print(screen: Screen, report: "MemoryReport") -> None:
     _chart(screen, "Host memory for each node", found.node, "the node", hardware.host_memory)
     if found.disk:
         _row(screen, "and on NVMe", found.disk, [])
-    if found.building.gpu or found.building.host:
-        screen.line()
-        screen.line(("While the model is built", "bold"))
-    for label, size, fits in (
-        ("each GPU", found.building.gpu, found.building.fits_gpu(hardware)),
-        ("each node", found.building.host, found.building.fits_host(hardware)),
-    ):
-        if size:
-            _row(screen, label, size, [] if fits else [("does not fit", "bold red")])
+    _chart_building(screen, found.building, hardware)
     for title, lines in (
         ("To make it fit", [step.reason for step in report.remedies]),
         ("Assumptions", found.assumptions),
@@ -117,6 +110,18 @@ def _chart(screen: Screen, title: str, usage: "Usage", holder: str, room: int | 
         if spare >= 0 and title.startswith("GPU") and not usage.activations:
             verdict = f"leaves {amount(spare)} for activations"
         screen.line("  ", (verdict, "green" if spare >= 0 else "bold red"))
+
+
+def _chart_building(screen: Screen, building: "Building", hardware: Hardware) -> None:
+    rows = (
+        ("each GPU", building.gpu, building.fits_gpu(hardware)),
+        ("each node", building.host, building.fits_host(hardware)),
+    )
+    screen.line()
+    screen.line(("While the model is built", "bold"))
+    for label, size, fits in rows:
+        if size:
+            _row(screen, label, size, [] if fits else [("does not fit", "bold red")])
 
 
 def _length(screen: Screen, size: int, scale: int) -> int:

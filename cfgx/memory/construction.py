@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cfgx.memory.facts import MemoryFacts
@@ -27,6 +28,8 @@ class Construction(NamedTuple):
 
 def construction_in_script(facts: MemoryFacts) -> Construction:
     """Only plain evidence gives `whole`, since that can lead to a warning."""
+    if (names := _names_in_setup_module(facts)) is not None:
+        return _in_setup_module(names)
     calls = [call for run in facts.reading.job.runs for call in run.calls]
     if facts.stage == 3 and any(_partitions(call) for call in calls):
         return Construction("parts")
@@ -39,6 +42,27 @@ def construction_in_script(facts: MemoryFacts) -> Construction:
     if any(_is_placed(call) or not all(map(_does_nothing, call.contexts)) for call in builders):
         return Construction("unknown")
     return Construction("whole", min(_size(facts, call) for call in builders))
+
+
+def _names_in_setup_module(facts: MemoryFacts) -> set[str] | None:
+    """Those of a written train_setup.py. Reading it never calls `build_model`, but it has no dead code."""
+    path = facts.reading.native.get("module")
+    source = facts.reading.job.files.read(path) if path else None
+    if source is None:
+        return None
+    from cfgx.syntax.python_parser import parse_file
+
+    nodes = list(ast.walk(parse_file(source)))
+    if not any(isinstance(node, ast.FunctionDef) and node.name == "build_model" for node in nodes):
+        return None
+    return {getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes}
+
+
+def _in_setup_module(names: set[str]) -> Construction:
+    size = FP32 if "from_config" in names else 2
+    if names & {"Init", "ZeroInitContext"}:
+        return Construction("parts", 0)
+    return Construction("parts" if names & set(_DEFERRING) else "whole", size)
 
 
 def _partitions(call: Call) -> bool:

@@ -31,7 +31,10 @@ class LayerParts:
         if model.layer_norms > 1:
             parts["mlp input"] = self._norm_input()
             parts["mlp normed"] = (self.size if has_experts else self._linear_input) * width
-        return parts | (self._experts() if has_experts else {"dense": self._mlp(model.ffn)})
+        if has_experts:
+            return parts | self._experts()
+        parts["dense"] = self._mlp(model.ffn)
+        return parts
 
     def norm(self) -> float:
         """Its input and its output."""

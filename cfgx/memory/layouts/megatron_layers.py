@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from cfgx.frameworks import megatron
+from cfgx.frameworks.megatron_stages import expanded
 from cfgx.memory.layers import FP32, Layers, Part
 from cfgx.models.architecture import MOST_LAYERS, Architecture
-from cfgx.translator.megatron.stage_layout import expanded
 
 _TOKENIZERS = {"GPT2BPETokenizer": 50257, "BertWordPieceLowerCase": 30522, "Llama3Tokenizer": 128256}
 _LAYOUT = "--pipeline-model-parallel-layout"
@@ -112,9 +112,10 @@ class MegatronLayers(Layers):
     def loss_bytes(self) -> int:
         """The loss works in place, but torch.compile gives the natively fused one a second fp32 tensor."""
         facts = self.facts
-        is_compiled = facts.switch("--cross-entropy-loss-fusion")
-        is_compiled &= facts.value("--cross-entropy-fusion-impl") != "te"
-        return (2 if facts.half else FP32) + FP32 * is_compiled
+        size = 2 if facts.half else FP32
+        if facts.switch("--cross-entropy-loss-fusion") and facts.value("--cross-entropy-fusion-impl") != "te":
+            return size + FP32
+        return size
 
     def deferred_losses(self) -> int:
         facts = self.facts

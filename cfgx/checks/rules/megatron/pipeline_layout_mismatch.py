@@ -12,7 +12,7 @@ from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import LAYERS, LAYOUT
 from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule, nearest_multiples
 from cfgx.frameworks import megatron_refusals as refusals
-from cfgx.translator.megatron.stage_layout import expanded
+from cfgx.frameworks.megatron_stages import expanded
 
 
 @megatron_rule(

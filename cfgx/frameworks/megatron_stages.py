@@ -1,4 +1,4 @@
-"""The text of `--pipeline-model-parallel-layout`."""
+"""The text of Megatron's `--pipeline-model-parallel-layout`."""
 
 from __future__ import annotations
 
