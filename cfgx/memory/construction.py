@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cfgx.memory.facts import MemoryFacts
@@ -28,8 +29,8 @@ class Construction(NamedTuple):
 
 def construction_in_script(facts: MemoryFacts) -> Construction:
     """Only plain evidence gives `whole`, since that can lead to a warning."""
-    if (names := _names_in_setup_module(facts)) is not None:
-        return _in_setup_module(names)
+    if written := _in_setup_module(facts):
+        return written
     calls = [call for run in facts.reading.job.runs for call in run.calls]
     if facts.stage == 3 and any(_partitions(call) for call in calls):
         return Construction("parts")
@@ -44,21 +45,21 @@ def construction_in_script(facts: MemoryFacts) -> Construction:
     return Construction("whole", min(_size(facts, call) for call in builders))
 
 
-def _names_in_setup_module(facts: MemoryFacts) -> set[str] | None:
-    """Those of a written train_setup.py. Reading it never calls `build_model`, but it has no dead code."""
+@lru_cache(maxsize=4)  # every remedy asks
+def _names_in(text: str) -> frozenset[str]:
+    from cfgx.syntax.python_parser import parse_python_or_empty
+
+    nodes = ast.walk(parse_python_or_empty(text))
+    return frozenset(getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes)
+
+
+def _in_setup_module(facts: MemoryFacts) -> Construction | None:
+    """Reading a written train_setup.py never builds the model. It has no dead code, so its names tell."""
     path = facts.reading.native.get("module")
     source = facts.reading.job.files.read(path) if path else None
-    if source is None:
+    names = _names_in(source.text) if source else frozenset()
+    if not names & {"from_config", "from_pretrained"}:
         return None
-    from cfgx.syntax.python_parser import parse_file
-
-    nodes = list(ast.walk(parse_file(source)))
-    if not any(isinstance(node, ast.FunctionDef) and node.name == "build_model" for node in nodes):
-        return None
-    return {getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes}
-
-
-def _in_setup_module(names: set[str]) -> Construction:
     size = FP32 if "from_config" in names else 2
     if names & {"Init", "ZeroInitContext"}:
         return Construction("parts", 0)
