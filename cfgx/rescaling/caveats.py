@@ -70,11 +70,12 @@ def _given(original: Editor, edited: Editor) -> Iterator[Finding]:
 
 
 def _followers(original: Editor, edited: Editor) -> Iterator[Finding]:
-    """Settings outside the Plan that the script computes from what was edited."""
+    """Settings that the proof does not hold, and that the script computes from what was edited."""
     layout = [edited.reading.plan.get(key) for key in edited.reading.origins if weight(key) == "layout"]
     for name, was in original.stated.items():
         now = edited.stated.get(name)
-        if now is None or was.keys or was.role in ("inert", "default") or same(was.value, now.value):
+        is_proved = any(weight(key) != "reporting" for key in was.keys)
+        if now is None or is_proved or was.role in ("inert", "default") or same(was.value, now.value):
             continue
         if isinstance(now.value, str) and number(now.value) is None:
             if _CHECKPOINTS.search(name):
