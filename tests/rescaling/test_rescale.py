@@ -256,15 +256,16 @@ def test_a_batch_that_depends_on_an_unknown_count_asks_for_it():
 )
 def test_converting_and_rescaling_commute(source, world, target, tmp_path):
     options = {"world_size": world, "verify": False}
-    both = cfgx.convert(EXAMPLES / source, target, output=tmp_path / "both", to_world_size=4, **options)
+    both = cfgx.convert(EXAMPLES / source, target, output=tmp_path / "out", to_world_size=4, **options)
     assert (both.source.plan.parallel.world, both.target.plan.parallel.world) == (8, 4)
     assert both.target.plan.batch.global_ == both.source.plan.batch.global_
     assert any(
         row.fate == "equivalent" and "parallel.world goes from 8 to 4" in row.note for row in both.ledger
     )
-    cfgx.convert(EXAMPLES / source, target, output=tmp_path / "later", **options)
-    assert cfgx.rescale(tmp_path / "later", 4, write=True).ok
-    assert cfgx.show(tmp_path / "later").plan == both.target.plan
+    shutil.rmtree(tmp_path / "out")  # the same folder, since a job saves inside its own
+    cfgx.convert(EXAMPLES / source, target, output=tmp_path / "out", **options)
+    assert cfgx.rescale(tmp_path / "out", 4, write=True).ok
+    assert cfgx.show(tmp_path / "out").plan == both.target.plan
 
 
 def test_converting_to_a_size_that_does_not_divide_writes_nothing(tmp_path):
