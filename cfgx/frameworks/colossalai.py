@@ -33,6 +33,10 @@ AMP_WRAPS_DDP_MODEL = Behaviour(NAME, since="0.3.1")
 """With `mixed_precision="fp16"`, the DDP plugin does not recognise its own model in `no_sync`."""
 WRAPPER_HIDES_MODEL_METHODS = Behaviour(NAME, since="0.3.2")
 """The model that `boost` returns passes on only the forward call."""
+BUILDS_LAZILY = Behaviour(NAME, since="0.3.4")
+"""`LazyInitContext` takes a stock Transformers model, and the plugins draw its weights as they split them."""
+OPTIMIZER_REPORTS_NORM = Behaviour(NAME, since="0.4.7")
+"""A boosted optimizer has `get_grad_norm`."""
 LOW_LEVEL_ZERO_HAS_BF16 = Behaviour(NAME, since="0.3.1")
 LOW_LEVEL_ZERO_CLIPS_ONLY_BY_L2 = Behaviour(NAME, since="0.3.2")
 

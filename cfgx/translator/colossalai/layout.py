@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from cfgx.frameworks import colossalai
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import largest_divisor
 from cfgx.translator.colossalai import policies
@@ -18,6 +19,8 @@ LOW_LEVEL = "LowLevelZeroPlugin"
 GEMINI = "GeminiPlugin"
 HYBRID = "HybridParallelPlugin"
 MOE = "MoeHybridParallelPlugin"
+VOCABULARY_BLOCK = 64
+"""The hybrid plugins pad each tensor rank's share of the vocabulary to a multiple of this."""
 
 
 class BoosterLayout:
@@ -36,6 +39,7 @@ class BoosterLayout:
         self._plan = plan = output.plan
         self.model_type = source.model_type
         """Empty where the model is the user's to build."""
+        self.vocabulary: int | None = source.config.get("vocab_size")
         self.moved: list[tuple[Keys, Outcome]] = []
         self.half = plan.precision.dtype != "fp32"
         self.data = plan.parallel.data or 1
@@ -77,6 +81,12 @@ class BoosterLayout:
         return self.tensor * self.pipeline * self.context * self.expert > 1
 
     @property
+    def pads_vocabulary(self) -> bool:
+        """Whether ColossalAI may add rows to the embedding before it gives each tensor rank its share."""
+        pads = self.tensor > 1 and colossalai.HYBRID_PADS_VOCABULARY.holds_in(self._output.release)
+        return pads and (self.vocabulary is None or self.vocabulary % (VOCABULARY_BLOCK * self.tensor) != 0)
+
+    @property
     def uses_own_attention(self) -> bool:
         """Whether ColossalAI's attention replaces the class's. It has no window, so it is on only if needed.
 
@@ -98,12 +108,24 @@ class BoosterLayout:
 
     def _fit_pipeline(self) -> None:
         fewest, shared = min(self._sizes) // self.data, math.gcd(*self._sizes) // self.data
-        if fewest < self.pipeline:
-            self.pipeline = largest_divisor(self.pipeline, fewest)
-            note = f"ColossalAI needs a micro-batch for each stage, and a step has only {fewest} on a rank"
+        final = self._sizes[0] // self.data
+        if final < self.pipeline:
+            self.pipeline = largest_divisor(self.pipeline, final)
+            note = f"ColossalAI needs a micro-batch for each stage, and a step has only {final} on a rank"
             self._move("parallel.pipeline", "PIPELINE_PARALLEL", f"{note}; each stage holds more layers")
-        if fewest // self.micro < self.pipeline:
-            self.micro = largest_divisor(shared, fewest // self.pipeline)
+        self.pads_pipeline = fewest < self.pipeline
+        """Whether the first steps of a ramp are filled up with micro-batches that count for nothing."""
+        unpadded = final if self.pads_pipeline else fewest
+        if unpadded // self.micro < self.pipeline:
+            self.micro = largest_divisor(shared, unpadded // self.pipeline)
+        if self.pads_pipeline:
+            message = (
+                f"the pipeline needs a micro-batch for each stage, {self.pipeline} in all, and the batch "
+                f"starts with {fewest // self.micro}: train_step fills such steps up with copies that count "
+                "for nothing, which costs time but no more ranks or memory"
+            )
+            hint = "A ramp that starts at a larger batch avoids the cost."
+            self._output.report("warning", "layout-fallback", message, hint)
         if self.chunks > 1 and (self.pipeline == 1 or shared // self.micro % self.pipeline):
             self.chunks = 1
             note = "ColossalAI interleaves only a multiple of the stages in micro-batches; the bubble grows"

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from cfgx.frameworks import colossalai
 from cfgx.models.families import gpt2
+from cfgx.translator.colossalai import policies
 from cfgx.translator.colossalai.layout import DDP, GEMINI, MOE, BoosterLayout
 from cfgx.translator.pytorch import parts
+from cfgx.translator.pytorch.lazy_code import choose_lazy_building
 from cfgx.translator.pytorch.module import WrittenModule
 
 
@@ -17,7 +19,13 @@ def write_functions(module: WrittenModule, layout: BoosterLayout) -> None:
         seeded="run.seed" in output.reading.origins,
         hybrid=layout.hybrid,
         piped=layout.pipeline > 1,
+        pads_pipeline=layout.pads_pipeline,
         may_overflow=dtype == "fp16",
+        may_scale=dtype == "fp16" or (dtype is None and layout.plugin != DDP),
+        masters=_masters(layout),
+        has_stale_chunks=layout.plugin == GEMINI and layout.offloads_optimizer,
+        uses_nvme=layout.nvme,
+        reports_norm=colossalai.OPTIMIZER_REPORTS_NORM.holds_in(release),
         autocast=autocast,
         # ZeRO-2 and Gemini reduce every micro-batch, and the fp16 autocast wrapper hides DDP's no_sync.
         skips_sync=layout.accumulates and layout.stage < 2 and autocast != "fp16",
@@ -26,9 +34,31 @@ def write_functions(module: WrittenModule, layout: BoosterLayout) -> None:
         schedule_renamed=colossalai.PIPELINE_SCHEDULE_RENAMED.holds_in(release),
         chunk_manager_accumulates=colossalai.GEMINI_CHUNK_MANAGER_ACCUMULATES.holds_in(release),
     )
+    choose_lazy_building(module, splits=layout.splits_model or layout.plugin == GEMINI)
     _choose_workarounds(module, layout)
-    parts.write_loss_mean(module, piped=layout.pipeline > 1)
-    module.define("setup", "train_step")
+    _choose_loss(module, layout)
+    parts.write_loss_mean(module, piped=False)  # its pipeline weighs each micro-batch too
+    splits = {"TENSOR_PARALLEL", "PIPELINE_PARALLEL", "CONTEXT_PARALLEL"} & module.names
+    module.fill(data_size=" // ".join(["WORLD_SIZE", *sorted(splits)]))
+    module.define("start", "batch_sizes", "setup", "train_step", "eval_step", "save_state", "load_state")
+
+
+def _masters(layout: BoosterLayout) -> str:
+    """How the plugin keeps its fp32 weights, beside a 16-bit model."""
+    if layout.plugin == GEMINI:
+        return "chunked"
+    if layout.plugin == DDP or not layout.half:
+        return "none"
+    return "sharded" if layout.stage else "replicated"
+
+
+def _choose_loss(module: WrittenModule, layout: BoosterLayout) -> None:
+    module.choose(
+        shifts_labels=layout.splits_model and module.output.plan.objective.kind == "next-token",
+        context_mode=layout.context_mode if layout.context > 1 else "none",
+        splits_vocabulary=layout.tensor > 1,
+        widens_logits=layout.half and layout.tensor == 1,
+    )
 
 
 def _clipping_in_loop(module: WrittenModule, layout: BoosterLayout) -> str:
@@ -46,14 +76,16 @@ def _choose_workarounds(module: WrittenModule, layout: BoosterLayout) -> None:
     splits_gpt2 = layout.tensor > 1 and (
         is_gpt2 if layout.model_type else gpt2.FAMILY.may_have(plan.model.activation)
     )
+    may_swap_dropout = splits_gpt2 or (layout.tensor > 1 and layout.model_type not in policies.GAPS)
     loses_dropout = layout.uses_own_attention and not is_gpt2 and plan.model.attention_dropout != 0
     parts.choose_corrections(module, layout.model_type, casts=layout.half and layout.plugin != DDP)
     module.choose(
-        counts_fused_weights=splits_gpt2 and clips,
-        restores_dropout=splits_gpt2 and plan.model.hidden_dropout != 0,
+        counts_fused_weights=splits_gpt2,
+        pads_vocabulary=layout.pads_vocabulary,
+        restores_dropout=may_swap_dropout and plan.model.hidden_dropout != 0,
         restores_attention_dropout=loses_dropout,
         recomputes_with_keywords=layout.model_type == "mistral" and layout.pipeline > 1,
-        counts_every_expert=layout.plugin == MOE and clips,
+        counts_every_expert=layout.plugin == MOE,
         sums_row_biases=layout.sequence,
         clips_on_host=is_gemini and layout.offloads_optimizer and plan.precision.dtype == "bf16" and clips,
         resets_accumulation=is_gemini and layout.accumulates,

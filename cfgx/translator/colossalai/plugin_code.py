@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from cfgx.base.findings import CfgxError
 from cfgx.codegen.literals import literal, whole
 from cfgx.codegen.rendering import HoleItem
 from cfgx.frameworks import colossalai
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
-from cfgx.translator.colossalai.layout import DDP, GEMINI, HYBRID, LOW_LEVEL, MOE, BoosterLayout
+from cfgx.translator.colossalai.layout import DDP, GEMINI, HYBRID, LOW_LEVEL, MOE, VOCABULARY_BLOCK, BoosterLayout
 from cfgx.translator.pytorch import parts
 from cfgx.translator.pytorch.module import WrittenModule
 
@@ -27,7 +29,7 @@ _SCALE_KEYS: tuple[PlanKey, ...] = (
 )
 _REMARKS = {
     "enable_flash_attention": "without it, some layouts lose the causal mask",
-    "make_vocab_size_divisible_by": "this model's head would keep the padding of the tied table",
+    "make_vocab_size_divisible_by": "this model's head cannot take a padded vocabulary",
     "min_chunk_size_m": "a model smaller than one chunk accumulates wrongly",
 }
 
@@ -77,9 +79,17 @@ def write_parallel(module: WrittenModule, layout: BoosterLayout) -> Keywords:
     if layout.uses_own_attention:
         keywords["enable_flash_attention"] = "True"
     pads = layout.splits_model and colossalai.HYBRID_PADS_VOCABULARY.holds_in(output.release)
-    if pads and output.plan.model.tied and layout.model_type in ("qwen2", "mixtral"):
+    shows_padding = output.plan.model.tied and layout.model_type in ("qwen2", "mixtral")
+    if pads and (shows_padding or _leaves_a_rank_only_padding(layout)):
         keywords["make_vocab_size_divisible_by"] = "1"
     return keywords
+
+
+def _leaves_a_rank_only_padding(layout: BoosterLayout) -> bool:
+    if layout.vocabulary is None:
+        return False
+    share = math.ceil(layout.vocabulary / (VOCABULARY_BLOCK * layout.tensor)) * VOCABULARY_BLOCK
+    return layout.vocabulary <= share * (layout.tensor - 1)
 
 
 def write_sharding(module: WrittenModule, layout: BoosterLayout) -> Keywords:
@@ -199,12 +209,19 @@ def write_plugin(module: WrittenModule, layout: BoosterLayout, keywords: Keyword
     carried = _carried(module, layout, keywords)
     _demand_release(module, layout.plugin, keywords | carried)
     chosen = [HoleItem(f"{name}={code}", _REMARKS.get(name, "")) for name, code in keywords.items()]
+    if "max_norm" not in keywords and _measures_only_to_clip(module, layout):
+        chosen.append(HoleItem("max_norm=1e30", "no clipping, but without a limit the norm is not measured"))
     takes_policy = schema("colossalai")[f"{HYBRID}.custom_policy"].exists_in(module.output.release)
     module.choose(
         plugin=layout.plugin, keeps_model=layout.hybrid and not layout.splits_model and takes_policy
     )
     module.fill(plugin_arguments=[*chosen, *arguments(carried)])
     module.define("build_plugin")
+
+
+def _measures_only_to_clip(module: WrittenModule, layout: BoosterLayout) -> bool:
+    reports = colossalai.OPTIMIZER_REPORTS_NORM.holds_in(module.output.release)
+    return reports and (layout.plugin == GEMINI or (layout.hybrid and not layout.stage))
 
 
 def arguments(keywords: Keywords) -> list[str]:

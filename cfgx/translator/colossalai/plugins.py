@@ -7,6 +7,7 @@ from typing import Any
 from cfgx.base.values import Table, Unknown
 from cfgx.frameworks.colossalai import MOE_LOWERS_ZERO_STAGE
 from cfgx.schemas.keys import schema
+from cfgx.schemas.plan_keys import NO_LIMIT
 from cfgx.syntax.python.values import Call, Symbol, in_words, is_starred, render, settle
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai.layout import FSDP, GEMINI, HYBRID, LOW_LEVEL, MOE
@@ -294,7 +295,8 @@ def note_scale_factors(draft: Draft, arguments: CallArguments) -> None:
 
 def read_clipping(draft: Draft, arguments: CallArguments, name: str) -> None:
     limit = option(arguments, name, 0.0)
-    if draft.put("optimizer.clip_norm", compute(lambda norm: max(norm, 0), limit.value), limit) == 0:
+    norm = compute(lambda norm: max(norm, 0) if norm < NO_LIMIT else 0.0, limit.value)
+    if draft.put("optimizer.clip_norm", norm, limit) == 0:
         arguments.ignore("gradients are not clipped", "norm_type")
 
 

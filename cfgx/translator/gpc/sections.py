@@ -221,16 +221,14 @@ def _dict(keywords: dict[str, str], taken: int, indent: int = 0) -> str:
     return "\n".join(["dict(", *(f"{margin}    {item}," for item in items), f"{margin})"])
 
 
-def write_clipping(config: ConfigModule, kind: str) -> bool:
-    """Returns whether setup must clip in the engine's place."""
+def write_clipping(config: ConfigModule, kind: str) -> None:
     output, limit = config.output, config.output.plan.optimizer.clip_norm
     is_faulty = colossalai.ENGINE_CLIPS_WRONGLY.holds_in(output.release) and kind != "NAIVE"
     if limit is None:
         config.assign("clip_grad_norm", config.setting("CLIP_NORM", "optimizer.clip_norm"), "0 is off")
-        return is_faulty
+        return
     output.exact("optimizer.clip_norm", "clip_grad_norm")
     if limit == 0 and kind == "fp32" and is_faulty:
         config.assign("clip_grad_norm", "1e30", "no clipping: in fp32 the engine takes 0 as a limit")
     else:
         config.constant("clip_grad_norm", limit, "" if limit else "no clipping")
-    return limit != 0 and is_faulty

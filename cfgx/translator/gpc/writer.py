@@ -28,7 +28,7 @@ def write(output: Output) -> None:
     config.gap()
     sections.write_parallel(config)
     kind = sections.write_precision(config)
-    clips = sections.write_clipping(config, kind)
+    sections.write_clipping(config, kind)
     config.gap()
     on_host = kind == "zero" and sections.offloads(output.plan)
     config.builders.choose(shapes="attached" if kind == "zero" else "whole")
@@ -36,7 +36,7 @@ def write(output: Output) -> None:
     config.gap()
     parts.write_scheduler(config)
     _write_through(config)
-    setup_code.write_functions(config, layout, kind, clips=clips)
+    setup_code.write_functions(config, layout, kind)
     fallback.settle()
     files = {CONFIG_FILE: config.render(), SETUP_MODULE: config.builders.text()}
     output.files = files | output.files

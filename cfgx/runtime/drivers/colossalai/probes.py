@@ -10,7 +10,7 @@ from colossalai.booster.plugin.hybrid_parallel_plugin import HybridParallelNaive
 from colossalai.nn.optimizer import CPUAdam
 from colossalai.zero import GeminiOptimizer, LowLevelZeroOptimizer
 
-from ..colossalai_shared.probe import DTYPES, AutocastWatch, OptimizerProbe, before
+from ..colossalai_shared.probe import DTYPES, AutocastWatch, OptimizerProbe, before, real_limit
 from ..protocol import Facts
 
 
@@ -48,7 +48,7 @@ class LowLevelZeroProbe(OptimizerProbe):
 
     def describe(self, facts: Facts) -> None:
         facts.dtype = self.dtype
-        facts.clip_norm = float(self.optimizer._clip_grad_norm)
+        facts.clip_norm = real_limit(self.optimizer._clip_grad_norm)
         facts.stage = 2 if self.optimizer._partition_grads else 1
         facts.offload_optimizer = "cpu" if self._offloaded() else "none"
 

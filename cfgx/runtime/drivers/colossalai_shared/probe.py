@@ -16,6 +16,11 @@ from .shards import Form, Piece, piece, record
 DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
+def real_limit(limit: float) -> float:
+    """A limit that no norm reaches is how a written job says "measure, but do not clip"."""
+    return float(limit) if limit < 1e20 else 0.0
+
+
 def after(owner: Any, method: str, look: Callable[[], object]) -> None:
     """Call `look` each time that `owner.method` has returned."""
     original = getattr(owner, method)
@@ -77,7 +82,7 @@ class OptimizerProbe:
 
     def describe(self, facts: Facts) -> None:
         facts.dtype = self.dtype
-        facts.clip_norm = float(getattr(self.optimizer, "max_norm", 0.0))
+        facts.clip_norm = real_limit(getattr(self.optimizer, "max_norm", 0.0))
 
     def watch(self) -> None:
         """From now on, keep each step's gradients and fill in `observed`."""

@@ -19,13 +19,13 @@ from colossalai.legacy.zero.sharded_model import sharded_model_v2
 
 from .. import clients, generated, trainee, verdict
 from ..colossalai_shared import optimizers
+from ..colossalai_shared.probe import real_limit
 from ..protocol import CannotRun, Miniature
 from . import clipping, config, models
 
 if TYPE_CHECKING:
     from cfgx.translator.gpc.driver_input import GpcInput
 
-NO_LIMIT = 1e20  # a limit from here up is how a config for 0.3.3 and later says "do not clip"
 _PREPARE_A_STOCK_MODEL = ("shard_layers", "split_layers", "layers_in_a_row")
 
 
@@ -41,8 +41,7 @@ class RunnableEngineJob:
         if not mini and (reason := config.unrunnable_amp(stated)):
             verdict.gap(f"The fp16 settings were not validated: {reason}.")
             self.config = {key: value for key, value in self.config.items() if key != "fp16"}
-        limit = float(stated.get("clip_grad_norm") or 0.0)
-        self.clip = limit if limit < NO_LIMIT else 0.0
+        self.clip = real_limit(stated.get("clip_grad_norm") or 0.0)
         self.world = config.smallest_world(stated)
         self.steps: int | None = None
         self.recompute: str | None = None

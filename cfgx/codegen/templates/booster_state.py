@@ -1,0 +1,135 @@
+"""A Booster's checkpoint: its own files, and beside them what those lack for an exact resume."""
+
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import torch
+import torch.distributed as dist
+
+from cfgx.codegen.marks import inline
+
+from .colossalai_shared import check_release
+
+
+class When:
+    masters: Literal["none", "replicated", "sharded", "chunked"]
+    has_stale_chunks: bool
+    uses_nvme: bool
+    may_scale: bool
+    autocast: Literal["none", "fp16", "bf16"]
+    ramped: bool
+    may_overflow: bool
+
+
+def loss_scaler(optimizer):
+    """None unless PRECISION is fp16."""
+    if When.autocast == "fp16":
+        return getattr(optimizer, "scaler", None)
+    else:
+        parts = vars(optimizer).values()
+        return next((part.grad_scaler for part in parts if hasattr(part, "grad_scaler")), None)
+
+
+def loss_scale(optimizer):
+    scaler = loss_scaler(optimizer)
+    if When.autocast == "fp16":
+        return scaler.get_scale() if scaler else 1.0
+    else:
+        return scaler.scale.item() if scaler else 1.0
+
+
+def master_weights(state):
+    """This rank's fp32 weights. The Booster saves only their 16-bit copies."""
+    if When.masters == "chunked":
+        return [chunk.payload for chunk in master_chunks(state)]
+    else:
+        return [p.data for group in state.optimizer.param_groups for p in group["params"]]
+
+
+@inline
+def master_chunks(state):
+    return state.model.chunk_manager.get_chunks(state.model.fp32_params)
+
+
+@inline
+def owner(state):
+    """The rank that saves this rank's master weights."""
+    if When.masters == "replicated":
+        return dist.get_global_rank(state.booster.plugin.dp_group, 0)
+    return dist.get_rank()
+
+
+@contextmanager
+def moments_in_memory(adam):
+    """HybridAdam cannot save or load while its moments are on NVMe."""
+    check_release("moments_in_memory")
+    offloader, adam.offloader = adam.offloader, None
+    for p in (p for p, is_away in adam.is_on_nvme.items() if is_away):
+        offloader.sync_read(adam.state[p]["exp_avg"])
+        offloader.sync_read(adam.state[p]["exp_avg_sq"])
+    yield
+    adam.offloader = offloader
+    room = adam.nvme_offload_fraction * sum(moments["exp_avg"].numel() for moments in adam.state.values())
+    for p, moments in adam.state.items():
+        adam.is_on_nvme[p] = moments["exp_avg"].is_cpu and 0 < moments["exp_avg"].numel() <= room
+        if adam.is_on_nvme[p]:
+            room -= moments["exp_avg"].numel()
+            offloader.sync_write(moments["exp_avg"])
+            offloader.sync_write(moments["exp_avg_sq"])
+
+
+def save_state(state, folder):
+    """Every rank calls it."""
+    booster, folder = state.booster, Path(folder)
+    if When.has_stale_chunks:
+        for chunk in master_chunks(state):  # on the host, Gemini updates the 16-bit copy only at its next use
+            chunk.paired_chunk.payload.copy_(chunk.payload)
+    booster.save_model(state.model, str(folder / "model"), shard=True)
+    if When.uses_nvme:
+        with moments_in_memory(state.optimizer.unwrap()):
+            booster.save_optimizer(state.optimizer, str(folder / "optimizer"), shard=True)
+    else:
+        booster.save_optimizer(state.optimizer, str(folder / "optimizer"), shard=True)
+    booster.save_lr_scheduler(state.scheduler, str(folder / "scheduler.pt"))
+    if When.masters == "replicated":
+        if state.data_rank == 0:
+            torch.save(master_weights(state), folder / f"masters-{dist.get_rank()}.pt")
+    elif When.masters != "none":
+        torch.save(master_weights(state), folder / f"masters-{dist.get_rank()}.pt")
+    if When.may_scale:
+        scaler = loss_scaler(state.optimizer)
+        if scaler and dist.get_rank() == 0:
+            if When.autocast == "fp16":
+                saved = scaler.state_dict()
+            else:
+                # Its own state_dict leaves out the two counters.
+                saved = {**scaler.state_dict(), "counters": (scaler._growth_step, scaler._hysteresis_step)}
+            if When.ramped and When.may_overflow:
+                saved["steps"] = state.steps
+            torch.save(saved, folder / "scaler.pt")
+
+
+def load_state(state, folder):
+    """Every rank calls it, on the layout that saved."""
+    booster, folder = state.booster, Path(folder)
+    booster.load_model(state.model, str(folder / "model"), strict=False)  # a tied head is saved once
+    if When.uses_nvme:
+        with moments_in_memory(state.optimizer.unwrap()):
+            booster.load_optimizer(state.optimizer, str(folder / "optimizer"))
+    else:
+        booster.load_optimizer(state.optimizer, str(folder / "optimizer"))
+    booster.load_lr_scheduler(state.scheduler, str(folder / "scheduler.pt"))
+    if When.masters != "none":
+        rank = owner(state)
+        masters = torch.load(folder / f"masters-{rank}.pt", map_location="cpu", weights_only=True)
+        for live, stored in zip(master_weights(state), masters, strict=True):
+            live.copy_(stored)
+    if When.may_scale:
+        if scaler := loss_scaler(state.optimizer):
+            saved = torch.load(folder / "scaler.pt", map_location="cpu", weights_only=True)
+            scaler.load_state_dict(saved)
+            if When.autocast != "fp16":
+                scaler._growth_step, scaler._hysteresis_step = saved["counters"]
+            if When.ramped and When.may_overflow:
+                state.steps = saved["steps"]
