@@ -97,7 +97,9 @@ def score_every_position(model):
     head = model.get_output_embeddings()
     head.register_forward_pre_hook(lambda _, inputs: functional.pad(inputs[0], (0, 0, 0, 1)))
     if When.widens_logits:
-        head.register_forward_hook(lambda _, inputs, logits: logits.float())  # or the loss is summed in 16 bits
+        head.register_forward_hook(
+            lambda _, inputs, logits: logits.float()
+        )  # or the loss is summed in 16 bits
 
 
 def score_own_context(model, plugin):

@@ -41,7 +41,9 @@ def own_tensors(state):
         if zero := wrapper_with(state.optimizer, "master_params"):
             return [*(master.payload for master in zero.master_params.values()), *state.model.buffers()]
     updated = [p for group in state.optimizer.param_groups for p in group["params"]]
-    return [each.data for each in dict.fromkeys([*state.model.parameters(), *updated, *state.model.buffers()])]
+    return [
+        each.data for each in dict.fromkeys([*state.model.parameters(), *updated, *state.model.buffers()])
+    ]
 
 
 def state_file(folder):

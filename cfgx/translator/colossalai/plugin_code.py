@@ -10,7 +10,15 @@ from cfgx.codegen.rendering import HoleItem
 from cfgx.frameworks import colossalai
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
-from cfgx.translator.colossalai.layout import DDP, GEMINI, HYBRID, LOW_LEVEL, MOE, VOCABULARY_BLOCK, BoosterLayout
+from cfgx.translator.colossalai.layout import (
+    DDP,
+    GEMINI,
+    HYBRID,
+    LOW_LEVEL,
+    MOE,
+    VOCABULARY_BLOCK,
+    BoosterLayout,
+)
 from cfgx.translator.pytorch import parts
 from cfgx.translator.pytorch.module import WrittenModule
 

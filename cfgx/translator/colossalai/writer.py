@@ -7,9 +7,13 @@ from cfgx.translator.colossalai.layout import DDP, GEMINI, BoosterLayout
 from cfgx.translator.model_config import write_model_config
 from cfgx.translator.output import Layout, Output
 from cfgx.translator.pytorch import parts
+from cfgx.translator.pytorch.data_code import ALL_MASKS
 from cfgx.translator.pytorch.model_code import write_model_code
 from cfgx.translator.pytorch.module import WrittenModule
+from cfgx.translator.pytorch.train_code import write_train
 from cfgx.translator.read import SETUP_MODULE
+
+_SPLIT_MASKS = ("shift_labels", "position_ids")  # Shardformer builds the attention mask itself
 
 
 def write(output: Output) -> None:
@@ -34,12 +38,13 @@ def write(output: Output) -> None:
     plugin_code.write_plugin(module, layout, {} if layout.plugin == DDP else keywords | precision | clipping)
     if layout.plugin == DDP:
         module.fill(loss_scale=plugin_code.arguments(precision))
-    write_model_code(module)
+    write_model_code(module, maps_weights=layout.half and layout.plugin != DDP)
     loop_code.write_functions(module, layout)
     for keys, outcome in layout.moved:
         output.settle(keys, outcome)
     layout.fallback.settle()
     output.layout = Layout(layout.world, layout.data, layout.micro, layout.accumulation)
+    write_train(output, module, _SPLIT_MASKS if layout.splits_model else ALL_MASKS)
     output.files[SETUP_MODULE] = module.render()
 
 
@@ -83,6 +88,7 @@ def _write_adam_offload(module: WrittenModule, layout: BoosterLayout) -> parts.O
             module.setting("NVME_FRACTION", "offload.fraction", "needs the tensornvme package")
         else:
             module.constant("NVME_FRACTION", 1.0, "needs the tensornvme package")
+        output.requirements.append("tensornvme")
         keywords.append("nvme_offload_fraction=NVME_FRACTION")
         if "offload.path" in output.reading.origins:
             module.setting("NVME_FOLDER", "offload.path", kind="str")

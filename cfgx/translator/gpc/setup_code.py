@@ -35,7 +35,7 @@ def write_functions(config: ConfigModule, layout: Layout, kind: str) -> None:
     parts.write_loss_mean(module, piped=piped)
     parts.choose_corrections(module, stock_config(output).get("model_type", ""), casts=kind != "fp32")
     if takes_stock_model(output):
-        write_model_code(module)
+        write_model_code(module, maps_weights=kind != "fp32")
     splits = sharded or piped or plan.parallel.tensor != 1
     choose_lazy_building(module, splits=splits and takes_stock_model(output))
     module.define("start", "batch_sizes")

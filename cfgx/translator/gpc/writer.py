@@ -11,9 +11,12 @@ from cfgx.translator.gpc.modules import CONFIG_FILE, ConfigModule
 from cfgx.translator.model_config import write_model_config
 from cfgx.translator.output import Layout, Output
 from cfgx.translator.pytorch import parts
+from cfgx.translator.pytorch.data_code import ALL_MASKS
+from cfgx.translator.pytorch.train_code import write_train
 from cfgx.translator.read import SETUP_MODULE
 
 _WRITTEN_THROUGH = ("cudnn_benchmark", "cudnn_deterministic")
+_PIPELINE_MASKS = ("shift_labels",)
 _HOST_ADAM = parts.OwnAdam("HybridAdam")
 
 
@@ -38,6 +41,7 @@ def write(output: Output) -> None:
     _write_through(config)
     setup_code.write_functions(config, layout, kind)
     fallback.settle()
+    write_train(output, config, _PIPELINE_MASKS if output.plan.parallel.pipeline != 1 else ALL_MASKS)
     files = {CONFIG_FILE: config.render(), SETUP_MODULE: config.builders.text()}
     output.files = files | output.files
 

@@ -13,4 +13,6 @@ def choose_lazy_building(module: WrittenModule, *, splits: bool) -> None:
     ColossalAI's lazy `from_pretrained` skips, without a word, the weights whose names it does not find.
     """
     is_new = starting_weights(module.output.reading) is None
-    module.choose(builds_lazily=splits and is_new and colossalai.BUILDS_LAZILY.holds_in(module.output.release))
+    module.choose(
+        builds_lazily=splits and is_new and colossalai.BUILDS_LAZILY.holds_in(module.output.release)
+    )

@@ -74,6 +74,7 @@ class When:
     completes_model: bool
     seeded: bool
     builds_lazily: bool
+    maps_weights: bool
     piped: bool
     pads_pipeline: bool
     ramped: bool
@@ -210,6 +211,9 @@ def setup(model):
             model = build_lazily(model, "cpu")
         else:
             model = build_lazily(model, get_current_device())
+    if When.maps_weights:
+        if PRECISION == "fp32":  # the plugin casts only to 16 bits
+            model.float()
     model.train()
     if When.completes_model:
         complete_model(model)
@@ -370,7 +374,7 @@ def train_step(state, batches):
         if When.may_scale:
             state.grad_norm = (state.optimizer.get_grad_norm() or math.nan) / scale
         else:
-            state.grad_norm = state.optimizer.get_grad_norm() or math.nan
+            state.grad_norm = state.optimizer.get_grad_norm()
     state.optimizer.zero_grad()
     if not When.may_overflow:
         state.scheduler.step()
@@ -392,7 +396,8 @@ def eval_step(state, batches, count):
     drawn = [next(batches) for _ in range(count)]
     state.model.eval()
     if When.piped:
-        loss = run_pipeline(state, drawn)
+        with state.model.no_sync():  # there are no gradients to reduce
+            loss = run_pipeline(state, drawn)
     elif When.weighs_labels:
         weights = iter(label_weights(drawn, get_current_device()))
         loss = float(sum(micro_loss(state, batch).float() * next(weights) for batch in drawn)) / count

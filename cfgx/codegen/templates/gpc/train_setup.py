@@ -36,6 +36,7 @@ class When:
     seeded: bool
     is_stock: bool
     builds_lazily: bool
+    maps_weights: bool
     completes_model: bool
     keeps_rope: bool
     runs_idle_experts: bool
@@ -146,7 +147,9 @@ def shard_layers(model):
     context = sharding_context(device, strategy, shard)
     with context:
         if When.builds_lazily:
-            torch.manual_seed(first_seed())  # the context has just set a seed of its own
+            # The context has just put in its own seed, and a fan-in that refuses a weight not yet drawn.
+            torch.manual_seed(first_seed())
+            torch.nn.init._calculate_fan_in_and_fan_out = context.nn_fanin_fanout
         for layer in reversed(list(model.modules())):
             if When.builds_lazily:
                 LazyInitContext.materialize(layer)
@@ -257,6 +260,9 @@ def setup(model):
             else:
                 model = model()
     if When.is_stock:
+        if When.maps_weights:
+            if "zero" not in gpc.config and "fp16" not in gpc.config:  # each of them casts by itself
+                model.float()
         if When.completes_model:
             complete_model(model)
         if When.keeps_rope:
