@@ -39,7 +39,8 @@ def own_tensors(state):
     """This rank's weights, master weights and buffers."""
     if When.sharded:
         if zero := wrapper_with(state.optimizer, "master_params"):
-            return [*(master.payload for master in zero.master_params.values()), *state.model.buffers()]
+            masters = [master.payload for master in zero.master_params.values()]
+            return [each.data for each in (*masters, *state.model.buffers())]
     updated = [p for group in state.optimizer.param_groups for p in group["params"]]
     return [
         each.data for each in dict.fromkeys([*state.model.parameters(), *updated, *state.model.buffers()])

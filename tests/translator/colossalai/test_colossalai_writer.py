@@ -121,9 +121,23 @@ def test_any_layout_keeps_the_training(seed):
     assert [key for key in keys if output.outcomes[key].fate == "exact"] == []
 
 
-def test_what_trains_differently_is_changed():
+def test_a_pipeline_keeps_the_mean_over_tokens():
     output = convert(parallel(pipeline=2) | {"batch.loss_mean": "token"})
-    assert [row.setting for row in build_ledger(output) if row.fate == "changed"] == ["batch.loss_mean"]
+    assert [row.setting for row in build_ledger(output) if row.fate == "changed"] == []
+    assert read_back(output).plan.batch.loss_mean == "token"
+
+
+def test_a_ramp_that_starts_below_the_stages_keeps_the_pipeline():
+    output = convert(parallel(pipeline=8) | {"batch.ramp": ((0, 4), (10, 128))})
+    assert differing(output) <= {"batch.micro", "batch.accumulation"}
+    assert [finding.code for finding in output.findings] == ["layout-fallback"]
+
+
+@pytest.mark.parametrize("layout", [zero(3), parallel(tensor=2) | zero(0)])
+def test_a_limit_that_only_measures_the_norm_reads_as_no_clipping(layout):
+    output = convert(layout | {"optimizer.clip_norm": 0})
+    assert "max_norm=1e30" in output.files["train_setup.py"]
+    assert read_back(output).plan.optimizer.clip_norm == 0
 
 
 def test_split_experts_are_clipped_by_one_norm_only_while_the_module_sees_to_it():
@@ -150,7 +164,7 @@ def test_split_experts_are_clipped_by_one_norm_only_while_the_module_sees_to_it(
 def test_an_unknown_is_a_required_input(key, required, layout):
     output = convert(FP16 | layout | {key: UNKNOWN})
     back = read_back(output)
-    assert list(output.inputs) == [required]
+    assert list(output.inputs) == [required, "build_model()", "load_data()"]
     assert back.is_unknown(key)
     assert (back.plan.batch.global_, back.plan.precision.dtype) == (128, "fp16")
 

@@ -106,7 +106,7 @@ def test_a_schedule_constant_of_a_config_is_written_through():
         ("config.py", "math.cos(", "math.sin(", True, []),
         ("train_setup.py", "config.learning_rate(step)", "config.learning_rate(2 * step)", True, []),
         ("train_setup.py", "lambda *_: scheduler.step()", "lambda *_: None", True, []),
-        ("train_setup.py", "    clip_once_a_step(engine, optimizer)\n", "", False, ["legacy-clipping"]),
+        ("train_setup.py", "    clip_once_a_step(state, optimizer)\n", "", False, ["legacy-clipping"]),
     ],
 )
 def test_an_edit_shows(file, old, new, unknown, warnings):

@@ -303,7 +303,9 @@ def run_pipeline(state, drawn):
     if When.ramped:
         # The pipeline remembers its first batch size, and refuses any other.
         pipeline = pipeline_schedule(state.booster.plugin)
-        pipeline.last_batch_size = pipeline.num_microbatches = pipeline.num_microbatch = None
+        if pipeline.last_batch_size is not None:
+            pipeline.last_batch_size = len(batch["input_ids"])
+        pipeline.num_microbatches = pipeline.num_microbatch = None
     if When.weighs_labels or When.pads_pipeline:
         weights = iter(weights)
 
