@@ -8,7 +8,18 @@ from deepspeed.pipe import LayerSpec, TiedLayerSpec
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from .model import scale_new_weights
 from .pipeline_layers import Tokens, as_layers
+
+
+class When:
+    scales_weights: bool
+
+
+def scale_again(model):
+    """For weights that were drawn after build_model had returned."""
+    model.has_scaled_weights = False
+    scale_new_weights(model)
 
 
 def draw_shards(model):
@@ -17,6 +28,8 @@ def draw_shards(model):
         near = [weight for name, weight in module.named_parameters() if name.count(".") <= 1]
         with deepspeed.zero.GatheredParameters(near, modifier_rank=0):
             model._init_weights(module)
+    if When.scales_weights:
+        scale_again(model)
 
 
 def without_matrices(build):
@@ -27,6 +40,29 @@ def without_matrices(build):
 
     with register_module_parameter_registration_hook(to_meta):
         return build()
+
+
+def draw_once_split(build, seed):
+    """The model for AutoTP, which takes it whole. Its matrices use no memory until a rank draws its share."""
+    model = without_matrices(build)
+    for weight in model.parameters():
+        if weight.is_meta:
+            torch.utils.swap_tensors(weight, nn.Parameter(torch.empty_like(weight, device="cpu")))
+
+    def draw(*_, **__):
+        del model.set_deepspeed_parallelism
+        shared = torch.Generator(model.device).manual_seed(seed)
+        own = torch.Generator(model.device).manual_seed(seed + 1 + torch.distributed.get_rank())
+        for weight in model.parameters():
+            if weight.ndim > 1:
+                generator = own if getattr(weight, "tensor_model_parallel", False) else shared
+                weight.data.normal_(std=model.config.initializer_range, generator=generator)
+        if When.scales_weights:
+            scale_again(model)
+
+    # The engine calls this after it has split the model, and before it copies it to the other replicas.
+    model.set_deepspeed_parallelism = draw
+    return model
 
 
 def draw_matrices(model, layer, seed):

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.ds_config import support
 from cfgx.translator.output import Layout, Output
 from cfgx.translator.pytorch import curve_code, parts
+from cfgx.translator.pytorch.data_code import ALL_MASKS
 from cfgx.translator.pytorch.model_code import stock_config, write_model_code
 from cfgx.translator.pytorch.module import WrittenModule
+from cfgx.translator.starting_weights import starting_weights
 
 CONFIG_FILE = "ds_config.json"
+_RESETS: tuple[PlanKey, ...] = ("data.reset_positions", "data.reset_attention")
 _HOST_ADAM = parts.OwnAdam("DeepSpeedCPUAdam")
 
 
@@ -31,7 +35,8 @@ def write_module(output: Output, config: dict[str, Any], layout: Layout) -> Writ
     _write_optimizer(module, config)
     _write_scheduler(module, config)
     parts.write_loss_mean(module, piped=False)  # train_step weighs a pipeline's micro-batches too
-    write_model_code(module, maps_weights=piped)
+    is_split_in_16_bits = "tensor_parallel" in config and ("fp16" in config or "bf16" in config)
+    write_model_code(module, maps_weights=piped or is_split_in_16_bits)
     _choose_engine_code(module, config)
     # DeepSpeed's own cast leaves the rotary frequencies in fp32.
     parts.choose_corrections(module, stock_config(output).get("model_type", ""), casts=False)
@@ -40,16 +45,32 @@ def write_module(output: Output, config: dict[str, Any], layout: Layout) -> Writ
 
 
 def _choose_engine_code(module: WrittenModule, config: dict[str, Any]) -> None:
-    stage = config["zero_optimization"]["stage"]
+    output, stage = module.output, config["zero_optimization"]["stage"]
+    model = stock_config(output)
+    # In these classes every new matrix is normal, with one deviation, unless it has a row for padding.
+    is_plain = _is_known_class(output) and model.get("pad_token_id") is None
+    is_new = is_plain and starting_weights(output.reading) is None
+    resets = any(output.plan.get(key) or output.reading.is_unknown(key) for key in _RESETS)
     autocasts_to = config.get("torch_autocast", {}).get("dtype")
     module.choose(
         sharded=stage == 3,
-        splits_tensors=module.output.plan.parallel.tensor != 1,
+        splits_tensors=output.plan.parallel.tensor != 1,
+        splits_lazily="tensor_parallel" in config and stage < 3 and is_new,
+        packed=output.plan.parallel.pipeline != 1 and _is_known_class(output) and resets,
         measures_norm=stage == 0 and "fp16" not in config and "bf16" not in config,
         scales_by_torch=stage == 0 and autocasts_to == "float16",
     )
     if stage == 3:
-        module.output.requirements += ["transformers", "accelerate"]
+        output.requirements += ["transformers", "accelerate"]
+
+
+def honoured_masks(output: Output) -> tuple[str, ...]:
+    """The user's own pipeline layers are given the token ids alone."""
+    return ALL_MASKS if output.plan.parallel.pipeline == 1 or _is_known_class(output) else ("shift_labels",)
+
+
+def _is_known_class(output: Output) -> bool:
+    return stock_config(output).get("model_type") in support.FAMILIES
 
 
 def _write_clipping(module: WrittenModule, config: dict[str, Any]) -> None:
@@ -70,7 +91,7 @@ def _write_pipeline(module: WrittenModule) -> None:
     parallel = module.output.plan.parallel
     module.constant("PIPELINE_PARALLEL", parallel.pipeline)
     parts.settle_recompute(module.output, "pipeline.activation_checkpoint_interval")
-    cuts_model = stock_config(module.output).get("model_type") in support.FAMILIES
+    cuts_model = _is_known_class(module.output)
     if not cuts_model:
         note = "a DeepSpeed pipeline takes the model as a sequence of layers"
         module.output.force("model layers", "nn.Sequential", "manual", note, "setup(model)")

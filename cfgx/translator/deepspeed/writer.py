@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import json
 
-from cfgx.translator.deepspeed.module_writer import CONFIG_FILE, write_module
+from cfgx.translator.deepspeed.module_writer import CONFIG_FILE, honoured_masks, write_module
 from cfgx.translator.ds_config import support
 from cfgx.translator.ds_config.json_writer import write_config
 from cfgx.translator.fallback import Fallback, fall_back
 from cfgx.translator.model_config import write_model_config
 from cfgx.translator.output import Output
-from cfgx.translator.pytorch.data_code import ALL_MASKS
 from cfgx.translator.pytorch.model_code import stock_config
 from cfgx.translator.pytorch.train_code import write_train
 from cfgx.translator.read import SETUP_MODULE
-
-_PIPELINE_MASKS = ("shift_labels",)
 
 
 def write(output: Output) -> None:
@@ -24,7 +21,7 @@ def write(output: Output) -> None:
     config, layout = write_config(output, fallback.why)
     module = write_module(output, config, layout)
     fallback.settle()
-    write_train(output, module, _PIPELINE_MASKS if output.plan.parallel.pipeline != 1 else ALL_MASKS)
+    write_train(output, module, honoured_masks(output))
     files = {CONFIG_FILE: json.dumps(config, indent=2) + "\n", SETUP_MODULE: module.render()}
     output.files = files | output.files
 

@@ -67,6 +67,7 @@ def write_model_code(module: WrittenModule, *, maps_weights: bool = False) -> No
     With `maps_weights`, trained weights stay in their file's format, and `setup` casts those that it keeps.
     """
     choose_model_code(module, "build_model()")
+    module.choose(packed=False)  # a pipeline that passes on document marks chooses it afterwards
     is_built = _head(stock_config(module.output)) is not None
     pretrained = is_built and starting_weights(module.output.reading) is not None
     module.choose(draws_weights=is_built and not pretrained, maps_weights=maps_weights and pretrained)

@@ -20,10 +20,10 @@ from ..batches import full_batches, global_batch, label_weights, next_tokens, to
 from ..constants import CLIP_NORM, PIPELINE_PARALLEL, RECOMPUTE, SEED, TENSOR_PARALLEL, WORLD_SIZE
 from ..corrections import run_idle_experts
 from ..curve import learning_rate
-from ..model import build_model, complete_model, scale_new_weights
+from ..model import build_model, complete_model
 from ..optimizers import build_optimizer, build_scheduler, parameter_groups, parameters
-from ..pipeline_layers import as_layers
-from ..sharded_weights import draw_shards, lazy_layers, without_matrices
+from ..pipeline_layers import as_layers, document_marks
+from ..sharded_weights import draw_once_split, draw_shards, lazy_layers, scale_again, without_matrices
 
 __all__ = ["LEARNING_RATE", "build_model", "full_batches", "learning_rate", "parameter_groups"]
 
@@ -42,6 +42,8 @@ class When:
     piped: bool
     cuts_model: bool
     splits_tensors: bool
+    splits_lazily: bool
+    packed: bool
     measures_norm: bool
     """No optimizer of DeepSpeed's wraps the job's, and only those keep the gradient norm."""
     scales_by_torch: bool
@@ -76,6 +78,22 @@ def data_ranks():
     return WORLD_SIZE
 
 
+@inline
+def whole_layers(model):
+    if When.packed:
+        return as_layers(model)
+    return as_layers(model) if hasattr(model, "config") else list(model)
+
+
+@inline
+def last_stage_loss():
+    return marked_loss if When.packed else token_loss
+
+
+def marked_loss(pair, targets):
+    return token_loss(pair[0], targets)
+
+
 def start():
     """Joins the other ranks. It may be called again."""
     deepspeed.init_distributed()
@@ -101,9 +119,6 @@ def build_sharded(build):
     if When.draws_weights:
         if build is build_model:
             draw_shards(model)
-            if When.scales_weights:
-                model.has_scaled_weights = False
-                scale_new_weights(model)
     return model
 
 
@@ -130,7 +145,9 @@ def gradient_norm(engine):
 
 
 def setup(model):
-    if When.piped and When.cuts_model:
+    if When.piped and When.packed:
+        """`model` is a Transformers model, or builds one."""
+    elif When.piped and When.cuts_model:
         """`model` is a Transformers model or an nn.Sequential from token ids to logits, or builds one."""
     elif When.piped:
         """`model` is a sequence of layers or LayerSpecs from token ids to logits, or builds one."""
@@ -142,6 +159,11 @@ def setup(model):
         is_lazy = model is build_model
         if is_builder(model):
             model = without_matrices(model) if is_lazy else model()
+    elif When.splits_lazily:
+        if is_builder(model):
+            model = draw_once_split(model, seed()) if model is build_model else model()
+        else:
+            make_equal(model)
     elif When.splits_tensors and not When.piped:
         if is_builder(model):
             model = build_sharded(model) if When.sharded else model()
@@ -160,16 +182,15 @@ def setup(model):
         if is_lazy:  # to share the layers out by their parameters, DeepSpeed would build them all
             layers, method = lazy_layers(model, seed()), "type:Block"
         else:
-            layers, method = as_layers(model) if hasattr(model, "config") else list(model), "parameters"
-        stage = PipelineModule(layers, PIPELINE_PARALLEL, loss_fn=token_loss, partition_method=method)
+            layers, method = whole_layers(model), "parameters"
+        stage = PipelineModule(layers, PIPELINE_PARALLEL, loss_fn=last_stage_loss(), partition_method=method)
         if When.scales_weights:
             if is_lazy:
-                model.has_scaled_weights = False
-                scale_new_weights(model)
+                scale_again(model)
         model = stage
     elif When.piped and When.cuts_model:
-        layers = as_layers(model) if hasattr(model, "config") else list(model)
-        model = PipelineModule(layers, num_stages=PIPELINE_PARALLEL, loss_fn=token_loss)
+        layers = whole_layers(model)
+        model = PipelineModule(layers, num_stages=PIPELINE_PARALLEL, loss_fn=last_stage_loss())
         if When.maps_weights:
             model.float()  # the other stages' weights stay in their file
     elif When.piped and When.splits_tensors:
@@ -187,6 +208,11 @@ def setup(model):
         lr_scheduler=build_scheduler if When.builds_scheduler else OMIT,
         config=CONFIG,
     )
+    if When.splits_lazily:
+        if "set_deepspeed_parallelism" in vars(model):
+            raise RuntimeError(
+                f"DeepSpeed {deepspeed.__version__} drew no weights; pass build_model() instead"
+            )
     engine.train()
     state = SimpleNamespace(
         model=engine,
@@ -208,6 +234,13 @@ def setup(model):
     return state
 
 
+def inputs_and_targets(batch):
+    if When.packed:
+        return (batch["input_ids"], document_marks(batch)), next_tokens(batch)
+    else:
+        return batch["input_ids"], next_tokens(batch)
+
+
 def on_device(batch, engine):
     return {name: tensor.to(engine.device) for name, tensor in batch.items()}
 
@@ -222,8 +255,8 @@ def train_step(state, batches):
         drawn = [next(batches) for _ in range(engine.gradient_accumulation_steps())]
         if When.weighs_labels:
             weights = iter(label_weights(drawn, engine.device))
-            engine.module.loss_fn = lambda logits, targets: weighted(token_loss(logits, targets), weights)
-        loss = engine.train_batch((batch["input_ids"], next_tokens(batch)) for batch in drawn)
+            engine.module.loss_fn = lambda out, targets: weighted(last_stage_loss()(out, targets), weights)
+        loss = engine.train_batch(map(inputs_and_targets, drawn))
     else:
         if When.weighs_labels:
             drawn = [next(batches) for _ in range(engine.gradient_accumulation_steps())]
@@ -251,9 +284,8 @@ def eval_step(state, batches, count):
     engine, drawn = state.engine, list(islice(batches, count))
     if When.piped:
         if When.weighs_labels:
-            engine.module.loss_fn = token_loss
-        pairs = ((batch["input_ids"], next_tokens(batch)) for batch in drawn)
-        return engine.eval_batch(pairs, num_micro_batches=count).item()
+            engine.module.loss_fn = last_stage_loss()
+        return engine.eval_batch(map(inputs_and_targets, drawn), num_micro_batches=count).item()
     else:
         engine.eval()
         losses = [engine(**on_device(batch, engine)).loss for batch in drawn]
