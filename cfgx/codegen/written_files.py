@@ -9,7 +9,7 @@ import ast
 import builtins
 import io
 import tokenize
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from cfgx.codegen.imports import Import, imports_of
 from cfgx.codegen.matching import TreeMatcher, is_data, is_docstring
@@ -35,24 +35,32 @@ def is_own_code(folder: str, entry: str, read: Callable[[str], str | None]) -> b
     return False
 
 
-def edits_in(folder: str, entry: str, text: str) -> dict[str, str]:
+def edits_in(folder: str, entry: str, text: str, left_out: Collection[str] = ()) -> dict[str, str]:
     """The code of each top-level statement that is not as the nearest version writes it, by its name.
 
-    A constant is no edit. A definition that is missing, or that nothing uses any more, is one.
+    A constant is no edit. A definition that is missing, or that nothing uses any more, is one, unless it
+    is `left_out`.
     """
     nearest: dict[str, str] | None = None
     for version in every_version():
         name = f"{folder}/{entry.removesuffix('.py')}"
         if version.has(name) and nearest != {}:
-            found = _edits(version, version.template(name), text)
+            found = _edits(version, version.template(name), text, left_out)
             nearest = found if nearest is None or len(found) < len(nearest) else nearest
     return {entry: text} if nearest is None else nearest
 
 
-def _edits(version: TemplateSet, template: Template, text: str) -> dict[str, str]:
-    if FileMatcher(version, template).accepts(text):
+def is_own_file(template: str, text: str, left_out: Collection[str] = ()) -> bool:
+    """Whether some version of one template writes it, but for the definitions that are `left_out`."""
+    versions = (version for version in every_version() if version.has(template))
+    return any(FileMatcher(each, each.template(template), left_out).accepts(text) for each in versions)
+
+
+def _edits(version: TemplateSet, template: Template, text: str, left_out: Collection[str]) -> dict[str, str]:
+    if FileMatcher(version, template, left_out).accepts(text):
         return {}
-    homes = [template, *map(version.template, version.names_in("."))]
+    shared = [*version.names_in("."), *(f"job/{name}" for name in version.names_in("job"))]
+    homes = [template, *map(version.template, shared)]
     body = parse_python_or_empty(text).body
     found = dict.fromkeys(sorted(set(_roots(template)) - set(map(defined_name, body))), "")
     used = {node.id for statement in body for node in global_names(statement)}
@@ -78,8 +86,8 @@ def _edits(version: TemplateSet, template: Template, text: str) -> dict[str, str
 class FileMatcher:
     """Accounts for each top-level statement of a file: a constant, a definition, or an import they use."""
 
-    def __init__(self, version: TemplateSet, template: Template) -> None:
-        self._template, self._facts = template, version.facts()
+    def __init__(self, version: TemplateSet, template: Template, left_out: Collection[str] = ()) -> None:
+        self._template, self._facts, self._left_out = template, version.facts(), left_out
         self._input = version.template("constants").definitions["required_input"]
         self._imports: set[Import] = set()
         self._constants: list[tuple[str, ast.expr]] = []
@@ -142,7 +150,7 @@ class FileMatcher:
         return bool(imported) or not meanings
 
     def _has_definition(self, definition: Definition) -> bool:
-        if definition.name in self._matched:
+        if definition.name in self._matched or definition.name in self._left_out:
             return True
         found = self._statements.get(definition.name)
         if found is None or TreeMatcher(definition, self._facts).options_for(found) is None:

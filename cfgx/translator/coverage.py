@@ -18,7 +18,7 @@ from cfgx.translator.difference import Difference
 from cfgx.translator.ledger import plain
 from cfgx.translator.objective import ENGINES
 from cfgx.translator.own_code import OwnCode, launch_beside, own_flags, own_launch, own_source
-from cfgx.translator.provenance import CHOOSE_THE_MODEL, edited_code
+from cfgx.translator.provenance import CHOOSE_THE_MODEL, edited_code, program_changes
 from cfgx.translator.reading import Reading, Setting
 from cfgx.translator.starting_weights import IN_THE_SCRIPT, MODEL_INPUT, starting_weights
 from cfgx.translator.unread import SCRIPT
@@ -39,6 +39,7 @@ _HARMLESS = re.compile(
     r"|(?:grad|gradient)_(?:checkpoint|ckpt)|deepspeed|ds|dtype|(?:checkpoint|ckpt)_(?:interval|freq|dir))(?:_|$)"
 )
 _READ_BY_FRAMEWORK = ("megatron", "huggingface", "paddle")
+_EDITED = "this code is not as cfgx writes it, and what it does is not read"
 _OWN = "the train script's own, which cfgx does not follow"
 
 
@@ -165,14 +166,14 @@ def compare_parts(left: Reading, right: Reading, *, executes: bool = False) -> P
     elif is_same_program:
         found["data"] = [each for each in _compare_data(a, b) if not _PLACE.search(each.key)]
     if "state" in both:
-        found["state"] = _apart(a.texts["state"], b.texts["state"], "the checkpoints are not opened")
+        found["state"] = _compare_state(a, b)
     elif _loses_start(a, b) or _loses_start(b, a):
         starts = [plain(side.start.value) if side.start else "new weights" for side in (a, b)]
         note = "only one of the jobs is seen to start from trained weights"
         found["state"] = [Difference("starting weights", starts[0], starts[1], "training", False, note)]
     if a.launch is not None and b.launch is not None:
         found["launch"] = _compare_launches(a.launch, b.launch)
-    unread = [*_compare_unread(a, b), *_compare_edits(left, right, executes)]
+    unread = [*_compare_unread(a, b), *_compare_edits(left, right, executes), *_compare_programs(left, right)]
     for part, difference in (*unread, *_compare_code(a, b)):
         found[part].append(difference)
     covered: dict[Part, Coverage] = dict.fromkeys(PARTS, "not-stated")
@@ -194,6 +195,13 @@ def _apart(a: Mapping[str, object], b: Mapping[str, object], note: str) -> list[
         for name in {**a, **b}
         if not same_text(a.get(name, NOT_SET), b.get(name, NOT_SET))
     ]
+
+
+def _compare_state(a: _Side, b: _Side) -> list[Difference]:
+    texts = dict(a.texts["state"]), dict(b.texts["state"])
+    if a.start and b.start and same_text(a.start.value, b.start.value):  # under whichever names
+        del texts[0][spelled(a.start)], texts[1][spelled(b.start)]
+    return _apart(*texts, "the checkpoints are not opened")
 
 
 def _compare_data(a: _Side, b: _Side) -> list[Difference]:
@@ -270,11 +278,24 @@ def _compare_edits(left: Reading, right: Reading, executes: bool) -> Iterator[tu
     for name in a | b:
         if a.get(name) != b.get(name) and (not executes or name in CHOOSE_THE_MODEL):
             ours, theirs = ("edited" if name in side else "not edited" for side in (a, b))
-            note = "this code is not as cfgx writes it, and what it does is not read"
-            difference = Difference(name, ours, theirs, "training", False, note)
+            difference = Difference(name, ours, theirs, "training", False, _EDITED)
             yield "model", difference
             if name not in CHOOSE_THE_MODEL:
                 yield "objective", difference
+
+
+def _compare_programs(left: Reading, right: Reading) -> Iterator[tuple[Part, Difference]]:
+    """An edit to a written train.py may change anything. Two fillings of one function are compared as text."""
+    a, b = program_changes(left), program_changes(right)
+    for name in a.edits | b.edits:
+        if a.edits.get(name) != b.edits.get(name):
+            ours, theirs = ("edited" if name in side.edits else "not edited" for side in (a, b))
+            difference = Difference(f"train.py: {name}", ours, theirs, "training", False, _EDITED)
+            yield from ((part, difference) for part in ("model", "objective", "data"))
+    for name in sorted(a.fillings.keys() & b.fillings.keys()):
+        if a.fillings[name] != b.fillings[name]:
+            difference = Difference(f"train.py: {name}", "its code", "other code", "training", False, _OWN)
+            yield "model" if name == "build_model" else "data", difference
 
 
 def _code_apart(

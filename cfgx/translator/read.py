@@ -30,6 +30,7 @@ MODEL_CONFIG = "model/config.json"
 # In a folder, a launch script leads to the code, and the code to its config.
 _ENTRY_SUFFIXES = (SHELL_SUFFIXES, (".py",), (".json", ".hjson", ".yaml", ".yml"))
 _SURE = 80
+_COMES_WITH_PROGRAM = "def batch_sizes("
 
 
 def read_job(
@@ -80,20 +81,40 @@ def read_job(
     if not is_written:
         read_unread_code(job, draft)
         read_starting_weights(job, draft)
-    elif program := job.beside(TRAIN_PROGRAM):
-        from cfgx.translator.pytorch.read_data import read_written_data
-
-        launch = launch_beside(job)
-        read_written_data(draft, program, launch.arguments if launch else None)
+    else:
+        _read_written(job, draft)
     draft.findings[:0] = dict.fromkeys(job.findings)
     _report_unused(job, draft)
     return finish(draft, job, found)
 
 
+def program_beside(job: Job) -> Source | None:
+    """The train.py that was written with the job's setup module. Beside an older one, it is the user's."""
+    module = job.beside(SETUP_MODULE)
+    return job.beside(TRAIN_PROGRAM) if module and _COMES_WITH_PROGRAM in module.text else None
+
+
+def _read_written(job: Job, draft: Draft) -> None:
+    from cfgx.translator.pytorch.read_train import read_written_run, read_written_start
+
+    if module := job.beside(SETUP_MODULE):
+        read_written_start(draft, module)
+    if program := program_beside(job):
+        from cfgx.translator.pytorch.read_data import read_written_data
+
+        launch = launch_beside(job)
+        read_written_data(draft, program, launch.arguments if launch else None)
+        read_written_run(draft, program)
+
+
 def _owner_of(path: str, files: Files) -> str:
-    """A config that the setup module beside it loads is only half of its job."""
-    module = files.read(os.path.join(os.path.dirname(path), SETUP_MODULE)) if files.is_file(path) else None
-    return module.path if module and f'"{os.path.basename(path)}"' in module.text else path
+    """A written folder is read from its setup module, whichever of the job's files is named."""
+    folder, name = os.path.split(path)
+    module = files.read(os.path.join(folder, SETUP_MODULE)) if files.is_file(path) else None
+    if module is None:
+        return path
+    is_written_with_it = name in ("launch.sh", TRAIN_PROGRAM) and _COMES_WITH_PROGRAM in module.text
+    return module.path if is_written_with_it or f'"{name}"' in module.text else path
 
 
 def _read_file(path: str, files: Files) -> Source:

@@ -38,9 +38,13 @@ def read_starting_weights(job: Job, draft: Draft) -> None:
     else:
         setting = _of_the_script(job, draft, named)
     if setting is not None:
-        setting.starts_from = True
-        if setting.role is None and not setting.keys:
-            draft.mark(setting, "outside", topic=_TOPIC)
+        mark_start(draft, setting)
+
+
+def mark_start(draft: Draft, setting: Setting) -> None:
+    setting.starts_from = True
+    if setting.role is None and not setting.keys:
+        draft.mark(setting, "outside", topic=_TOPIC)
 
 
 def _of_the_script(job: Job, draft: Draft, named: Mapping[str, Setting]) -> Setting | None:

@@ -132,7 +132,7 @@ def test_code_that_may_alter_it_is_not_compared(job):
 @pytest.mark.parametrize(
     ("old", "new", "name", "when_run"),
     [
-        ("engine(**batch).loss", "engine(**batch).loss * 2", "train_step", True),
+        ("engine.backward(loss)", "engine.backward(loss * 2)", "train_step", True),
         ("math.sqrt(2 *", "math.sqrt(8 *", "scale_new_weights", True),
         ("return scale_new_weights(", "return (", "scale_new_weights", True),
         ("(MODEL_FOLDER)", "(MODEL_FOLDER, num_hidden_layers=2)", "build_model", None),

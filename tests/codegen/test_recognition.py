@@ -8,11 +8,13 @@ import pytest
 
 from cfgx.codegen import versions
 from cfgx.codegen.template import MAIN, defined_name
-from cfgx.codegen.written_files import is_own_code
+from cfgx.codegen.written_files import is_own_code, is_own_file
 from cfgx.translator.dialects import parse_target
 from scripts.freeze_release import RELEASED, describe_folder
 from scripts.freeze_templates import freeze
 from tests.released.corrections import right_plan
+from tests.translator.random_jobs import megatron_job
+from tests.translator.test_provenance import written
 
 WRITTEN = RELEASED / "0.1.0" / "written"
 STORED = json.loads(WRITTEN.with_suffix(".json").read_text())
@@ -78,12 +80,14 @@ def test_it_is_the_frozen_copy_that_recognises_them(monkeypatch, tmp_path):
 
 
 def test_a_newly_frozen_format_is_recognised(monkeypatch, tmp_path, later_folder):
+    files = written(megatron_job, 0, "deepspeed").files
     monkeypatch.setattr(versions, "RELEASED", tmp_path)
     freeze(versions.TODAY, tmp_path / "2")
     monkeypatch.setattr(versions.TODAY, "folder", later_folder)
 
     assert versions.released_formats() == [2]
-    assert is_recognised("names--deepspeed")
+    assert is_own_code("deepspeed", "train_setup.py", files.get)
+    assert is_own_file("job/train", files["train.py"])
 
 
 BOOSTER, GPC, DEEPSPEED = "names--colossalai", "static-zero--colossalai-gpc", "names--deepspeed"

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from cfgx.codegen.train_scripts import LAUNCH_FILE, TRAIN_FILE
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.launches import starts_in, starts_of
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.megatron.names import own_modules
 from cfgx.codemods.megatron.porting import Todo, comments, folder_for, port
 from cfgx.job.job import SHELL_SUFFIXES
+from cfgx.translator.launch.writing import FILE as LAUNCH_FILE
 from cfgx.translator.megatron import likeness
 from cfgx.translator.output import Output
-from cfgx.translator.read import SETUP_MODULE
+from cfgx.translator.read import SETUP_MODULE, TRAIN_PROGRAM
 
 _DATA: Todo = (
     "data-hook",
@@ -63,7 +63,7 @@ def _jobs(project: Project, source: str) -> dict[str, str]:
 def _complete(output: Output, differences: list[Todo]) -> tuple[str, list[Todo]]:
     launch = output.launch
     assert launch is not None
-    todos = [*differences, _DATA if TRAIN_FILE in output.files else _OTHER_MODEL]
+    todos = [*differences, _DATA if TRAIN_PROGRAM in output.files else _OTHER_MODEL]
     launch.header += comments(todos)
     output.files[LAUNCH_FILE] = launch.render()
     return LAUNCH_FILE, todos

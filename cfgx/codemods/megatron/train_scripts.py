@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator
 
-from cfgx.codegen.launcher import USUAL_NODE, fill_nodes
-from cfgx.codegen.train_scripts import TRAIN_FILE, TrainProgram, train_files
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.launches import Start, starts_in
 from cfgx.codemods.engine.project import Project
@@ -15,20 +12,20 @@ from cfgx.codemods.megatron.names import IMPORTS, hands_over, own_modules
 from cfgx.codemods.megatron.porting import Todo, comments, folder_for, port
 from cfgx.job.job import SHELL_SUFFIXES
 from cfgx.translator.megatron import likeness
-from cfgx.translator.model_config import PATH
 from cfgx.translator.output import Output
+from cfgx.translator.pytorch.train_code import MODEL_BUILDER
+from cfgx.translator.read import TRAIN_PROGRAM
 
 _DATA: Todo = (
     "data-hook",
-    "these are random tokens, and the loss is the model's own",
-    "Yield your data here, and port what else the old entry point's callbacks do.",
+    "the data is what the launch's flags describe, and the loss is the model's own",
+    "Compare build_datasets() with the old entry point's, and port what else its callbacks do.",
 )
 _MODEL: Todo = (
     "model-hook",
     "no Transformers class is known to have this model's shape",
-    "Build the model here; what is known of it is in model/config.json.",
+    "Fill in build_model(); what is known of it is in model/config.json.",
 )
-_MEGATRON_SEED = 1234
 _TRAINS = ("--lr", "--train-iters", "--train-samples", "--yaml-cfg")
 
 
@@ -65,34 +62,6 @@ def _hands_over(project: Project, start: Start) -> bool:
 
 
 def _complete(output: Output, differences: list[Todo]) -> tuple[str, list[Todo]]:
-    plan, shape = output.plan, json.loads(output.files.get(PATH, "{}"))
-    known = "architectures" in shape
-    script = TrainProgram(
-        seed=plan.run.seed or _MEGATRON_SEED,
-        steps=None if plan.run.steps is None else "train_setup.TRAIN_STEPS",
-        micro_batch=_micro_batch(output),
-        sequence_length=plan.model.sequence,
-        vocabulary=plan.model.vocab,
-        knows_model=known,
-        model_inputs=[key for key in shape if f"{key} in {PATH}" in output.inputs],
-        masks_tokens=plan.objective.kind == "masked-lm",
-        orders_sentences=bool(plan.objective.sentence_order),
-        remarks=comments(differences),
-        model_todo=comments([_MODEL]),
-        data_todo=comments([_DATA]),
-    )
-    for name in script.required_inputs():
-        output.inputs.pop(f"{name.lower()} in {PATH}", None)
-        output.require(name, None, "the launch script does not settle it; set it in the environment")
-    assert output.layout is not None
-    nodes = fill_nodes(output.layout.world, plan.parallel.ranks_per_node or USUAL_NODE)
-    output.files |= train_files(script, nodes)
-    hooks = [_DATA] if known else [_MODEL, _DATA]
-    return TRAIN_FILE, [*differences, *hooks]
-
-
-def _micro_batch(output: Output) -> str:
-    """The writer may have refitted the layout, so the number is taken from what it wrote."""
-    if output.target == "deepspeed":
-        return 'train_setup.CONFIG["train_micro_batch_size_per_gpu"]'
-    return "train_setup.MICRO_BATCH"
+    todos = [*differences, *([_MODEL] if MODEL_BUILDER in output.inputs else []), _DATA]
+    output.files[TRAIN_PROGRAM] = "\n".join([*comments(todos), output.files[TRAIN_PROGRAM]])
+    return TRAIN_PROGRAM, todos

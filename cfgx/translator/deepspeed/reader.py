@@ -61,6 +61,7 @@ def read(job: Job, draft: Draft) -> DeepSpeedJob:
     native["optimizer"], native["no_decay"] = clients.read_optimizer(config, direct)
     native["scheduler"] = clients.read_scheduler(config, direct)
     _read_recompute(config, launch)
+    config.read_reporting()
     config.close()
     if direct is not None:
         from cfgx.translator.deepspeed.loop import read_loop

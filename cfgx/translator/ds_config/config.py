@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from cfgx.base.values import Table, Unknown, first_unknown
 from cfgx.frameworks.deepspeed import CLIPS_BY_DEFAULT
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
@@ -186,6 +188,24 @@ class DeepSpeedConfig(ConfigLeaves):
                 self.table.position,
                 "Pin deepspeed in requirements.txt, or give --set optimizer.clip_norm=0.",
             )
+
+    def read_reporting(self) -> None:
+        """The engine's own log, which a written train.py keeps in its place."""
+        interval = self.leaves.get("steps_per_print")
+        if interval is not None and isinstance(interval.value, int | float) and 1 <= interval.value < 2**62:
+            self.draft.put("run.log_interval", int(interval.value), interval)
+        if self.is_on("tensorboard.enabled") is True:
+            parts = {"output_path": "", "job_name": "DeepSpeedJobName"}
+            self._read_tracker("run.tensorboard", "tensorboard", parts)
+        if self.is_on("wandb.enabled") is True:
+            self._read_tracker("run.wandb_project", "wandb", {"project": "deepspeed"})
+
+    def _read_tracker(self, key: PlanKey, section: str, defaults: Mapping[str, str]) -> None:
+        leaves = {name: self.leaves.get(f"{section}.{name}") for name in defaults}
+        values = [leaf.value if leaf else defaults[name] for name, leaf in leaves.items()]
+        if all(isinstance(value, str) for value in values):
+            stated = filter(None, leaves.values())
+            self.draft.put(key, os.path.join(*values), *stated, self.leaves[f"{section}.enabled"])
 
     def close(self) -> None:
         """Mark the sections that are switched off. Call it once everything is read."""

@@ -36,12 +36,12 @@ def choose_model_code(module: WrittenModule, builder: str) -> tuple[bool, bool]:
         any(name in additions for name in names) for names in (_OF_NEW_WEIGHTS, _OF_ANY_MODEL)
     )
     module.choose(**{name: name in additions for name in (*_OF_NEW_WEIGHTS, *_OF_ANY_MODEL)})
-    module.choose(completes_model=completes, scales_weights=scales, head=_head(config) or _HEADS[0])
+    module.choose(completes_model=completes, scales_weights=scales, head=auto_head(config) or _HEADS[0])
     for names, target in ((_OF_NEW_WEIGHTS, builder), (_OF_ANY_MODEL, "complete_model()")):
         for name in additions.keys() & names:
             if name != "head_activation" or additions[name] == "gelu":
                 output.exact(key_of(ADDITIONS_BY_NAME[name].field), target)
-    if output.plan.objective.kind == "masked-lm" and _head(config) in ("MaskedLM", "PreTraining"):
+    if output.plan.objective.kind == "masked-lm" and auto_head(config) in ("MaskedLM", "PreTraining"):
         output.exact(("objective.kind", "objective.sentence_order"), f"{config['architectures'][0]}'s loss")
     if output.plan.model.balance_loss == "pooled":
         _settle_balance_weight(output)
@@ -68,7 +68,7 @@ def write_model_code(module: WrittenModule, *, maps_weights: bool = False) -> No
     """
     choose_model_code(module, "build_model()")
     module.choose(packed=False)  # a pipeline that passes on document marks chooses it afterwards
-    is_built = _head(stock_config(module.output)) is not None
+    is_built = auto_head(stock_config(module.output)) is not None
     pretrained = is_built and starting_weights(module.output.reading) is not None
     module.choose(draws_weights=is_built and not pretrained, maps_weights=maps_weights and pretrained)
     if is_built:
@@ -92,7 +92,7 @@ def write_weights_name(module: WrittenModule) -> None:
         output.carry(start, module.constant(MODEL_INPUT, name, "the variable of this name overrides it"))
 
 
-def _head(config: dict[str, Any]) -> str | None:
+def auto_head(config: dict[str, Any]) -> str | None:
     """Which of Transformers' auto classes builds the config's class."""
     name = config["architectures"][0].replace("LMHeadModel", "CausalLM") if config else ""
     return next((head for head in _HEADS if name.endswith(head)), None)

@@ -15,13 +15,14 @@ from cfgx.translator.pytorch.module import WrittenModule
 from cfgx.translator.read import TRAIN_PROGRAM
 from cfgx.translator.starting_weights import starting_weights, weights_name
 
+MODEL_BUILDER = "build_model()"
 USUAL_LOG_INTERVAL = 10
 _IN_READING_ORDER = (
     *("add_data_arguments", "check_data", "build_datasets", "micro_batches"),
     *("output_folder", "Console", "Log", "mean_over_ranks", "save", "resume"),
 )
 _HEAD_OF_LOSS = {"next-token": "CausalLM", "masked-lm": "MaskedLM"}
-_OWN_MODEL = (
+WHY_OWN_MODEL = (
     "the model is in the source's own code, or is not stated; `cfgx codemod` migrates such code in place"
 )
 
@@ -43,7 +44,7 @@ def write_train(
     write_source_folders(train)
     train.gap()
     data_code.write_data(train, masks=masks)
-    _write_checks(train)
+    write_checks(train)
     train.define(*_IN_READING_ORDER, "__main__")
     output.files[TRAIN_PROGRAM] = train.text()
     output.launch = _launch(output)
@@ -87,7 +88,7 @@ def _write_model(train: WrittenModule, setup_module: WrittenModule) -> None:
         write_weights_name(train)
     else:
         train.choose(model="own")
-        why = f"Required: {output.require('build_model()', None, _OWN_MODEL)}."
+        why = f"Required: {output.require(MODEL_BUILDER, None, WHY_OWN_MODEL)}."
         if start is not None:
             why += f" The source starts from trained weights: {start.name} {start.value}"
         train.fill(why_no_model=comment(why))
@@ -127,7 +128,8 @@ def _write_trackers(train: WrittenModule) -> None:
         output.requirements.append("wandb")
 
 
-def _write_checks(train: WrittenModule) -> None:
+def write_checks(train: WrittenModule) -> None:
+    """The options of `check_inputs`. Call it once every required input is recorded."""
     output = train.output
     keys = [key for key in json.loads(output.files.get(PATH, "{}")) if f"{key} in {PATH}" in output.inputs]
     train.choose(

@@ -210,9 +210,7 @@ def setup(model):
     )
     if When.splits_lazily:
         if "set_deepspeed_parallelism" in vars(model):
-            raise RuntimeError(
-                f"DeepSpeed {deepspeed.__version__} drew no weights; pass build_model() instead"
-            )
+            raise RuntimeError(f"DeepSpeed {deepspeed.__version__} drew no weights: pass a built model")
     engine.train()
     state = SimpleNamespace(
         model=engine,
