@@ -285,7 +285,7 @@ def _compare_edits(left: Reading, right: Reading, executes: bool) -> Iterator[tu
 
 
 def _compare_programs(left: Reading, right: Reading) -> Iterator[tuple[Part, Difference]]:
-    """An edit to a written train.py may change anything. Two fillings of one function are compared as text."""
+    """An edit to a written train.py may change anything. Two fillings of a function compare as text."""
     a, b = program_changes(left), program_changes(right)
     for name in a.edits | b.edits:
         if a.edits.get(name) != b.edits.get(name):

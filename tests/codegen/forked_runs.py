@@ -1,7 +1,7 @@
 """Runs written jobs on forked ranks, so that the frameworks are imported once. It runs under `cfgx env run`.
 
-Each line of the input is a run: `program`, `arguments`, `world`, `log`, `environment`, and a `prelude` of code
-that each rank runs first. Each line of the output is the list of its ranks' exit statuses.
+Each line of the input is a run: `program`, `arguments`, `world`, `log`, `environment`, and a `prelude` of
+code that each rank runs first. Each line of the output is the list of its ranks' exit statuses.
 """
 
 import json

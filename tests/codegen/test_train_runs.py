@@ -15,11 +15,11 @@ from tests.jobs import read
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 
-SOURCE = """torchrun --nproc_per_node 2 pretrain_gpt.py --num-layers 2 --hidden-size 64 --num-attention-heads 4 \\
-    --seq-length 16 --max-position-embeddings 16 --micro-batch-size 1 --global-batch-size 4 --train-iters 4 \\
-    --lr 0.01 --lr-decay-style linear --lr-warmup-iters 2 --init-method-std 0.1 --mock-data --log-interval 1 \\
-    --tokenizer-type NullTokenizer --vocab-size 128 --eval-interval 2 --eval-iters 1 --save saved \\
-    --save-interval 2 """
+SOURCE = """torchrun --nproc_per_node 2 pretrain_gpt.py --num-layers 2 --hidden-size 64 \\
+    --num-attention-heads 4 --seq-length 16 --max-position-embeddings 16 --init-method-std 0.1 \\
+    --micro-batch-size 1 --global-batch-size 4 --train-iters 4 --lr 0.01 --lr-decay-style linear \\
+    --lr-warmup-iters 2 --mock-data --tokenizer-type NullTokenizer --vocab-size 128 --log-interval 1 \\
+    --eval-interval 2 --eval-iters 1 --save saved --save-interval 2 """
 LLAMA = """--normalization RMSNorm --swiglu --disable-bias-linear --position-embedding-type rope \\
     --untie-embeddings-and-output-weights """
 NO_DROPOUT = "--hidden-dropout 0 --attention-dropout 0 "
@@ -54,16 +54,8 @@ if os.environ.get("UNSEEDED"):
 
 @pytest.fixture(scope="module")
 def server():
-    command = [
-        sys.executable,
-        "-m",
-        "cfgx",
-        "env",
-        "run",
-        "--",
-        "python",
-        Path(__file__).parent / "forked_runs.py",
-    ]
+    program = Path(__file__).parent / "forked_runs.py"
+    command = [sys.executable, "-m", "cfgx", "env", "run", "--", "python", program]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         yield process
 
@@ -95,7 +87,7 @@ class WrittenJob:
 
 
 def assert_megatrons_initialization(weights):
-    """Megatron draws with --init-method-std, and divides that by sqrt(2 x layers) for the last projections."""
+    """Megatron draws with --init-method-std, divided by sqrt(2 x layers) for the last projections."""
     for name, (deviation, total) in weights.items():
         if name.endswith("bias"):
             assert total == 0, name
@@ -162,9 +154,8 @@ MockGPTLowLevelDataset.max_sequence_length, MockGPTLowLevelDataset.size = 8, 100
 
 
 def test_layouts_train_the_same_from_trained_weights_on_packed_documents(server, tmp_path):
-    packed = (
-        NO_DROPOUT + "--finetune --load base --reset-position-ids --reset-attention-mask --eod-mask-loss "
-    )
+    packed = NO_DROPOUT + "--finetune --load base --transformer-impl local --no-masked-softmax-fusion "
+    packed += "--reset-position-ids --reset-attention-mask --eod-mask-loss "
     layouts = {"plain": (packed, None), "sharded": (packed, ZERO_3), "piped": (packed + PIPELINE, None)}
     layouts["unmasked"] = (packed.replace("--reset-attention-mask", ""), None)
     trained, found = {"PRETRAINED_MODEL": str(tmp_path / "trained")}, {}
