@@ -30,7 +30,6 @@ MODEL_CONFIG = "model/config.json"
 # In a folder, a launch script leads to the code, and the code to its config.
 _ENTRY_SUFFIXES = (SHELL_SUFFIXES, (".py",), (".json", ".hjson", ".yaml", ".yml"))
 _SURE = 80
-_COMES_WITH_PROGRAM = "def batch_sizes("
 
 
 def read_job(
@@ -90,8 +89,11 @@ def read_job(
 
 def program_beside(job: Job) -> Source | None:
     """The train.py that was written with the job's setup module. Beside an older one, it is the user's."""
-    module = job.beside(SETUP_MODULE)
-    return job.beside(TRAIN_PROGRAM) if module and _COMES_WITH_PROGRAM in module.text else None
+    return job.beside(TRAIN_PROGRAM) if comes_with_program(job.beside(SETUP_MODULE)) else None
+
+
+def comes_with_program(module: Source | None) -> bool:
+    return module is not None and "def batch_sizes(" in module.text
 
 
 def _read_written(job: Job, draft: Draft) -> None:
@@ -113,7 +115,7 @@ def _owner_of(path: str, files: Files) -> str:
     module = files.read(os.path.join(folder, SETUP_MODULE)) if files.is_file(path) else None
     if module is None:
         return path
-    is_written_with_it = name in ("launch.sh", TRAIN_PROGRAM) and _COMES_WITH_PROGRAM in module.text
+    is_written_with_it = name in ("launch.sh", TRAIN_PROGRAM) and comes_with_program(module)
     return module.path if is_written_with_it or f'"{name}"' in module.text else path
 
 

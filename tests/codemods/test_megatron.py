@@ -156,7 +156,7 @@ def test_each_launch_of_a_script_gets_a_folder():
 
 def test_what_the_launch_leaves_open_is_asked_for():
     after = migrated(AWAY, project("entry_point", edit=("--vocab-size 128", "")), todos=["data-hook"])
-    assert 'os.environ["VOCAB_SIZE"]' in after["deepspeed_jobs/run/train.py"]
+    assert 'UNKNOWN_IN_CONFIG = ["vocab_size"]' in after["deepspeed_jobs/run/train.py"]
     unchanged(
         AWAY,
         project("entry_point", edit=("--micro-batch-size 2", "--micro-batch-size $1")),
@@ -165,11 +165,11 @@ def test_what_the_launch_leaves_open_is_asked_for():
 
 
 def test_a_difference_in_training_is_a_todo():
-    flags = "--mock-data --eod-mask-loss"
+    flags = "--mock-data --start-weight-decay 0.01 --end-weight-decay 0.1 --weight-decay-incr-style linear"
     after = migrated(
         AWAY, project("entry_point", edit=("--mock-data", flags)), ["data-hook", "training-changed"]
     )
-    assert "TODO(cfgx) training-changed: --eod-mask-loss" in after["deepspeed_jobs/run/train.py"]
+    assert "TODO(cfgx) training-changed: --weight-decay-incr-style" in after["deepspeed_jobs/run/train.py"]
 
 
 def test_towards_megatron(tmp_path):

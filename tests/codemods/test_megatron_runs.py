@@ -1,13 +1,13 @@
 """The migrations from and to Megatron, on the real frameworks."""
 
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 
 from cfgx import codemod
 from cfgx.base.files import Files
+from cfgx.codegen.python_file import PythonFile
 from cfgx.codegen.versions import TODAY
 from cfgx.codemods.megatron.names import TEMPLATES
 from cfgx.job.job import Job
@@ -68,16 +68,23 @@ def test_a_loop_trains_the_same(harness, project, target):
     assert not any(re.search("(from|import) megatron", path.read_text()) for path in new.glob("*.py"))
 
 
+def pipeline_layers():
+    file = PythonFile(TODAY.template("pipeline_layers"))
+    file.choose(packed=False)
+    file.define("as_layers")
+    return file.text()
+
+
 @pytest.mark.parametrize(
-    ("template", "script", "framework"),
+    ("name", "text", "script", "framework"),
     [
-        (TEMPLATES / "lr_schedules.py", CURVES, "megatron"),
-        (TODAY.folder / "pipeline_layers.py", STAGES, "deepspeed"),
+        ("lr_schedules.py", (TEMPLATES / "lr_schedules.py").read_text, CURVES, "megatron"),
+        ("pipeline_layers.py", pipeline_layers, STAGES, "deepspeed"),
     ],
     ids=["curves", "stages"],
 )
-def test_a_template_computes_what_the_library_does(harness, tmp_path, template, script, framework):
-    shutil.copy(template, tmp_path)
+def test_a_template_computes_what_the_library_does(harness, tmp_path, name, text, script, framework):
+    (tmp_path / name).write_text(text())
     lay_out(tmp_path, script)
     harness.execute(tmp_path, ["train.py"], [framework], world=1)
 
@@ -96,7 +103,7 @@ def test_a_generated_train_script_trains(harness, target, stages, flags):
     record = load_record(out)
     assert record.moved > 0
     assert [rates[-1] for rates in record.rates] == pytest.approx([0, 0.005, 0.01, 0.005])
-    assert "step 4: loss 4." in (out / "log").read_text()
+    assert "step 4/4 | loss 4." in (out / "log").read_text()
 
 
 def test_a_generated_entry_point_trains_under_megatron(harness):

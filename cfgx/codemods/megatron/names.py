@@ -11,6 +11,7 @@ from cfgx.codemods.engine.module import Module, bound_name, imported_name
 from cfgx.codemods.engine.nodes import attribute_of
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.engine.scopes import name_bindings
+from cfgx.translator.read import SETUP_MODULE, TRAIN_PROGRAM, comes_with_program
 
 TEMPLATES = Path(__file__).parent / "templates"
 IMPORTS = ("from megatron", "import megatron")
@@ -19,7 +20,7 @@ IMPORTS = ("from megatron", "import megatron")
 def own_modules(
     project: Project, *needs: str | Sequence[str], among: Iterable[str] | None = None
 ) -> list[Module]:
-    """`project.mentioning`, without the package itself and without tests."""
+    """`project.mentioning`, without the package itself, tests and written jobs."""
     paths = project.python_paths if among is None else among
     return project.mentioning(*needs, among=[path for path in paths if _is_own(project, path)])
 
@@ -28,6 +29,9 @@ def _is_own(project: Project, path: str) -> bool:
     *folders, name = os.path.relpath(path, project.root).split(os.sep)
     homes = (os.path.join(project.root, *folders[: i + 1]) for i, f in enumerate(folders) if f == "megatron")
     is_copy = any(os.path.exists(os.path.join(home, m)) for home in homes for m in ("core", "mpu"))
+    if name == TRAIN_PROGRAM:  # a written one uses megatron-core for its data, and is meant to
+        setup_module = project.files.read(os.path.join(os.path.dirname(path), SETUP_MODULE))
+        is_copy |= comes_with_program(setup_module)
     return not (is_copy or name.startswith("test_") or folders[:1] == ["tests"])
 
 

@@ -190,7 +190,7 @@ class DeepSpeedConfig(ConfigLeaves):
             )
 
     def read_reporting(self) -> None:
-        """The engine's own log, which a written train.py keeps in its place."""
+        """How often the engine logs, and to which trackers."""
         interval = self.leaves.get("steps_per_print")
         if interval is not None and isinstance(interval.value, int | float) and 1 <= interval.value < 2**62:
             self.draft.put("run.log_interval", int(interval.value), interval)

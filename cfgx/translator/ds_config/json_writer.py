@@ -11,6 +11,7 @@ from cfgx.frameworks.deepspeed import HAS_TORCH_AUTOCAST
 from cfgx.frameworks.optimizers import is_elementwise
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
+from cfgx.schemas.plan_keys import weight
 from cfgx.translator.ds_config.meaning import (
     ACCUMULATION,
     CLIPPING,
@@ -256,10 +257,12 @@ def _parallel(output: Output, config: dict[str, Any]) -> None:
 
 
 def carry_own_keys(output: Output, config: dict[str, Any]) -> None:
-    """Write through the source's own DeepSpeed keys that the Plan has no place for."""
+    """Write through the source's own DeepSpeed keys that the Plan has no place for, or that only report."""
     table = schema("deepspeed")
     for setting in output.reading.settings:
-        if setting.schema != "deepspeed" or setting.keys or setting.role in ("inert", "unknown", None):
+        is_unplanned = not setting.keys and setting.role not in ("inert", "unknown", None)
+        only_reports = bool(setting.keys) and all(weight(key) == "reporting" for key in setting.keys)
+        if setting.schema != "deepspeed" or not (is_unplanned or only_reports):
             continue
         key = table.get(setting.schema_key)
         if key is None or not key.exists_in(output.release) or isinstance(setting.value, Unknown):

@@ -7,6 +7,7 @@ import json
 from cfgx.codegen.comments import comment
 from cfgx.codegen.launcher import keep_nodes, torchrun
 from cfgx.codegen.shell import FlagArrays, ShellScript, beside_script, required_variable
+from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.model_config import PATH
 from cfgx.translator.output import Output
 from cfgx.translator.pytorch import data_code
@@ -115,17 +116,35 @@ def _write_intervals(train: WrittenModule) -> None:
 
 def _write_trackers(train: WrittenModule) -> None:
     output, run = train.output, train.output.plan.run
-    train.choose(tensorboard=run.tensorboard is not None, wandb=bool(run.wandb_project))
+    train.choose(tensorboard=False, wandb=False)
+    if output.reading.dialect == output.target == "deepspeed" and _engine_tracks(output):
+        return
     if run.tensorboard is not None:
+        train.choose(tensorboard=True)
         train.constant("TENSORBOARD", "tensorboard", "a folder in OUTPUT_DIR")
         output.equivalent("run.tensorboard", "TENSORBOARD", "the events go into OUTPUT_DIR")
         output.requirements.append("tensorboard")
     if run.wandb_project:
         train.setting("WANDB_PROJECT", "run.wandb_project")
-        train.choose(names_wandb_run=bool(run.wandb_name))
+        train.choose(wandb=True, names_wandb_run=bool(run.wandb_name))
         if run.wandb_name:
             train.setting("WANDB_NAME", "run.wandb_name")
         output.requirements.append("wandb")
+
+
+def _engine_tracks(output: Output) -> bool:
+    """A DeepSpeed config keeps its own sections for the trackers, so train.py must not start them again."""
+    sections: dict[PlanKey, str] = {"run.tensorboard": "tensorboard", "run.wandb_project": "wandb"}
+    origins = output.reading.origins
+    stated = {
+        key: section
+        for key, section in sections.items()
+        if key in origins and (origins[key].setting or "").startswith(f"{section}.")
+    }
+    for key, section in stated.items():
+        output.exact(key, section)
+        output.requirements.append(section)
+    return bool(stated)
 
 
 def write_checks(train: WrittenModule) -> None:

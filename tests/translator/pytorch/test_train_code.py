@@ -45,7 +45,7 @@ def megatron(flags=""):
 
 
 def bare_config(**keys):
-    return read({"ds_config.json": CONFIG | keys}, world_size=2)
+    return read({"ds_config.json": CONFIG | keys}, world_size=2, given={"run.steps": "9"})
 
 
 def read_folder(files, entry="out"):
@@ -78,11 +78,12 @@ def test_a_config_gives_its_own_logging():
     board = {"enabled": True, "output_path": "logs", "job_name": "a"}
     source = bare_config(steps_per_print=7, tensorboard=board, wandb={"enabled": False, "project": "p"})
     expected = {"run.log_interval": 7, "run.tensorboard": "logs/a", "run.wandb_project": None}
-    output = write_job(source, "deepspeed")
+    booster, engine = (write_job(source, target).files for target in ("colossalai", "deepspeed"))
 
     assert values(source, expected) == expected
-    assert "LOG_INTERVAL = 7\n" in output.files["train.py"]
-    assert "tensorboard" in output.requirements and "wandb" not in output.files["train.py"]
+    assert "LOG_INTERVAL = 7\n" in booster["train.py"] and "wandb" not in booster["train.py"]
+    assert "SummaryWriter" in booster["train.py"] and "SummaryWriter" not in engine["train.py"]
+    assert json.loads(engine["ds_config.json"])["tensorboard"] == board
 
 
 @pytest.mark.parametrize(
