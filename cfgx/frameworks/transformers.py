@@ -7,6 +7,8 @@ HAS_EVAL_STRATEGY = Behaviour("huggingface", since="4.41")
 """Before, it is spelled `evaluation_strategy`."""
 AVERAGES_OVER_STEP_LABELS = Behaviour("huggingface", since="4.46")
 """The loss is divided by the labels of a whole step. Before, each micro-batch takes its own mean."""
+TAKES_SHIFT_LABELS = Behaviour("huggingface", since="4.51")
+"""The loss of a causal LM takes `shift_labels` in place of `labels`."""
 
 # The optimizer
 HAS_DECAY_NAMES_METHOD = Behaviour("huggingface", since="4.36")
@@ -14,6 +16,9 @@ HAS_DECAY_NAMES_METHOD = Behaviour("huggingface", since="4.36")
 SGD_AND_ADAGRAD_READ_OPTIM_ARGS = Behaviour("huggingface", since="5.10")
 
 # The schedule
+PREPARES_BEFORE_SCHEDULER = Behaviour("huggingface", since="5.27")
+"""`create_scheduler` runs once the engine has the model and the optimizer, and before a checkpoint is
+loaded. Earlier releases were not checked."""
 HAS_SCHEDULER_KWARGS = Behaviour("huggingface", since="4.36")
 REFUSES_NEGATIVE_WARMUP = Behaviour("huggingface", since="4.45")
 WSD_WARMS_UP_FROM_FLOOR = Behaviour("huggingface", since="4.49")
@@ -25,6 +30,9 @@ WARMUP_STEPS_TAKES_SHARE = Behaviour("huggingface", since="5.0")
 STARTS_DEEPSPEED_BY_ACCELERATE = Behaviour("huggingface", since="4.31")
 FILLS_AMP_SECTION = Behaviour("huggingface", before="5.0")
 FILLS_ONE_WARMUP_STEP_AT_LEAST = Behaviour("huggingface", since="5.20")
+DRAWS_ZERO3_WEIGHTS_WHOLE = Behaviour("huggingface", since="5.27")
+"""Under `zero.Init` each module is gathered with its children, and then given its first weights. Earlier
+releases of Transformers 5 were not checked."""
 
 # FSDP
 REACHES_FSDP2 = Behaviour("huggingface", since="5.0")

@@ -19,6 +19,8 @@ MEANINGS = {
     "made to apply, so it does nothing.",
     "layout-fallback": "The target cannot split this model as the source does, so those ranks become "
     "data-parallel ranks. The training is the same, but each GPU may need more memory.",
+    "no-train-script": "The target is a release of Transformers whose loss takes no `shift_labels`, so "
+    "launch.sh starts a script of yours, and no train.py is written.",
     "memory-grows": "The written job has a layout that needs at least 1.3 times the source's GPU memory, and "
     "4 GB more, by the estimate of `cfgx memory`. It trains the same, but may not fit the same GPUs.",
     "ranks-changed": "The written job runs on another number of ranks than its source, because the target "

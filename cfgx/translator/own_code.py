@@ -16,6 +16,7 @@ from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
 from cfgx.job.job import Job
 from cfgx.syntax.python_parser import parse_python_or_empty
+from cfgx.translator.written_trainer import users_part
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
@@ -53,7 +54,7 @@ def launch_beside(job: Job) -> Launch | None:
 def own_source(job: Job) -> Source | None:
     launch = own_launch(job)
     if launch is not None:
-        return job.script(launch)
+        return users_part(job.script(launch))
     return job.source if job.kind == "python" else None
 
 

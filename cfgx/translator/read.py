@@ -74,7 +74,7 @@ def read_job(
             draft.releases[engine] = pin.release
     job.model = _model_config(job, model)
     found = chosen.read(job, draft)
-    _read_model(job, draft)
+    _read_model(job, draft, found.driver_input.get("written_program"))
     is_written = bool(found.driver_input.get("module"))
     read_objective(job, draft, is_written=is_written)
     if not is_written:
@@ -205,11 +205,12 @@ def _model_config(job: Job, path: str | None) -> Source | None:
     return job.beside(MODEL_CONFIG) if os.path.basename(job.source.path) == SETUP_MODULE else None
 
 
-def _read_model(job: Job, draft: Draft) -> None:
+def _read_model(job: Job, draft: Draft, program: str | None) -> None:
     if job.model is not None:
         from cfgx.translator.read_model_config import read_model_config
 
-        written = (job.beside(name) for name in (SETUP_MODULE, "entry.py"))
+        written = [job.beside(name) for name in (SETUP_MODULE, "entry.py")]
+        written += [job.files.read(program)] if program else []
         read_model_config(job.model, draft, "".join(source.text for source in written if source))
 
 

@@ -35,8 +35,9 @@ def megatron(examples):
     return text
 
 
-def test_a_windows_1252_path_reaches_the_launch_script_as_the_same_bytes(cfgx, megatron):
-    result = cfgx("convert", "megatron->megatron", "job.sh", "-o", "out", "--no-verify")
+@pytest.mark.parametrize("target", ["megatron", "colossalai", "huggingface"])
+def test_a_windows_1252_path_reaches_the_launch_script_as_the_same_bytes(cfgx, megatron, target):
+    result = cfgx("convert", f"megatron->{target}", "job.sh", "-o", "out", "--no-verify")
     assert result.status == 0
     assert FOLDER + b"/corpus_text_document" in Path("out/launch.sh").read_bytes()
 
@@ -49,16 +50,6 @@ def test_written_python_and_json_stay_valid(cfgx, megatron, target):
         ast.parse(path.read_text(encoding="utf-8"))
     for path in Path("out").rglob("*.json"):
         json.loads(path.read_text(encoding="utf-8"))
-
-
-@pytest.mark.parametrize(
-    ("target", "file", "folder"),
-    [("colossalai", "train_setup.py", rb"donn\udce9es"), ("huggingface", "launch.sh", FOLDER)],
-)
-def test_a_comment_keeps_the_path(cfgx, megatron, target, file, folder):
-    cfgx("convert", f"megatron->{target}", "job.sh", "-o", "out", "--no-verify")
-    comments = [line for line in Path("out", file).read_bytes().split(b"\n") if line.startswith(b"#")]
-    assert any(folder + b"/corpus_text_document" in line for line in comments)
 
 
 def test_the_diff_in_json_keeps_the_bytes(cfgx):

@@ -83,7 +83,7 @@ def test_what_a_patch_would_do_is_changed(changes, key, target):
     [
         (LLAMA | model(output_init="plain"), "model.output_init", "megatron"),
         (optimizer(no_decay=UNKNOWN), "optimizer.no_decay", "megatron"),
-        ({"batch.loss_mean": "micro-batch"}, "batch.loss_mean", "huggingface"),
+        ({"batch.loss_mean": "micro-batch"}, "batch.loss_mean", "huggingface@4.49"),
     ],
 )
 def test_what_only_one_target_patches_is_changed(changes, key, target):

@@ -13,6 +13,7 @@ MICRO_BATCH: int
 ACCUMULATION: int
 BATCH_RAMP: list[tuple[int, int]]
 FINAL_BATCH: int
+GLOBAL_BATCH: int
 TRAIN_STEPS: int
 SEED: int
 SEQ_LENGTH: int

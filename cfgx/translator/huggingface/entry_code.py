@@ -48,6 +48,11 @@ def is_entry(source: Source | None) -> bool:
     return source is not None and all(sign in source.text for sign in signs)
 
 
+def is_imported_by(program: Source) -> bool:
+    """Whether a written train.py builds on its class."""
+    return "\nfrom entry import Trainer" in program.text
+
+
 class TrainerEntry:
     """A written entry.py that is being read. Each method that is understood is taken out of `methods`."""
 

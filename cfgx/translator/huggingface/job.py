@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from cfgx.translator.ds_config.hosting import HostsDeepSpeed
 
 if TYPE_CHECKING:
+    from cfgx.base.files import Source
     from cfgx.translator.huggingface.accelerate import Accelerate
     from cfgx.translator.huggingface.arguments import TrainerArguments
     from cfgx.translator.huggingface.driver_input import TrainerInput
@@ -30,3 +31,5 @@ class TrainerJob(HostsDeepSpeed):
     """How the DeepSpeed config was filled. It is there exactly where `engine` is `deepspeed`."""
     fsdp_config: dict[str, Setting]
     """The keys of that argument, where the Trainer's own FSDP runs."""
+    program: Source | None
+    """The train.py that cfgx wrote, edited or not, where the launch starts it."""

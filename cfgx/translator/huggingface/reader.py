@@ -35,9 +35,11 @@ from cfgx.translator.huggingface.launches import argument_file, file_named, laun
 from cfgx.translator.huggingface.native import DriverArguments, launcher_input, stated_steps
 from cfgx.translator.huggingface.own_arguments import read_loaded_dtype, read_own_arguments
 from cfgx.translator.huggingface.program import TrainerProgram
+from cfgx.translator.huggingface.read_reporting import read_reporting
 from cfgx.translator.huggingface.schedules import read_schedule
 from cfgx.translator.pytorch.native import encode
 from cfgx.translator.reading import Setting
+from cfgx.translator.written_trainer import is_written_program, users_part
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
@@ -77,11 +79,18 @@ def read(job: Job, draft: Draft) -> TrainerJob:
         launcher.read_launch(job, launch)
     elif job.kind in ("yaml", "json") and is_accelerate_config(job.source.text):
         launcher.read_table(stated.load_document(job.source))
+    program = job.script(launch) if launch else None
+    program = program if is_written_program(program) else None
     args = _arguments(job, draft, launch, launcher)
     _read_world(draft, launch, launcher)
     _find_model(job, launch, args)
+    if program is not None and launch is not None:
+        from cfgx.translator.huggingface.read_program import read_program
+
+        read_program(job, args, program, launch)
     read_own_arguments(args)
     read_training.read_length(args)
+    read_reporting(args, launch)
     tables: dict[str, Any] = {}
     accelerator = _section(job, launch, args, "accelerator_config", tables)
     if entry is not None:
@@ -121,6 +130,7 @@ def read(job: Job, draft: Draft) -> TrainerJob:
             "deepspeed_from_launcher": not args.is_set("deepspeed"),
             "accelerate": launcher_input(launcher),
             "entry": entry.source.path if entry else None,
+            "written_program": program.path if program else None,
             "fsdp_version": fsdp_version,
             "steps": stated_steps(args),
         },
@@ -130,6 +140,7 @@ def read(job: Job, draft: Draft) -> TrainerJob:
         deepspeed=engine,
         deepspeed_config=engine.config if engine else None,
         fsdp_config=fsdp_config or {},
+        program=program,
     )
 
 
@@ -143,6 +154,9 @@ def _launch(job: Job, draft: Draft) -> tuple[Launch | None, entry_code.TrainerEn
     best = max(score for score, _ in scored)
     launch = job.choose([launch for score, launch in scored if score == best])
     script = job.script(launch)
+    if script is not None and is_written_program(script) and entry_code.is_imported_by(script):
+        entry = job.beside(entry_code.FILE)
+        return launch, entry_code.TrainerEntry(job, entry) if entry else None
     if script is None or not entry_code.is_entry(script) or not launch.arguments:
         return launch, None
     inner = launch._replace(script=launch.arguments[0], arguments=launch.arguments[1:])
@@ -150,7 +164,7 @@ def _launch(job: Job, draft: Draft) -> tuple[Launch | None, entry_code.TrainerEn
 
 
 def _arguments(job: Job, draft: Draft, launch: Launch | None, launcher: Accelerate) -> TrainerArguments:
-    script = job.script(launch) if launch else None
+    script = users_part(job.script(launch)) if launch else None
     source = job.source if job.kind == "python" else script
     program = TrainerProgram(source, launch.launcher if launch else "")
     found: list[stated.StatedArgument] = []

@@ -14,12 +14,9 @@ from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.job import TrainerJob
 from cfgx.translator.ledger import plain
 from cfgx.translator.output import Keys, Output
+from cfgx.translator.read import TRAIN_PROGRAM
 
-GROUPS = ("BATCH", "OPTIMIZER", "SCHEDULE", "MEMORY", "OTHER")
-
-
-def beside(name: str) -> ShellCode:
-    return ShellCode(f'"$HERE/{name}"')
+GROUPS = ("BATCH", "OPTIMIZER", "SCHEDULE", "MEMORY", "REPORTING", "OTHER")
 
 
 class TrainerScript:
@@ -28,6 +25,16 @@ class TrainerScript:
     def __init__(self, output: Output) -> None:
         self.output, self.plan = output, output.plan
         self.arrays = FlagArrays(GROUPS)
+        self.writes_train = False
+        """Whether the output has a train.py."""
+        self.own_mean = False
+        """Whether that file takes the mean of each micro-batch, where there is no entry.py to do so."""
+        self.own_flags: dict[str, str] = {}
+        """Lines of flags that only the written train.py is given, by name."""
+        self.own_inputs: list[str] = []
+        """The variables without which that file does not start."""
+        self.setup: list[str] = []
+        """Statements that the flags need before them."""
         self.methods: list[str] = []
         """Those that the Trainer needs where its arguments fall short."""
         own = output.reading.dialect_job
@@ -36,7 +43,7 @@ class TrainerScript:
         self.source = self.job.arguments if self.job else None
 
     def has(self, name: str) -> bool:
-        return self.arrays.has(name)
+        return self.arrays.has(name) or name in self.own_flags
 
     def offers(self, name: str) -> bool:
         """Whether the target's release has this argument."""
@@ -44,8 +51,15 @@ class TrainerScript:
         return key is not None and key.exists_in(self.output.release)
 
     def add(self, group: str, name: str, *values: Any, keys: Keys = ()) -> None:
-        """Write a flag, unless it is there already; `keys` are then exact."""
-        self.arrays.add(group, name, words(f"--{name}", *map(_as_parsed, values)))
+        """Write a flag, unless it is there already; `keys` are then exact.
+
+        `group` is one of `GROUPS`, or `TRAIN_PROGRAM` for a flag that another train script might refuse.
+        """
+        line = words(f"--{name}", *map(_as_parsed, values))
+        if group == TRAIN_PROGRAM:
+            self.own_flags.setdefault(name, line)
+        elif name not in self.own_flags:
+            self.arrays.add(group, name, line)
         self.output.exact(keys, f"--{name}")
 
     def put(self, group: str, name: str, key: PlanKey, variable: str = "") -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from cfgx.codegen.shell import beside_script
 from cfgx.frameworks import transformers
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
@@ -12,7 +13,7 @@ from cfgx.translator.ds_config.meaning import AUTO
 from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.filling import BY_WIDTH
 from cfgx.translator.huggingface.read_torch import SCALER
-from cfgx.translator.huggingface.script import TrainerScript, beside
+from cfgx.translator.huggingface.script import TrainerScript
 from cfgx.translator.pytorch.parts import settle_recompute
 
 DEEPSPEED_FILE, FSDP_FILE = "ds_config.json", "fsdp_config.json"
@@ -44,7 +45,7 @@ def write_deepspeed(script: TrainerScript) -> dict[str, Any]:
     write_memory(script.output, config, piped=False, autocasts=False)
     for section in config.keys() & {"fp16", "bf16"}:
         config[section]["enabled"] = AUTO
-    script.add(_GROUP, "deepspeed", beside(DEEPSPEED_FILE))
+    script.add(_GROUP, "deepspeed", beside_script(DEEPSPEED_FILE))
     return config
 
 
@@ -80,7 +81,7 @@ def write_fsdp(script: TrainerScript) -> dict[str, Any]:
         config, target = {"use_orig_params": True}, "--fsdp"
         message = f"the arguments of transformers {output.release} reach only FSDP1, so that is written"
         output.report("warning", "fsdp1", message, "For FSDP2, name a release from 5.0 on.")
-    script.add(_GROUP, "fsdp_config", beside(FSDP_FILE))
+    script.add(_GROUP, "fsdp_config", beside_script(FSDP_FILE))
     if script.job is not None and script.job.engine == "fsdp" and stage:
         output.exact("sharding.stage", target)
     elif stage in (2, 3):

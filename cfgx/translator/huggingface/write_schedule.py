@@ -134,6 +134,9 @@ def _keep_own(script: TrainerScript, config: dict[str, Any] | None) -> bool:
         keywords = {} if keywords is None else keywords
         if "schedule.decay" not in chosen.keys or not _is_offered(script, chosen.value, keywords):
             return False
+        fails = config is not None and _asks_for_peak(script, chosen.value, keywords)
+        if fails and not output.reading.unknown_keys("schedule."):
+            return False
         from_floor = transformers.WSD_WARMS_UP_FROM_FLOOR.holds_in
         if chosen.value == "warmup_stable_decay" and from_floor(source.release) != from_floor(output.release):
             return False
@@ -158,6 +161,12 @@ def _keep_own(script: TrainerScript, config: dict[str, Any] | None) -> bool:
     return True
 
 
+def _asks_for_peak(script: TrainerScript, name: Any, keywords: dict[str, Any]) -> bool:
+    """Whether the schedule reads `optimizer.defaults`, which DeepSpeed's wrappers do not have."""
+    is_wrapped = transformers.PREPARES_BEFORE_SCHEDULER.holds_in(script.output.release)
+    return is_wrapped and (name == "polynomial" or "min_lr" in keywords)
+
+
 def _is_known(value: Any) -> bool:
     return all(map(_is_known, value.values())) if isinstance(value, dict) else not isinstance(value, Unknown)
 
@@ -175,18 +184,21 @@ def _candidates(script: TrainerScript, schedule: Schedule) -> Iterator[Candidate
     peak = script.plan.optimizer.lr or 1
     warmup = 0 if schedule.warmup == "none" else max(0, round(schedule.warmup_end or 0))
     floor, start, end = schedule.min_lr or 0, round(schedule.decay_start or 0), round(schedule.decay_end or 0)
+    share, on_deepspeed = float(f"{floor / peak:.12g}"), script.has("deepspeed")  # see _asks_for_peak
     yield ("constant_with_warmup" if warmup else "constant"), warmup, {}
     if schedule.decay in ("linear", "cosine", "inverse-sqrt"):
         yield schedule.decay.replace("-", "_"), warmup, {}
     if schedule.decay == "cosine":
-        yield "cosine_with_min_lr", warmup, {"min_lr": floor}
-        yield "cosine_warmup_with_min_lr", warmup + bool(warmup), {"min_lr": floor}
-    if schedule.decay in ("linear", "polynomial") and floor < (script.plan.optimizer.lr or 0):
+        lowest = {"min_lr_rate": share} if on_deepspeed else {"min_lr": floor}
+        yield "cosine_with_min_lr", warmup, lowest
+        yield "cosine_warmup_with_min_lr", warmup + bool(warmup), lowest
+    is_falling = floor < (script.plan.optimizer.lr or 0)
+    if schedule.decay in ("linear", "polynomial") and is_falling and not on_deepspeed:
         yield "polynomial", warmup, {"lr_end": floor, "power": schedule.power or 1.0}
     for name, shape in WSD_DECAYS.items():
         if shape == schedule.decay and warmup <= start < end:
             lengths = {"num_stable_steps": start - warmup, "num_decay_steps": end - start}
-            ratio = {"min_lr_ratio": float(f"{floor / peak:.12g}")} if floor else {}
+            ratio = {"min_lr_ratio": share} if floor else {}
             yield "warmup_stable_decay", warmup, lengths | {"decay_type": name} | ratio
 
 

@@ -1,4 +1,4 @@
-"""Writes launch.sh, the engine's config, and entry.py for what the Trainer's arguments cannot say."""
+"""Writes the launch, the engine's config, train.py, and entry.py for what arguments cannot say."""
 
 from __future__ import annotations
 
@@ -8,25 +8,27 @@ from typing import Any
 
 from cfgx.base.values import Table
 from cfgx.codegen.launcher import NodeHints, keep_nodes, torchrun
-from cfgx.codegen.shell import ShellCode, ShellScript
+from cfgx.codegen.shell import ShellCode, ShellScript, beside_script, required_variable, words
 from cfgx.frameworks import transformers
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.ds_config import support
 from cfgx.translator.ds_config.json_writer import carry_own_keys
 from cfgx.translator.fallback import fall_back
-from cfgx.translator.huggingface import SCHEMA, entry_code, write_engine
+from cfgx.translator.huggingface import SCHEMA, entry_code, train_code, write_engine
 from cfgx.translator.huggingface.job import TrainerJob
-from cfgx.translator.huggingface.reader import LAUNCH_FILE
-from cfgx.translator.huggingface.script import TrainerScript, beside
+from cfgx.translator.huggingface.script import TrainerScript
 from cfgx.translator.huggingface.write_optimizer import write_optimizer
+from cfgx.translator.huggingface.write_reporting import is_kept_as_stated, write_reporting
 from cfgx.translator.huggingface.write_schedule import write_length, write_schedule
+from cfgx.translator.launch.words import setting_words
 from cfgx.translator.layout import refit
 from cfgx.translator.ledger import leftover_comments
 from cfgx.translator.model_config import write_model_config
 from cfgx.translator.output import Layout, Output
 from cfgx.translator.pytorch.model_code import choose_model_code, stock_config
-from cfgx.translator.starting_weights import MODEL_INPUT, MODEL_WANTED, starting_weights
+from cfgx.translator.read import TRAIN_PROGRAM
+from cfgx.translator.starting_weights import MODEL_INPUT, MODEL_WANTED, starting_weights, weights_name
 
 _TITLES = {"deepspeed": "DeepSpeed", "fsdp2": "FSDP", "ddp": "DDP"}
 _OWN_ENGINES = {"fsdp": "fsdp2", "ddp": "ddp"}
@@ -52,7 +54,9 @@ def write(output: Output) -> None:
     _write_model(output)
     fallback = fall_back(output, dict.fromkeys(_MODEL_PARALLEL, _NO_SPLIT))
     script, module = TrainerScript(output), entry_code.entry_module(output)
-    if any(choose_model_code(module, f"{entry_code.FILE}: a model from from_config()")):
+    script.writes_train = train_code.is_wanted(script)
+    adds_to_model = any(choose_model_code(module, f"{entry_code.FILE}: a model from from_config()"))
+    if adds_to_model and not (output.native and script.writes_train):
         script.methods.append(entry_code.MODEL_CODE)
     engine = _choose_engine(script)
     layout = _write_batch(script)
@@ -71,14 +75,19 @@ def write(output: Output) -> None:
     if config is not None:
         carry_own_keys(output, config)
         write_engine.keep_open_sizes(script, config)
-    _carry_arguments(script, on_gpus=engine == "fsdp2" or output.plan.precision.dtype == "fp16")
+    write_reporting(script)
     _write_starting_weights(script)
+    train = train_code.write_train(script, engine) if script.writes_train else None
+    _carry_arguments(script, on_gpus=engine == "fsdp2" or output.plan.precision.dtype == "fp16")
     fallback.settle()
     texts = {name: json.dumps(table, indent=2) + "\n" for name, table in files.items()}
     if script.methods:
         texts[entry_code.FILE] = entry_code.render_entry(module, script.methods)
+    if train is not None:
+        texts[TRAIN_PROGRAM] = train
+    output.requirements += ["accelerate", "deepspeed"] if engine == "deepspeed" else ["accelerate"]
     output.launch = _launch(script, layout, _TITLES[engine])
-    output.files = {LAUNCH_FILE: output.launch.render(), **texts, **output.files}
+    output.files = texts | output.files
 
 
 def _choose_engine(script: TrainerScript) -> str:
@@ -129,6 +138,9 @@ def _write_loss(script: TrainerScript, layout: Layout) -> None:
         output.exact("batch.loss_mean", "the Trainer's own mean")
     elif layout.accumulation == 1 and not script.methods:
         script.add("BATCH", name, False, keys="batch.loss_mean")
+    elif output.native and script.writes_train:
+        script.own_mean = True
+        output.exact("batch.loss_mean", f"{TRAIN_PROGRAM}: model_accepts_loss_kwargs")
     elif output.native:
         script.add("BATCH", name, False)
         note = "the Trainer's own mean is over all labels of a rank's step, not over each micro-batch"
@@ -150,13 +162,14 @@ def _carry_arguments(script: TrainerScript, on_gpus: bool) -> None:
         if name in source.stated:
             spelling = _spelling(script, name)
             spelling = "" if on_gpus and spelling in ("use_cpu", "no_cuda") else spelling
-            if setting.keys or setting.role == "inert" or name.startswith(_OF_THE_ENGINE):
+            is_written = bool(setting.keys) and not is_kept_as_stated(script, setting)
+            if is_written or setting.role == "inert" or name.startswith(_OF_THE_ENGINE):
                 continue
+        elif script.has(name) or (script.own_flags and setting.keys):
+            continue  # train.py's own, which is written anew
         nested = isinstance(setting.value, Table) and name in source.foreign
         if spelling and re.fullmatch(r"\w+", name) and setting.value not in (None, []) and not nested:
             script.keep("OTHER", name, spelling)
-    if not script.has("output_dir"):
-        script.add("OTHER", "output_dir", ShellCode('"${OUTPUT_DIR:-output}"'))
     if source is None:
         script.add("OTHER", "do_train")
 
@@ -164,13 +177,17 @@ def _carry_arguments(script: TrainerScript, on_gpus: bool) -> None:
 def _write_starting_weights(script: TrainerScript) -> None:
     output = script.output
     setting = starting_weights(output.reading)
-    if setting is None or setting.name in output.carried:
+    if setting is None:
         return
-    if script.source is not None:
-        output.carry(setting, "the train script")
-    elif stock_config(output):
+    if script.source is not None and not script.writes_train:
+        output.carry(setting, "the train script")  # unless it is a flag, which is carried with the others
+    elif stock_config(output) and weights_name(output.reading) is None:
         script.add("OTHER", "model_name_or_path", script.required(MODEL_INPUT, None, MODEL_WANTED))
         output.carry(setting, "--model_name_or_path", note="a required input of the output")
+    elif stock_config(output):
+        script.setup.append(f"{MODEL_INPUT}=${{{MODEL_INPUT}:-{words(*setting_words(output, setting))}}}")
+        script.add("OTHER", "model_name_or_path", ShellCode(f'"${MODEL_INPUT}"'))
+        output.carry(setting, "--model_name_or_path")
 
 
 def _spelling(script: TrainerScript, name: str) -> str:
@@ -204,23 +221,36 @@ def _launch(script: TrainerScript, layout: Layout, engine: str) -> ShellScript:
         output.manual(
             "parallel.ranks_per_node", "GPUS_PER_NODE", f"the ranks now divide by {nodes.ranks_each}"
         )
-    chosen = output.reading.job.chosen if script.source else None
-    program = chosen.script.shown if chosen and not chosen.is_module else ""
-    program = program if re.fullmatch(r"[\w./-]+\.py", program) and program != entry_code.FILE else "train.py"
     total = f"{layout.micro} x {layout.accumulation} x {layout.data} ranks"
-    header = [
-        f"# Trains with the Hugging Face Trainer and {engine}. The global batch is {total}.",
-        "# TRAIN_SCRIPT parses TrainingArguments and builds the Trainer; its own flags go after launch.sh.",
-    ]
+    header = [f"# Trains with the Hugging Face Trainer and {engine}. The global batch is {total}."]
+    theirs = f'{beside_script(entry_code.FILE)} "$TRAIN_SCRIPT"' if script.methods else '"$TRAIN_SCRIPT"'
+    if script.writes_train:
+        header.append(f"# Set TRAIN_SCRIPT to run a script of your own in place of {TRAIN_PROGRAM}.")
+        if output.native:
+            header.append("# It has to make the changes that train.py makes to the model and the loss.")
+        ours = [beside_script(TRAIN_PROGRAM), *script.own_flags.values()]
+        choice = ['if [ -n "${TRAIN_SCRIPT:-}" ]; then', f"    PROGRAM=({theirs})", "else"]
+        choice += [f"    export {name}={required_variable(name)}" for name in script.own_inputs]
+        choice += ["    PROGRAM=(", *(f"        {line}" for line in ours), "    )", "fi"]
+    else:
+        choice = [f"TRAIN_SCRIPT=${{TRAIN_SCRIPT:-{_own_program(script)}}}"]
+    header.append(
+        "# TRAIN_SCRIPT parses TrainingArguments and builds the Trainer; its own flags go after launch.sh."
+    )
     if stock_config(output):
         header.append("# Have it build the model of the folder model/ here, as with --config_name.")
-    start = f'{beside(entry_code.FILE)} "$TRAIN_SCRIPT"' if script.methods else '"$TRAIN_SCRIPT"'
     return ShellScript(
         header=header,
         options="-eu",
-        setup=['HERE=$(dirname "$0")', f"TRAIN_SCRIPT=${{TRAIN_SCRIPT:-{program}}}", *nodes.assignments()],
+        setup=[*nodes.assignments(), *script.setup, *choice],
         arrays=script.arrays,
-        command=torchrun(nodes, start, hints=_NODE_HINTS),
-        passes_arguments=True,
+        command=torchrun(nodes, '"${PROGRAM[@]}"' if script.writes_train else theirs, hints=_NODE_HINTS),
         footer=leftover_comments(output),
     )
+
+
+def _own_program(script: TrainerScript) -> str:
+    """A Trainer source's script, where its name is plain."""
+    chosen = script.output.reading.job.chosen if script.source else None
+    program = chosen.script.shown if chosen and not chosen.is_module else ""
+    return program if re.fullmatch(r"[\w./-]+\.py", program) and program != entry_code.FILE else "train.py"

@@ -62,7 +62,14 @@ def test_an_ordinary_job_needs_no_allow_and_reads_back(name):
     ],
 )
 def test_a_schedule_is_the_trainers_own_where_that_is_exact(flags, written):
-    output = from_megatron(flags)
+    output = from_megatron(flags, engine="fsdp2")
+    assert written in "".join(output.files.values())
+    assert unexplained(output, read_back(output, "out")) == []
+
+
+@pytest.mark.parametrize(("style", "written"), [("cosine", '{"min_lr_rate": 0.1}'), ("linear", "LambdaLR")])
+def test_no_schedule_asks_deepspeeds_optimizer_for_its_defaults(style, written):
+    output = from_megatron(f"--lr-decay-style {style} --min-lr 3e-5")
     assert written in "".join(output.files.values())
     assert unexplained(output, read_back(output, "out")) == []
 
@@ -136,5 +143,5 @@ def test_the_example_reads():
 
 def test_a_width_alone_fills_the_buckets_and_writes_no_model():
     files = write_job(read(SOURCES["all-auto"], given={"model.hidden": "64"}), "deepspeed").files
-    assert sorted(files) == ["ds_config.json", "train_setup.py"]
+    assert "model/config.json" not in files
     assert json.loads(files["ds_config.json"])["zero_optimization"]["reduce_bucket_size"] == 64 * 64
