@@ -11,7 +11,9 @@ from typing import Literal
 import torch
 import transformers
 from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegatronDatasetBuilder
+from megatron.core.datasets.blended_megatron_dataset_config import parse_and_normalize_split
 from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig, MockGPTDataset
+from megatron.core.datasets.indexed_dataset import IndexedDataset
 from megatron.core.datasets.utils import get_blend_from_list
 from megatron.core.tokenizers.utils.build_tokenizer import build_tokenizer
 from transformers.models.gpt2 import modeling_gpt2
@@ -142,6 +144,16 @@ def load_tokenizer(args):
         return build_tokenizer(TokenizerFlags(**flags))
 
 
+def check_split(prefix, split):
+    """Megatron's builder never returns from a share that rounds to no document."""
+    count = len(IndexedDataset(prefix))
+    ends = [0, *itertools.accumulate(parse_and_normalize_split(split))]
+    if any(
+        low < high and round(low * count) == round(high * count) for low, high in itertools.pairwise(ends)
+    ):
+        raise SystemExit(f"The {count} documents of {prefix} are too few for --split {split}.")
+
+
 def check_data(args):
     """Stop now if the data cannot be loaded, and not once the model is built."""
     if When.data_kind == "own":
@@ -152,6 +164,8 @@ def check_data(args):
                 for prefix in prefixes:
                     require_file(f"{prefix}.idx")
                     require_file(f"{prefix}.bin")
+                    if When.has_split:
+                        check_split(prefix, args.split)
         if When.tokenizer != "none":
             load_tokenizer(args)
 
@@ -273,7 +287,7 @@ def build_datasets(args, train_samples, eval_samples):
         sizes = [PLANNED_SAMPLES if When.plans_samples else train_samples, eval_samples, 0]
         train, valid, _ = BlendedMegatronDatasetBuilder(dataset_class(), sizes, lambda: True, config).build()
         if When.data_order == "sequential":
-            check_length(train, train_samples)
+            check_length(train, sizes[0])
             return Samples(train), Samples(valid) if eval_samples and valid else None
         else:
             valid = Reshuffled(Samples(valid), eval_samples) if eval_samples and valid else None
