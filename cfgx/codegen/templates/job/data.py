@@ -240,13 +240,17 @@ class Reshuffled(torch.utils.data.Dataset):
 
 def keep_document_masks():
     """Before Transformers 4.52, GPT-2 flattens a mask for each query, and takes it for padding."""
+    if tuple(map(int, transformers.__version__.split(".")[:2])) >= (4, 52):
+        return
+    prepare = modeling_gpt2._prepare_4d_causal_attention_mask_for_sdpa
 
-    def restore(attention_mask, input_shape, **_):
+    def restore(attention_mask, input_shape, **others):
         batch, length = input_shape
-        return attention_mask.view(batch, 1, length, length)
+        if attention_mask is not None and attention_mask.shape == (batch, length * length):
+            return attention_mask.view(batch, 1, length, length)
+        return prepare(attention_mask, input_shape, **others)
 
-    if tuple(map(int, transformers.__version__.split(".")[:2])) < (4, 52):
-        modeling_gpt2._prepare_4d_causal_attention_mask_for_sdpa = restore
+    modeling_gpt2._prepare_4d_causal_attention_mask_for_sdpa = restore
 
 
 def check_length(dataset, needed):
