@@ -146,6 +146,9 @@ def compare_parts(left: Reading, right: Reading, *, executes: bool = False) -> P
     """With `executes`, a smoke run trains with the edited code of a written job, and so compares it."""
     a, b = _Side(left), _Side(right)
     stating = a.stated(), b.stated()
+    is_in_plan = is_megatron_data(left.plan) and is_megatron_data(right.plan)
+    if is_in_plan:  # a path that is only a variable names no data, but the split and the seed still count
+        stating = stating[0] | {"data"}, stating[1] | {"data"}
     both = stating[0] & stating[1]
     found: dict[Part, list[Difference]] = {part: [] for part in PARTS}
     is_same_program = left.dialect == right.dialect and not a.is_written and not b.is_written
@@ -159,10 +162,8 @@ def compare_parts(left: Reading, right: Reading, *, executes: bool = False) -> P
         is_same_program and all(s.texts["model"] for s in (a, b))
     ):
         found["model"] = _apart(a.texts["model"], b.texts["model"], "the models are named, and not described")
-    if is_megatron_data(left.plan) and is_megatron_data(right.plan):
-        pass  # the Plan holds all of it
-    elif "data" in both:
-        found["data"] = _compare_data(a, b)
+    if "data" in both:
+        found["data"] = [] if is_in_plan else _compare_data(a, b)
     elif is_same_program:
         found["data"] = [each for each in _compare_data(a, b) if not _PLACE.search(each.key)]
     if "state" in both:

@@ -71,9 +71,13 @@ def read_written_data(draft: Draft, source: Source, words: Sequence[Word] | None
     for name, key in _CONSTANTS.items():
         if name in statements:
             draft.take(key, constant(name))
-    if options["data_order"] != "sequential":
+    if "Reshuffled" in statements:
         cut = constant("SHUFFLE_MICRO_BATCH"), constant("SHUFFLE_RANKS")
-        draft.put("data.order", options["data_order"], how="by Reshuffled")
+        draft.put(
+            "data.order",
+            "sharded" if options["data_order"] == "sharded" else "reshuffled",
+            how="by Reshuffled",
+        )
         draft.put("data.order_cut", compute(lambda *sizes: sizes, *(each.value for each in cut)), *cut)
     _read_places(draft, words or ())
     if options["data_kind"] == "indexed":

@@ -34,7 +34,8 @@ SAME = {
     "mock": f"{USUAL} --mock-data --eod-mask-loss",
     # The 7 samples that are never used add a pass over the data.
     "planned samples": f"{NULL} --global-batch-size 8 --train-samples 79 --data-path a --split 80,20",
-    "ramp": f"{NULL} --step-batch-size-schedule '0:4 256:8' --train-samples 64 {BLEND}",
+    "ramp": f"{NULL} --step-batch-size-schedule '0:4 256:8' --train-samples 64 "
+    f"--eval-global-batch-size 8 {BLEND}",
     "cyclic": f"{USUAL} {BLEND} --dataloader-type cyclic",
     "cyclic, unsharded": f"{USUAL} --data-path a --split 80,20 --dataloader-type cyclic --no-data-sharding",
     "cyclic, again and again": f"{USUAL} --data-path a b --split 50,50 --dataloader-type cyclic",
@@ -45,7 +46,7 @@ SAME = {
 }
 OTHERS = {
     "gpt2": f"{STEPS} {BLEND} {MASKS} --vocab-size 64 --vocab-file vocab.json --merge-file merges.txt",
-    "missing": f"{USUAL} --data-path 1 a 1 nowhere",
+    "missing": f"{USUAL} --data-path 1 a 1 nowhere --split 9,1",
     "an empty share": f"{USUAL} --data-path a",
     "too few": f"{USUAL} --data-path a b --split 50,50",
 }
