@@ -83,7 +83,9 @@ def drawn_weights(module, folder):
         saved |= {name: each.float() for name, each in torch.load(path).items() if each.ndim == 2}
     plain = module.build_model().state_dict()
     rows = torch.stack([each.flatten()[:256] for name, each in saved.items() if "lm_head" not in name])
+    table = next(each for name, each in saved.items() if "wte" in name or "embed_tokens" in name)
     return {
+        "head_gap": (saved.get("lm_head.weight", table) - table).abs().max().item(),
         "spreads": {name: (each.std() / plain[name].std()).item() for name, each in saved.items()},
         "correlation": torch.corrcoef(rows).fill_diagonal_(0).abs().max().item(),
     }

@@ -1,15 +1,12 @@
 """The written module on the real ColossalAI, against a plain PyTorch loop."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
 from statistics import mean
 
 import pytest
 
-from cfgx.runtime.environment import kernels_folder
 from tests.smoke.colossalai_jobs import differences, miniature, seen
+from tests.translator.colossalai.forking import run_on_folders
 from tests.translator.colossalai.plans import (
     AUTOCAST,
     FP16,
@@ -108,18 +105,7 @@ def trained(framework_python, tmp_path_factory):
             (root / folder).mkdir()
             (root / folder / "model.txt").write_text(model)
             (root / folder / "train_setup.py").write_text(text)
-    script = Path(__file__).with_name("two_ranks.py")
-    variables = {
-        "PYTHONPATH": str(script.parents[3]),
-        "PATH": os.pathsep.join([str(framework_python.parent), os.environ["PATH"]]),
-        "OMP_NUM_THREADS": "1",
-        "TORCHDYNAMO_DISABLE": "1",
-        "CFGX_KERNELS": str(kernels_folder()),
-        "CFGX_RUN_FOLDER": str(root),
-    }
-    subprocess.run(
-        [framework_python, script, *root.iterdir()], env=os.environ | variables, check=True, timeout=600
-    )
+    run_on_folders(framework_python, "two_ranks.py", root, list(root.iterdir()))
 
     def get(name):
         assert len(list((root / name).glob("*.json"))) == 2, (root / name / "log").read_text()[-3000:]

@@ -318,6 +318,11 @@ def setup(model):
     return state
 
 
+def micro_loss(engine, batch):
+    device = own_device()
+    return engine(**{name: tensor.to(device) for name, tensor in batch.items()})["loss"]
+
+
 def run_pipeline(engine, drawn, forward_only):
     """The mean loss of these micro-batches, on the last stage."""
     tokens = torch.cat([batch["input_ids"] for batch in drawn])
@@ -351,12 +356,12 @@ def train_step(state, batches):
         else:
             engine.step()
     else:
-        device, losses = own_device(), []
+        losses = []
         if When.weighs_labels:
             drawn = [next(batches) for _ in range(passes(count))]
-            batches, weights = iter(drawn), iter(label_weights(drawn, device))
+            batches, weights = iter(drawn), iter(label_weights(drawn, own_device()))
         for _ in range(passes(count)):
-            loss = weighted(next_loss(engine, batches, device), weights)
+            loss = weighted(micro_loss(engine, next(batches)), weights)
             engine.backward(loss)  # divides by the accumulation count
             if When.norm_source == "step":
                 outcome = engine.step()  # acts after the last micro-batch
@@ -382,11 +387,10 @@ def eval_step(state, batches, count):
     if When.piped:
         loss = run_pipeline(engine, [next(batches) for _ in range(count)], forward_only=True)
     else:
-        device = own_device()
         if When.weighs_labels:
             drawn = [next(batches) for _ in range(count)]
-            batches, weights = iter(drawn), iter(label_weights(drawn, device))
-        losses = [weighted(next_loss(engine, batches, device), weights) for _ in range(count)]
+            batches, weights = iter(drawn), iter(label_weights(drawn, own_device()))
+        losses = [weighted(micro_loss(engine, next(batches)), weights) for _ in range(count)]
         loss = torch.stack(losses).float().mean().item()
     engine.train()
     return loss
@@ -403,8 +407,3 @@ def passes(count):
     if When.ramped:
         return count
     return gpc.config.NUM_MICRO_BATCHES if When.piped else gpc.config.get("gradient_accumulation", 1)
-
-
-@inline
-def next_loss(engine, batches, device):
-    return engine(**{name: tensor.to(device) for name, tensor in next(batches).items()})["loss"]
