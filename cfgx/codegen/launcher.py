@@ -41,9 +41,12 @@ def keep_nodes(world: int, stated: int | None) -> Nodes:
 class Torchrun(list[str]):
     """The lines of a torchrun command, with the parts from which it is rebuilt inside a source's wrappers."""
 
-    def __init__(self, lines: list[str], nodes: Nodes, program: str) -> None:
-        super().__init__(lines)
+    def __init__(self, nodes: Nodes, counts: str, rank: str, meeting: str, program: str) -> None:
+        super().__init__([f"torchrun {counts}", rank, meeting, program])
         self.nodes = nodes
+        self.counts = counts
+        self.rank = rank
+        self.meeting = meeting
         self.program = program
 
 
@@ -56,15 +59,12 @@ def torchrun(nodes: Nodes, program: str, variables: bool = True, hints: NodeHint
         variables: Whether to name the variables of `nodes.assignments()`, or to write the numbers out.
         hints: The texts for the two required variables.
     """
-    if variables:
-        start = ["torchrun", '--nnodes "$NNODES" --nproc_per_node "$GPUS_PER_NODE"']
-    else:
-        start = [f"torchrun --nnodes {nodes.number} --nproc_per_node {nodes.ranks_each}"]
+    number, each = ('"$NNODES"', '"$GPUS_PER_NODE"') if variables else nodes
     rank, address = ("-0", "-localhost") if nodes.number == 1 else (f"?{hints.rank}", f"?{hints.address}")
-    lines = [
-        *start,
+    return Torchrun(
+        nodes,
+        f"--nnodes {number} --nproc_per_node {each}",
         f'--node_rank "${{NODE_RANK:{rank}}}"',
         f'--master_addr "${{MASTER_ADDR:{address}}}" --master_port "${{MASTER_PORT:-29500}}"',
         program,
-    ]
-    return Torchrun(lines, nodes, program)
+    )

@@ -9,6 +9,7 @@ from cfgx.translator.reading import Reading, Setting
 
 if TYPE_CHECKING:
     from cfgx.codegen.shell import ShellScript
+    from cfgx.translator.launch.carrying import Carrying
     from cfgx.translator.ledger import Row
 
 Fate = Literal["exact", "equivalent", "changed", "manual", "inert", "unknown"]
@@ -75,6 +76,7 @@ class Output:
         """The distributions that the job imports, besides torch and the target's own."""
         self.launch_rows: list[Row] = []
         """The ledger's rows for lines of the source's launch script."""
+        self.carrying: Carrying | None = None
         self.start = ""
         """The program that starts launch.sh, once that is written: bash, sbatch or qsub."""
         self.outcomes: dict[PlanKey, Outcome] = {}

@@ -21,7 +21,7 @@ from cfgx.syntax.shell.wrappers import MPI, PLAIN_WRAPPERS, SETTING, STARTS_NO_P
 _NOT_TRAINING = frozenset({"pip", "venv", "pytest", "unittest", "json.tool", "http.server", "compileall"})
 
 
-class _LauncherCall(NamedTuple):
+class LauncherCall(NamedTuple):
     """Where the launcher and the train script are among a command's words."""
 
     launcher: str
@@ -41,7 +41,7 @@ def find_launches(run: ShellRun) -> list[Launch]:
 
 def _launch(run: ShellRun, command: Command) -> Launch | None:
     words = command.words
-    call = None if program(words[0]) in STARTS_NO_PYTHON else _find_call(words)
+    call = None if program(words[0]) in STARTS_NO_PYTHON else find_call(words)
     if call is None:
         return None
     wrappers = [*command.outer, *words[: call.start]]
@@ -75,7 +75,7 @@ def _launch(run: ShellRun, command: Command) -> Launch | None:
     )
 
 
-def _find_call(words: list[Word]) -> _LauncherCall | None:
+def find_call(words: list[Word]) -> LauncherCall | None:
     names = [program(word) for word in words]
     for index, name in enumerate(names):
         following = names[index + 1] if index + 1 < len(names) else ""
@@ -95,7 +95,7 @@ def _find_call(words: list[Word]) -> _LauncherCall | None:
     return _foreign_call(words, None)
 
 
-def _python_call(words: list[Word], start: int, nested: bool = False) -> _LauncherCall | None:
+def _python_call(words: list[Word], start: int, nested: bool = False) -> LauncherCall | None:
     index = start + 1
     while index < len(words) and (option := words[index].prefix).startswith("-"):
         if re.fullmatch(r"-[a-zA-Z]*c|-|-V|--version", option):
@@ -107,17 +107,17 @@ def _python_call(words: list[Word], start: int, nested: bool = False) -> _Launch
                 return _launcher_call(words, MODULES[module], start, index + 1, nested)
             if module.endswith((".launch", ".run")) and any(map(is_script, words[index:])):
                 return _launcher_call(words, module, start, index + 1, nested)
-            return None if module in _NOT_TRAINING else _LauncherCall("python", start, index, True, {})
+            return None if module in _NOT_TRAINING else LauncherCall("python", start, index, True, {})
     if index >= len(words):
         return None
     if _is_hole(words[index]) and any(map(is_script, words[index : index + 3])):
         return _launcher_call(words, words[index].shown, start, index, nested)
-    return _LauncherCall("python", start, index, False, {})
+    return LauncherCall("python", start, index, False, {})
 
 
 def _launcher_call(
     words: list[Word], launcher: str, start: int, index: int, nested: bool = False
-) -> _LauncherCall | None:
+) -> LauncherCall | None:
     options: dict[str, Word] = {}
     hidden: list[Unknown] = []
     last_script = max((i for i, word in enumerate(words) if is_script(word)), default=-1)
@@ -131,7 +131,7 @@ def _launcher_call(
         if not nested and PYTHON.fullmatch(program(word)) and (inner := _python_call(words, index, True)):
             if inner.launcher != "python":
                 return inner._replace(start=start, hidden=first_unknown((word.condition, inner.hidden)))
-            return _LauncherCall(
+            return LauncherCall(
                 launcher, start, inner.script, inner.is_module, options, first_unknown(hidden)
             )
         followed_by_hole = (
@@ -142,14 +142,14 @@ def _launcher_call(
             or (is_module and not _is_hole(word))
             or (index > last_script and not followed_by_hole)
         ):
-            return _LauncherCall(launcher, start, index, is_module, options, first_unknown(hidden))
+            return LauncherCall(launcher, start, index, is_module, options, first_unknown(hidden))
         if index > last_script and "ARG" not in word.shown.upper() and "OPT" not in word.shown.upper():
-            return _LauncherCall(launcher, start, index, is_module, options, first_unknown(hidden))
+            return LauncherCall(launcher, start, index, is_module, options, first_unknown(hidden))
         hidden.extend(u for u in (word.value, word.condition) if isinstance(u, Unknown))
         index += 1
 
 
-def _foreign_call(words: list[Word], script: int | None) -> _LauncherCall | None:
+def _foreign_call(words: list[Word], script: int | None) -> LauncherCall | None:
     """A Python file with no known launcher before it."""
     if script is None:
         return None
@@ -159,14 +159,14 @@ def _foreign_call(words: list[Word], script: int | None) -> _LauncherCall | None
             before[-1].value if before and _is_hole(before[-1]) and before[-2].prefix[:1] != "-" else None
         )
         if hidden is None:
-            return _LauncherCall("python", script, script, False, {})
+            return LauncherCall("python", script, script, False, {})
         before = before[-1:]
     if before[0].prefix.startswith("-"):
         return None
     start = words.index(before[0])
     first_option = next((i for i in range(start, script) if words[i].prefix.startswith("-")), script)
     options, _ = read_options(words, first_option)
-    return _LauncherCall(
+    return LauncherCall(
         program(before[0]),
         start,
         script,

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from cfgx.base.files import Files
 from cfgx.base.values import Unknown
+from cfgx.syntax.shell import slurm
 from cfgx.syntax.shell.arithmetic import Number
 from cfgx.syntax.shell.assignments import Assigner
 from cfgx.syntax.shell.builtins import BUILTINS, declare
@@ -29,7 +30,7 @@ from cfgx.syntax.shell.nodes import (
     While,
 )
 from cfgx.syntax.shell.programs import start_program
-from cfgx.syntax.shell.results import Directive, Word
+from cfgx.syntax.shell.results import Command, Directive, Word
 from cfgx.syntax.shell.scanner import Scanner
 from cfgx.syntax.shell.text import Text, flat, size
 
@@ -52,6 +53,14 @@ class Shell(Control, Assigner):
         node = Scanner(text or self.say(""), self.budget).script()
         self.budget.position = position
         return node
+
+    def submit(self, script: Text, options: Sequence[Word] = ()) -> None:
+        """Set what Slurm would for this script, with these options of `sbatch`."""
+        self.sbatch.update(slurm.directives(script) | slurm.options(options))
+        slurm.export(self, self.sbatch)
+
+    def record(self, command: Command, fields: list[Text]) -> None:
+        self.commands.append(command)
 
     def run(self, node: Node) -> Number:
         self.budget.spend()

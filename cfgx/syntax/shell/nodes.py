@@ -3,7 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 from cfgx.base.values import Position
-from cfgx.syntax.shell.text import Text, TextPiece
+from cfgx.syntax.shell.text import Span, Text, TextPiece
 
 
 class Literal(NamedTuple):
@@ -23,6 +23,7 @@ class ParameterExpansion(NamedTuple):
     subscript: "Parts | None" = None
     operator: str = ""
     operands: "tuple[Parts, ...]" = ()
+    span: Span | None = None
 
 
 class Arithmetic(NamedTuple):
@@ -31,6 +32,7 @@ class Arithmetic(NamedTuple):
     expression: "Parts"
     at: TextPiece
     quoted: bool
+    span: Span
 
 
 class Substitution(NamedTuple):
@@ -39,6 +41,7 @@ class Substitution(NamedTuple):
     body: "Node"
     at: TextPiece
     quoted: bool
+    span: Span
 
 
 class Opaque(NamedTuple):
@@ -62,6 +65,7 @@ class Assignment(NamedTuple):
     value: Parts
     elements: list[tuple[Parts | None, Parts]] | None
     position: Position
+    span: Span | None = None
 
 
 class Redirect:
@@ -82,6 +86,7 @@ class Simple(NamedTuple):
     words: list[Parts | Assignment]
     redirects: list[Redirect]
     position: Position
+    span: Span
 
 
 class Test(NamedTuple):
@@ -90,6 +95,7 @@ class Test(NamedTuple):
     words: list[Parts]
     arithmetic: bool
     position: Position
+    span: Span | None = None
 
 
 class CommandList(NamedTuple):
@@ -120,6 +126,8 @@ class Case(NamedTuple):
     arms: "list[tuple[list[Parts], Node, bool]]"
     """Patterns, body, and whether it falls through to the next body."""
     position: Position
+    spans: list[Span | None]
+    """The subject, and the patterns of each arm."""
 
 
 class For(NamedTuple):
@@ -129,6 +137,8 @@ class For(NamedTuple):
     words: list[Parts]
     body: "Node"
     position: Position
+    span: Span | None
+    """`name in words`."""
 
 
 class While(NamedTuple):

@@ -24,6 +24,7 @@ from cfgx.syntax.shell.nodes import (
     Test,
     While,
 )
+from cfgx.syntax.shell.text import Span
 
 if TYPE_CHECKING:
     import tree_sitter
@@ -40,6 +41,7 @@ class Header(NamedTuple):
     name: str
     words: list[Parts]
     position: Position
+    span: Span | None = None
 
 
 @cache
@@ -206,20 +208,19 @@ class Outline:
         if header and kind == "function_definition":
             return FunctionDefinition(header.name, self.lower(children[-1]))
         if header and kind == "case_statement":
-            arms = [
-                (
-                    self.headers[arm.start_byte].words,
-                    self.block(arm.named_children[1:]),
-                    arm.end_byte in self.falling,
-                )
-                for arm in children[1:]
-                if arm.start_byte in self.headers
+            items = [
+                (self.headers[arm.start_byte], arm) for arm in children[1:] if arm.start_byte in self.headers
             ]
-            return Case(header.words[0], arms, header.position)
+            arms = [
+                (patterns.words, self.block(arm.named_children[1:]), arm.end_byte in self.falling)
+                for patterns, arm in items
+            ]
+            spans = [header.span, *(patterns.span for patterns, _ in items)]
+            return Case(header.words[0], arms, header.position, spans)
         if header and kind == "for_statement":
             body = self.block(children[-1].named_children)
             if header.name:
-                return For(header.name, header.words, body, header.position)
+                return For(header.name, header.words, body, header.position, header.span)
             first, test, step = (
                 Test([word], True, header.position) if word else NOTHING for word in header.words
             )

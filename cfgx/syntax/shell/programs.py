@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Unknown
-from cfgx.syntax.shell import slurm
 from cfgx.syntax.shell.arithmetic import Number
 from cfgx.syntax.shell.control import Step
 from cfgx.syntax.shell.limits import MAX_FILE_DEPTH
@@ -57,9 +56,8 @@ def _record(shell: Shell, fields: list[Text]) -> None:
     shell.budget.spend(len(environment) // 4 + len(fields) // 4)
     words = [shell.word(field) for field in fields]
     folder = shell.word(state.folder).shown
-    shell.commands.append(
-        Command(words, environment, folder, shell.position, shell.condition, shell.outer, state.written)
-    )
+    command = Command(words, environment, folder, shell.position, shell.condition, shell.outer, state.written)
+    shell.record(command, fields)
 
 
 def _nested_shell(shell: Shell, fields: list[Text]) -> Step | None:
@@ -131,8 +129,7 @@ def _child(shell: Shell, outer: list[Text], code: Text, arguments: list[Text], n
                 shell.store(match[1], Indexed(field).cut(match.end(), size(field)))
                 state.exported |= {match[1]}
         if words and words[0].shown == "sbatch":
-            shell.sbatch.update(slurm.directives(code) | slurm.options(words[1:]))
-            slurm.export(shell, shell.sbatch)
+            shell.submit(code, words[1:])
         return shell.run(shell.parse(code))
 
     before = shell.outer, shell.script_name

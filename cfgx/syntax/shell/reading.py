@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from typing import TypeVar
 
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
-from cfgx.syntax.shell import slurm
 from cfgx.syntax.shell.control import Jump
 from cfgx.syntax.shell.interpreter import Shell
 from cfgx.syntax.shell.nodes import Node
@@ -17,6 +17,8 @@ from cfgx.syntax.shell.results import ShellRun, Word
 from cfgx.syntax.shell.scanner import Scanner
 from cfgx.syntax.shell.state import Array
 from cfgx.syntax.shell.text import Indexed, Text, from_source, joined, literal
+
+AnyShell = TypeVar("AnyShell", bound=Shell)
 
 MAX_POSITIONALS = 999
 _FILLED_BY_OPTION = lazy_pattern(r'\b(\w{1,80})="?\$\{?(?:[12]|OPTARG)')
@@ -30,18 +32,24 @@ def evaluate(
 
     In a pasted terminal session, a line that starts with one of `launchers` was typed, even with no prompt.
     """
-    shell = _follow(source, files, given, launchers)
+    shell = follow(Shell, source, files, given, launchers)
     _note_stray_flags(shell)
     return _result(shell)
 
 
 def bare_words(source: Source, files: Files, given: Mapping[str, str]) -> list[Word]:
     """The words of a text of flags that has no command."""
-    return [word for command in _follow(source, files, given).commands for word in command.words]
+    return [word for command in follow(Shell, source, files, given).commands for word in command.words]
 
 
-def _follow(source: Source, files: Files, given: Mapping[str, str], launchers: Collection[str] = ()) -> Shell:
-    shell = Shell(source.path, files, given)
+def follow(
+    kind: type[AnyShell],
+    source: Source,
+    files: Files,
+    given: Mapping[str, str],
+    launchers: Collection[str] = (),
+) -> AnyShell:
+    shell = kind(source.path, files, given)
     shell.budget.check_size(len(source.text))
     shell.budget.spend(source.text.count("\n") // 2)
     source, repairs = clean(source, launchers)
@@ -51,7 +59,7 @@ def _follow(source: Source, files: Files, given: Mapping[str, str], launchers: C
         message = "as it stands, the script stops here, before it starts anything"
         hint = "Use --set to give the values that the script checks."
         repairs.append(Finding("script-exits", "warning", message, shell.position, hint))
-        budget, shell = shell.budget, Shell(source.path, files, given)
+        budget, shell = shell.budget, kind(source.path, files, given)
         shell.budget, shell.required = budget, frozenset(_FILLED_BY_OPTION.findall(source.text))
         _stops_early(shell, text, script)
     if fault is not None:
@@ -68,8 +76,7 @@ def _follow(source: Source, files: Files, given: Mapping[str, str], launchers: C
 def _stops_early(shell: Shell, text: Text, script: Node) -> bool:
     """Run the script, and tell whether it gave up before it started a Python program."""
     _set_given(shell)
-    shell.sbatch = slurm.directives(text)
-    slurm.export(shell, shell.sbatch)
+    shell.submit(text)
     try:
         shell.land("return", lambda: shell.run(script))
     except Jump as jump:

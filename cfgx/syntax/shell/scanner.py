@@ -21,7 +21,7 @@ from cfgx.syntax.shell.nodes import (
     bare,
 )
 from cfgx.syntax.shell.outline import Header, Outline
-from cfgx.syntax.shell.text import split_lines
+from cfgx.syntax.shell.text import Span, split_lines
 from cfgx.syntax.shell.words import WordScanner
 
 DECLARATIONS = frozenset({"export", "local", "declare", "typeset", "readonly"})
@@ -50,6 +50,8 @@ class Scanner(WordScanner):
     complete = 0
     """The end of the last whole top-level command; bash runs that much before it meets a syntax error."""
     documents: tuple[tuple[Redirect, str, bool], ...] = ()
+    word_end = 0
+    """The end of the last word, before any blanks and comment."""
 
     def script(self, opened: int | None = None) -> Node:
         outline = Outline(self.budget)
@@ -64,7 +66,7 @@ class Scanner(WordScanner):
             elif opened is not None and outline.innermost != "(" and self.take(")"):
                 return outline.build()
             elif (expression := self.double_parentheses()) is not None:
-                outline.leaf(Test([expression], True, self.budget.position))
+                outline.leaf(Test([expression], True, self.budget.position, self.since(start)))
                 outline.redirect(self.redirects())
             elif match := _OPERATOR.match(self.string, start) or _KEYWORD.match(self.string, start):
                 self.offset = match.end()
@@ -108,6 +110,7 @@ class Scanner(WordScanner):
         if self.offset == start:
             found = repr(self.peek()) if self.peek().strip() else "end of the line"
             raise self.error(f"unexpected {found}", start)
+        self.word_end = self.offset
         return word
 
     def reserved(self, token: str, start: int, outline: Outline) -> None:
@@ -115,10 +118,12 @@ class Scanner(WordScanner):
             outline.header("for", self.loop_header())
         elif token == "case":
             self.blanks()
+            first = self.offset
             subject = self.required_word()
+            span = self.since(first)
             if not (self.blank_lines() and self.accept(_IN)):
                 raise self.error("`case` needs `in` after its word", start)
-            outline.header("case", Header("", [subject], self.budget.position))
+            outline.header("case", Header("", [subject], self.budget.position, span))
             self.patterns(outline)
         elif token in (";;", ";&", ";;&"):
             outline.end_arm(falls_through=token == ";&")
@@ -139,6 +144,7 @@ class Scanner(WordScanner):
     def loop_header(self) -> Header:
         position = self.budget.position
         self.blanks()
+        start = self.offset
         name, words = "", []
         if (expression := self.double_parentheses()) is not None:
             words = _split_at_semicolons(expression)
@@ -154,7 +160,7 @@ class Scanner(WordScanner):
         self.blanks()
         self.take(";")
         self.blank_lines()
-        return Header(name, words, position)
+        return Header(name, words, position, Span(self.code, start, self.word_end) if name else None)
 
     def patterns(self, outline: Outline) -> None:
         if not self.blank_lines() or _ESAC.match(self.string, self.offset):
@@ -167,7 +173,7 @@ class Scanner(WordScanner):
             if self.blanks() and not self.take("|"):
                 break
         self.close(")", start)
-        outline.arm(Header("", words, self.code.at(start).position))
+        outline.arm(Header("", words, self.code.at(start).position, self.since(start)))
 
     def test(self, start: int) -> Test:
         words: list[Parts] = []
@@ -181,7 +187,7 @@ class Scanner(WordScanner):
                 words.append((Literal(self.code.cut(*match.span()), False),))
             else:
                 words.append(self.required_word())
-        return Test(words, False, self.code.at(start).position)
+        return Test(words, False, self.code.at(start).position, self.since(start))
 
     def regular_expression(self) -> Parts:
         parts = self.parts(" \t\n()")
@@ -193,10 +199,11 @@ class Scanner(WordScanner):
         return parts
 
     def simple(self) -> Simple:
-        command = Simple([], [], [], self.budget.position)
+        command = Simple([], [], [], self.budget.position, self.since(self.offset))
         declares = False
         while True:
             command.redirects.extend(self.redirects())
+            command.span.end = self.word_end
             if self.peek() in ("", "\n", ";", "&", "|", ")"):
                 return command
             before = self.string[max(self.offset - 40, 0) : self.offset]
@@ -205,6 +212,7 @@ class Scanner(WordScanner):
                 return command
             if (declares or not command.words) and (match := self.accept(_ASSIGNMENT)):
                 (command.words if declares else command.assignments).append(self.assignment(match))
+                self.word_end = self.offset
             else:
                 word = self.required_word()
                 declares = declares or (not command.words and bare(word) in DECLARATIONS)
@@ -217,7 +225,7 @@ class Scanner(WordScanner):
         appends = self.take("+")
         self.take("=")
         if not self.take("("):
-            return Assignment(name[1], subscript, appends, self.word(), None, position)
+            return Assignment(name[1], subscript, appends, self.word(), None, position, self.since(start))
         elements: list[tuple[Parts | None, Parts]] = []
         while self.blank_lines() not in ("", ")"):
             if self.accept(_KEY):
@@ -227,7 +235,7 @@ class Scanner(WordScanner):
             else:
                 elements.append((None, self.required_word()))
         self.close(")", start)
-        return Assignment(name[1], subscript, appends, (), elements, position)
+        return Assignment(name[1], subscript, appends, (), elements, position, self.since(start))
 
     def redirects(self) -> list[Redirect]:
         found = []

@@ -173,6 +173,21 @@ class Indexed:
         return tuple(found)
 
 
+class Span:
+    """Where a node stands in its script, so that it can be copied as it was written."""
+
+    __slots__ = ("code", "end", "start")
+
+    def __init__(self, code: Indexed, start: int, end: int) -> None:
+        self.code = code
+        self.start = start
+        self.end = end
+
+    @property
+    def text(self) -> Text:
+        return self.code.cut(self.start, self.end)
+
+
 class Masks:
     """Lets string functions work on text with holes: each hole becomes a character of its own."""
 

@@ -19,7 +19,7 @@ from cfgx.syntax.shell.nodes import (
     Parts,
     Substitution,
 )
-from cfgx.syntax.shell.text import Indexed, Text
+from cfgx.syntax.shell.text import Indexed, Span, Text
 
 WORD_ENDS = " \t\n;&|()<>"
 _NAME = lazy_pattern(r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]")
@@ -74,6 +74,9 @@ class WordScanner(ABC):
     def error(self, message: str, offset: int, hint: str = "") -> CfgxError:
         hint = hint or "Mend the script; `bash -n` checks it without running it."
         return CfgxError("shell-syntax", message, self.code.at(offset).position, hint)
+
+    def since(self, start: int) -> Span:
+        return Span(self.code, start, self.offset)
 
     def peek(self) -> str:
         return self.string[self.offset : self.offset + 1]
@@ -172,23 +175,24 @@ class WordScanner(ABC):
         text = self.code.cut(start + 1, self.offset - 1)
         text = tuple(piece._replace(text=re.sub(escapes, r"\1", piece.text)) for piece in text)
         with self.budget:
-            return Substitution(type(self)(text, self.budget).script(), self.code.at(start), quoted)
+            body = type(self)(text, self.budget).script()
+        return Substitution(body, self.code.at(start), quoted, self.since(start))
 
     def dollar(self, start: int, quoted: bool) -> Parts:
         at = self.code.at(start)
         if match := _NAME.match(self.string, self.offset):
             self.offset = match.end()
-            return (ParameterExpansion(match[0], at, quoted),)
+            return (ParameterExpansion(match[0], at, quoted, span=self.since(start)),)
         self.budget.position = at.position
         with self.budget:
             if self.take("{"):
                 return (self.braced(start, quoted),)
             if (expression := self.double_parentheses()) is not None:
-                return (Arithmetic(expression, at, quoted),)
+                return (Arithmetic(expression, at, quoted, self.since(start)),)
             if self.take("("):
-                return (Substitution(self.script(start), at, quoted),)
+                return (Substitution(self.script(start), at, quoted, self.since(start)),)
             if self.take("["):
-                return (Arithmetic(self.balanced("[", "]", start), at, quoted),)
+                return (Arithmetic(self.balanced("[", "]", start), at, quoted, self.since(start)),)
         if not quoted and self.peek() == "'" and (match := _ANSI_QUOTED.match(self.string, start + 2)):
             self.offset = match.end()
             return (Literal((at.saying(unescape(match[0][:-1], "'\"")),), True),)
@@ -234,7 +238,14 @@ class WordScanner(ABC):
                         operands.append(self.parts("}"))
             if self.take("}"):
                 return ParameterExpansion(
-                    head[2], at, quoted, head[1] or "", subscript, operator, tuple(operands)
+                    head[2],
+                    at,
+                    quoted,
+                    head[1] or "",
+                    subscript,
+                    operator,
+                    tuple(operands),
+                    self.since(start),
                 )
         self.parts("}", True)
         self.close("}", start)

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+from cfgx.codegen.launcher import Torchrun
 from cfgx.translator.launch import requirements
+from cfgx.translator.launch.carrying import carrying_of
+from cfgx.translator.launch.completion import EVERY_NODE, Completion, keep_checkpoints
+from cfgx.translator.launch.variables import DEFAULT_OUTPUT
 from cfgx.translator.output import Output
 
 FILE = "launch.sh"
 
 
 def write_launch(output: Output, folder: str) -> None:
+    """`folder` is where the files will stand."""
     launch = output.launch
     if launch is None:
         return
-    launch.opening[0].append("export OUTPUT_DIR=${OUTPUT_DIR:-$HERE/output}")
+    assert isinstance(launch.command, Torchrun)
+    launch.passes_arguments, output.start = True, "bash"
     launch.header.append(f"# It needs the packages of {requirements.FILE}.")
-    launch.passes_arguments = True
-    output.start = "bash"
+    carrying = carrying_of(output)
+    if carrying is not None:
+        Completion(carrying, launch, launch.command, folder).complete()
+    else:
+        launch.opening[0].append(DEFAULT_OUTPUT)
+        launch.opening.append(keep_checkpoints(output, None))
+        if launch.command.nodes.number > 1:
+            launch.header.append(EVERY_NODE)
     others = {name: text for name, text in output.files.items() if name != FILE}
     output.files = {FILE: launch.render(), **others, requirements.FILE: requirements.requirements(output)}

@@ -1,0 +1,76 @@
+"""launch.sh's own first lines: where the written folder is, where the run writes, and whose the arguments are."""
+
+from __future__ import annotations
+
+import os
+
+from cfgx.codegen.shell import FIND_OWN_FOLDER, word
+from cfgx.translator.launch.header import PBS, SLURM
+from cfgx.translator.launch.variables import DEFAULT_OUTPUT, OPTIONS
+
+OUTPUT_LINES = [DEFAULT_OUTPUT, "[[ $OUTPUT_DIR == /* ]] || OUTPUT_DIR=$PWD/$OUTPUT_DIR"]
+"""The second is for a job that changes its folder, or runs in a container."""
+PASSED_ON = f'${{{OPTIONS}[@]+"${{{OPTIONS}[@]}}"}}'
+"""Before bash 4.4, `set -u` refuses an empty array."""
+_SUBMITTED = r"""$(scontrol show job "$SLURM_JOB_ID" | sed -n 's|^ *Command=\(.*\)/launch\.sh.*|\1|p')"""
+
+
+def find_folder(scheduler: str | None, folder: str, source_folder: str) -> list[str]:
+    """Statements that set HERE. A scheduler runs a copy of the script, which lies elsewhere."""
+    if scheduler is None:
+        return [FIND_OWN_FOLDER]
+    places = [os.path.normpath(folder), os.path.relpath(folder, source_folder or ".")]
+    start = '"$PBS_O_WORKDIR"/' if scheduler == PBS else ""
+    candidates = [_SUBMITTED] if scheduler == SLURM else []
+    candidates += [("" if os.path.isabs(place) else start) + word(place) for place in dict.fromkeys(places)]
+    return [
+        f"# {'sbatch' if scheduler == SLURM else 'qsub'} runs a copy of this script, so $0 may not lead to its folder.",
+        'HERE=$(dirname "$0")',
+        *(f"[[ -f $HERE/launch.sh ]] || HERE={candidate}" for candidate in candidates),
+        'HERE=$(cd "$HERE" && pwd) || exit',
+    ]
+
+
+def beside(path: str, folder: str) -> str:
+    """A path of the source, from the written folder."""
+    return '"$HERE"/' + word(
+        os.path.relpath(os.path.realpath(os.path.dirname(path)), os.path.realpath(folder))
+        + "/"
+        + os.path.basename(path)
+    )
+
+
+def split_arguments(parses_options: bool) -> list[str]:
+    """Statements that leave the source's arguments as `$1` and so on, and keep the rest for the job."""
+    first = "-- or --stop-at-step" if parses_options else "the first --option"
+    test = "${!i} == -- || ${!i} == --stop-at-step*" if parses_options else "${!i} == --*"
+    return [
+        f"# The source's own arguments come first. From {first} on, they go to the job.",
+        f"{OPTIONS}=()",
+        "for ((i = 1; i <= $#; i++)); do",
+        f"    if [[ {test} ]]; then",
+        f'        if [[ ${{!i}} == -- ]]; then {OPTIONS}=("${{@:i+1}}"); else {OPTIONS}=("${{@:i}}"); fi',
+        '        set -- "${@:1:i-1}"',
+        "    fi",
+        "done",
+    ]
+
+
+def default_arguments(given: dict[int, str]) -> list[str]:
+    """The arguments that `--set` gave hold where launch.sh gets none."""
+    if not given:
+        return []
+    values = " ".join(word(given.get(number, "")) for number in range(1, max(given) + 1))
+    return [f"GIVEN_ARGUMENTS=({values})", 'set -- "$@" "${GIVEN_ARGUMENTS[@]:$#}"']
+
+
+def keep_out_of(folders: list[str]) -> list[str]:
+    """Statements that stop the job if OUTPUT_DIR is one of these folders, or lies in one."""
+    return [
+        f"for theirs in {' '.join(folders)}; do",
+        '    if theirs=$(realpath -m -- "$theirs" 2>/dev/null) && [[ $(realpath -m -- "$OUTPUT_DIR")/ == "$theirs"/* ]]; then',
+        """        echo "OUTPUT_DIR $OUTPUT_DIR is in the source's checkpoint folder, $theirs" >&2""",
+        "        exit 1",
+        "    fi",
+        "done",
+    ]
