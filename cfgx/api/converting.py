@@ -45,6 +45,8 @@ class Conversion:
     verification: Verification = field(default_factory=Verification)
     allowed: list[Row] = field(default_factory=list)
     must_verify: bool = False
+    start: str | None = None
+    """The command that starts the written job."""
 
     @property
     def ok(self) -> bool:
@@ -60,6 +62,7 @@ class Conversion:
     def to_json(self) -> dict[str, Any]:
         return {
             "files": self.files,
+            "start": self.start,
             "verification": self.verification.to_json(),
             "ledger": [row.to_json() for row in self.ledger],
             "inputs": [required._asdict() for required in self.inputs],
@@ -152,7 +155,7 @@ def convert(
     result.must_verify = bool(verify)
     if result.target is None:
         return result
-    refuse_overwriting(result.files, source.path, force)
+    refuse_overwriting(result.files, source.job.own_files(), force)
     save(result.contents)
     result.findings += _stale_files(folder, result.contents)
     if verify is False:
@@ -188,7 +191,7 @@ def translate(
     result.contents = {os.path.normpath(os.path.join(folder, n)): text for n, text in written.files.items()}
     result.target = read_back(written, folder)
     result.files, result.ledger = list(result.contents), build_ledger(written)
-    result.inputs = list(written.inputs.values())
+    result.inputs, result.start = list(written.inputs.values()), written.start
     result.findings += [
         *written.findings,
         *_judge(result, allow),

@@ -57,6 +57,6 @@ def write_reference(folder: str | os.PathLike[str], *, force: bool = False) -> l
     from cfgx.reference.pages import reference_files
 
     texts = {os.path.normpath(os.path.join(folder, name)): text for name, text in reference_files().items()}
-    refuse_overwriting(list(texts), None, force)
+    refuse_overwriting(list(texts), (), force)
     save(texts)
     return list(texts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from cfgx.base.findings import CfgxError
@@ -11,7 +11,16 @@ from cfgx.base.values import Position
 from cfgx.base.writing import Rewritten, new_file_bytes, write
 
 
-def refuse_overwriting(paths: list[str], source: str | None, force: bool) -> None:
+def refuse_overwriting(paths: list[str], sources: Collection[str], force: bool) -> None:
+    """`sources` are the files of the job that is read, which even `force` does not replace."""
+    for path in filter(os.path.isfile, paths):
+        if any(os.path.isfile(source) and os.path.samefile(path, source) for source in sources):
+            raise CfgxError(
+                "output-exists",
+                "the output would replace its own source: this file is part of the job that is read",
+                Position(path),
+                "Choose another folder with -o.",
+            )
     for path in paths:
         if os.path.isdir(path):
             raise CfgxError(
@@ -19,18 +28,6 @@ def refuse_overwriting(paths: list[str], source: str | None, force: bool) -> Non
                 "a folder stands where a file is to go",
                 Position(path),
                 "Choose another place.",
-            )
-        if (
-            source is not None
-            and os.path.exists(path)
-            and os.path.exists(source)
-            and os.path.samefile(path, source)
-        ):
-            raise CfgxError(
-                "output-exists",
-                "the output would replace its own source",
-                Position(path),
-                "Choose another folder with -o.",
             )
         if os.path.lexists(path) and not force:
             raise CfgxError(

@@ -371,7 +371,7 @@ def _check_report(path: str | None, force: bool) -> None:
     if path is not None:
         from cfgx.api.saving import refuse_overwriting
 
-        refuse_overwriting([path], None, force)
+        refuse_overwriting([path], (), force)
 
 
 def _write_report(path: str | None, verdict: "Verification", source: str, target: str) -> None:

@@ -183,6 +183,8 @@ def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> N
             " ".join(f"--allow={_quoted(name)}" for name in refused),
             " --force",
         )
+    if conversion.start:
+        screen.line("Start it with: ", (conversion.start, "bold"))
 
 
 def _quoted(name: str) -> str:
@@ -212,7 +214,9 @@ def _print_ledger(screen: Screen, conversion: Conversion, verbose: bool) -> None
     rows = [
         (
             _styled(fate),
-            _setting(group[0]) if len(group) == 1 else _some([row.setting for row in group]),
+            _setting(group[0])
+            if len(group) == 1
+            else _some(list(dict.fromkeys(row.setting for row in group))),
             note,
         )
         for (fate, note), group in groups.items()

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+USUAL_PORT = "29500"
 USUAL_NODE = 8
 """The GPUs of a node, where the job does not say."""
 
@@ -65,6 +66,6 @@ def torchrun(nodes: Nodes, program: str, variables: bool = True, hints: NodeHint
         nodes,
         f"--nnodes {number} --nproc_per_node {each}",
         f'--node_rank "${{NODE_RANK:{rank}}}"',
-        f'--master_addr "${{MASTER_ADDR:{address}}}" --master_port "${{MASTER_PORT:-29500}}"',
+        f'--master_addr "${{MASTER_ADDR:{address}}}" --master_port "${{MASTER_PORT:-{USUAL_PORT}}}"',
         program,
     )

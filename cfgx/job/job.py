@@ -77,6 +77,12 @@ class Job:
         return self.files.read(os.path.join(self.folder, name))
 
     @cached_property
+    def script_beside(self) -> Job | None:
+        """The launch.sh of a written folder."""
+        source = self.beside("launch.sh")
+        return None if source is None else Job(source, self.files, self.given)
+
+    @cached_property
     def shell(self) -> ShellRun:
         from cfgx.job.launch.launchers import LAUNCHER_PROGRAMS
         from cfgx.syntax.shell import evaluate
@@ -123,6 +129,16 @@ class Job:
         """The Python file that `launch` starts, where it can be found."""
         path = None if launch.is_module else self.shell.locate(launch.script, launch.folder)
         return self.files.read(path) if path else None
+
+    def own_files(self) -> set[str]:
+        """The files that were read for it, and those that its commands name."""
+        found = {self.source.path, *self.files.opened}
+        for command in self.shell.commands if self.kind == "shell" else ():
+            for word in command.words:
+                value = word.after(word.prefix.find("=") + 1) if word.prefix.startswith("-") else word
+                if "." in value.shown and (path := self.shell.locate(value, command.folder)):
+                    found.add(path)
+        return found
 
     def ranks(self, launch: Launch | None) -> int | Unknown:
         """The world size that the train script finds when it asks."""

@@ -77,8 +77,9 @@ class Output:
         self.launch_rows: list[Row] = []
         """The ledger's rows for lines of the source's launch script."""
         self.carrying: Carrying | None = None
-        self.start = ""
-        """The program that starts launch.sh, once that is written: bash, sbatch or qsub."""
+        """What launch.sh takes from the source's script. `carrying_of` makes it."""
+        self.start: str | None = None
+        """The command that starts the job, once launch.sh is written."""
         self.outcomes: dict[PlanKey, Outcome] = {}
         self.carried: dict[str, Outcome] = {}
         self.forced: list[Forced] = []

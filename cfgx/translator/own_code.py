@@ -42,10 +42,9 @@ def own_launch(job: Job) -> Launch | None:
 
 def launch_beside(job: Job) -> Launch | None:
     """A written folder is read from its setup module, which its launch script does not start directly."""
-    source = job.beside("launch.sh")
-    if source is None:
+    script = job.script_beside
+    if script is None:
         return None
-    script = Job(source, job.files, job.given)
     launch = next(iter(script.launches), None)
     job.used |= script.used
     return launch

@@ -65,12 +65,8 @@ def state_of(value: Value | None) -> Hashable:
     return tuple((flat(text), *(piece.hole for piece in text if piece.hole is not None)) for text in texts)
 
 
-def expansions(text: Text) -> Iterator[Expansion]:
-    """The outermost expansion behind each piece."""
-    return (piece.position.expansion for piece in text if isinstance(piece.position, Expanded))
-
-
 def all_expansions(text: Text) -> Iterator[Expansion]:
+    """Those that gave a piece of the text, the outermost first."""
     for piece in text:
         mark = piece.position
         while isinstance(mark, Expanded):

@@ -54,8 +54,8 @@ def slurm_changes(stated: Mapping[str, Directive], shape: Shape, spreads: bool) 
         changes |= _for_fewer_tasks(stated, counts.get("cpus-per-task"), shape.source_tasks)
     for name in ("gres", "gpus-per-node"):
         if (count := counts.get(name)) and count != each and (count < each or count == shape.source_ranks):
-            value = re.sub(r"(gpu[^,]*:|^[\w.-]+:|^)\d+(?=,|$)", rf"\g<1>{each}", stated[name].value, count=1)
-            changes[name] = Change(value, _OTHER_NODES)
+            gpus = re.sub(r"(gpu[^,]*:|^[\w.-]+:|^)\d+(?=,|$)", rf"\g<1>{each}", stated[name].value, count=1)
+            changes[name] = Change(gpus, _OTHER_NODES)
     if counts.get("gpus") and (shape.source_nodes, shape.source_ranks) != shape.nodes:
         settle("gpus", number * each, _OTHER_NODES)
     if shape.source_nodes not in (None, number):

@@ -6,7 +6,7 @@ import posixpath
 
 from cfgx.base.values import Position
 from cfgx.syntax.shell.nodes import Simple
-from cfgx.syntax.shell.text import Text
+from cfgx.syntax.shell.text import Text, to_word
 from cfgx.syntax.shell.usage import plain_words, walk
 from cfgx.translator.launch.slicing import Slice
 from cfgx.translator.launch.source import Option, SourceScript, source_script
@@ -48,6 +48,10 @@ class Carrying:
 
     def word(self, field: Text) -> str:
         return self.use(self.spelt([field]))[0]
+
+    def shown(self, field: Text) -> str:
+        """Its text, with `${NAME}` for each unknown part."""
+        return to_word(field, self.source.launch.position).shown
 
     def row(self, text: str, position: Position, fate: Fate, note: str, target: str | None = None) -> None:
         """`text` is a line of the source, or a part of one."""

@@ -1,4 +1,4 @@
-"""The written job's command: the source's wrappers, each for one task a node, around the target's torchrun."""
+"""The written job's command: the source's wrappers, for one task a node, around the target's torchrun."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from cfgx.codegen.launcher import Torchrun
-from cfgx.syntax.shell.text import HOLE, Indexed, Text, flat, to_word
+from cfgx.syntax.shell.text import HOLE, Indexed, Text, flat
 from cfgx.syntax.shell.tracing import all_expansions
 from cfgx.translator.launch.allocation import ONE_TASK, Change, Shape, slurm_changes
 from cfgx.translator.launch.carrying import Carrying
@@ -15,6 +15,7 @@ from cfgx.translator.launch.variables import OWN, PER_TASK, SET_BY_LAUNCHER
 from cfgx.translator.launch.wrappers import APPTAINER, CONTAINERS, DOCKER, MPI, SUBMITS, Wrapper
 from cfgx.translator.output import Fate
 
+MOUNT_BY_HAND = "mount the written folder and OUTPUT_DIR in it, at the same paths"
 _MOUNTS = ("$HERE:$HERE", "$OUTPUT_DIR:$OUTPUT_DIR")
 _MPI_COUNTS = frozenset(
     {
@@ -36,6 +37,7 @@ _MPI_COUNTS = frozenset(
 _OPEN_MPI = frozenset({"x", "mca", "npernode", "N", "allow-run-as-root", "oversubscribe", "H", "tag-output"})
 _HYDRA = frozenset({"ppn", "perhost", "genv", "genvall", "hosts", "f", "envall"})
 _CLEANS = frozenset({"-e", "--cleanenv", "-C", "--containall", "--compat"})
+_INTO_APPTAINER = tuple(f"{each.upper()}ENV_{name}=" for each in APPTAINER for name in PER_TASK)
 _WIDTH = 100
 
 
@@ -48,13 +50,13 @@ class CommandWriter:
         """Those that give a task its node's number. The first that is set counts."""
 
     def lines(self, torchrun: Torchrun, inner: list[str], passed: list[str]) -> list[str]:
-        """`inner` are statements to run inside the wrappers. `passed` are the variables that must get there."""
+        """`inner` are statements to run inside the wrappers, and `passed` the variables that they need."""
         for each in self.carrying.wrappers:
             if each.refusal and each.refusal != SUBMITS:
                 self._row(each.fields, "manual", each.refusal)
         lines = [line for each in self.wrappers for line in _filled(self._words(each))]
         if passed:
-            lines += _filled(["env", *(f'{name}="${{{name}-}}"' for name in passed)])
+            lines += _filled(["env", *(f'{name}="${name}"' for name in passed)])
         if not inner and not self.rank_variables:
             return [*lines, *torchrun]
         rank = f' --node_rank "{_first_set(self.rank_variables)}"' if self.rank_variables else ""
@@ -62,14 +64,20 @@ class CommandWriter:
         options = [torchrun.counts, *([] if rank else [torchrun.rank]), torchrun.meeting]
         return [*lines, f"bash -c {shlex.quote(script)} bash", *options, torchrun.program]
 
+    def passed_before(self) -> list[str]:
+        """The variables that a written launch.sh passes into its wrappers."""
+        fields = [field for each in self.wrappers if each.program == "env" for field in each.fields]
+        names = map(_passed, fields) if self.carrying.source.is_written else ()
+        return [name for name in names if name and name not in OWN]
+
     def drops_variables(self) -> bool:
         """Whether the job may not get what launch.sh exports."""
         limits_srun = "export" in self.header.stated or any(
-            text.startswith("--export") for each in self.wrappers for text in each.texts
+            text.startswith("--export") or (each.program, text) == ("env", "-i")
+            for each in self.wrappers
+            for text in each.texts
         )
-        return limits_srun or any(
-            each.program in (*CONTAINERS, *MPI, "sudo", "env") for each in self.wrappers
-        )
+        return limits_srun or any(each.program in (*CONTAINERS, *MPI, "sudo") for each in self.wrappers)
 
     def _rank_variables(self) -> tuple[str, ...]:
         spreader = self.carrying.spreader
@@ -82,15 +90,13 @@ class CommandWriter:
     def _row(
         self, fields: list[Text], fate: Fate, note: str, prefix: str = "", target: str | None = None
     ) -> None:
-        words = [to_word(field, self.carrying.source.launch.position) for field in fields]
-        self.carrying.row(
-            prefix + " ".join(word.shown for word in words), words[0].position, fate, note, target
-        )
+        text = prefix + " ".join(map(self.carrying.shown, fields))
+        self.carrying.row(text, fields[0][0].position, fate, note, target)
 
     def _words(self, wrapper: Wrapper) -> list[str]:
         fields = list(self._without_own(wrapper)) if self.carrying.source.is_written else wrapper.fields
         if wrapper.program == "srun":
-            return self._srun(fields)
+            return self._srun(fields, wrapper.level < 0)
         if wrapper.program in MPI:
             return self._mpirun(wrapper, fields)
         if wrapper.program == "env":
@@ -106,27 +112,32 @@ class CommandWriter:
         added = set()
         for index, (field, text) in enumerate(zip(fields, texts, strict=True)):
             is_mount = any(each.seen.keys() & OWN for each in all_expansions(field))
-            if (texts[index - 1] in ("--volume", "--bind", "--mount") and is_mount) or (texts[index - 1] == "--env" and text in PER_TASK):
+            if (texts[index - 1] in ("--volume", "--bind", "--mount") and is_mount) or (
+                texts[index - 1] == "--env" and text in PER_TASK
+            ):
                 added |= {index - 1, index}
-            elif wrapper.program == "env" and (text.endswith("=") or _passes_itself(field)):
+            elif wrapper.program == "env" and (
+                text.endswith("=") or text.startswith(_INTO_APPTAINER) or _passed(field)
+            ):
                 added.add(index)
         return (field for index, field in enumerate(fields) if index not in added)
 
-    def _srun(self, fields: list[Text]) -> list[str]:
+    def _srun(self, fields: list[Text], is_added: bool) -> list[str]:
         groups = _grouped(fields[1:])
         stated = {found.name: found for group in groups if (found := directive_of([flat(f) for f in group]))}
         is_per_rank = self.carrying.source.launch.launcher == "srun"
         shape = self.shape if is_per_rank else self.shape._replace(source_tasks=1)
         changes = slurm_changes(stated, shape, spreads=True)
         for name in ("output", "error"):
-            value = next((to_word(g[-1], g[0][0].position).shown for g in groups if _name(g) == name), "")
-            if value and self.carrying.is_in_checkpoints(value.removeprefix(f"--{name}=")):
+            path = next((self.carrying.shown(group[-1]) for group in groups if _name(group) == name), "")
+            if path and self.carrying.is_in_checkpoints(path.removeprefix(f"--{name}=")):
                 changes[name] = Change(None, "it lies in the source's checkpoint folder")
         number = shape.nodes.number
         counts = {"nodes": number, "ntasks": number, "ntasks-per-node": 1}
         words = [self.carrying.word(fields[0]), *(f"--{name}={count}" for name, count in counts.items())]
-        if "cpus-per-task" not in stated and (is_per_rank or len(fields) == 1):
+        if "cpus-per-task" not in stated and (is_per_rank or is_added):
             words += self._cpus_of_header()
+        words += ["--kill-on-bad-exit=1"] if is_added else []
         for group in groups:
             name = _name(group)
             if name in changes:
@@ -185,7 +196,7 @@ class CommandWriter:
         at = next((index for index, text in enumerate(texts) if text in ("run", "exec", "start")), None)
         is_running = at is None or (wrapper.program in DOCKER and texts[at] != "run")
         if is_running or any(text.startswith("instance://") for text in texts):
-            note = "the container runs already, so mount the written folder and OUTPUT_DIR in it, at the same paths"
+            note = f"the container runs already, so {MOUNT_BY_HAND}"
             self._row(wrapper.fields, "manual", note)
             added = []
         else:
@@ -216,9 +227,10 @@ def _is_open_mpi(wrapper: Wrapper) -> bool:
     return wrapper.program == "mpirun" and not flags & _HYDRA
 
 
-def _passes_itself(field: Text) -> bool:
+def _passed(field: Text) -> str:
+    """The NAME of `NAME="$NAME"`."""
     name = flat(field).partition("=")[0]
-    return any(name in each.seen for each in all_expansions(field))
+    return name if any(name in each.seen for each in all_expansions(field)) else ""
 
 
 def _first_set(names: tuple[str, ...]) -> str:

@@ -12,11 +12,12 @@ from cfgx.codegen.shell import ShellScript, word
 from cfgx.syntax.shell import slurm
 from cfgx.syntax.shell.nodes import Simple
 from cfgx.syntax.shell.results import Hole
+from cfgx.syntax.shell.text import flat
 from cfgx.syntax.shell.usage import ARGUMENTS, plain_words
 from cfgx.translator.launch import opening
 from cfgx.translator.launch.allocation import Shape
 from cfgx.translator.launch.carrying import Carrying
-from cfgx.translator.launch.command import CommandWriter
+from cfgx.translator.launch.command import MOUNT_BY_HAND, CommandWriter
 from cfgx.translator.launch.effects import SOURCING
 from cfgx.translator.launch.environment import Environment
 from cfgx.translator.launch.guards import Guard, Guards, functions_for
@@ -75,8 +76,22 @@ class Completion:
         ]
         if self.command.has_container:
             launch.setup.append('mkdir -p "$OUTPUT_DIR"')
+        launch.options = "-e"  # and not -u: the source's words may name variables that are unset
         self._write_comments()
-        self.output.start = _SUBMITTERS[self.header.scheduler]
+        self.output.start = self._start()
+
+    def _start(self) -> str:
+        """It runs where the source does: in the source's own folder, if its relative paths are only there."""
+        job, fields = self.source.job, self.source.starts[-1].fields
+        names = {flat(field).removeprefix("./").partition("/")[0] for field in fields} - {"", ".", ".."}
+        is_there = any(
+            exists(os.path.join(job.folder, name)) and not exists(name)
+            for name in names
+            for exists in (job.files.is_file, job.files.is_folder)
+        )
+        moves = any(step.shown.startswith("cd ") for step in self.top.kept)
+        place = job.folder if is_there and not moves and not self.source.is_written else ""
+        return opening.start_command(_SUBMITTERS[self.header.scheduler], self.folder, place)
 
     def _shape(self) -> Shape:
         launch = self.source.launch
@@ -90,6 +105,7 @@ class Completion:
     def _command(self) -> list[str]:
         taken = Spelt()
         inner = self.environment.inner.lines(taken)
+        taken.names.update(self.command.passed_before())
         self.top.need(sorted(taken.names))
         passed = [self.carrying.speller.renamed(name) for name in sorted(taken.names) if name.isidentifier()]
         passed = [name for name in passed if name != "PWD"]
@@ -196,7 +212,7 @@ class Completion:
                 note = "it was made for the source, and must have the packages of requirements.txt"
                 self.carrying.row("image", self.source.launch.position, "manual", note)
         if stated := self.header.stated.get("container-image"):
-            note = "mount the written folder and OUTPUT_DIR in this container, at the same paths"
+            note = f"all of launch.sh runs in this container, so {MOUNT_BY_HAND}"
             self.carrying.row(f"{SLURM} --container-image={stated.value}", stated.position, "manual", note)
         launch.header[:0] = self.header.lines(self.shape, self.carrying.spreader is not None)
         left = [row for row in output.launch_rows if row.fate == "manual"]

@@ -21,10 +21,10 @@ _ENVIRONMENT = frozenset(
 _MANAGERS = frozenset({"conda", "mamba", "micromamba", "spack", "pyenv"})
 _ACTIVATES = ("activate", "deactivate", "load", "unload", "shell", "hook", "init")
 _SETS_UP = lazy_pattern(r"\$\(\s*[^\s()]*(?:conda|mamba|spack|pyenv|modulecmd|lmod)\b[^()]*\)")
-_READING_PROGRAMS = """[ test true false : cat head tail cut tr wc grep egrep uniq seq expr bc basename dirname
-readlink realpath pwd date id whoami uname nproc getent getconf nslookup dig host which type hash ls stat paste
-rev jq md5sum sha256sum cksum comm lscpu free df du ss netstat ibstat ibv_devinfo ibdev2netdev squeue sinfo
-nodeset sleep printenv uuidgen hostname"""
+_READING_PROGRAMS = """[ test true false : cat head tail cut tr wc grep egrep seq expr bc basename dirname
+readlink realpath pwd date id whoami uname nproc getent getconf nslookup dig host which type hash ls stat
+paste rev jq md5sum sha256sum cksum comm lscpu free df du ss netstat ibstat ibv_devinfo ibdev2netdev squeue
+sinfo nodeset sleep printenv uuidgen hostname"""
 _READS = frozenset(_READING_PROGRAMS.split())
 # Programs that only read, unless their words match.
 _WRITES_WITH = {
@@ -47,8 +47,9 @@ _WRITES_WITH = {
 _PYTHON = lazy_pattern(r"python[\d.]*")
 _CALLED = lazy_pattern(r"(\w+)\s*\(")
 _IMPORTED = lazy_pattern(r"(?:import|from)\s+(\w+)")
-_PYTHON_READS = """print int str len max min round float socket bind getsockname close gethostname gethostbyname
-device_count cpu_count dirname join abspath get getenv randint getsitepackages get_path ceil floor split"""
+_PYTHON_READS = """print int str len max min round float socket bind getsockname close gethostname
+gethostbyname device_count cpu_count dirname join abspath get getenv randint getsitepackages get_path ceil
+floor split"""
 _PYTHON_LIBRARIES = "os sys socket torch math random site sysconfig nvidia multiprocessing"
 
 

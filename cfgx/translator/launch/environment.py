@@ -7,7 +7,7 @@ import posixpath
 from cfgx.syntax.shell.nodes import Assignment
 from cfgx.syntax.shell.results import file_key
 from cfgx.syntax.shell.state import Array, looks_like_options
-from cfgx.syntax.shell.text import Text, flat, known, to_word
+from cfgx.syntax.shell.text import Text, flat, known
 from cfgx.syntax.shell.tracing import Frame
 from cfgx.translator.launch.carrying import Carrying
 from cfgx.translator.launch.slicing import Slice
@@ -53,7 +53,11 @@ class Environment:
         """Shell options that bear on a carried line, and the folders that one of them or of `paths` names."""
         for scope, steps in self.scopes:
             values = (self.source.variables.get(name) for name in scope.exported)
-            named = [self._shown(text) for text in (*paths, *values) if text and not isinstance(text, Array)]
+            named = [
+                self.carrying.shown(text)
+                for text in (*paths, *values)
+                if text and not isinstance(text, Array)
+            ]
             for step in steps:
                 if step.kind == "folder" and self._is_named(step, named):
                     scope.keep(step)
@@ -83,7 +87,9 @@ class Environment:
         options = (*source.launcher_options, *source.options)
         fields = [field for each in options if each.name.endswith(CONFIGS) for field in each.values]
         keys = {
-            file_key(self._shown(field), folder) for field in fields for folder in (".", source.launch.folder)
+            file_key(self.carrying.shown(field), folder)
+            for field in fields
+            for folder in (".", source.launch.folder)
         }
         return [frames for key, frames in source.tracer.writes if key in keys]
 
@@ -122,7 +128,7 @@ class Environment:
             return None
         if name in self.of_command and (looks_like_options(value) or ".py" in flat(value)):
             return "equivalent", "it holds the source's command, which the written one replaces"
-        if self.carrying.is_in_checkpoints(self._shown(value)):
+        if self.carrying.is_in_checkpoints(self.carrying.shown(value)):
             return "manual", "it points into the source's checkpoint folder"
         devices = known(value) if name == VISIBLE_GPUS else None
         if isinstance(devices, str) and devices and devices.count(",") + 1 < self.ranks_each:
@@ -141,15 +147,14 @@ class Environment:
     def _is_named(self, step: Step, named: list[str]) -> bool:
         fields = self.source.tracer.fields_of.get(id(step.node), [])[1:]
         folders = [
-            posixpath.normpath(self._shown(field)) for field in fields if not flat(field).startswith("-")
+            posixpath.normpath(self.carrying.shown(field))
+            for field in fields
+            if not flat(field).startswith("-")
         ]
         is_allowed = bool(folders) and not any(map(self.carrying.is_in_checkpoints, folders))
         return is_allowed and any(
             f"{folder}/" in f"{path}/" or f"{folder}:" in path for folder in folders for path in named
         )
-
-    def _shown(self, text: Text) -> str:
-        return to_word(text, self.source.launch.position).shown
 
     def _reach(self, names: set[str]) -> set[str]:
         found, pending = set(names), list(names)

@@ -13,7 +13,7 @@ from cfgx.schemas.plan_keys import weight
 from cfgx.syntax.shell.nodes import CommandList, Simple
 from cfgx.syntax.shell.state import Array
 from cfgx.syntax.shell.text import Text, flat, known
-from cfgx.syntax.shell.tracing import Frame, all_expansions, expansions
+from cfgx.syntax.shell.tracing import Frame, all_expansions
 from cfgx.syntax.shell.usage import literal_text, names_read, walk
 from cfgx.translator.launch.environment import CONFIGS, Environment
 from cfgx.translator.launch.meeting import COUNTS
@@ -25,7 +25,8 @@ _FUNCTIONS = {
         "# These fed values that now stand in the written files.",
         f"{FIXED}() {{",
         '    if [[ -n $2 && $2 != "$3" ]]; then',
-        """        echo "This job was written for $1='$3'. Unset it, or convert again with --set ${1#?}=VALUE." >&2""",
+        """        echo "This job was written for $1='$3', and cannot take another value." >&2""",
+        '        echo "To change it, convert again with --set ${1#?}=VALUE." >&2',
         "        exit 1",
         "    fi",
         "}",
@@ -76,7 +77,7 @@ class Guards:
             self._option(option)
         # What decides which flags there are. The values among them have been seen to above.
         fields = [field for start in source.starts for field in start.fields]
-        values = self._names([each.part for field in fields for each in expansions(field)])
+        values = self._names([each.part for field in fields for each in all_expansions(field)])
         self._fix(self._reach(source.deciding, values))
         for frames in self.environment.config_writers:
             self._fix(self._reach(self._names(_content(frames))))

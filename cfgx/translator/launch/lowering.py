@@ -1,4 +1,4 @@
-"""From a script's nodes to steps, each with what it reads and sets, and with the reason if it cannot be carried."""
+"""From a script's nodes to steps, each with what it reads and sets, and whether it can be carried."""
 
 from __future__ import annotations
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from cfgx.codegen.launcher import Nodes
+from cfgx.codegen.launcher import USUAL_PORT, Nodes
 from cfgx.syntax.shell.state import Array
-from cfgx.syntax.shell.text import Indexed, Text, flat, to_word
+from cfgx.syntax.shell.text import Indexed, Text, flat
 from cfgx.translator.launch.carrying import Carrying
 from cfgx.translator.launch.header import PBS, SLURM
 from cfgx.translator.launch.variables import VISIBLE_GPUS
@@ -56,7 +56,7 @@ def meeting_lines(carrying: Carrying, nodes: Nodes, scheduler: str | None) -> li
         is_set = name in carrying.top.needed and name in carrying.top.definitions and not is_useless
         if default is None and name == "MASTER_ADDR" and carrying.spreader and scheduler and not is_set:
             default = _FIRST_NODE[scheduler]
-        if default is not None:
+        if default not in (None, USUAL_PORT):
             lines.append(f"export {name}=${{{name}:-{default}}}")
         elif is_set:
             carrying.top.exported.add(name)
@@ -66,7 +66,7 @@ def meeting_lines(carrying: Carrying, nodes: Nodes, scheduler: str | None) -> li
 def _own_default(carrying: Carrying, name: str, word: str, field: Text) -> str | None:
     """For `--master_port "${MASTER_PORT:-6000}"`; torchrun's line has the usual defaults itself."""
     has_default = (
-        ":-" in word and name not in carrying.top.definitions and flat(field) not in (*_LOCAL, "29500")
+        ":-" in word and name not in carrying.top.definitions and flat(field) not in (*_LOCAL, USUAL_PORT)
     )
     return word.strip('"').removeprefix(f"${{{name}:-").removesuffix("}") if has_default else None
 
@@ -90,7 +90,7 @@ def _launcher_options(carrying: Carrying, nodes: Nodes) -> list[str]:
     lines = []
     for option in carrying.source.launcher_options:
         position = carrying.source.launch.position
-        values = [to_word(field, position).shown for field in option.values[:1]]
+        values = [carrying.shown(field) for field in option.values[:1]]
         host, _, devices = "".join(values).partition(":")
         is_choice = option.name in ("include", "i") and host == "localhost"
         if is_choice and devices.replace(",", "").isdecimal() and devices.count(",") + 1 == nodes.ranks_each:

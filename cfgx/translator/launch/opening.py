@@ -1,4 +1,4 @@
-"""launch.sh's own first lines: where the written folder is, where the run writes, and whose the arguments are."""
+"""launch.sh's own first lines: the written folder, the run's folder, and the arguments."""
 
 from __future__ import annotations
 
@@ -8,11 +8,20 @@ from cfgx.codegen.shell import FIND_OWN_FOLDER, word
 from cfgx.translator.launch.header import PBS, SLURM
 from cfgx.translator.launch.variables import DEFAULT_OUTPUT, OPTIONS
 
+FILE = "launch.sh"
 OUTPUT_LINES = [DEFAULT_OUTPUT, "[[ $OUTPUT_DIR == /* ]] || OUTPUT_DIR=$PWD/$OUTPUT_DIR"]
 """The second is for a job that changes its folder, or runs in a container."""
 PASSED_ON = f'${{{OPTIONS}[@]+"${{{OPTIONS}[@]}}"}}'
 """Before bash 4.4, `set -u` refuses an empty array."""
 _SUBMITTED = r"""$(scontrol show job "$SLURM_JOB_ID" | sed -n 's|^ *Command=\(.*\)/launch\.sh.*|\1|p')"""
+
+
+def start_command(program: str, folder: str, place: str = "") -> str:
+    """`place` is the folder to start from, where that is not the current one."""
+    path = os.path.normpath(os.path.join(folder, FILE))
+    path = os.path.relpath(path, place) if place and not os.path.isabs(path) else path
+    command = f"{program} {word(f'./{path}' if path.startswith('-') else path)}"
+    return f"cd {word(place)} && {command}" if place else command
 
 
 def find_folder(scheduler: str | None, folder: str, source_folder: str) -> list[str]:
@@ -24,7 +33,7 @@ def find_folder(scheduler: str | None, folder: str, source_folder: str) -> list[
     candidates = [_SUBMITTED] if scheduler == SLURM else []
     candidates += [("" if os.path.isabs(place) else start) + word(place) for place in dict.fromkeys(places)]
     return [
-        f"# {'sbatch' if scheduler == SLURM else 'qsub'} runs a copy of this script, so $0 may not lead to its folder.",
+        "# A scheduler runs a copy of this script, so $0 may not lead to its folder.",
         'HERE=$(dirname "$0")',
         *(f"[[ -f $HERE/launch.sh ]] || HERE={candidate}" for candidate in candidates),
         'HERE=$(cd "$HERE" && pwd) || exit',
@@ -33,11 +42,9 @@ def find_folder(scheduler: str | None, folder: str, source_folder: str) -> list[
 
 def beside(path: str, folder: str) -> str:
     """A path of the source, from the written folder."""
-    return '"$HERE"/' + word(
-        os.path.relpath(os.path.realpath(os.path.dirname(path)), os.path.realpath(folder))
-        + "/"
-        + os.path.basename(path)
-    )
+    parent, name = os.path.split(path)
+    way = os.path.relpath(os.path.realpath(parent), os.path.realpath(folder))
+    return '"$HERE"/' + word(os.path.join(way, name))
 
 
 def split_arguments(parses_options: bool) -> list[str]:
@@ -68,7 +75,8 @@ def keep_out_of(folders: list[str]) -> list[str]:
     """Statements that stop the job if OUTPUT_DIR is one of these folders, or lies in one."""
     return [
         f"for theirs in {' '.join(folders)}; do",
-        '    if theirs=$(realpath -m -- "$theirs" 2>/dev/null) && [[ $(realpath -m -- "$OUTPUT_DIR")/ == "$theirs"/* ]]; then',
+        '    theirs=$(realpath -m -- "$theirs" 2>/dev/null) || continue',
+        '    if [[ $(realpath -m -- "$OUTPUT_DIR")/ == "$theirs"/* ]]; then',
         """        echo "OUTPUT_DIR $OUTPUT_DIR is in the source's checkpoint folder, $theirs" >&2""",
         "        exit 1",
         "    fi",

@@ -11,16 +11,23 @@ from cfgx.translator.dialects import DIALECTS
 from cfgx.translator.output import Output
 
 FILE = "requirements.txt"
+ENGINE = "transformer-engine"
+_ON_REQUEST = {"tensorboard"}
 _RECIPES = os.path.join(os.path.dirname(cfgx.__file__), "runtime", "drivers")
 
 
-def needed(output: Output) -> list[str]:
-    return list(dict.fromkeys(["torch", DIALECTS[output.target].distribution, *output.requirements]))
+def what_it_needs(output: Output) -> str:
+    """The comment for launch.sh."""
+    engine = ", and Transformer Engine" if ENGINE in output.requirements else ""
+    return f"# It needs the packages of {FILE}{engine}."
 
 
 def requirements(output: Output) -> str:
-    dialect, wanted = DIALECTS[output.target], needed(output)
-    pins = dict(zip(wanted, wanted, strict=True))
+    """What pip cannot install in one go stands in a comment, with the command for it."""
+    dialect = DIALECTS[output.target]
+    # ColossalAI imports it, and is installed without its dependencies.
+    implied = ["transformers"] if dialect.distribution == "colossalai" else []
+    pins = {name: name for name in ("torch", dialect.distribution, *implied, *output.requirements)}
     later: list[str] = []
     for step in _steps(dialect.folder):
         packages = {package.partition("==")[0]: package for package in step["packages"]}
@@ -28,13 +35,20 @@ def requirements(output: Output) -> str:
             packages[dialect.distribution] = f"{dialect.distribution}=={output.release}"
         reason = step.get("without_dependencies")
         if reason and dialect.distribution in packages:
-            # pip would refuse the whole file if these stood in it.
             pins = {name: pin for name, pin in pins.items() if name not in packages}
-            command = " ".join(["pip install --no-deps", *packages.values()])
-            later += ["", f"# {reason}, so install it afterwards:", f"#   {command}"]
-        else:
-            pins |= {name: pin for name, pin in packages.items() if name in pins}
+            later += _afterwards(reason, "--no-deps", *packages.values())
+        elif packages.keys() & pins.keys() - {"torch"}:
+            # A recipe's unpinned packages are what its frameworks import without declaring it.
+            helpers = {name for name, pin in packages.items() if name == pin} - _ON_REQUEST
+            pins |= {name: pin for name, pin in packages.items() if name in pins or name in helpers}
+    if pins.pop(ENGINE, None):
+        why = "Transformer Engine, of which no release was verified, is built against torch"
+        later += _afterwards(why, "--no-build-isolation", f"'{ENGINE}[pytorch]'")
     return "\n".join(["# The releases that this job was written for.", *pins.values(), *later]) + "\n"
+
+
+def _afterwards(reason: str, *arguments: str) -> list[str]:
+    return ["", f"# {reason}, so install it afterwards:", f"#   pip install {' '.join(arguments)}"]
 
 
 def _steps(folder: str) -> list[dict[str, Any]]:

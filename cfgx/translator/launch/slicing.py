@@ -15,15 +15,16 @@ from cfgx.syntax.shell.usage import ARGUMENTS, names_read, walk
 from cfgx.translator.launch.effects import side_effect
 from cfgx.translator.launch.spelling import Speller, Spelt
 from cfgx.translator.launch.steps import Step, lines_of
+from cfgx.translator.launch.variables import PER_TASK
 
 LAST = 1_000_000
 """The order of the launch itself."""
 
 
 class Slice:
-    """A choice among `steps`, of which those with a `refusal` are never made.
+    """A choice among `steps`. One with a `refusal` is never chosen.
 
-    A variable that such a step sets is `broken`. Where its value at the launch is known, it is pinned to that.
+    A variable that such a step sets is `broken`, and is pinned to its value at the launch if that is known.
     """
 
     def __init__(self, speller: Speller, steps: list[Step], refusal: Callable[[Step], str]) -> None:
@@ -48,7 +49,7 @@ class Slice:
             pass
 
     def keeps(self, expansion: Expansion) -> bool:
-        """Whether to write the expansion, and not its value: it can differ between runs, and can be carried."""
+        """Whether to write the expansion and not its value: it may differ between runs, and is carried."""
         names = expansion.seen.keys()
         varies = any(self.varies(name) for name in names) or _reads_outside(expansion.part)
         is_carried = not (names & self.broken or side_effect(expansion.part, self._functions()))
@@ -60,6 +61,8 @@ class Slice:
     def pin(self, name: str) -> Spelt | None:
         value = self.source.variables.get(name)
         if not value or isinstance(value, Array) or any(piece.condition is not None for piece in value):
+            return None
+        if any(PER_TASK.intersection(piece.hole.inputs) for piece in value if piece.hole is not None):
             return None
         spelt = self.speller.words([value], self.keeps)
         return None if spelt.missing else spelt
@@ -104,7 +107,7 @@ class Slice:
             if number := self._missing_argument(node):
                 # As a variable, it can be given without the arguments before it.
                 name = self.speller.renamed(node.name)
-                code = f"{name}=${{{number}:-${{{name}-}}}}"
+                code = f"{name}=${{{number}:-${name}}}"
         return f"{keyword} {code}".lstrip()
 
     def _is_overridden(self, node: Assignment) -> bool:

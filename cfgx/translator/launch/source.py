@@ -1,4 +1,4 @@
-"""The way from the top of a source's script to its launch: the statements before it, and the shells around it."""
+"""What leads to a source's launch: the statements before it, and the shells around it."""
 
 from __future__ import annotations
 
@@ -51,8 +51,7 @@ def source_script(job: Job) -> SourceScript | None:
     """None for a job that has no launch script."""
     launch = job.chosen
     if launch is None and os.path.basename(job.source.path) == SETUP_MODULE:
-        beside = job.beside("launch.sh")
-        job = Job(beside, job.files, job.given) if beside else job
+        job = job.script_beside or job
         launch = next(iter(job.launches), None)
     return None if launch is None else SourceScript(job, launch)
 

@@ -55,7 +55,7 @@ class Joined(NamedTuple):
 
 
 class Arm(NamedTuple):
-    """A body that a test or a pattern leads to. The texts stand before the head, after it, and after the body."""
+    """A body, with the test or the pattern that leads to it. The texts stand around them."""
 
     before: str
     head: Item | None

@@ -6,10 +6,9 @@ from cfgx.codegen.launcher import Torchrun
 from cfgx.translator.launch import requirements
 from cfgx.translator.launch.carrying import carrying_of
 from cfgx.translator.launch.completion import EVERY_NODE, Completion, keep_checkpoints
+from cfgx.translator.launch.opening import FILE, start_command
 from cfgx.translator.launch.variables import DEFAULT_OUTPUT
 from cfgx.translator.output import Output
-
-FILE = "launch.sh"
 
 
 def write_launch(output: Output, folder: str) -> None:
@@ -18,8 +17,8 @@ def write_launch(output: Output, folder: str) -> None:
     if launch is None:
         return
     assert isinstance(launch.command, Torchrun)
-    launch.passes_arguments, output.start = True, "bash"
-    launch.header.append(f"# It needs the packages of {requirements.FILE}.")
+    launch.passes_arguments, output.start = True, start_command("bash", folder)
+    launch.header.append(requirements.what_it_needs(output))
     carrying = carrying_of(output)
     if carrying is not None:
         Completion(carrying, launch, launch.command, folder).complete()
