@@ -23,7 +23,15 @@ WRITTEN_KEYWORDS = {
         *("enable_sequence_parallelism", "sequence_parallelism_mode", "enable_flash_attention"),
         *("make_vocab_size_divisible_by", "stage", "zero_stage", "cpu_offload", "placement_policy"),
         *("shard_param_frac", "offload_optim_frac", "offload_param_frac", "enable_gradient_accumulation"),
-        *("min_chunk_size_m", "precision", "master_weights", "use_fp8", "max_norm", *_SCALER),
+        *(
+            "min_chunk_size_m",
+            "search_range_m",
+            "precision",
+            "master_weights",
+            "use_fp8",
+            "max_norm",
+            *_SCALER,
+        ),
     },
 }
 

@@ -19,6 +19,7 @@ from cfgx.translator.colossalai.layout import (
     VOCABULARY_BLOCK,
     BoosterLayout,
 )
+from cfgx.translator.output import Output
 from cfgx.translator.pytorch import parts
 from cfgx.translator.pytorch.module import WrittenModule
 
@@ -26,7 +27,11 @@ Keywords = dict[str, str]
 """The code of each named argument."""
 
 _LARGEST_SCALE = 2**32
-_USUAL_CHUNK = 32 * 2**20
+_MEGA = 2**20
+_USUAL_CHUNK = 32 * _MEGA
+_FEWEST_CHUNKS = 64
+_CHUNK_SETTINGS = (f"{GEMINI}.min_chunk_size_m", f"{GEMINI}.search_range_m")
+_LAYER_MATRICES = 12  # about the size of a layer, in square matrices of the model's width
 _ATTENTION_MATRICES = 4  # of each layer: a lower bound on the size of a model
 _SCALE_KEYS: tuple[PlanKey, ...] = (
     "precision.loss_scale",
@@ -38,7 +43,7 @@ _SCALE_KEYS: tuple[PlanKey, ...] = (
 _REMARKS = {
     "enable_flash_attention": "without it, some layouts lose the causal mask",
     "make_vocab_size_divisible_by": "this model's head cannot take a padded vocabulary",
-    "min_chunk_size_m": "a model smaller than one chunk accumulates wrongly",
+    "min_chunk_size_m": "a chunk must be far smaller than the model",
 }
 
 
@@ -135,10 +140,20 @@ def _write_gemini(module: WrittenModule, layout: BoosterLayout) -> Keywords:
         output.exact("offload.parameters", "OFFLOAD_PARAMETERS")
     if layout.accumulates:
         keywords["enable_gradient_accumulation"] = "True"
-        model = output.plan.model
-        if _ATTENTION_MATRICES * (model.layers or 0) * (model.hidden or 0) ** 2 < _USUAL_CHUNK:
-            keywords["min_chunk_size_m"] = "0"
-    return keywords
+    return keywords | _chunk_sizes(output, layout)
+
+
+def _chunk_sizes(output: Output, layout: BoosterLayout) -> Keywords:
+    """Every rank holds the chunk in use whole, and Gemini's usual one is a large part of a small model."""
+    model = output.plan.model
+    matrices = (model.layers or 0) * (model.hidden or 0) ** 2
+    if layout.accumulates and _ATTENTION_MATRICES * matrices < _USUAL_CHUNK:
+        return {"min_chunk_size_m": "0"}
+    chunk = _LAYER_MATRICES * matrices // _FEWEST_CHUNKS
+    is_chosen = any(each.stated and each.schema_key in _CHUNK_SETTINGS for each in output.reading.settings)
+    if is_chosen or not _MEGA <= chunk < _USUAL_CHUNK:
+        return {}
+    return dict.fromkeys(("min_chunk_size_m", "search_range_m"), str(chunk // _MEGA))
 
 
 def write_precision(module: WrittenModule, layout: BoosterLayout) -> Keywords:
