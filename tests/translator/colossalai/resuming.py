@@ -18,7 +18,7 @@ import transformers
 from colossalai.shardformer.policies.auto_policy import get_autopolicy
 
 from cfgx.runtime.drivers import generated, ranks
-from cfgx.runtime.drivers.standins import colossalai_gpc as standins
+from cfgx.runtime.drivers.standins import colossalai, colossalai_gpc
 
 STEPS, SAVED = 5, 3
 
@@ -96,6 +96,7 @@ def run(folder, phase, rank, world, port):
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": world, "MASTER_PORT": port}
     os.environ.update({name: str(value) for name, value in place.items()})
     os.environ.update(MASTER_ADDR=ranks.LOOPBACK, TORCHELASTIC_USE_AGENT_STORE="True")
+    (colossalai_gpc if (folder / "config.py").exists() else colossalai).install()
     module = generated.load(str(folder / "train_setup.py"))
     seen = PHASES[phase](module, transformers.AutoConfig.from_pretrained(folder / "model"), folder)
     (folder / f"{phase}-{rank}.json").write_text(json.dumps(seen))
@@ -103,7 +104,6 @@ def run(folder, phase, rank, world, port):
 
 
 def main():
-    standins.install()
     for folder in map(Path, sys.argv[1:]):
         config = transformers.AutoConfig.from_pretrained(folder / "model")
         model = transformers.AutoModelForCausalLM.from_config(config)  # imported once for all ranks

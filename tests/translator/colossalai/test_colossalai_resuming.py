@@ -23,7 +23,7 @@ RAMP = '--step-batch-size-schedule "0:1 64:4 192:8"'
 JOBS = {
     "overflow": ("colossalai", "gpt2", "--fp16 --initial-loss-scale 262144", None),
     "gemini": ("colossalai", "llama", f"--bf16 {ZERO_3} {PLAIN} --clip-grad 0", 2e-3),
-    "padded-vocabulary": ("colossalai", "llama", f"{TENSOR} {ODD_VOCABULARY} {PLAIN}", 1e-6),
+    "padded-vocabulary": ("colossalai", "gpt2", f"{TENSOR} {ODD_VOCABULARY} {PLAIN}", 1e-6),
     "tied-pipeline": ("colossalai", "gpt2", f"{PIPELINE} {PLAIN}", 1e-6),
     "context": ("colossalai", "llama", f"--context-parallel-size 2 {PLAIN}", 1e-6),
     "short-ramp": ("colossalai", "llama", f"{PIPELINE} {RAMP} {PLAIN}", 1e-6),

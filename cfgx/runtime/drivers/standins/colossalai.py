@@ -101,6 +101,7 @@ def install() -> None:
 def _replace_cuda_calls() -> None:
     torch.cuda.set_device = torch.cuda.synchronize = torch.Tensor.record_stream = nothing
     torch.cuda.current_device = lambda: GPU
+    torch.Tensor.cuda = lambda self, *args, **kwargs: self
     torch.cuda.amp.GradScaler = functools.partial(torch.amp.GradScaler, "cpu")
     torch.distributed.is_hccl_available = lambda: False
     torch.distributed.Backend.HCCL = "hccl"  # looked up only when the backend is not NCCL

@@ -52,7 +52,6 @@ def _replace_cuda_calls() -> None:
     torch.cuda.Stream = torch.cuda.current_stream = common.IdleStream
     torch.cuda.stream = contextlib.nullcontext
     torch.cuda.get_rng_state, torch.cuda.set_rng_state = torch.get_rng_state, torch.set_rng_state
-    torch.Tensor.cuda = lambda self, *args, **kwargs: self
 
     def cuda_type(self: Any, *args: Any, **kwargs: Any) -> Any:
         found = torch.Tensor.type(self, *args, **kwargs)
