@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import shlex
 from typing import Any
 
 from cfgx.base.values import Unknown
@@ -11,8 +9,7 @@ from cfgx.codegen.shell import FlagArrays, ShellCode, required_variable, words
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.schemas.plan_keys import expand, weight
-from cfgx.syntax.shell import Word
-from cfgx.syntax.shell.results import hole_name
+from cfgx.translator.launch.words import setting_words
 from cfgx.translator.megatron.spellings import current_choice, current_flag
 from cfgx.translator.output import Keys, Output
 from cfgx.translator.partial import Partial
@@ -113,8 +110,9 @@ class MegatronScript:
             return None
         flag, key = current
         values: list[Any]
-        if isinstance(value, Partial) and not key.choices and all(map(_has_named_holes, value.words)):
-            values = [self._with_holes(word) for word in value.words]
+        is_text = key.type == "str" and key.nargs != 0 and not key.choices
+        if is_text or (isinstance(value, Partial) and not key.choices):
+            values = list(setting_words(self.output, setting))
         elif isinstance(value, Unknown | Partial):
             values = [self.required(_input_name(flag), None)]
         elif key.nargs == 0:
@@ -127,19 +125,6 @@ class MegatronScript:
         self.add(group, flag, *values)
         return flag
 
-    def _with_holes(self, word: Word) -> ShellCode:
-        return ShellCode(
-            "".join(
-                shlex.quote(part) if isinstance(part, str) else self.required(hole_name(part), None, "set it")
-                for part in word.parts
-            )
-        )
-
 
 def _input_name(flag: str) -> str:
     return _INPUT_NAMES.get(flag) or flag[2:].upper().replace("-", "_")
-
-
-def _has_named_holes(word: Word) -> bool:
-    names = [hole_name(part) for part in word.parts if isinstance(part, Unknown)]
-    return all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and name != "UNKNOWN" for name in names)

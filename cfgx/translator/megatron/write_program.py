@@ -51,6 +51,12 @@ def _needs_stock_program(script: MegatronScript) -> bool:
     keys = filter(None, map(schema("megatron").get, flags))
     if any("entry-point" in key.marks or _BEYOND_TRAIN_FILE.fullmatch(key.name) for key in keys):
         return True
+    # It gives the stages in the middle no document mask, while train.py gives every stage the whole batch.
+    job, plan = script.output.reading.dialect_job, script.plan
+    had_stock_program = isinstance(job, MegatronJob) and not job.program.is_written
+    stages = plan.get("parallel.pipeline") * (plan.parallel.chunks or 1)
+    if had_stock_program and plan.data.reset_attention and stages > 2:
+        return True
     # A stage in the middle then holds a copy of the embedding, which the program has to declare.
     return script.has("--mtp-num-layers") and script.has("--pipeline-model-parallel-layout")
 

@@ -50,15 +50,14 @@ def _write_evaluation(script: MegatronScript) -> None:
 
 
 def _write_trackers(script: MegatronScript) -> None:
-    output, origins = script.output, script.output.reading.origins
+    output = script.output
     if script.is_known("run.tensorboard") or script.is_unknown("run.tensorboard"):
         script.add(
             _GROUP, "--tensorboard-dir", ShellCode('"$OUTPUT_DIR/tensorboard"'), keys="run.tensorboard"
         )
         output.requirements.append("tensorboard")
-    if "run.wandb_project" in origins:
-        _write_value(script, "--wandb-project", "run.wandb_project")
-        _write_value(script, "--wandb-exp-name", "run.wandb_name")
+    _write_value(script, "--wandb-project", "run.wandb_project")
+    _write_value(script, "--wandb-exp-name", "run.wandb_name")
     if script.has("--wandb-project"):
         output.requirements.append("wandb")
 
@@ -81,7 +80,6 @@ def _write_starting_weights(script: MegatronScript) -> None:
 
 
 def _write_saving(script: MegatronScript) -> None:
-    script.arrays.drop("--save")
     script.add(_GROUP, "--save", _OUTPUT)
     script.output.equivalent("checkpoint.folder", "OUTPUT_DIR", _LEFT_ALONE)
     _write_value(script, "--save-interval", "checkpoint.save_interval")
@@ -90,7 +88,8 @@ def _write_saving(script: MegatronScript) -> None:
 
 def _write_loading(script: MegatronScript, resumes_itself: bool) -> None:
     """A Megatron source's --load is only read, so the job may start from it."""
-    checkpoint, key = script.plan.checkpoint, "checkpoint.load"
+    checkpoint = script.plan.checkpoint
+    key: PlanKey = "checkpoint.load"
     needs_start = script.has(
         "--finetune", "--exit-on-missing-checkpoint", "--use-checkpoint-args", "--ckpt-step"
     )
@@ -98,8 +97,9 @@ def _write_loading(script: MegatronScript, resumes_itself: bool) -> None:
     if only_resumes and not resumes_itself:
         script.drop("--load")
         script.output.manual(key, "OUTPUT_DIR", "to continue the source's run, copy its checkpoints there")
-    else:
-        script.keep(_GROUP, "--load", key)
+    elif "--load" in script.source and script.carry(_GROUP, script.source["--load"]):
+        script.output.exact(key, "--load")
+        script.output.carry(script.source["--load"], "--load")
     if resumes_itself:
         return
     if script.has("--load", "--finetune"):

@@ -30,6 +30,7 @@ _GROUP_OF_TOPIC = {
 # The launcher sets the first; the others would fight what is written from the Plan.
 _NEVER_CARRIED = (
     "--local-rank",
+    "--save",
     "--rampup-batch-size",
     "--max-steps",
     "--yaml-cfg",

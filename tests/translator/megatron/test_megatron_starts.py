@@ -1,0 +1,79 @@
+"""The written train.py, on the real megatron-core."""
+
+import pytest
+
+import cfgx
+from tests.translator.megatron.starting import Starter, write_documents
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
+
+JOB = """--num-layers 4 --hidden-size 32 --num-attention-heads 4 --seq-length 16 --max-position-embeddings 16
+    --tokenizer-type NullTokenizer --vocab-size 128 --data-path data --split 80,20,0 --num-workers 0
+    --micro-batch-size 2 --global-batch-size 8 --train-iters 5 --lr 3e-3 --lr-warmup-iters 1
+    --eval-iters 1 --eval-interval 2 --log-interval 1 --save theirs --save-interval 2"""
+LAYOUTS = {
+    "sharded optimizer": "--use-distributed-optimizer --bf16 --eod-mask-loss --tensorboard-dir theirs/logs",
+    "tensor": "--tensor-model-parallel-size 2 --sequence-parallel --eval-micro-batch-size 4",
+    "interleaved": "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 1 --bf16",
+}
+
+
+@pytest.fixture(scope="module")
+def starter():
+    started = Starter()
+    yield started
+    started.close()
+
+
+def convert(folder, flags, ranks=2):
+    write_documents(folder / "data", 128)
+    words = " ".join(f"{JOB} {flags}".split())
+    (folder / "run.sh").write_text(f"torchrun --nproc_per_node {ranks} pretrain_gpt.py {words}\n")
+    assert cfgx.convert(folder / "run.sh", "megatron", output=folder / "out", verify=False).ok
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_stopped_run_resumes_exactly(starter, tmp_path, layout):
+    convert(tmp_path, LAYOUTS[layout])
+    whole = starter.train(tmp_path, "whole")
+    assert [(line["step"], line["samples"]) for line in whole] == [(step, 8 * step) for step in range(1, 6)]
+    assert [line["lr"] for line in whole] == pytest.approx([0, 3e-3, 2.25e-3, 1.5e-3, 0.75e-3])
+    assert starter.train(tmp_path, "parts", "--stop-at-step", "3") == whole[:3]
+    assert starter.train(tmp_path, "parts") == whole
+    assert not (tmp_path / "theirs").exists()
+
+
+def test_a_kill_during_a_save_leaves_the_one_before(starter, tmp_path):
+    convert(tmp_path, "", ranks=1)
+    whole = starter.train(tmp_path, "run", "--stop-at-step", "4")
+    (tmp_path / "run/latest_checkpointed_iteration.txt").write_text("2")
+    (tmp_path / "run/latest_train_state.pt").write_text("")
+    assert starter.train(tmp_path, "run", "--stop-at-step", "4") == whole
+    assert starter.train(tmp_path, "run", "--stop-at-step", "3") == whole
+
+
+def test_a_fine_tune_resumes_from_its_own_checkpoint(starter, tmp_path):
+    convert(tmp_path, "", ranks=1)
+    new = starter.train(tmp_path, "base")
+    tuning = ("--load", "base", "--finetune")
+    whole = starter.train(tmp_path, "whole", *tuning)
+    assert whole[0]["loss"] < new[0]["loss"]
+    starter.train(tmp_path, "parts", *tuning, "--stop-at-step", "1")
+    assert starter.train(tmp_path, "parts", *tuning) == whole
+
+
+@pytest.mark.parametrize(
+    ("arguments", "output", "cause"),
+    [
+        (["--data-path", "absent"], "run", "absent.bin is missing"),
+        ([], "theirs/inside", "the source's checkpoint folder"),
+        (["--save", "theirs"], "run", "as OUTPUT_DIR"),
+    ],
+)
+def test_bad_input_stops_it_before_a_model_is_built(starter, tmp_path, arguments, output, cause):
+    convert(tmp_path, "", ranks=1)
+    statuses, logs = starter.start(tmp_path, *arguments, OUTPUT_DIR=output)
+    assert statuses == {1}
+    assert cause in logs
+    assert "number of parameters" not in logs
+    assert not (tmp_path / "theirs").exists()
