@@ -43,7 +43,9 @@ def choose_program(script: MegatronScript) -> str | None:
     name = f"pretrain_{family}.py"
     fits = family == "gpt" and output.release in (None, LATEST) and not _needs_stock_program(script)
     output.exact("model.family", TRAIN_FILE if fits else name)
-    return None if fits else name
+    if fits:
+        return None
+    return program.spelling if program is not None and program.name == name else name
 
 
 def _needs_stock_program(script: MegatronScript) -> bool:
@@ -76,7 +78,22 @@ def write_program(script: MegatronScript, kept: str | None) -> ShellCode:
         return ShellCode(word(kept))
     file = WrittenModule(output, TRAIN_TEMPLATE)
     write_source_folders(file)
-    file.choose(distributed_optimizer=script.has("--use-distributed-optimizer"))
+    is_unclipped = not script.plan.optimizer.clip_norm
+    file.choose(
+        lazy_state=_lazy_state(script),
+        needs_limit_for_norm=is_unclipped and script.has("--use-megatron-fsdp"),
+    )
     file.define(MAIN)
     output.files[TRAIN_FILE] = file.text()
     return beside_script(TRAIN_FILE)
+
+
+def _lazy_state(script: MegatronScript) -> str:
+    """Under fp16, a save may come before the first step that is not skipped."""
+    if script.says("--optimizer", "sgd"):
+        return "sgd"
+    if not script.says("--optimizer", "adam"):
+        return "none"
+    if script.has("--optimizer-cpu-offload"):
+        return "offloaded"
+    return "adam" if script.has("--use-distributed-optimizer", "--use-megatron-fsdp", "--fp16") else "none"

@@ -11,9 +11,11 @@ import os
 import runpy
 import socket
 import sys
+import time
 
 from megatron.training import arguments
 
+PATIENCE = 120
 # Building the parser reads Megatron's source, which takes longer than these jobs train.
 PARSER = arguments.add_megatron_arguments(argparse.ArgumentParser(allow_abbrev=False))
 arguments.add_megatron_arguments = lambda _: PARSER
@@ -44,7 +46,8 @@ for line in sys.stdin:
     ranks = [fork(target=run_rank, args=(start, rank, port)) for rank in range(start["ranks"])]
     for process in ranks:
         process.start()
+    deadline = time.monotonic() + PATIENCE
     for process in ranks:
-        process.join(180)
+        process.join(max(0, deadline - time.monotonic()))
         process.kill()
     print("statuses", json.dumps([process.exitcode for process in ranks]), flush=True)

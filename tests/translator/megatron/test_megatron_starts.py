@@ -13,6 +13,7 @@ JOB = """--num-layers 4 --hidden-size 32 --num-attention-heads 4 --seq-length 16
     --eval-iters 1 --eval-interval 2 --log-interval 1 --save theirs --save-interval 2"""
 LAYOUTS = {
     "sharded optimizer": "--use-distributed-optimizer --bf16 --eod-mask-loss --tensorboard-dir theirs/logs",
+    "fsdp": "--use-megatron-fsdp --ckpt-format fsdp_dtensor --clip-grad 0",
     "tensor": "--tensor-model-parallel-size 2 --sequence-parallel --eval-micro-batch-size 4",
     "interleaved": "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 1 --bf16",
 }
@@ -38,9 +39,17 @@ def test_a_stopped_run_resumes_exactly(starter, tmp_path, layout):
     whole = starter.train(tmp_path, "whole")
     assert [(line["step"], line["samples"]) for line in whole] == [(step, 8 * step) for step in range(1, 6)]
     assert [line["lr"] for line in whole] == pytest.approx([0, 3e-3, 2.25e-3, 1.5e-3, 0.75e-3])
+    assert all(line["grad_norm"] > 0 for line in whole)
     assert starter.train(tmp_path, "parts", "--stop-at-step", "3") == whole[:3]
     assert starter.train(tmp_path, "parts") == whole
     assert not (tmp_path / "theirs").exists()
+
+
+@pytest.mark.parametrize("flags", ["--optimizer sgd", "--fp16 --initial-loss-scale 4194304 --hysteresis 1"])
+def test_state_that_does_not_exist_yet_can_be_loaded(starter, tmp_path, flags):
+    convert(tmp_path, flags, ranks=1)
+    starter.train(tmp_path, "run", "--stop-at-step", "1")
+    assert len(starter.train(tmp_path, "run", "--stop-at-step", "2")) == 2
 
 
 def test_a_kill_during_a_save_leaves_the_one_before(starter, tmp_path):

@@ -2,19 +2,21 @@
 
 import contextlib
 import importlib.util
+import math
 import sys
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import megatron.core
 import torch
 from megatron.core import mpu, utils
 from megatron.core.enums import ModelType
 from megatron.core.num_microbatches_calculator import get_current_running_global_batch_size
-from megatron.core.optimizer import distrib_optimizer
+from megatron.core.optimizer import USING_PYTORCH_OPTIMIZER, get_megatron_optimizer
 from megatron.core.optimizer_param_scheduler import get_canonical_lr_for_logging
-from megatron.training import argument_utils, get_run_config, initialize, is_last_rank, pretrain
+from megatron.training import argument_utils, get_run_config, initialize, is_last_rank, training
 from megatron.training.arguments import parse_and_validate_args
 from megatron.training.callbacks import Callback
 from megatron.training.checkpointing import checkpoint_exists
@@ -26,7 +28,9 @@ from ..job.records import add_metrics, output_folder, trim_metrics
 
 
 class When:
-    distributed_optimizer: bool
+    needs_limit_for_norm: bool
+    lazy_state: Literal["none", "adam", "offloaded", "sgd"]
+    """The optimizer, if Megatron cannot resume it unaided."""
 
 
 def add_arguments(parser):
@@ -67,10 +71,10 @@ def datasets(counts, vp_stage=None):
     return build_gpt_datasets(counts, built_on_rank=lambda **_: mpu.get_tensor_model_parallel_rank() == 0)
 
 
-def next_batch(batches, training):
+def next_batch(batches, is_training):
     """This rank's part of the next micro-batch."""
     config, rank = get_run_config(), mpu.get_tensor_model_parallel_rank()
-    size = config.train.micro_batch_size if training else config.validation.eval_micro_batch_size
+    size = config.train.micro_batch_size if is_training else config.validation.eval_micro_batch_size
     batch = {key: value.cuda(non_blocking=True) for key, value in next(batches).items()} if rank == 0 else {}
     batch = utils.get_batch_on_this_tp_rank(
         batch,
@@ -148,27 +152,41 @@ class StopAtStep(Callback):
             get_run_config().train.exit_interval = 1
 
 
-def fix_resuming_with_torch_adam():
-    """Without Transformer Engine or Apex, the distributed optimizer cannot load its state correctly."""
-    wrapper = distrib_optimizer.DistributedOptimizer
-    save, load = wrapper.state_dict, wrapper.load_state_dict
+def wrappers_of(optimizer):
+    chain = getattr(optimizer, "chained_optimizers", [optimizer])
+    return [wrapper for wrapper in chain if not wrapper.is_stub_optimizer]
 
-    def state_dict(self):
-        # A load first asks for the state to fill, which torch's Adam makes only in its first step.
-        if isinstance(self.optimizer, torch.optim.Adam) and not self.optimizer.state:
-            for weight in (weight for group in self.optimizer.param_groups for weight in group["params"]):
+
+def optimizer_with_state(*args, **kwargs):
+    """Megatron saves and loads only the state that exists, and this optimizer makes its own in a step."""
+    optimizer = get_megatron_optimizer(*args, **kwargs)
+    for wrapper in wrappers_of(optimizer):
+        inner = wrapper.optimizer
+        if When.lazy_state == "offloaded":
+            inner.dummy_step()
+            for state in inner.state.values():
+                for name in state.keys() & {"step", "exp_avg", "exp_avg_sq"}:
+                    state[name].zero_()
+        elif When.lazy_state == "sgd":
+            wrapper.init_state_fn = lambda *_: None
+            for weight in (each for group in inner.param_groups for each in group["params"]):
+                inner.state[weight] = {"momentum_buffer": torch.zeros_like(weight)}
+        else:
+            for weight in (each for group in inner.param_groups for each in group["params"]):
                 moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
-                self.optimizer.state[weight] = {"step": torch.tensor(0.0), **moments}
-        return save(self)
+                inner.state[weight] = {"step": torch.tensor(0.0), **moments}
+    return optimizer
 
-    def load_state_dict(self, saved):
-        # It gives all weights one step counter, which each of them would then advance.
-        load(self, saved)
-        for state in self.optimizer.state.values():
-            if "step" in state:
-                state["step"] = state["step"].clone()
 
-    wrapper.state_dict, wrapper.load_state_dict = state_dict, load_state_dict
+class OwnStepCounters(Callback):
+    """A load leaves weights with one shared counter, which each would advance, or under FSDP a stale one."""
+
+    def on_train_start(self, context):
+        for wrapper in wrappers_of(context.optimizer):
+            states = wrapper.optimizer.state.values()
+            step = max((float(state["step"]) for state in states), default=0.0)
+            for state in states:
+                state["step"] = torch.tensor(step)
 
 
 def main():
@@ -178,21 +196,27 @@ def main():
     folder = output_folder()
     resume_own_run(args, folder)
     config = argument_utils.pretrain_cfg_container_from_args(args, data_cfg=data)
+    if When.needs_limit_for_norm:
+        # Under FSDP the gradient norm is computed only for clipping, so give it a limit that never clips.
+        config.optimizer.clip_grad = config.optimizer.clip_grad or math.inf
     set_run_config(config)
-
-    if megatron.core.__shortversion__ == "0.21.0":
-        # It runs make for the index builder, which a pip install has built already, and has no Makefile for.
-        initialize._compile_dependencies = lambda: None
-        if When.distributed_optimizer:
-            if not distrib_optimizer.HAVE_APEX_OR_TE:
-                fix_resuming_with_torch_adam()
 
     callbacks: list[Callback] = [Log(folder)]
     if args.stop_at_step:
         callbacks.append(StopAtStep(args.stop_at_step))
+    if megatron.core.__shortversion__ == "0.21.0":
+        # It runs make for the index builder, which a pip install has built already, and has no Makefile for.
+        initialize._compile_dependencies = lambda: None
+        if When.lazy_state == "sgd":
+            training.get_megatron_optimizer = optimizer_with_state
+        elif When.lazy_state != "none":
+            if USING_PYTORCH_OPTIMIZER:  # there is no Transformer Engine or Apex
+                training.get_megatron_optimizer = optimizer_with_state
+                callbacks.append(OwnStepCounters())
+
     datasets.is_distributed = True  # all ranks call it, since the builder has barriers
     step = partial(forward_step, build_loss_func(config))
-    pretrain(config, datasets, ModelType.encoder_or_decoder, step, callbacks=callbacks)
+    training.pretrain(config, datasets, ModelType.encoder_or_decoder, step, callbacks=callbacks)
 
 
 if __name__ == "__main__":
