@@ -24,7 +24,7 @@ from cfgx.translator.huggingface.write_schedule import write_length, write_sched
 from cfgx.translator.launch.words import setting_words
 from cfgx.translator.layout import refit
 from cfgx.translator.ledger import leftover_comments
-from cfgx.translator.model_config import write_model_config
+from cfgx.translator.model_config import ADDITIONS, ADDITIONS_BY_NAME, key_of, write_model_config
 from cfgx.translator.output import Layout, Output
 from cfgx.translator.pytorch.model_code import choose_model_code, stock_config
 from cfgx.translator.read import TRAIN_PROGRAM
@@ -56,8 +56,15 @@ def write(output: Output) -> None:
     script, module = TrainerScript(output), entry_code.entry_module(output)
     script.writes_train = train_code.is_wanted(script)
     adds_to_model = any(choose_model_code(module, f"{entry_code.FILE}: a model from from_config()"))
-    if adds_to_model and not (output.native and script.writes_train):
+    if adds_to_model and not output.native:
         script.methods.append(entry_code.MODEL_CODE)
+    elif adds_to_model and not script.writes_train:
+        keys = tuple(
+            key_of(ADDITIONS_BY_NAME[name].field)
+            for name in stock_config(output)[ADDITIONS]
+            if name in ADDITIONS_BY_NAME
+        )
+        output.changed(keys, None, "the stock class lacks it, and --native leaves out the patch")
     engine = _choose_engine(script)
     layout = _write_batch(script)
     write_length(script)

@@ -1,8 +1,7 @@
 """The written Python files, and what entry.py can patch. Each patch is an option of its template."""
 
 TRAIN_FILE = "train.py"
-TRAIN_FOLDER = "pretrain"
-TRAIN_TEMPLATE = f"{TRAIN_FOLDER}/train"
+TRAIN_TEMPLATE = "pretrain/train"
 
 TEMPLATE = "megatron/entry"
 

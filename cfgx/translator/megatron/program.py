@@ -16,7 +16,7 @@ from cfgx.base.values import Position
 from cfgx.syntax.python_parser import parse_python_or_empty
 from cfgx.syntax.shell import Word
 from cfgx.translator.megatron.arguments import MegatronArguments
-from cfgx.translator.megatron.entry_code import TRAIN_FILE, TRAIN_FOLDER
+from cfgx.translator.megatron.entry_code import TRAIN_FILE, TRAIN_TEMPLATE
 from cfgx.translator.megatron.flags import MegatronFlag
 
 _STOCK = lazy_pattern(r"pretrain_(?:gpt2?|bert|t5|mamba|hybrid)\.py")
@@ -29,9 +29,9 @@ _FORK_FLAGS = 3  # this many flags that no release has are a fork's, not slips
 
 
 def _is_written(source: Source) -> bool:
-    from cfgx.codegen.written_files import is_own_code
+    from cfgx.codegen.written_files import is_own_file
 
-    return is_own_code(TRAIN_FOLDER, TRAIN_FILE, lambda _: source.text)
+    return is_own_file(TRAIN_TEMPLATE, source.text)
 
 
 class MegatronProgram:

@@ -11,17 +11,16 @@ from typing import Literal
 
 import megatron.core
 import torch
-from megatron.core import mpu, utils
+from megatron.core import mpu, num_microbatches_calculator, utils
 from megatron.core.enums import ModelType
-from megatron.core.num_microbatches_calculator import get_current_running_global_batch_size
 from megatron.core.optimizer import USING_PYTORCH_OPTIMIZER, get_megatron_optimizer
 from megatron.core.optimizer_param_scheduler import get_canonical_lr_for_logging
-from megatron.training import argument_utils, get_run_config, initialize, is_last_rank, training
+from megatron.training import argument_utils, initialize, is_last_rank, training
 from megatron.training.arguments import parse_and_validate_args
 from megatron.training.callbacks import Callback
 from megatron.training.checkpointing import checkpoint_exists
 from megatron.training.datasets.providers import build_gpt_datasets
-from megatron.training.global_vars import set_run_config
+from megatron.training.global_vars import get_run_config, set_run_config
 from megatron.training.losses import build_loss_func
 
 from ..job.records import add_metrics, output_folder, trim_metrics
@@ -121,12 +120,13 @@ class Log(Callback):
     def on_train_step_end(self, context):
         if is_last_rank():
             state = context.train_state
+            size = num_microbatches_calculator.get_current_running_global_batch_size()
             metrics = {
                 "step": state.iteration + 1,
                 "loss": float(context.loss_dict["lm loss"]),
                 "lr": self.rate,
                 "grad_norm": float(context.grad_norm) if context.grad_norm else None,
-                "samples": state.consumed_train_samples + get_current_running_global_batch_size(),
+                "samples": state.consumed_train_samples + size,
             }
             add_metrics(self.folder, metrics)
 
