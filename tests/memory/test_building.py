@@ -2,6 +2,7 @@
 
 import pytest
 
+import cfgx
 from cfgx.memory.estimating import estimate
 from cfgx.memory.hardware import Hardware, parse_hardware
 from tests.jobs import checked, read
@@ -106,3 +107,24 @@ def test_advice_to_shard_says_that_building_would_still_not_fit():
     (hint,) = [each.hint for each in found if each.code == "gpu-memory"]
     assert "stage: 3" in hint
     assert "zero.Init" in hint
+
+
+@pytest.mark.parametrize("target", ["deepspeed", "colossalai"])
+@pytest.mark.parametrize(
+    ("flags", "way", "share"),
+    [
+        ("--use-distributed-optimizer", "whole", 1),
+        ("--pipeline-model-parallel-size 4", "parts", 1 / 4),
+        ("--use-megatron-fsdp --data-parallel-sharding-strategy optim_grads_params", "parts", 0),
+    ],
+)
+def test_a_written_job_builds_whole_only_what_a_rank_keeps_whole(tmp_path, target, flags, way, share):
+    script = f"""torchrun --nproc_per_node 8 pretrain_gpt.py --num-layers 32 --hidden-size 4096 --lr 1e-4
+        --num-attention-heads 32 --seq-length 2048 --max-position-embeddings 2048 --vocab-size 1024 --swiglu
+        --tokenizer-type NullTokenizer --mock-data --train-iters 9 --micro-batch-size 1 --global-batch-size 64
+        --normalization RMSNorm --position-embedding-type rope --disable-bias-linear --bf16 {flags}"""
+    (tmp_path / "run.sh").write_text(" ".join(script.split()))
+    cfgx.convert(tmp_path / "run.sh", target, output=tmp_path / "out", verify=False)
+    found = cfgx.estimate_memory(tmp_path / "out").estimate
+    assert found.building.way == way
+    assert found.building.host == pytest.approx(4 * found.parameters * share * RANKS, rel=0.01)
