@@ -29,7 +29,7 @@ class Construction(NamedTuple):
 
 def construction_in_script(facts: MemoryFacts) -> Construction:
     """Only plain evidence gives `whole`, since that can lead to a warning."""
-    if written := _in_setup_module(facts):
+    if written := _in_written_code(facts):
         return written
     calls = [call for run in facts.reading.job.runs for call in run.calls]
     if facts.stage == 3 and any(_partitions(call) for call in calls):
@@ -53,17 +53,20 @@ def _names_in(text: str) -> frozenset[str]:
     return frozenset(getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes)
 
 
-def _in_setup_module(facts: MemoryFacts) -> Construction | None:
-    """Reading a written train_setup.py never builds the model. It has no dead code, so its names tell."""
-    path = facts.reading.native.get("module")
-    source = facts.reading.job.files.read(path) if path else None
-    names = _names_in(source.text) if source else frozenset()
+def _in_written_code(facts: MemoryFacts) -> Construction | None:
+    """Reading a written job never builds its model. The code has no dead branch, so its names tell."""
+    job, module = facts.reading.job, facts.reading.native.get("module")
+    script = job.script(job.chosen) if job.chosen else None
+    source = job.files.read(module) if module else script
+    if source is None or not all(name in source.text for name in ("MODEL_FOLDER", "def build_model(")):
+        return None
+    names = _names_in(source.text)
     if not names & {"from_config", "from_pretrained"}:
         return None
     size = FP32 if "from_config" in names else 2
     if names & {"Init", "ZeroInitContext"}:
         return Construction("parts", 0)
-    return Construction("parts" if names & set(_DEFERRING) else "whole", size)
+    return Construction("parts" if names & {*_DEFERRING, "is_meta"} else "whole", size)
 
 
 def _partitions(call: Call) -> bool:

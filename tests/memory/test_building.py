@@ -109,14 +109,17 @@ def test_advice_to_shard_says_that_building_would_still_not_fit():
     assert "zero.Init" in hint
 
 
-@pytest.mark.parametrize("target", ["deepspeed", "colossalai"])
+LAYOUTS = [
+    ("--use-distributed-optimizer", "whole", 1),
+    ("--use-megatron-fsdp --data-parallel-sharding-strategy optim_grads_params", "parts", 0),
+]
+SPLITS = [(f"--{kind}-model-parallel-size 4", "parts", 1 / 4) for kind in ("tensor", "pipeline")]
+
+
 @pytest.mark.parametrize(
-    ("flags", "way", "share"),
-    [
-        ("--use-distributed-optimizer", "whole", 1),
-        ("--pipeline-model-parallel-size 4", "parts", 1 / 4),
-        ("--use-megatron-fsdp --data-parallel-sharding-strategy optim_grads_params", "parts", 0),
-    ],
+    ("target", "flags", "way", "share"),
+    [(target, *case) for target in ("deepspeed", "colossalai") for case in LAYOUTS + SPLITS]
+    + [("huggingface", *case) for case in LAYOUTS],
 )
 def test_a_written_job_builds_whole_only_what_a_rank_keeps_whole(tmp_path, target, flags, way, share):
     script = f"""torchrun --nproc_per_node 8 pretrain_gpt.py --num-layers 32 --hidden-size 4096 --lr 1e-4
