@@ -3,7 +3,7 @@
     python -m scripts.build_memory             every layout
     python -m scripts.build_memory ZeRO-3      some of them
 
-It runs on 4 CPU ranks, on Linux. Exits 1 if a rank of a layout that shards the model holds more than half of it.
+It runs on 4 CPU ranks, on Linux. Exits 1 if a rank of a sharded layout holds over half of the model.
 """
 
 from __future__ import annotations

@@ -2,8 +2,8 @@
 
     python -m scripts.step_benchmark [--engine NAME] [--rounds N] [--steps N]
 
-It needs an idle machine with a core for each of its 2 ranks. The two loops take turns, and each counts with its
-fastest round. Exits 1 if a written step takes more than 1.05 times the other.
+It needs an idle machine with a core for each of its 2 ranks. The two loops take turns, and each counts with
+its fastest round. Exits 1 if a written step takes more than 1.05 times the other.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ RANKS, LIMIT = 2, 1.05
 ENGINES = ("deepspeed", "colossalai")
 # One micro-batch a step, so that the loop's own work weighs as much as it can.
 FLAGS = """--num-layers 4 --hidden-size 256 --ffn-hidden-size 704 --num-attention-heads 4 --vocab-size 1024
-    --seq-length 256 --max-position-embeddings 256 --micro-batch-size 4 --global-batch-size 8 --log-interval 1"""
+    --seq-length 256 --max-position-embeddings 256 --micro-batch-size 4 --global-batch-size 8
+    --log-interval 1"""
 
 
 def measure(engine: str, rounds: int, steps: int) -> tuple[float, float]:

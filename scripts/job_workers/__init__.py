@@ -1,4 +1,4 @@
-"""Writes a job and starts a worker of this folder on its ranks. The workers run in the frameworks' environment."""
+"""Writes a job and starts a worker of this folder on its ranks, in the frameworks' environment."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """steps.py JOB LOOP: the median seconds from the start of one optimizer step to the start of the next.
 
-LOOP is `written`, for the job's train.py, or the name of an engine, for the shortest loop that trains the same
-model on it. That loop has its batch in memory, and neither logs nor saves.
+LOOP is `written`, for the job's train.py, or the name of an engine, for the shortest loop that trains the
+same model on it. That loop has its batch in memory, and neither logs nor saves.
 """
 
 import itertools

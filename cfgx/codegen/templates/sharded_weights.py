@@ -27,7 +27,8 @@ def draw_shards(model):
     for module in reversed(list(model.modules())):  # a module may rescale its children's weights
         near = [weight for name, weight in module.named_parameters() if name.count(".") <= 1]
         with deepspeed.zero.GatheredParameters(near, modifier_rank=0):
-            model._init_weights(module)
+            if torch.distributed.get_rank() == 0:
+                model._init_weights(module)
     if When.scales_weights:
         scale_again(model)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
 from typing import Any
 
 import cpuinfo
@@ -68,6 +70,18 @@ class _MissingKernels:
         return kernel
 
 
+def _reuse_freed_layers() -> None:
+    """A GPU's allocator reuses the block of a layer that zero.Init has partitioned. glibc's would not."""
+    enter, mmap_threshold = deepspeed.zero.Init.__enter__, -3
+
+    def enter_with_mapped_blocks(self: Any) -> Any:
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).mallopt(mmap_threshold, 2**18)
+        return enter(self)
+
+    deepspeed.zero.Init.__enter__ = enter_with_mapped_blocks
+
+
 def install() -> None:
     accelerator = get_accelerator()
     type(accelerator).is_fp16_supported = lambda self: True  # torch computes it on any CPU
@@ -76,4 +90,5 @@ def install() -> None:
     for name in ("FusedAdamBuilder", "CPUAdamBuilder"):
         accelerator.get_op_builder(name).load = lambda self, verbose=True: adam
     accelerator.get_op_builder("NotImplementedBuilder").load = lambda self, verbose=True: _MissingKernels()
+    _reuse_freed_layers()
     cpuinfo.get_cpu_info = dict  # asked only for a warning, at a second's cost in every rank
