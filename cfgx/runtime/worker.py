@@ -22,6 +22,7 @@ from cfgx.runtime.drivers.protocol import (
     Miniature,
     Request,
     Result,
+    Start,
     Task,
     load_result,
     save,
@@ -113,6 +114,9 @@ class Worker:
 
     def miniature(self, native: DriverInput, mini: Miniature, facts: Facts | None = None) -> Result:
         return self.run(Task(self._name(mini.dtype), native, mini, facts, timeout=self.timeout))
+
+    def start(self, native: DriverInput, mini: Miniature, facts: Facts | None, start: Start) -> Result:
+        return self.run(Task(self._name("start"), native, mini, facts, timeout=self.timeout, start=start))
 
     def _name(self, stage: str) -> str:
         self._count += 1

@@ -50,6 +50,19 @@ class NoDecayRule(EncodedUnknown, total=False):
     """Those whose name contains one of these."""
 
 
+class JobToStart(TypedDict):
+    """What the smoke run needs in order to start a job, or to draw its samples."""
+
+    data: str | None
+    """Its kind, as in the Plan."""
+    places: dict[str, list[str]]
+    """The launch's flags for the places of its data and tokenizer, with their words."""
+    program: str | None
+    """The path of its written train.py."""
+    edited: list[str]
+    """Those of train.py and data.py that are not as cfgx writes them."""
+
+
 class DriverInput(TypedDict, total=False):
     """A job's own settings, untranslated: the keys that the code shared by all drivers reads."""
 
@@ -95,6 +108,8 @@ class DriverInput(TypedDict, total=False):
 
     model_config: dict[str, Any] | None
     """The job's own config.json, whole: the written one, or that of `--model`."""
+    job: JobToStart
+    """Without it on both sides, no job is started."""
 
     # Added by the smoke run, which knows both sides.
     withheld: list[str]

@@ -12,6 +12,13 @@ A driver is a folder of this package, with a `driver.json` (see `catalog`) and t
     miniature(run: recording.RankRun) -> None
         Train `run.mini.steps` steps, in each rank, with torchrun's variables set.
 
+A driver of a dialect that cfgx writes also has a module `start`, with:
+
+    start(run: starting.run.JobRun) -> None
+        Run the written train.py up to `run.last_step`, in each rank.
+    draw(run: starting.run.JobRun) -> None
+        Log the samples of those steps, in one process and without a model.
+
 The stages may raise `Refused` or `CannotRun`; any other exception is reported as a crash.
 """
 
@@ -180,9 +187,43 @@ class Step:
     seconds: float = 0.0
 
 
+Sample = dict[str, list[int]]
+"""For each position: its `tokens`, `labels`, `positions`, and how many tokens its `attention` sees."""
+IGNORED = -100  # the label of a position that has no loss
+
+
+@dataclass
+class StartedStep:
+    """One optimizer step of a started job, on one rank. A tensor is given as the sum of its magnitudes."""
+
+    samples: list[Sample] = field(default_factory=list)
+    losses_on: list[list[int]] = field(default_factory=list)  # the labels of each cross-entropy
+    weights: dict[str, float] = field(default_factory=dict)  # the model's, before the update
+    before: dict[str, float] = field(default_factory=dict)  # the optimizer's weights and state
+    after: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class RankLog:
+    """One rank of a started job, or all ranks of a job whose samples were only drawn."""
+
+    asked: dict[str, Any] = field(default_factory=dict)  # of Megatron's data sets, by Plan key
+    steps: list[StartedStep] = field(default_factory=list)
+
+
+@dataclass
+class Start:
+    """A start of the job itself, at the size of the task's miniature."""
+
+    folder: str  # for its small data set and model
+    output: str  # its OUTPUT_DIR; empty where its samples are only drawn
+    last_step: int
+    cut: list[int]  # the micro-batch and data ranks for which a loader reshuffles
+
+
 @dataclass
 class Task:
-    """The full-size stage, or a miniature where `mini` is given."""
+    """The full-size stage, or a miniature where `mini` is given, or with `start` the job itself."""
 
     name: str
     native: Any  # the driver's own extension of `DriverInput`, as it came in JSON
@@ -190,6 +231,12 @@ class Task:
     facts: Facts | None = None
     horizon: int | None = None  # read the schedule over this many steps, not over the job's own length
     timeout: float = 180.0
+    start: Start | None = None
+
+    @property
+    def ranks(self) -> int:
+        only_draws = self.start is not None and not self.start.output
+        return 1 if self.mini is None or only_draws else self.mini.world
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Task:
@@ -197,6 +244,7 @@ class Task:
         parts: dict[str, Any] = {
             "mini": None if mini is None else Miniature(**mini),
             "facts": None if facts is None else Facts(**facts),
+            "start": Start(**data["start"]) if data.get("start") else None,
         }
         return Task(**(data | parts))
 
@@ -219,6 +267,7 @@ class Result:
     steps: list[Step] = field(default_factory=list)
     observed: Observed = field(default_factory=Observed)
     peak_memory: int | None = None  # bytes on one GPU
+    ranks: list[RankLog] = field(default_factory=list)  # of a `Start`
 
     @property
     def rates(self) -> array[float]:
@@ -231,6 +280,10 @@ class Result:
             "model": ModelReport(**data["model"]) if data.get("model") else None,
             "steps": [Step(**step) for step in data["steps"]],
             "observed": Observed(**data["observed"]),
+            "ranks": [
+                RankLog(log["asked"], [StartedStep(**step) for step in log["steps"]])
+                for log in data.get("ranks", ())
+            ],
         }
         return Result(**(data | parts))
 
@@ -293,6 +346,7 @@ def merge(ranks: list[Result]) -> Result:
         return failed
     whole = Result(device=ranks[0].device, releases=ranks[0].releases, facts=ranks[0].facts)
     whole.model = ranks[0].model
+    whole.ranks = [log for rank in ranks for log in rank.ranks]
     whole.horizon, whole.packed_rates = ranks[0].horizon, ranks[0].packed_rates
     whole.notes = list(dict.fromkeys(note for rank in ranks for note in rank.notes))
     whole.gaps = list(dict.fromkeys(gap for rank in ranks for gap in rank.gaps))

@@ -100,7 +100,7 @@ class Place(NamedTuple):
 
 
 def be_rank(load: Callable[[], Any], task: Task, device: str, place: Place, path: Path) -> None:
-    world = task.mini.world if task.mini else 1
+    world = task.ranks
     os.environ.update(
         RANK=str(place.rank),
         LOCAL_RANK=str(place.local_rank),
@@ -121,7 +121,7 @@ def be_rank(load: Callable[[], Any], task: Task, device: str, place: Place, path
 def run(load: Callable[[], Any], task: Task, device: str, folder: Path) -> Result:
     """Run `task` on all of its ranks. `load` gives the driver, in each rank."""
     log = folder / f"{task.name}.log"
-    paths = [folder / f"{task.name}.rank{n}.json" for n in range(task.mini.world if task.mini else 1)]
+    paths = [folder / f"{task.name}.rank{n}.json" for n in range(task.ranks)]
     for path in (log, folder / kernels.BUILDING, *paths):
         path.unlink(missing_ok=True)
     alive: list[int] = []

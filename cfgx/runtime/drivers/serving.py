@@ -8,6 +8,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
@@ -89,6 +90,9 @@ def serve(request: Request, folder: Path, replies: TextIO) -> None:
     releases = tasks.releases(request.driver)
     print(json.dumps({"device": device, "gpus": len(gpus.usable(found))}), file=replies, flush=True)
     for task in _incoming(request):
+        if task.start and device == "cpu" and not missing:
+            with suppress(Exception):  # once for all ranks, which each report it if it fails
+                tasks.load_start(load())
         result = Result("cannot-run", missing) if missing else ranks.run(load, task, device, folder)
         result.releases = releases
         if not missing and (cause := gpus.trouble(found)):

@@ -56,7 +56,10 @@ def perform(load: Callable[[], Any], task: Task, device: str) -> Result:
         for name, value in (task.native.get("environment") or {}).items():
             if name.startswith(_CARRIED) and isinstance(value, str):
                 os.environ[name] = value
-        (_miniature if task.mini else _full_size)(load(), task, result)
+        if task.start:
+            _start(load(), task, result)
+        else:
+            (_miniature if task.mini else _full_size)(load(), task, result)
     except BaseException as error:
         traceback.print_exc()
         if device == "cuda" and (cause := gpus.fault(error, task.mini.dtype if task.mini else None)):
@@ -99,6 +102,27 @@ def _read_schedule(schedule: RealScheduler, task: Task, facts: Facts, result: Re
         rates.append(schedule.rate())
         at = point
     result.packed_rates = pack(rates, "d")
+
+
+def load_start(driver: Any) -> Any:
+    """It imports Megatron's data sets, which the other tasks do without."""
+    try:
+        return importlib.import_module(".start", driver.__name__)
+    except ImportError as error:
+        raise CannotRun(f"{sys.executable} lacks what the job's data needs ({error})") from error
+
+
+def _start(driver: Any, task: Task, result: Result) -> None:
+    starter = load_start(driver)
+    from .starting.run import JobRun
+
+    run = JobRun(task, result.device)
+    result.ranks = [run.log]
+    if run.output:
+        _choose_model(driver, task)
+        starter.start(run)
+    else:
+        starter.draw(run)
 
 
 def _miniature(driver: Any, task: Task, result: Result) -> None:
