@@ -17,9 +17,10 @@ from cfgx.runtime.drivers.protocol import (
 )
 from cfgx.runtime.drivers.verdict import LEFT_OUT
 from cfgx.schemas.key_types import PlanKey
-from cfgx.smoke import blaming, judging_models, traces
+from cfgx.smoke import blaming, judging_jobs, judging_models, traces
 from cfgx.smoke.facts import compare_facts, compare_peaks, compare_schedules, layout_values
 from cfgx.smoke.results import FULL_SIZE, CurvePair, RunDifference, Verification
+from cfgx.smoke.starting import JobRuns
 from cfgx.translator.driver_input import DriverInput
 
 _CURVE_POINTS = 400
@@ -42,6 +43,11 @@ class Side:
     native: DriverInput
     full: Result
     runs: list[tuple[Miniature, Result]] = field(default_factory=list)
+    job: JobRuns | None = None
+
+    @property
+    def results(self) -> list[Result]:
+        return [self.full, *(result for _, result in self.runs), *(self.job.results if self.job else ())]
 
     @property
     def facts(self) -> Facts | None:
@@ -82,6 +88,7 @@ def judge(
         compared = _compare_miniatures(source, target, verdict, allow)
         if miniatures and not compared and not verdict.faults and not verdict.gaps:
             verdict.gaps.append("no miniature ran on both sides")
+        judging_jobs.judge_samples(source, target, verdict)
     differences = [
         each._replace(effect="allowed")
         if each.effect == "fails" and blaming.is_allowed(each, allow)
@@ -106,7 +113,7 @@ def judge(
 
 def _account(side: Side, verdict: Verification) -> None:
     """What one side shows by itself."""
-    results = [side.full, *(result for _, result in side.runs)]
+    results = side.results
     verdict.releases[side.name] = side.full.releases
     notes = [*(side.native.get("upgrades") or ()), *(note for result in results for note in result.notes)]
     gaps = [*(side.native.get("gaps") or ()), *(gap for result in results for gap in result.gaps)]
@@ -134,6 +141,11 @@ def _account(side: Side, verdict: Verification) -> None:
             verdict.measurements.append({"side": side.name, "dtype": mini.dtype, **measured})
     if side.whole_runs():
         _check_claims(side, side.facts, verdict)
+    if side.job:
+        stages = judging_jobs.STARTS if side.job.is_started else ["drawing its samples"]
+        for stage, result in zip(stages, side.job.results, strict=False):
+            _report_ending(side.name, stage, result, verdict)
+        judging_jobs.judge_job(side, side.job, verdict)
 
 
 def _report_ending(side: str, stage: str, result: Result, verdict: Verification) -> None:

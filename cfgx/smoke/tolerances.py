@@ -18,6 +18,10 @@ FREQUENCY = 1e-5
 """Between two RoPE frequencies, which the frameworks compute in fp32."""
 SPREAD = 5.0
 """Between the spreads of two sides' new weights, in standard errors of the random draws."""
+REPEATED = 1e-6
+"""Between what two starts of one job log on a CPU, resumed or not. They were seen to be equal."""
+RESTORED = 1e-10
+"""Between the sums of a tensor that was saved and of the one that was loaded, in double precision."""
 
 
 class StepTolerance(NamedTuple):

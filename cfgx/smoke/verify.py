@@ -15,9 +15,9 @@ from cfgx.base.findings import CfgxError
 from cfgx.runtime import environment
 from cfgx.runtime.drivers import devices, layout
 from cfgx.runtime.drivers.catalog import drivers
-from cfgx.runtime.drivers.protocol import Miniature, Result
+from cfgx.runtime.drivers.protocol import Miniature, Result, Start
 from cfgx.runtime.worker import Worker
-from cfgx.smoke import judging_models
+from cfgx.smoke import judging_models, starting
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.options import SmokeOptions, prepared
 from cfgx.smoke.results import Verification, not_run
@@ -108,6 +108,8 @@ class Session:
             shared.own_model = judging_models.agree(*sides)
             _even_out_if_only_recut(sides, shared)
             self._both(lambda side: self._miniatures(side, shared, options), sides)
+            if "job" in source and "job" in target:
+                self._start_jobs(sides, options)
         return self._judge(sides, options, miniatures=True)
 
     def compare_models(self, source: DriverInput, target: DriverInput) -> Verification:
@@ -205,9 +207,22 @@ class Session:
             strict=options.device != "auto",
         )
 
+    def _start_jobs(self, sides: list[Side], options: SmokeOptions) -> None:
+        def start(side: Side, mini: Miniature, how: Start) -> Result:
+            on_cpu = not how.output or side.runs[-1][1].device == "cpu"
+            worker, lock = self._worker(side.name, side.native, options)
+            if on_cpu and worker.gpus:
+                worker, lock = self._worker(side.name, side.native, options._replace(device="cpu"))
+            with lock:
+                if how.output:
+                    self._progress(f"starting the {side.name}'s train.py, up to step {how.last_step}")
+                return worker.start(side.native, mini, side.facts, how)
+
+        starting.start_jobs(sides, start, self._both, self._folder, execute=options.execute)
+
     def _judge(self, sides: list[Side], options: SmokeOptions, *, miniatures: bool) -> Verification:
         verdict = judge(sides[0], sides[1], options.allow, miniatures=miniatures)
-        results = [result for side in sides for result in (side.full, *(run[1] for run in side.runs))]
+        results = [result for side in sides for result in side.results]
         if verdict.faults or any(result.outcome != "done" for result in results):
             self._keep_logs = True
             verdict.logs = str(self._folder)

@@ -55,6 +55,10 @@ class JobToStart(TypedDict):
 
     data: str | None
     """Its kind, as in the Plan."""
+    has_ramp: bool
+    """Whether its batch grows."""
+    counts_samples: bool
+    """Whether its schedule goes by samples, and so another way with another batch."""
     places: dict[str, list[str]]
     """The launch's flags for the places of its data and tokenizer, with their words."""
     program: str | None

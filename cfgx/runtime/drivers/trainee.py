@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -37,6 +38,10 @@ class Trainee:
     def fitting_model(self, tensor: int = 1, layers: int = 0, experts: int = 0) -> Any:
         """For the full-size stage: with random weights, and large enough for these parallel sizes."""
         return tiny.fitting_model(tensor, layers, experts)
+
+    def save(self, folder: Path) -> None:
+        """The model's config.json and weights, as Transformers loads them."""
+        self.model().save_pretrained(folder)
 
     def hand_over(self, model: Any) -> None:
         """Give `model` the shared weights, once the job's own code has changed it, before it is wrapped."""
