@@ -77,6 +77,22 @@ def test_another_recipe_is_outdated(cache):
     assert (environment.find(), state()) == (None, "outdated")
 
 
+def test_a_step_that_the_recipe_gained_is_taken_in_place(cache):
+    python, recipe = environment.install(), environment.recipe("frameworks")
+    (environment.folder() / environment.MARKER).write_text(recipe._replace(steps=recipe.steps[:-1]).text)
+    (cache / "calls").unlink()
+    (cache / "offline").touch()
+    assert (state(), environment.lacking(["frameworks"])) == ("ready", None)
+    with pytest.raises(CfgxError, match="no network"):
+        environment.install()
+    assert environment.provide(print, "frameworks") == python
+    assert environment.steps_to_add("frameworks") == recipe.steps[-1:]
+    (cache / "offline").unlink()
+    assert (environment.install(), environment.steps_to_add("frameworks")) == (python, [])
+    calls = (cache / "calls").read_text().split()
+    assert (calls.count("venv"), calls.count("pip")) == (0, 3)
+
+
 def test_a_second_installer_waits_and_then_has_nothing_to_do(cache):
     waiting = threading.Event()
     with ThreadPoolExecutor() as pool:
