@@ -94,7 +94,7 @@ def verify(
     for name in _environments(sides, pythons):
         environment.provide(progress, name)
     options = _options(pythons, _keys_of(allow, *sides), execute, device)
-    verdict = verify_sides(native_of(sides[0]), native_of(sides[1]), options, progress)
+    verdict = verify_sides(with_job(sides[0]), with_job(sides[1]), options, progress)
     add_text(verdict, text_findings(*sides, executes=execute), options.allow)
     verdict.notes[:0] = suspects(verdict, *sides)
     return verdict
@@ -147,7 +147,7 @@ def verify_conversion(
     replaced = [key for key, origin in source.origins.items() if origin.kind == "given" and origin.detail]
     allowed = [*_keys_of(allow, source), *(key for row in conversion.allowed for key in row.keys), *replaced]
     options = _options(pythons, allowed, execute, device)._replace(target_is_generated=True)
-    verdict = verify_sides(native_of(source), native_of(target), options, progress)
+    verdict = verify_sides(with_job(source), with_job(target), options, progress)
     text = text_findings(source, target, conversion.changed, executes=execute)
     add_text(verdict, text, [*allowed, *(row.setting for row in conversion.allowed)])
     return verdict
@@ -224,6 +224,13 @@ def native_of(reading: Reading) -> DriverInput:
         "loss_mean": _claimed_mean(reading),
         "model_config": model_config_of(None if has_other_model else reading.job.model),
     }
+
+
+def with_job(reading: Reading) -> DriverInput:
+    """`native_of`, for a smoke run that also starts a written job and compares the samples."""
+    from cfgx.api.starting import job_to_start
+
+    return native_of(reading) | {"job": job_to_start(reading)}
 
 
 def _claimed_mean(reading: Reading) -> str | None:

@@ -49,11 +49,12 @@ def _has_ramp(side: Side) -> bool:
 
 def judge_samples(source: Side, target: Side, verdict: Verification) -> None:
     ours, theirs = _drawn(source), _drawn(target)
+    if source.job and has_known_data(source) and has_known_data(target):
+        verdict.drew_samples = ours is not None and theirs is not None
     if ours is None or theirs is None:
         return
     found = samples.compare(ours, theirs) + _compare_counts(source, ours, target, theirs)
     verdict.differences += found
-    verdict.covered["data"] = "compared"
     verdict.notes.append("both sides read a small data set made for the run; paths and tokenizers are text")
     if not found:
         count = sum(map(len, samples.by_step(ours)))

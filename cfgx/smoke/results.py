@@ -66,6 +66,7 @@ class Verification:
     covered: dict[Part, Coverage] = field(default_factory=nothing_compared)
     scope: str = ""  # `covered` in words, as in "for the recipe; B states no model"
     unknown: list[str] = field(default_factory=list)  # the settings that are in no schema
+    drew_samples: bool | None = None  # whether both sides did; None where the run did not set out to
 
     @property
     def first_difference(self) -> RunDifference | None:
@@ -90,9 +91,11 @@ class Verification:
         ]
 
     def to_json(self) -> dict[str, object]:
-        """Everything but the curves."""
+        """Everything but the curves, and what `covered` says."""
         first = self.first_difference
-        return {key: value for key, value in asdict(self).items() if key != "curves"} | {
+        return {
+            key: value for key, value in asdict(self).items() if key not in ("curves", "drew_samples")
+        } | {
             "differences": [_as_json(each) for each in self.differences],
             "left_out": self.left_out,
             "first_difference": _as_json(first) if first else None,

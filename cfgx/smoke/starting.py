@@ -1,4 +1,4 @@
-"""The last stage of a smoke run: a written job is started, stopped and resumed, and both sides draw samples."""
+"""A smoke run's last stage: a written job is started, stopped and resumed, and both sides draw samples."""
 
 from __future__ import annotations
 

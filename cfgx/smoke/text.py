@@ -74,7 +74,10 @@ def add_text(verdict: Verification, text: TextFindings, allow: Collection[str]) 
     for part, coverage in text["covered"].items():
         if part == "recipe":
             continue
-        if part not in text["to_run"] or coverage != "compared":
+        if part == "data" and coverage == "compared" and verdict.drew_samples is False:
+            if not run_says_why:
+                verdict.gaps.append("both sides state their data, and the run did not compare it")
+        elif part not in text["to_run"] or coverage != "compared":
             verdict.covered[part] = coverage
         elif has_run_model:  # it then trained with the loss that its program or its class has
             verdict.covered[part] = "compared"

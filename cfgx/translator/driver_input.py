@@ -59,12 +59,14 @@ class JobToStart(TypedDict):
     """Whether its batch grows."""
     counts_samples: bool
     """Whether its schedule goes by samples, and so another way with another batch."""
+    resets_attention: bool
+    """Whether a mask for each document would reach its attention, which depends on the kernel."""
     places: dict[str, list[str]]
     """The launch's flags for the places of its data and tokenizer, with their words."""
     program: str | None
     """The path of its written train.py."""
     edited: list[str]
-    """Those of train.py and data.py that are not as cfgx writes them."""
+    """Its train.py, and the files beside it, if they are not as cfgx writes them."""
 
 
 class DriverInput(TypedDict, total=False):

@@ -45,13 +45,16 @@ class DeepSpeedModuleJob:
         if not trainee.current().is_own:
             generated.override(self.module, ADDITIONS={})
 
-    def start(self, model: Any, mini: Miniature | None) -> StartedEngine:
+    def shrink_module(self, mini: Miniature | None) -> None:
         if mini:
             layout = {"TENSOR_PARALLEL": mini.tensor, "PIPELINE_PARALLEL": mini.pipeline}
             generated.override(self.module, WORLD_SIZE=mini.world, **layout)
         if hasattr(self.module, "BATCH_RAMP"):
             generated.override(self.module, global_batch=lambda step: self.config[settings.GLOBAL])
         self._stand_in(bool(mini and mini.stand_in_optimizer), bool(mini and mini.stand_in_schedule))
+
+    def start(self, model: Any, mini: Miniature | None) -> StartedEngine:
+        self.shrink_module(mini)
         if self.pipeline > 1 and not hasattr(self.module, "as_layers"):
             model = trainee.current().sequential(model, mini.pipeline if mini else self.pipeline)
         state = self.module.setup(model)

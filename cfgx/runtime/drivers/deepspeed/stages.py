@@ -16,6 +16,7 @@ from ..ds_engine import settings
 from ..ds_engine.probe import EngineProbe
 from ..protocol import Facts, RealScheduler, refusals
 from ..recording import RankRun, RecomputeWatch
+from ..trace import Trace
 from .jobs import DeepSpeedConfigJob, DeepSpeedModuleJob
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ def _read_memory(facts: Facts, engine: Any, job: DeepSpeedModuleJob | DeepSpeedC
             facts.idle.append("recompute.mode")
 
 
-def _avoid_defects(job: DeepSpeedModuleJob | DeepSpeedConfigJob, run: RankRun) -> None:
+def _avoid_defects(job: DeepSpeedModuleJob | DeepSpeedConfigJob, run: Trace) -> None:
     """A generated module has to avoid the defects of its own precision itself, and fails if it does not."""
     defect = settings.stage_0_defect(job.config, run.mini)
     if defect and run.facts and run.facts.dtype != run.mini.dtype:
@@ -99,14 +100,18 @@ def _avoid_defects(job: DeepSpeedModuleJob | DeepSpeedConfigJob, run: RankRun) -
         settings.use_stage_1(job.config)
 
 
-def miniature(run: RankRun) -> None:
-    job = _job(run.native)
+def shrink(job: DeepSpeedModuleJob | DeepSpeedConfigJob, run: Trace) -> None:
     settings.shrink(job.config, run.mini)
     _avoid_defects(job, run)
     if job.mpu_size > 1:
         verdict.left_out("tensor parallelism, which is its model's own; the tiny model was whole")
         whole = {"pipe_partitioned": False, "grad_partitioned": False}
         job.config["pipeline"] = settings.section(job.config, "pipeline") | whole
+
+
+def miniature(run: RankRun) -> None:
+    job = _job(run.native)
+    shrink(job, run)
     model = run.trainee.model(job.build_model)
     names, watch = run.trainee.names(model), RecomputeWatch(run.trainee.mlps(model))
     with run.trainee.handing_over(model, (deepspeed, "initialize"), (PipelineModule, "__init__")):

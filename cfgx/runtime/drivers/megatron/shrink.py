@@ -1,12 +1,13 @@
 """The miniature's command line: the job's own training flags around a small model."""
 
 import importlib.util
+import os
 from typing import Any
 
 from .. import tiny, verdict
 from ..protocol import STAND_IN_OPTIMIZER, CannotRun, Miniature
-from ..recording import RankRun
-from . import flags, model_flags
+from ..trace import Trace
+from . import cluster, flags, model_flags
 from .flags import Flag
 from .job import ConfiguredJob
 
@@ -39,7 +40,7 @@ _REPLACED = {
 }  # fmt: skip
 
 
-def command_line(run: RankRun, job: ConfiguredJob) -> list[str]:
+def command_line(run: Trace, job: ConfiguredJob) -> list[str]:
     mini, model = run.mini, job.config.model.transformer
     stated = flags.split(run.native["argv"])
     barred = _cannot_run(run, job)
@@ -65,6 +66,13 @@ def command_line(run: RankRun, job: ConfiguredJob) -> list[str]:
     if flags.has(kept, "use_megatron_fsdp"):
         generated += ["--ckpt-format", "fsdp_dtensor"]
     return flags.join(kept) + shape + generated
+
+
+def set_connections(job: ConfiguredJob) -> None:
+    if job.args.use_megatron_fsdp or job.args.use_torch_fsdp2:
+        os.environ.pop(cluster.CONNECTIONS, None)
+    else:
+        os.environ[cluster.CONNECTIONS] = "1"
 
 
 def _splits_experts(mini: Miniature, model: Any) -> bool:
@@ -101,7 +109,7 @@ def _report_dropped(stated: list[Flag], kept: list[Flag]) -> None:
         verdict.left_out(f"{flags.names(dropped)}, since Megatron's miniature runs on plain kernels")
 
 
-def _cannot_run(run: RankRun, job: ConfiguredJob) -> set[str]:
+def _cannot_run(run: Trace, job: ConfiguredJob) -> set[str]:
     """Say what the miniature leaves out, and return the flags that have to go with it."""
     args, model, optimizer = job.args, job.config.model.transformer, job.config.optimizer
     needs_package = optimizer.optimizer not in ("adam", "sgd") and not run.mini.stand_in_optimizer

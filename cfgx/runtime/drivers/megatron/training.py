@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import os
 from typing import Any
 
 from megatron.core import parallel_state
@@ -15,7 +14,7 @@ from .. import verdict
 from ..protocol import CannotRun, Refused
 from ..recording import RankRun, RecomputeWatch
 from ..standins import megatron_sequences
-from . import cluster, defects, objectives, optimizers, shrink
+from . import defects, objectives, optimizers, shrink
 from .job import ConfiguredJob, at_full_size, batch_sizes, configure, refusals
 from .weights import MegatronWeights, is_own_expert, layers_of
 
@@ -55,10 +54,7 @@ def train(run: RankRun) -> None:
 
 
 def _configure_miniature(run: RankRun, job: ConfiguredJob) -> ConfiguredJob:
-    if job.args.use_megatron_fsdp or job.args.use_torch_fsdp2:
-        os.environ.pop(cluster.CONNECTIONS, None)
-    else:
-        os.environ[cluster.CONNECTIONS] = "1"
+    shrink.set_connections(job)
     argv = shrink.command_line(run, job)
     print("cfgx: the miniature's flags:", *argv)
     try:

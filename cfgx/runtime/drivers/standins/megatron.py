@@ -37,6 +37,7 @@ class _Queue:
     record = record_event = synchronize = wait = wait_event = wait_stream = query = _done
 
 
+@functools.cache
 def install() -> None:
     _answer_for_the_device()
     _place_on_the_cpu()

@@ -41,6 +41,8 @@ def placed(places: Mapping[str, Sequence[str]], folder: Path) -> list[str]:
             words += [flag, _blend_file(folder, per_split=flag.startswith("--per-split"))]
         elif flag.endswith("data-path"):
             words += [flag, *_blend(values, folder)]
+        elif flag == "--split":
+            words += [flag, values[0]]
         elif flag == "--data-cache-path":
             words += [flag, str(folder / "cache")]
         else:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import argparse
 import ast
 import os
 import random
 import sys
 from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,19 +19,29 @@ import torch
 
 from .. import trainee, verdict
 from ..protocol import CannotRun, RankLog, StartedStep, Task
+from ..trace import Trace
 from . import corpus
 from .watching import Watch, samples_of
 
 EVALUATED_AFTER = 3
 """The step. It is after the stop, so that the resumed run evaluates too."""
+# Of a written train.py's names: those that need the cluster's files, or are about the full size.
+_REPLACED = {
+    "EVAL_INTERVAL": EVALUATED_AFTER,
+    "EVAL_STEPS": 1,
+    "TENSORBOARD": "tensorboard",
+    "UNKNOWN_IN_CONFIG": [],
+    "load_tokenizer": lambda args: corpus.Tokenizer(),
+    "check_length": lambda dataset, needed: None,
+}
 
 
-class JobRun:
+class JobRun(Trace):
     """What a driver's `start` and `draw` are given."""
 
     def __init__(self, task: Task, device: str) -> None:
-        assert task.start is not None and task.mini is not None and task.facts is not None
-        self.native, self.mini, self.facts, self.device = task.native, task.mini, task.facts, device
+        super().__init__(task, device)
+        assert task.start is not None
         self.output, self.last_step, self.cut = task.start.output, task.start.last_step, task.start.cut
         self.folder = Path(task.start.folder)
         self.program = Path(self.native["job"]["program"] or "")
@@ -39,7 +51,7 @@ class JobRun:
         if self.output:
             self.watch = Watch(self.log)
             os.environ["OUTPUT_DIR"] = self.output
-            sys.modules["wandb"] = mock.MagicMock(__spec__=None)  # nothing is sent anywhere
+        sys.modules["wandb"] = mock.MagicMock(__spec__=ModuleSpec("wandb", None))  # nothing is sent anywhere
 
     def small_model(self) -> Path:
         """The folder that stands for `model`, and for any trained weights that the job starts from."""
@@ -50,30 +62,40 @@ class JobRun:
             verdict.left_out("the start at full size, which needs vocab_size in model/config.json")
         return folder
 
-    def load(self, name: str, **constants: Any) -> Any:
-        """Import a file of the job, if it has that one."""
-        path = self.program.with_name(f"{name}.py")
-        return _execute(path, name, constants) if path.exists() else None
-
-    def load_data(self) -> Any:
-        data = self.load("data", ORDER_CUT=tuple(self.cut), WORKERS=0)
-        data.build_tokenizer = lambda *args, **kwargs: corpus.Tokenizer()
-        return data
+    def load(self, name: str) -> Any:
+        """Import a file of the job, which does not start it."""
+        return self._execute(self.program.with_name(f"{name}.py"), name, {})
 
     def run_program(self, words: list[str], **constants: Any) -> None:
         """As `python train.py WORDS --stop-at-step N`, in a process that nobody has seeded."""
-        if self.native["job"]["edited"]:
-            sys.path.insert(0, str(self.program.parent))
-            sys.dont_write_bytecode = True
         sys.argv = [str(self.program), *words, "--stop-at-step", str(self.last_step)]
         random.seed()
         numpy.random.seed()
         torch.seed()
         try:
-            _execute(self.program, "__main__", constants)
+            self._execute(self.program, "__main__", constants)
         except SystemExit as stop:
             if stop.code:
                 raise
+
+    def _execute(self, path: Path, name: str, constants: dict[str, Any]) -> ModuleType:
+        if self.native["job"]["edited"]:  # it runs under --execute, and may import more of its folder
+            sys.path.insert(0, str(path.parent))
+            sys.dont_write_bytecode = True
+        micro, ranks = self.cut
+        small = {"SHUFFLE_MICRO_BATCH": micro, "SHUFFLE_RANKS": ranks, **_REPLACED, **constants}
+        tree = ast.parse(path.read_bytes(), str(path))
+        tree.body = [_replaced(statement, small) for statement in tree.body]
+        module = sys.modules[name] = ModuleType(name)
+        vars(module).update(__file__=str(path), __small__=small)
+        try:
+            exec(compile(tree, path, "exec"), vars(module))
+        except KeyError as error:
+            missing = str(error.args[0])
+            if f'os.environ["{missing}"]' not in path.read_text():
+                raise
+            raise CannotRun(f"{path.name} needs the environment variable {missing}") from error
+        return module
 
     def train_with(self, setup: Any) -> None:
         """Start the train.py that DeepSpeed and ColossalAI share. `setup` is train_setup.py, shrunk."""
@@ -90,38 +112,25 @@ class JobRun:
 
         setup.train_step, setup.MODEL_FOLDER = watched, self.small_model()
         sys.modules["train_setup"] = setup
-        self.load_data()
-        intervals = {"EVAL_INTERVAL": EVALUATED_AFTER, "EVAL_STEPS": 1}
-        self.run_program(self.data_words, **intervals, TENSORBOARD="tensorboard", UNKNOWN_IN_CONFIG=[])
+        self.run_program(self.data_words)
 
 
-def draw_from_data_file(run: JobRun) -> None:
-    """Through the job's data.py, as its train.py would."""
-    import argparse
-
-    data, parser = run.load_data(), argparse.ArgumentParser()
+def draw_from_program(run: JobRun) -> None:
+    """With the functions for the data that its train.py has, as that would call them."""
+    for name in ("train_setup", "config", "entry"):  # these need not load while an input is missing
+        sys.modules[name] = mock.MagicMock(__spec__=None)
+    data, parser = run.load(run.program.stem), argparse.ArgumentParser()
     data.add_data_arguments(parser)
-    torch.distributed.init_process_group("gloo")
-    steps, batch = run.facts.steps or run.last_step, run.facts.global_batch or 1
+    assert run.facts is not None
+    steps, batch = run.facts.steps or run.last_step, run.facts.global_batch or run.mini.global_batch
     train, _ = data.build_datasets(parser.parse_args(run.data_words), steps * batch, 0)
     batches = data.micro_batches(train, 0, run.mini.global_batch, 0, 1)
     run.log.steps += [StartedStep(samples_of(next(batches))) for _ in range(run.last_step)]
 
 
-def _execute(path: Path, name: str, constants: dict[str, Any]) -> ModuleType:
-    """The constants are replaced where they are assigned, so that what is derived from them follows."""
-    tree = ast.parse(path.read_bytes(), str(path))
-    for statement in tree.body:
-        if isinstance(statement, ast.Assign) and (key := ast.unparse(statement.targets[0])) in constants:
-            small = ast.parse(f"__small__[{key!r}]", mode="eval").body
-            statement.value = ast.copy_location(small, statement.value)
-    module = sys.modules[name] = ModuleType(name)
-    vars(module).update(__file__=str(path), __small__=constants)
-    try:
-        exec(compile(tree, path, "exec"), vars(module))
-    except KeyError as error:
-        missing = str(error.args[0])
-        if not missing.isupper() or missing in os.environ or missing not in path.read_text():
-            raise
-        raise CannotRun(f"{path.name} needs the environment variable {missing}") from error
-    return module
+def _replaced(statement: ast.stmt, small: dict[str, Any]) -> ast.stmt:
+    """A name is replaced where it is defined, so that what is derived from it follows."""
+    name = statement.name if isinstance(statement, ast.FunctionDef) else None
+    if isinstance(statement, ast.Assign):
+        name = ast.unparse(statement.targets[0])
+    return ast.parse(f"{name} = __small__[{name!r}]").body[0] if name in small else statement

@@ -49,13 +49,18 @@ class Watch:
         self._collecting = register_module_forward_hook(self._ran)
         optimizers.register_optimizer_step_pre_hook(self._before_update)
         optimizers.register_optimizer_step_post_hook(self._after_update)
-        cross_entropy = functional.cross_entropy
+        self.follow_loss(functional, "cross_entropy")
 
-        def watched(input: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
-            self.takes_loss_on(target)
-            return cross_entropy(input, target, *args, **kwargs)
+    def follow_loss(self, owner: Any, name: str) -> None:
+        """That function takes the logits, and then the labels."""
+        loss = getattr(owner, name)
 
-        functional.cross_entropy = watched
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            if self._step is not None and len(args) > 1 and not args[1].is_floating_point():
+                self._step.losses_on.append(args[1].flatten().tolist())
+            return loss(*args, **kwargs)
+
+        setattr(owner, name, watched)
 
     def begin(self) -> None:
         self._step = StartedStep()
@@ -74,10 +79,6 @@ class Watch:
     def drew(self, samples: list[Sample]) -> None:
         if self._step is not None:
             self._step.samples += samples
-
-    def takes_loss_on(self, labels: Any) -> None:
-        if self._step is not None and not labels.is_floating_point():
-            self._step.losses_on.append(labels.flatten().tolist())
 
     def _ran(self, module: Any, *_: object) -> None:
         if self._step is not None:

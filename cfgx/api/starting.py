@@ -1,0 +1,50 @@
+"""What the smoke run is told about starting a job: its train.py, and the places of its data."""
+
+from __future__ import annotations
+
+import os
+
+from cfgx.translator.data import PLACES
+from cfgx.translator.driver_input import JobToStart
+from cfgx.translator.own_code import launch_beside, own_launch
+from cfgx.translator.provenance import edited_files, written_program
+from cfgx.translator.reading import Reading
+
+_ANY_SPLIT = "90,10,0"  # for both sides, where a variable gives it
+
+
+def job_to_start(reading: Reading) -> JobToStart:
+    plan, program, words = reading.plan, written_program(reading), _words(reading)
+    return {
+        "data": plan.data.kind,
+        "has_ramp": bool(plan.batch.ramp),
+        "counts_samples": "--train-samples" in words,
+        "resets_attention": plan.data.reset_attention is not False,
+        "places": _places(words),
+        "program": program and os.path.abspath(program),
+        "edited": edited_files(reading) if program else [],
+    }
+
+
+def _words(reading: Reading) -> list[str]:
+    """The program's arguments, with `${NAME}` for what the launch leaves to a variable."""
+    launch = own_launch(reading.job)
+    if launch is None and reading.native.get("module"):
+        launch = launch_beside(reading.job)
+    if launch is None:
+        argv = dict(reading.native).get("argv")
+        return argv if isinstance(argv, list) else []
+    words = (word.shown for word in launch.arguments)
+    return [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
+
+
+def _places(words: list[str]) -> dict[str, list[str]]:
+    places: dict[str, list[str]] = {}
+    flag = ""
+    for word in words:
+        if word.startswith("--"):
+            flag = word.replace("_", "-")
+            places[flag] = []
+        elif flag:
+            places[flag].append(_ANY_SPLIT if flag == "--split" and "$" in word else word)
+    return {flag: values for flag, values in places.items() if flag in PLACES and values}
