@@ -6,15 +6,16 @@ import os
 
 from cfgx.translator.data import PLACES
 from cfgx.translator.driver_input import JobToStart
-from cfgx.translator.own_code import launch_beside, own_launch
-from cfgx.translator.provenance import edited_files, written_program
+from cfgx.translator.own_code import launch_beside, own_launch, own_source
+from cfgx.translator.provenance import edited_files
+from cfgx.translator.read import TRAIN_PROGRAM
 from cfgx.translator.reading import Reading
 
 _ANY_SPLIT = "90,10,0"  # for both sides, where a variable gives it
 
 
 def job_to_start(reading: Reading) -> JobToStart:
-    plan, program, words = reading.plan, written_program(reading), _words(reading)
+    plan, program, words = reading.plan, _program(reading), _words(reading)
     return {
         "data": plan.data.kind,
         "has_ramp": bool(plan.batch.ramp),
@@ -22,8 +23,23 @@ def job_to_start(reading: Reading) -> JobToStart:
         "resets_attention": plan.data.reset_attention is not False,
         "places": _places(words),
         "program": program and os.path.abspath(program),
-        "edited": edited_files(reading) if program else [],
+        "edited": _edited(reading) if program else [],
     }
+
+
+def _program(reading: Reading) -> str | None:
+    """The train.py that cfgx wrote, edited or not. A script of the user's own cannot be told to stop."""
+    if written := reading.native.get("written_program"):
+        return written
+    job = reading.job
+    source = job.beside(TRAIN_PROGRAM) if reading.native.get("module") else own_source(job)
+    is_written = source and os.path.basename(source.path) == TRAIN_PROGRAM and "--stop-at-step" in source.text
+    return source.path if source and is_written else None
+
+
+def _edited(reading: Reading) -> list[str]:
+    is_recognised = reading.native.get("written_program") or reading.native.get("module")
+    return edited_files(reading) if is_recognised else [TRAIN_PROGRAM]
 
 
 def _words(reading: Reading) -> list[str]:
