@@ -38,7 +38,7 @@ def start(run: JobRun) -> None:
     HfArgumentParser.parse_args_into_dataclasses = parse_and_shrink
     _watch_steps(run.watch)
     words = [*run.native["flags"], *run.data_words]
-    run.run_program(words, MODEL_FOLDER=model, WORLD_SIZE=run.mini.world)
+    run.run_program(words, MODEL_FOLDER=model, GLOBAL_BATCH=run.mini.global_batch)
 
 
 def _watch_steps(watch: Watch) -> None:
