@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from typing import Literal
 
 from cfgx.translator.data import PLACES
 from cfgx.translator.driver_input import JobToStart
 from cfgx.translator.own_code import launch_beside, own_launch, own_source
-from cfgx.translator.provenance import edited_files
+from cfgx.translator.provenance import edited_files, program_changes
 from cfgx.translator.read import TRAIN_PROGRAM
 from cfgx.translator.reading import Reading
 
@@ -23,7 +24,7 @@ def job_to_start(reading: Reading) -> JobToStart:
         "resets_attention": plan.data.reset_attention is not False,
         "places": _places(words),
         "program": program and os.path.abspath(program),
-        "edited": _edited(reading) if program else [],
+        "code": _code(reading) if program else "written",
     }
 
 
@@ -37,9 +38,12 @@ def _program(reading: Reading) -> str | None:
     return source.path if source and is_written else None
 
 
-def _edited(reading: Reading) -> list[str]:
-    is_recognised = reading.native.get("written_program") or reading.native.get("module")
-    return edited_files(reading) if is_recognised else [TRAIN_PROGRAM]
+def _code(reading: Reading) -> Literal["written", "filled", "edited"]:
+    if not (reading.native.get("written_program") or reading.native.get("module")):
+        return "edited"
+    if not edited_files(reading):
+        return "written"
+    return "edited" if program_changes(reading).edits else "filled"
 
 
 def _words(reading: Reading) -> list[str]:

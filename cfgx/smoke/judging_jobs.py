@@ -18,13 +18,17 @@ STARTS = ("train.py", "train.py, to be stopped", "train.py, resumed")
 
 
 def judge_job(side: Side, runs: JobRuns, verdict: Verification) -> None:
+    is_edited = side.native["job"]["code"] == "edited"
     if runs.obstacle:
         # An unedited job refuses to start while an input is missing, so it cannot train something else.
-        if side.native["job"]["edited"]:
+        if is_edited:
             verdict.gaps.append(f"{side.name}: the job was not started, since {runs.obstacle}")
         else:
             verdict.notes.append(f"{side.name}: {LEFT_OUT}starting the job, since {runs.obstacle}")
     if len(runs.metrics) < len(STARTS):
+        return
+    if is_edited and not any(log.steps for log in runs.results[0].ranks):
+        verdict.gaps.append(f"{side.name}: its train.py takes its steps in a way that cannot be followed")
         return
     found = job_faults.faults(runs, _rates(side))
     # A source that does not run well says nothing against the translation.

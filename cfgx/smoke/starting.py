@@ -45,7 +45,7 @@ def start_jobs(sides: list[Side], start: Starter, for_each: ForEach, folder: Pat
     """Fills in each side's `job`. A source only draws its samples, unless it alone can show a fault."""
     lengths = [side.facts.steps for side in sides if side.facts and side.facts.steps]
     source, target = [_planned(side, min([STEPS, *lengths]), execute) for side in sides]
-    if target.is_started and not sides[0].native["job"]["edited"]:
+    if target.is_started and sides[0].native["job"]["code"] == "written":
         source.is_started = False
     sides[0].job, sides[1].job = source, target
     both_draw = all(_may_draw(side, execute) for side in sides)
@@ -61,17 +61,17 @@ def _planned(side: Side, steps: int, execute: bool) -> JobRuns:
     job = side.native["job"]
     if not job["program"]:
         return runs
-    if job["edited"] and not execute:
-        runs.obstacle = f"{' and '.join(job['edited'])} must be as cfgx writes it, or run under --execute"
+    if not has_known_data(side):
+        runs.obstacle = "its data is for you to give"
+    elif job["code"] != "written" and not execute:
+        runs.obstacle = "train.py is not as cfgx writes it, and so runs only under --execute"
     elif side.native.get("withheld"):
         runs.obstacle = "its edited code runs only under --execute"
-    elif not has_known_data(side):
-        runs.obstacle = "its data is left to code of your own"
     elif side.facts.unknown:
         runs.obstacle = f"its {side.facts.unknown[0]} is still to be filled in"
     elif not trained or len(trained) < len(side.runs):
         runs.obstacle = "its miniature did not run"
-    elif not runs.mini.own_model:
+    elif not runs.mini.own_model or job["code"] == "filled":
         runs.obstacle = "its own model was not trained"
     elif steps < 2:
         runs.obstacle = "it is too short to be stopped"
@@ -84,7 +84,7 @@ def has_known_data(side: Side) -> bool:
 
 
 def _may_draw(side: Side, execute: bool) -> bool:
-    return has_known_data(side) and (execute or not side.native["job"]["edited"])
+    return has_known_data(side) and (execute or side.native["job"]["code"] == "written")
 
 
 def _perform(side: Side, cut: Miniature, start: Starter, parent: Path) -> None:

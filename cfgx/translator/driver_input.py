@@ -5,7 +5,7 @@ these under TYPE_CHECKING only.
 """
 
 import json
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from cfgx.base.files import Source
 
@@ -65,8 +65,8 @@ class JobToStart(TypedDict):
     """The launch's flags for the places of its data and tokenizer, with their words."""
     program: str | None
     """The path of its written train.py."""
-    edited: list[str]
-    """Its train.py, and the files beside it, if they are not as cfgx writes them."""
+    code: Literal["written", "filled", "edited"]
+    """Whether that file is as cfgx writes it, has only the functions left to the user filled in, or more."""
 
 
 class DriverInput(TypedDict, total=False):

@@ -79,7 +79,9 @@ class JobRun(Trace):
                 raise
 
     def _execute(self, path: Path, name: str, constants: dict[str, Any]) -> ModuleType:
-        if self.native["job"]["edited"]:  # it runs under --execute, and may import more of its folder
+        if (
+            self.native["job"]["code"] != "written"
+        ):  # it runs under --execute, and may import more of its folder
             sys.path.insert(0, str(path.parent))
             sys.dont_write_bytecode = True
         micro, ranks = self.cut
