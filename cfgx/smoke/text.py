@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TypedDict
 
+from cfgx.runtime.drivers.verdict import LEFT_OUT
 from cfgx.schemas.parts import Coverage, Part, describe_coverage
 from cfgx.smoke import blaming
 from cfgx.smoke.results import FULL_SIZE, RunDifference, Verification
@@ -74,9 +75,8 @@ def add_text(verdict: Verification, text: TextFindings, allow: Collection[str]) 
     for part, coverage in text["covered"].items():
         if part == "recipe":
             continue
-        if part == "data" and coverage == "compared" and verdict.drew_samples is False:
-            if not run_says_why:
-                verdict.gaps.append("both sides state their data, and the run did not compare it")
+        if part == "data" and coverage == "compared":
+            _cover_data(verdict, has_run)
         elif part not in text["to_run"] or coverage != "compared":
             verdict.covered[part] = coverage
         elif has_run_model:  # it then trained with the loss that its program or its class has
@@ -89,3 +89,14 @@ def add_text(verdict: Verification, text: TextFindings, allow: Collection[str]) 
         verdict.status = "failed"
     elif verdict.status == "passed" and verdict.gaps:
         verdict.status = "partial"
+
+
+def _cover_data(verdict: Verification, has_run: bool) -> None:
+    """Where the text compared it. A run that set out to draw the samples must have done so too."""
+    if verdict.drew_samples is False:
+        if not verdict.gaps and not verdict.faults:
+            verdict.gaps.append("both sides state their data, and the run did not compare it")
+        return
+    verdict.covered["data"] = "compared"
+    if verdict.drew_samples is None and has_run:
+        verdict.notes.append(f"{LEFT_OUT}the samples themselves; the data was compared as text")
