@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from typing import Literal
+from typing import Any, Literal
 
 from cfgx.translator.data import PLACES
-from cfgx.translator.driver_input import JobToStart
+from cfgx.translator.driver_input import JobToStart, model_config_of
 from cfgx.translator.own_code import launch_beside, own_launch, own_source
-from cfgx.translator.provenance import edited_files, program_changes
+from cfgx.translator.provenance import CHOOSE_THE_MODEL, edited_code, edited_files, program_changes
 from cfgx.translator.read import TRAIN_PROGRAM
 from cfgx.translator.reading import Reading
 
@@ -18,11 +18,12 @@ _ANY_SPLIT = "90,10,0"  # for both sides, where a variable gives it
 def job_to_start(reading: Reading) -> JobToStart:
     plan, program, words = reading.plan, _program(reading), _words(reading)
     return {
-        "data": plan.data.kind,
+        "data": plan.data.kind or (_kind_once_edited(reading, program, words) if program else None),
         "has_ramp": bool(plan.batch.ramp),
         "counts_samples": "--train-samples" in words,
         "resets_attention": plan.data.reset_attention is not False,
         "places": _places(words),
+        "model_config": _config_of_edited_builder(reading) if program else None,
         "program": program and os.path.abspath(program),
         "code": _code(reading) if program else "written",
     }
@@ -44,6 +45,23 @@ def _code(reading: Reading) -> Literal["written", "filled", "edited"]:
     if not edited_files(reading):
         return "written"
     return "edited" if program_changes(reading).edits else "filled"
+
+
+def _kind_once_edited(reading: Reading, program: str, words: list[str]) -> str | None:
+    """Edited code for the data is not read. While it uses Megatron's builder, a run can still follow it."""
+    source = reading.job.files.read(program)
+    text = source.text if source else ""
+    if "BlendedMegatronDatasetBuilder" not in text and "build_gpt_datasets" not in text:
+        return None
+    if any(PLACES[flag].startswith("data.blend") for flag in _places(words)):
+        return "indexed"
+    return "mock" if "MockGPTDataset" in text or "--mock-data" in words else None
+
+
+def _config_of_edited_builder(reading: Reading) -> dict[str, Any] | None:
+    edits = {name: code for name, code in edited_code(reading).items() if name in CHOOSE_THE_MODEL}
+    reads_config = edits.keys() == {"build_model"} and "MODEL_FOLDER" in edits["build_model"]
+    return model_config_of(reading.job.model) if reads_config else None
 
 
 def _words(reading: Reading) -> list[str]:

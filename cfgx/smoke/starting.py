@@ -7,7 +7,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -71,11 +71,12 @@ def _planned(side: Side, steps: int, execute: bool) -> JobRuns:
         runs.obstacle = f"its {side.facts.unknown[0]} is still to be filled in"
     elif not trained or len(trained) < len(side.runs):
         runs.obstacle = "its miniature did not run"
-    elif not runs.mini.own_model or job["code"] == "filled":
+    elif not (runs.mini.own_model or job["model_config"]) or job["code"] == "filled":
         runs.obstacle = "its own model was not trained"
     elif steps < 2:
         runs.obstacle = "it is too short to be stopped"
     runs.is_started = not runs.obstacle
+    runs.mini = replace(runs.mini, own_model=runs.is_started)
     return runs
 
 

@@ -63,6 +63,8 @@ class JobToStart(TypedDict):
     """Whether a mask for each document would reach its attention, which depends on the kernel."""
     places: dict[str, list[str]]
     """The launch's flags for the places of its data and tokenizer, with their words."""
+    model_config: dict[str, Any] | None
+    """Its config.json, where an edited `build_model` still loads that. The other stages do without it."""
     program: str | None
     """The path of its written train.py."""
     code: Literal["written", "filled", "edited"]

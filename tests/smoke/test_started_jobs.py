@@ -28,7 +28,7 @@ def earlier_stages_run_once():
 
     def once(run, seen):
         def remembered(worker, native, *arguments):
-            key = repr((native["driver"], native.get("argv"), arguments))
+            key = repr((native["driver"], native.get("argv"), native.get("compares_model"), arguments))
             if key not in seen:
                 seen[key] = run(worker, native, *arguments)
             return seen[key]
@@ -120,7 +120,11 @@ LOSS_SHIFTS = '{"input_ids": batch["input_ids"], "labels": batch["shift_labels"]
                     "load_checkpoint(folder, load_optimizer_states=False",
                 ),
             ],
-            ["the position in the data is not restored", "the optimizer's state is not restored"],
+            [
+                "the position in the data is not restored",
+                "their fp32 masters",
+                "the optimizer's state is not restored",
+            ],
             [],
         ),
         (

@@ -119,6 +119,7 @@ def _start(driver: Any, task: Task, result: Result) -> None:
     run = JobRun(task, result.device)
     result.ranks = [run.log]
     if run.output:
+        task.native["model_config"] = task.native["job"]["model_config"] or task.native["model_config"]
         _choose_model(driver, task)
         starter.start(run)
     else:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import inspect
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +21,13 @@ def install() -> None:
     torch.cuda.set_device = lambda device: None
     for name in ("init_process_group", "new_group"):
         setattr(dist, name, _on_gloo(getattr(dist, name)))
+    atexit.register(_let_gloo_finish)
+
+
+def _let_gloo_finish() -> None:
+    """Its threads free a collective's tensors late, and abort the process if Python is then ending."""
+    if dist.is_initialized():
+        time.sleep(0.2)
 
 
 def _on_gloo(join: Callable[..., Any]) -> Callable[..., Any]:
