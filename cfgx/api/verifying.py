@@ -230,7 +230,9 @@ def with_job(reading: Reading) -> DriverInput:
     """`native_of`, for a smoke run that also starts a written job and compares the samples."""
     from cfgx.api.starting import job_to_start
 
-    return native_of(reading) | {"job": job_to_start(reading)}
+    native = native_of(reading)
+    native["job"] = job_to_start(reading)
+    return native
 
 
 def _claimed_mean(reading: Reading) -> str | None:

@@ -130,7 +130,7 @@ def _lost_state(runs: JobRuns) -> Iterator[str]:
     elif apart := _apart(runs, runs.metrics[2], "samples"):
         yield f"{apart}: the position in the data is not restored"
     if apart := _apart(runs, runs.metrics[2], "lr"):
-        yield f"{apart}: the scheduler is not restored"
+        yield f"{apart}: the learning rate is not restored"
     for before, after in zip(stopped.ranks, resumed.ranks, strict=True):
         saved, loaded = before.steps[-1].after, after.steps[0].before
         changed = _changed(saved, loaded) if loaded else []  # fp16 may skip an update

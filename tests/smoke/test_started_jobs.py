@@ -122,7 +122,7 @@ LOSS_SHIFTS = '{"input_ids": batch["input_ids"], "labels": batch["shift_labels"]
             ],
             [
                 "the position in the data is not restored",
-                "their fp32 masters",
+                "the learning rate is not restored",
                 "the optimizer's state is not restored",
             ],
             [],

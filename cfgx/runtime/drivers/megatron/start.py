@@ -55,13 +55,10 @@ def _draw(run: JobRun) -> None:
     micro, ranks = run.cut
     job.config.train.micro_batch_size = micro
     run.log.steps += [StartedStep() for _ in range(run.last_step)]
+    mpu.get_data_parallel_world_size = mock.Mock(return_value=ranks)
     for rank in range(ranks):
-        place = {
-            "get_data_parallel_rank": lambda rank=rank: rank,
-            "get_data_parallel_world_size": lambda: ranks,
-        }
-        with mock.patch.multiple(mpu, **place):
-            batches = iter(build_pretraining_data_loader(train, 0))
+        mpu.get_data_parallel_rank = mock.Mock(return_value=rank)
+        batches = iter(build_pretraining_data_loader(train, 0))
         for step in run.log.steps:
             for _ in range(run.mini.global_batch // (micro * ranks)):
                 step.samples += _samples(run, job, next(batches))
