@@ -44,6 +44,7 @@ def write_train(script: TrainerScript, engine: str) -> str:
         module.choose(evaluation="steps")
         module.setting("EVAL_STEPS", "run.eval_steps", "global batches in each evaluation")
     module.choose(
+        measures_norm=engine == "deepspeed" and script.plan.sharding.stage == 0,
         has_entry=bool(script.methods),
         counts_epochs=script.has("num_train_epochs"),
         micro_batch_mean=script.own_mean,

@@ -1,5 +1,7 @@
 """Trainer jobs of each kind, small enough to hold in a test."""
 
+import subprocess
+
 from tests.jobs import read
 
 AUTO = "auto"
@@ -70,3 +72,16 @@ SOURCES = {
     "accelerate-deepspeed": accelerated(f"{ORDINARY} --bf16", INLINE_DEEPSPEED),
     "accelerate-fsdp1": accelerated(ORDINARY, FSDP_1),
 }
+
+
+def started(output, folder, **variables):
+    """The words that bash gives torchrun from the program on, and the W&B project that it exports."""
+    (folder / "launch.sh").write_text(output.files["launch.sh"])
+    torchrun = folder / "torchrun"
+    torchrun.write_text('#!/bin/bash\nprintf "%s\\0" "${WANDB_PROJECT:-}" "$@"\n')
+    torchrun.chmod(0o755)
+    variables["PATH"] = f"{folder}:/usr/bin:/bin"
+    done = subprocess.run(["bash", "launch.sh"], cwd=folder, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    project, *words = done.stdout.replace(f"{folder}/", "").removesuffix("\0").split("\0")
+    return words[next(at for at, word in enumerate(words) if word.endswith(".py")) :], project

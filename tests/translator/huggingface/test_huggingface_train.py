@@ -1,7 +1,6 @@
 """The train.py that is written for the Trainer, the launch that starts it, and how both read back."""
 
 import ast
-import subprocess
 
 import pytest
 
@@ -12,7 +11,7 @@ from cfgx.translator.provenance import edited_files
 from cfgx.translator.round_trip import read_back, unexplained
 from cfgx.translator.write import write_job
 from tests.jobs import read, values
-from tests.translator.huggingface.jobs import USUAL, launched
+from tests.translator.huggingface.jobs import USUAL, launched, started
 
 MEGATRON = """torchrun --nproc_per_node 2 pretrain_gpt.py --num-layers 2 --hidden-size 32 \\
   --ffn-hidden-size 64 --num-attention-heads 4 --normalization RMSNorm --swiglu \\
@@ -31,19 +30,6 @@ REPORTING = {
 
 def converted(flags="", target="huggingface", engine=None):
     return write_job(read({"run.sh": MEGATRON + flags}), target, engine)
-
-
-def started(output, folder, **variables):
-    """The words that bash gives torchrun from the program on, and the W&B project that it exports."""
-    (folder / "launch.sh").write_text(output.files["launch.sh"])
-    torchrun = folder / "torchrun"
-    torchrun.write_text('#!/bin/bash\nprintf "%s\\0" "${WANDB_PROJECT:-}" "$@"\n')
-    torchrun.chmod(0o755)
-    variables["PATH"] = f"{folder}:/usr/bin:/bin"
-    done = subprocess.run(["bash", "launch.sh"], cwd=folder, env=variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    project, *words = done.stdout.replace(f"{folder}/", "").split("\0")
-    return words[next(at for at, word in enumerate(words) if word.endswith(".py")) :], project
 
 
 def after(words, flag):

@@ -33,6 +33,7 @@ class When:
     counts_epochs: bool
     evaluation: Literal["none", "steps", "whole"]
     counts_labels: bool
+    measures_norm: bool
     redraws_shards: bool
     starts_on_meta: bool
     offloads_shards: bool
@@ -93,6 +94,19 @@ def fill_shards(model, device, args):
     if When.offloads_shards:
         for buffer in model.buffers():
             buffer.data = buffer.to(device)
+
+
+def keep_gradient_norm(engine):
+    """Without ZeRO or 16-bit weights, DeepSpeed 0.20 clips the gradients and forgets their norm."""
+    step, engine.measured_norm = engine.step, None
+
+    def measure_and_step():
+        if engine.get_global_grad_norm() is None:  # a release that keeps it needs no help
+            gradients = [weight.grad for weight in engine.parameters() if weight.grad is not None]
+            engine.measured_norm = torch.nn.utils.get_total_norm(gradients).item()
+        step()
+
+    engine.step = measure_and_step
 
 
 def check_arguments(training):
@@ -180,9 +194,12 @@ class JobTrainer(Trainer):
             count = EVAL_STEPS * self.args.gradient_accumulation_steps
             return islice(self.batches(self.eval_dataset, done), count)
 
-    def training_step(self, *args, **kwargs):
+    def training_step(self, model, *args, **kwargs):
+        if When.measures_norm:
+            if not hasattr(model, "measured_norm"):
+                keep_gradient_norm(model)
         self.rate = float(self.optimizer.param_groups[0]["lr"])  # DeepSpeed moves it on within the step
-        self.losses.append(super().training_step(*args, **kwargs))
+        self.losses.append(super().training_step(model, *args, **kwargs))
         return self.losses[-1]
 
     def log(self, logs, *args, **kwargs):
@@ -192,6 +209,8 @@ class JobTrainer(Trainer):
             loss = self.accelerator.reduce(torch.stack(self.losses).float().sum(), "mean").item()
             self.losses.clear()
             norm, samples = logs.get("grad_norm"), step * GLOBAL_BATCH
+            if When.measures_norm:
+                norm = logs["grad_norm"] = self.deepspeed.measured_norm if norm is None else norm
             metrics = {"step": step, "loss": loss, "lr": self.rate, "grad_norm": norm, "samples": samples}
             if self.is_world_process_zero():
                 add_metrics(Path(self.args.output_dir), metrics)
@@ -261,3 +280,5 @@ def main():
 
 if __name__ == "__main__":
     main()
+    dist.barrier()
+    dist.destroy_process_group()
