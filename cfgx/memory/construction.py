@@ -64,7 +64,7 @@ def _in_written_code(facts: MemoryFacts) -> Construction | None:
     if not names & {"from_config", "from_pretrained"}:
         return None
     size = FP32 if "from_config" in names else 2
-    if names & {"Init", "ZeroInitContext"}:
+    if names & {"Init", "ZeroInitContext", "fill_shards"}:
         return Construction("parts", 0)
     return Construction("parts" if names & {*_DEFERRING, "is_meta"} else "whole", size)
 

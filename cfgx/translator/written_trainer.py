@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from functools import lru_cache
 
 from cfgx.base.files import Source
@@ -9,6 +10,13 @@ from cfgx.syntax.python_parser import parse_python_or_empty
 
 PROGRAM_TEMPLATE = "trainer/train"
 _SIGNS = ("class JobTrainer(Trainer):", "def newest_step(")
+_just_written: deque[str] = deque(maxlen=4)
+
+
+def remember_written(text: str) -> str:
+    """`convert` reads its output back, and matching it with the template would take a sixth of its time."""
+    _just_written.append(text)
+    return text
 
 
 def is_written_program(source: Source | None) -> bool:
@@ -20,7 +28,7 @@ def users_part(script: Source | None) -> Source | None:
     """A user's script whole. Of a written one, the edited definitions on their own lines, or None."""
     if script is None or not is_written_program(script):
         return script
-    text = _without_own_code(script.text)
+    text = None if script.text in _just_written else _without_own_code(script.text)
     return None if text is None else Source(script.path, text)
 
 

@@ -13,7 +13,7 @@ from cfgx.translator.pytorch.model_code import choose_model_code, stock_config
 from cfgx.translator.pytorch.module import WrittenModule
 from cfgx.translator.read import TRAIN_PROGRAM
 from cfgx.translator.starting_weights import starting_weights
-from cfgx.translator.written_trainer import PROGRAM_TEMPLATE
+from cfgx.translator.written_trainer import PROGRAM_TEMPLATE, remember_written
 
 
 def is_wanted(script: TrainerScript) -> bool:
@@ -45,6 +45,7 @@ def write_train(script: TrainerScript, engine: str) -> str:
         module.setting("EVAL_STEPS", "run.eval_steps", "global batches in each evaluation")
     module.choose(
         measures_norm=engine == "deepspeed" and script.plan.sharding.stage == 0,
+        zero3=engine == "deepspeed" and script.plan.sharding.stage == 3,
         has_entry=bool(script.methods),
         counts_epochs=script.has("num_train_epochs"),
         micro_batch_mean=script.own_mean,
@@ -58,7 +59,7 @@ def write_train(script: TrainerScript, engine: str) -> str:
     module.define(MAIN)
     script.own_flags |= {line: line for line in data_code.data_arguments(output)}
     script.own_inputs = [name for name in output.inputs if name in module.names]
-    return module.text()
+    return remember_written(module.text())
 
 
 def _write_model(script: TrainerScript, module: WrittenModule, engine: str) -> None:

@@ -34,6 +34,7 @@ class When:
     evaluation: Literal["none", "steps", "whole"]
     counts_labels: bool
     measures_norm: bool
+    zero3: bool
     redraws_shards: bool
     starts_on_meta: bool
     offloads_shards: bool
@@ -171,6 +172,13 @@ class JobTrainer(Trainer):
             """The Trainer calls this after it has sharded the model, and before it loads a checkpoint."""
             fill_shards(self.model, self.args.device, self.job_args)
             return super().create_scheduler(*args, **kwargs)
+
+    if When.zero3:
+
+        def save_model(self, *args, **kwargs):
+            """Where it may not gather the weights, the Trainer would write the whole checkpoint twice."""
+            if self.deepspeed.zero_gather_16bit_weights_on_model_save():
+                super().save_model(*args, **kwargs)
 
     def batches(self, dataset, steps_done):
         micro, rank, ranks = self.args.train_batch_size, self.args.process_index, self.args.world_size
