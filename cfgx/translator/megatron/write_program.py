@@ -9,6 +9,7 @@ from cfgx.frameworks.megatron import TRANSFORMER_ENGINE_BY_DEFAULT
 from cfgx.schemas.keys import schema
 from cfgx.translator.megatron.entry_code import TRAIN_FILE, TRAIN_TEMPLATE
 from cfgx.translator.megatron.job import MegatronJob
+from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE
 from cfgx.translator.megatron.release import LATEST
 from cfgx.translator.megatron.script import MegatronScript
 from cfgx.translator.pytorch.module import WrittenModule
@@ -78,10 +79,13 @@ def write_program(script: MegatronScript, kept: str | None) -> ShellCode:
         return ShellCode(word(kept))
     file = WrittenModule(output, TRAIN_TEMPLATE)
     write_source_folders(file)
-    is_unclipped = not script.plan.optimizer.clip_norm
+    is_fsdp = script.has("--use-megatron-fsdp")
+    is_fused = script.has("--swiglu", "--multi-latent-attention")
     file.choose(
         lazy_state=_lazy_state(script),
-        needs_limit_for_norm=is_unclipped and script.has("--use-megatron-fsdp"),
+        needs_limit_for_norm=is_fsdp and not script.plan.optimizer.clip_norm,
+        saves_fused_in_fp32=is_fsdp and is_fused and not script.has("--bf16", "--fp16"),
+        ramps_by_samples=script.has(BATCH_SCHEDULE) and script.has("--train-samples"),
     )
     file.define(MAIN)
     output.files[TRAIN_FILE] = file.text()

@@ -7,7 +7,18 @@ import pytest
 
 import cfgx
 from cfgx.translator.write import write_job
-from tests.translator.megatron.jobs import FP16, JOB, OFFLOAD, SGD, convert, read_flags, zero
+from tests.translator.megatron.jobs import (
+    FP16,
+    FP32,
+    JOB,
+    LLAMA,
+    OFFLOAD,
+    RAMP,
+    SGD,
+    convert,
+    read_flags,
+    zero,
+)
 from tests.translator.megatron.test_megatron_writer import launch
 
 MOCK = f"{JOB} --mock-data --tokenizer-type NullTokenizer --vocab-size 128"
@@ -59,7 +70,9 @@ def test_the_launch_says_that_it_needs_transformer_engine():
 
 
 def test_each_form_of_train_py_is_clean(tmp_path):
-    for number, changes in enumerate([{}, FP16, SGD, OFFLOAD, zero(3) | {"optimizer.clip_norm": 0}]):
+    for number, changes in enumerate(
+        [{}, FP16, SGD, OFFLOAD, RAMP, LLAMA | FP32 | zero(3) | {"optimizer.clip_norm": 0}]
+    ):
         (tmp_path / f"train{number}.py").write_text(convert(changes).files["train.py"])
     command = [
         sys.executable,

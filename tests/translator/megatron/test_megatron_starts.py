@@ -13,7 +13,7 @@ JOB = """--num-layers 4 --hidden-size 32 --num-attention-heads 4 --seq-length 16
     --eval-iters 1 --eval-interval 2 --log-interval 1 --save theirs --save-interval 2"""
 LAYOUTS = {
     "sharded optimizer": "--use-distributed-optimizer --bf16 --eod-mask-loss --tensorboard-dir theirs/logs",
-    "fsdp": "--use-megatron-fsdp --ckpt-format fsdp_dtensor --clip-grad 0",
+    "fsdp": "--use-megatron-fsdp --ckpt-format fsdp_dtensor --clip-grad 0 --swiglu",
     "tensor": "--tensor-model-parallel-size 2 --sequence-parallel --eval-micro-batch-size 4",
     "interleaved": "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 1 --bf16",
 }
@@ -26,9 +26,9 @@ def starter():
     started.close()
 
 
-def convert(folder, flags, ranks=2):
+def convert(folder, flags, ranks=2, job=JOB):
     write_documents(folder / "data", 128)
-    words = " ".join(f"{JOB} {flags}".split())
+    words = " ".join(f"{job} {flags}".split())
     (folder / "run.sh").write_text(f"torchrun --nproc_per_node {ranks} pretrain_gpt.py {words}\n")
     assert cfgx.convert(folder / "run.sh", "megatron", output=folder / "out", verify=False).ok
 
@@ -50,6 +50,13 @@ def test_state_that_does_not_exist_yet_can_be_loaded(starter, tmp_path, flags):
     convert(tmp_path, flags, ranks=1)
     starter.train(tmp_path, "run", "--stop-at-step", "1")
     assert len(starter.train(tmp_path, "run", "--stop-at-step", "2")) == 2
+
+
+def test_a_batch_ramp_on_mock_data_resumes(starter, tmp_path):
+    job = JOB.replace("--global-batch-size 8", "--eval-global-batch-size 8").replace("--data-path data", "")
+    convert(tmp_path, "--mock-data --step-batch-size-schedule '0:4 128:8'", ranks=1, job=job)
+    starter.train(tmp_path, "run", "--stop-at-step", "1")
+    assert [line["samples"] for line in starter.train(tmp_path, "run")] == [4, 8, 16, 24, 32]
 
 
 def test_a_kill_during_a_save_leaves_the_one_before(starter, tmp_path):

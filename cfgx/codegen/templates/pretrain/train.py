@@ -12,6 +12,7 @@ from typing import Literal
 import megatron.core
 import torch
 from megatron.core import mpu, num_microbatches_calculator, utils
+from megatron.core.distributed.fsdp.src.megatron_fsdp import MegatronFSDP
 from megatron.core.enums import ModelType
 from megatron.core.optimizer import USING_PYTORCH_OPTIMIZER, get_megatron_optimizer
 from megatron.core.optimizer_param_scheduler import get_canonical_lr_for_logging
@@ -19,6 +20,7 @@ from megatron.training import argument_utils, initialize, is_last_rank, training
 from megatron.training.arguments import parse_and_validate_args
 from megatron.training.callbacks import Callback
 from megatron.training.checkpointing import checkpoint_exists
+from megatron.training.config import container
 from megatron.training.datasets.providers import build_gpt_datasets
 from megatron.training.global_vars import get_run_config, set_run_config
 from megatron.training.losses import build_loss_func
@@ -27,6 +29,8 @@ from ..job.records import add_metrics, output_folder, trim_metrics
 
 
 class When:
+    ramps_by_samples: bool
+    saves_fused_in_fp32: bool
     needs_limit_for_norm: bool
     lazy_state: Literal["none", "adam", "offloaded", "sgd"]
     """The optimizer, if Megatron cannot resume it unaided."""
@@ -189,6 +193,18 @@ class OwnStepCounters(Callback):
                 state["step"] = torch.tensor(step)
 
 
+def count_steps_of_batch_schedule(config):
+    """To turn --train-samples into steps, Megatron asks a batch calculator that it has not made yet."""
+    calculator = container._build_step_batch_size_calculator(config)
+    container.update_num_microbatches = calculator.update
+    container.get_current_global_batch_size = calculator.get_current_global_batch_size
+
+
+def parameter_by_any_prefix(fsdp, name):
+    """A save looks fused weights up by a name that counts on the wrapper of a 16-bit model."""
+    return utils.unwrap_model(fsdp.module).get_parameter(name.removeprefix("module.").removeprefix("module."))
+
+
 def main():
     args = parse_and_validate_args(add_arguments)
     data = argument_utils.gpt_data_config_from_args(args)
@@ -207,6 +223,10 @@ def main():
     if megatron.core.__shortversion__ == "0.21.0":
         # It runs make for the index builder, which a pip install has built already, and has no Makefile for.
         initialize._compile_dependencies = lambda: None
+        if When.ramps_by_samples:
+            count_steps_of_batch_schedule(config)
+        if When.saves_fused_in_fp32:
+            MegatronFSDP.get_parameter = parameter_by_any_prefix
         if When.lazy_state == "sgd":
             training.get_megatron_optimizer = optimizer_with_state
         elif When.lazy_state != "none":
