@@ -163,6 +163,7 @@ _BY_ORIGIN = {
         "interrupted",
         "invalid-option",
         "invalid-settings",
+        "manual-restart",
         "missing-extra",
         "missing-fact",
         "no-such-file",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from cfgx.codegen.shell import ShellCode
 from cfgx.frameworks.megatron import HAS_PRETRAINED_CHECKPOINT
 from cfgx.schemas.key_types import PlanKey
+from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE
 from cfgx.translator.megatron.script import MegatronScript
 from cfgx.translator.starting_weights import starting_weights
 
@@ -102,8 +103,11 @@ def _write_loading(script: MegatronScript, resumes_itself: bool) -> None:
         script.output.carry(script.source["--load"], "--load")
     if resumes_itself:
         return
+    if script.has(BATCH_SCHEDULE):
+        message = "Megatron's own program saves and exits each time that the batch grows"
+        script.output.report("warning", "manual-restart", message, "Start it again until it has finished.")
     if script.has("--load", "--finetune"):
         message = "launch.sh starts from --load each time, and does not resume by itself"
-        script.output.report("info", "no-resume", message, "To resume, give it --load with OUTPUT_DIR.")
+        script.output.report("info", "manual-restart", message, "To resume, give it --load with OUTPUT_DIR.")
     else:
         script.add(_GROUP, "--load", _OUTPUT)

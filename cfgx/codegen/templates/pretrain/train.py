@@ -236,7 +236,14 @@ def main():
 
     datasets.is_distributed = True  # all ranks call it, since the builder has barriers
     step = partial(forward_step, build_loss_func(config))
-    training.pretrain(config, datasets, ModelType.encoder_or_decoder, step, callbacks=callbacks)
+    training.pretrain(
+        config,
+        datasets,
+        ModelType.encoder_or_decoder,
+        step,
+        callbacks=callbacks,
+        suppress_microbatch_rampup_handling=True,  # or it would exit each time that the batch grows
+    )
 
 
 if __name__ == "__main__":
