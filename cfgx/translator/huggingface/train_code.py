@@ -67,7 +67,9 @@ def _write_model(script: TrainerScript, module: WrittenModule, engine: str) -> N
     choose_model_code(module, train_code.MODEL_BUILDER)
     if not stock_config(output):
         why = output.require(train_code.MODEL_BUILDER, None, train_code.WHY_OWN_MODEL)
-        module.fill(why_no_model=comment(f"Required: {why}."))
+        start = starting_weights(output.reading)
+        weights = f" The source starts from trained weights: {start.name} {start.value}" if start else ""
+        module.fill(why_no_model=comment(f"Required: {why}.{weights}"))
         module.choose(weights="own", starts_on_meta=False)
         return
     is_zero3 = engine == "deepspeed" and script.plan.sharding.stage == 3

@@ -174,6 +174,8 @@ def _carry_arguments(script: TrainerScript, on_gpus: bool) -> None:
                 continue
         elif script.has(name) or (script.own_flags and setting.keys):
             continue  # train.py's own, which is written anew
+        elif each.spelling.startswith("--"):
+            spelling = each.spelling[2:]  # a parser of the script's own may know it only with its dashes
         nested = isinstance(setting.value, Table) and name in source.foreign
         if spelling and re.fullmatch(r"\w+", name) and setting.value not in (None, []) and not nested:
             script.keep("OTHER", name, spelling)
