@@ -42,6 +42,8 @@ def read_reporting(args: TrainerArguments, launch: Launch | None) -> None:
     draft, setting = args.draft, args["report_to"]
     trackers = setting.value if isinstance(setting.value, list) else [setting.value]
     variables = {name: each.shown for name, each in launch.environment.items()} if launch else {}
+    if trackers == ["none"]:
+        draft.mark(setting, "default", "no tracker is used")
     if "tensorboard" in trackers:
         usual = posixpath.join(draft.plan.checkpoint.folder or "", "runs")
         draft.put("run.tensorboard", variables.get(_BOARD_FOLDER) or usual, setting)

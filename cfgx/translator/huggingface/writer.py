@@ -85,6 +85,8 @@ def write(output: Output) -> None:
     write_reporting(script)
     _write_starting_weights(script)
     train = train_code.write_train(script, engine) if script.writes_train else None
+    if train is None and script.job is not None and script.job.program is not None:
+        output.exact(("data", "run.eval_steps"), "the train script")  # an edited train.py keeps running
     _carry_arguments(script, on_gpus=engine == "fsdp2" or output.plan.precision.dtype == "fp16")
     fallback.settle()
     texts = {name: json.dumps(table, indent=2) + "\n" for name, table in files.items()}

@@ -156,3 +156,13 @@ def test_under_native_train_py_does_what_entry_py_would():
     assert "entry.py" not in output.files
     assert output.outcomes["batch.loss_mean"].fate == "exact"
     assert unexplained(output, read_back(output, "out")) == []
+
+
+def test_an_edited_train_py_keeps_running_with_its_own_flags(tmp_path):
+    files = converted().files
+    files["train.py"] = files["train.py"].replace("self.losses[-1]", "self.losses[-1] * 2")
+    output = write_job(read(files), "huggingface", "fsdp2")
+    words, _ = started(output, tmp_path, OUTPUT_DIR="elsewhere")
+    assert "train.py" not in output.files
+    assert after(words, "--data-path") == "0.7"
+    assert "changed" not in {row.fate for row in build_ledger(output)}
