@@ -12,6 +12,7 @@ nav:
   - Topics:
       - commands.md
       - plan.md
+      - data.md
       - verify.md
       - check.md
       - memory.md

@@ -169,7 +169,12 @@ def text_findings(
             target=plain(each.right),
             detail=each.note,
             certain=each.certain,
-            names=[s.name for s in settings if each.key in (*s.keys, s.name, spelled(s))],
+            names=[
+                name
+                for s in settings
+                if each.key in (*s.keys, s.name, spelled(s))
+                for name in (s.name, spelled(s))
+            ],
         )
         for each in (*certain, *comparison.doubts)
     ]

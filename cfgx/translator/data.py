@@ -9,6 +9,7 @@ from cfgx.base.values import Unknown, first_unknown
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Plan
 from cfgx.syntax.shell import Word
+from cfgx.translator.reading import Setting
 
 DATA_INPUT = "load_data()"
 """The function of a written job that raises until it is given the source's own data."""
@@ -42,6 +43,12 @@ PLACES: dict[str, PlanKey] = {
 def is_megatron_data(plan: Plan) -> bool:
     """Whether megatron-core's GPT data sets make the samples."""
     return plan.data.kind in ("indexed", "mock")
+
+
+def orders_by_itself(setting: Setting) -> bool:
+    """Whether it has the Trainer draw its samples in another way than by a shuffle."""
+    name = setting.schema_key.lstrip("-")
+    return name in ("group_by_length", "train_sampling_strategy") and setting.value not in (False, "random")
 
 
 def constant_of(flag: str) -> str:

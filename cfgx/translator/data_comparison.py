@@ -57,7 +57,8 @@ def _compare_key(left: Reading, right: Reading, key: PlanKey) -> Iterator[Differ
         is_certain = None not in (a, b) and key != "data.tokenizer_options"
         if key == "data.tokenizer_options" and None not in (a, b):
             is_certain = _end_tokens_differ(left.plan, right.plan)
-        yield Difference(key, a, b, weight(key), is_certain)
+        note = "a cyclic loader draws other samples on another layout" if key == "data.order_cut" else ""
+        yield Difference(key, a, b, weight(key), is_certain, note)
 
 
 def _end_tokens_differ(left: Plan, right: Plan) -> bool:

@@ -7,7 +7,7 @@ from cfgx.base.values import Position, Unknown
 from cfgx.codegen.comments import comment as comment
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import NEUTRAL, weight
-from cfgx.translator.data import DATA_INPUT
+from cfgx.translator.data import DATA_INPUT, orders_by_itself
 from cfgx.translator.objective import OWN_MODEL, keeps_own_code, outcome_of_objective
 from cfgx.translator.output import Fate, Outcome, Output
 from cfgx.translator.reading import Setting
@@ -87,7 +87,7 @@ def _row(output: Output, setting: Setting, outcomes: dict[PlanKey, Outcome]) -> 
         return None
     origin = "stated" if setting.stated else "default"
     is_path = setting.role == "outside" and not setting.starts_from
-    routine = is_path or (setting.role == "data" and not setting.note)
+    routine = is_path or (setting.role == "data" and not setting.note and outcome.fate != "changed")
     routine |= outcome.fate == "manual" and _only_reports(keys) and not setting.starts_from
     return Row(setting.name, plain(setting.value), *outcome, origin, keys, setting.position, routine)
 
@@ -166,8 +166,10 @@ def _outcome_of_role(setting: Setting, output: Output) -> Outcome:
             return Outcome(
                 "changed", None, own or f"part of your own code, which the {target} job does not run"
             )
-        case "data" if DATA_INPUT in output.inputs:
-            return Outcome("exact", DATA_INPUT, "a required input of the output")
+        case "data" if orders_by_itself(setting):
+            return Outcome("changed", None, f"the {target} job shuffles its samples, whatever their length")
+        case "data" if wanted := [name for name in (DATA_INPUT, "DATA_PATH") if name in output.inputs]:
+            return Outcome("exact", wanted[0], "the data is a required input of the output")
         case "speed":
             return Outcome(
                 "equivalent", None, own or "not carried over; speed, memory or rounding may differ"

@@ -151,7 +151,7 @@ def test_a_gpc_configs_model_is_the_users_own_and_its_label_smoothing_is_lost():
 
 
 @pytest.mark.parametrize(
-    "flag", ["--eod-mask-loss", "--reset-position-ids", "--fim-data", "--attention-output-gate"]
+    "flag", ["--dataloader-inter-document-masking", "--fim-data", "--attention-output-gate"]
 )
 def test_a_megatron_flag_of_the_model_or_the_loss_is_carried_or_changed(flag):
     assert flag in changed(megatron(flag), "deepspeed")
@@ -168,7 +168,7 @@ def test_a_megatron_flag_of_the_model_or_the_loss_is_carried_or_changed(flag):
         (deepspeed("--alpha 1"), deepspeed("--alpha=2"), ["alpha"]),
         (deepspeed(), deepspeed(term=" + 1e-4 * out.z"), ["loss terms", "loss code"]),
         (deepspeed(model="GPT(layers=12)"), deepspeed(model="GPT(layers=24)"), ["model code"]),
-        (megatron(), megatron("--data-path other"), ["data_path"]),
+        (megatron(), megatron("--data-path other"), ["data.blend"]),
     ],
     ids=lambda each: " ".join(each) if isinstance(each, list) else "",
 )
@@ -191,14 +191,19 @@ def test_other_names_and_harmless_flags_are_no_difference():
         ("", "--num-layers 8", "model.layers"),
         ("", "--hidden-dropout 0.1", "model.hidden_dropout"),
         ("", "--calculate-per-token-loss", "batch.loss_mean"),
-        ("", "--eod-mask-loss", "--eod-mask-loss"),
-        ("--split 99,1,0", "--split 9,1,0", "split"),
+        ("", "--eod-mask-loss", "data.mask_eod_loss"),
+        ("--split 99,1,0", "--split 9,1,0", "data.split"),
         ("--fp16", "--fp16 --loss-scale 1", "precision.loss_scale"),
     ],
 )
 def test_a_difference_that_only_the_text_shows_fails_the_verdict(left, right, setting):
     verdict = verdict_on(megatron(left), megatron(right))
     assert (verdict.status, verdict.first_difference.setting) == ("failed", setting)
+
+
+@pytest.mark.parametrize("name", ["data_path", "--data-path", "data.blend"])
+def test_allow_takes_any_name_of_the_data(name):
+    assert verdict_on(megatron(), megatron("--data-path other"), allow=[name]).status == "passed"
 
 
 def test_allow_takes_the_flag_for_its_key():
@@ -260,7 +265,7 @@ def test_another_cut_of_the_batch_is_a_note_under_a_mean_of_means(release, codes
 
 @pytest.mark.parametrize(
     ("flags", "row"),
-    [("--norm-epsilon 1e-6", "model"), ("--adam-eps 1e-6", "optimizer"), ("--eod-mask-loss", "objective")],
+    [("--norm-epsilon 1e-6", "model"), ("--adam-eps 1e-6", "optimizer"), ("--eod-mask-loss", "data")],
 )
 def test_same_in_the_summary_means_every_key_of_the_row(flags, row):
     assert [name for name, _, words in side_by_side(megatron(), megatron(flags)) if words != "same"] == [row]

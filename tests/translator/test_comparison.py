@@ -20,8 +20,8 @@ def job(flags=""):
         ("--num-experts 4", ["model.experts"]),
         ("--kv-channels 32", ["model.head_size"]),
         ("--kv-channels 16", []),
-        ("--eod-mask-loss", ["--eod-mask-loss"]),
-        ("--reset-attention-mask", ["--reset-attention-mask"]),
+        ("--eod-mask-loss", ["data.mask_eod_loss"]),
+        ("--reset-attention-mask --transformer-impl local", ["data.reset_attention"]),
         ("--data-path elsewhere", []),
     ],
 )

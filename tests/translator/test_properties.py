@@ -116,5 +116,5 @@ def test_a_users_text_stays_text(text, target, tmp_path):
             )
             words = done.stdout.split("\0")
             assert done.returncode == 0, done.stderr
-            assert target != "megatron" or words[words.index("--tensorboard-dir") + 1] == text
+            assert words[words.index("--data-path") + 1] == text
             assert list(tmp_path.iterdir()) == []

@@ -16,6 +16,7 @@ from cfgx.translator.arithmetic import compute
 from cfgx.translator.data import BLENDS, GPT2_TOKENIZER, MASKS, PLACES, TOKENIZER_FILES, place_value
 from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.command_line import CommandLine
+from cfgx.translator.megatron.flags import MegatronFlag
 from cfgx.translator.megatron.spellings import current_choice
 
 TOKENIZER_OPTIONS = {
@@ -113,20 +114,34 @@ def _read_blends(job: Job, args: MegatronArguments, line: CommandLine) -> None:
     if not draft.has("data.blend_file") and not draft.has("data.blend"):
         draft.put("data.blend", Unknown("the flag of the data has no value", args.position(*PLACES)))
     if flag := args.flag(args.first("--data-args-path", "--per-split-data-args-path")):
-        for key, blend in _blends_in(_text_of(job, line, flag.words), draft.has("data.split")).items():
-            draft.put(key, blend, how=f"from the file of {flag.name}")
+        _read_blend_file(job, args, line, flag)
     surplus = "--mid-level-dataset-surplus"
     draft.put("data.surplus", schema("megatron")[surplus].default)
     if args.flag(surplus):
         args.take("data.surplus", surplus)
 
 
-def _text_of(job: Job, line: CommandLine, words: list[Word]) -> str:
-    if line.launch is None or len(words) != 1 or isinstance(words[0].value, Unknown):
-        return ""
-    if written := line.launch.written_file(words[0]):
-        return written.text
-    path = job.shell.locate(words[0], line.launch.folder)
+def _read_blend_file(job: Job, args: MegatronArguments, line: CommandLine, flag: MegatronFlag) -> None:
+    if line.launch is None or len(flag.words) != 1:
+        return
+    draft, setting = args.draft, args.draft.settings[flag.name]
+    written = line.launch.written_file(flag.words[0])
+    text = written.text if written else _text_of(job, flag.words[0], line.launch.folder)
+    blends = _blends_in(text, draft.has("data.split"))
+    for key, blend in blends.items():
+        draft.put(key, blend, how=f"from the file of {flag.name}")
+    if written is None:
+        return
+    # Another launch script does not write that file, so it must not read what an earlier run left there.
+    if "data.blend" in blends and not written.holes and written.condition is None:
+        draft.put("data.blend_file", None)
+        draft.link("data.blend", setting)
+    else:
+        draft.mark(setting, "training", "the script writes this file, and the output reads it as it stands")
+
+
+def _text_of(job: Job, name: Word, folder: str) -> str:
+    path = None if isinstance(name.value, Unknown) else job.shell.locate(name, folder)
     try:
         source = job.files.read(path) if path else None
     except CfgxError:
@@ -195,6 +210,17 @@ def _read_order(args: MegatronArguments) -> None:
 
     flags = ("--dataloader-type", NO_SHARDING)
     draft.put("data.order", compute(order, *map(args.value, flags)), *args.stated(*flags))
+    if not megatron.HAS_CORE_DATASETS.holds_in(args.release):
+        _mark_older_builder(args)
+
+
+def _mark_older_builder(args: MegatronArguments) -> None:
+    note = "this release has a builder of its own, whose split and order may differ a little from today's"
+    args.draft.mark(args.draft.default("data set builder", args.release), "speed", note)
+    if args.value("--data-impl") in ("lazy", "cached"):
+        args.mark(
+            "training", "megatron-core reads only the mmap format; preprocess the data again", "--data-impl"
+        )
 
 
 def _read_masks(args: MegatronArguments) -> None:

@@ -3,6 +3,7 @@ import pytest
 from cfgx.api.comparing import compare_readings
 from cfgx.api.summary import side_by_side
 from cfgx.translator.round_trip import unexplained
+from cfgx.translator.write import write_job
 from tests.jobs import read, roles, values
 from tests.translator.data.jobs import LOCAL, MASKS, NULL, ROPE, STEPS, converted, fates, job, script
 
@@ -15,7 +16,8 @@ JSON = {"train_batch_size": 8, "train_micro_batch_size_per_gpu": 2}
     ("flags", "expected"),
     [
         (BLEND, {"data.kind": "indexed", "data.blend": ("0.7", "a", "0.3", "b"), "data.split": (90, 10, 0)}),
-        ("--data-path $ROOT/a --seed 3", {"data.blend": ("${ROOT}/a",), "data.split": (969, 30, 1), "data.seed": 3}),
+        ("--data-path $ROOT/a", {"data.blend": ("${ROOT}/a",), "data.split": (969, 30, 1)}),
+        ("--data-path a --seed 3", {"data.seed": 3}),
         ("--data-path a --split $SPLIT", {"data.split": "?"}),
         ("--data-path a --split 1,2,3,4", {"data.split": "?"}),
         ("--train-data-path a --valid-data-path b", {"data.valid_blend": ("b",), "data.split": None}),
@@ -28,7 +30,7 @@ JSON = {"train_batch_size": 8, "train_micro_batch_size_per_gpu": 2}
         ("", {"data.kind": None}),
         (f"--reset-attention-mask {LOCAL} --bf16", {"data.reset_attention": True}),
         ("--reset-attention-mask", {"data.reset_attention": False}),
-        ("--reset-attention-mask --transformer-impl local --bf16 --seq-length 32", {"data.reset_attention": False}),
+        (f"{MASKS} --transformer-impl local --bf16 --seq-length 32", {"data.reset_attention": False}),
         ("--save out --load in --save-interval 5", {"checkpoint.load": "in", "checkpoint.save_interval": 5}),
     ],
 )  # fmt: skip
@@ -56,7 +58,8 @@ def test_a_program_with_data_code_of_its_own_is_not_taken_for_megatrons():
         "--train-data-path 1 a 2 '$b c' --valid-data-path $ROOT/v --mid-level-dataset-surplus 0.1",
         "--data-args-path lost.txt --split 99.5,0.5 --dataloader-type cyclic --no-data-sharding",
         "--data-path a --tokenizer-type GPT2BPETokenizer --vocab-file v.json --merge-file m.txt",
-        "--data-path a --tokenizer-type HuggingFaceTokenizer --tokenizer-model t --tokenizer-special-tokens x y",
+        "--data-path a --tokenizer-type HuggingFaceTokenizer --tokenizer-model t "
+        "--tokenizer-special-tokens x y",
         "--mock-data",
     ],
 )
@@ -85,6 +88,31 @@ def test_what_changes_the_samples_and_is_not_carried_is_changed(flag):
     source = job(f"{BLEND} {flag} {'4' if 'phase' in flag else ''}")
     assert fates(converted(source, "deepspeed")[0])[flag] == "changed"
     assert fates(converted(source, "megatron")[0])[flag] == "exact"
+
+
+def test_a_blend_that_the_script_writes_is_not_read_from_an_old_file():
+    def output(blend):
+        launch = script(f"{STEPS} {NULL} --data-args-path blend.txt --split 1")
+        return converted(read({"run.sh": f'echo "{blend}" > blend.txt\n{launch}'}), "deepspeed")[0]
+
+    assert "--data-path 1 a 2 b" in output("1 a 2 b").files["launch.sh"]
+    assert fates(output("1 $A 2 b"))["--data-args-path"] == "changed"
+
+
+def test_an_older_release_is_not_promised_the_same_order():
+    flags = f"{STEPS} {BLEND} --data-impl lazy"
+    found = fates(converted(read({"run.sh": script(flags)}, dialect="megatron@3.0"), "deepspeed")[0])
+    assert (found["data set builder"], found["--data-impl"]) == ("equivalent", "changed")
+
+
+@pytest.mark.parametrize("target", ["megatron", "deepspeed"])
+def test_a_trainers_data_is_never_left_to_the_user_in_silence(target):
+    launch = (
+        "torchrun --nproc_per_node 2 run_clm.py --per_device_train_batch_size 2 --max_steps 8 --bf16 "
+        "--output_dir out --dataset_name wiki --group_by_length"
+    )
+    found = fates(write_job(read({"run.sh": launch}), target))
+    assert (found["--dataset_name"], found["--group_by_length"]) == ("exact", "changed")
 
 
 def test_an_option_of_a_feature_that_is_off_is_inert():

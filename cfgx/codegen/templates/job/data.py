@@ -60,7 +60,7 @@ class Hole:
 
 def add_data_arguments(parser):
     if When.data_kind == "own":
-        """Add here the flags that load_data needs."""
+        """There are none, since load_data says where the data is."""
     else:
         """Where the data is, under Megatron's names."""
         if When.data_kind == "indexed":
