@@ -11,6 +11,7 @@ from cfgx.base.values import Unknown
 from cfgx.job.launch import Launch
 from cfgx.schemas.parts import PARTS, Coverage, Part
 from cfgx.schemas.plan_keys import weight
+from cfgx.translator.argument_names import part_of
 from cfgx.translator.comparison import NOT_SET, describes_model, same_text, spelled
 from cfgx.translator.data import MASKS, is_megatron_data
 from cfgx.translator.data_comparison import compare_data
@@ -23,21 +24,7 @@ from cfgx.translator.reading import Reading, Setting
 from cfgx.translator.starting_weights import IN_THE_SCRIPT, MODEL_INPUT, starting_weights
 from cfgx.translator.unread import SCRIPT
 
-_MODEL_NAMES = re.compile(
-    r"(?:base_|pretrained_)?model(?:_(?:name_or_path|name|path|id|type|size))?|config_name"
-)
-_STARTS = re.compile(r"resume|(?:^|_)load(?:_|$)|continue_training")
-_DATA = re.compile(r"data|corpus|tokeniz|template|packing|(?:train|input)_(?:file|dir|path)")
 _PLACE = re.compile(r"path|file|dir|folder|(?:model|data|dataset)$")
-# A script's own argument of such a name changes what is reported, the speed, or what the Plan holds.
-_HARMLESS = re.compile(
-    r"(?:^|_)(?:log(?:s|ging|ger|dir)?|save\w*|out(?:put)?_?(?:dir|path|file)|output$|eval\w*|valid\w*|val|test"
-    r"|report\w*|print|plot|verbose|debug|profil\w+|wandb|tensorboard|tb|swanlab|project|(?:run|exp|job)_name"
-    r"|cache|workers|proc|port|addr|host|(?:hf|auth|hub)_token|trust|local_rank|world_size|gpus?|nodes?|backend"
-    r"|flash|attn_implementation|liger|fused|compile|seed|batch(?!_norm)|bs|mbs|micro\w*|accum\w*|gas|plugin"
-    r"|zero\d?(?!_init)|offload|placement|shard\w*|[tpdse]p|parallel(?!_(?:res|attn|block))|checkpointing"
-    r"|(?:grad|gradient)_(?:checkpoint|ckpt)|deepspeed|ds|dtype|(?:checkpoint|ckpt)_(?:interval|freq|dir))(?:_|$)"
-)
 _READ_BY_FRAMEWORK = ("megatron", "huggingface", "paddle")
 _EDITED = "this code is not as cfgx writes it, and what it does is not read"
 _OWN = "the train script's own, which cfgx does not follow"
@@ -67,7 +54,7 @@ class _Side:
         self.texts: dict[Part, dict[str, object]] = {part: {} for part in PARTS}
         read = {os.path.basename(each.position.path) for each in reading.settings if each.position}
         for name, value in self._own_arguments():
-            if (part := _part_of(name)) and os.path.basename(str(value)) not in read:
+            if (part := part_of(name)) and os.path.basename(str(value)) not in read:
                 self.texts[part][name] = value
         for setting in reading.settings:
             is_data = setting.role == "data" or _describes_data(setting)
@@ -129,17 +116,6 @@ def _gives_data(reading: Reading, is_written: bool) -> bool:
     return reading.plan.data.kind == "mock" or (
         is_written and "data.kind" in reading.origins and not is_megatron_data(reading.plan)
     )
-
-
-def _part_of(name: str) -> Part | None:
-    """The part that a script's own argument may change. One that tells nothing counts as the recipe's."""
-    if _MODEL_NAMES.fullmatch(name):
-        return "model"
-    if _STARTS.search(name) and "bit" not in name:
-        return "state"
-    if _HARMLESS.search(name.lower()) and not re.search(r"dropout|lora", name):
-        return None
-    return "data" if _DATA.search(name) else "recipe"
 
 
 def compare_parts(left: Reading, right: Reading, *, executes: bool = False) -> PartsCompared:

@@ -7,6 +7,7 @@ from cfgx.base.values import Position, Unknown
 from cfgx.codegen.comments import comment as comment
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import NEUTRAL, weight
+from cfgx.translator.argument_names import is_about_data
 from cfgx.translator.data import DATA_INPUT, orders_by_itself
 from cfgx.translator.objective import OWN_MODEL, keeps_own_code, outcome_of_objective
 from cfgx.translator.output import Fate, Outcome, Output
@@ -145,6 +146,7 @@ def _beyond_rounding(output: Output, key: PlanKey) -> Outcome | None:
 
 def _outcome_of_role(setting: Setting, output: Output) -> Outcome:
     own, target = setting.note, output.target
+    data_input = next((name for name in (DATA_INPUT, "DATA_PATH") if name in output.inputs), None)
     match setting.role:
         case "inert":
             return Outcome("inert", None, setting.note)
@@ -168,8 +170,8 @@ def _outcome_of_role(setting: Setting, output: Output) -> Outcome:
             )
         case "data" if orders_by_itself(setting):
             return Outcome("changed", None, f"the {target} job shuffles its samples, whatever their length")
-        case "data" if wanted := [name for name in (DATA_INPUT, "DATA_PATH") if name in output.inputs]:
-            return Outcome("exact", wanted[0], "the data is a required input of the output")
+        case "data" | "outside" if data_input and is_about_data(setting):
+            return Outcome("exact", data_input, "the data is a required input of the output")
         case "speed":
             return Outcome(
                 "equivalent", None, own or "not carried over; speed, memory or rounding may differ"

@@ -8,6 +8,7 @@ from cfgx.codegen.comments import comment
 from cfgx.codegen.shell import ShellCode, words
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
+from cfgx.translator.argument_names import is_about_data
 from cfgx.translator.data import (
     DATA_INPUT,
     DEFAULT_SURPLUS,
@@ -61,7 +62,7 @@ def _write_own_data(module: WrittenModule) -> None:
     stated = [
         each.name if each.value is True else f"{each.name} {shown_value(plain(each.value))}"
         for each in output.reading.settings
-        if each.role == "data"
+        if is_about_data(each)
     ]
     module.fill(own_data=comment(f"The source has {', '.join(stated)}") if stated else [])
     module.choose(data_kind="own")

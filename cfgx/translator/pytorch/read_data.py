@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from typing import Any
 
 from cfgx.base.files import Source
 from cfgx.base.values import Position, Unknown, first_unknown
@@ -18,7 +17,7 @@ from cfgx.translator.arithmetic import compute
 from cfgx.translator.data import DEFAULT_SURPLUS, GPT2_TOKENIZER, MASKS, PLACES, constant_of, place_value
 from cfgx.translator.draft import Draft
 from cfgx.translator.partial import Partial
-from cfgx.translator.reading import Setting
+from cfgx.translator.pytorch.read_train import Constants
 
 _TEMPLATE = "job/data"
 # In the other definitions, several values of these options write the same code.
@@ -56,10 +55,7 @@ def read_written_data(draft: Draft, source: Source, words: Sequence[Word] | None
             draft.put("data.kind", "own", how=f"{_OWN_FUNCTION}() is filled in")
         return
 
-    def constant(name: str) -> Setting:
-        position = Position(source.path, statements[name].lineno if name in statements else 0)
-        return draft.state(name, _value_of(name, statements.get(name), position), position)
-
+    constants = Constants(draft, source)
     draft.put("data.kind", options["data_kind"], how="by build_datasets()")
     draft.put("data.order", "sequential", how="by build_datasets()")
     for key in MASKS:
@@ -69,10 +65,10 @@ def read_written_data(draft: Draft, source: Source, words: Sequence[Word] | None
     if options["tokenizer"] == "gpt2":
         draft.put("data.tokenizer", GPT2_TOKENIZER, how="by load_tokenizer()")
     for name, key in _CONSTANTS.items():
-        if name in statements:
-            draft.take(key, constant(name))
+        if setting := constants.state(name):
+            draft.take(key, setting)
     if "Reshuffled" in statements:
-        cut = constant("SHUFFLE_MICRO_BATCH"), constant("SHUFFLE_RANKS")
+        cut = list(filter(None, map(constants.state, ("SHUFFLE_MICRO_BATCH", "SHUFFLE_RANKS"))))
         draft.put(
             "data.order",
             "sharded" if options["data_order"] == "sharded" else "reshuffled",
@@ -99,17 +95,6 @@ def _options_of(statements: dict[str, ast.stmt]) -> TemplateOptions | None:
     for option, name in _DECIDED_BY.items():
         options[option] = (found.get(name) or {}).get(option, options.get(option, False))
     return options
-
-
-def _value_of(name: str, statement: ast.stmt | None, position: Position) -> Any:
-    try:
-        return _frozen(ast.literal_eval(statement.value)) if isinstance(statement, ast.Assign) else None
-    except (ValueError, TypeError, SyntaxError, RecursionError):
-        return Unknown(f"{name} is worked out as the job starts", position)
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
 def _read_places(draft: Draft, words: Sequence[Word]) -> None:

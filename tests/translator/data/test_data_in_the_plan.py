@@ -68,6 +68,7 @@ def test_data_survives_the_way_there_and_back(flags, target):
     output, there = converted(source, target)
     assert not [row for row, fate in fates(output).items() if fate in ("changed", "manual")]
     assert unexplained(output, there) == []
+    assert "from cfgx" not in output.files["train.py"]
     for side in (there, converted(there, "megatron")[1]):
         found, wanted = side.plan.data.model_dump(), source.plan.data.model_dump()
         for each in (found, wanted):
@@ -130,6 +131,7 @@ def test_data_in_the_sources_own_code_is_a_required_input(target):
     assert "codemod" in output.inputs["load_data()"].reason
     assert fates(output)["--data-path"] == "exact"
     assert there.plan.data.kind is None
+    assert "from cfgx" not in output.files["train.py"]
 
 
 @pytest.mark.parametrize(

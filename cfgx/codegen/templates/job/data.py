@@ -285,7 +285,7 @@ def build_datasets(args, train_samples, eval_samples):
             eod_mask_loss=EOD_MASK_LOSS if When.masks_eod else False,
             reset_position_ids=RESET_POSITION_IDS if When.resets_positions else False,
             reset_attention_mask=RESET_ATTENTION_MASK if When.resets_attention else False,
-            create_attention_mask=OMIT if When.resets_attention else False,
+            create_attention_mask=False if not When.resets_attention else OMIT,
         )
         # The shuffle depends on these sizes, so they are those of the whole run, wherever it stops.
         sizes = [PLANNED_SAMPLES if When.plans_samples else train_samples, eval_samples, 0]
@@ -308,7 +308,7 @@ def micro_batches(dataset, consumed, micro_batch, data_rank, data_size):
     loader = torch.utils.data.DataLoader(
         dataset,
         batch_sampler=indices,
-        num_workers=OMIT if When.data_kind == "own" else workers,
+        num_workers=workers if When.data_kind != "own" else OMIT,
         generator=torch.Generator(),
     )
     return iter(loader)
