@@ -89,6 +89,8 @@ def _scored(labels: list[int]) -> list[tuple[int, int]]:
 
 
 def _wrong_metrics(runs: JobRuns, rates: Sequence[float]) -> str:
+    if not all(step.before for step in runs.results[0].ranks[0].steps):
+        rates = ()  # an engine may hold its schedule while fp16 overflows
     for number, line in enumerate(runs.metrics[0], 1):
         expected = {"samples": number * runs.mini.global_batch} | ({"lr": rates[number - 1]} if rates else {})
         for name, value in expected.items():

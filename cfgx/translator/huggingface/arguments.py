@@ -13,6 +13,7 @@ from cfgx.schemas import releases
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import Key, schema
 from cfgx.translator.assumptions import keys_suggested_by
+from cfgx.translator.data import PLACES
 from cfgx.translator.draft import Draft
 from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.program import TrainerProgram
@@ -208,7 +209,7 @@ class TrainerArguments:
         draft, name = self.draft, each.name
         setting = draft.state(each.spelling, each.value, each.position)
         setting.is_own = True
-        if each.words and each.words[1:]:
+        if each.words and each.words[1:] and each.spelling not in PLACES:  # a blend has several paths
             self.loose += [word.value for word in each.words[1:] if isinstance(word.value, Unknown)]
         length = _number(each.value, True) if name in SEQUENCE_NAMES else None
         meant = None if self.program.declares(name) else _meant(name)

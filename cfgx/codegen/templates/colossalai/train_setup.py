@@ -187,7 +187,7 @@ def batch_sizes(step):
     if When.ramped:
         return MICRO_BATCH, global_batch(step)
     else:
-        return MICRO_BATCH, MICRO_BATCH * ACCUMULATION * data_size()
+        return MICRO_BATCH, data_size() * MICRO_BATCH * ACCUMULATION
 
 
 @inline

@@ -7,7 +7,7 @@ import ast
 import os
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -50,8 +50,24 @@ class JobRun(Trace):
         corpus.shrink_builder(self.log.asked, self.folder / "cache")
         if self.output:
             self.watch = Watch(self.log)
+            self.after_creating(torch.amp.GradScaler, self._lower_loss_scale)
             os.environ["OUTPUT_DIR"] = self.output
         sys.modules["wandb"] = mock.MagicMock(__spec__=ModuleSpec("wandb", None))  # nothing is sent anywhere
+
+    def after_creating(self, kind: Any, change: Callable[[Any], object]) -> None:
+        """Have `change` see each new object of that class."""
+        create = kind.__init__
+
+        def create_and_change(made: Any, *args: Any, **kwargs: Any) -> None:
+            create(made, *args, **kwargs)
+            change(made)
+
+        kind.__init__ = create_and_change
+
+    def _lower_loss_scale(self, scaler: Any) -> None:
+        """A real run gets there through its first overflows, which so few steps leave no time for."""
+        if scaler.is_enabled():
+            scaler._init_scale = min(scaler._init_scale, self.mini.loss_scale)
 
     def small_model(self) -> Path:
         """The folder that stands for `model`, and for any trained weights that the job starts from."""

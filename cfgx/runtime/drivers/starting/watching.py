@@ -102,8 +102,13 @@ class Watch:
             f"{number}:{name}:{list(weight.shape)}": _digest(weight)
             for number, root in enumerate(roots)
             for name, weight in root.named_parameters()
-            if not isinstance(weight, DTensor) and not hasattr(weight, "ds_id") and _is_held(weight)
+            if not _is_sharded(weight) and _is_held(weight)
         }
+
+
+def _is_sharded(weight: Any) -> bool:
+    """By FSDP, by DeepSpeed's ZeRO-3, or by the ZeRO of ColossalAI's legacy engine."""
+    return isinstance(weight, DTensor) or hasattr(weight, "ds_id") or hasattr(weight, "colo_attr")
 
 
 def _is_held(tensor: Any) -> bool:
