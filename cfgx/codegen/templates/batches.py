@@ -60,8 +60,3 @@ def weighted(loss, weights):
 
 def token_loss(logits, targets):
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), targets.flatten())
-
-
-def loss_fn(logits, labels):
-    """Each position predicts the next token."""
-    return torch.nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1).float(), labels[:, 1:].flatten())
