@@ -12,6 +12,7 @@ nav:
   - Topics:
       - commands.md
       - plan.md
+      - job.md
       - data.md
       - verify.md
       - check.md

@@ -3,7 +3,7 @@
     python -m scripts.build_memory             every layout
     python -m scripts.build_memory ZeRO-3      some of them
 
-It runs on 4 CPU ranks, on Linux. Exits 1 if a rank of a sharded layout holds over half of the model.
+It runs on 4 CPU ranks, on Linux. Exits 1 if a rank holds over half of the model.
 """
 
 from __future__ import annotations
@@ -30,14 +30,12 @@ class Case(NamedTuple):
     values: dict[str, str]
     ends_at: str
     """The function that the engine calls once the model is in place."""
-    is_sharded: bool = True
 
 
 CASES = {
     "ZeRO-3": Case("deepspeed", "", {"sharding.stage": "3"}, _DEEPSPEED),
     "DeepSpeed pipeline": Case("deepspeed", "--pipeline-model-parallel-size 4", {}, _DEEPSPEED),
     "AutoTP": Case("deepspeed", "--tensor-model-parallel-size 4", {}, _DEEPSPEED),
-    "ZeRO-1": Case("deepspeed", "", {}, _DEEPSPEED, is_sharded=False),
 }
 
 
@@ -59,7 +57,7 @@ def main() -> int:
     for name in names:
         peak = max(measure(CASES[name]))
         print(f"| {name} | {peak / 1e6:.0f} MB | {peak / MODEL_BYTES:.0%} |", flush=True)
-        holds &= peak <= MODEL_BYTES / 2 or not CASES[name].is_sharded
+        holds &= peak <= MODEL_BYTES / 2
     return 0 if holds else 1
 
 

@@ -166,6 +166,8 @@ def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> N
             if all(_waits_for_steps(source, required.key) for required in conversion.inputs):
                 given = "--set run.steps=N"
             screen.line((f"  To have cfgx fill that in, give {given}{model}.", "dim"))
+        if any("cfgx codemod" in required.reason for required in conversion.inputs):
+            screen.line(("  To keep a script's own model and data code instead, use `cfgx codemod`.", "dim"))
     screen.line()
     screen.line("Wrote ", ", ".join(conversion.files))
     if note := DIALECTS[target.dialect].written_note:

@@ -43,7 +43,23 @@ def write_job(
             message = f"{setting.name} was not compared: {setting.note}"
             hint = "Read that code, and carry over what it does to training."
             output.findings.append(Finding("not-compared", "warning", message, setting.position, hint))
+    _report_program_edits(output)
     return output
+
+
+def _report_program_edits(output: Output) -> None:
+    """The target's train.py is written anew. From the Trainer to itself, the old one goes on running."""
+    reading = output.reading
+    is_written = reading.native.get("module") or reading.native.get("written_program")
+    if not is_written or reading.dialect == output.target == "huggingface":
+        return
+    from cfgx.translator.provenance import program_changes
+
+    for name in program_changes(reading).edits:
+        note = "this code is not as cfgx writes it, and the output does not have the edit"
+        output.force(f"train.py: {name}", "edited", "unknown", note)
+        hint = "Carry over what the edit does to training."
+        output.report("warning", "not-compared", f"train.py: {name} was not compared: {note}", hint)
 
 
 def option_for(name: str) -> str:

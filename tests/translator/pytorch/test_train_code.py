@@ -101,6 +101,7 @@ def test_an_edited_train_script_is_never_the_same(old, new):
 
     assert compare_readings(megatron(), back, executes=True).same_training is None
     assert compare_readings(back, back).same_training is True
+    assert "not-compared" in [finding.code for finding in write_job(back, "colossalai").findings]
     assert edited_files(back) == ["train.py"] and is_unedited(back, back.job.files)
 
 
