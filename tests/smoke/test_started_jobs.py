@@ -18,7 +18,7 @@ torchrun --nproc_per_node 2 pretrain_gpt.py --use-distributed-optimizer \\
   --num-layers 2 --hidden-size 64 --num-attention-heads 4 --seq-length 64 --max-position-embeddings 64 \\
   --tokenizer-type NullTokenizer --vocab-size 256 --transformer-impl local --no-masked-softmax-fusion \\
   --micro-batch-size 2 --global-batch-size 16 --train-iters 100000 --lr 1e-4 --lr-warmup-iters 2000 \\
-  --data-path 0.7 "$DATA/a" 0.3 "$DATA/b" --split 949,50,1 --seed 7 --eod-mask-loss
+  --data-path 0.7 "$DATA/a" 0.3 "$DATA/b" --split 9491,507,2 --seed 7 --eod-mask-loss
 """
 
 
@@ -107,7 +107,7 @@ LOSS_SHIFTS = '{"input_ids": batch["input_ids"], "labels": batch["shift_labels"]
     ("edits", "faults", "settings"),
     [
         (
-            [*SEEDED_LATE, ("launch.sh", "949,50,1", "9491,499,10")],
+            [*SEEDED_LATE, ("launch.sh", "9491,507,2", "9492,506,2")],
             ["two starts begin with different weights"],
             ["data.split"],
         ),

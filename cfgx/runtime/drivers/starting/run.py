@@ -33,6 +33,7 @@ _REPLACED = {
     "UNKNOWN_IN_CONFIG": [],
     "load_tokenizer": lambda args: corpus.Tokenizer(),
     "check_length": lambda dataset, needed: None,
+    "check_split": lambda prefix, split: None,
 }
 
 
