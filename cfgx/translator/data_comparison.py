@@ -99,6 +99,8 @@ def _compare_blends(left: Reading, right: Reading) -> Iterator[Difference]:
         if places[0] != places[1]:
             yield Difference("data.blend", places[0], places[1], "training", False, _AS_TEXT)
         return
+    if a.blend == b.blend:
+        return
     (our_weights, our_paths), (their_weights, their_paths) = map(weights_and_paths, (a.blend, b.blend))
     has_variables = any("${" in word for word in (*a.blend, *b.blend))
     is_alike = len(our_paths) == len(their_paths) and _same_shares(our_weights, their_weights)

@@ -9,7 +9,7 @@ from cfgx.schemas.keys import Key, schema
 from cfgx.schemas.plan import FIELDS, KEYS
 from cfgx.schemas.plan_keys import NEUTRAL
 from cfgx.translator.arithmetic import compute, solve_batch
-from cfgx.translator.data import is_megatron_data
+from cfgx.translator.data import BLENDS, is_megatron_data
 from cfgx.translator.draft import Draft
 from cfgx.translator.reading import DialectJob, Reading, Role, Setting
 from cfgx.translator.strays import StraySetting
@@ -42,9 +42,7 @@ def finish(draft: Draft, job: Job, dialect_job: DialectJob) -> Reading:
         if not draft.has(key):
             draft.put(key, value)
     solve_batch(draft)
-    if draft.plan.data.order in ("reshuffled", "sharded") and not draft.has("data.order_cut"):
-        cut = compute(lambda *sizes: sizes, draft.get("batch.micro"), draft.get("parallel.data"))
-        draft.put("data.order_cut", cut, how="the job's own layout")
+    _complete_data(draft)
     _name_gaps(draft)
     for setting in draft.settings.values():
         if setting.stated and setting.role is None and not setting.keys:
@@ -68,6 +66,22 @@ def finish(draft: Draft, job: Job, dialect_job: DialectJob) -> Reading:
         draft.consistent,
         job,
     )
+
+
+def _complete_data(draft: Draft) -> None:
+    """What follows from the layout, and what a kind of data from `--set` needs or has no use for."""
+    data = draft.plan.data
+    if data.order in ("reshuffled", "sharded") and not draft.has("data.order_cut"):
+        cut = compute(lambda *sizes: sizes, draft.get("batch.micro"), draft.get("parallel.data"))
+        draft.put("data.order_cut", cut, how="the job's own layout")
+    if data.kind == "mock":
+        for key in (*BLENDS, "data.blend_file", "data.split", "data.surplus"):
+            draft.plan.set(key, None)
+            draft.origins.pop(key, None)
+    elif data.kind == "indexed" and not draft.has("data.blend") and not draft.has("data.blend_file"):
+        draft.put("data.blend", Unknown("the job does not say where its data is"))
+    if is_megatron_data(draft.plan) and not draft.has("data.seed"):
+        draft.put("data.seed", draft.get("run.seed"), how="the run's seed")
 
 
 def _name_gaps(draft: Draft) -> None:

@@ -111,8 +111,6 @@ def _read_blends(job: Job, args: MegatronArguments, line: CommandLine) -> None:
     else:
         _read_places(args, *_PER_SPLIT, "--valid-data-path", "--test-data-path")
         args.mark("inert", "each part has data of its own", "--split")
-    if not draft.has("data.blend_file") and not draft.has("data.blend"):
-        draft.put("data.blend", Unknown("the flag of the data has no value", args.position(*PLACES)))
     if flag := args.flag(args.first("--data-args-path", "--per-split-data-args-path")):
         _read_blend_file(job, args, line, flag)
     surplus = "--mid-level-dataset-surplus"

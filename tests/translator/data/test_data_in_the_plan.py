@@ -116,6 +116,12 @@ def test_a_trainers_data_is_never_left_to_the_user_in_silence(target):
     assert (found["--dataset_name"], found["--group_by_length"]) == ("exact", "changed")
 
 
+def test_the_kind_of_data_can_be_given():
+    mock = converted(job(BLEND, given={"data.kind": "mock"}), "deepspeed")[0]
+    assert "--data-path" not in mock.files["launch.sh"].partition("torchrun")[0]
+    assert "TRAIN_DATA_PATH" in converted(job("", given={"data.kind": "indexed"}), "deepspeed")[0].inputs
+
+
 def test_an_option_of_a_feature_that_is_off_is_inert():
     assert roles(job(f"{BLEND} --fim-rate 0.1"))["--fim-rate"] == "inert"
 
