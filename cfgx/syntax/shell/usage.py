@@ -15,6 +15,7 @@ from cfgx.syntax.shell.nodes import (
     Parts,
     Redirect,
     Simple,
+    Substitution,
     Test,
     bare,
 )
@@ -28,21 +29,23 @@ _COMPUTED = lazy_pattern(r"([A-Za-z_]\w*)\s*(?:[-+*/%]?=(?!=)|\+\+|--)|(?:\+\+|-
 _NO_VARIABLES = frozenset({"0", "BASH_SOURCE", "?", "$", "!", "-"})
 
 
-def walk(tree: object) -> Iterator[object]:
-    """The nodes, parts and redirections in `tree`, those of command substitutions too."""
+def walk(tree: object, substitutions: bool = True) -> Iterator[object]:
+    """The nodes, parts and redirections in `tree`, by default with those of its command substitutions."""
     pending = [tree]
     while pending:
         item = pending.pop()
         yield item
         if isinstance(item, Redirect):
             pending.append(item.target)
+        elif isinstance(item, Substitution) and not substitutions:
+            continue
         elif isinstance(item, tuple | list) and not isinstance(item, Literal | Opaque | TextPiece):
             pending.extend(reversed(item))
 
 
 def literal_text(tree: object) -> str:
     """The text that stands for itself, with a space between its stretches."""
-    return " ".join(flat(item.text) for item in walk(tree) if isinstance(item, Literal))
+    return " ".join(flat(item.text) for item in walk(tree, substitutions=False) if isinstance(item, Literal))
 
 
 def plain_words(command: Simple) -> list[str]:

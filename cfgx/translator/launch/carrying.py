@@ -6,8 +6,10 @@ import posixpath
 
 from cfgx.base.values import Position
 from cfgx.syntax.shell.nodes import Simple
+from cfgx.syntax.shell.results import Hole
 from cfgx.syntax.shell.text import Text, to_word
-from cfgx.syntax.shell.usage import plain_words, walk
+from cfgx.syntax.shell.tracing import all_expansions
+from cfgx.syntax.shell.usage import ARGUMENTS, plain_words, walk
 from cfgx.translator.launch.slicing import Slice
 from cfgx.translator.launch.source import Option, SourceScript, source_script
 from cfgx.translator.launch.spelling import Speller, Spelt, variable_for
@@ -65,6 +67,14 @@ class Carrying:
         row = Row(setting, value, fate, target, note, "stated", (), Position(position.path, position.line))
         if row not in self.output.launch_rows:
             self.output.launch_rows.append(row)
+
+    def is_chosen_per_run(self, fields: list[Text]) -> bool:
+        """Whether the text comes from an argument, or from a variable that the caller sets."""
+        chosen = {ARGUMENTS, *self.source.tracer.defaulted, *self.source.job.given, *self.top.parsed_options}
+        is_unset = any(isinstance(piece.hole, Hole) and piece.hole.unset for each in fields for piece in each)
+        return is_unset or any(
+            found.seen.keys() & chosen for each in fields for found in all_expansions(each)
+        )
 
     def is_in_checkpoints(self, path: str) -> bool:
         """Whether a path, as the source spells it, lies in the source's checkpoint folder."""

@@ -26,7 +26,7 @@ from cfgx.translator.launch.meeting import meeting_lines
 from cfgx.translator.launch.spelling import Spelt
 from cfgx.translator.launch.variables import FIXED, SAVED, is_ambient
 from cfgx.translator.launch.wrappers import added_srun
-from cfgx.translator.ledger import shown_value
+from cfgx.translator.ledger import Row
 from cfgx.translator.output import Output
 
 EVERY_NODE = "# Run it on every node, with NODE_RANK and MASTER_ADDR set."
@@ -215,13 +215,22 @@ class Completion:
             note = f"all of launch.sh runs in this container, so {MOUNT_BY_HAND}"
             self.carrying.row(f"{SLURM} --container-image={stated.value}", stated.position, "manual", note)
         launch.header[:0] = self.header.lines(self.shape, self.carrying.spreader is not None)
-        left = [row for row in output.launch_rows if row.fate == "manual"]
-        launch.footer += ["#"] * bool(left and launch.footer) + [
-            "# Not carried from the source's script:"
-        ] * bool(left)
-        for row in left:
-            text = row.setting if row.value is True else f"{row.setting} {shown_value(row.value)}"
-            launch.footer += comment(f"{text}: {row.note}", indent="  ")
+        if left := _left_out(output.launch_rows):
+            launch.footer += ["#", *left] if launch.footer else left
+
+
+def _left_out(rows: list[Row]) -> list[str]:
+    """Comment lines for what the user may have to do."""
+    by_note: dict[str, list[str]] = {}
+    for row in rows:
+        if row.fate == "manual":
+            value = "" if row.value is True else f" {row.value}"
+            by_note.setdefault(row.note, []).append(comment(row.setting + value, indent="  ")[0])
+    return [
+        line
+        for note, lines in by_note.items()
+        for line in (*comment(f"From the source's script: {note}"), *lines)
+    ]
 
 
 def keep_checkpoints(output: Output, carrying: Carrying | None, always: bool = False) -> list[str]:
@@ -231,9 +240,9 @@ def keep_checkpoints(output: Output, carrying: Carrying | None, always: bool = F
     for key in ("checkpoint.folder", "checkpoint.load"):
         origin, value = output.reading.origins.get(key), output.plan.get(key)
         option = carrying.source.option(origin.setting) if carrying and origin and origin.setting else None
-        spelt = carrying.spelt(option.values[:1]) if carrying and option and option.values else None
-        if carrying and spelt and not spelt.missing and "$" in spelt.words[0]:
+        spelt = carrying.spelt(option.values[:1]) if carrying and option else None
+        if carrying and option and spelt and not spelt.missing and carrying.is_chosen_per_run(option.values):
             folders += carrying.use(spelt)
-        elif value and (always or not knows_them):
+        elif value and "${" not in value and (always or not knows_them):
             folders.append(word(value))
     return opening.keep_out_of(list(dict.fromkeys(folders))) if folders else []

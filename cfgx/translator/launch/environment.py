@@ -74,6 +74,9 @@ class Environment:
                     self._row(step, *verdict)
                 elif step not in kept:
                     self._record(step, scope)
+                elif name == "PYTHONPATH" and "megatron" in step.shown.lower():
+                    note = "it is carried, and a Megatron in that folder hides the installed megatron-core"
+                    self._row(step, "manual", note)
         for step in self.source.passed_over:
             if step.kind in ("other", "environment", "folder"):
                 self._row(step, "manual", "it runs after the launch or beside it, and is not carried")

@@ -122,8 +122,12 @@ class Guards:
 
     def _note(self, names: set[str], flag: str) -> None:
         for name in sorted(names):
-            is_open = name in self.source.tracer.defaulted or name not in self.carrying.top.definitions
-            if (is_open or name in self.carrying.top.parsed_options) and _is_the_users(name):
+            top = self.carrying.top
+            is_chosen = name in self.source.tracer.defaulted or name in top.parsed_options or name.isdecimal()
+            # One that launch.sh still reads for another purpose, such as a site's $SCRATCH, is no surprise.
+            if (is_chosen or (name not in top.definitions and name not in top.needed)) and _is_the_users(
+                name
+            ):
                 self.found.setdefault(name, Guard(UNUSED, name, flag))
 
     def _value(self, name: str) -> str:

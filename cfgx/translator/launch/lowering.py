@@ -16,7 +16,7 @@ from cfgx.translator.launch.steps import Arm, Block, Compound, Item, Joined, Ste
 from cfgx.translator.launch.variables import OWN, SET_BY_LAUNCHER, VISIBLE_GPUS
 
 MAX_STEPS = 5_000
-_DOES_MORE = "launch.sh carries only what sets up the environment; run this yourself if the job needs it"
+_DOES_MORE = "it is not carried, since it may write files; run it yourself if the job needs it"
 
 
 class Scope(NamedTuple):

@@ -30,9 +30,10 @@ class Slice:
     def __init__(self, speller: Speller, steps: list[Step], refusal: Callable[[Step], str]) -> None:
         self.speller, self.source, self.steps = speller, speller.source, steps
         self.definitions: dict[str, list[Step]] = defaultdict(list)
-        self.statements: dict[int, list[Step]] = defaultdict(list)
+        self._untouched: dict[int, list[Step]] = defaultdict(list)
+        """The steps of each statement of which nothing is kept so far."""
         for step in steps:
-            self.statements[step.order].append(step)
+            self._untouched[step.order].append(step)
             for name in step.defines:
                 self.definitions[name].append(step)
         self.refused = {step: why for step in steps if (why := step.refusal or refusal(step))}
@@ -167,21 +168,21 @@ class Slice:
                 self.kept.add(step)
                 is_replaced = isinstance(step.node, Assignment) and self._is_overridden(step.node)
                 names += [(name, step.order) for name in (step.defines if is_replaced else step.reads)]
-                steps += [*step.guards, *step.messages, *self._companions(step)]
+                steps += [*step.guards, *step.messages, *self._companions(step.order)]
 
-    def _companions(self, step: Step) -> list[Step]:
+    def _companions(self, order: int) -> list[Step]:
         """What else a statement needs to keep its flow, once it holds a kept step."""
-        statement = self.statements[step.order]
-        if len(statement) == 1:
-            return []
-        if any(each.guards and each.defines & {ARGUMENTS, "OPTIND"} for each in statement) or any(
-            "OPTIND" in each.defines for each in statement
-        ):
-            # A loop over the script's options: each option keeps its variable, so that none is ignored.
-            found = [each for each in statement if each.kind in ("assignment", "jump")]
-            self.parsed_options.update(name for each in found for name in each.defines if name.isidentifier())
-            return found
-        return [each for each in statement if each.kind == "jump" and not _may_be_success(each)]
+        statement = self._untouched.pop(order, [])
+        moves_on = (
+            "OPTIND" in each.defines or (each.guards and ARGUMENTS in each.defines) for each in statement
+        )
+        if not any(moves_on):
+            return [each for each in statement if each.kind == "jump" and not _may_be_success(each)]
+        # A loop over the script's options: each option keeps its variable, so that none is ignored.
+        found = [each for each in statement if each.kind in ("assignment", "jump")]
+        tested = {name for each in found for guard in each.guards for name in guard.reads | guard.defines}
+        self.parsed_options.update(name for each in found for name in each.defines - tested - {ARGUMENTS})
+        return found
 
 
 def _may_be_success(jump: Step) -> bool:

@@ -158,17 +158,17 @@ def variable_for(hole: Unknown, fallback: str) -> str:
 
 def _end_of(expansion: Expansion, pieces: list[TextPiece], start: int) -> int | None:
     """Where the text of an expansion ends, if all of it stands there."""
-    end = start
+    wanted = expansion.value.split()
+    left = sum(map(len, wanted))
     for index in range(start, len(pieces)):
         mark = pieces[index].position
         while isinstance(mark, Expanded) and mark.expansion is not expansion:
             mark = mark.inner
-        if isinstance(mark, Expanded):
-            end = index + 1
-            if flat(pieces[start:end]).split() == expansion.value.split():
-                return end
-        elif pieces[index] is not _BREAK:
+        if not isinstance(mark, Expanded) and pieces[index] is not _BREAK:
             break
+        left -= sum(map(len, pieces[index].text.split()))
+        if left <= 0:
+            return index + 1 if flat(pieces[start : index + 1]).split() == wanted else None
     return None
 
 

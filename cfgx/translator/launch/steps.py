@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from cfgx.base.values import Position
-from cfgx.syntax.shell.text import Text, flat
+from cfgx.syntax.shell.text import Text, to_word
 from cfgx.translator.launch.effects import Kind
 
 _INDENT = "    "
@@ -41,7 +41,7 @@ class Step:
 
     @property
     def shown(self) -> str:
-        return " ".join(flat(self.text).replace("\\\n", " ").split())
+        return " ".join(to_word(self.text, self.position).shown.replace("\\\n", " ").split())
 
 
 class Block(NamedTuple):
