@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that start-up stays quick."""
 
+from collections.abc import Collection
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -141,6 +142,7 @@ def convert(
         )
     if direction.shell_note is not None:
         conversion.findings.append(direction.shell_note)
+    _check_report(report, force, conversion.source.job.own_files())
     _write_report(report, conversion.verification, direction.path, direction.target)
     terminal.result(
         conversion.to_json(), lambda screen: reports.print_conversion(screen, conversion, verbose)
@@ -367,11 +369,11 @@ def list_environments(
     return FINE
 
 
-def _check_report(path: str | None, force: bool) -> None:
+def _check_report(path: str | None, force: bool, sources: Collection[str] = ()) -> None:
     if path is not None:
         from cfgx.api.saving import refuse_overwriting
 
-        refuse_overwriting([path], (), force)
+        refuse_overwriting([path], sources, force)
 
 
 def _write_report(path: str | None, verdict: "Verification", source: str, target: str) -> None:

@@ -100,8 +100,17 @@ def test_files_are_replaced_only_with_force_and_never_the_source(cfgx):
     assert cfgx(*command, *JSON).codes == ["output-exists"]
     assert (os.listdir("out"), Path("out/train_setup.py").read_text()) == (["train_setup.py"], "mine")
     assert cfgx(*command, "--force").status == 0
-    assert sorted(os.listdir("out")) == ["ds_config.json", "train_setup.py"]
+    assert sorted(os.listdir("out")) == [
+        "ds_config.json",
+        "launch.sh",
+        "requirements.txt",
+        "train.py",
+        "train_setup.py",
+    ]
     assert cfgx("convert", "deepspeed->deepspeed", "out", "-o", "out", "--force").status == 2
+    config = Path(command[2]).read_text()
+    assert cfgx(*command, "--force", "--report", command[2]).status == 2
+    assert Path(command[2]).read_text() == config
 
 
 def test_a_failed_write_leaves_nothing(cfgx, examples):

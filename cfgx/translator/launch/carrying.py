@@ -25,8 +25,8 @@ class Carrying:
 
     def __init__(self, output: Output, source: SourceScript) -> None:
         self.output, self.source = output, source
-        self.speller = Speller(source)
         self.wrappers: list[Wrapper] = find_wrappers(source)
+        self.speller = Speller(source, source.starts[self.inner_level - 1].folder)
         self.spreader = next((each for each in self.wrappers if each.spreads and not each.refusal), None)
         self.top = Slice(self.speller, source.steps, self._differs_between_tasks)
         self.handed: list[tuple[Option, Spelt]] = []
@@ -35,7 +35,7 @@ class Carrying:
     @property
     def inner_level(self) -> int:
         """The first level of the source that runs inside all of the carried wrappers."""
-        levels = [each.level for each in self.wrappers if not each.refusal]
+        levels = [each.level for each in self.wrappers if not each.refusal and each.level >= 0]
         return max(levels) + 1 if levels else len(self.source.starts)
 
     def spelt(self, fields: list[Text], fallback: str = "VALUE") -> Spelt:

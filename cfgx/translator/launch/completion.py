@@ -143,7 +143,7 @@ class Completion:
         return is_unread and not words[1].endswith(("activate", "conda.sh"))
 
     def _own_paths(self) -> list[str]:
-        moves = any(step.shown.startswith(("cd", "pushd", "source", ". ")) for step in self.source.steps)
+        moves = any(step.kind == "environment" for step in self.top.kept)
         lines = opening.OUTPUT_LINES if moves or self.command.wrappers else opening.OUTPUT_LINES[:1]
         return [*opening.find_folder(self.scheduler, self.folder, self.source.job.folder), *lines]
 

@@ -24,7 +24,7 @@ _SETS_UP = lazy_pattern(r"\$\(\s*[^\s()]*(?:conda|mamba|spack|pyenv|modulecmd|lm
 _READING_PROGRAMS = """[ test true false : cat head tail cut tr wc grep egrep seq expr bc basename dirname
 readlink realpath pwd date id whoami uname nproc getent getconf nslookup dig host which type hash ls stat
 paste rev jq md5sum sha256sum cksum comm lscpu free df du ss netstat ibstat ibv_devinfo ibdev2netdev squeue
-sinfo nodeset sleep printenv uuidgen hostname"""
+sinfo nodeset sleep printenv uuidgen hostname wait"""
 _READS = frozenset(_READING_PROGRAMS.split())
 # Programs that only read, unless their words match.
 _WRITES_WITH = {

@@ -19,6 +19,7 @@ from cfgx.translator.launch.environment import CONFIGS, Environment
 from cfgx.translator.launch.meeting import COUNTS
 from cfgx.translator.launch.source import Option, normal_flag
 from cfgx.translator.launch.variables import FIXED, OWN, SET_BY_LAUNCHER, UNUSED, VISIBLE_GPUS, is_ambient
+from cfgx.translator.own_code import own_source
 
 _FUNCTIONS = {
     FIXED: [
@@ -35,6 +36,8 @@ _FUNCTIONS = {
 }
 _FLAG = lazy_pattern(r"(?<![\w-])--[\w-]+")
 _REPORTS = lazy_pattern(r"wandb|tensorboard|report.to|run.name|--log|--save|--eval|--profil|output.dir")
+_FROM_ENVIRONMENT = lazy_pattern(r"""(?:environ(?:\.get\(|\[)|getenv\()\s*["'](\w+)["'](?!\]\s*=[^=])""")
+_OF_LIBRARIES = ("HF_", "TRANSFORMERS_", "TOKENIZERS_", "WANDB_", "NCCL_", "CUDA_", "TORCH", "PYTHON", "OMP_")
 _NEVER = (OWN | SET_BY_LAUNCHER | {VISIBLE_GPUS}) - {"WORLD_SIZE"}
 
 
@@ -81,9 +84,28 @@ class Guards:
         self._fix(self._reach(source.deciding, values))
         for frames in self.environment.config_writers:
             self._fix(self._reach(self._names(_content(frames))))
+        self._read_by_program()
         for guard in source.guards:
             self.found.setdefault(guard[1], Guard(*guard))
         return list(self.found.values())
+
+    def _read_by_program(self) -> None:
+        """What the source's own Python took from the environment. The written job does not run that code."""
+        output = self.carrying.output
+        program = None if self.source.is_written else own_source(self.source.job)
+        if (
+            program is None
+            or output.reading.dialect == "megatron"
+            or (output.reading.dialect == output.target == "huggingface")
+        ):
+            return
+        for name in _FROM_ENVIRONMENT.findall(program.text):
+            if name.startswith(_OF_LIBRARIES) or not _is_the_users(name):
+                continue
+            if name in self.source.job.given:
+                self._fix({name})
+            elif name in self.source.tracer.defaulted or name not in self.carrying.top.definitions:
+                self.found.setdefault(name, Guard(UNUSED, name, "what the source's program took from it"))
 
     def _count(self, option: Option) -> None:
         number, each = self.nodes

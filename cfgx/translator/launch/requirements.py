@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import json
-import os
+from pathlib import Path
 from typing import Any
 
-import cfgx
 from cfgx.translator.dialects import DIALECTS
 from cfgx.translator.output import Output
 
 FILE = "requirements.txt"
 ENGINE = "transformer-engine"
 _ON_REQUEST = {"tensorboard"}
-_RECIPES = os.path.join(os.path.dirname(cfgx.__file__), "runtime", "drivers")
+_RECIPES = Path(__file__).parents[2] / "runtime" / "drivers"
 
 
 def what_it_needs(output: Output) -> str:
@@ -52,7 +51,8 @@ def _afterwards(reason: str, *arguments: str) -> list[str]:
 
 
 def _steps(folder: str) -> list[dict[str, Any]]:
-    own = os.path.join(_RECIPES, folder, "environment.json")
-    with open(own if os.path.exists(own) else os.path.join(_RECIPES, "environment.json"), "rb") as stream:
-        steps: list[dict[str, Any]] = json.load(stream)["steps"]
+    own = _RECIPES / folder / "environment.json"
+    steps: list[dict[str, Any]] = json.loads((own if own.exists() else _RECIPES / own.name).read_bytes())[
+        "steps"
+    ]
     return steps

@@ -41,8 +41,10 @@ class Spelt:
 
 
 class Speller:
-    def __init__(self, source: SourceScript) -> None:
-        self.source = source
+    """`folder` is the source's working folder at the point where the words are expanded."""
+
+    def __init__(self, source: SourceScript, folder: str) -> None:
+        self.source, self.folder = source, folder
         self.locations: dict[str, str] = {}
         """The variable that stands for each script's `$0`."""
 
@@ -60,7 +62,7 @@ class Speller:
         starts = self.source.starts
         now = {
             ARGUMENTS: next((start.arguments for start in reversed(starts) if start.arguments), ()),
-            "PWD": starts[-1].folder,
+            "PWD": self.folder,
         }
         return all(
             seen == (now[name] if name in now else state_of(self.source.variables.get(name)))

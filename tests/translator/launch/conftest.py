@@ -28,6 +28,7 @@ PROGRAMS = {
         if [[ $2 == hostnames ]]; then printf 'node%s\\n' 0 1; else echo "   Command=$SUBMITTED 1 2"; fi
     """,
     "srun": """
+        tasks=1
         while [[ $1 == -* ]]; do [[ $1 == --ntasks=* ]] && tasks=${1#*=}; shift; done
         for ((i = 0; i < tasks; i++)); do SLURM_NODEID=$i SLURM_PROCID=$i "$@" || exit; done
     """,

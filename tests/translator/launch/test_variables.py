@@ -65,11 +65,19 @@ PATHS = {
     "changed later": ('D=${DATA:-a}; ARGS="--data-path $D"; D=b\nLAUNCH $ARGS', [], {"DATA": "x"}),
     "eval": ("CMD=\"LAUNCH --data-path '${D:-a}_text'\"\neval $CMD", [], {"D": "x"}),
     "function": ('main() { local d=$1; LAUNCH --data-path "$d"; }\nmain "${D:-a}"', [], {"D": "x y"}),
+    "working folder": ("srun bash -c \"cd /; LAUNCH --data-path '$PWD/a'\"", [], {}),
     "home": ("LAUNCH --data-path ~/a", [], {}),
     "options": (
         "D=a\nwhile [ $# -gt 0 ]; do case $1 in --data) D=$2; shift 2 ;; *) exit 2 ;; esac; done\n"
         'LAUNCH --data-path "$D"',
         ["--data", "x y"],
+        {},
+    ),
+    "options by key": (
+        "N=1\nwhile [ $# -gt 0 ]; do key=$1; case $key in --data) D=$2; shift ;;\n"
+        "--seed) N=$2; shift ;; esac\n"
+        'shift; done\nLAUNCH --data-path "${D:-a}" --seed $N',
+        ["--data", "x", "--seed", "1"],
         {},
     ),
     "getopts": (
@@ -147,6 +155,21 @@ def test_a_variable_of_a_written_config_is_not_ignored(cluster):
     assert cluster.run(BATCH="16").status == 1
     assert cluster.run(RUN="elsewhere").torchrun.environment["CUDA_VISIBLE_DEVICES"] == "2,3"
     assert not os.path.exists("ds.json")
+
+
+def test_a_variable_that_the_sources_program_read_is_not_ignored(cluster):
+    cluster.write(
+        "train.py",
+        """
+        import os, deepspeed
+        optimizer = {"type": "AdamW", "params": {"lr": float(os.getenv("LR", "0.1")), "weight_decay": 0}}
+        engine, *_ = deepspeed.initialize(model=model, config={"train_batch_size": 8, "optimizer": optimizer})
+        """,
+    )
+    cluster.convert("deepspeed --num_gpus 2 train.py", values={"run.steps": "9", "LR": "0.2"})
+    assert (cluster.run(LR="0.2").status, cluster.run(LR="0.3").status) == (0, 1)
+    cluster.convert(values={"run.steps": "9"})
+    assert "$LR does not set" in cluster.run(LR="0.3").errors
 
 
 def test_a_variable_that_only_turns_on_reporting_stops_nothing(cluster):
