@@ -141,7 +141,8 @@ def test_the_written_launch_script_runs_and_averages_unequal_samples_as_planned(
     from cfgx.codegen.rendering import render
     from cfgx.codegen.versions import TODAY
 
-    label_weights = render(TODAY.template("batches").definitions["label_weights"], {"loss_mean": "token"}, {})
+    needed = map(TODAY.template("batches").definitions.__getitem__, ("next_tokens", "label_weights"))
+    label_weights = "\n".join(render(each, {"loss_mean": "token"}, {}) for each in needed)
     flags = "--per_device_train_batch_size 2 --gradient_accumulation_steps 4 --max_steps 1 --use_cpu"
     saved("source", {"run.sh": f"torchrun train.py {flags} --train_sampling_strategy sequential"})
     reading = read_job(str(tmp_path / "source"), Files(), given={"batch.loss_mean": mean})

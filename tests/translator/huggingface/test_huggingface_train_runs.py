@@ -14,7 +14,6 @@ from tests.translator.huggingface.jobs import started
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 
-ENVIRONMENT, TARGET = "huggingface", "huggingface"
 SOURCE = """torchrun --nproc_per_node 2 pretrain_gpt.py --num-layers 2 --hidden-size 64 \\
     --num-attention-heads 4 --seq-length 16 --max-position-embeddings 16 --init-method-std 0.1 \\
     --micro-batch-size 1 --global-batch-size 4 --train-iters 8 --lr 3e-3 --min-lr 3e-4 \\
@@ -81,7 +80,7 @@ GPTDataset.__getitem__ = masked
 def server():
     program = Path(__file__).parents[2] / "codegen" / "forked_runs.py"
     code = f"import runpy, transformers.trainer; runpy.run_path({str(program)!r}, run_name='__main__')"
-    command = [sys.executable, "-m", "cfgx", "env", "run", ENVIRONMENT, "--", "python", "-c", code]
+    command = [sys.executable, "-m", "cfgx", "env", "run", "huggingface", "--", "python", "-c", code]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         yield process
 
@@ -89,7 +88,7 @@ def server():
 class WrittenJob:
     def __init__(self, server, folder, reading, engine=None, **variables):
         self.server, self.folder, self.variables = server, folder, variables
-        output = write_job(reading, TARGET, engine)
+        output = write_job(reading, "huggingface", engine)
         for name, text in output.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
