@@ -79,6 +79,8 @@ class Tracer(Shell):
 
     def __init__(self, path: str, files: Files, given: Mapping[str, str]) -> None:
         super().__init__(path, files, given)
+        self._trees: list[Node] = []
+        """All that was parsed, kept so that no `id` is used twice."""
         self.frames: list[Frame] = []
         self.starts: list[Start] = []
         self.fields_of: dict[int, list[Text]] = {}
@@ -104,6 +106,7 @@ class Tracer(Shell):
 
     def parse(self, text: Text) -> Node:
         node = super().parse(text)
+        self._trees.append(node)
         if self.frames:
             self.parsed.setdefault(id(self.frames[-1].node), node)
         return node

@@ -124,7 +124,7 @@ class CommandWriter:
 
     def _srun(self, fields: list[Text], is_added: bool) -> list[str]:
         groups = _grouped(fields[1:])
-        stated = {found.name: found for group in groups if (found := directive_of([flat(f) for f in group]))}
+        stated = {_name(group): directive_of([flat(field) for field in group]) for group in groups}
         is_per_rank = self.carrying.source.launch.launcher == "srun"
         shape = self.shape if is_per_rank else self.shape._replace(source_tasks=1)
         changes = slurm_changes(stated, shape, spreads=True)
@@ -253,8 +253,7 @@ def _awaits(fields: list[Text], index: int) -> bool:
 
 
 def _name(group: list[Text]) -> str:
-    directive = directive_of([flat(field) for field in group])
-    return directive.name if directive else ""
+    return directive_of([flat(field) for field in group]).name
 
 
 def _filled(words: list[str]) -> list[str]:

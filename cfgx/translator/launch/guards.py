@@ -64,7 +64,7 @@ class Guards:
     """
 
     def __init__(self, environment: Environment, nodes: Nodes, written: str) -> None:
-        self.environment, self.nodes = environment, nodes
+        self.environment, self.nodes, self.written = environment, nodes, written
         self.carrying, self.source = environment.carrying, environment.source
         self.found: dict[str, Guard] = {}
         handed = self.carrying.handed
@@ -85,6 +85,10 @@ class Guards:
         for frames in self.environment.config_writers:
             self._fix(self._reach(self._names(_content(frames))))
         self._read_by_program()
+        if source.is_written:  # the writer's own variables, such as TRAIN_SCRIPT, may be the new job's too
+            self.found = {
+                name: each for name, each in self.found.items() if f"${{{name}:" not in self.written
+            }
         for guard in source.guards:
             self.found.setdefault(guard[1], Guard(*guard))
         return list(self.found.values())

@@ -72,12 +72,12 @@ class Header:
         """The options of the `sbatch` that submits the job. They come last, and so they win."""
         fields = self.submission.fields[1:] if self.submission else []
         for group in option_groups([flat(field) for field in fields]):
-            if _directive(group).name not in _NOT_IN_A_HEADER:
+            if directive_of(group).name not in _NOT_IN_A_HEADER:
                 yield f"{SLURM} {shlex.join(group)}", fields[0][0].position
 
     def _slurm(self, line: str, position: Position, changes: dict[str, Change]) -> list[str]:
         tokens = [token for token in _TOKEN.findall(line.removeprefix(SLURM)) if not token.startswith("#")]
-        groups = [(_directive(group).name, " ".join(group)) for group in option_groups(tokens)]
+        groups = [(directive_of(group).name, " ".join(group)) for group in option_groups(tokens)]
         if not any(name in changes for name, _ in groups):
             return [line]
         written = []
@@ -118,12 +118,8 @@ def option_groups(texts: list[str]) -> list[list[str]]:
     return groups
 
 
-def _directive(group: list[str]) -> Directive:
+def directive_of(group: list[str]) -> Directive:
+    """One without a name for a group that is no option."""
     nowhere = Position("")
-    found = slurm.options([Word((text.strip("\"'"),), nowhere) for text in group[:2]])
-    return next(iter(found.values()), Directive("", "", nowhere))
-
-
-def directive_of(group: list[str]) -> Directive | None:
-    """None for a group that is no option."""
-    return _directive(group) if group[0].startswith("-") else None
+    words = [Word((text.strip("\"'"),), nowhere) for text in group[:2] if group[0].startswith("-")]
+    return next(iter(slurm.options(words).values()), Directive("", "", nowhere))

@@ -172,6 +172,12 @@ def test_a_variable_that_the_sources_program_read_is_not_ignored(cluster):
     assert "$LR does not set" in cluster.run(LR="0.3").errors
 
 
+def test_a_written_jobs_own_variable_works_on_in_the_same_dialect(cluster):
+    cluster.convert(f"{LAUNCH} --mock-data", "huggingface", output="first")
+    cluster.convert(source="first", target="huggingface")
+    assert "mine.py" in cluster.run(TRAIN_SCRIPT="mine.py").torchrun.words
+
+
 def test_a_variable_that_only_turns_on_reporting_stops_nothing(cluster):
     cluster.convert(f'A=""\nif [ -n "$KEY" ]; then A="--wandb-project p"; fi\n{LAUNCH} --mock-data $A')
     run = cluster.run(KEY="hidden")
