@@ -22,6 +22,8 @@ FLAGS = f"""--num-layers {LAYERS} --hidden-size {WIDTH} --ffn-hidden-size {MLP_W
     --vocab-size {VOCABULARY} --seq-length 64 --max-position-embeddings 64 --micro-batch-size 1
     --global-batch-size 4 --train-iters 1"""
 _DEEPSPEED = "deepspeed.runtime.engine.DeepSpeedEngine._configure_optimizer"
+_GEMINI = "colossalai.zero.GeminiOptimizer.__init__"
+_HYBRID = "colossalai.booster.plugin.hybrid_parallel_plugin.HybridParallelNaiveOptimizer.__init__"
 
 
 class Case(NamedTuple):
@@ -36,6 +38,9 @@ CASES = {
     "ZeRO-3": Case("deepspeed", "", {"sharding.stage": "3"}, _DEEPSPEED),
     "DeepSpeed pipeline": Case("deepspeed", "--pipeline-model-parallel-size 4", {}, _DEEPSPEED),
     "AutoTP": Case("deepspeed", "--tensor-model-parallel-size 4", {}, _DEEPSPEED),
+    "Gemini": Case("colossalai", "--bf16", {"sharding.stage": "3"}, _GEMINI),
+    "Booster pipeline": Case("colossalai", "--pipeline-model-parallel-size 4", {}, _HYBRID),
+    "ZeRO-1": Case("deepspeed", "", {}, _DEEPSPEED, is_sharded=False),
 }
 
 

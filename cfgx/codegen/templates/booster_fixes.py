@@ -45,6 +45,12 @@ def apply_clipping(optimizer, args, kwargs):
     return args, kwargs
 
 
+def unpin_shards(plugin):
+    """To overlap its reductions, Gemini pins a host copy of every shard. Only offloading uses the copies."""
+    check_release("unpin_shards")
+    plugin.gemini_config["pin_memory"] = False
+
+
 def sum_row_biases(model):
     """Over a split sequence, ColossalAI leaves the gradients of these biases unsummed in some models."""
     for layer in model.modules():

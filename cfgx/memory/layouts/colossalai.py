@@ -124,7 +124,7 @@ class Gemini(StateLayout):
         stale = 0 if facts.master else weights * (1 - away)
         gpu = Held(weights * (1 - away), gradients * (1 - away), (master + moments) * (1 - away), stale)
         is_async = facts.switch("enable_async_reduce", facts.does(colossalai.GEMINI_REDUCES_ASYNCHRONOUSLY))
-        pinned = facts.switch("pin_memory") or is_async
+        pinned = (facts.switch("pin_memory") or is_async) and not facts.states("unpin_shards")
         copied = 1 if pinned else away
         host = Held(weights * copied, gradients * copied, master * copied + moments * away)
         disk = moments * away * facts.number("nvme_offload_fraction", 0)

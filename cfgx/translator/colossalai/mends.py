@@ -11,6 +11,9 @@ _TEMPLATE = "colossalai/train_setup"
 
 
 def read_mends(draft: Draft, run: PythonRun) -> None:
+    if has_unedited(run, "booster_fixes", "unpin_shards") and has_unedited(run, _TEMPLATE, "build_plugin"):
+        unpins = draft.state("unpin_shards()", True, run.names.where("unpin_shards"))
+        draft.mark(unpins, "inert", "it only frees host memory")
     for setting in draft.settings.values():
         plugin, _, argument = setting.schema_key.partition(".")
         if plugin not in (HYBRID, MOE) or not setting.stated:

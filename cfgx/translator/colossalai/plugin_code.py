@@ -238,6 +238,10 @@ def write_plugin(module: WrittenModule, layout: BoosterLayout, keywords: Keyword
     module.choose(
         plugin=layout.plugin, keeps_model=layout.hybrid and not layout.splits_model and takes_policy
     )
+    pins = layout.plugin == GEMINI and colossalai.GEMINI_REDUCES_ASYNCHRONOUSLY.holds_in(
+        module.output.release
+    )
+    module.choose(unpins_shards=pins and not layout.offloads_optimizer and "pin_memory" not in carried)
     module.fill(plugin_arguments=[*chosen, *arguments(carried)])
     module.define("build_plugin")
 

@@ -97,7 +97,7 @@ def differing(output):
 @pytest.mark.parametrize(("changes", "plugin", "moved"), JOBS.values(), ids=JOBS)
 def test_a_job_reads_back(changes, plugin, moved):
     output = convert(changes)
-    assert f"return {plugin}Plugin(" in output.files["train_setup.py"]
+    assert f" {plugin}Plugin(" in output.files["train_setup.py"]
     assert differing(output) == set(moved.split())
     assert all(output.outcomes[key].fate != "exact" for key in moved.split())
     assert [row.setting for row in build_ledger(output) if row.fate == "changed"] == []
@@ -190,3 +190,9 @@ def test_a_release_without_the_plugin_is_refused():
     with pytest.raises(CfgxError) as caught:
         convert(parallel(tensor=2), "colossalai@0.3.0")
     assert "colossalai@0.3.2" in caught.value.finding.hint
+
+
+@pytest.mark.parametrize(("offload", "unpins"), [({}, True), (OFFLOAD, False)])
+def test_gemini_keeps_its_pinned_copies_only_to_offload(offload, unpins):
+    back = read_back(convert(zero(3) | offload))
+    assert ("unpin_shards()" in [setting.name for setting in back.settings]) == unpins

@@ -39,6 +39,7 @@ from ..booster_fixes import (
     seed_stage_weights,
     split_model_inputs,
     sum_row_biases,
+    unpin_shards,
 )
 from ..booster_state import load_state, loss_scale, save_state
 from ..colossalai_shared import build_lazily, check_release, first_seed, make_ranks_equal, seed_own_stream
@@ -85,6 +86,7 @@ class When:
     skips_sync: bool
     clips_in_loop: Literal["never", "always", "if-set"]
     # Workarounds
+    unpins_shards: bool
     shifts_labels: bool
     context_mode: Literal["none", "all_to_all", "ring_attn"]
     pads_vocabulary: bool
@@ -133,6 +135,12 @@ def build_plugin():
             custom_policy=KeepModel(),
             **Hole.plugin_arguments,
         )
+    elif When.unpins_shards:
+        plugin = GeminiPlugin(
+            **Hole.plugin_arguments,
+        )
+        unpin_shards(plugin)
+        return plugin
     else:
         return plugin_class()(
             **Hole.plugin_arguments,

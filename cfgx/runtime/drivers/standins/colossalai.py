@@ -25,6 +25,7 @@ from torch.overrides import TorchFunctionMode
 from .. import verdict
 from ..protocol import CannotRun
 from .colossalai_adam import CpuAdamKernel
+from .heap import return_freed_blocks
 
 GPU = torch.device("cpu", 0)
 
@@ -142,6 +143,8 @@ def _teach_gemini_the_two_sides() -> None:
 
     def create_chunk(self: Any, *args: Any, **kwargs: Any) -> None:
         create(self, *args, **kwargs)
+        if self.count_id == 0:
+            return_freed_blocks()
         self.shard_device = as_cuda(self.shard_device)
 
     Chunk.__init__ = create_chunk

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import platform
 from typing import Any
 
 import cpuinfo
@@ -13,6 +11,7 @@ from deepspeed.accelerator import get_accelerator
 
 from .. import verdict
 from ..protocol import CannotRun
+from .heap import return_freed_blocks
 
 
 def _adam(state: list[torch.Tensor], step: int, decoupled: bool, corrected: bool, *rates: float) -> None:
@@ -71,12 +70,10 @@ class _MissingKernels:
 
 
 def _reuse_freed_layers() -> None:
-    """A GPU's allocator reuses the block of a layer that zero.Init has partitioned. glibc's would not."""
-    enter, mmap_threshold = deepspeed.zero.Init.__enter__, -3
+    enter = deepspeed.zero.Init.__enter__
 
     def enter_with_mapped_blocks(self: Any) -> Any:
-        if platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).mallopt(mmap_threshold, 2**18)
+        return_freed_blocks()
         return enter(self)
 
     deepspeed.zero.Init.__enter__ = enter_with_mapped_blocks
