@@ -70,8 +70,9 @@ def moments_in_memory(adam):
         offloader.sync_read(adam.state[p]["exp_avg_sq"])
     yield
     adam.offloader = offloader
-    room = adam.nvme_offload_fraction * sum(moments["exp_avg"].numel() for moments in adam.state.values())
-    for p, moments in adam.state.items():
+    updated = {p: moments for p, moments in adam.state.items() if moments}
+    room = adam.nvme_offload_fraction * sum(moments["exp_avg"].numel() for moments in updated.values())
+    for p, moments in updated.items():
         adam.is_on_nvme[p] = moments["exp_avg"].is_cpu and 0 < moments["exp_avg"].numel() <= room
         if adam.is_on_nvme[p]:
             room -= moments["exp_avg"].numel()
@@ -85,6 +86,9 @@ def save_state(state, folder):
     if When.has_stale_chunks:
         for chunk in master_chunks(state):  # on the host, Gemini updates the 16-bit copy only at its next use
             chunk.paired_chunk.payload.copy_(chunk.payload)
+    for group in state.optimizer.param_groups:  # saving fails on a weight that has never been updated
+        for p in group["params"]:
+            state.optimizer.unwrap().state.setdefault(p, {})
     booster.save_model(state.model, str(folder / "model"), shard=True)
     if When.uses_nvme:
         with moments_in_memory(state.optimizer.unwrap()):

@@ -22,6 +22,12 @@ RAMP = '--step-batch-size-schedule "0:1 64:4 192:8"'
 # The target, the family, its flags, and how near a plain fp32 model it must come where dropout is off.
 JOBS = {
     "overflow": ("colossalai", "gpt2", "--fp16 --initial-loss-scale 262144", None),
+    "no-update-yet": (
+        "colossalai",
+        "gpt2",
+        f"--fp16 --initial-loss-scale 2097152 --hysteresis 1 {SHARDED}",
+        None,
+    ),
     "gemini": ("colossalai", "llama", f"--bf16 {ZERO_3} {PLAIN} --clip-grad 0", 2e-3),
     "padded-vocabulary": ("colossalai", "gpt2", f"{TENSOR} {ODD_VOCABULARY} {PLAIN}", 1e-6),
     "tied-pipeline": ("colossalai", "gpt2", f"{PIPELINE} {PLAIN}", 1e-6),
