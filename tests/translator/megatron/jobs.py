@@ -5,6 +5,7 @@ from cfgx.base.values import Unknown
 from cfgx.translator.draft import Draft
 from cfgx.translator.finishing import finish
 from cfgx.translator.read import read_job
+from cfgx.translator.reading import DialectJob
 from cfgx.translator.write import write_job
 from tests.jobs import NO_JOB
 
@@ -97,7 +98,7 @@ def convert(changes, target="megatron", **options):
     for key, value in (BASE | changes).items():
         if value is not None:
             draft.take(key, draft.state(key, value, None))
-    return write_job(finish(draft, NO_JOB, {}), target, **options)
+    return write_job(finish(draft, NO_JOB, DialectJob()), target, **options)
 
 
 # Each curve, and whether Megatron's own flags can say it.
