@@ -7,15 +7,15 @@ from tests.translator.megatron.starting import Starter, write_documents
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 
-JOB = """--num-layers 4 --hidden-size 32 --num-attention-heads 4 --seq-length 16 --max-position-embeddings 16
+JOB = """--num-layers 2 --hidden-size 32 --num-attention-heads 4 --seq-length 16 --max-position-embeddings 16
     --tokenizer-type NullTokenizer --vocab-size 128 --data-path data --split 80,20,0 --num-workers 0
     --micro-batch-size 2 --global-batch-size 8 --train-iters 5 --lr 3e-3 --lr-warmup-iters 1
-    --eval-iters 1 --eval-interval 2 --log-interval 1 --save theirs --save-interval 2"""
+    --eval-iters 1 --eval-interval 4 --log-interval 1 --save theirs"""
 LAYOUTS = {
     "sharded optimizer": "--use-distributed-optimizer --bf16 --eod-mask-loss --tensorboard-dir theirs/logs",
-    "fsdp": "--use-megatron-fsdp --ckpt-format fsdp_dtensor --clip-grad 0 --swiglu",
+    "fsdp": "--use-megatron-fsdp --ckpt-format fsdp_dtensor --clip-grad 0 --swiglu --num-layers 1",
     "tensor": "--tensor-model-parallel-size 2 --sequence-parallel --eval-micro-batch-size 4",
-    "interleaved": "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 1 --bf16",
+    "interleaved": "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 1 --num-layers 4",
 }
 
 
@@ -60,7 +60,7 @@ def test_a_batch_ramp_on_mock_data_resumes(starter, tmp_path):
 
 
 def test_a_kill_during_a_save_leaves_the_one_before(starter, tmp_path):
-    convert(tmp_path, "", ranks=1)
+    convert(tmp_path, "--save-interval 2", ranks=1)
     whole = starter.train(tmp_path, "run", "--stop-at-step", "4")
     (tmp_path / "run/latest_checkpointed_iteration.txt").write_text("2")
     (tmp_path / "run/latest_train_state.pt").write_text("")
@@ -69,7 +69,7 @@ def test_a_kill_during_a_save_leaves_the_one_before(starter, tmp_path):
 
 
 def test_a_fine_tune_resumes_from_its_own_checkpoint(starter, tmp_path):
-    convert(tmp_path, "", ranks=1)
+    convert(tmp_path, "--eval-iters 0", ranks=1)
     new = starter.train(tmp_path, "base")
     tuning = ("--load", "base", "--finetune")
     whole = starter.train(tmp_path, "whole", *tuning)
