@@ -16,7 +16,7 @@ GUIDES = sorted(DOCS.glob("guides/*.md"))
 PAGES = [ROOT / "README.md", DOCS / "index.md", *GUIDES]
 # These install or never end, and have tests of their own.
 ELSEWHERE = re.compile(r"scripts/(test|site)\b|pip |uv |git clone |(scripts/)?cfgx (env install|serve)\b")
-SMOKE = re.compile(r"cfgx verify\b|\s--verify\b")
+SMOKE = re.compile(r"cfgx (verify|env run)\b|\s--verify\b")
 
 
 class Block(NamedTuple):
