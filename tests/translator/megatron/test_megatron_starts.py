@@ -15,7 +15,7 @@ LAYOUTS = {
     "sharded optimizer": "--use-distributed-optimizer --bf16 --eod-mask-loss --tensorboard-dir theirs/logs",
     "fsdp": "--use-megatron-fsdp --ckpt-format fsdp_dtensor --clip-grad 0 --swiglu --num-layers 1",
     "tensor": "--tensor-model-parallel-size 2 --sequence-parallel --eval-micro-batch-size 4",
-    "interleaved": "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 1 --num-layers 4",
+    "interleaved": "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 --num-layers 4",
 }
 
 
