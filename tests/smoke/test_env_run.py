@@ -69,7 +69,8 @@ import deepspeed, megatron.core.datasets.gpt_dataset
 if torch.cuda.is_available():
     sys.exit(print("a GPU"))
 dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
-print(dist.get_backend(), *sorted(name.split(".")[-1] for name in sys.modules if ".standins." in name))
+names = ("colossalai", "deepspeed", "huggingface", "megatron", "pytorch")
+print(dist.get_backend(), *(name for name in names if f"cfgx_drivers.standins.{name}" in sys.modules))
 """
 
 

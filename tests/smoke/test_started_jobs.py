@@ -82,6 +82,17 @@ def test_each_target_starts_resumes_and_draws_megatrons_samples(smoke, python_of
     assert not (tmp_path / "output").exists()
 
 
+def test_a_job_with_an_unfilled_model_only_draws_its_samples(smoke, python_of, tmp_path):
+    python_of("huggingface")
+    source = tmp_path / "run.sh"
+    source.write_text(SOURCE.replace("--num-layers 2 --hidden-size 64 --num-attention-heads 4", ""))
+    cfgx.convert(source, "huggingface", output=tmp_path / "out", verify=False)
+    verdict, _ = run(smoke, source, tmp_path / "out", execute=False)
+    assert (verdict.faults, verdict.first_difference, verdict.drew_samples) == ([], None, True)
+    assert any("starting the job" in note for note in verdict.left_out)
+    assert not any("train.py starts" in line for line in verdict.checked)
+
+
 def test_faults_in_the_samples_are_blamed_on_their_settings(smoke, source, written, tmp_path):
     shifted = ("train.py", '"labels": sample["tokens"], "shift_labels": targets', '"labels": targets')
     verdict, _ = run(smoke, source, planted(written, tmp_path, shifted))
