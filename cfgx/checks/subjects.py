@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cfgx.base.files import Files, Source
-from cfgx.base.findings import CfgxError, Severity
+from cfgx.base.findings import Severity
 from cfgx.base.values import Position
 from cfgx.checks.rule import Problem
 from cfgx.memory.hardware import Hardware
@@ -78,12 +78,9 @@ class Text:
     @cached_property
     def tree(self) -> ast.Module:
         """Empty where the file is not Python that this interpreter can parse."""
-        from cfgx.syntax.python_parser import parse_file, parse_python
+        from cfgx.syntax.python_parser import parse_file_or_empty
 
-        try:
-            return parse_file(self.source)
-        except CfgxError:
-            return parse_python("")
+        return parse_file_or_empty(self.source)
 
     def at(self, line: int) -> Position:
         return Position(self.source.path, line)

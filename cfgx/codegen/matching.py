@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
 from cfgx.codegen.hole_keywords import is_written_keyword
-from cfgx.codegen.rendering import Holes, Renderer, hole_name, is_choice, is_comments
+from cfgx.codegen.rendering import Holes, Renderer, hole_name, is_choice, is_comments, is_optional
 from cfgx.codegen.template import Definition, TemplateOptions, UndecidedOption
 from cfgx.codegen.versions import every_version
 from cfgx.syntax.python_parser import parse_python
@@ -18,6 +18,7 @@ from cfgx.syntax.python_parser import parse_python
 Result = TypeVar("Result")
 Kinds = tuple[type[ast.stmt], ...]
 
+_WITHOUT_BLOCKS = (ast.expr, ast.Expr, ast.Assign, ast.AugAssign, ast.Return, ast.Raise)
 _PLAIN = (
     ast.Constant
     | ast.Tuple
@@ -100,10 +101,10 @@ class TreeMatcher:
 
     def _node(self, pattern: object, found: object, options: TemplateOptions) -> Iterator[TemplateOptions]:
         """Each extension of `options` under which `pattern` writes `found`."""
-        if isinstance(pattern, ast.expr) and self._template.is_verbatim(pattern):
+        if isinstance(pattern, _WITHOUT_BLOCKS) and self._template.is_verbatim(pattern):
             if _is_same(pattern, found):
                 yield options
-        elif isinstance(pattern, ast.expr):
+        elif isinstance(pattern, ast.expr) and not _has_chosen_arguments(pattern):
             for chosen, code in _under_each(options, lambda each: self._renderer(each).expression(pattern)):
                 (written,) = parse_python(f"({code.text})").body
                 if isinstance(written, ast.Expr) and _is_same(written.value, found):
@@ -127,6 +128,15 @@ class TreeMatcher:
         if isinstance(first, ast.If) and is_choice(first):
             for chosen, holds in _under_each(options, lambda each: self._template.holds(first.test, each)):
                 yield from self._sequence([*(first.body if holds else first.orelse), *rest], found, chosen)
+        elif (
+            isinstance(first, ast.keyword)
+            and isinstance(choice := first.value, ast.IfExp)
+            and is_choice(choice)
+        ):
+            for chosen, holds in _under_each(options, lambda each: self._template.holds(choice.test, each)):
+                value = choice.body if holds else choice.orelse
+                kept = [] if _is_omitted(value) else [ast.keyword(first.arg, value)]
+                yield from self._sequence([*kept, *rest], found, chosen)
         elif self._skips(first) or (isinstance(first, ast.stmt) and is_comments(first)):
             yield from self._sequence(rest, found, options)
         elif found:
@@ -150,8 +160,19 @@ def _under_each(
         yield options, result
 
 
+def _has_chosen_arguments(pattern: ast.expr) -> bool:
+    """Such a call is matched by its parts, since to render it whole takes each combination of its options."""
+    if not isinstance(pattern, ast.Call) or not any(is_choice(each.value) for each in pattern.keywords):
+        return False
+    return not any(map(is_optional, pattern.args)) and not any(map(hole_name, pattern.keywords))
+
+
+def _is_omitted(value: ast.expr) -> bool:
+    return isinstance(value, ast.Name) and value.id == "OMIT"
+
+
 def _fields(node: ast.AST) -> list[object]:
-    return [value for name, value in ast.iter_fields(node) if name != "ctx"]
+    return [getattr(node, name, None) for name in node._fields if name != "ctx"]
 
 
 def _is_same(written: object, found: object) -> bool:

@@ -137,10 +137,10 @@ class Renderer:
                 return _Code(str(self._holes[name]), node)
             case ast.Call(ast.Name(name)) if function := self._template.inline(name):
                 return self._expanded(function, node)
-            case ast.Call(callee, args, keywords) if any(map(_is_optional, (*args, *keywords))):
+            case ast.Call(callee, args, keywords) if any(map(is_optional, (*args, *keywords))):
                 called = _placed(node, callee, self.expression(callee))
                 return _Code(called + self._listed(node, [*args, *keywords]), node)
-            case ast.Tuple(elements) if any(map(_is_optional, elements)):
+            case ast.Tuple(elements) if any(map(is_optional, elements)):
                 return _Code(self._listed(node, elements), node)
         return None
 
@@ -182,10 +182,13 @@ class Renderer:
     def _replacements(self, parent: ast.AST) -> Iterator[_Replacement]:
         if isinstance(parent, _SPANS) and not self._arguments and self._template.is_verbatim(parent):
             return
-        for _, value in ast.iter_fields(parent):
+        for field in parent._fields:
+            value = getattr(parent, field)
             children = value if isinstance(value, list) else [value]
-            if any(
-                isinstance(each, ast.stmt) and (is_choice(each) or is_comments(each)) for each in children
+            if not children or field == "ctx":
+                continue
+            if isinstance(children[0], ast.stmt) and any(
+                is_choice(each) or is_comments(each) for each in children
             ):
                 first = _first_line(children[0]) - len(self._lines_above(children[0]))
                 start, end = self._template.line_starts[first - 1], self._line_end(children[-1])
@@ -208,7 +211,7 @@ def _first_line(statement: ast.stmt) -> int:
     return statement.lineno
 
 
-def _is_optional(item: ast.AST) -> bool:
+def is_optional(item: ast.AST) -> bool:
     """Whether it may stand for no item, or for several."""
     match item:
         case ast.IfExp(orelse=ast.Name("OMIT")) | ast.keyword(value=ast.IfExp(orelse=ast.Name("OMIT"))):

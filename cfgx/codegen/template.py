@@ -9,7 +9,7 @@ from itertools import accumulate, takewhile
 from pathlib import Path
 
 from cfgx.codegen.imports import Import, imports_of
-from cfgx.syntax.python_parser import parse_python
+from cfgx.syntax.python_parser import children_of, parse_python
 
 TemplateOptions = Mapping[str, bool | str]
 MAIN = "__main__"
@@ -19,7 +19,6 @@ _Conditions = tuple[tuple[ast.expr, bool], ...]
 _PRAGMAS = ("  # type: ", "  # noqa", "  # fmt: ")
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
 _BINDERS = (ast.Name, ast.arg, ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
-_LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator)
 
 
 class UndecidedOption(Exception):
@@ -232,8 +231,7 @@ def global_names(root: ast.AST) -> list[ast.Name]:
             scopes[-1].update(_bound_by(node))
         if isinstance(node, _FUNCTIONS):
             scopes = (*scopes, set())
-        if not isinstance(node, _LEAVES):
-            pending += [(child, scopes) for child in ast.iter_child_nodes(node)]
+        pending += [(child, scopes) for child in children_of(node)]
     return [node for node, scopes in loads if not any(node.id in scope for scope in scopes)]
 
 

@@ -49,6 +49,14 @@ def parse_file(source: Source) -> ast.Module:
     return parse_python(source.text, source.path)
 
 
+def parse_file_or_empty(source: Source) -> ast.Module:
+    """The shared tree of a file, or an empty one where it is not Python that this interpreter can parse."""
+    try:
+        return parse_file(source)
+    except CfgxError:
+        return ast.Module([], [])
+
+
 def parse_python_or_empty(text: str) -> ast.Module:
     """The tree of `text`, or an empty one where it is not Python that this interpreter can parse."""
     try:
@@ -70,3 +78,14 @@ def parse_expression(text: str) -> ast.expr | None:
         case [ast.Expr(expression)]:
             return expression
     return None
+
+
+def children_of(node: ast.AST) -> list[ast.AST]:
+    """A node's children, without the constants, contexts and operators, which are most of a tree."""
+    children = []
+    for field in node._fields:
+        value = getattr(node, field, None)
+        for child in value if type(value) is list else (value,):
+            if isinstance(child, ast.AST) and child._fields and type(child) is not ast.Constant:
+                children.append(child)
+    return children

@@ -15,7 +15,7 @@ from cfgx.base.files import Source
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
 from cfgx.job.job import Job
-from cfgx.syntax.python_parser import parse_python_or_empty
+from cfgx.syntax.python_parser import parse_file_or_empty
 from cfgx.translator.written_trainer import users_part
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class OwnCode:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.tree = parse_python_or_empty(source.text)
+        self.tree = parse_file_or_empty(source)
 
     def position(self, node: ast.stmt | ast.expr) -> Position:
         return Position(self.source.path, node.lineno)

@@ -13,7 +13,7 @@ from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
-from cfgx.syntax.python_parser import parse_python_or_empty
+from cfgx.syntax.python_parser import parse_file_or_empty
 from cfgx.syntax.shell import Word
 from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.entry_code import TRAIN_FILE, TRAIN_TEMPLATE
@@ -54,7 +54,7 @@ class MegatronProgram:
         self._path = source.path if source else ""
         self._calls: list[ast.Call] = []
         if source is not None and ("args_defaults" in source.text or "add_argument" in source.text):
-            tree = parse_python_or_empty(source.text)
+            tree = parse_file_or_empty(source)
             self._calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
 
     @property

@@ -11,7 +11,7 @@ from cfgx.codegen.matching import matches
 from cfgx.codegen.template import TemplateOptions, defined_name
 from cfgx.codegen.versions import TODAY
 from cfgx.schemas.key_types import PlanKey
-from cfgx.syntax.python_parser import parse_python_or_empty
+from cfgx.syntax.python_parser import parse_file_or_empty
 from cfgx.syntax.shell import Word
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.data import DEFAULT_SURPLUS, GPT2_TOKENIZER, MASKS, PLACES, constant_of, place_value
@@ -41,7 +41,7 @@ _CONSTANTS: dict[str, PlanKey] = {
 
 def read_written_data(draft: Draft, source: Source, words: Sequence[Word] | None) -> None:
     """`words` are those that launch.sh gives `source`, which is train.py; None if that is not found."""
-    body = parse_python_or_empty(source.text).body
+    body = parse_file_or_empty(source).body
     statements = {defined_name(each): each for each in body}
     options = _options_of(statements)
     if options is None:

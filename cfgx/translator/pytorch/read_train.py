@@ -10,7 +10,7 @@ from cfgx.base.files import Source
 from cfgx.base.values import Position, Unknown
 from cfgx.codegen.template import defined_name
 from cfgx.schemas.key_types import PlanKey
-from cfgx.syntax.python_parser import parse_python_or_empty
+from cfgx.syntax.python_parser import parse_file_or_empty
 from cfgx.translator.draft import Draft
 from cfgx.translator.reading import Setting
 from cfgx.translator.starting_weights import MODEL_INPUT, mark_start
@@ -31,7 +31,7 @@ class Constants:
 
     def __init__(self, draft: Draft, source: Source) -> None:
         self._draft, self._path = draft, source.path
-        body = parse_python_or_empty(source.text).body
+        body = parse_file_or_empty(source).body
         self._statements = {defined_name(each): each for each in body if isinstance(each, ast.Assign)}
 
     def value(self, name: str) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from cfgx.base.patterns import lazy_pattern
 from cfgx.frameworks.colossalai import NAME
 from cfgx.syntax.python_imports import bound_path, imported_path, local_name
+from cfgx.syntax.python_parser import children_of
 
 _CAUGHT = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError", "Exception", "BaseException")
 _PROBES = lazy_pattern(
@@ -40,17 +41,11 @@ class Uses(NamedTuple):
 
 @lru_cache(maxsize=2)
 def _family(tree: ast.Module) -> dict[ast.AST, list[ast.AST]]:
-    """Each node's children, without the constants, contexts and operators, which are most of a tree."""
     family: dict[ast.AST, list[ast.AST]] = {}
     pending: list[ast.AST] = [tree]
     for node in pending:
-        children = family[node] = []
-        for field in node._fields:
-            value = getattr(node, field, None)
-            for child in value if type(value) is list else (value,):
-                if isinstance(child, ast.AST) and child._fields and type(child) is not ast.Constant:
-                    children.append(child)
-        pending += children
+        family[node] = children_of(node)
+        pending += family[node]
     return family
 
 
@@ -61,7 +56,6 @@ def nodes_of(tree: ast.Module) -> Iterable[ast.AST]:
 @lru_cache(maxsize=2)
 def uses_in(tree: ast.Module) -> Uses:
     """Code that copes with several releases, by `try` or by asking for the version, is left out."""
-    nodes = list(_reached(tree))
     bound: dict[str, set[str]] = {}
     for node in nodes_of(tree):
         if isinstance(node, _IMPORTS):
@@ -71,9 +65,11 @@ def uses_in(tree: ast.Module) -> Uses:
             bound.setdefault(node.id, set()).add("")
         elif isinstance(node, _DEFINITIONS):
             bound.setdefault(node.arg if isinstance(node, ast.arg) else node.name, set()).add("")
-    roots = {local: min(names) for local, names in bound.items() if len(names) == 1}
     found = Uses([], [], [])
-    for node, conditional in nodes:
+    if not any(path.startswith(NAME) for paths in bound.values() for path in paths):
+        return found
+    roots = {local: min(names) for local, names in bound.items() if len(names) == 1}
+    for node, conditional in _reached(tree):
         if isinstance(node, _IMPORTS):
             found.imports.extend(Use(imported_path(node, alias), node, conditional) for alias in node.names)
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
