@@ -6,6 +6,8 @@ import os
 import sys
 from contextlib import suppress
 
+from cfgx.cli.own_modules import OwnModules
+
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
@@ -14,6 +16,7 @@ def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # Otherwise pydantic reads the metadata of every installed package, to look for plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    sys.meta_path.insert(0, OwnModules())
     status: int | None = None
 
     # Registered first, so it runs last: after threads have ended, and after the exit handlers of libraries.

@@ -27,6 +27,8 @@ ARGUMENTS = "@"
 _NAME = lazy_pattern(r"\b[A-Za-z_]\w*")
 _COMPUTED = lazy_pattern(r"([A-Za-z_]\w*)\s*(?:[-+*/%]?=(?!=)|\+\+|--)|(?:\+\+|--)([A-Za-z_]\w*)")
 _NO_VARIABLES = frozenset({"0", "BASH_SOURCE", "?", "$", "!", "-"})
+_SEQUENCES = (tuple, list)
+_LEAVES = (Literal, Opaque, TextPiece)
 
 
 def walk(tree: object, substitutions: bool = True) -> Iterator[object]:
@@ -39,7 +41,7 @@ def walk(tree: object, substitutions: bool = True) -> Iterator[object]:
             pending.append(item.target)
         elif isinstance(item, Substitution) and not substitutions:
             continue
-        elif isinstance(item, tuple | list) and not isinstance(item, Literal | Opaque | TextPiece):
+        elif isinstance(item, _SEQUENCES) and not isinstance(item, _LEAVES):
             pending.extend(reversed(item))
 
 

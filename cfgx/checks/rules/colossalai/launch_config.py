@@ -34,6 +34,8 @@ _LEGACY = "To have the config loaded into gpc.config, call the launch of colossa
     fixable=True,
 )
 def check(text: Text) -> Iterator[Problem]:
+    if colossalai.NAME not in text.source.text:
+        return
     launches = [
         use for use in uses_in(text.tree).calls if use.name.rpartition(".")[2] in colossalai.LAUNCHERS
     ]

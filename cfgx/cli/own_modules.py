@@ -1,0 +1,19 @@
+"""Finds cfgx's own modules without Python's general search, since a command imports hundreds of them."""
+
+import os
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+
+
+class OwnModules:
+    """A finder for `sys.meta_path`. It leaves packages, and whatever is no source file, to the others."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if not path or not name.startswith("cfgx."):
+            return None
+        file = f"{path[0]}{os.sep}{name.rpartition('.')[2]}.py"
+        if not os.path.isfile(file):
+            return None
+        spec = ModuleSpec(name, SourceFileLoader(name, file), origin=file)
+        spec.has_location = True
+        return spec
