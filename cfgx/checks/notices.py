@@ -10,6 +10,8 @@ NOTICES = {
     "python-not-followed": "An imported file could not be read, so the values that it defines are unknown.",
     "python-stops": "The Python file exits or raises before it builds the job.",
     "read-as": "The job was read in another dialect than the one named.",
+    "unapplied-addition": "`training_additions` in model/config.json has a key that the written code was not "
+    "made to apply, so it does nothing.",
     "release": "The release that the job is read as, and where that comes from.",
     "script-exits": "The launch script stops before it starts anything, usually for want of an argument.",
     "script-missing": "A script that the launch script starts is not there, so it was not followed.",

@@ -15,8 +15,6 @@ MEANINGS = {
     "manual-step": "Something that cfgx does not move is left for you to carry over.",
     "not-compared": "The source runs code that cfgx does not follow, and that may change the model or the "
     "loss. The output does not run it, so a smoke run is `partial` at best.",
-    "unapplied-addition": "`training_additions` in model/config.json has a key that the written code was not "
-    "made to apply, so it does nothing.",
     "layout-fallback": "The target cannot split this model as the source does, so those ranks become "
     "data-parallel ranks. The training is the same, but each GPU may need more memory.",
     "no-train-script": "The target is a release of Transformers whose loss takes no `shift_labels`, so "

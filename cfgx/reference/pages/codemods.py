@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import contextlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,11 +44,10 @@ def _page(direction: str) -> Page:
     page = Page(entry.page, f"`{direction}`")
     page.add(prose(entry.description))
     page.facts(entry.facts)
-    with tempfile.TemporaryDirectory() as folder:
-        root = os.path.realpath(folder)
-        files, findings = _run(direction, root)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        files, findings = _run(direction)
     texts = _example(direction)
-    changed = {Path(file.path).relative_to(root).as_posix(): file.after.decode() for file in files}
+    changed = {Path(file.path).as_posix(): file.after.decode() for file in files}
     page.add("## Before and after")
     for name, before in texts.items():
         if name in changed:
@@ -63,9 +62,7 @@ def _page(direction: str) -> Page:
             cut = f"; these are the first {_LONGEST_NEW_FILE} of its {len(new)} lines"
         page.add(f"`{name}` is new{cut}:", fenced("\n".join(new[:_LONGEST_NEW_FILE]), name))
     if said := [finding for finding in findings if finding.severity != "info"]:
-        lines = [
-            f"- {each.severity} `{each.code}`: {each.message.replace(root + os.sep, '')}" for each in said
-        ]
+        lines = [f"- {each.severity} `{each.code}`: {each.message}" for each in said]
         page.add("## What it reports", prose("\n".join(dict.fromkeys(lines))))
     page.add(page.link("All codemods", INDEX))
     return page
@@ -77,13 +74,14 @@ def _example(direction: str) -> dict[str, str]:
     return own(target) if own else example_texts(source)
 
 
-def _run(direction: str, root: str) -> tuple[list[Rewritten], list[Finding]]:
+def _run(direction: str) -> tuple[list[Rewritten], list[Finding]]:
+    """In the working folder, since written files may hold the path that the codemod is given."""
     from cfgx.codemods.engine.applying import apply
     from cfgx.codemods.engine.project import Project
     from cfgx.job.scanning import scan
 
     for name, text in _example(direction).items():
-        Path(root, name).write_bytes(text.encode())
-    project = Project(root, scan(root, ()))
+        Path(name).write_bytes(text.encode())
+    project = Project(".", scan(".", ()))
     source, target = direction.split("->")
     return apply(project, list(find_migration(source, target)(project)))
