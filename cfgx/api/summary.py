@@ -112,6 +112,8 @@ def _data(plan: Plan) -> str:
         [data.blend_file or "?"] if data.blend_file or not data.blend else weights_and_paths(data.blend)[1]
     )
     parts = [posixpath.basename(paths[0]) if len(paths) == 1 else f"blend of {len(paths)}"]
+    if any(paths.count(path) > 1 and "${" in path for path in paths) or any("*" in path for path in paths):
+        parts = ["a blend that the script lists"]
     if data.kind == "mock":
         parts = ["mock"]
     if data.split:

@@ -43,7 +43,7 @@ class Torchrun(list[str]):
     """The lines of a torchrun command, with the parts from which it is rebuilt inside a source's wrappers."""
 
     def __init__(self, nodes: Nodes, counts: str, rank: str, meeting: str, program: str) -> None:
-        super().__init__([f"torchrun {counts}", rank, meeting, program])
+        super().__init__(filter(None, [f"torchrun {counts}", rank, meeting, program]))
         self.nodes = nodes
         self.counts = counts
         self.rank = rank

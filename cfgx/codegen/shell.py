@@ -77,6 +77,8 @@ class FlagArrays:
 class ShellScript:
     """A script in its parts, which can be changed until it is rendered. Each part is lines of shell text."""
 
+    shell_options: str = ""
+    """The letters of bash's options in the first line."""
     header: list[str]
     """Comments. They come before the first statement, where a batch scheduler reads them too."""
     opening: list[list[str]] = field(default_factory=lambda: [[FIND_OWN_FOLDER]])
@@ -101,7 +103,7 @@ class ShellScript:
         if self.passes_arguments:
             command.append(self.arguments)
         blocks = [
-            ["#!/bin/bash", *self.header],
+            [f"#!/bin/bash -{self.shell_options}" if self.shell_options else "#!/bin/bash", *self.header],
             *self.opening,
             [f"set {self.options}", *self.setup],
             *self.arrays.definitions(),

@@ -67,6 +67,10 @@ class Output:
         self.engine = engine
         self.native = False
         """Whether to use only the target's built-in schedulers and options, and patch nothing."""
+        self.folder = "."
+        """Where the files will stand."""
+        self.moved: dict[str, Outcome] = {}
+        """The settings whose path now lies in OUTPUT_DIR. This stands over what a writer records for them."""
         self.files: dict[str, str] = {}
         self.layout: Layout | None = None
         """The layout that the files run on. A writer sets it, as a rule through `refit`."""

@@ -31,8 +31,9 @@ def write_job(
         raise CfgxError("invalid-option", f"{dialect.name} has no engine {engine!r}", hint=hint)
     demand_essentials(reading)
     output = Output(reading, dialect.name, release, engine)
-    output.native = native
+    output.native, output.folder = native, folder
     dialect.write(output)
+    output.carried |= output.moved
     write_launch(output, folder)
     for setting in reading.settings:
         if (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from cfgx.base.patterns import lazy_pattern
 from cfgx.syntax.shell.nodes import (
@@ -57,6 +57,12 @@ def plain_words(command: Simple) -> list[str]:
 
 def plain(word: Parts) -> str:
     return "".join(flat(part.text) if isinstance(part, Literal) else "$" for part in word)
+
+
+def globs(words: Iterable[Parts | Assignment]) -> set[str]:
+    """The unquoted stretches of these words that make bash list files."""
+    parts = (part for word in words if not isinstance(word, Assignment) for part in word)
+    return {text for part in parts if (text := bare((part,))) and ("*" in text or "?" in text)}
 
 
 def names_read(tree: object) -> set[str]:

@@ -24,6 +24,7 @@ from cfgx.translator.ds_config.meaning import (
 )
 from cfgx.translator.ds_config.section_writer import nearest_section, optimizer_section, scheduler_section
 from cfgx.translator.ds_config.support import add_leaves
+from cfgx.translator.launch.words import path_for_config
 from cfgx.translator.layout import refit
 from cfgx.translator.ledger import plain
 from cfgx.translator.output import Layout, Output
@@ -288,5 +289,5 @@ def carry_own_keys(output: Output, config: dict[str, Any]) -> None:
                 break
             node = node.setdefault(section, {})
         else:
-            node[name] = plain(setting.value)
+            node[name] = path_for_config(output, setting) or plain(setting.value)
             output.carry(setting, path)

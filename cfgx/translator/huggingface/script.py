@@ -10,8 +10,10 @@ from cfgx.base.values import Unknown
 from cfgx.codegen.shell import FlagArrays, ShellCode, required_variable, word, words
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
+from cfgx.schemas.plan_keys import weight
 from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.job import TrainerJob
+from cfgx.translator.launch.words import changing_words
 from cfgx.translator.ledger import plain
 from cfgx.translator.output import Keys, Output
 from cfgx.translator.read import TRAIN_PROGRAM
@@ -81,7 +83,11 @@ class TrainerScript:
         each = self.source.stated.get(name) or self.source.foreign[name]
         setting, spelling = self.source.draft.settings[each.spelling], spelling or name
         value = self.source.value(name) if name in self.source.stated else each.value
-        if isinstance(value, Unknown):
+        was_read = setting.starts_from or any(weight(key) != "reporting" for key in setting.keys)
+        values: list[Any]
+        if not was_read and not self.has(spelling) and (changing := changing_words(self.output, setting)):
+            values = changing
+        elif isinstance(value, Unknown):
             values = [self.required(spelling, None, value.reason)]
         elif each.words == []:
             values = []

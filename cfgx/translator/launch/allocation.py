@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cfgx.codegen.launcher import Nodes
 from cfgx.syntax.shell import Directive, slurm
+from cfgx.translator.output import Fate
 
 ONE_TASK = "torchrun runs once on each node, and starts the ranks itself"
 _OTHER_NODES = "the written job has another number of nodes or ranks"
@@ -22,6 +23,7 @@ class Change(NamedTuple):
     value: str | None
     """None leaves the option out."""
     why: str
+    fate: Fate = "equivalent"
 
 
 class Shape(NamedTuple):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import posixpath
-
 from cfgx.base.values import Position
 from cfgx.syntax.shell.nodes import Simple
 from cfgx.syntax.shell.results import Hole
 from cfgx.syntax.shell.text import Text, to_word
 from cfgx.syntax.shell.tracing import all_expansions
 from cfgx.syntax.shell.usage import ARGUMENTS, plain_words, walk
+from cfgx.translator.launch.saving import within_checkpoints
 from cfgx.translator.launch.slicing import Slice
 from cfgx.translator.launch.source import Option, SourceScript, source_script
 from cfgx.translator.launch.spelling import Speller, Spelt, variable_for
@@ -78,9 +77,7 @@ class Carrying:
 
     def is_in_checkpoints(self, path: str) -> bool:
         """Whether a path, as the source spells it, lies in the source's checkpoint folder."""
-        checkpoint = self.output.plan.checkpoint
-        folders = [posixpath.normpath(each) for each in (checkpoint.folder, checkpoint.load) if each]
-        return any(f"{posixpath.normpath(path)}/".startswith(f"{folder}/") for folder in folders)
+        return within_checkpoints(self.output, self.source, path) is not None
 
     def _differs_between_tasks(self, step: Step) -> str:
         if self.spreader is None or step.level <= self.spreader.level:

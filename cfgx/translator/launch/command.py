@@ -62,7 +62,7 @@ class CommandWriter:
         rank = f' --node_rank "{_first_set(self.rank_variables)}"' if self.rank_variables else ""
         script = "\n        ".join([*([""] if inner else []), *inner, f'exec torchrun{rank} "$@"'])
         options = [torchrun.counts, *([] if rank else [torchrun.rank]), torchrun.meeting]
-        return [*lines, f"bash -c {shlex.quote(script)} bash", *options, torchrun.program]
+        return [*lines, f"bash -c {shlex.quote(script)} bash", *filter(None, options), torchrun.program]
 
     def passed_before(self) -> list[str]:
         """The variables that a written launch.sh passes into its wrappers."""
@@ -141,7 +141,7 @@ class CommandWriter:
         for group in groups:
             name = _name(group)
             if name in changes:
-                value, why = changes[name]
+                value, why, _ = changes[name]
                 target = None if value is None else f"--{name}={value}"
                 self._row(group, "equivalent", why, "srun ", target)
                 words += [shlex.quote(target)] if target and name not in counts else []

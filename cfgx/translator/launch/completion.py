@@ -17,14 +17,15 @@ from cfgx.syntax.shell.usage import ARGUMENTS, plain_words
 from cfgx.translator.launch import opening
 from cfgx.translator.launch.allocation import Shape
 from cfgx.translator.launch.carrying import Carrying
+from cfgx.translator.launch.checks import Checks
 from cfgx.translator.launch.command import MOUNT_BY_HAND, CommandWriter
 from cfgx.translator.launch.effects import SOURCING
-from cfgx.translator.launch.environment import Environment
+from cfgx.translator.launch.environment import Environment, deepspeed_exports
 from cfgx.translator.launch.guards import Guard, Guards, functions_for
 from cfgx.translator.launch.header import PBS, SLURM, Header
-from cfgx.translator.launch.meeting import meeting_lines
+from cfgx.translator.launch.meeting import meeting_lines, on_free_port
 from cfgx.translator.launch.spelling import Spelt
-from cfgx.translator.launch.variables import FIXED, SAVED, is_ambient
+from cfgx.translator.launch.variables import FIXED, GIVEN_OUTPUT, PER_RUN, SAVED, is_ambient
 from cfgx.translator.launch.wrappers import added_srun
 from cfgx.translator.ledger import Row
 from cfgx.translator.output import Output
@@ -38,7 +39,8 @@ _AS_STATED = ("optimizer.lr", "optimizer.weight_decay", "optimizer.eps", "run.se
 
 class Completion:
     def __init__(self, carrying: Carrying, launch: ShellScript, torchrun: Torchrun, folder: str) -> None:
-        self.carrying, self.launch, self.torchrun, self.folder = carrying, launch, torchrun, folder
+        self.carrying, self.launch, self.folder = carrying, launch, folder
+        self.torchrun = on_free_port(carrying, torchrun)
         self.output, self.source, self.top = carrying.output, carrying.source, carrying.top
         self.nodes = torchrun.nodes
         self.header = Header(carrying)
@@ -56,18 +58,22 @@ class Completion:
         written = "\n".join([*launch.setup, *self.torchrun, *map("\n".join, launch.arrays.definitions())])
         environment.choose(launch.setup)
         late = [*meeting_lines(self.carrying, self.nodes, self.scheduler), *self._inputs_from_variables()]
+        late += deepspeed_exports(self.carrying, self.command.drops_variables())
         checks = [
             *self._required(written),
             *keep_checkpoints(self.output, self.carrying, self.command.has_container),
         ]
+        own_checks = Checks(environment)
+        own_checks.choose()
         environment.add_support([field for each in self.command.wrappers for field in each.fields[1:]])
         launch.command = self._command()
         guards = [*Guards(environment, self.nodes, written).find(), *self._node_guard()]
         carried = self._carried_lines()
         environment.record()
+        own_checks.record()
         after = [each for each in guards if each.name in self.top.parsed_options]
         launch.opening = [
-            self._own_paths(),
+            self._own_paths(guards),
             self._arguments(guards),
             [*functions_for(guards), *(each.line for each in guards if each not in after)],
             carried,
@@ -77,6 +83,7 @@ class Completion:
         if self.command.has_container:
             launch.setup.append('mkdir -p "$OUTPUT_DIR"')
         launch.options = "-e"  # and not -u: the source's words may name variables that are unset
+        launch.shell_options = self.header.shell_options()
         self._write_comments()
         self.output.start = self._start()
 
@@ -91,7 +98,10 @@ class Completion:
         )
         moves = any(step.shown.startswith("cd ") for step in self.top.kept)
         place = job.folder if is_there and not moves and not self.source.is_written else ""
-        return opening.start_command(_SUBMITTERS[self.header.scheduler], self.folder, place)
+        program = _SUBMITTERS[self.header.scheduler]
+        if program == "bash" and "l" in self.launch.shell_options:
+            program = "bash -l"  # bash takes no options from the first line of a script that it is given
+        return opening.start_command(program, self.folder, place)
 
     def _shape(self) -> Shape:
         launch = self.source.launch
@@ -142,9 +152,11 @@ class Completion:
         is_unread = len(words) > 1 and words[0] in SOURCING and id(node) not in self.source.tracer.parsed
         return is_unread and not words[1].endswith(("activate", "conda.sh"))
 
-    def _own_paths(self) -> list[str]:
+    def _own_paths(self, guards: list[Guard]) -> list[str]:
         moves = any(step.kind == "environment" for step in self.top.kept)
         lines = opening.OUTPUT_LINES if moves or self.command.wrappers else opening.OUTPUT_LINES[:1]
+        if any(each.function == PER_RUN for each in guards):
+            lines = [f"{GIVEN_OUTPUT}=${{OUTPUT_DIR-}}", *lines]
         return [*opening.find_folder(self.scheduler, self.folder, self.source.job.folder), *lines]
 
     def _arguments(self, guards: list[Guard]) -> list[str]:

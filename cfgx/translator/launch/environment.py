@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.syntax.shell.nodes import Assignment
-from cfgx.syntax.shell.results import file_key
+from cfgx.syntax.shell.results import Word, file_key, locate
 from cfgx.syntax.shell.state import Array, looks_like_options
 from cfgx.syntax.shell.text import Text, flat, known
 from cfgx.syntax.shell.tracing import Frame
@@ -16,6 +17,9 @@ from cfgx.translator.launch.variables import ALWAYS_EXPORTED, OWN, PER_RANK, SET
 from cfgx.translator.output import Fate
 
 CONFIGS = ("config", "deepspeed", "config_file", "cfg")
+_DEEPSPEED_FILE = ".deepspeed_env"
+_ONE_WORD = lazy_pattern(r"""#.*|\w+=[^\s"'*?$]*|""")
+_FILE_TEST = lazy_pattern(r" -[defrswx] ")
 
 
 class Environment:
@@ -33,7 +37,7 @@ class Environment:
         ]
         self.exported = {name for step in steps if step.exports for name in step.defines} | ALWAYS_EXPORTED
         self.exported |= self.source.starts[-1].command.environment.keys() - self.source.job.given.keys()
-        self.of_command = self._reach(self.source.deciding)
+        self.of_command = self.reach(self.source.deciding)
         self.config_writers = self._find_config_writers()
 
     def choose(self, written: list[str]) -> None:
@@ -80,6 +84,13 @@ class Environment:
         for step in self.source.passed_over:
             if step.kind in ("other", "environment", "folder"):
                 self._row(step, "manual", "it runs after the launch or beside it, and is not carried")
+        for keyword, step in self.source.around:
+            if keyword != "if":
+                note = "launch.sh starts the job once, and not in a loop; started again, it resumes"
+                self.carrying.row(f"{keyword} {step.shown}", step.position, "manual", note)
+            elif not step.reads or _FILE_TEST.search(step.shown):
+                note = "launch.sh starts the job without this test"
+                self.carrying.row(f"{keyword} {step.shown}", step.position, "manual", note)
         for command in self.source.redirected:
             note = "launch.sh prints to its own output, and leaves the source's log as it is"
             self.carrying.row("> FILE", command.position, "equivalent", note)
@@ -104,6 +115,8 @@ class Environment:
             self._row(step, "equivalent", "it is written with the value that it has in the source")
         elif why and (name or step.kind not in ("assignment", "test", "jump")):
             self._row(step, "manual", why)
+        elif why and step.kind == "assignment" and step.defines & self.carrying.output.inputs.keys():
+            self._row(step, "manual", f"{why}, so set the variable yourself")
         elif step.kind == "environment":
             self._row(step, "equivalent", "launch.sh sets this variable itself")
         elif step.kind == "folder":
@@ -159,10 +172,28 @@ class Environment:
             f"{folder}/" in f"{path}/" or f"{folder}:" in path for folder in folders for path in named
         )
 
-    def _reach(self, names: set[str]) -> set[str]:
+    def reach(self, names: set[str]) -> set[str]:
+        """`names`, and the variables that their values are made from."""
         found, pending = set(names), list(names)
         while pending:
             for step in self.carrying.top.definitions.get(pending.pop(), ()):
                 pending += step.reads - found
                 found |= step.reads
         return found
+
+
+def deepspeed_exports(carrying: Carrying, is_wrapped: bool) -> list[str]:
+    """What DeepSpeed's launcher exports on several nodes. It may be secret, so it stays in its file."""
+    job, launch = carrying.source.job, carrying.source.launch
+    if launch.launcher != "deepspeed" or launch.nodes == 1:
+        return []
+    path = locate(job.files, job.source.path, Word((_DEEPSPEED_FILE,), launch.position), launch.folder)
+    file = job.files.read(path) if path else None
+    if file is None:
+        return []
+    if is_wrapped or "=" not in file.text or not all(map(_ONE_WORD.fullmatch, file.text.splitlines())):
+        note = "torchrun does not read it, so export its variables"
+        carrying.row(_DEEPSPEED_FILE, launch.position, "manual", note)
+        return []
+    carrying.row(_DEEPSPEED_FILE, launch.position, "equivalent", "launch.sh exports its variables")
+    return [f"[[ ! -f {_DEEPSPEED_FILE} ]] || export $(grep -v '^#' {_DEEPSPEED_FILE})"]

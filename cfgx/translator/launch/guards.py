@@ -11,14 +11,27 @@ from cfgx.codegen.launcher import Nodes
 from cfgx.codegen.shell import word
 from cfgx.schemas.plan_keys import weight
 from cfgx.syntax.shell.nodes import CommandList, Simple
+from cfgx.syntax.shell.results import Hole
 from cfgx.syntax.shell.state import Array
 from cfgx.syntax.shell.text import Text, flat, known
 from cfgx.syntax.shell.tracing import Frame, all_expansions
 from cfgx.syntax.shell.usage import literal_text, names_read, walk
 from cfgx.translator.launch.environment import CONFIGS, Environment
 from cfgx.translator.launch.meeting import COUNTS
+from cfgx.translator.launch.saving import saving_option
 from cfgx.translator.launch.source import Option, normal_flag
-from cfgx.translator.launch.variables import FIXED, OWN, SET_BY_LAUNCHER, UNUSED, VISIBLE_GPUS, is_ambient
+from cfgx.translator.launch.variables import (
+    ARRAY_TASKS,
+    FIXED,
+    GIVEN_OUTPUT,
+    OWN,
+    PER_ARRAY_TASK,
+    PER_RUN,
+    SET_BY_LAUNCHER,
+    UNUSED,
+    VISIBLE_GPUS,
+    is_ambient,
+)
 from cfgx.translator.own_code import own_source
 
 _FUNCTIONS = {
@@ -33,6 +46,19 @@ _FUNCTIONS = {
         "}",
     ],
     UNUSED: [f'{UNUSED}() {{ [[ -z $2 ]] || echo "In this job, $1 does not set $3." >&2; }}'],
+    PER_RUN: [
+        "# With another value the source saves in another folder, so that no run resumes another.",
+        f"{PER_RUN}() {{",
+        f'    if [[ -z ${GIVEN_OUTPUT} && -n $2 && $2 != "$3" ]]; then',
+        "        OUTPUT_DIR+=-${2//[^a-zA-Z0-9.-]/_}",
+        '        echo "For this value of $1, OUTPUT_DIR is $OUTPUT_DIR." >&2',
+        "    fi",
+        "}",
+    ],
+    PER_ARRAY_TASK: [
+        "# Each task of the array is a run of its own.",
+        f"{PER_ARRAY_TASK}() {{ [[ -z $2 ]] || OUTPUT_DIR+=/$3-$2; }}",
+    ],
 }
 _FLAG = lazy_pattern(r"(?<![\w-])--[\w-]+")
 _REPORTS = lazy_pattern(r"wandb|tensorboard|report.to|run.name|--log|--save|--eval|--profil|output.dir")
@@ -89,9 +115,39 @@ class Guards:
             self.found = {
                 name: each for name, each in self.found.items() if f"${{{name}:" not in self.written
             }
+        if source.is_written:
+            folders = [Guard(*each) for each in source.guards if each[0] in (PER_RUN, PER_ARRAY_TASK)]
+        else:
+            folders = self._own_folders()
         for guard in source.guards:
-            self.found.setdefault(guard[1], Guard(*guard))
-        return list(self.found.values())
+            if guard not in folders:
+                self.found.setdefault(guard[1], Guard(*guard))
+        return [*self.found.values(), *folders]
+
+    def _own_folders(self) -> list[Guard]:
+        """What tells the source's runs apart. Without a known folder, any use of a task's number does."""
+        source, top = self.source, self.carrying.top
+        option = saving_option(self.carrying.output, source)
+        fields = option.values[:1] if option else []
+        names = self._behind(fields)
+        used = names if fields else {*top.needed, *source.deciding, *self.environment.of_command}
+        tasks = [Guard(PER_ARRAY_TASK, name, "task") for name in sorted(used & ARRAY_TASKS)]
+        # A variable without a default that starts a longer path, such as $SCRATCH, is the site's.
+        roots = [field[0].hole for field in fields if flat(field)[1:]]
+        names -= {hole.name for hole in roots if isinstance(hole, Hole) and hole.name.isidentifier()}
+        names -= {name for name, guard in self.found.items() if guard.function == FIXED}
+        chosen = {
+            *source.tracer.defaulted,
+            *source.job.given,
+            *top.parsed_options,
+            *self.carrying.output.inputs,
+        }
+        runs = [
+            Guard(PER_RUN, name, self._value(name))
+            for name in sorted(names)
+            if _is_the_users(name) and (name in chosen or name not in top.definitions)
+        ]
+        return [*runs, *tasks]
 
     def _read_by_program(self) -> None:
         """What the source's own Python took from the environment. The written job does not run that code."""
@@ -143,7 +199,8 @@ class Guards:
         for name in sorted(names):
             was_assumed = name in self.source.tracer.defaulted or name in self.source.job.given
             is_fixed = name in self.found and self.found[name].function == FIXED
-            if (was_assumed or name in parsed) and _is_the_users(name) and not is_fixed:
+            is_chosen = _is_the_users(name) or name in ARRAY_TASKS
+            if (was_assumed or name in parsed) and is_chosen and not is_fixed:
                 self.found[name] = Guard(FIXED, name, value or self._value(name))
 
     def _note(self, names: set[str], flag: str) -> None:

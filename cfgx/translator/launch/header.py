@@ -16,6 +16,7 @@ SLURM, PBS = "#SBATCH", "#PBS"
 _OTHER_SCHEDULERS = ("#BSUB", "#COBALT", "#$ ", "#flux:")
 _TOKEN = lazy_pattern(r"""(?:"[^"]*"|'[^']*'|[^\s#])+|#.*""")
 _PBS_LOG = lazy_pattern(r"#PBS\s+-[oe]\s*(?!/dev/null)\S*[^/\s]\s*(?:#.*)?")
+_SHELL_OPTIONS = "lex"
 _NOT_IN_A_HEADER = ("parsable", "wait", "W", "test-only")
 
 
@@ -23,7 +24,7 @@ class Header:
     def __init__(self, carrying: Carrying) -> None:
         self.carrying = carrying
         self.submission = next((each for each in carrying.wrappers if each.program == "sbatch"), None)
-        script = carrying.source.tracer.submitted[-1 if self.submission else 0]
+        self.script = script = carrying.source.tracer.submitted[-1 if self.submission else 0]
         self.directives = list(self._directives(script))
         kinds = {line.split()[0] for line, _ in self.directives} | ({SLURM} if self.submission else set())
         self.scheduler = next((kind for kind in (SLURM, PBS) if kind in kinds), None)
@@ -36,6 +37,9 @@ class Header:
                 changes[name] = Change(None, "it lies in the source's checkpoint folder")
         if spreads and "cpus-per-task" not in self.stated and (cpus := self.cpus_of_task(shape)):
             changes["cpus-per-task"] = Change(str(cpus), ONE_TASK)
+        if "signal" in self.stated and not self._handles(self.stated["signal"].value):
+            note = "what handled this signal is not carried, so it would kill the job"
+            changes["signal"] = Change(None, note, "manual")
         lines = []
         for line, position in [*self.directives, *self._from_command_line()]:
             if HOLE in line or not line.replace("\t", " ").isprintable():
@@ -48,6 +52,29 @@ class Header:
         return lines + [
             f"{SLURM} --{name}={new.value}" for name, new in changes.items() if name not in self.stated
         ]
+
+    def shell_options(self) -> str:
+        """Those of the script's first line that launch.sh can have too, as letters."""
+        first = next(iter(split_lines(self.script)), ())
+        line = flat(first).strip()
+        if not line.startswith("#!"):
+            return ""
+        options = [each for each in line.replace("--login", "-l").split() if each[0] == "-" and each != "-S"]
+        letters = "".join(each[1:] for each in options if not each.startswith("--"))
+        if set(letters) - set(_SHELL_OPTIONS) or any(each.startswith("--") for each in options):
+            note = "of its options, launch.sh has only -l, -e and -x"
+            self.carrying.row(line, first[0].position, "manual", note)
+        return "".join(each for each in _SHELL_OPTIONS if each in letters)
+
+    def _handles(self, signal: str) -> bool:
+        """Whether the written job answers `--signal` as the source did. With `B:`, the script gets it."""
+        source, output = self.carrying.source, self.carrying.output
+        if "B" in signal.rpartition(":")[0]:
+            return not any(step.shown.startswith("trap ") for step in source.steps)
+        is_passed_on = source.launch.launcher == "torchrun" or signal.removeprefix("SIG").startswith(
+            ("TERM", "15")
+        )
+        return is_passed_on and output.target == output.reading.dialect
 
     def cpus_of_task(self, shape: Shape) -> int | None:
         """Those of all the source's tasks on a node, where the header states or implies them."""
@@ -85,9 +112,9 @@ class Header:
             if name not in changes:
                 written.append(text)
                 continue
-            value, why = changes[name]
+            value, why, fate = changes[name]
             target = None if value is None else f"--{name}={value}"
-            self.carrying.row(f"{SLURM} {text}", position, "equivalent", why, target)
+            self.carrying.row(f"{SLURM} {text}", position, fate, why, target)
             written += [target] if target else []
         return [" ".join([SLURM, *written])] if written else []
 

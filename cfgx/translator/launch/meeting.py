@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from cfgx.codegen.launcher import USUAL_PORT, Nodes
+from cfgx.base.patterns import lazy_pattern
+from cfgx.codegen.launcher import USUAL_PORT, Nodes, Torchrun
 from cfgx.syntax.shell.state import Array
 from cfgx.syntax.shell.text import Indexed, Text, flat
 from cfgx.translator.launch.carrying import Carrying
@@ -29,14 +30,15 @@ _FIRST_NODE = {
     SLURM: '$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)',
     PBS: '$(head -n 1 "$PBS_NODEFILE")',
 }
+_VARIABLE = lazy_pattern(r'"?\$\{?(\w+)\}?"?')
 _LOCAL = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "0", "")
 
 
 def meeting_lines(carrying: Carrying, nodes: Nodes, scheduler: str | None) -> list[str]:
     """Statements to follow the carried ones."""
-    names = ["MASTER_PORT"]
+    names = [] if _wants_free_port(carrying) else ["MASTER_PORT"]
     if nodes.number > 1:
-        names = ["MASTER_ADDR", *names] if carrying.spreader else ["NODE_RANK", "MASTER_ADDR", *names]
+        names = [*([] if carrying.spreader else ["NODE_RANK"]), "MASTER_ADDR", "MASTER_PORT"]
     lines = []
     for name in names:
         field = _field(carrying, name)
@@ -52,7 +54,8 @@ def meeting_lines(carrying: Carrying, nodes: Nodes, scheduler: str | None) -> li
             carrying.use(spelt)
             default = _own_default(carrying, name, spelt.words[0], field or ())
         else:
-            default = carrying.use(spelt)[0]
+            lines.append(_overriding(name, carrying.use(spelt)[0], carrying))
+            continue
         is_set = name in carrying.top.needed and name in carrying.top.definitions and not is_useless
         if default is None and name == "MASTER_ADDR" and carrying.spreader and scheduler and not is_set:
             default = _FIRST_NODE[scheduler]
@@ -61,6 +64,35 @@ def meeting_lines(carrying: Carrying, nodes: Nodes, scheduler: str | None) -> li
         elif is_set:
             carrying.top.exported.add(name)
     return lines + _launcher_options(carrying, nodes)
+
+
+def on_free_port(carrying: Carrying, torchrun: Torchrun) -> Torchrun:
+    """Where the source let torchrun choose the port, so that jobs can share a node."""
+    if not _wants_free_port(carrying):
+        return torchrun
+    if torchrun.nodes.number == 1:
+        return Torchrun(torchrun.nodes, torchrun.counts, "", "--standalone", torchrun.program)
+    note = "several nodes meet at MASTER_ADDR and MASTER_PORT"
+    carrying.row("--standalone", carrying.source.launch.position, "equivalent", note)
+    return torchrun
+
+
+def _wants_free_port(carrying: Carrying) -> bool:
+    return any(
+        each.name == "standalone" or (each.name in _ENDPOINTS and flat(each.values[0]).endswith(":0"))
+        for each in carrying.source.launcher_options
+        if each.values or each.name == "standalone"
+    )
+
+
+def _overriding(name: str, word: str, carrying: Carrying) -> str:
+    """The source's value wins over an inherited one, which serves only where the source's is empty."""
+    if variable := _VARIABLE.fullmatch(word):
+        return f"export {name}=${{{variable[1]}:-${{{name}-}}}}"
+    # Such as $(hostname), which only the first node ran in the source, and now each node does.
+    if "$(" in word and carrying.spreader is None and carrying.source.launch.launcher != "torchrun":
+        return f"export {name}=${{{name}:-{word}}}"
+    return f"export {name}={word}"
 
 
 def _own_default(carrying: Carrying, name: str, word: str, field: Text) -> str | None:

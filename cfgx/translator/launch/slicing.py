@@ -9,9 +9,9 @@ from cfgx.codegen.shell import word
 from cfgx.syntax.shell.nodes import Assignment, ParameterExpansion, Substitution
 from cfgx.syntax.shell.results import Hole
 from cfgx.syntax.shell.state import Array
-from cfgx.syntax.shell.text import flat
+from cfgx.syntax.shell.text import HOLE, flat
 from cfgx.syntax.shell.tracing import Expansion
-from cfgx.syntax.shell.usage import ARGUMENTS, names_read, walk
+from cfgx.syntax.shell.usage import ARGUMENTS, globs, names_read, walk
 from cfgx.translator.launch.effects import side_effect
 from cfgx.translator.launch.spelling import Speller, Spelt
 from cfgx.translator.launch.steps import Step, lines_of
@@ -53,6 +53,7 @@ class Slice:
         """Whether to write the expansion and not its value: it may differ between runs, and is carried."""
         names = expansion.seen.keys()
         varies = any(self.varies(name) for name in names) or _reads_outside(expansion.part)
+        varies |= HOLE in expansion.value  # only the training machine knows it
         is_carried = not (names & self.broken or side_effect(expansion.part, self._functions()))
         return varies and is_carried and self.speller.holds(expansion)
 
@@ -134,7 +135,7 @@ class Slice:
             if (
                 inputs & varying
                 or inputs - settled
-                or any(_reads_outside(s.node) for s in (step, *step.guards))
+                or any(_reads_outside(s.node) or _lists_files(s) for s in (step, *step.guards))
             ):
                 varying |= step.defines
             settled |= step.defines
@@ -189,6 +190,13 @@ def _may_be_success(jump: Step) -> bool:
     """A script may leave because another command has done the work, as after it has submitted itself."""
     follows_setup = bool(jump.guards) and jump.guards[-1].kind == "environment"
     return flat(jump.text).split() in (["exit"], ["exit", "0"], ["exit", "$?"]) and not follows_setup
+
+
+def _lists_files(step: Step) -> bool:
+    """Whether a pattern gives the elements of an array, or the turns of a loop."""
+    if isinstance(step.node, Assignment):
+        return bool(globs(word for _, word in step.node.elements or ()))
+    return bool(step.defines) and isinstance(step.node, list) and bool(globs(step.node))
 
 
 def _reads_outside(tree: object) -> bool:

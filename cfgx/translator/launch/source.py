@@ -13,10 +13,10 @@ from cfgx.syntax.shell import nodes
 from cfgx.syntax.shell.reading import follow
 from cfgx.syntax.shell.text import Indexed, Text, flat, literal, size
 from cfgx.syntax.shell.tracing import Frame, Start, Tracer, all_expansions
-from cfgx.syntax.shell.usage import names_read, plain_words
+from cfgx.syntax.shell.usage import globs, names_read, plain_words
 from cfgx.translator.launch.lowering import Lowering, Scope
 from cfgx.translator.launch.steps import Block, Item, Joined, Step, steps_in
-from cfgx.translator.launch.variables import DEFAULT_OUTPUT, FIXED, OPTIONS, OWN, SAVED, UNUSED
+from cfgx.translator.launch.variables import CHECKS, DEFAULT_OUTPUT, GIVEN_OUTPUT, OPTIONS, OWN, SAVED
 from cfgx.translator.read import SETUP_MODULE
 
 
@@ -86,16 +86,22 @@ class SourceScript:
         self.deciding: set[str] = set()
         """The variables that the launch's commands read, and those of the tests that lead to it."""
         self.redirected: list[nodes.Simple] = []
+        self.around: list[tuple[str, Step]] = []
+        """The loops and tests that hold the launch, each with its keyword."""
+        self.globs: set[str] = set()
+        """The patterns in the launch's own words, and in arrays."""
+        self.guards: list[tuple[str, str, str]] = []
+        """The checks of a written launch.sh: a function, a variable and a detail each."""
         wanted = {name for field in last.fields for each in all_expansions(field) for name in each.seen}
         self._lowering = Lowering(tracer, wanted)
         self._descend(last.frames)
-        self.guards = [guard for item in self.statements if (guard := self._guard(item))]
-        """The checks of a written launch.sh: a function, a variable and a detail each."""
         self.statements = [item for item in self.statements if not self._is_scaffolding(item)]
         for order, item in enumerate(self.statements):
             for step in steps_in(item):
                 step.order = order
         self.steps = list(steps_in(Block(self.statements)))
+        arrays = (step.node.elements for step in self.steps if isinstance(step.node, nodes.Assignment))
+        self.globs |= globs(word for elements in arrays for _, word in elements or ())
 
     def option(self, flag: str) -> Option | None:
         """The last of the train script's arguments with this flag."""
@@ -112,6 +118,7 @@ class SourceScript:
             elif isinstance(node, nodes.CommandList) and inner is not None:
                 at = next(index for index, each in enumerate(node.body) if each is inner.node)
                 self.statements += [lower(each, scope) for each in node.body[:at]]
+                self.guards += filter(None, map(self._guard, node.body[:at]))
                 after.append((node.body[at + 1 :], scope))
             elif isinstance(node, nodes.Chain) and inner is not None:
                 links = [("", node.first), *node.rest]
@@ -121,7 +128,13 @@ class SourceScript:
             elif isinstance(node, nodes.For):
                 once = scope.refusing("launch.sh starts the job once, and not in a loop")
                 self.statements.append(self._lowering.loop_head(node, once))
+                self.around.append(("for", self._lowering.loop_head(node, once)))
+            elif isinstance(node, nodes.While):
+                self.around += [("while", step) for step in steps_in(lower(node.test, scope))][:1]
             elif isinstance(node, nodes.If):
+                self.around += [
+                    ("if", step) for test, _ in node.arms for step in steps_in(lower(test, scope))
+                ]
                 self.deciding |= names_read([test for test, _ in node.arms])
             elif isinstance(node, nodes.Case):
                 self.deciding |= names_read(node.subject)
@@ -131,6 +144,7 @@ class SourceScript:
     def _enter(self, node: nodes.Simple, scope: Scope) -> None:
         self.statements += [self._lowering.assignment(each, scope, "export") for each in node.assignments]
         self.deciding |= names_read(node.words)
+        self.globs |= globs(node.words)
         if any(each.operator in (">", ">>", "&>", "&>>") for each in node.redirects):
             self.redirected.append(node)
 
@@ -140,7 +154,7 @@ class SourceScript:
             for _, node in links:
                 item = self._lowering.lower(node, scope)
                 first = next(steps_in(item), None)
-                if first is None or first.kind != "environment":
+                if first is None or first.kind not in ("environment", "test"):
                     self.statements.append(item)
                     continue
                 at = first.position
@@ -149,18 +163,17 @@ class SourceScript:
         elif links:
             self.statements.append(self._lowering.chain(links, scope))
 
-    def _guard(self, item: Item) -> tuple[str, str, str] | None:
-        node = item.node if self.is_written and isinstance(item, Step) else None
-        words = plain_words(node) if isinstance(node, nodes.Simple) else []
-        if len(words) != 4 or words[0] not in (FIXED, UNUSED) or not words[1][1:].replace("_", "").isalnum():
+    def _guard(self, node: nodes.Node) -> tuple[str, str, str] | None:
+        words = plain_words(node) if self.is_written and isinstance(node, nodes.Simple) else []
+        if len(words) != 4 or words[0] not in CHECKS or not words[1][1:].replace("_", "").isalnum():
             return None
-        return None if words[1].startswith("$SLURM") else (words[0], words[1][1:], words[3])
+        return None if words[1] == "$SLURM_JOB_NUM_NODES" else (words[0], words[1][1:], words[3])
 
     def _is_scaffolding(self, item: Item) -> bool:
         """Whether cfgx wrote the statement for its own needs, and will write it again."""
         steps = list(steps_in(item)) if self.is_written else []
         return any(
-            step.defines & {*OWN, OPTIONS, SAVED}
+            step.defines & {*OWN, OPTIONS, SAVED, GIVEN_OUTPUT}
             or ("OUTPUT_DIR" in step.reads and (step.exports or step.kind != "assignment"))
             or (step.exports and step.reads == step.defines and ":?" in step.shown)
             for step in steps

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Unknown
 from cfgx.syntax.shell.results import Hole, hole_name
+from cfgx.syntax.shell.state import Array
 from cfgx.syntax.shell.text import Text, TextPiece, flat
 from cfgx.syntax.shell.tracing import Expanded, Expansion, state_of
 from cfgx.syntax.shell.usage import ARGUMENTS
@@ -20,6 +21,7 @@ from cfgx.translator.launch.variables import OWN, is_ambient
 _TOKEN = lazy_pattern(r"""\\.|\$0|\$\{0\b|\$\{?BASH_SOURCE\b(?:\[0\])?|\$\(|[\w./-]+|.""", re.S)
 _BARE = lazy_pattern(r"\$(\w+)")
 _SPECIAL_IN_QUOTES = lazy_pattern(r'(["$`\\])')
+_PATTERN = lazy_pattern(r"[\w./*?\[\]-]+")
 _BREAK = TextPiece(" ", Position(""))
 
 
@@ -76,7 +78,9 @@ class Speller:
         chunks: list[_Chunk] = []
         for piece, code in self._expanded(pieces, keeps, spelt, fallback):
             if piece is _BREAK:
-                spelt.words.append(_word(chunks))
+                is_repeated = spelt.missing and spelt.words[-1:] == [_word(chunks)] == [chunks[0].text]
+                if not is_repeated:  # one variable gives all of a list whose length is not known
+                    spelt.words.append(_word(chunks))
                 chunks = []
             else:
                 chunks.append(code)
@@ -139,17 +143,21 @@ class Speller:
                     break
                 mark = mark.inner
             else:
-                hole = piece.hole
-                yield piece, _Chunk(piece.text) if hole is None else self._hole(hole, spelt, fallback)
+                yield piece, self._unexpanded(piece, is_split, spelt, fallback)
             at = end or at + 1
 
-    def _hole(self, hole: Unknown, spelt: Spelt, fallback: str) -> _Chunk:
+    def _unexpanded(self, piece: TextPiece, is_split: bool, spelt: Spelt, fallback: str) -> _Chunk:
+        hole = piece.hole
+        if hole is None:
+            is_pattern = piece.text in self.source.globs and _PATTERN.fullmatch(piece.text) is not None
+            return _Chunk(piece.text, is_pattern, is_pattern)
         name = self.renamed(variable_for(hole, fallback))
         is_unset = isinstance(hole, Hole) and hole.unset and hole.inputs == (name,)
         if is_unset or is_ambient(name):
             return _Chunk(f"${name}", True)
         spelt.missing.append(hole)
-        return _Chunk(f"${{{name}:?set it}}", True)
+        is_list = isinstance(self.source.variables.get(name), Array)
+        return _Chunk(f"${{{name}:?set it}}", True, is_split or is_list)
 
 
 def variable_for(hole: Unknown, fallback: str) -> str:

@@ -8,6 +8,12 @@ SAVED = "JOB_PATHS"
 """Holds HERE and OUTPUT_DIR while a file runs that may set them."""
 FIXED, UNUSED = "fixed_at", "not_used"
 """The functions with which launch.sh checks a variable that no longer reaches the job."""
+PER_RUN, PER_ARRAY_TASK = "output_per_run", "output_per_task"
+"""Those with which it gives a run a folder of its own, where the source did."""
+CHECKS = (FIXED, UNUSED, PER_RUN, PER_ARRAY_TASK)
+GIVEN_OUTPUT = "GIVEN_OUTPUT_DIR"
+"""Holds the OUTPUT_DIR that the caller set."""
+ARRAY_TASKS = frozenset({"SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "PBS_ARRAYID"})
 DEFAULT_OUTPUT = "export OUTPUT_DIR=${OUTPUT_DIR:-$HERE/output}"
 """A script with this line is one that cfgx wrote."""
 
