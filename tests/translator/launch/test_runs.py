@@ -125,7 +125,7 @@ def test_an_argument_that_names_the_run_gives_it_a_folder(cluster):
 
 
 def test_a_train_scripts_own_flags_stay_variables(cluster):
-    flags = "--data_path ${1:-data.json} --workers ${COUNT:-4} --cache_dir saved/cache --files f/*.txt"
+    flags = '--data_path "${1:-data.json}" --workers ${COUNT:-4} --cache_dir saved/cache --files f/*.txt'
     cluster.convert(f"{TRAINER} {flags}", "huggingface", dialect="huggingface")
     cluster.write("f/a.txt", "")
     call = cluster.run("my data", COUNT="64", OUTPUT_DIR="/new").torchrun
