@@ -81,6 +81,7 @@ def test_each_form_of_train_py_is_clean(tmp_path):
         "check",
         "--isolated",
         "--no-cache",
+        "--line-length=110",  # the width of written code
         "--select",
         "F,I,B",
         tmp_path,

@@ -82,6 +82,7 @@ def test_a_fine_tune_resumes_from_its_own_checkpoint(starter, tmp_path):
     ("arguments", "output", "cause"),
     [
         (["--data-path", "absent"], "run", "absent.bin is missing"),
+        (["--split", "99998,1,1"], "run", "too few for --split 99998,1,1"),
         ([], "theirs/inside", "the source's checkpoint folder"),
         (["--save", "theirs"], "run", "as OUTPUT_DIR"),
     ],

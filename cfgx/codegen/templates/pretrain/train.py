@@ -25,6 +25,7 @@ from megatron.training.datasets.providers import build_gpt_datasets
 from megatron.training.global_vars import get_run_config, set_run_config
 from megatron.training.losses import build_loss_func
 
+from ..job.data import check_split
 from ..job.records import add_metrics, output_folder, trim_metrics
 
 
@@ -54,6 +55,8 @@ def check_inputs(args, dataset):
     for path in (prefix + suffix for prefix in local for suffix in (".bin", ".idx")):
         if not Path(path).is_file():
             sys.exit(f"the data file {Path(path).absolute()} is missing")
+    for prefix in local if dataset.blend else ():
+        check_split(prefix, dataset.split)
 
 
 def resume_own_run(args, folder):
