@@ -147,6 +147,8 @@ def _is_doubt(found: Difference, have_models: bool) -> bool:
     """An unknown of the recipe is none: a run can settle it."""
     if found.certain or found.weight not in ("training", "model") or found.key == "schedule":
         return False
+    if found.key == "checkpoint.load":
+        return True
     if found.key.startswith("model.") and is_plan_key(found.key):
         return have_models
     return not is_plan_key(found.key) or found.key.startswith(("objective.", "data.", "precision.weights"))

@@ -15,6 +15,8 @@ MEANINGS = {
     "manual-step": "Something that cfgx does not move is left for you to carry over.",
     "not-compared": "The source runs code that cfgx does not follow, and that may change the model or the "
     "loss. The output does not run it, so a smoke run is `partial` at best.",
+    "checkpoint-not-converted": "The source would go on from the step of a checkpoint, and the output starts "
+    "at step 0.",
     "layout-fallback": "The target cannot split this model as the source does, so those ranks become "
     "data-parallel ranks. The training is the same, but each GPU may need more memory.",
     "no-train-script": "The target is a release of Transformers whose loss takes no `shift_labels`, so "

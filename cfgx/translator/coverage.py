@@ -21,6 +21,7 @@ from cfgx.translator.objective import ENGINES
 from cfgx.translator.own_code import OwnCode, launch_beside, own_flags, own_launch, own_source
 from cfgx.translator.provenance import CHOOSE_THE_MODEL, edited_code, program_changes
 from cfgx.translator.reading import Reading, Setting
+from cfgx.translator.resuming import is_same_folder, other_run
 from cfgx.translator.starting_weights import IN_THE_SCRIPT, MODEL_INPUT, starting_weights
 from cfgx.translator.unread import SCRIPT
 
@@ -70,7 +71,8 @@ class _Side:
 
     def starts_anew(self) -> bool:
         """Whether it certainly builds its model with new weights."""
-        if self.start is not None or self.texts["state"] or not describes_model(self.reading):
+        has_state = self.start is not None or self.texts["state"] or other_run(self.reading)
+        if has_state or not describes_model(self.reading):
             return False
         if self.is_written:
             text = self.reading.job.source.text
@@ -148,6 +150,7 @@ def compare_parts(left: Reading, right: Reading, *, executes: bool = False) -> P
         starts = [plain(side.start.value) if side.start else "new weights" for side in (a, b)]
         note = "only one of the jobs is seen to start from trained weights"
         found["state"] = [Difference("starting weights", starts[0], starts[1], "training", False, note)]
+    found["state"] += _compare_resumes(a, b)
     if a.launch is not None and b.launch is not None:
         found["launch"] = _compare_launches(a.launch, b.launch)
     unread = [*_compare_unread(a, b), *_compare_edits(left, right, executes), *_compare_programs(left, right)]
@@ -179,6 +182,24 @@ def _compare_state(a: _Side, b: _Side) -> list[Difference]:
     if a.start and b.start and same_text(a.start.value, b.start.value):  # under whichever names
         del texts[0][spelled(a.start)], texts[1][spelled(b.start)]
     return _apart(*texts, "the checkpoints are not opened")
+
+
+def _compare_resumes(a: _Side, b: _Side) -> list[Difference]:
+    """Where a job goes on from another run's checkpoint, and the other job does not load that one."""
+    runs = [other_run(side.reading) for side in (a, b)]
+    loads = [side.reading.plan.checkpoint.load for side in (a, b)]
+    values = [load or (run and plain(run.value)) for load, run in zip(loads, runs, strict=True)]
+    if not any(runs) or is_same_folder(*loads):
+        return []
+    if all(runs) and not all(isinstance(run.value, str) for run in runs if run):
+        return []  # a variable may name the same one
+    if all(runs) and values[0] == values[1]:
+        return []
+    run, other = (runs[0], b) if runs[0] else (runs[1], a)
+    is_lost = run is not None and run.loads == "run" and other.starts_anew()
+    note = "the jobs are not seen to go on from the same checkpoint"
+    left, right = (value or NOT_SET for value in values)
+    return [Difference("checkpoint.load", left, right, "training", is_lost, note)]
 
 
 def _compare_data(a: _Side, b: _Side) -> list[Difference]:

@@ -12,6 +12,7 @@ from cfgx.translator.data import DATA_INPUT, orders_by_itself
 from cfgx.translator.objective import OWN_MODEL, keeps_own_code, outcome_of_objective
 from cfgx.translator.output import Fate, Outcome, Output
 from cfgx.translator.reading import Setting
+from cfgx.translator.resuming import LOST
 
 _WORST_FIRST: tuple[Fate, ...] = ("changed", "unknown", "manual", "equivalent", "exact", "inert")
 _MAX_SHOWN_DEPTH = 8
@@ -67,7 +68,9 @@ def build_ledger(output: Output) -> list[Row]:
 
 def _row(output: Output, setting: Setting, outcomes: dict[PlanKey, Outcome]) -> Row | None:
     keys = tuple(key for key in setting.keys if key in outcomes)
-    if setting.name in output.carried:
+    if lost := outcome_of_loading(output, setting):
+        outcome = lost
+    elif setting.name in output.carried:
         outcome = output.carried[setting.name]
     elif setting.role == "unread":
         outcome = _worst([_outcome_of_role(setting, output), *(outcomes[key] for key in keys)])
@@ -90,7 +93,24 @@ def _row(output: Output, setting: Setting, outcomes: dict[PlanKey, Outcome]) -> 
     is_path = setting.role == "outside" and not setting.starts_from
     routine = is_path or (setting.role == "data" and not setting.note and outcome.fate != "changed")
     routine |= outcome.fate == "manual" and _only_reports(keys) and not setting.starts_from
+    routine &= setting.loads in (None, "own")
     return Row(setting.name, plain(setting.value), *outcome, origin, keys, setting.position, routine)
+
+
+def outcome_of_loading(output: Output, setting: Setting) -> Outcome | None:
+    """None unless the setting names a checkpoint that the output does not open as the source does."""
+    settled = output.outcomes.get("checkpoint.load")
+    if setting.loads is None or (settled is not None and settled.fate == "exact"):
+        return None
+    note = LOST[setting.loads]
+    if setting.loads == "run":
+        return Outcome("changed", None, note)
+    if setting.loads == "weights":
+        carried = output.carried.get(setting.name)
+        if carried is None:
+            return Outcome("changed", None, LOST["run"])
+        return carried._replace(note=f"a required input of the output; {note}")
+    return settled if settled and setting.loads == "own" else Outcome("manual", "OUTPUT_DIR", note)
 
 
 def _only_reports(keys: tuple[PlanKey, ...]) -> bool:
@@ -118,6 +138,8 @@ def _outcome_of_key(output: Output, key: PlanKey) -> Outcome:
         return Outcome("exact", None, "its value is not known")
     if key in NEUTRAL and output.plan.get(key) == NEUTRAL[key]:
         return Outcome("exact")
+    if key == "checkpoint.load" and output.reading.origins[key].kind == "given":
+        return Outcome("changed", None, LOST["run"])
     missing = f"{output.target} has no counterpart of {key}"
     return {
         "training": Outcome("changed", None, missing),

@@ -45,9 +45,17 @@ def launch_beside(job: Job) -> Launch | None:
     script = job.script_beside
     if script is None:
         return None
-    launch = next(iter(script.launches), None)
+    launches = script.launches
     job.used |= script.used
-    return launch
+    ours = (launch for launch in launches if starts_program_beside(script, launch))
+    return next(ours, launches[-1] if launches else None)
+
+
+def starts_program_beside(script: Job, launch: Launch) -> bool:
+    """Whether it starts the train.py that stands in the launch script's own folder."""
+    path = None if launch.is_module else script.shell.locate(launch.script, launch.folder)
+    ours = os.path.join(script.folder, "train.py")
+    return path is not None and os.path.realpath(path) == os.path.realpath(ours)
 
 
 def own_source(job: Job) -> Source | None:

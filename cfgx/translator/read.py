@@ -18,6 +18,7 @@ from cfgx.translator.finishing import finish
 from cfgx.translator.objective import read_objective
 from cfgx.translator.own_code import launch_beside
 from cfgx.translator.reading import Reading
+from cfgx.translator.resuming import read_trainer_resume
 from cfgx.translator.starting_weights import read_starting_weights
 from cfgx.translator.unread import read_unread_code
 
@@ -80,6 +81,12 @@ def read_job(
     if not is_written:
         read_unread_code(job, draft)
         read_starting_weights(job, draft)
+        if draft.dialect in ("huggingface", "paddle"):
+            read_trainer_resume(draft)
+        if (written := found.driver_input.get("written_program")) and (program := files.read(written)):
+            from cfgx.translator.written_launch import read_launch_of_program
+
+            read_launch_of_program(job, draft, program)
     else:
         _read_written(job, draft)
     draft.findings[:0] = dict.fromkeys(job.findings)
@@ -107,6 +114,10 @@ def _read_written(job: Job, draft: Draft) -> None:
         launch = launch_beside(job)
         read_written_data(draft, program, launch.arguments if launch else None)
         read_written_run(draft, program)
+    if comes_with_program(module):
+        from cfgx.translator.written_launch import read_launch_of_module
+
+        read_launch_of_module(job, draft, program)
 
 
 def _owner_of(path: str, files: Files) -> str:

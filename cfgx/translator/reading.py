@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 Role = Literal[
     "inert", "unknown", "default", "training", "model", "own", "alters", "unread", "data", "speed", "outside"
 ]
+# A job loads from its `own` folder, which may be seen to hold a `saved` checkpoint, or from another's:
+# the `weights` and the step without the optimizer, or the whole `run`.
+Loads = Literal["own", "saved", "weights", "run"]
 
 
 class Setting:
@@ -32,6 +35,7 @@ class Setting:
         "is_code",
         "is_own",
         "keys",
+        "loads",
         "name",
         "note",
         "position",
@@ -62,6 +66,8 @@ class Setting:
         """Whether the train script reads it, and not the framework."""
         self.starts_from = False
         """Whether it names the trained weights that the job starts from."""
+        self.loads: Loads | None = None
+        """Set where it names a checkpoint that the job goes on from."""
         self.is_code = False
         """Whether its value is the text of an expression, and not what that gives."""
         self.keys: list[PlanKey] = []

@@ -9,9 +9,11 @@ from cfgx.base.values import Position
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import ESSENTIAL, WORLD_SIZE_INPUT
 from cfgx.translator.dialects import parse_target
+from cfgx.translator.ledger import outcome_of_loading, plain, shown_value
 from cfgx.translator.objective import keeps_own_code
 from cfgx.translator.output import Output
 from cfgx.translator.reading import Reading
+from cfgx.translator.resuming import loaded_checkpoint
 
 _FACTORS: set[PlanKey] = {"batch.micro", "batch.accumulation"}
 
@@ -45,7 +47,20 @@ def write_job(
             hint = "Read that code, and carry over what it does to training."
             output.findings.append(Finding("not-compared", "warning", message, setting.position, hint))
     _report_program_edits(output)
+    _report_lost_checkpoint(output)
     return output
+
+
+def _report_lost_checkpoint(output: Output) -> None:
+    """A whole run that is lost needs no warning, since its row is `changed`."""
+    setting = loaded_checkpoint(output.reading)
+    lost = outcome_of_loading(output, setting) if setting else None
+    if setting and lost and setting.loads != "own" and lost.fate != "changed":
+        message = f"{setting.name} {shown_value(plain(setting.value))}: {lost.note}"
+        hint = "To go on from that step, stay with the source's framework and give the job that checkpoint."
+        output.findings.append(
+            Finding("checkpoint-not-converted", "warning", message, setting.position, hint)
+        )
 
 
 def _report_program_edits(output: Output) -> None:

@@ -84,6 +84,10 @@ def read(job: Job, draft: Draft) -> MegatronJob:
     read_data(job, args, line, source.text if source else "")
     mark_unmodelled_masks(args)
     read_reporting(args)
+    if args.flag("--load"):
+        from cfgx.translator.megatron.read_loading import read_loading
+
+        read_loading(job, args, source, line.launch.folder if line.launch else ".")
     program.mark_own_flags(args)
     report_strangers(args, program)
 

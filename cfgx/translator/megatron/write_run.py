@@ -89,12 +89,8 @@ def _write_saving(script: MegatronScript) -> None:
 
 def _write_loading(script: MegatronScript, resumes_itself: bool) -> None:
     """A Megatron source's --load is only read, so the job may start from it."""
-    checkpoint = script.plan.checkpoint
     key: PlanKey = "checkpoint.load"
-    needs_start = script.has(
-        "--finetune", "--exit-on-missing-checkpoint", "--use-checkpoint-args", "--ckpt-step"
-    )
-    only_resumes = checkpoint.load is not None and checkpoint.load == checkpoint.folder and not needs_start
+    only_resumes = "--load" in script.source and script.source["--load"].loads in ("own", "saved")
     if only_resumes and not resumes_itself:
         script.drop("--load")
         script.output.manual(key, "OUTPUT_DIR", "to continue the source's run, copy its checkpoints there")

@@ -14,6 +14,7 @@ from cfgx.translator.pytorch import data_code
 from cfgx.translator.pytorch.model_code import write_weights_name
 from cfgx.translator.pytorch.module import WrittenModule
 from cfgx.translator.read import TRAIN_PROGRAM
+from cfgx.translator.resuming import OWN_RUN, loaded_checkpoint
 from cfgx.translator.starting_weights import starting_weights, weights_name
 
 MODEL_BUILDER = "build_model()"
@@ -22,6 +23,7 @@ _IN_READING_ORDER = (
     *("add_data_arguments", "check_data", "build_datasets", "micro_batches"),
     *("output_folder", "Console", "Log", "mean_over_ranks", "save", "resume"),
 )
+_SOURCE_FOLDERS = "the source's checkpoints, which a run never writes into"
 _HEAD_OF_LOSS = {"next-token": "CausalLM", "masked-lm": "MaskedLM"}
 WHY_OWN_MODEL = (
     "the model is in the source's own code, or is not stated; `cfgx codemod` migrates such code in place"
@@ -57,7 +59,10 @@ def write_source_folders(module: WrittenModule) -> None:
     folders = list(dict.fromkeys(filter(None, (checkpoint.folder, checkpoint.load))))
     module.choose(knows_source_folders=bool(folders))
     if folders:
-        module.constant("SOURCE_FOLDERS", folders, "the source's checkpoints, which a run never writes into")
+        loaded = loaded_checkpoint(output.reading)
+        is_own = output.target == "megatron" and loaded is not None and loaded.loads in ("own", "saved")
+        what = f"{OWN_RUN}; a run never writes here" if is_own else _SOURCE_FOLDERS
+        module.constant("SOURCE_FOLDERS", folders, what)
     if checkpoint.folder is not None:
         output.equivalent("checkpoint.folder", "OUTPUT_DIR", "the source's checkpoints are left as they are")
 

@@ -1,0 +1,48 @@
+"""What a job takes from the checkpoint that it loads, and what a target that cannot open it loses."""
+
+from __future__ import annotations
+
+import posixpath
+
+from cfgx.translator.draft import Draft
+from cfgx.translator.objective import is_off
+from cfgx.translator.reading import Reading, Setting
+
+OWN_RUN = "the source resumes from here"
+"""In a written train.py, it says that the folder is the one that the source both saves to and loads."""
+_NEWEST = ("true", "latest", "auto", "last")
+LOST = {
+    "own": "the job resumes from OUTPUT_DIR instead; a checkpoint that the source has saved is not converted",
+    "saved": "this folder holds a checkpoint, which is not converted: the source would continue its run, "
+    "and the output starts over from step 0",
+    "weights": "only its weights are carried over: the source also keeps the checkpoint's step and data "
+    "position, and the output starts at step 0",
+    "run": "the source continues from this checkpoint, which is not converted: its weights, optimizer state, "
+    "step and data position are lost, and the output starts from step 0",
+}
+
+
+def is_same_folder(a: str | None, b: str | None) -> bool:
+    return a is not None and b is not None and posixpath.normpath(a) == posixpath.normpath(b)
+
+
+def read_trainer_resume(draft: Draft) -> None:
+    """Transformers' and Paddle's Trainers take the path of one checkpoint, or a word for their newest."""
+    named = {name.lstrip("-").replace("-", "_"): each for name, each in draft.settings.items() if each.stated}
+    setting, saves = named.get("resume_from_checkpoint"), named.get("output_dir")
+    if setting is None or setting.role == "inert" or is_off(setting.value):
+        return
+    checkpoint = draft.plan.checkpoint
+    load = checkpoint.load or str(setting.value)
+    folder = checkpoint.folder or (str(saves.value) if saves else None)
+    setting.loads = "own" if load.lower() in _NEWEST or is_same_folder(load, folder) else "run"
+
+
+def loaded_checkpoint(reading: Reading) -> Setting | None:
+    return next((setting for setting in reading.settings if setting.loads), None)
+
+
+def other_run(reading: Reading) -> Setting | None:
+    """The setting by which the job goes on from a checkpoint that it did not save itself."""
+    setting = loaded_checkpoint(reading)
+    return setting if setting is not None and setting.loads in ("weights", "run") else None
