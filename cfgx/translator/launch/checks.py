@@ -17,6 +17,7 @@ _OF_THE_PROGRAM = lazy_pattern(r"\.py\b|\b(?:deepspeed|accelerate|colossalai|meg
 _COUNTS = lazy_pattern(r"SLURM_\w*(?:TASKS|NODES|PROCS|GPUS)\w*")
 _DOCUMENT = lazy_pattern(r"(?<!<)<<(?!<)")
 _ASKS_FOR_INPUT = lazy_pattern(r':\?(?:set it|give it as argument).*\}"$')
+_TESTS = ("[", "[[", "test", "nvidia-smi", "command", "which", "type", "hash", "grep")
 _SETTLED = "it checks the source's arguments, or a value that now stands in the written files"
 
 
@@ -61,7 +62,7 @@ class Checks:
         stands_alone = self.source.statements[step.order] is step
         return (
             (program == ":" and "?" in step.shown)
-            or (stops_on_error and stands_alone and program in ("[", "[[", "test"))
+            or (stops_on_error and stands_alone and program in _TESTS)
             or any(each.shown.startswith("exit") for each in self._called(step))
         )
 

@@ -141,6 +141,7 @@ CHECKS = {
     "function": 'die() { echo "$1" >&2; exit 6; }\n[[ -n $KEY ]] || die "set KEY"',
     "expansion": ': "${KEY:?is needed}"',
     "set -e": 'set -e\ntest -n "$KEY"',
+    "a program under set -e": 'set -e\ngrep -q . <<< "$KEY"',
     "before the launch": "printenv KEY > /dev/null && \\",
 }
 
