@@ -5,6 +5,8 @@ import sys
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+_SORTER_WIDTH = 88
+
 
 class Import(NamedTuple):
     """One imported name: `import module`, or `from module import name`."""
@@ -41,6 +43,18 @@ class ImportGroups(NamedTuple):
 
     def text(self) -> str:
         return "\n\n".join("\n".join(group) for group in self if group)
+
+    def for_any_project(self) -> "ImportGroups":
+        """As an import sorter leaves them at any line width, whether or not it knows the local modules."""
+        standard, third_party, local = ([_wrapped(line) for line in group] for group in self)
+        return ImportGroups(standard, third_party, local and ["# isort: split", *local])
+
+
+def _wrapped(line: str) -> str:
+    if len(line) <= _SORTER_WIDTH or not line.startswith("from "):
+        return line
+    start, _, names = line.partition(" import ")
+    return "\n".join([f"{start} import (", *(f"    {name}," for name in names.split(", ")), ")"])
 
 
 def imports_of(statement: ast.stmt) -> list[Import]:

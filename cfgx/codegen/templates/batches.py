@@ -23,7 +23,7 @@ def global_batch(step):
 def full_batches(step):
     """The samples that `step` optimizer steps consume, counted in batches of the final size."""
     ends = [first for first, _ in BATCH_RAMP[1:]] + [step]
-    spans = zip(BATCH_RAMP, ends)  # noqa: B905
+    spans = zip(BATCH_RAMP, ends, strict=True)
     return sum(size * max(0, min(step, end) - first) for (first, size), end in spans) / BATCH_RAMP[-1][1]
 
 

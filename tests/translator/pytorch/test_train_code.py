@@ -11,6 +11,7 @@ import pytest
 from cfgx.api.comparing import compare_readings
 from cfgx.codegen.python_file import PythonFile
 from cfgx.codegen.versions import TODAY
+from cfgx.translator.dialects import TARGETS
 from cfgx.translator.provenance import edited_files, is_unedited
 from cfgx.translator.read import read_job
 from cfgx.translator.write import write_job
@@ -137,29 +138,32 @@ def test_a_named_model_is_loaded_by_its_name():
     assert "PRETRAINED_MODEL" not in compare_readings(source, read_folder(output.files)).unknown_keys
 
 
-def test_written_code_is_clean_under_ruff(tmp_path):
+def ruff(folder, *options):
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--quiet", *options]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_written_code_is_clean_under_ruff(tmp_path, target):
     packed = "--transformer-impl local --no-masked-softmax-fusion --reset-attention-mask --reset-position-ids"
     llama = "--normalization RMSNorm --swiglu --disable-bias-linear --position-embedding-type rope"
     sources = [megatron(), bare_config(zero_optimization={"stage": 3}), read({"run.sh": TRAINER})]
     sources += [megatron(f"--pipeline-model-parallel-size 2 {flags}") for flags in ("", packed)]
     sources.append(megatron(f"--tensor-model-parallel-size 2 --rampup-batch-size 2 2 8 {llama}"))
+    sources.append(megatron("--fp16 --use-distributed-optimizer --optimizer-cpu-offload"))
+    sources.append(megatron(f"--bf16 --num-experts 4 --expert-model-parallel-size 2 {llama}"))
+    rules = ["--select", "E4,E7,E9,F,I,B"]
     for number, source in enumerate(sources):
-        for name, text in write_job(source, "deepspeed").files.items():
+        folder = tmp_path / f"job{number}"
+        folder.mkdir()
+        for name, text in write_job(source, target).files.items():
             if name.endswith(".py"):
-                (tmp_path / f"{number}_{name}").write_text(text)
-    rules = [
-        "--isolated",
-        "--no-cache",
-        "--select",
-        "B,E,F,SIM,W",
-        "--ignore",
-        "B905",
-        "--line-length",
-        "110",
-    ]
-    done = subprocess.run([sys.executable, "-m", "ruff", "check", *rules, tmp_path], capture_output=True)
+                (folder / name).write_text(text)
+        assert ruff(folder, *rules) == ""
 
-    assert done.returncode == 0, done.stdout.decode()
+    assert ruff(tmp_path, *rules) == ""
+    assert ruff(tmp_path, "--select", "B,E,F,I,SIM,W", "--line-length", "110") == ""
 
 
 @pytest.fixture

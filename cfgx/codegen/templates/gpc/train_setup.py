@@ -272,7 +272,9 @@ def setup(model):
         if When.sharded:
             shard_layers(model)
     if When.piped and When.is_stock:
-        whole, model = model, own_stage(layers_in_a_row(model) if hasattr(model, "config") else model)
+        if When.splits_tensors:
+            whole = model
+        model = own_stage(layers_in_a_row(model) if hasattr(model, "config") else model)
         if When.splits_tensors:
             if hasattr(whole, "config"):
                 split_layers(whole, model)
@@ -350,7 +352,8 @@ def train_step(state, batches):
         state.grad_norm = math.inf  # a step that overflows leaves it as it is
     engine.zero_grad()
     if When.piped:
-        loss = run_pipeline(engine, [next(batches) for _ in range(passes(count))], forward_only=False)
+        drawn = [next(batches) for _ in range(passes(count))]
+        loss = run_pipeline(engine, drawn, forward_only=False)
         if When.norm_source == "step":
             outcome = engine.step()
         else:
