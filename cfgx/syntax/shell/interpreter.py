@@ -75,6 +75,8 @@ class Shell(Control, Assigner):
         match node:
             case CommandList("(", body):
                 return self.subshell(partial(self.run, body[0]))
+            case CommandList("&", body):
+                self.subshell(partial(self.run, body[0]))
             case CommandList("!", body):
                 return negated(self.run(body[0]))
             case CommandList("|", body):

@@ -99,7 +99,7 @@ class Test(NamedTuple):
 
 
 class CommandList(NamedTuple):
-    """Commands in a row; `kind` is `;`, `(` for a subshell, `|` for a pipeline or `!` for a negation."""
+    """Commands in a row; `kind` is `;`, `(` (a subshell), `&` (one in the background), `|` or `!`."""
 
     kind: str
     body: "list[Node]"

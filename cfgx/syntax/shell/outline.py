@@ -73,6 +73,7 @@ class Outline:
         self.redirects: dict[int, list[Redirect]] = {}
         self.negated: set[int] = set()
         self.falling: set[int] = set()
+        self.background: set[int] = set()
 
     @property
     def innermost(self) -> str:
@@ -93,6 +94,8 @@ class Outline:
             self.add(";")
 
     def token(self, token: str) -> None:
+        if token == "&":
+            self.background.add(self.length - 1)
         token = {"&": ";", "|&": "|"}.get(token, token)
         closer = _CLOSERS.get(self.innermost)
         if token == "!":
@@ -149,7 +152,11 @@ class Outline:
             opener, position = self.open[-1]
             raise CfgxError("shell-syntax", f"this `{opener}` has no `{_CLOSERS[opener]}`", position, _HINT)
         if not self.negated and not self.redirects and {"x", ";"}.issuperset(self.tokens):
-            return CommandList(";", list(self.leaves.values()))
+            body = [
+                CommandList("&", [leaf]) if start + len("x") in self.background else leaf
+                for start, leaf in self.leaves.items()
+            ]
+            return CommandList(";", body)
         self.budget.spend(len(self.tokens) // 2)
         root = _syntax_tree(" ".join(self.tokens))
         if root.has_error:
@@ -167,6 +174,9 @@ class Outline:
         return body[0] if len(body) == 1 else CommandList(";", body)
 
     def lower(self, node: tree_sitter.Node) -> Node:
+        if node.end_byte in self.background:
+            self.background.remove(node.end_byte)
+            return CommandList("&", [self.lower(node)])
         if node.type == "list":
             return self.chain(node)
         if node.start_byte in self.negated:

@@ -78,6 +78,8 @@ class Environment:
                     self._row(step, *verdict)
                 elif step not in kept:
                     self._record(step, scope)
+                elif step.in_background:
+                    self._row(step, "equivalent", "it is carried without its `&`, so launch.sh waits for it")
                 elif name == "PYTHONPATH" and "megatron" in step.shown.lower():
                     note = "it is carried, and a Megatron in that folder hides the installed megatron-core"
                     self._row(step, "manual", note)
@@ -94,6 +96,9 @@ class Environment:
         for command in self.source.redirected:
             note = "launch.sh prints to its own output, and leaves the source's log as it is"
             self.carrying.row("> FILE", command.position, "equivalent", note)
+        if self.source.in_background:
+            note = "launch.sh runs the job in the foreground; put `&` after launch.sh to detach it"
+            self.carrying.row("&", self.source.launch.position, "equivalent", note)
 
     def _find_config_writers(self) -> list[tuple[Frame, ...]]:
         """The commands that write a config of the launch, each with the nodes around it."""
@@ -123,6 +128,8 @@ class Environment:
             self._row(step, "inert", "the job makes its own folders, in OUTPUT_DIR")
         elif step.kind == "message":
             self._row(step, "inert", "it only prints")
+        elif step.in_background:
+            self._row(step, "inert", "it runs in the background, where nothing that it sets reaches the job")
 
     def _row(self, step: Step, fate: Fate, note: str) -> None:
         text = f"export {step.shown}" if self._export(step) else step.shown

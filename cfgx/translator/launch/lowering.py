@@ -145,7 +145,8 @@ class Lowering:
         for step in steps_in(Block(items)):
             step.defines, step.exports = set(), False
             step.kind = step.kind if step.kind in ("other", "message", "folder") else "test"
-        if kind == "(":
+            step.in_background |= kind == "&"
+        if kind in ("(", "&"):
             return Compound([Arm("(", None, "", Block(items))], ")")
         return Joined([("|" if index else "", item) for index, item in enumerate(items)])
 

@@ -92,6 +92,9 @@ class SourceScript:
         """The patterns in the launch's own words, and in arrays."""
         self.guards: list[tuple[str, str, str]] = []
         """The checks of a written launch.sh: a function, a variable and a detail each."""
+        self.in_background = any(
+            isinstance(frame.node, nodes.CommandList) and frame.node.kind == "&" for frame in last.frames
+        )
         wanted = {name for field in last.fields for each in all_expansions(field) for name in each.seen}
         self._lowering = Lowering(tracer, wanted)
         self._descend(last.frames)

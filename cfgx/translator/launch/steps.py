@@ -32,6 +32,7 @@ class Step:
     keyword: str = ""
     """What stands before an assignment, such as `declare -a`."""
     exports: bool = False
+    in_background: bool = False
     refusal: str = ""
     """Why it cannot be carried."""
     order: int = 0

@@ -281,3 +281,22 @@ def test_requirements_pin_what_the_environment_has(cluster, target):
         DIALECTS[target].distribution,
     }
     assert ("Transformer Engine" in cluster.text) == (target == "megatron")
+
+
+def test_what_runs_in_the_background_has_a_row_and_sets_nothing(cluster):
+    cluster.convert(
+        """
+        export CACHE=cache/a LEVEL=1
+        export LEVEL=2 &
+        module load cuda &
+        mkdir -p cache/a &
+        torchrun --nproc_per_node 2 pretrain_gpt.py FLAGS --data-path data/a 2>&1 | tee log &
+        wait
+        """
+    )
+    run = cluster.run()
+    assert run.torchrun.environment["LEVEL"] == "1"
+    assert not run.of("module")
+    assert (cluster.folder / "cache/a").is_dir()
+    fates = {name: cluster.rows[name].fate for name in ("module", "mkdir", "&")}
+    assert fates == {"module": "inert", "mkdir": "equivalent", "&": "equivalent"}
