@@ -15,6 +15,18 @@ DATA_INPUT = "load_data()"
 """The function of a written job that raises until it is given the source's own data."""
 DEFAULT_SURPLUS = 0.005
 GPT2_TOKENIZER = "GPT2BPETokenizer"
+TOKENIZER_PACKAGES = {
+    GPT2_TOKENIZER: "transformers",
+    "BertWordPieceCase": "transformers",
+    "BertWordPieceLowerCase": "transformers",
+    "HuggingFaceTokenizer": "transformers",
+    "SFTTokenizer": "transformers",
+    "Llama2Tokenizer": "sentencepiece",
+    "SentencePieceTokenizer": "sentencepiece",
+    "GPTSentencePieceTokenizer": "sentencepiece",
+    "TikTokenizer": "tiktoken",
+}
+"""What megatron-core needs to build each type, and does not install."""
 MASKS: dict[PlanKey, str] = {
     "data.mask_eod_loss": "--eod-mask-loss",
     "data.reset_positions": "--reset-position-ids",

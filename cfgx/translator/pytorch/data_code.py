@@ -10,10 +10,12 @@ from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.argument_names import is_about_data
 from cfgx.translator.data import (
+    BLENDS,
     DATA_INPUT,
     DEFAULT_SURPLUS,
     GPT2_TOKENIZER,
     MASKS,
+    TOKENIZER_PACKAGES,
     constant_of,
     is_megatron_data,
     needs_end_token,
@@ -26,12 +28,6 @@ from cfgx.translator.pytorch.module import WrittenModule
 
 ALL_MASKS = ("shift_labels", "position_ids", "attention_mask")
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-_LIBRARIES = {
-    "Llama2Tokenizer": "sentencepiece",
-    "SentencePieceTokenizer": "sentencepiece",
-    "GPTSentencePieceTokenizer": "sentencepiece",
-    "TikTokenizer": "tiktoken",
-}
 
 
 def write_data(module: WrittenModule, masks: Collection[str] = ALL_MASKS) -> None:
@@ -77,6 +73,7 @@ def _write_megatron_data(module: WrittenModule) -> None:
     flags = place_flags(list(origins))
     for key, flag in flags.items():
         output.exact(key, flag)
+    _mark_object_storage(output, flags)
     plans_samples = data.samples not in (None, plan.consumed_samples())
     has_surplus = "data.surplus" in origins and data.surplus != DEFAULT_SURPLUS
     module.choose(
@@ -103,6 +100,15 @@ def _write_megatron_data(module: WrittenModule) -> None:
         module.constant("SHUFFLE_RANKS", ranks, "its data-parallel ranks")
     elif output.reading.is_unknown("data.order"):
         output.changed("data.order", None, "the source's loader is not known, and the output's is sequential")
+
+
+def _mark_object_storage(output: Output, flags: dict[PlanKey, str]) -> None:
+    for blend in BLENDS:
+        remote = next((path for path in output.plan.get(blend) or () if "://" in path), None)
+        key: PlanKey = blend if blend in flags else "data.blend_file"
+        if remote and key in flags:
+            note = f"train.py reads only local files, and stops at {remote}; give it a copy with {flags[key]}"
+            output.changed(key, flags[key], note)
 
 
 def _constant(module: WrittenModule, name: str, key: PlanKey) -> None:
@@ -147,10 +153,12 @@ def _write_tokenizer(module: WrittenModule) -> None:
     if has_unknown_options:
         module.setting("TOKENIZER_OPTIONS", "data.tokenizer_options", kind="json")
     else:
-        module.constant("TOKENIZER_OPTIONS", list(options))
+        # megatron-core takes special tokens only as a list.
+        pairs = [(option, list(value) if isinstance(value, tuple) else value) for option, value in options]
+        module.constant("TOKENIZER_OPTIONS", pairs)
         output.exact("data.tokenizer_options", "TOKENIZER_OPTIONS")
-    if name in _LIBRARIES:
-        output.requirements.append(_LIBRARIES[name])
+    if name in TOKENIZER_PACKAGES:
+        output.requirements.append(TOKENIZER_PACKAGES[name])
 
 
 def _write_masks(module: WrittenModule, masks: Collection[str]) -> None:

@@ -1,5 +1,7 @@
 """Megatron jobs that differ in their data."""
 
+import json
+
 from cfgx.translator.ledger import build_ledger
 from cfgx.translator.round_trip import read_back
 from cfgx.translator.write import write_job
@@ -35,3 +37,12 @@ def converted(reading, target):
 
 def fates(output):
     return {row.setting: row.fate for row in build_ledger(output)}
+
+
+def write_tokenizer(folder, size):
+    """A GPT-2 tokenizer in Hugging Face's files, whose last token ends a document."""
+    folder.mkdir(parents=True)
+    vocabulary = {**{str(number): number for number in range(size - 1)}, "<|endoftext|>": size - 1}
+    (folder / "vocab.json").write_text(json.dumps(vocabulary))
+    (folder / "merges.txt").write_text("#version: 0.2\n1 0\n")
+    (folder / "config.json").write_text(json.dumps({"model_type": "gpt2"}))

@@ -192,3 +192,39 @@ def test_an_edit_to_the_data_code_is_seen(old, new, same):
     assert old in files["train.py"]
     edited = {"train_setup.py": "", **files, "train.py": files["train.py"].replace(old, new)}
     assert compare_readings(job(BLEND), read(edited)).same_training is same
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("flags", "flag"),
+    [
+        ("--data-path 1 a 1 s3://bucket/b", "--data-path"),
+        ("--train-data-path a --valid-data-path msc://store/b", "--valid-data-path"),
+        ("--data-args-path blend.txt --split 1", "--data-args-path"),
+    ],
+)
+def test_only_megatron_reads_object_storage(target, flags, flag):
+    output, _ = converted(job(flags, {"blend.txt": "s3://bucket/b"}), target)
+    assert fates(output)[flag] == ("exact" if target == "megatron" else "changed")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("kind", "package"),
+    [
+        ("HuggingFaceTokenizer", "transformers"),
+        ("Llama2Tokenizer", "sentencepiece"),
+        ("GPTSentencePieceTokenizer", "sentencepiece"),
+        ("TikTokenizer", "tiktoken"),
+    ],
+)
+def test_the_requirements_name_the_tokenizers_package(target, kind, package):
+    output, _ = converted(job(f"{BLEND} --tokenizer-type {kind} --tokenizer-model words"), target)
+    assert package in [line.partition("==")[0] for line in output.files["requirements.txt"].splitlines()]
+
+
+def test_special_tokens_are_written_as_the_list_that_megatron_needs():
+    source = job(f"{BLEND} --tokenizer-type TikTokenizer --tokenizer-model m --tokenizer-special-tokens a b")
+    output, back = converted(source, "deepspeed")
+    assert '("special_tokens", ["a", "b"])' in output.files["train.py"]
+    assert back.plan.data.tokenizer_options == source.plan.data.tokenizer_options

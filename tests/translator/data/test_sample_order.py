@@ -11,7 +11,7 @@ import pytest
 import cfgx
 from cfgx.translator.write import write_job
 from tests.jobs import read
-from tests.translator.data.jobs import LOCAL, MASKS, MODEL, NULL, ROPE, STEPS, script
+from tests.translator.data.jobs import LOCAL, MASKS, MODEL, NULL, ROPE, STEPS, script, write_tokenizer
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 
@@ -20,7 +20,6 @@ BLEND = "--data-path 0.7 a 0.3 b --split 80,15,5"
 FILES = {
     "blend.txt": "2 a\n1 b\n",
     "blends.json": json.dumps({"train": "1 a 3 b", "valid": ["c"], "test": None}),
-    "vocab.json": json.dumps({**{str(number): number for number in range(63)}, "<|endoftext|>": 63}),
 }
 SAME = {
     "one file, several passes": f"{USUAL} --data-path a --split 80,20 --seed 7",
@@ -43,9 +42,12 @@ SAME = {
     "masks": f"{USUAL} {BLEND} {MASKS}",
     "positions alone": f"{USUAL} {BLEND} --reset-position-ids",
     "masks with rope": f"{USUAL} {BLEND} {ROPE} --reset-attention-mask",
+    "gpt2": f"{STEPS} {BLEND} {MASKS} --vocab-size 64 --tokenizer-type GPT2BPETokenizer "
+    "--vocab-file gpt2/vocab.json --merge-file gpt2/merges.txt",
+    "hugging face": f"{STEPS} {BLEND} {MASKS} --vocab-size 64 --tokenizer-type HuggingFaceTokenizer "
+    "--tokenizer-model gpt2 --tokenizer-special-tokens 7 8",
 }
 OTHERS = {
-    "gpt2": f"{STEPS} {BLEND} {MASKS} --vocab-size 64 --vocab-file vocab.json --merge-file merges.txt",
     "missing": f"{USUAL} --data-path 1 a 1 nowhere --split 9,1",
     "an empty share": f"{USUAL} --data-path a",
     "too few": f"{USUAL} --data-path a b --split 50,50",
@@ -60,6 +62,8 @@ def draw(python, folder, *options):
     variables["DRIVERS_FROM"] = str(Path(cfgx.__file__).parents[1])
     for name, text in FILES.items():
         (folder / name).write_text(text)
+    variables["HF_HUB_OFFLINE"] = "1"
+    write_tokenizer(folder / "gpt2", 64)  # under the name that Megatron would look up on the hub
     cases = {}
     for number, (name, flags) in enumerate((SAME | OTHERS).items()):
         reading, out = read({"run.sh": script(f"{LOCAL} {flags}")}), folder / f"out{number}"
@@ -99,8 +103,9 @@ def test_a_written_job_draws_megatrons_samples_on_any_layout(drawn, name):
     assert drawn[name]["keeps_random_state"]
 
 
-def test_a_gpt2_vocabulary_gives_the_end_token(drawn):
-    assert drawn["gpt2"]["samples"] == drawn["masks"]["samples"]
+@pytest.mark.parametrize("name", ["gpt2", "hugging face"])
+def test_a_real_tokenizer_gives_the_end_token(drawn, name):
+    assert drawn[name]["samples"] == drawn["masks"]["samples"]
 
 
 def test_missing_or_short_data_stops_the_job(drawn):
@@ -121,5 +126,6 @@ def test_the_stock_classes_honour_the_masks(drawn):
 
 def test_transformers_5_has_the_same_samples_and_masks(drawn, python_of, tmp_path):
     theirs = draw(python_of("huggingface"), tmp_path)
-    assert all(theirs[name]["samples"] == drawn[name]["megatron"] for name in ("weights", "masks", "mock"))
+    for name in ("weights", "masks", "mock", "gpt2", "hugging face"):
+        assert theirs[name]["samples"] == drawn[name]["megatron"]
     assert_masks_hold(theirs)
