@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,6 +16,7 @@ from cfgx.editing.shell_text import word_end
 from cfgx.editing.spans import Span, line_offsets
 from cfgx.editing.tracing import proposals
 from cfgx.rescaling.shapes import NodeShape, shape_of
+from cfgx.translator.read import TRAIN_PROGRAM
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
@@ -56,7 +58,20 @@ def edit_copies(
         found = _follow(editor, _world_size, uses, new.world)
         findings += [] if found else [_stale("WORLD_SIZE", new.world, launch.position)]
         editor = found or editor
-    return editor, findings
+    return _with_program_count(editor, new), findings
+
+
+def _with_program_count(editor: Editor, new: NodeShape) -> Editor:
+    """The train.py that is written for Megatron refuses any other rank count than its WORLD_SIZE."""
+    if editor.reading.dialect != "megatron" or not new.world:
+        return editor
+    texts = editor.texts
+    programs = (
+        texts.python(path) for path in texts.paths("python") if os.path.basename(path) == TRAIN_PROGRAM
+    )
+    spans = (span for program in programs for span in program.definitions.get("WORLD_SIZE", ()))
+    edits = [span.replaced_by(str(new.world)) for span in spans if texts.of(span).isdecimal()]
+    return editor.having(splice_files(texts.text, edits)) if edits else editor
 
 
 def is_scheduled(editor: Editor) -> bool:

@@ -7,6 +7,7 @@ from cfgx.codegen.shell import ShellCode, beside_script, word
 from cfgx.codegen.template import MAIN
 from cfgx.frameworks.megatron import TRANSFORMER_ENGINE_BY_DEFAULT
 from cfgx.schemas.keys import schema
+from cfgx.translator.data import TOKENIZER_PACKAGES
 from cfgx.translator.megatron.entry_code import TRAIN_FILE, TRAIN_TEMPLATE
 from cfgx.translator.megatron.job import MegatronJob
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE
@@ -64,7 +65,7 @@ def _needs_stock_program(script: MegatronScript) -> bool:
     return script.has("--mtp-num-layers") and script.has("--pipeline-model-parallel-layout")
 
 
-def write_program(script: MegatronScript, kept: str | None) -> ShellCode:
+def write_program(script: MegatronScript, kept: str | None, world: int) -> ShellCode:
     """Write train.py unless a program is kept, and return the word that starts either."""
     output = script.output
     output.requirements += ["triton", "einops"]  # megatron-core imports them without saying so
@@ -73,11 +74,13 @@ def write_program(script: MegatronScript, kept: str | None) -> ShellCode:
         TRANSFORMER_ENGINE_BY_DEFAULT.holds_in(output.release) and not is_plain
     ):
         output.requirements.append("transformer-engine")
-    if script.says("--tokenizer-type", "HuggingFaceTokenizer", "GPT2BPETokenizer"):
-        output.requirements.append("transformers")
+    output.requirements += [
+        package for name, package in TOKENIZER_PACKAGES.items() if script.says("--tokenizer-type", name)
+    ]
     if kept is not None:
         return ShellCode(word(kept))
     file = WrittenModule(output, TRAIN_TEMPLATE)
+    file.constant("WORLD_SIZE", world)
     write_source_folders(file)
     is_fsdp = script.has("--use-megatron-fsdp")
     is_fused = script.has("--swiglu", "--multi-latent-attention")

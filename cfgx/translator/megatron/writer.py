@@ -54,7 +54,7 @@ def write(output: Output) -> None:
     write_data(script, layout)
     kept = choose_program(script)
     write_run(script, resumes_itself=kept is None)
-    start = write_program(script, kept)
+    start = write_program(script, kept, layout.world)
     nodes = _nodes(output, layout.world)
     patched = entry.render()
     if patched is not None:

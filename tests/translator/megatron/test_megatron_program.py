@@ -107,3 +107,13 @@ def test_an_edited_train_py_is_not_the_same_job(tmp_path, old, new):
     program.write_text(program.read_text().replace(old, new))
     for other in ("run.sh", "plain"):
         assert cfgx.diff(tmp_path / other, tmp_path / "edited").same_training is None
+
+
+def test_a_rescale_moves_the_rank_count_that_train_py_demands(tmp_path):
+    (tmp_path / "run.sh").write_text(f"torchrun --nproc_per_node 8 pretrain_gpt.py {MOCK}\n")
+    cfgx.convert(tmp_path / "run.sh", "megatron", output=tmp_path / "out", verify=False)
+    assert "\nWORLD_SIZE = 8\n" in (tmp_path / "out/train.py").read_text()
+    assert cfgx.rescale(tmp_path / "out", 4, write=True).ok
+    assert "GPUS_PER_NODE=4" in (tmp_path / "out/launch.sh").read_text()
+    assert "\nWORLD_SIZE = 4\n" in (tmp_path / "out/train.py").read_text()
+    assert cfgx.diff(tmp_path / "run.sh", tmp_path / "out").same_training is True

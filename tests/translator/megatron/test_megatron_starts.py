@@ -3,6 +3,7 @@
 import pytest
 
 import cfgx
+from tests.translator.data.jobs import write_tokenizer
 from tests.translator.megatron.starting import Starter, write_documents
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
@@ -94,3 +95,23 @@ def test_bad_input_stops_it_before_a_model_is_built(starter, tmp_path, arguments
     assert cause in logs
     assert "number of parameters" not in logs
     assert not (tmp_path / "theirs").exists()
+
+
+def test_another_rank_count_stops_it_at_once(starter, tmp_path):
+    convert(tmp_path, "")
+    launch = tmp_path / "out/launch.sh"
+    launch.write_text(launch.read_text().replace("GPUS_PER_NODE=2", "GPUS_PER_NODE=1"))
+    statuses, logs = starter.start(tmp_path, OUTPUT_DIR="run")
+    assert statuses == {1}
+    assert "for 2 ranks, not 1" in logs
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_hugging_face_tokenizer_stands_for_the_same_end_token(starter, tmp_path):
+    convert(tmp_path, "--eod-mask-loss", ranks=1)
+    plain = starter.train(tmp_path, "plain", "--stop-at-step", "2")
+    other = tmp_path / "other"
+    write_tokenizer(other / "words", 128)
+    job = JOB.replace("NullTokenizer --vocab-size 128", "HuggingFaceTokenizer --tokenizer-model words")
+    convert(other, "--eod-mask-loss", ranks=1, job=job)
+    assert starter.train(other, "run", "--stop-at-step", "2") == plain

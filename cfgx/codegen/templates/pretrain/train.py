@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import math
+import os
 import sys
 from datetime import timedelta
 from functools import partial
@@ -25,6 +26,7 @@ from megatron.training.datasets.providers import build_gpt_datasets
 from megatron.training.global_vars import get_run_config, set_run_config
 from megatron.training.losses import build_loss_func
 
+from ..constants import WORLD_SIZE
 from ..job.data import check_split
 from ..job.records import add_metrics, output_folder, trim_metrics
 
@@ -209,6 +211,8 @@ def parameter_by_any_prefix(fsdp, name):
 
 
 def main():
+    if (ranks := int(os.environ.get("WORLD_SIZE", "1"))) != WORLD_SIZE:
+        sys.exit(f"the layout and the batch sizes are for {WORLD_SIZE} ranks, not {ranks}")
     args = parse_and_validate_args(add_arguments)
     data = argument_utils.gpt_data_config_from_args(args)
     check_inputs(args, data.dataset)

@@ -96,7 +96,7 @@ def start(run: JobRun) -> None:
         megatron_sequences.split_norms()
         megatron_sequences.split_latent_projection()
     _watch_steps(run, job)
-    run.run_program(words)
+    run.run_program(words, WORLD_SIZE=run.mini.world)
 
 
 def _command_line(run: JobRun, job: ConfiguredJob) -> list[str]:
