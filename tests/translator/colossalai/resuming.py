@@ -63,7 +63,9 @@ def whole(module, config, folder, first=0):
         torch.set_rng_state(torch.load(random))
     for step in range(first, STEPS):
         own, rate = own_batches(module, state, step, config), state.optimizer.param_groups[0]["lr"]
-        seen.append([rate, module.train_step(state, iter(own)), float(state.grad_norm)])
+        batches = iter(own)
+        seen.append([rate, module.train_step(state, batches), float(state.grad_norm)])
+        assert next(batches, None) is None, f"step {step} took fewer samples than batch_sizes says"
         if not first:  # the resumed run never evaluates, so a trace of it would show
             module.eval_step(state, iter(own), len(own))
         if step + 1 == SAVED:

@@ -1,6 +1,7 @@
 """What train.py asks of a setup module, for Booster and the legacy engine, on the real ColossalAI."""
 
 import json
+import math
 from statistics import mean
 
 import pytest
@@ -28,6 +29,10 @@ JOBS = {
         f"--fp16 --initial-loss-scale 2097152 --hysteresis 1 {SHARDED}",
         None,
     ),
+    "gemini-no-update": ("colossalai", "llama", f"--fp16 {ZERO_3}", None),
+    "hybrid-no-update": ("colossalai", "gpt2", f"--fp16 {TENSOR}", None),
+    "ramp-no-update": ("colossalai", "gpt2", f"--fp16 {SHARDED} {RAMP.replace('0:1', '0:2')}", None),
+    "gpc-no-update": ("colossalai-gpc", "gpt2", f"--fp16 {SHARDED}", None),
     "gemini": ("colossalai", "llama", f"--bf16 {ZERO_3} {PLAIN} --clip-grad 0", 2e-3),
     "padded-vocabulary": ("colossalai", "gpt2", f"{TENSOR} {ODD_VOCABULARY} {PLAIN}", 1e-6),
     "tied-pipeline": ("colossalai", "gpt2", f"{PIPELINE} {PLAIN}", 1e-6),
@@ -44,7 +49,7 @@ def seen(framework_python, tmp_path_factory):
     root = tmp_path_factory.mktemp("resuming")
     for name, (target, family, flags, _) in JOBS.items():
         text = f"{family_job(family)['run.sh'].rstrip()} --init-method-std 0.1 --lr-warmup-iters 1 {flags}\n"
-        if RAMP in flags:
+        if "--step-batch-size-schedule" in flags:
             text = text.replace("--micro-batch-size 2 --global-batch-size 8", "--micro-batch-size 1")
         convert({"run.sh": text}, target, root / name)
     run_on_folders(
@@ -76,6 +81,11 @@ def test_ranks_that_differ_get_the_loss_and_norm_of_the_first_ones_model(seen, n
 @pytest.mark.parametrize("name", JOBS)
 def test_a_resume_gives_the_rates_losses_and_norms_of_the_whole_run(seen, name):
     assert [rank[3:] for rank in seen(name, "whole")] == seen(name, "resumed")
+
+
+@pytest.mark.parametrize("name", [name for name in JOBS if "no-update" in name])
+def test_these_saves_come_before_any_update(seen, name):
+    assert not any(math.isfinite(norm) for _, _, norm in seen(name, "whole")[0][:3])
 
 
 def test_a_skipped_step_has_no_finite_norm(seen):
