@@ -183,3 +183,16 @@ def test_bad_input_stops_before_a_model_is_built(server, tmp_path):
     assert not Path("saved").exists()
     job = WrittenJob(server, tmp_path, "", {"optimizer.name": "lamb"})
     assert "fill in build_optimizer()" in job.run("out", **stops)
+
+
+@pytest.mark.parametrize("stage", ["0", "1", "3"])
+def test_a_run_resumes_although_every_step_so_far_has_overflowed(server, tmp_path, stage):
+    flags = "--fp16 --initial-loss-scale 1048576 --hysteresis 1 --train-iters 8"
+    job = WrittenJob(server, tmp_path, flags, {"sharding.stage": stage})
+    job.run("whole")
+    job.run("parts", "--stop-at-step", "1")
+    job.run("parts")
+
+    whole = job.metrics("whole")
+    assert not whole[0]["grad_norm"] and whole[-1]["grad_norm"] > 0
+    assert job.metrics("parts") == whole
