@@ -17,6 +17,7 @@ from cfgx.editing.tracing import Proposal, proposals, sources
 from cfgx.memory.hardware import USUAL_NODE, Hardware
 from cfgx.rescaling.allocation import edit_copies, edit_directives, is_scheduled
 from cfgx.rescaling.shapes import NodeShape, largest_node, reshaped, shape_for, shape_of
+from cfgx.rescaling.written_launch import with_launch_beside, with_node_guard
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.dialects import DIALECTS
 
@@ -61,8 +62,9 @@ def set_ranks(editor: Editor, world: int, hardware: Hardware) -> tuple[Editor, N
     }
     if launch is None:
         shape = shape_for(reading.plan, world, hardware)
-        edited = _without_launcher(editor.having(world_size=None, given=given), shape)
-        return edited, shape, [_launch_with(shape, Position(reading.path))]
+        launched = with_launch_beside(editor, world, hardware)
+        edited = _without_launcher(launched.having(world_size=None, given=given), shape)
+        return edited, shape, [_launch_with(shape, Position(reading.path))] if launched is editor else []
     if stated.world not in (None, was):
         shape = NodeShape(None, None, world)
         message = f"the launcher's {stated.world} ranks are left alone, as the job is said to run on {was}"
@@ -72,7 +74,8 @@ def set_ranks(editor: Editor, world: int, hardware: Hardware) -> tuple[Editor, N
     old = _completed(stated, was)
     new = reshaped(old, world, largest_node(reading.plan, hardware)) if world != was else old
     try:
-        edited = _edit_counts(edit_directives(editor, launch, old, new), stated, new)
+        allocated = edit_directives(with_node_guard(editor, old, new), launch, old, new)
+        edited = _edit_counts(allocated, stated, new)
         edited, stale = edit_copies(editor, edited, old, new)
     except CannotEdit:
         edited, stale = editor, []

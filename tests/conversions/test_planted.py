@@ -57,7 +57,7 @@ AT_FULL_SIZE = {
 # Every setting reads back right here, and only training shows the fault.
 IN_MINIATURE = {
     "loss divided twice": ("plain", DEEPSPEED, "backward(loss)", "backward(loss / 4)", "batch.accumulation"),
-    "loss never divided": ("plain", BOOSTER, ".loss / ACCUMULATION", ".loss", "batch.accumulation"),
+    "loss never divided": ("plain", BOOSTER, ")) / ACCUMULATION", "))", "batch.accumulation"),
     "gradients never zeroed": ("plain", BOOSTER, "state.optimizer.zero_grad()", "pass", "batch.accumulation"),
     "every rank on the same data": (
         "plain",
@@ -86,13 +86,13 @@ IN_MINIATURE = {
         "plain",
         BOOSTER,
         "state.optimizer.clip_grad_by_norm(CLIP_NORM)",
-        "pass",
+        "0.0",
         "optimizer.clip_norm",
     ),
     "micro-batches clipped as they accumulate": (
         "plain",
         GPC,
-        "    clip_once_a_step(engine, optimizer)\n",
+        "    clip_once_a_step(state, optimizer)\n",
         "",
         "batch.accumulation",
     ),

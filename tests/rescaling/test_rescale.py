@@ -352,3 +352,16 @@ def test_the_advice_to_resume_names_the_defects_of_a_universal_load_at_stage_3(t
     (hint,) = [each.hint for each in findings if each.code == "checkpoint-layout"]
     assert "ds_to_universal" in hint
     assert ("weight decay" in hint and "step count" in hint) == (stage == 3)
+
+
+@pytest.mark.parametrize("target", ["megatron", "deepspeed", "colossalai", "huggingface"])
+def test_a_written_launch_follows_the_new_count_and_keeps_its_edits(target, tmp_path):
+    cfgx.convert(EXAMPLES / "megatron", target, output=tmp_path, verify=False)
+    launch, own = tmp_path / "launch.sh", "touch started\n"
+    launch.write_text(launch.read_text().replace("HEAD_NODE=", f"{own}HEAD_NODE=", 1))
+    assert cfgx.rescale(tmp_path, 16, write=True).ok
+    text, reading = launch.read_text(), cfgx.show(tmp_path)
+    assert own in text and "#SBATCH --nodes=2\n" in text and "srun --nodes=2 --ntasks=2 " in text
+    assert '"${SLURM_JOB_NUM_NODES-}" 2\n' in text
+    assert (reading.plan.parallel.world, reading.plan.batch.global_) == (16, 1024)
+    assert [each.code for each in reading.findings if each.severity != "info"] == []

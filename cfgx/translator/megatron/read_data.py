@@ -228,7 +228,7 @@ def _read_masks(args: MegatronArguments) -> None:
     if args.flag(flag) and (cause := _ignores_attention_mask(args)):
         args.draft.put("data.reset_attention", False, args.setting(flag), how=cause)
         args.setting(flag).note = f"{cause}, so tokens see earlier documents"
-        hint = "Only --transformer-impl local with --no-masked-softmax-fusion applies it."
+        hint = "In 16 bits, only --transformer-impl local with --no-masked-softmax-fusion applies it."
         message = f"{flag} is taken to have no effect: {cause}"
         args.draft.assume(message, args.position(flag), hint, about=("data.reset_attention",))
 
@@ -238,7 +238,8 @@ def _ignores_attention_mask(args: MegatronArguments) -> str:
     plan = args.draft.plan
     if args.value("--no-create-attention-mask-in-dataloader") is True:
         return "the loader makes no mask"
-    if args.value("--transformer-impl") == "transformer_engine":
+    is_half = plan.precision.dtype in ("fp16", "bf16")
+    if args.value("--transformer-impl") == "transformer_engine" and is_half:  # in fp32 it has no such kernel
         return "Transformer Engine's causal attention takes no mask"
     if args.value("--use-flash-attn") is True and not megatron.CORE_MODELS_BY_DEFAULT.holds_in(args.release):
         return "FlashAttention takes no mask"
@@ -246,6 +247,6 @@ def _ignores_attention_mask(args: MegatronArguments) -> str:
     rows = (plan.batch.micro or 1) * (plan.model.heads or 1) // (plan.parallel.tensor or 1)
     is_fused = fusion.exists_in(args.release) and not args.flag(fusion.name) and not plan.model.window
     fits = 16 < length <= _LONGEST_FUSED_SOFTMAX and length % 4 == 0 and rows % 4 == 0
-    if is_fused and fits and plan.precision.dtype in ("fp16", "bf16"):
+    if is_fused and fits and is_half:
         return "the fused causal softmax takes no mask"
     return ""
