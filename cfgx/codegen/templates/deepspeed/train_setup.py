@@ -139,7 +139,8 @@ def gradient_norm(engine):
         return (square * PIPELINE_PARALLEL / WORLD_SIZE).sqrt()
     elif When.scales_by_torch:
         norm = clip_grad_norm_(engine.module.parameters(), math.inf, mpu=engine.mpu)
-        return norm / engine.torch_autocast_z0_gradscaler.get_scale()
+        scaler = engine.torch_autocast_z0_gradscaler  # None once ds_config.json has autocast off
+        return norm / scaler.get_scale() if scaler else norm
     else:
         return clip_grad_norm_(engine.module.parameters(), math.inf, mpu=engine.mpu)
 
