@@ -149,7 +149,7 @@ def _is_multiple(ours: float | None, theirs: float | None) -> bool:
 
 
 def blamed(difference: RunDifference, suspect: str | None) -> RunDifference:
-    if suspect and difference.quantity in _OUTPUTS:
+    if suspect and suspect != difference.setting and difference.quantity in _OUTPUTS:
         detail = difference.detail if difference.quantity == "change in weights" else ""
         return difference._replace(setting=suspect, detail=detail)
     return difference

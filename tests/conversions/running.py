@@ -55,6 +55,9 @@ class _Remembering:
     def miniature(self, native, mini, facts):
         return self._once(self._worker.miniature, native, mini, facts)
 
+    def start(self, *arguments):
+        return self._worker.start(*arguments)  # it writes a run's folder, so it cannot be remembered
+
     def _once(self, run, native, *arguments):
         imported = {
             key: {path.name: path.read_text() for path in Path(native[key]).parent.glob("*.*")}

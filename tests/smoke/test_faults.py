@@ -90,7 +90,7 @@ def test_ctrl_c_ends_everything(framework_python, tmp_path):
 
 def test_ranks_do_not_outlive_a_killed_cfgx(framework_python, tmp_path):
     native, mark = hanging(tmp_path)
-    code = f"from cfgx.smoke.verify import *; verify_sides({native}, {native}, Options(execute=True))"
+    code = f"from cfgx.smoke.verify import *; verify_sides({native}, {native}, SmokeOptions(execute=True))"
     with subprocess.Popen([sys.executable, "-c", code], env=os.environ | {"TMPDIR": str(tmp_path)}) as host:
         try:
             wait_for(mark.exists)
