@@ -149,7 +149,8 @@ def _is_multiple(ours: float | None, theirs: float | None) -> bool:
 
 
 def blamed(difference: RunDifference, suspect: str | None) -> RunDifference:
-    if suspect and suspect != difference.setting and difference.quantity in _OUTPUTS:
-        detail = difference.detail if difference.quantity == "change in weights" else ""
-        return difference._replace(setting=suspect, detail=detail)
+    if suspect and difference.quantity in _OUTPUTS:
+        is_weighting = (suspect, difference.quantity) == ("batch.loss_mean", "loss")
+        still_fits = is_weighting or difference.quantity == "change in weights"
+        return difference._replace(setting=suspect, detail=difference.detail if still_fits else "")
     return difference

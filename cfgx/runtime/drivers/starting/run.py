@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ast
+import functools
 import os
 import random
 import sys
@@ -59,6 +60,7 @@ class JobRun(Trace):
         """Have `change` see each new object of that class."""
         create = kind.__init__
 
+        @functools.wraps(create)  # gpc picks a scaler's arguments by its signature
         def create_and_change(made: Any, *args: Any, **kwargs: Any) -> None:
             create(made, *args, **kwargs)
             change(made)
