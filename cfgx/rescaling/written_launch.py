@@ -41,7 +41,8 @@ def with_node_guard(editor: Editor, old: NodeShape, new: NodeShape) -> Editor:
 
 
 def _lines(reading: Reading) -> list[str]:
-    output = write_job(reading, f"{reading.dialect}@{reading.release or 'latest'}", folder=reading.job.folder)
+    target = f"{reading.dialect}@{reading.release or 'latest'}"
+    output = write_job(reading, target, folder=reading.job.folder or ".")
     return output.files[FILE].splitlines(keepends=True)
 
 

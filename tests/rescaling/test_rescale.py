@@ -355,11 +355,12 @@ def test_the_advice_to_resume_names_the_defects_of_a_universal_load_at_stage_3(t
 
 
 @pytest.mark.parametrize("target", ["megatron", "deepspeed", "colossalai", "huggingface"])
-def test_a_written_launch_follows_the_new_count_and_keeps_its_edits(target, tmp_path):
+def test_a_written_launch_follows_the_new_count_and_keeps_its_edits(target, tmp_path, monkeypatch):
     cfgx.convert(EXAMPLES / "megatron", target, output=tmp_path, verify=False)
     launch, own = tmp_path / "launch.sh", "touch started\n"
     launch.write_text(launch.read_text().replace("HEAD_NODE=", f"{own}HEAD_NODE=", 1))
-    assert cfgx.rescale(tmp_path, 16, write=True).ok
+    monkeypatch.chdir(tmp_path)
+    assert cfgx.rescale("launch.sh", 16, write=True).ok
     text, reading = launch.read_text(), cfgx.show(tmp_path)
     assert own in text and "#SBATCH --nodes=2\n" in text and "srun --nodes=2 --ntasks=2 " in text
     assert '"${SLURM_JOB_NUM_NODES-}" 2\n' in text
