@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Kind = Literal["shell", "flags", "json", "yaml", "python"]
 
 LAUNCH_CHOICE = "launch"
+LAUNCH_FILE = "launch.sh"
+"""The script that starts a written job."""
 _KIND_OF_SUFFIX: dict[str, Kind] = {
     ".py": "python",
     ".json": "json",
@@ -79,7 +81,7 @@ class Job:
     @cached_property
     def script_beside(self) -> Job | None:
         """The launch.sh of a written folder."""
-        source = self.beside("launch.sh")
+        source = self.beside(LAUNCH_FILE)
         return None if source is None else Job(source, self.files, self.given)
 
     @cached_property

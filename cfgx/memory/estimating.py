@@ -84,10 +84,10 @@ class Estimate(NamedTuple):
         return self.node.total
 
     def fits_gpu(self, hardware: Hardware) -> bool:
-        return hardware.gpu is None or self.gpu <= hardware.gpu.memory
+        return hardware.holds(gpu=self.gpu)
 
     def fits_host(self, hardware: Hardware) -> bool:
-        return hardware.host_memory is None or self.host <= hardware.host_memory
+        return hardware.holds(host=self.host)
 
     def fits(self, hardware: Hardware) -> bool:
         return self.fits_gpu(hardware) and self.fits_host(hardware)

@@ -31,6 +31,11 @@ class Hardware(NamedTuple):
     parameters: int | None = None
     """The model's size, where the user gives it."""
 
+    def holds(self, *, gpu: int = 0, host: int = 0) -> bool:
+        """Whether so many bytes fit on a GPU, and on a node's host."""
+        fits_gpu = self.gpu is None or gpu <= self.gpu.memory
+        return fits_gpu and (self.host_memory is None or host <= self.host_memory)
+
 
 class _Card(NamedTuple):
     """A known model of GPU, in each size that it is sold in."""

@@ -6,11 +6,11 @@ from difflib import SequenceMatcher
 
 from cfgx.editing.changes import CannotEdit
 from cfgx.editing.editor import Editor
+from cfgx.job.job import LAUNCH_FILE
 from cfgx.memory.hardware import Hardware
 from cfgx.rescaling.planning import replanned
 from cfgx.rescaling.shapes import NodeShape
 from cfgx.translator.launch.guards import Guard
-from cfgx.translator.launch.opening import FILE
 from cfgx.translator.launch.variables import FIXED
 from cfgx.translator.read import program_beside
 from cfgx.translator.reading import Reading
@@ -22,7 +22,7 @@ _NODE_COUNT = "SLURM_JOB_NUM_NODES"
 def with_launch_beside(editor: Editor, world: int, hardware: Hardware) -> Editor:
     """For a job that is read from its setup module. The user's own edits of launch.sh stay."""
     reading = editor.reading
-    script = reading.job.beside(FILE) if program_beside(reading.job) else None
+    script = reading.job.beside(LAUNCH_FILE) if program_beside(reading.job) else None
     moved = replanned(reading, world, hardware) if script else None
     if script is None or moved is None:
         return editor
@@ -43,7 +43,7 @@ def with_node_guard(editor: Editor, old: NodeShape, new: NodeShape) -> Editor:
 def _lines(reading: Reading) -> list[str]:
     target = f"{reading.dialect}@{reading.release or 'latest'}"
     output = write_job(reading, target, folder=reading.job.folder or ".")
-    return output.files[FILE].splitlines(keepends=True)
+    return output.files[LAUNCH_FILE].splitlines(keepends=True)
 
 
 def _patched(lines: list[str], old: list[str], new: list[str]) -> list[str]:
@@ -57,6 +57,6 @@ def _patched(lines: list[str], old: list[str], new: list[str]) -> list[str]:
         # An insertion goes after the line before it.
         at = places.get(start) if start < end else places.get(start - 1, 0) + 1
         if at is None or lines[at : at + end - start] != old[start:end]:
-            raise CannotEdit(f"{FILE} no longer has the line `{old[start].strip()}`")
+            raise CannotEdit(f"{LAUNCH_FILE} no longer has the line `{old[start].strip()}`")
         patched[at : at + end - start] = new[low:high]
     return patched

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
-from cfgx.job.job import SHELL_SUFFIXES, Job
+from cfgx.job.job import LAUNCH_FILE, SHELL_SUFFIXES, Job
 from cfgx.job.pins import find_pin
 from cfgx.schemas.plan import KEYS
 from cfgx.translator.dialects import DIALECTS, Dialect, parse_dialect
@@ -126,7 +126,7 @@ def _owner_of(path: str, files: Files) -> str:
     module = files.read(os.path.join(folder, SETUP_MODULE)) if files.is_file(path) else None
     if module is None:
         return path
-    is_written_with_it = name in ("launch.sh", TRAIN_PROGRAM) and comes_with_program(module)
+    is_written_with_it = name in (LAUNCH_FILE, TRAIN_PROGRAM) and comes_with_program(module)
     return module.path if is_written_with_it or f'"{name}"' in module.text else path
 
 

@@ -10,8 +10,7 @@ from cfgx.codemods.engine.launches import starts_in, starts_of
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.megatron.names import own_modules
 from cfgx.codemods.megatron.porting import Todo, comments, folder_for, port
-from cfgx.job.job import SHELL_SUFFIXES
-from cfgx.translator.launch.opening import FILE as LAUNCH_FILE
+from cfgx.job.job import LAUNCH_FILE, SHELL_SUFFIXES
 from cfgx.translator.megatron import likeness
 from cfgx.translator.output import Output
 from cfgx.translator.read import SETUP_MODULE, TRAIN_PROGRAM

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Table, Unknown
-from cfgx.job.job import Job
+from cfgx.job.job import LAUNCH_FILE, Job
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.syntax.shell.results import Word
@@ -45,7 +45,6 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
     from cfgx.translator.huggingface.read_deepspeed import TrainerDeepSpeed
 
-LAUNCH_FILE = "launch.sh"
 ARGUMENTS_INPUT = "arguments"
 _MESH: dict[str, PlanKey] = {
     "parallelism_config_tp_size": "parallel.tensor",

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 
 from cfgx.codegen.shell import FIND_OWN_FOLDER, word
+from cfgx.job.job import LAUNCH_FILE
 from cfgx.translator.launch.header import PBS, SLURM
 from cfgx.translator.launch.variables import DEFAULT_OUTPUT, OPTIONS
 
-FILE = "launch.sh"
 OUTPUT_LINES = [DEFAULT_OUTPUT, "[[ $OUTPUT_DIR == /* ]] || OUTPUT_DIR=$PWD/$OUTPUT_DIR"]
 """The second is for a job that changes its folder, or runs in a container."""
 PASSED_ON = f'${{{OPTIONS}[@]+"${{{OPTIONS}[@]}}"}}'
@@ -18,7 +18,7 @@ _SUBMITTED = r"""$(scontrol show job "$SLURM_JOB_ID" | sed -n 's|^ *Command=\(.*
 
 def start_command(program: str, folder: str, place: str = "") -> str:
     """`place` is the folder to start from, where that is not the current one."""
-    path = os.path.normpath(os.path.join(folder, FILE))
+    path = os.path.normpath(os.path.join(folder, LAUNCH_FILE))
     path = os.path.relpath(path, place) if place and not os.path.isabs(path) else path
     command = f"{program} {word(f'./{path}' if path.startswith('-') else path)}"
     return f"cd {word(place)} && {command}" if place else command

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from cfgx.codegen.launcher import Torchrun
+from cfgx.job.job import LAUNCH_FILE
 from cfgx.translator.launch import requirements
 from cfgx.translator.launch.carrying import carrying_of
 from cfgx.translator.launch.completion import EVERY_NODE, Completion, keep_checkpoints
-from cfgx.translator.launch.opening import FILE, start_command
+from cfgx.translator.launch.opening import start_command
 from cfgx.translator.launch.variables import DEFAULT_OUTPUT
 from cfgx.translator.output import Output
 
@@ -27,5 +28,9 @@ def write_launch(output: Output, folder: str) -> None:
         launch.opening.append(keep_checkpoints(output, None))
         if launch.command.nodes.number > 1:
             launch.header.append(EVERY_NODE)
-    others = {name: text for name, text in output.files.items() if name != FILE}
-    output.files = {FILE: launch.render(), **others, requirements.FILE: requirements.requirements(output)}
+    others = {name: text for name, text in output.files.items() if name != LAUNCH_FILE}
+    output.files = {
+        LAUNCH_FILE: launch.render(),
+        **others,
+        requirements.FILE: requirements.requirements(output),
+    }

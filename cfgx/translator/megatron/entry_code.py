@@ -1,6 +1,5 @@
 """The written Python files, and what entry.py can patch. Each patch is an option of its template."""
 
-TRAIN_FILE = "train.py"
 TRAIN_TEMPLATE = "pretrain/train"
 
 TEMPLATE = "megatron/entry"

@@ -16,8 +16,9 @@ from cfgx.base.values import Position
 from cfgx.syntax.python_parser import parse_file_or_empty
 from cfgx.syntax.shell import Word
 from cfgx.translator.megatron.arguments import MegatronArguments
-from cfgx.translator.megatron.entry_code import TRAIN_FILE, TRAIN_TEMPLATE
+from cfgx.translator.megatron.entry_code import TRAIN_TEMPLATE
 from cfgx.translator.megatron.flags import MegatronFlag
+from cfgx.translator.read import TRAIN_PROGRAM
 
 _STOCK = lazy_pattern(r"pretrain_(?:gpt2?|bert|t5|mamba|hybrid)\.py")
 # Megatron's own GPT program adds only Model Optimizer's flags.
@@ -44,7 +45,7 @@ class MegatronProgram:
         """Its path in the launch, where that is known."""
         self._folder = folder
         self.is_found = source is not None
-        self.is_written = source is not None and self.name == TRAIN_FILE and _is_written(source)
+        self.is_written = source is not None and self.name == TRAIN_PROGRAM and _is_written(source)
         """Whether it is the train.py that cfgx writes, unedited."""
         self.is_stock = self.is_written or (
             _STOCK.fullmatch(self.name) is not None and not (source and _ADDS_FLAGS.search(source.text))

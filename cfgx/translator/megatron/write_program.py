@@ -8,13 +8,14 @@ from cfgx.codegen.template import MAIN
 from cfgx.frameworks.megatron import TRANSFORMER_ENGINE_BY_DEFAULT
 from cfgx.schemas.keys import schema
 from cfgx.translator.data import TOKENIZER_PACKAGES
-from cfgx.translator.megatron.entry_code import TRAIN_FILE, TRAIN_TEMPLATE
+from cfgx.translator.megatron.entry_code import TRAIN_TEMPLATE
 from cfgx.translator.megatron.job import MegatronJob
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE
 from cfgx.translator.megatron.release import LATEST
 from cfgx.translator.megatron.script import MegatronScript
 from cfgx.translator.pytorch.module import WrittenModule
 from cfgx.translator.pytorch.train_code import write_source_folders
+from cfgx.translator.read import TRAIN_PROGRAM
 
 _HAVE_PROGRAMS = ("gpt", "bert", "t5", "vlm", "hybrid")
 # Megatron's pretrain_gpt.py has code for each of these.
@@ -44,7 +45,7 @@ def choose_program(script: MegatronScript) -> str | None:
         return "pretrain_gpt.py"
     name = f"pretrain_{family}.py"
     fits = family == "gpt" and output.release in (None, LATEST) and not _needs_stock_program(script)
-    output.exact("model.family", TRAIN_FILE if fits else name)
+    output.exact("model.family", TRAIN_PROGRAM if fits else name)
     if fits:
         return None
     return program.spelling if program is not None and program.name == name else name
@@ -91,8 +92,8 @@ def write_program(script: MegatronScript, kept: str | None, world: int) -> Shell
         ramps_by_samples=script.has(BATCH_SCHEDULE) and script.has("--train-samples"),
     )
     file.define(MAIN)
-    output.files[TRAIN_FILE] = file.text()
-    return beside_script(TRAIN_FILE)
+    output.files[TRAIN_PROGRAM] = file.text()
+    return beside_script(TRAIN_PROGRAM)
 
 
 def _lazy_state(script: MegatronScript) -> str:
