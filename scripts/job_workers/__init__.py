@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import socket
 import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import cfgx
 
@@ -25,8 +27,8 @@ def write_job(folder: Path, ranks: int, flags: str, target: str, values: Mapping
     return folder / "job"
 
 
-def run_worker(worker: str, ranks: int, job: Path, *arguments: str) -> list[float]:
-    """The number that each rank writes to `job/result-RANK`."""
+def run_worker(worker: str, ranks: int, job: Path, *arguments: str) -> list[Any]:
+    """The JSON that each rank writes to `job/result-RANK`."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -45,4 +47,4 @@ def run_worker(worker: str, ranks: int, job: Path, *arguments: str) -> list[floa
     done = subprocess.run([*command, str(job), *arguments], env=environment, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"{worker} failed:\n{done.stderr[-4000:]}")
-    return [float((job / f"result-{rank}").read_text()) for rank in range(ranks)]
+    return [json.loads((job / f"result-{rank}").read_text()) for rank in range(ranks)]

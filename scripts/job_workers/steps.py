@@ -1,40 +1,25 @@
-"""steps.py JOB LOOP: the median seconds from the start of one optimizer step to the start of the next.
+"""steps.py JOB ENGINE: the seconds of each step of the job's train.py, and of a loop written by hand.
 
-LOOP is `written`, for the job's train.py, or the name of an engine, for the shortest loop that trains the
-same model on it. That loop has its batch in memory, and neither logs nor saves.
+That loop is the shortest that trains the same model on the engine: it has its batch in memory, and neither
+logs nor saves. It takes a step before each of the job's, so that a change in the machine's speed hits both.
 """
 
-import itertools
 import json
 import os
 import runpy
-import statistics
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 from transformers import AutoConfig, AutoModelForCausalLM
 
-WARM_UP = 3
-job, loop = Path(sys.argv[1]), sys.argv[2]
+job, engine_name = Path(sys.argv[1]), sys.argv[2]
 sys.path.insert(0, str(job))
-starts = []
 
 import train_setup  # noqa: E402
-
-
-def written():
-    train_step = train_setup.train_step
-
-    def timed(state, batches):
-        starts.append(time.perf_counter())
-        return train_step(state, batches)
-
-    train_setup.train_step = timed
-    os.environ["OUTPUT_DIR"] = str(job / f"output-{os.environ['MASTER_PORT']}")
-    sys.argv[1:] = []
-    runpy.run_path(str(job / "train.py"), run_name="__main__")
 
 
 def model_and_tokens(micro_batch):
@@ -50,34 +35,47 @@ def deepspeed_by_hand():
     model, tokens = model_and_tokens(config["train_micro_batch_size_per_gpu"])
     engine = deepspeed.initialize(model=model, model_parameters=model.parameters(), config=config)[0]
     tokens = tokens.to(engine.device)
-    for _ in range(train_setup.TRAIN_STEPS):
-        starts.append(time.perf_counter())
+    while True:
         for _ in range(engine.gradient_accumulation_steps()):
             loss = engine(input_ids=tokens, labels=tokens).loss
             engine.backward(loss)
             engine.step()
-        loss.item()
+        yield loss.item()
 
 
 def colossalai_by_hand():
-    import colossalai
     from colossalai.booster import Booster
     from colossalai.utils import get_current_device
 
-    colossalai.launch_from_torch()
     model, tokens = model_and_tokens(train_setup.MICRO_BATCH)
     booster = Booster(plugin=train_setup.build_plugin())
     model, optimizer, *_ = booster.boost(model, torch.optim.AdamW(model.parameters()))
     tokens = tokens.to(get_current_device())
-    for _ in range(train_setup.TRAIN_STEPS):
-        starts.append(time.perf_counter())
+    while True:
         loss = model(input_ids=tokens, labels=tokens).loss
         booster.backward(loss, optimizer)
         optimizer.step()
         optimizer.zero_grad()
-        loss.item()
+        yield loss.item()
 
 
-{"written": written, "deepspeed": deepspeed_by_hand, "colossalai": colossalai_by_hand}[loop]()
-seconds = [end - start for start, end in itertools.pairwise(starts[WARM_UP:])]
-(job / f"result-{os.environ['RANK']}").write_text(str(statistics.median(seconds)))
+by_hand = {"deepspeed": deepspeed_by_hand, "colossalai": colossalai_by_hand}[engine_name]()
+written_step, turns = train_setup.train_step, []
+
+
+def both_steps(state, batches):
+    """The job's turn lasts until the next call, so it includes its data loading and logging."""
+    dist.barrier()
+    start = time.perf_counter()
+    next(by_hand)
+    dist.barrier()
+    turns.append((start, time.perf_counter()))
+    return written_step(state, batches)
+
+
+train_setup.train_step = both_steps
+os.environ["OUTPUT_DIR"] = str(job / "output")
+sys.argv[1:] = []
+runpy.run_path(str(job / "train.py"), run_name="__main__")
+seconds = [(after - end, end - start) for (start, end), (after, _) in pairwise(turns)]
+(job / f"result-{os.environ['RANK']}").write_text(json.dumps(seconds))
