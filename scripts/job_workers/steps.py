@@ -1,6 +1,6 @@
 """steps.py JOB ENGINE: the seconds of each step of the job's train.py, and of a loop written by hand.
 
-That loop is the shortest that trains the same model on the engine: it has its batch in memory, and neither
+That loop is the shortest that trains the same job on the engine: it has its batch in memory, and neither
 logs nor saves. It takes a step before each of the job's, so that a change in the machine's speed hits both.
 """
 
@@ -28,12 +28,21 @@ def model_and_tokens(micro_batch):
     return AutoModelForCausalLM.from_config(config), tokens
 
 
+def decay_groups(model):
+    """The job decays matrices only. A single group would train another job, with fewer collective calls."""
+    matrices = [p for p in model.parameters() if p.ndim > 1]
+    return [
+        {"params": matrices},
+        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0},
+    ]
+
+
 def deepspeed_by_hand():
     import deepspeed
 
     config = json.loads((job / "ds_config.json").read_text())
     model, tokens = model_and_tokens(config["train_micro_batch_size_per_gpu"])
-    engine = deepspeed.initialize(model=model, model_parameters=model.parameters(), config=config)[0]
+    engine = deepspeed.initialize(model=model, model_parameters=decay_groups(model), config=config)[0]
     tokens = tokens.to(engine.device)
     while True:
         for _ in range(engine.gradient_accumulation_steps()):
@@ -49,7 +58,7 @@ def colossalai_by_hand():
 
     model, tokens = model_and_tokens(train_setup.MICRO_BATCH)
     booster = Booster(plugin=train_setup.build_plugin())
-    model, optimizer, *_ = booster.boost(model, torch.optim.AdamW(model.parameters()))
+    model, optimizer, *_ = booster.boost(model, torch.optim.AdamW(decay_groups(model)))
     tokens = tokens.to(get_current_device())
     while True:
         loss = model(input_ids=tokens, labels=tokens).loss
