@@ -39,6 +39,7 @@ def write_train(
     """
     train = WrittenModule(output, "job/train", local_modules=("config", "train_setup"))
     train.choose(in_config=setup_module.builders is not setup_module, ramped=bool(output.plan.batch.ramp))
+    train.choose(takes_converted=output.target != "colossalai-gpc", has_model_config=PATH in output.files)
     _write_length(train)
     _write_model(train, setup_module.builders)
     train.gap()

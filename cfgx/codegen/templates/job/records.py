@@ -28,6 +28,26 @@ def output_folder():
     return folder
 
 
+def converted_start(own_step):
+    """The converted checkpoint that START_CHECKPOINT names and its progress, or None if it is not to be used.
+
+    The run's own checkpoint, of `own_step`, comes first, unless this is that step for another layout.
+    """
+    if not os.environ.get("START_CHECKPOINT"):
+        return None
+    folder = Path(os.environ["START_CHECKPOINT"]).resolve()
+    path = folder / "progress.json"
+    progress = json.loads(path.read_text()) if path.is_file() else {}
+    if own_step and progress.get("step") != own_step:
+        return None
+    if progress.get("version") != 1 or "files" not in progress:
+        raise SystemExit(f"START_CHECKPOINT {folder} is missing, or is not a converted checkpoint")
+    for name, size in progress["files"].items():
+        if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+            raise SystemExit(f"START_CHECKPOINT {folder} is not whole: {name} is missing or cut")
+    return folder, progress
+
+
 def trim_metrics(folder, step):
     """Drops the lines after `step`, and one that a kill cut short. Those steps are about to run again."""
     with open(folder / "metrics.jsonl", "ab+") as file:

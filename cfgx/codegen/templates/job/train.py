@@ -35,7 +35,7 @@ from ..constants import (
     WANDB_PROJECT,
 )
 from .data import add_data_arguments, build_datasets, check_data, micro_batches
-from .records import Console, add_metrics, output_folder, trim_metrics
+from .records import Console, add_metrics, converted_start, output_folder, trim_metrics
 
 
 class When:
@@ -48,6 +48,8 @@ class When:
     has_unfilled_config: bool
     evaluation: Literal["none", "steps", "whole"]
     saves_often: bool
+    has_model_config: bool
+    takes_converted: bool
     tensorboard: bool
     wandb: bool
     names_wandb_run: bool
@@ -115,7 +117,10 @@ def save(state, folder, step, samples):
     if dist.get_rank() == 0:
         shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir()
-        (unfinished / "progress.json").write_text(json.dumps({"step": step, "samples": samples}))
+        progress = {"version": 1, "step": step, "samples": samples}
+        (unfinished / "progress.json").write_text(json.dumps(progress))
+        if When.has_model_config:
+            shutil.copyfile(Path(__file__).parent / "model" / "config.json", unfinished / "config.json")
     dist.barrier()
     train_setup.save_state(state, unfinished)
     generators = {"cpu": torch.get_rng_state()}
@@ -127,10 +132,14 @@ def save(state, folder, step, samples):
         unfinished.rename(folder / f"step-{step}")
 
 
+def newest_step(folder):
+    saved = (path.name.removeprefix("step-") for path in folder.glob("step-*"))
+    return max((int(number) for number in saved if number.isdigit()), default=0)
+
+
 def resume(state, folder):
     """Loads the newest checkpoint, if there is one. Returns the steps and the samples that are done."""
-    saved = (path.name.removeprefix("step-") for path in folder.glob("step-*"))
-    step = max((int(number) for number in saved if number.isdigit()), default=0)
+    step = newest_step(folder)
     if mean_over_ranks(step) != step:
         raise SystemExit(f"the ranks see different checkpoints in {folder}; all nodes must share it")
     if step == 0:
@@ -144,6 +153,18 @@ def resume(state, folder):
     if dist.get_rank() == 0:
         print(f"resuming from {checkpoint}", flush=True)
     return step, json.loads((checkpoint / "progress.json").read_text())["samples"]
+
+
+def take_over(state, folder, checkpoint, progress):
+    """Continues the run of a converted checkpoint. Returns the steps and the samples that are done."""
+    train_setup.load_converted(state, checkpoint, progress)
+    step, samples = progress["step"] or 0, progress["samples"]
+    if samples is None:  # the other run did not count them
+        samples = sum(train_setup.batch_sizes(done)[1] for done in range(step))
+    if dist.get_rank() == 0:
+        trim_metrics(folder, newest_step(folder))
+        print(f"starting from {checkpoint}, after step {step} and {samples} samples", flush=True)
+    return step, samples
 
 
 def evaluate(state, valid, step, micro_batch, batch):
@@ -224,6 +245,8 @@ def main():
         check_inputs()
     check_data(args)
     folder = output_folder()
+    if When.takes_converted:
+        converted = converted_start(newest_step(folder))
     train_setup.start()
     steps = run_length()
     micro_batch, batch = train_setup.batch_sizes(steps)
@@ -237,7 +260,10 @@ def main():
         train, valid = build_datasets(args, total, planned_evaluation(steps, batch))
     length = train[0]["input_ids"].numel()
     state = train_setup.setup(model_builder())
-    step, samples = resume(state, folder)
+    if When.takes_converted:
+        step, samples = take_over(state, folder, *converted) if converted else resume(state, folder)
+    else:
+        step, samples = resume(state, folder)
     batches = micro_batches(train, samples, micro_batch, state.data_rank, state.data_size)
     log = Log(folder, step, Console(steps, total, length, samples)) if dist.get_rank() == 0 else None
 
