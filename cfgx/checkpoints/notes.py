@@ -1,0 +1,50 @@
+"""What a converted folder says beside its format's own files: `progress.json` and the model's config."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .errors import unsupported
+from .pieces import Piece, json_piece
+from .state import LossScale, Progress, RunState
+from .storage.files import read_json, reading
+
+PROGRESS, CONFIG = "progress.json", "config.json"
+VERSION = 1
+
+
+def progress_to_json(progress: Progress) -> dict[str, Any]:
+    scale = progress.loss_scale
+    return progress._asdict() | {"loss_scale": scale._asdict() if scale else None}
+
+
+def progress_from_json(data: dict[str, Any]) -> Progress:
+    counts = {key: data.get(key) for key in Progress._fields if key != "loss_scale"}
+    if not all(count is None or (type(count) is int and count >= 0) for count in counts.values()):
+        raise ValueError("a count is no whole number")
+    return Progress(**counts, loss_scale=LossScale(**data["loss_scale"]) if data.get("loss_scale") else None)
+
+
+def note_pieces(state: RunState) -> list[Piece]:
+    progress = json_piece(PROGRESS, {"version": VERSION, **progress_to_json(state.progress)})
+    return [progress, json_piece(CONFIG, dict(state.config))] if state.config else [progress]
+
+
+def with_notes(state: RunState) -> RunState:
+    """Notes above the step's folder count only for their own step: a run may have saved others there."""
+    for folder in (state.folder, state.folder.absolute().parent):
+        if not (folder / PROGRESS).is_file():
+            continue
+        data = read_json(folder / PROGRESS)
+        if "step" not in data:
+            continue  # a user's own file of that name
+        if data.get("version", VERSION) != VERSION:
+            raise unsupported(folder / PROGRESS, f"it has version {data['version']}", "Upgrade cfgx.")
+        with reading(folder / PROGRESS):
+            noted = progress_from_json(data)
+        if (folder / CONFIG).is_file() and not state.config:
+            state = replace(state, config=read_json(folder / CONFIG))
+        if folder == state.folder or state.progress.step in (None, noted.step):
+            known = {key: value for key, value in noted._asdict().items() if value is not None}
+            return replace(state, progress=state.progress._replace(**known))
+    return state

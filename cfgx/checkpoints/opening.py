@@ -1,0 +1,37 @@
+"""Finding a folder's format, and opening it. No tensor is read, and torch is not needed."""
+
+from pathlib import Path
+
+from cfgx.base.findings import CfgxError
+from cfgx.base.values import Position
+
+from .errors import not_whole, unsupported
+from .formats import FORMATS, reader
+from .notes import with_notes
+from .state import JobFacts, RunState
+from .storage.files import MALFORMED
+
+
+def locate_checkpoint(folder: Path) -> tuple[str, Path]:
+    """Its format, and the folder of its newest step."""
+    if not folder.is_dir():
+        problem = "it is not a directory" if folder.exists() else "there is no such directory"
+        raise CfgxError("no-checkpoint", problem, Position(str(folder)), "Give a checkpoint's directory.")
+    for name in FORMATS:
+        if not (Path(__file__).parent / "formats" / name / "reader.py").exists():
+            continue
+        if found := reader(name).locate(folder):
+            return name, found
+    hint = "cfgx reads the checkpoints of Megatron, DeepSpeed, ColossalAI's Booster and the Trainer."
+    raise CfgxError("no-checkpoint", "it holds no checkpoint of a known format", Position(str(folder)), hint)
+
+
+def open_checkpoint(folder: Path, job: JobFacts | None = None) -> RunState:
+    """`job` is the one that saved it."""
+    try:
+        name, step = locate_checkpoint(folder)
+        return with_notes(reader(name).read(step, job or JobFacts()))
+    except OSError as error:
+        raise not_whole(error.filename or folder, f"cannot read it: {error.strerror}") from error
+    except MALFORMED as error:
+        raise unsupported(folder, f"its contents have an unknown structure ({error!r})") from error
