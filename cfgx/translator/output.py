@@ -67,6 +67,8 @@ class Output:
         self.engine = engine
         self.native = False
         """Whether to use only the target's built-in schedulers and options, and patch nothing."""
+        self.continues = False
+        """Whether the job starts from a converted checkpoint, in place of whatever the source loads."""
         self.folder = "."
         """Where the files will stand."""
         self.moved: dict[str, Outcome] = {}

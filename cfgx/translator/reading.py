@@ -105,6 +105,10 @@ class DialectJob:
         """Whether the train script was read without the config that only its launch script names."""
         return False
 
+    def checkpoint_facts(self, reading: Reading) -> Mapping[str, Any]:
+        """What only the reader and the writer of this dialect's checkpoints need of the job, as JSON."""
+        return {}
+
 
 OwnJob = TypeVar("OwnJob", bound=DialectJob)
 
