@@ -197,7 +197,7 @@ def translate(
         *_judge(result, allow),
         *_self_check(written, result.target, result.ledger),
     ]
-    result.findings += _target_findings(result.target, hardware, result.findings)
+    result.findings += _target_findings(result.target, parse_target(target)[1], hardware, result.findings)
     result.findings += growth_findings(source, result.target, hardware)
     return result
 
@@ -268,12 +268,16 @@ def _self_check(written: Output, target: Reading, ledger: list[Row]) -> Iterable
             )
 
 
-def _target_findings(target: Reading, hardware: Hardware, said: list[Finding]) -> list[Finding]:
+def _target_findings(
+    target: Reading, release: str | None, hardware: Hardware, said: list[Finding]
+) -> list[Finding]:
     """What the rules find in the written files, without the warnings that were given already."""
     repeats = {finding.code for finding in said} - _PER_FRAMEWORK
+    # The Python comes from templates, which the tests check against the default release.
+    skipped = [] if release else [path for path in target.job.files.opened if path.endswith(".py")]
     return [
         finding
-        for finding, *_ in run_rules([target], target.job.files, hardware)
+        for finding, *_ in run_rules([target], target.job.files, hardware, skipped=skipped)
         if finding.severity == "error" or (finding.code in homes() and finding.code not in repeats)
     ]
 

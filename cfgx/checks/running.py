@@ -1,7 +1,7 @@
 """Runs the rules on one job or one file."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cfgx.base.files import Files
@@ -45,11 +45,12 @@ def run_rules(
     dialect: str | None = None,
     root: str | None = None,
     earlier: Earlier | None = None,
+    skipped: Collection[str] = (),
 ) -> list[Found]:
     """What the rules find in the jobs of one file, and in the files that those read.
 
     `entry` is that file, which gets the file rules even if it holds no job. `dialect` is what `--from`
-    gave, and `root` a folder above whose pinned releases hold.
+    gave, and `root` a folder above whose pinned releases hold. The `skipped` files get no file rule.
     """
     found = [
         each._replace(finding=softened(each.finding, reading))
@@ -60,7 +61,7 @@ def run_rules(
     paths = {path for reading in readings for path in reading.job.files.opened}
     if entry is not None:
         paths.add(entry)
-    found += _check_sources(sorted(paths), files, dialect, readings, root, earlier)
+    found += _check_sources(sorted(paths.difference(skipped)), files, dialect, readings, root, earlier)
     return _without_vaguer(found)
 
 

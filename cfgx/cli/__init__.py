@@ -5,6 +5,8 @@ import gc
 import os
 import sys
 from contextlib import suppress
+from types import ModuleType, SimpleNamespace
+from typing import cast
 
 from cfgx.cli.own_modules import OwnModules
 
@@ -14,8 +16,8 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 def main() -> None:
     # Most of a short command is imports, which leave little garbage to collect.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    # Otherwise pydantic reads the metadata of every installed package, to look for plugins.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # cfgx wants no plugin of pydantic's, and the module that looks for them is slow to import, even unused.
+    sys.modules.setdefault("pydantic.plugin._loader", cast(ModuleType, SimpleNamespace(get_plugins=tuple)))
     sys.meta_path.insert(0, OwnModules())
     status: int | None = None
 

@@ -1,7 +1,5 @@
 """A reading that also notes how the script got to each command, and which expansion gave each text."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

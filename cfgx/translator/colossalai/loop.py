@@ -1,7 +1,5 @@
 """The training loop: how many backward passes make one optimizer step, and how long it runs."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The release that a script was written for, told from its spellings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

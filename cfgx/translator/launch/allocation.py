@@ -1,7 +1,5 @@
 """Slurm's and PBS's options for a job that runs torchrun once on each of its nodes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import NamedTuple

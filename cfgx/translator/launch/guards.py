@@ -1,7 +1,5 @@
 """Checks at the start of launch.sh, so that none of the source's variables is set in vain."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 

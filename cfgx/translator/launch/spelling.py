@@ -1,7 +1,5 @@
 """A source's text as shell code again, with the expansions that still hold when the job starts."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Callable, Iterator

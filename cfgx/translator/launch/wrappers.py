@@ -1,7 +1,5 @@
 """The programs around a source's launcher: srun, mpirun, containers and their like."""
 
-from __future__ import annotations
-
 import posixpath
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The parts that every setup module has: run constants, the optimizer and the scheduler."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cfgx.codegen.comments import comment

@@ -4,8 +4,6 @@ A term is `--switch`, `--flag` (has a value other than 0), `--flag VALUE`, `--fl
 `!`. Terms are joined by ` & `, and then by ` | `.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
