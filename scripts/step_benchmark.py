@@ -36,7 +36,7 @@ def measure(engine: str, steps: int) -> tuple[float, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--engine", choices=ENGINES)
-    parser.add_argument("--steps", type=int, default=60, help="at least 5")
+    parser.add_argument("--steps", type=int, default=40, help="at least 5")
     args = parser.parse_args()
     print("| Engine | Written | By hand | Ratio |\n|---|---|---|---|")
     holds = True
