@@ -1,6 +1,6 @@
 """What a file in `families/` states: one Transformers class, in terms of the neutral description."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -23,6 +23,15 @@ SMALL = {
     "num_attention_heads": 4,
     "max_position_embeddings": 16,
 }
+# `Family.order` of Llama, and of the classes that were derived from it.
+USUAL_ORDER = """
+    model lm_head embed_tokens layers norm self_attn mlp block_sparse_moe input_layernorm
+    post_attention_layernorm pre_feedforward_layernorm post_feedforward_layernorm final_layernorm
+    q_proj k_proj v_proj q_a_proj q_a_layernorm q_b_proj kv_a_proj_with_mqa kv_a_layernorm kv_b_proj
+    o_proj dense qkv_proj q_norm k_norm gate experts shared_expert shared_experts shared_expert_gate
+    gate_proj up_proj gate_up_proj down_proj w1 w2 w3 fc1 fc2 c_fc c_proj
+"""
+EXPERTS_FIRST = USUAL_ORDER.replace("gate experts", "experts gate")
 
 
 class ConfigTraits(NamedTuple):
@@ -63,6 +72,10 @@ class Family(NamedTuple):
     """Whether a fused projection has each head's query, key and value together, and not all queries first."""
     renamed_in_5: tuple[tuple[str, str], ...] = ()
     """The parts of its parameters' names that Transformers 5 spells otherwise."""
+    order: str = USUAL_ORDER
+    """The parts of its modules' names. Of two modules in one parent, the first here is registered first."""
+    order_in_5: str = ""
+    """The same, where Transformers 5 has another order."""
     translated: bool = False
     """Whether the Plan describes it fully, so that `convert` reads it. If not, it is only counted."""
 
@@ -142,6 +155,19 @@ class Family(NamedTuple):
             layers = self.names["attention.output"].partition("*")[0]
             shapes |= {name: shape[::-1] for name, shape in shapes.items() if name.startswith(layers)}
         return shapes
+
+    def in_order(self, names: Iterable[str], transformers: int = 4) -> list[str] | None:
+        """These parameters as `named_parameters()` lists them. None if one is not of this family."""
+        order = self.order_in_5 if transformers >= 5 and self.order_in_5 else self.order
+        # A module's own parameters come before its children, and the head of another task comes last.
+        words = f"weight bias {order} score classifier qa_outputs".split()
+        places = {word: place for place, word in enumerate(words)}
+        try:
+            return sorted(
+                names, key=lambda name: [int(p) if p.isdigit() else places[p] for p in name.split(".")]
+            )
+        except KeyError:
+            return None
 
     def in_transformers_5(self, model: Architecture, name: str) -> WeightBlock:
         """Where Transformers 5 holds one of `shapes`. It has all of a layer's experts in two tensors."""

@@ -72,9 +72,8 @@ def real_shapes(framework_python):
 
 
 @pytest.fixture(scope="module")
-def newer_shapes(python_of, real_shapes):
-    """Of the classes that only Transformers 5 has."""
-    return build(python_of("huggingface"), CONFIGS.keys() - real_shapes.keys())
+def newer_shapes(python_of):
+    return build(python_of("huggingface"), CONFIGS)
 
 
 @pytest.mark.frameworks
@@ -85,6 +84,14 @@ def test_names_and_shapes_are_those_of_the_real_class(name, real_shapes, request
     else:
         real = request.getfixturevalue("newer_shapes")[name]
         assert with_experts_summed(shapes_of(CONFIGS[name])) == with_experts_summed(real)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("transformers", [4, 5])
+def test_the_order_is_that_of_the_real_class(transformers, real_shapes, newer_shapes):
+    for name, shapes in (real_shapes if transformers == 4 else newer_shapes).items():
+        family = FAMILIES[CONFIGS[name]["model_type"]]
+        assert family.in_order(sorted(shapes), transformers) == list(shapes), name
 
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)

@@ -53,6 +53,11 @@ FAMILY = Family(
         "head": "cls.predictions.decoder",
         "head_bias": "cls.predictions",
     },
+    order="""
+        bert cls embeddings encoder pooler word_embeddings position_embeddings token_type_embeddings layer
+        attention ln self intermediate output query key value dense LayerNorm predictions seq_relationship
+        transform decoder
+    """,
     small=SMALL,
     translated=True,
 )

@@ -33,5 +33,9 @@ FAMILY = Family(
         "final_norm": "transformer.ln_f",
         "head": "lm_head",
     },
+    order="""
+        transformer lm_head word_embeddings word_embeddings_layernorm h ln_f input_layernorm self_attention
+        post_attention_layernorm mlp query_key_value dense dense_h_to_4h dense_4h_to_h
+    """,
     small={"vocab_size": 128, "hidden_size": 32, "n_layer": 4, "n_head": 4},
 )

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..architecture import MOST_LAYERS
 from ..config_keys import ConfigKey, ConfigPart, ModelConfig, Traits, number_in
-from ..family import SMALL, Family, under
+from ..family import EXPERTS_FIRST, SMALL, Family, under
 from . import llama
 
 _ATTENTION = {
@@ -69,6 +69,7 @@ FAMILY = Family(
         **llama.mlp_names("expert", "mlp.experts.*"),
         **llama.mlp_names("shared_expert", "mlp.shared_experts"),
     },
+    order=EXPERTS_FIRST,
     small={
         **SMALL,
         "num_key_value_heads": 4,

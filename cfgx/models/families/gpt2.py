@@ -73,6 +73,7 @@ FAMILY = Family(
         "head": "lm_head",
     },
     transposed=True,
+    order="transformer lm_head wte wpe h ln_f ln_1 attn ln_2 mlp c_attn c_fc c_proj",
     small={"vocab_size": 128, "n_embd": 32, "n_inner": 64, "n_layer": 4, "n_head": 4, "n_positions": 16},
     translated=True,
 )

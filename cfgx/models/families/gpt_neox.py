@@ -42,6 +42,10 @@ FAMILY = Family(
     },
     fused_by_head=True,
     renamed_in_5=(("embed_out", "lm_head"),),
+    order="""
+        gpt_neox embed_out lm_head embed_in layers final_layer_norm input_layernorm post_attention_layernorm
+        attention mlp query_key_value dense dense_h_to_4h dense_4h_to_h
+    """,
     small=SMALL,
     translated=True,
 )

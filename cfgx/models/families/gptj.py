@@ -34,5 +34,6 @@ FAMILY = Family(
         "head": "lm_head",
         "head_bias": "lm_head",
     },
+    order="transformer lm_head wte h ln_f ln_1 attn mlp k_proj v_proj q_proj out_proj fc_in fc_out",
     small={**gpt2.FAMILY.small, "rotary_dim": 4},
 )

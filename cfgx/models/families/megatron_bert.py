@@ -15,6 +15,7 @@ FAMILY = Family(
         **under("bert.encoder.layer.*", {"attention_norm": "attention.ln", "mlp_norm": "ln"}),
         "final_norm": "bert.encoder.ln",
     },
+    order=bert.FAMILY.order,
     small=bert.FAMILY.small,
     translated=True,
 )

@@ -46,6 +46,10 @@ FAMILY = Family(
         ),
         "head": "lm_head",
     },
+    order="""
+        model lm_head decoder embed_tokens embed_positions project_out project_in self_attn
+        self_attn_layer_norm fc1 fc2 final_layer_norm layers k_proj v_proj q_proj out_proj
+    """,
     small={
         "vocab_size": 128,
         "hidden_size": 32,

@@ -2,7 +2,7 @@
 
 from .. import balancing, windows
 from ..config_keys import ConfigKey, attention_bias, with_defaults
-from ..family import Family
+from ..family import EXPERTS_FIRST, Family
 from . import llama, qwen2, qwen2_moe, qwen3
 
 _SIZES = {**qwen2.SIZES, "layers": 24, "hidden": 2048, "ffn": 6144, "kv_heads": 4}
@@ -19,6 +19,7 @@ FAMILY = Family(
     ),
     parts=(*llama.ROPE, windows.SWITCHED, qwen2_moe.DENSE_LAYERS, balancing.POOLED),
     names=llama.NAMES | qwen2_moe.EXPERT_NAMES,
+    order_in_5=EXPERTS_FIRST,
     small={**qwen3.FAMILY.small, **qwen2_moe.SMALL_EXPERTS},
     translated=True,
 )

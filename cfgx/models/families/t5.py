@@ -56,6 +56,10 @@ FAMILY = Family(
         "final_norm": "decoder.final_layer_norm",
         "head": "lm_head",
     },
+    order="""
+        shared encoder decoder lm_head block final_layer_norm layer SelfAttention EncDecAttention
+        DenseReluDense layer_norm q k v o relative_attention_bias wi wi_0 wi_1 wo
+    """,
     small={
         "vocab_size": 128,
         "d_model": 32,
