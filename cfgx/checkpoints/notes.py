@@ -4,10 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cfgx.base.findings import CfgxError
+
 from .errors import unsupported
 from .pieces import Piece, json_piece
 from .state import LossScale, Progress, RunState
-from .storage.files import read_json, reading
+from .storage.files import MALFORMED, read_json, reading
 
 PROGRESS, CONFIG = "progress.json", "config.json"
 VERSION = 1
@@ -25,9 +27,21 @@ def progress_from_json(data: dict[str, Any]) -> Progress:
     return Progress(**counts, loss_scale=LossScale(**data["loss_scale"]) if data.get("loss_scale") else None)
 
 
-def note_pieces(state: RunState) -> list[Piece]:
-    progress = json_piece(PROGRESS, {"version": VERSION, **progress_to_json(state.progress)})
-    return [progress, json_piece(CONFIG, dict(state.config))] if state.config else [progress]
+def with_note_pieces(pieces: list[Piece], state: RunState) -> list[Piece]:
+    if state.config and all(piece.path != CONFIG for piece in pieces):
+        pieces = [*pieces, json_piece(CONFIG, dict(state.config))]
+    files = {piece.path: piece.size for piece in pieces}
+    notes = {"version": VERSION, **progress_to_json(state.progress), "files": files}
+    return [*pieces, json_piece(PROGRESS, notes)]
+
+
+def is_converted(folder: Path) -> bool:
+    """Whether a conversion wrote it, and it holds nothing else."""
+    try:
+        listed = {*read_json(folder / PROGRESS)["files"], PROGRESS}
+    except (CfgxError, *MALFORMED):
+        return False
+    return all(str(path.relative_to(folder)) in listed for path in folder.rglob("*") if not path.is_dir())
 
 
 def with_notes(state: RunState) -> RunState:

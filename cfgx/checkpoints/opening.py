@@ -7,6 +7,7 @@ from cfgx.base.values import Position
 
 from .errors import not_whole, unsupported
 from .formats import FORMATS, reader
+from .fusing import unfused
 from .notes import with_notes
 from .state import JobFacts, RunState
 from .storage.files import MALFORMED
@@ -30,7 +31,8 @@ def open_checkpoint(folder: Path, job: JobFacts | None = None) -> RunState:
     """`job` is the one that saved it."""
     try:
         name, step = locate_checkpoint(folder)
-        return with_notes(reader(name).read(step, job or JobFacts()))
+        job = job or JobFacts()
+        return unfused(with_notes(reader(name).read(step, job)), job.config)
     except OSError as error:
         raise not_whole(error.filename or folder, f"cannot read it: {error.strerror}") from error
     except MALFORMED as error:

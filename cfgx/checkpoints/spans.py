@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -38,7 +39,8 @@ Locate = Callable[[int, int], Iterable[Span]]
 """Gives the spans from one byte of a tensor up to another. The range is never empty."""
 
 
-class _Located(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Located:
     """A `LazyTensor.read` that can also say where the bytes are."""
 
     shape: tuple[int, ...]

@@ -9,6 +9,7 @@ import struct
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -32,8 +33,15 @@ if TYPE_CHECKING:
 # From this many bytes on, a stretch is worth a read of its own.
 _WORTH_A_READ = 2**16
 _STRUCT_CODES = {
-    **{"bool": "?", "uint8": "B", "int8": "b", "int16": "h", "int32": "i", "int64": "q"},
-    **{"float16": "e", "float32": "f", "float64": "d"},
+    "bool": "?",
+    "uint8": "B",
+    "int8": "b",
+    "int16": "h",
+    "int32": "i",
+    "int64": "q",
+    "float16": "e",
+    "float32": "f",
+    "float64": "d",
 }
 
 Tile = tuple[Sequence[int], LazyTensor]
@@ -212,19 +220,28 @@ def _assemble(shape: tuple[int, ...], tiles: list[Tile], corner: tuple[int, ...]
     return concatenate([_assemble(shape, slabs[low], (*corner, low)) for low in cuts[:-1]], axis)
 
 
-def cast(tensor: LazyTensor, dtype: str) -> LazyTensor:
-    if tensor.dtype == dtype:
-        return tensor
-    old, new = ITEM_SIZES[tensor.dtype], ITEM_SIZES[dtype]
+@dataclass(frozen=True, slots=True)
+class _Cast:
+    tensor: LazyTensor
+    dtype: str
 
-    def locate(first: int, last: int) -> Iterator[Span]:
+    def __call__(self, first: int, last: int) -> Iterator[Span]:
         import torch
 
+        old, new = ITEM_SIZES[self.tensor.dtype], ITEM_SIZES[self.dtype]
         low, high = first // new, -(-last // new)
-        block = to_torch(read_bytes(tensor, low * old, high * old), tensor.dtype)
-        yield from_torch(block.to(getattr(torch, dtype)))[first - low * new : last - low * new]
+        block = to_torch(read_bytes(self.tensor, low * old, high * old), self.tensor.dtype)
+        yield from_torch(block.to(getattr(torch, self.dtype)))[first - low * new : last - low * new]
 
-    return located(tensor.shape, dtype, locate)
+
+def cast(tensor: LazyTensor, dtype: str) -> LazyTensor:
+    return tensor if tensor.dtype == dtype else located(tensor.shape, dtype, _Cast(tensor, dtype))
+
+
+def is_made_from(tensor: LazyTensor, origin: LazyTensor) -> bool:
+    """Whether it is `origin` itself, or a `cast` of it."""
+    locate = getattr(tensor.read, "locate", None)
+    return tensor is origin or (isinstance(locate, _Cast) and locate.tensor is origin)
 
 
 def transpose(tensor: LazyTensor) -> LazyTensor:

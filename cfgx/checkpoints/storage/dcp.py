@@ -13,6 +13,7 @@ from ..errors import not_whole, unsupported
 from ..pieces import FILE_BYTES, Part, Piece, shards, size_of
 from ..spans import FileSpan, located, nbytes, spans
 from ..state import LazyTensor
+from ..tensors import Tile
 from . import pickles, torch_files
 from .files import reading
 from .pickles import Dtype, Record, Size, instance, named
@@ -25,7 +26,7 @@ _CHUNK_BYTES = 2**26  # a rank loads each chunk that it needs a part of
 @dataclass(frozen=True)
 class Contents:
     tensors: dict[str, LazyTensor]
-    chunks: dict[str, list[tensors.Tile]]
+    chunks: dict[str, list[Tile]]
     """Each tensor's parts as they were saved, with their offsets."""
     objects: dict[str, FileSpan]
     """Where everything but a tensor is."""
@@ -133,7 +134,7 @@ def pieces(
     ]
 
 
-def _cut(tensor: LazyTensor, offsets: tuple[int, ...], axis: int) -> Iterator[tensors.Tile]:
+def _cut(tensor: LazyTensor, offsets: tuple[int, ...], axis: int) -> Iterator[Tile]:
     if nbytes(tensor) <= _CHUNK_BYTES:
         yield offsets, tensor
         return
@@ -144,7 +145,7 @@ def _cut(tensor: LazyTensor, offsets: tuple[int, ...], axis: int) -> Iterator[te
         yield from _cut(part, (*offsets[:axis], start, *offsets[axis + 1 :]), axis + 1)
 
 
-def _tensor_metadata(tensor: LazyTensor, chunks: list[tensors.Tile]) -> Record:
+def _tensor_metadata(tensor: LazyTensor, chunks: list[Tile]) -> Record:
     layout = named("torch.serialization._get_layout")("torch.strided")
     contiguous = named(f"{_PACKAGE}.metadata._MEM_FORMAT_ENCODING")(0)
     properties = _record("TensorProperties", (Dtype(tensor.dtype), layout, False, contiguous, False))
