@@ -101,7 +101,7 @@ class WeightMap:
 
     def blocks(self, parameter: str, rank: int = 0, ranks: int = 1) -> list[WeightBlock]:
         """One tensor-parallel rank's share of a parameter, named by its place in the whole model."""
-        path, _, kind = _local_name(parameter).rpartition(".")
+        path, _, kind = local_name(parameter).rpartition(".")
         pattern, numbers = split_numbers(path)
         if pattern not in MEGATRON_MODULES:
             raise LookupError(f"Megatron's {parameter} has no counterpart in Transformers")
@@ -194,7 +194,7 @@ def split_numbers(name: str) -> tuple[str, list[int]]:
     return pattern, [int(part) for part in parts if part.isdigit()]
 
 
-def _local_name(parameter: str) -> str:
+def local_name(parameter: str) -> str:
     """The name that a GPTModel of Megatron's own layers would give the parameter."""
     name = re.sub(r"^encoder\.", "decoder.", parameter)
     name = re.sub(r"experts\.(linear_fc\d\.(?:weight|bias))(\d+)$", r"experts.local_experts.\2.\1", name)

@@ -1,0 +1,1 @@
+"""Megatron's checkpoints: `torch_dist`, read and written, and `torch`, read."""

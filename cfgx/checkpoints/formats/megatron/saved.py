@@ -1,0 +1,92 @@
+"""A checkpoint in Megatron's own terms, whichever format held it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cfgx.base.findings import CfgxError
+
+from ...errors import unsupported
+from ...state import LazyTensor, Slot
+from ...storage.pickles import Record
+
+Slots = dict[Slot, LazyTensor]
+Args = Mapping[str, Any]
+"""The job's parsed flags, by attribute. Each release has others, and a converted checkpoint only a few."""
+
+TRACKER, TRAIN_STATE = "latest_checkpointed_iteration.txt", "train_state.pt"
+COMMON_FILE = "common.pt"
+CONVERTED = "converted"
+"""The key under which a converted checkpoint has its `args` and `config`. Megatron would check `args`."""
+SLOT_NAMES: dict[Slot, str] = {
+    "master": "param",
+    "exp_avg": "exp_avg",
+    "exp_avg_sq": "exp_avg_sq",
+    "momentum": "momentum_buffer",
+}
+UNDISTRIBUTED_MASTER = "fp32_param"
+_SLOTS: dict[str, Slot] = {UNDISTRIBUTED_MASTER: "master"} | {name: slot for slot, name in SLOT_NAMES.items()}
+
+
+@dataclass
+class Saved:
+    """Tensors are whole, under the names of `names.own_name`."""
+
+    folder: Path
+    format: str
+    common: Mapping[str, Any]
+    """What every rank saves alike."""
+    parameters: dict[str, Slots] = field(default_factory=dict)
+    buffers: dict[str, LazyTensor] = field(default_factory=dict)
+    optimizers: list[Mapping[str, Any]] = field(default_factory=list)
+    """The state dict of each optimizer of the chain, for its groups, its step and its loss scale."""
+
+    @property
+    def args(self) -> Args:
+        args = self.common.get("args")
+        return args.fields if isinstance(args, Record) else self.common.get(CONVERTED, {}).get("args", {})
+
+    @property
+    def optimizer_name(self) -> str:
+        return str(self.args.get("optimizer") or "adam")
+
+    @property
+    def has_known_optimizer(self) -> bool:
+        return self.optimizer_name in ("adam", "sgd")
+
+    def size(self, kind: str) -> int:
+        """Of `tensor`, `pipeline`, `virtual_pipeline` or `expert` parallelism."""
+        return self.args.get(f"{kind}_model_parallel_size") or 1
+
+    @property
+    def expert_tensor_size(self) -> int:
+        return self.args.get("expert_tensor_parallel_size") or self.size("tensor")
+
+    @property
+    def has_expert_optimizer(self) -> bool:
+        """Experts that are cut otherwise than the rest have the last optimizer of the chain to themselves."""
+        is_cut_otherwise = self.size("expert") > 1 or self.expert_tensor_size != self.size("tensor")
+        return bool(self.args.get("num_experts")) and is_cut_otherwise
+
+    def slot(self, name: str) -> Slot:
+        if name not in _SLOTS:
+            raise self.unreadable(f"its optimizer has a state that cfgx does not know, {name}")
+        return _SLOTS[name]
+
+    def unreadable(self, message: str) -> CfgxError:
+        hint = "Have Megatron load it and save it as torch_dist, with --dist-ckpt-optim-fully-reshardable."
+        return unsupported(self.folder, message, hint)
+
+
+def chain_of(state: Any) -> list[Any]:
+    """A chain of one optimizer is saved as that one, and a longer one as a list or by number."""
+    if isinstance(state, Mapping) and 0 in state and "buckets_coalesced" not in state:
+        return [state[number] for number in sorted(state)]
+    return state if isinstance(state, list) else [state] if state else []
+
+
+def inner_of(optimizer: Mapping[str, Any]) -> Mapping[str, Any]:
+    """torch's own state dict, which all but the plain fp32 optimizer wrap."""
+    inner: Mapping[str, Any] = optimizer.get("optimizer", optimizer)
+    return inner
