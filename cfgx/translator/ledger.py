@@ -12,10 +12,11 @@ from cfgx.translator.data import DATA_INPUT, orders_by_itself
 from cfgx.translator.objective import OWN_MODEL, keeps_own_code, outcome_of_objective
 from cfgx.translator.output import Fate, Outcome, Output
 from cfgx.translator.reading import Setting
-from cfgx.translator.resuming import LOST
+from cfgx.translator.resuming import LOST, START
 
 _WORST_FIRST: tuple[Fate, ...] = ("changed", "unknown", "manual", "equivalent", "exact", "inert")
 _MAX_SHOWN_DEPTH = 8
+CONTINUED = Outcome("equivalent", START, "the job starts from the checkpoint that --checkpoint converted")
 
 
 class Row(NamedTuple):
@@ -100,11 +101,13 @@ def _row(output: Output, setting: Setting, outcomes: dict[PlanKey, Outcome]) -> 
 def outcome_of_loading(output: Output, setting: Setting) -> Outcome | None:
     """None unless the setting names a checkpoint that the output does not open as the source does."""
     settled = output.outcomes.get("checkpoint.load")
+    if setting.loads is not None and output.continues:
+        return CONTINUED
     if setting.loads is None or (settled is not None and settled.fate == "exact"):
         return None
+    if setting.loads in ("run", "converted"):
+        return Outcome("changed", None, LOST["run"])
     note = LOST[setting.loads]
-    if setting.loads == "run":
-        return Outcome("changed", None, note)
     if setting.loads == "weights":
         carried = output.carried.get(setting.name)
         if carried is None:
@@ -130,6 +133,8 @@ def _worst(outcomes: list[Outcome]) -> Outcome:
 
 
 def _outcome_of_key(output: Output, key: PlanKey) -> Outcome:
+    if key == "checkpoint.load" and output.continues:
+        return CONTINUED
     if key in output.outcomes:
         return _beyond_rounding(output, key) or output.outcomes[key]
     if key.startswith("objective."):

@@ -24,8 +24,8 @@ Role = Literal[
     "inert", "unknown", "default", "training", "model", "own", "alters", "unread", "data", "speed", "outside"
 ]
 # A job loads from its `own` folder, which may be seen to hold a `saved` checkpoint, or from another's:
-# the `weights` and the step without the optimizer, or the whole `run`.
-Loads = Literal["own", "saved", "weights", "run"]
+# the `weights` and the step without the optimizer, or the whole `run`. A written job's may be `converted`.
+Loads = Literal["own", "saved", "weights", "run", "converted"]
 
 
 class Setting:

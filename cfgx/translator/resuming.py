@@ -10,15 +10,19 @@ from cfgx.translator.reading import Reading, Setting
 
 OWN_RUN = "the source resumes from here"
 """In a written train.py, it says that the folder is the one that the source both saves to and loads."""
+START, START_FOLDER = "START_CHECKPOINT", "checkpoint"
+"""The variable that names a converted checkpoint, and where that lies in a written job."""
+TO_CONVERT = "give --checkpoint to continue its run"
 _NEWEST = ("true", "latest", "auto", "last")
 LOST = {
-    "own": "the job resumes from OUTPUT_DIR instead; a checkpoint that the source has saved is not converted",
+    "own": "the job resumes from OUTPUT_DIR instead; a checkpoint that the source has saved is converted "
+    "only with --checkpoint",
     "saved": "this folder holds a checkpoint, which is not converted: the source would continue its run, "
-    "and the output starts over from step 0",
+    f"and the output starts over from step 0; {TO_CONVERT}",
     "weights": "only its weights are carried over: the source also keeps the checkpoint's step and data "
-    "position, and the output starts at step 0",
+    f"position, and the output starts at step 0; {TO_CONVERT}",
     "run": "the source continues from this checkpoint, which is not converted: its weights, optimizer state, "
-    "step and data position are lost, and the output starts from step 0",
+    f"step and data position are lost, and the output starts from step 0; {TO_CONVERT}",
 }
 
 

@@ -19,7 +19,13 @@ _FACTORS: set[PlanKey] = {"batch.micro", "batch.accumulation"}
 
 
 def write_job(
-    reading: Reading, target: str, engine: str | None = None, folder: str = ".", *, native: bool = False
+    reading: Reading,
+    target: str,
+    engine: str | None = None,
+    folder: str = ".",
+    *,
+    native: bool = False,
+    continues: bool = False,
 ) -> Output:
     """Translate a consistent job, for `folder`.
 
@@ -32,8 +38,12 @@ def write_job(
         hint = f"Choose {' or '.join(dialect.engines)}." if dialect.engines else "Leave --engine out."
         raise CfgxError("invalid-option", f"{dialect.name} has no engine {engine!r}", hint=hint)
     demand_essentials(reading)
+    if continues:
+        from cfgx.translator.continuing import continued
+
+        reading = continued(reading)
     output = Output(reading, dialect.name, release, engine)
-    output.native, output.folder = native, folder
+    output.native, output.folder, output.continues = native, folder, continues
     dialect.write(output)
     output.carried |= output.moved
     write_launch(output, folder)
@@ -54,10 +64,10 @@ def write_job(
 def _report_lost_checkpoint(output: Output) -> None:
     """A whole run that is lost needs no warning, since its row is `changed`."""
     setting = loaded_checkpoint(output.reading)
-    lost = outcome_of_loading(output, setting) if setting else None
+    lost = outcome_of_loading(output, setting) if setting and not output.continues else None
     if setting and lost and setting.loads != "own" and lost.fate != "changed":
         message = f"{setting.name} {shown_value(plain(setting.value))}: {lost.note}"
-        hint = "To go on from that step, stay with the source's framework and give the job that checkpoint."
+        hint = "Give --checkpoint with that folder."
         output.findings.append(
             Finding("checkpoint-not-converted", "warning", message, setting.position, hint)
         )

@@ -13,6 +13,7 @@ from cfgx.job.job import Job
 from cfgx.translator.draft import Draft
 from cfgx.translator.own_code import launch_beside, starts_program_beside
 from cfgx.translator.pytorch.read_train import Constants
+from cfgx.translator.resuming import START
 from cfgx.translator.starting_weights import MODEL_INPUT
 
 if TYPE_CHECKING:
@@ -103,12 +104,17 @@ def _read_batch(draft: Draft, launch: Launch, program: Source) -> None:
 
 
 def _read_variables(draft: Draft, launch: Launch, code: str) -> None:
+    converted = launch.environment.get(START)
+    if converted is not None and converted.shown and START in code:
+        setting = draft.state(START, converted.value, converted.position)
+        draft.mark(setting, "outside", topic="state")
+        setting.loads = "converted"
     for name, word in launch.environment.items():
         start = draft.settings.get(MODEL_INPUT) if name == MODEL_INPUT else None
         if start is not None:
             if isinstance(word.value, str) or isinstance(start.value, str):
                 start.value, start.position = word.value, word.position
-        elif isinstance(word.value, str) and f'os.environ["{name}"]' in code:
+        elif name != START and isinstance(word.value, str) and f'os.environ["{name}"]' in code:
             _doubt(draft, name, word.value, word.position, "it fills a required input, which is not followed")
 
 

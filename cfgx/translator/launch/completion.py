@@ -29,6 +29,7 @@ from cfgx.translator.launch.variables import FIXED, GIVEN_OUTPUT, PER_RUN, SAVED
 from cfgx.translator.launch.wrappers import added_srun
 from cfgx.translator.ledger import Row
 from cfgx.translator.output import Output
+from cfgx.translator.resuming import START
 
 EVERY_NODE = "# Run it on every node, with NODE_RANK and MASTER_ADDR set."
 _EXPORT = lazy_pattern(r"export (\w+)=")
@@ -123,6 +124,7 @@ class Completion:
         if self.command.drops_variables():
             exports = (match[1] for line in self.launch.setup if (match := _EXPORT.match(line)))
             passed += ["OUTPUT_DIR", *exports, *filter(str.isidentifier, self.output.inputs)]
+            passed += [START] if self.output.continues else []
         return self.command.lines(self.torchrun, inner, list(dict.fromkeys(passed)))
 
     def _carried_lines(self) -> list[str]:
@@ -154,7 +156,8 @@ class Completion:
 
     def _own_paths(self, guards: list[Guard]) -> list[str]:
         moves = any(step.kind == "environment" for step in self.top.kept)
-        lines = opening.OUTPUT_LINES if moves or self.command.wrappers else opening.OUTPUT_LINES[:1]
+        count = 2 if moves or self.command.wrappers else 1
+        lines = [*opening.OUTPUT_LINES[:count], *opening.START_LINES[: count * self.output.continues]]
         if any(each.function == PER_RUN for each in guards):
             lines = [f"{GIVEN_OUTPUT}=${{OUTPUT_DIR-}}", *lines]
         return [*opening.find_folder(self.scheduler, self.folder, self.source.job.folder), *lines]

@@ -8,9 +8,15 @@ from cfgx.codegen.shell import FIND_OWN_FOLDER, word
 from cfgx.job.job import LAUNCH_FILE
 from cfgx.translator.launch.header import PBS, SLURM
 from cfgx.translator.launch.variables import DEFAULT_OUTPUT, OPTIONS
+from cfgx.translator.resuming import START, START_FOLDER
 
 OUTPUT_LINES = [DEFAULT_OUTPUT, "[[ $OUTPUT_DIR == /* ]] || OUTPUT_DIR=$PWD/$OUTPUT_DIR"]
 """The second is for a job that changes its folder, or runs in a container."""
+START_LINES = [
+    f"export {START}=${{{START}-$HERE/{START_FOLDER}}}",
+    f"[[ ${START} != [!/]* ]] || {START}=$PWD/${START}",
+]
+"""As those, for a job that starts from a converted checkpoint. An empty value makes it start anew."""
 PASSED_ON = f'${{{OPTIONS}[@]+"${{{OPTIONS}[@]}}"}}'
 """Before bash 4.4, `set -u` refuses an empty array."""
 _SUBMITTED = r"""$(scontrol show job "$SLURM_JOB_ID" | sed -n 's|^ *Command=\(.*\)/launch\.sh.*|\1|p')"""

@@ -17,6 +17,7 @@ from cfgx.syntax.shell.usage import globs, names_read, plain_words
 from cfgx.translator.launch.lowering import Lowering, Scope
 from cfgx.translator.launch.steps import Block, Item, Joined, Step, steps_in
 from cfgx.translator.launch.variables import CHECKS, DEFAULT_OUTPUT, GIVEN_OUTPUT, OPTIONS, OWN, SAVED
+from cfgx.translator.resuming import START
 from cfgx.translator.read import SETUP_MODULE
 
 
@@ -177,7 +178,7 @@ class SourceScript:
         steps = list(steps_in(item)) if self.is_written else []
         return any(
             step.defines & {*OWN, OPTIONS, SAVED, GIVEN_OUTPUT}
-            or ("OUTPUT_DIR" in step.reads and (step.exports or step.kind != "assignment"))
+            or (step.reads & {"OUTPUT_DIR", START} and (step.exports or step.kind != "assignment"))
             or (step.exports and step.reads == step.defines and ":?" in step.shown)
             for step in steps
         )

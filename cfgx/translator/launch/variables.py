@@ -1,6 +1,8 @@
 """The variables that mean something to a launcher, a scheduler or launch.sh itself."""
 
-OWN = frozenset({"HERE", "OUTPUT_DIR"})
+from cfgx.translator.resuming import START
+
+OWN = frozenset({"HERE", "OUTPUT_DIR", START})
 """launch.sh sets these, so a source's variable of the same name is renamed."""
 OPTIONS = "JOB_OPTIONS"
 """The arguments that go on to the job, where the source takes some of its own."""
