@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cfgx.api.checking import Check, check
+    from cfgx.api.checkpoint_converting import CheckpointConversion, convert_checkpoint
+    from cfgx.api.checkpoint_showing import Checkpoint, show_checkpoint
     from cfgx.api.codemodding import Codemod, codemod
     from cfgx.api.comparing import Comparison, diff
     from cfgx.api.converting import Conversion, convert
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 __all__ = [
     "CfgxError",
     "Check",
+    "Checkpoint",
+    "CheckpointConversion",
     "Codemod",
     "Comparison",
     "Conversion",
@@ -37,16 +41,20 @@ __all__ = [
     "check",
     "codemod",
     "convert",
+    "convert_checkpoint",
     "diff",
     "estimate_memory",
     "explain",
     "rescale",
     "show",
+    "show_checkpoint",
     "verify",
 ]
 
 _HOMES = {
     "cfgx.api.checking": ("Check", "check"),
+    "cfgx.api.checkpoint_converting": ("CheckpointConversion", "convert_checkpoint"),
+    "cfgx.api.checkpoint_showing": ("Checkpoint", "show_checkpoint"),
     "cfgx.api.codemodding": ("Codemod", "codemod"),
     "cfgx.api.comparing": ("Comparison", "diff"),
     "cfgx.api.converting": ("Conversion", "convert"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cfgx.api.devices import parse_device
 from cfgx.api.reading import PathLike, Values, open_input, read_checked
@@ -23,6 +23,10 @@ from cfgx.translator.output import Input, Output
 from cfgx.translator.reading import Reading, unknown_settings
 from cfgx.translator.round_trip import read_back, unexplained
 from cfgx.translator.write import write_job
+
+if TYPE_CHECKING:
+    from cfgx.api.checkpoint_converting import CheckpointConversion
+    from cfgx.api.handover import Handover
 
 OUTPUT_ROOT = "cfgx-out"
 _PER_FRAMEWORK = {"gpu-memory", "host-memory"}
@@ -47,6 +51,8 @@ class Conversion:
     must_verify: bool = False
     start: str | None = None
     """The command that starts the written job."""
+    checkpoint: CheckpointConversion | None = None
+    """The run's state, where a checkpoint was converted with the job."""
 
     @property
     def ok(self) -> bool:
@@ -63,6 +69,7 @@ class Conversion:
         return {
             "files": self.files,
             "start": self.start,
+            "checkpoint": self.checkpoint.to_json() if self.checkpoint else None,
             "verification": self.verification.to_json(),
             "ledger": [row.to_json() for row in self.ledger],
             "inputs": [required._asdict() for required in self.inputs],
@@ -82,6 +89,7 @@ def convert(
     *,
     dialect: str | None = None,
     output: PathLike | None = None,
+    checkpoint: PathLike | None = None,
     engine: str | None = None,
     native: bool = False,
     world_size: int | None = None,
@@ -109,6 +117,8 @@ def convert(
         dialect: The job's dialect, with a release if you like, as in `deepspeed@0.14.4`. By default it is
             detected.
         output: The folder to write to, by default `cfgx-out/TARGET`.
+        checkpoint: A checkpoint of the job. It is converted as by `convert_checkpoint`, and the written job
+            continues its run.
         engine: What a `huggingface` target runs on: `deepspeed` or `fsdp2`.
         native: Use only the target's built-in schedulers and options, and patch nothing. What they cannot say
             is `changed`, a schedule with its largest gap in learning rate.
@@ -136,7 +146,8 @@ def convert(
 
     Raises:
         CfgxError: The job cannot be read, its batch size, precision or sharding is unknown (`needs` lists
-            what to give), or a file exists or cannot be written. Nothing was written.
+            what to give), the checkpoint is refused, or a file exists or cannot be written. Nothing was
+            written.
 
     Example:
         >>> import cfgx
@@ -150,12 +161,22 @@ def convert(
     name = parse_target(target)[0].name
     folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)
     hardware = parse_hardware(gpu, host_memory, parameters)
-    source = read_checked(*open_input(path), dialect, world_size, values, model, hardware)
-    result = translate(source, target, folder, allow, hardware, to_world_size, engine, native)
+    opened, handover = open_input(path), None
+    source = read_checked(*opened, dialect, world_size, values, model, hardware)
+    if checkpoint is not None:
+        from cfgx.api.handover import Handover
+
+        handover = Handover(checkpoint, source, name, folder, force)
+        if told := handover.missing_values(source):
+            source = read_checked(*opened, dialect, world_size, {**(values or {}), **told}, model, hardware)
+    result = translate(source, target, folder, allow, hardware, to_world_size, engine, native, handover)
     result.must_verify = bool(verify)
     if result.target is None:
         return result
-    refuse_overwriting(result.files, source.job.own_files(), force)
+    if handover is None:
+        refuse_overwriting(result.files, source.job.own_files(), force)
+    elif not handover.carry_out(result, progress):
+        return result
     save(result.contents)
     result.findings += _stale_files(folder, result.contents)
     if verify is False:
@@ -179,18 +200,22 @@ def translate(
     to_world_size: int | None = None,
     engine: str | None = None,
     native: bool = False,
+    handover: Handover | None = None,
 ) -> Conversion:
-    """The static part of a conversion, which touches no disk."""
+    """The static part of a conversion, which writes nothing."""
     result = Conversion(source, findings=list(source.findings))
     if not source.consistent:
         result.verification = not_run("the source cannot run as it is, so nothing was written")
         return result
     if to_world_size is not None:
-        return _translate_rescaled(source, target, folder, allow, hardware, to_world_size, engine, native)
-    written = write_job(source, target, engine, folder, native=native)
+        return _translate_rescaled(
+            source, target, folder, allow, hardware, to_world_size, engine, native, handover
+        )
+    written = write_job(source, target, engine, folder, native=native, continues=handover is not None)
     result.contents = {os.path.normpath(os.path.join(folder, n)): text for n, text in written.files.items()}
     result.target = read_back(written, folder)
     result.files, result.ledger = list(result.contents), build_ledger(written)
+    result.ledger += handover.plan(result.target) if handover else []
     result.inputs, result.start = list(written.inputs.values()), written.start
     result.findings += [
         *written.findings,
@@ -211,6 +236,7 @@ def _translate_rescaled(
     world: int,
     engine: str | None,
     native: bool,
+    handover: Handover | None,
 ) -> Conversion:
     """The result's source stays the original, which is what the smoke run compares with."""
     from cfgx.rescaling.caveats import layout_caveats
@@ -225,7 +251,7 @@ def _translate_rescaled(
         moved, remedies = fitted(moved, target, engine, hardware)
     # Whether the original fitted is no longer the question.
     moved = replace(moved, findings=[each for each in moved.findings if each.code not in _PER_FRAMEWORK])
-    result = translate(moved, target, folder, allow, hardware, engine=engine, native=native)
+    result = translate(moved, target, folder, allow, hardware, None, engine, native, handover)
     result.source, result.ledger = source, with_layout_rows(result.ledger, source.plan, moved.plan)
     result.findings += [*remedies, *layout_caveats(source, moved.plan)]
     return result

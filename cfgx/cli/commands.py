@@ -67,6 +67,7 @@ def convert(
         str | None,
         typer.Option("--output", "-o", metavar="DIR", help="Where to write; by default cfgx-out/TARGET."),
     ] = None,
+    checkpoint: options.Checkpoint = None,
     engine: Annotated[
         str | None,
         typer.Option(
@@ -116,12 +117,15 @@ def convert(
     terminal.redirected = arrow_was_eaten(words)
     direction = parse_direction(words, source, target)
     _check_report(report, force)
+    if checkpoint is not None:
+        terminal.share_with_worker()
     with terminal.progress() as progress:
         conversion = convert_job(
             direction.path,
             direction.target,
             dialect=direction.source,
             output=output,
+            checkpoint=checkpoint,
             engine=engine,
             native=native,
             world_size=world_size,
@@ -142,8 +146,9 @@ def convert(
         )
     if direction.shell_note is not None:
         conversion.findings.append(direction.shell_note)
-    _check_report(report, force, conversion.source.job.own_files())
-    _write_report(report, conversion.verification, direction.path, direction.target)
+    if terminal.reports:
+        _check_report(report, force, conversion.source.job.own_files())
+        _write_report(report, conversion.verification, direction.path, direction.target)
     terminal.result(
         conversion.to_json(), lambda screen: reports.print_conversion(screen, conversion, verbose)
     )
@@ -276,7 +281,7 @@ def verify(
 @cache
 def whole_app() -> typer.Typer:
     """`app` with the commands that have modules of their own, which the others need not import."""
-    from cfgx.cli import docs, explain
+    from cfgx.cli import checkpoint, docs, explain
     from cfgx.cli.check import check
     from cfgx.cli.codemod import codemod
     from cfgx.cli.memory import memory
@@ -285,6 +290,7 @@ def whole_app() -> typer.Typer:
 
     app.command()(codemod)
     app.command()(rescale)
+    app.add_typer(checkpoint.app, name="checkpoint")
     app.command()(check)
     app.command()(memory)
     app.command(context_settings=explain.SETTINGS)(explain.explain)

@@ -88,6 +88,10 @@ Exclude = Annotated[
     list[str] | None,
     typer.Option("--exclude", metavar="PATTERN", help="Leave out these paths, as in .gitignore; repeatable."),
 ]
+Checkpoint = Annotated[
+    str | None,
+    typer.Option("--checkpoint", metavar="DIR", help="Convert this checkpoint too, and continue its run."),
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace files that exist.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Leave nothing out of the report.")]
 Execute = Annotated[

@@ -170,6 +170,10 @@ def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> N
             screen.line(("  To keep a script's own model and data code instead, use `cfgx codemod`.", "dim"))
     screen.line()
     screen.line("Wrote ", ", ".join(conversion.files))
+    if conversion.checkpoint:
+        from cfgx.cli.checkpoint import print_moved
+
+        print_moved(screen, conversion.checkpoint)
     if note := DIALECTS[target.dialect].written_note:
         screen.line((note, "dim"))
     print_verification(screen, conversion.verification, verbose)

@@ -20,15 +20,24 @@ class Terminal:
         self.debug = False
         self.redirected = False
         """Standard output is a file that an unquoted arrow made, so results go to standard error."""
+        self._spins, self.reports = True, True
+
+    def share_with_worker(self) -> None:
+        """A checkpoint's worker draws its own progress bar. Of several ranks, only the first has a result."""
+        from cfgx.checkpoints.ranks import own_rank
+
+        self._spins, self.reports = False, own_rank().rank == 0
 
     def result(self, data: Mapping[str, Any], render: Callable[[Screen], None]) -> None:
+        if not self.reports:
+            return
         if self.as_json:
             print(json.dumps(data, indent=2, default=str), file=sys.stderr if self.redirected else sys.stdout)
         else:
             render(Screen(stderr=self.redirected))
 
     def fail(self, error: CfgxError) -> None:
-        if self.as_json:
+        if self.as_json and self.reports:
             self.result(error.to_json(), lambda screen: None)
         else:
             from cfgx.cli.reports import print_findings
@@ -42,7 +51,7 @@ class Terminal:
             spinners: list[Any] = []
 
             def step(message: str) -> None:
-                if not sys.stderr.isatty():
+                if not (self._spins and sys.stderr.isatty()):
                     sys.stderr.write(f"... {message}\n")  # in one piece, since both sides report at once
                     return
                 from rich.console import Console

@@ -16,7 +16,7 @@ MEANINGS = {
     "not-compared": "The source runs code that cfgx does not follow, and that may change the model or the "
     "loss. The output does not run it, so a smoke run is `partial` at best.",
     "checkpoint-not-converted": "The source would go on from the step of a checkpoint, and the output starts "
-    "at step 0.",
+    "at step 0. `--checkpoint` converts it.",
     "layout-fallback": "The target cannot split this model as the source does, so those ranks become "
     "data-parallel ranks. The training is the same, but each GPU may need more memory.",
     "no-train-script": "The target is a release of Transformers whose loss takes no `shift_labels`, so "
@@ -136,6 +136,19 @@ _BY_ORIGIN = {
         "padding-changed",
         "steps-unseen",
         "to-fit",
+    ),
+    "A command that opens or converts a checkpoint prints it. Its source is never written to.": (
+        "checkpoint-mismatch",
+        "checkpoint-not-whole",
+        "conversion-failed",
+        "conversion-running",
+        "no-checkpoint",
+        "no-disk-space",
+        "output-in-source",
+        "rank-lost",
+        "read-back-differs",
+        "state-not-moved",
+        "unsupported-checkpoint",
     ),
     "`cfgx serve` answers with it.": (
         "busy",

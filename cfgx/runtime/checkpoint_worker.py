@@ -1,6 +1,6 @@
 """Starts `cfgx.checkpoints` in the frameworks' interpreter, and ends it when cfgx's own process has ended.
 
-cfgx is not installed there. Its parent folder must stay off the path, as it may hold another Python's packages.
+cfgx is not installed there, and its parent folder may hold the packages of another Python.
 """
 
 import os

@@ -17,8 +17,8 @@ from cfgx.syntax.shell.usage import globs, names_read, plain_words
 from cfgx.translator.launch.lowering import Lowering, Scope
 from cfgx.translator.launch.steps import Block, Item, Joined, Step, steps_in
 from cfgx.translator.launch.variables import CHECKS, DEFAULT_OUTPUT, GIVEN_OUTPUT, OPTIONS, OWN, SAVED
-from cfgx.translator.resuming import START
 from cfgx.translator.read import SETUP_MODULE
+from cfgx.translator.resuming import START
 
 
 class Option(NamedTuple):
