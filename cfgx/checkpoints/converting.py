@@ -143,9 +143,7 @@ class _Run:
 
     def _write_and_prove(self, total: int) -> tuple[int, _Proof]:
         ranks, workspace = self._ranks, self._workspace
-        started = time.monotonic()
-        ranks.each(lambda: proving.check_masters(self._plan.state, ranks, sample=True))
-        self._check_seconds += time.monotonic() - started
+        ranks.each(lambda: proving.sample_masters(self._plan.state, ranks))
         ranks.first(workspace.lock)
         is_new = not ranks.first(lambda: workspace.holds(self._fingerprint))
         while True:

@@ -25,7 +25,8 @@ class Fitted(NamedTuple):
 
 
 def fit(state: RunState, source_job: JobFacts, job: JobFacts, weights_only: bool = False) -> Fitted:
-    state = replace(state, config=state.config or source_job.config)
+    recorded = state.settings
+    state = replace(state, config=state.config or source_job.config, settings={**source_job.plan, **recorded})
     if found := differences(state, job):
         more = f" (and {len(found) - 1} more)" if found[1:] else ""
         hint = found[0].hint or "Give the checkpoint that this job's model saved."
@@ -34,8 +35,8 @@ def fit(state: RunState, source_job: JobFacts, job: JobFacts, weights_only: bool
     state = unfused(state, job.config)
     state, copies = with_roles(replace(state, config=job.config or state.config))
     state = _with_vocabulary(state, job)
-    state = _weights_alone(state, job) if weights_only else _to_continue(state, source_job, job)
-    return Fitted(replace(state, omissions=[*state.omissions, *omissions]), copies)
+    state = _weights_alone(state, job) if weights_only else _to_continue(state, job)
+    return Fitted(replace(state, settings=recorded, omissions=[*state.omissions, *omissions]), copies)
 
 
 def _with_vocabulary(state: RunState, job: JobFacts) -> RunState:
@@ -72,7 +73,7 @@ def _weights_alone(state: RunState, job: JobFacts) -> RunState:
     )
 
 
-def _to_continue(state: RunState, source_job: JobFacts, job: JobFacts) -> RunState:
+def _to_continue(state: RunState, job: JobFacts) -> RunState:
     for name, slots in state.parameters.items():
         for slot, tensor in slots.items():
             if tuple(tensor.shape) != tuple(slots["weight"].shape):
@@ -84,7 +85,7 @@ def _to_continue(state: RunState, source_job: JobFacts, job: JobFacts) -> RunSta
     if state.optimizer and wanted and wanted != saved:
         message = f"it holds the state of {saved}, and the job's optimizer is {wanted}"
         raise mismatch(state.folder, message, _WEIGHTS_ALONE)
-    counted = replace(state, progress=_counted(state, source_job))
+    counted = replace(state, progress=_counted(state))
     omissions = list(state.omissions)
     for word, omission in _not_carried(state, job):
         if not any(word in each.what.lower() for each in state.omissions):  # the reader knows better why
@@ -92,14 +93,14 @@ def _to_continue(state: RunState, source_job: JobFacts, job: JobFacts) -> RunSta
     return replace(counted, omissions=omissions)
 
 
-def _counted(state: RunState, source_job: JobFacts) -> Progress:
+def _counted(state: RunState) -> Progress:
     """The counts differ only by the steps that an overflow skipped, so one stands in for another."""
     step, updates, schedule, samples, scale = state.progress
     step = _first_known(step, updates, schedule)
     schedule = _first_known(schedule, updates, step)
     if state.optimizer:
         updates = _first_known(updates, step)
-    facts = {**source_job.plan, **state.settings}
+    facts = state.settings
     if samples is None and step is not None and facts.get("batch.global") and not facts.get("batch.ramp"):
         samples = step * facts["batch.global"]
     return Progress(step, updates, schedule, samples, scale)

@@ -110,7 +110,7 @@ def _other_tensors(
     for name in (name for name in shapes if saved.get(name, shapes[name]) != shapes[name]):
         message = f"{name} has the shape {list(saved[name])}, and the job's has {list(shapes[name])}"
         yield Difference(name, message)
-    if not _is_stock(state.config, family):
+    if not _is_stock(job.config, family):
         return  # another head, whose tensors cfgx does not know
     for name in (name for name in shapes if name not in saved):
         problem = f"it ties {name} to {state.tied[name]}" if name in state.tied else f"it lacks {name}"
@@ -156,7 +156,7 @@ def with_roles(state: RunState) -> tuple[RunState, dict[str, LazyTensor]]:
         ties[f"{family.names['head']}.bias"] = _name_of(family, "head_bias")
     parameters, buffers, tied, copies = dict(state.parameters), dict(state.buffers), dict(state.tied), {}
     for name, slots in state.parameters.items():
-        if name not in shapes and len(slots) == 1 and is_buffer(name, slots["weight"]):
+        if name not in shapes and len(slots) == 1 and _is_buffer(name, slots["weight"]):
             buffers[name] = parameters.pop(name)["weight"]
     for name, first in ties.items():
         if tied.get(first) == name:  # the source has it under its second name
@@ -168,3 +168,8 @@ def with_roles(state: RunState) -> tuple[RunState, dict[str, LazyTensor]]:
             copies[name] = parameters.pop(name)["weight"]
         tied[name] = first
     return replace(state, parameters=parameters, buffers=buffers, tied=tied), copies
+
+
+def _is_buffer(name: str, tensor: LazyTensor) -> bool:
+    """Older releases of GPT-2 and its kin also saved their causal mask, and the value that fills it."""
+    return is_buffer(name, tensor) or (name.endswith("bias") and len(tensor.shape) in (0, 4))

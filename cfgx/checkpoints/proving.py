@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +14,19 @@ from cfgx.base.values import Position
 from . import tensors
 from .errors import mismatch
 from .ranks import Ranks
-from .spans import BLOCK_BYTES, ITEM_SIZES, nbytes, read_bytes, to_torch
+from .spans import BLOCK_BYTES, ITEM_SIZES, nbytes
 from .state import LazyTensor, Omission, RunState, Slot
 from .working import ProgressBar, run_all
 
 DIFFERS = "read-back-differs"
-_SAMPLE = 2**12
+_SAMPLE = 64
+# The relative and the absolute distance between neighbours. A weight may be either neighbour of its master,
+# since some optimizers truncate and some round at random.
+_SPACING = {
+    "float32": (2.0**-23, 2.0**-126),
+    "bfloat16": (2.0**-7, 2.0**-126),
+    "float16": (2.0**-10, 2.0**-24),
+}
 
 
 class Pair(NamedTuple):
@@ -129,46 +137,62 @@ def _loses_bits(pair: Pair) -> bool:
     return old != new and ITEM_SIZES[new] <= ITEM_SIZES[old]
 
 
-def check_masters(state: RunState, ranks: Ranks, *, sample: bool = False) -> int:
-    """Holds this rank's share of the masters to the saved weights, which shows a wrong decoding of either.
+def _with_masters(state: RunState) -> dict[str, tuple[LazyTensor, LazyTensor]]:
+    """A weight that the reader made from its master proves nothing."""
+    return {
+        name: (slots["master"], slots["weight"])
+        for name, slots in state.parameters.items()
+        if "master" in slots
+        and slots["weight"].dtype in _SPACING
+        and not tensors.is_made_from(slots["weight"], slots["master"])
+    }
 
-    A `sample` is the start of each. A weight that the reader made from its master proves nothing.
-    """
+
+def _wrong_master(state: RunState, name: str) -> CfgxError:
+    hint = "The checkpoint is damaged, or mixes steps. --weights-only takes the weights alone."
+    return mismatch(state.folder, f"the fp32 master of {name} does not match its saved weight", hint)
+
+
+def sample_masters(state: RunState, ranks: Ranks) -> None:
+    """The first values of each, which show a wrong decoding before the long work, and without torch."""
+    for name, pair in list(_with_masters(state).items())[ranks.rank :: ranks.size]:
+        count = min(prod(pair[0].shape), _SAMPLE)
+        exact, saved = (tensors.values(tensors.stretch(each, 0, (count,))) for each in pair)
+        relative, absolute = _SPACING[pair[1].dtype]
+        if any(
+            abs(one - two) > relative * abs(one) + absolute for one, two in zip(exact, saved, strict=True)
+        ):
+            raise _wrong_master(state, name)
+
+
+def check_masters(state: RunState, ranks: Ranks) -> int:
+    """Holds this rank's share of the masters to the saved weights, and counts them."""
+    pairs = _with_masters(state)
 
     def length(name: str) -> int:
-        count = nbytes(state.parameters[name]["master"])
-        return min(count, _SAMPLE) if sample else count
+        return nbytes(pairs[name][0])
 
     def check(name: str) -> int:
-        slots = state.parameters[name]
-        if not _rounds_to(slots["master"], slots["weight"], length(name)):
-            hint = "The checkpoint is damaged, or mixes steps. --weights-only takes the weights alone."
-            raise mismatch(state.folder, f"the fp32 master of {name} does not match its saved weight", hint)
+        if not _rounds_to(*pairs[name]):
+            raise _wrong_master(state, name)
         return length(name)
 
-    names = [
-        name
-        for name, slots in state.parameters.items()
-        if "master" in slots and not tensors.is_made_from(slots["weight"], slots["master"])
-    ]
-    own = ranks.share(names, length)
+    own = ranks.share(list(pairs), length)
     run_all(check, own, ProgressBar("checking masters", sum(map(length, own)), ranks.rank == 0))
     return len(own)
 
 
-def _rounds_to(master: LazyTensor, weight: LazyTensor, length: int) -> bool:
-    """To either neighbour, since some optimizers truncate and some round at random."""
+def _rounds_to(master: LazyTensor, weight: LazyTensor) -> bool:
     import torch
 
-    wide, narrow = ITEM_SIZES[master.dtype], ITEM_SIZES[weight.dtype]
-    for first in range(0, length, BLOCK_BYTES):
-        last = min(first + BLOCK_BYTES, length)
-        exact = to_torch(read_bytes(master, first, last), master.dtype)
-        saved = to_torch(read_bytes(weight, first // wide * narrow, last // wide * narrow), weight.dtype)
-        if torch.equal(exact.to(saved.dtype), saved):
-            continue
-        limits = torch.finfo(saved.dtype)
-        if not torch.allclose(saved.to(exact.dtype), exact, limits.eps, limits.tiny * limits.eps, True):
+    total, step = prod(master.shape), BLOCK_BYTES // ITEM_SIZES[master.dtype]
+    for start in range(0, total, step):
+        shape = (min(step, total - start),)
+        exact, saved = (tensors.whole(tensors.stretch(each, start, shape)) for each in (master, weight))
+        if not (
+            torch.equal(exact.to(saved.dtype), saved)
+            or torch.allclose(saved.to(exact.dtype), exact, *_SPACING[weight.dtype], equal_nan=True)
+        ):
             return False
     return True
 

@@ -6,6 +6,7 @@ Most conversions only move bytes, so they need neither torch nor a copy in memor
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -83,35 +84,33 @@ def read_bytes(tensor: LazyTensor, first: int, last: int) -> bytearray:
 
 
 def gather(found: Iterable[Span]) -> bytearray:
+    """By reading, since a mapped file would count as this process's memory."""
     found = list(found)
     data = bytearray(sum(span.nbytes for span in found))
-    fill(memoryview(data), found)
+    in_files: dict[str, list[tuple[int, memoryview]]] = defaultdict(list)
+    rest = memoryview(data)
+    for span in found:
+        part, rest = rest[: span.nbytes], rest[span.nbytes :]
+        if isinstance(span, FileSpan):
+            in_files[span.path].append((span.offset, part))
+        else:
+            part[:] = span
+    for path, buffers in in_files.items():
+        _read_into(buffers, path)
     return data
 
 
-def fill(buffer: memoryview, found: Iterable[Span]) -> None:
-    """Reads into a buffer of the caller's. A mapped file would count as this process's memory."""
-    at = 0
-    for span in found:
-        part = buffer[at : at + span.nbytes]
-        if isinstance(span, FileSpan):
-            _read_into(part, span)
-        else:
-            part[:] = span
-        at += span.nbytes
-
-
-def _read_into(buffer: memoryview, span: FileSpan) -> None:
+def _read_into(buffers: Iterable[tuple[int, memoryview]], path: str) -> None:
     try:
-        with open(span.path, "rb", buffering=0) as file:
-            file.seek(span.offset)
-            while buffer:
-                count = file.readinto(buffer)
-                if not count:
-                    raise not_whole(span.path, "the file is cut short")
-                buffer = buffer[count:]
+        with open(path, "rb", buffering=0) as file:
+            for offset, buffer in buffers:
+                while buffer:
+                    count = os.preadv(file.fileno(), [buffer], offset)
+                    if not count:
+                        raise not_whole(path, "the file is cut short")
+                    offset, buffer = offset + count, buffer[count:]
     except OSError as error:
-        raise not_whole(span.path, f"cannot read the file: {error.strerror}") from error
+        raise not_whole(path, f"cannot read the file: {error.strerror}") from error
 
 
 def to_torch(data: bytearray, dtype: str) -> torch.Tensor:
@@ -125,4 +124,5 @@ def to_torch(data: bytearray, dtype: str) -> torch.Tensor:
 def from_torch(tensor: torch.Tensor) -> memoryview:
     import torch
 
-    return memoryview(tensor.detach().contiguous().reshape(-1).view(torch.uint8).numpy())
+    flat = tensor.detach().contiguous().as_strided((tensor.numel(),), (1,))  # one element may have any stride
+    return memoryview(flat.view(torch.uint8).numpy())

@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 # From this many bytes on, a stretch is worth a read of its own.
 _WORTH_A_READ = 2**16
+_BAND_BYTES = 2**24
 _STRUCT_CODES = {
     "bool": "?",
     "uint8": "B",
@@ -247,11 +249,21 @@ def is_made_from(tensor: LazyTensor, origin: LazyTensor) -> bool:
 def transpose(tensor: LazyTensor) -> LazyTensor:
     """Of a matrix."""
     rows, columns = tensor.shape
-    return LazyTensor(
-        (columns, rows),
-        tensor.dtype,
-        lambda start, stop: whole(narrow(tensor, 1, start, min(stop, columns) - start)).T.contiguous(),
-    )
+    line = rows * ITEM_SIZES[tensor.dtype]
+    width = max(_BAND_BYTES // max(line, 1), 1)
+
+    def locate(first: int, last: int) -> Iterator[Span]:
+        for start in range(first // (width * line) * width, -(-last // line), width):
+            band = _transposed_band(tensor, start, min(width, columns - start))
+            yield band[max(first - start * line, 0) : last - start * line]
+
+    return located((columns, rows), tensor.dtype, locate)
+
+
+@lru_cache(maxsize=12)
+def _transposed_band(tensor: LazyTensor, start: int, width: int) -> memoryview:
+    """Kept, since any column costs a pass over the matrix. Four threads may each be in q, k and v at once."""
+    return from_torch(whole(narrow(tensor, 1, start, width)).T)
 
 
 def _with(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -12,8 +11,7 @@ from itertools import islice
 from typing import TypeVar
 
 Task = TypeVar("Task")
-# Two for each core, since half of them wait for the disk. The limit bounds the memory.
-_THREADS = min(2 * (os.cpu_count() or 1), 8)
+_THREADS = 4  # some wait for the disk; more would wait for the interpreter, and cost memory
 _BAR_WIDTH = 24
 
 

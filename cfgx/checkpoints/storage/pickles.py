@@ -80,6 +80,7 @@ class Unpickler(pickle.Unpickler):
         full = f"{'builtins' if module == '__builtin__' else module}.{name}"
         plain: dict[str, Any] = {
             "collections.OrderedDict": OrderedDict,
+            "collections.defaultdict": lambda *_: {},
             "builtins.set": set,
             "builtins.frozenset": frozenset,
             "torch.Size": lambda sizes: Size(sizes),
