@@ -81,6 +81,7 @@ class Unpickler(pickle.Unpickler):
         plain: dict[str, Any] = {
             "collections.OrderedDict": OrderedDict,
             "collections.defaultdict": lambda *_: {},
+            "builtins.bytes": lambda: b"",
             "builtins.set": set,
             "builtins.frozenset": frozenset,
             "torch.Size": lambda sizes: Size(sizes),
