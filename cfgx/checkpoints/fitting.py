@@ -68,12 +68,13 @@ def _weights_alone(state: RunState, job: JobFacts) -> RunState:
         name: {"weight": slots.get(best, slots["weight"])} for name, slots in state.parameters.items()
     }
     left = Omission("optimizer state, masters and progress", "only the weights were asked for")
-    return replace(
-        state, parameters=parameters, optimizer=None, groups=[], progress=Progress(), omissions=[left]
-    )
+    alone = replace(state, parameters=parameters, optimizer=None, groups=[], progress=Progress())
+    return replace(alone, omissions=[left], refusal=None, weights_only=True)
 
 
 def _to_continue(state: RunState, job: JobFacts) -> RunState:
+    if state.refusal:
+        raise state.refusal
     for name, slots in state.parameters.items():
         for slot, tensor in slots.items():
             if tuple(tensor.shape) != tuple(slots["weight"].shape):

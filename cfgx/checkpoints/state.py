@@ -101,6 +101,10 @@ class RunState:
     settings: dict[str, Any] = field(default_factory=dict)
     """What it records of its job, by the Plan's keys, such as `batch.global`."""
     omissions: list[Omission] = field(default_factory=list)
+    refusal: Exception | None = None
+    """Why the optimizer's state cannot be read, where the weights can. Only they can then be converted."""
+    weights_only: bool = False
+    """Whether the user asked for the weights alone."""
 
 
 @dataclass
