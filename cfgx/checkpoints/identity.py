@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import isclose
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from cfgx.base.findings import CfgxError
 from cfgx.models.architecture import Architecture
@@ -45,6 +45,7 @@ class Difference(NamedTuple):
     """A tensor's, or a key of the Plan."""
     message: str
     hint: str = ""
+    kind: Literal["trait", "vocabulary", "shape", "missing", "extra"] = "trait"
 
 
 def differences(state: RunState, job: JobFacts) -> list[Difference]:
@@ -105,20 +106,20 @@ def _other_tensors(
     if model.vocab and (job.config or {}).get("vocab_size") and rows + padding_for(rows, job) != model.vocab:
         message = f"{embedding} has {rows} rows, and the job's vocabulary has {model.vocab}"
         hint = f"If that is padding, give the job a vocabulary of {rows}: those rows are in the softmax."
-        yield Difference(embedding, message, hint)
+        yield Difference(embedding, message, hint, "vocabulary")
     shapes = family.shapes(model._replace(vocab=rows))
     for name in (name for name in shapes if saved.get(name, shapes[name]) != shapes[name]):
         message = f"{name} has the shape {list(saved[name])}, and the job's has {list(shapes[name])}"
-        yield Difference(name, message)
+        yield Difference(name, message, kind="shape")
     if not _is_stock(job.config, family):
         return  # another head, whose tensors cfgx does not know
     for name in (name for name in shapes if name not in saved):
         problem = f"it ties {name} to {state.tied[name]}" if name in state.tied else f"it lacks {name}"
-        yield Difference(name, f"{problem}, which the job's model has as a tensor of its own")
+        yield Difference(name, f"{problem}, which the job's model has as a tensor of its own", kind="missing")
     for name in (name for name in saved if name not in shapes):
         is_head = model.tied and name == _name_of(family, "head")
         problem = "which the job ties to the embedding" if is_head else "which the job's model lacks"
-        yield Difference(name, f"it has {name}, {problem}")
+        yield Difference(name, f"it has {name}, {problem}", kind="extra")
 
 
 def _is_stock(config: Mapping[str, Any] | None, family: Family) -> bool:

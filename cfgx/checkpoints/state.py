@@ -100,6 +100,8 @@ class RunState:
     layout: Layout = field(default_factory=Layout)
     settings: dict[str, Any] = field(default_factory=dict)
     """What it records of its job, by the Plan's keys, such as `batch.global`."""
+    native: dict[str, Any] = field(default_factory=dict)
+    """What its own framework compares with a job as it loads it, in that framework's terms. For `check`."""
     omissions: list[Omission] = field(default_factory=list)
     refusal: Exception | None = None
     """Why the optimizer's state cannot be read, where the weights can. Only they can then be converted."""

@@ -68,6 +68,7 @@ def read(folder: Path, job: JobFacts) -> RunState:
     state = RunState(f"megatron {saved.format}", folder, saved.parameters, saved.buffers)
     state.progress, state.layout = read_progress(saved), _layout(saved)
     state.omissions = _omissions(saved)
+    state.native = {"args": saved.args, "scheduler": saved.common.get("opt_param_scheduler")}
     if any(slots.keys() - {"weight", "master"} for slots in saved.parameters.values()) or saved.optimizers:
         state.optimizer = "sgd" if saved.optimizer_name == "sgd" else "adam"
         state.groups = _groups(saved)
