@@ -1,5 +1,6 @@
 """A Booster's checkpoint: its own files, and beside them what those lack for an exact resume."""
 
+import json
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -14,6 +15,16 @@ from .colossalai_shared import check_release
 
 class When:
     masters: Literal["none", "replicated", "sharded", "chunked"]
+    plugin: Literal[
+        "TorchDDPPlugin",
+        "LowLevelZeroPlugin",
+        "GeminiPlugin",
+        "HybridParallelPlugin",
+        "MoeHybridParallelPlugin",
+    ]
+    hybrid: bool
+    splits_tensors: bool
+    shards_optimizer: bool
     has_stale_chunks: bool
     uses_nvme: bool
     may_scale: bool
@@ -39,17 +50,47 @@ def loss_scale(optimizer):
         return scaler.scale.item() if scaler else 1.0
 
 
+def numbered_names(model, optimizer):
+    """The Booster saves the optimizer's states under numbers. These are their parameters' names."""
+    names = {id(p): name for name, p in model.named_parameters()}
+    held = [p for group in optimizer.param_groups for p in group["params"]]
+    if When.plugin == "LowLevelZeroPlugin":
+        return [names[id(p)] for p in held if p.requires_grad]
+    else:
+        return [names[id(p)] for p in held]
+
+
+def updated_shares(state):
+    """Each parameter that this rank updates, by name, with the tensor that the optimizer updates for it."""
+    if When.masters == "chunked":
+        optimizer, shares = state.optimizer, {}
+        for number, share in optimizer.id_to_fake_params.items():
+            chunk, (begin, end) = optimizer.param_to_chunk16[share], optimizer.param_to_range[share]
+            shares[state.names[number]] = (chunk.paired_chunk or chunk).payload[begin:end]
+        return shares
+    elif When.masters == "none" and not When.shards_optimizer:
+        return {name: p for name, p in state.model.unwrap().named_parameters() if p.requires_grad}
+    else:
+        masters = state.optimizer.get_working_to_master_map() or {}
+        named = state.model.unwrap().named_parameters()
+        return {name: masters.get(id(p), p) for name, p in named if p.requires_grad}
+
+
 def master_weights(state):
     """This rank's fp32 weights. The Booster saves only their 16-bit copies."""
-    if When.masters == "chunked":
-        return [chunk.payload for chunk in master_chunks(state)]
-    else:
-        return [p.data for group in state.optimizer.param_groups for p in group["params"]]
+    dtypes = {name: p.dtype for name, p in state.model.unwrap().named_parameters()}
+    return {name: share.data for name, share in updated_shares(state).items() if share.dtype != dtypes[name]}
 
 
 @inline
-def master_chunks(state):
-    return state.model.chunk_manager.get_chunks(state.model.fp32_params)
+def saved_masters(state):
+    if When.splits_tensors:
+        return {
+            "masters": master_weights(state),
+            "tensor_rank": dist.get_rank(state.booster.plugin.tp_group),
+            "shapes": {name: tuple(p.shape) for name, p in state.model.unwrap().named_parameters()},
+        }
+    return {"masters": master_weights(state)}
 
 
 @inline
@@ -84,7 +125,8 @@ def save_state(state, folder):
     """Every rank calls it."""
     booster, folder = state.booster, Path(folder)
     if When.has_stale_chunks:
-        for chunk in master_chunks(state):  # on the host, Gemini updates the 16-bit copy only at its next use
+        # On the host, Gemini updates the 16-bit copy only at its next use.
+        for chunk in state.model.chunk_manager.get_chunks(state.model.fp32_params):
             chunk.paired_chunk.payload.copy_(chunk.payload)
     for group in state.optimizer.param_groups:  # saving fails on a weight that has never been updated
         for p in group["params"]:
@@ -96,11 +138,18 @@ def save_state(state, folder):
     else:
         booster.save_optimizer(state.optimizer, str(folder / "optimizer"), shard=True)
     booster.save_lr_scheduler(state.scheduler, str(folder / "scheduler.pt"))
+    if dist.get_rank() == 0:
+        if When.hybrid:
+            plugin = booster.plugin
+            layout = {"data": state.data_size, "tensor": plugin.tp_size, "pipeline": plugin.pp_size}
+        else:
+            layout = {"data": state.data_size, "tensor": 1, "pipeline": 1}
+        (folder / "booster.json").write_text(json.dumps({"version": 1, **layout, "names": state.names}))
     if When.masters == "replicated":
         if state.data_rank == 0:
-            torch.save(master_weights(state), folder / f"masters-{dist.get_rank()}.pt")
+            torch.save(saved_masters(state), folder / f"masters-{dist.get_rank()}.pt")
     elif When.masters != "none":
-        torch.save(master_weights(state), folder / f"masters-{dist.get_rank()}.pt")
+        torch.save(saved_masters(state), folder / f"masters-{dist.get_rank()}.pt")
     if When.may_scale:
         scaler = loss_scaler(state.optimizer)
         if scaler and dist.get_rank() == 0:
@@ -126,9 +175,9 @@ def load_state(state, folder):
     booster.load_lr_scheduler(state.scheduler, str(folder / "scheduler.pt"))
     if When.masters != "none":
         rank = owner(state)
-        masters = torch.load(folder / f"masters-{rank}.pt", map_location="cpu", weights_only=True)
-        for live, stored in zip(master_weights(state), masters, strict=True):
-            live.copy_(stored)
+        stored = torch.load(folder / f"masters-{rank}.pt", map_location="cpu", weights_only=True)
+        for name, master in master_weights(state).items():
+            master.copy_(stored["masters"][name])
     if When.may_scale:
         if scaler := loss_scaler(state.optimizer):
             saved = torch.load(folder / "scaler.pt", map_location="cpu", weights_only=True)

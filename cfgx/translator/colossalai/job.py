@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cfgx.translator.colossalai_job import LaunchedColossalJob
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from cfgx.translator.colossalai.driver_input import BoosterInput
     from cfgx.translator.colossalai.loop import Update
     from cfgx.translator.colossalai.sites import Site
+    from cfgx.translator.reading import Reading
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -29,3 +31,14 @@ class BoosterJob(LaunchedColossalJob):
     """The batch size of its loader, where that is known."""
     on_defaults: bool = False
     """Whether it was read without a launch script, and so with the defaults of its arguments."""
+
+    def checkpoint_facts(self, reading: Reading) -> Mapping[str, Any]:
+        stated: Mapping[str, Any] = self.driver_input
+        plugin, scheduler = stated.get("plugin") or {}, stated.get("scheduler") or {}
+        is_paced = not (stated.get("scheduler_per_micro_batch") or reading.plan.schedule.hold)
+        return {
+            "plugin": plugin.get("call", "").rpartition(".")[2],
+            "is_written": "module" in stated,
+            "schedule_counts_steps": is_paced and "unknown" not in scheduler,
+            "scheduler": scheduler.get("call", ""),
+        }

@@ -22,9 +22,6 @@ def write_functions(module: WrittenModule, layout: BoosterLayout) -> None:
         pads_pipeline=layout.pads_pipeline,
         may_overflow=dtype == "fp16",
         may_scale=dtype == "fp16" or (dtype is None and layout.plugin != DDP),
-        masters=_masters(layout),
-        has_stale_chunks=layout.plugin == GEMINI and layout.offloads_optimizer,
-        uses_nvme=layout.nvme,
         reports_norm=colossalai.OPTIMIZER_REPORTS_NORM.holds_in(release),
         autocast=autocast,
         # ZeRO-2 and Gemini reduce every micro-batch, and the fp16 autocast wrapper hides DDP's no_sync.
@@ -37,10 +34,26 @@ def write_functions(module: WrittenModule, layout: BoosterLayout) -> None:
     choose_lazy_building(module, splits=layout.splits_model or layout.plugin == GEMINI)
     _choose_workarounds(module, layout)
     _choose_loss(module, layout)
+    _choose_checkpoints(module, layout)
     parts.write_loss_mean(module, piped=False)  # its pipeline weighs each micro-batch too
     splits = {"TENSOR_PARALLEL", "PIPELINE_PARALLEL", "CONTEXT_PARALLEL"} & module.names
     module.fill(data_size=" // ".join(["WORLD_SIZE", *sorted(splits)]))
-    module.define("start", "batch_sizes", "setup", "train_step", "eval_step", "save_state", "load_state")
+    module.define("start", "batch_sizes", "setup", "train_step", "eval_step")
+    module.define("save_state", "load_state", "load_converted")
+
+
+def _choose_checkpoints(module: WrittenModule, layout: BoosterLayout) -> None:
+    module.choose(
+        masters=_masters(layout),
+        has_stale_chunks=layout.plugin == GEMINI and layout.offloads_optimizer,
+        uses_nvme=layout.nvme,
+        splits_tensors=layout.tensor > 1,
+        shards_optimizer=layout.stage > 0,
+        has_other_shard_groups=layout.context * layout.expert > 1,
+        may_pad=layout.splits_model and colossalai.HYBRID_PADS_VOCABULARY.holds_in(module.output.release),
+        may_be_gpt2=layout.model_type in ("", "gpt2"),
+        counts_in_python=layout.plugin == GEMINI or layout.offloads_optimizer,
+    )
 
 
 def _masters(layout: BoosterLayout) -> str:

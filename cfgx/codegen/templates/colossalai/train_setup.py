@@ -28,6 +28,7 @@ from colossalai.utils import get_current_device
 from cfgx.codegen.marks import OMIT, inline
 
 from ..batches import full_batches, global_batch, label_weights, weighted
+from ..booster_converted import load_converted
 from ..booster_fixes import (
     apply_clipping,
     count_fused_weights,
@@ -41,7 +42,7 @@ from ..booster_fixes import (
     sum_row_biases,
     unpin_shards,
 )
-from ..booster_state import load_state, loss_scale, save_state
+from ..booster_state import load_state, loss_scale, numbered_names, save_state
 from ..colossalai_shared import build_lazily, check_release, first_seed, make_ranks_equal, seed_own_stream
 from ..constants import (
     ACCUMULATION,
@@ -59,7 +60,15 @@ from ..curve import learning_rate
 from ..model import build_model, complete_model
 from ..optimizers import build_optimizer, build_scheduler, parameter_groups
 
-__all__ = ["build_model", "full_batches", "learning_rate", "load_state", "parameter_groups", "save_state"]
+__all__ = [
+    "build_model",
+    "full_batches",
+    "learning_rate",
+    "load_converted",
+    "load_state",
+    "parameter_groups",
+    "save_state",
+]
 
 
 class When:
@@ -237,6 +246,7 @@ def setup(model):
             model.gradient_checkpointing_enable()
     optimizer = build_optimizer(model)
     scheduler = build_scheduler(optimizer)
+    names = numbered_names(model, optimizer)
     if When.may_overflow:
         # An fp16 overflow skips the update, so the schedule moves only with one that is applied.
         optimizer.register_step_post_hook(lambda *_: scheduler.step())
@@ -274,6 +284,7 @@ def setup(model):
         model=model,
         optimizer=optimizer,
         scheduler=scheduler,
+        names=names,
         data_rank=data_rank,
         data_size=dist.get_world_size(booster.plugin.dp_group if When.hybrid else OMIT),
         grad_norm=math.nan,

@@ -1,0 +1,159 @@
+"""Plans a folder that `booster.load_model`, `load_optimizer` and `load_lr_scheduler` take, in any plugin.
+
+`model/` holds the fp32 masters where there are any. The Booster rounds them as it loads, and a written job
+then fills its own masters from the same files.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...errors import mismatch
+from ...pieces import Piece, Planned, json_piece, shards
+from ...positions import job_groups, model_order, numbered_states
+from ...spans import nbytes
+from ...state import JobFacts, Omission, RunState
+from ...storage import torch_files, weights
+from .fused import by_rank, fused_names
+from .notes import Notes, notes_piece
+
+_GROUP_FILE = "pytorch_optim_group.bin"
+# The loaded groups replace the live ones, so they need each key that torch's or ColossalAI's classes read.
+_SHARED_KEYS = {
+    "weight_decay": 0.0,
+    "maximize": False,
+    "foreach": None,
+    "differentiable": False,
+    "fused": None,
+}
+_KEYS: dict[str, dict[str, Any]] = {
+    "adam": {
+        "betas": (0.9, 0.999),
+        "eps": 1e-8,
+        "amsgrad": False,
+        "capturable": False,
+        "bias_correction": True,
+    },
+    "sgd": {"momentum": 0.0, "dampening": 0, "nesterov": False},
+}
+
+
+def plan(state: RunState, job: JobFacts) -> Planned:
+    order = model_order(state.parameters, state.config) or list(state.parameters)
+    state = replace(state, parameters={name: state.parameters[name] for name in order})
+    groups = _groups(state, job) if state.optimizer else []
+    # Gemini splits the states as it does the weights.
+    ranks = 1 if job.native.get("plugin") == "GeminiPlugin" else job.plan.get("parallel.tensor") or 1
+    notes = Notes(
+        names=[name for group in groups for name in group],
+        tensor=ranks,
+        tied=state.tied,
+        fused=fused_names(state.parameters) if ranks > 1 else [],
+        rounded={name: own["weight"].dtype for name, own in state.parameters.items() if "master" in own},
+    )
+    pieces = [notes_piece(notes), *_model_pieces(state, job)]
+    if not groups:
+        return Planned(pieces)
+    saved = numbered_states(_as_ranks_hold_it(state, notes.fused, ranks), groups)
+    for group, names in zip(saved["param_groups"], groups, strict=True):
+        group |= _settings(state, job, names, is_spared=names is not groups[0])
+    pieces += _optimizer_pieces(saved)
+    if job.native.get("is_written") or job.native.get("schedule_counts_steps", True):
+        scheduler = _scheduler(state, job, saved["param_groups"])
+        return Planned([*pieces, torch_files.piece("scheduler.pt", scheduler)])
+    why = "the job's scheduler may not count optimizer steps, so no file is written for it"
+    return Planned(pieces, [Omission("the schedule's position", why, True)])
+
+
+def _model_pieces(state: RunState, job: JobFacts) -> list[Piece]:
+    best = {name: slots.get("master", slots["weight"]) for name, slots in state.parameters.items()}
+    # A pipeline's last stage looks for a tied head under its own name, which Gemini's strict load refuses.
+    if job.native.get("plugin") != "GeminiPlugin":
+        best |= {name: best[first] for name, first in state.tied.items()}
+    pieces = weights.pieces("model/pytorch_model.bin", best | state.buffers, always_index=True)
+    return [*pieces, json_piece("model/config.json", dict(state.config))] if state.config else pieces
+
+
+def _groups(state: RunState, job: JobFacts) -> list[list[str]]:
+    """Those of the job, or else the source's, with the decayed ones first."""
+    trained = {name for name, slots in state.parameters.items() if slots.keys() - {"weight", "master"}}
+    trained |= {name for group in state.groups for name in group.names}
+    shapes = {
+        name: slots["weight"].shape
+        for name, slots in state.parameters.items()
+        if name in trained or not trained
+    }
+    if stated := job_groups(shapes, job):
+        return stated
+    theirs = [
+        set(group.names)
+        for group in sorted(state.groups, key=lambda each: not each.settings.get("weight_decay"))
+    ]
+    groups = [[name for name in shapes if name in group] for group in theirs]
+    return groups if sum(map(len, groups)) == len(shapes) else [list(shapes)]
+
+
+def _as_ranks_hold_it(state: RunState, fused: Sequence[str], ranks: int) -> RunState:
+    parameters = dict(state.parameters)
+    for name in fused:
+        if parameters[name]["weight"].shape[-1] % (3 * ranks):
+            raise mismatch(state.folder, f"{name} does not divide among the job's {ranks} tensor ranks")
+        parameters[name] = {slot: by_rank(tensor, ranks) for slot, tensor in parameters[name].items()}
+    return replace(state, parameters=parameters)
+
+
+def _settings(state: RunState, job: JobFacts, names: Sequence[str], is_spared: bool) -> dict[str, Any]:
+    """The job's, and the source's where it does not say. The current rate is always the source's."""
+    own = (group for group in state.groups if not names or names[0] in group.names)
+    source = next((group.settings for group in (*own, *state.groups)), {})
+    settings = _SHARED_KEYS | _KEYS[str(state.optimizer)] | _stated(state.settings) | dict(source)
+    settings |= _stated(job.plan)
+    if is_spared and job.plan.get("optimizer.no_decay"):
+        settings["weight_decay"] = 0.0
+    if state.optimizer == "adam":
+        mode = job.plan.get("optimizer.decay_mode") or state.settings.get("optimizer.decay_mode")
+        settings |= {"betas": tuple(settings["betas"]), "decoupled_weight_decay": mode != "coupled"}
+    if "lr" not in settings and "initial_lr" in settings:
+        settings["lr"] = settings["initial_lr"]
+    return settings
+
+
+def _stated(plan: Mapping[str, Any]) -> dict[str, Any]:
+    settings = {key: plan.get(f"optimizer.{key}") for key in ("eps", "weight_decay", "momentum")}
+    betas = plan.get("optimizer.beta1"), plan.get("optimizer.beta2")
+    settings |= {"initial_lr": plan.get("optimizer.lr"), "betas": None if None in betas else betas}
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _optimizer_pieces(saved: Mapping[str, Any]) -> list[Piece]:
+    states = saved["state"]
+    sizes = {number: sum(map(nbytes, own.values())) for number, own in states.items()}
+    runs = shards(sizes.items())
+    files = {f"pytorch_optim-{count:05}-of-{len(runs):05}.bin": run for count, run in enumerate(runs, 1)}
+    index = {
+        "metadata": {"param_groups": _GROUP_FILE, "total_size": sum(sizes.values())},
+        "weight_map": {str(number): file for file, run in files.items() for number in run},
+    }
+    return [
+        *(torch_files.piece(f"optimizer/{file}", {n: states[n] for n in run}) for file, run in files.items()),
+        torch_files.piece(f"optimizer/{_GROUP_FILE}", saved["param_groups"]),
+        json_piece("optimizer/pytorch_optim.bin.index.json", index),
+    ]
+
+
+def _scheduler(state: RunState, job: JobFacts, groups: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Loading only updates the live scheduler's attributes, so the job's curve stays."""
+    count = state.progress.schedule_step or 0
+    saved: dict[str, Any] = {"last_epoch": count, "_step_count": count + 1, "lr_lambdas": []}
+    if all("lr" in group for group in groups):
+        saved["_last_lr"] = [group["lr"] for group in groups]
+    kind = job.native.get("scheduler", "")
+    if kind.startswith("colossalai.") and (first := job.plan.get("schedule.decay_start")) is not None:
+        # After their first stage, these leave the counting to an inner scheduler.
+        later = max(count - round(first), 0)
+        if kind.endswith(("CosineAnnealingWarmupLR", "FlatAnnealingLR", "PolynomialWarmupLR")):
+            inner = {"last_epoch": later, "_step_count": later + 1}
+            saved |= {"last_epoch": count - later, "finished": count >= first, "after_scheduler_dict": inner}
+    return saved
