@@ -42,7 +42,7 @@ def _swap_blocks(tensor: LazyTensor, outer: int, inner: int) -> LazyTensor:
 
 
 def evident_tensor_size(fused: Mapping[str, Mapping[Slot, LazyTensor]]) -> int | None:
-    """The softmax ignores the keys' bias, whose gradient is thus mere rounding. That shows where the keys are."""
+    """The softmax ignores the keys' bias, so its gradient is mere rounding, which shows where they are."""
     biases = [
         [abs(value) ** 0.5 for value in tensors.values(slots["exp_avg_sq"])]
         if "exp_avg_sq" in slots

@@ -108,7 +108,9 @@ def _settings(state: RunState, job: JobFacts, names: Sequence[str], is_spared: b
     """The job's, and the source's where it does not say. The current rate is always the source's."""
     own = (group for group in state.groups if not names or names[0] in group.names)
     source = next((group.settings for group in (*own, *state.groups)), {})
-    settings = _SHARED_KEYS | _KEYS[str(state.optimizer)] | _stated(state.settings) | dict(source)
+    settings: dict[str, Any] = (
+        _SHARED_KEYS | _KEYS[str(state.optimizer)] | _stated(state.settings) | dict(source)
+    )
     settings |= _stated(job.plan)
     if is_spared and job.plan.get("optimizer.no_decay"):
         settings["weight_decay"] = 0.0
