@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cfgx.translator.ds_config.hosting import HostsDeepSpeed
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
     from cfgx.translator.deepspeed.driver_input import DeepSpeedInput
     from cfgx.translator.deepspeed.script import DeepSpeedScript
+    from cfgx.translator.reading import Reading
 
 
 @dataclass(eq=False, repr=False)
@@ -43,3 +44,16 @@ class DeepSpeedJob(HostsDeepSpeed):
     @property
     def lacks_config(self) -> bool:
         return self.script is not None and self.launch is None and self.deepspeed_config is None
+
+    def checkpoint_facts(self, reading: Reading) -> Mapping[str, Any]:
+        config, script = self.deepspeed_config, self.script
+        facts = {"has_hook": script is not None and "load_converted" in script.run.names}
+        if config is None:
+            return facts
+        # Without its script, a job may still pass an optimizer, which beats the config's.
+        is_from_config = script is not None and script.argument("optimizer") is None
+        return facts | {
+            "autotp": "tensor_parallel.autotp_size" in config.leaves,
+            "torch_adam": not is_from_config or "optimizer.params.torch_adam" in config.leaves,
+            "consecutive_hysteresis": config.is_on("fp16.consecutive_hysteresis") is True,
+        }

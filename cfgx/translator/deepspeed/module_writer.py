@@ -41,6 +41,12 @@ def write_module(output: Output, config: dict[str, Any], layout: Layout) -> Writ
     # DeepSpeed's own cast leaves the rotary frequencies in fp32.
     parts.choose_corrections(module, stock_config(output).get("model_type", ""), casts=False)
     module.define("start", "batch_sizes", "setup", "train_step", "eval_step", "save_state", "load_state")
+    module.choose(
+        by_autotp="tensor_parallel" in config,
+        may_be_sgd=output.plan.optimizer.name in ("sgd", None),
+        checks_shapes="build_model" not in module.names and not piped and "tensor_parallel" not in config,
+    )
+    module.define("load_converted")
     return module
 
 
@@ -113,7 +119,7 @@ def _write_optimizer(module: WrittenModule, config: dict[str, Any]) -> None:
 
 def _write_scheduler(module: WrittenModule, config: dict[str, Any]) -> None:
     output, schedule = module.output, module.output.plan.schedule
-    module.choose(builds_scheduler=False)
+    module.choose(builds_scheduler=False, has_scheduler="scheduler" in config)
     if "scheduler" in config:
         return
     if (schedule.warmup, schedule.decay) == ("none", "constant"):
@@ -121,5 +127,5 @@ def _write_scheduler(module: WrittenModule, config: dict[str, Any]) -> None:
         return
     if "optimizer" in config and curve_code.is_writable(module):
         module.define(curve_code.PEAK)
-    module.choose(builds_scheduler=True)
+    module.choose(builds_scheduler=True, has_scheduler=True)
     parts.write_scheduler(module)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +19,7 @@ from cfgx.codegen.marks import OMIT, inline
 
 from ..batches import full_batches, global_batch, label_weights, next_tokens, token_loss, weighted
 from ..constants import CLIP_NORM, PIPELINE_PARALLEL, RECOMPUTE, SEED, TENSOR_PARALLEL, WORLD_SIZE
+from ..converted_engine import load_into_engine
 from ..corrections import run_idle_experts
 from ..curve import learning_rate
 from ..model import build_model, complete_model
@@ -49,6 +51,7 @@ class When:
     scales_by_torch: bool
     builds_optimizer: bool
     builds_scheduler: bool
+    has_scheduler: bool
     ramped: bool
     weighs_labels: bool
 
@@ -309,3 +312,19 @@ def load_state(state, folder):
         raise RuntimeError(f"{folder} holds no DeepSpeed checkpoint")
     if When.scales_by_torch:
         state.engine.torch_autocast_z0_gradscaler.load_state_dict(saved["scaler"])
+
+
+def load_converted(state, folder, progress):
+    """Continues the run of a converted checkpoint. `progress` is its progress.json."""
+    if When.has_scheduler:
+        done = progress["step"] if progress["schedule_step"] is None else progress["schedule_step"]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch expects the optimizer to step first
+            for _ in range(done or 0):
+                state.scheduler.step()
+    load_into_engine(state.engine, folder)
+    if When.scales_by_torch:
+        scaler, saved = state.engine.torch_autocast_z0_gradscaler, progress["loss_scale"]
+        if scaler and saved:
+            position = {"scale": saved["scale"], "_growth_tracker": saved["good_steps"] or 0}
+            scaler.load_state_dict(scaler.state_dict() | position)

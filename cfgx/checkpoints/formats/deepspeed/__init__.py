@@ -1,0 +1,1 @@
+"""DeepSpeed's checkpoints: those of `save_checkpoint`, and universal ones."""

@@ -1,0 +1,223 @@
+"""The tensors of all model-parallel ranks, each told to be a parameter, a buffer or a further name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from cfgx.base.findings import CfgxError
+
+from ...errors import mismatch, unsupported
+from ...state import JobFacts, Layout, LazyTensor, Omission
+from ...tensors import cast, flatten, zeros
+from . import files, layers
+from .autotp import Cuts
+from .optimizers import Optimized, Slots, join_stages, kind_of
+from .partitions import join_shares, load_partitions, read_partitions
+from .universal import load_whole, read_universal
+from .unsharded import read_unsharded, torch_state
+
+Saved = dict[str, Any]
+"""A model-states file."""
+
+
+@dataclass
+class Model:
+    optimized: Optimized = field(default_factory=Optimized)
+    parameters: dict[str, Slots] = field(default_factory=dict)
+    buffers: dict[str, LazyTensor] = field(default_factory=dict)
+    tied: dict[str, str] = field(default_factory=dict)
+    omissions: list[Omission] = field(default_factory=list)
+    layout: Layout = field(default_factory=Layout)
+    is_universal: bool = False
+
+
+def is_piped(saved: Saved) -> bool:
+    return saved["module"] is None
+
+
+def read_model(path: Path, first: Saved, job: JobFacts) -> Model:
+    """`first` is the first rank's file, at `path`."""
+    folder, size = path.parent, first.get("mp_world_size", 1)
+    paths = [folder / files.model_file(rank, 0 if _is_stage_3(path) else None) for rank in range(size)]
+    ranks = {path: first} | {other: _load_beside(other, first) for other in paths[1:]}
+    is_universal = (folder / files.UNIVERSAL).is_dir() and not files.matching(folder, files.OPTIMIZER_FILE)
+    if is_universal:
+        model = _read_universal(ranks)
+    elif is_piped(first):
+        model = _read_pipeline(ranks, job)
+    else:
+        model = _read_tensor_ranks(ranks, job)
+    tensor, pipeline = (1, size) if is_piped(first) else (size, 1)
+    if not is_universal:
+        model.layout = Layout(first["dp_world_size"], tensor, pipeline, 1, model.optimized.stage or 0)
+    model.is_universal = is_universal
+    return model
+
+
+def _is_stage_3(path: Path) -> bool:
+    return path.name.startswith("zero_pp_rank")
+
+
+def _load_beside(path: Path, first: Saved) -> Saved:
+    saved = files.load_dict(path)
+    if saved["global_steps"] != first["global_steps"]:
+        steps = f"step {saved['global_steps']}, and the first rank's of step {first['global_steps']}"
+        raise mismatch(path, f"it is of {steps}")
+    return saved
+
+
+def _read_tensor_ranks(ranks: Mapping[Path, Saved], job: JobFacts) -> Model:
+    path, first = next(iter(ranks.items()))
+    cuts = Cuts(path, first.get("universal_checkpoint_info")) if len(ranks) > 1 else None
+    shares = []
+    for rank, (own_path, saved) in enumerate(ranks.items()):
+        model = _sort(_weights(own_path, saved, rank), saved["buffer_names"], first)
+        model.optimized = _optimizer(own_path, saved, rank, model.parameters, job)
+        shares.append(_with_states(own_path, model, first))
+    return _joined(shares, cuts) if cuts else shares[0]
+
+
+def _joined(shares: Sequence[Model], cuts: Cuts) -> Model:
+    model = shares[0]
+    model.parameters = {
+        name: {slot: cuts.join(name, [share.parameters[name][slot] for share in shares]) for slot in slots}
+        for name, slots in model.parameters.items()
+    }
+    return model
+
+
+def _read_pipeline(ranks: Mapping[Path, Saved], job: JobFacts) -> Model:
+    path, first = next(iter(ranks.items()))
+    saved_layers = layers.load_layers(path.parent)
+    buffers = [name for saved in ranks.values() for name in saved["buffer_names"]]
+    known = [name for saved in ranks.values() for group in saved["param_shapes"] or () for name in group]
+    if written := layers.written_tie(saved_layers):
+        del saved_layers[0]["table.weight"]
+    weights = layers.named_weights(path.parent, saved_layers, [*known, *written, *buffers])
+    model = _sort(weights, buffers, first)
+    owned = [list(model.parameters)] * len(ranks)
+    optimizers = [torch_state(saved["optimizer"] or {}) for saved in ranks.values()]
+    if len(ranks) > 1 and all("param_groups" in each for each in optimizers):
+        counts = [sum(len(group["params"]) for group in each["param_groups"]) for each in optimizers]
+        owned = layers.stage_parameters(path.parent, owned[0], counts)
+    stages = [
+        _optimizer(own_path, saved, rank, {name: model.parameters[name] for name in owned[rank]}, job)
+        for rank, (own_path, saved) in enumerate(ranks.items())
+    ]
+    model.optimized = join_stages(stages)
+    return _with_states(path, model, first)
+
+
+def _read_universal(ranks: Mapping[Path, Saved]) -> Model:
+    path, first = next(iter(ranks.items()))
+    zero = path.parent / files.UNIVERSAL
+    optimized = read_universal(zero, list(ranks.values()))
+    if is_piped(first):
+        model = Model(tied=dict(first.get("shared_params") or {}))
+        why = "ds_to_universal keeps only a pipeline's trained parameters"
+        if lost := [name for saved in ranks.values() for name in saved["buffer_names"]]:
+            raise unsupported(
+                path, f"it lacks the buffer {lost[0]}", f"{why}. Give the checkpoint that it read."
+            )
+        model.omissions.append(Omission("frozen parameters, if there were any", why))
+    else:
+        shares = [
+            _sort(_weights(own_path, saved, rank), saved.get("buffer_names", ()), first)
+            for rank, (own_path, saved) in enumerate(ranks.items())
+        ]
+        model = shares[0]
+        for name, slots in model.parameters.items():
+            weight, file = slots["weight"], zero / name / "fp32.pt"
+            if name in optimized.slots:  # only its dtype is of use
+                slots["weight"] = weight if len(shares) == 1 else zeros((0,), weight.dtype)
+            elif len(shares) > 1:
+                own = [share.parameters[name]["weight"] for share in shares]
+                slots["weight"] = Cuts(path, first.get("universal_checkpoint_info")).join(name, own)
+            elif _is_placeholder(weight) and (file.exists() or not _is_stage_3(path)):
+                slots["weight"] = cast(load_whole(file), weight.dtype)
+    model.optimized = optimized
+    return _with_states(path, model, first, may_be_padded=True)
+
+
+def _is_placeholder(tensor: LazyTensor) -> bool:
+    return tensor.shape == (0,)
+
+
+def _weights(path: Path, saved: Saved, rank: int) -> dict[str, Any]:
+    """At stage 3 the module's tensors are empty, and each data rank's file has a share of the frozen ones."""
+    weights = dict(saved["module"])
+    if not _is_stage_3(path):
+        return weights
+    others = (path.with_name(files.model_file(rank, data)) for data in range(1, saved["dp_world_size"]))
+    replicas = [saved, *(_load_beside(other, saved) for other in others)]
+    for name, shape in (saved.get("frozen_param_shapes") or {}).items():
+        parts = [flatten(replica["frozen_param_fragments"][name]) for replica in replicas]
+        weights |= join_shares(path, parts, {name: shape})
+    return weights
+
+
+def _sort(weights: Mapping[str, Any], buffers: Sequence[str], first: Saved) -> Model:
+    """Stage 0 does not list its ties, but saves a tied tensor once."""
+    model, buffer_names, seen = Model(), set(buffers), dict[int, str]()
+    shared = first.get("shared_params") or {}
+    for name, tensor in weights.items():
+        if not isinstance(tensor, LazyTensor):
+            if tensor is not None:
+                model.omissions.append(Omission(name, "it is not a tensor", True))
+        elif name in buffer_names or name.endswith("_extra_state"):
+            model.buffers[name] = tensor
+        elif shared.get(name) in weights:
+            model.tied[name] = shared[name]
+        elif prod(tensor.shape) and seen.setdefault(id(tensor), name) != name:
+            model.tied[name] = seen[id(tensor)]
+        else:
+            model.parameters[name] = {"weight": tensor}
+    return model
+
+
+def _optimizer(path: Path, saved: Saved, rank: int, own: Mapping[str, Slots], job: JobFacts) -> Optimized:
+    if saved.get("param_shapes"):
+        shapes = saved["param_shapes"]
+        return read_partitions(load_partitions(path.parent, rank, saved["dp_world_size"]), shapes)
+    state = saved.get("optimizer")
+    if not state:
+        return Optimized()
+    if "param_groups" not in torch_state(state):
+        hint = "Stage 1 trains the same, and can be read. --weights-only moves the weights."
+        return Optimized(
+            refusal=unsupported(path, "its optimizer's state has a layout that is not read", hint)
+        )
+    kind = kind_of(torch_state(state)["state"].values(), torch_state(state)["param_groups"])
+    if kind not in ("adam", "sgd"):
+        return Optimized(kind=kind)
+    try:
+        return read_unsharded(path, state, {name: slots["weight"].shape for name, slots in own.items()}, job)
+    except CfgxError as error:
+        return Optimized(refusal=error)
+
+
+def _with_states(path: Path, model: Model, first: Saved, may_be_padded: bool = False) -> Model:
+    """Gives each parameter what the optimizer has of it. An empty or absent weight is its master's cast."""
+    half = {"bf16": "bfloat16", "bfloat16": "bfloat16", "fp16": "float16"}
+    usual = next(
+        (dtype for key, dtype in half.items() if files.section(first, key).get("enabled") is True), None
+    )
+    for name, states in model.optimized.slots.items():
+        if name in model.tied:
+            raise unsupported(path, f"{name} is trained, and also shares its memory with {model.tied[name]}")
+        slots, master = model.parameters.setdefault(name, {}), states.get("master")
+        weight = slots.get("weight")
+        if master and (weight is None or weight.shape != master.shape):
+            if weight and not _is_placeholder(weight) and not may_be_padded:
+                raise mismatch(path, f"{name} has the shape {weight.shape}, and its master {master.shape}")
+            slots["weight"] = cast(master, weight.dtype if weight else usual or master.dtype)
+        slots |= states
+        if master and master.dtype == slots["weight"].dtype:
+            del slots["master"]
+    for name, slots in model.parameters.items():
+        is_saved = name in model.optimized.slots or name in (first.get("frozen_param_shapes") or {})
+        if _is_placeholder(slots["weight"]) and _is_stage_3(path) and not is_saved:
+            raise unsupported(path, f"it has no values of {name}, which the optimizer did not hold")
+    return model
