@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cfgx.base.files import Source
 from cfgx.base.values import Position, Unknown
@@ -24,6 +24,7 @@ MICRO_BATCH_MEAN = "micro_batch_mean"
 COUPLED_ADAM = "coupled_adam"
 DECAY_BY_NAME = "decay_by_name"
 SCHEDULER = "scheduler"
+TAKES_OVER = "takes_over"
 # What the model needs; `choose_model_code` sets its options.
 MODEL_CODE = "model_code"
 
@@ -34,10 +35,21 @@ def entry_module(output: Output) -> WrittenModule:
     return WrittenModule(output, _TEMPLATE)
 
 
+def choose_take_over(module: WrittenModule, config: dict[str, Any] | None, is_stock: bool) -> None:
+    """The options of the code that loads a converted checkpoint. `config` is DeepSpeed's, if that runs."""
+    module.choose(
+        on_deepspeed=config is not None,
+        has_scheduler_section="scheduler" in (config or ()),
+        by_autotp=False,
+        may_be_sgd=module.output.plan.optimizer.name in ("sgd", None),
+        checks_shapes=not is_stock,
+    )
+
+
 def render_entry(module: WrittenModule, methods: list[str]) -> str:
     from cfgx.codegen.template import MAIN
 
-    options = (MICRO_BATCH_MEAN, COUPLED_ADAM, DECAY_BY_NAME, SCHEDULER)
+    options = (MICRO_BATCH_MEAN, COUPLED_ADAM, DECAY_BY_NAME, SCHEDULER, TAKES_OVER)
     module.choose(**{option: option in methods for option in options})
     module.define(MAIN)
     return module.text()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from cfgx.translator.ds_config.hosting import HostsDeepSpeed
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from cfgx.translator.huggingface.arguments import TrainerArguments
     from cfgx.translator.huggingface.driver_input import TrainerInput
     from cfgx.translator.huggingface.read_deepspeed import TrainerDeepSpeed
-    from cfgx.translator.reading import Setting
+    from cfgx.translator.reading import Reading, Setting
 
 EngineKind = Literal["deepspeed", "fsdp", "megatron", "ddp", "unseen"]
 """What runs a Trainer's steps. It is `unseen` where a config that may decide it is not found."""
@@ -33,3 +33,8 @@ class TrainerJob(HostsDeepSpeed):
     """The keys of that argument, where the Trainer's own FSDP runs."""
     program: Source | None
     """The train.py that cfgx wrote, edited or not, where the launch starts it."""
+
+    def checkpoint_facts(self, reading: Reading) -> dict[str, Any]:
+        from cfgx.translator.huggingface.checkpoint_facts import checkpoint_facts
+
+        return checkpoint_facts(self, reading)

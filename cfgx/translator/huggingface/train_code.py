@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from cfgx.codegen.comments import comment
 from cfgx.codegen.template import MAIN
 from cfgx.frameworks import transformers
@@ -29,7 +31,7 @@ def is_wanted(script: TrainerScript) -> bool:
     return True
 
 
-def write_train(script: TrainerScript, engine: str) -> str:
+def write_train(script: TrainerScript, engine: str, config: dict[str, Any] | None) -> str:
     """Call it once the Trainer's flags and the methods of entry.py are settled."""
     output, run = script.output, script.plan.run
     assert output.layout is not None
@@ -47,10 +49,12 @@ def write_train(script: TrainerScript, engine: str) -> str:
         measures_norm=engine == "deepspeed" and script.plan.sharding.stage == 0,
         zero3=engine == "deepspeed" and script.plan.sharding.stage == 3,
         has_entry=bool(script.methods),
+        entry_takes_over=entry_code.TAKES_OVER in script.methods,
         counts_epochs=script.has("num_train_epochs"),
         micro_batch_mean=script.own_mean,
         counts_labels=not script.own_mean and entry_code.MICRO_BATCH_MEAN not in script.methods,
     )
+    entry_code.choose_take_over(module, config, is_stock=bool(stock_config(output)))
     _write_model(script, module, engine)
     train_code.write_source_folders(module)
     data_code.write_data(module)

@@ -84,7 +84,10 @@ def write(output: Output) -> None:
         write_engine.keep_open_sizes(script, config)
     write_reporting(script)
     _write_starting_weights(script)
-    train = train_code.write_train(script, engine) if script.writes_train else None
+    if output.continues and not (output.native and script.writes_train):
+        script.methods.append(entry_code.TAKES_OVER)
+        entry_code.choose_take_over(module, config, is_stock=bool(stock_config(output)))
+    train = train_code.write_train(script, engine, config) if script.writes_train else None
     if train is None and script.job is not None and script.job.program is not None:
         output.exact(("data", "run.eval_steps"), "the train script")  # an edited train.py keeps running
     _carry_arguments(script, on_gpus=engine == "fsdp2" or output.plan.precision.dtype == "fp16")

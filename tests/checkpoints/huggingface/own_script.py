@@ -58,6 +58,8 @@ class Recording(transformers.Trainer):
 
     def _save_checkpoint(self, *args):
         super()._save_checkpoint(*args)
+        if hasattr(zero := getattr(self.deepspeed, "optimizer", None), "_relink_hp_params_optimizer_state"):
+            zero._relink_hp_params_optimizer_state()  # DeepSpeed links only the first group's by itself
         live = {name: live_state(self, parameter) for name, parameter in self.model.named_parameters()}
         if self.args.process_index == 0:
             torch.save(live, Path(self.args.output_dir, f"live-{self.state.global_step}.pt"))

@@ -7,10 +7,13 @@ import sys
 import torch
 import transformers
 from torch.optim.lr_scheduler import LambdaLR
+from transformers.trainer_utils import get_last_checkpoint
 
 from ..constants import LEARNING_RATE, NO_DECAY
 from ..curve import learning_rate
+from ..job.records import converted_start
 from ..model import complete_model, scale_new_models
+from ..trainer.converted import take_over
 
 
 class When:
@@ -20,6 +23,7 @@ class When:
     scheduler: bool
     completes_model: bool
     scales_weights: bool
+    takes_over: bool
 
 
 class Trainer(transformers.Trainer):
@@ -54,7 +58,21 @@ class Trainer(transformers.Trainer):
                 self.lr_scheduler = LambdaLR(optimizer, lambda step: learning_rate(step) / LEARNING_RATE)
             return self.lr_scheduler
 
-    if When.completes_model:
+    if When.takes_over:
+
+        def train(self, resume_from_checkpoint=None, *args, **kwargs):
+            """Unless the script names a checkpoint: the newest in output_dir, or else START_CHECKPOINT."""
+            if When.completes_model:
+                complete_model(self.model)
+            if isinstance(resume_from_checkpoint, (bool, type(None))):
+                folder = self.args.output_dir
+                resume_from_checkpoint = own = get_last_checkpoint(folder) if os.path.isdir(folder) else None
+                if converted := converted_start(int(own.rpartition("-")[2]) if own else 0):
+                    take_over(self, *converted)
+                    resume_from_checkpoint = str(converted[0])
+            return super().train(resume_from_checkpoint, *args, **kwargs)
+
+    elif When.completes_model:
 
         def train(self, *args, **kwargs):
             complete_model(self.model)

@@ -1,5 +1,6 @@
 """Trains the job with the Trainer. Start it with launch.sh; it resumes from the newest checkpoint."""
 
+import json
 import math
 from collections.abc import Sequence
 from itertools import islice
@@ -25,6 +26,7 @@ from ..sharded_weights import draw_shards
 
 class When:
     has_entry: bool
+    entry_takes_over: bool
     weights: Literal["new", "trained", "own"]
     scales_weights: bool
     completes_model: bool
@@ -50,6 +52,11 @@ else:
     from transformers import Trainer
 
     from ..model import scale_new_weights
+if When.entry_takes_over:
+    from entry import converted_start, take_over
+else:
+    from ..job.records import converted_start
+    from .converted import take_over
 
 
 @inline
@@ -132,11 +139,24 @@ def newest_step(folder):
     return steps[0]
 
 
+def find_start(folder, step):
+    """The checkpoint to start from or None, its progress, and whether it is a converted one."""
+    if converted := converted_start(step):
+        return *converted, True
+    checkpoint = folder / f"checkpoint-{step}" if step else None
+    if checkpoint and (checkpoint / "progress.json").is_file():
+        return checkpoint, json.loads((checkpoint / "progress.json").read_text()), False
+    return checkpoint, {"step": step, "samples": None}, False
+
+
 class StopAndSave(transformers.TrainerCallback):
     """Saves and stops after step `last`. A checkpoint is marked until all ranks have written it."""
 
-    def __init__(self, last):
-        self.last = last
+    def __init__(self, last, samples_at):
+        self.last, self.samples_at = last, samples_at
+
+    def on_train_begin(self, args, state, control, **kwargs):
+        state.compute_steps(args, state.max_steps)  # a resume has put the checkpoint's intervals here
 
     def mark(self, args, state):
         return Path(args.output_dir, f"checkpoint-{state.global_step}", "unfinished")
@@ -149,18 +169,23 @@ class StopAndSave(transformers.TrainerCallback):
             self.mark(args, state).parent.mkdir(exist_ok=True)
             self.mark(args, state).touch()
 
-    def on_save(self, args, state, control, **kwargs):
+    def on_save(self, args, state, control, model, **kwargs):
         dist.barrier()
         if args.process_index == 0:
+            checkpoint, step = self.mark(args, state).parent, state.global_step
+            progress = {"version": 1, "step": step, "samples": self.samples_at(step)}
+            (checkpoint / "progress.json").write_text(json.dumps(progress) + "\n")
+            if When.starts_on_meta:
+                model.config.save_pretrained(checkpoint)  # a sharded save leaves it out
             self.mark(args, state).unlink(missing_ok=True)
 
 
 class JobTrainer(Trainer):
     """Draws the samples in the source's order, and records every step."""
 
-    def __init__(self, job_args, console, **kwargs):
+    def __init__(self, job_args, console, samples_at, **kwargs):
         super().__init__(**kwargs)
-        self.job_args, self.console, self.losses = job_args, console, []
+        self.job_args, self.console, self.samples_at, self.losses = job_args, console, samples_at, []
         self.remove_callback(transformers.PrinterCallback)
         torch.manual_seed(self.args.seed + 1 + self.args.process_index)  # the ranks' dropout differs
         if When.micro_batch_mean:
@@ -180,19 +205,19 @@ class JobTrainer(Trainer):
             if self.deepspeed.zero_gather_16bit_weights_on_model_save():
                 super().save_model(*args, **kwargs)
 
-    def batches(self, dataset, steps_done):
+    def batches(self, dataset, consumed):
         micro, rank, ranks = self.args.train_batch_size, self.args.process_index, self.args.world_size
         if When.counts_labels:
-            for batch in micro_batches(dataset, steps_done * GLOBAL_BATCH, micro, rank, ranks):
+            for batch in micro_batches(dataset, consumed, micro, rank, ranks):
                 if "shift_labels" in batch:  # the model scores these, but Transformers 4 counts `labels`
                     batch["labels"] = batch["labels"].masked_fill(batch["shift_labels"] == -100, -100)
                 yield batch
         else:
-            return micro_batches(dataset, steps_done * GLOBAL_BATCH, micro, rank, ranks)
+            return micro_batches(dataset, consumed, micro, rank, ranks)
 
     def get_train_dataloader(self):
         """A generator, so that it starts from the step that the Trainer has resumed by then."""
-        yield from self.batches(self.train_dataset, self.state.global_step)
+        yield from self.batches(self.train_dataset, self.samples_at(self.state.global_step))
 
     if When.evaluation == "steps":
 
@@ -200,7 +225,7 @@ class JobTrainer(Trainer):
             """EVAL_STEPS global batches, which follow those of the evaluation before."""
             done = max(0, self.state.global_step - 1) // self.state.eval_steps * EVAL_STEPS
             count = EVAL_STEPS * self.args.gradient_accumulation_steps
-            return islice(self.batches(self.eval_dataset, done), count)
+            return islice(self.batches(self.eval_dataset, done * GLOBAL_BATCH), count)
 
     def training_step(self, model, *args, **kwargs):
         if When.measures_norm:
@@ -216,7 +241,7 @@ class JobTrainer(Trainer):
             # The Trainer's own figure is rounded in some releases, and hides a loss that is not finite.
             loss = self.accelerator.reduce(torch.stack(self.losses).float().sum(), "mean").item()
             self.losses.clear()
-            norm, samples = logs.get("grad_norm"), step * GLOBAL_BATCH
+            norm, samples = logs.get("grad_norm"), self.samples_at(step)
             if When.measures_norm:
                 norm = logs["grad_norm"] = self.deepspeed.measured_norm if norm is None else norm
             metrics = {"step": step, "loss": loss, "lr": self.rate, "grad_norm": norm, "samples": samples}
@@ -257,13 +282,20 @@ def main():
     if When.counts_epochs:
         one_pass, _ = build_datasets(args, 0, 0)
         training.max_steps = math.ceil(training.num_train_epochs * len(one_pass) / GLOBAL_BATCH)
-    steps, step = training.max_steps, newest_step(folder)
+    own_step = newest_step(folder)
+    checkpoint, progress, is_converted = find_start(folder, own_step)
+    steps, step = training.max_steps, progress["step"] or 0
     last = min(steps, args.stop_at_step)
     if training.process_index == 0:
-        trim_metrics(folder, step)
-        print(f"{step} of {steps} steps are done in {folder}", flush=True)
+        trim_metrics(folder, own_step)
+        print(f"{step} of {steps} steps are done in {checkpoint if is_converted else folder}", flush=True)
     if step >= last:
         return
+
+    def samples_at(later):
+        """A converted run may have had other batch sizes."""
+        return (progress["samples"] or step * GLOBAL_BATCH) + (later - step) * GLOBAL_BATCH
+
     samples = steps * GLOBAL_BATCH
     if When.evaluation == "none":
         train, valid = build_datasets(args, samples, 0)
@@ -280,10 +312,13 @@ def main():
     model = build_model(args)
     if When.completes_model and not When.has_entry:
         complete_model(model)
-    console = Console(steps, samples, len(train[0]["input_ids"]), step * GLOBAL_BATCH)
-    trainer = JobTrainer(args, console, model=model, args=training, train_dataset=train, eval_dataset=valid)
-    trainer.add_callback(StopAndSave(last))
-    trainer.train(str(folder / f"checkpoint-{step}") if step else None)
+    console = Console(steps, samples_at(steps), len(train[0]["input_ids"]), samples_at(step))
+    parts = {"model": model, "args": training, "train_dataset": train, "eval_dataset": valid}
+    trainer = JobTrainer(args, console, samples_at, **parts)
+    trainer.add_callback(StopAndSave(last, samples_at))
+    if is_converted:
+        take_over(trainer, checkpoint, progress)
+    trainer.train(checkpoint and str(checkpoint))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The Trainer's `checkpoint-N` folders, and those of `save_pretrained`."""

@@ -1,0 +1,71 @@
+"""What the reader and the writer of the Trainer's checkpoints need to know of a job."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from cfgx.base.files import Source
+from cfgx.frameworks import transformers
+from cfgx.job.job import Job
+from cfgx.syntax.python_parser import parse_python_or_empty
+from cfgx.translator.huggingface import entry_code
+from cfgx.translator.huggingface.job import TrainerJob
+from cfgx.translator.own_code import own_source
+from cfgx.translator.reading import Reading
+
+
+def checkpoint_facts(trainer: TrainerJob, reading: Reading) -> dict[str, Any]:
+    args, program = trainer.arguments, trainer.program
+    entry = reading.job.beside(entry_code.FILE) if trainer.driver_input.get("entry") else None
+    written = "".join(source.text for source in (program, entry) if source)
+    stated = trainer.fsdp_config.get("state_dict_type") or trainer.accelerate.options.get(
+        "fsdp_state_dict_type"
+    )
+    is_coupled = reading.plan.optimizer.decay_mode == "coupled"
+    return {
+        "engine": "deepspeed" if trainer.engine == "unseen" and args.is_set("deepspeed") else trainer.engine,
+        "transformers": 5 if transformers.FUSES_EXPERTS.holds_in(args.release) else 4,
+        "shards_state": "SHARDED_STATE_DICT" in written + str(stated and stated.value).upper(),
+        "spares_named_norms": transformers.SPARES_NAMED_NORMS.holds_in(args.release),
+        "is_fused": args.value("optim") == "adamw_torch_fused" and not is_coupled,
+        "builds_optimizer": args.program.own_code("optimizer") is not None,
+        "is_written": program is not None,
+        "takes_over": "take_over(" in written,
+        "modules": _module_attributes(reading.job),
+    }
+
+
+def _module_attributes(job: Job) -> list[list[str]]:
+    """For each class of the script and of the files that it imports from, what `__init__` assigns."""
+    script = own_source(job)
+    found = []
+    for source in (script, *_imported(job, script)) if script else ():
+        for owner in ast.walk(parse_python_or_empty(source.text)):
+            if isinstance(owner, ast.ClassDef) and (attributes := _assigned(owner)):
+                found.append(attributes)
+    return found
+
+
+def _imported(job: Job, script: Source) -> list[Source]:
+    folder = script.path.rpartition("/")[0] or "."
+    nodes = list(ast.walk(parse_python_or_empty(script.text)))
+    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
+    modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    return list(filter(None, (job.files.read(f"{folder}/{name.replace('.', '/')}.py") for name in modules)))
+
+
+def _assigned(owner: ast.ClassDef) -> list[str]:
+    """Empty where an attribute is assigned twice, as in two branches, since its place is then not known."""
+    targets = [
+        node
+        for method in owner.body
+        if isinstance(method, ast.FunctionDef) and method.name == "__init__"
+        for node in ast.walk(method)
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Store)
+        and ast.unparse(node.value) == "self"
+    ]
+    in_order = [node.attr for node in sorted(targets, key=lambda node: (node.lineno, node.col_offset))]
+    names = [name for name, before in zip(in_order, [None, *in_order], strict=False) if name != before]
+    return names if len(set(names)) == len(names) else []
