@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from itertools import groupby
 from typing import Any
 
 from cfgx.base.files import Source
@@ -11,8 +12,10 @@ from cfgx.job.job import Job
 from cfgx.syntax.python_parser import parse_python_or_empty
 from cfgx.translator.huggingface import entry_code
 from cfgx.translator.huggingface.job import TrainerJob
-from cfgx.translator.own_code import own_source
+from cfgx.translator.own_code import callee, own_source
 from cfgx.translator.reading import Reading
+
+_REGISTERS = ("register_buffer", "register_parameter", "register_module", "add_module")
 
 
 def checkpoint_facts(trainer: TrainerJob, reading: Reading) -> dict[str, Any]:
@@ -57,15 +60,13 @@ def _imported(job: Job, script: Source) -> list[Source]:
 
 def _assigned(owner: ast.ClassDef) -> list[str]:
     """Empty where an attribute is assigned twice, as in two branches, since its place is then not known."""
-    targets = [
-        node
-        for method in owner.body
-        if isinstance(method, ast.FunctionDef) and method.name == "__init__"
-        for node in ast.walk(method)
-        if isinstance(node, ast.Attribute)
-        and isinstance(node.ctx, ast.Store)
-        and ast.unparse(node.value) == "self"
-    ]
-    in_order = [node.attr for node in sorted(targets, key=lambda node: (node.lineno, node.col_offset))]
-    names = [name for name, before in zip(in_order, [None, *in_order], strict=False) if name != before]
+    places = []
+    for method in owner.body:
+        for node in ast.walk(method) if getattr(method, "name", "") == "__init__" else ():
+            match node:
+                case ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store()):
+                    places.append((node.lineno, node.col_offset, name))
+                case ast.Call(args=[ast.Constant(value=str(name)), *_]) if callee(node) in _REGISTERS:
+                    places.append((node.lineno, node.col_offset, name))
+    names = [name for name, _ in groupby(name for *_, name in sorted(places))]
     return names if len(set(names)) == len(names) else []

@@ -22,8 +22,8 @@ from .order import declared_order
 
 NAMES = "parameter_names.json"
 _ASK_FOR_NAMES = (
-    "A safetensors file does not keep the model's order. Give the job whose script defines the model, or "
-    f'put {NAMES} in the checkpoint, holding {{"names": [n for n, _ in model.named_parameters()]}}. '
+    f'Put {NAMES} in the checkpoint, holding {{"trained": [n for n, p in model.named_parameters() if '
+    "p.requires_grad]}. If all are trained, the job whose script defines the model may tell their order too. "
     "--weights-only needs neither."
 )
 
@@ -70,18 +70,17 @@ def with_numbered_states(state: RunState, path: Path, saved: Mapping[str, Any], 
             path, {"state": states, "param_groups": groups}, shapes, spared, is_ordered=bool(order)
         )
     except CfgxError as error:
-        if order is None and "fits both" in error.finding.message:
+        if "fits both" in error.finding.message:
             raise unsupported(path, error.finding.message, _ASK_FOR_NAMES) from None
         raise
-    ordered = {name: state.parameters[name] for name in shapes}
-    buffers = {name: slots["weight"] for name, slots in state.parameters.items() if name not in shapes}
-    return _with(replace(state, parameters=ordered, buffers=state.buffers | buffers), found)
+    ordered = {name: state.parameters[name] for name in shapes} | state.parameters
+    return _with(replace(state, parameters=ordered), found)
 
 
 def _order(state: RunState, has_stacks: bool, job: JobFacts) -> list[str] | None:
-    """That of `named_parameters()`. None where nothing tells it."""
+    """That of `named_parameters()`, of the trained ones at least. None where nothing tells it."""
     if (state.folder / NAMES).is_file():
-        names = list(read_json(state.folder / NAMES)["names"])
+        names = list(read_json(state.folder / NAMES)["trained"])
         for name in (name for name in names if name not in state.parameters):
             raise mismatch(state.folder / NAMES, f"it lists {name}, which the weights lack")
         return names
