@@ -34,7 +34,7 @@ def checkpoint_facts(trainer: TrainerJob, reading: Reading) -> dict[str, Any]:
         "is_fused": args.value("optim") == "adamw_torch_fused" and not is_coupled,
         "builds_optimizer": args.program.own_code("optimizer") is not None,
         "is_written": program is not None,
-        "takes_over": "take_over(" in written,
+        "has_hook": "take_over(" in written,
         "modules": _module_attributes(reading.job),
     }
 

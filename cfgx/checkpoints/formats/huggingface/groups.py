@@ -89,7 +89,7 @@ def settings_of(
             "decoupled_weight_decay": decay_mode != "coupled",
         }
         found.append(values | {"betas": betas} | _ADAM | kind)
-    if not unknown or job.native.get("takes_over"):
+    if not unknown or job.native.get("has_hook"):
         return found, []
     why = "neither the source nor a job gives them, and the Trainer puts the saved ones in place of its own"
     return found, [Omission(f"the optimizer's {', '.join(sorted(unknown))}", why, True)]

@@ -16,7 +16,7 @@ from ...positions import is_buffer, model_order
 from ...state import JobFacts, LazyTensor, RunState
 from ...storage import dcp, torch_files, weights
 from ...storage.files import read_json
-from .. import reader
+from ..deepspeed import reader as deepspeed
 from . import files
 from .optimizers import with_named_states, with_numbered_states
 from .progress import read_arguments, with_progress
@@ -102,10 +102,10 @@ def _check_supported(folder: Path, config: dict[str, Any] | None) -> None:
 
 def _read_deepspeed(folder: Path, config: dict[str, Any] | None, job: JobFacts) -> RunState:
     """The model.safetensors beside it, if there is one, only repeats the 16-bit weights."""
-    step = reader("deepspeed").locate(folder)
+    step = deepspeed.locate(folder)
     if step is None:
         raise not_whole(folder, "its DeepSpeed checkpoint, global_stepN, is missing")
-    state = reader("deepspeed").read(step, replace(job, config=config or job.config))
+    state = deepspeed.read(step, replace(job, config=config or job.config))
     return replace(state, format=f"huggingface Trainer with {state.format}", folder=folder, config=config)
 
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from ... import tensors
-from ...fusing import fused
+from ...fusing import described, fused
 from ...notes import CONFIG
 from ...pieces import Piece, Planned, json_piece
 from ...positions import model_order, numbered_states
 from ...state import JobFacts, LazyTensor, Omission, RunState
 from ...storage import dcp, torch_files, weights
-from .. import writer
+from ..deepspeed import writer as deepspeed
+from ..deepspeed.files import LATEST_UNIVERSAL
 from . import files
 from .groups import is_sgd, settings_of, trainer_groups
 
@@ -50,14 +51,14 @@ def _pretrained(state: RunState) -> list[Piece]:
 
 
 def _for_deepspeed(state: RunState, job: JobFacts) -> Planned:
-    planned = writer("deepspeed").plan(state, job)
-    if job.native.get("takes_over") or not any(piece.path == "latest_universal" for piece in planned.pieces):
+    """Where the groups of a user's model are not certain, the hook loads by name."""
+    has_hook = job.native.get("has_hook")
+    by_name = has_hook and not described(state.config)
+    planned = deepspeed.plan(state, job, None if by_name else trainer_groups(state, list(state.parameters), job))
+    if has_hook or all(piece.path != LATEST_UNIVERSAL for piece in planned.pieces):
         return planned
-    why = (
-        "it is a universal checkpoint, which the stock Trainer does not resume rightly: it needs "
-        "checkpoint.load_universal, and the fixes that a job from `convert --checkpoint` has"
-    )
-    return planned._replace(omissions=[*planned.omissions, Omission("the code that loads it", why, True)])
+    why = "it is a universal checkpoint: set checkpoint.load_universal in the DeepSpeed config for this one start"
+    return planned._replace(omissions=[*planned.omissions, Omission("the ZeRO partitions", why)])
 
 
 def _for_torch(state: RunState, job: JobFacts) -> Planned:
