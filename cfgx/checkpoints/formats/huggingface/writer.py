@@ -54,7 +54,9 @@ def _for_deepspeed(state: RunState, job: JobFacts) -> Planned:
     """Where the groups of a user's model are not certain, the hook loads by name."""
     has_hook = job.native.get("has_hook")
     by_name = has_hook and not described(state.config)
-    planned = deepspeed.plan(state, job, None if by_name else trainer_groups(state, list(state.parameters), job))
+    planned = deepspeed.plan(
+        state, job, None if by_name else trainer_groups(state, list(state.parameters), job)
+    )
     if has_hook or all(piece.path != LATEST_UNIVERSAL for piece in planned.pieces):
         return planned
     why = "it is a universal checkpoint: set checkpoint.load_universal in the DeepSpeed config for this one start"

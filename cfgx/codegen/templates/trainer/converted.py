@@ -22,7 +22,9 @@ class SetRate(transformers.TrainerCallback):
         if When.has_scheduler_section:
             for _ in range(self.done):
                 scheduler.step()
-        elif isinstance(scheduler, LambdaLR):
+        else:
+            if not isinstance(scheduler, LambdaLR):
+                return  # it goes on from the saved rate
             scheduler.last_epoch, scheduler._step_count = self.done - 1, 0
             scheduler.step()
 
