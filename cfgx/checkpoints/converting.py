@@ -200,7 +200,7 @@ class _Run:
 
 def _read_back(folder: Path, job: JobFacts, output: Path) -> RunState:
     try:
-        return open_checkpoint(folder, job)
+        return open_checkpoint(folder, job, own_counts=True)
     except CfgxError as error:
         raise proving.differs(output, f"it is refused: {error}") from error
 

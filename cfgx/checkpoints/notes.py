@@ -6,7 +6,7 @@ from typing import Any
 
 from cfgx.base.findings import CfgxError
 
-from .errors import unsupported
+from .errors import not_whole, unsupported
 from .pieces import Piece, json_piece
 from .state import LossScale, Progress, RunState
 from .storage.files import MALFORMED, read_json, reading
@@ -59,6 +59,15 @@ def with_notes(state: RunState) -> RunState:
         if (folder / CONFIG).is_file() and not state.config:
             state = replace(state, config=read_json(folder / CONFIG))
         if folder == state.folder or state.progress.step in (None, noted.step):
+            _check_files(folder, data.get("files", {}))
             known = {key: value for key, value in noted._asdict().items() if value is not None}
             return replace(state, progress=state.progress._replace(**known))
     return state
+
+
+def _check_files(folder: Path, sizes: dict[str, int]) -> None:
+    """A format may not show that a file is gone. The config is the user's to edit."""
+    for name, size in sizes.items():
+        with reading(folder / name):
+            if name != CONFIG and (found := (folder / name).stat().st_size) != size:
+                raise not_whole(folder / name, f"it has {found} bytes, and {PROGRESS} lists {size}")

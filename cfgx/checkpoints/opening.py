@@ -1,5 +1,6 @@
 """Finding a folder's format, and opening it. No tensor is read, and torch is not needed."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from cfgx.base.findings import CfgxError
@@ -27,12 +28,14 @@ def locate_checkpoint(folder: Path) -> tuple[str, Path]:
     raise CfgxError("no-checkpoint", "it holds no checkpoint of a known format", Position(str(folder)), hint)
 
 
-def open_checkpoint(folder: Path, job: JobFacts | None = None) -> RunState:
-    """`job` is the one that saved it."""
+def open_checkpoint(folder: Path, job: JobFacts | None = None, *, own_counts: bool = False) -> RunState:
+    """`job` is the one that saved it. With `own_counts`, the progress is what the format itself holds."""
     try:
         name, step = locate_checkpoint(folder)
         job = job or JobFacts()
-        return unfused(with_notes(reader(name).read(step, job)), job.config)
+        state = reader(name).read(step, job)
+        noted = unfused(with_notes(state), job.config)
+        return replace(noted, progress=state.progress) if own_counts else noted
     except OSError as error:
         raise not_whole(error.filename or folder, f"cannot read it: {error.strerror}") from error
     except MALFORMED as error:
