@@ -66,8 +66,8 @@ def with_notes(state: RunState) -> RunState:
 
 
 def _check_files(folder: Path, sizes: dict[str, int]) -> None:
-    """A format may not show that a file is gone. The config is the user's to edit."""
+    """A format may not show that a file is gone. JSON files are the user's to edit."""
     for name, size in sizes.items():
         with reading(folder / name):
-            if name != CONFIG and (found := (folder / name).stat().st_size) != size:
+            if (found := (folder / name).stat().st_size) != size and not name.endswith(".json"):
                 raise not_whole(folder / name, f"it has {found} bytes, and {PROGRESS} lists {size}")
