@@ -26,7 +26,7 @@ from typing import NamedTuple
 
 from verify import tree
 
-HIDDEN, FFN, VOCABULARY = 1024, 2816, 4096
+HIDDEN, FFN, VOCABULARY = 1024, 2816, 5120
 BYTES_EACH = 14  # a bf16 weight, its master and two moments
 CFGX = [sys.executable, "-m", "cfgx"]
 IN_FRAMEWORKS = [*CFGX, "env", "run", "--"]
@@ -61,7 +61,7 @@ class Measured(NamedTuple):
 def save_source(folder: Path, gigabytes: float) -> None:
     layer, embeddings = HIDDEN * (4 * HIDDEN + 3 * FFN), 2 * VOCABULARY * HIDDEN
     config = {
-        "num_hidden_layers": max(-int((embeddings - 0.95e9 * gigabytes / BYTES_EACH) // layer), 1),
+        "num_hidden_layers": max(-int((embeddings - 1e9 * gigabytes / BYTES_EACH) // layer), 1),
         "hidden_size": HIDDEN,
         "intermediate_size": FFN,
         "num_attention_heads": 8,
