@@ -20,8 +20,6 @@ def locate_checkpoint(folder: Path) -> tuple[str, Path]:
         problem = "it is not a directory" if folder.exists() else "there is no such directory"
         raise CfgxError("no-checkpoint", problem, Position(str(folder)), "Give a checkpoint's directory.")
     for name in FORMATS:
-        if not (Path(__file__).parent / "formats" / name / "reader.py").exists():
-            continue
         if found := reader(name).locate(folder):
             return name, found
     hint = "cfgx reads the checkpoints of Megatron, DeepSpeed, ColossalAI's Booster and the Trainer."
