@@ -43,18 +43,19 @@ def matches(template: str, name: str, node: ast.AST, ignoring: Kinds = ()) -> Te
     owner, _, method = name.partition(".")
     for version in every_version():
         definition = version.template(template).definitions.get(owner) if version.has(template) else None
-        if definition is not None and method:
-            definition = _method(definition, method)
-        if definition is not None:
-            options = TreeMatcher(definition, version.facts(), ignoring).options_for(node)
+        if definition is None:
+            continue
+        for each in _methods(definition, method) if method else [definition]:
+            options = TreeMatcher(each, version.facts(), ignoring).options_for(node)
             if options is not None:
                 return options
     return None
 
 
-def _method(owner: Definition, name: str) -> Definition | None:
+def _methods(owner: Definition, name: str) -> list[Definition]:
+    """Each choice of an option may have its own."""
     methods = (each for each in ast.walk(owner.node) if isinstance(each, ast.FunctionDef))
-    return next((Definition(owner.template, name, each) for each in methods if each.name == name), None)
+    return [Definition(owner.template, name, each) for each in methods if each.name == name]
 
 
 def is_data(value: ast.AST, constructors: Collection[str] = ()) -> bool:

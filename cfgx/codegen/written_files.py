@@ -143,9 +143,10 @@ class FileMatcher:
     def _has(self, home: Template, name: str) -> bool:
         """Whether the file gives `name` the meaning that it has in the template `home`."""
         meanings = home.meanings(name)
-        if meanings and isinstance(meanings[0], Definition):
-            return self._has_definition(meanings[0])
         imported = self._imports.intersection(meanings)
+        defined = next((each for each in meanings if isinstance(each, Definition)), None)
+        if defined and not imported:
+            return self._has_definition(defined)
         self._used |= imported
         return bool(imported) or not meanings
 

@@ -69,9 +69,12 @@ class TrainerEntry:
     """A written entry.py that is being read. Each method that is understood is taken out of `methods`."""
 
     def __init__(self, job: Job, source: Source) -> None:
+        from cfgx.codegen.matching import matches
+
         self.source = source
         self.run = job.python(source)
-        owners = [node for node in self.run.tree.body if isinstance(node, ast.ClassDef)]
+        classes = (node for node in self.run.tree.body if isinstance(node, ast.ClassDef))
+        owners = [node for node in classes if matches("converted_trainer", "SetRate", node) is None]
         self.methods = {
             node.name: node for owner in owners for node in owner.body if isinstance(node, ast.FunctionDef)
         }

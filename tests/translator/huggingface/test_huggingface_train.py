@@ -62,7 +62,7 @@ def test_the_folder_reads_back_as_the_job(flags, target, engine):
     ("old", "new"),
     [
         ("self.losses[-1]", "self.losses[-1] * 2"),
-        ("steps_done * GLOBAL_BATCH", "0"),
+        ("self.samples_at(self.state.global_step)", "0"),
         (
             "scale_new_weights(AutoModelForCausalLM.from_config(config))",
             "AutoModelForCausalLM.from_config(config)",

@@ -59,7 +59,7 @@ def _for_deepspeed(state: RunState, job: JobFacts) -> Planned:
     )
     if has_hook or all(piece.path != LATEST_UNIVERSAL for piece in planned.pieces):
         return planned
-    why = "it is a universal checkpoint: set checkpoint.load_universal in the DeepSpeed config for this one start"
+    why = "it is a universal checkpoint: give the DeepSpeed config checkpoint.load_universal for this start"
     return planned._replace(omissions=[*planned.omissions, Omission("the ZeRO partitions", why)])
 
 

@@ -3,17 +3,17 @@
 import os
 import runpy
 import sys
+from pathlib import Path
 
 import torch
 import transformers
 from torch.optim.lr_scheduler import LambdaLR
-from transformers.trainer_utils import get_last_checkpoint
 
 from ..constants import LEARNING_RATE, NO_DECAY
+from ..converted_trainer import last_saved_step, take_over
 from ..curve import learning_rate
 from ..job.records import converted_start
 from ..model import complete_model, scale_new_models
-from ..trainer.converted import take_over
 
 
 class When:
@@ -65,9 +65,9 @@ class Trainer(transformers.Trainer):
             if When.completes_model:
                 complete_model(self.model)
             if isinstance(resume_from_checkpoint, (bool, type(None))):
-                folder = self.args.output_dir
-                resume_from_checkpoint = own = get_last_checkpoint(folder) if os.path.isdir(folder) else None
-                if converted := converted_start(int(own.rpartition("-")[2]) if own else 0):
+                step = last_saved_step(Path(self.args.output_dir))
+                resume_from_checkpoint = f"{self.args.output_dir}/checkpoint-{step}" if step else None
+                if converted := converted_start(step):
                     take_over(self, *converted)
                     resume_from_checkpoint = str(converted[0])
             return super().train(resume_from_checkpoint, *args, **kwargs)

@@ -53,10 +53,10 @@ else:
 
     from ..model import scale_new_weights
 if When.entry_takes_over:
-    from entry import converted_start, take_over
+    from entry import converted_start, last_saved_step, take_over
 else:
+    from ..converted_trainer import last_saved_step, take_over
     from ..job.records import converted_start
-    from .converted import take_over
 
 
 @inline
@@ -129,11 +129,8 @@ def check_arguments(training):
 
 
 def newest_step(folder):
-    """That of the newest whole checkpoint, or 0. The Trainer writes trainer_state.json last."""
-    saved = (path.parent for path in folder.glob("checkpoint-*/trainer_state.json"))
-    numbers = (path.name.removeprefix("checkpoint-") for path in saved if not (path / "unfinished").exists())
     steps = [0] * dist.get_world_size()
-    dist.all_gather_object(steps, max((int(number) for number in numbers if number.isdigit()), default=0))
+    dist.all_gather_object(steps, last_saved_step(folder))
     if len(set(steps)) > 1:
         raise SystemExit(f"the ranks see different checkpoints in {folder}; all nodes must share it")
     return steps[0]

@@ -3,12 +3,19 @@
 import transformers
 from torch.optim.lr_scheduler import LambdaLR
 
-from ..converted_engine import load_into_engine
+from .converted_engine import load_into_engine
 
 
 class When:
     on_deepspeed: bool
     has_scheduler_section: bool
+
+
+def last_saved_step(folder):
+    """That of the newest whole checkpoint, or 0. The Trainer writes trainer_state.json last."""
+    saved = (path.parent for path in folder.glob("checkpoint-*/trainer_state.json"))
+    numbers = (path.name.removeprefix("checkpoint-") for path in saved if not (path / "unfinished").exists())
+    return max((int(number) for number in numbers if number.isdigit()), default=0)
 
 
 class SetRate(transformers.TrainerCallback):
