@@ -19,7 +19,7 @@ class When:
     splits_tensors: bool
     shards_optimizer: bool
     has_other_shard_groups: bool
-    may_pad: bool
+    pads_vocabulary: bool
     may_be_gpt2: bool
     counts_in_python: bool
     uses_nvme: bool
@@ -36,11 +36,11 @@ def map_shards(folder):
 
 
 def own_part(whole, p, name):
-    if When.splits_tensors or When.may_pad:
+    if When.splits_tensors:
         """The part of a whole tensor that lines up with this rank's parameter `p`."""
     else:
         """The tensor for the parameter `p`, once its shape has been checked."""
-    if When.may_pad:
+    if When.pads_vocabulary:
         if padded_tensor.is_padded_tensor(p) and len(whole) == p._origin_length:
             whole = padded_tensor.to_padded_tensor(whole.detach(), p._current_length, 0)
     if When.splits_tensors:

@@ -40,5 +40,6 @@ class BoosterJob(LaunchedColossalJob):
             "plugin": plugin.get("call", "").rpartition(".")[2],
             "is_written": "module" in stated,
             "schedule_counts_steps": is_paced and "unknown" not in scheduler,
+            "optimizer": (stated.get("optimizer") or {}).get("call", ""),
             "scheduler": scheduler.get("call", ""),
         }

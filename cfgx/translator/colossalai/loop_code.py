@@ -50,7 +50,6 @@ def _choose_checkpoints(module: WrittenModule, layout: BoosterLayout) -> None:
         splits_tensors=layout.tensor > 1,
         shards_optimizer=layout.stage > 0,
         has_other_shard_groups=layout.context * layout.expert > 1,
-        may_pad=layout.splits_model and colossalai.HYBRID_PADS_VOCABULARY.holds_in(module.output.release),
         may_be_gpt2=layout.model_type in ("", "gpt2"),
         counts_in_python=layout.plugin == GEMINI or layout.offloads_optimizer,
     )

@@ -42,7 +42,7 @@ _SCALE_KEYS: tuple[PlanKey, ...] = (
 )
 _REMARKS = {
     "enable_flash_attention": "without it, some layouts lose the causal mask",
-    "make_vocab_size_divisible_by": "this model's head cannot take a padded vocabulary",
+    "make_vocab_size_divisible_by": "here ColossalAI fails on a padded vocabulary",
     "min_chunk_size_m": "a chunk must be far smaller than the model",
 }
 
@@ -93,7 +93,9 @@ def write_parallel(module: WrittenModule, layout: BoosterLayout) -> Keywords:
         keywords["enable_flash_attention"] = "True"
     pads = layout.splits_model and colossalai.HYBRID_PADS_VOCABULARY.holds_in(output.release)
     shows_padding = output.plan.model.tied and layout.model_type in ("qwen2", "mixtral")
-    if pads and (shows_padding or _leaves_a_rank_only_padding(layout)):
+    # Without tensor ranks padding gains nothing, and saving fails on it.
+    pads_in_vain = layout.tensor == 1 and (layout.vocabulary or 1) % VOCABULARY_BLOCK != 0
+    if pads and (shows_padding or pads_in_vain or _leaves_a_rank_only_padding(layout)):
         keywords["make_vocab_size_divisible_by"] = "1"
     return keywords
 

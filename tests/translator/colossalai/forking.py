@@ -1,4 +1,4 @@
-"""Starts one of this folder's programs in the frameworks' interpreter, which then forks the ranks."""
+"""Starts a program, by default of this folder, in the frameworks' interpreter, which then forks the ranks."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ from cfgx.runtime.environment import kernels_folder
 
 
 def run_on_folders(python, program, root, folders):
-    script = Path(__file__).with_name(program)
+    script = Path(__file__).parent / program
     variables = {
         "PYTHONPATH": str(script.parents[3]),
         "PATH": os.pathsep.join([str(python.parent), os.environ["PATH"]]),

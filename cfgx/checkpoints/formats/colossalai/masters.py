@@ -9,12 +9,11 @@ from pathlib import Path
 
 from ... import tensors
 from ...errors import not_whole
+from ...matching import Shape
 from ...state import LazyTensor
 from ...storage import torch_files
 from ...storage.files import reading
 from .fused import by_role
-
-Shape = tuple[int, ...]
 
 
 def load_masters(

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
 from pathlib import Path
 from typing import Any
 
+from cfgx.base.findings import CfgxError
+
 from ... import tensors
-from ...errors import mismatch, not_whole, unsupported
+from ...errors import NOT_WHOLE, mismatch, not_whole, unsupported
 from ...fusing import described
+from ...matching import Shape
 from ...positions import is_buffer, model_order, named_states, spared_names
 from ...spans import nbytes, read_bytes
 from ...state import JobFacts, Layout, LazyTensor, LossScale, Omission, Progress, RunState
@@ -46,21 +51,22 @@ def read(folder: Path, job: JobFacts) -> RunState:
         state.layout = Layout(notes.data, notes.tensor, notes.pipeline)
     if places.optimizer and saved:
         is_ordered = order is not None or places.model.suffix != ".safetensors"
-        _add_optimizer(state, places.optimizer, saved, job, notes, is_ordered)
-        _restore_fused(state, job, notes)
-        for name in [name for name in state.tied if not notes and _is_frozen(state, state.tied[name])]:
-            if order is None:  # such as each layer's equal mask
-                state.parameters[name] = {"weight": entries[name]}
-                del state.tied[name]
+        try:
+            state = _with_optimizer(state, places.optimizer, saved, job, notes, is_ordered)
+        except CfgxError as error:
+            if error.finding.code == NOT_WHOLE:
+                raise
+            state.refusal = error
+    if order is None and not notes:
+        trained = {name for group in state.groups for name in group.names}
+        for name in [name for name, first in state.tied.items() if saved and first not in trained]:
+            state.parameters[name] = {"weight": entries[name]}  # merely equal, as each layer's mask is
+            del state.tied[name]
     _add_masters(state, notes)
     state.progress = state.progress._replace(
         schedule_step=_schedule_step(state, places, job, notes), loss_scale=_loss_scale(folder, notes)
     )
     return state
-
-
-def _is_frozen(state: RunState, name: str) -> bool:
-    return not any(name in group.names for group in state.groups)
 
 
 def _by_layer(names: list[str]) -> list[str]:
@@ -89,9 +95,8 @@ def _tied(
     """A save from GPUs, or in shards, keeps no trace of a tie but the equal values."""
     if notes and notes.rounded is not None:
         return dict(notes.tied)
-    held = [own for state in (optimizer or {}).get("state", {}).values() for own in list(state.values())[-1:]]
     surplus = Counter(tensor.shape for tensor in entries.values())
-    surplus -= Counter(own.shape for own in held if isinstance(own, LazyTensor))
+    surplus -= Counter(_state_shapes(optimizer) if optimizer else ())
     model = described(config) if order else None
     known = set(notes.names) if notes else model[0].shapes(model[1]).keys() if model else set()
     tied: dict[str, str] = {}
@@ -107,25 +112,49 @@ def _tied(
     return tied
 
 
-def _add_optimizer(
+def _with_optimizer(
     state: RunState, path: Path, saved: dict[str, Any], job: JobFacts, notes: Notes | None, is_ordered: bool
-) -> None:
+) -> RunState:
     shapes = {name: slots["weight"].shape for name, slots in state.parameters.items()}
+    spared, flat = spared_names(shapes, job), _flat_experts(saved, shapes)
     if notes:
-        saved = _with_names(path, saved, notes, shapes)
+        saved = _with_names(path, saved, notes, shapes | flat)
     elif job.native.get("plugin") == "TorchFSDPPlugin":
         raise unsupported(
             path, "TorchFSDPPlugin numbers its states otherwise", "--weights-only takes the weights."
         )
-    found = named_states(path, saved, shapes, spared_names(shapes, job), is_ordered=is_ordered)
-    for name, slots in found.slots.items():
-        state.parameters[name] |= slots
-    state.optimizer, state.groups, state.omissions = found.optimizer, found.groups, found.omissions
-    state.progress = Progress(optimizer_step=found.step)
+    found = named_states(path, saved, shapes | flat, spared, is_ordered=is_ordered)
+    for name in flat.keys() & found.slots.keys():
+        found.slots[name] = {
+            slot: tensors.reshape(each, shapes[name]) for slot, each in found.slots[name].items()
+        }
+    state = replace(
+        state,
+        parameters={name: slots | found.slots.get(name, {}) for name, slots in state.parameters.items()},
+        optimizer=found.optimizer,
+        groups=found.groups,
+        progress=Progress(optimizer_step=found.step),
+        omissions=found.omissions,
+    )
+    _restore_fused(state, job, notes)
+    return state
+
+
+def _flat_experts(saved: Mapping[str, Any], shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+    """MoeHybridParallelPlugin leaves an expert's states flat where no other rank has a share of them."""
+    unknown = set(_state_shapes(saved)) - set(shapes.values())
+    flat = {name: (prod(shape),) for name, shape in shapes.items() if ".experts." in name}
+    return {name: shape for name, shape in flat.items() if shape in unknown}
+
+
+def _state_shapes(saved: Mapping[str, Any]) -> list[Shape]:
+    """One for each parameter that has a state."""
+    held = (own.get("exp_avg") or own.get("momentum_buffer") for own in saved["state"].values())
+    return [tensor.shape for tensor in held if tensor]
 
 
 def _with_names(
-    path: Path, saved: Mapping[str, Any], notes: Notes, shapes: Mapping[str, tuple[int, ...]]
+    path: Path, saved: Mapping[str, Any], notes: Notes, shapes: Mapping[str, Shape]
 ) -> dict[str, Any]:
     """And without the rows by which the Booster pads a vocabulary. They are outside its softmax."""
     if sum(len(group["params"]) for group in saved["param_groups"]) != len(notes.names):
@@ -133,7 +162,7 @@ def _with_names(
     for name in (name for name in notes.names if name not in shapes):
         raise not_whole(path.parent.parent, f"the model's weights lack {name}")
 
-    def unpadded(value: Any, shape: tuple[int, ...]) -> Any:
+    def unpadded(value: Any, shape: Shape) -> Any:
         is_padded = isinstance(value, LazyTensor) and value.shape[1:] == shape[1:] and value.shape > shape
         return tensors.narrow(value, 0, 0, shape[0]) if is_padded and shape else value
 

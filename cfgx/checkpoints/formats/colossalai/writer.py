@@ -45,7 +45,7 @@ def plan(state: RunState, job: JobFacts) -> Planned:
     state = replace(state, parameters={name: state.parameters[name] for name in order})
     groups = _groups(state, job) if state.optimizer else []
     # Gemini splits the states as it does the weights.
-    ranks = 1 if job.native.get("plugin") == "GeminiPlugin" else job.plan.get("parallel.tensor") or 1
+    ranks = 1 if _is_gemini(job) else job.plan.get("parallel.tensor") or 1
     notes = Notes(
         names=[name for group in groups for name in group],
         tensor=ranks,
@@ -59,6 +59,10 @@ def plan(state: RunState, job: JobFacts) -> Planned:
     saved = numbered_states(_as_ranks_hold_it(state, notes.fused, ranks), groups)
     for group, names in zip(saved["param_groups"], groups, strict=True):
         group |= _settings(state, job, names, is_spared=names is not groups[0])
+    if job.native.get("optimizer", "").startswith("colossalai.") and not _is_gemini(job):
+        # ColossalAI's own Adams count in an int. Gemini demands a tensor, and makes the int itself.
+        for own in saved["state"].values():
+            own |= {"step": state.progress.optimizer_step or 0} if "step" in own else {}
     pieces += _optimizer_pieces(saved)
     if job.native.get("is_written") or job.native.get("schedule_counts_steps", True):
         scheduler = _scheduler(state, job, saved["param_groups"])
@@ -67,10 +71,14 @@ def plan(state: RunState, job: JobFacts) -> Planned:
     return Planned(pieces, [Omission("the schedule's position", why, True)])
 
 
+def _is_gemini(job: JobFacts) -> bool:
+    return job.native.get("plugin") == "GeminiPlugin"
+
+
 def _model_pieces(state: RunState, job: JobFacts) -> list[Piece]:
     best = {name: slots.get("master", slots["weight"]) for name, slots in state.parameters.items()}
     # A pipeline's last stage looks for a tied head under its own name, which Gemini's strict load refuses.
-    if job.native.get("plugin") != "GeminiPlugin":
+    if not _is_gemini(job):
         best |= {name: best[first] for name, first in state.tied.items()}
     pieces = weights.pieces("model/pytorch_model.bin", best | state.buffers, always_index=True)
     return [*pieces, json_piece("model/config.json", dict(state.config))] if state.config else pieces
