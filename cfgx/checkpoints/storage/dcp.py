@@ -97,11 +97,19 @@ def pieces(
     entries: Mapping[str, Any],
     paths: Mapping[str, Sequence[str | int]] | None = None,
     limit: int = FILE_BYTES,
+    share: bool = False,
 ) -> list[Piece]:
-    """`entries` has flat keys. A value that is no `LazyTensor` is saved as an object."""
+    """`entries` has flat keys. A value that is no `LazyTensor` is saved as an object.
+
+    With `share`, one object under several keys is stored once.
+    """
+    keys: dict[object, list[str]] = {}
+    for key, value in entries.items():
+        keys.setdefault(id(value) if share else key, []).append(key)
+    aliases = {same[0]: same for same in keys.values()}
     described: dict[str, Record] = {}
     items: list[tuple[dict[str, Any], list[Part]]] = []
-    for key, value in entries.items():
+    for key, value in ((key, entries[key]) for key in aliases):
         if isinstance(value, LazyTensor):
             chunks = list(_cut(value, (0,) * len(value.shape), 0))
             described[key] = _tensor_metadata(value, chunks)
@@ -112,13 +120,15 @@ def pieces(
         else:
             described[key] = _record("BytesStorageMetadata", None)
             items.append(({"fqn": key, "index": None}, torch_files.parts(value)))
+        described |= dict.fromkeys(aliases[key], described[key])
     files, storage = [], {}
     for number, run in enumerate(shards(((item, sum(map(size_of, item[1]))) for item in items), limit)):
         name, at = f"__{number}_0.distcp", 0
         for index, parts in run:
             length = sum(map(size_of, parts))
             place = {"relative_path": name, "offset": at, "length": length}
-            storage[_record("MetadataIndex", index)] = instance(f"{_PACKAGE}.filesystem._StorageInfo", place)
+            info = instance(f"{_PACKAGE}.filesystem._StorageInfo", place)
+            storage |= {_record("MetadataIndex", index | {"fqn": key}): info for key in aliases[index["fqn"]]}
             at += length
         files.append(Piece(str(PurePosixPath(folder, name)), [part for _, parts in run for part in parts]))
     metadata = {

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cfgx.translator.ds_config.hosting import HostsDeepSpeed
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from cfgx.translator.megatron.command_line import CommandLine
     from cfgx.translator.megatron.driver_input import MegatronInput
     from cfgx.translator.megatron.program import MegatronProgram
+    from cfgx.translator.reading import Reading
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -26,3 +28,8 @@ class MegatronJob(HostsDeepSpeed):
     """Whether another program, such as entry.py, runs the training program and may patch it."""
     has_yaml: bool
     """Whether the flags come from a YAML file."""
+
+    def checkpoint_facts(self, reading: Reading) -> Mapping[str, Any]:
+        from cfgx.translator.megatron.checkpoint_facts import checkpoint_facts
+
+        return checkpoint_facts(self, reading)

@@ -158,7 +158,7 @@ def _write_sharding(script: MegatronScript, offloads: bool) -> None:
     output, plan = script.output, script.plan
     key: PlanKey = "sharding.stage"
     stage, distributed = plan.get(key), "--use-distributed-optimizer"
-    torch_fsdp_fits = plan.model.tied is False and plan.precision.dtype != "fp16"
+    torch_fsdp_fits = plan.model.tied is False and plan.precision.dtype != "fp16" and not output.continues
     if stage == 3 and torch_fsdp_fits and script.keep(_GROUP, "--use-torch-fsdp2", key):
         return
     obstacle = _fsdp_obstacle(script, offloads)
@@ -191,6 +191,7 @@ def _fsdp_obstacle(script: MegatronScript, offloads: bool) -> str:
         "offload": offloads,
         "fp16": plan.precision.dtype == "fp16",
         "this optimizer": plan.optimizer.name in ("sgd", "lion"),
+        "a converted checkpoint": script.output.continues,
         "this release": not script.offers("--use-megatron-fsdp"),
     }
     return next((f"Megatron-FSDP does not work with {what}" for what, met in excluded.items() if met), "")

@@ -89,6 +89,7 @@ def write_program(script: MegatronScript, kept: str | None, world: int) -> Shell
         lazy_state=_lazy_state(script),
         needs_limit_for_norm=is_fsdp and not script.plan.optimizer.clip_norm,
         saves_fused_in_fp32=is_fsdp and is_fused and not script.has("--bf16", "--fp16"),
+        counts_in_groups=script.says("--optimizer", "adam") and not script.has("--use-distributed-optimizer"),
         ramps_by_samples=script.has(BATCH_SCHEDULE) and script.has("--train-samples"),
     )
     file.define(MAIN)

@@ -6,20 +6,27 @@ from ...state import LossScale, Progress
 from ...storage import torch_files
 from ...storage.files import reading
 from ...tensors import item
+from .common_state import SCHEDULE
 from .saved import TRAIN_STATE, Saved, inner_of
 
-_AS_NAMED = {
-    "batch.micro": "micro_batch_size",
+SCHEDULER = "megatron.scheduler"
+"""The key among a state's settings of the scheduler's own values, which Megatron wants back as they are."""
+ARGUMENTS = {
     "batch.global": "global_batch_size",
+    "optimizer.lr": "lr",
+    "optimizer.weight_decay": "weight_decay",
+    "schedule.min_lr": "min_lr",
+}
+"""What a converted checkpoint needs of the Plan's keys, if it is written for no job."""
+_AS_NAMED = {
+    **ARGUMENTS,
+    "batch.micro": "micro_batch_size",
     "parallel.world": "world_size",
     "parallel.context": "context_parallel_size",
     "parallel.chunks": "virtual_pipeline_model_parallel_size",
     "model.sequence": "seq_length",
     "optimizer.name": "optimizer",
-    "optimizer.lr": "lr",
-    "optimizer.weight_decay": "weight_decay",
     "optimizer.clip_norm": "clip_grad",
-    "schedule.min_lr": "min_lr",
     "run.steps": "train_iters",
     "run.seed": "seed",
 }
@@ -32,6 +39,8 @@ _OF_OPTIMIZER = {
 def read_settings(saved: Saved) -> dict[str, Any]:
     args, keys = saved.args, _AS_NAMED | _OF_OPTIMIZER.get(saved.optimizer_name, {})
     found = {key: args[name] for key, name in keys.items() if args.get(name) is not None}
+    if scheduler := saved.common.get("opt_param_scheduler"):
+        found[SCHEDULER] = {name: scheduler.get(key) for key, name in SCHEDULE.items()}
     if "bf16" in args:
         found["precision.dtype"] = "bf16" if args["bf16"] else "fp16" if args.get("fp16") else "fp32"
     return found
@@ -79,7 +88,7 @@ def _schedule_step(saved: Saved, step: int, samples: int | None, updates: int | 
     if counted == samples:
         return step
     batch = saved.args.get("global_batch_size")
-    return counted // batch if batch and not _ramps(saved) else updates
+    return step - (samples - counted) // batch if samples and batch and not _ramps(saved) else updates
 
 
 def _loss_scale(saved: Saved) -> LossScale | None:

@@ -69,7 +69,7 @@ def read(folder: Path, job: JobFacts) -> RunState:
     state.progress, state.layout = read_progress(saved), _layout(saved)
     state.omissions = _omissions(saved)
     state.native = {"args": saved.args, "scheduler": saved.common.get("opt_param_scheduler")}
-    if any(slots.keys() - {"weight", "master"} for slots in saved.parameters.values()) or saved.optimizers:
+    if saved.optimizers:
         state.optimizer = "sgd" if saved.optimizer_name == "sgd" else "adam"
         state.groups = _groups(saved)
     for slots in saved.parameters.values():
@@ -108,11 +108,11 @@ def _check(saved: Saved) -> None:
 
 
 def _layout(saved: Saved) -> Layout:
-    if "tensor_model_parallel_size" not in saved.args:
+    if "args" not in saved.common:
         return Layout()
     stage = int(bool(saved.args.get("use_distributed_optimizer")))
-    sizes = map(saved.size, ("tensor", "pipeline", "expert"))
-    return Layout(saved.args.get("data_parallel_size"), *sizes, stage)  # type: ignore[call-arg]
+    tensor, pipeline, expert = map(saved.size, ("tensor", "pipeline", "expert"))
+    return Layout(saved.args.get("data_parallel_size"), tensor, pipeline, expert, stage)
 
 
 def _omissions(saved: Saved) -> list[Omission]:

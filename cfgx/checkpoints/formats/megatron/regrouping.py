@@ -3,17 +3,19 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
 from cfgx.models.families import family_named
 from cfgx.models.family import Family
 from cfgx.models.reading import read_architecture
-from cfgx.models.weight_map import WeightBlock, WeightMap, numbered
+from cfgx.models.weight_map import MEGATRON_MODULES, WeightBlock, WeightMap, numbered
 
 from ... import tensors
 from ...spans import ITEM_SIZES, Span, from_torch, located, spans
-from ...state import LazyTensor
+from ...state import LazyTensor, Slot
 from . import names
 from .saved import Args, Slots
 
@@ -83,25 +85,34 @@ class Regrouping:
             raise LookupError(f"it has nothing for {missing[0]}")
         return {name: found[name] for name in self.shapes}
 
-    def from_family(self, name: str, parameters: Mapping[str, Slots]) -> Slots:
-        """One of Megatron's parameters, with the slots that all of its sources have."""
-        blocks = self.rows_of(name)
-        slots = [
-            slot for slot in parameters[blocks[0].name] if all(slot in parameters[b.name] for b in blocks)
-        ]
+    def megatron_parameters(self) -> dict[str, list[Rows]]:
+        """All that Megatron's model of this architecture has."""
+        model, found = self.model, {}
+        for module in MEGATRON_MODULES:
+            if module.endswith("linear_q_proj") and not model.kv_rank:  # the query is in linear_qkv
+                continue
+            grid = (range(model.layers), range(model.experts))[: module.count("*")]
+            for numbers, kind in product(product(*grid), ("weight", "bias")):
+                with suppress(LookupError):
+                    name = f"{numbered(module, numbers)}.{kind}"
+                    found[name.replace("decoder.", "encoder.") if model.bert_heads else name] = self.rows_of(
+                        name
+                    )
+        return {name: rows for name, rows in found.items() if not (model.tied and name == names.HEAD)}
+
+    def from_family(self, blocks: list[Rows], parameters: Mapping[str, Slots]) -> Slots:
+        """One of Megatron's parameters. A source that lacks a slot gives what that slot starts from."""
         orders = [_compact(block.rows) for block in blocks]
 
-        def part(block: Rows, order: Sequence[int], tensor: LazyTensor) -> LazyTensor:
+        def part(block: Rows, order: Sequence[int], slot: Slot) -> LazyTensor:
+            slots = parameters[block.name]
+            start = slots["weight"] if slot == "master" else tensors.zeros(slots["weight"].shape, "float32")
+            tensor = slots[slot] if slot == "weight" else tensors.cast(slots.get(slot, start), "float32")
             return _in_order(tensors.transpose(tensor) if block.transposed else tensor, order)
 
         return {
-            slot: tensors.concatenate(
-                [
-                    part(block, order, parameters[block.name][slot])
-                    for block, order in zip(blocks, orders, strict=True)
-                ]
-            )
-            for slot in slots
+            slot: tensors.concatenate([part(*pair, slot) for pair in zip(blocks, orders, strict=True)])
+            for slot in dict.fromkeys(slot for block in blocks for slot in parameters[block.name])
         }
 
 

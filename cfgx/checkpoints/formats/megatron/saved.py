@@ -63,12 +63,6 @@ class Saved:
     def expert_tensor_size(self) -> int:
         return self.args.get("expert_tensor_parallel_size") or self.size("tensor")
 
-    @property
-    def has_expert_optimizer(self) -> bool:
-        """Experts that are cut otherwise than the rest have the last optimizer of the chain to themselves."""
-        is_cut_otherwise = self.size("expert") > 1 or self.expert_tensor_size != self.size("tensor")
-        return bool(self.args.get("num_experts")) and is_cut_otherwise
-
     def slot(self, name: str) -> Slot:
         if name not in _SLOTS:
             raise self.unreadable(f"its optimizer has a state that cfgx does not know, {name}")
@@ -77,6 +71,15 @@ class Saved:
     def unreadable(self, message: str) -> CfgxError:
         hint = "Have Megatron load it and save it as torch_dist, with --dist-ckpt-optim-fully-reshardable."
         return unsupported(self.folder, message, hint)
+
+
+def has_expert_optimizer(args: Args) -> bool:
+    """Experts that are cut otherwise than the rest have the last optimizer of the chain to themselves."""
+    has_own_size = args.get("expert_tensor_parallel_size") not in (
+        None,
+        args.get("tensor_model_parallel_size"),
+    )
+    return bool(args.get("num_experts")) and (has_own_size or args.get("expert_model_parallel_size", 1) > 1)
 
 
 def chain_of(state: Any) -> list[Any]:

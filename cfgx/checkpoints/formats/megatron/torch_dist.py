@@ -14,7 +14,7 @@ from ...storage import dcp, torch_files
 from ...storage.files import read_json
 from . import names
 from .buckets import Buffer, coalesced_buffers, decode, room_for
-from .saved import COMMON_FILE, Saved, Slots, chain_of
+from .saved import COMMON_FILE, Saved, Slots, chain_of, has_expert_optimizer
 from .shares import Shares, uses_engine
 
 METADATA = "metadata.json"
@@ -138,7 +138,7 @@ def _buffers(saved: Saved, contents: dcp.Contents) -> _Buffers:
 def _read_buffers(saved: Saved, buffers: _Buffers) -> None:
     shares, tensor, pipeline = Shares(saved), saved.size("tensor"), saved.size("pipeline")
     last = max(number for number, _ in buffers)
-    dense = range(last if saved.has_expert_optimizer else last + 1)
+    dense = range(last if has_expert_optimizer(saved.args) else last + 1)
     weights = {name: slots["weight"] for name, slots in saved.parameters.items()}
     if pipeline > 1:
         weights.setdefault(names.HEAD, weights[names.EMBEDDING])  # the last stage has a copy of a tied one
@@ -170,7 +170,7 @@ def _read_buffers(saved: Saved, buffers: _Buffers) -> None:
         for rank in range(tensor):
             held = [[name for name in chunk if not _is_apart(saved, name)] for chunk in chunks]
             take(dense_buffers(stage * tensor + rank), held, rank)
-        if not saved.has_expert_optimizer:
+        if not has_expert_optimizer(saved.args):
             continue
         groups, ranks = saved.size("expert"), saved.expert_tensor_size
         each = saved.args["num_experts"] // groups
@@ -184,7 +184,7 @@ def _read_buffers(saved: Saved, buffers: _Buffers) -> None:
 
 
 def _is_apart(saved: Saved, name: str) -> bool:
-    return saved.has_expert_optimizer and names.expert_of(name) is not None
+    return has_expert_optimizer(saved.args) and names.expert_of(name) is not None
 
 
 def _model_parts(

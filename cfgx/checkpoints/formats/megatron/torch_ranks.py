@@ -12,7 +12,7 @@ from ...storage import torch_files
 from . import names
 from .buckets import coalesced_buffers, decode
 from .groups import group_of
-from .saved import Saved, Slots, chain_of, inner_of
+from .saved import Saved, Slots, chain_of, has_expert_optimizer, inner_of
 from .shares import Shares, is_master_of
 
 RANK_FOLDERS = "mp_rank_[0-9][0-9]*/"
@@ -127,7 +127,7 @@ def _optimizer_state(
 
 def _held_by_each(saved: Saved, chunks: list[_Weights]) -> list[list[_Weights]]:
     """The virtual stages' parameters that each optimizer of the chain has."""
-    is_apart = saved.has_expert_optimizer
+    is_apart = has_expert_optimizer(saved.args)
     experts = [[each for each in chunk if is_apart and names.EXPERTS in each[0]] for chunk in chunks]
     dense = [[each for each in chunk if not (is_apart and names.EXPERTS in each[0])] for chunk in chunks]
     held = [dense[:1], dense[1:]] if saved.args.get("overlap_param_gather_with_optimizer_step") else [dense]

@@ -15,7 +15,7 @@ import torch
 from megatron.core import mpu, num_microbatches_calculator, utils
 from megatron.core.distributed.fsdp.src.megatron_fsdp import MegatronFSDP
 from megatron.core.enums import ModelType
-from megatron.core.optimizer import USING_PYTORCH_OPTIMIZER, get_megatron_optimizer
+from megatron.core.optimizer import USING_PYTORCH_OPTIMIZER, MegatronOptimizer, get_megatron_optimizer
 from megatron.core.optimizer_param_scheduler import get_canonical_lr_for_logging
 from megatron.training import argument_utils, initialize, is_last_rank, training
 from megatron.training.arguments import parse_and_validate_args
@@ -28,11 +28,12 @@ from megatron.training.losses import build_loss_func
 
 from ..constants import WORLD_SIZE
 from ..job.data import check_split
-from ..job.records import add_metrics, output_folder, trim_metrics
+from ..job.records import add_metrics, converted_start, output_folder, trim_metrics
 
 
 class When:
     ramps_by_samples: bool
+    counts_in_groups: bool
     saves_fused_in_fp32: bool
     needs_limit_for_norm: bool
     lazy_state: Literal["none", "adam", "offloaded", "sgd"]
@@ -61,17 +62,30 @@ def check_inputs(args, dataset):
         check_split(prefix, dataset.split)
 
 
-def resume_own_run(args, folder):
-    """Once this run has saved, it continues from there, whatever it first started from."""
+def saved_step(folder):
+    """That of the newest whole checkpoint, or 0."""
+    tracker, older = folder / "latest_train_state.pt", folder / "latest_checkpointed_iteration.txt"
+    with contextlib.suppress(FileNotFoundError):
+        if tracker.stat().st_size:
+            return int(torch.load(tracker)["step"])
+        tracker.unlink()  # killed while it was written; the .txt names the save before
+    return int(older.read_text()) if older.exists() else 0
+
+
+def choose_checkpoint(args, folder):
+    """This run's own, whatever it first started from, else the converted one in START_CHECKPOINT."""
     if args.save is not None and Path(args.save).resolve() != folder:
         sys.exit("give the folder for checkpoints as OUTPUT_DIR, not as --save")
-    args.save, tracker = str(folder), folder / "latest_train_state.pt"
-    with contextlib.suppress(FileNotFoundError):
-        if tracker.stat().st_size == 0:  # killed while it was written; the .txt names the save before
-            tracker.unlink()
-    if checkpoint_exists(args.save):
-        args.load, args.ckpt_step, args.override_ckpt_iteration = args.save, None, None
-        args.finetune, args.no_load_optim, args.no_load_rng = False, args.no_save_optim, args.no_save_rng
+    args.save = str(folder)
+    if converted := converted_start(saved_step(folder)):
+        args.load, args.no_load_optim = str(converted[0]), False
+        if not checkpoint_exists(args.load):  # Megatron would start anew
+            sys.exit(f"START_CHECKPOINT {args.load} was not converted for Megatron")
+    elif checkpoint_exists(args.save):
+        args.load, args.no_load_optim, args.no_load_rng = args.save, args.no_save_optim, args.no_save_rng
+    else:
+        return
+    args.finetune, args.ckpt_step, args.override_ckpt_iteration = False, None, None
 
 
 def datasets(counts, vp_stage=None):
@@ -217,7 +231,7 @@ def main():
     data = argument_utils.gpt_data_config_from_args(args)
     check_inputs(args, data.dataset)
     folder = output_folder()
-    resume_own_run(args, folder)
+    choose_checkpoint(args, folder)
     config = argument_utils.pretrain_cfg_container_from_args(args, data_cfg=data)
     if When.needs_limit_for_norm:
         # Under FSDP the gradient norm is computed only for clipping, so give it a limit that never clips.
@@ -230,6 +244,10 @@ def main():
     if megatron.core.__shortversion__ == "0.21.0":
         # It runs make for the index builder, which a pip install has built already, and has no Makefile for.
         initialize._compile_dependencies = lambda: None
+        if When.counts_in_groups:
+            if not USING_PYTORCH_OPTIMIZER:
+                # A converted checkpoint also has torch's count for each weight, which the fused Adam refuses.
+                MegatronOptimizer._restore_common_per_param_step = staticmethod(lambda *_: None)
         if When.ramps_by_samples:
             count_steps_of_batch_schedule(config)
         if When.saves_fused_in_fp32:

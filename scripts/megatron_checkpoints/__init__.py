@@ -1,0 +1,1 @@
+"""Holds the reader and the writer of Megatron's checkpoints to the real Megatron, on CPU ranks."""
