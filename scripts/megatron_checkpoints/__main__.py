@@ -1,4 +1,4 @@
-"""python -m scripts.megatron_checkpoints FOLDER [CASE...]. The runs and their logs stay in FOLDER."""
+"""python -m scripts.megatron_checkpoints FOLDER [CASE...]. Runs in FOLDER are not trained again."""
 
 import shutil
 import sys
@@ -15,7 +15,7 @@ def main(folder, names):
     with closing(Ranks(folder)) as server:
         for name in names:
             own = folder / name.replace(" ", "-")
-            shutil.rmtree(own, ignore_errors=True)
+            shutil.rmtree(own / "target", ignore_errors=True)
             try:
                 forms, gap = prove(server, own, CASES[name])
                 print(f"{name}: read {', '.join(forms)}; loss gap {gap:.1e}", flush=True)

@@ -17,8 +17,9 @@ GROUPED = f"{LLAMA} --group-query-attention --num-query-groups 2"
 EXPERTS = "--num-experts 4 --moe-router-topk 2 --moe-ffn-hidden-size 12 --moe-router-load-balancing-type none"
 DEEPSEEK = f"""
     {LLAMA} {UNTIED} {EXPERTS} --multi-latent-attention --q-lora-rank 20 --kv-lora-rank 12 --qk-head-dim 8
-    --qk-pos-emb-head-dim 4 --v-head-dim 12 --qk-layernorm --norm-epsilon 1e-6 --moe-layer-freq '([0]*1+[1]*3)'
-    --moe-shared-expert-intermediate-size 24 --moe-router-score-function sigmoid
+    --qk-pos-emb-head-dim 4 --v-head-dim 12 --qk-layernorm --norm-epsilon 1e-6
+    --moe-layer-freq '([0]*1+[1]*3)' --moe-shared-expert-intermediate-size 24
+    --moe-router-score-function sigmoid
 """
 SHARDED = "--use-distributed-optimizer"
 BUCKETS = f"{SHARDED} --overlap-grad-reduce --ddp-bucket-size 1500"

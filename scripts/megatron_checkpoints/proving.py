@@ -60,7 +60,8 @@ class Ranks:
             argv[0] = str(program)
         elif (job / "checkpoint").exists():
             variables["START_CHECKPOINT"] = str(job / "checkpoint")
-        self.call(job / "train.log", "train", argv, variables, other_forms, bool(program), ranks=ranks)
+        if not (job / "output/iter_0000005").exists() or more:
+            self.call(job / "train.log", "train", argv, variables, other_forms, bool(program), ranks=ranks)
         lines = map(json.loads, (job / "output/metrics.jsonl").read_text().splitlines())
         return {line["step"]: line for line in lines}
 
@@ -69,7 +70,7 @@ def write(folder, flags, ranks, program="gpt", continues=False):
     """Writes a job for these flags, and gives what it tells a conversion."""
     script = f"torchrun --nproc_per_node {ranks} pretrain_{program}.py {' '.join(flags.split())}\n"
     reading = read_job("run.sh", Files({"run.sh": script}, disk=False))
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for name, text in write_job(reading, "megatron", folder=str(folder), continues=continues).files.items():
         (folder / name).write_text(text)
     return job_facts(read_job(str(folder / "launch.sh"), Files()))

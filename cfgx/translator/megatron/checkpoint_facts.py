@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Unknown
-from cfgx.schemas.keys import schema
+from cfgx.checkpoints.formats.megatron.saved import LOADING_ARGUMENTS
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.megatron.ramp import samples_at
 from cfgx.translator.megatron.read_batch import BATCH_SCHEDULE, GLOBAL
@@ -16,18 +16,15 @@ if TYPE_CHECKING:
     from cfgx.translator.megatron.job import MegatronJob
     from cfgx.translator.reading import Reading
 
-_FLAGS = """
-    --optimizer --lr --min-lr --decoupled-lr --decoupled-min-lr --lr-decay-style
-    --override-opt-param-scheduler --weight-decay --adam-beta1 --adam-beta2 --adam-eps --sgd-momentum --hysteresis
-    --tensor-model-parallel-size --expert-model-parallel-size --expert-tensor-parallel-size --num-experts
-    --overlap-param-gather-with-optimizer-step --rotary-interleaved --rotary-percent --apply-layernorm-1p
-"""
-FSDP_FLAGS = ("--use-megatron-fsdp", "--use-torch-fsdp2")
+_FLAG_OF = {"layernorm_zero_centered_gamma": "--apply-layernorm-1p"}
+_FSDP_FLAGS = ("--use-megatron-fsdp", "--use-torch-fsdp2")
 
 
 def checkpoint_facts(job: MegatronJob, reading: Reading) -> dict[str, Any]:
     args = job.arguments
-    facts = {schema("megatron")[flag].dest: args.value(flag) for flag in _FLAGS.split()}
+    facts = {
+        name: args.value(_FLAG_OF.get(name, f"--{name.replace('_', '-')}")) for name in LOADING_ARGUMENTS
+    }
     facts |= _schedule_lengths(args, reading)
     facts["stacks_layers"] = str(args.value("--moe-layer-freq") or 1) == "1"
     # A written train.py looks at the Adam that it has got.
@@ -60,7 +57,7 @@ def _schedule_lengths(args: MegatronArguments, reading: Reading) -> dict[str, An
 def _refusal(args: MegatronArguments) -> str | None:
     if args.pinned and args.release.split(".")[:2] != LATEST.split(".")[:2]:
         return f"the job is for {args.release}"
-    if flags := args.stated(*FSDP_FLAGS, "--use-checkpoint-args"):
+    if flags := args.stated(*_FSDP_FLAGS, "--use-checkpoint-args"):
         return f"a job with {flags[0].name} cannot load that"
     form = args.value("--ckpt-format")
     return f"the job has --ckpt-format {form}" if isinstance(form, str) and form != "torch_dist" else None

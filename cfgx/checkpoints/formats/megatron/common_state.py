@@ -62,7 +62,7 @@ def _optimizer(
     if scale := progress.loss_scale:
         state["grad_scaler"] = {
             "scale": constant([scale.scale]),
-            "growth_tracker": scale.good_steps or 0,
+            "growth_tracker": min(scale.good_steps or 0, args["loss_scale_window"] - 1),
             "hysteresis_tracker": args["hysteresis"] if scale.hysteresis is None else scale.hysteresis,
         }
     return state

@@ -6,11 +6,8 @@ from ...state import LossScale, Progress
 from ...storage import torch_files
 from ...storage.files import reading
 from ...tensors import item
-from .common_state import SCHEDULE
 from .saved import TRAIN_STATE, Saved, inner_of
 
-SCHEDULER = "megatron.scheduler"
-"""The key among a state's settings of the scheduler's own values, which Megatron wants back as they are."""
 ARGUMENTS = {
     "batch.global": "global_batch_size",
     "optimizer.lr": "lr",
@@ -39,8 +36,6 @@ _OF_OPTIMIZER = {
 def read_settings(saved: Saved) -> dict[str, Any]:
     args, keys = saved.args, _AS_NAMED | _OF_OPTIMIZER.get(saved.optimizer_name, {})
     found = {key: args[name] for key, name in keys.items() if args.get(name) is not None}
-    if scheduler := saved.common.get("opt_param_scheduler"):
-        found[SCHEDULER] = {name: scheduler.get(key) for key, name in SCHEDULE.items()}
     if "bf16" in args:
         found["precision.dtype"] = "bf16" if args["bf16"] else "fp16" if args.get("fp16") else "fp32"
     return found
@@ -94,6 +89,7 @@ def _schedule_step(saved: Saved, step: int, samples: int | None, updates: int | 
 def _loss_scale(saved: Saved) -> LossScale | None:
     scaler = next((each["grad_scaler"] for each in saved.optimizers if each.get("grad_scaler")), None)
     if scaler:
-        return LossScale(float(item(scaler["scale"])), scaler["growth_tracker"], scaler["hysteresis_tracker"])
+        left = max(scaler["hysteresis_tracker"], 1)  # from 1 down, each overflow lowers the scale
+        return LossScale(float(item(scaler["scale"])), scaler["growth_tracker"], left)
     is_fixed = saved.optimizers and saved.args.get("fp16") and saved.args.get("loss_scale")
     return LossScale(float(saved.args["loss_scale"])) if is_fixed else None

@@ -67,7 +67,7 @@ def read(folder: Path, job: JobFacts) -> RunState:
     _check(saved)
     state = RunState(f"megatron {saved.format}", folder, saved.parameters, saved.buffers)
     state.progress, state.layout = read_progress(saved), _layout(saved)
-    state.omissions = _omissions(saved)
+    state.omissions, state.refusal = _omissions(saved), saved.refusal
     state.native = {"args": saved.args, "scheduler": saved.common.get("opt_param_scheduler")}
     if saved.optimizers:
         state.optimizer = "sgd" if saved.optimizer_name == "sgd" else "adam"
@@ -117,10 +117,8 @@ def _layout(saved: Saved) -> Layout:
 
 def _omissions(saved: Saved) -> list[Omission]:
     args, found = saved.args, []
-    if not saved.has_known_optimizer:
-        found.append(
-            Omission("optimizer state", f"cfgx moves Adam's and SGD's, not {saved.optimizer_name}'s", True)
-        )
+    if saved.refusal:
+        found.append(Omission("optimizer state", saved.refusal.finding.message, True))
     elif not saved.optimizers:
         found.append(Omission("optimizer state", "the checkpoint holds only weights", True))
     if any(map(args.get, ("hidden_dropout", "attention_dropout", "moe_input_jitter_eps"))):

@@ -1,13 +1,14 @@
 """A checkpoint in Megatron's own terms, whichever format held it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cfgx.base.findings import CfgxError
 
-from ...errors import unsupported
+from ...errors import NOT_WHOLE, unsupported
 from ...state import LazyTensor, Slot
 from ...storage.pickles import Record
 
@@ -19,6 +20,13 @@ TRACKER, TRAIN_STATE = "latest_checkpointed_iteration.txt", "train_state.pt"
 COMMON_FILE = "common.pt"
 CONVERTED = "converted"
 """The key under which a converted checkpoint has its `args` and `config`. Megatron would check `args`."""
+LOADING_ARGUMENTS = """
+    optimizer lr min_lr decoupled_lr decoupled_min_lr lr_decay_style override_opt_param_scheduler weight_decay
+    adam_beta1 adam_beta2 adam_eps sgd_momentum hysteresis loss_scale_window num_experts
+    tensor_model_parallel_size expert_model_parallel_size expert_tensor_parallel_size
+    overlap_param_gather_with_optimizer_step rotary_interleaved rotary_percent layernorm_zero_centered_gamma
+""".split()  # noqa: SIM905
+"""Those on which it depends what a job can load."""
 SLOT_NAMES: dict[Slot, str] = {
     "master": "param",
     "exp_avg": "exp_avg",
@@ -41,6 +49,25 @@ class Saved:
     buffers: dict[str, LazyTensor] = field(default_factory=dict)
     optimizers: list[Mapping[str, Any]] = field(default_factory=list)
     """The state dict of each optimizer of the chain, for its groups, its step and its loss scale."""
+    refusal: CfgxError | None = None
+    """Why the optimizer cannot be read."""
+
+    @contextmanager
+    def reading_optimizer(self) -> Iterator[None]:
+        """The weights are of use even where the optimizer's layout is not known."""
+        try:
+            yield
+        except CfgxError as error:
+            if error.finding.code == NOT_WHOLE:
+                raise
+            self.refusal, self.optimizers = error, []
+            self.parameters = {name: {"weight": slots["weight"]} for name, slots in self.parameters.items()}
+
+    def check_optimizer(self) -> None:
+        """Others save their state under the same names."""
+        if self.optimizers and self.optimizer_name not in ("adam", "sgd"):
+            message = f"its optimizer is {self.optimizer_name}, and only Adam's and SGD's state can move"
+            raise unsupported(self.folder, message, "--weights-only takes the weights alone.")
 
     @property
     def args(self) -> Args:
@@ -50,10 +77,6 @@ class Saved:
     @property
     def optimizer_name(self) -> str:
         return str(self.args.get("optimizer") or "adam")
-
-    @property
-    def has_known_optimizer(self) -> bool:
-        return self.optimizer_name in ("adam", "sgd")
 
     def size(self, kind: str) -> int:
         """Of `tensor`, `pipeline`, `virtual_pipeline` or `expert` parallelism."""

@@ -43,9 +43,10 @@ def read(folder: Path) -> Saved:
             saved.buffers[name] = tensor
         else:
             saved.parameters[name] = {"weight": tensor}
-    if saved.has_known_optimizer:
+    _read_optimizers(saved, contents)
+    with saved.reading_optimizer():
+        saved.check_optimizer()
         _read_named_state(saved, contents, weights)
-        _read_optimizers(saved, contents)
         if buffers := _buffers(saved, contents):
             _read_buffers(saved, buffers)
     return saved

@@ -30,7 +30,7 @@ def read(folder: Path) -> Saved:
     trees = {rank: torch_files.load(_folder_of(saved, *rank) / _MODEL) for rank in ranks}
     counts = [[_count_layers(chunk) for chunk in _chunks(trees[stage, 0, 0])] for stage in range(pipeline)]
     in_order = [count for chunk in zip(*counts, strict=True) for count in chunk]
-    shares = Shares(saved)
+    shares, held = Shares(saved), []
     for (stage, group, rank), tree in trees.items():
         place = _folder_of(saved, stage, group, rank)
         if tree.get("iteration") != first.get("iteration"):
@@ -43,12 +43,16 @@ def read(folder: Path) -> Saved:
         ]
         for name, weight in (each for chunk in chunks for each in chunk):
             shares.add(name, rank, {"weight": weight})
-        for name, slots in _optimizer_state(saved, place, tree, chunks) if saved.has_known_optimizer else ():
-            shares.add(name, rank, slots)
-    saved.parameters = shares.joined()
+        held.append((rank, place, tree, chunks))
+    saved.parameters, saved.optimizers = shares.joined(), chain_of(first.get("optimizer"))
+    with saved.reading_optimizer():
+        saved.check_optimizer()
+        for rank, place, tree, chunks in held:
+            for name, slots in _optimizer_state(saved, place, tree, chunks):
+                shares.add(name, rank, slots)
+        saved.parameters = shares.joined()
     if not saved.args.get("untie_embeddings_and_output_weights"):
         saved.parameters.pop(names.HEAD, None)  # the last stage's copy
-    saved.optimizers = chain_of(first.get("optimizer")) if saved.has_known_optimizer else []
     return saved
 
 

@@ -13,7 +13,7 @@ from ...state import JobFacts, LazyTensor, Omission, RunState, Slot
 from ...storage import dcp, torch_files
 from . import common_state, names, torch_dist
 from .keys import Keys
-from .progress import ARGUMENTS, SCHEDULER
+from .loading_job import loading_arguments
 from .regrouping import Regrouping, family_of, with_norms_shifted
 from .saved import (
     CONVERTED,
@@ -28,16 +28,6 @@ from .saved import (
 
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _MOMENTS: dict[str, tuple[Slot, ...]] = {"adam": ("exp_avg", "exp_avg_sq"), "sgd": ("momentum",)}
-_DEFAULTS = {
-    "optimizer": "adam",
-    "min_lr": 0.0,
-    "weight_decay": 0.01,
-    "adam_beta1": 0.9,
-    "adam_beta2": 0.999,
-    "adam_eps": 1e-8,
-    "sgd_momentum": 0.9,
-    "hysteresis": 2,
-}
 _CONTENT = {
     "distrib_optim_sharding_type": common_state.SHARDING,
     "singleton_local_shards": False,
@@ -47,9 +37,7 @@ _GIVE_JOB = "Give the Megatron job that is to load it, with --job."
 
 
 def plan(state: RunState, job: JobFacts) -> Planned:
-    args = _arguments(state, job)
-    if why := args.pop("refusal", None):
-        raise unsupported(state.folder, f"cfgx writes torch_dist for megatron-core 0.21, and {why}")
+    args = loading_arguments(state, job)
     parameters, buffers, sources = _in_megatrons_terms(state, args)
     if args.get("layernorm_zero_centered_gamma"):
         parameters = with_norms_shifted(parameters, -1)
@@ -80,32 +68,15 @@ def plan(state: RunState, job: JobFacts) -> Planned:
     return Planned([*files, *extras, text_piece(TRACKER, folder if step is None else str(step))], omissions)
 
 
-def _arguments(state: RunState, job: JobFacts) -> dict[str, Any]:
-    """The job's. Without one, what the source says of its own."""
-    first = state.groups[0].settings if state.groups else {}
-    beta1, beta2 = first.get("betas") or (None, None)
-    of_groups = {
-        "optimizer": state.optimizer,
-        "lr": first.get("initial_lr", first.get("lr")),
-        "weight_decay": max((group.settings.get("weight_decay", 0) for group in state.groups), default=None),
-        "adam_beta1": beta1,
-        "adam_beta2": beta2,
-        "adam_eps": first.get("eps"),
-        "sgd_momentum": first.get("momentum"),
-    }
-    stated = {name: {**state.settings, **job.plan}.get(key) for key, name in ARGUMENTS.items()}
-    own = job.native if job.dialect == "megatron" else state.settings.get(SCHEDULER, {})
-    args = dict(_DEFAULTS)
-    for found in (of_groups, stated, own):
-        args |= {name: value for name, value in found.items() if value is not None}
-    return args | {"next_lr": first.get("lr", args.get("lr"))}
-
-
 def _in_megatrons_terms(
     state: RunState, args: Args
 ) -> tuple[dict[str, Slots], dict[str, LazyTensor], dict[str, str]]:
     """The parameters, the buffers, and for each parameter one of the state's that it is made of."""
     if all(map(names.is_known, state.parameters)):
+        if bool(state.native.get("args", args).get("rotary_interleaved")) != bool(
+            args.get("rotary_interleaved")
+        ):
+            raise unsupported(state.folder, "cfgx cannot switch --rotary-interleaved in a model of no class")
         return state.parameters, state.buffers, {name: name for name in state.parameters}
     family = family_of(state.config)
     if not (family and state.config):
