@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.files import Source
@@ -62,7 +63,7 @@ def is_entry(source: Source | None) -> bool:
 
 def is_imported_by(program: Source) -> bool:
     """Whether a written train.py builds on its class."""
-    return "\nfrom entry import Trainer" in program.text
+    return re.search(r"\nfrom entry import (?:\(\s*)?Trainer\b", program.text) is not None
 
 
 class TrainerEntry:
