@@ -49,7 +49,7 @@ def unfused(state: RunState, config: Mapping[str, Any] | None = None) -> RunStat
     def part_of(name: str, tensor: LazyTensor, place: Any) -> LazyTensor:
         if len(place) == 1:
             return tensor
-        experts = 1 + max(other[0] for _, other in parts[name])
+        experts = 1 + parts[name][-1][1][0]
         if len(tensor.shape) != 3 or tensor.shape[0] != experts:
             message = f"{name} has the shape {list(tensor.shape)}, and the model has {experts} experts"
             raise mismatch(state.folder, message)

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 # From this many bytes on, a stretch is worth a read of its own.
 _WORTH_A_READ = 2**16
-_BAND_BYTES = 2**24
+_BAND_BYTES, _MOST_BANDS = 2**23, 16
 _STRUCT_CODES = {
     "bool": "?",
     "uint8": "B",
@@ -130,8 +130,8 @@ def narrow(tensor: LazyTensor, axis: int, start: int, length: int) -> LazyTensor
         data = bytearray()
         for number in lines[:: BLOCK_BYTES // line]:
             end = min(number + BLOCK_BYTES // line, lines.stop)
-            block = memoryview(read_bytes(tensor, number * line, end * line))
-            data += b"".join([block[at : at + kept] for at in range(skipped, len(block), line)])
+            block = read_bytes(tensor, number * line, end * line)
+            data += b"".join(_of_each_line(block, skipped, kept, line))
         yield memoryview(data)[first - lines.start * kept : last - lines.start * kept]
 
     return located(shape, tensor.dtype, locate)
@@ -166,14 +166,19 @@ def concatenate(parts: Sequence[LazyTensor], axis: int = 0) -> LazyTensor:
 
     def interleaved(first: int, last: int) -> Iterator[Span]:
         low, high = first // line, -(-last // line)
-        stretches = [memoryview(b"")] * ((high - low) * len(parts))
+        stretches = [b""] * ((high - low) * len(parts))
         for index, (part, width) in enumerate(zip(parts, widths, strict=True)):
-            block = memoryview(read_bytes(part, low * width, high * width))
-            stretches[index :: len(parts)] = [block[at : at + width] for at in range(0, len(block), width)]
+            block = read_bytes(part, low * width, high * width)
+            stretches[index :: len(parts)] = _of_each_line(block, 0, width, width)
         yield memoryview(b"".join(stretches))[first - low * line : last - low * line]
 
     is_coarse = prod(shape[:axis]) == 1 or line >= _WORTH_A_READ * len(parts)
     return located(shape, parts[0].dtype, one_by_one if is_coarse else interleaved)
+
+
+def _of_each_line(block: bytearray, start: int, count: int, line: int) -> list[bytes]:
+    """Several times as fast as slicing."""
+    return [found for (found,) in struct.iter_unpack(f"{start}x{count}s{line - start - count}x", block)]
 
 
 def stack(parts: Sequence[LazyTensor]) -> LazyTensor:
@@ -250,7 +255,7 @@ def transpose(tensor: LazyTensor) -> LazyTensor:
     """Of a matrix."""
     rows, columns = tensor.shape
     line = rows * ITEM_SIZES[tensor.dtype]
-    width = max(_BAND_BYTES // max(line, 1), 1)
+    width = max(_BAND_BYTES // max(line, 1), -(-columns // _MOST_BANDS), 1)
 
     def locate(first: int, last: int) -> Iterator[Span]:
         for start in range(first // (width * line) * width, -(-last // line), width):
