@@ -25,8 +25,8 @@ ITEM_SIZES = {
     **dict.fromkeys(("float64", "int64", "uint64", "complex64"), 8),
     "complex128": 16,
 }
-BLOCK_BYTES = 4 * 2**20
-"""How much of a tensor is asked for at once."""
+BLOCK_BYTES = 2**20
+"""How much of a tensor is asked for at once. It stays in the processor's cache."""
 
 
 class FileSpan(NamedTuple):

@@ -127,12 +127,12 @@ def narrow(tensor: LazyTensor, axis: int, start: int, length: int) -> LazyTensor
                 low, high = max(first - number * kept, 0), min(last - number * kept, kept)
                 yield from spans(tensor, number * line + skipped + low, number * line + skipped + high)
             return
-        data = bytearray()
+        stretches: list[bytes] = []
         for number in lines[:: BLOCK_BYTES // line]:
             end = min(number + BLOCK_BYTES // line, lines.stop)
             block = read_bytes(tensor, number * line, end * line)
-            data += b"".join(_of_each_line(block, skipped, kept, line))
-        yield memoryview(data)[first - lines.start * kept : last - lines.start * kept]
+            stretches += _of_each_line(block, skipped, kept, line)
+        yield memoryview(b"".join(stretches))[first - lines.start * kept : last - lines.start * kept]
 
     return located(shape, tensor.dtype, locate)
 

@@ -56,6 +56,8 @@ def size_text(count: float) -> str:
 
 def run_all(work: Callable[[Task], int], tasks: Iterable[Task], bar: ProgressBar) -> None:
     """`work` returns the bytes that it has dealt with. After an error, no further task is begun."""
+    # Once it has freed a block of this size, glibc reuses smaller ones. New pages cost more than the copying.
+    bytes(2**24)
     waiting = iter(tasks)
     running: set[Future[int]] = set()
     try:
