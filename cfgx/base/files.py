@@ -111,7 +111,7 @@ class Files:
 
     def __init__(self, texts: Mapping[str, str] | None = None, *, disk: bool = True) -> None:
         self._texts = {os.path.normpath(path): text for path, text in (texts or {}).items()}
-        self._disk = disk
+        self.disk = disk
         self.opened: set[str] = set()
 
     def read(self, path: str) -> Source | None:
@@ -135,18 +135,18 @@ class Files:
 
     def replaced(self, texts: Mapping[str, str]) -> Files:
         """The same files with these texts in place, which is how an edit is tried before it is written."""
-        return Files({**self._texts, **texts}, disk=self._disk)
+        return Files({**self._texts, **texts}, disk=self.disk)
 
     def is_file(self, path: str) -> bool:
-        return os.path.normpath(path) in self._texts or (self._disk and os.path.isfile(path))
+        return os.path.normpath(path) in self._texts or (self.disk and os.path.isfile(path))
 
     def is_folder(self, path: str) -> bool:
-        return bool(self._held_in(path)) or (self._disk and os.path.isdir(path or "."))
+        return bool(self._held_in(path)) or (self.disk and os.path.isdir(path or "."))
 
     def listing(self, folder: str) -> list[str]:
         """The paths of the files directly in `folder`, sorted."""
         paths = set(self._held_in(folder))
-        if self._disk and os.access(folder or ".", os.R_OK) and os.path.isdir(folder or "."):
+        if self.disk and os.access(folder or ".", os.R_OK) and os.path.isdir(folder or "."):
             names = sorted(os.listdir(folder or "."))[:MAX_FOLDER_ENTRIES]
             paths.update(filter(os.path.isfile, (os.path.normpath(os.path.join(folder, n)) for n in names)))
         return sorted(paths)

@@ -20,12 +20,17 @@ _ABOUT_RANKS = (
 )
 
 
+def guessed_count(reading: Reading) -> str | None:
+    """The variable that counts the ranks, where the script only falls back on a value for it."""
+    job = reading.job
+    if job.kind != "shell" or job.world_size is not None:
+        return None
+    return next(filter(_COUNTS_RANKS.search, job.shell.defaulted), None)
+
+
 def softened(finding: Finding, reading: Reading) -> Finding:
     """A warning in place of such an error: `NNODES=${SLURM_NNODES:-1}` is there for the scheduler to set."""
-    job = reading.job
-    if finding.code not in _ABOUT_RANKS or job.kind != "shell" or job.world_size is not None:
-        return finding
-    name = next(filter(_COUNTS_RANKS.search, job.shell.defaulted), None)
+    name = guessed_count(reading) if finding.code in _ABOUT_RANKS else None
     if name is None:
         return finding
     message = f"with ${name} unset, {finding.message}"

@@ -1,4 +1,4 @@
-"""Codes that say how cfgx read a job, and not what is wrong with it. They have no rule."""
+"""Codes that have no rule. They say how cfgx read a job, or how it compares with its checkpoint."""
 
 NOTICES = {
     "assumed": "Something that affects training is not stated, and cfgx says what it took it to be.",
@@ -13,6 +13,15 @@ NOTICES = {
     "unapplied-addition": "`training_additions` in model/config.json has a key that the written code was not "
     "made to apply, so it does nothing.",
     "release": "The release that the job is read as, and where that comes from.",
+    "resume-differs": "The job has another setting than its checkpoint was saved with, such as the batch "
+    "size or the data's seed. The job's value holds, so the run changes as it resumes.",
+    "resume-loses": "The framework would start without part of the checkpoint, or without all of it, and "
+    "raise no error.",
+    "resume-not-compared": "The job loads a checkpoint that cfgx cannot read. The framework may well load it.",
+    "resume-overrides": "A value in the checkpoint, such as the learning rate or a beta, would silently "
+    "replace the one that the job states.",
+    "resume-refused": "The framework would refuse the checkpoint that the job loads: it is of another model, "
+    "format or layout, its schedule is another, or a file is missing or cut short.",
     "script-exits": "The launch script stops before it starts anything, usually for want of an argument.",
     "script-missing": "A script that the launch script starts is not there, so it was not followed.",
     "script-not-found": "The train script that the launch names is not there, so only the launch was read.",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError, Finding, internal_error
 from cfgx.base.values import Position
+from cfgx.checks.resuming import check_resume
 from cfgx.checks.running import NO_HARDWARE, Earlier, Found, run_rules
 from cfgx.job.job import LAUNCH_CHOICE, SHELL_SUFFIXES, Job
 from cfgx.memory.hardware import Hardware
@@ -104,6 +105,7 @@ def check_entry(
         root=entry.root,
         earlier=earlier,
     )
+    found += [Found(finding) for reading in readings for finding in check_resume(reading)]
     if failure is not None and entry.root is not None:
         if failure.finding.code not in _NO_JOB and _speaks_of_training(entry, files, options):
             where, message = failure.finding.position or Position(entry.path), failure.finding.message

@@ -44,7 +44,7 @@ def _index(rules: list[Rule]) -> Page:
         if rows:
             page.add(f"## {places.title(dialect) if dialect else 'Any dialect'}")
             page.table(["Code", "Severity", "Fix", "Finds"], rows)
-    page.add("## Notices", "These say how cfgx read a job, and not what is wrong with it.")
+    page.add("## Notices", "These say how cfgx read a job, or how it compares with its checkpoint.")
     page.table(
         ["Code", "Means"], ([f"{target(code)}`{code}`", prose(text)] for code, text in NOTICES.items())
     )
