@@ -11,7 +11,7 @@ from typing import Any
 from cfgx.api.reading import PathLike, open_input
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
-from cfgx.checkpoints.converting import plan_conversion
+from cfgx.checkpoints.converting import ConversionPlan, plan_conversion
 from cfgx.checkpoints.messages import Request
 from cfgx.checkpoints.opening import locate_checkpoint
 from cfgx.checkpoints.ranks import own_rank
@@ -107,7 +107,7 @@ def convert_checkpoint(
     paths = [job] if isinstance(job, str | os.PathLike) else list(job)
     jobs = _assigned([job_facts(read_job(*open_input(each))) for each in paths], source, name)
     request = Request(source, name, checkpoint_path(output), *jobs, weights_only, force)
-    plan(request)
+    plan_conversion(request)  # it refuses at once, where the frameworks might first be installed
     return carry_out(request, progress)
 
 
@@ -130,9 +130,7 @@ def _assigned(jobs: list[JobFacts], source: str, target: str) -> tuple[JobFacts,
     return only if only.dialect == saved_by else model, only if only.dialect == target else model
 
 
-def plan(request: Request) -> CheckpointConversion:
-    """What the conversion will do. It raises every refusal that needs no tensor's values."""
-    planned = plan_conversion(request)
+def summary_of(planned: ConversionPlan, request: Request) -> CheckpointConversion:
     state, size = planned.state, planned.bytes
     counts = state.progress.step, state.progress.samples
     return CheckpointConversion(

@@ -82,7 +82,7 @@ def show_checkpoint(path: PathLike, *, job: PathLike | None = None) -> Checkpoin
 
 
 def _described(state: RunState) -> Checkpoint:
-    progress, config = state.progress, state.config
+    progress, config, refusal = state.progress, state.config, state.refusal
     model = {
         "model_type": config.get("model_type") if config else None,
         "parameters": sum(math.prod(slots["weight"].shape) for slots in state.parameters.values()),
@@ -101,6 +101,9 @@ def _described(state: RunState) -> Checkpoint:
         optimizer=state.settings.get("optimizer.name") or state.optimizer,
         state=_kinds(state),
         missing={omission.what: omission.why for omission in state.omissions},
+        findings=[refusal.finding.as_warning("only its weights are read")]
+        if isinstance(refusal, CfgxError)
+        else [],
     )
 
 

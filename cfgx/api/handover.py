@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from cfgx.api.checkpoint_converting import carry_out, checkpoint_path, is_first_rank, plan
+from cfgx.api.checkpoint_converting import carry_out, checkpoint_path, is_first_rank, summary_of
 from cfgx.api.converting import Conversion
 from cfgx.api.reading import PathLike
 from cfgx.api.saving import refuse_overwriting
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.base.writing import new_file_bytes
-from cfgx.checkpoints.identity import vocabulary_names
+from cfgx.checkpoints.converting import plan_conversion
+from cfgx.checkpoints.identity import vocabulary_rows
 from cfgx.checkpoints.messages import Request
 from cfgx.checkpoints.opening import locate_checkpoint, open_checkpoint
 from cfgx.smoke.results import not_run
@@ -37,16 +38,15 @@ class Handover:
         """The vocabulary, where only the job's tokenizer would tell it."""
         if not source.is_unknown("model.vocab"):
             return {}
-        state = open_checkpoint(Path(self._checkpoint), self._saved_by)
-        names = vocabulary_names(state)
-        return {"model.vocab": state.parameters[names[0]]["weight"].shape[0]} if names else {}
+        rows = vocabulary_rows(open_checkpoint(Path(self._checkpoint), self._saved_by))
+        return {"model.vocab": rows} if rows else {}
 
     def plan(self, target: Reading) -> list[Row]:
         """The ledger's rows. Raises what would stop the conversion."""
         output = os.path.normpath(os.path.join(self._folder, START_FOLDER))
         jobs = self._saved_by, job_facts(target)
         self._request = Request(self._checkpoint, target.dialect, output, *jobs, False, self._force)
-        planned = plan(self._request)
+        planned = summary_of(plan_conversion(self._request), self._request)
         note = f"the state after step {planned.step}" if planned.step is not None else ""
         moved = Row("--checkpoint", self._checkpoint, "exact", START, note, "stated", ("checkpoint.load",))
         return [moved, *planned.ledger]

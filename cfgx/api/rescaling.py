@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cfgx.api.reading import STANDARD_INPUT, PathLike, Values, open_input, read_checked, with_findings
 from cfgx.base import writing
@@ -14,6 +15,9 @@ from cfgx.memory.hardware import parse_hardware
 from cfgx.rescaling.layouts import nearest
 from cfgx.rescaling.rescale import rescale_job
 from cfgx.translator.reading import Reading
+
+if TYPE_CHECKING:
+    from cfgx.api.checkpoint_converting import CheckpointConversion
 
 
 @dataclass
@@ -30,6 +34,8 @@ class Rescaling:
     nearest: list[int] = field(default_factory=list)
     """World sizes that work, where this one does not."""
     written: bool = False
+    checkpoint: CheckpointConversion | None = None
+    """The run's state for the new layout. Like the files, it is only planned unless they are `written`."""
 
     @property
     def ok(self) -> bool:
@@ -59,6 +65,7 @@ class Rescaling:
             "after": after,
             "launch": self.launch or None,
             "nearest": self.nearest,
+            "checkpoint": self.checkpoint.to_json() if self.checkpoint else None,
             "findings": [finding.to_json() for finding in self.findings],
         }
 
@@ -74,7 +81,9 @@ def rescale(
     gpu: str | None = None,
     host_memory: str | None = None,
     parameters: str | None = None,
+    checkpoint: PathLike | None = None,
     write: bool = False,
+    progress: Callable[[str], None] = lambda message: None,
 ) -> Rescaling:
     """Edit a job for another number of ranks, keeping its global batch and its learning-rate schedule.
 
@@ -92,14 +101,17 @@ def rescale(
         gpu: The GPU that the job must fit, such as `a100-80g`.
         host_memory: The memory of one node, such as `512GB`.
         parameters: The model's parameter count, such as `7B`, where its shape is not known.
-        write: Change the files, if the result is `ok`.
+        checkpoint: A checkpoint of the job, to convert for the new layout. The edited job continues its run.
+        write: Change the files and convert the checkpoint, if the result is `ok`.
+        progress: Is called with a line of text as each slow stage starts.
 
     Returns:
         The job `before` and `after`, and the edit as `patch`. Where no layout divides, `after` is None and
         `nearest` lists world sizes that work.
 
     Raises:
-        CfgxError: The job cannot be read, its batch size or layout is unknown, or a file cannot be written.
+        CfgxError: The job cannot be read, its batch size or layout is unknown, the checkpoint is refused, or
+            a file cannot be written.
 
     Example:
         >>> import cfgx
@@ -112,7 +124,15 @@ def rescale(
         raise CfgxError("usage", "--write cannot change standard input", hint="Name the file instead.")
     before = read_checked(*open_input(path), dialect, world_size, values, model)
     outcome = rescale_job(before, to_world_size, hardware)
-    result = Rescaling(before, findings=outcome.findings)
+    resharding = None
+    if checkpoint is not None and outcome.after is not None:
+        from cfgx.api.rescaling_checkpoint import Resharding
+
+        resharding = Resharding(checkpoint, before)
+        outcome = resharding.plan(outcome)
+    result = Rescaling(
+        before, findings=outcome.findings, checkpoint=resharding.planned if resharding else None
+    )
     if outcome.after is None or outcome.shape is None:
         is_indivisible = any(finding.code == "no-layout" for finding in outcome.findings)
         result.nearest = nearest(before.plan, to_world_size) if is_indivisible else []
@@ -126,7 +146,7 @@ def rescale(
         else writing.rewritten(name, text)
         for name, text in outcome.texts.items()
     ]
-    if write and result.ok:
+    if write and result.ok and (resharding is None or resharding.carry_out(result, progress)):
         writing.write(result.rewritten)
         result.written = True
     return result

@@ -144,6 +144,11 @@ def vocabulary_names(state: RunState) -> list[str]:
     return [name for name in names if name in state.parameters]
 
 
+def vocabulary_rows(state: RunState) -> int | None:
+    """With its padding."""
+    return next((state.parameters[name]["weight"].shape[0] for name in vocabulary_names(state)), None)
+
+
 def with_roles(state: RunState) -> tuple[RunState, dict[str, LazyTensor]]:
     """With buffers and tied weights told from parameters, by the config. Also gives the tied copies."""
     if not (found := described(state.config)):

@@ -17,7 +17,7 @@ NOTICES = {
     "size or the data's seed. The job's value holds, so the run changes as it resumes.",
     "resume-loses": "The framework would start without part of the checkpoint, or without all of it, and "
     "raise no error.",
-    "resume-not-compared": "The job loads a checkpoint that cfgx cannot read. The framework may well load it.",
+    "resume-not-compared": "cfgx cannot read the checkpoint that the job loads. The framework may.",
     "resume-overrides": "A value in the checkpoint, such as the learning rate or a beta, would silently "
     "replace the one that the job states.",
     "resume-refused": "The framework would refuse the checkpoint that the job loads: it is of another model, "

@@ -145,6 +145,7 @@ def _print_checkpoint(screen: Screen, found: "Checkpoint") -> None:
     if found.missing:
         screen.line()
         screen.table(["does not move", ""], found.missing.items())
+    reports.print_findings(screen, found.findings)
 
 
 def _count(count: int | None) -> str:

@@ -34,6 +34,7 @@ def rescale(
     write: Annotated[
         bool, typer.Option("--write", help="Change the files instead of printing a diff.")
     ] = False,
+    checkpoint: options.Checkpoint = None,
     source: options.From = None,
     world_size: options.WorldSize = None,
     values: options.Set = None,
@@ -48,18 +49,23 @@ def rescale(
     from cfgx.api.rescaling import rescale as rescale_job
 
     terminal: Terminal = context.obj
-    result = rescale_job(
-        path,
-        to_world_size,
-        dialect=source,
-        world_size=world_size,
-        values=options.parse_values(values),
-        model=model,
-        gpu=gpu,
-        host_memory=host_memory,
-        parameters=parameters,
-        write=write,
-    )
+    if checkpoint is not None:
+        terminal.share_with_worker()
+    with terminal.progress() as progress:
+        result = rescale_job(
+            path,
+            to_world_size,
+            dialect=source,
+            world_size=world_size,
+            values=options.parse_values(values),
+            model=model,
+            gpu=gpu,
+            host_memory=host_memory,
+            parameters=parameters,
+            checkpoint=checkpoint,
+            write=write,
+            progress=progress,
+        )
     terminal.result(result.to_json() if terminal.as_json else {}, lambda screen: _print(screen, result))
     return FINE if result.ok else DIFFERS
 
@@ -84,6 +90,10 @@ def _print(screen: Screen, result: "Rescaling") -> None:
     screen.table(["", "before", "after"], rows)
     screen.line()
     reports.print_findings(screen, result.findings)
+    if result.checkpoint and result.ok:
+        from cfgx.cli.checkpoint import print_moved
+
+        print_moved(screen, result.checkpoint)
     names = ", ".join(result.files)
     if not result.ok:
         advice = " The diff is a start; `git apply` takes it." if result.files else ""

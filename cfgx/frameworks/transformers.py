@@ -14,6 +14,11 @@ TAKES_SHIFT_LABELS = Behaviour("huggingface", since="4.51")
 FUSES_EXPERTS = Behaviour("huggingface", since="5.0")
 """A layer holds all its experts in two tensors."""
 
+# Resuming
+RESUMES_BATCH_SIZE = Behaviour("huggingface", since="4.51", before="5.0")
+"""A resume takes the micro batch from trainer_state.json. Earlier releases, and those up to 5.27, were not
+checked."""
+
 # The optimizer
 SPARES_NAMED_NORMS = Behaviour("huggingface", since="4.53")
 """A module called `norm` or `*_norm` is not decayed. In 4.51, most RMSNorm classes are under those names.

@@ -123,6 +123,7 @@ _BY_ORIGIN = {
     ),
     "`cfgx rescale` and `cfgx convert --to-world-size` print it, about a move to other ranks.": (
         "cannot-edit",
+        "checkpoint-kept",
         "checkpoint-layout",
         "checkpoint-moves",
         "degree-changed",

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from cfgx.base.findings import Finding, Severity
 from cfgx.base.values import Position
+from cfgx.checkpoints.formats import FORMATS
 from cfgx.editing.editor import Editor
 from cfgx.editing.literals import number, same
 from cfgx.editing.stated import UNKNOWN
@@ -53,12 +54,20 @@ def caveats(original: Editor, edited: Editor) -> Iterator[Finding]:
     yield from layout_caveats(before, after.plan)
     if obstacle := resuming(before, after.plan):
         message = f"a checkpoint of the original will not resume: {obstacle[0]}"
-        yield Finding("checkpoint-layout", "warning", message, Position(before.path), obstacle[1])
+        hint = (
+            "Give --checkpoint DIR to have it converted. Otherwise: " * _is_convertible(before) + obstacle[1]
+        )
+        yield Finding("checkpoint-layout", "warning", message, Position(before.path), hint)
     yield from _given(original, edited)
     yield from _followers(original, edited)
     yield from _unknown_followers(original)
     yield from _uncounted(original, after)
     yield from dialect_caveats(original, edited)
+
+
+def _is_convertible(reading: Reading) -> bool:
+    is_fork = reading.dialect == "megatron" and bool(reading.dialect_job.embedded)
+    return reading.dialect in FORMATS and not is_fork
 
 
 def _given(original: Editor, edited: Editor) -> Iterator[Finding]:

@@ -26,7 +26,9 @@ def demand_checkpoints(dialect: str) -> None:
 
 
 def job_facts(reading: Reading) -> JobFacts:
-    values = {key: plain(value) for key in KEYS if (value := reading.plan.get(key)) is not None}
+    values: dict[str, Any] = {
+        key: plain(value) for key in KEYS if (value := reading.plan.get(key)) is not None
+    }
     native = reading.dialect_job.checkpoint_facts(reading)
     return JobFacts(reading.dialect, reading.release, _model_config(reading), values, native)
 

@@ -92,6 +92,6 @@ def _layout(resume: Resume, loads_optimizer: bool) -> Finding | None:
         why = f"ZeRO saved it on {saved.data} data-parallel ranks, and the job has {plan.parallel.data}"
         return resume.other_ranks(why, "parallel.world")
     if bool(stage) != bool(saved.zero_stage):
-        why = f"it has the optimizer's state as stage {saved.zero_stage} saves it, and the job has stage {stage}"
+        why = f"its optimizer state is that of stage {saved.zero_stage}, and the job has stage {stage}"
         return resume.refused(why, TO_RESHARD, resume.where("sharding.stage"), is_sure=False)
     return None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,11 +56,11 @@ def is_written(reading: Reading) -> bool:
 def newest(folder: Path, prefix: str) -> Path | None:
     """Of the folders that are named by their step."""
     steps = [each for each in folder.glob(f"{prefix}*") if each.name.removeprefix(prefix).isdecimal()]
-    return max(filter(Path.is_dir, steps), key=lambda each: step_of(each, prefix), default=None)
+    return max(filter(Path.is_dir, steps), key=step_of, default=None)
 
 
-def step_of(folder: Path, prefix: str) -> int:
-    return int(folder.name.removeprefix(prefix))
+def step_of(folder: Path) -> int:
+    return int(folder.name.replace("_", "-").rpartition("-")[2])
 
 
 def own_checkpoint(reading: Reading) -> Place | None:
@@ -73,13 +75,16 @@ def own_checkpoint(reading: Reading) -> Place | None:
 def converted_start(reading: Reading) -> Place | None:
     """START_CHECKPOINT, unless the job has gone on from it since."""
     setting = loaded_checkpoint(reading)
-    place = find(reading, setting.value, setting.position) if setting and setting.loads == "converted" else None
+    place = (
+        find(reading, setting.value, setting.position) if setting and setting.loads == "converted" else None
+    )
     own = own_checkpoint(reading) if place else None
     if place is None or own is None:
         return place
-    from cfgx.checkpoints.notes import noted_step
-
-    return place if noted_step(place.path) == step_of(own.path, _OWN_STEPS.get(reading.dialect, "step-")) else None
+    with suppress(OSError, ValueError, AttributeError):
+        if json.loads((place.path / "progress.json").read_bytes()).get("step") == step_of(own.path):
+            return place
+    return None
 
 
 def _launch(reading: Reading) -> Launch | None:

@@ -157,7 +157,7 @@ class Completion:
     def _own_paths(self, guards: list[Guard]) -> list[str]:
         moves = any(step.kind == "environment" for step in self.top.kept)
         count = 2 if moves or self.command.wrappers else 1
-        lines = [*opening.OUTPUT_LINES[:count], *opening.START_LINES[: count * self.output.continues]]
+        lines = [*opening.OUTPUT_LINES[:count], *opening.start_lines()[: count * self.output.continues]]
         if any(each.function == PER_RUN for each in guards):
             lines = [f"{GIVEN_OUTPUT}=${{OUTPUT_DIR-}}", *lines]
         return [*opening.find_folder(self.scheduler, self.folder, self.source.job.folder), *lines]

@@ -12,14 +12,17 @@ from cfgx.translator.resuming import START, START_FOLDER
 
 OUTPUT_LINES = [DEFAULT_OUTPUT, "[[ $OUTPUT_DIR == /* ]] || OUTPUT_DIR=$PWD/$OUTPUT_DIR"]
 """The second is for a job that changes its folder, or runs in a container."""
-START_LINES = [
-    f"export {START}=${{{START}-$HERE/{START_FOLDER}}}",
-    f"[[ ${START} != [!/]* ]] || {START}=$PWD/${START}",
-]
-"""As those, for a job that starts from a converted checkpoint. An empty value makes it start anew."""
 PASSED_ON = f'${{{OPTIONS}[@]+"${{{OPTIONS}[@]}}"}}'
 """Before bash 4.4, `set -u` refuses an empty array."""
 _SUBMITTED = r"""$(scontrol show job "$SLURM_JOB_ID" | sed -n 's|^ *Command=\(.*\)/launch\.sh.*|\1|p')"""
+
+
+def start_lines(name: str = START_FOLDER) -> list[str]:
+    """As OUTPUT_LINES, for a converted checkpoint. An empty value makes the job start anew."""
+    return [
+        f"export {START}=${{{START}-$HERE/{name}}}",
+        f"[[ ${START} != [!/]* ]] || {START}=$PWD/${START}",
+    ]
 
 
 def start_command(program: str, folder: str, place: str = "") -> str:

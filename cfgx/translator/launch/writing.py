@@ -7,7 +7,7 @@ from cfgx.job.job import LAUNCH_FILE
 from cfgx.translator.launch import requirements
 from cfgx.translator.launch.carrying import carrying_of
 from cfgx.translator.launch.completion import EVERY_NODE, Completion, keep_checkpoints
-from cfgx.translator.launch.opening import START_LINES, start_command
+from cfgx.translator.launch.opening import start_command, start_lines
 from cfgx.translator.launch.variables import DEFAULT_OUTPUT
 from cfgx.translator.output import Output
 
@@ -24,7 +24,7 @@ def write_launch(output: Output, folder: str) -> None:
     if carrying is not None:
         Completion(carrying, launch, launch.command, folder).complete()
     else:
-        launch.opening[0] += [DEFAULT_OUTPUT, *START_LINES[: output.continues]]
+        launch.opening[0] += [DEFAULT_OUTPUT, *start_lines()[: output.continues]]
         launch.opening.append(keep_checkpoints(output, None))
         if launch.command.nodes.number > 1:
             launch.header.append(EVERY_NODE)

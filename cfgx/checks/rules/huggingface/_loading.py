@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from cfgx.base.findings import Finding
 from cfgx.checks.resuming.places import Place, find, newest, own_checkpoint
-from cfgx.frameworks import huggingface
+from cfgx.frameworks import transformers
 from cfgx.translator.huggingface.job import TrainerJob
 from cfgx.translator.reading import Reading
 from cfgx.translator.resuming import loaded_checkpoint
@@ -96,6 +96,10 @@ def _batch_size(resume: Resume) -> Iterator[Finding]:
     micro, saved = resume.plan.batch.micro, None
     with suppress(OSError, ValueError, AttributeError):
         saved = json.loads((resume.place.path / _STATE).read_bytes()).get("train_batch_size")
-    if micro and saved not in (None, micro) and huggingface.RESUMES_BATCH_SIZE.holds_in(resume.reading.release):
+    if (
+        micro
+        and saved not in (None, micro)
+        and transformers.RESUMES_BATCH_SIZE.holds_in(resume.reading.release)
+    ):
         what = f"batch.micro is {micro} in the job and {saved} in the checkpoint"
         yield resume.overrides(what, f"Set train_batch_size in its {_STATE}.", resume.where("batch.micro"))

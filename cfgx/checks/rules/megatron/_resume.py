@@ -21,7 +21,12 @@ from cfgx.translator.reading import Reading
 _OVERRIDE = ("--override-opt_param-scheduler", "--override-lr-scheduler")
 _USE_SAVED = ("--use-checkpoint-opt_param-scheduler", "--use-checkpoint-lr-scheduler")
 _ASSERTED = ("model.layers", "model.hidden", "model.heads")
-_IN_GROUPS: tuple[PlanKey, ...] = ("optimizer.beta1", "optimizer.beta2", "optimizer.eps", "optimizer.momentum")
+_IN_GROUPS: tuple[PlanKey, ...] = (
+    "optimizer.beta1",
+    "optimizer.beta2",
+    "optimizer.eps",
+    "optimizer.momentum",
+)
 _IN_SCHEDULER: tuple[PlanKey, ...] = ("optimizer.lr", "optimizer.weight_decay")
 _RAMPS = ("--rampup-batch-size", "--step-batch-size-schedule", "--phase-transition-iterations")
 _WORDS = {
@@ -154,7 +159,12 @@ class MegatronResume(Resume):
             return
         said = set()
         for name, (flag, value) in self._stated_schedule().items():
-            if isinstance(value, Unknown) or value is None or saved.get(name) in (None, value) or flag in said:
+            if (
+                isinstance(value, Unknown)
+                or value is None
+                or saved.get(name) in (None, value)
+                or flag in said
+            ):
                 continue
             said.add(flag)
             what = f"{_WORDS[name]} is {shown(value)} in the job and {shown(saved[name])} in the checkpoint"
@@ -185,7 +195,9 @@ class MegatronResume(Resume):
 
         def samples(flag: str) -> tuple[str, Any]:
             count = args.value(flag)
-            return "--global-batch-size" if is_recut else flag, count * batch if isinstance(count, int) else None
+            return "--global-batch-size" if is_recut else flag, count * batch if isinstance(
+                count, int
+            ) else None
 
         decay = samples(f"--lr-decay-{unit}" if args.flag(f"--lr-decay-{unit}") else f"--train-{unit}")
         warmup, fraction = samples(f"--lr-warmup-{unit}"), args.value("--lr-warmup-fraction")
