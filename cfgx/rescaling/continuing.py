@@ -17,10 +17,11 @@ from cfgx.job.job import LAUNCH_FILE
 from cfgx.translator.launch.opening import OUTPUT_LINES, start_lines
 from cfgx.translator.read import TRAIN_PROGRAM
 from cfgx.translator.reading import Reading
-from cfgx.translator.resuming import START
+from cfgx.translator.resuming import START, is_same_folder
 
 UNIVERSAL = "checkpoint.load_universal"
 _LOADS = re.compile(r"load(?!er)|resume", re.I)
+_SUFFIX = re.compile(r"-step\d+-ranks\d+$")
 _PASSED = 'OUTPUT_DIR="$OUTPUT_DIR"'
 
 
@@ -38,7 +39,7 @@ def move_for(reading: Reading, saved: Path, step: Path, suffix: str) -> Move:
     if is_written(reading):
         return Move(saved, step, Path(reading.job.folder, f"checkpoint{suffix}"))
     named = saved if saved.name not in ("", "..") else saved.resolve()
-    return Move(saved, step, named.with_name(named.name + suffix))
+    return Move(saved, step, named.with_name(_SUFFIX.sub("", named.name) + suffix))
 
 
 def with_same_rows(before: Reading, editor: Editor, rows: int | None) -> Editor:
@@ -64,7 +65,7 @@ def pointed_at(editor: Editor, move: Move, is_universal: bool) -> tuple[Editor, 
         findings.append(Finding("manual-step", "warning", message, at, "Point the train script at it."))
     if is_universal:
         changes.append(Set(UNIVERSAL, True))
-    if is_universal or (changes and editor.reading.dialect != "megatron"):
+    if changes and all(change.setting != "--save" for change in changes):
         message = "the job is set to start from the converted checkpoint each time"
         hint = "Once it has saved its own, point it at that" + f", and remove {UNIVERSAL}" * is_universal
         findings.append(Finding("manual-restart", "warning", message, at, f"{hint}."))
@@ -86,7 +87,7 @@ def _paths(editor: Editor, move: Move) -> list[Set]:
         )
         return [
             Set("--load", converted),
-            *([Set("--save", converted)] if "--save" in editor.stated else []),
+            *([Set("--save", converted)] if _saves_where_it_resumes(editor, move) else []),
             *([Set("--auto-detect-ckpt-format", True)] if has_torch_format else []),
             *(Set(flag, False) for flag in ("--finetune", "--no-load-optim") if flag in editor.stated),
         ]
@@ -97,6 +98,14 @@ def _paths(editor: Editor, move: Move) -> list[Set]:
         for name, each in editor.stated.items()
         if _LOADS.search(name) and _names(reading, each.value, move.saved, move.step)
     ]
+
+
+def _saves_where_it_resumes(editor: Editor, move: Move) -> bool:
+    checkpoint = editor.reading.plan.checkpoint
+    if "--save" not in editor.stated:
+        return False
+    is_own = checkpoint.load is None or is_same_folder(checkpoint.load, checkpoint.folder)
+    return is_own or _names(editor.reading, checkpoint.folder, move.saved)
 
 
 def _names(reading: Reading, value: object, *folders: Path) -> bool:
