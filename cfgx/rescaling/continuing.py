@@ -15,9 +15,8 @@ from cfgx.editing.changes import CannotEdit, Set
 from cfgx.editing.editor import Editor
 from cfgx.job.job import LAUNCH_FILE
 from cfgx.translator.launch.opening import OUTPUT_LINES, start_lines
-from cfgx.translator.read import TRAIN_PROGRAM
 from cfgx.translator.reading import Reading
-from cfgx.translator.resuming import START, is_same_folder
+from cfgx.translator.resuming import START, is_same_folder, takes_converted
 
 UNIVERSAL = "checkpoint.load_universal"
 _LOADS = re.compile(r"load(?!er)|resume", re.I)
@@ -125,9 +124,9 @@ def _spelt(editor: Editor, move: Move) -> str:
 
 def _with_start(editor: Editor, name: str) -> Editor:
     job = editor.reading.job
-    script, program = job.beside(LAUNCH_FILE), job.beside(TRAIN_PROGRAM)
+    script = job.beside(LAUNCH_FILE)
     lines = script.text.split("\n") if script else []
-    if script is None or program is None or START not in program.text or OUTPUT_LINES[0] not in lines:
+    if script is None or not takes_converted(job) or OUTPUT_LINES[0] not in lines:
         message = (
             "this job was written by an older cfgx, or edited, and cannot start from a converted checkpoint"
         )

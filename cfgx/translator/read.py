@@ -18,7 +18,7 @@ from cfgx.translator.finishing import finish
 from cfgx.translator.objective import read_objective
 from cfgx.translator.own_code import launch_beside
 from cfgx.translator.reading import Reading
-from cfgx.translator.resuming import read_trainer_resume
+from cfgx.translator.resuming import read_converted_start, read_trainer_resume
 from cfgx.translator.starting_weights import read_starting_weights
 from cfgx.translator.unread import read_unread_code
 
@@ -89,6 +89,7 @@ def read_job(
             read_launch_of_program(job, draft, program)
     else:
         _read_written(job, draft)
+    read_converted_start(job, draft, launch_beside(job) if is_written else job.chosen)
     draft.findings[:0] = dict.fromkeys(job.findings)
     _report_unused(job, draft)
     return finish(draft, job, found)

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import posixpath
+from typing import TYPE_CHECKING
 
 from cfgx.translator.draft import Draft
 from cfgx.translator.objective import is_off
 from cfgx.translator.reading import Reading, Setting
+
+if TYPE_CHECKING:
+    from cfgx.job.job import Job
+    from cfgx.job.launch import Launch
 
 OWN_RUN = "the source resumes from here"
 """In a written train.py, it says that the folder is the one that the source both saves to and loads."""
@@ -42,8 +47,24 @@ def read_trainer_resume(draft: Draft) -> None:
     setting.loads = "own" if load.lower() in _NEWEST or is_same_folder(load, folder) else "run"
 
 
+def takes_converted(job: Job) -> bool:
+    """Whether it is a written job whose code starts from START_CHECKPOINT."""
+    sources = map(job.beside, ("train.py", "entry.py"))
+    return any(source and f'environ.get("{START}")' in source.text for source in sources)
+
+
+def read_converted_start(job: Job, draft: Draft, launch: Launch | None) -> None:
+    word = launch.environment.get(START) if launch else None
+    if word is not None and word.shown and takes_converted(job):
+        setting = draft.state(START, word.value, word.position)
+        draft.mark(setting, "outside", topic="state")
+        setting.loads = "converted"
+
+
 def loaded_checkpoint(reading: Reading) -> Setting | None:
-    return next((setting for setting in reading.settings if setting.loads), None)
+    """A converted one comes before the job's own folder."""
+    loading = (setting for setting in reading.settings if setting.loads)
+    return max(loading, key=lambda setting: setting.loads == "converted", default=None)
 
 
 def other_run(reading: Reading) -> Setting | None:

@@ -104,11 +104,6 @@ def _read_batch(draft: Draft, launch: Launch, program: Source) -> None:
 
 
 def _read_variables(draft: Draft, launch: Launch, code: str) -> None:
-    converted = launch.environment.get(START)
-    if converted is not None and converted.shown and START in code:
-        setting = draft.state(START, converted.value, converted.position)
-        draft.mark(setting, "outside", topic="state")
-        setting.loads = "converted"
     for name, word in launch.environment.items():
         start = draft.settings.get(MODEL_INPUT) if name == MODEL_INPUT else None
         if start is not None:

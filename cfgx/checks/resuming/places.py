@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cfgx.base.values import Position
+from cfgx.job.job import LAUNCH_FILE
 from cfgx.job.launch import Launch
 from cfgx.syntax.python.values import Call
 from cfgx.translator.own_code import launch_beside, own_launch
 from cfgx.translator.reading import Reading
-from cfgx.translator.resuming import loaded_checkpoint
+from cfgx.translator.resuming import loaded_checkpoint, takes_converted
 
 _OWN_STEPS = {"megatron": "iter_", "huggingface": "checkpoint-"}
 
@@ -49,8 +50,14 @@ def loaded_by(
     return None
 
 
-def is_written(reading: Reading) -> bool:
+def has_written_program(reading: Reading) -> bool:
     return bool(reading.native.get("module") or reading.native.get("written_program"))
+
+
+def is_written(reading: Reading) -> bool:
+    """Also where a written entry.py runs the user's own program."""
+    is_launched = os.path.basename(reading.job.source.path) == LAUNCH_FILE
+    return has_written_program(reading) or (is_launched and takes_converted(reading.job))
 
 
 def newest(folder: Path, prefix: str) -> Path | None:

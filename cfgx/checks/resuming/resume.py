@@ -15,7 +15,7 @@ from cfgx.checkpoints.opening import locate_checkpoint, open_checkpoint
 from cfgx.checkpoints.state import RunState
 from cfgx.checks.guessed_ranks import guessed_count
 from cfgx.checks.resuming.drift import CONSEQUENCES, GROUP_KEYS, drifts, shown
-from cfgx.checks.resuming.places import Place, is_written
+from cfgx.checks.resuming.places import Place, has_written_program
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import is_plan_key
 from cfgx.translator.continuing import job_facts
@@ -79,7 +79,7 @@ class Resume:
     def model_differences(self) -> list[Difference]:
         """By its tensors where the checkpoint's are named as the job's, and else by its sizes alone."""
         facts = job_facts(self.reading)
-        if not self.state.config and not is_written(self.reading):
+        if not self.state.config and not has_written_program(self.reading):
             facts = replace(facts, config=None)
         return [*differences(self.state, facts), *changed_settings(self.state, facts)]
 
@@ -100,7 +100,7 @@ class Resume:
     def compare_model(self) -> Iterator[Finding]:
         """For a torch module's own loading. A user's script may change the model that its config gives."""
         found = self.model_differences()
-        if not is_written(self.reading):
+        if not has_written_program(self.reading):
             found = [each for each in found if each.kind in ("trait", "shape")]
         return self.other_model(found, [each for each in found if each.kind != "trait"])
 
