@@ -1,5 +1,7 @@
 import ast
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -68,3 +70,12 @@ def smoke(framework_python):
     """
     with Session(SmokeOptions(execute=True)) as session:
         yield session
+
+
+@pytest.fixture(scope="session")
+def rank_server():
+    """The process of codegen/forked_runs.py."""
+    program = Path(__file__).parent / "codegen" / "forked_runs.py"
+    command = [sys.executable, "-m", "cfgx", "env", "run", "--", "python", program]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        yield process

@@ -51,6 +51,8 @@ def run_job(run):
 if __name__ == "__main__":
     for name in ("deepspeed", "megatron.core.datasets.gpt_dataset", "torch.utils.tensorboard"):
         __import__(name)
+    for name in ("muon.original_muon", "stage3"):  # ZeRO imports them late, which takes each rank seconds
+        __import__(f"deepspeed.runtime.zero.{name}")
     for family in ("gpt2", "llama"):
         __import__(f"transformers.models.{family}.modeling_{family}")
     for line in sys.stdin:

@@ -1,30 +1,14 @@
 """The written train.py on real DeepSpeed ranks: stopping, killing, resuming, and how models are built."""
 
-import json
 import math
-import os
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from cfgx.translator.write import write_job
-from tests.jobs import read
+from tests.codegen.written_runs import LLAMA, NO_DROPOUT, PIPELINE, TENSOR, ZERO_3, WrittenJob
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
-
-SOURCE = """torchrun --nproc_per_node 2 pretrain_gpt.py --num-layers 2 --hidden-size 64 \\
-    --num-attention-heads 4 --seq-length 16 --max-position-embeddings 16 --init-method-std 0.1 \\
-    --micro-batch-size 1 --global-batch-size 4 --train-iters 4 --lr 0.01 --lr-decay-style linear \\
-    --lr-warmup-iters 2 --mock-data --tokenizer-type NullTokenizer --vocab-size 128 --log-interval 1 \\
-    --eval-interval 2 --eval-iters 1 --save saved --save-interval 2 """
-LLAMA = """--normalization RMSNorm --swiglu --disable-bias-linear --position-embedding-type rope \\
-    --untie-embeddings-and-output-weights """
-NO_DROPOUT = "--hidden-dropout 0 --attention-dropout 0 "
-PIPELINE, TENSOR = "--pipeline-model-parallel-size 2 ", "--tensor-model-parallel-size 2 "
-ZERO_3 = {"sharding.stage": "3"}
 
 KILL_IN_SECOND_SAVE = """
 import os, signal, train_setup
@@ -52,40 +36,6 @@ if os.environ.get("UNSEEDED"):
 """
 
 
-@pytest.fixture(scope="module")
-def server():
-    program = Path(__file__).parent / "forked_runs.py"
-    command = [sys.executable, "-m", "cfgx", "env", "run", "--", "python", program]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield process
-
-
-class WrittenJob:
-    def __init__(self, server, folder, flags, given=None):
-        self.server, self.folder = server, folder
-        for name, text in write_job(read({"run.sh": SOURCE + flags}, given=given), "deepspeed").files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text)
-
-    def run(self, output, *arguments, prelude="", world=2, expected=0, **environment):
-        """Gives what the ranks printed."""
-        log = self.folder / "log"
-        log.write_text("")
-        environment["OUTPUT_DIR"] = os.path.join(self.folder, output)
-        run = {"program": str(self.folder / "train.py"), "arguments": arguments, "prelude": prelude}
-        run |= {"world": world, "log": str(log), "environment": environment}
-        print(json.dumps(run), file=self.server.stdin, flush=True)
-        assert json.loads(self.server.stdout.readline()) == [expected] * world, log.read_text()[-3000:]
-        return log.read_text()
-
-    def metrics(self, output):
-        return list(map(json.loads, (self.folder / output / "metrics.jsonl").read_text().splitlines()))
-
-    def weights(self, output):
-        """For each rank, the deviation and the sum of each first weight."""
-        return [json.loads((self.folder / output / f"weights-{rank}.json").read_text()) for rank in (0, 1)]
-
-
 def assert_megatrons_initialization(weights):
     """Megatron draws with --init-method-std, divided by sqrt(2 x layers) for the last projections."""
     for name, (deviation, total) in weights.items():
@@ -108,8 +58,8 @@ def assert_megatrons_initialization(weights):
     ],
     ids=["stage 0", "stage 3", "pipeline", "AutoTP"],
 )
-def test_a_run_that_is_killed_in_a_save_resumes_exactly(server, tmp_path, flags, given):
-    job = WrittenJob(server, tmp_path, flags, given)
+def test_a_run_that_is_killed_in_a_save_resumes_exactly(rank_server, tmp_path, flags, given):
+    job = WrittenJob(rank_server, tmp_path, flags, given)
     printed = job.run("whole", prelude=RECORD_WEIGHTS)
     job.run("broken", prelude=KILL_IN_SECOND_SAVE, expected=-signal.SIGKILL)
     assert [path.name for path in (tmp_path / "broken").glob("step-*")] == ["step-2"]
@@ -131,8 +81,8 @@ def test_a_run_that_is_killed_in_a_save_resumes_exactly(server, tmp_path, flags,
         assert "lm_head" in name or (first[name] != second[name]) == is_split, name
 
 
-def test_setup_makes_the_ranks_of_a_built_model_equal(server, tmp_path):
-    job = WrittenJob(server, tmp_path, TENSOR + LLAMA + "--use-distributed-optimizer")
+def test_setup_makes_the_ranks_of_a_built_model_equal(rank_server, tmp_path):
+    job = WrittenJob(rank_server, tmp_path, TENSOR + LLAMA + "--use-distributed-optimizer")
     job.run("out", "--stop-at-step", "0", prelude=RECORD_WEIGHTS, UNSEEDED="1")
 
     first, second = (weights["model.embed_tokens.weight"] for weights in job.weights("out"))
@@ -153,14 +103,14 @@ MockGPTLowLevelDataset.max_sequence_length, MockGPTLowLevelDataset.size = 8, 100
 """
 
 
-def test_layouts_train_the_same_from_trained_weights_on_packed_documents(server, tmp_path):
+def test_layouts_train_the_same_from_trained_weights_on_packed_documents(rank_server, tmp_path):
     packed = NO_DROPOUT + "--finetune --load base --transformer-impl local --no-masked-softmax-fusion "
     packed += "--reset-position-ids --reset-attention-mask --eod-mask-loss "
     layouts = {"plain": (packed, None), "sharded": (packed, ZERO_3), "piped": (packed + PIPELINE, None)}
     layouts["unmasked"] = (packed.replace("--reset-attention-mask", ""), None)
     trained, found = {"PRETRAINED_MODEL": str(tmp_path / "trained")}, {}
     for name, (flags, given) in layouts.items():
-        job = WrittenJob(server, tmp_path / name, flags, given)
+        job = WrittenJob(rank_server, tmp_path / name, flags, given)
         if not found:
             job.run("out", prelude=SAVE_MODEL, world=1, **trained)
         job.run("out", prelude=SHORT_DOCUMENTS, **trained)
@@ -174,21 +124,21 @@ def test_layouts_train_the_same_from_trained_weights_on_packed_documents(server,
 NO_MODEL = "import train_setup; train_setup.setup = None"
 
 
-def test_bad_input_stops_before_a_model_is_built(server, tmp_path):
-    job = WrittenJob(server, tmp_path, "")
+def test_bad_input_stops_before_a_model_is_built(rank_server, tmp_path):
+    job = WrittenJob(rank_server, tmp_path, "")
     stops = {"prelude": NO_MODEL, "world": 1, "expected": 1}
 
     assert "the batch sizes are for 2 ranks, not 1" in job.run("out", **stops)
     assert "is in the source's checkpoint folder" in job.run(Path("saved/new").resolve(), **stops)
     assert not Path("saved").exists()
-    job = WrittenJob(server, tmp_path, "", {"optimizer.name": "lamb"})
+    job = WrittenJob(rank_server, tmp_path, "", {"optimizer.name": "lamb"})
     assert "fill in build_optimizer()" in job.run("out", **stops)
 
 
 @pytest.mark.parametrize("stage", ["0", "1", "3"])
-def test_a_run_resumes_although_every_step_so_far_has_overflowed(server, tmp_path, stage):
+def test_a_run_resumes_although_every_step_so_far_has_overflowed(rank_server, tmp_path, stage):
     flags = "--fp16 --initial-loss-scale 1048576 --hysteresis 1 --train-iters 8"
-    job = WrittenJob(server, tmp_path, flags, {"sharding.stage": stage})
+    job = WrittenJob(rank_server, tmp_path, flags, {"sharding.stage": stage})
     job.run("whole")
     job.run("parts", "--stop-at-step", "1")
     job.run("parts")

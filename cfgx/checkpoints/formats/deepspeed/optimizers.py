@@ -47,12 +47,13 @@ def kind_of(states: Iterable[Mapping[str, Any]], groups: Sequence[Mapping[str, A
 
 
 def steps_in(states: Sequence[Mapping[str, Any]], groups: Sequence[Mapping[str, Any]]) -> set[int]:
-    """FusedAdam once counted in its groups, and still leaves a 0 there."""
+    """FusedAdam counts for a whole group: in the state of its last tensor, and formerly in the group."""
     own, shared = (
         {int(item(each["step"])) for each in holders if each.get("step") is not None}
         for holders in (states, groups)
     )
-    return own or shared
+    counts = own or shared
+    return {max(counts)} if counts and any("step" in group for group in groups) else counts
 
 
 def join_stages(stages: Sequence[Optimized]) -> Optimized:

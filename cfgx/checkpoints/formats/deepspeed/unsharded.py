@@ -34,7 +34,7 @@ def read_unsharded(path: Path, saved: Mapping[str, Any], shapes: Shapes, job: Jo
                 held.setdefault(number, {})["master"] = master
         known = {number: next(iter(own.values())).shape for number, own in held.items() if own}
         # Without a state, as before the first update, the positions do not matter.
-        names = name_positions(path, settings, known, shapes, spared_names(shapes, job)) if known else {}
+        names = name_positions(path, settings, known, shapes, _spared(path, shapes, job)) if known else {}
         slots = {name: held.get(number, {}) for number, name in names.items()}
         groups = [
             ParameterGroup(tuple(names[number] for number in group["params"]), group_settings(group))
@@ -44,6 +44,12 @@ def read_unsharded(path: Path, saved: Mapping[str, Any], shapes: Shapes, job: Jo
     return Optimized(
         slots, kind_of(inner["state"].values(), settings), groups, steps, scaler_fields(saved), 0
     )
+
+
+def _spared(path: Path, shapes: Shapes, job: JobFacts) -> set[str] | None:
+    """A written job, known by its random state, keeps the model's order in each group. A script may not."""
+    spared = spared_names(shapes, job)
+    return set() if spared is None and (path.absolute().parents[1] / "random-0.pt").exists() else spared
 
 
 def _from_flat(
