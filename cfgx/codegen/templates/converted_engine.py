@@ -39,6 +39,8 @@ def load_universal(engine, folder):
     if missing := [name for name in weights if not (zero / name).is_dir()]:
         raise RuntimeError(f"{folder} has no {missing[0]}: it is of another model, or for another layout")
     if When.checks_shapes:
+        # Not every framework's checkpoint tells a buffer from a frozen parameter.
+        weights |= {name: each for name, each in engine.module.named_buffers() if (zero / name).is_dir()}
         for path in zero.glob("*/fp32.pt"):
             name, shape = path.parent.name, torch.load(path, mmap=True, weights_only=True)["param"].shape
             if name not in weights or shape != getattr(weights[name], "ds_shape", weights[name].shape):

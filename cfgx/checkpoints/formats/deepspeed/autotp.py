@@ -32,7 +32,8 @@ class Cuts:
 
     def join(self, name: str, shares: Sequence[LazyTensor]) -> LazyTensor:
         pattern = f"^{re.escape(name)}$"
-        if pattern in self._maps:
+        # At stage 3, a parameter that was left whole is recorded with the shape of its empty stand-in.
+        if pattern in self._maps and prod(self._maps[pattern]["logical_shape"]):
             return self._by_map(name, self._maps[pattern], shares)
         if pattern in self._undescribed:
             raise unsupported(self._path, f"it does not record how AutoTP cut {name}")

@@ -10,11 +10,11 @@ from cfgx.base.findings import CfgxError
 
 from ...errors import mismatch, unsupported
 from ...state import JobFacts, Layout, LazyTensor, Omission
-from ...tensors import cast, flatten, zeros
+from ...tensors import cast, zeros
 from . import files, layers
 from .autotp import Cuts
 from .optimizers import Optimized, Slots, join_stages, kind_of
-from .partitions import join_shares, load_partitions, read_partitions
+from .partitions import join_shares, load_partitions, read_partitions, spreads
 from .universal import load_whole, read_universal
 from .unsharded import read_unsharded, torch_state
 
@@ -56,6 +56,10 @@ def read_model(path: Path, first: Saved, job: JobFacts) -> Model:
     return model
 
 
+def _is_zero(saved: Saved) -> bool:
+    return bool(saved.get("param_shapes"))
+
+
 def _is_stage_3(path: Path) -> bool:
     return path.name.startswith("zero_pp_rank")
 
@@ -71,11 +75,16 @@ def _load_beside(path: Path, first: Saved) -> Saved:
 def _read_tensor_ranks(ranks: Mapping[Path, Saved], job: JobFacts) -> Model:
     path, first = next(iter(ranks.items()))
     cuts = Cuts(path, first.get("universal_checkpoint_info")) if len(ranks) > 1 else None
-    shares = []
-    for rank, (own_path, saved) in enumerate(ranks.items()):
-        model = _sort(_weights(own_path, saved, rank), saved["buffer_names"], first)
-        model.optimized = _optimizer(own_path, saved, rank, model.parameters, job)
-        shares.append(_with_states(own_path, model, first))
+    shares = _shares(ranks)
+    grid = [
+        load_partitions(path.parent, n, first["dp_world_size"]) for n in range(len(ranks)) if _is_zero(first)
+    ]
+    for rank, (model, (own_path, saved)) in enumerate(zip(shares, ranks.items(), strict=True)):
+        if grid:
+            model.optimized = read_partitions(grid, rank, saved["param_shapes"])
+        else:
+            model.optimized = _unsharded(own_path, saved, model.parameters, job)
+        _with_states(own_path, model, first)
     return _joined(shares, cuts) if cuts else shares[0]
 
 
@@ -97,15 +106,15 @@ def _read_pipeline(ranks: Mapping[Path, Saved], job: JobFacts) -> Model:
         del saved_layers[0]["table.weight"]
     weights = layers.named_weights(path.parent, saved_layers, [*known, *written, *buffers])
     model = _sort(weights, buffers, first)
-    owned = [list(model.parameters)] * len(ranks)
-    optimizers = [torch_state(saved["optimizer"] or {}) for saved in ranks.values()]
-    if len(ranks) > 1 and all("param_groups" in each for each in optimizers):
-        counts = [sum(len(group["params"]) for group in each["param_groups"]) for each in optimizers]
-        owned = layers.stage_parameters(path.parent, owned[0], counts)
-    stages = [
-        _optimizer(own_path, saved, rank, {name: model.parameters[name] for name in owned[rank]}, job)
-        for rank, (own_path, saved) in enumerate(ranks.items())
-    ]
+    if _is_zero(first):
+        stages = [
+            read_partitions(
+                [load_partitions(path.parent, rank, first["dp_world_size"])], 0, saved["param_shapes"]
+            )
+            for rank, saved in enumerate(ranks.values())
+        ]
+    else:
+        stages = _unsharded_stages(ranks, model.parameters, job)
     model.optimized = join_stages(stages)
     return _with_states(path, model, first)
 
@@ -123,10 +132,7 @@ def _read_universal(ranks: Mapping[Path, Saved]) -> Model:
             )
         model.omissions.append(Omission("frozen parameters, if there were any", why))
     else:
-        shares = [
-            _sort(_weights(own_path, saved, rank), saved.get("buffer_names", ()), first)
-            for rank, (own_path, saved) in enumerate(ranks.items())
-        ]
+        shares = _shares(ranks)
         model = shares[0]
         for name, slots in model.parameters.items():
             weight, file = slots["weight"], zero / name / "fp32.pt"
@@ -145,17 +151,24 @@ def _is_placeholder(tensor: LazyTensor) -> bool:
     return tensor.shape == (0,)
 
 
-def _weights(path: Path, saved: Saved, rank: int) -> dict[str, Any]:
-    """At stage 3 the module's tensors are empty, and each data rank's file has a share of the frozen ones."""
-    weights = dict(saved["module"])
-    if not _is_stage_3(path):
-        return weights
-    others = (path.with_name(files.model_file(rank, data)) for data in range(1, saved["dp_world_size"]))
-    replicas = [saved, *(_load_beside(other, saved) for other in others)]
-    for name, shape in (saved.get("frozen_param_shapes") or {}).items():
-        parts = [flatten(replica["frozen_param_fragments"][name]) for replica in replicas]
-        weights |= join_shares(path, parts, {name: shape})
-    return weights
+def _shares(ranks: Mapping[Path, Saved]) -> list[Model]:
+    """The weights of each tensor rank. At stage 3 they are empty, but for the frozen ones."""
+    path, first = next(iter(ranks.items()))
+    replicas = range(first["dp_world_size"] if _is_stage_3(path) else 0)
+    paths = [
+        [path.with_name(files.model_file(rank, data)) for data in replicas] for rank in range(len(ranks))
+    ]
+    fragments: list[list[Any]] = [
+        [_load_beside(each, first).get("frozen_param_fragments") for each in own] for own in paths
+    ]
+    shares = []
+    for rank, (own_path, saved) in enumerate(ranks.items()):
+        weights, frozen = dict(saved["module"]), saved.get("frozen_param_shapes") if replicas else None
+        for name, shape in (frozen or {}).items():
+            choices = [[held[name] for held in spread] for spread in spreads(fragments, rank)]
+            weights |= join_shares(own_path, choices, {name: shape})
+        shares.append(_sort(weights, saved.get("buffer_names", ()), first))
+    return shares
 
 
 def _sort(weights: Mapping[str, Any], buffers: Sequence[str], first: Saved) -> Model:
@@ -177,10 +190,21 @@ def _sort(weights: Mapping[str, Any], buffers: Sequence[str], first: Saved) -> M
     return model
 
 
-def _optimizer(path: Path, saved: Saved, rank: int, own: Mapping[str, Slots], job: JobFacts) -> Optimized:
-    if saved.get("param_shapes"):
-        shapes = saved["param_shapes"]
-        return read_partitions(load_partitions(path.parent, rank, saved["dp_world_size"]), shapes)
+def _unsharded_stages(
+    ranks: Mapping[Path, Saved], parameters: Mapping[str, Slots], job: JobFacts
+) -> list[Optimized]:
+    owned = [list(parameters)] * len(ranks)
+    optimizers = [torch_state(saved["optimizer"] or {}) for saved in ranks.values()]
+    if len(ranks) > 1 and all("param_groups" in each for each in optimizers):
+        counts = [sum(len(group["params"]) for group in each["param_groups"]) for each in optimizers]
+        owned = layers.stage_parameters(next(iter(ranks)).parent, list(parameters), counts)
+    return [
+        _unsharded(path, saved, {name: parameters[name] for name in names}, job)
+        for (path, saved), names in zip(ranks.items(), owned, strict=True)
+    ]
+
+
+def _unsharded(path: Path, saved: Saved, own: Mapping[str, Slots], job: JobFacts) -> Optimized:
     state = saved.get("optimizer")
     if not state:
         return Optimized()

@@ -1,14 +1,16 @@
 """ZeRO's optimizer files, in which each data rank has a flat partition of each group."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cfgx.base.findings import CfgxError
 
 from ...errors import mismatch, not_whole, unsupported
 from ...positions import group_settings
+from ...spans import ITEM_SIZES, Span, located, spans
 from ...state import LazyTensor, ParameterGroup
 from ...tensors import concatenate, flatten, stretch
 from . import files
@@ -16,11 +18,13 @@ from .optimizers import Optimized, Slots, kind_of, moments_in, steps_in
 from .scaler import scaler_fields
 
 Shapes = Mapping[str, Sequence[int]]
+Partitions = dict[Path, dict[str, Any]]
+"""The optimizer state in the file of each data rank."""
+Held = TypeVar("Held")
 _ALIGNMENT = 64  # a group is padded by fewer elements than this for each rank
 
 
-def load_partitions(folder: Path, model_rank: int, data_size: int) -> dict[Path, dict[str, Any]]:
-    """The optimizer state of each data rank."""
+def load_partitions(folder: Path, model_rank: int, data_size: int) -> Partitions:
     found = files.matching(folder, files.OPTIMIZER_FILE)
     prefix = found[0][1] if found else ""
     paths = [folder / files.optimizer_file(prefix, model_rank, rank) for rank in range(data_size)]
@@ -32,34 +36,33 @@ def load_partitions(folder: Path, model_rank: int, data_size: int) -> dict[Path,
     return ranks | {path: files.load_dict(path)["optimizer_state_dict"] for path in paths[1 : max(counts)]}
 
 
-def read_partitions(ranks: Mapping[Path, dict[str, Any]], shapes: Sequence[Shapes]) -> Optimized:
-    """`shapes` lists the parameters of each flat tensor, in its order."""
-    path, first = next(iter(ranks.items()))
-    is_stage_3 = "fp32_flat_groups" in first
-    flats = [_flat_states(own_path, saved, len(shapes)) for own_path, saved in ranks.items()]
-    settings = _settings(first)
-    steps = [steps_in(_states(saved, len(shapes)), _settings(saved)) for saved in ranks.values()]
-    for own_path, own_steps, own_flats in zip(ranks, steps, flats, strict=True):
-        if own_steps != steps[0] or [set(each) for each in own_flats] != [set(each) for each in flats[0]]:
-            raise mismatch(own_path, f"it is not of the same step as {path.name}")
+def read_partitions(grid: Sequence[Partitions], model_rank: int, shapes: Sequence[Shapes]) -> Optimized:
+    """`grid` has each tensor rank's files. `shapes` lists the parameters of each flat tensor, in order."""
+    path, first = next(iter(grid[model_rank].items()))
+    settings, states = _settings(first), _states(first, len(shapes))
+    steps = steps_in(states, settings)
+    flats = [[_flat_states(*file, len(shapes)) for file in ranks.items()] for ranks in grid]
+    held = [list(own) for own in flats[model_rank][0]]
+    for (other, saved), own in zip(grid[model_rank].items(), flats[model_rank], strict=True):
+        if steps_in(_states(saved, len(shapes)), _settings(saved)) != steps or list(map(list, own)) != held:
+            raise mismatch(other, f"it is not of the same step as {path.name}")
     slots: dict[str, Slots] = {name: {} for group in shapes for name in group}
     gaps = first.get("param_alignment_paddings")
     for index, group in enumerate(shapes):
-        for slot in flats[0][index]:
-            parts = [own[index][slot] for own in flats]
-            tensors = (
-                join_shares(path, parts, group)
-                if is_stage_3
-                else cut_flat(path, parts, group, gaps[index] if gaps else None)
-            )
+        for slot in held[index]:
+            parts = [[own[index][slot] for own in ranks] for ranks in spreads(flats, model_rank)]
+            if "fp32_flat_groups" in first:
+                tensors = join_shares(path, parts, group)
+            else:
+                tensors = cut_flat(path, parts[0], group, gaps[index] if gaps else None)
             for name, tensor in tensors.items():
                 slots[name][slot] = tensor
     stage = first.get("zero_stage", 1)
     return Optimized(
         slots,
-        kind_of(_states(first, len(shapes)), settings),
+        kind_of(states, settings),
         named_groups(settings, shapes),
-        steps[0] or steps_in([{"step": first.get("base_optimizer_state_step")}], []),
+        steps or steps_in([{"step": first.get("base_optimizer_state_step")}], []),
         scaler_fields(first),
         stage if isinstance(stage, int) else stage.args[0],
     )
@@ -117,18 +120,37 @@ def cut_flat(
     return tensors
 
 
-def join_shares(path: Path, parts: Sequence[LazyTensor], shapes: Shapes) -> dict[str, LazyTensor]:
-    """Stage 3 pads each parameter, and gives each rank an equal share of it."""
-    shares = {name: -(-prod(shape) // len(parts)) for name, shape in shapes.items()}
-    for part in parts:
-        if prod(part.shape) != sum(shares.values()):
-            raise _wrong_size(path, shapes, prod(part.shape), sum(shares.values()))
-    tensors, start = {}, 0
-    for name, share in shares.items():
-        padded = concatenate([stretch(part, start, (share,)) for part in parts])
-        tensors[name] = stretch(padded, 0, tuple(shapes[name]))
-        start += share
-    return tensors
+def spreads(grid: Sequence[Sequence[Held]], model_rank: int) -> list[list[Held]]:
+    """The ranks that may share a stage 3 parameter, from a `grid` with each model rank's data ranks.
+
+    What `zero.Init` has partitioned and AutoTP has left whole stays spread over all ranks.
+    """
+    return [list(grid[model_rank]), [held for replica in zip(*grid, strict=True) for held in replica]]
+
+
+def join_shares(path: Path, choices: Sequence[Sequence[LazyTensor]], shapes: Shapes) -> dict[str, LazyTensor]:
+    """Stage 3 pads each parameter, and gives each rank an equal share. `choices` are the `spreads`."""
+    for parts in choices:
+        shares = [-(-prod(shape) // len(parts)) for shape in shapes.values()]
+        if all(prod(part.shape) == sum(shares) for part in parts):
+            places = zip(shapes.items(), accumulate(shares, initial=0), shares, strict=False)
+            return {name: _from_shares(parts, start, share, shape) for (name, shape), start, share in places}
+    found = sum(prod(part.shape) for part in choices[0])
+    raise _wrong_size(path, shapes, found, sum(map(prod, shapes.values())))
+
+
+def _from_shares(parts: Sequence[LazyTensor], start: int, share: int, shape: Sequence[int]) -> LazyTensor:
+    """A view for each share of each parameter would take gigabytes at a thousand ranks."""
+    size = ITEM_SIZES[parts[0].dtype]
+
+    def locate(first: int, last: int) -> Iterator[Span]:
+        while first < last:
+            rank, at = divmod(first, share * size)
+            count = min(share * size - at, last - first)
+            yield from spans(parts[rank], start * size + at, start * size + at + count)
+            first += count
+
+    return located(shape, parts[0].dtype, locate)
 
 
 def _wrong_size(path: Path, shapes: Shapes, found: int, wanted: int) -> CfgxError:

@@ -174,17 +174,19 @@ def _settings(state: RunState, job: JobFacts, names: Sequence[str]) -> dict[str,
 def _universal(state: RunState, job: JobFacts, tag: str) -> Planned:
     zero, pieces = f"{tag}/{files.UNIVERSAL}", list[Piece]()
     step, trained = state.progress.optimizer_step or 0, _trained(state, job)
+    kept: list[Slot] = ["exp_avg", "exp_avg_sq"] if state.optimizer == "adam" else []
+    if any("momentum" in slots for slots in state.parameters.values()):
+        kept = ["momentum"]
     for name, slots in state.parameters.items():
         if "/" in name or name in (".", "..", files.SHARED_STATE):
             raise _refusal(state, f"the parameter {name} cannot be the name of a folder", "Rename it.")
         tensors = {"fp32": _exact_weight(slots) if name in trained else slots["weight"]}
-        if state.optimizer == "adam" and name in trained:
-            # ZeRO keeps the moments of a whole group, so also of a parameter that has had no update.
-            tensors |= dict.fromkeys(("exp_avg", "exp_avg_sq"), zeros(slots["weight"].shape, "float32"))
+        # ZeRO keeps the state of a whole group, so also of a parameter that has had no update.
+        for slot in kept if name in trained else ():
+            tensor = slots.get(slot) or zeros(slots["weight"].shape, "float32")
+            tensors[_STATE_FILES[slot]] = cast(tensor, "float32")
+        if "exp_avg" in tensors:
             pieces.append(torch_files.piece(f"{zero}/{name}/step.pt", constant(step)))
-        tensors |= {
-            file: cast(slots[slot], "float32") for slot, file in _STATE_FILES.items() if slot in slots
-        }
         pieces += [torch_files.piece(f"{zero}/{name}/{file}.pt", {"param": t}) for file, t in tensors.items()]
     pieces.append(torch_files.piece(f"{zero}/{files.SHARED_STATE}", _shared_state(state, job)))
     # As at stage 3, empty tensors give the parameters' order and dtypes.
@@ -245,7 +247,7 @@ def _lost_scale(state: RunState, job: JobFacts) -> list[Omission]:
 
 def _lost_without_hook(state: RunState, job: JobFacts, trained: set[str]) -> list[Omission]:
     """What the engine's own loading of a universal checkpoint gets wrong."""
-    if job.native.get("has_hook") or job.dialect == "huggingface":
+    if job.native.get("has_hook"):
         return []
     lost = []
     if frozen := [name for name in state.parameters if name not in trained]:
