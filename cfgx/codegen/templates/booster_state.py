@@ -7,6 +7,7 @@ from typing import Literal
 
 import torch
 import torch.distributed as dist
+from colossalai.checkpoint_io import HybridParallelCheckpointIO, MoECheckpointIO
 
 from cfgx.codegen.marks import inline
 
@@ -27,6 +28,7 @@ class When:
     shards_optimizer: bool
     has_stale_chunks: bool
     uses_nvme: bool
+    splits_experts_twice: bool
     may_scale: bool
     autocast: Literal["none", "fp16", "bf16"]
     ramped: bool
@@ -121,9 +123,22 @@ def moments_in_memory(adam):
             offloader.sync_write(moments["exp_avg_sq"])
 
 
+def gather_on_every_rank():
+    """The MoE plugin joins ZeRO's shards on one rank only, so joining the tensor ranks' parts fails."""
+    check_release("gather_on_every_rank")
+    gather = HybridParallelCheckpointIO.gather_from_sharded_optimizer_state
+
+    def gather_in_own_group(moments, p, global_dp_group, moe_dp_group, is_moe_param, **arguments):
+        return gather(moments, p, dp_group=moe_dp_group if is_moe_param else global_dp_group, **arguments)
+
+    MoECheckpointIO.gather_from_sharded_optimizer_state = staticmethod(gather_in_own_group)
+
+
 def save_state(state, folder):
     """Every rank calls it."""
     booster, folder = state.booster, Path(folder)
+    if When.splits_experts_twice:
+        gather_on_every_rank()
     if When.has_stale_chunks:
         # On the host, Gemini updates the 16-bit copy only at its next use.
         for chunk in state.model.chunk_manager.get_chunks(state.model.fp32_params):
@@ -172,6 +187,9 @@ def load_state(state, folder):
             booster.load_optimizer(state.optimizer, str(folder / "optimizer"))
     else:
         booster.load_optimizer(state.optimizer, str(folder / "optimizer"))
+    if When.splits_experts_twice:
+        for moments in state.optimizer.unwrap().state.values():  # an expert's may come back in its shape
+            moments |= {key: value.flatten() for key, value in moments.items() if key != "step"}
     booster.load_lr_scheduler(state.scheduler, str(folder / "scheduler.pt"))
     if When.masters != "none":
         rank = owner(state)

@@ -47,6 +47,7 @@ def _choose_checkpoints(module: WrittenModule, layout: BoosterLayout) -> None:
         masters=_masters(layout),
         has_stale_chunks=layout.plugin == GEMINI and layout.offloads_optimizer,
         uses_nvme=layout.nvme,
+        splits_experts_twice=layout.tensor > 1 and layout.expert > 1,
         splits_tensors=layout.tensor > 1,
         shards_optimizer=layout.stage > 0,
         has_other_shard_groups=layout.context * layout.expert > 1,

@@ -14,6 +14,7 @@ from cfgx.base.findings import CfgxError
 from ... import tensors
 from ...errors import NOT_WHOLE, mismatch, not_whole, unsupported
 from ...fusing import described
+from ...identity import vocabulary_names
 from ...matching import Shape
 from ...positions import is_buffer, model_order, named_states, spared_names
 from ...spans import nbytes, read_bytes
@@ -28,6 +29,7 @@ from .places import Places, find_places, newest_step
 
 _LAYER_LISTS = ("layers", "layer", "h", "block")
 _FINGERPRINT_BYTES = 256
+_VOCABULARY_BLOCK = 64
 
 locate = newest_step
 
@@ -63,6 +65,7 @@ def read(folder: Path, job: JobFacts) -> RunState:
             state.parameters[name] = {"weight": entries[name]}  # merely equal, as each layer's mask is
             del state.tied[name]
     _add_masters(state, notes)
+    _cut_padding(state)
     state.progress = state.progress._replace(
         schedule_step=_schedule_step(state, places, job, notes), loss_scale=_loss_scale(folder, notes)
     )
@@ -218,6 +221,15 @@ def _add_masters(state: RunState, notes: Notes | None) -> None:
 
 def _any_master(state: RunState) -> bool:
     return any("master" in slots for slots in state.parameters.values())
+
+
+def _cut_padding(state: RunState) -> None:
+    """MoeHybridParallelPlugin saves the rows by which it pads a vocabulary. They are outside its softmax."""
+    model = described(state.config)
+    for name in vocabulary_names(state) if model and model[1].experts else ():
+        slots, rows = state.parameters[name], (state.config or {}).get("vocab_size")
+        if rows and slots["weight"].shape[0] > rows and not slots["weight"].shape[0] % _VOCABULARY_BLOCK:
+            slots |= {slot: tensors.narrow(tensor, 0, 0, rows) for slot, tensor in slots.items()}
 
 
 def _schedule_step(state: RunState, places: Places, job: JobFacts, notes: Notes | None) -> int | None:

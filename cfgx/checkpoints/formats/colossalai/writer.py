@@ -139,7 +139,7 @@ def _stated(plan: Mapping[str, Any]) -> dict[str, Any]:
 
 def _optimizer_pieces(saved: Mapping[str, Any]) -> list[Piece]:
     states = saved["state"]
-    sizes = {number: sum(map(nbytes, own.values())) for number, own in states.items()}
+    sizes = {n: sum(nbytes(own[key]) for key in own.keys() - {"step"}) for n, own in states.items()}
     runs = shards(sizes.items())
     files = {f"pytorch_optim-{count:05}-of-{len(runs):05}.bin": run for count, run in enumerate(runs, 1)}
     index = {
