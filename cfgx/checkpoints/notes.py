@@ -1,5 +1,6 @@
 """What a converted folder says beside its format's own files: `progress.json` and the model's config."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from cfgx.base.findings import CfgxError
 
 from .errors import not_whole, unsupported
+from .fusing import described
 from .pieces import Piece, json_piece
 from .state import LossScale, Progress, RunState
 from .storage.files import MALFORMED, read_json, reading
@@ -62,7 +64,20 @@ def with_notes(state: RunState) -> RunState:
             _check_files(folder, data.get("files", {}))
             known = {key: value for key, value in noted._asdict().items() if value is not None}
             return replace(state, progress=state.progress._replace(**known))
-    return state
+    return state if state.config else replace(state, config=_config_beside(state))
+
+
+def _config_beside(state: RunState) -> dict[str, Any] | None:
+    """One that the user's script saved. It counts only if the checkpoint has that model's embedding."""
+    for folder in (state.folder, state.folder.absolute().parent):
+        with suppress(CfgxError):
+            config = read_json(folder / CONFIG)
+            if found := described(config):
+                family, model = found
+                slots = state.parameters.get(f"{family.names['embedding']}.weight")
+                if slots and tuple(slots["weight"].shape) == (model.vocab, model.embedding_size):
+                    return config
+    return None
 
 
 def _check_files(folder: Path, sizes: dict[str, int]) -> None:

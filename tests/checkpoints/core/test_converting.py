@@ -298,6 +298,15 @@ def test_a_converted_folder_that_lost_a_file_is_not_whole(asked):
         open_checkpoint(Path(asked.output))
 
 
+@pytest.mark.parametrize(
+    ("config", "counts"), [(LLAMA, True), (LLAMA | {"hidden_size": 64}, False), ([], False)]
+)
+def test_a_config_that_the_user_saved_counts_if_it_fits(config, counts, tmp_path):
+    write_pieces(tmp_path, writer("deepspeed").plan(state_of(LLAMA), JobFacts()).pieces)
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert open_checkpoint(tmp_path).config == (config if counts else None)
+
+
 def test_the_progress_bar_is_drawn_in_place_on_a_terminal(monkeypatch, capsys):
     clock = iter(range(100))
     monkeypatch.setattr(working.time, "monotonic", lambda: next(clock))
