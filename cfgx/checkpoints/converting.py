@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
@@ -24,10 +24,11 @@ from .notes import is_converted, with_note_pieces
 from .opening import open_checkpoint
 from .pieces import Piece
 from .ranks import Ranks, joined
-from .state import JobFacts, LazyTensor, Omission, RunState
+from .state import JobFacts, LazyTensor, Omission, RunState, Slot
 from .storage.files import reading
 from .workspace import Workspace, writing
 
+_ORDER = (*get_args(Slot), "buffer")
 _DATA_FILES = (".pt", ".pth", ".bin", ".distcp", ".metadata", ".safetensors", ".json")
 
 
@@ -188,7 +189,10 @@ class _Run:
         ranks.first(self._check_unchanged)
         self._check_seconds += time.monotonic() - started
         compared = sum((Counter(share.compared) for share in shares), Counter[str]())
-        return shares[0]._replace(compared=dict(compared), masters=sum(share.masters for share in shares))
+        return shares[0]._replace(
+            compared=dict(sorted(compared.items(), key=lambda item: _ORDER.index(item[0]))),
+            masters=sum(share.masters for share in shares),
+        )
 
     def _check_unchanged(self) -> None:
         now = _stamps(self._plan.state.folder)

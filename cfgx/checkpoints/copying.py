@@ -1,4 +1,4 @@
-"""Writing planned files, a segment at a time. Threads share segments, and ranks share files."""
+"""Writing planned files, a segment at a time. Ranks and their threads share the segments."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .pieces import Part, Piece, size_of
+from .pieces import Part, Piece, shards, size_of
 from .ranks import Ranks
 from .spans import BLOCK_BYTES, read_bytes
 from .working import ProgressBar, run_all
@@ -15,6 +15,7 @@ from .workspace import Workspace, writing
 
 SEGMENT_BYTES = 2**26
 """An interruption loses at most this much on each thread."""
+_RUN_BYTES = 4 * SEGMENT_BYTES  # a rank writes this much of a file in a row
 
 
 class _Segment(NamedTuple):
@@ -29,24 +30,32 @@ class _Segment(NamedTuple):
 
 
 def _segments(piece: Piece) -> Iterator[_Segment]:
+    """They start on whole pages, since NFS may lose one of two nodes' writes to the same page."""
     offset = size = 0
     stretches: list[tuple[Part, int, int]] = []
     for part in piece.parts:
-        for first in range(0, size_of(part), SEGMENT_BYTES):
-            count = min(SEGMENT_BYTES, size_of(part) - first)
-            if size + count > SEGMENT_BYTES:
+        first, end = 0, size_of(part)
+        while first < end:
+            if size == SEGMENT_BYTES:
                 yield _Segment(piece.path, offset, size, stretches)
                 offset, size, stretches = offset + size, 0, []
+            count = min(SEGMENT_BYTES - size, end - first)
             stretches.append((part, first, first + count))
-            size += count
+            first, size = first + count, size + count
     yield _Segment(piece.path, offset, size, stretches)
 
 
 def write_share(pieces: Sequence[Piece], workspace: Workspace, written: set[str], ranks: Ranks) -> int:
-    """Writes this rank's files, but for the segments in `written`. Returns the bytes that it has written."""
-    left = [[each for each in _segments(piece) if each.name not in written] for piece in pieces]
-    own = ranks.share(left, lambda segments: sum(each.size for each in segments))
-    segments = [segment for of_file in own for segment in of_file]
+    """Writes this rank's segments, but for those in `written`. Returns the bytes that it has written."""
+    runs = [
+        run
+        for piece in pieces
+        for run in shards(
+            ((each, each.size) for each in _segments(piece) if each.name not in written), _RUN_BYTES
+        )
+    ]
+    own = ranks.share(runs, lambda run: sum(each.size for each in run))
+    segments = [segment for run in own for segment in run]
 
     def write(segment: _Segment) -> int:
         with writing(workspace.files / segment.path):

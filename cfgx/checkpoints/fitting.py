@@ -26,7 +26,12 @@ class Fitted(NamedTuple):
 
 def fit(state: RunState, source_job: JobFacts, job: JobFacts, weights_only: bool = False) -> Fitted:
     recorded = state.settings
-    state = replace(state, config=state.config or source_job.config, settings={**source_job.plan, **recorded})
+    told = {
+        key: value
+        for key, value in source_job.plan.items()
+        if not (state.config and key.startswith("model."))
+    }
+    state = replace(state, config=state.config or source_job.config, settings=told | recorded)
     if found := differences(state, job):
         more = f" (and {len(found) - 1} more)" if found[1:] else ""
         hint = found[0].hint or "Give the checkpoint that this job's model saved."
@@ -81,7 +86,8 @@ def _to_continue(state: RunState, job: JobFacts) -> RunState:
                 shapes = f"{list(tensor.shape)}, and its weight {list(slots['weight'].shape)}"
                 raise mismatch(state.folder, f"the {slot} of {name} has the shape {shapes}", _WEIGHTS_ALONE)
     # Other optimizers, such as LAMB, save their state under Adam's names.
-    saved = state.settings.get("optimizer.name") or state.optimizer
+    saved = state.settings.get("optimizer.name")
+    saved = state.optimizer if saved in (None, "adam", "sgd") else saved
     wanted = job.plan.get("optimizer.name")
     if state.optimizer and wanted and wanted != saved:
         message = f"it holds the state of {saved}, and the job's optimizer is {wanted}"

@@ -36,6 +36,16 @@ _SETTINGS = {
     "router_scale": 1.0,
     "router_groups": 1,
 }
+_RECORDED = (
+    "layers",
+    "hidden",
+    "heads",
+    "kv_heads",
+    "activation",
+    "norm_eps",
+    "rope_base",
+    "experts_per_token",
+)
 _GELUS = {"gelu", "gelu-tanh"}
 _USUAL_PADDING = 128
 
@@ -89,12 +99,15 @@ def _other_traits(state: RunState, job: JobFacts) -> Iterator[tuple[Difference, 
 
 
 def _traits(config: Mapping[str, Any] | None, plan: Mapping[str, Any]) -> dict[str, Any]:
-    """From the config, or else the sizes that the Plan states."""
+    """The Plan's values come first: a Megatron checkpoint has them, and only borrows its job's config."""
+    stated = {field: plan[f"model.{field}"] for field in _RECORDED if plan.get(f"model.{field}")}
     if not (config and (found := described(config))):
-        return {field: plan.get(f"model.{field}") for field in _SIZES}
+        return stated
     family, model = found
-    stated = {field: value for field, value in family.traits(config).values.items() if value is not None}
-    return _STRUCTURE | _SETTINGS | stated | {field: getattr(model, field) for field in _SIZES}
+    own = {field: value for field, value in family.traits(config).values.items() if value is not None}
+    if {stated.get("activation"), own.get("activation")} == _GELUS:
+        del stated["activation"]  # which of them Megatron runs depends on its kernels
+    return _STRUCTURE | _SETTINGS | own | {field: getattr(model, field) for field in _SIZES} | stated
 
 
 def _other_tensors(

@@ -13,7 +13,7 @@ from .state import LazyTensor, Omission
 Part = bytes | LazyTensor
 Entry = TypeVar("Entry")
 FILE_BYTES = 2**30
-"""Where a format has shards, each holds about this much. Ranks share a conversion file by file."""
+"""Where a format has shards, each holds about this much."""
 
 
 class Piece(NamedTuple):

@@ -16,7 +16,7 @@ from cfgx.base.findings import CfgxError
 from .messages import error_from_json
 
 Value = TypeVar("Value")
-_LONGEST_WAIT = timedelta(days=1)  # one rank may have to write a single file that holds the whole state
+_LONGEST_WAIT = timedelta(days=1)  # for the rank with the slowest disk
 
 
 class Ranks(NamedTuple):

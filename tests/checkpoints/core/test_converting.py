@@ -20,6 +20,7 @@ from cfgx.checkpoints.notes import with_note_pieces
 from cfgx.checkpoints.opening import open_checkpoint
 from cfgx.checkpoints.pieces import write_pieces
 from cfgx.checkpoints.state import JobFacts
+from cfgx.checkpoints.storage import torch_files
 from cfgx.checkpoints.workspace import Workspace
 from tests.checkpoints.core.states import config_of, slots_of, state_of
 from tests.checkpoints.torch_side import ROOT, with_torch
@@ -347,6 +348,17 @@ def test_ranks_under_srun_finish_what_one_process_began(asked, framework_python)
     assert one == other
     assert (one.compared["exp_avg"], one.resumed_bytes > 0) == (19, True)
     assert_is_a_plain_conversion(asked)
+
+
+def test_ranks_share_a_large_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(copying, "SEGMENT_BYTES", 4096)
+    monkeypatch.setattr(copying, "_RUN_BYTES", 8192)
+    pieces = [torch_files.piece("optimizer.pt", state_of(LLAMA).parameters)]
+    workspace = Workspace(tmp_path / "new")
+    sizes = [copying.write_share(pieces, workspace, set(), ranks.Ranks(rank, 3)) for rank in (2, 0, 1)]
+    assert max(sizes) - min(sizes) <= 8192
+    write_pieces(tmp_path / "plain", pieces)
+    assert contents(workspace.files) == contents(tmp_path / "plain")
 
 
 def test_ranks_get_shares_of_like_size():

@@ -71,6 +71,12 @@ def test_another_setting_changes_training(change, key):
     assert changes(fitted(state_of(LLAMA), LLAMA | change)) == {key: True}
 
 
+def test_what_the_checkpoint_records_counts_before_a_borrowed_config():
+    assert changes(fitted(state_of(LLAMA, settings={"model.rope_base": 5e5}))) == {"model.rope_base": True}
+    with pytest.raises(CfgxError, match="activation is quick-geglu"):
+        fitted(state_of(LLAMA, settings={"model.activation": "quick-geglu"}))
+
+
 def test_another_class_for_the_same_model_fits():
     plain = LLAMA | {"attention_bias": False, "mlp_bias": False, "max_position_embeddings": 64}
     mistral = plain | {
