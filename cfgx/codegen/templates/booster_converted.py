@@ -109,16 +109,17 @@ def load_converted(state, folder, progress):
     folder = Path(folder)
     if not (folder / "booster.json").is_file():
         raise SystemExit(f"{folder} was not converted for ColossalAI")
-    notes, weights = json.loads((folder / "booster.json").read_text()), map_shards(folder / "model")
+    notes = json.loads((folder / "booster.json").read_text())
+    weights, saved_states = map_shards(folder / "model"), map_shards(folder / "optimizer")
     missing = {name for name, _ in state.model.unwrap().named_parameters()} - weights.keys()
-    if strangers := missing | (set(notes["names"]) - set(state.names)):
-        raise SystemExit(f"{folder} is of another model: only one of the two has {min(strangers)}")
+    if strangers := missing | ({notes["names"][number] for number in saved_states} - set(state.names)):
+        raise SystemExit(f"{folder} is of another model: only one of the two trains {min(strangers)}")
     state.booster.load_model(state.model, str(folder / "model"), strict=False)
     if When.uses_nvme:
         with moments_in_memory(state.optimizer.unwrap()):
-            fill_optimizer(state, notes, weights, map_shards(folder / "optimizer"))
+            fill_optimizer(state, notes, weights, saved_states)
     else:
-        fill_optimizer(state, notes, weights, map_shards(folder / "optimizer"))
+        fill_optimizer(state, notes, weights, saved_states)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that the optimizer has not stepped yet
         for _ in range(progress["schedule_step"] or 0):

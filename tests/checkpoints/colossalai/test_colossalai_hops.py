@@ -108,7 +108,7 @@ def test_a_users_save_has_the_live_state_under_each_name(root, name):
 
 
 @pytest.mark.parametrize(
-    "saved", ["scripts/own-zero/saved", "tensor-bf16/saved", "pipeline-bf16/saved", "gemini/saved"]
+    "saved", ["scripts/own-zero/saved", "tensor-bf16/saved", "pipeline-bf16/saved", "zero-fp16/saved"]
 )
 def test_each_missing_or_cut_file_is_refused(root, saved, tmp_path):
     folder = shutil.copytree(root / saved, tmp_path / "copy")

@@ -26,6 +26,10 @@ class Notes(NamedTuple):
     rounded: Mapping[str, str] | None = None
     """Only in a converted one: the 16-bit dtype of each weight that `model/` holds as its fp32 master."""
 
+    @property
+    def is_converted(self) -> bool:
+        return self.rounded is not None
+
 
 def load_notes(folder: Path) -> Notes | None:
     if not (folder / NOTES).exists():

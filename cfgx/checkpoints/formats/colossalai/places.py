@@ -11,8 +11,8 @@ from .notes import NOTES
 
 _ROLES = {
     "model": r"model|modeling|pytorch_model|weights",
-    "optimizer": r"optimizer|optim|pytorch_optim",
-    "scheduler": r"lr_scheduler|scheduler",
+    "optimizer": r"optimizer|optim|opt|pytorch_optim",
+    "scheduler": r"lr_scheduler|scheduler|sched",
 }
 _ENDING = r"(?P<number>[-_.][a-z_-]*\d+)?(?:\.(?:pt|pth|bin|ckpt|safetensors))?"
 _SHARD = r"(?:pytorch_model|pytorch_optim|model|optimizer)\b.*-\d{5}\.(?:bin|safetensors)"

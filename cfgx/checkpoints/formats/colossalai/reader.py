@@ -67,7 +67,7 @@ def read(folder: Path, job: JobFacts) -> RunState:
     _add_masters(state, notes)
     _cut_padding(state)
     state.progress = state.progress._replace(
-        schedule_step=_schedule_step(state, places, job, notes), loss_scale=_loss_scale(folder, notes)
+        schedule_step=_schedule_step(state, places, job, notes), loss_scale=_loss_scale(state, notes)
     )
     return state
 
@@ -96,7 +96,7 @@ def _tied(
     optimizer: Mapping[str, Any] | None,
 ) -> dict[str, str]:
     """A save from GPUs, or in shards, keeps no trace of a tie but the equal values."""
-    if notes and notes.rounded is not None:
+    if notes and notes.is_converted:
         return dict(notes.tied)
     surplus = Counter(tensor.shape for tensor in entries.values())
     surplus -= Counter(_state_shapes(optimizer) if optimizer else ())
@@ -198,8 +198,8 @@ def _restore_fused(state: RunState, job: JobFacts, notes: Notes | None) -> None:
 
 def _add_masters(state: RunState, notes: Notes | None) -> None:
     parameters = state.parameters
-    if notes and notes.rounded is not None:
-        for name, dtype in notes.rounded.items():
+    if notes and notes.is_converted:
+        for name, dtype in (notes.rounded or {}).items():
             master = parameters[name]["weight"]
             parameters[name] |= {"weight": tensors.cast(master, dtype), "master": master}
         return
@@ -234,7 +234,7 @@ def _cut_padding(state: RunState) -> None:
 
 def _schedule_step(state: RunState, places: Places, job: JobFacts, notes: Notes | None) -> int | None:
     if places.scheduler is None:
-        if notes and notes.rounded is None:
+        if notes and not notes.is_converted:
             raise not_whole(state.folder / "scheduler.pt", "the file is missing")
         return None
     saved, count = torch_files.load(places.scheduler), 0
@@ -254,12 +254,14 @@ def _schedule_step(state: RunState, places: Places, job: JobFacts, notes: Notes 
     return count
 
 
-def _loss_scale(folder: Path, notes: Notes | None) -> LossScale | None:
+def _loss_scale(state: RunState, notes: Notes | None) -> LossScale | None:
     """Only a written job saves it."""
-    if not (notes and (folder / "scaler.pt").exists()):
+    path = state.folder / "scaler.pt"
+    is_fp16 = any(slots["weight"].dtype == "float16" for slots in state.parameters.values())
+    if not notes or notes.is_converted or not (is_fp16 or path.exists()):
         return None
-    saved = torch_files.load(folder / "scaler.pt")
-    with reading(folder / "scaler.pt"):
+    saved = torch_files.load(path)
+    with reading(path):
         scale = float(tensors.item(saved["scale"]))
         if "counters" not in saved:
             return LossScale(scale, saved["_growth_tracker"])
