@@ -13,13 +13,19 @@ def check_every_family(folder, lacking=()):
 
     facts = JobFacts(native={"spares_named_norms": transformers.__version__.startswith("5")})
     for family in (each for each in all_families() if each.model_type not in lacking):
-        kind, saved, converted = getattr(transformers, family.class_name), folder / family.model_type, folder / "out"
+        kind, saved, converted = (
+            getattr(transformers, family.class_name),
+            folder / family.model_type,
+            folder / "out",
+        )
         model = kind(transformers.AutoConfig.for_model(family.model_type, **family.small)).bfloat16()
         for parameter in model.parameters():
             torch.nn.init.normal_(parameter)
         model.save_pretrained(saved)
         convert_checkpoint(saved, "huggingface", converted / family.model_type, weights_only=True)
-        loaded, report = kind.from_pretrained(converted / family.model_type, output_loading_info=True, torch_dtype="auto")
+        loaded, report = kind.from_pretrained(
+            converted / family.model_type, output_loading_info=True, torch_dtype="auto"
+        )
         assert not any(report.values()), (family.model_type, report)
         assert loaded.dtype == torch.bfloat16
         torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0, check_dtype=False)
