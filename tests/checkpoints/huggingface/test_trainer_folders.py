@@ -16,12 +16,14 @@ from cfgx.checkpoints.pieces import write_pieces
 from cfgx.checkpoints.state import JobFacts, LossScale, Progress
 from cfgx.checkpoints.storage import torch_files, weights
 from cfgx.checkpoints.storage.pickles import named
-from cfgx.translator.comparison import unexplained
 from cfgx.translator.continuing import job_facts
-from cfgx.translator.write import read_back, write_job
+from cfgx.translator.provenance import edited_files
+from cfgx.translator.round_trip import read_back, unexplained
+from cfgx.translator.write import write_job
 from tests.checkpoints.core.states import config_of, state_of
 from tests.jobs import read
 from tests.translator.huggingface.jobs import ORDINARY, SOURCES, launched
+from tests.translator.huggingface.test_huggingface_train_runs import LLAMA, megatron
 
 OWN = {"up.weight": (4, 4), "down.weight": (4, 4)}
 SHARDED = JobFacts("huggingface", native={"engine": "fsdp", "shards_state": True})
@@ -172,3 +174,13 @@ def test_a_users_script_gets_the_hook_through_entry_py(name, native):
     assert unexplained(output, back) == []
     assert job_facts(back).native["has_hook"]
     assert not [setting.name for setting in back.settings if setting.role == "unknown"]
+
+
+@pytest.mark.parametrize("native", [False, True])
+@pytest.mark.parametrize("engine", ["deepspeed", "fsdp2"])
+def test_a_written_job_with_the_hook_reads_back_unedited(engine, native):
+    output = write_job(megatron(LLAMA), "huggingface", engine, native=native, continues=True)
+    back = read_back(output, "out")
+    assert (unexplained(output, back), edited_files(back)) == ([], [])
+    facts = job_facts(back).native
+    assert (facts["has_hook"], facts["shards_state"]) == (True, engine == "fsdp2")

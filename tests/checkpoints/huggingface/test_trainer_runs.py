@@ -39,8 +39,8 @@ SGD = "--optim sgd --optim_args momentum=0.9"
 
 
 class OwnJob:
-    def __init__(self, server, folder, model, engine, flags, world):
-        self.server, self.folder, self.world = server, folder, world
+    def __init__(self, ranks, folder, model, engine, flags, world):
+        self.server, self.folder, self.world = ranks, folder, world
         folder.mkdir()
         switch, config = ENGINES[engine]
         files = {"own_script.py": SCRIPT.read_text(), "engine.json": json.dumps(config)}
