@@ -14,7 +14,7 @@ from typing import Any
 from cfgx.base.findings import CfgxError
 
 from ...errors import unsupported
-from ...fusing import fused
+from ...fusing import described, fused
 from ...pieces import Piece, Planned, text_piece
 from ...positions import job_groups, model_order, numbered_states
 from ...state import JobFacts, LazyTensor, Omission, RunState, Slot
@@ -192,6 +192,9 @@ def _universal(state: RunState, job: JobFacts, tag: str) -> Planned:
     # As at stage 3, empty tensors give the parameters' order and dtypes.
     dtype = _weight_dtype(job)
     empty = {name: zeros((0,), dtype or slots["weight"].dtype) for name, slots in state.parameters.items()}
+    if not described(state.config) and "deepspeed" not in state.format:
+        # What seems frozen may be a buffer, which the engine loads from here.
+        empty |= {name: slots["weight"] for name, slots in state.parameters.items() if name not in trained}
     shapes = {name: Size(own["weight"].shape) for name, own in state.parameters.items() if name in trained}
     saved = _engine_state(state, job, empty) | {"param_shapes": [shapes]}
     pieces += [torch_files.piece(f"{tag}/{files.model_file(0, rank)}", saved) for rank in (None, 0)]
