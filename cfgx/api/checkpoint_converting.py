@@ -97,9 +97,9 @@ def convert_checkpoint(
 
     Example:
         >>> import cfgx
-        >>> moved = cfgx.convert_checkpoint("runs/7b", "deepspeed", "runs/7b-ds")  # doctest: +SKIP
-        >>> moved.step, moved.format  # doctest: +SKIP
-        (3000, 'deepspeed universal')
+        >>> moved = cfgx.convert_checkpoint("checkpoints", "deepspeed", "moved")  # of examples/laptop
+        >>> moved.step, moved.format
+        (20, 'deepspeed universal')
     """
     name = parse_dialect(target)[0].name
     demand_checkpoints(name)

@@ -65,9 +65,9 @@ def show_checkpoint(path: PathLike, *, job: PathLike | None = None) -> Checkpoin
 
     Example:
         >>> import cfgx
-        >>> saved = cfgx.show_checkpoint("runs/7b")  # doctest: +SKIP
-        >>> saved.format, saved.step, saved.whole  # doctest: +SKIP
-        ('megatron torch_dist', 3000, True)
+        >>> saved = cfgx.show_checkpoint("checkpoints")  # of examples/laptop
+        >>> saved.model["model_type"], saved.step, saved.whole
+        ('llama', 20, True)
     """
     folder = Path(checkpoint_path(path))
     facts = None if job is None else job_facts(read_job(*open_input(job)))

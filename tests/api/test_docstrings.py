@@ -4,11 +4,14 @@ import doctest
 import inspect
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 import cfgx
+from cfgx.checkpoints.state import Progress
+from tests.checkpoints.commands.saved_runs import save_for
 
 FUNCTIONS = [name for name in cfgx.__all__ if name.islower()]
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -31,6 +34,9 @@ def test_the_arguments_result_and_errors_are_documented(name):
 def test_the_example_holds(name, tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    if name.endswith("_checkpoint"):
+        monkeypatch.setenv("CFGX_FRAMEWORK_PYTHON", sys.executable)  # fp32 needs no torch
+        save_for("examples/laptop", Path("checkpoints"), progress=Progress(20, 20, 20, 320))
     (example,) = doctest.DocTestFinder().find(getattr(cfgx, name), globs={})
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted > 1 and not failed

@@ -148,4 +148,5 @@ def test_a_convert_without_the_option_imports_nothing_for_checkpoints(run):
     command = [sys.executable, "-c", code, "convert", "run.sh", "--to", "deepspeed", "--no-verify"]
     modules = subprocess.check_output(command, text=True).splitlines()[-1].split()
     assert "cfgx.api.converting" in modules
-    assert not [name for name in modules if name.startswith("cfgx.") and "checkpoint" in name]
+    own = ("cfgx.checkpoints", "cfgx.checks.resuming", "cfgx.translator.continuing", "cfgx.cli.checkpoint")
+    assert not [name for name in modules if name.startswith(own)]

@@ -147,7 +147,11 @@ def _groups(saved: Saved) -> list[ParameterGroup]:
 def _name_by_family(state: RunState, saved: Saved, job: JobFacts, traits: Mapping[str, Any]) -> None:
     """The job's class, else the one that the saved arguments describe. Without one, Megatron's names stay."""
     is_jobs = family_of(job.config) is not None
-    config = job.config if is_jobs else saved.common.get(CONVERTED, {}).get("config")
+    converted = saved.common.get(CONVERTED, {}).get("config")
+    if family_of(converted):  # it has no saved arguments to tell its heads
+        model = read_architecture(converted).completed()
+        traits = {"heads": model.heads, "kv_heads": model.kv_heads, **traits}
+    config = job.config if is_jobs else converted
     config = config or config_for(saved.args, dict(traits))
     family = family_of(config)
     if config is None or family is None:
