@@ -121,7 +121,8 @@ def pieces(
             described[key] = _record("BytesStorageMetadata", None)
             items.append(({"fqn": key, "index": None}, torch_files.parts(value)))
         described |= dict.fromkeys(aliases[key], described[key])
-    files, storage = [], {}
+    files: list[Piece] = []
+    storage: dict[Record, Record] = {}
     for number, run in enumerate(shards(((item, sum(map(size_of, item[1]))) for item in items), limit)):
         name, at = f"__{number}_0.distcp", 0
         for index, parts in run:
