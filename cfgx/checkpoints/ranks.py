@@ -78,17 +78,21 @@ def joined(output: Path) -> Iterator[Ranks]:
         return
     import torch.distributed as dist
 
-    method = "env://"
+    # A requeued job has the same number, and may find the file of its first start.
+    step = ".".join(os.environ.get(f"SLURM_{name}", "0") for name in ("JOB_ID", "RESTART_COUNT", "STEP_ID"))
+    stem, method = f".{output.name}.ranks-", "env://"
     if not _has_address():
-        step = f"{os.environ.get('SLURM_JOB_ID')}.{os.environ.get('SLURM_STEP_ID')}"
         output.parent.mkdir(parents=True, exist_ok=True)
-        method = f"file://{output.with_name(f'.{output.name}.ranks-{step}')}"
+        method = f"file://{output.with_name(stem + step)}"
     if ranks.rank == 0:
         print(f"sharing the checkpoint among {ranks.size} ranks", file=sys.stderr, flush=True)
     with _talking():
         dist.init_process_group("gloo", method, _LONGEST_WAIT, world_size=ranks.size, rank=ranks.rank)
     try:
         yield ranks
+        for path in output.parent.iterdir():  # torch removes this start's, but not those of a killed one
+            if path.name.startswith(stem) and path.name != stem + step:
+                path.unlink(missing_ok=True)
     finally:
         dist.destroy_process_group()
 

@@ -328,9 +328,11 @@ def test_an_sbatch_script_is_one_rank(monkeypatch):
 @pytest.mark.frameworks
 def test_ranks_under_srun_finish_what_one_process_began(asked, framework_python):
     kill_midway(asked)
+    Path(asked.output).with_name(".new.ranks-7.0.0").write_text("of the start before the requeue")
     slurm = {
         "SLURM_STEP_NUM_TASKS": "2",
         "SLURM_JOB_ID": "7",
+        "SLURM_RESTART_COUNT": "1",
         "SLURM_STEP_ID": "0",
         "GLOO_SOCKET_IFNAME": "lo",
     }
