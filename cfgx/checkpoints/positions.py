@@ -19,7 +19,7 @@ from .state import JobFacts, LazyTensor, Omission, ParameterGroup, RunState, Slo
 from .tensors import constant, item
 
 Path = str | PathLike[str]
-_SLOTS: dict[str, Slot] = {"exp_avg": "exp_avg", "exp_avg_sq": "exp_avg_sq", "momentum_buffer": "momentum"}
+SLOTS: dict[str, Slot] = {"exp_avg": "exp_avg", "exp_avg_sq": "exp_avg_sq", "momentum_buffer": "momentum"}
 _SETTINGS = ("lr", "initial_lr", "betas", "eps", "weight_decay", "momentum")
 _BUFFERS = ("running_mean", "running_var", "num_batches_tracked", "inv_freq", "e_score_correction_bias")
 _GIVE_JOB = "Give the job that saved it with --job, or move only the weights with --weights-only."
@@ -78,7 +78,7 @@ def numbered_states(state: RunState, groups: Sequence[Sequence[str]]) -> dict[st
     states: dict[int, dict[str, LazyTensor]] = {}
     for name, number in numbers.items():
         slots = state.parameters[name]
-        if own := {key: slots[slot] for key, slot in _SLOTS.items() if slot in slots}:
+        if own := {key: slots[slot] for key, slot in SLOTS.items() if slot in slots}:
             counted = {"step": constant(state.progress.optimizer_step or 0)} if "exp_avg" in own else {}
             states[number] = counted | own
     return {"state": states, "param_groups": [{"params": [numbers[n] for n in group]} for group in groups]}
@@ -120,7 +120,7 @@ def _slots(path: Path, own: Mapping[str, Any]) -> dict[Slot, LazyTensor]:
     if tensors.keys() not in (set(), {"exp_avg", "exp_avg_sq"}, {"momentum_buffer"}):
         hint = "Only the state of Adam and SGD can move. --weights-only moves the weights."
         raise unsupported(path, f"its optimizer keeps {', '.join(tensors)} for a parameter", hint)
-    return {_SLOTS[key]: tensor for key, tensor in tensors.items()}
+    return {SLOTS[key]: tensor for key, tensor in tensors.items()}
 
 
 def name_positions(

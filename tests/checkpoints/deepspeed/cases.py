@@ -44,5 +44,6 @@ PLAIN = {
 }
 PIPED = {
     "pipeline stage 0": case(0, piped="plain"),
+    "pipeline stage 0 bf16": case(0, BF16, piped="tied"),
     "pipeline tied": case(1, BF16, piped="tied"),
 }

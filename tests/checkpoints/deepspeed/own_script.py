@@ -86,7 +86,7 @@ def optimizer_state(engine, weight):
     """`master` is what the optimizer updates."""
     inner, wrapper = engine.basic_optimizer, engine.optimizer
     keys = [key for key in SLOTS if any(key in own for own in inner.state.values())]
-    if engine.zero_optimization():
+    if hasattr(wrapper, "dp_process_group"):
         moments = {SLOTS[key]: safe_get_full_optimizer_state(weight, key) for key in keys}
         return {"master": safe_get_full_fp32_param(weight), **moments}
     if wrapper is inner:
@@ -102,7 +102,7 @@ def optimizer_state(engine, weight):
 
 
 def record(engine, path):
-    if engine.zero_optimization_stage() in (1, 2):  # it has linked only the first group's state
+    if hasattr(engine.optimizer, "_relink_hp_params_optimizer_state"):  # only one group is linked
         engine.optimizer._relink_hp_params_optimizer_state()
     state = {name: {"weight": buffer.clone()} for name, buffer in engine.module.named_buffers()}
     for name, weight in engine.module.named_parameters():

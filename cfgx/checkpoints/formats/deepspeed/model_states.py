@@ -14,12 +14,13 @@ from ...tensors import cast, zeros
 from . import files, layers
 from .autotp import Cuts
 from .optimizers import Optimized, Slots, join_stages, kind_of
-from .partitions import join_shares, load_partitions, read_partitions, spreads
+from .partitions import Partitions, join_shares, load_partitions, mapped_names, read_partitions, spreads
 from .universal import load_whole, read_universal
 from .unsharded import read_unsharded, torch_state
 
 Saved = dict[str, Any]
 """A model-states file."""
+_HALF_SECTIONS = {"bf16": "bfloat16", "bfloat16": "bfloat16", "fp16": "float16"}
 
 
 @dataclass
@@ -51,7 +52,8 @@ def read_model(path: Path, first: Saved, job: JobFacts) -> Model:
         model = _read_tensor_ranks(ranks, job)
     tensor, pipeline = (1, size) if is_piped(first) else (size, 1)
     if not is_universal:
-        model.layout = Layout(first["dp_world_size"], tensor, pipeline, 1, model.optimized.stage or 0)
+        stage = model.optimized.stage if _is_zero(first) else 0
+        model.layout = Layout(first["dp_world_size"], tensor, pipeline, 1, stage)
     model.is_universal = is_universal
     return model
 
@@ -72,13 +74,16 @@ def _load_beside(path: Path, first: Saved) -> Saved:
     return saved
 
 
+def _partitions(ranks: Mapping[Path, Saved]) -> list[Partitions]:
+    path, first = next(iter(ranks.items()))
+    return [load_partitions(path.parent, rank, first["dp_world_size"]) for rank in range(len(ranks))]
+
+
 def _read_tensor_ranks(ranks: Mapping[Path, Saved], job: JobFacts) -> Model:
     path, first = next(iter(ranks.items()))
     cuts = Cuts(path, first.get("universal_checkpoint_info")) if len(ranks) > 1 else None
     shares = _shares(ranks)
-    grid = [
-        load_partitions(path.parent, n, first["dp_world_size"]) for n in range(len(ranks)) if _is_zero(first)
-    ]
+    grid = _partitions(ranks) if _is_zero(first) else []
     for rank, (model, (own_path, saved)) in enumerate(zip(shares, ranks.items(), strict=True)):
         if grid:
             model.optimized = read_partitions(grid, rank, saved["param_shapes"])
@@ -101,18 +106,21 @@ def _read_pipeline(ranks: Mapping[Path, Saved], job: JobFacts) -> Model:
     path, first = next(iter(ranks.items()))
     saved_layers = layers.load_layers(path.parent)
     buffers = [name for saved in ranks.values() for name in saved["buffer_names"]]
-    known = [name for saved in ranks.values() for group in saved["param_shapes"] or () for name in group]
+    # In bf16 a pipeline's optimizer is partitioned at stage 0 too.
+    is_partitioned = _is_zero(first) or "base_optimizer_state" in (first["optimizer"] or {})
+    grid = _partitions(ranks) if is_partitioned else []
+    listed: list[Any] = [
+        saved["param_shapes"] or mapped_names(own) for saved, own in zip(ranks.values(), grid, strict=False)
+    ]
+    known = [name for groups in listed for group in groups for name in group]
     if written := layers.written_tie(saved_layers):
         del saved_layers[0]["table.weight"]
     weights = layers.named_weights(path.parent, saved_layers, [*known, *written, *buffers])
     model = _sort(weights, buffers, first)
-    if _is_zero(first):
-        stages = [
-            read_partitions(
-                [load_partitions(path.parent, rank, first["dp_world_size"])], 0, saved["param_shapes"]
-            )
-            for rank, saved in enumerate(ranks.values())
-        ]
+    if not _is_zero(first):
+        listed = [[{name: weights[name].shape for name in group} for group in groups] for groups in listed]
+    if is_partitioned:
+        stages = [read_partitions([own], 0, shapes) for own, shapes in zip(grid, listed, strict=True)]
     else:
         stages = _unsharded_stages(ranks, model.parameters, job)
     model.optimized = join_stages(stages)
@@ -127,9 +135,7 @@ def _read_universal(ranks: Mapping[Path, Saved]) -> Model:
         model = Model(tied=dict(first.get("shared_params") or {}))
         why = "ds_to_universal keeps only a pipeline's trained parameters"
         if lost := [name for saved in ranks.values() for name in saved["buffer_names"]]:
-            raise unsupported(
-                path, f"it lacks the buffer {lost[0]}", f"{why}. Give the checkpoint that it read."
-            )
+            raise unsupported(path, f"it lacks the buffer {lost[0]}: {why}", "Give that tool's input.")
         model.omissions.append(Omission("frozen parameters, if there were any", why))
     else:
         shares = _shares(ranks)
@@ -195,7 +201,7 @@ def _unsharded_stages(
 ) -> list[Optimized]:
     owned = [list(parameters)] * len(ranks)
     optimizers = [torch_state(saved["optimizer"] or {}) for saved in ranks.values()]
-    if len(ranks) > 1 and all("param_groups" in each for each in optimizers):
+    if len(ranks) > 1 and all(optimizers):
         counts = [sum(len(group["params"]) for group in each["param_groups"]) for each in optimizers]
         owned = layers.stage_parameters(next(iter(ranks)).parent, list(parameters), counts)
     return [
@@ -206,13 +212,12 @@ def _unsharded_stages(
 
 def _unsharded(path: Path, saved: Saved, own: Mapping[str, Slots], job: JobFacts) -> Optimized:
     state = saved.get("optimizer")
+    if not state and files.matching(path.parent, files.OPTIMIZER_FILE):
+        raise unsupported(
+            path, "it does not list the parameters in ZeRO's partitions", "Load it and save it again."
+        )
     if not state:
         return Optimized()
-    if "param_groups" not in torch_state(state):
-        hint = "Stage 1 trains the same, and can be read. --weights-only moves the weights."
-        return Optimized(
-            refusal=unsupported(path, "its optimizer's state has a layout that is not read", hint)
-        )
     kind = kind_of(torch_state(state)["state"].values(), torch_state(state)["param_groups"])
     if kind not in ("adam", "sgd"):
         return Optimized(kind=kind)
@@ -224,10 +229,8 @@ def _unsharded(path: Path, saved: Saved, own: Mapping[str, Slots], job: JobFacts
 
 def _with_states(path: Path, model: Model, first: Saved, may_be_padded: bool = False) -> Model:
     """Gives each parameter what the optimizer has of it. An empty or absent weight is its master's cast."""
-    half = {"bf16": "bfloat16", "bfloat16": "bfloat16", "fp16": "float16"}
-    usual = next(
-        (dtype for key, dtype in half.items() if files.section(first, key).get("enabled") is True), None
-    )
+    enabled = (key for key in _HALF_SECTIONS if files.section(first, key).get("enabled") is True)
+    usual = _HALF_SECTIONS.get(next(enabled, ""))
     for name, states in model.optimized.slots.items():
         if name in model.tied:
             raise unsupported(path, f"{name} is trained, and also shares its memory with {model.tied[name]}")

@@ -6,11 +6,11 @@ from typing import Any
 
 from cfgx.base.findings import CfgxError
 
+from ...positions import SLOTS
 from ...state import LazyTensor, ParameterGroup, Slot
 from ...tensors import item
 
 Slots = dict[Slot, LazyTensor]
-SLOTS: dict[str, Slot] = {"exp_avg": "exp_avg", "exp_avg_sq": "exp_avg_sq", "momentum_buffer": "momentum"}
 # Settings that only another optimizer has, though its state looks like Adam's or SGD's.
 _OTHERS = {"max_coeff": "LAMB", "use_muon": "Muon", "ns_steps": "Muon", "momentum_decay": "NAdam"}
 

@@ -68,6 +68,12 @@ def read_partitions(grid: Sequence[Partitions], model_rank: int, shapes: Sequenc
     )
 
 
+def mapped_names(ranks: Partitions) -> list[list[str]]:
+    """The parameters of each group, from the ranks' own lists of what their partitions hold."""
+    groups = zip(*(saved["param_slice_mappings"] for saved in ranks.values()), strict=True)
+    return [list(dict.fromkeys(name for held in group for name in held)) for group in groups]
+
+
 def named_groups(settings: Sequence[Mapping[str, Any]], shapes: Sequence[Shapes]) -> list[ParameterGroup]:
     """At stage 3 a group has several flat tensors, its sub-groups."""
     return [

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...errors import not_whole, unsupported
-from ...state import JobFacts, Layout, Omission, Progress, RunState
+from ...state import JobFacts, Omission, Progress, RunState
 from ...storage.files import reading
 from . import files
 from .layer_names import as_model
 from .model_states import Model, is_piped, read_model
 from .optimizers import Optimized
-from .scaler import loss_scale, scaler_settings
+from .scaler import loss_scale, scaler_settings, torch_loss_scale
 
 _STEP_FOLDER = re.compile(r"(?:step-|global_step)(\d+)")
 _EXPERT_FILE = re.compile(r"(?:layer_\d+_)?expert_\d+_mp_rank_.*|expp_rank_\d+_mp_rank_.*")
@@ -61,7 +61,7 @@ def read(folder: Path, job: JobFacts) -> RunState:
         model.parameters,
         model.buffers,
         model.tied,
-        progress=_progress(saved, optimized, model.layout),
+        progress=_progress(saved, optimized),
         layout=model.layout,
         settings=_settings(saved, model),
         omissions=_omissions(saved, model),
@@ -94,7 +94,7 @@ def _with_optimizer(state: RunState, path: Path, saved: dict[str, Any], optimize
     return replace(state, refusal=refusal, omissions=omissions)
 
 
-def _progress(saved: dict[str, Any], optimized: Optimized, layout: Layout) -> Progress:
+def _progress(saved: dict[str, Any], optimized: Optimized) -> Progress:
     step = saved["global_steps"]
     updates = step - saved.get("skipped_steps", 0)
     scheduler = saved["lr_scheduler"] if isinstance(saved.get("lr_scheduler"), dict) else {}
@@ -105,7 +105,8 @@ def _progress(saved: dict[str, Any], optimized: Optimized, layout: Layout) -> Pr
     repeats = files.section(saved, "tensor_parallel").get("autotp_size") or 1
     samples = saved["global_samples"] // repeats if saved.get("global_samples") else None
     counted = max(optimized.steps, default=0) if optimized.kind == "adam" else None
-    return Progress(step, counted, moves, samples if step else 0, loss_scale(optimized.scaler))
+    scale = loss_scale(optimized.scaler) or torch_loss_scale(saved.get("scaler"))
+    return Progress(step, counted, moves, samples if step else 0, scale)
 
 
 def _first_count(counts: Sequence[Any]) -> int | None:
@@ -130,7 +131,7 @@ def _omissions(saved: dict[str, Any], model: Model) -> list[Omission]:
     if len(model.optimized.steps) > 1:
         why = "some parameters missed updates, as an idle expert does; all continue from the highest count"
         omissions.append(Omission("Adam's step of each parameter", why, True))
-    if own := files.client_state(saved):
+    if own := [key for key, value in files.client_state(saved).items() if not torch_loss_scale(value)]:
         why = "it is kept only for the DeepSpeed script that saved it"
         omissions.append(Omission(f"client state ({', '.join(map(str, own))})", why))
     return omissions

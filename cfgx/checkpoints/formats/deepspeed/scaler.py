@@ -32,6 +32,13 @@ def loss_scale(fields: Mapping[str, Any]) -> LossScale | None:
     return LossScale(float(item(fields["cur_scale"])), good_steps, fields.get("cur_hysteresis"))
 
 
+def torch_loss_scale(saved: Any) -> LossScale | None:
+    """From a GradScaler's state dict, which a written job under torch_autocast adds to the client state."""
+    if not isinstance(saved, dict) or not saved.keys() >= {"scale", "_growth_tracker"}:
+        return None
+    return LossScale(float(saved["scale"]), saved["_growth_tracker"])
+
+
 def scaler_settings(fields: Mapping[str, Any]) -> dict[str, Any]:
     """By the Plan's keys."""
     return {key: fields[name] for name, (key, _) in _SETTINGS.items() if name in fields}

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import not_whole, unsupported
-from ...positions import group_settings
+from ...positions import SLOTS, group_settings
 from ...state import LazyTensor, ParameterGroup
 from ...storage import torch_files
 from ...tensors import reshape
 from . import files
-from .optimizers import SLOTS, Optimized, Slots, kind_of, moments_in, steps_in
+from .optimizers import Optimized, Slots, kind_of, moments_in, steps_in
 from .partitions import named_groups
 from .scaler import scaler_fields
 

@@ -41,9 +41,7 @@ def read_unsharded(path: Path, saved: Mapping[str, Any], shapes: Shapes, job: Jo
             for group in (settings if names else ())
         ]
     steps = steps_in(list(inner["state"].values()), settings)
-    return Optimized(
-        slots, kind_of(inner["state"].values(), settings), groups, steps, scaler_fields(saved), 0
-    )
+    return Optimized(slots, kind_of(inner["state"].values(), settings), groups, steps, scaler_fields(saved))
 
 
 def _spared(path: Path, shapes: Shapes, job: JobFacts) -> set[str] | None:

@@ -16,7 +16,7 @@ from cfgx.base.findings import CfgxError
 from ...errors import unsupported
 from ...fusing import described, fused
 from ...pieces import Piece, Planned, text_piece
-from ...positions import job_groups, model_order, numbered_states
+from ...positions import SLOTS, job_groups, model_order, numbered_states
 from ...state import JobFacts, LazyTensor, Omission, RunState, Slot
 from ...storage import torch_files
 from ...storage.pickles import Size
@@ -26,11 +26,7 @@ from .layer_names import as_pipeline
 from .scaler import saved_scaler
 
 Groups = Sequence[Sequence[str]]
-_STATE_FILES: dict[Slot, str] = {
-    "exp_avg": "exp_avg",
-    "exp_avg_sq": "exp_avg_sq",
-    "momentum": "momentum_buffer",
-}
+_STATE_FILES = {slot: key for key, slot in SLOTS.items()}
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _RELEASE = "0.20.3"  # whose format this is
 
