@@ -33,6 +33,8 @@ def locate(folder: Path) -> Path | None:
     if (folder / TRACKER).is_file() or (folder / f"latest_{TRAIN_STATE}").is_file():
         step = folder / _tracked(folder)
         if not step.is_dir():
+            if (folder / "latest").exists():
+                return None  # Megatron-DeepSpeed writes the tracker too, beside DeepSpeed's checkpoints
             raise not_whole(step, "the tracker names this directory, which is missing")
         return step
     if _is_step(folder):
@@ -65,6 +67,11 @@ def _is_step(folder: Path) -> bool:
 def read(folder: Path, job: JobFacts) -> RunState:
     saved = _read_format(folder)
     _check(saved)
+    is_known = all(map(names.is_known, saved.parameters))
+    saved.parameters = {
+        name: saved.parameters[name]
+        for name in sorted(saved.parameters, key=names.position if is_known else None)
+    }
     state = RunState(f"megatron {saved.format}", folder, saved.parameters, saved.buffers)
     state.progress, state.layout = read_progress(saved), _layout(saved)
     state.omissions, state.refusal = _omissions(saved), saved.refusal

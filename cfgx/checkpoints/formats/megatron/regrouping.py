@@ -83,7 +83,7 @@ class Regrouping:
                 found[own] = {s: tensors.transpose(t) for s, t in picked.items()} if transposed else picked
         if missing := [name for name in self.shapes if name not in found]:
             raise LookupError(f"it has nothing for {missing[0]}")
-        return {name: found[name] for name in self.shapes}
+        return {name: found[name] for name in self.family.in_order(self.shapes) or self.shapes}
 
     def megatron_parameters(self) -> dict[str, list[Rows]]:
         """All that Megatron's model of this architecture has."""
