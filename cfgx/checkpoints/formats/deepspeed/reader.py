@@ -17,6 +17,7 @@ from .scaler import loss_scale, scaler_settings, torch_loss_scale
 
 _STEP_FOLDER = re.compile(r"(?:step-|global_step)(\d+)")
 _EXPERT_FILE = re.compile(r"(?:layer_\d+_)?expert_\d+_mp_rank_.*|expp_rank_\d+_mp_rank_.*")
+_EXPERT_KEYS = ("num_experts", "ds_autoep_layers")
 # In its warm-up, a 1-bit optimizer's state has Adam's names and another meaning.
 _COMPRESSED = ("onebitadam", "zerooneadam", "onebitlamb")
 _KINDS: dict[str | None, Literal["adam", "sgd"]] = {"adam": "adam", "sgd": "sgd"}
@@ -71,7 +72,8 @@ def read(folder: Path, job: JobFacts) -> RunState:
 
 
 def _check_supported(folder: Path, saved: dict[str, Any]) -> None:
-    if saved.get("num_experts") or saved.get("ds_autoep_layers") or files.matching(folder, _EXPERT_FILE):
+    lists_experts = any(isinstance(saved.get(key), list) and saved[key] for key in _EXPERT_KEYS)
+    if lists_experts or files.matching(folder, _EXPERT_FILE):
         message = "it has DeepSpeed's MoE layers, whose experts cfgx does not read"
         raise unsupported(folder, message, "A model that holds all its experts on each rank can be read.")
     if (folder / "offloaded_tensors").exists():

@@ -17,6 +17,7 @@ from ...errors import unsupported
 from ...fusing import described, fused
 from ...pieces import Piece, Planned, text_piece
 from ...positions import SLOTS, job_groups, model_order, numbered_states
+from ...spans import nbytes
 from ...state import JobFacts, LazyTensor, Omission, RunState, Slot
 from ...storage import torch_files
 from ...storage.pickles import Size
@@ -28,6 +29,7 @@ from .scaler import saved_scaler
 Groups = Sequence[Sequence[str]]
 _STATE_FILES = {slot: key for key, slot in SLOTS.items()}
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+_LARGEST_BUFFER = 2**22  # bytes; a frozen base model is not to be written three times
 _RELEASE = "0.20.3"  # whose format this is
 
 
@@ -190,7 +192,9 @@ def _universal(state: RunState, job: JobFacts, tag: str) -> Planned:
     empty = {name: zeros((0,), dtype or slots["weight"].dtype) for name, slots in state.parameters.items()}
     if not described(state.config) and "deepspeed" not in state.format:
         # What seems frozen may be a buffer, which the engine loads from here.
-        empty |= {name: slots["weight"] for name, slots in state.parameters.items() if name not in trained}
+        bare = (name for name in state.parameters if name not in trained or state.optimizer is None)
+        weights = {name: state.parameters[name]["weight"] for name in bare}
+        empty |= {name: weight for name, weight in weights.items() if nbytes(weight) <= _LARGEST_BUFFER}
     shapes = {name: Size(own["weight"].shape) for name, own in state.parameters.items() if name in trained}
     saved = _engine_state(state, job, empty) | {"param_shapes": [shapes]}
     pieces += [torch_files.piece(f"{tag}/{files.model_file(0, rank)}", saved) for rank in (None, 0)]
