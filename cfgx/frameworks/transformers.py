@@ -10,19 +10,7 @@ AVERAGES_OVER_STEP_LABELS = Behaviour("huggingface", since="4.46")
 TAKES_SHIFT_LABELS = Behaviour("huggingface", since="4.51")
 """The loss of a causal LM takes `shift_labels` in place of `labels`."""
 
-# Models
-FUSES_EXPERTS = Behaviour("huggingface", since="5.0")
-"""A layer holds all its experts in two tensors."""
-
-# Resuming
-RESUMES_BATCH_SIZE = Behaviour("huggingface", since="4.51", before="5.0")
-"""A resume takes the micro batch from trainer_state.json. Earlier releases, and those up to 5.27, were not
-checked."""
-
 # The optimizer
-SPARES_NAMED_NORMS = Behaviour("huggingface", since="4.53")
-"""A module called `norm` or `*_norm` is not decayed. In 4.51, most RMSNorm classes are under those names.
-The releases between were not checked."""
 HAS_DECAY_NAMES_METHOD = Behaviour("huggingface", since="4.36")
 """A subclass can choose what is decayed, by `get_decay_parameter_names`."""
 SGD_AND_ADAGRAD_READ_OPTIM_ARGS = Behaviour("huggingface", since="5.10")

@@ -7,7 +7,6 @@ from itertools import groupby
 from typing import Any
 
 from cfgx.base.files import Source
-from cfgx.frameworks import transformers
 from cfgx.job.job import Job
 from cfgx.syntax.python_parser import parse_python_or_empty
 from cfgx.translator.huggingface import entry_code
@@ -28,9 +27,7 @@ def checkpoint_facts(trainer: TrainerJob, reading: Reading) -> dict[str, Any]:
     is_coupled = reading.plan.optimizer.decay_mode == "coupled"
     return {
         "engine": "deepspeed" if trainer.engine == "unseen" and args.is_set("deepspeed") else trainer.engine,
-        "transformers": 5 if transformers.FUSES_EXPERTS.holds_in(args.release) else 4,
         "shards_state": "SHARDED_STATE_DICT" in written + str(stated and stated.value).upper(),
-        "spares_named_norms": transformers.SPARES_NAMED_NORMS.holds_in(args.release),
         "is_fused": args.value("optim") == "adamw_torch_fused" and not is_coupled,
         "builds_optimizer": args.program.own_code("optimizer") is not None,
         "is_written": program is not None,

@@ -156,7 +156,7 @@ def test_a_loss_scale_that_is_due_to_grow_still_can(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("", {"engine": "ddp", "transformers": 5, "is_fused": True, "has_hook": False}),
+        ("", {"engine": "ddp", "is_fused": True, "has_hook": False}),
         ("--fsdp --optim adamw_torch", {"engine": "fsdp", "shards_state": False, "is_fused": False}),
         ("""--fsdp --fsdp_config '{"state_dict_type": "SHARDED_STATE_DICT"}'""", {"shards_state": True}),
     ],
@@ -184,3 +184,12 @@ def test_a_written_job_with_the_hook_reads_back_unedited(engine, native):
     assert (unexplained(output, back), edited_files(back)) == ([], [])
     facts = job_facts(back).native
     assert (facts["has_hook"], facts["shards_state"]) == (True, engine == "fsdp2")
+
+
+@pytest.mark.parametrize(
+    ("batch", "is_written", "is_lost"), [(8, False, False), (16, False, True), (16, True, False)]
+)
+def test_another_batch_moves_the_stock_trainers_place_in_the_data(batch, is_written, is_lost):
+    job = JobFacts("huggingface", plan={"batch.global": batch}, native={"is_written": is_written})
+    omitted = [each.what for each in writer.plan(state_of(shapes=OWN), job).omissions]
+    assert ("the data position" in omitted) == is_lost

@@ -11,9 +11,12 @@ from ...positions import spared_names
 from ...state import JobFacts, Omission, RunState
 
 Shapes = Mapping[str, tuple[int, ...]]
+Release = tuple[int, ...]
 
+FIFTH = (5,)
 _SPARED = r"bias|layernorm|rmsnorm"
 _OTHER_NORMS = r"|(?:^|\.|_)norm(?:$|\.)"
+_SPARES_OTHER_NORMS = (4, 53)  # 4.51 does not, and 5 does. The releases between were not checked.
 # The families whose RMSNorm the Trainer knew by its class, before it went by such names.
 _KNOWN_NORMS = ("llama", "olmoe", "t5")
 # A saved group replaces the live one, and a sharded load looks for each key that the live one has.
@@ -23,14 +26,20 @@ _SGD = {**_SWITCHES, "dampening": 0, "nesterov": False, "fused": None}
 _DEFAULTS = {"lr": 5e-5, "weight_decay": 0.0, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "momentum": 0}
 
 
-def spared_by_trainer(shapes: Shapes, config: Mapping[str, Any] | None, job: JobFacts) -> set[str]:
+def release_of(*versions: object) -> Release:
+    """Of Transformers, by the first of these that is known."""
+    numbers = (re.findall(r"\d+", str(version)) for version in versions)
+    return next((tuple(map(int, each)) for each in numbers if each), FIFTH)
+
+
+def spared_by_trainer(
+    shapes: Shapes, config: Mapping[str, Any] | None, job: JobFacts, release: Release
+) -> set[str]:
     """The parameters that it does not decay. It goes by their names, and by the class `nn.LayerNorm`."""
     stated = None if job.plan.get("optimizer.no_decay") == "vectors" else spared_names(shapes, job)
     if stated is not None and job.dialect == "huggingface":
         return stated
-    finds_norms = (
-        job.native.get("spares_named_norms", True) or (config or {}).get("model_type") in _KNOWN_NORMS
-    )
+    finds_norms = release >= _SPARES_OTHER_NORMS or (config or {}).get("model_type") in _KNOWN_NORMS
     pattern = _SPARED + _OTHER_NORMS * finds_norms
 
     def is_layer_norm(name: str) -> bool:
@@ -46,7 +55,9 @@ def trainer_groups(state: RunState, names: Sequence[str], job: JobFacts) -> list
     if job.native.get("builds_optimizer") and state.groups:
         return [list(group.names) for group in state.groups]
     tensors = {name: state.parameters[name]["weight"] for name in names} | state.buffers
-    spared = spared_by_trainer({name: each.shape for name, each in tensors.items()}, state.config, job)
+    spared = spared_by_trainer(
+        {name: each.shape for name, each in tensors.items()}, state.config, job, release_of(job.release)
+    )
     trained = {name for group in state.groups for name in group.names}
     trained = trained or {name for name in names if state.parameters[name].keys() - {"weight", "master"}}
     if not trained or (job.native.get("is_written") and described(job.config)):

@@ -17,7 +17,7 @@ from ...state import JobFacts, LazyTensor, RunState
 from ...storage import weights
 from ...storage.files import read_json
 from ...storage.pickles import Record
-from .groups import spared_by_trainer
+from .groups import FIFTH, release_of, spared_by_trainer
 from .order import declared_order
 
 NAMES = "parameter_names.json"
@@ -59,12 +59,14 @@ def with_numbered_states(state: RunState, path: Path, saved: Mapping[str, Any], 
     # Transformers 5 saves each expert's weights apart, but the optimizer's state as the model holds it.
     has_stacks = any(len(each.shape) == 3 for each in moments)
     state = fused(unfused(state)) if has_stacks else state
-    order = _order(state, has_stacks, job)
+    ran_on = job.release if job.dialect == "huggingface" else None
+    release = FIFTH if has_stacks else release_of((state.config or {}).get("transformers_version"), ran_on)
+    order = _order(state, release[0], job)
     shapes = {name: state.parameters[name]["weight"].shape for name in order or state.parameters}
     if not states:  # no state can be mixed up, and the groups' members do not matter
         groups = [{**group, "params": [], "param_names": []} for group in groups]
     everything = shapes | {name: each.shape for name, each in state.buffers.items()}
-    spared = spared_by_trainer(everything, state.config, job) & shapes.keys()
+    spared = spared_by_trainer(everything, state.config, job, release) & shapes.keys()
     try:
         found = named_states(
             path, {"state": states, "param_groups": groups}, shapes, spared, is_ordered=bool(order)
@@ -77,7 +79,7 @@ def with_numbered_states(state: RunState, path: Path, saved: Mapping[str, Any], 
     return _with(replace(state, parameters=ordered), found)
 
 
-def _order(state: RunState, has_stacks: bool, job: JobFacts) -> list[str] | None:
+def _order(state: RunState, major: int, job: JobFacts) -> list[str] | None:
     """That of `named_parameters()`, of the trained ones at least. None where nothing tells it."""
     if (state.folder / NAMES).is_file():
         names = list(read_json(state.folder / NAMES)["trained"])
@@ -87,8 +89,7 @@ def _order(state: RunState, has_stacks: bool, job: JobFacts) -> list[str] | None
     file = weights.find(state.folder)
     if file is not None and file.suffix == ".bin":
         return list(state.parameters)
-    is_fifth = has_stacks or str((state.config or {}).get("transformers_version")).startswith("5")
-    by_family = model_order(state.parameters, state.config, 5 if is_fifth else 4)
+    by_family = model_order(state.parameters, state.config, major)
     return by_family or declared_order(state.parameters, job.native.get("modules", ()))
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...state import LossScale, RunState
+from ...state import LossScale, Omission, RunState
 from ...storage import torch_files
 from ...storage.files import read_json, reading
 from ...storage.pickles import Record
@@ -38,10 +38,16 @@ def with_progress(state: RunState, arguments: dict[str, Any]) -> RunState:
     saved = read_json(folder / files.STATE)
     with reading(folder / files.STATE):
         progress = progress._replace(step=int(saved["global_step"]))
-    if (folder / files.SCHEDULER).is_file():
-        progress = progress._replace(
-            schedule_step=torch_files.load(folder / files.SCHEDULER).get("last_epoch")
-        )
+    schedule = torch_files.load(folder / files.SCHEDULER) if (folder / files.SCHEDULER).is_file() else {}
+    omissions = list(state.omissions)
+    if "num_bad_epochs" in schedule:
+        why = "it follows the validation loss, and starts to watch it anew"
+        omissions.append(Omission("the schedule's state", why, True))
+    elif "last_epoch" in schedule:
+        progress = progress._replace(schedule_step=schedule["last_epoch"])
+    if saved.get("best_metric") is not None:
+        why = "the best checkpoint, and early stopping, go by the evaluations from here on"
+        omissions.append(Omission("the best metric so far", why))
     if (folder / files.SCALER).is_file() and (scaler := torch_files.load(folder / files.SCALER)):
         progress = progress._replace(loss_scale=LossScale(scaler["scale"], scaler["_growth_tracker"]))
     settings = {key: int(saved[name]) for name, key in _STATE.items() if (saved.get(name) or 0) >= 1}
@@ -49,7 +55,8 @@ def with_progress(state: RunState, arguments: dict[str, Any]) -> RunState:
     settings |= _stated(arguments, saved.get("train_batch_size"), ranks) | _of_groups(state) | state.settings
     if progress.samples is None and "batch.global" in settings:
         progress = progress._replace(samples=saved["global_step"] * settings["batch.global"])
-    return replace(state, progress=progress, settings=settings, layout=state.layout._replace(data=ranks))
+    layout = state.layout._replace(data=ranks)
+    return replace(state, progress=progress, settings=settings, layout=layout, omissions=omissions)
 
 
 def _ranks(folder: Path, arguments: dict[str, Any]) -> int | None:

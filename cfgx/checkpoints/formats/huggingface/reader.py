@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cfgx.base.findings import CfgxError
+from cfgx.base.values import Position
 
 from ...errors import NOT_WHOLE, not_whole, unsupported
 from ...fusing import described
@@ -149,9 +150,9 @@ def _with_optimizer(state: RunState, job: JobFacts) -> RunState:
     path = next((state.folder / name for name in _OPTIMIZERS if (state.folder / name).exists()), None)
     if path is None:
         if (state.folder / files.SCHEDULER).exists():
-            raise not_whole(
-                state.folder / files.OPTIMIZER, f"the optimizer is missing, though {files.SCHEDULER} is there"
-            )
+            hint = f"If it was removed on purpose, remove {files.SCHEDULER} too: the weights then move alone."
+            position = Position(str(state.folder / files.OPTIMIZER))
+            raise CfgxError(NOT_WHOLE, "the optimizer's state is missing", position, hint)
         return state
     if not (state.folder / files.SCHEDULER).exists():
         raise not_whole(state.folder / files.SCHEDULER, "the file is missing")

@@ -16,7 +16,7 @@ from ...storage import dcp, torch_files, weights
 from ..deepspeed import writer as deepspeed
 from ..deepspeed.files import LATEST_UNIVERSAL
 from . import files
-from .groups import is_sgd, settings_of, trainer_groups
+from .groups import is_sgd, release_of, settings_of, trainer_groups
 
 _INTERVALS = {
     "logging_steps": "run.log_interval",
@@ -29,14 +29,24 @@ _GROWTH_INTERVAL = 2000  # that of torch's GradScaler
 def plan(state: RunState, job: JobFacts) -> Planned:
     if state.weights_only:
         return Planned(_pretrained(state))
-    major = job.native.get("transformers", 5)
+    major = release_of(job.release)[0]
     state = fused(state) if major >= 5 else state
     names = model_order(state.parameters, state.config, major) or list(state.parameters)
     state = replace(state, parameters={name: state.parameters[name] for name in names})
     planned = (
         _for_deepspeed(state, job) if job.native.get("engine") == "deepspeed" else _for_torch(state, job)
     )
-    return planned._replace(pieces=[*planned.pieces, _scheduler(state), _trainer_state(state, job)])
+    pieces = [*planned.pieces, _scheduler(state), _trainer_state(state, job)]
+    return Planned(pieces, [*planned.omissions, *_lost_position(state, job)])
+
+
+def _lost_position(state: RunState, job: JobFacts) -> list[Omission]:
+    """A written train.py goes on from the samples. The stock Trainer skips a batch for each step."""
+    step, samples, batch = state.progress.step, state.progress.samples, job.plan.get("batch.global")
+    if job.native.get("is_written") or not (step and samples and batch) or step * batch == samples:
+        return []
+    why = f"the run has taken {samples} samples, and the Trainer skips {step} batches of {batch}"
+    return [Omission("the data position", why, True)]
 
 
 def _pretrained(state: RunState) -> list[Piece]:
