@@ -2,6 +2,7 @@
 
 import deepspeed
 import torch
+from deepspeed.checkpoint import universal_checkpoint
 
 from cfgx.codegen.marks import inline
 
@@ -77,10 +78,8 @@ def load_parameter(engine, weight, folder):
 
 
 def own_share(engine, weight, whole):
-    from deepspeed.checkpoint.universal_checkpoint import _resolve_autotp_partition  # not in older releases
-
     rank, size = engine.mpu.get_model_parallel_rank(), engine.mpu.get_model_parallel_world_size()
-    share = _resolve_autotp_partition(weight, {}, whole, rank, size)
+    share = universal_checkpoint._resolve_autotp_partition(weight, {}, whole, rank, size)
     return whole if share is None else share.view_as(weight).clone()
 
 
