@@ -11,6 +11,8 @@ TAKES_SHIFT_LABELS = Behaviour("huggingface", since="4.51")
 """The loss of a causal LM takes `shift_labels` in place of `labels`."""
 
 # The optimizer
+DECAYS_SOME_NORMS = Behaviour("huggingface", before="4.53")
+"""An RMSNorm called `norm` or `q_norm` is decayed, but for Llama's. Checked in 4.51 and 5.27 only."""
 HAS_DECAY_NAMES_METHOD = Behaviour("huggingface", since="4.36")
 """A subclass can choose what is decayed, by `get_decay_parameter_names`."""
 SGD_AND_ADAGRAD_READ_OPTIM_ARGS = Behaviour("huggingface", since="5.10")

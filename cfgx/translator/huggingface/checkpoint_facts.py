@@ -30,6 +30,7 @@ def checkpoint_facts(trainer: TrainerJob, reading: Reading) -> dict[str, Any]:
         "shards_state": "SHARDED_STATE_DICT" in written + str(stated and stated.value).upper(),
         "is_fused": args.value("optim") == "adamw_torch_fused" and not is_coupled,
         "builds_optimizer": args.program.own_code("optimizer") is not None,
+        "spares_norms": entry_code.spares_norms(written),
         "is_written": program is not None,
         "has_hook": "take_over(" in written,
         "modules": _module_attributes(reading.job),

@@ -24,6 +24,7 @@ _TEMPLATE = "huggingface/entry"
 MICRO_BATCH_MEAN = "micro_batch_mean"
 COUPLED_ADAM = "coupled_adam"
 DECAY_BY_NAME = "decay_by_name"
+SPARES_NORMS = "spares_norms"
 SCHEDULER = "scheduler"
 TAKES_OVER = "takes_over"
 # What the model needs; `choose_model_code` sets its options.
@@ -50,7 +51,7 @@ def choose_take_over(module: WrittenModule, config: dict[str, Any] | None, is_st
 def render_entry(module: WrittenModule, methods: list[str]) -> str:
     from cfgx.codegen.template import MAIN
 
-    options = (MICRO_BATCH_MEAN, COUPLED_ADAM, DECAY_BY_NAME, SCHEDULER, TAKES_OVER)
+    options = (MICRO_BATCH_MEAN, COUPLED_ADAM, DECAY_BY_NAME, SPARES_NORMS, SCHEDULER, TAKES_OVER)
     module.choose(**{option: option in methods for option in options})
     module.define(MAIN)
     return module.text()
@@ -59,6 +60,10 @@ def render_entry(module: WrittenModule, methods: list[str]) -> str:
 def is_entry(source: Source | None) -> bool:
     signs = ("class Trainer(transformers.Trainer):", "runpy.run_path(")
     return source is not None and all(sign in source.text for sign in signs)
+
+
+def spares_norms(text: str) -> bool:
+    return "super().get_decay_parameter_names(" in text
 
 
 def is_imported_by(program: Source) -> bool:
@@ -105,7 +110,10 @@ class TrainerEntry:
             draft.put("batch.loss_mean", "micro-batch", mean)
         if adam := self._take(draft, "get_optimizer_cls_and_kwargs", "optimizer.decay_mode"):
             draft.put("optimizer.decay_mode", "coupled", adam)
-        if groups := self._take(draft, "get_decay_parameter_names", "optimizer.no_decay"):
+        groups = self._take(draft, "get_decay_parameter_names", "optimizer.no_decay")
+        if groups and spares_norms(self.source.text):
+            draft.put("optimizer.no_decay", "vectors", groups)
+        elif groups:
             names = settle(self.run.names.get("NO_DECAY", Unknown("NO_DECAY is not set")))
             draft.put("optimizer.no_decay", "none" if names == [] else "names", groups)
             if names != []:

@@ -13,6 +13,7 @@ from cfgx.translator.ds_config.section_writer import optimizer_section
 from cfgx.translator.huggingface import SCHEMA, entry_code
 from cfgx.translator.huggingface.read_training import ADAM_ARGUMENTS, TORCH_OPTIONS
 from cfgx.translator.huggingface.script import TrainerScript
+from cfgx.translator.pytorch.model_code import stock_config
 from cfgx.translator.pytorch.module import WrittenModule
 
 _GROUP = "OPTIMIZER"
@@ -113,11 +114,24 @@ def _write_plain(script: TrainerScript, name: str) -> None:
         output.changed("optimizer.decay_mode", "--optim", f"torch's {name} adds the decay to the gradient")
 
 
+def _would_decay_norms(script: TrainerScript) -> bool:
+    if not script.writes_train or not transformers.DECAYS_SOME_NORMS.holds_in(script.output.release):
+        return False
+    is_llama = stock_config(script.output).get("model_type", "llama") == "llama"
+    return script.plan.model.norm == "rmsnorm" and not is_llama
+
+
 def _write_groups(script: TrainerScript, module: WrittenModule) -> None:
     output, optimizer = script.output, script.plan.optimizer
     if "optimizer.no_decay" in output.outcomes:
         return
-    if optimizer.weight_decay == 0 or optimizer.no_decay == "vectors":
+    if optimizer.weight_decay != 0 and optimizer.no_decay == "vectors" and _would_decay_norms(script):
+        if output.native or not transformers.HAS_DECAY_NAMES_METHOD.holds_in(output.release):
+            output.changed(_GROUPS, None, "this release decays an RMSNorm that is called norm or q_norm")
+        else:
+            script.methods.append(entry_code.SPARES_NORMS)
+            output.exact(_GROUPS, f"{entry_code.FILE}: get_decay_parameter_names")
+    elif optimizer.weight_decay == 0 or optimizer.no_decay == "vectors":
         note = "" if optimizer.weight_decay == 0 else "the Trainer finds the biases and norms by their names"
         output.exact(_GROUPS, "the Trainer's own groups", note)
     elif (

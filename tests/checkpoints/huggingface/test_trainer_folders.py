@@ -193,3 +193,11 @@ def test_another_batch_moves_the_stock_trainers_place_in_the_data(batch, is_writ
     job = JobFacts("huggingface", plan={"batch.global": batch}, native={"is_written": is_written})
     omitted = [each.what for each in writer.plan(state_of(shapes=OWN), job).omissions]
     assert ("the data position" in omitted) == is_lost
+
+
+@pytest.mark.parametrize(("target", "needs_help"), [("huggingface@4.51", True), ("huggingface", False)])
+def test_no_release_decays_a_final_rms_norm(target, needs_help):
+    output = write_job(megatron(LLAMA + "--qk-layernorm"), target)
+    back = read_back(output, "out")
+    assert (unexplained(output, back), edited_files(back)) == ([], [])
+    assert job_facts(back).native["spares_norms"] == needs_help

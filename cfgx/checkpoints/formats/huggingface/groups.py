@@ -40,7 +40,7 @@ def spared_by_trainer(
     if stated is not None and job.dialect == "huggingface":
         return stated
     finds_norms = release >= _SPARES_OTHER_NORMS or (config or {}).get("model_type") in _KNOWN_NORMS
-    pattern = _SPARED + _OTHER_NORMS * finds_norms
+    pattern = _SPARED + _OTHER_NORMS * (finds_norms or bool(job.native.get("spares_norms")))
 
     def is_layer_norm(name: str) -> bool:
         module, _, kind = name.rpartition(".")

@@ -20,6 +20,7 @@ class When:
     micro_batch_mean: bool
     coupled_adam: bool
     decay_by_name: bool
+    spares_norms: bool
     scheduler: bool
     completes_model: bool
     scales_weights: bool
@@ -49,6 +50,12 @@ class Trainer(transformers.Trainer):
         def get_decay_parameter_names(self, model):
             names = (name for name, _ in model.named_parameters())
             return [name for name in names if not any(part in name for part in NO_DECAY)]
+
+    elif When.spares_norms:
+
+        def get_decay_parameter_names(self, model):
+            """Transformers 4.51 would decay an RMSNorm that is called `norm` or `q_norm`."""
+            return [name for name in super().get_decay_parameter_names(model) if "norm." not in name]
 
     if When.scheduler:
 
