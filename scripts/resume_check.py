@@ -24,8 +24,9 @@ class Case(NamedTuple):
 CASES = [
     Case("--lr 3e-3", "--lr 3e-3", ""),
     Case("--lr 3e-3", "--lr 1e-3", "refused"),
-    Case("--lr 3e-3", "--lr 1e-3 --use-checkpoint-opt_param-scheduler", "overrides"),
-    Case("--lr 3e-3", "--lr 1e-3 --override-opt_param-scheduler", ""),
+    Case("--lr 3e-3", "--lr 1e-3 --override-opt_param-scheduler", "refused"),
+    Case("--lr 3e-3", "--lr 3e-3 --weight-decay 0.2 --use-checkpoint-opt_param-scheduler", "overrides"),
+    Case("--train-iters 8", "--train-iters 9 --override-opt_param-scheduler", "differs"),
     Case("--train-iters 8", "--train-iters 9", "refused differs"),
     Case("--adam-beta2 0.95", "--adam-beta2 0.9 --seed 8 --rotary-base 9", "overrides differs"),
     Case("--use-distributed-optimizer", "", "refused"),

@@ -98,6 +98,9 @@ SAVES_DISTRIBUTED_CHECKPOINTS = Behaviour("megatron", since="0.9.0")
 """By default. Before, a checkpoint holds one file for each model-parallel rank."""
 SAVES_OPTIMIZER_FOR_ONE_LAYOUT = Behaviour("megatron", since="0.15.0")
 """By default, the distributed optimizer's state loads only at the same tensor and pipeline size."""
+FINDS_GROUPS_BY_RATE = Behaviour("megatron", since="0.21.0")
+"""A saved parameter group is matched by --lr and --min-lr, so neither can change on a resume. Earlier
+releases were not checked."""
 
 ONLY_PARSED: dict[str, MegatronBehaviour] = {
     **dict.fromkeys(FIRST_SPELLINGS, HAS_FIRST_SPELLINGS),

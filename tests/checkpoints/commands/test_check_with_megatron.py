@@ -36,6 +36,7 @@ def job(tmp_path, monkeypatch):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.new or f"without {case.old}")
 def test_the_verdict_is_megatrons(job, case):
     edit(job, case.old, case.new)
+    job.with_name("requirements.txt").write_text("megatron-core==0.21.0\n")
     found = resume_findings(job)
     assert {code for code, _ in found} == {f"resume-{each}" for each in case.codes.split()}
     assert (REFUSED[0] in found) == ("refused" in case.codes)
@@ -59,6 +60,14 @@ def test_nothing_is_said_of_a_checkpoint_that_is_not_here_or_that_fits(job, old,
 def test_a_program_of_ones_own_gets_a_warning(job):
     edit(job, "pretrain_gpt.py", "pretrain_mine.py", "--lr 3e-3", "--lr 1e-3")
     assert resume_findings(job) == [("resume-refused", "warning")]
+
+
+@pytest.mark.parametrize(("dialect", "expected"), [(None, ["warning"]), ("megatron@0.14.0", [])])
+def test_a_new_rate_with_the_override_is_no_error_on_a_release_that_may_take_it(job, dialect, expected):
+    edit(job, "--lr 3e-3", "--lr 1e-3 --override-opt_param-scheduler")
+    assert [
+        each.severity for each in cfgx.check(job, dialect=dialect, select=["resume-*"]).findings
+    ] == expected
 
 
 def test_a_cut_file_is_an_error_and_a_locked_one_is_not(job, monkeypatch):

@@ -10,7 +10,8 @@ from tests.checkpoints.commands.saved_runs import edit, resume_findings, save_fo
 from tests.checkpoints.core.states import config_of
 
 RUN = """torchrun --nproc_per_node 2 run_clm.py --model_name_or_path model --do_train --max_steps 8 \\
-  --per_device_train_batch_size 2 --learning_rate 3e-3 --output_dir out --resume_from_checkpoint out/checkpoint-3
+  --per_device_train_batch_size 2 --learning_rate 3e-3 --output_dir out \\
+  --resume_from_checkpoint out/checkpoint-3
 """
 REFUSED, OVERRIDES = [("resume-refused", "error")], [("resume-overrides", "warning")]
 

@@ -155,8 +155,8 @@ class MegatronResume(Resume):
 
     def _schedule(self) -> Iterator[Finding]:
         args, saved = self.args, self.state.native.get("scheduler") or {}
-        if any(map(args.flag, _OVERRIDE)):
-            return
+        overrides, used = any(map(args.flag, _OVERRIDE)), next(filter(args.flag, _USE_SAVED), None)
+        by_rate = megatron.FINDS_GROUPS_BY_RATE.holds_in(self.reading.release)
         said = set()
         for name, (flag, value) in self._stated_schedule().items():
             if (
@@ -169,9 +169,15 @@ class MegatronResume(Resume):
             said.add(flag)
             what = f"{_WORDS[name]} is {shown(value)} in the job and {shown(saved[name])} in the checkpoint"
             at = args.position(flag) or self.place.position
-            if used := next(filter(args.flag, _USE_SAVED), None):
+            if by_rate and name in ("max_lr", "min_lr"):
+                why = (
+                    f"{what}, and Megatron finds the optimizer's groups by it, whatever the scheduler's flags"
+                )
+                is_sure = args.pinned or not (overrides or used)  # older releases take it with one of them
+                yield self.refused(why, self._for_this_job(), at, is_sure=is_sure)
+            elif used and not overrides:
                 yield self.overrides(what, f"For the job's, replace {used} by {_OVERRIDE[0]}.", at)
-            else:
+            elif not overrides:
                 hint = f"Add {_OVERRIDE[0]} to take the job's schedule, or {_USE_SAVED[0]} to keep the other."
                 yield self.refused(what, hint, at)
 
