@@ -14,6 +14,7 @@ nav:
       - plan.md
       - job.md
       - data.md
+      - checkpoints.md
       - verify.md
       - check.md
       - memory.md

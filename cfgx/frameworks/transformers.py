@@ -10,6 +10,10 @@ AVERAGES_OVER_STEP_LABELS = Behaviour("huggingface", since="4.46")
 TAKES_SHIFT_LABELS = Behaviour("huggingface", since="4.51")
 """The loss of a causal LM takes `shift_labels` in place of `labels`."""
 
+# Resuming
+RESUMES_BATCH_SIZE = Behaviour("huggingface", since="4.51", before="5.0")
+"""A resume takes the micro batch from trainer_state.json. Only 4.51 and 5.27 were checked."""
+
 # The optimizer
 DECAYS_SOME_NORMS = Behaviour("huggingface", before="4.53")
 """An RMSNorm called `norm` or `q_norm` is decayed, but for Llama's. Checked in 4.51 and 5.27 only."""

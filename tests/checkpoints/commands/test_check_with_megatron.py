@@ -26,6 +26,7 @@ def job(tmp_path, monkeypatch):
     def as_saved(*arguments):
         state = opened(*arguments)
         state.native["args"] = {"seed": 7, "split": "90,10,0"}
+        state.native["scheduler"] |= {"start_wd": 0.01, "end_wd": 0.01}
         state.settings |= {"batch.global": 8, "run.steps": 8, "precision.dtype": "fp32"}
         return replace(state, format="megatron torch_dist dp_reshardable", layout=Layout(1, 2, 1, 1, 1))
 
