@@ -11,7 +11,7 @@ from colossalai.tensor import d_tensor, padded_tensor
 
 from cfgx.codegen.marks import inline
 
-from .booster_state import loss_scaler, moments_in_memory, updated_shares
+from .booster_state import loss_scaler, moments_in_memory, plugin_optimizer, updated_shares
 
 
 class When:
@@ -80,7 +80,8 @@ def step_count(value):
 @torch.no_grad()
 def fill_optimizer(state, notes, weights, saved_states):
     """By name. `booster.load_optimizer` goes by position, replaces the job's settings, and has no masters."""
-    parameters, optimizer = dict(state.model.unwrap().named_parameters()), state.optimizer.unwrap()
+    parameters = dict(state.model.unwrap().named_parameters())
+    optimizer = plugin_optimizer(state).unwrap() if When.autocast == "fp16" else state.optimizer.unwrap()
     numbers = {name: number for number, name in enumerate(notes["names"])}
     if When.masters == "chunked":
         own_numbers = {name: number for number, name in enumerate(state.names)}

@@ -52,6 +52,16 @@ def loss_scale(optimizer):
         return scaler.scale.item() if scaler else 1.0
 
 
+def plugin_optimizer(state):
+    """Autocast in fp16 wraps the plugin's optimizer once more, and then the Booster cannot load into it."""
+    return state.optimizer.unwrap() if loss_scaler(state.optimizer) else state.optimizer
+
+
+@inline
+def boosted(state):
+    return plugin_optimizer(state) if When.autocast == "fp16" else state.optimizer
+
+
 def numbered_names(model, optimizer):
     """The Booster saves the optimizer's states under numbers. These are their parameters' names."""
     names = {id(p): name for name, p in model.named_parameters()}
@@ -145,7 +155,7 @@ def save_state(state, folder):
             chunk.paired_chunk.payload.copy_(chunk.payload)
     for group in state.optimizer.param_groups:  # saving fails on a weight that has never been updated
         for p in group["params"]:
-            state.optimizer.unwrap().state.setdefault(p, {})
+            boosted(state).unwrap().state.setdefault(p, {})
     booster.save_model(state.model, str(folder / "model"), shard=True)
     if When.uses_nvme:
         with moments_in_memory(state.optimizer.unwrap()):
@@ -186,7 +196,7 @@ def load_state(state, folder):
         with moments_in_memory(state.optimizer.unwrap()):
             booster.load_optimizer(state.optimizer, str(folder / "optimizer"))
     else:
-        booster.load_optimizer(state.optimizer, str(folder / "optimizer"))
+        booster.load_optimizer(boosted(state), str(folder / "optimizer"))
     if When.splits_experts_twice:
         for moments in state.optimizer.unwrap().state.values():  # an expert's may come back in its shape
             moments |= {key: value.flatten() for key, value in moments.items() if key != "step"}

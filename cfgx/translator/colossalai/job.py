@@ -15,6 +15,13 @@ if TYPE_CHECKING:
     from cfgx.translator.colossalai.sites import Site
     from cfgx.translator.reading import Reading
 
+_DECAY_IS_SECOND_STAGE = (
+    "CosineAnnealingWarmupLR",
+    "FlatAnnealingLR",
+    "FlatAnnealingWarmupLR",
+    "PolynomialWarmupLR",
+)
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BoosterJob(LaunchedColossalJob):
@@ -41,5 +48,16 @@ class BoosterJob(LaunchedColossalJob):
             "is_written": "module" in stated,
             "schedule_counts_steps": is_paced and "unknown" not in scheduler,
             "optimizer": (stated.get("optimizer") or {}).get("call", ""),
-            "scheduler": scheduler.get("call", ""),
+            "first_stage": _first_stage(scheduler, reading),
         }
+
+
+def _first_stage(scheduler: Mapping[str, Any], reading: Reading) -> int | None:
+    """Its steps, for those of ColossalAI's schedulers that have two stages."""
+    package, _, kind = scheduler.get("call", "").rpartition(".")
+    steps: object = None
+    if kind in _DECAY_IS_SECOND_STAGE:
+        steps = reading.plan.schedule.decay_start
+    elif kind == "MultiStepWarmupLR":
+        steps = scheduler["kwargs"].get("warmup_steps", (*scheduler["args"][1:], 0)[0])
+    return round(steps) if package.startswith("colossalai.") and isinstance(steps, int | float) else None

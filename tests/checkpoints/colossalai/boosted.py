@@ -49,6 +49,13 @@ def natively(folder, module, state):
     state.booster.load_lr_scheduler(state.scheduler, str(folder / "scheduler.pt"))
 
 
+def as_saved(folder, module, state):
+    module.load_state(state, folder)
+
+
+LOADS = {"hook": by_hook, "native": natively, "resume": as_saved}
+
+
 def be_rank(work, rank, world, port):
     signal.alarm(120)
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": world, "MASTER_PORT": port}
@@ -87,7 +94,7 @@ def main(root):
         job = JobFacts(**facts[target])
         convert = partial(convert_checkpoint, saved, "colossalai", out / "checkpoint", None, job)
         os.waitpid(ranks.fork(convert, out / "log"), 0)
-        load = partial(by_hook if how == "hook" else natively, out / "checkpoint")
+        load = partial(LOADS[how], saved if how == "resume" else out / "checkpoint")
         start(partial(train, root / target / "colossalai", out, load), job.plan["parallel.world"], out)
 
 

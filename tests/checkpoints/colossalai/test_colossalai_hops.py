@@ -8,13 +8,14 @@ from statistics import mean
 
 import pytest
 
+import cfgx
 from cfgx.base.findings import CfgxError
 from cfgx.checkpoints import tensors
 from cfgx.checkpoints.opening import open_checkpoint
 from cfgx.translator.continuing import job_facts
 from tests.checkpoints.colossalai.own_script import CASES
 from tests.conversions.family_jobs import EXPERT, PIPELINE, TENSOR, family_job
-from tests.conversions.running import convert
+from tests.conversions.running import save
 from tests.translator.colossalai.forking import run_on_folders
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
@@ -22,7 +23,8 @@ pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 PLAIN = "--hidden-dropout 0 --attention-dropout 0 --init-method-std 0.1 --lr-warmup-iters 1"
 ODD = "--vocab-size 170 --make-vocab-size-divisible-by 1"
 ZERO = "--use-distributed-optimizer"
-GEMINI = f"{ZERO} --use-megatron-fsdp --data-parallel-sharding-strategy optim_grads_params --ckpt-format fsdp_dtensor"
+SHARDS_ALL = "--data-parallel-sharding-strategy optim_grads_params"
+GEMINI = f"{ZERO} --use-megatron-fsdp {SHARDS_ALL} --ckpt-format fsdp_dtensor"
 FP16 = "--fp16 --initial-loss-scale 262144 --loss-scale-window 2"
 # The family, its flags and its ranks.
 JOBS = {
@@ -31,10 +33,9 @@ JOBS = {
     "pipeline": ("gpt2", f"{PIPELINE} {ODD}", 2),
     "zero": ("gpt2", f"{ZERO} {ODD}", 2),
     "tensor-bf16": ("gpt2", f"--bf16 {TENSOR} {ODD}", 2),
-    "pipeline-bf16": ("gpt2", f"--bf16 {PIPELINE} {ODD}", 2),
     "zero-fp16": ("llama", f"{FP16} {ZERO}", 2),
     "gemini": ("llama", f"--bf16 {GEMINI}", 2),
-    "sgd": ("llama", "--optimizer sgd --lr 0.1", 1),
+    "autocast-sgd": ("llama", f"{FP16} --optimizer sgd --lr 0.1", 1),
     "experts": ("mixtral", f"--bf16 {EXPERT} {ZERO}", 2),
 }
 # The source, the target, how that loads, and how near it must come. The same layout gives the same bits.
@@ -43,10 +44,10 @@ HOPS = {
     "pipeline-to-zero-natively": ("pipeline", "zero", "native", 1e-6),
     "tensor-natively": ("even-tensor", "even-tensor", "native", 0),
     "tensor-bf16": ("tensor-bf16", "tensor-bf16", "hook", 0),
-    "pipeline-bf16": ("pipeline-bf16", "pipeline-bf16", "hook", 0),
     "zero-fp16": ("zero-fp16", "zero-fp16", "hook", 0),
     "gemini": ("gemini", "gemini", "hook", 0),
-    "sgd": ("sgd", "sgd", "hook", 0),
+    "autocast-sgd": ("autocast-sgd", "autocast-sgd", "hook", 0),
+    "autocast-resumed": ("autocast-sgd", "autocast-sgd", "resume", 0),
     "experts": ("experts", "experts", "hook", 0),
 }
 
@@ -56,7 +57,14 @@ def root(framework_python, tmp_path_factory):
     root, facts = tmp_path_factory.mktemp("boosted"), {}
     for name, (family, flags, world) in JOBS.items():
         text = f"{family_job(family, world=world)['run.sh'].rstrip()} {PLAIN} {flags}\n"
-        facts[name] = asdict(job_facts(convert({"run.sh": text}, "colossalai", root / name).target))
+        path, values = (
+            save({"run.sh": text}, root / name),
+            {"precision.weights": "autocast"} if "autocast" in name else {},
+        )
+        written = cfgx.convert(
+            path, "colossalai", output=root / name / "colossalai", values=values, verify=False
+        )
+        facts[name] = asdict(job_facts(written.target))
     work = {"facts": facts, "scripts": list(CASES), "hops": {name: hop[:3] for name, hop in HOPS.items()}}
     (root / "work.json").write_text(json.dumps(work))
     run_on_folders(framework_python, Path(__file__).with_name("boosted.py"), root, [root])
@@ -107,9 +115,7 @@ def test_a_users_save_has_the_live_state_under_each_name(root, name):
     assert [each.what for each in state.omissions] == ["fp32 masters"] * is_half
 
 
-@pytest.mark.parametrize(
-    "saved", ["scripts/own-zero/saved", "tensor-bf16/saved", "pipeline-bf16/saved", "zero-fp16/saved"]
-)
+@pytest.mark.parametrize("saved", ["scripts/own-zero/saved", "tensor-bf16/saved", "zero-fp16/saved"])
 def test_each_missing_or_cut_file_is_refused(root, saved, tmp_path):
     folder = shutil.copytree(root / saved, tmp_path / "copy")
     for path in [

@@ -159,11 +159,9 @@ def _scheduler(state: RunState, job: JobFacts, groups: Sequence[Mapping[str, Any
     saved: dict[str, Any] = {"last_epoch": count, "_step_count": count + 1, "lr_lambdas": []}
     if all("lr" in group for group in groups):
         saved["_last_lr"] = [group["lr"] for group in groups]
-    kind = job.native.get("scheduler", "")
-    if kind.startswith("colossalai.") and (first := job.plan.get("schedule.decay_start")) is not None:
-        # After their first stage, these leave the counting to an inner scheduler.
-        later = max(count - round(first), 0)
-        if kind.endswith(("CosineAnnealingWarmupLR", "FlatAnnealingLR", "PolynomialWarmupLR")):
-            inner = {"last_epoch": later, "_step_count": later + 1}
-            saved |= {"last_epoch": count - later, "finished": count >= first, "after_scheduler_dict": inner}
+    if (first := job.native.get("first_stage")) is not None:
+        # After its first stage, such a scheduler leaves the counting to an inner one.
+        later = max(count - first, 0)
+        inner = {"last_epoch": later, "_step_count": later + 1}
+        saved |= {"last_epoch": count - later, "finished": count >= first, "after_scheduler_dict": inner}
     return saved
