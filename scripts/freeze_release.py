@@ -316,6 +316,8 @@ def _python() -> Iterator[tuple[str, Iterator[str]]]:
         cfgx.estimate_memory(MEGATRON),
         cfgx.rescale(MEGATRON, 16),
         cfgx.verify("ran"),
+        cfgx.Checkpoint("saved"),
+        cfgx.CheckpointConversion("saved", "megatron torch_dist", "moved", 3, 24, 0),
     )
     for name in cfgx.__all__:
         public = getattr(cfgx, name)
