@@ -1,6 +1,7 @@
 """Where the Booster's files are found, and what is refused. The files are made here, without ColossalAI."""
 
 import pickle
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +12,7 @@ from cfgx.checkpoints.formats.colossalai.writer import plan
 from cfgx.checkpoints.opening import open_checkpoint
 from cfgx.checkpoints.pieces import write_pieces
 from cfgx.checkpoints.positions import numbered_states
-from cfgx.checkpoints.state import JobFacts
+from cfgx.checkpoints.state import JobFacts, ParameterGroup
 from cfgx.checkpoints.storage import safetensors, torch_files, weights
 from tests.checkpoints.core.states import config_of, state_of
 
@@ -107,3 +108,17 @@ def test_the_saved_groups_have_the_jobs_settings(tmp_path):
         ("up.weight", "down.weight"),
         ("up.bias", "down.bias"),
     ]
+
+
+def test_a_script_gets_its_own_groups_back_in_their_order(tmp_path):
+    groups = [
+        ParameterGroup(("up.bias", "down.bias"), {"weight_decay": 0.0, "initial_lr": 0.1}),
+        ParameterGroup(("down.weight",), {"weight_decay": 0.2, "initial_lr": 0.1}),
+        ParameterGroup(("up.weight",), {"weight_decay": 0.2, "initial_lr": 0.5}),
+    ]
+    state = replace(state_of(shapes=OWN, groups=groups), format="colossalai booster")
+    facts = job(optimizer__no_decay="vectors", optimizer__weight_decay=0.2, optimizer__lr=0.1)
+    write_pieces(tmp_path, plan(state, facts).pieces)
+    for read, group in zip(open_checkpoint(tmp_path).groups, groups, strict=True):
+        assert read.names == group.names
+        assert read.settings.items() >= group.settings.items()

@@ -43,7 +43,7 @@ _KEYS: dict[str, dict[str, Any]] = {
 def plan(state: RunState, job: JobFacts) -> Planned:
     order = model_order(state.parameters, state.config) or list(state.parameters)
     state = replace(state, parameters={name: state.parameters[name] for name in order})
-    groups = _groups(state, job) if state.optimizer else []
+    groups, are_jobs = _groups(state, job) if state.optimizer else ([], False)
     # Gemini splits the states as it does the weights.
     ranks = 1 if _is_gemini(job) else job.plan.get("parallel.tensor") or 1
     notes = Notes(
@@ -58,7 +58,7 @@ def plan(state: RunState, job: JobFacts) -> Planned:
         return Planned(pieces)
     saved = numbered_states(_as_ranks_hold_it(state, notes.fused, ranks), groups)
     for group, names in zip(saved["param_groups"], groups, strict=True):
-        group |= _settings(state, job, names, is_spared=names is not groups[0])
+        group |= _settings(state, job, names, are_jobs, is_first=names is groups[0])
     if job.native.get("optimizer", "").startswith("colossalai.") and not _is_gemini(job):
         # ColossalAI's own Adams count in an int. Gemini demands a tensor, and makes the int itself.
         for own in saved["state"].values():
@@ -84,8 +84,8 @@ def _model_pieces(state: RunState, job: JobFacts) -> list[Piece]:
     return [*pieces, json_piece("model/config.json", dict(state.config))] if state.config else pieces
 
 
-def _groups(state: RunState, job: JobFacts) -> list[list[str]]:
-    """Those of the job, or else the source's, with the decayed ones first."""
+def _groups(state: RunState, job: JobFacts) -> tuple[list[list[str]], bool]:
+    """The optimizer's groups, and whether they are the job's and not the source's."""
     trained = {name for name, slots in state.parameters.items() if slots.keys() - {"weight", "master"}}
     trained |= {name for group in state.groups for name in group.names}
     shapes = {
@@ -93,14 +93,21 @@ def _groups(state: RunState, job: JobFacts) -> list[list[str]]:
         for name, slots in state.parameters.items()
         if name in trained or not trained
     }
-    if stated := job_groups(shapes, job):
-        return stated
-    theirs = [
-        set(group.names)
-        for group in sorted(state.groups, key=lambda each: not each.settings.get("weight_decay"))
-    ]
-    groups = [[name for name in shapes if name in group] for group in theirs]
-    return groups if sum(map(len, groups)) == len(shapes) else [list(shapes)]
+    stated = job_groups(shapes, job)
+    members = [set(group.names) for group in state.groups]
+    theirs = [[name for name in shapes if name in group] for group in members]
+    if sum(map(len, theirs)) == len(shapes) and (not stated or _may_have_saved(state, job, stated)):
+        return theirs, False
+    return stated or [list(shapes)], True
+
+
+def _may_have_saved(state: RunState, job: JobFacts, stated: Sequence[Sequence[str]]) -> bool:
+    """Then the saved groups are the script's own, in an order and a number that the Plan does not keep."""
+    undecayed = {
+        name for each in state.groups if not each.settings.get("weight_decay") for name in each.names
+    }
+    spared = {name for group in stated[1:] for name in group}
+    return state.format.startswith("colossalai") and not job.native.get("is_written") and undecayed == spared
 
 
 def _as_ranks_hold_it(state: RunState, fused: Sequence[str], ranks: int) -> RunState:
@@ -112,15 +119,17 @@ def _as_ranks_hold_it(state: RunState, fused: Sequence[str], ranks: int) -> RunS
     return replace(state, parameters=parameters)
 
 
-def _settings(state: RunState, job: JobFacts, names: Sequence[str], is_spared: bool) -> dict[str, Any]:
-    """The job's, and the source's where it does not say. The current rate is always the source's."""
+def _settings(
+    state: RunState, job: JobFacts, names: Sequence[str], are_jobs: bool, is_first: bool
+) -> dict[str, Any]:
+    """Those of whoever made the groups come first. The current rate is always the source's."""
     own = (group for group in state.groups if not names or names[0] in group.names)
     source = next((group.settings for group in (*own, *state.groups)), {})
     settings: dict[str, Any] = (
         _SHARED_KEYS | _KEYS[str(state.optimizer)] | _stated(state.settings) | dict(source)
     )
-    settings |= _stated(job.plan)
-    if is_spared and job.plan.get("optimizer.no_decay"):
+    settings |= _stated(job.plan) if are_jobs else _stated(job.plan) | dict(source)
+    if are_jobs and not is_first:
         settings["weight_decay"] = 0.0
     if state.optimizer == "adam":
         mode = job.plan.get("optimizer.decay_mode") or state.settings.get("optimizer.decay_mode")
