@@ -174,9 +174,16 @@ def reported_codes() -> set[str]:
     """Each code that the source gives to a finding or an error. A rule's code is the name of its file."""
     codes = set()
     for path in Path(cfgx.__file__).parent.rglob("*.py"):
-        for call in ast.walk(ast.parse(path.read_bytes())):
+        tree = ast.parse(path.read_bytes())
+        named = {
+            each.targets[0].id: each.value
+            for each in tree.body
+            if isinstance(each, ast.Assign) and isinstance(each.targets[0], ast.Name)
+        }
+        for call in ast.walk(tree):
             if isinstance(call, ast.Call) and len(call.args) > 1 and _REPORTERS.search(_callee(call)):
-                constants = (each.value for each in call.args[:2] if isinstance(each, ast.Constant))
+                given = (named.get(each.id) if isinstance(each, ast.Name) else each for each in call.args[:2])
+                constants = (each.value for each in given if isinstance(each, ast.Constant))
                 first = next((value for value in constants if value not in _SEVERITIES), None)
                 if isinstance(first, str) and _CODE.fullmatch(first):
                     codes.add(first)

@@ -11,6 +11,7 @@ from cfgx.api.reading import STANDARD_INPUT, PathLike, Values, as_text, open_inp
 from cfgx.base import writing
 from cfgx.base.files import Files, to_text
 from cfgx.base.findings import CfgxError, Finding
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
 from cfgx.checks.repository import (
     SUFFIXES,
@@ -24,6 +25,9 @@ from cfgx.checks.settings import Selection, Settings, find_settings
 from cfgx.checks.suppression import Comments
 from cfgx.memory.hardware import parse_hardware
 from cfgx.translator.dialects import parse_dialect
+
+_SAVED_CONFIG = lazy_pattern(r"\b(?:iter_\d+|release)/run_config\.yaml$")
+"""Megatron's record of a run, in each of its checkpoints. It is no job."""
 
 
 @dataclass
@@ -191,7 +195,8 @@ def _entries(path: str, settings: Settings, exclude: Sequence[str]) -> Iterator[
 
         excluded = settings.values.get("exclude")
         for each in scan(path, exclude):
-            if each.lower().endswith(SUFFIXES) and not (excluded and settings.matches(excluded, each)):
+            is_candidate = each.lower().endswith(SUFFIXES) and not _SAVED_CONFIG.search(each)
+            if is_candidate and not (excluded and settings.matches(excluded, each)):
                 yield FileToCheck(each, path)
     else:
         yield FileToCheck(path)

@@ -132,7 +132,7 @@ def _print_checkpoint(screen: Screen, found: "Checkpoint") -> None:
         "step": _count(found.step) + (f" ({updates} updates)" if updates not in (None, found.step) else ""),
         "samples": _count(found.samples),
         "model": _model(found),
-        "optimizer": found.optimizer or "not saved",
+        "optimizer": found.optimizer or ("not read" if found.findings else "not saved"),
         **({"loss scale": f"{found.loss_scale:.12g}"} if found.loss_scale else {}),
     }
     for kind, held in found.state.items():

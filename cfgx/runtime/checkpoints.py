@@ -30,6 +30,9 @@ def run_conversion(request: Request, progress: Callable[[str], None]) -> Convers
         try:
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, env=variables) as worker:
                 status = worker.wait()
+        except KeyboardInterrupt:
+            progress(_AGAIN)
+            raise
         except OSError as error:
             hint = f"Give {environment.variable()} the path of a Python interpreter that has torch."
             raise CfgxError(

@@ -29,9 +29,9 @@ def edit(path, *pairs):
     path.write_text(text)
 
 
-def save_for(job, folder, target="megatron", **fields):
+def save_for(job, folder, target="megatron", config=None, **fields):
     facts = job_facts(cfgx.show(job))
-    state = state_of(facts.config, **fields)
+    state = state_of(config or facts.config, **fields)
     write_pieces(folder, with_note_pieces(writer(target).plan(state, facts).pieces, state))
 
 

@@ -93,6 +93,17 @@ def test_another_frameworks_checkpoint_is_silently_passed_over(job):
     assert resume_findings(job) == LOSES
 
 
+def test_the_config_that_megatron_saves_in_a_checkpoint_is_no_job(job):
+    flags = (
+        "num_layers: 1\nhidden_size: 16\nmicro_batch_size: 2\ntensor_model_parallel_size: 2\nseq_length: 8\n"
+    )
+    for folder in ("saved/iter_0000003", "saved"):
+        (job.parent / folder / "run_config.yaml").write_text(
+            flags + "num_attention_heads: 2\ntrain_iters: 8\n"
+        )
+    assert sorted(cfgx.check(job.parent).jobs) == [str(job), str(job.parent / "saved/run_config.yaml")]
+
+
 def test_a_job_that_came_as_text_opens_nothing_on_the_disk(job):
     text = RUN.replace("--load saved", f"--load {job.parent}/saved --lr 1")
     assert check_resume(read_job("run.sh", Files({"run.sh": text})))
