@@ -24,6 +24,11 @@ DEEPSEEK = f"""
 SHARDED = "--use-distributed-optimizer"
 BUCKETS = f"{SHARDED} --overlap-grad-reduce --ddp-bucket-size 1500"
 TENSOR, PIPELINE, EXPERT = (f"--{kind}-model-parallel-size 2" for kind in ("tensor", "pipeline", "expert"))
+OFFLOADED = "--optimizer-cpu-offload --use-precision-aware-optimizer"
+FIRST_APART = f"""
+    {PIPELINE} {BUCKETS} --num-layers-per-virtual-pipeline-stage 1 --overlap-param-gather
+    --overlap-param-gather-with-optimizer-step
+"""
 
 
 class Case(NamedTuple):
@@ -88,6 +93,8 @@ CASES = {
         (2, f"{PIPELINE} {SHARDED}"),
         (1, SHARDED),
     ),
+    "offloaded": Case("llama", f"{LLAMA} {SHARDED} --bf16", (1, OFFLOADED), (1, OFFLOADED)),
+    "an optimizer for the first stage": Case("llama", f"{LLAMA} {UNTIED}", (2, FIRST_APART), (2, FIRST_APART)),
     "sgd": Case("gpt2", "--optimizer sgd", (2, TENSOR)),
     "bert": Case(
         "megatron-bert",
