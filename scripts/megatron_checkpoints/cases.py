@@ -27,7 +27,7 @@ TENSOR, PIPELINE, EXPERT = (f"--{kind}-model-parallel-size 2" for kind in ("tens
 OFFLOADED = "--optimizer-cpu-offload --use-precision-aware-optimizer"
 FIRST_APART = f"""
     {PIPELINE} {BUCKETS} --num-layers-per-virtual-pipeline-stage 1 --overlap-param-gather
-    --overlap-param-gather-with-optimizer-step
+    --overlap-param-gather-with-optimizer-step --ckpt-format torch
 """
 
 
@@ -94,7 +94,9 @@ CASES = {
         (1, SHARDED),
     ),
     "offloaded": Case("llama", f"{LLAMA} {SHARDED} --bf16", (1, OFFLOADED), (1, OFFLOADED)),
-    "an optimizer for the first stage": Case("llama", f"{LLAMA} {UNTIED}", (2, FIRST_APART), (2, FIRST_APART)),
+    "an optimizer for the first stage": Case(
+        "llama", f"{LLAMA} {UNTIED}", (2, FIRST_APART), (2, FIRST_APART)
+    ),
     "sgd": Case("gpt2", "--optimizer sgd", (2, TENSOR)),
     "bert": Case(
         "megatron-bert",

@@ -28,6 +28,7 @@ _REPLACED = {
     "--use-checkpoint-args": "a converted checkpoint holds no flags",
     "--use-checkpoint-opt_param-scheduler": "the flags give the schedule",
     "--ckpt-format": "Megatron loads the format that it saves, so the job saves torch_dist",
+    "--overlap-param-gather-with-optimizer-step": "only for speed, and Megatron refuses it with torch_dist",
 }
 _LENGTH = lazy_pattern(r"--(?:train|lr-decay|lr-warmup)-(?:iters|samples|fraction|style)")
 _TRACKER = "latest_checkpointed_iteration.txt"
@@ -133,7 +134,8 @@ def _write_continuing(script: MegatronScript, resumes_itself: bool) -> None:
     _report_batch_restarts(script)
     message = "the job's program is kept, so it lacks the written train.py's fixes for loading"
     hint = "It needs Transformer Engine or Apex to load a distributed optimizer, and cannot load SGD."
-    if script.has("--use-distributed-optimizer") or script.says("--optimizer", "sgd"):
+    may_lack_engine = script.has("--use-distributed-optimizer") and script.says("--transformer-impl", "local")
+    if may_lack_engine or script.says("--optimizer", "sgd"):
         output.report("warning", "manual-restart", message, hint)
 
 

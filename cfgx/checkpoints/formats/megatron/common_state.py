@@ -20,13 +20,12 @@ SCHEDULE["max_lr"] = "lr"
 def optimizer_state(
     args: Args, progress: Progress, dense: Collection[float], experts: Collection[float]
 ) -> dict[Any, Any]:
-    """`dense` and `experts` are the factors on weight decay that their parameters have."""
-    chain = [_optimizer(args, progress, dense, False)]
-    if args.get("overlap_param_gather_with_optimizer_step"):  # the first virtual stage has its own
-        chain *= 2
-    if experts:
-        chain.append(_optimizer(args, progress, experts, True))
-    return dict(enumerate(chain)) if chain[1:] else chain[0]
+    """`dense` and `experts` are the factors on weight decay that their parameters have.
+
+    Only experts with an optimizer of their own count as such.
+    """
+    first = _optimizer(args, progress, dense, False)
+    return {0: first, 1: _optimizer(args, progress, experts, True)} if experts else first
 
 
 def _optimizer(
@@ -39,7 +38,12 @@ def _optimizer(
     if args.get("decoupled_lr") is not None and not of_experts:
         lowest = args["min_lr"] if args.get("decoupled_min_lr") is None else args["decoupled_min_lr"]
         rates.append((1.0, {"max_lr": args["decoupled_lr"], "min_lr": lowest, "default_config": False}))
-    shared = {"is_expert_parallel": of_experts, "lr_mult": 1.0, "is_decoupled_lr": False, "step": step}
+    shared: dict[str, Any] = {
+        "is_expert_parallel": of_experts,
+        "lr_mult": 1.0,
+        "is_decoupled_lr": False,
+        "step": step,
+    }
     if args["optimizer"] == "sgd":
         shared |= {"momentum": args["sgd_momentum"], "dampening": 0, "nesterov": False}
     else:

@@ -31,7 +31,7 @@ class Keys:
 
     def stacked(self, found: Mapping[str, LazyTensor]) -> dict[str, LazyTensor]:
         """A norm is there under each name that one kind of layers asks for."""
-        entries = {}
+        entries: dict[str, LazyTensor] = {}
         for key, (grid, held) in self._grids.items():
             parts = [found[name] for name in held]
             whole = tensors.reshape(tensors.stack(parts), (*grid, *parts[0].shape)) if grid else parts[0]

@@ -17,7 +17,7 @@ from .groups import group_of
 from .progress import read_progress, read_settings
 from .regrouping import Regrouping, family_of, with_norms_shifted
 from .saved import CONVERTED, TRACKER, TRAIN_STATE, Saved, inner_of
-from .traits import config_for, stated_traits
+from .traits import class_lacks, config_for, stated_traits
 
 _STEP_FOLDER = re.compile(r"iter_\d{7,}|release")
 _UNREAD_OPTIONS = {
@@ -180,6 +180,8 @@ def _name_by_family(state: RunState, saved: Saved, job: JobFacts, traits: Mappin
     no_bias = tensors.zeros((regrouping.model.experts,), "float32")
     state.buffers = {theirs: saved.buffers.get(ours, no_bias) for ours, theirs in biases.items()}
     state.config, state.tied = config, regrouping.tied
+    if not (is_jobs or converted) and (detail := class_lacks(traits)):
+        state.omissions.append(Omission("a detail of the model", f"{detail}; a written job adds that", True))
     for number, group in enumerate(state.groups):
         held = {rows.name for name in group.names for rows in regrouping.rows_of(name)}
         state.groups[number] = group._replace(names=tuple(name for name in state.parameters if name in held))

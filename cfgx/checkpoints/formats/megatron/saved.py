@@ -24,7 +24,7 @@ LOADING_ARGUMENTS = """
     optimizer lr min_lr decoupled_lr decoupled_min_lr lr_decay_style override_opt_param_scheduler weight_decay
     adam_beta1 adam_beta2 adam_eps sgd_momentum hysteresis loss_scale_window num_experts
     tensor_model_parallel_size expert_model_parallel_size expert_tensor_parallel_size
-    overlap_param_gather_with_optimizer_step rotary_interleaved rotary_percent layernorm_zero_centered_gamma
+    rotary_interleaved rotary_percent layernorm_zero_centered_gamma
 """.split()  # noqa: SIM905
 """Those on which it depends what a job can load."""
 SLOT_NAMES: dict[Slot, str] = {
@@ -34,7 +34,10 @@ SLOT_NAMES: dict[Slot, str] = {
     "momentum": "momentum_buffer",
 }
 UNDISTRIBUTED_MASTER = "fp32_param"
-_SLOTS: dict[str, Slot] = {UNDISTRIBUTED_MASTER: "master"} | {name: slot for slot, name in SLOT_NAMES.items()}
+_SLOTS: dict[str, Slot] = {
+    UNDISTRIBUTED_MASTER: "master",
+    **{name: slot for slot, name in SLOT_NAMES.items()},
+}
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The part of a parameter that one tensor-parallel rank holds."""
 
 from collections import defaultdict
-from math import prod
+from math import isclose, isnan, prod
 
 from cfgx.models.weight_map import MEGATRON_MODULES, local_name, split_numbers
 
@@ -76,10 +76,12 @@ def is_master_of(master: LazyTensor, weight: LazyTensor) -> bool:
     """By the elements at both ends, which show whether it was looked for in the right place."""
     size = prod(weight.shape)
     count, (relative, absolute) = min(size, _PROBED), _ROUNDING.get(weight.dtype, (0.0, 0.0))
+
+    def is_near(one: float, other: float) -> bool:
+        return isclose(one, other, rel_tol=relative, abs_tol=absolute) or (isnan(one) and isnan(other))
+
     for start in {0, size - count}:
         ours, theirs = (tensors.values(tensors.stretch(each, start, (count,))) for each in (master, weight))
-        if any(
-            abs(one - other) > relative * abs(one) + absolute for one, other in zip(ours, theirs, strict=True)
-        ):
+        if not all(map(is_near, ours, theirs)):
             return False
     return True

@@ -23,6 +23,7 @@ COMMON_KEY = "common_state/shard_0_1"
 _NAMED = re.compile(r"(?:chained_\d+\.)*optimizer\.state\.(\w+)\.(.+)")
 _OF_RANK = re.compile(r"(?:chained_(\d+)\.)?optimizer\.distributed\.dp_group_idx_(\d+)\.(.+)")
 _BUCKET = re.compile(r"gbuf_idx_(\d+)\.dtype_.+\.bucket_idx_(\d+)\.(\w+)")
+_DENSE, _EXPERT = 0, 1
 _Buffers = dict[tuple[int, int], list[Buffer]]
 """By the optimizer's place in the chain, and the model-parallel rank."""
 
@@ -138,14 +139,9 @@ def _buffers(saved: Saved, contents: dcp.Contents) -> _Buffers:
 
 def _read_buffers(saved: Saved, buffers: _Buffers) -> None:
     shares, tensor, pipeline = Shares(saved), saved.size("tensor"), saved.size("pipeline")
-    last = max(number for number, _ in buffers)
-    dense = range(last if has_expert_optimizer(saved.args) else last + 1)
     weights = {name: slots["weight"] for name, slots in saved.parameters.items()}
     if pipeline > 1:
         weights.setdefault(names.HEAD, weights[names.EMBEDDING])  # the last stage has a copy of a tied one
-
-    def dense_buffers(rank: int) -> list[Buffer]:
-        return [buffer for number in dense for buffer in buffers.get((number, rank), ())]
 
     def take(found: list[Buffer], chunks: list[list[str]], rank: int) -> None:
         chunks = [chunk for chunk in chunks if chunk]
@@ -158,11 +154,11 @@ def _read_buffers(saved: Saved, buffers: _Buffers) -> None:
                 shares.add(name, rank, slots)
 
     for rank in range(tensor * pipeline):
-        if not dense_buffers(rank):
+        if (_DENSE, rank) not in buffers:
             raise not_whole(
                 saved.folder / dcp.METADATA, f"it lacks the optimizer of model-parallel rank {rank}"
             )
-    sizes = [[buffer.size for buffer in dense_buffers(stage * tensor)] for stage in range(pipeline)]
+    sizes = [[buffer.size for buffer in buffers[_DENSE, stage * tensor]] for stage in range(pipeline)]
     parts = _model_parts(
         saved, shares, weights, [size for chunk in zip(*sizes, strict=True) for size in chunk]
     )
@@ -170,7 +166,7 @@ def _read_buffers(saved: Saved, buffers: _Buffers) -> None:
         chunks = parts[stage::pipeline]
         for rank in range(tensor):
             held = [[name for name in chunk if not _is_apart(saved, name)] for chunk in chunks]
-            take(dense_buffers(stage * tensor + rank), held, rank)
+            take(buffers[_DENSE, stage * tensor + rank], held, rank)
         if not has_expert_optimizer(saved.args):
             continue
         groups, ranks = saved.size("expert"), saved.expert_tensor_size
@@ -178,7 +174,7 @@ def _read_buffers(saved: Saved, buffers: _Buffers) -> None:
         for group, rank in product(range(groups), range(ranks)):
             own = range(group * each, (group + 1) * each)
             held = [[name for name in chunk if names.expert_of(name) in own] for chunk in chunks]
-            take(buffers.get((last, (stage * groups + group) * ranks + rank), []), held, rank)
+            take(buffers.get((_EXPERT, (stage * groups + group) * ranks + rank), []), held, rank)
     for name, slots in shares.joined().items():
         if name in saved.parameters:
             saved.parameters[name] |= slots

@@ -1,6 +1,7 @@
 """The model that saved arguments describe, by the fields of the Plan's `model` section."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from cfgx.models.families import written_families
@@ -21,6 +22,7 @@ _PLAIN: dict[str, Any] = {
     "router": "softmax",
     "router_normalized": True,
 }
+_LATENT_EPSILON = 1e-6
 _UNSTATED = ("rope_base", "rope_factor", "rope_original_positions", "rope_slow_turns", "rope_fast_turns")
 _OF_EXPERTS = ("experts_per_token", "expert_ffn", "router_groups_per_token")
 # A class may differ in these and still compute the same from the same weights.
@@ -35,6 +37,7 @@ _OF_TRAINING = (
 _FOREIGN = (
     "apply_residual_connection_post_layernorm",
     "attn_logit_softcapping",
+    "activation_func_tanh_clamp_scale",
     "activation_func_clamp_value",
     "glu_linear_offset",
     "moe_apply_probs_on_input",
@@ -167,12 +170,16 @@ def _experts(args: Args) -> dict[str, Any]:
 
 def config_for(args: Args, stated: dict[str, Any]) -> dict[str, Any] | None:
     """That of the first class which computes the same, if there is one. It has no balancing loss."""
-    if not stated or any(map(args.get, _FOREIGN)):
+    if not stated or any(map(args.get, _FOREIGN)) or args.get("softmax_type", "vanilla") != "vanilla":
         return None
     model = {**_PLAIN, **dict.fromkeys(_UNSTATED + _OF_EXPERTS), "balance_coefficient": 0.0, **stated}
     model |= {"embedding_dropout": model.get("hidden_dropout"), "output_bias": model["bias"]}
-    if model["experts"] > 1 and not model["dense_layers"]:
-        model["ffn"] = model["expert_ffn"]
+    model["expert_ffn"] = model["expert_ffn"] or model["ffn"]
+    if model["experts"] == 1:
+        unused: tuple[str, ...] = ("expert", "dense_", "shared_", "router")
+    else:
+        unused = () if model["dense_layers"] else ("ffn",)
+    compared = [f for f in model if model[f] is not None and not f.startswith((*unused, *_OF_TRAINING))]
     for family in written_families():
         config = family.config_for(model)
         theirs = _PLAIN | {
@@ -181,11 +188,19 @@ def config_for(args: Args, stated: dict[str, Any]) -> dict[str, Any] | None:
         theirs.setdefault("kv_heads", theirs["heads"])
         theirs.setdefault("head_size", theirs["hidden"] // theirs["heads"])
         theirs.setdefault("output_bias", theirs.get("bias"))
-        compared = (field for field in model if model[field] is not None and field not in _OF_TRAINING)
-        if model["experts"] == 1 and len(theirs["dense_layers"]) == model["layers"]:
-            compared = (f for f in compared if not f.startswith(("expert", "dense_", "shared_", "router")))
-        if all(_same(model[field], theirs.get(field)) for field in compared):
+        if len(theirs["dense_layers"]) == model["layers"]:
+            theirs["experts"] = 1
+        if all(_same(model[field], theirs.get(field)) for field in (*compared, "experts")):
             return config | {"pad_token_id": None} if model["family"] == "bert" else config
+    return None
+
+
+def class_lacks(stated: Mapping[str, Any]) -> str | None:
+    """What a written job adds to the class of `config_for`, since no config can state it."""
+    if stated.get("qk_norm") == "latent" and stated["norm_eps"] != _LATENT_EPSILON:
+        return f"the latent norms' epsilon is {stated['norm_eps']:g}, and the class's is {_LATENT_EPSILON:g}"
+    if stated.get("family") == "bert" and stated["activation"] != "gelu":
+        return "the prediction head uses the exact GELU, and the class uses the layers' activation there"
     return None
 
 
