@@ -74,7 +74,7 @@ def _weights_alone(state: RunState, job: JobFacts) -> RunState:
     }
     left = Omission("optimizer state, masters and progress", "only the weights were asked for")
     alone = replace(state, parameters=parameters, optimizer=None, groups=[], progress=Progress())
-    return replace(alone, omissions=[left], refusal=None, weights_only=True)
+    return replace(alone, omissions=[left], decoded={}, refusal=None, weights_only=True)
 
 
 def _to_continue(state: RunState, job: JobFacts) -> RunState:

@@ -103,6 +103,8 @@ class RunState:
     native: dict[str, Any] = field(default_factory=dict)
     """What its own framework compares with a job as it loads it, in that framework's terms. For `check`."""
     omissions: list[Omission] = field(default_factory=list)
+    decoded: dict[str, tuple[LazyTensor, LazyTensor]] = field(default_factory=dict)
+    """The copy that a nameless buffer holds of an fp32 weight, and that weight. It proves the decoding."""
     refusal: Exception | None = None
     """Why the optimizer's state cannot be read, where the weights can. Only they can then be converted."""
     weights_only: bool = False

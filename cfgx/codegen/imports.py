@@ -83,6 +83,7 @@ def sort_imports(
         else:
             lines.append((each.module, f"import {each.clause}"))
     for module, names in clauses.items():
+        names.sort(key=lambda clause: not clause.split()[0].isupper())  # isort has constants before classes
         lists = names if one_name_a_line else [", ".join(names)]
         lines += [(module, f"from {module} import {listed}") for listed in lists]
     groups = ImportGroups([], [], [])

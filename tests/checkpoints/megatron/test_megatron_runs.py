@@ -67,12 +67,24 @@ def test_a_conversion_without_a_job_loads_in_the_job_that_saved(server, run, sav
     )
 
 
-def test_a_master_in_the_wrong_place_leaves_only_the_weights(saved):
-    bucket = next(each for key, each in dcp.load(saved).tensors.items() if key.endswith("bucket_idx_1.param"))
-    [span] = spans(bucket, 0, 4)
+def spoil_master(folder, element):
+    key = "dp_group_idx_0.gbuf_idx_0.dtype_param_torch:float32.bucket_idx_0.param"
+    [span] = spans(dcp.load(folder).tensors[f"optimizer.distributed.{key}"], 4 * element, 4 * element + 4)
     with open(span.path, "r+b") as file:
         file.seek(span.offset)
         file.write(b"\0\0\x80\x7f")
+
+
+def test_all_of_each_decoded_master_is_held_to_its_weight(server, saved, tmp_path):
+    spoil_master(saved, 100)
+    with pytest.raises(
+        RuntimeError, match=r"master of decoder.layers.1.mlp.linear_fc2.weight does not match"
+    ):
+        server.call(tmp_path / "log", "convert_checkpoint", saved, "megatron", tmp_path / "out")
+
+
+def test_a_master_in_the_wrong_place_leaves_only_the_weights(saved):
+    spoil_master(saved, 0)
     state = open_checkpoint(saved)
     assert "does not hold the saved weights of" in str(state.refusal)
     assert all(list(slots) == ["weight"] for slots in state.parameters.values())

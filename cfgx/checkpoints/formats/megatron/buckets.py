@@ -49,7 +49,7 @@ def decode(
     saved: Saved, buffer: Buffer, weights: Sequence[tuple[str, LazyTensor]]
 ) -> Iterator[tuple[str, Slots]]:
     """`weights` are the rank's own parts, in the model's order."""
-    buckets = iter(buffer.buckets)
+    saved.is_nameless, buckets = True, iter(buffer.buckets)
     bucket, start, end = next(buckets), 0, 0  # where the bucket starts and the last parameter ends
     for name, weight in reversed(weights):
         at = start + _aligned(end - start)

@@ -79,9 +79,10 @@ def read(folder: Path, job: JobFacts) -> RunState:
     if saved.optimizers:
         state.optimizer = "sgd" if saved.optimizer_name == "sgd" else "adam"
         state.groups = _groups(saved)
-    for slots in saved.parameters.values():
-        if slots["weight"].dtype == "float32":
-            slots.pop("master", None)  # the distributed optimizer's copy
+    for name, slots in saved.parameters.items():
+        # The distributed optimizer has masters in fp32 too.
+        if slots["weight"].dtype == "float32" and (copy := slots.pop("master", None)) and saved.is_nameless:
+            state.decoded[name] = copy, slots["weight"]
     if saved.args.get("layernorm_zero_centered_gamma") or saved.args.get("apply_layernorm_1p"):
         state.parameters = with_norms_shifted(state.parameters, 1)
     embedding = saved.parameters.get(names.EMBEDDING)

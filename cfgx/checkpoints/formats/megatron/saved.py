@@ -52,6 +52,8 @@ class Saved:
     buffers: dict[str, LazyTensor] = field(default_factory=dict)
     optimizers: list[Mapping[str, Any]] = field(default_factory=list)
     """The state dict of each optimizer of the chain, for its groups, its step and its loss scale."""
+    is_nameless: bool = False
+    """Whether the optimizer's state came from flat buffers."""
     refusal: CfgxError | None = None
     """Why the optimizer cannot be read."""
 
