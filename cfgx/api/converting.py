@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.api.devices import parse_device
 from cfgx.api.reading import PathLike, Values, open_input, read_checked
+from cfgx.api.replacing import earlier_run, keep_filled_in, stale_files
 from cfgx.api.saving import refuse_overwriting, save
 from cfgx.base.findings import Finding
-from cfgx.base.values import Position
 from cfgx.checks.registry import homes
 from cfgx.checks.running import run_rules
 from cfgx.memory.growth import growth_findings
@@ -175,10 +175,11 @@ def convert(
         return result
     if handover is None:
         refuse_overwriting(result.files, source.job.own_files(), force)
+        result.findings += earlier_run(folder, result.contents)
     elif not handover.carry_out(result, progress):
         return result
+    result.findings += [*keep_filled_in(result.contents), *stale_files(folder, result.contents)]
     save(result.contents)
-    result.findings += _stale_files(folder, result.contents)
     if verify is False:
         result.verification = not_run("--no-verify was given")
     else:
@@ -306,12 +307,3 @@ def _target_findings(
         for finding, *_ in run_rules([target], target.job.files, hardware, skipped=skipped)
         if finding.severity == "error" or (finding.code in homes() and finding.code not in repeats)
     ]
-
-
-def _stale_files(folder: str, texts: dict[str, str]) -> Iterable[Finding]:
-    from cfgx.translator.model_config import PATH
-
-    path = os.path.normpath(os.path.join(folder, PATH))
-    if path not in texts and os.path.exists(path):
-        message = "this file is from an earlier conversion, and does not describe this job"
-        yield Finding("stale-output", "warning", message, Position(path), "Remove it.")

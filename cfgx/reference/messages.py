@@ -25,6 +25,8 @@ MEANINGS = {
     "4 GB more, by the estimate of `cfgx memory`. It trains the same, but may not fit the same GPUs.",
     "ranks-changed": "The written job runs on another number of ranks than its source, because the target "
     "cannot divide the model and the batch among the same ones.",
+    "one-array-task": "The tasks of the source's array train with different settings, and a written job "
+    "holds those of one. The others stop at once.",
     "output-exists": "A file that the command would write is there already. Give `--force` or another `-o`.",
     "several-jobs": "The folder holds more than one job. Name the launch script or config of one.",
     "no-job-found": "Nothing at that path looks like a training job. Name its file, or give `--from`.",

@@ -135,6 +135,12 @@ def test_bad_input_stops_before_a_model_is_built(rank_server, tmp_path):
     assert "fill in build_optimizer()" in job.run("out", **stops)
 
 
+def test_a_run_does_not_resume_under_another_rate(rank_server, tmp_path):
+    WrittenJob(rank_server, tmp_path, "").run("out", "--stop-at-step", "1")
+    printed = WrittenJob(rank_server, tmp_path, "--lr 0.02").run("out", expected=1)
+    assert "was trained with initial_lr 0.01," in printed and "this job has initial_lr 0.02," in printed
+
+
 @pytest.mark.parametrize("stage", ["0", "1", "3"])
 def test_a_run_resumes_although_every_step_so_far_has_overflowed(rank_server, tmp_path, stage):
     flags = "--fp16 --initial-loss-scale 1048576 --hysteresis 1 --train-iters 8"

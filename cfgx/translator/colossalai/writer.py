@@ -20,7 +20,7 @@ def write(output: Output) -> None:
     write_model_config(output)
     layout = BoosterLayout(output)
     module = WrittenModule(output, "colossalai/train_setup")
-    _write_run(module, layout)
+    parts.write_run(module, layout.world)
     module.gap()
     _write_batch(module, layout)
     module.gap()
@@ -46,13 +46,6 @@ def write(output: Output) -> None:
     output.layout = Layout(layout.world, layout.data, layout.micro, layout.accumulation)
     write_train(output, module, _SPLIT_MASKS if layout.splits_model else ALL_MASKS)
     output.files[SETUP_MODULE] = module.render()
-
-
-def _write_run(module: WrittenModule, layout: BoosterLayout) -> None:
-    output = module.output
-    parts.write_run(module, layout.world)
-    if output.reading.is_unknown("run.seed"):
-        module.setting("SEED", "run.seed", kind="int")
 
 
 def _write_batch(module: WrittenModule, layout: BoosterLayout) -> None:

@@ -21,7 +21,9 @@ _HOST_ADAM = parts.OwnAdam("DeepSpeedCPUAdam")
 def write_module(output: Output, config: dict[str, Any], layout: Layout) -> WrittenModule:
     module = WrittenModule(output, "deepspeed/train_setup")
     piped = output.plan.parallel.pipeline != 1
-    module.choose(piped=piped, seeded=output.plan.run.seed is not None)
+    module.choose(
+        piped=piped, seeded=output.plan.run.seed is not None or output.reading.is_unknown("run.seed")
+    )
     module.define("CONFIG")
     module.gap()
     parts.write_run(module, layout.world)

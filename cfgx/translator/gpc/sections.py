@@ -122,11 +122,20 @@ def zero_dtype(config: ConfigModule) -> str:
     return "bf16" if config.output.plan.precision.dtype == "bf16" and has_bf16 else "fp16"
 
 
+def shards_parameters(plan: Plan) -> bool:
+    """On one rank the engine's stage 2 fails in its first step, and stage 3 holds the same."""
+    return plan.sharding.stage == 3 or plan.parallel.data == 1
+
+
 def _write_zero(config: ConfigModule) -> None:
     output, plan = config.output, config.output.plan
     config.define("TensorShardStrategy")
-    config.constant("SHARD_PARAMETERS", plan.sharding.stage == 3, "True is ZeRO stage 3, False stage 2")
-    if plan.sharding.stage in (2, 3):
+    config.constant("SHARD_PARAMETERS", shards_parameters(plan), "True is ZeRO stage 3, False stage 2")
+    if shards_parameters(plan) and plan.sharding.stage != 3:
+        output.manual(
+            "sharding.stage", "zero", "on one rank `zero` runs only as stage 3, which trains the same"
+        )
+    elif plan.sharding.stage in (2, 3):
         output.exact("sharding.stage", "zero", "setup takes a function that builds the model")
     else:
         output.manual(

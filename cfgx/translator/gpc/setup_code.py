@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cfgx.frameworks import colossalai
 from cfgx.translator.gpc.modules import ConfigModule
-from cfgx.translator.gpc.sections import takes_stock_model, zero_dtype
+from cfgx.translator.gpc.sections import shards_parameters, takes_stock_model, zero_dtype
 from cfgx.translator.output import Layout
 from cfgx.translator.pytorch import parts
 from cfgx.translator.pytorch.lazy_code import choose_lazy_building
@@ -29,7 +29,7 @@ def write_functions(config: ConfigModule, layout: Layout, kind: str) -> None:
         has_own_layers=plan.parallel.tensor != 1 and not takes_stock_model(output),
         may_overflow=kind == "NAIVE" or (sharded and zero_dtype(config) == "fp16"),
         norm_source=_norm_source(config, kind),
-        counts_as_shards=sharded and plan.sharding.stage != 3,
+        counts_as_shards=sharded and not shards_parameters(plan),
         has_accelerator=colossalai.HAS_ACCELERATOR.holds_in(output.release),
     )
     parts.write_loss_mean(module, piped=piped)

@@ -25,7 +25,7 @@ from cfgx.translator.launch.guards import Guard, Guards, functions_for
 from cfgx.translator.launch.header import PBS, SLURM, Header
 from cfgx.translator.launch.meeting import meeting_lines, on_free_port
 from cfgx.translator.launch.spelling import Spelt
-from cfgx.translator.launch.variables import FIXED, GIVEN_OUTPUT, PER_RUN, SAVED, is_ambient
+from cfgx.translator.launch.variables import ARRAY_TASKS, FIXED, GIVEN_OUTPUT, PER_RUN, SAVED, is_ambient
 from cfgx.translator.launch.wrappers import added_srun
 from cfgx.translator.ledger import Row
 from cfgx.translator.output import Output
@@ -69,6 +69,7 @@ class Completion:
         environment.add_support([field for each in self.command.wrappers for field in each.fields[1:]])
         launch.command = self._command()
         guards = [*Guards(environment, self.nodes, written).find(), *self._node_guard()]
+        self._warn_of_sweep(guards)
         carried = self._carried_lines()
         environment.record()
         own_checks.record()
@@ -170,6 +171,15 @@ class Completion:
         given = {int(name): value for name, value in self.source.job.given.items() if name.isdecimal()}
         defaults = opening.default_arguments(given) if is_read else []
         return [*opening.split_arguments(bool(self.top.parsed_options)), *defaults]
+
+    def _warn_of_sweep(self, guards: list[Guard]) -> None:
+        for each in guards:
+            if each.function == FIXED and each.name in ARRAY_TASKS:
+                message = (
+                    f"the array's tasks train differently, and only task {each.detail} can start"
+                )
+                hint = f"Convert once for each task, with --set {each.name}=NUMBER."
+                self.output.report("warning", "one-array-task", message, hint)
 
     def _node_guard(self) -> list[Guard]:
         """Without it, `sbatch --nodes` would leave nodes idle."""

@@ -174,6 +174,8 @@ class Guards:
 
     def _option(self, option: Option) -> None:
         names = self._behind(option.values)
+        if not any(option is each for each in self.carried):
+            self.found |= {name: Guard(FIXED, name, "") for name in self._further_flags(option)}
         if any(option is each for each in self.carried):
             kept = (each for field in option.values for each in all_expansions(field))
             self._fix(names - self._reach(self._names([e.part for e in kept if self.carrying.top.keeps(e)])))
@@ -183,6 +185,19 @@ class Guards:
             self._fix(names)
         else:
             self._note(names, option.flag)
+
+    def _further_flags(self, option: Option) -> list[str]:
+        """Unset variables, such as $EXTRA_ARGS, that stand after the option's own value."""
+        setting = self.settings.get(option.name)
+        takes_value = bool(option.flag) and not (setting and isinstance(setting.value, bool))
+        holes = (field[0].hole for field in option.values[takes_value:] if len(field) == 1)
+        names = (hole.name for hole in holes if isinstance(hole, Hole) and hole.unset)
+        inputs = self.carrying.output.inputs
+        return [
+            name
+            for name in names
+            if name.isidentifier() and _is_the_users(name) and name not in inputs and name not in self.written
+        ]
 
     def _bears_on_training(self, option: Option) -> bool:
         setting = self.settings.get(option.name)

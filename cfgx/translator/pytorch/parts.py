@@ -55,7 +55,9 @@ def write_run(module: WrittenModule, world: int) -> None:
     if run.epochs is not None:
         module.constant("EPOCHS", int(run.epochs) if run.epochs.is_integer() else run.epochs)
         output.exact("run.epochs", "EPOCHS")
-    if run.seed is not None:
+    if output.reading.is_unknown("run.seed"):
+        module.setting("SEED", "run.seed", kind="int")
+    elif run.seed is not None:
         module.setting("SEED", "run.seed")
         output.equivalent("run.seed", "SEED", "the same seed gives another random stream")
 

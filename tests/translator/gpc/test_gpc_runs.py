@@ -32,6 +32,7 @@ CELLS = {
     "fp16": (FP16 | RECOMPUTE, miniature(dtype="fp16"), RECOMPUTED),
     "fp16-pipeline": (FP16 | PIPELINE | RECOMPUTE, miniature(pipeline=2, dtype="fp16"), RECOMPUTED),
     "fp16-zero-2": (FP16 | zero(2), miniature(dtype="fp16"), ("none", 2, False, False)),
+    "zero-2-on-one-rank": (FP16 | zero(2) | {"parallel.world": 1}, miniature(1, dtype="fp16"), PLAIN),
     "bf16-zero-3-offload": (EVERYTHING, miniature(dtype="bf16"), ("full", 3, True, True)),
     "zero-3-forced-to-fp32": (zero(3), miniature(), PLAIN),
 }

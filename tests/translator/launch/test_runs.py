@@ -201,3 +201,25 @@ def test_an_inherited_address_wins_only_where_it_did(cluster, lines):
     theirs, *ours = (cluster.run(script=each, **stale).torchrun for each in ("run.sh", *BOTH))
     for call in ours:
         assert list(map(call.after, flags.split()[::2])) == list(map(theirs.after, flags.split()[::2]))
+
+
+@pytest.mark.parametrize("flags", ["--num-workers 0 $MORE", "--lr 0.1 $MORE", "--log-throughput ${MORE}"])
+def test_further_flags_in_a_variable_stop_the_job(cluster, flags):
+    convert_twice(cluster, f"LAUNCH --data-path a {flags}")
+    for written in BOTH:
+        assert cluster.run(script=written).status == 0
+        stopped = cluster.run(script=written, MORE="--lr 1e-5")
+        assert (stopped.status, "--set MORE=VALUE" in stopped.errors) == (1, True)
+
+
+def test_an_array_of_seeds_is_not_passed_off_as_one_job(cluster):
+    script = (
+        f"#SBATCH --array=0-2\nS=(1 2 3)\n{LAUNCH} --data-path a --seed ${{S[${{SLURM_ARRAY_TASK_ID:-0}}]}}"
+    )
+    assert "one-array-task" in [finding.code for finding in cluster.convert(script).findings]
+
+
+@pytest.mark.parametrize("target", ["deepspeed", "colossalai", "colossalai-gpc"])
+def test_a_seed_that_is_not_known_is_required(cluster, target):
+    conversion = cluster.convert(f"{LAUNCH} --data-path a --seed $SLURM_JOB_ID", target)
+    assert {"SEED", "DATA_SEED"} <= {each.name for each in conversion.inputs}

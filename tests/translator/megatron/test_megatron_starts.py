@@ -97,6 +97,16 @@ def test_bad_input_stops_it_before_a_model_is_built(starter, tmp_path, arguments
     assert not (tmp_path / "theirs").exists()
 
 
+def test_a_cut_data_file_stops_it(starter, tmp_path):
+    convert(tmp_path, "", ranks=1)
+    data = tmp_path / "data.bin"
+    whole = data.read_bytes()
+    data.write_bytes(whole[:-1])
+    statuses, logs = starter.start(tmp_path, OUTPUT_DIR="run")
+    assert statuses == {1}
+    assert f"data.bin is cut: it has {len(whole) - 1} of {len(whole)} bytes" in logs
+
+
 def test_another_rank_count_stops_it_at_once(starter, tmp_path):
     convert(tmp_path, "")
     launch = tmp_path / "out/launch.sh"

@@ -144,6 +144,14 @@ def load_tokenizer(args):
         return build_tokenizer(TokenizerFlags(**flags))
 
 
+def check_whole(prefix):
+    """A cut file would fail only when the run reaches what is missing."""
+    index = IndexedDataset(prefix).index
+    needed = int(index.sequence_pointers[-1]) + int(index.sequence_lengths[-1]) * index.dtype_size
+    if (size := os.path.getsize(f"{prefix}.bin")) < needed:
+        raise SystemExit(f"The data file {prefix}.bin is cut: it has {size} of {needed} bytes.")
+
+
 def check_split(prefix, split):
     """Megatron's builder never returns from a share that rounds to no document."""
     count = len(IndexedDataset(prefix))
@@ -164,6 +172,7 @@ def check_data(args):
                 for prefix in prefixes:
                     require_file(f"{prefix}.idx")
                     require_file(f"{prefix}.bin")
+                    check_whole(prefix)
                     if When.has_split:
                         check_split(prefix, args.split)
         if When.tokenizer != "none":

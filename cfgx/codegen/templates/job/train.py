@@ -111,13 +111,24 @@ def mean_over_ranks(value):
     return total / count
 
 
-def save(state, folder, step, samples):
+def optimizer_settings(state):
+    """The first rank's largest of each. Take them before the first step, and before a load."""
+    groups = state.optimizer.param_groups
+    names = ("initial_lr" if "initial_lr" in groups[0] else "lr", "betas", "eps", "momentum", "weight_decay")
+    shared = [
+        ", ".join(f"{name} {max(each[name] for each in groups)}" for name in names if name in groups[0])
+    ]
+    dist.broadcast_object_list(shared)
+    return shared[0]
+
+
+def save(state, folder, step, samples, settings):
     """The checkpoint gets its name once it is whole, so a kill leaves the previous one in use."""
     unfinished = folder / "unfinished"
     if dist.get_rank() == 0:
         shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir()
-        progress = {"version": 1, "step": step, "samples": samples}
+        progress = {"version": 1, "step": step, "samples": samples, "settings": settings}
         (unfinished / "progress.json").write_text(json.dumps(progress))
         if When.has_model_config:
             shutil.copyfile(Path(__file__).parent / "model" / "config.json", unfinished / "config.json")
@@ -137,7 +148,7 @@ def newest_step(folder):
     return max((int(number) for number in saved if number.isdigit()), default=0)
 
 
-def resume(state, folder):
+def resume(state, folder, settings):
     """Loads the newest checkpoint, if there is one. Returns the steps and the samples that are done."""
     step = newest_step(folder)
     if mean_over_ranks(step) != step:
@@ -145,6 +156,12 @@ def resume(state, folder):
     if step == 0:
         return 0, 0
     checkpoint = folder / f"step-{step}"
+    progress = json.loads((checkpoint / "progress.json").read_text())
+    if progress["settings"] != settings:  # a load would put back the saved ones
+        raise SystemExit(
+            f"{checkpoint} was trained with {progress['settings']}, and this job has {settings}. "
+            "Set another OUTPUT_DIR, or convert the checkpoint for this job."
+        )
     train_setup.load_state(state, checkpoint)
     generators = torch.load(checkpoint / f"random-{dist.get_rank()}.pt", weights_only=True)
     torch.set_rng_state(generators["cpu"])
@@ -152,7 +169,7 @@ def resume(state, folder):
         torch.cuda.set_rng_state(generators["cuda"])
     if dist.get_rank() == 0:
         print(f"resuming from {checkpoint}", flush=True)
-    return step, json.loads((checkpoint / "progress.json").read_text())["samples"]
+    return step, progress["samples"]
 
 
 def take_over(state, folder, checkpoint, progress):
@@ -260,10 +277,11 @@ def main():
         train, valid = build_datasets(args, total, planned_evaluation(steps, batch))
     length = train[0]["input_ids"].numel()
     state = train_setup.setup(model_builder())
+    settings = optimizer_settings(state)
     if When.takes_converted:
-        step, samples = take_over(state, folder, *converted) if converted else resume(state, folder)
+        step, samples = take_over(state, folder, *converted) if converted else resume(state, folder, settings)
     else:
-        step, samples = resume(state, folder)
+        step, samples = resume(state, folder, settings)
     batches = micro_batches(train, samples, micro_batch, state.data_rank, state.data_size)
     log = Log(folder, step, Console(steps, total, length, samples)) if dist.get_rank() == 0 else None
 
@@ -283,10 +301,10 @@ def main():
                     log.evaluation(step, loss)
         if When.saves_often:
             if step % SAVE_INTERVAL == 0 or step == last:
-                save(state, folder, step, samples)
+                save(state, folder, step, samples, settings)
         else:
             if step == last:
-                save(state, folder, step, samples)
+                save(state, folder, step, samples, settings)
     dist.barrier()
 
 

@@ -27,7 +27,7 @@ from megatron.training.global_vars import get_run_config, set_run_config
 from megatron.training.losses import build_loss_func
 
 from ..constants import WORLD_SIZE
-from ..job.data import check_split
+from ..job.data import check_split, check_whole
 from ..job.records import add_metrics, converted_start, output_folder, trim_metrics
 
 
@@ -58,8 +58,10 @@ def check_inputs(args, dataset):
     for path in (prefix + suffix for prefix in local for suffix in (".bin", ".idx")):
         if not Path(path).is_file():
             sys.exit(f"the data file {Path(path).absolute()} is missing")
-    for prefix in local if dataset.blend else ():
-        check_split(prefix, dataset.split)
+    for prefix in local:
+        check_whole(prefix)
+        if dataset.blend:
+            check_split(prefix, dataset.split)
 
 
 def saved_step(folder):
