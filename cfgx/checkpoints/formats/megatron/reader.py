@@ -85,6 +85,9 @@ def read(folder: Path, job: JobFacts) -> RunState:
             state.decoded[name] = copy, slots["weight"]
     if saved.args.get("layernorm_zero_centered_gamma") or saved.args.get("apply_layernorm_1p"):
         state.parameters = with_norms_shifted(state.parameters, 1)
+        state.omissions.append(
+            Omission("the norms' last bits", "they are stored less 1, and adding it rounds")
+        )
     embedding = saved.parameters.get(names.EMBEDDING)
     is_bert = any(name.startswith("lm_head.") for name in saved.parameters)
     traits = stated_traits(saved.args, embedding["weight"].shape[0], is_bert) if embedding else {}
