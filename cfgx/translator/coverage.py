@@ -23,7 +23,7 @@ from cfgx.translator.provenance import CHOOSE_THE_MODEL, edited_code, program_ch
 from cfgx.translator.reading import Reading, Setting
 from cfgx.translator.resuming import is_same_folder, other_run
 from cfgx.translator.starting_weights import IN_THE_SCRIPT, MODEL_INPUT, starting_weights
-from cfgx.translator.unread import SCRIPT
+from cfgx.translator.unread import LOOP, SCRIPT
 
 _PLACE = re.compile(r"path|file|dir|folder|(?:model|data|dataset)$")
 _READ_BY_FRAMEWORK = ("megatron", "huggingface", "paddle")
@@ -256,6 +256,9 @@ def _compare_unread(a: _Side, b: _Side) -> Iterator[tuple[Part, Difference]]:
         owner, other = (a, b) if name in a.unread else (b, a)
         if values[0] != values[1] and not (name.startswith(SCRIPT) and _runs_code_of(owner, other)):
             difference = Difference(name, values[0], values[1], "training", False, setting.note)
+            if setting.topic in (LOOP, "state"):
+                yield "recipe" if setting.topic == LOOP else "state", difference
+                continue
             if setting.topic != "loss":
                 yield "model", difference
             if setting.topic != "model":

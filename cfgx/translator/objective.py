@@ -258,6 +258,8 @@ def keeps_own_code(output: Output, setting: Setting) -> bool:
         return setting.topic == GPT_CLASS
     if source not in ENGINES:
         return source == target
+    if setting.topic in ("loop", "state"):  # the output has a loop of its own
+        return False
     if setting.topic == "loss" and output.plan.parallel.pipeline != 1:  # a pipeline's loss is written out
         return False
     return output.reading.job.model is None  # else the output names a stock class

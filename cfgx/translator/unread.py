@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from cfgx.base.patterns import lazy_pattern
+from cfgx.base.values import Position
 from cfgx.job.job import Job
 from cfgx.translator.draft import Draft
 from cfgx.translator.objective import ENGINES, is_off
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 SCRIPT = "script: "
 """What the name of each setting for a piece of the train script starts with."""
+LOOP = "loop"
+"""The topic of code that changes how a script trains, which goes on running only with that script."""
 _DOES: dict[AlterationKind, tuple[str, str]] = {
     "trained": ("chooses", "choose"),
     "model": ("alters", "alter"),
@@ -60,6 +63,13 @@ def read_unread_code(job: Job, draft: Draft) -> None:
         topic = "loss" if first.kind == "loss" else "model"
         note = f"the train script's own code {verb} {_TO[first.kind]}"
         draft.mark(setting, "alters" if is_sure else "unread", note, topic=topic)
+
+
+def mark_loop_code(
+    draft: Draft, name: str, code: str, position: Position, note: str, *, topic: str = LOOP
+) -> None:
+    """`topic` is "state" for code that loads a checkpoint."""
+    draft.mark(draft.state(name, code, position), "unread", note, topic=topic)
 
 
 def _read_remote_code(job: Job, draft: Draft, script: str) -> None:

@@ -105,3 +105,79 @@ def test_a_sound_loop_is_left_alone(script, old, new):
 def test_clipping_by_hand_does_nothing_once_gradients_are_sharded():
     script = DEEPSPEED.replace('"stage": 1', '"stage": 2').replace(STEP, CLIP + STEP)
     assert departures(script) == (["clipping-ignored"], 0)
+
+
+LOOP = "for step, batch in"
+BACKWARD = {DEEPSPEED: "    engine.backward", BOOSTER: "    booster.backward", LEGACY: "    engine.backward"}
+MODEL = {DEEPSPEED: "engine", BOOSTER: "model", LEGACY: "engine"}
+LOAD = {
+    DEEPSPEED: "engine.load_checkpoint('{}')",
+    BOOSTER: "booster.load_model(model, '{0}/model'); booster.load_optimizer(optimizer, '{0}/optimizer')",
+    LEGACY: "colossalai.utils.load_checkpoint('{}', model, optimizer)",
+}
+each_framework = pytest.mark.parametrize("script", MODEL, ids=("deepspeed", "booster", "gpc"))
+
+
+def rows_of(script, before="", inside="", end=""):
+    """The fates of the rows that these lines add, on the way to the script's own dialect."""
+
+    def fates(text):
+        reading = read({"train.py": text}, world_size=8, given={"batch.micro": "4"})
+        return {row.setting: row.fate for row in build_ledger(write_job(reading, reading.dialect))}
+
+    edited = f"model = build(){script}".replace(LOOP, f"{before}\n{LOOP}")
+    edited = edited.replace(BACKWARD[script], f"    {inside}\n{BACKWARD[script]}") + end
+    return [fate for _, fate in fates(edited.replace("MODEL", MODEL[script])).items() - fates(script).items()]
+
+
+@each_framework
+@pytest.mark.parametrize(
+    "lines",
+    [
+        {"inside": "if loss.item() > 4.9: continue"},
+        {"inside": "if torch.isnan(loss) or loss > 4.9: continue"},
+        {"inside": "if len(batch) < 4: continue"},
+        {"inside": "if step % 2: continue"},
+        {"before": "MODEL.eval()"},
+        {"before": "model.train(False)"},
+        {"end": "    if step % 100 == 0: MODEL.eval()"},
+        {"before": "for group in optimizer.param_groups: group['weight_decay'] = 0"},
+    ],
+)
+def test_what_the_output_would_not_do_has_a_row(script, lines):
+    assert rows_of(script, **lines) == ["manual"]
+
+
+@each_framework
+@pytest.mark.parametrize(
+    "lines",
+    [
+        {"inside": "if step < resumed(): continue"},
+        {"inside": "if step >= 1000: break"},
+        {"inside": "if batch is None or not torch.isfinite(loss): continue"},
+        {"inside": "if loss > 4.9: print(loss)"},
+        {"before": "teacher = build(); teacher.eval()"},
+        {"before": "MODEL.eval(); score(); MODEL.train()"},
+        {"end": "    if step % 100 == 0: MODEL.eval(); score(); MODEL.train()"},
+        {"inside": "MODEL.train()", "end": "    MODEL.eval()"},
+        {"end": "MODEL.eval()"},
+    ],
+)
+def test_an_ordinary_loop_has_no_further_row(script, lines):
+    assert rows_of(script, **lines) == []
+
+
+@each_framework
+def test_a_checkpoint_of_another_run_is_not_lost_in_silence(script):
+    load = LOAD[script].format("/other")
+    assert rows_of(script, before=load) == ["changed"]
+    assert rows_of(script, before=f"if found(): {load}") == ["manual"]
+    assert rows_of(script, before=load, end=load.replace("load_", "save_")) == []
+    assert rows_of(script, end=load) == []
+
+
+def test_a_batch_size_that_the_script_sets_is_unknown_until_it_is_given():
+    files = {"train.py": DEEPSPEED.replace(LOOP, f"engine.set_train_batch_size(64)\n{LOOP}")}
+    origin = read(files, world_size=8).origins["batch.accumulation"]
+    assert (origin.kind, origin.position.line) == ("unknown", 9)
+    assert read(files, world_size=8, given={"batch.accumulation": "2"}).plan.batch.global_ == 64

@@ -172,6 +172,7 @@ def _read_site(draft: Draft, run: PythonRun, site: Site, found: BoosterJob, *, i
     native["recompute"] = script.read_recompute(draft, run, site)
     if not is_module:
         script.read_seed(draft, run)
+        script.read_changes(draft, run, site, update)
         read_length(draft, run, update)
     if chosen.arguments is not None:
         read_gemini_accumulation(draft, chosen.arguments, numbers.passes)

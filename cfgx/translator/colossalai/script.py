@@ -19,7 +19,7 @@ from cfgx.syntax.python.tracing import (
     terms,
     undecided,
 )
-from cfgx.syntax.python.values import Attribute, Call, Function, Operation, settle
+from cfgx.syntax.python.values import Attribute, Call, Function, Item, Operation, same, settle
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.colossalai.driver_input import BoosterInput
 from cfgx.translator.colossalai.layout import DDP, FSDP, HYBRID, MOE
@@ -28,6 +28,7 @@ from cfgx.translator.colossalai.sites import ELSEWHERE, Site, library_calls
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.accumulation import period_of
 from cfgx.translator.pytorch.arguments import bind
+from cfgx.translator.pytorch.loop_changes import Load, OwnLoop, read_loop_changes
 from cfgx.translator.pytorch.schedulers import (
     read_scheduler,
     report_early_tick,
@@ -233,6 +234,28 @@ def read_recompute(draft: Draft, run: PythonRun, site: Site) -> bool | None:
     main = next((setting for setting in verdicts if setting.value is True), verdicts[0])
     draft.put("recompute.mode", compute(lambda on: "full" if on else "none", main.value), main, *verdicts)
     return main.value if isinstance(main.value, bool) else None
+
+
+def read_changes(draft: Draft, run: PythonRun, site: Site, update: Update | Unknown) -> None:
+    if site.call is None:
+        return
+    models = [*leaves(site.model), *(Item(boost, 0) for boost in site.boosts)]
+
+    def is_model(value: Any) -> bool:
+        return any(same(leaf, each) for leaf in leaves(value) for each in models)
+
+    is_whole = bool(run.find("load_optimizer"))
+    loads = [call for call in run.find("load_model") if is_model(call.argument(0, "model"))]
+    loop = OwnLoop(
+        run,
+        site.call,
+        [] if isinstance(update, Unknown) else update.passes,
+        [],  # a test of the step alone makes the accumulation unknown
+        is_model,
+        [Load(call, call.argument(1, "checkpoint"), is_whole) for call in loads],
+        [call.argument(1, "checkpoint") for call in run.find("save_model")],
+    )
+    read_loop_changes(draft, loop)
 
 
 def read_seed(draft: Draft, run: PythonRun) -> None:

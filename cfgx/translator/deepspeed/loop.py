@@ -1,18 +1,33 @@
-"""What a training loop does by hand that the engine does already, so that it happens twice."""
+"""What a script does to its engine, and what its loop does by hand that the engine does already."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from cfgx.base.values import Unknown
+from cfgx.schemas.key_types import PlanKey
 from cfgx.syntax.python.tracing import exclude, guards_beyond, leaves
-from cfgx.syntax.python.values import Call, settle
-from cfgx.translator.deepspeed.script import SCHEDULER, DeepSpeedScript
+from cfgx.syntax.python.values import Attribute, Call, render, same, settle
+from cfgx.translator.deepspeed.script import ENGINE, SCHEDULER, DeepSpeedScript
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.accumulation import loss_divisor, period_of
+from cfgx.translator.pytorch.loop_changes import Load, OwnLoop, code_of, read_loop_changes
+from cfgx.translator.unread import mark_loop_code
+
+_SETTERS: dict[str, tuple[PlanKey, ...]] = {
+    "set_train_batch_size": ("batch.accumulation", "batch.global"),
+    "set_train_micro_batch_size": ("batch.micro", "batch.global"),
+    "set_gradient_accumulation_boundary": (),
+    "set_data_post_process_func": (),
+    "set_custom_curriculum_learning_schedule": (),
+}
+_PARTS = ("optimizer", "lr_scheduler", "gradient_accumulation_steps", "gradient_clipping")
 
 
 def read_loop(draft: Draft, script: DeepSpeedScript) -> None:
     """Call it once the batch, the stage and the schedule are put."""
+    if not script.is_setup_module:
+        _read_changes(draft, script)
     calls = script.run.calls
     passes, steps = script.engine_calls("backward"), script.engine_calls("step")
     if not passes or not steps:
@@ -28,6 +43,47 @@ def read_loop(draft: Draft, script: DeepSpeedScript) -> None:
             draft.depart("scheduler.step()", True, call.position, "stepped-twice", note, "Remove the call.")
         elif call.name.startswith("torch.nn.utils.clip_grad_"):
             _read_clipping(draft, call)
+
+
+def _read_changes(draft: Draft, script: DeepSpeedScript) -> None:
+    assert script.call is not None
+    models = leaves(script.argument("model"))
+    loop = OwnLoop(
+        script.run,
+        script.call,
+        script.engine_calls("backward", "train_batch"),
+        script.engine_calls("step"),
+        lambda value: script.is_returned(value, ENGINE) or any(same(value, each) for each in models),
+        [Load(c, c.argument(0, "load_dir"), _loads_all(c)) for c in script.engine_calls("load_checkpoint")],
+        [call.argument(0, "save_dir") for call in script.engine_calls("save_checkpoint")],
+    )
+    read_loop_changes(draft, loop)
+    calls = script.run.calls
+    for call in script.engine_calls(*_SETTERS):
+        is_in_time = not loop.passes or any(
+            not exclude(call, each)
+            and (calls.index(call) < calls.index(each) or {*call.loops} & {*each.loops})
+            for each in loop.passes
+        )
+        if is_in_time:
+            note = f"the train script calls {call.method}, which overrules the config"
+            mark_loop_code(draft, f"{call.method}()", code_of(call), call.position, note)
+            for key in _SETTERS[call.method]:
+                draft.put(key, Unknown(note, call.position))
+    for store in script.run.stores:
+        target = store.target
+        if (
+            isinstance(target, Attribute)
+            and target.name in _PARTS
+            and script.is_returned(target.owner, ENGINE)
+        ):
+            note = f"the train script replaces the engine's {target.name}"
+            mark_loop_code(draft, f"engine.{target.name}", render(store.value), store.position, note)
+
+
+def _loads_all(call: Call) -> bool:
+    only_module = call.argument(5, "load_module_only", False)
+    return only_module is False and call.argument(3, "load_optimizer_states", True) is True
 
 
 def _is_engines_scheduler(script: DeepSpeedScript, value: Any) -> bool:

@@ -75,6 +75,7 @@ def read(job: Job, draft: Draft) -> GpcJob:
             conventions.read_constants(config, conventions.OPTIMIZER)
         native["scheduler"] = _read_scheduler(config, script, batches, native["gaps"])
         script.read_loop()
+        script.read_changes()
     functions = (ast.unparse(value.node) for value in config.table.values() if isinstance(value, Function))
     schedule_constants = account(config, "\n".join([script.text, *functions]) if script else None)
     native["config"] = _native_config(config, batches)

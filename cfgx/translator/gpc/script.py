@@ -20,6 +20,7 @@ from cfgx.syntax.python.values import (
     Parameter,
     alternatives,
     render,
+    same,
     settle,
     walk,
 )
@@ -27,6 +28,7 @@ from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
 from cfgx.translator.gpc.loading import launch_calls
 from cfgx.translator.pytorch.accumulation import loss_divisor
+from cfgx.translator.pytorch.loop_changes import Load, OwnLoop, read_loop_changes
 from cfgx.translator.pytorch.recompute import put_recompute
 from cfgx.translator.pytorch.schedulers import report_early_tick, set_by_hand
 from cfgx.translator.reading import Setting
@@ -146,6 +148,30 @@ class EngineScript:
                 note, hint = "the loop clips gradients itself", "Set clip_grad_norm in the config instead."
                 limit = settle(call.argument(1, "max_norm"))
                 draft.depart(call.method, limit, call.position, "clipped-by-hand", note, hint)
+
+    def read_changes(self) -> None:
+        if self.call is None or self.is_setup_module:
+            return
+        run, models = self.run, alternatives(self.argument("model"))
+        passes = [
+            call for call in run.find("backward", "execute_schedule") if self._is_returned(call.owner, 0)
+        ]
+        passes = [call for call in passes if call.kwargs.get("forward_only") is not True]
+        loads = [call for call in run.find("load_checkpoint") if call.name.startswith("colossalai.")]
+        saved = [call.argument(0, "file") for call in run.find("save_checkpoint")]
+        loop = OwnLoop(
+            run,
+            self.call,
+            passes or self.fits(),
+            self.updates(),
+            lambda value: self._is_returned(value, 0) or any(same(value, each) for each in models),
+            [
+                Load(call, call.argument(0, "file"), call.argument(2, "optimizer") is not None)
+                for call in loads
+            ],
+            [*saved, *(hook.argument(1, "checkpoint_dir") for hook in run.find("SaveCheckpointHook"))],
+        )
+        read_loop_changes(self.draft, loop)
 
     def fits(self) -> list[Call]:
         return [call for call in self.run.find("fit") if getattr(call.owner, "method", "") == "Trainer"]

@@ -74,6 +74,11 @@ class TrainerArguments:
             self._bind(each)
         spellings = [each.spelling for each in self.stated.values()]
         self.dashes = "--" if spellings and all(name.startswith("--") for name in spellings) else ""
+        for name, each in program.changed.items():
+            earlier = self.stated.get(name)
+            # What the script makes of a flag is that flag's value.
+            is_flags = earlier is not None and isinstance(each.value, Unknown)
+            self._bind(each._replace(spelling=earlier.spelling) if earlier and is_flags else each)
         draft.release = draft.release or self._release_of_spellings()
         for name, each in self.stated.items():
             value = self._typed(schema(SCHEMA)[name].at(draft.release), each)

@@ -68,6 +68,10 @@ class DriverArguments:
                 self._add(name, args.draft.get(_FILLED_BY[name]))
             elif name in args.stated or name in args.program.defaults or isinstance(value, Unknown):
                 self._add(name, value)
+        changed = {name: each.position for name, each in args.program.changed.items()} | args.program.replaced
+        for position in dict.fromkeys(changed.values()):
+            names = ", ".join(name for name in changed if changed[name] == position)
+            self.gaps.append(f"{position} sets {names}, and that line was not run")
         self.gaps += [f"an unknown word may hold more arguments: {each.reason}" for each in args.loose]
 
     def _add(self, name: str, value: Any) -> None:

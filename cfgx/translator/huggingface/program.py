@@ -7,29 +7,71 @@ import re
 from functools import cached_property
 
 from cfgx.base.files import Source
+from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Unknown
+from cfgx.schemas.keys import schema
 from cfgx.syntax.python_parser import parse_python_or_empty
+from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.stated import StatedArgument
+from cfgx.translator.own_code import OwnCode, callee
 
 # TRL's config classes have had defaults of their own for these, which move from release to release.
 _TRLS_OWN = ("learning_rate", "bf16", "gradient_checkpointing")
-_DECISIVE = (
-    "per_device_train_batch_size",
-    "gradient_accumulation_steps",
-    "learning_rate",
-    "weight_decay",
-    "max_steps",
-    "warmup_steps",
-    "warmup_ratio",
-    "lr_scheduler_type",
-    "max_grad_norm",
-    "bf16",
-    "fp16",
+RESUME = "resume_from_checkpoint"
+SETTERS: dict[str, tuple[tuple[str, str, object], ...]] = {
+    "set_training": (
+        ("learning_rate", "learning_rate", 5e-5),
+        ("batch_size", "per_device_train_batch_size", 8),
+        ("weight_decay", "weight_decay", 0.0),
+        ("num_epochs", "num_train_epochs", 3.0),
+        ("max_steps", "max_steps", -1),
+        ("gradient_accumulation_steps", "gradient_accumulation_steps", 1),
+    ),
+    "set_optimizer": (
+        ("name", "optim", "adamw_torch"),
+        ("learning_rate", "learning_rate", 5e-5),
+        ("weight_decay", "weight_decay", 0.0),
+        ("beta1", "adam_beta1", 0.9),
+        ("beta2", "adam_beta2", 0.999),
+        ("epsilon", "adam_epsilon", 1e-8),
+        ("args", "optim_args", None),
+    ),
+    "set_lr_scheduler": (
+        ("name", "lr_scheduler_type", "linear"),
+        ("num_epochs", "num_train_epochs", 3.0),
+        ("max_steps", "max_steps", -1),
+        ("warmup_steps", "warmup_steps", 0),
+    ),
+    "set_dataloader": (
+        ("train_batch_size", "per_device_train_batch_size", 8),
+        ("eval_batch_size", "per_device_eval_batch_size", 8),
+        ("drop_last", "dataloader_drop_last", False),
+    ),
+}
+"""Each parameter of these methods, the argument that it sets, and what it sets it to when left out."""
+TRAINER_PARTS: dict[str, tuple[str, ...]] = {
+    "optimizer": ("optimizer",),
+    "create_optimizer": ("optimizer",),
+    "optimizer_cls_and_kwargs": ("optimizer",),
+    "lr_scheduler": ("schedule",),
+    "create_scheduler": ("schedule",),
+    "create_optimizer_and_scheduler": ("optimizer", "schedule"),
+    **dict.fromkeys(("args", "training_step", "get_train_dataloader", "_get_train_sampler"), ()),
+    **dict.fromkeys(("model_accepts_loss_kwargs", "label_smoother", "neftune_noise_alpha"), ()),
+}
+"""The attributes of a Trainer that decide its updates, and the parts of the recipe that each replaces."""
+_USUAL_RESUME = lazy_pattern(
+    rf"None|True|False|\w+\.{RESUME}|(?:[\w.]+\.)?get_last_checkpoint\(\w+\.output_dir\)"
 )
 _OWN_CODE = {
     "optimizer": r"def create_optimizer\w*\(|\boptimizers\s*=\s*\(\s*(?!None)|optimizer_cls_and_kwargs\s*=",
     "schedule": r"def create_(?:optimizer_and_)?scheduler\(|\boptimizers\s*=\s*\([^()]*,\s*(?!None)\w",
 }
+
+
+def decides_training(name: str) -> bool:
+    key = schema(SCHEMA).get(name)
+    return key is not None and key.affects == "training" and name != "label_names"
 
 
 class TrainerProgram:
@@ -39,6 +81,17 @@ class TrainerProgram:
         self.source, self.launcher = source, launcher
         self.text = source.text if source else ""
         self.uses_trl = launcher == "trl" or bool(re.search(r"\b(?:SFT|DPO|GRPO|KTO)Config\b", self.text))
+        self.changed: dict[str, StatedArgument] = {}
+        """The arguments that it changes once they are built."""
+        self.replaced: dict[str, Position] = {}
+        """Where it gives the Trainer another `optimizer` or `schedule`."""
+        self.unread: dict[str, tuple[str, Position]] = {}
+        """Its other changes, as text."""
+
+    @cached_property
+    def code(self) -> OwnCode:
+        assert self.source is not None
+        return OwnCode(self.source)
 
     def declares(self, name: str) -> bool:
         if name not in self.text:
@@ -47,22 +100,55 @@ class TrainerProgram:
 
     def own_code(self, part: str) -> Unknown | None:
         """Why the Trainer's arguments do not decide the `optimizer` or the `schedule`, if they do not."""
+        if part in self.replaced:
+            return Unknown(f"the train script builds its own {part}", self.replaced[part])
         match = re.search(rf"(?m)^[^#\n]*(?:{_OWN_CODE[part]})", self.text)
         if match is None or self.source is None:
             return None
         position = Position(self.source.path, self.text.count("\n", 0, match.start()) + 1)
         return Unknown(f"the train script builds its own {part}", position)
 
-    def assigned(self) -> list[StatedArgument]:
-        """The arguments that the script overwrites once they are parsed."""
-        found = []
-        for match in re.finditer(r"(?m)^[ \t]*training_args\.(\w+)\s*[*/+-]*=(?!=)", self.text):
-            position = Position(
-                self.source.path if self.source else "", self.text.count("\n", 0, match.start()) + 1
-            )
-            unknown = Unknown(f"the train script assigns {match[1]} itself", position)
-            found += [StatedArgument(match[1], unknown, position)] if match[1] in _DECISIVE else []
-        return found
+    def may_change_training(self) -> bool:
+        """Whether it is worth following the script's code, which most scripts are not."""
+        for node in self.code.nodes if self.source else ():
+            match node:
+                case ast.Attribute(ctx=ast.Store(), attr=name) if name in TRAINER_PARTS:
+                    return True
+                case (
+                    ast.Attribute(ctx=ast.Store(), attr=name)
+                    | ast.Subscript(ctx=ast.Store(), value=ast.Attribute(attr=name))
+                ) if decides_training(name) or name in (RESUME, "__dict__"):
+                    return True
+                case ast.Call() if self._may_change(node):
+                    return True
+        return False
+
+    def _may_change(self, call: ast.Call) -> bool:
+        name = callee(call)
+        if name == "train":
+            given = [*call.args[:1], *(each.value for each in call.keywords if each.arg in (RESUME, None))]
+            return not all(self._is_usual_resume(each, frozenset()) for each in given)
+        if name == "update":
+            return bool(re.search(r"__dict__|^vars\(", ast.unparse(call.func)))
+        return name in SETTERS or name == "setattr" or (name == "replace" and bool(call.keywords))
+
+    def _is_usual_resume(self, value: ast.expr, seen: frozenset[str]) -> bool:
+        """Whether it is the flag or the newest checkpoint of the job's own folder, as in the examples."""
+        if not isinstance(value, ast.Name):
+            return bool(_USUAL_RESUME.fullmatch(ast.unparse(value)))
+        name, nodes = value.id, self.code.nodes
+        values = [
+            node.value
+            for node in nodes
+            if isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") == name
+        ]
+        stores = sum(
+            (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store))
+            or (isinstance(node, ast.arg) and node.arg == name)
+            for node in nodes
+        )
+        is_plain = name not in seen and len(values) == stores > 0
+        return is_plain and all(self._is_usual_resume(each, seen | {name}) for each in values)
 
     @cached_property
     def defaults(self) -> dict[str, StatedArgument]:

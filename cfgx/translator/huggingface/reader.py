@@ -34,11 +34,12 @@ from cfgx.translator.huggingface.job import EngineKind, TrainerJob
 from cfgx.translator.huggingface.launches import argument_file, file_named, launches_of
 from cfgx.translator.huggingface.native import DriverArguments, launcher_input, stated_steps
 from cfgx.translator.huggingface.own_arguments import read_loaded_dtype, read_own_arguments
-from cfgx.translator.huggingface.program import TrainerProgram
+from cfgx.translator.huggingface.program import RESUME, TrainerProgram
 from cfgx.translator.huggingface.read_reporting import read_reporting
 from cfgx.translator.huggingface.schedules import read_schedule
 from cfgx.translator.pytorch.native import encode
 from cfgx.translator.reading import Setting
+from cfgx.translator.unread import LOOP, SCRIPT, mark_loop_code
 from cfgx.translator.written_trainer import is_written_program, users_part
 
 if TYPE_CHECKING:
@@ -59,6 +60,11 @@ _MEGATRON: dict[str, PlanKey] = {
     "expert_model_parallel_size": "parallel.expert",
     "num_micro_batches": "batch.accumulation",
     "gradient_clipping": "optimizer.clip_norm",
+}
+_FILLED_WHEN_PARSED: dict[str, PlanKey] = {
+    "learning_rate": "optimizer.lr",
+    "weight_decay": "optimizer.weight_decay",
+    **{name: key for key, name in read_training.ADAM_ARGUMENTS.items()},
 }
 
 
@@ -104,6 +110,7 @@ def read(job: Job, draft: Draft) -> TrainerJob:
     read_training.read_loss(args)
     read_training.read_recompute(args)
     unseen = _read_updates(args, engine, entry) if kind != "unseen" else ["optimizer", "schedule"]
+    _read_script_changes(args, engine)
     if engine is not None:
         engine.close()
     launcher.close({"deepspeed": "DEEPSPEED", "fsdp": "FSDP", "megatron": "MEGATRON_LM"}.get(kind, ""))
@@ -168,18 +175,23 @@ def _arguments(job: Job, draft: Draft, launch: Launch | None, launcher: Accelera
     program = TrainerProgram(source, launch.launcher if launch else "")
     found: list[stated.StatedArgument] = []
     hidden: Unknown | None = None
+    run = None
     parses = launch is not None and re.search(r"\b(?:HfArgument|Trl)Parser\(", program.text)
     if source is not None and CONSTRUCTS.search(source.text) and not parses:
-        found, hidden = stated.from_python(job, source, launch)
+        found, hidden, run = stated.from_python(job, source, launch)
     elif launch is not None:
         found, hidden = _from_launch(job, launch)
-        found += program.assigned()
     elif job.kind == "flags":
         found = list(stated.from_flags(_bare_words(job)))
     elif not launcher.is_used and job.kind != "python":
         found = list(stated.from_table(stated.load_document(job.source)))
     else:
         hidden = Unknown("the Trainer's arguments are not in sight", Position(job.source.path))
+    # An edit to a written train.py is found by comparing it with what was written.
+    if not (launch and is_written_program(job.script(launch))) and program.may_change_training():
+        from cfgx.translator.huggingface.changes import read_changes
+
+        read_changes(job, launch, program, found, run, is_partial=hidden is not None)
     args = TrainerArguments(draft, found, program, hidden)
     for word in args.loose:
         hint = f"Give --set {word.inputs[0]}=VALUE." if word.inputs else "Write those arguments out."
@@ -398,6 +410,23 @@ def _read_updates(
         for part, unknown in own.items()
         if unknown is not None or (args.hidden is not None and not args.stated)
     ]
+
+
+def _read_script_changes(args: TrainerArguments, engine: TrainerDeepSpeed | None) -> None:
+    draft, program = args.draft, args.program
+    for name, (code, position) in program.unread.items():
+        note, topic = "the train script may change the Trainer's settings here", LOOP
+        if name == RESUME:
+            note, topic = "the train script may start from a checkpoint that it did not save", "state"
+        mark_loop_code(draft, SCRIPT + name, code, position, note, topic=topic)
+    if engine is None or not (engine.config.under("optimizer") or engine.config.under("scheduler")):
+        return
+    for name, key in _FILLED_WHEN_PARSED.items():
+        if each := program.changed.get(name):
+            reason = (
+                f'the train script changes {name}, and "auto" in the DeepSpeed config may be filled before'
+            )
+            draft.put(key, Unknown(reason, each.position), args[name])
 
 
 def _close(args: TrainerArguments, launcher: Accelerate) -> None:

@@ -14,6 +14,7 @@ from cfgx.translator.huggingface import CONSTRUCTORS
 if TYPE_CHECKING:
     from cfgx.job.job import Job
     from cfgx.job.launch import Launch
+    from cfgx.syntax.python import PythonRun
 
 _FLAG = lazy_pattern(r"--[A-Za-z]")
 _OVERRIDE = lazy_pattern(r"([a-z]\w*)=")
@@ -83,8 +84,8 @@ def from_table(table: Table) -> Iterator[StatedArgument]:
 
 def from_python(
     job: Job, source: Source, launch: Launch | None
-) -> tuple[list[StatedArgument], Unknown | None]:
-    """The keywords of the constructor's call, and the unknown that a `**x` beside them stands for."""
+) -> tuple[list[StatedArgument], Unknown | None, PythonRun]:
+    """The keywords of the constructor's call, the unknown that a `**x` there stands for, and the run."""
     from cfgx.syntax.python.values import render, settle
 
     run = job.python(source, launch, ("main", "train"))
@@ -92,14 +93,8 @@ def from_python(
         run.reach(*CONSTRUCTORS)
     calls = run.find(*CONSTRUCTORS)
     if not calls:
-        return [], Unknown(
-            "the code that builds the Trainer's arguments is not reached", Position(source.path)
-        )
+        reason = "the code that builds the Trainer's arguments is not reached"
+        return [], Unknown(reason, Position(source.path)), run
     call = calls[0]
     hidden = Unknown(f"it may come from `{render(call.spread[0])}`", call.position) if call.spread else None
-    stated = list(from_table(settle(call.kwargs)))
-    for store in run.stores:
-        if getattr(store.target, "owner", None) is call and hasattr(store.target, "name"):
-            later = Unknown("the script assigns it after the arguments are built", store.position)
-            stated.append(StatedArgument(store.target.name, later, store.position))
-    return stated, hidden
+    return list(from_table(settle(call.kwargs))), hidden, run
