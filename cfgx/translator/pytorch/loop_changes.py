@@ -91,7 +91,7 @@ def _is_within(loaded: Any, saved: Any) -> bool:
             ours is theirs or ours.inputs == getattr(theirs, "inputs", ()) != ()
         ):
             return True
-    return same(loaded, saved)
+    return any(same(loaded, each) for each in leaves(saved))
 
 
 def _root(path: Any) -> Any:
