@@ -180,4 +180,8 @@ def test_a_batch_size_that_the_script_sets_is_unknown_until_it_is_given():
     files = {"train.py": DEEPSPEED.replace(LOOP, f"engine.set_train_batch_size(64)\n{LOOP}")}
     origin = read(files, world_size=8).origins["batch.accumulation"]
     assert (origin.kind, origin.position.line) == ("unknown", 9)
-    assert read(files, world_size=8, given={"batch.accumulation": "2"}).plan.batch.global_ == 64
+    for given in ({"batch.accumulation": "2"}, {"batch.global": "64"}):
+        reading = read(files, world_size=8, given=given)
+        assert (reading.plan.batch.accumulation, reading.plan.batch.global_) == (2, 64)
+        assert reading.native["config"]["gradient_accumulation_steps"] == 2
+        assert codes(reading, "error") == []

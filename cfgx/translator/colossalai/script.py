@@ -28,7 +28,6 @@ from cfgx.translator.colossalai.sites import ELSEWHERE, Site, library_calls
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.accumulation import period_of
 from cfgx.translator.pytorch.arguments import bind
-from cfgx.translator.pytorch.loop_changes import Load, OwnLoop, read_loop_changes
 from cfgx.translator.pytorch.schedulers import (
     read_scheduler,
     report_early_tick,
@@ -239,6 +238,8 @@ def read_recompute(draft: Draft, run: PythonRun, site: Site) -> bool | None:
 def read_changes(draft: Draft, run: PythonRun, site: Site, update: Update | Unknown) -> None:
     if site.call is None:
         return
+    from cfgx.translator.pytorch.loop_changes import Load, OwnLoop, read_loop_changes
+
     models = [*leaves(site.model), *(Item(boost, 0) for boost in site.boosts)]
 
     def is_model(value: Any) -> bool:

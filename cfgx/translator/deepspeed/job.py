@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from cfgx.translator.ds_config.hosting import HostsDeepSpeed
 
 if TYPE_CHECKING:
+    from cfgx.base.values import Unknown
     from cfgx.job.launch import Launch
+    from cfgx.schemas.key_types import PlanKey
     from cfgx.translator.deepspeed.driver_input import DeepSpeedInput
     from cfgx.translator.deepspeed.script import DeepSpeedScript
     from cfgx.translator.reading import Reading
@@ -22,6 +24,8 @@ class ScriptCounts:
     stages: object = None
     model_ranks: object = None
     steps: object = None
+    batch: dict[PlanKey, Unknown] = field(default_factory=dict)
+    """The keys of the config's batch that it sets anew on the engine."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

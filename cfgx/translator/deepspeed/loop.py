@@ -11,7 +11,6 @@ from cfgx.syntax.python.values import Attribute, Call, render, same, settle
 from cfgx.translator.deepspeed.script import ENGINE, SCHEDULER, DeepSpeedScript
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.accumulation import loss_divisor, period_of
-from cfgx.translator.pytorch.loop_changes import Load, OwnLoop, code_of, read_loop_changes
 from cfgx.translator.unread import mark_loop_code
 
 _SETTERS: dict[str, tuple[PlanKey, ...]] = {
@@ -26,8 +25,6 @@ _PARTS = ("optimizer", "lr_scheduler", "gradient_accumulation_steps", "gradient_
 
 def read_loop(draft: Draft, script: DeepSpeedScript) -> None:
     """Call it once the batch, the stage and the schedule are put."""
-    if not script.is_setup_module:
-        _read_changes(draft, script)
     calls = script.run.calls
     passes, steps = script.engine_calls("backward"), script.engine_calls("step")
     if not passes or not steps:
@@ -45,8 +42,12 @@ def read_loop(draft: Draft, script: DeepSpeedScript) -> None:
             _read_clipping(draft, call)
 
 
-def _read_changes(draft: Draft, script: DeepSpeedScript) -> None:
-    assert script.call is not None
+def read_changes(draft: Draft, script: DeepSpeedScript) -> None:
+    """Call it before the batch is read, since the script may overrule the config's."""
+    if script.call is None or script.is_setup_module:
+        return
+    from cfgx.translator.pytorch.loop_changes import Load, OwnLoop, code_of, read_loop_changes
+
     models = leaves(script.argument("model"))
     loop = OwnLoop(
         script.run,
@@ -68,8 +69,7 @@ def _read_changes(draft: Draft, script: DeepSpeedScript) -> None:
         if is_in_time:
             note = f"the train script calls {call.method}, which overrules the config"
             mark_loop_code(draft, f"{call.method}()", code_of(call), call.position, note)
-            for key in _SETTERS[call.method]:
-                draft.put(key, Unknown(note, call.position))
+            script.counts.batch |= dict.fromkeys(_SETTERS[call.method], Unknown(note, call.position))
     for store in script.run.stores:
         target = store.target
         if (

@@ -50,6 +50,9 @@ def complete_input(native: DeepSpeedInput, config: DeepSpeedConfig, script: Deep
     if script is not None and script.is_setup_module:
         native["module"] = script.source.path
     native["config"] = _installed_config(config, native)
+    batch = {path: draft.plan.get(_FILLED_BY[path]) for path in (TOTAL, MICRO, ACCUMULATION)}
+    if counts.batch and None not in batch.values():  # `--set` has said what the script makes of it
+        native["config"] |= batch
     native["pipeline"] = _count(draft, "parallel.pipeline", counts.stages)
     by_autotp = "tensor_parallel.autotp_size" in config.leaves
     native["tensor"] = 1 if by_autotp else _count(draft, "parallel.tensor", counts.model_ranks)

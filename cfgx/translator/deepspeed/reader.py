@@ -51,13 +51,17 @@ def read(job: Job, draft: Draft) -> DeepSpeedJob:
     job.used |= config.used
     draft.release = config.release
     if direct is not None:
+        from cfgx.translator.deepspeed.loop import read_changes
+
+        read_changes(draft, direct)
         _default_unfilled(config)
     config.read_precision()
     config.read_zero()
     config.read_clipping()
     replicas = _read_layout(config)
     # DeepSpeed asks an mpu for the data-parallel size, and otherwise counts every rank.
-    sections.read_batch(config, 1 if direct and direct.argument("mpu") is not None else replicas)
+    replicas = 1 if direct and direct.argument("mpu") is not None else replicas
+    sections.read_batch(config, replicas, direct.counts.batch if direct else {})
     native["optimizer"], native["no_decay"] = clients.read_optimizer(config, direct)
     native["scheduler"] = clients.read_scheduler(config, direct)
     _read_recompute(config, launch)

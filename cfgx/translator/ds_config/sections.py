@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table, Unknown
 from cfgx.frameworks.optimizers import OptimizerClass, optimizer_class
+from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
 from cfgx.translator.arithmetic import compute, solve_batch
 from cfgx.translator.ds_config.config import DeepSpeedConfig
@@ -25,8 +27,11 @@ _DECAY_MODES: dict[str, bool | tuple[str, ...]] = {
 }
 
 
-def read_batch(config: DeepSpeedConfig, replicas: Any = 1) -> None:
-    """`replicas` is how many ranks DeepSpeed counts for each data-parallel rank, as under AutoTP."""
+def read_batch(config: DeepSpeedConfig, replicas: Any = 1, overruled: Mapping[PlanKey, Unknown] = {}) -> None:
+    """`replicas` is how many ranks DeepSpeed counts for each data-parallel rank, as under AutoTP.
+
+    `overruled` are the keys that the train script sets anew on its engine.
+    """
     draft = config.draft
     total, micro, accumulation = (config.leaves.get(path) for path in (TOTAL, MICRO, ACCUMULATION))
     if micro is not None and micro.value is not None:
@@ -47,6 +52,8 @@ def read_batch(config: DeepSpeedConfig, replicas: Any = 1) -> None:
     # A lone micro or global batch means no accumulation.
     if draft.has("batch.micro") != draft.has("batch.global") and not draft.has("batch.accumulation"):
         draft.take("batch.accumulation", draft.default(ACCUMULATION, 1))
+    for key, unknown in overruled.items():
+        draft.put(key, unknown)
     solve_batch(draft)
 
 

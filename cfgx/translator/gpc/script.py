@@ -28,7 +28,6 @@ from cfgx.translator.arithmetic import compute
 from cfgx.translator.draft import Draft
 from cfgx.translator.gpc.loading import launch_calls
 from cfgx.translator.pytorch.accumulation import loss_divisor
-from cfgx.translator.pytorch.loop_changes import Load, OwnLoop, read_loop_changes
 from cfgx.translator.pytorch.recompute import put_recompute
 from cfgx.translator.pytorch.schedulers import report_early_tick, set_by_hand
 from cfgx.translator.reading import Setting
@@ -152,6 +151,8 @@ class EngineScript:
     def read_changes(self) -> None:
         if self.call is None or self.is_setup_module:
             return
+        from cfgx.translator.pytorch.loop_changes import Load, OwnLoop, read_loop_changes
+
         run, models = self.run, alternatives(self.argument("model"))
         passes = [
             call for call in run.find("backward", "execute_schedule") if self._is_returned(call.owner, 0)

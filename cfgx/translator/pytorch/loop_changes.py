@@ -11,7 +11,18 @@ from typing import Any, NamedTuple
 from cfgx.base.values import Unknown
 from cfgx.syntax.python import PythonRun
 from cfgx.syntax.python.tracing import exclude, guards_beyond, is_under, leaves, terms
-from cfgx.syntax.python.values import Attribute, Call, Guard, Item, LoopItem, Operation, render, same, walk
+from cfgx.syntax.python.values import (
+    Attribute,
+    Call,
+    Guard,
+    Item,
+    LoopItem,
+    Operation,
+    Parameter,
+    render,
+    same,
+    walk,
+)
 from cfgx.translator.draft import Draft
 from cfgx.translator.pytorch.accumulation import reads_counter
 from cfgx.translator.unread import mark_loop_code
@@ -87,8 +98,9 @@ def _is_within(loaded: Any, saved: Any) -> bool:
             a, b = posixpath.normpath(ours), posixpath.normpath(theirs)
             if a == b or (not isinstance(loaded, str) and (a.startswith(b) or b.startswith(f"{a}/"))):
                 return True
-        elif isinstance(ours, Unknown) and (
-            ours is theirs or ours.inputs == getattr(theirs, "inputs", ()) != ()
+        elif (isinstance(ours, Parameter) and ours is theirs) or (
+            isinstance(ours, Unknown)
+            and (ours is theirs or ours.inputs == getattr(theirs, "inputs", ()) != ())
         ):
             return True
     return any(same(loaded, each) for each in leaves(saved))
@@ -96,7 +108,7 @@ def _is_within(loaded: Any, saved: Any) -> bool:
 
 def _root(path: Any) -> Any:
     parts = (str(part) if isinstance(part, PurePosixPath) else part for part in walk(path))
-    return next((part for part in parts if isinstance(part, str | Unknown)), None)
+    return next((part for part in parts if isinstance(part, str | Unknown | Parameter)), None)
 
 
 def _read_skips(draft: Draft, loop: OwnLoop) -> None:
