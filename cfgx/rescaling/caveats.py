@@ -54,9 +54,7 @@ def caveats(original: Editor, edited: Editor) -> Iterator[Finding]:
     yield from layout_caveats(before, after.plan)
     if obstacle := resuming(before, after.plan):
         message = f"a checkpoint of the original will not resume: {obstacle[0]}"
-        hint = (
-            "Give --checkpoint DIR to have it converted. Otherwise: " * _is_convertible(before) + obstacle[1]
-        )
+        hint = "With --checkpoint DIR, cfgx converts it. Without: " * _is_convertible(before) + obstacle[1]
         yield Finding("checkpoint-layout", "warning", message, Position(before.path), hint)
     yield from _given(original, edited)
     yield from _followers(original, edited)

@@ -1,11 +1,11 @@
-"""A Booster script. Its checkpoints hold whole tensors, so they load at any size."""
+"""A Booster script."""
 
 from __future__ import annotations
 
 import re
 
 from cfgx.editing.changes import CannotEdit, Remove, Set
-from cfgx.rescaling.layouts import GROWABLE
+from cfgx.rescaling.layouts import GROWABLE, degrees_of
 from cfgx.rescaling.settings import behind, named
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Plan
@@ -50,6 +50,14 @@ def spell(reading: Reading, key: PlanKey, plan: Plan) -> list[Set | Remove] | No
     if key == "sharding.stage":
         return [Set(f"{plugin.name}.{_STAGES[plugin.name]}", plan.sharding.stage)]
     return [Set(f"{plugin.name}.cpu_offload", plan.offload.optimizer != "none")]
+
+
+def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
+    old = before.plan
+    is_moved = degrees_of(old) != degrees_of(plan) or old.parallel.data != plan.parallel.data
+    if is_moved and before.native.get("module") and old.precision.weights == "master":
+        return "each rank of a written job saves its own fp32 masters", "Keep the layout."
+    return None
 
 
 def _may_accumulate(reading: Reading) -> bool:

@@ -175,9 +175,7 @@ class Completion:
     def _warn_of_sweep(self, guards: list[Guard]) -> None:
         for each in guards:
             if each.function == FIXED and each.name in ARRAY_TASKS:
-                message = (
-                    f"the array's tasks train differently, and only task {each.detail} can start"
-                )
+                message = f"the array's tasks train differently, and only task {each.detail} can start"
                 hint = f"Convert once for each task, with --set {each.name}=NUMBER."
                 self.output.report("warning", "one-array-task", message, hint)
 
