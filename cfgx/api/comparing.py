@@ -130,8 +130,10 @@ def diff(
     return compare_readings(*read_pair((left, right), dialects, world_size, values))
 
 
-def compare_readings(a: Reading, b: Reading, *, executes: bool = False) -> Comparison:
-    parts = compare_parts(a, b, executes=executes)
+def compare_readings(
+    a: Reading, b: Reading, *, executes: bool = False, continues: bool = False
+) -> Comparison:
+    parts = compare_parts(a, b, executes=executes, continues=continues)
     differences = [*compare(a, b), *compare_unmodelled(a, b)]
     listed = {found.key.lstrip("-").replace("-", "_") for found in differences}
     differences += [found for found in parts.differences if found.key not in listed]

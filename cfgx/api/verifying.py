@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cfgx.api.comparing import compare_readings
@@ -138,6 +140,7 @@ def verify_conversion(
             environment.provide(progress, name)
     if reason := environment.lacking(needed):
         return not_run(reason)
+    from cfgx.api.hopping import plan_hop
     from cfgx.reference.validation import schema_faults
     from cfgx.smoke.verify import verify_sides
 
@@ -147,17 +150,29 @@ def verify_conversion(
     replaced = [key for key, origin in source.origins.items() if origin.kind == "given" and origin.detail]
     allowed = [*_keys_of(allow, source), *(key for row in conversion.allowed for key in row.keys), *replaced]
     options = _options(pythons, allowed, execute, device)._replace(target_is_generated=True)
-    verdict = verify_sides(with_job(source), with_job(target), options, progress)
-    text = text_findings(source, target, conversion.changed, executes=execute)
+    continues = conversion.checkpoint is not None
+    with tempfile.TemporaryDirectory(prefix="cfgx-") as folder:
+        hop = plan_hop(source, target, Path(folder), execute=execute) if continues else None
+        verdict = verify_sides(with_job(source), with_job(target), options, progress, hop)
+    text = text_findings(source, target, conversion.changed, executes=execute, continues=continues)
     add_text(verdict, text, [*allowed, *(row.setting for row in conversion.allowed)])
     return verdict
 
 
 def text_findings(
-    source: Reading, target: Reading, changed: Collection[Row] = (), *, executes: bool = False
+    source: Reading,
+    target: Reading,
+    changed: Collection[Row] = (),
+    *,
+    executes: bool = False,
+    continues: bool = False,
 ) -> TextFindings:
-    """What `diff` finds, and the `changed` rows of a conversion that it does not."""
-    comparison, sides = compare_readings(source, target, executes=executes), (source, target)
+    """What `diff` finds, and the `changed` rows of a conversion that it does not.
+
+    Where the target `continues` from the source's checkpoint, only the run can compare their state.
+    """
+    comparison = compare_readings(source, target, executes=executes, continues=continues)
+    sides = source, target
     settings = [setting for side in sides for setting in side.settings]
     certain = [
         each for each in comparison.differences if each.certain and each.weight in ("training", "model")
@@ -197,7 +212,9 @@ def text_findings(
             )
     return {
         "differences": differences,
-        "covered": comparison.covered,
+        "covered": {
+            part: how for part, how in comparison.covered.items() if not continues or part != "state"
+        },
         "stating": [[part for part in PARTS if part in each] for each in comparison.stating],
         "to_run": ["model", "objective"] if all(map(describes_model, sides)) else [],
         "unknown": unknown_settings(*sides),

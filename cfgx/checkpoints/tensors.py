@@ -1,6 +1,7 @@
 """Views of tensors that are still on the disk. A view reads little more than the part that is asked for.
 
-Only `cast`, `transpose` and `whole` need torch, and the first two only once they are read.
+Only `cast`, `transpose` and `whole` need torch, and the first two only once they are read. A small fp32
+matrix is transposed without it, so that the smoke run can read its checkpoints in cfgx's own interpreter.
 """
 
 from __future__ import annotations
@@ -268,7 +269,11 @@ def transpose(tensor: LazyTensor) -> LazyTensor:
 @lru_cache(maxsize=12)
 def _transposed_band(tensor: LazyTensor, start: int, width: int) -> memoryview:
     """Kept, since any column costs a pass over the matrix. Four threads may each be in q, k and v at once."""
-    return from_torch(whole(narrow(tensor, 1, start, width)).T)
+    band = narrow(tensor, 1, start, width)
+    if band.dtype == "float32" and 0 < nbytes(tensor) <= _WORTH_A_READ:  # not worth importing torch
+        rows = memoryview(read_bytes(band, 0, nbytes(band))).cast("I")
+        return memoryview(b"".join(rows[column::width].tobytes() for column in range(width)))
+    return from_torch(whole(band).T)
 
 
 def _with(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:

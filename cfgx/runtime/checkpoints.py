@@ -19,13 +19,15 @@ _WORKER = Path(__file__).with_name("checkpoint_worker.py")
 _AGAIN = "Run the same command again, and it goes on where it stopped."
 
 
-def run_conversion(request: Request, progress: Callable[[str], None]) -> Conversion:
-    """The worker shows its own progress on standard error."""
+def run_conversion(request: Request, progress: Callable[[str], None], *, alone: bool = False) -> Conversion:
+    """The worker shows its own progress on standard error. If `alone`, it waits for no other rank."""
     python = environment.find() or environment.install(progress, MAIN)
     with tempfile.TemporaryDirectory(prefix="cfgx-") as folder:
         asked, answer = Path(folder, "request.json"), Path(folder, "result.json")
         asked.write_text(json.dumps(request.to_json()))
         variables = os.environ | {"CFGX_STARTUP": ""}  # it needs no CPU stand-ins
+        for name in ("RANK", "SLURM_PROCID") if alone else ():
+            variables.pop(name, None)
         command = [python, _WORKER, asked, answer]
         try:
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, env=variables) as worker:

@@ -39,7 +39,7 @@ def prepared(
     )
     source, target = _with_readings_named(source), _with_readings_named(target)
     trust_target = options.execute or options.target_is_generated
-    return _with_samples(_permitted(source, options.execute), _permitted(target, trust_target), options.allow)
+    return _with_samples(permitted(source, options.execute), permitted(target, trust_target), options.allow)
 
 
 def _with_readings_named(native: DriverInput) -> DriverInput:
@@ -69,19 +69,19 @@ def _with_samples(
     return source | {"upgrades": [*(source.get("upgrades") or ()), note]}, target
 
 
-def _permitted(native: DriverInput, may_execute: bool) -> DriverInput:
+def permitted(native: DriverInput, may_execute: bool) -> DriverInput:
     """A side's settings without the Python files that may not be run, and with a word on that."""
     if may_execute or native.get("generated"):
         return native
     files = python_files(native)
-    permitted = with_python_files(native, lambda path: None)
+    bare = with_python_files(native, lambda path: None)
     upgrades, gaps = list(native.get("upgrades") or ()), list(native.get("gaps") or ())
     if "entry" in files:
         gaps.append(f"{Path(files['entry']).name} changes the job, but runs only under --execute")
-        permitted["unknown"] = ["optimizer", "schedule"]  # without it, the flags alone would be another job
+        bare["unknown"] = ["optimizer", "schedule"]  # without it, the flags alone would be another job
     elif "module" in files:
         name = Path(files["module"]).name
         gaps.append(f"{name} is not as cfgx writes it, so its own code runs only under --execute")
     elif native.get("optimizer") or native.get("scheduler") or native.get("plugin"):
         upgrades.append(f"{LEFT_OUT}its Python; the arguments read from it went to the framework")
-    return permitted | {"upgrades": upgrades, "gaps": gaps, "withheld": list(files)}
+    return bare | {"upgrades": upgrades, "gaps": gaps, "withheld": list(files)}

@@ -101,10 +101,10 @@ def _perform(side: Side, cut: Miniature, start: Starter, parent: Path) -> None:
         if result.outcome != "done":
             return
         if output:
-            runs.metrics.append(_metrics(Path(output)))
+            runs.metrics.append(read_metrics(Path(output)))
 
 
-def _metrics(output: Path) -> list[dict[str, Any]]:
+def read_metrics(output: Path) -> list[dict[str, Any]]:
     with suppress(OSError, ValueError):
         lines = [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
         return [line for line in lines if isinstance(line, dict)]

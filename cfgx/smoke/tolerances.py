@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 LEARNING_RATE = 1e-6
 """As a share of the peak rate, in every kind of run."""
+HOP_RATE = 1e-5
+"""Between the rates of a run that goes on in another framework, and of one that does not."""
 PEAK_RATE = 0.05
 """Between two schedules that may differ in shape: another warm-up may miss the peak by a step."""
 SETTING = 1e-9

@@ -44,22 +44,27 @@ def _rounding(name: str, count: int) -> float:
     return math.sqrt(count) * (3e-8 if name.endswith("head.weight") else 1.5e-8)
 
 
-def _distance(ours: Sequence[float], theirs: Sequence[float]) -> float:
+def distance(ours: Sequence[float], theirs: Sequence[float]) -> float:
     """Without the worst few elements: where a gradient is next to 0, Adam blows its rounding up."""
     gaps = sorted(abs(a - b) for a, b in zip(ours, theirs, strict=True))
     return math.inf if math.isnan(sum(gaps)) else math.hypot(*gaps[: -(1 + len(gaps) // 200)])
 
 
 def weight_gaps(source: Step, target: Step, dtype: str) -> dict[str, float]:
-    """How far the changes are apart beyond rounding, relative to their size.
-
-    By tensor in fp32. In 16 bits a small tensor is too noisy, so all count as one, named "".
-    """
+    """How far the changes are apart beyond rounding, relative to their size."""
     parts = {}
     for name in (name for name in source.changes if name in target.changes and not name.endswith(_IDLE)):
         ours, theirs = unpack(source.changes[name]), unpack(target.changes[name])
-        excess = max(0.0, _distance(ours, theirs) - _rounding(name, len(ours)))
+        excess = max(0.0, distance(ours, theirs) - _rounding(name, len(ours)))
         parts[name] = (excess, max(math.hypot(*ours), math.hypot(*theirs)))
+    return relative_gaps(parts, dtype)
+
+
+def relative_gaps(parts: dict[str, tuple[float, float]], dtype: str) -> dict[str, float]:
+    """From each tensor's distance and size.
+
+    By tensor in fp32. In 16 bits a small tensor is too noisy, so all count as one, named "".
+    """
     if dtype != "fp32":
         parts = {
             "": (math.hypot(*(p[0] for p in parts.values())), math.hypot(*(p[1] for p in parts.values())))

@@ -17,7 +17,7 @@ from cfgx.runtime.drivers import devices, layout
 from cfgx.runtime.drivers.catalog import drivers
 from cfgx.runtime.drivers.protocol import Miniature, Result, Start
 from cfgx.runtime.worker import Worker
-from cfgx.smoke import judging_models, starting
+from cfgx.smoke import hopping, judging_hops, judging_models, starting
 from cfgx.smoke.judging import Side, judge
 from cfgx.smoke.options import SmokeOptions, prepared
 from cfgx.smoke.results import Verification, not_run
@@ -39,13 +39,14 @@ def verify_sides(
     target: DriverInput,
     options: SmokeOptions | None = None,
     progress: Progress = _silent,
+    hop: hopping.Hop | None = None,
 ) -> Verification:
     """Whether two jobs train the same. `progress` is called with short phrases, from other threads too.
 
     The status is "not-run" where the frameworks are not installed. Ctrl-C raises CfgxError.
     """
     with Session(options, progress) as session:
-        return session.verify(source, target)
+        return session.verify(source, target, hop=hop)
 
 
 def verify_at_full_size(
@@ -95,9 +96,13 @@ class Session:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def verify(
-        self, source: DriverInput, target: DriverInput, options: SmokeOptions | None = None
+        self,
+        source: DriverInput,
+        target: DriverInput,
+        options: SmokeOptions | None = None,
+        hop: hopping.Hop | None = None,
     ) -> Verification:
-        """`options` replaces the session's for this pair."""
+        """`options` replaces the session's for this pair. With `hop`, a checkpoint is moved too."""
         options = options or self._options
         if reason := _obstacle(source, target, options):
             return not_run(reason)
@@ -109,8 +114,12 @@ class Session:
             _even_out_if_only_recut(sides, shared)
             self._both(lambda side: self._miniatures(side, shared, options), sides)
             if "job" in source and "job" in target:
-                self._start_jobs(sides, options)
-        return self._judge(sides, options, miniatures=True)
+                start = partial(self._start, options)
+                starting.start_jobs(sides, start, self._both, self._folder, execute=options.execute)
+        verdict = self._judge(sides, options, miniatures=True)
+        if hop and verdict.status in ("passed", "partial"):
+            self._hop(hop, sides, options, verdict)
+        return verdict
 
     def compare_models(self, source: DriverInput, target: DriverInput) -> Verification:
         """The first stage alone, with the two jobs' own models up to their logits."""
@@ -207,18 +216,23 @@ class Session:
             strict=options.device != "auto",
         )
 
-    def _start_jobs(self, sides: list[Side], options: SmokeOptions) -> None:
-        def start(side: Side, mini: Miniature, how: Start) -> Result:
-            on_cpu = not how.output or side.runs[-1][1].device == "cpu"
-            worker, lock = self._worker(side.name, side.native, options)
-            if on_cpu and worker.gpus:
-                worker, lock = self._worker(side.name, side.native, options._replace(device="cpu"))
-            with lock:
-                if how.output:
-                    self._progress(f"starting the {side.name}'s train.py, up to step {how.last_step}")
-                return worker.start(side.native, mini, side.facts, how)
+    def _start(self, options: SmokeOptions, side: Side, mini: Miniature, how: Start) -> Result:
+        on_cpu = not how.output or side.runs[-1][1].device == "cpu"
+        worker, lock = self._worker(side.name, side.native, options)
+        if on_cpu and worker.gpus:
+            worker, lock = self._worker(side.name, side.native, options._replace(device="cpu"))
+        with lock:
+            if how.output:
+                why = " for the checkpoint's hop" * mini.is_hop
+                self._progress(f"starting the {side.name}'s train.py{why}, up to step {how.last_step}")
+            return worker.start(side.native, mini, side.facts, how)
 
-        starting.start_jobs(sides, start, self._both, self._folder, execute=options.execute)
+    def _hop(self, hop: hopping.Hop, sides: list[Side], options: SmokeOptions, verdict: Verification) -> None:
+        runs = hopping.make_hop(hop, sides, partial(self._start, options), self._folder)
+        judging_hops.judge_hop(runs, sides[0], sides[1], verdict)
+        if verdict.faults or (runs.legs and verdict.covered["state"] != "compared"):
+            self._keep_logs = True
+            verdict.logs = str(self._folder)
 
     def _judge(self, sides: list[Side], options: SmokeOptions, *, miniatures: bool) -> Verification:
         verdict = judge(sides[0], sides[1], options.allow, miniatures=miniatures)

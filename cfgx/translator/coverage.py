@@ -120,8 +120,13 @@ def _gives_data(reading: Reading, is_written: bool) -> bool:
     )
 
 
-def compare_parts(left: Reading, right: Reading, *, executes: bool = False) -> PartsCompared:
-    """With `executes`, a smoke run trains with the edited code of a written job, and so compares it."""
+def compare_parts(
+    left: Reading, right: Reading, *, executes: bool = False, continues: bool = False
+) -> PartsCompared:
+    """With `executes`, a smoke run trains with the edited code of a written job, and so compares it.
+
+    With `continues`, `right` starts from a checkpoint of `left`, whatever their text says that they load.
+    """
     a, b = _Side(left), _Side(right)
     stating = a.stated(), b.stated()
     is_in_plan = is_megatron_data(left.plan) and is_megatron_data(right.plan)
@@ -151,6 +156,8 @@ def compare_parts(left: Reading, right: Reading, *, executes: bool = False) -> P
         note = "only one of the jobs is seen to start from trained weights"
         found["state"] = [Difference("starting weights", starts[0], starts[1], "training", False, note)]
     found["state"] += _compare_resumes(a, b)
+    if continues:
+        found["state"], stating = [], (stating[0] | {"state"}, stating[1] | {"state"})
     if a.launch is not None and b.launch is not None:
         found["launch"] = _compare_launches(a.launch, b.launch)
     unread = [*_compare_unread(a, b), *_compare_edits(left, right, executes), *_compare_programs(left, right)]

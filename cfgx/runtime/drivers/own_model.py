@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -175,6 +176,7 @@ class OwnModel(Trainee):
         logits = torch.cat([output[name].flatten() for name in heads if name in output])
         report = ModelReport(shapes=self._shapes, traits=self._traits(), hints=self._hints())
         report.logits, report.tensors = pack(logits.tolist()), len(self._roles.shapes(model))
+        report.config = json.loads(self._small.to_json_string(use_diff=False))
         rotary = next((each for each in self._outline.modules() if hasattr(each, "inv_freq")), None)
         if rotary is not None:
             report.frequencies = type(rotary)(config=self._config.full).inv_freq.tolist()

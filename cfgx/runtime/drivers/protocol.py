@@ -115,6 +115,7 @@ class ModelReport:
     balances: bool = False  # the loss has a term from the routers
     logits: str = ""  # of the small model on the shared weights, `pack`ed
     tensors: int = 0  # in the small model
+    config: dict[str, Any] | None = None  # the small model's config.json, where it has one
 
 
 class RealScheduler(NamedTuple):
@@ -151,6 +152,7 @@ class Miniature:
     stand_in_optimizer: bool = False
     stand_in_schedule: bool = False
     own_model: bool = False  # if not, the stand-in Llama
+    is_hop: bool = False  # a start that saves or loads for another framework: no dropout, and shared samples
 
     @property
     def data(self) -> int:
@@ -219,6 +221,7 @@ class Start:
     output: str  # its OUTPUT_DIR; empty where its samples are only drawn
     last_step: int
     cut: list[int]  # the micro-batch and data ranks for which a loader reshuffles
+    checkpoint: str = ""  # its START_CHECKPOINT
 
 
 @dataclass

@@ -119,10 +119,13 @@ def build(make: Callable[[str], Any], precision: str, mini: Miniature | None) ->
         return HybridParallelPlugin(
             gemini.tp_size, 1, precision=wanted, max_norm=max_norm, custom_policy=policy
         )
-    if isinstance(plugin, MoeHybridParallelPlugin) and plugin.zero_stage and wanted == "fp32" != precision:
-        # Split experts need ZeRO, and nothing but an assertion on this name keeps it from fp32.
+    is_refused = (
+        isinstance(plugin, HybridParallelPlugin) and plugin.zero_stage and wanted == "fp32" != precision
+    )
+    if is_refused and (isinstance(plugin, MoeHybridParallelPlugin) or (mini and mini.is_hop)):
+        # Split experts need ZeRO, as does a sharded load. Only an assertion on this name keeps it from fp32.
         plugin.precision = "float32"
-    elif isinstance(plugin, HybridParallelPlugin) and plugin.zero_stage and wanted == "fp32" != precision:
+    elif is_refused:
         verdict.note(
             "HybridParallelPlugin refuses ZeRO in fp32, so the fp32 run had sharding and offload off."
         )

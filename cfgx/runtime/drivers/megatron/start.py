@@ -9,6 +9,7 @@ from unittest import mock
 
 from megatron.core import mpu
 from megatron.core.models.gpt import GPTModel
+from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler
 from megatron.training import argument_utils, global_vars, training
 from megatron.training.datasets.data_samplers import build_pretraining_data_loader
 from megatron.training.datasets.providers import build_gpt_datasets
@@ -22,10 +23,10 @@ from . import flags, shrink
 from .job import ConfiguredJob, at_full_size
 
 # By the attribute that a flag sets. A start keeps these, which a miniature does without.
-_KEPT = {
-    "ckpt_format", "create_attention_mask_in_dataloader", "data_sharding", "dataloader_type",
-    "dist_ckpt_optim_fully_reshardable", "eod_mask_loss", "mid_level_dataset_surplus", "mock_data",
-    "reset_attention_mask", "reset_position_ids",
+_CHECKPOINT_FORM = {"ckpt_format", "dist_ckpt_optim_fully_reshardable"}
+_KEPT = _CHECKPOINT_FORM | {
+    "create_attention_mask_in_dataloader", "data_sharding", "dataloader_type", "eod_mask_loss",
+    "mid_level_dataset_surplus", "mock_data", "reset_attention_mask", "reset_position_ids",
 }  # fmt: skip
 _SCHEDULE_GROUP = "learning rate and weight decay"
 _LENGTHS = ("train_iters", "train_samples")
@@ -95,6 +96,8 @@ def start(run: JobRun) -> None:
     if "--sequence-parallel" in words:
         megatron_sequences.split_norms()
         megatron_sequences.split_latent_projection()
+    if run.mini.is_hop:
+        _keep_pace(run, job)
     _watch_steps(run, job)
     run.run_program(words, WORLD_SIZE=run.mini.world)
 
@@ -104,9 +107,35 @@ def _command_line(run: JobRun, job: ConfiguredJob) -> list[str]:
     if flags.has(stated, *_LENGTHS):
         small = [flag for flag in small if flag.dest not in _LENGTHS]
     kept = [flag for flag in stated if flag.dest in (*_KEPT, *_LENGTHS) or flag.group == _SCHEDULE_GROUP]
-    words = [*flags.join(kept), *flags.join(small), *_data_flags(run), "--num-workers", "0"]
-    evaluations = ["--eval-iters", str(min(job.args.eval_iters, 1)), "--eval-interval", str(EVALUATED_AFTER)]
-    return [*words, *evaluations, "--save", run.output, "--save-interval", str(run.last_step)]
+    if run.mini.is_hop:
+        words = _for_a_hop([*kept, *small], job)
+    else:
+        words = [*flags.join(kept), *flags.join(small), *_data_flags(run)]
+        words += ["--eval-iters", str(min(job.args.eval_iters, 1))]
+    words += ["--num-workers", "0", "--eval-interval", str(EVALUATED_AFTER)]
+    return [*words, "--save", run.output, "--save-interval", str(run.last_step)]
+
+
+def _for_a_hop(given: list[flags.Flag], job: ConfiguredJob) -> list[str]:
+    """The shared samples in their order, and a checkpoint of the job's own form."""
+    dropped = _KEPT - _CHECKPOINT_FORM
+    if job.config.model.transformer.moe_layer_freq == 1:  # under a list, layers are saved one by one
+        dropped.add("moe_layer_freq")
+    return [*flags.join(flag for flag in given if flag.dest not in dropped), "--mock-data"]
+
+
+def _keep_pace(run: JobRun, job: ConfiguredJob) -> None:
+    """The schedule counts samples. This gives the small batch the rates of the job's steps."""
+    create, full = OptimizerParamScheduler.__init__, job.config.scheduler
+    batch = job.config.train.global_batch_size
+
+    def create_small(scheduler: Any, *args: Any, **kwargs: Any) -> None:
+        for name in ("lr_warmup_steps", "lr_decay_steps", "wd_incr_steps", "wsd_decay_steps"):
+            if samples := getattr(full, name):
+                kwargs[name] = samples * run.mini.global_batch / batch
+        create(scheduler, *args, **kwargs)
+
+    OptimizerParamScheduler.__init__ = create_small
 
 
 def _watch_steps(run: JobRun, job: ConfiguredJob) -> None:

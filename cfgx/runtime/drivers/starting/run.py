@@ -19,9 +19,10 @@ import numpy
 import torch
 
 from .. import trainee, verdict
+from ..dropout import DropoutWatch
 from ..protocol import CannotRun, RankLog, StartedStep, Task
 from ..trace import Trace
-from . import corpus
+from . import corpus, hop_samples
 from .watching import Watch, samples_of
 
 EVALUATED_AFTER = 3
@@ -53,7 +54,9 @@ class JobRun(Trace):
         if self.output:
             self.watch = Watch(self.log)
             self.after_creating(torch.amp.GradScaler, self._lower_loss_scale)
-            os.environ["OUTPUT_DIR"] = self.output
+            os.environ.update(OUTPUT_DIR=self.output, START_CHECKPOINT=task.start.checkpoint)
+        if self.mini.is_hop:
+            DropoutWatch(0).turn_off()
         sys.modules["wandb"] = mock.MagicMock(__spec__=ModuleSpec("wandb", None))  # nothing is sent anywhere
 
     def after_creating(self, kind: Any, change: Callable[[Any], object]) -> None:
@@ -77,7 +80,7 @@ class JobRun(Trace):
         folder = self.folder / f"model-{os.getpid()}"
         trainee.current().save(folder)
         os.environ["PRETRAINED_MODEL"] = str(folder)
-        if self.native["model_config"].get("vocab_size", 0) is None:
+        if (self.native["model_config"] or {}).get("vocab_size", 0) is None:
             verdict.left_out("the start at full size, which needs vocab_size in model/config.json")
         return folder
 
@@ -105,6 +108,10 @@ class JobRun(Trace):
             sys.dont_write_bytecode = True
         micro, ranks = self.cut
         small = {"SHUFFLE_MICRO_BATCH": micro, "SHUFFLE_RANKS": ranks, **_REPLACED, **constants}
+        if self.mini.is_hop:
+            small |= hop_samples.REPLACED
+        if not self.mini.own_model and self.output:
+            small["build_model"] = _stand_in_model
         tree = ast.parse(path.read_bytes(), str(path))
         tree.body = [_replaced(statement, small) for statement in tree.body]
         module = sys.modules[name] = ModuleType(name)
@@ -147,6 +154,13 @@ def draw_from_program(run: JobRun) -> None:
     train, _ = data.build_datasets(parser.parse_args(run.data_words), steps * batch, 0)
     batches = data.micro_batches(train, 0, run.mini.global_batch, 0, 1)
     run.log.steps += [StartedStep(samples_of(next(batches))) for _ in range(run.last_step)]
+
+
+def _stand_in_model(*_: object) -> Any:
+    """With new weights, since ZeRO-3 partitions them as they are made."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(os.environ["PRETRAINED_MODEL"]))
 
 
 def _replaced(statement: ast.stmt, small: dict[str, Any]) -> ast.stmt:
