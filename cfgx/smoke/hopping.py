@@ -89,7 +89,7 @@ def make_hop(hop: Hop, sides: list[Side], start: Starter, parent: Path) -> HopRu
     try:
         if take(0, "stopped", SAVED_AFTER) and take(0, "whole", LAST_STEP):
             converted = str(folder / "converted")
-            request = Request(str(runs.legs[0].output), str(jobs[1].dialect), converted, *jobs)
+            request = Request(str(runs.legs[0].output), str(jobs[1].dialect), converted, jobs[0], jobs[1])
             run_conversion(request, lambda message: None, alone=True)
             take(1, "continued", LAST_STEP, converted)
     except CfgxError as error:

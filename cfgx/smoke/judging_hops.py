@@ -107,7 +107,8 @@ def _other_state(states: Sequence[RunState], dtype: str) -> Iterator[str]:
     if ours.optimizer == "adam" and updates[0] != updates[1]:
         yield f"its optimizer has counted {updates[1]} updates after step {LAST_STEP}, not {updates[0]}"
     gaps = {slot: _moment_gaps(_read(ours, slot), _read(theirs, slot)) for slot in _MOMENTS}
-    changes = _change_gaps(*(_read(state, "master") for state in states), _read(saved, "exp_avg_sq"))
+    start, one, other = (_read(state, "master") for state in states)
+    changes = _change_gaps(start, one, other, _read(saved, "exp_avg_sq"))
     for what, parts in (*gaps.items(), ("change in weights", changes)):
         name, gap = _worst(parts, dtype)
         if not gap <= tolerances.MINIATURE[dtype].weights:

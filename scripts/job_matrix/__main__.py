@@ -35,6 +35,14 @@ class CellError(Exception):
     """A job is not as it must be."""
 
 
+def copy_run(run: Path, folder: Path) -> None:
+    """A job writes its index beside the data."""
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(run, folder, copy_function=shutil.copyfile)
+    for each in (folder, *folder.rglob("*/")):
+        each.chmod(0o755)
+
+
 def megatrons_samples(folders: list[Path]) -> list[list[list[list[int]]]]:
     """For each run and step, the sorted samples. One process serves all runs."""
     for folder in folders:
@@ -155,11 +163,8 @@ def main() -> int:
     folders = [args.results.resolve() / name for name in names]
     if not folders or args.runs.resolve() == args.results.resolve():
         parser.error("RUNS must hold folders with a run.sh, and --results must be another folder")
-    for folder in folders:  # a job writes its index beside the data, so each run is copied
-        shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(args.runs / folder.name, folder, copy_function=shutil.copyfile)
-        for each in (folder, *folder.rglob("*/")):
-            each.chmod(0o755)
+    for folder in folders:
+        copy_run(args.runs / folder.name, folder)
     runs = zip(folders, megatrons_samples(folders), strict=True)
     failures = sum(run_cells(folder, samples, args.target, not args.no_way_back) for folder, samples in runs)
     print(f"{failures} cells failed")

@@ -2,6 +2,7 @@
 
 Each line of the input is a run: `program`, `arguments`, `world`, `log`, `environment`, and a `prelude` of
 code that each rank runs first. Each line of the output is the list of its ranks' exit statuses.
+Its arguments name the modules to import first, if not those of a DeepSpeed job.
 """
 
 import json
@@ -12,6 +13,14 @@ import runpy
 import socket
 import sys
 
+IMPORTED = [
+    "deepspeed",
+    "megatron.core.datasets.gpt_dataset",
+    "torch.utils.tensorboard",
+    # ZeRO imports them late, which takes each rank seconds.
+    *(f"deepspeed.runtime.zero.{name}" for name in ("muon.original_muon", "stage3")),
+    *(f"transformers.models.{family}.modeling_{family}" for family in ("gpt2", "llama")),
+]
 ANSWERS = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 
@@ -49,11 +58,7 @@ def run_job(run):
 
 
 if __name__ == "__main__":
-    for name in ("deepspeed", "megatron.core.datasets.gpt_dataset", "torch.utils.tensorboard"):
+    for name in sys.argv[1:] or IMPORTED:
         __import__(name)
-    for name in ("muon.original_muon", "stage3"):  # ZeRO imports them late, which takes each rank seconds
-        __import__(f"deepspeed.runtime.zero.{name}")
-    for family in ("gpt2", "llama"):
-        __import__(f"transformers.models.{family}.modeling_{family}")
     for line in sys.stdin:
         print(json.dumps(run_job(json.loads(line))), file=ANSWERS, flush=True)

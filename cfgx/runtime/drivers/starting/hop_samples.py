@@ -14,7 +14,7 @@ from ..protocol import IGNORED
 _COUNT = 4096
 
 
-class Samples(torch.utils.data.Dataset):  # type: ignore[misc]
+class Samples(torch.utils.data.Dataset):
     """Under Transformers' names."""
 
     def __len__(self) -> int:
