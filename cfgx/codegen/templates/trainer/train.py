@@ -291,7 +291,8 @@ def main():
 
     def samples_at(later):
         """A converted run may have had other batch sizes."""
-        return (progress["samples"] or step * GLOBAL_BATCH) + (later - step) * GLOBAL_BATCH
+        done = step * GLOBAL_BATCH if progress["samples"] is None else progress["samples"]
+        return done + (later - step) * GLOBAL_BATCH
 
     samples = steps * GLOBAL_BATCH
     if When.evaluation == "none":
