@@ -64,10 +64,11 @@ def _unchanged(old: Sequence[object], new: Sequence[object]) -> Sequence[tuple[i
 
 
 def write(files: Sequence[Rewritten]) -> None:
-    """Every file is whole on the disk before the first takes its name, and no signal parts the renames."""
+    """Every file is whole before the first takes its name, and no signal parts the renames."""
     # A link keeps pointing at its file.
     files = [f._replace(path=os.path.realpath(f.path)) if os.path.islink(f.path) else f for f in files]
     staged = {file.path: f"{file.path}.{os.getpid()}.part" for file in files}
+    replaces = any(file.before is not None for file in files)  # otherwise a power cut can lose nothing
     path = ""
     try:
         for path, before, after in files:
@@ -78,8 +79,9 @@ def write(files: Sequence[Rewritten]) -> None:
             mode = _new_mode(after) if before is None else 0o600
             with open(os.open(staged[path], os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
                 stream.write(after)
-                stream.flush()
-                os.fsync(stream.fileno())
+                if replaces:
+                    stream.flush()
+                    os.fsync(stream.fileno())
             if before is not None:
                 with contextlib.suppress(PermissionError):
                     os.chown(staged[path], os.stat(path).st_uid, os.stat(path).st_gid)

@@ -6,10 +6,10 @@ import os
 import sys
 from functools import cache
 from importlib import import_module
-from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec
 from types import ModuleType
 
+from cfgx.base.loading import module_spec
 from cfgx.checks.rule import Rule
 
 COMMON = "common"
@@ -45,10 +45,10 @@ def rule_named(code: str) -> Rule:
 
 def _load(name: str, path: str) -> ModuleType:
     """An import without the search, which would take a third of the time of a job's many rules."""
-    loader = SourceFileLoader(name, path)
-    module = module_from_spec(ModuleSpec(name, loader, origin=path))
-    module.__file__ = path
-    loader.exec_module(module)
+    spec = module_spec(name, path)
+    module = module_from_spec(spec)
+    assert spec.loader is not None
+    spec.loader.exec_module(module)
     return sys.modules.setdefault(name, module)
 
 

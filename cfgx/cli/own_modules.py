@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec
+
+from cfgx.base.loading import module_spec
 
 
 class OwnModules:
@@ -11,9 +13,7 @@ class OwnModules:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if not path or not name.startswith("cfgx."):
             return None
-        file = f"{path[0]}{os.sep}{name.rpartition('.')[2]}.py"
-        if not os.path.isfile(file):
+        try:
+            return module_spec(name, f"{path[0]}{os.sep}{name.rpartition('.')[2]}.py")
+        except OSError:
             return None
-        spec = ModuleSpec(name, SourceFileLoader(name, file), origin=file)
-        spec.has_location = True
-        return spec

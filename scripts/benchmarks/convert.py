@@ -12,6 +12,7 @@ import argparse
 import compileall
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -55,6 +56,7 @@ CONVERSIONS = (
 
 def measure(arguments: list[str], folder: str) -> tuple[float, float]:
     """Wall seconds and peak megabytes of one run."""
+    shutil.rmtree(Path(folder, "cfgx-out"), ignore_errors=True)
     start = time.perf_counter()
     process = subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -81,7 +83,6 @@ def main() -> None:
             direction,
             str(ROOT / "examples" / job),
             "--no-verify",
-            "--force",
         ]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "fsdp1.yaml").write_text(FSDP1)

@@ -29,6 +29,7 @@ _COMPUTED = lazy_pattern(r"([A-Za-z_]\w*)\s*(?:[-+*/%]?=(?!=)|\+\+|--)|(?:\+\+|-
 _NO_VARIABLES = frozenset({"0", "BASH_SOURCE", "?", "$", "!", "-"})
 _SEQUENCES = (tuple, list)
 _LEAVES = (Literal, Opaque, TextPiece)
+_NAMING = (ParameterExpansion, Assignment, For, Arithmetic, Test, Simple)
 
 
 def walk(tree: object, substitutions: bool = True) -> Iterator[object]:
@@ -68,6 +69,8 @@ def globs(words: Iterable[Parts | Assignment]) -> set[str]:
 def names_read(tree: object) -> set[str]:
     found: set[str] = set()
     for item in walk(tree):
+        if not isinstance(item, _NAMING):
+            continue
         if isinstance(item, ParameterExpansion) and item.name not in _NO_VARIABLES:
             found.add(item.name if item.name.isidentifier() else ARGUMENTS)
         elif isinstance(item, Assignment) and (item.appends or item.subscript is not None):
@@ -81,6 +84,8 @@ def names_assigned(tree: object) -> set[str]:
     """By assignments, loops, arithmetic and `${name:=value}`; not by commands such as `read`."""
     found: set[str] = set()
     for item in walk(tree):
+        if not isinstance(item, _NAMING):
+            continue
         is_default = isinstance(item, ParameterExpansion) and item.operator.endswith("=")
         if isinstance(item, Assignment | For) or (isinstance(item, ParameterExpansion) and is_default):
             found.add(item.name)
