@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from symtable import Function, SymbolTable, symtable
 from typing import Literal
 
 from cfgx.codegen.comments import LINE_WIDTH, comment
 from cfgx.codegen.imports import Import, sort_imports
 from cfgx.codegen.literals import literal
 from cfgx.codegen.rendering import HoleItem, Holes, render
-from cfgx.codegen.template import Definition, Template, global_names
+from cfgx.codegen.template import Definition, Template
 from cfgx.codegen.versions import TODAY
-from cfgx.syntax.python_parser import parse_python
 
 InputKind = Literal["str", "int", "float", "switch", "words", "json"]
 
@@ -67,9 +67,7 @@ class PythonFile:
     def _code(self, definition: Definition, holes: Holes) -> str:
         """Its text, once all that it uses has been added."""
         code = render(definition, self._options, holes)
-        is_unchanged = not definition.is_inline and definition.template.is_verbatim(definition.node)
-        tree = definition.node if is_unchanged else parse_python(code)
-        for name in dict.fromkeys(node.id for node in global_names(tree)):
+        for name in dict.fromkeys(_globals_read(symtable(code, definition.name, "exec"))):
             if name == "Hole":
                 raise ValueError(f"{definition.name} has a hole that is not filled")
             self.used_names.add(name)
@@ -120,6 +118,18 @@ class PythonFile:
         parts = ["\n\n".join(filter(None, head)), *self._blocks, "\n".join(closing_comments)]
         text = "\n\n\n".join(filter(None, parts)) + "\n"
         return text.encode(errors="backslashreplace").decode()  # for the unknown bytes in a comment
+
+
+def _globals_read(scope: SymbolTable) -> Iterator[str]:
+    """Python's own symbol table is quicker than a syntax tree and a walk over it."""
+    if isinstance(scope, Function):
+        yield from scope.get_globals()
+    else:
+        yield from (
+            each.get_name() for each in scope.get_symbols() if each.is_global() and each.is_referenced()
+        )
+    for inner in scope.get_children():
+        yield from _globals_read(inner)
 
 
 def _wrapped_list(values: Sequence[object]) -> str:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cfgx.codegen.template import Definition, Template, TemplateOptions, tests_options
+from cfgx.codegen.template import Definition, Template, TemplateOptions, first_line, tests_options
 
 _INDENT = "    "
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Lambda)
@@ -40,6 +40,8 @@ class _Replacement(NamedTuple):
 
 def render(definition: Definition, options: TemplateOptions, holes: Holes) -> str:
     """The code of a definition; of an inline function, its expression. A hole that is not given stays."""
+    if (text := definition.verbatim_text) is not None:
+        return text
     renderer = Renderer(definition.template, options, holes)
     if definition.is_inline:
         return renderer.expression(renderer.returned(definition.node)).text
@@ -89,7 +91,7 @@ class Renderer:
         if is_comments(node):
             (name,) = filter(None, map(hole_name, ast.walk(node)))
             return [f"{' ' * node.col_offset}{line}" for line in self._holes[name]]
-        start = self._template.line_starts[_first_line(node) - 1]
+        start = self._template.line_starts[first_line(node) - 1]
         return self._spliced(node, start, self._line_end(node)).split("\n")
 
     def _branch(self, node: ast.If) -> list[ast.stmt]:
@@ -108,7 +110,7 @@ class Renderer:
     def _lines_above(self, statement: ast.stmt) -> list[str]:
         """The comments and blank lines between a statement and the code before it."""
         lines = self._template.lines
-        first = end = _first_line(statement) - 1
+        first = end = first_line(statement) - 1
         while lines[first - 1].lstrip()[:1] in ("", "#"):
             first -= 1
         return lines[first:end]
@@ -190,7 +192,7 @@ class Renderer:
             if isinstance(children[0], ast.stmt) and any(
                 is_choice(each) or is_comments(each) for each in children
             ):
-                first = _first_line(children[0]) - len(self._lines_above(children[0]))
+                first = first_line(children[0]) - len(self._lines_above(children[0]))
                 start, end = self._template.line_starts[first - 1], self._line_end(children[-1])
                 yield _Replacement(start, end, "\n".join(self._block(children)))
                 continue
@@ -203,12 +205,6 @@ class Renderer:
     def _line_end(self, statement: ast.stmt) -> int:
         assert statement.end_lineno is not None
         return self._template.line_starts[statement.end_lineno] - 1
-
-
-def _first_line(statement: ast.stmt) -> int:
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef) and statement.decorator_list:
-        return statement.decorator_list[0].lineno
-    return statement.lineno
 
 
 def is_optional(item: ast.AST) -> bool:

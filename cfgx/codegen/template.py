@@ -41,6 +41,12 @@ class Definition:
     def node(self) -> ast.stmt:
         return self.template.whole(self._outlined)
 
+    @property
+    def verbatim_text(self) -> str | None:
+        """The text of a function that surely holds no mark, and so need not be parsed to be written."""
+        code = self.template.function_text(self._outlined)
+        return None if code is None or self.is_inline or self.template.may_hold_marks(code) else code
+
 
 class Template:
     """One template file. A top-level function is parsed when it is first used, since a job needs few."""
@@ -69,12 +75,19 @@ class Template:
 
     def whole(self, outlined: ast.stmt) -> ast.stmt:
         """A statement of the outline, with the body that is left out there."""
-        if not isinstance(outlined, ast.FunctionDef) or outlined.col_offset:
+        code = self.function_text(outlined)
+        if code is None:
             return outlined
-        start = min([outlined.lineno, *(each.lineno for each in outlined.decorator_list)]) - 1
-        body = takewhile(_continues, self.lines[outlined.lineno :])
-        code = "\n".join([*self.lines[start : outlined.lineno], *body])
-        return parse_python("\n" * start + code, str(self.path)).body[0]
+        return parse_python("\n" * (first_line(outlined) - 1) + code, str(self.path)).body[0]
+
+    def function_text(self, outlined: ast.stmt) -> str | None:
+        """None for any statement but a top-level function."""
+        if not isinstance(outlined, ast.FunctionDef) or outlined.col_offset:
+            return None
+        body = list(takewhile(_continues, self.lines[outlined.lineno :]))
+        while body and body[-1].lstrip()[:1] in ("", "#"):
+            body.pop()
+        return "\n".join([*self.lines[first_line(outlined) - 1 : outlined.lineno], *body])
 
     def _index(self, statements: list[ast.stmt], conditions: _Conditions) -> None:
         for statement in statements:
@@ -134,8 +147,10 @@ class Template:
 
     def is_verbatim(self, node: ast.expr | ast.stmt) -> bool:
         """Whether it surely holds no option, hole or inline call. This is much quicker than a walk."""
-        text = self.text[slice(*self.span(node))]
-        return not any(map(text.__contains__, self._marks))
+        return not self.may_hold_marks(self.text[slice(*self.span(node))])
+
+    def may_hold_marks(self, text: str) -> bool:
+        return any(map(text.__contains__, self._marks))
 
     def holds(self, test: ast.expr, options: TemplateOptions) -> bool | str:
         """The value of a test of options. Raises UndecidedOption if it depends on one that is not given."""
@@ -166,6 +181,12 @@ def _load_relative(importer: Path, module: str) -> Template:
     dotted = module.lstrip(".")
     folder = importer.parents[len(module) - len(dotted) - 1]
     return load(folder.joinpath(*dotted.split(".")).with_suffix("".join(importer.suffixes)))
+
+
+def first_line(statement: ast.stmt) -> int:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef) and statement.decorator_list:
+        return statement.decorator_list[0].lineno
+    return statement.lineno
 
 
 def _outlined(lines: list[str]) -> Iterator[str]:
