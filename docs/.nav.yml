@@ -3,6 +3,7 @@ nav:
   - Home: index.md
   - Guides:
       - guides/port.md
+      - guides/mid-run.md
       - guides/hand-port.md
       - guides/repository.md
       - guides/gpu-count.md
@@ -38,6 +39,7 @@ nav:
       - measurements.md
       - benchmarks.md
       - smoke-matrix.md
+      - checkpoint-matrix.md
   - Contributing:
       - contributing.md
       - architecture.md

@@ -10,6 +10,7 @@ from html import escape
 WIDTH = 560
 _LEFT, _RIGHT, _TOP, _BOTTOM = 68, 532, 12, 212
 _LEGEND_TOP, _LEGEND_ROW, _LEGEND_COLUMNS = 268, 22, 2
+_TITLE_HEIGHT, _PANEL_HEIGHT = 36, 350
 _MOST_INTERVALS = 5
 _OVERHANG = 0.04  # of an interval, by which a curve may pass the last tick
 # Colours that the colour-blind can tell apart, on light and on dark.
@@ -64,6 +65,26 @@ def line_chart(
         f'font-size="12" fill="currentColor" role="img" aria-label="{escape(title)}">'
     )
     return "\n".join([head, *marks, "</svg>"])
+
+
+def picture(title: str, charts: Mapping[str, str]) -> str:
+    """A file of charts, by their headings. They are on a card, since the page around it may be dark."""
+    height = _PANEL_HEIGHT * len(charts)
+    lines = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" '
+        f'height="{height}" font-family="sans-serif" color="#222" role="img">',
+        f"<title>{escape(title)}</title>",
+        f'<rect width="{WIDTH}" height="{height}" rx="8" fill="#fff"/>',
+    ]
+    for at, (heading, chart) in enumerate(charts.items()):
+        lines += [
+            f'<g transform="translate(0 {at * _PANEL_HEIGHT + _TITLE_HEIGHT})">',
+            '<text x="16" y="-10" font-size="15" font-weight="bold" fill="currentColor">'
+            f"{escape(heading)}</text>",
+            chart,
+            "</g>",
+        ]
+    return "\n".join([*lines, "</svg>", ""])
 
 
 def _coordinate(value: float) -> str:

@@ -115,7 +115,7 @@ class Row:
             ):
                 raise WrongRun(f"the {slot} of {name} has changed")
         gap = self._judge(self._ranks.start(job, "round-trip", checkpoint=checkpoint))
-        return f"{len(tensors)} tensors with the same bits; {gap}"
+        return f"{len(tensors)} tensors with the same bits; loss gap {gap}"
 
     def plant(self, fault: str, target: str) -> str:
         """It passes only if the job of `move` runs to its end, and the judge of that cell then objects."""

@@ -14,7 +14,6 @@ PICTURE = "schedulers.svg"
 _LAST = 32
 _TABULATED = (0, 1, 2, WARMUP_STEPS - 1, WARMUP_STEPS, WARMUP_STEPS + 1, 16, TOTAL_STEPS, _LAST)
 _STEP_NAMES = {WARMUP_STEPS: ": end of warm-up", TOTAL_STEPS: ": end of run"}
-_TITLE_HEIGHT, _PANEL_HEIGHT = 36, 350
 
 
 @cache
@@ -57,27 +56,10 @@ def describe(page: Page) -> None:
 
 
 def picture() -> str:
-    """On a card of its own, since an image cannot know whether the page around it is light or dark."""
-    width, height = chart.WIDTH, _PANEL_HEIGHT * len(curves())
-    lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" '
-        f'height="{height}" font-family="sans-serif" color="#222" role="img">',
-        "<title>Learning rates of schedulers that share a name</title>",
-        f'<rect width="{width}" height="{height}" rx="8" fill="#fff"/>',
-    ]
-    for at, (shape, panel) in enumerate(curves().items()):
+    steps = {step: f"{step}{_STEP_NAMES.get(step, '')}" for step in range(0, _LAST + 1, WARMUP_STEPS)}
+    charts = {}
+    for shape, panel in curves().items():
         title = f"Warm-up, then {shape} decay"
-        lines += [
-            f'<g transform="translate(0 {at * _PANEL_HEIGHT + _TITLE_HEIGHT})">',
-            f'<text x="16" y="-10" font-size="15" font-weight="bold" fill="currentColor">{title}</text>',
-            chart.line_chart(
-                title,
-                {label: list(enumerate(rates)) for label, rates in panel.items()},
-                step_labels={
-                    step: f"{step}{_STEP_NAMES.get(step, '')}" for step in range(0, _LAST + 1, WARMUP_STEPS)
-                },
-                value_format=".0%",
-            ),
-            "</g>",
-        ]
-    return "\n".join([*lines, "</svg>", ""])
+        lines = {label: list(enumerate(rates)) for label, rates in panel.items()}
+        charts[title] = chart.line_chart(title, lines, step_labels=steps, value_format=".0%")
+    return chart.picture("Learning rates of schedulers that share a name", charts)
