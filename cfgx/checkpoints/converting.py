@@ -25,6 +25,7 @@ from .opening import open_checkpoint
 from .pieces import Piece
 from .ranks import Ranks, joined
 from .state import JobFacts, LazyTensor, Omission, RunState, Slot
+from .storage import checksums
 from .storage.files import reading
 from .workspace import Workspace, writing
 
@@ -92,22 +93,26 @@ def convert(request: Request) -> Conversion:
     """Under torchrun or srun, every rank calls it and gets the same answer."""
     workspace = Workspace(Path(request.output))
     workspace.check_apart(Path(request.source))
-    with writing(workspace.output), joined(workspace.output) as ranks:
+    with writing(workspace.output), joined(workspace.output) as ranks, checksums.watching() as used:
         try:
-            return _Run(request, workspace, ranks).convert()
+            return _Run(request, workspace, ranks, used).convert()
         finally:
             workspace.unlock()
 
 
 class _Run:
-    def __init__(self, request: Request, workspace: Workspace, ranks: Ranks) -> None:
+    def __init__(self, request: Request, workspace: Workspace, ranks: Ranks, used: checksums.Used) -> None:
         self._request, self._workspace, self._ranks = request, workspace, ranks
+        self._used = used
         self._started = time.monotonic()
         self._check_seconds = 0.0
         self._fingerprint = ranks.each(self._make_plan)[ranks.rank]
 
     def _make_plan(self) -> str:
         self._plan = plan_conversion(self._request)
+        # A damaged optimizer must not hold back the weights alone, so then only what is copied is checked.
+        self._archives = set() if self._request.weights_only else set(self._used.archives)
+        self._used.tensors.clear()
         return _fingerprint(self._request, self._plan)
 
     def convert(self) -> Conversion:
@@ -183,6 +188,7 @@ class _Run:
 
         try:
             shares = ranks.each(own_share)
+            proving.check_source(self._archives, self._used.tensors, ranks)
         except CfgxError:
             ranks.first(self._check_unchanged)
             raise

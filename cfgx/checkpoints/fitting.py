@@ -10,6 +10,8 @@ from . import tensors
 from .errors import mismatch
 from .fusing import unfused
 from .identity import Difference, changed_settings, differences, padding_for, vocabulary_names, with_roles
+from .positions import may_hide_buffers
+from .recipe import for_own_script
 from .state import JobFacts, LazyTensor, Omission, Progress, RunState, Slot
 
 __all__ = ["Difference", "Fitted", "differences", "fit"]
@@ -40,7 +42,10 @@ def fit(state: RunState, source_job: JobFacts, job: JobFacts, weights_only: bool
     state = unfused(state, job.config)
     state, copies = with_roles(replace(state, config=job.config or state.config))
     state = _with_vocabulary(state, job)
-    state = _weights_alone(state, job) if weights_only else _to_continue(state, job)
+    if weights_only:
+        state = _weights_alone(state, job)
+    else:
+        state = for_own_script(_to_continue(state, job), source_job, job)
     return Fitted(replace(state, settings=recorded, omissions=[*state.omissions, *omissions]), copies)
 
 
@@ -127,6 +132,8 @@ def _not_carried(state: RunState, job: JobFacts) -> Iterator[tuple[str, Omission
         names = bare[0] + (f" and {len(bare) - 1} more" if bare[1:] else "")
         is_trained = bool(job.config) and job.plan.get("objective.trained", "all") == "all"
         why = "the source has none, as for a frozen parameter"
+        if may_hide_buffers(state):
+            why = "the source has none, as for a buffer or a frozen parameter, which it saves alike"
         why += ", and the job trains all parameters" if is_trained else "; keep frozen what was frozen"
         yield bare[0].lower(), Omission(f"optimizer state of {names}", why, is_trained)
     if progress.step is None:

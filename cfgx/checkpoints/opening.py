@@ -32,9 +32,23 @@ def open_checkpoint(folder: Path, job: JobFacts | None = None, *, own_counts: bo
         name, step = locate_checkpoint(folder)
         job = job or JobFacts()
         state = reader(name).read(step, job)
-        noted = unfused(with_notes(state), job.config)
+        noted = _with_buffers(unfused(with_notes(state), job.config), job)
         return replace(noted, progress=state.progress) if own_counts else noted
     except OSError as error:
         raise not_whole(error.filename or folder, f"cannot read it: {error.strerror}") from error
     except MALFORMED as error:
         raise unsupported(folder, f"its contents have an unknown structure ({error!r})") from error
+
+
+def _with_buffers(state: RunState, job: JobFacts) -> RunState:
+    """A state dict does not mark them, but the job's classes register them."""
+    trained = {name for group in state.groups for name in group.names} | set(state.tied.values())
+    found = {
+        name: slots["weight"]
+        for name, slots in state.parameters.items()
+        if name.rpartition(".")[2] in job.native.get("buffers", ())
+        and len(slots) == 1
+        and name not in trained
+    }
+    parameters = {name: slots for name, slots in state.parameters.items() if name not in found}
+    return replace(state, parameters=parameters, buffers=state.buffers | found)

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 from cfgx.models.families import family_named
 
 from .errors import mismatch, unsupported
+from .listed_names import ASK_FOR_NAMES
 from .matching import Ambiguous, Shape, match_in_order, match_without_order, only
 from .state import JobFacts, LazyTensor, Omission, ParameterGroup, RunState, Slot
 from .tensors import constant, item
@@ -22,7 +23,6 @@ Path = str | PathLike[str]
 SLOTS: dict[str, Slot] = {"exp_avg": "exp_avg", "exp_avg_sq": "exp_avg_sq", "momentum_buffer": "momentum"}
 _SETTINGS = ("lr", "initial_lr", "betas", "eps", "weight_decay", "momentum")
 _BUFFERS = ("running_mean", "running_var", "num_batches_tracked", "inv_freq", "e_score_correction_bias")
-_GIVE_JOB = "Give the job that saved it with --job, or move only the weights with --weights-only."
 
 
 class NamedStates(NamedTuple):
@@ -39,6 +39,11 @@ class NamedStates(NamedTuple):
 def is_buffer(name: str, tensor: LazyTensor) -> bool:
     """Whether an entry of a model's state dict is certainly no parameter."""
     return "float" not in tensor.dtype or name.rpartition(".")[2] in _BUFFERS
+
+
+def may_hide_buffers(state: RunState) -> bool:
+    """Whether a buffer may stand among its parameters. DeepSpeed lists them, and a family's are known."""
+    return "deepspeed" not in state.format and not family_named((state.config or {}).get("model_type"))
 
 
 def model_order(
@@ -62,14 +67,20 @@ def spared_names(shapes: Mapping[str, Shape], job: JobFacts) -> set[str] | None:
 
 
 def job_groups(shapes: Mapping[str, Shape], job: JobFacts) -> list[list[str]] | None:
-    """The groups of a written job: all parameters, or the decayed ones and then the rest."""
+    """All parameters in one group, or the decayed ones and the spared ones."""
     spared = spared_names(shapes, job)
     if spared is None:
         return None
     decayed = [name for name in shapes if name not in spared]
     if job.plan["optimizer.no_decay"] == "none":
         return [decayed]
-    return [decayed, [name for name in shapes if name in spared]]
+    rest = [name for name in shapes if name in spared]
+    return [rest, decayed] if decayed_group(job) else [decayed, rest]
+
+
+def decayed_group(job: JobFacts) -> int:
+    """Its number among `job_groups`."""
+    return int(job.native.get("groups", {}).get("spared_first", False))
 
 
 def numbered_states(state: RunState, groups: Sequence[Sequence[str]]) -> dict[str, Any]:
@@ -150,15 +161,16 @@ def name_positions(
         found = _only_match(groups, wanted, shapes, spared, is_ordered)
     except Ambiguous as error:
         message = f"the optimizer's states have no names, and the same state fits both {error}"
-        order = "Save the weights with torch.save, which keeps their order, or use --weights-only."
-        raise unsupported(path, message, _GIVE_JOB if is_ordered else order) from None
+        may_help = is_ordered and spared is None and len(groups) > 1
+        by_job = "If the groups differ by weight decay, the job that saved it may tell: give it with --job. "
+        raise unsupported(path, message, by_job * may_help + ASK_FOR_NAMES) from None
     if found is None:
         surplus = Counter(saved_shapes.values()) - Counter(shapes.values())
         for number, shape in saved_shapes.items():
             if shape in surplus:
                 raise mismatch(path, f"state {number} has the shape {shape}, and fits no parameter")
         message = "the optimizer's states have no names, and are not in the order of the model's parameters"
-        raise unsupported(path, message, "--weights-only moves the weights.")
+        raise unsupported(path, message, ASK_FOR_NAMES)
     return dict(zip(numbers, (name for group in found for name in group), strict=True))
 
 

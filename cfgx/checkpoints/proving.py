@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from math import prod
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +14,9 @@ from cfgx.base.values import Position
 from . import tensors
 from .errors import mismatch
 from .ranks import Ranks
-from .spans import BLOCK_BYTES, ITEM_SIZES, nbytes
+from .spans import BLOCK_BYTES, ITEM_SIZES, FileSpan, nbytes, read_bytes
 from .state import LazyTensor, Omission, RunState, Slot
+from .storage import checksums
 from .working import ProgressBar, run_all
 
 DIFFERS = "read-back-differs"
@@ -148,7 +149,31 @@ def _with_masters(state: RunState) -> dict[str, tuple[LazyTensor, LazyTensor]]:
     }
 
 
+def check_source(archives: Collection[FileSpan], read: Collection[checksums.Checksum], ranks: Ranks) -> None:
+    """A faithful copy of damaged bytes passes the comparison. All ranks call it, with the same `archives`."""
+
+    def listed() -> list[checksums.Checksum]:
+        spans = sorted(archives)[ranks.rank :: ranks.size]
+        return [*read, *(each for span in spans for each in checksums.in_archive(span))]
+
+    everyones = sorted({each for share in ranks.each(listed) for each in share})
+    own = ranks.share(everyones, lambda each: each.span.nbytes)
+    bar = ProgressBar("checking the source", sum(each.span.nbytes for each in own), ranks.rank == 0)
+    ranks.each(lambda: run_all(checksums.Checksum.verify, own, bar))
+
+
+def _check_files_of(suspects: Sequence[LazyTensor]) -> None:
+    """So that the error names the file, where damage is why two tensors disagree."""
+    with checksums.watching() as used:
+        for tensor in suspects:
+            for first in range(0, nbytes(tensor), BLOCK_BYTES):
+                read_bytes(tensor, first, min(first + BLOCK_BYTES, nbytes(tensor)))
+    for each in sorted(used.tensors):
+        each.verify()
+
+
 def _wrong_master(state: RunState, name: str) -> CfgxError:
+    _check_files_of(_with_masters(state)[name])
     hint = "The checkpoint is damaged, or mixes steps. --weights-only takes the weights alone."
     return mismatch(state.folder, f"the fp32 master of {name} does not match its saved weight", hint)
 
@@ -204,5 +229,6 @@ def check_copies(state: RunState, copies: Mapping[str, LazyTensor]) -> None:
     for name, copy in copies.items():
         first = state.tied[name]
         if not tensors.same_bits(copy, tensors.cast(state.parameters[first]["weight"], copy.dtype)):
+            _check_files_of([copy, state.parameters[first]["weight"]])
             message = f"the model ties {name} to {first}, but their saved values differ"
             raise mismatch(state.folder, message, "Set tie_word_embeddings to false in the model's config.")

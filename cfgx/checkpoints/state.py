@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -109,6 +109,8 @@ class RunState:
     """Why the optimizer's state cannot be read, where the weights can. Only they can then be converted."""
     weights_only: bool = False
     """Whether the user asked for the weights alone."""
+    keeps_groups: bool = False
+    """Whether `groups` stand for the loading job's, which follow no rule of the Plan."""
 
 
 @dataclass
@@ -124,3 +126,5 @@ class JobFacts:
     """The known values of the Plan, by their dotted keys."""
     native: Mapping[str, Any] = field(default_factory=dict)
     """What only this format needs, such as a Booster's plugin."""
+    unknown: Sequence[str] = field(default_factory=list)
+    """The keys of the Plan whose values cfgx could not read."""

@@ -30,7 +30,9 @@ def job_facts(reading: Reading) -> JobFacts:
         key: plain(value) for key in KEYS if (value := reading.plan.get(key)) is not None
     }
     native = reading.dialect_job.checkpoint_facts(reading)
-    return JobFacts(reading.dialect, reading.release, _model_config(reading), values, native)
+    return JobFacts(
+        reading.dialect, reading.release, _model_config(reading), values, native, reading.unknown_keys()
+    )
 
 
 def _model_config(reading: Reading) -> dict[str, Any] | None:

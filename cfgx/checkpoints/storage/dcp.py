@@ -15,6 +15,7 @@ from ..spans import FileSpan, located, nbytes, spans
 from ..state import LazyTensor
 from ..tensors import Tile
 from . import pickles, torch_files
+from .checksums import note_archive
 from .files import reading
 from .pickles import Dtype, Record, Size, instance, named
 
@@ -88,6 +89,7 @@ def _chunk(key: str, place: FileSpan, shape: Sequence[int], dtype: str) -> LazyT
             raise not_whole(place.path, f"a chunk of {key} is not what {METADATA} says")
         return tensor
 
+    note_archive(place)
     chunk = located(shape, dtype, lambda first, last: spans(opened(), first, last))
     return chunk
 

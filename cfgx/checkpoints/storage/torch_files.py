@@ -18,6 +18,7 @@ from ..spans import ITEM_SIZES, FileSpan, gather, located, nbytes
 from ..state import LazyTensor
 from . import pickles
 from .archives import Archive, archive_parts
+from .checksums import Checksum, note_archive, note_tensor
 from .files import reading
 from .pickles import Dtype, Record, named
 
@@ -54,6 +55,7 @@ def load(path: str | Path, offset: int = 0, length: int | None = None) -> Any:
             raise unsupported(path, "it is compressed", "Load it and save it again.")
         if "byteorder" in archive.records and archive.read("byteorder") != b"little":
             raise unsupported(path, "it was saved on a big-endian machine")
+        note_archive(span)
         return _Unpickler(archive, span.path).load()
 
 
@@ -92,12 +94,16 @@ class _Unpickler(pickles.Unpickler):
 
 def _storage(archive: Archive, path: str, record: str, dtype: str) -> LazyTensor:
     @cache
-    def start() -> int:
+    def found() -> Checksum:
         with reading(path):
-            return archive.find(record).offset
+            return Checksum(archive.find(record), archive.records[record].CRC)
+
+    def locate(first: int, last: int) -> list[FileSpan]:
+        note_tensor(found())
+        return [FileSpan(path, found().span.offset + first, last - first)]
 
     count = archive.records[record].file_size // ITEM_SIZES[dtype]
-    return located((count,), dtype, lambda first, last: [FileSpan(path, start() + first, last - first)])
+    return located((count,), dtype, locate)
 
 
 def _view(storage: LazyTensor, start: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> LazyTensor:

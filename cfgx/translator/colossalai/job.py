@@ -40,6 +40,8 @@ class BoosterJob(LaunchedColossalJob):
     """Whether it was read without a launch script, and so with the defaults of its arguments."""
 
     def checkpoint_facts(self, reading: Reading) -> Mapping[str, Any]:
+        from cfgx.translator.pytorch.groups import groups_facts
+
         stated: Mapping[str, Any] = self.driver_input
         plugin, scheduler = stated.get("plugin") or {}, stated.get("scheduler") or {}
         is_paced = not (stated.get("scheduler_per_micro_batch") or reading.plan.schedule.hold)
@@ -49,6 +51,7 @@ class BoosterJob(LaunchedColossalJob):
             "schedule_counts_steps": is_paced and "unknown" not in scheduler,
             "optimizer": (stated.get("optimizer") or {}).get("call", ""),
             "first_stage": _first_stage(scheduler, reading),
+            **(groups_facts(self.site.optimizer) if self.site and "module" not in stated else {}),
         }
 
 

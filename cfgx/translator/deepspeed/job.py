@@ -50,8 +50,12 @@ class DeepSpeedJob(HostsDeepSpeed):
         return self.script is not None and self.launch is None and self.deepspeed_config is None
 
     def checkpoint_facts(self, reading: Reading) -> Mapping[str, Any]:
+        from cfgx.translator.pytorch.groups import groups_facts
+
         config, script = self.deepspeed_config, self.script
-        facts = {"has_hook": script is not None and "load_converted" in script.run.names}
+        facts: dict[str, Any] = {"has_hook": script is not None and "load_converted" in script.run.names}
+        if script is not None and not facts["has_hook"]:
+            facts |= groups_facts(script.argument("optimizer"), script.argument("model_parameters"))
         if config is None:
             return facts
         # Without its script, a job may still pass an optimizer, which beats the config's.

@@ -25,27 +25,39 @@ def checkpoint_facts(trainer: TrainerJob, reading: Reading) -> dict[str, Any]:
         "fsdp_state_dict_type"
     )
     is_coupled = reading.plan.optimizer.decay_mode == "coupled"
+    builds_optimizer = args.program.own_code("optimizer") is not None
+    unseen = {"count": None, "code": "the script's optimizer", "are_plain": False, "spared_first": False}
+    classes = _classes(reading.job)
     return {
+        **({"groups": unseen} if builds_optimizer else {}),
         "engine": "deepspeed" if trainer.engine == "unseen" and args.is_set("deepspeed") else trainer.engine,
         "shards_state": "SHARDED_STATE_DICT" in written + str(stated and stated.value).upper(),
         "is_fused": args.value("optim") == "adamw_torch_fused" and not is_coupled,
-        "builds_optimizer": args.program.own_code("optimizer") is not None,
+        "builds_optimizer": builds_optimizer,
         "spares_norms": entry_code.spares_norms(written),
         "is_written": program is not None,
         "has_hook": "take_over(" in written,
-        "modules": _module_attributes(reading.job),
+        "modules": [attributes for owner in classes if (attributes := _assigned(owner))],
+        "buffers": _buffers(classes),
     }
 
 
-def _module_attributes(job: Job) -> list[list[str]]:
-    """For each class of the script and of the files that it imports from, what `__init__` assigns."""
+def _classes(job: Job) -> list[ast.ClassDef]:
+    """Those of the script, and of the files that it imports from."""
     script = own_source(job)
-    found = []
-    for source in (script, *_imported(job, script)) if script else ():
-        for owner in ast.walk(parse_python_or_empty(source.text)):
-            if isinstance(owner, ast.ClassDef) and (attributes := _assigned(owner)):
-                found.append(attributes)
-    return found
+    sources = (script, *_imported(job, script)) if script else ()
+    nodes = (node for source in sources for node in ast.walk(parse_python_or_empty(source.text)))
+    return [node for node in nodes if isinstance(node, ast.ClassDef)]
+
+
+def _buffers(classes: list[ast.ClassDef]) -> list[str]:
+    """Without the names that torch's own layers give to parameters, which may be frozen ones."""
+    names = set()
+    for node in (node for owner in classes for node in ast.walk(owner)):
+        match node:
+            case ast.Call(args=[ast.Constant(value=str(name)), *_]) if callee(node) == "register_buffer":
+                names.add(name)
+    return sorted(names - {"weight", "bias"})
 
 
 def _imported(job: Job, script: Source) -> list[Source]:

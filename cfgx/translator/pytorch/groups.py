@@ -117,6 +117,33 @@ def read_groups(value: Any) -> Groups:
     return Groups(spared, names, main, uneven)
 
 
+def groups_facts(optimizer: Any, parameters: Any = None) -> dict[str, Any]:
+    """For cfgx/checkpoints/recipe.py, from an optimizer's call, or else from the parameters that one gets."""
+    if isinstance(optimizer, Call):
+        keywords = optimizer.kwargs
+        parameters = (
+            optimizer.args[0] if optimizer.args else keywords.get("params", keywords.get("model_params"))
+        )
+    elif optimizer is not None:
+        parameters = optimizer
+    if parameters is None:
+        return {}
+    groups = read_groups(parameters)
+    listed = parameters if isinstance(parameters, list | tuple) and not groups.opaque else None
+    count = None if groups.opaque else len(listed) if listed else 1
+    is_pair = count == 2 and groups.spared in ("vectors", "names") and not groups.uneven
+    facts = {
+        "count": count,
+        "code": [
+            render(parameters),
+            *(repr(p) for p in walk(parameters) if isinstance(p, str | int | float)),
+        ],
+        "are_plain": count == 1 or is_pair,
+        "spared_first": bool(is_pair and listed and settle(listed[0].get("weight_decay")) == 0),
+    }
+    return {"groups": facts}
+
+
 def put_groups(draft: Draft, groups: Groups, position: Position | None) -> Any:
     """Put what is spared from decay, and return the rule for the smoke driver."""
     shown = {"none": "all decayed", "vectors": "vectors spared", "names": f"{', '.join(groups.names)} spared"}

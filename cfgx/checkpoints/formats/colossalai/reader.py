@@ -15,6 +15,7 @@ from ... import tensors
 from ...errors import NOT_WHOLE, mismatch, not_whole, unsupported
 from ...fusing import described
 from ...identity import vocabulary_names
+from ...listed_names import listed_order, with_listed_groups
 from ...matching import Shape
 from ...positions import is_buffer, model_order, named_states, spared_names
 from ...spans import nbytes, read_bytes
@@ -126,7 +127,11 @@ def _with_optimizer(
         raise unsupported(
             path, "TorchFSDPPlugin numbers its states otherwise", "--weights-only takes the weights."
         )
-    found = named_states(path, saved, shapes | flat, spared, is_ordered=is_ordered)
+    if order := None if notes else listed_order(state.folder, shapes):
+        shapes, is_ordered = {name: shapes[name] for name in order}, True
+        state = replace(state, parameters={name: state.parameters[name] for name in order} | state.parameters)
+    named = saved if notes else with_listed_groups(state.folder, saved, shapes | flat)
+    found = named_states(path, named, shapes | flat, spared, is_ordered=is_ordered)
     for name in flat.keys() & found.slots.keys():
         found.slots[name] = {
             slot: tensors.reshape(each, shapes[name]) for slot, each in found.slots[name].items()

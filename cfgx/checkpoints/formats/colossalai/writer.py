@@ -12,7 +12,7 @@ from typing import Any
 
 from ...errors import mismatch
 from ...pieces import Piece, Planned, json_piece, shards
-from ...positions import job_groups, model_order, numbered_states
+from ...positions import decayed_group, job_groups, model_order, numbered_states
 from ...spans import nbytes
 from ...state import JobFacts, Omission, RunState
 from ...storage import torch_files, weights
@@ -57,8 +57,8 @@ def plan(state: RunState, job: JobFacts) -> Planned:
     if not groups:
         return Planned(pieces)
     saved = numbered_states(_as_ranks_hold_it(state, notes.fused, ranks), groups)
-    for group, names in zip(saved["param_groups"], groups, strict=True):
-        group |= _settings(state, job, names, are_jobs, is_first=names is groups[0])
+    for number, (group, names) in enumerate(zip(saved["param_groups"], groups, strict=True)):
+        group |= _settings(state, job, names, are_jobs, is_decayed=number == decayed_group(job))
     if job.native.get("optimizer", "").startswith("colossalai.") and not _is_gemini(job):
         # ColossalAI's own Adams count in an int. Gemini demands a tensor, and makes the int itself.
         for own in saved["state"].values():
@@ -93,7 +93,7 @@ def _groups(state: RunState, job: JobFacts) -> tuple[list[list[str]], bool]:
         for name, slots in state.parameters.items()
         if name in trained or not trained
     }
-    stated = job_groups(shapes, job)
+    stated = None if state.keeps_groups else job_groups(shapes, job)
     members = [set(group.names) for group in state.groups]
     theirs = [[name for name in shapes if name in group] for group in members]
     if sum(map(len, theirs)) == len(shapes) and (not stated or _may_have_saved(state, job, stated)):
@@ -103,6 +103,8 @@ def _groups(state: RunState, job: JobFacts) -> tuple[list[list[str]], bool]:
 
 def _may_have_saved(state: RunState, job: JobFacts, stated: Sequence[Sequence[str]]) -> bool:
     """Then the saved groups are the script's own, in an order and a number that the Plan does not keep."""
+    if "groups" in job.native:
+        return False  # the script has shown its own
     undecayed = {
         name for each in state.groups if not each.settings.get("weight_decay") for name in each.names
     }
@@ -120,16 +122,16 @@ def _as_ranks_hold_it(state: RunState, fused: Sequence[str], ranks: int) -> RunS
 
 
 def _settings(
-    state: RunState, job: JobFacts, names: Sequence[str], are_jobs: bool, is_first: bool
+    state: RunState, job: JobFacts, names: Sequence[str], are_jobs: bool, is_decayed: bool
 ) -> dict[str, Any]:
-    """Those of whoever made the groups come first. The current rate is always the source's."""
+    """Those of whoever made the groups come first. The current rate is always the state's."""
     own = (group for group in state.groups if not names or names[0] in group.names)
     source = next((group.settings for group in (*own, *state.groups)), {})
     settings: dict[str, Any] = (
         _SHARED_KEYS | _KEYS[str(state.optimizer)] | _stated(state.settings) | dict(source)
     )
     settings |= _stated(job.plan) if are_jobs else _stated(job.plan) | dict(source)
-    if are_jobs and not is_first:
+    if are_jobs and not is_decayed:
         settings["weight_decay"] = 0.0
     if state.optimizer == "adam":
         mode = job.plan.get("optimizer.decay_mode") or state.settings.get("optimizer.decay_mode")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import unsupported
+from ...listed_names import with_listed_groups
 from ...positions import group_settings, job_groups, name_positions, spared_names
 from ...state import JobFacts, ParameterGroup
 from .optimizers import Optimized, Slots, kind_of, moments_in, steps_in
@@ -33,6 +34,7 @@ def read_unsharded(path: Path, saved: Mapping[str, Any], shapes: Shapes, job: Jo
             for number, master in zip(group["params"], masters, strict=True):
                 held.setdefault(number, {})["master"] = master
         known = {number: next(iter(own.values())).shape for number, own in held.items() if own}
+        settings = with_listed_groups(path.parent, inner, shapes)["param_groups"]
         # Without a state, as before the first update, the positions do not matter.
         names = name_positions(path, settings, known, shapes, _spared(path, shapes, job)) if known else {}
         slots = {name: held.get(number, {}) for number, name in names.items()}

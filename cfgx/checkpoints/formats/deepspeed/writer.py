@@ -14,9 +14,9 @@ from typing import Any
 from cfgx.base.findings import CfgxError
 
 from ...errors import unsupported
-from ...fusing import described, fused
+from ...fusing import fused
 from ...pieces import Piece, Planned, text_piece
-from ...positions import SLOTS, job_groups, model_order, numbered_states
+from ...positions import SLOTS, decayed_group, job_groups, may_hide_buffers, model_order, numbered_states
 from ...spans import nbytes
 from ...state import JobFacts, LazyTensor, Omission, RunState, Slot
 from ...storage import torch_files
@@ -95,9 +95,13 @@ def _positions(state: RunState, job: JobFacts) -> Groups | None:
     order = model_order(state.parameters, job.config, 5 if job.dialect == "huggingface" else 4)
     if order is None and job.native.get("has_hook"):
         return None
-    if order is None and state.groups:
-        return [group.names for group in state.groups]
     shapes = {name: state.parameters[name]["weight"].shape for name in order or state.parameters}
+    if state.keeps_groups or (order is None and state.groups):
+        saved = [group.names for group in state.groups]
+        trained = {name for names in saved for name in names}
+        if state.keeps_groups or "groups" not in job.native:
+            return saved
+        return job_groups({name: shape for name, shape in shapes.items() if name in trained}, job) or saved
     return job_groups(shapes, job) if state.optimizer else job_groups(shapes, job) or [list(shapes)]
 
 
@@ -142,6 +146,7 @@ def _scripts_state(state: RunState, job: JobFacts) -> dict[str, Any]:
 
 
 def _plain(state: RunState, job: JobFacts, groups: Groups, tag: str) -> Planned:
+    decayed = groups[decayed_group(job)] if len(groups) > 1 else groups[0]
     groups = [group for group in groups if group]  # as the engine does
     optimizer = numbered_states(state, groups)
     for moments in optimizer["state"].values():
@@ -149,7 +154,7 @@ def _plain(state: RunState, job: JobFacts, groups: Groups, tag: str) -> Planned:
         if "step" in moments:
             moments["step"] = state.progress.optimizer_step or 0  # torch makes a tensor of it
     for saved, names in zip(optimizer["param_groups"], groups, strict=True):
-        saved |= _settings(state, job, names) | {"param_names": list(names)}
+        saved |= _settings(state, job, names, names is decayed) | {"param_names": list(names)}
     weights = {name: _exact_weight(slots) for name, slots in state.parameters.items()}
     saved = _engine_state(state, job, weights) | {"optimizer": optimizer}
     shared = [weights[name] for name in state.tied.values()]
@@ -157,7 +162,7 @@ def _plain(state: RunState, job: JobFacts, groups: Groups, tag: str) -> Planned:
     return Planned(pieces, _lost_scale(state, job))
 
 
-def _settings(state: RunState, job: JobFacts, names: Sequence[str]) -> dict[str, Any]:
+def _settings(state: RunState, job: JobFacts, names: Sequence[str], is_decayed: bool) -> dict[str, Any]:
     """A saved group replaces the live one, so it needs each setting that the optimizer reads."""
     plan = job.plan
     known = {key: plan.get(f"optimizer.{key}") for key in ("lr", "eps", "momentum", "weight_decay")}
@@ -166,7 +171,11 @@ def _settings(state: RunState, job: JobFacts, names: Sequence[str]) -> dict[str,
     saved = next((group.settings for group in state.groups if names[0] in group.names), {})
     is_sgd = (state.optimizer or plan.get("optimizer.name")) == "sgd"
     fixed = {"dampening": 0, "nesterov": False} if is_sgd else {"bias_correction": True, "amsgrad": False}
-    return fixed | {key: value for key, value in known.items() if value is not None} | dict(saved)
+    stated = {key: value for key, value in known.items() if value is not None}
+    if state.keeps_groups or not ("groups" in job.native or job.dialect == "huggingface"):
+        return fixed | stated | dict(saved)
+    rate = {"lr": saved["lr"]} if "lr" in saved else {}
+    return fixed | dict(saved) | stated | rate | ({} if is_decayed else {"weight_decay": 0.0})
 
 
 def _universal(state: RunState, job: JobFacts, tag: str) -> Planned:
@@ -190,7 +199,7 @@ def _universal(state: RunState, job: JobFacts, tag: str) -> Planned:
     # As at stage 3, empty tensors give the parameters' order and dtypes.
     dtype = _weight_dtype(job)
     empty = {name: zeros((0,), dtype or slots["weight"].dtype) for name, slots in state.parameters.items()}
-    if not described(state.config) and "deepspeed" not in state.format:
+    if may_hide_buffers(state):
         # What seems frozen may be a buffer, which the engine loads from here.
         bare = (name for name in state.parameters if name not in trained or state.optimizer is None)
         weights = {name: state.parameters[name]["weight"] for name in bare}
@@ -255,7 +264,13 @@ def _lost_without_hook(state: RunState, job: JobFacts, trained: set[str]) -> lis
     lost = []
     if frozen := [name for name in state.parameters if name not in trained]:
         why = "they are in the checkpoint, but DeepSpeed does not load them from a universal one"
-        lost.append(Omission(f"{len(frozen)} frozen parameters, such as {frozen[0]}", why))
+        kind = "frozen parameters"
+        if may_hide_buffers(state):
+            kind = "buffers or frozen parameters"
+            why = (
+                "from a universal checkpoint DeepSpeed loads a buffer of up to 4 MiB, and no frozen parameter"
+            )
+        lost.append(Omission(f"{len(frozen)} {kind}, such as {frozen[0]}", why))
     if job.plan.get("sharding.stage") != 3:
         return lost
     if state.optimizer == "sgd":

@@ -12,20 +12,13 @@ from cfgx.base.findings import CfgxError
 from ... import tensors
 from ...errors import mismatch, unsupported
 from ...fusing import fused, unfused
+from ...listed_names import ASK_FOR_NAMES, listed_order, with_listed_groups
 from ...positions import NamedStates, model_order, named_states
 from ...state import JobFacts, LazyTensor, RunState
 from ...storage import weights
-from ...storage.files import read_json
 from ...storage.pickles import Record
 from .groups import FIFTH, release_of, spared_by_trainer
 from .order import declared_order
-
-NAMES = "parameter_names.json"
-_ASK_FOR_NAMES = (
-    f'Put {NAMES} in the checkpoint, holding {{"trained": [n for n, p in model.named_parameters() if '
-    "p.requires_grad]}. If all are trained, the job whose script defines the model may tell their order too. "
-    "--weights-only needs neither."
-)
 
 
 def with_named_states(state: RunState, path: Path, saved: Mapping[str, Any]) -> RunState:
@@ -63,7 +56,9 @@ def with_numbered_states(state: RunState, path: Path, saved: Mapping[str, Any], 
     release = FIFTH if has_stacks else release_of((state.config or {}).get("transformers_version"), ran_on)
     order = _order(state, release[0], job)
     shapes = {name: state.parameters[name]["weight"].shape for name in order or state.parameters}
-    if not states:  # no state can be mixed up, and the groups' members do not matter
+    if states:
+        groups = with_listed_groups(state.folder, saved, shapes)["param_groups"]
+    else:  # no state can be mixed up, and the groups' members do not matter
         groups = [{**group, "params": [], "param_names": []} for group in groups]
     everything = shapes | {name: each.shape for name, each in state.buffers.items()}
     spared = spared_by_trainer(everything, state.config, job, release) & shapes.keys()
@@ -72,8 +67,11 @@ def with_numbered_states(state: RunState, path: Path, saved: Mapping[str, Any], 
             path, {"state": states, "param_groups": groups}, shapes, spared, is_ordered=bool(order)
         )
     except CfgxError as error:
-        if "fits both" in error.finding.message:
-            raise unsupported(path, error.finding.message, _ASK_FOR_NAMES) from None
+        if "fits both" in error.finding.message and job.dialect != "huggingface":
+            by_job = (
+                "If all are trained, the job whose script defines the model may tell: give it with --job."
+            )
+            raise unsupported(path, error.finding.message, f"{by_job} {ASK_FOR_NAMES}") from None
         raise
     ordered = {name: state.parameters[name] for name in shapes} | state.parameters
     return _with(replace(state, parameters=ordered), found)
@@ -81,10 +79,7 @@ def with_numbered_states(state: RunState, path: Path, saved: Mapping[str, Any], 
 
 def _order(state: RunState, major: int, job: JobFacts) -> list[str] | None:
     """That of `named_parameters()`, of the trained ones at least. None where nothing tells it."""
-    if (state.folder / NAMES).is_file():
-        names = list(read_json(state.folder / NAMES)["trained"])
-        for name in (name for name in names if name not in state.parameters):
-            raise mismatch(state.folder / NAMES, f"it lists {name}, which the weights lack")
+    if names := listed_order(state.folder, state.parameters):
         return names
     file = weights.find(state.folder)
     if file is not None and file.suffix == ".bin":
