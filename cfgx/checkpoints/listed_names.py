@@ -25,7 +25,7 @@ ASK_FOR_NAMES = (
 def listed_order(folder: Path, known: Mapping[str, object]) -> list[str] | None:
     if not (folder / NAMES).is_file():
         return None
-    names = read_json(folder / NAMES).get("trained")
+    names: Any = read_json(folder / NAMES).get("trained")
     if not _are_names(names):
         raise mismatch(folder / NAMES, '"trained" is no list of distinct names', ASK_FOR_NAMES)
     for name in (name for name in names if name not in known):

@@ -32,6 +32,7 @@ from cfgx.checkpoints import __main__, copying
 count, write = itertools.count(), copying._write
 def until_killed(path, segment):
     if next(count) == 6:
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"half")
         os.kill(os.getpid(), signal.SIGKILL)
     write(path, segment)
