@@ -61,7 +61,7 @@ def test_the_trainers_weight_on_a_balancing_loss_is_owned_up_to(tmp_path):
         ("llama", PIPELINE, "deepspeed"),
         pytest.param("gpt2", TENSOR, "deepspeed", marks=pytest.mark.thorough),
         pytest.param("megatron-bert", PIPELINE, "deepspeed", marks=pytest.mark.thorough),
-        pytest.param("mixtral", BALANCED, "huggingface", marks=pytest.mark.thorough),
+        pytest.param("mixtral", f"{BALANCED} --num-layers 6", "huggingface", marks=pytest.mark.thorough),
         pytest.param("deepseek_v3", f"{TENSOR} --sequence-parallel", "deepspeed", marks=pytest.mark.thorough),
     ],
 )

@@ -61,7 +61,12 @@ class OwnModel(Trainee):
     def _resized(self, sizes: ModelSizes, ffn: int, layers: int) -> Any:
         routed, windowed = (shrinking.pattern(each, layers) for each in (self._routed, self._windowed))
         table = "positions.weight" in self._shapes
-        return self._config.resized(sizes, ffn, routed=routed, windowed=windowed, table=table)
+        config = self._config.resized(sizes, ffn, routed=routed, windowed=windowed, table=table)
+        if any(routed) and self._config.get("router_aux_loss_coef"):
+            # The class's term is a mean over layers and a sum over a token's experts. Each layer's stays.
+            config.router_aux_loss_coef *= sum(routed) / sum(self._routed)
+            config.router_aux_loss_coef *= self._config.sizes.experts_per_token / sizes.experts_per_token
+        return config
 
     def model(self, build: Callable[[Any], Any] | None = None) -> Any:
         torch.manual_seed(0)
