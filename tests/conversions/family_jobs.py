@@ -32,10 +32,10 @@ def family_job(family, flags="", world=2):
     if family == "megatron-bert":
         program, tokenizer = "pretrain_bert.py", "BertWordPieceLowerCase --vocab-file vocab.txt"
     lines = [
-        f"torchrun --nproc_per_node {world} {program} {FLAGS[family]} {flags}",
+        f"torchrun --nproc_per_node {world} {program} {FLAGS[family]}",
         "--num-layers 4 --hidden-size 64 --num-attention-heads 4 --ffn-hidden-size 128",
         "--seq-length 32 --max-position-embeddings 32 --micro-batch-size 2 --global-batch-size 8",
         "--train-iters 100 --lr 1e-3 --lr-warmup-iters 5",
-        f"--tokenizer-type {tokenizer} --vocab-size 256 --data-path corpus --split 99,1,0",
+        f"--tokenizer-type {tokenizer} --vocab-size 256 --data-path corpus --split 99,1,0 {flags}",
     ]
     return {"run.sh": "export CUDA_DEVICE_MAX_CONNECTIONS=1\n" + " \\\n  ".join(lines) + "\n"}
