@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cfgx.api.allowing import judged
 from cfgx.api.reading import PathLike, open_input
+from cfgx.api.same_run import checkpoint_row, run_rows
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.checkpoints.converting import ConversionPlan, plan_conversion
 from cfgx.checkpoints.messages import Request
-from cfgx.checkpoints.opening import locate_checkpoint
+from cfgx.checkpoints.opening import locate_checkpoint, open_checkpoint
 from cfgx.checkpoints.ranks import own_rank
 from cfgx.checkpoints.state import JobFacts, Omission
+from cfgx.checks.resuming.record import record_of
 from cfgx.runtime.checkpoints import run_conversion
 from cfgx.translator.continuing import demand_checkpoints, job_facts
 from cfgx.translator.dialects import parse_dialect
@@ -36,7 +39,8 @@ class CheckpointConversion:
     size: int
     """Of the output, in bytes."""
     ledger: list[Row] = field(default_factory=list)
-    """A row for each thing that the source did not save, or that cannot move."""
+    """A row for each thing that the source did not save, or that cannot move, and for each
+    setting in which a job departs from the run."""
     written: bool = False
     format: str | None = None
     """As the output was read back. None until it is written."""
@@ -48,15 +52,12 @@ class CheckpointConversion:
     """The bytes that an earlier start had written."""
     seconds: dict[str, float] = field(default_factory=dict)
     """Those of the `write`, and of the `check`."""
+    findings: list[Finding] = field(default_factory=list)
 
     @property
-    def findings(self) -> list[Finding]:
-        at = Position(self.source)
-        return [
-            Finding("state-not-moved", "warning", f"{row.setting}: {row.note}", at)
-            for row in self.ledger
-            if row.fate == "changed"
-        ]
+    def ok(self) -> bool:
+        """No job departs from the run in a way that was not allowed."""
+        return not any(finding.severity == "error" for finding in self.findings)
 
     def to_json(self) -> dict[str, Any]:
         rows = {"ledger": [row.to_json() for row in self.ledger]}
@@ -70,6 +71,7 @@ def convert_checkpoint(
     *,
     job: PathLike | Sequence[PathLike] = (),
     weights_only: bool = False,
+    allow: Collection[str] = (),
     force: bool = False,
     progress: Callable[[str], None] = lambda message: None,
 ) -> CheckpointConversion:
@@ -84,12 +86,13 @@ def convert_checkpoint(
         output: The folder to write. It appears whole or not at all.
         job: The job that saved the checkpoint, or the one that will load it, or both in that order.
         weights_only: Leave out the optimizer and the progress.
+        allow: Settings in which a job may differ from the run that saved the checkpoint.
         force: Replace an earlier conversion's output.
         progress: Is called with a line of text as each slow stage starts.
 
     Returns:
         The `step` and the `samples` that the output holds, the tensors that were `compared`, and a `ledger`
-        row for what did not move.
+        row for what did not move. It is written even where a job departs from the run; `ok` is then False.
 
     Raises:
         CfgxError: The checkpoint is not whole, has an unsupported layout or is not the job's, the output
@@ -105,10 +108,19 @@ def convert_checkpoint(
     demand_checkpoints(name)
     source = checkpoint_path(path)
     paths = [job] if isinstance(job, str | os.PathLike) else list(job)
-    jobs = _assigned([job_facts(read_job(*open_input(each))) for each in paths], source, name)
-    request = Request(source, name, checkpoint_path(output), *jobs, weights_only, force)
+    readings = [read_job(*open_input(each)) for each in paths]
+    jobs = _assigned(list(map(job_facts, readings)), source, name)
+    state = open_checkpoint(Path(source), jobs[0])
+    record = record_of(state)
+    request = Request(source, name, checkpoint_path(output), *jobs, weights_only, force, record)
     plan_conversion(request)  # it refuses at once, where the frameworks might first be installed
-    return carry_out(request, progress)
+    rows = {
+        row.setting: row for each in readings if not weights_only for row in run_rows(state, record, each)
+    }
+    moved = carry_out(request, progress)
+    moved.ledger += rows.values()
+    moved.findings += judged(list(rows.values()), allow)
+    return moved
 
 
 def checkpoint_path(path: PathLike) -> str:
@@ -133,8 +145,9 @@ def _assigned(jobs: list[JobFacts], source: str, target: str) -> tuple[JobFacts,
 def summary_of(planned: ConversionPlan, request: Request) -> CheckpointConversion:
     state, size = planned.state, planned.bytes
     counts = state.progress.step, state.progress.samples
+    source, rows = str(state.folder), _rows(planned.omissions)
     return CheckpointConversion(
-        str(state.folder), state.format, request.output, *counts, size, _rows(planned.omissions)
+        source, state.format, request.output, *counts, size, rows, findings=_warnings(source, rows)
     )
 
 
@@ -156,6 +169,7 @@ def carry_out(request: Request, progress: Callable[[str], None]) -> CheckpointCo
         masters_checked=done.masters_checked,
         resumed=done.resumed_bytes,
         seconds={"write": done.write_seconds, "check": done.check_seconds},
+        findings=_warnings(done.source, _rows(done.omissions)),
     )
 
 
@@ -166,14 +180,13 @@ def is_first_rank() -> bool:
 
 def _rows(omissions: Iterable[Omission]) -> list[Row]:
     return [
-        Row(
-            f"checkpoint: {what}",
-            True,
-            "changed" if changes_training else "equivalent",
-            None,
-            why,
-            "forced",
-            ("checkpoint.load",),
-        )
-        for what, why, changes_training in omissions
+        checkpoint_row(what, "changed" if changes else "equivalent", why) for what, why, changes in omissions
+    ]
+
+
+def _warnings(source: str, rows: Iterable[Row]) -> list[Finding]:
+    return [
+        Finding("state-not-moved", "warning", f"{row.setting}: {row.note}", Position(source))
+        for row in rows
+        if row.fate == "changed"
     ]

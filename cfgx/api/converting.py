@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from cfgx.api.allowing import allowed, judged
 from cfgx.api.devices import parse_device
 from cfgx.api.reading import PathLike, Values, open_input, read_checked
 from cfgx.api.replacing import earlier_run, keep_filled_in, stale_files
@@ -217,10 +218,11 @@ def translate(
     result.target = read_back(written, folder)
     result.files, result.ledger = list(result.contents), build_ledger(written)
     result.ledger += handover.plan(result.target) if handover else []
+    result.allowed = allowed(result.ledger, allow)
     result.inputs, result.start = list(written.inputs.values()), written.start
     result.findings += [
         *written.findings,
-        *_judge(result, allow),
+        *judged(result.ledger, allow),
         *_self_check(written, result.target, result.ledger),
     ]
     result.findings += _target_findings(result.target, parse_target(target)[1], hardware, result.findings)
@@ -256,33 +258,6 @@ def _translate_rescaled(
     result.source, result.ledger = source, with_layout_rows(result.ledger, source.plan, moved.plan)
     result.findings += [*remedies, *layout_caveats(source, moved.plan)]
     return result
-
-
-def _judge(result: Conversion, allow: Collection[str]) -> Iterable[Finding]:
-    for row in result.ledger:
-        if row.fate != "changed":
-            continue
-        if any(_names(name, row) for name in allow):
-            result.allowed.append(row)
-        else:
-            hint = (
-                f"To accept it, give --allow={row.setting}"
-                if row.setting.startswith("-")
-                else f"To accept it, give --allow '{row.setting}'"
-            )
-            yield Finding("training-changed", "error", f"{row.setting}: {row.note}", row.position, hint)
-    for name in allow:
-        if not any(_names(name, row) for row in result.ledger):
-            hint = "Name a setting as the ledger spells it."
-            yield Finding(
-                "unused-allow", "warning", f"--allow {name} names no setting of this job", None, hint
-            )
-
-
-def _names(name: str, row: Row) -> bool:
-    """Whether `name` is the row's setting, a section that holds it, or a key that it feeds."""
-    spellings = (row.setting.lstrip("-"), *row.keys)
-    return any(f"{spelling}.".startswith(f"{name.lstrip('-')}.") for spelling in spellings)
 
 
 def _self_check(written: Output, target: Reading, ledger: list[Row]) -> Iterable[Finding]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from cfgx.api.checkpoint_converting import carry_out, checkpoint_path, is_first_rank, summary_of
 from cfgx.api.converting import Conversion
 from cfgx.api.reading import PathLike
+from cfgx.api.same_run import checkpoint_row, run_rows
 from cfgx.api.saving import refuse_overwriting
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
@@ -18,6 +19,9 @@ from cfgx.checkpoints.converting import plan_conversion
 from cfgx.checkpoints.identity import vocabulary_rows
 from cfgx.checkpoints.messages import Request
 from cfgx.checkpoints.opening import locate_checkpoint, open_checkpoint
+from cfgx.checkpoints.state import RunState
+from cfgx.checks.resuming.places import own_checkpoint, step_of
+from cfgx.checks.resuming.record import record_of
 from cfgx.smoke.results import not_run
 from cfgx.translator.continuing import demand_checkpoints, job_facts
 from cfgx.translator.ledger import Row
@@ -32,7 +36,7 @@ class Handover:
         demand_checkpoints(source.dialect)
         demand_checkpoints(target)
         self._checkpoint, self._folder, self._force = checkpoint_path(checkpoint), folder, force
-        self._saved_by = job_facts(source)
+        self._source, self._saved_by = source, job_facts(source)
 
     def missing_values(self, source: Reading) -> dict[str, object]:
         """The vocabulary, where only the job's tokenizer would tell it."""
@@ -45,11 +49,21 @@ class Handover:
         """The ledger's rows. Raises what would stop the conversion."""
         output = os.path.normpath(os.path.join(self._folder, START_FOLDER))
         jobs = self._saved_by, job_facts(target)
-        self._request = Request(self._checkpoint, target.dialect, output, *jobs, False, self._force)
+        state = open_checkpoint(Path(self._checkpoint), self._saved_by)
+        record = record_of(state)
+        self._request = Request(self._checkpoint, target.dialect, output, *jobs, False, self._force, record)
         planned = summary_of(plan_conversion(self._request), self._request)
         note = f"the state after step {planned.step}" if planned.step is not None else ""
         moved = Row("--checkpoint", self._checkpoint, "exact", START, note, "stated", ("checkpoint.load",))
-        return [moved, *planned.ledger]
+        return [moved, *planned.ledger, *run_rows(state, record, self._source), *self._newer_step(state)]
+
+    def _newer_step(self, state: RunState) -> Iterator[Row]:
+        """To name one of the job's own saves is to choose it."""
+        own, step = own_checkpoint(self._source), state.progress.step
+        if own and step is not None and step_of(own.path) > step:
+            is_chosen = own.path.parent.resolve() in state.folder.resolve().parents
+            note = f"the job has since saved {own.path}, and the output goes back to step {step}"
+            yield checkpoint_row("newer step", "manual" if is_chosen else "changed", note)
 
     def carry_out(self, result: Conversion, progress: Callable[[str], None]) -> bool:
         """It comes before the job's files, so that those never lack their checkpoint.

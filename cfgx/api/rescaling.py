@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -82,6 +82,7 @@ def rescale(
     host_memory: str | None = None,
     parameters: str | None = None,
     checkpoint: PathLike | None = None,
+    allow: Collection[str] = (),
     write: bool = False,
     progress: Callable[[str], None] = lambda message: None,
 ) -> Rescaling:
@@ -102,6 +103,7 @@ def rescale(
         host_memory: The memory of one node, such as `512GB`.
         parameters: The model's parameter count, such as `7B`, where its shape is not known.
         checkpoint: A checkpoint of the job, to convert for the new layout. The edited job continues its run.
+        allow: Settings in which the job may differ from the run that saved the checkpoint.
         write: Change the files and convert the checkpoint, if the result is `ok`.
         progress: Is called with a line of text as each slow stage starts.
 
@@ -129,7 +131,7 @@ def rescale(
         from cfgx.api.rescaling_checkpoint import Resharding
 
         resharding = Resharding(checkpoint, before)
-        outcome = resharding.plan(outcome)
+        outcome = resharding.plan(outcome, allow)
     result = Rescaling(
         before, findings=outcome.findings, checkpoint=resharding.planned if resharding else None
     )

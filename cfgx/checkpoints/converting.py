@@ -79,7 +79,7 @@ def plan_conversion(request: Request) -> ConversionPlan:
     stamps = _stamps(opened.folder)
     state, copies = fit(opened, request.source_job, request.target_job, request.weights_only)
     planned = writer(request.target).plan(state, request.target_job)
-    pieces = with_note_pieces(planned.pieces, state)
+    pieces = with_note_pieces(planned.pieces, state, request.record)
     is_done = workspace.is_taken() and not (request.replace and is_converted(workspace.output))
     if not is_done:
         workspace.check_room(pieces)

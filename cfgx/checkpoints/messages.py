@@ -10,7 +10,7 @@ from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
 
 from .notes import progress_from_json, progress_to_json
-from .state import JobFacts, Omission, Progress
+from .state import JobFacts, JobRecord, Omission, Progress
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Request:
     weights_only: bool = False
     replace: bool = False
     """Whether the output of another conversion may be replaced, once this one is proven."""
+    record: JobRecord | None = None
+    """What the output is to say of the run's job, in place of the source's own record."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

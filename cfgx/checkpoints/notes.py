@@ -10,7 +10,7 @@ from cfgx.base.findings import CfgxError
 from .errors import not_whole, unsupported
 from .fusing import described
 from .pieces import Piece, json_piece
-from .state import LossScale, Progress, RunState
+from .state import JobRecord, LossScale, Progress, RunState
 from .storage.files import MALFORMED, read_json, reading
 
 PROGRESS, CONFIG = "progress.json", "config.json"
@@ -29,11 +29,12 @@ def progress_from_json(data: dict[str, Any]) -> Progress:
     return Progress(**counts, loss_scale=LossScale(**data["loss_scale"]) if data.get("loss_scale") else None)
 
 
-def with_note_pieces(pieces: list[Piece], state: RunState) -> list[Piece]:
+def with_note_pieces(pieces: list[Piece], state: RunState, record: JobRecord | None = None) -> list[Piece]:
     if state.config and all(piece.path != CONFIG for piece in pieces):
         pieces = [*pieces, json_piece(CONFIG, dict(state.config))]
     files = {piece.path: piece.size for piece in pieces}
     notes = {"version": VERSION, **progress_to_json(state.progress), "files": files}
+    notes["job"] = {} if state.weights_only else record or state.record or {}
     return [*pieces, json_piece(PROGRESS, notes)]
 
 
@@ -57,14 +58,23 @@ def with_notes(state: RunState) -> RunState:
         if data.get("version", VERSION) != VERSION:
             raise unsupported(folder / PROGRESS, f"it has version {data['version']}", "Upgrade cfgx.")
         with reading(folder / PROGRESS):
-            noted = progress_from_json(data)
+            noted, record = progress_from_json(data), _record(data)
         if (folder / CONFIG).is_file() and not state.config:
             state = replace(state, config=read_json(folder / CONFIG))
         if folder == state.folder or state.progress.step in (None, noted.step):
             _check_files(folder, data.get("files", {}))
             known = {key: value for key, value in noted._asdict().items() if value is not None}
-            return replace(state, progress=state.progress._replace(**known))
+            return replace(state, progress=state.progress._replace(**known), record=record)
     return state if state.config else replace(state, config=_config_beside(state))
+
+
+def _record(data: dict[str, Any]) -> JobRecord | None:
+    record: JobRecord | None = data.get("job")
+    if record is not None and not all(
+        isinstance(values, list) and values for values in dict(record).values()
+    ):
+        raise ValueError("a setting of the job has no list of values")
+    return record
 
 
 def _config_beside(state: RunState) -> dict[str, Any] | None:

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 Slot = Literal["weight", "master", "exp_avg", "exp_avg_sq", "momentum"]
 """`master` is the fp32 copy of a 16-bit weight. `momentum` is SGD's."""
 
+JobRecord = dict[str, list[Any]]
+"""What the run was trained with, mostly by the Plan's keys. An optimizer's groups may give several values."""
+
 
 class LazyTensor(NamedTuple):
     """A whole tensor, whatever ranks held it, that is still on the disk."""
@@ -100,6 +103,8 @@ class RunState:
     layout: Layout = field(default_factory=Layout)
     settings: dict[str, Any] = field(default_factory=dict)
     """What it records of its job, by the Plan's keys, such as `batch.global`."""
+    record: JobRecord | None = None
+    """Only a converted checkpoint has one, since its `settings` may be those of the job that loads it."""
     native: dict[str, Any] = field(default_factory=dict)
     """What its own framework compares with a job as it loads it, in that framework's terms. For `check`."""
     omissions: list[Omission] = field(default_factory=list)

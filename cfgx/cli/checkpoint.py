@@ -72,6 +72,7 @@ def convert(
     weights_only: Annotated[
         bool, typer.Option("--weights-only", help="Leave out the optimizer and the progress.")
     ] = False,
+    allow: options.Allow = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier conversion's output.")] = False,
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
@@ -83,7 +84,14 @@ def convert(
     terminal.share_with_worker()
     with terminal.progress() as progress:
         moved = convert_checkpoint(
-            path, target, output, job=jobs or (), weights_only=weights_only, force=force, progress=progress
+            path,
+            target,
+            output,
+            job=jobs or (),
+            weights_only=weights_only,
+            allow=allow or (),
+            force=force,
+            progress=progress,
         )
 
     def render(screen: Screen) -> None:
@@ -91,7 +99,7 @@ def convert(
         print_moved(screen, moved)
 
     terminal.result(moved.to_json(), render)
-    return FINE
+    return FINE if moved.ok else DIFFERS
 
 
 def print_left_out(screen: Screen, moved: "CheckpointConversion") -> None:

@@ -35,6 +35,7 @@ def rescale(
         bool, typer.Option("--write", help="Change the files instead of printing a diff.")
     ] = False,
     checkpoint: options.Checkpoint = None,
+    allow: options.Allow = None,
     source: options.From = None,
     world_size: options.WorldSize = None,
     values: options.Set = None,
@@ -63,6 +64,7 @@ def rescale(
             host_memory=host_memory,
             parameters=parameters,
             checkpoint=checkpoint,
+            allow=allow or (),
             write=write,
             progress=progress,
         )

@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
-from cfgx.checks.resuming.places import find, is_written
+from cfgx.checkpoints.opening import locate_checkpoint
+from cfgx.checks.resuming.places import find, is_written, newest, own_checkpoint
 from cfgx.editing.changes import CannotEdit, Set
 from cfgx.editing.editor import Editor
 from cfgx.job.job import LAUNCH_FILE
 from cfgx.translator.launch.opening import OUTPUT_LINES, start_lines
+from cfgx.translator.own_code import own_source
 from cfgx.translator.reading import Reading
-from cfgx.translator.resuming import START, is_same_folder, takes_converted
+from cfgx.translator.resuming import START, is_same_folder, loaded_checkpoint, takes_converted
 
 UNIVERSAL = "checkpoint.load_universal"
 _LOADS = re.compile(r"load(?!er)|resume", re.I)
@@ -57,15 +59,52 @@ def with_same_rows(before: Reading, editor: Editor, rows: int | None) -> Editor:
 def pointed_at(editor: Editor, move: Move, is_universal: bool) -> tuple[Editor, list[Finding]]:
     if is_written(editor.reading):
         return _with_start(editor, move.converted.name), []
-    at, findings = Position(editor.reading.path), []
     changes = _paths(editor, move)
+    editor, findings = _with_changes(
+        editor, [*changes, *[Set(UNIVERSAL, True)] * is_universal], move.converted
+    )
     if not changes:
-        message = f"the job has to load {move.converted}, and cfgx sees no setting for that"
-        findings.append(Finding("manual-step", "warning", message, at, "Point the train script at it."))
-    if is_universal:
-        changes.append(Set(UNIVERSAL, True))
+        findings.append(_no_setting(editor, move.converted))
+    return editor, findings
+
+
+def pointed_at_kept(editor: Editor, move: Move) -> tuple[Editor, list[Finding]] | None:
+    """For a checkpoint that is not converted. None where the job cannot be made to load that step."""
+    reading = editor.reading
+    if is_written(reading):
+        own = own_checkpoint(reading)
+        return (editor, []) if own and move.step.resolve().is_relative_to(own.path.resolve()) else None
+    is_trainer = reading.dialect == "huggingface"
+    folder = move.step if is_trainer else move.saved
+    if reading.dialect == "megatron" and (folder == move.step or locate_checkpoint(folder)[1] != move.step):
+        return None
+    if is_trainer and _resumes_from_newest(reading, folder):
+        return editor, []
+    paths = [each for each in _paths(editor, move._replace(converted=folder)) if each.setting != "--save"]
+    if not paths:
+        return editor, [_no_setting(editor, folder)]
+    stated = {name: each.value for name, each in editor.stated.items()}
+    changes = [each for each in paths if not _names(reading, stated.get(each.setting), folder, move.step)]
+    return _with_changes(editor, changes, folder)
+
+
+def _resumes_from_newest(reading: Reading, step: Path) -> bool:
+    setting, place = loaded_checkpoint(reading), find(reading, reading.plan.checkpoint.folder, None)
+    own = newest(place.path, "checkpoint-") if place and setting and setting.loads == "own" else None
+    return own is not None and own.samefile(step)
+
+
+def _no_setting(editor: Editor, folder: Path) -> Finding:
+    message = f"the job has to load {folder}, and cfgx sees no setting for that, so it would start at step 0"
+    at = Position(editor.reading.path)
+    return Finding("manual-step", "warning", message, at, "Point the train script at it.")
+
+
+def _with_changes(editor: Editor, changes: list[Set], folder: Path) -> tuple[Editor, list[Finding]]:
+    at, findings = Position(editor.reading.path), []
     if changes and all(change.setting != "--save" for change in changes):
-        message = "the job is set to start from the converted checkpoint each time"
+        message = f"the job is set to start from {folder} each time"
+        is_universal = any(change.setting == UNIVERSAL for change in changes)
         hint = "Once it has saved its own, point it at that" + f", and remove {UNIVERSAL}" * is_universal
         findings.append(Finding("manual-restart", "warning", message, at, f"{hint}."))
     editor = editor.expecting(changes)
@@ -75,7 +114,17 @@ def pointed_at(editor: Editor, move: Move, is_universal: bool) -> tuple[Editor, 
         except CannotEdit as error:
             hint = f"Set {change.setting} to {change.value} yourself."
             findings.append(Finding("manual-step", "warning", f"the job is not yet ready: {error}", at, hint))
+    if editor.reading.dialect == "huggingface" and _never_resumes(editor.reading):
+        message = "the script calls train() without the checkpoint, so it would start at step 0"
+        hint = "Call train(resume_from_checkpoint=args.resume_from_checkpoint)."
+        findings.append(Finding("manual-step", "warning", message, at, hint))
     return editor, findings
+
+
+def _never_resumes(reading: Reading) -> bool:
+    """The Trainer does not read that argument by itself."""
+    script = own_source(reading.job)
+    return script is not None and ".train()" in script.text and "resume_from_checkpoint" not in script.text
 
 
 def _paths(editor: Editor, move: Move) -> list[Set]:

@@ -14,8 +14,9 @@ from cfgx.checkpoints.identity import Difference, changed_settings, differences
 from cfgx.checkpoints.opening import locate_checkpoint, open_checkpoint
 from cfgx.checkpoints.state import RunState
 from cfgx.checks.guessed_ranks import guessed_count
-from cfgx.checks.resuming.drift import CONSEQUENCES, GROUP_KEYS, drifts, shown
+from cfgx.checks.resuming.drift import CONSEQUENCES, GROUP_KEYS, SCHEDULE, drifts, shown
 from cfgx.checks.resuming.places import Place, has_written_program
+from cfgx.checks.resuming.record import own_record, record_of
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import is_plan_key
 from cfgx.translator.continuing import job_facts
@@ -108,15 +109,21 @@ class Resume:
         self, replaced: Collection[PlanKey] = GROUP_KEYS, said: Collection[PlanKey] = ()
     ) -> Iterator[Finding]:
         """The framework takes the values of `replaced` from the checkpoint, and the others from the job."""
-        for drift in drifts(self.state, self.plan):
+        loaded = drifts(own_record(self.state), self.state, self.reading)
+        own = {drift.key: drift for drift in loaded if drift.key != SCHEDULE}
+        trained = drifts(record_of(self.state), self.state, self.reading)
+        earlier = {drift.key: drift for drift in trained if self.state.record or drift.key != SCHEDULE}
+        for drift in (earlier | own).values():
             at = self.where(drift.key)
-            if drift.key in said:
+            if drift.key in own and drift.key in said:
                 continue
-            if drift.key in replaced:
+            if drift.key in own and drift.key in replaced:
                 hint = f"Go back to {shown(drift.saved)}, or have the script set it again after loading."
                 yield self.overrides(str(drift), hint, at)
             else:
-                message = ": ".join(filter(None, (f"{drift}, and the job's holds", CONSEQUENCES[drift.key])))
+                message = ": ".join(
+                    filter(None, (f"{drift}, and the job's holds", CONSEQUENCES.get(drift.key)))
+                )
                 hint = f"To continue the same run, go back to {shown(drift.saved)}."
                 yield Finding("resume-differs", "warning", message, at, hint)
 

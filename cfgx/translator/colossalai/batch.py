@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cfgx.base.values import Unknown
 from cfgx.syntax.python import PythonRun
 from cfgx.syntax.python.tracing import agreed, calls_in, guards_beyond, leaves, terms
-from cfgx.syntax.python.values import Call, Operation, render, same, settle
+from cfgx.syntax.python.values import Call, Item, LoopItem, Operation, render, same, settle, walk
 from cfgx.translator.arithmetic import compute, nearest_batches
 from cfgx.translator.colossalai import loop
 from cfgx.translator.colossalai.loop import Update
@@ -18,6 +18,7 @@ from cfgx.translator.reading import Setting
 
 _LOADERS = ("prepare_dataloader", "DataLoader", "StatefulDataLoader", "get_dataloader")
 _SYNTHETIC = {"torch.randn": 0, "torch.rand": 0, "torch.randint": -1}
+_CUTS = ("split", "chunk", "unbind", "narrow", "index_select", "tensor_split")
 
 
 class LoopBatch(NamedTuple):
@@ -123,10 +124,37 @@ def _loader_batch(draft: Draft, run: PythonRun, site: Site, update: Update | Unk
                 f"{first.method}.batch_size", size, first.kwargs.where("batch_size") or first.position
             )
     made = [call for call in fed if call.name in _SYNTHETIC]
+    if made and isinstance(update, Update) and _takes_rows([_inputs(call) for call in update.passes]):
+        why = "the script takes its batches out of a tensor that it makes up"
+        return draft.default("batch size", Unknown(why, made[0].position))
     if made:
         unclear = Unknown("the script makes up tensors of several sizes", made[0].position)
         return draft.state("batch size", agreed([_rows(call) for call in made], unclear), made[0].position)
     return draft.default("batch size", Unknown("the data loader is built elsewhere"))
+
+
+def _takes_rows(inputs: Any) -> bool:
+    """Whether a made-up tensor is indexed, cut or gone through, so that its rows are not the batch's."""
+    for part in walk(inputs):
+        if isinstance(part, Item):
+            first = part.key[0] if isinstance(part.key, tuple) and part.key else part.key
+            wholes = [] if first in (slice(None), ...) else [part.owner]
+        elif isinstance(part, Call):
+            wholes = [part.owner, *part.args[:1]] if part.method in _CUTS else []
+        else:
+            wholes = list(part.parts()) if isinstance(part, LoopItem) else []
+        if any(map(_is_made_up, wholes)):
+            return True
+    return False
+
+
+def _is_made_up(value: Any) -> bool:
+    """Also after arithmetic, an index, or a method such as `cuda()`."""
+    return any(
+        (isinstance(term, Call) and term.name in _SYNTHETIC)
+        or (isinstance(term, Call | Item) and _is_made_up(term.owner))
+        for term in terms(value)
+    )
 
 
 def _inputs(call: Call) -> Any:

@@ -64,7 +64,7 @@ def test_rescale_writes_only_when_told_and_keeps_the_padding_rows(run, tmp_path)
     planned = run(*command)
     assert planned.json["checkpoint"]["output"] == "saved-step3-ranks1" and contents(tmp_path) == before
     result = run(*command, "--write")
-    assert result.json["checkpoint"]["written"] and result.codes == ["degree-changed"]
+    assert result.json["checkpoint"]["written"] and result.codes == ["degree-changed", "resume-not-compared"]
     plan = api.show("run.sh").plan
     assert (plan.parallel.tensor, plan.model.vocab) == (1, 64)
     assert plan.checkpoint.load == plan.checkpoint.folder == "saved-step3-ranks1"

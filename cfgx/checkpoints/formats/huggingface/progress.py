@@ -16,6 +16,8 @@ _ARGUMENTS = {
     "gradient_accumulation_steps": "batch.accumulation",
     "learning_rate": "optimizer.lr",
     "max_grad_norm": "optimizer.clip_norm",
+    "seed": "run.seed",
+    "data_seed": "data.seed",
 }
 _STATE = {
     "max_steps": "run.steps",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from cfgx.base.findings import Finding
@@ -67,7 +66,6 @@ class MegatronResume(Resume):
         elif loads_optimizer:
             yield from self._schedule()
         if not is_finetune and self.state.progress.step and self.state.native.get("scheduler"):
-            self._add_data_settings()
             said = (*_IN_SCHEDULER, *(() if loads_optimizer else _IN_GROUPS))
             yield from self.compare_settings(_IN_GROUPS, said)
 
@@ -216,13 +214,3 @@ class MegatronResume(Resume):
             "lr_decay_steps": decay,
             "lr_warmup_steps": warmup,
         }
-
-    def _add_data_settings(self) -> None:
-        saved = self._saved
-        split = saved.get("split")
-        known = {
-            "data.seed": saved.get("seed"),
-            "data.blend": saved.get("data_path"),
-            "data.split": split.replace("/", ",").split(",") if isinstance(split, str) else None,
-        }
-        self.state = replace(self.state, settings=known | self.state.settings)
