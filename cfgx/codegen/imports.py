@@ -46,12 +46,13 @@ class ImportGroups(NamedTuple):
 
     def for_any_project(self) -> "ImportGroups":
         """As an import sorter leaves them at any line width, whether or not it knows the local modules."""
-        standard, third_party, local = ([_wrapped(line) for line in group] for group in self)
+        standard, third_party, local = ([wrapped(line) for line in group] for group in self)
         return ImportGroups(standard, third_party, local and ["# isort: split", *local])
 
 
-def _wrapped(line: str) -> str:
-    if len(line) <= _SORTER_WIDTH or not line.startswith("from "):
+def wrapped(line: str, *, always: bool = False) -> str:
+    """A `from` import with one name a line, if it is too long for an import sorter."""
+    if (len(line) <= _SORTER_WIDTH and not always) or not line.startswith("from "):
         return line
     start, _, names = line.partition(" import ")
     return "\n".join([f"{start} import (", *(f"    {name}," for name in names.split(", ")), ")"])

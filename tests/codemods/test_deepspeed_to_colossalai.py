@@ -206,7 +206,7 @@ def test_attributes_are_found_where_the_engine_found_them(line, expected):
 
 @pytest.mark.parametrize(
     ("line", "home"),
-    [("torchrun -m tool.train", ".booster_setup"), ("torchrun tool/train.py", "booster_setup")],
+    [("torchrun -m tool.train", "booster_setup"), ("torchrun tool/train.py", "booster_setup")],
 )
 def test_the_new_module_is_imported_as_the_launch_allows(line, home):
     files = {"tool/train.py": script(source="args.config"), "run.sh": line}

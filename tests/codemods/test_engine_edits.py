@@ -61,7 +61,7 @@ CASES = [
     (
         lambda c, n: c.replace(n, f"{c.symbol(n, 'm.new')}({code(n)}, {c.package(n, 'os')})"),
         '"""Doc."""\nimport m\n\nnew = old(m)\n',
-        '"""Doc."""\nimport os\nimport m\nfrom m import new as new_2\n\nnew = new_2(old(m), os)\n',
+        '"""Doc."""\n\nimport os\n\nimport m\nfrom m import new as new_2\n\nnew = new_2(old(m), os)\n',
     ),
 ]
 

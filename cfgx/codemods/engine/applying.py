@@ -18,7 +18,9 @@ from cfgx.base.values import Position
 from cfgx.base.writing import Rewritten, new_file_bytes
 from cfgx.codemods.engine.changes import CodeChange, Planned
 from cfgx.codemods.engine.edits import PREFIX, EditError, FileEdits, edited_text
+from cfgx.codemods.engine.import_paths import own_modules
 from cfgx.codemods.engine.project import Project
+from cfgx.codemods.engine.support import support_changes
 
 PARALLEL_FROM = 150_000
 """Characters of Python to rewrite, from which more processes repay their start."""
@@ -29,14 +31,19 @@ def apply(project: Project, changes: Sequence[CodeChange]) -> tuple[list[Rewritt
     results: dict[str, tuple[FileEdits, bytes | str]] = {}
     while True:
         _block_entangled(changes)
-        files = _gather(project, changes)
+        support = list(support_changes(project, changes))
+        files = _gather(project, [*changes, *support])
         stale = [file for file in files if file.path not in results or results[file.path][0] != file]
         results.update(
             (file.path, (file, result)) for file, result in zip(stale, _run_all(stale), strict=True)
         )
         failed = {file.path: fault for file in files if isinstance(fault := results[file.path][1], str)}
+        shared = {planned.path for change in support for planned in change.planned}
         victims = [
-            (change, path) for change in changes if not change.blocked for path in change.paths & set(failed)
+            (change, path)
+            for change in changes
+            if not change.blocked
+            for path in (change.paths | shared if change.supplied else change.paths) & set(failed)
         ]
         if not victims:
             break
@@ -51,7 +58,10 @@ def apply(project: Project, changes: Sequence[CodeChange]) -> tuple[list[Rewritt
         if new != project.data(path)
     ]
     created = {
-        path: text for change in changes if not change.blocked for path, text in change.created.items()
+        path: text
+        for change in (*changes, *support)
+        if not change.blocked
+        for path, text in change.created.items()
     }
     rewritten += [Rewritten(path, None, new_file_bytes(path, text)) for path, text in created.items()]
     said = [finding for change in changes for finding, _ in _said(change)]
@@ -135,16 +145,21 @@ def _gather(project: Project, changes: Sequence[CodeChange]) -> list[FileEdits]:
                     file(path).edits.append(edit)
             for path, lines in change.imports.items():
                 file(path).imports += lines
+            for path, lines in change.late_imports.items():
+                file(path).late_imports += lines
             for path, definitions in change.definitions.items():
                 file(path).definitions += definitions.values()
             for path, packages in change.retired.items():
                 file(path).retired |= packages
+    created = {path for change in changes if not change.blocked for path in change.created}
     for each in files.values():
         each.edits, each.definitions = list(dict.fromkeys(each.edits)), list(dict.fromkeys(each.definitions))
         if each.is_python:
             each.exported = {
                 n for path in project.importers(each.path) for n in project.imports(path)[each.path]
             }
+        if each.imports:
+            each.first_party, each.siblings = own_modules(project, each.path, created)
     return list(files.values())
 
 

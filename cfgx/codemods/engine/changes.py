@@ -16,12 +16,12 @@ from cfgx.base.findings import Finding, Severity
 from cfgx.base.values import Position
 from cfgx.base.writing import new_file_bytes
 from cfgx.codemods.engine.edits import EditKind, NodeEdit, todo_comment
-from cfgx.codemods.engine.launches import starts_of
 from cfgx.codemods.engine.module import Module, bound_name, imported_name
 from cfgx.codemods.engine.nodes import module_of, parent, position, statement_of
 from cfgx.codemods.engine.project import Project
-from cfgx.codemods.engine.snippets import snippet, whole
+from cfgx.codemods.engine.snippets import snippet
 
+SUPPORT_MARK = "# Support module, format 2. Edit it freely: a later migration only adds to it."
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.List, ast.Dict)
 _USUAL_ALIASES = {"torch.distributed": "dist", "numpy": "np"}
 
@@ -37,6 +37,15 @@ class Planned(NamedTuple):
     def place(self) -> tuple[str, tuple[int, ...]]:
         edit = self.edit
         return self.path, (edit.start, edit.end) if isinstance(edit, TextEdit) else edit.span
+
+
+class Supplied(NamedTuple):
+    """A definition that the code at `at` takes from the support module, and its name there."""
+
+    at: ast.AST
+    template: Path
+    name: str
+    local: str
 
 
 def code(node: ast.expr) -> str:
@@ -71,6 +80,9 @@ class CodeChange:
         self.planned: list[Planned] = []
         self.created: dict[str, str] = {}
         self.imports: dict[str, list[str]] = {}
+        self.late_imports: dict[str, list[str]] = {}
+        """A line that extends `sys.path`, and the imports that need it."""
+        self.supplied: list[Supplied] = []
         self.definitions: dict[str, dict[str, str]] = {}
         self.retired: dict[str, set[str]] = {}
         self.claimed: set[tuple[str, object]] = set()
@@ -250,29 +262,20 @@ class CodeChange:
         return name
 
     def support(self, at: ast.AST, template: Path, name: str) -> str:
-        """Put the whole template beside the file, and import `name` from it."""
-        path = module_of(at).path
-        self.create(os.path.join(os.path.dirname(path), template.name), whole(template))
-        memo, key = self.project.memo, (CodeChange._is_in_package, path)
-        if key not in memo:
-            memo[key] = self._is_in_package(module_of(at))
-        return self.symbol(at, f"{'.' if memo[key] else ''}{template.stem}.{name}")
-
-    def _is_in_package(self, module: Module) -> bool:
-        if any(imported_name(alias).startswith(".") for alias in module.aliases):
-            return True
-        folder, name = os.path.split(module.path)
-        launches = [start.launch for start in starts_of(self.project, [module.path])]
-        if launches and all(each.is_module and "." in each.script.shown for each in launches):
-            return True
-        if "__main__" in module.text:
-            return False
-        by_bare_name = (
-            self.project.resolve(each, name[:-3]) == module.path
-            and re.search(rf"(?m)^\s*(?:from|import) {re.escape(name[:-3])}\b", self.text(each))
-            for each in self.project.importers(module.path)
-        )
-        return bool(folder and self.project.importers(module.path)) and not any(by_bare_name)
+        """The name to write at `at` for a definition of the support module that `template` makes."""
+        module = module_of(at)
+        for alias in module.aliases:
+            package, _, imported = imported_name(alias).rpartition(".")
+            if (
+                imported == name
+                and package.rpartition(".")[2] == template.stem
+                and parent(parent(alias)) is module.tree
+            ):
+                home = self.project.resolve(module.path, package)
+                if home and SUPPORT_MARK.encode() in self.project.data(home):
+                    return bound_name(alias)
+        self.supplied.append(Supplied(at, template, name, self.fresh(at, name)))
+        return self.supplied[-1].local
 
 
 def _only_imports(module: Module, name: str, qualified: str | None = None) -> bool:

@@ -42,6 +42,12 @@ class FileEdits:
     text_todos: list[TextEdit] = field(default_factory=list)
     """These two are for a file that is not Python."""
     imports: list[str] = field(default_factory=list)
+    late_imports: list[str] = field(default_factory=list)
+    """Lines that extend `sys.path`, and the imports that need them."""
+    first_party: set[str] = field(default_factory=set)
+    """Top-level modules that an import sorter finds at the repository's root."""
+    siblings: set[str] = field(default_factory=set)
+    """The repository's other top-level modules that the file imports."""
     definitions: list[str] = field(default_factory=list)
     retired: set[str] = field(default_factory=set)
     """Packages whose unused imports go, even those that were unused before."""

@@ -6,24 +6,31 @@ import ast
 from typing import Any
 
 import libcst as cst
-from libcst.helpers import get_full_name_for_node
 
-from cfgx.codegen.imports import imports_of, is_standard, sort_imports
 from cfgx.codemods.engine import layout
 from cfgx.codemods.engine.edits import FileEdits
+from cfgx.codemods.engine.import_order import ImportBlock, imported_module, set_apart
 from cfgx.syntax.python_parser import python_tree
 
 _BLANK = cst.EmptyLine(indent=False)
 
 
 def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst.Module:
-    if not file.imports and not file.definitions:
+    if not file.imports and not file.late_imports and not file.definitions:
         return edited
-    body: list[Any] = list(edited.body)
     place = _end_of_imports(edited, original)
-    wanted = python_tree("\n".join(file.imports)).body
-    lines = sort_imports(each for statement in wanted for each in imports_of(statement))
-    new = layout.statements(edited, "\n".join(lines.third_party), 0)
+    head = ImportBlock(edited, list(edited.body[:place]), file)
+    head.add(file.imports)
+    body: list[Any] = [*head.statements, *edited.body[place:]]
+    if len(head.statements) > place == int(original.get_docstring() is not None) and place < len(edited.body):
+        body[len(head.statements)] = set_apart(edited.body[place])
+    place = len(head.statements)
+    new: list[Any] = []
+    if file.late_imports:
+        late = ImportBlock(edited, [], file)
+        late.add(line for line in file.late_imports if line.startswith("from "))
+        paths = dict.fromkeys(line for line in file.late_imports if not line.startswith("from "))
+        new += [_BLANK, *layout.statements(edited, "\n".join(paths), 0), *late.statements]
     for definition in file.definitions:
         new += [_BLANK, _BLANK, *layout.statements(edited, definition, 0)]
     if file.definitions and place < len(body):
@@ -32,11 +39,6 @@ def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst
             leading.pop(0)
         body[place] = body[place].with_changes(leading_lines=[_BLANK, _BLANK, *leading])
     body[place:place] = new
-    known = [at + 1 for at, each in enumerate(body[:place]) if is_standard(_imported_module(each))]
-    at = max(
-        known, default=next((at for at, each in enumerate(body[:place]) if _imported_module(each)), place)
-    )
-    body[at:at] = layout.statements(edited, "\n".join(lines.standard), 0)
     return edited.with_changes(body=layout.settle(body)[0])
 
 
@@ -44,18 +46,11 @@ def _end_of_imports(edited: cst.Module, original: cst.Module) -> int:
     """After the last import that comes before any definition and any edit."""
     place = int(original.get_docstring() is not None)
     for index, (new, old) in enumerate(zip(edited.body, original.body, strict=False)):
-        if _imported_module(new):
+        if imported_module(new):
             place = index + 1
         elif isinstance(old, cst.FunctionDef | cst.ClassDef) or not new.deep_equals(old):
             break
     return place
-
-
-def _imported_module(statement: Any) -> str:
-    small = statement.body[0] if isinstance(statement, cst.SimpleStatementLine) else None
-    if isinstance(small, cst.ImportFrom):
-        return "." * len(small.relative) + ((small.module and get_full_name_for_node(small.module)) or "")
-    return small.names[0].evaluated_name if isinstance(small, cst.Import) else ""
 
 
 def _read_names(text: str) -> set[str]:
@@ -70,7 +65,7 @@ def _read_names(text: str) -> set[str]:
 
 
 def drop_unused(tree: cst.Module, file: FileEdits) -> cst.Module:
-    added = {line.split()[-1] for line in file.imports}
+    added = {line.split()[-1] for line in (*file.imports, *file.late_imports)}
     return tree.visit(
         _Dropper(_read_names(file.text) | added, _read_names(tree.code) | file.exported, file.retired)
     )
@@ -110,7 +105,7 @@ class _Dropper(cst.CSTTransformer):
         return updated_node.with_changes(body=body, footer=[*footer, *updated_node.footer])
 
     def _kept(self, statement: Any) -> Any:
-        module = _imported_module(statement)
+        module = imported_module(statement)
         if not module or len(statement.body) > 1 or isinstance(statement.body[0].names, cst.ImportStar):
             return statement
         small = statement.body[0]

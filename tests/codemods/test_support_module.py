@@ -1,0 +1,134 @@
+"""Where the support module goes, and that each script imports it however it is started."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cfgx.base import writing
+from cfgx.codemods.engine.applying import apply
+from cfgx.codemods.engine.changes import CodeChange
+from cfgx.codemods.engine.project import Project
+from cfgx.job.scanning import scan
+from tests.codemods.helpers import lay_out
+
+TEMPLATE = '''"""Toy support."""
+
+import json
+import math
+
+
+def root(x):
+    return math.sqrt(x)
+
+
+def first():
+    return root(4)
+
+
+def second():
+    return json.dumps(root(9))
+'''
+USE = "print(old.first())\n"
+SCRIPT = 'import old\n\nif __name__ == "__main__":\n    print(old.first())\n'
+
+
+def migrate(folder, template):
+    """Each `old.NAME` becomes the support module's NAME. A file that says BLOCKED is left."""
+    project = Project(str(folder), scan(str(folder)))
+    changes = []
+    for module in project.mentioning("old."):
+        change = CodeChange(project, module.tree.body[0])
+        for node, name in project.flow.references(module, "old"):
+            change.replace(node, change.support(node, template, name.partition(".")[2]))
+        change.blocked = "BLOCKED" in module.text
+        changes.append(change)
+    writing.write(apply(project, changes)[0])
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("toy*.py"))
+
+
+@pytest.fixture(scope="module")
+def template(tmp_path_factory):
+    path = tmp_path_factory.mktemp("templates") / "toy.py"
+    path.write_text(TEMPLATE)
+    return path
+
+
+def printed(folder, command):
+    return subprocess.check_output([sys.executable, "-BS", *command.split()], cwd=folder, text=True).split()
+
+
+def ruff_findings(folder):
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", "E4,F,I", "-q"]
+    return subprocess.run(command, cwd=folder, text=True, capture_output=True).stdout
+
+
+LAYOUTS = {
+    "one script": ({"a/train.py": SCRIPT}, "a/toy.py", ["a/train.py"], False),
+    "a loop below its script": (
+        {"train.py": "import lib.loop  # noqa: F401\n" + SCRIPT, "lib/loop.py": "import old\n\n" + USE},
+        "toy.py",
+        ["train.py", "-m train"],
+        False,
+    ),
+    "scripts in two folders": (
+        {"a/train.py": SCRIPT, "b/c/train.py": SCRIPT},
+        "toy.py",
+        ["a/train.py", "b/c/train.py", "-m a.train", "-m b.c.train"],
+        True,
+    ),
+    "started in both ways": (
+        {"a/train.py": SCRIPT, "README.md": "Run `python -m a.train`.\n"},
+        "a/toy.py",
+        ["a/train.py", "-m a.train"],
+        True,
+    ),
+    "only a package's file": (
+        {"train.py": "import lib.loop  # noqa: F401\n", "lib/loop.py": "import old\n\n" + USE},
+        "lib/toy.py",
+        ["train.py"],
+        False,
+    ),
+    "scripts that share a package": (
+        {
+            "lib/__init__.py": "",
+            "lib/data.py": "",
+            "a/train.py": "import old\n\nfrom lib import data  # noqa: F401\n\n" + USE,
+            "lib/deep/__init__.py": "",
+            "lib/deep/run.py": "import old\n\nfrom .. import data  # noqa: F401\n\n" + USE,
+        },
+        "lib/toy.py",
+        ["-m a.train", "-m lib.deep.run"],
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize(("files", "home", "commands", "extends_path"), LAYOUTS.values(), ids=LAYOUTS)
+def test_every_launch_finds_the_one_module(tmp_path, template, files, home, commands, extends_path):
+    lay_out(tmp_path, files)
+    assert migrate(tmp_path, template) == [home]
+    for command in commands:
+        assert set(printed(tmp_path, command)) == {"2.0"}
+    assert any("sys.path" in Path(tmp_path, name).read_text() for name in files) == extends_path
+    assert ruff_findings(tmp_path) == ""
+
+
+def test_a_later_run_adds_to_the_users_copy(tmp_path, template):
+    other = "import old\n\nprint(old.second())\n"
+    lay_out(tmp_path, {"a/train.py": SCRIPT, "b/train.py": other + "BLOCKED\n"})
+    assert migrate(tmp_path, template) == ["a/toy.py"]
+    support = tmp_path / "a/toy.py"
+    assert "second" not in support.read_text()
+    support.write_text(support.read_text().replace("math.sqrt(x)", "-math.sqrt(x)"))
+    lay_out(tmp_path, {"b/train.py": other})
+    assert migrate(tmp_path, template) == ["a/toy.py"]
+    assert printed(tmp_path, "a/train.py") + printed(tmp_path, "b/train.py") == ["-2.0", "-3.0"]
+    assert ruff_findings(tmp_path) == ""
+
+
+def test_another_file_of_that_name_stays(tmp_path, template):
+    lay_out(tmp_path, {"train.py": SCRIPT, "toy.py": "first = None\n"})
+    assert migrate(tmp_path, template) == ["toy.py", "toy_2.py"]
+    assert printed(tmp_path, "train.py") == ["2.0"]
