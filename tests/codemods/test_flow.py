@@ -34,3 +34,29 @@ def test_a_value_reaches_its_uses_and_no_others(tmp_path, text):
     reached = [each for use in project.flow.uses(call) if (each := attribute_of(use))]
     assert [each.attr for each in reached] == ["hit"]
     assert call in [origin.node for origin in project.flow.origins(reached[0].value)]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train.py": "from deepspeed import *\ninitialize(model=m)\n"},
+        {"train.py": "from math import *\nfrom deepspeed import *\ninitialize(model=sqrt(m))\n"},
+        {
+            "train.py": "from common import *\ndeepspeed.initialize(model=m)\n",
+            "common.py": "import deepspeed\n",
+        },
+        {"train.py": "from common import *\ninitialize(model=m)\n", "common.py": "from deepspeed import *\n"},
+        {"train.py": "import deepspeed\nstart = deepspeed.initialize\nstart(model=m)\n"},
+        {"train.py": "import deepspeed\nbackend = deepspeed\nbackend.initialize(model=m)\n"},
+        {"train.py": "import importlib\nds = importlib.import_module('deepspeed')\nds.initialize(model=m)\n"},
+        {
+            "train.py": "from common import pick\npick()(model=m)\n",
+            "common.py": "import deepspeed\ndef pick():\n    return deepspeed.initialize\n",
+        },
+    ],
+)
+def test_a_call_is_found_under_any_name(files):
+    found = Project(".", files, texts=files).calling("deepspeed.initialize")
+    assert {module.path: [call.keywords[0].arg for call in calls] for module, calls in found.items()} == {
+        "train.py": ["model"]
+    }

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import os
 import re
 import symtable
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from cfgx.base.edits import OverlapError, TextEdit
@@ -19,7 +20,10 @@ from cfgx.base.writing import Rewritten, new_file_bytes
 from cfgx.codemods.engine.changes import CodeChange, Planned
 from cfgx.codemods.engine.edits import PREFIX, EditError, FileEdits, edited_text
 from cfgx.codemods.engine.import_paths import own_modules
+from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.project import Project
+from cfgx.codemods.engine.resolving import star_imports
+from cfgx.codemods.engine.scopes import name_bindings
 from cfgx.codemods.engine.support import support_changes
 
 PARALLEL_FROM = 150_000
@@ -155,12 +159,37 @@ def _gather(project: Project, changes: Sequence[CodeChange]) -> list[FileEdits]:
     for each in files.values():
         each.edits, each.definitions = list(dict.fromkeys(each.edits)), list(dict.fromkeys(each.definitions))
         if each.is_python:
-            each.exported = {
-                n for path in project.importers(each.path) for n in project.imports(path)[each.path]
-            }
+            _note_shared_names(project, each, files)
         if each.imports:
             each.first_party, each.siblings = own_modules(project, each.path, created)
     return list(files.values())
+
+
+def _note_shared_names(project: Project, file: FileEdits, files: Mapping[str, FileEdits]) -> None:
+    """What other files take from this one, and what this one takes from a retired library's `*`."""
+    for path in project.importers(file.path):
+        file.exported |= project.imports(path)[file.path]
+    if "*" in file.exported:
+        for user in project.mentioning("import *", among=project.above(file.path)[1:]):
+            retired = files[user.path].retired if user.path in files else set()
+            taken = _unbound_names(project, user).items()
+            file.exported |= {name for name, meant in taken if meant.partition(".")[0] not in retired}
+    if file.retired and (module := project.module(file.path)):
+        for star in star_imports(module):
+            if star.partition(".")[0] in file.retired:
+                unbound = _unbound_names(project, module).items()
+                file.starred[star] = {name for name, meant in unbound if meant in ("", f"{star}.{name}")}
+
+
+def _unbound_names(project: Project, module: Module) -> dict[str, str]:
+    """The names that only a `*` can supply: the imported name of each, or its own, or "" if unknown."""
+    flow = project.flow
+    loads = (node for nodes in module.loads.values() for node in nodes if isinstance(node, ast.Name))
+    return {
+        load.id: flow.name(load) or (load.id if flow.bindings(load) else "")
+        for load in loads
+        if not hasattr(builtins, load.id) and load.id != "__file__" and not name_bindings(load)
+    }
 
 
 def _run_all(files: Sequence[FileEdits]) -> list[bytes | str]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,13 +16,16 @@ from cfgx.base.files import to_text
 from cfgx.base.findings import Finding, Severity
 from cfgx.base.values import Position
 from cfgx.base.writing import new_file_bytes
-from cfgx.codemods.engine.edits import EditKind, NodeEdit, todo_comment
+from cfgx.codegen.literals import literal
+from cfgx.codemods.engine.branches import off_by_default
+from cfgx.codemods.engine.edits import FAULT_HINT, EditKind, NodeEdit, fault_message, todo_comment
 from cfgx.codemods.engine.module import Module, bound_name, imported_name
 from cfgx.codemods.engine.nodes import module_of, parent, position, statement_of
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.engine.snippets import snippet
 
 SUPPORT_MARK = "# Support module, format 2. Edit it freely: a later migration only adds to it."
+_STUBS = Path(__file__).parent / "templates" / "stubs.py"
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.List, ast.Dict)
 _USUAL_ALIASES = {"torch.distributed": "dist", "numpy": "np"}
 
@@ -174,6 +178,42 @@ class CodeChange:
         """Migrate the job all the same. Only for what fails loudly or has no bearing on training."""
         self.remarks.append(self._marked(at, rule, message, hint))
 
+    def unsupported(self, at: ast.AST, rule: str, message: str, hint: str) -> bool:
+        """Block on the main path. On a branch that is off by default, have `at` raise. False if blocked."""
+        job = None if isinstance(self.anchor, Position) else self.anchor
+        branch = off_by_default(self.project, at, job)
+        if branch is None:
+            self.block(at, rule, message, hint)
+            return False
+        stub, named = self.helper(at, _STUBS, "not_migrated"), at.func if isinstance(at, ast.Call) else at
+        feature = (isinstance(named, ast.expr) and self.project.flow.name(named)) or branch.option
+        raising = f"{stub}({literal(feature or message)})"
+        if isinstance(named, ast.expr) and not isinstance(getattr(named, "ctx", None), ast.Store | ast.Del):
+            self.replace(named, raising)
+        else:
+            self.insert_before(at, raising)
+        when = f"a run that sets {branch.option}" if branch.option else "nothing calls this code, and a call"
+        self.note(at, rule, f"{message}; {when} now stops here", hint, "warning")
+        for start in branch.chosen_by:
+            self.todo(
+                start.launch.position, rule, f"this run sets {branch.option}, which was not migrated", hint
+            )
+        return True
+
+    def old_checkpoints(self, at: ast.AST, source: str, target: str) -> None:
+        """Warn where a job loads a checkpoint. `source` and `target` are dialects."""
+        message = f"the migrated job cannot resume from a checkpoint that {source} wrote"
+        hint = f"Convert it first: `cfgx checkpoint convert DIR --to {target} -o NEW_DIR`."
+        self.note(at, "old-checkpoints", message, hint, "warning")
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """A fault of cfgx's own while this job is planned leaves this job alone."""
+        try:
+            yield
+        except Exception as error:
+            self.block(self.anchor, "edit-failed", fault_message(error), FAULT_HINT)
+
     def note(
         self, at: ast.AST | Position, rule: str, message: str, hint: str = "", severity: Severity = "info"
     ) -> None:
@@ -206,10 +246,10 @@ class CodeChange:
 
     def fresh(self, at: ast.AST, name: str) -> str:
         """`name`, or one like it, that the file does not use."""
-        taken = module_of(at).identifiers
-        return next(
-            each for n in itertools.count(1) if (each := f"{name}_{n}" if n > 1 else name) not in taken
-        )
+        module = module_of(at)
+        names = (f"{name}_{n}" if n > 1 else name for n in itertools.count(1))
+        free = (each for each in names if each not in module.identifiers)
+        return next(each for each in free if not self.project.flow.is_star_defined(module, each))
 
     def symbol(self, at: ast.AST, qualified: str) -> str:
         """The name to write at `at` for a class or function; `from ... import` is added if need be."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
+import traceback
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -11,6 +12,7 @@ from cfgx.base.edits import TextEdit, splice
 from cfgx.codemods.engine.module import NodeSpan
 
 PREFIX = "TODO(cfgx)"
+FAULT_HINT = "Migrate it by hand, and report this."
 WIDTH = 100
 MARKER = re.compile(r"\0(\d+) (\d+) (\d+) (\d+) ([^\0]*)\0")
 """Stands in new code for an expression of the file, by its span and its text."""
@@ -49,6 +51,8 @@ class FileEdits:
     siblings: set[str] = field(default_factory=set)
     """The repository's other top-level modules that the file imports."""
     definitions: list[str] = field(default_factory=list)
+    starred: dict[str, set[str]] = field(default_factory=dict)
+    """For each library that is imported with `*`, the names that the file took from it."""
     retired: set[str] = field(default_factory=set)
     """Packages whose unused imports go, even those that were unused before."""
     exported: set[str] = field(default_factory=set)
@@ -57,6 +61,13 @@ class FileEdits:
 
 class EditError(Exception):
     """The edits cannot be made safely."""
+
+
+def fault_message(error: Exception) -> str:
+    """Names the place in cfgx, since no traceback is shown."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    said = " ".join(str(error).split())[:200]
+    return f"cfgx itself failed in {frame.name}, with {type(error).__name__}: {said}".rstrip(": ")
 
 
 def todo_comment(code: str, message: str, hint: str) -> tuple[str, ...]:

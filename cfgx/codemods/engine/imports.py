@@ -66,14 +66,16 @@ def _read_names(text: str) -> set[str]:
 
 def drop_unused(tree: cst.Module, file: FileEdits) -> cst.Module:
     added = {line.split()[-1] for line in (*file.imports, *file.late_imports)}
-    return tree.visit(
-        _Dropper(_read_names(file.text) | added, _read_names(tree.code) | file.exported, file.retired)
-    )
+    is_used = _read_names(tree.code) | file.exported
+    idle_stars = {module for module, names in file.starred.items() if names.isdisjoint(is_used)}
+    return tree.visit(_Dropper(_read_names(file.text) | added, is_used, file.retired, idle_stars))
 
 
 class _Dropper(cst.CSTTransformer):
-    def __init__(self, was_used: set[str], is_used: set[str], retired: set[str]) -> None:
-        self.was_used, self.is_used, self.retired = was_used, is_used, retired
+    def __init__(
+        self, was_used: set[str], is_used: set[str], retired: set[str], idle_stars: set[str]
+    ) -> None:
+        self.was_used, self.is_used, self.retired, self.idle_stars = was_used, is_used, retired, idle_stars
 
     def on_visit(self, node: cst.CSTNode) -> bool:
         return not isinstance(node, cst.SimpleStatementLine | cst.BaseExpression | cst.Parameters)
@@ -106,8 +108,10 @@ class _Dropper(cst.CSTTransformer):
 
     def _kept(self, statement: Any) -> Any:
         module = imported_module(statement)
-        if not module or len(statement.body) > 1 or isinstance(statement.body[0].names, cst.ImportStar):
+        if not module or len(statement.body) > 1:
             return statement
+        if isinstance(statement.body[0].names, cst.ImportStar):
+            return None if module in self.idle_stars else statement
         small = statement.body[0]
         is_from = isinstance(small, cst.ImportFrom)
         names = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import os
 import re
@@ -14,6 +15,7 @@ from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.module import Module
+from cfgx.codemods.engine.nodes import module_of
 from cfgx.job.pins import find_pin
 
 LIBRARIES = frozenset({"torch", "deepspeed", "colossalai", "transformers", "apex"})
@@ -115,6 +117,21 @@ class Project:
             if holds[path] and (module := self.module(path)):
                 found.append(module)
         return found
+
+    def calling(self, qualified: str) -> dict[Module, list[ast.Call]]:
+        """The calls of a library's function, under any name, by the file that holds each."""
+        package, name = qualified.partition(".")[0].encode(), qualified.rpartition(".")[2].encode()
+        named = re.compile(rb"%s(?:[(,)]|[ \t]*(?:[\r\n#(]|\Z)| (?:as|if|else) )" % name)
+        found: dict[Module, dict[ast.Call, None]] = defaultdict(dict)
+        for path in self.python_paths:
+            data = self.data(path)
+            if name not in data or not named.search(data):
+                continue
+            sees_it = package in data or any(package in self.data(each) for each in self.imports(path))
+            if sees_it and (module := self.module(path)):
+                for call in self.flow.calls(module, qualified):
+                    found[module_of(call)][call] = None
+        return {module: list(calls) for module, calls in found.items()}
 
     def resolve(self, importer: str, name: str) -> str | None:
         """The project's file that `import name` finds from `importer`. `name` may begin with dots."""

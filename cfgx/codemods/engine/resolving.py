@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.codemods.engine.module import Module, bound_name, imported_name
 from cfgx.codemods.engine.nodes import (
+    ancestors,
+    attribute_of,
     call_of,
+    constant,
     dotted,
     module_of,
     parent,
     scope_of,
 )
 from cfgx.codemods.engine.scopes import name_bindings, reaching
+from cfgx.frameworks.optimizers import listed_class
+from cfgx.schemas import colossalai_names
 
 if TYPE_CHECKING:
     from cfgx.codemods.engine.project import Project
@@ -31,6 +37,7 @@ class Resolver(ABC):
         self._bindings: dict[ast.AST, list[ast.AST]] = {}
         self._names: dict[ast.AST, str] = {}
         self._references: dict[tuple[Module, tuple[str, ...]], list[tuple[ast.expr, str]]] = {}
+        self._stars: dict[Module, list[str]] = {}
         self._depth = 0
 
     def name(self, node: ast.AST) -> str:
@@ -55,7 +62,33 @@ class Resolver(ABC):
             passed_on = [each for each in self.bindings(node) if isinstance(each, ast.alias)]
             return imported_name(passed_on[0]) if passed_on and passed_on[0] not in aliases else name
         passed_on = [] if bindings else [each for each in self.bindings(node) if isinstance(each, ast.alias)]
-        return imported_name(passed_on[0]) if passed_on else ""
+        if passed_on:
+            return imported_name(passed_on[0])
+        return "" if bindings or self.bindings(node) else self._from_library_star(module_of(node), node.id)
+
+    def _from_library_star(self, module: Module, name: str) -> str:
+        """No library is imported to list its names, so of several stars one must be known to have it."""
+        stars = self._library_stars(module)
+        if not stars or hasattr(builtins, name) or name.startswith("_"):
+            return ""
+        found = [f"{star}.{name}" for star in stars]
+        return found[0] if len(found) == 1 else next(filter(_is_known, found), "")
+
+    def _library_stars(self, module: Module) -> list[str]:
+        """The modules outside the project whose names a `*` brings in, also through the project's files."""
+        if module not in self._stars:
+            self._stars[module] = found = []
+            for star in star_imports(module):
+                path = self.project.resolve(module.path, star)
+                if path is None:
+                    found.append(star)
+                elif b"import *" in self.project.data(path) and (inner := self.project.module(path)):
+                    found += [each for each in self._library_stars(inner) if each not in found]
+        return self._stars[module]
+
+    def is_star_defined(self, module: Module, name: str) -> bool:
+        """Whether a `*` brings in one of the project's own definitions under that name."""
+        return any(not isinstance(each, ast.alias) for each in self._starred(module, name, set()))
 
     def references(self, module: Module, *packages: str) -> list[tuple[ast.expr, str]]:
         """Each longest dotted name in `module` that leads into one of `packages`, with its qualified name."""
@@ -64,17 +97,36 @@ class Resolver(ABC):
         return list(self._references[module, packages])
 
     def _find_references(self, module: Module, packages: tuple[str, ...]) -> list[tuple[ast.expr, str]]:
+        names = {bound_name(alias) for alias in module.aliases if self._may_lead(alias, packages)}
+        if "*" in names:
+            names |= module.loads.keys() - {name for _, name in module.bindings}
+        roots: list[ast.expr] = [
+            load
+            for name in names
+            for load in module.loads.get(name, ())
+            if isinstance(load, ast.Name) and self.name(load).partition(".")[0] in packages
+        ]
+        for call in (*module.calls.get("import_module", ()), *module.calls.get("__import__", ())):
+            if call.args and str(name := constant(call.args[0])).partition(".")[0] in packages:
+                self._names[call] = name
+                roots.append(call)
         found = []
-        for local in dict.fromkeys(
-            bound_name(alias) for alias in module.aliases if self._may_lead(alias, packages)
-        ):
-            for load in module.loads.get(local, ()):
-                if isinstance(load, ast.Name) and self.name(load).partition(".")[0] in packages:
-                    node: ast.expr = load
-                    while isinstance(above := parent(node), ast.Attribute):
-                        node = above
-                    found.append((node, self.name(node)))
+        for node in roots:
+            while isinstance(above := parent(node), ast.Attribute):
+                node = above
+            found.append((node, self.name(node)))
+            if self.name(node) in packages:
+                roots += self._held_in_variables(node)
         return sorted(found, key=lambda pair: (pair[0].lineno, pair[0].col_offset))
+
+    def _held_in_variables(self, package: ast.expr) -> Iterator[ast.expr]:
+        """The `backend` of each `backend.initialize` in the same file, after `backend = deepspeed`."""
+        for use in self.uses(package):
+            if use is not package and module_of(use) is module_of(package) and attribute_of(use):
+                for above in ancestors(use):
+                    self._names.pop(above, None)
+                self._names[use] = self.name(package)
+                yield use
 
     def _may_lead(self, alias: ast.alias, packages: tuple[str, ...]) -> bool:
         """A module of the project may pass on a name that it has imported itself."""
@@ -89,9 +141,10 @@ class Resolver(ABC):
         )
 
     def calls(self, module: Module, *names: str) -> list[ast.Call]:
-        """The calls in `module` of any of these qualified names."""
+        """The calls of any of these qualified names that `module` refers to, also through a variable."""
         found = self.references(module, *(name.partition(".")[0] for name in names))
-        return [call for node, name in found if name in names and (call := call_of(node))]
+        uses = (use for node, name in found if name in names for use in self.uses(node))
+        return list(dict.fromkeys(filter(None, map(call_of, uses))))
 
     def bindings(self, load: ast.expr) -> list[ast.AST]:
         """What may have bound a name or an attribute, in whichever file."""
@@ -152,10 +205,24 @@ class Resolver(ABC):
         return found or self._starred(module, name, seen)
 
     def _starred(self, module: Module, name: str, seen: set[tuple[str, str]]) -> list[ast.AST]:
-        stars = (imported_name(alias)[:-1] for alias in module.aliases if alias.name == "*")
-        paths = (self.project.resolve(module.path, star[:-1] if star.strip(".") else star) for star in stars)
+        paths = (self.project.resolve(module.path, star) for star in star_imports(module))
         return [each for path in paths if path for each in self._global(path, name, seen)]
+
+    @abstractmethod
+    def uses(self, node: ast.expr) -> list[ast.expr]:
+        """Every expression that may evaluate to the value of `node`."""
 
     @abstractmethod
     def _fields(self, load: ast.Attribute) -> Iterator[ast.AST]:
         """What may have bound an object's attribute, which takes following the object."""
+
+
+def star_imports(module: Module) -> list[str]:
+    stars = (imported_name(alias)[:-1] for alias in module.aliases if alias.name == "*")
+    return [star[:-1] if star.strip(".") else star for star in stars]
+
+
+def _is_known(qualified: str) -> bool:
+    if qualified.startswith("colossalai."):
+        return bool(colossalai_names.having(qualified))
+    return qualified == "deepspeed.initialize" or listed_class(qualified) is not None
