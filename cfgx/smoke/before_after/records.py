@@ -19,7 +19,6 @@ class Record(NamedTuple):
     losses: list[float | None]
     rates: list[list[float]]
     moved: float
-    size: float
     waves: list[list[float]]
     half: bool
     device: str
@@ -50,8 +49,8 @@ def load_record(folder: Path) -> Record | None:
     waves: list[list[float]] = [
         list(map(sum, zip(*(shard["waves"][way] for shard in shards), strict=True))) for way in (0, 1)
     ]
-    moved, size = (math.sqrt(sum(shard[key] for shard in shards)) for key in ("moved", "size"))
-    return Record(losses, rates, moved, size, waves, any(rank["half"] for rank in ranks), ranks[0]["device"])
+    moved = math.sqrt(sum(shard["moved"] for shard in shards))
+    return Record(losses, rates, moved, waves, any(rank["half"] for rank in ranks), ranks[0]["device"])
 
 
 def differences(before: Record, after: Record) -> list[str]:
@@ -85,11 +84,15 @@ def _covers(rates: list[float], others: list[float], peak: float) -> bool:
 
 
 def weight_gap(before: Record, after: Record) -> float:
-    """An estimate of the distance between the final weights, as a share of how far they moved."""
+    """An estimate of the distance between the final weights, as a share of how far they moved.
+
+    Only movement counts, since one optimizer may hold a layer that is never used, and the other not. Other
+    first values still show, as they pick the waves.
+    """
     apart = min(
         math.dist(old, new) / math.sqrt(len(old)) for old, new in zip(before.waves, after.waves, strict=True)
     )
-    apart = max(apart, abs(before.moved - after.moved), abs(before.size - after.size))
+    apart = max(apart, abs(before.moved - after.moved))
     if before.moved:
         return apart / before.moved
     return math.inf if apart else 0.0
