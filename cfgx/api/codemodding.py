@@ -14,13 +14,18 @@ from cfgx.base.values import Position
 from cfgx.base.writing import Rewritten
 from cfgx.codemods.engine.applying import apply, left_earlier
 from cfgx.codemods.engine.changes import CodeChange
+from cfgx.codemods.engine.leftovers import skipped_links, stale_commands, without_a_job
 from cfgx.codemods.engine.project import Project
+from cfgx.codemods.engine.requirements import update_requirements
 from cfgx.codemods.migrations import find_migration
 from cfgx.job.job import SHELL_SUFFIXES
 from cfgx.job.scanning import scan
 from cfgx.translator.dialects import parse_dialect
 
 PathLike = str | os.PathLike[str]
+_INSTALLED = {"deepspeed", "colossalai"}
+"""The dialects that are one package and one launcher, which a migrated job no longer needs."""
+_IMPORTED_AS = {"colossalai-gpc": "colossalai.legacy"}
 
 
 @dataclass
@@ -112,9 +117,10 @@ def codemod(
                 "not-found", "there is no such file or folder", Position(named), "Check the path."
             )
     root = path if os.path.isdir(path) else os.path.dirname(path) or "."
+    links: list[str] = []
     project = Project(
         root,
-        scan(root, exclude),
+        scan(root, exclude, links),
         configs=[os.path.normpath(config) for config in configs],
         given=values or {},
         source_release=old_release,
@@ -129,6 +135,9 @@ def codemod(
         project.findings[:] = [f for f in project.findings if f.position and f.position.path in searched]
     result = Codemod(root, *apply(project, changes))
     result.findings += left_earlier(project, searched, result.findings)
+    if old.name != new.name:
+        _follow_up(result, project, changes, searched, old.name, new.name)
+    result.findings += skipped_links(project, [link for link in links if path in (root, link)])
     result.left = sum(change.blocked for change in changes)
     result.migrated = sum(bool(change.planned or change.created) and not change.blocked for change in changes)
     if verify_command is not None:
@@ -141,6 +150,29 @@ def codemod(
         result.written = True
         result.findings = [_moved(finding, result.rewritten) for finding in result.findings]
     return result
+
+
+def _follow_up(
+    result: Codemod,
+    project: Project,
+    changes: list[CodeChange],
+    searched: list[str],
+    source: str,
+    target: str,
+) -> None:
+    """What is left of the source: files with no job, the requirements, and commands in the docs."""
+    if source in _INSTALLED or not changes:
+        reached = {path for change in changes for path in change.program}
+        scripts = [path for path in searched if path.endswith(".py") and path not in reached]
+        beside = [path for path in project.below(*scripts) if path not in project and path not in reached]
+        result.findings += without_a_job(project, [*scripts, *beside], _IMPORTED_AS.get(source, source))
+    moved = [path for change in changes if change.planned and not change.blocked for path in change.scripts]
+    if moved and {source, target} <= _INSTALLED:
+        contents = {file.path: file.after for file in result.rewritten}
+        result.findings += update_requirements(project, moved, source, target, contents)
+        result.findings += stale_commands(project, moved, source)
+        files = (Rewritten(p, project.data(p) if p in project else None, new) for p, new in contents.items())
+        result.rewritten = sorted(file for file in files if file.before != file.after)
 
 
 def _around(path: str, changes: list[CodeChange]) -> list[CodeChange]:

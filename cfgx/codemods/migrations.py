@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import gc
+import os
 import pkgutil
+import traceback
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
@@ -39,7 +42,7 @@ def _plan(migrate: Migration, project: Project) -> list[CodeChange]:
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return list(migrate(project))
+        return _plan_around_faults(migrate, project)
     finally:
         if not gc.get_freeze_count():
             # This makes every object old; else the next allocation would start one such walk.
@@ -47,3 +50,37 @@ def _plan(migrate: Migration, project: Project) -> list[CodeChange]:
             gc.unfreeze()
         if collecting:
             gc.enable()
+
+
+def _plan_around_faults(migrate: Migration, project: Project) -> list[CodeChange]:
+    """A file on which cfgx itself fails is left, with the jobs that import it, and the plan is made again."""
+    failed: set[str] = set()
+    while True:
+        try:
+            changes = list(migrate(project))
+            break
+        except CfgxError:
+            raise
+        except Exception as error:
+            path = _file_in_hand(error)
+            if path is None or path in failed:
+                raise
+            failed.add(path)
+            project.give_up(path, error)
+    for change in changes if failed else ():
+        for path in sorted(failed.intersection(change.program)):
+            message = f"cfgx failed on {os.path.basename(path)}, which is part of this job"
+            change.block(change.anchor, "edit-failed", message, "Migrate this job by hand.")
+    return changes
+
+
+def _file_in_hand(error: Exception) -> str | None:
+    """The file of the innermost node or module that the failing code was working on."""
+    from cfgx.codemods.engine.module import Module
+
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        for value in frame.f_locals.values():
+            owner = value.__dict__.get("owner") if isinstance(value, ast.AST) else value
+            if isinstance(owner, Module):
+                return owner.path
+    return None

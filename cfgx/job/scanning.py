@@ -17,8 +17,8 @@ Rules = tuple[tuple[str, GitIgnoreSpec], ...]
 """Each .gitignore in force, outermost first, with the absolute folder that it speaks of."""
 
 
-def scan(root: str, exclude: Sequence[str] = ()) -> Iterator[str]:
-    """The regular files under `root`, in order. No link is followed: its target is listed, or outside."""
+def scan(root: str, exclude: Sequence[str] = (), links: list[str] | None = None) -> Iterator[str]:
+    """The regular files under `root`, in order. No link is followed; each is added to `links`."""
     try:
         excluded = GitIgnoreSpec.from_lines([_from_root(pattern, root) for pattern in exclude])
     except ValueError as error:
@@ -41,15 +41,17 @@ def scan(root: str, exclude: Sequence[str] = ()) -> Iterator[str]:
             rules += _read(absolute, ".gitignore")
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
-            if entry.name in _NEVER or not (is_folder or entry.is_file(follow_symlinks=False)):
+            if entry.name in _NEVER or not (is_folder or entry.is_symlink() or entry.is_file()):
                 continue
             full = absolute + entry.name + ("/" if is_folder else "")
             if _ignored(full, rules) or (exclude and excluded.match_file(full[len(top) :])):
                 continue
             if is_folder:
                 pending.append((entry.path, full, rules))
-            else:
+            elif not entry.is_symlink():
                 yield os.path.normpath(entry.path)
+            elif links is not None:
+                links.append(os.path.normpath(entry.path))
 
 
 def _from_root(pattern: str, root: str) -> str:

@@ -30,6 +30,10 @@ MEANINGS = {
     "output-exists": "A file that the command would write is there already. Give `--force` or another `-o`.",
     "several-jobs": "The folder holds more than one job. Name the launch script or config of one.",
     "no-job-found": "Nothing at that path looks like a training job. Name its file, or give `--from`.",
+    "outside-path": "The job imports a file of the same repository that lies outside PATH. The codemod "
+    "reads such a file and never changes it, so give a PATH that holds it.",
+    "link-skipped": "`cfgx codemod` follows no symbolic link, and this one leads to code outside PATH.",
+    "stale-command": "A command in the repository's docs uses the framework that its job has left.",
     "unquoted-arrow": "The shell took the `>` of SOURCE->TARGET for a redirection. Put it in quotes.",
     "unused-allow": "`--allow` names a setting in which the two jobs do not differ.",
     "round-trip": "The written files do not read back as the source's job. That is a fault in cfgx.",
@@ -89,6 +93,7 @@ _BY_ORIGIN = {
         "optimizer-attribute",
         "optimizer-member",
         "own-accumulation",
+        "pin",
         "pipeline",
         "plugin-class",
         "plugin-limits",

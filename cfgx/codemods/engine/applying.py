@@ -18,13 +18,14 @@ from cfgx.base.findings import Finding
 from cfgx.base.values import Position
 from cfgx.base.writing import Rewritten, new_file_bytes
 from cfgx.codemods.engine.changes import CodeChange, Planned
-from cfgx.codemods.engine.edits import PREFIX, EditError, FileEdits, edited_text
+from cfgx.codemods.engine.edits import PREFIX, EditError, FileEdits, edited_text, fault_message
 from cfgx.codemods.engine.import_paths import own_modules
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.engine.resolving import star_imports
 from cfgx.codemods.engine.scopes import name_bindings
 from cfgx.codemods.engine.support import support_changes
+from cfgx.codemods.engine.written_imports import missing_import
 
 PARALLEL_FROM = 150_000
 """Characters of Python to rewrite, from which more processes repay their start."""
@@ -33,6 +34,8 @@ _LEFT = re.compile(rf"(?m)^[ \t]*# {re.escape(PREFIX)} ([\w-]+): (.*(?:\n[ \t]*#
 
 def apply(project: Project, changes: Sequence[CodeChange]) -> tuple[list[Rewritten], list[Finding]]:
     results: dict[str, tuple[FileEdits, bytes | str]] = {}
+    for change in changes:
+        _block_if_outside(project, change)
     while True:
         _block_entangled(changes)
         support = list(support_changes(project, changes))
@@ -55,6 +58,11 @@ def apply(project: Project, changes: Sequence[CodeChange]) -> tuple[list[Rewritt
             reason = re.sub(r" at line \d+", "", failed[path])
             message = f"{os.path.basename(path)} cannot be rewritten: {reason}"
             change.block(change.anchor, "edit-failed", message, "Migrate this job by hand.")
+    for path, fault in failed.items():
+        message = f"its TODO comments cannot be written: {fault}"
+        project.findings.append(
+            Finding("edit-failed", "warning", message, Position(path), "See this report.")
+        )
     contents = {file.path: new for file in files if isinstance(new := results[file.path][1], bytes)}
     rewritten = [
         Rewritten(path, project.data(path), new)
@@ -68,7 +76,7 @@ def apply(project: Project, changes: Sequence[CodeChange]) -> tuple[list[Rewritt
         for path, text in change.created.items()
     }
     rewritten += [Rewritten(path, None, new_file_bytes(path, text)) for path, text in created.items()]
-    said = [finding for change in changes for finding, _ in _said(change)]
+    said = [finding for finding, _ in _said(changes)]
     return sorted(rewritten), list(dict.fromkeys([*project.findings, *said]))
 
 
@@ -85,8 +93,33 @@ def left_earlier(project: Project, paths: Iterable[str], findings: Sequence[Find
                     yield Finding(match[1], "error", message, where, "Remove the comment once it is done.")
 
 
-def _said(change: CodeChange) -> list[tuple[Finding, Planned | None]]:
-    return change.blockers if change.blocked else change.remarks
+def _said(changes: Iterable[CodeChange]) -> Iterator[tuple[Finding, Planned | None]]:
+    """A cause is said once in a file, at its first line. The report names the other lines."""
+    causes: dict[object, list[tuple[Finding, Planned | None]]] = defaultdict(list)
+    for change in changes:
+        for finding, comment in change.blockers if change.blocked else change.remarks:
+            path = finding.position and finding.position.path
+            causes[path, finding.code, finding.message, finding.severity].append((finding, comment))
+    for places in causes.values():
+        by_line = {each[0].position.line if each[0].position else 0: each for each in reversed(places)}
+        first, *others = sorted(by_line)
+        finding, comment = by_line[first]
+        if others:
+            lines = f"line{'s' * (len(others) > 1)} {', '.join(map(str, others))}"
+            finding = replace(finding, hint=f"{finding.hint} The same at {lines}.".strip())
+        yield finding, comment
+
+
+def _block_if_outside(project: Project, change: CodeChange) -> None:
+    """Jobs that lie outside PATH may share such a file, so it must not change."""
+    touched = {*(planned.path for planned in change.planned), *(c.path for _, c in change.blockers if c)}
+    if outside := sorted(path for path in touched if path not in project):
+        top = os.path.commonpath([os.path.abspath(each) for each in (project.root, *outside)])
+        message = (
+            f"the job needs changes in {os.path.relpath(outside[0], project.root)}, which is outside PATH"
+        )
+        hint = f"Run the codemod on {os.path.relpath(top, project.root)}, as seen from PATH."
+        change.block(change.anchor, "outside-path", message, hint)
 
 
 def _block_entangled(changes: Sequence[CodeChange]) -> None:
@@ -131,16 +164,17 @@ def _gather(project: Project, changes: Sequence[CodeChange]) -> list[FileEdits]:
         if path not in files:
             module = project.module(path) if path.endswith(".py") else None
             text = module.text if module else to_text(project.data(path))
-            files[path] = FileEdits(path, text, module.encoding if module else "utf-8", module is not None)
+            files[path] = FileEdits(
+                path, text, module.encoding if module else "utf-8", module is not None, project.target_release
+            )
         return files[path]
 
+    for path, edit, _ in (comment for _, comment in _said(changes) if comment and comment.path in project):
+        if isinstance(edit, TextEdit):
+            file(path).text_todos.append(edit)
+        else:
+            file(path).edits.append(edit)
     for change in changes:
-        comments = [planned for _, planned in _said(change) if planned]
-        for path, edit, _ in comments:
-            if isinstance(edit, TextEdit):
-                file(path).text_todos.append(edit)
-            else:
-                file(path).edits.append(edit)
         if not change.blocked:
             for path, edit, _ in change.planned:
                 if isinstance(edit, TextEdit):
@@ -154,7 +188,8 @@ def _gather(project: Project, changes: Sequence[CodeChange]) -> list[FileEdits]:
             for path, definitions in change.definitions.items():
                 file(path).definitions += definitions.values()
             for path, packages in change.retired.items():
-                file(path).retired |= packages
+                if path in project:
+                    file(path).retired |= packages
     created = {path for change in changes if not change.blocked for path in change.created}
     for each in files.values():
         each.edits, each.definitions = list(dict.fromkeys(each.edits)), list(dict.fromkeys(each.definitions))
@@ -171,7 +206,8 @@ def _note_shared_names(project: Project, file: FileEdits, files: Mapping[str, Fi
         file.exported |= project.imports(path)[file.path]
     if "*" in file.exported:
         for user in project.mentioning("import *", among=project.above(file.path)[1:]):
-            retired = files[user.path].retired if user.path in files else set()
+            edits = files[user.path].edits if user.path in files else []
+            retired = file.retired if any(edit.kind != "comment" for edit in edits) else set()
             taken = _unbound_names(project, user).items()
             file.exported |= {name for name, meant in taken if meant.partition(".")[0] not in retired}
     if file.retired and (module := project.module(file.path)):
@@ -214,9 +250,15 @@ def _run(file: FileEdits) -> bytes | str:
         text = rewrite(replace(file, text=plain))
         if missing := undefined_names(text) - undefined_names(plain):
             return f"the name {min(missing)} would be undefined"
+        if any(edit.kind != "comment" for edit in file.edits) and (
+            lack := missing_import(plain, text, file.release)
+        ):
+            return lack
         return (text if plain == file.text else unmasked(text)).encode(file.encoding, "surrogateescape")
     except (EditError, OverlapError, SyntaxError, UnicodeError) as error:
         return str(error)
+    except Exception as error:
+        return fault_message(error)
 
 
 def undefined_names(text: str) -> set[str]:

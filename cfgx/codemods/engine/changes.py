@@ -100,6 +100,17 @@ class CodeChange:
         said = (finding.position.path for finding, _ in self.blockers + self.remarks if finding.position)
         return {here.path, *said, *(planned.path for planned in self.planned)}
 
+    @property
+    def scripts(self) -> list[str]:
+        """The anchor's file, and all that import it."""
+        here = self.anchor if isinstance(self.anchor, Position) else position(self.anchor)
+        return self.project.above(here.path)
+
+    @property
+    def program(self) -> list[str]:
+        """Those, the files that the job edits, and all that they import."""
+        return self.project.below(*self.scripts, *sorted(p for p in self.paths if p.endswith(".py")))
+
     def _plan(self, kind: EditKind, node: ast.AST, *parts: str, neutral: bool = False) -> None:
         module = module_of(node)
         self.planned.append(Planned(module.path, NodeEdit(kind, module.span(node), parts), neutral))
@@ -288,6 +299,10 @@ class CodeChange:
     def retire(self, module: Module, *packages: str) -> None:
         """Drop the unused imports of these packages. Imports that an edit leaves unused go in any case."""
         self.retired.setdefault(module.path, set()).update(packages)
+        starred = (path for path, names in self.project.imports(module.path).items() if "*" in names)
+        for other in self.project.mentioning(packages, among=starred):
+            if not self.retired.get(other.path, set()).issuperset(packages):
+                self.retire(other, *packages)
 
     def helper(self, at: ast.AST, template: Path, name: str) -> str:
         """Copy a template's function, and what it needs, to the top of the file. Gives the name to call."""

@@ -39,6 +39,8 @@ class FileEdits:
     text: str
     encoding: str
     is_python: bool
+    release: str | None = None
+    """The target's, if one was named."""
     edits: list[NodeEdit] = field(default_factory=list)
     text_edits: list[TextEdit] = field(default_factory=list)
     text_todos: list[TextEdit] = field(default_factory=list)

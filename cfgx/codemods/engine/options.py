@@ -139,7 +139,7 @@ class Options:
 def _flags(call: ast.Call) -> list[str]:
     """The one that names the attribute comes last."""
     flags = [flag for flag in map(constant, call.args) if isinstance(flag, str) and flag.startswith("-")]
-    return sorted(flags[::-1], key=lambda flag: flag.startswith("--"))
+    return sorted(flags, key=lambda flag: (flag.startswith("--"), -flags.index(flag)))
 
 
 def _option_value(call: ast.Call, launch: Launch | None) -> Any:

@@ -7,12 +7,14 @@ import contextlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from cfgx.base.files import Files, codec_of, to_bytes, to_text
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
+from cfgx.codemods.engine.beside import Surroundings
+from cfgx.codemods.engine.edits import FAULT_HINT, fault_message
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import module_of
@@ -48,6 +50,7 @@ class Project:
         self.configs, self.given, self.world_size = configs, given, world_size
         self.source_release, self.target_release = source_release, target_release
         self.files = Files(texts)
+        self.surroundings = Surroundings(self.root)
         self.flow = Flow(self)
         self.findings: list[Finding] = []
         self._known = frozenset(self.paths)
@@ -105,6 +108,13 @@ class Project:
                 )
         return self._modules[path]
 
+    def give_up(self, path: str, error: Exception) -> None:
+        """Treat a file on which cfgx itself failed as one that does not parse, and forget all answers."""
+        self._modules[path], self.flow = None, Flow(self)
+        self.memo.clear()
+        message = f"the file is left as it is: {fault_message(error)}"
+        self.findings.append(Finding("edit-failed", "error", message, Position(path), FAULT_HINT))
+
     def mentioning(self, *needs: str | Sequence[str], among: Iterable[str] | None = None) -> list[Module]:
         """The modules whose bytes hold every one of `needs`; of a list, any. Only these are parsed."""
         groups = tuple(
@@ -142,20 +152,25 @@ class Project:
 
     def _search(self, folder: str, name: str) -> str | None:
         bare = name.lstrip(".")
-        level = len(name) - len(bare)
+        level, top = len(name) - len(bare), bare.partition(".")[0]
         if level:
             bases = [os.path.join(folder, *[".."] * (level - 1))]
-        elif bare.partition(".")[0] in LIBRARIES or bare.rpartition(".")[2] not in self._stems:
+            return self._among(bases, bare) or self._beside(bases, bare)
+        if top in LIBRARIES:
             return None
-        else:
+        found = None
+        if bare.rpartition(".")[2] in self._stems:
             bases = self.folders_above(folder)
-            bases += [os.path.join(base, "src") for base in bases]
-        for base in bases:
-            stem = os.path.join(base, *bare.split("."))
-            for path in map(os.path.normpath, (os.path.join(stem, "__init__.py"), f"{stem}.py")):
-                if path in self:
-                    return path
-        return None
+            found = self._among([*bases, *(os.path.join(base, "src") for base in bases)], bare)
+        return found or self._beside(self.surroundings.bases(top), bare)
+
+    def _among(self, bases: Iterable[str], name: str) -> str | None:
+        return next((path for path in _module_files(bases, name) if path in self), None)
+
+    def _beside(self, bases: Iterable[str], name: str) -> str | None:
+        around = self.surroundings
+        paths = (around.spelled(path) for path in _module_files(bases, name) if os.path.isfile(path))
+        return next((path for path in paths if path in self or around.is_outside(path)), None)
 
     @cached_property
     def _stems(self) -> frozenset[str]:
@@ -190,7 +205,7 @@ class Project:
     @cached_property
     def _importers(self) -> dict[str, list[str]]:
         importers = defaultdict(list)
-        for path in self.python_paths:
+        for path in _closure(self.python_paths, self.imports):
             for target in self.imports(path):
                 importers[target].append(path)
         return importers
@@ -215,6 +230,12 @@ class Project:
                 if pin := find_pin(self.files, folder, package):
                     return pin.release
         return None
+
+
+def _module_files(bases: Iterable[str], name: str) -> Iterator[str]:
+    for base in bases:
+        stem = os.path.join(base, *name.split("."))
+        yield from map(os.path.normpath, (os.path.join(stem, "__init__.py"), f"{stem}.py"))
 
 
 def _closure(start: Iterable[str], step: Callable[[str], Iterable[str]]) -> list[str]:
