@@ -1,6 +1,7 @@
 """The optimizer classes of PyTorch, Apex, DeepSpeed, ColossalAI and Transformers, and what each computes."""
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 from cfgx.schemas.keys import Key, schema
@@ -20,6 +21,8 @@ class OptimizerClass(NamedTuple):
     """Where its defaults differ from those of `owner`."""
     adds_eps_before_bias_correction: bool = False
     ignores_unknown_keywords: bool = False
+    speed_keywords: tuple[str, ...] = ()
+    """Keywords that `owner` lacks, and that have no bearing on the result."""
 
     def arguments(self) -> list[Key]:
         """Those of the latest release, with their defaults. The positional ones come first, in order."""
@@ -36,8 +39,8 @@ CLASSES = {
     ("torch", "AdamW"): OptimizerClass("adam", "torch", "torch.optim.AdamW", True),
     ("torch", "SGD"): OptimizerClass("sgd", "torch", "torch.optim.SGD"),
     ("torch", "Adagrad"): OptimizerClass("adagrad", "torch", "torch.optim.Adagrad"),
-    ("apex", "FusedAdam"): _FUSED_ADAM,
-    ("apex", "FusedSGD"): _FUSED_SGD,
+    ("apex", "FusedAdam"): _FUSED_ADAM._replace(speed_keywords=("capturable", "master_weights")),
+    ("apex", "FusedSGD"): _FUSED_SGD._replace(speed_keywords=("materialize_master_grads", "set_grad_none")),
     ("apex", "FusedLAMB"): _FUSED_LAMB,
     ("deepspeed", "FusedAdam"): _FUSED_ADAM,
     ("deepspeed", "DeepSpeedCPUAdam"): OptimizerClass(
@@ -94,6 +97,15 @@ def optimizer_class(qualified_name: str) -> OptimizerClass:
         return OptimizerClass(name.lower(), "torch", f"torch.optim.{name}")
     # A project's own `AdamW` need not be Adam, so it must not pass for the Plan's `adam` or `sgd`.
     return OptimizerClass(qualified_name, "torch", qualified_name)
+
+
+@cache
+def common_arguments(algorithm: str) -> frozenset[str]:
+    """The arguments that every listed class of the algorithm takes, under the same name."""
+    names = [
+        {key.dest for key in each.arguments()} for each in CLASSES.values() if each.algorithm == algorithm
+    ]
+    return frozenset(set.intersection(*names) if names else ())
 
 
 def is_elementwise(algorithm: str) -> bool:

@@ -12,7 +12,7 @@ from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, call_of, constant, parent
-from cfgx.frameworks.optimizers import listed_class, optimizer_class
+from cfgx.frameworks.optimizers import common_arguments, listed_class, optimizer_class
 
 TORCH_ADAM = "torch.optim.AdamW"
 """As a target it stands for `Adam` too: the one with the source's kind of decay is written."""
@@ -35,21 +35,6 @@ class _Signature(NamedTuple):
     """That keyword, if the class has one."""
 
 
-_ONLY_SPEED = frozenset(
-    {"foreach", "fused", "capturable", "set_grad_none", "materialize_master_grads", "fp32_optimizer_states"}
-    | {"nvme_offload_fraction", "nvme_offload_dir"}
-)
-_IDLE_AT = {
-    "bias_correction": True,
-    "amsgrad": False,
-    "maximize": False,
-    "differentiable": False,
-    "wd_after_momentum": False,
-    "master_weights": False,
-    "lr_decay": False,
-    "initial_accumulator_value": False,
-}
-_EVERYWHERE = frozenset({"lr", "betas", "eps", "weight_decay", "momentum", "dampening", "nesterov"})
 _HINT = "Build the optimizer by hand from a class that the target takes."
 
 
@@ -81,7 +66,7 @@ def _signature(qualified: str) -> _Signature:
     defaults: dict[str, Any] = {
         name: float(key.default)
         for name, key in keys.items()
-        if name in ("lr", "eps", "weight_decay") and isinstance(key.default, int | float)
+        if name in common_arguments(known.algorithm) and type(key.default) in (int, float)
     }
     if isinstance(known.decoupled, bool):
         return _Signature(family(qualified), order, defaults | {"decoupled": known.decoupled}, "")
@@ -138,7 +123,7 @@ def _plan(flow: Flow, call: ast.Call, source: str, target: str) -> tuple[str, _A
     if any(isinstance(arg, ast.Starred) for arg in call.args) or len(call.args) > len(old.order):
         raise _RefusedError("the optimizer's arguments come from a list")
     given = arguments(call, old.order)
-    stated = {*given, *_spread_names(flow, call)}
+    stated = {*given, *_spread_names(flow, call, source)}
     plan = _ArgumentEdits({}, [], {})
     mode = constant(given[old.switch]) if old.switch in given else old.defaults["decoupled"]
     if target == TORCH_ADAM and mode is not True:
@@ -167,18 +152,26 @@ def _spelling(source: str, name: str, value: ast.expr, old: _Signature, new: _Si
         return new.order[0]
     if name == old.switch:
         return new.switch
-    is_idle = name in _IDLE_AT and constant(value) == _IDLE_AT[name]
-    if name in _EVERYWHERE or (name == "bias_correction" and name in new.order) or old == new:
+    known = optimizer_class(source)
+    if (
+        name in common_arguments(known.algorithm)
+        or old == new
+        or (name == "bias_correction" and name in new.order)
+    ):
         return name
-    swallowed = optimizer_class(source).ignores_unknown_keywords and name not in old.order
-    if name in _ONLY_SPEED or is_idle or swallowed:
+    key = next((key for key in known.arguments() if key.dest == name), None)
+    if key is None:
+        if known.ignores_unknown_keywords or name in known.speed_keywords:
+            return ""
+    elif key.affects != "training" or constant(value) == key.default:
         return ""
     raise _RefusedError(f"the target's class has nothing like {name}={ast.unparse(value)}")
 
 
-def _spread_names(flow: Flow, call: ast.Call) -> set[str]:
+def _spread_names(flow: Flow, call: ast.Call, source: str) -> set[str]:
     """The keys of each `**options`, which must be spelt alike in every class."""
     names: set[str] = set()
+    common = common_arguments(optimizer_class(source).algorithm)
     for spread in (keyword.value for keyword in call.keywords if keyword.arg is None):
         (node, keys), *others = flow.origins(spread)
         found: list[Any] = [None]
@@ -186,7 +179,7 @@ def _spread_names(flow: Flow, call: ast.Call) -> set[str]:
             found = list(map(constant, node.keys))
         elif isinstance(node, ast.Call) and ast.unparse(node.func) == "dict" and not node.args:
             found = [keyword.arg for keyword in node.keywords]
-        if others or keys or not _EVERYWHERE.issuperset(found) or _is_changed(flow, node):
+        if others or keys or not common.issuperset(found) or _is_changed(flow, node):
             raise _RefusedError(f"the optimizer's arguments come from **{ast.unparse(spread)}")
         names.update(found)
     return names

@@ -9,6 +9,7 @@ import ast
 from pathlib import Path
 from typing import Any
 
+from cfgx.codegen.literals import literal
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.module import Module
@@ -17,6 +18,7 @@ from cfgx.codemods.engine.snippets import parameters
 from cfgx.codemods.shared.optimizers import class_name
 from cfgx.frameworks import deepspeed
 from cfgx.frameworks.colossalai import chained_cosine_overshoots
+from cfgx.schemas.keys import schema
 
 SCHEDULES = Path(__file__).parent / "templates" / "schedules.py"
 
@@ -36,19 +38,14 @@ _FUNCTIONS = {
     ("colossalai", "OneCycleLR"): "one_cycle_lr",
 }
 # ColossalAI's classes that are torch's, but for `total_steps` in second place.
-_TORCH_CLASSES = {
-    "CosineAnnealingLR": ("eta_min",),
-    "MultiStepLR": ("milestones", "gamma"),
-    "StepLR": ("step_size", "gamma"),
-    "ExponentialLR": ("gamma",),
-    "LambdaLR": ("lr_lambda",),
-    "MultiplicativeLR": ("lr_lambda",),
-}
-_OWN_DEFAULTS = {
-    "StepLR": {"step_size": "1"},
-    "ExponentialLR": {"gamma": "1.0"},
-    "MultiStepLR": {"milestones": "[]"},
-}
+_TORCH_CLASSES = (
+    "CosineAnnealingLR",
+    "MultiStepLR",
+    "StepLR",
+    "ExponentialLR",
+    "LambdaLR",
+    "MultiplicativeLR",
+)
 _NOT_THEIRS = ("first_at_own_rate", "runs_on", "flat_steps", "overshoot")
 _HINT = "Write the same curve as a torch LambdaLR, and run again."
 
@@ -95,13 +92,10 @@ def rewrite_scheduler(change: CodeChange, call: ast.Call) -> bool:
         )
         return False
     put = _habits(change, call, package, function)
-    lacks_peak = "warmup_max_lr" not in arguments(call, theirs) and not has_spread(call)
-    if (
-        function == "warmup_lr"
-        and lacks_peak
-        and not deepspeed.WARMUP_PEAK_IS_OPTIMIZER_RATE.holds_in(_release(change, call, package))
-    ):
-        put["warmup_max_lr"] = "0.001"
+    if function == "warmup_lr" and "warmup_max_lr" not in arguments(call, theirs) and not has_spread(call):
+        key = schema("deepspeed")["scheduler.params.WarmupLR.warmup_max_lr"]
+        if (peak := key.default_in(_release(change, call, package))) is not None:
+            put["warmup_max_lr"] = literal(peak, as_given=True)
     _point(change, call, site, change.helper(site, SCHEDULES, function), put=put, drop=strays)
     return True
 
@@ -128,7 +122,8 @@ def _to_torch(change: CodeChange, call: ast.Call, site: ast.expr, name: str) -> 
     if has_spread(call):
         change.block(call, "scheduler", f"the arguments of {name} come from a list or a dict", _HINT)
         return False
-    order = ("optimizer", "total_steps", *_TORCH_CLASSES[name], "last_epoch")
+    defaults = {key.dest: key.default for key in schema("colossalai").arguments(name)}
+    order = tuple(defaults)
     given = arguments(call, order)
     drop: list[str | int] = [each for each in given if each not in order]
     rename: dict[str | int, str] = {}
@@ -136,7 +131,13 @@ def _to_torch(change: CodeChange, call: ast.Call, site: ast.expr, name: str) -> 
         rename["total_steps"] = "T_max"
     else:
         drop.append(1 if len(call.args) > 1 else "total_steps")
-    put = {key: value for key, value in _OWN_DEFAULTS.get(name, {}).items() if key not in given}
+    if "milestones" in defaults:
+        defaults["milestones"] = []  # what its None stands for
+    put = {
+        key.dest: literal(defaults[key.dest], as_given=True)
+        for key in schema("torch").arguments(f"torch.optim.lr_scheduler.{name}")
+        if key.dest not in given and defaults.get(key.dest) not in (None, key.default)
+    }
     callee = class_name(change, site, f"torch.optim.lr_scheduler.{name}")
     _point(change, call, site, callee, put=put, drop=drop, rename=rename)
     return True
