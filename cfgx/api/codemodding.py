@@ -14,7 +14,12 @@ from cfgx.base.values import Position
 from cfgx.base.writing import Rewritten
 from cfgx.codemods.engine.applying import apply, left_earlier
 from cfgx.codemods.engine.changes import CodeChange
-from cfgx.codemods.engine.leftovers import skipped_links, stale_commands, without_a_job
+from cfgx.codemods.engine.leftovers import (
+    launched_without_a_job,
+    skipped_links,
+    stale_commands,
+    without_a_job,
+)
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.engine.requirements import update_requirements
 from cfgx.codemods.migrations import find_migration
@@ -166,6 +171,8 @@ def _follow_up(
         scripts = [path for path in searched if path.endswith(".py") and path not in reached]
         beside = [path for path in project.below(*scripts) if path not in project and path not in reached]
         result.findings += without_a_job(project, [*scripts, *beside], _IMPORTED_AS.get(source, source))
+    if not changes and not result.findings:
+        result.findings += launched_without_a_job(project, searched, source)
     moved = [path for change in changes if change.planned and not change.blocked for path in change.scripts]
     if moved and {source, target} <= _INSTALLED:
         contents = {file.path: file.after for file in result.rewritten}

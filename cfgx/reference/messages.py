@@ -204,9 +204,15 @@ _BY_ORIGIN = {
         "wrong-dialect",
     ),
 }
-MESSAGES = MEANINGS | {
-    code: f"{origin} The message itself gives the cause and the next step."
-    for origin, codes in _BY_ORIGIN.items()
-    for code in codes
-}
+RETIRED: tuple[str, ...] = ()
+"""Codes that an earlier release reported, and that may still stand in a TODO comment."""
+MESSAGES = (
+    MEANINGS
+    | {
+        code: f"{origin} The message itself gives the cause and the next step."
+        for origin, codes in _BY_ORIGIN.items()
+        for code in codes
+    }
+    | dict.fromkeys(RETIRED, "An earlier `cfgx codemod` reported it. Remove its TODO comment, and run again.")
+)
 """What `cfgx explain` says of each code."""

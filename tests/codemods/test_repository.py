@@ -108,6 +108,19 @@ def test_star_imports_go_only_when_nothing_needs_them():
     assert "from deepspeed" not in migrated(WAY, starred)["train.py"]
 
 
+def test_a_guard_goes_with_its_import():
+    guarded = "try:\n    import deepspeed\nexcept ImportError:\n    deepspeed = None\n"
+    after = migrated(WAY, JOB.replace("import deepspeed\nimport torch\n", f"import torch\n\n{guarded}"))
+    assert "deepspeed" not in after["train.py"] and "except" not in after["train.py"]
+
+
+def test_a_job_that_only_its_launcher_shows_is_a_finding(tmp_path):
+    lay_out(
+        tmp_path, {"train.py": "import transformers\n", "run.sh": "deepspeed train.py --deepspeed ds.json\n"}
+    )
+    assert said(codemod(tmp_path, "deepspeed", "colossalai"), "no-job-found") == [("run.sh", 0)]
+
+
 def planned(files, plan):
     project = Project(".", files, texts=files)
     rewritten, findings = apply(project, _plan(plan, project))

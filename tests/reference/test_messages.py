@@ -3,12 +3,12 @@ import pytest
 import cfgx
 from cfgx.checks.notices import NOTICES
 from cfgx.checks.registry import homes
-from cfgx.reference.messages import MEANINGS, MESSAGES
+from cfgx.reference.messages import MEANINGS, MESSAGES, RETIRED
 from scripts.freeze_release import reported_codes
 
 
 def test_the_table_holds_every_code_that_the_source_reports_and_no_other():
-    assert MESSAGES.keys() == reported_codes() - {*homes(), *NOTICES}
+    assert MESSAGES.keys() - set(RETIRED) == reported_codes() - {*homes(), *NOTICES}
 
 
 def test_explain_gives_a_codes_own_meaning_or_else_where_it_comes_from():

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Collection
 from typing import Any
 
 import libcst as cst
+import libcst.matchers as m
 
 from cfgx.codemods.engine import layout
 from cfgx.codemods.engine.edits import FileEdits
-from cfgx.codemods.engine.import_order import ImportBlock, imported_module, set_apart
+from cfgx.codemods.engine.import_order import ImportBlock, imported_module
 from cfgx.syntax.python_parser import python_tree
 
 _BLANK = cst.EmptyLine(indent=False)
@@ -22,8 +24,7 @@ def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst
     head = ImportBlock(edited, list(edited.body[:place]), file)
     head.add(file.imports)
     body: list[Any] = [*head.statements, *edited.body[place:]]
-    if len(head.statements) > place == int(original.get_docstring() is not None) and place < len(edited.body):
-        body[len(head.statements)] = set_apart(edited.body[place])
+    had_imports = any(map(imported_module, edited.body[:place]))
     place = len(head.statements)
     new: list[Any] = []
     if file.late_imports:
@@ -33,11 +34,14 @@ def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst
         new += [_BLANK, *layout.statements(edited, "\n".join(paths), 0), *late.statements]
     for definition in file.definitions:
         new += [_BLANK, _BLANK, *layout.statements(edited, definition, 0)]
-    if file.definitions and place < len(body):
+    if place < len(body) and (new or not had_imports):
+        is_definition = file.definitions or isinstance(body[place], cst.FunctionDef | cst.ClassDef)
         leading = list(body[place].leading_lines)
         while leading and not leading[0].comment:
             leading.pop(0)
-        body[place] = body[place].with_changes(leading_lines=[_BLANK, _BLANK, *leading])
+        body[place] = body[place].with_changes(
+            leading_lines=[*[_BLANK] * (2 if is_definition else 1), *leading]
+        )
     body[place:place] = new
     return edited.with_changes(body=layout.settle(body)[0])
 
@@ -53,11 +57,11 @@ def _end_of_imports(edited: cst.Module, original: cst.Module) -> int:
     return place
 
 
-def _read_names(text: str) -> set[str]:
-    """The names that are read, and those that `__all__` lists."""
+def _read_names(text: str, retired: Collection[str] = ()) -> set[str]:
+    """The names that are read, and those that `__all__` lists. `deepspeed = None` keeps no retired import."""
     names = set()
     for node in ast.walk(python_tree(text)):
-        if isinstance(node, ast.Name):
+        if isinstance(node, ast.Name) and not (isinstance(node.ctx, ast.Store) and node.id in retired):
             names.add(node.id)
         elif isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") == "__all__":
             names.update(str(each.value) for each in ast.walk(node) if isinstance(each, ast.Constant))
@@ -66,9 +70,21 @@ def _read_names(text: str) -> set[str]:
 
 def drop_unused(tree: cst.Module, file: FileEdits) -> cst.Module:
     added = {line.split()[-1] for line in (*file.imports, *file.late_imports)}
-    is_used = _read_names(tree.code) | file.exported
+    is_used = _read_names(tree.code, file.retired) | file.exported
     idle_stars = {module for module, names in file.starred.items() if names.isdisjoint(is_used)}
     return tree.visit(_Dropper(_read_names(file.text) | added, is_used, file.retired, idle_stars))
+
+
+def _is_emptied_guard(original: Any, updated: Any) -> bool:
+    """Whether it is a `try` or an `if` that held only imports that went, and binds nothing else."""
+    if not isinstance(updated, cst.Try | cst.If) or updated.orelse or updated.body.body:
+        return False
+    if isinstance(updated, cst.If):
+        return bool(original.body.body) and not m.findall(updated.test, m.Call() | m.NamedExpr())
+    imported = {name.value for name in m.findall(original.body, m.Name()) if isinstance(name, cst.Name)}
+    assigned = m.AssignTarget(~m.Name(m.MatchIfTrue(imported.__contains__)))
+    others = m.OneOf(m.Import(), m.ImportFrom(), m.FunctionDef(), m.ClassDef(), m.AnnAssign(), assigned)
+    return bool(imported) and not updated.finalbody and not m.findall(updated, others)
 
 
 class _Dropper(cst.CSTTransformer):
@@ -76,11 +92,14 @@ class _Dropper(cst.CSTTransformer):
         self, was_used: set[str], is_used: set[str], retired: set[str], idle_stars: set[str]
     ) -> None:
         self.was_used, self.is_used, self.retired, self.idle_stars = was_used, is_used, retired, idle_stars
+        self._emptied: set[cst.CSTNode] = set()
 
     def on_visit(self, node: cst.CSTNode) -> bool:
         return not isinstance(node, cst.SimpleStatementLine | cst.BaseExpression | cst.Parameters)
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
+        if _is_emptied_guard(original_node, updated_node):
+            self._emptied.add(updated_node)
         if not isinstance(updated_node, cst.IndentedBlock | cst.Module):
             return updated_node
         items: list[Any] = []
@@ -107,6 +126,8 @@ class _Dropper(cst.CSTTransformer):
         return updated_node.with_changes(body=body, footer=[*footer, *updated_node.footer])
 
     def _kept(self, statement: Any) -> Any:
+        if statement in self._emptied:
+            return None
         module = imported_module(statement)
         if not module or len(statement.body) > 1:
             return statement

@@ -59,6 +59,15 @@ def without_a_job(project: Project, paths: Iterable[str], package: str) -> Itera
             yield Finding("outside-path", "warning", message, first, "Give a PATH that holds it too.")
 
 
+def launched_without_a_job(project: Project, paths: Iterable[str], package: str) -> Iterator[Finding]:
+    """A job under a trainer library may show the package only in its launch line."""
+    for path in paths if package in _LAUNCHERS else ():
+        if path.endswith(SHELL_SUFFIXES) and needs(path, project.data(path), package):
+            message = f"this script uses {package}, but no job that cfgx can migrate was found"
+            hint = "If a trainer library builds the engine, `cfgx convert` can move the job."
+            yield Finding("no-job-found", "warning", message, Position(path), hint)
+
+
 def skipped_links(project: Project, links: Iterable[str]) -> Iterator[Finding]:
     """The links to code that is not among the project's files. One to a folder of data is of no interest."""
     root = os.path.realpath(project.root)
