@@ -99,6 +99,7 @@ _BY_ORIGIN = {
         "plugin-limits",
         "plugin-unknown",
         "plugin-unsupported",
+        "release-assumed",
         "removed-name",
         "required-input",
         "scheduler",

@@ -21,52 +21,103 @@ def from_launch(line, **files):
     return {"train.py": script(source="args.deepspeed_config"), "run.sh": f"{line}\n", **files}
 
 
+NET = """
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = torch.nn.Linear(2, 2)
+        self.head = torch.nn.Linear(2, 1)
+    def forward(self, x):
+        x = self.body(x)
+        return self.head(x)
+net = Net()"""
+ZERO_2 = {"zero_optimization": {"stage": 2}}
+ZERO_3 = {"zero_optimization": {"stage": 3}, "bf16": {"enabled": True}}
+
+
+def plain(loop=LOOP, net=NET, **keys):
+    return script(loop, net, **keys)
+
+
 @pytest.mark.parametrize(
     ("before", "expected"),
     [
-        (script(), "    booster.backward(engine(x), opt)\n    opt.step()\n    opt.zero_grad()\n"),
-        (script(), 'LowLevelZeroPlugin(stage=1, precision="fp32", max_norm=1.0)'),
-        (script(), "opt = torch.optim.AdamW(net.parameters(), lr=0.1, weight_decay=0.0)"),
-        (
-            script(gradient_accumulation_steps=4),
-            "    if micro_steps % accumulation_steps == 0:\n        opt.step()",
-        ),
-        (script(train_batch_size=64), "accumulation_steps = 64 // (2 * torch.distributed.get_world_size())"),
-        (script(zero_optimization={"stage": 3}, bf16={"enabled": True}), 'GeminiPlugin(precision="bf16"'),
-        (script(zero_optimization={"stage": 2, "cpu_offload": True}), "opt = HybridAdam("),
-        (
-            script(fp16={"enabled": True}, scheduler={"type": "WarmupLR"}),
-            "if not opt.overflow:\n        lr_scheduler.step()",
-        ),
-        (script(f"print(engine.config.vocab_size)\n    {LOOP}"), "print(engine.module.config.vocab_size)"),
-        (script(f"print(-engine.global_steps)\n    {LOOP}"), "print(-(micro_steps // accumulation_steps))"),
-        (
-            script(f"{LOOP}\n    engine.save_16bit_model(out)"),
-            'booster.save_model(engine, os.path.join(out, "pytorch_model.bin"))',
-        ),
-        (script(f"opt.zero_grad()\n    {LOOP}"), "for x in data:\n    booster.backward("),
-        (script("engine(x).backward()\n    engine.step()"), "booster.backward(engine(x), opt)"),
-        (
-            script(before="import deepspeed.comm as dist\ndist.barrier()"),
-            "import torch.distributed as dist\n",
-        ),
-        (
-            script("fit(engine)", "def fit(e):\n    e.backward(e(x))\n    e.step()"),
-            "e.booster.backward(e(x), e.optimizer)",
-        ),
+        (plain(**ZERO_2), "    booster.backward(engine(x), opt)\n    opt.step()\n    opt.zero_grad()\n"),
+        (plain(**ZERO_2), 'LowLevelZeroPlugin(stage=2, precision="fp32", max_norm=1.0)'),
+        (plain(), "    opt.clip_grad_by_norm(1.0)\n    opt.step()"),
+        (plain(), "opt = torch.optim.AdamW(net.parameters(), lr=0.1, weight_decay=0.0)"),
+        (plain(gradient_accumulation_steps=4), "    if micro_steps % accumulation_steps == 0:\n"),
+        (plain(train_batch_size=64), "accumulation_steps = 64 // (2 * torch.distributed.get_world_size())"),
+        (plain(**ZERO_3), 'GeminiPlugin(precision="bf16"'),
+        (plain(zero_optimization={"stage": 2, "cpu_offload": True}), "opt = HybridAdam("),
+        (plain(f"{LOOP}\n    print(engine.global_rank)"), "print(torch.distributed.get_rank())"),
     ],
 )
-def test_the_loop_takes_over_from_the_engine(before, expected):
+def test_a_plain_loop_takes_over_from_the_engine(before, expected):
     after = migrated(WAY, before)["train.py"]
     assert expected in after and "deepspeed" not in after
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        script(**ZERO_3),
+        plain(net=NET.replace("x = self.body(x)", "x = self.body(x) if x.any() else x"), **ZERO_3),
+        plain(net=NET.replace("x = self.body(x)", "y = self.body(x)"), **ZERO_3),
+        plain(net=NET.replace("Linear(2, 2)", "BatchNorm1d(2)")),
+        plain(f"engine.backward(engine(x))\n    {LOOP}", **ZERO_3),
+        plain(f"{LOOP}\n    net(x)", **ZERO_3),
+        plain(f"{LOOP}\n    evaluate(engine)", **ZERO_3),
+        plain(f"opt.zero_grad()\n    {LOOP}"),
+        plain(f"{LOOP}\n    engine.save_checkpoint(out)"),
+        plain(fp16={"enabled": True}, **ZERO_2),
+        script("library.fit(engine)"),
+    ],
+)
+def test_any_other_loop_stays_as_it_is(text):
+    after = migrated(WAY, text)
+    assert after["train.py"].endswith(text[text.index("engine, opt") :].replace("deepspeed.", ""))
+    assert "Gemini" not in after["train.py"] and "cfgx." not in after["booster_setup.py"]
+
+
 def test_an_old_release_keeps_its_defaults():
-    after = migrated(
-        WAY, {"train.py": script(scheduler={"type": "WarmupLR"}), "requirements.txt": "deepspeed==0.14.4"}
-    )
-    assert "max_norm=0.0" in after["train.py"]
-    assert "warmup_lr(opt, first_at_own_rate=True, warmup_max_lr=0.001)" in after["train.py"]
+    pin = {"requirements.txt": "deepspeed==0.14.4"}
+    after = migrated(WAY, {"train.py": plain(scheduler={"type": "WarmupLR"}, **ZERO_2), **pin})["train.py"]
+    assert "max_norm=0.0" in after and "warmup_lr(opt, first_at_own_rate=True, warmup_max_lr=0.001)" in after
+    assert ", release=(0, 14, 4))" in migrated(WAY, {"train.py": script(), **pin})["train.py"]
+
+
+ADAMS = "from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "expected"),
+    [
+        ("import deepspeed.comm as dist\ndist.barrier()", "import torch.distributed as dist\n"),
+        ("from deepspeed.utils import logger\nlogger.info(1)", "import initialize, logger\n"),
+        ("y = isinstance(net, deepspeed.DeepSpeedEngine)", "y = isinstance(net, BoosterEngine)"),
+        ("y = type(net).__name__ == 'DeepSpeedEngine'", '== "BoosterEngine"'),
+        (
+            "try:\n    import deepspeed\n    HAS = True\nexcept ImportError:\n    HAS = False",
+            "\nHAS = True\n",
+        ),
+        ("assert deepspeed is not None", "assert initialize is not None"),
+        ("y = sum(p.ds_numel for p in ps)", "sum(p.numel() for p in ps)"),
+        ("y = os.environ['LOCAL_SIZE']", "LOCAL_WORLD_SIZE"),
+        (
+            f"{ADAMS}y = DeepSpeedCPUAdam(p) if a else FusedAdam(p)",
+            "HybridAdam(p) if a else torch.optim.AdamW(p, ",
+        ),
+        (f"{ADAMS}y = (DeepSpeedCPUAdam if a else FusedAdam)(p)", "y = (HybridAdam)(p)"),
+        (f"{ADAMS}cls = DeepSpeedCPUAdam if a else FusedAdam\ny = cls(p)", "cls = HybridAdam\n"),
+        (f"{ADAMS}y = FusedAdam(p, **options)", "from booster_setup import FusedAdam, initialize"),
+        ("def go(local_rank=-1): ...\nimport fire\nfire.Fire(go)", "pass_local_rank()\nfire.Fire(go)"),
+        ("engine.save_checkpoint(a)\nopen('mp_rank_00_model_states.pt')", "deepspeed_files=True"),
+    ],
+)
+def test_the_rest_of_the_package(before, expected):
+    after = migrated(WAY, {"train.py": script(before=before), "run.sh": "deepspeed train.py\n"})["train.py"]
+    assert expected in after and "import deepspeed" not in after and "from deepspeed" not in after
 
 
 @pytest.mark.parametrize(
@@ -81,21 +132,25 @@ def test_an_old_release_keeps_its_defaults():
             "deepspeed -i localhost:2,3 train.py",
             "env CUDA_VISIBLE_DEVICES=2,3 torchrun --nproc_per_node 2 train.py",
         ),
+        ("deepspeed --num_gpus 1 train.py --log a", "torchrun --nproc_per_node 1 -- train.py --log a"),
+        (
+            "deepspeed --include localhost:$G train.py",
+            "env CUDA_VISIBLE_DEVICES=$G torchrun --nproc_per_node gpu train.py",
+        ),
+        (
+            "I=localhost:1; deepspeed --include=$I train.py",
+            "I=localhost:1; env CUDA_VISIBLE_DEVICES=${I#*:} torchrun --nproc_per_node gpu train.py",
+        ),
+        (
+            "deepspeed -H h --no_ssh --num_nodes 2 --node_rank $R train.py",
+            "torchrun --nproc_per_node gpu --nnodes 2 --node_rank $R train.py",
+        ),
         ("# deepspeed train.py\ndeepspeed other.py\ntorchrun train.py", None),
         ("pip install deepspeed && python train.py", None),
     ],
 )
 def test_launch_lines(before, after):
     assert migrated(WAY, from_launch(before))["run.sh"] == f"{after or before}\n"
-
-
-def test_a_config_that_the_launch_names_is_translated():
-    after = migrated(
-        WAY, from_launch("deepspeed train.py --deepspeed_config ds.json", **{"ds.json": json.dumps(CONFIG)})
-    )
-    assert after["run.sh"].endswith("--deepspeed_config ds.colossalai.json\n")
-    assert json.loads(after["ds.colossalai.json"])["plugin"]["type"] == "LowLevelZeroPlugin"
-    assert "cfgx" not in after["booster_setup.py"]
 
 
 def test_a_launch_on_several_nodes_is_a_manual_step():
@@ -106,18 +161,20 @@ def test_a_launch_on_several_nodes_is_a_manual_step():
 @pytest.mark.parametrize(
     ("text", "rule"),
     [
-        (script(f"{LOOP}\n    opt.step()"), "loop-does-it-too"),
-        (script(f"torch.nn.utils.clip_grad_norm_(p, 1)\n    {LOOP}"), "loop-does-it-too"),
-        (script(f"{LOOP}\n    opt.zero_grad()", gradient_accumulation_steps=2), "loop-zeroes-gradients"),
-        (script("library.fit(engine)", passed="optimizer=torch.optim.AdamW(p), "), "loop-not-found"),
         (script("engine.train_batch()"), "pipeline"),
-        (script(f"print(hasattr(engine, 'backward'))\n    {LOOP}"), "engine-attribute"),
-        (script(f"print(isinstance(engine, deepspeed.DeepSpeedEngine))\n    {LOOP}"), "needs-deepspeed"),
-        (script(f"engine.set_train_batch_size(8)\n    {LOOP}"), "engine-attribute"),
-        (script("engine.backward(x)\n    engine.step({'increment': 1})"), "step"),
+        (script(f"engine.offload_states()\n    {LOOP}"), "engine-attribute"),
+        (
+            script("library.fit(engine)", "def hook(model):\n    model.offload_states()\nhooks = [hook]"),
+            "engine-attribute",
+        ),
+        (script(f"{LOOP}\n    print(opt.fp32_partitioned_groups_flat)"), "optimizer-attribute"),
+        (script(f"{LOOP}\n    engine._save_zero_checkpoint(a, b)"), "checkpoint"),
+        (script(f"{LOOP}\n    engine.save_checkpoint(a)\n    glob('*optim_states.pt')"), "checkpoint"),
         (script(passed="mpu=mpu, "), "initialize"),
         (script(passed="optimizer=deepspeed.ops.lamb.FusedLamb(p), "), "optimizer"),
+        (script(passed="optimizer=Adafactor(p), ", **ZERO_2), "optimizer"),
         (script(before="layer = deepspeed.moe.layer.MoE(8)"), "needs-deepspeed"),
+        (script("engine(x)", "from transformers import Trainer"), "loop-not-found"),
         (script(optimizer={"type": "Lamb"}), "config"),
         (script(gradient_clipping="auto"), "config"),
         (script(tensor_parallel={"autotp_size": 2}), "config"),
@@ -127,81 +184,11 @@ def test_a_job_that_would_train_differently_is_left_whole(text, rule):
     unchanged(WAY, {"train.py": text, "run.sh": "deepspeed train.py\n"}, [rule])
 
 
-def before_step(line, **named):
-    return script(LOOP.replace("engine.step", f"{line}\n    engine.step"), **named)
-
-
-CLIPS = "def clip(m):\n    torch.nn.utils.clip_grad_norm_(m.parameters(), 1)"
-CLAMPS = "for p in net.parameters(): p.data.clamp_(-1, 1)"
-AUTOCAST = f"with torch.autocast('cuda'): y = engine(x)\n    {LOOP}"
-ZERO_2 = {"stage": 2}
-RESUMES = f"""
-    import deepspeed
-    class Trainer:
-        def __init__(self):
-            self.load()
-            self.net, *_ = deepspeed.initialize(model=self.net, config={CONFIG})
-        def load(self):
-            self.net.load_state_dict(saved)
-        def fit(self):
-            self.net.backward(self.net(x))
-            self.net.step()
-"""
-
-
-@pytest.mark.parametrize(
-    ("text", "rule"),
-    [
-        (before_step("net.weight.grad.mul_(2)"), "gradient-access"),
-        (before_step("clip(engine)", before=CLIPS), "gradient-access"),
-        (script(f"{LOOP}\n    {CLAMPS}"), "weights-written"),
-        (script().replace("for x", "engine.module.load_state_dict(saved)\nfor x"), "weights-written"),
-        (script().replace("for x", "net.load_state_dict(saved)\nfor x"), "weights-written"),
-        (RESUMES + "            self.load()\n", "weights-written"),
-        (script(AUTOCAST), "autocast"),
-    ],
-)
-def test_work_that_booster_would_silently_treat_otherwise_is_left(text, rule):
-    unchanged(WAY, text, [rule])
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        before_step("clip(engine)", before=CLIPS, zero_optimization=ZERO_2),
-        before_step("torch.autograd.grad(y, x)"),
-        script(f"{LOOP}\n    {CLAMPS}", zero_optimization=ZERO_2),
-        script(f"{LOOP}\n    for p in net.parameters(): p.requires_grad_(True); total += p.sum()"),
-        script(before="net = build()\nnet.load_state_dict(saved)").replace("engine", "net"),
-        RESUMES,
-        script() + "engine.module.load_state_dict(best)\n",
-        {"train.py": script(AUTOCAST), "requirements.txt": "deepspeed==0.14.4"},
-    ],
-)
-def test_the_same_work_is_no_obstacle_where_it_does_the_same(files):
-    assert "booster.backward(" in migrated(WAY, files)["train.py"]
-
-
-@pytest.mark.parametrize("call", ["engine.module(x)", "net(x)", "engine.generate(x)"])
-def test_a_model_that_is_called_past_its_wrapper_stays_off_gemini(call):
-    text = script(f"{LOOP}\n    {call}", zero_optimization={"stage": 3}, bf16={"enabled": True})
-    assert "LowLevelZeroPlugin(stage=2" in migrated(WAY, text)["train.py"]
-
-
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [
-        ("y = getattr(engine, 'aux_loss', 0)", "y = getattr(engine.module, 'aux_loss', 0)"),
-        ("y = hasattr(engine, 'save_pretrained')", "y = hasattr(engine.module, 'save_pretrained')"),
-        ("y = hasattr(engine, 'module')", "y = hasattr(engine, 'module')"),
-        (
-            "engine.heat = 1; y = engine.heat",
-            'engine.heat = 1; y = (engine if hasattr(engine, "heat") else engine.module).heat',
-        ),
-    ],
-)
-def test_attributes_are_found_where_the_engine_found_them(line, expected):
-    assert f"\n    {expected}\n" in migrated(WAY, script(f"{LOOP}\n    {line}"))["train.py"]
+def test_a_script_may_fill_the_config_that_it_loads():
+    files = from_launch("deepspeed train.py --deepspeed_config ds.json")
+    files["ds.json"] = json.dumps(CONFIG | {"gradient_clipping": "auto"})
+    unchanged(WAY, files, ["config"])
+    migrated(WAY, files | {"train.py": script(source="fill(open(args.deepspeed_config))")})
 
 
 @pytest.mark.parametrize(
@@ -218,13 +205,6 @@ def test_an_optimizer_stays_where_a_library_builds_the_engine(line):
     files = {"parts.py": "from deepspeed.ops.adam import DeepSpeedCPUAdam\nopt = DeepSpeedCPUAdam(p)\n"}
     assert "HybridAdam(p)" in migrated(WAY, files)["parts.py"]
     unchanged(WAY, files | {"train.py": f"{line}\nfrom parts import opt\n"}, ["loop-not-found"])
-
-
-def test_jobs_that_share_a_loop_stay_together():
-    files = {"loop.py": "def fit(e):\n    e.backward(e(x))\n    e.step()\n"}
-    files["a.py"] = script("fit(engine)", "from loop import fit")
-    files["b.py"] = script("fit(engine)", "from loop import fit", "mpu=mpu, ")
-    unchanged(WAY, files, ["initialize", "shared-code"])
 
 
 @pytest.mark.parametrize(

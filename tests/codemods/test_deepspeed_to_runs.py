@@ -22,6 +22,7 @@ STORY = Path(__file__).parents[2] / "examples/stories/2-offload-optimizer"
         ("zero3_fp16", ["run.sh"]),
         ("frozen_teacher", ["run.sh"]),
         ("direct_backward", ["run.sh"]),
+        ("plain", ["run.sh", "ddp.sh", "gemini.sh"]),
     ],
 )
 def test_it_trains_the_same_under_booster(harness, project, launchers):
@@ -35,7 +36,7 @@ def test_the_comparison_sees_small_faults(harness):
     for file, right, wrong, complaint in (
         ("parts.py", '"weight_decay": 0.2', '"weight_decay": 0.1', "final weights"),
         ("train.py", "optimizer, 2, 8", "optimizer, 2, 9", "learning rates"),
-        ("train.py", "loss / accumulation_steps", "loss", "the loss"),
+        ("booster_setup.py", "loss / self.settings.accumulation_steps", "loss", "the loss"),
     ):
         folder = harness.copy("deepspeed/client_optimizer")
         codemod(folder, "deepspeed", "colossalai", write=True)

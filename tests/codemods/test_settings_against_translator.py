@@ -13,6 +13,7 @@ from cfgx.codemods.deepspeed_to_colossalai.configs import release_options
 from cfgx.codemods.deepspeed_to_colossalai.settings import translate
 from cfgx.codemods.shared.schedulers import SCHEDULES
 from cfgx.frameworks import deepspeed
+from cfgx.frameworks.booster_plugins import data_parallel_plugin
 from cfgx.frameworks.optimizers import is_elementwise, optimizer_class
 from cfgx.schemas import releases
 from cfgx.schemas.keys import schema
@@ -109,7 +110,7 @@ def test_the_copied_translation_agrees_with_the_plan(tmp_path, schedules, releas
         print(config)  # pytest shows it if an assertion fails
         (tmp_path / "ds.json").write_text(json.dumps(config))
         plan = cfgx.show(tmp_path / "ds.json", dialect=f"deepspeed@{release}", world_size=WORLD).plan
-        settings = translate(config, **release_options(release))
+        settings = translate(config, gemini=True, **release_options(release))
         check_batch(settings["batch"], plan.batch)
         check_precision(settings["plugin"]["params"], plan.precision)
         assert settings["plugin"]["params"]["max_norm"] == plan.optimizer.clip_norm
@@ -145,20 +146,14 @@ def check_precision(params, precision):
 def check_plugin(plugin, plan):
     params, offload = plugin["params"], plan.offload
     offloads = (offload.optimizer, offload.parameters) != ("none", "none")
-    suits_gemini = (
-        plan.sharding.stage == 3 and plan.optimizer.name == "adam" and plan.precision.dtype != "fp32"
-    )
-    # The one known difference. Gemini does not clip bf16 gradients on the host: `convert` keeps Gemini and
-    # adds a clipping hook, where the codemod lowers the job to ZeRO-2.
-    is_lowered = plan.precision.dtype == "bf16" and offloads and plan.optimizer.clip_norm > 0
-    if suits_gemini and not is_lowered:
-        assert plugin["type"] == "GeminiPlugin"
+    half, is_adam = plan.precision.dtype != "fp32", plan.optimizer.name == "adam"
+    chosen = data_parallel_plugin(plan.sharding.stage, half, offload.optimizer != "none", is_adam)
+    assert plugin["type"] == chosen
+    if plugin["type"] == "GeminiPlugin":
         assert params.get("offload_optim_frac", 0) == offloads
         assert params.get("offload_param_frac", 0) == (offload.parameters != "none")
-        assert params.get("enable_gradient_accumulation", False) or plan.batch.accumulation == 1
-    else:
-        assert plugin["type"] == "LowLevelZeroPlugin"
-        assert params["stage"] == {0: 1, 1: 1, 2: 2, 3: 2}[plan.sharding.stage]
+    elif plugin["type"] == "LowLevelZeroPlugin":
+        assert params["stage"] == min(plan.sharding.stage, 2)
         assert params.get("cpu_offload", False) == (offload.optimizer != "none")
 
 

@@ -108,7 +108,7 @@ def test_an_optimizer_is_spelt_for_its_new_class(tmp_path, before, target, after
         ("torch.optim.AdamW(*arguments)", "optimizer"),
         ("torch.optim.SGD(p, 0.1)", "optimizer"),
         ("transformers.AdamW(p)", "optimizer"),
-        ("ds_lr.OneCycle(o, 0.1, 0.2)", "scheduler"),
+        ("ds_lr.OneCycle(o, 0.1, 0.2, last_batch_iteration=3)", "scheduler"),
         ("ds_lr.WarmupLR(o, last_batch_iteration=step)", "scheduler"),
         ("mine.AdamW(p)", None),
         ("transformers.get_scheduler('linear', o, 1, 2)", None),

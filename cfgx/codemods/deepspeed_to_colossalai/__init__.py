@@ -1,4 +1,4 @@
-"""deepspeed->colossalai: the engine becomes a Booster, and the loop takes over what the engine did."""
+"""deepspeed->colossalai: a plain loop gets a Booster, and any other an engine object that runs on one."""
 
 from __future__ import annotations
 
@@ -9,32 +9,32 @@ from cfgx.codemods.deepspeed_to_colossalai import (
     attributes,
     clients,
     configs,
-    hazards,
+    initializing,
     launchers,
     library,
-    loop,
-    setup,
 )
 from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
+from cfgx.codemods.deepspeed_to_colossalai.plain import PlainForm, plain_settings
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.module import Module, imported_name
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.shared.deepspeed_configs import INITIALIZE
 
-_TRAINERS = ("lightning", "pytorch_lightning", "accelerate", "transformers.Trainer")
+_TRAINERS = ("lightning", "pytorch_lightning", "accelerate.Accelerator", "transformers.Trainer", "trl")
+_OWN_LOOP = "Give the job a loop of its own and run again, or migrate it by hand."
 
 
 def migrate(project: Project) -> Iterator[CodeChange]:
-    candidates = project.mentioning(
-        "deepspeed", ["initialize(", "import initialize", "initialize as", "initialize,"]
-    )
-    jobs = {module: calls for module in candidates if (calls := project.flow.calls(module, INITIALIZE))}
     reached: set[str] = set()
+    jobs = project.calling(INITIALIZE)
     for module, calls in jobs.items():
         paths = project.below(*project.above(module.path))
         reached.update(paths)
-        others = [each for each in project.mentioning("deepspeed", among=paths) if each not in jobs]
-        yield _migrate_job(project, calls, [module, *others], paths)
+        change = CodeChange(project, calls[0])
+        with change.guarded():
+            others = [each for each in project.mentioning("deepspeed", among=paths) if each not in jobs]
+            _migrate_job(change, calls, [module, *others], paths)
+        yield change
     alone = [path for path in project.python_paths if path not in reached]
     for module in project.mentioning(
         ["deepspeed.ops", "lr_schedules"], ["Adam", "Warmup", "Adagrad"], among=alone
@@ -43,34 +43,40 @@ def migrate(project: Project) -> Iterator[CodeChange]:
         clients.rewrite_all_in(change, module)
         if change.planned and _runs_under_a_trainer(project, module):
             message = "a trainer library builds this job's DeepSpeed engine, which needs DeepSpeed's classes"
-            hint = "Give the job a loop of its own and run again, or migrate it by hand."
-            first = project.flow.references(module, "deepspeed")[0][0]
-            change.block(first, "loop-not-found", message, hint)
+            change.block(
+                project.flow.references(module, "deepspeed")[0][0], "loop-not-found", message, _OWN_LOOP
+            )
         if change.planned or change.blocked:
             yield change
 
 
 def _runs_under_a_trainer(project: Project, module: Module) -> bool:
     users = project.mentioning(["lightning", "accelerate", "Trainer"], among=project.above(module.path))
-    return any(imported_name(alias).startswith(_TRAINERS) for user in users for alias in user.aliases)
+    names = (
+        name
+        for user in users
+        for _, name in project.flow.references(user, *(each.split(".")[0] for each in _TRAINERS))
+    )
+    imported = (imported_name(alias) for user in users for alias in user.aliases)
+    return any(name.startswith(_TRAINERS) for name in (*names, *imported))
 
 
-def _migrate_job(
-    project: Project, calls: list[ast.Call], modules: list[Module], paths: list[str]
-) -> CodeChange:
-    change = CodeChange(project, calls[0])
+def _migrate_job(change: CodeChange, calls: list[ast.Call], modules: list[Module], paths: list[str]) -> None:
     engines = [EngineCall(change, call) for call in calls]
-    gathers = any(b"GatheredParameters" in project.data(module.path) for module in modules)
+    if not any(engine.trains for engine in engines) and _runs_under_a_trainer(change.project, modules[0]):
+        message = "this engine is not trained here: a trainer library builds the job's own, on DeepSpeed"
+        change.block(calls[0], "loop-not-found", message, _OWN_LOOP)
+    settings = plain_settings(engines[0]) if len(engines) == 1 else None
     for engine in engines:
-        is_direct = gathers or hazards.goes_round_the_wrapper(engine)
-        configs.settle(engine, shard_weights=not is_direct and clients.suits_gemini(engine))
-        hazards.check(engine)
-        clients.rewrite_given(engine)
-        attributes.rewrite(engine)
-        loop.rewrite(engine)
-        setup.rewrite(engine)
-    for module in modules:
-        clients.rewrite_all_in(change, module)
-    library.rewrite(change, modules, paths)
+        configs.check(engine)
+        shards = settings["plugin"]["type"] == "GeminiPlugin" if settings else engine.gemini_is_asked
+        clients.rewrite_given(engine, for_gemini=shards)
+        if not shards:
+            configs.note_lowered_sharding(engine)
+    if settings:
+        PlainForm(engines[0], settings).rewrite()
+    else:
+        initializing.rewrite(engines, paths)
+        attributes.check(engines, paths)
+    library.rewrite(change, modules, paths, keeps_initialize=not settings)
     launchers.rewrite(engines, paths)
-    return change

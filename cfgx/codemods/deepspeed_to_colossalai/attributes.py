@@ -1,291 +1,158 @@
-"""Everything else that a script asks of the engine and of the optimizer that it returns."""
+"""Finds what a job asks of DeepSpeed's engine and optimizer, and the objects in their place lack."""
 
 from __future__ import annotations
 
 import ast
+import re
 from functools import cache
 from pathlib import Path
 
-from cfgx.codemods.deepspeed_to_colossalai.engines import HELPERS, EngineCall
-from cfgx.codemods.engine.changes import code, operand
+from cfgx.codemods.deepspeed_to_colossalai.engines import TEMPLATES, EngineCall
+from cfgx.codemods.engine.changes import CodeChange, operand
+from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import (
-    arguments,
+    Function,
+    ancestors,
     attribute_of,
-    call_of,
     constant,
-    guards,
-    is_statement,
+    dotted,
     last_name,
-    parent,
+    module_of,
     scope_of,
     statement_of,
 )
-from cfgx.codemods.engine.snippets import parameters
+from cfgx.syntax.python_parser import parse_python
 
-# In these, {name} is a piece of the set-up's state, or an import; see `_Names`.
-_GLOBAL = "{micro_batch_size} * {accumulation_steps} * {torch}.distributed.get_world_size()"
-_VALUES = {
-    "device": "{get_current_device}()",
-    "local_rank": 'int({os}.environ["LOCAL_RANK"])',
-    "global_rank": "{torch}.distributed.get_rank()",
-    "world_size": "{torch}.distributed.get_world_size()",
-    "dp_world_size": "{torch}.distributed.get_world_size()",
-    "data_parallel_group": "{torch}.distributed.group.WORLD",
-    "optimizer": "{optimizer}",
-    "basic_optimizer": "{optimizer}.optim",
-    "lr_scheduler": "{lr_scheduler}",
-    "training_dataloader": "{training_dataloader}",
-    "micro_steps": "{micro_steps}",
-    "global_steps": "{micro_steps} // {accumulation_steps}",
-    "global_samples": "{micro_steps} // {accumulation_steps} * " + _GLOBAL,
-}
-_METHODS = {
-    "gradient_accumulation_steps": "{accumulation_steps}",
-    "train_micro_batch_size_per_gpu": "{micro_batch_size}",
-    "train_batch_size": _GLOBAL,
-    "is_gradient_accumulation_boundary": "({micro_steps} + 1) % {accumulation_steps} == 0",
-    "fp16_enabled": '{precision} == "fp16"',
-    "bfloat16_enabled": '{precision} == "bf16"',
-    "zero_optimization_stage": "{zero_stage}",
-    "zero_optimization": "{zero_stage} > 0",
-    "zero_optimization_partition_weights": "{zero_stage} == 3",
-    "gradient_clipping": "{max_norm}",
-    "get_lr": '[group["lr"] for group in {optimizer}.param_groups]',
-    "get_global_grad_norm": "{optimizer}.get_grad_norm()",
-    "was_step_applied": "{micro_steps} % {accumulation_steps} == 0 and not {optimizer}.overflow",
-    "wall_clock_breakdown": "False",
-}
-_CHECKPOINT_STATE = ("booster", "optimizer", "lr_scheduler", "accumulation_steps", "micro_steps")
-_OF_THE_LOOP = ("backward", "step", "zero_grad")
-_ONLY_HOUSEKEEPING = ("destroy", "tput_timer", "empty_partition_cache")
-_STATELESS = ("device", "local_rank", "global_rank", "world_size", "dp_world_size", "data_parallel_group")
-_OF_ANY_MODULE = frozenset(
-    [
-        "add_module",
-        "apply",
-        "bfloat16",
-        "buffers",
-        "children",
-        "cpu",
-        "cuda",
-        "double",
-        "eval",
-        "float",
-        "forward",
-        "get_parameter",
-        "get_submodule",
-        "half",
-        "load_state_dict",
-        "module",
-        "modules",
-        "named_buffers",
-        "named_children",
-        "named_modules",
-        "named_parameters",
-        "parameters",
-        "register_forward_hook",
-        "register_forward_pre_hook",
-        "requires_grad_",
-        "state_dict",
-        "to",
-        "train",
-        "training",
-    ]
-)
-_OF_ANY_OPTIMIZER = frozenset({"param_groups", "defaults", "step", "backward", "zero_grad", "overflow"})
-_LOOSE = (
-    ast.Assign,
-    ast.AnnAssign,
-    ast.Call,
-    ast.keyword,
-    ast.If,
-    ast.Return,
-    ast.FormattedValue,
-    ast.Dict,
-    ast.Tuple,
-)
+_OF_A_PIPELINE = ("train_batch", "eval_batch", "is_first_stage", "is_last_stage")
+_ONLY_REPORTING = ("tput_timer", "monitor", "timers")
+_HOLDER = re.compile(r"engine|model|net$|actor|critic|policy", re.IGNORECASE)
+"""What an engine is usually called, for the uses that cannot be followed from `initialize`."""
+_WHOLE_WEIGHT = {"ds_numel": "numel()", "ds_shape": "shape"}
+_OF_A_SHARD = ("ds_id", "ds_status", "ds_tensor", "ds_active_sub_modules", *_WHOLE_WEIGHT)
+_OF_A_TORCH_OPTIMIZER = frozenset({"add_param_group", "__class__"})
+_TAKE_OUT = "Take it out of the script, and run again."
 
 
 @cache
-def engine_names() -> frozenset[str]:
+def _members(template: str, cls: str) -> frozenset[str]:
+    tree = parse_python((TEMPLATES / template).read_text())
+    (found,) = (each for each in tree.body if isinstance(each, ast.ClassDef) and each.name == cls)
+    names = {each.name for each in found.body if isinstance(each, Function)}
+    stores = (each for each in ast.walk(found) if isinstance(getattr(each, "ctx", None), ast.Store))
+    fields = {last_name(each) for each in stores if dotted(each).startswith("self.")}
+    aliases = {last_name(t) for each in found.body if isinstance(each, ast.Assign) for t in each.targets}
+    return frozenset(names | fields | aliases)
+
+
+@cache
+def lacking_names() -> frozenset[str]:
     lines = Path(__file__).with_name("engine_names.txt").read_text().splitlines()
-    return frozenset(" ".join(lines[1:]).split())
+    return frozenset(" ".join(lines[1:]).split()) - _members("engine.py", "BoosterEngine")
 
 
-def rewrite(engine: EngineCall) -> None:
-    found = [each for use in engine.uses if (each := attribute_of(use))]
-    stateful = {*_VALUES, *_METHODS, "backward", "step", "save_16bit_model", "save_fp16_model"} - set(
-        _STATELESS
-    )
-    engine.on_model = any(each.attr in ("save_checkpoint", "load_checkpoint") for each in found)
-    engine.choose_home([each.value for each in found if each.attr in stateful])
-    for attribute in found:
-        _of_engine(engine, attribute)
-    for use in engine.uses:
-        _probing(engine, use)
-    for use in engine.optimizer_uses:
-        _of_optimizer(engine, use)
-    for use in engine.flow.uses(engine.call, (2,)):
-        if (each := attribute_of(use)) and each.attr == "data_sampler":
-            engine.change.replace(each, f"{operand(use)}.sampler")
-
-
-def _probing(engine: EngineCall, use: ast.expr) -> None:
-    """`hasattr(model, "backward")` would quietly turn false."""
-    call = parent(use)
-    if isinstance(call, ast.Call) and last_name(call.func) in ("hasattr", "getattr") and call.args[1:]:
-        name = constant(call.args[1])
-        if call.args[0] is use and isinstance(name, str) and name in engine_names() - {"module", "config"}:
-            message = f"the script asks whether the model has {name}, which only DeepSpeed's engine has"
-            engine.change.block(call, "engine-attribute", message, "Use it without asking, and run again.")
-        elif call.args[0] is use and isinstance(name, str) and _is_forwarded(name):
-            engine.change.replace(use, _holder(engine, use, name), neutral=True)
-
-
-def _is_forwarded(name: str) -> bool:
-    """The engine looks up on the model what it lacks itself. Booster's wrapper does not."""
-    return name not in _OF_ANY_MODULE and not name.startswith("__")
-
-
-def _holder(engine: EngineCall, use: ast.expr, name: str) -> str:
-    """Code for the object that has the model's attribute. One that the script sets is on the wrapper."""
-    is_certain = engine.is_certain(use)
-    inner = f"{operand(use)}.module" if is_certain else f'getattr({code(use)}, "module", {code(use)})'
-    members = filter(None, map(attribute_of, engine.uses))
-    if any(each.attr == name and isinstance(each.ctx, ast.Store) for each in members):
-        return f'({code(use)} if hasattr({code(use)}, "{name}") else {inner})'
-    return inner
-
-
-class _Names(dict[str, str]):
-    """Fills the placeholders of a replacement's code, and imports what they name."""
-
-    def __init__(self, engine: EngineCall, use: ast.expr) -> None:
-        self.engine, self.use = engine, use
-
-    def __missing__(self, name: str) -> str:
-        if name == "get_current_device":
-            return self.engine.change.symbol(self.use, f"colossalai.utils.{name}")
-        if name in ("os", "torch"):
-            return self.engine.change.package(self.use, name)
-        return self.engine.state(self.use, name)
-
-
-def _put(engine: EngineCall, node: ast.expr, use: ast.expr, template: str) -> None:
-    new = template.format_map(_Names(engine, use))
-    above = parent(node)
-    bare = " " not in template or template[0] == "[" or (isinstance(above, _LOOSE) and call_of(node) is None)
-    neutral = use is getattr(node, "value", None) and last_name(node) in _STATELESS
-    engine.change.replace(node, new if bare else f"({new})", neutral=neutral)
-    if "overflow" in template:
-        engine.needs.add("overflow")
-
-
-def _of_engine(engine: EngineCall, attribute: ast.Attribute) -> None:
-    change, use, name, call = engine.change, attribute.value, attribute.attr, call_of(attribute)
-    is_read = isinstance(attribute.ctx, ast.Load)
-    is_model_config = name == "config" and not isinstance(parent(attribute), ast.Subscript)
-    if name in _OF_ANY_MODULE or name.startswith("__") or (name in _OF_THE_LOOP and call):
-        return
-    if name not in engine_names() or is_model_config:
-        if is_read:
-            change.replace(attribute, f"{_holder(engine, use, name)}.{name}", neutral=True)
-    elif name == "device" and not engine.is_certain(use):
-        change.replace(attribute, f"next({operand(use)}.parameters()).device", neutral=True)
-    elif name in _VALUES and is_read:
-        _put(engine, attribute, use, _VALUES[name])
-    elif name in _METHODS and call and not call.args:
-        _put(engine, call, use, _METHODS[name])
-    elif name in ("save_checkpoint", "load_checkpoint") and call:
-        _checkpoint(engine, call, use, name)
-    elif name in ("save_16bit_model", "save_fp16_model") and call and is_statement(call):
-        _save_weights(engine, call, use)
-    elif (
-        name in _ONLY_HOUSEKEEPING
-        and isinstance(statement := statement_of(attribute), ast.Expr)
-        and _is_chain(statement.value, use)
-    ):
-        change.remove(attribute)
-    elif name in ("train_batch", "eval_batch"):
-        hint = "Migrate this job by hand, with HybridParallelPlugin and booster.execute_pipeline."
-        change.block(attribute, "pipeline", "Booster cannot run a DeepSpeed pipeline", hint)
-    else:
-        hint = "Take it out of the script, and run again."
-        change.block(attribute, "engine-attribute", f"Booster has nothing like the engine's {name}", hint)
-
-
-def _is_chain(node: ast.expr, use: ast.expr) -> bool:
-    while node is not use and isinstance(node, ast.Call | ast.Attribute):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return node is use
-
-
-def _checkpoint(engine: EngineCall, call: ast.Call, use: ast.expr, name: str) -> None:
-    change, takes = engine.change, parameters(HELPERS, name)[1:]
-    if strays := [each for each in arguments(call) if each not in takes]:
-        message = f"Booster's checkpoints have nothing like {strays[0]}"
-        change.block(call, "checkpoint", message, "Take that argument out, and run again.")
-    engine.needs.update(_CHECKPOINT_STATE)
-    words = [f"*{operand(each.value)}" if isinstance(each, ast.Starred) else code(each) for each in call.args]
-    words += [
-        f"{each.arg}={code(each.value)}" if each.arg else f"**{operand(each.value)}" for each in call.keywords
+def check(engines: list[EngineCall], paths: list[str]) -> None:
+    change = engines[0].change
+    followed = {use for engine in engines for use in engine.uses}
+    wanted = {name.encode() for name in (*lacking_names(), *_OF_A_SHARD)}
+    suspects = [
+        path for path in paths if not wanted.isdisjoint(re.findall(rb"\.(\w+)", change.project.data(path)))
     ]
-    change.replace(call, f"{change.helper(call, HELPERS, name)}({', '.join([code(use), *words])})")
-    if name == "load_checkpoint":
-        message = "Booster cannot load the checkpoints that DeepSpeed wrote"
-        change.note(
-            call, "checkpoint-format", message, "Export their weights with zero_to_fp32.py.", "warning"
-        )
-
-
-def _save_weights(engine: EngineCall, call: ast.Call, use: ast.expr) -> None:
-    given, os = arguments(call, ("save_dir", "save_filename")), engine.change.package(call, "os")
-    if "save_dir" not in given:
-        engine.change.block(
-            call, "checkpoint", "the folder is not written out here", "Write it out, and run again."
-        )
-        return
-    folder = code(given["save_dir"])
-    file = code(given["save_filename"]) if "save_filename" in given else '"pytorch_model.bin"'
-    save = f"{engine.state(use, 'booster')}.save_model({code(use)}, {os}.path.join({folder}, {file}))"
-    engine.change.replace_statement(call, f"{os}.makedirs({folder}, exist_ok=True)\n{save}")
-
-
-def _of_optimizer(engine: EngineCall, use: ast.expr) -> None:
-    change, attribute, above = engine.change, attribute_of(use), parent(use)
-    inner = f'getattr({code(use)}, "optim", {code(use)})'
-    call = parent(above) if isinstance(above, ast.keyword) else above
-    if attribute is None:
-        # PyTorch's schedulers refuse a wrapper.
-        callee = engine.flow.name(call.func) if isinstance(call, ast.Call) else ""
+    for module in filter(None, map(change.project.module, suspects)):
+        for name in sorted(lacking_names() & module.loads.keys()):
+            for member in module.loads[name]:
+                if isinstance(member, ast.Attribute) and _is_asked_of_engine(change, member, followed, paths):
+                    _of_engine(change, member)
+        _of_weights(change, module)
+    for use in (use for engine in engines for use in engine.optimizer_uses):
+        member = attribute_of(use)
+        known = _members("optimizer.py", "BoostedOptimizer") | _OF_A_TORCH_OPTIMIZER
         if (
-            "lr_scheduler" in callee
-            or "lr_schedules" in callee
-            or (callee.startswith("transformers.") and "schedule" in callee)
+            member
+            and isinstance(member.ctx, ast.Load)
+            and member.attr not in known
+            and not _is_probed(member)
         ):
-            change.replace(use, inner, neutral=True)
-    elif attribute.attr == "overflow":
-        engine.needs.add("overflow")
-    elif attribute.attr == "optimizer":
-        change.replace(attribute, f"{operand(use)}.optim")
-    elif attribute.attr in ("state_dict", "load_state_dict"):
-        message = "Booster's optimizer is sharded, so every rank must make this call"
-        change.todo(attribute, "optimizer-state", message, "Use booster.save_optimizer and load_optimizer.")
-    elif attribute.attr not in _OF_ANY_OPTIMIZER:
-        message = f"Booster's optimizer has no {attribute.attr}"
-        if any(_fails_first(each, attribute) for each in map(attribute_of, engine.optimizer_uses) if each):
-            change.todo(
-                attribute, "optimizer-attribute", message, "Take it out; this path raises AttributeError."
-            )
-        else:
-            change.block(
-                attribute, "optimizer-attribute", message, "Take it out of the script, and run again."
-            )
+            message = f"the optimizer under Booster has no {member.attr}"
+            change.unsupported(member, "optimizer-attribute", message, _TAKE_OUT)
+    for use in (use for engine in engines for use in engine.flow.uses(engine.call, (3,))):
+        if (member := attribute_of(use)) and member.attr == "last_batch_iteration":
+            message = "PyTorch's schedulers count in last_epoch, which is last_batch_iteration + 1"
+            change.unsupported(member, "scheduler", message, "Use the scheduler's state_dict, and run again.")
 
 
-def _fails_first(read: ast.Attribute, attribute: ast.Attribute) -> bool:
-    """Whether `read` raises by the time that `attribute` is reached. An assignment would not."""
-    known = (*_OF_ANY_OPTIMIZER, "optimizer", "state_dict", "load_state_dict")
-    if not isinstance(read.ctx, ast.Load) or read.attr in known or scope_of(read) is not scope_of(attribute):
+def _is_asked_of_engine(
+    change: CodeChange, member: ast.Attribute, followed: set[ast.expr], paths: list[str]
+) -> bool:
+    """A name that the project defines may be the model's own, which the engine passes on."""
+    if _is_probed(member) or not (member.value in followed or _HOLDER.search(last_name(member.value))):
         return False
-    return read.lineno <= attribute.lineno and set(guards(read)) <= set(guards(attribute))
+    if member.value not in followed and (
+        "_" not in member.attr.strip("_") or change.project.flow.name(member)
+    ):
+        return False
+    defining = re.compile(rb"def %s\(|\.%s *=[^=]" % ((member.attr.encode(),) * 2))
+    return (member.attr in _OF_A_PIPELINE and member.value in followed) or not any(
+        defining.search(change.project.data(path)) for path in paths
+    )
+
+
+def _is_probed(member: ast.Attribute) -> bool:
+    """Whether the code asks first, or is ready for an AttributeError."""
+    asked = (
+        call for call in module_of(member).calls.get("hasattr", ()) if scope_of(call) is scope_of(member)
+    )
+    if any(constant(call.args[-1]) == member.attr for call in asked if call.args):
+        return True
+    handlers = (each for above in ancestors(member) if isinstance(above, ast.Try) for each in above.handlers)
+    return any(each.type and "AttributeError" in ast.unparse(each.type) for each in handlers)
+
+
+def _of_engine(change: CodeChange, member: ast.Attribute) -> None:
+    name = member.attr
+    if name in _ONLY_REPORTING and _is_whole_statement(member):
+        change.remove(member)
+        change.note(
+            member,
+            "monitor-dropped",
+            f"the engine has no {name}, and its calls are removed",
+            "Log from the loop.",
+            "warning",
+        )
+    elif name in _OF_A_PIPELINE:
+        hint = "Migrate this job by hand, with HybridParallelPlugin and booster.execute_pipeline."
+        change.unsupported(member, "pipeline", "Booster cannot run a DeepSpeed pipeline", hint)
+    elif re.search("save|checkpoint|state_dict", name):
+        change.block(
+            member, "checkpoint", f"the engine has no {name}, and a run would stop at its save", _TAKE_OUT
+        )
+    else:
+        change.unsupported(
+            member, "engine-attribute", f"Booster has nothing like the engine's {name}", _TAKE_OUT
+        )
+
+
+def _is_whole_statement(member: ast.expr) -> bool:
+    statement = statement_of(member)
+    node = statement.value if isinstance(statement, ast.Expr) else None
+    while node is not member and isinstance(node, ast.Call | ast.Attribute):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node is member
+
+
+def _of_weights(change: CodeChange, module: Module) -> None:
+    """What ZeRO-3 puts on a weight. Code that first asks whether it is there copes without."""
+    for name in _OF_A_SHARD:
+        for member in module.loads.get(name, ()):
+            if not isinstance(member, ast.Attribute) or _asks_for_shards(scope_of(member)):
+                continue
+            if name in _WHOLE_WEIGHT:
+                change.replace(member, f"{operand(member.value)}.{_WHOLE_WEIGHT[name]}")
+            else:
+                message = f"a weight under Booster has no {name}"
+                change.block(member, "engine-attribute", message, f'Ask hasattr(weight, "{name}") first.')
+
+
+def _asks_for_shards(scope: ast.AST) -> bool:
+    return any(
+        isinstance(each, ast.Constant) and str(each.value).startswith("ds_") for each in ast.walk(scope)
+    )

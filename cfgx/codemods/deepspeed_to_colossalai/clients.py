@@ -5,30 +5,61 @@ from __future__ import annotations
 import ast
 from functools import partial
 
-from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
-from cfgx.codemods.engine.changes import CodeChange
+from cfgx.codemods.deepspeed_to_colossalai.engines import SUPPORT, EngineCall
+from cfgx.codemods.engine.branches import off_by_default
+from cfgx.codemods.engine.changes import CodeChange, code
 from cfgx.codemods.engine.module import Module
-from cfgx.codemods.engine.nodes import Function, last_name, module_of
+from cfgx.codemods.engine.nodes import Function, exclusive, last_name, module_of, parent
 from cfgx.codemods.shared import optimizers
 from cfgx.codemods.shared.schedulers import rewrite_scheduler, scheduler_calls
 from cfgx.frameworks.optimizers import is_named_like_whole_tensor_optimizer
 
 
-def _target(for_gemini: bool, name: str) -> str | None:
+def _target(for_gemini: bool, beside_cpu_adam: bool, name: str) -> str | None:
     package, family = name.partition(".")[0], optimizers.family(name)
-    if family == "adam" and (package in ("deepspeed", "apex") or (package == "torch" and for_gemini)):
+    if family == "adam" and for_gemini:
         return optimizers.HYBRID_ADAM
-    if package == "deepspeed":
-        return optimizers.TORCH_ADAGRAD if family == "adagrad" else optimizers.HYBRID_ADAM
-    return optimizers.TORCH_SGD if (package, family) == ("apex", "sgd") else None
+    if package != "deepspeed":
+        return None
+    if family == "adam" and beside_cpu_adam and "CPU" not in name:
+        return optimizers.TORCH_ADAM  # or both sides of the script's `if` would read the same
+    return optimizers.TORCH_ADAGRAD if family == "adagrad" else optimizers.HYBRID_ADAM
 
 
-def rewrite_all_in(change: CodeChange, module: Module) -> None:
-    """DeepSpeed's own classes, whether or not they reach an engine."""
-    for call in optimizers.optimizer_calls(change.project.flow, module, "deepspeed"):
-        optimizers.rewrite_optimizer(change, call, partial(_target, False))
-    for call in scheduler_calls(change.project.flow, module, "deepspeed"):
-        rewrite_scheduler(change, call)
+def _rewrite(change: CodeChange, call: ast.Call, for_gemini: bool = False) -> bool:
+    """False, and no edit, where no other class takes these arguments and computes the same."""
+    flow = change.project.flow
+    near = (each for each in module_of(call).calls.get("DeepSpeedCPUAdam", ()) if each is not call)
+    choose = partial(_target, for_gemini, any(exclusive(call, each) for each in near))
+    if not optimizers.rewrite_optimizer(CodeChange(change.project, call), call, choose):
+        return False
+    optimizers.rewrite_optimizer(change, call, choose)
+    for choice in (parent(node) for node, _ in flow.origins(call.func)):
+        sides = (choice.body, choice.orelse) if isinstance(choice, ast.IfExp) else ()
+        if isinstance(choice, ast.IfExp) and all(choose(flow.name(each)) for each in sides):
+            change.replace(choice, code(choice.body))
+    return True
+
+
+def rewrite_all_in(change: CodeChange, module: Module) -> set[ast.AST]:
+    """DeepSpeed's own classes, whether or not they reach an engine. Gives the names that are dealt with."""
+    flow = change.project.flow
+    done = [
+        call
+        for call in optimizers.optimizer_calls(flow, module, "deepspeed")
+        if _is_planned(change, call) or _rewrite(change, call)
+    ]
+    for call in scheduler_calls(flow, module, "deepspeed"):
+        trial = CodeChange(change.project, call)
+        if rewrite_scheduler(trial, call) or not off_by_default(change.project, call):
+            rewrite_scheduler(change, call, SUPPORT)
+            done.append(call)
+    return {node for call in done for node, _ in flow.origins(call.func)}
+
+
+def _is_planned(change: CodeChange, call: ast.Call) -> bool:
+    module = module_of(call)
+    return any(each.place == (module.path, module.span(call)) for each in change.planned)
 
 
 def constructions(engine: EngineCall) -> list[ast.AST]:
@@ -52,20 +83,18 @@ def suits_gemini(engine: EngineCall) -> bool:
     )
 
 
-def rewrite_given(engine: EngineCall) -> None:
-    if engine.settings:
-        for_gemini = engine.settings["plugin"]["type"] == "GeminiPlugin"
-    else:
-        staged = (config.may_be("zero_optimization.stage", 3) for config in engine.configs)
-        for_gemini = engine.options.get("shard_weights", True) and (not engine.configs or any(staged))
+def rewrite_given(engine: EngineCall, for_gemini: bool) -> None:
+    change = engine.change
     for node in constructions(engine):
         if not isinstance(node, ast.Call):
             continue
-        engine.change.claim(node)
+        change.claim(node)
         names = [name or last_name(node.func) for name in engine.flow.names(node.func)]
-        if found := next(filter(is_named_like_whole_tensor_optimizer, names), None):
+        found = next(filter(is_named_like_whole_tensor_optimizer, names), "")
+        if found and not found.startswith("deepspeed.") and engine.may_be_at(1, 2, 3):
             whole = found.rpartition(".")[2]
             message = f"{whole} looks at whole tensors, and Booster's ZeRO would hand it flat shards"
-            engine.change.block(node, "optimizer", message, "Migrate this job by hand, with TorchDDPPlugin.")
-        else:
-            optimizers.rewrite_optimizer(engine.change, node, partial(_target, for_gemini))
+            change.unsupported(node, "optimizer", message, "Train it at ZeRO stage 0, and run again.")
+        elif for_gemini and not (suits_gemini(engine) and _rewrite(change, node, for_gemini)):
+            message = "Gemini takes only ColossalAI's Adam, which does not compute what this optimizer does"
+            change.block(node, "optimizer", message, "Run again without --set sharding.stage=3.")

@@ -1,4 +1,4 @@
-"""Decides whether an engine's config is written out as code or read at run time, and what it rules out."""
+"""What the configs that are known rule out, and what the report should say of them."""
 
 from __future__ import annotations
 
@@ -7,57 +7,62 @@ from collections.abc import Iterator
 from typing import Any
 
 from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
-from cfgx.codemods.deepspeed_to_colossalai.settings import translate
-from cfgx.codemods.engine.nodes import constant, dotted, module_of, parent, scope_of
+from cfgx.codemods.deepspeed_to_colossalai.settings import LATEST_RELEASE, translate
+from cfgx.codemods.engine.branches import off_by_default
+from cfgx.codemods.engine.nodes import dotted, module_of, parent, scope_of
 from cfgx.codemods.shared.deepspeed_configs import FoundConfig, Open
-from cfgx.frameworks.deepspeed import CLIENT_SCHEDULER_WINS, CLIPS_BY_DEFAULT, COSINE_STOPS_AT_END
+from cfgx.frameworks import deepspeed
 from cfgx.schemas.releases import order
 
 _MONITORS = ("tensorboard", "wandb", "comet", "csv_monitor", "flops_profiler")
 _UNDECIDED = (TypeError, AttributeError, KeyError)
+_NAME_THE_RELEASE = "If the job ran on an older one, name it, as in 'deepspeed@0.14.4->colossalai'."
 
 
 def release_options(release: str | None) -> dict[str, Any]:
-    """The keyword that tells `translate` the release, unless that one trains as the latest does."""
-    if release is None or (CLIPS_BY_DEFAULT.holds_in(release) and COSINE_STOPS_AT_END.holds_in(release)):
-        return {}
-    return {"release": order("deepspeed", release)}
+    """The keyword that tells `translate` and `initialize` the release, unless it is the latest."""
+    numbers = order("deepspeed", release) if release else LATEST_RELEASE
+    return {"release": numbers} if numbers < LATEST_RELEASE else {}
 
 
-def settle(engine: EngineCall, shard_weights: bool) -> None:
-    change = engine.change
-    engine.options |= release_options(engine.release)
-    if not shard_weights and (
-        not engine.configs or any(c.may_be("zero_optimization.stage", 3) for c in engine.configs)
-    ):
-        engine.options["shard_weights"] = False
-    refusals = []
+def check(engine: EngineCall) -> None:
+    change, refusals = engine.change, []
     for config in engine.configs:
         try:
-            settings = translate(config.table, **engine.options)
-            _refuse_live_sections(engine, settings)
+            _refuse_live_sections(engine, translate(config.table, **release_options(engine.release)))
         except ValueError as error:
-            refusals.append((config, str(error)))
+            if "nothing fills it" not in str(error) or not _is_loaded_by_script(engine):
+                refusals.append((config, str(error)))
         except _UNDECIDED:
-            continue
-        else:
-            _remark(engine, config, settings)
-            if _is_fixed(engine, config, settings):
-                engine.settings = settings
+            pass
+        _remark(engine, config)
     for config, cause in refusals:
-        at = config.node or engine.call
+        hint = "A run with this config stops as it starts; take the feature out."
         if len(refusals) == len(engine.configs):
-            change.block(at, "config", cause, "Take it out of the config, or migrate this job by hand.")
+            hint = "Take it out of the config, or migrate this job by hand."
+            change.block(config.node or engine.call, "config", cause, hint)
+        elif config.start:
+            change.todo(config.start.launch.position, "config", cause, hint)
+        elif config.node and not off_by_default(change.project, config.node, engine.call):
+            change.todo(config.node, "config", cause, hint)
         else:
-            change.todo(at, "config", cause, "A run with that config stops with this message; take it out.")
-    if engine.settings is None:
-        message = "the config is chosen at run time, so booster_setup.py translates it then"
-        change.note(engine.call, "config-at-run-time", message)
+            change.note(config.position, "config", cause, hint, "warning")
+    if not engine.configs:
+        message = "the config is not known before the run, so booster_setup.py checks it as the job starts"
+        change.note(engine.call, "config-at-run-time", message, "Give it with --config to check it now.")
+    if engine.release is None and engine.trains:
+        _note_assumed_release(engine)
+
+
+def _is_loaded_by_script(engine: EngineCall) -> bool:
+    """A script that reads the file itself may fill its "auto" values."""
+    given = engine.given.get("config")
+    return any(isinstance(node, ast.Call) for node, _ in (engine.flow.origins(given) if given else ()))
 
 
 def section_wins(engine: EngineCall) -> bool:
     """Whether the config's scheduler beats the script's own."""
-    return not CLIENT_SCHEDULER_WINS.holds_in(engine.release)
+    return not deepspeed.CLIENT_SCHEDULER_WINS.holds_in(engine.release)
 
 
 def _refuse_live_sections(engine: EngineCall, settings: dict[str, Any]) -> None:
@@ -74,42 +79,78 @@ def _refuse_live_sections(engine: EngineCall, settings: dict[str, Any]) -> None:
                 raise ValueError(f"the config's {name}.params.{key} is 'auto', and nothing fills it")
 
 
-def _remark(engine: EngineCall, config: FoundConfig, settings: dict[str, Any]) -> None:
-    change, plugin, at = engine.change, settings["plugin"], config.position
-    if settings["zero_stage"] == 3 and plugin["type"] != "GeminiPlugin":
-        message = "ZeRO-3 becomes ZeRO-2, which trains the same but keeps all weights on each GPU"
-        hint = "Gemini needs Adam, 16 bits, no clipping of offloaded bf16, and no direct access to weights."
-        change.note(at, "sharding-lowered", message, hint, "warning")
-    if settings["zero_stage"] == 0 and plugin["params"]["precision"] != "fp32" and engine.trains:
-        message = (
-            "in 16 bits without ZeRO, DeepSpeed takes one empty Adam step as it starts; Booster does not"
-        )
-        change.note(at, "first-step", message, "The first updates will be somewhat larger.", "warning")
-    if any(
-        str(config.get(f"zero_optimization.offload_{part}.device")) == "nvme"
-        for part in ("optimizer", "param")
-    ):
+def _remark(engine: EngineCall, config: FoundConfig) -> None:
+    change, at = engine.change, config.position
+    devices = (config.get(f"zero_optimization.offload_{part}.device") for part in ("optimizer", "param"))
+    if "nvme" in map(str, devices):
         hint = "Give HybridAdam an nvme_offload_fraction if the host's memory is too small."
         change.note(at, "nvme-offload", "what went to NVMe now stays in the host's memory", hint, "warning")
     for name in (name for name in _MONITORS if config.get(f"{name}.enabled") is True):
+        message = f"Booster writes nothing to {name}"
+        change.note(at, "monitor-dropped", message, "Log from the loop.", "warning")
+    is_faulty = deepspeed.HALF_PRECISION_FAULTY_WITHOUT_ZERO.holds_in(engine.release)
+    if (
+        is_faulty
+        and config.get("fp16.enabled") is True
+        and str(config.get("zero_optimization.stage", 0)) == "0"
+    ):
+        message = "in fp16 without ZeRO, this DeepSpeed wrongly divides the gradients by the loss scale"
         change.note(
-            at, "monitor-dropped", f"Booster writes nothing to {name}", "Log from the loop.", "warning"
+            at, "training-changed", message, "Booster does not, so its updates may be larger.", "warning"
         )
 
 
-def _is_fixed(engine: EngineCall, config: FoundConfig, settings: dict[str, Any]) -> bool:
+def _note_assumed_release(engine: EngineCall) -> None:
+    assumed = "no release of DeepSpeed is pinned, so the latest is assumed"
+    if not engine.configs or any(each.get("gradient_clipping") is None for each in engine.configs):
+        message = (
+            f"{assumed}: without gradient_clipping in the config it clips at 1.0, "
+            f"which releases before {deepspeed.CLIPS_BY_DEFAULT.since} do not"
+        )
+        engine.change.note(engine.call, "release-assumed", message, _NAME_THE_RELEASE, "warning")
+    scopes = {scope_of(use) for use in engine.uses}
+    entered = (each for scope in scopes for each in module_of(scope).calls.get("autocast", ()))
+    for call in (each for each in entered if scope_of(each) in scopes):
+        since = deepspeed.DISABLES_OUTER_AUTOCAST.since
+        message = f"{assumed}: from {since} the engine turns off a GPU autocast that is entered outside it"
+        engine.change.note(call, "autocast", message, _NAME_THE_RELEASE, "warning")
+
+
+def note_lowered_sharding(engine: EngineCall) -> None:
+    if not engine.configs or engine.may_be_at(3):
+        message = "ZeRO-3 runs as ZeRO-2, which trains the same but keeps all weights on each GPU"
+        hint = (
+            "For Gemini, give --set sharding.stage=3. It needs Adam, 16 bits, every trained layer in every "
+            "forward pass, and no access to the weights outside the engine."
+        )
+        engine.change.note(
+            engine.call, "sharding-lowered", message, hint, "warning" if engine.configs else "info"
+        )
+
+
+def fixed_settings(engine: EngineCall, gemini: bool) -> dict[str, Any] | None:
+    """The settings, if the code holds the config as a dict that nothing changes."""
     given = engine.given.get("config")
-    if given is None or len(engine.configs) > 1 or len(origins := engine.flow.origins(given)) > 1:
-        return False
-    if config.node is None:
-        named = origins[0].node
-        is_literal = isinstance(constant(named), str) and not isinstance(parent(named), ast.arguments)
-        return is_literal and not config.start and not any(True for _ in _open_values(config.table))
-    if any(map(_is_handed_on, (use for use in engine.flow.uses(config.node) if use is not given))):
-        return False
-    if any(each.node is None for each in _open_values(config.table)):
-        return False
-    return all(_is_steady(engine, each.node) for each in _open_values(settings) if each.node)
+    if given is None or len(engine.configs) != 1 or len(engine.flow.origins(given)) > 1:
+        return None
+    (config,) = engine.configs
+    if config.node is None or any(each.node is None for each in _open_values(config.table)):
+        return None
+    if any(use is not given and _is_handed_on(use) for use in engine.flow.uses(config.node)):
+        return None
+    try:
+        settings = translate(config.table, gemini=gemini, **release_options(engine.release))
+    except (ValueError, *_UNDECIDED):
+        return None
+    return (
+        settings
+        if all(_is_steady(engine, each.node) for each in _open_values(settings) if each.node)
+        else None
+    )
+
+
+def is_literally(value: Any, wanted: int) -> bool:
+    return isinstance(value, int | float) and value == wanted
 
 
 def _is_handed_on(use: ast.expr) -> bool:

@@ -1,87 +1,128 @@
-"""The launch lines: torchrun starts the ranks, and a JSON config that they name is translated."""
+"""The launch lines: torchrun starts the ranks, and the script still learns its local rank."""
 
 from __future__ import annotations
 
 import ast
-import json
 import os
 import re
 
-from cfgx.base.values import Position
-from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
-from cfgx.codemods.deepspeed_to_colossalai.settings import translate
-from cfgx.codemods.engine.changes import CodeChange, code, operand
+from cfgx.codemods.deepspeed_to_colossalai.engines import SUPPORT, EngineCall
+from cfgx.codemods.engine.changes import CodeChange, code
 from cfgx.codemods.engine.launches import Start, starts_in, starts_of
-from cfgx.codemods.engine.nodes import arguments, constant, module_of
-from cfgx.codemods.shared.deepspeed_configs import FoundConfig
+from cfgx.codemods.engine.nodes import Function, arguments, constant, module_of
 
 _GAP = r"(?:[ \t]|\\\r?\n)+"
 _WORD = r"""(?:\$\([^()\n]*\)|[^\s\\;&|<>"']|"[^"\s]*"|'[^'\s]*')+"""
 _LAUNCHER = re.compile(rf"""(?<![^\s"'(;&|])deepspeed(?={_GAP})""")
 _NEXT = re.compile(rf"({_GAP})({_WORD})")
-_SWITCHES = {"--no_local_rank": "", "--bind_cores_to_rank": "", "--module": "--module", "--no_ssh_check": ""}
+_SWITCHES = {
+    "--no_local_rank": "",
+    "--bind_cores_to_rank": "",
+    "--module": "--module",
+    "--no_ssh_check": "",
+    "--no_ssh": "",
+    "--force_multi": "",
+    "--no_python": "--no_python",
+}
 _RENAMED = {
     "--num_gpus": "--nproc_per_node",
     "--num_accelerators": "--nproc_per_node",
     "--master_port": "--master_port",
     "--master_addr": "--master_addr",
+    "--node_rank": "--node_rank",
 }
+_TORCHRUN = (
+    "nnodes nproc-per-node rdzv-backend rdzv-endpoint rdzv-id rdzv-conf standalone max-restarts "
+    "monitor-interval start-method event-log-handler role module no-python run-path log-dir redirects tee "
+    "local-ranks-filter duplicate-stdout-filters duplicate-stderr-filters node-rank master-addr master-port "
+    "local-addr logs-specs numa-binding signals-to-handle shutdown-timeout virtual-local-rank help"
+)
+_OTHER_PARSERS = ("fire", "click", "typer", "tyro", "absl", "ArgumentParser", "simple_parsing", "sys.argv")
 _HINT = "Start it with torchrun on each node. Until then it runs, if DeepSpeed stays installed."
 
 
 def rewrite(engines: list[EngineCall], paths: list[str]) -> None:
     change = engines[0].change
     project = change.project
-    starts = starts_of(project, project.above(module_of(engines[0].call).path))
+    scripts = project.above(module_of(engines[0].call).path)
+    starts = starts_of(project, scripts)
     by_deepspeed = [start for start in starts if start.launch.launcher == "deepspeed"]
-    passes_rank = not starts or any("no_local_rank" not in start.launch.options for start in by_deepspeed)
-    finds_rank = _local_rank(engines, paths, passes_rank)
+    passing = [start.script for start in by_deepspeed if "no_local_rank" not in start.launch.options]
+    if passing or not starts:
+        _local_rank(change, list(dict.fromkeys(passing)) or _taking_local_rank(change, scripts), paths)
     for shell in dict.fromkeys(start.job.source.path for start in by_deepspeed):
         own = [start for start in by_deepspeed if start.job.source.path == shell]
-        if not finds_rank or not _rewrite_lines(change, shell, own):
+        if not _rewrite_lines(change, shell, own, _declared_flags(change, paths)):
             change.todo(
                 own[0].launch.position, "launcher", "this launch still uses the deepspeed launcher", _HINT
             )
-    for engine in engines[:1] if len(engines) == 1 else ():
-        for config in engine.configs:
-            if (
-                config.start
-                and _only_reader(engine, config, paths)
-                and _is_all_ours(change, config.start, starts)
-            ):
-                _translate_file(engine, config, config.start.job.source.path)
 
 
-def _local_rank(engines: list[EngineCall], paths: list[str], was_passed: bool) -> bool:
+def _local_rank(change: CodeChange, scripts: list[str], paths: list[str]) -> None:
     """The deepspeed launcher passes --local_rank, and torchrun sets only LOCAL_RANK."""
-    change = engines[0].change
-    declared = False
-    for module in change.project.mentioning("--local_rank", among=paths):
+    project, declared = change.project, False
+    for module in project.mentioning("--local_rank", among=paths):
         for call in module.calls.get("add_argument", ()):
             if "--local_rank" in map(constant, call.args):
-                declared, given = True, arguments(call)
-                default = given.get("default")
-                if was_passed and not (default and "LOCAL_RANK" in ast.unparse(default)):
+                declared, default = True, arguments(call).get("default")
+                if not (default and "LOCAL_RANK" in ast.unparse(default)):
                     fallback = code(default) if default and constant(default) is not None else "-1"
                     read = f'int({change.package(call, "os")}.environ.get("LOCAL_RANK", {fallback}))'
                     change.edit_call(call, put={"default": read}, drop=["required"], neutral=True)
-    for engine in engines if declared and not was_passed else ():
-        if "args" in engine.given:
-            rank = f'int({change.package(engine.call, "os")}.environ["LOCAL_RANK"])'
-            change.insert_after(engine.call, f"{operand(engine.given['args'])}.local_rank = {rank}")
-    fields = (
-        re.search(rb"(?m)^\s+local_rank: .*field\(|def main\([^)]*local_rank", change.project.data(path))
-        for path in paths
-    )
-    return declared or not was_passed or not any(fields)
+    if declared or not project.mentioning("local_rank", among=paths):
+        return
+    for module in filter(None, map(project.module, scripts)):
+        if not project.mentioning(_OTHER_PARSERS, among=project.below(module.path)):
+            continue
+        # Before the first statement that may read the command line.
+        running = [each for each in module.tree.body if _may_parse(each)]
+        if running:
+            first = (
+                running[0].body[0]
+                if "__main__" in ast.unparse(getattr(running[0], "test", running[0]))[:30]
+                and isinstance(running[0], ast.If)
+                else running[0]
+            )
+            change.insert_before(first, f"{change.support(first, SUPPORT, 'pass_local_rank')}()")
 
 
-def _is_all_ours(change: CodeChange, start: Start, ours: list[Start]) -> bool:
-    scripts = {each.script for each in ours}
-    return all(each.script in scripts for each in starts_in(change.project, start.job.source.path))
+def _taking_local_rank(change: CodeChange, scripts: list[str]) -> list[str]:
+    """Without a launch line: the scripts that are seen to take the flag as a parameter, field or option."""
+    taking = rb"""def \w+\([^)]*\blocal_rank\b|\n +local_rank: |["']-*local_rank["']"""
+    parsing = change.project.mentioning(_OTHER_PARSERS[:-1], "__main__", among=scripts)
+    return [
+        each.path
+        for each in parsing
+        if re.search(taking, change.project.data(each.path))
+        or ("HfArgumentParser" in each.text and "TrainingArguments" in each.text)
+    ]
 
 
-def _rewrite_lines(change: CodeChange, shell: str, own: list[Start]) -> bool:
+def _declared_flags(change: CodeChange, paths: list[str]) -> set[str]:
+    found = (re.findall(rb"""["'](--[\w-]+)["']""", change.project.data(path)) for path in paths)
+    return {flag.decode() for flags in found for flag in flags}
+
+
+def _rest_of_command(text: str, at: int) -> str:
+    return re.split(r"(?<![\\\r])\r?\n", text[at:], maxsplit=1)[0]
+
+
+def _confuses_torchrun(line: str, declared: set[str]) -> bool:
+    """torchrun stops at a script's flag that is the start of several of its own options."""
+    flags = {*re.findall(r"(?<!\S)--[\w-]+", line), *(declared if "$" in line else ())}
+    own = [f"--{spelt}" for name in _TORCHRUN.split() for spelt in {name, name.replace("-", "_")}]
+    return any(flag not in own and sum(name.startswith(flag) for name in own) > 1 for flag in flags)
+
+
+def _may_parse(statement: ast.stmt) -> bool:
+    if isinstance(statement, Function | ast.ClassDef):
+        return False
+    return bool(
+        re.search(r"(?i)__main__|argv|parse|fire|\b(main|run|cli)\(", ast.unparse(statement))
+    ) and any(isinstance(each, ast.Call | ast.Subscript | ast.For) for each in ast.walk(statement))
+
+
+def _rewrite_lines(change: CodeChange, shell: str, own: list[Start], declared: set[str]) -> bool:
     """Also the lines on branches that are not taken by default. False if one of `own` is not among them."""
     text, names = change.text(shell), {os.path.basename(start.script) for start in own}
     names |= {start.launch.script.shown for start in own if start.launch.is_module}
@@ -90,25 +131,39 @@ def _rewrite_lines(change: CodeChange, shell: str, own: list[Start]) -> bool:
         for each in starts_in(change.project, shell)
         if each.launch.launcher == "deepspeed" and each not in own
     ]
-    results = []
+    results, is_one_node = [], all(start.launch.nodes == 1 for start in own)
     for match in _LAUNCHER.finditer(text):
         before = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
         if re.search(r"(?:^|\s)#|\b(?:echo|install|activate|srun|mpirun)\s|\s-[-\w]+\s+$", before):
             continue
-        new, end, script = _torchrun(text, match.end())
+        new, end, script = _torchrun(text, match.end(), is_one_node)
         is_ours = os.path.basename(script.strip("\"'")) in names or (
             not script.rstrip("\"'").endswith(".py") and "$" in script and not others
         )
         if is_ours and new:
+            new += " --" * _confuses_torchrun(_rest_of_command(text, end), declared)
             change.replace_text(shell, match.start(), end, new)
         if is_ours:
             results.append(bool(new))
     return bool(results) and all(results)
 
 
-def _torchrun(text: str, at: int) -> tuple[str, int, str]:
+def _local_devices(text: str, include: str) -> str:
+    """The GPUs of `localhost:0,1`, as shell code; empty where other hosts may be meant."""
+    include = re.sub("[\"']", "", include)
+    if local := re.fullmatch(r"(?:localhost|127\.0\.0\.1):([^@]+)", include):
+        return local[1]
+    variable = re.fullmatch(r"\$\{?(\w+)\}?", include)
+    values = re.findall(rf"(?m)^\s*(?:export )?{variable[1]}=(\S*)", text) if variable else []
+    is_local = variable and values and all("localhost:" in each and "@" not in each for each in values)
+    return f"${{{variable[1]}#*:}}" if variable and is_local else ""
+
+
+def _torchrun(text: str, at: int, is_one_node: bool) -> tuple[str, int, str]:
     """The new launcher and options, or "" if there are none; where the old end; and the script's word."""
     pieces, devices, possible = [], "", True
+    line = _rest_of_command(text, at)
+    is_per_node = bool(re.search(r"--no_ssh\b", line))
     while (match := _NEXT.match(text, at)) and match[2].startswith("-"):
         gap, (flag, equals, value), at = match[1].replace("\r", ""), match[2].partition("="), match.end()
         if flag in _SWITCHES:
@@ -119,46 +174,24 @@ def _torchrun(text: str, at: int) -> tuple[str, int, str]:
             value, at = following[2], following.end()
         if flag in _RENAMED:
             pieces.append(f"{gap}{_RENAMED[flag]}{equals or ' '}{value}")
-        elif flag in ("--include", "-i") and (
-            local := re.fullmatch(r"localhost:(\d+(?:,\d+)*)", value.strip("\"'"))
-        ):
-            devices = local[1]
-        elif (flag, value) != ("--num_nodes", "1"):
+        elif flag in ("--include", "-i") and (local := _local_devices(text, value)):
+            devices = local
+        elif flag == "--num_nodes" and (is_per_node or not is_one_node):
+            pieces.append(f"{gap}--nnodes{equals or ' '}{value}")
+            possible &= is_per_node
+        elif flag in ("--hostfile", "-H"):
+            possible &= value.strip("\"'") in ("", "None", "none", "/dev/null") or (
+                is_per_node and "--num_nodes" in line
+            )
+        elif flag != "--num_nodes":
             possible = False
     script = match[2] if match else ""
     following = _NEXT.match(text, match.end()) if match else None
     if following and not script.rstrip("\"'").endswith(".py") and following[2].rstrip("\"'").endswith(".py"):
         return "", at, following[2]  # a variable holds the launcher's options
     if not any("--nproc_per_node" in piece for piece in pieces):
-        pieces.insert(0, f" --nproc_per_node {devices.count(',') + 1 if devices else 'gpu'}")
+        pieces.insert(
+            0, f" --nproc_per_node {devices.count(',') + 1 if re.fullmatch('[0-9,]+', devices) else 'gpu'}"
+        )
     launcher = f"env CUDA_VISIBLE_DEVICES={devices} torchrun" if devices else "torchrun"
     return launcher + "".join(pieces) if possible else "", at, script
-
-
-def _only_reader(engine: EngineCall, config: FoundConfig, paths: list[str]) -> bool:
-    """Whether the flag that names the file goes to DeepSpeed, and the script never opens the file itself."""
-    name, given = config.flag.lstrip("-").replace("-", "_"), engine.given.get("config")
-    modules = engine.change.project.mentioning(f".{name}", among=paths)
-    reads = [
-        load for module in modules for load in module.loads.get(name, ()) if isinstance(load, ast.Attribute)
-    ]
-    return reads == [given] if given else name == "deepspeed_config" and not reads
-
-
-def _translate_file(engine: EngineCall, config: FoundConfig, shell: str) -> None:
-    change, old = engine.change, os.path.basename(config.file)
-    path = os.path.normpath(
-        os.path.join(change.project.root, os.path.relpath(config.file or ".", change.project.root))
-    )
-    places = list(re.finditer(rf"(?<![\w.-]){re.escape(old)}(?![\w.-])", change.text(shell)))
-    if path not in change.project or len(places) != 1:
-        return
-    try:
-        settings = translate(config.table, **engine.options)
-        text = json.dumps(settings, indent=2)
-    except (TypeError, ValueError, AttributeError, KeyError):
-        return
-    new = f"{os.path.splitext(old)[0]}.colossalai.json"
-    change.create(os.path.join(os.path.dirname(path), new), text + "\n")
-    change.replace_text(shell, *places[0].span(), new)
-    change.note(Position(path), "config-translated", f"the launch now reads {new}")

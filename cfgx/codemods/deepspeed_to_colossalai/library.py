@@ -5,16 +5,21 @@ from __future__ import annotations
 import ast
 import re
 
-from cfgx.codemods.deepspeed_to_colossalai.engines import HELPERS
-from cfgx.codemods.engine.changes import CodeChange, code
+from cfgx.codemods.deepspeed_to_colossalai import clients
+from cfgx.codemods.deepspeed_to_colossalai.engines import SUPPORT
+from cfgx.codemods.deepspeed_to_colossalai.imports import Imports
+from cfgx.codemods.deepspeed_to_colossalai.settings import LATEST_RELEASE
+from cfgx.codemods.engine.branches import off_by_default
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.module import Module, imported_name
 from cfgx.codemods.engine.nodes import (
     ancestors,
-    attribute_of,
     call_of,
+    constant,
     is_inside,
     is_statement,
     last_name,
+    module_of,
     parent,
 )
 from cfgx.codemods.shared.deepspeed_configs import INITIALIZE
@@ -24,7 +29,10 @@ from cfgx.frameworks.optimizers import listed_class
 _COMM = "deepspeed.comm"
 _ALSO_IN_TORCH = frozenset(
     [
+        "ProcessGroup",
         "ReduceOp",
+        "get_global_rank",
+        "monitored_barrier",
         "all_gather",
         "all_gather_into_tensor",
         "all_gather_object",
@@ -51,63 +59,69 @@ _ALSO_IN_TORCH = frozenset(
         "send",
     ]
 )
-_ALSO_IN_COLOSSALAI = frozenset(
-    [
-        "Event",
-        "Stream",
-        "current_device",
-        "current_stream",
-        "device_count",
-        "empty_cache",
-        "get_rng_state",
-        "is_available",
-        "manual_seed",
-        "manual_seed_all",
-        "max_memory_allocated",
-        "max_memory_reserved",
-        "memory_allocated",
-        "memory_reserved",
-        "memory_stats",
-        "reset_peak_memory_stats",
-        "set_device",
-        "set_rng_state",
-        "stream",
-        "synchronize",
-    ]
+_SUPPLIED = {
+    "DeepSpeedCPUAdam": "CPUAdam",
+    "DeepSpeedEngine": "BoosterEngine",
+    "GatheredParameters": "gathered_parameters",
+    "Init": "whole_model",
+    **{
+        name: name
+        for name in (
+            "FusedAdam",
+            "RepeatingLoader",
+            "ZeroParamStatus",
+            "add_config_arguments",
+            "convert_zero_checkpoint_to_fp32_state_dict",
+            "get_accelerator",
+            "get_fp32_state_dict_from_zero_checkpoint",
+            "get_local_rank",
+            "init_distributed",
+            "initialize",
+            "load_state_dict_from_zero_checkpoint",
+            "log_dist",
+            "logger",
+            "recursive_getattr",
+            "recursive_setattr",
+            "safe_get_full_fp32_param",
+            "safe_get_full_grad",
+            "safe_get_full_optimizer_state",
+            "see_memory_usage",
+            "set_random_seed",
+        )
+    },
+}
+"""The support module's counterpart, by the last part of DeepSpeed's name."""
+_ONLY_TUNING = (
+    r"\.(set_z3_leaf_modules|(un)?register_external_parameter|estimate_zero\w+|log_summary|"
+    r"checkpointing\.(configure|reset)|ops\.op_builder\.\w+)$"
 )
-_LOGGERS = ("deepspeed.utils.logger", "deepspeed.utils.logging.logger", "deepspeed.logger")
-_DEVICE_NAMES = ("device_name", "current_device_name")
 # These change what is trained, and work only under DeepSpeed's engine.
 _OF_THE_ENGINE = (
-    "moe",
-    "pipe",
-    "PipelineModule",
-    "compress",
-    "data_pipeline",
-    "sequence",
-    "tp_model_init",
-    "zenflow",
+    r"\.(moe|pipe|PipelineModule|compression|data_pipeline|sequence|tp_model_init|zenflow|groups|safe_[gs]et)|"
+    r"(Engine|Optimizer|Optimizer_Stage3|\.DeepSpeedConfig)$"
 )
-_OF_THE_STATE = ("safe_get_", "safe_set_", "clip_grad_norm_")
+_LAUNCHER_VARIABLES = {
+    "LOCAL_SIZE": "LOCAL_WORLD_SIZE",
+    "CROSS_RANK": "GROUP_RANK",
+    "CROSS_SIZE": "GROUP_WORLD_SIZE",
+}
 
 
-def rewrite(change: CodeChange, modules: list[Module], paths: list[str]) -> None:
-    flow = change.project.flow
-    found = {module: flow.references(module, "deepspeed") for module in modules}
-    configured = any(name.endswith("checkpointing.configure") for each in found.values() for _, name in each)
-    for module, references in found.items():
-        before = len(change.planned)
+def rewrite(change: CodeChange, modules: list[Module], paths: list[str], keeps_initialize: bool) -> None:
+    for module in modules:
+        before, imports = len(change.planned), Imports(change, module)
+        done = clients.rewrite_all_in(change, module)
+        references = change.project.flow.references(module, "deepspeed")
         for node, name in _without_renamed_comm(change, module, references):
-            if name.endswith("checkpointing.is_configured") and (call := call_of(node)):
-                change.replace(call, str(configured))
-            elif not _rewrite(change, node, name):
-                _leave(change, node, name)
-        if module is modules[0] or len(change.planned) > before:
-            change.retire(module, "deepspeed")
-    for module in change.project.mentioning("HfDeepSpeedConfig(", among=paths):
-        for call in module.calls.get("HfDeepSpeedConfig", ()):
-            change.replace(call, "None")
-            _note_whole_model(change, call)
+            is_done = node in done or (name == INITIALIZE and not keeps_initialize)
+            if not is_done and not _supply(change, imports, node, name) and not _rewrite(change, node, name):
+                imports.is_needed |= not _leave(change, node, name)
+        if module is modules[0] or len(change.planned) > before or imports.swapped or not references:
+            imports.rewrite()
+    for module in change.project.mentioning(
+        ["HfDeepSpeedConfig(", "DeepSpeedEngine", "find_spec", *_LAUNCHER_VARIABLES], among=paths
+    ):
+        _rewrite_mentions(change, module)
 
 
 def _without_renamed_comm(
@@ -127,58 +141,63 @@ def _without_renamed_comm(
     return references
 
 
+def _supply(change: CodeChange, imports: Imports, node: ast.expr, name: str) -> bool:
+    """Take the name from the support module. Attributes may follow it, as in `logger.info`."""
+    words = name.split(".")
+    while isinstance(node, ast.Attribute) and words[-1] not in _SUPPLIED and words[-2] in _SUPPLIED:
+        node, words = node.value, words[:-1]
+    own = "checkpoint" if words[-2:] == ["checkpointing", "checkpoint"] else _SUPPLIED.get(words[-1])
+    if own is None:
+        return False
+    if own == "whole_model":
+        _note_whole_model(change, node)
+    if not imports.swap(node, own):
+        change.replace(node, change.support(node, SUPPORT, own))
+    return True
+
+
 def _rewrite(change: CodeChange, node: ast.expr, name: str) -> bool:
-    call, last, words = call_of(node), name.rpartition(".")[2], name.split(".")
-    if listed_class(name) or is_scheduler(name):
-        return any(map(call_of, change.project.flow.uses(node)))
+    call, words, above = call_of(node), name.split("."), parent(node)
     if name.startswith(f"{_COMM}.") and words[2] in _ALSO_IN_TORCH:
         change.replace(
             node, ".".join([change.package(node, "torch"), "distributed", *words[2:]]), neutral=True
         )
-    elif last == "checkpoint" and "checkpointing" in words:
-        function = change.symbol(node, "torch.utils.checkpoint.checkpoint")
-        if call:
-            change.edit_call(call, function, put={"use_reentrant": "True"})
-        else:
-            change.replace(
-                node, f"{change.symbol(node, 'functools.partial')}({function}, use_reentrant=True)"
-            )
+    elif name.startswith("deepspeed.dist.") and words[2] in _ALSO_IN_TORCH:
+        return _rewrite(change, node, name.replace(".dist.", ".comm.", 1))
+    elif re.search(_ONLY_TUNING, name) and call and isinstance(_whole_chain(call), ast.Expr):
+        change.remove(call)
+    elif name.endswith("checkpointing.is_configured") and call:
+        change.replace(call, str(bool(change.project.mentioning("checkpointing.configure("))))
     elif (
-        "ZeroParamStatus" in words
-        and isinstance(test := parent(node), ast.Compare)
-        and _is_behind_hasattr(test)
+        name.endswith("utils.clip_grad_norm_")
+        and call
+        and len(call.args) < 3
+        and "mpu" not in ast.unparse(call)
     ):
-        change.replace(test, "False")
-    elif name.startswith(_LOGGERS) and last in ("logger", "debug", "info", "warning", "error"):
-        logger = f"{change.symbol(node, 'colossalai.logging.get_dist_logger')}()"
-        if last == "logger" or (call and (len(call.args) != 1 or call.keywords)):
-            return False
-        change.replace(node, f"{logger}.{last}", neutral=True)
-    elif last == "DeepSpeedEngine" and _is_annotation(node):
-        change.replace(node, f"{change.package(node, 'torch')}.nn.Module", neutral=True)
-    elif call is None:
-        return False
-    elif last == "init_distributed":
-        change.replace(call, f"{change.helper(node, HELPERS, 'launch_colossalai')}()")
-    elif last in ("add_config_arguments", "RepeatingLoader"):
-        change.edit_call(call, change.helper(node, HELPERS, last if last.islower() else "repeat_forever"))
-    elif last in ("recursive_getattr", "recursive_setattr"):
-        change.edit_call(call, change.helper(node, HELPERS, last), neutral=True)
-    elif last in ("set_z3_leaf_modules", "register_external_parameter") and is_statement(call):
-        change.remove(call)
-    elif last == "get_local_rank":
-        change.replace(call, f'int({change.package(node, "os")}.environ["LOCAL_RANK"])', neutral=True)
-    elif last in ("configure", "reset") and "checkpointing" in words and is_statement(call):
-        change.remove(call)
-    elif last in ("Init", "GatheredParameters") and isinstance(parent(call), ast.withitem):
-        change.replace(call, f"{change.package(node, 'contextlib')}.nullcontext()")
-        if last == "Init":
-            _note_whole_model(change, call)
-    elif last == "get_accelerator":
-        return _accelerator(change, call)
+        change.replace(node, f"{change.package(node, 'torch')}.nn.utils.clip_grad_norm_")
+    elif name == "deepspeed.__version__":
+        release = change.project.source_release or change.project.pinned(module_of(node).path, "deepspeed")
+        change.replace(node, f'"{release or ".".join(map(str, LATEST_RELEASE))}"')
+    elif _is_annotation(node):
+        change.replace(node, "object", neutral=True)
+    elif name == "deepspeed" and isinstance(node, ast.Name) and _asks_if_installed(node, above):
+        change.replace(node, change.support(node, SUPPORT, "initialize"))
     else:
-        return name == INITIALIZE
+        return False
     return True
+
+
+def _whole_chain(node: ast.AST) -> ast.AST:
+    """What holds `node.a().b`."""
+    while getattr(parent(node), "func", None) is node or isinstance(parent(node), ast.Attribute):
+        node = parent(node)
+    return parent(node)
+
+
+def _asks_if_installed(node: ast.expr, above: ast.AST) -> bool:
+    if isinstance(above, ast.Compare):
+        return constant(above.comparators[0]) is None
+    return isinstance(above, ast.BoolOp | ast.UnaryOp) or getattr(above, "test", None) is node
 
 
 def _is_annotation(node: ast.expr) -> bool:
@@ -186,52 +205,48 @@ def _is_annotation(node: ast.expr) -> bool:
     return any(note and is_inside(node, note) for note in notes)
 
 
-def _is_behind_hasattr(test: ast.Compare) -> bool:
-    """Only DeepSpeed's own weights have a status, so such a test is never reached under Booster."""
-    above = parent(test)
-    earlier = (
-        above.values[: above.values.index(test)]
-        if isinstance(above, ast.BoolOp) and isinstance(above.op, ast.And)
-        else []
-    )
-    return any(re.match(r"hasattr\(.*'ds_\w+'\)", ast.unparse(each)) for each in earlier)
+def _rewrite_mentions(change: CodeChange, module: Module) -> None:
+    """What depends on DeepSpeed without importing it."""
+    for call in module.calls.get("HfDeepSpeedConfig", ()):
+        if is_statement(call):
+            change.remove(call)
+        else:
+            change.replace(call, "None")
+        _note_whole_model(change, call)
+    for node in (each for each in module.nodes if isinstance(each, ast.Constant)):
+        above = parent(node)
+        if node.value == "DeepSpeedEngine" and isinstance(above, ast.Compare):
+            change.replace(node, '"BoosterEngine"')
+        elif node.value == "deepspeed" and last_name(getattr(above, "func", above)) == "find_spec":
+            change.replace(node, '"colossalai"')
+        elif (
+            node.value in _LAUNCHER_VARIABLES
+            and "env" in ast.unparse(above)
+            and isinstance(getattr(above, "ctx", ast.Load()), ast.Load)
+        ):
+            change.replace(node, f'"{_LAUNCHER_VARIABLES[node.value]}"')
 
 
-def _note_whole_model(change: CodeChange, call: ast.Call) -> None:
+def _note_whole_model(change: CodeChange, at: ast.expr) -> None:
     message = "under ZeRO-3 the model was built in shards, and each rank now builds all of it"
-    change.note(
-        call, "whole-model", message, "If it does not fit, build it under LazyInitContext.", "warning"
+    change.note(at, "whole-model", message, "Check that the host's memory holds it for each rank.", "warning")
+
+
+def _leave(change: CodeChange, node: ast.expr, name: str) -> bool:
+    """False if the reference stays in the code."""
+    message, hint = (
+        f"{name} has no counterpart under Booster",
+        "Take it out of the job and run again, or migrate the job by hand.",
     )
-
-
-def _accelerator(change: CodeChange, call: ast.Call) -> bool:
-    asked = [each for use in change.project.flow.uses(call) if (each := attribute_of(use))]
-    if not asked or not all(
-        each.attr in _ALSO_IN_COLOSSALAI or (each.attr in _DEVICE_NAMES and call_of(each)) for each in asked
-    ):
-        return False
-    if not (attribute_of(call) and last_name(parent(call)) in _DEVICE_NAMES):
-        change.replace(call.func, change.symbol(call, "colossalai.accelerator.get_accelerator"), neutral=True)
-    for each in asked:
-        if each.attr in _DEVICE_NAMES and (named := call_of(each)):
-            device = f"{change.symbol(each, 'colossalai.utils.get_current_device')}()"
-            index = [*named.args, *(keyword.value for keyword in named.keywords)]
-            new = f"str({device})" if each.attr == "current_device_name" else f"{device}.type"
-            if index:
-                new = f"str({change.package(each, 'torch')}.device({new}, {code(index[0])}))"
-            change.replace(named, new, neutral=True)
-    return True
-
-
-def _leave(change: CodeChange, node: ast.expr, name: str) -> None:
-    words = name.split(".")
-    needs_engine = not set(words).isdisjoint(_OF_THE_ENGINE) or words[-1].startswith(_OF_THE_STATE)
-    needs_engine |= words[-1].endswith(
-        ("Engine", "Optimizer", "Optimizer_Stage3")
-    )  # as in an isinstance test
-    if needs_engine or name == INITIALIZE or listed_class(name) or is_scheduler(name) or words[-1] == "Init":
-        hint = "Take it out of the job and run again, or migrate the job by hand."
-        change.block(node, "needs-deepspeed", f"{name} has no counterpart under Booster", hint)
+    job = change.anchor if isinstance(change.anchor, ast.AST) else None
+    if listed_class(name):
+        change.unsupported(node, "optimizer", message, hint)
+    elif "save" in name.rpartition(".")[2] and re.search(_OF_THE_ENGINE, name):
+        change.block(node, "needs-deepspeed", f"{message}, and a run would stop at its save", hint)
+    elif re.search(_OF_THE_ENGINE, name) or is_scheduler(name) or off_by_default(change.project, node, job):
+        change.unsupported(node, "needs-deepspeed", message, hint)
     else:
         hint = "Replace it; until then DeepSpeed must stay installed."
         change.todo(node, "still-deepspeed", f"{name} is left as it is", hint)
+        return False
+    return True

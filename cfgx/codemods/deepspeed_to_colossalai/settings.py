@@ -5,15 +5,21 @@ These functions are also copied into the user's repository, for a config that is
 
 from typing import Any
 
+from ...frameworks.booster_plugins import data_parallel_plugin
+
+LATEST_RELEASE = (0, 20, 3)
+
 
 def translate(
-    config: dict[str, Any], release: tuple[int, ...] = (), shard_weights: bool = True
+    config: dict[str, Any], release: tuple[int, ...] = LATEST_RELEASE, gemini: bool = False
 ) -> dict[str, Any]:
-    """The settings that train as `config` does on that release of DeepSpeed; by default the latest."""
+    """The settings that train as `config` does on that release of DeepSpeed.
+
+    ZeRO-3 becomes ZeRO-2, which trains the same, unless `gemini` says that Gemini suits the job.
+    """
     refuse_what_booster_lacks(config)
-    zero = config.get("zero_optimization", {})
+    zero = config.get("zero_optimization") or {}
     zero = zero if isinstance(zero, dict) else {"stage": int(zero)}
-    stage = stated(zero, "stage", 0)
     batch = {
         "micro": config.get("train_micro_batch_size_per_gpu"),
         "accumulation": config.get("gradient_accumulation_steps"),
@@ -21,21 +27,14 @@ def translate(
     }
     if batch["accumulation"] is None and (batch["micro"] is None or batch["global"] is None):
         batch["accumulation"] = 1
-    kind = config.get("optimizer", {}).get("type", "adam")
-    shards = stage == 3 and shard_weights and kind.lower() in ("adam", "adamw")
-    plugin = translate_plugin(config, zero, shards, release or (0, 20))
-    if plugin["type"] == "GeminiPlugin" and not (
-        isinstance(batch["accumulation"], int) and batch["accumulation"] == 1
-    ):
-        # A model smaller than one chunk would stay gathered, and then overweight earlier micro-batches.
-        plugin["params"].update(enable_gradient_accumulation=True, min_chunk_size_m=0)
+    is_adam = (config.get("optimizer") or {}).get("type", "adam").lower() in ("adam", "adamw")
+    plugin = translate_plugin(config, zero, gemini and is_adam, release)
     return {
         "plugin": plugin,
         "batch": batch,
-        "zero_stage": stage,
-        "drop_last": config.get("dataloader_drop_last", False),
+        "zero_stage": stated(zero, "stage", 0),
         "optimizer": translate_optimizer(config.get("optimizer"), plugin),
-        "scheduler": translate_scheduler(config.get("scheduler"), release or (0, 20)),
+        "scheduler": translate_scheduler(config.get("scheduler"), release),
     }
 
 
@@ -78,9 +77,9 @@ def refuse_what_booster_lacks(config: dict[str, Any]) -> None:
 
 
 def translate_plugin(
-    config: dict[str, Any], zero: dict[str, Any], shards: bool, release: tuple[int, ...]
+    config: dict[str, Any], zero: dict[str, Any], gemini: bool, release: tuple[int, ...]
 ) -> dict[str, Any]:
-    fp16, bf16 = config.get("fp16", {}), config.get("bf16", config.get("bfloat16", {}))
+    fp16, bf16 = config.get("fp16") or {}, config.get("bf16", config.get("bfloat16")) or {}
     precision = (
         "fp16" if stated(fp16, "enabled", False) else "bf16" if stated(bf16, "enabled", False) else "fp32"
     )
@@ -103,26 +102,16 @@ def translate_plugin(
     stage = stated(zero, "stage", 0)
     offload = stage > 0 and offloads("offload_optimizer", "cpu_offload")
     offload_weights = stage == 3 and offloads("offload_param", "cpu_offload_param")
-    # Gemini has no fp32, and does not clip bf16 gradients on the host. ZeRO-2 then trains the same.
-    if (
-        shards
-        and precision != "fp32"
-        and not (precision == "bf16" and (offload or offload_weights) and max_norm)
-    ):
-        if offload or offload_weights:
-            params.update(offload_optim_frac=1.0, offload_param_frac=float(offload_weights))
-        return {"type": "GeminiPlugin", "params": params}
-    # Stage 1 also stands in for stage 0: TorchDDPPlugin has no bf16, and makes BatchNorm synchronous.
-    params = {"stage": min(max(stage, 1), 2), **params}
-    if offload:
-        params["cpu_offload"] = True
-    if precision != "fp32" and not (precision == "fp16" and fp16.get("auto_cast")):
-        params["cast_inputs"] = False
-    return {"type": "LowLevelZeroPlugin", "params": params}
+    kind = data_parallel_plugin(stage, precision != "fp32", offload, gemini)
+    if kind == "GeminiPlugin" and (offload or offload_weights):
+        params.update(offload_optim_frac=1.0, offload_param_frac=float(offload_weights))
+    elif kind == "LowLevelZeroPlugin":
+        params = {"stage": min(stage, 2), **params, **({"cpu_offload": True} if offload else {})}
+    return {"type": kind, "params": params}
 
 
 def translate_optimizer(section: Any, plugin: dict[str, Any]) -> Any:
-    if not section:
+    if not section or not section.get("type"):
         return None
     kind, params = section["type"], dict(section.get("params", {}))
     if "betas" in params and isinstance(params["betas"], list):
@@ -154,16 +143,17 @@ def translate_optimizer(section: Any, plugin: dict[str, Any]) -> Any:
 
 
 def translate_scheduler(section: Any, release: tuple[int, ...]) -> Any:
-    if not section:
+    if not section or not section.get("type"):
         return None
     kind, params = section["type"], dict(section.get("params", {}))
-    if params.pop("last_batch_iteration", -1) != -1 or kind == "OneCycle":
-        return {"refused": f"this {kind} has no counterpart in PyTorch"}
+    if params.pop("last_batch_iteration", -1) != -1:
+        return {"refused": f"this {kind} cannot start from a last_batch_iteration"}
     own = {
         "WarmupLR": "warmup_lr",
         "WarmupDecayLR": "warmup_decay_lr",
         "WarmupCosineLR": "warmup_cosine_lr",
         "LRRangeTest": "lr_range_test",
+        "OneCycle": "one_cycle",
     }
     if kind.startswith("Warmup") and release < (0, 15, 3):
         params["first_at_own_rate"] = True

@@ -27,7 +27,7 @@ _FUNCTIONS = {
     ("deepspeed", "WarmupDecayLR"): "warmup_decay_lr",
     ("deepspeed", "WarmupCosineLR"): "warmup_cosine_lr",
     ("deepspeed", "LRRangeTest"): "lr_range_test",
-    ("deepspeed", "OneCycle"): "",
+    ("deepspeed", "OneCycle"): "one_cycle",
     ("colossalai", "LinearWarmupLR"): "linear_warmup_lr",
     ("colossalai", "CosineAnnealingWarmupLR"): "cosine_warmup_lr",
     ("colossalai", "FlatAnnealingLR"): "flat_annealing_lr",
@@ -65,8 +65,11 @@ def scheduler_calls(flow: Flow, module: Module, *packages: str) -> list[ast.Call
     return list(dict.fromkeys(call for node in named for use in flow.uses(node) if (call := call_of(use))))
 
 
-def rewrite_scheduler(change: CodeChange, call: ast.Call) -> bool:
-    """False if the job is blocked. A call of any other class is left alone."""
+def rewrite_scheduler(change: CodeChange, call: ast.Call, support: Path | None = None) -> bool:
+    """False if the job is blocked. A call of any other class is left alone.
+
+    The function comes from the `support` module, or else is copied into the file.
+    """
     flow = change.project.flow
     (site, _), *others = flow.origins(call.func)
     names = flow.names(call.func)
@@ -96,7 +99,8 @@ def rewrite_scheduler(change: CodeChange, call: ast.Call) -> bool:
         key = schema("deepspeed")["scheduler.params.WarmupLR.warmup_max_lr"]
         if (peak := key.default_in(_release(change, call, package))) is not None:
             put["warmup_max_lr"] = literal(peak, as_given=True)
-    _point(change, call, site, change.helper(site, SCHEDULES, function), put=put, drop=strays)
+    callee = change.support(site, support, function) if support else change.helper(site, SCHEDULES, function)
+    _point(change, call, site, callee, put=put, drop=strays)
     return True
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from cfgx.frameworks import colossalai
+from cfgx.frameworks.booster_plugins import data_parallel_plugin
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.arithmetic import largest_divisor
 from cfgx.translator.colossalai import policies
@@ -158,12 +159,10 @@ class BoosterLayout:
             return MOE
         if self.splits_model:
             return HYBRID
-        if self.half and plan.optimizer.name in (None, "adam") and self.stage == 3:
-            return GEMINI
-        if self.stage or self.offloads_optimizer:
-            return LOW_LEVEL
-        plain = plan.precision.weights == "autocast" and plan.precision.fp8 is False
-        return DDP if plain or not self.half else HYBRID
+        is_adam = plan.optimizer.name in (None, "adam")
+        plugin = data_parallel_plugin(self.stage, self.half, self.offloads_optimizer, is_adam)
+        autocasts = plan.precision.weights == "autocast" and plan.precision.fp8 is False
+        return DDP if plugin == HYBRID and autocasts else plugin
 
     def _fit_stage(self) -> None:
         lowest, highest, why = self._stage_limits()

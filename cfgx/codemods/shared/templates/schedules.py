@@ -106,6 +106,42 @@ def lr_range_test(
     return schedule_between(optimizer, 0.0, lr_range_test_min_lr, share)
 
 
+def one_cycle(
+    optimizer,
+    cycle_min_lr,
+    cycle_max_lr,
+    decay_lr_rate=0.0,
+    cycle_first_step_size=2000,
+    cycle_second_step_size=None,
+    cycle_first_stair_count=0,
+    cycle_second_stair_count=None,
+    decay_step_size=0,
+    cycle_momentum=True,
+    cycle_min_mom=0.8,
+    cycle_max_mom=0.9,
+    decay_mom_rate=0.0,
+):
+    """The rate rises and falls once, and then decays. Adam's first beta moves the other way."""
+    if cycle_first_stair_count or cycle_second_stair_count:
+        raise NotImplementedError("this schedule has no stairs")
+    rise = cycle_first_step_size
+    fall = rise if cycle_second_step_size is None else cycle_second_step_size
+
+    def factor(step):
+        height = max(0.0, step / rise if step <= rise else (rise + fall - step) / max(1, fall))
+        decayed = max(0, step - rise - fall) / decay_step_size if decay_step_size else 0
+        beta = (cycle_max_mom - (cycle_max_mom - cycle_min_mom) * height) * (1 + decay_mom_rate * decayed)
+        for group in optimizer.param_groups:
+            if cycle_momentum and "betas" in group:
+                group["betas"] = (beta if step else cycle_min_mom, 0.99)
+        rate = (cycle_min_lr + (cycle_max_lr - cycle_min_lr) * height) / (1 + decay_lr_rate * decayed)
+        return rate / cycle_max_lr
+
+    for group in optimizer.param_groups:
+        group["initial_lr"] = cycle_max_lr
+    return torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+
+
 def linear_warmup_lr(optimizer, total_steps, warmup_steps=0, last_epoch=-1):
     def factor(step):
         if step < warmup_steps:
