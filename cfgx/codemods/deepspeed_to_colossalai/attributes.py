@@ -59,9 +59,9 @@ def check(engines: list[EngineCall], paths: list[str]) -> None:
     ]
     for module in filter(None, map(change.project.module, suspects)):
         for name in sorted(lacking_names() & module.loads.keys()):
-            for member in module.loads[name]:
-                if isinstance(member, ast.Attribute) and _is_asked_of_engine(change, member, followed, paths):
-                    _of_engine(change, member)
+            for load in module.loads[name]:
+                if isinstance(load, ast.Attribute) and _is_asked_of_engine(change, load, followed, paths):
+                    _of_engine(change, load)
         _of_weights(change, module)
     for use in (use for engine in engines for use in engine.optimizer_uses):
         member = attribute_of(use)

@@ -3,6 +3,7 @@
 import torch
 from colossalai.nn.optimizer import HybridAdam
 
+from ....codegen.templates.booster_fixes import apply_clipping  # noqa: F401
 from ...shared.templates.schedules import (
     lr_range_test,
     one_cycle,
@@ -17,7 +18,7 @@ from .checkpoints import (  # noqa: F401
     load_state_dict_from_zero_checkpoint,
 )
 from .engine import BoosterEngine, read_settings
-from .gemini import GeminiEngine, apply_clipping  # noqa: F401
+from .gemini import GeminiEngine  # noqa: F401
 from .ranks import broadcast_weights, get_local_rank, init_distributed, pass_local_rank  # noqa: F401
 from .utilities import (  # noqa: F401
     CPUAdam,

@@ -124,7 +124,7 @@ class BoosterEngine(torch.nn.Module):
     def backward(self, loss, retain_graph=False, scale_wrt_gas=True, allreduce_gradients=True):
         if scale_wrt_gas:
             loss = loss / self.settings.accumulation_steps
-        BoosterEngine.running = self
+        BoosterEngine.running = self  # type: ignore[assignment]
         try:
             self.boosted.backward(
                 loss, retain_graph, self.is_gradient_accumulation_boundary() and not self._no_sync
