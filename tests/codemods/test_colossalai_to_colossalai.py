@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cfgx import codemod
-from cfgx.codemods.colossalai_to_colossalai.names import current
+from cfgx.codemods.colossalai_to_colossalai.names import DEVICE_METHODS, current
 from cfgx.smoke.before_after.records import differences, load_record
 from tests.codemods.helpers import migrated, unchanged
 
@@ -95,6 +95,20 @@ def test_gemini_and_its_optimizer_become_a_plugin():
             "from colossalai.legacy import launch_from_torch",
         ),
         ("", "import colossalai\nx = colossalai.amp.AMP_TYPE.TORCH\n", "x = AMP_TYPE.TORCH"),
+        ("", "import colossalai.utils.device as d\nd.memory_stats()\n", "\nget_accelerator().memory_stats()"),
+        ("", "from colossalai.utils import device\ndevice.get_current_device()\n", "\nget_current_device()"),
+        (
+            "",
+            "from colossalai.utils import set_to_cuda\nset_to_cuda(1)\n",
+            "get_accelerator().set_to_device(1)",
+        ),
+        (
+            "",
+            "from colossalai.utils import *\nget_dataloader(Timer)\n",
+            "legacy.utils import get_dataloader\n",
+        ),
+        ("", "from colossalai.utils import checkpoint\n", "activation_checkpoint import checkpoint"),
+        ("", "import colossalai.nn as col\ncol.MSELoss()\n", "from torch.nn import MSELoss"),
     ],
 )
 def test_upgrades(release, before, after):
@@ -104,10 +118,9 @@ def test_upgrades(release, before, after):
 @pytest.mark.parametrize(
     ("text", "code"),
     [
-        (
-            "import colossalai\ncolossalai.launch_from_torch({})\ncolossalai.initialize(1, 2)\n",
-            "legacy-engine",
-        ),
+        ("import colossalai.utils.device as device\ndevice.can_device_access_peer(0, 1)\n", "removed-name"),
+        ("import colossalai.utils.cuda as device\nprint(device)\n", "removed-name"),
+        ("from colossalai.trainer.hooks import LoadCheckpointHook as Load\nLoad()\n", "removed-name"),
         ("from colossalai.nn.parallel import ZeroDDP\nmodel = ZeroDDP(1, 2)\n", "removed-name"),
         (WRAPPED + "optimizer.clip_grad_norm(model, 1.0)\n", "zero-wrapper"),
         (WRAPPED.replace('device="cpu"', "default_pg=1"), "init-context"),
@@ -130,6 +143,9 @@ def test_what_cannot_be_proved_keeps_its_pin(text, code):
         "import colossalai\nfrom mine import launch\nlaunch(config={})\n",
         "from colossalai.utils import get_current_device, set_seed\nfrom colossalai.context import Config\n",
         "from colossalai.zero import GeminiDDP\nmodel = GeminiDDP(1, offload_optim_frac=1.0)\n",
+        "from colossalai.utils import only_in_a_fork\nonly_in_a_fork()\n",
+        "try:\n    from colossalai.zero import ZeroDDP as Wrapper\nexcept ImportError:\n"
+        "    from colossalai.zero import GeminiDDP as Wrapper\nprint(Wrapper)\n",
         "import colossalai\ntry:\n    colossalai.launch_from_torch()\nexcept TypeError:\n"
         "    colossalai.launch_from_torch({})\n",
     ],
@@ -191,7 +207,12 @@ def test_moved_names_are_where_they_are_said_to_be(harness, tmp_path):
         zero.ZeroOptimizer initialize
         nn.parallel.GeminiDDP nn.layer.wrapper.PipelineSharedModuleWrapper engine.schedule.PipelineSchedule
         nn.CheckpointModule nn.WrappedDropout utils.timer.MultiTimer nn.layer.utils.divide nn.LinearWarmupLR
+        kernel.LayerNorm kernel.FusedScaleMaskSoftmax utils.checkpoint utils.checkpoint.save_checkpoint
+        utils.model.utils.call_to_str nn.Linear2D nn.loss.CrossEntropyLoss context.random.seed
     """
     names = (current(f"colossalai.{name}").rpartition(".") for name in old.split())
-    (tmp_path / "names.py").write_text("".join(f"from {home} import {name}\n" for home, _, name in names))
+    lines = [f"from {home} import {name}" for home, _, name in names]
+    lines += ["from colossalai.accelerator import get_accelerator"]
+    lines += [f"get_accelerator().{name}" for name in DEVICE_METHODS.values()]
+    (tmp_path / "names.py").write_text("\n".join(lines))
     harness.execute(tmp_path, ["names.py"], ["colossalai"], world=1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from cfgx.codemods.colossalai_to_colossalai.imports import SETUP
 from cfgx.codemods.colossalai_to_colossalai.jobs import GPC
 from cfgx.codemods.colossalai_to_colossalai.names import LEGACY
 from cfgx.codemods.engine.changes import CodeChange
@@ -37,11 +38,8 @@ _MODES = {"GLOBAL": 0, "DATA": 0, "TENSOR": 1, "PIPELINE": 1, "PARALLEL_1D": 1, 
 _TAKES_ANY_OPERAND = (ast.If, ast.While, ast.Assign, ast.Return, ast.BoolOp, ast.keyword, ast.IfExp)
 
 
-def answer(change: CodeChange, node: ast.expr, name: str, config: str) -> ast.expr | None:
-    """Rewrite the query that the reference `node` is part of, and give it; None if it has no answer.
-
-    `name` is today's, and `config` the qualified name of what takes the place of `gpc.config`.
-    """
+def answer(change: CodeChange, node: ast.expr, name: str) -> ast.expr | None:
+    """Rewrite the query that `node`, today's `name`, is part of, and give it; None if it has no answer."""
     if name.startswith(f"{GPC}."):
         member, *rest = name.removeprefix(f"{GPC}.").split(".")
     elif name.startswith(f"{LEGACY}.utils.") and last_name(node).startswith("is_"):
@@ -52,7 +50,7 @@ def answer(change: CodeChange, node: ast.expr, name: str, config: str) -> ast.ex
         assert isinstance(node, ast.Attribute)
         node = node.value
     if member == "config" and isinstance(getattr(node, "ctx", None), ast.Load):
-        change.replace(node, change.symbol(node, config))
+        change.replace(node, change.support(node, SETUP, "job_config"))
         return node
     call, template = call_of(node), _ATTRIBUTES.get(member, "")
     if call and not has_spread(call):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import os
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from cfgx.codemods.colossalai_to_colossalai.names import LEGACY, current
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.launches import starts_of
 from cfgx.codemods.engine.module import Module
-from cfgx.codemods.engine.nodes import arguments, call_of, constant, last_name
+from cfgx.codemods.engine.nodes import arguments, attribute_of, call_of, constant, last_name, parent
 from cfgx.codemods.engine.project import Project
 from cfgx.frameworks.colossalai import LAUNCH_TAKES_CONFIG, NAME
 from cfgx.frameworks.torch import SUITS_CURRENT_COLOSSALAI
@@ -50,6 +51,26 @@ class ColossalJob(NamedTuple):
     def initializers(self) -> list[ast.Call]:
         named = (node for node, name in self.references if current(name) == INITIALIZE)
         return [call for node in named if (call := call_of(node))]
+
+    def engine_members(self, project: Project) -> Iterator[ast.Attribute]:
+        """Each `engine.x` in the job's files. An engine is known by its name, so nothing has to follow it."""
+        stores = (parent(call) for call in self.initializers)
+        targets = [each.targets[0] for each in stores if isinstance(each, ast.Assign)]
+        names = {"engine", *(last_name(each.elts[0]) for each in targets if isinstance(each, ast.Tuple))}
+        names -= {"", "_"}
+        for module in project.mentioning(sorted(names), among=project.below(*self.entries)):
+            for name, loads in module.loads.items():
+                if name in names or name.endswith("_engine"):
+                    owners = (each for each in loads if not project.flow.name(each).startswith(NAME))
+                    yield from filter(None, map(attribute_of, owners))
+
+    @property
+    def is_from_before_legacy(self) -> bool:
+        """Whether it launches, or builds its engine, by a name outside `colossalai.legacy`."""
+        return any(
+            (is_launcher(name) or current(name) == INITIALIZE) and not name.startswith(LEGACY)
+            for _, name in self.references
+        )
 
 
 def find_jobs(project: Project, *needs: list[str]) -> list[ColossalJob]:

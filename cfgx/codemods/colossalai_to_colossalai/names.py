@@ -1,48 +1,26 @@
-"""Where the names of older ColossalAI releases are now, and the imports that follow them."""
+"""Where the names of older ColossalAI releases are now. The table of each release's names decides."""
 
 from __future__ import annotations
 
-import ast
-from collections import defaultdict
-from collections.abc import Callable, Container
 from functools import cache
 
-from cfgx.codemods.engine.changes import CodeChange, aliased
-from cfgx.codemods.engine.module import Module, bound_name, imported_name
-from cfgx.codemods.engine.nodes import parent
+from cfgx.frameworks.colossalai import NAME
+from cfgx.schemas import colossalai_names
+from cfgx.schemas.releases import latest
 
-LEGACY = "colossalai.legacy"
+LEGACY = f"{NAME}.legacy"
+ACCELERATOR = f"{NAME}.accelerator.get_accelerator"
 GONE = ""
-_TO_LEGACY = """
-    amp builder communication constants context core engine global_variables registry trainer utils
-    get_default_parser nn._ops nn.metric nn.loss nn.parallel
-    nn.layer.base_layer nn.layer.colossalai_layer nn.layer.vanilla nn.layer.wrapper nn.layer.parallel_1d
-    nn.layer.parallel_2d nn.layer.parallel_2p5d nn.layer.parallel_3d nn.layer.parallel_sequence
-    pipeline.layer_spec pipeline.middleware pipeline.pipelinable pipeline.pipeline_process_group pipeline.rpc
-    zero.init_ctx zero.shard_utils zero.sharded_model zero.sharded_optim zero.sharded_param
-"""
-_LAYERS = """
-    Accuracy CheckpointModule Classifier CrossEntropyLoss Dropout DropPath Embedding LayerNorm Linear
-    PatchEmbedding PipelineSharedModuleWrapper WrappedDropout WrappedDropPath
-    Linear1D Linear1D_Col Linear1D_Row
-"""
-_STAYED = """
-    amp.naive_amp.grad_scaler amp.naive_amp.mixed_precision_mixin amp.naive_amp.mixed_precision_optimizer
-    context.Config context.ConfigException context.config context.singleton_meta
-    utils.MultiTimer utils.TensorDetector utils.Timer utils._cast_float utils.common utils.conditional_context
-    utils.disposable utils.ensure_path_exists utils.free_storage utils.get_current_device utils.is_ddp_ignored
-    utils.get_non_persistent_buffers_set utils.memory utils.model.utils utils.multi_tensor_apply
-    utils.multi_tensor_applier utils.rank_recorder utils.safetensors utils.set_seed utils.tensor_detector
-    utils.timer
-"""
+# Those that are still there no longer do what they did.
 _REMOVED = """
-    gemini nn.parallel.ZeroDDP nn.parallel.data_parallel.ZeroDDP zero.ZeroDDP zero.gemini.ZeroDDP utils.model
+    gemini nn.parallel.ZeroDDP nn.parallel.data_parallel.ZeroDDP zero.ZeroDDP zero.gemini.ZeroDDP
+    utils.model.colo_init_context
     zero.ColoInitContext zero.gemini.ColoInitContext zero.post_process_colo_init_ctx
-    builder.build_pipeline_model
     nn.optimizer.ColossalaiOptimizer nn.optimizer.colossalai_optimizer nn.parallel.ColoDDP nn.parallel.layers
     nn.parallel.data_parallel tensor.ProcessGroup tensor.ComputePattern tensor.ComputeSpec tensor.ShardSpec
     tensor.ReplicaSpec tensor.ColoTensorSpec tensor.TensorSpec tensor.ParallelAction tensor.distspec
-    tensor.DistSpecManager
+    tensor.DistSpecManager kernel.cuda_native kernel.op_builder kernel.MultiHeadAttention
+    utils.cuda utils.device
 """
 _RENAMED = {
     "utils.cuda.get_current_device": "utils.get_current_device",
@@ -59,89 +37,80 @@ _RENAMED = {
     "zero.gemini.ZeroOptimizer": "zero.GeminiOptimizer",
     "zero.sharded_optim.LowLevelZeroOptimizer": "zero.LowLevelZeroOptimizer",
     "zero.legacy": "legacy.zero",
-    "pipeline.utils.partition_uniform": "legacy.pipeline.utils.partition_uniform",
+    "kernel.LayerNorm": "nn.layer.layernorm.MixedFusedLayerNorm",
+    "kernel.cuda_native.LayerNorm": "nn.layer.layernorm.MixedFusedLayerNorm",
+    "kernel.cuda_native.layer_norm": "nn.layer.layernorm",
+    "kernel.FusedScaleMaskSoftmax": "nn.layer.scaled_softmax.FusedScaleMaskSoftmax",
+    "kernel.cuda_native.FusedScaleMaskSoftmax": "nn.layer.scaled_softmax.FusedScaleMaskSoftmax",
+    "kernel.cuda_native.scaled_softmax": "nn.layer.scaled_softmax",
+    "utils.model.pipelinable": "legacy.pipeline.pipelinable",
+    "utils.memory_utils.utils": "legacy.utils.memory",
+    "utils.free_port": "testing.free_port",
     "initialize.initialize": "legacy.initialize",
     "initialize.get_default_parser": "legacy.get_default_parser",
 }
-_HOMES = (
-    {name: f"legacy.{name}" for name in _TO_LEGACY.split()}
-    | {f"{home}.{name}": f"legacy.nn.{name}" for name in _LAYERS.split() for home in ("nn", "nn.layer")}
-    | {name: name for name in (*_STAYED.split(), "nn.loss.MoeLoss")}
-    | dict.fromkeys(_REMOVED.split(), GONE)
-    | _RENAMED
-)
+_HOMES = dict.fromkeys(_REMOVED.split(), GONE) | _RENAMED
+# In a dotted name these may also be packages.
+_FUNCTIONS = {
+    f"{NAME}.initialize": f"{LEGACY}.initialize",
+    f"{NAME}.utils.checkpoint": f"{LEGACY}.utils.activation_checkpoint.checkpoint",
+}
+_DEVICE_MODULES = (f"{NAME}.utils", f"{NAME}.utils.cuda", f"{NAME}.utils.device")
+_SAME_METHODS = """
+    Event Stream autocast current_device current_stream default_stream device_count empty_cache
+    get_device_capability get_device_name get_device_properties get_rng_state get_rng_state_all initial_seed
+    manual_seed manual_seed_all max_memory_allocated max_memory_reserved memory_allocated memory_reserved
+    memory_snapshot memory_stats memory_summary reset_max_memory_allocated reset_max_memory_cached
+    reset_peak_memory_stats seed seed_all set_device set_per_process_memory_fraction set_rng_state
+    set_rng_state_all set_stream stream synchronize utilization
+"""
+DEVICE_METHODS = {name: name for name in _SAME_METHODS.split()} | {"set_to_cuda": "set_to_device"}
 
 
 @cache
 def current(qualified: str) -> str:
-    """Today's name for one of any release; GONE if nothing does its work now."""
+    """Today's name for one of any release; GONE if nothing does its work now.
+
+    A device function is given as `ACCELERATOR.method`. A name that no release has may be a fork's, and stays.
+    """
     package, *parts = qualified.split(".")
-    if package != "colossalai" or parts in (["utils"], ["context"]):
+    owner, _, last = qualified.rpartition(".")
+    if package != NAME:
         return qualified
-    if parts == ["initialize"]:
-        return f"{LEGACY}.initialize"
+    if qualified in _FUNCTIONS:
+        return _FUNCTIONS[qualified]
+    if owner in _DEVICE_MODULES and last in DEVICE_METHODS:
+        return f"{ACCELERATOR}.{DEVICE_METHODS[last]}"
     for length in range(len(parts), 0, -1):
         home = _HOMES.get(".".join(parts[:length]))
         if home is not None:
-            return home and ".".join((package, home, *parts[length:]))
-    return qualified
+            new = ".".join((NAME, home, *parts[length:]))
+            return new if home and _exists(new, latest(NAME)) else GONE
+    for new in (qualified, ".".join((LEGACY, *parts))):
+        if _exists(new, latest(NAME)):
+            return new
+    if _exists(qualified, None):
+        return GONE
+    # These took torch's losses by a star import, which the table does not follow.
+    is_torchs = owner in (f"{NAME}.nn", f"{NAME}.nn.loss") and last.endswith("Loss")
+    return f"torch.nn.{last}" if is_torchs else qualified
+
+
+def _exists(qualified: str, release: str | None) -> bool:
+    """In that release, or in any. What lies inside a module's member is not looked at."""
+    if not colossalai_names.is_described(qualified):
+        return True
+    module, member = qualified, "*"
+    while not colossalai_names.is_module(module, release):
+        module, _, member = module.rpartition(".")
+    inner = f"{module}.{member}"
+    if member == "*" or (member.startswith("_") and not colossalai_names.is_module(inner)):
+        return module != LEGACY or member == "*"
+    having = colossalai_names.having(inner)
+    return release in having if release else bool(having)
 
 
 def needs_gpc(name: str) -> bool:
     """Whether something, by today's name, may rely on what the legacy launch sets up."""
     free = ("amp.AMP_TYPE", "amp.amp_type", "registry", "zero.shard_utils")
     return name.startswith(LEGACY) and not name.removeprefix(f"{LEGACY}.").startswith(free)
-
-
-def move_imports(
-    change: CodeChange, module: Module, home: Callable[[str], str], rewritten: Container[ast.AST] = ()
-) -> None:
-    """Import each of ColossalAI's names from where `home` says, but for what is already `rewritten`."""
-    flow = change.project.flow
-    statements = dict.fromkeys(
-        parent(alias) for alias in module.aliases if imported_name(alias).split(".")[0] == "colossalai"
-    )
-    for statement in statements:
-        assert isinstance(statement, ast.Import | ast.ImportFrom)
-        _move_statement(change, statement, home)
-    for node, name in flow.references(module, "colossalai"):
-        first = node
-        while isinstance(first, ast.Attribute):
-            first = first.value
-        start = flow.name(first)
-        new = home(name)
-        is_done = any(each in rewritten for each in ast.walk(node))
-        if new and not is_done and new != home(start) + name.removeprefix(start):
-            _move_reference(change, node, name, home)
-
-
-def _move_reference(change: CodeChange, node: ast.expr, name: str, home: Callable[[str], str]) -> None:
-    """A dotted name whose first part stays: the shortest piece of it that moved is imported."""
-    while isinstance(node, ast.Attribute):
-        owner = name.rpartition(".")[0]
-        is_member = owner.rpartition(".")[2][:1].isupper() or owner.endswith("global_context")
-        if not is_member:
-            break
-        node, name = node.value, owner
-    change.replace(node, change.symbol(node, home(name)))
-
-
-def _move_statement(
-    change: CodeChange, statement: ast.Import | ast.ImportFrom, home: Callable[[str], str]
-) -> None:
-    is_from = isinstance(statement, ast.ImportFrom)
-    old = [imported_name(alias) if is_from else alias.name for alias in statement.names]
-    new = [home(name) for name in old]
-    if old == new:
-        return
-    lines: dict[str, list[str]] = defaultdict(list)
-    for alias, before, after in zip(statement.names, old, new, strict=True):
-        package, _, name = after.rpartition(".")
-        if not is_from and (before == after or not alias.asname):
-            lines["import"].append(ast.unparse(alias) if before == after else "colossalai")
-        elif after:
-            local = bound_name(alias)
-            lines[f"from {package} import"].append(aliased(name, local))
-    change.replace_statement(
-        statement, "\n".join(f"{head} {', '.join(rest)}" for head, rest in lines.items())
-    )

@@ -316,8 +316,11 @@ class CodeChange:
             return local
         return name
 
-    def support(self, at: ast.AST, template: Path, name: str) -> str:
-        """The name to write at `at` for a definition of the support module that `template` makes."""
+    def support(self, at: ast.AST, template: Path, name: str, local: str = "") -> str:
+        """The name to write at `at` for a definition of the support module that `template` makes.
+
+        `local` is that of an import which this one replaces, and which the caller removes.
+        """
         module = module_of(at)
         for alias in module.aliases:
             package, _, imported = imported_name(alias).rpartition(".")
@@ -329,7 +332,7 @@ class CodeChange:
                 home = self.project.resolve(module.path, package)
                 if home and SUPPORT_MARK.encode() in self.project.data(home):
                     return bound_name(alias)
-        self.supplied.append(Supplied(at, template, name, self.fresh(at, name)))
+        self.supplied.append(Supplied(at, template, name, local or self.fresh(at, name)))
         return self.supplied[-1].local
 
 

@@ -51,6 +51,7 @@ def _replace_cuda_calls() -> None:
     torch.cuda.FloatTensor, torch.cuda.IntTensor = torch.FloatTensor, torch.IntTensor
     torch.cuda.Stream = torch.cuda.current_stream = common.IdleStream
     torch.cuda.stream = contextlib.nullcontext
+    torch.cuda.reset_peak_memory_stats = lambda device=None: None
     torch.cuda.get_rng_state, torch.cuda.set_rng_state = torch.get_rng_state, torch.set_rng_state
 
     def cuda_type(self: Any, *args: Any, **kwargs: Any) -> Any:

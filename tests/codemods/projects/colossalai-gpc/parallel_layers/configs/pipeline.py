@@ -1,0 +1,2 @@
+parallel = {"pipeline": 2}
+NUM_MICRO_BATCHES = 2
