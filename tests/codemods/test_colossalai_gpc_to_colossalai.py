@@ -170,9 +170,7 @@ def test_what_booster_lacks_is_upgraded_on_the_legacy_engine(files, code, tmp_pa
     found = migrated(WAY, files)
     assert found["requirements.txt"] == "colossalai==0.5.0\n"
     assert "    fix_legacy_engine()\n    launch_from_torch(config=args.config, seed=3)" in found["train.py"]
-    assert (
-        "from colossalai.legacy import get_default_parser, initialize, launch_from_torch" in found["train.py"]
-    )
+    assert "from colossalai.legacy import initialize, launch_from_torch" in found["train.py"]
     assert found == migrated("colossalai->colossalai", files)
     lay_out(tmp_path, files)
     assert {f.code for f in codemod(tmp_path, *WAY.split("->")).findings} == {code}
@@ -225,6 +223,11 @@ def test_jobs_that_share_a_file_on_gpc_stay_together():
 )
 def test_look_alikes_are_left_alone(text):
     unchanged(WAY, text)
+
+
+def test_a_job_that_has_moved_is_not_reported_again(tmp_path):
+    lay_out(tmp_path, migrated(WAY, job()))
+    assert codemod(tmp_path, *WAY.split("->")).findings == []
 
 
 def test_the_launch_line_chooses_among_configs():

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cfgx import codemod, show
+from cfgx import codemod, convert, show
 from cfgx.codemods.megatron.templates.lr_schedules import IterationScheduler
 from tests.codemods.harness import PROJECTS
 from tests.codemods.helpers import lay_out, migrated, unchanged
@@ -143,7 +143,21 @@ def test_an_entry_point_gets_the_same_job_beside_it(tmp_path, target):
     assert (plan.batch.global_, plan.parallel.world, plan.model.layers) == (8, 2, 2)
     (folder / "train.py").write_text("mine = 1\n")
     again = codemod(tmp_path, "megatron", target)
-    assert again.ok and not again.files
+    assert not again.findings and not again.files
+
+
+@pytest.mark.parametrize("target", ["colossalai", "deepspeed"])
+def test_the_job_is_what_convert_writes_with_its_data(tmp_path, target):
+    lay_out(tmp_path, project("entry_point", edit=("--mock-data", "--data-path data/corpus --split 9,1,0")))
+    codemod(tmp_path, "megatron", target, write=True)
+    convert(tmp_path / "run.sh", target, output=tmp_path / f"{target}_jobs/converted", verify=False)
+    converted, written = (
+        {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*.*")}
+        for folder in sorted((tmp_path / f"{target}_jobs").iterdir())
+    )
+    assert written["train.py"].endswith(converted["train.py"])
+    assert written == converted | {"train.py": written["train.py"]}
+    assert "--data-path data/corpus" in written["launch.sh"]
 
 
 def test_each_launch_of_a_script_gets_a_folder():
@@ -184,6 +198,17 @@ def test_towards_megatron(tmp_path):
     plan = show(tmp_path / "megatron_jobs/run/launch.sh").plan
     assert (plan.batch.global_, plan.batch.micro, plan.optimizer.lr) == (8, 2, 0.01)
     assert "pretrain(" in after["megatron_jobs/run/train.py"]
+    assert [finding.code for finding in codemod(tmp_path, "deepspeed", "megatron").findings] == ["data-hook"]
+
+
+def test_a_folder_with_the_entry_point_of_the_first_release_stays():
+    files = {
+        "run.sh": "deepspeed --num_gpus 2 train.py\n",
+        "train.py": "import deepspeed\ndeepspeed.initialize(model=m, config={'train_batch_size': 8})\n",
+        "megatron_jobs/run/launch.sh": "torchrun --nproc_per_node 2 pretrain_gpt.py --micro-batch-size 4\n",
+        "megatron_jobs/run/pretrain_gpt.py": "from megatron.training import pretrain\npretrain()\n",
+    }
+    unchanged("deepspeed->megatron", files)
 
 
 @pytest.mark.parametrize("source", ["colossalai", "deepspeed"])

@@ -22,6 +22,8 @@ def migrate(project: Project) -> Iterator[CodeChange]:
         configured = [call for call in job.launches if jobs.config_argument(project, call)]
         engines = [node for node, name in job.references if current(name) == INITIALIZE]
         if not (engines or (configured and job.naming(GPC))):
+            if job.launches and any(module_of(call).calls.get("load_config") for call in job.launches):
+                yield CodeChange(project, job.launches[0])  # it has moved; its config may still name AMP_TYPE
             continue
         anchor = [*configured, *engines][0]
         change = CodeChange(project, anchor)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from cfgx.codemods.colossalai_to_colossalai import gemini, legacy, wrappers
-from cfgx.codemods.colossalai_to_colossalai.imports import has_fallback, move_imports
+from cfgx.codemods.colossalai_to_colossalai.imports import SUPPORT, has_fallback, move_imports
 from cfgx.codemods.colossalai_to_colossalai.jobs import (
     ColossalJob,
     config_argument,
@@ -37,7 +37,7 @@ def upgrade(change: CodeChange, job: ColossalJob, release: str | None) -> None:
         for call in job.calls("GeminiPlugin"):
             gemini.upgrade_plugin(change, call, release)
     # Without the legacy launch, get_dataloader and the like quietly act as if there were one rank.
-    uses_gpc = any(needs_gpc(current(name)) for _, name in job.references)
+    uses_gpc = any(needs_gpc(_home(name)) for _, name in job.references)
     was_old = _drop_configs(change, job, uses_gpc)
     for call in job.calls("GeminiPlugin", "GeminiDDP") if was_old and release is None else ():
         if not gemini.is_current(call) and gemini.POLICY not in arguments(call):
@@ -60,13 +60,19 @@ def upgrade(change: CodeChange, job: ColossalJob, release: str | None) -> None:
         return (
             f"{LEGACY}.{name.rpartition('.')[2]}"
             if uses_gpc and was_old and is_launcher(name)
-            else current(name)
+            else _home(name)
         )
 
     for module in job.modules:
         move_imports(change, module, home)
     if change.planned or change.blocked or job.launches:
         move_pin(change, job.entries[0])
+
+
+def _home(name: str) -> str:
+    """The legacy package's parser refuses the `--local-rank` that torch 2's launcher passes."""
+    new = current(name)
+    return f"{SUPPORT}.get_default_parser" if new != name and new.endswith(".get_default_parser") else new
 
 
 def _block_removed(change: CodeChange, job: ColossalJob, contexts: list[ast.Call]) -> None:

@@ -87,6 +87,8 @@ class CodeChange:
         self.late_imports: dict[str, list[str]] = {}
         """A line that extends `sys.path`, and the imports that need it."""
         self.supplied: list[Supplied] = []
+        self.started: list[str] = []
+        """The train scripts of a job whose anchor is its launch script."""
         self.definitions: dict[str, dict[str, str]] = {}
         self.retired: dict[str, set[str]] = {}
         self.claimed: set[tuple[str, object]] = set()
@@ -109,7 +111,9 @@ class CodeChange:
     @property
     def program(self) -> list[str]:
         """Those, the files that the job edits, and all that they import."""
-        return self.project.below(*self.scripts, *sorted(p for p in self.paths if p.endswith(".py")))
+        return self.project.below(
+            *self.scripts, *self.started, *sorted(p for p in self.paths if p.endswith(".py"))
+        )
 
     def _plan(self, kind: EditKind, node: ast.AST, *parts: str, neutral: bool = False) -> None:
         module = module_of(node)

@@ -10,7 +10,7 @@ from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.edits import PREFIX, todo_comment
-from cfgx.codemods.engine.launches import starts_in
+from cfgx.codemods.engine.launches import Start, starts_in
 from cfgx.codemods.engine.project import Project
 from cfgx.job.job import LAUNCH_CHOICE, SHELL_SUFFIXES
 from cfgx.translator.ledger import build_ledger
@@ -44,27 +44,32 @@ def port(
     """One change for each job that the file at `path` starts. A folder that exists is the user's by now."""
     for number in itertools.count(1):
         change, home = CodeChange(project, Position(path, 1)), folder if number == 1 else f"{folder}-{number}"
+        change.started = [start.script for start in _starts(project, path) if start.script]
         try:
             reading = _read(project, path, source, number)
         except CfgxError as error:
             if number == 1 and not os.path.lexists(home):
                 _refuse(change, error)
-                yield change
+            yield change
             return
         if not os.path.lexists(home):
             try:
                 _translate(change, reading, home, target, complete)
             except CfgxError as error:
                 _refuse(change, error)
-            yield change
+        yield change
         if number == 1 and all(finding.code != "several-launches" for finding in reading.findings):
             return
+
+
+def _starts(project: Project, path: str) -> list[Start]:
+    return starts_in(project, path) if path.endswith(SHELL_SUFFIXES) and path not in project.configs else []
 
 
 def _read(project: Project, path: str, source: str, number: int) -> Reading:
     dialect = f"{source}@{project.source_release or 'latest'}"
     given = {**project.given, **({LAUNCH_CHOICE: str(number)} if number > 1 else {})}
-    starts = starts_in(project, path) if path.endswith(SHELL_SUFFIXES) and path not in project.configs else []
+    starts = _starts(project, path)
     return read_job(
         path,
         project.files,
