@@ -73,7 +73,9 @@ def _rewrite(job: BoostedProgram, node: ast.expr, qualified: str) -> bool:
         if call and name in LAUNCHERS:
             _drop_config(job, call)
         elif call and name == "LazyInitContext":
-            message = "each rank now builds the whole model at once, which may draw other random first weights"
+            message = (
+                "each rank now builds the whole model at once, which may draw other random first weights"
+            )
             hint = "If it does not fit in host memory, build it under deepspeed.zero.Init."
             change.note(call, "lazy-init", message, hint, "warning")
         _supply(job, node, name)
@@ -137,7 +139,9 @@ def _leave(job: BoostedProgram, node: ast.expr, qualified: str) -> None:
     change, saves = job.change, ".checkpoint_io" in qualified
     is_dead = is_unreachable(job, node)
     if is_dead or (not saves and off_by_default(job.project, node)):
-        change.replace(node, f'{job.support(node, "not_migrated")}("{qualified.removeprefix("colossalai.")}")')
+        change.replace(
+            node, f'{job.support(node, "not_migrated")}("{qualified.removeprefix("colossalai.")}")'
+        )
         if not is_dead:
             message = f"{qualified} has no counterpart, so choosing this branch raises"
             change.note(node, "colossalai-feature", message, "Replace it by plain PyTorch.", "warning")

@@ -58,7 +58,9 @@ def _check_members(job: BoostedProgram) -> None:
     for member in _attributes(job, *_ON_OPTIMIZER):
         if member.value in boosted:
             message = f"the engine's optimizer cannot take {member.attr}"
-            job.change.unsupported(member, "optimizer-member", message, "Call it before boost, and run again.")
+            job.change.unsupported(
+                member, "optimizer-member", message, "Call it before boost, and run again."
+            )
 
 
 def _is_projects_own(job: BoostedProgram, member: ast.Attribute) -> bool:

@@ -54,7 +54,11 @@ def rewrite_if_plain(job: BoostedProgram) -> None:
     if len(job.constructions) != 1 or len(job.plugins) != 1 or job.mentioning(*_NOT_PLAIN):
         return
     (booster,), ((plugin, name),) = job.constructions, job.plugins.items()
-    if name not in (DDP, ZERO, GEMINI) or not _is_literal(plugin) or not _is_only_plugin(job, booster, plugin):
+    if (
+        name not in (DDP, ZERO, GEMINI)
+        or not _is_literal(plugin)
+        or not _is_only_plugin(job, booster, plugin)
+    ):
         return
     loop = _plain_loop(job, booster)
     if loop and (config := _config(job, plugin, name)):
@@ -70,11 +74,17 @@ def _is_literal(plugin: ast.Call) -> bool:
 def _is_assigned(node: ast.AST) -> bool:
     """Whether it is the value of `name = ...`."""
     above = parent(node)
-    return isinstance(above, ast.Assign) and len(above.targets) == 1 and isinstance(above.targets[0], ast.Name)
+    return (
+        isinstance(above, ast.Assign) and len(above.targets) == 1 and isinstance(above.targets[0], ast.Name)
+    )
 
 
 def _is_only_plugin(job: BoostedProgram, booster: ast.Call, plugin: ast.Call) -> bool:
-    if booster.args or [keyword.arg for keyword in booster.keywords] != ["plugin"] or not _is_assigned(booster):
+    if (
+        booster.args
+        or [keyword.arg for keyword in booster.keywords] != ["plugin"]
+        or not _is_assigned(booster)
+    ):
         return False
     given = booster.keywords[0].value
     if given is plugin:

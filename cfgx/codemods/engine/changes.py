@@ -323,7 +323,7 @@ class CodeChange:
     def support(self, at: ast.AST, template: Path, name: str, local: str = "") -> str:
         """The name to write at `at` for a definition of the support module that `template` makes.
 
-        `local` is that of an import which this one replaces, and which the caller removes.
+        It takes over `local`, if that is given, from the import of a retired package.
         """
         module = module_of(at)
         for alias in module.aliases:

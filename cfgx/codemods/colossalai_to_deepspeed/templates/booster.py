@@ -134,7 +134,9 @@ class Booster:
     def load_lr_scheduler(self, lr_scheduler, checkpoint):
         lr_scheduler.load_state_dict(torch.load(checkpoint, weights_only=False))
 
-    def enable_lora(self, model, pretrained_dir=None, lora_config=None, bnb_quantization_config=None, quantize=False):
+    def enable_lora(
+        self, model, pretrained_dir=None, lora_config=None, bnb_quantization_config=None, quantize=False
+    ):
         import peft
 
         if quantize or bnb_quantization_config:
@@ -146,5 +148,9 @@ class Booster:
 
     def save_lora_as_pretrained(self, model, checkpoint, use_safetensors=False):
         if dist.get_rank() == 0:
-            weights = {name: each.clone() for name, each in model.unwrap().state_dict().items() if "lora_" in name or "modules_to_save" in name}
+            weights = {
+                name: each.clone()
+                for name, each in model.unwrap().state_dict().items()
+                if "lora_" in name or "modules_to_save" in name
+            }
             model.unwrap().save_pretrained(checkpoint, safe_serialization=use_safetensors, state_dict=weights)

@@ -156,7 +156,9 @@ class OptimizerWrapper:
             self.engine.optimizer.load_state_dict(state["parts"], load_from_fp32_weights=True)
             self._loaded(state)
         else:
-            raise ValueError("this state is not a ZeRO optimizer's: convert it with `cfgx checkpoint convert`")
+            raise ValueError(
+                "this state is not a ZeRO optimizer's: convert it with `cfgx checkpoint convert`"
+            )
 
     def save(self, path, shard):
         """Under ZeRO, a folder that is a DeepSpeed checkpoint."""
