@@ -1,9 +1,8 @@
 """What `colossalai->deepspeed` writes, refuses, and leaves alone."""
 
 import ast
-import math
+import subprocess
 from textwrap import dedent, indent
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,14 +10,19 @@ from tests.codemods.helpers import migrated, unchanged
 
 WAY = "colossalai->deepspeed"
 HEAD = """\
+import argparse
 import torch
 import colossalai
-from contextlib import nullcontext
 from colossalai.booster import Booster
 from colossalai.booster.plugin import GeminiPlugin, HybridParallelPlugin, LowLevelZeroPlugin, TorchDDPPlugin
 from colossalai.nn.optimizer import HybridAdam
-from data import args, build, loader
+from data import build, loader
 
+parser = argparse.ArgumentParser()
+parser.add_argument("--plugin", default="ddp")
+parser.add_argument("--tp", type=int, default=1)
+parser.add_argument("--probe", action="store_true")
+args = parser.parse_args()
 colossalai.launch_from_torch()
 plugin = {plugin}
 booster = Booster(plugin=plugin)
@@ -64,26 +68,30 @@ def loop_of(text):
     return text.partition("# train\n")[2]
 
 
-def config_of(text, **options):
-    """The config that reaches `initialize`, given these command-line options."""
-    names = {"args": SimpleNamespace(**options), "math": math}
-    tree = ast.parse(text)
-    for statement in tree.body:
-        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) in ("plugin", "booster"):
-            exec(ast.unparse(statement), names)
-    (config,) = (
-        node.value for node in ast.walk(tree) if isinstance(node, ast.keyword) and node.arg == "config"
-    )
-    return eval(ast.unparse(config), names)
+def config_of(text):
+    (found,) = (each for each in ast.parse(text).body if ast.unparse(each).startswith("ds_config ="))
+    return ast.literal_eval(found.value)
+
+
+def test_a_plain_loop_calls_the_engine():
+    found = migrated(WAY, script(PLAIN + "        scheduler.step()\n"))
+    assert loop_of(found["train.py"]) == dedent("""\
+        for batch in loader:
+            model.backward(model(batch))
+            model.step()
+            scheduler.step()
+    """)
+    assert "optimizer = FusedAdam(model.parameters(), lr=args.lr)\n" in found["train.py"]
+    assert "\nbroadcast_buffers(model)\n" in found["train.py"]
+    assert "Booster" not in found["train.py"] + found["deepspeed_support.py"]
 
 
 @pytest.mark.parametrize(
-    ("plugin", "options", "expected"),
+    ("plugin", "expected"),
     [
-        (DDP, {}, {"zero_optimization": {"stage": 0}, "gradient_clipping": 0.0}),
+        (DDP, {"zero_optimization": {"stage": 0}, "gradient_clipping": 0.0}),
         (
             HALF,
-            {},
             {
                 "fp16": {
                     "enabled": True,
@@ -95,192 +103,165 @@ def config_of(text, **options):
             },
         ),
         (
-            "LowLevelZeroPlugin(args.stage, args.precision, cpu_offload=args.host, max_norm=args.clip)",
-            {"stage": 2, "precision": "bf16", "host": True, "clip": 3.0},
-            {
-                "zero_optimization": {
-                    "stage": 2,
-                    "offload_optimizer": {"device": "cpu"},
-                    "reduce_bucket_size": 12582912,
-                },
-                "bf16": {"enabled": True},
-                "gradient_clipping": 3.0,
-            },
-        ),
-        ("GeminiPlugin(shard_param_frac=0)", {}, {"zero_optimization": {"stage": 2}}),
-        (
-            'GeminiPlugin(placement_policy="auto")',
-            {},
-            {
-                "zero_optimization": {
-                    "stage": 3,
-                    "offload_optimizer": {"device": "cpu"},
-                    "offload_param": {"device": "cpu"},
-                }
-            },
-        ),
-        ("GeminiPlugin(**args.plugin)", {"plugin": {"max_norm": 2.0}}, {"gradient_clipping": 2.0}),
-        (
-            "HybridParallelPlugin(1, 1, cpu_offload=True)",
-            {},
-            {"zero_optimization": {"stage": 1, "reduce_bucket_size": 12582912}},
+            'GeminiPlugin(precision="bf16", max_norm=2.0)',
+            {"zero_optimization": {"stage": 3}, "bf16": {"enabled": True}, "gradient_clipping": 2.0},
         ),
     ],
 )
-def test_a_plugin_becomes_a_config(plugin, options, expected):
-    text = after(plugin=plugin).replace("data_parallel_only(", "(lambda config, **_: config)(")
-    config = config_of(text, **options)
-    assert {key: config[key] for key in expected} == expected
+def test_a_fixed_plugin_becomes_a_config(plugin, expected):
+    assert config_of(after(plugin=plugin)).items() >= expected.items()
 
 
 @pytest.mark.parametrize(
-    ("plugin", "built"),
+    ("loop", "plugin"),
     [
-        (DDP, "optimizer = FusedAdam(model.parameters(), lr=args.lr)\n"),
-        (
-            "GeminiPlugin(offload_optim_frac=1.0)",
-            "optimizer = DeepSpeedCPUAdam(model.parameters(), lr=args.lr)\n",
-        ),
-        ("LowLevelZeroPlugin(cpu_offload=args.host)", "optimizer = adam_for(optimizer, booster)\n"),
+        (GATED, DDP),
+        (PLAIN, "LowLevelZeroPlugin(stage=args.stage)"),
+        (PLAIN, "TorchDDPPlugin(find_unused_parameters=True)"),
+        (PLAIN, f"{DDP} if args.ddp else {ZERO}"),
+        (before_step(CLIP), ZERO),
+        (before_step("optimizer.zero_grad()"), ZERO),
+        (before_step("if batch.bad: continue"), DDP),
+        (before_step("model(batch).backward()"), DDP),
+        (before_step("model.weight.grad.mul_(2)"), DDP),
+        (PLAIN.replace("    optimizer.zero", "optimizer.zero"), DDP),
+        (PLAIN + "    args.finish(optimizer)\n", DDP),
+        (PLAIN + "    torch.save(model.state_dict(), 'model.pt')\n", DDP),
+        (PLAIN + "    booster.save_optimizer(optimizer, 'optimizer')\n", ZERO),
     ],
 )
-def test_the_optimizer_is_the_class_that_offload_demands(plugin, built):
-    assert built in after(plugin=plugin)
-
-
-def test_the_engine_divides_gates_zeroes_and_schedules():
-    text = after(GATED)
-    assert loop_of(text) == dedent("""\
-        for i, batch in enumerate(loader):
-            loss = model(batch)
-            model.backward(loss)
-            model.step()
-    """)
-    assert config_of(text, every=4)["gradient_accumulation_steps"] == 4
-    assert "lr_scheduler=scheduler" in text
+def test_any_other_loop_stays_as_it_is(loop, plugin):
+    before, text = script(loop, plugin), after(loop, plugin)
+    assert text.partition("scheduler = torch")[2] == before.partition("scheduler = torch")[2]
+    assert "from deepspeed_support import Booster, " in text
     assert "colossalai" not in text
 
 
-def test_a_counter_that_restarts_each_epoch_tells_the_engine_its_boundaries():
-    text = after("for epoch in range(2):\n" + indent(dedent(GATED), "    "))
-    assert "model.set_gradient_accumulation_boundary((i + 1) % args.every == 0)\n" in text
+def test_other_files_change_only_their_imports():
+    loop = (
+        "from colossalai.booster import Booster as B\n\ndef train(booster: B, model, optimizer, loader):"
+        + PLAIN
+    )
+    call = "from loop import train\ntrain(booster, model, optimizer, loader)\n"
+    found = migrated(WAY, {"loop.py": loop, "train.py": script(call)})
+    assert found["loop.py"] == loop.replace("colossalai.booster", "deepspeed_support")
 
 
 @pytest.mark.parametrize(
-    ("early", "late", "count"),
+    "imports",
     [
-        ("if args.quick:\n    args.every = 1\n", "", "args.every"),
-        ("", "if args.quick:\n    args.every = 1\n", '1,\n        "managed_gradient_accumulation": False'),
+        "from colossalai.booster import *\nfrom colossalai.booster.plugin import *\n",
+        "from common import *\n",
+        "from common import Booster, TorchDDPPlugin\n",
     ],
 )
-def test_the_count_is_read_as_the_loop_would_read_it(early, late, count):
-    before = script(late + dedent(GATED)).replace("model = build()", f"{early}model = build()")
-    assert f'"gradient_accumulation_steps": {count},' in migrated(WAY, before)["train.py"]
+def test_names_that_come_indirectly(imports):
+    common = "from colossalai.booster import Booster\nfrom colossalai.booster.plugin import TorchDDPPlugin\n"
+    files = {"train.py": imports + "print(Booster(plugin=TorchDDPPlugin()))\n"}
+    found = migrated(WAY, files | ({"common.py": common} if "common" in imports else {}))
+    assert not [name for name, text in found.items() if "colossalai" in text]
 
 
-def test_the_count_is_followed_from_a_parameter_in_another_file():
-    loop = "def train(booster, model, optimizer, scheduler, loader, n):" + GATED.replace("args.every", "n")
-    call = "from loop import train\ntrain(booster, model, optimizer, scheduler, loader, 2 * args.every)\n"
-    found = migrated(WAY, {"loop.py": loop, "train.py": script(call)})
-    assert config_of(found["train.py"], every=3)["gradient_accumulation_steps"] == 6
-    assert found["loop.py"].endswith("        model.backward(loss)\n        model.step()\n")
+def test_arguments_from_a_dict_go_to_a_class_that_takes_them():
+    found = migrated(WAY, script(GATED, optimizer="HybridAdam(model.parameters(), **args.adam)"))
+    assert "optimizer = HybridAdam(model.parameters(), **args.adam)\n" in found["train.py"]
+    assert "class HybridAdam(FusedAdam):" in found["deepspeed_support.py"]
 
 
-def test_a_logged_loss_keeps_its_value():
-    assert "print((loss / args.every).item())" in after(GATED + "            print(loss.item())\n")
+def test_an_old_release_keeps_its_defaults_and_loses_its_launch_config():
+    text = script(GATED, "GeminiPlugin()").replace("launch_from_torch()", "launch_from_torch(args.c, seed=1)")
+    found = migrated(WAY, {"train.py": text, "requirements.txt": "colossalai==0.3.1\n"})["train.py"]
+    assert 'GeminiPlugin(placement_policy="cpu")' in found
+    assert "\nlaunch_from_torch(seed=1)\n" in found
 
 
-def test_a_loss_that_was_summed_is_not_divided():
-    assert "model.backward(loss, scale_wrt_gas=False)" in after(GATED.replace(" / args.every", ""))
+PIPED = """
+    for batch in loader:
+        if isinstance(plugin, HybridParallelPlugin) and plugin.pp_size > 1:
+            print(plugin.pg_mesh, booster.execute_pipeline(batch, model, None, optimizer))
+        else:
+            booster.backward(model(batch), optimizer)
+        optimizer.step()
+        optimizer.zero_grad()
+"""
 
 
-def test_an_inner_loop_steps_the_engine_for_each_micro_batch():
-    text = after("""
-        for batch in loader:
-            optimizer.zero_grad()
-            for part in range(args.every):
-                booster.backward(model(batch[part]) / args.every, optimizer)
-            optimizer.step()
-    """)
-    assert loop_of(text).endswith("        model.backward(model(batch[part]))\n        model.step()\n")
-    assert config_of(text, every=3)["gradient_accumulation_steps"] == 3
+@pytest.mark.parametrize(
+    ("plugin", "flags"),
+    [
+        (f'{DDP} if args.plugin == "ddp" else HybridParallelPlugin(1, 2)', "--plugin 3d"),
+        ("HybridParallelPlugin(args.tp, 1)", "--tp 2"),
+    ],
+)
+def test_parallelism_that_is_off_by_default_is_a_todo_only_where_a_launch_asks(plugin, flags):
+    files = {"train.py": script(PIPED, plugin), "usual.sh": "torchrun train.py\n"}
+    assert loop_of(migrated(WAY, files)["train.py"]) == loop_of(files["train.py"])
+    found = migrated(WAY, files | {"other.sh": f"torchrun train.py {flags}\n"}, ["plugin-unsupported"])
+    assert [name for name, text in found.items() if "TODO" in text] == ["other.sh"]
 
 
-def test_clipping_moves_into_the_config_only_where_it_acted():
-    text = after(before_step(CLIP), f"{DDP} if args.ddp else {ZERO}")
-    assert "clip_grad_norm_" not in text
-    assert [config_of(text, ddp=ddp, clip=2.0)["gradient_clipping"] for ddp in (True, False)] == [2.0, 0.0]
+def test_a_feature_that_is_off_by_default_raises_when_chosen():
+    text = after(GATED + "    if args.probe:\n        colossalai.zero.ColoInitContext()\n")
+    assert "if args.probe:\n    not_migrated(" in text
+    assert "import colossalai" not in text
 
 
-def test_the_pipeline_branch_goes_and_its_plugin_refuses_to_start():
-    loop = """
-        for batch in loader:
-            if isinstance(plugin, HybridParallelPlugin) and plugin.pp_size > 1:
-                booster.execute_pipeline(batch, model, None, optimizer)
-            else:
-                booster.backward(model(batch), optimizer)
-            optimizer.step()
-            optimizer.zero_grad()
-    """
-    text = after(loop, f"{DDP} if args.ddp else HybridParallelPlugin(1, 2)", todos=["plugin-unsupported"])
-    assert loop_of(text) == "for batch in loader:\n    model.backward(model(batch))\n    model.step()\n"
-    assert "pp_size=2" in text
-
-
-def test_a_loop_that_is_given_no_model_reaches_the_engine_through_the_optimizer():
-    loop = "def update(optimizer, loss):\n    optimizer.backward(loss)\n    optimizer.step()\n"
-    text = after(loop + "for batch in loader:\n    update(optimizer, model(batch))\n", ZERO)
-    assert "optimizer.engine = model\n" in text
-    assert "    optimizer.engine.backward(loss)\n    optimizer.engine.step()\n" in text
-
-
-def test_lazy_init_and_a_question_about_the_plugin():
-    lazy = "with colossalai.lazy.LazyInitContext() if isinstance(plugin, GeminiPlugin) else nullcontext():"
-    before = script(plugin="GeminiPlugin()").replace("model = build()", f"{lazy}\n    model = build()")
-    text = migrated(WAY, before)["train.py"]
-    assert 'with nullcontext() if plugin["profile"] == "gemini" else nullcontext():' in text
-    assert config_of(text)["profile"] == "gemini"
-
-
-def test_the_launcher_and_the_seed():
-    files = {"train.py": script(), "run.sh": "colossalai run --nproc_per_node 2 \\\n  train.py # go\n"}
-    found = migrated(WAY, files)
-    assert found["run.sh"] == "torchrun --nproc_per_node 2 \\\n  train.py # go\n"
-    assert "deepspeed.init_distributed()\nset_device_and_seed(1024)\n" in found["train.py"]
+OWN_PLUGIN = "class Mine(LowLevelZeroPlugin):\n    def configure(self): pass\nBooster(plugin=Mine())\n"
 
 
 @pytest.mark.parametrize(
     ("code", "text"),
     [
         ("plugin-unsupported", script(plugin="HybridParallelPlugin(tp_size=2, pp_size=1)")),
-        ("plugin-unknown", script(plugin="args.plugin")),
-        ("loop-not-found", script("print(model)")),
-        ("loop-not-found", script().partition("model = build()")[0]),
-        ("escapes", script(PLAIN + "    args.finish(optimizer)\n")),
-        ("clipping", script(before_step(f"norm = {CLIP}"))),
-        ("clipping", script(before_step("optimizer.clip_grad_by_value(1.0)"))),
-        ("clipping", script(GATED.replace("        if (", f"        {CLIP}\n        if ("))),
-        ("gradient-access", script(before_step("model.weight.grad.mul_(2)"))),
-        ("zero-grad", script(PLAIN.replace("optimizer.zero_grad()", "pass"))),
-        ("zero-grad", script(before_step("optimizer.zero_grad()"), ZERO)),
-        ("zero-grad", script(PLAIN.replace("optimizer.zero", "if batch.last: optimizer.zero"))),
-        ("zero-grad", script(PLAIN.replace("    optimizer.zero", "optimizer.zero"))),
-        ("autocast", script(before_step('with torch.autocast("cuda"): model(batch)'))),
+        (
+            "plugin-unsupported",
+            script(plugin=f'HybridParallelPlugin(1, 2) if args.plugin == "ddp" else {DDP}'),
+        ),
+        ("plugin-unknown", script().replace("Booster(plugin=plugin)", "Booster()")),
+        ("plugin-unknown", script(dedent(PLAIN) + OWN_PLUGIN)),
+        ("pipeline", script("booster.execute_pipeline(loader, model, None, optimizer)", DDP)),
+        ("zero-grad", script(PLAIN.replace("optimizer.zero_grad", "model.zero_grad"), ZERO)),
         ("optimizer", script(plugin=ZERO, optimizer="torch.optim.Adafactor(model.parameters())")),
-        ("optimizer-member", script(PLAIN + "    print(optimizer.state_dict())\n")),
+        ("optimizer-member", script(PLAIN + "    args.ema(optimizer.get_working_to_master_map())\n", ZERO)),
+        ("optimizer-member", script(PLAIN + "    optimizer.add_param_group({})\n")),
+        ("checkpoint", script(dedent(PLAIN) + "if args.probe:\n" + indent("booster.checkpoint_io.x()", " "))),
         ("colossalai-feature", script(PLAIN + "    colossalai.zero.GeminiDDP(model)\n")),
     ],
     ids=lambda value: value if len(value) < 30 else "",
 )
-def test_what_cannot_be_proved_safe_is_left_with_a_todo(code, text):
+def test_what_the_objects_lack_leaves_the_job_with_a_todo(code, text):
     unchanged(WAY, {"train.py": text, "run.sh": "colossalai run --nproc_per_node 2 train.py\n"}, [code])
 
 
-def test_a_loop_that_two_jobs_share_is_left_if_either_is():
-    shared = "def train(booster, model, optimizer, loader):" + PLAIN
-    call = "from loop import train\ntrain(booster, model, optimizer, loader)\n"
-    files = {"loop.py": shared, "one.py": script(call), "two.py": script(call, "args.plugin")}
-    unchanged(WAY, files, ["plugin-unknown", "shared-code"])
+def test_a_file_that_two_jobs_share_is_left_if_either_is():
+    shared = "from colossalai.booster import Booster\ndef train(booster: Booster, optimizer): pass"
+    call = "from loop import train\ntrain(booster, optimizer)\n"
+    files = {"loop.py": shared, "one.py": script(call), "two.py": script(call, "HybridParallelPlugin(2, 2)")}
+    unchanged(WAY, files, ["plugin-unsupported", "shared-code"])
+
+
+def test_a_launch_on_one_host_becomes_torchrun():
+    files = {"train.py": script(), "run.sh": "colossalai run --nproc_per_node 2 \\\n  train.py # go\n"}
+    assert migrated(WAY, files)["run.sh"] == "torchrun --nproc_per_node 2 \\\n  train.py # go\n"
+
+
+def test_a_launch_with_a_host_file_gets_one_with_slots(tmp_path):
+    shell = (
+        'N=4\ncolossalai run --nproc_per_node $N \\\n  --hostfile "hosts" --master_port 9 train.py --lr 1\n'
+    )
+    new = migrated(WAY, {"train.py": script(), "run.sh": shell})["run.sh"]
+    (tmp_path / "hosts").write_text("one\ntwo\n\n")
+    echoing = 'deepspeed() { echo "$@"; }\n' + new
+    words = subprocess.run(["bash", "-c", echoing], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert words.stdout.endswith(
+        "--hostfile hostfile.deepspeed --master_port 9 --master_addr one train.py --lr 1\n"
+    )
+    assert (tmp_path / "hostfile.deepspeed").read_text() == "one slots=4\ntwo slots=4\n"
+
+
+@pytest.mark.parametrize("line", ["--host a,b --nproc_per_node 2 train.py", "train.py --nproc_per_node 2"])
+def test_any_other_launch_gets_a_todo(line):
+    migrated(WAY, {"train.py": script(), "run.sh": f"colossalai run {line}\n"}, ["launcher"])
 
 
 @pytest.mark.parametrize(
@@ -298,29 +279,6 @@ def test_a_loop_that_two_jobs_share_is_left_if_either_is():
 )
 def test_look_alikes_are_left_alone(files):
     unchanged(WAY, files)
-
-
-@pytest.mark.parametrize(
-    ("loop", "plugin", "kept"),
-    [
-        (GATED, HALF, "    if (i + 1) % args.every == 0:\n        scheduler.step()\n"),
-        (PLAIN + "    scheduler.step()\n", DDP, "\nscheduler.step()\n"),
-        (PLAIN + "        scheduler.step(3)\n", DDP, "    scheduler.step(3)\n"),
-        (PLAIN + "        args.profiler.step()\n", DDP, "    args.profiler.step()\n"),
-        (PLAIN + "        args.probe.zero_grad()\n", DDP, "    args.probe.zero_grad()\n"),
-        (PLAIN + "        args.store.save_model(model)\n", DDP, "    args.store.save_model(model)\n"),
-        (GATED.replace("/ args.every", "/ args.tokens"), DDP, "loss = model(batch) / args.tokens\n"),
-        (GATED + "        torch.distributed.all_reduce(loss)\n", DDP, "loss = model(batch) / args.every\n"),
-        (GATED.replace("(i + 1) % args.every == 0", "batch.is_last"), DDP, "    if batch.is_last:\n"),
-        (PLAIN + "    if args.pp_size > 1:\n        print(1)\n", DDP, "if args.pp_size > 1:\n"),
-        (PLAIN + "    with args.other.no_sync():\n        pass\n", DDP, "with args.other.no_sync():\n"),
-    ],
-    ids=lambda value: value.strip() if len(value) < 70 else "",
-)
-def test_what_the_engine_does_not_take_over_stays_in_the_loop(loop, plugin, kept):
-    text = after(loop, plugin)
-    assert kept in loop_of(text)
-    assert ("lr_scheduler=scheduler" in text) == ("scheduler.step()" in loop and "scheduler.step" not in text)
 
 
 def test_other_launch_lines_and_torch_classes_stay():

@@ -1,6 +1,10 @@
 """Projects run on ColossalAI, migrated, and run again on DeepSpeed."""
 
+import json
+
 import pytest
+
+from cfgx import codemod
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 
@@ -8,6 +12,7 @@ pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 @pytest.mark.parametrize(
     ("project", "launchers"),
     [
+        ("plain_loop", ("run.sh",)),
         ("chosen_plugin", ("run.sh", "offload.sh", "gemini.sh")),
         ("accumulating_ddp", ("run.sh", "zero.sh")),
         ("language_model", ("run.sh", "lora.sh")),
@@ -18,3 +23,34 @@ pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 def test_the_migrated_project_trains_the_same(harness, project, launchers):
     folder = harness.trains_the_same(f"colossalai/{project}", "colossalai->deepspeed", launchers)
     assert not [path for path in folder.glob("*.py") if "import colossalai" in path.read_text()]
+
+
+@pytest.fixture(scope="module")
+def habits(harness):
+    old, new = harness.copy("colossalai/habits"), harness.copy("colossalai/habits")
+    assert codemod(new, "colossalai", "deepspeed", write=True).ok
+    return {"colossalai": old, "deepspeed": new}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "ddp unused twice no_sync discard resume",
+        "ddp bare keep state autocast",
+        "zero1 unused twice no_sync discard resume",
+        "zero1 twice state autocast",
+        "zero2 unused twice discard resume",
+        "zero2 offload unused twice discard resume",
+        "gemini resume",
+    ],
+)
+def test_the_objects_keep_what_a_loop_relies_on(harness, habits, case):
+    """Each loss, each norm that the loop's own clipping saw, and the state dict, name by name."""
+    for dialect, folder in habits.items():
+        harness.execute(folder, ["train.py", *case.split()], [dialect])
+    before, after = (json.loads((folder / "seen.json").read_text()) for folder in habits.values())
+    tolerance = 2e-2 if case.startswith(("gemini", "hybrid")) or "autocast" in case else 1e-5
+    assert after.pop("weights") == {
+        name: pytest.approx(values, abs=tolerance) for name, values in before.pop("weights").items()
+    }
+    assert after == {name: pytest.approx(values, abs=tolerance) for name, values in before.items()}

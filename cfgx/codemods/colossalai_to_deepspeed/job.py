@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from cfgx.codemods.engine.branches import Branch, off_by_default
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.launches import Start, starts_of
@@ -86,6 +87,9 @@ class BoostedProgram:
     @cached_property
     def release(self) -> str | None:
         return self.project.source_release or self.project.pinned(self.home.path, "colossalai")
+
+    def off_by_default(self, node: ast.AST) -> Branch | None:
+        return off_by_default(self.project, node, self.constructions[0])
 
     def is_live(self, node: ast.AST) -> bool:
         return not self.gone or (node not in self.gone and self.gone.isdisjoint(ancestors(node)))

@@ -1,4 +1,4 @@
-"""The names that the job takes from ColossalAI. Most keep their spelling, and come from the support module."""
+"""The names that the job takes from ColossalAI. Most stay, and come from the support module."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from cfgx.codegen.literals import literal
 from cfgx.codegen.template import load
 from cfgx.codemods.colossalai_to_deepspeed.job import SUPPORT, BoostedProgram, colossalai_name, members
 from cfgx.codemods.colossalai_to_deepspeed.reach import is_unreachable
-from cfgx.codemods.engine.branches import off_by_default
 from cfgx.codemods.engine.module import bound_name, imported_name
 from cfgx.codemods.engine.nodes import ancestors, arguments, call_of, has_spread, parent
 from cfgx.codemods.shared.optimizers import DEEPSPEED_ADAM, TORCH_SGD, family, rewrite_optimizer
@@ -21,7 +20,7 @@ from cfgx.schemas.releases import latest
 _ONLY_AS_TYPES = ("ModelWrapper", "OptimizerWrapper", "GeminiDDP")
 """The support module's classes of these names are built in another way."""
 _ALSO_IN_LEGACY = ("get_current_device", "get_dist_logger", "disable_existing_loggers")
-_ONLY_FOR_SHARDS = ("get_autopolicy", "PipelineGradientCheckpointConfig")
+_ONLY_FOR_SHARDS = re.compile(r"colossalai\.shardformer\.(policies\..*|.*GradientCheckpointConfig)")
 """Their results do nothing on one stage and one shard."""
 _ON_BOTH_ACCELERATORS = re.compile(
     r"is_available|synchronize|empty_cache|device_count|(get_)?current_device|set_device|manual_seed(_all)?|name"
@@ -87,7 +86,7 @@ def _rewrite(job: BoostedProgram, node: ast.expr, qualified: str) -> bool:
         change.replace(node, f"{change.package(node, 'torch')}.{known}" if known else "object")
     elif name == "__version__":
         change.replace(node, literal(job.release or latest("colossalai"), as_given=True))
-    elif call and name in _ONLY_FOR_SHARDS and not members(job.flow.uses(call)):
+    elif call and _ONLY_FOR_SHARDS.fullmatch(qualified) and not members(job.flow.uses(call)):
         change.replace(call, "None")
         job.gone.add(call)
     elif name == "colo_set_process_memory_fraction":
@@ -136,18 +135,14 @@ def _is_annotation(node: ast.AST) -> bool:
 
 
 def _leave(job: BoostedProgram, node: ast.expr, qualified: str) -> None:
-    change, saves = job.change, ".checkpoint_io" in qualified
-    is_dead = is_unreachable(job, node)
-    if is_dead or (not saves and off_by_default(job.project, node)):
-        change.replace(
-            node, f'{job.support(node, "not_migrated")}("{qualified.removeprefix("colossalai.")}")'
-        )
-        if not is_dead:
-            message = f"{qualified} has no counterpart, so choosing this branch raises"
-            change.note(node, "colossalai-feature", message, "Replace it by plain PyTorch.", "warning")
-    elif _TRAINS.match(qualified) or colossalai_name(qualified) in LAUNCHERS:
-        message = f"{qualified} takes part in training, and this use of it has no counterpart"
-        change.block(node, "colossalai-feature", message, "Replace it by plain PyTorch, and run again.")
+    change, trains = job.change, _TRAINS.match(qualified) or colossalai_name(qualified) in LAUNCHERS
+    message, hint = f"{qualified} has no counterpart", "Replace it by plain PyTorch, and run again."
+    if is_unreachable(job, node):
+        change.replace(node, f"{job.support(node, 'not_migrated')}({literal(colossalai_name(qualified))})")
+    elif ".checkpoint_io" in qualified:  # a save comes hours in, so it must not be left to raise
+        change.block(node, "colossalai-feature", message, hint)
+    elif trains or job.off_by_default(node):
+        change.unsupported(node, "colossalai-feature", message, hint)
     else:
-        message = f"{qualified} has no counterpart, so the file still needs ColossalAI"
+        message += ", so the file still needs ColossalAI"
         change.todo(node, "colossalai-left", message, "Replace or remove it.")

@@ -17,11 +17,12 @@ _LACKING = {
     ),
     "model-member": (
         "chunk_manager", "gemini_manager", "state_dict_shard", "sync_shared_params", "sync_dp_grads",
-        "sync_sp_grads", "register_comm_hook", "_force_wait_all_gather",
+        "sync_sp_grads", "register_comm_hook",
     ),
     "optimizer-member": (
         "backward_by_grad", "get_working_to_master_map", "get_master_to_working_map", "get_param_padding_map",
-        "working_to_master_param", "master_to_working_param", "working_to_master_map", "master_to_working_map",
+        "working_to_master_param", "master_to_working_param", "working_to_master_map",
+        "master_to_working_map",
         "_param_store", "_grad_store", "_bucket_store", "pid_to_grad_store", "_working_param_groups",
         "_master_param_groups_of_current_rank", "get_partitioned_gradients_by_param_id", "get_param_grad",
         "get_working_grads_by_group_id", "mixed_precision_mixin", "mix_precision_mixin",

@@ -1,4 +1,4 @@
-"""The plain form: a loop that lies in one function and steps for each batch is written in DeepSpeed's idiom."""
+"""The plain form: a loop that lies in one function and steps for each batch calls the engine itself."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import ast
 from typing import Any, NamedTuple
 
 from cfgx.base.files import Files
-from cfgx.codegen.literals import literal
 from cfgx.codemods.colossalai_to_deepspeed.job import (
     BOOST_ARGUMENTS,
     DDP,
@@ -173,7 +172,7 @@ def _config(job: BoostedProgram, plugin: ast.Call, name: str) -> dict[str, Any] 
     if plan.offload.optimizer == "cpu":
         return None
     precision = plan.precision
-    config: dict[str, Any] = zero_config(
+    config: dict[str, Any] = zero_config(  # type: ignore[no-untyped-call]
         plan.sharding.stage,
         precision.dtype or "fp32",
         max_norm=plan.optimizer.clip_norm,
@@ -221,7 +220,7 @@ def _optimizer_names(job: BoostedProgram, node: ast.expr) -> list[str]:
 
 def _render(section: dict[str, Any], depth: int = 1) -> str:
     items = [
-        f"{literal(key)}: {_render(value, depth + 1) if isinstance(value, dict) else literal(value, as_given=True)}"
+        f'"{key}": {_render(value, depth + 1) if isinstance(value, dict) else value}'
         for key, value in section.items()
     ]
     if depth > 1 and len(items) < 3:

@@ -17,7 +17,7 @@ from cfgx.codemods.colossalai_to_deepspeed.job import (
 )
 from cfgx.codemods.colossalai_to_deepspeed.reach import is_unreachable
 from cfgx.codemods.colossalai_to_deepspeed.templates.config import IDLE_AT
-from cfgx.codemods.engine.branches import off_by_default
+from cfgx.codemods.engine.launches import Start
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, constant, has_spread
 from cfgx.schemas.keys import schema
 
@@ -41,16 +41,20 @@ def check_plugins(job: BoostedProgram) -> None:
             change.unsupported(booster, "plugin-unknown", "this Booster has no plugin", hint)
     built = {call: name for call, name in job.plugins.items() if not is_unreachable(job, call)}
     refused = {call: found for call, name in built.items() if (found := _check(job, call, name))}
+    usable = [call for call in built if call not in refused]
     for call, needs in refused.items():
-        message = f"a DeepSpeed config has nothing for {', '.join(needs)}"
-        if len(refused) == len(built) or not _is_chosen_by_option(job, call):
+        message, branch = f"a DeepSpeed config has nothing for {', '.join(needs)}", job.off_by_default(call)
+        if not usable or (not branch and all(map(job.off_by_default, usable))):
             change.block(call, "plugin-unsupported", message, _BY_HAND)
         else:
             change.note(call, "plugin-limits", f"{message}, so choosing this raises", _BY_HAND, "warning")
+            _mark_launches(job, branch.chosen_by if branch else [])
 
 
-def _is_chosen_by_option(job: BoostedProgram, call: ast.Call) -> bool:
-    return off_by_default(job.project, call) is not None
+def _mark_launches(job: BoostedProgram, starts: list[Start]) -> None:
+    for start in starts:
+        message = "this run asks for a plugin or a kind of parallelism that was not migrated"
+        job.change.todo(start.launch.position, "plugin-unsupported", message, _BY_HAND)
 
 
 def _check(job: BoostedProgram, call: ast.Call, name: str) -> list[str]:
@@ -72,8 +76,13 @@ def _check(job: BoostedProgram, call: ast.Call, name: str) -> list[str]:
     if chosen and not needs:
         message = f"a run that sets {', '.join(chosen)} now raises here"
         job.change.note(call, "plugin-limits", message, _BY_HAND, "warning")
-    asked = [key for key in chosen if _is_always_launched(job, given[key])]
-    return needs + asked
+    branch = job.off_by_default(call) if chosen else None
+    for key in chosen:
+        asking = [s for s in (branch.chosen_by if branch else job.starts) if _turns_on(job, s, given[key])]
+        if asking and len(asking) == len(job.starts):
+            needs.append(key)
+        _mark_launches(job, asking)
+    return needs
 
 
 def _keep_old_defaults(job: BoostedProgram, call: ast.Call, name: str, given: dict[str, ast.expr]) -> None:
@@ -114,16 +123,14 @@ def _usual_value(job: BoostedProgram, node: ast.expr) -> Any:
     return {"store_true": False, "store_false": True}.get(constant(given.get("action")))
 
 
-def _is_always_launched(job: BoostedProgram, node: ast.expr) -> bool:
-    """Whether the job has launch lines, and each turns on the option behind `node`."""
+def _turns_on(job: BoostedProgram, start: Start, node: ast.expr) -> bool:
+    """Whether the launch line sets the switch behind `node`, or gives that degree a value above 1."""
     option = _option(job, node)
-    if option is None or not job.starts:
-        return False
-    flags = [str(constant(each)) for each in option.args]
-    if "action" in arguments(option):
-        return all(any(word.shown in flags for word in start.launch.arguments) for start in job.starts)
-    words = (start.launch.argument(*flags) for start in job.starts)
-    return all(word and word.shown.isdigit() and int(word.shown) > 1 for word in words)
+    flags = [str(constant(each)) for each in option.args] if option else []
+    if option and "action" in arguments(option):
+        return any(word.shown in flags for word in start.launch.arguments)
+    word = start.launch.argument(*flags)
+    return word is not None and word.shown.isdigit() and int(word.shown) > 1
 
 
 def _option(job: BoostedProgram, node: ast.expr) -> ast.Call | None:

@@ -69,10 +69,12 @@ def _read_names(text: str, retired: Collection[str] = ()) -> set[str]:
 
 
 def drop_unused(tree: cst.Module, file: FileEdits) -> cst.Module:
-    added = {line.split()[-1] for line in (*file.imports, *file.late_imports)}
+    lines = [line.split() for line in (*file.imports, *file.late_imports)]
+    added = {words[-1] for words in lines}
+    taken_over = {w[-1] for w in lines if w[0] == "from" and w[1].partition(".")[0] not in file.retired}
     is_used = _read_names(tree.code, file.retired) | file.exported
-    idle_stars = {module for module, names in file.starred.items() if names.isdisjoint(is_used)}
-    return tree.visit(_Dropper(_read_names(file.text) | added, is_used, file.retired, idle_stars))
+    idle_stars = {module for module, names in file.starred.items() if names.isdisjoint(is_used - taken_over)}
+    return tree.visit(_Dropper(_read_names(file.text) | added, is_used, file.retired, idle_stars, taken_over))
 
 
 def _is_emptied_guard(original: Any, updated: Any) -> bool:
@@ -89,10 +91,16 @@ def _is_emptied_guard(original: Any, updated: Any) -> bool:
 
 class _Dropper(cst.CSTTransformer):
     def __init__(
-        self, was_used: set[str], is_used: set[str], retired: set[str], idle_stars: set[str]
+        self,
+        was_used: set[str],
+        is_used: set[str],
+        retired: set[str],
+        idle_stars: set[str],
+        taken_over: set[str],
     ) -> None:
         self.was_used, self.is_used, self.retired, self.idle_stars = was_used, is_used, retired, idle_stars
         self._emptied: set[cst.CSTNode] = set()
+        self.taken_over = taken_over
 
     def on_visit(self, node: cst.CSTNode) -> bool:
         return not isinstance(node, cst.SimpleStatementLine | cst.BaseExpression | cst.Parameters)
@@ -148,4 +156,6 @@ class _Dropper(cst.CSTTransformer):
 
     def _stays(self, alias: cst.ImportAlias, module: str) -> bool:
         name = alias.evaluated_alias or alias.evaluated_name.partition(".")[0]
-        return name in self.is_used or not (name in self.was_used or module.partition(".")[0] in self.retired)
+        if module.partition(".")[0] in self.retired:
+            return name in self.is_used and name not in self.taken_over
+        return name in self.is_used or name not in self.was_used

@@ -60,7 +60,7 @@ def start_engine(model, optimizer, config):
 
 
 def add_adapters(model, optimizer):
-    """LoRA's weights join the group of the weight that they adapt, if the optimizer was built without them."""
+    """LoRA's weights join the group of the weight that they adapt, if the optimizer lacks them."""
     groups = {id(each): group for group in optimizer.param_groups for each in group["params"]}
     for layer in model.modules():
         if hasattr(layer, "lora_A") and (group := groups.get(id(layer.base_layer.weight))):

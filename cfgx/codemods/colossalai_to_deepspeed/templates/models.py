@@ -79,7 +79,7 @@ class ModelWrapper(torch.nn.Module):
     def __init__(self, module, engine=None, dtype=None, output_dtype=None):
         super().__init__()
         self.module, self.dtype, self.output_dtype = module, dtype, output_dtype
-        vars(self)["engine"] = engine  # not a submodule, or each weight would have a second name
+        object.__setattr__(self, "engine", engine)  # not a submodule, or each weight would have two names
 
     def __getstate__(self):
         return {**vars(self), "engine": None}  # a copy, such as an EMA, runs on its own weights
@@ -97,6 +97,9 @@ class ModelWrapper(torch.nn.Module):
         is_direct = isinstance(self.module, Replica) or torch.is_autocast_enabled(get_current_device().type)
         outputs = (self.module if is_direct or self.engine is None else self.engine)(*args, **kwargs)
         return cast_floats(self.output_dtype, outputs) if self.output_dtype else outputs
+
+    def _force_wait_all_gather(self):
+        """DeepSpeed's step returns with the weights gathered."""
 
     def update_master_params(self):
         self.engine.optimizer.refresh_fp32_params()

@@ -12,7 +12,7 @@ from .unused_layers import UnusedLayers, on_any_rank
 
 
 class HybridAdam(FusedAdam):
-    """DeepSpeed's Adam under ColossalAI's arguments. Like HybridAdam, it ignores those that it does not know."""
+    """DeepSpeed's Adam under ColossalAI's arguments. Unknown ones are ignored, as they were."""
 
     def __init__(
         self,
@@ -104,7 +104,7 @@ class OptimizerWrapper:
     def zero_grad(self, set_to_none=True):
         if self.stage == 0:
             torch.optim.Optimizer.zero_grad(self.optim, set_to_none)
-        elif self.has_gradients and self.plugin.zero_grad_discards:
+        elif self.unused and self.has_gradients and self.plugin.zero_grad_discards:
             # DeepSpeed has no call for this. These are the buffers that it clears after an overflow.
             zero = self.engine.optimizer
             zero.zero_grad()
@@ -172,7 +172,8 @@ class OptimizerWrapper:
 
     def load(self, path):
         is_universal = Path(path, "latest_universal").exists()
-        if is_universal or Path(path, "latest").exists():
+        file = Path(path, "optimizer.pt") if Path(path).is_dir() else Path(path)
+        if (is_universal or Path(path, "latest").exists()) and (self.stage or not file.exists()):
             self.engine._config.load_universal_checkpoint = is_universal
             found, state = self.engine.load_checkpoint(path)
             self.engine._config.load_universal_checkpoint = False
@@ -180,7 +181,6 @@ class OptimizerWrapper:
                 raise FileNotFoundError(f"{path} holds no checkpoint")
             self._loaded(state)
         else:
-            file = Path(path, "optimizer.pt") if Path(path).is_dir() else path
             self.load_state_dict(torch.load(file, map_location="cpu", weights_only=False))
 
     def _loaded(self, state):

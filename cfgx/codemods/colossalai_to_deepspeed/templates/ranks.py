@@ -71,7 +71,7 @@ def get_accelerator():
     return Accelerator()
 
 
-class LazyInitContext(nullcontext):
+class LazyInitContext(nullcontext):  # type: ignore[type-arg]
     """Builds the model at once. One that host memory cannot hold needs `deepspeed.zero.Init` instead."""
 
     def __init__(self, tensor_cls=None, default_device=None):
@@ -112,7 +112,7 @@ class DistCoordinator:
     def __init__(self):
         self.rank = self._rank = dist.get_rank()
         self.world_size = self._world_size = dist.get_world_size()
-        self.local_rank = self._local_rank = int(os.environ.get("LOCAL_RANK", -1))
+        self.local_rank = self._local_rank = int(os.environ.get("LOCAL_RANK", "-1"))
 
     def is_master(self, process_group=None):
         return dist.get_rank(process_group) == 0
@@ -161,7 +161,7 @@ class DistributedLogger:
             setattr(self, level, partial(self.log, getattr(logging, level.upper())))
 
     def log(self, level, message, ranks=None):
-        if ranks is None or int(os.environ.get("RANK", 0)) in ranks:
+        if ranks is None or int(os.environ.get("RANK", "0")) in ranks:
             self.logger.log(level, message)
 
     def set_level(self, level):
