@@ -35,11 +35,11 @@ def habits(harness):
 @pytest.mark.parametrize(
     "case",
     [
-        "ddp unused twice no_sync discard resume",
+        "ddp unused never twice no_sync discard resume",
         "ddp bare keep state autocast",
         "zero1 unused twice no_sync discard resume",
-        "zero1 twice state autocast",
-        "zero2 unused twice discard resume",
+        "zero1 unused never twice autocast",
+        "zero2 unused twice discard state",
         "zero2 offload unused twice discard resume",
         "gemini resume",
     ],
@@ -49,7 +49,7 @@ def test_the_objects_keep_what_a_loop_relies_on(harness, habits, case):
     for dialect, folder in habits.items():
         harness.execute(folder, ["train.py", *case.split()], [dialect])
     before, after = (json.loads((folder / "seen.json").read_text()) for folder in habits.values())
-    tolerance = 2e-2 if case.startswith(("gemini", "hybrid")) or "autocast" in case else 1e-5
+    tolerance = 2e-2 if case.startswith("gemini") or "autocast" in case else 1e-5
     assert after.pop("weights") == {
         name: pytest.approx(values, abs=tolerance) for name, values in before.pop("weights").items()
     }

@@ -9,7 +9,7 @@ from pathlib import Path
 import colossalai
 import torch
 from colossalai.booster import Booster
-from colossalai.booster.plugin import GeminiPlugin, HybridParallelPlugin, LowLevelZeroPlugin, TorchDDPPlugin
+from colossalai.booster.plugin import GeminiPlugin, LowLevelZeroPlugin, TorchDDPPlugin
 from colossalai.cluster import DistCoordinator
 from colossalai.nn.optimizer import HybridAdam
 
@@ -22,7 +22,7 @@ class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.body, self.rare, self.head = (torch.nn.Linear(8, 8) for _ in range(3))
-        self.never = torch.nn.Linear(8, 8) if "unused" in habits else None
+        self.never = torch.nn.Linear(8, 8) if "never" in habits else None
         self.register_buffer("centre", torch.zeros(8))
 
     def forward(self, inputs, takes_rare=True):
@@ -36,17 +36,15 @@ def make_plugin():
         return TorchDDPPlugin(find_unused_parameters="unused" in habits)
     if kind == "gemini":
         return GeminiPlugin(precision="bf16", min_chunk_size_m=0.001, search_range_m=0)
-    if kind == "hybrid":
-        return HybridParallelPlugin(1, 1, precision="bf16", find_unused_parameters="unused" in habits)
     return LowLevelZeroPlugin(int(kind[-1]), "fp32", cpu_offload="offload" in habits, max_norm=2.0)
 
 
 def set_up():
-    net = Net()
+    net = Net().bfloat16().float()  # the same first weights, however a framework rounds them
     groups = [{"params": list(net.parameters())[:3]}, {"params": list(net.parameters())[3:], "lr": 0.03}]
     groups += [{"params": []}] * (kind == "ddp")
     adam = HybridAdam if kind == "gemini" or "offload" in habits else torch.optim.AdamW
-    optimizer = adam(groups, lr=0.02, weight_decay=0.1)
+    optimizer = adam(groups, lr=0.02, eps=1e-2, weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.9**step)
     model, optimizer, _, _, schedule = booster.boost(net, optimizer, lr_scheduler=schedule)
     return model, optimizer, schedule
