@@ -47,7 +47,6 @@ _BY_ORIGIN = {
     "with a TODO there: make the change that the message asks for and run again, or migrate by hand.": (
         "autocast",
         "backward",
-        "boost-call",
         "checkpoint",
         "checkpoint-format",
         "clipping",
@@ -60,13 +59,11 @@ _BY_ORIGIN = {
         "engine",
         "engine-attribute",
         "engine-member",
-        "escapes",
         "file-exists",
         "first-step",
         "gemini-arguments",
         "gpc-config",
         "gradient-access",
-        "idle-clipping",
         "inconsistent-job",
         "init-context",
         "initialize",
@@ -75,7 +72,6 @@ _BY_ORIGIN = {
         "legacy-api",
         "legacy-engine",
         "loop",
-        "loop-call",
         "loop-does-it-too",
         "loop-not-found",
         "loop-zeroes-gradients",
@@ -92,10 +88,8 @@ _BY_ORIGIN = {
         "optimizer",
         "optimizer-attribute",
         "optimizer-member",
-        "own-accumulation",
         "pin",
         "pipeline",
-        "plugin-class",
         "plugin-limits",
         "plugin-unknown",
         "plugin-unsupported",
@@ -106,12 +100,9 @@ _BY_ORIGIN = {
         "scheduler-save",
         "sharding-lowered",
         "shared-code",
-        "shared-loop",
         "step",
         "syntax-error",
         "target-release",
-        "two-models",
-        "undefined-plugin",
         "verify-failed",
         "weights-written",
         "whole-model",
@@ -205,7 +196,17 @@ _BY_ORIGIN = {
         "wrong-dialect",
     ),
 }
-RETIRED: tuple[str, ...] = ()
+RETIRED: tuple[str, ...] = (
+    "boost-call",
+    "escapes",
+    "idle-clipping",
+    "loop-call",
+    "own-accumulation",
+    "plugin-class",
+    "shared-loop",
+    "two-models",
+    "undefined-plugin",
+)
 """Codes that an earlier release reported, and that may still stand in a TODO comment."""
 MESSAGES = (
     MEANINGS

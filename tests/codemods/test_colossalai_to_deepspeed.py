@@ -133,7 +133,7 @@ def test_a_fixed_plugin_becomes_a_config(plugin, expected):
 def test_any_other_loop_stays_as_it_is(loop, plugin):
     before, text = script(loop, plugin), after(loop, plugin)
     assert text.partition("scheduler = torch")[2] == before.partition("scheduler = torch")[2]
-    assert "from deepspeed_support import Booster, " in text
+    assert "from deepspeed_support import " in text
     assert "colossalai" not in text
 
 
@@ -234,7 +234,7 @@ def test_what_the_objects_lack_leaves_the_job_with_a_todo(code, text):
 
 
 def test_a_file_that_two_jobs_share_is_left_if_either_is():
-    shared = "from colossalai.booster import Booster\ndef train(booster: Booster, optimizer): pass"
+    shared = "from colossalai.booster import Booster\ndef train(booster, _): isinstance(booster, Booster)"
     call = "from loop import train\ntrain(booster, optimizer)\n"
     files = {"loop.py": shared, "one.py": script(call), "two.py": script(call, "HybridParallelPlugin(2, 2)")}
     unchanged(WAY, files, ["plugin-unsupported", "shared-code"])

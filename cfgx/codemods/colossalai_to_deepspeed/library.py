@@ -20,6 +20,8 @@ from cfgx.schemas.releases import latest
 _ONLY_AS_TYPES = ("ModelWrapper", "OptimizerWrapper", "GeminiDDP")
 """The support module's classes of these names are built in another way."""
 _ALSO_IN_LEGACY = ("get_current_device", "get_dist_logger", "disable_existing_loggers")
+_IN_ANY_JOB = (*_ALSO_IN_LEGACY, "DistCoordinator", "DistributedLogger", "get_accelerator", "set_seed")
+"""These also serve a job that stays on ColossalAI."""
 _ONLY_FOR_SHARDS = re.compile(r"colossalai\.shardformer\.(policies\..*|.*GradientCheckpointConfig)")
 """Their results do nothing on one stage and one shard."""
 _ON_BOTH_ACCELERATORS = re.compile(
@@ -51,9 +53,11 @@ def _is_supplied(qualified: str) -> bool:
 
 def _supply(job: BoostedProgram, node: ast.expr, name: str) -> None:
     """Only the import changes, wherever it is. A dotted name becomes a bare one."""
+    neutral = name in _IN_ANY_JOB or _is_annotation(node)
     if not isinstance(node, ast.Name):
-        job.change.replace(node, job.support(node, name))
+        job.change.replace(node, job.support(node, name), neutral=neutral)
         return
+    job.change.replace(node, node.id, neutral=neutral)  # ties this job to the others that share the file
     aliases = [each for each in job.flow.bindings(node) if isinstance(each, ast.alias) and each.name != "*"]
     for alias in (each for each in aliases if colossalai_name(imported_name(each))):
         job.support(alias, name, bound_name(alias))

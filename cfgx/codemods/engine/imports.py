@@ -89,6 +89,14 @@ def _is_emptied_guard(original: Any, updated: Any) -> bool:
     return bool(imported) and not updated.finalbody and not m.findall(updated, others)
 
 
+def _without_leading_blank(items: list[Any]) -> list[Any]:
+    """The gap that set a new import apart from one that has gone."""
+    lines = getattr(items[0], "leading_lines", ()) if items else ()
+    if lines and not any(line.comment for line in lines):
+        return [items[0].with_changes(leading_lines=()), *items[1:]]
+    return items
+
+
 class _Dropper(cst.CSTTransformer):
     def __init__(
         self,
@@ -130,6 +138,8 @@ class _Dropper(cst.CSTTransformer):
                 and isinstance(items[-1], cst.EmptyLine)
                 and not items[-1].comment
             )
+        if isinstance(updated_node, cst.Module) and not updated_node.header:
+            items = _without_leading_blank(items)
         body, footer = layout.settle(items)
         return updated_node.with_changes(body=body, footer=[*footer, *updated_node.footer])
 
