@@ -66,7 +66,7 @@ COMMANDS = (
     "schema plan",
     "env list",
 )
-_REPORTERS = re.compile(r"(Error|Finding|block|warn|note|report|refuse|depart)$")
+_REPORTERS = re.compile(r"(Error|Finding|block|warn|note|report|refuse|depart|todo|unsupported)$")
 _CODE = re.compile(r"[a-z]+(-[a-z0-9]+)*")
 _SEVERITIES = ("error", "warning", "info")
 _CHOICE = re.compile(r"\w+(?=\|)|(?<=\|)\w+")

@@ -49,7 +49,6 @@ _BY_ORIGIN = {
         "backward",
         "checkpoint",
         "checkpoint-format",
-        "clipping",
         "colossalai-feature",
         "colossalai-left",
         "config",
@@ -77,7 +76,6 @@ _BY_ORIGIN = {
         "loop-zeroes-gradients",
         "loss-scale",
         "megatron-only",
-        "model-member",
         "model-parallel",
         "monitor-dropped",
         "needs-deepspeed",
@@ -198,9 +196,11 @@ _BY_ORIGIN = {
 }
 RETIRED: tuple[str, ...] = (
     "boost-call",
+    "clipping",
     "escapes",
     "idle-clipping",
     "loop-call",
+    "model-member",
     "own-accumulation",
     "plugin-class",
     "shared-loop",

@@ -222,7 +222,7 @@ OWN_PLUGIN = "class Mine(LowLevelZeroPlugin):\n    def configure(self): pass\nBo
         ("pipeline", script("booster.execute_pipeline(loader, model, None, optimizer)", DDP)),
         ("zero-grad", script(PLAIN.replace("optimizer.zero_grad", "model.zero_grad"), ZERO)),
         ("optimizer", script(plugin=ZERO, optimizer="torch.optim.Adafactor(model.parameters())")),
-        ("optimizer-member", script(PLAIN + "    args.ema(optimizer.get_working_to_master_map())\n", ZERO)),
+        ("booster-member", script(PLAIN + "    args.ema(optimizer.get_working_to_master_map())\n", ZERO)),
         ("optimizer-member", script(PLAIN + "    optimizer.add_param_group({})\n")),
         ("checkpoint", script(dedent(PLAIN) + "if args.probe:\n" + indent("booster.checkpoint_io.x()", " "))),
         ("colossalai-feature", script(PLAIN + "    colossalai.zero.GeminiDDP(model)\n")),

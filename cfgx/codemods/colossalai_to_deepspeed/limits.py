@@ -10,25 +10,18 @@ from cfgx.codemods.colossalai_to_deepspeed.reach import is_own_plugin, is_unreac
 from cfgx.codemods.engine.nodes import arguments, call_of, last_name, module_of
 from cfgx.frameworks.optimizers import is_elementwise, is_named_like_whole_tensor_optimizer, optimizer_class
 
-_LACKING = {
-    "booster-member": (
-        "pg_mesh", "shard_config", "zero_optim_kwargs", "gemini_config", "ddp_kwargs", "amp_config",
-        "zero_group", "extra_dp_group", "ep_group", "moe_dp_group",
-    ),
-    "model-member": (
-        "chunk_manager", "gemini_manager", "state_dict_shard", "sync_shared_params", "sync_dp_grads",
-        "sync_sp_grads", "register_comm_hook",
-    ),
-    "optimizer-member": (
-        "backward_by_grad", "get_working_to_master_map", "get_master_to_working_map", "get_param_padding_map",
-        "working_to_master_param", "master_to_working_param", "working_to_master_map",
-        "master_to_working_map",
-        "_param_store", "_grad_store", "_bucket_store", "pid_to_grad_store", "_working_param_groups",
-        "_master_param_groups_of_current_rank", "get_partitioned_gradients_by_param_id", "get_param_grad",
-        "get_working_grads_by_group_id", "mixed_precision_mixin", "mix_precision_mixin",
-    ),
-    "checkpoint": ("checkpoint_io", "get_checkpoint_io"),
-}  # fmt: skip
+_INSIDES = (
+    "pg_mesh", "shard_config", "zero_optim_kwargs", "gemini_config", "ddp_kwargs", "amp_config", "zero_group",
+    "extra_dp_group", "ep_group", "moe_dp_group", "chunk_manager", "gemini_manager", "sync_shared_params",
+    "sync_dp_grads", "sync_sp_grads", "register_comm_hook", "backward_by_grad", "get_working_to_master_map",
+    "get_master_to_working_map", "get_param_padding_map", "working_to_master_param",
+    "master_to_working_param",
+    "working_to_master_map", "master_to_working_map", "_param_store", "_grad_store", "_bucket_store",
+    "pid_to_grad_store", "_working_param_groups", "_master_param_groups_of_current_rank", "get_param_grad",
+    "get_partitioned_gradients_by_param_id", "get_working_grads_by_group_id", "mixed_precision_mixin",
+    "mix_precision_mixin",
+)  # fmt: skip
+_FOR_SAVING = ("checkpoint_io", "get_checkpoint_io", "state_dict_shard")
 _ON_OPTIMIZER = ("add_param_group",)
 _BY_HAND = "Take this use out, run again, and put it back by hand on the object's `.engine`."
 
@@ -49,12 +42,14 @@ def _attributes(job: BoostedProgram, *names: str) -> list[ast.Attribute]:
 
 
 def _check_members(job: BoostedProgram) -> None:
-    for rule, names in _LACKING.items():
-        for member in _attributes(job, *names):
-            if not _is_projects_own(job, member):
-                # A save comes hours in, so it must not be left to raise.
-                refuse = job.change.block if rule == "checkpoint" else job.change.unsupported
-                refuse(member, rule, f"the objects on DeepSpeed have nothing like {member.attr}", _BY_HAND)
+    for member in _attributes(job, *_INSIDES, *_FOR_SAVING):
+        message = f"the objects on DeepSpeed have nothing like {member.attr}"
+        if _is_projects_own(job, member):
+            continue
+        if member.attr in _FOR_SAVING:  # a save comes hours in, so it must not be left to raise
+            job.change.block(member, "checkpoint", message, _BY_HAND)
+        else:
+            job.change.unsupported(member, "booster-member", message, _BY_HAND)
     boosted = {use for call in _boosts(job) for use in job.flow.uses(call, (1,))}
     for member in _attributes(job, *_ON_OPTIMIZER):
         if member.value in boosted:

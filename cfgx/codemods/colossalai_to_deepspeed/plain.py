@@ -12,6 +12,7 @@ from cfgx.codemods.colossalai_to_deepspeed.job import (
     GEMINI,
     ZERO,
     BoostedProgram,
+    colossalai_name,
     members,
 )
 from cfgx.codemods.colossalai_to_deepspeed.templates.config import zero_config
@@ -30,6 +31,7 @@ from cfgx.codemods.engine.nodes import (
     statement_of,
 )
 from cfgx.codemods.shared.optimizers import family
+from cfgx.frameworks.colossalai import LAUNCHERS
 from cfgx.translator.read import read_job
 
 _UNDERSTOOD = frozenset(
@@ -60,7 +62,8 @@ def rewrite_if_plain(job: BoostedProgram) -> None:
     ):
         return
     loop = _plain_loop(job, booster)
-    if loop and (config := _config(job, plugin, name)):
+    is_launched = any(colossalai_name(each) in LAUNCHERS for _, each in job.references)  # sets LOCAL_RANK
+    if loop and is_launched and (config := _config(job, plugin, name)):
         _write(job, booster, plugin, loop, config)
 
 

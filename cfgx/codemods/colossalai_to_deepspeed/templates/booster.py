@@ -68,6 +68,11 @@ def add_adapters(model, optimizer):
             group["params"] += [each for each in adapters if id(each) not in groups]
 
 
+def engine_of(model):
+    """Or the model itself, if it has none."""
+    return (model.engine or model.unwrap()) if isinstance(model, ModelWrapper) else model
+
+
 class Booster:
     """ColossalAI's Booster, on DeepSpeed. The engine of a boosted model or optimizer is its `.engine`."""
 
@@ -116,10 +121,10 @@ class Booster:
         not_migrated("Pipeline parallelism")
 
     def save_model(self, model, checkpoint, *args, **options):
-        save_model(getattr(model, "engine", model), checkpoint, *args, **options)
+        save_model(engine_of(model), checkpoint, *args, **options)
 
     def load_model(self, model, checkpoint, *args, **options):
-        load_model(getattr(model, "engine", model), checkpoint, *args, **options)
+        load_model(engine_of(model), checkpoint, *args, **options)
 
     def save_optimizer(self, optimizer, checkpoint, shard=False, *_layout, **_options):
         optimizer.save(checkpoint, shard)
