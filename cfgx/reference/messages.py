@@ -47,6 +47,7 @@ _BY_ORIGIN = {
     "with a TODO there: make the change that the message asks for and run again, or migrate by hand.": (
         "autocast",
         "backward",
+        "booster-member",
         "checkpoint",
         "checkpoint-format",
         "colossalai-feature",
@@ -67,6 +68,7 @@ _BY_ORIGIN = {
         "init-context",
         "initialize",
         "job-written",
+        "launcher",
         "lazy-init",
         "legacy-api",
         "legacy-engine",

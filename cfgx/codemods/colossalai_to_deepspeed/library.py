@@ -9,6 +9,7 @@ from cfgx.codegen.literals import literal
 from cfgx.codegen.template import load
 from cfgx.codemods.colossalai_to_deepspeed.job import SUPPORT, BoostedProgram, colossalai_name, members
 from cfgx.codemods.colossalai_to_deepspeed.reach import is_unreachable
+from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.module import bound_name, imported_name
 from cfgx.codemods.engine.nodes import ancestors, arguments, call_of, has_spread, parent
 from cfgx.codemods.shared.optimizers import DEEPSPEED_ADAM, TORCH_SGD, family, rewrite_optimizer
@@ -38,7 +39,9 @@ _TRAINS = re.compile(
 def rewrite_library(job: BoostedProgram) -> None:
     for module in job.modules:
         for call in scheduler_calls(job.flow, module, "colossalai"):
-            rewrite_scheduler(job.change, call)
+            if job.off_by_default(call) and not rewrite_scheduler(CodeChange(job.project, call), call):
+                continue  # `_leave` has it raise
+            rewrite_scheduler(job.change, call, SUPPORT)
             job.gone.update(site for site, _ in job.flow.origins(call.func))
         job.change.retire(module, "colossalai")
     for node, qualified in job.references:

@@ -137,7 +137,13 @@ class Booster:
             torch.save(lr_scheduler.state_dict(), checkpoint)
 
     def load_lr_scheduler(self, lr_scheduler, checkpoint):
-        lr_scheduler.load_state_dict(torch.load(checkpoint, weights_only=False))
+        state = torch.load(checkpoint, weights_only=False)
+        if hasattr(lr_scheduler, "lr_lambdas") and "lr_lambdas" not in state:  # ColossalAI's class wrote it
+            later = state["after_scheduler_dict"]["last_epoch"] if state.get("finished") else 0
+            lr_scheduler.last_epoch = state["last_epoch"] + later - 1
+            lr_scheduler.step()
+        else:
+            lr_scheduler.load_state_dict(state)
 
     def enable_lora(
         self, model, pretrained_dir=None, lora_config=None, bnb_quantization_config=None, quantize=False

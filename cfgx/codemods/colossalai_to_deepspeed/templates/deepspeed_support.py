@@ -1,5 +1,15 @@
 """What ColossalAI did for this job and DeepSpeed leaves to the script."""
 
+from ...shared.templates.schedules import (  # noqa: F401
+    cosine_warmup_lr,
+    flat_annealing_lr,
+    flat_annealing_warmup_lr,
+    linear_warmup_lr,
+    multi_step_warmup_lr,
+    one_cycle_lr,
+    polynomial_lr,
+    polynomial_warmup_lr,
+)
 from .booster import Booster, FP16TorchMixedPrecision  # noqa: F401
 from .checkpoints import load_model, save_model  # noqa: F401
 from .models import GeminiDDP, ModelWrapper, broadcast_buffers, prepare_model  # noqa: F401
