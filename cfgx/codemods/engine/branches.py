@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from cfgx.codemods.engine.launches import Start, starts_of
 from cfgx.codemods.engine.nodes import Function, ancestors, block_of, guards, module_of, scope_of
 from cfgx.codemods.engine.options import Options
 from cfgx.codemods.engine.project import Project
 
+_NAMING = (".py", ".sh", ".toml", ".cfg", ".yaml", ".yml")
 _LEAVING = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 
 
@@ -30,19 +31,19 @@ def off_by_default(project: Project, node: ast.AST, job: ast.AST | None = None) 
     `job` is code that the job always runs. What leads to it, as `--deepspeed` may, counts as chosen.
     """
     scripts = project.above(module_of(job or node).path)
-    options = Options(project, project.below(module_of(node).path, *scripts))
-    chosen = {name for test in _tests_before(project, job, set()) for name in options.read_by(test)}
-    skips_uncalled = job is not None and _Walk(project, options, chosen, None, True).closed_by(job) is None
-
-    def closed_by(start: Start | None) -> str | None:
-        return _Walk(project, options, chosen, start, skips_uncalled).closed_by(node)
-
-    option = closed_by(None)
+    key = off_by_default, job or module_of(node)
+    if key not in project.memo:
+        options = Options(project, project.below(*scripts))
+        chosen = {name for test in _tests_before(project, job, set()) for name in options.read_by(test)}
+        is_called = job is not None and _Walk(project, options, chosen, None, True).closed_by(job) is None
+        launches = (None, *starts_of(project, scripts))
+        project.memo[key] = [_Walk(project, options, chosen, start, is_called) for start in launches]
+    usual, *launched = cast("list[_Walk]", project.memo[key])
+    option = usual.closed_by(node)
     if option is None:
         return None
-    starts = starts_of(project, scripts)
-    asking = [start for start in starts if closed_by(start) is None]
-    return None if asking and len(asking) == len(starts) else Branch(option, asking)
+    asking = [walk.start for walk in launched if walk.start and walk.closed_by(node) is None]
+    return None if asking and len(asking) == len(launched) else Branch(option, asking)
 
 
 class _Walk:
@@ -52,13 +53,15 @@ class _Walk:
         self, project: Project, options: Options, chosen: set[str], start: Start | None, skips_uncalled: bool
     ) -> None:
         self._project, self._options, self._chosen = project, options, chosen
-        self._launch, self._skips_uncalled = start.launch if start else None, skips_uncalled
+        self.start, self._skips_uncalled = start, skips_uncalled
         self._known: dict[ast.AST, str | None] = {}
 
     def closed_by(self, node: ast.AST) -> str | None:
         """The option that keeps the run from `node`; None if the run may get there."""
         for test, side in _conditions(node):
-            if self._options.truth(test, self._launch, self._chosen) is (not side):
+            if self._options.truth(test, self.start.launch if self.start else None, self._chosen) is (
+                not side
+            ):
                 return next(name for name in self._options.read_by(test) if name not in self._chosen)
         for definition in _definitions_around(node):
             if definition not in self._known:
@@ -74,16 +77,20 @@ class _Walk:
         loads = self._project.flow.loads(definition)
         if not loads:
             return "" if self._skips_uncalled and _is_never_named(self._project, definition) else None
-        reasons = [self.closed_by(load) for load in loads]
-        return None if None in reasons else max(filter(None, reasons), default="")
+        option = ""
+        for load in loads:
+            if (reason := self.closed_by(load)) is None:
+                return None
+            option = option or reason
+        return option
 
 
 def _conditions(node: ast.AST) -> Iterator[tuple[ast.expr, bool]]:
     """The tests above it, and those of the early exits before it, each with the side that leads to it."""
     yield from guards(node)
-    for statement in (node, *ancestors(node)):
+    for statement in (each for each in (node, *ancestors(node)) if isinstance(each, ast.stmt)):
         block = block_of(statement)
-        for earlier in block[: block.index(statement)] if isinstance(statement, ast.stmt) and block else ():
+        for earlier in block[: block.index(statement)]:
             if isinstance(earlier, ast.If) and isinstance(earlier.body[-1], _LEAVING):
                 yield earlier.test, False
 
@@ -114,5 +121,5 @@ def _tests_before(project: Project, node: ast.AST | None, seen: set[ast.AST]) ->
 def _is_never_named(project: Project, definition: Function | ast.ClassDef) -> bool:
     """Not even in a string or a config, from where it could be looked up."""
     name = definition.name.encode()
-    texts = (project.data(path) for path in project.paths if re.search(r"\.(py|sh|toml|cfg|ya?ml)$", path))
+    texts = (project.data(path) for path in project.paths if path.endswith(_NAMING))
     return sum(len(re.findall(rb"\b%s\b" % name, text)) for text in texts if name in text) == 1

@@ -25,7 +25,7 @@ from cfgx.codemods.engine.project import Project
 from cfgx.codemods.engine.snippets import snippet
 
 SUPPORT_MARK = "# Support module, format 2. Edit it freely: a later migration only adds to it."
-_STUBS = Path(__file__).parent / "templates" / "stubs.py"
+STUBS, STUB = Path(__file__).parent / "templates" / "stubs.py", "not_migrated"
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.List, ast.Dict)
 _USUAL_ALIASES = {"torch.distributed": "dist", "numpy": "np"}
 
@@ -200,7 +200,8 @@ class CodeChange:
         if branch is None:
             self.block(at, rule, message, hint)
             return False
-        stub, named = self.helper(at, _STUBS, "not_migrated"), at.func if isinstance(at, ast.Call) else at
+        module, named = module_of(at), at.func if isinstance(at, ast.Call) else at
+        stub = STUB if module.bindings.get((module.tree, STUB)) else self.support(at, STUBS, STUB)
         feature = (isinstance(named, ast.expr) and self.project.flow.name(named)) or branch.option
         raising = f"{stub}({literal(feature or message)})"
         if isinstance(named, ast.expr) and not isinstance(getattr(named, "ctx", None), ast.Store | ast.Del):

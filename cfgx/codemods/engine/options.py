@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, constant, dotted, last_name
+from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, attribute_of, constant, dotted, last_name
 from cfgx.codemods.engine.project import Project
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.NotIn: lambda item, items: item not in items,
 }
 _CASTS: dict[str, Callable[[Any], Any]] = {"int": int, "float": float, "str": str, "bool": bool}
+_ENVIRONMENT = ("os.environ.get", "os.getenv")
+_READERS = (*_CASTS, *_ENVIRONMENT, "getattr")
 _SWITCHES = {"store_true": True, "store_false": False}
 _MAX_DEPTH = 6
 
@@ -37,6 +39,8 @@ class Options:
 
     def __init__(self, project: Project, paths: list[str]) -> None:
         self._project, self._paths = project, paths
+        self._read: dict[ast.expr, list[str]] = {}
+        self._usual: dict[ast.expr, bool | None] = {}
 
     def truth(self, test: ast.expr, launch: Launch | None, unknown: Collection[str] = ()) -> bool | None:
         """None where it may go either way. The options in `unknown` may have any value."""
@@ -47,13 +51,23 @@ class Options:
             truths = [self.truth(value, launch, unknown) for value in test.values]
             decisive = isinstance(test.op, ast.Or)
             return decisive if decisive in truths else None if None in truths else not decisive
-        read = self.read_by(test)
-        values = self._values(test, launch, 0) if read and set(read).isdisjoint(unknown) else [NOT_CONSTANT]
-        outcomes = {None if value is NOT_CONSTANT else bool(value) for value in values}
+        if test not in self._usual:
+            self._usual[test] = self._outcome(test, None)
+        if self._usual[test] is None or not (read := self.read_by(test)) or not set(read).isdisjoint(unknown):
+            return None
+        return self._outcome(test, launch) if launch else self._usual[test]
+
+    def _outcome(self, test: ast.expr, launch: Launch | None) -> bool | None:
+        outcomes = {None if value is NOT_CONSTANT else bool(value) for value in self._values(test, launch, 0)}
         return outcomes.pop() if len(outcomes) == 1 else None
 
     def read_by(self, test: ast.expr) -> list[str]:
         """The options that the test depends on, as the user spells them."""
+        if test not in self._read:
+            self._read[test] = self._find_read(test)
+        return self._read[test]
+
+    def _find_read(self, test: ast.expr) -> list[str]:
         found, pending = [], list(ast.walk(test))
         for node in pending:
             if isinstance(node, ast.Attribute) and node.attr in self._declared:
@@ -64,11 +78,12 @@ class Options:
                 found.append(_flags(self._declared[str(node.value)][0])[-1])
             elif variable := self._variable(node):
                 found.append(variable)
-            if isinstance(node, ast.Name | ast.Attribute) and len(pending) < 200:
+            if isinstance(node, ast.Name | ast.Attribute) and not attribute_of(node):
                 ends = (
                     end.node for end in self._project.flow.origins(node) if isinstance(end.node, ast.expr)
                 )
-                pending += [each for end in ends for each in ast.walk(end) if each not in pending]
+                tests = (end for end in ends if not isinstance(end, ast.Call) or dotted(end.func) in _READERS)
+                pending += [each for end in tests if end not in pending for each in ast.walk(end)]
         return list(dict.fromkeys(found))
 
     @cached_property
@@ -93,7 +108,7 @@ class Options:
         return found
 
     def _variable(self, node: ast.AST) -> str:
-        if isinstance(node, ast.Call) and node.args and dotted(node.func) in ("os.environ.get", "os.getenv"):
+        if isinstance(node, ast.Call) and node.args and dotted(node.func) in _ENVIRONMENT:
             return name if isinstance(name := constant(node.args[0]), str) else ""
         return ""
 
@@ -105,8 +120,10 @@ class Options:
                 return [value]
             case ast.Compare(left, [kind], [right]):
                 listed = isinstance(right, ast.List | ast.Tuple | ast.Set)
-                others = [constant(right)] if listed else self._values(right, launch, depth + 1)
                 ones = self._values(left, launch, depth + 1)
+                if NOT_CONSTANT in ones:
+                    return [NOT_CONSTANT]
+                others = [constant(right)] if listed else self._values(right, launch, depth + 1)
                 return [_applied(_COMPARISONS[type(kind)], one, other) for one in ones for other in others]
             case ast.Call(ast.Name(cast), [value]) if cast in _CASTS:
                 return [_applied(_CASTS[cast], each) for each in self._values(value, launch, depth + 1)]

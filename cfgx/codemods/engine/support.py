@@ -6,17 +6,18 @@ import ast
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from cfgx.codegen.imports import imports_of
 from cfgx.codegen.python_file import PythonFile
 from cfgx.codegen.template import load
-from cfgx.codemods.engine.changes import SUPPORT_MARK, CodeChange, Supplied, aliased
+from cfgx.codemods.engine.changes import STUB, STUBS, SUPPORT_MARK, CodeChange, Supplied, aliased
 from cfgx.codemods.engine.import_paths import is_on_path, package_name, packages_of
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import Function, module_of
 from cfgx.codemods.engine.project import Project
+from cfgx.codemods.engine.snippets import snippet
 from cfgx.syntax.python_parser import parse_python
 
 
@@ -26,6 +27,16 @@ def support_changes(project: Project, changes: Iterable[CodeChange]) -> Iterator
     for change in changes:
         for each in () if change.blocked else change.supplied:
             wanted[each.template].append(each)
+    homes = {
+        module_of(each.at): template for template in wanted if template != STUBS for each in wanted[template]
+    }
+    for stub in wanted.pop(STUBS, ()):
+        if home := homes.get(module_of(stub.at)):
+            wanted[home].append(stub)
+        else:  # two lines of its own cost the file less than an import of the whole module
+            change = CodeChange(project, stub.at)
+            change.helper(stub.at, STUBS, STUB)
+            yield change
     for template, uses in wanted.items():
         change = CodeChange(project, uses[0].at)
         users = list(dict.fromkeys(module_of(each.at) for each in uses))
@@ -40,14 +51,15 @@ def support_changes(project: Project, changes: Iterable[CodeChange]) -> Iterator
         yield change
 
 
-def module_text(template: Path, names: Iterable[str], present: Iterable[str] = ()) -> str:
+def module_text(template: Path, names: Collection[str], present: Iterable[str] = ()) -> str:
     """The definitions of these names and all that they use, but for those that are `present`."""
     file = PythonFile(load(template))
     file.names.update(present)
     order = {name: index for index, name in enumerate(file.template.definitions)}
-    file.define(*sorted(names, key=lambda name: (order.get(name, len(order)), name)))
+    file.define(*sorted(set(names) - {STUB}, key=lambda name: (order.get(name, len(order)), name)))
     file.docstring = file.docstring.strip() + "\n" * ("\n" in file.docstring.strip())
-    return file.text()
+    has_stub = STUB in names and STUB not in file.names
+    return file.text() + (f"\n\n{snippet(STUBS, STUB).code({})}" if has_stub else "")
 
 
 def _written_earlier(project: Project, template: Path) -> Module | None:
