@@ -188,7 +188,7 @@ class Project:
         """The project's files that `path` imports, each with the names taken from it. Nothing is parsed."""
         if path not in self._imports:
             found: dict[str, set[str]] = defaultdict(set)
-            for base, taken, plain in _IMPORT.findall(b"\n" + self.data(path).removeprefix(b"\xef\xbb\xbf")):
+            for base, taken, plain in _import_statements(self.data(path)):
                 listed = re.sub(r"#.*", "", to_text(taken or plain))
                 names = re.findall(r"(?:^|[,(])[\s\\]*([\w.*]+)", listed)
                 prefix = base.decode()
@@ -230,6 +230,13 @@ class Project:
                 if pin := find_pin(self.files, folder, package):
                     return pin.release
         return None
+
+
+def _import_statements(data: bytes) -> list[tuple[bytes, bytes, bytes]]:
+    """Most of a file lies behind its last import, and is not searched."""
+    last = max(data.rfind(b"import "), data.rfind(b"import("), data.rfind(b"import\\"), 0)
+    end = data.find(b"\n\n", max(last, data.find(b")", last)))
+    return _IMPORT.findall(b"\n" + (data[:end] if end > 0 else data).removeprefix(b"\xef\xbb\xbf"))
 
 
 def _module_files(bases: Iterable[str], name: str) -> Iterator[str]:

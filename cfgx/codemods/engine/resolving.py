@@ -99,7 +99,7 @@ class Resolver(ABC):
     def _find_references(self, module: Module, packages: tuple[str, ...]) -> list[tuple[ast.expr, str]]:
         names = {bound_name(alias) for alias in module.aliases if self._may_lead(alias, packages)}
         if "*" in names:
-            names |= module.loads.keys() - {name for _, name in module.bindings}
+            names |= module.loads.keys() - {name for _, name in module.bindings} - set(dir(builtins))
         roots: list[ast.expr] = [
             load
             for name in names

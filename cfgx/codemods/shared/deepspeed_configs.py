@@ -138,7 +138,13 @@ def _opened(value: Any) -> Any:
 
 
 def configs_of_launch(start: Start) -> Iterator[FoundConfig]:
-    flags = (word.prefix.partition("=")[0] for word in start.launch.arguments if word.prefix.startswith("--"))
+    words = start.launch.arguments
+    flags = (
+        word.prefix.partition("=")[0]
+        for at, word in enumerate(words)
+        if word.prefix.startswith("--")
+        and ("config" in word.prefix or any(each.shown.endswith("json") for each in words[at : at + 2]))
+    )
     for flag in dict.fromkeys(flags):
         word = start.launch.argument(flag)
         if word is None or not (word.shown.endswith("json") or "config" in flag):
