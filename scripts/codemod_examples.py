@@ -16,7 +16,10 @@ CHAT = (
     "--model_name_or_path TINY --max_seq_len 24 --data_split 1,1,0 --data_output_path data --output_dir out "
     "--per_device_train_batch_size 2 --gradient_accumulation_steps 2 --dtype bf16 --weight_decay 0.1"
 )
-STEP_1, STEP_2 = "training/step1_supervised_finetuning/main.py", "training/step2_reward_model_finetuning/main.py"
+STEP_1, STEP_2 = (
+    "training/step1_supervised_finetuning/main.py",
+    "training/step2_reward_model_finetuning/main.py",
+)
 RUNS = (
     ("training/cifar", "cifar10_deepspeed.py --epochs 1 --dtype fp32"),
     ("training/cifar", "cifar10_deepspeed.py --epochs 1 --dtype bf16 --stage 2"),
@@ -47,7 +50,11 @@ def main(checkout: str, python: str, word: str = "") -> bool:
             before, after = records
             assert before and after, "the script did not train"
             found = differences(before, after)
-            print(f"{folder} {line.replace(CHAT, '')}: {len(after.rates)} updates,", found or "the same", flush=True)
+            print(
+                f"{folder} {line.replace(CHAT, '')}: {len(after.rates)} updates,",
+                found or "the same",
+                flush=True,
+            )
             agree &= not found
         harness.close()
     return agree

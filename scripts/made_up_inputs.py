@@ -35,11 +35,11 @@ def load_dataset(*_, split=None, **__):
     return rows if split else {"train": rows, "test": rows}
 
 
-def tokenizer(name, **_):
+def tokenizer(*_, **__):
     vocabulary = {word: index for index, word in enumerate([*SPECIAL.values(), *WORDS])}
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "<unk>"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    made = transformers.PreTrainedTokenizerFast(tokenizer_object=words, name_or_path=name, **SPECIAL)
+    made = transformers.PreTrainedTokenizerFast(tokenizer_object=words, name_or_path="tiny", **SPECIAL)
     made.model_input_names, made.save_vocabulary = ["input_ids", "attention_mask"], MagicMock()
     return made
 

@@ -31,7 +31,9 @@ def agree(harness, old, new, stage, more, habits):
     (new / "run.sh").write_text(f"torchrun --nproc_per_node 2 {flags}")
     assert differences(harness.run(old, "deepspeed"), harness.run(new, "colossalai")) == []
     before, after = (json.loads((folder / "seen1.json").read_text()) for folder in (old, new))
-    assert after == pytest.approx(before, rel=2e-2 if {"bf16", "fp16"} & set(more) else 1e-4)
+    assert after == pytest.approx(
+        before, rel=2e-2 if {"bf16", "fp16", "torch_autocast"} & set(more) else 1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -47,6 +49,7 @@ def agree(harness, old, new, stage, more, habits):
         (2, {}, "critic"),
         (3, {}, "unused two-backwards reloads"),
         (3, {}, "zero-grad"),
+        (1, {"torch_autocast": {"enabled": True, "dtype": "bfloat16"}}, "unused"),
     ],
 )
 def test_it_does_what_deepspeed_does(harness, folders, stage, more, habits):

@@ -101,6 +101,11 @@ ADAMS = "from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam\n"
             "try:\n    import deepspeed\n    HAS = True\nexcept ImportError:\n    HAS = False",
             "\nHAS = True\n",
         ),
+        (
+            "if deepspeed.checkpointing.is_configured():\n    f = deepspeed.checkpointing.get_cuda_rng_tracker\nelse:\n    f = g",
+            "\nf = g\n",
+        ),
+        ("y = 0\nif a:\n    kept = HfDeepSpeedConfig(c)\nelse:\n    kept = None\ny = 1", "y = 0\ny = 1"),
         ("assert deepspeed is not None", "assert initialize is not None"),
         ("y = sum(p.ds_numel for p in ps)", "sum(p.numel() for p in ps)"),
         ("y = os.environ['LOCAL_SIZE']", "LOCAL_WORLD_SIZE"),
@@ -145,6 +150,8 @@ def test_the_rest_of_the_package(before, expected):
             "deepspeed -H h --no_ssh --num_nodes 2 --node_rank $R train.py",
             "torchrun --nproc_per_node gpu --nnodes 2 --node_rank $R train.py",
         ),
+        ("deepspeed -H h --num_nodes=1 --num_gpus 2 train.py", "torchrun --nproc_per_node 2 train.py"),
+        ('A="--num_gpus 2"; deepspeed $A train.py', 'A="--nproc_per_node 2"; torchrun $A train.py'),
         ("# deepspeed train.py\ndeepspeed other.py\ntorchrun train.py", None),
         ("pip install deepspeed && python train.py", None),
     ],
@@ -182,6 +189,15 @@ def test_a_launch_on_several_nodes_is_a_manual_step():
 )
 def test_a_job_that_would_train_differently_is_left_whole(text, rule):
     unchanged(WAY, {"train.py": text, "run.sh": "deepspeed train.py\n"}, [rule])
+
+
+def test_a_file_that_a_trainer_job_shares_goes_on_gathering():
+    files = {
+        "train.py": script(before="from export import whole"),
+        "export.py": "import deepspeed\nwhole = deepspeed.zero.GatheredParameters\n",
+        "tune.py": "from transformers import Trainer\nfrom export import whole\n",
+    }
+    unchanged(WAY, files, ["shared-code"])
 
 
 def test_a_script_may_fill_the_config_that_it_loads():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from cfgx.codemods.deepspeed_to_colossalai import (
@@ -52,13 +53,13 @@ def migrate(project: Project) -> Iterator[CodeChange]:
 
 def _runs_under_a_trainer(project: Project, module: Module) -> bool:
     users = project.mentioning(["lightning", "accelerate", "Trainer"], among=project.above(module.path))
-    names = (
-        name
-        for user in users
-        for _, name in project.flow.references(user, *(each.split(".")[0] for each in _TRAINERS))
-    )
-    imported = (imported_name(alias) for user in users for alias in user.aliases)
-    return any(name.startswith(_TRAINERS) for name in (*names, *imported))
+    return any(_uses_a_trainer(project, user) for user in users)
+
+
+def _uses_a_trainer(project: Project, module: Module) -> bool:
+    used = project.flow.references(module, *(each.partition(".")[0] for each in _TRAINERS))
+    names = (*(name for _, name in used), *map(imported_name, module.aliases))
+    return any(re.match(rf"({'|'.join(_TRAINERS)})\b", name) for name in names)
 
 
 def _migrate_job(change: CodeChange, calls: list[ast.Call], modules: list[Module], paths: list[str]) -> None:
@@ -78,5 +79,18 @@ def _migrate_job(change: CodeChange, calls: list[ast.Call], modules: list[Module
     else:
         initializing.rewrite(engines, paths)
         attributes.check(engines, paths)
+    _protect_trainer_jobs(change, paths)
     library.rewrite(change, modules, paths, keeps_initialize=not settings)
     launchers.rewrite(engines, paths)
+
+
+def _protect_trainer_jobs(change: CodeChange, paths: list[str]) -> None:
+    """A job that stays on a trainer library's ZeRO-3 needs a shared file to go on gathering its weights."""
+    project = change.project
+    for module in project.mentioning("deepspeed", ["GatheredParameters", "zero.Init"], among=paths):
+        outside = [path for path in project.above(module.path) if path not in paths]
+        for user in project.mentioning(["Trainer", "Accelerator"], among=outside):
+            if _uses_a_trainer(project, user):
+                message = "a job on a trainer library shares this file, and needs DeepSpeed to gather weights"
+                hint = "Give that job its own copy of it, and run again."
+                change.block(module.tree.body[0], "shared-code", message, hint)

@@ -16,6 +16,7 @@ from cfgx.codemods.engine.nodes import (
     attribute_of,
     constant,
     dotted,
+    exclusive,
     last_name,
     module_of,
     scope_of,
@@ -64,13 +65,14 @@ def check(engines: list[EngineCall], paths: list[str]) -> None:
                     _of_engine(change, load)
         _of_weights(change, module)
     for use in (use for engine in engines for use in engine.optimizer_uses):
-        member = attribute_of(use)
+        member = None if _is_for_other_backend(change, use) else attribute_of(use)
         known = _members("optimizer.py", "BoostedOptimizer") | _OF_A_TORCH_OPTIMIZER
         if (
             member
             and isinstance(member.ctx, ast.Load)
             and member.attr not in known
             and not _is_probed(member)
+            and not _is_defined(change, member.attr, paths)
         ):
             message = f"the optimizer under Booster has no {member.attr}"
             change.unsupported(member, "optimizer-attribute", message, _TAKE_OUT)
@@ -90,10 +92,20 @@ def _is_asked_of_engine(
         "_" not in member.attr.strip("_") or change.project.flow.name(member)
     ):
         return False
-    defining = re.compile(rb"def %s\(|\.%s *=[^=]" % ((member.attr.encode(),) * 2))
-    return (member.attr in _OF_A_PIPELINE and member.value in followed) or not any(
-        defining.search(change.project.data(path)) for path in paths
-    )
+    if _is_for_other_backend(change, member):
+        return False
+    is_pipeline = member.attr in _OF_A_PIPELINE and member.value in followed
+    return is_pipeline or not _is_defined(change, member.attr, paths)
+
+
+def _is_defined(change: CodeChange, name: str, paths: list[str]) -> bool:
+    defining = re.compile(rb"def %s\(|self\.%s *=[^=]" % ((name.encode(),) * 2))
+    return any(defining.search(change.project.data(path)) for path in paths)
+
+
+def _is_for_other_backend(change: CodeChange, node: ast.AST) -> bool:
+    """Whether it lies on the other side of the test that leads to `initialize`."""
+    return isinstance(change.anchor, ast.AST) and exclusive(node, change.anchor)
 
 
 def _is_probed(member: ast.Attribute) -> bool:

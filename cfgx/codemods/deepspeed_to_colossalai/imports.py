@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from cfgx.codemods.deepspeed_to_colossalai.engines import SUPPORT
-from cfgx.codemods.engine.changes import CodeChange, Supplied, aliased
+from cfgx.codemods.engine.changes import CodeChange, aliased
 from cfgx.codemods.engine.module import Module, bound_name, imported_name
 from cfgx.codemods.engine.nodes import parent
 
@@ -26,7 +26,7 @@ class Imports:
         if not own or not all(each.name == name or each.asname for each in own):
             return False
         self.swapped.update(own)
-        self.change.supplied.append(Supplied(node, SUPPORT, name, bound_name(own[0])))
+        self.change.support(node, SUPPORT, name, bound_name(own[0]))
         return True
 
     def rewrite(self) -> None:

@@ -66,7 +66,7 @@ def _local_rank(change: CodeChange, scripts: list[str], paths: list[str]) -> Non
             if "--local_rank" in map(constant, call.args):
                 declared, default = True, arguments(call).get("default")
                 if not (default and "LOCAL_RANK" in ast.unparse(default)):
-                    fallback = code(default) if default and constant(default) is not None else "-1"
+                    fallback = _as_text(default)
                     read = f'int({change.package(call, "os")}.environ.get("LOCAL_RANK", {fallback}))'
                     change.edit_call(call, put={"default": read}, drop=["required"], neutral=True)
     if declared or not project.mentioning("local_rank", among=paths):
@@ -84,6 +84,12 @@ def _local_rank(change: CodeChange, scripts: list[str], paths: list[str]) -> Non
                 else running[0]
             )
             change.insert_before(first, f"{change.support(first, SUPPORT, 'pass_local_rank')}()")
+
+
+def _as_text(default: ast.expr | None) -> str:
+    if default is None or constant(default) is None:
+        return '"-1"'
+    return f'"{constant(default)}"' if isinstance(constant(default), int) else code(default)
 
 
 def _taking_local_rank(change: CodeChange, scripts: list[str]) -> list[str]:
@@ -131,21 +137,49 @@ def _rewrite_lines(change: CodeChange, shell: str, own: list[Start], declared: s
         for each in starts_in(change.project, shell)
         if each.launch.launcher == "deepspeed" and each not in own
     ]
-    results, is_one_node = [], all(start.launch.nodes == 1 for start in own)
+    hosted = [start.launch for start in own if {"hostfile", "H"} & set(start.launch.options)]
+    counts = {each.ranks_per_node if each.nodes == 1 else 0 for each in hosted}
+    only_host_has = next((each for each in counts if isinstance(each, int) and len(counts) == 1), 0)
+    results = []
     for match in _LAUNCHER.finditer(text):
         before = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
         if re.search(r"(?:^|\s)#|\b(?:echo|install|activate|srun|mpirun)\s|\s-[-\w]+\s+$", before):
             continue
-        new, end, script = _torchrun(text, match.end(), is_one_node)
+        new, end, script = _torchrun(text, match.end(), only_host_has)
+        held = None
+        variable = _NEXT.match(text, end) if "$" in script and not _is_python(script) else None
+        if variable and (named := re.search(r"\S+\.py\b", _rest_of_command(text, variable.end()))):
+            # A variable holds the launcher's options.
+            is_alone = end == match.end() and not text[variable.end() :][: named.start()].strip(" \t\r\n\\")
+            held, script = _options_held(text, script) if is_alone else None, named[0]
+            new, end = "torchrun" + variable[0] if held else "", variable.end()
         is_ours = os.path.basename(script.strip("\"'")) in names or (
-            not script.rstrip("\"'").endswith(".py") and "$" in script and not others
+            not _is_python(script) and "$" in script and not others
         )
         if is_ours and new:
             new += " --" * _confuses_torchrun(_rest_of_command(text, end), declared)
             change.replace_text(shell, match.start(), end, new)
+            if held:
+                change.replace_text(shell, *held)
         if is_ours:
             results.append(bool(new))
     return bool(results) and all(results)
+
+
+def _is_python(word: str) -> bool:
+    return word.rstrip("\"'").endswith(".py")
+
+
+def _options_held(text: str, word: str) -> tuple[int, int, str] | None:
+    """The edit that gives torchrun's options to a variable that is set once and used once."""
+    name = word.strip("${}")
+    values = list(re.finditer(rf'\b{re.escape(name)}="([^"]*)"', text))
+    if len(values) != 1 or len(re.findall(rf"\b{re.escape(name)}\b", text)) != 2:
+        return None
+    options = " " + re.sub(r"(?<![\\\r])\r?\n", " ", values[0][1]).strip(" \t\r\n\\")
+    new, end, _ = _torchrun(options, 0, 0)
+    is_whole = new.startswith("torchrun ") and end == len(options)
+    return (*values[0].span(1), new.removeprefix("torchrun").lstrip()) if is_whole else None
 
 
 def _local_devices(text: str, include: str) -> str:
@@ -159,8 +193,11 @@ def _local_devices(text: str, include: str) -> str:
     return f"${{{variable[1]}#*:}}" if variable and is_local else ""
 
 
-def _torchrun(text: str, at: int, is_one_node: bool) -> tuple[str, int, str]:
-    """The new launcher and options, or "" if there are none; where the old end; and the script's word."""
+def _torchrun(text: str, at: int, only_host_has: int) -> tuple[str, int, str]:
+    """The new launcher and options, or "" if there are none; where the old end; and the script's word.
+
+    `only_host_has` is the number of ranks, where a host file lists one host.
+    """
     pieces, devices, possible = [], "", True
     line = _rest_of_command(text, at)
     is_per_node = bool(re.search(r"--no_ssh\b", line))
@@ -176,22 +213,21 @@ def _torchrun(text: str, at: int, is_one_node: bool) -> tuple[str, int, str]:
             pieces.append(f"{gap}{_RENAMED[flag]}{equals or ' '}{value}")
         elif flag in ("--include", "-i") and (local := _local_devices(text, value)):
             devices = local
-        elif flag == "--num_nodes" and (is_per_node or not is_one_node):
+        elif flag == "--num_nodes" and value != "1":
+            # Without a host file, DeepSpeed too has started only this node's ranks.
             pieces.append(f"{gap}--nnodes{equals or ' '}{value}")
-            possible &= is_per_node
+            possible &= is_per_node or ("$" in value and not re.search(r"\s(--hostfile|-H)\b", line))
         elif flag in ("--hostfile", "-H"):
-            possible &= value.strip("\"'") in ("", "None", "none", "/dev/null") or (
-                is_per_node and "--num_nodes" in line
-            )
+            is_idle = value.strip("\"'") in ("", "None", "none", "/dev/null")
+            is_counted = "--num_nodes" in line and (is_per_node or bool(re.search(r"nodes[ =]1\b", line)))
+            possible &= is_idle or is_counted or (only_host_has > 0 and "--num_nodes" not in line)
         elif flag != "--num_nodes":
             possible = False
     script = match[2] if match else ""
-    following = _NEXT.match(text, match.end()) if match else None
-    if following and not script.rstrip("\"'").endswith(".py") and following[2].rstrip("\"'").endswith(".py"):
-        return "", at, following[2]  # a variable holds the launcher's options
     if not any("--nproc_per_node" in piece for piece in pieces):
-        pieces.insert(
-            0, f" --nproc_per_node {devices.count(',') + 1 if re.fullmatch('[0-9,]+', devices) else 'gpu'}"
+        count = (
+            devices.count(",") + 1 if re.fullmatch("[0-9,]+", devices) else 0 if devices else only_host_has
         )
+        pieces.insert(0, f" --nproc_per_node {count or 'gpu'}")
     launcher = f"env CUDA_VISIBLE_DEVICES={devices} torchrun" if devices else "torchrun"
     return launcher + "".join(pieces) if possible else "", at, script

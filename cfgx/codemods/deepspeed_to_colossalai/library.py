@@ -14,6 +14,7 @@ from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.module import Module, imported_name
 from cfgx.codemods.engine.nodes import (
     ancestors,
+    block_of,
     call_of,
     constant,
     is_inside,
@@ -21,6 +22,7 @@ from cfgx.codemods.engine.nodes import (
     last_name,
     module_of,
     parent,
+    statement_of,
 )
 from cfgx.codemods.shared.deepspeed_configs import INITIALIZE
 from cfgx.codemods.shared.schedulers import is_scheduler
@@ -112,6 +114,7 @@ def rewrite(change: CodeChange, modules: list[Module], paths: list[str], keeps_i
         before, imports = len(change.planned), Imports(change, module)
         done = clients.rewrite_all_in(change, module)
         references = change.project.flow.references(module, "deepspeed")
+        references = _without_configured_checkpointing(change, references)
         for node, name in _without_renamed_comm(change, module, references):
             is_done = node in done or (name == INITIALIZE and not keeps_initialize)
             if not is_done and not _supply(change, imports, node, name) and not _rewrite(change, node, name):
@@ -141,6 +144,24 @@ def _without_renamed_comm(
     return references
 
 
+def _without_configured_checkpointing(
+    change: CodeChange, references: list[tuple[ast.expr, str]]
+) -> list[tuple[ast.expr, str]]:
+    """`if checkpointing.is_configured():` keeps the side that the repository takes."""
+    for node, name in references:
+        test = call_of(node) if name.endswith("checkpointing.is_configured") else None
+        if test and isinstance(branch := parent(test), ast.If):
+            taken = _configures_checkpointing(change)
+            change.keep_side(branch, taken)
+            gone = [test, *(branch.orelse if taken else branch.body)]
+            references = [each for each in references if not any(is_inside(each[0], g) for g in gone)]
+    return references
+
+
+def _configures_checkpointing(change: CodeChange) -> bool:
+    return bool(change.project.mentioning("checkpointing.configure("))
+
+
 def _supply(change: CodeChange, imports: Imports, node: ast.expr, name: str) -> bool:
     """Take the name from the support module. Attributes may follow it, as in `logger.info`."""
     words = name.split(".")
@@ -167,7 +188,7 @@ def _rewrite(change: CodeChange, node: ast.expr, name: str) -> bool:
     elif re.search(_ONLY_TUNING, name) and call and isinstance(_whole_chain(call), ast.Expr):
         change.remove(call)
     elif name.endswith("checkpointing.is_configured") and call:
-        change.replace(call, str(bool(change.project.mentioning("checkpointing.configure("))))
+        change.replace(call, str(_configures_checkpointing(change)))
     elif (
         name.endswith("utils.clip_grad_norm_")
         and call
@@ -175,6 +196,11 @@ def _rewrite(change: CodeChange, node: ast.expr, name: str) -> bool:
         and "mpu" not in ast.unparse(call)
     ):
         change.replace(node, f"{change.package(node, 'torch')}.nn.utils.clip_grad_norm_")
+    elif name.endswith("checkpointing.non_reentrant_checkpoint"):
+        recompute = change.symbol(node, "torch.utils.checkpoint.checkpoint")
+        change.replace(node, f"{change.symbol(node, 'functools.partial')}({recompute}, use_reentrant=False)")
+    elif name.endswith(".TORCH_DISTRIBUTED_DEFAULT_PORT"):
+        change.replace(node, "29500")
     elif name == "deepspeed.__version__":
         release = change.project.source_release or change.project.pinned(module_of(node).path, "deepspeed")
         change.replace(node, f'"{release or ".".join(map(str, LATEST_RELEASE))}"')
@@ -208,10 +234,7 @@ def _is_annotation(node: ast.expr) -> bool:
 def _rewrite_mentions(change: CodeChange, module: Module) -> None:
     """What depends on DeepSpeed without importing it."""
     for call in module.calls.get("HfDeepSpeedConfig", ()):
-        if is_statement(call):
-            change.remove(call)
-        else:
-            change.replace(call, "None")
+        _drop_hf_config(change, call)
         _note_whole_model(change, call)
     for node in (each for each in module.nodes if isinstance(each, ast.Constant)):
         above = parent(node)
@@ -225,6 +248,35 @@ def _rewrite_mentions(change: CodeChange, module: Module) -> None:
             and isinstance(getattr(above, "ctx", ast.Load()), ast.Load)
         ):
             change.replace(node, f'"{_LAUNCHER_VARIABLES[node.value]}"')
+
+
+def _drop_hf_config(change: CodeChange, call: ast.Call) -> None:
+    """It has Transformers build a model in shards. Scripts hold it in a variable only to keep it alive."""
+    statement = statement_of(call)
+    is_held = isinstance(statement, ast.Assign) and statement.value is call
+    if not is_statement(call) and not (is_held and len(change.project.flow.uses(call)) == 1):
+        change.replace(call, "None")
+        return
+    branch = parent(statement)
+    is_its_only_purpose = (
+        isinstance(branch, ast.If)
+        and all(
+            each is statement
+            or (
+                isinstance(each, ast.Assign)
+                and constant(each.value) is None
+                and is_held
+                and _targets(each) == _targets(statement)
+            )
+            for each in (*branch.body, *branch.orelse)
+        )
+        and block_of(branch) != getattr(parent(branch), "orelse", None)
+    )
+    change.remove(branch if is_its_only_purpose else statement)
+
+
+def _targets(statement: ast.stmt) -> list[str]:
+    return list(map(ast.unparse, getattr(statement, "targets", ())))
 
 
 def _note_whole_model(change: CodeChange, at: ast.expr) -> None:

@@ -25,6 +25,8 @@ def plain_settings(engine: EngineCall) -> dict[str, Any] | None:
     ):
         return None
     plugin = settings["plugin"]
+    if "torch_autocast" in engine.configs[0].table:
+        return None
     # The engine object watches for fp16 overflows, and takes the empty first step of 16 bits without ZeRO.
     if plugin["params"]["precision"] == "fp16" or plugin["type"] == "HybridParallelPlugin":
         return None

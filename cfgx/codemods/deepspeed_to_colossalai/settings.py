@@ -46,8 +46,7 @@ def stated(section: dict[str, Any], key: str, default: Any) -> Any:
 
 def refuse_what_booster_lacks(config: dict[str, Any]) -> None:
     switched = (
-        "amp curriculum_learning data_efficiency hybrid_engine progressive_layer_drop quantize_training "
-        "torch_autocast"
+        "amp curriculum_learning data_efficiency hybrid_engine progressive_layer_drop quantize_training"
     )
     sections = {name: value for name, value in config.items() if isinstance(value, dict)}
     zero = sections.get("zero_optimization", {})
@@ -61,6 +60,9 @@ def refuse_what_booster_lacks(config: dict[str, Any]) -> None:
     found += [
         name for name in ("zero_quantized_weights", "zero_quantized_gradients") if zero.get(name) is True
     ]
+    autocast = sections.get("torch_autocast", {})
+    if autocast.get("enabled") is True and not str(autocast.get("dtype")).endswith(("bfloat16", "bf16")):
+        found.append("torch_autocast in fp16")
     found += ["zenflow"] * ("zenflow" in zero)
     found += ["managed_gradient_accumulation"] * (config.get("managed_gradient_accumulation") is False)
     found += ["gradient_allreduce_op"] * (str(config.get("gradient_allreduce_op")) == "sum")

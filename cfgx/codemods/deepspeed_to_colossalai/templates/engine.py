@@ -98,14 +98,20 @@ class BoosterEngine(torch.nn.Module):
     def forward(self, *inputs, **keywords):
         if self.fp16_enabled() and self.config["fp16"].get("auto_cast"):
             inputs = tree_map(lambda each: each.half() if is_float(each) else each, inputs)
-        stops_autocast = torch.is_autocast_enabled() and self.settings.release >= (0, 17, 6)
-        with torch.autocast(self.device.type, enabled=False) if stops_autocast else nullcontext():
+        with self._autocast():
             outputs = self.module(*inputs, **keywords)
         if self.boosted and (self.settings.release >= (0, 18, 3) or self.settings.zero_stage >= 2):
             for output in filter(is_float, tree_flatten(outputs)[0]):
                 if output.grad_fn is not None:
                     output.register_hook(self._follow_other_backward)
         return outputs
+
+    def _autocast(self):
+        """The config decides, even inside the script's own autocast."""
+        if self.config.get("torch_autocast", {}).get("enabled"):
+            return torch.autocast(self.device.type, torch.bfloat16)
+        is_stopped = torch.is_autocast_enabled() and self.settings.release >= (0, 17, 6)
+        return torch.autocast(self.device.type, enabled=False) if is_stopped else nullcontext()
 
     def _follow_other_backward(self, gradient):
         """A plain `loss.backward()` counts too, and so does another engine's loss that passes through."""

@@ -57,6 +57,8 @@ class BoostedOptimizer(torch.optim.Optimizer):
         optimizer.param_groups[:] = [group for group in optimizer.param_groups if group["params"]]
         for group in () if self.is_plain else optimizer.param_groups:
             group["params"] = [weight for weight in group["params"] if weight.requires_grad]
+            for weight in group["params"] if self.stage else ():
+                weight.data = weight.data.contiguous()  # ZeRO cuts a flat view of it
         self.boost()
         scalings = (
             getattr(self.wrapper, name, None) for name in ("mixed_precision_mixin", "mixed_precision")
