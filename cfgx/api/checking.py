@@ -26,8 +26,8 @@ from cfgx.checks.suppression import Comments
 from cfgx.memory.hardware import parse_hardware
 from cfgx.translator.dialects import parse_dialect
 
-_SAVED_CONFIG = lazy_pattern(r"\b(?:iter_\d+|release)/run_config\.yaml$")
-"""Megatron's record of a run, in each of its checkpoints. It is no job."""
+_NO_JOB = lazy_pattern(r"\b(?:(?:iter_\d+|release)/run_config\.yaml|booster_setup\.py)$")
+"""Megatron's record of a run, in each of its checkpoints, and the support module that a codemod writes."""
 
 
 @dataclass
@@ -195,7 +195,7 @@ def _entries(path: str, settings: Settings, exclude: Sequence[str]) -> Iterator[
 
         excluded = settings.values.get("exclude")
         for each in scan(path, exclude):
-            is_candidate = each.lower().endswith(SUFFIXES) and not _SAVED_CONFIG.search(each)
+            is_candidate = each.lower().endswith(SUFFIXES) and not _NO_JOB.search(each)
             if is_candidate and not (excluded and settings.matches(excluded, each)):
                 yield FileToCheck(each, path)
     else:

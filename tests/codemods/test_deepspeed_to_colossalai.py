@@ -102,7 +102,7 @@ ADAMS = "from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam\n"
             "\nHAS = True\n",
         ),
         (
-            "if deepspeed.checkpointing.is_configured():\n    f = deepspeed.checkpointing.get_cuda_rng_tracker\nelse:\n    f = g",
+            "if deepspeed.checkpointing.is_configured():\n    f = deepspeed.tracker\nelse:\n    f = g",
             "\nf = g\n",
         ),
         ("y = 0\nif a:\n    kept = HfDeepSpeedConfig(c)\nelse:\n    kept = None\ny = 1", "y = 0\ny = 1"),

@@ -116,7 +116,7 @@ def _is_probed(member: ast.Attribute) -> bool:
     if any(constant(call.args[-1]) == member.attr for call in asked if call.args):
         return True
     handlers = (each for above in ancestors(member) if isinstance(above, ast.Try) for each in above.handlers)
-    return any(each.type and "AttributeError" in ast.unparse(each.type) for each in handlers)
+    return any(not each.type or "AttributeError" in ast.unparse(each.type) for each in handlers)
 
 
 def _of_engine(change: CodeChange, member: ast.Attribute) -> None:
@@ -155,7 +155,11 @@ def _of_weights(change: CodeChange, module: Module) -> None:
     """What ZeRO-3 puts on a weight. Code that first asks whether it is there copes without."""
     for name in _OF_A_SHARD:
         for member in module.loads.get(name, ()):
-            if not isinstance(member, ast.Attribute) or _asks_for_shards(scope_of(member)):
+            if (
+                not isinstance(member, ast.Attribute)
+                or _is_probed(member)
+                or _asks_for_shards(scope_of(member))
+            ):
                 continue
             if name in _WHOLE_WEIGHT:
                 change.replace(member, f"{operand(member.value)}.{_WHOLE_WEIGHT[name]}")

@@ -280,7 +280,7 @@ def _targets(statement: ast.stmt) -> list[str]:
 
 
 def _note_whole_model(change: CodeChange, at: ast.expr) -> None:
-    message = "under ZeRO-3 the model was built in shards, and each rank now builds all of it"
+    message = "ZeRO-3 built the model in shards; each rank now builds all of it, from other random numbers"
     change.note(at, "whole-model", message, "Check that the host's memory holds it for each rank.", "warning")
 
 
