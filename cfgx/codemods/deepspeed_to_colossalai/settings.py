@@ -68,14 +68,10 @@ def refuse_what_booster_lacks(config: dict[str, Any]) -> None:
     found += ["gradient_allreduce_op"] * (str(config.get("gradient_allreduce_op")) == "sum")
     if found:
         raise ValueError(f"Booster has nothing like the config's {', '.join(found)}")
-    for name in (
-        "train_batch_size",
-        "train_micro_batch_size_per_gpu",
-        "gradient_accumulation_steps",
-        "gradient_clipping",
-    ):
-        if isinstance(config.get(name), str):
-            raise ValueError(f"the config's {name} is {config[name]!r}, and nothing fills it")
+    numbers = "train_batch_size train_micro_batch_size_per_gpu gradient_accumulation_steps gradient_clipping"
+    unfilled = [name for name in numbers.split() if isinstance(config.get(name), str)]
+    if unfilled:
+        raise ValueError(f"the config's {unfilled[0]} is {config[unfilled[0]]!r}, and nothing fills it")
 
 
 def translate_plugin(

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from colossalai import accelerator
 from colossalai.nn.optimizer import HybridAdam
+from colossalai.utils import get_current_device
 from torch.utils.checkpoint import checkpoint as recompute
 
 from .engine import BoosterEngine
@@ -25,21 +26,27 @@ def add_config_arguments(parser):
 
 
 class Accelerator:
-    """ColossalAI's accelerator, under the names that the scripts use."""
+    """torch's functions for the device that Booster trains on, under the names that the scripts use."""
 
     def __getattr__(self, name):
-        own = accelerator.get_accelerator()
-        return getattr(own if hasattr(own, name) else torch.cuda, name)
+        backend = getattr(torch, self.device_name())
+        return getattr(backend if hasattr(backend, name) else torch.cuda, name)
 
     def device_name(self, device_index=None):
-        kind = self.get_current_device().type
+        kind = get_current_device().type
         return kind if device_index is None or kind == "cpu" else f"{kind}:{device_index}"
 
     def current_device_name(self):
-        return str(self.get_current_device())
+        return str(get_current_device())
 
     def communication_backend_name(self):
-        return self.communication_backend
+        return accelerator.get_accelerator().communication_backend
+
+    def manual_seed(self, seed):
+        (torch.manual_seed if self.device_name() == "cpu" else torch.cuda.manual_seed)(seed)
+
+    def manual_seed_all(self, seed):
+        (torch.manual_seed if self.device_name() == "cpu" else torch.cuda.manual_seed_all)(seed)
 
     def is_available(self):
         return True
