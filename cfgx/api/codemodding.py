@@ -168,7 +168,7 @@ def _follow_up(
     """What is left of the source: files with no job, the requirements, and commands in the docs."""
     if source in _INSTALLED or not changes:
         reached = {path for change in changes for path in change.program}
-        scripts = [path for path in searched if path.endswith(".py") and path not in reached]
+        scripts = sorted(set(searched).intersection(project.python_paths) - reached)
         beside = [path for path in project.below(*scripts) if path not in project and path not in reached]
         result.findings += without_a_job(project, [*scripts, *beside], _IMPORTED_AS.get(source, source))
     if not changes and not result.findings:

@@ -90,6 +90,15 @@ LAYOUTS = {
         ["train.py"],
         False,
     ),
+    "a package with no __init__": (
+        {
+            "a/train.py": "import lib.deep.loop  # noqa: F401\n" + SCRIPT,
+            "lib/deep/loop.py": "import old\n\n" + USE,
+        },
+        "lib/toy.py",
+        ["-m a.train"],
+        False,
+    ),
     "scripts that share a package": (
         {
             "lib/__init__.py": "",
@@ -126,6 +135,17 @@ def test_a_later_run_adds_to_the_users_copy(tmp_path, template):
     assert migrate(tmp_path, template) == ["a/toy.py"]
     assert printed(tmp_path, "a/train.py") + printed(tmp_path, "b/train.py") == ["-2.0", "-3.0"]
     assert ruff_findings(tmp_path) == ""
+
+
+def test_a_name_that_is_taken_over_is_imported_before_its_first_use(tmp_path, template):
+    lay_out(tmp_path, "from old import first\n\nprint(first())\n\nimport os\n")
+    project = Project(str(tmp_path), scan(str(tmp_path)))
+    (module,) = project.mentioning("old")
+    change = CodeChange(project, module.calls["first"][0])
+    change.support(change.anchor, template, "first", local="first")
+    change.retire(module, "old")
+    writing.write(apply(project, [change])[0])
+    assert printed(tmp_path, "train.py") == ["2.0"]
 
 
 def test_another_file_of_that_name_stays(tmp_path, template):

@@ -137,8 +137,9 @@ class ImportBlock:
             paragraphs[-1].append(at)
         top, siblings = module.partition(".")[0], self._file.siblings
 
-        def likeness(paragraph: list[int]) -> tuple[bool, bool]:
+        def likeness(paragraph: list[int]) -> tuple[bool, bool, bool]:
             tops = {imported_module(self.statements[at]).partition(".")[0] for at in paragraph}
-            return top in tops, any((each in siblings) == (top in siblings) for each in tops)
+            tops -= self._file.retired
+            return top in tops, bool(tops), any((each in siblings) == (top in siblings) for each in tops)
 
         return max(reversed(paragraphs), key=likeness)

@@ -32,7 +32,7 @@ def is_on_path(project: Project, module: Module, folder: str) -> bool:
 
 def package_name(project: Project, module: Module, folder: str) -> str:
     """What the file writes before the name of a module in `folder`, such as `..` or `tools.`; or ""."""
-    for name, target in _absolute_imports(project, module):
+    for name, target in (*_absolute_imports(project, module), *_own_names(project, module)):
         if folder in (chain := _packages_along(name, target)):
             return "".join(f"{part}." for part in name.split(".")[: chain.index(folder) + 1])
     if _is_package_member(project, module) and folder in (chain := _own_packages(project, module.path)):
@@ -42,7 +42,9 @@ def package_name(project: Project, module: Module, folder: str) -> str:
 
 def packages_of(project: Project, module: Module) -> list[str]:
     """The folders of the packages that the file lies in or imports."""
-    imported = (_packages_along(*each) for each in _absolute_imports(project, module))
+    imported = (
+        _packages_along(*each) for each in (*_own_names(project, module), *_absolute_imports(project, module))
+    )
     found = [*_own_packages(project, module.path), *(folder for chain in imported for folder in chain)]
     return [folder for folder in found if not os.path.relpath(folder, project.root).startswith("..")]
 
@@ -79,6 +81,21 @@ def _absolute_imports(project: Project, module: Module) -> Iterator[tuple[str, s
                 if target := project.resolve(module.path, name):
                     yield name, target
                     break
+
+
+def _own_names(project: Project, module: Module) -> list[tuple[str, str]]:
+    """The one full name under which the file is imported, if it has no relative import to go by."""
+    if _has_relative_import(module) or not _is_package_member(project, module):
+        return []
+    importers = filter(None, map(project.module, project.importers(module.path)))
+    names = {
+        each for user in importers for each in _absolute_imports(project, user) if each[1] == module.path
+    }
+    return list(names) if len(names) == 1 else []
+
+
+def _has_relative_import(module: Module) -> bool:
+    return any(imported_name(alias).startswith(".") for alias in module.aliases)
 
 
 def _packages_along(name: str, target: str) -> list[str]:
@@ -127,7 +144,7 @@ def _runs_in_a_package(project: Project, path: str) -> bool:
 
 def _is_package_member(project: Project, module: Module) -> bool:
     """Whether the file only ever runs under a dotted name."""
-    if any(imported_name(alias).startswith(".") for alias in module.aliases):
+    if _has_relative_import(module):
         return True
     importers = project.importers(module.path)
     return (

@@ -20,7 +20,7 @@ _BLANK = cst.EmptyLine(indent=False)
 def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst.Module:
     if not file.imports and not file.late_imports and not file.definitions:
         return edited
-    place = _end_of_imports(edited, original)
+    place = _end_of_imports(edited, original, _added_names(file))
     head = ImportBlock(edited, list(edited.body[:place]), file)
     head.add(file.imports)
     body: list[Any] = [*head.statements, *edited.body[place:]]
@@ -46,13 +46,21 @@ def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst
     return edited.with_changes(body=layout.settle(body)[0])
 
 
-def _end_of_imports(edited: cst.Module, original: cst.Module) -> int:
-    """After the last import that comes before any definition and any edit."""
+def _added_names(file: FileEdits) -> set[str]:
+    lines = (line for line in (*file.imports, *file.late_imports) if line.startswith(("from ", "import ")))
+    return {line.split()[-1] for line in lines}
+
+
+def _end_of_imports(edited: cst.Module, original: cst.Module, added: set[str]) -> int:
+    """After the last import that comes before any definition, any edit, and any use of an added name."""
+    use = m.Name(m.MatchIfTrue(added.__contains__))
     place = int(original.get_docstring() is not None)
     for index, (new, old) in enumerate(zip(edited.body, original.body, strict=False)):
         if imported_module(new):
             place = index + 1
-        elif isinstance(old, cst.FunctionDef | cst.ClassDef) or not new.deep_equals(old):
+        elif (
+            isinstance(old, cst.FunctionDef | cst.ClassDef) or not new.deep_equals(old) or m.findall(new, use)
+        ):
             break
     return place
 
@@ -70,7 +78,7 @@ def _read_names(text: str, retired: Collection[str] = ()) -> set[str]:
 
 def drop_unused(tree: cst.Module, file: FileEdits) -> cst.Module:
     lines = [line.split() for line in (*file.imports, *file.late_imports)]
-    added = {words[-1] for words in lines}
+    added = _added_names(file)
     taken_over = {w[-1] for w in lines if w[0] == "from" and w[1].partition(".")[0] not in file.retired}
     is_used = _read_names(tree.code, file.retired) | file.exported
     idle_stars = {module for module, names in file.starred.items() if names.isdisjoint(is_used - taken_over)}
