@@ -72,9 +72,7 @@ def is_standard(module: str) -> bool:
     return module.partition(".")[0] in sys.stdlib_module_names
 
 
-def sort_imports(
-    imports: Iterable[Import], local: Collection[str] = (), *, one_name_a_line: bool = False
-) -> ImportGroups:
+def sort_imports(imports: Iterable[Import], local: Collection[str] = ()) -> ImportGroups:
     """In each group `import` comes before `from`. `local` names the modules that lie beside the file."""
     clauses: dict[str, list[str]] = {}
     lines = []
@@ -85,8 +83,7 @@ def sort_imports(
             lines.append((each.module, f"import {each.clause}"))
     for module, names in clauses.items():
         names.sort(key=lambda clause: not clause.split()[0].isupper())  # isort has constants before classes
-        lists = names if one_name_a_line else [", ".join(names)]
-        lines += [(module, f"from {module} import {listed}") for listed in lists]
+        lines.append((module, f"from {module} import {', '.join(names)}"))
     groups = ImportGroups([], [], [])
     for module, line in lines:
         if module in local:

@@ -108,11 +108,11 @@ class PythonFile:
         reader = TODAY.template("constants").definitions["required_input"]
         return self.assign(name, self._code(reader, {"variable": literal(name)}), remark)
 
-    def text(self, closing_comments: Sequence[str] = (), *, one_import_a_line: bool = False) -> str:
-        imports = sort_imports(self._imports, self._local_modules, one_name_a_line=one_import_a_line)
+    def text(self, closing_comments: Sequence[str] = ()) -> str:
+        imports = sort_imports(self._imports, self._local_modules)
         head = [
             f'"""{self.docstring}"""',
-            (imports if one_import_a_line else imports.for_any_project()).text(),
+            imports.for_any_project().text(),
             "\n".join(self._constants).strip("\n"),
         ]
         parts = ["\n\n".join(filter(None, head)), *self._blocks, "\n".join(closing_comments)]

@@ -53,7 +53,8 @@ def own_modules(project: Project, path: str, created: Collection[str]) -> tuple[
     """The top-level names that an import sorter run at the root takes for the repository's, and the rest."""
     module = project.module(path)
     targets = {name.partition(".")[0] for name, _ in _absolute_imports(project, module)} if module else set()
-    targets |= {Path(each).stem for each in created}
+    inside = (Path(os.path.relpath(each, project.root)).with_suffix("") for each in created)
+    targets |= {part for each in inside for part in each.parts}
     places = [os.path.normpath(os.path.join(project.root, base)) for base in (".", "src")]
     first = {
         name

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 from cfgx.codegen.imports import Import
-from cfgx.codegen.python_file import PythonFile
 from cfgx.codegen.rendering import render
 from cfgx.codegen.template import global_names, load
 from cfgx.syntax.python_parser import parse_python
@@ -45,16 +44,6 @@ class Snippet:
 
 
 snippet = cache(Snippet)
-
-
-@cache
-def whole(path: Path) -> str:
-    """The template as a module that stands alone: what it takes from other templates is copied in."""
-    file = PythonFile(load(path))
-    definitions = file.template.definitions.values()
-    file.define(*(each.name for each in definitions if isinstance(each.node, ast.FunctionDef | ast.ClassDef)))
-    file.docstring = file.docstring.strip()
-    return file.text(one_import_a_line=True)
 
 
 def parameters(path: Path, name: str) -> list[str]:

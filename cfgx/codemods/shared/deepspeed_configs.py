@@ -54,8 +54,6 @@ class FoundConfig(NamedTuple):
     file: str = ""
     """The JSON file that holds it, if that is on the disk."""
     start: Start | None = None
-    flag: str = ""
-    """The flag of `start` that names it."""
     node: ast.expr | None = None
     """The dict in the code."""
 
@@ -159,9 +157,7 @@ def configs_of_launch(start: Start) -> Iterator[FoundConfig]:
         except CfgxError:
             continue
         if any(key in table for key in _OWN_KEYS):
-            yield FoundConfig(
-                table, written.position if written else Position(path or ""), path or "", start, flag
-            )
+            yield FoundConfig(table, written.position if written else Position(path or ""), path or "", start)
 
 
 def _value(flow: Flow, node: ast.expr, depth: int) -> Any:
