@@ -94,6 +94,7 @@ _BY_ORIGIN = {
         "scheduler-save",
         "sharding-lowered",
         "shared-code",
+        "still-deepspeed",
         "syntax-error",
         "target-release",
         "verify-failed",
