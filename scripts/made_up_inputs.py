@@ -67,9 +67,14 @@ if not torch.cuda.is_available():
     for name in ("set_device", "reset_peak_memory_stats", "synchronize"):
         setattr(torch.cuda, name, MagicMock())
 
-# Building a model in shards draws other random numbers, so what is drawn after it has a generator of its own.
-draw = torch.nn.init.kaiming_uniform_
-torch.nn.init.kaiming_uniform_ = lambda weight, **how: draw(weight, generator=torch.Generator(), **how)
+
+def resize_and_seed(model, size, resize=transformers.PreTrainedModel.resize_token_embeddings):
+    """Building a model in shards draws other random numbers, and DeepSpeed-Chat ends its build with this."""
+    resize(model, size)
+    torch.manual_seed(0)
+
+
+transformers.PreTrainedModel.resize_token_embeddings = resize_and_seed
 torch.manual_seed(0)
 np.random.seed(0)
 tiny = f"tiny{os.environ['RANK']}"

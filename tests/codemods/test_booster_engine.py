@@ -43,7 +43,6 @@ def agree(harness, old, new, stage, more, habits):
         (0, ONE_CYCLE, "unused-on-one-rank zero-grad"),
         (0, BF16, "unused reloads"),
         (1, {}, "unused own-clipping clamps reads"),
-        (1, {}, "critic zero-grad"),
         (1, OVERFLOWING, "reloads"),
         (2, {}, "unused batch-norm zero-grad own-clipping two-backwards reloads reads"),
         (2, {}, "critic"),

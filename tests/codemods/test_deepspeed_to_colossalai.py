@@ -80,6 +80,12 @@ def test_any_other_loop_stays_as_it_is(text):
     assert "Gemini" not in after["train.py"] and "cfgx." not in after["booster_setup.py"]
 
 
+def test_a_plain_backward_goes_through_the_engine():
+    text = script("engine(x).backward()\n    engine.step()")
+    assert LOOP in migrated(WAY, text)["train.py"]
+    unchanged(WAY, {"train.py": text, "requirements.txt": "deepspeed==0.14.4"}, ["backward"])
+
+
 def test_an_old_release_keeps_its_defaults():
     pin = {"requirements.txt": "deepspeed==0.14.4"}
     after = migrated(WAY, {"train.py": plain(scheduler={"type": "WarmupLR"}, **ZERO_2), **pin})["train.py"]

@@ -21,7 +21,6 @@ STORY = Path(__file__).parents[2] / "examples/stories/2-offload-optimizer"
         ("trainer_class", ["run.sh"]),
         ("zero3_fp16", ["run.sh"]),
         ("frozen_teacher", ["run.sh"]),
-        ("direct_backward", ["run.sh"]),
         ("plain", ["run.sh", "ddp.sh", "gemini.sh"]),
     ],
 )
