@@ -119,6 +119,7 @@ def test_upgrades(release, before, after):
     ("text", "code"),
     [
         ("import colossalai.utils.device as device\ndevice.can_device_access_peer(0, 1)\n", "removed-name"),
+        ("import colossalai\ncolossalai.launch_from_torch()\ncolossalai.initialize(1, 2)\n", "legacy-engine"),
         ("import colossalai.utils.cuda as device\nprint(device)\n", "removed-name"),
         ("from colossalai.trainer.hooks import LoadCheckpointHook as Load\nLoad()\n", "removed-name"),
         ("from colossalai.nn.parallel import ZeroDDP\nmodel = ZeroDDP(1, 2)\n", "removed-name"),
@@ -143,6 +144,8 @@ def test_what_cannot_be_proved_keeps_its_pin(text, code):
         "import colossalai\nfrom mine import launch\nlaunch(config={})\n",
         "from colossalai.utils import get_current_device, set_seed\nfrom colossalai.context import Config\n",
         "from colossalai.zero import GeminiDDP\nmodel = GeminiDDP(1, offload_optim_frac=1.0)\n",
+        "import colossalai.legacy.nn\ncolossalai.launch_from_torch()\ncolossalai.legacy.nn.Linear(1, 1)\n",
+        "try:\n    from colossalai.kernel.op_builder import Op\n    Op()\nexcept ImportError:\n    pass\n",
         "from colossalai.utils import only_in_a_fork\nonly_in_a_fork()\n",
         "try:\n    from colossalai.zero import ZeroDDP as Wrapper\nexcept ImportError:\n"
         "    from colossalai.zero import GeminiDDP as Wrapper\nprint(Wrapper)\n",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from typing import Any
 
 from cfgx.codemods.colossalai_gpc_to_colossalai.configs import check_configs
@@ -15,8 +16,8 @@ from cfgx.codemods.colossalai_to_colossalai.jobs import ColossalJob
 from cfgx.codemods.colossalai_to_colossalai.legacy import replace_titans
 from cfgx.codemods.colossalai_to_colossalai.names import GONE, LEGACY, current, needs_gpc
 from cfgx.codemods.engine.changes import CodeChange, code
-from cfgx.codemods.engine.module import imported_name
-from cfgx.codemods.engine.nodes import arguments, is_inside, parent
+from cfgx.codemods.engine.module import Module, imported_name
+from cfgx.codemods.engine.nodes import arguments, is_inside, module_of, parent
 from cfgx.codemods.shared.optimizers import HYBRID_ADAM, family, rewrite_optimizer
 from cfgx.frameworks.colossalai import ENGINE_CLIPS_WRONGLY, NAME
 
@@ -75,11 +76,19 @@ def _rewrite_references(change: CodeChange, job: ColossalJob, done: list[ast.AST
         left += [(alias, imported_name(alias)) for alias in module.aliases if alias.name == "*"]
         move_imports(change, module, _home, answered | {call.func for call in job.launches})
         change.retire(module, NAME)
+    _block_what_needs_gpc(change, left)
+
+
+def _block_what_needs_gpc(change: CodeChange, left: list[tuple[ast.AST, str]]) -> None:
+    """One TODO in each file."""
+    files: dict[Module, dict[str, ast.AST]] = defaultdict(dict)
     for at, name in left:
         if _home(name) == GONE or needs_gpc(_home(name)):
-            is_layer = current(name).startswith(f"{LEGACY}.nn")
-            why = "ColossalAI's legacy layers and losses need gpc" if is_layer else f"{name} needs gpc"
-            change.block(at, "legacy-api", why, "Port this to plain PyTorch or to a Booster plugin.")
+            files[module_of(at)].setdefault(name.removesuffix(".*").rpartition(".")[2], at)
+    for names in files.values():
+        message = f"this file uses what only gpc has: {', '.join(names)}"
+        hint = "Port that to plain PyTorch or to a Booster plugin."
+        change.block(next(iter(names.values())), "legacy-api", message, hint)
 
 
 def _note_clipping(change: CodeChange, call: ast.Call, configs: list[dict[str, Any]]) -> None:

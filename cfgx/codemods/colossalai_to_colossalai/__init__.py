@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 
 from cfgx.codemods.colossalai_to_colossalai.jobs import WITHOUT_CONFIG, ColossalJob, find_jobs
+from cfgx.codemods.colossalai_to_colossalai.legacy import FIX
 from cfgx.codemods.colossalai_to_colossalai.upgrade import upgrade
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.nodes import dotted
@@ -46,7 +47,7 @@ def migrate(project: Project) -> Iterator[CodeChange]:
             _mend_schedulers(change, job, pinned)
         else:
             upgrade(change, job, release)
-            if job.initializers and job.is_from_before_legacy:
+            if job.initializers and any(each.name == FIX for each in change.supplied):
                 message = "the job now runs on colossalai.legacy, which ColossalAI no longer maintains"
                 hint = "To move it to Booster, run 'colossalai-gpc->colossalai' in place of this codemod."
                 change.note(job.initializers[0], "legacy-engine", message, hint, "warning")

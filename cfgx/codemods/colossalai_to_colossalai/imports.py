@@ -48,11 +48,13 @@ def _first_name(node: ast.expr) -> ast.expr:
 
 
 def has_fallback(node: ast.expr) -> bool:
-    """Whether a name that is gone is also imported from where it is today, as in an `except` clause."""
+    """Whether the file does without a name that is gone: it also imports today's, or only tries a kernel."""
     first = _first_name(node)
     bindings = name_bindings(first) if isinstance(first, ast.Name) else []
-    homes = [current(imported_name(each)) for each in bindings if isinstance(each, ast.alias)]
-    return GONE in homes and any(homes)
+    aliases = [each for each in bindings if isinstance(each, ast.alias)]
+    homes = [current(imported_name(each)) for each in aliases]
+    tried = (imported_name(each) for each in aliases if isinstance(parent(parent(each)), ast.Try))
+    return GONE in homes and (any(homes) or any(name.startswith(f"{NAME}.kernel.") for name in tried))
 
 
 def _move_reference(change: CodeChange, node: ast.expr, name: str, home: Home) -> None:

@@ -52,7 +52,12 @@ def upgrade(change: CodeChange, job: ColossalJob, release: str | None) -> None:
     for call in contexts:
         if not project.flow.name(call.func).startswith(LEGACY):
             wrappers.drop_init_context(change, call)
-    if uses_gpc and (was_old or job.is_from_before_legacy):
+    old_engines = [call for call in job.initializers if not project.flow.name(call.func).startswith(LEGACY)]
+    if old_engines and not any(config_argument(project, call) for call in job.launches):
+        message = "no launch with a config leads to this engine"
+        hint = "Launch with its config, or give a PATH that holds the whole job."
+        change.block(old_engines[0], "legacy-engine", message, hint)
+    elif old_engines or (uses_gpc and was_old):
         legacy.keep_on_legacy(change, job)
     _block_removed(change, job, contexts)
 
