@@ -162,6 +162,12 @@ def test_names_that_come_indirectly(imports):
     assert not [name for name, text in found.items() if "colossalai" in text]
 
 
+def test_an_import_goes_above_its_first_use():
+    log = "from colossalai.logging import get_dist_logger\n\nlog = get_dist_logger()\n\nimport torch\n"
+    found = migrated(WAY, {"log.py": log, "train.py": script("import log")})
+    assert found["log.py"] == log.replace("colossalai.logging", "deepspeed_support")
+
+
 def test_arguments_from_a_dict_go_to_a_class_that_takes_them():
     found = migrated(WAY, script(GATED, optimizer="HybridAdam(model.parameters(), **args.adam)"))
     assert "optimizer = HybridAdam(model.parameters(), **args.adam)\n" in found["train.py"]
@@ -206,7 +212,7 @@ def test_a_feature_that_is_off_by_default_raises_when_chosen():
     assert "import colossalai" not in text
 
 
-OWN_PLUGIN = "class Mine(LowLevelZeroPlugin):\n    def configure(self): pass\nBooster(plugin=Mine())\n"
+OWN_PLUGIN = "class Mine(LowLevelZeroPlugin):\n    def configure(self): pass\n"
 
 
 @pytest.mark.parametrize(
@@ -218,11 +224,12 @@ OWN_PLUGIN = "class Mine(LowLevelZeroPlugin):\n    def configure(self): pass\nBo
             script(plugin=f'HybridParallelPlugin(1, 2) if args.plugin == "ddp" else {DDP}'),
         ),
         ("plugin-unknown", script().replace("Booster(plugin=plugin)", "Booster()")),
-        ("plugin-unknown", script(dedent(PLAIN) + OWN_PLUGIN)),
+        ("plugin-unsupported", script(plugin="Mine()").replace("parser = ", OWN_PLUGIN + "parser = ")),
+        ("booster-member", script(PLAIN + "    print(booster.plugin.max_norm)\n")),
         ("pipeline", script("booster.execute_pipeline(loader, model, None, optimizer)", DDP)),
         ("zero-grad", script(PLAIN.replace("optimizer.zero_grad", "model.zero_grad"), ZERO)),
         ("optimizer", script(plugin=ZERO, optimizer="torch.optim.Adafactor(model.parameters())")),
-        ("booster-member", script(PLAIN + "    args.ema(optimizer.get_working_to_master_map())\n", ZERO)),
+        ("booster-member", script(PLAIN + "    args.ema(optimizer.get_master_to_working_map())\n", ZERO)),
         ("optimizer-member", script(PLAIN + "    optimizer.add_param_group({})\n")),
         ("checkpoint", script(dedent(PLAIN) + "if args.probe:\n" + indent("booster.checkpoint_io.x()", " "))),
         ("colossalai-feature", script(PLAIN + "    colossalai.zero.GeminiDDP(model)\n")),

@@ -12,9 +12,10 @@ pytestmark = [pytest.mark.frameworks, pytest.mark.thorough]
 @pytest.mark.parametrize(
     ("project", "launchers"),
     [
+        ("two_models", ("run.sh", "zero.sh")),
         ("plain_loop", ("run.sh",)),
         ("chosen_plugin", ("run.sh", "offload.sh", "gemini.sh")),
-        ("accumulating_ddp", ("run.sh", "zero.sh")),
+        ("accumulating_ddp", ("run.sh",)),
         ("language_model", ("run.sh", "lora.sh")),
         ("overflowing_fp16", ("run.sh", "autocast.sh")),
         ("trainer_class", ("run.sh", "gemini.sh")),
@@ -38,8 +39,7 @@ def habits(harness):
         "ddp unused never twice no_sync discard resume",
         "ddp bare keep state autocast",
         "zero1 unused twice no_sync discard resume",
-        "zero1 unused never twice autocast",
-        "zero2 unused twice discard state",
+        "zero2 unused twice discard state masters",
         "zero2 offload unused twice discard resume",
         "gemini resume",
     ],

@@ -111,6 +111,9 @@ def _is_used_as_supplied(job: BoostedProgram, node: ast.expr, name: str) -> bool
         return call is None and not isinstance(parent(node), ast.ClassDef)
     if name == "get_accelerator" and call:
         return all(_ON_BOTH_ACCELERATORS.fullmatch(each.attr) for each in members(job.flow.uses(call)))
+    if name == "GeneralCheckpointIO":
+        used = members(job.flow.uses(call)) if call else []
+        return bool(used) and all(each.attr in ("load_model", "save_model") for each in used)
     return True
 
 

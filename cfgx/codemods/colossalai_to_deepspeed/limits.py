@@ -6,29 +6,34 @@ import ast
 import re
 
 from cfgx.codemods.colossalai_to_deepspeed.job import BOOST_ARGUMENTS, DDP, ZERO, BoostedProgram
-from cfgx.codemods.colossalai_to_deepspeed.reach import is_own_plugin, is_unreachable
+from cfgx.codemods.colossalai_to_deepspeed.reach import is_unreachable
 from cfgx.codemods.engine.nodes import arguments, call_of, last_name, module_of
 from cfgx.frameworks.optimizers import is_elementwise, is_named_like_whole_tensor_optimizer, optimizer_class
 
 _INSIDES = (
     "pg_mesh", "shard_config", "zero_optim_kwargs", "gemini_config", "ddp_kwargs", "amp_config", "zero_group",
     "extra_dp_group", "ep_group", "moe_dp_group", "chunk_manager", "gemini_manager", "sync_shared_params",
-    "sync_dp_grads", "sync_sp_grads", "register_comm_hook", "backward_by_grad", "get_working_to_master_map",
-    "get_master_to_working_map", "get_param_padding_map", "working_to_master_param",
-    "master_to_working_param",
-    "working_to_master_map", "master_to_working_map", "_param_store", "_grad_store", "_bucket_store",
-    "pid_to_grad_store", "_working_param_groups", "_master_param_groups_of_current_rank", "get_param_grad",
-    "get_partitioned_gradients_by_param_id", "get_working_grads_by_group_id", "mixed_precision_mixin",
-    "mix_precision_mixin",
+    "sync_dp_grads", "sync_sp_grads", "register_comm_hook", "backward_by_grad", "get_master_to_working_map",
+    "get_param_padding_map", "master_to_working_param", "working_to_master_map", "master_to_working_map",
+    "_grad_store", "_bucket_store", "pid_to_grad_store", "_working_param_groups", "get_param_grad",
+    "_master_param_groups_of_current_rank", "get_partitioned_gradients_by_param_id", "mix_precision_mixin",
+    "get_working_grads_by_group_id", "mixed_precision_mixin", "create_group_along_axis",
+    "get_coords_along_axis", "destroy_mesh_process_groups",
 )  # fmt: skip
 _FOR_SAVING = ("checkpoint_io", "get_checkpoint_io", "state_dict_shard")
-_ON_OPTIMIZER = ("add_param_group",)
+_ON_OPTIMIZER = ("add_param_group", "loss_scale", "require_grad_sync", "update_master_params")
+_ON_PLUGIN = (
+    "max_norm", "zero_config", "ddp_config", "scheduler", "schedule", "lora_enabled", "support_lora",
+    "control_precision", "control_device", "supported_precisions", "supported_devices", "configure",
+    "enable_sequence_parallelism", "enable_flash_attention", "enable_tensor_parallelism",
+    "enable_lora", "no_sync",
+)  # fmt: skip
+"""Other objects have these too, so they count only on something that is named like a plugin."""
 _BY_HAND = "Take this use out, run again, and put it back by hand on the object's `.engine`."
 
 
 def check_limits(job: BoostedProgram) -> None:
     _check_members(job)
-    _check_own_plugins(job)
     _check_loop(job)
     if set(job.plugins.values()) != {DDP}:
         _check_optimizers(job)
@@ -42,9 +47,10 @@ def _attributes(job: BoostedProgram, *names: str) -> list[ast.Attribute]:
 
 
 def _check_members(job: BoostedProgram) -> None:
-    for member in _attributes(job, *_INSIDES, *_FOR_SAVING):
+    for member in _attributes(job, *_INSIDES, *_FOR_SAVING, *_ON_PLUGIN):
         message = f"the objects on DeepSpeed have nothing like {member.attr}"
-        if _is_projects_own(job, member):
+        is_anothers = member.attr in _ON_PLUGIN and not last_name(member.value).endswith("plugin")
+        if is_anothers or _is_projects_own(job, member):
             continue
         if member.attr in _FOR_SAVING:  # a save comes hours in, so it must not be left to raise
             job.change.block(member, "checkpoint", message, _BY_HAND)
@@ -53,10 +59,8 @@ def _check_members(job: BoostedProgram) -> None:
     boosted = {use for call in _boosts(job) for use in job.flow.uses(call, (1,))}
     for member in _attributes(job, *_ON_OPTIMIZER):
         if member.value in boosted:
-            message = f"the engine's optimizer cannot take {member.attr}"
-            job.change.unsupported(
-                member, "optimizer-member", message, "Call it before boost, and run again."
-            )
+            message = f"the optimizer on DeepSpeed has nothing like {member.attr}"
+            job.change.unsupported(member, "optimizer-member", message, _BY_HAND)
 
 
 def _is_projects_own(job: BoostedProgram, member: ast.Attribute) -> bool:
@@ -64,16 +68,6 @@ def _is_projects_own(job: BoostedProgram, member: ast.Attribute) -> bool:
     if re.search(r"(?i)plugin|booster|optim", last_name(member.value)):
         return False
     return bool(job.mentioning(f".{member.attr} =", f"def {member.attr}(", f"--{member.attr}"))
-
-
-def _check_own_plugins(job: BoostedProgram) -> None:
-    for module in job.modules:
-        for cls in (node for node in module.nodes if isinstance(node, ast.ClassDef)):
-            for call in filter(None, map(call_of, job.named(cls.name) if is_own_plugin(job, cls) else ())):
-                if not is_unreachable(job, call):
-                    message = f"{cls.name} changes how ColossalAI's class works"
-                    hint = "Use one of ColossalAI's own plugins, and run again."
-                    job.change.unsupported(call, "plugin-unknown", message, hint)
 
 
 def _boosts(job: BoostedProgram) -> list[ast.Call]:

@@ -15,10 +15,10 @@ from cfgx.codemods.colossalai_to_deepspeed.job import (
     BoostedProgram,
     colossalai_name,
 )
-from cfgx.codemods.colossalai_to_deepspeed.reach import is_unreachable
+from cfgx.codemods.colossalai_to_deepspeed.reach import is_own_plugin, is_unreachable
 from cfgx.codemods.colossalai_to_deepspeed.templates.config import IDLE_AT
 from cfgx.codemods.engine.launches import Start
-from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, constant, has_spread
+from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, call_of, constant, has_spread, last_name
 from cfgx.schemas.keys import schema
 
 POSITIONAL = {
@@ -41,6 +41,9 @@ def check_plugins(job: BoostedProgram) -> None:
             change.unsupported(booster, "plugin-unknown", "this Booster has no plugin", hint)
     built = {call: name for call, name in job.plugins.items() if not is_unreachable(job, call)}
     refused = {call: found for call, name in built.items() if (found := _check(job, call, name))}
+    for call in _own_plugins(job):
+        refused[call] = [f"what {last_name(call.func)} overrides"]
+        change.replace(call.func, f"{job.support(call, 'not_migrated')}({literal(last_name(call.func))})")
     usable = [call for call in built if call not in refused]
     for call, needs in refused.items():
         message, branch = f"a DeepSpeed config has nothing for {', '.join(needs)}", job.off_by_default(call)
@@ -49,6 +52,12 @@ def check_plugins(job: BoostedProgram) -> None:
         else:
             change.note(call, "plugin-limits", f"{message}, so choosing this raises", _BY_HAND, "warning")
             _mark_launches(job, branch.chosen_by if branch else [])
+
+
+def _own_plugins(job: BoostedProgram) -> list[ast.Call]:
+    classes = (node for each in job.modules for node in each.nodes if isinstance(node, ast.ClassDef))
+    calls = (call_of(use) for cls in classes if is_own_plugin(job, cls) for use in job.named(cls.name))
+    return [call for call in calls if call and not is_unreachable(job, call)]
 
 
 def _mark_launches(job: BoostedProgram, starts: list[Start]) -> None:

@@ -44,7 +44,7 @@ def is_unreachable(job: BoostedProgram, node: ast.AST, depth: int = _MAX_DEPTH) 
 
 
 def is_own_plugin(job: BoostedProgram, node: ast.AST) -> bool:
-    """A class of the project's that changes what a plugin does. `limits` refuses to build it."""
+    """A class of the project's that changes what a plugin does. Building it raises."""
     if not isinstance(node, ast.ClassDef):
         return False
     bases = {colossalai_name(job.flow.name(base)) for base in node.bases}

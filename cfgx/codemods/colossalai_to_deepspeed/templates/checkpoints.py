@@ -38,7 +38,7 @@ def save_model(
 ):
     """The whole weights, in one file or, with `shard`, in a folder."""
     weights, module = whole_weights(model), without_lora(model)
-    if dist.get_rank() != 0:
+    if dist.is_initialized() and dist.get_rank() != 0:
         return
     weights = {name_without_lora(name): each for name, each in weights.items()}
     safe, path = use_safetensors or use_async, Path(checkpoint)
@@ -115,3 +115,10 @@ def load_model(model, checkpoint, strict=True, low_cpu_mem_mode=True, num_thread
     missing = put_weights(model, read_weights(path), strict and not is_sharded).missing_keys
     if strict and missing:
         raise RuntimeError(f"{checkpoint} lacks {', '.join(missing)}")
+
+
+class GeneralCheckpointIO:
+    """Saves and loads a model that is not boosted."""
+
+    load_model = staticmethod(load_model)
+    save_model = staticmethod(save_model)

@@ -11,7 +11,7 @@ from ...shared.templates.schedules import (  # noqa: F401
     polynomial_warmup_lr,
 )
 from .booster import Booster, FP16TorchMixedPrecision  # noqa: F401
-from .checkpoints import load_model, save_model  # noqa: F401
+from .checkpoints import GeneralCheckpointIO, load_model, save_model  # noqa: F401
 from .models import GeminiDDP, ModelWrapper, broadcast_buffers, prepare_model  # noqa: F401
 from .optimizer import HybridAdam, OptimizerWrapper  # noqa: F401
 from .plugins import (  # noqa: F401
@@ -28,6 +28,7 @@ from .ranks import (  # noqa: F401
     DistCoordinator,
     DistributedLogger,
     LazyInitContext,
+    ProcessGroupMesh,
     disable_existing_loggers,
     get_accelerator,
     get_current_device,

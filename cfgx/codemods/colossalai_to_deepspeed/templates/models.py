@@ -74,7 +74,7 @@ class Replica(torch.nn.Module):
 
 
 class ModelWrapper(torch.nn.Module):
-    """Runs a model on its engine, and casts its inputs to `dtype`."""
+    """Holds a model and its engine, and casts the inputs to `dtype`."""
 
     def __init__(self, module, engine=None, dtype=None, output_dtype=None):
         super().__init__()
@@ -82,7 +82,7 @@ class ModelWrapper(torch.nn.Module):
         object.__setattr__(self, "engine", engine)  # not a submodule, or each weight would have two names
 
     def __getstate__(self):
-        return {**vars(self), "engine": None}  # a copy, such as an EMA, runs on its own weights
+        return {**vars(self), "engine": None}  # a copy, such as an EMA, is not trained
 
     def unwrap(self, unwrap_peft=True):
         module = self.module
@@ -93,10 +93,12 @@ class ModelWrapper(torch.nn.Module):
     def forward(self, *args, **kwargs):
         if self.dtype:
             args, kwargs = cast_floats(self.dtype, (args, kwargs))
-        # The engine's own call would switch off an autocast around it, and forbid `loss.backward()`.
-        is_direct = isinstance(self.module, Replica) or torch.is_autocast_enabled(get_current_device().type)
-        outputs = (self.module if is_direct or self.engine is None else self.engine)(*args, **kwargs)
+        # Not the engine's own call, which switches off an outer autocast and expects one backward call.
+        outputs = self.module(*args, **kwargs)
         return cast_floats(self.output_dtype, outputs) if self.output_dtype else outputs
+
+    def no_sync(self):
+        return self.module.no_sync()
 
     def _force_wait_all_gather(self):
         """DeepSpeed's step returns with the weights gathered."""

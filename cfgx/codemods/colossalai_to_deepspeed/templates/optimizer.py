@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from deepspeed.ops.adam import FusedAdam
+from deepspeed.utils import safe_get_full_fp32_param
 
 from .models import Replica
 from .unused_layers import UnusedLayers, on_any_rank
@@ -28,6 +29,20 @@ class HybridAdam(FusedAdam):
         super().__init__(model_params, lr, bias_correction, betas, eps, adamw_mode, weight_decay)
 
 
+class MasterShards:
+    """By the id of a weight, a copy of this rank's equal share of it in fp32. All ranks must ask together."""
+
+    def __init__(self, weights):
+        self.weights = {id(each): each for each in weights}
+
+    def __contains__(self, key):
+        return key in self.weights
+
+    def __getitem__(self, key):
+        whole, ranks = safe_get_full_fp32_param(self.weights[key]).flatten(), dist.get_world_size()
+        return torch.nn.functional.pad(whole, (0, -len(whole) % ranks)).chunk(ranks)[dist.get_rank()]
+
+
 class OptimizerWrapper:
     """Drives an engine as the loop says: gradients add up until `step`, and the loop divides its own loss."""
 
@@ -38,6 +53,7 @@ class OptimizerWrapper:
         self.weights = [each for each in engine.module.parameters() if each.requires_grad]
         self.shared_groups = list(engine.basic_optimizer.param_groups)
         self.unused = UnusedLayers(engine) if self.stage in (1, 2) else None
+        self.working_to_master_param = MasterShards(self.weights)  # for an EMA that is sharded alike
         self.has_gradients = self.is_unreduced = self.in_backward = False
         for weight in self.weights:
             weight.register_post_accumulate_grad_hook(self._on_gradient)
@@ -54,6 +70,13 @@ class OptimizerWrapper:
     def parameters(self):
         return [each for group in self.param_groups for each in group["params"]]
 
+    @property
+    def _param_store(self):
+        return self
+
+    def get_working_to_master_map(self):
+        return self.working_to_master_param
+
     def unwrap(self):
         return self.optim
 
@@ -63,11 +86,15 @@ class OptimizerWrapper:
     def _on_gradient(self, _weight):
         """Like DDP, also serves `loss.backward()`, and the backward call of another model's optimizer."""
         self.has_gradients = self.is_unreduced = True
-        if self.in_backward:
+        if self.in_backward or not self.sync.require_backward_grad_sync:
             return
-        self.engine._manual_backward_expected = True  # or in fp16 it would raise
-        if self.plugin.is_ddp and self.sync.require_backward_grad_sync:
-            torch.autograd.Variable._execution_engine.queue_callback(self._average)
+        reduce = self._average if self.plugin.is_ddp else self._partition
+        torch.autograd.Variable._execution_engine.queue_callback(reduce)
+
+    def _partition(self):
+        if self.is_unreduced:
+            self.engine.allreduce_gradients()
+            self.is_unreduced = False
 
     def _average(self):
         """Whole gradients on every rank, and none for a weight that no rank has used."""
@@ -175,7 +202,10 @@ class OptimizerWrapper:
         file = Path(path, "optimizer.pt") if Path(path).is_dir() else Path(path)
         if (is_universal or Path(path, "latest").exists()) and (self.stage or not file.exists()):
             self.engine._config.load_universal_checkpoint = is_universal
+            buffers = [(each, each.clone()) for each in self.engine.module.buffers()]
             found, state = self.engine.load_checkpoint(path)
+            for buffer, kept in buffers:  # they are for `load_model` to change
+                buffer.copy_(kept)
             self.engine._config.load_universal_checkpoint = False
             if found is None:
                 raise FileNotFoundError(f"{path} holds no checkpoint")

@@ -151,11 +151,37 @@ class DistCoordinator:
             dist.barrier(process_group)
 
 
+class ProcessGroupMesh:
+    """The ranks as a grid, with a group along each axis."""
+
+    def __init__(self, *size):
+        self.shape, self.rank = self._shape, self._rank = size, dist.get_rank()
+        self._grid, self._groups = np.arange(dist.get_world_size()).reshape(size), {}
+
+    def size(self, dim=None):
+        return self.shape if dim is None else self.shape[dim]
+
+    def coordinate(self, dim=None):
+        place = tuple(map(int, np.unravel_index(self.rank, self.shape)))
+        return place if dim is None else place[dim]
+
+    def get_group_along_axis(self, axis):
+        if axis not in self._groups:
+            rows = np.moveaxis(self._grid, axis, -1).reshape(-1, self.shape[axis]).tolist()
+            self._groups[axis] = dist.new_subgroups_by_enumeration(rows)[0]
+        return self._groups[axis]
+
+    def get_ranks_in_group(self, group):
+        return dist.get_process_group_ranks(group)
+
+
 class DistributedLogger:
     """A logger whose calls take `ranks=[...]`."""
 
     def __init__(self, name):
-        self.logger = logging.Logger(name, logging.INFO)
+        self.logger = logging.getLogger(f"rank.{name}")
+        self.logger.setLevel(logging.INFO)
+        self.logger.propagate = False
         self.logger.addHandler(logging.StreamHandler())
         for level in ("debug", "info", "warning", "error"):
             setattr(self, level, partial(self.log, getattr(logging, level.upper())))
@@ -182,5 +208,5 @@ def get_dist_logger(name="train"):
 
 def disable_existing_loggers(include=None, exclude=()):
     for name in list(logging.root.manager.loggerDict) if include is None else include:
-        if name not in exclude:
+        if name not in exclude and not name.startswith("rank."):
             logging.getLogger(name).setLevel(logging.WARNING)

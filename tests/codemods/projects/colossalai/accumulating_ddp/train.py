@@ -6,16 +6,15 @@ from contextlib import nullcontext
 import colossalai
 import torch
 from colossalai.booster import Booster
-from colossalai.booster.plugin import LowLevelZeroPlugin, TorchDDPPlugin
+from colossalai.booster.plugin import TorchDDPPlugin
 from colossalai.nn.lr_scheduler import LinearWarmupLR
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--accumulation", type=int, default=1)
-parser.add_argument("--zero", action="store_true")
 args = parser.parse_args()
 
 colossalai.launch_from_torch(seed=7)
-plugin = LowLevelZeroPlugin(precision="fp32") if args.zero else TorchDDPPlugin()
+plugin = TorchDDPPlugin()
 booster = Booster(plugin=plugin)
 data = torch.utils.data.TensorDataset(torch.randn(20, 8), 3 * torch.randn(20, 2))
 loader = plugin.prepare_dataloader(data, batch_size=2)

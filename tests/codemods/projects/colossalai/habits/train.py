@@ -10,12 +10,12 @@ import colossalai
 import torch
 from colossalai.booster import Booster
 from colossalai.booster.plugin import GeminiPlugin, LowLevelZeroPlugin, TorchDDPPlugin
-from colossalai.cluster import DistCoordinator
+from colossalai.cluster import DistCoordinator, ProcessGroupMesh
 from colossalai.nn.optimizer import HybridAdam
 
 kind, *habits = sys.argv[1:]
 colossalai.launch_from_torch(seed=3)
-rank = DistCoordinator().rank
+rank = torch.distributed.get_rank(ProcessGroupMesh(1, DistCoordinator().world_size).get_group_along_axis(1))
 
 
 class Net(torch.nn.Module):
@@ -71,6 +71,9 @@ def train(model, optimizer, schedule, steps):
         seen["norms"].append(float(torch.nn.utils.clip_grad_norm_(model.parameters(), 0.3)))
         optimizer.step()
         schedule.step()
+        if "masters" in habits:
+            shares = optimizer.get_working_to_master_map()
+            seen["norms"] += [float(shares[id(each)].sum()) for each in model.parameters()]
         if "keep" not in habits or step % 2:
             optimizer.zero_grad()
 

@@ -1,0 +1,1 @@
+torchrun --nproc_per_node 2 train.py zero
