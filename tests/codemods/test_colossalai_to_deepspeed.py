@@ -168,6 +168,11 @@ def test_an_import_goes_above_its_first_use():
     assert found["log.py"] == log.replace("colossalai.logging", "deepspeed_support")
 
 
+def test_the_old_device_functions_go_to_the_accelerator():
+    text = after(PLAIN + "    print(colossalai.utils.device.max_memory_allocated())\n")
+    assert "print(get_accelerator().max_memory_allocated())" in text
+
+
 def test_arguments_from_a_dict_go_to_a_class_that_takes_them():
     found = migrated(WAY, script(GATED, optimizer="HybridAdam(model.parameters(), **args.adam)"))
     assert "optimizer = HybridAdam(model.parameters(), **args.adam)\n" in found["train.py"]

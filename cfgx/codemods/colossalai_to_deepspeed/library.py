@@ -91,6 +91,8 @@ def _rewrite(job: BoostedProgram, node: ast.expr, qualified: str) -> bool:
         known = "optim.Optimizer" if listed_class(qualified) else ""
         known = known or ("optim.lr_scheduler.LRScheduler" if is_scheduler(qualified) else "")
         change.replace(node, f"{change.package(node, 'torch')}.{known}" if known else "object")
+    elif owner == "colossalai.utils.device" and _ON_BOTH_ACCELERATORS.fullmatch(name):
+        change.replace(node, f"{job.support(node, 'get_accelerator')}().{name}", neutral=True)
     elif name == "__version__":
         change.replace(node, literal(job.release or latest("colossalai"), as_given=True))
     elif call and _ONLY_FOR_SHARDS.fullmatch(qualified) and not members(job.flow.uses(call)):

@@ -15,7 +15,7 @@ from cfgx.codemods.colossalai_to_deepspeed.job import (
     colossalai_name,
     members,
 )
-from cfgx.codemods.colossalai_to_deepspeed.templates.config import zero_config
+from cfgx.codemods.colossalai_to_deepspeed.settings import zero_config
 from cfgx.codemods.engine.changes import code
 from cfgx.codemods.engine.nodes import (
     arguments,
@@ -175,16 +175,14 @@ def _config(job: BoostedProgram, plugin: ast.Call, name: str) -> dict[str, Any] 
     if plan.offload.optimizer == "cpu":
         return None
     precision = plan.precision
-    config: dict[str, Any] = zero_config(  # type: ignore[no-untyped-call]
-        plan.sharding.stage,
-        precision.dtype or "fp32",
-        max_norm=plan.optimizer.clip_norm,
-        initial_scale=precision.loss_scale,
-        growth_interval=precision.scale_window,
-        hysteresis=precision.hysteresis,
-        min_scale=precision.min_scale,
-    )
-    return config
+    scaling: dict[str, Any] = {
+        "initial_scale": precision.loss_scale,
+        "growth_interval": precision.scale_window,
+        "hysteresis": precision.hysteresis,
+        "min_scale": precision.min_scale,
+    }
+    stage, limit = plan.sharding.stage or 0, plan.optimizer.clip_norm or 0.0
+    return zero_config(stage, precision.dtype or "fp32", max_norm=limit, **scaling)
 
 
 def _write(

@@ -16,7 +16,7 @@ from cfgx.codemods.colossalai_to_deepspeed.job import (
     colossalai_name,
 )
 from cfgx.codemods.colossalai_to_deepspeed.reach import is_own_plugin, is_unreachable
-from cfgx.codemods.colossalai_to_deepspeed.templates.config import IDLE_AT
+from cfgx.codemods.colossalai_to_deepspeed.settings import IDLE_AT
 from cfgx.codemods.engine.launches import Start
 from cfgx.codemods.engine.nodes import NOT_CONSTANT, arguments, call_of, constant, has_spread, last_name
 from cfgx.schemas.keys import schema

@@ -2,7 +2,7 @@
 
 import torch.distributed as dist
 
-from .config import zero_config
+from ..settings import zero_config
 from .ranks import get_dist_logger, not_migrated, prepare_dataloader
 
 

@@ -1,6 +1,7 @@
-"""The DeepSpeed config for a plugin's settings. cfgx also calls this itself, so it imports no framework."""
+"""The DeepSpeed config for a plugin's settings. It is also copied into the support module."""
 
 import math
+from typing import Any
 
 IDLE_AT = {
     "tp_size": 1,
@@ -15,23 +16,23 @@ IDLE_AT = {
 
 
 def zero_config(
-    stage,
-    precision,
-    offload_optimizer=False,
-    offload_parameters=False,
-    bucket_size_in_m=None,
-    max_norm=0.0,
-    initial_scale=2**16,
-    growth_interval=1000,
-    hysteresis=2,
-    min_scale=1,
-    **options,
-):
+    stage: int,
+    precision: str,
+    offload_optimizer: bool = False,
+    offload_parameters: bool = False,
+    bucket_size_in_m: float = 0,
+    max_norm: float = 0.0,
+    initial_scale: float = 2**16,
+    growth_interval: int = 1000,
+    hysteresis: int = 2,
+    min_scale: float = 1,
+    **options: Any,
+) -> dict[str, Any]:
     """Other `options` only tune ColossalAI's speed, but for those that are refused here."""
     for name, value in IDLE_AT.items():
         if options.get(name) not in (value, None):
             raise NotImplementedError(f"{name}={options[name]!r} has not been moved to DeepSpeed")
-    zero = {"stage": stage}
+    zero: dict[str, Any] = {"stage": stage}
     if offload_optimizer:
         zero["offload_optimizer"] = {"device": "cpu"}
     if offload_parameters:
