@@ -1,17 +1,25 @@
 """Measure the codemods on other people's code. Nothing is written to it, and none of it is run.
 
     python scripts/codemod_survey.py ROOT [--index FILES.tsv] [--list] [--only SOURCE->TARGET] [--verbose]
+    python scripts/codemod_survey.py ROOT --repositories REPOS.tsv [--only SOURCE->TARGET] [--keep FOLDER]
 
 ROOT is a checkout. With an index (columns repo, path, kind) it holds a checkout for each repo, and only the
 indexed files are counted. What needs a rewrite is decided here, from imports alone, with no code of cfgx's.
+
+With a list of repositories (columns repo, source), each whole checkout is migrated by the command, with no option.
 """
 
 import argparse
 import ast
 import collections
 import csv
+import difflib
+import json
 import re
 import shutil
+import statistics
+import subprocess
+import sys
 import tempfile
 import traceback
 import warnings
@@ -124,6 +132,95 @@ def measure(checkout, framework, migration, paths, counts, verbose):
                 )
 
 
+def run_codemod(migration, folder):
+    """The command's exit status and report. A crash has no report."""
+    command = [sys.executable, "-m", "cfgx", "codemod", migration, folder, "--write", "--format", "json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    sys.stderr.write(done.stderr)
+    return done.returncode, json.loads(done.stdout) if done.returncode in (0, 1) and done.stdout else None
+
+
+def ruff_findings(folder, paths):
+    """How often each of ruff's default rules fires in each file."""
+    paths = [path for path in paths if path.suffix == ".py" and (folder / path).exists()]
+    if not paths:
+        return collections.Counter()
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--exit-zero"]
+    output = subprocess.check_output([*command, "--output-format", "json", *paths], cwd=folder)
+    return collections.Counter(
+        (str(Path(row["filename"]).relative_to(folder)), row["code"]) for row in json.loads(output)
+    )
+
+
+def changed_lines(before, after):
+    """Lines added plus lines removed."""
+    matcher = difflib.SequenceMatcher(None, before.splitlines(), after.splitlines(), autojunk=False)
+    return sum(j - i + n - m for tag, i, j, m, n in matcher.get_opcodes() if tag != "equal")
+
+
+def measure_whole(checkout, framework, copy):
+    """Counts, causes of TODOs and the changed lines of each migrated script, for one repository."""
+    [migration] = MIGRATIONS[framework]
+    shutil.copytree(checkout, copy, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+    status, report = run_codemod(migration, copy)
+    if report is None:
+        return collections.Counter(crashes=1), set(), []
+    changed = [Path(path).relative_to(copy) for path in report["files"]]
+    scripts = counted_files(checkout, None)[checkout, framework]
+    sizes = [
+        changed_lines(read(checkout / path), read(copy / path))
+        for path in scripts
+        # A TODO alone is no migration.
+        if path in changed and code_of(checkout / path) != code_of(copy / path)
+    ]
+    todos = sum(read(copy / path).count("TODO(cfgx)") for path in changed)
+    lint = ruff_findings(copy, changed) - ruff_findings(checkout, changed)
+    for path, rule in lint:
+        print(f"  new ruff finding: {path} {rule}")
+    _, again = run_codemod(migration, copy)
+    counts = collections.Counter(
+        automatic=int(status == 0 and bool(sizes) and not todos),
+        lint=lint.total(),
+        crashes=int(again is None),
+        unstable=int(bool(again and again["files"])),
+    )
+    return counts, {row["code"] for row in report["findings"] if row["severity"] == "error"}, sizes
+
+
+def code_of(path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.dump(ast.parse(read(path)))
+
+
+def survey_repositories(root, listing, only, copies):
+    with open(listing, newline="") as stream:
+        rows = list(csv.DictReader(stream, delimiter="\t"))
+    failures = 0
+    for framework in dict.fromkeys(row["source"] for row in rows):
+        [migration] = MIGRATIONS[framework]
+        if only not in (None, migration):
+            continue
+        repositories = [row["repo"] for row in rows if row["source"] == framework]
+        totals, causes, sizes = collections.Counter(), collections.Counter(), []
+        for repository in repositories:
+            counts, codes, lines = measure_whole(
+                (root / repository).resolve(), framework, copies / repository
+            )
+            print(f"{repository}: {' '.join([*+counts, *sorted(codes)])}; changed lines {lines}", flush=True)
+            totals += counts
+            causes.update(codes)
+            sizes += lines
+        print(
+            f"{migration}: no manual step {share(totals['automatic'], len(repositories))}; "
+            f"{totals['crashes']} crashes, {totals['unstable']} that change again, "
+            f"{totals['lint']} new ruff findings; median of {statistics.median(sizes or [0]):g} changed lines "
+            f"in {len(sizes)} scripts; repositories by cause {dict(causes.most_common())}"
+        )
+        failures += totals["crashes"] + totals["unstable"]
+    return int(failures > 0)
+
+
 def share(part, whole):
     return f"{part}/{whole} ({part / whole:.0%})" if whole else "0/0"
 
@@ -135,7 +232,13 @@ def main():
     parser.add_argument("--list", action="store_true", help="only list the constructions that need a rewrite")
     parser.add_argument("--only", metavar="SOURCE->TARGET")
     parser.add_argument("--verbose", action="store_true")
+    parser.add_argument("--repositories", metavar="REPOS.tsv")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the migrated repositories here")
     options = parser.parse_args()
+    if options.repositories:
+        with tempfile.TemporaryDirectory() as folder:
+            copies = Path(options.keep or folder).resolve()
+            return survey_repositories(options.root, options.repositories, options.only, copies)
     totals = collections.defaultdict(collections.Counter)
     for (checkout, framework), paths in counted_files(options.root, options.index).items():
         if options.list:
