@@ -6,7 +6,7 @@
 ROOT is a checkout. With an index (columns repo, path, kind) it holds a checkout for each repo, and only the
 indexed files are counted. What needs a rewrite is decided here, from imports alone, with no code of cfgx's.
 
-With a list of repositories (columns repo, source), each whole checkout is migrated by the command, with no option.
+With a list of repositories (columns repo, source), the command migrates a copy of each whole checkout.
 """
 
 import argparse
@@ -214,8 +214,8 @@ def survey_repositories(root, listing, only, copies):
         print(
             f"{migration}: no manual step {share(totals['automatic'], len(repositories))}; "
             f"{totals['crashes']} crashes, {totals['unstable']} that change again, "
-            f"{totals['lint']} new ruff findings; median of {statistics.median(sizes or [0]):g} changed lines "
-            f"in {len(sizes)} scripts; repositories by cause {dict(causes.most_common())}"
+            f"{totals['lint']} new ruff findings; median of {statistics.median(sizes or [0]):g} "
+            f"changed lines in {len(sizes)} scripts; repositories by cause {dict(causes.most_common())}"
         )
         failures += totals["crashes"] + totals["unstable"]
     return int(failures > 0)
