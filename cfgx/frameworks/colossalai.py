@@ -138,3 +138,11 @@ def chained_cosine_overshoots(release: str | None, torch_release: str | None) ->
     if torch_release is not None:
         return torch.CHAINED_COSINE_OVERSHOOTS.holds_in(torch_release)
     return ASSUMED_ON_LATEST_TORCH.holds_in(release)
+
+REQUIRES = {
+    "torch": ("2.2.0", "2.5.1"),
+    "transformers": ("4.51.3", "4.51.3"),
+    "peft": ("0.7.1", "0.13.2"),
+    "diffusers": ("0.29.0", "0.29.0"),
+}
+"""The oldest and the newest release of each package that pip installs beside 0.5.0."""

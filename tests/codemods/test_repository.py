@@ -61,6 +61,19 @@ def test_requirements_keep_the_source_only_while_it_is_needed(name, before, alon
     assert migrated(WAY, files | {"other/serve.py": INFERS})[name] == (beside or before)
 
 
+@pytest.mark.parametrize(
+    ("pins", "count"),
+    [
+        ("torch==2.8.0\ntransformers==4.56.1", 2),
+        ("torch==2.1.2\ntransformers==4.21.1\npeft==0.14.0", 3),
+        ("torch==2.2\ntransformers==4.51.3\npeft", 0),
+    ],
+)
+def test_a_pin_that_the_target_does_not_install_beside_is_named(tmp_path, pins, count):
+    lay_out(tmp_path, {"train.py": JOB, "requirements.txt": f"deepspeed\n{pins}\n"})
+    assert len(said(codemod(tmp_path, "deepspeed", "colossalai"), "pin")) == count
+
+
 def test_stale_commands_and_files_with_no_job_are_listed(tmp_path):
     readme = (
         "We use deepspeed in train.py.\n\n    pip install torch deepspeed\n"

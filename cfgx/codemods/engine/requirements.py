@@ -11,7 +11,7 @@ from cfgx.base.findings import Finding
 from cfgx.base.values import Position
 from cfgx.codemods.engine.leftovers import needs
 from cfgx.codemods.engine.project import Project
-from cfgx.frameworks.torch import SUITS_CURRENT_COLOSSALAI
+from cfgx.frameworks import colossalai
 from cfgx.schemas import releases
 
 _FILE = re.compile(
@@ -92,12 +92,18 @@ def _is_needed(project: Project, folder: str, source: str, contents: Mapping[str
 
 
 def _conflicts(project: Project, path: str, text: str, target: str, release: str) -> Iterator[Finding]:
-    pinned, torch = project.pinned(path, target), project.pinned(path, "torch")
+    pinned = project.pinned(path, target)
     if pinned and _entries(path, text, target) and not releases.at_least(target, pinned, release):
         message = f"the migrated code is written for {target} {release}, and {pinned} is pinned"
         yield Finding("pin", "warning", message, Position(path), f"Pin {target}=={release}.")
-    if target == "colossalai" and torch and not SUITS_CURRENT_COLOSSALAI.holds_in(torch):
-        message = f"{target} {release} does not install beside torch {torch}"
-        yield Finding(
-            "pin", "warning", message, Position(path), "Pin torch 2.5.1, and the packages that go with it."
-        )
+    for package, (oldest, newest) in colossalai.REQUIRES.items() if target == colossalai.NAME else ():
+        if (own := project.pinned(path, package)) and not _numbers(oldest) <= _numbers(own) <= _numbers(
+            newest
+        ):
+            message = f"{target} {release} does not install beside {package} {own}"
+            hint = f"Pin {package} {newest}, or install {target} afterwards with --no-deps."
+            yield Finding("pin", "warning", message, Position(path), hint)
+
+
+def _numbers(release: str) -> list[int]:
+    return [*map(int, release.split(".")), 0][:3]
