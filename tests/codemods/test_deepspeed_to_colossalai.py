@@ -158,6 +158,10 @@ def test_the_rest_of_the_package(before, expected):
         ),
         ("deepspeed -H h --num_nodes=1 --num_gpus 2 train.py", "torchrun --nproc_per_node 2 train.py"),
         ('A="--num_gpus 2"; deepspeed $A train.py', 'A="--nproc_per_node 2"; torchrun $A train.py'),
+        (
+            "deepspeed --num_gpus 1 --master_port=$((R + 1)) train.py",
+            "torchrun --nproc_per_node 1 --master_port=$((R + 1)) train.py",
+        ),
         ("# deepspeed train.py\ndeepspeed other.py\ntorchrun train.py", None),
         ("pip install deepspeed && python train.py", None),
     ],
@@ -188,6 +192,10 @@ def test_a_launch_on_several_nodes_is_a_manual_step():
         (script(passed="optimizer=Adafactor(p), ", **ZERO_2), "optimizer"),
         (script(before="layer = deepspeed.moe.layer.MoE(8)"), "needs-deepspeed"),
         (script("engine(x)", "from transformers import Trainer"), "loop-not-found"),
+        (
+            script(before="from transformers import TrainingArguments", source="args.deepspeed"),
+            "needs-deepspeed",
+        ),
         (script(optimizer={"type": "Lamb"}), "config"),
         (script(gradient_clipping="auto"), "config"),
         (script(tensor_parallel={"autotp_size": 2}), "config"),

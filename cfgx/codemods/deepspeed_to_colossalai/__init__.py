@@ -18,6 +18,7 @@ from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
 from cfgx.codemods.deepspeed_to_colossalai.plain import PlainForm, plain_settings
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.module import Module, imported_name
+from cfgx.codemods.engine.nodes import last_name
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.shared.deepspeed_configs import INITIALIZE
 
@@ -80,6 +81,7 @@ def _migrate_job(change: CodeChange, calls: list[ast.Call], modules: list[Module
         initializing.rewrite(engines, paths)
         attributes.check(engines, paths)
     _protect_trainer_jobs(change, paths)
+    _refuse_training_arguments(engines, paths)
     library.rewrite(change, modules, paths, keeps_initialize=not settings)
     launchers.rewrite(engines, paths)
 
@@ -94,3 +96,17 @@ def _protect_trainer_jobs(change: CodeChange, paths: list[str]) -> None:
                 message = "a job on a trainer library shares this file, and needs DeepSpeed to gather weights"
                 hint = "Give that job its own copy of it, and run again."
                 change.block(module.tree.body[0], "shared-code", message, hint)
+
+
+def _refuse_training_arguments(engines: list[EngineCall], paths: list[str]) -> None:
+    """Given a config, Transformers' `TrainingArguments` starts DeepSpeed, also where no Trainer is built."""
+    for engine in engines:
+        given = engine.given.get("config")
+        is_theirs = given and last_name(given) == "deepspeed"
+        is_theirs = is_theirs or any(
+            each.start and each.start.launch.argument("--deepspeed") for each in engine.configs
+        )
+        if is_theirs and engine.change.project.mentioning("transformers", "TrainingArguments", among=paths):
+            message = "TrainingArguments is given the config as --deepspeed, and would start DeepSpeed itself"
+            hint = "Pass the config under another flag, and run again."
+            engine.change.block(engine.call, "needs-deepspeed", message, hint)

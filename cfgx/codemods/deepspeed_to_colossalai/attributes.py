@@ -25,7 +25,7 @@ from cfgx.codemods.engine.nodes import (
 from cfgx.syntax.python_parser import parse_python
 
 _OF_A_PIPELINE = ("train_batch", "eval_batch", "is_first_stage", "is_last_stage")
-_ONLY_REPORTING = ("tput_timer", "monitor", "timers")
+_ONLY_REPORTING = ("tput_timer", "timers")
 _HOLDER = re.compile(r"engine|model|net$|actor|critic|policy", re.IGNORECASE)
 """What an engine is usually called, for the uses that cannot be followed from `initialize`."""
 _WHOLE_WEIGHT = {"ds_numel": "numel()", "ds_shape": "shape"}
@@ -88,9 +88,7 @@ def _is_asked_of_engine(
     """A name that the project defines may be the model's own, which the engine passes on."""
     if _is_probed(member) or not (member.value in followed or _HOLDER.search(last_name(member.value))):
         return False
-    if member.value not in followed and (
-        "_" not in member.attr.strip("_") or change.project.flow.name(member)
-    ):
+    if member.value not in followed and ("_" not in member.attr or change.project.flow.name(member)):
         return False
     if _is_for_other_backend(change, member):
         return False

@@ -12,7 +12,7 @@ from cfgx.codemods.engine.launches import Start, starts_in, starts_of
 from cfgx.codemods.engine.nodes import Function, arguments, constant, module_of
 
 _GAP = r"(?:[ \t]|\\\r?\n)+"
-_WORD = r"""(?:\$\([^()\n]*\)|[^\s\\;&|<>"']|"[^"\s]*"|'[^'\s]*')+"""
+_WORD = r"""(?:\$\(\([^\n]*?\)\)|\$\([^()\n]*\)|`[^`\n]*`|[^\s\\;&|<>"']|"[^"\s]*"|'[^'\s]*')+"""
 _LAUNCHER = re.compile(rf"""(?<![^\s"'(;&|])deepspeed(?={_GAP})""")
 _NEXT = re.compile(rf"({_GAP})({_WORD})")
 _SWITCHES = {

@@ -55,6 +55,7 @@ class BoosterEngine(torch.nn.Module):
     """A model with its optimizer and schedule. Call `backward` and `step` for every micro-batch."""
 
     gemini = False
+    monitor = SimpleNamespace(enabled=False, write_events=lambda events: None)
     instances: ClassVar = weakref.WeakSet()
     running = None  # the engine whose backward() is under way
 
