@@ -139,6 +139,7 @@ def chained_cosine_overshoots(release: str | None, torch_release: str | None) ->
         return torch.CHAINED_COSINE_OVERSHOOTS.holds_in(torch_release)
     return ASSUMED_ON_LATEST_TORCH.holds_in(release)
 
+
 REQUIRES = {
     "torch": ("2.2.0", "2.5.1"),
     "transformers": ("4.51.3", "4.51.3"),
