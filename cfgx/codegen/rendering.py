@@ -8,8 +8,9 @@ from cfgx.codegen.template import Definition, Template, TemplateOptions, first_l
 
 _INDENT = "    "
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Lambda)
-_SPANS = (ast.stmt, ast.Call)
-"""The nodes that are large enough for a look at their text to spare a walk."""
+_SPANS = (ast.stmt, ast.expr)
+"""The nodes whose text shows whether they need a walk."""
+_WITHOUT_CODE = frozenset({"ctx", "op", "ops", "attr", "id", "arg", "name"})
 _RANKS = {ast.Add: 1, ast.Sub: 1, ast.Mult: 2, ast.Div: 2, ast.FloorDiv: 2, ast.Mod: 2, ast.Pow: 3}
 
 
@@ -186,9 +187,9 @@ class Renderer:
             return
         for field in parent._fields:
             value = getattr(parent, field)
-            children = value if isinstance(value, list) else [value]
-            if not children or field == "ctx":
+            if not value or field in _WITHOUT_CODE:
                 continue
+            children = value if isinstance(value, list) else [value]
             if isinstance(children[0], ast.stmt) and any(
                 is_choice(each) or is_comments(each) for each in children
             ):

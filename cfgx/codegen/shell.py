@@ -73,7 +73,7 @@ class FlagArrays:
         return [f'"${{{group}_ARGS[@]}}"' for group, lines in self.groups.items() if lines]
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class ShellScript:
     """A script in its parts, which can be changed until it is rendered. Each part is lines of shell text."""
 

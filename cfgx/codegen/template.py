@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from itertools import accumulate, takewhile
 from pathlib import Path
 
+from cfgx.base.patterns import lazy_pattern
 from cfgx.codegen.imports import Import, imports_of
 from cfgx.syntax.python_parser import children_of, parse_python
 
@@ -19,6 +20,7 @@ _Conditions = tuple[tuple[ast.expr, bool], ...]
 _PRAGMAS = ("  # type: ", "  # noqa", "  # fmt: ")
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
 _BINDERS = (ast.Name, ast.arg, ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+_FUNCTION = lazy_pattern(r"(?m)^(def \w+).*(?:\n(?:[ )#].*|$))*")
 
 
 class UndecidedOption(Exception):
@@ -58,7 +60,7 @@ class Template:
         self.lines = [_without_pragma(line) if "#" in line else line for line in lines]
         self.text = "\n".join(self.lines)
         self.line_starts = [0, *accumulate(len(line) + 1 for line in self.lines)]
-        outline = parse_python("\n".join(_outlined(self.lines)), str(path))
+        outline = parse_python(_outlined(self.text), str(path))
         self.docstring = ast.get_docstring(outline, clean=False) or ""
         self.choices: dict[str, tuple[bool | str, ...]] = {}
         """The values that each option may take."""
@@ -189,15 +191,9 @@ def first_line(statement: ast.stmt) -> int:
     return statement.lineno
 
 
-def _outlined(lines: list[str]) -> Iterator[str]:
-    """The lines, with each top-level function cut down to its name."""
-    in_function = False
-    for line in lines:
-        if _continues(line):
-            yield "" if in_function else line
-        else:
-            in_function = line.startswith("def ")
-            yield f"{line.partition('(')[0]}(): pass" if in_function else line
+def _outlined(text: str) -> str:
+    """The text, with each top-level function cut down to its name and empty lines."""
+    return _FUNCTION.sub(lambda found: f"{found[1]}(): pass" + "\n" * found[0].count("\n"), text)
 
 
 def _continues(line: str) -> bool:

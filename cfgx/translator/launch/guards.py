@@ -239,7 +239,8 @@ class Guards:
 
     def _names(self, tree: object) -> set[str]:
         numbers = self.source.tracer.numbers
-        return names_read(tree) | {numbers[id(item)] for item in walk(tree) if id(item) in numbers}
+        items = walk(tree) if numbers else ()
+        return names_read(tree) | {numbers[id(item)] for item in items if id(item) in numbers}
 
     def _reach(self, names: set[str], skipped: Collection[str] = ()) -> set[str]:
         """`names`, and all that their values depend on."""

@@ -29,7 +29,7 @@ class _Chunk(NamedTuple):
     is_split: bool = False
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Spelt:
     """Shell words, and what they rest on."""
 

@@ -13,7 +13,7 @@ from cfgx.translator.launch.effects import Kind
 _INDENT = "    "
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Step:
     """One assignment or command, or the head of a `for` or a `case`."""
 

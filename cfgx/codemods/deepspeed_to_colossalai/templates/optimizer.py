@@ -1,7 +1,7 @@
 """The Booster, its plugin and the optimizer that it wraps."""
 
 import re
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
 import torch
 import torch.distributed as dist
@@ -22,6 +22,22 @@ def build_plugin(kind, params):
 
 def trained_weights(optimizer):
     return [weight for group in optimizer.param_groups for weight in group["params"] if weight.requires_grad]
+
+
+@contextmanager
+def script_hooks_off(weights):
+    """The script's hooks on these weights are for its own backward passes."""
+    tables = [hooks for each in weights for hooks in (each._backward_hooks, each._post_accumulate_grad_hooks)]
+    saved = [(hooks, dict(hooks)) for hooks in tables if hooks]
+    for hooks, before in saved:
+        for key, hook in before.items():
+            if not (getattr(getattr(hook, "func", hook), "__module__", None) or "").startswith("colossalai"):
+                hooks[key] = lambda _: None
+    try:
+        yield
+    finally:
+        for hooks, before in saved:
+            hooks.update(before)
 
 
 class Weights(torch.nn.Module):
@@ -102,7 +118,8 @@ class BoostedOptimizer(torch.optim.Optimizer):
             reduced = self.wrapper.get_working_grad_by_param_id
             weights = [each for each in weights if each.grad is None and reduced(id(each)) is None]
         frozen = [weight.requires_grad_() for weight in weights if not weight.requires_grad]
-        self.booster.backward(self.boosted(lambda: weights), self.wrapper)
+        with script_hooks_off(weights):
+            self.booster.backward(self.boosted(lambda: weights), self.wrapper)
         for weight in frozen:
             weight.requires_grad_(False)
         self.is_reduced = True

@@ -24,6 +24,9 @@ class Net(nn.Module):
 
 def build(args):
     net = Net("batch-norm" in args.habits)
+    if "hooks" in args.habits:
+        net.picture.weight.register_hook(lambda gradient: seen.append(gradient.sum().item()))
+        net.head.weight.register_post_accumulate_grad_hook(lambda _: seen.append(1))
     config = {
         "train_micro_batch_size_per_gpu": 4,
         "gradient_accumulation_steps": 2,
