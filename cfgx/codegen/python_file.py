@@ -125,8 +125,9 @@ def _globals_read(scope: SymbolTable) -> Iterator[str]:
     if isinstance(scope, Function):
         yield from scope.get_globals()
     else:
+        # Until a class body has bound a name, it reads the global one: `load = staticmethod(load)`.
         yield from (
-            each.get_name() for each in scope.get_symbols() if each.is_global() and each.is_referenced()
+            each.get_name() for each in scope.get_symbols() if each.is_referenced() and not each.is_free()
         )
     for inner in scope.get_children():
         yield from _globals_read(inner)

@@ -123,12 +123,30 @@ ADAMS = "from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam\n"
         (f"{ADAMS}cls = DeepSpeedCPUAdam if a else FusedAdam\ny = cls(p)", "cls = HybridAdam\n"),
         (f"{ADAMS}y = FusedAdam(p, **options)", "from booster_setup import FusedAdam, initialize"),
         ("def go(local_rank=-1): ...\nimport fire\nfire.Fire(go)", "pass_local_rank()\nfire.Fire(go)"),
+        ("a.add_argument('--local-rank', type=int)", 'default=int(os.environ.get("LOCAL_RANK", "-1"))'),
         ("engine.save_checkpoint(a)\nopen('mp_rank_00_model_states.pt')", "deepspeed_files=True"),
     ],
 )
 def test_the_rest_of_the_package(before, expected):
     after = migrated(WAY, {"train.py": script(before=before), "run.sh": "deepspeed train.py\n"})["train.py"]
     assert expected in after and "import deepspeed" not in after and "from deepspeed" not in after
+
+
+@pytest.mark.parametrize(
+    ("before", "comments"),
+    [
+        (
+            "try:\n    import deepspeed  # noqa: F401, E402\nexcept OSError:  # pragma: no cover\n    pass",
+            [],
+        ),
+        ("if a:  # pragma: no cover\n    import deepspeed.ops  # type: ignore[import]  # NOQA", []),
+        ("import deepspeed.ops  # noqa: F401 - builds the kernels", ["# builds the kernels"]),
+        ("import deepspeed.ops  # slow  # pylint: disable=unused-import", ["# slow"]),
+    ],
+)
+def test_a_pragma_goes_with_its_line_and_words_stay(before, comments):
+    after = migrated(WAY, script(before=before))["train.py"]
+    assert [line.strip() for line in after.splitlines() if "#" in line] == comments
 
 
 @pytest.mark.parametrize(

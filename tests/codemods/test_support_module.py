@@ -6,10 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from cfgx import codemods
 from cfgx.base import writing
+from cfgx.codegen.imports import imports_of
+from cfgx.codegen.template import load
 from cfgx.codemods.engine.applying import apply
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.project import Project
+from cfgx.codemods.engine.support import module_text
 from cfgx.job.scanning import scan
 from tests.codemods.helpers import lay_out
 
@@ -30,6 +34,11 @@ def first():
 def second():
     return json.dumps(root(9))
 '''
+REAL_TEMPLATES = [
+    path
+    for name in ("booster_setup.py", "deepspeed_support.py")
+    for path in sorted(Path(codemods.__file__).parent.glob(f"*/templates/{name}"))
+]
 USE = "print(old.first())\n"
 SCRIPT = 'import old\n\nif __name__ == "__main__":\n    print(old.first())\n'
 
@@ -59,8 +68,8 @@ def printed(folder, command):
     return subprocess.check_output([sys.executable, "-BS", *command.split()], cwd=folder, text=True).split()
 
 
-def ruff_findings(folder):
-    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", "E4,F,I", "-q"]
+def ruff_findings(folder, rules="E4,F,I"):
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", rules, "-q"]
     return subprocess.run(command, cwd=folder, text=True, capture_output=True).stdout
 
 
@@ -152,3 +161,17 @@ def test_another_file_of_that_name_stays(tmp_path, template):
     lay_out(tmp_path, {"train.py": SCRIPT, "toy.py": "first = None\n"})
     assert migrate(tmp_path, template) == ["toy.py", "toy_2.py"]
     assert printed(tmp_path, "train.py") == ["2.0"]
+
+
+@pytest.mark.parametrize("template", REAL_TEMPLATES, ids=lambda path: path.parts[-3])
+def test_each_name_of_a_real_module_brings_all_that_it_reads(tmp_path, template):
+    offered = load(template)
+    own = [
+        each.bound
+        for statement in offered.tree.body
+        for each in imports_of(statement)
+        if each.module[0] == "."
+    ]
+    for name in (*offered.definitions, *own):
+        (tmp_path / f"{name}.py").write_text(module_text(template, [name]))
+    assert own and ruff_findings(tmp_path, "F821") == ""

@@ -38,6 +38,7 @@ _TORCHRUN = (
     "local-addr logs-specs numa-binding signals-to-handle shutdown-timeout virtual-local-rank help"
 )
 _OTHER_PARSERS = ("fire", "click", "typer", "tyro", "absl", "ArgumentParser", "simple_parsing", "sys.argv")
+_LOCAL_RANK_FLAGS = ("--local_rank", "--local-rank")
 _HINT = "Start it with torchrun on each node. Until then it runs, if DeepSpeed stays installed."
 
 
@@ -61,9 +62,9 @@ def rewrite(engines: list[EngineCall], paths: list[str]) -> None:
 def _local_rank(change: CodeChange, scripts: list[str], paths: list[str]) -> None:
     """The deepspeed launcher passes --local_rank, and torchrun sets only LOCAL_RANK."""
     project, declared = change.project, False
-    for module in project.mentioning("--local_rank", among=paths):
+    for module in project.mentioning(_LOCAL_RANK_FLAGS, among=paths):
         for call in module.calls.get("add_argument", ()):
-            if "--local_rank" in map(constant, call.args):
+            if any(constant(each) in _LOCAL_RANK_FLAGS for each in call.args):
                 declared, default = True, arguments(call).get("default")
                 if not (default and "LOCAL_RANK" in ast.unparse(default)):
                     fallback = _as_text(default)

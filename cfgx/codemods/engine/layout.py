@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,12 @@ from cfgx.codemods.engine.edits import WIDTH
 _TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 _SPACED = cst.Comma(whitespace_after=cst.SimpleWhitespace(" "))
 _BRACKETED = (cst.Call, cst.List, cst.Dict, cst.ListComp, cst.DictComp, cst.Tuple, cst.GeneratorExp)
+_LINE_PRAGMA = re.compile(
+    r"#\s*(?:noqa\b(?::\s*[A-Z]+\d+(?:[,\s]+[A-Z]+\d+)*)?|pragma:?\s*no\s*(?:cover|branch)"
+    r"|(?:type|pyright|ty):\s*ignore\b(?:\[[^]]*\])?|pylint:\s*disable=[\w-]+(?:,\s*[\w-]+)*"
+    r"|(?:isort|fmt):\s*skip\b)",
+    re.IGNORECASE,
+)
 
 
 def loose_code(tree: cst.Module, node: cst.BaseExpression) -> str:
@@ -102,7 +109,18 @@ def keep_comments(old: Any, new: list[Any], *, kept_inside: bool = False) -> lis
     ):
         new = [new[0].with_changes(trailing_whitespace=ending)]
         lost = [comment for comment in lost if comment != ending.comment.value]
-    return [*(cst.EmptyLine(comment=cst.Comment(comment)) for comment in lost), *new]
+    at_ends = {comment for end in m.findall(old, m.TrailingWhitespace()) for comment in comments_in(end)}
+    alone = (_without_pragmas(comment) if comment in at_ends else comment for comment in lost)
+    return [*(cst.EmptyLine(comment=cst.Comment(comment)) for comment in alone if comment), *new]
+
+
+def _without_pragmas(comment: str) -> str:
+    """A pragma goes with its line: alone, it would mean nothing or cover more. Words beside it stay."""
+    rest, found = _LINE_PRAGMA.subn("", comment)
+    if not found:
+        return comment
+    words = rest.lstrip("#-:,; \t").rstrip()
+    return words and f"# {words}"
 
 
 def keyword(arg: cst.Arg, name: str) -> cst.Arg:
