@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from cfgx.schemas.section import Section, key_field
+from cfgx.schemas.section import Count, Section, key_field
 
 LossKind = Literal["next-token", "masked-lm", "preference", "reward", "reinforcement", "other"]
 
@@ -19,4 +19,12 @@ class Objective(Section):
     )
     trained: Literal["all", "adapters", "some"] | None = key_field(
         "Which weights are updated: `all`, only `adapters` such as LoRA's, or `some` with the rest frozen."
+    )
+    lora_rank: Count | None = key_field("The inner width of each pair of LoRA matrices.")
+    lora_targets: tuple[str, ...] | None = key_field(
+        "The names of the modules that get LoRA matrices, sorted. `all-linear` stands for every linear layer "
+        "but the output layer."
+    )
+    base_bits: Count | None = key_field(
+        "To how many bits the frozen weights under the adapters are quantized.", unit="bits"
     )

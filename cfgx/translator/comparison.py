@@ -45,6 +45,8 @@ def compare(left: Reading, right: Reading) -> list[Difference]:
             found.append(Difference(key, a, b, weight(key), certain=False))
         elif a is not None and b is not None and not _same(a, b):
             found.append(_weighed(Difference(key, a, b, weight(key)), left, right))
+        elif key == "objective.base_bits" and a != b:
+            found.append(Difference(key, a, b, "training", False, "only one job is seen to quantize"))
         elif key.startswith("objective.") and a != b and (a in _UNUSUAL or b in _UNUSUAL):
             found.append(Difference(key, a, b, "training", False, "the other job leaves it to its code"))
     return [

@@ -275,6 +275,10 @@ def outcome_of_objective(output: Output, key: PlanKey) -> Outcome:
     setting = next((each for each in output.reading.settings if key in each.keys), None)
     if setting is not None and keeps_own_code(output, setting):
         return Outcome("exact", OWN_MODEL, "a required input of the output")
+    if key == "objective.base_bits":
+        return Outcome("changed", None, f"the source quantizes the model, and the {target} job does not")
+    if key in ("objective.lora_rank", "objective.lora_targets"):
+        return Outcome("changed", None, f"the {target} job has no LoRA, and trains all weights")
     if key == TRAINED:
         what = {"adapters": "trains only adapters", "some": "freezes some weights"}
         said = what.get(value, "may train only some weights")

@@ -16,6 +16,7 @@ from cfgx.translator.driver_input import DriverInput
 
 if TYPE_CHECKING:
     from cfgx.job.job import Job
+    from cfgx.translator.front_end import FrontEnd
     from cfgx.translator.strays import StraySetting
 
 # What a setting does where the Plan has no key for it. `own` is part of the user's own model or loss code.
@@ -89,6 +90,8 @@ class DialectJob:
 
     driver_input: DriverInput = field(default_factory=DriverInput)
     """The job's own settings, untranslated. A subclass narrows this to its smoke driver's TypedDict."""
+    front_end: FrontEnd | None = None
+    """The program that takes the job's arguments, where it is one such as LLaMA-Factory."""
 
     @property
     def embedded(self) -> Mapping[str, str | None]:

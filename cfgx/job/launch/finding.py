@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from cfgx.base.values import Unknown, first_unknown
+from cfgx.job.launch.front_ends import COMMANDS
 from cfgx.job.launch.launchers import (
     MODULES,
     PROGRAMS,
@@ -86,6 +87,8 @@ def find_call(words: list[Word]) -> LauncherCall | None:
             return None
         if name in PROGRAMS:
             return _launcher_call(words, PROGRAMS[name], index, index + 1)
+        if name in COMMANDS and following in COMMANDS[name].subcommands:
+            return LauncherCall(COMMANDS[name].programs[0], index, index + 1, True, {})
         if (name, following) in SUBCOMMANDS:
             return _launcher_call(words, name, index, index + 2)
         if PYTHON.fullmatch(name) or (_is_hole(words[index]) and following in ("-m", "-u")):

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Sequence
 
 from cfgx.base.patterns import lazy_pattern
+from cfgx.job.launch.front_ends import COMMANDS
 from cfgx.syntax.shell import Word
 
 PYTHON = lazy_pattern(r"(?:python|pypy)[\d.]*")
@@ -26,7 +27,7 @@ PROGRAMS = {
     "fleetrun": "paddle",
 }
 SUBCOMMANDS = {("accelerate", "launch"), ("colossalai", "run"), ("paddleformers-cli", "train")}
-LAUNCHER_PROGRAMS = frozenset(PROGRAMS) | {name for name, _ in SUBCOMMANDS}
+LAUNCHER_PROGRAMS = frozenset(PROGRAMS) | {name for name, _ in SUBCOMMANDS} | set(COMMANDS)
 
 SWITCHES = frozenset(
     [

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cfgx.base.values import Position, Unknown, first_unknown
+from cfgx.job.launch.front_ends import COMMANDS
 from cfgx.job.launch.launchers import TORCH, program, read_options
 from cfgx.syntax.shell import Command, Directive, ShellRun, Word, find_written, slurm
 from cfgx.syntax.shell.wrappers import MPI
@@ -41,6 +42,8 @@ class Ranks:
         self.hidden = hidden
 
     def count(self, launcher: str) -> Counts:
+        if launcher in COMMANDS:
+            return COMMANDS[launcher].count(self)
         if launcher in TORCH:
             return self.torch()
         if launcher in ("deepspeed", "colossalai"):

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 SCHEMA = "huggingface"
 SURE = 92
 """Above DeepSpeed, whose launcher and config a Trainer job uses too."""
+OF_A_FRONT_END = 96
+"""Above Megatron, some of whose names a front end may have borrowed."""
 
 # Scripts with a loop of their own have borrowed these names.
 _BORROWED = lazy_pattern(
@@ -44,15 +46,20 @@ def detect(job: Job) -> int:
     text = job.source.text
     if job.kind == "python":
         return SURE if _builds_arguments(text) else 0
+    if job.kind in ("yaml", "json", "flags") and _is_a_front_ends(job):
+        return OF_A_FRONT_END
     if job.kind in ("yaml", "json"):
         return SURE if is_accelerate_config(text) else score_document(text)
     if job.kind == "flags":
         return _score(re.findall(r"(?<![\w-])--([\w-]+)", text))
-    if not job.launches and not re.search(r"llamafactory|\blmf\b|\btrl\b", text):
-        return 0
-    from cfgx.translator.huggingface.launches import launches_of
+    return max((launch_score(job, launch) for launch in job.launches), default=0)
 
-    return max((launch_score(job, launch) for launch in launches_of(job)), default=0)
+
+def _is_a_front_ends(job: Job) -> bool:
+    from cfgx.translator.huggingface.launches import front_end_of
+
+    signs = front_end_of(job, None)
+    return signs is not None and signs.dialect == SCHEMA
 
 
 def _builds_arguments(text: str) -> bool:
@@ -75,17 +82,17 @@ def score_document(text: str) -> int:
         return _score(name for name in names if not holds_one or name not in _OF_A_CONFIG)
     names = re.findall(r"(?m)^(\w+):", text)
     # LLaMA-Factory's files for Megatron mix in its names, and are still no file that Megatron reads.
-    return _score(names) and (96 if "model_name_or_path" in names else SURE)
+    return _score(names) and (OF_A_FRONT_END if "model_name_or_path" in names else SURE)
 
 
 def launch_score(job: Job, launch: Launch) -> int:
-    from cfgx.translator.huggingface.launches import argument_file
+    from cfgx.translator.huggingface.launches import argument_file, front_end_of
 
     if "paddle" in launch.launcher or "no_trainer" in launch.script.shown:
         return 0
     by_launcher = 60 if launch.launcher == "accelerate" else 0
-    if launch.launcher in ("llamafactory-cli", "trl"):
-        return SURE
+    if signs := front_end_of(job, launch):
+        return OF_A_FRONT_END if signs.dialect == SCHEMA else 0
     words = [word.prefix for word in launch.arguments]
     score = _score(word[2:].partition("=")[0] for word in words if word.startswith("--"))
     if not score and (found := argument_file(job, launch)) and found[1]:

@@ -16,6 +16,7 @@ from cfgx.translator.assumptions import keys_suggested_by
 from cfgx.translator.data import PLACES
 from cfgx.translator.draft import Draft
 from cfgx.translator.huggingface import SCHEMA
+from cfgx.translator.huggingface.front_end import TrainerFrontEnd
 from cfgx.translator.huggingface.program import TrainerProgram
 from cfgx.translator.huggingface.stated import StatedArgument
 from cfgx.translator.reading import Setting
@@ -62,8 +63,11 @@ class TrainerArguments:
         stated: Iterable[StatedArgument],
         program: TrainerProgram,
         hidden: Unknown | None = None,
+        front_end: TrainerFrontEnd | None = None,
     ) -> None:
-        self.draft, self.program, self.hidden = draft, program, hidden
+        self.draft, self.program, self.hidden, self.front_end = draft, program, hidden, front_end
+        if front_end is not None:
+            front_end.args = self
         self.stated: dict[str, StatedArgument] = {}
         self.foreign: dict[str, StatedArgument] = {}
         """The train script's own."""
@@ -84,16 +88,21 @@ class TrainerArguments:
             value = self._typed(schema(SCHEMA)[name].at(draft.release), each)
             self.settings[name] = draft.state(each.spelling, value, each.position, schema_key=name)
         for each in self.foreign.values():
-            self._account_for(each)
+            if front_end is None:
+                self._account_for(each)
+            else:
+                front_end.state(each.name, each.spelling, each.value, each.position)
 
     def __getitem__(self, name: str) -> Setting:
         if name in self.settings:
             return self.settings[name]
-        key, own = schema(SCHEMA)[name], self.program.defaults.get(name)
+        key, own, front = schema(SCHEMA)[name], self.program.defaults.get(name), self.front_end
         value = key.default_in(self.draft.release) if key.exists_in(self.draft.release) else None
         note = f"transformers {self.draft.release or releases.latest(SCHEMA)}"
         if self.hidden is not None:
             value = self.hidden
+        elif front is not None and (theirs := front.trainer_default(name)) is not NotImplemented:
+            value, note = theirs, f"{front.title}'s default"
         elif own is not None:
             value, note = own.value, "the train script's own default"
         # A DeepSpeed config has a key of this name too.
@@ -107,7 +116,10 @@ class TrainerArguments:
 
     def is_set(self, name: str) -> bool:
         """Whether the job, or its script, gives the argument a value that is not off or empty."""
-        value = self.value(name) if name in self.stated or name in self.program.defaults else None
+        is_given = name in self.stated or name in self.program.defaults
+        if not is_given and self.front_end is not None and self.hidden is None:
+            is_given = self.front_end.trainer_default(name) is not NotImplemented
+        value = self.value(name) if is_given else None
         return isinstance(value, Unknown) or bool(value)
 
     def ignore(self, note: str, *names: str) -> None:
@@ -123,8 +135,14 @@ class TrainerArguments:
         return self.draft.release
 
     def _bind(self, each: StatedArgument) -> None:
-        name = each.name
-        if key_of(name) is None and each.words is not None and not self.program.declares(name):
+        name, front = each.name, self.front_end
+        if front is not None and not each.field:
+            if name in front.shadowed:
+                self.foreign[name] = each
+                return
+            name = front.renames.get(name, name)
+        is_declared = self.program.declares(name) or (front is not None and name in front.defaults)
+        if key_of(name) is None and each.words is not None and not is_declared:
             negated = key_of(name.removeprefix("no_"))
             if negated is not None and negated.default is True:
                 name, each = negated.name, each._replace(value=False, words=None)

@@ -1,64 +1,50 @@
-"""The commands of a script that may start a Trainer, and the files that they name."""
+"""The front end that a launch starts, and the files that it names."""
 
 from __future__ import annotations
 
-import posixpath
+import re
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from cfgx.base.files import Source
-from cfgx.base.values import Unknown
+from cfgx.job.launch.front_ends import (
+    COMMANDS,
+    FrontEndSigns,
+    front_end_called,
+    front_end_owning,
+    front_end_started,
+)
 
 if TYPE_CHECKING:
     from cfgx.job.job import Job
     from cfgx.job.launch import Launch
-    from cfgx.syntax.shell import Command, Word
+    from cfgx.syntax.shell import Word
 
-# Programs that wrap the Trainer and start their own ranks, with their subcommands that train.
-_PROGRAMS = {
-    "llamafactory-cli": ("llamafactory-cli", ("train",)),
-    "lmf": ("llamafactory-cli", ("train",)),
-    "trl": ("trl", ("sft", "dpo", "grpo", "kto", "reward", "rloo")),
-}
 _DOCUMENTS = (".yaml", ".yml", ".json")
 _CONFIG_FLAGS = ("--config", "--config_file", "--config-file")
 
 
-def launches_of(job: Job) -> list[Launch]:
-    wrapped = [launch for command in job.shell.commands if (launch := _wrapped(job, command))]
-    taken = {launch.position for launch in wrapped}
-    return [*wrapped, *(launch for launch in job.launches if launch.position not in taken)]
+def front_end_of(job: Job, launch: Launch | None) -> FrontEndSigns | None:
+    """The front end that takes the job's arguments: by its command, its script, or else its keys."""
+    if launch is None:
+        if job.kind == "python":
+            return front_end_called(job.source.text)
+        return front_end_owning(names_in(job.source.text))
+    script = job.script(launch)
+    found = front_end_started(launch, script.text if script else "")
+    if found is not None or script is not None:
+        return found
+    names = [word.prefix[2:].partition("=")[0] for word in launch.arguments if word.prefix.startswith("--")]
+    if (named := argument_file(job, launch)) and named[1]:
+        names += names_in(named[1].text)
+    return front_end_owning(names)
 
 
-def _wrapped(job: Job, command: Command) -> Launch | None:
-    from cfgx.job.launch import Launch
-    from cfgx.job.launch.ranks import Ranks
-
-    for index, (word, following) in enumerate(pairwise(command.words)):
-        name, subcommands = _PROGRAMS.get(posixpath.basename(word.shown), ("", ()))
-        if following.shown in subcommands:
-            ranks = Ranks(job.shell, command, command.environment, [], {}, None)
-            nodes, each = ranks.variable("NNODES") or ranks.default(1), ranks.variable("NPROC_PER_NODE")
-            each = each or ranks.gpus()
-            counts = (nodes.value, each.value)
-            known = [count for count in counts if isinstance(count, int)]
-            unknown = next((count for count in counts if isinstance(count, Unknown)), None)
-            return Launch(
-                name,
-                following,
-                True,
-                command.words[index + 2 :],
-                {},
-                command.environment,
-                command.folder,
-                command.position,
-                command.condition,
-                *counts,
-                known[0] * known[1] if unknown is None else unknown,
-                each.position,
-                command.written,
-            )
-    return None
+def names_in(text: str) -> list[str]:
+    """The keys of a JSON, the top-level keys of a YAML, or the flags of a list of them."""
+    if text.lstrip().startswith("{"):
+        return re.findall(r'"(\w+)"\s*:', text)
+    return re.findall(r"(?m)^(\w+):", text) or re.findall(r"(?<![\w-])--(\w+)", text)
 
 
 def argument_file(job: Job, launch: Launch) -> tuple[Word, Source | None] | None:
@@ -68,7 +54,7 @@ def argument_file(job: Job, launch: Launch) -> tuple[Word, Source | None] | None
     named += [word for flag, word in pairwise(words) if flag.shown in _CONFIG_FLAGS]
     named += [word.after(len("--config=")) for word in words if word.prefix.startswith("--config=")]
     word = next((word for word in named if word.shown.endswith(_DOCUMENTS)), None)
-    if word is None and named and launch.launcher == "llamafactory-cli":
+    if word is None and named and launch.launcher in COMMANDS:
         word = named[0]
     return None if word is None else (word, file_named(job, launch, word))
 

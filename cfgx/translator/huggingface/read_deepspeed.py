@@ -68,6 +68,8 @@ def load_config(
     args.draft.link("sharding.stage", setting)
     if isinstance(setting.value, Table):
         return setting.value
+    if args.front_end and (preset := args.front_end.preset("deepspeed", setting.value, setting.position)):
+        return preset
     value = setting.value if isinstance(setting.value, Unknown) else str(setting.value)
     word = words[0] if words else Word((value,), setting.position or Position(job.source.path))
     if launch is not None:

@@ -30,8 +30,9 @@ from cfgx.translator.huggingface import (
 )
 from cfgx.translator.huggingface.accelerate import Accelerate
 from cfgx.translator.huggingface.arguments import TrainerArguments, key_of, truth
+from cfgx.translator.huggingface.front_end import TrainerFrontEnd, front_end_named
 from cfgx.translator.huggingface.job import EngineKind, TrainerJob
-from cfgx.translator.huggingface.launches import argument_file, file_named, launches_of
+from cfgx.translator.huggingface.launches import argument_file, file_named, front_end_of
 from cfgx.translator.huggingface.native import DriverArguments, launcher_input, stated_steps
 from cfgx.translator.huggingface.own_arguments import read_loaded_dtype, read_own_arguments
 from cfgx.translator.huggingface.program import RESUME, TrainerProgram
@@ -39,6 +40,7 @@ from cfgx.translator.huggingface.read_reporting import read_reporting
 from cfgx.translator.huggingface.schedules import read_schedule
 from cfgx.translator.pytorch.native import encode
 from cfgx.translator.reading import Setting
+from cfgx.translator.starting_weights import mark_start
 from cfgx.translator.unread import LOOP, SCRIPT, mark_loop_code
 from cfgx.translator.written_trainer import is_written_program, users_part
 
@@ -84,16 +86,22 @@ def read(job: Job, draft: Draft) -> TrainerJob:
         launcher.read_launch(job, launch)
     elif job.kind in ("yaml", "json") and is_accelerate_config(job.source.text):
         launcher.read_table(stated.load_document(job.source))
+    front = _front_end(job, draft, launch)
+    if front is not None:
+        front.read_launcher(launcher)
     program = job.script(launch) if launch else None
     program = program if is_written_program(program) else None
-    args = _arguments(job, draft, launch, launcher)
+    args = _arguments(job, draft, launch, launcher, front)
     _read_world(draft, launch, launcher)
     _find_model(job, launch, args)
     if program is not None and launch is not None:
         from cfgx.translator.huggingface.read_program import read_program
 
         read_program(job, args, program, launch)
-    read_own_arguments(args)
+    if front is None:
+        read_own_arguments(args)
+    else:
+        _read_front_end(front)
     read_training.read_length(args)
     read_reporting(args, launch)
     tables: dict[str, Any] = {}
@@ -111,6 +119,8 @@ def read(job: Job, draft: Draft) -> TrainerJob:
     read_training.read_recompute(args)
     unseen = _read_updates(args, engine, entry) if kind != "unseen" else ["optimizer", "schedule"]
     _read_script_changes(args, engine)
+    if front is not None:
+        front.finish(kind)
     if engine is not None:
         engine.close()
     launcher.close({"deepspeed": "DEEPSPEED", "fsdp": "FSDP", "megatron": "MEGATRON_LM"}.get(kind, ""))
@@ -140,6 +150,7 @@ def read(job: Job, draft: Draft) -> TrainerJob:
             "fsdp_version": fsdp_version,
             "steps": stated_steps(args),
         },
+        front_end=front,
         arguments=args,
         accelerate=launcher,
         engine=kind,
@@ -153,7 +164,7 @@ def read(job: Job, draft: Draft) -> TrainerJob:
 def _launch(job: Job, draft: Draft) -> tuple[Launch | None, entry_code.TrainerEntry | None]:
     if job.kind != "shell":
         return None, None
-    scored = [(launch_score(job, launch), launch) for launch in launches_of(job)]
+    scored = [(launch_score(job, launch), launch) for launch in job.launches]
     if not scored:
         hint = "Give the script that starts the Trainer, or the file of its arguments."
         raise CfgxError("no-launch", "the script starts no Python program", Position(job.source.path), hint)
@@ -169,7 +180,25 @@ def _launch(job: Job, draft: Draft) -> tuple[Launch | None, entry_code.TrainerEn
     return inner, entry_code.TrainerEntry(job, script)
 
 
-def _arguments(job: Job, draft: Draft, launch: Launch | None, launcher: Accelerate) -> TrainerArguments:
+def _front_end(job: Job, draft: Draft, launch: Launch | None) -> TrainerFrontEnd | None:
+    signs = front_end_of(job, launch)
+    if signs is None or signs.dialect != SCHEMA or signs.name == "trl":
+        return None
+    return front_end_named(signs.name)(job, draft, launch)
+
+
+def _read_front_end(front: TrainerFrontEnd) -> None:
+    if model := front.own.get(front.model_argument):
+        front.draft.mark(model, "outside", topic="weights")
+        mark_start(front.draft, model)
+    if front.sequence_argument and front.value(front.sequence_argument) is not None:
+        front.draft.take("model.sequence", front.use(front.sequence_argument))
+    front.read_own()
+
+
+def _arguments(
+    job: Job, draft: Draft, launch: Launch | None, launcher: Accelerate, front: TrainerFrontEnd | None
+) -> TrainerArguments:
     script = users_part(job.script(launch)) if launch else None
     source = job.source if job.kind == "python" else script
     program = TrainerProgram(source, launch.launcher if launch else "")
@@ -192,7 +221,10 @@ def _arguments(job: Job, draft: Draft, launch: Launch | None, launcher: Accelera
         from cfgx.translator.huggingface.changes import read_changes
 
         read_changes(job, launch, program, found, run, is_partial=hidden is not None)
-    args = TrainerArguments(draft, found, program, hidden)
+    if front is not None:
+        found, hidden = front.gather(found, hidden)
+        front.hidden = hidden
+    args = TrainerArguments(draft, found, program, hidden, front)
     for word in args.loose:
         hint = f"Give --set {word.inputs[0]}=VALUE." if word.inputs else "Write those arguments out."
         draft.assume(
@@ -268,7 +300,7 @@ def _read_world(draft: Draft, launch: Launch | None, launcher: Accelerate) -> No
 
 def _find_model(job: Job, launch: Launch | None, args: TrainerArguments) -> None:
     """A local model folder's config.json stands in for `--model`."""
-    for name in ("config_name", "model_name_or_path"):
+    for name in (args.front_end.model_argument,) if args.front_end else ("config_name", "model_name_or_path"):
         each = args.foreign.get(name)
         if job.model is None and each is not None and each.position and isinstance(each.value, str):
             job.model = file_named(job, launch, Word((f"{each.value}/config.json",), each.position))
@@ -283,7 +315,8 @@ def _section(
     if name not in args.stated or args.value(name) is None:
         return {}
     draft, whole, words = args.draft, args[name], args.stated[name].words
-    table = whole.value
+    preset = args.front_end.preset(name, whole.value, whole.position) if args.front_end else None
+    table = preset or whole.value
     if not isinstance(table, Table):
         text = table if isinstance(table, Unknown) else str(table)
         word = words[0] if words else Word((text,), whole.position or Position(job.source.path))

@@ -30,10 +30,12 @@ class StatedArgument(NamedTuple):
     position: Position | None
     words: Sequence[Word] | None = None
     """A flag's own words; None for what is no flag."""
+    field: str = ""
+    """The Trainer's name for it, where a front end has another."""
 
     @property
     def name(self) -> str:
-        return self.spelling.lstrip("-").replace("-", "_")
+        return self.field or self.spelling.lstrip("-").replace("-", "_")
 
 
 def from_flags(words: Sequence[Word]) -> Iterator[StatedArgument]:

@@ -1,0 +1,29 @@
+"""Each front end's arguments, as `scripts/front_ends` extracts them from its real argument classes."""
+
+import json
+import os
+from functools import cache
+from typing import Any, NamedTuple
+
+from cfgx.schemas.releases import DATA
+
+FOLDER = os.path.join(DATA, "front_ends")
+
+
+class FrontEndTable(NamedTuple):
+    release: str
+    """The release that was read."""
+    defaults: dict[str, Any]
+    """Its own arguments, and those of the Trainer to which it gives another default."""
+    choices: dict[str, list[Any]]
+    commands: dict[str, dict[str, Any]]
+    """What a subcommand or a release adds to `defaults`, or changes in them."""
+    presets: dict[str, dict[str, Any]]
+    """The built-in configs that an argument can name: `presets["deepspeed"]["zero3"]`."""
+
+
+@cache
+def front_end_table(name: str) -> FrontEndTable:
+    with open(os.path.join(FOLDER, f"{name}.json"), encoding="utf-8") as file:
+        table = json.load(file)
+    return FrontEndTable(table["release"], *(table.get(part, {}) for part in FrontEndTable._fields[1:]))
