@@ -1,0 +1,1 @@
+"""Generated launch scripts, read by cfgx and run by real bash."""
