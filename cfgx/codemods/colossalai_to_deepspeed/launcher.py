@@ -8,7 +8,7 @@ from functools import lru_cache
 from cfgx.codemods.colossalai_to_deepspeed.job import BoostedProgram
 from cfgx.codemods.engine.launches import Start
 
-_OF_TORCHRUN = frozenset({"nproc_per_node", "master_port", "master_addr", "m"})
+_OF_TORCHRUN = frozenset({"nproc_per_node", "master_port", "master_addr", "module"})
 _OF_DEEPSPEED = frozenset({"nproc_per_node", "master_port", "master_addr", "hostfile", "num_nodes"})
 _COMMAND = re.compile(r"(?m)^[^#\n]*?\b(colossalai[ \t]+run)\b")
 _GAP = r"(?:[ \t]|\\\r?\n)+"

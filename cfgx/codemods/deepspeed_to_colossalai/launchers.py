@@ -138,7 +138,7 @@ def _rewrite_lines(change: CodeChange, shell: str, own: list[Start], declared: s
         for each in starts_in(change.project, shell)
         if each.launch.launcher == "deepspeed" and each not in own
     ]
-    hosted = [start.launch for start in own if {"hostfile", "H"} & set(start.launch.options)]
+    hosted = [start.launch for start in own if "hostfile" in start.launch.options]
     counts = {each.ranks_per_node if each.nodes == 1 else 0 for each in hosted}
     only_host_has = next((each for each in counts if isinstance(each, int) and len(counts) == 1), 0)
     results = []

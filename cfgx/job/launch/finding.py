@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from cfgx.base.values import Unknown, first_unknown
+from cfgx.job.launch.counts import all_unknown
 from cfgx.job.launch.front_ends import COMMANDS
 from cfgx.job.launch.launchers import (
     MODULES,
@@ -14,6 +15,7 @@ from cfgx.job.launch.launchers import (
     program,
     read_options,
 )
+from cfgx.job.launch.options import OptionReader, table_of
 from cfgx.job.launch.ranks import Ranks
 from cfgx.job.launch.results import Launch
 from cfgx.syntax.shell import Command, ShellRun, Word
@@ -33,6 +35,8 @@ class LauncherCall(NamedTuple):
     options: dict[str, Word]
     hidden: Unknown | None = None
     """An unknown word among the launcher's options, which may hold any of them."""
+    reader: OptionReader | None = None
+    """What read the options, for a launcher whose parser is known."""
 
 
 def find_launches(run: ShellRun) -> list[Launch]:
@@ -55,14 +59,20 @@ def _launch(run: ShellRun, command: Command) -> Launch | None:
         launcher = next(
             (name for name in map(program, wrappers[::-1]) if name == "srun" or name in MPI), launcher
         )
+    arguments, reader = words[call.script + 1 :], call.reader
+    if reader and launcher == "colossalai":
+        arguments = reader.take_from(arguments)
     ranks = Ranks(run, command, environment, wrappers, call.options, call.hidden)
-    nodes, per_node, world = ranks.count(launcher)
+    if reader and reader.doubt is not None:
+        nodes, per_node, world = all_unknown(reader.doubt, command.position)
+    else:
+        nodes, per_node, world = ranks.count(launcher)
     script = words[call.script]
     return Launch(
         "mpirun" if launcher in MPI else launcher,
         script,
         call.is_module,
-        words[call.script + 1 :],
+        arguments,
         call.options,
         environment,
         command.folder,
@@ -73,6 +83,7 @@ def _launch(run: ShellRun, command: Command) -> Launch | None:
         world.value,
         world.position,
         command.written,
+        (*(reader.complaints if reader else ()), *ranks.complaints),
     )
 
 
@@ -121,12 +132,16 @@ def _python_call(words: list[Word], start: int, nested: bool = False) -> Launche
 def _launcher_call(
     words: list[Word], launcher: str, start: int, index: int, nested: bool = False
 ) -> LauncherCall | None:
-    options: dict[str, Word] = {}
+    reader = OptionReader(table) if (table := table_of(launcher)) else None
+    options = reader.options if reader else {}
     hidden: list[Unknown] = []
     last_script = max((i for i, word in enumerate(words) if is_script(word)), default=-1)
     while True:
-        found, index = read_options(words, index)
-        options |= found
+        if reader:
+            index = reader.read(words, index)
+        else:
+            found, index = read_options(words, index)
+            options |= found
         if index >= len(words):
             return None
         word = words[index]
@@ -135,7 +150,7 @@ def _launcher_call(
             if inner.launcher != "python":
                 return inner._replace(start=start, hidden=first_unknown((word.condition, inner.hidden)))
             return LauncherCall(
-                launcher, start, inner.script, inner.is_module, options, first_unknown(hidden)
+                launcher, start, inner.script, inner.is_module, options, first_unknown(hidden), reader
             )
         followed_by_hole = (
             index + 1 < len(words) and _is_hole(word) and not words[index + 1].prefix.startswith("-")
@@ -145,9 +160,9 @@ def _launcher_call(
             or (is_module and not _is_hole(word))
             or (index > last_script and not followed_by_hole)
         ):
-            return LauncherCall(launcher, start, index, is_module, options, first_unknown(hidden))
+            return LauncherCall(launcher, start, index, is_module, options, first_unknown(hidden), reader)
         if index > last_script and "ARG" not in word.shown.upper() and "OPT" not in word.shown.upper():
-            return LauncherCall(launcher, start, index, is_module, options, first_unknown(hidden))
+            return LauncherCall(launcher, start, index, is_module, options, first_unknown(hidden), reader)
         hidden.extend(u for u in (word.value, word.condition) if isinstance(u, Unknown))
         index += 1
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from cfgx.job.launch.ranks import Counts, Ranks
+    from cfgx.job.launch.counts import Counts
+    from cfgx.job.launch.ranks import Ranks
     from cfgx.job.launch.results import Launch
 
 
@@ -33,10 +34,10 @@ class FrontEndSigns(NamedTuple):
 
 def variables_or_gpus(ranks: Ranks) -> Counts:
     """NNODES x NPROC_PER_NODE, which are one node and every visible GPU where they are not set."""
-    from cfgx.job.launch.ranks import _product
+    from cfgx.job.launch.counts import product
 
     nodes = ranks.variable("NNODES") or ranks.default(1)
-    return _product(nodes, ranks.variable("NPROC_PER_NODE") or ranks.gpus())
+    return product(nodes, ranks.variable("NPROC_PER_NODE") or ranks.gpus())
 
 
 LLAMAFACTORY = FrontEndSigns(

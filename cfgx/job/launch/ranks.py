@@ -2,24 +2,19 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from cfgx.base.files import Source
 from cfgx.base.values import Position, Unknown, first_unknown
+from cfgx.job.launch import accelerate, hosts
+from cfgx.job.launch.counts import Count, Counts, all_unknown, number, product, quotient
 from cfgx.job.launch.front_ends import COMMANDS
 from cfgx.job.launch.launchers import TORCH, program, read_options
+from cfgx.job.launch.options import table_of
+from cfgx.job.launch.results import Complaint, LaunchRefused
 from cfgx.syntax.shell import Command, Directive, ShellRun, Word, find_written, slurm
 from cfgx.syntax.shell.wrappers import MPI
 
-
-class Count(NamedTuple):
-    """A number of nodes or ranks, and where it is stated."""
-
-    value: int | Unknown
-    position: Position
-
-
-Counts = tuple[Count, Count, Count]
-"""Nodes, ranks on each, and all ranks."""
+_COUNTS = ("nnodes", "nproc_per_node", "num_nodes", "num_gpus", "num_processes", "num_machines")
 
 
 class Ranks:
@@ -40,20 +35,45 @@ class Ranks:
         self.wrappers = wrappers
         self.options = options
         self.hidden = hidden
+        self.complaints: list[Complaint] = []
 
     def count(self, launcher: str) -> Counts:
+        """A launch that its launcher refuses has no count."""
+        try:
+            self._check_numbers(launcher)
+            return self._count(launcher)
+        except LaunchRefused as refusal:
+            complaint = refusal.complaint
+            self.complaints.append(complaint)
+            return all_unknown(Unknown(complaint.message, complaint.position), self.command.position)
+
+    def warn(self, message: str, position: Position, hint: str) -> None:
+        self.complaints.append(Complaint(message, position, hint, is_certain=False))
+
+    def _check_numbers(self, launcher: str) -> None:
+        """People give a list of GPUs where a count belongs. Other text may be a template's placeholder."""
+        for name in self.options.keys() & _COUNTS if table_of(launcher) else ():
+            word = self.options[name]
+            is_named = word.shown in ("auto", "gpu", "all") and launcher not in TORCH
+            if word.condition is None and (is_named or re.fullmatch(r"\d+(?:[,.]\d*)+", word.shown)):
+                message = f"--{name} takes a whole number, not {word.shown}"
+                raise LaunchRefused(message, word.position, "Give the count, such as 2 for the GPUs 0,1.")
+
+    def _count(self, launcher: str) -> Counts:
         if launcher in COMMANDS:
             return COMMANDS[launcher].count(self)
         if launcher in TORCH:
             return self.torch()
-        if launcher in ("deepspeed", "colossalai"):
-            return self.by_hosts(launcher)
+        if launcher == "deepspeed":
+            return hosts.deepspeed(self)
+        if launcher == "colossalai":
+            return hosts.colossalai(self)
         if launcher == "accelerate":
-            return self.accelerate()
+            return accelerate.count(self)
         if launcher == "paddle":
             return self.paddle()
         if launcher == "paddleformers-cli":
-            return _product(self.variable("NNODES") or self.default(1), self.gpus())
+            return product(self.variable("NNODES") or self.default(1), self.gpus())
         if launcher == "srun":
             return self.srun()
         if launcher in MPI:
@@ -66,7 +86,7 @@ class Ranks:
         each = self.option("nproc_per_node", "num_gpus") or self.unknown(
             f"`{launcher}` is not a known launcher"
         )
-        return _product(nodes, each)
+        return product(nodes, each)
 
     def unknown(self, reason: str) -> Count:
         position = self.command.position
@@ -77,10 +97,10 @@ class Ranks:
         return Count(value if self.hidden is None else self.hidden, self.command.position)
 
     def option(self, *names: str) -> Count | None:
-        return next((_number(self.options[name]) for name in names if name in self.options), None)
+        return next((number(self.options[name]) for name in names if name in self.options), None)
 
     def variable(self, name: str) -> Count | None:
-        return _number(self.environment[name]) if name in self.environment else None
+        return number(self.environment[name]) if name in self.environment else None
 
     def gpus(self) -> Count:
         """The GPUs of one node."""
@@ -94,20 +114,17 @@ class Ranks:
         )
 
     def torch(self) -> Counts:
-        nodes = self.option("nnodes", "nnode") or self.variable("PET_NNODES") or self.default(1)
-        # torchrun takes any unambiguous start of an option's name.
-        name = next((name for name in self.options if name.startswith("npro")), None)
-        if name and self.options[name].shown in ("gpu", "auto"):
-            return _product(nodes, self.gpus())
-        return _product(
-            nodes, self.option(name or "") or self.variable("PET_NPROC_PER_NODE") or self.default(1)
-        )
+        nodes = self.option("nnodes") or self.variable("PET_NNODES") or self.default(1)
+        each = self.options.get("nproc_per_node") or self.environment.get("PET_NPROC_PER_NODE")
+        if each and each.shown in ("gpu", "auto") and each.condition is None:
+            return product(nodes, self.gpus())
+        return product(nodes, number(each) if each else self.default(1))
 
     def paddle(self) -> Counts:
         """`--gpus` lists device ids, so `--gpus 4` is one rank."""
         nodes = self.option("nnodes") or self.listed("ips") or self.variable("PADDLE_NNODES")
         devices = self.listed("devices", "gpus", "xpus", "npus", "mlus", "selected_gpus", "selected_xpus")
-        return _product(nodes or self.default(1), self.option("nproc_per_node") or devices or self.gpus())
+        return product(nodes or self.default(1), self.option("nproc_per_node") or devices or self.gpus())
 
     def listed(self, *names: str) -> Count | None:
         """The length of a list with commas."""
@@ -117,90 +134,14 @@ class Ranks:
                 return Count(len(word.shown.split(",")) if doubt is None else doubt, word.position)
         return None
 
-    def accelerate(self) -> Counts:
-        world, nodes = self.option("num_processes"), self.option("num_machines")
-        config = self.options.get("config_file")
-        if config and (found := self.read(config)):
-            text, position = found
-            stated = {
-                match[1]: Count(
-                    int(match[2]), Position(position.path, text.count("\n", 0, match.start()) + 1)
-                )
-                for match in re.finditer(
-                    r"^(num_processes|num_machines): *([1-9]\d{0,8}) *(?:#|$)", text, re.M
-                )
-            }
-            if self.hidden is None:
-                world, nodes = world or stated.get("num_processes"), nodes or stated.get("num_machines")
-        unstated = self.unknown("accelerate takes the number of processes from its saved configuration")
-        return _quotient(nodes or (self.default(1) if world else unstated), world or unstated)
-
-    def read(self, name: Word) -> tuple[str, Position] | None:
+    def read(self, name: Word) -> Source | None:
+        """The file that an option names. A part of it that is not known shows as `${NAME}`."""
+        if name.condition is not None:
+            return None
         if written := find_written(self.command.written, name, self.command.folder):
-            if written.holes or written.condition is not None:
-                return None
-            return written.source.text, Position(written.source.path)
+            return written.source if written.condition is None else None
         path = self.run.locate(name, self.command.folder) if isinstance(name.value, str) else None
-        source = self.run.files.read(path) if path else None
-        return (source.text, Position(source.path)) if source else None
-
-    def by_hosts(self, launcher: str) -> Counts:
-        """`deepspeed` and `colossalai run`: a host file, narrowed by the other options."""
-        options = self.options
-        nodes, each = self.option("num_nodes"), self.option("num_gpus", "nproc_per_node", "num_accelerators")
-        nodes, each = (None if count and count.value == -1 else count for count in (nodes, each))
-        hostfile = options.get("hostfile") or options.get("H")
-        listed = options.get("host") or options.get("hosts")
-        include, exclude = (options.get(name) or options.get(name[0]) for name in ("include", "exclude"))
-        stated = include or exclude or listed or hostfile
-        position = stated.position if stated else self.command.position
-        filters = [word for word in (include, exclude, listed) if word]
-        doubt = first_unknown(
-            [self.hidden, *(word.value for word in filters), *(word.condition for word in filters)]
-        )
-        if doubt is not None:
-            return _product(nodes or Count(doubt, position), each or Count(doubt, position))
-        hosts: dict[str, int | None] | None = None
-        if listed:
-            hosts = dict.fromkeys(listed.shown.split(","))
-        elif hostfile:
-            hosts = self.hosts(hostfile)
-        elif not (nodes and nodes.value != 1):
-            hosts = {"localhost": None}
-        if include:
-            wanted = _selection(include.shown, launcher)
-            hosts = {host: slots or (hosts or {}).get(host) for host, slots in wanted.items()}
-        if exclude and hosts:
-            for host, slots in _selection(exclude.shown, launcher).items():
-                if slots is None:
-                    hosts.pop(host, None)
-                elif hosts.get(host):
-                    hosts[host] = max((hosts[host] or 0) - slots, 0)
-        missing = self.unknown(
-            f"the host file {hostfile.shown} is not here" if hostfile else "no host file is named"
-        )
-        if not hosts:
-            return _product(nodes or missing, each or missing)
-        counts = list(hosts.values())[: nodes.value if nodes and isinstance(nodes.value, int) else None]
-        nodes = nodes or Count(len(counts), position)
-        if each or None in counts:
-            unlisted = self.unknown("the GPUs of each host are not stated")
-            return _product(
-                nodes, each or (unlisted if hostfile or exclude or len(counts) > 1 else self.gpus())
-            )
-        if len(set(counts)) == 1:
-            return _product(nodes, Count(counts[0] or 0, position))
-        uneven = Count(Unknown("the hosts have different numbers of GPUs", position), position)
-        return (
-            nodes,
-            uneven,
-            Count(sum(filter(None, counts)), position) if isinstance(nodes.value, int) else nodes,
-        )
-
-    def hosts(self, hostfile: Word) -> dict[str, int | None] | None:
-        found = self.read(hostfile)
-        rows = re.finditer(r"^[ \t]*+([^\s#]++)(?:[ \t]++slots=(\d{1,6}))?", found[0] if found else "", re.M)
-        return {row[1]: int(row[2]) if row[2] else None for row in rows} or None
+        return self.run.files.read(path) if path else None
 
     def after(self, wrapper: str) -> list[Word]:
         names = [program(word) for word in self.wrappers]
@@ -256,7 +197,7 @@ class Ranks:
         each = self.option("npernode", "N", "ppn") or self.unknown(
             f"{launcher} is given no count for each node"
         )
-        nodes = _quotient(each, world)[1]
+        nodes = quotient(each, world)[1]
         return nodes, each, world
 
     def python(self) -> Counts:
@@ -266,44 +207,10 @@ class Ranks:
         stated = self.run.variables.get("WORLD_SIZE")
         if stated and stated.value == "1":  # One node or one rank: with no launcher, it comes to the same.
             gpus = Count(1, stated.position)
+        elif stated and "WORLD_SIZE" in self.environment:  # Something else starts the other ranks.
+            gpus = self.unknown("no launcher states the number of ranks")
         if gpus.value == 1 and hidden is None:
-            return _product(Count(1, gpus.position), gpus)
+            return product(Count(1, gpus.position), gpus)
         self.hidden = hidden
         unstated = self.unknown("no launcher states the number of ranks")
         return unstated, unstated, unstated
-
-
-def _number(word: Word) -> Count:
-    value = word.value
-    if word.condition is not None or isinstance(value, Unknown):
-        doubt = first_unknown((value, word.condition))
-        assert doubt is not None
-        return Count(doubt, word.position)
-    if match := re.fullmatch(r"\s*(-1|0*[1-9][0-9]{0,8})(?::\1)?\s*", value):
-        return Count(int(match[1]), word.position)
-    return Count(Unknown(f"`{value}` is not a fixed count", word.position), word.position)
-
-
-def _selection(spelt: str, launcher: str) -> dict[str, int | None]:
-    """`host:0,1@other` for deepspeed, `host,other` for colossalai: how many GPUs of each host."""
-    items = (item.partition(":") for item in spelt.split("@" if launcher == "deepspeed" else ","))
-    return {host: len(slots.split(",")) if slots else None for host, _, slots in items}
-
-
-def _product(nodes: Count, each: Count) -> Counts:
-    position = nodes.position if nodes.value != 1 else each.position
-    if isinstance(nodes.value, int) and isinstance(each.value, int):
-        if min(nodes.value, each.value) < 1:
-            return nodes, each, Count(Unknown("the launcher is given no ranks", position), position)
-        return nodes, each, Count(nodes.value * each.value, position)
-    doubt = first_unknown((nodes.value, each.value))
-    assert doubt is not None
-    return nodes, each, Count(doubt, position)
-
-
-def _quotient(nodes: Count, world: Count) -> Counts:
-    if isinstance(nodes.value, int) and isinstance(world.value, int) and world.value % nodes.value == 0:
-        return nodes, Count(world.value // nodes.value, world.position), world
-    doubt = first_unknown((nodes.value, world.value))
-    uneven = Unknown("the ranks do not divide evenly among the nodes", world.position)
-    return nodes, Count(uneven if doubt is None else doubt, world.position), world

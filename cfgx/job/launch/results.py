@@ -9,6 +9,24 @@ from cfgx.base.values import Position, Unknown
 from cfgx.syntax.shell import Word, WrittenFile, find_written
 
 
+class Complaint(NamedTuple):
+    """Something in a launcher's options that it refuses, or follows otherwise than they read."""
+
+    message: str
+    position: Position
+    hint: str
+    is_certain: bool
+    """Whether the launcher stops at it in every release and on every machine."""
+
+
+class LaunchRefused(Exception):
+    """Ends the counting of a launch's ranks."""
+
+    def __init__(self, message: str, position: Position, hint: str, *, is_certain: bool = True) -> None:
+        super().__init__(message)
+        self.complaint = Complaint(message, position, hint, is_certain)
+
+
 class Launch(NamedTuple):
     """A Python program that a script starts: its launcher, arguments, environment and rank counts."""
 
@@ -32,6 +50,7 @@ class Launch(NamedTuple):
     world_position: Position
     """Where the rank count is stated; the command's own position if nowhere."""
     written: Mapping[str, WrittenFile]
+    complaints: tuple[Complaint, ...] = ()
 
     def argument(self, *flags: str) -> Word | None:
         """The last value that the train script gets for one of these flags. `_` and `-` count as the same."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cfgx.base.values import Position, Table, Unknown
+from cfgx.job.launch.accelerate import DISTRIBUTED_TYPES, ENGINE_OF_SWITCH
 from cfgx.schemas.keys import Key, schema
 from cfgx.translator.draft import Draft
 from cfgx.translator.huggingface import SCHEMA
@@ -18,13 +19,6 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
 
 CONFIG_INPUT = "accelerate_config"
-_SWITCHES = {
-    "use_deepspeed": "DEEPSPEED",
-    "use_fsdp": "FSDP",
-    "use_megatron_lm": "MEGATRON_LM",
-    "multi_gpu": "MULTI_GPU",
-    "cpu": "NO",
-}
 _ENGINE_OF_SECTION = {
     "deepspeed_config": "DEEPSPEED",
     "fsdp_config": "FSDP",
@@ -62,6 +56,8 @@ class Accelerate:
         """How the job writes each option: as a flag, or as the path of a key."""
         self.strays: list[StrayKey] = []
         self.is_used = False
+        self.is_counted = False
+        """Whether the launch's own count of ranks has taken these options into account."""
 
     def read_launch(self, job: Job, launch: Launch) -> None:
         self.is_used = True
@@ -69,13 +65,14 @@ class Accelerate:
         source = job.files.read(job.given.get(CONFIG_INPUT, ""))
         written = launch.written_file(word) if word and not source else None
         job.used.update([CONFIG_INPUT] if source else [])
+        self.is_counted = source is None and launch.launcher == "accelerate"
         source = source or (file_named(job, launch, word) if word else None)
         if source is not None:
             self.read_table(load_document(source, written.holes if written else None))
         elif word is not None:
             reason = f"the Accelerate config {word.shown} is not found"
             self.hidden = Unknown(reason, word.position, (CONFIG_INPUT,))
-        elif not launch.options.keys() & _SWITCHES.keys():
+        elif not launch.options.keys() & ENGINE_OF_SWITCH.keys():
             self.draft.assume(
                 "accelerate launch names no config file, so the machine is taken to have no saved one",
                 launch.position,
@@ -146,14 +143,28 @@ class Accelerate:
 
     def engine(self) -> tuple[Any, list[Setting]]:
         """The distributed type, and the settings that choose it."""
-        chosen = [self.options[name] for name in ("distributed_type", *_SWITCHES) if name in self.options]
-        switch = next((name for name in _SWITCHES if name in self.options), None)
-        kind = _SWITCHES[switch] if switch else self.value("distributed_type", "NO")
+        chosen = [
+            self.options[name] for name in ("distributed_type", *ENGINE_OF_SWITCH) if name in self.options
+        ]
+        switch = next((name for name in ENGINE_OF_SWITCH if name in self.options), None)
+        kind = ENGINE_OF_SWITCH[switch] if switch else self.value("distributed_type", "NO")
         if switch and isinstance(self.options[switch].value, Unknown):
             kind = self.options[switch].value
         if kind is False:  # YAML reads a bare NO as false
             kind = "NO"
+        if self.misspelt_type() is not None:
+            kind = Unknown("distributed_type is not one of Accelerate's", chosen[0].position)
         return (kind if isinstance(kind, Unknown) else str(kind).upper()), chosen
+
+    def misspelt_type(self) -> str | None:
+        """For a `distributed_type` that Accelerate refuses, the nearest name, or "" if none is near."""
+        kind = self.options["distributed_type"].value if "distributed_type" in self.options else None
+        is_local = self.value("compute_environment", "LOCAL_MACHINE") == "LOCAL_MACHINE"
+        if not isinstance(kind, str) or kind in DISTRIBUTED_TYPES or not is_local:
+            return None
+        from difflib import get_close_matches
+
+        return "".join(get_close_matches(kind.upper(), DISTRIBUTED_TYPES, n=1, cutoff=0.75))
 
     def close(self, engine: str) -> None:
         """Mark the sections of the engines that do not run."""

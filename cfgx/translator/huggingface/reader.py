@@ -276,7 +276,12 @@ def _bare_words(job: Job) -> list[Word]:
 def _read_world(draft: Draft, launch: Launch | None, launcher: Accelerate) -> None:
     counts = [launcher.options.get(name) for name in ("num_processes", "num_machines")]
     if counts[0] is not None and (
-        launch is None or isinstance(launch.world, Unknown) or launch.world == counts[0].value
+        launch is None
+        or launch.world == counts[0].value
+        or (
+            isinstance(launch.world, Unknown)
+            and (isinstance(counts[0].value, Unknown) or not launcher.is_counted)
+        )
     ):
         ranks, nodes = counts[0], counts[1].value if counts[1] else 1
         each = compute(
