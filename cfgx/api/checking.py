@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cfgx.api.reading import STANDARD_INPUT, PathLike, Values, as_text, open_input
+from cfgx.api.reading import PathLike, Values, as_text, stream_name, with_stream
 from cfgx.base import writing
 from cfgx.base.files import Files, to_text
 from cfgx.base.findings import CfgxError, Finding
@@ -22,6 +22,7 @@ from cfgx.checks.repository import (
     holds_no_job,
 )
 from cfgx.checks.settings import Selection, Settings, find_settings
+from cfgx.checks.skipping import Skipped, unread_parts
 from cfgx.checks.suppression import Comments
 from cfgx.memory.hardware import parse_hardware
 from cfgx.translator.dialects import parse_dialect
@@ -40,6 +41,8 @@ class Check:
     """The file that each job was read from."""
     unread: list[str] = field(default_factory=list)
     """Files that were named and could not be checked, and those on which cfgx failed."""
+    skipped: list[Skipped] = field(default_factory=list)
+    """Other files that were not checked, or only in part, each with the reason. They fail nothing."""
     fixable: set[Finding] = field(default_factory=set)
     fixed: list[Finding] = field(default_factory=list)
     rewritten: list[writing.Rewritten] = field(default_factory=list)
@@ -66,6 +69,7 @@ class Check:
             "findings": [{**found.to_json(), "fixable": found in self.fixable} for found in self.findings],
             "jobs": self.jobs,
             "unread": self.unread,
+            "skipped": [each._asdict() for each in self.skipped],
             "fixed": [finding.to_json() for finding in self.fixed],
             "files": self.files,
             "written": self.written,
@@ -74,7 +78,7 @@ class Check:
 
 
 def check(
-    *paths: PathLike,
+    *paths: PathLike | Iterable[PathLike],
     dialect: str | None = None,
     world_size: int | None = None,
     values: Values = None,
@@ -95,7 +99,7 @@ def check(
     The nearest `[tool.cfgx]` table fills in the options that are not given.
 
     Args:
-        *paths: Files and folders, or `-` for standard input. By default the working folder.
+        *paths: Files and folders, or lists of them, or `-` for standard input. By default the working folder.
         dialect: The job's dialect, with a release if you like, as in `deepspeed@0.14.4`. By default it is
             detected.
         world_size: The number of all ranks, in place of the launcher's own count.
@@ -113,7 +117,8 @@ def check(
         keep_going: If cfgx itself fails on a file, list it as `unread` and check the others.
 
     Returns:
-        The `findings`, by file and line, the `jobs` that were read, and the files that stayed `unread`.
+        The `findings`, by file and line, the `jobs` that were read, and the files that stayed `unread`
+        or were `skipped`.
 
     Raises:
         CfgxError: An option or `[tool.cfgx]` is invalid, or a fix cannot be written.
@@ -124,17 +129,23 @@ def check(
         >>> result.ok, [finding.code for finding in result.findings if finding.severity == "error"]
         (False, ['offload-optimizer'])
     """
-    named = list(dict.fromkeys(os.path.normpath(os.fspath(path)) for path in paths)) or ["."]
-    if "-" in named and (fix or diff):
-        raise CfgxError("usage", "standard input cannot be fixed", hint="Name the file.")
-    files = open_input("-")[1] if "-" in named else Files()
-    settings = find_settings(named[0], files)
+    listed = [each for path in paths for each in ([path] if isinstance(path, str | os.PathLike) else path)]
+    named = list(dict.fromkeys(os.path.normpath(os.fspath(path)) for path in listed)) if paths else ["."]
+    if not named:
+        return Check()
+    streams = {name: path for path in named if (name := stream_name(path))}
+    if streams and (fix or diff):
+        raise CfgxError("usage", "standard input or a pipe cannot be fixed", hint="Name the file.")
+    model_path, files = with_stream(Files(), model)
+    for path in streams.values():
+        files = with_stream(files, path)[1]
+    settings = find_settings(stream_name(named[0]) or named[0], files)
     kept = settings.values
     options = CheckOptions(
         dialect or kept.get("from"),
         kept.get("world-size") if world_size is None else world_size,
         as_text({**kept.get("set", {}), **(values or {})}),
-        None if model is None else os.fspath(model),
+        model_path,
         parse_hardware(
             gpu or kept.get("gpu"),
             host_memory or kept.get("host-memory"),
@@ -143,10 +154,14 @@ def check(
         keep_going,
     )
     selection = Selection(settings, select, ignore)
-    entries = list(dict.fromkeys(entry for path in named for entry in _entries(path, settings, exclude)))
+    passed_over: list[Skipped] = []
+    entries = list(
+        dict.fromkeys(entry for path in named for entry in _entries(path, settings, exclude, passed_over))
+    )
     result = check_held(entries, files, options, selection, mend=fix or diff, keep=not diff)
     result.strict = strict or kept.get("strict", False)
-    if "-" in named:
+    result.skipped += passed_over
+    if streams:
         result.fixable.clear()
     if fix and not diff:
         writing.write(result.rewritten)
@@ -187,19 +202,29 @@ def check_held(
     return result
 
 
-def _entries(path: str, settings: Settings, exclude: Sequence[str]) -> Iterator[FileToCheck]:
-    if path == "-":
-        yield FileToCheck(STANDARD_INPUT)
-    elif os.path.isdir(path):
-        from cfgx.job.scanning import scan
+def _entries(
+    path: str, settings: Settings, exclude: Sequence[str], passed_over: list[Skipped]
+) -> Iterator[FileToCheck]:
+    if stream_name(path) or not os.path.isdir(path):
+        yield FileToCheck(stream_name(path) or path)
+        return
+    from cfgx.job.scanning import scan
 
+    def is_candidate(each: str) -> bool:
         excluded = settings.values.get("exclude")
-        for each in scan(path, exclude):
-            is_candidate = each.lower().endswith(SUFFIXES) and not _NO_JOB.search(each)
-            if is_candidate and not (excluded and settings.matches(excluded, each)):
-                yield FileToCheck(each, path)
-    else:
-        yield FileToCheck(path)
+        is_named_so = each.lower().endswith(SUFFIXES) and not _NO_JOB.search(each)
+        return is_named_so and not (excluded and settings.matches(excluded, each))
+
+    links: list[str] = []
+    closed: list[str] = []
+    yield from (FileToCheck(each, path) for each in scan(path, exclude, links, closed) if is_candidate(each))
+    inside = os.path.join(os.path.realpath(path), "")
+    passed_over += [Skipped(folder, "the folder cannot be read") for folder in closed]
+    passed_over += [
+        Skipped(link, "a symbolic link is not followed; name it to check it")
+        for link in links
+        if (is_candidate(link) or os.path.isdir(link)) and not os.path.realpath(link).startswith(inside)
+    ]
 
 
 def _wanted(selection: Selection, comments: Comments) -> Callable[[Finding], bool]:
@@ -218,6 +243,9 @@ def _gather(checked: list[CheckedFile], comments: Comments, selection: Selection
         if each.failure is not None and not (anything and holds_no_job(each)):
             result.unread.append(each.entry.path)
             findings += each.failure.findings
+        elif reason := each.failure.finding.message if each.failure else each.skipped:
+            result.skipped.append(Skipped(each.entry.path, reason))
+        result.skipped += dict.fromkeys(part for reading in each.readings for part in unread_parts(reading))
     result.findings = sorted(dict.fromkeys(findings), key=_place)
     for where in (finding.position for finding in result.findings):
         if where is not None and 0 < where.line <= len(lines := comments.lines(where.path)):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.api.allowing import allowed, judged
 from cfgx.api.devices import parse_device
-from cfgx.api.reading import PathLike, Values, open_input, read_checked
+from cfgx.api.reading import PathLike, Values, open_input, read_checked, with_stream
 from cfgx.api.replacing import earlier_run, keep_filled_in, stale_files
 from cfgx.api.saving import refuse_overwriting, save
 from cfgx.base.findings import Finding
@@ -162,7 +162,9 @@ def convert(
     name = parse_target(target)[0].name
     folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)
     hardware = parse_hardware(gpu, host_memory, parameters)
-    opened, handover = open_input(path), None
+    name, held = open_input(path)
+    model, held = with_stream(held, model)
+    opened, handover = (name, held), None
     source = read_checked(*opened, dialect, world_size, values, model, hardware)
     if checkpoint is not None:
         from cfgx.api.handover import Handover

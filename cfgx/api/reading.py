@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from cfgx.base.files import MAX_FILE_BYTES, Files, decode
-from cfgx.base.findings import Finding
+from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.checks.guessed_ranks import hardened
 from cfgx.checks.running import NO_HARDWARE, run_rules
@@ -99,10 +101,36 @@ def read_opened_pair(
 
 
 def open_input(path: PathLike) -> tuple[str, Files]:
-    if os.fspath(path) != "-":
-        return os.fspath(path), Files()
-    text = decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), STANDARD_INPUT).text
-    return STANDARD_INPUT, Files({STANDARD_INPUT: text})
+    """A stream can be read only once, so its text is held, under a name in the working folder."""
+    spelt = os.fspath(path)
+    name = stream_name(spelt)
+    if name is None:
+        return spelt, Files()
+    try:
+        with nullcontext(sys.stdin.buffer) if name == STANDARD_INPUT else open(spelt, "rb") as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        message = f"cannot read the stream: {error.strerror}"
+        raise CfgxError("unreadable", message, Position(spelt), "Save the text in a file.") from error
+    return name, Files({name: decode(data, name).text})
+
+
+def stream_name(path: PathLike) -> str | None:
+    """What messages call standard input, or the pipe of `<(...)`. None for a file."""
+    spelt = os.fspath(path)
+    descriptor = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", spelt)
+    if spelt in ("-", "/dev/stdin") or (descriptor and descriptor[1] == "0"):
+        return STANDARD_INPUT
+    return f"<fd {descriptor[1]}>" if descriptor else None
+
+
+def with_stream(files: Files, path: PathLike | None) -> tuple[str | None, Files]:
+    """The name of one more input, and the files with its text if it is a stream."""
+    if path is None or stream_name(path) is None:
+        return None if path is None else os.fspath(path), files
+    name, held = open_input(path)
+    source = held.read(name)
+    return name, files.replaced({name: source.text} if source else {})
 
 
 def read_checked(
@@ -117,7 +145,7 @@ def read_checked(
     needs_ranks: bool = True,
 ) -> Reading:
     """The job, with what the rules find in it."""
-    model_path = None if model is None else os.fspath(model)
+    model_path, files = with_stream(files, model)
     reading = read_job(
         path, files, dialect=dialect, world_size=world_size, given=as_text(values), model=model_path
     )

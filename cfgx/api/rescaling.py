@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from cfgx.api.reading import STANDARD_INPUT, PathLike, Values, open_input, read_checked, with_findings
+from cfgx.api.reading import PathLike, Values, open_input, read_checked, stream_name, with_findings
 from cfgx.base import writing
 from cfgx.base.files import to_bytes, to_text
 from cfgx.base.findings import CfgxError, Finding
@@ -122,8 +122,10 @@ def rescale(
         (32, 64, False)
     """
     hardware = parse_hardware(gpu, host_memory, parameters)
-    if write and os.fspath(path) == "-":
-        raise CfgxError("usage", "--write cannot change standard input", hint="Name the file instead.")
+    if write and stream_name(path):
+        raise CfgxError(
+            "usage", "--write cannot change standard input or a pipe", hint="Name the file instead."
+        )
     before = read_checked(*open_input(path), dialect, world_size, values, model)
     outcome = rescale_job(before, to_world_size, hardware)
     resharding = None
@@ -144,7 +146,7 @@ def rescale(
     result.launch = outcome.shape._asdict() | {"values": outcome.given}
     result.rewritten = [
         writing.Rewritten(name, to_bytes(before.job.source.text), to_bytes(text))
-        if name == STANDARD_INPUT
+        if name == stream_name(path)
         else writing.rewritten(name, text)
         for name, text in outcome.texts.items()
     ]

@@ -86,6 +86,11 @@ class Source:
 
     path: str
     text: str
+    lines: tuple[int, ...] = ()
+    """For text that was taken out of the file: the number that each of its lines has there."""
+
+    def position(self, line: int) -> Position:
+        return Position(self.path, self.lines[min(line, len(self.lines)) - 1] if self.lines else line)
 
 
 def decode(data: bytes, path: str, codec: str | None = None) -> Source:

@@ -30,6 +30,9 @@ def guessed_count(reading: Reading) -> str | None:
 
 def softened(finding: Finding, reading: Reading) -> Finding:
     """A warning in place of such an error: `NNODES=${SLURM_NNODES:-1}` is there for the scheduler to set."""
+    if reading.job.form and reading.job.form.logged and finding.severity == "error":
+        # Megatron printed these arguments after it had accepted them.
+        return replace(finding, severity="warning")
     name = guessed_count(reading) if finding.code in _ABOUT_RANKS else None
     if name is None:
         return finding

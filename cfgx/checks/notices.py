@@ -5,6 +5,7 @@ NOTICES = {
     "assumed-path": "A path depends on where the script is started, and cfgx says which one it took.",
     "assumed-unset": "Variables that the caller may set were read with the script's own defaults.",
     "batch-recut": "Two jobs cut one global batch differently, which reweights samples of unequal length.",
+    "incomplete-log": "A pasted log shows only some of the arguments, so the others are unknown.",
     "model-conflict": "The file given with `--model` describes another shape than the job states.",
     "not-checked": "A file looks like a job but could not be read, so no rule ran on it.",
     "python-not-followed": "An imported file could not be read, so the values that it defines are unknown.",

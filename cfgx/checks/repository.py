@@ -15,20 +15,21 @@ from cfgx.checks.running import NO_HARDWARE, Earlier, Found, run_rules
 from cfgx.job.job import LAUNCH_CHOICE, SHELL_SUFFIXES, Job
 from cfgx.memory.hardware import Hardware
 from cfgx.translator.dialects import DIALECTS, Dialect, parse_dialect
-from cfgx.translator.read import read_job
+from cfgx.translator.read import find_refusal, read_job
 from cfgx.translator.reading import Reading
 
 if TYPE_CHECKING:
+    from cfgx.job.launch import Launch
     from cfgx.syntax.shell import ShellRun
 
-SUFFIXES = (*SHELL_SUFFIXES, ".py", ".json", ".hjson", ".yaml", ".yml")
+SUFFIXES = (*SHELL_SUFFIXES, ".py", ".json", ".hjson", ".yaml", ".yml", ".toml")
 MOST_LAUNCHES = 16
 # Below this a file only resembles a job, which is not enough where nobody named it.
 _LIKELY = 45
 # A launch script leads to the code, and the code to its config.
 _ORDER = {"shell": 0, "flags": 0, "python": 1}
 _TRAINING = r"(?i)train|finetune|torchrun|deepspeed|megatron|colossal|accelerate|distributed|srun"
-_NO_JOB = ("no-job-found", "no-launch", "empty-input")
+_NO_JOB = ("no-job-found", "no-launch", "empty-input", "unsupported-job")
 
 
 class FileToCheck(NamedTuple):
@@ -52,6 +53,8 @@ class CheckedFile(NamedTuple):
     readings: list[Reading]
     failure: CfgxError | None = None
     """Why a file that the user named could not be read as a job, or how cfgx failed on any file."""
+    skipped: str = ""
+    """Why a file of a folder was not read, where it may hold a job."""
 
 
 def check_entries(
@@ -106,17 +109,25 @@ def check_entry(
         earlier=earlier,
     )
     found += [Found(finding) for reading in readings for finding in check_resume(reading)]
+    skipped = ""
     if failure is not None and entry.root is not None:
-        if failure.finding.code not in _NO_JOB and _speaks_of_training(entry, files, options):
+        code = failure.finding.code
+        is_broken = code not in _NO_JOB and _speaks_of_training(entry, files, options)
+        skipped = failure.finding.message if is_broken or code == "unsupported-job" else ""
+        if is_broken:
             where, message = failure.finding.position or Position(entry.path), failure.finding.message
             found.append(Found(Finding("not-checked", "warning", message, where, failure.finding.hint)))
         failure = None
-    return CheckedFile(entry, found, readings, failure)
+    return CheckedFile(entry, found, readings, failure, skipped)
 
 
 def _speaks_of_training(entry: FileToCheck, files: Files, options: CheckOptions) -> bool:
     job = _job(entry, files, options)
-    return job is None or job.kind != "shell" or bool(re.search(_TRAINING, job.source.text))
+    return (
+        job is None
+        or (job.kind != "shell" and not job.unreadable)
+        or bool(re.search(_TRAINING, job.source.text))
+    )
 
 
 def _launched_from_beside(entry: FileToCheck, files: Files, options: CheckOptions) -> Iterator[Reading]:
@@ -138,8 +149,17 @@ def _launches(entry: FileToCheck, files: Files, options: CheckOptions) -> Iterat
     job = _job(entry, files, options)
     detected = None
     if entry.root is not None:
-        score, detected = _detect(job, options) if job is not None and _may_launch(job) else (0, None)
+        if job is None and (entry.path.endswith(SHELL_SUFFIXES) or not os.access(entry.path, os.R_OK)):
+            files.read(entry.path)  # raises the reason; other files that are large or binary are data
+        if job is None or not _may_launch(job):
+            return
+        if refusal := find_refusal(job):
+            raise refusal
+        score, detected = _detect(job, options) if not entry.path.endswith(".toml") else (0, None)
         if score < _LIKELY:
+            if options.dialect is None and (launch := next(filter(_is_distributed, job.launches), None)):
+                message = f"cannot tell which framework {launch.script.shown} trains with"
+                raise CfgxError("unsupported-job", message, launch.position)
             return
 
     def read(given: Mapping[str, str], evaluated: ShellRun | None) -> Reading:
@@ -162,6 +182,10 @@ def _launches(entry: FileToCheck, files: Files, options: CheckOptions) -> Iterat
             yield read({**options.given, LAUNCH_CHOICE: str(number)}, first.job.shell)
 
 
+def _is_distributed(launch: Launch) -> bool:
+    return launch.launcher != "python"
+
+
 def _rank(entry: FileToCheck, files: Files, options: CheckOptions) -> tuple[int, int, str]:
     job = _job(entry, files, options)
     kind = job.kind if job else ""
@@ -178,7 +202,7 @@ def _job(entry: FileToCheck, files: Files, options: CheckOptions) -> Job | None:
 
 
 def _may_launch(job: Job) -> bool:
-    return job.kind != "shell" or "--" in job.source.text or ".py" in job.source.text
+    return job.kind != "shell" or any(sign in job.source.text for sign in ("--", ".py", ".yaml", ".yml"))
 
 
 def _detect(job: Job, options: CheckOptions) -> tuple[int, Dialect]:

@@ -58,6 +58,8 @@ def run_rules(
         for each in check_job(reading, hardware)
         if each.finding.code != "several-launches" or len(readings) == 1
     ]
+    if any(reading.job.form for reading in readings):
+        found = [each._replace(fix=()) for each in found]  # The editor knows no manifest and no log.
     paths = {path for reading in readings for path in reading.job.files.opened}
     if entry is not None:
         paths.add(entry)
@@ -126,7 +128,10 @@ def _check_sources(
 
 
 def _is_entry(path: str, readings: Sequence[Reading]) -> bool:
-    return any(os.path.normpath(reading.path) == os.path.normpath(path) for reading in readings)
+    return any(
+        os.path.normpath(reading.path) == os.path.normpath(path) and not reading.job.form
+        for reading in readings
+    )
 
 
 def _check_text(text: Text, known: Mapping[str, str | None], root: str | None) -> Iterator[Found]:

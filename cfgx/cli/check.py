@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cfgx.base.findings import Finding
 
 _LONGEST_LINE = 160
+_MOST_SKIPPED = 5
 
 
 class CheckFormat(StrEnum):
@@ -98,6 +99,11 @@ def _print(screen: Screen, result: "Check", style: CheckFormat, verbose: bool, d
             )
         else:
             _print_in_full(screen, finding, result)
+    shown = result.skipped if verbose else result.skipped[:_MOST_SKIPPED]
+    for path, reason in shown:
+        screen.line(f"Not checked: {path}: {reason}")
+    if len(shown) < len(result.skipped):
+        screen.line(f"Not checked: {len(result.skipped) - len(shown)} more, which --verbose lists")
     screen.line(_summary(result))
 
 
@@ -132,7 +138,13 @@ def _annotation(finding: "Finding") -> str:
 def _summary(result: "Check") -> str:
     severities = Counter(finding.severity for finding in result.findings)
     found = [counted(severities[name], name) for name in ("error", "warning") if severities[name]]
-    parts = [f"Checked {counted(len(result.jobs), 'job')}: {' and '.join(found) or 'nothing found'}."]
+    left = len({*result.unread, *(each.path for each in result.skipped)})
+    clean = "no errors or warnings in what was read" if left else "nothing found"
+    parts = [f"Checked {counted(len(result.jobs), 'job')}: {' and '.join(found) or clean}."]
+    if not result.jobs and not found:
+        parts = ["No job was checked. Name a launch script or a config."]
+    if left:
+        parts.append(f"{counted(left, 'file')} could not be checked in full.")
     if result.fixed:
         verb = "Fixed" if result.written else "--fix would settle"
         parts.append(f"{verb} {len(result.fixed)}, in {', '.join(result.files)}.")

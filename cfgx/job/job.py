@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position, Unknown
+from cfgx.job.forms import Form, find_form
 from cfgx.schemas.plan_keys import WORLD_SIZE_INPUT
 
 if TYPE_CHECKING:
@@ -53,15 +54,23 @@ class Job:
         release: str | None = None,
         evaluated: ShellRun | None = None,
     ) -> None:
-        self.source = source
+        self.form: Form | None = None
+        """Set for a manifest or a log. `source` is then the job that was taken out of it."""
+        self.unreadable: CfgxError | None = None
+        """Why no job could be taken out of a manifest."""
+        try:
+            self.form = find_form(source)
+        except CfgxError as error:
+            self.unreadable = error
+        self.source = self.form.source if self.form else source
         self.files = files
         self.given = given
         self.world_size = world_size
         self.release = release
         self._evaluated = evaluated
-        self.kind = kind_of(source)
+        self.kind = self.form.kind if self.form else kind_of(source)
         self.used: set[str] = set()
-        self.findings: list[Finding] = []
+        self.findings: list[Finding] = list(self.form.findings) if self.form else []
         self.model: Source | None = None
         """The model's config.json: the one that the user gave, or one that the reader finds."""
         self.chosen: Launch | None = None

@@ -17,8 +17,13 @@ Rules = tuple[tuple[str, GitIgnoreSpec], ...]
 """Each .gitignore in force, outermost first, with the absolute folder that it speaks of."""
 
 
-def scan(root: str, exclude: Sequence[str] = (), links: list[str] | None = None) -> Iterator[str]:
-    """The regular files under `root`, in order. No link is followed; each is added to `links`."""
+def scan(
+    root: str, exclude: Sequence[str] = (), links: list[str] | None = None, closed: list[str] | None = None
+) -> Iterator[str]:
+    """The regular files under `root`, in order. No link is followed; each is added to `links`.
+
+    Each folder that cannot be read is added to `closed`.
+    """
     try:
         excluded = GitIgnoreSpec.from_lines([_from_root(pattern, root) for pattern in exclude])
     except ValueError as error:
@@ -33,6 +38,8 @@ def scan(root: str, exclude: Sequence[str] = (), links: list[str] | None = None)
             if folder == root:
                 message = f"cannot read the folder: {error.strerror}"
                 raise CfgxError("unreadable", message, Position(root), "Check its permissions.") from error
+            if closed is not None:
+                closed.append(os.path.normpath(folder))
             continue
         names = {entry.name for entry in entries}
         if folder != root and not names.isdisjoint(("pyvenv.cfg", "conda-meta")):

@@ -30,6 +30,8 @@ MEANINGS = {
     "output-exists": "A file that the command would write is there already. Give `--force` or another `-o`.",
     "several-jobs": "The folder holds more than one job. Name the launch script or config of one.",
     "no-job-found": "Nothing at that path looks like a training job. Name its file, or give `--from`.",
+    "unsupported-job": "The job is one of GPT-NeoX, NeMo, torchtitan or Lightning, which cfgx does not read, "
+    "or its manifest does not state the command.",
     "outside-path": "The job imports a file of the same repository that lies outside PATH. The codemod "
     "reads such a file and never changes it, so give a PATH that holds it.",
     "link-skipped": "`cfgx codemod` follows no symbolic link, and this one leads to code outside PATH.",

@@ -41,6 +41,13 @@ class RescaledJob(NamedTuple):
 
 
 def rescale_job(before: Reading, world: int, hardware: Hardware) -> RescaledJob:
+    if form := before.job.form:
+        raise CfgxError(
+            "cannot-edit",
+            f"cfgx reads a {form.title}, but does not edit one",
+            Position(before.path),
+            "Put the training command in a shell script, rescale that, and request its GPUs yourself.",
+        )
     is_there = before.consistent and world == before.plan.parallel.world
     plans: list[Plan] = []
     if not is_there:

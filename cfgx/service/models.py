@@ -127,6 +127,7 @@ class Checked(Verdict):
     """What the rules found."""
 
     unread: list[Any] = Field(description="What looks like a job and could not be read.")
+    skipped: list[dict[str, str]] = Field(description="Other files that were not checked in full, and why.")
 
 
 class Estimated(Answer):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from cfgx.base.files import Source, masked, unmasked
 from cfgx.base.findings import CfgxError
@@ -20,6 +20,18 @@ _TYPED = tuple(f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "
 _MERGE = "tag:yaml.org,2002:merge"
 
 
+class Scalar(str):
+    """A value's text as it was written, with its place. A block starts on the line after its `|` or `>`."""
+
+    line: int
+    last_line: int
+    column: int
+    is_block: bool
+
+
+Item = TypeVar("Item")
+
+
 def loads(source: Source) -> Table:
     """Read a mapping; an empty file is an empty one."""
     value = load_value(source)
@@ -33,6 +45,33 @@ def loads(source: Source) -> Table:
 
 
 def load_value(source: Source) -> Any:
+    return next(iter(_load(source, _YamlBuilder, several=False)), None)
+
+
+def load_documents(source: Source) -> list[Any]:
+    """Every document of the file, with a Scalar for each value that is not null."""
+    return _load(source, _ScalarBuilder, several=True)
+
+
+def table_at(table: Table, *keys: str) -> Table:
+    """The mapping that these keys lead to; an empty one if there is none."""
+    for key in keys:
+        value = table.get(key)
+        table = value if isinstance(value, Table) else Table()
+    return table
+
+
+def text_at(table: Table, *keys: str) -> Scalar | None:
+    value = table_at(table, *keys[:-1]).get(keys[-1])
+    return value if isinstance(value, Scalar) else None
+
+
+def items_at(table: Table, key: str, kind: type[Item]) -> list[Item]:
+    value = table.get(key)
+    return [item for item in value if isinstance(item, kind)] if isinstance(value, list) else []
+
+
+def _load(source: Source, kind: type[_YamlBuilder], *, several: bool) -> list[Any]:
     import yaml
 
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -44,7 +83,7 @@ def load_value(source: Source) -> Any:
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             start = event.start_mark
             _check_limits(depth, count, Position(source.path, start.line + 1 if start else 0))
-        root = yaml.compose(text, loader)
+        roots = list(yaml.compose_all(text, loader)) if several else [yaml.compose(text, loader)]
     except (yaml.YAMLError, UnicodeError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
@@ -54,9 +93,8 @@ def load_value(source: Source) -> Any:
             Position(source.path, mark.line + 1 if mark else 0),
             "Check the quotes and the indentation (spaces, not tabs), here and on the line above.",
         ) from None
-    return (
-        None if root is None else _YamlBuilder(source.path, yaml.constructor.SafeConstructor()).build(root, 0)
-    )
+    builder = kind(source.path, yaml.constructor.SafeConstructor())
+    return [builder.build(root, 0) for root in roots if root is not None]
 
 
 def parseable(text: str) -> str:
@@ -121,3 +159,15 @@ class _YamlBuilder:
             message = f"`{node.value[:40]}` is not a valid {node.tag.rpartition(':')[2]}"
             raise CfgxError("yaml-syntax", message, self.position(node), "Quote it if it is text.") from None
         return unmasked(node.value)
+
+
+class _ScalarBuilder(_YamlBuilder):
+    def scalar(self, node: Any) -> Scalar | None:
+        if node.tag == _TYPED[0]:
+            return None
+        text = Scalar(unmasked(node.value))
+        text.is_block = node.style in ("|", ">")
+        text.line, text.column = node.start_mark.line + 1 + text.is_block, node.start_mark.column
+        text.last_line = max(node.end_mark.line + bool(node.end_mark.column), node.start_mark.line + 1)
+        text.line = min(text.line, text.last_line)
+        return text

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
+from cfgx.job import foreign
 from cfgx.job.job import LAUNCH_FILE, SHELL_SUFFIXES, Job
 from cfgx.job.pins import find_pin
 from cfgx.schemas.plan import KEYS
@@ -59,6 +60,8 @@ def read_job(
     else:
         job = Job(_read_file(path, files), files, variables, world_size, release, evaluated)
     job.request = {"dialect": dialect, "world_size": world_size, "given": given, "model": model}
+    if refusal := find_refusal(job):
+        raise refusal
     chosen = detected or _dialect_of(job, named)
     draft = Draft(chosen.name, given, world_size)
     if named is not None and named.distribution != chosen.distribution:  # the release is the engine's
@@ -75,6 +78,8 @@ def read_job(
             draft.releases[engine] = pin.release
     job.model = _model_config(job, model)
     found = chosen.read(job, draft)
+    if job.chosen is not None and (refusal := foreign.refusal_of_launch(job, job.chosen)):
+        raise refusal
     _read_model(job, draft, found.driver_input.get("written_program"))
     is_written = bool(found.driver_input.get("module"))
     read_objective(job, draft, is_written=is_written)
@@ -93,6 +98,17 @@ def read_job(
     draft.findings[:0] = dict.fromkeys(job.findings)
     _report_unused(job, draft)
     return finish(draft, job, found)
+
+
+def find_refusal(job: Job) -> CfgxError | None:
+    """Why the file is not to be read as any dialect's job, whatever names it shares with them."""
+    if job.kind != "shell":
+        return job.unreadable or (None if job.form else foreign.refusal_of_file(job))
+    refusal = foreign.refusal_of_script(job)
+    if refusal is None or all(foreign.refusal_of_launch(job, launch) for launch in job.launches):
+        return refusal
+    # A script may prepare its data with one framework, and train with another.
+    return None if any(dialect.detect(job) >= _SURE for dialect in DIALECTS.values()) else refusal
 
 
 def program_beside(job: Job) -> Source | None:
@@ -153,7 +169,7 @@ def _dialect_of(job: Job, named: Dialect | None) -> Dialect:
         return best
     raise CfgxError(
         "no-job-found",
-        f"this {job.kind} file holds no job of {', '.join(DIALECTS)}",
+        f"this {job.form.title if job.form else f'{job.kind} file'} holds no job of {', '.join(DIALECTS)}",
         Position(job.source.path),
         "Give the file that starts or configures the training, or name its dialect with --from.",
     )
@@ -190,11 +206,15 @@ def _job_in_folder(
     dialects = [d for d in DIALECTS.values() if named is None or d.distribution == named.distribution]
     tiers = [[path for path in paths if os.path.basename(path) == SETUP_MODULE]]
     tiers += [[path for path in paths if path.lower().endswith(suffixes)] for suffixes in _ENTRY_SUFFIXES]
+    refusal = None
     for tier in tiers:
         scored = []
         for path in tier:
             try:
                 job = Job(_read_file(path, files), files, variables, world_size, release)
+                if found := find_refusal(job):
+                    refusal = refusal or (found if found.finding.code == "unsupported-job" else None)
+                    continue
                 scored.append((max(dialect.detect(job) for dialect in dialects), job))
             except CfgxError:
                 if len(tier) == 1 and len(paths) == 1:
@@ -206,7 +226,7 @@ def _job_in_folder(
             names = ", ".join(os.path.basename(job.source.path) for job in jobs[:8])
             message = f"the folder holds {len(jobs)} jobs: {names}"
             raise CfgxError("several-jobs", message, Position(folder), "Name one of these files.")
-    raise CfgxError(
+    raise refusal or CfgxError(
         "no-job-found", "the folder holds no job", Position(folder), "Name the job's file itself."
     )
 

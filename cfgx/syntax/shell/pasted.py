@@ -8,7 +8,6 @@ from collections.abc import Collection
 from cfgx.base.files import Source
 from cfgx.base.findings import Finding
 from cfgx.base.patterns import lazy_pattern
-from cfgx.base.values import Position
 
 _PROMPT = lazy_pattern(
     r"[ \t]{0,8}(?:\([\w./-]{1,60}\) ){0,2}"
@@ -64,9 +63,9 @@ def clean(source: Source, launchers: Collection[str]) -> tuple[Source, list[Find
             found.setdefault(repair, index + 1)
     hint = "Bash would not read it so: mend the line before you run the script."
     findings = [
-        Finding("pasted-text", "warning", m, Position(source.path, line), hint) for m, line in found.items()
+        Finding("pasted-text", "warning", m, source.position(line), hint) for m, line in found.items()
     ]
-    return Source(source.path, "\n".join(lines)), findings
+    return Source(source.path, "\n".join(lines), source.lines), findings
 
 
 def _without_prompts(lines: list[str], launchers: Collection[str]) -> list[str]:

@@ -108,7 +108,7 @@ def to_word(text: Text, fallback: Position) -> Word:
 
 def from_source(source: Source) -> Text:
     lines = _LINES.findall(source.text)
-    return tuple(TextPiece(line, Position(source.path, number)) for number, line in enumerate(lines, 1))
+    return tuple(TextPiece(line, source.position(number)) for number, line in enumerate(lines, 1))
 
 
 def to_file(name: Word, content: Text, position: Position) -> WrittenFile:

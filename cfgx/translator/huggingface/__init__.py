@@ -43,6 +43,8 @@ CONSTRUCTS = lazy_pattern(rf"(?<!class )\b(?:{'|'.join(CONSTRUCTORS)})\(")
 
 
 def detect(job: Job) -> int:
+    if job.form and job.kind == "json":  # its logged arguments
+        return 100
     text = job.source.text
     if job.kind == "python":
         return SURE if _builds_arguments(text) else 0

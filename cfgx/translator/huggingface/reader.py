@@ -214,6 +214,7 @@ def _arguments(
         found = list(stated.from_flags(_bare_words(job)))
     elif not launcher.is_used and job.kind != "python":
         found = list(stated.from_table(stated.load_document(job.source)))
+        hidden = job.form.unseen if job.form else None
     else:
         hidden = Unknown("the Trainer's arguments are not in sight", Position(job.source.path))
     # An edit to a written train.py is found by comparing it with what was written.

@@ -25,6 +25,8 @@ _USUAL_FLAGS = {
 
 
 def detect(job: Job) -> int:
+    if job.form and job.form.logged:
+        return 100
     if job.kind == "yaml":
         names = re.findall(r"(?m)^[ \t]*[\"']?(?:--)?([\w-]+)[\"']?:", job.source.text)
         score = _score(names)

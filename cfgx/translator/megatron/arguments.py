@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cfgx.base.values import Position, Unknown, first_unknown
+from cfgx.job.forms import Form
 from cfgx.schemas import releases
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
@@ -47,6 +48,8 @@ class MegatronArguments:
         self.overridden: list[tuple[MegatronFlag, MegatronFlag]] = []
         """Each flag that a later one overrides, and that later one."""
         self._followed: dict[int, MegatronFlag] = {}
+        self.form: Form | None = None
+        """The log that the flags come from, which may leave some of them out."""
         self._winners: dict[str, MegatronFlag] = {}
         for flag in flags:
             self._bind(flag)
@@ -86,6 +89,8 @@ class MegatronArguments:
             return self.hidden
         if key is None:
             return flag.value if flag else None
+        if flag is None and self.form and self.form.leaves_out(key.dest):
+            return self.form.unseen
         if key.nargs != 0:
             return flag.value if flag else key.default_in(self.release)
         if flag is None or flag.key is None:

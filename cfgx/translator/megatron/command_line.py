@@ -30,6 +30,10 @@ class CommandLine(NamedTuple):
 
 
 def find_command_line(job: Job, draft: Draft) -> CommandLine:
+    if job.form and job.form.logged:
+        from cfgx.translator.megatron.logged import logged_words
+
+        return CommandLine(logged_words(job, draft, job.form.logged))
     if job.kind == "yaml":
         from cfgx.translator.megatron.yaml_flags import read_yaml
 
