@@ -21,7 +21,7 @@ def script_of(path: str, lines: list[Line]) -> Source:
 
 def exported(name: str, value: str | None, line: int) -> list[Line]:
     """With None, the variable is set to something that the file does not show."""
-    text = f"${{{name}:?}}" if value is None else shlex.quote(value)
+    text = f"$(printenv {name})" if value is None else shlex.quote(value)
     return [(f"export {name}={text}", line)] if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else []
 
 
