@@ -77,3 +77,12 @@ def test_a_relative_config_is_the_one_in_the_working_folder(tmp_path, passes, be
     script = "../src/train.py" if before else "src/train.py"
     (tmp_path / "run.sh").write_text(f"{before}deepspeed --num_gpus 8 {script} --deepspeed_config ds.json\n")
     assert cfgx.show(tmp_path / "run.sh").plan.batch.accumulation == accumulation
+
+
+def test_a_script_is_started_where_its_train_script_is_found(tmp_path):
+    (tmp_path / "scripts").mkdir()
+    (tmp_path / "train.py").write_text("import my_trainer\n")
+    (tmp_path / "ds.json").write_text(CONFIG % 2)
+    (tmp_path / "scripts/ds.json").write_text(CONFIG % 16)
+    (tmp_path / "scripts/run.sh").write_text("deepspeed --num_gpus 8 train.py --deepspeed_config ds.json\n")
+    assert cfgx.show(tmp_path / "scripts/run.sh").plan.batch.accumulation == 2

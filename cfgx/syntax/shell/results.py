@@ -123,7 +123,35 @@ class ShellRun(NamedTuple):
 
     def locate(self, name: Word, folder: str = ".") -> str | None:
         """The path under which `files` has the file that `name` names."""
-        return locate(self.files, self.path, name, folder)
+        found = locate(self.files, self.path, name, folder)
+        if (
+            found is None
+            or folder.startswith(("./", ".."))
+            or not _is_from_working_folder(name)
+            or (start := self._starting_folder()) is None
+        ):
+            return found
+        there = posixpath.normpath(posixpath.join(start, folder, name.shown))
+        return there if self.files.is_file(there) else found
+
+    def _starting_folder(self) -> str | None:
+        """The script is started where the relative path of its train script leads to a file."""
+        for command in reversed(self.commands[-MAX_ANCESTORS:]):
+            for word in command.words:
+                if word.shown.endswith(".py") and _is_from_working_folder(word):
+                    path = posixpath.join(command.folder, word.shown)
+                    folders = _folders_up(self.path)
+                    return next((at for at in folders if self.files.is_file(posixpath.join(at, path))), None)
+        return None
+
+
+def _is_from_working_folder(name: Word) -> bool:
+    """A path that starts with a dot may have been made from the script's own folder."""
+    return isinstance(name.value, str) and not name.shown.startswith((".", "/"))
+
+
+def _folders_up(script: str) -> list[str]:
+    return [posixpath.join(posixpath.dirname(script), *[".."] * up) for up in range(MAX_ANCESTORS + 1)]
 
 
 def file_key(name: str, folder: str) -> str:
@@ -154,8 +182,6 @@ def _candidates(script: str, path: str, folder: str) -> Iterator[str]:
         yield posixpath.normpath(path)
         return
     for relative in dict.fromkeys((posixpath.join(folder, path), posixpath.join(".", path))):
-        base = posixpath.dirname(script)
-        for _ in range(MAX_ANCESTORS + 1):
+        for base in _folders_up(script):
             yield posixpath.normpath(posixpath.join(base, relative))
-            base = posixpath.join(base, "..")
         yield posixpath.normpath(relative)

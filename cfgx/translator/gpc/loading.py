@@ -70,6 +70,10 @@ def load_named(job: Job, script: Source | None, launch: Launch | None) -> Loaded
         paths = [os.path.join(folder, passed) for folder in folders]
         if os.path.isabs(passed) and not os.path.isabs(job.source.path):
             paths.insert(0, os.path.relpath(passed))  # it was made from `__file__`
+        if launch:
+            from cfgx.syntax.shell import Word
+
+            paths.insert(0, job.shell.locate(Word((str(passed),), launch.position), launch.folder) or "")
     if launch and word and (not paths or str(passed) == word.shown):
         paths.insert(0, job.shell.locate(word, launch.folder) or "")
     source = next(filter(None, (job.files.read(path) for path in paths if path)), None)

@@ -19,6 +19,9 @@ from cfgx.translator.megatron.release import is_common, parses_in
 from cfgx.translator.partial import Partial
 from cfgx.translator.reading import Role, Setting
 
+_ROUNDS_BATCH = "--decrease-batch-size-if-needed"
+"""It changes only a batch that does not divide, which is reported, so a log need not show it."""
+
 
 class MegatronArguments:
     """A job's flags with the values that Megatron's parser gives them, each recorded as a setting.
@@ -89,7 +92,7 @@ class MegatronArguments:
             return self.hidden
         if key is None:
             return flag.value if flag else None
-        if flag is None and self.form and self.form.leaves_out(key.dest):
+        if flag is None and self.form and self.form.leaves_out(key.dest) and name != _ROUNDS_BATCH:
             return self.form.unseen
         if key.nargs != 0:
             return flag.value if flag else key.default_in(self.release)

@@ -40,6 +40,8 @@ def check(view: MegatronView) -> Iterator[Problem]:
     for flag in () if view.has_own_parser else args.flags:
         if flag.key is None or not is_common(flag) or works_in(flag, view.release):
             continue
+        if args.form and args.form.logged:  # A build between two releases printed it.
+            continue
         if (flag.spelling == RAMPUP and view.does(megatron.PARSES_RAMPUP)) or view.program.registers(
             flag.name
         ):
