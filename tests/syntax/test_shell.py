@@ -5,7 +5,7 @@ import pytest
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Unknown
-from cfgx.syntax.shell import bare_words, evaluate
+from cfgx.syntax.shell import bare_words, evaluate, find_written
 
 
 def read(script, given=None, others=None):
@@ -114,7 +114,7 @@ def test_conditions_and_environment():
 
 def test_a_file_with_unknown_parts_in_name_and_content():
     run = read('F=ds.$JOB.json; B=$((N * 2))\ncat <<EOF > $F\n{\n "b": $B\n}\nEOF\nrun ./$F')
-    written = run.written_file(arguments(run)[0])
+    written = find_written(run.commands[0].written, arguments(run)[0])
     assert written.source.text == '\n\n{\n "b": ${B}\n}\n'
     assert written.holes["B"].inputs == ("N",)
 
@@ -124,7 +124,7 @@ def test_a_template_is_found_in_an_ancestor_and_keeps_its_lines():
         'sed "s/BS/$1/" cfg/t.json | sed s/LOG/5/ > o.json; run o.json',
         others={"repo/cfg/t.json": "LOG\nBS\n"},
     )
-    written = run.written_file(arguments(run)[0])
+    written = find_written(run.commands[0].written, arguments(run)[0])
     assert written.text == "5\n${1}\n"
     assert written.lines == (Position("repo/cfg/t.json", 1), Position("repo/cfg/t.json", 2))
 

@@ -10,8 +10,9 @@ from cfgx.syntax.shell import patterns
 from cfgx.syntax.shell.arithmetic import OPERATIONS
 from cfgx.syntax.shell.expansion import Expander
 from cfgx.syntax.shell.nodes import Literal, Parts, bare
+from cfgx.syntax.shell.results import is_rooted
 from cfgx.syntax.shell.state import Array
-from cfgx.syntax.shell.text import HOLE, Text, flat, known, unset_names
+from cfgx.syntax.shell.text import HOLE, Text, flat, is_filled, known, unset_names
 
 Truth = bool | Unknown
 _NUMERIC = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
@@ -99,7 +100,7 @@ class TestCommand:
         if names := unset_names(text):
             self.shell.take_as_unset(names)
             return False
-        if any(piece.text and piece.hole is None and piece.condition is None for piece in text):
+        if is_filled(text):
             return True
         string = known(text)
         return string if isinstance(string, Unknown) else False
@@ -109,7 +110,7 @@ class TestCommand:
         if operator == "-v":
             name, _, subscript = flat(text).rstrip("]").partition("[")
             value = shell.element(name, shell.say(subscript)) if subscript else shell.scalar(name)
-            return self.filled(value) if unset_names(value) else bool(value)
+            return bool(value) if isinstance(known(value), str) else self.filled(value)
         if operator in ("-n", "-z"):
             filled = self.filled(text)
             return filled if isinstance(filled, Unknown) else filled == (operator == "-n")
@@ -134,13 +135,14 @@ class TestCommand:
         one, other = known(left), known(right)
         if isinstance(one, Unknown) or isinstance(other, Unknown):
             return self.compare_unknown(left, operator, right)
+        if one != other and any(is_rooted(piece.position) for piece in (*left, *right)):
+            return Unknown("it asks about the folder that the script is started in", shell.position)
         if operator in ("<", ">"):
             return one < other if operator == "<" else one > other
         if operator == "=~":
             return self.search(one, str(shell.pattern(second, re.escape)))
-        if self.extended and patterns.is_glob(other):
-            return patterns.matcher(str(shell.pattern(second)), shell.budget)(one) != (operator == "!=")
-        return (one == other) != (operator == "!=")
+        same = shell.fits(one, shell.pattern(second)) if self.extended else one == other
+        return same if isinstance(same, Unknown) else same != (operator == "!=")
 
     def compare_unknown(self, left: Text, operator: str, right: Text) -> Truth:
         """`"$X" = ""` and `"x$X" = x` ask whether X is set."""
@@ -150,6 +152,8 @@ class TestCommand:
         if operator in ("=", "==", "!=") and equal_if_empty and unset_names(holes):
             self.shell.take_as_unset(unset_names(holes))
             return operator != "!="
+        if operator in ("=", "==", "!=") and equal_if_empty and is_filled(holes):
+            return operator == "!="
         unknown = known(holes)
         assert isinstance(unknown, Unknown)
         return unknown
@@ -164,8 +168,10 @@ class TestCommand:
 
     def search(self, string: str, pattern: str) -> Truth:
         shell = self.shell
-        compiled = patterns.regex(pattern, True, len(string), shell.budget)
-        if compiled is None:
+        ignores_case = shell.option("nocasematch")
+        compiled = patterns.regex(pattern, True, len(string), shell.budget, re.I * (ignores_case is True))
+        if compiled is None or isinstance(ignores_case, Unknown):
+            shell.state.variables["BASH_REMATCH"] = shell.unknowable("it is not evaluated", "BASH_REMATCH")
             return Unknown("the regular expression is not evaluated", shell.position)
         match = compiled.search(string)
         groups = (match[0], *match.groups("")) if match else ()

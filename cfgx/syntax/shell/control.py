@@ -2,20 +2,23 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from cfgx.base.values import Unknown, first_unknown
-from cfgx.syntax.shell import patterns
 from cfgx.syntax.shell.arithmetic import Number
 from cfgx.syntax.shell.expansion import Expander
 from cfgx.syntax.shell.limits import MAX_LOOP_STEPS
 from cfgx.syntax.shell.nodes import Assignment, Case, Chain, For, If, Node, Parts, Simple, While, bare
-from cfgx.syntax.shell.results import Command
-from cfgx.syntax.shell.state import ShellState
+from cfgx.syntax.shell.results import Command, Listing
+from cfgx.syntax.shell.state import Array, ShellState
 from cfgx.syntax.shell.text import HOLE, Text, both, flat, known, unset_names
+from cfgx.syntax.shell.usage import literal_text, plain_words, walk
+from cfgx.syntax.shell.variables import Presumed, presuming
 
 Step = Callable[[], Number]
+_MAX_UNKNOWN_TURNS = 4
 
 
 class Assumed(int):
@@ -37,22 +40,19 @@ def assumptions(status: Number) -> tuple[str, ...]:
 
 
 def negated(status: Number) -> Number:
+    if isinstance(status, Presumed):
+        return presuming(int(not status), status.doubt)
     return status if isinstance(status, Unknown) else assuming(int(not status), assumptions(status))
 
 
 class Jump(Exception):
     """`exit`, `return`, `break` or `continue`."""
 
-    def __init__(self, kind: str, status: Number = 0, levels: int = 1) -> None:
+    def __init__(self, kind: str, status: Number = 0, levels: int = 1, is_fatal: bool = False) -> None:
         self.kind = kind
         self.status = status
         self.levels = levels
-
-    @property
-    def gives_up(self) -> bool:
-        return self.kind == "exit" or (
-            self.kind == "return" and isinstance(self.status, int) and self.status != 0
-        )
+        self.gives_up = kind == "exit" or (is_fatal and isinstance(status, int) and status != 0)
 
 
 class BranchEnd(NamedTuple):
@@ -70,6 +70,15 @@ class Control(Expander):
     condition: Unknown | None = None
     testing = False
     """Whether a program's exit status decides a branch; elsewhere programs are taken to succeed."""
+    followed_by: Node | None = None
+    """What `&&` or `||` would run after the current command."""
+    failure_is_fatal = True
+    """Whether the script ends if the running function returns a failure."""
+    subshells = 0
+    repeating = False
+    """Whether a loop's body is followed again, only to find what else it may change."""
+    exited: list[BranchEnd]
+    """Sides that left the running subshell under an unknown test."""
     loops = 0
     assuming = 0
     commands: list[Command]
@@ -79,6 +88,10 @@ class Control(Expander):
     @abstractmethod
     def run(self, node: Node) -> Number:
         """Follow one command, and give its exit status."""
+
+    @abstractmethod
+    def changes_state(self, node: Node) -> bool:
+        """Whether it may do more than start programs."""
 
     def is_certain(self) -> bool:
         """Whether no unknown test and no assumption led here."""
@@ -132,7 +145,8 @@ class Control(Expander):
                     outcome = self.attempt(body, doubt)
                     self.assuming -= 1
                     # A usage guard: the script would stop here, so what it guards must be set after all.
-                    if outcome.jump and outcome.jump.gives_up and not self.has_started_python(started):
+                    gives_up = outcome.jump and outcome.jump.gives_up and not self.subshells
+                    if gives_up and not self.has_started_python(started):
                         if names:
                             self.resume(before, names, started)
                             continue
@@ -169,6 +183,7 @@ class Control(Expander):
     def join(self, outcomes: list[BranchEnd]) -> Number:
         going_on = [outcome for outcome in outcomes if outcome.jump is None]
         jumped = [outcome for outcome in outcomes if outcome.jump and not outcome.jump.gives_up]
+        self.exited.extend(end for end in outcomes if end.jump and end.jump.gives_up and end.test is not None)
         if going_on:
             self.waiting.extend(jumped)
             return self.merge(going_on)
@@ -190,6 +205,8 @@ class Control(Expander):
                 status = test if unknown is None else unknown
             elif (status == 0) != (outcome.status == 0):
                 status = test
+            elif isinstance(outcome.status, Presumed):
+                status = outcome.status
         return status
 
     def land(self, kind: str, body: Step) -> tuple[Number, bool]:
@@ -211,8 +228,10 @@ class Control(Expander):
         if not landed:
             assert outcome.jump is not None
             raise outcome.jump
-        if outcome.jump and landed[-1] is not outcome and not outcome.jump.gives_up:
-            self.waiting.append(outcome._replace(test=landed[0].test))
+        if outcome.jump and landed[-1] is not outcome:
+            (self.exited if outcome.jump.gives_up else self.waiting).append(
+                outcome._replace(test=landed[0].test)
+            )
         return self.merge(landed), any(side.jump for side in landed)
 
     def run_if(self, node: If) -> Number:
@@ -220,29 +239,63 @@ class Control(Expander):
         return self.choose(arms, int if node.otherwise is None else partial(self.run, node.otherwise))
 
     def run_chain(self, node: Chain) -> Number:
-        status = self.run(node.first)
-        for operator, command in node.rest:
-            status = self.run_link(status, operator == "&&", command)
+        following = [*(command for _, command in node.rest), self.followed_by]
+        status = self.run_before(node.first, following[0])
+        for (operator, command), after in zip(node.rest, following[1:], strict=True):
+            on_success = operator == "&&"
+            if isinstance(status, Presumed) and (not on_success or status or self.changes_state(command)):
+                status = self.settled(status.doubt)
+            status = self.run_link(status, on_success, partial(self.run_before, command, after))
         return status
 
-    def run_link(self, status: Number, on_success: bool, command: Node) -> Number:
+    def run_before(self, node: Node, following: Node | None) -> Number:
+        before, self.followed_by = self.followed_by, following
+        try:
+            return self.run(node)
+        finally:
+            self.followed_by = before
+
+    def run_link(self, status: Number, on_success: bool, command: Step) -> Number:
         runs = status if on_success else negated(status)
         skipped = status if isinstance(status, int) and (status != 0) == on_success else int(on_success)
-        result = self.choose([(lambda: runs, partial(self.run, command))], lambda: int(skipped))
+        result = self.choose([(lambda: runs, command)], lambda: int(skipped))
+        if isinstance(status, Presumed) and result == 0:
+            return status
         return assuming(result, assumptions(status))
+
+    def stops_if_it_fails(self, body: Node) -> bool:
+        """Whether there is no launch if the function or file that is called now returns a failure."""
+        if self.testing or self.subshells:
+            return False
+        if self.followed_by is not None:
+            commands = (item for item in walk(self.followed_by) if isinstance(item, Simple) and item.words)
+            if any(plain_words(command)[0] == "exit" for command in commands):
+                return True
+        elif self.option("errexit") is True:
+            return True
+        text = literal_text(body)
+        self.budget.spend(len(text) // 200)
+        return ".py" in text
 
     def run_case(self, node: Case) -> Number:
         self.budget.position = node.position
         subject = self.text(node.subject)
 
         def body(index: int) -> Number:
-            while node.arms[index][2] and index + 1 < len(node.arms):
+            while node.arms[index][2] == ";&" and index + 1 < len(node.arms):
                 self.run(node.arms[index][1])
                 index += 1
-            return self.run(node.arms[index][1])
+            status = self.run(node.arms[index][1])
+            return from_arm(index + 1) if node.arms[index][2] == ";;&" else status
 
-        arms = [(partial(self.matches, subject, arm[0]), partial(body, i)) for i, arm in enumerate(node.arms)]
-        return self.choose(arms, int)
+        def from_arm(first: int) -> Number:
+            arms = list(enumerate(node.arms))[first:]
+            with self.budget:
+                return self.choose(
+                    [(partial(self.matches, subject, arm[0]), partial(body, i)) for i, arm in arms], int
+                )
+
+        return from_arm(0)
 
     def matches(self, subject: Text, words: list[Parts]) -> Number:
         string, doubt = known(subject), None
@@ -253,9 +306,14 @@ class Control(Expander):
             if pattern == "" and unset_names(subject):
                 self.take_as_unset(unset_names(subject))
                 return assuming(0, unset_names(subject))
-            if isinstance(string, Unknown) or isinstance(pattern, Unknown):
-                doubt = first_unknown((string, pattern))
-            elif patterns.matcher(pattern, self.budget)(string):
+            fits = (
+                first_unknown((string, pattern))
+                if isinstance(string, Unknown)
+                else self.fits(string, pattern)
+            )
+            if isinstance(fits, Unknown):
+                doubt = fits
+            elif fits:
                 return 0
         return 1 if doubt is None else doubt
 
@@ -270,6 +328,29 @@ class Control(Expander):
         if number >= MAX_LOOP_STEPS:
             raise self.budget.exceeded("this loop runs", MAX_LOOP_STEPS, "times")
         return self.land("continue", partial(self.run, body))[0]
+
+    def any_turns(self, doubt: Unknown, turn: Step, counter: str = "") -> Number:
+        """Follow a loop's body until one more turn would make nothing more unknown."""
+        before = self.repeating
+        try:
+            for _ in range(_MAX_UNKNOWN_TURNS):
+                unknown = self.unknown_names()
+                status = self.choose([(partial(self.named, doubt), turn)], int)
+                if self.unknown_names() <= unknown | {counter}:
+                    break
+                self.repeating = True
+            return status
+        finally:
+            self.repeating = before
+
+    def unknown_names(self) -> set[str]:
+        self.budget.spend(len(self.state.variables) // 20)
+        return {key for key, file in self.state.files.written.items() if file.holes} | {
+            name
+            for name, value in self.state.variables.items()
+            for text in (value.items.values() if isinstance(value, Array) else (value,))
+            if isinstance(known(text), Unknown)
+        }
 
     def run_for(self, node: For) -> Number:
         self.budget.position = node.position
@@ -286,7 +367,7 @@ class Control(Expander):
                 if doubt is None:
                     status = once(number, item)
                 else:
-                    status = self.choose([(partial(self.named, doubt), partial(once, number, item))], int)
+                    status = self.any_turns(doubt, partial(once, number, item), node.name)
             return status
 
         return self.loop(every)
@@ -298,11 +379,10 @@ class Control(Expander):
             yield self.say(self.given[node.name]), None
             return
         for word in node.words:
-            for item in self.fields(word):
-                if "*" in flat(item) and any(patterns.is_glob(bare((part,)) or "") for part in word):
-                    reason = f"{self.word(item).shown} lists files of the training machine"
-                    item = self.derived(Unknown(reason, node.position), node.name)
-                yield item, item[0].hole if flat(item) == HOLE else self.word(item).condition
+            for item in self.listed(word):
+                if isinstance(hole := item[0].hole, Listing):
+                    item = (item[0]._replace(hole=replace(hole, name=node.name, inputs=(node.name,))),)
+                yield item, item[0].hole if flat(item) == HOLE else self.count_doubt([item])
 
     def run_while(self, node: While) -> Number:
         words = node.test.words if isinstance(node.test, Simple) else []
@@ -315,6 +395,11 @@ class Control(Expander):
                 self.run(node.step)
             return status
 
+        def turn_and_test(number: int) -> Number:
+            status = turn(number)
+            self.test(node.test)
+            return status
+
         def every() -> Number:
             status: Number = 0
             previous: list[list[str]] = []
@@ -322,7 +407,7 @@ class Control(Expander):
                 started, waiting = len(self.commands), len(self.waiting)
                 test = self.test(node.test)
                 if isinstance(test, Unknown):
-                    return self.choose([(partial(self.named, test), partial(turn, number))], int)
+                    return self.any_turns(test, partial(turn_and_test, number))
                 if test != 0:
                     break
                 status = turn(number)
@@ -330,8 +415,12 @@ class Control(Expander):
                 if endless and programs and programs == previous:
                     del self.commands[started:]  # A loop that restarts the same programs for ever.
                     break
-                if endless and len(self.waiting) > waiting:
-                    break
+                if endless and len(self.waiting) > waiting and (doubt := self.waiting[-1].test) is not None:
+                    before, self.repeating = self.repeating, True
+                    try:
+                        return self.any_turns(doubt, partial(turn, number))
+                    finally:
+                        self.repeating = before
                 previous = programs
             return status
 

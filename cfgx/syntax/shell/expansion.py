@@ -11,6 +11,7 @@ from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.syntax.shell import patterns
 from cfgx.syntax.shell.braces import expand_braces
+from cfgx.syntax.shell.file_access import FileAccess
 from cfgx.syntax.shell.nodes import (
     Arithmetic,
     Literal,
@@ -21,15 +22,28 @@ from cfgx.syntax.shell.nodes import (
     Substitution,
     bare,
 )
-from cfgx.syntax.shell.results import Hole
-from cfgx.syntax.shell.state import Array, as_array
-from cfgx.syntax.shell.text import Text, TextPiece, flat, gap, joined, known, size, under, unset_names
-from cfgx.syntax.shell.variables import ShellVariables
+from cfgx.syntax.shell.results import Hole, Listing
+from cfgx.syntax.shell.state import Array, as_array, looks_like_options
+from cfgx.syntax.shell.text import (
+    HOLE,
+    Text,
+    TextPiece,
+    flat,
+    gap,
+    is_filled,
+    joined,
+    known,
+    size,
+    under,
+    unset_names,
+)
 
 QUOTED, PLAIN, SPLIT, BREAK = range(4)
 Segment = tuple[Text, int]
 """Expanded text, and how it takes part in word splitting. A BREAK lies between the elements of `"$@"`."""
 
+_EXTENDED_GLOB = lazy_pattern(r"[@!+*?]\(")
+_GLOB = lazy_pattern(r"[*?]|\[[^]]+\]")
 _REFERENCE = lazy_pattern(r"([A-Za-z_]\w*|\d{1,9})(?:\[(.+)\])?", re.A)
 
 
@@ -42,7 +56,7 @@ def separators(ifs: str) -> re.Pattern[str]:
     return re.compile(f"(?:{blank})*+({mark})(?:{blank})*+|(?:{blank})++")
 
 
-class Expander(ShellVariables, ABC):
+class Expander(FileAccess, ABC):
     """The part of the shell that expands words into fields."""
 
     target = ""
@@ -55,6 +69,10 @@ class Expander(ShellVariables, ABC):
     @abstractmethod
     def substitute(self, body: Node) -> Text:
         """What the commands print."""
+
+    @abstractmethod
+    def connect(self, part: Opaque, body: Node) -> Text:
+        """The name of the pipe of a process substitution."""
 
     def text(self, parts: Parts) -> Text:
         """Expand without splitting, as in an assignment."""
@@ -70,7 +88,20 @@ class Expander(ShellVariables, ABC):
             if isinstance(string, Unknown):
                 return string
             chunks.append(escape(string) if kind == QUOTED else string)
-        return "".join(chunks)
+        pattern = "".join(chunks)
+        if escape is patterns.escape_glob and _EXTENDED_GLOB.search(pattern):
+            return Unknown("an extended glob pattern is not evaluated", self.position)
+        return pattern
+
+    def fits(self, string: str, pattern: str | Unknown) -> bool | Unknown:
+        """Whether a pattern of `case` or `[[` matches."""
+        if isinstance(pattern, Unknown):
+            return pattern
+        exactly, ignores_case = patterns.matcher(pattern, self.budget)(string), self.option("nocasematch")
+        if ignores_case is False:
+            return exactly
+        loosely = patterns.matcher(pattern.lower(), self.budget)(string.lower())
+        return loosely if ignores_case is True or loosely == exactly else ignores_case
 
     def fields(self, word: Parts) -> list[Text]:
         found: list[Text] = []
@@ -79,9 +110,24 @@ class Expander(ShellVariables, ABC):
             self.budget.check_count(len(found))
         return found
 
+    def listed(self, word: Parts) -> list[Text]:
+        """As `fields`, where the names that a glob gives are counted or read."""
+        found = self.fields(word)
+        if any(_GLOB.search(bare((part,)) or "") for part in word):
+            for index, field in enumerate(found):
+                if _GLOB.search(flat(field)) and not looks_like_options(field):
+                    reason = f"{self.word(field).shown} lists files of the training machine"
+                    listing = Listing(reason, self.position, pattern=flat(field))
+                    self.uncounted.add(listing)
+                    found[index] = gap(listing, self.position)
+        return found
+
     def ifs(self) -> str:
+        """It holds a hole if it is not known."""
         value = self.state.variables.get("IFS")
-        return flat(value)[:32] if value and not isinstance(value, Array) else " \t\n"
+        if not value or isinstance(value, Array):
+            return " \t\n"
+        return flat(value)[:32] if isinstance(known(value), str) else HOLE
 
     def split(self, segments: Iterable[Segment]) -> Iterator[Text]:
         field: list[TextPiece] = []
@@ -93,7 +139,14 @@ class Expander(ShellVariables, ABC):
             elif kind != SPLIT:
                 field.extend(text or (self.say("") if kind == QUOTED else ()))
             else:
-                separator = separators(self.ifs())
+                if HOLE in self.ifs() and flat(text):
+                    text = self.derived(Unknown("cannot determine $IFS", self.position, ("IFS",)))
+                self.uncounted.update(
+                    piece.hole
+                    for piece in text
+                    if piece.hole is not None and not (unset_names((piece,)) or is_filled((piece,)))
+                )
+                separator = separators(self.ifs().replace(HOLE, ""))
                 self.budget.spend(len(text) // 4 + size(text) // 200)
                 for piece in text:
                     start = 0
@@ -138,6 +191,8 @@ class Expander(ShellVariables, ABC):
         if isinstance(part, Arithmetic):
             return self.from_number(self.calculate(self.text(part.expression)), name)
         if isinstance(part, Opaque):
+            if part.body is not None:
+                return self.connect(part, part.body)
             return self.unknowable(part.reason, name or "PLACEHOLDER")
         output = list(self.substitute(part.body))
         while output and not output[-1].text.rstrip("\n"):
@@ -193,13 +248,17 @@ class Expander(ShellVariables, ABC):
         if action == "?":
             return None
         colon = part.operator[0] == ":"
-        unset = unset_names(value) if colon or name not in self.state.variables else ()
+        unset = unset_names(value) if colon or self.resolve(name) not in self.state.variables else ()
         self.take_as_unset(unset)
         empty = bool(unset) or (not flat(value) if colon else not value)
-        certain = any(p.text and p.hole is None and p.condition is None for p in value)
-        doubt = known(value) if colon and not empty and not certain else ""
+        doubt = "" if empty or is_filled(value) else known(value)
         if empty == (action == "+"):
-            return [((), kind)] if empty else None
+            if empty or isinstance(doubt, str) or HOLE in flat(value):
+                return [((), kind)] if empty else None
+            # The value is there on one side of a test, and the default on the other.
+            if action == "=":
+                self.store(name, self.derived(doubt, name))
+            return [(self.derived(doubt, name), kind)] if self.text(part.operands[0]) else None
         chosen = [(text, SPLIT if how == PLAIN else how) for text, how in self.segments(part.operands[0])]
         if action == "=":
             self.store(name, tuple(piece for text, _ in chosen for piece in text))
@@ -218,7 +277,7 @@ class Expander(ShellVariables, ABC):
         self.budget.spend(len(array.items) // 20)
         items = array.values()
         if part.prefix or part.operator == ":":
-            doubt = None if name in ("@", "*") or array.associative else array.doubt()
+            doubt = self.count_doubt(items) if name in ("@", "*") else array.doubt()
             if doubt is not None:
                 return [(self.derived(doubt), SPLIT)]
         if part.prefix == "#":
@@ -270,11 +329,9 @@ class Expander(ShellVariables, ABC):
             return self.derived(pattern)
         if operator == "@":
             if pattern == "Q":
-                from shlex import quote
-
-                return self.say(quote(string))
-            operator = {"U": "^^", "u": "^", "L": ",,"}.get(pattern, "*")
-        if operator[0] in "^,":
+                return self.say("'" + string.replace("'", "'\\''") + "'" if value else "")
+            operator, pattern = {"U": "^^", "u": "^", "L": ",,"}.get(pattern, "*"), ""
+        if operator[0] in "^," and not pattern:
             count = len(string) if len(operator) == 2 else 1
             return self.say(
                 (string[:count].upper() if operator[0] == "^" else string[:count].lower()) + string[count:]
@@ -286,4 +343,8 @@ class Expander(ShellVariables, ABC):
         replacement = known(self.text(part.operands[1])) if len(part.operands) > 1 else ""
         if isinstance(replacement, Unknown):
             return self.derived(replacement)
+        has_case = pattern.lower() != pattern.upper() and self.option("nocasematch") is not False
+        if has_case or ("&" in replacement and not all(each.quoted for each in part.operands[1])):
+            # Since bash 5.2, an `&` stands for what matched.
+            return self.unknowable(f"this replacement in ${part.name} is not evaluated", part.name)
         return self.say(patterns.replace(string, pattern, replacement, operator, self.budget))

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from functools import partial
 
 from cfgx.base.files import Files
 from cfgx.base.values import Unknown
-from cfgx.syntax.shell import slurm
+from cfgx.syntax.shell import schedulers, slurm
 from cfgx.syntax.shell.arithmetic import Number
 from cfgx.syntax.shell.assignments import Assigner
-from cfgx.syntax.shell.builtins import BUILTINS, declare
+from cfgx.syntax.shell.builtins import BUILTINS
 from cfgx.syntax.shell.conditions import Malformed, TestCommand
 from cfgx.syntax.shell.control import Control, Jump, Step, assuming, negated
+from cfgx.syntax.shell.declarations import declare
 from cfgx.syntax.shell.nodes import (
+    NOTHING,
     Assignment,
     Case,
     Chain,
@@ -21,18 +24,30 @@ from cfgx.syntax.shell.nodes import (
     For,
     FunctionDefinition,
     If,
+    Literal,
     Node,
+    Opaque,
+    ParameterExpansion,
     Parts,
     Redirect,
     Redirected,
     Simple,
+    Substitution,
     Test,
     While,
 )
 from cfgx.syntax.shell.programs import start_program
-from cfgx.syntax.shell.results import Command, Directive, Word
+from cfgx.syntax.shell.results import Command, Directive, Hole, Word
 from cfgx.syntax.shell.scanner import Scanner
-from cfgx.syntax.shell.text import Text, flat, size
+from cfgx.syntax.shell.text import HOLE, Text, flat, gap, known, size, unset_names
+from cfgx.syntax.shell.touching import WRITE_FILES
+from cfgx.syntax.shell.traps import doubt_assigned, run_alias, run_exit_trap, watch_traps
+from cfgx.syntax.shell.usage import names_assigned, plain, plain_words, walk
+from cfgx.syntax.shell.variables import Presumed
+
+_CHANGE_NOTHING = frozenset({"exit", "eval", "exec", "true", "false", ":", "wait", "echo", "printf"})
+_LIST_FILES = frozenset({"echo", "printf", "set"})
+_PRINT = frozenset({"echo", "printf", "cat", "jq", "envsubst"})
 
 
 class Shell(Control, Assigner):
@@ -42,6 +57,11 @@ class Shell(Control, Assigner):
         super().__init__(path, files, given)
         self.commands = []
         self.waiting = []
+        self.exited = []
+        self.stops_alone = False
+        """Whether `set -e` would end only the running subshell. A whole script is read on past a failure."""
+        self.joined_streams: frozenset[str] = frozenset()
+        """The descriptors that lead to the output, after `2>&1`."""
         self.sbatch: dict[str, Directive] = {}
         self.shadowed = []
         self.outer: tuple[Word, ...] = ()
@@ -58,6 +78,7 @@ class Shell(Control, Assigner):
         """Set what Slurm would for this script, with these options of `sbatch`."""
         self.sbatch.update(slurm.directives(script) | slurm.options(options))
         slurm.export(self, self.sbatch)
+        schedulers.enter_job(self, script, self.sbatch)
 
     def record(self, command: Command, fields: list[Text]) -> None:
         self.commands.append(command)
@@ -69,16 +90,41 @@ class Shell(Control, Assigner):
         else:
             with self.budget:
                 self.status = self.run_compound(node)
+        if self.stops_alone and not self.testing and self.followed_by is None:
+            self.exit_on_error(node, self.status)
         return self.status
+
+    def exit_on_error(self, node: Node, status: Number) -> None:
+        def leave() -> Number:
+            raise Jump("exit", 1)
+
+        is_command = isinstance(node, Simple | Test) or (isinstance(node, CommandList) and node.kind in "(|")
+        enabled = self.option("errexit")
+        if is_command and enabled is not False and (status != 0 or isinstance(status, Presumed)):
+            fails = status.doubt if isinstance(status, Presumed) else negated(status)
+            self.choose([(lambda: fails if enabled is True else enabled, leave)], int)
+            self.status = 0
+
+    def changes_state(self, node: Node) -> bool:
+        for item in walk(node, substitutions=False):
+            if isinstance(item, Simple):
+                program = plain_words(item)[0] if item.words else ""
+                if not program or program in self.state.functions or program in WRITE_FILES:
+                    return True
+                if program in _PRINT and (item.redirects or self.state.output is not None):
+                    return True
+                if program in BUILTINS and program not in _CHANGE_NOTHING:
+                    return True
+        return bool(names_assigned(node))
 
     def run_compound(self, node: Node) -> Number:
         match node:
             case CommandList("(", body):
                 return self.subshell(partial(self.run, body[0]))
             case CommandList("&", body):
-                self.subshell(partial(self.run, body[0]))
+                self.subshell(partial(self.run_apart, body[0]))
             case CommandList("!", body):
-                return negated(self.run(body[0]))
+                return negated(self.run_before(body[0], NOTHING))
             case CommandList("|", body):
                 return self.pipeline(body)
             case CommandList(_, body):
@@ -104,6 +150,7 @@ class Shell(Control, Assigner):
             case FunctionDefinition(name, inner):
                 self.budget.spend(len(self.state.functions) // 100)
                 self.state.functions = {**self.state.functions, name: inner}
+                watch_traps(self)
         return 0
 
     def run_test(self, node: Test) -> Number:
@@ -119,22 +166,37 @@ class Shell(Control, Assigner):
         return self.settled(truth if isinstance(truth, Unknown) else int(not truth))
 
     def subshell(self, body: Step) -> Number:
-        """Only what it prints and the files that it writes outlive a subshell."""
+        """Only what it prints, reads and writes outlives a subshell."""
         before = self.fork()
-        scopes = self.loops, self.shadowed, self.exports_all, self.waiting
-        self.loops, self.shadowed, self.waiting = 0, [{} for _ in self.shadowed], []
+        scopes = self.loops, self.shadowed, self.waiting, self.exited, self.stops_alone, self.subshells
+        condition, self.condition = self.condition, self.reached_if()
+        self.loops, self.shadowed, self.waiting, self.exited = 0, [{} for _ in self.shadowed], [], []
+        self.subshells += 1
+        self.state.traps = {}
         try:
-            return self.land("return", body)[0]
-        except Jump as jump:
-            return jump.status
+            end = self.attempt(lambda: self.land("return", body)[0], None)
+            status = end.status
+            self.stops_alone = False
+            for side in self.exited:
+                if side.state is not self.state and side.test is not None:
+                    self.budget.spend(1 + self.state.absorb_output(side.state, side.test, self.position) // 8)
+                    status = status if status == side.status == 0 else side.test
+            run_exit_trap(self)
+            return status
         finally:
-            before.output, before.contents, before.written = (
-                self.state.output,
-                self.state.contents,
-                self.state.written,
-            )
+            before.output, before.input, before.files = self.state.output, self.state.input, self.state.files
+            before.doubt, self.condition = self.state.doubt, condition
             self.state = before
-            self.loops, self.shadowed, self.exports_all, self.waiting = scopes
+            self.loops, self.shadowed, self.waiting, self.exited, self.stops_alone, self.subshells = scopes
+
+    def reached_if(self) -> Unknown | None:
+        """The unknown test that leads here, or under which a `return` or `break` has skipped this."""
+        return self.condition if self.condition is not None or not self.waiting else self.waiting[-1].test
+
+    def run_apart(self, node: Node) -> Number:
+        """A subshell's command whose failure does not end the script."""
+        self.stops_alone = self.option("errexit") is not False
+        return self.run(node)
 
     def captured(self, body: Step) -> Text:
         outer, self.state.output = self.state.output, ()
@@ -143,36 +205,66 @@ class Shell(Control, Assigner):
         return printed or ()
 
     def substitute(self, body: Node) -> Text:
-        before = self.assumed, self.passes_arguments, self.target
-        printed = self.captured(partial(self.run, body))
-        self.assumed, self.passes_arguments, self.target = before
+        def run() -> Number:
+            if self.option("inherit_errexit") is False:
+                self.state.options = {**self.state.options, "errexit": False}
+            return self.run_apart(body)
+
+        before = self.assumed, self.passes_arguments, self.target, self.joined_streams
+        self.joined_streams = frozenset()
+        printed = self.captured(run)
+        self.assumed, self.passes_arguments, self.target, self.joined_streams = before
         return printed
+
+    def connect(self, part: Opaque, body: Node) -> Text:
+        name = gap(Hole(part.reason, self.position, (), f"PIPE_{self.budget.steps}"), self.position)
+        status, outer = self.status, self.state.input
+        if part.at.text == "<":
+            self.write_file(name, self.substitute(body))
+        else:
+            self.state.input = name
+            self.subshell(partial(self.run_apart, body))
+        self.status, self.state.input = status, outer
+        return name
 
     def pipeline(self, commands: list[Node]) -> Number:
         outer = self.state.input
+        statuses = []
         for command in commands[:-1]:
-            printed = self.captured(partial(self.run, command))
+            printed = self.captured(partial(self.run_apart, command))
             self.state.input = printed
-        status = self.subshell(partial(self.run, commands[-1]))
+            statuses.append(self.status)
+        last, in_shell = partial(self.run, commands[-1]), self.option("lastpipe")
+        test = in_shell if isinstance(in_shell, Unknown) else int(not in_shell)
+        status = self.choose([(lambda: test, last)], partial(self.subshell, last))
         self.state.input = outer
+        if (pipefail := self.option("pipefail")) is not False and status == 0:
+            doubted = (each for each in statuses[::-1] if each != 0 or isinstance(each, Presumed))
+            failed = next(doubted, status)
+            return failed if pipefail is True or failed is status else pipefail
         return status
 
-    def redirected(self, redirects: list[Redirect], body: Step) -> Number:
+    def redirected(self, redirects: list[Redirect], body: Step, lasts: bool = False) -> Number:
+        """With `lasts`, as for `exec > FILE`, later commands use the files too."""
         position = self.position
-        before = self.state.input, self.state.output
+        before = self.state.input, self.state.output, self.joined_streams
         destination: tuple[Text, bool] | None = None
         reads = writes = False
         for redirect in redirects:
-            operator, target = redirect.operator, self.text(redirect.target)
-            if operator[0] == "<" and redirect.descriptor in ("", "0"):
-                reads = True
-                if operator.startswith("<<"):
-                    self.state.input = target + self.say("\n") if operator == "<<<" else target
-                else:
-                    self.state.input = self.file_or_gap(target)
-            elif operator[0] != "<" and redirect.descriptor in ("", "1"):
-                writes = True
-                destination = None if operator == ">&" else (target, operator.endswith(">>"))
+            operator, descriptor, target = redirect.operator, redirect.descriptor, self.text(redirect.target)
+            is_stream = operator[-1] == "&" and (flat(target).isdecimal() or flat(target) in ("-", HOLE))
+            if operator in ("<", "<<", "<<-", "<<<", "<&"):
+                if descriptor in ("", "0"):
+                    reads = True
+                    self.state.input = self.input_from(operator, target)
+            elif is_stream and descriptor not in ("", "1"):
+                self.joined_streams |= {descriptor} if flat(target) == "1" else set()
+            elif is_stream:
+                writes |= flat(target) not in ("1", *self.joined_streams)
+            elif lasts or operator == "<>" or descriptor not in ("", "1"):
+                self.write_file(target, self.derived(Unknown("a redirection writes to it", position)))
+            else:
+                writes, destination = True, (target, operator.endswith(">>"))
         if writes:
             self.state.output = () if destination else None
         try:
@@ -181,8 +273,16 @@ class Shell(Control, Assigner):
             self.budget.position = position
             if destination:
                 self.write_file(destination[0], self.state.output or (), destination[1])
-            self.state.input = before[0] if reads else self.state.input
+            self.state.input = before[0] if reads and not lasts else self.state.input
             self.state.output = before[1] if writes else self.state.output
+            self.joined_streams = before[2]
+
+    def input_from(self, operator: str, target: Text) -> Text:
+        if operator == "<&":
+            return self.unknowable("it is read from a descriptor", "file")
+        if operator == "<":
+            return self.file_or_gap(target)
+        return target + self.say("\n") if operator == "<<<" else target
 
     def file_or_gap(self, name: Text) -> Text:
         content = self.read_file(name)
@@ -193,36 +293,57 @@ class Shell(Control, Assigner):
         fields: list[Text] = []
         declared: list[Text | Assignment] = []
         for word in node.words:
-            expanded = [] if isinstance(word, Assignment) else self.fields(word)
+            # Other programs' globs stay as they are written, for the launch script that is written from them.
+            expand = self.listed if fields and flat(fields[0]) in _LIST_FILES else self.fields
+            expanded = [] if isinstance(word, Assignment) else expand(word)
             fields.extend(expanded)
             declared.extend([word] if isinstance(word, Assignment) else expanded)
         self.budget.check_count(len(fields))
         if not fields:
-            status = self.status
             for assignment in node.assignments:
-                self.assign(assignment)
+                self.assign(assignment, self.value_of(assignment))
+            parts = (part for assignment in node.assignments for part in assignment.value)
+            status = self.status if any(isinstance(part, Substitution) for part in parts) else 0
             if node.redirects:
                 self.redirected(node.redirects, self.copy_input)
-            return 0 if self.status is status or not self.testing else self.status
-        hidden = {
-            assignment.name: self.state.variables.get(assignment.name) for assignment in node.assignments
-        }
-        exported = self.state.exported
+            return status
+        self.doubt_unknown_code(node, fields)
+        hidden = {}
         for assignment in node.assignments:
-            self.assign(assignment)
-            self.state.exported |= {assignment.name}
+            value = self.value_of(assignment)
+            name = target if isinstance(target := self.resolve(assignment.name), str) else assignment.name
+            hidden[name] = hidden.get(name) or self.save(name)
+            self.assign(assignment, value)
+            self.export(name)
         self.budget.position = node.position
-        assumed = self.assumed
+        assumed, program = self.assumed, flat(fields[0])
         body = partial(self.dispatch, fields)
         if len(declared) > len(fields):
             body = partial(declare, self, declared)
+        elif program in ("[", "test") and _tests_nothing(node, fields):
+            body = partial(int)
+        if program in self.state.aliases and self.option("expand_aliases") is not False:
+            body = partial(run_alias, self, fields, body)
         try:
-            status = self.redirected(node.redirects, body) if node.redirects else body()
+            lasts = program == "exec" and len(fields) == 1
+            status = self.redirected(node.redirects, body, lasts) if node.redirects else body()
         finally:
             self.restore(hidden)
-            if hidden:
-                self.state.exported -= hidden.keys() - exported
-        return assuming(status, assumed + self.assumed) if flat(fields[0]) in ("[", "test") else status
+        return assuming(status, assumed + self.assumed) if program in ("[", "test") else status
+
+    def doubt_unknown_code(self, node: Simple, fields: list[Text]) -> None:
+        """A command that is not known may be one of the script's functions or, under `eval`, an assignment."""
+        first, program = node.words[0], flat(fields[0])
+        if isinstance(first, Assignment) or not isinstance(unknown := known(fields[0]), Unknown):
+            return
+        name, equals, _ = program.partition("=")
+        is_code = any(isinstance(part, Literal) and HOLE in flat(part.text) for part in first)
+        if is_code and (equals or all(flat(field) == HOLE for field in fields)):
+            self.forget(f"code that is not known may set it ({unknown.reason})", name)
+        elif HOLE in program and not unset_names(fields[0]) and not any(".py" in flat(f) for f in fields):
+            pattern = program.replace(HOLE, "*")
+            bodies = [body for each, body in self.state.functions.items() if fnmatchcase(each, pattern)]
+            doubt_assigned(self, bodies, f"a function that may be called sets it ({unknown.reason})")
 
     def copy_input(self) -> int:
         """`$(<file)`."""
@@ -246,10 +367,21 @@ class Shell(Control, Assigner):
             state.arguments = tuple(arguments)
             state.next_argument = state.next_argument if self.passes_arguments else None
             self.shadowed.append({})
+        is_fatal, self.failure_is_fatal = self.failure_is_fatal, self.stops_if_it_fails(body)
         try:
             with self.budget:
                 return self.land("return", partial(self.run, body))[0]
         finally:
+            self.failure_is_fatal = is_fatal
             if arguments is not None:
                 self.restore(self.shadowed.pop())
                 self.state.arguments, self.state.next_argument = before
+
+
+def _tests_nothing(node: Simple, fields: list[Text]) -> bool:
+    """`[ -n $X ]` holds even if X is empty, since `-n` is then the string that is tested."""
+    words = node.words[1 : -1 if flat(fields[0]) == "[" else None]
+    if len(words) != 2 or isinstance(words[0], Assignment) or isinstance(words[1], Assignment):
+        return False
+    is_bare = all(isinstance(part, ParameterExpansion) and not part.quoted for part in words[1])
+    return plain(words[0]) == "-n" and is_bare and len(fields) > 2 and bool(unset_names(fields[2]))

@@ -50,6 +50,8 @@ class Opaque(NamedTuple):
     reason: str
     at: TextPiece
     quoted: bool = True
+    body: "Node | None" = None
+    """The commands of a process substitution."""
 
 
 Part: TypeAlias = Literal | ParameterExpansion | Arithmetic | Substitution | Opaque
@@ -123,8 +125,8 @@ class Case(NamedTuple):
     """`case subject in ... esac`."""
 
     subject: Parts
-    arms: "list[tuple[list[Parts], Node, bool]]"
-    """Patterns, body, and whether it falls through to the next body."""
+    arms: "list[tuple[list[Parts], Node, str]]"
+    """Patterns, body, and what ends it: `;;`, `;&` or `;;&`."""
     position: Position
     spans: list[Span | None]
     """The subject, and the patterns of each arm."""

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _CLOSERS = {"if": "fi", "case": "esac", "for": "done", "while": "done", "until": "done", "{": "}", "(": ")"}
 _BELONGS_TO = {"then": "fi", "elif": "fi", "else": "fi", "do": "done", ";;": "esac"}
 _EXPECTS_MORE = frozenset({"&&", "||", "|", "()", "in", "then", "else", "elif", "do", ";", "\n", *_CLOSERS})
-_HINT = "Mend the script; `bash -n` checks it without running it."
+_HINT = "Fix the script; `bash -n` checks it without running it."
 
 
 class Header(NamedTuple):
@@ -72,7 +72,8 @@ class Outline:
         self.headers: dict[int, Header] = {}
         self.redirects: dict[int, list[Redirect]] = {}
         self.negated: set[int] = set()
-        self.falling: set[int] = set()
+        self.arm_ends: dict[int, str] = {}
+        self.coprocesses: set[int] = set()
         self.background: set[int] = set()
 
     @property
@@ -136,12 +137,11 @@ class Outline:
         self.headers[self.length] = header
         self.add("x)")
 
-    def end_arm(self, falls_through: bool) -> None:
+    def end_arm(self, token: str) -> None:
         if self.tokens[-1:] == [";"]:
             self.tokens[-1] = " "
         self.token(";;")
-        if falls_through:
-            self.falling.add(self.length - 1)
+        self.arm_ends[self.length - 1] = token
 
     def function(self, name: str) -> None:
         self.headers[self.length] = Header(name, [], self.budget.position)
@@ -151,7 +151,7 @@ class Outline:
         if self.open:
             opener, position = self.open[-1]
             raise CfgxError("shell-syntax", f"this `{opener}` has no `{_CLOSERS[opener]}`", position, _HINT)
-        if not self.negated and not self.redirects and {"x", ";"}.issuperset(self.tokens):
+        if not (self.negated or self.redirects or self.coprocesses) and {"x", ";"}.issuperset(self.tokens):
             body = [
                 CommandList("&", [leaf]) if start + len("x") in self.background else leaf
                 for start, leaf in self.leaves.items()
@@ -185,6 +185,8 @@ class Outline:
         if node.type == "pipeline":
             return CommandList("|", [self.lower(child) for child in node.named_children])
         lowered = self.command(node)
+        if node.start_byte in self.coprocesses:
+            lowered = CommandList("&", [lowered])
         redirects = self.redirects.pop(node.end_byte, None)
         return Redirected(lowered, redirects) if redirects else lowered
 
@@ -222,7 +224,7 @@ class Outline:
                 (self.headers[arm.start_byte], arm) for arm in children[1:] if arm.start_byte in self.headers
             ]
             arms = [
-                (patterns.words, self.block(arm.named_children[1:]), arm.end_byte in self.falling)
+                (patterns.words, self.block(arm.named_children[1:]), self.arm_ends.get(arm.end_byte, ";;"))
                 for patterns, arm in items
             ]
             spans = [header.span, *(patterns.span for patterns, _ in items)]

@@ -36,14 +36,14 @@ def echo(shell: Expander, fields: list[Text]) -> int:
 
 
 def printf(shell: Expander, fields: list[Text]) -> int:
-    variable = flat(fields[2]) if len(fields) > 2 and flat(fields[1]) == "-v" else ""
+    variable = fields[2] if len(fields) > 2 and flat(fields[1]) == "-v" else ()
     fields = fields[3:] if variable else fields[1:]
     fields = fields[1:] if fields and flat(fields[0]) == "--" else fields
     if not fields or (shell.state.output is None and not variable):
         return 0
     text = formatted(shell, fields[0], fields[1:])
     if variable:
-        shell.store(variable, text)
+        shell.store_named(variable, text)
     else:
         shell.emit(text)
     return 0
@@ -76,10 +76,11 @@ def _converted(shell: Expander, flags: str, letter: str, argument: Text) -> Text
     if isinstance(string, Unknown):
         return shell.derived(string)
     try:
-        if letter in ("s", "q"):
-            from shlex import quote
-
-            return shell.say(f"%{flags}s" % (quote(string) if letter == "q" else string))
+        if letter == "q" and string.isprintable():
+            quoted = re.sub(r"""[][ '"\\|&;()<>!{}*?^$`,]|^[#~]""", r"\\\g<0>", string) or "''"
+            return shell.say(f"%{flags}s" % quoted)
+        if letter == "s":
+            return shell.say(f"%{flags}s" % string)
         if letter and letter in "diuxXo":
             return shell.say(
                 f"%{flags}{letter}" % int(string or "0", 8 if re.fullmatch("0[0-7]+", string) else 0)

@@ -10,12 +10,15 @@ from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Unknown
 from cfgx.syntax.shell.arithmetic import Number
 from cfgx.syntax.shell.control import Step
+from cfgx.syntax.shell.inheriting import pass_through
 from cfgx.syntax.shell.limits import MAX_FILE_DEPTH
-from cfgx.syntax.shell.results import Command, Word
+from cfgx.syntax.shell.results import Command, Hole, Word
 from cfgx.syntax.shell.state import Array
-from cfgx.syntax.shell.text import HOLE, Indexed, Text, flat, known, size
-from cfgx.syntax.shell.utilities import UTILITIES
-from cfgx.syntax.shell.wrappers import NEVER_WRAPS, REMOTE_SHELLS, SETTING, SHELLS, WRAPPERS
+from cfgx.syntax.shell.text import HOLE, Text, flat, known, under
+from cfgx.syntax.shell.touching import touch_files
+from cfgx.syntax.shell.utilities import UTILITIES, Failed
+from cfgx.syntax.shell.variables import presuming
+from cfgx.syntax.shell.wrappers import NEVER_WRAPS, REMOTE_SHELLS, SHELLS, WRAPPERS
 
 if TYPE_CHECKING:
     from cfgx.syntax.shell.interpreter import Shell
@@ -23,6 +26,12 @@ if TYPE_CHECKING:
 _QUESTIONS = frozenset(
     ["grep", "egrep", "which", "type", "hash", "command", "pgrep", "cmp", "diff", "ping", "nc", "lsof"]
 )
+_SUCCEED = frozenset({"mkdir", "rm", "touch", "chmod", "sleep", "module", "ml", "conda"})
+_SETS_UP = lazy_pattern(
+    r"(?:^|/)(?:activate|\.?(?:bashrc|zshrc|bash_profile|profile)|(?:conda|mamba|setvars|set_env|setup-env)\.sh)$"
+    r"|^/(?:etc|usr/(?:share|local))/|/profile\.d/|/\.(?:cargo|local/bin)/env$"
+)
+"""The files of the system and of environment managers, which set none of a job's settings."""
 _SCRIPT = lazy_pattern(r"\.(?:sh|bash|slurm|sbatch)$")
 
 
@@ -31,32 +40,60 @@ def start_program(shell: Shell, fields: list[Text]) -> Number:
     printed = UTILITIES[name](shell, fields[1:]) if name in UTILITIES else None
     if printed is not None:
         shell.emit(printed)
-        return 0
+        return int(isinstance(printed, Failed))
     _record(shell, fields)
     if name not in UTILITIES and name not in NEVER_WRAPS and (follow := _nested_shell(shell, fields)):
         return follow()
+    touch_files(shell, fields)
     shown = posixpath.basename(shell.word(fields[0]).shown)
     if shell.state.output is not None:
         shell.emit(shell.unknowable(f"it is the output of `{shown}`, which is not run", shown))
     if len(fields) == 1 and isinstance(unknown := known(fields[0]), Unknown):
         return unknown  # `if $VERBOSE; then`
+    doubt = Unknown(f"it depends on whether `{shown}` succeeds", shell.position)
     if shell.testing or name in _QUESTIONS:
-        return shell.settled(Unknown(f"it depends on whether `{shown}` succeeds", shell.position))
-    return 0
+        return shell.settled(doubt)
+    return 0 if name in _SUCCEED else presuming(0, doubt)
 
 
 def _record(shell: Shell, fields: list[Text]) -> None:
+    if shell.repeating:
+        return
     state = shell.state
+    if posixpath.basename(flat(fields[0])) in WRAPPERS | REMOTE_SHELLS:
+        shell.state = shell.fork()
+        pass_through(shell, fields)
+    if state.doubt is not None:
+        shell.state = shell.fork()
+        shell.forget(state.doubt.reason)
+        shell.sweep("*", state.doubt)
+        fields = [fields[0], *(under(field, state.doubt) for field in fields[1:])]
+    inner, shell.state = shell.state, state
     environment: dict[str, Word] = {}
-    for name in sorted(state.exported):
-        value = state.variables.get(name)
+    for name, doubt in sorted(inner.exported.items()):
+        value = inner.variables.get(name)
+        if name in inner.unsure:
+            value = shell.derived(inner.unsure[name], name)
         if value and not isinstance(value, Array):
             shell.budget.spend(len(value) // 20)
-            environment[name] = shell.word(value)
+            # Those who read an environment ask for a value, and not for its condition.
+            unknown = (
+                doubt
+                if doubt is not None
+                else next((p.condition for p in value if p.condition is not None), None)
+            )
+            environment[name] = shell.word(value if unknown is None else shell.derived(unknown, name))
     shell.budget.spend(len(environment) // 4 + len(fields) // 4)
-    words = [shell.word(field) for field in fields]
-    folder = shell.word(state.folder).shown
-    command = Command(words, environment, folder, shell.position, shell.condition, shell.outer, state.written)
+    command = Command(
+        [shell.word(field) for field in fields],
+        environment,
+        shell.folder,
+        shell.position,
+        shell.reached_if(),
+        shell.outer,
+        inner.files.written,
+        (*inner.unseen, *((name, Hole(each.reason, each.position)) for name, each in inner.unsure.items())),
+    )
     shell.record(command, fields)
 
 
@@ -95,6 +132,8 @@ def _shell_invocation(shell: Shell, outer: list[Text], arguments: list[Text]) ->
 
 def _script(shell: Shell, outer: list[Text], name: Text, arguments: list[Text]) -> Step | None:
     content, path = shell.read_file(name), shell.find_file(name) or shell.word(name).shown
+    if content is not None and flat(content).strip() == HOLE:
+        content = None
     if content is None:
         shell.note(
             "script-missing", "info", f"{shell.word(name).shown} is not here, so what it starts is not read"
@@ -121,24 +160,27 @@ def _child(shell: Shell, outer: list[Text], code: Text, arguments: list[Text], n
 
     def body() -> Number:
         state = shell.state
-        state.variables = {key: value for key, value in state.variables.items() if key in state.exported}
+        state.variables = {
+            key: under(value, state.exported[key])
+            for key, value in state.variables.items()
+            if key in state.exported and key != "IFS" and value and not isinstance(value, Array)
+        }
+        state.attributes, state.options, state.aliases, state.pushed = {}, {}, {}, ()
         state.arguments, state.input = tuple(arguments), None
         state.next_argument = state.next_argument if shell.passes_arguments else None
-        for field in outer:
-            if match := SETTING.match(flat(field)):
-                shell.store(match[1], Indexed(field).cut(match.end(), size(field)))
-                state.exported |= {match[1]}
+        shell.subshells, shell.stops_alone, shell.shadowed, shell.failure_is_fatal = 0, False, [], True
+        pass_through(shell, outer)
         if words and words[0].shown == "sbatch":
             shell.submit(code, words[1:])
         return shell.run(shell.parse(code))
 
-    before = shell.outer, shell.script_name
+    before = shell.outer, shell.script_name, shell.failure_is_fatal
     shell.outer, shell.script_name = shell.outer + words, name
     try:
         with shell.budget:
             return shell.subshell(body)
     finally:
-        shell.outer, shell.script_name = before
+        shell.outer, shell.script_name, shell.failure_is_fatal = before
 
 
 def source(shell: Shell, fields: list[Text]) -> Number:
@@ -147,8 +189,13 @@ def source(shell: Shell, fields: list[Text]) -> Number:
     content, shown = shell.read_file(fields[1]), shell.word(fields[1]).shown
     if content is None or flat(content).strip() == HOLE:
         hint = "If it sets batch, parallel or precision values, put it beside the script or use --set."
-        shell.note("source-missing", "info", f"{shown} is not here; the script is read without it", hint)
-        return 0
+        if _SETS_UP.search(shown):
+            shell.note("source-missing", "info", f"{shown} is not here; the script is read without it", hint)
+            return 0
+        reason = f"{shown} is not found" if content is None else f"cannot determine the content of {shown}"
+        shell.note("source-missing", "info", f"{reason}, so the variables that it may set are unknown", hint)
+        shell.forget(f"{reason}, and may set it")
+        return presuming(0, Unknown(reason, shell.position))
     path = shell.find_file(fields[1]) or shown
     if path in shell.open_files and flat(fields[1]) != path and posixpath.basename(path) != flat(fields[1]):
         return 0  # Another folder's file of the same name.

@@ -109,7 +109,7 @@ def _set_given(shell: Shell) -> None:
     shell.used.update(numbered.values(), shell.given.keys() & _READ_BY_LAUNCHERS)
     names = [name for name in shell.given if name.isidentifier()]
     state.variables.update({name: literal(shell.given[name], position) for name in names})
-    state.exported = frozenset(names)
+    state.exported = dict.fromkeys(names)
 
 
 def _note_stray_flags(shell: Shell) -> None:
@@ -145,7 +145,7 @@ def _result(shell: Shell) -> ShellRun:
         shell.path,
         shell.files,
         shell.commands,
-        shell.state.written,
+        shell.state.files.written,
         shell.sbatch,
         findings,
         frozenset(shell.used),

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from cfgx.base.files import Files, Source
@@ -10,6 +11,21 @@ from cfgx.base.findings import Finding
 from cfgx.base.values import Position, Unknown, first_unknown
 
 MAX_ANCESTORS = 6
+LOST_FOLDER = "${PWD}"
+"""How the working folder shows where it is one of several."""
+_PROGRAMS = (".py", ".sh", ".bash", ".slurm", ".sbatch")
+
+
+class Rooted(Position):
+    """The position of a path that starts in the starting folder, where bash would have an absolute one."""
+
+    __slots__ = ()
+
+
+def is_rooted(position: Position) -> bool:
+    while hasattr(position, "inner"):
+        position = position.inner
+    return isinstance(position, Rooted)
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +34,23 @@ class Hole(Unknown):
 
     name: str = ""
     unset: bool = False
+    filled: bool = False
+    """It is known not to be empty."""
+
+
+@dataclass(frozen=True, slots=True)
+class Listing(Hole):
+    """The names of the files that match a glob."""
+
+    pattern: str = ""
+
+
+Unseen = tuple[tuple[str, Hole], ...]
+"""Glob patterns for the names of variables that something outside the script may have set, and what."""
+
+
+def setter_of(name: str, unseen: Unseen) -> Hole | None:
+    return next((hole for pattern, hole in unseen if fnmatchcase(name, pattern)), None)
 
 
 def hole_name(unknown: Unknown) -> str:
@@ -70,12 +103,79 @@ class WrittenFile(NamedTuple):
     """Where each line of the content was written: in the script, or in a template."""
     position: Position
     condition: Unknown | None = None
+    key: str = ""
+    path: str | None = None
+    """The file on disk that it replaces."""
+
+    @property
+    def unknown(self) -> Unknown | None:
+        """Why nothing is known of the content."""
+        text = self.text.strip()
+        return self.holes.get(text[2:-1]) if text.startswith("${") else None
 
     @property
     def source(self) -> Source:
         """The content, padded so that its line numbers are those of the file that it was written in."""
         first = self.lines[0] if self.lines else self.position
         return Source(first.path, "\n" * max(first.line - 1, 0) + self.text)
+
+
+def unknown_file(name: Word, reason: Unknown) -> WrittenFile:
+    position = reason.position or name.position
+    return WrittenFile(name, "${CONTENT}", {"CONTENT": reason}, (position,), position)
+
+
+class WrittenFiles(dict[str, WrittenFile]):
+    """The files that a script has changed, by `file_key`. It is never changed once a command has it."""
+
+    def __init__(self, files: Files, script: str) -> None:
+        super().__init__()
+        self.files = files
+        self.script = script
+        self.swept: dict[str, Unknown] = {}
+        """Glob patterns for the files on disk that a program may have changed, and why."""
+
+    def copy(self) -> "WrittenFiles":
+        twin = WrittenFiles(self.files, self.script)
+        twin.update(self)
+        twin.swept = dict(self.swept)
+        return twin
+
+    def on_disk(self, name: Word, folder: str) -> str | None:
+        """As `locate`, but only for a path that is known, and only from the working folder."""
+        if isinstance(name.value, Unknown) or not name.value:
+            return None
+        paths = _candidates(self.script, name.value, (start_of(name, folder),))
+        return next((path for path in paths if self.files.is_file(path)), None)
+
+    def has_folder(self, key: str) -> bool:
+        return any(map(self.files.is_folder, _candidates(self.script, key, (".",))))
+
+    def find(self, name: Word, folder: str) -> WrittenFile | None:
+        folder = start_of(name, folder)
+        keys = [file_key(name.shown, folder)]
+        if folder.startswith(LOST_FOLDER) and not name.shown.startswith(("/", "${")):
+            reason = f"cannot determine the working folder, in which {name.shown} is opened"
+            return self.get(f"{folder}/{name.shown}") or unknown_file(name, Unknown(reason, name.position))
+        if keys[0] in self or not (self or self.swept):
+            return self.get(keys[0])
+        path = self.on_disk(name, folder)
+        if path is None:
+            keys.append(file_key(name.shown, "."))
+            path = locate(self.files, self.script, name, folder)
+        if keys[-1] in self or path is None:
+            return self.get(keys[-1])
+        written = next((file for file in self.values() if file.path == path), None)
+        if written is None:
+            for pattern, reason in self.swept.items():
+                if any(self.is_swept(each, pattern) for each in (*keys, path)):
+                    return unknown_file(name, reason)
+        return written
+
+    def is_swept(self, key: str, pattern: str) -> bool:
+        """Scripts are spared, or no launch would be found after a `git pull`."""
+        beside = file_key(pattern, posixpath.dirname(self.script))
+        return not key.endswith(_PROGRAMS) and (fnmatchcase(key, pattern) or fnmatchcase(key, beside))
 
 
 class Command(NamedTuple):
@@ -92,6 +192,12 @@ class Command(NamedTuple):
     """The words before the `bash` that runs this command, as in `srun -N 2 bash -c ...`."""
     written: Mapping[str, WrittenFile] = {}
     """The files written so far; look one up with `find_written`."""
+    unseen: Unseen = ()
+
+    def may_set(self, name: str) -> Unknown | None:
+        """Why a variable that is not in `environment` may be set all the same."""
+        setter = setter_of(name, self.unseen)
+        return None if setter is None else Unknown(setter.reason, setter.position, (name,))
 
 
 class Directive(NamedTuple):
@@ -131,7 +237,7 @@ class ShellRun(NamedTuple):
             or (start := self._starting_folder()) is None
         ):
             return found
-        there = posixpath.normpath(posixpath.join(start, folder, name.shown))
+        there = posixpath.normpath(posixpath.join(start, start_of(name, folder), name.shown))
         return there if self.files.is_file(there) else found
 
     def _starting_folder(self) -> str | None:
@@ -154,13 +260,20 @@ def _folders_up(script: str) -> list[str]:
     return [posixpath.join(posixpath.dirname(script), *[".."] * up) for up in range(MAX_ANCESTORS + 1)]
 
 
+def start_of(name: Word, folder: str) -> str:
+    """The folder that a relative path starts in."""
+    return "." if is_rooted(name.position) else folder
+
+
 def file_key(name: str, folder: str) -> str:
+    if folder.startswith(LOST_FOLDER) and not name.startswith(("/", "${")):
+        return f"{folder}/{name}"
     return posixpath.normpath(name if name.startswith("${") else posixpath.join(folder, name))
 
 
 def find_written(written: Mapping[str, WrittenFile], name: Word, folder: str = ".") -> WrittenFile | None:
     """The written file that `name` names, even where the name has unknown parts."""
-    return written.get(file_key(name.shown, folder)) or written.get(file_key(name.shown, "."))
+    return written.find(name, folder) if isinstance(written, WrittenFiles) else None
 
 
 def locate(files: Files, script: str, name: Word, folder: str = ".") -> str | None:
@@ -174,14 +287,15 @@ def locate(files: Files, script: str, name: Word, folder: str = ".") -> str | No
         if not isinstance(tail, str) or not tail.startswith("/"):
             return None
         path = tail.lstrip("/")
-    return next((p for p in _candidates(script, path, folder) if files.is_file(p)), None) if path else None
+    paths = _candidates(script, path, (start_of(name, folder), "."))
+    return next((p for p in paths if files.is_file(p)), None) if path else None
 
 
-def _candidates(script: str, path: str, folder: str) -> Iterator[str]:
+def _candidates(script: str, path: str, folders: tuple[str, ...]) -> Iterator[str]:
     if posixpath.isabs(path):
         yield posixpath.normpath(path)
         return
-    for relative in dict.fromkeys((posixpath.join(folder, path), posixpath.join(".", path))):
+    for relative in dict.fromkeys(posixpath.join(folder, path) for folder in folders):
         for base in _folders_up(script):
             yield posixpath.normpath(posixpath.join(base, relative))
         yield posixpath.normpath(relative)

@@ -13,6 +13,7 @@ from cfgx.syntax.shell.nodes import (
     Assignment,
     Literal,
     Node,
+    Opaque,
     ParameterExpansion,
     Parts,
     Redirect,
@@ -28,11 +29,11 @@ DECLARATIONS = frozenset({"export", "local", "declare", "typeset", "readonly"})
 _END = r"(?=[\s;&|()<>]|\Z)"
 _BLANKS = lazy_pattern(r"(?:[ \t]+|\\\n|\\\Z)*+(?:#[^\n]*)?")
 _KEYWORD = lazy_pattern(
-    r"(?:if|then|elif|else|fi|for|select|while|until|do|done|case|esac|function|time(?: +-p)?|\[\[|[{}!])"
-    + _END
+    r"(?:if|then|elif|else|fi|for|select|while|until|do|done|case|esac|function|time(?: +-p)?|\[\[|[{}!]"
+    r"|coproc(?: +\w+(?= +[{(]))?)" + _END
 )
 _OPERATOR = lazy_pattern(r";;&|;;|;&|&&|\|\||\|&|&(?!>)|[;|()]")
-_REDIRECT = lazy_pattern(r"(\d{0,4})(<<<|<<-|<<|&>>|&>|>>|>&|<&|>\||<>|<(?!\()|>(?!\())")
+_REDIRECT = lazy_pattern(r"(\d{0,4}|\{\w{1,40}\})(<<<|<<-|<<|&>>|&>|>>|>&|<&|>\||<>|<(?!\()|>(?!\())")
 _ASSIGNMENT = lazy_pattern(r"([A-Za-z_][A-Za-z0-9_]*)(?=\+?=|\[[^\n=]{1,200}\]\+?=)")
 _KEY = lazy_pattern(r"\[(?=[^\n=\]]{1,200}\]=)")
 _FUNCTION = lazy_pattern(r"([\w:.-]+)[ \t]*\([ \t]*\)")
@@ -114,8 +115,13 @@ class Scanner(WordScanner):
         return word
 
     def reserved(self, token: str, start: int, outline: Outline) -> None:
-        if token in ("for", "select"):
+        if token == "for":
             outline.header("for", self.loop_header())
+        elif token == "select":
+            choice = Opaque("it is chosen from a menu", self.code.at(start))
+            outline.header("for", self.loop_header()._replace(words=[(choice,)]))
+        elif token.startswith("coproc"):
+            outline.coprocesses.add(outline.length)
         elif token == "case":
             self.blanks()
             first = self.offset
@@ -126,7 +132,7 @@ class Scanner(WordScanner):
             outline.header("case", Header("", [subject], self.budget.position, span))
             self.patterns(outline)
         elif token in (";;", ";&", ";;&"):
-            outline.end_arm(falls_through=token == ";&")
+            outline.end_arm(token)
             self.patterns(outline)
         elif token == "function":
             self.blanks()

@@ -1,13 +1,15 @@
-"""`sed` scripts that consist of `s///` commands, as used to fill in templates."""
+"""`sed` scripts of `s///` and `d` commands, as used to fill in templates and to change a config."""
 
 import re
 from typing import NamedTuple
 
 from cfgx.base.patterns import lazy_pattern
+from cfgx.base.values import Unknown
 from cfgx.syntax.shell import patterns
 from cfgx.syntax.shell.expansion import Expander
-from cfgx.syntax.shell.text import Masks, Text, TextPiece, flat, split_lines
+from cfgx.syntax.shell.text import HOLE, Masks, Text, TextPiece, flat, known, split_lines
 
+_ADDRESS = lazy_pattern(r"/((?:[^\\/]|\\.)++)/ *")
 _FLAGS = lazy_pattern(r"([gIi]*)[ \t]*(?:[;\n][;\s]*|\Z)")
 
 
@@ -17,6 +19,8 @@ class _Substitution(NamedTuple):
     pattern: re.Pattern[str]
     replacement: list[str | int]
     everywhere: bool
+    address: re.Pattern[str] | None = None
+    deletes: bool = False
 
     def expand(self, match: re.Match[str]) -> str:
         return "".join(item if isinstance(item, str) else match[item] or "" for item in self.replacement)
@@ -47,16 +51,20 @@ def sed(shell: Expander, arguments: list[Text]) -> Text | None:
     for name in names or [()]:
         content = shell.read_file(name) if name else shell.state.input
         edited = None if content is None else _edit(shell, scripts, content, extended)
-        if in_place and content is not None:
-            shell.write_file(name, shell.unknowable("`sed -i` edits it", "sed") if edited is None else edited)
+        if in_place and edited is None:
+            shell.touch(name, "`sed -i` edits it in a way that is not evaluated", any_name=True)
         elif edited is None:
             return None
+        elif in_place:
+            shell.write_file(name, edited)
         else:
             output += edited
     return output
 
 
 def _edit(shell: Expander, scripts: list[Text], content: Text, extended: bool) -> Text | None:
+    if isinstance(unknown := known(content), Unknown) and flat(content).strip() == HOLE:
+        return shell.derived(unknown)
     masks = Masks()
     shell.budget.spend(flat(content).count("\n") // 5)
     originals = split_lines(content)
@@ -87,12 +95,23 @@ def _apply(shell: Expander, command: _Substitution, line: str) -> str:
         return replaced
 
     body = line.removesuffix("\n")
+    if not line or (command.address and not command.address.search(body)):
+        return line
+    if command.deletes:
+        return ""
     return command.pattern.sub(expand, body, count=not command.everywhere) + line[len(body) :]
 
 
 def _parse(
     shell: Expander, script: str, extended: bool, longest: int, masks: Masks
 ) -> tuple[_Substitution, str] | None:
+    address = None
+    if match := _ADDRESS.match(script):
+        address, script = patterns.regex(match[1], extended, longest, shell.budget), script[match.end() :]
+        if address is None or masks.holes:
+            return None
+        if script[:1] == "d" and (end := _FLAGS.match(script, 1)):
+            return _Substitution(address, [], False, address, True), script[end.end() :]
     if len(script) < 4 or script[0] != "s" or script[1] in "\\\n":
         return None
     mark = re.escape(script[1])
@@ -116,4 +135,4 @@ def _parse(
             replacement.append({"\\n": "\n", "\\t": "\t"}.get(token, token.removeprefix("\\")))
     if pattern is None or any(isinstance(item, int) and item > pattern.groups for item in replacement):
         return None
-    return _Substitution(pattern, replacement, "g" in flags[1]), script[flags.end() :]
+    return _Substitution(pattern, replacement, "g" in flags[1], address), script[flags.end() :]

@@ -98,7 +98,7 @@ def export(shell: ShellVariables, stated: Mapping[str, Directive]) -> None:
     for variable, value in values.items():
         if variable not in shell.given and "${" not in flat(value):
             shell.store(variable, value)
-            shell.state.exported |= {variable}
+            shell.export(variable)
 
 
 _VARIABLES = {

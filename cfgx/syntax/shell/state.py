@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Unknown
-from cfgx.syntax.shell.nodes import Node
-from cfgx.syntax.shell.results import Hole, WrittenFile
-from cfgx.syntax.shell.text import HOLE, Indexed, Text, TextPiece, flat, gap, under
+from cfgx.syntax.shell.changed_files import ChangedFiles
+from cfgx.syntax.shell.nodes import NOTHING, If, Node, Opaque, Test
+from cfgx.syntax.shell.results import Hole, Unseen
+from cfgx.syntax.shell.text import HOLE, Indexed, Text, TextPiece, both, flat, gap, under
 
 _FLAG = lazy_pattern(r"""(?:^|\s)["']?--?[A-Za-z]""")
 _TOKEN = lazy_pattern(r"""\s*+(?:"[^"]*"|'[^']*'|\S)++""")
@@ -25,7 +26,7 @@ class Array:
         self.associative = associative
 
     def keys(self) -> list[int | str]:
-        return list(self.items) if self.associative else sorted(self.items)
+        return sorted(list(self.items)[::-1], key=_bucket) if self.associative else sorted(self.items)
 
     def values(self) -> list[Text]:
         return [self.items[key] for key in self.keys()]
@@ -34,9 +35,19 @@ class Array:
         """Why the number of elements is not known."""
         for text in self.items.values():
             for piece in text:
-                if piece.condition is not None or (piece.hole is not None and len(text) == 1):
+                if piece.condition is not None or (
+                    piece.hole is not None and len(text) == 1 and not self.associative
+                ):
                     return piece.hole if piece.condition is None else piece.condition
         return None
+
+
+def _bucket(key: int | str) -> int:
+    """Bash 5.1 and later list an associative array by this hash of the key."""
+    number = 2166136261
+    for byte in str(key).encode(errors="replace"):
+        number = (number * 16777619 ^ byte) % 1024
+    return number
 
 
 Value = Text | Array
@@ -52,20 +63,31 @@ def as_array(value: Value | None) -> Array:
 class ShellState:
     """All that a branch or a subshell can change, so that it can be copied and merged."""
 
-    def __init__(self, folder: Text) -> None:
+    def __init__(self, folder: Text, files: ChangedFiles) -> None:
         self.variables: dict[str, Value] = {}
-        self.exported: frozenset[str] = frozenset()
-        self.integers: frozenset[str] = frozenset()
+        self.exported: Mapping[str, Unknown | None] = {}
+        """For each exported variable, why it may not be."""
+        self.attributes: Mapping[str, str] = {}
+        """The letters of `declare -i`, `-u`, `-l`, `-n` and `-r`."""
+        self.unsure: Mapping[str, Unknown] = {}
+        """Variables that stay unknown whatever is assigned to them."""
+        self.unseen: Unseen = ()
+        self.options: Mapping[str, bool | Unknown] = {}
+        self.doubt: Unknown | None = None
+        """Why nothing that is started from here on is known."""
         self.functions: dict[str, Node] = {}
+        self.aliases: Mapping[str, Text] = {}
+        self.traps: Mapping[str, tuple[Node, ...]] = {}
         self.arguments: tuple[Text, ...] = ()
         self.next_argument: int | None = None
         """The number of the script's positional that would follow `arguments`, if the user may pass more."""
         self.folder = folder
+        self.pushed: tuple[Text, ...] | None = ()
+        """The folders that `popd` goes back to, or None if they are not known."""
         self.output: Text | None = None
         """What has been printed, or None where nobody reads it."""
         self.input: Text | None = None
-        self.contents: dict[str, Text] = {}
-        self.written: dict[str, WrittenFile] = {}
+        self.files = files
 
     def copy(self) -> ShellState:
         """Only `variables` is changed in place; the other tables are replaced."""
@@ -83,29 +105,66 @@ class ShellState:
                     len(v.items) if isinstance(v, Array) else len(flat(v or ())) // 8 for v in (mine, theirs)
                 )
                 self.variables[name] = _merge(name, mine, theirs, test, position)
-        self.exported |= other.exported
-        self.functions = {**other.functions, **self.functions}
-        if self.arguments != other.arguments:
+        self._absorb_declarations(other, test, position)
+        if list(map(_identity, self.arguments)) != list(map(_identity, other.arguments)):
             longer = max(len(self.arguments), len(other.arguments))
-            self.arguments = (gap(test, position),) * longer
+            is_counted = len(self.arguments) == len(other.arguments)
+            self.arguments = (under(gap(test, position), None if is_counted else test),) * longer
         if _identity(self.folder) != _identity(other.folder):
-            self.folder = gap(Hole(test.reason, test.position, test.inputs, "PWD"), position)
+            self.lose_folder(test, position)
+        if self.pushed != other.pushed:
+            self.pushed = None
+        if self.input != other.input:
+            self.input = gap(test, position)
+        return work + self.absorb_output(other, test, position)
+
+    def absorb_output(self, other: ShellState, test: Unknown, position: Position) -> int:
+        """The part of `absorb` that outlives a subshell."""
+        work = 0
         if self.output is not None and other.output is not None and self.output is not other.output:
             work += len(self.output)
             self.output = _merge_texts("", self.output, other.output, test, position)
-        if self.written is not other.written:
-            self._absorb_files(other, test, position)
+        if self.files is not other.files:
+            self.files = self.files.merged(other.files, test, position)
         return work
 
-    def _absorb_files(self, other: ShellState, test: Unknown, position: Position) -> None:
-        contents, written = {**other.contents, **self.contents}, {**other.written, **self.written}
-        for key, file in written.items():
-            mine, theirs = self.written.get(key), other.written.get(key)
-            if mine is None or theirs is None or mine.text != theirs.text:
-                written[key] = file._replace(condition=test)
-                if mine and theirs:
-                    contents[key] = gap(test, position)
-        self.contents, self.written = contents, written
+    def lose_folder(self, reason: Unknown, position: Position) -> None:
+        self.folder = gap(Hole(reason.reason, reason.position, reason.inputs, "PWD"), position)
+        self.files = self.files.without_lost_folder()
+
+    def _absorb_declarations(self, other: ShellState, test: Unknown, position: Position) -> None:
+        if self.exported is not other.exported:
+            self.exported = {
+                name: both(self.exported.get(name, test), other.exported.get(name, test))
+                for name in {**self.exported, **other.exported}
+            }
+        attributes, unsure = {**self.attributes, **other.attributes}, {**self.unsure, **other.unsure}
+        for name in attributes:
+            mine, theirs = set(self.attributes.get(name, "")), set(other.attributes.get(name, ""))
+            attributes[name] = "".join(mine | theirs)
+            if (mine ^ theirs) - {"r"}:
+                unsure[name] = test
+        self.attributes, self.unsure = attributes, unsure
+        self.options = {
+            name: value if self.options.get(name, False) == other.options.get(name, False) else test
+            for name, value in {**self.options, **other.options}.items()
+        }
+        self.unseen = tuple(dict.fromkeys((*self.unseen, *other.unseen)))
+        self.doubt = both(self.doubt, other.doubt)
+        self.aliases = {**other.aliases, **self.aliases}
+        if self.traps is not other.traps:
+            self.traps = {
+                signal: (*self.traps.get(signal, (NOTHING,)), *other.traps.get(signal, (NOTHING,)))[:8]
+                for signal in {**self.traps, **other.traps}
+            }
+        if self.functions is not other.functions:
+            undecided = Test([(Opaque(test.reason, TextPiece("", position)),)], False, position)
+            functions = {**other.functions, **self.functions}
+            for name in functions:
+                first, second = self.functions.get(name, NOTHING), other.functions.get(name, NOTHING)
+                if first is not second:
+                    functions[name] = If([(undecided, first)], second)
+            self.functions = functions
 
 
 def looks_like_options(text: Text) -> bool:
@@ -139,14 +198,16 @@ def _merge(name: str, mine: Value | None, theirs: Value | None, test: Unknown, p
         items = {**second.items, **first.items}
         for key in items:
             if _identity(first.items.get(key, ())) != _identity(second.items.get(key, ())):
-                items[key] = _unsettled(name, test, position)
+                is_in_both = key in first.items and key in second.items
+                items[key] = under(_unsettled(name, test, position), None if is_in_both else test)
         return Array(items, first.associative or second.associative)
     return _merge_texts(name, mine or (), theirs or (), test, position)
 
 
 def _merge_texts(name: str, mine: Text, theirs: Text, test: Unknown, position: Position) -> Text:
     if _identity(mine) == _identity(theirs):
-        return mine
+        # An empty variable on one side, and none on the other.
+        return mine if bool(mine) == bool(theirs) else (TextPiece("", position, test),)
     if not looks_like_options(mine) and not looks_like_options(theirs):
         return _unsettled(name, test, position)
     pieces: list[TextPiece] = []

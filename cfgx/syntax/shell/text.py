@@ -69,6 +69,14 @@ def unset_names(text: Text) -> tuple[str, ...]:
     return tuple(names)
 
 
+def is_filled(text: Text) -> bool:
+    """Whether the text is sure not to be empty."""
+    return any(
+        p.text and p.condition is None and (p.hole is None or (isinstance(p.hole, Hole) and p.hole.filled))
+        for p in text
+    )
+
+
 def joined(texts: Iterable[Text], separator: TextPiece) -> Text:
     pieces: list[TextPiece] = []
     for text in texts:
@@ -120,11 +128,12 @@ def to_file(name: Word, content: Text, position: Position) -> WrittenFile:
     for piece in content:
         text = piece.text
         condition = both(condition, piece.condition)
-        if piece.hole is not None:
-            text = hole_name(piece.hole)
-            if holes.setdefault(text, piece.hole) != piece.hole:
+        hole = piece.condition if piece.hole is None and text.strip() else piece.hole
+        if hole is not None:
+            text = hole_name(hole)
+            if holes.setdefault(text, hole) != hole:
                 text = f"{text}_{len(holes)}"
-                holes[text] = piece.hole
+                holes[text] = hole
             text = f"${{{text}}}"
         if text:
             lines.extend([piece.position] * (at_start + text.count("\n", 0, -1)))

@@ -10,7 +10,7 @@ from cfgx.syntax.shell.arithmetic import Number
 from cfgx.syntax.shell.expansion import BREAK, QUOTED, Segment
 from cfgx.syntax.shell.interpreter import Shell
 from cfgx.syntax.shell.nodes import Arithmetic, Node, Opaque, ParameterExpansion, Substitution
-from cfgx.syntax.shell.results import Command, Word, file_key
+from cfgx.syntax.shell.results import Command, Word
 from cfgx.syntax.shell.state import Array, Value, looks_like_options
 from cfgx.syntax.shell.text import Text, flat, known
 from cfgx.syntax.shell.usage import ARGUMENTS, names_read
@@ -123,8 +123,7 @@ class Tracer(Shell):
         self.starts.append(Start(command, fields, tuple(self.frames), variables, self._arguments(), folder))
 
     def write_file(self, name: Text, content: Text, append: bool = False) -> None:
-        key = file_key(self.word(name).shown, self.word(self.state.folder).shown)
-        self.writes.append((key, tuple(self.frames)))
+        self.writes.append((self.key_of(name), tuple(self.frames)))
         super().write_file(name, content, append)
 
     def store(self, name: str, value: Text, subscript: Text | None = None) -> None:

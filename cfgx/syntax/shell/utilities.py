@@ -5,15 +5,23 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable
+from functools import partial
 
-from cfgx.base.values import first_unknown
-from cfgx.syntax.shell import calculators
+from cfgx.base.values import Unknown, first_unknown
+from cfgx.syntax.shell import calculators, copying, patterns
+from cfgx.syntax.shell.config_editors import jq, yq
 from cfgx.syntax.shell.expansion import Expander
+from cfgx.syntax.shell.results import is_rooted
 from cfgx.syntax.shell.sed import sed
-from cfgx.syntax.shell.text import HOLE, Indexed, Text, TextPiece, flat, known
+from cfgx.syntax.shell.text import HOLE, Indexed, Text, TextPiece, flat, joined, known, size, split_lines
 from cfgx.syntax.shell.words import unescape
 
 Utility = Callable[[Expander, list[Text]], Text | None]
+_QUOTED = r"""'[^'\n]*'|"[^"\n]*["]"""
+
+
+class Failed(tuple[TextPiece, ...]):
+    """What a utility prints before it exits with 1."""
 
 
 def _operands(arguments: list[Text]) -> list[Text]:
@@ -23,7 +31,7 @@ def _operands(arguments: list[Text]) -> list[Text]:
 def cat(shell: Expander, arguments: list[Text]) -> Text | None:
     output: Text = ()
     for name in arguments or [shell.say("-")]:
-        content = shell.state.input if flat(name) == "-" else shell.read_file(name)
+        content = shell.read_file(shell.say("/dev/stdin") if flat(name) == "-" else name)
         if content is None:
             return None
         output += content
@@ -37,20 +45,56 @@ def tee(shell: Expander, arguments: list[Text]) -> Text | None:
     return content
 
 
-def copy(shell: Expander, arguments: list[Text]) -> Text | None:
-    names = _operands(arguments)
-    if len(names) == 2 and re.search(
-        r"\.(json\w*|ya?ml|sh|template|tmpl|in|\ue000)$|\ue000$", flat(names[0])
-    ):
-        content = shell.read_file(names[0])
-        if content is not None:
-            into = (
-                shell.say("/" + posixpath.basename(flat(names[0])))
-                if flat(names[1]).endswith(("/", "."))
-                else ()
-            )
-            shell.write_file(names[1] + into, content)
-    return ()
+def grep(shell: Expander, arguments: list[Text]) -> Text | None:
+    options = "".join(flat(argument)[1:] for argument in arguments if flat(argument).startswith("-"))
+    operands = _operands(arguments)
+    if len(operands) not in (1, 2) or not set(options) <= set("vEFqciesh"):
+        return None
+    content = shell.read_file(operands[1]) if operands[1:] else shell.state.input
+    expression = known(operands[0])
+    if content is None or isinstance(expression, Unknown) or isinstance(known(content), Unknown):
+        return None
+    lines = split_lines(content)
+    shell.budget.spend(len(lines) // 5)
+    pattern = patterns.regex(
+        re.escape(expression) if "F" in options else expression,
+        "E" in options or "F" in options,
+        max(map(size, lines), default=0),
+        shell.budget,
+        re.I * ("i" in options),
+    )
+    if pattern is None:
+        return None
+    kept = [line for line in lines if bool(pattern.search(flat(line).rstrip("\n"))) != ("v" in options)]
+    output = tuple(piece for line in kept for piece in (*line, *shell.say("\n" * (flat(line)[-1] != "\n"))))
+    output = () if "q" in options else shell.say(f"{len(kept)}\n") if "c" in options else output
+    return output if kept else Failed(output)
+
+
+def xargs(shell: Expander, arguments: list[Text]) -> Text | None:
+    """Without a command, it prints its input's words on one line."""
+    if shell.state.input is None or [flat(each) for each in arguments] not in ([], ["echo"]):
+        return None
+    if isinstance(unknown := known(shell.state.input), Unknown):
+        return shell.derived(unknown)
+    if "\\" in unknown:
+        return None
+    content = Indexed(shell.state.input)
+    words = [
+        (content.at(match.start()).saying(re.sub(_QUOTED, lambda m: m[0][1:-1], match[0])),)
+        for match in re.finditer(rf"(?:{_QUOTED}|\S)+", content.string)
+    ]
+    return joined(words, shell.say(" ")[0]) + shell.say("\n")
+
+
+def _some_lines(from_start: bool, shell: Expander, arguments: list[Text]) -> Text | None:
+    match = re.fullmatch(r"-n?([1-9]\d{0,5})", "".join(map(flat, arguments)))
+    if not match or shell.state.input is None:
+        return None
+    lines = split_lines(shell.state.input)
+    return tuple(
+        p for line in (lines[: int(match[1])] if from_start else lines[-int(match[1]) :]) for p in line
+    )
 
 
 def envsubst(shell: Expander, arguments: list[Text]) -> Text | None:
@@ -94,6 +138,8 @@ def realpath(shell: Expander, arguments: list[Text]) -> Text | None:
     if len(names) != 1:
         return None
     path = known(names[0])
+    if isinstance(path, str) and (is_rooted(names[0][0].position) or shell.folder == "."):
+        return shell.rooted(posixpath.normpath(path)) + shell.say("\n")
     return (shell.say(posixpath.normpath(path)) if isinstance(path, str) else names[0]) + shell.say("\n")
 
 
@@ -170,12 +216,19 @@ UTILITIES: dict[str, Utility] = {
     "basename": basename,
     "bc": _when_known(calculators.bc, reads_input=True),
     "cat": cat,
-    "cp": copy,
+    "cp": copying.copy,
+    "grep": grep,
+    "head": _when_known(partial(_some_lines, True), reads_input=True),
+    "jq": jq,
+    "ln": copying.link,
+    "tail": _when_known(partial(_some_lines, False), reads_input=True),
+    "xargs": xargs,
+    "yq": yq,
     "cut": _when_known(cut, reads_input=True),
     "dirname": dirname,
     "envsubst": envsubst,
     "expr": _when_known(calculators.expr),
-    "mv": copy,
+    "mv": copying.move,
     "python": calculators.python,
     "python3": calculators.python,
     "readlink": realpath,

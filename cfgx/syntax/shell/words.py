@@ -72,7 +72,7 @@ class WordScanner(ABC):
         """Commands to the end of the text, or to the `)` that matches the `(` at `opened`."""
 
     def error(self, message: str, offset: int, hint: str = "") -> CfgxError:
-        hint = hint or "Mend the script; `bash -n` checks it without running it."
+        hint = hint or "Fix the script; `bash -n` checks it without running it."
         return CfgxError("shell-syntax", message, self.code.at(offset).position, hint)
 
     def since(self, start: int) -> Span:
@@ -97,8 +97,8 @@ class WordScanner(ABC):
         while self.peek() in ("<", ">", "("):
             start = self.offset
             if self.take("<(") or self.take(">("):
-                self.script(start)
-                parts += (Opaque("it is a process substitution", self.code.at(start)),)
+                at = self.code.at(start).saying(self.string[start])
+                parts += (Opaque("it is a process substitution", at, body=self.script(start)),)
             elif match := self.placeholder():
                 self.offset = match.end()
                 parts += (Opaque(f"{match[0]} is a placeholder to fill in", self.code.at(start)),)

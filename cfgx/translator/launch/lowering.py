@@ -163,10 +163,10 @@ class Lowering:
     def cases(self, node: nodes.Case, scope: Scope) -> Compound:
         subject = self.head(node.subject, node.spans[0], node.position, scope)
         arms, scope = [Arm("case ", subject, " in", Block([]))], scope.under(subject)
-        for (patterns, body, falls_through), span in zip(node.arms, node.spans[1:], strict=True):
+        for (patterns, body, end), span in zip(node.arms, node.spans[1:], strict=True):
             head = self.head(patterns, span, node.position, scope)
             scope = scope.under(head)
-            arms.append(Arm("", head, "", self.lower(body, scope), ";&" if falls_through else ";;"))
+            arms.append(Arm("", head, "", self.lower(body, scope), end))
         return Compound(arms, "esac")
 
     def function(self, node: nodes.FunctionDefinition, scope: Scope) -> Item:
