@@ -71,7 +71,8 @@ def run_in_bash(
             capture_output=True,
             timeout=60,
         )
-        return BashRun(_parse(log.read_text()), done.stdout.decode(errors="replace"))
+        # cfgx spells the starting folder as a dot.
+        return BashRun(_parse(log.read_text().replace(str(folder), ".")), done.stdout.decode(errors="replace"))
 
 
 def _parse(log: str) -> list[Started]:

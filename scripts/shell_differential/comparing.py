@@ -9,6 +9,7 @@ from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Unknown
 from cfgx.syntax.shell import Command, ShellRun, Word, evaluate, find_written
+from cfgx.syntax.shell.results import is_rooted
 from scripts.shell_differential.bash import SCRIPT, Started, run_in_bash
 from scripts.shell_differential.grammar import FINISHED, VARIABLES, Case
 
@@ -58,12 +59,17 @@ def _is_known(word: Word) -> bool:
     return word.condition is None and isinstance(word.value, str)
 
 
+def _spellings(word: Word) -> str:
+    """`$PWD` is `sub` to cfgx where it is `./sub` in the record."""
+    return r"(?:\./)?" * is_rooted(word.position) + re.escape(word.shown + "\0")
+
+
 def _arguments(command: Command, real: Started) -> Iterator[Verdict]:
     """A word that is not known stands for any words, or none. Only values count as known, and no bare flag."""
     shown = [word.shown for word in command.words]
     words = command.words[shown.index("--tag") + 2 :]
     got = real.arguments[real.arguments.index("--tag") + 2 :]
-    pattern = "".join(re.escape(word.shown + "\0") if _is_known(word) else "(?:.*\0)?" for word in words)
+    pattern = "".join(_spellings(word) if _is_known(word) else "(?:.*\0)?" for word in words)
     if not re.fullmatch(pattern, "".join(word + "\0" for word in got), re.S):
         yield "arguments", f"read {[word.shown for word in words]}, and bash gave {got}"
     for word in words:
