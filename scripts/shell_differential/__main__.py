@@ -30,7 +30,10 @@ def main() -> int:
     parser.add_argument("--show", type=int, nargs="+", default=[])
     options = parser.parse_args()
     for number in options.show:
-        case = shrunk(Grammar(f"{options.seed}/{number}").case())
+        case = Grammar(f"{options.seed}/{number}").case()
+        if not compare(case)[1]:
+            continue
+        case = shrunk(case)
         print(f"== script {number}", case.files[SCRIPT].strip(), *compare(case)[1][:1], sep="\n")
     if options.show:
         return 0

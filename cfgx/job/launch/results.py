@@ -64,6 +64,11 @@ class Launch(NamedTuple):
                     found = following
         return found
 
+    def why_unread(self, name: Word) -> str:
+        """The end of a sentence about a file whose text cannot be had."""
+        unknown = written.unknown if (written := self.written_file(name)) else None
+        return "is not found" if unknown is None else f"is not known at the launch: {unknown.reason}"
+
     def written_file(self, name: Word) -> WrittenFile | None:
         """What the script had written to `name` by the time of this launch."""
         return find_written(self.written, name, self.folder)

@@ -16,7 +16,7 @@ from cfgx.syntax.shell.state import Array
 from cfgx.syntax.shell.text import HOLE, Indexed, Text, flat, known, size, split_lines, under
 from cfgx.syntax.shell.wrappers import REMOTE_SHELLS, SETTING, SHELLS, WRAPPERS
 
-_INNER = lazy_pattern(r"python[\d.]*|torchrun|deepspeed|accelerate|colossalai|\S+\.py")
+_INNER = lazy_pattern(r"python[\d.]*|torchrun|deepspeed|accelerate|colossalai")
 _NAME = lazy_pattern(r"([A-Za-z_]\w*)(=|\Z)")
 _NEXT_SETTING = lazy_pattern(r",(?=[A-Za-z_]\w*=)")
 _Words = list[Text]
@@ -27,10 +27,10 @@ def pass_through(shell: Expander, fields: _Words) -> None:
     stages: list[tuple[str, _Words]] = []
     for index, field in enumerate(fields):
         name = posixpath.basename(flat(field))
-        is_last = index + 1 == len(fields) or not _INNER.fullmatch(
-            posixpath.basename(flat(fields[index + 1]))
-        )
-        if name in SHELLS or name.endswith(".py") or (_INNER.fullmatch(name) and is_last):
+        following = posixpath.basename(flat(fields[index + 1])) if fields[index + 1 :] else ""
+        # In `docker run deepspeed python ...`, the word names an image.
+        is_inner = _INNER.fullmatch(name) and not (_INNER.fullmatch(following) or following in SHELLS)
+        if name in SHELLS or name.endswith(".py") or is_inner:
             break
         if not stages or (
             flat(field) in WRAPPERS | REMOTE_SHELLS and flat(fields[index - 1]) != "--env-file"

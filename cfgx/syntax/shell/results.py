@@ -154,7 +154,7 @@ class WrittenFiles(dict[str, WrittenFile]):
     def find(self, name: Word, folder: str) -> WrittenFile | None:
         folder = start_of(name, folder)
         keys = [file_key(name.shown, folder)]
-        if folder.startswith(LOST_FOLDER) and not name.shown.startswith(("/", "${")):
+        if folder.startswith(LOST_FOLDER) and not name.shown.startswith(("/", "${", "{")):
             reason = f"cannot determine the working folder, in which {name.shown} is opened"
             return self.get(f"{folder}/{name.shown}") or unknown_file(name, Unknown(reason, name.position))
         if keys[0] in self or not (self or self.swept):

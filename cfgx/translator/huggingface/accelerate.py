@@ -70,7 +70,7 @@ class Accelerate:
         if source is not None:
             self.read_table(load_document(source, written.holes if written else None))
         elif word is not None:
-            reason = f"the Accelerate config {word.shown} is not found"
+            reason = f"the Accelerate config {word.shown} {launch.why_unread(word)}"
             self.hidden = Unknown(reason, word.position, (CONFIG_INPUT,))
         elif not launch.options.keys() & ENGINE_OF_SWITCH.keys():
             self.draft.assume(

@@ -64,6 +64,6 @@ def file_named(job: Job, launch: Launch | None, word: Word) -> Source | None:
     from cfgx.syntax.shell.results import locate
 
     if launch is not None and (written := launch.written_file(word)):
-        return written.source
+        return written.source if written.unknown is None else None
     path = locate(job.files, job.source.path, word, launch.folder if launch else ".")
     return job.files.read(path) if path else None

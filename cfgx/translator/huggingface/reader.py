@@ -246,7 +246,7 @@ def _from_launch(job: Job, launch: Launch) -> tuple[list[stated.StatedArgument],
             job.used.add(ARGUMENTS_INPUT)
         flags = [each for each in flags if each.name not in ("config", "config_file")]
         if (source := given or source) is None:
-            reason = f"the file of arguments {word.shown} is not found"
+            reason = f"the file of arguments {word.shown} {launch.why_unread(word)}"
             return flags, Unknown(reason, word.position, (ARGUMENTS_INPUT,))
         written = launch.written_file(word)
         flags[:0] = stated.from_table(stated.load_document(source, written.holes if written else None))
@@ -327,7 +327,8 @@ def _section(
         text = table if isinstance(table, Unknown) else str(table)
         word = words[0] if words else Word((text,), whole.position or Position(job.source.path))
         source, written = file_named(job, launch, word), launch.written_file(word) if launch else None
-        missing = Unknown(f"the file {word.shown} of {whole.name} is not found", whole.position)
+        why = launch.why_unread(word) if launch else "is not found"
+        missing = Unknown(f"the file {word.shown} of {whole.name} {why}", whole.position)
         holes = written.holes if written else None
         table = stated.load_document(source, holes) if source else missing
     tables[name] = table

@@ -152,6 +152,8 @@ def _read_flags(
     name = config.words[0]
     if line.launch is not None:
         written, path = line.launch.written_file(name), job.shell.locate(name, line.launch.folder)
+        if written and written.unknown is not None:
+            return [], [], written.unknown
         source = written.source if written else job.files.read(path or "")
     else:
         source = job.beside(name.shown)

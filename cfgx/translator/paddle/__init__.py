@@ -81,7 +81,7 @@ def argument_file(job: Job, launch: Launch) -> Source | None:
     for word in (launch.script, *launch.arguments[:1]) if names_file(launch) else ():
         if word.shown.endswith(FILE_SUFFIXES):
             if written := launch.written_file(word):
-                return written.source
+                return written.source if written.unknown is None else None
             path = job.shell.locate(word, launch.folder)
             return job.files.read(path) if path else None
     return None
