@@ -72,7 +72,9 @@ def run_in_bash(
             timeout=60,
         )
         # cfgx spells the starting folder as a dot.
-        return BashRun(_parse(log.read_text().replace(str(folder), ".")), done.stdout.decode(errors="replace"))
+        return BashRun(
+            _parse(log.read_text().replace(str(folder), ".")), done.stdout.decode(errors="replace")
+        )
 
 
 def _parse(log: str) -> list[Started]:

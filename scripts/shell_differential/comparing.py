@@ -65,7 +65,7 @@ def _spellings(word: Word) -> str:
 
 
 def _arguments(command: Command, real: Started) -> Iterator[Verdict]:
-    """A word that is not known stands for any words, or none. Only values count as known, and no bare flag."""
+    """A word that is not known stands for any words, or none. Bare flags are not counted."""
     shown = [word.shown for word in command.words]
     words = command.words[shown.index("--tag") + 2 :]
     got = real.arguments[real.arguments.index("--tag") + 2 :]

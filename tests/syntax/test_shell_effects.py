@@ -128,5 +128,7 @@ def test_configs(script, steps):
 def test_generated_scripts_have_no_wrong_value_and_are_mostly_known():
     results = [compare(Grammar(f"0/{number}").case()) for number in range(80)]
     assert [wrong for _, wrong in results if wrong] == []
-    known, unknown = (sum(counts["arguments", each] for counts, _ in results) for each in ("known", "unknown"))
+    known, unknown = (
+        sum(counts["arguments", each] for counts, _ in results) for each in ("known", "unknown")
+    )
     assert known > 2 * unknown

@@ -13,6 +13,7 @@ from cfgx.syntax.shell.nodes import Assignment, Literal, Opaque, ParameterExpans
 from cfgx.syntax.shell.results import Hole, hole_name
 from cfgx.syntax.shell.state import Array, Value, as_array, looks_like_options
 from cfgx.syntax.shell.text import HOLE, Text, flat, known, size, unset_names
+from cfgx.syntax.shell.usage import literal_text
 
 
 class Saved(NamedTuple):
@@ -123,13 +124,15 @@ class Assigner(Expander):
         array = Array(dict(old.items) if node.appends else {}, associative or old.associative)
         self.budget.spend(len(array.items) // 100)
         index = 0 if array.associative else int(max(array.items, default=-1)) + 1
+        # Among a program's flags, a glob stays as it is written.
+        holds_options = looks_like_options(self.say(literal_text(node.elements)))
         for subscript, word in node.elements or ():
             if subscript is None and array.associative:
                 return self.derived(
                     Unknown("keys and values in pairs are not evaluated", node.position), node.name
                 )
             if subscript is None:
-                for field in self.listed(word):
+                for field in (self.fields if holds_options else self.listed)(word):
                     array.items[index] = field
                     index += 1
                 self.budget.check_count(len(array.items))

@@ -118,7 +118,6 @@ class Expander(FileAccess, ABC):
                 if _GLOB.search(flat(field)) and not looks_like_options(field):
                     reason = f"{self.word(field).shown} lists files of the training machine"
                     listing = Listing(reason, self.position, pattern=flat(field))
-                    self.uncounted.add(listing)
                     found[index] = gap(listing, self.position)
         return found
 

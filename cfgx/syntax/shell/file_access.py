@@ -125,7 +125,7 @@ class FileAccess(ShellVariables):
         self.state.files = self.state.files.swept(pattern, reason, self.position)
 
     def touch(self, name: Text, reason: str, any_name: bool = False) -> None:
-        """A program may change this file. With `any_name`, a name that is not known may be that of any file."""
+        """A program may change this file. With `any_name`, an unknown name may be that of any file."""
         unknown, string = Unknown(reason, self.position), flat(name)
         if string == HOLE:
             hole = next(piece.hole for piece in name if piece.hole is not None)

@@ -332,7 +332,7 @@ class Shell(Control, Assigner):
         return assuming(status, assumed + self.assumed) if program in ("[", "test") else status
 
     def doubt_unknown_code(self, node: Simple, fields: list[Text]) -> None:
-        """A command that is not known may be one of the script's functions or, under `eval`, an assignment."""
+        """An unknown command may be one of the script's functions or, under `eval`, an assignment."""
         first, program = node.words[0], flat(fields[0])
         if isinstance(first, Assignment) or not isinstance(unknown := known(fields[0]), Unknown):
             return

@@ -15,9 +15,9 @@ _FOLLOWED = frozenset(
     {"allexport", "errexit", "pipefail", "nocasematch", "lastpipe", "expand_aliases", "inherit_errexit"}
 )
 # What a glob gives is unknown under any option, and so is an extended pattern.
-_HARMLESS = """xtrace verbose nounset errtrace functrace monitor notify hashall history histexpand physical noglob
-ignoreeof emacs vi nullglob failglob dotglob globstar nocaseglob extglob huponexit checkwinsize histappend
-checkhash cmdhist execfail shift_verbose patsub_replacement"""
+_HARMLESS = """xtrace verbose nounset errtrace functrace monitor notify hashall history histexpand physical
+noglob ignoreeof emacs vi nullglob failglob dotglob globstar nocaseglob extglob huponexit checkwinsize
+histappend checkhash cmdhist execfail shift_verbose patsub_replacement"""
 _ON_AT_FIRST = frozenset({"braceexpand", "interactive_comments", "sourcepath", "extquote"})
 _LETTERS = dict(
     zip(

@@ -39,7 +39,12 @@ class Hole(Unknown):
 
 
 @dataclass(frozen=True, slots=True)
-class Listing(Hole):
+class Several(Hole):
+    """Any number of words, or none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Listing(Several):
     """The names of the files that match a glob."""
 
     pattern: str = ""

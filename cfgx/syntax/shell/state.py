@@ -9,7 +9,7 @@ from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Unknown
 from cfgx.syntax.shell.changed_files import ChangedFiles
 from cfgx.syntax.shell.nodes import NOTHING, If, Node, Opaque, Test
-from cfgx.syntax.shell.results import Hole, Unseen
+from cfgx.syntax.shell.results import Hole, Several, Unseen
 from cfgx.syntax.shell.text import HOLE, Indexed, Text, TextPiece, both, flat, gap, under
 
 _FLAG = lazy_pattern(r"""(?:^|\s)["']?--?[A-Za-z]""")
@@ -26,7 +26,8 @@ class Array:
         self.associative = associative
 
     def keys(self) -> list[int | str]:
-        return sorted(list(self.items)[::-1], key=_bucket) if self.associative else sorted(self.items)
+        newest_first = list(self.items)[::-1]
+        return sorted(newest_first, key=_bucket) if self.associative else sorted(self.items)
 
     def values(self) -> list[Text]:
         return [self.items[key] for key in self.keys()]
@@ -35,9 +36,8 @@ class Array:
         """Why the number of elements is not known."""
         for text in self.items.values():
             for piece in text:
-                if piece.condition is not None or (
-                    piece.hole is not None and len(text) == 1 and not self.associative
-                ):
+                is_whole = piece.hole is not None and len(text) == 1 and not self.associative
+                if piece.condition is not None or is_whole or isinstance(piece.hole, Several):
                     return piece.hole if piece.condition is None else piece.condition
         return None
 
@@ -180,13 +180,13 @@ class _BlamesTest(str):
     """A reason that names the undecided test already. Later tests on that value pass it on as it is."""
 
 
-def _unsettled(name: str, test: Unknown, position: Position) -> Text:
+def _unsettled(name: str, test: Unknown, position: Position, kind: type[Hole] = Hole) -> Text:
     # A test that only `--set test@LINE` settles is a poorer handle than the variable itself.
     inputs = tuple(dict.fromkeys(name if name and "@" in given else given for given in test.inputs))
     reason = test.reason
     if not isinstance(reason, _BlamesTest):
         reason = _BlamesTest(f"{name or 'the output'} depends on a test ({reason})")
-    return gap(Hole(reason, test.position, inputs, name), position)
+    return gap(kind(reason, test.position, inputs, name), position)
 
 
 def _merge(name: str, mine: Value | None, theirs: Value | None, test: Unknown, position: Position) -> Value:
@@ -199,7 +199,7 @@ def _merge(name: str, mine: Value | None, theirs: Value | None, test: Unknown, p
         for key in items:
             if _identity(first.items.get(key, ())) != _identity(second.items.get(key, ())):
                 is_in_both = key in first.items and key in second.items
-                items[key] = under(_unsettled(name, test, position), None if is_in_both else test)
+                items[key] = _unsettled(name, test, position, Hole if is_in_both else Several)
         return Array(items, first.associative or second.associative)
     return _merge_texts(name, mine or (), theirs or (), test, position)
 

@@ -1,4 +1,4 @@
-"""Which files a program that is not evaluated may change: all that it is given, unless it is known to only read."""
+"""A program that is not evaluated may change the files that it is given, unless it is known to only read."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from cfgx.base.values import Position, Unknown
 from cfgx.syntax.shell.arithmetic import BadArithmetic, Calculation, Number, Place
 from cfgx.syntax.shell.changed_files import ChangedFiles
 from cfgx.syntax.shell.limits import ShellBudget
-from cfgx.syntax.shell.results import Hole, Rooted, Word, WrittenFiles, is_rooted, setter_of
+from cfgx.syntax.shell.results import Hole, Rooted, Several, Word, WrittenFiles, is_rooted, setter_of
 from cfgx.syntax.shell.state import Array, ShellState, Value, as_array, looks_like_options
 from cfgx.syntax.shell.text import HOLE, Text, flat, gap, known, literal, size, to_word, under, unset_names
 
@@ -135,7 +135,10 @@ class ShellVariables:
         self.budget.spend(len(state.variables) // 5 + len(state.unseen))
         for name, value in state.variables.items():
             if fnmatchcase(name, pattern) and not self._outlasts(name, value):
-                state.variables[name] = self._doubted(value, Hole(reason, self.position, (name,), name))
+                state.variables[name] = self._doubted(
+                    value,
+                    (Several if isinstance(value, Array) else Hole)(reason, self.position, (name,), name),
+                )
         if pattern not in dict(state.unseen):
             state.unseen += ((pattern, Hole(reason, self.position)),)
 
@@ -152,7 +155,6 @@ class ShellVariables:
         """Commands and flags stay, as uncertain words, so that the launch is still found."""
         texts = value.values() if isinstance(value, Array) else [value]
         if not any(looks_like_options(text) or flat(text).endswith(".py") for text in texts):
-            self.uncounted.add(reason)
             return gap(reason, self.position)
         if isinstance(value, Array):
             return Array({key: under(text, reason) for key, text in value.items.items()}, value.associative)
@@ -162,7 +164,11 @@ class ShellVariables:
         """Why it is not known how many words these are."""
         for text in items:
             for piece in text:
-                if piece.condition is not None or (piece.hole is not None and piece.hole in self.uncounted):
+                if (
+                    piece.condition is not None
+                    or isinstance(piece.hole, Several)
+                    or piece.hole in self.uncounted
+                ):
                     return piece.hole if piece.condition is None else piece.condition
         return None
 

@@ -36,7 +36,9 @@ def load_launch_config(job: Job, launch: Launch, word: Word) -> Table | Unknown:
         return load_source(job, source)
     if written := launch.written_file(word):
         if (unknown := written.unknown) is not None:
-            return missing_config(f"cannot determine what is in {word.shown}: {unknown.reason}", unknown.position)
+            return missing_config(
+                f"cannot determine what is in {word.shown}: {unknown.reason}", unknown.position
+            )
         return load_source(job, written.source, written.holes)
     if word.prefix.lstrip().startswith("{"):
         return hjson.loads(word.parts, word.position.path, first_line=word.position.line)

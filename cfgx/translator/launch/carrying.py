@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from cfgx.base.values import Position
-from cfgx.syntax.shell.nodes import Simple
+from cfgx.syntax.shell.nodes import ParameterExpansion, Simple
 from cfgx.syntax.shell.results import Hole
-from cfgx.syntax.shell.text import Text, to_word
+from cfgx.syntax.shell.text import HOLE, Text, to_word
 from cfgx.syntax.shell.tracing import all_expansions
 from cfgx.syntax.shell.usage import ARGUMENTS, plain_words, walk
 from cfgx.translator.launch.saving import within_checkpoints
@@ -71,9 +71,15 @@ class Carrying:
         """Whether the text comes from an argument, or from a variable that the caller sets."""
         chosen = {ARGUMENTS, *self.source.tracer.defaulted, *self.source.job.given, *self.top.parsed_options}
         is_unset = any(isinstance(piece.hole, Hole) and piece.hole.unset for each in fields for piece in each)
-        return is_unset or any(
-            found.seen.keys() & chosen for each in fields for found in all_expansions(each)
+        expansions = [found for each in fields for found in all_expansions(each)]
+        # After a file that was not read, a default may not apply, and the caller can still replace it.
+        has_default = any(
+            isinstance(each.part, ParameterExpansion)
+            and each.part.operator.endswith("-")
+            and each.value == HOLE
+            for each in expansions
         )
+        return is_unset or has_default or any(each.seen.keys() & chosen for each in expansions)
 
     def is_in_checkpoints(self, path: str) -> bool:
         """Whether a path, as the source spells it, lies in the source's checkpoint folder."""

@@ -216,7 +216,10 @@ def test_an_array_of_seeds_is_not_passed_off_as_one_job(cluster):
     script = (
         f"#SBATCH --array=0-2\nS=(1 2 3)\n{LAUNCH} --data-path a --seed ${{S[${{SLURM_ARRAY_TASK_ID:-0}}]}}"
     )
-    assert "one-array-task" in [finding.code for finding in cluster.convert(script).findings]
+    assert "DATA_SEED" in {each.name for each in cluster.convert(script).inputs}
+    assert cluster.run(SLURM_ARRAY_TASK_ID="1", DATA_SEED="2").torchrun.environment["SEED"] == "2"
+    submitted_as_array = cluster.convert(script.partition("\n")[2], output="other")
+    assert "one-array-task" in [finding.code for finding in submitted_as_array.findings]
 
 
 @pytest.mark.parametrize("target", ["deepspeed", "colossalai", "colossalai-gpc"])
