@@ -20,6 +20,9 @@ class FrontEndTable(NamedTuple):
     """What a subcommand or a release adds to `defaults`, or changes in them."""
     presets: dict[str, dict[str, Any]]
     """The built-in configs that an argument can name: `presets["deepspeed"]["zero3"]`."""
+    history: dict[str, dict[str, Any]]
+    """For a subcommand's arguments that came, went or changed: the value from each release on, in a list that
+    is empty while the argument does not exist. `history["sft"]["max_length"]["0.16.1"]` is `[1024]`."""
 
 
 @cache

@@ -25,7 +25,7 @@ from cfgx.translator.resuming import is_same_folder, other_run
 from cfgx.translator.starting_weights import IN_THE_SCRIPT, MODEL_INPUT, starting_weights
 from cfgx.translator.unread import LOOP, SCRIPT
 
-_PLACE = re.compile(r"path|file|dir|folder|(?:model|data|dataset)$")
+_PLACE = re.compile(r"path|file|dir|folder|(?:model|data|datasets?)$")
 _READ_BY_FRAMEWORK = ("megatron", "huggingface", "paddle")
 _EDITED = "this code is not as cfgx writes it, and what it does is not read"
 _OWN = "the train script's own, which cfgx does not follow"

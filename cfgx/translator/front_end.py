@@ -88,7 +88,7 @@ class FrontEnd:
     def state(self, name: str, spelling: str, value: Any, position: Position | None) -> Setting:
         """Record one of its own arguments, with the role that it has unless a Plan key is put from it."""
         draft = self.draft
-        setting = self.own[name] = draft.state(spelling, _typed(value, self.defaults.get(name)), position)
+        setting = self.own[name] = draft.state(spelling, typed(value, self.defaults.get(name)), position)
         role, topic = self.role_of(name)
         if name not in self.defaults:
             setting.is_own = True
@@ -145,7 +145,7 @@ class FrontEnd:
         return iter(())
 
 
-def _typed(value: Any, default: Any) -> Any:
+def typed(value: Any, default: Any) -> Any:
     """Text from a command line, as a switch or a number unless the argument is known to take text."""
     if not isinstance(value, str) or isinstance(default, str):
         return value

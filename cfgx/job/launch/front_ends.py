@@ -47,10 +47,66 @@ LLAMAFACTORY = FrontEndSigns(
     variables_or_gpus,
 )
 
-TRL = FrontEndSigns("trl", ("trl",), ("sft", "dpo", "grpo", "kto", "reward", "rloo"), variables_or_gpus)
+
+
+def by_its_launcher(ranks: Ranks) -> Counts:
+    """For a command that hands the options which are not its own to Accelerate, or to `--launcher`."""
+    from cfgx.job.launch.launchers import options_among
+
+    ranks.options, ranks.hidden = options_among(ranks.command.words)
+    launcher = ranks.options["launcher"].shown if "launcher" in ranks.options else "accelerate"
+    # Its reader takes the count from these files, where the flags do not state it.
+    if ranks.options.keys() & {"config", "accelerate_config"} and "num_processes" not in ranks.options:
+        return (ranks.unknown("the job does not say how many ranks run it"),) * 3
+    return ranks.count(launcher if launcher in ("torchrun", "python") else "accelerate")
+
+
+def _is_axolotls(names: Collection[str]) -> bool:
+    own = ("sequence_len", "num_epochs", "lr_scheduler", "sample_packing", "adapter", "val_set_size")
+    has_data = "datasets" in names or "pretraining_dataset" in names
+    return "base_model" in names and has_data and any(name in names for name in (*own, "micro_batch_size"))
+
+
+def _is_trls(names: Collection[str]) -> bool:
+    own = (
+        r"dataset_(?:text_field|train_split)|num_generations|max_(?:completion|prompt)_length|accelerate_config"
+        r"|(?:assistant|completion)_only_loss|use_peft"
+    )
+    others = r"stage|finetuning_type|template|sharding|\w+_parallel_degree|num_warmup_steps|max_train_steps"
+    has_own, has_others = (any(re.fullmatch(kind, name) for name in names) for kind in (own, others))
+    return "model_name_or_path" in names and has_own and not has_others
+
+
+AXOLOTL = FrontEndSigns(
+    "axolotl",
+    ("axolotl",),
+    ("train",),
+    by_its_launcher,
+    entry=r"axolotl[/.]cli[/.]train(?:\.py)?",
+    owns=_is_axolotls,
+)
+
+_TRL_COMMANDS = ("sft", "dpo", "grpo", "kto", "reward", "rloo")
+TRL_CONFIGS = tuple(
+    f"{method}Config"
+    for method in "SFT DPO GRPO KTO Reward RLOO BCO CPO GKD NashMD OnlineDPO ORPO PRM XPO".split()
+)
+TRL = FrontEndSigns(
+    "trl",
+    ("trl",),
+    _TRL_COMMANDS,
+    by_its_launcher,
+    entry=rf"trl[/.]scripts[/.](?:{'|'.join(_TRL_COMMANDS)})(?:\.py)?",
+    code=(
+        r"(?ms)\A(?=.*^[ \t]*(?:from trl[ .]|import trl\b))"
+        rf".*(?:\b(?:{'|'.join(TRL_CONFIGS)}|PPOConfig)\b|from trl\.experimental\.\w+ import)"
+    ),
+    owns=_is_trls,
+)
 
 FRONT_ENDS = (
     LLAMAFACTORY,
+    AXOLOTL,
     TRL,
 )
 COMMANDS: Mapping[str, FrontEndSigns] = {name: each for each in FRONT_ENDS for name in each.programs}

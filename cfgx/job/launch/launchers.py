@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from cfgx.base.patterns import lazy_pattern
 from cfgx.job.launch.front_ends import COMMANDS
+from cfgx.base.values import Unknown, first_unknown
 from cfgx.syntax.shell import Word
 
 PYTHON = lazy_pattern(r"(?:python|pypy)[\d.]*")
@@ -97,3 +98,16 @@ def read_options(words: Sequence[Word], start: int) -> tuple[dict[str, Word], in
             index += 1
         options[name] = value
     return options, index
+
+
+def options_among(words: Sequence[Word]) -> tuple[dict[str, Word], Unknown | None]:
+    """The options anywhere among `words`, and an unknown word after the first that may hold more."""
+    options: dict[str, Word] = {}
+    loose: list[Word] = []
+    index = 0
+    while index < len(words):
+        found, index = read_options(words, index)
+        options |= found
+        loose += [word for word in words[index : index + 1] if options and not word.prefix]
+        index += 1
+    return options, first_unknown(word.value for word in loose)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from cfgx.base.patterns import lazy_pattern
+from cfgx.job.launch.front_ends import TRL_CONFIGS
 
 if TYPE_CHECKING:
     from cfgx.job.job import Job
@@ -38,7 +39,7 @@ _OWN_PARSER = lazy_pattern(
     r"""["']--(?:per_\w+_train_batch_size|learning_rate)["']|\bargparse\.ArgumentParser\("""
 )
 _LONGEST_STUB = 200  # lines
-CONSTRUCTORS = ("TrainingArguments", "Seq2SeqTrainingArguments", "SFTConfig", "DPOConfig", "GRPOConfig")
+CONSTRUCTORS = ("TrainingArguments", "Seq2SeqTrainingArguments", *TRL_CONFIGS)
 CONSTRUCTS = lazy_pattern(rf"(?<!class )\b(?:{'|'.join(CONSTRUCTORS)})\(")
 
 

@@ -27,7 +27,7 @@ _ENGINE_OF_SECTION = {
 _SECTIONS = (*_ENGINE_OF_SECTION, "fp8_config", "dynamo_config", "parallelism_config", "mpirun_config")
 
 
-def _key(name: str) -> Key | None:
+def option_key(name: str) -> Key | None:
     """The launcher sets one flat namespace, whichever section holds a key."""
     paths = (f"accelerate.{section}{name}" for section in ("", *(f"{each}." for each in _SECTIONS)))
     return next(filter(None, map(schema(SCHEMA).get, paths)), None) if "." not in name else None
@@ -72,14 +72,14 @@ class Accelerate:
         elif word is not None:
             reason = f"the Accelerate config {word.shown} {launch.why_unread(word)}"
             self.hidden = Unknown(reason, word.position, (CONFIG_INPUT,))
-        elif not launch.options.keys() & ENGINE_OF_SWITCH.keys():
+        elif self.table is None and not launch.options.keys() & ENGINE_OF_SWITCH.keys():
             self.draft.assume(
                 "accelerate launch names no config file, so the machine is taken to have no saved one",
                 launch.position,
                 f"If it has one, give --set {CONFIG_INPUT}=FILE.",
             )
         for name, word in launch.options.items():
-            key = _key(name)
+            key = option_key(name)
             if key is not None and name != "config_file":
                 value: Any = word.value if word.parts else True
                 if word.condition is not None:
@@ -105,7 +105,7 @@ class Accelerate:
     def _read_key(
         self, path: str, name: str, value: Any, position: Position | None, section: str = ""
     ) -> None:
-        key = _key(name)
+        key = option_key(name)
         own = key is not None and key.name == f"accelerate.{name}" and "entry-point" not in key.marks
         if key is not None and (section or own or name == "dynamo_backend"):
             self.spellings[name] = path

@@ -89,7 +89,7 @@ class TrainerArguments:
             self.settings[name] = draft.state(each.spelling, value, each.position, schema_key=name)
         for each in self.foreign.values():
             if front_end is None:
-                self._account_for(each)
+                self.account_for(each)
             else:
                 front_end.state(each.name, each.spelling, each.value, each.position)
 
@@ -228,7 +228,7 @@ class TrainerArguments:
         self.draft.report("info", "release", message, each.position, hint)
         return release
 
-    def _account_for(self, each: StatedArgument) -> None:
+    def account_for(self, each: StatedArgument) -> None:
         draft, name = self.draft, each.name
         setting = draft.state(each.spelling, each.value, each.position)
         setting.is_own = True

@@ -12,6 +12,7 @@ from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.stated import StatedArgument
 
 if TYPE_CHECKING:
+    from cfgx.job.launch import Launch
     from cfgx.translator.huggingface.accelerate import Accelerate
     from cfgx.translator.huggingface.arguments import TrainerArguments
     from cfgx.translator.huggingface.job import EngineKind
@@ -33,6 +34,10 @@ class TrainerFrontEnd(FrontEnd):
 
     def read_launcher(self, launcher: Accelerate) -> None:
         """Fill in Accelerate's options, where its own command starts Accelerate."""
+
+    def own_launch(self, launch: Launch) -> Launch:
+        """The launch without the arguments that its own command hands to a launcher."""
+        return launch
 
     def gather(
         self, found: list[StatedArgument], hidden: Unknown | None

@@ -40,8 +40,8 @@ def read_own_arguments(args: TrainerArguments) -> None:
             draft.mark(setting, "model", topic="model")
         elif _LOSS.search(name):
             draft.mark(setting, "training", "the train script's own loss is not carried over", topic="loss")
-    if args.program.uses_trl and "lora_r" in named and "use_peft" not in named:
-        named["use_peft"] = draft.default("use_peft", False, "TRL's default")
+    if args.front_end is not None and "use_peft" in args.front_end.defaults:
+        named["use_peft"] = args.front_end.setting("use_peft")
     is_factory = named.keys() >= {"stage", "template"} or args.program.launcher == "llamafactory-cli"
     read_task_arguments(draft, named, lora_by_default=is_factory and args.hidden is None)
 

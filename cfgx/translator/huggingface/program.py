@@ -11,12 +11,11 @@ from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Unknown
 from cfgx.schemas.keys import schema
 from cfgx.syntax.python_parser import parse_python_or_empty
-from cfgx.translator.huggingface import SCHEMA
+from cfgx.translator.huggingface import CONSTRUCTORS, SCHEMA
 from cfgx.translator.huggingface.stated import StatedArgument
 from cfgx.translator.own_code import OwnCode, callee
 
-# TRL's config classes have had defaults of their own for these, which move from release to release.
-_TRLS_OWN = ("learning_rate", "bf16", "gradient_checkpointing")
+_BASES = "|".join(CONSTRUCTORS)
 RESUME = "resume_from_checkpoint"
 SETTERS: dict[str, tuple[tuple[str, str, object], ...]] = {
     "set_training": (
@@ -80,7 +79,6 @@ class TrainerProgram:
     def __init__(self, source: Source | None, launcher: str = "") -> None:
         self.source, self.launcher = source, launcher
         self.text = source.text if source else ""
-        self.uses_trl = launcher == "trl" or bool(re.search(r"\b(?:SFT|DPO|GRPO|KTO)Config\b", self.text))
         self.changed: dict[str, StatedArgument] = {}
         """The arguments that it changes once they are built."""
         self.replaced: dict[str, Position] = {}
@@ -153,15 +151,11 @@ class TrainerProgram:
     @cached_property
     def defaults(self) -> dict[str, StatedArgument]:
         """The defaults that a subclass of TrainingArguments puts in place of the library's."""
-        found = {}
-        for name in _TRLS_OWN if self.uses_trl else ():
-            found[name] = StatedArgument(name, Unknown(f"TRL has its own default for {name}"), None)
-        if self.source is None or not re.search(r"class \w+\([\w.]*TrainingArguments", self.text):
+        found: dict[str, StatedArgument] = {}
+        if self.source is None or not re.search(rf"class \w+\([\w.]*(?:{_BASES})", self.text):
             return found
         for owner in parse_python_or_empty(self.text).body:
-            if isinstance(owner, ast.ClassDef) and "TrainingArguments" in "".join(
-                map(ast.unparse, owner.bases)
-            ):
+            if isinstance(owner, ast.ClassDef) and re.search(_BASES, " ".join(map(ast.unparse, owner.bases))):
                 for node in owner.body:
                     if isinstance(node, ast.AnnAssign) and node.value is not None:
                         name, position = ast.unparse(node.target), Position(self.source.path, node.lineno)

@@ -182,7 +182,7 @@ def _launch(job: Job, draft: Draft) -> tuple[Launch | None, entry_code.TrainerEn
 
 def _front_end(job: Job, draft: Draft, launch: Launch | None) -> TrainerFrontEnd | None:
     signs = front_end_of(job, launch)
-    if signs is None or signs.dialect != SCHEMA or signs.name == "trl":
+    if signs is None or signs.dialect != SCHEMA:
         return None
     return front_end_named(signs.name)(job, draft, launch)
 
@@ -209,7 +209,7 @@ def _arguments(
     if source is not None and CONSTRUCTS.search(source.text) and not parses:
         found, hidden, run = stated.from_python(job, source, launch)
     elif launch is not None:
-        found, hidden = _from_launch(job, launch)
+        found, hidden = _from_launch(job, front.own_launch(launch) if front else launch)
     elif job.kind == "flags":
         found = list(stated.from_flags(_bare_words(job)))
     elif not launcher.is_used and job.kind != "python":
@@ -337,7 +337,8 @@ def _section(
     draft.mark(whole, "default", "its keys have rows of their own")
     found = {}
     for key, value in table.items():
-        known = schema(SCHEMA).get(f"{name}.{key}")
+        renames = args.front_end.renames if args.front_end else {}
+        known = schema(SCHEMA).get(renames.get(f"{name}.{key}", f"{name}.{key}"))
         setting = draft.state(
             f"{name}.{key}", value, table.where(key), schema_key=known.name if known else ""
         )
