@@ -44,6 +44,7 @@ def table(checkout: Path) -> dict[str, Any]:
 
     for name in ("cli.main", "cli.config", "core.builders", "core.trainers.grpo"):
         import_module(f"axolotl.{name}")
+    import_module("deepspeed")
     models = [AxolotlInputConfig]
     for plugin in pkgutil.iter_modules(integrations.__path__):
         if Path(integrations.__path__[0], plugin.name, "args.py").exists():

@@ -32,6 +32,15 @@ _COMMON = ("ModelConfig", "ScriptArguments", "DatasetMixtureConfig")
 _SEQUENCE = ("max_length", "max_seq_length")
 
 
+class _Package(types.ModuleType):
+    """A package whose __init__.py is not run. It offers only its config class."""
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.endswith("Config"):
+            raise AttributeError(name)
+        return getattr(import_module(f"{self.__name__}.{self.__name__.rpartition('.')[2]}_config"), name)
+
+
 def _classes(package: Path) -> dict[str, Any]:
     """The config classes of the package in this folder, imported without the trainers beside them."""
     for name in [name for name in sys.modules if name.partition(".")[0] == "trl"]:
@@ -42,10 +51,11 @@ def _classes(package: Path) -> dict[str, Any]:
     for path in sorted(paths):
         parts = path.relative_to(package.parent).with_suffix("").parts
         for depth in range(1, len(parts)):
-            stub = sys.modules.setdefault(".".join(parts[:depth]), types.ModuleType(".".join(parts[:depth])))
+            stub = sys.modules.setdefault(".".join(parts[:depth]), _Package(".".join(parts[:depth])))
             stub.__path__ = [str(package.parent.joinpath(*parts[:depth]))]
+    for path in sorted(paths):
         try:
-            module = import_module(".".join(parts))
+            module = import_module(".".join(path.relative_to(package.parent).with_suffix("").parts))
         except Exception as error:
             print(f"{path} is left out: {error!r}")
             continue
@@ -166,7 +176,8 @@ def _through_the_command(words: list[str]) -> tuple[Any, list[str]]:
     options = started[0]
     is_configured = options.config_file is not None
     launcher = _validate_launch_command(options)[0] if is_configured else options
-    return launcher, [options.training_script, *options.training_script_args]
+    script = options.training_script
+    return launcher, [import_module(script).__file__ if options.module else script, *options.training_script_args]
 
 
 def _of_script(path: str, arguments: list[str]) -> tuple[Any, Any, set[str]]:
@@ -227,13 +238,20 @@ def parse(case: Case) -> dict[str, Any]:
     return values
 
 
-def _case(name: str, command: str, recipe: str = "", release: str = "1.10.0") -> Case:
-    files = {"requirements.txt": f"trl=={release}\n"} | ({"recipe.yaml": recipe} if recipe else {})
-    words = f"trl {command} --model_name_or_path acme/base --dataset_name acme/notes --output_dir out".split()
+def _case(name: str, command: str, recipe: str = "") -> Case:
+    files = {"requirements.txt": "trl==1.10.0\n"} | ({"recipe.yaml": recipe} if recipe else {})
+    start = "" if command.startswith("accelerate") else "trl"
+    words = f"{start} {command} --model_name_or_path acme/base --dataset_name acme/notes --output_dir out".split()
     return Case(name, words, files)
 
 
-_GRPO = "grpo --per_device_train_batch_size 1 --gradient_accumulation_steps 2"
+_BATCH = "--per_device_train_batch_size 1 --gradient_accumulation_steps 2"
+
+
+def _grpo(name: str, ranks: int, flags: str = "") -> Case:
+    return _case(name, f"accelerate launch --num_processes {ranks} -m trl.scripts.grpo {_BATCH} {flags}")
+
+
 CASES = [
     *(_case(f"defaults of {command}", f"{command} --num_processes 2") for command in COMMANDS),
     _case("fp16 turns bf16 off", "sft --fp16 --num_processes 2 --gradient_checkpointing false"),
@@ -247,14 +265,15 @@ CASES = [
         "accelerate_config: zero1\nnum_processes: 4\nweight_decay: 0.5\nlearning_rate: 1.0e-4\n",
     ),
     _case("both quantizations", "sft --num_processes 2 --use_peft --load_in_4bit --load_in_8bit"),
-    _case("generations on 7 ranks", f"{_GRPO} --num_processes 7"),
-    _case("generations on 8 ranks", f"{_GRPO} --num_processes 8"),
-    _case("generations as hinted", f"{_GRPO} --num_processes 7 --num_generations 7"),
-    _case("one generation", f"{_GRPO} --num_processes 2 --num_generations 1"),
-    _case("steps_per_generation fits", f"{_GRPO} --num_processes 7 --steps_per_generation 8"),
-    _case("steps_per_generation does not fit", f"{_GRPO} --num_processes 4 --steps_per_generation 3"),
-    _case("generation batch fits", f"{_GRPO} --num_processes 7 --generation_batch_size 56"),
-    _case("generation batch and ranks", f"{_GRPO} --num_processes 7 --generation_batch_size 16"),
-    _case("generation batch twice", f"{_GRPO} --num_processes 2 --generation_batch_size 8 --steps_per_generation 4"),
+    _grpo("generations on 7 ranks", 7),
+    _grpo("generations on 8 ranks", 8),
+    _grpo("generations as hinted", 7, "--num_generations 7"),
+    _grpo("one generation", 2, "--num_generations 1"),
+    _grpo("steps_per_generation fits", 7, "--steps_per_generation 8"),
+    _grpo("steps_per_generation does not fit", 4, "--steps_per_generation 3"),
+    _grpo("generation batch fits", 7, "--generation_batch_size 56"),
+    _grpo("generation batch and ranks", 7, "--generation_batch_size 16"),
+    _grpo("generation batch twice", 2, "--generation_batch_size 8 --steps_per_generation 4"),
+    _case("the command checks for one rank", f"grpo {_BATCH} --num_processes 8"),
     _case("rloo's generations", "rloo --num_processes 3 --per_device_train_batch_size 1"),
 ]

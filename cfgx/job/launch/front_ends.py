@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from cfgx.schemas.front_ends import TRL_CONFIGS
+
 if TYPE_CHECKING:
     from cfgx.job.launch.counts import Counts
     from cfgx.job.launch.ranks import Ranks
@@ -87,10 +89,6 @@ AXOLOTL = FrontEndSigns(
 )
 
 _TRL_COMMANDS = ("sft", "dpo", "grpo", "kto", "reward", "rloo")
-TRL_CONFIGS = tuple(
-    f"{method}Config"
-    for method in "SFT DPO GRPO KTO Reward RLOO BCO CPO GKD NashMD OnlineDPO ORPO PRM XPO".split()
-)
 TRL = FrontEndSigns(
     "trl",
     ("trl",),

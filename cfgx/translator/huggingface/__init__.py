@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from cfgx.base.patterns import lazy_pattern
-from cfgx.job.launch.front_ends import TRL_CONFIGS
+from cfgx.schemas.front_ends import TRL_CONFIGS
 
 if TYPE_CHECKING:
     from cfgx.job.job import Job

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -39,28 +40,37 @@ def _of_generations(job: Trl) -> Iterator[Refusal]:
         message = f"TRL refuses num_generations {count}: it compares at least 2 completions of each prompt"
         yield Refusal(message, position, "Give at least 2.", about=about)
         return
-    micro, world = job.args.value("per_device_train_batch_size"), plan.parallel.world
-    size, steps = job.value("generation_batch_size"), job.value("steps_per_generation")
-    made_of = "generation_batch_size"
-    if isinstance(micro, int) and micro > 0 and world:
-        made_of = f"{micro} per device x {world} ranks"
-        if isinstance(size, int) and size % (micro * world):
-            message = f"TRL refuses generation_batch_size {size}, which is not a multiple of {made_of}"
-            hint = f"Give a multiple of {micro * world} that num_generations divides, such as {micro * world * count}."
-            yield Refusal(message, job.own["generation_batch_size"].position, hint)
-            return
-        if size is None:
-            if all(each.release < _COUNTS_ACCUMULATION for each in job.candidates):
-                steps = 1
-            elif steps is None:
-                steps = job.args.value("gradient_accumulation_steps")
-            size = micro * world * steps if isinstance(steps, int) else None
-            made_of += f" x {steps} steps" if steps != 1 else ""
-        else:
-            made_of = "generation_batch_size"
-    if isinstance(size, int) and size > 0 and size % count:
-        message = f"TRL refuses num_generations {count}, which does not divide the generation batch of {size} ({made_of})"
-        yield Refusal(message, position, generations_hint(size, count), about=about)
+    world = plan.parallel.world
+    refusal = _of_the_batch(job, count, world, position) if world else None
+    if refusal is None and job.launch is not None and job.launch.launcher == job.name:
+        if alone := _of_the_batch(job, count, 1, position):
+            message = f"the trl command checks the batch as for one rank, before it starts the others: {alone.message}"
+            hint = "Start it with `accelerate launch -m trl.scripts.grpo`, which counts all ranks."
+            refusal = Refusal(message, position, hint.replace("grpo", job.command), "warning")
+    if refusal is not None:
+        yield refusal._replace(about=about)
+
+
+def _of_the_batch(job: Trl, count: int, world: int, position: Position) -> Refusal | None:
+    micro, size = job.args.value("per_device_train_batch_size"), job.value("generation_batch_size")
+    if not isinstance(micro, int) or micro < 1:
+        return None
+    made_of = f"{micro} per device x {world} {'rank' if world == 1 else 'ranks'}"
+    if isinstance(size, int) and size % (micro * world):
+        message = f"TRL refuses generation_batch_size {size}, which is not a multiple of {made_of}"
+        return Refusal(message, position, f"Set generation_batch_size to {math.lcm(micro * world, count)}.")
+    if size is None:
+        steps = job.value("steps_per_generation") or job.args.value("gradient_accumulation_steps")
+        if all(each.release < _COUNTS_ACCUMULATION for each in job.candidates):
+            steps = 1
+        size = micro * world * steps if isinstance(steps, int) else None
+        made_of += f" x {steps} steps" if steps != 1 else ""
+    else:
+        made_of = "generation_batch_size"
+    if not isinstance(size, int) or size % count == 0:
+        return None
+    message = f"TRL refuses num_generations {count}, which does not divide the generation batch of {size} ({made_of})"
+    return Refusal(message, position, generations_hint(size, count))
 
 
 def generations_hint(size: int, count: int) -> str:
