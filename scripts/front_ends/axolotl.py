@@ -158,9 +158,13 @@ def _engine(arguments: Any, cfg: Any) -> dict[str, Any]:
         return {"sharding.stage": zero["stage"]}
     if not arguments.fsdp:
         return {"sharding.stage": 0}
-    plugin = FullyShardedDataParallelPlugin(**arguments.fsdp_plugin_args | {"sync_module_states": False, "cpu_ram_efficient_loading": False})
+    plugin = FullyShardedDataParallelPlugin(
+        **arguments.fsdp_plugin_args | {"sync_module_states": False, "cpu_ram_efficient_loading": False}
+    )
     offload = plugin.cpu_offload
-    offloads = isinstance(offload, torch.distributed.fsdp.CPUOffloadPolicy) or getattr(offload, "offload_params", False)
+    offloads = isinstance(offload, torch.distributed.fsdp.CPUOffloadPolicy) or getattr(
+        offload, "offload_params", False
+    )
     strategy = getattr(plugin.reshard_after_forward, "name", plugin.reshard_after_forward)
     return {
         "sharding.stage": {True: 3, "FULL_SHARD": 3, False: 2, "SHARD_GRAD_OP": 2}[strategy],
@@ -215,7 +219,9 @@ _ZERO = {"zero_optimization": {"stage": 2}, "bf16": {"enabled": "auto"}, "gradie
 def _case(name: str, command: str = _TRAIN, without: str = "", **keys: Any) -> Case:
     lines = [f"{key}: {json.dumps(value)}\n" for key, value in (_BASE | keys).items() if key != without]
     files = {"job.yml": "".join(lines)}
-    return Case(name, command.split(), files | ({"ds.json": json.dumps(_ZERO)} if "deepspeed" in keys else {}))
+    return Case(
+        name, command.split(), files | ({"ds.json": json.dumps(_ZERO)} if "deepspeed" in keys else {})
+    )
 
 
 _STEPPED = {"max_steps": 200, "warmup_steps": 10}
@@ -226,7 +232,9 @@ _GRPO = {"rl": "grpo", "datasets": [{"path": "notes.jsonl", "type": "chat_templa
 CASES = [
     _case("defaults"),
     _case("the Trainer's names are ignored", per_device_train_batch_size=7, lr_scheduler_type="linear"),
-    _case("empty keys", bf16=None, lr_scheduler=None, weight_decay=None, adapter=None, lora_r=8, deepspeed=None),
+    _case(
+        "empty keys", bf16=None, lr_scheduler=None, weight_decay=None, adapter=None, lora_r=8, deepspeed=None
+    ),
     _case("fp16 beats auto", fp16=True),
     _case("bf16 beats fp16", bf16=True, fp16=True),
     _case("bfloat16", bf16=False, bfloat16=True),
@@ -243,12 +251,18 @@ CASES = [
     _case("fsdp2", fsdp_version=2, fsdp_config={"offload_params": True, "activation_checkpointing": True}),
     _case("fsdp2 without resharding", fsdp_config={"fsdp_version": 2, "fsdp_reshard_after_forward": False}),
     _case("context parallel", **_FSDP2, context_parallel_size=2, flash_attention=True),
-    _case("overrides", f"{_TRAIN} --learning-rate 1e-4 --micro-batch-size=3 --no-load-in-4bit", load_in_4bit=True),
+    _case(
+        "overrides",
+        f"{_TRAIN} --learning-rate 1e-4 --micro-batch-size=3 --no-load-in-4bit",
+        load_in_4bit=True,
+    ),
     _case("an underscore is the launcher's", f"{_TRAIN} --gradient_accumulation_steps 16"),
     _case("an underscore that the launcher lacks", f"{_TRAIN} --learning_rate 1e-4"),
     _case("strict", f"{_TRAIN} --weight-decay 0.1 --learning-rate 1e-4", strict=True),
     _case("torchrun", "axolotl train --launcher torchrun job.yml -- --nnodes 2 --nproc_per_node 3"),
-    _case("module", "accelerate launch --num_processes 2 -m axolotl.cli.train job.yml --sequence_len=99 --fp16"),
+    _case(
+        "module", "accelerate launch --num_processes 2 -m axolotl.cli.train job.yml --sequence_len=99 --fp16"
+    ),
     _case("generations fit", **_GRPO, trl={"num_generations": 2}),
     _case("generations by a flag", f"{_TRAIN} --trl.num-generations 3", **_GRPO, trl={"num_generations": 2}),
     _case("one generation", **_GRPO, trl={"num_generations": 1}),
@@ -261,7 +275,12 @@ CASES = [
     _case("nothing to evaluate", val_set_size=0, eval_steps=10),
     _case("8-bit Adam with FSDP2", **_FSDP2, optimizer="adamw_bnb_8bit"),
     _case("torchao's Adam with FSDP2", **_FSDP2, optimizer="adamw_torch_8bit"),
-    _case("packed rows with context parallel", context_parallel_size=2, flash_attention=True, sample_packing=True),
+    _case(
+        "packed rows with context parallel",
+        context_parallel_size=2,
+        flash_attention=True,
+        sample_packing=True,
+    ),
     *(
         _case(" with ".join(keys), **keys)
         for keys in (

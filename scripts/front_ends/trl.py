@@ -21,7 +21,13 @@ from typing import Any
 from scripts.front_ends.case import Case
 from scripts.front_ends.trainer_values import stand_in_for_gpus, trainer_values
 
-REQUIREMENTS = ("transformers==5.14.1", "accelerate==1.13.0", "datasets==4.8.4", "peft==0.19.1", "kernels==0.15.2")
+REQUIREMENTS = (
+    "transformers==5.14.1",
+    "accelerate==1.13.0",
+    "datasets==4.8.4",
+    "peft==0.19.1",
+    "kernels==0.15.2",
+)
 SOURCE = "."
 RELEASES = (
     "0.9.6 0.10.1 0.11.4 0.12.2 0.13.0 0.14.0 0.15.2 0.16.1 0.17.0 0.18.2 0.19.1 0.20.0 0.21.0 0.22.2 0.23.1 "
@@ -60,7 +66,11 @@ def _classes(package: Path) -> dict[str, Any]:
             print(f"{path} is left out: {error!r}")
             continue
         for name, each in vars(module).items():
-            if isinstance(each, type) and each.__module__ == module.__name__ and dataclasses.is_dataclass(each):
+            if (
+                isinstance(each, type)
+                and each.__module__ == module.__name__
+                and dataclasses.is_dataclass(each)
+            ):
                 found[name] = each
     return found
 
@@ -81,7 +91,9 @@ def _own_defaults(config: Any) -> dict[str, Any]:
         value = field.default_factory() if callable(field.default_factory) else field.default
         if field.name in stock and field.name in ("bf16", "gradient_checkpointing") and value is None:
             value = True  # which __post_init__ makes of it; the cases hold that to the real class
-        is_recipes = field.name not in stock or re.match(r"learning_rate|bf16|gradient_ch|logging_steps|average", field.name)
+        is_recipes = field.name not in stock or re.match(
+            r"learning_rate|bf16|gradient_ch|logging_steps|average", field.name
+        )
         if field.name in own and is_recipes:
             found[field.name] = value if isinstance(value, bool | int | float | str | list | dict) else None
     return found
@@ -91,7 +103,9 @@ def _defaults_of(package: Path) -> dict[str, dict[str, Any]]:
     from transformers import TrainingArguments
 
     classes = _classes(package)
-    found = {"": {k: v for name in _COMMON if name in classes for k, v in _own_defaults(classes[name]).items()}}
+    found = {
+        "": {k: v for name in _COMMON if name in classes for k, v in _own_defaults(classes[name]).items()}
+    }
     for name, config in classes.items():
         command = name.removesuffix("Config").lower()
         if issubclass(config, TrainingArguments) and not name.startswith("_"):
@@ -110,7 +124,17 @@ def table(checkout: Path) -> dict[str, Any]:
     for release in RELEASES:
         folder = Path(sys.prefix, "releases", release)
         if not folder.exists():
-            install = ["uv", "pip", "install", "-q", "--python", sys.executable, "--no-deps", "--target", str(folder)]
+            install = [
+                "uv",
+                "pip",
+                "install",
+                "-q",
+                "--python",
+                sys.executable,
+                "--no-deps",
+                "--target",
+                str(folder),
+            ]
             subprocess.run([*install, f"trl=={release}"], check=True)
         by_release[release] = _defaults_of(folder / "trl")
     by_release[(checkout / "VERSION").read_text().strip()] = _defaults_of(checkout / "trl")
@@ -142,7 +166,9 @@ def table(checkout: Path) -> dict[str, Any]:
 
 
 def _commands_in(text: str) -> Iterator[list[str]]:
-    for line in re.findall(r"(?m)^\s*((?:\w+=\S+ +)*(?:trl|accelerate launch|python) .*)", re.sub(r"\\\s*\n", " ", text)):
+    for line in re.findall(
+        r"(?m)^\s*((?:\w+=\S+ +)*(?:trl|accelerate launch|python) .*)", re.sub(r"\\\s*\n", " ", text)
+    ):
         words = shlex.split(line, comments=True)
         yield words[next(at for at, word in enumerate(words) if "=" not in word) :]
 
@@ -154,10 +180,17 @@ def examples(checkout: Path) -> list[Case]:
     for path in [*scripts, *sorted(checkout.glob("docs/source/*.md")), checkout / "README.md"]:
         for words in _commands_in(path.read_text()):
             script = next((word for word in words if word.endswith(".py")), "")
-            trains = (checkout / script).is_file() and re.search(r"Trainer\(", (checkout / script).read_text())
-            if (trains or (words[0] == "trl" and words[1] in COMMANDS)) and not re.search(r"[$<{]|\.\.\.", " ".join(words)):
+            trains = (checkout / script).is_file() and re.search(
+                r"Trainer\(", (checkout / script).read_text()
+            )
+            if (trains or (words[0] == "trl" and words[1] in COMMANDS)) and not re.search(
+                r"[$<{]|\.\.\.", " ".join(words)
+            ):
                 found.setdefault(shlex.join(words), str(path.relative_to(checkout)))
-    return [Case(f"{place} #{at}", shlex.split(line), world_size=8) for at, (line, place) in enumerate(found.items())]
+    return [
+        Case(f"{place} #{at}", shlex.split(line), world_size=8)
+        for at, (line, place) in enumerate(found.items())
+    ]
 
 
 def _through_the_command(words: list[str]) -> tuple[Any, list[str]]:
@@ -177,7 +210,10 @@ def _through_the_command(words: list[str]) -> tuple[Any, list[str]]:
     is_configured = options.config_file is not None
     launcher = _validate_launch_command(options)[0] if is_configured else options
     script = options.training_script
-    return launcher, [import_module(script).__file__ if options.module else script, *options.training_script_args]
+    return launcher, [
+        import_module(script).__file__ if options.module else script,
+        *options.training_script_args,
+    ]
 
 
 def _of_script(path: str, arguments: list[str]) -> tuple[Any, Any, set[str]]:
@@ -188,17 +224,25 @@ def _of_script(path: str, arguments: list[str]) -> tuple[Any, Any, set[str]]:
     nodes, names = list(ast.walk(tree)), {"dataclass": dataclasses.dataclass, "field": dataclasses.field}
     for node in nodes:
         if isinstance(node, ast.ImportFrom) and re.match(r"trl\b|typing", node.module or ""):
-            wanted = [each.name for each in node.names if re.search(r"Config$|Arguments$|Parser|^[A-Z][a-z]+$", each.name)]
+            wanted = [
+                each.name
+                for each in node.names
+                if re.search(r"Config$|Arguments$|Parser|^[A-Z][a-z]+$", each.name)
+            ]
             names |= {name: getattr(import_module(str(node.module)), name) for name in wanted}
     for node in tree.body:  # only the declarations of its own arguments
         if isinstance(node, ast.ClassDef) and "dataclass" in map(ast.unparse, node.decorator_list):
             node.body = [each for each in node.body if isinstance(each, ast.AnnAssign)] or node.body[:1]
             exec(compile(ast.Module([node], []), path, "exec"), names | {"__name__": __name__}, names)
     is_config = {k for k, v in names.items() if isinstance(v, type) and issubclass(v, TrainingArguments)}
-    decided = {node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
+    decided = {
+        node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+    }
     for node in nodes:
         if isinstance(node, ast.Call) and ast.unparse(node.func) in is_config:
-            literals = {each.arg: each.value.value for each in node.keywords if isinstance(each.value, ast.Constant)}
+            literals = {
+                each.arg: each.value.value for each in node.keywords if isinstance(each.value, ast.Constant)
+            }
             if any(each.arg is None for each in node.keywords):
                 raise NotImplementedError("its keywords come from code")
             decided |= {str(each.arg) for each in node.keywords if each.arg not in literals}
@@ -211,12 +255,18 @@ def _of_script(path: str, arguments: list[str]) -> tuple[Any, Any, set[str]]:
     classes = [names[ast.unparse(each)] for each in listed]
     if "TrlParser" in names:
         is_strict = "fail_with_unknown_args=False" not in Path(path).read_text()
-        parsed = names["TrlParser"](classes).parse_args_and_config(arguments, fail_with_unknown_args=is_strict)
+        parsed = names["TrlParser"](classes).parse_args_and_config(
+            arguments, fail_with_unknown_args=is_strict
+        )
     else:
         parsed = HfArgumentParser(classes).parse_args_into_dataclasses(arguments)
     model = next((each for each in parsed if hasattr(each, "use_peft")), None)
     is_used = "get_peft_config(" in Path(path).read_text()
-    return next(each for each in parsed if isinstance(each, TrainingArguments)), model if is_used else None, decided
+    return (
+        next(each for each in parsed if isinstance(each, TrainingArguments)),
+        model if is_used else None,
+        decided,
+    )
 
 
 def parse(case: Case) -> dict[str, Any]:
@@ -241,7 +291,9 @@ def parse(case: Case) -> dict[str, Any]:
 def _case(name: str, command: str, recipe: str = "") -> Case:
     files = {"requirements.txt": "trl==1.10.0\n"} | ({"recipe.yaml": recipe} if recipe else {})
     start = "" if command.startswith("accelerate") else "trl"
-    words = f"{start} {command} --model_name_or_path acme/base --dataset_name acme/notes --output_dir out".split()
+    words = (
+        f"{start} {command} --model_name_or_path acme/base --dataset_name acme/notes --output_dir out".split()
+    )
     return Case(name, words, files)
 
 

@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from cfgx.job.launch.ranks import Ranks
     from cfgx.job.launch.results import Launch
 
+_COUNTING = (
+    *("nnodes", "nproc_per_node", "num_processes", "num_machines", "config_file", "gpu_ids"),
+    *("multi_gpu", "use_deepspeed", "use_fsdp"),
+)
+
 
 class FrontEndSigns(NamedTuple):
     """What tells a front end's job from others. Detection reads it, so it needs no table."""
@@ -50,17 +55,23 @@ LLAMAFACTORY = FrontEndSigns(
 )
 
 
-
 def by_its_launcher(ranks: Ranks) -> Counts:
     """For a command that hands the options which are not its own to Accelerate, or to `--launcher`."""
     from cfgx.job.launch.launchers import options_among
 
-    ranks.options, ranks.hidden = options_among(ranks.command.words)
-    launcher = ranks.options["launcher"].shown if "launcher" in ranks.options else "accelerate"
-    # Its reader takes the count from these files, where the flags do not state it.
-    if ranks.options.keys() & {"config", "accelerate_config"} and "num_processes" not in ranks.options:
+    options, ranks.hidden = options_among(ranks.command.words)
+    launcher = "torchrun" if "nproc_per_node" in options else "accelerate"
+    if "launcher" in options and options["launcher"].shown in ("torchrun", "python"):
+        launcher = options["launcher"].shown
+    # TRL's reader takes the count from these files, where the flags do not state it.
+    if (
+        launcher == "accelerate"
+        and options.keys() & {"config", "accelerate_config"}
+        and "num_processes" not in options
+    ):
         return (ranks.unknown("the job does not say how many ranks run it"),) * 3
-    return ranks.count(launcher if launcher in ("torchrun", "python") else "accelerate")
+    ranks.options = {name: word for name, word in options.items() if name in _COUNTING}
+    return ranks.count(launcher)
 
 
 def _is_axolotls(names: Collection[str]) -> bool:

@@ -107,6 +107,8 @@ class TrainerArguments:
             value, note = own.value, "the train script's own default"
         # A DeepSpeed config has a key of this name too.
         taken = name == "gradient_accumulation_steps" and not self.dashes
+        # A front end's job may state the name in vain.
+        taken |= front is not None and name in self.draft.settings and self.draft.settings[name].stated
         setting = self.draft.default(self.dashes + name, value, note, overrules=taken)
         setting.schema_key = name
         return setting

@@ -39,7 +39,9 @@ _DEGREES: dict[str, PlanKey] = {
 _OF_ADAPTERS = r"q?lora_\w+|peft(?:_\w+)?"
 _UNMASKED_DATA = ("completion", "pretrain")
 # Of its plugins, these leave the loss, the optimizer and the weights as they are.
-_NEUTRAL_PLUGINS = r"axolotl\.integrations\.(?:liger|cut_cross_entropy|kernels|expert_parallel|swanlab|lm_eval)\.\w+"
+_NEUTRAL_PLUGINS = (
+    r"axolotl\.integrations\.(?:liger|cut_cross_entropy|kernels|expert_parallel|swanlab|lm_eval)\.\w+"
+)
 
 
 class Axolotl(TrainerFrontEnd):
@@ -103,10 +105,10 @@ class Axolotl(TrainerFrontEnd):
         self, found: list[StatedArgument], hidden: Unknown | None
     ) -> tuple[list[StatedArgument], Unknown | None]:
         sweep = axolotl_command.split(self.launch, self.defaults).sweep if self.launch else None
-        self.hidden = hidden = hidden or sweep
+        self.hidden = hidden = first_unknown((hidden, sweep))
         stated = axolotl_command.overridden(self.draft, found, self.defaults)
         for name, each in stated.items():
-            setting = self.state(name, each.spelling, sweep or each.value, each.position)
+            setting = self.state(name, each.spelling, each.value if sweep is None else sweep, each.position)
             if setting.value is None and name != "bf16":  # an empty bf16 is off, and not auto
                 self.draft.mark(setting, "inert", "it is empty")
                 del self.own[name]
@@ -118,13 +120,17 @@ class Axolotl(TrainerFrontEnd):
         ]
         model = [stated[name] for name in self.own if name == self.model_argument]
         # The Trainer's reader takes a flag's value from its words.
-        return [each._replace(words=each.words if each.name == "deepspeed" else None) for each in arguments] + model, hidden
+        return [
+            each._replace(words=each.words if each.name == "deepspeed" else None) for each in arguments
+        ] + model, hidden
 
     def report_unknown(self, name: str, setting: Setting) -> None:
         own = next((ours for ours, theirs in self.renames.items() if theirs == name), None)
         if own is not None:
             message, hint = f"axolotl ignores {setting.name}", f"Its name for this is {own}."
-            self.draft.report("warning", "unknown-setting", message, setting.position, hint, about=(setting.name,))
+            self.draft.report(
+                "warning", "unknown-setting", message, setting.position, hint, about=(setting.name,)
+            )
         elif setting.value is not None:
             super().report_unknown(name, setting)
 
@@ -158,7 +164,9 @@ class Axolotl(TrainerFrontEnd):
         value = self.value(name)
         if name in ("bf16", "fp16"):
             bf16, fp16, pure = (truth(self.value(each)) for each in ("bf16", "fp16", "bfloat16"))
-            amp = compute(lambda mode, half: mode is True or (mode == "auto" and half is not True), bf16, fp16)
+            amp = compute(
+                lambda mode, half: mode is True or (mode == "auto" and half is not True), bf16, fp16
+            )
             if name == "bf16":
                 return compute(lambda *switches: True in switches, amp, pure)
             return compute(lambda half, other: half is True and not other, fp16, amp)
@@ -174,20 +182,26 @@ class Axolotl(TrainerFrontEnd):
             floor = self.setting("cosine_min_lr_ratio")
             return as_table({"min_lr_rate": floor.value}, floor.position)
         if name == "optim_args" and isinstance(value, Table):
-            return first_unknown(value.values()) or ",".join(f"{key}={each}" for key, each in value.items())
-        if name == "fsdp_config" and isinstance(value, Table) and not value.keys() & {"version", "fsdp_version"}:
+            return compute(lambda *_: ",".join(f"{key}={each}" for key, each in value.items()), *value.values())
+        if (
+            name == "fsdp_config"
+            and isinstance(value, Table)
+            and not value.keys() & {"version", "fsdp_version"}
+        ):
             version = self.setting("fsdp_version")
-            value.put("fsdp_version", version.value or 1, version.position)
+            value.put("fsdp_version", 1 if version.value is None else version.value, version.position)
         return value
 
     def trainer_default(self, name: str) -> Any:
         own = next((ours for ours, theirs in self.renames.items() if theirs == name), name)
-        if own == "lr_scheduler" and (unknown := self._own_schedule()):
+        if own == "lr_scheduler" and (unknown := self._own_schedule()) is not None:
             return unknown
         if own == "optimizer" and self._builds_itself(own):
             return Unknown(f"axolotl builds the optimizer {self.value(own)} itself", self.own[own].position)
         if name == "gradient_accumulation_steps" and self._is_empty(name) and "batch_size" in self.own:
-            return compute(lambda size, micro: size // micro, *map(self.value, ("batch_size", "micro_batch_size")))
+            return compute(
+                lambda size, micro: size // micro, *map(self.value, ("batch_size", "micro_batch_size"))
+            )
         if name == "warmup_steps":
             return self._warmup()
         if name in ("save_strategy", "eval_strategy"):
@@ -216,7 +230,9 @@ class Axolotl(TrainerFrontEnd):
             return 0
         is_streamed = not self.is_on("rl") and (self.is_on("streaming") or self.is_on("pretraining_dataset"))
         if self.is_on("max_steps") and not is_streamed:
-            reason = "axolotl's warm-up is a share of the steps that the data gives, which may not be max_steps"
+            reason = (
+                "axolotl's warm-up is a share of the steps that the data gives, which may not be max_steps"
+            )
             return Unknown(reason, self.setting("max_steps").position)
         if share is None:
             length = compute(lambda total: min(int(0.03 * total), 100), steps)
@@ -230,16 +246,21 @@ class Axolotl(TrainerFrontEnd):
             draft.take("parallel.world", self.use("ray_num_workers"))
         for name, key in _DEGREES.items():
             if name in self.own:
-                draft.put(key, self.value(name) or 1, self.use(name))
+                draft.put(key, compute(lambda size: size or 1, self.value(name)), self.use(name))
         if self.hidden is None:
             self._read_loss()
             self._read_trained()
-        if self.is_on("activation_offloading") or self.value("gradient_checkpointing") in ("offload", "offload_disk"):
+        if self.is_on("activation_offloading") or self.value("gradient_checkpointing") in (
+            "offload",
+            "offload_disk",
+        ):
             self._read_offloaded_recompute()
 
     def _read_loss(self) -> None:
         draft, plugins = self.draft, self.value("plugins")
-        is_neutral = isinstance(plugins, list) and all(re.fullmatch(_NEUTRAL_PLUGINS, str(each)) for each in plugins)
+        is_neutral = isinstance(plugins, list) and all(
+            re.fullmatch(_NEUTRAL_PLUGINS, str(each)) for each in plugins
+        )
         if is_neutral:
             draft.mark(self.own["plugins"], "speed")
         reward = next(filter(self.is_on, ("reward_model", "process_reward_model")), None)
@@ -248,13 +269,17 @@ class Axolotl(TrainerFrontEnd):
             draft.put(KIND, kind, self.own["rl"])
         elif reward is not None:
             draft.put(KIND, "reward", self.use(reward))
-        elif "trainer_cls" in self.own or (plugins and not is_neutral):
+        elif "trainer_cls" in self.own or ("plugins" in self.own and not is_neutral):
             setting = self.setting("trainer_cls" if "trainer_cls" in self.own else "plugins")
             draft.put(KIND, Unknown(f"{setting.name} may bring another loss", setting.position), setting)
         else:
             draft.put(KIND, "next-token", self.setting("rl"))
             sets = self.value("datasets")
-            types = [each.get("type") for each in sets if isinstance(each, Table)] if isinstance(sets, list) else []
+            types = (
+                [each.get("type") for each in sets if isinstance(each, Table)]
+                if isinstance(sets, list)
+                else []
+            )
             if not self.is_on("train_on_inputs") and any(each not in _UNMASKED_DATA for each in types):
                 note = "only the responses are scored, and the output's batches do not mask the prompts"
                 draft.mark(self.setting("train_on_inputs"), "training", note, topic="loss")
@@ -275,7 +300,7 @@ class Axolotl(TrainerFrontEnd):
             return
         self.ignore("no adapter is turned on", _OF_ADAPTERS)
         freezing = ("unfrozen_parameters", "freeze_mm_modules", "lisa_n_layers", "spectrum_top_fraction")
-        frozen = [self.own[name] for name in freezing if self.is_on(name)]
+        frozen = [self.own[name] for name in freezing if name in self.own and self.is_on(name)]
         draft.put(TRAINED, "some" if frozen else "all", *(frozen or [self.setting("adapter")]))
 
     def _read_offloaded_recompute(self) -> None:

@@ -66,7 +66,14 @@ def refusals(job: FrontEnd) -> Iterator[Refusal]:
     yield from _of_rl(job)
     if job.launch is not None:
         for name, word in split(job.launch, job.defaults).options.items():
-            if name in ("learning_rate", "micro_batch_size", "output_dir", "num_epochs", "max_steps", "base_model"):
+            if name in (
+                "learning_rate",
+                "micro_batch_size",
+                "output_dir",
+                "num_epochs",
+                "max_steps",
+                "base_model",
+            ):
                 message = f"axolotl train hands --{name} to its launcher, which has no such option"
                 yield Refusal(message, word.position, f"Write --{name.replace('_', '-')}, before any `--`.")
 
@@ -75,7 +82,9 @@ def _of_required_keys(job: FrontEnd) -> Iterator[Refusal]:
     for names in (("base_model",), ("learning_rate",), ("datasets", "pretraining_dataset")):
         if not any(name in job.own for name in names):
             yield _refusal(job, "base_model", f"a config without {' or '.join(names)}", f"Add {names[0]}.")
-    sizes = [name for name in ("micro_batch_size", "gradient_accumulation_steps", "batch_size") if name in job.own]
+    sizes = [
+        name for name in ("micro_batch_size", "gradient_accumulation_steps", "batch_size") if name in job.own
+    ]
     if len(sizes) < 2:
         what = "a config with fewer than two of micro_batch_size, gradient_accumulation_steps and batch_size"
         hint = "State both micro_batch_size and gradient_accumulation_steps. Release 0.21 fills them in."
@@ -93,9 +102,16 @@ def _of_the_layout(job: FrontEnd) -> Iterator[Refusal]:
     config = job.value("fsdp_config")
     is_second = isinstance(config, Table) and 2 in (config.get("fsdp_version"), config.get("version"))
     if _holds(job, _BITSANDBYTES_ADAMS) and is_second:
-        yield _refusal(job, "optimizer", f"{_shown(job, _BITSANDBYTES_ADAMS)} with FSDP2", "Use adamw_torch_8bit.")
+        yield _refusal(
+            job, "optimizer", f"{_shown(job, _BITSANDBYTES_ADAMS)} with FSDP2", "Use adamw_torch_8bit."
+        )
     context, micro = job.draft.plan.parallel.context, job.draft.plan.batch.micro
-    if (context or 1) > 1 and (micro or 1) > 1 and _holds(job, "sample_packing") and not job.is_on("use_glm_dsa_kernels"):
+    if (
+        (context or 1) > 1
+        and (micro or 1) > 1
+        and _holds(job, "sample_packing")
+        and not job.is_on("use_glm_dsa_kernels")
+    ):
         what = f"micro_batch_size: {micro} with sample_packing and context parallelism"
         hint = f"Set micro_batch_size to 1, and multiply gradient_accumulation_steps by {micro}."
         yield _refusal(job, "micro_batch_size", what, hint)
@@ -116,7 +132,9 @@ def _of_rl(job: FrontEnd) -> Iterator[Refusal]:
     if isinstance(count, int) and count < 2:
         yield Refusal(f"axolotl refuses num_generations: {count}", position, "Give at least 2.")
     elif isinstance(count, int) and isinstance(size, int) and size % count:
-        message = f"axolotl refuses num_generations: {count}, which does not divide the generation batch of {size}"
+        message = (
+            f"axolotl refuses num_generations: {count}, which does not divide the generation batch of {size}"
+        )
         yield Refusal(message, position, generations_hint(size // (world or 1), count))
 
 

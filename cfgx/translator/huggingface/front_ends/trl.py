@@ -32,12 +32,17 @@ if TYPE_CHECKING:
     from cfgx.translator.reading import Setting
 
 _PRESET = "accelerate_config"
+_OF_TORCHRUN = r"nproc_per_node|nnodes|node_rank|master_(?:addr|port)|rdzv_\w+|standalone|max_restarts"
 
 
 class Trl(TrainerFrontEnd):
     name, title = "trl", "TRL"
     roles = (
-        (r"log_\w+|num_completions_to_print|wandb_\w+|\w*eval\w*|dataset_test_split|trust_remote_code", "outside", "logging"),
+        (
+            r"log_\w+|num_completions_to_print|wandb_\w+|\w*eval\w*|dataset_test_split|trust_remote_code",
+            "outside",
+            "logging",
+        ),
         (
             r"vllm_(?!importance|guided|structured)\w+|attn_implementation|(?:torch_)?dtype|dataset_num_proc"
             r"|activation_offloading|padding_free|pad_to_multiple_of|precompute_ref_\w+|ds3_gather_for_generation"
@@ -45,8 +50,16 @@ class Trl(TrainerFrontEnd):
             "speed",
             "",
         ),
-        (r"datasets?(?:_\w+)?|streaming|test_split_size|shuffle_dataset|chat_template\w*|\w+_token", "data", "data"),
-        (r"lora_\w+|use_(?:peft|rslora|dora|bnb\w+)|load_in_\w+|bnb_\w+|model_\w+|disable_dropout", "model", "model"),
+        (
+            r"datasets?(?:_\w+)?|streaming|test_split_size|shuffle_dataset|chat_template\w*|\w+_token",
+            "data",
+            "data",
+        ),
+        (
+            r"lora_\w+|use_(?:peft|rslora|dora|bnb\w+)|load_in_\w+|bnb_\w+|model_\w+|disable_dropout",
+            "model",
+            "model",
+        ),
     )
 
     launcher: Accelerate
@@ -87,7 +100,10 @@ class Trl(TrainerFrontEnd):
         commands, text = self._commands(), self.script.text if self.script else ""
         if self.script is not None and self._is_built_in_code(commands):
             if not CONSTRUCTS.search(text):
-                found, hidden = [], Unknown("the script builds a config that cfgx does not read", Position(self.script.path))
+                found, hidden = (
+                    [],
+                    Unknown("the script builds a config that cfgx does not read", Position(self.script.path)),
+                )
             elif self.launch is not None and re.search(r"\b(?:HfArgument|Trl)Parser\(", text):
                 found, hidden, _ = stated.from_python(self.job, self.script, self.launch)
         names = [each.name for each in found if not re.search(rf"(?m)^\s+{re.escape(each.name)}\s*:", text)]
@@ -123,12 +139,24 @@ class Trl(TrainerFrontEnd):
         return any(f"{command}config" in called for command in commands)
 
     def _without_launchers_options(self, found: list[StatedArgument]) -> list[StatedArgument]:
-        """`trl` hands the arguments that are not its own to `accelerate launch`, from the file too."""
+        """`trl` hands the arguments that are not its own to its launcher, from the file too."""
+        torchruns = [each for each in found if self.launch and re.fullmatch(_OF_TORCHRUN, each.name)]
+        if any(each.name == "nproc_per_node" for each in torchruns):
+            for each in torchruns:
+                self.draft.mark(
+                    self.draft.state(each.spelling, each.value, each.position), "outside", topic="launch"
+                )
+            return [each for each in found if each not in torchruns]
         theirs = {
             each.name: each
             for each in found
             if each.name == _PRESET
-            or (self.launch is not None and key_of(each.name) is None and each.name not in self.defaults and option_key(each.name))
+            or (
+                self.launch is not None
+                and key_of(each.name) is None
+                and each.name not in self.defaults
+                and option_key(each.name)
+            )
         }
         options = {name: _word(each) for name, each in theirs.items()}
         config = options.pop(_PRESET, None)
@@ -148,7 +176,12 @@ class Trl(TrainerFrontEnd):
         if name == "env" and isinstance(value, dict):
             setting = self.draft.state(spelling, value, position)
             self.draft.mark(setting, "outside", topic="environment")
-        elif self.args.program.declares(name) and not self.is_stock or name not in self.defaults and not self.is_stock:
+        elif (
+            self.args.program.declares(name)
+            and not self.is_stock
+            or name not in self.defaults
+            and not self.is_stock
+        ):
             self.args.account_for(self.args.foreign[name])
             setting = self.draft.settings[spelling]
             if name in (self.model_argument, "use_peft"):
@@ -199,8 +232,13 @@ class Trl(TrainerFrontEnd):
         name = next((name for name in names if name in self.own), names[-1] if names else None)
         if name is None or self.draft.has("model.sequence"):
             return
-        if any(isinstance(node, ast.Attribute) and node.attr == name and isinstance(node.ctx, ast.Store) for node in self._code):
-            self.draft.put("model.sequence", Unknown(f"the train script assigns {name} itself"), self.setting(name))
+        if any(
+            isinstance(node, ast.Attribute) and node.attr == name and isinstance(node.ctx, ast.Store)
+            for node in self._code
+        ):
+            self.draft.put(
+                "model.sequence", Unknown(f"the train script assigns {name} itself"), self.setting(name)
+            )
         elif isinstance(self.value(name), int) or name in self.own:
             self.draft.take("model.sequence", self.use(name))
 

@@ -18,15 +18,26 @@ _COUNTS_ACCUMULATION = (0, 17)
 
 
 def refusals(job: Trl) -> Iterator[Refusal]:
-    for first, second in (("load_in_8bit", "load_in_4bit"), ("steps_per_generation", "generation_batch_size")):
+    for first, second in (
+        ("load_in_8bit", "load_in_4bit"),
+        ("steps_per_generation", "generation_batch_size"),
+    ):
         if all(name in job.own and job.is_on(name) for name in (first, second)):
             message = f"TRL refuses {job.own[first].name} together with {job.own[second].name}"
-            yield Refusal(message, job.own[first].position, "Remove one of them.", about=(job.own[first].name,))
+            yield Refusal(
+                message, job.own[first].position, "Remove one of them.", about=(job.own[first].name,)
+            )
     is_checked = all(
         each.command in ("grpo", "rloo") and each.release >= _CHECKS_GENERATIONS for each in job.candidates
     )
     # The class checks what it is built with, and not what the script assigns later.
-    if job.candidates and is_checked and job.hidden is None and not job.args.program.changed and not job.args.loose:
+    if (
+        job.candidates
+        and is_checked
+        and job.hidden is None
+        and not job.args.program.changed
+        and not job.args.loose
+    ):
         yield from _of_generations(job)
 
 
@@ -60,7 +71,8 @@ def _of_the_batch(job: Trl, count: int, world: int, position: Position) -> Refus
         message = f"TRL refuses generation_batch_size {size}, which is not a multiple of {made_of}"
         return Refusal(message, position, f"Set generation_batch_size to {math.lcm(micro * world, count)}.")
     if size is None:
-        steps = job.value("steps_per_generation") or job.args.value("gradient_accumulation_steps")
+        steps = job.value("steps_per_generation")
+        steps = job.args.value("gradient_accumulation_steps") if steps is None else steps
         if all(each.release < _COUNTS_ACCUMULATION for each in job.candidates):
             steps = 1
         size = micro * world * steps if isinstance(steps, int) else None

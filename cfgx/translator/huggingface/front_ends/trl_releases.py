@@ -54,7 +54,12 @@ def defaults_in(table: FrontEndTable, part: str, release: tuple[int, ...]) -> di
 
 
 def candidates(
-    table: FrontEndTable, commands: Collection[str], release: str | None, names: Collection[str], *, common: bool
+    table: FrontEndTable,
+    commands: Collection[str],
+    release: str | None,
+    names: Collection[str],
+    *,
+    common: bool,
 ) -> list[Candidate]:
     """Those that have most of the arguments `names`. With `common`, the model's and the data's count too."""
     sampled = [numbered(each) for each in table.choices["release"]]
@@ -81,7 +86,11 @@ def agreed(found: list[Candidate]) -> dict[str, Any]:
         cause = "its releases (pin trl in a requirements.txt beside the job)"
     for name in dict.fromkeys(name for each in found for name in each.defaults):
         key = key_of(name)
-        values = [each.defaults.get(name, key and key.default) for each in found if key or name in each.defaults]
+        values = [
+            each.defaults.get(name, key and key.default) for each in found if key or name in each.defaults
+        ]
         is_agreed = all(value == values[0] for value in values)
-        merged[name] = values[0] if is_agreed else Unknown(f"TRL's default for {name} differs between {cause}")
+        merged[name] = (
+            values[0] if is_agreed else Unknown(f"TRL's default for {name} differs between {cause}")
+        )
     return merged
