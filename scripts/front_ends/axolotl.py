@@ -17,14 +17,13 @@ from unittest.mock import MagicMock
 from scripts.front_ends.case import Case
 from scripts.front_ends.trainer_values import stand_in_for_gpus, trainer_values
 
-REQUIREMENTS = tuple(
-    (
-        "transformers==5.14.1 accelerate==1.13.0 datasets==4.8.4 peft==0.19.1 trl==1.8.0 kernels==0.15.2 "
-        "pydantic==2.12.5 bitsandbytes==0.49.1 torchao==0.17.0 liger-kernel==0.8.0 mistral-common==1.11.5 "
-        "axolotl-contribs-mit==0.0.6 axolotl-contribs-lgpl==0.0.7 evaluate==0.4.1 posthog==6.7.11 addict art "
-        "colorama fire numba nvidia-ml-py python-dotenv requests scipy sentencepiece wandb"
-    ).split()
+_PACKAGES = (
+    "transformers==5.14.1 accelerate==1.13.0 datasets==4.8.4 peft==0.19.1 trl==1.8.0 kernels==0.15.2 "
+    "pydantic==2.12.5 bitsandbytes==0.49.1 torchao==0.17.0 liger-kernel==0.8.0 mistral-common==1.11.5 "
+    "axolotl-contribs-mit==0.0.6 axolotl-contribs-lgpl==0.0.7 evaluate==0.4.1 posthog==6.7.11 addict art "
+    "colorama fire numba nvidia-ml-py python-dotenv requests scipy sentencepiece wandb"
 )
+REQUIREMENTS = tuple(_PACKAGES.split())
 SOURCE = "src"
 _STEPS = 100_000
 """Stands for the number of steps that the data gives."""

@@ -1,8 +1,8 @@
 """TRL: its config classes in each release, and its own `trl` command and parser on each example.
 
-Stood in for: a GPU's support of bf16, the number of ranks, and the start of the processes. An example script is
-never run: its parser is built from the classes that its text names, and its constructor is called with the
-keywords that are literals.
+Stood in for: a GPU's support of bf16, the number of ranks, and the start of the processes. An example
+script is never run: its parser is built from the classes that its text names, and its constructor is called
+with the keywords that are literals.
 """
 
 import ast
@@ -29,10 +29,11 @@ REQUIREMENTS = (
     "kernels==0.15.2",
 )
 SOURCE = "."
-RELEASES = (
+_SAMPLED = (
     "0.9.6 0.10.1 0.11.4 0.12.2 0.13.0 0.14.0 0.15.2 0.16.1 0.17.0 0.18.2 0.19.1 0.20.0 0.21.0 0.22.2 0.23.1 "
     "0.24.0 0.25.1 0.26.2 0.27.2 0.28.0 0.29.1 1.0.0 1.4.0 1.8.0 1.21.0"
-).split()
+)
+RELEASES = _SAMPLED.split()
 COMMANDS = ("sft", "dpo", "grpo", "kto", "reward", "rloo")
 _COMMON = ("ModelConfig", "ScriptArguments", "DatasetMixtureConfig")
 _SEQUENCE = ("max_length", "max_seq_length")
@@ -110,7 +111,7 @@ def _defaults_of(package: Path) -> dict[str, dict[str, Any]]:
         command = name.removesuffix("Config").lower()
         if issubclass(config, TrainingArguments) and not name.startswith("_"):
             own = _own_defaults(config)
-            # Of an experimental trainer only the recipe is kept. Its other arguments count as the script's own.
+            # Of an experimental trainer only the recipe is kept. The rest counts as the script's own.
             kept = (*_SEQUENCE, *TrainingArguments.__dataclass_fields__)
             found[command] = own if command in COMMANDS else {k: v for k, v in own.items() if k in kept}
     return found
@@ -174,7 +175,7 @@ def _commands_in(text: str) -> Iterator[list[str]]:
 
 
 def examples(checkout: Path) -> list[Case]:
-    """Each command that an example script or a page of the docs shows, and each script that builds a config."""
+    """Each training command that a script or a page of the docs shows."""
     found = {"trl sft --config examples/cli_configs/example_config.yaml --output_dir test-sft": "cli_configs"}
     scripts = sorted([*checkout.glob("examples/scripts/**/*.py"), *checkout.glob("trl/scripts/*.py")])
     for path in [*scripts, *sorted(checkout.glob("docs/source/*.md")), checkout / "README.md"]:

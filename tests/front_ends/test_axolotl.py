@@ -46,7 +46,7 @@ def test_a_config_alone_is_read_with_its_own_names_and_defaults():
         ("job.yml --sweep sweep.yml", JOB, "optimizer.lr"),
         ('job.yml --learning-rate "$LR"', JOB, "optimizer.lr"),
         ("missing.yml", JOB, "batch.micro"),
-        ('"$CONFIG" -- --config_file job.yml', JOB, "batch.micro"),
+        ('"$CONFIG" -- --config_file launch.yml', JOB, "batch.micro"),
     ],
 )
 def test_what_the_job_does_not_decide_is_unknown(command, text, key):

@@ -6,8 +6,8 @@ import posixpath
 from collections.abc import Sequence
 
 from cfgx.base.patterns import lazy_pattern
-from cfgx.job.launch.front_ends import COMMANDS
 from cfgx.base.values import Unknown, first_unknown
+from cfgx.job.launch.front_ends import COMMANDS
 from cfgx.syntax.shell import Word
 
 PYTHON = lazy_pattern(r"(?:python|pypy)[\d.]*")

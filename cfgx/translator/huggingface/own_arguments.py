@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Collection
 
 from cfgx.base.patterns import lazy_pattern
 from cfgx.translator.huggingface.arguments import TrainerArguments
@@ -24,9 +25,10 @@ _DTYPES = ("torch_dtype", "dtype", "model_dtype")
 _HALVES = {"bfloat16": "bf16", "bf16": "bf16", "float16": "fp16", "fp16": "fp16", "half": "fp16"}
 
 
-def read_own_arguments(args: TrainerArguments) -> None:
+def read_own_arguments(args: TrainerArguments, *, but: Collection[str] = ()) -> None:
+    """`but` are the arguments that a front end reads."""
     draft = args.draft
-    named = {name: draft.settings[each.spelling] for name, each in args.foreign.items()}
+    named = {name: draft.settings[each.spelling] for name, each in args.foreign.items() if name not in but}
     on = {
         name for name, each in named.items() if not is_off(each.value) and str(each.value) not in ("16", "32")
     }
@@ -40,8 +42,6 @@ def read_own_arguments(args: TrainerArguments) -> None:
             draft.mark(setting, "model", topic="model")
         elif _LOSS.search(name):
             draft.mark(setting, "training", "the train script's own loss is not carried over", topic="loss")
-    if args.front_end is not None and "use_peft" in args.front_end.defaults:
-        named["use_peft"] = args.front_end.setting("use_peft")
     is_factory = named.keys() >= {"stage", "template"} or args.program.launcher == "llamafactory-cli"
     read_task_arguments(draft, named, lora_by_default=is_factory and args.hidden is None)
 

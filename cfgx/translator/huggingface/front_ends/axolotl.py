@@ -1,4 +1,4 @@
-"""axolotl: a YAML in its own names, from which it builds the Trainer's arguments. It ignores any other key."""
+"""axolotl: a YAML in its own names, from which it builds the Trainer's arguments. It ignores other keys."""
 
 from __future__ import annotations
 
@@ -182,7 +182,9 @@ class Axolotl(TrainerFrontEnd):
             floor = self.setting("cosine_min_lr_ratio")
             return as_table({"min_lr_rate": floor.value}, floor.position)
         if name == "optim_args" and isinstance(value, Table):
-            return compute(lambda *_: ",".join(f"{key}={each}" for key, each in value.items()), *value.values())
+            return compute(
+                lambda *_: ",".join(f"{key}={each}" for key, each in value.items()), *value.values()
+            )
         if (
             name == "fsdp_config"
             and isinstance(value, Table)

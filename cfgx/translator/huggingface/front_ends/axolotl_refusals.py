@@ -92,10 +92,10 @@ def _of_required_keys(job: FrontEnd) -> Iterator[Refusal]:
     if isinstance(steps := job.value("warmup_steps"), float) and steps % 1:
         hint = f"Write `warmup_ratio: {steps}` in its place." if steps < 1 else "Give a whole number."
         yield _refusal(job, "warmup_steps", f"warmup_steps: {steps}, which is not a whole number", hint)
-    if job.value("val_set_size") == 0 and "val_set_size" in job.own and _is_off(job, "test_datasets"):
-        if _holds(job, "eval_steps") and job.value("eval_strategy") != "no":
-            hint = "Remove eval_steps, or give val_set_size or test_datasets."
-            yield _refusal(job, "eval_steps", "eval_steps when val_set_size is 0", hint)
+    has_none = job.value("val_set_size") == 0 and "val_set_size" in job.own and _is_off(job, "test_datasets")
+    if has_none and _holds(job, "eval_steps") and job.value("eval_strategy") != "no":
+        hint = "Remove eval_steps, or give val_set_size or test_datasets."
+        yield _refusal(job, "eval_steps", "eval_steps when val_set_size is 0", hint)
 
 
 def _of_the_layout(job: FrontEnd) -> Iterator[Refusal]:

@@ -1,4 +1,4 @@
-"""TRL: config classes that extend the Trainer's arguments, and a command that starts them under Accelerate."""
+"""TRL: config classes that extend the Trainer's arguments, and a command that launches its scripts."""
 
 from __future__ import annotations
 
@@ -78,6 +78,10 @@ class Trl(TrainerFrontEnd):
         return self.launch is not None and (
             self.launch.launcher == self.name or bool(re.search(f"{TRL.entry}$", self.launch.script.shown))
         )
+
+    @property
+    def is_users_script(self) -> bool:
+        return not self.is_stock
 
     def own_launch(self, launch: Launch) -> Launch:
         """Under `trl`, `--config_file` is Accelerate's, and must not be taken for the file of arguments."""
@@ -176,15 +180,10 @@ class Trl(TrainerFrontEnd):
         if name == "env" and isinstance(value, dict):
             setting = self.draft.state(spelling, value, position)
             self.draft.mark(setting, "outside", topic="environment")
-        elif (
-            self.args.program.declares(name)
-            and not self.is_stock
-            or name not in self.defaults
-            and not self.is_stock
-        ):
+        elif not self.is_stock and (name not in self.defaults or self.args.program.declares(name)):
             self.args.account_for(self.args.foreign[name])
             setting = self.draft.settings[spelling]
-            if name in (self.model_argument, "use_peft"):
+            if name == self.model_argument:
                 self.own[name] = setting
         else:
             setting = super().state(name, spelling, value, position)
@@ -210,12 +209,9 @@ class Trl(TrainerFrontEnd):
     def read_own(self) -> None:
         draft = self.draft
         self._read_sequence()
-        read_own_arguments(self.args)
-        if draft.get(TRAINED) == "adapters" and "lora_r" in self.defaults and self.is_on("use_peft"):
-            self.put_lora("lora_r", "lora_target_modules")
-            for bits in (4, 8):
-                if self.is_on(f"load_in_{bits}bit"):
-                    draft.put("objective.base_bits", bits, self.use(f"load_in_{bits}bit"))
+        read_own_arguments(self.args, but=[name for name, each in self.own.items() if not each.is_own])
+        if "use_peft" in self.defaults and not draft.has(TRAINED) and self.hidden is None:
+            self._read_adapters()
         kinds = {_kind_of(each.command) for each in self.candidates}
         if len(kinds) == 1 and (kind := kinds.pop()) and (self.script is None or kind != "next-token"):
             commands = sorted({each.command for each in self.candidates})
@@ -226,6 +222,19 @@ class Trl(TrainerFrontEnd):
                 draft.mark(trainer, "training", "its loss is not carried over", topic="loss")
             if kind in ("preference", "reward"):
                 draft.put("batch.loss_mean", "micro-batch", how="the loss is a mean over each micro-batch")
+
+    def _read_adapters(self) -> None:
+        text = self.script.text if self.script else "get_peft_config("
+        if not self.is_on("use_peft") and ("get_peft_config(" not in text or "LoraConfig(" in text):
+            return  # the script's code decides
+        trained = compute(lambda on: "adapters" if on else "all", self.value("use_peft"))
+        if self.draft.put(TRAINED, trained, self.use("use_peft")) == "all":
+            self.ignore("no adapter is turned on", r"lora_\w+|use_(?:rslora|dora)")
+        elif "LoraConfig(" not in text:
+            self.put_lora("lora_r", "lora_target_modules")
+            for bits in (4, 8):
+                if self.is_on(f"load_in_{bits}bit"):
+                    self.draft.put("objective.base_bits", bits, self.use(f"load_in_{bits}bit"))
 
     def _read_sequence(self) -> None:
         names = [name for name in ("max_seq_length", "max_length") if name in self.defaults]

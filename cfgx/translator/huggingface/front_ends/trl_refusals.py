@@ -53,11 +53,11 @@ def _of_generations(job: Trl) -> Iterator[Refusal]:
         return
     world = plan.parallel.world
     refusal = _of_the_batch(job, count, world, position) if world else None
-    if refusal is None and job.launch is not None and job.launch.launcher == job.name:
-        if alone := _of_the_batch(job, count, 1, position):
-            message = f"the trl command checks the batch as for one rank, before it starts the others: {alone.message}"
-            hint = "Start it with `accelerate launch -m trl.scripts.grpo`, which counts all ranks."
-            refusal = Refusal(message, position, hint.replace("grpo", job.command), "warning")
+    is_command = job.launch is not None and job.launch.launcher == job.name
+    if refusal is None and is_command and (alone := _of_the_batch(job, count, 1, position)):
+        message = f"{alone.message}, since the trl command checks the batch before it starts the other ranks"
+        hint = f"Start it with `accelerate launch -m trl.scripts.{job.command}`, which counts all ranks."
+        refusal = Refusal(message, position, hint, "warning")
     if refusal is not None:
         yield refusal._replace(about=about)
 
@@ -81,7 +81,8 @@ def _of_the_batch(job: Trl, count: int, world: int, position: Position) -> Refus
         made_of = "generation_batch_size"
     if not isinstance(size, int) or size % count == 0:
         return None
-    message = f"TRL refuses num_generations {count}, which does not divide the generation batch of {size} ({made_of})"
+    batch = f"the generation batch of {size} ({made_of})"
+    message = f"TRL refuses num_generations {count}, which does not divide {batch}"
     return Refusal(message, position, generations_hint(size, count))
 
 

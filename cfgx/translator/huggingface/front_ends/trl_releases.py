@@ -49,7 +49,8 @@ def defaults_in(table: FrontEndTable, part: str, release: tuple[int, ...]) -> di
     for name, changes in table.history.get(part, {}).items():
         held = next((value for since, value in reversed(changes.items()) if numbered(since) <= release), [])
         found.pop(name, None)
-        found |= {name: value for value in held}
+        if held:
+            found[name] = held[0]
     return found
 
 
