@@ -44,6 +44,7 @@ _OWN_TRAINING = lazy_pattern(
     r"deepspeed\.initialize\(|\bBooster\(|colossalai\.initialize\(|TrainingArguments\b|\b(?:SFT|DPO|GRPO)Config\b"
 )
 _IMPORTS = r"(?m)^[ \t]*(?:from|import) +"
+_NEMO = r"nemo(?:(?:\.| import )(?:collections|lightning|core)|_automodel)\b"
 _LIGHTNING = r"(?:pytorch_lightning|lightning)\b"
 
 
@@ -111,9 +112,7 @@ def _of_code(text: str) -> str | None:
         return NEOX
     if _OWN_TRAINING.search(text):
         return None
-    if re.search(rf"{_IMPORTS}nemo(?:_run|_automodel)?\b", text) and re.search(
-        r"Trainer|[rR]ecipe|llm\.", text
-    ):
+    if re.search(rf"{_IMPORTS}{_NEMO}", text) and re.search(r"Trainer|[rR]ecipe|llm\.", text):
         return NEMO
     if re.search(rf"{_IMPORTS}torchtitan\b", text) and re.search(r"JobConfig|ConfigManager|Trainer", text):
         return TITAN

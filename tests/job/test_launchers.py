@@ -86,3 +86,14 @@ def test_a_script_is_started_where_its_train_script_is_found(tmp_path):
     (tmp_path / "scripts/ds.json").write_text(CONFIG % 16)
     (tmp_path / "scripts/run.sh").write_text("deepspeed --num_gpus 8 train.py --deepspeed_config ds.json\n")
     assert cfgx.show(tmp_path / "scripts/run.sh").plan.batch.accumulation == 2
+
+
+def test_a_config_with_auto_values_after_deepspeed_is_the_trainers(tmp_path):
+    (tmp_path / "ds.json").write_text(
+        '{"train_micro_batch_size_per_gpu": "auto", "bf16": {"enabled": "auto"}}'
+    )
+    (tmp_path / "run.sh").write_text(
+        "torchrun train.py --output_dir o --max_steps 9 --deepspeed ds.json --bf16"
+    )
+    job = cfgx.show(tmp_path / "run.sh")
+    assert (job.dialect, job.plan.precision.dtype) == ("huggingface", "bf16")

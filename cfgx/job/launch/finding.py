@@ -84,6 +84,7 @@ def _launch(run: ShellRun, command: Command) -> Launch | None:
         world.position,
         command.written,
         (*(reader.complaints if reader else ()), *ranks.complaints),
+        command.may_set,
     )
 
 

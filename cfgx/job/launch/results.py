@@ -1,7 +1,7 @@
 """One start of a Python program."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -51,6 +51,8 @@ class Launch(NamedTuple):
     """Where the rank count is stated; the command's own position if nowhere."""
     written: Mapping[str, WrittenFile]
     complaints: tuple[Complaint, ...] = ()
+    may_set: Callable[[str], Unknown | None] = lambda name: None
+    """Why a variable that is not in `environment` may be set all the same."""
 
     def argument(self, *flags: str) -> Word | None:
         """The last value that the train script gets for one of these flags. `_` and `-` count as the same."""

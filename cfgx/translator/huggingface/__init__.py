@@ -105,7 +105,7 @@ def launch_score(job: Job, launch: Launch) -> int:
     config = launch.argument("--deepspeed")
     possible = by_launcher or (30 if config is not None and config.parts else 0)
     if script is None:
-        return score or possible
+        return score or (SURE if _leaves_auto_to_trainer(job, launch) else possible)
     if "paddle" in script.text or "deepspeed.initialize(" in script.text:
         return by_launcher
     if _PARSES.search(script.text) or CONSTRUCTS.search(script.text):
@@ -113,6 +113,21 @@ def launch_score(job: Job, launch: Launch) -> int:
             return 0
         return SURE if score or CONSTRUCTS.search(script.text) else 50
     return possible if _trains_by_itself(script.text) else score or possible
+
+
+def _leaves_auto_to_trainer(job: Job, launch: Launch) -> bool:
+    """`--deepspeed FILE`, where the file has "auto" values and some flag is one of the Trainer's."""
+    from cfgx.translator.huggingface.launches import file_named
+
+    word = launch.argument("--deepspeed")
+    flags = (each.prefix[2:].partition("=")[0] for each in launch.arguments if each.prefix.startswith("--"))
+    names = [name.replace("-", "_") for name in flags]
+    if word is None or any(map(_NOT_OURS.fullmatch, names)):
+        return False
+    if not any(_OWN.fullmatch(name) or _BORROWED.fullmatch(name) for name in names):
+        return False
+    config = file_named(job, launch, word)
+    return config is not None and '"auto"' in config.text
 
 
 def _trains_by_itself(code: str) -> bool:

@@ -51,7 +51,7 @@ def read_reporting(args: TrainerArguments, launch: Launch | None) -> None:
     if "wandb" in trackers:
         draft.put("run.wandb_project", variables.get(PROJECT) or "huggingface", setting)
         _put_text(args, "run.wandb_name", "run_name")
-    if others := [str(name) for name in trackers if name not in TRACKERS and setting.keys]:
+    if others := [str(name) for name in trackers if str(name) not in TRACKERS and setting.keys]:
         draft.mark(draft.state(OTHER_TRACKERS, others, setting.position), "outside", topic="logging")
 
 
