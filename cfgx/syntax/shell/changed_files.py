@@ -36,8 +36,8 @@ class ChangedFiles(NamedTuple):
         self, key: str, name: Word, path: str | None, content: Text, position: Position
     ) -> ChangedFiles:
         written = self.written.copy()
-        for other, file in self.written.items():
-            if path is not None and file.path == path:
+        for other, file in self.written.items() if path is not None else ():
+            if file.path == path:
                 del written[other]
         written[key] = to_file(name, content, position)._replace(key=key, path=path)
         return self._replace(written=written, contents={**self.contents, key: content})

@@ -117,7 +117,8 @@ class TestCommand:
         if not flat(text):
             return False
         if operator in ("-e", "-f", "-r", "-s") and shell.has_file(text):
-            return True
+            written = shell.written_file(text) if operator == "-s" else None
+            return written is None or self.filled(shell.state.files.content_of(written))
         return Unknown(
             f"`{operator} {shell.word(text).shown}` asks about the training machine", shell.position
         )
@@ -134,6 +135,8 @@ class TestCommand:
         right = shell.text(second)
         one, other = known(left), known(right)
         if isinstance(one, Unknown) or isinstance(other, Unknown):
+            if operator == "=~":
+                shell.forget("it is what an unknown text matches", "BASH_REMATCH")
             return self.compare_unknown(left, operator, right)
         if one != other and any(is_rooted(piece.position) for piece in (*left, *right)):
             return Unknown("it asks about the folder that the script is started in", shell.position)

@@ -23,10 +23,15 @@ def declare(shell: Assigner, fields: Sequence[Text | Assignment]) -> Number:
     keyword = "" if isinstance(command, Assignment) else flat(command)
     options = [flat(item) for item in items if not isinstance(item, Assignment) and _is_option(item)]
     on, off = ({letter for each in options if each[0] == sign for letter in each[1:]} for sign in "-+")
+    if "f" in on and (keyword == "export" or "x" in on):
+        for item in items:
+            if not isinstance(item, Assignment):
+                shell.export(f"{flat(item)}()")
+        return 0
     if on & set("fFp") or len(options) == len(items):
         shell.emit(shell.unknowable(f"it is the output of `{keyword}`", keyword))
         doubt = Unknown(f"it depends on what `{keyword}` finds", shell.position)
-        return doubt if keyword != "export" and on & set("fFp") else 0
+        return doubt if on & set("fFp") else 0
     if keyword == "export":
         on, off = (on - {"n"}, {"x"}) if "n" in on else (on | {"x"}, off)
     on |= {"r"} if keyword == "readonly" else set()
@@ -85,7 +90,8 @@ def _declare(
         state.attributes = {**state.attributes, name: "".join(letters | (on & _ATTRIBUTES) - {"r"})}
     is_hidden = "g" in on and any(name in scope for scope in shell.shadowed)
     converts_array = isinstance(value, Array) and set(state.attributes.get(name, "")) & set("iul")
-    if on - _MODELLED or is_hidden or converts_array:
+    is_quoted_array = on & set("aA") and isinstance(value, tuple) and flat(value).startswith("(")
+    if on - _MODELLED or is_hidden or converts_array or is_quoted_array:
         reason = f"`declare -{''.join(sorted(on))} {name}` is not evaluated"
         state.unsure = {**state.unsure, name: Unknown(reason, shell.position)}
     if node is not None and "n" in on:

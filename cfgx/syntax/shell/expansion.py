@@ -22,7 +22,7 @@ from cfgx.syntax.shell.nodes import (
     Substitution,
     bare,
 )
-from cfgx.syntax.shell.results import Hole, Listing
+from cfgx.syntax.shell.results import Hole, Listing, is_rooted
 from cfgx.syntax.shell.state import Array, as_array, looks_like_options
 from cfgx.syntax.shell.text import (
     HOLE,
@@ -37,6 +37,7 @@ from cfgx.syntax.shell.text import (
     under,
     unset_names,
 )
+from cfgx.syntax.shell.variables import Miscalculated
 
 QUOTED, PLAIN, SPLIT, BREAK = range(4)
 Segment = tuple[Text, int]
@@ -73,6 +74,10 @@ class Expander(FileAccess, ABC):
     @abstractmethod
     def connect(self, part: Opaque, body: Node) -> Text:
         """The name of the pipe of a process substitution."""
+
+    @abstractmethod
+    def abandon(self, reason: Unknown) -> None:
+        """An expansion has failed, so bash skips the rest of the command that holds it."""
 
     def text(self, parts: Parts) -> Text:
         """Expand without splitting, as in an assignment."""
@@ -188,7 +193,10 @@ class Expander(FileAccess, ABC):
 
     def computed(self, part: Arithmetic | Substitution | Opaque, name: str) -> Text:
         if isinstance(part, Arithmetic):
-            return self.from_number(self.calculate(self.text(part.expression)), name)
+            number = self.calculate(self.text(part.expression))
+            if isinstance(number, Miscalculated):
+                self.abandon(number)
+            return self.from_number(number, name)
         if isinstance(part, Opaque):
             if part.body is not None:
                 return self.connect(part, part.body)
@@ -320,6 +328,8 @@ class Expander(FileAccess, ABC):
         operator, string = part.operator, known(value)
         if isinstance(string, Unknown):
             return self.derived(string)
+        if string in (".", "..") and is_rooted(value[0].position):
+            return self.unknowable("it depends on the folder that the script is started in", part.name)
         if operator == ":":
             bounds = self.bounds(part, len(string))
             return self.derived(bounds) if isinstance(bounds, Unknown) else self.say(string[bounds])

@@ -112,14 +112,18 @@ class FileAccess(ShellVariables):
             state.files = state.files.with_file(guess, word, guess, self.derived(reason), self.position)
         elif flat(name) == HOLE and isinstance(listing := name[0].hole, Listing):
             self.sweep(file_key(listing.pattern.replace(HOLE, "*"), self.folder), reason)
+        elif HOLE in (base := posixpath.basename(flat(name))) and base.endswith((".json", ".yaml", ".yml")):
+            pattern = posixpath.join(posixpath.dirname(key), base.replace(HOLE, "*"))
+            state.files = state.files._replace(written=state.files.written.copy())
+            state.files.written.swept[pattern] = reason
         for one, other in state.files.links:
-            if one == key:
+            if key == one or key.startswith(one + "/"):
                 linked = Unknown(f"it is linked to {word.shown}, which the script changes", self.position)
-                state.files = state.files.with_unknown(other, linked, self.position)
+                state.files = state.files.with_unknown(other + key[len(one) :], linked, self.position)
         state.files = state.files.with_file(key, word, path, content, self.position)
 
     def sweep(self, pattern: str, reason: Unknown) -> None:
-        self.budget.spend(5 + len(self.state.files.written))
+        self.budget.spend(5 + 5 * len(self.state.files.written))
         if pattern.startswith(LOST_FOLDER):
             pattern = "*" + posixpath.basename(pattern)
         self.state.files = self.state.files.swept(pattern, reason, self.position)

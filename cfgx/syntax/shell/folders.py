@@ -16,6 +16,7 @@ def cd(shell: Expander, fields: list[Text]) -> Number:
     state = shell.state
     target = next((f for f in fields[1:] if flat(f) not in ("-P", "-L", "--")), shell.say("~"))
     if flat(target) == "-":
+        shell.emit(shell.unknowable("it is the output of `cd -`", "cd"))
         return _enter(shell, shell.scalar("OLDPWD") if "OLDPWD" in state.variables else state.folder)
     was_printed = any(
         flat(target) == folder or (flat(target).startswith(folder + "/") and folder != ".")

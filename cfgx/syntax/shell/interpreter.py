@@ -13,7 +13,7 @@ from cfgx.syntax.shell.arithmetic import Number
 from cfgx.syntax.shell.assignments import Assigner
 from cfgx.syntax.shell.builtins import BUILTINS
 from cfgx.syntax.shell.conditions import Malformed, TestCommand
-from cfgx.syntax.shell.control import Control, Jump, Step, assuming, negated
+from cfgx.syntax.shell.control import BranchEnd, Control, Jump, Step, assuming, negated
 from cfgx.syntax.shell.declarations import declare
 from cfgx.syntax.shell.nodes import (
     NOTHING,
@@ -35,6 +35,7 @@ from cfgx.syntax.shell.nodes import (
     Substitution,
     Test,
     While,
+    bare,
 )
 from cfgx.syntax.shell.programs import start_program
 from cfgx.syntax.shell.results import Command, Directive, Hole, Word
@@ -58,6 +59,9 @@ class Shell(Control, Assigner):
         self.commands = []
         self.waiting = []
         self.exited = []
+        self.script: Node = NOTHING
+        self.abandoned: list[BranchEnd] = []
+        """How things stood where an error makes bash skip to the script's next top-level line."""
         self.stops_alone = False
         """Whether `set -e` would end only the running subshell. A whole script is read on past a failure."""
         self.joined_streams: frozenset[str] = frozenset()
@@ -82,6 +86,17 @@ class Shell(Control, Assigner):
 
     def record(self, command: Command, fields: list[Text]) -> None:
         self.commands.append(command)
+
+    def run_script(self, node: Node) -> Number:
+        before = self.script, self.abandoned
+        self.script, self.abandoned = node, []
+        try:
+            return self.run(node)
+        finally:
+            self.script, self.abandoned = before
+
+    def abandon(self, reason: Unknown) -> None:
+        (self.exited if self.subshells else self.abandoned).append(BranchEnd(self.fork(), 1, reason))
 
     def run(self, node: Node) -> Number:
         self.budget.spend()
@@ -130,6 +145,9 @@ class Shell(Control, Assigner):
             case CommandList(_, body):
                 status: Number = 0
                 for command in body:
+                    if self.abandoned and node is self.script and _first_line(command) > self.position.line:
+                        self.merge([BranchEnd(self.state, 0, None), *self.abandoned])
+                        self.abandoned = []
                     status = self.run(command)
                 return status
             case If():
@@ -150,13 +168,19 @@ class Shell(Control, Assigner):
             case FunctionDefinition(name, inner):
                 self.budget.spend(len(self.state.functions) // 100)
                 self.state.functions = {**self.state.functions, name: inner}
+                if self.option("allexport") is not False:
+                    self.export(f"{name}()")
                 watch_traps(self)
         return 0
 
     def run_test(self, node: Test) -> Number:
         if node.arithmetic:
             return self.settled(negated(self.calculate(self.text(node.words[0]))))
-        return self.check(node.words, extended=True)
+        status = self.check(node.words, extended=True)
+        if {"&&", "||"} & set(map(bare, node.words)):
+            for name in names_assigned(node.words):
+                self.forget("it is assigned in a part of a test that may be skipped", name)
+        return status
 
     def check(self, words: list[Parts], extended: bool) -> Number:
         try:
@@ -191,7 +215,8 @@ class Shell(Control, Assigner):
 
     def reached_if(self) -> Unknown | None:
         """The unknown test that leads here, or under which a `return` or `break` has skipped this."""
-        return self.condition if self.condition is not None or not self.waiting else self.waiting[-1].test
+        skipping = self.waiting or self.abandoned
+        return self.condition if self.condition is not None or not skipping else skipping[-1].test
 
     def run_apart(self, node: Node) -> Number:
         """A subshell's command whose failure does not end the script."""
@@ -265,6 +290,8 @@ class Shell(Control, Assigner):
                 self.write_file(target, self.derived(Unknown("a redirection writes to it", position)))
             else:
                 writes, destination = True, (target, operator.endswith(">>"))
+                if not destination[1] and HOLE not in flat(target) and (self.has_file(target)):
+                    self.write_file(target, ())  # It is emptied before the command can read it.
         if writes:
             self.state.output = () if destination else None
         try:
@@ -328,7 +355,9 @@ class Shell(Control, Assigner):
             lasts = program == "exec" and len(fields) == 1
             status = self.redirected(node.redirects, body, lasts) if node.redirects else body()
         finally:
-            self.restore(hidden)
+            # `X=1 export X` lasts.
+            lasting = set(map(flat, fields)) if program in ("export", "readonly") else set()
+            self.restore({name: saved for name, saved in hidden.items() if name not in lasting})
         return assuming(status, assumed + self.assumed) if program in ("[", "test") else status
 
     def doubt_unknown_code(self, node: Simple, fields: list[Text]) -> None:
@@ -385,3 +414,7 @@ def _tests_nothing(node: Simple, fields: list[Text]) -> bool:
         return False
     is_bare = all(isinstance(part, ParameterExpansion) and not part.quoted for part in words[1])
     return plain(words[0]) == "-n" and is_bare and len(fields) > 2 and bool(unset_names(fields[2]))
+
+
+def _first_line(node: Node) -> int:
+    return next((item.position.line for item in walk(node) if isinstance(item, Simple | Test)), 0)

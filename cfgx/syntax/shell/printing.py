@@ -31,6 +31,8 @@ def echo(shell: Expander, fields: list[Text]) -> int:
         index += 1
     text = joined(fields[index:], shell.say(" ")[0])
     shell.budget.spend(flat(text).count("\\"))
+    if "e" in options and "\\c" in flat(text):
+        text, options = Indexed(text).cut(0, flat(text).index("\\c")), options + "n"
     shell.emit((_unescaped(text) if "e" in options else text) + shell.say("" if "n" in options else "\n"))
     return 0
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _QUESTIONS = frozenset(
     ["grep", "egrep", "which", "type", "hash", "command", "pgrep", "cmp", "diff", "ping", "nc", "lsof"]
 )
+_FILTERS = frozenset({"cat", "head", "tail", "sort", "wc", "tr", "cut", "grep", "sed", "awk", "xargs"})
 _SUCCEED = frozenset({"mkdir", "rm", "touch", "chmod", "sleep", "module", "ml", "conda"})
 _SETS_UP = lazy_pattern(
     r"(?:^|/)(?:activate|\.?(?:bashrc|zshrc|bash_profile|profile)|(?:conda|mamba|setvars|set_env|setup-env)\.sh)$"
@@ -38,6 +39,8 @@ _SCRIPT = lazy_pattern(r"\.(?:sh|bash|slurm|sbatch)$")
 def start_program(shell: Shell, fields: list[Text]) -> Number:
     name = posixpath.basename(flat(fields[0]))
     printed = UTILITIES[name](shell, fields[1:]) if name in UTILITIES else None
+    if name in _FILTERS and shell.state.input is not None and not any(map(shell.may_exist, fields[1:3])):
+        shell.state.input = shell.derived(Unknown(f"`{name}` has read some of the input", shell.position))
     if printed is not None:
         shell.emit(printed)
         return int(isinstance(printed, Failed))
@@ -126,7 +129,9 @@ def _shell_invocation(shell: Shell, outer: list[Text], arguments: list[Text]) ->
             else None
         )
     if inline:
-        return partial(_child, shell, outer, arguments[index], arguments[index + 2 :], shell.script_name)
+        name = flat(arguments[index + 1]) if arguments[index + 1 :] else HOLE
+        name = shell.script_name if HOLE in name else name
+        return partial(_child, shell, outer, arguments[index], arguments[index + 2 :], name)
     return _script(shell, outer, arguments[index], arguments[index + 1 :])
 
 
@@ -165,6 +170,7 @@ def _child(shell: Shell, outer: list[Text], code: Text, arguments: list[Text], n
             for key, value in state.variables.items()
             if key in state.exported and key != "IFS" and value and not isinstance(value, Array)
         }
+        state.functions = {key: each for key, each in state.functions.items() if f"{key}()" in state.exported}
         state.attributes, state.options, state.aliases, state.pushed = {}, {}, {}, ()
         state.arguments, state.input = tuple(arguments), None
         state.next_argument = state.next_argument if shell.passes_arguments else None
@@ -172,7 +178,7 @@ def _child(shell: Shell, outer: list[Text], code: Text, arguments: list[Text], n
         pass_through(shell, outer)
         if words and words[0].shown == "sbatch":
             shell.submit(code, words[1:])
-        return shell.run(shell.parse(code))
+        return shell.run_script(shell.parse(code))
 
     before = shell.outer, shell.script_name, shell.failure_is_fatal
     shell.outer, shell.script_name = shell.outer + words, name

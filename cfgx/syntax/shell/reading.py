@@ -78,7 +78,7 @@ def _stops_early(shell: Shell, text: Text, script: Node) -> bool:
     _set_given(shell)
     shell.submit(text)
     try:
-        shell.land("return", lambda: shell.run(script))
+        shell.land("return", lambda: shell.run_script(script))
     except Jump as jump:
         return isinstance(jump.status, int) and jump.status != 0 and not shell.has_started_python(0)
     return False

@@ -127,7 +127,7 @@ def dirname(shell: Expander, arguments: list[Text]) -> Text | None:
 def basename(shell: Expander, arguments: list[Text]) -> Text | None:
     path, suffix, *_ = [*map(flat, _operands(arguments)), "", ""]
     name = posixpath.basename(path.rstrip("/"))
-    if HOLE in name + suffix or name in (".", ".."):
+    if HOLE in name + suffix or name in (".", "..") or len(_operands(arguments)) < len(arguments):
         return None
     return shell.say((name.removesuffix(suffix) or name) + "\n")
 
@@ -141,6 +141,16 @@ def realpath(shell: Expander, arguments: list[Text]) -> Text | None:
     if isinstance(path, str) and (is_rooted(names[0][0].position) or shell.folder == "."):
         return shell.rooted(posixpath.normpath(path)) + shell.say("\n")
     return (shell.say(posixpath.normpath(path)) if isinstance(path, str) else names[0]) + shell.say("\n")
+
+
+def readlink(shell: Expander, arguments: list[Text]) -> Text | None:
+    resolves = any(re.fullmatch("-[fem]|--canonicalize", flat(argument)) for argument in arguments)
+    return realpath(shell, arguments) if resolves else None
+
+
+def expr(shell: Expander, arguments: list[Text]) -> Text | None:
+    printed = calculators.expr(shell, arguments)
+    return Failed(printed) if printed and flat(printed) == "0\n" else printed
 
 
 def seq(shell: Expander, arguments: list[Text]) -> Text | None:
@@ -227,11 +237,11 @@ UTILITIES: dict[str, Utility] = {
     "cut": _when_known(cut, reads_input=True),
     "dirname": dirname,
     "envsubst": envsubst,
-    "expr": _when_known(calculators.expr),
+    "expr": _when_known(expr),
     "mv": copying.move,
     "python": calculators.python,
     "python3": calculators.python,
-    "readlink": realpath,
+    "readlink": readlink,
     "realpath": realpath,
     "sed": sed,
     "seq": _when_known(seq),

@@ -21,11 +21,17 @@ _CHANGING = frozenset({"RANDOM", "SRANDOM", "SECONDS", "LINENO", "EPOCHSECONDS",
 _ALWAYS_SET = lazy_pattern(
     r"HOME|USER|HOSTNAME|HOSTTYPE|OSTYPE|MACHTYPE|E?UID|PPID|SHLVL|SHELL|SHELLOPTS|BASH(?:PID|OPTS|_VERS\w+)?|[$-]"
 )
-_MAY_BE_SET = frozenset({"!", "FUNCNAME", "BASH_LINENO", "BASH_SUBSHELL", "BASH_COMMAND", "DIRSTACK"})
+_MAY_BE_SET = frozenset({"!", "_", "FUNCNAME", "BASH_LINENO", "BASH_SUBSHELL", "BASH_COMMAND", "DIRSTACK"})
 _OUTLASTS_A_FILE = lazy_pattern(r"IFS|OPTIND|OLDPWD|SLURM_\w+")
 _UNKNOWN_TARGET = lazy_pattern(rf"(\w{{0,80}}{HOLE}\w{{0,80}}) ?(?:[-+*/]?=(?!=)|\+\+)")
 _PLACE = lazy_pattern(r"([A-Za-z_]\w*)(?:\[(.+)\])?")
 _DECIMAL = lazy_pattern(r"-?[1-9][0-9]{0,17}|0")
+
+
+class Miscalculated(Unknown):
+    """The result of arithmetic at which bash prints an error."""
+
+    __slots__ = ()
 
 
 class Presumed(int):
@@ -91,7 +97,7 @@ class ShellVariables:
             reason = (
                 f"the script's argument {name} is not given" if name.isdigit() else f"nothing sets ${name}"
             )
-            is_set = name in _CHANGING or bool(_ALWAYS_SET.fullmatch(name))
+            is_set = name in _CHANGING - _MAY_BE_SET or bool(_ALWAYS_SET.fullmatch(name))
             self._unset[name] = Hole(
                 reason, position, (name,), name, not is_set and name not in _MAY_BE_SET, is_set
             )
@@ -292,7 +298,7 @@ class ShellVariables:
         except BadArithmetic as error:
             message = f"bash cannot compute `{flat(text).strip()[:60]}`: {error}"
             self.note("shell-arithmetic", "warning", message, "Bash computes with whole numbers only.")
-            return Unknown(message, self.position)
+            return Miscalculated(message, self.position)
 
     def _load(self, place: Place, counts: bool) -> Number:
         name, subscript = place
