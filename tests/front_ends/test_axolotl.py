@@ -94,7 +94,9 @@ def test_each_stated_key_has_a_row_and_none_that_trains_is_left_to_the_user(tmp_
     (tmp_path / "job.yml").write_text(text)
     fates = {
         row.setting: row.fate
-        for row in cfgx.convert(tmp_path / "job.yml", target="deepspeed", world_size=4).ledger
+        for row in cfgx.convert(
+            tmp_path / "job.yml", "deepspeed", output=tmp_path / "out", world_size=4
+        ).ledger
     }
     assert fates.keys() >= {line.partition(":")[0] for line in text.splitlines() if line[0] != " "}
     assert "fsdp_config.offload_params" in fates
