@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 from cfgx.api.reading import PathLike, Values, open_input, read_checked
 from cfgx.base.files import Files
 from cfgx.base.findings import Finding
+from cfgx.job.hub_cache import cached_config
 from cfgx.memory.estimating import Estimate, estimate
 from cfgx.memory.hardware import Hardware, parse_hardware
 from cfgx.memory.remedies import Remedy, remedies, spell
 from cfgx.translator.reading import Reading
+from cfgx.translator.starting_weights import weights_name
 
 # Beside errors, these bear on the estimate. `check` shows the rest.
 _SHOWN = ("gpu-memory", "host-memory", "gpu-lacks-precision", "model-conflict", "unused-set")
@@ -102,6 +104,8 @@ def estimate_opened(
     model: PathLike | None = None,
 ) -> MemoryReport:
     reading = read_checked(path, files, dialect, world_size, values, model, hardware)
+    if reading.job.model is None and (cached := cached_config(weights_name(reading), files)):
+        reading = read_checked(path, files, dialect, world_size, values, cached, hardware)
     found, steps = estimate(reading, hardware), remedies(reading, hardware)
     findings = [each for each in reading.findings if each.severity == "error" or each.code in _SHOWN]
     return MemoryReport(

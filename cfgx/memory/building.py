@@ -9,6 +9,7 @@ from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.hardware import Hardware, amount
 from cfgx.memory.layers import FP32
 from cfgx.memory.layouts.layout import StateLayout
+from cfgx.memory.lora import Lora
 from cfgx.memory.shares import Share
 
 
@@ -32,19 +33,25 @@ class Building(NamedTuple):
         return self.fits_gpu(hardware) and self.fits_host(hardware)
 
 
-def building(facts: MemoryFacts, layout: StateLayout, shares: Sequence[Share], parameters: int) -> Building:
+def building(
+    facts: MemoryFacts, layout: StateLayout, shares: Sequence[Share], parameters: int, lora: Lora | None
+) -> Building:
     way, size = layout.construction()
+    weight: float = facts.weight
+    if lora is not None:
+        weight = lora.frozen_bytes(shares[0])
+        way = "parts" if lora.bits else way  # each tensor is quantized as it is loaded
     own = max(share.whole for share in shares)
     if facts.stage == 3 and not layout.shards_after_moving(way == "whole"):
         kept = 0 if facts.offloads_weights else max(share.shard for share in shares)
-        gpu = facts.weight * kept + FP32 * max(share.tensor for share in shares)
+        gpu = weight * kept + FP32 * max(share.tensor for share in shares)
     else:
-        gpu = facts.weight * own
+        gpu = weight * own
     if way == "whole":
         host = size * parameters
         facts.assume(f"Each rank builds the whole model on the host, with {size} bytes for each parameter.")
     elif way == "parts":
-        host = 0 if facts.stage == 3 else round(size * own)
+        host = 0 if facts.stage == 3 or (lora and lora.bits) else round(size * own)
         facts.assume("Each rank builds only the part of the model that it keeps.")
     else:
         host = 0

@@ -10,14 +10,14 @@ from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.hardware import Hardware
 from cfgx.memory.layouts import layout_of
 from cfgx.memory.layouts.layout import States
+from cfgx.memory.lora import Lora
 from cfgx.memory.models import model_of
 from cfgx.memory.shares import share_of, stage_layers
 from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
-_ALWAYS = (
-    "Every parameter is trained.",
-    "Not counted: the CUDA context, the allocator's slack, NCCL's buffers, data loaders, and checkpoints.",
+_NOT_COUNTED = (
+    "Not counted: the CUDA context, the allocator's slack, NCCL's buffers, data loaders, and checkpoints."
 )
 
 
@@ -117,19 +117,26 @@ def estimate(reading: Reading, hardware: Hardware, plan: Plan | None = None) -> 
     layers = layout.layers(facts)
     model = model_of(facts, layers, hardware.parameters)
     activations = Activations(facts, layers, model)
+    lora = Lora(facts, model, rank) if (rank := facts.lora_rank) else None
     stages, shares = [], []
     for stage, span in enumerate(stage_layers(facts, layers, model.architecture.depth)):
         share = share_of(facts, layers, model.architecture, stage, span, model.scale)
         shares.append(share)
         kept = activations.on(stage, span)
-        states = layout.states(share)
+        states = lora.states(layout, share) if lora else layout.states(share)
         gpu, ranks = _peak(states, kept), facts.world // facts.pipeline
         stages.append(Stage(gpu, ranks, len(span), round(share.whole), states, kept))
     if facts.plan.precision.fp8 and not layers.keeps_fp8_inputs():
         facts.assume("fp8 is counted as 16 bits.")
+    if facts.lacks_adapter_size:
+        facts.assume(
+            "All weights are counted as trained, as the LoRA rank is unknown (--set objective.lora_rank=N)."
+        )
+    elif lora is None:
+        facts.assume("Every parameter is trained.")
     node, disk = _fullest_node(stages, facts.ranks_per_node)
-    built = building(facts, layout, shares, model.parameters)
-    assumptions = (*facts.assumptions, *_ALWAYS)
+    built = building(facts, layout, shares, model.parameters, lora)
+    assumptions = (*facts.assumptions, _NOT_COUNTED)
     return Estimate(
         layout.name,
         model.parameters,

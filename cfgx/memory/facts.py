@@ -98,7 +98,22 @@ class MemoryFacts:
 
     @property
     def trains_adapters(self) -> bool:
+        trained = self.plan.objective.trained
+        if trained is not None or self.plan.objective.lora_rank:
+            return trained == "adapters" or bool(self.plan.objective.lora_rank)
         return self.states(r"(?i)(^|[^a-z])(q?lora|peft)([^a-z]|$)")
+
+    @property
+    def lacks_adapter_size(self) -> bool:
+        """Whether the estimate is for training all weights, although the job seems to train only adapters."""
+        return self.trains_adapters and self.lora_rank is None
+
+    @property
+    def lora_rank(self) -> int | None:
+        """The Plan's, else that of a train script's own flag."""
+        own = self.value("--lora_r", "--lora_rank", "--lora_dim") if self.trains_adapters else None
+        rank = self.plan.objective.lora_rank or (int(str(own)) if str(own).isdecimal() else 0)
+        return rank or None
 
     def does(self, behaviour: Behaviour) -> bool:
         """Whether the job's release of its framework has this behaviour."""

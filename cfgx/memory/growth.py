@@ -69,7 +69,7 @@ def _needs(source: Reading, target: Reading, hardware: Hardware) -> tuple[int, i
     from cfgx.memory.facts import MemoryFacts
 
     try:
-        if MemoryFacts(source, source.plan).trains_adapters:
+        if MemoryFacts(source, source.plan).lacks_adapter_size:
             return None
         sides = estimate(source, hardware), estimate(target, hardware)
     except CfgxError:

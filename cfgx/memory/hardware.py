@@ -54,6 +54,7 @@ CARDS = {
     "v100": _Card((32, 16), bf16=False),
     "t4": _Card((16,), bf16=False, unit=GB),
     "rtx2080ti": _Card((11,), bf16=False),
+    "rtx8000": _Card((48,), bf16=False),
     "titanrtx": _Card((24,), bf16=False),
     "a10": _Card((24,), unit=GB),
     "a10g": _Card((24,), unit=GB),
@@ -61,9 +62,11 @@ CARDS = {
     "a40": _Card((48,), unit=GB),
     "a100": _Card((80, 40)),
     "a800": _Card((80, 40)),
+    "a4000": _Card((16,)),
     "a5000": _Card((24,)),
     "a6000": _Card((48,)),
     "rtx3090": _Card((24,)),
+    "rtx3090ti": _Card((24,)),
     "l4": _Card((24,), fp8=True, unit=GB),
     "l20": _Card((48,), fp8=True, unit=GB),
     "l40": _Card((48,), fp8=True, unit=GB),
@@ -71,13 +74,17 @@ CARDS = {
     "rtx4090": _Card((24,), fp8=True),
     "rtx5090": _Card((32,), fp8=True),
     "rtx6000ada": _Card((48,), fp8=True),
-    "h20": _Card((96,), fp8=True),
+    "rtx5000ada": _Card((32,), fp8=True),
+    "rtx5880ada": _Card((48,), fp8=True),
+    "rtxpro6000": _Card((96,), fp8=True),
+    "h20": _Card((96, 141), fp8=True),
     "h100": _Card((80, 94), fp8=True),
-    "h800": _Card((80,), fp8=True),
+    "h800": _Card((80, 94), fp8=True),
     "h200": _Card((141,), fp8=True),
     "gh200": _Card((96, 144), fp8=True),
     "b200": _Card((180,), fp8=True),
     "gb200": _Card((186,), fp8=True),
+    "gb300": _Card((288,), fp8=True, unit=GB),
     "b300": _Card((288,), fp8=True, unit=GB),
     "mi100": _Card((32,)),
     "mi210": _Card((64,)),
@@ -87,7 +94,20 @@ CARDS = {
     "mi325x": _Card((256,), fp8=True),
 }
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
-_FILLER = r"nvidia|amd|tesla|geforce|instinct|rtx|sxm\d?|pcie|hbm\de?"
+_FILLER = (
+    r"nvidia|amd|tesla|quadro|geforce|instinct|rtx|sxm\d?|pcie|hbm\de?|generation|active|dgxs?"
+    r"|\b(?:oam|oem|vf|ac|ls)\b|blackwell|(?:max-q |workstation |server )+edition"
+)
+_SPELLINGS = {
+    r"(h[18]00)[\s-]*nvl": r"\1 94g",
+    r"nvl": "",
+    r"gh200[\s-]+(?:120|240|480)\s*gb?": "gh200",  # that is the memory of its host
+    r"h20[\s-]*3e": "h20 141g",
+    r"v100s": "v100",
+    r"(4090|5090|5880 ada)\s*d\b": r"\1",
+    r"mi250x\s*/\s*mi250": "mi250x",
+}
+"""What nvidia-smi and rocm-smi print, in the table's terms."""
 
 
 def parse_hardware(
@@ -105,7 +125,9 @@ def _gpu(text: str) -> Gpu:
     if (memory := _size(text)) is not None:
         # Nothing is known of the card, so no precision is ruled out.
         return Gpu(f"{text.strip()} GPU", memory, bf16=True, fp8=True)
-    spelled = re.sub(_FILLER, " ", text.lower().replace("nvl", " 94g").replace("_", " "))
+    spelled = re.sub(_FILLER, " ", text.lower().replace("_", " "))
+    for pattern, meaning in _SPELLINGS.items():
+        spelled = re.sub(pattern, meaning, spelled)
     sized = re.fullmatch(r"(.*?)(?:[\s:-]+(\d{1,3})(?:\s*gi?b?)?)?[\s-]*", spelled, re.DOTALL)
     word, size = sized.groups() if sized else (spelled, None)
     word = re.sub(r"[\s-]", "", word)

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
+from cfgx.job.hub_cache import is_hub_name
 from cfgx.memory.facts import MemoryFacts
 from cfgx.memory.hardware import count
 from cfgx.memory.layers import USUAL_VOCABULARY, Layers
 from cfgx.memory.shares import count_parameters
 from cfgx.models.architecture import MOST_LAYERS, Architecture, is_gated
 from cfgx.models.families import family_named
+from cfgx.translator.starting_weights import weights_name
 
 _WIDTH_PER_LAYER = 128  # of published decoders from 1B to 200B, within a factor of two
 _HEAD_SIZE = 128
@@ -64,6 +66,8 @@ def _typical(facts: MemoryFacts, model: Architecture, parameters: int | None) ->
     if parameters is None:
         message = "the job does not say how large its model is"
         hint = "Give --model config.json, or the size alone, such as --parameters 7B."
+        if (name := weights_name(facts.reading)) and is_hub_name(name):
+            hint = f"Run `hf download {name} config.json`, or give its size, such as --parameters 7B."
         if model.model_type is not None:
             message = "the model's config.json states no layers and width of a transformer"
             hint = "Give the size, such as --parameters 7B."

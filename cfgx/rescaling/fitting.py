@@ -18,7 +18,7 @@ from cfgx.schemas.key_types import PlanKey
 
 def fit(prover: Prover, editor: Editor, hardware: Hardware) -> tuple[Editor, list[Finding]]:
     """A remedy without a safe edit is named as a manual step, unless others make the job fit without it."""
-    if MemoryFacts(editor.reading, editor.reading.plan).trains_adapters:
+    if MemoryFacts(editor.reading, editor.reading.plan).lacks_adapter_size:
         return editor, []  # The estimate is for training all of the model.
     best, findings, stuck = _applied(prover, editor, hardware, set())
     if not findings and (needed := estimate(best.reading, hardware)).fits(hardware):

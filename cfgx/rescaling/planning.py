@@ -79,7 +79,7 @@ def fitted(
     first, differences = written(reading.plan)
     without: set[PlanKey] = set()
     try:
-        if MemoryFacts(reading, reading.plan).trains_adapters:
+        if MemoryFacts(reading, reading.plan).lacks_adapter_size:
             return reading, []
         while steps := remedies(first, hardware, without=without):
             plan, findings = reading.plan, []

@@ -41,3 +41,31 @@ def test_sizes(option, text, value):
 def test_what_is_no_size_is_refused_by_its_option(option, text):
     with pytest.raises(CfgxError, match="--" + option.replace("_", "-")):
         parse_hardware(**{option: text})
+
+
+@pytest.mark.parametrize(
+    ("printed", "name"),
+    [
+        ("NVIDIA H200 NVL", "h200-141g"),
+        ("NVIDIA H100 NVL", "h100-94g"),
+        ("NVIDIA H100 80GB HBM3", "h100-80g"),
+        ("NVIDIA H20-3e", "h20-141g"),
+        ("NVIDIA GH200 480GB", "gh200-96g"),
+        ("NVIDIA GH200 144G HBM3e", "gh200-144g"),
+        ("NVIDIA A100 80GB PCIe", "a100-80g"),
+        ("NVIDIA A800 40GB Active", "a800-40g"),
+        ("NVIDIA B300 SXM6 AC", "b300-288g"),
+        ("NVIDIA RTX 6000 Ada Generation", "rtx6000ada-48g"),
+        ("NVIDIA RTX A6000", "a6000-48g"),
+        ("NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition", "rtxpro6000-96g"),
+        ("NVIDIA GeForce RTX 4090 D", "rtx4090-24g"),
+        ("NVIDIA TITAN RTX", "titanrtx-24g"),
+        ("Quadro RTX 8000", "rtx8000-48g"),
+        ("Tesla V100S-PCIE-32GB", "v100-32g"),
+        ("Tesla V100-DGXS-16GB", "v100-16g"),
+        ("Tesla V100-SXM2-32GB-LS", "v100-32g"),
+        ("AMD Instinct MI250X/MI250", "mi250x-64g"),
+    ],
+)
+def test_a_name_as_the_driver_prints_it(printed, name):
+    assert parse_hardware(printed).gpu.name == name

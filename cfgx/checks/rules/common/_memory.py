@@ -21,9 +21,11 @@ def estimated(subject: Subject) -> Estimate | CfgxError:
         found = estimate(subject.reading, subject.hardware)
     except CfgxError as missing:
         return missing
-    if MemoryFacts(subject.reading, subject.plan).trains_adapters:
-        hint = "`cfgx memory` shows what training all of the model would take."
-        return CfgxError("missing-fact", "the job seems to train only adapters", hint=hint)
+    if MemoryFacts(subject.reading, subject.plan).lacks_adapter_size:
+        hint = "Give --set objective.lora_rank=N."
+        return CfgxError(
+            "missing-fact", "the job seems to train only adapters, and their size is not known", hint=hint
+        )
     return found
 
 
