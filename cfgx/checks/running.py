@@ -86,9 +86,9 @@ def _leaf(name: str) -> str:
     return name.rpartition(".")[2]
 
 
-def check_job(reading: Reading, hardware: Hardware = NO_HARDWARE) -> list[Found]:
+def check_job(reading: Reading, hardware: Hardware = NO_HARDWARE, *, is_trial: bool = False) -> list[Found]:
     """The reader's findings and the job rules'. A rule speaks for the reader's findings of its own code."""
-    subject = Subject(reading, hardware)
+    subject = Subject(reading, hardware, is_trial=is_trial)
     rules = [(rule, reading.release) for rule in rules_in(COMMON)]
     for name, release in {**reading.dialect_job.embedded, reading.dialect: reading.release}.items():
         rules += [(rule, release) for rule in rules_in(DIALECTS[name].folder)]

@@ -23,8 +23,10 @@ T = TypeVar("T")
 class Subject:
     """A whole job, as a rule on jobs is given it."""
 
-    def __init__(self, reading: Reading, hardware: Hardware) -> None:
+    def __init__(self, reading: Reading, hardware: Hardware, *, is_trial: bool = False) -> None:
         self.reading = reading
+        self.is_trial = is_trial
+        """Whether the job is only checked to try a value for a hint, so that its own hints are not needed."""
         self.hardware = hardware
         self.plan = reading.plan
         self.job = reading.job

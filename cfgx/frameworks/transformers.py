@@ -9,6 +9,8 @@ AVERAGES_OVER_STEP_LABELS = Behaviour("huggingface", since="4.46")
 """The loss is divided by the labels of a whole step. Before, each micro-batch takes its own mean."""
 TAKES_SHIFT_LABELS = Behaviour("huggingface", since="4.51")
 """The loss of a causal LM takes `shift_labels` in place of `labels`."""
+COUNTS_SHORT_LAST_STEP = Behaviour("huggingface", since="4.52")
+"""The micro-batches that are left at the end of an epoch count as a step in the length of the run."""
 
 # Resuming
 RESUMES_BATCH_SIZE = Behaviour("huggingface", since="4.51", before="5.0")
@@ -16,7 +18,7 @@ RESUMES_BATCH_SIZE = Behaviour("huggingface", since="4.51", before="5.0")
 
 # The optimizer
 DECAYS_SOME_NORMS = Behaviour("huggingface", before="4.53")
-"""An RMSNorm called `norm` or `q_norm` is decayed, but for Llama's. Checked in 4.51 and 5.27 only."""
+"""An RMSNorm called `norm` or `q_norm` is decayed, but for Llama's."""
 HAS_DECAY_NAMES_METHOD = Behaviour("huggingface", since="4.36")
 """A subclass can choose what is decayed, by `get_decay_parameter_names`."""
 SGD_AND_ADAGRAD_READ_OPTIM_ARGS = Behaviour("huggingface", since="5.10")
@@ -34,6 +36,8 @@ WARMUP_STEPS_TAKES_SHARE = Behaviour("huggingface", since="5.0")
 
 # DeepSpeed
 STARTS_DEEPSPEED_BY_ACCELERATE = Behaviour("huggingface", since="4.31")
+DIVIDES_LOSS_AGAIN_ON_DEEPSPEED = Behaviour("huggingface", since="4.46.2", before="4.49")
+"""DeepSpeed divides by the accumulation count a loss that is already a mean over the whole step."""
 FILLS_AMP_SECTION = Behaviour("huggingface", before="5.0")
 FILLS_ONE_WARMUP_STEP_AT_LEAST = Behaviour("huggingface", since="5.20")
 DRAWS_ZERO3_WEIGHTS_WHOLE = Behaviour("huggingface", since="5.27")

@@ -128,9 +128,12 @@ class Filling:
         self.table.setdefault("gradient_accumulation_steps", 1)
 
     def by_precision(self, dtype: Any, *sources: Setting) -> None:
-        """Accelerate adds the section of the job's precision where the config lacks it."""
+        """Accelerate adds the section of the job's precision where the config lacks it.
+
+        It does not know the old name `bfloat16`, and DeepSpeed reads that only if there is no `bf16`.
+        """
         for section in ("fp16", "bf16"):
-            if section not in self.table and (section == "fp16" or "bfloat16" not in self.table):
+            if section not in self.table:
                 self.table[section] = Table(self.table.position)
                 self.table[section]["enabled"] = AUTO
             on = compute(lambda name, wanted: name.replace("fp8", "bf16") == wanted, dtype, section)

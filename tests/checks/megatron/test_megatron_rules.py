@@ -83,10 +83,10 @@ def test_a_flag_that_the_program_may_register_is_no_error(files, severity):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (f"{TP} 8", "A tensor size of 6 or 12 works, or 8 or 16 heads."),
-        (f"{PP} 8", "A pipeline size of 6 or 12 works, or 8 or 16 layers."),
-        ("--context-parallel-size 4 --seq-length 1020", "A length of 1016 or 1024 works."),
-        (f"{PP} 4 --num-layers-per-virtual-pipeline-stage 1 --global-batch-size 24", "of 16 or 32 works"),
+        (f"{TP} 8", "Use a tensor parallel size of 4, or 8 or 16 heads."),
+        (f"{PP} 8", "Use a pipeline parallel size of 4, or 8 or 16 layers."),
+        ("--context-parallel-size 4 --seq-length 1020", "Use a sequence length of 1016 or 1024."),
+        (f"{PP} 4 --num-layers-per-virtual-pipeline-stage 1 --global-batch-size 24", "of 16 or 32."),
     ],
 )
 def test_arithmetic_shows_the_nearest_values(flags, words):

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules._colossalai.values import listed
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._script import script_of
 from cfgx.checks.subjects import Subject
+from cfgx.checks.trials import divisors, multiples, offer, working
+from cfgx.schemas.plan_keys import WORLD_SIZE_INPUT
 from cfgx.translator.colossalai.layout import GEMINI, LOW_LEVEL, MOE
 
 
@@ -34,7 +35,9 @@ def check(subject: Subject) -> Iterator[Problem]:
             ]
             beside = f" that world size {world} leaves with {' and '.join(others)}" if others else ""
             message = f"{plugin.said(name)} does not divide the {data} data-parallel ranks{beside}"
-            fitting = [n for n in range(1, min(data, 4096) + 1) if data % n == 0]
-            nearest = sorted(sorted(fitting, key=lambda n: abs(n - size))[:2])
-            hint = f"Use {listed(nearest)}, or a world size of {(data // size + 1) * size * world // data}."
+            worlds = multiples(world, size * world // data)
+            hint = offer(
+                (f"{name}={{}}", working(subject, f"{plugin.name}.{name}", size, divisors(data))),
+                ("a world size of {}", working(subject, WORLD_SIZE_INPUT, world, worlds)),
+            )
             yield script.refusal(message, plugin.where(name), hint)

@@ -7,6 +7,7 @@ must divide them, and the key-value heads too.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -14,6 +15,7 @@ from cfgx.checks.rule import Problem, job_rule
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._script import BoosterScript, script_of
 from cfgx.checks.subjects import Subject
+from cfgx.checks.trials import divisors, offer, working
 from cfgx.syntax.python.tracing import calls_in
 from cfgx.syntax.python.values import Attribute, Call, Class, Symbol
 from cfgx.translator.colossalai.layout import GEMINI, HYBRID, LOW_LEVEL, MOE
@@ -46,9 +48,11 @@ def check(subject: Subject) -> Iterator[Problem]:
             for name in _HEADS:
                 heads = config.kwargs.get(name)
                 if isinstance(heads, int) and heads > 0 and heads % size and name not in _changed(script):
-                    fitting = max(n for n in range(1, min(size, heads, 4096) + 1) if heads % n == 0)
+                    # Where the value cannot be tried, it still divides the ranks.
+                    sizes = divisors(math.gcd(heads, subject.plan.parallel.world or heads))
+                    hint = offer(("tp_size={}", working(subject, f"{plugin.name}.tp_size", size, sizes)))
                     message = f"tp_size={size} does not divide {name}={heads}"
-                    yield script.refusal(message, plugin.where("tp_size"), f"Use tp_size={fitting}.")
+                    yield script.refusal(message, plugin.where("tp_size"), hint)
 
 
 def _changed(script: BoosterScript) -> list[str]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.rules.common._products import with_settings
 from cfgx.checks.subjects import Subject
+from cfgx.checks.trials import multiples, working
 
 _CONFIG = '{{\n  "train_batch_size": {},\n  "train_micro_batch_size_per_gpu": 4\n}}\n'
 EXAMPLE = Example("ds_config.json", _CONFIG.format(100), _CONFIG.format(96), world_size=8)
@@ -19,7 +20,19 @@ EXAMPLE = Example("ds_config.json", _CONFIG.format(100), _CONFIG.format(96), wor
 def check(subject: Subject) -> Iterator[Problem]:
     for problem in subject.reported("batch-not-divisible"):
         named = with_settings(subject, problem, "batch.global", "batch.micro", "batch.accumulation")
-        yield named._replace(hint=problem.hint + _other_micro_batch(subject))
+        yield named._replace(
+            hint=(_other_global_batch(subject) or problem.hint) + _other_micro_batch(subject)
+        )
+
+
+def _other_global_batch(subject: Subject) -> str:
+    """Empty where the job states all factors, since then only their product can work."""
+    batch, data = subject.plan.batch, subject.plan.parallel.data
+    setting = subject.reading.origins["batch.global"].setting
+    if not (batch.global_ and batch.micro and data and setting) or batch.accumulation:
+        return ""
+    sizes = working(subject, setting, batch.global_, multiples(batch.global_, batch.micro * data))
+    return sizes and f"A global batch of {sizes} works."
 
 
 def _other_micro_batch(subject: Subject) -> str:

@@ -9,9 +9,9 @@ import math
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, job_rule
-from cfgx.checks.rules._colossalai.values import listed
 from cfgx.checks.rules.gpc._config import config_example, view_of
 from cfgx.checks.subjects import Subject
+from cfgx.checks.trials import offer, working
 from cfgx.translator.gpc.layout import fits
 
 _SHAPES = {"2d": "a square", "2.5d": "depth x a square", "3d": "a cube"}
@@ -32,7 +32,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     if isinstance(mode, str) and size and depth and not fits(mode, size, depth):
         power = 3 if mode == "3d" else 2
         side = int(math.pow(size / depth, 1 / power))
-        nearest = [depth * each**power for each in (side, side + 1) if each]
+        sizes = working(subject, "parallel.tensor.size", size, (depth * n**power for n in range(1, side + 3)))
         beside = f" with depth {depth}" if mode == "2.5d" else ""
         message = f"parallel.tensor.size {size} is not {_SHAPES[mode]}, as mode {mode!r}{beside} needs"
-        yield Problem(message, position, f"Use a size of {listed(nearest)}, or mode '1d'.")
+        yield Problem(message, position, offer(("a size of {}", sizes), ("mode {}", "'1d'")))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cfgx.base.findings import Severity
 from cfgx.base.values import Position, Unknown
 from cfgx.checks.rule import Example, Problem, Rule, job_rule
+from cfgx.checks.trials import divisors, multiples, working
 from cfgx.editing.changes import SettingChange
 from cfgx.frameworks import megatron
 from cfgx.frameworks.megatron import MegatronBehaviour, releases_with
@@ -28,7 +29,6 @@ EP = "--expert-model-parallel-size"
 _PLAN_KEYS: dict[str, PlanKey] = {TP: "parallel.tensor", PP: "parallel.pipeline"}
 # With these, part of the job is in another file.
 _ELSEWHERE = ("--use-checkpoint-args", "--heterogeneous-layers-config-path", "--retro-project-dir")
-_SEARCHED = 4096
 
 
 class Undecided(Exception):
@@ -165,6 +165,15 @@ class MegatronView:
             about = tuple(map(self.spelled, names))
             yield Problem(message, self.at(*names), hint, fix, self.certainty(when), about)
 
+    def dividing(self, name: str, total: int) -> str:
+        """The nearest values of a flag that divide `total`, and with which the job passes."""
+        return working(self.subject, self.spelled(name), self.count(name), divisors(total))
+
+    def multiple(self, name: str, unit: int, less: int = 0) -> str:
+        """The same, of values that are a multiple of `unit` once `less` is added."""
+        value = self.count(name)
+        return working(self.subject, self.spelled(name), value, multiples(value, unit, less))
+
     def warn(self, message: str, hint: str, *names: str, fix: tuple[SettingChange, ...] = ()) -> Problem:
         return Problem(message, self.at(*names), hint, fix, "warning")
 
@@ -187,15 +196,3 @@ def megatron_rule(
 
 def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def nearest_multiples(value: int, unit: int, less: int = 0) -> str:
-    """The values around `value` that, with `less` added, are multiples of `unit`."""
-    below = (value + less) // unit * unit - less
-    return " or ".join(str(size) for size in (below, below + unit) if size > 0)
-
-
-def nearest_divisors(value: int, total: int) -> str:
-    divisors = [size for size in range(1, min(total, _SEARCHED) + 1) if total % size == 0]
-    around = [size for size in divisors if size < value][-1:] + [s for s in divisors if s > value][:1]
-    return " or ".join(map(str, around))

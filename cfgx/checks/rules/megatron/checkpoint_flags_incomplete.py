@@ -11,7 +11,8 @@ from cfgx.base.findings import Severity
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._pairs import Pair, flags_of, needs
-from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule, nearest_multiples
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
+from cfgx.checks.trials import offer
 from cfgx.frameworks import megatron_refusals as refusals
 
 _NEEDS = (
@@ -55,5 +56,5 @@ def check(view: MegatronView) -> Iterator[Problem]:
     if view.count(_RETAIN) % view.count(_INTERVAL):
         message = f"{view.said(_RETAIN)} is not a multiple of {view.said(_INTERVAL)}"
         yield from view.refuse(
-            message, f"{nearest_multiples(view[_RETAIN], view[_INTERVAL])} works.", _RETAIN
+            message, offer((f"{_RETAIN} {{}}", view.multiple(_RETAIN, view[_INTERVAL]))), _RETAIN
         )

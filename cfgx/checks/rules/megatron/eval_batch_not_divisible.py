@@ -10,7 +10,8 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule, nearest_multiples
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
+from cfgx.checks.trials import multiples, offer, working
 from cfgx.frameworks import megatron
 
 _GLOBAL, _MICRO = "--eval-global-batch-size", "--eval-micro-batch-size"
@@ -36,5 +37,5 @@ def check(view: MegatronView) -> Iterator[Problem]:
     if batch % (unit := view.count(micro) * data):
         said = view.said(total) if view.stated(total) else batch
         message = f"the evaluation batch, {said}, is not a multiple of {view.said(micro)} x data size {data}"
-        hint = f"An {_GLOBAL} of {nearest_multiples(batch, unit)} works."
+        hint = offer((f"{_GLOBAL} {{}}", working(view.subject, _GLOBAL, batch, multiples(batch, unit))))
         yield from view.refuse(message, hint, total, micro, when=megatron.HAS_EVAL_BATCH)

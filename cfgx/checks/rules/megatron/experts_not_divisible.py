@@ -13,9 +13,8 @@ from cfgx.checks.rules.megatron._view import (
     EP,
     MegatronView,
     megatron_rule,
-    nearest_divisors,
-    nearest_multiples,
 )
+from cfgx.checks.trials import offer
 from cfgx.frameworks import megatron
 
 _EXPERTS, _GROUPS, _TOPK = "--num-experts", "--moe-router-num-groups", "--moe-router-topk"
@@ -35,9 +34,8 @@ def check(view: MegatronView) -> Iterator[Problem]:
     for name in (EP, *([_GROUPS] if view[_GROUP_TOPK] and view[_GROUPS] else [])):
         if experts % (parts := view.count(name)):
             message = f"{view.said(_EXPERTS)} is not a multiple of {view.said(name)}"
-            hint = (
-                f"{name} {nearest_divisors(parts, experts)} works, or "
-                f"{nearest_multiples(experts, parts)} experts."
+            hint = offer(
+                (f"{name} {{}}", view.dividing(name, experts)), ("{} experts", view.multiple(_EXPERTS, parts))
             )
             yield from view.refuse(message, hint, name)
     for chosen, among in ((_TOPK, _EXPERTS), (_GROUP_TOPK, _GROUPS)):

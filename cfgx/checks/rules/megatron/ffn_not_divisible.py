@@ -14,9 +14,8 @@ from cfgx.checks.rules.megatron._view import (
     TP,
     MegatronView,
     megatron_rule,
-    nearest_divisors,
-    nearest_multiples,
 )
+from cfgx.checks.trials import offer
 
 _FFN, _EXPERT_FFN, _EXPERT_TP = "--ffn-hidden-size", "--moe-ffn-hidden-size", "--expert-tensor-parallel-size"
 
@@ -34,7 +33,8 @@ def check(view: MegatronView) -> Iterator[Problem]:
     width, ranks = view.count(name), view.count(degree)
     if width % ranks:
         message = f"{view.said(name)} is not a multiple of {view.said(degree)}"
-        hint = (
-            f"A width of {nearest_multiples(width, ranks)} works, or {nearest_divisors(ranks, width)} ranks."
+        hint = offer(
+            ("a width of {}", view.multiple(name, ranks)),
+            ("a parallel size of {}", view.dividing(degree, width)),
         )
         yield from view.refuse(message, hint, name)

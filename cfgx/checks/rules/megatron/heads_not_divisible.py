@@ -13,9 +13,8 @@ from cfgx.checks.rules.megatron._view import (
     TP,
     MegatronView,
     megatron_rule,
-    nearest_divisors,
-    nearest_multiples,
 )
+from cfgx.checks.trials import divisors, offer, working
 
 _HEADS = "--num-attention-heads"
 
@@ -26,8 +25,8 @@ def check(view: MegatronView) -> Iterator[Problem]:
     if heads % tensor:
         name = view.spelled(view.args.first(TP, "--model-parallel-size"))
         message = f"{view.said(_HEADS)} is not a multiple of {name} {tensor}"
-        hint = (
-            f"A tensor size of {nearest_divisors(tensor, heads)} works, or "
-            f"{nearest_multiples(heads, tensor)} heads."
+        hint = offer(
+            ("a tensor parallel size of {}", working(view.subject, name, tensor, divisors(heads))),
+            ("{} heads", view.multiple(_HEADS, tensor)),
         )
         yield from view.refuse(message, hint, _HEADS)

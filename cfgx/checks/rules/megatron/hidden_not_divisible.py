@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule, nearest_divisors, nearest_multiples
+from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
+from cfgx.checks.trials import offer
 
 _HIDDEN, _HEADS = "--hidden-size", "--num-attention-heads"
 
@@ -22,8 +23,10 @@ def check(view: MegatronView) -> Iterator[Problem]:
     if hidden % heads and view["--kv-channels"] is None:
         message = f"{view.said(_HIDDEN)} is not a multiple of {view.said(_HEADS)}"
         hint = (
-            f"{nearest_divisors(heads, hidden)} heads work, or a hidden size of "
-            f"{nearest_multiples(hidden, heads)}. "
-            "Or state --kv-channels."
+            offer(
+                ("{} heads", view.dividing(_HEADS, hidden)),
+                ("a hidden size of {}", view.multiple(_HIDDEN, heads)),
+            )
+            + " Or give --kv-channels."
         )
         yield from view.refuse(message, hint, _HIDDEN)

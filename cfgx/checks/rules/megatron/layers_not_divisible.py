@@ -17,9 +17,8 @@ from cfgx.checks.rules.megatron._view import (
     PP,
     MegatronView,
     megatron_rule,
-    nearest_divisors,
-    nearest_multiples,
 )
+from cfgx.checks.trials import offer, working
 from cfgx.frameworks import megatron
 from cfgx.frameworks import megatron_refusals as refusals
 
@@ -35,12 +34,17 @@ def check(view: MegatronView) -> Iterator[Problem]:
     elif (layers + (extra := extra_layers(view))) % stages:
         counted = f", and {extra} for the embedding or the loss," if extra else ""
         message = f"{view.said(LAYERS)}{counted} is not a multiple of {view.said(PP)}"
-        hint = (
-            f"A pipeline size of {nearest_divisors(stages, layers + extra)} works, "
-            f"or {nearest_multiples(layers, stages, extra)} layers."
+        hint = offer(
+            ("a pipeline parallel size of {}", view.dividing(PP, layers + extra)),
+            ("{} layers", view.multiple(LAYERS, stages, extra)),
         )
         last = layers - -(-layers // stages) * (stages - 1)
-        if last > 0 and not extra and view.does(megatron.HAS_UNEVEN_STAGES):
+        if (
+            last > 0
+            and not extra
+            and view.does(megatron.HAS_UNEVEN_STAGES)
+            and working(view.subject, ENDS[1], 0, [last])
+        ):
             hint += f" Or give {ENDS[1]} {last}."
         if view.does(megatron.DROPS_LEFTOVER_LAYERS) and not view.stated(PER_CHUNK, "--use-legacy-models"):
             yield view.warn(f"{message}; {view.title} may drop the layers that are left over", hint, PP)
@@ -60,7 +64,7 @@ def _uneven(view: MegatronView, ends: list[str], layers: int, stages: int) -> It
             f"after {said}, {rest} of {view.said(LAYERS)} are left for {middle} stages of {view.said(PP)}"
         )
         hint = (
-            f"Leave {nearest_multiples(rest, middle)} layers."
+            offer(("{} layers", view.multiple(LAYERS, middle, rest - layers)))
             if middle > 0 and rest > 0
             else "Make them add up."
         )

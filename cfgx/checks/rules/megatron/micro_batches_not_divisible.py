@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import CHUNKS, PER_CHUNK
-from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule, nearest_multiples
+from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule
+from cfgx.checks.trials import multiples, offer, working
 
 _GLOBAL, _MICRO = "--global-batch-size", "--micro-batch-size"
 _GROUP = "--microbatch-group-size-per-virtual-pipeline-stage"
@@ -39,7 +40,12 @@ def check(view: MegatronView) -> Iterator[Problem]:
             f"{view.spelled(name)} "
             f"cannot interleave over {view.said(PP)}"
         )
-        hint = f"A global batch of {nearest_multiples(batch, batch // count * group)} works."
+        hint = offer(
+            (
+                "a global batch of {}",
+                working(view.subject, view.spelled(_GLOBAL), batch, multiples(batch, batch // count * group)),
+            )
+        )
         yield from view.refuse(
             message, hint if group >= stages else f"Raise {_GROUP} to {stages}.", _GLOBAL, name
         )

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import LAYERS, LAYOUT
-from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule, nearest_multiples
+from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule
 from cfgx.frameworks import megatron_refusals as refusals
 from cfgx.frameworks.megatron_stages import expanded
 
@@ -26,7 +26,7 @@ def check(view: MegatronView) -> Iterator[Problem]:
         return
     if (stages := text.count("|") + 1) % (size := view.count(PP)):
         message = f"{LAYOUT} has {stages} stages, which is not a multiple of {view.said(PP)}"
-        yield from view.refuse(message, f"{nearest_multiples(stages, size)} stages work.", LAYOUT)
+        yield from view.refuse(message, f"Give a multiple of {size} stages.", LAYOUT)
     if (layers := text.count("t")) != view.count(LAYERS):
         message = f"{LAYOUT} holds {layers} layers, but the job has {view.said(LAYERS)}"
         yield from view.refuse(message, "Make them agree.", LAYOUT)

@@ -11,7 +11,8 @@ from contextlib import suppress
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import TP, MegatronView, Undecided, megatron_rule, nearest_divisors
+from cfgx.checks.rules.megatron._view import TP, MegatronView, Undecided, megatron_rule
+from cfgx.checks.trials import offer
 from cfgx.frameworks import megatron
 from cfgx.frameworks import megatron_refusals as refusals
 
@@ -30,9 +31,9 @@ def check(view: MegatronView) -> Iterator[Problem]:
     with suppress(Undecided):
         if (heads := view.count(_HEADS)) % groups:
             message = f"{view.said(_HEADS)} is not a multiple of {view.said(name)}"
-            yield from view.refuse(message, f"{nearest_divisors(groups, heads)} groups work.", name)
+            yield from view.refuse(message, offer(("{} groups", view.dividing(name, heads))), name)
     if groups % (tensor := view.count(TP)):
         message = f"{view.said(name)} is not a multiple of {view.said(TP)}"
-        hint = f"A tensor size of {nearest_divisors(tensor, groups)} works."
+        hint = offer(("a tensor parallel size of {}", view.dividing(TP, groups)))
         when = megatron.ALWAYS if tensor % groups else refusals.EACH_TENSOR_RANK_NEEDS_A_QUERY_GROUP
         yield from view.refuse(message, hint, name, TP, when=when)

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
-from cfgx.checks.rules.megatron._view import CP, TP, MegatronView, megatron_rule, nearest_multiples
+from cfgx.checks.rules.megatron._view import CP, TP, MegatronView, megatron_rule
+from cfgx.checks.trials import offer
 
 _LENGTH = "--seq-length"
 
@@ -27,7 +28,10 @@ def check(view: MegatronView) -> Iterator[Problem]:
     length, context = view.count(_LENGTH), view.count(CP)
     tensor = view.count(TP) if view["--sequence-parallel"] else 1
     pieces = 2 * context if context > 1 else 1
-    hint = f"A length of {nearest_multiples(length, math.lcm(pieces, context * tensor))} works."
+    unit = math.lcm(pieces, context * tensor)
+    if length % unit == 0:
+        return
+    hint = offer(("a sequence length of {}", view.multiple(_LENGTH, unit)))
     if length % pieces:
         yield from view.refuse(
             f"{view.said(_LENGTH)} is not a multiple of 2 x {view.said(CP)}", hint, _LENGTH

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from cfgx.checks.rule import Problem
 from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._stages import CHUNKS, ENDS, LAYERS, PER_CHUNK, cuts_itself, extra_layers
-from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule, nearest_divisors
+from cfgx.checks.rules.megatron._view import PP, MegatronView, megatron_rule
+from cfgx.checks.trials import offer
 from cfgx.frameworks import megatron
 from cfgx.frameworks import megatron_refusals as refusals
 
@@ -36,7 +37,7 @@ def check(view: MegatronView) -> Iterator[Problem]:
         )
         # Earlier releases looked at the whole model only, and dropped what was left over.
         when = megatron.ALWAYS if view.count(LAYERS) % size else refusals.CHUNKS_MUST_DIVIDE_A_STAGE
-        hint = f"{nearest_divisors(size, share)} works."
+        hint = offer((f"{view.spelled(name)} {{}}", view.dividing(name, share)))
         if view.does(when):
             yield from view.refuse(message, hint, name, when=when)
         else:
