@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cfgx.api.reading import PathLike, Values, as_text, stream_name, with_stream
+from cfgx.api.reading import PathLike, Values, as_text, stream_name, with_dataset_size, with_stream
 from cfgx.base import writing
 from cfgx.base.files import Files, to_text
 from cfgx.base.findings import CfgxError, Finding
@@ -82,6 +82,7 @@ def check(
     dialect: str | None = None,
     world_size: int | None = None,
     values: Values = None,
+    dataset_size: int | None = None,
     model: PathLike | None = None,
     gpu: str | None = None,
     host_memory: str | None = None,
@@ -104,6 +105,7 @@ def check(
             detected.
         world_size: The number of all ranks, in place of the launcher's own count.
         values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
+        dataset_size: The training samples in one epoch, which turn a number of epochs into steps.
         model: A Transformers `config.json`, or its folder, for a job that does not state its model.
         gpu: The GPU that the job must fit, such as `a100-80g`.
         host_memory: The memory of one node, such as `512GB`.
@@ -129,6 +131,7 @@ def check(
         >>> result.ok, [finding.code for finding in result.findings if finding.severity == "error"]
         (False, ['offload-optimizer'])
     """
+    values = with_dataset_size(values, dataset_size)
     listed = [each for path in paths for each in ([path] if isinstance(path, str | os.PathLike) else path)]
     named = list(dict.fromkeys(os.path.normpath(os.fspath(path)) for path in listed)) if paths else ["."]
     if not named:

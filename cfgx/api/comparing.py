@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from cfgx.api.reading import PathLike, Values, WorldSizes, read_pair
+from cfgx.api.reading import PathLike, Values, WorldSizes, read_pair, with_dataset_size
 from cfgx.base.findings import Finding
 from cfgx.schemas.parts import Coverage, Part, describe_coverage, nothing_compared
 from cfgx.schemas.plan import is_plan_key
@@ -103,6 +103,7 @@ def diff(
     dialects: tuple[str | None, str | None] = (None, None),
     world_size: WorldSizes = None,
     values: Values = None,
+    dataset_size: int | None = None,
 ) -> Comparison:
     """Compare two jobs, in any dialects, from their text alone.
 
@@ -113,6 +114,7 @@ def diff(
         world_size: The number of all ranks, for both jobs or for each. A job that states none takes the
             other's.
         values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
+        dataset_size: The training samples in one epoch, which turn a number of epochs into steps.
 
     Returns:
         The `differences`, the parts that are `covered`, and `same_training`: True, False, or None where
@@ -127,6 +129,7 @@ def diff(
         >>> cfgx.diff(f"{story}/megatron.sh", f"{story}/hand_port.py").same_training
         False
     """
+    values = with_dataset_size(values, dataset_size)
     return compare_readings(*read_pair((left, right), dialects, world_size, values))
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.api.allowing import allowed, judged
 from cfgx.api.devices import parse_device
-from cfgx.api.reading import PathLike, Values, open_input, read_checked, with_stream
+from cfgx.api.reading import PathLike, Values, open_input, read_checked, with_dataset_size, with_stream
 from cfgx.api.replacing import earlier_run, keep_filled_in, stale_files
 from cfgx.api.saving import refuse_overwriting, save
 from cfgx.base.findings import Finding
@@ -96,6 +96,7 @@ def convert(
     world_size: int | None = None,
     to_world_size: int | None = None,
     values: Values = None,
+    dataset_size: int | None = None,
     model: PathLike | None = None,
     gpu: str | None = None,
     host_memory: str | None = None,
@@ -126,6 +127,7 @@ def convert(
         world_size: The number of all ranks, in place of the launcher's own count.
         to_world_size: Rescale the job to this many ranks on the way.
         values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
+        dataset_size: The training samples in one epoch, which turn a number of epochs into steps.
         model: A Transformers `config.json`, or its folder, for a job that does not state its model.
         gpu: The GPU that the job must fit, such as `a100-80g`.
         host_memory: The memory of one node, such as `512GB`.
@@ -158,6 +160,7 @@ def convert(
         >>> [row.target for row in port.ledger if row.setting == "--clip-grad"]
         ['gradient_clipping']
     """
+    values = with_dataset_size(values, dataset_size)
     device = parse_device(device)
     name = parse_target(target)[0].name
     folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)

@@ -16,6 +16,7 @@ from cfgx.checks.guessed_ranks import hardened
 from cfgx.checks.running import NO_HARDWARE, run_rules
 from cfgx.checks.suppression import Comments
 from cfgx.memory.hardware import Hardware
+from cfgx.schemas.plan_keys import DATASET_SIZE_INPUT
 from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
 
@@ -32,6 +33,7 @@ def show(
     dialect: str | None = None,
     world_size: int | None = None,
     values: Values = None,
+    dataset_size: int | None = None,
     model: PathLike | None = None,
 ) -> Reading:
     """Read a job as it will really run, with its framework's defaults filled in. Nothing in it is executed.
@@ -43,6 +45,7 @@ def show(
             detected.
         world_size: The number of all ranks, in place of the launcher's own count.
         values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
+        dataset_size: The training samples in one epoch, which turn a number of epochs into steps.
         model: A Transformers `config.json`, or its folder, for a job that does not state its model.
 
     Returns:
@@ -60,6 +63,7 @@ def show(
         >>> job.origins["batch.global"].setting
         '--global-batch-size'
     """
+    values = with_dataset_size(values, dataset_size)
     return read_checked(*open_input(path), dialect, world_size, values, model, needs_ranks=False)
 
 
@@ -161,6 +165,11 @@ def with_findings(reading: Reading, hardware: Hardware = NO_HARDWARE, *, needs_r
     # A batch that does not divide stops a conversion, so its reason must show.
     kept = [f for f in findings if not (reading.consistent and comments.silence(f))]
     return replace(reading, findings=kept)
+
+
+def with_dataset_size(values: Values, dataset_size: int | None) -> Values:
+    """It travels with the other given values, under its option's name."""
+    return values if dataset_size is None else {**(values or {}), DATASET_SIZE_INPUT: dataset_size}
 
 
 def as_text(values: Values) -> dict[str, str]:

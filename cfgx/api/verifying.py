@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from cfgx.api.comparing import compare_readings
 from cfgx.api.devices import parse_device
-from cfgx.api.reading import PathLike, Values, WorldSizes, read_pair
+from cfgx.api.reading import PathLike, Values, WorldSizes, read_pair, with_dataset_size
 from cfgx.base.files import Files
 from cfgx.base.findings import CfgxError
 from cfgx.runtime import environment
@@ -44,6 +44,7 @@ def verify(
     dialects: tuple[str | None, str | None] = (None, None),
     world_size: WorldSizes = None,
     values: Values = None,
+    dataset_size: int | None = None,
     allow: Collection[str] = (),
     execute: bool = False,
     source_python: PathLike | None = None,
@@ -60,6 +61,7 @@ def verify(
         world_size: The number of all ranks, for both jobs or for each. A job that states none takes the
             other's.
         values: Values for the job's variables and arguments, or for keys of the Plan, as `--set` gives them.
+        dataset_size: The training samples in one epoch, which turn a number of epochs into steps.
         allow: Settings or Plan keys whose difference in training is accepted.
         execute: Let the smoke run import a `train_setup.py` that was edited or written by hand.
         source_python: An interpreter that has the source's framework, in place of cfgx's own environment.
@@ -82,6 +84,7 @@ def verify(
         >>> cfgx.verify(f"{story}/megatron.sh", f"{story}/hand_port.py").status
         'failed'
     """
+    values = with_dataset_size(values, dataset_size)
     device = parse_device(device)
     if target is None:
         from cfgx.smoke.bundle import compare_bundle, is_bundle
@@ -110,6 +113,7 @@ def bundle(
     dialects: tuple[str | None, str | None] = (None, None),
     world_size: WorldSizes = None,
     values: Values = None,
+    dataset_size: int | None = None,
     execute: bool = False,
     device: str | None = None,
     force: bool = False,
@@ -117,7 +121,7 @@ def bundle(
     """Write the smoke run as a folder that runs elsewhere, and return what is at its top."""
     from cfgx.smoke.bundle import write_bundle
 
-    a, b = _runnable_pair(source, target, dialects, world_size, values)
+    a, b = _runnable_pair(source, target, dialects, world_size, with_dataset_size(values, dataset_size))
     options = _options((None, None), (), execute, parse_device(device))
     text = text_findings(a, b, executes=execute)
     paths = write_bundle(native_of(a), native_of(b), os.fspath(folder), options, force=force, text=text)

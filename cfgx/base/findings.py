@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -9,6 +10,7 @@ from typing import Literal
 from cfgx.base.values import Position
 
 Severity = Literal["error", "warning", "info"]
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +63,18 @@ class CfgxError(Exception):
 
     def to_json(self) -> dict[str, object]:
         return {"findings": [finding.to_json() for finding in self.findings], "needs": self.needs}
+
+
+def unwritable(what: str, error: OSError, position: Position | None = None) -> CfgxError:
+    reason, hint = error.strerror, "Check the folder's permissions."
+    if error.errno in FULL_DISK:
+        reason, hint = f"the disk is full ({error.strerror})", "Free some space, or write to another disk."
+    elif error.errno == errno.EPIPE:
+        reason, hint = (
+            "the pipe was closed",
+            "The program that reads it stopped early. Write to a file to get all of it.",
+        )
+    return CfgxError("unwritable", f"cannot write {what}: {reason}", position, hint)
 
 
 def internal_error(error: Exception, position: Position | None = None) -> CfgxError:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cfgx.base.files import codec_of, to_bytes, to_text
-from cfgx.base.findings import CfgxError
+from cfgx.base.findings import CfgxError, unwritable
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
 
@@ -90,8 +90,7 @@ def write(files: Sequence[Rewritten]) -> None:
             for path, part in staged.items():
                 os.replace(part, path)
     except OSError as error:
-        message = f"cannot write the file: {error.strerror}"
-        raise CfgxError("unwritable", message, Position(path), "Check the folder's permissions.") from error
+        raise unwritable("the file", error, Position(path)) from error
     finally:
         for part in staged.values():
             with contextlib.suppress(OSError):

@@ -86,6 +86,7 @@ def convert(
         ),
     ] = None,
     values: options.Set = None,
+    dataset_size: options.DatasetSize = None,
     model: options.Model = None,
     parameters: options.Parameters = None,
     gpu: options.Gpu = None,
@@ -131,6 +132,7 @@ def convert(
             world_size=world_size,
             to_world_size=to_world_size,
             values=options.parse_values(values),
+            dataset_size=dataset_size,
             model=model,
             gpu=gpu,
             host_memory=host_memory,
@@ -162,6 +164,7 @@ def show(
     source: options.From = None,
     world_size: options.WorldSize = None,
     values: options.Set = None,
+    dataset_size: options.DatasetSize = None,
     model: options.Model = None,
     verbose: options.Verbose = False,
     output_format: options.FormatOption = Format.TEXT,
@@ -171,7 +174,12 @@ def show(
     from cfgx.api.reading import show as read
 
     reading = read(
-        path, dialect=source, world_size=world_size, values=options.parse_values(values), model=model
+        path,
+        dialect=source,
+        world_size=world_size,
+        values=options.parse_values(values),
+        dataset_size=dataset_size,
+        model=model,
     )
     context.obj.result(reading.to_json(), lambda screen: reports.print_reading(screen, reading, verbose))
     return FINE
@@ -185,6 +193,7 @@ def diff(
     dialects: options.FromEach = None,
     world_sizes: options.WorldSizeEach = None,
     values: options.Set = None,
+    dataset_size: options.DatasetSize = None,
     verbose: options.Verbose = False,
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
@@ -198,6 +207,7 @@ def diff(
         dialects=options.parse_dialects(dialects),
         world_size=options.parse_world_sizes(world_sizes),
         values=options.parse_values(values),
+        dataset_size=dataset_size,
     )
     context.obj.result(
         comparison.to_json(), lambda screen: reports.print_comparison(screen, comparison, verbose)
@@ -213,6 +223,7 @@ def verify(
     dialects: options.FromEach = None,
     world_sizes: options.WorldSizeEach = None,
     values: options.Set = None,
+    dataset_size: options.DatasetSize = None,
     allow: options.Allow = None,
     execute: options.Execute = False,
     source_python: options.SourcePython = None,
@@ -247,6 +258,7 @@ def verify(
             dialects=named,
             world_size=options.parse_world_sizes(world_sizes),
             values=given,
+            dataset_size=dataset_size,
             execute=execute,
             device=device,
             force=force,
@@ -262,6 +274,7 @@ def verify(
             dialects=named,
             world_size=options.parse_world_sizes(world_sizes),
             values=given,
+            dataset_size=dataset_size,
             allow=allow or (),
             execute=execute,
             source_python=source_python,

@@ -67,9 +67,19 @@ Set = Annotated[
         help="A shell variable, a positional (1=13B), a placeholder, or a Plan key (optimizer.lr=1e-4).",
     ),
 ]
+DatasetSize = Annotated[
+    int | None,
+    typer.Option(
+        "--dataset-size", metavar="N", help="The training samples in one epoch; turns epochs into steps."
+    ),
+]
 Model = Annotated[
     str | None,
-    typer.Option("--model", metavar="FILE", help="A Hugging Face config.json with the model's shape."),
+    typer.Option(
+        "--model",
+        metavar="FILE",
+        help="A Hugging Face config.json, its folder, or the Hub name of a cached model.",
+    ),
 ]
 Gpu = Annotated[
     str | None,

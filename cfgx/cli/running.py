@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from itertools import pairwise, takewhile
 
 import typer
 from typer.models import CommandInfo
 
-from cfgx.base.findings import CfgxError, internal_error
+from cfgx.base.findings import FULL_DISK, CfgxError, internal_error, unwritable
 from cfgx.cli.commands import CONTEXT_SETTINGS, app, whole_app
 from cfgx.cli.terminal import COULD_NOT_RUN, Terminal
 
@@ -24,16 +23,16 @@ def run(arguments: list[str] | None = None) -> int:
     try:
         status = _invoke(arguments, terminal)
         return status if isinstance(status, int) else 0
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except (KeyboardInterrupt, typer.Abort):
         terminal.fail(CfgxError("interrupted", "interrupted"))
         return _INTERRUPTED
     except Exception as error:
         if terminal.debug and not _is_usage(error):
             raise
-        terminal.fail(_as_cfgx_error(error))
+        try:
+            terminal.fail(_as_cfgx_error(error))
+        except CfgxError as second:  # the JSON could not be written either
+            terminal.fail(second)
         return (
             _INTERRUPTED
             if isinstance(error, CfgxError) and error.finding.code == "interrupted"
@@ -74,4 +73,6 @@ def _as_cfgx_error(error: Exception) -> CfgxError:
         context = getattr(error, "ctx", None)
         hint = f"See `{context.command_path if context else 'cfgx'} --help`."
         return CfgxError("usage", error.format_message(), hint=hint)  # type: ignore[attr-defined]
+    if isinstance(error, OSError) and error.errno in FULL_DISK:
+        return unwritable(str(error.filename or "the output"), error)
     return internal_error(error)

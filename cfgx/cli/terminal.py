@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from cfgx.base.findings import CfgxError
+from cfgx.base.findings import CfgxError, unwritable
 from cfgx.cli.screen import Screen
 
 FINE, DIFFERS, COULD_NOT_RUN = 0, 1, 2
@@ -31,10 +32,18 @@ class Terminal:
     def result(self, data: Mapping[str, Any], render: Callable[[Screen], None]) -> None:
         if not self.reports:
             return
-        if self.as_json:
-            print(json.dumps(data, indent=2, default=str), file=sys.stderr if self.redirected else sys.stdout)
-        else:
-            render(Screen(stderr=self.redirected))
+        stream = sys.stderr if self.redirected else sys.stdout
+        try:
+            if self.as_json:
+                print(json.dumps(data, indent=2, default=str), file=stream)
+            else:
+                render(Screen(stderr=self.redirected))
+            stream.flush()
+        except OSError as error:
+            # What is still buffered has nowhere to go, and the failure itself goes to standard error.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            self.as_json = False
+            raise unwritable("the output", error) from error
 
     def fail(self, error: CfgxError) -> None:
         if self.as_json and self.reports:

@@ -9,6 +9,7 @@ from cfgx.schemas.section import Weight
 NO_LIMIT = 1e20
 """A clipping limit from here up never acts. It says "do not clip" to an engine that takes 0 as a limit."""
 
+DATASET_SIZE_INPUT = "--dataset-size"
 WORLD_SIZE_INPUT = "--world-size"
 
 # `convert` stops without these, and asks for them in this order.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from cfgx.base.files import Files, Source
@@ -13,6 +14,7 @@ from cfgx.job import foreign
 from cfgx.job.job import LAUNCH_FILE, SHELL_SUFFIXES, Job
 from cfgx.job.pins import find_pin
 from cfgx.schemas.plan import KEYS
+from cfgx.schemas.plan_keys import DATASET_SIZE_INPUT
 from cfgx.translator.dialects import DIALECTS, Dialect, parse_dialect
 from cfgx.translator.draft import Draft
 from cfgx.translator.finishing import finish
@@ -51,6 +53,11 @@ def read_job(
     `root` is a folder above the job whose pinned releases hold for it too.
     """
     given = given or {}
+    if DATASET_SIZE_INPUT in given:
+        from cfgx.translator.epochs import read_with_dataset_size
+
+        read = partial(read_job, path, files, dialect=dialect, world_size=world_size, model=model, root=root)
+        return read_with_dataset_size(lambda values: read(given=values), given)
     named, release = parse_dialect(dialect) if dialect else (None, None)
     variables = {name: value for name, value in given.items() if name not in KEYS}
     owner = _owner_of(path, files)
@@ -233,6 +240,10 @@ def _job_in_folder(
 
 def _model_config(job: Job, path: str | None) -> Source | None:
     if path is not None:
+        if not job.files.is_folder(path) and not job.files.is_file(path):
+            from cfgx.job.hub_cache import named_config
+
+            path = named_config(path, job.files)
         return _read_file(os.path.join(path, "config.json") if job.files.is_folder(path) else path, job.files)
     return job.beside(MODEL_CONFIG) if os.path.basename(job.source.path) == SETUP_MODULE else None
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from cfgx.base.findings import Finding
-from cfgx.base.values import Position
+from cfgx.base.values import Position, Unknown
 from cfgx.models.architecture import Architecture
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Origin, Plan
@@ -107,6 +107,10 @@ class DialectJob:
     def lacks_config(self) -> bool:
         """Whether the train script was read without the config that only its launch script names."""
         return False
+
+    def steps_in_epoch(self, reading: Reading, samples: int) -> int | Unknown | None:
+        """The optimizer steps that it counts for so many samples; None where the user's own loop decides."""
+        return None
 
     def checkpoint_facts(self, reading: Reading) -> Mapping[str, Any]:
         """What only the reader and the writer of this dialect's checkpoints need of the job, as JSON."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from cfgx.base.values import Unknown
+from cfgx.frameworks import transformers
 from cfgx.translator.ds_config.hosting import HostsDeepSpeed
 
 if TYPE_CHECKING:
@@ -33,6 +35,18 @@ class TrainerJob(HostsDeepSpeed):
     """The keys of that argument, where the Trainer's own FSDP runs."""
     program: Source | None
     """The train.py that cfgx wrote, edited or not, where the launch starts it."""
+
+    def steps_in_epoch(self, reading: Reading, samples: int) -> int | Unknown | None:
+        batch, drops = reading.plan.batch, self.arguments.value("dataloader_drop_last")
+        if isinstance(drops, Unknown):
+            return drops
+        if self.program is not None or not (batch.global_ and batch.accumulation):
+            return None
+        round_size = batch.global_ // batch.accumulation
+        rounds = samples // round_size if drops else -(-samples // round_size)
+        if transformers.COUNTS_SHORT_LAST_STEP.holds_in(reading.release):
+            return max(1, -(-rounds // batch.accumulation))
+        return max(1, rounds // batch.accumulation)
 
     def checkpoint_facts(self, reading: Reading) -> dict[str, Any]:
         from cfgx.translator.huggingface.checkpoint_facts import checkpoint_facts

@@ -111,7 +111,7 @@ def read_length(args: TrainerArguments) -> None:
         args.ignore("max_steps wins over it", "num_train_epochs")
     else:
         draft.put("run.epochs", args.value("num_train_epochs"), args["num_train_epochs"])
-        reason = "the job counts epochs, so its data decides the number of steps (--set run.steps=N)"
+        reason = "the job counts epochs, so its data decides the number of steps (--dataset-size N)"
         draft.put("run.steps", Unknown(reason, args["num_train_epochs"].position))
         args.link("run.epochs", "max_steps")
     if args.hidden is None or "seed" in args.stated:
