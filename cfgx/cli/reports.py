@@ -46,7 +46,9 @@ def _some(names: Sequence[str]) -> str:
 
 
 def _title(reading: Reading) -> str:
-    return f"{reading.dialect}@{reading.release}" if reading.release else reading.dialect
+    dialect = f"{reading.dialect}@{reading.release}" if reading.release else reading.dialect
+    front_end = reading.dialect_job.front_end
+    return f"{front_end.title} ({dialect})" if front_end else dialect
 
 
 def print_findings(screen: Screen, findings: Iterable[Finding]) -> None:

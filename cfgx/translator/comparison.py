@@ -255,6 +255,9 @@ def _lacks(setting: Setting, owner: Reading, other: Reading) -> bool | None:
         each.name == setting.name and each.value == setting.value for each in other.settings
     ):
         return False  # it is written through, for the user's code to read
+    fronts = [side.dialect_job.front_end for side in (owner, other)]
+    if fronts[0] and fronts[1] and fronts[0].title != fronts[1].title:
+        return None  # the other front end may have it under another name
     if setting.role == "own":
         has_other_loss = setting.topic == "loss" and other.plan.objective.kind is not None
         return None if is_alike or has_other_loss or setting.topic == "precision" else False

@@ -160,7 +160,12 @@ def compare_parts(
         found["state"], stating = [], (stating[0] | {"state"}, stating[1] | {"state"})
     if a.launch is not None and b.launch is not None:
         found["launch"] = _compare_launches(a.launch, b.launch)
-    unread = [*_compare_unread(a, b), *_compare_edits(left, right, executes), *_compare_programs(left, right)]
+    unread = [
+        *_compare_front_ends(a, b),
+        *_compare_unread(a, b),
+        *_compare_edits(left, right, executes),
+        *_compare_programs(left, right),
+    ]
     for part, difference in (*unread, *_compare_code(a, b)):
         found[part].append(difference)
     covered: dict[Part, Coverage] = dict.fromkeys(PARTS, "not-stated")
@@ -249,6 +254,15 @@ def _compare_code(a: _Side, b: _Side) -> Iterator[tuple[Part, Difference]]:
     ):
         note = "the programs differ, and are not both found"
         yield "objective", Difference("program", names[0], names[1], "training", False, note)
+
+
+def _compare_front_ends(a: _Side, b: _Side) -> Iterator[tuple[Part, Difference]]:
+    """Each has defaults of its own for templates, masks and adapters, which no setting shows."""
+    fronts = [side.reading.dialect_job.front_end for side in (a, b)]
+    names = [front.title if front else NOT_SET for front in fronts]
+    if names[0] != names[1] and all(front or side.launch for front, side in zip(fronts, (a, b), strict=True)):
+        note = "the programs prepare the data and the loss in their own ways, which are not compared"
+        yield "objective", Difference("front end", names[0], names[1], "training", False, note)
 
 
 def _loses_start(owner: _Side, other: _Side) -> bool:

@@ -53,6 +53,11 @@ class FrontEnd:
         return front_end_table(self.name)
 
     @property
+    def is_users_script(self) -> bool:
+        """Whether a train script of the user's calls it, which a converted Trainer job can start again."""
+        return False
+
+    @property
     def command(self) -> str:
         """Which of the table's `commands` holds."""
         return self.launch.script.shown if self.launch else ""
@@ -139,6 +144,11 @@ class FrontEnd:
         if isinstance(names, list):
             names = tuple(sorted({"all-linear" if name in every_linear else str(name) for name in names}))
         self.draft.put("objective.lora_targets", names, self.use(targets))
+
+    def mark_masked_prompts(self, setting: Setting) -> None:
+        """Say that `setting` chooses supervised fine-tuning, whose loss leaves the prompts out."""
+        note = "only the responses are scored, and the output's batches do not mask the prompts"
+        self.draft.mark(setting, "training", note, topic="loss")
 
     def refusals(self) -> Iterator[Refusal]:
         """What it would stop at. It is asked once the job is read, and must not change the draft."""

@@ -161,7 +161,7 @@ def _beyond_rounding(output: Output, key: PlanKey) -> Outcome | None:
     if outcome.fate != "equivalent":
         return None
     if key == "precision.weights" and precision.weights == "half":
-        if output.reading.dialect == output.target == "huggingface" and output.engine is None:
+        if output.keeps_trainer_script and output.engine is None:
             return Outcome("exact", "the train script", "it loads the model in 16 bits")
         note = "the source updates 16-bit weights, which lose small updates; the output keeps fp32 weights"
         return Outcome("changed", outcome.target, note)
@@ -199,6 +199,8 @@ def _outcome_of_role(setting: Setting, output: Output) -> Outcome:
             return Outcome("changed", None, f"the {target} job shuffles its samples, whatever their length")
         case "data" | "outside" if data_input and is_about_data(setting):
             return Outcome("exact", data_input, "the data is a required input of the output")
+        case "data" if output.reading.is_run_by_front_end:
+            return Outcome("changed", None, f"the front end prepares the data, and the {target} job does not")
         case "speed":
             return Outcome(
                 "equivalent", None, own or "not carried over; speed, memory or rounding may differ"

@@ -257,7 +257,7 @@ def keeps_own_code(output: Output, setting: Setting) -> bool:
     if setting.role not in ("own", "alters", "unread") or target == "megatron":
         return setting.topic == GPT_CLASS
     if source not in ENGINES:
-        return source == target
+        return source == target and not output.reading.is_run_by_front_end
     if setting.topic in ("loop", "state"):  # the output has a loop of its own
         return False
     if setting.topic == "loss" and output.plan.parallel.pipeline != 1:  # a pipeline's loss is written out
@@ -270,7 +270,7 @@ def outcome_of_objective(output: Output, key: PlanKey) -> Outcome:
     value, target, source = output.plan.get(key), output.target, output.reading.dialect
     if value in ("next-token", "all"):
         return Outcome("exact")
-    if source == target == "huggingface":
+    if output.keeps_trainer_script:
         return Outcome("exact", "the train script")
     setting = next((each for each in output.reading.settings if key in each.keys), None)
     if setting is not None and keeps_own_code(output, setting):

@@ -92,6 +92,11 @@ class Output:
         self.inputs: dict[str, Input] = {}
         self.findings: list[Finding] = []
 
+    @property
+    def keeps_trainer_script(self) -> bool:
+        """Whether the source's own train script goes on running under the Trainer."""
+        return self.reading.dialect == self.target == "huggingface" and not self.reading.is_run_by_front_end
+
     def exact(self, keys: Keys, target: str, note: str = "") -> None:
         self.settle(keys, Outcome("exact", target, note))
 

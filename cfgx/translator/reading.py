@@ -155,6 +155,12 @@ class Reading:
             **self.dialect_job.driver_input,
         }
 
+    @property
+    def is_run_by_front_end(self) -> bool:
+        """Whether a front end's own program trains. No converted job starts that program."""
+        front_end = self.dialect_job.front_end
+        return front_end is not None and not front_end.is_users_script
+
     def is_unknown(self, key: PlanKey) -> bool:
         origin = self.origins.get(key)
         return origin is not None and origin.kind == "unknown"

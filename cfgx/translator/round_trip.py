@@ -38,7 +38,7 @@ def unexplained(output: Output, back: Reading, ledger: list[Row] | None = None) 
     admitted |= {key.partition(".")[0] for key in admitted if key.startswith("schedule.")}
     if "batch.ramp" in admitted:  # it sets the pace of the schedule's clock
         admitted.add("schedule")
-    if output.reading.dialect == output.target == "huggingface":  # the same script loads the model
+    if output.keeps_trainer_script:  # the same script loads the model
         admitted.add("precision.weights")
     if "build_optimizer()" in output.inputs:
         admitted.update(_OF_THE_UNBUILT_OPTIMIZER)

@@ -24,7 +24,7 @@ _NAME = "model_name_or_path"
 
 def read_starting_weights(job: Job, draft: Draft) -> None:
     """Mark the setting that names them. A job's own save folder, from which it resumes, is not one."""
-    if any(setting.starts_from for setting in draft.settings.values()):
+    if any(setting.starts_from for setting in draft.settings.values()):  # a front end's
         return
     named = {
         name.lstrip("-").replace("-", "_"): setting

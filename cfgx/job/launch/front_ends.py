@@ -6,12 +6,14 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from cfgx.base.values import Unknown, first_unknown
 from cfgx.schemas.front_ends import TRL_CONFIGS
 
 if TYPE_CHECKING:
     from cfgx.job.launch.counts import Counts
     from cfgx.job.launch.ranks import Ranks
     from cfgx.job.launch.results import Launch
+    from cfgx.syntax.shell import Word
 
 _COUNTING = (
     *("nnodes", "nproc_per_node", "num_processes", "num_machines", "config_file", "gpu_ids"),
@@ -47,11 +49,56 @@ def variables_or_gpus(ranks: Ranks) -> Counts:
     return product(nodes, ranks.variable("NPROC_PER_NODE") or ranks.gpus())
 
 
+def is_enabled(environment: Mapping[str, Word], name: str) -> bool | Unknown:
+    """A switch in the environment, as LLaMA-Factory reads one."""
+    word = environment.get(name)
+    if word is None:
+        return False
+    value = word.value if word.condition is None else word.condition
+    return value if isinstance(value, Unknown) else value.lower() in ("true", "y", "1")
+
+
+def _llamafactory_ranks(ranks: Ranks) -> Counts:
+    """It starts torchrun if it sees several GPUs, or is told to. Only then do the variables count."""
+    from cfgx.job.launch.ranks import _product
+
+    def switch(*names: str) -> bool | Unknown:
+        values = [is_enabled(ranks.environment, name) for name in names]
+        return any(values) if (doubt := first_unknown(values)) is None else doubt
+
+    counts, one = variables_or_gpus(ranks), ranks.default(1)
+    least, most = (ranks.variable(name) for name in ("MIN_NNODES", "MAX_NNODES"))
+    if "RDZV_ID" in ranks.environment and least and most:
+        nodes = least if least.value == most.value else ranks.unknown("the job is elastic")
+        counts = _product(nodes, counts[1])
+    is_forced = switch("FORCE_TORCHRUN", "USE_MCA", "USE_MEGATRON_BRIDGE")
+    if is_forced is True:
+        return counts
+    if switch("USE_RAY") is not False:
+        return _product(*[ranks.unknown("Ray starts the ranks")] * 2)
+    if counts[2].value == 1 or (ranks.gpus().value != 1 and switch("USE_KT") is False):
+        return counts
+    is_sure = is_forced is False and isinstance(switch("USE_KT"), bool)
+    return _product(one, one if is_sure else ranks.unknown("cannot determine whether it starts torchrun"))
+
+
+def _is_of_llamafactory(names: Collection[str]) -> bool:
+    if "train_dataset" in names and "model" in names:  # under USE_V1
+        return any(name in names for name in ("dist_config", "kernel_config", "cutoff_len"))
+    has_own = "finetuning_type" in names or (
+        "template" in names and ("stage" in names or "cutoff_len" in names)
+    )
+    return has_own and "model_name_or_path" in names and ("dataset" in names or "do_train" in names)
+
+
 LLAMAFACTORY = FrontEndSigns(
     "llamafactory",
     ("llamafactory-cli", "lmf"),
-    ("train",),
-    variables_or_gpus,
+    ("train", "sft", "dpo", "rm"),
+    _llamafactory_ranks,
+    entry=r"llamafactory[/.]launcher(?:\.py)?",
+    code=r"(?m)^\s*from (?:llamafactory|llmtuner)[\w.]* import .*\brun_exp\b",
+    owns=_is_of_llamafactory,
 )
 
 

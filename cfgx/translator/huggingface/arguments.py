@@ -83,15 +83,17 @@ class TrainerArguments:
             # What the script makes of a flag is that flag's value.
             is_flags = earlier is not None and isinstance(each.value, Unknown)
             self._bind(each._replace(spelling=earlier.spelling) if earlier and is_flags else each)
-        draft.release = draft.release or self._release_of_spellings()
+        draft.release = draft.release or self._release_of_spellings(
+            front_end.newest_trainer if front_end else ""
+        )
         for name, each in self.stated.items():
             value = self._typed(schema(SCHEMA)[name].at(draft.release), each)
             self.settings[name] = draft.state(each.spelling, value, each.position, schema_key=name)
         for each in self.foreign.values():
             if front_end is None:
                 self.account_for(each)
-            else:
-                front_end.state(each.name, each.spelling, each.value, each.position)
+            elif (setting := front_end.state(each.name, each.spelling, each.value, each.position)).is_own:
+                self._doubt_degree(each, setting)  # a fork's
 
     def __getitem__(self, name: str) -> Setting:
         if name in self.settings:
@@ -142,6 +144,12 @@ class TrainerArguments:
             if name in front.shadowed:
                 self.foreign[name] = each
                 return
+            if (
+                each.words == []
+                and front.defaults.get(switch := name.removeprefix("no_")) is True
+                and switch != name
+            ):
+                name, each = switch, each._replace(value=False, words=None, field=switch)
             name = front.renames.get(name, name)
         is_declared = self.program.declares(name) or (front is not None and name in front.defaults)
         if key_of(name) is None and each.words is not None and not is_declared:
@@ -211,17 +219,17 @@ class TrainerArguments:
         )
         return Unknown(message, each.position)
 
-    def _release_of_spellings(self) -> str | None:
+    def _release_of_spellings(self, newest: str) -> str | None:
         """The newest release with all of the arguments; of those, one that deprecates fewest."""
         keys = [schema(SCHEMA)[name] for name in self.stated if not self.program.declares(name)]
-        gone = [key for key in keys if key.until]
+        gone = [key for key in keys if key.until and not (newest and key.exists_in(newest))]
         if not gone:
-            return None
+            return newest or None
         having = [each for each in releases.known(SCHEMA) if all(key.exists_in(each) for key in keys)]
         # Where no release has them all, the job's program keeps an old name alive.
         having = having or [each for each in releases.known(SCHEMA) if all(k.exists_in(each) for k in gone)]
         if not having:
-            return None
+            return newest or None
         release = min(having[::-1], key=lambda each: sum("deprecated" in key.at(each).marks for key in gone))
         oldest = min(gone, key=lambda key: releases.order(SCHEMA, key.until or ""))
         each = self.stated[oldest.name]
@@ -229,6 +237,14 @@ class TrainerArguments:
         hint = "Name another with --from huggingface@RELEASE."
         self.draft.report("info", "release", message, each.position, hint)
         return release
+
+    def _doubt_degree(self, each: StatedArgument, setting: Setting) -> bool:
+        degree = _DEGREE.fullmatch(each.name)
+        if degree is None or _number(each.value, True) == 1:
+            return False
+        reason = f"{each.spelling} is the train script's own, which may make ranks share their samples"
+        self.draft.put(_DEGREE_KEYS[degree[1]], Unknown(reason, each.position), setting)
+        return True
 
     def account_for(self, each: StatedArgument) -> None:
         draft, name = self.draft, each.name
@@ -240,9 +256,8 @@ class TrainerArguments:
         meant = None if self.program.declares(name) else _meant(name)
         if length is not None and length > 0 and not draft.has("model.sequence"):
             draft.put("model.sequence", length, setting)
-        elif (degree := _DEGREE.fullmatch(name)) and _number(each.value, True) != 1:
-            reason = f"{each.spelling} is the train script's own, which may make ranks share their samples"
-            draft.put(_DEGREE_KEYS[degree[1]], Unknown(reason, each.position), setting)
+        elif self._doubt_degree(each, setting):
+            return
         elif meant is not None:
             draft.mark(setting, "unknown", "not an argument of the Trainer")
             message = f"{each.spelling} is not an argument of the Trainer"

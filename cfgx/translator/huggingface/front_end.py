@@ -24,7 +24,9 @@ class TrainerFrontEnd(FrontEnd):
     model_argument: ClassVar[str] = "model_name_or_path"
     """Names the weights that the job starts from."""
     sequence_argument: ClassVar[str] = ""
-    shadowed: ClassVar[tuple[str, ...]] = ()
+    newest_trainer: ClassVar[str] = ""
+    """The newest release of Transformers that it runs on, where that is not the latest."""
+    shadowed: tuple[str, ...] = ()
     """Arguments of its own that have the name of one of the Trainer's, and do not reach it as they are."""
 
     args: TrainerArguments
@@ -32,12 +34,21 @@ class TrainerFrontEnd(FrontEnd):
     hidden: Unknown | None = None
     """Why arguments may be stated where cfgx cannot see them."""
 
+    @property
+    def starts_anew(self) -> bool:
+        """Whether it takes only the architecture from the model that it names."""
+        return False
+
     def read_launcher(self, launcher: Accelerate) -> None:
         """Fill in Accelerate's options, where its own command starts Accelerate."""
 
     def own_launch(self, launch: Launch) -> Launch:
         """The launch without the arguments that its own command hands to a launcher."""
         return launch
+
+    def variant(self, found: list[StatedArgument]) -> TrainerFrontEnd:
+        """Itself, unless the same command also starts another trainer and this job asks for that one."""
+        return self
 
     def gather(
         self, found: list[StatedArgument], hidden: Unknown | None
@@ -60,6 +71,15 @@ class TrainerFrontEnd(FrontEnd):
         """The built-in config that `deepspeed` or `fsdp_config` names, if it names one."""
         found = self.table.presets.get(argument, {}).get(value) if isinstance(value, str) else None
         return None if found is None else as_table(found, position)
+
+    def schedule_keywords(self, stated: Table, warmup: Any) -> Table:
+        """`lr_scheduler_kwargs`, with what it adds to them."""
+        return stated
+
+    def shapes_schedule(self) -> bool:
+        """Whether the Trainer's own arguments would give another learning rate curve without it."""
+        keys = (key for setting in self.own.values() for key in setting.keys)
+        return any(key.startswith("schedule.") for key in keys) or bool(self.schedule_keywords(Table(), 0))
 
     def finish(self, engine: EngineKind) -> None:
         """Put what it decides in spite of the Trainer's arguments, which are all read by now."""

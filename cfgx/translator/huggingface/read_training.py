@@ -78,6 +78,8 @@ def read_batch(args: TrainerArguments, accelerator: dict[str, Setting], *, count
             draft.mark(args["gradient_accumulation_steps"], "training", note)
     elif plugin is not None and isinstance(plugin.value, Table) and "num_steps" in plugin.value:
         draft.put("batch.accumulation", plugin.value["num_steps"], plugin)
+    elif args.front_end and draft.has("batch.global") and "gradient_accumulation_steps" not in args.stated:
+        pass  # it follows from the global batch
     elif (
         args.hidden is None
         or "gradient_accumulation_steps" in args.stated

@@ -92,6 +92,7 @@ def read(job: Job, draft: Draft) -> TrainerJob:
     program = job.script(launch) if launch else None
     program = program if is_written_program(program) else None
     args = _arguments(job, draft, launch, launcher, front)
+    front = args.front_end
     _read_world(draft, launch, launcher)
     _find_model(job, launch, args)
     if program is not None and launch is not None:
@@ -190,7 +191,8 @@ def _front_end(job: Job, draft: Draft, launch: Launch | None) -> TrainerFrontEnd
 def _read_front_end(front: TrainerFrontEnd) -> None:
     if model := front.own.get(front.model_argument):
         front.draft.mark(model, "outside", topic="weights")
-        mark_start(front.draft, model)
+        if not front.starts_anew:
+            mark_start(front.draft, model)
     if front.sequence_argument and front.value(front.sequence_argument) is not None:
         front.draft.take("model.sequence", front.use(front.sequence_argument))
     front.read_own()
@@ -223,6 +225,7 @@ def _arguments(
 
         read_changes(job, launch, program, found, run, is_partial=hidden is not None)
     if front is not None:
+        front = front.variant(found)
         found, hidden = front.gather(found, hidden)
         front.hidden = hidden
     args = TrainerArguments(draft, found, program, hidden, front)

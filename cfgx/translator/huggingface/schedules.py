@@ -37,6 +37,8 @@ def read_schedule(args: TrainerArguments) -> None:
     draft, chosen, keywords = args.draft, args["lr_scheduler_type"], args[_KWARGS]
     warmup, warmups = warmup_steps(args)
     values = keywords.value if isinstance(keywords.value, Table | Unknown) else Table()
+    if args.front_end is not None and isinstance(values, Table):
+        values = args.front_end.schedule_keywords(values, warmup)
     TrainerCurve(draft, chosen, warmup, warmups, values, keywords.name).read()
     args.link("schedule.decay", _KWARGS)
     if chosen.value == "constant":

@@ -21,7 +21,8 @@ from cfgx.translator.written_trainer import PROGRAM_TEMPLATE, remember_written
 def is_wanted(script: TrainerScript) -> bool:
     """A Trainer source keeps its own script, unless that is a train.py as cfgx wrote it."""
     output = script.output
-    if script.job is not None and not (script.job.program and own_source(output.reading.job) is None):
+    has_script = script.job is not None and not output.reading.is_run_by_front_end
+    if script.job and has_script and not (script.job.program and own_source(output.reading.job) is None):
         return False
     if not transformers.TAKES_SHIFT_LABELS.holds_in(output.release):
         message = f"no {TRAIN_PROGRAM} is written for transformers {output.release}, without shift_labels"

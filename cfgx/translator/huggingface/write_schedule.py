@@ -118,6 +118,12 @@ def _keep_own(script: TrainerScript, config: dict[str, Any] | None) -> bool:
     origins = output.reading.origins
     if source is None or any(o.kind == "given" for key, o in origins.items() if key.startswith("schedule.")):
         return False
+    if (
+        source.front_end is not None
+        and output.reading.is_run_by_front_end
+        and source.front_end.shapes_schedule()
+    ):
+        return False
     engine = script.job.deepspeed if script.job else None
     section = engine.filling.original.get("scheduler") if engine else None
     if isinstance(section, Table) and "type" in section:

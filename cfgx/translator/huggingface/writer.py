@@ -177,6 +177,8 @@ def _carry_arguments(script: TrainerScript, on_gpus: bool) -> None:
             is_written = bool(setting.keys) and not is_kept_as_stated(script, setting)
             if is_written or setting.role == "inert" or name.startswith(_OF_THE_ENGINE):
                 continue
+        elif script.output.reading.is_run_by_front_end:
+            continue  # only the front end knows it
         elif script.has(name) or (script.own_flags and setting.keys):
             continue  # train.py's own, which is written anew
         elif each.spelling.startswith("--"):
@@ -184,7 +186,7 @@ def _carry_arguments(script: TrainerScript, on_gpus: bool) -> None:
         nested = isinstance(setting.value, Table) and name in source.foreign
         if spelling and re.fullmatch(r"\w+", name) and setting.value not in (None, []) and not nested:
             script.keep("OTHER", name, spelling)
-    if source is None:
+    if source is None or script.output.reading.is_run_by_front_end:
         script.add("OTHER", "do_train")
 
 
@@ -193,7 +195,7 @@ def _write_starting_weights(script: TrainerScript) -> None:
     setting = starting_weights(output.reading)
     if setting is None:
         return
-    if script.source is not None and not script.writes_train:
+    if script.source is not None and not script.writes_train and not output.reading.is_run_by_front_end:
         output.carry(setting, "the train script")  # unless it is a flag, which is carried with the others
     elif stock_config(output) and weights_name(output.reading) is None:
         script.add("OTHER", "model_name_or_path", script.required(MODEL_INPUT, None, MODEL_WANTED))
@@ -219,7 +221,8 @@ def _spelling(script: TrainerScript, name: str) -> str:
 def _write_model(output: Output) -> None:
     job = output.reading.dialect_job
     known = {name for name, value in output.plan.model.model_dump().items() if value is not None}
-    if isinstance(job, TrainerJob) and known <= {"sequence"} and output.reading.job.model is None:
+    has_script = isinstance(job, TrainerJob) and not output.reading.is_run_by_front_end
+    if has_script and known <= {"sequence"} and output.reading.job.model is None:
         output.exact("model", "the train script's own arguments")
     else:
         write_model_config(output)
@@ -265,6 +268,10 @@ def _launch(script: TrainerScript, layout: Layout, engine: str) -> ShellScript:
 
 def _own_program(script: TrainerScript) -> str:
     """A Trainer source's script, where its name is plain."""
-    chosen = script.output.reading.job.chosen if script.source else None
+    chosen = (
+        script.output.reading.job.chosen
+        if script.source and not script.output.reading.is_run_by_front_end
+        else None
+    )
     program = chosen.script.shown if chosen and not chosen.is_module else ""
     return program if re.fullmatch(r"[\w./-]+\.py", program) and program != entry_code.FILE else "train.py"

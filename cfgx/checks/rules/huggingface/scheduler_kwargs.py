@@ -13,6 +13,7 @@ from cfgx.checks.rules.huggingface import _jobs
 from cfgx.checks.subjects import Subject
 from cfgx.frameworks import transformers
 from cfgx.schemas.keys import schema
+from cfgx.translator.huggingface.front_end import as_table
 
 _FLAGS = "--lr_scheduler_type {} --lr_scheduler_kwargs '{{\"min_lr\": 1e-6}}'"
 EXAMPLE = _jobs.flags(_FLAGS.format("cosine"), _FLAGS.format("cosine_with_min_lr"))
@@ -37,6 +38,8 @@ def check(subject: Subject) -> Iterator[Problem]:
         or _jobs.job(subject).engine == "unseen"
     ):
         return
+    if args.front_end is not None:
+        keywords = args.front_end.schedule_keywords(as_table(keywords, whole.position), 0)
     name, position = str(chosen.value), whole.position or chosen.position
     about = (chosen.name, whole.name)
     taken = [key.dest for key in table.children(section.name)]
