@@ -35,6 +35,11 @@ def part_of(name: str) -> Part | None:
     return "data" if _DATA.search(name) else "recipe"
 
 
+def is_place(name: str) -> bool:
+    """Whether the argument says where something is, so that another value may still mean the same."""
+    return bool(re.search(r"path|file|dir|folder|(?:model|data|datasets?)$", name))
+
+
 def is_about_data(setting: Setting) -> bool:
     """Whether it chooses the samples, and the Plan has no key for it."""
     if setting.is_own and setting.role == "outside":

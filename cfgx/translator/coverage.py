@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from cfgx.base.values import Unknown
 from cfgx.job.launch import Launch
 from cfgx.schemas.parts import PARTS, Coverage, Part
 from cfgx.schemas.plan_keys import weight
-from cfgx.translator.argument_names import part_of
+from cfgx.translator.argument_names import is_place, part_of
 from cfgx.translator.comparison import NOT_SET, describes_model, same_text, spelled
 from cfgx.translator.data import MASKS, is_megatron_data
 from cfgx.translator.data_comparison import compare_data
@@ -25,7 +24,6 @@ from cfgx.translator.resuming import is_same_folder, other_run
 from cfgx.translator.starting_weights import IN_THE_SCRIPT, MODEL_INPUT, starting_weights
 from cfgx.translator.unread import LOOP, SCRIPT
 
-_PLACE = re.compile(r"path|file|dir|folder|(?:model|data|datasets?)$")
 _READ_BY_FRAMEWORK = ("megatron", "huggingface", "paddle")
 _EDITED = "this code is not as cfgx writes it, and what it does is not read"
 _OWN = "the train script's own, which cfgx does not follow"
@@ -92,7 +90,7 @@ class _Side:
             part
             for part, texts in self.texts.items()
             for name, value in texts.items()
-            if not isinstance(value, Unknown) and (part != "data" or _PLACE.search(name))
+            if not isinstance(value, Unknown) and (part != "data" or is_place(name))
         }
         states: dict[Part, bool] = {
             "recipe": True,
@@ -148,7 +146,7 @@ def compare_parts(
     if "data" in both:
         found["data"] = [] if is_in_plan else _compare_data(a, b)
     elif is_same_program:
-        found["data"] = [each for each in _compare_data(a, b) if not _PLACE.search(each.key)]
+        found["data"] = [each for each in _compare_data(a, b) if not is_place(each.key)]
     if "state" in both:
         found["state"] = _compare_state(a, b)
     elif _loses_start(a, b) or _loses_start(b, a):
@@ -217,14 +215,14 @@ def _compare_resumes(a: _Side, b: _Side) -> list[Difference]:
 def _compare_data(a: _Side, b: _Side) -> list[Difference]:
     texts = a.texts["data"], b.texts["data"]
     if a.reading.dialect != b.reading.dialect:
-        places = [{str(plain(v)) for name, v in each.items() if _PLACE.search(name)} for each in texts]
+        places = [{str(plain(v)) for name, v in each.items() if is_place(name)} for each in texts]
         return [] if places[0] and places[0] == places[1] else _apart(*texts, "the data is compared as text")
     known = {spelled(each) for side in (a, b) for each in side.reading.settings if each.role == "data"}
     if not all("tokenizer_type" in each for each in texts):  # a program may choose its own
         known.discard("tokenizer_type")
     return [
         each._replace(certain=True, note="")
-        if each.key in known and not _PLACE.search(each.key) and None not in (each.left, each.right)
+        if each.key in known and not is_place(each.key) and None not in (each.left, each.right)
         else each
         for each in _apart(*texts, "the data is compared as text")
     ]

@@ -7,7 +7,7 @@ from cfgx.base.values import Position, Unknown
 from cfgx.codegen.comments import comment as comment
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan_keys import NEUTRAL, weight
-from cfgx.translator.argument_names import is_about_data
+from cfgx.translator.argument_names import is_about_data, is_place
 from cfgx.translator.data import DATA_INPUT, orders_by_itself
 from cfgx.translator.objective import OWN_MODEL, keeps_own_code, outcome_of_objective
 from cfgx.translator.output import Fate, Outcome, Output
@@ -197,10 +197,10 @@ def _outcome_of_role(setting: Setting, output: Output) -> Outcome:
             )
         case "data" if orders_by_itself(setting):
             return Outcome("changed", None, f"the {target} job shuffles its samples, whatever their length")
+        case "data" if output.reading.is_run_by_front_end and not (data_input and is_place(setting.name)):
+            return Outcome("changed", None, f"the front end prepares the data, and the {target} job does not")
         case "data" | "outside" if data_input and is_about_data(setting):
             return Outcome("exact", data_input, "the data is a required input of the output")
-        case "data" if output.reading.is_run_by_front_end:
-            return Outcome("changed", None, f"the front end prepares the data, and the {target} job does not")
         case "speed":
             return Outcome(
                 "equivalent", None, own or "not carried over; speed, memory or rounding may differ"

@@ -89,7 +89,10 @@ def write_model_config(output: Output) -> WrittenModelConfig | None:
     model = output.plan.model
     known = {name: value for name, value in model if value is not None}
     output.exact("model", OWN_MODEL, "a required input of the output")
-    output.manual("model.sequence", None, "belongs to the batches that you pass to the step")
+    if output.reading.is_run_by_front_end:
+        output.exact("model.sequence", "your own data", "a required input of the output")
+    else:
+        output.manual("model.sequence", None, "belongs to the batches that you pass to the step")
     if known.keys() <= {"sequence", "hidden"}:  # a length and a width describe no model
         return None
     output.exact(tuple(map(key_of, known)), PATH)

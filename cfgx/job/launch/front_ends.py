@@ -60,7 +60,7 @@ def is_enabled(environment: Mapping[str, Word], name: str) -> bool | Unknown:
 
 def _llamafactory_ranks(ranks: Ranks) -> Counts:
     """It starts torchrun if it sees several GPUs, or is told to. Only then do the variables count."""
-    from cfgx.job.launch.ranks import _product
+    from cfgx.job.launch.counts import product
 
     def switch(*names: str) -> bool | Unknown:
         values = [is_enabled(ranks.environment, name) for name in names]
@@ -70,16 +70,16 @@ def _llamafactory_ranks(ranks: Ranks) -> Counts:
     least, most = (ranks.variable(name) for name in ("MIN_NNODES", "MAX_NNODES"))
     if "RDZV_ID" in ranks.environment and least and most:
         nodes = least if least.value == most.value else ranks.unknown("the job is elastic")
-        counts = _product(nodes, counts[1])
+        counts = product(nodes, counts[1])
     is_forced = switch("FORCE_TORCHRUN", "USE_MCA", "USE_MEGATRON_BRIDGE")
     if is_forced is True:
         return counts
     if switch("USE_RAY") is not False:
-        return _product(*[ranks.unknown("Ray starts the ranks")] * 2)
+        return product(*[ranks.unknown("Ray starts the ranks")] * 2)
     if counts[2].value == 1 or (ranks.gpus().value != 1 and switch("USE_KT") is False):
         return counts
     is_sure = is_forced is False and isinstance(switch("USE_KT"), bool)
-    return _product(one, one if is_sure else ranks.unknown("cannot determine whether it starts torchrun"))
+    return product(one, one if is_sure else ranks.unknown("cannot determine whether it starts torchrun"))
 
 
 def _is_of_llamafactory(names: Collection[str]) -> bool:

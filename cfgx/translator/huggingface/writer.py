@@ -204,6 +204,8 @@ def _write_starting_weights(script: TrainerScript) -> None:
         script.setup.append(f"{MODEL_INPUT}=${{{MODEL_INPUT}:-{words(*setting_words(output, setting))}}}")
         script.add("OTHER", "model_name_or_path", ShellCode(f'"${MODEL_INPUT}"'))
         output.carry(setting, "--model_name_or_path")
+    elif output.reading.is_run_by_front_end and script.writes_train:
+        output.carry(setting, f"{TRAIN_PROGRAM}: build_model()", note="a required input of the output")
 
 
 def _spelling(script: TrainerScript, name: str) -> str:

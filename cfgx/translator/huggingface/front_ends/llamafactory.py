@@ -148,7 +148,7 @@ class LlamaFactory(TrainerFrontEnd):
         self._read_method()
 
     def _read_stage(self) -> None:
-        draft, stage = self.draft, self.setting("stage")
+        draft, stage = self.draft, self.use("stage")
         kind = compute(
             lambda name: KINDS.get(name) or Unknown(f"{name} is no stage", stage.position), stage.value
         )
@@ -176,7 +176,7 @@ class LlamaFactory(TrainerFrontEnd):
         return isinstance(template, str) and template in self.table.presets["template"]
 
     def _read_method(self) -> None:
-        draft, method = self.draft, self.setting("finetuning_type")
+        draft, method = self.draft, self.use("finetuning_type")
         unknown = Unknown(f"{method.value} is no finetuning_type", method.position)
         trained = compute(lambda name: TRAINED.get(name, unknown), method.value)
         frozen = [name for name in _FREEZES if self.value(name) is not False]
