@@ -24,7 +24,7 @@ INLINE = "distributed_type: DEEPSPEED\ndeepspeed_config:\n  gradient_accumulatio
         job(f"{USUAL} --fsdp"),
         accelerated(USUAL, INLINE),
         {
-            "run.sh": "NPROC_PER_NODE=4 llamafactory-cli train sft.yaml\n",
+            "run.sh": "NPROC_PER_NODE=4 llamafactory-cli train sft.yaml model_name_or_path=m dataset=d\n",
             "sft.yaml": ARGUMENTS,
             "ds.json": LITERAL,
         },
