@@ -18,6 +18,7 @@ from cfgx.schemas.plan_keys import DATASET_SIZE_INPUT
 from cfgx.translator.dialects import DIALECTS, Dialect, parse_dialect
 from cfgx.translator.draft import Draft
 from cfgx.translator.finishing import finish
+from cfgx.translator.incomplete_log import forget_what_is_not_shown
 from cfgx.translator.objective import read_objective
 from cfgx.translator.own_code import launch_beside
 from cfgx.translator.reading import Reading
@@ -102,6 +103,8 @@ def read_job(
     else:
         _read_written(job, draft)
     read_converted_start(job, draft, launch_beside(job) if is_written else job.chosen)
+    if job.form and job.form.unseen is not None:
+        forget_what_is_not_shown(draft, job.form)
     draft.findings[:0] = dict.fromkeys(job.findings)
     _report_unused(job, draft)
     return finish(draft, job, found)

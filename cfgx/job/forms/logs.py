@@ -92,7 +92,7 @@ def read_trainer_log(source: Source) -> Form | None:
     for start, column in openings[:20] or [(-1, 0)]:
         entries = list(_entries(lines, start, column))
         names = {name for _, name, _ in entries}
-        if "learning_rate" in names and len(names & _OF_EVERY_TRAINER) >= 3:
+        if "learning_rate" in names and len(names & _OF_EVERY_TRAINER) >= 2:
             break
     else:
         return None

@@ -61,7 +61,7 @@ def _read_interval(args: TrainerArguments, key: PlanKey, interval: Interval) -> 
     if strategy.value != "steps":
         return
     steps = args[interval.steps]
-    if key == "run.eval_interval" and not steps.value:
+    if key == "run.eval_interval" and steps.value in (None, 0):
         steps = args["logging_steps"]
     count, length = steps.value, args.draft.plan.run.steps
     if isinstance(count, int | float) and 0 < count < 1 and length:

@@ -8,11 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cfgx.base.values import Position, Table
-from cfgx.job.forms import Form
 from cfgx.job.forms.logs import python_value
 from cfgx.job.job import Job
 from cfgx.schemas import releases
-from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import Key, schema
 from cfgx.syntax.shell import Word
 from cfgx.translator.draft import Draft
@@ -40,11 +38,6 @@ _OF_THE_RUN = (
     r"|ds_pipeline_enabled|curr_iteration|iteration"
 )
 """What Megatron works out or keeps track of. No flag sets it."""
-_OFF_BY_ABSENCE: dict[PlanKey, str] = {
-    "batch.ramp": "rampup_batch_size",
-    "parallel.chunks": "num_layers_per_virtual_pipeline_stage",
-    "precision.fp8": "fp8",
-}
 _DTYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "uint8": "fp8"}
 
 
@@ -73,13 +66,6 @@ def logged_words(job: Job, draft: Draft, logged: Table) -> list[Word]:
                 setting, "unknown", "not an argument of Megatron; the log does not say if it is a default"
             )
     return words
-
-
-def forget_left_out(draft: Draft, form: Form) -> None:
-    """The reader takes a feature to be off where it finds no flag, which an incomplete log does not show."""
-    for key, name in _OFF_BY_ABSENCE.items():
-        if form.leaves_out(name):
-            draft.put(key, form.unseen)
 
 
 def _value(text: str) -> Any:

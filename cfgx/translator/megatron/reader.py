@@ -89,10 +89,6 @@ def read(job: Job, draft: Draft) -> MegatronJob:
         from cfgx.translator.megatron.read_loading import read_loading
 
         read_loading(job, args, source, line.launch.folder if line.launch else ".")
-    if job.form and job.form.logged:
-        from cfgx.translator.megatron.logged import forget_left_out
-
-        forget_left_out(draft, job.form)
     program.mark_own_flags(args)
     report_strangers(args, program)
 
