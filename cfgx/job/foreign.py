@@ -59,6 +59,9 @@ def refusal(framework: str, position: Position) -> CfgxError:
 
 
 def refusal_of_file(job: Job) -> CfgxError | None:
+    if job.form:  # GPT-NeoX prints its arguments as Megatron does.
+        is_neox = len(_NEOX_KEYS.intersection(job.form.logged or ())) >= 2
+        return refusal(NEOX, Position(job.source.path)) if is_neox else None
     framework = _of_code(job.source.text) if job.kind == "python" else None
     if job.kind != "shell" and not job.source.path.endswith(".py"):
         framework = framework or _of_config(job.source.text)

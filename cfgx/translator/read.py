@@ -113,7 +113,7 @@ def read_job(
 def find_refusal(job: Job) -> CfgxError | None:
     """Why the file is not to be read as any dialect's job, whatever names it shares with them."""
     if job.kind != "shell":
-        return job.unreadable or (None if job.form else foreign.refusal_of_file(job))
+        return job.unreadable or foreign.refusal_of_file(job)
     refusal = foreign.refusal_of_script(job)
     if refusal is None or all(foreign.refusal_of_launch(job, launch) for launch in job.launches):
         return refusal

@@ -192,6 +192,12 @@ def test_other_frameworks_are_refused_by_name(framework, name, text):
     assert framework in skipped["reason"]
 
 
+def test_a_log_of_neox_is_not_megatrons():
+    names = ("hidden_size", "pipe_parallel_size", "pos_emb", "seq_length", "train_iters")
+    with pytest.raises(cfgx.CfgxError, match="GPT-NeoX"):
+        cfgx.show(saved("run.log", "\n".join(f"  {name} ........ 1........updated" for name in names)))
+
+
 def test_a_script_is_refused_for_the_file_that_it_starts():
     saved("train.py", FOREIGN[8][2])
     with pytest.raises(cfgx.CfgxError, match="Lightning"):
