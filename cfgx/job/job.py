@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from cfgx.base.files import Files, Source
@@ -17,6 +17,7 @@ from cfgx.schemas.plan_keys import WORLD_SIZE_INPUT
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
     from cfgx.syntax.python import PythonRun
+    from cfgx.syntax.python.opening import OpenedFile
     from cfgx.syntax.shell import ShellRun
 
 Kind = Literal["shell", "flags", "json", "yaml", "python"]
@@ -36,6 +37,11 @@ LIBRARIES = frozenset(
     {"accelerate", "apex", "colossalai", "deepspeed", "megatron", "numpy", "paddle", "torch", "transformers"}
 )
 """Never read as part of a project, even from an example inside their own repositories."""
+_LIBRARY_FLAGS = frozenset(
+    {"--deepspeed", "--deepspeed_config", "--deepspeed_mpi", "--deepscale", "--deepscale_config"}
+    | {"--config", "--host", "--port", "--world_size", "--rank", "--local_rank", "--backend", "--from_torch"}
+)
+"""What DeepSpeed and ColossalAI add to a script's parser."""
 
 
 class Job:
@@ -166,12 +172,11 @@ class Job:
         known: Mapping[str, Any] | None = None,
     ) -> PythonRun:
         """Read a Python file, with the arguments and the environment that `launch` gives it."""
+        from cfgx.job.launch.variables import launcher_options, launcher_variables
         from cfgx.syntax.python import evaluate
 
         environment = {name: word.value for name, word in launch.environment.items()} if launch else {}
-        # Launchers set it, whatever default the code gives.
-        world = self.ranks(launch)
-        environment["WORLD_SIZE"] = str(world) if isinstance(world, int) else world
+        variables = launcher_variables(launch, self.ranks(launch))
         argv = None
         if launch:
             argv = [word.value if word.condition is None else word.condition for word in launch.arguments]
@@ -180,15 +185,33 @@ class Job:
             self.files,
             argv=argv,
             given=self.given,
-            environment=environment,
+            environment=environment | variables,
             entries=entries,
             known=known or {},
             libraries=LIBRARIES,
+            library_flags=_LIBRARY_FLAGS,
+            launcher_options=launcher_options(launch),
+            fixed_variables=variables,
+            find_file=partial(self._opened, launch) if launch and self.kind == "shell" else None,
         )
         self.runs.append(run)
         self.used |= run.used
         self.findings += run.findings
         return run
+
+    def _opened(self, launch: Launch, path: str) -> OpenedFile | Unknown | None:
+        """The file that the train script finds at `path`."""
+        from cfgx.syntax.python.opening import OpenedFile
+        from cfgx.syntax.shell import Word
+
+        word = Word((path,), launch.position)
+        if written := launch.written_file(word):
+            return (
+                OpenedFile(written.source, written.holes) if written.condition is None else written.condition
+            )
+        found = self.shell.locate(word, launch.folder)
+        source = self.files.read(found) if found else None
+        return OpenedFile(source) if source else None
 
 
 def kind_of(source: Source) -> Kind:

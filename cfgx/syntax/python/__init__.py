@@ -16,7 +16,11 @@ from cfgx.syntax.python.branches import PathEndedError
 from cfgx.syntax.python.budget import MAX_STEPS
 from cfgx.syntax.python.classes import instance_of
 from cfgx.syntax.python.evaluator import Evaluator, ScriptInputs
+from cfgx.syntax.python.library.argument_parsing import launch_words, words_of
+from cfgx.syntax.python.library.command_lines import unsure_parameters
+from cfgx.syntax.python.library.reading_only import only_reads
 from cfgx.syntax.python.modules import imported
+from cfgx.syntax.python.opening import OpenedFile, changed_by, read_file
 from cfgx.syntax.python.operators import LimitError
 from cfgx.syntax.python.values import SPREAD, Call, Function, Namespace, Parameter, Symbol, bounded
 from cfgx.syntax.python_parser import parse_file
@@ -56,7 +60,7 @@ class PythonRun:
                 names.put(name, bounded(value), ev.entry.names.where(name))
         return names
 
-    def call(self, function: Function, *args: Any, **kwargs: Any) -> Any:
+    def call(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         """Step into a function; a required argument that is left out is a `Parameter`."""
         keywords = Table(function.position)
         keywords.update(kwargs)
@@ -66,10 +70,11 @@ class PythonRun:
     def enter(self, entries: Sequence[str]) -> None:
         """Call each of these top-level functions that exists and was never called."""
         for name in entries:
-            function = self._evaluator.entry.names.get(name)
-            if isinstance(function, Function) and function.node not in self._evaluator.functions.entered:
+            ev = self._evaluator
+            function = ev.entry.names.get(name)
+            if isinstance(function, Function) and function.innermost.node not in ev.functions.entered:
                 state = [self.results["setup"]] if name == "train_step" and "setup" in self.results else []
-                self.results[name] = self.call(function, *state)
+                self.results[name] = self.call(function, *state, **unsure_parameters(ev, function))
 
     def reach(self, *names: str) -> None:
         """Call the never-called functions and methods of the entry file that mention one of `names`.
@@ -107,7 +112,7 @@ class PythonRun:
     def _call_unreached(self, function: Function) -> None:
         ev, cls = self._evaluator, function.owner
         if cls is None or function.kind == "staticmethod":
-            ev.invoke(function, (), Table())
+            ev.invoke(function, (), unsure_parameters(ev, function))
             return
         instance: Namespace = instance_of(ev, cls)
         instance.attributes[SPREAD] = Parameter("self", function.position)
@@ -125,6 +130,29 @@ class PythonRun:
         """The calls whose qualified name or method is, or ends with, one of the dotted `names`."""
         endings = tuple(f".{name}" for name in names)
         return [call for call in self.calls if f".{call.name or call.method}".endswith(endings)]
+
+    def command_line(self, words: Any = None) -> list[str | Unknown] | None:
+        """What a library's parser reads: `words`, or else `sys.argv` as the script leaves it."""
+        self._evaluator.budget.steps = MAX_STEPS
+        return launch_words(self._evaluator) if words is None else words_of(self._evaluator, words)
+
+    def parser_defaults(self, parser: Any) -> Table:
+        """What the script gave to `set_defaults` of a library's parser."""
+        found = self._evaluator.command_line.library_parsers.get(id(parser))
+        return found.defaults if found else Table()
+
+    def only_reads(self, call: Call) -> bool:
+        """Whether code that is out of sight is known to leave its arguments as they are."""
+        return only_reads(self._evaluator, call.callee)
+
+    def rewriting(self, path: str, before: Call | None = None) -> Unknown | None:
+        """Why the file at `path` may have other text by the time of a call, or by the end."""
+        return changed_by(self.calls[: self.calls.index(before)] if before else self.calls, path)
+
+    def open(self, path: str, before: Call) -> OpenedFile | Unknown:
+        """The file that a library finds at `path` in that call."""
+        self._evaluator.budget.steps = MAX_STEPS
+        return read_file(self._evaluator, path, self.calls[: self.calls.index(before)])
 
     def _run(self, action: Callable[[], Any]) -> Any:
         ev = self._evaluator
@@ -148,10 +176,14 @@ def evaluate(
     *,
     argv: Sequence[str | Unknown] | None = None,
     given: Mapping[str, str] = {},
-    environment: Mapping[str, str | Unknown] = {},
+    environment: Mapping[str, Any] = {},
     entries: Sequence[str] = (),
     known: Mapping[str, Any] = {},
     libraries: Collection[str] = (),
+    library_flags: Collection[str] = (),
+    launcher_options: Mapping[str, Any] = {},
+    fixed_variables: Collection[str] = (),
+    find_file: Callable[[str], OpenedFile | Unknown | None] | None = None,
 ) -> PythonRun:
     """Read a module as if it ran as `__main__`.
 
@@ -160,10 +192,14 @@ def evaluate(
         files: Where its imports and the files that it opens are read from.
         argv: Its command line, without the script's own name.
         given: The user's values for arguments, environment variables and top-level names.
-        environment: The variables that it is started with.
+        environment: The variables that it is started with. One that may be unset is a `Choice`.
         entries: Top-level functions to call afterwards, unless the module has called them.
         known: The values of qualified names, and of calls without arguments when written as `name()`.
         libraries: Packages that are never read as part of the project, even where their source is in reach.
+        library_flags: The flags that those packages may add to a parser.
+        launcher_options: What the launcher adds to the command line, by argparse's `dest`.
+        fixed_variables: The launcher's variables, which unknown code is taken to leave as they are.
+        find_file: The file that a path names from the launch's working folder.
 
     Returns:
         The calls that the module makes, and the values of its names.
@@ -171,6 +207,17 @@ def evaluate(
     Raises:
         CfgxError: The text is not Python, or reading it goes past a limit.
     """
-    run = PythonRun(source, files, ScriptInputs(argv, given, environment, known, libraries))
+    inputs = ScriptInputs(
+        argv,
+        given,
+        environment,
+        known,
+        libraries,
+        library_flags,
+        launcher_options,
+        fixed_variables,
+        find_file,
+    )
+    run = PythonRun(source, files, inputs)
     run.enter(entries)
     return run

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table, Unknown
 from cfgx.syntax.python.branches import each, fault, narrow, otherwise, present
+from cfgx.syntax.python.forgetting import ANY_KEY, forget_aliases, forget_key
 from cfgx.syntax.python.items import lookup
 from cfgx.syntax.python.modules import imported, load_module
 from cfgx.syntax.python.operators import SCALARS, is_small_choice
@@ -51,6 +52,8 @@ def get_attribute(ev: Evaluator, owner: Any, name: str, default: Any = MISSING) 
     if isinstance(owner, Operation) and owner.op == "super":
         cls, instance = owner.operands
         found = inherited(ev, cls.bases, name)
+        if found is MISSING and name == "__setattr__":
+            return Attribute(instance, name, ev.here())
         return attribute if found is MISSING else _bound(ev, found, instance)
     if isinstance(owner, (*SCALARS, list, tuple)) and default is not MISSING and not hasattr(owner, name):
         return default
@@ -68,6 +71,8 @@ def _member(ev: Evaluator, owner: Namespace | Class, name: str) -> Any:
     found = inherited(ev, (cls,), name)
     if found is not MISSING:
         return _bound(ev, found, owner)
+    if isinstance(owner, Namespace) and not name.startswith("__") and has_method(ev, owner, "__getattr__"):
+        return call_special(ev, owner, "__getattr__", name)
     if SPREAD in owner.attributes:
         return Item(owner.attributes[SPREAD], name, ev.here())
     if isinstance(owner, Namespace) and owner.open:
@@ -100,12 +105,29 @@ def _bound(ev: Evaluator, member: Any, owner: Any) -> Any:
         return member
     method = Function(member.node, member.position or ev.here(), member.closure, member.defaults)
     method.owner, method.bound = member.owner, (owner,)
+    method.is_cached, method.hidden_by = member.is_cached, member.hidden_by
     return ev.invoke(method, (), Table()) if member.kind == "property" else method
+
+
+def has_method(ev: Evaluator, owner: Any, name: str) -> bool:
+    """Whether the project's class of an object defines it, and that code is not running already."""
+    method = inherited(ev, (owner.cls,), name) if isinstance(owner, Namespace) and owner.cls else MISSING
+    return isinstance(method, Function) and all(node is not method.node for node, _ in ev.functions.running)
+
+
+def call_special(ev: Evaluator, owner: Namespace, name: str, *args: Any) -> Any:
+    return ev.invoke(_bound(ev, inherited(ev, (owner.cls,), name), owner), args, Table())
 
 
 def set_attribute(ev: Evaluator, owner: Any, name: str, value: Any) -> None:
     if is_small_choice(owner):
         each(ev, owner, lambda side: set_attribute(ev, side, name, value))
+    elif has_method(ev, owner, "__setattr__"):
+        call_special(ev, owner, "__setattr__", name, value)
+    elif has_method(ev, owner, f"{name}.setter"):
+        call_special(ev, owner, f"{name}.setter", value)
+    elif isinstance(owner, Namespace) and name == "__dict__":
+        forget_key(ev, owner, ANY_KEY, "the script replaces the object's `__dict__`")
     elif isinstance(owner, Namespace | Class):
         ev.put(owner.attributes, name, value)
     elif isinstance(owner, Table):
@@ -113,6 +135,7 @@ def set_attribute(ev: Evaluator, owner: Any, name: str, value: Any) -> None:
     elif isinstance(owner, Symbol) and (module := load_module(ev, owner.name)) is not None:
         ev.put(module.names, name, value)
     else:
+        forget_aliases(ev, owner, name)
         record_store(ev, Attribute(owner, name, ev.here()), value, remember=True)
 
 

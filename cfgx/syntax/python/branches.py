@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cfgx.base.values import Unknown
 from cfgx.syntax.python.heap import Moment, may_be_missing
 from cfgx.syntax.python.operators import both, choose, guard, is_small_choice, negate, plain_truth
+from cfgx.syntax.python.ranks import RankNumber
 from cfgx.syntax.python.values import MISSING, Choice, Guard, Operation, alternatives, same
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ def truth(ev: Evaluator, value: Any) -> bool | None:
         return None
     if isinstance(value, list) and any(value is other for other in ev.heap.volatile):
         return None
+    if isinstance(value, RankNumber) and value.is_text:
+        return True
     decided = plain_truth(value)
     if decided is not None:
         return decided

@@ -11,6 +11,7 @@ from cfgx.syntax.python.attributes import get_attribute, inherited
 from cfgx.syntax.python.branches import each
 from cfgx.syntax.python.classes import instantiate
 from cfgx.syntax.python.copying import copied
+from cfgx.syntax.python.effects import apply_effects
 from cfgx.syntax.python.functions import follow_function
 from cfgx.syntax.python.heap import is_run, shallow_copy
 from cfgx.syntax.python.library.arguments import note_recorded_call
@@ -55,10 +56,11 @@ def _understood(ev: Evaluator, callee: Any, args: Sequence[Any], kwargs: Table, 
     if isinstance(callee, Namespace) and inherited(ev, (callee.cls,), "__call__") is not MISSING:
         return ev.invoke(get_attribute(ev, callee, "__call__"), args, kwargs, node)
     if isinstance(callee, Call) and callee.name == "functools.partial" and callee.args and not callee.spread:
-        merged = ev.heap.new(shallow_copy(callee.kwargs))
+        (function, *bound), keywords = ev.functions.partials[callee]
+        merged = ev.heap.new(shallow_copy(keywords))
         merged.update(kwargs)
         merged.positions.update(kwargs.positions)
-        return ev.invoke(callee.args[0], (*callee.args[1:], *args), merged, node)
+        return ev.invoke(function, (*bound, *args), merged, node)
     if isinstance(callee, Symbol):
         if not args and not kwargs and f"{callee.name}()" in ev.inputs.known:
             return ev.inputs.known[f"{callee.name}()"]
@@ -89,6 +91,12 @@ def _record(ev: Evaluator, callee: Any, args: Sequence[Any], kwargs: Table, node
     if SPREAD in keywords:
         call.spread = (keywords.pop(SPREAD),)
     call.guards, call.loops, call.contexts = tuple(ev.guards), tuple(ev.loops), tuple(ev.contexts)
-    note_recorded_call(call, (*args, *kwargs.values()))
+    note_recorded_call(ev, call, (*args, *kwargs.values()))
+    call.fields = {
+        each: dict(each.attributes) for each in (*args, *kwargs.values()) if isinstance(each, Namespace)
+    }
     ev.calls.append(call)
+    if call.name == "functools.partial":
+        ev.functions.partials[call] = (tuple(args), kwargs)
+    apply_effects(ev, call, args, kwargs)
     return call

@@ -38,7 +38,7 @@ def define_class(ev: Evaluator, node: ast.ClassDef) -> Class:
     bases = [base.name for base in cls.bases if isinstance(base, Symbol)]
     for key, member in cls.attributes.items():
         if isinstance(member, Function):
-            member.owner = cls
+            member.owner = member.innermost.owner = cls
         elif any(base.startswith("enum.") for base in bases) and not key.startswith("_"):
             cls.attributes[key] = entry = Namespace("Enum", cls.attributes.where(key), cls)
             entry.attributes.update(name=key, value=member)

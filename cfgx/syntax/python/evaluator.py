@@ -5,7 +5,7 @@ another in one direction only, and recurse through its `value`, `block`, `assign
 """
 
 import ast
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cfgx.base.files import Files, Source
@@ -19,6 +19,7 @@ from cfgx.syntax.python.functions import FunctionHistory
 from cfgx.syntax.python.heap import Heap
 from cfgx.syntax.python.library.argument_parsing import ParsedCommandLine
 from cfgx.syntax.python.modules import ProjectModules
+from cfgx.syntax.python.opening import OpenedFile
 from cfgx.syntax.python.scopes import Scope
 from cfgx.syntax.python.statements import assign_target, run_block
 from cfgx.syntax.python.values import Call, Guard, Loop, Store
@@ -29,9 +30,13 @@ class ScriptInputs(NamedTuple):
 
     argv: Sequence[str | Unknown] | None
     given: Mapping[str, str]
-    environment: Mapping[str, str | Unknown]
+    environment: Mapping[str, Any]
     known: Mapping[str, Any]
     libraries: Collection[str]
+    library_flags: Collection[str]
+    launcher_options: Mapping[str, Any]
+    fixed_variables: Collection[str]
+    find_file: Callable[[str], OpenedFile | Unknown | None] | None
 
 
 class Evaluator:
@@ -49,7 +54,7 @@ class Evaluator:
         self.heap = Heap(self.budget)
         self.project = ProjectModules(source.path)
         self.functions = FunctionHistory()
-        self.command_line = ParsedCommandLine()
+        self.command_line = ParsedCommandLine(source.path, inputs.argv)
 
         # Where the reading is.
         self.entry = self.scope = Scope(source.path)

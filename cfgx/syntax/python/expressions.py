@@ -10,18 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table, Unknown
 from cfgx.syntax.python.arithmetic import arithmetic
-from cfgx.syntax.python.attributes import get_attribute, literal
+from cfgx.syntax.python.attempts import attempt
+from cfgx.syntax.python.attributes import call_special, get_attribute, has_method, literal
 from cfgx.syntax.python.branches import branch, evaluate_test, fault, present, truth
 from cfgx.syntax.python.comparisons import compare
 from cfgx.syntax.python.comprehensions import comprehension
+from cfgx.syntax.python.forgetting import forget, forget_variables
 from cfgx.syntax.python.functions import define_function
+from cfgx.syntax.python.heap import Moment
 from cfgx.syntax.python.items import get_item, set_item, update
 from cfgx.syntax.python.library.model import natively
 from cfgx.syntax.python.modules import imported
-from cfgx.syntax.python.operators import check_length, check_size, check_widths, guard, residue
+from cfgx.syntax.python.operators import check_length, check_size, check_widths, guard, negate, residue
+from cfgx.syntax.python.scopes import Variables
 from cfgx.syntax.python.sequences import set_of, spliced
-from cfgx.syntax.python.values import MISSING, SPREAD, Operation, Symbol
-from cfgx.syntax.python_parser import parse_expression
+from cfgx.syntax.python.values import MISSING, SPREAD, Guard, Operation, Symbol
+from cfgx.syntax.python_parser import parse_expression, parse_python_or_empty
 
 if TYPE_CHECKING:
     from cfgx.syntax.python.evaluator import Evaluator
@@ -48,7 +52,10 @@ def evaluate_expression(ev: Evaluator, node: ast.expr) -> Any:
         case ast.Call():
             return _call(ev, node)
         case ast.Subscript():
-            return get_item(ev, ev.value(node.value), ev.value(node.slice))
+            owner, key = ev.value(node.value), ev.value(node.slice)
+            if has_method(ev, owner, "__getitem__"):
+                return call_special(ev, owner, "__getitem__", key)
+            return get_item(ev, owner, key)
         case ast.BinOp():
             return arithmetic(ev, OPERATORS[type(node.op)], ev.value(node.left), ev.value(node.right))
         case ast.UnaryOp(op=ast.Not()):
@@ -132,13 +139,34 @@ def _call(ev: Evaluator, node: ast.Call) -> Any:
     line, ev.line = ev.line, node.lineno
     try:
         if isinstance(callee, Symbol) and callee.name in _EVALUATORS and len(args) == 1:
-            return _evaluated(ev, args[0])
+            return _evaluated(ev, args[0], is_literal=callee.name != "eval")
+        if callee == Symbol("exec") and args:
+            return _executed(ev, args)
         return ev.invoke(callee, args, kwargs, node)
     finally:
         ev.line = line
 
 
-def _evaluated(ev: Evaluator, text: Any) -> Any:
+def _executed(ev: Evaluator, args: Sequence[Any]) -> None:
+    """`exec` of a known text at the top level is read in its place."""
+    text, *scopes = args
+    own = ev.scope.module.names
+    if isinstance(text, str) and ev.scope.parent is None and all(each is own for each in scopes):
+        ev.spend(len(text) // 8)
+        tree = parse_python_or_empty(text)
+        for node in ast.walk(tree):
+            vars(node).update(lineno=ev.line)
+        if tree.body and attempt(ev, lambda: ev.block(tree.body)) is not MISSING:
+            return
+    reason = "`exec` may change it, and cfgx does not follow that code"
+    for names in scopes or (ev.scope.names, own):
+        if isinstance(names, Variables):
+            forget_variables(ev, names, reason)
+        else:
+            forget(ev, names, reason)
+
+
+def _evaluated(ev: Evaluator, text: Any, *, is_literal: bool = False) -> Any:
     """`eval` of a known text is read like any other expression."""
     if not isinstance(text, str):
         return residue("eval", (text,), ev.here())
@@ -146,6 +174,8 @@ def _evaluated(ev: Evaluator, text: Any) -> Any:
     tree = parse_expression(text.strip())
     if tree is None:
         return fault(ev, "SyntaxError", "the text that is evaluated is not an expression")
+    if is_literal and any(isinstance(part, ast.Name | ast.BinOp) for part in ast.walk(tree)):
+        return fault(ev, "ValueError", "the text that is evaluated is not a literal")
     return ev.value(ast.increment_lineno(tree, ev.line - 1))
 
 
@@ -180,6 +210,7 @@ def _comparison(ev: Evaluator, node: ast.Compare) -> Any:
 
 def _connected(ev: Evaluator, op: str, parts: Sequence[Callable[..., Any]]) -> Any:
     undecided: list[Any] = []
+    moments: list[tuple[Guard, Moment]] = []
     depth = len(ev.guards)
     try:
         for part in parts[:-1]:
@@ -188,12 +219,17 @@ def _connected(ev: Evaluator, op: str, parts: Sequence[Callable[..., Any]]) -> A
             if decided is None:
                 undecided.append(result)
                 ev.guards.append(guard(result, op == "and"))
+                moments.append((ev.guards[-1], ev.heap.mark()))
             elif decided == (op == "or"):
                 break
         else:
             result = parts[-1]()
     finally:
         del ev.guards[depth:]
+        for _, moment in moments:
+            ev.heap.release(moment)
+    for (test, taken), moment in reversed(moments):  # what a later part changes, it changes only if it runs
+        ev.heap.merge(negate(test) if taken else test, moment, ev.here())
     return Operation(op, (*undecided, result), ev.here()) if undecided else result
 
 

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table
 from cfgx.syntax.python.attempts import attempt, contained
-from cfgx.syntax.python.branches import join_paths, otherwise, run_until
-from cfgx.syntax.python.heap import is_run, shallow_copy
+from cfgx.syntax.python.branches import join_paths, narrow, otherwise, run_until
+from cfgx.syntax.python.forgetting import forget
+from cfgx.syntax.python.heap import is_run, may_be_missing, shallow_copy
 from cfgx.syntax.python.items import keyword_argument
 from cfgx.syntax.python.library.model import NOT_HANDLED
 from cfgx.syntax.python.operators import LimitError
 from cfgx.syntax.python.scopes import Scope
-from cfgx.syntax.python.values import MISSING, Function, Item, Parameter
+from cfgx.syntax.python.values import MISSING, Call, Function, Item, Namespace, Parameter
 
 if TYPE_CHECKING:
     from cfgx.syntax.python.evaluator import Evaluator
@@ -33,9 +34,11 @@ class FunctionHistory:
         self.running: list[tuple[ast.AST, int]] = []  # with the number of guards and loops around each call
         self.too_costly: set[ast.AST] = set()
         self.generators: dict[ast.AST, bool] = {}
+        self.instances: dict[Call, Namespace] = {}  # of the classes whose constructors were not followed
+        self.partials: dict[Call, tuple[tuple[Any, ...], Table]] = {}  # with the arguments themselves
 
 
-def define_function(ev: Evaluator, node: ast.FunctionDef | ast.Lambda) -> Function:
+def define_function(ev: Evaluator, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Function:
     signature = node.args
     positional = [*signature.posonlyargs, *signature.args]
     pairs = [
@@ -60,6 +63,31 @@ def last_name(node: ast.expr) -> str:
 
 
 def follow_function(ev: Evaluator, function: Function, args: Sequence[Any], kwargs: Table) -> Any:
+    if function.is_cached and not kwargs and all(map(ev.heap.is_key, args)):
+        key = (function.node, *function.bound, *args)
+        result = narrow(ev, ev.stored.get(key, MISSING))
+        if result is MISSING or may_be_missing(result):
+            fresh = _follow(ev, function, args, kwargs)
+            if fresh is NOT_HANDLED:
+                return fresh
+            ev.put(ev.stored, key, result := otherwise(ev, result, fresh))
+        return result
+    if not function.hidden_by:
+        return _follow(ev, function, args, kwargs)
+    reason = f"the decorator `{function.hidden_by}` may change it, and cfgx does not follow that code"
+    forget(ev, (*args, *kwargs.values()), reason)
+    unsure = Function(function.node, function.position or ev.here(), function.closure, {})
+    unsure.owner, unsure.bound, function.called = function.owner, function.bound, True
+    result = _follow(ev, unsure, args, kwargs)
+    if result is NOT_HANDLED:
+        return result
+    holder = ev.table()
+    holder["result"] = result
+    forget(ev, holder, reason)
+    return holder["result"]
+
+
+def _follow(ev: Evaluator, function: Function, args: Sequence[Any], kwargs: Table) -> Any:
     enter = partial(_enter, ev, function, args, kwargs)
     if function.node in ev.functions.too_costly:
         return NOT_HANDLED
@@ -109,12 +137,12 @@ def _enter(ev: Evaluator, function: Function, args: Sequence[Any], kwargs: Table
 
 def _is_generator(ev: Evaluator, node: ast.AST) -> bool:
     if node not in ev.functions.generators:
-        pending, found = list(ast.iter_child_nodes(node)), False
+        pending, found = list(ast.iter_child_nodes(node)), isinstance(node, ast.AsyncFunctionDef)
         while pending and not found:
             current = pending.pop()
             if isinstance(current, ast.Expr | ast.Assign):
                 found = isinstance(current.value, ast.Yield | ast.YieldFrom)
-            elif not isinstance(current, ast.FunctionDef | ast.ClassDef | ast.expr):
+            elif not isinstance(current, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr):
                 pending.extend(ast.iter_child_nodes(current))
         ev.functions.generators[node] = found
     return ev.functions.generators[node]

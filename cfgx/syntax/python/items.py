@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Position, Table, Unknown
 from cfgx.syntax.python.branches import each, fault, narrow, otherwise, present, python_fault
+from cfgx.syntax.python.forgetting import forget_aliases
 from cfgx.syntax.python.heap import may_be_missing
 from cfgx.syntax.python.operators import PYTHON_ERRORS, is_small_choice
 from cfgx.syntax.python.sequences import blur, elements
@@ -119,4 +120,6 @@ def set_item(ev: Evaluator, owner: Any, key: Any, value: Any, position: Position
         else:
             blur(ev, owner)
     else:
+        if not (owner == ENVIRON and isinstance(key, str)):
+            forget_aliases(ev, owner, key)
         record_store(ev, Item(owner, key, ev.here()), value, remember=isinstance(key, str))

@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from cfgx.base.files import Source
 from cfgx.base.findings import CfgxError
+from cfgx.base.patterns import lazy_pattern
 from cfgx.syntax.python.attempts import contained
 from cfgx.syntax.python.branches import PathEndedError, present
+from cfgx.syntax.python.forgetting import forget_variables
 from cfgx.syntax.python.library.constants import CONSTANTS
+from cfgx.syntax.python.library.reading_only import is_of_library
 from cfgx.syntax.python.operators import LimitError
 from cfgx.syntax.python.scopes import Scope
 from cfgx.syntax.python.values import MISSING, Symbol
@@ -24,6 +26,9 @@ if TYPE_CHECKING:
 MAX_ANCESTORS = 5
 MAX_MODULES = 40
 MAX_IMPORTED_CHARACTERS = 1_000_000
+_HAS_EFFECTS = lazy_pattern(
+    r"(?m)^(?:\w+[.\[][^=(\n]*[-+*/|]?=(?!=)|[\w.]*(?:load_dotenv|\.update|\.setdefault|\.extend|\.append)\()"
+)
 
 
 class ProjectModules:
@@ -83,8 +88,8 @@ def absolute_name(ev: Evaluator, module: str, level: int) -> str:
 
 def imported(ev: Evaluator, symbol: Symbol) -> Any:
     """The value of an imported name that is read."""
-    if symbol.name == "sys.argv" and ev.inputs.argv is not None:
-        return ev.heap.new([ev.entry.path, *ev.inputs.argv])
+    if symbol.name == "sys.argv":
+        return ev.command_line.argv
     return CONSTANTS[symbol.name] if symbol.name in CONSTANTS else resolve(ev, symbol)
 
 
@@ -151,10 +156,22 @@ def _run_module(ev: Evaluator, module: str, path: str) -> None:
         raise LimitError("the module always exits") from None
 
 
+def import_for_effects(ev: Evaluator, module: str) -> None:
+    """Read a module at its import, and not at its first use, if its top level changes what is not its own."""
+    path = locate(ev, module) if ev.scope is ev.entry else None
+    with suppress(CfgxError):
+        source = ev.files.read(path) if path and path not in ev.project.scopes else None
+        if source is not None and _HAS_EFFECTS.search(source.text):
+            load_module(ev, module)
+
+
 def import_all(ev: Evaluator, module: str) -> None:
     scope = load_module(ev, module)
     if scope is None:
         ev.scope.module.stars.append(module)
+        top = module.partition(".")[0]
+        if top not in sys.stdlib_module_names and not is_of_library(ev, Symbol(f"{module}.*")):
+            forget_variables(ev, ev.scope.names, f"`from {module} import *` may replace it, and is not found")
         return
     ev.scope.module.stars += scope.stars
     del ev.scope.module.stars[:-MAX_MODULES]
@@ -163,20 +180,3 @@ def import_all(ev: Evaluator, module: str) -> None:
     for name, value in list(scope.names.items()):
         if name in public if isinstance(public, list | tuple) else not name.startswith("_"):
             ev.put(ev.scope.names, name, value, scope.names.where(name))
-
-
-def read_file(ev: Evaluator, path: str) -> Source | None:
-    """A file that the code opens. Where it is launched from is not known, so look upward from it."""
-    beside, *above = (os.path.join(folder, path) for folder in ev.project.folders)
-    for candidate in (as_given(ev, path), path) if os.path.isabs(path) else (beside, path, *above):
-        ev.spend(10)
-        try:
-            source = ev.files.read(candidate)
-        except CfgxError:
-            return None
-        if source is not None:
-            ev.spend(len(source.text) // 100)
-            if source.path not in ev.paths:
-                ev.paths.append(source.path)
-            return source
-    return None

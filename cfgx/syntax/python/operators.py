@@ -179,9 +179,17 @@ def equal(left: Any, right: Any) -> bool | None:
 
 
 def plain_truth(value: Any) -> bool | None:
+    if isinstance(value, Namespace) and _has_own_truth(value.cls):
+        return None
     if isinstance(value, Function | Class | Namespace):
         return True
     return None if isinstance(value, Symbolic | Unknown) else bool(value)
+
+
+def _has_own_truth(cls: Any) -> bool:
+    if not isinstance(cls, Class):
+        return isinstance(cls, Symbol) and cls.name in ("int", "str", "enum.IntEnum")
+    return "__bool__" in cls.attributes or "__len__" in cls.attributes or any(map(_has_own_truth, cls.bases))
 
 
 def negate(value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table, Unknown
 from cfgx.syntax.python.arithmetic import arithmetic
-from cfgx.syntax.python.attributes import set_attribute
+from cfgx.syntax.python.attributes import call_special, has_method, set_attribute
 from cfgx.syntax.python.branches import (
     Exit,
     PathEndedError,
@@ -26,16 +26,20 @@ from cfgx.syntax.python.branches import (
 )
 from cfgx.syntax.python.classes import define_class
 from cfgx.syntax.python.comparisons import compare
+from cfgx.syntax.python.decorators import decorated
+from cfgx.syntax.python.effects import apply_effects
 from cfgx.syntax.python.expressions import OPERATORS, given_value
-from cfgx.syntax.python.functions import define_function
+from cfgx.syntax.python.forgetting import ANY_KEY, forget_aliases
+from cfgx.syntax.python.functions import define_function, last_name
 from cfgx.syntax.python.items import set_item, update
 from cfgx.syntax.python.library.containers import delete_item
 from cfgx.syntax.python.library.tables import call_function
 from cfgx.syntax.python.loops import run_loop
-from cfgx.syntax.python.modules import absolute_name, import_all
+from cfgx.syntax.python.modules import absolute_name, import_all, import_for_effects
 from cfgx.syntax.python.operators import is_small_choice
-from cfgx.syntax.python.sequences import elements, extend, spliced
-from cfgx.syntax.python.values import Item, Namespace, Operation, Symbol
+from cfgx.syntax.python.sequences import blur, elements, extend, spliced
+from cfgx.syntax.python.stores import ENVIRON
+from cfgx.syntax.python.values import Call, Function, Item, Namespace, Operation, Symbol, alternatives
 
 if TYPE_CHECKING:
     from cfgx.syntax.python.evaluator import Evaluator
@@ -70,9 +74,12 @@ def _statement(ev: Evaluator, node: ast.stmt) -> None:
             leave(ev, ("return",), None if node.value is None else ev.value(node.value))
         case ast.Break() | ast.Continue():
             leave(ev, ("break" if isinstance(node, ast.Break) else "continue",))
-        case ast.FunctionDef():
-            if not any(getattr(decorator, "attr", "") == "setter" for decorator in node.decorator_list):
-                _set_name(ev, node.name, define_function(ev, node))
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
+            roles = [
+                role for each in node.decorator_list if (role := last_name(each)) in ("setter", "deleter")
+            ]
+            function = decorated(ev, define_function(ev, node), node.decorator_list)
+            _set_name(ev, ".".join([node.name, *roles]), function)
         case ast.ClassDef():
             cls = define_class(ev, node)
             ev.line = node.lineno
@@ -129,7 +136,11 @@ def assign_target(ev: Evaluator, target: ast.expr, value: Any) -> None:
         case ast.Attribute():
             set_attribute(ev, ev.value(target.value), target.attr, value)
         case ast.Subscript():
-            set_item(ev, ev.value(target.value), ev.value(target.slice), value)
+            owner, key = ev.value(target.value), ev.value(target.slice)
+            if has_method(ev, owner, "__setitem__"):
+                call_special(ev, owner, "__setitem__", key, value)
+            else:
+                set_item(ev, owner, key, value)
         case ast.Tuple() | ast.List():
             _unpack(ev, target, value)
         case ast.Starred():
@@ -170,21 +181,50 @@ def _augmented(ev: Evaluator, node: ast.AugAssign) -> None:
         extend(ev, before, spliced(ev, operand))
     elif op == "|" and isinstance(before, Table):
         update(ev, before, operand)
+    elif op == "|" and before == ENVIRON:
+        call_function(ev, "os.environ.update", [operand], Table())
+    elif isinstance(before, list | set):
+        result = arithmetic(ev, op, before, operand)
+        if isinstance(result, type(before)):
+            ev.heap.touch(before)
+            before.clear()
+            (before.extend if isinstance(before, list) else before.update)(result)
+        else:
+            blur(ev, before)
+    elif (
+        op in "+|"
+        and is_small_choice(before)
+        and all(isinstance(s, list | Table) for s in alternatives(before))
+    ):
+        each(
+            ev,
+            before,
+            lambda side: (
+                extend(ev, side, spliced(ev, operand))
+                if isinstance(side, list)
+                else update(ev, side, operand)
+            ),
+        )
     else:
+        if op in "+|":
+            forget_aliases(ev, before, ANY_KEY)
         ev.assign(node.target, arithmetic(ev, op, before, operand))
 
 
 def _delete(ev: Evaluator, target: ast.expr) -> None:
     if isinstance(target, ast.Name):
-        delete_item(ev, ev.scope.names, target.id)
+        delete_item(ev, ev.scope.outer.get(target.id, ev.scope).names, target.id)
+    elif isinstance(target, ast.Tuple | ast.List):
+        for part in target.elts:
+            _delete(ev, part)
     elif isinstance(target, ast.Subscript):
         owner, key = ev.value(target.value), ev.value(target.slice)
         if is_small_choice(owner):
             each(ev, owner, lambda side: delete_item(ev, side, key))
         else:
             delete_item(ev, owner, key)
-    elif isinstance(target, ast.Attribute) and isinstance(owner := ev.value(target.value), Namespace):
-        delete_item(ev, owner.attributes, target.attr)
+    elif isinstance(target, ast.Attribute):
+        call_function(ev, "delattr", [ev.value(target.value), target.attr], Table())
 
 
 def _import(ev: Evaluator, node: ast.Import | ast.ImportFrom) -> None:
@@ -192,8 +232,10 @@ def _import(ev: Evaluator, node: ast.Import | ast.ImportFrom) -> None:
         if isinstance(node, ast.Import):
             name = alias.name if alias.asname else alias.name.partition(".")[0]
             _set_name(ev, alias.asname or name, Symbol(name, ev.here()))
+            import_for_effects(ev, alias.name)
             continue
         module = absolute_name(ev, node.module or "", node.level)
+        import_for_effects(ev, module)
         if alias.name == "*":
             import_all(ev, module)
         else:
@@ -205,9 +247,28 @@ def _with(ev: Evaluator, node: ast.With) -> None:
     try:
         for item in node.items:
             ev.contexts.append(ev.value(item.context_expr))
+            entered = manager = ev.contexts[-1]
+            if has_method(ev, manager, "__enter__"):
+                entered = call_special(ev, manager, "__enter__")
             if item.optional_vars is not None:
-                ev.assign(item.optional_vars, ev.contexts[-1])
-        ev.block(node.body)
+                ev.assign(item.optional_vars, entered)
+        managers = ev.contexts[depth:]
+        suppressed = [
+            kind.name
+            for manager in managers
+            if isinstance(manager, Call) and manager.name == "contextlib.suppress"
+            for kind in manager.args
+            if isinstance(kind, Symbol)
+        ]
+        if suppressed:
+            join_paths(ev, *run_until(ev, suppressed, lambda: ev.block(node.body)))
+        else:
+            ev.block(node.body)
+        for manager in reversed(managers):
+            if has_method(ev, manager, "__exit__"):
+                call_special(ev, manager, "__exit__", None, None, None)
+            elif isinstance(manager, Call) and isinstance(manager.callee, Function):
+                apply_effects(ev, manager, (), {})  # a generator goes on after its `yield`
     finally:
         del ev.contexts[depth:]
 
@@ -289,7 +350,11 @@ def _matches(ev: Evaluator, subject: Any, pattern: ast.pattern) -> Any:
             if pattern.name:
                 _set_name(ev, pattern.name, subject)
             return True if pattern.pattern is None else _matches(ev, subject, pattern.pattern)
-    return Unknown("this kind of pattern is not evaluated", ev.here(pattern))
+    unknown = Unknown("this kind of pattern is not evaluated", ev.here(pattern))
+    for part in ast.walk(pattern):
+        if name := getattr(part, "name", None) or getattr(part, "rest", None):
+            _set_name(ev, name, unknown)
+    return unknown
 
 
 def _caught(handler: ast.ExceptHandler) -> list[str]:

@@ -123,7 +123,8 @@ def _table(job: Job, launch: Launch | None, script: DeepSpeedScript | None) -> T
     if (
         launch is not None
         and word is not None
-        and (not isinstance(passed, Table) or launch.written_file(word))
+        and not isinstance(passed, Table)
+        and not (script is not None and script.changes_config(word.shown))
     ):
         return load_launch_config(job, launch, word)
     if not isinstance(passed, Table) and (source := job.files.read(job.given.get(CONFIG_INPUT, ""))):

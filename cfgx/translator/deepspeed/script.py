@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import os
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.files import Source
@@ -100,6 +100,25 @@ class DeepSpeedScript:
             )
         return value
 
+    def _passed_config(self) -> Any:
+        assert self.call is not None
+        passed = (self.call.kwargs.get(name) for name in ("config", "config_params"))
+        value = next((value for value in passed if value is not None), None)
+        if value is None and isinstance(arguments := self.argument("args"), Namespace):
+            return self.call.fields[arguments].get("deepspeed_config")
+        return value
+
+    def changes_config(self, path: str) -> bool:
+        """Whether the engine may get something other than the file that the launch line names."""
+        if self.call is None:
+            return False
+        value = self._passed_config()
+        if isinstance(value, str):
+            path = value
+        elif any(isinstance(leaf, dict | Call) for leaf in alternatives(value)):
+            return True
+        return self.run.rewriting(path, self.call) is not None
+
     def config(self) -> Table | Unknown | None:
         """The config that the script passes; None where it leaves that to the command line."""
         if self.call is None:
@@ -107,20 +126,14 @@ class DeepSpeedScript:
             return next(
                 (settle(table) for table in tables if any(key in table for key in _CONFIG_KEYS)), None
             )
-        passed = (self.call.kwargs.get(name) for name in ("config", "config_params"))
-        value = next((value for value in passed if value is not None), None)
-        if value is None and isinstance(arguments := self.argument("args"), Namespace):
-            value = arguments.attributes.get("deepspeed_config")
-        if isinstance(value, str):
-            folders = (os.path.dirname(self.source.path), self.job.folder, "")
-            source = next(
-                filter(None, (self.job.files.read(os.path.join(at, value)) for at in folders)), None
-            )
-            return (
-                load_source(self.job, source)
-                if source
-                else missing_config(f"the config {value} is not found", self.call.position)
-            )
+        value = self._passed_config()
+        if isinstance(value, str | PurePosixPath):
+            file = self.run.open(str(value), self.call)
+            if isinstance(file, Unknown):
+                changed = self.run.rewriting(str(value), self.call)
+                reason = f"the config {value} is not found" if changed is None else changed.reason
+                return missing_config(reason, self.call.position)
+            return load_source(self.job, file.source, file.holes)
         if isinstance(value, dict):
             table: Table | Unknown = settle(value)
             return table

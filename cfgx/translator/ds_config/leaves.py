@@ -35,6 +35,8 @@ class ConfigLeaves:
         self.overruled: set[str] = set()
         """Stated leaves in whose place the default holds."""
         self.parameters: dict[str, Table] = {}
+        self.open: dict[str, Unknown] = {}
+        """The sections that may have further keys, each with a final dot. The whole config is ""."""
         self._walk(table, "", "")
         self.release = release or self._release_of_spellings()
 
@@ -43,6 +45,8 @@ class ConfigLeaves:
         if path in self.leaves:
             return self.leaves[path]
         default = default_of(path, self.release, self.leaves)
+        if path not in self.overruled:
+            default = next((why for section, why in self.open.items() if path.startswith(section)), default)
         note = f"deepspeed {self.release or releases.latest(DEEPSPEED)}"
         setting = self.draft.default(path, default, note, overrules=path in self.overruled)
         setting.schema, setting.schema_key = DEEPSPEED, path
@@ -70,6 +74,8 @@ class ConfigLeaves:
             position = table.where(name)
             if not isinstance(name, str):
                 message = "the config also takes keys from something that cannot be read"
+                reason = value.reason if isinstance(value, Unknown) else message
+                self.open[canonical] = Unknown(reason, position)
                 spread = self.draft.state(f"{written}**", None, position)
                 self.draft.mark(spread, "unknown", message)
                 hint = "Write those keys out."

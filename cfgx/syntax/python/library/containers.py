@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table
 from cfgx.syntax.python.branches import otherwise, python_fault
+from cfgx.syntax.python.forgetting import CHANGING_METHODS, forget_aliases
 from cfgx.syntax.python.heap import shallow_copy
 from cfgx.syntax.python.items import get_item, lookup, set_item, update
 from cfgx.syntax.python.library.model import (
@@ -17,15 +18,11 @@ from cfgx.syntax.python.library.model import (
 )
 from cfgx.syntax.python.operators import PYTHON_ERRORS
 from cfgx.syntax.python.sequences import blur, extend, spliced
+from cfgx.syntax.python.stores import ENVIRON
 from cfgx.syntax.python.values import Operation
 
 if TYPE_CHECKING:
     from cfgx.syntax.python.evaluator import Evaluator
-
-_CHANGES = frozenset(
-    {"add", "clear", "discard", "insert", "pop", "remove", "reverse", "sort", "update"}
-    | {"difference_update", "intersection_update", "symmetric_difference_update"}
-)
 
 
 def delete_item(ev: Evaluator, owner: Any, key: Any) -> None:
@@ -36,6 +33,10 @@ def delete_item(ev: Evaluator, owner: Any, key: Any) -> None:
         update(ev, owner, Operation("del", (key,), ev.here()))
     elif isinstance(owner, list):
         _collection_method(ev, LibraryCall("pop", (key,), Table(), owner))
+    elif owner == ENVIRON and isinstance(key, str):
+        set_item(ev, owner, key, None)
+    else:
+        forget_aliases(ev, owner, key)
 
 
 def _dict(ev: Evaluator, call: LibraryCall) -> Table:
@@ -109,10 +110,10 @@ def _collection_method(ev: Evaluator, call: LibraryCall) -> Any:
         )
     if not decided:
         result = Operation(name, (type(owner)(owner), *args), ev.here())
-        if name in _CHANGES:
+        if name in CHANGING_METHODS:
             blur(ev, owner)
         return result
-    if name in _CHANGES:
+    if name in CHANGING_METHODS:
         ev.heap.touch(owner)
     try:
         return getattr(owner, name)(*args, **call.kwargs)

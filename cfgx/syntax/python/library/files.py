@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +20,10 @@ from cfgx.syntax.python.library.model import (
     natively,
     symbolic,
 )
-from cfgx.syntax.python.modules import as_given, read_file
+from cfgx.syntax.python.modules import as_given
+from cfgx.syntax.python.opening import OpenedFile, read_file
 from cfgx.syntax.python.operators import residue
-from cfgx.syntax.python.values import Namespace, Operation, render
+from cfgx.syntax.python.values import Namespace, Operation
 
 if TYPE_CHECKING:
     from cfgx.syntax.python.evaluator import Evaluator
@@ -43,11 +46,13 @@ def _opened(ev: Evaluator, path: Any, mode: Any) -> Any:
 def _text_of(ev: Evaluator, path: Any) -> Any:
     if not isinstance(path, str | PurePosixPath):
         return path if isinstance(path, Unknown) else Operation("read", (path,), ev.here())
-    source = None if "\0" in str(path) else read_file(ev, str(path))
-    if source is None:
-        return Unknown(f"the file {render(str(path))} was not found", ev.here())
-    text = FileText(source.text)
-    text.source = source
+    file = read_file(ev, str(path))
+    if isinstance(file, Unknown):
+        return file
+    if file.holes:
+        return Operation("read", (file,), ev.here())
+    text = FileText(file.source.text)
+    text.source = file.source
     return text
 
 
@@ -71,8 +76,13 @@ def _exists(ev: Evaluator, call: LibraryCall) -> Any:
     match call.args:
         case [str() | PurePosixPath() as path]:
             # A file that is absent here may well exist where the job runs.
-            found = "\0" not in str(path) and ev.files.is_file(as_given(ev, str(path)))
-            return found or symbolic(ev, call)
+            if "\0" in str(path):
+                return symbolic(ev, call)
+            find = ev.inputs.find_file
+            with suppress(CfgxError):
+                if find and not os.path.isabs(path):
+                    return isinstance(find(str(path)), OpenedFile) or symbolic(ev, call)
+            return ev.files.is_file(as_given(ev, str(path))) or symbolic(ev, call)
     return NOT_HANDLED
 
 
@@ -85,6 +95,8 @@ def _load(ev: Evaluator, call: LibraryCall) -> Any:
     data = call.args[0]
     if _is_file(data):
         data = _text_of(ev, data.attributes["name"])
+    if isinstance(data, Operation) and isinstance(file := data.operands[0], OpenedFile):
+        return _load_with_holes(ev, file) if "json" in call.name else next(iter(file.holes.values()))
     if not isinstance(data, str):
         return residue(call.name, (data,), ev.here())
     ev.spend(len(data) // 20)
@@ -96,6 +108,17 @@ def _load(ev: Evaluator, call: LibraryCall) -> Any:
         return hjson.load_value(source.text, source.path, first_line=first_line)
     except CfgxError as error:
         return fault(ev, "ValueError", str(error))
+
+
+def _load_with_holes(ev: Evaluator, file: OpenedFile) -> Any:
+    from cfgx.syntax import hjson
+
+    pieces = enumerate(re.split(r"\$\{(\w+)\}", file.source.text))
+    parts = [file.holes.get(piece, f"${{{piece}}}") if at % 2 else piece for at, piece in pieces]
+    try:
+        return hjson.loads(parts, file.source.path)
+    except CfgxError as error:
+        return Unknown(error.finding.message, ev.here())
 
 
 def _resolve_path(ev: Evaluator, call: LibraryCall) -> Any:

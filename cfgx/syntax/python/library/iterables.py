@@ -7,7 +7,7 @@ import builtins
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from cfgx.base.values import Table
+from cfgx.base.values import Table, Unknown
 from cfgx.syntax.python.arithmetic import arithmetic
 from cfgx.syntax.python.branches import truth
 from cfgx.syntax.python.comprehensions import collected, kept_element
@@ -21,8 +21,8 @@ from cfgx.syntax.python.library.model import (
     symbolic,
 )
 from cfgx.syntax.python.operators import residue
-from cfgx.syntax.python.sequences import elements, set_of
-from cfgx.syntax.python.values import Comprehension, Loop, LoopItem, Operation
+from cfgx.syntax.python.sequences import blur, elements, set_of
+from cfgx.syntax.python.values import Comprehension, Item, Loop, LoopItem, Operation
 
 if TYPE_CHECKING:
     from cfgx.syntax.python.evaluator import Evaluator
@@ -127,6 +127,30 @@ def _enumerate(ev: Evaluator, call: LibraryCall) -> Any:
     return counted if items is None else ev.heap.new(items)
 
 
+def _iter(ev: Evaluator, call: LibraryCall) -> Any:
+    """An iterator is the list of what it has left, as a generator expression is."""
+    match call.args:
+        case [list() | tuple() as source]:
+            return ev.heap.new(list(source))
+        case [Operation(op="values" | "items") as view]:
+            return view
+    return NOT_HANDLED
+
+
+def _next(ev: Evaluator, call: LibraryCall) -> Any:
+    match call.args:
+        case [list() as left, *default] if ev.heap.is_exact(left) and (left or default):
+            ev.heap.touch(left)
+            return left.pop(0) if left else default[0]
+        case [list() as left, *_]:
+            result = Item(tuple(left), Unknown("the iterator's place is not known"), ev.here())
+            blur(ev, left)
+            return result
+        case [Operation(op="values" | "items") as view, *_]:
+            return Item(view, Unknown("the iterator's place is not known"), ev.here())
+    return NOT_HANDLED
+
+
 def _zip(ev: Evaluator, call: LibraryCall) -> Any:
     columns = [column for arg in call.args if (column := elements(ev, arg)) is not None]
     if len(columns) < len(call.args):
@@ -174,12 +198,14 @@ FUNCTIONS: FunctionModels = {
     "enumerate": _enumerate,
     "filter": _mapped,
     "frozenset": _set,
+    "iter": _iter,
     "len": _len,
     "list": _sequence,
     "map": _mapped,
     "math.prod": _total,
     "max": _extreme,
     "min": _extreme,
+    "next": _next,
     "range": _range,
     "reversed": _reversed,
     "set": _set,

@@ -7,6 +7,7 @@ import math
 import os
 import posixpath
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ from cfgx.syntax.python.library.model import (
     symbolic,
 )
 from cfgx.syntax.python.operators import residue
+from cfgx.syntax.python.ranks import RankNumber, as_number
 
 if TYPE_CHECKING:
     from cfgx.syntax.python.evaluator import Evaluator
@@ -49,6 +51,10 @@ _PURE: dict[str, Callable[..., Any]] = {
 
 @on_each_side
 def _apply(ev: Evaluator, call: LibraryCall) -> Any:
+    if call.name == "int" and call.args and isinstance(call.args[0], RankNumber):
+        return as_number(call.args[0])
+    if call.name == "str" and call.args and isinstance(call.args[0], RankNumber):
+        return replace(call.args[0], is_text=True)
     if call.name in ("int", "float", "str") and call.args and isinstance(call.args[0], Unknown):
         return call.args[0]
     if any(isinstance(arg, range) for arg in call.args):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from cfgx.syntax.python.attributes import call_special, has_method
 from cfgx.syntax.python.copying import copied
 from cfgx.syntax.python.heap import shallow_copy
 from cfgx.syntax.python.items import update
@@ -34,6 +35,8 @@ def _replace(ev: Evaluator, call: LibraryCall) -> Any:
             copy = Namespace(value.kind, ev.here(), value.cls)
             copy.attributes, copy.open = ev.heap.new(shallow_copy(value.attributes)), value.open
             update(ev, copy.attributes, call.kwargs)
+            if call.name == "dataclasses.replace" and has_method(ev, copy, "__post_init__"):
+                call_special(ev, copy, "__post_init__")
             return copy
     return NOT_HANDLED
 

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Unknown
 from cfgx.syntax.python.attributes import get_attribute, set_attribute
+from cfgx.syntax.python.branches import each
+from cfgx.syntax.python.forgetting import ANY_KEY, forget_aliases
 from cfgx.syntax.python.items import set_item
-from cfgx.syntax.python.library.model import NOT_HANDLED, FunctionModels, LibraryCall, symbolic
-from cfgx.syntax.python.operators import SCALARS
+from cfgx.syntax.python.library.containers import delete_item
+from cfgx.syntax.python.library.model import NOT_HANDLED, FunctionModels, LibraryCall, MethodModels, symbolic
+from cfgx.syntax.python.operators import SCALARS, is_small_choice
 from cfgx.syntax.python.values import (
     SPREAD,
     Call,
@@ -40,9 +43,33 @@ def _setattr(ev: Evaluator, call: LibraryCall) -> Any:
             set_attribute(ev, owner, attribute, value)
         case [Namespace() as owner, attribute, value]:
             set_item(ev, owner.attributes, attribute, value)
+        case [owner, _, _]:
+            forget_aliases(ev, owner, ANY_KEY)
+            return NOT_HANDLED
         case _:
             return NOT_HANDLED
     return None
+
+
+def _set_plainly(ev: Evaluator, call: LibraryCall) -> Any:
+    """`object.__setattr__`, which passes over the class's own."""
+    match (*([call.owner] if call.owner else []), *call.args):
+        case [Namespace() as owner, attribute, value]:
+            set_item(ev, owner.attributes, attribute, value)
+            return None
+    return NOT_HANDLED
+
+
+def _delattr(ev: Evaluator, call: LibraryCall) -> None:
+    match call.args:
+        case [Namespace() as owner, attribute]:
+            delete_item(ev, owner.attributes, attribute)
+        case [owner, attribute]:
+            forget_aliases(ev, owner, attribute)
+
+
+def _locals(ev: Evaluator, call: LibraryCall) -> Any:
+    return ev.scope.names if ev.scope.parent is None else NOT_HANDLED
 
 
 def _hasattr(ev: Evaluator, call: LibraryCall) -> Any:
@@ -70,6 +97,10 @@ def _vars(ev: Evaluator, call: LibraryCall) -> Any:
     match call.args:
         case [Namespace() as owner]:
             return owner.attributes
+        case []:
+            return _locals(ev, call)
+        case [choice] if is_small_choice(choice):
+            return each(ev, choice, lambda side: ev.invoke(Symbol("vars"), [side], call.kwargs))
     return NOT_HANDLED
 
 
@@ -137,14 +168,18 @@ def _cast(ev: Evaluator, call: LibraryCall) -> Any:
 
 FUNCTIONS: FunctionModels = {
     "callable": _callable,
+    "delattr": _delattr,
     "getattr": _getattr,
     "globals": _globals,
     "hasattr": _hasattr,
     "id": symbolic,
     "isinstance": _isinstance,
+    "locals": _locals,
+    "object.__setattr__": _set_plainly,
     "setattr": _setattr,
     "super": _super,
     "type": _type,
     "typing.cast": _cast,
     "vars": _vars,
 }
+METHODS: MethodModels = {Namespace: {"__setattr__": _set_plainly}}

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from cfgx.base.values import Table
 from cfgx.syntax.python.library import (
     arguments,
+    command_lines,
     containers,
+    environment,
     files,
     iterables,
     pure,
@@ -24,7 +26,9 @@ if TYPE_CHECKING:
 
 _FUNCTIONS: FunctionModels = {
     **arguments.FUNCTIONS,
+    **command_lines.FUNCTIONS,
     **containers.FUNCTIONS,
+    **environment.FUNCTIONS,
     **files.FUNCTIONS,
     **iterables.FUNCTIONS,
     **pure.FUNCTIONS,
@@ -33,14 +37,10 @@ _FUNCTIONS: FunctionModels = {
     **system.FUNCTIONS,
     **text.FUNCTIONS,
 }
-# Each type has its methods in one module only.
-_METHODS: MethodModels = {
-    **arguments.METHODS,
-    **containers.METHODS,
-    **files.METHODS,
-    **pure.METHODS,
-    **text.METHODS,
-}
+_METHODS: MethodModels = {}
+for _module in (arguments, containers, files, pure, reflection, text):
+    for _kind, _models in _module.METHODS.items():
+        _METHODS[_kind] = {**_METHODS.get(_kind, {}), **_models}
 
 
 def call_function(ev: Evaluator, name: str, args: Sequence[Any], kwargs: Table) -> Any:

@@ -207,10 +207,26 @@ class Choice(Symbolic):
 class Function(Symbolic):
     """A function or lambda of the project. `closure.lookup(name)` gives a free name's value, or `MISSING`."""
 
-    __slots__ = ("bound", "called", "closure", "defaults", "kind", "name", "node", "owner")
+    __slots__ = (
+        "bound",
+        "called",
+        "closure",
+        "defaults",
+        "hidden_by",
+        "is_cached",
+        "kind",
+        "name",
+        "node",
+        "owner",
+        "wraps",
+    )
 
     def __init__(
-        self, node: ast.FunctionDef | ast.Lambda, position: Position, closure: Any, defaults: dict[str, Any]
+        self,
+        node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda,
+        position: Position,
+        closure: Any,
+        defaults: dict[str, Any],
     ) -> None:
         self.node, self.position, self.closure, self.defaults = node, position, closure, defaults
         self.name: str = getattr(node, "name", "<lambda>")
@@ -218,6 +234,13 @@ class Function(Symbolic):
         self.owner: Class | None = None
         self.bound: tuple[Any, ...] = ()
         self.called = False
+        self.is_cached = False
+        self.hidden_by = ""  # a decorator that is not followed
+        self.wraps: Function | None = None  # what a decorator of the project made this one from
+
+    @property
+    def innermost(self) -> "Function":
+        return self.wraps.innermost if self.wraps else self
 
 
 class Class(Symbolic):
@@ -255,7 +278,7 @@ class Call(Symbolic):
     that could not be expanded into `kwargs`; a `*x` of that kind is `Operation("*", (x,))` in `args`.
     """
 
-    __slots__ = ("args", "callee", "contexts", "guards", "kwargs", "loops", "node", "spread")
+    __slots__ = ("args", "callee", "contexts", "fields", "guards", "kwargs", "loops", "node", "spread")
     position: Position
 
     def __init__(
@@ -267,6 +290,7 @@ class Call(Symbolic):
         self.guards: tuple[Guard, ...] = ()
         self.loops: tuple[Loop, ...] = ()
         self.contexts: tuple[Any, ...] = ()
+        self.fields: dict[Namespace, dict[Any, Any]] = {}  # the attributes that each object had at the time
 
     @property
     def name(self) -> str:
