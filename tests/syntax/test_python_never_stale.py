@@ -60,7 +60,8 @@ FOLLOWED = [
     "lr = 1\nexec(open('overrides.py').read())\nr = lr",
     "lr = 1\nlocals()['lr'] = 2\nvars().update(lr=lr + 1)\nr = lr",
     "try:\n r = ast.literal_eval('abc')\nexcept ValueError:\n r = 'text'",
-    "def twice(f):\n @functools.wraps(f)\n def g(): return 2 * f()\n return g\n@twice\ndef f(): return 1\nr = f()",
+    "def twice(f):\n @functools.wraps(f)\n def g(): return 2 * f()\n return g\n"
+    "@twice\ndef f(): return 1\nr = f()",
     "@functools.lru_cache\ndef get(): return {'lr': 1}\nget()['lr'] = 2\nr = get()['lr']",
     "d = {'lr': 1}\nf = functools.partial(lambda c: c['lr'], d)\nd['lr'] = 2\nr = f()",
     "class C:\n @property\n def a(self): return self.b\n @a.setter\n def a(self, v): self.b = 2 * v\n"
@@ -69,7 +70,8 @@ FOLLOWED = [
     "class C:\n def __getattr__(self, k): return 2\nr = getattr(C(), 'lr', 1)",
     "d = {}\nclass C:\n def __setitem__(self, k, v): d[k] = v\n def __getitem__(self, k): return 5\n"
     "c = C()\nc['a'] = 1\nr = (d, c['a'])",
-    "d = {}\nclass C:\n def __enter__(self): d['a'] = 1\n def __exit__(self, *_): d['b'] = 2\nwith C(): pass\nr = d",
+    "d = {}\nclass C:\n def __enter__(self): d['a'] = 1\n def __exit__(self, *_): d['b'] = 2\n"
+    "with C(): pass\nr = d",
     "class M(str, enum.Enum):\n A = 'a'\nr = M.A == 'a'",
     "class C:\n def __eq__(self, other): return True\nr = C() == 1",
     "a = b = {1}\na |= {2}\nc = d = [1]\nc *= 2\nr = (len(b), d)",
@@ -82,8 +84,8 @@ FOLLOWED = [
     "os.chdir('sub')\nr = json.load(open('c.json'))['lr']",
     # What only reads, or changes something else, loses nothing.
     "d = {'lr': 1}\njson.dumps(d)\nlogging.getLogger().debug(d)\nr = d['lr']",
-    "d = {'lr': 1, 'n': 1}\nclass M(hidden.Plain):\n def __init__(self, c):\n  self.lr = c['lr']\n  c['n'] = 2\n"
-    "M(d)\nr = d['lr']",
+    "d = {'lr': 1, 'n': 1}\nclass M(hidden.Plain):\n def __init__(self, c):\n  self.lr = c['lr']\n"
+    "  c['n'] = 2\nM(d)\nr = d['lr']",
     "d = {'a': {'lr': 1}, 'lr': 1}\nhidden.tune(d['a'])\nr = d['lr']",
     "json.dump({}, open('sub/c.json', 'w'))\nr = json.load(open('c.json'))['lr']",
 ]
