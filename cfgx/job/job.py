@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError, Finding
-from cfgx.base.values import Position, Unknown
+from cfgx.base.values import Position, Unknown, first_unknown
 from cfgx.job.forms import Form, find_form
 from cfgx.schemas.plan_keys import WORLD_SIZE_INPUT
 
@@ -192,12 +192,21 @@ class Job:
             library_flags=_LIBRARY_FLAGS,
             launcher_options=launcher_options(launch),
             fixed_variables=variables,
+            may_set=launch.may_set if launch else None,
             find_file=partial(self._opened, launch) if launch and self.kind == "shell" else None,
         )
         self.runs.append(run)
         self.used |= run.used
         self.findings += run.findings
         return run
+
+    def python_aside(self, source: Source, launch: Launch | None, entries: Sequence[str]) -> PythonRun:
+        """As `python`, for a script whose framework is not modelled: no finding or other rule rests on it."""
+        findings, runs = len(self.findings), len(self.runs)
+        try:
+            return self.python(source, launch, entries)
+        finally:
+            del self.findings[findings:], self.runs[runs:]
 
     def _opened(self, launch: Launch, path: str) -> OpenedFile | Unknown | None:
         """The file that the train script finds at `path`."""
@@ -206,9 +215,8 @@ class Job:
 
         word = Word((path,), launch.position)
         if written := launch.written_file(word):
-            return (
-                OpenedFile(written.source, written.holes) if written.condition is None else written.condition
-            )
+            doubt = first_unknown((written.unknown, written.condition))
+            return OpenedFile(written.source, written.holes) if doubt is None else doubt
         found = self.shell.locate(word, launch.folder)
         source = self.files.read(found) if found else None
         return OpenedFile(source) if source else None

@@ -21,6 +21,7 @@ from cfgx.translator.own_code import OwnCode, launch_beside, own_flags, own_laun
 from cfgx.translator.provenance import CHOOSE_THE_MODEL, edited_code, program_changes
 from cfgx.translator.reading import Reading, Setting
 from cfgx.translator.resuming import is_same_folder, other_run
+from cfgx.translator.script_hooks import callback_code, label_code
 from cfgx.translator.starting_weights import IN_THE_SCRIPT, MODEL_INPUT, starting_weights
 from cfgx.translator.unread import LOOP, SCRIPT
 
@@ -233,6 +234,10 @@ def _compare_code(a: _Side, b: _Side) -> Iterator[tuple[Part, Difference]]:
         models, modules = (a.code.model(), b.code.model()), (a.code.modules(), b.code.modules())
         yield from _code_apart("objective", "loss code", a.loss, b.loss)
         yield from _code_apart("model", "frozen weights", a.code.trained_weights(), b.code.trained_weights())
+        if a.reading.dialect == b.reading.dialect:
+            labels = label_code(a.code, a.reading.job.files), label_code(b.code, b.reading.job.files)
+            yield from _code_apart("objective", "label code", *labels)
+            yield from _code_apart("recipe", "callbacks", callback_code(a.code), callback_code(b.code))
         if all(models):
             yield from _code_apart("model", "model code", *models)
         for name in sorted(modules[0].keys() & modules[1].keys()):

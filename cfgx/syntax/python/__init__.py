@@ -183,6 +183,7 @@ def evaluate(
     library_flags: Collection[str] = (),
     launcher_options: Mapping[str, Any] = {},
     fixed_variables: Collection[str] = (),
+    may_set: Callable[[str], Unknown | None] | None = None,
     find_file: Callable[[str], OpenedFile | Unknown | None] | None = None,
 ) -> PythonRun:
     """Read a module as if it ran as `__main__`.
@@ -199,6 +200,7 @@ def evaluate(
         library_flags: The flags that those packages may add to a parser.
         launcher_options: What the launcher adds to the command line, by argparse's `dest`.
         fixed_variables: The launcher's variables, which unknown code is taken to leave as they are.
+        may_set: Why a variable that is not in `environment` may be set anyway.
         find_file: The file that a path names from the launch's working folder.
 
     Returns:
@@ -216,6 +218,7 @@ def evaluate(
         library_flags,
         launcher_options,
         fixed_variables,
+        may_set,
         find_file,
     )
     run = PythonRun(source, files, inputs)

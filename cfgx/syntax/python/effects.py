@@ -86,8 +86,8 @@ class _Search:
                 ev.functions.instances[made] = instance
             self._member(instance, (callee,), "__init__", args, kwargs)
         elif isinstance(callee, Attribute) and (owners := self._instances(callee.owner)):
-            for instance in owners:
-                self._member(instance, (instance.cls,), callee.name, args, kwargs)
+            for owner_object in owners:
+                self._member(owner_object, (owner_object.cls,), callee.name, args, kwargs)
         elif isinstance(callee, Attribute) and (owners := containers(callee.owner)):
             self._method(owners, callee.name, made.args[0] if made and made.args else ANY_KEY)
         elif (any(args) or any(kwargs.values())) and not only_reads(ev, callee):
@@ -111,7 +111,9 @@ class _Search:
     ) -> None:
         method = inherited(self.ev, classes, name)
         if isinstance(method, Function):
-            first = {"staticmethod": [], "classmethod": [[]]}.get(method.kind, [[instance]])
+            first = (
+                [] if method.kind == "staticmethod" else [[] if method.kind == "classmethod" else [instance]]
+            )
             self._function(method, [*first, *args], kwargs)
         elif not all(only_reads(self.ev, Attribute(cls, name)) for cls in classes):
             self._forget(args, kwargs)

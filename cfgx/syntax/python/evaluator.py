@@ -36,6 +36,7 @@ class ScriptInputs(NamedTuple):
     library_flags: Collection[str]
     launcher_options: Mapping[str, Any]
     fixed_variables: Collection[str]
+    may_set: Callable[[str], Unknown | None] | None
     find_file: Callable[[str], OpenedFile | Unknown | None] | None
 
 

@@ -27,6 +27,8 @@ def environment_variable(ev: Evaluator, name: str, default: Any) -> Any:
         found = ev.inputs.given[name]
     else:
         outer = ev.inputs.environment.get(name, MISSING)
+        if outer is MISSING and ev.inputs.may_set and (why := ev.inputs.may_set(name)) is not None:
+            outer = Unknown(why.reason, why.position, (name,))
         if name not in ev.inputs.fixed_variables:
             outer = _unless_changed(ev, _ALL_VARIABLES, name, outer)
         found = otherwise(ev, outer, _unless_changed(ev, _UNSET_VARIABLES, name, default))

@@ -49,6 +49,9 @@ def read_batch(config: DeepSpeedConfig, replicas: Any = 1, overruled: Mapping[Pl
                 total,
                 how=f"{TOTAL} / autotp_size, since DeepSpeed counts every rank",
             )
+    for key in ("batch.micro", "batch.accumulation") if "" in config.open else ():
+        if not draft.has(key) and not (micro and total) and not (accumulation and total):
+            draft.put(key, config.open[""])
     # A lone micro or global batch means no accumulation.
     if draft.has("batch.micro") != draft.has("batch.global") and not draft.has("batch.accumulation"):
         draft.take("batch.accumulation", draft.default(ACCUMULATION, 1))

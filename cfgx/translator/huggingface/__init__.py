@@ -112,6 +112,8 @@ def launch_score(job: Job, launch: Launch) -> int:
         if not score and not re.search(r"Trainer\b", script.text):
             return 0
         return SURE if score or CONSTRUCTS.search(script.text) else 50
+    if loops_on_accelerate(script.text):
+        return possible or 30
     return possible if _trains_by_itself(script.text) else score or possible
 
 
@@ -128,6 +130,10 @@ def _leaves_auto_to_trainer(job: Job, launch: Launch) -> bool:
         return False
     config = file_named(job, launch, word)
     return config is not None and '"auto"' in config.text
+
+
+def loops_on_accelerate(code: str) -> bool:
+    return "Accelerator(" in code and "accelerator.backward(" in code
 
 
 def _trains_by_itself(code: str) -> bool:

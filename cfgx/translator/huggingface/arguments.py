@@ -17,7 +17,7 @@ from cfgx.translator.data import PLACES
 from cfgx.translator.draft import Draft
 from cfgx.translator.huggingface import SCHEMA
 from cfgx.translator.huggingface.front_end import TrainerFrontEnd
-from cfgx.translator.huggingface.program import TrainerProgram
+from cfgx.translator.huggingface.program import TrainerProgram, decides_training
 from cfgx.translator.huggingface.stated import StatedArgument
 from cfgx.translator.reading import Setting
 
@@ -74,6 +74,8 @@ class TrainerArguments:
         self.loose: list[Unknown] = []
         """Unknown words that may hold further flags."""
         self.settings: dict[str, Setting] = {}
+        stated = list(stated)
+        self.spelt_out = {each.name for each in stated}
         for each in stated:
             self._bind(each)
         spellings = [each.spelling for each in self.stated.values()]
@@ -156,9 +158,8 @@ class TrainerArguments:
             negated = key_of(name.removeprefix("no_"))
             if negated is not None and negated.default is True:
                 name, each = negated.name, each._replace(value=False, words=None)
-            elif len(name) >= _SHORTEST_ABBREVIATION:
-                longer = [each for each in schema(SCHEMA).child_names("") if each.startswith(name)]
-                name = longer[0] if len(longer) == 1 else name
+            else:
+                name, each = self._unabbreviated(name, each)
         key = key_of(name)
         if key is None:
             self.foreign[name] = each
@@ -174,6 +175,29 @@ class TrainerArguments:
             setting = self.draft.state(earlier.spelling, earlier.value, earlier.position, schema_key=name)
             self.draft.mark(setting, "inert", f"{each.spelling} comes later, and wins")
         self.stated[name] = each
+
+    def _unabbreviated(self, name: str, each: StatedArgument) -> tuple[str, StatedArgument]:
+        """argparse takes any start of a flag that only one flag has."""
+        release, text = self.draft.release, self.program.text
+        longer = [
+            full
+            for full in schema(SCHEMA).child_names("")
+            if full.startswith(name) and (release is None or schema(SCHEMA)[full].exists_in(release))
+        ]
+        if len(longer) != 1 or not each.spelling.startswith("--") or "allow_abbrev=False" in text:
+            return name, each
+        full = longer[0]
+        if re.search(
+            rf"(?m)^\s+(?!{full}\b){re.escape(name)}\w+\s*:", text
+        ):  # one of the script's own fields
+            return name, each
+        if full[len(name)] != "_" or len(name) >= _SHORTEST_ABBREVIATION:
+            return full, each
+        # Whole words may as well name a flag of the script's own, in code that is not in sight.
+        if full in self.spelt_out or not decides_training(full) or self.front_end is not None:
+            return name, each
+        reason = f"{each.spelling} may be short for --{full}, or the train script's own argument"
+        return full, each._replace(value=Unknown(reason, each.position), words=None)
 
     def _typed(self, key: Key, each: StatedArgument) -> Any:
         value, kinds = each.value, key.type.split("|")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +15,7 @@ from cfgx.syntax.python.attributes import literal
 from cfgx.syntax.python.tracing import is_under, leaves
 from cfgx.syntax.python.values import (
     MISSING,
+    SPREAD,
     Attribute,
     Call,
     Choice,
@@ -23,14 +24,16 @@ from cfgx.syntax.python.values import (
     Item,
     Operation,
     Symbol,
+    Symbolic,
     in_words,
     render,
     same,
     settle,
     walk,
 )
+from cfgx.syntax.shell.results import Word
 from cfgx.translator.huggingface import CONSTRUCTORS
-from cfgx.translator.huggingface.arguments import truth
+from cfgx.translator.huggingface.arguments import key_of, truth
 from cfgx.translator.huggingface.program import (
     RESUME,
     SETTERS,
@@ -38,7 +41,7 @@ from cfgx.translator.huggingface.program import (
     TrainerProgram,
     decides_training,
 )
-from cfgx.translator.huggingface.stated import StatedArgument
+from cfgx.translator.huggingface.stated import StatedArgument, from_flags
 
 if TYPE_CHECKING:
     from cfgx.job.job import Job
@@ -49,6 +52,12 @@ if TYPE_CHECKING:
 _READ_LATE = re.compile(
     r"learning_rate|weight_decay|adam_\w+|optim(?:_args)?|lr_scheduler_type|warmup_steps|max_steps"
     r"|num_train_epochs|dataloader_drop_last|ignore_data_skip"
+)
+# What code that is not followed is taken to be able to change, beside the arguments that the job states.
+_RECIPE = (
+    *("learning_rate", "weight_decay", "optim", "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm"),
+    *("per_device_train_batch_size", "gradient_accumulation_steps", "max_steps", "num_train_epochs"),
+    *("lr_scheduler_type", "warmup_steps", "gradient_checkpointing"),
 )
 _COPIES = ("dataclasses.replace", "copy.copy", "copy.deepcopy", "copy.replace")
 _COMPARISONS = {
@@ -90,6 +99,7 @@ def read_changes(
     script = _ScriptChanges(run, program, {each.name: each for each in stated}, is_partial) if run else None
     is_followed = script is not None and bool(script.holders)
     if script is not None:
+        script.read_command_line(launch)
         script.read()
     for name, position in _not_followed(program, in_methods_only=is_followed):
         unknown = Unknown(f"the train script assigns {name} itself", position)
@@ -98,16 +108,12 @@ def read_changes(
 
 def _evaluated(job: Job, launch: Launch | None, program: TrainerProgram) -> PythonRun | None:
     assert program.source is not None
-    findings, runs = len(job.findings), len(job.runs)
     try:
-        run = job.python(program.source, launch, ("main", "train"))
+        run = job.python_aside(program.source, launch, ("main", "train"))
         if not any(map(_is_trainer, run.calls)):
             run.reach("train")
     except CfgxError:
         return None
-    finally:
-        # The Trainer's parser is not modelled, so no rule may rest on this reading.
-        del job.findings[findings:], job.runs[runs:]
     return run
 
 
@@ -157,6 +163,10 @@ def _parsed_class(value: Any) -> Any:
     return None
 
 
+def _makes_arguments(value: Any) -> bool:
+    return _is_arguments_class(value.callee if isinstance(value, Call) else _parsed_class(value))
+
+
 class _ScriptChanges:
     """Follows the object that the Trainer is given back to the parser or the constructor that made it."""
 
@@ -170,7 +180,48 @@ class _ScriptChanges:
         self.trainers: list[Call] = trained or list(filter(_is_trainer, run.calls))
         self.end = self.times[id(self.trains[-1])] if self.trains else len(run.calls)
 
+    def read_command_line(self, launch: Launch | None) -> None:
+        """What the script does before its parser runs: other defaults, or other words than the launch's."""
+        for call in self.run.find("parse_args_into_dataclasses")[:1]:
+            defaults = self.run.parser_defaults(call.owner)
+            for name, value in defaults.items():
+                if name is SPREAD:
+                    names = [each for each in _RECIPE if each not in self.stated]
+                    self._forget(names, "the train script may set another default for {}", call.position)
+                elif name not in self.stated and key_of(name) is not None:
+                    self.program.changed[name] = StatedArgument(name, settle(value), defaults.where(name))
+            if launch is not None:
+                self._read_words(self.run.command_line(call.argument(0, "args")), launch, call.position)
+
+    def _read_words(self, words: list[str | Unknown] | None, launch: Launch, position: Position) -> None:
+        reason = "the train script changes its command line, which may change {}"
+        if words is None:
+            self._forget(self._deciding(), reason, position)
+            return
+        given = [word.value if word.condition is None else word.condition for word in launch.arguments]
+        before, after = (
+            {each.name: each for each in from_flags([Word((word,), position) for word in line])}
+            for line in (given, words)
+        )
+        self._forget(filter(decides_training, before.keys() - after.keys()), reason, position)
+        for name, each in after.items():
+            if key_of(name) is not None and (name not in before or before[name].value != each.value):
+                self.program.changed[name] = each._replace(spelling=name)
+
+    def _deciding(self) -> list[str]:
+        return [*_RECIPE, *(name for name in self.stated if name in ("bf16", "fp16", "warmup_ratio"))]
+
+    def _forget(self, names: Iterable[str], reason: str, position: Position) -> None:
+        for name in names:
+            self.program.changed[name] = StatedArgument(
+                name, Unknown(reason.format(name), position), position
+            )
+
     def read(self) -> None:
+        config = self.stated.get("deepspeed")
+        path = config.value if config and self.trainers else None
+        if isinstance(path, str) and (changed := self.run.rewriting(path, self.trainers[0])) is not None:
+            self.program.changed["deepspeed"] = StatedArgument("deepspeed", changed, changed.position)
         for change in sorted(self._changes(), key=lambda each: each.time):
             self._apply(change)
         self._read_trainer()
@@ -184,11 +235,7 @@ class _ScriptChanges:
         given += [store.value for name, store in self._trainer_stores() if name == "args"]
         if not any(each is not None and not isinstance(each, Unknown) for each in given):
             used = [*(store.target for store in self.run.stores), *self.run.calls]
-            given = [
-                part
-                for part in walk(used)
-                if _is_arguments_class(part.callee if isinstance(part, Call) else _parsed_class(part))
-            ]
+            given = list(filter(_makes_arguments, walk(used)))
         found = []
         pending = [(each, self.end) for each in given]
         while pending:
@@ -234,10 +281,17 @@ class _ScriptChanges:
             elif isinstance(target.owner, Attribute) and self._holds(target.owner.owner, time):
                 name = target.key if isinstance(target, Item) and target.owner.name == "__dict__" else None
                 name = name if isinstance(name, str) else target.owner.name
-                yield _Change(time, name, target, store.position, store.guards, True)
+                for each in self._deciding() if name == "__dict__" else [name]:
+                    yield _Change(time, each, target, store.position, store.guards, True)
+            elif isinstance(target, Item) and self._is_vars(target.owner, time):
+                for each in [target.key] if isinstance(target.key, str) else self._deciding():
+                    yield _Change(time, each, target, store.position, store.guards, True)
         for time, call in enumerate(self.run.calls[: self.end]):
             for name, value in self._set_by(call, time).items():
                 yield _Change(time, name, value, call.position, call.guards, bool(call.loops))
+
+    def _is_vars(self, view: Any, time: float) -> bool:
+        return isinstance(view, Call) and view.name == "vars" and any(self._holds(a, time) for a in view.args)
 
     def _set_by(self, call: Call, time: int) -> dict[str, Any]:
         if call.method in SETTERS and self._holds(call.owner, time):
@@ -250,9 +304,26 @@ class _ScriptChanges:
         match call.owner:
             case Attribute(name="__dict__", owner=owner) | Call(name="vars", args=(owner,)):
                 is_by_name = call.method == "update" and self._holds(owner, time)
-        if (is_by_name or (is_copy and call.spread)) and self._runs(call.guards) is not False:
+            case Symbol(name="object") if call.method == "__setattr__" and len(call.args) == 3:
+                is_by_name = self._holds(call.args[0], time)
+                if is_by_name and isinstance(call.args[1], str):
+                    return {call.args[1]: call.args[2]}
+        is_open = is_by_name or (is_copy and call.spread) or (not is_copy and self._may_change(call, time))
+        if is_open and self._runs(call.guards) is not False:
             self.program.unread[call.method] = (ast.unparse(call.node) if call.node else "", call.position)
+            return dict.fromkeys(self._deciding(), call)
         return dict(call.kwargs) if is_copy else {}
+
+    def _may_change(self, call: Call, time: int) -> bool:
+        """Whether the arguments are handed to a function that was not followed."""
+        if _is_trainer(call) or isinstance(call.callee, Class) or self.run.only_reads(call):
+            return False
+        is_result = any(call is held for held, _ in self.holders)
+        return any(
+            self._holds(each, time) or (is_result and _makes_arguments(each))
+            for each in (*call.args, *call.kwargs.values())
+            if isinstance(each, Symbolic)
+        )
 
     def _apply(self, change: _Change) -> None:
         name, position, runs = change.name, change.position, self._runs(change.guards)
@@ -266,6 +337,9 @@ class _ScriptChanges:
         is_between = bool(self.trains) and change.time > self.times[id(self.trains[0])]
         if runs is None or change.repeats or is_between:
             value = Unknown(f"the train script may change {name} after the arguments are built", position)
+        elif isinstance(change.value, Call) and change.value.method in self.program.unread:
+            reason = f"`{change.value.method}` may change {name}, and cfgx does not follow that code"
+            value = Unknown(reason, position)
         elif isinstance(value, Unknown):
             what = in_words(change.value, "a value that it computes")
             value = Unknown(f"the train script sets {name} to {what}", position)

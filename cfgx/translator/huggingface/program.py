@@ -62,6 +62,9 @@ TRAINER_PARTS: dict[str, tuple[str, ...]] = {
 _USUAL_RESUME = lazy_pattern(
     rf"None|True|False|\w+\.{RESUME}|(?:[\w.]+\.)?get_last_checkpoint\(\w+\.output_dir\)"
 )
+_ONLY_USES = lazy_pattern(
+    r"\w*Trainer|print|str|repr|format|info|debug|warning|asdict|send_example_telemetry"
+)
 _OWN_CODE = {
     "optimizer": r"def create_optimizer\w*\(|\boptimizers\s*=\s*\(\s*(?!None)|optimizer_cls_and_kwargs\s*=",
     "schedule": r"def create_(?:optimizer_and_)?scheduler\(|\boptimizers\s*=\s*\([^()]*,\s*(?!None)\w",
@@ -119,6 +122,13 @@ class TrainerProgram:
                     return True
                 case ast.Call() if self._may_change(node):
                     return True
+                case (
+                    ast.Attribute(ctx=ast.Store(), attr="argv")
+                    | ast.Subscript(
+                        ctx=ast.Store() | ast.Del(), value=ast.Attribute(attr="argv") | ast.Call()
+                    )
+                ):
+                    return True
         return False
 
     def _may_change(self, call: ast.Call) -> bool:
@@ -126,9 +136,48 @@ class TrainerProgram:
         if name == "train":
             given = [*call.args[:1], *(each.value for each in call.keywords if each.arg in (RESUME, None))]
             return not all(self._is_usual_resume(each, frozenset()) for each in given)
-        if name == "update":
-            return bool(re.search(r"__dict__|^vars\(", ast.unparse(call.func)))
-        return name in SETTERS or name == "setattr" or (name == "replace" and bool(call.keywords))
+        if name == "update" and re.search(r"__dict__|^vars\(", ast.unparse(call.func)):
+            return True
+        if name in ("append", "extend", "insert", "remove", "pop"):
+            return "argv" in ast.unparse(call.func)
+        if name == "parse_args_into_dataclasses":
+            return bool(call.args) or any(each.arg == "args" for each in call.keywords)
+        if name in ("dump", "write_text"):
+            return "deepspeed" in self.text
+        if name in SETTERS or name in ("setattr", "__setattr__", "set_defaults"):
+            return True
+        given = [*call.args, *(each.value for each in call.keywords)]
+        is_handed = any(isinstance(each, ast.Name) and each.id in self._argument_names for each in given)
+        return (
+            (name == "replace" and bool(call.keywords))
+            or (is_handed and not _ONLY_USES.fullmatch(name))
+            or call in self._makers
+        )
+
+    @cached_property
+    def _argument_names(self) -> set[str]:
+        """The variables that a Trainer is given as its arguments."""
+        calls = (node for node in self.code.nodes if isinstance(node, ast.Call) and "Trainer" in callee(node))
+        given = (
+            part
+            for call in calls
+            for part in (*call.args[1:2], *(k.value for k in call.keywords if k.arg == "args"))
+        )
+        return {each.id for each in given if isinstance(each, ast.Name)}
+
+    @cached_property
+    def _makers(self) -> set[ast.expr]:
+        """What those variables are assigned, unless it is the library's parser or constructor."""
+        return {
+            node.value
+            for node in self.code.nodes
+            if isinstance(node, ast.Assign)
+            and isinstance(node.value, ast.Call)
+            and not re.fullmatch(
+                r"parse_\w+_(?:dataclasses|file)|parse_dict|\w+(?:Arguments|Config)", callee(node.value)
+            )
+            and any(getattr(part, "id", "") in self._argument_names for part in ast.walk(node.targets[0]))
+        }
 
     def _is_usual_resume(self, value: ast.expr, seen: frozenset[str]) -> bool:
         """Whether it is the flag or the newest checkpoint of the job's own folder, as in the examples."""

@@ -24,17 +24,24 @@ from cfgx.translator.huggingface import (
     entry_code,
     is_accelerate_config,
     launch_score,
+    loops_on_accelerate,
     read_torch,
     read_training,
     stated,
 )
 from cfgx.translator.huggingface.accelerate import Accelerate
+from cfgx.translator.huggingface.argument_files import with_argument_files
 from cfgx.translator.huggingface.arguments import TrainerArguments, key_of, truth
 from cfgx.translator.huggingface.front_end import TrainerFrontEnd, front_end_named
 from cfgx.translator.huggingface.job import EngineKind, TrainerJob
 from cfgx.translator.huggingface.launches import argument_file, file_named, front_end_of
 from cfgx.translator.huggingface.native import DriverArguments, launcher_input, stated_steps
-from cfgx.translator.huggingface.own_arguments import read_loaded_dtype, read_own_arguments
+from cfgx.translator.huggingface.own_arguments import (
+    read_early_stopping,
+    read_loaded_dtype,
+    read_own_arguments,
+    read_own_recompute,
+)
 from cfgx.translator.huggingface.program import RESUME, TrainerProgram
 from cfgx.translator.huggingface.read_reporting import read_reporting
 from cfgx.translator.huggingface.schedules import read_schedule
@@ -118,6 +125,7 @@ def read(job: Job, draft: Draft) -> TrainerJob:
     )
     read_training.read_loss(args)
     read_training.read_recompute(args)
+    read_own_recompute(args)
     unseen = _read_updates(args, engine, entry) if kind != "unseen" else ["optimizer", "schedule"]
     _read_script_changes(args, engine)
     if front is not None:
@@ -211,7 +219,7 @@ def _arguments(
     if source is not None and CONSTRUCTS.search(source.text) and not parses:
         found, hidden, run = stated.from_python(job, source, launch)
     elif launch is not None:
-        found, hidden = _from_launch(job, front.own_launch(launch) if front else launch)
+        found, hidden = _from_launch(job, front.own_launch(launch) if front else launch, program)
     elif job.kind == "flags":
         found = list(stated.from_flags(_bare_words(job)))
     elif not launcher.is_used and job.kind != "python":
@@ -240,8 +248,11 @@ def _arguments(
     return args
 
 
-def _from_launch(job: Job, launch: Launch) -> tuple[list[stated.StatedArgument], Unknown | None]:
-    flags = list(stated.from_flags(launch.arguments))
+def _from_launch(
+    job: Job, launch: Launch, program: TrainerProgram
+) -> tuple[list[stated.StatedArgument], Unknown | None]:
+    words, unread = with_argument_files(job, launch, program)
+    flags = list(stated.from_flags(words))
     named = argument_file(job, launch)
     if named is not None:
         word, source = named
@@ -253,7 +264,8 @@ def _from_launch(job: Job, launch: Launch) -> tuple[list[stated.StatedArgument],
             return flags, Unknown(reason, word.position, (ARGUMENTS_INPUT,))
         written = launch.written_file(word)
         flags[:0] = stated.from_table(stated.load_document(source, written.holes if written else None))
-    if launch.launcher == "accelerate" and launch_score(job, launch) < SURE:
+    is_accelerated = launch.launcher == "accelerate" or loops_on_accelerate(program.text)
+    if is_accelerated and launch_score(job, launch) < SURE:
         # A loop of the script's own may mean something else by the same names.
         return [], Unknown(
             "the script is not known to use the Trainer, so its own code decides", launch.position
@@ -261,7 +273,7 @@ def _from_launch(job: Job, launch: Launch) -> tuple[list[stated.StatedArgument],
     first = launch.arguments[0].value if launch.arguments and named is None else None
     if isinstance(first, Unknown) and not any(key_of(each.name) for each in flags):
         return flags, first
-    return flags, None
+    return flags, unread
 
 
 def _bare_words(job: Job) -> list[Word]:
@@ -458,6 +470,7 @@ def _read_updates(
 
 def _read_script_changes(args: TrainerArguments, engine: TrainerDeepSpeed | None) -> None:
     draft, program = args.draft, args.program
+    read_early_stopping(args)
     for name, (code, position) in program.unread.items():
         note, topic = "the train script may change the Trainer's settings here", LOOP
         if name == RESUME:

@@ -6,7 +6,7 @@ from cfgx.translator.coverage import compare_parts
 from cfgx.translator.ledger import build_ledger
 from cfgx.translator.write import write_job
 from tests.jobs import read, values
-from tests.translator.huggingface.jobs import ALL_AUTO, ORDINARY, job
+from tests.translator.huggingface.jobs import ALL_AUTO, ORDINARY, USUAL, job
 
 SCRIPT = """import copy, dataclasses, os, torch
 from transformers import HfArgumentParser, Trainer, TrainerCallback, TrainingArguments
@@ -22,7 +22,7 @@ trainer = Trainer(model=model, args=targs)
 trainer.train({resume})
 {after}
 """
-LR, DECAY = "optimizer.lr", "optimizer.weight_decay"
+LR, DECAY, CLIP = "optimizer.lr", "optimizer.weight_decay", "optimizer.clip_norm"
 USUAL_RESUME = """last = None
 if os.path.isdir(targs.output_dir):
     last = get_last_checkpoint(targs.output_dir)
@@ -114,3 +114,124 @@ def test_an_ordinary_script_is_read_as_its_flags_say(lines):
     assert reading.plan == plain.plan
     assert (reading.native["gaps"], reading.findings) == ([], plain.findings)
     assert compare_parts(plain, reading).differences == []
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ({"before": "a = targs\na.learning_rate = 1e-5"}, {LR: 1e-5}),
+        ({"before": "object.__setattr__(targs, 'learning_rate', 1e-5)"}, {LR: 1e-5}),
+        ({"before": "vars(targs)['learning_rate'] = 1e-5"}, {LR: "?", DECAY: 0.1}),
+        ({"before": "from mine import tune\ntune(targs)"}, {LR: "?", "batch.global": "?"}),
+        ({"before": "from mine import tune\ntargs = tune(targs)"}, {LR: "?"}),
+        ({"before": "for k, v in overrides(): setattr(targs, k, v)"}, {LR: "?"}),
+        ({"before": "from mine import build_model\nmodel = build_model(targs)"}, {LR: 1e-3}),
+        ({"before": "from beside import tune\ntune(targs)"}, {LR: 1e-5, DECAY: 0.1}),
+    ],
+)
+def test_the_arguments_are_followed_under_any_name_and_into_any_code(lines, expected):
+    script = SCRIPT.format(**dict.fromkeys(("before", "between", "resume", "after"), "") | lines)
+    reading = read(job(ORDINARY, train_py=script, beside_py="def tune(a):\n a.learning_rate = 1e-5"))
+    assert values(reading, expected) == expected
+
+
+def parsing(before="", options="", made="", flags=ORDINARY, **files):
+    script = f"""import json, sys, mine
+from transformers import HfArgumentParser, Trainer, TrainingArguments
+parser = HfArgumentParser(TrainingArguments{made})
+{before}
+(a,) = parser.parse_args_into_dataclasses({options})
+Trainer(model=model, args=a).train()
+"""
+    return read(job(flags, train_py=script, **files))
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"before": "sys.argv += ['--learning_rate', '2e-5']"}, {LR: 2e-5, DECAY: 0.1}),
+        ({"before": "sys.argv.extend(mine.words)"}, {LR: "?"}),
+        ({"options": "args=sys.argv[1:]"}, {LR: 1e-3}),
+        ({"options": "['--learning_rate', '2e-5']"}, {LR: 2e-5, DECAY: "?"}),
+        ({"before": "parser.set_defaults(max_grad_norm=0.5, learning_rate=1)"}, {CLIP: 0.5, LR: 1e-3}),
+        ({"train_args": "--max_grad_norm 0.5\n--learning_rate 1"}, {CLIP: 0.5, LR: 1e-3}),
+        ({"train_args": "--max_grad_norm 0.5", "options": "look_for_args_file=False"}, {CLIP: 1}),
+        ({"a_txt": "--max_grad_norm 0.5", "options": "args_filename='a.txt'"}, {CLIP: 0.5}),
+        ({"options": "args_file_flag='--file'", "flags": f"{ORDINARY} --file a.txt"}, {CLIP: "?", LR: 1e-3}),
+        (
+            {
+                "made": ", fromfile_prefix_chars='@'",
+                "flags": f"{ORDINARY} @a.txt",
+                "a_txt": "--weight_decay=2",
+            },
+            {DECAY: 2},
+        ),
+        ({"flags": f"{USUAL} --weight_dec 0.2 --learn 1e-5"}, {DECAY: 0.2, LR: 1e-5}),
+        ({"flags": f"{USUAL} --weight 0.2"}, {DECAY: "?"}),
+        ({"flags": f"{ORDINARY} --weight 0.2"}, {DECAY: 0.1}),
+        (
+            {
+                "flags": f"{USUAL} --deepspeed ds.json",
+                "before": "json.dump(mine.deepspeed, open('ds.json', 'w'))",
+                "ds_json": ALL_AUTO,
+            },
+            {"sharding.stage": "?"},
+        ),
+    ],
+)
+def test_the_parser_reads_what_the_script_gives_it(given, expected):
+    assert values(parsing(**given), expected) == expected
+
+
+@pytest.mark.parametrize(
+    ("lines", "mode"),
+    [
+        ({"flags": "--grad_checkpoint True"}, "?"),
+        ({"flags": "--use_activation_ckpt"}, "?"),
+        ({"flags": "--grad_checkpoint False --checkpoint_dir a"}, "none"),
+        ({"flags": "--grad_checkpoint True --gradient_checkpointing"}, "full"),
+        ({"before": "model.gradient_checkpointing_enable()"}, "full"),
+        ({"before": "if own.small: model.gradient_checkpointing_enable()"}, "?"),
+        ({"before": "if targs.gradient_checkpointing: model.gradient_checkpointing_enable()"}, "none"),
+        ({"before": "model = prepare_model_for_kbit_training(model)"}, "?"),
+    ],
+)
+def test_a_script_may_turn_on_recompute_itself(lines, mode):
+    assert values(reading_of(**lines), ["recompute.mode"]) == {"recompute.mode": mode}
+
+
+MASKING = """IGNORE = -100
+def collate(batch):
+    labels, prompt, whole = batch.ids.clone(), batch.prompt, batch.whole
+    labels[:prompt] = IGNORE
+    return dict(labels=labels, whole=whole)
+data = data.map(collate)"""
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "is_apart"),
+    [
+        ("", "trainer.add_callback(EarlyStoppingCallback(3))", True),
+        (
+            "trainer.add_callback(EarlyStoppingCallback(2))",
+            "trainer.add_callback(EarlyStoppingCallback(3))",
+            True,
+        ),
+        (
+            "stop = EarlyStoppingCallback(3)",
+            "stop = EarlyStoppingCallback(3)\ntrainer.add_callback(stop)",
+            True,
+        ),
+        ("", "trainer.add_callback(mine.Schedule())", True),
+        ("", "trainer.add_callback(WandbCallback())", False),
+        (MASKING, MASKING.replace("[:prompt]", "[:whole]"), True),
+        (MASKING, MASKING.replace("    labels[:prompt] = IGNORE\n", ""), True),
+        (MASKING, MASKING.replace("-100", "0"), True),
+        (MASKING, MASKING.replace("batch", "rows") + "  # the same", False),
+        ("c = DataCollatorForSeq2Seq(t)", "c = DataCollatorForSeq2Seq(t, label_pad_token_id=0)", True),
+        ("c = DataCollatorForLanguageModeling(t, mlm=False)", "c = DataCollatorForLanguageModeling(t)", True),
+    ],
+)
+def test_callbacks_and_the_masking_of_labels_are_compared(left, right, is_apart):
+    differences = compare_parts(reading_of(between=left), reading_of(between=right)).differences
+    assert bool(differences) == is_apart

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def _fire(ev: Evaluator, call: LibraryCall) -> Any:
     """`fire.Fire(function)`, on a command line that has only long flags."""
-    words = launch_words(ev)
+    words = None if ev.inputs.argv is None else launch_words(ev)
     if len(call.args) != 1 or call.kwargs or not isinstance(call.args[0], Function) or words is None:
         return NOT_HANDLED
     function, keywords = call.args[0], ev.table()
