@@ -15,6 +15,7 @@ from cfgx.syntax.python.attributes import inherited
 from cfgx.syntax.python.branches import PathEndedError
 from cfgx.syntax.python.budget import MAX_STEPS
 from cfgx.syntax.python.classes import instance_of
+from cfgx.syntax.python.effects import apply_effects_of
 from cfgx.syntax.python.evaluator import Evaluator, ScriptInputs
 from cfgx.syntax.python.library.argument_parsing import launch_words, words_of
 from cfgx.syntax.python.library.command_lines import unsure_parameters
@@ -74,6 +75,8 @@ class PythonRun:
             function = ev.entry.names.get(name)
             if isinstance(function, Function) and function.innermost.node not in ev.functions.entered:
                 state = [self.results["setup"]] if name == "train_step" and "setup" in self.results else []
+                if state:  # it stands for any step, and not only for the first
+                    self._run(partial(apply_effects_of, ev, function, state))
                 self.results[name] = self.call(function, *state, **unsure_parameters(ev, function))
 
     def reach(self, *names: str) -> None:

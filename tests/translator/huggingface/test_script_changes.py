@@ -77,9 +77,6 @@ def test_a_change_is_read_or_unknown_and_no_smoke_run_passes(lines, expected):
 @pytest.mark.parametrize(
     "lines",
     [
-        {"before": "for name, value in overrides(): setattr(targs, name, value)"},
-        {"before": "vars(targs).update(overrides())"},
-        {"before": "targs = dataclasses.replace(targs, **overrides())"},
         {"between": "trainer.training_step = mine"},
         {"resume": "find('/other')"},
     ],
@@ -125,6 +122,8 @@ def test_an_ordinary_script_is_read_as_its_flags_say(lines):
         ({"before": "from mine import tune\ntune(targs)"}, {LR: "?", "batch.global": "?"}),
         ({"before": "from mine import tune\ntargs = tune(targs)"}, {LR: "?"}),
         ({"before": "for k, v in overrides(): setattr(targs, k, v)"}, {LR: "?"}),
+        ({"before": "vars(targs).update(overrides())"}, {LR: "?"}),
+        ({"before": "targs = dataclasses.replace(targs, **overrides())"}, {LR: "?"}),
         ({"before": "from mine import build_model\nmodel = build_model(targs)"}, {LR: 1e-3}),
         ({"before": "from beside import tune\ntune(targs)"}, {LR: 1e-5, DECAY: 0.1}),
     ],
