@@ -26,6 +26,10 @@ class FrontEndTable(NamedTuple):
     history: dict[str, dict[str, Any]]
     """For a subcommand's arguments that came, went or changed: the value from each release on, in a list that
     is empty while the argument does not exist. `history["sft"]["max_length"]["0.16.1"]` is `[1024]`."""
+    former: dict[str, dict[str, Any]]
+    """By earlier release, newest first: the arguments and defaults that the later ones lack."""
+    models: dict[str, list[str]]
+    """How the names begin of the kinds of model that it treats in their own way."""
 
 
 @cache

@@ -119,19 +119,23 @@ def write_model_config(output: Output) -> WrittenModelConfig | None:
     return written
 
 
+def _has_model_flags(reading: Reading) -> bool:
+    return reading.dialect == "megatron" and reading.dialect_job.front_end is None
+
+
 def _strangers(reading: Reading) -> list[Setting]:
     """The settings of the architecture that the Plan has no key for."""
     return [
         setting
         for setting in reading.settings
-        if setting.role == "model" and (reading.dialect == "megatron" or setting.name.startswith(LABEL))
+        if setting.role == "model" and (_has_model_flags(reading) or setting.name.startswith(LABEL))
     ]
 
 
 def _own_config(reading: Reading) -> dict[str, Any]:
     """The source's config.json, where the model is the one that it describes. Else empty."""
     source = reading.job.model
-    if source is None or reading.dialect == "megatron":
+    if source is None or _has_model_flags(reading):
         return {}
     from cfgx.syntax.hjson import loads
     from cfgx.translator.ledger import plain

@@ -28,11 +28,18 @@ CASES = [
     case("fsdp2", "NPROC_PER_NODE=4 swift sft --fsdp fsdp2 --gradient_checkpointing false"),
     case("fsdp file", "NPROC_PER_NODE=4 swift sft --fsdp fsdp.json", {"fsdp.json": _FSDP}),
     case("sequence parallel", "NPROC_PER_NODE=8 swift sft --sequence_parallel_size 4 --deepspeed zero3"),
-    case("autotp", "NPROC_PER_NODE=4 swift sft --tuner_type full --deepspeed zero2 --deepspeed_autotp_size 2"),
+    case(
+        "autotp", "NPROC_PER_NODE=4 swift sft --tuner_type full --deepspeed zero2 --deepspeed_autotp_size 2"
+    ),
     case("yaml", "swift sft job.yaml --max_steps 70", {"job.yaml": _YAML}),
     case("yaml under a variable", "NPROC_PER_NODE=2 swift sft job.yaml", {"job.yaml": _YAML}),
-    case("json", "swift pt job.json", {"job.json": '{"lora_rank": 4, "target_modules": ["v_proj", "q_proj"]}'}),
-    case("abbreviations", "swift sft --lora_r 64 --learning_r 3e-4 --weight-decay 0 --no_gradient_checkpointing"),
+    case(
+        "json", "swift pt job.json", {"job.json": '{"lora_rank": 4, "target_modules": ["v_proj", "q_proj"]}'}
+    ),
+    case(
+        "abbreviations",
+        "swift sft --lora_r 64 --learning_r 3e-4 --weight-decay 0 --no_gradient_checkpointing",
+    ),
     case("qlora", "swift sft --quant_method bnb --quant_bits 4"),
     case("frozen layers", "swift sft --tuner_type full --freeze_parameters_ratio 0.5"),
     case("classifier", "swift sft --num_labels 2"),
@@ -101,7 +108,9 @@ def table(checkout: Path) -> dict[str, Any]:
     found = parsing.table_of(_classes(), trainer)
     _stand_in()
     names = ("TrainArguments", *_CLASSES.values())
-    presets = {path.stem: json.loads(path.read_text()) for path in sorted(checkout.glob("swift/config/*.json"))}
+    presets = {
+        path.stem: json.loads(path.read_text()) for path in sorted(checkout.glob("swift/config/*.json"))
+    }
     fsdp = {key: value for key, value in presets.pop("fsdp2").items() if not key.startswith("_")}
     return found | {
         "presets": {"deepspeed": presets, "fsdp": {"fsdp2": fsdp}},

@@ -28,7 +28,9 @@ CASES = [
     case("bare switch", f"{_SFT} --tensor-model-parallel-size=2 --sequence_parallel --global_batch 32"),
     case("experts", f"{_SFT} {_TP} 4 --expert_model_parallel_size 8 --sequence_parallel true"),
     case("virtual stages", f"{_SFT} {_PP} 2 --virtual_pipeline_model_parallel_size 2"),
-    case("schedule", f"{_SFT} --train_iters 200 --lr_warmup_fraction 0.05 --min_lr 1e-6 --lr_decay_iters 180"),
+    case(
+        "schedule", f"{_SFT} --train_iters 200 --lr_warmup_fraction 0.05 --min_lr 1e-6 --lr_decay_iters 180"
+    ),
     case("no recompute", f"{_SFT} --recompute_granularity none --torch_dtype float32"),
     case("bf16 gradients", f"{_SFT} --use_precision_aware_optimizer true --main_grads_dtype bf16"),
     case("offload", f"{_SFT} --optimizer_cpu_offload true --use_precision_aware_optimizer true"),

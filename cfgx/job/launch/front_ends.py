@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from cfgx.base.values import Unknown, first_unknown
@@ -160,7 +161,81 @@ TRL = FrontEndSigns(
     owns=_is_trls,
 )
 
+
+def swift_ranks(ranks: Ranks) -> Counts:
+    """NNODES x NPROC_PER_NODE, from the environment or else from `ENV` in the file of arguments.
+
+    Without them ms-swift starts one process, however many GPUs it sees.
+    """
+    from cfgx.job.launch.counts import number, product
+
+    words = ranks.command.words
+    named = (word for before, word in pairwise(words) if before.shown in _SWIFT_TASKS)
+    file = next((word for word in named if word.shown.endswith((".yaml", ".yml", ".json"))), None)
+    source = ranks.read(file) if file else None
+    text = source.text if source else ""
+    if re.search(r"(?mi)^[^#\n]*use_ray\b(?!\W+false)", "\n".join((text, " ".join(w.shown for w in words)))):
+        return product(ranks.default(1), ranks.unknown("Ray places the ranks"))
+    counts = []
+    for name in ("NNODES", "NPROC_PER_NODE"):
+        word = ranks.environment.get(name)
+        if (
+            word is None
+            and file
+            and (stated := re.search(rf'(?m)^[^#\n]*\b{name}"?: *\W?([\w${{}}]+)', text))
+        ):
+            word = file._replace(parts=(stated[1].rstrip("}"),))
+        if word is not None:
+            counts.append(ranks.gpus() if word.shown in ("gpu", "auto") else number(word))
+        elif file and source is None and not ranks.variable("NPROC_PER_NODE"):
+            counts.append(ranks.unknown(f"{file.shown} is not found, and may set {name}"))
+        else:
+            counts.append(ranks.default(1))
+    return product(*counts)
+
+
+def _is_swifts(names: Collection[str]) -> bool:
+    own = {"tuner_type", "train_type", "rlhf_type", "split_dataset_ratio", "attn_impl", "ENV"}
+    return "model" in names and "dataset" in names and not own.isdisjoint(names)
+
+
+def _is_megatron_swifts(names: Collection[str]) -> bool:
+    own = {
+        "train_iters",
+        "lr_warmup_fraction",
+        "min_lr",
+        "tensor_model_parallel_size",
+        "recompute_granularity",
+    }
+    has_batch = not {"micro_batch_size", "global_batch_size"}.isdisjoint(names)
+    has_model = "dataset" in names and not {"model", "mcore_model"}.isdisjoint(names)
+    return has_model and has_batch and (_is_swifts(names) or not own.isdisjoint(names))
+
+
+_SWIFT_TASKS = ("sft", "pt", "rlhf")
+MS_SWIFT_MEGATRON = FrontEndSigns(
+    "ms_swift_megatron",
+    ("megatron",),
+    _SWIFT_TASKS,
+    swift_ranks,
+    entry=r"swift[/.]cli[/.]_megatron[/.](?:sft|pt|rlhf)(?:\.py)?",
+    code=r"\bmegatron_(?:sft|pretrain|rlhf)_main\(\)",
+    owns=_is_megatron_swifts,
+    dialect="megatron",
+)
+MS_SWIFT = FrontEndSigns(
+    "ms_swift",
+    ("swift",),
+    _SWIFT_TASKS,
+    swift_ranks,
+    entry=r"swift[/.]cli[/.](?:sft|pt|rlhf)(?:\.py)?",
+    code=r"from swift\b[\s\S]*\b(?:sft|pretrain|rlhf)_main\(\)",
+    owns=_is_swifts,
+)
+
 FRONT_ENDS = (
+    MS_SWIFT_MEGATRON,
+    MS_SWIFT,
     LLAMAFACTORY,
     AXOLOTL,
     TRL,

@@ -6,10 +6,14 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from cfgx.job.launch.front_ends import MS_SWIFT_MEGATRON, front_end_started
+
 if TYPE_CHECKING:
     from cfgx.job.job import Job
+    from cfgx.job.launch import Launch
     from cfgx.syntax.shell import Word
 
+_OF_A_FRONT_END = 97
 _OWN_FLAGS = {
     "model-parallel-size", "tensor-model-parallel-size", "pipeline-model-parallel-size",
     "expert-model-parallel-size", "context-parallel-size", "train-iters", "train-samples", "lr-decay-style",
@@ -27,6 +31,8 @@ _USUAL_FLAGS = {
 def detect(job: Job) -> int:
     if job.form and job.form.logged:
         return 100
+    if is_ms_swift(job):
+        return _OF_A_FRONT_END
     if job.kind == "yaml":
         names = re.findall(r"(?m)^[ \t]*[\"']?(?:--)?([\w-]+)[\"']?:", job.source.text)
         score = _score(names)
@@ -39,6 +45,22 @@ def detect(job: Job) -> int:
         return written or 20
     launched = max((likeness(launch.arguments) for launch in job.launches), default=0)
     return launched or min(written, 40)
+
+
+def is_ms_swift(job: Job) -> bool:
+    """Whether it is a job of ms-swift's `megatron` command, which has a parser of its own."""
+    if job.kind in ("yaml", "json", "flags"):
+        names = re.findall(r'(?m)(?:^|"|(?<![\w-])--)(\w+)(?:"?:|[ =])', job.source.text)
+        return MS_SWIFT_MEGATRON.owns(set(names))
+    return job.kind == "shell" and bool(swift_launches(job))
+
+
+def swift_launches(job: Job) -> list[Launch]:
+    def starts_it(launch: Launch) -> bool:
+        script = job.script(launch)
+        return front_end_started(launch, script.text if script else "") is MS_SWIFT_MEGATRON
+
+    return list(filter(starts_it, job.launches))
 
 
 def _is_another_trainers(yaml: str) -> bool:

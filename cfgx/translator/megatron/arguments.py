@@ -53,6 +53,8 @@ class MegatronArguments:
         self._followed: dict[int, MegatronFlag] = {}
         self.form: Form | None = None
         """The log that the flags come from, which may leave some of them out."""
+        self.states_model = True
+        """Whether the flags describe the model. A front end takes it from the model's own files."""
         self._winners: dict[str, MegatronFlag] = {}
         for flag in flags:
             self._bind(flag)

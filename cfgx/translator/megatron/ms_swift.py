@@ -22,7 +22,8 @@ _SAME = """micro_batch_size global_batch_size calculate_per_token_loss train_ite
     expert_model_parallel_size expert_tensor_parallel_size pipeline_model_parallel_layout
     num_layers_per_virtual_pipeline_stage num_virtual_stages_per_pipeline_rank
     use_distributed_optimizer use_megatron_fsdp data_parallel_sharding_strategy
-    optimizer_cpu_offload optimizer_offload_fraction recompute_granularity recompute_method recompute_num_layers
+    optimizer_cpu_offload optimizer_offload_fraction
+    recompute_granularity recompute_method recompute_num_layers
     optimizer lr weight_decay clip_grad adam_beta1 adam_beta2 adam_eps sgd_momentum
     lr_decay_style lr_decay_iters lr_warmup_iters lr_warmup_fraction lr_warmup_init min_lr
     lr_wsd_decay_style lr_wsd_decay_iters bf16 fp16 fp8_format accumulate_allreduce_grads_in_fp32"""
@@ -75,7 +76,9 @@ class MegatronSwift(MsSwift):
         if schema("megatron")[_FLAGS[name]].nargs != 0:
             flag.words = [Word((value if isinstance(value, Unknown) else str(value),), position)]
         elif value is not True:
-            flag.condition = value if isinstance(value, Unknown) else Unknown(f"{flag.name} is not valid", position)
+            flag.condition = (
+                value if isinstance(value, Unknown) else Unknown(f"{flag.name} is not valid", position)
+            )
         return flag
 
     def effective(self, name: str) -> Any:
@@ -93,7 +96,9 @@ class MegatronSwift(MsSwift):
             case "recompute_granularity" if value == "none":
                 return None
             case "use_distributed_optimizer":
-                return compute(lambda on, optimizer: on and "muon" not in optimizer, value, self.value("optimizer"))
+                return compute(
+                    lambda on, optimizer: on and "muon" not in optimizer, value, self.value("optimizer")
+                )
             case "main_grads_dtype":
                 inputs = (value, self.value("accumulate_allreduce_grads_in_fp32"))
                 return compute(lambda dtype, in_fp32: dtype == "bf16" and not in_fp32, *inputs)

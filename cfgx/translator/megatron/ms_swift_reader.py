@@ -31,7 +31,14 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
 
 _DOCUMENTS = (".yaml", ".yml", ".json")
-_ADAPTERS = ("adapters", "mcore_adapter", "adapter_load", "ref_adapters", "mcore_ref_adapter", "ref_adapter_load")
+_ADAPTERS = (
+    "adapters",
+    "mcore_adapter",
+    "adapter_load",
+    "ref_adapters",
+    "mcore_ref_adapter",
+    "ref_adapter_load",
+)
 _REPORTING: dict[PlanKey, tuple[str, ...]] = {
     "run.log_interval": ("log_interval", "logging_steps"),
     "checkpoint.save_interval": ("save_interval", "save_steps"),
@@ -183,7 +190,9 @@ def _read_start(front: MegatronSwift) -> None:
     """A Megatron checkpoint gives the weights in place of the model, and without --finetune a whole run."""
     settings = front.stated("mcore_model", "load", "model")
     for setting in settings:
-        front.draft.mark(setting, "outside", topic="weights" if setting is front.own.get("model") else "state")
+        front.draft.mark(
+            setting, "outside", topic="weights" if setting is front.own.get("model") else "state"
+        )
     if front.stated("mcore_model", "load") and front.value("finetune") is not True:
         settings[0].loads = "run"
     elif settings:

@@ -51,7 +51,7 @@ def read_parallelism(args: MegatronArguments) -> None:
         context = compute(lambda cp, count, tp, split: cp * count // (tp if split else 1), *inputs)
         draft.put("parallel.context", context, *shards, how="context size x sequence shards")
     experts = ("--expert-model-parallel-size", "--moe-expert-parallel-size")
-    if draft.has("model.experts"):
+    if draft.has("model.experts") or not args.states_model:
         args.take("parallel.expert", *experts)
     else:
         args.mark("inert", "the model has no experts", *experts)

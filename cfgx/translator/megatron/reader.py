@@ -10,7 +10,7 @@ from cfgx.schemas import releases
 from cfgx.syntax.shell import Word
 from cfgx.translator.assumptions import keys_suggested_by
 from cfgx.translator.draft import Draft
-from cfgx.translator.megatron import read_batch, read_layout, read_model, read_training
+from cfgx.translator.megatron import is_ms_swift, read_batch, read_layout, read_model, read_training
 from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.command_line import CommandLine, find_command_line
 from cfgx.translator.megatron.flags import MegatronFlag, split
@@ -31,6 +31,10 @@ _STATE_A_MODEL = ("--hidden-size", "--num-attention-heads")
 
 
 def read(job: Job, draft: Draft) -> MegatronJob:
+    if is_ms_swift(job):
+        from cfgx.translator.megatron import ms_swift_reader
+
+        return ms_swift_reader.read(job, draft)
     line = find_command_line(job, draft)
     wrapper, script, words = _unwrap(line)
     flags, loose, hidden = _read_flags(job, draft, line, words)

@@ -28,6 +28,9 @@ class MegatronScript:
         self.tensor: int = output.plan.get("parallel.tensor")
         self.preamble: list[str] = []
         self.arrays = FlagArrays(GROUPS)
+        reading = output.reading
+        self.has_megatron_source = reading.dialect == "megatron" and reading.dialect_job.front_end is None
+        """Whether the source runs Megatron's own programs, with their loss and data."""
         self.source = {
             setting.schema_key: setting
             for setting in output.reading.settings

@@ -64,7 +64,7 @@ def _write_evaluation(script: MegatronScript) -> None:
     has_samples = data.valid_blend or (
         data.split[1] if data.split else data.blend_file or data.kind == "mock"
     )
-    keeps_data = script.output.reading.dialect == "megatron" and "DATA_PATH" not in script.output.inputs
+    keeps_data = script.has_megatron_source and "DATA_PATH" not in script.output.inputs
     if keeps_data or (has_samples and run.eval_steps):
         _write_value(script, "--eval-interval", "run.eval_interval")
         _write_value(script, "--eval-iters", "run.eval_steps")

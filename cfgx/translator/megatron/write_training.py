@@ -45,7 +45,7 @@ def write_batch(script: MegatronScript, layout: Layout) -> None:
 
 def _write_objective(script: MegatronScript) -> None:
     objective, program = script.plan.objective, script.source.get("program")
-    is_kept = script.output.reading.dialect == "megatron" and "--task" not in script.source
+    is_kept = script.has_megatron_source and "--task" not in script.source
     if is_kept and (program is None or program.value != "main.py"):
         script.output.exact("objective.kind", "the same program")
     if frozen := [flag for flag in script.source if "freeze" in flag and script.has(flag)]:
@@ -73,7 +73,7 @@ def _write_seed(script: MegatronScript) -> None:
         )
     elif "run.seed" in output.reading.origins:
         script.put(_GROUP, "--seed", "run.seed")
-        if seed is not None and output.reading.dialect != "megatron":
+        if seed is not None and not script.has_megatron_source:
             output.equivalent("run.seed", "--seed", "the same seed gives another random stream")
 
 

@@ -110,7 +110,7 @@ def _write_rope(script: MegatronScript) -> None:
     elif kind == "linear" and not is_latent and model.rope_factor and not model.rope_factor % 1:
         keys: tuple[PlanKey, ...] = ("model.rope_scaling", "model.rope_factor")
         script.add(GROUP, "--rotary-seq-len-interpolation-factor", int(model.rope_factor), keys=keys)
-    elif script.is_unknown("model.rope_scaling") and output.reading.dialect == "megatron":
+    elif script.is_unknown("model.rope_scaling") and script.has_megatron_source:
         output.exact(tuple(LLAMA3), "the source's own flags")
     elif kind is not None:
         output.changed(
@@ -175,7 +175,7 @@ def _write_experts(script: MegatronScript) -> None:
 
 def _write_router(script: MegatronScript) -> None:
     model, output = script.plan.model, script.output
-    chosen, is_own = model.experts_per_token, output.reading.dialect == "megatron"
+    chosen, is_own = model.experts_per_token, script.has_megatron_source
     if model.router in ("sigmoid", "sqrtsoftplus"):
         script.put(GROUP, "--moe-router-score-function", "model.router")
         note = "Megatron normalizes sigmoid scores if, and only if, a token has several experts"

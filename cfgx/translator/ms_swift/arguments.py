@@ -55,7 +55,9 @@ class MsSwift(FrontEnd):
     def _subcommand(self, names: Collection[str]) -> str:
         if self.launch is not None:
             script = self.job.script(self.launch)
-            found = re.search(r"(?:^|cli[/.](?:_megatron[/.])?)(sft|pt|rlhf)(?:\.py)?$", self.launch.script.shown)
+            found = re.search(
+                r"(?:^|cli[/.](?:_megatron[/.])?)(sft|pt|rlhf)(?:\.py)?$", self.launch.script.shown
+            )
             if found := found or re.search(r"(sft|pretrain|rlhf)_main\(", script.text if script else ""):
                 return found[1].replace("pretrain", "pt")
         if "rlhf_type" in names:
@@ -87,7 +89,9 @@ class MsSwift(FrontEnd):
 
     def state_variables(self, variables: Any, position: Position | None) -> None:
         for name, value in variables.items() if isinstance(variables, dict) else ():
-            self.draft.mark(self.draft.state(f"ENV.{name}", value, position), "outside", topic="the environment")
+            self.draft.mark(
+                self.draft.state(f"ENV.{name}", value, position), "outside", topic="the environment"
+            )
 
     def stated(self, *names: str) -> list[Setting]:
         return [self.own[name] for name in names if name in self.own]

@@ -108,7 +108,9 @@ def _values(job: Known) -> Iterator[Refusal]:
         if isinstance(default, bool) and isinstance(value, str):
             yield job.refuse(f"{setting.name} is {value!r:.40}", "Give true or false.", name)
         elif choices and str(value) not in (*choices, "None"):
-            refusal = job.refuse(f"{setting.name} is {value!r:.40}", f"Give one of {', '.join(choices)}.", name)
+            refusal = job.refuse(
+                f"{setting.name} is {value!r:.40}", f"Give one of {', '.join(choices)}.", name
+            )
             # Another release may have further choices.
             is_sure = name == "torch_dtype" or get_close_matches(str(value), choices, cutoff=0.9)
             yield refusal if is_sure else refusal._replace(severity="warning")
@@ -124,7 +126,9 @@ def _lazy_tokenizing(job: Known) -> Iterator[Refusal]:
 def _quantization(job: Known) -> Iterator[Refusal]:
     method, bits = job["quant_method"], job["quant_bits"]
     if method in ("bnb", "hqq", "eetq", "quanto") and bits is None:
-        yield job.refuse(f"--quant_method {method} has no --quant_bits", "Add --quant_bits 8.", "quant_method")
+        yield job.refuse(
+            f"--quant_method {method} has no --quant_bits", "Add --quant_bits 8.", "quant_method"
+        )
     elif method == "bnb" and bits not in (4, 8):
         yield job.refuse(f"--quant_method bnb has --quant_bits {bits}", "Give 4 or 8.", "quant_bits")
 
@@ -133,7 +137,9 @@ def rollout_size(job: Known, unit: int, usual_steps: int) -> int:
     """How many completions GRPO generates at a time, in steps of `unit` completions."""
     if job["generation_batch_size"] is not None:
         return int(job.number("generation_batch_size"))
-    return unit * int(usual_steps if job["steps_per_generation"] is None else job.number("steps_per_generation"))
+    return unit * int(
+        usual_steps if job["steps_per_generation"] is None else job.number("steps_per_generation")
+    )
 
 
 def rollout_refusals(job: Known, size: int, unit: int) -> Iterator[Refusal]:

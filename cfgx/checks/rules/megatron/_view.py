@@ -144,6 +144,8 @@ class MegatronView:
     @property
     def trains(self) -> bool:
         """Whether Megatron's own loop builds an optimizer and a schedule from the flags."""
+        if self.job.front_end is not None:
+            return True
         named = not self.program.name or re.search(r"train|finetune|sft", self.program.name) is not None
         return named and not self.stated("--epochs", "--ckpt-convert-format") and not self["--skip-train"]
 
@@ -179,13 +181,18 @@ class MegatronView:
 
 
 def megatron_rule(
-    severity: Severity, example: Example, **options: Any
+    severity: Severity, example: Example, *, in_front_ends: bool = False, **options: Any
 ) -> Callable[[Callable[[MegatronView], Iterable[Problem]]], Rule]:
-    """A `job_rule` that is given a MegatronView, and that ends at the first value that is not known."""
+    """A `job_rule` that is given a MegatronView, and that ends at the first value that is not known.
+
+    A front end does not use Megatron's parser or its validation, so only a rule `in_front_ends` runs on it.
+    """
 
     def decorate(check: Callable[[MegatronView], Iterable[Problem]]) -> Rule:
         @wraps(check)
         def on_subject(subject: Subject) -> Iterator[Problem]:
+            if subject.reading.dialect_job.front_end is not None and not in_front_ends:
+                return
             with suppress(Undecided):
                 yield from check(subject.shared(MegatronView))
 

@@ -21,6 +21,7 @@ _WASTED = 0.02
     "warning",
     example(f"{_JOB} 9000", f"{_JOB} 10000"),
     settings=("--lr-decay-iters", "--lr-decay-samples", "--min-lr"),
+    in_front_ends=True,
 )
 def check(view: MegatronView) -> Iterator[Problem]:
     spans = lengths(view)

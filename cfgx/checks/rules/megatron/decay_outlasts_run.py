@@ -21,6 +21,7 @@ _FACTOR = 3
     "warning",
     example("--lr-decay-iters 320000", "--lr-decay-iters 10000"),
     settings=("--lr-decay-iters", "--lr-decay-samples"),
+    in_front_ends=True,
 )
 def check(view: MegatronView) -> Iterator[Problem]:
     spans = lengths(view)

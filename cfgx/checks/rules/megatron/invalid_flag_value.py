@@ -12,6 +12,6 @@ from cfgx.checks.rules.megatron._examples import example
 from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 
-@megatron_rule("error", example("--train-iters 1e4", "--train-iters 10000"))
+@megatron_rule("error", example("--train-iters 1e4", "--train-iters 10000"), in_front_ends=True)
 def check(view: MegatronView) -> Iterator[Problem]:
     return view.subject.reported("invalid-flag-value")

@@ -13,7 +13,10 @@ from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
 
 
 @megatron_rule(
-    "error", example("--min-lr 1e-3", "--min-lr 3e-5"), settings=("--min-lr", "--lr-warmup-init", "--lr")
+    "error",
+    example("--min-lr 1e-3", "--min-lr 3e-5"),
+    settings=("--min-lr", "--lr-warmup-init", "--lr"),
+    in_front_ends=True,
 )
 def check(view: MegatronView) -> Iterator[Problem]:
     for name in ("--min-lr", "--lr-warmup-init"):

@@ -17,7 +17,10 @@ _JOB = f"--train-iters 2000 {FRACTION} 0.01"
 
 
 @megatron_rule(
-    "warning", example(f"{_JOB} --lr-decay-iters 320000", _JOB), settings=(FRACTION, "--lr-decay-iters")
+    "warning",
+    example(f"{_JOB} --lr-decay-iters 320000", _JOB),
+    settings=(FRACTION, "--lr-decay-iters"),
+    in_front_ends=True,
 )
 def check(view: MegatronView) -> Iterator[Problem]:
     spans = lengths(view)

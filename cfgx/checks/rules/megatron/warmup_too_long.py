@@ -18,6 +18,7 @@ from cfgx.checks.rules.megatron._view import MegatronView, megatron_rule
     "error",
     example("--train-iters 50 --lr-warmup-iters 750", "--train-iters 50 --lr-warmup-iters 5"),
     settings=("--lr-warmup-iters", "--lr-warmup-samples", FRACTION, "--lr-decay-iters", "--lr-decay-samples"),
+    in_front_ends=True,
 )
 def check(view: MegatronView) -> Iterator[Problem]:
     spans = lengths(view)

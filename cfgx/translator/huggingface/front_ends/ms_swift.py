@@ -53,7 +53,9 @@ class Swift(MsSwift, TrainerFrontEnd):
 
     def _resolved(self, each: StatedArgument) -> StatedArgument:
         name, value = self.resolve(each.spelling, each.value)
-        self.is_open |= any(isinstance(word.parts[0], Unknown) for word in (each.words or ())[1:] if word.parts)
+        self.is_open |= any(
+            isinstance(word.parts[0], Unknown) for word in (each.words or ())[1:] if word.parts
+        )
         return each._replace(field=name, value=value, words=each.words if value is each.value else None)
 
     def _fsdp(self, switch: StatedArgument) -> dict[str, StatedArgument]:
@@ -76,7 +78,9 @@ class Swift(MsSwift, TrainerFrontEnd):
         section = config.get("fsdp_config", Table(switch.position))
         return {
             "fsdp": switch._replace(value=config.get("fsdp", "full_shard auto_wrap"), words=None),
-            "fsdp_config": StatedArgument(f"{switch.spelling} (config)", section, switch.position, None, "fsdp_config"),
+            "fsdp_config": StatedArgument(
+                f"{switch.spelling} (config)", section, switch.position, None, "fsdp_config"
+            ),
         }
 
     def stated(self, *names: str) -> list[Setting]:
@@ -108,7 +112,9 @@ class Swift(MsSwift, TrainerFrontEnd):
             self.draft.take("parallel.context", self.use("sequence_parallel_size"))
         if "deepspeed_autotp_size" in self.own and self.args.is_set("deepspeed"):
             self.draft.take("parallel.tensor", self.use("deepspeed_autotp_size"))
-        self.ignore("DeepSpeed is off", "" if self.args.is_set("deepspeed") else "deepspeed_autotp_size|zero_hpz.*")
+        self.ignore(
+            "DeepSpeed is off", "" if self.args.is_set("deepspeed") else "deepspeed_autotp_size|zero_hpz.*"
+        )
 
     def finish(self, engine: EngineKind) -> None:
         draft, dtype = self.draft, self.model_dtype()

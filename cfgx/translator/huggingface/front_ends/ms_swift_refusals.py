@@ -33,7 +33,9 @@ def _attention(job: Known) -> Iterator[Refusal]:
     name = "packing" if job["packing"] else "padding_free"
     if job[name] and "flash" not in str(job["attn_impl"]):
         since = "3.4.1" if job.front.former_release else ""
-        yield job.refuse(f"--{name} is on without flash attention", "Add --attn_impl flash_attn.", name, since=since)
+        yield job.refuse(
+            f"--{name} is on without flash attention", "Add --attn_impl flash_attn.", name, since=since
+        )
 
 
 def _warmup(job: Known) -> Iterator[Refusal]:
@@ -101,7 +103,9 @@ def _vllm(job: Known) -> Iterator[Refusal]:
         hint = "Add --vllm_mode colocate, or --vllm_mode server."
         yield job.refuse("--use_vllm is on without --vllm_mode", hint, "use_vllm", since="4.0")
     elif job["vllm_mode"] and not job["use_vllm"]:
-        yield job.refuse("--vllm_mode is set without --use_vllm", "Add --use_vllm true.", "vllm_mode", since="4.0")
+        yield job.refuse(
+            "--vllm_mode is set without --use_vllm", "Add --use_vllm true.", "vllm_mode", since="4.0"
+        )
 
 
 def _groups(job: Known) -> Iterator[Refusal]:
