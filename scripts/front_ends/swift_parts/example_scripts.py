@@ -50,7 +50,7 @@ def _case(name: str, text: str, starts: re.Pattern[str]) -> Case:
 
 def _statements(text: str) -> Iterator[str]:
     pending, is_quoted = "", False
-    for line in text.splitlines():
+    for line in [*text.splitlines(), ""]:
         pending += "" if line.lstrip().startswith("#") and not is_quoted else line
         if pending.endswith("\\"):
             pending = pending[:-1]

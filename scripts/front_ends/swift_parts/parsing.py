@@ -20,7 +20,7 @@ from scripts.front_ends.swift_parts.example_scripts import launcher_ranks
 REQUIREMENTS = (
     *("transformers==5.16.1", "trl==0.29.1", "peft==0.20.0", "datasets<4.8.5", "modelscope", "addict"),
     *("aiohttp", "binpacking", "dacite", "json_repair", "requests", "fastapi", "uvicorn", "openai"),
-    *("simplejson", "sortedcontainers", "matplotlib", "scipy"),
+    *("simplejson", "sortedcontainers", "matplotlib", "scipy", "msgspec"),
 )
 MODEL_CONFIG = {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"], "dtype": "bfloat16"}
 _SUBCOMMAND = re.compile(r"(?:.*/)?(sft|pt|rlhf)(\.py)?")

@@ -25,8 +25,16 @@ def refusals(front: Swift) -> Iterator[Refusal]:
     def value(name: str) -> Any:
         return front.args.value(name) if key_of(name) else front.value(name)
 
-    checks = (_attention, _warmup, _devices, _preset, _fsdp, _method, _reference, _vllm, _groups)
+    checks = (_precision, _attention, _warmup, _devices, _preset, _fsdp, _method, _reference, _vllm, _groups)
     return run_checks(Known(front, value), *checks)
+
+
+def _precision(job: Known) -> Iterator[Refusal]:
+    stated = [name for name in ("fp16", "bf16") if job.front.stated(name)]
+    if job["fp16"] and job["bf16"] and len(stated) == 1:  # the Trainer's own rule has the case of two
+        wanted, other = ("float16", "bf16") if stated == ["fp16"] else ("bfloat16", "fp16")
+        message = f"--{stated[0]} is on while the dtype {job.front.model_dtype()} turns on {other}"
+        yield job.refuse(message, f"Give --torch_dtype {wanted}.", *stated, since="3.3.1")
 
 
 def _attention(job: Known) -> Iterator[Refusal]:
