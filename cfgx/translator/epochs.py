@@ -31,14 +31,14 @@ def read_with_dataset_size(read: Callable[[Mapping[str, str]], Reading], given: 
         message = f"cannot determine the steps from {DATASET_SIZE_INPUT}: {each.reason}"
         unknown = Finding("unused-set", "warning", message, position, "Give --set run.steps=N.")
         return replace(job, findings=[*job.findings, unknown])
-    job = read(others | {"run.steps": str(math.ceil(epochs * each))})
+    job = read(others | {"run.steps": str(math.ceil(round(epochs * each, 6)))})
     job.origins["run.steps"] = Origin(
-        "given", DATASET_SIZE_INPUT, detail=f"{epochs:g} epochs of {each} steps"
+        "given", DATASET_SIZE_INPUT, detail=f"{epochs:g} epochs of {round(each, 2)} steps"
     )
     return job
 
 
-def _steps_in_epoch(job: Reading, samples: int) -> int | Unknown:
+def _steps_in_epoch(job: Reading, samples: int) -> float | Unknown:
     batch = job.plan.batch
     if batch.global_ is None or batch.ramp:
         return Unknown("the global batch is not known, or changes during the run")

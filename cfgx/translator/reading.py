@@ -108,7 +108,7 @@ class DialectJob:
         """Whether the train script was read without the config that only its launch script names."""
         return False
 
-    def steps_in_epoch(self, reading: Reading, samples: int) -> int | Unknown | None:
+    def steps_in_epoch(self, reading: Reading, samples: int) -> float | Unknown | None:
         """The optimizer steps that it counts for so many samples; None where the user's own loop decides."""
         return None
 

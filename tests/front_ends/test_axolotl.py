@@ -3,6 +3,7 @@
 import pytest
 
 import cfgx
+from cfgx.schemas.plan_keys import DATASET_SIZE_INPUT
 from tests.jobs import checked, read, values
 
 JOB = """base_model: acme/base
@@ -102,3 +103,19 @@ def test_each_stated_key_has_a_row_and_none_that_trains_is_left_to_the_user(tmp_
     assert "fsdp_config.offload_params" in fates
     assert {fates[name] for name in ("adapter", "lora_alpha", "sample_packing")} == {"changed"}
     assert fates["datasets"] != "manual"
+
+
+def test_the_smoke_run_gets_axolotls_defaults():
+    fields = read({"job.yml": JOB + "cosine_min_lr_ratio: 0.1\n"}, world_size=2).native["fields"]
+    assert (fields["lr_scheduler_type"], fields["average_tokens_across_devices"]) == (
+        "cosine_with_min_lr",
+        False,
+    )
+
+
+@pytest.mark.parametrize(("keys", "steps"), [("", 50), ("sample_packing: true\n", "?")])
+def test_epochs_are_rounded_up_together(keys, steps):
+    """axolotl takes ceil(99 x 3 / 6) steps, where the Trainer would take 3 x 17."""
+    job = JOB.replace("max_steps: 800", "num_epochs: 3") + keys
+    reading = read({"job.yml": job}, world_size=1, given={DATASET_SIZE_INPUT: "99"})
+    assert values(reading, ["run.steps"]) == {"run.steps": steps}

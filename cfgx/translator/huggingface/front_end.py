@@ -81,6 +81,10 @@ class TrainerFrontEnd(FrontEnd):
         keys = (key for setting in self.own.values() for key in setting.keys)
         return any(key.startswith("schedule.") for key in keys) or bool(self.schedule_keywords(Table(), 0))
 
+    def steps_in_epoch(self, samples: int, batch: int) -> float | Unknown | None:
+        """None where it counts them as the Trainer does. A fraction is rounded up once, over all epochs."""
+        return None
+
     def finish(self, engine: EngineKind) -> None:
         """Put what it decides in spite of the Trainer's arguments, which are all read by now."""
 

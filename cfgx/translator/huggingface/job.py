@@ -36,12 +36,15 @@ class TrainerJob(HostsDeepSpeed):
     program: Source | None
     """The train.py that cfgx wrote, edited or not, where the launch starts it."""
 
-    def steps_in_epoch(self, reading: Reading, samples: int) -> int | Unknown | None:
+    def steps_in_epoch(self, reading: Reading, samples: int) -> float | Unknown | None:
         batch, drops = reading.plan.batch, self.arguments.value("dataloader_drop_last")
         if isinstance(drops, Unknown):
             return drops
         if self.program is not None or not (batch.global_ and batch.accumulation):
             return None
+        front_end = self.arguments.front_end
+        if front_end and (counted := front_end.steps_in_epoch(samples, batch.global_)) is not None:
+            return counted
         round_size = batch.global_ // batch.accumulation
         rounds = samples // round_size if drops else -(-samples // round_size)
         if transformers.COUNTS_SHORT_LAST_STEP.holds_in(reading.release):

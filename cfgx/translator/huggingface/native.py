@@ -35,6 +35,12 @@ _OF_THE_OPTIMIZER = (
     "adam_epsilon",
 )
 _OF_THE_SCHEDULE = ("lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "warmup_ratio")
+_OF_A_RECIPE = (
+    *_FILLED_BY,
+    *_OF_THE_OPTIMIZER,
+    *_OF_THE_SCHEDULE,
+    *("bf16", "fp16", "gradient_checkpointing", "average_tokens_across_devices", "fsdp"),
+)
 _LAUNCHER_KEYS = ("distributed_type", "mixed_precision", "deepspeed_config", "fsdp_config", "use_cpu")
 _LAUNCHER_FLAGS = ("use_deepspeed", "use_fsdp", "multi_gpu", "cpu", "mixed_precision")
 # These name the cluster's hosts and files, which the run must not reach for.
@@ -57,7 +63,10 @@ class DriverArguments:
         self.upgrades: list[str] = []
         self.gaps: list[str] = []
         self.unknown: list[str] = []
-        for name in dict.fromkeys((*args.program.defaults, *args.stated, *_FILLED_BY)):
+        front, defaulted = args.front_end, list(args.program.defaults)
+        if front is not None and args.hidden is None:
+            defaulted += [name for name in _OF_A_RECIPE if front.trainer_default(name) is not NotImplemented]
+        for name in dict.fromkeys((*defaulted, *args.stated, *_FILLED_BY)):
             key = schema(SCHEMA).get(name)
             if key is None or key.affects == "neither" or name == "deepspeed":
                 continue
@@ -66,7 +75,7 @@ class DriverArguments:
             is_open = isinstance(value, Unknown) or (name == "max_steps" and (value or 0) <= 0)
             if is_open and origin is not None and (origin.kind == "given" or args.hidden is not None):
                 self._add(name, args.draft.get(_FILLED_BY[name]))
-            elif name in args.stated or name in args.program.defaults or isinstance(value, Unknown):
+            elif name in args.stated or name in defaulted or isinstance(value, Unknown):
                 self._add(name, value)
         changed = {name: each.position for name, each in args.program.changed.items()} | args.program.replaced
         for position in dict.fromkeys(changed.values()):

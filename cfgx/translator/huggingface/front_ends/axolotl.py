@@ -90,6 +90,13 @@ class Axolotl(TrainerFrontEnd):
         ),
     )
 
+    @property
+    def starts_anew(self) -> bool:
+        return self.is_on("reinit_weights")
+
+    def shapes_schedule(self) -> bool:
+        return super().shapes_schedule() or self._own_schedule() is not None
+
     def own_launch(self, launch: Launch) -> Launch:
         return launch._replace(arguments=axolotl_command.split(launch, self.defaults).own)
 
@@ -242,6 +249,12 @@ class Axolotl(TrainerFrontEnd):
             length = compute(lambda part, total: int(part * total), share, steps)
         return 2 if length == 1 else length
 
+    def steps_in_epoch(self, samples: int, batch: int) -> float | Unknown:
+        for name in ("sample_packing", "val_set_size", "batch_size"):
+            if self.value(name) not in (None, False):
+                return Unknown(f"{name} changes how axolotl counts them", self.setting(name).position)
+        return samples / batch
+
     def read_own(self) -> None:
         draft = self.draft
         if self.is_on("use_ray"):
@@ -283,8 +296,7 @@ class Axolotl(TrainerFrontEnd):
                 else []
             )
             if not self.is_on("train_on_inputs") and any(each not in _UNMASKED_DATA for each in types):
-                note = "only the responses are scored, and the output's batches do not mask the prompts"
-                draft.mark(self.setting("train_on_inputs"), "training", note, topic="loss")
+                self.mark_masked_prompts(self.setting("train_on_inputs"))
         if draft.get(KIND) in ("preference", "reward"):
             draft.put("batch.loss_mean", "micro-batch", how="the loss is a mean over each micro-batch")
 

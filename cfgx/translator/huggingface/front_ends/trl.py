@@ -206,6 +206,9 @@ class Trl(TrainerFrontEnd):
         fp16 = self.args.value("fp16")
         return False if fp16 is True else compute(lambda on, _: on, value, fp16)
 
+    def steps_in_epoch(self, samples: int, batch: int) -> Unknown | None:
+        return Unknown("packing joins the samples") if self.value("packing") not in (None, False) else None
+
     def read_own(self) -> None:
         draft = self.draft
         self._read_sequence()
