@@ -21,7 +21,7 @@ def rewrite_launchers(job: BoostedProgram) -> None:
     for start in (each for each in job.starts if each.launch.launcher == "colossalai"):
         launch, command = start.launch, _command(job, start)
         # ColossalAI's launcher also picks its options from among the script's.
-        is_mixed = any(word.shown.partition("=")[0][2:] in _OF_DEEPSPEED for word in launch.arguments)
+        is_mixed = launch.has_late_options
         if command and not is_mixed and _OF_TORCHRUN.issuperset(launch.options):
             job.change.replace_text(launch.position.path, *command.span(1), "torchrun")
         elif is_mixed or not command or not _to_deepspeed(job, start, command):

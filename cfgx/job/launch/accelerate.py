@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from cfgx.base.findings import CfgxError
@@ -135,7 +135,7 @@ def _one_process(ranks: Ranks, nodes: Count | None, world: Count | None, cause: 
     return one, one, one
 
 
-def _by_deepspeed(ranks: Ranks, stated: dict[str, Word], each: Count) -> Counts:
+def _by_deepspeed(ranks: Ranks, stated: Mapping[str, Word], each: Count) -> Counts:
     """Unless its multi-node launcher is `standard`, Accelerate runs the `deepspeed` command."""
     if "deepspeed_hostfile" not in stated:
         message = "without deepspeed_hostfile, Accelerate starts DeepSpeed's ranks on one machine only"

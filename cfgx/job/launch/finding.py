@@ -85,6 +85,7 @@ def _launch(run: ShellRun, command: Command) -> Launch | None:
         command.written,
         (*(reader.complaints if reader else ()), *ranks.complaints),
         command.may_set,
+        has_late_options=len(arguments) < len(words) - call.script - 1,
     )
 
 

@@ -54,6 +54,9 @@ class Launch(NamedTuple):
     may_set: Callable[[str], Unknown | None] = lambda name: None
     """Why a variable that is not in `environment` may be set all the same."""
 
+    has_late_options: bool = False
+    """Whether some of the launcher's options stand after the train script's name."""
+
     def argument(self, *flags: str) -> Word | None:
         """The last value that the train script gets for one of these flags. `_` and `-` count as the same."""
         found, wanted = None, {flag.replace("_", "-") for flag in flags if flag.startswith("-")}
