@@ -221,8 +221,9 @@ def test_two_precisions_are_the_jobs_fault_and_no_missing_fact():
     assert not read(job(f"{USUAL} --fp16 --bf16")).consistent
 
 
-def test_a_job_of_defaults_is_the_trainers_once_the_user_says_so():
-    files = job("--output_dir out --fp16", ALL_AUTO)
+def test_a_job_of_defaults_is_the_trainers_once_a_flag_or_the_user_says_so():
+    assert read(job("--output_dir out --fp16", ALL_AUTO)).plan.batch.global_ == 8 * 4
+    files = job("--fp16", ALL_AUTO)
     assert read(files).dialect == "deepspeed"
     assert read(files, dialect="huggingface").plan.batch.global_ == 8 * 4
 
