@@ -56,7 +56,7 @@ class Fact(NamedTuple):
 class ReferenceEntry(NamedTuple):
     """What the reference says of one name, as a page shows it and `cfgx explain` prints it."""
 
-    kind: Literal["key", "plan", "rule", "notice", "message", "codemod"]
+    kind: Literal["key", "front-end", "plan", "rule", "notice", "message", "codemod"]
     name: str
     dialect: str | None
     description: str

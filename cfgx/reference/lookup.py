@@ -15,6 +15,7 @@ from cfgx.reference import entries
 from cfgx.reference.counterparts import meaning
 from cfgx.reference.dialects import references
 from cfgx.reference.entries import ReferenceEntry
+from cfgx.reference.front_ends import front_end_entry, front_end_keys
 from cfgx.reference.messages import MESSAGES
 from cfgx.reference.places import CLASSES, TABLES
 from cfgx.schemas.keys import Key, schema
@@ -42,12 +43,13 @@ def find(text: str, dialect: str | None = None) -> list[ReferenceEntry]:
     things = [each for each in everywhere if _is_in(each, table and table.name)]
     if not everywhere and name in MESSAGES:
         return [entries.message_entry(name, MESSAGES[name])]
-    if not things:
+    fronts = [key for key in front_end_keys(_plain(name)) if table is None or key.signs.dialect == table.name]
+    if not things and not fronts:
         raise _no_match(name, table.name if table else None, everywhere)
     return [
         _entry(each, release if each.key and table and each.key.schema == table.name else None)
         for each in things
-    ]
+    ] + [front_end_entry(key) for key in fronts if not things or "-" not in name.lstrip("-")]
 
 
 def _name(text: str) -> str:

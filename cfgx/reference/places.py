@@ -11,6 +11,7 @@ CLASSES = "torch"
 """The table of the optimizers and schedulers that a train script of any dialect may build."""
 RULES_PAGE = "rules/index.md"
 PLAN_PAGE = "plan.md"
+FRONT_ENDS_PAGE = "front-ends.md"
 
 
 def title(table: str) -> str:

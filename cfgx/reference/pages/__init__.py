@@ -5,7 +5,7 @@ from __future__ import annotations
 from cfgx.reference import places
 from cfgx.reference.dialects import reference_of
 from cfgx.reference.markdown import Page
-from cfgx.reference.pages import codemods, concepts, editors, keys, rules, schedulers
+from cfgx.reference.pages import codemods, concepts, editors, front_ends, keys, rules, schedulers
 from cfgx.schemas.keys import schema
 from cfgx.translator.dialects import DIALECTS
 
@@ -15,7 +15,7 @@ def reference_files() -> dict[str, str]:
     single = {table: build() for table in places.TABLES if (build := reference_of(table).single_page)}
     pages = [_index(), concepts.page(), *single.values(), keys.plan_page(), editors.page()]
     pages += [page for table in places.TABLES if table not in single for page in keys.table_pages(table)]
-    pages += [*rules.pages(), *codemods.pages()]
+    pages += [front_ends.page(), *rules.pages(), *codemods.pages()]
     return {page.path: page.text for page in pages} | {schedulers.PICTURE: schedulers.picture()}
 
 
@@ -42,6 +42,7 @@ def _index() -> Page:
             concepts.PATH,
             "each concept in every dialect, batch formulas, defaults, schedulers",
         ),
+        ("Front ends", places.FRONT_ENDS_PAGE, "where LLaMA-Factory, ms-swift, axolotl and TRL differ"),
         ("The Plan", places.PLAN_PAGE, "the keys that `show` prints and `--set` takes"),
         ("Rules", places.RULES_PAGE, "every code that `check` reports"),
         ("Codemods", codemods.INDEX, "each migration, before and after"),

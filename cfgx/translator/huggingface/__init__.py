@@ -36,7 +36,8 @@ _PADDLES_OR_DEEPSPEEDS = lazy_pattern(r"sharding|\w+_parallel_degree|scale_loss|
 _OF_A_CONFIG = ("zero_optimization", "train_batch_size")
 _PARSES = lazy_pattern(r"\bHfArgumentParser\b|\bTrlParser\b|\b\w*TrainingArguments\b")
 _OWN_PARSER = lazy_pattern(
-    r"""["']--(?:per_\w+_train_batch_size|learning_rate)["']|\bargparse\.ArgumentParser\("""
+    r"""["']--(?:per_\w+_train_batch_size|learning_rate)["']|\b(?:argparse\.)?ArgumentParser\("""
+    r"|@(?:click|hydra)\.|\b(?:fire\.Fire|tyro\.cli|typer\.run)\(|\bflags\.DEFINE_"
 )
 _LONGEST_STUB = 200  # lines
 CONSTRUCTORS = ("TrainingArguments", "Seq2SeqTrainingArguments", *TRL_CONFIGS)

@@ -16,6 +16,7 @@ from cfgx.translator.megatron.command_line import CommandLine, find_command_line
 from cfgx.translator.megatron.flags import MegatronFlag, split
 from cfgx.translator.megatron.idle_flags import mark_idle_flags
 from cfgx.translator.megatron.job import MegatronJob
+from cfgx.translator.megatron.own_parser import forget_defaults, own_parser
 from cfgx.translator.megatron.program import MegatronProgram
 from cfgx.translator.megatron.read_data import read_data
 from cfgx.translator.megatron.read_objective import mark_unmodelled_masks, read_objective
@@ -93,6 +94,8 @@ def read(job: Job, draft: Draft) -> MegatronJob:
         from cfgx.translator.megatron.read_loading import read_loading
 
         read_loading(job, args, source, line.launch.folder if line.launch else ".")
+    if (unknown := own_parser(source, flags)) is not None:
+        forget_defaults(draft, unknown)
     program.mark_own_flags(args)
     report_strangers(args, program)
 
