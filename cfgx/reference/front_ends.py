@@ -12,14 +12,13 @@ from cfgx.reference.entries import Fact, ReferenceEntry
 from cfgx.reference.history import shown
 from cfgx.schemas.front_ends import front_end_table
 from cfgx.schemas.keys import Key, schema
-from cfgx.translator.dialects import DIALECTS
 from cfgx.translator.front_end import FrontEnd
 
 _AFFECTS = {"outside": "neither", "inert": "neither", "speed": "speed"}
 _WORDS = {
     "neither": "neither training nor speed",
     "speed": "speed, memory or rounding",
-    "training": "cfgx takes it to change what is trained",
+    "training": "what is trained",
 }
 
 
@@ -67,7 +66,9 @@ def front_end_keys(only: str | None = None) -> Iterator[FrontEndKey]:
             defaults = {command: layer[name] for command, layer in layers.items() if name in layer}
             if under is not None:  # an unset default is worked out later, or left to the program under it
                 defaults = {
-                    where: each for where, each in defaults.items() if each not in (None, under.default)
+                    where: each
+                    for where, each in defaults.items()
+                    if each not in (None, under.default or False)
                 }
             key = FrontEndKey(signs, name, under, defaults, [*table.presets.get(name, ())] if under else [])
             if defaults or key.presets or key.is_renamed:
@@ -75,8 +76,8 @@ def front_end_keys(only: str | None = None) -> Iterator[FrontEndKey]:
 
 
 def front_end_entry(key: FrontEndKey) -> ReferenceEntry:
-    front, host = class_of(key.signs), DIALECTS[key.signs.dialect].title
-    title = f"{front.title} (`{key.signs.programs[0]}`)"
+    front, host = class_of(key.signs), "the Trainer" if key.signs.dialect == "huggingface" else "Megatron"
+    title = front.title
     affects = key.under.affects if key.under else _AFFECTS.get(front.role_of(key.name)[0], "training")
     choices = front_end_table(key.signs.name).choices.get(key.name, [])
     if key.under is None:

@@ -14,7 +14,7 @@ _FEWEST_FLAGS = 3
 
 
 def own_parser(source: Source | None, flags: Sequence[MegatronFlag]) -> Unknown | None:
-    """Why Megatron's defaults do not hold, if the script declares most of the flags to a parser of its own."""
+    """Why Megatron's defaults do not hold, if the script declares most of the flags to its own parser."""
     if source is None or "ArgumentParser(" not in source.text:
         return None
     if re.search(r"(?m)^[^#\n]*\bimport\b.*megatron|^\s*from \S*(?:megatron|arguments)\b", source.text):
