@@ -41,6 +41,9 @@ class Places:
         path = os.path.normpath(position.path) if position else ""
         if position is None or path not in texts.text:
             return found
+        if texts.syntax[path] == "shell" and self.name.isidentifier():  # `key=value` after a YAML
+            words = shell_text.flags(path, texts.text[path], self.name)
+            found += [word.values[0] for word in words if texts.text[path].startswith("=", word.name_end)]
         here = [span for span in found if texts.distance(span.path, span.start, position) <= (False, 1)]
         if texts.syntax[path] == "python":
             return here[:1] or [*texts.python(path).around(position.line), *found]

@@ -101,3 +101,11 @@ def test_convert_writes_a_program_and_owns_up_to_what_it_lacks(target):
 def test_explain_knows_its_own_arguments():
     matches = [each.to_json() for each in cfgx.explain("cutoff_len").matches]
     assert [each["default"] for each in matches if each.get("front_end") == "llamafactory"] == [2048]
+
+
+def test_rescale_edits_an_override_and_not_the_key_that_it_hides(tmp_path):
+    (tmp_path / "job.yaml").write_text(JOB + "gradient_accumulation_steps: 3\n")
+    (tmp_path / "run.sh").write_text(f"{TRAIN} gradient_accumulation_steps=8\n")
+    cfgx.rescale(tmp_path / "run.sh", to_world_size=4, write=True)
+    assert (tmp_path / "run.sh").read_text().endswith("job.yaml gradient_accumulation_steps=4\n")
+    assert (tmp_path / "job.yaml").read_text().endswith("gradient_accumulation_steps: 3\n")

@@ -89,7 +89,8 @@ def _is_of_llamafactory(names: Collection[str]) -> bool:
     has_own = "finetuning_type" in names or (
         "template" in names and ("stage" in names or "cutoff_len" in names)
     )
-    return has_own and "model_name_or_path" in names and ("dataset" in names or "do_train" in names)
+    has_work = any(name in names for name in ("dataset", "eval_dataset", "do_train"))
+    return has_own and has_work and "model_name_or_path" in names
 
 
 LLAMAFACTORY = FrontEndSigns(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table, Unknown, first_unknown
@@ -130,6 +131,11 @@ class LlamaFactory(TrainerFrontEnd):
     def default(self, name: str) -> Any:
         is_seen = self.on_megatron and "model_name_or_path" in self.own
         return self.defaults.get(name) if is_seen else super().default(name)
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        # KTransformers' fork of Transformers adds it to the Trainer's arguments.
+        return super().defaults | {"kt_config": None}
 
     def read_own(self) -> None:
         draft = self.draft
