@@ -141,7 +141,7 @@ def _env_file(shell: Expander, name: Text, is_shell_code: bool) -> list[Text] | 
         or (is_shell_code and re.search(r"[$`\\]", string))
     ):
         return Unknown(f"cannot read the variables that {shell.word(name).shown} sets", shell.position)
-    lines = []
+    lines: list[Text] = []
     for line in split_lines(content):
         shell.budget.spend()
         text = flat(line).strip() if is_shell_code else flat(line).lstrip().removesuffix("\n")

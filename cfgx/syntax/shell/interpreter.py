@@ -10,7 +10,7 @@ from cfgx.base.files import Files
 from cfgx.base.values import Unknown
 from cfgx.syntax.shell import schedulers, slurm
 from cfgx.syntax.shell.arithmetic import Number
-from cfgx.syntax.shell.assignments import Assigner
+from cfgx.syntax.shell.assignments import Assigner, Saved
 from cfgx.syntax.shell.builtins import BUILTINS
 from cfgx.syntax.shell.conditions import Malformed, TestCommand
 from cfgx.syntax.shell.control import BranchEnd, Control, Jump, Step, assuming, negated
@@ -335,7 +335,7 @@ class Shell(Control, Assigner):
                 self.redirected(node.redirects, self.copy_input)
             return status
         self.doubt_unknown_code(node, fields)
-        hidden = {}
+        hidden: dict[str, Saved] = {}
         for assignment in node.assignments:
             value = self.value_of(assignment)
             name = target if isinstance(target := self.resolve(assignment.name), str) else assignment.name

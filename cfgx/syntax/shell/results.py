@@ -172,9 +172,9 @@ class WrittenFiles(dict[str, WrittenFile]):
             return self.get(keys[-1])
         written = next((file for file in self.values() if file.path == path), None)
         if written is None:
-            for pattern, reason in self.swept.items():
+            for pattern, why in self.swept.items():
                 if any(self.is_swept(each, pattern) for each in (*keys, path)):
-                    return unknown_file(name, reason)
+                    return unknown_file(name, why)
         return written
 
     def is_swept(self, key: str, pattern: str) -> bool:
