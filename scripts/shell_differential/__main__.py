@@ -42,11 +42,13 @@ def main() -> int:
     for number in range(options.scripts):
         found, wrong = compare(Grammar(f"{options.seed}/{number}").case())
         counts += found
-        failed += [number] * bool(wrong)
+        if wrong:
+            failed.append(number)
+            print(f"script {number}: {wrong[0]}", flush=True)
     for kind in ("launches", "arguments", "environment", "configs"):
         known, unknown = counts[kind, "known"], counts[kind, "unknown"]
         print(f"{kind}: {known:,} of {known + unknown:,} known ({known / max(known + unknown, 1):.0%})")
-    print(f"{len(failed)} of {options.scripts:,} scripts have a wrong value", *failed)
+    print(f"{len(failed)} of {options.scripts:,} scripts have a wrong value")
     return int(bool(failed))
 
 

@@ -46,6 +46,7 @@ class Started(NamedTuple):
 class BashRun(NamedTuple):
     started: list[Started]
     output: str
+    """Standard output and standard error."""
 
 
 def run_in_bash(
@@ -68,7 +69,8 @@ def run_in_bash(
             cwd=folder,
             env={"PATH": f"{programs}:{os.defpath}", "LC_ALL": "C", "TMPDIR": name, **(environment or {})},
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             timeout=60,
         )
         # cfgx spells the starting folder as a dot.

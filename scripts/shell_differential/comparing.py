@@ -37,9 +37,10 @@ def _verdicts(case: Case) -> Iterator[Verdict]:
     commands = [command for command in run.commands if "--tag" in (word.shown for word in command.words)]
     started = {_tag(each.arguments): each for each in real.started}
     read = {_tag([word.shown for word in command.words]): command for command in commands}
+    # cfgx reads on where `set -e` or `set -u` stops bash, since the launch is what the user asks about.
+    has_finished = FINISHED in real.output and "unbound variable" not in real.output
     for tag, command in read.items():
-        # cfgx reads on where bash stops with an error, since the launch is what the user asks about.
-        if tag not in started and command.condition is None and FINISHED in real.output:
+        if tag not in started and command.condition is None and has_finished:
             yield "launches", f"{tag} is read as certain, and did not start"
     for tag, each in started.items():
         if tag not in read:

@@ -63,7 +63,7 @@ def jump(shell: Shell, fields: list[Text]) -> Number:
                 raise Jump("break")
             return 0
         status = status % 256 if len(fields) > 1 and isinstance(status, int) else status
-        raise Jump(kind, status, is_fatal=shell.failure_is_fatal)
+        raise Jump(kind, status, is_fatal=shell.failure_is_fatal and len(fields) > 1)
     levels = _count(shell, fields, 1)
     if shell.loops:
         raise Jump(kind, 0, min(max(levels, 1), shell.loops) if isinstance(levels, int) else 1)

@@ -46,12 +46,12 @@ class ChangedFiles(NamedTuple):
         name = Word((key,), Rooted(position.path, position.line))
         return self.with_file(key, name, self.written.on_disk(name, "."), gap(reason, position), position)
 
-    def swept(self, pattern: str, reason: Unknown, position: Position) -> ChangedFiles:
-        """Any file that matches a glob may have changed."""
+    def swept(self, pattern: str, reason: Unknown, position: Position, known_only: bool) -> ChangedFiles:
+        """Any file that matches a glob may have changed; with `known_only`, any whose name is known."""
         changed = self._replace(written=self.written.copy())
         changed.written.swept[pattern] = reason
         for key in {*self.written, *(key for key, _ in self.links)}:
-            if self.written.is_swept(key, pattern):
+            if self.written.is_swept(key, pattern) and not (known_only and "${" in key):
                 for each in (key, *(other for one, other in self.links if one == key)):
                     changed = changed.with_unknown(each, reason, position)
         return changed
@@ -71,7 +71,9 @@ class ChangedFiles(NamedTuple):
             if self.written.get(key) is other.written.get(key):
                 continue
             mine, theirs = self._at(file), other._at(file)
-            if mine is None or theirs is None:
+            if (mine is None or theirs is None) and "${" in key:
+                merged = merged.with_file(key, file.name, file.path, gap(test, position), file.position)
+            elif mine is None or theirs is None:
                 # Where the other side has no such file, a launch that needs it cannot start.
                 merged = merged.with_file(key, file.name, file.path, mine or theirs or (), file.position)
                 merged.written[key] = merged.written[key]._replace(condition=test)

@@ -10,11 +10,23 @@ from cfgx.base.values import Unknown, first_unknown
 from cfgx.syntax.shell.arithmetic import Number
 from cfgx.syntax.shell.expansion import Expander
 from cfgx.syntax.shell.limits import MAX_LOOP_STEPS
-from cfgx.syntax.shell.nodes import Assignment, Case, Chain, For, If, Node, Parts, Simple, While, bare
+from cfgx.syntax.shell.nodes import (
+    Assignment,
+    Case,
+    Chain,
+    CommandList,
+    For,
+    If,
+    Node,
+    Parts,
+    Simple,
+    While,
+    bare,
+)
 from cfgx.syntax.shell.results import Command, Listing
 from cfgx.syntax.shell.state import Array, ShellState
 from cfgx.syntax.shell.text import HOLE, Text, both, flat, known, unset_names
-from cfgx.syntax.shell.usage import literal_text, plain_words, walk
+from cfgx.syntax.shell.usage import literal_text, plain_words
 from cfgx.syntax.shell.variables import Presumed, presuming
 
 Step = Callable[[], Number]
@@ -268,8 +280,9 @@ class Control(Expander):
         if self.testing or self.subshells:
             return False
         if self.followed_by is not None:
-            commands = (item for item in walk(self.followed_by) if isinstance(item, Simple) and item.words)
-            if any(plain_words(command)[0] == "exit" for command in commands):
+            last = self.followed_by
+            last = last.body[-1] if isinstance(last, CommandList) and last.kind == ";" and last.body else last
+            if isinstance(last, Simple) and plain_words(last)[:1] == ["exit"]:
                 return True
         elif self.option("errexit") is True:
             return True

@@ -148,7 +148,10 @@ class Expander(FileAccess, ABC):
                 self.uncounted.update(
                     piece.hole
                     for piece in text
-                    if piece.hole is not None and not (unset_names((piece,)) or is_filled((piece,)))
+                    if piece.hole is not None
+                    and not is_filled((piece,))
+                    # An argument that the script passes on is taken to be given.
+                    and not "".join(unset_names((piece,))).isdecimal()
                 )
                 separator = separators(self.ifs().replace(HOLE, ""))
                 self.budget.spend(len(text) // 4 + size(text) // 200)

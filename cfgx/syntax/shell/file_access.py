@@ -8,6 +8,7 @@ import re
 from cfgx.base.values import Unknown
 from cfgx.syntax.shell.results import (
     LOST_FOLDER,
+    Hole,
     Listing,
     Rooted,
     WrittenFile,
@@ -55,6 +56,8 @@ class FileAccess(ShellVariables):
     def read_file(self, name: Text) -> Text | None:
         if flat(name) == "/dev/stdin":
             return self.state.input
+        if self._is_only_elsewhere(name):
+            return None
         written = self.written_file(name)
         # A script is looked for even where the working folder is not known.
         if written is not None and (written.key or not flat(name).endswith(".sh")):
@@ -113,20 +116,20 @@ class FileAccess(ShellVariables):
         elif flat(name) == HOLE and isinstance(listing := name[0].hole, Listing):
             self.sweep(file_key(listing.pattern.replace(HOLE, "*"), self.folder), reason)
         elif HOLE in (base := posixpath.basename(flat(name))) and base.endswith((".json", ".yaml", ".yml")):
-            pattern = posixpath.join(posixpath.dirname(key), base.replace(HOLE, "*"))
-            state.files = state.files._replace(written=state.files.written.copy())
-            state.files.written.swept[pattern] = reason
+            self.sweep(posixpath.join(posixpath.dirname(key), base.replace(HOLE, "*")), reason, True)
+        elif _may_be_any_config(name):
+            self.sweep("*", reason, True)
         for one, other in state.files.links:
             if key == one or key.startswith(one + "/"):
                 linked = Unknown(f"it is linked to {word.shown}, which the script changes", self.position)
                 state.files = state.files.with_unknown(other + key[len(one) :], linked, self.position)
         state.files = state.files.with_file(key, word, path, content, self.position)
 
-    def sweep(self, pattern: str, reason: Unknown) -> None:
+    def sweep(self, pattern: str, reason: Unknown, known_only: bool = False) -> None:
         self.budget.spend(5 + 5 * len(self.state.files.written))
         if pattern.startswith(LOST_FOLDER):
             pattern = "*" + posixpath.basename(pattern)
-        self.state.files = self.state.files.swept(pattern, reason, self.position)
+        self.state.files = self.state.files.swept(pattern, reason, self.position, known_only)
 
     def touch(self, name: Text, reason: str, any_name: bool = False) -> None:
         """A program may change this file. With `any_name`, an unknown name may be that of any file."""
@@ -139,8 +142,19 @@ class FileAccess(ShellVariables):
         if re.search(r"[*?]", string) or (any_name and HOLE in string and not self.may_exist(name)):
             start = "." if string[0] == HOLE else start_of(self.word(name), self.folder)
             self.sweep(file_key(string.replace(HOLE, "*"), start), unknown)
-        elif self.may_exist(name):
+        elif self.may_exist(name) or _may_be_any_config(name) or self._is_behind_link(name):
             self.write_file(name, self.derived(unknown))
+
+    def _is_behind_link(self, name: Text) -> bool:
+        return any(self.key_of(name).startswith(one + "/") for one, _ in self.state.files.links)
+
+    def _is_only_elsewhere(self, name: Text) -> bool:
+        """The working folder is here and lacks the file, so one of that name in another folder is not it."""
+        folder = posixpath.dirname(self.current_file)
+        if self.folder == "." or self.is_anchored(name) or (folder and flat(name).startswith(folder)):
+            return False
+        is_there = self.key_of(name) in self.state.files.written or self.on_disk(name) is not None
+        return not is_there and HOLE not in flat(name) and self.is_folder(self.state.folder)
 
     def touch_folder(self, name: Text, reason: str) -> None:
         self.sweep(file_key("*", self.key_of(name)), Unknown(reason, self.position))
@@ -148,3 +162,9 @@ class FileAccess(ShellVariables):
 
 def _is_path(name: Text) -> bool:
     return size(name) <= _MAX_PATH and "\0" not in flat(name)
+
+
+def _may_be_any_config(name: Text) -> bool:
+    """A variable such as `$CONFIG`, which the script has set to something that is not known."""
+    holes = [piece.hole for piece in name if isinstance(piece.hole, Hole) and not piece.hole.unset]
+    return flat(name) == HOLE and any(re.search("(?i)cfg|conf|json|ya?ml", hole.name) for hole in holes)

@@ -45,10 +45,11 @@ from cfgx.syntax.shell.touching import WRITE_FILES
 from cfgx.syntax.shell.traps import doubt_assigned, run_alias, run_exit_trap, watch_traps
 from cfgx.syntax.shell.usage import names_assigned, plain, plain_words, walk
 from cfgx.syntax.shell.variables import Presumed
+from cfgx.syntax.shell.wrappers import SHELLS
 
-_CHANGE_NOTHING = frozenset({"exit", "eval", "exec", "true", "false", ":", "wait", "echo", "printf"})
+_CHANGE_NOTHING = frozenset({"exit", "exec", "true", "false", ":", "wait", "echo"})
 _LIST_FILES = frozenset({"echo", "printf", "set"})
-_PRINT = frozenset({"echo", "printf", "cat", "jq", "envsubst"})
+_PRINT = frozenset({"echo", "cat", "jq", "envsubst"})
 
 
 class Shell(Control, Assigner):
@@ -59,6 +60,8 @@ class Shell(Control, Assigner):
         self.commands = []
         self.waiting = []
         self.exited = []
+        self.called_if: Unknown | None = None
+        """The unknown test under which the running function was called."""
         self.script: Node = NOTHING
         self.abandoned: list[BranchEnd] = []
         """How things stood where an error makes bash skip to the script's next top-level line."""
@@ -113,7 +116,10 @@ class Shell(Control, Assigner):
         def leave() -> Number:
             raise Jump("exit", 1)
 
-        is_command = isinstance(node, Simple | Test) or (isinstance(node, CommandList) and node.kind in "(|")
+        # The tests without a span are the parts of `for ((...))`.
+        is_command = (isinstance(node, Simple | Test) and node.span is not None) or (
+            isinstance(node, CommandList) and node.kind in "(|"
+        )
         enabled = self.option("errexit")
         if is_command and enabled is not False and (status != 0 or isinstance(status, Presumed)):
             fails = status.doubt if isinstance(status, Presumed) else negated(status)
@@ -124,11 +130,11 @@ class Shell(Control, Assigner):
         for item in walk(node, substitutions=False):
             if isinstance(item, Simple):
                 program = plain_words(item)[0] if item.words else ""
-                if not program or program in self.state.functions or program in WRITE_FILES:
+                if not program or program in self.state.functions or program in WRITE_FILES | SHELLS:
                     return True
                 if program in _PRINT and (item.redirects or self.state.output is not None):
                     return True
-                if program in BUILTINS and program not in _CHANGE_NOTHING:
+                if program.endswith(".sh") or (program in BUILTINS and program not in _CHANGE_NOTHING):
                     return True
         return bool(names_assigned(node))
 
@@ -388,6 +394,15 @@ class Shell(Control, Assigner):
             return BUILTINS[name](self, fields)
         return start_program(self, fields)
 
+    def hide(self, name: str) -> None:
+        is_new = bool(self.shadowed) and name not in self.shadowed[-1]
+        super().hide(name)
+        if is_new and self.condition is not None and self.condition is not self.called_if:
+            # On the test's other side, the function's assignments reach the variable itself.
+            self.shadowed[-1][name] = self.shadowed[-1][name]._replace(
+                value=self.derived(self.condition, name)
+            )
+
     def call(self, body: Node, arguments: list[Text] | None) -> Number:
         """Run a function, or with its own `arguments` or None, a sourced file."""
         state = self.state
@@ -396,12 +411,13 @@ class Shell(Control, Assigner):
             state.arguments = tuple(arguments)
             state.next_argument = state.next_argument if self.passes_arguments else None
             self.shadowed.append({})
+        called_if, self.called_if = self.called_if, self.condition
         is_fatal, self.failure_is_fatal = self.failure_is_fatal, self.stops_if_it_fails(body)
         try:
             with self.budget:
                 return self.land("return", partial(self.run, body))[0]
         finally:
-            self.failure_is_fatal = is_fatal
+            self.failure_is_fatal, self.called_if = is_fatal, called_if
             if arguments is not None:
                 self.restore(self.shadowed.pop())
                 self.state.arguments, self.state.next_argument = before

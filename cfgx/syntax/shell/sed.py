@@ -51,11 +51,9 @@ def sed(shell: Expander, arguments: list[Text]) -> Text | None:
     for name in names or [()]:
         content = shell.read_file(name) if name else shell.state.input
         edited = None if content is None else _edit(shell, scripts, content, extended)
-        if in_place and edited is None:
-            shell.touch(name, "`sed -i` edits it in a way that is not evaluated", any_name=True)
-        elif edited is None:
+        if edited is None:
             return None
-        elif in_place:
+        if in_place:
             shell.write_file(name, edited)
         else:
             output += edited
