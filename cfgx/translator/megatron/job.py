@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from cfgx.base.values import Unknown
 from cfgx.translator.ds_config.hosting import HostsDeepSpeed
 
 if TYPE_CHECKING:
@@ -28,6 +29,17 @@ class MegatronJob(HostsDeepSpeed):
     """Whether another program, such as entry.py, runs the training program and may patch it."""
     has_yaml: bool
     """Whether the flags come from a YAML file."""
+
+    def steps_in_epoch(self, reading: Reading, samples: int) -> int | Unknown | None:
+        """ms-swift drops the samples that do not fill each rank, and lets a step span two epochs."""
+        batch, epochs = reading.plan.batch, int(reading.plan.run.epochs or 0)
+        if self.front_end is None or not (batch.global_ and batch.accumulation):
+            return None
+        kept = samples - samples % (batch.global_ // batch.accumulation)
+        steps, each = kept * epochs // batch.global_, kept // batch.global_
+        return (
+            each if steps == each * epochs else Unknown(f"its epochs share a step, and make {steps} in all")
+        )
 
     def checkpoint_facts(self, reading: Reading) -> Mapping[str, Any]:
         from cfgx.translator.megatron.checkpoint_facts import checkpoint_facts

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.files import Source
-from cfgx.base.values import Position, Unknown, first_unknown
+from cfgx.base.values import Position, Unknown
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.front_end import FrontEnd
 from cfgx.translator.ms_swift.roles import ROLES
@@ -138,10 +138,11 @@ class MsSwift(FrontEnd):
     def is_multimodal(self) -> Any:
         if config := self._model_config():
             return bool(re.search(r'"(?:vision|audio|visual|thinker)(?:_config)?"', config))
-        doubt = first_unknown([self.model_may_be("multimodal")])
-        if doubt is None and self.stated("freeze_vit", "freeze_aligner"):
-            return Unknown("cannot determine whether the model has a vision tower", self.place("freeze_vit"))
-        return False if doubt is None else doubt
+        by_name = self.model_may_be("multimodal")
+        if not self.stated("freeze_vit", "freeze_aligner"):
+            return by_name
+        reason = "cannot determine whether the model has a vision tower"
+        return by_name is not False or Unknown(reason, self.place("freeze_vit", "freeze_aligner"))
 
     def _model_config(self) -> str:
         config: Source | None = self.job.model

@@ -59,6 +59,7 @@ def stand_in() -> None:
     for name in ("BaseArguments._check_is_adapter", "import_external_file", "set_device"):
         replace(f"{base}.{name}")
     replace("swift.model.model_meta.get_matched_model_types", lambda _: ["qwen2"])
+    patch.object(named("swift.model.MODEL_MAPPING")["qwen2"], "template", "qwen").start()
     replace("swift.hub.hub.MSHub.try_login")
     replace("os.makedirs")
     replace("swift.utils.get_device_count", lambda: int(os.environ["GPU_COUNT"]))
