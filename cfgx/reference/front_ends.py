@@ -62,7 +62,7 @@ def front_end_keys(only: str | None = None) -> Iterator[FrontEndKey]:
         for name in (name for name in names if only in (None, name)):
             theirs = class_of(signs).renames.get(name, name)
             spelling = f"--{theirs.lstrip('-').replace('_', '-')}" if signs.dialect == "megatron" else theirs
-            under = schema(signs.dialect).get(spelling)
+            under = None if name in class_of(signs).shadowed else schema(signs.dialect).get(spelling)
             defaults = {command: layer[name] for command, layer in layers.items() if name in layer}
             if under is not None:  # an unset default is worked out later, or left to the program under it
                 defaults = {

@@ -37,6 +37,8 @@ class FrontEnd:
     """As its makers write it."""
     renames: ClassVar[Mapping[str, str]] = {}
     """Its name for an argument, and the name that the program under it has."""
+    shadowed: tuple[str, ...] = ()
+    """Arguments of its own that have a name of the program under it, and do not reach it as they are."""
     roles: ClassVar[Sequence[tuple[str, Role, str]]] = ()
     """A pattern for the whole name of its own arguments, their role and their topic. The first match holds.
 

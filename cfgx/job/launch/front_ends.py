@@ -246,8 +246,8 @@ COMMANDS: Mapping[str, FrontEndSigns] = {name: each for each in FRONT_ENDS for n
 
 def front_end_started(launch: Launch, code: str = "") -> FrontEndSigns | None:
     """The front end that a launch starts. `code` is the text of its script, where that is found."""
-    if launch.launcher in COMMANDS:
-        return COMMANDS[launch.launcher]
+    if signs := COMMANDS.get(launch.launcher):
+        return signs if launch.script.shown in signs.subcommands else None
     for each in FRONT_ENDS:
         if each.entry and re.search(rf"(?:^|[/.])(?:{each.entry})$", launch.script.shown):
             return each

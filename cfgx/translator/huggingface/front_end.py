@@ -26,8 +26,6 @@ class TrainerFrontEnd(FrontEnd):
     sequence_argument: ClassVar[str] = ""
     newest_trainer: ClassVar[str] = ""
     """The newest release of Transformers that it runs on, where that is not the latest."""
-    shadowed: tuple[str, ...] = ()
-    """Arguments of its own that have the name of one of the Trainer's, and do not reach it as they are."""
 
     args: TrainerArguments
     """The Trainer's arguments, once `gather` has run."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from cfgx.base.values import Position, Unknown, first_unknown
 from cfgx.schemas.key_types import PlanKey
@@ -38,13 +38,21 @@ _DECIDED_WHEN_OFF: Mapping[str, PlanKey] = {
     "calculate_per_token_loss": "batch.loss_mean",
     "bf16": "precision.dtype",
     "fp16": "precision.dtype",
-    "torch_dtype": "precision.dtype",
 }
 EPOCHS = ("num_train_epochs", "max_epochs")
 
 
 class MegatronSwift(MsSwift):
     name = "ms_swift_megatron"
+    shadowed = ("loss_scale",)
+    renames: ClassVar[Mapping[str, str]] = {
+        "max_length": "seq_length",
+        "logging_steps": "log_interval",
+        "save_steps": "save_interval",
+        "eval_steps": "eval_interval",
+        "output_dir": "save",
+        "virtual_pipeline_model_parallel_size": "num_virtual_stages_per_pipeline_rank",
+    }
 
     def megatron_arguments(self, loose: list[Word]) -> MegatronArguments:
         """Call it once its own arguments are stated."""
@@ -63,6 +71,7 @@ class MegatronSwift(MsSwift):
 
     def link_switches(self) -> None:
         """Call it once the Plan's keys are put."""
+        self.credit_dtype()
         for name, key in _DECIDED_WHEN_OFF.items():
             if name in self.own and not self.own[name].keys:
                 self.draft.link(key, self.use(name))

@@ -63,7 +63,7 @@ class MsSwift(FrontEnd):
         if "rlhf_type" in names:
             return "rlhf"
         message = "the job does not name its subcommand, and is read as ms-swift's sft"
-        self.draft.assume(message, self.place(), "Give the launch script.", about=("objective.kind",))
+        self.draft.assume(message, self._start, "Give the launch script.", about=("objective.kind",))
         return "sft"
 
     def resolve(self, spelling: str, value: Any) -> tuple[str, Any]:
@@ -98,8 +98,11 @@ class MsSwift(FrontEnd):
 
     def place(self, *names: str) -> Position | None:
         """Where the first stated one of these stands, or else the command."""
-        start = self.launch.position if self.launch else Position(self.job.source.path)
-        return next((setting.position for setting in self.stated(*names)), start)
+        return next((setting.position for setting in self.stated(*names)), self._start)
+
+    @property
+    def _start(self) -> Position:
+        return self.launch.position if self.launch else Position(self.job.source.path)
 
     def tuner(self) -> Any:
         if self.value("load_args") is True:
@@ -124,6 +127,13 @@ class MsSwift(FrontEnd):
     def precision_default(self, switch: str) -> Any:
         """That of `bf16` or `fp16`. A float32 model is trained in fp16 too."""
         return compute(lambda dtype: (dtype == "bfloat16") == (switch == "bf16"), self.model_dtype())
+
+    def credit_dtype(self) -> None:
+        """Once the precision is put, name --torch_dtype as its origin where no switch decides it."""
+        if "torch_dtype" in self.own and self.stated("bf16", "fp16"):
+            self.draft.link("precision.dtype", self.use("torch_dtype"))
+        elif "torch_dtype" in self.own:
+            self.draft.put("precision.dtype", self.draft.get("precision.dtype"), self.use("torch_dtype"))
 
     def model_may_be(self, kind: str) -> Any:
         """False, or an Unknown where the model's name is that of a registered one of this kind."""

@@ -160,7 +160,7 @@ def objective(args: Any) -> dict[str, Any]:
     if args.tuner_type == "lora":
         values["objective.lora_rank"] = args.lora_rank
         values |= {} if args.target_regex else {"objective.lora_targets": sorted(args.target_modules)}
-    return values | ({"objective.base_bits": args.quant_bits} if args.quant_bits else {})
+    return values | ({"objective.base_bits": args.quant_bits} if args.quant_method else {})
 
 
 def case(name: str, line: str, files: Mapping[str, str] | None = None) -> Case:

@@ -27,6 +27,7 @@ _ADAM_PLUGINS = (None, "default", "lorap", "multimodal")
 
 class Swift(MsSwift, TrainerFrontEnd):
     name = "ms_swift"
+    newest_trainer = "5.16.1"
     model_argument = "model"
     sequence_argument = "max_length"
 
@@ -118,8 +119,8 @@ class Swift(MsSwift, TrainerFrontEnd):
 
     def finish(self, engine: EngineKind) -> None:
         draft, dtype = self.draft, self.model_dtype()
-        if "torch_dtype" in self.own and draft.plan.precision.dtype != "fp32":
-            draft.link("precision.dtype", self.use("torch_dtype"))
+        if draft.plan.precision.dtype != "fp32":
+            self.credit_dtype()
         # It gives fp16 weights and adapters an fp32 copy, but updates a bf16 model as it is.
         if engine == "ddp" and draft.plan.precision.dtype == "bf16" and self.tuner() == "full":
             weights = compute(lambda loaded: "half" if loaded == "bfloat16" else "autocast", dtype)
