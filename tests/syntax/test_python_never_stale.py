@@ -29,6 +29,7 @@ class Base:
     def __init__(self, d=None):
         if d: tune(d)
     def tune(self, d): tune(d)
+    def tune_own(self): tune(self.d)
 class Plain: pass
 """
 ARGV = ["--batch", "4"]
@@ -113,6 +114,10 @@ NOT_FOLLOWED = [
     PLAIN + "a = p.parse_args()\nhidden.tune(vars(a))\nr = a.lr",
     PLAIN + "a = p.parse_args()\na.__dict__ = hidden.overrides\nr = a.lr",
     PLAIN + "a = p.parse_args()\nfor k, v in hidden.overrides.items(): setattr(a, k, v)\nr = a.lr",
+    "r = 1\ntry:\n hidden.tune(None)\nexcept TypeError:\n r = 2",
+    "d = {'lr': 1}\ntry:\n os.environ['LR']\nexcept KeyError:\n d['lr'] = 2\nr = d['lr']",
+    "r = 1\ntry:\n open('absent')\nexcept OSError:\n r = 2",
+    "d = {'lr': 1}\no = hidden.Base()\no.d = d\no.tune_own()\nr = d['lr']",
     "lr = 1\nexec(hidden.code)\nr = lr",
     "lr = 1\nglobals().update(hidden.overrides)\nr = lr",
     "key = 1\nfrom hidden import *\nr = key",

@@ -41,6 +41,9 @@ _Names = dict[str, list[Any]]
 def apply_effects(ev: Evaluator, call: Call, args: Sequence[Any], kwargs: Mapping[Any, Any]) -> None:
     """`args` and `kwargs` are the script's own values, of which `call` holds copies."""
     search = _Search(ev, call.callee)
+    if call.owner is not None:  # what the script has put into the object goes with it
+        kept = [v for k, v in ev.stored.items() if isinstance(k, Attribute) and k.owner is call.owner]
+        kwargs = {**kwargs, "self.*": tuple(kept)} if kept else kwargs
     for callee in leaves(call.callee):
         search.call(
             callee, [containers(a) for a in args], {k: containers(v) for k, v in kwargs.items()}, call

@@ -31,6 +31,7 @@ from cfgx.syntax.python.effects import apply_effects
 from cfgx.syntax.python.expressions import OPERATORS, given_value
 from cfgx.syntax.python.forgetting import ANY_KEY, forget_aliases
 from cfgx.syntax.python.functions import define_function, last_name
+from cfgx.syntax.python.handlers import forget_what_handlers_set
 from cfgx.syntax.python.items import set_item, update
 from cfgx.syntax.python.library.containers import delete_item
 from cfgx.syntax.python.library.tables import call_function
@@ -301,12 +302,16 @@ def _handled(ev: Evaluator, node: ast.Try | ast.TryStar) -> None:
         # A handler that only reports and raises again ends the program, as no handler would.
         ends = [isinstance(handler.body[-1], ast.Raise) for handler in node.handlers]
         caught = [[] if end else kinds for end, kinds in zip(ends, caught, strict=True)]
+    calls = len(ev.calls)
     reached_end, _, raised = run_until(
         ev, [k for kinds in caught for k in kinds], lambda: ev.block(node.body)
     )
     arrivals: list[Exit] = []
+    has_calls = len(ev.calls) > calls
     if reached_end:
         reached_end = run_until(ev, (), lambda: ev.block(node.orelse))[0]
+    if reached_end:
+        forget_what_handlers_set(ev, node, has_calls=has_calls)
     end = ev.heap.mark()
     for guards, kind, moment in raised:
         ev.heap.release(moment)

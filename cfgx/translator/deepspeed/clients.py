@@ -68,6 +68,10 @@ def read_scheduler(config: DeepSpeedConfig, script: DeepSpeedScript | None) -> A
     if "scheduler.type" in config.leaves and not client_wins:
         sections.read_scheduler_section(config)
         return None
+    if not passed and (unread := config.open.get("")) is not None:
+        draft.put("schedule.warmup", unread)
+        draft.put("schedule.decay", unread)
+        return encode(unread)
     if script is not None:
         from cfgx.translator.pytorch import schedulers
 

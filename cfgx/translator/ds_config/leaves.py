@@ -106,6 +106,10 @@ class ConfigLeaves:
     def _filled(self, path: str, table: Table) -> Table:
         filled = Table(table.position)
         for name, value in table.items():
+            if not isinstance(name, str):
+                reason = f"{path} also takes keys from something that cannot be read"
+                self.open[f"{path}."] = Unknown(reason, table.where(name))
+                continue
             filled.put(name, self._fill(f"{path}.{name}", value, table.where(name)), table.where(name))
         return filled
 

@@ -114,7 +114,9 @@ def read_scheduler_section(config: DeepSpeedConfig) -> None:
 
 def _arguments(config: DeepSpeedConfig, path: str, table: str, owner: str) -> CallArguments:
     whole = config.leaves.get(path)
-    hidden = whole.value if whole is not None and isinstance(whole.value, Unknown) else None
+    hidden = (
+        whole.value if whole is not None and isinstance(whole.value, Unknown) else config.open.get(f"{path}.")
+    )
     if whole is not None:
         config.draft.link("optimizer.lr" if path.startswith("optimizer") else "schedule.decay", whole)
     values = config.parameters.pop(path, None) or Table(config.table.position)

@@ -107,3 +107,16 @@ LOADED = "c = json.load(open(args.deepspeed_config))"
 )
 def test_the_config_is_the_one_that_the_engine_gets(line, before, passed, expected):
     assert accumulation(line, before, passed, {"ds.json": config(2), "sub/ds.json": config(3)}) == expected
+
+
+@pytest.mark.parametrize(
+    ("config", "key"),
+    [
+        ("{**mine.base, 'train_batch_size': 8}", "schedule.decay"),
+        ("{**mine.base, 'train_batch_size': 8}", "sharding.stage"),
+        ("config | {'optimizer': {'type': 'AdamW', 'params': {**mine.params}}}", "optimizer.weight_decay"),
+    ],
+)
+def test_a_section_with_unknown_keys_has_no_defaults(config, key):
+    script = SCRIPT.format("optimizer = None", config)
+    assert values(read({"run.sh": TORCHRUN, "train.py": script}), [key]) == {key: "?"}

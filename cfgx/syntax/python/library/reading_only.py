@@ -26,7 +26,7 @@ _CHANGES = lazy_pattern(
     r"shuffle|\w+_object_list|(?:all_)?gather_object|validate_\w*args|parse_\w*args|__\w+attr__"
 )
 _REPORTS = lazy_pattern(
-    r"(?:\w+_)?(?:p?print|log)(?:_\w+)?|debug|info|warn(?:ing)?|error|write(?:lines|rows?)?|dumps?"
+    r"(?:\w+_)?(?:p?print|log|show)(?:_\w+)?|debug|info|warn(?:ing)?|error|write(?:lines|rows?)?|dumps?"
     r"|add_(?:scalars?|text|hparams)|set_postfix|save_checkpoint"
 )
 # Most scripts hand their arguments to such code, which is there to return something else.
