@@ -51,7 +51,8 @@ def test_the_fuzzer_notices_a_crash_and_each_cap(monkeypatch):
 
 @pytest.mark.parametrize("growth", ["a = [a, a]\n" * 30, "a = [a]\n" * 100, "a.append(a)\n"])
 def test_only_the_overgrown_part_of_a_value_is_lost(growth):
-    run = evaluate(Source("a.py", f"a = [1]\n{growth}b = dict(size=4, odd=a)\nf(b)"), Files(disk=False))
+    text = f"import json\na = [1]\n{growth}b = dict(size=4, odd=a)\njson.dumps(b)"
+    run = evaluate(Source("a.py", text), Files(disk=False))
     for value in (run.names["b"], run.calls[0].args[0]):
         assert value["size"] == 4
         assert Unknown.__name__ in repr(value["odd"])
