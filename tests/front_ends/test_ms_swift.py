@@ -31,6 +31,9 @@ STOCK = """torchrun --nproc_per_node 8 pretrain_gpt.py --num-layers 4 --hidden-s
         ("swift sft missing.yaml", {"parallel.world": "?", "optimizer.lr": "?", "objective.trained": "?"}),
         ("megatron sft missing.yaml", {"batch.global": "?", "optimizer.lr": "?", "objective.trained": "?"}),
         (f"{SWIFT} --tuner_type full --model Qwen/Qwen2.5-VL-7B-Instruct", {"objective.trained": "?"}),
+        ("swift sft --model_type qwen-7b --sft_type lora --batch_size 2", {"optimizer.weight_decay": "?"}),
+        ({"run.sh": SWIFT, "requirements.txt": "ms-swift==3.1.0"}, {"batch.accumulation": "?"}),
+        ({"run.sh": SWIFT, "requirements.txt": "ms_swift==3.12.6"}, {"batch.accumulation": 2}),
         (f"{SWIFT} --adapters out/checkpoint-9", {"objective.lora_rank": "?"}),
         (f"torchrun --nproc_per_node 4 swift/cli/rlhf.py {USUAL}", {"objective.kind": "preference"}),
         (

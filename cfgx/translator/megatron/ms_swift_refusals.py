@@ -23,7 +23,7 @@ def _recompute(job: Known) -> Iterator[Refusal]:
 def _grouping(job: Known) -> Iterator[Refusal]:
     if job["group_by_length"] and (job["padding_free"] or job["packing"]):
         message = "--group_by_length is on together with --padding_free"
-        yield job.refuse(message, "Remove --group_by_length.", "group_by_length", since="4.0")
+        yield job.refuse(message, "Remove --group_by_length.", "group_by_length", since="4.2")
 
 
 def _stages(job: Known) -> Iterator[Refusal]:
@@ -74,4 +74,4 @@ def _groups(job: Known) -> Iterator[Refusal]:
     elif group > 0 and size // group % (unit := job.planned("parallel.data") * job.planned("batch.micro")):
         message = f"a rollout has {size // group} prompts, not a multiple of micro batch x data size = {unit}"
         hint = f"Give a global batch size that is a multiple of {unit * group}."
-        yield job.refuse(message, hint, "generation_batch_size", "global_batch_size", since="4.0")
+        yield job.refuse(message, hint, "generation_batch_size", "global_batch_size", since="3.12.6")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.files import Source
 from cfgx.base.values import Position, Unknown
+from cfgx.job.pins import find_pin
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.front_end import FrontEnd
 from cfgx.translator.ms_swift.roles import ROLES
@@ -19,6 +20,9 @@ _FORMER_NAMES = {"train_type": "tuner_type"}
 # Switches whose default is None, so that the table does not show their type.
 _OPEN_SWITCHES = ("bf16", "fp16", "lazy_tokenize", "use_chat_template", "calculate_per_token_loss")
 _TRUTH = dict.fromkeys(("yes", "t", "y", "1"), True) | dict.fromkeys(("no", "f", "n", "0"), False)
+_FIRST_WITH_THESE_DEFAULTS = "3.2.2"
+_PICTURE_VARIABLES = r"PIXELS|FRAMES|FPS|TOKEN_NUM|^MAX_NUM"
+_Places = Mapping[str, tuple[str, Position | None]]
 _FULL_LR, _ADAPTER_LR = 1e-5, 1e-4
 
 
@@ -42,15 +46,28 @@ class MsSwift(FrontEnd):
         """Choose the subcommand and the release, from the launch and from the arguments' spellings."""
         places = {plain_name(spelling): (spelling, position) for spelling, position in stated}
         self._command = self._subcommand(places)
-        defaults, former = dict(self.defaults), list(self.table.former.items())
-        for count, (release, names) in reversed(list(enumerate(former, 1))):
-            if gone := next((name for name in places if name in names and name not in self.defaults), None):
-                for _, earlier in former[:count]:
-                    defaults |= earlier
-                self.defaults, self.former_release = defaults, release
-                message = f"read as ms-swift {release}, the last release that has {places[gone][0]}"
-                self.draft.report("info", "release", message, places[gone][1])
-                break
+        pin = find_pin(self.job.files, self.job.folder, "ms-swift")
+        release, position, reason = (*pin, "as it is pinned") if pin else self._release_of_spellings(places)
+        if not release:
+            return
+        self.draft.report("info", "release", f"read as ms-swift {release}, {reason}", position)
+        for each, arguments in self.table.former.items():
+            if _order(each) >= _order(release):
+                self.defaults, self.former_release = self.defaults | arguments, release
+        if _order(release) < _order(_FIRST_WITH_THESE_DEFAULTS):
+            self.hidden = Unknown(f"the defaults of ms-swift {release} are not known", position)
+
+    def _release_of_spellings(self, places: _Places) -> tuple[str, Position | None, str]:
+        """The newest release that has all of the job's arguments; empty where that is today's."""
+        of_2 = [name for name in ("sft_type", "model_id_or_path", "model_type") if name in places]
+        if of_2 and places.keys().isdisjoint(("model", "mcore_model", "load")):
+            spelling, position = places[of_2[0]]
+            return "2.6", position, f"since it has {spelling} and no --model"
+        for release, names in reversed(self.table.former.items()):
+            for name, (spelling, position) in places.items():
+                if name in names and name not in self.defaults:
+                    return release, position, f"the last release that has {spelling}"
+        return "", None, ""
 
     def _subcommand(self, names: Collection[str]) -> str:
         if self.launch is not None:
@@ -89,9 +106,11 @@ class MsSwift(FrontEnd):
 
     def state_variables(self, variables: Any, position: Position | None) -> None:
         for name, value in variables.items() if isinstance(variables, dict) else ():
-            self.draft.mark(
-                self.draft.state(f"ENV.{name}", value, position), "outside", topic="the environment"
-            )
+            setting = self.draft.state(f"ENV.{name}", value, position)
+            if re.search(_PICTURE_VARIABLES, str(name)):
+                self.draft.mark(setting, "data", topic="data")
+            else:
+                self.draft.mark(setting, "outside", topic="the environment")
 
     def stated(self, *names: str) -> list[Setting]:
         return [self.own[name] for name in names if name in self.own]
@@ -161,3 +180,7 @@ class MsSwift(FrontEnd):
 
 def plain_name(spelling: str) -> str:
     return spelling.lstrip("-").replace("-", "_")
+
+
+def _order(release: str) -> list[int]:
+    return [int(part) for part in release.split(".")]

@@ -120,7 +120,7 @@ def _lazy_tokenizing(job: Known) -> Iterator[Refusal]:
     for name in ("packing", "streaming"):
         if job["lazy_tokenize"] and job[name]:
             message = f"--lazy_tokenize is on together with --{name}"
-            yield job.refuse(message, "Remove --lazy_tokenize.", "lazy_tokenize", since="4.0")
+            yield job.refuse(message, "Remove --lazy_tokenize.", "lazy_tokenize", since="3.12.6")
 
 
 def _quantization(job: Known) -> Iterator[Refusal]:

@@ -50,7 +50,7 @@ class Swift(MsSwift, TrainerFrontEnd):
             latest[each.name] = each
         if "fsdp" in latest:
             latest |= self._fsdp(latest["fsdp"])
-        return list(latest.values()), hidden
+        return list(latest.values()), self.hidden if hidden is None else hidden
 
     def _resolved(self, each: StatedArgument) -> StatedArgument:
         name, value = self.resolve(each.spelling, each.value)

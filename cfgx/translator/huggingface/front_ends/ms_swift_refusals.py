@@ -93,7 +93,7 @@ def _method(job: Known) -> Iterator[Refusal]:
     for name, methods in _METHODS_WITH.items():
         if method not in (None, *methods) and job[name] != job.front.defaults[name]:
             message = f"--{name} is set for --rlhf_type {method}"
-            yield job.refuse(message, f"Remove it. It works with {', '.join(methods)}.", name, since="4.0")
+            yield job.refuse(message, f"Remove it. It works with {', '.join(methods)}.", name, since="3.12.6")
 
 
 def _reference(job: Known) -> Iterator[Refusal]:
@@ -109,10 +109,10 @@ def _vllm(job: Known) -> Iterator[Refusal]:
         return
     if job["use_vllm"] and not job["vllm_mode"]:
         hint = "Add --vllm_mode colocate, or --vllm_mode server."
-        yield job.refuse("--use_vllm is on without --vllm_mode", hint, "use_vllm", since="4.0")
+        yield job.refuse("--use_vllm is on without --vllm_mode", hint, "use_vllm", since="3.12.6")
     elif job["vllm_mode"] and not job["use_vllm"]:
         yield job.refuse(
-            "--vllm_mode is set without --use_vllm", "Add --use_vllm true.", "vllm_mode", since="4.0"
+            "--vllm_mode is set without --use_vllm", "Add --use_vllm true.", "vllm_mode", since="3.12.6"
         )
 
 
