@@ -11,7 +11,7 @@ from cfgx.base.findings import Finding
 from cfgx.schemas.parts import Coverage, Part, describe_coverage, nothing_compared
 from cfgx.schemas.plan import is_plan_key
 from cfgx.schemas.plan_keys import weight
-from cfgx.translator.comparison import compare, compare_unmodelled, describes_model
+from cfgx.translator.comparison import compare, compare_unmodelled, describes_model, recut_note
 from cfgx.translator.coverage import compare_parts
 from cfgx.translator.difference import Difference
 from cfgx.translator.reading import Reading
@@ -67,16 +67,7 @@ class Comparison:
         return list(dict.fromkeys([*training, *unread, *(found.key for found in self.doubts)]))
 
     def _notes(self) -> Iterator[Finding]:
-        batches = [side.plan.batch for side in (self.left, self.right)]
-        sizes = {batch.micro for batch in batches} - {None}
-        is_recut = len(sizes) == 2 and batches[0].global_ == batches[1].global_
-        if is_recut and all(batch.loss_mean == "micro-batch" for batch in batches):
-            message = (
-                "the jobs cut the global batch differently, and the loss is a mean over each micro-batch, "
-                "so samples of unequal length are weighted differently"
-            )
-            hint = "With samples of one length, such as packed ones, the training is the same."
-            yield Finding("batch-recut", "info", message, None, hint)
+        yield from filter(None, [recut_note(self.left, self.right)])
 
     @property
     def ok(self) -> bool:

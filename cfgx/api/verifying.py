@@ -18,7 +18,7 @@ from cfgx.schemas.parts import PARTS
 from cfgx.schemas.plan import is_plan_key
 from cfgx.smoke.results import Verification, not_run
 from cfgx.smoke.text import TextDifference, TextFindings, add_text
-from cfgx.translator.comparison import NOT_SET, describes_model, spelled
+from cfgx.translator.comparison import NOT_SET, averages_by_rank, describes_model, spelled
 from cfgx.translator.driver_input import model_config_of
 from cfgx.translator.ledger import Row, plain
 from cfgx.translator.reading import Reading, unknown_settings
@@ -248,6 +248,7 @@ def native_of(reading: Reading) -> DriverInput:
         "gaps": gaps,
         "generated": is_generated,
         "loss_mean": _claimed_mean(reading),
+        "averages_by_rank": averages_by_rank(reading),
         "model_config": model_config_of(None if has_other_model else reading.job.model),
     }
 

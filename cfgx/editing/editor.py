@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
 from itertools import islice
 from typing import Any
@@ -20,6 +20,7 @@ from cfgx.translator.read import read_job
 from cfgx.translator.reading import Reading
 
 MAX_TRIALS = 32
+_MAX_READINGS = 100
 BROKEN_TEXT = frozenset(
     {
         "json-duplicate-key", "json-limit", "json-syntax", "json-template", "json-unknown-keys",
@@ -44,13 +45,21 @@ class Editor:
         self.request = reading.job.request
         self._files, self._path = reading.job.files, reading.path
         self._spellings: dict[str, str] = {}
+        self._readings: dict[Hashable, tuple[Reading, dict[str, StatedValue]]] = {}
+        self.memo: dict[Hashable, Any] = {}
+        """For what callers work out from the files. Every Editor that is made from this one shares it."""
         self._read()
         self._original = self.stated
         self._wanted: dict[str, Any] = {}
 
     def _read(self) -> None:
-        self.reading = read_job(self._path, self._files.replaced(self.changed), **self.request)
-        self.stated = stated(self.reading)
+        key = frozenset(self.changed.items()), repr(self.request)
+        if key not in self._readings:
+            if len(self._readings) == _MAX_READINGS:
+                self._readings.clear()
+            reading = read_job(self._path, self._files.replaced(self.changed), **self.request)
+            self._readings[key] = reading, stated(reading)
+        self.reading, self.stated = self._readings[key]
         # Earlier readings count too: once an edit has set a default, only they have its name.
         self._spellings = self._spellings | {each.name: each.spelling for each in self.reading.settings}
         self._texts: Texts | None = None
@@ -69,6 +78,12 @@ class Editor:
         editor.changed = self.changed | {os.path.normpath(path): text for path, text in texts.items()}
         editor.request = self.request | request
         editor._read()
+        return editor
+
+    def afresh(self) -> Editor:
+        """The same job, with what it states now as what is to be kept."""
+        editor = copy(self)
+        editor._original, editor._wanted = self.stated, {}
         return editor
 
     def expecting(self, changes: Iterable[object]) -> Editor:

@@ -81,10 +81,16 @@ def definitions(path: str, text: str, name: str) -> Iterator[Span]:
     """What the script gives to a variable, or to a template's placeholder, of this name."""
     if name not in text:
         return
+    name += r"\w*" * name.endswith("_")  # `STEPS_$SIZE` names any of several variables.
     for match in in_code(text, rf"(?<![\w$-]){name}(?:\[\w*\])?=(?!=)|\bfor +{name} +in +"):
         at = match.end()
         end = group_end(text, at) if text[at : at + 1] == "(" else word_end(text, at)
         yield Span(path, at, end, "shell")
+        while (
+            match[0].startswith("for ") and (gap := _GAP.match(text, end)) and text[gap.end() :][:1].isalnum()
+        ):
+            at, end = gap.end(), word_end(text, gap.end())
+            yield Span(path, at, end, "shell")
     others = (
         rf"\(\( *{name} += *([^\n]*?) *\)\)",
         rf"\$\{{{name}:?=([^}}\n]*)\}}",

@@ -83,7 +83,7 @@ def proposals(texts: Texts, uses: Iterable[Span], old: Any, new: Any) -> Iterato
     if before and after:
         factors = [(source, match) for source in found for match in NUMBER.finditer(texts.of(source.span))]
         # A factor with a name of its own is there to be changed.
-        factors.sort(key=lambda pair: _is_formula(texts.of(pair[0].span)))
+        factors.sort(key=lambda pair: is_formula(texts.of(pair[0].span)))
         for ratio in ((after, before), (before, after)):
             for name, value in outside.items():
                 if (scaled := _scaled(value, *ratio)) is not None:
@@ -95,11 +95,11 @@ def proposals(texts: Texts, uses: Iterable[Span], old: Any, new: Any) -> Iterato
     found.sort(key=lambda source: source.name.lower() != "world_size")
     for source in reversed(found):
         span, written = source.span, texts.of(source.span)
-        if source.is_alias and not NUMBER.fullmatch(written) and (not source.name or _is_formula(written)):
+        if source.is_alias and not NUMBER.fullmatch(written) and (not source.name or is_formula(written)):
             yield Proposal([span.replaced_by(_in_place(span, written, new))])
 
 
-def _is_formula(written: str) -> bool:
+def is_formula(written: str) -> bool:
     return not _ALIAS.fullmatch(written)
 
 

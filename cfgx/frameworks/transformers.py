@@ -13,8 +13,8 @@ COUNTS_SHORT_LAST_STEP = Behaviour("huggingface", since="4.52")
 """The micro-batches that are left at the end of an epoch count as a step in the length of the run."""
 
 # Resuming
-RESUMES_BATCH_SIZE = Behaviour("huggingface", since="4.51", before="5.0")
-"""A resume takes the micro batch from trainer_state.json. Only 4.51 and 5.27 were checked."""
+RESUMES_BATCH_SIZE = Behaviour("huggingface", since="4.36", before="5.2")
+"""A resume takes the micro batch from trainer_state.json. Since, only `auto_find_batch_size` does that."""
 
 # The optimizer
 DECAYS_SOME_NORMS = Behaviour("huggingface", before="4.53")

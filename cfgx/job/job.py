@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from cfgx.job.launch import Launch
     from cfgx.syntax.python import PythonRun
     from cfgx.syntax.python.opening import OpenedFile
-    from cfgx.syntax.shell import ShellRun
+    from cfgx.syntax.shell import ShellRun, Word
 
 Kind = Literal["shell", "flags", "json", "yaml", "python"]
 
 LAUNCH_CHOICE = "launch"
+LAUNCH_INDEX = "launch#"
+"""Given, the script is read as if it held only that one of its launches, counted from 0."""
 LAUNCH_FILE = "launch.sh"
 """The script that starts a written job."""
 _KIND_OF_SUFFIX: dict[str, Kind] = {
@@ -74,6 +76,7 @@ class Job:
         self.world_size = world_size
         self.release = release
         self._evaluated = evaluated
+        self._scripts: dict[tuple[Word, str], str | None] = {}
         self.kind = self.form.kind if self.form else kind_of(source)
         self.used: set[str] = set()
         self.findings: list[Finding] = list(self.form.findings) if self.form else []
@@ -115,7 +118,11 @@ class Job:
             return []
         from cfgx.job.launch import find_launches
 
-        return find_launches(self.shell)
+        launches = find_launches(self.shell)
+        if LAUNCH_INDEX not in self.given:
+            return launches
+        self.used.add(LAUNCH_INDEX)
+        return [each for index, each in enumerate(launches) if str(index) == self.given[LAUNCH_INDEX]]
 
     def choose(self, launches: Sequence[Launch]) -> Launch:
         """The launch to read among those that train: the first, unless `--set launch=N` names another."""
@@ -144,7 +151,10 @@ class Job:
 
     def script(self, launch: Launch) -> Source | None:
         """The Python file that `launch` starts, where it can be found."""
-        path = None if launch.is_module else self.shell.locate(launch.script, launch.folder)
+        key = launch.script, launch.folder
+        if key not in self._scripts:
+            self._scripts[key] = self.shell.locate(*key)
+        path = None if launch.is_module else self._scripts[key]
         return self.files.read(path) if path else None
 
     def own_files(self) -> set[str]:

@@ -20,7 +20,7 @@ from cfgx.translator.read import TRAIN_PROGRAM
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
-    from cfgx.syntax.shell import Directive
+    from cfgx.syntax.shell import Directive, Word
 
 _BY_RANK = ("srun", "mpirun")
 """These start each rank themselves. With any other launcher, Slurm starts one of it on each node."""
@@ -123,13 +123,20 @@ def _srun(editor: Editor) -> dict[str, Directive]:
     from cfgx.job.launch.launchers import program, read_options
     from cfgx.syntax.shell import slurm
 
+    words = launch_words(editor)
+    for after in (words[at + 1 :] for at, word in enumerate(words) if program(word) == "srun"):
+        return slurm.options(after[: read_options(after, 0)[1]])
+    return {}
+
+
+def launch_words(editor: Editor) -> list[Word]:
+    """The words of the job's command up to its train script, with those of the commands that wrap it."""
     job = editor.reading.job
     for command in job.shell.commands:
-        if job.chosen and any(word is job.chosen.script for word in command.words):
-            words = [*command.outer, *command.words]
-            for after in (words[at + 1 :] for at, word in enumerate(words) if program(word) == "srun"):
-                return slurm.options(after[: read_options(after, 0)[1]])
-    return {}
+        for at, word in enumerate(command.words):
+            if job.chosen and word is job.chosen.script:
+                return [*command.outer, *command.words[: at + 1]]
+    return []
 
 
 def _srun_count(name: str, editor: Editor) -> int | None:

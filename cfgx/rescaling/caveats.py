@@ -12,10 +12,12 @@ from cfgx.editing.editor import Editor
 from cfgx.editing.literals import number, same
 from cfgx.editing.stated import UNKNOWN
 from cfgx.editing.tracing import names, sources
+from cfgx.rescaling.followers import changed_in, is_text
 from cfgx.rescaling.layouts import DEGREES
 from cfgx.rescaling.spelling import dialect_caveats, resuming
 from cfgx.schemas.plan import Plan
 from cfgx.schemas.plan_keys import weight
+from cfgx.translator.comparison import recut_note
 from cfgx.translator.reading import Reading
 
 _COUNTS_RANKS = re.compile(r"world_?size|n(um)?_?(gpus|nodes)|(dp|data_parallel)_size|device_count", re.I)
@@ -45,7 +47,7 @@ def layout_caveats(before: Reading, plan: Plan) -> Iterator[Finding]:
         message = (
             f"the micro batch grows from {old.batch.micro} to {plan.batch.micro}, and activations with it"
         )
-        hint = "No accumulation in sight could take it up. Give --gpu to see that it fits."
+        hint = "Gradient accumulation cannot compensate in this job. Give --gpu to see that it fits."
         yield Finding("micro-batch-grows", "warning", message, at, hint)
 
 
@@ -56,7 +58,9 @@ def caveats(original: Editor, edited: Editor) -> Iterator[Finding]:
         message = f"a checkpoint of the original will not resume: {obstacle[0]}"
         hint = "With --checkpoint DIR, cfgx converts it. Without: " * _is_convertible(before) + obstacle[1]
         yield Finding("checkpoint-layout", "warning", message, Position(before.path), hint)
+    yield from filter(None, [recut_note(before, after)])
     yield from _given(original, edited)
+    yield from _moved_checkpoints(original, edited)
     yield from _followers(original, edited)
     yield from _unknown_followers(original)
     yield from _uncounted(original, after)
@@ -76,6 +80,14 @@ def _given(original: Editor, edited: Editor) -> Iterator[Finding]:
             yield Finding("manual-step", "warning", message, Position(original.reading.path), hint)
 
 
+def _moved_checkpoints(original: Editor, edited: Editor) -> Iterator[Finding]:
+    for each in changed_in(original, edited):
+        if each.old and each.new and is_text(each.new.shown) and _CHECKPOINTS.search(each.name):
+            message = f"{each.name} is named for the layout, so it now points to another place"
+            hint = "To resume, move the checkpoint there, or write the old path out."
+            yield Finding("checkpoint-moves", "warning", message, each.position, hint)
+
+
 def _followers(original: Editor, edited: Editor) -> Iterator[Finding]:
     """Settings that the proof does not hold, and that the script computes from what was edited."""
     layout = [edited.reading.plan.get(key) for key in edited.reading.origins if weight(key) == "layout"]
@@ -85,11 +97,8 @@ def _followers(original: Editor, edited: Editor) -> Iterator[Finding]:
         if now is None or is_proved or was.role in ("inert", "default") or same(was.value, now.value):
             continue
         if isinstance(now.value, str) and number(now.value) is None:
-            if _CHECKPOINTS.search(name):
-                message = f"{name} is named for the layout, so it now points to another place"
-                hint = "To resume, move the checkpoint there, or write the old path out."
-                yield Finding("checkpoint-moves", "warning", message, was.position, hint)
-        elif was.role in ("argument", "unknown") and not (
+            continue
+        if was.role in ("argument", "unknown") and not (
             _LAYOUT.search(name) and any(same(now.value, value) for value in layout)
         ):
             message = f"{name} goes from {was.value} to {now.value} with the layout"

@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from operator import attrgetter
 
 from cfgx.base.findings import Finding
+from cfgx.base.values import Position
 from cfgx.checks.running import check_job
 from cfgx.editing.changes import CannotEdit, Remove, Set
 from cfgx.editing.editor import Editor
 from cfgx.editing.literals import number, same
 from cfgx.editing.spans import Span
 from cfgx.editing.tracing import proposals
+from cfgx.rescaling.followers import Follower, followers, pins, sounds_like_layout
 from cfgx.rescaling.settings import behind
+from cfgx.rescaling.shapes import shape_of
 from cfgx.rescaling.spelling import SPELLED, changes_for
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import KEYS, Plan
@@ -34,12 +38,19 @@ _COPIES: dict[PlanKey, tuple[str, ...]] = {
 class Prover:
     """Holds every edited job against the original."""
 
-    def __init__(self, original: Editor) -> None:
+    def __init__(self, original: Editor, intended: set[str] | None = None) -> None:
         self.original = original
-        self._errors = Counter(
-            finding.code for finding, *_ in check_job(original.reading) if finding.severity == "error"
-        )
+        self.intended = set() if intended is None else intended
+        """The settings that were changed on purpose."""
+        self.kept: dict[str, Follower] = {}
+        """The arguments that would have followed the layout, and were made to keep their values."""
         self._stuck: dict[str, CannotEdit] = {}
+
+    @cached_property
+    def _errors(self) -> Counter[str]:
+        return Counter(
+            found.code for found, *_ in check_job(self.original.reading) if found.severity == "error"
+        )
 
     def reach(self, editor: Editor, basis: Reading, plan: Plan) -> Editor:
         """Edit the job, which read as `basis` when it was last whole, until it reads as `plan`."""
@@ -56,20 +67,28 @@ class Prover:
             for change in changes:
                 editor = self._apply(editor, change)
             editor = self._unstopped(editor, plan)
+        self.intended.update(change.setting for change in changes)
+        following = followers(self.original, editor, self.intended)
+        for follower in following:
+            editor = self._pinned(editor, follower)
         editor = self._repaired(editor)
         for key in SPELLED:
             if plan.get(key) not in (None, found := editor.reading.plan.get(key)):
                 raise CannotEdit(f"no setting of the job makes {key} {plan.get(key)} instead of {found}")
-        return self.proved(editor)
+        editor = self.proved(editor)
+        self.kept |= {follower.name: follower for follower in following}
+        return editor
 
     def proved(self, editor: Editor) -> Editor:
         for difference in self.differences(editor.reading):
             detail = difference.note or f"{difference.left} would become {difference.right}"
             raise CannotEdit(f"{difference.key} would change: {detail}")
+        for follower in followers(self.original, editor, self.intended):
+            raise CannotEdit(follower.reason)
         if stop := self._stop(editor):
             raise CannotEdit(f"the script would stop at {stop.position}")
         errors = [finding for finding, *_ in check_job(editor.reading) if finding.severity == "error"]
-        fresh = Counter(finding.code for finding in errors) - self._errors
+        fresh = Counter(finding.code for finding in errors) - self._errors if errors else ()
         for finding in errors:
             if finding.code in fresh or (
                 not editor.reading.consistent and finding.code.endswith("divisible")
@@ -125,6 +144,23 @@ class Prover:
             self._stuck[change.setting] = error
             raise
 
+    def _pinned(self, editor: Editor, follower: Follower) -> Editor:
+        """Where no edit keeps the argument, the job is left as it is, and the proof refuses it."""
+        following = {each.name for each in followers(self.original, editor, self.intended)}
+        if follower.name not in following or sounds_like_layout(follower):
+            return editor
+        layout = [editor.reading.plan.get(key) for key in (*SPELLED, "parallel.world")]
+
+        def accepts(tried: Editor, _: object) -> bool:
+            return (
+                layout == [tried.reading.plan.get(key) for key in (*SPELLED, "parallel.world")]
+                and shape_of(tried.reading) == shape_of(editor.reading)
+                and {each.name for each in followers(self.original, tried, self.intended)}
+                <= following - {follower.name}
+            )
+
+        return editor.first(pins(self.original, editor, follower), accepts) or editor
+
     def _repaired(self, editor: Editor) -> Editor:
         """Put back what the job computes from its rank count or its accumulation."""
         tried: set[str] = set()
@@ -135,6 +171,9 @@ class Prover:
             tried.add(repr(repair))
             with suppress(CannotEdit):
                 editor = editor.apply(repair)
+                was = self.original.stated.get(repair.setting)
+                if was is None or not same(was.value, repair.value) or _is_in_code(was.position):
+                    self.intended.add(repair.setting)
         return editor
 
     def _repairs(self, editor: Editor) -> Iterator[Set]:
@@ -159,3 +198,7 @@ class Prover:
                     and (setting.value * old / new).is_integer()
                 ):
                     yield Set(setting.name, round(setting.value * old / new))
+
+
+def _is_in_code(position: Position | None) -> bool:
+    return position is not None and position.path.endswith(".py")

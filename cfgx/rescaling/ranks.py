@@ -16,6 +16,7 @@ from cfgx.editing.spans import Span
 from cfgx.editing.tracing import Proposal, proposals, sources
 from cfgx.memory.hardware import USUAL_NODE, Hardware
 from cfgx.rescaling.allocation import edit_copies, edit_directives, is_scheduled
+from cfgx.rescaling.limits import VISIBLE, limits, with_container_count
 from cfgx.rescaling.shapes import NodeShape, largest_node, reshaped, shape_for, shape_of
 from cfgx.rescaling.written_launch import with_launch_beside, with_node_guard
 from cfgx.schemas.key_types import PlanKey
@@ -79,12 +80,14 @@ def set_ranks(editor: Editor, world: int, hardware: Hardware) -> tuple[Editor, N
         edited, stale = edit_copies(editor, edited, old, new)
     except CannotEdit:
         edited, stale = editor, []
+    edited, asked = with_container_count(edited, new)
     now = shape_of(edited.reading)
     is_said = now.world == world and editor.request["world_size"] is None
     edited = edited.having(
         world_size=None if is_said else world, given=given | _given_changes(editor, edited)
     )
-    return edited, new, [*stale, *_steps(launch, old, new, now), *_hosts(edited, old, new)]
+    left = [*_steps(launch, old, new, now), *_hosts(edited, old, new), *limits(edited, old, new)]
+    return edited, new, [*stale, *asked, *left]
 
 
 def _given_changes(before: Editor, after: Editor) -> dict[str, str]:
@@ -259,7 +262,7 @@ def _device_lists(editor: Editor, now: int, wanted: int) -> Iterator[Proposal]:
     """`0,1,2,3`, cut short or continued with the lowest numbers that it lacks."""
     texts = editor.texts
     uses = [s for name in ("--include", "-i", "--gpus") for f in texts.flags(name) for s in f.values[:1]]
-    for source in sources(texts, [*uses, *_assigned(editor, "CUDA_VISIBLE_DEVICES")]):
+    for source in sources(texts, [*uses, *(span for name in VISIBLE for span in _assigned(editor, name))]):
         edits = []
         for match in _DEVICES.finditer(texts.of(source.span)):
             devices = match[0].split(",")

@@ -246,7 +246,7 @@ class Session:
 def _even_out_if_only_recut(sides: list[Side], shared: layout.Shared) -> None:
     """Two means over each rank's tokens on other numbers of ranks differ only in how the batch is cut."""
     ranks = {layout.fit(side.facts, shared).data for side in sides if side.facts}
-    if len(ranks) > 1 and all(side.native.get("loss_mean") == "rank-token" for side in sides):
+    if len(ranks) > 1 and all(side.native.get("averages_by_rank") for side in sides):
         for side in sides:
             side.native["ragged"] = False
 

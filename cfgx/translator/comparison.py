@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
+from cfgx.base.findings import Finding
 from cfgx.base.values import Unknown
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.keys import schema
@@ -76,11 +77,41 @@ def _weighed(found: Difference, left: Reading, right: Reading) -> Difference:
         return found._replace(weight="training", certain=is_seen or other.dialect != "huggingface", note=note)
     if found.key in _SCALE and any(side.plan.precision.has_harmful_scale() for side in (left, right)):
         return found._replace(weight="training", note="at this fixed scale fp16 gradients vanish or overflow")
+    if found.key == "batch.loss_mean" and averages_by_rank(left) and averages_by_rank(right):
+        return found._replace(weight="layout", note="each rank averages over its own tokens in both jobs")
     if found.key == "model.vocab" and _is_padding(left, right):
         if left.dialect != right.dialect:
             return found._replace(certain=False, note="rows that pad the table, and take part in the softmax")
         return found._replace(weight="layout", note="rows that only pad the table for the tensor ranks")
     return found
+
+
+def averages_by_rank(reading: Reading) -> bool:
+    """Whether each rank divides by its own tokens. With one rank or micro-batch, the Plan renames it."""
+    origin = reading.origins.get("batch.loss_mean")
+    named = (each for each in reading.settings if origin and each.name == origin.setting)
+    return reading.plan.batch.loss_mean == "rank-token" or any(
+        spelled(each) == "average_tokens_across_devices" and each.value is False for each in named
+    )
+
+
+def recut_note(left: Reading, right: Reading) -> Finding | None:
+    """Where another cut of the same global batch weights its tokens differently."""
+    old, new = left.plan.batch, right.plan.batch
+    if averages_by_rank(left) and averages_by_rank(right):
+        over, sizes = "the tokens of each rank", {left.plan.parallel.data, right.plan.parallel.data}
+    elif old.loss_mean == new.loss_mean == "micro-batch":
+        over, sizes = "each micro-batch", {old.micro, new.micro}
+    else:
+        return None
+    if len(sizes - {None}) < 2 or old.global_ != new.global_:
+        return None
+    message = (
+        f"the jobs cut the global batch differently, and the loss is a mean over {over}, "
+        "so samples of unequal length are weighted differently"
+    )
+    hint = "With samples of one length, such as packed ones, the training is the same."
+    return Finding("batch-recut", "info", message, None, hint)
 
 
 def _is_padding(left: Reading, right: Reading) -> bool:

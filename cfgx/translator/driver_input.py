@@ -111,6 +111,7 @@ class DriverInput(TypedDict, total=False):
     """The release that the job was written for."""
     generated: bool
     """Whether `module` or `entry` is cfgx's unedited output, which may run without `--execute`."""
+    averages_by_rank: bool
     loss_mean: str | None
     """How the job's own files average the loss; "unknown" where a setup module does so in its own way."""
 

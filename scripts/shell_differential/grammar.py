@@ -17,16 +17,16 @@ FINISHED = "the script ran to its end"
 _SLOT = re.compile("«(\\w+)»")
 
 
-def _forms() -> dict[str, list[str]]:
+def read_forms(path: Path) -> dict[str, list[str]]:
     """Under each `== slot` heading, a form for each line; `⏎` is a line break within it."""
-    sections = re.split(r"(?m)^== (\w+)\n", Path(__file__).with_name("forms.txt").read_text("utf-8"))[1:]
+    sections = re.split(r"(?m)^== (\w+)\n", path.read_text("utf-8"))[1:]
     return {
         slot: [line.replace("⏎", "\n") for line in body.splitlines() if line]
         for slot, body in zip(sections[::2], sections[1::2], strict=True)
     }
 
 
-FORMS = _forms()
+FORMS = read_forms(Path(__file__).with_name("forms.txt"))
 
 
 class Case(NamedTuple):

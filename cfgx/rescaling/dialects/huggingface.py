@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from cfgx.base.findings import Finding
+from cfgx.base.values import Position
 from cfgx.editing.changes import CannotEdit, Remove, Set
+from cfgx.editing.editor import Editor
+from cfgx.frameworks import transformers
 from cfgx.rescaling.dialects import ds_config
 from cfgx.rescaling.settings import named
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Plan
+from cfgx.translator.huggingface.job import TrainerJob
 from cfgx.translator.reading import Reading
+from cfgx.translator.resuming import loaded_checkpoint
 
 _RECOMPUTE = "--gradient_checkpointing"
 
@@ -25,3 +33,43 @@ def spell(reading: Reading, key: PlanKey, plan: Plan) -> list[Set | Remove] | No
 
 def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
     return ds_config.resuming(before, plan) if ds_config.has_config(before) else None
+
+
+def caveats(original: Editor, edited: Editor) -> Iterator[Finding]:
+    before, after = original.reading, edited.reading
+    yield from _restored_micro_batch(before, after)
+    old, new = before.plan.batch.accumulation, after.plan.batch.accumulation
+    divides_twice = transformers.DIVIDES_LOSS_AGAIN_ON_DEEPSPEED.holds_in(before.release)
+    if old and new and old != new and divides_twice and before.as_job(TrainerJob).engine == "deepspeed":
+        message = (
+            f"on DeepSpeed, Transformers {before.release} divides the loss by the accumulation twice, "
+            f"so the gradients are scaled by {old / new:g}, and gradient clipping acts differently"
+        )
+        yield Finding(
+            "follows-ranks", "warning", message, Position(before.path), "Use Transformers 4.49 or later."
+        )
+
+
+def _restored_micro_batch(before: Reading, after: Reading) -> Iterator[Finding]:
+    old, new, loaded = before.plan.batch.micro, after.plan.batch.micro, loaded_checkpoint(after)
+    finds = named(before, "--auto_find_batch_size", "auto_find_batch_size")
+    is_restored = transformers.RESUMES_BATCH_SIZE.holds_in(before.release) or (finds and finds.value is True)
+    if old == new or not is_restored:
+        return
+    calls = (call for run in before.job.runs for call in run.calls if call.method == "train")
+    in_code = next(
+        (call for call in calls if call.argument(0, "resume_from_checkpoint", None) is not None), None
+    )
+    if (loaded is None or loaded.loads not in ("own", "run")) and in_code is None:
+        return
+    message = (
+        f"when it resumes, this release of Transformers takes the micro batch {old} from the checkpoint in "
+        f"place of the new {new}, so the global batch would change"
+    )
+    hint = (
+        "Give --checkpoint DIR, which converts the checkpoint. Or apply the diff yourself, and set "
+        f"train_batch_size to {new} in the checkpoint's trainer_state.json."
+    )
+    # Code that may resume does so only if it finds a checkpoint.
+    position = loaded.position if loaded else in_code and in_code.position
+    yield Finding("checkpoint-layout", "error" if loaded else "warning", message, position, hint)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import TypeVar
 
 from cfgx.base.files import Files, Source
@@ -11,6 +12,7 @@ from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
 from cfgx.syntax.shell.control import Jump
 from cfgx.syntax.shell.interpreter import Shell
+from cfgx.syntax.shell.limits import ShellBudget
 from cfgx.syntax.shell.nodes import Node
 from cfgx.syntax.shell.pasted import clean
 from cfgx.syntax.shell.results import ShellRun, Word
@@ -86,13 +88,23 @@ def _stops_early(shell: Shell, text: Text, script: Node) -> bool:
 
 def _parse(shell: Shell, text: Text) -> tuple[Node, CfgxError | None]:
     """Like bash, keep the whole commands that come before a syntax error."""
-    scanner = Scanner(text, shell.budget)
+    script, steps, fault = _scan(text)
+    shell.budget.spend(steps)
+    return script, fault
+
+
+@lru_cache(maxsize=8)
+def _scan(text: Text) -> tuple[Node, int, CfgxError | None]:
+    """An edit is proved by reading one text with many inputs."""
+    budget = ShellBudget(Position(text[0].position.path))
+    scanner = Scanner(text, budget)
     try:
-        return scanner.script(), None
+        return scanner.script(), budget.steps, None
     except CfgxError as fault:
         if fault.finding.code != "shell-syntax":
             raise
-        return shell.parse(Indexed(text).cut(0, scanner.complete)), fault
+        whole = Indexed(text).cut(0, scanner.complete) or literal("", budget.position)
+        return Scanner(whole, budget).script(), budget.steps, fault
 
 
 def _set_given(shell: Shell) -> None:
