@@ -18,7 +18,7 @@ from cfgx.syntax.shell.usage import literal_text, names_assigned, names_read, wa
 
 MAX_BRANCHES = 128
 _MAX_READINGS = 600
-_PATH = re.compile(r"\S*/[^\s.]*|\$\{\w+\}")
+_PATH = re.compile(r"^(?!.*\.(json|ya?ml)$)\S*[/$]\S*$")
 _SHAPES_A_RUN = re.compile(r"batch|accum|nproc|\.(py|json|ya?ml|sh)\b")
 
 
@@ -70,7 +70,7 @@ class Branches:
                 if seen.isdisjoint([(way, True), (way, branch.is_live)]):
                     seen.add((way, branch.is_live))
                     self.found += [] if self._is_overridden(branch) else [branch]
-                    pending += [(branch, _further(parent, branch, switch))] if branch.is_live else []
+                    pending += [(branch, _further(parent, branch))] if branch.is_live else []
 
     def unreached(self) -> Iterator[Position]:
         """The branches that an input chooses and that the edit may affect, where no input was found."""
@@ -107,21 +107,21 @@ def _path_of(script: Script) -> Hashable:
     return frozenset(_commands(script)), *map(script.identity, range(len(script.launches)))
 
 
-def _further(parent: Branch, branch: Branch, taken: Switch) -> list[Switch]:
-    """A switch that stops the script, or leaves its batch and counts alone, need not be tried with all others."""
+def _further(parent: Branch, branch: Branch) -> list[Switch]:
+    """An input that stops the script, or changes only paths, is tried just with the tests that it leads to."""
     switches = list(branch.script.switches)
-    if branch.script.launches and _numbers(branch) != _numbers(parent):
+    if branch.script.launches and not _settings(branch) <= _settings(parent):
         return switches
     known = list(parent.script.switches)
-    return [each for each in switches if each not in known or each.values.keys() == taken.values.keys()]
+    return [each for each in switches if each not in known]
 
 
-def _numbers(branch: Branch) -> Hashable:
-    """What a script ends with, but for its paths and its own inputs."""
+def _settings(branch: Branch) -> set[tuple[str, str]]:
+    """The script's variables and arguments, but for paths and copies of the inputs."""
     script = branch.script
-    variables = (
-        (name, word.shown) for name, word in script.run.variables.items() if name not in branch.inputs
-    )
-    arguments = (("", word.shown) for launch in script.launches for word in launch.arguments)
-    worlds = (launch.world for launch in script.launches if isinstance(launch.world, int))
-    return frozenset(pair for pair in (*variables, *arguments) if not _PATH.fullmatch(pair[1])), *worlds
+    variables = script.run.variables.items()
+    found = {(n, w.shown) for n, w in variables if script.switches.copied_from(n).isdisjoint(branch.inputs)}
+    for index, launch in enumerate(script.launches):
+        found |= {(name, each.shown) for name, each in script.arguments(index).items()}
+        found.add((f"launch {index}", str(launch.world if isinstance(launch.world, int) else None)))
+    return {pair for pair in found if not _PATH.search(pair[1])}

@@ -28,6 +28,8 @@ from cfgx.translator.difference import Difference
 from cfgx.translator.reading import Reading
 
 PADDED: PlanKey = "model.vocab"
+_SCALED = ("dp_shard_size", "dp_replicate_size", "steps_per_generation")
+"""Settings outside the Plan that a dialect spells anew for each layout."""
 _MAX_REPAIRS = 12
 _COPIES: dict[PlanKey, tuple[str, ...]] = {
     "parallel.data": ("dp_size", "data_parallel_size", "DP_SIZE"),
@@ -107,6 +109,7 @@ class Prover:
             for found in compare(before, reading) + compare_unmodelled(before, reading)
             if found.weight not in ("layout", "rounding", "reporting")
             and not (found.key == PADDED and is_resplit)
+            and not (found.key in self.intended and found.key.endswith(_SCALED))
             and not any(
                 found.key in names and found.right == reading.plan.get(k) for k, names in _COPIES.items()
             )

@@ -16,11 +16,20 @@ from cfgx.editing.spans import Span
 from cfgx.editing.tracing import Proposal, proposals, sources
 from cfgx.memory.hardware import USUAL_NODE, Hardware
 from cfgx.rescaling.allocation import edit_copies, edit_directives, is_scheduled
+from cfgx.rescaling.front_ends import (
+    BY_ACCELERATE,
+    added_counts,
+    front_end_name,
+    spare_devices,
+    with_count_of_its_file,
+    with_torchrun_forced,
+)
 from cfgx.rescaling.limits import VISIBLE, limits, with_container_count
 from cfgx.rescaling.shapes import NodeShape, largest_node, reshaped, shape_for, shape_of
 from cfgx.rescaling.written_launch import with_launch_beside, with_node_guard
 from cfgx.schemas.key_types import PlanKey
 from cfgx.translator.dialects import DIALECTS
+from cfgx.translator.reading import Reading
 
 if TYPE_CHECKING:
     from cfgx.job.launch import Launch
@@ -82,12 +91,23 @@ def set_ranks(editor: Editor, world: int, hardware: Hardware) -> tuple[Editor, N
         edited, stale = editor, []
     edited, asked = with_container_count(edited, new)
     now = shape_of(edited.reading)
+    if was and not now.world and editor.request["world_size"] is None and _is_in_file(reading):
+        edited = with_count_of_its_file(edited, world)
+        now = now._replace(world=edited.reading.plan.parallel.world)
+    edited = with_torchrun_forced(edited)
     is_said = now.world == world and editor.request["world_size"] is None
     edited = edited.having(
         world_size=None if is_said else world, given=given | _given_changes(editor, edited)
     )
     left = [*_steps(launch, old, new, now), *_hosts(edited, old, new), *limits(edited, old, new)]
-    return edited, new, [*stale, *asked, *left]
+    return edited, new, [*stale, *asked, *left, *spare_devices(edited, old, new)]
+
+
+def _is_in_file(reading: Reading) -> bool:
+    return (
+        getattr(reading.dialect_job, "front_end", None) is not None
+        and reading.origins["parallel.world"].kind != "given"
+    )
 
 
 def _given_changes(before: Editor, after: Editor) -> dict[str, str]:
@@ -150,7 +170,7 @@ def _hosts(editor: Editor, old: NodeShape, new: NodeShape) -> Iterator[Finding]:
         or launch.launcher == "srun"
     ):
         return
-    if launch.launcher.startswith(("torch", "accelerate")):
+    if launch.launcher.startswith(("torch", "accelerate")) or front_end_name(launch):
         hint = "Start it once on each node, with that node's rank and the first node's address."
         if "standalone" in launch.options:
             hint += " Remove --standalone."
@@ -184,7 +204,7 @@ def _edit_counts(editor: Editor, stated: NodeShape, new: NodeShape) -> Editor:
 
 def _counts_all(editor: Editor) -> bool:
     launch = editor.reading.job.chosen
-    return launch is not None and launch.launcher in ("accelerate", "mpirun")
+    return launch is not None and launch.launcher in ("accelerate", "mpirun", *BY_ACCELERATE)
 
 
 def _edit_count(editor: Editor, field: str, new: NodeShape, settled: list[str]) -> Editor | None:
@@ -205,7 +225,7 @@ def _edit_count(editor: Editor, field: str, new: NodeShape, settled: list[str]) 
     found = editor.first(_proposals(editor, launch, field, now, wanted), accepts)
     if field == "ranks_per_node" and now:
         # The launcher's option may be right, and the ranks still lack devices.
-        found = found and _widened(found, wanted)
+        found = found and _with_devices(found, now, wanted)
     return found
 
 
@@ -217,9 +237,11 @@ def _proposals(
     uses = [span for flag in flags for span in flag.values[:1]]
     uses += [entry.value for name in _OPTIONS[field][:4] for _, entry in texts.entries(name)]
     uses += [span for name in _VARIABLES.get(field, ()) for span in _assigned(editor, name)]
+    uses += [entry.value for name in _VARIABLES.get(field, ()) for _, entry in texts.entries(name)]
     if field == "ranks_per_node" and now:
         yield from _device_lists(editor, now, wanted)
     yield from proposals(texts, uses, now, wanted)
+    yield from added_counts(editor, field, wanted)
     family = next((name for name in _ADDED if launch.launcher.startswith(name)), "")
     if launch.options.keys() & _FILTERS:
         yield from _host_lists(editor, wanted) if field == "nodes" else ()
@@ -276,13 +298,17 @@ def _device_lists(editor: Editor, now: int, wanted: int) -> Iterator[Proposal]:
         yield Proposal(edits, None, True)
 
 
-def _widened(editor: Editor, wanted: int) -> Editor:
+def _with_devices(editor: Editor, old: int, new: int) -> Editor:
+    """Other launchers leave spare GPUs idle, but ms-swift shares all that it sees among its ranks."""
+
     def visible(tried: Editor) -> int | None:
         launch = tried.reading.job.chosen
         word = launch.environment.get("CUDA_VISIBLE_DEVICES") if launch else None
         return len(word.value.split(",")) if word and isinstance(word.value, str) and word.value else None
 
-    count = visible(editor)
-    if count is None or count >= wanted:
+    count, wanted = visible(editor), new
+    if count and count % old == 0 and front_end_name(editor.reading.job.chosen) == "ms_swift":
+        wanted = count // old * new
+    elif count is None or count >= wanted:
         return editor
     return editor.first(_device_lists(editor, count, wanted), lambda e, _: visible(e) == wanted) or editor

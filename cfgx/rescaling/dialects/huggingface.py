@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
 from cfgx.editing.changes import CannotEdit, Remove, Set
 from cfgx.editing.editor import Editor
+from cfgx.editing.literals import number, same
 from cfgx.frameworks import transformers
 from cfgx.rescaling.dialects import ds_config
-from cfgx.rescaling.settings import named
+from cfgx.rescaling.settings import behind, named
 from cfgx.schemas.key_types import PlanKey
 from cfgx.schemas.plan import Plan
+from cfgx.translator.comparison import spelled
 from cfgx.translator.huggingface.job import TrainerJob
-from cfgx.translator.reading import Reading
+from cfgx.translator.reading import Reading, Setting
 from cfgx.translator.resuming import loaded_checkpoint
 
 _RECOMPUTE = "--gradient_checkpointing"
@@ -24,11 +27,57 @@ def spell(reading: Reading, key: PlanKey, plan: Plan) -> list[Set | Remove] | No
     if key == "recompute.mode":
         switch = named(reading, _RECOMPUTE, _RECOMPUTE[2:])
         return [Set(switch.name if switch else _RECOMPUTE, True)]
+    if key == "parallel.data":
+        return [
+            *(
+                Set(each.name, plan.parallel.data)
+                for each in behind(reading, key)
+                if same(each.value, reading.plan.parallel.data)
+            ),
+            *_mesh(reading, plan),
+            *_generations(reading, plan),
+        ]
+    if key == "batch.accumulation" and (origin := reading.origins[key]).setting and not behind(reading, key):
+        # ms-swift's default follows the ranks and the micro batch, so even the old value is written out.
+        if getattr(reading.as_job(TrainerJob).front_end, "name", "") == "ms_swift":
+            return [Set(origin.setting, plan.batch.accumulation)]
     if not key.startswith(("sharding.", "offload.")):
         return None
     if not ds_config.has_config(reading):
         raise CannotEdit("it takes a DeepSpeed or FSDP config, which also changes how the model is saved")
     return ds_config.spell_zero(reading, key, plan)
+
+
+def _mesh(reading: Reading, plan: Plan) -> list[Set]:
+    """The sizes of a device mesh have to multiply to the ranks. The groups that shard stay, if they can."""
+    shard, replicate = (_spelled(reading, f"dp_{name}_size") for name in ("shard", "replicate"))
+    data, size = plan.parallel.data or 1, number(shard.value) if shard else None
+    if shard and replicate and isinstance(size, int) and size > 0:
+        size = math.gcd(size, data)
+        return [Set(shard.name, size), Set(replicate.name, data // size)]
+    return [
+        Set(each.name, data)
+        for each in (shard, replicate)
+        if each and same(each.value, reading.plan.parallel.data)
+    ]
+
+
+def _generations(reading: Reading, plan: Plan) -> list[Set]:
+    """GRPO samples completions for `steps_per_generation` micro-batches at a time, and as many have to stay."""
+    setting, old = _spelled(reading, "steps_per_generation"), reading.plan
+    steps = number(setting.value) if setting else None
+    if not (setting and isinstance(steps, int) and old.batch.accumulation and plan.batch.accumulation):
+        return []
+    scaled, rest = divmod(steps * plan.batch.accumulation, old.batch.accumulation)
+    if rest:
+        raise CannotEdit(
+            f"no value of {setting.name} keeps the number of completions that are sampled at a time"
+        )
+    return [Set(setting.name, scaled)]
+
+
+def _spelled(reading: Reading, name: str) -> Setting | None:
+    return next((each for each in reading.settings if each.stated and spelled(each).endswith(name)), None)
 
 
 def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:

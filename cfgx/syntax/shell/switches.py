@@ -27,6 +27,7 @@ from cfgx.syntax.shell.usage import ARGUMENTS, literal_text, names_read, plain, 
 
 _ANY, _OTHER = "1", "other"
 _COUNT = "#"
+_SET_BY_BASH = ("PWD", "OLDPWD", "HOME", "USER", "IFS", "OPTIND", "PIPESTATUS", "BASH_REMATCH")
 _EQUALITY = ("=", "==", "!=", "=~")
 _ORDER = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 _CHOSEN_FILE = (".sh", ".bash", ".env", ".conf", ".json", ".yaml", ".yml", ".py")
@@ -110,6 +111,8 @@ class Switches:
 
     def _is_input(self, name: str) -> bool:
         shell = self._shell
+        if name in _SET_BY_BASH:
+            return False
         is_outside = name.isidentifier() and name not in self._flows and name not in shell.state.variables
         return name.isdecimal() or name in shell.given or name in shell.defaulted or is_outside
 
