@@ -104,7 +104,10 @@ def _commands(script: Script) -> Iterator[Hashable]:
 
 
 def _path_of(script: Script) -> Hashable:
-    return frozenset(_commands(script)), *map(script.identity, range(len(script.launches)))
+    """Two inputs that choose equal values from different places part ways once one place is edited."""
+    shell = script.shell
+    read = frozenset((*shell.elements, *(shell.values.keys() - shell.given.keys())))
+    return frozenset(_commands(script)), read, *map(script.identity, range(len(script.launches)))
 
 
 def _further(parent: Branch, branch: Branch) -> list[Switch]:
@@ -124,4 +127,4 @@ def _settings(branch: Branch) -> set[tuple[str, str]]:
     for index, launch in enumerate(script.launches):
         found |= {(name, each.shown) for name, each in script.arguments(index).items()}
         found.add((f"launch {index}", str(launch.world if isinstance(launch.world, int) else None)))
-    return {pair for pair in found if not _PATH.search(pair[1])}
+    return {(name, " ".join(word for word in text.split() if not _PATH.search(word))) for name, text in found}

@@ -51,7 +51,7 @@ def judge(job: Job) -> Verdict:
         return Verdict("no layout" if errors[0].code == "no-layout" else "refused", errors[0].message)
     if not result.texts:
         return Verdict("no edit needed")
-    before, after = _runs(job, {}), _runs(job, result.texts)
+    before, after = runs_of(job, {}), runs_of(job, result.texts)
     reason = fault(job, before, after)
     return Verdict("wrong" if reason else "edited", reason, result.texts, sum(map(len, before)))
 
@@ -71,7 +71,7 @@ def fault(job: Job, before: list[list[Run]], after: list[list[Run]]) -> str:
     return ""
 
 
-def _runs(job: Job, texts: Mapping[str, str]) -> list[list[Run]]:
+def runs_of(job: Job, texts: Mapping[str, str]) -> list[list[Run]]:
     """The launches of each call. A launcher without arguments marks where a call begins."""
     driver = "".join(f"torchrun\n{call}\n" for call in job.calls)
     found: list[list[Run]] = []

@@ -14,7 +14,9 @@ AXOLOTL = (
     "base_model: acme/base\ndatasets:\n  - path: tickets\n    type: alpaca\nsequence_len: 2048\n"
     "micro_batch_size: 2\ngradient_accumulation_steps: 2\nlearning_rate: 2.0e-5\nmax_steps: 600\n"
 )
-MESH = "fsdp_version: 2\nfsdp_config:\n  reshard_after_forward: true\ndp_shard_size: 4\ndp_replicate_size: 2\n"
+MESH = (
+    "fsdp_version: 2\nfsdp_config:\n  reshard_after_forward: true\ndp_shard_size: 4\ndp_replicate_size: 2\n"
+)
 SWIFT = "swift sft --model acme/base --dataset tickets --max_steps 600"
 GRPO = "--model_name_or_path acme/base --dataset_name tickets --output_dir out --num_generations 8"
 GRPO += " --per_device_train_batch_size 4 --gradient_accumulation_steps 2"
@@ -31,7 +33,10 @@ def job(command, recipe=""):
         (
             job(f"{FOUR} llamafactory-cli train job.yaml", f"{FACTORY}deepspeed: z2.json\n"),
             1,
-            ["gradient_accumulation_steps: 4", "CUDA_VISIBLE_DEVICES=0 FORCE_TORCHRUN=1 llamafactory-cli train"],
+            [
+                "gradient_accumulation_steps: 4",
+                "CUDA_VISIBLE_DEVICES=0 FORCE_TORCHRUN=1 llamafactory-cli train",
+            ],
         ),
         (
             job("NPROC_PER_NODE=8 llamafactory-cli train job.yaml", FACTORY),
@@ -50,7 +55,9 @@ def job(command, recipe=""):
         (
             job(f"NPROC_PER_NODE=4 {SWIFT.replace('swift', 'megatron')} --micro_batch_size 4"),
             8,
-            ["NPROC_PER_NODE=8 megatron sft --model acme/base --dataset tickets --max_steps 600 --micro_batch_size 2"],
+            [
+                "NPROC_PER_NODE=8 megatron sft --model acme/base --dataset tickets --max_steps 600 --micro_batch_size 2"
+            ],
         ),
         (
             job("axolotl train job.yaml -- --num_processes 4", AXOLOTL),
@@ -67,7 +74,11 @@ def job(command, recipe=""):
             2,
             ["--gradient_accumulation_steps 4 --steps_per_generation 8"],
         ),
-        (job(f"trl grpo {GRPO} --accelerate_config zero2"), 4, ["steps 4 --accelerate_config zero2 --num_processes 4"]),
+        (
+            job(f"trl grpo {GRPO} --accelerate_config zero2"),
+            4,
+            ["steps 4 --accelerate_config zero2 --num_processes 4"],
+        ),
         (
             job(f"trl grpo {GRPO} --config job.yaml", "num_processes: 4\n"),
             2,

@@ -41,6 +41,9 @@ class Lineage(Shell):
         """The values that each variable had where it was read."""
         self.positionals: dict[int, set[str]] = {}
         """Which of the script's own arguments a `$1` stood for, by the `id` of the expansion."""
+        self.elements: set[tuple[str, str]] = set()
+        """The elements of arrays that were read."""
+        self._seeds: list[str] = []
         self._stamps: dict[int, tuple[Unknown, int]] = {}
         self._inputs: list[str] = []
         """All the text that has been expanded, in order."""
@@ -74,6 +77,8 @@ class Lineage(Shell):
                     own = self._inputs[inputs:] if is_command else [self._whole(before.get(name)), *sides]
                     self._mark(fresh, own, self._doubts[doubts:])
                 self._stored.append((name, self._whole(value)))
+        if isinstance(node, Simple) and any(each.name in ("RANDOM", "SECONDS") for each in node.assignments):
+            self._seeds += self._inputs[inputs:]
         if is_command and isinstance(status, Unknown):
             self._doubts.append(tuple(self._inputs[inputs:]))
         return status
@@ -91,6 +96,11 @@ class Lineage(Shell):
             self.values.setdefault(name, {})[self._whole(value)] = None
         return value
 
+    def element(self, name: str, subscript: Text) -> Text:
+        variable = self.state.variables.get(flat(subscript))
+        self.elements.add((name, self._whole(variable) or flat(subscript)))
+        return super().element(name, subscript)
+
     def segments(self, parts: Parts) -> list[Segment]:
         segments = super().segments(parts)
         self._inputs.append(self._spelled(piece for text, _ in segments for piece in text))
@@ -103,7 +113,9 @@ class Lineage(Shell):
             self.positionals.setdefault(id(part), set()).add(str(number))
         segments = super().parameter(part)
         if fresh := self._fresh(piece for text, _ in segments for piece in text):
-            self._mark(fresh, [self._whole(self.lookup(part.name)), part.operator, *self._inputs[start:]])
+            seeds = self._seeds if part.name in ("RANDOM", "SECONDS") else ()
+            value = self._whole(self.lookup(part.name))
+            self._mark(fresh, [value, part.operator, *seeds, *self._inputs[start:]])
         return segments
 
     def computed(self, part: Arithmetic | Substitution | Opaque, name: str) -> Text:

@@ -128,7 +128,7 @@ class Switches:
                     id(part), {f"{self._functions.get(id(part), '')}${part.name}"}
                 )
             elif isinstance(part, ParameterExpansion) and part.name in ("#", "@", "*"):
-                found |= {_COUNT} if part.name == "#" else {"1"}
+                found |= {_COUNT} if part.name == "#" else set(map(str, range(1, max(self._next, 2))))
         return found
 
     def _note_flows(self, node: Simple) -> None:
@@ -162,6 +162,8 @@ class Switches:
         if isinstance(node, Case):
             patterns = [plain(word) for arm in node.arms for word in arm[0]]
             yield self._names(node.subject), _matching(patterns, plain(node.subject)), True
+        elif isinstance(node, For) and ARGUMENTS in names_read(node.words):
+            yield {_COUNT}, [], False
         words = [node.subject] if isinstance(node, Case) else node.words
         plain_words = [word for word in words if not isinstance(word, Assignment)]
         texts = list(map(plain, plain_words))
