@@ -111,7 +111,7 @@ def _path_of(script: Script) -> Hashable:
 
 
 def _further(parent: Branch, branch: Branch) -> list[Switch]:
-    """An input that stops the script, or changes only paths, is tried just with the tests that it leads to."""
+    """An input that stops the script, or changes only paths, is tried just with the tests it leads to."""
     switches = list(branch.script.switches)
     if branch.script.launches and not _settings(branch) <= _settings(parent):
         return switches

@@ -15,7 +15,7 @@ from cfgx.job.launch import Launch, find_launches
 from cfgx.job.launch.launchers import LAUNCHER_PROGRAMS
 from cfgx.syntax.shell import Word, WrittenFile
 from cfgx.syntax.shell.lineage import Lineage
-from cfgx.syntax.shell.reading import _result, follow
+from cfgx.syntax.shell.reading import follow, result_of
 from cfgx.syntax.shell.switches import Switches
 
 _NAMED = re.compile(r"--?[A-Za-z][\w.-]*(?==|$)|\+*[A-Za-z_][\w.]*(?==)")
@@ -38,7 +38,7 @@ class Script:
 
     def __init__(self, source: Source, files: Files, given: Mapping[str, str]) -> None:
         self.shell = follow(Lineage, source, files, given, LAUNCHER_PROGRAMS)
-        self.run = _result(self.shell)
+        self.run = result_of(self.shell)
         self.launches = find_launches(self.run)
 
     @cached_property

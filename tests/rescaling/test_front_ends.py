@@ -5,7 +5,7 @@ import pytest
 from tests.jobs import read
 from tests.rescaling.jobs import new_lines, rescaled
 
-ZERO = '{"train_batch_size": "auto", "train_micro_batch_size_per_gpu": "auto", "zero_optimization": {"stage": 2}}'
+ZERO = '{"train_micro_batch_size_per_gpu": "auto", "zero_optimization": {"stage": 2}}'
 FACTORY = (
     "model_name_or_path: acme/base\nstage: sft\ndo_train: true\nfinetuning_type: full\ndataset: tickets\n"
     "template: default\noutput_dir: out\nper_device_train_batch_size: 2\nmax_steps: 600\n"
@@ -55,9 +55,7 @@ def job(command, recipe=""):
         (
             job(f"NPROC_PER_NODE=4 {SWIFT.replace('swift', 'megatron')} --micro_batch_size 4"),
             8,
-            [
-                "NPROC_PER_NODE=8 megatron sft --model acme/base --dataset tickets --max_steps 600 --micro_batch_size 2"
-            ],
+            ["NPROC_PER_NODE=8 megatron sft", "--micro_batch_size 2"],
         ),
         (
             job("axolotl train job.yaml -- --num_processes 4", AXOLOTL),

@@ -37,10 +37,10 @@ def spell(reading: Reading, key: PlanKey, plan: Plan) -> list[Set | Remove] | No
             *_mesh(reading, plan),
             *_generations(reading, plan),
         ]
-    if key == "batch.accumulation" and (origin := reading.origins[key]).setting and not behind(reading, key):
+    is_swift = getattr(reading.as_job(TrainerJob).front_end, "name", "") == "ms_swift"
+    if key == "batch.accumulation" and is_swift and not behind(reading, key):
         # ms-swift's default follows the ranks and the micro batch, so even the old value is written out.
-        if getattr(reading.as_job(TrainerJob).front_end, "name", "") == "ms_swift":
-            return [Set(origin.setting, plan.batch.accumulation)]
+        return [Set(reading.origins[key].setting or "--gradient_accumulation_steps", plan.batch.accumulation)]
     if not key.startswith(("sharding.", "offload.")):
         return None
     if not ds_config.has_config(reading):
@@ -63,7 +63,7 @@ def _mesh(reading: Reading, plan: Plan) -> list[Set]:
 
 
 def _generations(reading: Reading, plan: Plan) -> list[Set]:
-    """GRPO samples completions for `steps_per_generation` micro-batches at a time, and as many have to stay."""
+    """GRPO samples completions for `steps_per_generation` micro-batches at a time. Their number stays."""
     setting, old = _spelled(reading, "steps_per_generation"), reading.plan
     steps = number(setting.value) if setting else None
     if not (setting and isinstance(steps, int) and old.batch.accumulation and plan.batch.accumulation):

@@ -36,7 +36,7 @@ def evaluate(
     """
     shell = follow(Shell, source, files, given, launchers)
     _note_stray_flags(shell)
-    return _result(shell)
+    return result_of(shell)
 
 
 def bare_words(source: Source, files: Files, given: Mapping[str, str]) -> list[Word]:
@@ -137,7 +137,7 @@ def _note_stray_flags(shell: Shell) -> None:
             )
 
 
-def _result(shell: Shell) -> ShellRun:
+def result_of(shell: Shell) -> ShellRun:
     findings = list(shell.findings)
     if shell.defaulted:
         names = [f"${name}" for name in shell.defaulted]
