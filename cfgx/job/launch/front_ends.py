@@ -31,7 +31,7 @@ class FrontEndSigns(NamedTuple):
     """Its commands. The first is the `launcher` of a Launch, whose `script` is the subcommand."""
     subcommands: tuple[str, ...]
     """Those that train."""
-    count: Callable[[Ranks], Counts]
+    count_ranks: Callable[[Ranks], Counts]
     """The ranks that its command starts."""
     entry: str = ""
     """A pattern for the end of its entry script's path or module name, under another launcher."""

@@ -61,7 +61,7 @@ class Ranks:
 
     def _count(self, launcher: str) -> Counts:
         if launcher in COMMANDS:
-            return COMMANDS[launcher].count(self)
+            return COMMANDS[launcher].count_ranks(self)
         if launcher in TORCH:
             return self.torch()
         if launcher == "deepspeed":
