@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Collection, Hashable, Iterator, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from cfgx.base.findings import CfgxError
@@ -17,8 +18,10 @@ from cfgx.syntax.shell.switches import Switch
 from cfgx.syntax.shell.usage import literal_text, names_assigned, names_read, walk
 
 MAX_BRANCHES = 128
-_MAX_READINGS = 600
-_PATH = re.compile(r"^(?!.*\.(json|ya?ml)$)\S*[/$]\S*$")
+_MAX_READINGS = 400
+_LAYOUT = re.compile(
+    r"batch|bsz|acc|micro|gpus|node|world|proc|parallel.(size|degree)|(\b|_)(.?bs|gas|[tpdce]p)(\b|_)", re.I
+)
 _SHAPES_A_RUN = re.compile(r"batch|accum|nproc|\.(py|json|ya?ml|sh)\b")
 
 
@@ -50,7 +53,7 @@ class Branches:
         self._moved = moved
         self._reached = set(_commands(first))
         seen, tried = {(_path_of(first), True)}, {frozenset[tuple[str, str]]()}
-        pending = deque([(self.found[0], list(first.switches))])
+        pending = deque([(self.found[0], first.choices)])
         while pending:
             parent, switches = pending.popleft()
             for switch in switches:
@@ -70,7 +73,7 @@ class Branches:
                 if seen.isdisjoint([(way, True), (way, branch.is_live)]):
                     seen.add((way, branch.is_live))
                     self.found += [] if self._is_overridden(branch) else [branch]
-                    pending += [(branch, _further(parent, branch))] if branch.is_live else []
+                    pending += [(branch, _further(parent, branch, moved))] if branch.is_live else []
 
     def unreached(self) -> Iterator[Position]:
         """The branches that an input chooses and that the edit may affect, where no input was found."""
@@ -110,21 +113,27 @@ def _path_of(script: Script) -> Hashable:
     return frozenset(_commands(script)), read, *map(script.identity, range(len(script.launches)))
 
 
-def _further(parent: Branch, branch: Branch) -> list[Switch]:
-    """An input that stops the script, or changes only paths, is tried just with the tests it leads to."""
-    switches = list(branch.script.switches)
-    if branch.script.launches and not _settings(branch) <= _settings(parent):
-        return switches
-    known = list(parent.script.switches)
-    return [each for each in switches if each not in known]
+def _further(parent: Branch, branch: Branch, moved: Collection[str]) -> list[Switch]:
+    """An input that leaves every count and batch alone is tried just with the tests that it leads to."""
+    if branch.script.launches and _numbers(branch, moved) - _numbers(parent, moved):
+        return branch.script.choices
+    return [each for each in branch.script.choices if each not in parent.script.choices]
 
 
-def _settings(branch: Branch) -> set[tuple[str, str]]:
-    """The script's variables and arguments, but for paths and copies of the inputs."""
+def _numbers(branch: Branch, moved: Collection[str]) -> set[tuple[str, str]]:
+    """What a batch may be made of: numbers in variables, the layout's arguments, and the configs' names."""
     script = branch.script
-    variables = script.run.variables.items()
-    found = {(n, w.shown) for n, w in variables if script.switches.copied_from(n).isdisjoint(branch.inputs)}
+    found = {
+        (name, word.shown)
+        for name, word in script.run.variables.items()
+        if (word.shown.isdecimal() or word.shown in ("true", "false") or name in moved)
+        and (_LAYOUT.search(name) or name in moved or len(name) < 4)
+    }
     for index, launch in enumerate(script.launches):
-        found |= {(name, each.shown) for name, each in script.arguments(index).items()}
         found.add((f"launch {index}", str(launch.world if isinstance(launch.world, int) else None)))
-    return {(name, " ".join(word for word in text.split() if not _PATH.search(word))) for name, text in found}
+        for word, following in pairwise([launch.script, *launch.arguments, launch.script]):
+            if word.shown.endswith((".json", ".yaml", ".yml")):
+                found.add(("config", word.shown))
+            elif word.prefix.startswith("-") and _LAYOUT.search(word.prefix.partition("=")[0]):
+                found.add((word.shown, following.shown))
+    return found

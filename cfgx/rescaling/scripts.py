@@ -16,7 +16,7 @@ from cfgx.job.launch.launchers import LAUNCHER_PROGRAMS
 from cfgx.syntax.shell import Word, WrittenFile
 from cfgx.syntax.shell.lineage import Lineage
 from cfgx.syntax.shell.reading import follow, result_of
-from cfgx.syntax.shell.switches import Switches
+from cfgx.syntax.shell.switches import Switch, Switches
 
 _NAMED = re.compile(r"--?[A-Za-z][\w.-]*(?==|$)|\+*[A-Za-z_][\w.]*(?==)")
 _ENTRY = re.compile(r"""([A-Za-z_][\w.-]*)["']?\s*:\s*["']?((?:\$\{[^}]*\}|[^\s,"'{}])+)""")
@@ -44,6 +44,10 @@ class Script:
     @cached_property
     def switches(self) -> Switches:
         return Switches(self.shell)
+
+    @cached_property
+    def choices(self) -> list[Switch]:
+        return list({(*each.values.items(), each.is_live): each for each in self.switches}.values())
 
     def moved(self, edited: Script) -> dict[str, list[str]]:
         """The variables that the edit gives other values, each with its old ones."""

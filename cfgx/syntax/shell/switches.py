@@ -121,7 +121,10 @@ class Switches:
 
     def _names(self, tree: object) -> set[str]:
         """`1` is the script's own first argument, `f$1` is a function's, and `$1` is another script's."""
-        found = names_read(tree) - {ARGUMENTS}
+        found = names_read(tree)
+        if ARGUMENTS not in found and _COUNT not in found:
+            return found
+        found.discard(ARGUMENTS)
         for part in walk(tree):
             if isinstance(part, ParameterExpansion) and part.name.isdecimal():
                 found |= self._shell.positionals.get(
@@ -203,6 +206,8 @@ class Switches:
     def _selections(self, word: Parts) -> Iterator[tuple[set[str], list[str], bool]]:
         """A value may choose without a test: an element of an array, a variable, a function or a file."""
         shell = self._shell
+        if all(isinstance(part, Literal) for part in word):
+            return
         for part in walk(word, substitutions=False):
             if isinstance(part, ParameterExpansion):
                 array = shell.state.variables.get(part.name)
