@@ -61,8 +61,6 @@ def sed(shell: Expander, arguments: list[Text]) -> Text | None:
 
 
 def _edit(shell: Expander, scripts: list[Text], content: Text, extended: bool) -> Text | None:
-    if isinstance(unknown := known(content), Unknown) and flat(content).strip() == HOLE:
-        return shell.derived(unknown)
     masks = Masks()
     shell.budget.spend(flat(content).count("\n") // 5)
     originals = split_lines(content)
@@ -80,6 +78,8 @@ def _edit(shell: Expander, scripts: list[Text], content: Text, extended: bool) -
             shell.budget.spend(5 + len(lines) // 10 + longest // 50)
             lines = [_apply(shell, command, line) for line in lines]
             shell.budget.check_size(sum(map(len, lines)))
+    if isinstance(unknown := known(content), Unknown) and flat(content).strip() == HOLE:
+        return shell.derived(unknown)
     pieces: list[TextPiece] = []
     for line, before, original in zip(lines, unedited, originals, strict=True):
         pieces.extend(original if line == before else masks.restore(line, original[0]))

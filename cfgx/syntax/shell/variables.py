@@ -265,8 +265,10 @@ class ShellVariables:
         array = as_array(old)
         self.budget.spend(len(array.items) // 200)
         key = self.key(array, subscript or self.say("0"))
+        if not array.associative and (doubt := self.count_doubt(array.items.values())) is not None:
+            key = doubt  # It may replace an element, or stand before some.
         if isinstance(key, Unknown):
-            self.put(name, self.derived(key, name))
+            self.put(name, gap(Several(key.reason, key.position, key.inputs or (name,), name), self.position))
         else:
             self.put(name, Array({**array.items, key: value}, array.associative))
 
