@@ -47,7 +47,7 @@ from cfgx.syntax.shell.usage import names_assigned, plain, plain_words, walk
 from cfgx.syntax.shell.variables import Presumed
 from cfgx.syntax.shell.wrappers import SHELLS
 
-_CHANGE_NOTHING = frozenset({"exit", "exec", "true", "false", ":", "wait", "echo"})
+_CHANGE_NOTHING = frozenset({"exec", "true", "false", ":", "wait", "echo"})
 _LIST_FILES = frozenset({"echo", "printf", "set"})
 _PRINT = frozenset({"echo", "cat", "jq", "envsubst"})
 
