@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cfgx.schemas.releases import DATA
 
 FOLDER = os.path.join(DATA, "front_ends")
-_TRL_METHODS = "SFT DPO GRPO KTO Reward RLOO BCO CPO GKD NashMD OnlineDPO ORPO PRM XPO"
+_TRL_METHODS = "SFT DPO GRPO KTO Reward RLOO AsyncGRPO BCO CPO GKD GOLD NashMD OnlineDPO ORPO PRM XPO"
 TRL_CONFIGS = tuple(f"{method}Config" for method in _TRL_METHODS.split())
 """TRL's subclasses of TrainingArguments whose constructor's call is read."""
 

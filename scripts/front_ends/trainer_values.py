@@ -35,6 +35,8 @@ def trainer_values(arguments: Any, left_out: Collection[str] = ()) -> dict[str, 
         "gradient_checkpointing": ("recompute.mode", "full" if arguments.gradient_checkpointing else "none"),
         "lr_scheduler_type": ("schedule.decay", schedule.partition("_with")[0]),
     }
+    if arguments.optim.value in ("sgd", "rmsprop", "adagrad", "adafactor"):  # these do not read them
+        left_out = {*left_out, "adam_beta1", "adam_beta2", "adam_epsilon"}
     if arguments.max_steps > 0:
         found["max_steps"] = ("run.steps", arguments.max_steps)
     elif "max_steps" not in left_out:

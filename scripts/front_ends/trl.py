@@ -117,9 +117,15 @@ def _defaults_of(package: Path) -> dict[str, dict[str, Any]]:
     return found
 
 
-def table(checkout: Path) -> dict[str, Any]:
+def _preset(path: Path) -> dict[str, Any]:
     import yaml
 
+    preset: dict[str, Any] = yaml.safe_load(path.read_text())
+    # Without a distributed type Accelerate starts one process, whatever the count says.
+    return preset | ({"num_processes": 1} if preset["distributed_type"] == "NO" else {})
+
+
+def table(checkout: Path) -> dict[str, Any]:
     stand_in_for_gpus(1)
     by_release = {}
     for release in RELEASES:
@@ -161,7 +167,7 @@ def table(checkout: Path) -> dict[str, Any]:
         "defaults": latest[""],
         "choices": {"release": list(by_release)},
         "commands": {part: latest.get(part, {}) for part in parts if part},
-        "presets": {"accelerate_config": {path.stem: yaml.safe_load(path.read_text()) for path in presets}},
+        "presets": {"accelerate_config": {path.stem: _preset(path) for path in presets}},
         "history": history,
     }
 
@@ -189,7 +195,7 @@ def examples(checkout: Path) -> list[Case]:
             ):
                 found.setdefault(shlex.join(words), str(path.relative_to(checkout)))
     return [
-        Case(f"{place} #{at}", shlex.split(line), world_size=8)
+        Case(f"{place} #{at}", shlex.split(line), world_size=1 if line.startswith("python") else 8)
         for at, (line, place) in enumerate(found.items())
     ]
 

@@ -115,3 +115,22 @@ def test_diff_never_says_same_across_what_changes_the_weights(tmp_path, left, ri
         (tmp_path / name).write_text(SFT.replace("sft", command, 1) + " --max_steps 10\n")
     assert cfgx.diff(tmp_path / "a.sh", tmp_path / "same.sh").same_training is True
     assert cfgx.diff(tmp_path / "a.sh", tmp_path / "b.sh").same_training is not True
+
+
+@pytest.mark.parametrize(
+    ("flags", "recipe", "ranks"),
+    [
+        ("--accelerate_config zero2", "", 8),
+        ("--accelerate_config single_gpu", "", 1),
+        ("", "num_processes: 3\n", 3),
+        ("--num_processes 2", "accelerate_config: fsdp2\n", 2),
+    ],
+)
+def test_the_launch_knows_the_ranks_that_a_preset_or_the_recipe_states(flags, recipe, ranks):
+    reading = read({"run.sh": f"trl sft --config job.yaml {flags}", "job.yaml": f"seed: 1\n{recipe}"})
+    assert (reading.plan.parallel.world, reading.job.chosen.world) == (ranks, ranks)
+
+
+def test_arguments_that_are_not_found_leave_the_precision_unknown():
+    reading = read({"run.sh": "trl sft --config missing.yaml --num_processes 2"})
+    assert tuple(values(reading, KEYS).values()) == ("?", "?", "?")

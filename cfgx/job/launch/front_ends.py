@@ -8,12 +8,14 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from cfgx.base.values import Unknown, first_unknown
-from cfgx.schemas.front_ends import TRL_CONFIGS
+from cfgx.base.values import Position
+from cfgx.schemas.front_ends import TRL_CONFIGS, front_end_table
 
 if TYPE_CHECKING:
     from cfgx.job.launch.counts import Counts
     from cfgx.job.launch.ranks import Ranks
     from cfgx.job.launch.results import Launch
+    from cfgx.syntax.shell import Word
     from cfgx.syntax.shell import Word
 
 _COUNTING = (
@@ -104,23 +106,37 @@ LLAMAFACTORY = FrontEndSigns(
 )
 
 
-def by_its_launcher(ranks: Ranks) -> Counts:
+def by_its_launcher(ranks: Ranks, in_files: Mapping[str, Word] | None = None) -> Counts:
     """For a command that hands the options which are not its own to Accelerate, or to `--launcher`."""
     from cfgx.job.launch.launchers import options_among
 
     options, ranks.hidden = options_among(ranks.command.words)
+    options = {**(in_files or {}), **options}
     launcher = "torchrun" if "nproc_per_node" in options else "accelerate"
     if "launcher" in options and options["launcher"].shown in ("torchrun", "python"):
         launcher = options["launcher"].shown
-    # TRL's reader takes the count from these files, where the flags do not state it.
-    if (
-        launcher == "accelerate"
-        and options.keys() & {"config", "accelerate_config"}
-        and "num_processes" not in options
-    ):
-        return (ranks.unknown("the job does not say how many ranks run it"),) * 3
     ranks.options = {name: word for name, word in options.items() if name in _COUNTING}
     return ranks.count(launcher)
+
+
+def _of_trl(ranks: Ranks) -> Counts:
+    """The launcher's options may also stand in the file of arguments, or in one of TRL's presets."""
+    from cfgx.job.launch.launchers import options_among
+
+    options = options_among(ranks.command.words)[0]
+    found = ranks.read(options["config"]) if "config" in options else None
+    stated = {}
+    for number, line in enumerate(found[0].split("\n") if found else (), 1):
+        if found and (match := re.match(r"""(\w+): *["']?([^\s"'#]+)""", line)):
+            position = Position(found[1].path, number)
+            stated[match[1]] = options["config"]._replace(parts=(match[2],), position=position)
+    if config := options.get("accelerate_config") or stated.get("accelerate_config"):
+        preset = front_end_table("trl").presets["accelerate_config"].get(config.shown)
+        if preset is None:
+            stated["config_file"] = config
+        else:
+            stated.setdefault("num_processes", config._replace(parts=(str(preset["num_processes"]),)))
+    return by_its_launcher(ranks, stated)
 
 
 def _is_axolotls(names: Collection[str]) -> bool:
@@ -153,11 +169,11 @@ TRL = FrontEndSigns(
     "trl",
     ("trl",),
     _TRL_COMMANDS,
-    by_its_launcher,
+    _of_trl,
     entry=rf"trl[/.]scripts[/.](?:{'|'.join(_TRL_COMMANDS)})(?:\.py)?",
     code=(
         r"(?ms)\A(?=.*^[ \t]*(?:from trl[ .]|import trl\b))"
-        rf".*(?:\b(?:{'|'.join(TRL_CONFIGS)}|PPOConfig)\b|from trl\.experimental\.\w+ import)"
+        rf".*(?:\b(?:{'|'.join(TRL_CONFIGS)}|PPOConfig)\b|from trl\.experimental\.[\w.]+ import \(?[\w\s,]*Config\b)"
     ),
     owns=_is_trls,
 )

@@ -130,6 +130,7 @@ def read(job: Job, draft: Draft) -> TrainerJob:
     _read_script_changes(args, engine)
     if front is not None:
         front.finish(kind)
+        _doubt_unseen_defaults(front)
     if engine is not None:
         engine.close()
     launcher.close({"deepspeed": "DEEPSPEED", "fsdp": "FSDP", "megatron": "MEGATRON_LM"}.get(kind, ""))
@@ -204,6 +205,14 @@ def _read_front_end(front: TrainerFrontEnd) -> None:
     if front.sequence_argument and front.value(front.sequence_argument) is not None:
         front.draft.take("model.sequence", front.use(front.sequence_argument))
     front.read_own()
+
+
+def _doubt_unseen_defaults(front: TrainerFrontEnd) -> None:
+    """Where its arguments are not found, neither the launcher's default nor the Trainer's need hold."""
+    keys: tuple[PlanKey, ...] = ("precision.dtype", "recompute.mode")
+    for key in keys if front.hidden is not None else ():
+        if not front.draft.has(key) or front.draft.origins[key].kind == "default":
+            front.draft.put(key, front.hidden)
 
 
 def _arguments(
