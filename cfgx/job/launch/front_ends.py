@@ -7,15 +7,13 @@ from collections.abc import Callable, Collection, Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
-from cfgx.base.values import Unknown, first_unknown
-from cfgx.base.values import Position
+from cfgx.base.values import Position, Unknown, first_unknown
 from cfgx.schemas.front_ends import TRL_CONFIGS, front_end_table
 
 if TYPE_CHECKING:
     from cfgx.job.launch.counts import Counts
     from cfgx.job.launch.ranks import Ranks
     from cfgx.job.launch.results import Launch
-    from cfgx.syntax.shell import Word
     from cfgx.syntax.shell import Word
 
 _COUNTING = (
@@ -126,9 +124,9 @@ def _of_trl(ranks: Ranks) -> Counts:
     options = options_among(ranks.command.words)[0]
     found = ranks.read(options["config"]) if "config" in options else None
     stated = {}
-    for number, line in enumerate(found[0].split("\n") if found else (), 1):
+    for number, line in enumerate(found.text.split("\n") if found else (), 1):
         if found and (match := re.match(r"""(\w+): *["']?([^\s"'#]+)""", line)):
-            position = Position(found[1].path, number)
+            position = Position(found.path, number)
             stated[match[1]] = options["config"]._replace(parts=(match[2],), position=position)
     if config := options.get("accelerate_config") or stated.get("accelerate_config"):
         preset = front_end_table("trl").presets["accelerate_config"].get(config.shown)
@@ -173,7 +171,8 @@ TRL = FrontEndSigns(
     entry=rf"trl[/.]scripts[/.](?:{'|'.join(_TRL_COMMANDS)})(?:\.py)?",
     code=(
         r"(?ms)\A(?=.*^[ \t]*(?:from trl[ .]|import trl\b))"
-        rf".*(?:\b(?:{'|'.join(TRL_CONFIGS)}|PPOConfig)\b|from trl\.experimental\.[\w.]+ import \(?[\w\s,]*Config\b)"
+        rf".*(?:\b(?:{'|'.join(TRL_CONFIGS)}|PPOConfig)\b"
+        r"|from trl\.experimental\.[\w.]+ import \(?[\w\s,]*Config\b)"
     ),
     owns=_is_trls,
 )
