@@ -80,7 +80,7 @@ def _own_defaults(config: Any) -> dict[str, Any]:
     """The fields that TRL adds, and those of the Trainer that it gives another default."""
     from transformers import TrainingArguments
 
-    stock = {field.name for field in dataclasses.fields(TrainingArguments)}
+    stock = {field.name: field.default for field in dataclasses.fields(TrainingArguments)}
     own = {
         name
         for base in config.__mro__
@@ -92,10 +92,9 @@ def _own_defaults(config: Any) -> dict[str, Any]:
         value = field.default_factory() if callable(field.default_factory) else field.default
         if field.name in stock and field.name in ("bf16", "gradient_checkpointing") and value is None:
             value = True  # which __post_init__ makes of it; the cases hold that to the real class
-        is_recipes = field.name not in stock or re.match(
-            r"learning_rate|bf16|gradient_ch|logging_steps|average", field.name
-        )
-        if field.name in own and is_recipes:
+        is_restated = field.name in stock and value in (None, stock[field.name])
+        # The Trainer's default for the averaging has moved, so TRL's counts even where it is today's.
+        if field.name in own and (not is_restated or field.name == "average_tokens_across_devices"):
             found[field.name] = value if isinstance(value, bool | int | float | str | list | dict) else None
     return found
 
