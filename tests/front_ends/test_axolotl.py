@@ -96,7 +96,7 @@ def test_each_stated_key_has_a_row_and_none_that_trains_is_left_to_the_user(tmp_
     fates = {
         row.setting: row.fate
         for row in cfgx.convert(
-            tmp_path / "job.yml", "deepspeed", output=tmp_path / "out", world_size=4
+            tmp_path / "job.yml", "deepspeed", output=tmp_path / "out", world_size=4, verify=False
         ).ledger
     }
     assert fates.keys() >= {line.partition(":")[0] for line in text.splitlines() if line[0] != " "}

@@ -1,4 +1,4 @@
-"""What axolotl's validation of a config stops at. Each error holds in releases 0.18 and 0.21 alike."""
+"""What axolotl's validation of a config stops at. The recorded cases hold each to release 0.18."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def _of_required_keys(job: FrontEnd) -> Iterator[Refusal]:
     if len(sizes) < 2:
         what = "a config with fewer than two of micro_batch_size, gradient_accumulation_steps and batch_size"
         hint = "State both micro_batch_size and gradient_accumulation_steps. Release 0.21 fills them in."
-        yield _refusal(job, (sizes or ["base_model"])[0], what, hint, "warning")
+        yield _refusal(job, next(iter(sizes), "base_model"), what, hint, "warning")
     if isinstance(steps := job.value("warmup_steps"), float) and steps % 1:
         hint = f"Write `warmup_ratio: {steps}` in its place." if steps < 1 else "Give a whole number."
         yield _refusal(job, "warmup_steps", f"warmup_steps: {steps}, which is not a whole number", hint)

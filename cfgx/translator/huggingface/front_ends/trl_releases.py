@@ -47,7 +47,9 @@ def defaults_in(table: FrontEndTable, part: str, release: tuple[int, ...]) -> di
     """Those of a command, or under "" those of the model and the data."""
     found = dict(table.commands[part] if part else table.defaults)
     for name, changes in table.history.get(part, {}).items():
-        held = next((value for since, value in reversed(changes.items()) if numbered(since) <= release), [])
+        held: list[Any] = next(
+            (value for since, value in reversed(changes.items()) if numbered(since) <= release), []
+        )
         found.pop(name, None)
         if held:
             found[name] = held[0]
