@@ -35,6 +35,7 @@ def problems(outcome):
         ("LR=$(awk -v n=$GPUS 'BEGIN {print 1e-5 * sqrt(n)}')", "edited"),
         ('scaled() { probe "$1e-5"; }; LR=$(scaled $GPUS)', "edited"),
         ("RANDOM=$GPUS; LR=${RANDOM}e-9", "edited"),
+        ("echo ${GPUS}e-5 > rate.txt; LR=$(xargs probe < rate.txt)", "edited"),
         ("case ${1:-7b} in 7b) GPUS=8;; 13b) GPUS=16;; esac", "refused"),
         ('[ "$(probe 6)" -lt $GPUS ] && LR=2e-4', "refused"),
     ],

@@ -143,12 +143,15 @@ class Lineage(Shell):
         finally:
             self._calculating = False
 
+    def dispatch(self, fields: list[Text]) -> Number:
+        self._inputs.append(self._spelled(self.state.input or ()))
+        return super().dispatch(fields)
+
     def record(self, command: Command, fields: list[Text]) -> None:
-        """A program's output also depends on its input, its environment and the files that it is given."""
+        """A program's output also depends on its environment and the files that it is given."""
         super().record(command, fields)
         words = list(map(flat, fields))
         named, is_script = set(_NAME.findall(" ".join(words))), any(map(_SCRIPT.search, words))
-        self._inputs.append(self._spelled(self.state.input or ()))
         self._inputs += (self.identity(w) for n, w in command.environment.items() if is_script or n in named)
         for field in fields if self._substituting else ():
             with suppress(CfgxError):
