@@ -15,8 +15,7 @@ from cfgx.editing.spans import Span, bare_name, line_offsets
 from cfgx.editing.stated import unqualified
 from cfgx.editing.tracing import Proposal, is_formula, sources
 from cfgx.rescaling.scripts import Argument, Script, traced
-from cfgx.schemas.plan import Plan
-from cfgx.schemas.plan_keys import weight
+from cfgx.schemas.plan import KEYS, Plan
 
 _COUNT = re.compile(
     r"world_?size|gpus?$|gpus?_(per|num|count)|nodes?$|machines$|nproc|processes$|(^|_)(n|num)_devices"
@@ -32,6 +31,7 @@ _OUTPUT = re.compile(
     r"|(.*_)?(out|load|tag|(run|job|exp|experiment)(_?(name|id|dir))?)$|name$)",
     re.I,
 )
+_CUT = {"batch.micro", "batch.accumulation", "batch.global", *(k for k in KEYS if k.startswith("parallel."))}
 _TEST = re.compile(r"\s*(#|(if|elif|while|until|case|for|test|echo)\b|\[|\(\()")
 
 
@@ -97,8 +97,7 @@ def followers(original: Editor, edited: Editor, intended: Collection[str]) -> li
     if not found:
         return []
     stated = [*original.stated.items(), *edited.stated.items()]
-    layout = {_leaf(name) for name, each in stated if any(weight(key) == "layout" for key in each.keys)}
-    layout |= {_leaf(name) for name, each in stated if "batch.global" in each.keys}
+    layout = {_leaf(name) for name, each in stated if not _CUT.isdisjoint(each.keys)}
     layout |= {*map(_leaf, intended), *_feeding_code(edited, intended)}
     plans = original.reading.plan, edited.reading.plan
     scripts = traced(edited)
