@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from symtable import Function, SymbolTable, symtable
 from typing import Literal
 
@@ -29,6 +29,8 @@ class PythonFile:
         """The constants and the definitions that it has so far."""
         self.used_names: set[str] = set()
         """The global names that those definitions read."""
+        self.edit: Callable[[str], str] = str
+        """Applied to each definition's text, before what it uses is looked for."""
         self._local_modules = local_modules
         self._options: dict[str, bool | str] = {}
         self._holes: dict[str, str | Sequence[str | HoleItem]] = {}
@@ -66,7 +68,7 @@ class PythonFile:
 
     def _code(self, definition: Definition, holes: Holes) -> str:
         """Its text, once all that it uses has been added."""
-        code = render(definition, self._options, holes)
+        code = self.edit(render(definition, self._options, holes))
         for name in dict.fromkeys(_globals_read(symtable(code, definition.name, "exec"))):
             if name == "Hole":
                 raise ValueError(f"{definition.name} has a hole that is not filled")

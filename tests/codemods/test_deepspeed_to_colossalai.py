@@ -1,8 +1,12 @@
+import ast
 import json
+import re
 
 import pytest
 
-from tests.codemods.helpers import migrated, unchanged
+from cfgx import codemod
+from cfgx.codemods.engine.applying import undefined_names
+from tests.codemods.helpers import lay_out, migrated, unchanged
 
 WAY = "deepspeed->colossalai"
 CONFIG = {"train_micro_batch_size_per_gpu": 2, "optimizer": {"type": "Adam", "params": {"lr": 0.1}}}
@@ -112,6 +116,14 @@ ADAMS = "from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam\n"
             "\nf = g\n",
         ),
         ("y = 0\nif a:\n    kept = HfDeepSpeedConfig(c)\nelse:\n    kept = None\ny = 1", "y = 0\ny = 1"),
+        ('print(f"on {deepspeed.__version__}")', "on {'0.20.3'}"),
+        ("deepspeed.sys.exit()", "\nsys.exit()"),
+        ("model_ema._load_checkpoint(file)", "model_ema._load_checkpoint(file)"),
+        ("def f(a: 'list[deepspeed.DeepSpeedEngine]'): ...", 'a: "list[object]"'),
+        (
+            "from deepspeed.runtime.lr_schedules import WarmupLR\ncls = WarmupLR if a else Own\ncls(o)",
+            "cls = warmup_lr if a else Own",
+        ),
         ("assert deepspeed is not None", "assert initialize is not None"),
         ("y = sum(p.ds_numel for p in ps)", "sum(p.numel() for p in ps)"),
         ("y = os.environ['LOCAL_SIZE']", "LOCAL_WORLD_SIZE"),
@@ -140,6 +152,7 @@ def test_the_rest_of_the_package(before, expected):
             [],
         ),
         ("if a:  # pragma: no cover\n    import deepspeed.ops  # type: ignore[import]  # NOQA", []),
+        ("import deepspeed.ops  # type: ignore [import]", []),
         ("import deepspeed.ops  # noqa: F401 - builds the kernels", ["# builds the kernels"]),
         ("import deepspeed.ops  # slow  # pylint: disable=unused-import", ["# slow"]),
     ],
@@ -188,8 +201,23 @@ def test_launch_lines(before, after):
     assert migrated(WAY, from_launch(before))["run.sh"] == f"{after or before}\n"
 
 
-def test_a_launch_on_several_nodes_is_a_manual_step():
-    after = migrated(WAY, from_launch("A=1 \\\n  deepspeed --hostfile h train.py"), ["launcher"])
+@pytest.mark.parametrize(
+    ("line", "launcher"),
+    [
+        ("deepspeed -H h tool/train.py", "torchrun_hosts.py"),
+        ("cd tool; deepspeed --num_nodes 2 --num_gpus=8 train.py", "../torchrun_hosts.py"),
+        ('B=.; deepspeed --include a@b:0 "$B/tool/train.py"', '"$B/torchrun_hosts.py"'),
+        ('B=tool; A="--hostfile h"; deepspeed $A $B/train.py', "$B/../torchrun_hosts.py"),
+        ("deepspeed --num_nodes $1 tool/train.py", "torchrun_hosts.py"),
+    ],
+)
+def test_a_launch_on_several_hosts_keeps_its_options(line, launcher):
+    after = migrated(WAY, {"tool/train.py": script(), "run.sh": line})
+    assert after["run.sh"] == line.replace("deepspeed", f"python3 {launcher}") and after["torchrun_hosts.py"]
+
+
+def test_a_launch_through_a_scheduler_is_a_manual_step():
+    after = migrated(WAY, from_launch("A=1 \\\n  deepspeed --launcher slurm -H h train.py"), ["launcher"])
     assert after["run.sh"].startswith("# TODO(cfgx) launcher: ") and "booster" in after["train.py"]
 
 
@@ -205,6 +233,19 @@ def test_a_launch_on_several_nodes_is_a_manual_step():
         (script(f"{LOOP}\n    print(opt.fp32_partitioned_groups_flat)"), "optimizer-attribute"),
         (script(f"{LOOP}\n    engine._save_zero_checkpoint(a, b)"), "checkpoint"),
         (script(f"{LOOP}\n    engine.save_checkpoint(a)\n    glob('*optim_states.pt')"), "checkpoint"),
+        (
+            script("scaler.scale(engine(x)).backward()\n    scaler.step(opt)", "scaler = GradScaler()"),
+            "backward",
+        ),
+        (
+            script(
+                "s.scale(engine(x)).backward()\n    engine.step()",
+                "s = GradScaler()",
+                fp16={"enabled": True},
+                **ZERO_2,
+            ),
+            "backward",
+        ),
         (script(passed="mpu=mpu, "), "initialize"),
         (script(passed="optimizer=deepspeed.ops.lamb.FusedLamb(p), "), "optimizer"),
         (script(passed="optimizer=Adafactor(p), ", **ZERO_2), "optimizer"),
@@ -230,6 +271,59 @@ def test_a_file_that_a_trainer_job_shares_goes_on_gathering():
         "tune.py": "from transformers import Trainer\nfrom export import whole\n",
     }
     unchanged(WAY, files, ["shared-code"])
+    files["export.py"] = "import deepspeed\ndef whole(p):\n    return deepspeed.zero.GatheredParameters(p)\n"
+    migrated(WAY, files)
+    unchanged(WAY, files | {"tune.py": files["tune.py"] + "whole(p)\n"}, ["shared-code"])
+
+
+def test_the_engine_has_only_what_the_repository_names():
+    def module(loop, before="", **options):
+        return migrated(WAY, script(f"{LOOP}\n    {loop}", before, **options))["booster_setup.py"]
+
+    assert not re.search("def (save_checkpoint|read_checkpoint|get_lr|warmup_lr)", module("pass"))
+    assert "def write_checkpoint" in module("getattr(engine, 'save_checkpoint')(a)")
+    assert "def save_checkpoint" in module("fit(engine)", "from library import fit")
+    assert "def one_cycle" in module("pass", scheduler={"type": "OneCycle"})
+    assert "def one_cycle" in module("pass", source="args.config")
+
+
+def test_a_later_run_adds_the_methods_that_its_job_needs(tmp_path):
+    saving = script(f"{LOOP}\n    engine.save_checkpoint(a)\n    engine.save_fp16_model(a)")
+    for files in ({"train.py": script()}, {"more.py": saving}):
+        lay_out(tmp_path, files)
+        assert codemod(tmp_path, "deepspeed", "colossalai", write=True).ok
+
+    def outline(text):
+        nodes = ast.parse(text).body[1:]
+        parts = (each for node in nodes for each in (node.body if isinstance(node, ast.ClassDef) else [node]))
+        return {" ".join(ast.unparse(each).split()) for each in parts if not isinstance(each, ast.ImportFrom)}
+
+    text = (tmp_path / "booster_setup.py").read_text()
+    assert outline(text) == outline(migrated(WAY, saving)["booster_setup.py"]) and not undefined_names(text)
+
+
+def test_a_project_that_is_installed_by_itself_holds_its_own_module():
+    files = {
+        "chat/setup.py": "",
+        "chat/lib/__init__.py": "",
+        "chat/lib/device.py": "from deepspeed import get_accelerator\nget_accelerator()\n",
+        "chat/steps/main.py": script(before="from lib import device"),
+        "other/train.py": script(),
+    }
+    after = migrated(WAY, files)
+    assert set(after) - set(files) == {"chat/lib/booster_setup.py", "other/booster_setup.py"}
+    assert not any("sys.path" in text for text in after.values())
+
+
+def test_branches_that_held_only_an_import_stay_distinct():
+    choose = (
+        "parser.add_argument('--sparse', action='store_true')\ndef choose(a):\n    if a:\n"
+        "        from deepspeed.ops.sparse_attention import One as Kind\n    else:\n"
+        "        from deepspeed.ops.sparse_attention import Two as Kind\n    return Kind()\n"
+        "if args.sparse:\n    choose(1)"
+    )
+    after = migrated(WAY, script(before=choose))["train.py"]
+    assert 'Kind = not_migrated("deepspeed.ops.sparse_attention.Two")' in after and "pass" not in after
 
 
 def test_a_script_may_fill_the_config_that_it_loads():

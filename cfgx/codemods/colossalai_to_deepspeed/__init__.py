@@ -12,6 +12,7 @@ from cfgx.codemods.colossalai_to_deepspeed.plain import rewrite_if_plain
 from cfgx.codemods.colossalai_to_deepspeed.plugins import check_plugins
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.project import Project
+from cfgx.codemods.engine.trimming import goes_to_a_library
 
 
 def migrate(project: Project) -> Iterator[CodeChange]:
@@ -24,4 +25,5 @@ def migrate(project: Project) -> Iterator[CodeChange]:
                 rewrite_if_plain(job)
                 rewrite_library(job)
                 rewrite_launchers(job)
+                job.change.trims_support = not goes_to_a_library(job.flow, job.objects())
             yield job.change

@@ -88,6 +88,14 @@ class BoostedProgram:
     def release(self) -> str | None:
         return self.project.source_release or self.project.pinned(self.home.path, "colossalai")
 
+    def objects(self) -> Iterator[ast.expr]:
+        """The uses of the Booster, its plugin, the coordinator, and the boosted model and optimizer."""
+        made = (call_of(node) for node, name in self.references if colossalai_name(name) == "DistCoordinator")
+        for call in filter(None, (*self.constructions, *self.plugins, *made)):
+            yield from self.flow.uses(call)
+        for call in filter(None, map(call_of, self.named("boost"))):
+            yield from (*self.flow.uses(call, (0,)), *self.flow.uses(call, (1,)))
+
     def off_by_default(self, node: ast.AST) -> Branch | None:
         return off_by_default(self.project, node, self.constructions[0])
 

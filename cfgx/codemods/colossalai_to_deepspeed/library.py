@@ -13,6 +13,7 @@ from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.module import bound_name, imported_name
 from cfgx.codemods.engine.nodes import ancestors, arguments, call_of, has_spread, parent
 from cfgx.codemods.shared.optimizers import DEEPSPEED_ADAM, TORCH_SGD, family, rewrite_optimizer
+from cfgx.codemods.shared.quoted_types import forget_quoted_types
 from cfgx.codemods.shared.schedulers import is_scheduler, rewrite_scheduler, scheduler_calls
 from cfgx.frameworks.colossalai import LAUNCH_TAKES_CONFIG, LAUNCHERS
 from cfgx.frameworks.optimizers import listed_class
@@ -44,6 +45,7 @@ def rewrite_library(job: BoostedProgram) -> None:
             rewrite_scheduler(job.change, call, SUPPORT)
             job.gone.update(site for site, _ in job.flow.origins(call.func))
         job.change.retire(module, "colossalai")
+        forget_quoted_types(job.change, module, "colossalai")
     for node, qualified in job.references:
         if job.is_live(node) and not _rewrite(job, node, qualified):
             _leave(job, node, qualified)
@@ -96,7 +98,11 @@ def _rewrite(job: BoostedProgram, node: ast.expr, qualified: str) -> bool:
     elif name == "__version__":
         change.replace(node, literal(job.release or latest("colossalai"), as_given=True))
     elif call and _ONLY_FOR_SHARDS.fullmatch(qualified) and not members(job.flow.uses(call)):
-        change.replace(call, "None")
+        if isinstance(statement := parent(call), ast.Assign) and len(statement.targets) == 1:
+            target = ast.unparse(statement.targets[0])
+            change.replace_statement(call, f"{target} = None  # {name} does nothing on one shard")
+        else:
+            change.replace(call, "None")
         job.gone.add(call)
     elif name == "colo_set_process_memory_fraction":
         change.replace(node, f"{change.package(node, 'torch')}.cuda.set_per_process_memory_fraction")

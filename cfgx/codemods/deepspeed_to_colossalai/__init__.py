@@ -18,7 +18,7 @@ from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
 from cfgx.codemods.deepspeed_to_colossalai.plain import PlainForm, plain_settings
 from cfgx.codemods.engine.changes import CodeChange
 from cfgx.codemods.engine.module import Module, imported_name
-from cfgx.codemods.engine.nodes import last_name
+from cfgx.codemods.engine.nodes import Function, ancestors, last_name, module_of
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.shared.deepspeed_configs import INITIALIZE
 
@@ -77,6 +77,7 @@ def _migrate_job(change: CodeChange, calls: list[ast.Call], modules: list[Module
             configs.note_lowered_sharding(engine)
     if settings:
         PlainForm(engines[0], settings).rewrite()
+        change.trims_support = True
     else:
         initializing.rewrite(engines, paths)
         attributes.check(engines, paths)
@@ -92,10 +93,31 @@ def _protect_trainer_jobs(change: CodeChange, paths: list[str]) -> None:
     for module in project.mentioning("deepspeed", ["GatheredParameters", "zero.Init"], among=paths):
         outside = [path for path in project.above(module.path) if path not in paths]
         for user in project.mentioning(["Trainer", "Accelerator"], among=outside):
-            if _uses_a_trainer(project, user):
+            if _uses_a_trainer(project, user) and _may_gather(project, user, module):
                 message = "a job on a trainer library shares this file, and needs DeepSpeed to gather weights"
                 hint = "Give that job its own copy of it, and run again."
                 change.block(module.tree.body[0], "shared-code", message, hint)
+
+
+def _may_gather(project: Project, user: Module, shared: Module) -> bool:
+    """Whether, going by names, `user` can get to the definitions of `shared` that use ZeRO-3."""
+    program = project.below(*project.above(user.path))
+    pending: list[ast.AST] = [
+        node for node, name in project.flow.references(shared, "deepspeed") if ".zero." in name
+    ]
+    seen = set()
+    for node in pending:
+        *_, outermost, _ = node, *ancestors(node)
+        if module_of(node) is user or not isinstance(outermost, Function | ast.ClassDef):
+            return True
+        if (name := outermost.name) not in seen:
+            seen.add(name)
+            if outermost.decorator_list or project.mentioning(f"{name} as ", among=program):
+                return True
+            pending += (
+                load for each in project.mentioning(name, among=program) for load in each.loads.get(name, ())
+            )
+    return False
 
 
 def _refuse_training_arguments(engines: list[EngineCall], paths: list[str]) -> None:

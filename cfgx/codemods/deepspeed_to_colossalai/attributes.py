@@ -26,7 +26,9 @@ from cfgx.syntax.python_parser import parse_python
 
 _OF_A_PIPELINE = ("train_batch", "eval_batch", "is_first_stage", "is_last_stage")
 _ONLY_REPORTING = ("tput_timer", "timers")
-_HOLDER = re.compile(r"engine|model|net$|actor|critic|policy", re.IGNORECASE)
+_HOLDER = re.compile(
+    r"(?i)^(?!(.*_)?ema(_|$)|.*_(args|config|cfg)$).*(engine|model|net$|actor|critic|policy)"
+)
 """What an engine is usually called, for the uses that cannot be followed from `initialize`."""
 _WHOLE_WEIGHT = {"ds_numel": "numel()", "ds_shape": "shape"}
 _OF_A_SHARD = ("ds_id", "ds_status", "ds_tensor", "ds_active_sub_modules", *_WHOLE_WEIGHT)

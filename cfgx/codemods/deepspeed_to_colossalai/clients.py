@@ -7,11 +7,19 @@ from functools import partial
 
 from cfgx.codemods.deepspeed_to_colossalai.engines import SUPPORT, EngineCall
 from cfgx.codemods.engine.branches import off_by_default
-from cfgx.codemods.engine.changes import CodeChange, code
+from cfgx.codemods.engine.changes import CodeChange, call_code, code
 from cfgx.codemods.engine.module import Module
-from cfgx.codemods.engine.nodes import Function, exclusive, last_name, module_of, parent
+from cfgx.codemods.engine.nodes import (
+    Function,
+    attribute_of,
+    call_of,
+    exclusive,
+    last_name,
+    module_of,
+    parent,
+)
 from cfgx.codemods.shared import optimizers
-from cfgx.codemods.shared.schedulers import rewrite_scheduler, scheduler_calls
+from cfgx.codemods.shared.schedulers import deepspeed_schedule, rewrite_scheduler, scheduler_calls
 from cfgx.frameworks.optimizers import is_named_like_whole_tensor_optimizer
 
 
@@ -50,11 +58,34 @@ def rewrite_all_in(change: CodeChange, module: Module) -> set[ast.AST]:
         if _is_planned(change, call) or _rewrite(change, call)
     ]
     for call in scheduler_calls(flow, module, "deepspeed"):
+        if len(flow.origins(call.func)) > 1:
+            continue  # each of the classes is replaced where it is named
         trial = CodeChange(change.project, call)
         if rewrite_scheduler(trial, call) or not off_by_default(change.project, call):
             rewrite_scheduler(change, call, SUPPORT)
             done.append(call)
     return {node for call in done for node, _ in flow.origins(call.func)}
+
+
+def replace_scheduler_class(change: CodeChange, node: ast.expr, name: str) -> bool:
+    """A class that is chosen at run time, where only its call is left to do. The function takes its place."""
+    flow, found = change.project.flow, deepspeed_schedule(change, node, name.rpartition(".")[2])
+    uses = flow.uses(node)
+    calls = list(filter(None, map(call_of, uses)))
+    is_a_type = any(
+        attribute_of(use)
+        or isinstance(parent(use), ast.ClassDef | ast.Compare)
+        or last_name(getattr(parent(use), "func", use)) in ("isinstance", "issubclass")
+        for use in uses
+    )
+    resumes = change.project.mentioning("last_batch_iteration", among=change.program)
+    if not found or not calls or is_a_type or resumes or any(len(call.args) > 1 for call in calls):
+        return False
+    function, habits = change.support(node, SUPPORT, found[0]), found[1]
+    if habits:
+        function = call_code(change.symbol(node, "functools.partial"), function, **habits)
+    change.replace(node, function)
+    return True
 
 
 def _is_planned(change: CodeChange, call: ast.Call) -> bool:

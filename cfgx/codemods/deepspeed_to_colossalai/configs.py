@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
+from cfgx.codemods.deepspeed_to_colossalai.planned import planned_settings
 from cfgx.codemods.deepspeed_to_colossalai.settings import LATEST_RELEASE, translate
 from cfgx.codemods.engine.branches import off_by_default
 from cfgx.codemods.engine.nodes import dotted, module_of, parent, scope_of
@@ -136,12 +137,9 @@ def fixed_settings(engine: EngineCall, gemini: bool) -> dict[str, Any] | None:
     (config,) = engine.configs
     if config.node is None or any(each.node is None for each in _open_values(config.table)):
         return None
-    if any(use is not given and _is_handed_on(use) for use in engine.flow.uses(config.node)):
+    if _is_handed_on(engine, config):
         return None
-    try:
-        settings = translate(config.table, gemini=gemini, **release_options(engine.release))
-    except (ValueError, *_UNDECIDED):
-        return None
+    settings = planned_settings(engine, config, gemini)
     return (
         settings
         if all(_is_steady(engine, each.node) for each in _open_values(settings) if each.node)
@@ -153,9 +151,11 @@ def is_literally(value: Any, wanted: int) -> bool:
     return isinstance(value, int | float) and value == wanted
 
 
-def _is_handed_on(use: ast.expr) -> bool:
-    """A function that is given the dict may change it."""
-    return isinstance(parent(use), ast.Call | ast.keyword)
+def _is_handed_on(engine: EngineCall, config: FoundConfig) -> bool:
+    """Another function that is given the dict may change it."""
+    uses = engine.flow.uses(config.node) if config.node else ()
+    others = (use for use in uses if use is not engine.given.get("config"))
+    return any(isinstance(parent(use), ast.Call | ast.keyword) for use in others)
 
 
 def _open_values(value: Any) -> Iterator[Open]:

@@ -6,6 +6,7 @@ import ast
 import os
 import re
 
+from cfgx.codemods.deepspeed_to_colossalai import hosts
 from cfgx.codemods.deepspeed_to_colossalai.engines import SUPPORT, EngineCall
 from cfgx.codemods.engine.changes import CodeChange, code
 from cfgx.codemods.engine.launches import Start, starts_in, starts_of
@@ -26,6 +27,7 @@ _SWITCHES = {
 }
 _RENAMED = {
     "--num_gpus": "--nproc_per_node",
+    "--num_gpu": "--nproc_per_node",
     "--num_accelerators": "--nproc_per_node",
     "--master_port": "--master_port",
     "--master_addr": "--master_addr",
@@ -141,12 +143,13 @@ def _rewrite_lines(change: CodeChange, shell: str, own: list[Start], declared: s
     hosted = [start.launch for start in own if "hostfile" in start.launch.options]
     counts = {each.ranks_per_node if each.nodes == 1 else 0 for each in hosted}
     only_host_has = next((each for each in counts if isinstance(each, int) and len(counts) == 1), 0)
+    is_one_node = all(start.launch.nodes == 1 for start in own)
     results = []
     for match in _LAUNCHER.finditer(text):
         before = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
         if re.search(r"(?:^|\s)#|\b(?:echo|install|activate|srun|mpirun)\s|\s-[-\w]+\s+$", before):
             continue
-        new, end, script = _torchrun(text, match.end(), only_host_has)
+        new, end, script = _torchrun(text, match.end(), only_host_has, is_one_node)
         held = None
         variable = _NEXT.match(text, end) if "$" in script and not _is_python(script) else None
         if variable and (named := re.search(r"\S+\.py\b", _rest_of_command(text, variable.end()))):
@@ -162,9 +165,22 @@ def _rewrite_lines(change: CodeChange, shell: str, own: list[Start], declared: s
             change.replace_text(shell, match.start(), end, new)
             if held:
                 change.replace_text(shell, *held)
+        elif is_ours and (new := _on_hosts(change, text, match.end(), script, own)):
+            change.replace_text(shell, *match.span(), new)
         if is_ours:
             results.append(bool(new))
     return bool(results) and all(results)
+
+
+def _on_hosts(change: CodeChange, text: str, at: int, word: str, own: list[Start]) -> str:
+    """The launcher for a line that one torchrun cannot start; empty if it has options that none takes."""
+    name = os.path.basename(word.strip("\"'"))
+    starts = [start for start in own if os.path.basename(start.script) == name]
+    if len({start.script for start in starts}) != 1:
+        return ""
+    written = re.findall(r"(?<!\S)--?(\w+)(?:[= ]+([^-\s]\S*))?", text[at : text.index(word, at)])
+    options = {flag: "" for start in starts for flag in start.launch.options} | dict(written)
+    return hosts.command(change, word, starts[0].script) if hosts.takes(options) else ""
 
 
 def _is_python(word: str) -> bool:
@@ -178,7 +194,7 @@ def _options_held(text: str, word: str) -> tuple[int, int, str] | None:
     if len(values) != 1 or len(re.findall(rf"\b{re.escape(name)}\b", text)) != 2:
         return None
     options = " " + re.sub(r"(?<![\\\r])\r?\n", " ", values[0][1]).strip(" \t\r\n\\")
-    new, end, _ = _torchrun(options, 0, 0)
+    new, end, _ = _torchrun(options, 0, 0, False)
     is_whole = new.startswith("torchrun ") and end == len(options)
     return (*values[0].span(1), new.removeprefix("torchrun").lstrip()) if is_whole else None
 
@@ -194,7 +210,7 @@ def _local_devices(text: str, include: str) -> str:
     return f"${{{variable[1]}#*:}}" if variable and is_local else ""
 
 
-def _torchrun(text: str, at: int, only_host_has: int) -> tuple[str, int, str]:
+def _torchrun(text: str, at: int, only_host_has: int, is_one_node: bool) -> tuple[str, int, str]:
     """The new launcher and options, or "" if there are none; where the old end; and the script's word.
 
     `only_host_has` is the number of ranks, where a host file lists one host.
@@ -215,9 +231,10 @@ def _torchrun(text: str, at: int, only_host_has: int) -> tuple[str, int, str]:
         elif flag in ("--include", "-i") and (local := _local_devices(text, value)):
             devices = local
         elif flag == "--num_nodes" and value != "1":
-            # Without a host file, DeepSpeed too has started only this node's ranks.
             pieces.append(f"{gap}--nnodes{equals or ' '}{value}")
-            possible &= is_per_node or ("$" in value and not re.search(r"\s(--hostfile|-H)\b", line))
+            possible &= is_per_node or (
+                is_one_node and "$" in value and not re.search(r"\s(--hostfile|-H)\b", line)
+            )
         elif flag in ("--hostfile", "-H"):
             is_idle = value.strip("\"'") in ("", "None", "none", "/dev/null")
             is_counted = "--num_nodes" in line and (is_per_node or bool(re.search(r"nodes[ =]1\b", line)))

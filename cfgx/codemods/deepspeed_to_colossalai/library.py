@@ -25,6 +25,7 @@ from cfgx.codemods.engine.nodes import (
     statement_of,
 )
 from cfgx.codemods.shared.deepspeed_configs import INITIALIZE
+from cfgx.codemods.shared.quoted_types import forget_quoted_types
 from cfgx.codemods.shared.schedulers import is_scheduler
 from cfgx.frameworks.optimizers import listed_class
 
@@ -73,6 +74,7 @@ _SUPPLIED = {
             "RepeatingLoader",
             "ZeroParamStatus",
             "add_config_arguments",
+            "clone_tensors_for_torch_save",
             "convert_zero_checkpoint_to_fp32_state_dict",
             "get_accelerator",
             "get_fp32_state_dict_from_zero_checkpoint",
@@ -82,6 +84,7 @@ _SUPPLIED = {
             "load_state_dict_from_zero_checkpoint",
             "log_dist",
             "logger",
+            "memory_status",
             "recursive_getattr",
             "recursive_setattr",
             "safe_get_full_fp32_param",
@@ -121,6 +124,7 @@ def rewrite(change: CodeChange, modules: list[Module], paths: list[str], keeps_i
                 imports.is_needed |= not _leave(change, node, name)
         if module is modules[0] or len(change.planned) > before or imports.swapped or not references:
             imports.rewrite()
+            forget_quoted_types(change, module, "deepspeed")
     for module in change.project.mentioning(
         ["HfDeepSpeedConfig(", "DeepSpeedEngine", "find_spec", *_LAUNCHER_VARIABLES], among=paths
     ):
@@ -206,6 +210,10 @@ def _rewrite(change: CodeChange, node: ast.expr, name: str) -> bool:
         change.replace(node, f'"{release or ".".join(map(str, LATEST_RELEASE))}"')
     elif _is_annotation(node):
         change.replace(node, "object", neutral=True)
+    elif is_scheduler(name):
+        return clients.replace_scheduler_class(change, node, name)
+    elif len(words) > 2 and words[1] in ("os", "sys", "torch"):  # modules that the package happens to import
+        change.replace(node, ".".join([change.package(node, words[1]), *words[2:]]), neutral=True)
     elif name == "deepspeed" and isinstance(node, ast.Name) and _asks_if_installed(node, above):
         change.replace(node, change.support(node, SUPPORT, "initialize"))
     else:

@@ -15,6 +15,7 @@ from cfgx.codemods.engine.changes import call_code, code, operand
 from cfgx.codemods.engine.nodes import attribute_of, dotted, module_of, parent, scope_of
 from cfgx.codemods.shared.deepspeed_configs import Open
 from cfgx.codemods.shared.optimizers import HYBRID_ADAM, class_name
+from cfgx.codemods.shared.schedulers import deepspeed_schedule
 
 
 def plain_settings(engine: EngineCall) -> dict[str, Any] | None:
@@ -27,14 +28,22 @@ def plain_settings(engine: EngineCall) -> dict[str, Any] | None:
     plugin = settings["plugin"]
     if "torch_autocast" in engine.configs[0].table:
         return None
-    # The engine object watches for fp16 overflows, and takes the empty first step of 16 bits without ZeRO.
-    if plugin["params"]["precision"] == "fp16" or plugin["type"] == "HybridParallelPlugin":
+    # The engine object takes the empty first step of 16 bits without ZeRO.
+    if plugin["type"] == "HybridParallelPlugin":
         return None
     if isinstance(plugin["params"]["max_norm"], Open) and plugin["type"] == "TorchDDPPlugin":
         return None
-    if "optimizer" not in engine.given and "params" not in (settings["optimizer"] or {}):
-        return None
-    return None if "refused" in (settings["scheduler"] or {}) else settings
+    return settings if _is_plain_section(settings["scheduler"]) else None
+
+
+def _is_plain_section(scheduler: Any) -> bool:
+    """Whether the config has no scheduler, or one whose class is known and that starts at step 0."""
+    match scheduler:
+        case {"type": str(), "params": dict(params)}:
+            return "last_batch_iteration" not in params
+        case {"type": str(), **rest}:
+            return not rest
+    return scheduler is None
 
 
 class PlainForm:
@@ -136,11 +145,13 @@ class PlainForm:
 
     def _scheduler(self) -> str:
         section = self.settings["scheduler"]
-        if section["type"].islower():
-            function = self._support(section["type"])
+        keywords = _keywords(section)
+        if own := deepspeed_schedule(self.change, self.at, section["type"]):
+            function = self._support(own[0])
+            keywords |= {name: value for name, value in own[1].items() if name not in keywords}
         else:
             function = class_name(self.change, self.at, f"torch.optim.lr_scheduler.{section['type']}")
-        return call_code(function, self.optimizer, **_keywords(section))
+        return call_code(function, self.optimizer, **keywords)
 
     def _accumulation(self) -> str:
         batch = self.settings["batch"]
@@ -164,7 +175,7 @@ class PlainForm:
 
 
 def _keywords(section: dict[str, Any]) -> dict[str, str]:
-    return {name: _code(value) for name, value in section["params"].items()}
+    return {name: _code(value) for name, value in section.get("params", {}).items()}
 
 
 def _code(value: Any, tight: bool = False) -> str:

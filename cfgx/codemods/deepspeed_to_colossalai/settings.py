@@ -1,6 +1,7 @@
 """A DeepSpeed config in ColossalAI's terms.
 
-These functions are also copied into the user's repository, for a config that is known only at run time.
+These functions are copied into the user's repository, where the engine reads its config as the job starts.
+cfgx calls them only to foresee what they refuse, and a test holds them to the translator.
 """
 
 from typing import Any
@@ -8,6 +9,13 @@ from typing import Any
 from ...frameworks.booster_plugins import data_parallel_plugin
 
 LATEST_RELEASE = (0, 20, 3)
+SCHEDULES = {
+    "WarmupLR": "warmup_lr",
+    "WarmupDecayLR": "warmup_decay_lr",
+    "WarmupCosineLR": "warmup_cosine_lr",
+    "LRRangeTest": "lr_range_test",
+    "OneCycle": "one_cycle",
+}
 
 
 def translate(
@@ -146,17 +154,10 @@ def translate_scheduler(section: Any, release: tuple[int, ...]) -> Any:
     kind, params = section["type"], dict(section.get("params", {}))
     if params.pop("last_batch_iteration", -1) != -1:
         return {"refused": f"this {kind} cannot start from a last_batch_iteration"}
-    own = {
-        "WarmupLR": "warmup_lr",
-        "WarmupDecayLR": "warmup_decay_lr",
-        "WarmupCosineLR": "warmup_cosine_lr",
-        "LRRangeTest": "lr_range_test",
-        "OneCycle": "one_cycle",
-    }
     if kind.startswith("Warmup") and release < (0, 15, 3):
         params["first_at_own_rate"] = True
     if kind == "WarmupLR" and release < (0, 17, 2):
         params.setdefault("warmup_max_lr", 0.001)
     if kind == "WarmupCosineLR" and release < (0, 19, 3):
         params["runs_on"] = True
-    return {"type": own.get(kind, kind), "params": params}
+    return {"type": SCHEDULES.get(kind, kind), "params": params}

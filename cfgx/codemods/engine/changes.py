@@ -20,7 +20,15 @@ from cfgx.codegen.literals import literal
 from cfgx.codemods.engine.branches import off_by_default
 from cfgx.codemods.engine.edits import FAULT_HINT, EditKind, NodeEdit, fault_message, todo_comment
 from cfgx.codemods.engine.module import Module, bound_name, imported_name
-from cfgx.codemods.engine.nodes import module_of, parent, position, statement_of
+from cfgx.codemods.engine.nodes import (
+    Function,
+    ancestors,
+    module_of,
+    parent,
+    position,
+    scope_of,
+    statement_of,
+)
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.engine.snippets import snippet
 
@@ -50,6 +58,7 @@ class Supplied(NamedTuple):
     template: Path
     name: str
     local: str
+    """Empty where only the support module itself looks for it."""
 
 
 def code(node: ast.expr) -> str:
@@ -87,6 +96,8 @@ class CodeChange:
         self.late_imports: dict[str, list[str]] = {}
         """A line that extends `sys.path`, and the imports that need it."""
         self.supplied: list[Supplied] = []
+        self.trims_support = False
+        """Whether the job's files name each method that it calls of the support module's objects."""
         self.started: list[str] = []
         """The train scripts of a job whose anchor is its launch script."""
         self.definitions: dict[str, dict[str, str]] = {}
@@ -117,6 +128,8 @@ class CodeChange:
 
     def _plan(self, kind: EditKind, node: ast.AST, *parts: str, neutral: bool = False) -> None:
         module = module_of(node)
+        if _is_between_double_quotes(node):
+            parts = tuple(part.replace('"', "'") for part in parts)
         self.planned.append(Planned(module.path, NodeEdit(kind, module.span(node), parts), neutral))
 
     def replace(self, node: ast.expr, new: str, *, neutral: bool = False) -> None:
@@ -204,7 +217,14 @@ class CodeChange:
         stub = STUB if module.bindings.get((module.tree, STUB)) else self.support(at, STUBS, STUB)
         feature = (isinstance(named, ast.expr) and self.project.flow.name(named)) or branch.option
         raising = f"{stub}({literal(feature or message)})"
-        if isinstance(named, ast.expr) and not isinstance(getattr(named, "ctx", None), ast.Store | ast.Del):
+        choices = self.project.flow.bindings(named) if isinstance(named, ast.Name) else []
+        imports = [each for each in choices if isinstance(each, ast.alias) and _is_branch_import(each)]
+        if len(imports) == len(choices) > 1:
+            for alias in imports:  # without their imports, the branches would be empty
+                self.replace_statement(
+                    alias, f"{bound_name(alias)} = {stub}({literal(imported_name(alias))})"
+                )
+        elif isinstance(named, ast.expr) and not isinstance(getattr(named, "ctx", None), ast.Store | ast.Del):
             self.replace(named, raising)
         else:
             self.insert_before(at, raising)
@@ -281,10 +301,15 @@ class CodeChange:
         local = self._imported(at, qualified)
         if local is None:
             local = self.fresh(at, _USUAL_ALIASES.get(qualified, qualified.rpartition(".")[2]))
-            if _only_imports(module_of(at), qualified):
+            if _only_imports(module_of(at), qualified) or self._comes_by_a_star(module_of(at), qualified):
                 local = qualified
             self._import(at, f"import {aliased(qualified, local)}")
         return local
+
+    def _comes_by_a_star(self, module: Module, package: str) -> bool:
+        loads = [each for each in module.loads.get(package, ()) if isinstance(each, ast.Name)]
+        is_bound = any(name == package and nodes for (_, name), nodes in module.bindings.items())
+        return not is_bound and {self.project.flow.name(each) for each in loads} == {package}
 
     def _imported(self, at: ast.AST, qualified: str) -> str | None:
         module = module_of(at)
@@ -339,6 +364,21 @@ class CodeChange:
                     return bound_name(alias)
         self.supplied.append(Supplied(at, template, name, local or self.fresh(at, name)))
         return self.supplied[-1].local
+
+
+def _is_branch_import(alias: ast.alias) -> bool:
+    """Whether its statement imports nothing else, and lies in a function's `if`."""
+    statement = parent(alias)
+    is_alone = getattr(statement, "names", ()) == [alias]
+    return is_alone and isinstance(parent(statement), ast.If) and isinstance(scope_of(alias), Function)
+
+
+def _is_between_double_quotes(node: ast.AST) -> bool:
+    """Before Python 3.12, code in an f-string cannot use the string's own quotes."""
+    for text in (each for each in ancestors(node) if isinstance(each, ast.JoinedStr)):
+        *_, line, end = module_of(text).span(text)
+        return module_of(text).lines[line - 1][:end].endswith('"')
+    return False
 
 
 def _only_imports(module: Module, name: str, qualified: str | None = None) -> bool:

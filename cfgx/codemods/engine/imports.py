@@ -146,7 +146,11 @@ class _Dropper(cst.CSTTransformer):
                 and isinstance(items[-1], cst.EmptyLine)
                 and not items[-1].comment
             )
-        if isinstance(updated_node, cst.Module) and not updated_node.header:
+        if isinstance(updated_node, cst.Module):
+            starts_anew = not updated_node.header
+        else:
+            starts_anew = bool(updated_node.body) and self._kept(updated_node.body[0]) is None
+        if starts_anew:
             items = _without_leading_blank(items)
         body, footer = layout.settle(items)
         return updated_node.with_changes(body=body, footer=[*footer, *updated_node.footer])

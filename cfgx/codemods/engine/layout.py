@@ -16,7 +16,7 @@ _SPACED = cst.Comma(whitespace_after=cst.SimpleWhitespace(" "))
 _BRACKETED = (cst.Call, cst.List, cst.Dict, cst.ListComp, cst.DictComp, cst.Tuple, cst.GeneratorExp)
 _LINE_PRAGMA = re.compile(
     r"#\s*(?:noqa\b(?::\s*[A-Z]+\d+(?:[,\s]+[A-Z]+\d+)*)?|pragma:?\s*no\s*(?:cover|branch)"
-    r"|(?:type|pyright|ty):\s*ignore\b(?:\[[^]]*\])?|pylint:\s*disable=[\w-]+(?:,\s*[\w-]+)*"
+    r"|(?:type|pyright|ty):\s*ignore\b(?: ?\[[^]]*\])?|pylint:\s*disable=[\w-]+(?:,\s*[\w-]+)*"
     r"|(?:isort|fmt):\s*skip\b)",
     re.IGNORECASE,
 )

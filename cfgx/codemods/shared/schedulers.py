@@ -95,20 +95,24 @@ def rewrite_scheduler(change: CodeChange, call: ast.Call, support: Path | None =
         )
         return False
     put = _habits(change, call, package, function)
-    if function == "warmup_lr" and "warmup_max_lr" not in arguments(call, theirs) and not has_spread(call):
-        key = schema("deepspeed")["scheduler.params.WarmupLR.warmup_max_lr"]
-        if (peak := key.default_in(_release(change, call, package))) is not None:
-            put["warmup_max_lr"] = literal(peak, as_given=True)
+    if "warmup_max_lr" in arguments(call, theirs) or has_spread(call):
+        put.pop("warmup_max_lr", None)
     callee = change.support(site, support, function) if support else change.helper(site, SCHEDULES, function)
     _point(change, call, site, callee, put=put, drop=strays)
     return True
+
+
+def deepspeed_schedule(change: CodeChange, at: ast.AST, name: str) -> tuple[str, dict[str, str]] | None:
+    """The function for a class of DeepSpeed's, and the keywords that keep the release's behaviour."""
+    function = _FUNCTIONS.get(("deepspeed", name))
+    return (function, _habits(change, at, "deepspeed", function)) if function else None
 
 
 def _release(change: CodeChange, at: ast.AST, package: str) -> str | None:
     return change.project.source_release or change.project.pinned(module_of(at).path, package)
 
 
-def _habits(change: CodeChange, call: ast.Call, package: str, function: str) -> dict[str, str]:
+def _habits(change: CodeChange, call: ast.AST, package: str, function: str) -> dict[str, str]:
     """What the class did in the release that the job runs on."""
     release, takes = _release(change, call, package), parameters(SCHEDULES, function)
     if package == "deepspeed":
@@ -116,7 +120,11 @@ def _habits(change: CodeChange, call: ast.Call, package: str, function: str) -> 
             "first_at_own_rate": deepspeed.SCHEDULER_SETS_FIRST_RATE,
             "runs_on": deepspeed.COSINE_STOPS_AT_END,
         }
-        return {name: "True" for name, fix in fixes.items() if name in takes and not fix.holds_in(release)}
+        put = {name: "True" for name, fix in fixes.items() if name in takes and not fix.holds_in(release)}
+        peak = schema("deepspeed")["scheduler.params.WarmupLR.warmup_max_lr"].default_in(release)
+        if function == "warmup_lr" and peak is not None:
+            put["warmup_max_lr"] = literal(peak, as_given=True)
+        return put
     torch = change.project.pinned(module_of(call).path, "torch")
     overshoots = chained_cosine_overshoots(release, torch)
     return {"overshoot": "True"} if overshoots and "overshoot" in takes else {}

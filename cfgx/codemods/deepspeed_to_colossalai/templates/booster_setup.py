@@ -4,7 +4,7 @@ import torch
 from colossalai.nn.optimizer import HybridAdam
 
 from ....codegen.templates.booster_fixes import apply_clipping  # noqa: F401
-from ...shared.templates.schedules import (
+from ...shared.templates.schedules import (  # noqa: F401
     lr_range_test,
     one_cycle,
     warmup_cosine_lr,
@@ -27,10 +27,12 @@ from .utilities import (  # noqa: F401
     ZeroParamStatus,
     add_config_arguments,
     checkpoint,
+    clone_tensors_for_torch_save,
     gathered_parameters,
     get_accelerator,
     log_dist,
     logger,
+    memory_status,
     recursive_getattr,
     recursive_setattr,
     safe_get_full_fp32_param,
@@ -55,9 +57,10 @@ def build_optimizer(section, parameters):
 def build_scheduler(section, optimizer):
     if "refused" in section:
         raise ValueError(section["refused"])
-    own = (lr_range_test, one_cycle, warmup_cosine_lr, warmup_decay_lr, warmup_lr)
-    build = {each.__name__: each for each in own}.get(section["type"])
-    return (build or getattr(torch.optim.lr_scheduler, section["type"]))(optimizer, **section["params"])
+    build = globals().get(section["type"]) or getattr(torch.optim.lr_scheduler, section["type"], None)
+    if build is None:
+        raise ValueError(f"neither this file nor PyTorch has the schedule {section['type']}")
+    return build(optimizer, **section["params"])
 
 
 def initialize(

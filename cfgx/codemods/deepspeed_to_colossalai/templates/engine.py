@@ -284,6 +284,9 @@ class BoosterEngine(torch.nn.Module):
     def get_lr(self):
         return [group["lr"] for group in self.optimizer.param_groups]
 
+    def get_mom(self):
+        return [group.get("betas", group.get("momentum")) for group in self.optimizer.param_groups]
+
     def get_global_grad_norm(self):
         return self.boosted._global_grad_norm
 

@@ -139,6 +139,13 @@ class BoostedOptimizer(torch.optim.Optimizer):
             self.wrapper.zero_grad()
         self.is_reduced = False
 
+    def scaled_global_norm(self):
+        """Under ZeRO, the norm of the reduced gradients before `step`, times the loss scale."""
+        groups = map(self.wrapper.get_working_grads_by_group_id, range(len(self.param_groups)))
+        squares = sum(share.float().square().sum() for shares in groups for share in shares)
+        dist.all_reduce(squares)
+        return squares.sqrt()
+
     def zero_grad(self, set_to_none=True):
         """As under DeepSpeed, only stage 3 drops the gradients that have left `.grad`."""
         for weight in self.weights:

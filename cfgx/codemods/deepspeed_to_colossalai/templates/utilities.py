@@ -207,3 +207,20 @@ def see_memory_usage(message, force=False):
     if force:
         now, peak = torch.cuda.memory_allocated() / 2**30, torch.cuda.max_memory_allocated() / 2**30
         log_dist(f"{message}: {now:.2f} GiB allocated, at most {peak:.2f} GiB", ranks=[0])
+
+
+def memory_status(msg, print_rank=-1, reset_max=False):
+    if print_rank in (-1, dist.get_rank()):
+        if reset_max:
+            torch.cuda.reset_peak_memory_stats()
+        now, peak = torch.cuda.memory_allocated() / 2**30, torch.cuda.max_memory_allocated() / 2**30
+        print(f"rank {dist.get_rank()}: {msg} {now:.2f} GiB allocated, at most {peak:.2f} GiB")
+
+
+def clone_tensors_for_torch_save(item, device="cpu"):
+    """Copies, so that a view does not bring all of its storage into the file."""
+    if isinstance(item, dict):
+        return type(item)({key: clone_tensors_for_torch_save(each, device) for key, each in item.items()})
+    if isinstance(item, (list, tuple)):
+        return type(item)([clone_tensors_for_torch_save(each, device) for each in item])
+    return item.detach().to(device, copy=True) if torch.is_tensor(item) else item

@@ -5,6 +5,7 @@ import json
 
 import deepspeed
 import torch
+from deepspeed.runtime.lr_schedules import WarmupLR
 from deepspeed.utils import safe_get_full_grad
 from torch import nn
 
@@ -36,7 +37,10 @@ def build(args):
         "zero_optimization": {"stage": args.stage},
         **json.loads(args.more),
     }
-    return deepspeed.initialize(args=args, model=net, model_parameters=net.parameters(), config=config)[:2]
+    kind = WarmupLR if "chosen-schedule" in args.habits else torch.optim.lr_scheduler.StepLR
+    own = {"warmup_max_lr": 0.05, "warmup_num_steps": 5}
+    schedule = (lambda optimizer: kind(optimizer, **own)) if "chosen-schedule" in args.habits else None
+    return deepspeed.initialize(args, net, None, net.parameters(), lr_scheduler=schedule, config=config)[:2]
 
 
 def train(engine, optimizer, critic, habits):
@@ -61,6 +65,8 @@ def train(engine, optimizer, critic, habits):
             nn.utils.clip_grad_norm_(engine.parameters(), 0.1)
         if "reads" in habits and engine.is_gradient_accumulation_boundary():
             seen.append(safe_get_full_grad(engine.head.weight).sum().item())
+        if "norms" in habits and engine.is_gradient_accumulation_boundary():
+            seen.extend([float(optimizer.scaled_global_norm() / optimizer.cur_scale), *engine.get_mom()[0]])
         engine.step()
         if "reads" in habits and engine.was_step_applied():
             seen.append(float(engine.get_global_grad_norm()))
