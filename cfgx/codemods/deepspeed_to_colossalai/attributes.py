@@ -57,9 +57,7 @@ def check(engines: list[EngineCall], paths: list[str]) -> None:
     change = engines[0].change
     followed = {use for engine in engines for use in engine.uses}
     wanted = {name.encode() for name in (*lacking_names(), *_OF_A_SHARD)}
-    suspects = [
-        path for path in paths if not wanted.isdisjoint(re.findall(rb"\.(\w+)", change.project.data(path)))
-    ]
+    suspects = [path for path in paths if not wanted.isdisjoint(change.project.found(rb"\.(\w+)", path))]
     for module in filter(None, map(change.project.module, suspects)):
         for name in sorted(lacking_names() & module.loads.keys()):
             for load in module.loads[name]:
@@ -100,7 +98,7 @@ def _is_asked_of_engine(
 
 def _is_defined(change: CodeChange, name: str, paths: list[str]) -> bool:
     defining = re.compile(rb"def %s\(|self\.%s *=[^=]" % ((name.encode(),) * 2))
-    return any(defining.search(change.project.data(path)) for path in paths)
+    return any(name.encode() in text and defining.search(text) for text in map(change.project.data, paths))
 
 
 def _is_for_other_backend(change: CodeChange, node: ast.AST) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import re
+from functools import cache
 
 from cfgx.codemods.deepspeed_to_colossalai import hosts
 from cfgx.codemods.deepspeed_to_colossalai.engines import SUPPORT, EngineCall
@@ -53,9 +54,10 @@ def rewrite(engines: list[EngineCall], paths: list[str]) -> None:
     passing = [start.script for start in by_deepspeed if "no_local_rank" not in start.launch.options]
     if passing or not starts:
         _local_rank(change, list(dict.fromkeys(passing)) or _taking_local_rank(change, scripts), paths)
+    declared = _declared_flags(change, paths) if by_deepspeed else set()
     for shell in dict.fromkeys(start.job.source.path for start in by_deepspeed):
         own = [start for start in by_deepspeed if start.job.source.path == shell]
-        if not _rewrite_lines(change, shell, own, _declared_flags(change, paths)):
+        if not _rewrite_lines(change, shell, own, declared):
             change.todo(
                 own[0].launch.position, "launcher", "this launch still uses the deepspeed launcher", _HINT
             )
@@ -108,7 +110,7 @@ def _taking_local_rank(change: CodeChange, scripts: list[str]) -> list[str]:
 
 
 def _declared_flags(change: CodeChange, paths: list[str]) -> set[str]:
-    found = (re.findall(rb"""["'](--[\w-]+)["']""", change.project.data(path)) for path in paths)
+    found = (change.project.found(rb"""(--(?<=["']--)[\w-]+)["']""", path) for path in paths)
     return {flag.decode() for flags in found for flag in flags}
 
 
@@ -119,8 +121,13 @@ def _rest_of_command(text: str, at: int) -> str:
 def _confuses_torchrun(line: str, declared: set[str]) -> bool:
     """torchrun stops at a script's flag that is the start of several of its own options."""
     flags = {*re.findall(r"(?<!\S)--[\w-]+", line), *(declared if "$" in line else ())}
+    return any(map(_is_ambiguous, flags))
+
+
+@cache
+def _is_ambiguous(flag: str) -> bool:
     own = [f"--{spelt}" for name in _TORCHRUN.split() for spelt in {name, name.replace("-", "_")}]
-    return any(flag not in own and sum(name.startswith(flag) for name in own) > 1 for flag in flags)
+    return flag not in own and sum(name.startswith(flag) for name in own) > 1
 
 
 def _may_parse(statement: ast.stmt) -> bool:

@@ -27,7 +27,7 @@ _LEAVES = frozenset({"ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comm
 @cache
 def _child_fields(kind: Any) -> tuple[str, ...]:
     """Last first, so that a stack hands the nodes out in source order."""
-    return () if kind is ast.Constant else tuple(f for f in reversed(kind._fields) if f not in _LEAVES)
+    return tuple(f for f in reversed(kind._fields) if f not in _LEAVES)
 
 
 class Module:
@@ -72,11 +72,15 @@ class Module:
                 self.calls[last_name(node.func)].append(node)
             elif kind in _NOTED:
                 self._note(node, scope)
+            elif kind is ast.Constant:
+                continue
             for field in _child_fields(kind):
                 value = getattr(node, field)
+                if not value:
+                    continue
                 within = node if field == "body" and kind in SCOPES else scope
                 for child in reversed(value) if type(value) is list else (value,):
-                    if child is not None and isinstance(child, ast.AST):
+                    if isinstance(child, ast.AST):
                         own, facts = node.above if type(child) is ast.arg else within, child.__dict__
                         facts["above"], facts["scope"], facts["owner"] = node, own, self
                         pending.append(child)

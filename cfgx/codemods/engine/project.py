@@ -59,6 +59,7 @@ class Project:
         self._imports: dict[str, dict[str, set[str]]] = {}
         self._resolved: dict[tuple[str, str], str | None] = {}
         self._below: dict[tuple[str, ...], list[str]] = {}
+        self._found: dict[tuple[bytes, str], frozenset[bytes]] = {}
         self._screened: dict[object, dict[str, bool]] = defaultdict(dict)
         self.memo: dict[object, object] = {}
         """For indexes that other modules build once for each project."""
@@ -127,6 +128,12 @@ class Project:
             if holds[path] and (module := self.module(path)):
                 found.append(module)
         return found
+
+    def found(self, pattern: bytes, path: str) -> frozenset[bytes]:
+        """What a pattern with one group finds in a file. Jobs share files, so each is searched once."""
+        if (pattern, path) not in self._found:
+            self._found[pattern, path] = frozenset(re.findall(pattern, self.data(path)))
+        return self._found[pattern, path]
 
     def calling(self, qualified: str) -> dict[Module, list[ast.Call]]:
         """The calls of a library's function, under any name, by the file that holds each."""

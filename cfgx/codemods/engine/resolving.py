@@ -134,11 +134,10 @@ class Resolver(ABC):
         if name.partition(".")[0] in packages:
             return True
         path = self.project.resolve(module_of(alias).path, name.rpartition(".")[0] or ".")
-        return bool(path) and any(
-            package.encode() in self.project.data(each)
-            for each in self.project.below(path or "")
-            for package in packages
-        )
+        if not path or alias.name.encode() in self.project.found(rb"\n(?:def|class) (\w+)", path):
+            return False
+        texts = map(self.project.data, self.project.below(path))
+        return any(package.encode() in text for text in texts for package in packages)
 
     def calls(self, module: Module, *names: str) -> list[ast.Call]:
         """The calls of any of these qualified names that `module` refers to, also through a variable."""

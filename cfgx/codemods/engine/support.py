@@ -11,10 +11,12 @@ from functools import partial
 from pathlib import Path
 from textwrap import dedent
 
+from cfgx.base.files import to_bytes
 from cfgx.codegen.imports import imports_of
 from cfgx.codegen.python_file import PythonFile
 from cfgx.codegen.template import defined_name, first_line, load
 from cfgx.codemods.engine.changes import STUB, STUBS, SUPPORT_MARK, CodeChange, Supplied, aliased
+from cfgx.codemods.engine.edits import NodeEdit
 from cfgx.codemods.engine.import_paths import is_on_path, package_name, packages_of
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import Function, module_of
@@ -44,10 +46,7 @@ def support_changes(project: Project, changes: Iterable[CodeChange]) -> Iterator
         change = CodeChange(project, uses[0].at)
         users = list(dict.fromkeys(module_of(each.at) for each in uses))
         own = [job for job in jobs if places[module_of(job.supplied[0].at)] == place]
-        is_named = None
-        if all(job.trims_support for job in own):
-            paths = (path for path in project.python_paths if not place or path.startswith(place + os.sep))
-            is_named = named_in(project, {*paths, *(path for job in own for path in job.program)})
+        is_named = named_in(_code_of(project, place, own)) if all(job.trims_support for job in own) else None
         text = module_text(template, {each.name for each in uses}, is_named)
         if earlier := _written_earlier(project, template, place):
             path = earlier.path
@@ -57,6 +56,15 @@ def support_changes(project: Project, changes: Iterable[CodeChange]) -> Iterator
             change.create(path, f"{SUPPORT_MARK}\n{text}")
         _import(change, path, users, uses)
         yield change
+
+
+def _code_of(project: Project, place: str, jobs: Sequence[CodeChange]) -> list[bytes]:
+    """What may call the module's objects: any file, since a job may import it by a string, and new code."""
+    paths = {path for path in project.python_paths if not place or path.startswith(place + os.sep)}
+    paths.update(path for job in jobs for path in job.program)
+    edits = (each.edit for job in jobs for each in job.planned)
+    written = (part for edit in edits if isinstance(edit, NodeEdit) for part in edit.code)
+    return [*map(project.data, paths), *map(to_bytes, written)]
 
 
 def _places(project: Project, jobs: Sequence[CodeChange]) -> dict[Module, str]:

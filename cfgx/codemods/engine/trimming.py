@@ -4,27 +4,25 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from cfgx.codegen.imports import is_standard
 from cfgx.codegen.template import defined_name, first_line
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.nodes import parent
-from cfgx.codemods.engine.project import Project
 from cfgx.syntax.python_parser import parse_python
 
 IsNamed = Callable[[str], bool]
 _CALLED_BY_TORCH = re.compile(
     r"__\w+__|forward|step|zero_grad|(load_)?state_dict|param_groups|defaults|parameters|named_\w+"
 )
-_NOT_GIVEN_A_ROLE = ("torch", "deepspeed", "colossalai", "wandb", "tqdm", "torchinfo")
+_KNOWN_LIBRARIES = ("torch", "deepspeed", "colossalai", "wandb", "tqdm", "torchinfo")
 """These call none of an engine's own methods."""
 
 
-def named_in(project: Project, paths: Iterable[str]) -> IsNamed:
-    """Whether one of the files has a name as an attribute or a string, in whatever role."""
-    texts = [project.data(path) for path in paths]
+def named_in(texts: Sequence[bytes]) -> IsNamed:
+    """Whether any of this code has a name as an attribute or a string, in whatever role."""
 
     @cache
     def is_named(name: str) -> bool:
@@ -42,7 +40,7 @@ def goes_to_a_library(flow: Flow, uses: Iterable[ast.expr]) -> bool:
         if isinstance(call, ast.Call) and call.func is not use:
             package = flow.name(call.func).partition(".")[0]
             is_own = any(not isinstance(each, ast.alias) for each in flow.bindings(call.func))
-            if package and not (is_own or is_standard(package) or package in _NOT_GIVEN_A_ROLE):
+            if package and not (is_own or is_standard(package) or package in _KNOWN_LIBRARIES):
                 return True
     return False
 

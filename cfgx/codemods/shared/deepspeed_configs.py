@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
 from cfgx.base.findings import CfgxError
@@ -127,6 +128,11 @@ def _load(project: Project, path: str) -> dict[Any, Any]:
     return table
 
 
+@lru_cache(maxsize=64)  # many launch lines name one config
+def _parsed(text: str, path: str) -> Any:
+    return hjson.loads(text, path)
+
+
 def _opened(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _opened(each) for key, each in value.items()}
@@ -153,7 +159,7 @@ def configs_of_launch(start: Start) -> Iterator[FoundConfig]:
             source = written.source if written else None
             if path:
                 source = start.job.files.read(path)
-            table = _opened(hjson.loads(source.text, source.path)) if source else {}
+            table = _opened(_parsed(source.text, source.path)) if source else {}
         except CfgxError:
             continue
         if any(key in table for key in _OWN_KEYS):

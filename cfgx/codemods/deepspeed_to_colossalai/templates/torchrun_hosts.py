@@ -90,7 +90,8 @@ def remote_environment():
     for folder in (Path.home(), Path.cwd()):
         file = folder / os.environ.get("DS_ENV_FILE", ".deepspeed_env")
         lines = file.read_text().splitlines() if file.is_file() else ()
-        variables.update(map(str.strip, line.split("=", 1)) for line in lines if "=" in line)
+        for name, _, value in (line.partition("=") for line in lines if "=" in line):
+            variables[name.strip()] = value.strip()
     return [f"{name}={value}" for name, value in variables.items()]
 
 
