@@ -57,7 +57,16 @@ def check(engines: list[EngineCall], paths: list[str]) -> None:
     change = engines[0].change
     followed = {use for engine in engines for use in engine.uses}
     wanted = {name.encode() for name in (*lacking_names(), *_OF_A_SHARD)}
-    suspects = [path for path in paths if not wanted.isdisjoint(change.project.found(rb"\.(\w+)", path))]
+    users = {module_of(use).path for use in followed}
+
+    def is_suspect(path: str) -> bool:
+        names = (each.decode() for each in wanted & change.project.found(rb"\.(\w+)", path))
+        return any(
+            path in users or name in _OF_A_SHARD or ("_" in name and not _is_defined(change, name, paths))
+            for name in names
+        )
+
+    suspects = filter(is_suspect, paths)
     for module in filter(None, map(change.project.module, suspects)):
         for name in sorted(lacking_names() & module.loads.keys()):
             for load in module.loads[name]:

@@ -30,6 +30,7 @@ from cfgx.codemods.engine.nodes import (
     statement_of,
 )
 from cfgx.codemods.engine.project import Project
+from cfgx.codemods.engine.scopes import name_bindings
 from cfgx.codemods.engine.snippets import snippet
 
 SUPPORT_MARK = "# Support module, format 2. Edit it freely: a later migration only adds to it."
@@ -217,7 +218,7 @@ class CodeChange:
         stub = STUB if module.bindings.get((module.tree, STUB)) else self.support(at, STUBS, STUB)
         feature = (isinstance(named, ast.expr) and self.project.flow.name(named)) or branch.option
         raising = f"{stub}({literal(feature or message)})"
-        choices = self.project.flow.bindings(named) if isinstance(named, ast.Name) else []
+        choices = name_bindings(named) if isinstance(named, ast.Name) else []
         imports = [each for each in choices if isinstance(each, ast.alias) and _is_branch_import(each)]
         if len(imports) == len(choices) > 1:
             for alias in imports:  # without their imports, the branches would be empty
