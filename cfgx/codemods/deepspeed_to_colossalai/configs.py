@@ -137,7 +137,7 @@ def fixed_settings(engine: EngineCall, gemini: bool) -> dict[str, Any] | None:
     (config,) = engine.configs
     if config.node is None or any(each.node is None for each in _open_values(config.table)):
         return None
-    if _is_handed_on(engine, config):
+    if is_handed_on(engine, config):
         return None
     settings = planned_settings(engine, config, gemini)
     return (
@@ -151,7 +151,7 @@ def is_literally(value: Any, wanted: int) -> bool:
     return isinstance(value, int | float) and value == wanted
 
 
-def _is_handed_on(engine: EngineCall, config: FoundConfig) -> bool:
+def is_handed_on(engine: EngineCall, config: FoundConfig) -> bool:
     """Another function that is given the dict may change it."""
     uses = engine.flow.uses(config.node) if config.node else ()
     others = (use for use in uses if use is not engine.given.get("config"))

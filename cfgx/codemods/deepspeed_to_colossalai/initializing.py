@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from cfgx.codemods.deepspeed_to_colossalai.configs import release_options
+from cfgx.codemods.deepspeed_to_colossalai.configs import is_handed_on, release_options
 from cfgx.codemods.deepspeed_to_colossalai.engines import SUPPORT, EngineCall
 from cfgx.codemods.deepspeed_to_colossalai.settings import SCHEDULES
 from cfgx.codemods.engine.branches import off_by_default
@@ -57,10 +57,12 @@ def _schedules(engine: EngineCall) -> list[str]:
     """Those that `initialize` may build. A config that comes from outside the repository may name any."""
     given, project = engine.given.get("config"), engine.change.project
     own = [each for each in engine.configs if not each.start and each.file not in project.configs]
-    if not given or len(own) < len(engine.flow.origins(given)):
+    kinds = [each.get("scheduler.type") for each in own]
+    is_fixed = all(isinstance(kind, str | None) for kind in kinds)
+    is_fixed = is_fixed and not any(is_handed_on(engine, each) for each in own)
+    if not given or len(own) < len(engine.flow.origins(given)) or not is_fixed:
         return list(SCHEDULES.values())
-    named = [kind for each in own if isinstance(kind := each.get("scheduler.type"), str)]
-    return [SCHEDULES[kind] for kind in SCHEDULES if kind in named or _is_mentioned(project, kind.encode())]
+    return [SCHEDULES[kind] for kind in kinds if kind in SCHEDULES]
 
 
 def _is_mentioned(project: Project, *words: bytes) -> bool:

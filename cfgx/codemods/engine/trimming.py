@@ -67,6 +67,8 @@ def trimmed(code: str, is_named: IsNamed) -> str:
         return code
     (cls,), lines = parse_python(code).body, code.split("\n")
     assert isinstance(cls, ast.ClassDef)
+    if not all(ast.unparse(base).startswith("torch.") for base in cls.bases):
+        return code  # a framework may call what it overrides
     for name, member in reversed(members(cls).items()):
         if not (member is cls.body[0] or _CALLED_BY_TORCH.fullmatch(name) or is_named(name)):
             start = first_line(member) - 1

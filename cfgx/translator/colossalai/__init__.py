@@ -14,6 +14,10 @@ _WRAPS = (
     r"|Gemini(?:Adam)?Optimizer|(?:Gemini|LowLevelZero|(?:Moe)?HybridParallel|TorchDDP|TorchFSDP)Plugin)\s*\("
     r"|\.boost\s*\(|^\s*from\s+colossalai\.booster\b"
 )
+_MIGRATED = (
+    r"(?m)^\s*from [\w.]*booster_setup(?:_\d+)? import (?:\([^)]*|.*)\b(?:initialize|add_config_arguments)\b"
+)
+"""A DeepSpeed script on the engine that the codemod writes. It keeps its config and its flags."""
 _ENGINE = r"\bcolossalai(?:\.legacy)?\.initialize\s*\("
 _CONFIG = r"^(?:parallel|fp16|zero)\s*=\s*(?:dict\(|\{)"
 
@@ -34,6 +38,8 @@ def detect(job: Job) -> int:
 @lru_cache(maxsize=16)  # every launch of a script asks again
 def score(text: str) -> int:
     """How surely a Python file trains through a Booster or a ZeRO wrapper."""
+    if "booster_setup" in text and "load_config" not in text and re.search(_MIGRATED, text):
+        return 90
     if "colossalai" not in text and ".boost" not in text:
         return 0
     code = re.sub(r"(?m)^\s*#.*", "", text)

@@ -58,6 +58,8 @@ def _is_mostly_known(text: str) -> bool:
 
 
 def launch_score(job: Job, launch: Launch) -> int:
+    if launch.script.shown.endswith("torchrun_hosts.py"):  # the codemod's launcher, for a job that has left
+        return 0
     if config_word(launch) is not None:
         return 85
     if launch.launcher == "deepspeed" or any(word.shown == "--deepspeed" for word in launch.arguments):
