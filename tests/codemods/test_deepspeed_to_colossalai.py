@@ -285,7 +285,7 @@ def test_the_engine_has_only_what_the_repository_names():
     assert "def save_checkpoint" in module("fit(engine)", "from library import fit")
     assert "def one_cycle" in module("pass", scheduler={"type": "OneCycle"})
     assert "def one_cycle" in module("pass", source="args.config")
-    assert "def one_cycle" in module("pass", source="{'train_batch_size': 2, **more}")
+    assert "def one_cycle" in module("pass", source="{'scheduler': {'type': 'WarmupLR'}, **more}")
     assert "def module_policy" in module("pass")
 
 

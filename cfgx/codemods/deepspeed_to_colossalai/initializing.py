@@ -13,6 +13,7 @@ from cfgx.codemods.engine.changes import SUPPORT_MARK, Supplied, code
 from cfgx.codemods.engine.nodes import constant, exclusive, is_statement, last_name, module_of, scope_of
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.engine.trimming import goes_to_a_library
+from cfgx.codemods.shared.deepspeed_configs import Open
 from cfgx.frameworks.deepspeed import FOLLOWS_PLAIN_BACKWARD
 
 _ALSO_WRITTEN = (b"model_states", b"zero_to_fp32.py")
@@ -59,7 +60,7 @@ def _schedules(engine: EngineCall) -> list[str]:
     own = [each for each in engine.configs if not each.start and each.file not in project.configs]
     kinds = [each.get("scheduler.type") for each in own]
     is_fixed = all(isinstance(kind, str | None) for kind in kinds)
-    is_fixed = is_fixed and not any(is_handed_on(engine, each) for each in own)
+    is_fixed = is_fixed and not any(Open in each.table or is_handed_on(engine, each) for each in own)
     if not given or len(own) < len(engine.flow.origins(given)) or not is_fixed:
         return list(SCHEDULES.values())
     return [SCHEDULES[kind] for kind in kinds if kind in SCHEDULES]
