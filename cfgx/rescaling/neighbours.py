@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from cfgx.base.files import Source
+from cfgx.base.files import Files, Source
 from cfgx.base.findings import CfgxError
 from cfgx.job.job import SHELL_SUFFIXES, Job
 from cfgx.job.scanning import scan
@@ -23,7 +24,6 @@ def neighbours(job: Job, edited: Collection[str]) -> Iterator[Source]:
     folders = {os.path.dirname(path) or os.curdir for path in (entry, *edited)}
     beside = {path for folder in folders for path in files.listing(folder)}
     further = islice(scan(_root(folders)), _MAX_FILES) if files.disk and os.path.isfile(entry) else ()
-    names = {os.path.basename(path) for path in edited}
     shares = set(edited) != {entry}
     is_config = any(path.endswith((".json", ".yaml", ".yml")) for path in edited)
     seen = {os.path.realpath(path) for path in (entry, *edited, *job.files.opened)}
@@ -35,8 +35,21 @@ def neighbours(job: Job, edited: Collection[str]) -> Iterator[Source]:
         with suppress(CfgxError):
             source = files.read(path)
             # A script may put a file's name together, so one that stands close by is read in any case.
-            if source and ((shares and is_script and path in beside) or any(n in source.text for n in names)):
+            is_close = shares and is_script and path in beside
+            if source and (is_close or any(_may_name(source, each, files) for each in edited)):
                 yield source
+
+
+def _may_name(source: Source, path: str, files: Files) -> bool:
+    """Many folders have a train.py. A script that names its own does not mean this one."""
+    name = os.path.basename(path)
+    if name not in source.text:
+        return False
+    for word in re.findall(rf"(?<![\w.-])(?:[\w./${{}}-]*/)?{re.escape(name)}", source.text):
+        own = os.path.join(os.path.dirname(source.path), word)
+        if not files.is_file(own) or os.path.realpath(own) == os.path.realpath(path):
+            return True
+    return False
 
 
 def _root(folders: Collection[str]) -> str:

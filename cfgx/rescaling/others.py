@@ -200,7 +200,7 @@ class _Runs:
 
 def _neighbour(source: Source, prover: Prover, edited: Editor) -> tuple[Upset | None, set[str]]:
     """What the edit does to a job beside the rescaled one, and the files that this job reads."""
-    if kind_of(source) == "shell":
+    if kind_of(source) == prover.original.reading.job.kind == "shell":
         runs = _NeighbourRuns(source.path, prover, edited)
         upsets = (each for each in runs.upsets(edited) if each.branch and each.branch.is_live)
         return max(upsets, key=attrgetter("is_certain"), default=None), runs.opened
