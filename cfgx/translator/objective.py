@@ -181,10 +181,9 @@ def _read_trained(draft: Draft, code: OwnCode) -> None:
             )
             return
     for node in code.sure_nodes:
-        # A teacher or a reference model is frozen whole, and is not the model that is trained.
-        has_other_model = re.search(r"teacher|ref_model|reference_model|\bema", code.source.text)
         if isinstance(node, ast.stmt | ast.expr) and freezes(node):
-            if not has_other_model:
+            # A teacher or a reference model is frozen whole, and is not the model that is trained.
+            if not re.search(r"teacher|ref_model|reference_model|\bema", code.source.text):
                 setting = draft.state("requires_grad", False, code.position(node))
                 draft.put(TRAINED, "some", _of_the_script(draft, setting))
             return
