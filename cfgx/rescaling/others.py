@@ -30,7 +30,7 @@ class Upset(NamedTuple):
     """A run that would no longer train as it did."""
 
     branch: Branch | None
-    index: int
+    launch: int
     position: Position
     reason: str
     editors: tuple[Editor, Editor] | None = None
@@ -39,7 +39,7 @@ class Upset(NamedTuple):
 
     @property
     def key(self) -> Hashable:
-        return tuple(self.branch.inputs.items()) if self.branch else (), self.index
+        return tuple(self.branch.inputs.items()) if self.branch else (), self.launch
 
 
 def with_other_launches(prover: Prover, edited: Editor) -> tuple[Editor, list[Finding]]:
@@ -144,7 +144,7 @@ class _Runs:
                     self._verdicts[key] = self._verdict(branch, index, new, edited)
                 if upset := self._verdicts.get(key):
                     editors = upset.editors and self._editors(branch, index, edited)
-                    found.append(upset._replace(branch=branch, index=index, editors=editors))
+                    found.append(upset._replace(branch=branch, launch=index, editors=editors))
         return found
 
     def gaps(self) -> Iterator[Finding]:

@@ -120,5 +120,5 @@ def _restored_micro_batch(before: Reading, after: Reading) -> Iterator[Finding]:
         f"train_batch_size to {new} in the checkpoint's trainer_state.json."
     )
     # Code that may resume does so only if it finds a checkpoint.
-    position = loaded.position if loaded else in_code and in_code.position
+    position = loaded.position if loaded else in_code.position if in_code else None
     yield Finding("checkpoint-layout", "error" if loaded else "warning", message, position, hint)

@@ -6,7 +6,8 @@ import posixpath
 
 from cfgx.base.patterns import lazy_pattern
 from cfgx.syntax.shell.expansion import Expander
-from cfgx.syntax.shell.text import HOLE, Indexed, Text, flat
+from cfgx.syntax.shell.state import undecided
+from cfgx.syntax.shell.text import HOLE, Indexed, Text, both, flat
 
 _PLAIN_OPTION = lazy_pattern(r"-[afprRsvL]+|--(?:force|verbose|symbolic|recursive)?")
 _TEXT = lazy_pattern(rf"(?:\.(?:json\w*|ya?ml|sh|env|template|tmpl|in)|{HOLE})$")
@@ -84,8 +85,9 @@ def _fill(shell: Expander, target: Text, origin: Text, program: str) -> None:
         written, path = shell.written_file(origin), shell.find_file(origin)
         if written is not None:
             content = shell.state.files.content_of(written)
-            if written.condition is not None and shell.may_exist(target):
-                content = shell.derived(written.condition)
+            doubt = both(written.condition, undecided(origin))
+            if doubt is not None and shell.may_exist(target):
+                content = shell.derived(doubt)
             shell.write_file(target, content)
         elif path is not None and _TEXT.search(flat(origin)):
             shell.write_file(target, shell.read_file(origin) or ())

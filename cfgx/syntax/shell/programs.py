@@ -14,7 +14,7 @@ from cfgx.syntax.shell.inheriting import pass_through
 from cfgx.syntax.shell.limits import MAX_FILE_DEPTH
 from cfgx.syntax.shell.results import Command, Hole, Word
 from cfgx.syntax.shell.state import Array
-from cfgx.syntax.shell.text import HOLE, Text, flat, known, under
+from cfgx.syntax.shell.text import HOLE, Text, flat, is_filled, known, under
 from cfgx.syntax.shell.touching import touch_files
 from cfgx.syntax.shell.utilities import UTILITIES, Failed
 from cfgx.syntax.shell.variables import presuming
@@ -159,6 +159,15 @@ def _in_file(shell: Shell, path: str, body: Step) -> Number:
         shell.current_file, shell.open_files = before
 
 
+def _inherited(shell: Shell, name: str) -> Unknown | None:
+    """Why a new shell may not export this name: only a variable with a value reaches it."""
+    value = shell.state.variables.get(name, ())
+    is_set = not isinstance(value, Array) and value and (isinstance(known(value), str) or is_filled(value))
+    if is_set or name.endswith("()"):
+        return shell.state.exported[name]
+    return Unknown(f"${name} is exported here only if it had a value before this shell", shell.position)
+
+
 def _child(shell: Shell, outer: list[Text], code: Text, arguments: list[Text], name: str) -> Number:
     """A new shell sees only what is exported."""
     words = tuple(shell.word(field) for field in outer)
@@ -171,6 +180,7 @@ def _child(shell: Shell, outer: list[Text], code: Text, arguments: list[Text], n
             if key in state.exported and key != "IFS" and value and not isinstance(value, Array)
         }
         state.functions = {key: each for key, each in state.functions.items() if f"{key}()" in state.exported}
+        state.exported = {key: _inherited(shell, key) for key in state.exported}
         state.attributes, state.options, state.aliases, state.pushed = {}, {}, {}, ()
         state.arguments, state.input = tuple(arguments), None
         state.next_argument = state.next_argument if shell.passes_arguments else None

@@ -180,6 +180,12 @@ class _BlamesTest(str):
     """A reason that names the undecided test already. Later tests on that value pass it on as it is."""
 
 
+def undecided(text: Text) -> Unknown | None:
+    """The test on which the whole of this text depends, so that it may even be empty."""
+    hole = text[0].hole if flat(text) == HOLE else None
+    return hole if hole is not None and isinstance(hole.reason, _BlamesTest) else None
+
+
 def _unsettled(name: str, test: Unknown, position: Position, kind: type[Hole] = Hole) -> Text:
     # A test that only `--set test@LINE` settles is a poorer handle than the variable itself.
     inputs = tuple(dict.fromkeys(name if name and "@" in given else given for given in test.inputs))
