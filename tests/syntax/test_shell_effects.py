@@ -132,3 +132,8 @@ def test_generated_scripts_have_no_wrong_value_and_are_mostly_known():
         sum(counts["arguments", each] for counts, _ in results) for each in ("known", "unknown")
     )
     assert known > 2 * unknown
+
+
+@pytest.mark.parametrize("seed", ["5/4616", "5/4923"])
+def test_an_export_without_a_value_and_a_copy_from_an_undecided_name(seed):
+    assert not compare(Grammar(seed).case())[1]
