@@ -12,6 +12,8 @@ nav:
       - guides/upgrade.md
   - Topics:
       - commands.md
+      - inputs.md
+      - front-ends.md
       - plan.md
       - job.md
       - data.md
