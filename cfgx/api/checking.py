@@ -13,21 +13,15 @@ from cfgx.base.files import Files, to_text
 from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
-from cfgx.checks.repository import (
-    SUFFIXES,
-    CheckedFile,
-    CheckOptions,
-    FileToCheck,
-    check_entries,
-    holds_no_job,
-)
+from cfgx.checks.many_files import FileReport, check_entries
+from cfgx.checks.repository import NO_JOB, SUFFIXES, CheckOptions, FileToCheck
 from cfgx.checks.settings import Selection, Settings, find_settings
-from cfgx.checks.skipping import Skipped, unread_parts
+from cfgx.checks.skipping import Skipped
 from cfgx.checks.suppression import Comments
 from cfgx.memory.hardware import parse_hardware
 from cfgx.translator.dialects import parse_dialect
 
-_NO_JOB = lazy_pattern(r"\b(?:(?:iter_\d+|release)/run_config\.yaml|booster_setup\.py)$")
+_NOT_CHECKED = lazy_pattern(r"\b(?:(?:iter_\d+|release)/run_config\.yaml|booster_setup\.py)$")
 """Megatron's record of a run, in each of its checkpoints, and the support module that a codemod writes."""
 
 
@@ -94,6 +88,7 @@ def check(
     fix: bool = False,
     diff: bool = False,
     keep_going: bool = False,
+    processes: int = 1,
 ) -> Check:
     """Find what would crash a job, or silently change what it trains.
 
@@ -117,6 +112,7 @@ def check(
         fix: Write the safe fixes.
         diff: Work the fixes out, as `patch`, and write nothing.
         keep_going: If cfgx itself fails on a file, list it as `unread` and check the others.
+        processes: How many processes may share the work, where there are many files.
 
     Returns:
         The `findings`, by file and line, the `jobs` that were read, and the files that stayed `unread`
@@ -161,7 +157,9 @@ def check(
     entries = list(
         dict.fromkeys(entry for path in named for entry in _entries(path, settings, exclude, passed_over))
     )
-    result = check_held(entries, files, options, selection, mend=fix or diff, keep=not diff)
+    result = check_held(
+        entries, files, options, selection, mend=fix or diff, keep=not diff, processes=processes
+    )
     result.strict = strict or kept.get("strict", False)
     result.skipped += passed_over
     if streams:
@@ -180,22 +178,26 @@ def check_held(
     *,
     mend: bool = False,
     keep: bool = True,
+    processes: int = 1,
 ) -> Check:
     """With `mend` the fixes are worked out; with `keep` the findings are then those of the mended files."""
     if options.dialect:
         parse_dialect(options.dialect)
     comments = Comments(files)
-    checked = list(check_entries(entries, files, options))
+    checked = list(check_entries(entries, files, options, processes))
     if not mend:
         return _gather(checked, comments, selection)
     from cfgx.api.fixing import Fixer
 
     fixer = Fixer(files, options, lambda found: _wanted(selection, Comments(fixer.files))(found))
     for each in checked:
-        if any(found.fix for found in each.found):
-            fixer.fix(each)
+        if each.fixable:
+            fixer.fix(each.entry)
     if keep and fixer.texts:
-        checked, comments = list(check_entries(entries, fixer.files, options)), Comments(fixer.files)
+        checked, comments = (
+            list(check_entries(entries, fixer.files, options, processes)),
+            Comments(fixer.files),
+        )
     result = _gather(checked, comments, selection)
     for at, found in enumerate(result.findings):
         if reason := fixer.declined.get((found.code, found.message)):
@@ -215,7 +217,7 @@ def _entries(
 
     def is_candidate(each: str) -> bool:
         excluded = settings.values.get("exclude")
-        is_named_so = each.lower().endswith(SUFFIXES) and not _NO_JOB.search(each)
+        is_named_so = each.lower().endswith(SUFFIXES) and not _NOT_CHECKED.search(each)
         return is_named_so and not (excluded and settings.matches(excluded, each))
 
     links: list[str] = []
@@ -234,21 +236,21 @@ def _wanted(selection: Selection, comments: Comments) -> Callable[[Finding], boo
     return lambda finding: selection.wants(finding) and not comments.silence(finding)
 
 
-def _gather(checked: list[CheckedFile], comments: Comments, selection: Selection) -> Check:
-    result = Check(jobs=[reading.path for each in checked for reading in each.readings])
+def _gather(checked: list[FileReport], comments: Comments, selection: Selection) -> Check:
+    result = Check(jobs=[path for each in checked for path in each.jobs])
     wanted = _wanted(selection, comments)
-    found = [one for each in checked for one in each.found if wanted(one.finding)]
-    result.fixable = {each.finding for each in found if each.fix}
-    findings = _without_idle_names([each.finding for each in found], len(result.jobs))
-    anything = bool(result.jobs or any(each.found for each in checked))
+    found = [finding for each in checked for finding in each.findings if wanted(finding)]
+    result.fixable = {finding for each in checked for finding in each.fixable}.intersection(found)
+    findings = _without_idle_names(found, len(result.jobs))
+    anything = bool(result.jobs or any(each.findings for each in checked))
     for each in checked:
         # Among files that a pattern named, some hold no job.
-        if each.failure is not None and not (anything and holds_no_job(each)):
+        if each.failure and not (anything and each.failure[0].code in NO_JOB):
             result.unread.append(each.entry.path)
-            findings += each.failure.findings
-        elif reason := each.failure.finding.message if each.failure else each.skipped:
+            findings += each.failure
+        elif reason := each.failure[0].message if each.failure else each.skipped:
             result.skipped.append(Skipped(each.entry.path, reason))
-        result.skipped += dict.fromkeys(part for reading in each.readings for part in unread_parts(reading))
+        result.skipped += each.unread_parts
     result.findings = sorted(dict.fromkeys(findings), key=_place)
     for where in (finding.position for finding in result.findings):
         if where is not None and 0 < where.line <= len(lines := comments.lines(where.path)):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from cfgx.base.files import Files, decode
 from cfgx.base.findings import CfgxError, Finding
-from cfgx.checks.repository import CheckedFile, CheckOptions, check_entry
+from cfgx.checks.repository import CheckedFile, CheckOptions, FileToCheck, check_entry
 from cfgx.checks.running import Found
 from cfgx.editing.apply import apply_changes, apply_replacements
 from cfgx.editing.changes import CannotEdit, Migrate, Replace
@@ -31,9 +31,8 @@ class Fixer:
     def files(self) -> Files:
         return self._files.replaced(self.texts)
 
-    def fix(self, checked: CheckedFile) -> None:
-        if self.texts:  # another job may share a file with this one
-            checked = check_entry(checked.entry, self.files, self._options)
+    def fix(self, entry: FileToCheck) -> None:
+        checked = check_entry(entry, self.files, self._options)
         for _ in range(_MOST_FIXES):
             found = next(self._open(checked), None)
             if found is None:

@@ -14,6 +14,7 @@ from cfgx.base.values import Position
 
 MAX_FILE_BYTES = 1_000_000
 MAX_FOLDER_ENTRIES = 2_000
+_USUAL_BYTES = 65_536
 
 _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
@@ -31,7 +32,7 @@ def codec_of(data: bytes, path: str) -> str:
     for mark, codec in _MARKS.items():
         if data.startswith(mark):
             return codec
-    if not path.endswith(".py"):
+    if not path.endswith(".py") or b"coding" not in data[:2000]:
         return "utf-8"
     # `tokenize` refuses a first line that is not UTF-8, even where that line names its codec.
     head = data[:2000].decode("ascii", "replace").encode()
@@ -118,6 +119,8 @@ class Files:
         self._texts = {os.path.normpath(path): text for path, text in (texts or {}).items()}
         self.disk = disk
         self.opened: set[str] = set()
+        self.sought: set[str] = set()
+        """Every path that was looked for, here or through a copy, whether or not a file is there."""
 
     def read(self, path: str) -> Source | None:
         """The file's text, or None where there is no such regular file."""
@@ -129,7 +132,11 @@ class Files:
             return decode(to_bytes(self._texts[path]), path, "utf-8")
         try:
             with open(path, "rb") as stream:
-                return decode(stream.read(MAX_FILE_BYTES + 1), path)
+                # Most files are short, and a buffer as large as the limit takes longer than reading them.
+                data = stream.read(_USUAL_BYTES)
+                if len(data) == _USUAL_BYTES:
+                    data += stream.read(MAX_FILE_BYTES + 1 - _USUAL_BYTES)
+                return decode(data, path)
         except OSError as error:
             raise CfgxError(
                 "unreadable",
@@ -140,10 +147,13 @@ class Files:
 
     def replaced(self, texts: Mapping[str, str]) -> Files:
         """The same files with these texts in place, which is how an edit is tried before it is written."""
-        return Files({**self._texts, **texts}, disk=self.disk)
+        copy = Files({**self._texts, **texts}, disk=self.disk)
+        copy.sought = self.sought
+        return copy
 
     def is_file(self, path: str) -> bool:
-        return os.path.normpath(path) in self._texts or (self.disk and os.path.isfile(path))
+        self.sought.add(plain := os.path.normpath(path))
+        return plain in self._texts or (self.disk and os.path.isfile(path))
 
     def is_folder(self, path: str) -> bool:
         return bool(self._held_in(path)) or (self.disk and os.path.isdir(path or "."))

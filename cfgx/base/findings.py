@@ -61,6 +61,11 @@ class CfgxError(Exception):
         self.findings = [self.finding, *related]
         self.needs = list(needs)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can be raised in one process, and caught in another."""
+        own = self.finding
+        return type(self), (own.code, own.message, own.position, own.hint, self.findings[1:], self.needs)
+
     def to_json(self) -> dict[str, object]:
         return {"findings": [finding.to_json() for finding in self.findings], "needs": self.needs}
 

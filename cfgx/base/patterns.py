@@ -1,6 +1,7 @@
 """Regular expressions that are compiled at their first use, since a run needs few of a module's."""
 
 import re
+from functools import lru_cache
 from typing import cast
 
 
@@ -17,3 +18,9 @@ class _LazyPattern:
 def lazy_pattern(pattern: str, flags: int = 0) -> re.Pattern[str]:
     """As `re.compile`. Call the result's own methods: the functions of `re` do not take it."""
     return cast("re.Pattern[str]", _LazyPattern(pattern, flags))
+
+
+@lru_cache(maxsize=32)
+def occurs(pattern: str, text: str) -> bool:
+    """For a search through a whole train script, which each of its launches would repeat."""
+    return re.search(pattern, text) is not None

@@ -1,14 +1,14 @@
-"""Checks many files at once: finds the jobs among them, and reads each as a whole."""
+"""Checks one file of a repository: finds the jobs in it, and reads each as a whole."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from cfgx.base.files import Files
-from cfgx.base.findings import CfgxError, Finding, internal_error
+from cfgx.base.findings import CfgxError, Finding
 from cfgx.base.values import Position
 from cfgx.checks.resuming import check_resume
 from cfgx.checks.running import NO_HARDWARE, Earlier, Found, run_rules
@@ -29,7 +29,7 @@ _LIKELY = 45
 # A launch script leads to the code, and the code to its config.
 _ORDER = {"shell": 0, "flags": 0, "python": 1}
 _TRAINING = r"(?i)train|finetune|torchrun|deepspeed|megatron|colossal|accelerate|distributed|srun"
-_NO_JOB = ("no-job-found", "no-launch", "empty-input", "unsupported-job")
+NO_JOB = ("no-job-found", "no-launch", "empty-input", "unsupported-job")
 
 
 class FileToCheck(NamedTuple):
@@ -52,38 +52,9 @@ class CheckedFile(NamedTuple):
     found: list[Found]
     readings: list[Reading]
     failure: CfgxError | None = None
-    """Why a file that the user named could not be read as a job, or how cfgx failed on any file."""
+    """Why a file that the user named could not be read as a job."""
     skipped: str = ""
     """Why a file of a folder was not read, where it may hold a job."""
-
-
-def check_entries(
-    entries: Iterable[FileToCheck], files: Files, options: CheckOptions
-) -> Iterator[CheckedFile]:
-    """A file that is part of a job is not checked again as a job of its own."""
-    parts: set[str] = set()
-    earlier: Earlier = {}
-    scores = {}
-    for entry in entries:
-        try:
-            scores[entry] = _rank(entry, files, options)
-        except Exception as error:
-            yield _crashed(entry, error, options)
-    for entry in sorted(scores, key=scores.__getitem__):
-        if os.path.normpath(entry.path) not in parts:
-            try:
-                checked = check_entry(entry, files, options, earlier)
-            except Exception as error:
-                checked = _crashed(entry, error, options)
-            parts.update(path for reading in checked.readings for path in _parts_of(reading))
-            yield checked
-
-
-def _crashed(entry: FileToCheck, error: Exception, options: CheckOptions) -> CheckedFile:
-    """With `keep_going`, a fault in cfgx fails the one file that shows it."""
-    if isinstance(error, CfgxError) or not options.keep_going:
-        raise error
-    return CheckedFile(entry, [], [], internal_error(error, Position(entry.path)))
 
 
 def check_entry(
@@ -112,7 +83,7 @@ def check_entry(
     skipped = ""
     if failure is not None and entry.root is not None:
         code = failure.finding.code
-        is_broken = code not in _NO_JOB and _speaks_of_training(entry, files, options)
+        is_broken = code not in NO_JOB and _speaks_of_training(entry, files, options)
         skipped = failure.finding.message if is_broken or code == "unsupported-job" else ""
         if is_broken:
             where, message = failure.finding.position or Position(entry.path), failure.finding.message
@@ -139,10 +110,6 @@ def _launched_from_beside(entry: FileToCheck, files: Files, options: CheckOption
                 started = reading.dialect_job.train_script
                 if started and os.path.normpath(started) == os.path.normpath(entry.path):
                     yield reading
-
-
-def holds_no_job(checked: CheckedFile) -> bool:
-    return checked.failure is not None and checked.failure.finding.code in _NO_JOB
 
 
 def _launches(entry: FileToCheck, files: Files, options: CheckOptions) -> Iterator[Reading]:
@@ -186,7 +153,8 @@ def _is_distributed(launch: Launch) -> bool:
     return launch.launcher != "python"
 
 
-def _rank(entry: FileToCheck, files: Files, options: CheckOptions) -> tuple[int, int, str]:
+def rank_of(entry: FileToCheck, files: Files, options: CheckOptions) -> tuple[int, int, str]:
+    """Its place in the order of checking: by its syntax, then by how surely it is a job."""
     job = _job(entry, files, options)
     kind = job.kind if job else ""
     score = _detect(job, options)[0] if job and kind == "python" else 0
@@ -210,9 +178,3 @@ def _detect(job: Job, options: CheckOptions) -> tuple[int, Dialect]:
     score, best = max(((each.detect(job), each) for each in DIALECTS.values()), key=lambda pair: pair[0])
     wanted = parse_dialect(options.dialect)[0] if options.dialect else best
     return score if wanted.distribution == best.distribution else 0, best
-
-
-def _parts_of(reading: Reading) -> set[str]:
-    stated = {os.path.normpath(s.position.path) for s in reading.settings if s.position}
-    # Code that a job merely imports may be another job's entry.
-    return stated | {path for path in reading.job.files.opened if not path.endswith(".py")}

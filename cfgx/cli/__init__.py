@@ -34,3 +34,8 @@ def main() -> None:
 
     status = run()
     raise SystemExit(status)
+
+
+# CPython keeps its frames in blocks of 16 KB, and maps and unmaps one each time the depth of the calls crosses
+# a block's end. A frame this large gets a block with as much room again, which holds all that it calls.
+main.__code__ = main.__code__.replace(co_stacksize=2**16)

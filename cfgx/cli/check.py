@@ -1,5 +1,6 @@
 """The check command."""
 
+import os
 from collections import Counter
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _LONGEST_LINE = 160
 _MOST_SKIPPED = 5
+_MOST_PROCESSES = 8
 
 
 class CheckFormat(StrEnum):
@@ -76,6 +78,7 @@ def check(
         fix=fix,
         diff=diff,
         keep_going=not terminal.debug,
+        processes=1 if terminal.debug else min(os.cpu_count() or 1, _MOST_PROCESSES),
     )
     terminal.result(
         result.to_json() if terminal.as_json else {},

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cfgx.base.files import Source
 from cfgx.base.findings import CfgxError
-from cfgx.base.patterns import lazy_pattern
+from cfgx.base.patterns import occurs
 from cfgx.base.values import Position
 
 if TYPE_CHECKING:
@@ -40,8 +40,9 @@ _OF_COMMAND = (
         r"| (?:--|\+{0,2})trainer\.(?:devices|accelerator|num_nodes|accumulate_grad_batches)[= ]",
     ),
 )
-_OWN_TRAINING = lazy_pattern(
-    r"deepspeed\.initialize\(|\bBooster\(|colossalai\.initialize\(|TrainingArguments\b|\b(?:SFT|DPO|GRPO)Config\b"
+_OWN_TRAINING = (
+    r"deepspeed\.initialize\(|\bBooster\(|colossalai\.initialize\(|TrainingArguments\b"
+    r"|\b(?:SFT|DPO|GRPO)Config\b"
 )
 _IMPORTS = r"(?m)^[ \t]*(?:from|import) +"
 _NEMO = r"nemo(?:(?:\.| import )(?:collections|lightning|core)|_automodel)\b"
@@ -80,7 +81,7 @@ def refusal_of_launch(job: Job, launch: Launch) -> CfgxError | None:
     words = [launch.script.shown, *(word.shown for word in launch.arguments)]
     script = None if launch.is_module else _read(job, job.shell.locate(launch.script, launch.folder))
     framework = _of_code(script.text) if script else None
-    if not (script and _OWN_TRAINING.search(script.text)):
+    if not (script and occurs(_OWN_TRAINING, script.text)):
         framework = framework or _of_words(words)
         for word in launch.arguments:
             if framework is None and word.shown.endswith(_CONFIGS):
@@ -113,7 +114,7 @@ def _of_code(text: str) -> str | None:
         return None
     if re.search(rf"{_IMPORTS}megatron\.neox_arguments\b", text):
         return NEOX
-    if _OWN_TRAINING.search(text):
+    if occurs(_OWN_TRAINING, text):
         return None
     if re.search(rf"{_IMPORTS}{_NEMO}", text) and re.search(r"Trainer|[rR]ecipe|llm\.", text):
         return NEMO

@@ -10,6 +10,12 @@ from cfgx.base.files import Source, masked, unmasked
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
 
+_SHORT_FILE = 50_000  # characters
+_CHILD_KINDS = {
+    kind for kind in vars(ast).values() if isinstance(kind, type) and getattr(kind, "_fields", ())
+}
+_CHILD_KINDS.remove(ast.Constant)
+
 
 def python_tree(text: str, path: str = "<text>") -> ast.Module:
     """As `ast.parse`, with its errors, but silent, and for text with bytes that are not UTF-8 too."""
@@ -49,6 +55,14 @@ def parse_file(source: Source) -> ast.Module:
     return parse_python(source.text, source.path)
 
 
+_parse_short_file = lru_cache(maxsize=32)(parse_file)
+
+
+def parse_imported(source: Source) -> ast.Module:
+    """As `parse_file`. The jobs of one folder import the same modules, so more trees are kept, if small."""
+    return _parse_short_file(source) if len(source.text) < _SHORT_FILE else parse_file(source)
+
+
 def parse_file_or_empty(source: Source) -> ast.Module:
     """The shared tree of a file, or an empty one where it is not Python that this interpreter can parse."""
     try:
@@ -85,7 +99,10 @@ def children_of(node: ast.AST) -> list[ast.AST]:
     children = []
     for field in node._fields:
         value = getattr(node, field, None)
-        for child in value if type(value) is list else (value,):
-            if isinstance(child, ast.AST) and child._fields and type(child) is not ast.Constant:
-                children.append(child)
+        if type(value) is list:
+            for child in value:
+                if type(child) in _CHILD_KINDS:
+                    children.append(child)
+        elif type(value) in _CHILD_KINDS:
+            children.append(value)
     return children

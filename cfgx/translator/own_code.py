@@ -30,6 +30,7 @@ _WRAPS_MODEL = lazy_pattern(r"dict|compile|DDP|FSDP|prepare|\w*(?:Parallel|Pipel
 _ONLY_LOADS = ("torch_dtype", "dtype", "trust_remote_code", "cache_dir", "attn_implementation", "use_cache")
 _CHOOSES_WEIGHTS = lazy_pattern(r"requires_grad_|get_peft_model|\w*(?:lora|freeze)\w*", re.I)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_MAY_NOT_RUN = ast.If | ast.IfExp | ast.Match | ast.ClassDef | _Function
 
 
 def own_launch(job: Job) -> Launch | None:
@@ -110,7 +111,7 @@ class OwnCode:
                 pending += node.body
             elif isinstance(node, ast.Name) and node.id in functions:
                 pending += functions.pop(node.id).body
-            elif not isinstance(node, ast.If | ast.IfExp | ast.Match | ast.ClassDef | _Function):
+            elif not isinstance(node, _MAY_NOT_RUN):
                 found.append(node)
                 pending += ast.iter_child_nodes(node)
         return found

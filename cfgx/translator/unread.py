@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from cfgx.base.patterns import lazy_pattern
+from cfgx.base.patterns import occurs
 from cfgx.base.values import Position
 from cfgx.job.job import Job
 from cfgx.translator.draft import Draft
@@ -29,7 +29,7 @@ _TO: dict[AlterationKind, str] = {
     "model": "the model",
     "loss": "which tokens are scored",
 }
-_MAY_CHOOSE_WEIGHTS = lazy_pattern(r"requires_grad|peft|lora|add_adapter|freeze", re.I)
+_MAY_CHOOSE_WEIGHTS = r"(?i)requires_grad|peft|lora|add_adapter|freeze"
 
 
 def read_unread_code(job: Job, draft: Draft) -> None:
@@ -41,7 +41,7 @@ def read_unread_code(job: Job, draft: Draft) -> None:
         return
     # A script that hands its model to an engine has told cfgx nothing of that model.
     is_described = draft.dialect == "huggingface" or job.model is not None
-    if source is None or not (is_described or _MAY_CHOOSE_WEIGHTS.search(source.text)):
+    if source is None or not (is_described or occurs(_MAY_CHOOSE_WEIGHTS, source.text)):
         return
     from cfgx.translator.alterations import AlterationFinder
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
+from cfgx.base.patterns import occurs
 from cfgx.base.values import Position, Unknown, first_unknown
 from cfgx.schemas.front_ends import TRL_CONFIGS, front_end_table
 
@@ -270,7 +271,7 @@ def front_end_started(launch: Launch, code: str = "") -> FrontEndSigns | None:
 
 
 def front_end_called(code: str) -> FrontEndSigns | None:
-    return next((each for each in FRONT_ENDS if code and each.code and re.search(each.code, code)), None)
+    return next((each for each in FRONT_ENDS if code and each.code and occurs(each.code, code)), None)
 
 
 def front_end_owning(names: Collection[str]) -> FrontEndSigns | None:

@@ -11,10 +11,12 @@ from cfgx.syntax.python.values import MISSING, Namespace, Symbolic
 if TYPE_CHECKING:
     from cfgx.syntax.python.evaluator import Evaluator
 
+_CONTAINERS = (dict, list, tuple, set)
+
 
 def copied(ev: Evaluator, value: Any, copies: dict[int, Any], *, for_call: bool = False) -> Any:
     """A deep copy. One for a Call's record keeps objects as they are."""
-    if not isinstance(value, dict | list | tuple | set) and (
+    if not isinstance(value, _CONTAINERS) and (
         for_call or type(value) is not Namespace or value.kind == "Enum"
     ):
         return value

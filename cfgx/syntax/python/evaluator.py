@@ -6,6 +6,7 @@ another in one direction only, and recurse through its `value`, `block`, `assign
 
 import ast
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from cfgx.base.files import Files, Source
@@ -23,6 +24,8 @@ from cfgx.syntax.python.opening import OpenedFile
 from cfgx.syntax.python.scopes import Scope
 from cfgx.syntax.python.statements import assign_target, run_block
 from cfgx.syntax.python.values import Call, Guard, Loop, Store
+
+_position = lru_cache(maxsize=4096)(Position)  # quicker than making one for each value
 
 
 class ScriptInputs(NamedTuple):
@@ -79,7 +82,7 @@ class Evaluator:
         self.paths: list[str] = []
 
     def here(self, node: ast.AST | None = None) -> Position:
-        return Position(self.scope.path, getattr(node, "lineno", self.line))
+        return _position(self.scope.path, getattr(node, "lineno", self.line))
 
     def report(self, code: str, severity: Severity, message: str, hint: str = "") -> None:
         finding = Finding(code, severity, message, self.here(), hint)

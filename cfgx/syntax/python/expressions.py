@@ -43,10 +43,10 @@ _EVALUATORS = ("eval", "ast.literal_eval")
 def evaluate_expression(ev: Evaluator, node: ast.expr) -> Any:
     ev.spend()
     match node:
-        case ast.Constant():
-            return check_size(node.value)
         case ast.Name():
             return _name(ev, node)
+        case ast.Constant():
+            return check_size(node.value)
         case ast.Attribute():
             return get_attribute(ev, ev.value(node.value), node.attr)
         case ast.Call():

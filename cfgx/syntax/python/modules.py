@@ -18,7 +18,7 @@ from cfgx.syntax.python.library.reading_only import is_of_library
 from cfgx.syntax.python.operators import LimitError
 from cfgx.syntax.python.scopes import Scope
 from cfgx.syntax.python.values import MISSING, Symbol
-from cfgx.syntax.python_parser import parse_python
+from cfgx.syntax.python_parser import parse_imported
 
 if TYPE_CHECKING:
     from cfgx.syntax.python.evaluator import Evaluator
@@ -146,7 +146,7 @@ def _run_module(ev: Evaluator, module: str, path: str) -> None:
     ev.project.characters_left -= len(source.text) if source else 0
     if source is None or ev.project.characters_left < 0:
         raise LimitError(f"the imported modules hold more than {MAX_IMPORTED_CHARACTERS:,} characters")
-    tree = parse_python(source.text, source.path)
+    tree = parse_imported(source)
     ev.scope = ev.project.scopes[path] = Scope(path)
     ev.scope.package = module if path.endswith("__init__.py") else module.rpartition(".")[0]
     ev.scope.names["__name__"] = module

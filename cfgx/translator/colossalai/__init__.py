@@ -14,6 +14,8 @@ _WRAPS = (
     r"|Gemini(?:Adam)?Optimizer|(?:Gemini|LowLevelZero|(?:Moe)?HybridParallel|TorchDDP|TorchFSDP)Plugin)\s*\("
     r"|\.boost\s*\(|^\s*from\s+colossalai\.booster\b"
 )
+_WORDS = ("Booster", ".boost", "zero_", "Gemini", "Zero", "Plugin")
+"""Each match of the pattern above holds one of these, which are far quicker to search for."""
 _MIGRATED = (
     r"(?m)^\s*from [\w.]*booster_setup(?:_\d+)? import (?:\([^)]*|.*)\b(?:initialize|add_config_arguments)\b"
 )
@@ -40,7 +42,7 @@ def score(text: str) -> int:
     """How surely a Python file trains through a Booster or a ZeRO wrapper."""
     if "booster_setup" in text and "load_config" not in text and re.search(_MIGRATED, text):
         return 90
-    if "colossalai" not in text and ".boost" not in text:
+    if ("colossalai" not in text and ".boost" not in text) or not any(word in text for word in _WORDS):
         return 0
     code = re.sub(r"(?m)^\s*#.*", "", text)
     if re.search(r"\bBooster\s*\(", code) and "colossalai" in code:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from cfgx.base.patterns import lazy_pattern
+from cfgx.base.patterns import lazy_pattern, occurs
 
 if TYPE_CHECKING:
     from cfgx.job.job import Job
@@ -39,14 +39,21 @@ def detect(job: Job) -> int:
             return 90
         return 40 if _SHARED_KEYS.search(text) or (_USUAL_KEYS.search(text) and _is_mostly_known(text)) else 0
     if job.kind == "python":
-        if re.search(_INITIALIZE, text):
+        if _initializes(text):
             return 95
+        if "_batch_size" not in text and "zero_optimization" not in text:
+            return 0
         if re.search(r"[\"'](?:train_micro_batch_size_per_gpu|zero_optimization)[\"']\s*:", text):
             return 60
         if re.search(r"[\"']train_batch_size[\"']\s*:", text):
             return 60 if _OWN_KEYS.search(text) or _is_mostly_known(text) else 40
         return 0
     return max((launch_score(job, launch) for launch in job.launches), default=0)
+
+
+def _initializes(code: str) -> bool:
+    # Every Python file of a repository comes here, and a plain search is far quicker than a pattern.
+    return "deepspeed" in code and occurs(_INITIALIZE, code)
 
 
 def _is_mostly_known(text: str) -> bool:
@@ -65,7 +72,7 @@ def launch_score(job: Job, launch: Launch) -> int:
     if launch.launcher == "deepspeed" or any(word.shown == "--deepspeed" for word in launch.arguments):
         return 70
     script = job.script(launch)
-    return 45 if script is not None and re.search(_INITIALIZE, script.text) else 0
+    return 45 if script is not None and _initializes(script.text) else 0
 
 
 def config_word(launch: Launch) -> Word | None:

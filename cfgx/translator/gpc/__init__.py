@@ -16,6 +16,7 @@ _ENGINE = (
     r"|^\s*from\s+colossalai(?:\.legacy)?(?:\.initialize)?\s+import\s.*\binitialize\b"
 )
 _SECTION = r"^(?:parallel|fp16|zero)\s*(?::[^=\n]+)?=\s*(?:dict\(|\{)"
+_SECTION_STARTS = ("\nparallel", "\nfp16", "\nzero")
 _LIBRARY_KEY = r"^(?:clip_grad_norm|gradient_accumulation|gradient_handler|NUM_MICRO_BATCHES)\s*="
 _CONVENTION = r"^(?:\w*BATCH_SIZE|NUM_EPOCHS|TRAIN_ITERS)\s*=|^CONFIG\s*=\s*dict\("
 _NESTED = r"\bAMP_TYPE\b|\bparallel[\"']?\s*[=:]\s*(?:dict\(|\{)\s*[\"']?(?:tensor|pipeline|data)\b"
@@ -36,13 +37,16 @@ def detect(job: Job) -> int:
 
 @lru_cache(maxsize=16)  # every launch of a script asks again
 def uses_engine(text: str) -> bool:
-    return (
-        "colossalai" in text and "initialize" in text and bool(re.search(_ENGINE, _code(text), re.MULTILINE))
-    )
+    if "colossalai" not in text or not re.search(r"initialize\b", text):
+        return False
+    return bool(re.search(_ENGINE, _code(text), re.MULTILINE))
 
 
 def config_score(text: str) -> int:
     """How surely a Python file is a gpc.config. It stays below the train script that it configures."""
+    # Every Python file of a repository comes here, and a plain search is far quicker than a pattern.
+    if ("\ndef " in text or "\nclass " in text) and not any(name in f"\n{text}" for name in _SECTION_STARTS):
+        return 0
     code = _code(text)
     if re.search(_PROGRAM, code, re.MULTILINE):
         return 55 if "colossalai" in code and re.search(_SECTION, code, re.MULTILINE) else 0

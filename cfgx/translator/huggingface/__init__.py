@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from cfgx.base.patterns import lazy_pattern
+from cfgx.base.patterns import lazy_pattern, occurs
 from cfgx.schemas.front_ends import TRL_CONFIGS
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def _is_a_front_ends(job: Job) -> bool:
 
 def _builds_arguments(text: str) -> bool:
     # Every Python file of a repository comes here, and a plain search is far quicker than a pattern.
-    if not any(name in text for name in CONSTRUCTORS):
+    if ("transformers" not in text and "trl" not in text) or not any(name in text for name in CONSTRUCTORS):
         return False
     return bool(CONSTRUCTS.search(text) and re.search(r"\b(?:transformers|trl)\b", text))
 
@@ -109,7 +109,7 @@ def launch_score(job: Job, launch: Launch) -> int:
         return score or (SURE if _leaves_auto_to_trainer(job, launch) else possible)
     if "paddle" in script.text or "deepspeed.initialize(" in script.text:
         return by_launcher
-    if _PARSES.search(script.text) or CONSTRUCTS.search(script.text):
+    if occurs(_PARSES.pattern, script.text) or occurs(CONSTRUCTS.pattern, script.text):
         if not score and not re.search(r"Trainer\b", script.text):
             return 0
         return SURE if score or CONSTRUCTS.search(script.text) else 50
@@ -140,7 +140,7 @@ def loops_on_accelerate(code: str) -> bool:
 def _trains_by_itself(code: str) -> bool:
     """A script that names no Trainer is believed to use one only where it just hands over to other code."""
     has_loop = ".backward(" in code or code.count("\n") > _LONGEST_STUB
-    return bool(_OWN_PARSER.search(code)) or (has_loop and "Trainer(" not in code)
+    return occurs(_OWN_PARSER.pattern, code) or (has_loop and "Trainer(" not in code)
 
 
 def _score(names: Iterable[str]) -> int:

@@ -10,7 +10,7 @@ import ast
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, file_rule
-from cfgx.checks.rules._colossalai.uses import nodes_of, uses_in
+from cfgx.checks.rules._colossalai.uses import nodes_naming, uses_in
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.subjects import Text
 
@@ -29,8 +29,9 @@ _RESULTS = {
 def check(text: Text) -> Iterator[Problem]:
     if "colossalai" not in text.source.text:
         return
-    calls = {use.node: use.name for use in uses_in(text.tree).calls}
-    assignments = [node for node in nodes_of(text.tree) if isinstance(node, ast.Assign)]
+    calls = {use.node: use.name for use in uses_in(text).calls}
+    callees = {ast.unparse(node.func).rpartition(".")[2] for node in calls}
+    assignments = [node for node in nodes_naming(text, "boost", *callees) if isinstance(node, ast.Assign)]
     boosters = [ast.unparse(a.targets[0]) for a in assignments if calls.get(a.value, "").endswith(".Booster")]
     for node in assignments:
         call, target = node.value, node.targets[0]

@@ -36,9 +36,7 @@ _LEGACY = "To have the config loaded into gpc.config, call the launch of colossa
 def check(text: Text) -> Iterator[Problem]:
     if colossalai.NAME not in text.source.text:
         return
-    launches = [
-        use for use in uses_in(text.tree).calls if use.name.rpartition(".")[2] in colossalai.LAUNCHERS
-    ]
+    launches = [use for use in uses_in(text).calls if use.name.rpartition(".")[2] in colossalai.LAUNCHERS]
     for use in launches:
         spread = any(each.arg is None for each in use.node.keywords)
         if not spread and not any(isinstance(each, ast.Starred) for each in use.node.args):

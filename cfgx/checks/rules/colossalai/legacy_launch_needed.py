@@ -33,7 +33,9 @@ _BAD = _GOOD.replace("legacy.launch_from_torch(config=dict(clip_grad_norm=1.0))"
     when=colossalai.LEGACY_PACKAGE,
 )
 def check(text: Text) -> Iterator[Problem]:
-    calls = uses_in(text.tree).calls
+    if "initialize" not in text.source.text or "launch" not in text.source.text:
+        return
+    calls = uses_in(text).calls
     launches = [use for use in calls if use.name.rpartition(".")[2] in colossalai.LAUNCHERS]
     engines = [use for use in calls if ".legacy." in use.name and use.name.endswith(".initialize")]
     if not engines or not launches or "load_config" in text.source.text:

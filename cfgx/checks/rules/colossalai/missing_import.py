@@ -12,7 +12,7 @@ import ast
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Example, Problem, file_rule
-from cfgx.checks.rules._colossalai.uses import Use, uses_in
+from cfgx.checks.rules._colossalai.uses import Use, may_use, uses_in
 from cfgx.checks.rules.colossalai._releases import release_of, severity_of, span
 from cfgx.checks.subjects import Text
 from cfgx.editing.changes import Replace, SettingChange
@@ -30,7 +30,10 @@ _PLACES = ("colossalai.legacy.", "colossalai.zero.legacy.", "colossalai.")
     fixable=True,
 )
 def check(text: Text) -> Iterator[Problem]:
-    release, uses = release_of(text), uses_in(text.tree)
+    release = release_of(text)
+    if not may_use(text, release, lambda use: _lacks(use, release)):
+        return
+    uses = uses_in(text)
     missing = [use for use in uses.imports if _lacks(use, release)]
     for use in missing:
         yield _problem(text, use, _fix(text, use, [each for each in uses.imports if each.node is use.node]))

@@ -11,7 +11,7 @@ import ast
 from collections.abc import Iterator
 
 from cfgx.checks.rule import Problem, file_rule
-from cfgx.checks.rules._colossalai.uses import Use, uses_in
+from cfgx.checks.rules._colossalai.uses import Use, may_use, uses_in
 from cfgx.checks.rules.colossalai._arguments import stray
 from cfgx.checks.rules.colossalai._examples import booster, example
 from cfgx.checks.rules.colossalai._releases import release_of, severity_of
@@ -31,7 +31,9 @@ from cfgx.schemas.keys import schema
 )
 def check(text: Text) -> Iterator[Problem]:
     release = release_of(text)
-    for use in uses_in(text.tree).calls:
+    if not may_use(text, release, lambda use: schema(NAME).get(use.name.rpartition(".")[2]) is not None):
+        return
+    for use in uses_in(text).calls:
         whole = schema(NAME).get(use.name.rpartition(".")[2])
         # The table has no rows of their own for what colossalai.legacy defines again.
         described = release in colossalai_names.having(use.name) and ".legacy." not in use.name

@@ -14,7 +14,7 @@ from cfgx.base.values import Position
 from cfgx.checks.rule import Example, Problem, job_rule
 from cfgx.checks.rules._colossalai.uses import uses_in
 from cfgx.checks.rules.gpc._config import view_of
-from cfgx.checks.subjects import Subject
+from cfgx.checks.subjects import Subject, Text
 from cfgx.syntax.python.values import Class, Symbol
 
 _SCRIPT = """\
@@ -46,7 +46,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     if config.script is None:
         return
     source, seen = config.script.source, set(_OF_A_DICT)
-    for use in uses_in(config.script.run.tree).attributes:
+    for use in uses_in(Text(source, subject.job.files)).attributes:
         owner, _, name = use.name.rpartition(".")
         if not owner.endswith("global_context.config") or use.conditional or name in seen:
             continue

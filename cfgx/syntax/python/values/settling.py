@@ -41,7 +41,10 @@ def walk(value: Any) -> Iterator[Any]:
 
 def alternatives(value: Any) -> list[Any]:
     """What a value may be: the leaves of a `Choice`, else the value alone."""
-    leaves, pending, seen = [], [value], set()
+    if not isinstance(value, Choice):
+        return [] if value is MISSING else [value]
+    leaves, seen = [], set()
+    pending: list[Any] = [value]
     while pending:
         current = pending.pop()
         if id(current) in seen or current is MISSING:
