@@ -1,8 +1,9 @@
 - id: cfgx-check
   name: cfgx check
   description: Find what a training framework would refuse, or would run otherwise than meant.
-  entry: cfgx check
+  entry: cfgx check --changed
   language: python
-  # A job spans several files, so a change to one of them checks the jobs of the whole repository.
-  files: '\.(sh|bash|slurm|sbatch|pbs|py|h?json|ya?ml|toml)$|requirements\.txt$'
-  pass_filenames: false
+  # A job may read a text file of any name, and a commit that only deletes a file may break it too.
+  types: [text]
+  always_run: true
+  require_serial: true

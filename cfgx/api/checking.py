@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,18 +11,15 @@ from cfgx.api.reading import PathLike, Values, as_text, stream_name, with_datase
 from cfgx.base import writing
 from cfgx.base.files import Files, to_text
 from cfgx.base.findings import CfgxError, Finding
-from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
-from cfgx.checks.many_files import FileReport, check_entries
-from cfgx.checks.repository import NO_JOB, SUFFIXES, CheckOptions, FileToCheck
-from cfgx.checks.settings import Selection, Settings, find_settings
+from cfgx.checks.listing import Listing
+from cfgx.checks.many_files import FileReport, check_entries, concerning
+from cfgx.checks.repository import NO_JOB, CheckOptions, FileToCheck
+from cfgx.checks.settings import Selection, find_settings
 from cfgx.checks.skipping import Skipped
 from cfgx.checks.suppression import Comments
 from cfgx.memory.hardware import parse_hardware
 from cfgx.translator.dialects import parse_dialect
-
-_NOT_CHECKED = lazy_pattern(r"\b(?:(?:iter_\d+|release)/run_config\.yaml|booster_setup\.py)$")
-"""Megatron's record of a run, in each of its checkpoints, and the support module that a codemod writes."""
 
 
 @dataclass
@@ -84,6 +81,7 @@ def check(
     select: Sequence[str] = (),
     ignore: Sequence[str] = (),
     exclude: Sequence[str] = (),
+    changed: Iterable[PathLike] | None = None,
     strict: bool = False,
     fix: bool = False,
     diff: bool = False,
@@ -108,6 +106,7 @@ def check(
         select: Only these rules: codes, patterns with `*`, or dialects.
         ignore: Not these rules.
         exclude: Patterns, as in `.gitignore`, for files to leave out.
+        changed: Check only the jobs that use one of these files, which may have been deleted.
         strict: A warning makes `ok` False too.
         fix: Write the safe fixes.
         diff: Work the fixes out, as `patch`, and write nothing.
@@ -153,15 +152,25 @@ def check(
         keep_going,
     )
     selection = Selection(settings, select, ignore)
-    passed_over: list[Skipped] = []
-    entries = list(
-        dict.fromkeys(entry for path in named for entry in _entries(path, settings, exclude, passed_over))
-    )
+    listing = Listing()
+    for path in named:
+        if stream_name(path) or not os.path.isdir(path):
+            listing.add_file(stream_name(path) or path)
+        else:
+            listing.add_folder(path, settings, exclude)
+    touched = None if changed is None else listing.keep_users_of(map(os.fspath, changed))
     result = check_held(
-        entries, files, options, selection, mend=fix or diff, keep=not diff, processes=processes
+        list(listing.entries),
+        files,
+        options,
+        selection,
+        mend=fix or diff,
+        keep=not diff,
+        processes=processes,
+        changed=touched,
     )
     result.strict = strict or kept.get("strict", False)
-    result.skipped += passed_over
+    result.skipped += listing.passed_over
     if streams:
         result.fixable.clear()
     if fix and not diff:
@@ -179,12 +188,20 @@ def check_held(
     mend: bool = False,
     keep: bool = True,
     processes: int = 1,
+    changed: Set[str] | None = None,
 ) -> Check:
-    """With `mend` the fixes are worked out; with `keep` the findings are then those of the mended files."""
+    """With `mend` the fixes are worked out; with `keep` the findings are then those of the mended files.
+
+    `changed` holds absolute paths. A job that looks for none of them is left out.
+    """
     if options.dialect:
         parse_dialect(options.dialect)
-    comments = Comments(files)
-    checked = list(check_entries(entries, files, options, processes))
+
+    def reports(of: Files) -> list[FileReport]:
+        found = check_entries(entries, of, options, processes)
+        return list(found if changed is None else concerning(changed, found))
+
+    checked, comments = reports(files), Comments(files)
     if not mend:
         return _gather(checked, comments, selection)
     from cfgx.api.fixing import Fixer
@@ -194,10 +211,7 @@ def check_held(
         if each.fixable:
             fixer.fix(each.entry)
     if keep and fixer.texts:
-        checked, comments = (
-            list(check_entries(entries, fixer.files, options, processes)),
-            Comments(fixer.files),
-        )
+        checked, comments = reports(fixer.files), Comments(fixer.files)
     result = _gather(checked, comments, selection)
     for at, found in enumerate(result.findings):
         if reason := fixer.declined.get((found.code, found.message)):
@@ -205,31 +219,6 @@ def check_held(
     result.fixed = fixer.fixed
     result.rewritten = [writing.rewritten(path, text) for path, text in sorted(fixer.texts.items())]
     return result
-
-
-def _entries(
-    path: str, settings: Settings, exclude: Sequence[str], passed_over: list[Skipped]
-) -> Iterator[FileToCheck]:
-    if stream_name(path) or not os.path.isdir(path):
-        yield FileToCheck(stream_name(path) or path)
-        return
-    from cfgx.job.scanning import scan
-
-    def is_candidate(each: str) -> bool:
-        excluded = settings.values.get("exclude")
-        is_named_so = each.lower().endswith(SUFFIXES) and not _NOT_CHECKED.search(each)
-        return is_named_so and not (excluded and settings.matches(excluded, each))
-
-    links: list[str] = []
-    closed: list[str] = []
-    yield from (FileToCheck(each, path) for each in scan(path, exclude, links, closed) if is_candidate(each))
-    inside = os.path.join(os.path.realpath(path), "")
-    passed_over += [Skipped(folder, "the folder cannot be read") for folder in closed]
-    passed_over += [
-        Skipped(link, "a symbolic link is not followed; name it to check it")
-        for link in links
-        if (is_candidate(link) or os.path.isdir(link)) and not os.path.realpath(link).startswith(inside)
-    ]
 
 
 def _wanted(selection: Selection, comments: Comments) -> Callable[[Finding], bool]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from itertools import groupby
 from typing import NamedTuple
 
@@ -58,6 +58,14 @@ def check_entries(
                 if os.path.normpath(report.entry.path) not in parts:
                     parts.update(report.parts)
                     yield report
+
+
+def concerning(changed: Set[str], reports: Iterable[FileReport]) -> Iterator[FileReport]:
+    """The reports on jobs that look for one of these absolute paths."""
+    for report in reports:
+        if report.failure or not changed.isdisjoint(map(os.path.abspath, report.sought)):
+            # A name that was set may be meant for one of the other jobs.
+            yield report._replace(findings=tuple(f for f in report.findings if f.code != "unused-set"))
 
 
 class _Checker:

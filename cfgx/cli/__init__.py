@@ -36,6 +36,6 @@ def main() -> None:
     raise SystemExit(status)
 
 
-# CPython keeps its frames in blocks of 16 KB, and maps and unmaps one each time the depth of the calls crosses
-# a block's end. A frame this large gets a block with as much room again, which holds all that it calls.
+# CPython keeps its frames in blocks of 16 KB, and maps and unmaps one whenever the calls cross the end of
+# a block. A frame this large gets a block with as much room again, which holds all that it calls.
 main.__code__ = main.__code__.replace(co_stacksize=2**16)

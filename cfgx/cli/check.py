@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from enum import StrEnum
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -42,6 +43,13 @@ def check(
     select: Annotated[list[str] | None, _selectors("--select", "Report only these")] = None,
     ignore: Annotated[list[str] | None, _selectors("--ignore", "Do not report these")] = None,
     exclude: options.Exclude = None,
+    changed: Annotated[
+        bool,
+        typer.Option(
+            "--changed",
+            help="Check only the jobs that use the named files, or a file whose deletion is staged in git.",
+        ),
+    ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
     source: options.From = None,
     world_size: options.WorldSize = None,
@@ -61,8 +69,14 @@ def check(
     from cfgx.api.checking import check as run_rules
 
     terminal: Terminal = context.obj
+    paths, changed_files = paths or [], None
+    if changed:
+        from cfgx.cli.deleted_files import deleted_files
+
+        changed_files = [*filterfalse(os.path.isdir, paths), *deleted_files()]
+        paths = list(filter(os.path.isdir, paths))
     result = run_rules(
-        *paths or (),
+        *paths,
         dialect=source,
         world_size=world_size,
         values=options.parse_values(values),
@@ -74,6 +88,7 @@ def check(
         select=select or (),
         ignore=ignore or (),
         exclude=exclude or (),
+        changed=changed_files,
         strict=strict,
         fix=fix,
         diff=diff,
@@ -82,14 +97,16 @@ def check(
     )
     terminal.result(
         result.to_json() if terminal.as_json else {},
-        lambda screen: _print(screen, result, output_format, verbose, diff),
+        lambda screen: _print(screen, result, output_format, verbose, diff, changed),
     )
     if result.unread:
         return COULD_NOT_RUN
     return FINE if result.ok and not (diff and result.rewritten) else DIFFERS
 
 
-def _print(screen: Screen, result: "Check", style: CheckFormat, verbose: bool, diff: bool) -> None:
+def _print(
+    screen: Screen, result: "Check", style: CheckFormat, verbose: bool, diff: bool, changed: bool
+) -> None:
     if diff:
         reports.print_patch(screen, result.patch)
         screen = Screen(stderr=True)
@@ -109,7 +126,7 @@ def _print(screen: Screen, result: "Check", style: CheckFormat, verbose: bool, d
         screen.line(f"Not checked: {path}: {reason}")
     if len(shown) < len(result.skipped):
         screen.line(f"Not checked: {len(result.skipped) - len(shown)} more, which --verbose lists")
-    screen.line(_summary(result))
+    screen.line(_summary(result, changed))
 
 
 def _print_in_full(screen: Screen, finding: "Finding", result: "Check") -> None:
@@ -140,14 +157,17 @@ def _annotation(finding: "Finding") -> str:
     return f"::{level} {named}::" + escaped(f"{finding.message}\n{finding.hint}".strip())
 
 
-def _summary(result: "Check") -> str:
+def _summary(result: "Check", changed: bool) -> str:
     severities = Counter(finding.severity for finding in result.findings)
     found = [counted(severities[name], name) for name in ("error", "warning") if severities[name]]
     left = len({*result.unread, *(each.path for each in result.skipped)})
     clean = "no errors or warnings in what was read" if left else "nothing found"
     parts = [f"Checked {counted(len(result.jobs), 'job')}: {' and '.join(found) or clean}."]
     if not result.jobs and not found:
-        parts = ["No job was checked. Name a launch script or a config."]
+        advice = (
+            "None was found that uses a changed file." if changed else "Name a launch script or a config."
+        )
+        parts = [f"No job was checked. {advice}"]
     if left:
         parts.append(f"{counted(left, 'file')} could not be checked in full.")
     if result.fixed:

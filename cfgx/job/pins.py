@@ -8,7 +8,7 @@ from cfgx.base.files import Files
 from cfgx.base.values import Position
 from cfgx.schemas import releases
 
-_REQUIREMENT_FILES = ("requirements.txt", "pyproject.toml", "environment.yml", "environment.yaml")
+REQUIREMENT_FILES = ("requirements.txt", "pyproject.toml", "environment.yml", "environment.yaml")
 
 
 class Pin(NamedTuple):
@@ -32,7 +32,7 @@ def find_pin(files: Files, folder: str, distribution: str, root: str | None = No
     stem = distribution.partition("-")[0].lower()  # spares the pattern, which is slow to compile and to try
     for place in _folders_up(files, folder, root):
         listed = False
-        for source in filter(None, (files.read(os.path.join(place, each)) for each in _REQUIREMENT_FILES)):
+        for source in filter(None, (files.read(os.path.join(place, each)) for each in REQUIREMENT_FILES)):
             for number, line in enumerate(source.text.split("\n"), 1):
                 if stem not in line.lower():
                     continue

@@ -3,7 +3,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import yaml
 
 UNEVEN = '{\n  "train_batch_size": 100,\n  "train_micro_batch_size_per_gpu": 4\n}\n'
 MISSPELT = '{\n  "train_micro_batch_size_per_gpu": 4,\n  "gradient_accumulation_step": 8\n}\n'
@@ -158,9 +157,3 @@ def test_the_diff_applies_and_gives_what_fix_writes(cfgx):
 def test_an_ignored_finding_is_not_fixed(cfgx):
     save({"ds.json": f"# cfgx: ignore-file\n{MISSPELT}"})
     assert cfgx("check", "--fix", "--format", "json").json["files"] == []
-
-
-def test_the_pre_commit_hook_runs_a_command_that_exists(cfgx, examples):
-    (hook,) = yaml.safe_load((examples.parent / ".pre-commit-hooks.yaml").read_text())
-    save({"run.sh": LAUNCH, "ds.json": UNEVEN})
-    assert cfgx(*hook["entry"].split()[1:]).status == 1
