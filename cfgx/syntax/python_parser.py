@@ -11,10 +11,8 @@ from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position
 
 _SHORT_FILE = 50_000  # characters
-_CHILD_KINDS = {
-    kind for kind in vars(ast).values() if isinstance(kind, type) and getattr(kind, "_fields", ())
-}
-_CHILD_KINDS.remove(ast.Constant)
+_NODE_KINDS = (kind for kind in vars(ast).values() if isinstance(kind, type) and issubclass(kind, ast.AST))
+_CHILD_KINDS = {kind for kind in _NODE_KINDS if kind._fields and kind is not ast.Constant}
 
 
 def python_tree(text: str, path: str = "<text>") -> ast.Module:

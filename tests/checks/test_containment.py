@@ -3,11 +3,11 @@ import json
 import pytest
 
 import cfgx
-from cfgx.checks import repository, running
+from cfgx.checks import many_files, running
 from cfgx.cli.running import run
 
 
-@pytest.fixture(params=[(running, "check_job"), (repository, "_rank")], ids=["checking", "ranking"])
+@pytest.fixture(params=[(running, "check_job"), (many_files, "rank_of")], ids=["checking", "ranking"])
 def broken(request, tmp_path, monkeypatch):
     """Two jobs with an error each, of which the first makes cfgx fail."""
     monkeypatch.chdir(tmp_path)

@@ -15,7 +15,7 @@ TRAIN = """\
 import deepspeed
 from settings.batch import CONFIG
 
-engine, *_ = deepspeed.initialize(model=None, config=CONFIG)
+engine, *_ = deepspeed.initialize(model=None, config={**CONFIG, "steps_per_print": 10})
 """
 REPOSITORY = {
     "plain/run.sh": LAUNCH.format("train.py", "ds.json"),
