@@ -37,7 +37,12 @@ def part_of(name: str) -> Part | None:
 
 def is_place(name: str) -> bool:
     """Whether the argument says where something is, so that another value may still mean the same."""
-    return bool(re.search(r"path|file|dir|folder|(?:model|data|datasets?)$", name))
+    return "shuffle" not in name and bool(re.search(r"path|file|dir|folder|(?:model|data|datasets?)$", name))
+
+
+def names_data(name: str) -> bool:
+    """Whether an argument about the data says which data it is, by its place or by its name on a hub."""
+    return name in ("dataset_name", "dataset_mixture") or (is_place(name) and "template" not in name)
 
 
 def is_about_data(setting: Setting) -> bool:

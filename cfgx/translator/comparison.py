@@ -263,9 +263,12 @@ def compare_unmodelled(left: Reading, right: Reading) -> list[Difference]:
         values = [side[name].value if name in side else NOT_SET for side in (a, b)]
         is_shared = name in a and name in b
         # The Plan's key tells of a setting that only one side has.
-        if same_text(*values) or (setting.keys and setting.role != "training" and not is_shared):
+        is_in_plan = setting.keys and setting.role != "training" and not is_shared
+        if same_text(*values) or (is_in_plan and not _is_adapter_option(setting, left, right)):
             continue
         is_apart = True if is_shared else _lacks(setting, *((left, right) if name in a else (right, left)))
+        if is_in_plan and is_apart:
+            is_apart = None  # the other job's default may be this value
         if is_apart is not False:
             is_known = not setting.is_own and not any(isinstance(value, Unknown) for value in values)
             roles = [side[name].role for side in (a, b) if name in side]
@@ -276,6 +279,12 @@ def compare_unmodelled(left: Reading, right: Reading) -> list[Difference]:
                 )
             )
     return found
+
+
+def _is_adapter_option(setting: Setting, left: Reading, right: Reading) -> bool:
+    """Whether it says how adapters or frozen weights are set up, in two jobs that both have them."""
+    is_option = setting.stated and setting.keys == ["objective.trained"]
+    return is_option and left.plan.objective.trained == right.plan.objective.trained != "all"
 
 
 def _lacks(setting: Setting, owner: Reading, other: Reading) -> bool | None:

@@ -10,7 +10,7 @@ from cfgx.base.values import Unknown
 from cfgx.job.launch import Launch
 from cfgx.schemas.parts import PARTS, Coverage, Part
 from cfgx.schemas.plan_keys import weight
-from cfgx.translator.argument_names import is_place, part_of
+from cfgx.translator.argument_names import is_place, names_data, part_of
 from cfgx.translator.comparison import NOT_SET, describes_model, same_text, spelled
 from cfgx.translator.data import MASKS, is_megatron_data
 from cfgx.translator.data_comparison import compare_data
@@ -91,7 +91,7 @@ class _Side:
             part
             for part, texts in self.texts.items()
             for name, value in texts.items()
-            if not isinstance(value, Unknown) and (part != "data" or is_place(name))
+            if not isinstance(value, Unknown) and (part != "data" or names_data(name))
         }
         states: dict[Part, bool] = {
             "recipe": True,
@@ -147,7 +147,7 @@ def compare_parts(
     if "data" in both:
         found["data"] = [] if is_in_plan else _compare_data(a, b)
     elif is_same_program:
-        found["data"] = [each for each in _compare_data(a, b) if not is_place(each.key)]
+        found["data"] = [each for each in _compare_data(a, b) if not names_data(each.key)]
     if "state" in both:
         found["state"] = _compare_state(a, b)
     elif _loses_start(a, b) or _loses_start(b, a):

@@ -63,7 +63,7 @@ _ADAPTER_SWITCH = lazy_pattern(
 )
 _ADAPTER_RANK = ("lora_r", "lora_rank", "lora_dim", "lora_config", "peft_config")
 _ADAPTER_OPTION = lazy_pattern(
-    r"(?<!ga)lora|peft|dora|mora|pissa|vera_|lokr_|adapter_|^num_prefix|^prefix_path"
+    r"(?<!ga)lora|peft|dora|mora|pissa|vera_|lokr_|adapter_|^num_prefix|^prefix_path|modules_to_save"
 )
 _FREEZES = lazy_pattern(r"freeze|frozen|^tune_mm_mlp|^fix_(?:vit|llm)|^only_train|^trainable_")
 _OFF = ("false", "no", "n", "f", "off", "0", "0.0", "none", "null", "", "[]")

@@ -24,7 +24,7 @@ class TrainerFrontEnd(FrontEnd):
     model_argument: ClassVar[str] = "model_name_or_path"
     """Names the weights that the job starts from."""
     sequence_argument: ClassVar[str] = ""
-    newest_trainer: ClassVar[str] = ""
+    newest_trainer: str = ""
     """The newest release of Transformers that it runs on, where that is not the latest."""
 
     args: TrainerArguments

@@ -80,6 +80,7 @@ def read(job: Job, draft: Draft) -> MegatronJob:
     read_training.read_clipping(args)
     read_layout.read_sharding(args)
     front.link_switches()
+    front.mark_negatives()
     _read_reporting(front)
     _read_start(front)
     upgrade = Upgrade(args, draft.plan.parallel.world, None)

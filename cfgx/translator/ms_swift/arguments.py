@@ -21,7 +21,13 @@ _FORMER_NAMES = {"train_type": "tuner_type"}
 _OPEN_SWITCHES = ("bf16", "fp16", "lazy_tokenize", "use_chat_template", "calculate_per_token_loss")
 _TRUTH = dict.fromkeys(("yes", "t", "y", "1"), True) | dict.fromkeys(("no", "f", "n", "0"), False)
 _FIRST_WITH_THESE_DEFAULTS = "3.2.2"
-_PICTURE_VARIABLES = r"PIXELS|FRAMES|FPS|TOKEN_NUM|^MAX_NUM"
+# Its templates read these to prepare images, video and audio.
+_MEDIA_VARIABLES = (
+    r"\w*(?:PIXELS|FRAMES|FPS|TOKEN_NUM|SLICE_NUMS)\w*|(?:VIDEO_)?MAX_NUM|(?:SIZE|IMAGE|FRAME)_FACTOR|MAX_RATIO"
+    r"|(?:INPUT|IMG|IMAGE|BASE)_SIZE|HD_NUM|NUM_CROPS|CROP_MODE|MAX_PARTITION|VIDEO_SEGMENTS|SAMPLING_RATE"
+    r"|USE_AUDIO_IN_VIDEO|QWENVL_BBOX_FORMAT"
+)
+_LOSS_VARIABLES = r"INFONCE_\w+|(?:LISTWISE|GENERATIVE)_RERANKER_\w+"
 _Places = Mapping[str, tuple[str, Position | None]]
 _FULL_LR, _ADAPTER_LR = 1e-5, 1e-4
 
@@ -46,6 +52,7 @@ class MsSwift(FrontEnd):
         """Choose the subcommand and the release, from the launch and from the arguments' spellings."""
         places = {plain_name(spelling): (spelling, position) for spelling, position in stated}
         self._command = self._subcommand(places)
+        self._state_environment()
         pin = find_pin(self.job.files, self.job.folder, "ms-swift")
         release, position, reason = (*pin, "as it is pinned") if pin else self._release_of_spellings(places)
         if not release:
@@ -106,11 +113,37 @@ class MsSwift(FrontEnd):
 
     def state_variables(self, variables: Any, position: Position | None) -> None:
         for name, value in variables.items() if isinstance(variables, dict) else ():
-            setting = self.draft.state(f"ENV.{name}", value, position)
-            if re.search(_PICTURE_VARIABLES, str(name)):
-                self.draft.mark(setting, "data", topic="data")
-            else:
-                self.draft.mark(setting, "outside", topic="the environment")
+            self._state_variable(str(name), value, position)
+
+    def _state_environment(self) -> None:
+        """The launch's variables that change training. They win over the file's `ENV`."""
+        for name, word in self.launch.environment.items() if self.launch else ():
+            if re.fullmatch(f"{_MEDIA_VARIABLES}|{_LOSS_VARIABLES}", name):
+                self._state_variable(name, self.variable(name), word.position)
+
+    def _state_variable(self, name: str, value: Any, position: Position | None) -> None:
+        setting = self.draft.state(f"ENV.{name}", value, position)
+        if re.fullmatch(_MEDIA_VARIABLES, name):
+            self.draft.mark(setting, "data", topic="data")
+        elif re.fullmatch(_LOSS_VARIABLES, name):
+            self.draft.mark(setting, "training", "an option of a loss that is not carried over", topic="loss")
+        else:
+            self.draft.mark(setting, "outside", topic="the environment")
+
+    def report_unknown(self, name: str, setting: Setting) -> None:
+        if self.hidden is None:  # the table lacks the arguments of the oldest releases
+            super().report_unknown(name, setting)
+
+    def mark_negatives(self) -> None:
+        """InfoNCE compares each sample with the micro-batches of all ranks, and not with the whole step."""
+        switch = str(self.variable("INFONCE_USE_BATCH")).lower()
+        if self.value("loss_type") != "infonce" or _TRUTH.get(switch, switch != "false") is False:
+            return
+        plan = self.draft.plan
+        if plan.batch.micro and plan.parallel.data:
+            note = "the micro-batches of all ranks give the negatives, whatever the gradient accumulation"
+            samples = self.draft.default("InfoNCE's batch", plan.batch.micro * plan.parallel.data)
+            self.draft.mark(samples, "training", note, topic="loss")
 
     def stated(self, *names: str) -> list[Setting]:
         return [self.own[name] for name in names if name in self.own]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
@@ -69,7 +70,7 @@ Check = Callable[[Known], Iterator[Refusal]]
 
 
 def run_checks(job: Known, *checks: Check) -> Iterator[Refusal]:
-    for check in (_inputs, _names, _values, _lazy_tokenizing, _quantization, *checks):
+    for check in (_inputs, _names, _values, _lazy_tokenizing, _quantization, _vllm_ranks, *checks):
         with suppress(Undecided):
             yield from check(job)
 
@@ -81,6 +82,14 @@ def _inputs(job: Known) -> Iterator[Refusal]:
         yield job.refuse("the job has no --model", "Give --model with a model's name or folder.")
     if not job["dataset"] and not job["cached_dataset"]:
         yield job.refuse("the job has no --dataset", "Give --dataset or --cached_dataset.")
+
+
+def _vllm_ranks(job: Known) -> Iterator[Refusal]:
+    if job["use_vllm"] and job["vllm_mode"] == "colocate":
+        size, world = job.number("vllm_tensor_parallel_size"), job.planned("parallel.world")
+        if size > 0 and world % size:
+            message = f"--vllm_tensor_parallel_size {size} does not divide the world size {world}"
+            yield job.refuse(message, f"Set it to {math.gcd(int(size), world)}.", "vllm_tensor_parallel_size")
 
 
 def _names(job: Known) -> Iterator[Refusal]:

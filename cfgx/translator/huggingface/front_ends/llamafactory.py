@@ -14,6 +14,7 @@ from cfgx.translator.arithmetic import compute
 from cfgx.translator.front_end import Refusal
 from cfgx.translator.huggingface.front_end import TrainerFrontEnd
 from cfgx.translator.huggingface.front_ends.llamafactory_files import with_overrides
+from cfgx.translator.huggingface.front_ends.llamafactory_releases import EarlierRelease, earlier_release
 from cfgx.translator.huggingface.stated import StatedArgument
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ class LlamaFactory(TrainerFrontEnd):
     """Whether Megatron trains in the Trainer's place, through mcore_adapter or Megatron Bridge."""
     misplaced: list[StatedArgument]
     """The flags after a file of arguments."""
+    earlier: EarlierRelease | None = None
 
     @property
     def command(self) -> str:
@@ -122,11 +124,19 @@ class LlamaFactory(TrainerFrontEnd):
             return [], Unknown(f"{script.path} passes arguments of its own to LLaMA-Factory")
         switches = [self.switch(name) for name in ("USE_MCA", "USE_MEGATRON_BRIDGE")]
         self.on_megatron = True in switches or any(each.name in _MEGATRON_DEGREES for each in found)
+        self._read_release(found)
         if self.on_megatron and hidden is None:
             hidden = Unknown(
                 "LLaMA-Factory hands this job to Megatron, with defaults that cfgx does not know"
             )
         return found, first_unknown([hidden, *switches, self.switch("USE_V1")])
+
+    def _read_release(self, found: list[StatedArgument]) -> None:
+        self.earlier = earlier = earlier_release(self.job, self.launch, found)
+        if earlier is not None:
+            message = f"read as LLaMA-Factory {earlier.release}, {earlier.reason}"
+            self.draft.report("info", "release", message, earlier.position)
+            self.defaults, self.newest_trainer = self.defaults | earlier.defaults, earlier.trainer
 
     def default(self, name: str) -> Any:
         is_seen = self.on_megatron and "model_name_or_path" in self.own
@@ -267,7 +277,8 @@ class LlamaFactory(TrainerFrontEnd):
     def refusals(self) -> Iterator[Refusal]:
         from cfgx.translator.huggingface.front_ends.llamafactory_refusals import refusals
 
-        return refusals(self)
+        # They are confirmed only on the release of the table.
+        return (each._replace(severity="warning") if self.earlier else each for each in refusals(self))
 
 
 FRONT_END = LlamaFactory

@@ -119,6 +119,7 @@ class Swift(MsSwift, TrainerFrontEnd):
 
     def finish(self, engine: EngineKind) -> None:
         draft, dtype = self.draft, self.model_dtype()
+        self.mark_negatives()
         if draft.plan.precision.dtype != "fp32":
             self.credit_dtype()
         # It gives fp16 weights and adapters an fp32 copy, but updates a bf16 model as it is.

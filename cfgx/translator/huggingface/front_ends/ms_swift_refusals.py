@@ -71,6 +71,8 @@ def _devices(job: Known) -> Iterator[Refusal]:
 
 def _preset(job: Known) -> Iterator[Refusal]:
     name, presets = job["deepspeed"], job.front.table.presets["deepspeed"]
+    if job.front.hidden is not None:  # the oldest releases have other presets
+        return
     if isinstance(name, str) and name not in presets and re.fullmatch(r"(?:default-)?(?i:zero)[\w-]*", name):
         meant = get_close_matches(name.lower(), presets, n=1, cutoff=0)[0]
         message = f"--deepspeed {name} names neither a preset nor a JSON file"

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from cfgx.translator.reading import Setting
 
 _PRESET = "accelerate_config"
+_OF_REWARD_SCRIPTS = ("reward_funcs", "reward_model_name_or_path")
+"""TRL's scripts for GRPO and RLOO declare these, and its config classes do not."""
 _OF_TORCHRUN = r"nproc_per_node|nnodes|node_rank|master_(?:addr|port)|rdzv_\w+|standalone|max_restarts"
 
 
@@ -119,6 +121,8 @@ class Trl(TrainerFrontEnd):
             common=self.script is None or "ModelConfig" in text,
         )
         self.defaults = trl_releases.agreed(self.candidates)
+        if self.is_stock and not {"grpo", "rloo"}.isdisjoint(commands):
+            self.defaults |= dict.fromkeys(_OF_REWARD_SCRIPTS)
         if self.launch is None or self.launch.launcher == self.name:
             found = self._without_launchers_options(found)
         return found, hidden

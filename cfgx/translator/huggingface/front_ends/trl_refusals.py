@@ -39,6 +39,16 @@ def refusals(job: Trl) -> Iterator[Refusal]:
         and not job.args.loose
     ):
         yield from _of_generations(job)
+        yield from _of_vllm(job)
+
+
+def _of_vllm(job: Trl) -> Iterator[Refusal]:
+    stated, world = job.own.get("vllm_tensor_parallel_size"), job.draft.plan.parallel.world
+    if stated is None or not world or not job.is_on("use_vllm") or job.value("vllm_mode") != "colocate":
+        return
+    if isinstance(size := stated.value, int) and size > 0 and world % size:
+        message = f"TRL refuses {stated.name} {size}, which does not divide the world size {world}"
+        yield Refusal(message, stated.position, f"Set it to {math.gcd(size, world)}.", about=(stated.name,))
 
 
 def _of_generations(job: Trl) -> Iterator[Refusal]:
