@@ -5,7 +5,7 @@ import pytest
 import cfgx
 from tests.jobs import checked, read, values
 
-TRAINER = "--model_name_or_path acme/base --output_dir out --max_steps 100 --bf16 True"
+TRAINER = "--model_name_or_path acme/base --output_dir out --max_steps 100 --bf16 True --per_device_train_batch_size 2"
 SCRIPT = f"torchrun --nproc_per_node 4 tune.py {TRAINER} --data_path tickets.json"
 TRL = f"trl sft {TRAINER} --dataset_name tickets --dtype bfloat16 --num_processes 4"
 FACTORY = f"{TRAINER} --stage sft --do_train --dataset tickets --template default"
@@ -82,7 +82,7 @@ def test_an_earlier_llamafactory_has_its_own_defaults(command, pin, length, mean
     "command",
     [
         f"python src/train_bash.py {FACTORY} --finetuning_type freeze --num_layer_trainable 3",
-        "NPROC_PER_NODE=2 swift sft --model_type qwen-7b --dataset a --sft_type full --deepspeed default-zero3",
+        "NPROC_PER_NODE=2 swift sft --model_type qwen-7b --sft_type full --deepspeed default-zero3",
     ],
 )
 def test_an_earlier_release_keeps_its_own_arguments(command):
