@@ -14,6 +14,7 @@ from cfgx.editing.changes import CannotEdit
 from cfgx.editing.editor import Editor
 from cfgx.editing.tracing import Proposal
 from cfgx.job.launch.front_ends import COMMANDS
+from cfgx.rescaling.limits import visible_devices
 from cfgx.rescaling.shapes import NodeShape
 
 if TYPE_CHECKING:
@@ -65,17 +66,18 @@ def with_torchrun_forced(editor: Editor) -> Editor:
     return editor.first(_prefixed(editor, "FORCE_TORCHRUN=1"), lambda tried, _: _is_forced(tried)) or editor
 
 
-def spare_devices(editor: Editor, old: NodeShape, new: NodeShape) -> Iterator[Finding]:
+def spare_devices(original: Editor, editor: Editor, old: NodeShape, new: NodeShape) -> Iterator[Finding]:
     """ms-swift spreads each rank's model over the GPUs that no rank takes."""
     launch = editor.reading.job.chosen
-    if launch is None or front_end_name(launch) != "ms_swift" or "CUDA_VISIBLE_DEVICES" in launch.environment:
+    before, after = old.ranks_per_node, new.ranks_per_node
+    if launch is None or front_end_name(launch) != "ms_swift" or not before or not after:
         return
-    if old.ranks_per_node and new.ranks_per_node and old.ranks_per_node >= 2 * new.ranks_per_node:
+    gpus = visible_devices(editor)
+    is_split = (visible_devices(original) or before) >= 2 * before
+    if (gpus or before) >= 2 * after and not is_split:
         message = "where ms-swift sees two or more GPUs for each rank, it splits the model over them"
-        hint = (
-            f"On a machine with more than {new.ranks_per_node} GPUs, name that many in CUDA_VISIBLE_DEVICES."
-        )
-        yield Finding("manual-step", "warning", message, launch.position, hint)
+        hint = f"On a machine with more than {after} GPUs, name that many in CUDA_VISIBLE_DEVICES."
+        yield Finding("manual-step", "error" if gpus else "warning", message, launch.position, hint)
 
 
 def _is_forced(editor: Editor) -> bool:

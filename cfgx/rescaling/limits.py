@@ -58,6 +58,13 @@ def limits(editor: Editor, old: NodeShape, new: NodeShape) -> Iterator[Finding]:
         yield Finding("manual-step", "warning", message, position, f"See that it gives {new.world} GPUs.")
 
 
+def visible_devices(editor: Editor) -> int | None:
+    """How many GPUs the launch's variables let it see, where they list them."""
+    launch = editor.reading.job.chosen
+    words = ((name, launch.environment.get(name)) for name in VISIBLE) if launch else ()
+    return next(filter(None, (_devices(name, word.shown) for name, word in words if word)), None)
+
+
 def _container_gpus(editor: Editor) -> Word | None:
     words = launch_words(editor)
     is_contained = any(word.shown.endswith(("docker", "podman")) for word in words)

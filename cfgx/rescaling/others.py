@@ -17,6 +17,7 @@ from cfgx.editing.editor import Editor
 from cfgx.job.job import LAUNCH_CHOICE, LAUNCH_INDEX, kind_of
 from cfgx.rescaling.branches import MAX_BRANCHES, Branch, Branches
 from cfgx.rescaling.followers import unread_followers
+from cfgx.rescaling.limits import visible_devices
 from cfgx.rescaling.neighbours import neighbours
 from cfgx.rescaling.proving import Prover
 from cfgx.rescaling.relaying import plans_for, relaid
@@ -242,6 +243,9 @@ def _broken(before: Editor, after: Editor, intended: set[str]) -> str:
         return f"its global batch would go from {old.batch.global_} to {new.batch.global_}"
     if not (old.batch.global_ and new.batch.global_) and _known_factors(old) != _known_factors(new):
         return "its global batch, which cfgx cannot determine, would change"
+    gpus = visible_devices(before), visible_devices(after)
+    if new.parallel.world is None and gpus[0] != gpus[1]:
+        return f"it would see {gpus[1]} GPUs instead of {gpus[0]}, which may change its global batch"
     try:
         Prover(before, intended).proved(after)
     except CannotEdit as error:

@@ -56,7 +56,7 @@ _ADDED = {
     "colossalai": {"nodes": "--num_nodes"},
     "accelerate": {"nodes": "--num_machines"},
 }
-_DEVICES = re.compile(r"(?<![\w.,${-])\d+(?:,\d+)*(?![\w.,}-])")
+_DEVICES = re.compile(r"(?<![\w.,${-])\d+(?:,\d+)*(?![\w.,}-])|(?<=:[-=])\d+(?:,\d+)*(?=\})")
 _FILTERS = {"include", "exclude", "i", "e"}
 """DeepSpeed refuses a count beside one of these."""
 _FIXED = ("parallel.tensor", "parallel.pipeline", "parallel.context", "batch.micro", "model.")
@@ -100,7 +100,7 @@ def set_ranks(editor: Editor, world: int, hardware: Hardware) -> tuple[Editor, N
         world_size=None if is_said else world, given=given | _given_changes(editor, edited)
     )
     left = [*_steps(launch, old, new, now), *_hosts(edited, old, new), *limits(edited, old, new)]
-    return edited, new, [*stale, *asked, *left, *spare_devices(edited, old, new)]
+    return edited, new, [*stale, *asked, *left, *spare_devices(editor, edited, old, new)]
 
 
 def _is_in_file(reading: Reading) -> bool:

@@ -115,6 +115,8 @@ def read_task_arguments(draft: Draft, named: Mapping[str, Setting], *, lora_by_d
     frozen = [setting for setting in frozen if not is_off(setting.value)]
     if frozen or choices:
         draft.put(TRAINED, "some" if frozen else "all", *(frozen or choices))
+    for setting in frozen:
+        draft.mark(setting, "model", topic="model")
 
 
 def read_objective(job: Job, draft: Draft, *, is_written: bool) -> None:

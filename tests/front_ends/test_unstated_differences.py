@@ -5,7 +5,8 @@ import pytest
 import cfgx
 from tests.jobs import checked, read, values
 
-TRAINER = "--model_name_or_path acme/base --output_dir out --max_steps 100 --bf16 True --per_device_train_batch_size 2"
+TRAINER = "--model_name_or_path acme/base --output_dir out --max_steps 100 --bf16 True"
+TRAINER += " --per_device_train_batch_size 2"
 SCRIPT = f"torchrun --nproc_per_node 4 tune.py {TRAINER} --data_path tickets.json"
 TRL = f"trl sft {TRAINER} --dataset_name tickets --dtype bfloat16 --num_processes 4"
 FACTORY = f"{TRAINER} --stage sft --do_train --dataset tickets --template default"

@@ -50,6 +50,16 @@ def job(command, recipe=""):
         ),
         (job(f"{FOUR} NPROC_PER_NODE=4 {SWIFT}"), 2, [f"CUDA_VISIBLE_DEVICES=0,1 NPROC_PER_NODE=2 {SWIFT}"]),
         (job(f"CUDA_VISIBLE_DEVICES=0 {SWIFT}"), 4, [f"{FOUR} NPROC_PER_NODE=4 {SWIFT}"]),
+        (
+            job(f"G=${{1:-0,1,2,3}}\nCUDA_VISIBLE_DEVICES=$G NPROC_PER_NODE=4 {SWIFT}"),
+            2,
+            ["G=${1:-0,1}", "NPROC_PER_NODE=2"],
+        ),
+        (
+            job(f"NPROC_PER_NODE=4 {SWIFT} --loss_type infonce --gradient_accumulation_steps 1"),
+            2,
+            ["--per_device_train_batch_size 2"],
+        ),
         (job(f"NPROC_PER_NODE=3 {SWIFT}"), 2, ["--gradient_accumulation_steps 9"]),
         (job(f"NPROC_PER_NODE=8 {SWIFT} --per_device_train_batch_size 4"), 4, ["accumulation_steps 2"]),
         (
@@ -91,3 +101,18 @@ def test_the_batch_stays(files, to, texts):
     assert [text for text in texts if text not in lines] == [], lines
     before, after = read(files).plan, read(files | outcome.texts).plan
     assert (after.parallel.world, after.batch.global_) == (to, before.batch.global_)
+
+
+@pytest.mark.parametrize(
+    ("files", "code"),
+    [
+        (
+            job(f"export {FOUR}\nllamafactory-cli train job.yaml\naxolotl train next.yaml", FACTORY)
+            | {"next.yaml": AXOLOTL},
+            "other-launch",
+        ),
+        (job(f"CUDA_VISIBLE_DEVICES=$(seq -s, 0 3) NPROC_PER_NODE=4 {SWIFT}"), "manual-step"),
+    ],
+)
+def test_visible_gpus_that_would_change_a_run_are_an_error(files, code):
+    assert [found.code for found in rescaled(files, 2).findings if found.severity == "error"] == [code]
