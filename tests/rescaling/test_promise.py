@@ -95,3 +95,12 @@ def test_a_resume_that_restores_the_micro_batch_is_refused(release, restores):
     files = {"run.sh": f"torchrun --nproc_per_node 2 {TRAIN} --resume_from_checkpoint out/checkpoint-20\n"}
     outcome = rescaled(files, 8, dialect=f"huggingface@{release}")
     assert (("checkpoint-layout", "error") in problems(outcome)) == restores
+
+
+@pytest.mark.parametrize("trap", ["trap 'SEED=$GPUS' USR1; kill -USR1 $$", "trap 'SEED=$GPUS' DEBUG"])
+def test_a_value_that_a_trap_may_compute_from_the_count_is_not_edited(trap):
+    script = f"GPUS=8; SEED=1\n{trap}\ntorchrun --nproc_per_node $GPUS {TRAIN} --seed $SEED\n"
+    outcome = rescaled({"run.sh": script}, 4)
+    assert "GPUS=8" in outcome.texts.get("run.sh", script) or any(
+        level == "error" for _, level in problems(outcome)
+    )

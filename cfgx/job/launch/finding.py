@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.job.launch.counts import all_unknown
-from cfgx.job.launch.front_ends import COMMANDS
+from cfgx.job.launch.front_ends import COMMAND_MODULES, COMMANDS
 from cfgx.job.launch.launchers import (
     MODULES,
     PROGRAMS,
@@ -119,6 +119,13 @@ def _python_call(words: list[Word], start: int, nested: bool = False) -> Launche
         index += 2 if option in ("-W", "-X") else 1
         if re.fullmatch(r"-[a-zA-Z]*m", option) and index < len(words):
             module = words[index].shown
+            signs = COMMANDS.get(COMMAND_MODULES.get(module, ""))
+            if (
+                signs
+                and not nested
+                and any(word.shown in signs.subcommands for word in words[index + 1 :][:1])
+            ):
+                return LauncherCall(signs.programs[0], start, index + 1, True, {})
             if module in MODULES:
                 return _launcher_call(words, MODULES[module], start, index + 1, nested)
             if module.endswith((".launch", ".run")) and any(map(is_script, words[index:])):

@@ -258,6 +258,8 @@ FRONT_ENDS = (
     TRL,
 )
 COMMANDS: Mapping[str, FrontEndSigns] = {name: each for each in FRONT_ENDS for name in each.programs}
+COMMAND_MODULES = {"llamafactory.cli": "llamafactory-cli", "axolotl.cli.main": "axolotl"}
+"""`python -m MODULE` does the same as the command."""
 
 
 def front_end_started(launch: Launch, code: str = "") -> FrontEndSigns | None:

@@ -25,6 +25,7 @@ from cfgx.syntax.shell.nodes import (
 from cfgx.syntax.shell.results import Command, Word, find_written
 from cfgx.syntax.shell.state import Value, as_array
 from cfgx.syntax.shell.text import Text, TextPiece, flat
+from cfgx.syntax.shell.traps import set_by_traps
 
 _NAME = lazy_pattern(r"\b[A-Za-z_]\w*")
 _SCRIPT = lazy_pattern(r"^\./|\.(?:py|sh|pl|awk)$")
@@ -171,6 +172,11 @@ class Lineage(Shell):
 
     def _mark(self, pieces: list[TextPiece], inputs: list[str], doubts: Iterable[Hashable] = ()) -> None:
         tests = tuple(doubts)
+        names = {getattr(piece.hole, "name", "") for piece in pieces}
+        if self.state.traps and names & set_by_traps(self):
+            # A trap's code is not followed, so it may have read any variable.
+            values = self.state.variables.items()
+            inputs = [*inputs, *(self._whole(value) for name, value in values if name not in names)]
         for piece in pieces:
             for unknown, sources in ((piece.hole, (*inputs, *tests)), (piece.condition, tests or (*inputs,))):
                 if unknown is not None:

@@ -55,6 +55,11 @@ def kill(shell: Shell, fields: list[Text]) -> Number:
     return start_program(shell, fields)
 
 
+def set_by_traps(shell: Shell) -> set[str]:
+    traps = shell.state.traps
+    return _assigned(shell, (each for signal in traps if signal != "EXIT" for each in traps[signal]))
+
+
 def run_exit_trap(shell: Shell) -> None:
     """There are several handlers where an unknown test has chosen among them."""
     handlers, shell.state.traps = shell.state.traps.get("EXIT", ()), {}

@@ -188,9 +188,12 @@ class TrainerArguments:
             return name, each
         full = longer[0]
         if re.search(
-            rf"(?m)^\s+(?!{full}\b){re.escape(name)}\w+\s*:", text
+            rf"(?m)^\s+(?!{full}\b){re.escape(name)}\w*\s*:", text
         ):  # one of the script's own fields
             return name, each
+        is_switch = "bool" in schema(SCHEMA)[full].type.split("|")
+        if is_switch and isinstance(each.value, str) and not isinstance(truth(each.value), bool):
+            return name, each  # `--split train` would be no value for --split_batches
         if full[len(name)] != "_" or len(name) >= _SHORTEST_ABBREVIATION:
             return full, each
         # Whole words may as well name a flag of the script's own, in code that is not in sight.
