@@ -6,47 +6,89 @@ A test holds this to the source: each code that it reports is here, and no other
 from __future__ import annotations
 
 MEANINGS = {
-    "missing-facts": "The job leaves open something that the command needs and will not guess. Each "
-    "`missing-input` beside it names one fact, and the option that gives it.",
-    "missing-input": "One fact that the job leaves open, such as the number of ranks or a shell variable. "
-    "Give it with `--world-size N` or `--set NAME=VALUE`.",
-    "training-changed": "The target cannot do what this setting does in the source, so the two would train "
-    "differently. The files are written, and the command exits with 1 until `--allow SETTING` accepts that.",
-    "manual-step": "Something that cfgx does not move is left for you to carry over.",
-    "not-compared": "The source runs code that cfgx does not follow, and that may change the model or the "
-    "loss. The output does not run it, so a smoke run is `partial` at best.",
-    "checkpoint-not-converted": "The source would go on from the step of a checkpoint, and the output starts "
-    "at step 0. `--checkpoint` converts it.",
-    "layout-fallback": "The target cannot split this model as the source does, so those ranks become "
-    "data-parallel ranks. The training is the same, but each GPU may need more memory.",
-    "no-train-script": "The target is a release of Transformers whose loss takes no `shift_labels`, so "
-    "launch.sh starts a script of yours, and no train.py is written.",
-    "memory-grows": "The written job has a layout that needs at least 1.3 times the source's GPU memory, and "
-    "4 GB more, by the estimate of `cfgx memory`. It trains the same, but may not fit the same GPUs.",
-    "ranks-changed": "The written job runs on another number of ranks than its source, because the target "
-    "cannot divide the model and the batch among the same ones.",
-    "one-array-task": "The tasks of the source's array train with different settings, and a written job "
-    "holds those of one. The others stop at once.",
-    "output-exists": "A file that the command would write is there already. Give `--force` or another `-o`.",
-    "several-jobs": "The folder holds more than one job. Name the launch script or config of one.",
+    "missing-facts": (
+        "The command needs a value that cfgx cannot determine from the job and does not guess. Each "
+        "`missing-input` finding names one such value, and the option that gives it."
+    ),
+    "missing-input": (
+        "cfgx cannot determine a value from the job, such as the number of GPUs or a shell variable. Give "
+        "it with `--world-size N` or `--set NAME=VALUE`."
+    ),
+    "training-changed": (
+        "The target cannot do what this setting does in the source, so the two would train differently. The "
+        "files are written, but the command exits with status 1 until you accept the difference with "
+        "`--allow SETTING`."
+    ),
+    "manual-step": "cfgx does not convert this part of the job. Move it to the new job by hand.",
+    "not-compared": (
+        "The source runs code that cfgx does not analyze, and that may change the model or the loss. The "
+        "output does not run it, so a smoke run is `partial` at best."
+    ),
+    "checkpoint-not-converted": (
+        "The source would resume from the step of a checkpoint, but the output starts at step 0. Use "
+        "`--checkpoint` to convert the checkpoint."
+    ),
+    "layout-fallback": (
+        "The target cannot split this model as the source does, so those GPUs are used for data "
+        "parallelism. The training is the same, but each GPU may need more memory."
+    ),
+    "no-train-script": (
+        "The target is a release of Transformers whose loss does not accept `shift_labels`, so launch.sh "
+        "starts your own script, and no train.py is written."
+    ),
+    "memory-grows": (
+        "The written job has a layout that needs at least 1.3 times the source's GPU memory, and 4 GB more, "
+        "by the estimate of `cfgx memory`. It trains the same, but may not fit on the same GPUs."
+    ),
+    "ranks-changed": (
+        "The written job runs on a different number of GPUs than its source, because the target cannot "
+        "divide the model and the batch among the original number."
+    ),
+    "one-array-task": (
+        "The tasks of the source's job array train with different settings, but a written job has the "
+        "settings of only one task. The other tasks stop immediately."
+    ),
+    "output-exists": (
+        "A file that the command would write already exists. Use `--force` to overwrite it, or choose "
+        "another path with `-o`."
+    ),
+    "several-jobs": (
+        "The directory contains more than one job. Name the launch script or config of the job that you want."
+    ),
     "no-job-found": "Nothing at that path looks like a training job. Name its file, or give `--from`.",
-    "unsupported-job": "The job is one of GPT-NeoX, NeMo, torchtitan or Lightning, which cfgx does not read, "
-    "or its manifest does not state the command.",
-    "outside-path": "The job imports a file of the same repository that lies outside PATH. The codemod "
-    "reads such a file and never changes it, so give a PATH that holds it.",
-    "link-skipped": "`cfgx codemod` follows no symbolic link, and this one leads to code outside PATH.",
-    "stale-command": "A command in the repository's docs uses the framework that its job has left.",
-    "unquoted-arrow": "The shell took the `>` of SOURCE->TARGET for a redirection. Put it in quotes.",
-    "unused-allow": "`--allow` names a setting in which the two jobs do not differ.",
-    "round-trip": "The written files do not read back as the source's job. That is a fault in cfgx.",
-    "internal-error": "A fault in cfgx, not in the job. Run again with `--debug`, and report the traceback.",
+    "unsupported-job": (
+        "The job uses GPT-NeoX, NeMo, torchtitan or Lightning, which cfgx does not read, or its manifest "
+        "does not state the command."
+    ),
+    "outside-path": (
+        "The job imports a file of the same repository that is outside PATH. The codemod reads such a file "
+        "and never changes it, so give a PATH that contains it."
+    ),
+    "link-skipped": "`cfgx codemod` does not follow symbolic links, and this one leads to code outside PATH.",
+    "stale-command": (
+        "A command in the repository's docs still uses the job's old framework. Update the command."
+    ),
+    "unquoted-arrow": (
+        "The shell read the `>` of SOURCE->TARGET as a redirection. Put the argument in quotes."
+    ),
+    "unused-allow": (
+        "`--allow` names a setting in which the two jobs do not differ. Remove it from `--allow`."
+    ),
+    "round-trip": (
+        "When cfgx reads the written files back, they do not describe the same job as the source. This is a "
+        "bug in cfgx. Please report it."
+    ),
+    "internal-error": (
+        "This is a bug in cfgx, not in the job. Run again with `--debug`, and report the traceback."
+    ),
 }
 """The codes about which there is more to say than their message does."""
 
 # The other codes, under a sentence on where they come from.
 _BY_ORIGIN = {
-    "`cfgx codemod` prints it about one place in the code. As an error it leaves that job as it was, "
-    "with a TODO there: make the change that the message asks for and run again, or migrate by hand.": (
+    "`cfgx codemod` reports this about one place in the code. If it is an error, the job is not migrated "
+    "and gets a TODO comment at that place. Make the change that the message asks for and run the command "
+    "again, or migrate the job by hand.": (
         "autocast",
         "backward",
         "booster-member",
@@ -105,7 +147,7 @@ _BY_ORIGIN = {
         "zero-init",
         "zero-wrapper",
     ),
-    "The smoke run prints it, in `cfgx verify` or `cfgx convert`.": (
+    "The smoke run reports this during `cfgx verify` or `cfgx convert`.": (
         "bad-bundle",
         "bundle-not-run",
         "install-failed",
@@ -115,7 +157,7 @@ _BY_ORIGIN = {
         "smoke-gap",
         "unknown-environment",
     ),
-    "`cfgx rescale` and `cfgx convert --to-world-size` print it, about a move to other ranks.": (
+    "`cfgx rescale` and `cfgx convert --to-world-size` report this when they change the number of GPUs.": (
         "cannot-edit",
         "checkpoint-kept",
         "checkpoint-layout",
@@ -132,7 +174,7 @@ _BY_ORIGIN = {
         "steps-unseen",
         "to-fit",
     ),
-    "A command that opens or converts a checkpoint prints it. Its source is never written to.": (
+    "A command that opens or converts a checkpoint reports this. The source checkpoint is never modified.": (
         "checkpoint-mismatch",
         "checkpoint-not-whole",
         "conversion-failed",
@@ -145,13 +187,13 @@ _BY_ORIGIN = {
         "state-not-moved",
         "unsupported-checkpoint",
     ),
-    "`cfgx serve` answers with it.": (
+    "`cfgx serve` reports this.": (
         "busy",
         "cannot-listen",
         "request-timeout",
         "too-much-work",
     ),
-    "A file's text could not be read as it stands.": (
+    "cfgx could not read the text of a file as it is written.": (
         "json-limit",
         "json-syntax",
         "json-template",
@@ -162,7 +204,7 @@ _BY_ORIGIN = {
         "yaml-limit",
         "yaml-syntax",
     ),
-    "A command prints it about its own input or output; it is no rule of `cfgx check`.": (
+    "A command reports this about its own input or output. It is not a rule of `cfgx check`.": (
         "bad-release",
         "empty-input",
         "file-changed",
@@ -220,6 +262,10 @@ MESSAGES = (
         for origin, codes in _BY_ORIGIN.items()
         for code in codes
     }
-    | dict.fromkeys(RETIRED, "An earlier `cfgx codemod` reported it. Remove its TODO comment, and run again.")
+    | dict.fromkeys(
+        RETIRED,
+        "An earlier release of `cfgx codemod` reported this. Remove its TODO comment, and run the command "
+        "again.",
+    )
 )
 """What `cfgx explain` says of each code."""

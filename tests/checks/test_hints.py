@@ -18,9 +18,9 @@ PHRASES = {
     r"(N) heads": "--num-attention-heads",
     r"(N) layers": "--num-layers",
     r"hidden size of (N)": "--hidden-size",
-    r"width of (N)": "--ffn-hidden-size",
+    r"feed-forward size of (N)": "--ffn-hidden-size",
     r"sequence length of (N)": "--seq-length",
-    r"global batch of (N)": "--global-batch-size",
+    r"global batch size of (N)": "--global-batch-size",
     r"world size of (N)": "world",
 }
 

@@ -31,7 +31,7 @@ def test_story_4_warns_of_a_risk_and_names_what_fits():
     assert (warning.code, warning.severity) == ("host-memory", "warning")
     assert "about 139 GB" in warning.message
     assert 'placement_policy="cuda"' in warning.hint
-    assert "not a proven cause" in warning.hint
+    assert "does not prove the cause" in warning.hint
     assert cfgx.estimate_memory(STORY, parameters="9.88B", host_memory="64GB", values={"WHERE": "cuda"}).fits
 
 

@@ -13,7 +13,7 @@ def test_the_table_holds_every_code_that_the_source_reports_and_no_other():
 
 def test_explain_gives_a_codes_own_meaning_or_else_where_it_comes_from():
     assert {code: cfgx.explain(code).matches[0].description for code in MEANINGS} == MEANINGS
-    assert cfgx.explain("bundle-not-run").matches[0].description.startswith("The smoke run prints it")
+    assert cfgx.explain("bundle-not-run").matches[0].description.startswith("The smoke run reports this")
 
 
 @pytest.mark.parametrize("word", ["utf-8", "warning"])

@@ -29,7 +29,7 @@ GROUP_KEYS: tuple[PlanKey, ...] = (
     "optimizer.weight_decay",
 )
 """What torch keeps in an optimizer's groups, and so replaces when it loads one."""
-_OTHER_ORDER = "the samples come in another order, so some are seen twice and others never"
+_OTHER_ORDER = "the samples come in a different order, so some are seen twice and others never"
 # With what follows from a change, where that is more than the new value.
 CONSEQUENCES: dict[str, str] = {
     **dict.fromkeys((*GROUP_KEYS, "optimizer.clip_norm", "precision.dtype"), ""),
@@ -37,10 +37,10 @@ CONSEQUENCES: dict[str, str] = {
     **dict.fromkeys(("data.mask_eod_loss", "data.reset_positions", "data.reset_attention"), ""),
     **dict.fromkeys(
         ("batch.global", "batch.ramp"),
-        "the steps that are done no longer stand for the samples that were seen",
+        "the number of completed steps no longer matches the number of samples seen",
     ),
-    "run.steps": "a schedule or a shuffle that is planned for the whole run changes",
-    "data.kind": "the run goes on with other data",
+    "run.steps": "this changes any schedule or shuffle that depends on the length of the run",
+    "data.kind": "the run continues with different data",
     **dict.fromkeys(
         ("model.sequence", "run.seed", "data.seed", "data.split", "data.blend", "data.order"), _OTHER_ORDER
     ),

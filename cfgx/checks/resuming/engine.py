@@ -26,7 +26,7 @@ def tagged(resume: Resume) -> Path | Finding | None:
     name, other = (LATEST_UNIVERSAL, LATEST) if is_universal else (LATEST, LATEST_UNIVERSAL)
     if (root / name).is_file():
         step = root / (root / name).read_text(errors="replace").strip()
-        hint = "Name a step that is there."
+        hint = "Name a step that exists."
         return step if step.is_dir() else resume.refused(f"`{name}` names {step}, which is missing", hint)
     found = resume.format_of(root)
     if found is None:
@@ -34,7 +34,7 @@ def tagged(resume: Resume) -> Path | Finding | None:
     if (root / other).is_file():
         hint = f"Set {_SWITCH} to {str(not is_universal).lower()}."
     elif found == "deepspeed":
-        hint = "Name the folder that holds the tags, or pass the tag."
+        hint = "Name the directory that contains the tag directories, or pass the tag."
     else:
         hint = resume.to_convert()
     if is_universal or resume.reading.dialect == "huggingface":
@@ -46,7 +46,7 @@ def compare_engine(resume: Resume, step: Path, loads_optimizer: bool = True) -> 
     """`step` is the tag's folder, which `resume` has opened."""
     is_universal, stage = (step / UNIVERSAL).is_dir(), resume.plan.sharding.stage
     if is_universal != loads_universal(resume.reading):
-        kind = "a universal checkpoint" if is_universal else "no universal checkpoint"
+        kind = "a universal checkpoint" if is_universal else "not a universal checkpoint"
         yield resume.refused(f"it is {kind}", f"Set {_SWITCH} to {str(is_universal).lower()}.")
         return
     yield from resume.compare_model()
@@ -60,7 +60,10 @@ def compare_engine(resume: Resume, step: Path, loads_optimizer: bool = True) -> 
         decays = {group.settings.get("weight_decay") for group in resume.state.groups}
         if is_universal and stage == 3 and len(decays) > 1:
             message = "at stage 3, a universal checkpoint gives every group the first group's weight decay"
-            hint = "`cfgx checkpoint convert --to deepspeed` writes one that leaves the job's settings."
+            hint = (
+                "Use `cfgx checkpoint convert --to deepspeed` to write a checkpoint that keeps the job's "
+                "settings."
+            )
             yield Finding("resume-overrides", "warning", message, resume.place.position, hint)
 
 
@@ -92,6 +95,6 @@ def _layout(resume: Resume, loads_optimizer: bool) -> Finding | None:
         why = f"ZeRO saved it on {saved.data} data-parallel ranks, and the job has {plan.parallel.data}"
         return resume.other_ranks(why, "parallel.world")
     if bool(stage) != bool(saved.zero_stage):
-        why = f"its optimizer state is that of stage {saved.zero_stage}, and the job has stage {stage}"
+        why = f"its optimizer state was saved at ZeRO stage {saved.zero_stage}, and the job has stage {stage}"
         return resume.refused(why, TO_RESHARD, resume.where("sharding.stage"), is_sure=False)
     return None

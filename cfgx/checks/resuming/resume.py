@@ -22,7 +22,7 @@ from cfgx.schemas.plan import is_plan_key
 from cfgx.translator.continuing import job_facts
 from cfgx.translator.reading import Reading
 
-TO_RESHARD = "`cfgx rescale --checkpoint` converts it for this layout."
+TO_RESHARD = "Use `cfgx rescale --checkpoint` to convert it to this parallel layout."
 
 
 class Resume:
@@ -49,7 +49,7 @@ class Resume:
         except CfgxError as error:
             is_locked = isinstance(error.__cause__, PermissionError)
             if error.finding.code == NOT_WHOLE and not is_locked:
-                return self.refused(f"it is not whole: {error}", error.finding.hint)
+                return self.refused(f"it is incomplete: {error}", error.finding.hint)
             message = f"the job was not compared with its checkpoint: {error}"
             return Finding("resume-not-compared", "info", message, self.place.position)
         return None
@@ -72,7 +72,7 @@ class Resume:
         return Finding("resume-loses", "warning", f"{self.place.path}: {what}", self.place.position, hint)
 
     def overrides(self, what: str, hint: str, at: Position) -> Finding:
-        return Finding("resume-overrides", "warning", f"{what}, and the checkpoint's holds", at, hint)
+        return Finding("resume-overrides", "warning", f"{what}, and the checkpoint's value is used", at, hint)
 
     def to_convert(self) -> str:
         return f"Convert it with `cfgx checkpoint convert --to {self.reading.dialect}`."
@@ -90,12 +90,14 @@ class Resume:
             more = f" (and {len(found) - 1} more)" if found[1:] else ""
             first = next((each for each in found if each.kind == "trait"), refused[0])
             hint = first.hint or "Load a checkpoint of this model."
-            yield self.refused(f"it is of another model: {first.message}{more}", hint, self.where(first.name))
+            yield self.refused(
+                f"it belongs to a different model: {first.message}{more}", hint, self.where(first.name)
+            )
             return
         traits = [each for each in found if each.kind == "trait"]
         for each in traits or found[:1]:
-            message = f"{each.message}, so the weights would be loaded into another model"
-            hint = each.hint or "To continue the same run, go back to the checkpoint's model."
+            message = f"{each.message}, so the weights would be loaded into a different model"
+            hint = each.hint or "To continue the same run, use the same model settings as the checkpoint."
             yield Finding("resume-differs", "warning", message, self.where(each.name), hint)
 
     def compare_model(self) -> Iterator[Finding]:
@@ -118,13 +120,13 @@ class Resume:
             if drift.key in own and drift.key in said:
                 continue
             if drift.key in own and drift.key in replaced:
-                hint = f"Go back to {shown(drift.saved)}, or have the script set it again after loading."
+                hint = f"Set it back to {shown(drift.saved)}, or make the script set it again after loading."
                 yield self.overrides(str(drift), hint, at)
             else:
                 message = ": ".join(
-                    filter(None, (f"{drift}, and the job's holds", CONSEQUENCES.get(drift.key)))
+                    filter(None, (f"{drift}, and the job's value is used", CONSEQUENCES.get(drift.key)))
                 )
-                hint = f"To continue the same run, go back to {shown(drift.saved)}."
+                hint = f"To continue the same run, set it back to {shown(drift.saved)}."
                 yield Finding("resume-differs", "warning", message, at, hint)
 
 

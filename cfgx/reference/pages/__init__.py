@@ -54,9 +54,9 @@ def _index() -> Page:
         "```sh\ncfgx explain --clip-grad\ncfgx explain NUM_MICRO_BATCHES\n"
         "cfgx explain gradient_clipping --from deepspeed@0.14.4\ncfgx explain batch-not-divisible\n```",
         "`explain` takes a key in any spelling, the last part of a path, a Plan key, a rule's or a notice's "
-        "code, or a codemod's direction. A near miss gets suggestions, and exit status 2. For a flag that "
-        "cfgx has itself, write `cfgx explain -- --debug`. In Python it is `cfgx.explain(name, "
-        "dialect=None)`.",
+        "code, or a codemod's direction. For a misspelt name, it prints suggestions and exits with status "
+        "2. For a flag that is also an option of cfgx, write `cfgx explain -- --debug`. In Python it is "
+        "`cfgx.explain(name, dialect=None)`.",
         "`cfgx docs -o DIR` writes these pages from an installed copy.",
         "## Reading an entry",
     )
@@ -66,20 +66,24 @@ def _index() -> Page:
             ["Value", "The type, unit, default and choices, in the newest release that has the key."],
             [
                 "Releases, Changed",
-                "Among the releases that cfgx samples; a change may lie between two of them.",
+                "cfgx knows a sample of the releases, so a change may have happened between two of them.",
             ],
             [
                 "Affects",
-                "Whether another value trains something else, and the Plan key that it is read into.",
+                "Whether a different value changes the training, and the Plan key that it is read into.",
             ],
-            ["Needs or excludes", "The rules that tie the key to others. Each page gives the combinations."],
+            [
+                "Needs or excludes",
+                "The rules that relate the key to other keys. Each rule's page gives the combinations.",
+            ],
             [
                 "Counterparts",
-                "What sets the same Plan key elsewhere, learnt by reading and converting probe jobs. Its "
-                "values may be counted differently; `convert` does the arithmetic. A key without this line "
-                "is one that no probe carried over, and the ledger of `convert` gives its fate in your job.",
+                "The settings that set the same Plan key in other frameworks. cfgx finds them by reading "
+                "and converting small test jobs. Their values may use different units, which `convert` "
+                "converts. If a key does not have this line, no test job carried it over. The ledger of "
+                "`convert` shows what happens to it in your job.",
             ],
-            ["Related", "The same, for a key that only bears on a Plan key and does not give its value."],
+            ["Related", "The same, for a key that affects a Plan key but does not give its value."],
         ],
     )
     return page

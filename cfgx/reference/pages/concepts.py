@@ -49,8 +49,9 @@ _MOST_IN_A_CELL = 2
 def page() -> Page:
     page = Page(PATH, "Across frameworks")
     page.add(
-        "Each row is a key of the Plan, and each cell what sets it in a dialect. An empty cell means that "
-        "cfgx reads no setting for it there. The cells come from reading and converting probe jobs."
+        "Each row is a key of the Plan, and each cell names the settings that set it in a dialect. An empty "
+        "cell means that cfgx reads no setting for it there. The cells come from reading and converting "
+        "small test jobs."
     )
     for concept, names in _CONCEPTS.items():
         page.add(f"## {concept}")
@@ -79,8 +80,10 @@ def _formulas(page: Page) -> None:
     page.add(
         "### Batch formulas",
         "In every dialect, **global = micro x accumulation x data**, and **data = world / (tensor x "
-        f"pipeline x context)**. The last column is what `convert` writes for {batch.global_} = "
-        f"{batch.micro} x {batch.accumulation} x {source.plan.parallel.data}.",
+        "pipeline x context)**. Here, global and micro are batch sizes, accumulation is the number of "
+        "gradient accumulation steps, world is the number of GPUs, and the others are parallel sizes. The "
+        f"last column is what `convert` writes for {batch.global_} = {batch.micro} x {batch.accumulation} x "
+        f"{source.plan.parallel.data}.",
     )
     written = {target: _stated_batch(read_back(write_job(source, target), "out")) for target in TARGETS}
     rows = ([name, reference_of(name).batch_formula, written.get(name, "not written")] for name in DIALECTS)
@@ -97,9 +100,9 @@ def _defaults(page: Page) -> None:
     readings = [each.plainest.read() for each in references() if each.plainest]
     page.add(
         "## Defaults that differ",
-        "What the plainest fp16 job with Adam runs with, on the latest release. The Booster job has "
-        "`LowLevelZeroPlugin` and `HybridAdam`, and the gpc.config `AMP_TYPE.NAIVE` and torch's `Adam`. "
-        "Megatron has no default rate.",
+        "These are the values that a minimal fp16 job with Adam uses, on the latest release. The Booster "
+        "job has `LowLevelZeroPlugin` and `HybridAdam`, and the gpc.config job has `AMP_TYPE.NAIVE` and "
+        "torch's `Adam`. Megatron has no default learning rate.",
     )
     rows = []
     for name in expand("batch.loss_mean", "sharding", "precision", "optimizer", "schedule.decay", "run.seed"):

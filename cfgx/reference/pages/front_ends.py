@@ -11,9 +11,9 @@ from cfgx.schemas.front_ends import front_end_table
 def page() -> Page:
     page = Page(places.FRONT_ENDS_PAGE, "Front ends")
     page.add(
-        "Where a front end has another name, default or preset for an argument of the Trainer or of "
-        "Megatron. `cfgx explain` also knows the arguments that only the front end has. A default that "
-        "follows from other arguments is not listed; `cfgx show` gives it for your job."
+        "These tables show where a front end has a different name, default or preset for an argument of the "
+        "Trainer or of Megatron. `cfgx explain` also knows the arguments that only the front end has. A "
+        "default that depends on other arguments is not listed. `cfgx show` gives it for your job."
     )
     keys = list(front_end_keys())
     for signs in FRONT_ENDS:

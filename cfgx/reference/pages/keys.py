@@ -24,7 +24,7 @@ _TOPICS = {
     "kernel": "Kernels",
 }
 _CLASSES_NOTE = (
-    "The arguments of the classes of torch, DeepSpeed and Transformers that a train script may build."
+    "The arguments of the classes of torch, DeepSpeed and Transformers that a training script may build."
 )
 _MOST_SAMPLES = 3
 

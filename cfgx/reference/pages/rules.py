@@ -25,10 +25,10 @@ def pages() -> Iterator[Page]:
 def _index(rules: list[Rule]) -> Page:
     page = Page(places.RULES_PAGE, "Rules")
     page.add(
-        "`cfgx check` runs these, and so do `show` and `convert`. An **error** means that the framework "
-        "would refuse the job or crash; a **warning**, that it would run and do something unmeant. What "
-        "only some releases refuse is a warning until the release is pinned. `# cfgx: ignore[CODE]` "
-        "silences a rule."
+        "`cfgx check` runs these rules, and so do `show` and `convert`. An **error** means that the "
+        "framework would reject the job or crash. A **warning** means that the job would run with a silent "
+        "misconfiguration. A setting that only some releases reject is a warning until the release is "
+        "pinned. `# cfgx: ignore[CODE]` silences a rule."
     )
     for dialect in (None, *DIALECTS):
         rows = [
@@ -44,7 +44,7 @@ def _index(rules: list[Rule]) -> Page:
         if rows:
             page.add(f"## {places.title(dialect) if dialect else 'Any dialect'}")
             page.table(["Code", "Severity", "Fix", "Finds"], rows)
-    page.add("## Notices", "These say how cfgx read a job, or how it compares with its checkpoint.")
+    page.add("## Notices", "Notices say how cfgx read a job, or how it compares with its checkpoint.")
     page.table(
         ["Code", "Means"], ([f"{target(code)}`{code}`", prose(text)] for code, text in NOTICES.items())
     )
@@ -63,7 +63,7 @@ def _page(rule: Rule) -> Page:
     )
     for name, text in example.beside.items():
         if 0 < len(text.strip().splitlines()) <= _LONGEST_BESIDE:
-            page.add(f"Beside it, `{name}`:", fenced(dedent(text), name))
+            page.add(f"The same directory contains `{name}`:", fenced(dedent(text), name))
     page.add(page.link("All rules", places.RULES_PAGE))
     return page
 

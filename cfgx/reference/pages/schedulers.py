@@ -29,17 +29,21 @@ def curves() -> dict[str, dict[str, list[float]]]:
 def _rates(label: str, job: ProbeJob) -> list[float]:
     reading = job.read()
     if reading.unknown_keys("schedule."):
-        raise CfgxError("internal-error", f"the schedule of {label} could not be read", hint="Report it.")
+        raise CfgxError(
+            "internal-error",
+            f"the schedule of {label} could not be read",
+            hint="Please report this as a bug in cfgx.",
+        )
     return [reading.plan.learning_rate(step) / PEAK_RATE for step in range(_LAST + 1)]
 
 
 def describe(page: Page) -> None:
     page.add(
         "## Schedulers that share a name",
-        f"Each job asks for {WARMUP_STEPS} steps of warm-up in a run of {TOTAL_STEPS}, and leaves the rest "
-        "to its defaults. The run is this short so that a difference of one step shows.",
-        f"![The rate at each step under each framework's cosine and linear scheduler]({PICTURE})",
-        "The rate, in percent of the peak, after this many finished steps:",
+        f"Each job asks for {WARMUP_STEPS} steps of warm-up in a run of {TOTAL_STEPS}, and uses the "
+        "defaults for everything else. The run is this short so that a difference of one step is visible.",
+        f"![The learning rate at each step under each framework's cosine and linear scheduler]({PICTURE})",
+        "The table shows the learning rate, in percent of its peak, after each number of finished steps:",
     )
     page.table(
         ["Scheduler", *map(str, _TABULATED)],
@@ -50,8 +54,8 @@ def describe(page: Page) -> None:
         ),
     )
     page.add(
-        "`convert` keeps the curve, not the name: where no scheduler of the target gives it, it writes a "
-        "function."
+        "`convert` keeps the learning rate curve, not the scheduler's name. If no scheduler of the target "
+        "gives that curve, it writes a function that does."
     )
 
 

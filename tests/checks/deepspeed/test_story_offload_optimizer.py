@@ -17,7 +17,7 @@ def test_the_findings_stand_at_their_lines(entry):
         ("dead-section", "warning", "run.sh", 20),
         ("dead-section", "warning", "run.sh", 21),
     }
-    assert all('nothing fills its "auto"' in f.message for f in findings if f.code == "dead-section")
+    assert all('nothing fills in its "auto"' in f.message for f in findings if f.code == "dead-section")
 
 
 @pytest.mark.frameworks

@@ -18,8 +18,8 @@ def scaler_faults(values: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str
             "backoff_factor": (0 < value < 1, "between 0 and 1"),
         }.get(name, (value >= 0, "of 0 or more"))
         if not holds:
-            yield (name,), f"the loss scaler refuses {name}={value}", f"Use a value {wanted}."
+            yield (name,), f"the loss scaler rejects {name}={value}", f"Use a value {wanted}."
     for low, high in (("min_scale", "initial_scale"), ("initial_scale", "max_scale")):
         if known.get(low, 0) > known.get(high, 0) > 0:
             message = f"{low}={known[low]} is above {high}={known[high]}"
-            yield (low, high), message, "State initial_scale, between min_scale and max_scale."
+            yield (low, high), message, "Set initial_scale to a value between min_scale and max_scale."

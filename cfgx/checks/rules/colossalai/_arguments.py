@@ -38,7 +38,7 @@ def stray(owner: str, name: str, release: str) -> Stray | None:
     renamed = next((other for other in others if other in taken and key), None)
     guesses = (renamed, _OTHER_WORDS.get(name), *get_close_matches(name, taken, 1, 0.75))
     meant = next((guess for guess in guesses if guess in taken), None)
-    message = f"{owner} takes no {name}" + (f" in colossalai {release}" if key else "")
+    message = f"{owner} has no argument {name}" + (f" in colossalai {release}" if key else "")
     hint = f"Write {meant}" if meant else "Remove it"
     hint += f", or pin a release that has it ({span(key.releases)})." if key else "."
-    return Stray(message + (f"; it has {meant}" if meant else ""), hint, key is not None, renamed)
+    return Stray(message + (f", but it has {meant}" if meant else ""), hint, key is not None, renamed)

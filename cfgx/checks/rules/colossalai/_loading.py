@@ -41,8 +41,11 @@ def _layout(resume: Resume) -> Iterator[Finding]:
     pairs = zip((saved.tensor, saved.data, saved.pipeline), (job.tensor, job.data, job.pipeline), strict=True)
     moved = [None not in pair and pair[0] != pair[1] for pair in pairs]
     if any(moved) and has_written_program(resume.reading) and any(resume.place.path.glob("masters-*.pt")):
-        why = "its fp32 masters are those of each rank of another layout"
+        why = "its fp32 master weights were saved per rank, for a different parallel layout"
         yield resume.refused(why, TO_RESHARD, resume.where("parallel.world"), is_sure=False)
     elif moved[0] and fused_names(resume.state.parameters):
-        what = f"at another tensor size than {saved.tensor}, the Booster scrambles the moments of c_attn"
+        what = (
+            f"with a tensor parallel size other than {saved.tensor}, the Booster loads the optimizer "
+            "moments of c_attn in the wrong order"
+        )
         yield resume.loses(what, TO_RESHARD)

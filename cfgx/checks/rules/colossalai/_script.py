@@ -37,7 +37,7 @@ class PluginCall:
         if name in self.stated:
             return settle(self.stated[name])
         hidden = self.is_open or "required" in key.at(self.release).marks
-        return Unknown("it is not in sight") if hidden else key.default_in(self.release)
+        return Unknown("it was not found") if hidden else key.default_in(self.release)
 
     def count(self, name: str) -> int:
         """A positive whole number, else 0."""

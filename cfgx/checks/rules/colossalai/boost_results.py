@@ -1,7 +1,8 @@
 """The results of `boost` or `initialize` are unpacked into the wrong number of names.
 
-`booster.boost` always returns five things: the model, the optimizer, the criterion, the data loader and the
-scheduler, with None for those not given. The legacy `initialize` returns four.
+`booster.boost` always returns five values: the model, the optimizer, the criterion, the data loader and the
+scheduler, with None for those that were not passed. The legacy `initialize` returns four. Unpack that many
+values.
 """
 
 from __future__ import annotations
@@ -45,5 +46,5 @@ def check(text: Text) -> Iterator[Problem]:
             continue
         results = _RESULTS[name]
         if len(target.elts) != len(results) and not any(isinstance(x, ast.Starred) for x in target.elts):
-            message = f"{name} returns {len(results)} values, and {len(target.elts)} are unpacked"
+            message = f"{name} returns {len(results)} values, but the script unpacks {len(target.elts)}"
             yield Problem(message, text.at(node.lineno), f"They are {', '.join(results)}.")

@@ -1,8 +1,8 @@
-"""An argument of a plugin, a Booster or an optimizer has a value that ColossalAI refuses.
+"""An argument of a plugin, a Booster or an optimizer has a value that ColossalAI rejects.
 
-`LowLevelZeroPlugin` has the stages 1 and 2, and the hybrid plugins 0 to 2; stage 3 is `GeminiPlugin`. Gemini
-runs only in 16 bits. Gradients are clipped only by the L2 norm. Of the names that `Booster(mixed_precision=)`
-knows, only "fp16" is implemented.
+`LowLevelZeroPlugin` supports ZeRO stages 1 and 2, and the hybrid plugins support 0 to 2. For stage 3, use
+`GeminiPlugin`. Gemini runs only in fp16 or bf16. Gradients are clipped only by the L2 norm. Of the names that
+`Booster(mixed_precision=)` knows, only "fp16" is implemented.
 """
 
 from __future__ import annotations
@@ -40,25 +40,25 @@ def check(subject: Subject) -> Iterator[Problem]:
         for name, choices in _choices(script, plugin):
             if plugin.is_none_of(name, *choices):
                 hint = f"Use {listed(map(repr, choices))}."
-                hint += f" Stage 3 is {GEMINI}." if "stage" in name and plugin[name] == 3 else ""
-                message = f"{plugin.name} refuses {plugin.said(name)}"
+                hint += f" For stage 3, use {GEMINI}." if "stage" in name and plugin[name] == 3 else ""
+                message = f"{plugin.name} rejects {plugin.said(name)}"
                 yield script.refusal(message, plugin.where(name), hint, about=plugin.settings(name))
         for name in _SIZES:
             if plugin[name] is None or (is_number(plugin[name]) and plugin[name] < 1):
-                message = f"{plugin.name} refuses {plugin.said(name)}"
+                message = f"{plugin.name} rejects {plugin.said(name)}"
                 yield script.refusal(
                     message, plugin.where(name), "To turn it off, use 1.", about=plugin.settings(name)
                 )
     for name, owners in _SHARES.items():
         for call in script.library(*owners):
             if is_number(call[name]) and not 0 <= call[name] <= 1 and script.is_sure(call.call):
-                message = f"{call.name} refuses {call.said(name)}"
+                message = f"{call.name} rejects {call.said(name)}"
                 yield script.refusal(
-                    message, call.where(name), "Use a share from 0 to 1.", about=call.settings(name)
+                    message, call.where(name), "Use a fraction from 0 to 1.", about=call.settings(name)
                 )
     for call in script.library("FusedAdam", "FusedLAMB"):
         if call.is_on("amsgrad") and script.is_sure(call.call):
-            yield script.refusal(f"{call.name} has no amsgrad", call.where("amsgrad"), "Remove it.")
+            yield script.refusal(f"{call.name} does not support amsgrad", call.where("amsgrad"), "Remove it.")
     yield from _check_booster(script)
 
 
@@ -86,10 +86,10 @@ def _check_booster(script: BoosterScript) -> Iterator[Problem]:
     plugin, mixed = candidate.plugin, call["mixed_precision"]
     is_class = isinstance(plugin, Symbol) and re.fullmatch(r"colossalai\..*Plugin", plugin.name)
     if isinstance(plugin, str) or is_class:
-        message = "Booster takes an instance of a plugin, and not its name or its class"
+        message = "Booster needs an instance of a plugin, not its name or its class"
         yield script.refusal(message, call.where("plugin"), "Build the plugin, as in plugin=GeminiPlugin().")
     if isinstance(mixed, str) and mixed != "fp16" and (plugin is None or script.plugins(DDP)):
-        message = f"Booster implements no {call.said('mixed_precision')}"
+        message = f"Booster does not implement {call.said('mixed_precision')}"
         yield script.refusal(
             message, call.where("mixed_precision"), 'Use "fp16", or a plugin that takes precision=.'
         )

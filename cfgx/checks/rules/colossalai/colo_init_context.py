@@ -1,7 +1,7 @@
 """Gemini before 0.3.0 is given a model that was not built under `ColoInitContext`.
 
-Those releases assert that every parameter is of ColossalAI's own class; later ones convert them. They are
-judged by their source.
+Those releases assert that every parameter has ColossalAI's own parameter class. Later releases convert the
+parameters. Build the model in that context, or upgrade. This is based on the source code of those releases.
 """
 
 from __future__ import annotations
@@ -39,4 +39,4 @@ def check(subject: Subject) -> Iterator[Problem]:
     built_here = isinstance(model.callee, Class) or model.name.startswith(("torch", "transformers."))
     if built_here and not script.library("ColoInitContext") and not model.contexts:
         message = f"Gemini needs a model that is built under ColoInitContext in colossalai {subject.release}"
-        yield script.refusal(message, model.position, "Build it in that context.", always=False)
+        yield script.refusal(message, model.position, "Build the model in that context.", always=False)

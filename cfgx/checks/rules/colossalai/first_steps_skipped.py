@@ -1,4 +1,4 @@
-"""A short fp16 run starts at a loss scale of 2^32, and spends its first steps overflowing.
+"""A short fp16 run starts at a loss scale of 2^32, so its first steps overflow and are skipped.
 
 That is the default of `LowLevelZeroPlugin`. The scale halves with each skipped step, so about the first 15
 updates are lost. Start at 2^16, as the other plugins do, or use bf16.

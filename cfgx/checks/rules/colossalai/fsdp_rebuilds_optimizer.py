@@ -1,7 +1,8 @@
 """`TorchFSDPPlugin` builds the optimizer again from its defaults.
 
-Parameter groups are lost on the way, with their own rates and weight decay. From torch 2.8, the defaults of
-`AdamW` hold a key that its constructor does not take, so `boost` raises a TypeError.
+Parameter groups are lost in the process, together with their own learning rates and weight decay. Since torch
+2.8, the defaults of `AdamW` contain a key that its constructor does not take, so `boost` raises a TypeError.
+Use `GeminiPlugin` or `LowLevelZeroPlugin` instead.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
-"""The loop accumulates gradients, and Gemini is not told.
+"""The loop accumulates gradients, but gradient accumulation is not enabled in Gemini.
 
 Gemini keeps each gradient in the memory of its 16-bit weight. Without `enable_gradient_accumulation=True`
-(from 0.3.4), every micro-batch after the first is computed on those gradients in place of the weights.
-Nothing raises; the loss explodes. Before 0.3.4, Gemini cannot accumulate at all.
+(available since 0.3.4), every micro-batch after the first is computed with those gradients instead of the
+weights. There is no error, but the loss diverges. Before 0.3.4, Gemini cannot accumulate gradients at all.
 """
 
 from __future__ import annotations
@@ -34,12 +34,15 @@ def check(subject: Subject) -> Iterator[Problem]:
     wrapped = [PluginCall(wrapper, subject.release)] if wrapper and subject.plan.sharding.stage == 3 else []
     for plugin in script.chosen(GEMINI) + wrapped:
         message = (
-            f"the loop accumulates {script.passes} backward passes, and without {_SWITCH}=True "
-            "Gemini writes gradients over the 16-bit weights"
+            f"the loop accumulates {script.passes} backward passes, and without {_SWITCH}=True Gemini "
+            "overwrites the 16-bit weights with gradients"
         )
         if not script.has(colossalai.GEMINI_ACCUMULATES):
-            hint = f"Pass it on {colossalai.GEMINI_ACCUMULATES.since} or later, or use {LOW_LEVEL}."
+            hint = (
+                f"Pass that argument with colossalai {colossalai.GEMINI_ACCUMULATES.since} or later, or use "
+                f"{LOW_LEVEL}."
+            )
             yield Problem(message, plugin.where(), hint)
         elif plugin[_SWITCH] is False:
             fix = () if _SWITCH in plugin.stated else (Set(f"{plugin.name}.{_SWITCH}", True),)
-            yield Problem(message, plugin.where(_SWITCH), f"Pass it to {plugin.name}.", fix)
+            yield Problem(message, plugin.where(_SWITCH), f"Pass that argument to {plugin.name}.", fix)

@@ -1,8 +1,9 @@
-"""A script from before 0.3.2 relies on Gemini's default placement, which has flipped since.
+"""A script from before 0.3.2 relies on Gemini's default placement, which has changed since then.
 
-Up to 0.3.1, Gemini kept the weights and the optimizer in host memory unless told otherwise. From 0.3.2 it
-offloads nothing, so an upgraded job can run out of GPU memory. This is reported where the script states no
-placement, and either bears marks of the older interface or may be running on both sides of the change.
+Up to 0.3.1, Gemini kept the weights and the optimizer in host memory by default. Since 0.3.2 it offloads
+nothing, so an upgraded job can run out of GPU memory. Set the placement explicitly. The rule reports a script
+that sets no placement, if it shows signs of the older API or may run on releases from both before and after
+the change.
 """
 
 from __future__ import annotations
@@ -37,8 +38,12 @@ def check(subject: Subject) -> Iterator[Problem]:
         old = script.library("ColoInitContext") or old_names
         fits_old = all(key and key.exists_in(last_old) for key in keys)
         if old or (fits_old and not subject.pinned and script.has(colossalai.LAUNCH_TAKES_CONFIG)):
-            message = f'the default placement_policy was "cpu" up to {last_old}, and offloads nothing since'
+            message = (
+                f'the default placement_policy was "cpu" up to {last_old}, and the default of later '
+                "releases offloads nothing"
+            )
             hint = (
-                "State the placement. To keep the offload, pass offload_optim_frac=1, offload_param_frac=1."
+                "Set the placement explicitly. To keep offloading, pass offload_optim_frac=1, "
+                "offload_param_frac=1."
             )
             yield Problem(message, plugin.where(), hint)

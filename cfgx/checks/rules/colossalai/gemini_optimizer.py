@@ -1,8 +1,8 @@
-"""Gemini is given an optimizer that it cannot drive.
+"""Gemini is given an optimizer that it does not support.
 
-It takes exactly ColossalAI's `HybridAdam`, `CPUAdam` and `FusedAdam`, and no subclass. `HybridAdam` computes
-what torch's `AdamW` does, but its weight decay is 0 unless stated. `CPUAdam` cannot undo a loss scale on the
-GPU, so in fp16 it needs the optimizer offloaded; that path is judged by its source.
+It accepts only ColossalAI's `HybridAdam`, `CPUAdam` and `FusedAdam`, and no subclass. `HybridAdam` computes
+the same updates as torch's `AdamW`, but its default weight decay is 0. `CPUAdam` cannot unscale gradients on
+the GPU, so in fp16 it needs optimizer offloading. That case is based on the source code.
 """
 
 from __future__ import annotations
@@ -40,15 +40,16 @@ def check(subject: Subject) -> Iterator[Problem]:
             on_gpu = plugin["placement_policy"] == "static" and plugin["offload_optim_frac"] == 0
             if on_gpu and plugin["precision"] == "fp16" and plugin.is_none_of("initial_scale", 1):
                 message = (
-                    f"in fp16, CPUAdam cannot step what {GEMINI} keeps on the GPU (offload_optim_frac=0)"
+                    f"in fp16, CPUAdam cannot update the parameters that {GEMINI} keeps on the GPU "
+                    "(offload_optim_frac=0)"
                 )
-                hint = "Use HybridAdam, or offload_optim_frac=1."
+                hint = "Use HybridAdam, or pass offload_optim_frac=1."
                 problem = script.refusal(message, optimizer.position, hint)
                 steps = any(c.method == "step" and script.site.is_optimizer(c.owner) for c in script.calls)
                 yield problem if steps else problem._replace(severity="warning")
     elif _is_optimizer(optimizer.callee):
         owner = wrapped.method if wrapped else GEMINI
-        message = f"{owner} refuses {optimizer.method}: it takes only ColossalAI's {', '.join(_TAKEN)}"
+        message = f"{owner} rejects {optimizer.method}: it accepts only ColossalAI's {', '.join(_TAKEN)}"
         hint = f"Build a HybridAdam with the same values, or use {LOW_LEVEL}."
         yield script.refusal(message, optimizer.position, hint, always=not wrapped)
 

@@ -1,8 +1,9 @@
-"""Gemini is given a placement policy that its release lacks.
+"""Gemini is given a placement policy that its release does not have.
 
-0.3.2 replaced "cpu", "cuda" and "const" by "static" with three fractions; only "auto" is on both sides. The
-old "cpu" is "static" with `offload_optim_frac=1` and `offload_param_frac=1`, and the old "cuda" is plain
-"static". The library fails with an assertion that has no message. Older releases are judged by their source.
+0.3.2 replaced "cpu", "cuda" and "const" with "static" with three fractions. Only "auto" exists both before
+and after that release. The old "cpu" is "static" with `offload_optim_frac=1` and `offload_param_frac=1`, and
+the old "cuda" is plain "static". The library fails with an assertion that has no message. The checks of older
+releases are based on their source code.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
-"""The loop accumulates, yet clears the gradients for every micro-batch.
+"""The loop accumulates gradients, but clears them for every micro-batch.
 
-Only the last micro-batch of each step then counts. Call `zero_grad` after `optimizer.step()` only.
+Only the last micro-batch of each step then counts. Call `zero_grad` only after `optimizer.step()`.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The loop never clears its gradients.
 
-Under DDP, FSDP and a hybrid plugin without ZeRO, `optimizer.step()` leaves them in place, so each step uses
-the sum of all the gradients so far.
+With DDP, FSDP and a hybrid plugin without ZeRO, `optimizer.step()` does not clear them, so each step uses the
+sum of all the gradients so far. Call `optimizer.zero_grad()` after the step.
 """
 
 from __future__ import annotations

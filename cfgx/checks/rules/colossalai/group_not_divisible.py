@@ -1,7 +1,8 @@
-"""A plugin's groups do not divide the ranks.
+"""A plugin's group size does not divide the number of ranks.
 
-`extra_dp_size` must divide the world (with Gemini, together with `tp_size`), and `ep_size` the data-parallel
-ranks that tensor, pipeline and sequence parallelism leave.
+`extra_dp_size` must divide the world size. With Gemini, `extra_dp_size` x `tp_size` must divide it. `ep_size`
+must divide the data-parallel size, which is what remains after tensor, pipeline and sequence parallelism.
+Change the group size, or the number of GPUs.
 """
 
 from __future__ import annotations

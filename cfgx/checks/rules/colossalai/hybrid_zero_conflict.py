@@ -1,7 +1,8 @@
-"""A hybrid plugin's ZeRO stage does not go with its pipeline, its precision or its experts.
+"""A hybrid plugin's ZeRO stage conflicts with its pipeline, its precision or its expert parallelism.
 
-A pipeline allows at most stage 1. ZeRO needs 16 bits, and before 0.3.5 more than one data-parallel rank.
-Without ZeRO or a pipeline, `MoeHybridParallelPlugin` falls back on DDP, which cannot reduce split experts.
+Pipeline parallelism allows at most stage 1. ZeRO needs fp16 or bf16, and before 0.3.5 it needs more than one
+data-parallel rank. Without ZeRO or a pipeline, `MoeHybridParallelPlugin` falls back to DDP, which cannot
+reduce the gradients of experts that are split across ranks.
 """
 
 from __future__ import annotations
@@ -24,12 +25,14 @@ from cfgx.translator.colossalai.layout import HYBRID, MOE
 def check(subject: Subject) -> Iterator[Problem]:
     script = script_of(subject)
     for plugin in script.plugins(HYBRID, MOE):
-        said, position = f"{plugin.name} refuses {plugin.said('zero_stage')}", plugin.where("zero_stage")
+        said, position = f"{plugin.name} rejects {plugin.said('zero_stage')}", plugin.where("zero_stage")
         if plugin.stage == 2 and plugin.count("pp_size") > 1:
             yield script.refusal(f"{said} with {plugin.said('pp_size')}", position, "Use zero_stage=1.")
         if plugin.stage in (1, 2) and script.trains:
             if plugin["precision"] == "fp32":
-                yield script.refusal(f"{said} with precision='fp32'", position, "Use 16 bits, or no ZeRO.")
+                yield script.refusal(
+                    f"{said} with precision='fp32'", position, "Use fp16 or bf16, or turn ZeRO off."
+                )
             if subject.plan.parallel.data == 1 and not script.has(colossalai.HYBRID_ZERO_RUNS_ON_ONE_REPLICA):
                 message = f"{said} where tp_size and pp_size leave one data-parallel rank"
                 yield script.refusal(message, position, "Use zero_stage=0.", always=False)

@@ -1,9 +1,9 @@
-"""An argument is accepted, and another setting makes it void.
+"""An argument is accepted, but it has no effect because of another setting.
 
-A hybrid plugin offloads only with ZeRO, and splits a batch only with a pipeline. Gemini heeds
-`offload_param_frac` only where the other two fractions are 1, and the fractions only under "static". Every
-plugin but DDP ignores `Booster(mixed_precision=)`. An optimizer moves to NVMe only the state that the plugin
-has put on the host. The mixture-of-experts plugin replaces ZeRO-2 by ZeRO-1.
+A hybrid plugin offloads only with ZeRO, and splits a batch only with a pipeline. Gemini uses
+`offload_param_frac` only if the other two fractions are 1, and it uses the fractions only with "static".
+Every plugin but DDP ignores `Booster(mixed_precision=)`. An optimizer moves to NVMe only the state that the
+plugin has put in host memory. The mixture-of-experts plugin replaces ZeRO-2 with ZeRO-1.
 """
 
 from __future__ import annotations
@@ -51,12 +51,18 @@ def check(subject: Subject) -> Iterator[Problem]:
                 message = f"{plugin.name} ignores mixed_precision={mixed.value!r}, and runs in {actual}"
                 yield Problem(message, mixed.position, "Set the precision on the plugin.")
         if plugin.name == MOE and plugin["zero_stage"] == 2 and plugin.stage == 1:
-            message = f"{MOE} replaces zero_stage=2 by 1"
-            yield Problem(message, plugin.where("zero_stage"), "Write zero_stage=1, and plan memory for it.")
+            message = f"{MOE} replaces zero_stage=2 with stage 1"
+            yield Problem(
+                message,
+                plugin.where("zero_stage"),
+                "Write zero_stage=1, and check that the job fits in memory at that stage.",
+            )
         if plugin.stated.get("gradient_checkpoint_config") is not None and not script.mentions(
             "checkpointing"
         ):
-            message = "gradient_checkpoint_config only picks layers, and nothing turns recompute on"
+            message = (
+                "gradient_checkpoint_config only selects layers, and nothing turns gradient checkpointing on"
+            )
             hint = "Call model.gradient_checkpointing_enable() before boost."
             yield Problem(message, plugin.where("gradient_checkpoint_config"), hint)
     for setting in subject.settings.values():
@@ -64,10 +70,10 @@ def check(subject: Subject) -> Iterator[Problem]:
         if setting.role != "inert" or not is_number(setting.value) or not setting.value:
             continue
         if name == "nvme_offload_fraction" and subject.plan.offload.optimizer == "none":
-            message = f"{name} does nothing: no optimizer state is on the host"
+            message = f"{name} has no effect: no optimizer state is in host memory"
             yield Problem(message, setting.position, "Pass cpu_offload or offload_optim_frac to the plugin.")
         elif name in ("max_norm", "clipping_norm") and re.search("wrapper|Optimizer", setting.name):
-            message = f"{setting.name} clips nothing: {setting.note}"
+            message = f"{setting.name} does not clip any gradients: {setting.note}"
             yield Problem(message, setting.position, f"Use {GEMINI}(max_norm=).")
 
 
@@ -86,6 +92,6 @@ def _voided(subject: Subject, plugin: PluginCall) -> Iterator[Problem]:
             plugin.is_literal(c) or c not in plugin.call.kwargs for c in causes
         )
         if fixed or "offload" in name:
-            message = f"{plugin.said(name)} does nothing with {', '.join(map(plugin.said, causes))}"
-            hint = f"Remove it, or change the other: {setting.note}."
+            message = f"{plugin.said(name)} has no effect with {', '.join(map(plugin.said, causes))}"
+            hint = f"Remove it, or change the other setting: {setting.note}."
             yield Problem(message, setting.position, hint, about=plugin.settings(name, *causes))

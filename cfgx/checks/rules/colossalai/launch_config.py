@@ -1,9 +1,9 @@
-"""A launch function is given `config` in a release without it, or lacks it in one that needs it.
+"""A launch function gets `config` in a release that removed it, or lacks it in a release that requires it.
 
-Up to 0.3.7, `config` is the first argument of `launch`, `launch_from_torch` and their kin, and is required.
-From 0.3.3 they throw it away, and 0.3.8 removed it: the keyword raises a TypeError, and a positional one
-lands in the next parameter. The launch functions of `colossalai.legacy` still need it, and still load it.
-Older releases are judged by their source.
+Up to 0.3.7, `config` is the required first argument of `launch`, `launch_from_torch` and the other launch
+functions. Since 0.3.3 they ignore its value, and 0.3.8 removed it: as a keyword it raises a TypeError, and as
+a positional argument it is passed to the next parameter. The launch functions of `colossalai.legacy` still
+need it, and still load it. The checks of older releases are based on their source code.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from cfgx.editing.changes import Replace, SettingChange
 from cfgx.frameworks import colossalai
 from cfgx.schemas.keys import schema
 
-_LEGACY = "To have the config loaded into gpc.config, call the launch of colossalai.legacy."
+_LEGACY = "To load the config into gpc.config, call the launch function of colossalai.legacy."
 
 
 @file_rule(
@@ -55,7 +55,7 @@ def _check(text: Text, use: Use) -> Iterator[Problem]:
             hint = "Pass the config's path, or config={}."
             yield Problem(message, position, hint, severity="error" if legacy else severity)
         elif not legacy and colossalai.LEGACY_PACKAGE.holds_in(release) and not _is_empty(value):
-            message = f"in colossalai {release}, {name} throws its config away"
+            message = f"in colossalai {release}, {name} ignores its config"
             yield Problem(message, position, _LEGACY, severity="warning")
         return
     if value is None or not (keyword or _is_config(value)):
@@ -64,10 +64,10 @@ def _check(text: Text, use: Use) -> Iterator[Problem]:
     hint = f"Remove it, or pin {last_with_config} or earlier." if _is_empty(value) else _LEGACY
     fix = _removal(text, keyword or value) if _is_empty(value) and text.release else ()
     if keyword:
-        message = f"{name} takes no config in colossalai {release}"
+        message = f"{name} has no config argument in colossalai {release}"
     else:
         taker = schema(colossalai.NAME).arguments(name, release)[0].dest
-        message = f"{name} takes no config in colossalai {release}, so it lands in {taker}"
+        message = f"{name} has no config argument in colossalai {release}, so the value is passed as {taker}"
         # `backend` is overwritten, so nothing comes of it while no other argument is displaced.
         harmless = taker == "backend" and len(call.args) == 1
         severity = "warning" if harmless and all(each.arg != taker for each in call.keywords) else severity

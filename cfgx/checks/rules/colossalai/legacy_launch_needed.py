@@ -1,7 +1,8 @@
 """The script starts the legacy engine after a launch that does not set it up.
 
-From 0.3.3, only the launch functions of `colossalai.legacy` load the config into `gpc` and build its process
-groups. After the top-level ones, `initialize` finds no config.
+Since 0.3.3, only the launch functions of `colossalai.legacy` load the config into `gpc` and build its process
+groups. After the top-level launch functions, `initialize` finds no config. Call the launch function of
+`colossalai.legacy`.
 """
 
 from __future__ import annotations

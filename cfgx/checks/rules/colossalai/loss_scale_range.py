@@ -1,7 +1,7 @@
-"""The fp16 loss scaler refuses its settings.
+"""The fp16 loss scaler rejects its settings.
 
 It needs `min_scale <= initial_scale <= max_scale`, a `growth_factor` above 1 and a `backoff_factor` between 0
-and 1. `LowLevelZeroPlugin` starts at 2^32, so lowering `max_scale` alone is refused.
+and 1. `LowLevelZeroPlugin` starts at 2^32, so lowering `max_scale` alone fails. Lower `initial_scale` too.
 """
 
 from __future__ import annotations

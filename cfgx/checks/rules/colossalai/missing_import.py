@@ -1,9 +1,9 @@
 """The release of ColossalAI lacks a module or a name that the file imports.
 
 0.3.2 and 0.3.3 moved the engine, the trainer, `gpc`, `amp` and the old ZeRO to `colossalai.legacy`, and other
-names have come and gone. Import the name from its home in your release, or pin a release that has it. Without
-a pin this is a warning, judged by the latest release. Imports under `try` or a version test are left alone.
-Older releases are judged by their source.
+names have been added or removed. Import the name from the module that has it in your release, or pin a
+release that has it. Without a pin this is a warning, based on the latest release. Imports under `try` or a
+version check are not reported. The checks of older releases are based on their source code.
 """
 
 from __future__ import annotations
@@ -43,7 +43,10 @@ def check(text: Text) -> Iterator[Problem]:
     called = [use for use in uses.calls if use.name == "colossalai.initialize"]
     for use in called if release in names.having("colossalai.legacy.initialize") else ():
         message = f"in colossalai {release}, colossalai.initialize is a module and cannot be called"
-        hint = "Use colossalai.legacy.initialize, with the launch of colossalai.legacy; or a Booster."
+        hint = (
+            "Use colossalai.legacy.initialize with the launch function of colossalai.legacy, or use a "
+            "Booster."
+        )
         yield Problem(message, text.at(use.node.lineno), hint, severity=severity_of(text, use))
     for use in uses.attributes:
         fresh = use.name not in reported and not use.name.startswith(imported)
@@ -78,7 +81,9 @@ def _problem(text: Text, use: Use, fix: tuple[SettingChange, ...]) -> Problem:
     module, _, name = use.name.removesuffix(".*").rpartition(".")
     having, severity = names.having(f"{module}.{name}"), severity_of(text, use)
     home = _moved(use.name, release) or next((f"{m}.{name}" for m in names.homes(name, release)), None)
-    message = f"colossalai {release} has no {module}.{name}" + (f": it is {home} there" if home else "")
+    message = f"colossalai {release} has no {module}.{name}" + (
+        f": in that release it is {home}" if home else ""
+    )
     steps = ["import it from there"] if home else []
     if not home and not having and (close := get_close_matches(name, names.members(module, release), 1, 0.8)):
         steps.append(f"write {close[0]}")

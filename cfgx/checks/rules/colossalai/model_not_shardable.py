@@ -1,8 +1,8 @@
 """A hybrid plugin cannot split the model.
 
-It needs a policy for the model's class, whatever the sizes: it has them for the common Hugging Face models,
-and takes others as `custom_policy`. Tensor parallelism gives each rank whole attention heads, so `tp_size`
-must divide them, and the key-value heads too.
+It needs a policy for the model's class, whatever the parallel sizes are. It has policies for the common
+Hugging Face models, and accepts others as `custom_policy`. Tensor parallelism gives each rank whole attention
+heads, so `tp_size` must divide the number of attention heads and the number of key-value heads.
 """
 
 from __future__ import annotations

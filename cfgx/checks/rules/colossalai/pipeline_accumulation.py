@@ -37,5 +37,5 @@ def check(subject: Subject) -> Iterator[Problem]:
                 f"execute_pipeline accumulates {script.passes} batches without no_sync, "
                 "so the gradients of tied weights are summed repeatedly"
             )
-            hint = "Wrap all but the last in booster.no_sync(model, optimizer)."
+            hint = "Wrap all but the last batch in booster.no_sync(model, optimizer)."
             yield Problem(message, script.update.passes[0].position, hint)

@@ -1,7 +1,8 @@
 """A pipeline has no micro-batches, or too few for its stages.
 
-With `pp_size` above 1 the plugin needs `num_microbatches` or `microbatch_size`. From 0.3.5, training also
-needs at least one micro-batch for each stage, and the interleaved schedule a multiple of the stages.
+With `pp_size` above 1 the plugin needs `num_microbatches` or `microbatch_size`. Since 0.3.5, training also
+needs at least one micro-batch for each stage, and the interleaved schedule needs a multiple of the number of
+stages.
 """
 
 from __future__ import annotations
@@ -38,9 +39,11 @@ def check(subject: Subject) -> Iterator[Problem]:
         style = plugin["pp_style"] if "pp_style" in plugin.stated or plugin.is_open else "1f1b"
         short = (style == "interleaved" and count % stages) or (style == "1f1b" and 0 < count < stages)
         if short and script.trains and script.has(colossalai.PIPELINE_CHECKS_MICRO_BATCH_COUNT):
-            relation = "is fewer than" if count < stages else "is, for interleaving, no multiple of"
+            relation = (
+                "is fewer than" if count < stages else "is not, as interleaving requires, a multiple of"
+            )
             below = count // stages * stages
             hint = f"Use {f'{below} or ' if below else ''}{below + stages} micro-batches."
             position = plugin.where("num_microbatches", "microbatch_size")
-            message = f"{origin} {relation} the stages, {plugin.said('pp_size')}"
+            message = f"{origin} {relation} the number of stages, {plugin.said('pp_size')}"
             yield script.refusal(message, position, hint, about=plugin.settings("num_microbatches"))

@@ -1,7 +1,7 @@
-"""The plugin has a pipeline, and the loop calls the model as if it had none.
+"""The plugin has a pipeline, but the loop calls the model as if it had none.
 
-With `pp_size` above 1 each rank holds one stage, which yields no loss by itself. Only
-`booster.execute_pipeline` passes the batch from stage to stage; it runs the backward pass too.
+With `pp_size` above 1 each rank holds one stage, which cannot compute the loss by itself. Use
+`booster.execute_pipeline`, which passes the batch from stage to stage and also runs the backward pass.
 """
 
 from __future__ import annotations
@@ -32,5 +32,5 @@ def check(subject: Subject) -> Iterator[Problem]:
         if plugin.count("pp_size") > 1 and "custom_policy" not in plugin.stated:
             calls = [] if script.mentions("execute_pipeline") else script.on_booster("backward")
             for call in list(filter(script.is_sure, calls))[:1]:
-                message = f"{plugin.said('pp_size')} needs execute_pipeline, and the loop calls backward"
+                message = f"{plugin.said('pp_size')} needs execute_pipeline, but the loop calls backward"
                 yield script.refusal(message, call.position, "Run each batch with booster.execute_pipeline.")

@@ -1,7 +1,7 @@
-"""A pipeline's loader keeps the short last batch.
+"""A pipeline's data loader keeps the last, incomplete batch.
 
-From 0.3.5 the schedule asserts that every training batch has the same size. Unless the data set divides
-evenly, the job dies at the end of its first epoch.
+Since 0.3.5 the schedule asserts that every training batch has the same size. Unless the dataset size is a
+multiple of the batch size, the job crashes at the end of its first epoch. Pass `drop_last=True`.
 """
 
 from __future__ import annotations
@@ -29,6 +29,6 @@ def check(subject: Subject) -> Iterator[Problem]:
         return
     for call in calls_in([script.site.loader, script.update.passes[0].argument(0, "data_iter")]):
         if call.method == "prepare_dataloader" and call.argument(4, "drop_last", False) is False:
-            message = "without drop_last, a short last batch stops the pipeline"
+            message = "without drop_last, an incomplete last batch crashes the pipeline"
             yield Problem(message, call.position, "Pass drop_last=True.")
             return

@@ -1,6 +1,6 @@
 """A pipeline's style does not fit its chunks or its layers.
 
-"1f1b" takes one model chunk, "interleaved" two or more, and "zbv" (from 0.4.7) exactly two and
+"1f1b" needs one model chunk, and "interleaved" needs two or more. "zbv" (since 0.4.7) needs exactly two and
 `scheduler_nodes`. `num_layers_per_stage` needs one entry for each stage.
 """
 
@@ -35,7 +35,10 @@ def check(subject: Subject) -> Iterator[Problem]:
 def _faults(script: BoosterScript, plugin: PluginCall) -> Iterator[tuple[str, str]]:
     style, chunks, stages = plugin["pp_style"], plugin.count("num_model_chunks"), plugin.count("pp_size")
     if style == "zbv" and plugin["scheduler_nodes"] is None and (plugin.name == HYBRID or stages > 1):
-        yield "pp_style='zbv' needs scheduler_nodes", "Pass those of PipelineGraph(...).get_v_schedule()."
+        yield (
+            "pp_style='zbv' needs scheduler_nodes",
+            "Pass the result of PipelineGraph(...).get_v_schedule().",
+        )
     if stages < 2:
         return
     styles = ["1f1b", "interleaved"]
@@ -45,11 +48,11 @@ def _faults(script: BoosterScript, plugin: PluginCall) -> Iterator[tuple[str, st
     if plugin.is_none_of("pp_style", *styles):
         yield f"{plugin.name} has no {plugin.said('pp_style')}", f"Use {listed(map(repr, styles))}."
     elif style in styles and chunks and chunks != wanted[style]:
-        message = f"{plugin.said('pp_style')} refuses {plugin.said('num_model_chunks')}"
+        message = f"{plugin.said('pp_style')} rejects {plugin.said('num_model_chunks')}"
         yield message, f"Use num_model_chunks={wanted[style]}, or another style."
     layers = plugin["num_layers_per_stage"]
     if isinstance(layers, list | tuple) and all(map(is_number, layers)) and len(layers) != stages:
         yield (
             f"num_layers_per_stage has {len(layers)} entries for pp_size={stages}",
-            "Give one for each stage.",
+            "Give one entry for each pipeline stage.",
         )

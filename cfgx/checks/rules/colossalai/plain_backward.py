@@ -1,8 +1,9 @@
 """The loop calls `loss.backward()` where the plugin needs `booster.backward`.
 
 The boosted optimizer's `backward` scales the loss, and gathers and reduces the gradients. Without it, an fp16
-step divides gradients by a scale that they never had, and ZeRO and Gemini step without the gradients that
-they keep for themselves. Only plain DDP and FSDP do without.
+step divides gradients by a loss scale that was never applied, and ZeRO and Gemini step without the gradients
+that they store in their own buffers. Only plain DDP and FSDP work without it. Call `booster.backward(loss,
+optimizer)`.
 """
 
 from __future__ import annotations
@@ -34,9 +35,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         needed = plugin.name in (GEMINI, LOW_LEVEL) or plugin.stage in (1, 2) or scaled
         plain = [call for call in update.passes if _is_plain(script, call)]
         if needed and plain and plain == update.passes:
-            message = (
-                f"loss.backward() goes past {plugin.name}, which needs booster.backward(loss, optimizer)"
-            )
+            message = f"loss.backward() bypasses {plugin.name}, which needs booster.backward(loss, optimizer)"
             hint = "Call booster.backward(loss, optimizer)."
             yield Problem(message, plain[0].position, hint, _fix(plain[0], update.step))
 

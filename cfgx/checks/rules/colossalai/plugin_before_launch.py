@@ -1,6 +1,7 @@
 """A plugin is built before ColossalAI is launched.
 
-Every plugin asks torch for the process group as it is built, and the launch call is what creates it.
+Every plugin asks torch for the process group when it is built, and the launch call creates that group. Call
+the launch function first.
 """
 
 from __future__ import annotations
@@ -28,4 +29,6 @@ def check(subject: Subject) -> Iterator[Problem]:
             later = in_order and script.calls.index(first) < script.calls.index(second)
             if later and not second.guards and not script.mentions("init_process_group"):
                 message = f"{plugin.name} is built before {launch.name}, so there is no process group yet"
-                yield script.refusal(message, first.position, "Launch first.")
+                yield script.refusal(
+                    message, first.position, "Call the launch function before you build the plugin."
+                )

@@ -1,7 +1,7 @@
-"""The script makes its model bf16, and the plugin's default casts it to fp16.
+"""The script builds its model in bf16, but the plugin's default casts it to fp16.
 
-The ZeRO, Gemini and hybrid plugins default to `precision="fp16"`, and cast whatever they are given. A model
-that was trained in bf16 often overflows in fp16.
+The ZeRO, Gemini and hybrid plugins default to `precision="fp16"`, and cast any model to it. A model that was
+trained in bf16 often overflows in fp16. Pass `precision="bf16"`.
 """
 
 from __future__ import annotations
@@ -26,5 +26,5 @@ def check(subject: Subject) -> Iterator[Problem]:
     for plugin in script.chosen():
         default = "precision" not in plugin.stated and plugin["precision"] == "fp16"
         if default and script.run and model_dtype(script.run, script.site.model) == "bf16":
-            message = f"the model is in bf16, and {plugin.name} casts it to its default precision, fp16"
+            message = f"the model is in bf16, but {plugin.name} casts it to its default precision, fp16"
             yield Problem(message, plugin.where(), 'Pass precision="bf16".')

@@ -1,6 +1,6 @@
 """The script asks the Booster for something that its plugin cannot do.
 
-`no_sync` works under DDP in fp32 and ZeRO-1, and not under ZeRO-2, Gemini or FSDP: accumulate there without
+`no_sync` works with DDP in fp32 and with ZeRO-1. With ZeRO-2, Gemini or FSDP, accumulate gradients without
 it. `execute_pipeline` needs a hybrid plugin with `pp_size` above 1. `enable_lora` needs DDP,
 `LowLevelZeroPlugin`, or a hybrid plugin without tensor parallelism. Gemini has no `clip_grad_by_value`.
 """
@@ -34,8 +34,8 @@ def check(subject: Subject) -> Iterator[Problem]:
     if script.chosen(DDP) and mixed and mixed.value == "fp16" and script.has(colossalai.AMP_WRAPS_DDP_MODEL):
         for call in [call for call in script.on_booster("no_sync") if _is_reached(script, call)][:1]:
             if script.is_boosted(call.argument(0, "model"), 0):
-                message = f"with mixed_precision='fp16', {DDP} does not know its own model in no_sync"
-                yield script.refusal(message, call.position, "Accumulate without it.")
+                message = f"with mixed_precision='fp16', {DDP} does not recognize its own model in no_sync"
+                yield script.refusal(message, call.position, "Accumulate gradients without no_sync.")
     for plugin in script.chosen():
         for method, cause, hint in _lacking(script, plugin):
             calls = script.on_booster(method)
@@ -58,9 +58,13 @@ def _is_reached(script: BoosterScript, call: Call) -> bool:
 def _lacking(script: BoosterScript, plugin: PluginCall) -> Iterator[tuple[str, str, str]]:
     hybrid = plugin.name in (HYBRID, MOE)
     if plugin.name in (GEMINI, FSDP) or (hybrid and not script.has(colossalai.HYBRID_HAS_NO_SYNC)):
-        yield "no_sync", "", "Accumulate without it."
+        yield "no_sync", "", "Accumulate gradients without no_sync."
     elif plugin.stage == 2:
-        yield "no_sync", "zero_stage" if hybrid else "stage", "Accumulate without it, or use stage 1."
+        yield (
+            "no_sync",
+            "zero_stage" if hybrid else "stage",
+            "Accumulate gradients without no_sync, or use stage 1.",
+        )
     if not hybrid or plugin["pp_size"] == 1:
         yield "execute_pipeline", "pp_size" if hybrid else "", "Call the model and booster.backward instead."
     if plugin.name in (GEMINI, FSDP) or plugin.count("tp_size") > 1:

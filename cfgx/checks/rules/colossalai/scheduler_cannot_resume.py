@@ -1,9 +1,9 @@
-"""The pinned ColossalAI cannot save its warm-up scheduler, or resumes it at the wrong rate.
+"""The pinned ColossalAI cannot save its warm-up scheduler, or resumes it at the wrong learning rate.
 
 Up to 0.3.3, `state_dict()` of the warm-up and flat schedulers raises NotImplementedError on torch 2. Up to
-0.3.4, loading leaves the scheduler that follows the warm-up at its start. 0.3.5 mends both. On 0.3.3 and
-0.3.4 the fix keeps the pin, and swaps in a torch scheduler with the same curve. These releases are judged by
-their source.
+0.3.4, loading leaves the scheduler that follows the warm-up at its start. 0.3.5 fixes both. On 0.3.3 and
+0.3.4 `--fix` keeps the pinned release, and switches to a torch scheduler with the same schedule. This is
+based on the source code of these releases.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             continue
         fix = (Migrate("colossalai"),) if subject.pinned and script.has(colossalai.LEGACY_PACKAGE) else ()
         fixed_in = colossalai.SCHEDULERS_RESUME.since
-        hint = f"Use a torch scheduler with the same curve, or colossalai {fixed_in} or later."
+        hint = f"Use a torch scheduler with the same schedule, or colossalai {fixed_in} or later."
         what = f"colossalai {subject.release} "
         if not script.has(colossalai.SCHEDULERS_SAVE_ON_TORCH_2) and torch.SCHEDULER_BASE_IS_PUBLIC.holds_in(
             torch_release

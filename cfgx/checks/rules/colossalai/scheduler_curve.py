@@ -1,8 +1,9 @@
-"""A ColossalAI scheduler's arguments give another curve than a decay.
+"""A ColossalAI scheduler's arguments do not give the expected learning rate decay.
 
-`total_steps` includes the warm-up. Past it the linear rate turns negative, the cosine rises again, and
-`OneCycleLR` raises. `eta_min` and `end_lr` are rates, not shares of the peak, and `end_lr` defaults to 1e-4:
-with a lower peak the rate climbs. `MultiStepWarmupLR` drops the milestones that lie in the warm-up.
+`total_steps` includes the warm-up. After that step, the linear schedule becomes negative, the cosine schedule
+rises again, and `OneCycleLR` raises an error. `eta_min` and `end_lr` are learning rates, not fractions of the
+peak, and `end_lr` defaults to 1e-4, so with a lower peak the learning rate increases. `MultiStepWarmupLR`
+ignores the milestones that are inside the warm-up.
 """
 
 from __future__ import annotations
@@ -33,20 +34,25 @@ def check(subject: Subject) -> Iterator[Problem]:
     for each in schedulers if len(schedulers) == 1 else ():
         total, warmup, peak = each.count("total_steps"), each.count("warmup_steps"), subject.plan.optimizer.lr
         if 0 < total <= warmup:
-            message = f"warmup_steps={warmup} leaves nothing of total_steps={total}, which includes it"
+            message = (
+                f"warmup_steps={warmup} leaves no steps of total_steps={total}, which includes the warm-up"
+            )
             yield Problem(message, each.where("warmup_steps"), "Shorten the warm-up, or raise total_steps.")
         elif each.name in _BOUNDED and 0 < total < (ticks := _ticks(script, each)) - 1:
-            message = f"{each.name} is stepped {ticks} times, past total_steps={total}"
+            message = f"{each.name} is stepped {ticks} times, more than total_steps={total}"
             hint = f"Use total_steps={ticks}, or step it once for each optimizer step."
             yield Problem(message, each.where("total_steps"), hint)
         for name in ("eta_min", "end_lr"):
             if peak and is_number(each[name]) and each[name] > peak:
-                message = f"{each.name} ends at {each.said(name)}, above lr={peak:g}, so the rate climbs"
-                yield Problem(message, each.where(name), f"Pass an {name} below the peak rate.")
+                message = (
+                    f"{each.name} ends at {each.said(name)}, above lr={peak:g}, so the learning rate "
+                    "increases"
+                )
+                yield Problem(message, each.where(name), f"Pass an {name} below the peak learning rate.")
         milestones = each["milestones"]
         if isinstance(milestones, list | tuple) and any(is_number(m) and m < warmup for m in milestones):
-            message = f"{each.name} drops the milestones below warmup_steps={warmup}"
-            hint = "Move them behind the warm-up."
+            message = f"{each.name} ignores the milestones below warmup_steps={warmup}"
+            hint = "Move the milestones to after the warm-up."
             yield Problem(message, each.where("milestones"), hint, about=each.settings("milestones"))
 
 

@@ -1,6 +1,7 @@
-"""The script builds a scheduler, and the loop never steps it.
+"""The script builds a scheduler, but the loop never steps it.
 
-The Booster does not step it for you, so the learning rate stays at its first value.
+The Booster does not step it for you, so the learning rate stays at its first value. Call `scheduler.step()`
+after each optimizer step.
 """
 
 from __future__ import annotations

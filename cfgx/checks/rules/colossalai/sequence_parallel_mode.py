@@ -1,8 +1,9 @@
 """The settings of sequence parallelism contradict each other.
 
-"split_gather" and "ring" use the tensor ranks, so they need `tp_size` above 1. "all_to_all" and "ring_attn"
-take ranks of their own, `sp_size` of them. `sp_size` needs `enable_sequence_parallelism=True`. With no mode
-named, the plugin lays out ranks for "all_to_all" while the model is split for "split_gather": name one.
+"split_gather" and "ring" use the tensor-parallel ranks, so they need `tp_size` above 1. "all_to_all" and
+"ring_attn" use a separate group of `sp_size` ranks. `sp_size` needs `enable_sequence_parallelism=True`. If no
+mode is set, the plugin lays out ranks for "all_to_all" while the model is split for "split_gather", so set
+the mode explicitly.
 """
 
 from __future__ import annotations
@@ -48,11 +49,11 @@ def check(subject: Subject) -> Iterator[Problem]:
             hint = f'Raise tp_size, or use {_MODE}="all_to_all" with sp_size.'
             yield script.refusal(f"{said} needs tp_size above 1", position, hint)
         elif plugin.count("pp_size") > 1 and _is_mixtral(script, plugin):
-            message = f"Mixtral's policy refuses {_SWITCH} with {plugin.said('pp_size')}"
-            yield script.refusal(message, position, "Use one of the two.", always=False)
+            message = f"Mixtral's policy rejects {_SWITCH} with {plugin.said('pp_size')}"
+            yield script.refusal(message, position, "Use only one of the two.", always=False)
         elif mode is None and plugin.count("tp_size") > 1 and plugin.count("sp_size") > 1:
             message = f"without a {_MODE}, the ranks are laid out for one mode and the model for another"
-            yield Problem(message, position, "Name the mode.", severity="warning")
+            yield Problem(message, position, "Set the mode explicitly.", severity="warning")
 
 
 def _is_mixtral(script: BoosterScript, plugin: PluginCall) -> bool:

@@ -1,8 +1,9 @@
 """The loop uses the model or the optimizer from before `boost`.
 
-`boost` returns wrappers, and leaves its arguments as they were. The bare optimizer has no `backward`, so
-`booster.backward` raises on it; stepping it skips the loss scale, the clipping and ZeRO's gathering. Calling
-the bare model under DDP or Gemini leaves the ranks unsynchronised.
+`boost` returns wrappers, and leaves its arguments unchanged. The original optimizer has no `backward`, so
+`booster.backward` raises an error for it. Stepping it skips loss scaling, gradient clipping and ZeRO's
+gathering. Calling the original model with DDP or Gemini leaves the ranks unsynchronized. Use the objects that
+`boost` returns.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     for call in later:
         stepped = call.method == "step" and call.owner is site.optimizer and _is_bare(call.owner)
         if stepped and not script.chosen(DDP, FSDP):
-            message = "step() is called on the optimizer from before boost, which the plugin does not drive"
+            message = "step() is called on the optimizer from before boost, which the plugin does not control"
             yield Problem(message, call.position, _HINT, severity="warning")
             return
     passes = script.update.passes if script.update and script.chosen(DDP, GEMINI, FSDP) else []

@@ -1,8 +1,9 @@
-"""A class or function of ColossalAI is given an argument that its release lacks, or lacks one that it needs.
+"""A ColossalAI class or function gets an argument that its release does not have, or lacks a required one.
 
-Python raises a TypeError. Arguments have been renamed (`search_range_mb` to `search_range_m`, `device` to
-`chunk_init_device`) and dropped, and each plugin has its own (`stage` against `zero_stage`). Without a pin,
-an argument that some release takes is a warning. Older releases are judged by their source.
+Python raises a TypeError. Some arguments have been renamed (`search_range_mb` to `search_range_m`, `device`
+to `chunk_init_device`) or removed, and the plugins use different names (`stage` or `zero_stage`). Correct the
+call, or pin a release that matches it. Without a pin, an argument that some release accepts is a warning. The
+checks of older releases are based on their source code.
 """
 
 from __future__ import annotations

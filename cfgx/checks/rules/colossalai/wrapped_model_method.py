@@ -1,7 +1,7 @@
 """A method of the Hugging Face model is called on the wrapper that `boost` returns.
 
-The wrapper passes on only the forward call. Turn on recompute and resize embeddings before `boost`, save with
-`booster.save_model`, and reach anything else through `model.unwrap()`.
+The wrapper passes on only the forward call. Turn on gradient checkpointing and resize embeddings before
+`boost`, save with `booster.save_model`, and reach anything else through `model.unwrap()`.
 """
 
 from __future__ import annotations

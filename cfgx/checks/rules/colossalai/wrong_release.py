@@ -1,7 +1,7 @@
-"""A dict of keywords gives a plugin an argument that its release lacks.
+"""A dict of keywords gives a plugin an argument that its release does not have.
 
-The same fault as `unknown-argument`, where the keyword reaches the call through `**`. Rename or remove the
-key, or pin a release that has it.
+This is the same problem as `unknown-argument`, but the keyword reaches the call through `**`. Rename or
+remove the key, or pin a release that has it.
 """
 
 from __future__ import annotations

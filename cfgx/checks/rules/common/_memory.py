@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from cfgx.checks.subjects import Subject
     from cfgx.memory.estimating import Estimate
 
-RISK = "This is a risk by estimate, not a proven cause of a failure."
+RISK = "This is an estimate of the risk. It does not prove the cause of a failure."
 
 
 def estimated(subject: Subject) -> Estimate | CfgxError:
@@ -24,7 +24,9 @@ def estimated(subject: Subject) -> Estimate | CfgxError:
     if MemoryFacts(subject.reading, subject.plan).lacks_adapter_size:
         hint = "Give --set objective.lora_rank=N."
         return CfgxError(
-            "missing-fact", "the job seems to train only adapters, and their size is not known", hint=hint
+            "missing-fact",
+            "the job seems to train only adapters, and cfgx cannot determine their size",
+            hint=hint,
         )
     return found
 

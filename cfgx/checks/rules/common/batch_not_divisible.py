@@ -1,8 +1,8 @@
-"""The global batch is not micro batch x accumulation x data-parallel ranks.
+"""The global batch size is not micro-batch size x gradient accumulation steps x data-parallel size.
 
 Each optimizer step takes the same whole number of micro-batches from every data-parallel rank. The frameworks
-stop where no such number gives the global batch. This is the usual failure after a change of GPU count;
-`cfgx rescale` makes that change and keeps the global batch.
+stop with an error if no such number gives the global batch size. This is the usual failure after the number
+of GPUs has changed. Use `cfgx rescale` to change that number and keep the global batch size.
 """
 
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def _other_global_batch(subject: Subject) -> str:
     if not (batch.global_ and batch.micro and data and setting) or batch.accumulation:
         return ""
     sizes = working(subject, setting, batch.global_, multiples(batch.global_, batch.micro * data))
-    return sizes and f"A global batch of {sizes} works."
+    return sizes and f"Use a global batch size of {sizes}."
 
 
 def _other_micro_batch(subject: Subject) -> str:
@@ -41,6 +41,11 @@ def _other_micro_batch(subject: Subject) -> str:
         return ""
     share = batch.global_ // data
     if share % batch.micro == 0:
-        return f" So does accumulation {share // batch.micro}, which keeps the global batch."
+        return (
+            f" To keep the global batch size, set the gradient accumulation steps to {share // batch.micro}."
+        )
     micro = next(size for size in range(min(batch.micro, 4096), 0, -1) if share % size == 0)
-    return f" So does micro batch {micro} with accumulation {share // micro}, which keeps the global batch."
+    return (
+        f" To keep the global batch size, set the micro-batch size to {micro} and the gradient accumulation "
+        f"steps to {share // micro}."
+    )

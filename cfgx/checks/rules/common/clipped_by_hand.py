@@ -1,7 +1,8 @@
-"""The loop clips gradients that the engine has not finished with.
+"""The loop clips gradients before the engine has finished computing them.
 
-They are still being accumulated, and in fp16 still scaled, so the limit means something else. Put it in the
-config: `gradient_clipping` for DeepSpeed, `clip_grad_norm` in a gpc.config.
+The gradients are still being accumulated, and in fp16 they are still scaled, so the clipping threshold has a
+different effect. Remove the call, and set the threshold in the config: `gradient_clipping` for DeepSpeed,
+`clip_grad_norm` in a gpc.config.
 """
 
 from collections.abc import Iterator

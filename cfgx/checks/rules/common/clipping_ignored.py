@@ -1,7 +1,8 @@
-"""A clipping limit is stated where it has no effect.
+"""Gradient clipping is set in a place where it has no effect.
 
-Once gradients are sharded, torch's `clip_grad_norm_` does not find them, and some plugins leave their own
-limit unused in some modes. The job trains without that limit. The finding says where it belongs.
+When gradients are sharded, torch's `clip_grad_norm_` does not find them. Some plugins also ignore their own
+clipping threshold in some modes. The job then trains without that clipping. The finding says where to set the
+threshold.
 """
 
 from collections.abc import Iterator

@@ -1,8 +1,8 @@
-"""Flags that were meant for the launch stand in a command of their own.
+"""Flags that belong to the launch command have become a separate command.
 
-A missing backslash, or a comment or blank line among continued lines, ends the command. The job starts
-without the flags below that point and trains with their defaults; the shell complains only after it has
-finished.
+A missing backslash, or a comment or blank line between continued lines, ends the command. The job starts
+without the flags below that point and trains with their defaults. The shell reports an error only after the
+job has finished. Add the backslash, or remove the line that ends the command.
 """
 
 from collections.abc import Iterator

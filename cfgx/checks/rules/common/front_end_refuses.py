@@ -1,4 +1,4 @@
-"""A front end such as LLaMA-Factory refuses these arguments at start-up.
+"""A front end such as LLaMA-Factory rejects these arguments at start-up.
 
 Each front end checks its arguments before it loads the model, and stops with an error on a combination that
 it does not support. The finding names the arguments and says what to change.

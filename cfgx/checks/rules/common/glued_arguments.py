@@ -1,9 +1,9 @@
-"""A backslash with no space before it joins two arguments into one.
+r"""A backslash with no space before it joins two arguments into one.
 
-The shell removes a backslash and its line break, and puts nothing in their place. Where the next line is
-not indented either, `--steps 1\\` and `--lr 0.1` become `--steps 1--lr 0.1`: one value is spoilt, and one
-flag is lost. Scripts come to this when a copy drops their indentation. A path, a list or a quoted text that
-is split on purpose is not reported.
+The shell removes a backslash and its line break, and puts nothing in their place. If the next line is not
+indented either, `--steps 1\` and `--lr 0.1` become `--steps 1--lr 0.1`: one value is wrong, and one flag is
+lost. This often happens when a script loses its indentation while it is copied. Put a space before the
+backslash. A path, a list or a quoted text that is split on purpose is not reported.
 """
 
 import re

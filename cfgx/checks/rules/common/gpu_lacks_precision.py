@@ -1,8 +1,8 @@
-"""The GPU that `--gpu` names cannot compute in the job's precision.
+"""The GPU that `--gpu` names does not support the job's precision.
 
-NVIDIA's GPUs have bf16 from Ampere on, and fp8 from Ada and Hopper on. On an older one the job is refused,
-or runs slowly in emulation, depending on the framework and the release of torch. These facts come from the
-makers' documents; no GPU was run.
+NVIDIA GPUs support bf16 since Ampere, and fp8 since Ada and Hopper. On an older GPU, the job fails or runs
+slowly in emulation, depending on the framework and the release of torch. Use another precision or a newer
+GPU. These facts come from the vendors' documentation and were not tested on a GPU.
 """
 
 from __future__ import annotations
@@ -30,9 +30,8 @@ def check(subject: Subject) -> Iterator[Problem]:
 
     def lacks(key: PlanKey, name: str) -> str:
         origin = subject.reading.origins.get(key)
-        return (
-            f"{(origin and origin.setting) or 'the job'} asks for {name}, which the {gpu.name} does not have"
-        )
+        setting = (origin and origin.setting) or "the job"
+        return f"{setting} asks for {name}, which the {gpu.name} does not support"
 
     if precision.dtype == "bf16" and not gpu.bf16:
         hint = "Use fp16 with loss scaling, or an A100 or newer."

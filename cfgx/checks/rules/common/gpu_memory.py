@@ -1,10 +1,10 @@
-"""The job is unlikely to fit the memory of the GPU that `--gpu` names.
+"""The job is unlikely to fit in the memory of the GPU that `--gpu` names.
 
-The estimate is that of `cfgx memory`, which also prints what it assumes. It leaves out the CUDA context and
-the allocator's slack, so a job just under the limit may still fail. The hint names the cheapest settings
-that fit and train the same. Where the activations rest on a guess, such as a sequence length that the job
-does not state, they alone raise no warning. A job whose training fits can still overflow while its model is
-built, which is reported too.
+The estimate comes from `cfgx memory`, which also prints its assumptions. It does not include the CUDA context
+and the allocator's overhead, so a job just under the limit may still fail. The hint names the cheapest
+settings that fit and do not change the training. If the activation memory is a guess, for example because the
+job does not state its sequence length, it does not cause a warning by itself. The rule also reports a job
+that fits during training but runs out of memory while its model is built.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         return
     found = subject.shared(estimated)
     if isinstance(found, CfgxError):
-        message = f"whether the job fits the {hardware.gpu.name} is not known: {found.finding.message}"
+        message = f"cannot determine whether the job fits the {hardware.gpu.name}: {found.finding.message}"
         yield Problem(message, position, found.finding.hint, severity="info")
         return
     if found.fits_gpu(hardware):
@@ -48,7 +48,7 @@ def check(subject: Subject) -> Iterator[Problem]:
 
     usage = found.fullest.gpu
     sure = not found.guessed or any(stage.without_activations > hardware.gpu.memory for stage in found.stages)
-    rank = f"a rank of stage {found.stages.index(found.fullest)}" if found.stages[1:] else "each rank"
+    rank = f"a GPU of pipeline stage {found.stages.index(found.fullest)}" if found.stages[1:] else "each GPU"
     message = (
         f"{rank} needs about {amount(usage.total)} of GPU memory ({parts(usage)}), "
         f"and the {hardware.gpu.name} has {amount(hardware.gpu.memory)}"
@@ -56,5 +56,5 @@ def check(subject: Subject) -> Iterator[Problem]:
     if sure:
         yield Problem(message, position, f"{subject.shared(advice)} {RISK}")
     else:
-        hint = "The activations are a guess; `cfgx memory` says what to give."
+        hint = "The activation memory is a guess. Run `cfgx memory` to see which values are missing."
         yield Problem(message, position, f"{subject.shared(advice)} {hint}", severity="info")

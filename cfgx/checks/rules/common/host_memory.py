@@ -1,9 +1,9 @@
-"""What the job offloads, or its model as it is built, is unlikely to fit the node's `--host-memory`.
+"""The offloaded state, or the model while it is built, is unlikely to fit in the node's `--host-memory`.
 
-All ranks of a node share its memory, so more GPUs in the same node do not help. A process that takes too
-much is killed by signal 9, with no Python error. The estimate is that of `cfgx memory`, and the hint names
-settings that fit and train the same. Other things send that signal too: the kernel's log tells whether
-memory was the cause.
+All ranks of a node share its memory, so more GPUs in the same node do not help. A process that uses too much
+memory is killed by signal 9, with no Python error. The estimate comes from `cfgx memory`, and the hint names
+settings that fit and do not change the training. Signal 9 has other causes too, so check the kernel log to
+see whether the node ran out of memory.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     found, there = subject.shared(estimated), amount(hardware.host_memory)
     if isinstance(found, CfgxError):
         if subject.plan.offload.optimizer != "none" or subject.plan.offload.parameters != "none":
-            message = f"whether the job fits {there} of host memory is not known: {found.finding.message}"
+            message = f"cannot determine whether the job fits {there} of host memory: {found.finding.message}"
             yield Problem(message, position, found.finding.hint, severity="info")
     elif not found.fits_host(hardware):
         message = (

@@ -1,8 +1,9 @@
-"""A setting looks real, and the framework never reads it.
+"""A setting looks valid, but the framework never reads it.
 
-The job runs as if it were not there. In a gpc.config, the data-parallel size is whatever pipeline and tensor
-parallelism leave of the world, and clipping is `clip_grad_norm` at the top level. `HybridAdam` swallows any
-keyword that it does not know.
+The job runs as if the setting were not there. In a gpc.config, the data-parallel size is always the world
+size divided by the pipeline and tensor parallel sizes, and gradient clipping is set by `clip_grad_norm` at
+the top level. `HybridAdam` silently ignores any keyword that it does not know. Remove the setting, or use the
+one that the framework reads.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
-"""A value lies outside what its setting can mean.
+"""A value is outside the valid range of its setting.
 
-A negative rate or a beta above 1 describes no training. cfgx treats the value as unknown.
+Examples are a negative learning rate and a beta above 1. cfgx treats the value as unknown. Replace it with a
+valid one.
 """
 
 from collections.abc import Iterator

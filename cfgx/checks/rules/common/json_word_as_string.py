@@ -1,7 +1,7 @@
-"""A bare word in a config is read as a string.
+"""An unquoted word in a config is read as a string.
 
-DeepSpeed reads its config as Hjson, in which `False` and `None` are strings. A string counts as true, so the
-setting that was to be off is on. JSON spells them `false` and `null`.
+DeepSpeed reads its config as Hjson, in which `False` and `None` are strings. A string counts as true, so a
+setting that you meant to turn off is on. Write `false` and `null`, as JSON spells them.
 """
 
 from collections.abc import Iterator

@@ -1,8 +1,8 @@
-"""The launcher refuses its options, or starts another number of ranks than they ask for.
+"""The launcher rejects its options, or starts a different number of processes than they ask for.
 
 `torchrun`, `deepspeed`, `colossalai run` and `accelerate launch` each have their own options, and some of
-those exclude each other. It is a warning where the launcher starts all the same, or where another release or
-another machine may accept the command.
+those cannot be used together. The finding is a warning if the launcher starts anyway, or if another release
+or another machine may accept the command.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,8 @@
-"""The loss of the accumulated passes is divided twice, or not at all.
+"""With gradient accumulation, the loss is divided twice, or not at all.
 
-DeepSpeed's engine and legacy ColossalAI's divide it by the accumulation count themselves, so a script that
-does too shrinks every gradient by that factor. Booster does not, so there the script has to.
+The engines of DeepSpeed and legacy ColossalAI divide the loss by the number of gradient accumulation steps.
+If the script also divides it, every gradient is too small by that factor, so remove the script's division.
+Booster does not divide the loss, so with Booster the script must do it.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
-"""An optimizer or a scheduler of torch or DeepSpeed is given a keyword that is nearly one of its own.
+"""An optimizer or a scheduler of torch or DeepSpeed is given a misspelt keyword argument.
 
-Python raises a TypeError. The usual case is a change of class: `FusedAdam` takes `adam_w_mode`, and
-`DeepSpeedCPUAdam` takes `adamw_mode`. A call that may not be reached gets a warning.
+Python raises a TypeError. The usual cause is a change of class: `FusedAdam` takes `adam_w_mode`, and
+`DeepSpeedCPUAdam` takes `adamw_mode`. The finding is a warning if the call may never run.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             from difflib import get_close_matches
 
             for meant in get_close_matches(name[:100], set(taken) - set(call.kwargs), 1, 0.85):
-                message = f"{call.method} takes no {name}; it has {meant}"
+                message = f"{call.method} has no argument {name}, but it has {meant}"
                 where, hint = call.kwargs.where(name), f"Write {meant}."
                 yield Problem(
                     message, where, hint, severity="warning" if call.guards else None, about=(name,)

@@ -1,7 +1,7 @@
 """A script that calls `colossalai.launch_from_torch` is started with plain `python`.
 
 That function reads the rank and the address from the variables that `torchrun` and `colossalai run` set, and
-raises without them, also on one GPU.
+raises an error without them, even on one GPU. Start the script with one of these launchers.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
-"""A script holds characters that look right and that bash reads otherwise.
+"""A script contains characters that look correct, but that bash reads differently.
 
-Curly quotes, long dashes, no-break spaces and a space behind a continuing backslash come from web pages and
-word processors. cfgx reads the line as it was meant, but bash would not.
+Curly quotes, long dashes, no-break spaces and a space after a line-continuation backslash come from web pages
+and word processors. cfgx reads the line as it was meant, but bash does not. Replace them with plain ASCII
+characters, and remove any space after the backslash.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,6 @@
-"""An argument's value is not among the choices that the train script declares for it.
+"""An argument's value is not among the choices that the training script declares for it.
 
-argparse stops the script before it trains.
+argparse stops the script with an error before training starts. Use one of the declared choices.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
-"""The loop sets the learning rate itself, although a scheduler does too.
+"""The loop sets the learning rate itself, although a scheduler also sets it.
 
-Whichever comes last before an update wins, so one of the two curves is not followed. Keep one.
+Each optimizer step uses the value that was set last, so one of the two schedules has no effect. Keep only one
+of them.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
 """The loop steps the scheduler before the optimizer.
 
-The first value of the schedule is skipped, and every update uses the rate of the next one. Swap the two
-calls.
+The first value of the schedule is skipped, and every update uses the learning rate of the next update. Swap
+the two calls.
 """
 
 from collections.abc import Iterator

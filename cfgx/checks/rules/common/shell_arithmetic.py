@@ -1,7 +1,7 @@
 """Bash cannot compute an arithmetic expression.
 
-`$(( ))` knows only whole numbers, and a division by zero or a fraction ends the command. Write the fraction
-as a ratio, or use `bc`.
+`$(( ))` supports only integers, and a division by zero or a decimal number makes the command fail. Write the
+decimal number as a ratio of integers, or use `bc`.
 """
 
 from collections.abc import Iterator

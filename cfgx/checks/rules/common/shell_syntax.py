@@ -1,6 +1,7 @@
-"""A script has a syntax error after its launch.
+"""A script has a syntax error after its launch command.
 
-Bash runs the commands before the error, so the job starts, but nothing from there on runs.
+Bash runs the commands before the error, so the job starts, but nothing after the error runs. Fix the syntax
+at the reported line.
 """
 
 from collections.abc import Iterator

@@ -1,12 +1,12 @@
-"""A setting is not one that the framework has in any release.
+"""A setting does not exist in any release of the framework.
 
-It is misspelt, or belongs to a fork or to the train script. cfgx cannot tell what it does, so a conversion
-keeps it as a comment, and its smoke run is partial at best. DeepSpeed drops such a key at the top
-level, and refuses it in `zero_optimization`, `fp16` and its other validated sections; there `--fix` mends a
-slip of a letter or two, or a key in the wrong section.
+It is misspelt, or belongs to a fork or to the training script. cfgx cannot determine what it does, so a
+conversion keeps it as a comment, and its smoke run is partial at best. DeepSpeed ignores such a key at the
+top level, and rejects it in `zero_optimization`, `fp16` and its other validated sections. There, `--fix`
+corrects a typo of one or two letters, or a key in the wrong section.
 
-A flag that the train script, or an `arguments.py` above it, adds to the parser is only noted. Four or
-more settings that resemble none of the framework's make one finding.
+A flag that the training script, or an `arguments.py` above it, adds to the parser is reported only as an
+info. Four or more settings that resemble none of the framework's are reported together in one finding.
 """
 
 from collections.abc import Iterator
@@ -29,10 +29,10 @@ def check(subject: Subject) -> Iterator[Problem]:
     foreign = [problem for problem, stray in problems if _is_foreign(problem, stray)]
     if len(foreign) >= _OF_ANOTHER_PROGRAM:
         names = tuple(problem.about[0] for problem in foreign)
-        message = f"{len(foreign)} settings are not {subject.reading.dialect}'s: {', '.join(names)}"
+        message = f"{len(foreign)} settings are unknown to {subject.reading.dialect}: {', '.join(names)}"
         # It stands for them all, so no finding on one of them may take its place.
         yield foreign[0]._replace(
-            message=message, hint="They look like a fork's or the script's own.", about=()
+            message=message, hint="They probably belong to a fork or to the training script.", about=()
         )
         problems = [(problem, stray) for problem, stray in problems if problem not in foreign]
     for problem, stray in problems:

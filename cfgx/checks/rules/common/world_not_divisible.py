@@ -1,7 +1,7 @@
-"""The number of ranks is not a multiple of the ranks that hold one copy of the model.
+"""The world size is not a multiple of the number of GPUs that hold one copy of the model.
 
-Tensor, pipeline and context degrees multiply, and what is left of the world size is the number of
-data-parallel copies. Change a degree, or the number of ranks.
+One copy needs tensor x pipeline x context parallel size GPUs. The world size divided by that product is the
+data-parallel size, which must be an integer. Change one of the parallel sizes, or the number of GPUs.
 """
 
 import math

@@ -95,7 +95,7 @@ def stray_arguments(view: DeepSpeedView, section: str, built: BuiltClass) -> Ite
         close = get_close_matches(name[:100].lower(), absent, n=1, cutoff=0.8)
         sure = close and get_close_matches(name[:100].lower(), close, cutoff=0.9)
         yield Problem(
-            f"{entry.name} is no argument of {built.label}, which {section}.type builds here",
+            f"{entry.name} is not an argument of {built.label}, which {section}.type builds here",
             entry.position,
             f"Did you mean {close[0]}?" if close else f"It takes {', '.join(built.arguments)}.",
             (Rename(entry.name, f"{section}.params.{close[0]}"),) if sure else (),

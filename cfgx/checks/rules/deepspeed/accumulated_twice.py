@@ -1,8 +1,8 @@
-"""The loop calls `engine.step()` only on some passes, although the engine accumulates by itself.
+"""The loop calls `engine.step()` only on some micro-batches, but the engine already accumulates gradients.
 
-The engine counts calls of `step`, and updates on every `gradient_accumulation_steps`-th. A gate of your own
-multiplies the batch. Under `if engine.is_gradient_accumulation_boundary()` the count never moves, and nothing
-is ever updated. Call `engine.step()` after every backward pass.
+The engine counts calls of `step`, and updates on every `gradient_accumulation_steps`-th. An extra condition
+in the script multiplies the global batch size. Under `if engine.is_gradient_accumulation_boundary()` the
+count never increases, so the weights are never updated. Call `engine.step()` after every backward pass.
 """
 
 from __future__ import annotations
@@ -37,7 +37,9 @@ def check(subject: Subject) -> Iterator[Problem]:
         guard.taken and guard.test is test for guard in steps[0].guards for test in tests
     ):
         message = (
-            "engine.step() waits for is_gradient_accumulation_boundary(), which only engine.step() brings "
-            f"nearer, so with {ACCUMULATION} {count} no update is ever made"
+            "engine.step() runs only if is_gradient_accumulation_boundary() is true, but only engine.step() "
+            f"advances that counter, so with {ACCUMULATION} {count} the weights are never updated"
         )
-        yield Problem(message, steps[0].position, "Call it after every backward pass.", about=(ACCUMULATION,))
+        yield Problem(
+            message, steps[0].position, "Call engine.step() after every backward pass.", about=(ACCUMULATION,)
+        )

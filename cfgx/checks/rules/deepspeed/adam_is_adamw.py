@@ -1,7 +1,7 @@
 """`"type": "Adam"` with weight decay runs AdamW.
 
-`adam_w_mode` is on by default, so the decay is decoupled, unlike in `torch.optim.Adam`. Say which is meant:
-type `AdamW`, or `"adam_w_mode": false` for L2 decay.
+`adam_w_mode` is on by default, so the weight decay is decoupled, unlike in `torch.optim.Adam`. State which
+one you want: use type `AdamW`, or `"adam_w_mode": false` for L2 regularization.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
         and view.number("optimizer.params.weight_decay")
         and view.lacks("optimizer.params.adam_w_mode")
     ):
-        message = "type Adam runs as AdamW, with decoupled decay, since adam_w_mode is not set"
+        message = "type Adam runs as AdamW, with decoupled weight decay, because adam_w_mode is not set"
         yield Problem(
             message,
             view.where("optimizer.type"),

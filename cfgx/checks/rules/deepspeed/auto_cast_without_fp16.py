@@ -1,7 +1,7 @@
 """`fp16.auto_cast` is on, although fp16 is not.
 
-The engine casts floating-point inputs to fp16 all the same, and a bf16 or fp32 model then fails in its first
-layer. Token ids are left alone, so a model that takes only those runs.
+The engine still casts floating-point inputs to fp16, and a bf16 or fp32 model then fails in its first layer.
+Token ids are not cast, so a model that takes only token ids runs. Remove `fp16.auto_cast`.
 """
 
 from __future__ import annotations
@@ -25,5 +25,5 @@ _CAST = "fp16.auto_cast"
 @on_config
 def check(view: DeepSpeedView) -> Iterator[Problem]:
     if view.dtype in ("bf16", "fp32") and view.on(_CAST):
-        message = f"{_CAST} casts floating-point inputs to fp16, and the model is {view.dtype}"
+        message = f"{_CAST} casts floating-point inputs to fp16, but the model is {view.dtype}"
         yield Problem(message, view.where(_CAST), "Remove it.", about=(_CAST,))

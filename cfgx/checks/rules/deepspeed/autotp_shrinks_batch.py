@@ -1,7 +1,8 @@
-"""With `autotp_size`, the true global batch is smaller than `train_batch_size`.
+"""With `autotp_size`, the real global batch size is smaller than `train_batch_size`.
 
-DeepSpeed counts every rank as data-parallel in its batch arithmetic, although the ranks of a tensor-parallel
-group see the same samples. State the micro batch and the accumulation instead.
+DeepSpeed counts every rank as data-parallel when it computes the batch size, although the ranks of a
+tensor-parallel group see the same samples. Set the micro-batch size and the gradient accumulation steps
+instead.
 """
 
 from __future__ import annotations
@@ -24,7 +25,9 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
     size, total = view.number(_SIZE), view.number(TOTAL)
     has_mpu = view.script is not None and view.script.argument("mpu") is not None
     if size and size > 1 and total and not view.is_guest and not has_mpu:
-        message = f"{TOTAL} is {total}, but with {_SIZE} {size:g} an update sees {total / size:g} samples"
+        message = (
+            f"{TOTAL} is {total}, but with {_SIZE} {size:g} an optimizer step uses {total / size:g} samples"
+        )
         yield Problem(
             message,
             view.where(TOTAL),

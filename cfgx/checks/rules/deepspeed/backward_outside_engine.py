@@ -1,8 +1,8 @@
 """The loop calls `loss.backward()` where `engine.backward(loss)` is needed.
 
-Before 0.18.3 that skips the loss scale, the division by the accumulation count and the reduction over ranks,
-as the source shows. Later releases follow a plain backward pass, but raise where the loss has to be scaled,
-as in fp16 with ZeRO.
+Before 0.18.3 this skips loss scaling, the division by the gradient accumulation steps and the gradient
+reduction across ranks, according to DeepSpeed's source code. Later releases support a plain backward pass,
+but raise an error if the loss has to be scaled, as in fp16 with ZeRO. Call `engine.backward(loss)`.
 """
 
 from __future__ import annotations
@@ -44,8 +44,11 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
             continue
         hint = "Call engine.backward(loss)."
         if not view.holds(FOLLOWS_PLAIN_BACKWARD):
-            message = f"loss.backward() skips the scaling and the reduction of engine.backward in {view.name}"
+            message = (
+                "loss.backward() skips the loss scaling and the gradient reduction of engine.backward in "
+                f"{view.name}"
+            )
             yield Problem(message, call.position, hint, severity="warning")
         elif scales:
-            message = "loss.backward() is refused with fp16: only engine.backward scales the loss"
+            message = "loss.backward() fails with fp16, because only engine.backward scales the loss"
             yield Problem(message, call.position, hint, severity=view.error_if_pinned)

@@ -1,7 +1,7 @@
 """Only one rank calls `engine.save_checkpoint`.
 
-Every rank has to: each writes its own shard, and waits for the others. With one rank alone the job hangs.
-This is read from the source. Take the call out of the `if`.
+Every rank must call it, because each rank writes its own shard, and waits for the others. If only one rank
+calls it, the job hangs. This is based on DeepSpeed's source code. Move the call out of the `if`.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
-"""The `activation_checkpointing` options are set, and the script never applies them.
+"""The `activation_checkpointing` options are set, but the script never applies them.
 
-`deepspeed.initialize` does not. They hold only after `deepspeed.checkpointing.configure(mpu,
-deepspeed_config=...)`, and only for `deepspeed.checkpointing.checkpoint`, not for torch's or a Transformers
-model's own recompute.
+`deepspeed.initialize` does not apply them. They take effect only after
+`deepspeed.checkpointing.configure(mpu, deepspeed_config=...)`, and only for
+`deepspeed.checkpointing.checkpoint`, not for the gradient checkpointing of torch or of a Transformers model.
 """
 
 from __future__ import annotations
@@ -34,10 +34,10 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     asked = [entry for entry in view.under(_SECTION).values() if entry.value is True]
     # Where nothing recomputes at all, the section is reported as ignored.
     if asked and view.subject.plan.recompute.mode == "full" and not is_mentioned(view.subject, "configure("):
-        message = f"{asked[0].name} does nothing, since deepspeed.checkpointing.configure is never called"
+        message = f"{asked[0].name} has no effect, because deepspeed.checkpointing.configure is never called"
         yield Problem(
             message,
             asked[0].position,
-            "Call it with the config, and recompute with its checkpoint.",
+            "Call it with the config, and use deepspeed.checkpointing.checkpoint in the model.",
             about=(asked[0].name,),
         )

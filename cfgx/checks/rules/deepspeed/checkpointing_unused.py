@@ -1,7 +1,7 @@
-"""The config has an `activation_checkpointing` section, and nothing in sight recomputes.
+"""The config has an `activation_checkpointing` section, but no activation recomputation was found.
 
-The section has no switch. It only tunes `deepspeed.checkpointing.checkpoint`, which the model's own code has
-to call; without that, no memory is saved.
+The section does not turn recomputation on. It only configures `deepspeed.checkpointing.checkpoint`, which the
+model's own code has to call. Without that call, no memory is saved.
 """
 
 from __future__ import annotations
@@ -28,6 +28,12 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
         and view.subject.plan.recompute.mode == "none"
         and not is_mentioned(view.subject, "checkpointing.checkpoint", "checkpointing import")
     ):
-        message = f"{_SECTION} recomputes nothing by itself: it only tunes calls in the model's code"
-        hint = "Make the model recompute. If it does already, give --set recompute.mode=full."
+        message = (
+            f"{_SECTION} does not turn on activation recomputation: it only configures calls in the model's "
+            "code"
+        )
+        hint = (
+            "Turn on activation recomputation in the model. If it is already on, give --set "
+            "recompute.mode=full."
+        )
         yield Problem(message, asked[0].position, hint, about=(_SECTION,))

@@ -1,7 +1,7 @@
-"""`gradient_clipping` is left out, and the pinned release then clips at 1.0.
+"""`gradient_clipping` is not set, and the pinned release then clips gradients at 1.0.
 
-Before 0.19.3 the default was no clipping, so the same config trains differently after an upgrade. Write the
-limit out; 0 turns clipping off.
+Before 0.19.3 the default was no clipping, so the same config trains differently after an upgrade. Set
+`gradient_clipping` explicitly. A value of 0 turns clipping off.
 """
 
 from __future__ import annotations
@@ -23,4 +23,9 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             f"{CLIPPING} is not set, so {view.name} clips at 1.0; "
             f"before {CLIPS_BY_DEFAULT.since} it did not clip"
         )
-        yield Problem(message, view.where(), "Write the limit out, or 0 for none.", about=(CLIPPING,))
+        yield Problem(
+            message,
+            view.where(),
+            "Set the clipping threshold explicitly, or set it to 0 for no clipping.",
+            about=(CLIPPING,),
+        )

@@ -1,7 +1,7 @@
 """`max_grad_norm` is among the optimizer's `params`.
 
-DeepSpeed refuses it when it builds the optimizer. Its own key for the limit is `gradient_clipping`, at the
-top level.
+DeepSpeed rejects it when it builds the optimizer. Set the clipping threshold with `gradient_clipping` at the
+top level of the config instead.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _PATH = "optimizer.params.max_grad_norm"
 def check(view: DeepSpeedView) -> Iterator[Problem]:
     if _PATH in view.entries and view.built("optimizer") is not None:
         yield Problem(
-            f"{_PATH} is refused: DeepSpeed takes the limit from {CLIPPING}",
+            f"DeepSpeed rejects {_PATH}, because it takes the clipping threshold from {CLIPPING}",
             view.where(_PATH),
             f"Move it to the top level as {CLIPPING}.",
             _fix(view),

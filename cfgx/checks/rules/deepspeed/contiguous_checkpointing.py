@@ -1,7 +1,7 @@
 """`contiguous_memory_optimization` is set without the two options that it needs.
 
 `deepspeed.checkpointing.configure` asserts that `partition_activations` is on and `number_checkpoints` is
-given.
+given. Set both, or turn `contiguous_memory_optimization` off.
 """
 
 from __future__ import annotations
@@ -51,6 +51,6 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
                 yield Problem(
                     f"{_SWITCH} needs {' and '.join(lacking)}",
                     view.where(_SWITCH),
-                    "Set them, or turn it off.",
+                    "Set the missing options, or turn this option off.",
                     about=(_SWITCH, *lacking),
                 )

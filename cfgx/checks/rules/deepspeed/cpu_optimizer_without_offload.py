@@ -1,7 +1,7 @@
-"""The script passes `DeepSpeedCPUAdam`, and the config does not offload the optimizer.
+"""The script passes `DeepSpeedCPUAdam`, but the config does not offload the optimizer.
 
-That class asserts at the first update that its parameters are on the CPU, and on a GPU they are not. This is
-read from its source. Offload the optimizer, or build `FusedAdam`.
+That class asserts at the first update that its parameters are on the CPU, which fails when they are on a GPU.
+This is based on its source code. Offload the optimizer, or use `FusedAdam`.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
         and all(call.method.startswith("DeepSpeedCPU") for call in calls)
     ):
         yield Problem(
-            f"{calls[0].method} steps only on the CPU, and no {OFFLOAD} puts the optimizer there",
+            f"{calls[0].method} runs only on the CPU, but {OFFLOAD} does not put the optimizer there",
             calls[0].position,
             f'Set {OFFLOAD}.device to "cpu" at stage 1 or above, or use a GPU optimizer.',
             about=(OFFLOAD,),

@@ -1,7 +1,7 @@
 """The script passes its own optimizer or scheduler, so the config's section is never used.
 
-Editing the section changes nothing. Up to 0.14.4 it was the other way round for the scheduler: the section
-won, and the script's own was dropped. Keep one of the two.
+Editing the section changes nothing. Up to 0.14.4 the opposite was true for the scheduler: DeepSpeed used the
+section and ignored the script's scheduler. Keep only one of the two.
 """
 
 from __future__ import annotations
@@ -32,13 +32,15 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
         if f"{name}.type" not in view.entries or not all(isinstance(o, Call | Function) for o in options):
             continue
         if view.built(name) is not None:
-            message = f"{view.name} builds the config's scheduler section, and drops the script's {argument}"
+            message = (
+                f"{view.name} builds the config's scheduler section, and ignores the script's {argument}"
+            )
             hint = f"Remove the section, or upgrade to {CLIENT_SCHEDULER_WINS.since}."
             yield Problem(message, script.position, hint, about=(name, argument))
             continue
-        message = f"the {name} section is dead, since the script passes its own {argument}"
+        message = f"the {name} section is not used, because the script passes its own {argument}"
         if any(entry.is_auto for entry in view.under(f"{name}.params").values()):
-            message += ', and nothing fills its "auto"'
+            message += ', and nothing fills in its "auto"'
         yield Problem(
             message,
             view.where(name),

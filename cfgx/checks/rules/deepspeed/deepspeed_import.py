@@ -1,7 +1,8 @@
 """The file imports something that this release of DeepSpeed does not have.
 
-The module or name was removed or moved, or has not come yet. An import under `try` or `if`, or in a function,
-is left alone. The ranges are read from the source of each release.
+Use a release that has it, or change the import. The module or name was removed or moved, or was added in a
+later release. An import under `try` or `if`, or in a function, is not reported. The release ranges come from
+the source code of each release.
 """
 
 from __future__ import annotations
@@ -41,9 +42,11 @@ def _judge(text: Text, line: int, name: str, span: Importable) -> Iterator[Probl
     first, last, successor = span
     release = releases.resolve(DEEPSPEED, text.release)
     if not releases.at_least(DEEPSPEED, release, first):
-        yield Problem(f"{name} came with DeepSpeed {first}", text.at(line), f"Upgrade from {text.release}.")
+        yield Problem(
+            f"{name} was added in DeepSpeed {first}", text.at(line), f"Upgrade from {text.release}."
+        )
     elif last and not releases.at_least(DEEPSPEED, last, release):
-        hint = f"Use {successor}." if successor else f"Do without it, or pin deepspeed=={last}."
+        hint = f"Use {successor}." if successor else f"Remove the import, or pin deepspeed=={last}."
         yield Problem(
             f"{name} was removed after DeepSpeed {last}", text.at(line), hint, severity=text.error_if_pinned
         )

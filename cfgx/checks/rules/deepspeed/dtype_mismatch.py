@@ -1,6 +1,6 @@
-"""`data_types` asks for a type that does not go with the enabled precision.
+"""`data_types` asks for a type that does not match the enabled precision.
 
-Without ZeRO, gradients can accumulate only in the model's own type, so `bf16` with `"grad_accum_dtype":
+Without ZeRO, gradients can be accumulated only in the model's own type, so `bf16` with `"grad_accum_dtype":
 "fp32"` needs stage 1 or above. `param_dtype` must be the type that `fp16` or `bf16` enables.
 """
 
@@ -30,12 +30,12 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             continue
         if path == _PARAMETERS:
             message, hint = (
-                f"{path} is {name}, and the model is {view.dtype}",
-                "Enable that precision, or remove it.",
+                f"{path} is {name}, but the model is {view.dtype}",
+                "Enable that precision, or remove this key.",
             )
         elif (view.dtype, dtype) == ("bf16", "fp32") and not view.holds(FP32_ACCUMULATION_NEEDS_ZERO):
             continue
         else:
             message = f"{path} is {name}, and a {view.dtype} model needs {STAGE} 1 or above for that"
-            hint = "Use ZeRO stage 1, or remove it."
+            hint = "Use ZeRO stage 1, or remove this key."
         yield Problem(message, view.where(path), hint, severity=view.error_if_pinned, about=(path,))

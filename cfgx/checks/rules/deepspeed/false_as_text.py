@@ -1,7 +1,7 @@
-"""A switch is written as the text `"false"`, which DeepSpeed takes as on.
+"""A boolean is written as the string `"false"`, which DeepSpeed reads as true.
 
-Outside its validated sections DeepSpeed only asks whether a value is truthy, and any text is. Before 0.17.1
-that includes `fp16.enabled` and `bf16.enabled`. Write `false` without quotes.
+Outside its validated sections DeepSpeed only checks whether a value is truthy, and any non-empty string is.
+Before 0.17.1 that includes `fp16.enabled` and `bf16.enabled`. Write `false` without quotes.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
         is_switch = entry.key.type == "bool" if entry.key else path.endswith(("torch_adam", "adam_w_mode"))
         says_no = is_switch and isinstance(entry.value, str) and as_switch(entry.value) is False
         if says_no and not view.is_strict(path) and entry.position not in told:
-            message = f"{entry.name} is the text {entry.shown}, which {view.name} takes as true"
+            message = f"{entry.name} is the text {entry.shown}, which {view.name} reads as true"
             yield Problem(
                 message,
                 entry.position,

@@ -1,7 +1,7 @@
-"""The loop zeroes the gradients on every pass, while the engine is accumulating them.
+"""The loop zeroes the gradients on every micro-batch, while the engine is accumulating them.
 
-At stages 0 and 1 the sum lives in the parameters' own gradients, so each update sees only the last micro
-batch. `engine.step()` zeroes them at the right time; remove the call.
+At ZeRO stages 0 and 1 the sum is stored in the parameters' own gradients, so each update uses only the last
+micro-batch. `engine.step()` zeroes them at the right time, so remove the call.
 """
 
 from __future__ import annotations
@@ -43,7 +43,8 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     for call in script.engine_calls("zero_grad") + script.optimizer_calls("zero_grad"):
         if call.loops == passes[0].loops and not guards_beyond(call, passes):
             message = (
-                f"zero_grad() runs on every pass, and drops what {ACCUMULATION} {count} has summed so far"
+                "zero_grad() runs on every micro-batch, and discards the gradients accumulated so far with "
+                f"{ACCUMULATION} {count}"
             )
             yield Problem(
                 message,

@@ -1,7 +1,7 @@
-"""Master weights or optimizer states are kept in 16 bits without what that needs.
+"""Master weights or optimizer states are kept in 16 bits without the settings that this requires.
 
-They need ZeRO (stage 2 alone, before 0.18.3) and an offloaded `DeepSpeedCPUAdam`. `bf16_optimizer_states`
-needs `bf16_master_weights_and_grads`, and with both the offload may be left out.
+They need ZeRO (only stage 2, before 0.18.3) and an offloaded `DeepSpeedCPUAdam`. `bf16_optimizer_states`
+needs `bf16_master_weights_and_grads`, and with both the offload is optional.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             yield Problem(
                 f"{view.spelled(path)} needs {need}",
                 view.where(path),
-                "Provide that, or remove it.",
+                "Add what it needs, or remove this key.",
                 severity=view.error_if_pinned,
                 about=(view.spelled(path),),
             )

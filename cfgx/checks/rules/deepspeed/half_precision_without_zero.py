@@ -1,8 +1,8 @@
-"""`fp16` or `bf16` is used at ZeRO stage 0, whose optimizer wrappers have faults of their own.
+"""`fp16` or `bf16` is used at ZeRO stage 0, whose optimizer wrappers have known bugs.
 
 They take one empty optimizer step while the engine starts, which puts Adam's bias correction a step ahead. In
-fp16 they also unscale gradients that were never scaled. Both were seen on a CPU with the latest release.
-Stage 1 has neither, and needs less memory.
+fp16 they also unscale gradients that were never scaled. Both bugs were seen on a CPU with the latest release.
+Use stage 1, which has neither bug and needs less memory.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
     if view.dtype == "fp16":
         message = f"fp16 without ZeRO: {view.name} divides gradients by a loss scale that it never applied"
     elif plan.optimizer.name in (None, "adam") and (plan.parallel.pipeline or 1) == 1:
-        message = f"16-bit training without ZeRO: {view.name} takes an empty update while it starts"
+        message = f"16-bit training without ZeRO: {view.name} takes an empty optimizer step while it starts"
     else:
         return
     yield Problem(message, view.where(STAGE, f"{view.dtype}.enabled"), f"Set {STAGE} to 1.")

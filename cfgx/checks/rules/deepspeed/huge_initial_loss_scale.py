@@ -1,7 +1,7 @@
-"""`fp16.initial_scale_power` is left out, and the pinned release then starts from a loss scale of 2^32.
+"""`fp16.initial_scale_power` is not set, and the pinned release then starts from a loss scale of 2^32.
 
-The first updates overflow and are skipped until the scale has halved its way down. From 0.8.0 the default is
-16.
+The first updates overflow and are skipped until the scale has been halved often enough. Set it to 16, which
+is the default since 0.8.0.
 """
 
 from __future__ import annotations

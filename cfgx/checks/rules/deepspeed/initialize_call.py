@@ -1,7 +1,8 @@
-"""`deepspeed.initialize` is called in a way that it refuses.
+"""`deepspeed.initialize` is called in a way that it rejects.
 
-It needs a config, from `config` or from `args.deepspeed_config`, and from 0.9.0 not from both. It takes only
-its own keywords, and returns four values: the engine, the optimizer, the data loader and the scheduler.
+It needs a config, from `config` or from `args.deepspeed_config`, and since 0.9.0 it rejects a call that gives
+both. It accepts only its own keyword arguments, and returns four values: the engine, the optimizer, the data
+loader and the scheduler.
 """
 
 from __future__ import annotations
@@ -44,7 +45,9 @@ def _config_sources(subject: Subject, script: DeepSpeedScript) -> Iterator[Probl
     passed = [value for name in ("config", "config_params") if (value := script.argument(name)) is not None]
     if args is None and not passed and script.call and len(script.call.args) < 8:
         yield Problem(
-            "deepspeed.initialize is given neither config nor args", script.position, "Pass config."
+            "deepspeed.initialize is given neither config nor args",
+            script.position,
+            "Pass the config argument.",
         )
     flagged = (
         launch and isinstance(args, Namespace) and isinstance(args.attributes.get("deepspeed_config"), str)
@@ -56,7 +59,7 @@ def _config_sources(subject: Subject, script: DeepSpeedScript) -> Iterator[Probl
         and REFUSES_TWO_CONFIGS.holds_in(subject.release)
     ):
         message = "deepspeed.initialize gets a config both from config and from args.deepspeed_config"
-        yield Problem(message, script.position, "Pass only one.", severity=subject.error_if_pinned)
+        yield Problem(message, script.position, "Pass only one of them.", severity=subject.error_if_pinned)
 
 
 def _unpacking(script: DeepSpeedScript) -> Iterator[Problem]:
@@ -66,5 +69,5 @@ def _unpacking(script: DeepSpeedScript) -> Iterator[Problem]:
         if isinstance(node, ast.Assign) and script.call and node.value is script.call.node:
             names = getattr(node.targets[0], "elts", None)
             if names and len(names) != 4 and not any(isinstance(name, ast.Starred) for name in names):
-                message = f"deepspeed.initialize returns 4 values, and the script unpacks {len(names)}"
+                message = f"deepspeed.initialize returns 4 values, but the script unpacks {len(names)}"
                 yield Problem(message, script.position, "Unpack engine, optimizer, loader and scheduler.")

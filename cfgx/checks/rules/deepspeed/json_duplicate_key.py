@@ -1,8 +1,8 @@
 """A key appears twice in one section of the config.
 
-DeepSpeed refuses such a file when it is given the path. A caller that loads the file itself, as the Hugging
-Face Trainer does, silently keeps the last value; there, and where the caller is not in sight, it is a
-warning.
+DeepSpeed rejects such a file when it is given the path. A caller that loads the file itself, as the Hugging
+Face Trainer does, silently keeps the last value. In that case, and if the caller is not found, the finding is
+a warning. Remove one of the two entries.
 """
 
 from __future__ import annotations

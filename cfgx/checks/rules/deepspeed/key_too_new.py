@@ -1,7 +1,7 @@
-"""The config has a key that came with a later release of DeepSpeed than the pinned one.
+"""The config has a key that was added in a later release of DeepSpeed than the pinned one.
 
-A validated section such as `zero_optimization` refuses it. Anywhere else it is dropped, and the feature stays
-off. Read from the source of each release.
+A validated section such as `zero_optimization` rejects it. Anywhere else it is ignored, and the feature stays
+off. Upgrade DeepSpeed, or remove the key. This is based on the source code of each release.
 """
 
 from __future__ import annotations
@@ -38,9 +38,10 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             f"{path}.enabled" if key.type == "section" and f"{path}.enabled" in view.entries else path
         ):
             yield Problem(
-                f"{entry.name} came with {first}, and {view.name} {'refuses' if refused else 'ignores'} it",
+                f"{entry.name} was added in {first}, and {view.name} {'rejects' if refused else 'ignores'} "
+                "it",
                 entry.position,
-                f"Upgrade to deepspeed {first}, or remove it.",
+                f"Upgrade to deepspeed {first}, or remove the key.",
                 severity="error" if refused else "warning",
                 about=(entry.name,),
             )

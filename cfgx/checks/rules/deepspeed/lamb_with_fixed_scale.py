@@ -27,7 +27,7 @@ _LAMB = section("optimizer", "Lamb", lr=0.001)
 def check(view: DeepSpeedView) -> Iterator[Problem]:
     is_read = view.dtype == "fp16" or view.holds(READS_DISABLED_PRECISION)
     if (view.text("optimizer.type") or "").lower() == "lamb" and is_read and view.number("fp16.loss_scale"):
-        message = "fp16.loss_scale is fixed, and optimizer.type Lamb needs a dynamic scale"
+        message = "fp16.loss_scale is fixed, but optimizer.type Lamb needs a dynamic loss scale"
         yield Problem(
             message,
             view.where("fp16.loss_scale"),

@@ -1,4 +1,4 @@
-"""The `deepspeed` launcher passes `--local_rank`, and the script's parser does not declare it.
+"""The `deepspeed` launcher passes `--local_rank`, but the script's parser does not declare it.
 
 argparse then stops with "unrecognized arguments". `deepspeed.add_config_arguments` does not add the flag.
 Declare it, or launch with `--no_local_rank`.

@@ -1,7 +1,8 @@
 """The warm-up is logarithmic, because `warmup_type` is not `"linear"`.
 
-That is the default, and also what an unknown `warmup_type` becomes. The rate rises almost at once: after 1%
-of a warm-up of 2,000 steps it has reached 39% of its peak. Write `"log"` if that is meant.
+That is the default, and also what an unknown `warmup_type` becomes. The learning rate rises very quickly:
+after 1% of a warm-up of 2,000 steps it has reached 39% of the peak learning rate. Set `"linear"` for a linear
+warm-up, or `"log"` if you want this one.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
         steps is not None and steps <= 2
     ):
         return
-    hint = 'For a straight ramp, set "warmup_type": "linear".'
+    hint = 'For a linear warm-up, set "warmup_type": "linear".'
     if view.lacks(_TYPE):
         message = "warmup_type is not set, so the warm-up is logarithmic, not linear"
         yield Problem(message, view.where("scheduler.type"), hint, about=(_TYPE,))

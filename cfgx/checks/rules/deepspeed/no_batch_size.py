@@ -1,7 +1,8 @@
 """The config gives neither `train_batch_size` nor `train_micro_batch_size_per_gpu`.
 
-DeepSpeed needs one of the two; `gradient_accumulation_steps` alone is not enough. Many callers add the batch
-size themselves, so a config without its script is judged only when its release and world size are both named.
+DeepSpeed needs one of the two, and `gradient_accumulation_steps` alone is not enough. Many callers add the
+batch size themselves, so a config without its script is checked only when its release and world size are both
+given.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
     ):
         message = f"the config gives neither {TOTAL} nor {MICRO}"
         if ACCUMULATION in view.entries:
-            message += f", and {ACCUMULATION} alone does not fix the batch"
+            message += f", and {ACCUMULATION} alone does not determine the batch size"
         yield Problem(
             message,
             view.where(TOTAL, MICRO, ACCUMULATION),

@@ -1,6 +1,6 @@
 """Neither the script nor the config gives DeepSpeed an optimizer.
 
-Stages 1 and 2 refuse to start without one, even for evaluation. At the other stages `engine.step()` fails.
+ZeRO stages 1 and 2 do not start without one, even for evaluation. At the other stages `engine.step()` fails.
 Pass `optimizer`, add an `optimizer` section, or use stage 0 or 3 for a model that is not trained.
 """
 
@@ -29,7 +29,7 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
         return
     if script.is_setup_module and script.call is not None and "optimizer" in script.call.kwargs:
         return  # build_optimizer is left for the user to write
-    lack = "the script passes none, and the config has no optimizer.type"
+    lack = "the script does not pass one, and the config has no optimizer.type"
     steps = [call for call in script.engine_calls("step", "train_batch") if script.is_sure(call)]
     hint = "Pass optimizer to deepspeed.initialize, or add an optimizer section."
     if view.stage in (1, 2):

@@ -1,7 +1,7 @@
 """`engine.no_sync()` is used at ZeRO stage 2 or 3.
 
-Those stages shard gradients as they reduce them, so DeepSpeed refuses to put the reduction off. The engine
-accumulates without it.
+Those stages shard gradients as they reduce them, so DeepSpeed cannot delay the reduction and raises an error.
+Remove the call. The engine accumulates gradients without it.
 """
 
 from __future__ import annotations
@@ -31,9 +31,9 @@ _BODY = START + "with engine.no_sync():\n    engine.backward(engine(torch.ones(4
 def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     for call in script.engine_calls("no_sync") if view.stage in (2, 3) else ():
         yield Problem(
-            f"engine.no_sync() is refused at {STAGE} {view.stage}",
+            f"engine.no_sync() is not supported at {STAGE} {view.stage}",
             call.position,
-            f"Remove it, and let {ACCUMULATION} accumulate.",
+            f"Remove the call, and use {ACCUMULATION} to accumulate gradients.",
             severity="error" if view.is_untouched and script.is_sure(call) else "warning",
             about=(STAGE,),
         )

@@ -1,7 +1,7 @@
-"""Offload to NVMe has no `nvme_path`, or is asked of a stage that cannot do it.
+"""Offload to NVMe has no `nvme_path`, or is set at a ZeRO stage that does not support it.
 
-Stage 3 crashes when it joins the missing path, as its source shows. Stages 1 and 2 accept `"device": "nvme"`
-and keep the optimizer's state in host memory all the same.
+Stage 3 crashes when it joins the missing path, according to its source code. Stages 1 and 2 accept `"device":
+"nvme"` but keep the optimizer state in host memory. Use stage 3, and set `nvme_path`.
 """
 
 from __future__ import annotations
@@ -29,11 +29,11 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
         if view.text(device) != "nvme":
             continue
         if view.stage == 3 and view.value(path) is None:
-            message = f"{device} is nvme, and {path} is not set"
+            message = f"{device} is nvme, but {path} is not set"
             yield Problem(
                 message,
                 view.where(device),
-                "Name a folder on the drive.",
+                "Set it to a directory on the NVMe drive.",
                 severity=view.section_severity,
                 about=(device, path),
             )
@@ -44,7 +44,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             yield Problem(
                 message,
                 view.where(device),
-                'Use stage 3, or "cpu".',
+                'Use stage 3, or set the device to "cpu".',
                 severity="warning",
                 about=(device, STAGE),
             )

@@ -1,6 +1,7 @@
-"""An offload is asked of a ZeRO stage that does not do it.
+"""Offloading is set at a ZeRO stage that does not support it.
 
-DeepSpeed accepts `offload_param` below stage 3, and `offload_optimizer` at stage 0, and offloads nothing.
+DeepSpeed accepts `offload_param` below stage 3, and `offload_optimizer` at stage 0, but offloads nothing. Use
+a higher stage, or remove the offload section.
 """
 
 from __future__ import annotations
@@ -30,5 +31,10 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             and view.stage < lowest
             and view.value(path) in ("cpu", "nvme", True)
         ):
-            message = f"{path} does nothing: it needs {STAGE} {lowest}, not {view.stage}"
-            yield Problem(message, view.where(path), "Raise the stage, or remove it.", about=(path, STAGE))
+            message = f"{path} has no effect: it needs {STAGE} {lowest}, not {view.stage}"
+            yield Problem(
+                message,
+                view.where(path),
+                "Use a higher ZeRO stage, or remove this setting.",
+                about=(path, STAGE),
+            )

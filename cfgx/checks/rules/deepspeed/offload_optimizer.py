@@ -1,8 +1,9 @@
-"""The config offloads the optimizer, and the script passes one that is not DeepSpeed's CPU class.
+"""The config offloads the optimizer, but the script passes one that is not DeepSpeed's CPU class.
 
-From 0.8.3 DeepSpeed raises `ZeRORuntimeException`, even if the config has an `optimizer` section too. Build
-`DeepSpeedCPUAdam`, which the fix does with the same groups and values, or stop passing an optimizer. For an
-optimizer that can step on the CPU, `"zero_force_ds_cpu_optimizer": false` also works, more slowly.
+Since 0.8.3 DeepSpeed raises `ZeRORuntimeException`, even if the config has an `optimizer` section too. Use
+`DeepSpeedCPUAdam`, or stop passing an optimizer. `--fix` switches to that class and keeps the parameter
+groups and values. For an optimizer that can run on the CPU, `"zero_force_ds_cpu_optimizer": false` also
+works, but is slower.
 """
 
 from __future__ import annotations
@@ -50,10 +51,10 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
         # Older releases let it pass, but a fused optimizer could never step on the CPU.
         certain = view.is_untouched and (view.pinned or call.method.startswith("Fused"))
         yield Problem(
-            f"{setting} needs DeepSpeedCPUAdam while {_FORCE} is on, and the script passes {call.name}: "
+            f"{setting} needs DeepSpeedCPUAdam while {_FORCE} is on, but the script passes {call.name}: "
             "DeepSpeed raises ZeRORuntimeException",
             call.position,
-            "Build deepspeed.ops.adam.DeepSpeedCPUAdam here.",
+            "Use deepspeed.ops.adam.DeepSpeedCPUAdam here.",
             (Migrate(DEEPSPEED),) if call.method in ("Adam", "AdamW", "FusedAdam", "FusedLion") else (),
             "error" if certain else "warning",
             about=(setting, _FORCE),

@@ -1,7 +1,7 @@
 """A deprecated key is given together with the key that replaced it.
 
-DeepSpeed maps the old key to the new one, and refuses to do so when the new one is set too, whatever their
-values. Keep the new one.
+DeepSpeed maps the old key to the new one, and raises an error if the new one is set too, whatever their
+values. Keep only the new key.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
                 else view.on(new.path)
             )
             yield Problem(
-                f"{old.name} is the old name of {new.name}, and DeepSpeed refuses the two together",
+                f"{old.name} is the old name of {new.name}, and DeepSpeed rejects the two together",
                 old.position,
                 f"Remove {old.name}.",
                 (Remove(old.name),) if view.on(old.path) == is_on else (),

@@ -1,7 +1,7 @@
 """The `OneCycle` scheduler overwrites the optimizer's `betas`.
 
-Unless `cycle_momentum` is false, it cycles the first between `cycle_min_mom` and `cycle_max_mom`, and fixes
-the second at 0.99.
+Unless `cycle_momentum` is false, it cycles beta1 between `cycle_min_mom` and `cycle_max_mom`, and fixes beta2
+at 0.99. Set `cycle_momentum` to false to keep your values.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
         return
     betas = view.subject.plan.optimizer.beta2
     if betas not in (None, 0.99):
-        message = f"OneCycle's cycle_momentum overwrites betas: the second becomes 0.99, not {betas}"
+        message = f"OneCycle's cycle_momentum overwrites betas: beta2 becomes 0.99, not {betas}"
         yield Problem(
             message, view.where(_BETAS, "scheduler.type"), f"Set {switch} to false.", about=(_BETAS, switch)
         )

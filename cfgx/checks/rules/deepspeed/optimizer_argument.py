@@ -1,8 +1,8 @@
 """`optimizer.params` has an argument that the optimizer's class does not take, or a value that it cannot use.
 
-DeepSpeed hands `params` to the constructor as they are. Which class that is depends on the rest of the
-config: `Adam` is `FusedAdam`, `DeepSpeedCPUAdam` under offload, and torch's with `torch_adam`. Their
-arguments differ.
+DeepSpeed passes `params` to the constructor unchanged. Which class that is depends on the rest of the config:
+`Adam` is `FusedAdam`, `DeepSpeedCPUAdam` under offload, and torch's with `torch_adam`. These classes take
+different arguments. Remove the argument, or correct its value.
 """
 
 from __future__ import annotations
@@ -47,9 +47,9 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
         ):
             number = as_number(entry.value) if isinstance(entry.value, str) and name in _NUMBERS else None
             yield Problem(
-                f"{entry.name} is {entry.shown}, and {built.label} needs {wanted}",
+                f"{entry.name} is {entry.shown}, but {built.label} needs {wanted}",
                 entry.position,
-                f"Give {wanted}.",
+                f"Use {wanted}.",
                 entry.unquoted(number) if number is not None and 0 <= number < math.inf else (),
                 view.error_if_pinned,
                 about=(entry.name,),

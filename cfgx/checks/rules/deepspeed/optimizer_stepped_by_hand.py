@@ -1,7 +1,8 @@
-"""The loop calls `optimizer.step()`, which is the engine's job.
+"""The loop calls `optimizer.step()`, which only the engine should call.
 
-`engine.step()` waits for the accumulation to end, clips, steps the optimizer and the scheduler, and zeroes
-the gradients. Stepping the optimizer directly skips all that, or updates twice.
+`engine.step()` waits for the end of gradient accumulation, clips the gradients, steps the optimizer and the
+scheduler, and zeroes the gradients. Stepping the optimizer directly skips all that, or updates the weights
+twice. Call only `engine.step()`.
 """
 
 from __future__ import annotations
@@ -29,9 +30,12 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     steps = script.engine_calls("step", "train_batch")
     for call in script.optimizer_calls("step"):
         if any(other.loops[:1] == call.loops[:1] and not guards_beyond(other, [call]) for other in steps):
-            outcome = "updates a second time beside engine.step()"
+            outcome = "updates the weights a second time, in addition to engine.step()"
         elif not steps and call.loops and script.call and not guards_beyond(script.call, [call]):
-            outcome = f"bypasses engine.step(), and with it {ACCUMULATION}, clipping and the schedule"
+            outcome = (
+                f"bypasses engine.step(), so it skips {ACCUMULATION}, gradient clipping and the learning "
+                "rate schedule"
+            )
         else:
             continue
         yield Problem(f"optimizer.step() {outcome}", call.position, "Call only engine.step().")

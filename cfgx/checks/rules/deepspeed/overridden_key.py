@@ -1,8 +1,8 @@
-"""DeepSpeed accepts the setting, and another one, or the lack of one, cancels it.
+"""DeepSpeed accepts the setting, but it has no effect because another setting is present or missing.
 
-A section does nothing without its switch: `enabled` for a precision, `stage` for ZeRO, `device` for an
-offload, `type` for an optimizer or a scheduler. `bf16` wins over `bfloat16`, type `AdamW` over `adam_w_mode`,
-and the `PipelineModule` over the `pipeline` section's `stages` and `partition`.
+A section has no effect without the key that turns it on: `enabled` for a precision, `stage` for ZeRO,
+`device` for an offload, `type` for an optimizer or a scheduler. `bf16` takes priority over `bfloat16`, type
+`AdamW` over `adam_w_mode`, and the `PipelineModule` over the `pipeline` section's `stages` and `partition`.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             continue
         is_off = switch == "type" or view.value(f"{path}.{switch}") in (False, "none")
         if is_off and (entry.value or switch == "device"):
-            message = f"{entry.name} has no {switch}, so the section does nothing"
+            message = f"{entry.name} has no {switch}, so the section has no effect"
             yield Problem(
                 message,
                 entry.position,
@@ -54,7 +54,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
     old = table.get("bfloat16")
     if isinstance(old, dict) and old.get("enabled") is True and view.on("bf16.enabled") is False:
         yield Problem(
-            "bfloat16 is enabled, but bf16 is read in its place, and is off",
+            "bfloat16 is enabled, but DeepSpeed reads bf16 instead, which is off",
             table.where("bfloat16"),
             "Keep only bf16.",
             about=("bfloat16", "bf16"),
@@ -64,7 +64,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
         yield Problem(
             f"{mode} is false, which type AdamW ignores",
             view.where(mode),
-            "For L2 decay, use type Adam.",
+            "For L2 regularization, use type Adam.",
             about=(mode,),
         )
     for path, argument in (("pipeline.stages", "num_stages"), ("pipeline.partition", "partition_method")):
@@ -81,16 +81,16 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             )
     power, scale = "fp16.initial_scale_power", "fp16.loss_scale"
     if power in view.entries and view.dtype == "fp16" and view.number(scale):
-        message = f"{power} is never read, since {scale} fixes the scale"
+        message = f"{power} is never read, because {scale} sets a fixed loss scale"
         yield Problem(
-            message, view.where(power), f"Set {scale} to 0 for a dynamic scale.", about=(power, scale)
+            message, view.where(power), f"Set {scale} to 0 for dynamic loss scaling.", about=(power, scale)
         )
     for path, off in ((f"{ZERO}.zero_quantized_weights", 0), (f"{ZERO}.zero_hpz_partition_size", 1)):
         if view.stage in (0, 1, 2) and (view.number(path) or 0) > off:
             yield Problem(
                 f"{path} is read only at stage 3",
                 view.where(path),
-                "Use stage 3, or remove it.",
+                "Use stage 3, or remove this key.",
                 about=(path,),
             )
     pinning = f"{ZERO}.cpu_offload_use_pin_memory"

@@ -1,6 +1,7 @@
 """`offload_optimizer.ratio` is below 1 where DeepSpeed cannot split the optimizer.
 
-Only stage 3 can keep a part on the GPU, and only with `DeepSpeedCPUAdam`.
+Only stage 3 can keep a part of the optimizer on the GPU, and only with `DeepSpeedCPUAdam`. Use both, or
+remove the ratio.
 """
 
 from __future__ import annotations

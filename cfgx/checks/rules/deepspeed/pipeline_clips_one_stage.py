@@ -1,7 +1,7 @@
-"""An fp32 pipeline without ZeRO clips by the norm of its first stage only.
+"""An fp32 pipeline without ZeRO clips by the gradient norm of its first stage only.
 
-The other stages' gradients never enter the norm, so `gradient_clipping` lets larger updates through than it
-says. ZeRO stage 1 takes the norm of all.
+The other stages' gradients are not included in the norm, so `gradient_clipping` allows larger updates than
+its value suggests. Use ZeRO stage 1, which computes the norm over all pipeline stages.
 """
 
 from __future__ import annotations
@@ -33,5 +33,8 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
         and CLIPPING in view.entries
         and view.number(CLIPPING)
     ):
-        message = f"{CLIPPING} sees only the first of {stages} pipeline stages in fp32 without ZeRO"
+        message = (
+            f"{CLIPPING} uses only the gradient norm of the first of {stages} pipeline stages in fp32 "
+            "without ZeRO"
+        )
         yield Problem(message, view.where(CLIPPING), "Use ZeRO stage 1.", about=(CLIPPING,))

@@ -1,7 +1,7 @@
-"""The script treats a pipeline engine as a plain one.
+"""The script treats a pipeline engine as an ordinary engine.
 
-The engine of a `PipelineModule` raises on `backward` and `step`: `train_batch` runs the whole update. It also
-refuses an `mpu` argument, since the module's topology takes that place.
+The engine of a `PipelineModule` raises an error on `backward` and `step`. Call `train_batch`, which runs the
+whole training step. The engine also rejects an `mpu` argument, because the module's topology replaces it.
 """
 
 from __future__ import annotations
@@ -34,10 +34,10 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     for call in [call for call in script.engine_calls("forward", "backward", "step") if script.is_sure(call)][
         :1
     ]:
-        message = f"the engine of a PipelineModule refuses engine.{call.method}(); only train_batch trains it"
+        message = f"the engine of a PipelineModule rejects engine.{call.method}(); only train_batch trains it"
         yield Problem(message, call.position, "Call engine.train_batch(data_iter).")
     from cfgx.syntax.python.values import Call, Symbol
 
     if isinstance(script.argument("mpu"), Call | Symbol):
-        message = "deepspeed.initialize refuses mpu beside a PipelineModule"
+        message = "deepspeed.initialize rejects mpu together with a PipelineModule"
         yield Problem(message, script.position, "Give the PipelineModule a topology instead.")

@@ -1,6 +1,6 @@
 """A `PipelineModule` is combined with ZeRO stage 2 or 3.
 
-The pipeline engine refuses both, even with a single stage. Use stage 1.
+The pipeline engine rejects both, even with a single pipeline stage. Use ZeRO stage 1.
 """
 
 from __future__ import annotations
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 @on_script
 def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     if script.is_pipeline and (view.stage or 0) > 1:
-        message = f"{STAGE} is {view.stage}, and a PipelineModule runs only at stage 0 or 1"
+        message = f"{STAGE} is {view.stage}, but a PipelineModule runs only at stage 0 or 1"
         yield Problem(
             message,
             view.where(STAGE),
-            "Use stage 1.",
+            "Use ZeRO stage 1.",
             severity="error" if view.is_untouched else "warning",
             about=(STAGE,),
         )

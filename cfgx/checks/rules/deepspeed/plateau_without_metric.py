@@ -1,7 +1,8 @@
-"""The engine steps a `ReduceLROnPlateau`, and has no loss to give it.
+"""The engine steps a `ReduceLROnPlateau`, but has no loss to give it.
 
-It steps the scheduler at every update, with the batch size in place of the metric. That never improves, so
-the rate is cut again and again. Keep this scheduler from the engine, and step it after each validation.
+It steps the scheduler at every update, with the batch size in place of the metric. That value never improves,
+so the learning rate is reduced repeatedly. Do not pass this scheduler to the engine, and step it yourself
+after each validation.
 """
 
 from __future__ import annotations
@@ -28,4 +29,6 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
     if kind == "ReduceLROnPlateau" and not is_mentioned(view.subject, 'metrics"', "metrics'", "lr_kwargs"):
         position = view.script.position if view.script else view.where("scheduler.type")
         message = "engine.step() gives the lr_scheduler ReduceLROnPlateau the batch size as its metric"
-        yield Problem(message, position, "Step it yourself, after each validation.")
+        yield Problem(
+            message, position, "Do not pass it to the engine. Step it yourself after each validation."
+        )

@@ -1,7 +1,8 @@
 """Gradients are scaled before their reduction, which ZeRO's reduce-scatter does not support.
 
-`reduce_scatter` is on by default. With it, stages 2 and 3, and stage 1 before 0.13.0, refuse
-`prescale_gradients` and any `gradient_predivide_factor` but 1.
+`reduce_scatter` is on by default. With it, stages 2 and 3, and stage 1 before 0.13.0, reject
+`prescale_gradients` and any `gradient_predivide_factor` other than 1. Remove the setting, or set
+`reduce_scatter` to false.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
     ):
         if is_set:
             yield Problem(
-                f"{path} is {view.entries[path].shown}, which stage {view.stage} refuses with {_SCATTER}",
+                f"{path} is {view.entries[path].shown}, which stage {view.stage} rejects with {_SCATTER}",
                 view.where(path),
                 f"Remove it, or set {_SCATTER} to false.",
                 severity=view.section_severity,

@@ -1,8 +1,9 @@
 """A key has a value of the wrong type, or out of range.
 
-Sections such as `zero_optimization` and `fp16` are validated when DeepSpeed starts: from 0.15.0 a size with a
-fractional part is refused, where earlier releases cut it off. Other keys are used as they come, so a number
-in quotes fails where it is first compared, which may be at the first update.
+Sections such as `zero_optimization` and `fp16` are validated when DeepSpeed starts. Since 0.15.0 a size with
+a fractional part is rejected, while earlier releases truncated it. Other keys are not validated, so a number
+in quotes fails where it is first compared, which may be at the first optimizer step. The finding says which
+values are valid.
 """
 
 from __future__ import annotations
@@ -77,9 +78,9 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
         always = entry.path in (TOTAL, MICRO, ACCUMULATION, CLIPPING) and view.is_untouched
         always |= entry.path == STAGE and is_number(value) and value > 3
         yield Problem(
-            f"{entry.name} is {entry.shown}, and {view.name} needs {wanted}",
+            f"{entry.name} is {entry.shown}, but {view.name} needs {wanted}",
             entry.position,
-            f"Give {wanted}.",
+            f"Use {wanted}.",
             _mended(view, entry, key),
             "error" if always else view.error_if_pinned,
             about=(entry.name,),
@@ -127,14 +128,14 @@ def _refuses_switch(view: DeepSpeedView, path: str) -> bool:
 
 def _range(view: DeepSpeedView, path: str, number: float) -> str | None:
     if path in _SHARES:
-        return None if 0 <= number <= 1 else "a share from 0 to 1"
+        return None if 0 <= number <= 1 else "a fraction from 0 to 1"
     is_dynamic = path in _SCALE_COUNTS and view.dtype == "fp16" and view.number("fp16.loss_scale") == 0
     if (path in _ABOVE_ZERO and view.holds(CHECKS_POSITIVE_SIZES)) or (
         is_dynamic and view.holds(CHECKS_DYNAMIC_LOSS_SCALE)
     ):
         return None if number > 0 else "a number above 0"
     if path == "fp16.loss_scale" and view.holds(CHECKS_LOSS_SCALE):
-        return None if 0 <= number < math.inf else "a finite scale, or 0 for a dynamic one"
+        return None if 0 <= number < math.inf else "a finite loss scale, or 0 for dynamic loss scaling"
     is_size = path.startswith(f"{ZERO}.") and path.endswith(
         ("_size", "_count", "_distance", "_parameters", "_in_cpu", "persistence_threshold")
     )

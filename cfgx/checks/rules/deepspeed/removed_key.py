@@ -1,7 +1,7 @@
 """The config has a key that this release of DeepSpeed no longer has.
 
-Some removed keys are refused by their mere presence, even when switched off; the others are dropped without a
-word. Where the release is not pinned, only the refused ones are reported, as a warning.
+DeepSpeed rejects some removed keys even when they are turned off, and silently ignores the others. Remove the
+key, or use its replacement. If the release is not pinned, only the rejected keys are reported, as a warning.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             ) and not entry.is_auto
         if refused or view.pinned:
             who = view.name if view.pinned else "the latest release"
-            outcome = "refuses" if refused else "ignores"
+            outcome = "rejects" if refused else "ignores"
             yield Problem(
                 f"{entry.name} was removed after {key.until}, and {who} {outcome} it",
                 entry.position,

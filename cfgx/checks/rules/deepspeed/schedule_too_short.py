@@ -1,7 +1,8 @@
-"""The scheduler's `total_num_steps` ends before its warm-up, or before the run.
+"""The scheduler's `total_num_steps` is shorter than its warm-up, or shorter than the run.
 
-DeepSpeed carries on: the rate falls to its floor as soon as the warm-up is over, or stays there for the rest
-of the run. `warmup_num_steps` is 1,000 unless it is set, and both count optimizer steps.
+DeepSpeed reports no error. The learning rate drops to its minimum as soon as the warm-up is over, or stays
+there for the rest of the run. `warmup_num_steps` is 1,000 unless it is set, and both count optimizer steps.
+Set `total_num_steps` to the length of the run, including the warm-up.
 """
 
 from __future__ import annotations
@@ -35,14 +36,18 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
     warmup = 1000 if view.lacks(_WARMUP) else view.number(_WARMUP)
     if warmup is not None and total < warmup:
         message = (
-            f"{_TOTAL} is {total}, less than warmup_num_steps {warmup}, so the rate never decays by degrees"
+            f"{_TOTAL} is {total}, less than warmup_num_steps {warmup}, so the learning rate drops at once "
+            "and does not decay gradually"
         )
         yield Problem(
             message,
             view.where(_TOTAL),
-            "Shorten the warm-up; the total includes it.",
+            "Shorten the warm-up. The total number of steps includes it.",
             about=(_TOTAL, _WARMUP),
         )
     elif steps is not None and total < 0.9 * steps:
-        message = f"{_TOTAL} is {total}, and the run takes {steps} steps, the rest of them at the lowest rate"
+        message = (
+            f"{_TOTAL} is {total}, but the run takes {steps} steps, so the remaining steps use the minimum "
+            "learning rate"
+        )
         yield Problem(message, view.where(_TOTAL), f"Set it to {steps}.", about=(_TOTAL,))

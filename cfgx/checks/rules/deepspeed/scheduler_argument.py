@@ -1,7 +1,8 @@
 """`scheduler.params` lacks an argument that the scheduler needs, or has one that it cannot take.
 
-Each type has its own: `WarmupLR` has no `total_num_steps`, and `WarmupCosineLR` takes ratios where the others
-take `warmup_min_lr` and `warmup_max_lr`. From 0.19.3 `warmup_num_steps` must be a whole number above 0.
+Each type has its own arguments: `WarmupLR` has no `total_num_steps`, and `WarmupCosineLR` takes ratios where
+the others take `warmup_min_lr` and `warmup_max_lr`. Since 0.19.3 `warmup_num_steps` must be a whole number
+above 0.
 """
 
 from __future__ import annotations
@@ -64,9 +65,9 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             and is_settled(entry)
             and (wanted := _wanted(view, built, name, entry.value))
         ):
-            message = f"{entry.name} is {entry.shown}, and {built.label} needs {wanted}"
+            message = f"{entry.name} is {entry.shown}, but {built.label} needs {wanted}"
             yield Problem(
-                message, entry.position, f"Give {wanted}.", severity=view.error_if_pinned, about=(entry.name,)
+                message, entry.position, f"Use {wanted}.", severity=view.error_if_pinned, about=(entry.name,)
             )
 
 

@@ -1,7 +1,8 @@
 """The script passes a scheduler that is already built, and lets the config build the optimizer.
 
-The scheduler then drives an optimizer that does not train, and the real rate never moves. With torch 1,
-DeepSpeed refuses. Pass the optimizer too, or pass a function that builds the scheduler from an optimizer.
+The scheduler then controls an optimizer that is not used for training, so the real learning rate never
+changes. With torch 1, DeepSpeed raises an error. Pass the optimizer too, or pass a function that builds the
+scheduler from an optimizer.
 """
 
 from __future__ import annotations
@@ -39,5 +40,7 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
         and view.built("optimizer")
         and not view.built("scheduler")
     ):
-        message = "lr_scheduler belongs to an optimizer that is not passed, so it never sets the real rate"
+        message = (
+            "lr_scheduler belongs to an optimizer that is not passed, so it never sets the real learning rate"
+        )
         yield Problem(message, script.position, "Pass its optimizer too.")

@@ -1,7 +1,7 @@
-"""The script builds a scheduler, keeps it from the engine, and steps it on every micro batch or never.
+"""The script builds a scheduler, does not pass it to the engine, and steps it too often or never.
 
-The engine steps a scheduler that it is given once for each update, and not after one that overflowed. Stepped
-by hand on every pass, the schedule runs `gradient_accumulation_steps` times too fast. Pass it as
+The engine steps its scheduler once for each optimizer step, and skips it after an overflow. If the script
+steps it on every micro-batch, the schedule runs `gradient_accumulation_steps` times too fast. Pass it as
 `lr_scheduler`.
 """
 
@@ -46,8 +46,14 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
         if count > 1 and any(
             tick.loops == steps[0].loops and not guards_beyond(tick, steps) for tick in ticks
         ):
-            message = f"scheduler.step() runs on every pass, {count} times an update under {ACCUMULATION}"
+            message = (
+                f"scheduler.step() runs on every micro-batch, which is {count} times per optimizer step "
+                f"with {ACCUMULATION}"
+            )
             yield Problem(message, ticks[0].position, hint)
         elif not ticks and not is_mentioned(view.subject, "scheduler.step"):
-            message = f"{built.method} is neither passed as lr_scheduler nor stepped, so the rate stays"
+            message = (
+                f"{built.method} is neither passed as lr_scheduler nor stepped, so the learning rate never "
+                "changes"
+            )
             yield Problem(message, built.position, hint)

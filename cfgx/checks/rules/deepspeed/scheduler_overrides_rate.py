@@ -1,7 +1,8 @@
 """The scheduler's `warmup_max_lr` replaces the optimizer's learning rate.
 
-`WarmupLR` and `WarmupDecayLR` set the rate outright. Left out, `warmup_max_lr` is 0.001, whatever the
-optimizer says; only `WarmupLR`, from 0.17.2, takes the optimizer's rate instead.
+`WarmupLR` and `WarmupDecayLR` set the learning rate directly. If it is not set, `warmup_max_lr` is 0.001,
+whatever the optimizer says. Only `WarmupLR`, since 0.17.2, takes the optimizer's learning rate instead. Set
+both to the same value.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
     yield Problem(
         f"{_PEAK} is {shown}, and replaces the optimizer's lr of {rate:g}",
         view.where(_PEAK, "scheduler.type"),
-        "Give both the same value.",
+        "Set both to the same value.",
         (Set(_PEAK, rate),) if omitted else (),
         about=(_PEAK, _RATE),
     )

@@ -1,7 +1,7 @@
 """The loop steps a scheduler that the engine steps too.
 
-`engine.step()` advances the scheduler that DeepSpeed was given or has built, once for each update. A call of
-your own makes the schedule run at least twice as fast. Remove it.
+`engine.step()` advances the scheduler that DeepSpeed was given or has built, once for each update. An extra
+call in the script makes the schedule run at least twice as fast. Remove that call.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
-"""`torch_adam` brings torch's default weight decay of 0.01.
+"""`torch_adam` uses torch's default weight decay of 0.01.
 
-DeepSpeed's own Adam classes default to none, so the switch changes training unless `weight_decay` is written
-out.
+DeepSpeed's own Adam classes default to no weight decay, so `torch_adam` changes training unless
+`weight_decay` is set explicitly.
 """
 
 from __future__ import annotations
@@ -32,4 +32,4 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
         and view.subject.plan.optimizer.weight_decay == 0.01
     ):
         message = "weight_decay is not set, and torch_adam makes its default 0.01, not 0"
-        yield Problem(message, view.where(_SWITCH), "Write weight_decay out.", about=(_SWITCH, _DECAY))
+        yield Problem(message, view.where(_SWITCH), "Set weight_decay explicitly.", about=(_SWITCH, _DECAY))

@@ -1,8 +1,8 @@
 """A scheduler of torch is built on the optimizer that DeepSpeed has wrapped.
 
-Under ZeRO, `fp16` or `bf16`, both the `scheduler` section and whoever uses the optimizer that
-`deepspeed.initialize` returns get DeepSpeed's wrapper. torch raises `TypeError`, as that is no `Optimizer`.
-Use one of DeepSpeed's schedulers, or build the scheduler first and pass it as `lr_scheduler`.
+Under ZeRO, `fp16` or `bf16`, both the `scheduler` section and code that uses the optimizer that
+`deepspeed.initialize` returns get DeepSpeed's wrapper. torch raises `TypeError`, because the wrapper is not
+an `Optimizer`. Use one of DeepSpeed's schedulers, or build the scheduler first and pass it as `lr_scheduler`.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
     ):
         return
     hint = "Use WarmupCosineLR or WarmupDecayLR, or pass lr_scheduler to deepspeed.initialize."
-    refusal = f"is torch's, and refuses the optimizer that {wrapper} wraps"
+    refusal = f"is a torch scheduler, and rejects the optimizer that {wrapper} wraps"
     if borrowed := torch_class(view, "scheduler"):
         message = f"scheduler.type {borrowed.dest} {refusal}"
         yield Problem(

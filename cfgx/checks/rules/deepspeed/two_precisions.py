@@ -1,7 +1,7 @@
-"""Two precision modes that exclude each other are enabled.
+"""Two precision modes that cannot be used together are enabled.
 
-DeepSpeed refuses `fp16` together with `bf16`. Releases that have Apex's `amp` also refuse it beside `fp16`,
-`bf16` or ZeRO, as their source shows.
+DeepSpeed rejects `fp16` together with `bf16`. Releases that have Apex's `amp` also reject it together with
+`fp16`, `bf16` or ZeRO, according to their source code. Enable only one precision mode.
 """
 
 from __future__ import annotations
@@ -24,8 +24,8 @@ from cfgx.translator.ds_config.meaning import ZERO
 def check(view: DeepSpeedView) -> Iterator[Problem]:
     on = [path for path in ("fp16.enabled", "bf16.enabled") if view.on(path)]
     if len(on) == 2 and view.holds(HAS_BF16):
-        message = f"{' and '.join(map(view.spelled, on))} are both on, which DeepSpeed refuses"
-        yield Problem(message, view.where(*on), "Enable only one.", about=tuple(on))
+        message = f"{' and '.join(map(view.spelled, on))} are both on, which DeepSpeed rejects"
+        yield Problem(message, view.where(*on), "Enable only one of them.", about=tuple(on))
     elif view.value("amp.enabled") is True and view.holds(HAS_APEX_AMP) and (on or view.stage):
         message = f"amp.enabled cannot be combined with {view.spelled(on[0]) if on else ZERO}"
         severity = view.section_severity

@@ -1,9 +1,9 @@
-"""A value is `"auto"`, and the script passes the config to `deepspeed.initialize` without filling it.
+"""A value is `"auto"`, and the script passes the config to `deepspeed.initialize` without filling it in.
 
 `"auto"` is a convention of the Hugging Face Trainer and Accelerate, not of DeepSpeed. A batch size, the
-clipping limit or an argument of the optimizer or scheduler stays text and crashes. In `fp16`, `bf16` and
-`zero_optimization` the default silently holds, so `"enabled": "auto"` trains in fp32. A config without its
-script is never reported, as a Trainer may fill it.
+clipping limit or an argument of the optimizer or scheduler stays a string, and the job crashes. In `fp16`,
+`bf16` and `zero_optimization` the default is silently used, so `"enabled": "auto"` trains in fp32. Replace
+`"auto"` with the value. A config without its script is never reported, because a Trainer may fill it in.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     for path, entry in view.entries.items():
         if not entry.is_auto or (entry.key and entry.key.default == "auto") or ".zenflow." in path:
             continue
-        message, hint = f'{entry.name} is "auto", and nothing fills it', "Write the value out."
+        message, hint = f'{entry.name} is "auto", but nothing fills it in', 'Replace "auto" with the value.'
         section = path.partition(".")[0]
         if section in CLIENT_ARGUMENTS:
             is_read = view.built(section) is not None and trains and entry.key is None
@@ -49,7 +49,7 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
         elif entry.key is not None:
             is_dropped = view.is_strict(path) or entry.key.type != "bool"
             default = str(entry.key.default_in(view.release)).lower()
-            outcome = f"the default, {default}, holds" if is_dropped else "it counts as true"
+            outcome = f"the default, {default}, is used" if is_dropped else "it counts as true"
             yield Problem(
                 f"{message}, so {outcome}", entry.position, hint, severity="warning", about=(entry.name,)
             )

@@ -1,8 +1,8 @@
-"""`optimizer.type` names no optimizer that this release can build.
+"""`optimizer.type` is not an optimizer that this release can build.
 
-DeepSpeed knows its own in any case of letters, such as `Adam`, `AdamW`, `Lamb` and `Lion`. Any other name is
-looked up in `torch.optim` exactly, so `SGD` works, and `sgd` and `FusedAdam` do not. The one-bit optimizers
-went after 0.19.5.
+DeepSpeed ignores upper and lower case in the names of its own optimizers, such as `Adam`, `AdamW`, `Lamb` and
+`Lion`. Any other name is looked up in `torch.optim` exactly, so `SGD` works, and `sgd` and `FusedAdam` do
+not. The one-bit optimizers were removed after 0.19.5.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             about=("optimizer.type",),
         )
     elif not own.exists_in(view.release if view.pinned else None):
-        when = f"came with {own.since}" if not view.since(own.since) else f"was removed after {own.until}"
+        when = f"was added in {own.since}" if not view.since(own.since) else f"was removed after {own.until}"
         hint = "Use AdamW, or a release that has it."
         yield Problem(
             f"optimizer.type is {kind}, which {when}",

@@ -1,7 +1,7 @@
-"""`scheduler.type` names no scheduler that this release can build.
+"""`scheduler.type` is not a scheduler that this release can build.
 
-DeepSpeed has `WarmupLR`, `WarmupDecayLR`, `OneCycle`, `LRRangeTest` and, from 0.12.3, `WarmupCosineLR`. Any
-other name is looked up in `torch.optim.lr_scheduler`. The case of letters matters.
+DeepSpeed has `WarmupLR`, `WarmupDecayLR`, `OneCycle`, `LRRangeTest` and, since 0.12.3, `WarmupCosineLR`. Any
+other name is looked up in `torch.optim.lr_scheduler`. The names are case-sensitive.
 """
 
 from __future__ import annotations
@@ -45,11 +45,11 @@ def check(view: DeepSpeedView) -> Iterator[Problem]:
             about=("scheduler.type",),
         )
     elif not own.exists_in(view.release):
-        message = f"scheduler.type is {kind}, which came with {own.since}"
+        message = f"scheduler.type is {kind}, which was added in {own.since}"
         yield Problem(
             message,
             position,
-            "Upgrade, or use WarmupDecayLR.",
+            "Upgrade DeepSpeed, or use WarmupDecayLR.",
             severity=view.error_if_pinned,
             about=("scheduler.type",),
         )

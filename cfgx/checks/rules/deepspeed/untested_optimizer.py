@@ -1,8 +1,8 @@
 """ZeRO is used with an optimizer that DeepSpeed has not tested, and the config does not allow that.
 
-Only Adam, AdamW, Lion, Muon and, from 0.9.2, Adagrad pass. For any other class set
-`zero_allow_untested_optimizer`. ZeRO hands the optimizer flat shards, so one that looks at whole tensors, as
-Lamb and Adafactor do, computes something else.
+Only Adam, AdamW, Lion, Muon and, since 0.9.2, Adagrad are accepted. For any other class set
+`zero_allow_untested_optimizer`. ZeRO gives the optimizer flat shards, so an optimizer that works on whole
+tensors, as Lamb and Adafactor do, computes different updates.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """The script saves the model at ZeRO stage 3 without gathering its weights.
 
 Each rank holds only a shard. `save_16bit_model` writes nothing unless
-`stage3_gather_16bit_weights_on_model_save` is on, and a plain `state_dict()` holds empty tensors.
+`stage3_gather_16bit_weights_on_model_save` is on, and a plain `state_dict()` contains empty tensors. Turn
+that setting on, and save with `engine.save_16bit_model`.
 """
 
 from __future__ import annotations
@@ -44,7 +45,7 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
                 else ()
             )
             yield Problem(
-                f"{call.method} writes nothing at stage 3, since {GATHER_WEIGHTS} is off",
+                f"{call.method} writes nothing at stage 3, because {GATHER_WEIGHTS} is off",
                 call.position,
                 "Set it to true.",
                 fix,
@@ -66,7 +67,8 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
         ]
         if script.is_sure(call) and any(is_model(part.owner) for part in saved):
             message = (
-                f"state_dict() holds empty tensors at {STAGE} 3, where save_16bit_model would gather them"
+                f"state_dict() contains empty tensors at {STAGE} 3, while save_16bit_model would gather the "
+                "weights"
             )
             yield Problem(
                 message,

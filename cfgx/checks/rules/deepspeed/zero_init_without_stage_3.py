@@ -1,7 +1,7 @@
-"""The model is built under `deepspeed.zero.Init`, and the config is not at stage 3.
+"""The model is built under `deepspeed.zero.Init`, but the config is not at stage 3.
 
-`zero.Init` shards the parameters as they are made, and only the engine of stage 3 gathers them again. At the
-other stages the layers find empty weights. Pass `enabled=False`, or use stage 3.
+`zero.Init` shards the parameters as they are created, and only the engine of stage 3 gathers them again. At
+the other stages the layers find empty weights. Pass `enabled=False`, or use stage 3.
 """
 
 from __future__ import annotations
@@ -37,5 +37,5 @@ def check(view: DeepSpeedView, script: DeepSpeedScript) -> Iterator[Problem]:
     contexts = getattr(script.argument("model"), "contexts", ())
     for call in script.run.find("zero.Init") if view.stage in (0, 1, 2) and view.is_untouched else ():
         if any(context is call for context in contexts) and call.argument(None, "enabled", True) is True:
-            message = f"deepspeed.zero.Init shards the model, and {STAGE} is {view.stage}, not 3"
+            message = f"deepspeed.zero.Init shards the model, but {STAGE} is {view.stage}, not 3"
             yield Problem(message, call.position, "Use stage 3, or pass enabled=False.", about=(STAGE,))

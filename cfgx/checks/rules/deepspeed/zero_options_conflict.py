@@ -1,7 +1,7 @@
-"""An option of ZeRO is set without what it needs, or with what it excludes.
+"""An option of ZeRO is set without a setting that it needs, or with one that conflicts with it.
 
-DeepSpeed refuses each of these while it builds the engine. The message names both sides. Those about
-quantized communication and Reflow are read from its source.
+DeepSpeed rejects each of these combinations while it builds the engine. The message names both settings, so
+change one of them. The checks of quantized communication and Reflow are based on its source code.
 """
 
 from __future__ import annotations
@@ -57,15 +57,15 @@ def _conflicts(view: DeepSpeedView) -> Iterator[tuple[str, str]]:
         if stage not in (1, 2):
             yield _NORM, f"needs {STAGE} 1 or 2"
         elif offloads or (view.number(CLIPPING) or 0) > 0:
-            yield _NORM, f"excludes {OFFLOAD}" if offloads else f"needs {CLIPPING} 0"
+            yield _NORM, f"cannot be used with {OFFLOAD}" if offloads else f"needs {CLIPPING} 0"
     if stage and view.on(_LEGACY) and view.holds(REFUSES_LEGACY_STAGE_1):
         yield _LEGACY, "no release after 0.5.8 supports"
     if stage in (1, 2) and (view.number(_BUCKET) or 0) % 2 == 1 and view.holds(NEEDS_EVEN_ALLGATHER_BUCKET):
         yield _BUCKET, "is odd, and must be a multiple of 2"
     if stage == 1 and view.on(_MANAGED) is False and view.on(f"{ZERO}.overlap_comm"):
-        yield _MANAGED, f"excludes {ZERO}.overlap_comm at stage 1"
+        yield _MANAGED, f"cannot be used with {ZERO}.overlap_comm at stage 1"
     if view.on("torch_autocast.enabled") and view.on(f"{ZERO}.zero_quantized_weights"):
-        yield "torch_autocast.enabled", f"excludes {ZERO}.zero_quantized_weights"
+        yield "torch_autocast.enabled", f"cannot be used with {ZERO}.zero_quantized_weights"
     if isinstance(view.value(_REFLOW), dict) and (
         stage != 3 or view.offload == "none" or view.dtype == "fp32"
     ):
@@ -76,7 +76,7 @@ def _conflicts(view: DeepSpeedView) -> Iterator[tuple[str, str]]:
 
 def _at_stage_3(view: DeepSpeedView) -> Iterator[tuple[str, str]]:
     if (view.text(_REDUCTION) or "").lower() == "sum":
-        yield _REDUCTION, f"excludes {STAGE} 3"
+        yield _REDUCTION, f"cannot be used with {STAGE} 3"
     if view.on(f"{ZERO}.zero_quantized_gradients") and view.on(_SCATTER) is False:
         yield f"{ZERO}.zero_quantized_gradients", f"needs {_SCATTER}"
     if (

@@ -1,7 +1,7 @@
 """`AMP_TYPE.TORCH` is used on torch 2.
 
 The legacy engine has its own copy of torch's gradient scaler, which asserts that torch is 1.x. This is an
-error where the requirements pin torch 2, and a warning on releases of ColossalAI that call for it.
+error if the requirements pin torch 2, and a warning on releases of ColossalAI that require torch 2.
 """
 
 from __future__ import annotations
@@ -33,6 +33,6 @@ def check(subject: Subject) -> Iterator[Problem]:
     else:
         on_torch_2 = subject.release is not None and config.has(colossalai.ASSUMED_ON_TORCH_2)
     if on_torch_2:
-        message = "the loss scaler of this mode refuses torch 2"
+        message = "the loss scaler of this mode does not support torch 2"
         hint = "Use AMP_TYPE.NAIVE, or a Booster with mixed_precision='fp16'."
         yield Problem(message, config.where("fp16.mode"), hint, severity="error" if pin else "warning")

@@ -1,7 +1,7 @@
-"""The config states a total batch that `BATCH_SIZE` does not come to on this many ranks.
+"""The total batch size in the config does not match `BATCH_SIZE` on this number of GPUs.
 
-The engine reads neither name. In the usual train script `BATCH_SIZE` is the batch of one data-parallel rank,
-so the total grows with the ranks.
+The engine reads neither value. In the usual training script, `BATCH_SIZE` is the batch size of one
+data-parallel rank, so the total grows with the data-parallel size. Change one of the two values.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
-"""The train script reads a key from `gpc.config` that the config does not have.
+"""The training script reads a key from `gpc.config` that the config does not have.
 
-That raises an AttributeError. Besides a misspelling, the cause can be that the loader drops every global that
-is a class: `OPTIMIZER = Adam` disappears, while `optimizer = dict(type=Adam)` stays.
+That raises an AttributeError. Besides a misspelling, the cause can be that the config loader drops every
+global that is a class: `OPTIMIZER = Adam` disappears, while `optimizer = dict(type=Adam)` stays.
 """
 
 from __future__ import annotations
@@ -54,10 +54,14 @@ def check(subject: Subject) -> Iterator[Problem]:
         dropped = _is_class(config.global_value(name))
         # A key that the script also spells as a string is one that it asks for first.
         if (dropped or config.lacks_global(name)) and not re.search(f"[\"']{name}[\"']", source.text):
-            cause = "the loader drops it, as it is a class" if dropped else "the config has no such key"
-            hint = "Put it in a dict." if dropped else "Add it to the config."
+            cause = (
+                "the config loader drops it, because it is a class"
+                if dropped
+                else "the config has no such key"
+            )
+            hint = "Put the class in a dict." if dropped else "Add it to the config."
             position = Position(source.path, use.node.lineno)
-            yield Problem(f"the script reads gpc.config.{name}, and {cause}", position, hint)
+            yield Problem(f"the script reads gpc.config.{name}, but {cause}", position, hint)
 
 
 def _is_class(value: Any) -> bool:

@@ -1,8 +1,8 @@
-"""`gradient_accumulation` does not reach the loader or the scheduler as the script uses them.
+"""`gradient_accumulation` does not work with the way that the script uses its data loader or scheduler.
 
-`initialize` needs the training loader to accumulate, even for a count of 1. It slows only the scheduler that
-it returns, to one move in each accumulation; a hook that steps that scheduler once an epoch then moves it
-once in that many epochs.
+`initialize` needs the training data loader for gradient accumulation, even for a count of 1. The scheduler
+that it returns advances only once per accumulation cycle. If a hook steps that scheduler once per epoch, the
+learning rate changes only once every `gradient_accumulation` epochs.
 """
 
 from __future__ import annotations
@@ -41,13 +41,18 @@ def check(subject: Subject) -> Iterator[Problem]:
         message = "gradient_accumulation needs the train_dataloader to be passed to initialize"
         severity: Severity = "warning" if script.call.guards else "error"
         yield Problem(
-            message, script.call.position, "Pass it, and loop over the loader that is returned.", (), severity
+            message,
+            script.call.position,
+            "Pass it, and loop over the data loader that initialize returns.",
+            (),
+            severity,
         )
     for hook in script.run.find("LRSchedulerHook") if count > 1 else ():
         if hook.argument(1, "by_epoch") is True and same(
             hook.argument(0, "lr_scheduler"), Item(script.call, 3)
         ):
             message = (
-                f"with by_epoch=True and gradient_accumulation {count}, the rate moves once in {count} epochs"
+                f"with by_epoch=True and gradient_accumulation {count}, the learning rate changes only once "
+                f"every {count} epochs"
             )
             yield Problem(message, hook.position, "Do not pass this scheduler to initialize.", (), "warning")

@@ -1,8 +1,8 @@
-"""The `fp16` section has no proper mode, or a key or value that its mode refuses.
+"""The `fp16` section has no valid mode, or a key or value that its mode rejects.
 
-`mode` must be a member of `AMP_TYPE`, not a string. The other keys go to the mode's own scaler: `NAIVE` takes
-`initial_scale` and `TORCH` `init_scale`. `NAIVE` with `dynamic_grad_scale=False` needs both `initial_scale`
-and `verbose`.
+`mode` must be a member of `AMP_TYPE`, not a string. The other keys are passed to the loss scaler of that
+mode: `NAIVE` takes `initial_scale`, and `TORCH` takes `init_scale`. `NAIVE` with `dynamic_grad_scale=False`
+needs both `initial_scale` and `verbose`.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     if misspelt or config.is_not("fp16.mode", type(None)):
         shown = ".".join(mode.name.split(".")[-2:]) if isinstance(mode, Symbol) else repr(mode)
         message = f"fp16.mode cannot be {shown:.40}"
-        hint = "Use AMP_TYPE.NAIVE, AMP_TYPE.TORCH or AMP_TYPE.APEX; there is no bf16."
+        hint = "Use AMP_TYPE.NAIVE, AMP_TYPE.TORCH or AMP_TYPE.APEX. There is no bf16 mode."
         yield Problem(message, config.where("fp16.mode"), hint, severity=config.if_initialized)
     if config.amp in ("NAIVE", "TORCH") and config.has(colossalai.ENGINE_HAS_SCALER_PER_MODE):
         yield from _check_keys(config)
@@ -72,7 +72,9 @@ def _check_keys(config: GpcView) -> Iterator[Problem]:
             known = schema("colossalai-gpc").get(path)
             severity = config.subject.error_if_pinned if known and known.until else config.if_initialized
             hint = f"Write {meant}." if meant else "Remove it."
-            yield Problem(f"{scaler} takes no {path}", config.where(path), hint, fix, severity, (path,))
+            yield Problem(
+                f"{scaler} does not accept {path}", config.where(path), hint, fix, severity, (path,)
+            )
     if naive and fixed:
         if wanted := [key for key in ("initial_scale", "verbose") if config.lacks(f"fp16.{key}")]:
             message = f"{scaler} needs {' and '.join(wanted)}"

@@ -1,7 +1,7 @@
 """A config sets both `fp16` and `zero`.
 
-The engine refuses that: `zero` runs in 16 bits by itself, and takes its loss scale from
-`zero.optimizer_config`.
+The engine rejects this combination. `zero` already runs in 16-bit precision, and takes its loss scale from
+`zero.optimizer_config`. Remove `fp16`.
 """
 
 from __future__ import annotations
@@ -25,5 +25,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     config = view_of(subject)
     if config.amp and isinstance(config["zero"], dict):
         yield Problem(
-            "fp16 and zero cannot both be set", config.where("fp16"), "Remove fp16: zero is 16-bit already."
+            "fp16 and zero cannot both be set",
+            config.where("fp16"),
+            "Remove fp16, because zero already runs in 16-bit precision.",
         )

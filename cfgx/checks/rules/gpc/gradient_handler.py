@@ -1,7 +1,7 @@
 """`gradient_handler` turns off the reduction of gradients, or names a handler that does not exist.
 
-Any list there suppresses the DDP wrapper and the handler that the engine would add. Unless it holds a
-data-parallel handler of its own, each rank trains a model apart.
+Any list there turns off the DDP wrapper and the handler that the engine would add. Unless it contains a
+data-parallel handler, each rank trains its own separate model. Add such a handler, or remove the key.
 """
 
 from __future__ import annotations
@@ -36,7 +36,9 @@ def check(subject: Subject) -> Iterator[Problem]:
         and (subject.plan.parallel.data or 1) > 1
         and "zero" not in config
     ):
-        message = "gradient_handler replaces DDP, and nothing in it averages gradients over the data ranks"
+        message = (
+            "gradient_handler replaces DDP, and nothing in it averages gradients over the data-parallel ranks"
+        )
         yield Problem(message, position, f'Add dict(type="{_BUILT_IN[0]}"), or remove the key.')
     from difflib import get_close_matches
 

@@ -1,7 +1,7 @@
 """`model.num_chunks` selects the interleaved pipeline, which this release cannot start.
 
-From 0.3.0 that schedule imports a module from a path that no longer exists. Remove the key, or use
-`HybridParallelPlugin(pp_style="interleaved")`. Older releases are judged by their source.
+Since 0.3.0 that schedule imports a module from a path that no longer exists. Remove the key, or use
+`HybridParallelPlugin(pp_style="interleaved")`. The checks of older releases are based on their source code.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
-"""A key of the config has a form that the legacy engine refuses.
+"""A key of the config has a form that the legacy engine rejects.
 
-`parallel.tensor` must be a dict with a `size`, and its `mode` one of "1d", "2d", "2.5d", "3d", "sequence" or
-None. Only "2.5d" takes a further key, `depth`. `parallel.pipeline` is a whole number or a dict with a `size`.
-`zero` and `fp16` must be dicts: to turn them off, leave them out.
+`parallel.tensor` must be a dict with a `size`, and its `mode` must be one of "1d", "2d", "2.5d", "3d",
+"sequence" or None. Only "2.5d" takes a further key, `depth`. `parallel.pipeline` is a whole number or a dict
+with a `size`. `zero` and `fp16` must be dicts: to turn them off, leave them out.
 """
 
 from __future__ import annotations
@@ -68,5 +68,8 @@ def check(subject: Subject) -> Iterator[Problem]:
         return
     for key in config.keys("parallel.tensor"):
         if key not in ("size", "mode") and (key, mode) != ("depth", "2.5d"):
-            path, message = f"parallel.tensor.{key}", f"parallel.tensor takes no {key} with mode {mode!r}"
+            path, message = (
+                f"parallel.tensor.{key}",
+                f"parallel.tensor does not accept {key} with mode {mode!r}",
+            )
             yield Problem(message, config.where(path), "Remove it.", about=(path,))

@@ -1,8 +1,8 @@
-"""Since 0.3.3, the legacy engine clips gradients wrongly in this job.
+"""Since 0.3.3, the legacy engine clips gradients incorrectly in this job.
 
-In fp32 without `clip_grad_norm` it clips to norm 0, so the loss stays flat. With a limit, it clips after
-every micro-batch, clips each stage or tensor rank by its own norm, and does not clip under `zero`.
-`AMP_TYPE.NAIVE` is not affected.
+In fp32 without `clip_grad_norm` it clips to norm 0, so the loss stays flat. With a clipping threshold, it
+clips after every micro-batch, clips each pipeline stage or tensor-parallel rank by its own norm, and does not
+clip under `zero`. `AMP_TYPE.NAIVE` is not affected.
 """
 
 from __future__ import annotations

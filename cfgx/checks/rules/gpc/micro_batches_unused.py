@@ -1,4 +1,4 @@
-"""`NUM_MICRO_BATCHES` is set, and there is no pipeline to use it.
+"""`NUM_MICRO_BATCHES` is set, but there is no pipeline to use it.
 
 Without a pipeline the whole of `BATCH_SIZE` goes through the model at once. To split a step, divide
 `BATCH_SIZE` and set `gradient_accumulation`.
@@ -23,5 +23,5 @@ _GOOD = "BATCH_SIZE = 8\nNUM_MICRO_BATCHES = 4\nparallel = dict(pipeline=2)\n"
 def check(subject: Subject) -> Iterator[Problem]:
     config = view_of(subject)
     if config.count("NUM_MICRO_BATCHES") > 1 and subject.plan.parallel.pipeline == 1:
-        message = "NUM_MICRO_BATCHES splits nothing, as parallel.pipeline is 1"
+        message = "NUM_MICRO_BATCHES has no effect, because parallel.pipeline is 1"
         yield Problem(message, config.where("NUM_MICRO_BATCHES"), "Remove it, or use gradient_accumulation.")

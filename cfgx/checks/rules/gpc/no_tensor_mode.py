@@ -1,6 +1,7 @@
 """`parallel.tensor` has a size above 1 and no mode.
 
-The ranks are taken from data parallelism, yet no layer is split, so they all do the same work.
+These GPUs are no longer used for data parallelism, but no layer is split, so they all do the same work. Set a
+mode, such as "1d".
 """
 
 from __future__ import annotations

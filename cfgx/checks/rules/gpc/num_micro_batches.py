@@ -1,7 +1,7 @@
-"""A pipeline's `NUM_MICRO_BATCHES` is missing, or does not suit interleaving.
+"""A pipeline's `NUM_MICRO_BATCHES` is missing, or does not fit the interleaved schedule.
 
-From 0.1.2 the engine reads it wherever there is a pipeline. `model.num_chunks` selects the interleaved
-schedule by its mere presence, even as 1, and that needs a multiple of the stages.
+Since 0.1.2 the engine reads it whenever there is a pipeline. `model.num_chunks` selects the interleaved
+schedule whenever it is set, even to 1. `NUM_MICRO_BATCHES` must then be a multiple of the number of stages.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """A config has both a pipeline and `gradient_accumulation`.
 
-The engine counts the pipeline's micro-batches towards the accumulation, so it updates sooner than asked, yet
-it divides the loss by the full number. Use a larger batch with more micro-batches.
+The engine counts the pipeline's micro-batches towards the gradient accumulation steps, so it updates the
+weights too early, but it still divides the loss by the full number. Remove `gradient_accumulation`, and use a
+larger batch with more micro-batches.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """A pipeline is combined with `AMP_TYPE.TORCH` or `AMP_TYPE.APEX`.
 
-The legacy engine's pipeline runs in fp32 or with `AMP_TYPE.NAIVE` only.
+The legacy engine's pipeline runs only in fp32 or with `AMP_TYPE.NAIVE`. Use one of these.
 """
 
 from __future__ import annotations
@@ -18,5 +18,5 @@ _GOOD = "NUM_MICRO_BATCHES = 4\nparallel = dict(pipeline=2)\nfp16 = dict(mode=AM
 def check(subject: Subject) -> Iterator[Problem]:
     config = view_of(subject)
     if config.amp in ("TORCH", "APEX") and config.stages > 1:
-        message = f"parallel.pipeline {config.stages} runs with fp16.mode NAIVE only, not {config.amp}"
+        message = f"parallel.pipeline {config.stages} runs only with fp16.mode NAIVE, not {config.amp}"
         yield Problem(message, config.where("fp16.mode"), "Use AMP_TYPE.NAIVE.")

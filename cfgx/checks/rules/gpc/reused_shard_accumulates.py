@@ -1,7 +1,8 @@
 """`reuse_fp16_shard` is on, and the job accumulates gradients.
 
-With it, each gradient takes the place of its 16-bit weight, so nothing is left for a second pass to run on,
-and ColossalAI asserts when a second gradient arrives. This is read from its source, not confirmed by a run.
+With it, each gradient overwrites its 16-bit weight, so a second micro-batch has no weights to use, and an
+assertion in ColossalAI fails when a second gradient arrives. Turn it off, or use a larger batch instead. This
+is based on the source code, and was not confirmed by a run.
 """
 
 from collections.abc import Iterator

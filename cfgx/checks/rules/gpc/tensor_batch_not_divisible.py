@@ -1,7 +1,8 @@
-"""2D, 2.5D and 3D tensor parallelism split each batch, and this one does not divide.
+"""2D, 2.5D and 3D tensor parallelism split each batch, and this batch size cannot be split evenly.
 
-2D and 2.5D cut a micro-batch into as many parts as their grid has rows. 3D cuts it twice, so it needs a
+2D and 2.5D split a micro-batch into as many parts as their grid has rows. 3D splits it twice, so it needs a
 multiple of the square of its depth. The parallel embeddings and losses stop with an assertion otherwise.
+Change the batch size.
 """
 
 from __future__ import annotations
@@ -31,8 +32,11 @@ def check(subject: Subject) -> Iterator[Problem]:
         return
     parts = round(size ** (1 / 3)) ** 2 if mode == "3d" else math.isqrt(size // depth)
     if micro % parts:
-        message = f"tensor mode {mode!r} of size {size} splits a micro batch in {parts}, but it is {micro}"
-        hint, batch = f"Use a micro batch that is a multiple of {parts}.", config.count("BATCH_SIZE")
+        message = (
+            f"tensor mode {mode!r} of size {size} splits each micro-batch into {parts} parts, but the "
+            f"micro-batch size is {micro}"
+        )
+        hint, batch = f"Use a micro-batch size that is a multiple of {parts}.", config.count("BATCH_SIZE")
         if batch and batch % micro == 0:
             sizes = working(subject, "BATCH_SIZE", batch, multiples(batch, batch // micro * parts))
             hint = offer(("a BATCH_SIZE of {}", sizes))

@@ -1,6 +1,7 @@
 """The tensor-parallel size does not fit the grid of its mode.
 
-"2d" needs a square, "3d" a cube, and "2.5d" a `depth` and a size of `depth` times a square.
+The size must be a square number for "2d" and a cube for "3d". "2.5d" needs a `depth`, and a size of `depth`
+times a square number. Change the size, or use "1d".
 """
 
 from __future__ import annotations
@@ -34,5 +35,5 @@ def check(subject: Subject) -> Iterator[Problem]:
         side = int(math.pow(size / depth, 1 / power))
         sizes = working(subject, "parallel.tensor.size", size, (depth * n**power for n in range(1, side + 3)))
         beside = f" with depth {depth}" if mode == "2.5d" else ""
-        message = f"parallel.tensor.size {size} is not {_SHAPES[mode]}, as mode {mode!r}{beside} needs"
+        message = f"parallel.tensor.size {size} is not {_SHAPES[mode]}, which mode {mode!r}{beside} needs"
         yield Problem(message, position, offer(("a size of {}", sizes), ("mode {}", "'1d'")))

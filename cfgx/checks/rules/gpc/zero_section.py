@@ -1,8 +1,8 @@
-"""The `zero` section lacks its shard strategy, or has a key or value that its release refuses.
+"""The `zero` section lacks its shard strategy, or has a key or value that its release rejects.
 
-From 0.1.0, `zero` has the two parts `model_config` and `optimizer_config`; anything beside them, such as the
-older `level`, is not read. `model_config` needs a `shard_strategy`. 0.1.3 replaced `offload_config` and
-`cpu_offload` by `tensor_placement_policy`, which is "cuda", "cpu" or "auto". The model must be built under
+Since 0.1.0, `zero` has the two parts `model_config` and `optimizer_config`. Any other key, such as the older
+`level`, is not read. `model_config` needs a `shard_strategy`. 0.1.3 replaced `offload_config` and
+`cpu_offload` with `tensor_placement_policy`, which is "cuda", "cpu" or "auto". The model must be built under
 `ZeroInitContext`.
 """
 
@@ -59,7 +59,9 @@ def check(subject: Subject) -> Iterator[Problem]:
     ratio = config[f"{_OPTIMIZER}.gpu_margin_mem_ratio"]
     if isinstance(ratio, int | float) and not 0 <= ratio <= 1:
         message = f"{_OPTIMIZER}.gpu_margin_mem_ratio cannot be {ratio}"
-        yield Problem(message, config.where(_OPTIMIZER), "Use 0 to 1.", severity=config.if_initialized)
+        yield Problem(
+            message, config.where(_OPTIMIZER), "Use a value from 0 to 1.", severity=config.if_initialized
+        )
     if config.has(colossalai.ENGINE_SCALER_CHECKS_RANGES):
         paths = {name: f"{_OPTIMIZER}.{name}" for name in SCALER}
         table = schema("colossalai-gpc")
@@ -74,7 +76,10 @@ def check(subject: Subject) -> Iterator[Problem]:
     if script and script.call and not script.call.guards and not config.mentions("ZeroInitContext"):
         model = script.argument("model")
         built_here = isinstance(model, Call) and model.name.startswith(("torch", "transformers."))
-        message, hint = "zero needs a model that is built under ZeroInitContext", "Build it in that context."
+        message, hint = (
+            "zero needs a model that is built under ZeroInitContext",
+            "Build the model in that context.",
+        )
         yield Problem(message, script.call.position, hint, severity="error" if built_here else "warning")
 
 
@@ -85,10 +90,10 @@ def _check_keys(config: GpcView) -> Iterator[Problem]:
         swallowed = path.startswith(_MODEL) and config.has(colossalai.ENGINE_ZERO_IGNORES_UNKNOWN_MODEL_KEYS)
         if (key and key.exists_in(release)) or (swallowed and key is None):
             continue
-        message = f"colossalai {release} {'ignores' if swallowed else 'refuses'} {path}"
+        message = f"colossalai {release} {'ignores' if swallowed else 'rejects'} {path}"
         replaced = "offload" in path and config.has(colossalai.ENGINE_ZERO_HAS_PLACEMENT_POLICY)
         hint = _OFFLOAD if replaced else "Remove it."
         if key and not releases.at_least(colossalai.NAME, release, key.since):
-            hint = f"It came with {key.since}: pin that release or a later one."
+            hint = f"It was added in {key.since}. Pin that release or a later one."
         severity = "warning" if swallowed else config.subject.error_if_pinned
         yield Problem(message, config.where(path), hint, severity=severity, about=(path,))

@@ -35,7 +35,7 @@ def check_loading(reading: Reading) -> Iterator[Finding]:
     if found != "huggingface":
         yield resume.refused(f"it is a {found} checkpoint", resume.to_convert())
     elif not (place.path / _STATE).is_file() and (step := newest(place.path, "checkpoint-")):
-        yield resume.refused("it is a folder of checkpoints", f"Name {step}.", is_sure=False)
+        yield resume.refused("it is a directory of checkpoints", f"Name {step}.", is_sure=False)
     elif not (place.path / _STATE).is_file():
         yield resume.refused(f"it has no {_STATE}", "Name a checkpoint-N that the Trainer has finished.")
     else:
@@ -78,7 +78,9 @@ def _on_torch(resume: Resume, engine: str) -> Iterator[Finding]:
         lack = f"it has no {_SCHEDULER if has_optimizer else _OPTIMIZERS[0]}"
         is_zero = any(folder.glob("global_step*"))
         hint = _for_this_job(resume) if is_zero else "Resume from a checkpoint that has both files."
-        yield resume.loses(f"{lack}, so the optimizer and the schedule start anew without a word", hint)
+        yield resume.loses(
+            f"{lack}, so the optimizer and the schedule silently start from the beginning", hint
+        )
     elif engine == "fsdp" and not is_sharded:
         yield resume.refused("it was saved without FSDP", _for_this_job(resume), is_sure=False)
     elif failure := resume.open(folder):

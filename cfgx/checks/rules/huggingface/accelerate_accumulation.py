@@ -1,8 +1,8 @@
-"""A loop on Accelerate does not accumulate its gradients as `gradient_accumulation_steps` says.
+"""A loop that uses Accelerate does not accumulate its gradients as `gradient_accumulation_steps` says.
 
 `accelerator.backward` always divides the loss by that number. Only inside `accelerator.accumulate` does a
 prepared optimizer skip `step` and `zero_grad` until the last micro-batch. There, `zero_grad` has to come
-after `step`, and clipping under `if accelerator.sync_gradients`.
+after `step`, and gradient clipping has to be under `if accelerator.sync_gradients`.
 """
 
 from __future__ import annotations
@@ -55,17 +55,23 @@ def check(subject: Subject) -> Iterator[Problem]:
             and calls.index(call) < calls.index(backward)
         ):
             message = (
-                f"zero_grad comes before the backward pass, so only the last of {count} micro-batches counts"
+                f"zero_grad is called before the backward pass, so only the last of {count} micro-batches "
+                "counts"
             )
             yield Problem(message, call.position, "Call optimizer.zero_grad() after optimizer.step().")
     for call in loop.run.find("clip_grad_norm_", "clip_grad_value_"):
         if call.loops == backward.loops and not guards_beyond(call, [backward]):
-            message = f"the gradients are clipped after each of {count} micro-batches, not once per update"
+            message = (
+                f"the gradients are clipped after each of {count} micro-batches, not once per optimizer step"
+            )
             yield Problem(message, call.position, "Clip under `if accelerator.sync_gradients:`.")
     for call in loop.run.find("step"):
         is_bare = _loops.is_optimizer(call.owner) and call.loops == backward.loops
         if is_bare and not guards_beyond(call, [backward]):
-            message = "the optimizer is not the prepared one, so it steps after every micro-batch"
+            message = (
+                "the optimizer is not the one that accelerator.prepare returned, so it steps after every "
+                "micro-batch"
+            )
             yield Problem(message, call.position, "Use the optimizer that accelerator.prepare returns.")
 
 

@@ -1,7 +1,7 @@
-"""The Accelerate YAML's `distributed_type` is not one of Accelerate's.
+"""The Accelerate YAML's `distributed_type` is not a value that Accelerate knows.
 
-`accelerate launch` raises as it loads the file. The names are written in capitals: `MULTI_GPU`, `DEEPSPEED`,
-`FSDP`, `MEGATRON_LM` or `'NO'`.
+`accelerate launch` raises an error when it loads the file. The names are written in capitals: `MULTI_GPU`,
+`DEEPSPEED`, `FSDP`, `MEGATRON_LM` or `'NO'`.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     launcher = _jobs.launcher(subject)
     if (meant := launcher.misspelt_type()) is not None:
         setting = launcher.options["distributed_type"]
-        message = f"distributed_type is {setting.value!r:.40}, which Accelerate refuses"
+        message = f"distributed_type is {setting.value!r:.40}, which Accelerate rejects"
         hint = f"Did you mean {meant}?" if meant else "Write MULTI_GPU, DEEPSPEED, FSDP, MEGATRON_LM or 'NO'."
         # What resembles no name may be a template's placeholder.
         yield Problem(

@@ -1,8 +1,8 @@
-"""The Accelerate YAML names a DeepSpeed JSON, and also sets what that file decides.
+"""The Accelerate YAML names a DeepSpeed JSON, and also has settings that belong in that file.
 
-Beside `deepspeed_config_file`, the YAML may not hold the stage, offload, clipping, accumulation,
-`zero3_save_16bit_model` or `mixed_precision`, even with the value `no`. Move them into the JSON. As flags of
-`accelerate launch` they are allowed, and fill the JSON's `"auto"` values.
+Together with `deepspeed_config_file`, the YAML must not set the ZeRO stage, offloading, gradient clipping,
+gradient accumulation, `zero3_save_16bit_model` or `mixed_precision`, even with the value `no`. Move them into
+the JSON. As flags of `accelerate launch` they are allowed, and fill in the JSON's `"auto"` values.
 """
 
 from collections.abc import Iterator
@@ -46,4 +46,6 @@ def check(subject: Subject) -> Iterator[Problem]:
         spelling = named.name if args.is_set("deepspeed") else launcher.spellings["deepspeed_config_file"]
         message = f"{', '.join(places)} cannot be in the YAML together with {spelling}"
         about = tuple(launcher.options[name].name for name in places if name in launcher.options)
-        yield Problem(message, next(iter(places.values())), "Say it in the DeepSpeed JSON only.", about=about)
+        yield Problem(
+            message, next(iter(places.values())), "Set these values only in the DeepSpeed JSON.", about=about
+        )

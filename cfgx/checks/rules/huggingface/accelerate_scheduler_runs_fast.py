@@ -1,7 +1,7 @@
 """A scheduler that went through `accelerator.prepare` advances once for each process at every step.
 
-Accelerate expects its length to count the batches of the data loader before that was split among the
-processes. With a length in updates, the schedule is over after a fraction of the run, and the learning rate
+Accelerate expects its length to count the batches of the data loader before it was split among the processes.
+If the length counts optimizer steps, the schedule is over after a fraction of the run, and the learning rate
 stays at its last value or, with a cosine, rises again. Multiply the length and the warm-up by
 `accelerator.num_processes`, or leave the scheduler out of `prepare` and step it once for each update.
 """

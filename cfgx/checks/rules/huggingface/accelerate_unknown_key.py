@@ -1,7 +1,8 @@
 """The Accelerate YAML has a key that Accelerate does not know.
 
-At the top level, `accelerate launch` raises. Inside `fsdp_config`, `deepspeed_config` and the other sections
-it says nothing, and the default stays in force: a misspelt `zero_stage` trains at stage 2.
+At the top level, `accelerate launch` raises an error. Inside `fsdp_config`, `deepspeed_config` and the other
+sections it silently ignores the key and uses the default. For example, a misspelt `zero_stage` trains at
+stage 2. Correct the key, or remove it.
 """
 
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         new = (meant or "").rpartition(".")[2]
         is_sure = is_slip and abs(len(new) - len(written)) <= 1 and new not in launcher.options
         yield Problem(
-            f"{path} is no key of Accelerate's config, which {'ignores' if section else 'refuses'} it",
+            f"{path} is not a key of Accelerate's config, which {'ignores' if section else 'rejects'} it",
             setting.position,
             f"Did you mean {meant}?" if meant and meant != path else "Remove it.",
             (Replace(setting.position, written, new),) if is_sure and setting.position else (),

@@ -1,9 +1,10 @@
 """The pinned release of Transformers does not have this argument.
 
 `warmup_ratio`, `evaluation_strategy`, `overwrite_output_dir` and others have been removed, and the parser
-refuses them. Since 5.0 `warmup_steps` takes a share below 1 as well, while before it took whole numbers only.
-`--fix` renames an argument whose successor means the same. An unpinned job is read as a release that has its
-arguments instead. The releases' own source is the evidence for this rule.
+rejects them. Since 5.0 `warmup_steps` also accepts a fraction below 1, while earlier releases accepted only
+integers. `--fix` renames an argument whose replacement has the same meaning. If the release is not pinned,
+cfgx reads the job with a release that has its arguments. This rule is based on the source code of each
+release.
 """
 
 from collections.abc import Iterator
@@ -35,9 +36,9 @@ def check(subject: Subject) -> Iterator[Problem]:
     for name, each in args.stated.items():
         key, value = table[name], _jobs.known(args, name)
         if name == "warmup_steps" and not takes_share and isinstance(value, float) and value % 1:
-            message = f"{each.spelling} is {value:g}, and transformers {pin} takes a whole number"
+            message = f"{each.spelling} is {value:g}, but transformers {pin} takes a whole number"
             yield Problem(
-                message, each.position, "For a share of the run, use warmup_ratio.", about=(each.spelling,)
+                message, each.position, "For a fraction of the run, use warmup_ratio.", about=(each.spelling,)
             )
         if any(map(key.exists_in, around)) or args.program.declares(name):
             continue

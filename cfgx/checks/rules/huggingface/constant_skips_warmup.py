@@ -1,7 +1,7 @@
 """The `constant` schedule ignores the warm-up that the job asks for.
 
-The first step already runs at the full rate. The schedule that warms up and then holds is
-`constant_with_warmup`.
+The first step already runs at the peak learning rate. Use `constant_with_warmup` to warm up and then keep the
+learning rate constant.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
-"""An `optimizer` section in the DeepSpeed config makes weight decay reach biases and norms too.
+"""An `optimizer` section in the DeepSpeed config applies weight decay to biases and norms too.
 
-The Trainer spares them only in the optimizer that it builds itself. With the section, DeepSpeed builds one
-from all parameters in a single group. Remove the section to get the exclusions back.
+The Trainer excludes them from weight decay only in the optimizer that it builds itself. With the section,
+DeepSpeed builds one from all parameters in a single group. Remove the section to exclude them again.
 """
 
 from collections.abc import Iterator
@@ -22,4 +22,6 @@ def check(subject: Subject) -> Iterator[Problem]:
         message = (
             f"DeepSpeed builds this optimizer, so weight_decay {decay:g} applies to biases and norms too"
         )
-        yield Problem(message, section.position, "To spare them, remove the optimizer section.")
+        yield Problem(
+            message, section.position, "To exclude them from weight decay, remove the optimizer section."
+        )

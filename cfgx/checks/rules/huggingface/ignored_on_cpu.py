@@ -23,5 +23,5 @@ def check(subject: Subject) -> Iterator[Problem]:
         return
     for name, instead in (("fsdp", "plain DDP, and nothing is sharded"), ("fp16", "in fp32")):
         if name in args.stated and _jobs.known(args, name):
-            message = f"{args[name].name} does nothing with {cpu.name}: the job runs {instead}"
+            message = f"{args[name].name} has no effect with {cpu.name}: the job runs {instead}"
             yield Problem(message, args[name].position, f"Remove {cpu.name}, or {args[name].name}.")

@@ -1,8 +1,8 @@
-"""An option of Accelerate is not the one that runs.
+"""An option of Accelerate is overridden by another setting.
 
-The Trainer's own `fp16`, `bf16`, `fsdp` and `gradient_accumulation_steps` beat the launcher's; `--fsdp` even
-puts its defaults in the place of the YAML's sharding. FSDP2 ignores `fsdp_sharding_strategy`, and FSDP1
-`fsdp_reshard_after_forward`. Say each thing in one place.
+The Trainer's own `fp16`, `bf16`, `fsdp` and `gradient_accumulation_steps` take priority over the launcher's.
+`--fsdp` also replaces the YAML's sharding settings with its own defaults. FSDP2 ignores
+`fsdp_sharding_strategy`, and FSDP1 ignores `fsdp_reshard_after_forward`. Set each value in only one place.
 """
 
 from collections.abc import Iterator
@@ -41,6 +41,8 @@ def check(subject: Subject) -> Iterator[Problem]:
         actual = plan.get(key)
         if isinstance(wanted, str | int) and wanted != "auto" and actual is not None and actual != wanted:
             option, winner = launcher.options[name], subject.reading.origins[key].setting
-            message = f"{option.name} {option.value} is overruled: {key} is {actual}"
+            message = f"{option.name} {option.value} is overridden: {key} is {actual}"
             message += f", from {winner}" if winner and winner != option.name else ""
-            yield Problem(message, option.position, "Keep the one that you mean.", about=(option.name,))
+            yield Problem(
+                message, option.position, "Keep only the setting that you want.", about=(option.name,)
+            )

@@ -1,7 +1,8 @@
-"""`max_grad_norm` does nothing, because the DeepSpeed config has no `gradient_clipping`.
+"""`max_grad_norm` has no effect, because the DeepSpeed config has no `gradient_clipping`.
 
-Under DeepSpeed the engine clips, and the Trainer only fills in a key that is there. Without the key the limit
-is DeepSpeed's default: 1.0 now, and no clipping at all before 0.19.3. Add `"gradient_clipping": "auto"`.
+Under DeepSpeed the engine clips the gradients, and the Trainer only fills in keys that the config already
+has. Without the key the clipping threshold is DeepSpeed's default: 1.0 now, and no clipping at all before
+0.19.3. Add `"gradient_clipping": "auto"`.
 """
 
 from collections.abc import Iterator

@@ -1,8 +1,8 @@
-"""With ZeRO's optimizer offload, Accelerate swaps the Trainer's optimizer for DeepSpeed's CPU Adam.
+"""With ZeRO's optimizer offload, Accelerate replaces the Trainer's optimizer with DeepSpeed's CPU Adam.
 
-It maps AdamW, Adagrad and Lion to their CPU forms, and makes Adam of everything else, with the decay added to
-the gradient. Set `"zero_force_ds_cpu_optimizer": false` in the config to keep the optimizer that
-`optim` names.
+It maps AdamW, Adagrad and Lion to their CPU versions. Every other optimizer becomes Adam, with the weight
+decay added to the gradient. Set `"zero_force_ds_cpu_optimizer": false` in the config to keep the optimizer
+that `optim` names.
 """
 
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     if engine is not None and engine.replaced:
         chosen = _jobs.arguments(subject)["optim"]
         message = (
-            f"{chosen.name} {chosen.value} does not run: with offload_optimizer, DeepSpeed's CPU Adam does"
+            f"{chosen.name} {chosen.value} is not used: with offload_optimizer, DeepSpeed's CPU Adam "
+            "replaces it"
         )
         yield Problem(message, chosen.position, 'Add "zero_force_ds_cpu_optimizer": false to the config.')

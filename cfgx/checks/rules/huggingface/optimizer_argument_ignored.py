@@ -1,7 +1,8 @@
-"""An optimizer argument does nothing, because the DeepSpeed config's `optimizer` section lacks its key.
+"""An optimizer argument has no effect, because the DeepSpeed config's `optimizer` section lacks its key.
 
-DeepSpeed builds that optimizer, and the Trainer only fills in keys that are there. A missing one takes the
-optimizer's own default, such as a rate of 0.001 or no weight decay. Add the key as `"auto"`.
+DeepSpeed builds that optimizer, and the Trainer only fills in keys that the config already has. A missing key
+gets the optimizer's own default, such as a learning rate of 0.001 or no weight decay. Add the key as
+`"auto"`.
 """
 
 from collections.abc import Iterator

@@ -1,8 +1,8 @@
-"""`lr_scheduler_kwargs` does not fit the schedule, so building it raises.
+"""`lr_scheduler_kwargs` does not match the learning rate schedule, so building the schedule fails.
 
-Each `lr_scheduler_type` takes its own few arguments and refuses any other. The two cosines with a floor need
-exactly one of `min_lr` and `min_lr_rate`, `warmup_stable_decay` needs `num_decay_steps`, and a polynomial has
-to end below the peak.
+Each `lr_scheduler_type` takes its own arguments and rejects any other. The two cosine schedules with a
+minimum learning rate need exactly one of `min_lr` and `min_lr_rate`, `warmup_stable_decay` needs
+`num_decay_steps`, and a polynomial schedule has to end below the peak learning rate.
 """
 
 from collections.abc import Iterator
@@ -50,7 +50,7 @@ def check(subject: Subject) -> Iterator[Problem]:
                 "Use cosine_with_min_lr." if name == "cosine" and str(keyword).startswith("min_lr") else hint
             )
             yield Problem(
-                f"{chosen.name} {name} takes no {keyword} in {whole.name}",
+                f"{chosen.name} {name} does not accept {keyword} in {whole.name}",
                 position,
                 hint,
                 about=(*about, str(keyword)),
@@ -59,11 +59,15 @@ def check(subject: Subject) -> Iterator[Problem]:
     if "min_lr" in taken and len(floors) != 1:
         message = f"{chosen.name} {name} needs exactly one of min_lr and min_lr_rate in {whole.name}"
         yield Problem(
-            message, position, "Give the floor as a rate, or as a share of the peak.", about=(*about, *floors)
+            message,
+            position,
+            "Give the minimum learning rate either as a value (min_lr) or as a fraction of the peak "
+            "(min_lr_rate).",
+            about=(*about, *floors),
         )
     if "num_decay_steps" in taken and "num_decay_steps" not in keywords:
         message = f"{chosen.name} {name} needs num_decay_steps in {whole.name}"
-        yield Problem(message, position, "Give the length of the decay.", about=about)
+        yield Problem(message, position, "Set the number of decay steps.", about=about)
     end, peak = subject.plan.schedule.min_lr, subject.plan.optimizer.lr
     if name == "polynomial" and end is not None and peak is not None and end >= peak:
         yield Problem(f"lr_end {end:g} is not below the learning rate {peak:g}", position, "Lower lr_end.")

@@ -1,7 +1,7 @@
 """A `scheduler` section in the DeepSpeed config replaces `lr_scheduler_type`.
 
-Nothing says so at run time. With the usual `WarmupLR`, a job that asks for a cosine warms up on a logarithm
-and then never decays. Remove the section to use the Trainer's schedule.
+There is no warning at run time. With the usual `WarmupLR`, a job that asks for a cosine schedule gets a
+logarithmic warm-up, and its learning rate never decays. Remove the section to use the Trainer's schedule.
 """
 
 from collections.abc import Iterator
@@ -27,5 +27,8 @@ def check(subject: Subject) -> Iterator[Problem]:
         and wanted not in (None, _ALIKE.get(section.value))
     ):
         setting = args["lr_scheduler_type"]
-        message = f"{setting.name} {wanted} is ignored: the DeepSpeed config's scheduler {section.value} runs"
+        message = (
+            f"{setting.name} {wanted} is ignored: the DeepSpeed config's scheduler {section.value} is used "
+            "instead"
+        )
         yield Problem(message, setting.position, "Remove the scheduler section, or the argument.")

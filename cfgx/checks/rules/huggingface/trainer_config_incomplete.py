@@ -1,9 +1,10 @@
 """The DeepSpeed config lacks a key or a value that the Trainer does not supply.
 
-The Trainer fills in only keys that are there. Without `zero_optimization`, Accelerate refuses the config.
-Without `gradient_accumulation_steps` it takes 1, and the batch sizes of a job that accumulates then no longer
-multiply. Without a batch size, DeepSpeed has none. Add the key as `"auto"`, or `{"stage": 0}` for no ZeRO.
-An `"auto"` at any key that the Trainer has no value for, such as `fp16.loss_scale`, is refused too.
+The Trainer fills in only keys that the config already has. Without `zero_optimization`, Accelerate rejects
+the config. Without `gradient_accumulation_steps` it uses 1, so the batch sizes of a job with gradient
+accumulation no longer agree. Without a batch size, DeepSpeed has none. Add the key as `"auto"`, or `{"stage":
+0}` for no ZeRO. An `"auto"` at any key that the Trainer has no value for, such as `fp16.loss_scale`, is
+rejected too.
 """
 
 from collections.abc import Iterator
@@ -32,22 +33,26 @@ def check(subject: Subject) -> Iterator[Problem]:
     # Older releases start DeepSpeed without Accelerate.
     severity = subject.error_if_pinned
     if "zero_optimization" not in table:
-        message = "the DeepSpeed config has no zero_optimization, which Accelerate demands"
+        message = "the DeepSpeed config has no zero_optimization, which Accelerate requires"
         yield Problem(message, table.position, 'Add "zero_optimization": {"stage": 0}.', severity=severity)
     for path in sorted(engine.config.autos) if args.hidden is None else ():
         node, name = engine.filling.find(path)
-        message = f'{path} is "auto", which neither the Trainer nor Accelerate fills'
+        message = f'{path} is "auto", which neither the Trainer nor Accelerate fills in'
         yield Problem(
-            message, node.where(name), "Write the value out, or remove it.", severity=severity, about=(path,)
+            message,
+            node.where(name),
+            'Replace "auto" with the value, or remove the key.',
+            severity=severity,
+            about=(path,),
         )
     if not sizes and args.hidden is None:
-        message = "the DeepSpeed config has no batch size for the Trainer to fill"
+        message = "the DeepSpeed config has no batch size for the Trainer to fill in"
         yield Problem(
             message, table.position, 'Add "train_micro_batch_size_per_gpu": "auto".', severity=severity
         )
     elif len(sizes) == 2 and "gradient_accumulation_steps" not in table and (steps or 1) > 1:
         name = args["gradient_accumulation_steps"].name
-        message = f"{name} is {steps}, but the DeepSpeed config lacks that key, so Accelerate makes it 1"
+        message = f"{name} is {steps}, but the DeepSpeed config lacks that key, so Accelerate sets it to 1"
         yield Problem(
             message, table.position, 'Add "gradient_accumulation_steps": "auto".', severity=severity
         )

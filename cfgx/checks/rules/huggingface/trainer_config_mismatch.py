@@ -1,9 +1,10 @@
-"""A value in the DeepSpeed config differs from the Trainer's argument for the same thing.
+"""A value in the DeepSpeed config differs from the Trainer's argument for the same setting.
 
-The Trainer compares the batch sizes, clipping, the optimizer's constants, the schedule's lengths and the
-precision with its own, its defaults included. It raises only in `train()`, after the model has loaded.
-Accelerate's `mixed_precision` and inline DeepSpeed keys become such values too. Write `"auto"` in the config,
-or make the two agree. A value in quotes is a string, so `"true"` does not agree with `--bf16`.
+The Trainer compares the batch sizes, gradient clipping, the optimizer's hyperparameters, the schedule's
+lengths and the precision with its own arguments, including their defaults. It raises an error only in
+`train()`, after the model has loaded. Accelerate's `mixed_precision` and inline DeepSpeed keys are compared
+in the same way. Write `"auto"` in the config, or make the two agree. A value in quotes is a string, so
+`"true"` does not agree with `--bf16`.
 """
 
 from collections.abc import Iterator

@@ -1,9 +1,10 @@
-"""The Trainer refuses these arguments together.
+"""The Trainer rejects this combination of arguments.
 
-It raises on `fp16` with `bf16`; on `load_best_model_at_end` unless each save falls on an evaluation; on
-a schedule that follows a metric without evaluation; on recompute by both the Trainer and FSDP; on
-`save_only_model` where shards would have to be loaded or joined; on `auto_find_batch_size` under ZeRO-3;
-and on prefetching without loader workers.
+It raises an error for `fp16` with `bf16`, and for `load_best_model_at_end` unless every save happens at an
+evaluation step. It rejects a learning rate schedule that depends on a metric if there is no evaluation, and
+gradient checkpointing by both the Trainer and FSDP. It also rejects `save_only_model` if shards would have to
+be loaded or merged, `auto_find_batch_size` with ZeRO-3, and prefetching without data loader workers. The
+finding says which argument to change.
 """
 
 from collections.abc import Iterator
@@ -38,7 +39,7 @@ def _refusals(subject: Subject) -> Iterator[tuple[str, str, str]]:
 
     for first, second in (("fp16", "bf16"), ("fp16_full_eval", "bf16_full_eval")):
         if on(first) and on(second):
-            yield first, f"and {args[second].name} are both on", "Keep one."
+            yield first, f"and {args[second].name} are both on", "Keep only one of them."
     old = "evaluation_strategy" in args.stated or not transformers.HAS_EVAL_STRATEGY.holds_in(args.release)
     strategy = "evaluation_strategy" if old else "eval_strategy"
     evaluates, saves = _jobs.known(args, strategy), _jobs.known(args, "save_strategy")
@@ -47,16 +48,20 @@ def _refusals(subject: Subject) -> Iterator[tuple[str, str, str]]:
         every, saved = _jobs.known(args, "eval_steps"), _jobs.known(args, "save_steps")
         if evaluates != saves:
             complaint = f"needs {strategy} ({evaluates}) to equal save_strategy ({saves})"
-            yield "load_best_model_at_end", complaint, "Give both the same value."
+            yield "load_best_model_at_end", complaint, "Set both to the same value."
         elif saves == "steps" and every and saved and min(every, saved) >= 1 and saved % every:
             complaint = f"needs save_steps ({saved:g}) to be a multiple of eval_steps ({every:g})"
             yield (
                 "load_best_model_at_end",
                 complaint,
-                f"A save_steps of {(saved // every + 1) * every:g} works.",
+                f"Use a save_steps of {(saved // every + 1) * every:g}.",
             )
     if args.value("lr_scheduler_type") in ("reduce_lr_on_plateau", "greedy") and evaluates == "no":
-        yield "lr_scheduler_type", "follows the evaluation, and there is none", f"Set {strategy}."
+        yield (
+            "lr_scheduler_type",
+            "depends on an evaluation metric, but the job runs no evaluation",
+            f"Set {strategy}.",
+        )
     if (_jobs.known(args, "warmup_steps") or 0) < 0 and transformers.REFUSES_NEGATIVE_WARMUP.holds_in(
         args.release
     ):
@@ -65,14 +70,18 @@ def _refusals(subject: Subject) -> Iterator[tuple[str, str, str]]:
         yield (
             "dataloader_prefetch_factor",
             "needs dataloader_num_workers above 0",
-            "Add workers, or remove it.",
+            "Add data loader workers, or remove this argument.",
         )
     if on("save_only_model") and on("load_best_model_at_end") and kind in ("deepspeed", "fsdp"):
-        yield "save_only_model", "cannot go with load_best_model_at_end on a sharded model", "Keep one."
+        yield (
+            "save_only_model",
+            "cannot be used with load_best_model_at_end on a sharded model",
+            "Keep only one of them.",
+        )
     if on("auto_find_batch_size") and kind == "deepspeed" and subject.plan.sharding.stage == 3:
         yield "auto_find_batch_size", "does not work with ZeRO stage 3", "Remove it."
     own = _jobs.job(subject).fsdp_config.get("activation_checkpointing")
     own = own or _jobs.launcher(subject).options.get("fsdp_activation_checkpointing")
     for name in ("activation_checkpointing", "gradient_checkpointing"):
         if kind == "fsdp" and on(name) and own and str(own.value).lower() == "true":
-            yield name, f"and {own.name} both recompute", "Keep FSDP's own."
+            yield name, f"and {own.name} both turn on gradient checkpointing", "Keep only the FSDP setting."

@@ -42,12 +42,14 @@ def _untracked(reading: Reading, place: Place) -> Iterator[Finding]:
     found = resume.format_of(place.path)
     if found is None:
         return
-    hint = f"Name the folder that has the iter_N folders and {_TRACKERS[0]}."
+    hint = f"Name the directory that contains the iter_N directories and {_TRACKERS[0]}."
     hint = hint if found == "megatron" else resume.to_convert()
     if args.flag("--exit-on-missing-checkpoint"):
         yield resume.refused(f"it has no {_TRACKERS[0]}", hint, is_sure=False)
     else:
-        yield resume.loses(f"it has no {_TRACKERS[0]}, so Megatron starts from new weights", hint)
+        yield resume.loses(
+            f"it has no {_TRACKERS[0]}, so Megatron starts from newly initialized weights", hint
+        )
 
 
 def _compare(reading: Reading, place: Place, is_finetune: bool) -> Iterator[Finding]:

@@ -72,7 +72,7 @@ def needs(view: MegatronView, pairs: Iterable[Pair]) -> Iterator[Problem]:
     for pair, first, second in _applying(view, pairs):
         if not second:
             wanted = _spelled(pair.second)
-            hint = f"Give {wanted}, or do without {view.spelled(first[0])}."
+            hint = f"Give {wanted}, or remove {view.spelled(first[0])}."
             # A flag that is needed may be stated, with a value that does not count.
             about = (*map(view.spelled, first), *_flags_in(pair.second))
             for problem in view.refuse(f"{_said(view, first)} needs {wanted}", hint, *first, when=pair.when):
@@ -82,7 +82,7 @@ def needs(view: MegatronView, pairs: Iterable[Pair]) -> Iterator[Problem]:
 def excludes(view: MegatronView, pairs: Iterable[Pair]) -> Iterator[Problem]:
     for pair, first, second in _applying(view, pairs):
         if second:
-            message = f"{_said(view, first)} and {_said(view, second)} exclude each other"
+            message = f"{_said(view, first)} and {_said(view, second)} cannot be used together"
             yield from view.refuse(message, "Remove one of the two.", *second, *first, when=pair.when)
 
 

@@ -30,10 +30,10 @@ _IN_SCHEDULER: tuple[PlanKey, ...] = ("optimizer.lr", "optimizer.weight_decay")
 _RAMPS = ("--rampup-batch-size", "--step-batch-size-schedule", "--phase-transition-iterations")
 _WORDS = {
     "max_lr": "the learning rate",
-    "min_lr": "the lowest learning rate",
+    "min_lr": "the minimum learning rate",
     "lr_decay_style": "the decay style",
-    "start_wd": "the first weight decay",
-    "end_wd": "the last weight decay",
+    "start_wd": "the initial weight decay",
+    "end_wd": "the final weight decay",
     "wd_incr_style": "the weight decay's style",
     "wd_incr_steps": "the run's length in samples",
     "lr_decay_steps": "the decay's length in samples",
@@ -146,7 +146,7 @@ class MegatronResume(Resume):
         new = size(args.flag(flag), args.value(stated), self.plan.parallel.data)
         if old == new:
             return None
-        why = f"its optimizer state lies in buckets of {old:,.0f} values, and the job's have {new:,.0f}"
+        why = f"its optimizer state is stored in buckets of {old:,.0f} values, and the job's have {new:,.0f}"
         hint = f"Keep {flag} and {stated} as they were. {self._for_this_job()}"
         is_sure = max(old, new) == share and min(old, new) < share / 4
         return self.refused(why, hint, args.position(stated, flag), is_sure=is_sure)
@@ -169,14 +169,18 @@ class MegatronResume(Resume):
             at = args.position(flag) or self.place.position
             if by_rate and name in ("max_lr", "min_lr"):
                 why = (
-                    f"{what}, and Megatron finds the optimizer's groups by it, whatever the scheduler's flags"
+                    f"{what}, and Megatron uses this value to match the optimizer's parameter groups, "
+                    "whichever scheduler flags are set"
                 )
                 is_sure = args.pinned or not (overrides or used)  # older releases take it with one of them
                 yield self.refused(why, self._for_this_job(), at, is_sure=is_sure)
             elif used and not overrides:
-                yield self.overrides(what, f"For the job's, replace {used} by {_OVERRIDE[0]}.", at)
+                yield self.overrides(what, f"To use the job's value, replace {used} with {_OVERRIDE[0]}.", at)
             elif not overrides:
-                hint = f"Add {_OVERRIDE[0]} to take the job's schedule, or {_USE_SAVED[0]} to keep the other."
+                hint = (
+                    f"Add {_OVERRIDE[0]} to use the job's schedule, or {_USE_SAVED[0]} to keep the "
+                    "checkpoint's."
+                )
                 yield self.refused(what, hint, at)
 
     def _stated_schedule(self) -> dict[str, tuple[str, Any]]:

@@ -1,7 +1,7 @@
-"""Activation offload is combined with something that it cannot do.
+"""Activation offloading is combined with a setting that it does not support.
 
-`--cpu-offloading-num-layers` moves activations, not optimizer state. It works without a pipeline and without
-recompute, and for fewer layers than the model has.
+`--cpu-offloading-num-layers` offloads activations, not optimizer state. It works only without pipeline
+parallelism and activation recomputation, and only for fewer layers than the model has.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
-"""A checkpoint flag lacks the flag that it works with.
+"""A checkpoint flag is given without another flag that it needs.
 
-Up to 0.19, `--save` needs `--save-interval`. Reading the model's flags from a checkpoint needs a checkpoint.
+Up to 0.19, `--save` needs `--save-interval`. To read the model's flags from a checkpoint, the job must also
+name a checkpoint. Add the missing flag.
 """
 
 from __future__ import annotations
@@ -40,7 +41,12 @@ def check(view: MegatronView) -> Iterator[Problem]:
     if view.args.value("--use-checkpoint-args") is True and not loads:
         severity: Severity = "warning" if view.args.is_fork or not view.program.is_stock else "error"
         message = "--use-checkpoint-args needs --load or --pretrained-checkpoint"
-        yield Problem(message, view.at("--use-checkpoint-args"), "Name the checkpoint.", severity=severity)
+        yield Problem(
+            message,
+            view.at("--use-checkpoint-args"),
+            "Name the checkpoint with one of these flags.",
+            severity=severity,
+        )
     yield from needs(view, _NEEDS)
     flag = None if view.has_own_parser else view.args.flag(_SAVE)  # a fork may give the interval a default
     if flag and flag.condition is None and not view.stated(_INTERVAL) and not view.is_open:

@@ -1,7 +1,7 @@
-"""The DeepSpeed config's `train_batch_size` is not the job's global batch.
+"""The DeepSpeed config's `train_batch_size` is not the job's global batch size.
 
-DeepSpeed checks its own batch keys against the data ranks when it starts. After that, Megatron-DeepSpeed
-resets the total from `--global-batch-size` before each step.
+DeepSpeed checks its own batch keys against the data-parallel size when it starts. After that,
+Megatron-DeepSpeed resets the total from `--global-batch-size` before each step. Set both to the same value.
 """
 
 from __future__ import annotations
@@ -34,9 +34,9 @@ def check(view: MegatronView) -> Iterator[Problem]:
         view.subject.plan.parallel.data,
         leaves[TOTAL].position,
     )
-    hint = f"Make {TOTAL} {batch}, and leave {ACCUMULATION} out."
+    hint = f"Set {TOTAL} to {batch}, and remove {ACCUMULATION}."
     if data and isinstance(micro, int) and micro > 0 and not view.stated("--ds-sequence-parallel-size"):
-        product = f"{MICRO} {micro} x data size {data}"
+        product = f"{MICRO} {micro} x data-parallel size {data}"
         if isinstance(steps, int) and total != micro * data * steps:
             message = f"{TOTAL} {total} is not {product} x {ACCUMULATION} {steps}"
             yield Problem(message, position, hint, severity=view.certainty(), about=(TOTAL,))
@@ -51,5 +51,5 @@ def check(view: MegatronView) -> Iterator[Problem]:
             )
             return
     if total != batch:
-        message = f"{TOTAL} {total} is not used; --global-batch-size makes the batch {batch}"
+        message = f"{TOTAL} {total} is not used; --global-batch-size sets the batch size to {batch}"
         yield Problem(message, position, hint, severity="warning", about=(TOTAL,))

@@ -1,6 +1,7 @@
 """Megatron-DeepSpeed never uses the JSON's `optimizer` and `scheduler` blocks.
 
-It builds both from its flags and hands them to DeepSpeed. Editing the blocks changes nothing.
+It builds both from its flags and passes them to DeepSpeed. Editing the blocks changes nothing. Remove them,
+and use the flags.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
-"""Two flags exclude each other.
+"""Two flags cannot be used together.
 
-A run is counted either in iterations or in samples, and its warm-up and decay must be counted alike. There is
-one 16-bit type, one source of data, one activation and one way to cut a pipeline. Megatron asserts each of
-these.
+A run is counted either in iterations or in samples, and its warm-up and decay must be counted in the same
+unit. A job can have only one 16-bit type, one source of data, one activation function and one way to split
+the pipeline. Megatron asserts each of these. Remove one of the two flags.
 """
 
 from __future__ import annotations

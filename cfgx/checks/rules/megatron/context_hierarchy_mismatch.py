@@ -1,6 +1,7 @@
-"""The levels of hierarchical context parallelism do not multiply to the context size.
+"""The levels of hierarchical context parallelism do not multiply to the context parallel size.
 
-Each of `--hierarchical-context-parallel-sizes` is one level of the same group of ranks.
+Each of `--hierarchical-context-parallel-sizes` is one level of the same group of ranks. Make their product
+equal to `--context-parallel-size`.
 """
 
 from __future__ import annotations
@@ -19,4 +20,4 @@ _LEVELS = "--hierarchical-context-parallel-sizes"
 def check(view: MegatronView) -> Iterator[Problem]:
     if view[_LEVELS] and (product := math.prod(view[_LEVELS])) != view.planned("parallel.context"):
         message = f"{view.said(_LEVELS)} multiplies to {product}, not to {view.said(CP)}"
-        yield from view.refuse(message, "Make them agree.", _LEVELS)
+        yield from view.refuse(message, "Change one of them so that they agree.", _LEVELS)

@@ -1,7 +1,7 @@
-"""A data path names a file where Megatron wants a prefix.
+"""A data path names a file where Megatron expects a prefix.
 
-Megatron appends `.bin` and `.idx` to each path, so it must be what the two files of a preprocessed data set
-have in common. It does not read raw text.
+Megatron appends `.bin` and `.idx` to each path, so the path must be the common prefix of the two files of a
+preprocessed dataset. It does not read raw text.
 """
 
 from __future__ import annotations
@@ -28,5 +28,5 @@ def check(view: MegatronView) -> Iterator[Problem]:
             if word.shown.endswith((".bin", ".idx", ".json", ".jsonl")):
                 message = f"{flag.name} takes the prefix of a .bin and an .idx file, not {word.shown[-60:]}"
                 raw = word.shown.endswith((".json", ".jsonl"))
-                hint = "Preprocess the text first." if raw else "Leave the suffix out."
+                hint = "Preprocess the text first." if raw else "Remove the file extension from the path."
                 yield Problem(message, word.position, hint)

@@ -1,7 +1,8 @@
-"""The learning rate reaches its floor well before the run ends.
+"""The learning rate reaches its minimum long before the run ends.
 
-The decay length counts from step 0 and includes the warm-up, so taking the warm-up off it ends the decay that
-much too soon. And where `--min-lr` is 0, the steps after the decay train nothing.
+The decay length counts from step 0 and includes the warm-up, so if you subtract the warm-up from it, the
+decay ends that many steps too early. If `--min-lr` is 0, the steps after the decay do not change the model.
+Set the decay length to the length of the run.
 """
 
 from __future__ import annotations
@@ -33,9 +34,10 @@ def check(view: MegatronView) -> Iterator[Problem]:
     said, hint = view.said(spans.decay_flag), f"Give {spans.decay_flag} {run}."
     if decay + spans.warmup == run:
         message = (
-            f"{said} includes {view.said(spans.warmup_flag)}, so the rate is flat for the last {run - decay}"
+            f"{said} includes {view.said(spans.warmup_flag)}, so the learning rate is constant for the last "
+            f"{run - decay}"
         )
         yield view.warn(message, hint, spans.decay_flag)
     elif not view["--min-lr"]:
-        message = f"with --min-lr 0, the rate is 0 from {said} to {view.said(spans.run_flag)}"
-        yield view.warn(message, f"{hint} Or state a --min-lr.", spans.decay_flag)
+        message = f"with --min-lr 0, the learning rate is 0 from {said} to {view.said(spans.run_flag)}"
+        yield view.warn(message, f"{hint} Or set --min-lr above 0.", spans.decay_flag)

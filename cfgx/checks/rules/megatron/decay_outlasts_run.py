@@ -1,7 +1,8 @@
 """The run ends long before its learning rate has decayed.
 
-This happens where the run is shortened and the decay length stays. The rate then stays near its peak. A job
-that loads a checkpoint, or a trial of under 1,000 steps, is not reported.
+This happens when the run is shortened but the decay length is not. The learning rate then stays near its
+peak. Set the decay length to the length of the run. A job that loads a checkpoint, or a trial of under 1,000
+steps, is not reported.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ def check(view: MegatronView) -> Iterator[Problem]:
         return
     if view.count(spans.decay_flag) >= _FACTOR * (run := view.count(spans.run_flag)) > spans.warmup * _FACTOR:
         message = (
-            f"{view.said(spans.decay_flag)} is far beyond {view.said(spans.run_flag)}, so the rate "
-            "hardly decays"
+            f"{view.said(spans.decay_flag)} is much larger than {view.said(spans.run_flag)}, so the "
+            "learning rate hardly decays"
         )
-        yield view.warn(message, f"Give {spans.decay_flag} {run}, or leave it out.", spans.decay_flag)
+        yield view.warn(message, f"Give {spans.decay_flag} {run}, or remove the flag.", spans.decay_flag)

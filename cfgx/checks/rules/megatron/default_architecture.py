@@ -1,8 +1,9 @@
-"""A Llama-style model that starts from given weights keeps one of GPT-2's defaults.
+"""A Llama-style model that starts from pretrained weights keeps one of GPT-2's defaults.
 
 Megatron defaults to biases, learned positions and a rotary base of 10,000. A model with RMSNorm and SwiGLU
-mostly has none of the first two, and one with a vocabulary above 100,000 a far larger base. A wrong base
-loads without complaint, and only raises the loss.
+usually has neither biases nor learned positions. A model with a vocabulary above 100,000 usually has a much
+larger rotary base. With a wrong base, the weights load without an error, but the loss is higher. Set these
+flags to match the model.
 """
 
 from __future__ import annotations
@@ -29,14 +30,14 @@ def check(view: MegatronView) -> Iterator[Problem]:
     if not view.stated("--finetune", "--pretrained-checkpoint", "--no-load-optim"):
         return
     if not view[_BIAS]:
-        message = f"without {_BIAS} each linear layer has a bias, and a Llama-style model has none"
+        message = f"without {_BIAS} each linear layer has a bias, but a Llama-style model has none"
         yield view.warn(message, f"Add {_BIAS}.", "--swiglu")
     if model.positions == "learned" and not view.stated(_POSITIONS, "--multi-latent-attention"):
-        message = f"{_POSITIONS} defaults to learned positions, and a Llama-style model has rotary ones"
+        message = f"{_POSITIONS} defaults to learned positions, but a Llama-style model has rotary ones"
         yield view.warn(message, f"Give {_POSITIONS} rope.", "--swiglu")
     unstated = not view.stated(_BASE, "--rotary-position-embeddings-theta")
     if model.positions == "rope" and unstated and (model.vocab or 0) > _LARGE_VOCABULARY:
         message = (
-            f"{_BASE} defaults to 10000, and models with a vocabulary of this size mostly have a larger one"
+            f"{_BASE} defaults to 10000, but models with a vocabulary of this size usually have a larger one"
         )
         yield view.warn(message, f"Give the model's rope_theta as {_BASE}.", _POSITIONS)

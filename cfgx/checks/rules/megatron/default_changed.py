@@ -1,7 +1,7 @@
-"""The job leaves a flag to a default that changed between releases.
+"""The job relies on a default that changed between releases.
 
-The same command line then does something else after an upgrade. State the flag. Defaults that only affect
-speed are reported only where the release is not pinned.
+The same command line then behaves differently after an upgrade. Set the flag explicitly. Defaults that only
+affect speed are reported only if the release is not pinned.
 """
 
 from __future__ import annotations
@@ -70,5 +70,5 @@ def check(view: MegatronView) -> Iterator[Problem]:
             shards_nothing = key.default_in(view.release) == "no_shard"
             straddles = {last_before, first} <= view.possible_releases
             if key.exists_in(view.release) and (straddles or shards_nothing or not change.only_speed):
-                message = f"{change.flag} defaults to {before} before {first}, and to {after} since"
-                yield view.warn(message, "State the one that is meant.", *causes)
+                message = f"{change.flag} defaults to {before} before {first}, and to {after} since then"
+                yield view.warn(message, "Set the flag explicitly to the value that you want.", *causes)

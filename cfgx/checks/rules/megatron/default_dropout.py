@@ -1,7 +1,7 @@
 """A Llama-style model trains with Megatron's default dropout of 0.1.
 
-Such models are trained without dropout elsewhere. Weights that are brought from there start from a higher
-loss, and nothing says why.
+Such models are trained without dropout elsewhere. Weights imported from another framework therefore start
+with a higher loss, and there is no warning. Set `--hidden-dropout` and `--attention-dropout` explicitly.
 """
 
 from __future__ import annotations
@@ -25,6 +25,6 @@ def check(view: MegatronView) -> Iterator[Problem]:
     signs = (model.activation == "swiglu") + (model.norm == "rmsnorm") + (model.positions == "rope")
     if missing and signs >= 2 and not view.is_open and view.trains:
         verb = "default" if len(missing) > 1 else "defaults"
-        message = f"{' and '.join(missing)} {verb} to 0.1, and a Llama-style model has no dropout"
-        hint = f"Give {' '.join(f'{name} 0' for name in missing)}, or state 0.1 if it is meant."
+        message = f"{' and '.join(missing)} {verb} to 0.1, but a Llama-style model has no dropout"
+        hint = f"Give {' '.join(f'{name} 0' for name in missing)}, or set 0.1 explicitly if you want dropout."
         yield view.warn(message, hint, "--swiglu", "--normalization")

@@ -1,7 +1,8 @@
-"""`--swiglu` picks its own feed-forward width, which is not Llama's.
+"""`--swiglu` has a default feed-forward size that differs from Llama's.
 
-Megatron rounds 8/3 of the hidden size down to a multiple of 64, and Llama rounds it up to one of 256. For a
-hidden size of 4096 that is 10880 against 11008, so converted weights do not load.
+Megatron rounds 8/3 of the hidden size down to a multiple of 64, and Llama rounds it up to a multiple of 256.
+For a hidden size of 4096 that is 10880 instead of 11008, so converted weights do not load. Set
+`--ffn-hidden-size` explicitly.
 """
 
 from __future__ import annotations
@@ -21,5 +22,5 @@ def check(view: MegatronView) -> Iterator[Problem]:
     if view["--swiglu"] and not view.stated(_FFN) and not view.is_open and not view.has_own_parser:
         ours, llama = view.planned("model.ffn"), -(-(8 * view.count("--hidden-size") // 3) // 256) * 256
         if ours != llama:
-            message = f"with --swiglu, {_FFN} defaults to {ours}, where Llama has {llama}"
-            yield view.warn(message, f"State {_FFN}.", "--swiglu")
+            message = f"with --swiglu, {_FFN} defaults to {ours}, while Llama has {llama}"
+            yield view.warn(message, f"Set {_FFN} explicitly.", "--swiglu")

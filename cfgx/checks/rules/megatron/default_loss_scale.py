@@ -1,7 +1,8 @@
-"""A short fp16 run loses its first steps to the default loss scale.
+"""A short fp16 run skips its first steps because of the default loss scale.
 
-The scale starts at 2^32 and halves on each overflow, so about the first 15 steps are skipped. They count as
-iterations all the same. Note that `--initial-loss-scale` is the scale itself, not its power of two.
+The scale starts at 2^32 and halves on each overflow, so about the first 15 steps are skipped. They still
+count as iterations. Set a lower initial scale. Note that `--initial-loss-scale` is the scale itself, not an
+exponent.
 """
 
 from __future__ import annotations

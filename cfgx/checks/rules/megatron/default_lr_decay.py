@@ -1,6 +1,7 @@
-"""The learning rate decays to 0, though no flag says so.
+"""The learning rate decays to 0, although no flag asks for that.
 
-`--lr-decay-style` defaults to `linear`, not to a constant rate, and `--min-lr` to 0.
+`--lr-decay-style` defaults to `linear`, not to a constant learning rate, and `--min-lr` defaults to 0. Set
+`--lr-decay-style` explicitly.
 """
 
 from __future__ import annotations
@@ -19,5 +20,9 @@ _STYLE = "--lr-decay-style"
 def check(view: MegatronView) -> Iterator[Problem]:
     aware = view.stated(_STYLE, "--min-lr", "--lr-decay-iters", "--lr-decay-samples", "--lr-decay-tokens")
     if not aware and not view.is_open and view.stated("--lr") and not view.job.is_wrapped:
-        message = f"{_STYLE} defaults to linear, so the rate falls to 0 over {lengths(view).run_flag}"
-        yield view.warn(message, f"State {_STYLE}: constant keeps the rate.", "--lr")
+        message = (
+            f"{_STYLE} defaults to linear, so the learning rate falls to 0 over {lengths(view).run_flag}"
+        )
+        yield view.warn(
+            message, f"Set {_STYLE} explicitly. Use constant to keep the learning rate unchanged.", "--lr"
+        )

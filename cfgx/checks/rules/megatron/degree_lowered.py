@@ -1,7 +1,7 @@
-"""A parallel size is larger than the job's ranks, and this release silently lowers it.
+"""A parallel size is larger than the number of GPUs allows, and this release silently lowers it.
 
-Up to 0.8, and in Megatron-DeepSpeed, the job runs with another layout than it states. Its checkpoints have
-that other layout too.
+Up to 0.8, and in Megatron-DeepSpeed, the job runs with a different parallel layout than it states. Its
+checkpoints have that layout too. Lower the parallel size, or use more GPUs.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
-"""`CUDA_DEVICE_MAX_CONNECTIONS` does not suit the job.
+"""`CUDA_DEVICE_MAX_CONNECTIONS` has the wrong value for this job.
 
-Before Blackwell, tensor and context parallelism demand that it is 1, and both kinds of FSDP refuse that
-value. Where the script does not set it, this is a warning, as the container or the user's shell may.
+Before Blackwell, tensor and context parallelism require the value 1, and both kinds of FSDP reject that
+value. If the script does not set the variable, the finding is a warning, because the container or your shell
+may set it.
 """
 
 from __future__ import annotations
@@ -35,11 +36,11 @@ def check(view: MegatronView) -> Iterator[Problem]:
         return
     if fsdp := holds(view, _FSDP):
         if word and word.value == "1" and view.does(refusals.FSDP_REFUSES_ONE_CONNECTION):
-            message = f"{view.spelled(fsdp[0])} refuses {_NAME}=1"
+            message = f"{view.spelled(fsdp[0])} rejects {_NAME}=1"
             yield Problem(
                 message,
                 word.position,
-                "Leave it unset.",
+                "Do not set this variable.",
                 severity=view.certainty(refusals.FSDP_REFUSES_ONE_CONNECTION),
             )
         return
@@ -56,4 +57,4 @@ def check(view: MegatronView) -> Iterator[Problem]:
         severity: Severity = "warning" if recent and gpu is None else "error"
         yield Problem(f"{message}, not {word.shown:.20}", word.position, "Set it to 1.", severity=severity)
     elif not re.search(r"(?m)^\s*(?:source|\.)\s", view.subject.job.source.text):
-        yield view.warn(f"{message}, and the script does not export it", f"Add `export {_NAME}=1`.", *causes)
+        yield view.warn(f"{message}, but the script does not export it", f"Add `export {_NAME}=1`.", *causes)

@@ -1,7 +1,7 @@
 """`--reset-attention-mask` builds a mask that attention never reads.
 
-Transformer Engine's layers and flash attention apply a plain causal mask. Tokens then attend across the
-documents of a packed sequence all the same.
+Transformer Engine's layers and flash attention apply a plain causal mask. Tokens then still attend across the
+documents of a packed sequence.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def check(view: MegatronView) -> Iterator[Problem]:
         return
     if view["--transformer-impl"] == "transformer_engine":
         message = f"{_MASK} has no effect with {view.said('--transformer-impl')}, whose mask is always causal"
-        yield view.warn(message, "Use --transformer-impl local, or remove it.", _MASK)
+        yield view.warn(message, "Use --transformer-impl local, or remove the flag.", _MASK)
     elif (flash := holds(view, _FLASH)) and (
         not view.does(megatron.CORE_MODELS_BY_DEFAULT) or view["--use-legacy-models"]
     ):

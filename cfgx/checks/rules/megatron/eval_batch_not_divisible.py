@@ -1,7 +1,8 @@
-"""The evaluation batch does not divide among the data ranks.
+"""The evaluation batch size cannot be split evenly across the data-parallel ranks.
 
-It defaults to the training batch as it is stated. So `--decrease-batch-size-if-needed` alone does not save a
-global batch that does not divide: the job still stops, and names the evaluation batch.
+It defaults to the global batch size that the flags state. So `--decrease-batch-size-if-needed` alone does not
+fix a global batch size that is not divisible: the job still stops, with an error about the evaluation batch.
+Set an evaluation batch size that is divisible.
 """
 
 from __future__ import annotations
@@ -36,6 +37,9 @@ def check(view: MegatronView) -> Iterator[Problem]:
     batch = view.count(total) if view.stated(total) else view.count("--micro-batch-size") * data
     if batch % (unit := view.count(micro) * data):
         said = view.said(total) if view.stated(total) else batch
-        message = f"the evaluation batch, {said}, is not a multiple of {view.said(micro)} x data size {data}"
+        message = (
+            f"the evaluation batch, {said}, is not a multiple of {view.said(micro)} x data-parallel size "
+            f"{data}"
+        )
         hint = offer((f"{_GLOBAL} {{}}", working(view.subject, _GLOBAL, batch, multiples(batch, unit))))
         yield from view.refuse(message, hint, total, micro, when=megatron.HAS_EVAL_BATCH)

@@ -1,6 +1,7 @@
-"""The experts do not divide among their ranks or groups, or are fewer than a token is sent to.
+"""The experts cannot be split evenly across ranks or groups, or there are fewer than the router selects.
 
-Each expert rank holds whole experts, and so does each group of the router.
+Each expert-parallel rank holds whole experts, and so does each group of the router. Change the number of
+experts, or the other value that the finding names.
 """
 
 from __future__ import annotations
@@ -42,5 +43,5 @@ def check(view: MegatronView) -> Iterator[Problem]:
         if view.does(megatron.HAS_TOP_K_ROUTER) and view[chosen] and view.count(chosen) > view.count(among):
             message = f"{view.said(chosen)} is above {view.said(among)}"
             yield from view.refuse(
-                message, f"Give {view[among]} at most.", chosen, among, when=megatron.HAS_TOP_K_ROUTER
+                message, f"Use at most {view[among]}.", chosen, among, when=megatron.HAS_TOP_K_ROUTER
             )

@@ -1,7 +1,7 @@
-"""The feed-forward width does not divide among the tensor ranks.
+"""The feed-forward size is not a multiple of the tensor parallel size.
 
-Validation lets it pass, and the first linear layer that is built then asserts it. Confirmed from the source
-of the parallel linear layers.
+Megatron's argument validation accepts it, but an assertion fails when the first linear layer is built. Change
+one of the two sizes. This is based on the source code of the parallel linear layers.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def check(view: MegatronView) -> Iterator[Problem]:
     if width % ranks:
         message = f"{view.said(name)} is not a multiple of {view.said(degree)}"
         hint = offer(
-            ("a width of {}", view.multiple(name, ranks)),
+            ("a feed-forward size of {}", view.multiple(name, ranks)),
             ("a parallel size of {}", view.dividing(degree, width)),
         )
         yield from view.refuse(message, hint, name)

@@ -1,7 +1,8 @@
-"""`--finetune` loads from the folder that the job saves to.
+"""`--finetune` loads from the directory that the job saves to.
 
-Each restart then takes the latest weights, but begins again at iteration 0 with a new optimizer and a new
-warm-up, and overwrites the earlier checkpoints.
+Each restart then loads the latest weights, but begins again at iteration 0 with a new optimizer and a new
+warm-up, and overwrites the earlier checkpoints. Remove `--finetune`, and load the initial weights in another
+way, as the hint says.
 """
 
 from __future__ import annotations
@@ -26,10 +27,10 @@ def check(view: MegatronView) -> Iterator[Problem]:
     load, save = view.args.flag("--load"), view.args.flag("--save")
     if view["--finetune"] and load and save and load.texts and load.texts == save.texts and view.trains:
         message = (
-            "--finetune with the same folder for --load and --save starts at iteration 0 on every restart"
+            "--finetune with the same directory for --load and --save starts at iteration 0 on every restart"
         )
         instead = (
-            "name the first weights with --pretrained-checkpoint"
+            "name the initial weights with --pretrained-checkpoint"
             if view.does(megatron.HAS_PRETRAINED_CHECKPOINT)
             else "resume"
         )

@@ -1,6 +1,7 @@
-"""A flag only tunes a feature that the job has not turned on.
+"""A flag only configures a feature that the job has not turned on.
 
-Megatron accepts it and says nothing. Mostly the feature was meant, and its switch is missing.
+Megatron accepts it without a warning. Usually the flag that turns the feature on was forgotten. Add that
+flag, or remove this one.
 """
 
 from __future__ import annotations
@@ -68,7 +69,9 @@ def check(view: MegatronView) -> Iterator[Problem]:
     yield from idle(view, _IDLE if view.has_own_parser else (*_IDLE, *_IDLE_WITHOUT_A_FORK))
     restored, fresh = "--use-checkpoint-opt_param-scheduler", holds(view, "--no-load-optim | --finetune")
     if fresh and view[restored]:
-        message = f"{view.spelled(restored)} has no effect, as {fresh[0]} loads no scheduler"
+        message = (
+            f"{view.spelled(restored)} has no effect, because {fresh[0]} does not load the scheduler state"
+        )
         yield view.warn(message, "Remove one of the two.", restored)
     if view["--lr-decay-style"] == "constant" and view["--min-lr"] and view["--min-lr"] != view["--lr"]:
         message = "--min-lr has no effect with --lr-decay-style constant"

@@ -1,7 +1,7 @@
 """A flag works only together with another, which is missing.
 
-Megatron asserts these pairs rather than turning the second flag on by itself. `--sequence-parallel` does not
-count at tensor size 1, where Megatron switches it off.
+Megatron asserts these pairs and does not turn the second flag on by itself, so add it. `--sequence-parallel`
+does not count at tensor parallel size 1, where Megatron switches it off.
 """
 
 from __future__ import annotations

@@ -1,10 +1,10 @@
-"""A flag does not exist in the job's release, or is parsed only to be refused.
+"""A flag does not exist in the job's release, or is parsed and then rejected.
 
-Megatron renames and removes flags often, and its parser stops at one that it does not know.
-`--checkpoint-activations` is worse: from 23.04 on it prints a line and exits with status 0. Its equal is full
-recompute, not the `--recompute-activations` that the line suggests.
+Megatron renames and removes flags often, and its parser stops at a flag that it does not know.
+`--checkpoint-activations` is easy to miss: since 23.04 it prints a line and exits with status 0. Its
+equivalent is full activation recomputation, not the `--recompute-activations` that the line suggests.
 
-This is an error only where the release is pinned and the program is one of Megatron's own.
+This is an error only if the release is pinned and the program is one of Megatron's own.
 """
 
 from __future__ import annotations
@@ -92,7 +92,7 @@ def _remedy(view: MegatronView, flag: MegatronFlag) -> _Remedy:
         return _Remedy(hint, fix, "--recompute-granularity")
     has_come = releases.at_least("megatron", view.release, flag.key.since)
     if (flag.spelling, flag.value) in _NOW_THE_RULE and has_come:
-        return _Remedy("Remove it: Megatron now does so by itself.", (Remove(flag.name),))
+        return _Remedy("Remove it: Megatron now does this by itself.", (Remove(flag.name),))
     if same := same_meaning(flag.spelling, view.release):
         rival = view.args.flag(same)
         return _Remedy(f"Use {same}.", (Rename(flag.name, same),) if rival in (None, flag) else (), same)
@@ -100,7 +100,7 @@ def _remedy(view: MegatronView, flag: MegatronFlag) -> _Remedy:
         instead = f"use {flag.key.replaced_by}" if flag.key.replaced_by else "remove it"
         return _Remedy(f"Only Megatron-DeepSpeed has it; {instead}.")
     if not has_come:
-        return _Remedy(f"It came in {flag.key.since}. Upgrade Megatron, or remove it.")
+        return _Remedy(f"It was added in {flag.key.since}. Upgrade Megatron, or remove it.")
     if flag.key.replaced_by:
         return _Remedy(f"Use {flag.key.replaced_by}.", successor=flag.key.replaced_by)
     return _Remedy("Remove it, or name the release that the job is for as megatron@RELEASE.")

@@ -1,6 +1,7 @@
-"""A number lies outside the range that Megatron takes.
+"""A number is outside the range that Megatron accepts.
 
-Sizes must be positive, and so must the seed: Megatron refuses `--seed 0`. A dropout is a probability.
+Sizes must be positive, and so must the seed: Megatron rejects `--seed 0`. A dropout is a probability, so it
+must be from 0 to 1.
 """
 
 from __future__ import annotations
@@ -38,8 +39,12 @@ def check(view: MegatronView) -> Iterator[Problem]:
         if view.certainty() != "error" and flag.position in doubted:
             continue
         if value <= 0 and (name in _POSITIVE or (name in _POSITIVE_TO_TRAIN and view.trains)):
-            yield from view.refuse(f"{flag.name} {value:g} is not positive", "Give 1 or more.", name)
+            yield from view.refuse(
+                f"{flag.name} {value:g} is not positive", "Use a value of 1 or more.", name
+            )
         elif value < 0 and name in _NOT_NEGATIVE and view.trains:
-            yield from view.refuse(f"{flag.name} {value:g} is negative", "Give 0 or more.", name)
+            yield from view.refuse(f"{flag.name} {value:g} is negative", "Use a value of 0 or more.", name)
         elif name in _SHARES and not 0 <= value <= 1:
-            yield from view.refuse(f"{flag.name} {value:g} is no probability", "Give 0 to 1.", name)
+            yield from view.refuse(
+                f"{flag.name} {value:g} is not a probability", "Use a value from 0 to 1.", name
+            )

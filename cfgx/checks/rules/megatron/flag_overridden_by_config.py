@@ -1,6 +1,7 @@
-"""Under `--deepspeed`, the JSON decides what a flag asks for.
+"""With `--deepspeed`, the DeepSpeed config overrides a Megatron flag.
 
-Clipping, loss scaling and sharding are the engine's. Megatron's flags for them are accepted and not used.
+The DeepSpeed engine does gradient clipping, loss scaling and sharding. Megatron accepts its own flags for
+them, but does not use them. Set these values in the DeepSpeed config.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ def check(view: MegatronView) -> Iterator[Problem]:
             yield view.warn(message, f'Put "gradient_clipping": {view[_CLIP]:g} in the config.', _CLIP)
     if view[_SHARDED] and view.planned("sharding.stage") == 0:
         message = f"{_SHARDED} is not used, and the DeepSpeed config shards nothing"
-        yield view.warn(message, "Put ZeRO stage 1 in the config.", _SHARDED)
+        yield view.warn(message, "Set ZeRO stage 1 in the config.", _SHARDED)
     if view[_SCALE] and view.planned("precision.dynamic_scale"):
         message = f"{view.said(_SCALE)} is not used; the DeepSpeed config's fp16.loss_scale is dynamic"
-        yield view.warn(message, "Set the scale in the config, or remove the flag.", _SCALE)
+        yield view.warn(message, "Set the loss scale in the config, or remove the flag.", _SCALE)

@@ -2,7 +2,7 @@
 
 Only the legacy models read it. Transformer Engine picks a kernel by itself, or as `--attention-backend` says,
 and the local layers have no flash attention at all. With Transformer Engine, this is reported only for a
-pinned release, as earlier ones build the legacy models.
+pinned release, because earlier releases build the legacy models.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def check(view: MegatronView) -> Iterator[Problem]:
         yield view.warn(message, "Use --transformer-impl transformer_engine.", _FLASH)
     elif view.args.pinned:
         hint = (
-            f"Give {_BACKEND} flash to insist on it."
+            f"Give {_BACKEND} flash to require flash attention."
             if view.does(megatron.HAS_ATTENTION_BACKEND)
             else "Remove it."
         )

@@ -1,7 +1,8 @@
-"""FSDP is combined with something that it does not support, or lacks a flag that it needs.
+"""FSDP is combined with a feature that it does not support, or lacks a flag that it needs.
 
-Megatron's own FSDP has its own checkpoint format. Torch's FSDP2 runs without a pipeline, expert parallelism,
-fp16, tied embeddings, fused accumulation and the distributed optimizer.
+Megatron's own FSDP has its own checkpoint format. Torch's FSDP2 does not support pipeline parallelism, expert
+parallelism, fp16, tied embeddings, gradient accumulation fusion or the distributed optimizer. The finding
+says which flag to add or remove.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
-"""The attention heads do not divide among the tensor ranks.
+"""The number of attention heads is not a multiple of the tensor parallel size.
 
-Each rank holds whole heads, so the tensor size must divide `--num-attention-heads`.
+Each rank holds whole heads, so the tensor parallel size must divide `--num-attention-heads`. Change one of
+the two.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
-"""The hidden size does not divide among the attention heads.
+"""The hidden size is not a multiple of the number of attention heads.
 
-Unless `--kv-channels` states the size of a head, it is the hidden size over the heads, and must be whole.
+Unless `--kv-channels` states the size of a head, that size is the hidden size divided by the number of heads,
+which must be an integer. Change one of the two, or set `--kv-channels`.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
-"""Virtual pipeline stages need a deeper pipeline.
+"""Virtual pipeline stages need a larger pipeline parallel size.
 
-Interleaving needs at least two stages. It needs three before 0.8, and with
-`--no-overlap-p2p-communication`.
+Interleaving needs at least two pipeline stages. It needs three before 0.8, and with
+`--no-overlap-p2p-communication`. Use more stages, or turn interleaving off.
 """
 
 from __future__ import annotations
@@ -41,4 +41,6 @@ def check(view: MegatronView) -> Iterator[Problem]:
     least = 2 if overlaps and not view.does(refusals.INTERLEAVING_NEEDS_THREE_STAGES) else 3
     cause = "" if overlaps else f" with {_NO_OVERLAP}"
     message = f"{view.spelled(name)}{cause} needs {PP} of {least} or more, not {stages}"
-    yield from view.refuse(message, f"Use more stages, or remove {view.spelled(name)}.", name, when=when)
+    yield from view.refuse(
+        message, f"Use more pipeline stages, or remove {view.spelled(name)}.", name, when=when
+    )

@@ -1,7 +1,7 @@
 """A flag's value is not among the choices of the job's release.
 
 The choices are case-sensitive, and Megatron-DeepSpeed spells some of them differently. There is no
-`--optimizer adamw`, since Megatron's `adam` is AdamW already.
+`--optimizer adamw`, because Megatron's `adam` is AdamW already.
 """
 
 from __future__ import annotations

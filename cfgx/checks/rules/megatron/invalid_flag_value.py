@@ -1,6 +1,7 @@
 """A flag has no value, or one of the wrong type.
 
-The parser takes `1e3` and `1000.0` for no integer. A value is also lost where a variable is empty.
+The parser does not accept `1e3` or `1000.0` as an integer. A value is also missing if it comes from an empty
+shell variable. Give the flag a value of the type that it expects.
 """
 
 from __future__ import annotations

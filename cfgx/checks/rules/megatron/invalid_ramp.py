@@ -1,7 +1,7 @@
-"""The growth of the batch is not one that Megatron can follow.
+"""The batch size ramp-up is not valid for Megatron.
 
-`--rampup-batch-size START STEP SAMPLES` must reach the global batch in whole steps.
-`--step-batch-size-schedule` must start at 0 tokens, and rise.
+`--rampup-batch-size START STEP SAMPLES` must reach the global batch size in a whole number of increments.
+`--step-batch-size-schedule` must start at 0 tokens, and increase.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
 """The launcher adds a local-rank flag in a spelling that this release does not know.
 
 The `deepspeed` launcher passes `--local_rank`, which Megatron had until 0.8. From torch 2 on,
-`torch.distributed.launch` passes `--local-rank`, which Megatron has only from 0.9. `torchrun` passes neither.
-Confirmed from the parsers' source.
+`torch.distributed.launch` passes `--local-rank`, which Megatron has only from 0.9. Use `torchrun`, which
+passes neither. This is based on the source code of the parsers.
 """
 
 from __future__ import annotations

@@ -1,9 +1,10 @@
-"""The layers do not divide among the pipeline stages.
+"""The layers cannot be split evenly across the pipeline stages.
 
-Each stage gets as many layers as the others, unless `--decoder-first-pipeline-num-layers` or
-`--decoder-last-pipeline-num-layers` sets the ends apart. The `--account-for-` flags each count as one more
-layer. DeepSpeed's pipeline cuts the layers itself, and is not checked. From 0.4 to 0.10, the core models
-silently build fewer layers.
+Each stage gets the same number of layers, unless `--decoder-first-pipeline-num-layers` or
+`--decoder-last-pipeline-num-layers` sets a different number for the first or last stage. The `--account-for-`
+flags each count as one more layer. DeepSpeed's pipeline splits the layers itself, and is not checked. From
+0.4 to 0.10, the core models silently build fewer layers. Change the pipeline parallel size, or set the layers
+of the first or last stage.
 """
 
 from __future__ import annotations
@@ -57,7 +58,10 @@ def _uneven(view: MegatronView, ends: list[str], layers: int, stages: int) -> It
     said = " and ".join(map(view.said, ends))
     if any(view[name] < 1 for name in ends):
         yield from view.refuse(
-            f"{said}: a stage needs a layer", "Give 1 or more.", *ends, when=refusals.END_STAGE_NEEDS_A_LAYER
+            f"{said}: each stage needs at least one layer",
+            "Use a value of 1 or more.",
+            *ends,
+            when=refusals.END_STAGE_NEEDS_A_LAYER,
         )
     elif bool(rest) != bool(middle) or (middle and rest % middle):
         message = (
@@ -66,7 +70,7 @@ def _uneven(view: MegatronView, ends: list[str], layers: int, stages: int) -> It
         hint = (
             offer(("{} layers", view.multiple(LAYERS, middle, rest - layers)))
             if middle > 0 and rest > 0
-            else "Make them add up."
+            else "Change these values so that the remaining layers split evenly across the remaining stages."
         )
         yield from view.refuse(
             message,

@@ -25,8 +25,8 @@ _JOB = f"--num-experts 8 {_KINDS} aux_loss seq_aux_loss {_WEIGHTS} 0.01"
 def check(view: MegatronView) -> Iterator[Problem]:
     kinds, weights = (len(as_list(view[name])) for name in (_KINDS, _WEIGHTS))
     if kinds > 1 and kinds != weights:
-        message = f"{_KINDS} has {kinds} entries, and {_WEIGHTS} {weights}"
-        yield from view.refuse(message, "Give one weight for each.", _WEIGHTS, _KINDS)
+        message = f"{_KINDS} has {kinds} entries, but {_WEIGHTS} has {weights}"
+        yield from view.refuse(message, "Give one weight for each kind of load balancing.", _WEIGHTS, _KINDS)
     lengths = {}
     if view.count(CP) > 1 and len(as_list(view[_COMMUNICATION])) > 1:
         lengths[_COMMUNICATION] = len(view[_COMMUNICATION])

@@ -1,7 +1,8 @@
 """`--transformer-impl local` lacks a feature that the job asks for.
 
 Megatron's own attention has no context parallelism. Its RMSNorm is torch's, which has no sequence parallelism
-and no persistent kernel. Both assert this when the model is built. Confirmed from their source.
+and no persistent kernel. Both assert this when the model is built. Turn the feature off, or use Transformer
+Engine's layers. This is based on their source code.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
-"""`--initial-loss-scale` looks like a power of two, and Megatron takes it as the scale itself.
+"""`--initial-loss-scale` looks like an exponent, but Megatron uses it as the loss scale itself.
 
-DeepSpeed's `initial_scale_power` 16 is 65536 here. A scale of 16 lets small fp16 gradients underflow for
-thousands of steps, until it has grown.
+DeepSpeed's `initial_scale_power` 16 corresponds to 65536 here. A scale of 16 lets small fp16 gradients
+underflow for thousands of steps, until it has grown. Give the scale, not the exponent.
 """
 
 from __future__ import annotations
@@ -23,5 +23,5 @@ _INITIAL = "--initial-loss-scale"
 def check(view: MegatronView) -> Iterator[Problem]:
     used = view["--fp16"] and not view["--loss-scale"] and not view.stated("--deepspeed")
     if used and view.stated(_INITIAL) and view[_INITIAL] in range(8, 33):
-        message = f"{view.said(_INITIAL)} is the scale itself, not its power of two"
-        yield view.warn(message, f"Give {2 ** int(view[_INITIAL])} if the power is meant.", _INITIAL)
+        message = f"{view.said(_INITIAL)} is the loss scale itself, not an exponent of two"
+        yield view.warn(message, f"Give {2 ** int(view[_INITIAL])} if you meant the exponent.", _INITIAL)

@@ -1,7 +1,7 @@
-"""The flags and the DeepSpeed config name different micro batches.
+"""The flags and the DeepSpeed config set different micro-batch sizes.
 
-Megatron's loader uses `--micro-batch-size`, and DeepSpeed derives the accumulation from its own value. The
-real global batch is then not the stated one.
+Megatron's data loader uses `--micro-batch-size`, and DeepSpeed derives the gradient accumulation steps from
+its own value. The real global batch size then differs from the stated one. Set both to the same value.
 """
 
 from __future__ import annotations

@@ -1,8 +1,9 @@
-"""The micro-batches of a step do not fit the interleaved pipeline.
+"""The number of micro-batches per step does not fit the interleaved pipeline.
 
-Their number, the global batch over micro batch times data size, must be a multiple of the pipeline size. From
-0.10 on, `--microbatch-group-size-per-virtual-pipeline-stage` allows other numbers. Validation lets this pass,
-and the first step fails. Confirmed from the source of the schedule.
+That number is the global batch size / (micro-batch size x data-parallel size), and it must be a multiple of
+the pipeline parallel size. From 0.10 on, `--microbatch-group-size-per-virtual-pipeline-stage` allows other
+numbers. Megatron's argument validation does not check this, so the first step fails. Change the global batch
+size. This is based on the source code of the schedule.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ def check(view: MegatronView) -> Iterator[Problem]:
         )
         hint = offer(
             (
-                "a global batch of {}",
+                "a global batch size of {}",
                 working(view.subject, view.spelled(_GLOBAL), batch, multiples(batch, batch // count * group)),
             )
         )

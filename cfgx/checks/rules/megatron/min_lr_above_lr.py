@@ -1,6 +1,7 @@
-"""The lowest or the first learning rate is above the peak.
+"""The minimum or the initial learning rate is above the peak learning rate.
 
-It happens when `--lr` is lowered for fine-tuning and `--min-lr` stays. Megatron asserts it without a message.
+It happens when `--lr` is lowered for fine-tuning and `--min-lr` is not. Megatron stops with an assertion that
+has no message. Lower the value that the finding names.
 """
 
 from __future__ import annotations

@@ -1,10 +1,10 @@
 """A flag that Megatron cannot run without is missing.
 
-The shape and the micro batch are asserted at once. A missing `--lr` or run length passes validation, and
-crashes when the optimizer or its schedule is built. From 0.16 to 0.19 `--eval-interval` has no default, and
-the data loaders divide by it.
+Megatron checks the model's sizes and the micro-batch size at start-up. A missing `--lr` or run length passes
+validation, but the job crashes when the optimizer or its schedule is built. From 0.16 to 0.19
+`--eval-interval` has no default, and the data loaders divide by it.
 
-This is a warning unless the release is pinned and the program is one of Megatron's own. It is a warning, too,
+This is a warning unless the release is pinned and the program is one of Megatron's own. It is also a warning
 for an excerpt that states no model at all.
 """
 

@@ -1,8 +1,8 @@
-"""The flags of a mixture of experts do not fit together.
+"""The flags of a mixture of experts conflict with each other.
 
 A softmax over one chosen expert is always 1, so top-1 routing needs `--moe-router-pre-softmax`. Experts with
-biases cannot be split among tensor ranks. The other pairs tie a feature to the dispatcher or the score
-function that has it.
+biases cannot be split across tensor-parallel ranks. Other features work only with a certain token dispatcher
+or score function. The finding says which flag to add or remove.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """A mixture of experts with tensor parallelism lacks `--sequence-parallel`.
 
-Without it each tensor rank would send the same tokens to the experts. Recent releases pass validation, and
-raise in the first forward pass of training. Confirmed from the source of the expert layer.
+Without it each tensor-parallel rank would send the same tokens to the experts. Recent releases pass
+validation, but raise an error in the first forward pass of training. Add the flag. This is based on the
+source code of the expert layer.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Nothing balances the load of the experts.
 
-The default balancing is an auxiliary loss, but its weight defaults to 0. The router is then free to send all
-tokens to a few experts.
+The default balancing is an auxiliary loss, but its weight defaults to 0. The router can then send all tokens
+to a few experts. Set `--moe-aux-loss-coeff`, for example to 0.01.
 """
 
 from __future__ import annotations
@@ -28,5 +28,5 @@ def check(view: MegatronView) -> Iterator[Problem]:
     if view.stated(_WEIGHT) or view.is_open or not view["--num-experts"] or holds(view, _OTHERWISE):
         return
     if view.trains and "aux_loss" in str(view[_KIND]):
-        message = f"{_WEIGHT} defaults to 0, so {view.said(_KIND)} balances nothing"
+        message = f"{_WEIGHT} defaults to 0, so {view.said(_KIND)} has no effect"
         yield view.warn(message, f"Give {_WEIGHT}, such as 0.01, or {_KIND} none.", _KIND, "--num-experts")

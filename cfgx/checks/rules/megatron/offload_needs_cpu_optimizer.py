@@ -1,8 +1,8 @@
-"""ZeRO-Offload meets Megatron-DeepSpeed's GPU optimizer.
+"""ZeRO-Offload is combined with Megatron-DeepSpeed's GPU optimizer.
 
-Megatron builds the optimizer and hands it to DeepSpeed, which raises "You are using ZeRO-Offload with a
-client provided optimizer". An `optimizer` block in the JSON is no cure, as it is never read.
-`--cpu-optimizer` builds DeepSpeedCPUAdam with the same values. Confirmed from the source of
+Megatron builds the optimizer and passes it to DeepSpeed, which raises "You are using ZeRO-Offload with a
+client provided optimizer". An `optimizer` block in the JSON does not help, because it is never read. Add
+`--cpu-optimizer`, which builds DeepSpeedCPUAdam with the same values. This is based on the source code of
 Megatron-DeepSpeed.
 """
 
@@ -33,12 +33,13 @@ def check(view: MegatronView) -> Iterator[Problem]:
     forced = config.is_on("zero_force_ds_cpu_optimizer") is True
     if not view[_SWITCH]:
         message = (
-            f"the DeepSpeed config's offload_optimizer needs {_SWITCH}, or Megatron builds a GPU optimizer"
+            f"the DeepSpeed config's offload_optimizer needs {_SWITCH}, because otherwise Megatron builds a "
+            "GPU optimizer"
         )
         fix = (Set(_SWITCH, True),) if view["--optimizer"] == "adam" and not view.args.is_fork else ()
         severity = view.certainty() if forced else "warning"
         yield Problem(message, view.at("--deepspeed_config"), f"Add {_SWITCH}.", fix, severity)
     elif view[_TORCH] and forced:
-        message = f"{view.spelled(_TORCH)} builds torch's AdamW, which offload_optimizer refuses"
+        message = f"{view.spelled(_TORCH)} builds torch's AdamW, which offload_optimizer rejects"
         fix_torch = (Remove(view.spelled(_TORCH)),)
         yield from view.refuse(message, f"Remove {view.spelled(_TORCH)}.", _TORCH, fix=fix_torch)

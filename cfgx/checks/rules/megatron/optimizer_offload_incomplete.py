@@ -1,7 +1,8 @@
 """Optimizer offload lacks one of its three flags.
 
 `--optimizer-cpu-offload` needs `--use-precision-aware-optimizer`, which in turn needs
-`--use-distributed-optimizer`. Neither changes the numbers while the state stays in fp32.
+`--use-distributed-optimizer`. Add the missing flags. Neither changes the results while the optimizer state
+stays in fp32.
 """
 
 from __future__ import annotations

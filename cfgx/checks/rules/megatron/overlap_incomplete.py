@@ -1,7 +1,8 @@
-"""Overlapping the parameter gather lacks a flag that it builds on.
+"""Overlapping the parameter gather lacks a flag that it needs.
 
 `--overlap-param-gather` needs both a sharded optimizer and `--overlap-grad-reduce`. Overlapping it with the
-optimizer step also needs an interleaved pipeline and the old checkpoint format.
+optimizer step also needs an interleaved pipeline and the old checkpoint format. Add the missing flag, or turn
+the overlap off.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
-"""`--pipeline-model-parallel-layout` does not fit the model or the pipeline size.
+"""`--pipeline-model-parallel-layout` does not fit the model or the pipeline parallel size.
 
-Its stages, parted by `|`, must be a multiple of the pipeline size, and its `t`s as many as the layers.
+The number of stages in the layout must be a multiple of the pipeline parallel size. Each `t` is one layer,
+and their number must equal the number of layers. Stages are separated by vertical bars.
 """
 
 from __future__ import annotations
@@ -28,8 +29,13 @@ def check(view: MegatronView) -> Iterator[Problem]:
         message = f"{LAYOUT} has {stages} stages, which is not a multiple of {view.said(PP)}"
         yield from view.refuse(message, f"Give a multiple of {size} stages.", LAYOUT)
     if (layers := text.count("t")) != view.count(LAYERS):
-        message = f"{LAYOUT} holds {layers} layers, but the job has {view.said(LAYERS)}"
-        yield from view.refuse(message, "Make them agree.", LAYOUT)
+        message = f"{LAYOUT} has {layers} layers, but the job has {view.said(LAYERS)}"
+        yield from view.refuse(message, "Change one of them so that they agree.", LAYOUT)
     if (heads := text.count("m")) != (wanted := view["--mtp-num-layers"] or 0):
-        message = f"{LAYOUT} holds {heads} `m`, but --mtp-num-layers is {wanted}"
-        yield from view.refuse(message, "Make them agree.", LAYOUT, when=refusals.LAYOUT_MUST_HOLD_MTP_LAYERS)
+        message = f"{LAYOUT} has {heads} `m`, but --mtp-num-layers is {wanted}"
+        yield from view.refuse(
+            message,
+            "Change one of them so that they agree.",
+            LAYOUT,
+            when=refusals.LAYOUT_MUST_HOLD_MTP_LAYERS,
+        )

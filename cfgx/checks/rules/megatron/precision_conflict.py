@@ -1,7 +1,7 @@
-"""The flags and the DeepSpeed config name different precisions.
+"""The flags and the DeepSpeed config set different precisions.
 
-Megatron builds the model by its flags, and DeepSpeed casts and scales by its config. Neither compares the
-two.
+Megatron builds the model according to its flags, while DeepSpeed casts and scales according to its config.
+Neither compares the two. Set the same precision in both.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """A precision flag does not fit the job's precision.
 
-Optimizer state in fewer bits needs `--use-precision-aware-optimizer`. Gathering parameters in fp8 needs fp8
-and a sharded optimizer.
+A lower-precision optimizer state needs `--use-precision-aware-optimizer`. Gathering parameters in fp8 needs
+fp8 and a sharded optimizer. The finding says which flag to add or remove.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """One of the two flags of grouped-query attention is missing.
 
-`--num-query-groups` does nothing without `--group-query-attention`: every head keeps its own keys and values.
-The switch without the number gives a single group.
+`--num-query-groups` has no effect without `--group-query-attention`: every head keeps its own keys and
+values. `--group-query-attention` alone gives a single group. Set both flags.
 """
 
 from __future__ import annotations
@@ -21,9 +21,9 @@ def check(view: MegatronView) -> Iterator[Problem]:
         return
     if view[_SWITCH] and not view.stated(_GROUPS, "--num-key-value-heads"):
         message = f"{_SWITCH} without {_GROUPS} gives one group for all heads"
-        yield view.warn(message, f"State {_GROUPS}.", _SWITCH)
+        yield view.warn(message, f"Set {_GROUPS} explicitly.", _SWITCH)
     elif view.stated(_GROUPS) and not view[_SWITCH] and view[_GROUPS] != view["--num-attention-heads"]:
         message = f"{view.said(_GROUPS)} has no effect without {_SWITCH}"
         yield view.warn(
-            message, f"Add {_SWITCH}; checkpoints of the job as it is will then not load.", _GROUPS
+            message, f"Add {_SWITCH}. Checkpoints that were saved without it will then not load.", _GROUPS
         )

@@ -1,7 +1,7 @@
-"""The query groups do not fit the heads or the tensor size.
+"""The number of query groups does not fit the number of heads or the tensor parallel size.
 
-The groups must divide the heads, and the tensor size must divide the groups. From 0.16 on, the groups may
-divide the tensor size instead.
+The number of groups must divide the number of heads, and the tensor parallel size must divide the number of
+groups. Since 0.16, the number of groups may divide the tensor parallel size instead.
 """
 
 from __future__ import annotations

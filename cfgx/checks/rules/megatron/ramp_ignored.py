@@ -1,7 +1,7 @@
 """`--rampup-batch-size` is parsed and ignored.
 
-From 0.18 on the job runs at its full batch from the first step. The successor,
-`--step-batch-size-schedule`, counts tokens rather than samples, and replaces `--global-batch-size`.
+From 0.18 on the job runs at its full global batch size from the first step. Use `--step-batch-size-schedule`
+instead. It counts tokens rather than samples, and replaces `--global-batch-size`.
 """
 
 from __future__ import annotations

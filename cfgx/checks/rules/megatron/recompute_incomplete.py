@@ -1,7 +1,8 @@
-"""The recompute flags do not fit together.
+"""The activation recomputation flags are incomplete or conflict with each other.
 
-Recomputing whole layers takes three flags: `--recompute-granularity full`, a `--recompute-method` and
-`--recompute-num-layers`. Selective recompute refuses the last two. `--recompute-activations` means selective.
+Recomputing whole layers needs three flags: `--recompute-granularity full`, a `--recompute-method` and
+`--recompute-num-layers`. Selective recomputation rejects the last two. `--recompute-activations` means
+selective recomputation.
 """
 
 from __future__ import annotations

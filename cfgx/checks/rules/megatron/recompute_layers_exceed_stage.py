@@ -1,8 +1,8 @@
 """`--recompute-num-layers` counts more layers than a pipeline stage has.
 
-The number is per stage, or per virtual stage. Under `uniform` it is the size of each recomputed chunk, so a
-large one keeps the most activations at once, and older releases index past the last layer. To recompute every
-layer, give 1.
+The number is per stage, or per virtual stage. With `uniform` it is the size of each recomputed chunk, so a
+large value keeps the most activations in memory at once, and older releases index past the last layer. To
+recompute every layer, give 1.
 """
 
 from __future__ import annotations

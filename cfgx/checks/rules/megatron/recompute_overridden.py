@@ -1,7 +1,7 @@
-"""`--recompute-activations` turns full recompute into selective.
+"""`--recompute-activations` turns full activation recomputation into selective recomputation.
 
-The name suggests more than it does: it overwrites `--recompute-granularity` with `selective`, which
-recomputes only the core of attention and saves far less memory. Nothing is printed.
+The flag overwrites `--recompute-granularity` with `selective`, which recomputes only the core of attention
+and saves far less memory. Megatron prints no warning. Remove the flag if you want full recomputation.
 """
 
 from __future__ import annotations
@@ -25,5 +25,5 @@ _SWITCH, _GRANULARITY = "--recompute-activations", "--recompute-granularity"
 )
 def check(view: MegatronView) -> Iterator[Problem]:
     if view[_SWITCH] and view.args.value(_GRANULARITY) == "full" and not view["--checkpoint-activations"]:
-        message = f"{_SWITCH} turns {_GRANULARITY} full into selective, which saves far less"
+        message = f"{_SWITCH} turns {_GRANULARITY} full into selective, which saves far less memory"
         yield view.warn(message, "Remove one of the two.", _GRANULARITY)

@@ -1,7 +1,7 @@
-"""A flag is given twice with different values, and only the last counts.
+"""A flag is given twice with different values, and only the last value is used.
 
-The parser says nothing of the first. This is easy to miss where the command line is put together from
-several variables.
+The parser silently ignores the first value. This is easy to miss when the command line is built from several
+variables. Remove one of the two.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
-"""A schedule lacks one of its numbers, or has one that it cannot use.
+"""A schedule lacks one of its values, or has one that it cannot use.
 
-WSD needs the length of its last part, in the unit of the run. A weight decay that grows needs both its ends,
-and a constant one takes neither.
+WSD needs the length of its final decay, in the same unit as the length of the run. A weight decay that grows
+needs both a start and an end value, and a constant weight decay accepts neither.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def check(view: MegatronView) -> Iterator[Problem]:
         )
     if view.count("--max-steps") < view.count("--train-iters"):
         message = f"{view.said('--max-steps')} is below {view.said('--train-iters')}"
-        hint = "It is the horizon of the schedule, not the length of the run. Raise it, or remove it."
+        hint = "This flag sets the length of the schedule, not the length of the run. Raise it, or remove it."
         yield from view.refuse(message, hint, "--max-steps")
 
 
@@ -59,8 +59,14 @@ def _weight_decay(view: MegatronView) -> Iterator[Problem]:
             yield from view.refuse(message, f"Give {_STYLE} linear, or remove it.", name, when=when)
     elif missing := [name for name in (_START, _END) if not view.stated(name)]:
         yield from view.refuse(
-            f"{view.said(_STYLE)} needs {' and '.join(missing)}", "Give both ends.", _STYLE
+            f"{view.said(_STYLE)} needs {' and '.join(missing)}",
+            "Set both the start and the end value.",
+            _STYLE,
         )
     elif view[_START] > view[_END] and view.trains:
         message = f"{view.said(_START)} is above {view.said(_END)}"
-        yield from view.refuse(message, "The weight decay can only grow.", _START)
+        yield from view.refuse(
+            message,
+            "The weight decay can only increase. Lower the start value, or raise the end value.",
+            _START,
+        )

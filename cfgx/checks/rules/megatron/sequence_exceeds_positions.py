@@ -1,7 +1,7 @@
 """The sequence is longer than `--max-position-embeddings`.
 
-Learned positions have no row for the later tokens. Up to 0.19, Megatron asserts this for rotary positions
-too.
+Learned position embeddings have no row for the later tokens. Up to 0.19, Megatron asserts this for rotary
+positions too. Raise `--max-position-embeddings` to the sequence length.
 """
 
 from __future__ import annotations

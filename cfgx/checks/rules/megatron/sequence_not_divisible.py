@@ -1,7 +1,8 @@
-"""The sequence does not divide among the ranks that share it.
+"""The sequence cannot be split evenly across the ranks that share it.
 
-Context parallelism cuts it into two pieces for each rank. Sequence parallelism then splits each rank's share
-among the tensor ranks, which fails only at the first step.
+Context parallelism splits it into two pieces for each rank. Sequence parallelism then splits each rank's
+share across the tensor-parallel ranks, which fails only at the first step. Change the sequence length, or a
+parallel size.
 """
 
 from __future__ import annotations
@@ -38,5 +39,5 @@ def check(view: MegatronView) -> Iterator[Problem]:
         )
     elif length % (context * tensor) and view.trains:
         ranks = view.said(TP) + (f" x {view.said(CP)}" if context > 1 else "")
-        message = f"under --sequence-parallel, {view.said(_LENGTH)} must be a multiple of {ranks}"
+        message = f"with --sequence-parallel, {view.said(_LENGTH)} must be a multiple of {ranks}"
         yield from view.refuse(message, hint, _LENGTH)

@@ -1,7 +1,8 @@
-"""A word on the command line belongs to no flag.
+"""A word on the command line does not belong to any flag.
 
-Megatron's switches take no value, so `--bf16 true` and `--group-query-attention 8` stop the parser. So does a
-value that the shell splits, or a space after a backslash.
+Megatron's boolean flags take no value, so `--bf16 true` and `--group-query-attention 8` cause a parser error.
+So does a value that the shell splits, or a space after a backslash. Remove the word or the space, or put the
+value in quotes.
 """
 
 from __future__ import annotations

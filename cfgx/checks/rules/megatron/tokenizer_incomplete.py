@@ -1,7 +1,7 @@
 """The tokenizer lacks the file or the size that it is built from.
 
-Megatron builds the tokenizer after its validation, even for `--mock-data`. Confirmed from the source of its
-tokenizers.
+Megatron builds the tokenizer after its validation, even for `--mock-data`. Add the flag that the finding
+names. This is based on the source code of its tokenizers.
 """
 
 from __future__ import annotations

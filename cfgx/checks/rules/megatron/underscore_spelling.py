@@ -1,6 +1,6 @@
 """A flag is spelled with underscores where Megatron has hyphens.
 
-Only some forks take one for the other. The job is read as if it had hyphens.
+Only some forks accept underscores. cfgx reads the flag as if it had hyphens. Write it with hyphens.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ def check(view: MegatronView) -> Iterator[Problem]:
     certain = view.args.parser_is_known
     for flag in flags if certain else flags[:1]:
         yield Problem(
-            f"{flag.name} is read as {flag.spelling}; only a fork takes underscores for hyphens",
+            f"{flag.name} is read as {flag.spelling}; only a fork accepts underscores instead of hyphens",
             flag.position,
             "Use hyphens.",
             (Rename(flag.name, flag.spelling),) if certain else (),

@@ -1,7 +1,8 @@
-"""The layers of a pipeline stage do not divide into virtual stages.
+"""The layers of a pipeline stage cannot be split evenly into virtual stages.
 
-`--num-layers-per-virtual-pipeline-stage` is the size of each piece, and
-`--num-virtual-stages-per-pipeline-rank` their number. Either must divide the layers of one stage.
+`--num-layers-per-virtual-pipeline-stage` is the size of each virtual stage, and
+`--num-virtual-stages-per-pipeline-rank` is their number. Either must divide the number of layers in one
+pipeline stage.
 """
 
 from __future__ import annotations

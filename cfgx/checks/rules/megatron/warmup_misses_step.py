@@ -1,7 +1,7 @@
-"""Megatron-DeepSpeed's decay by tokens never learns where the warm-up ended.
+"""Megatron-DeepSpeed's decay by tokens does not record where the warm-up ended.
 
-With `--lr-decay-tokens`, the scheduler notes the tokens of the warm-up only on a step that ends it exactly.
-State the warm-up in tokens as well.
+With `--lr-decay-tokens`, the scheduler records the tokens of the warm-up only if a step ends exactly at the
+end of the warm-up. Set the warm-up in tokens as well.
 """
 
 from __future__ import annotations

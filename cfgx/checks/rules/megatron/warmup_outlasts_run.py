@@ -1,7 +1,7 @@
 """The run ends before its warm-up does.
 
-The rate then never reaches `--lr`. Note that `--lr-warmup-fraction` is a fraction of the decay length, not of
-the run.
+The learning rate then never reaches `--lr`. Shorten the warm-up. Note that `--lr-warmup-fraction` is a
+fraction of the decay length, not of the run.
 """
 
 from __future__ import annotations
@@ -28,5 +28,5 @@ def check(view: MegatronView) -> Iterator[Problem]:
         said = view.said(spans.warmup_flag)
         if spans.warmup_flag == FRACTION:
             said += f" of {view.said(spans.decay_flag)}, which is {spans.warmup:g},"
-        message = f"the warm-up of {said} outlasts {view.said(spans.run_flag)}"
+        message = f"the warm-up of {said} is longer than {view.said(spans.run_flag)}"
         yield view.warn(message, "Shorten the warm-up, unless this is only a trial.", spans.warmup_flag)

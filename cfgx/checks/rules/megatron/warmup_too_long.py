@@ -1,7 +1,8 @@
 """The warm-up is not shorter than the decay length.
 
 The decay length includes the warm-up, and defaults to the length of the run. So shortening a run for a test
-often trips this. The scheduler asserts it without a message, even for a constant rate.
+often causes this error. The scheduler stops with an assertion that has no message, even for a constant
+learning rate. Shorten the warm-up, or make the decay longer.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
-"""ZeRO-2 or ZeRO-3 meets DeepSpeed's pipeline engine.
+"""ZeRO-2 or ZeRO-3 is combined with DeepSpeed's pipeline engine.
 
-Megatron-DeepSpeed's GPT runs on that engine even with one stage, and the engine refuses both. With one stage,
-`--no-pipeline-parallel` turns it off. Confirmed from the source of both projects.
+Megatron-DeepSpeed's GPT runs on that engine even with one pipeline stage, and the engine rejects both ZeRO
+stages. Use ZeRO-1 or, with one pipeline stage, turn the engine off with `--no-pipeline-parallel`. This is
+based on the source code of both projects.
 """
 
 from __future__ import annotations
@@ -34,11 +35,12 @@ def check(view: MegatronView) -> Iterator[Problem]:
     if stage < 2 or view.program.name not in ("pretrain_gpt.py", "finetune_llama.py"):
         return
     if view.count(PP) > 1:
-        message = f"ZeRO stage {stage} ({STAGE}) and {view.said(PP)} exclude each other"
-        yield from view.refuse(message, f"Use stage 1, or one pipeline stage with {_SWITCH}.", PP)
+        message = f"ZeRO stage {stage} ({STAGE}) and {view.said(PP)} cannot be used together"
+        yield from view.refuse(message, f"Use ZeRO stage 1, or one pipeline stage with {_SWITCH}.", PP)
     elif not view[_SWITCH]:
         message = (
-            f"ZeRO stage {stage} ({STAGE}) needs {_SWITCH}, as the pipeline engine runs even with one stage"
+            f"ZeRO stage {stage} ({STAGE}) needs {_SWITCH}, because the pipeline engine runs even with one "
+            "stage"
         )
         fix = () if view.args.is_fork else (Set(_SWITCH, True),)
         yield from view.refuse(message, f"Add {_SWITCH}.", "--zero-stage", "--deepspeed", fix=fix)

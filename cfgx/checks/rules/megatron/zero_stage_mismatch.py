@@ -1,7 +1,7 @@
-"""`--zero-stage` and the DeepSpeed config name different stages.
+"""`--zero-stage` and the DeepSpeed config set different ZeRO stages.
 
 The config sets the stage. The flag only decides whether the model is built already sharded, which stage 3
-needs for a model that does not fit one GPU.
+needs for a model that does not fit on one GPU. Set the same stage in both.
 """
 
 from __future__ import annotations
@@ -33,9 +33,9 @@ def check(view: MegatronView) -> Iterator[Problem]:
     stage = view.planned("sharding.stage")
     if view.stated(_FLAG) and view[_FLAG] != stage:
         message = (
-            f"{view.said(_FLAG)} does not set the stage; the DeepSpeed config's {STAGE} makes it {stage}"
+            f"{view.said(_FLAG)} does not set the stage; the DeepSpeed config's {STAGE} sets it to {stage}"
         )
-        yield view.warn(message, "Make them agree.", _FLAG)
+        yield view.warn(message, "Set the same stage in both.", _FLAG)
     elif stage == 3 and not view.stated(_FLAG) and not view.is_open:
         message = f"with {STAGE} 3 but without {_FLAG} 3, each rank first builds the whole model"
         yield view.warn(

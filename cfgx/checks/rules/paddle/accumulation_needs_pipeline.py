@@ -1,7 +1,8 @@
-"""GPT's static program accumulates only in a pipeline, and stops at an assertion otherwise.
+"""GPT's static program supports gradient accumulation only with pipeline parallelism.
 
-With `--pp_degree 1`, the global batch has to be one pass of all data-parallel and sharding ranks. This is
-read from the program's source; where your copy of it is not in sight, it is a warning.
+With `--pp_degree 1`, an assertion fails unless the global batch size is one micro-batch for each
+data-parallel and sharding rank. Use that global batch size. This is based on the program's source code. If
+your copy of the program is not found, the finding is a warning.
 """
 
 from collections.abc import Iterator
@@ -24,9 +25,10 @@ def check(subject: Subject) -> Iterator[Problem]:
     asserts = args.script.where(r"assert\s*\(?\s*acc_steps == 1") is not None
     if batch.global_ and (batch.accumulation or 1) > 1 and (asserts or not args.script.text):
         message = (
-            f"--global_batch_size {batch.global_} needs {batch.accumulation} passes, and --pp_degree is 1"
+            f"--global_batch_size {batch.global_} needs {batch.accumulation} gradient accumulation steps, "
+            "but --pp_degree is 1"
         )
-        hint = f"A global batch of {batch.global_ // (batch.accumulation or 1)} works."
+        hint = f"Use a global batch size of {batch.global_ // (batch.accumulation or 1)}."
         yield Problem(
             message,
             args.position("global_batch_size"),

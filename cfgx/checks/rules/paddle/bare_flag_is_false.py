@@ -1,7 +1,7 @@
-"""A switch of a pretraining program stands without a word, and so means false.
+"""A boolean flag of a pretraining program has no value, which means false.
 
-`--use_amp`, `--use_sharding`, `--use_recompute` and their like take `true` or `false`. Alone they are
-accepted and turn nothing on, unlike the Trainer's switches.
+`--use_amp`, `--use_sharding`, `--use_recompute` and similar flags take `true` or `false`. Without a value
+they are accepted but turn nothing on, unlike the Trainer's boolean flags. Write `true` after the flag.
 """
 
 from collections.abc import Iterator
@@ -22,5 +22,5 @@ def check(subject: Subject) -> Iterator[Problem]:
             flag, where = argument.spelled, argument.position
             fix = Replace(where, flag, f"{flag} true")
             yield Problem(
-                f"{flag} without a word means false", where, f"Write {flag} true.", (fix,), about=(flag,)
+                f"{flag} without a value means false", where, f"Write {flag} true.", (fix,), about=(flag,)
             )

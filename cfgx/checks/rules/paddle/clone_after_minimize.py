@@ -1,10 +1,10 @@
 """A static program is cloned for evaluation after `minimize` has built gradient merge into it.
 
-Merging puts the update into a conditional block, which `clone(for_test=True)` fails to prune: it raises an
-error about `pruned_progin_block_id_map`, on Paddle 2.6.2 and still on 3.3.1. PaddleNLP's ERNIE program
-turns merging on by itself once the global batch is more than one pass of all ranks. Clone before
-`minimize`, as `--fix` and `cfgx codemod 'paddle->paddle'` do. Where the program or its accumulation is not
-in sight, this is a warning.
+Gradient merge puts the update into a conditional block, which `clone(for_test=True)` fails to prune: it
+raises an error about `pruned_progin_block_id_map`, on Paddle 2.6.2 and still on 3.3.1. PaddleNLP's ERNIE
+program turns gradient merge on automatically when the global batch size needs gradient accumulation. Clone
+before `minimize`, as `--fix` and `cfgx codemod 'paddle->paddle'` do. If the program or its gradient
+accumulation setting is not found, the finding is a warning.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ strategy.gradient_merge_configs = {"k_steps": 2}
 _MINIMIZE = "fleet.distributed_optimizer(paddle.optimizer.AdamW(), strategy).minimize(loss)\n"
 _CLONE = "evaluation = program.clone(for_test=True)\n"
 EXAMPLE = Example("train.py", _SCRIPT + _MINIMIZE + _CLONE, _SCRIPT + _CLONE + _MINIMIZE)
-_HINT = "Make the clone before minimize; `cfgx codemod 'paddle->paddle'` moves it."
+_HINT = "Clone the program before minimize. `cfgx codemod 'paddle->paddle'` moves the call for you."
 
 
 @job_rule("error", EXAMPLE, settings=("--global_batch_size", "--micro_batch_size"), fixable=True)
@@ -42,7 +42,10 @@ def check(subject: Subject) -> Iterator[Problem]:
         for name in ("pp_degree", "sharding_degree")
     )
     merges = paddle_job(subject).program.endswith("static") and plain and (passes or 1) > 1
-    cause = f"{args.spelled('global_batch_size')} {args.value('global_batch_size')} is {passes} passes of "
+    cause = (
+        f"{args.spelled('global_batch_size')} {args.value('global_batch_size')} is {passes} gradient "
+        "accumulation steps of "
+    )
     cause += f"{args.spelled('micro_batch_size')} {subject.plan.batch.micro}, which turns gradient merge on"
     if args.script.source is None:
         if merges and paddle_job(subject).program == "ernie-static":

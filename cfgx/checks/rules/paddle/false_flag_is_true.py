@@ -1,7 +1,7 @@
-"""`--continue_training false` means true to ERNIE's pretraining programs.
+"""`--continue_training false` is read as true by ERNIE's pretraining programs.
 
-Their parser hands the word to Python's `bool`, for which any text is true. The job then starts from the
-named model's weights, where random ones were meant. Leave the flag out.
+Their parser passes the value to Python's `bool`, for which any non-empty string is true. The job then starts
+from the named model's weights, not from random weights. Remove the flag.
 """
 
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             yield Problem(
                 message,
                 argument.position,
-                "Leave the flag out.",
+                "Remove the flag.",
                 (Remove(argument.spelled),),
                 about=(argument.spelled,),
             )

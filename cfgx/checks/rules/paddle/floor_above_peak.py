@@ -1,7 +1,8 @@
-"""The schedule's floor lies above its peak, so the rate climbs where it should decay.
+"""The minimum learning rate is above the peak, so the learning rate increases instead of decaying.
 
-Nothing in PaddleNLP's annealing schedulers checks this. ERNIE's own defaults have it so, with `--min_lr`
-5e-5 over `--max_lr` 1e-5, and a lowered peak easily sinks under the default floor. State both.
+PaddleNLP's annealing schedulers do not check this. ERNIE's own defaults have this problem, with `--min_lr`
+5e-5 and `--max_lr` 1e-5. It also happens easily when you lower the peak learning rate and keep the default
+minimum. Set both explicitly.
 """
 
 from collections.abc import Iterator
@@ -19,11 +20,14 @@ def check(subject: Subject) -> Iterator[Problem]:
     floor, peak, origins = subject.plan.schedule.min_lr, subject.plan.optimizer.lr, subject.reading.origins
     if floor and peak and floor > peak and subject.job.kind != "python":
         low, high = origins["schedule.min_lr"], origins["optimizer.lr"]
-        message = f"{_named(low)} {floor:g} is above {_named(high)} {peak:g}, so the rate rises after warm-up"
+        message = (
+            f"{_named(low)} {floor:g} is above {_named(high)} {peak:g}, so the learning rate rises after "
+            "warm-up"
+        )
         yield Problem(
             message,
             subject.where("schedule.min_lr", "optimizer.lr"),
-            f"Give a floor below {peak:g}.",
+            f"Use a minimum learning rate below {peak:g}.",
             about=tuple(origin.setting for origin in (low, high) if origin.setting),
         )
 

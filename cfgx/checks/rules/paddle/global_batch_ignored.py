@@ -1,9 +1,9 @@
-"""The program updates after every pass, whatever global batch is stated.
+"""The program updates the weights after every micro-batch, and ignores the global batch size.
 
-GPT's data-parallel `run_pretrain.py` never accumulates, and neither do early versions of ERNIE's. ERNIE's
-static program leaves accumulation to sharding once `--sharding_degree` is above 1, so without
-`--use_sharding true` nothing accumulates. ERNIE's steps and schedule still count several updates as one.
-All this is read from the programs' source.
+GPT's data-parallel `run_pretrain.py` never accumulates gradients, and neither do early versions of ERNIE's.
+ERNIE's static program relies on sharding for gradient accumulation when `--sharding_degree` is above 1, so
+without `--use_sharding true` no gradients are accumulated. ERNIE's steps and schedule still count several
+updates as one. This is based on the source code of the programs.
 """
 
 from collections.abc import Iterator
@@ -21,11 +21,14 @@ def check(subject: Subject) -> Iterator[Problem]:
     shortfall = paddle_job(subject).batch_shortfall
     if shortfall is not None and not shortfall.is_rounded:
         asked, real = shortfall.stated, shortfall.real
-        why, hint = "this program does not accumulate", f"State {real}, or raise --micro_batch_size."
+        why, hint = (
+            "this program does not accumulate gradients",
+            f"Set --global_batch_size to {real}, or raise --micro_batch_size.",
+        )
         if paddle_job(subject).program == "ernie-static":
-            why = "nothing accumulates under --sharding_degree without --use_sharding true"
+            why = "with --sharding_degree, gradients are not accumulated without --use_sharding true"
             hint = "Add --use_sharding true, or use --dp_degree."
-        message = f"--global_batch_size is {asked}, but each update sees {real} samples: {why}"
+        message = f"--global_batch_size is {asked}, but each optimizer step uses {real} samples: {why}"
         yield Problem(
             message, arguments(subject).position("global_batch_size"), hint, about=("--global_batch_size",)
         )

@@ -1,8 +1,9 @@
-"""The job trains on a smaller global batch than it states.
+"""The job trains with a smaller global batch size than it states.
 
-The pretraining programs check only that the global batch is a multiple of the micro batch. They then divide
-it among the data-parallel and sharding ranks and round down, so 96 with a micro batch of 32 on two ranks
-trains on 64. Logged speeds, and the position in the data on resuming, still count with the stated number.
+The pretraining programs check only that the global batch size is a multiple of the micro-batch size. They
+then divide it among the data-parallel and sharding ranks and round down. For example, 96 with a micro-batch
+size of 32 on two ranks becomes 64. The logged throughput, and the data position after a resume, still use the
+stated number. Use a global batch size that splits evenly.
 """
 
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             f"--global_batch_size {asked} is rounded down to {real}, a multiple of "
             f"--micro_batch_size {micro} x {data} data-parallel ranks"
         )
-        hint = f"A global batch of {real} or {real + micro * data} works."
+        hint = f"Use a global batch size of {real} or {real + micro * data}."
         yield Problem(
             message,
             arguments(subject).position("global_batch_size"),

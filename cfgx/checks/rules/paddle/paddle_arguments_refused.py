@@ -1,8 +1,8 @@
-"""The Trainer refuses these arguments as it parses them.
+"""The Trainer rejects these arguments when it parses them.
 
-It takes only one of `fp16` and `bf16`, a `warmup_ratio` from 0 to 1, and five schedules: `linear`,
-`cosine`, `polynomial`, `constant` and `constant_with_warmup`. Hugging Face's further schedules are not
-among them.
+It accepts only one of `fp16` and `bf16`, a `warmup_ratio` from 0 to 1, and five schedules: `linear`,
+`cosine`, `polynomial`, `constant` and `constant_with_warmup`. The other Hugging Face schedules are not
+supported.
 """
 
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         yield Problem(
             message,
             args.position("bf16"),
-            "Keep one of them.",
+            "Keep only one of them.",
             about=(args.spelled("fp16"), args.spelled("bf16")),
         )
     if isinstance(ratio := args.value("warmup_ratio"), float) and not 0 <= ratio <= 1:
@@ -42,7 +42,7 @@ def check(subject: Subject) -> Iterator[Problem]:
     if kind := paddle_job(subject).unknown_scheduler:
         hint = "Choose linear, cosine, polynomial, constant or constant_with_warmup."
         yield Problem(
-            f"{kind.name} {kind.value!r:.40} is no schedule of the Trainer",
+            f"{kind.name} {kind.value!r:.40} is not a schedule that the Trainer supports",
             kind.position,
             hint,
             about=(kind.name,),

@@ -1,7 +1,7 @@
-"""`sharding` asks for offload, which the Trainer itself warns is not supported.
+"""`sharding` asks for offloading, which the Trainer does not support.
 
-At the first stage the word does nothing. At the others it is handed on to Paddle after that warning. The
-supported way to keep the optimizer's state on the host is `offload_optim`, or in PaddleFormers
+At stage 1, `offload` has no effect. At the other stages, the Trainer prints a warning and passes it to
+Paddle. The supported way to keep the optimizer's state in host memory is `offload_optim`, or in PaddleFormers
 `tensorwise_offload_optimizer`.
 """
 
@@ -23,7 +23,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         and isinstance(text := args.value("sharding"), str)
         and "offload" in text
     ):
-        fate = "does nothing at stage 1" if stage == 1 else "is not supported, as the Trainer warns"
+        fate = "has no effect at stage 1" if stage == 1 else "is not supported, as the Trainer warns"
         switch = "tensorwise_offload_optimizer" if subject.release == "formers" else "offload_optim"
         yield Problem(
             f"offload in {args.spelled('sharding')} {fate}",

@@ -1,9 +1,9 @@
-"""A setting asks for something that this Paddle program then does not do.
+"""A setting has no effect in this Paddle program.
 
 ERNIE's static program parses `--use_recompute`, `--lr_decay_style`, `--scale_loss` and `--fp16_opt_level`,
-and acts on none. A sharding degree shards nothing without its switch or stage. The Trainer drops every
-parallel degree on one rank, and warm-up under a constant schedule. `paddleformers-cli` takes its precision
-from `compute_type` alone.
+but does not use them. A sharding degree has no effect unless sharding is turned on or a stage is set. The
+Trainer ignores all parallel degrees on one GPU, and ignores the warm-up with a constant schedule.
+`paddleformers-cli` takes its precision from `compute_type` only.
 """
 
 from collections.abc import Iterator

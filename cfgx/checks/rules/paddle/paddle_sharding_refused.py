@@ -1,8 +1,8 @@
-"""The Trainer refuses this value of `sharding`, or refuses it in this layout.
+"""The Trainer rejects this value of `sharding`, either always or with this parallel layout.
 
-It takes one of `stage1`, `stage2` and `stage3`, and after it perhaps `offload`. A pipeline goes with the
-first stage alone, and in PaddleNLP tensor parallelism with the first two. On one rank the value is dropped
-unread.
+It accepts one of `stage1`, `stage2` and `stage3`, optionally followed by `offload`. Pipeline parallelism
+works only with stage 1. In PaddleNLP, tensor parallelism works only with stages 1 and 2. On one GPU the value
+is ignored.
 """
 
 from collections.abc import Iterator
@@ -32,9 +32,13 @@ def check(subject: Subject) -> Iterator[Problem]:
     stated = f"{sharding} {' '.join(words)!r:.60}"
     if words and [word for word in words if word != "offload"] not in ([name] for name in STAGES):
         severity: Severity = "error" if parallel.world or subject.job.kind != "shell" else "warning"
-        hint = 'Give "stage1", "stage2" or "stage3"; offload follows a stage, as in "stage2 offload".'
+        hint = 'Use "stage1", "stage2" or "stage3". Put offload after the stage, as in "stage2 offload".'
         yield Problem(
-            f"{stated} is not one sharding stage", where, hint, severity=severity, about=(sharding,)
+            f"{stated} does not name exactly one sharding stage",
+            where,
+            hint,
+            severity=severity,
+            about=(sharding,),
         )
     elif args.value("enable_auto_parallel") not in (False, None):
         return
@@ -42,7 +46,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         # With as many ranks as one replica needs, sharding is dropped before this is checked.
         sure = parallel.data or "sharding_parallel_degree" in args.stated
         if stage > 1 and (parallel.pipeline or 1) > 1:
-            message = f"{stated} does not go with {args.spelled(*PIPELINE)} {parallel.pipeline}"
+            message = f"{stated} cannot be used with {args.spelled(*PIPELINE)} {parallel.pipeline}"
             yield Problem(
                 message,
                 where,
@@ -51,7 +55,7 @@ def check(subject: Subject) -> Iterator[Problem]:
                 about=(sharding, args.spelled(*PIPELINE)),
             )
         elif stage == 3 and (parallel.tensor or 1) > 1 and subject.release != "formers":
-            message = f"{stated} does not go with {args.spelled(*TENSOR)} {parallel.tensor}"
+            message = f"{stated} cannot be used with {args.spelled(*TENSOR)} {parallel.tensor}"
             yield Problem(
                 message,
                 where,
