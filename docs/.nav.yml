@@ -12,6 +12,7 @@ nav:
       - guides/upgrade.md
   - Topics:
       - commands.md
+      - glossary.md
       - inputs.md
       - front-ends.md
       - plan.md

@@ -23,9 +23,9 @@ def judged(ledger: Sequence[Row], allow: Collection[str]) -> Iterator[Finding]:
             yield Finding("training-changed", "error", f"{row.setting}: {row.note}", row.position, hint)
     for name in allow:
         if not any(_names(name, row) for row in ledger):
-            hint = "Name a setting as the ledger spells it."
+            hint = "Use a name from the ledger, which --verbose prints."
             yield Finding(
-                "unused-allow", "warning", f"--allow {name} names no setting of this job", None, hint
+                "unused-allow", "warning", f"--allow {name} matches no setting of this job", None, hint
             )
 
 

@@ -133,7 +133,9 @@ def check(
         return Check()
     streams = {name: path for path in named if (name := stream_name(path))}
     if streams and (fix or diff):
-        raise CfgxError("usage", "standard input or a pipe cannot be fixed", hint="Name the file.")
+        raise CfgxError(
+            "usage", "standard input or a pipe cannot be fixed", hint="Give the path of the file instead."
+        )
     model_path, files = with_stream(Files(), model)
     for path in streams.values():
         files = with_stream(files, path)[1]

@@ -125,7 +125,7 @@ def convert_checkpoint(
 
 def checkpoint_path(path: PathLike) -> str:
     if not os.fspath(path):  # as from a variable that is not set
-        raise CfgxError("usage", "the path of a checkpoint is empty", hint="Name a folder.")
+        raise CfgxError("usage", "the path of a checkpoint is empty", hint="Give the checkpoint's folder.")
     return os.fspath(path)
 
 
@@ -133,7 +133,7 @@ def _assigned(jobs: list[JobFacts], source: str, target: str) -> tuple[JobFacts,
     """The job that saved and the job that loads. One alone gives the other side only its model."""
     saved_by = locate_checkpoint(Path(source))[0]
     if len(jobs) > 2 or (len(jobs) == 2 and jobs[1].dialect != target):
-        hint = f"Give first the job that saved the checkpoint, and then the {target} job that will load it."
+        hint = f"First give the job that saved the checkpoint, and then the {target} job that will load it."
         raise CfgxError("usage", "--job does not name the two jobs of this conversion", hint=hint)
     if len(jobs) == 2:
         return jobs[0], jobs[1]

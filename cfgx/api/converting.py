@@ -212,7 +212,7 @@ def translate(
     """The static part of a conversion, which writes nothing."""
     result = Conversion(source, findings=list(source.findings))
     if not source.consistent:
-        result.verification = not_run("the source cannot run as it is, so nothing was written")
+        result.verification = not_run("the source job has errors, so nothing was written")
         return result
     if to_world_size is not None:
         return _translate_rescaled(
@@ -252,7 +252,7 @@ def _translate_rescaled(
 
     moved = replanned(source, world, hardware)
     if moved is None:
-        verdict = not_run("no layout divides, so nothing was written")
+        verdict = not_run("no valid layout exists for this number of GPUs, so nothing was written")
         return Conversion(source, findings=[*source.findings, no_layout(source, world)], verification=verdict)
     remedies: list[Finding] = []
     if hardware.gpu or hardware.host_memory:
@@ -271,7 +271,7 @@ def _self_check(written: Output, target: Reading, ledger: list[Row]) -> Iterable
         if found.certain and found.weight == "training":
             message = f"the written files read back with {found.key} = {found.right}, not {found.left}"
             yield Finding(
-                "round-trip", "error", message, None, "This is a fault in cfgx; do not use the files."
+                "round-trip", "error", message, None, "This is a bug in cfgx. Do not use the files."
             )
 
 

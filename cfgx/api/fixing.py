@@ -54,12 +54,12 @@ class Fixer:
         after = check_entry(before.entry, self.files.replaced(texts), self._options)
         code = found.finding.code
         if len(after.readings) < len(before.readings):
-            raise CannotEdit("the job could no longer be read")
+            raise CannotEdit("the job could not be read after the edit")
         if _count(after.found)[code] >= _count(before.found)[code]:
-            raise CannotEdit("the edit would not settle it")
+            raise CannotEdit("the edit would not fix it")
         # What a first error hid may surface; a job that ran must not come out refused.
         if not _errors(before.found) and _errors(after.found):
-            raise CannotEdit(f"it would bring an error: {_errors(after.found)[0].message}")
+            raise CannotEdit(f"the edit would cause another error: {_errors(after.found)[0].message}")
         self.texts |= texts
         return after
 
@@ -94,7 +94,7 @@ class Fixer:
         files, findings = apply(project, changes)
         if not files or any(change.blocked for change in changes):
             errors = (finding.message for finding in findings if finding.severity == "error")
-            raise CannotEdit(next(errors, "the codemod finds no place for it"))
+            raise CannotEdit(next(errors, "the codemod cannot find the code to change"))
         return {file.path: decode(file.after, file.path).text for file in files}
 
 

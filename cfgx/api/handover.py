@@ -75,7 +75,7 @@ class Handover:
         result.ledger += [row for row in result.checkpoint.ledger if row not in result.ledger]
         result.findings += self._earlier_run()
         if not is_first_rank():
-            result.verification, result.must_verify = not_run("it is left to the first rank"), False
+            result.verification, result.must_verify = not_run("only the first rank runs it"), False
         return is_first_rank()
 
     def _earlier_run(self) -> Iterator[Finding]:
@@ -83,9 +83,7 @@ class Handover:
         own = Path(self._folder, "output")
         with suppress(CfgxError):
             step = locate_checkpoint(own)[1]
-            message = (
-                "an earlier run saved this, and the job would go on from it instead of the converted one"
-            )
+            message = "the job would resume from this checkpoint of an earlier run, not the converted one"
             hint = "Move it away, or start the job with another OUTPUT_DIR."
             yield Finding("stale-output", "warning", message, Position(str(step)), hint)
 

@@ -89,8 +89,8 @@ def read_opened_pair(
         other = sides[1 - at].plan.parallel.world
         if sides[at].plan.parallel.world is None and other is not None:
             sides[at] = read_checked(*opened[at], dialects[at], other, values, None)
-            message = f"read for {other} ranks, as the other job runs on"
-            hint = "Give --world-size for another count."
+            message = f"assumed {other} GPUs, the same as the other job"
+            hint = "To use another number, give --world-size."
             sides[at].findings.append(Finding("assumed", "info", message, Position(sides[at].path), hint))
     # A name that one side uses is no mistake on the other.
     unused = [{found.about for found in side.findings if found.code == "unused-set"} for side in sides]

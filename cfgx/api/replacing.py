@@ -25,8 +25,8 @@ def keep_filled_in(texts: Mapping[str, str]) -> Iterator[Finding]:
         if lost:
             copy = next(name for number in count(1) if not os.path.lexists(name := f"{path}.{number}.bak"))
             Path(copy).write_bytes(old)
-            message = f"{', '.join(f'{name}()' for name in lost)} had been filled in, and raises again"
-            yield Finding("stale-output", "warning", message, Position(path), f"Your code is in {copy}.")
+            message = f"your code in {', '.join(f'{name}()' for name in lost)} was replaced by a placeholder"
+            yield Finding("stale-output", "warning", message, Position(path), f"Copy it back from {copy}.")
 
 
 def _functions(text: str) -> dict[str, bool]:
@@ -42,7 +42,7 @@ def earlier_run(folder: str, texts: Mapping[str, str]) -> Iterator[Finding]:
     if (run / "metrics.jsonl").exists() and any(
         path.read_text(errors="replace") != texts[str(path)] for path in replaced
     ):
-        message = "this run is of the job that was replaced, and a start would resume it"
+        message = "this run belongs to the job that was replaced, and the new job would resume it"
         hint = "Move it away, or set another OUTPUT_DIR. To continue it with the new job, use --checkpoint."
         yield Finding("stale-output", "warning", message, Position(str(run)), hint)
 

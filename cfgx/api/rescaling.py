@@ -124,7 +124,9 @@ def rescale(
     hardware = parse_hardware(gpu, host_memory, parameters)
     if write and stream_name(path):
         raise CfgxError(
-            "usage", "--write cannot change standard input or a pipe", hint="Name the file instead."
+            "usage",
+            "--write cannot change standard input or a pipe",
+            hint="Give the path of the file instead.",
         )
     before = read_checked(*open_input(path), dialect, world_size, values, model)
     outcome = rescale_job(before, to_world_size, hardware)
@@ -158,7 +160,7 @@ def rescale(
 
 def _weighed(finding: Finding) -> Finding:
     if finding.severity == "error":  # The original has any that is left, so the new layout is not at fault.
-        return finding.as_warning("the original has this too")
+        return finding.as_warning("the original job has this problem too")
     is_too_large = finding.code in ("gpu-memory", "host-memory") and finding.severity == "warning"
     return replace(finding, severity="error") if is_too_large else finding
 

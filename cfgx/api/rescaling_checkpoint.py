@@ -73,7 +73,7 @@ class Resharding:
             if (kept := pointed_at_kept(editor, move)) is None:
                 raise
             editor, left = kept
-            message = "it loads at the new layout as it is, so it is not converted"
+            message = "this checkpoint already loads with the new layout, so it is not converted"
             note = Finding("checkpoint-kept", "info", message, Position(str(self._state.folder)))
             findings = [*job.findings, note, *left]
             return job._replace(findings=findings, after=editor.reading, texts=job.texts | editor.changed)
@@ -113,7 +113,7 @@ class Resharding:
         own, step = own_checkpoint(self._before), self._state.progress.step
         if own and step_of(own.path) != step:
             message = (
-                f"the job would go on from its own newest checkpoint, {own.path}, and not from step {step}"
+                f"the job would resume from its own newest checkpoint, {own.path}, and not from step {step}"
             )
-            hint = "Give that one, or move it away."
+            hint = "Give that checkpoint instead, or move it away."
             raise CfgxError("checkpoint-mismatch", message, Position(str(self._state.folder)), hint)

@@ -32,7 +32,7 @@ def run_rows(state: RunState, record: JobRecord, job: Reading) -> Iterator[Row]:
         yield checkpoint_row("steps left", "changed" if step > length else "equivalent", note)
     (saved,), stated = record.get("data.blend", [None]), job.plan.data.blend
     if saved and stated and list(stated) != saved and all(drift.key != "data.blend" for drift in found):
-        note = f"it was saved with {shown(saved)}; the job's files are taken for the same, and were not read"
+        note = f"it was saved with {shown(saved)}; the job's data files were not read, and are assumed equal"
         yield checkpoint_row("data paths", "equivalent", note)
     if unseen := not_compared(record, job):
         note = f"it does not record the job's {', '.join(unseen)}"

@@ -25,16 +25,16 @@ def refuse_overwriting(paths: list[str], sources: Collection[str], force: bool) 
         if os.path.isdir(path):
             raise CfgxError(
                 "output-exists",
-                "a folder stands where a file is to go",
+                "the output path is a directory",
                 Position(path),
-                "Choose another place.",
+                "Choose another path.",
             )
         if os.path.lexists(path) and not force:
             raise CfgxError(
                 "output-exists",
-                "the file exists",
+                "the file already exists",
                 Position(path),
-                "Give --force to replace it, or choose another place.",
+                "Give --force to replace it, or choose another path.",
             )
 
 

@@ -83,7 +83,7 @@ def side_by_side(left: Reading, right: Reading, changed: Collection[Row] = ()) -
         others = list(dict.fromkeys(key for row, key in apart if row == name))
         if ours == theirs and others:
             more = f" and {len(others) - 1} more" if others[1:] else ""
-            lead = "other rounding:" if rounding.issuperset(others) else "differs in"
+            lead = "rounding differs:" if rounding.issuperset(others) else "differs in"
             theirs = f"{lead} {others[0]}{more}"
         elif ours == theirs and name == "model" and not all(map(describes_model, (left, right))):
             theirs = "same size; the rest is not stated"
@@ -172,7 +172,7 @@ def _memory(plan: Plan) -> str:
     offloads = {"optimizer": plan.offload.optimizer, "parameters": plan.offload.parameters}
     parts += [f"{what} on {shown(device)}" for what, device in offloads.items() if device != "none"]
     return ", ".join(
-        [*parts, *([] if plan.recompute.mode == "none" else [f"{shown(plan.recompute.mode)} recompute"])]
+        [*parts, *([] if plan.recompute.mode == "none" else [f"{shown(plan.recompute.mode)} recomputation"])]
     )
 
 
@@ -190,7 +190,7 @@ def _decay(plan: Plan) -> str:
     if not optimizer.weight_decay:
         return "off" if optimizer.weight_decay == 0 else "?"
     where = {
-        "none": "on everything",
+        "none": "on all parameters",
         "vectors": "not on biases and norms",
         "names": f"not on {shown(optimizer.no_decay_names)}",
     }

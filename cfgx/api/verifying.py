@@ -237,7 +237,11 @@ def native_of(reading: Reading) -> DriverInput:
     from cfgx.translator.provenance import CHOOSE_THE_MODEL, edited_code, is_unedited
 
     unknown = unknown_settings(reading)
-    gaps = [f"not run, since {reading.dialect} does not have them: {', '.join(unknown)}"] if unknown else []
+    gaps = (
+        [f"these settings were not run, since {reading.dialect} does not have them: {', '.join(unknown)}"]
+        if unknown
+        else []
+    )
     if reading.native.get("module") and reading.plan.batch.ramp:  # also where the module may not run
         gaps.append(RAMP_GAP)
     gaps[:0] = reading.native.get("gaps", ())

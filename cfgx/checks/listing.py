@@ -44,7 +44,7 @@ class Listing:
         inside = os.path.join(os.path.realpath(folder), "")
         self.passed_over += [Skipped(each, "the folder cannot be read") for each in closed]
         self.passed_over += [
-            Skipped(link, "a symbolic link is not followed; name it to check it")
+            Skipped(link, "a symbolic link is not followed; give its path to check it")
             for link in links
             if (is_candidate(link) or os.path.isdir(link)) and not os.path.realpath(link).startswith(inside)
         ]

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _LONGEST_LINE = 160
 _MOST_SKIPPED = 5
 _MOST_PROCESSES = 8
+_SEVERITIES = ("error", "warning", "info")
 
 
 class CheckFormat(StrEnum):
@@ -36,12 +37,12 @@ def check(
     context: typer.Context,
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="PATH...", help="Files or folders; by default the current folder."),
+        typer.Argument(metavar="PATH...", help="Files or folders. Default: the current folder."),
     ] = None,
     fix: Annotated[bool, typer.Option("--fix", help="Apply the safe fixes.")] = False,
     diff: Annotated[bool, typer.Option("--diff", help="Print the safe fixes, and write nothing.")] = False,
-    select: Annotated[list[str] | None, _selectors("--select", "Report only these")] = None,
-    ignore: Annotated[list[str] | None, _selectors("--ignore", "Do not report these")] = None,
+    select: Annotated[list[str] | None, _selectors("--select", "Report only these rules")] = None,
+    ignore: Annotated[list[str] | None, _selectors("--ignore", "Do not report these rules")] = None,
     exclude: options.Exclude = None,
     changed: Annotated[
         bool,
@@ -65,7 +66,13 @@ def check(
     ] = CheckFormat.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Find what a framework would refuse, or run otherwise than meant."""
+    """Find crashes and silent misconfigurations before a job starts.
+
+    \b
+    Examples:
+      cfgx check run.sh --world-size 8
+      cfgx check . --fix
+    """
     from cfgx.api.checking import check as run_rules
 
     terminal: Terminal = context.obj
@@ -110,9 +117,17 @@ def _print(
     if diff:
         reports.print_patch(screen, result.patch)
         screen = Screen(stderr=True)
-    for finding in result.findings:
-        if (finding.severity == "info" and not verbose) or (diff and finding in result.fixed):
-            continue
+    findings = [
+        finding
+        for finding in result.findings
+        if (finding.severity != "info" or verbose) and not (diff and finding in result.fixed)
+    ]
+    if style is CheckFormat.TEXT:
+        screen.line(_summary(result, changed))
+        if worst := min(findings, key=lambda each: _SEVERITIES.index(each.severity), default=None):
+            screen.line(f"To read about a finding, run `cfgx explain {worst.code}`.")
+            screen.line()
+    for finding in findings:
         if style is CheckFormat.GITHUB:
             screen.line(_annotation(finding))
         elif style is CheckFormat.CONCISE:
@@ -126,7 +141,8 @@ def _print(
         screen.line(f"Not checked: {path}: {reason}")
     if len(shown) < len(result.skipped):
         screen.line(f"Not checked: {len(result.skipped) - len(shown)} more, which --verbose lists")
-    screen.line(_summary(result, changed))
+    if style is not CheckFormat.TEXT:
+        screen.line(_summary(result, changed))
 
 
 def _print_in_full(screen: Screen, finding: "Finding", result: "Check") -> None:
@@ -171,8 +187,8 @@ def _summary(result: "Check", changed: bool) -> str:
     if left:
         parts.append(f"{counted(left, 'file')} could not be checked in full.")
     if result.fixed:
-        verb = "Fixed" if result.written else "--fix would settle"
-        parts.append(f"{verb} {len(result.fixed)}, in {', '.join(result.files)}.")
+        verb = "Fixed" if result.written else "--fix would fix"
+        parts.append(f"{verb} {counted(len(result.fixed), 'finding')} in {', '.join(result.files)}.")
     elif fixable := len(result.fixable.intersection(result.findings)):
         parts.append(f"[*] {fixable} can be fixed with --fix.")
     return " ".join(parts)

@@ -13,14 +13,17 @@ if TYPE_CHECKING:
     from cfgx.api.checkpoint_converting import CheckpointConversion
     from cfgx.api.checkpoint_showing import Checkpoint
 
-app = typer.Typer(help="The saved state of a run.", rich_markup_mode=None)
+app = typer.Typer(
+    help="Inspect and convert checkpoints.\n\n\b\nExample:\n  cfgx checkpoint show checkpoints",
+    rich_markup_mode=None,
+)
 
 Folder = Annotated[
-    str, typer.Argument(metavar="DIR", help="A checkpoint, or a folder of several for its newest.")
+    str, typer.Argument(metavar="DIR", help="A checkpoint, or a folder of checkpoints to use the newest one.")
 ]
 _KINDS = {
     "weight": "weights",
-    "master": "fp32 masters",
+    "master": "fp32 master weights",
     "exp_avg": "first moments",
     "exp_avg_sq": "second moments",
     "momentum": "momentum buffers",
@@ -40,12 +43,19 @@ def show(
     path: Folder,
     job: Annotated[
         str | None,
-        typer.Option("--job", metavar="FILE", help="The job that saved it, where its tensors have no names."),
+        typer.Option(
+            "--job", metavar="FILE", help="The job that saved it. Needed if its tensors have no names."
+        ),
     ] = None,
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Print what a checkpoint holds, and whether it is whole."""
+    """Print what a checkpoint contains, and whether it is complete.
+
+    \b
+    Example:
+      cfgx checkpoint show checkpoints/iter_0001000
+    """
     from cfgx.api.checkpoint_showing import show_checkpoint
 
     found = show_checkpoint(path, job=job)
@@ -66,18 +76,23 @@ def convert(
         typer.Option(
             "--job",
             metavar="FILE",
-            help="The job that saved it or will load it; twice for both in that order.",
+            help="The job that saved it or will load it. To name both, give it twice, in that order.",
         ),
     ] = None,
     weights_only: Annotated[
-        bool, typer.Option("--weights-only", help="Leave out the optimizer and the progress.")
+        bool, typer.Option("--weights-only", help="Omit the optimizer state and the training progress.")
     ] = False,
     allow: options.Allow = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier conversion's output.")] = False,
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Write a checkpoint for another framework or layout."""
+    """Convert a checkpoint to another framework or layout.
+
+    \b
+    Example:
+      cfgx checkpoint convert checkpoints --to huggingface -o exported
+    """
     from cfgx.api.checkpoint_converting import convert_checkpoint
 
     terminal: Terminal = context.obj
@@ -95,8 +110,10 @@ def convert(
         )
 
     def render(screen: Screen) -> None:
-        print_left_out(screen, moved)
+        if not moved.ok:
+            screen.line(("The conversion has errors.", "bold red"), " See them below.")
         print_moved(screen, moved)
+        print_left_out(screen, moved)
 
     terminal.result(moved.to_json(), render)
     return FINE if moved.ok else DIFFERS
@@ -119,14 +136,14 @@ def print_moved(screen: Screen, moved: "CheckpointConversion") -> None:
     screen.line(f"{verb} {moved.output} ({what}) from {moved.source}")
     if moved.written:
         kinds = ", ".join(f"{count} {_KINDS[kind]}" for kind, count in moved.compared.items())
-        earlier = f"; {size_text(moved.resumed)} were written by an earlier start" if moved.resumed else ""
+        earlier = f"; {size_text(moved.resumed)} were written by an earlier attempt" if moved.resumed else ""
         screen.line((f"  Read back and equal to the source: {kinds}{earlier}.", "dim"))
 
 
 def _print_checkpoint(screen: Screen, found: "Checkpoint") -> None:
     from cfgx.checkpoints.working import size_text
 
-    verdict = ("whole", "green") if found.whole else ("not whole", "bold red")
+    verdict = ("complete", "green") if found.whole else ("incomplete", "bold red")
     kind = f" is a {found.format} checkpoint, and" if found.format else ""
     screen.line((found.path, "bold"), kind, " is ", verdict)
     if not found.whole:
@@ -152,7 +169,7 @@ def _print_checkpoint(screen: Screen, found: "Checkpoint") -> None:
     screen.table(["", ""], table)
     if found.missing:
         screen.line()
-        screen.table(["does not move", ""], found.missing.items())
+        screen.table(["cannot be converted", ""], found.missing.items())
     reports.print_findings(screen, found.findings)
 
 
@@ -163,4 +180,4 @@ def _count(count: int | None) -> str:
 def _model(found: "Checkpoint") -> str:
     config, count = found.model["config"] or {}, f"{found.model['parameters']:,} parameters"
     sizes = [f"{name} {config[key]}" for name, keys in _SIZES.items() for key in keys if config.get(key)]
-    return ", ".join([found.model["model_type"] or "under its own names", *sizes, count])
+    return ", ".join([found.model["model_type"] or "custom parameter names", *sizes, count])

@@ -20,7 +20,9 @@ def codemod(
     context: typer.Context,
     words: Annotated[
         list[str],
-        typer.Argument(metavar="'SOURCE->TARGET' PATH", help="The direction, in quotes, and the repository."),
+        typer.Argument(
+            metavar="'SOURCE->TARGET' PATH", help="The two dialects, in quotes, and the repository."
+        ),
     ],
     source: options.From = None,
     target: options.To = None,
@@ -29,7 +31,9 @@ def codemod(
     ] = False,
     configs: Annotated[
         list[str] | None,
-        typer.Option("--config", metavar="FILE", help="A config that no launch line names; repeatable."),
+        typer.Option(
+            "--config", metavar="FILE", help="A config that no launch command names. Can be repeated."
+        ),
     ] = None,
     exclude: options.Exclude = None,
     verify_command: Annotated[
@@ -37,15 +41,22 @@ def codemod(
         typer.Option(
             "--verify-command",
             metavar="COMMAND",
-            help="Run it in copies made before and after, and compare losses, rates and weights.",
+            help="Run COMMAND on copies from before and after the change, and compare the losses, "
+            "learning rates and weights.",
         ),
     ] = None,
     world_size: options.WorldSize = None,
     values: options.Set = None,
+    verbose: options.Verbose = False,
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Rewrite a repository's training code for another framework."""
+    """Rewrite a repository's training code for another framework.
+
+    \b
+    Example:
+      cfgx codemod 'deepspeed->colossalai' . --write
+    """
     from cfgx.api.codemodding import codemod as migrate
     from cfgx.cli.direction import arrow_was_eaten, parse_direction
 
@@ -55,7 +66,7 @@ def codemod(
         raise CfgxError("usage", "codemod takes a direction and one path", hint=_USAGE)
     direction = parse_direction(words, source, target)
     if direction.source is None:
-        raise CfgxError("usage", "codemod needs to be told the source", hint=_USAGE)
+        raise CfgxError("usage", "codemod needs the source dialect", hint=_USAGE)
     with terminal.progress() as progress:
         result = migrate(
             direction.path,
@@ -71,21 +82,24 @@ def codemod(
         )
     if direction.shell_note is not None:
         result.findings.append(direction.shell_note)
-    terminal.result(result.to_json() if terminal.as_json else {}, lambda screen: _print(screen, result))
+    terminal.result(
+        result.to_json() if terminal.as_json else {}, lambda screen: _print(screen, result, verbose)
+    )
     return FINE if result.ok else DIFFERS
 
 
-def _print(screen: Screen, result: "Codemod") -> None:
-    """The diff comes first, and `git apply` skips the report behind it."""
+def _print(screen: Screen, result: "Codemod", verbose: bool) -> None:
+    """`git apply` skips the report around the diff."""
+    screen.line(_summary(result))
+    if result.verification["status"] == "passed":
+        screen.line(f"The job trains the same before and after: {result.verification['summary']}.")
     if result.written:
         for path in result.files:
-            screen.line(f"wrote {path}")
+            screen.line(f"Wrote {path}")
     elif result.rewritten:
-        reports.print_patch(screen, result.patch + b"\n")
-    reports.print_findings(screen, result.findings)
-    if result.verification["status"] == "passed":
-        screen.line(f"Before and after train the same: {result.verification['summary']}.")
-    screen.line(_summary(result))
+        screen.line()
+        reports.print_patch(screen, result.patch)
+    reports.print_relevant(screen, result.findings, verbose)
 
 
 def _summary(result: "Codemod") -> str:
@@ -94,6 +108,8 @@ def _summary(result: "Codemod") -> str:
     left = f", {result.left} left for a manual step" if result.left else ""
     files = f"{counted(len(result.rewritten), 'file')} {'changed' if result.written else 'would change'}"
     summary = f"{counted(result.migrated, 'job')} migrated{left}; {files}."
-    if result.rewritten and not result.written and result.verification["status"] != "failed":
-        return f"{summary} Give --write to apply it."
+    if result.verification["status"] == "failed":
+        return f"The verification failed, so nothing was written. {summary}"
+    if result.rewritten and not result.written:
+        return f"{summary} To apply the diff, add --write."
     return summary

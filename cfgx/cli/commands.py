@@ -19,18 +19,23 @@ CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"]}
 
 app = typer.Typer(
     help="Move training jobs between Megatron, DeepSpeed, ColossalAI and the Hugging Face Trainer without "
-    "changing what they train.",
+    f"changing what they train.\n\n{options.DIALECT_HELP}\n\n"
+    "\b\nExample:\n  cfgx convert 'megatron->deepspeed' pretrain.sh",
+    epilog="Run `cfgx COMMAND --help` for the options of a command, and an example.",
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings=CONTEXT_SETTINGS,
 )
-env = typer.Typer(help="The environments that hold the real frameworks.", rich_markup_mode=None)
+env = typer.Typer(
+    help="Install and use the frameworks for smoke runs.\n\n\b\nExample:\n  cfgx env install",
+    rich_markup_mode=None,
+)
 app.add_typer(env, name="env")
 
 JobArgument = Annotated[
     str,
     typer.Argument(
-        metavar="FILE", help="A launch script, config, train script or folder; - is standard input."
+        metavar="FILE", help="A launch script, config, train script or folder. Use - for standard input."
     ),
 ]
 
@@ -59,19 +64,22 @@ def convert(
     context: typer.Context,
     words: Annotated[
         list[str],
-        typer.Argument(metavar="'SOURCE->TARGET' FILE", help="The direction, in quotes, and the job."),
+        typer.Argument(
+            metavar="'SOURCE->TARGET' FILE",
+            help=f"The two dialects, in quotes, and the job. {options.DIALECT_HELP}",
+        ),
     ],
     source: options.From = None,
     target: options.To = None,
     output: Annotated[
         str | None,
-        typer.Option("--output", "-o", metavar="DIR", help="Where to write; by default cfgx-out/TARGET."),
+        typer.Option("--output", "-o", metavar="DIR", help="The output directory. Default: cfgx-out/TARGET."),
     ] = None,
     checkpoint: options.Checkpoint = None,
     engine: Annotated[
         str | None,
         typer.Option(
-            metavar="deepspeed|fsdp2", help="What a huggingface target runs on; by default deepspeed."
+            metavar="deepspeed|fsdp2", help="The engine of a huggingface target. Default: deepspeed."
         ),
     ] = None,
     native: Annotated[
@@ -82,7 +90,7 @@ def convert(
     to_world_size: Annotated[
         int | None,
         typer.Option(
-            "--to-world-size", metavar="N", help="Write it for this many ranks, with the same batch."
+            "--to-world-size", metavar="N", help="Write the job for N GPUs, with the same global batch size."
         ),
     ] = None,
     values: options.Set = None,
@@ -97,7 +105,7 @@ def convert(
         bool | None,
         typer.Option(
             "--verify/--no-verify",
-            help="Demand a passed smoke run, installing the frameworks if need be; or skip it.",
+            help="Require a smoke run that passes, and install the frameworks if needed; or skip the run.",
             show_default=False,
         ),
     ] = None,
@@ -110,7 +118,13 @@ def convert(
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Translate a job to another framework."""
+    """Translate a job to another framework.
+
+    \b
+    Examples:
+      cfgx convert 'megatron->deepspeed' pretrain.sh -o port
+      cfgx convert 'megatron->colossalai' pretrain.sh --checkpoint ckpt --verify
+    """
     from cfgx.api.converting import convert as convert_job
     from cfgx.cli.direction import arrow_was_eaten, parse_direction
 
@@ -170,7 +184,12 @@ def show(
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Print a job as it will really run, with each value's origin."""
+    """Print a job's effective settings, and where each comes from.
+
+    \b
+    Example:
+      cfgx show run.sh --set TP=4
+    """
     from cfgx.api.reading import show as read
 
     reading = read(
@@ -188,8 +207,8 @@ def show(
 @app.command()
 def diff(
     context: typer.Context,
-    left: Annotated[str, typer.Argument(metavar="A")],
-    right: Annotated[str, typer.Argument(metavar="B")],
+    left: Annotated[str, typer.Argument(metavar="A", help="The first job.")],
+    right: Annotated[str, typer.Argument(metavar="B", help="The second job.")],
     dialects: options.FromEach = None,
     world_sizes: options.WorldSizeEach = None,
     values: options.Set = None,
@@ -198,7 +217,12 @@ def diff(
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Compare two jobs, in any dialects, from their text."""
+    """Compare two jobs, in any dialects, without running them.
+
+    \b
+    Example:
+      cfgx diff pretrain.sh port/launch.sh
+    """
     from cfgx.api.comparing import diff as compare
 
     comparison = compare(
@@ -218,8 +242,8 @@ def diff(
 @app.command()
 def verify(
     context: typer.Context,
-    source: Annotated[str, typer.Argument(metavar="A", help="A job, or a bundle that has been run.")],
-    target: Annotated[str | None, typer.Argument(metavar="B")] = None,
+    source: Annotated[str, typer.Argument(metavar="A", help="The first job, or a bundle that has been run.")],
+    target: Annotated[str | None, typer.Argument(metavar="B", help="The second job.")] = None,
     dialects: options.FromEach = None,
     world_sizes: options.WorldSizeEach = None,
     values: options.Set = None,
@@ -231,9 +255,7 @@ def verify(
     device: options.DeviceOption = None,
     bundle: Annotated[
         str | None,
-        typer.Option(
-            "--bundle", metavar="DIR", help="Write the run for a cluster instead of making it here."
-        ),
+        typer.Option("--bundle", metavar="DIR", help="Write the smoke run to DIR, to run it on a cluster."),
     ] = None,
     report: options.Report = None,
     force: options.Force = False,
@@ -241,16 +263,19 @@ def verify(
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Compare two jobs from a miniature run on the real frameworks."""
+    """Compare two jobs in a short training run on a small model.
+
+    \b
+    Example:
+      cfgx verify pretrain.sh port/launch.sh --report report.html
+    """
     from cfgx.api import verifying
 
     terminal: Terminal = context.obj
     named, given = options.parse_dialects(dialects), options.parse_values(values)
     if bundle is not None:
         if target is None:
-            raise CfgxError(
-                "usage", "a bundle is made of two jobs", hint="Run `cfgx verify A B --bundle DIR`."
-            )
+            raise CfgxError("usage", "--bundle needs two jobs", hint="Run `cfgx verify A B --bundle DIR`.")
         files = verifying.bundle(
             source,
             target,
@@ -325,6 +350,10 @@ def install(
     """Install frameworks into a cached environment.
 
     By default these are torch, Megatron, DeepSpeed and ColossalAI.
+
+    \b
+    Example:
+      cfgx env install huggingface
     """
     from cfgx.runtime import environment
 
@@ -363,7 +392,12 @@ def run_in_environment(
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Run the command after `--` with an environment's programs, on the CPU where there is no GPU."""
+    """Run a command in an environment, on the CPU if there is no GPU.
+
+    \b
+    Example:
+      cfgx env run -- bash port/launch.sh
+    """
     from cfgx.runtime import running
 
     command = context.meta["command"]
@@ -379,7 +413,12 @@ def run_in_environment(
 def list_environments(
     context: typer.Context, output_format: options.FormatOption = Format.TEXT, debug: options.Debug = False
 ) -> int:
-    """List the environments and their releases."""
+    """List the environments and their releases.
+
+    \b
+    Example:
+      cfgx env list
+    """
     from cfgx.runtime import environment
 
     rows = environment.environments()

@@ -49,15 +49,13 @@ def _target_of_redirection(arrow: str) -> tuple[str, Finding]:
     if path is None:
         raise CfgxError("usage", f"the shell took the rest of `{arrow}>...` as a redirection", hint=_USAGE)
     target = os.path.basename(path)
-    message = (
-        "the arrow was not quoted, so the shell made this empty file, and the target is taken from its name"
-    )
+    message = "the arrow was not quoted, so the shell created this empty file; its name is used as the target"
     return target, Finding(
         "unquoted-arrow",
         "warning",
         message,
         Position(target),
-        f"Remove the file; next time write '{arrow}>{target}'.",
+        f"Remove the file. Next time, write '{arrow}>{target}'.",
     )
 
 

@@ -29,13 +29,19 @@ def explain(
     ],
     dialect: Annotated[
         str | None,
-        typer.Option("--from", metavar="DIALECT", help="Only this dialect's keys, such as deepspeed@0.14.4."),
+        typer.Option("--from", metavar="DIALECT", help=f"Search only this dialect. {options.DIALECT_HELP}"),
     ] = None,
     verbose: options.Verbose = False,
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Say what a key means, and what stands for it elsewhere."""
+    """Explain a setting and its equivalents, or a rule.
+
+    \b
+    Examples:
+      cfgx explain --clip-grad
+      cfgx explain batch-not-divisible
+    """
     from cfgx.api.explaining import explain as look_up
 
     # A flag may come with its value.

@@ -34,7 +34,12 @@ def memory(
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Estimate the memory of each GPU and each node."""
+    """Estimate the memory use of each GPU and each node.
+
+    \b
+    Example:
+      cfgx memory run.sh --gpu a100-80g --host-memory 512GB
+    """
     from cfgx.api.estimating import estimate_memory
 
     report = estimate_memory(
@@ -54,8 +59,9 @@ def memory(
 
 def _print(screen: Screen, report: "MemoryReport") -> None:
     found, hardware, plan = report.estimate, report.hardware, report.reading.plan
+    _wrap(screen, _verdict(report))
     size = f"{count(found.parameters)} parameters"
-    ranks = counted(plan.parallel.world, "rank")
+    ranks = counted(plan.parallel.world, "GPU")
     _wrap(screen, f"{report.reading.path}: {size}, {plan.precision.dtype}, {ranks}; {found.layout}")
     room = hardware.gpu.memory if hardware.gpu else None
     whose = f" (stage {found.stages.index(found.fullest)}, the fullest)" if found.stages[1:] else ""
@@ -89,6 +95,24 @@ def _print(screen: Screen, report: "MemoryReport") -> None:
     reports.print_findings(screen, report.findings)
 
 
+def _verdict(report: "MemoryReport") -> str:
+    found, hardware = report.estimate, report.hardware
+    need = f"about {amount(found.gpu)} on each GPU and {amount(found.node.total)} on each node"
+    if not found.fullest.gpu.activations:
+        need += ", without activations"
+    if report.fits is False:
+        if found.fits(hardware):
+            return f"The job does not fit while the model is built. After that, it needs {need}."
+        advice = ' Apply the changes under "To make it fit".' if report.remedies else ""
+        return f"The job does not fit. It needs {need}.{advice}"
+    limits = {"--gpu NAME": hardware.gpu, "--host-memory SIZE": hardware.host_memory}
+    missing = " and ".join(option for option, given in limits.items() if given is None)
+    if report.fits is None:
+        return f"The job needs {need}. To check whether it fits, add {missing}."
+    advice = f" To check both limits, add {missing}." if missing else ""
+    return f"The estimate fits the hardware that you gave: {need}.{advice}"
+
+
 def _chart(screen: Screen, title: str, usage: "Usage", holder: str, room: int | None) -> None:
     from cfgx.memory.fitting import PARTS
 
@@ -97,7 +121,7 @@ def _chart(screen: Screen, title: str, usage: "Usage", holder: str, room: int | 
     scale = max(usage.total, room or 0)
     for at, (label, size) in enumerate(zip(PARTS.values(), usage, strict=True)):
         if title.startswith("GPU") and label == "activations" and not size:
-            screen.line(f"  {label}".ljust(_LABEL), "left out".rjust(_FIGURE))
+            screen.line(f"  {label}".ljust(_LABEL), "omitted".rjust(_FIGURE))
         elif size or (label != "buffers" and title.startswith("GPU")):
             _row(screen, label, size, [(_MARKS[at] * _length(screen, size, scale), _STYLES[at])])
     _row(screen, "total", usage.total, _stack(screen, usage, scale))

@@ -9,6 +9,12 @@ import typer
 
 from cfgx.base.findings import CfgxError
 
+# Spelled out, since importing the dialects would slow the start of every command. A test compares the two.
+DIALECT_HELP = (
+    "The dialects are megatron, deepspeed, colossalai, colossalai-gpc, huggingface and, as a source only, "
+    "paddle. To name a release, write deepspeed@0.14.4."
+)
+
 
 class Format(StrEnum):
     TEXT = "text"
@@ -34,13 +40,13 @@ From = Annotated[
         "--from",
         metavar="DIALECT",
         autocompletion=_dialects,
-        help="The job's dialect, such as deepspeed@0.14.4; else detected.",
+        help=f"The job's dialect. By default, cfgx detects it. {DIALECT_HELP}",
     ),
 ]
 To = Annotated[
     str | None,
     typer.Option(
-        "--to", metavar="DIALECT", autocompletion=_dialects, help="The target, in place of the arrow."
+        "--to", metavar="DIALECT", autocompletion=_dialects, help="The target dialect, instead of the arrow."
     ),
 ]
 FromEach = Annotated[
@@ -49,14 +55,16 @@ FromEach = Annotated[
         "--from",
         metavar="DIALECT",
         autocompletion=_dialects,
-        help="Once for both jobs, or twice for A and then B.",
+        help=f"The dialect. Give it once for both jobs, or twice for A and then B. {DIALECT_HELP}",
     ),
 ]
-WorldSize = Annotated[int | None, typer.Option("--world-size", metavar="N", help="The number of all ranks.")]
+WorldSize = Annotated[int | None, typer.Option("--world-size", metavar="N", help="The total number of GPUs.")]
 WorldSizeEach = Annotated[
     list[int] | None,
     typer.Option(
-        "--world-size", metavar="N", help="All ranks: once for both jobs, or twice for A and then B."
+        "--world-size",
+        metavar="N",
+        help="The total number of GPUs. Give it once for both jobs, or twice for A and then B.",
     ),
 ]
 Set = Annotated[
@@ -64,13 +72,14 @@ Set = Annotated[
     typer.Option(
         "--set",
         metavar="NAME=VALUE",
-        help="A shell variable, a positional (1=13B), a placeholder, or a Plan key (optimizer.lr=1e-4).",
+        help="Set a shell variable, a positional argument (1=13B), a placeholder, "
+        "or a Plan key (optimizer.lr=1e-4).",
     ),
 ]
 DatasetSize = Annotated[
     int | None,
     typer.Option(
-        "--dataset-size", metavar="N", help="The training samples in one epoch; turns epochs into steps."
+        "--dataset-size", metavar="N", help="The number of samples in one epoch, to convert epochs to steps."
     ),
 ]
 Model = Annotated[
@@ -83,44 +92,55 @@ Model = Annotated[
 ]
 Gpu = Annotated[
     str | None,
-    typer.Option("--gpu", metavar="NAME", help="Each rank's GPU, such as a100-80g, or its memory."),
+    typer.Option("--gpu", metavar="NAME", help="The GPU type, such as a100-80g, or its memory size."),
 ]
 HostMemory = Annotated[
-    str | None, typer.Option("--host-memory", metavar="SIZE", help="Each node's memory, such as 512GB.")
+    str | None,
+    typer.Option("--host-memory", metavar="SIZE", help="The CPU memory of each node, such as 512GB."),
 ]
 Parameters = Annotated[
-    str | None, typer.Option("--parameters", metavar="COUNT", help="The model's size, such as 9.88B.")
+    str | None,
+    typer.Option("--parameters", metavar="COUNT", help="The number of model parameters, such as 9.88B."),
 ]
 Allow = Annotated[
     list[str] | None, typer.Option("--allow", metavar="SETTING", help="Accept a difference in this setting.")
 ]
 Exclude = Annotated[
     list[str] | None,
-    typer.Option("--exclude", metavar="PATTERN", help="Leave out these paths, as in .gitignore; repeatable."),
+    typer.Option(
+        "--exclude", metavar="PATTERN", help="Skip paths that match, as in .gitignore. Can be repeated."
+    ),
 ]
 Checkpoint = Annotated[
     str | None,
-    typer.Option("--checkpoint", metavar="DIR", help="Convert this checkpoint too, and continue its run."),
+    typer.Option(
+        "--checkpoint", metavar="DIR", help="Convert this checkpoint too, so that the job resumes from it."
+    ),
 ]
-Force = Annotated[bool, typer.Option("--force", help="Replace files that exist.")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Leave nothing out of the report.")]
+Force = Annotated[bool, typer.Option("--force", help="Overwrite existing files.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Print the full report, with all infos.")]
 Execute = Annotated[
     bool, typer.Option("--execute", help="Let the smoke run import the jobs' own setup modules.")
 ]
 SourcePython = Annotated[
     str | None,
-    typer.Option("--source-python", metavar="PATH", help="The interpreter that has the source's framework."),
+    typer.Option(
+        "--source-python", metavar="PATH", help="The Python that has the source framework installed."
+    ),
 ]
 TargetPython = Annotated[
     str | None,
-    typer.Option("--target-python", metavar="PATH", help="The interpreter that has the target's framework."),
+    typer.Option(
+        "--target-python", metavar="PATH", help="The Python that has the target framework installed."
+    ),
 ]
 DeviceOption = Annotated[
     Device | None,
-    typer.Option("--device", help="Where the smoke run trains; else on a GPU that can, or the CPU."),
+    typer.Option("--device", help="The device of the smoke run. Default: a usable GPU, or else the CPU."),
 ]
 Report = Annotated[
-    str | None, typer.Option("--report", metavar="FILE.html", help="Write the smoke run's curves as a page.")
+    str | None,
+    typer.Option("--report", metavar="FILE.html", help="Write the smoke run's curves to an HTML file."),
 ]
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from cfgx.cli.screen import Cell, Screen
+from cfgx.cli.screen import Cell, Screen, counted
 
 if TYPE_CHECKING:
     from cfgx.api.comparing import Comparison
@@ -30,6 +30,22 @@ _FATES = ("changed", "unknown", "manual", "inert", "equivalent", "exact")
 _LONGEST_VALUE = 40
 _MOST_NAMES = 6
 _MOST_DIFFERENCES = 6
+# As infos, these only tell how a job was read, written or edited. An assumption is never among them.
+_NEED_NO_ACTION = (
+    "read-as",
+    "python-not-followed",
+    "fused-qkv-norm",
+    "offload-optimizer",
+    "clone-after-minimize",
+)
+# The ledger and the smoke run's own report say these.
+_SAID_ELSEWHERE = ("training-changed", "smoke-fault", "smoke-difference", "smoke-gap")
+_SMOKE_VERDICTS = {
+    "passed": " The smoke run passed.",
+    "failed": " The smoke run failed.",
+    "partial": " The smoke run could not check everything.",
+    "not-run": " It was not verified by a smoke run.",
+}
 
 
 def _styled(word: str) -> Cell:
@@ -59,6 +75,20 @@ def print_findings(screen: Screen, findings: Iterable[Finding]) -> None:
             screen.line(("  " + finding.hint, "dim"))
 
 
+def _needs_no_action(finding: Finding) -> bool:
+    if finding.severity != "info":
+        return False
+    # A release that was guessed, and not pinned, comes with a hint.
+    return finding.code in _NEED_NO_ACTION or (finding.code == "release" and not finding.hint)
+
+
+def print_relevant(screen: Screen, findings: Iterable[Finding], verbose: bool) -> None:
+    """The findings as a section of a report, without the infos that are left to `--verbose`."""
+    if relevant := [finding for finding in findings if verbose or not _needs_no_action(finding)]:
+        screen.line()
+        print_findings(screen, relevant)
+
+
 def print_patch(screen: Screen, patch: bytes) -> None:
     """In colour on a terminal; elsewhere byte for byte, so that `git apply` takes it."""
     if screen.is_terminal:
@@ -86,6 +116,10 @@ def print_reading(screen: Screen, reading: Reading, verbose: bool) -> None:
     from cfgx.schemas.plan_keys import NEUTRAL
 
     screen.line((reading.path, "bold"), f" is a {_title(reading)} job")
+    if errors := len({finding for finding in reading.findings if finding.severity == "error"}):
+        screen.line(
+            (f"It has {counted(errors, 'error')}.", "bold red"), " Run `cfgx check` on it for details."
+        )
     screen.line()
     screen.table(["", ""], (((name, "dim"), text) for name, text in summarise(reading.plan).items()))
     screen.line()
@@ -100,9 +134,7 @@ def print_reading(screen: Screen, reading: Reading, verbose: bool) -> None:
     if inert:
         screen.line()
         screen.table(["has no effect", ""], ((setting.name, setting.note) for setting in inert))
-    if reading.findings:
-        screen.line()
-        print_findings(screen, reading.findings)
+    print_relevant(screen, reading.findings, verbose)
 
 
 def _origin(origin: Origin, path: str) -> str:
@@ -133,29 +165,22 @@ def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> N
 
     source, target = conversion.source, conversion.target
     if target is None:
-        print_findings(screen, conversion.findings)
-        screen.line("Nothing was written: the source cannot run as it is.")
+        screen.line(("Nothing was written.", "bold red"), " Fix the errors below, and convert the job again.")
+        print_relevant(screen, conversion.findings, verbose)
         return
+    _print_conversion_verdict(screen, conversion, f"{_title(source)} to {_title(target)}")
+    screen.line()
     _print_side_by_side(screen, [_title(source), _title(target)], source, target, conversion.changed)
     screen.line()
     _print_ledger(screen, conversion, verbose)
-    # The ledger and the verdict have already said these.
-    said = (
-        "training-changed",
-        "smoke-fault",
-        "smoke-difference",
-        "smoke-gap",
-        *(() if verbose else ("unknown-setting",)),
-    )
+    said = (*_SAID_ELSEWHERE, *(() if verbose else ("unknown-setting",)))
     findings = [
         f
         for f in conversion.findings
         if f.code not in said
         or (f.code == "unknown-setting" and ("Did you mean" in f.hint or f.severity == "error"))
     ]
-    if findings:
-        screen.line()
-        print_findings(screen, findings)
+    print_relevant(screen, findings, verbose)
     if conversion.inputs:
         screen.line()
         screen.line(
@@ -167,7 +192,7 @@ def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> N
             given = f"--set {keys[0]}=VALUE" + (" and so on" if len(keys) > 1 else "")
             if all(_waits_for_steps(source, required.key) for required in conversion.inputs):
                 given = "--set run.steps=N"
-            screen.line((f"  To have cfgx fill that in, give {given}{model}.", "dim"))
+            screen.line((f"  To have cfgx fill in the values, give {given}{model}.", "dim"))
         if any("cfgx codemod" in required.reason for required in conversion.inputs):
             screen.line(("  To keep a script's own model and data code instead, use `cfgx codemod`.", "dim"))
     screen.line()
@@ -179,19 +204,35 @@ def print_conversion(screen: Screen, conversion: Conversion, verbose: bool) -> N
     if note := DIALECTS[target.dialect].written_note:
         screen.line((note, "dim"))
     print_verification(screen, conversion.verification, verbose)
-    refused = [row.setting for row in conversion.changed if row not in conversion.allowed]
-    if refused and conversion.verification.status == "failed":
-        screen.line("The likely cause is a guess from the figures; look first at the ledger's changed rows.")
-    if conversion.must_verify and conversion.verification.status == "partial":
-        screen.line(("--verify demands a whole run.", "yellow"), " What did run showed no fault.")
-    if refused:
-        screen.line(
-            ("Training would differ.", "bold red"),
-            " To accept that, add ",
-            " ".join(f"--allow={_quoted(name)}" for name in refused),
-            " --force",
-        )
-    if conversion.start:
+
+
+def _print_conversion_verdict(screen: Screen, conversion: Conversion, direction: str) -> None:
+    status = conversion.verification.status
+    unaccepted = [row.setting for row in conversion.changed if row not in conversion.allowed]
+    has_errors = any(
+        finding.severity == "error" and finding.code not in _SAID_ELSEWHERE for finding in conversion.findings
+    )
+    screen.line(
+        (f"Converted {direction}.", "green" if conversion.ok else "bold"),
+        (" Training would differ." if unaccepted else "", "bold red"),
+        " Training differs where you allowed it." if conversion.allowed and not unaccepted else "",
+        (_SMOKE_VERDICTS[status], _STYLES[status]),
+    )
+    if has_errors:
+        screen.line(("Fix the errors below before you start the job.", "bold red"))
+    if status == "failed":
+        first = "the changed settings" if unaccepted else "the results of the smoke run"
+        screen.line(f"Do not start the job yet. First look at {first} below.")
+    elif status == "partial" and conversion.must_verify:
+        screen.line("--verify requires a complete smoke run. The parts that ran showed no fault.")
+    if unaccepted:
+        allows = " ".join(f"--allow={_quoted(name)}" for name in unaccepted)
+        screen.line(f"To accept the difference, run the command again with {allows} --force")
+    if conversion.start and status != "failed":
+        if conversion.inputs:
+            screen.line(
+                f"The job needs {counted(len(conversion.inputs), 'input')} from you first; see below."
+            )
         screen.line("Start it with: ", (conversion.start, "bold"))
 
 
@@ -217,7 +258,7 @@ def _print_ledger(screen: Screen, conversion: Conversion, verbose: bool) -> None
         if row.fate in ("changed", "unknown", "manual", "inert") and (
             row.fate != "inert" or row.origin == "stated"
         ):
-            note = "paths, logging and the like: kept as comments" if row.routine else row.note
+            note = "paths, logging and similar options are kept as comments" if row.routine else row.note
             groups.setdefault((row.fate, note), []).append(row)
     rows = [
         (
@@ -242,9 +283,9 @@ def _setting(row: Row) -> str:
 
 def print_comparison(screen: Screen, comparison: Comparison, verbose: bool) -> None:
     from cfgx.api.summary import shown
-    from cfgx.smoke.results import with_unknown
-    from cfgx.translator.reading import unknown_settings
 
+    _print_comparison_verdict(screen, comparison)
+    screen.line()
     sides = (comparison.left, comparison.right)
     names = [os.path.basename(side.path) for side in sides]
     _print_side_by_side(
@@ -266,23 +307,27 @@ def print_comparison(screen: Screen, comparison: Comparison, verbose: bool) -> N
     if rows:
         screen.line()
         screen.table(["affects", "key", "A", "B", ""], rows)
-    if comparison.findings:
-        screen.line()
-        print_findings(screen, comparison.findings)
-    screen.line()
-    limits = with_unknown(comparison.scope, unknown_settings(*sides))
+    print_relevant(screen, comparison.findings, verbose)
+
+
+def _print_comparison_verdict(screen: Screen, comparison: Comparison) -> None:
+    from cfgx.smoke.results import with_unknown
+    from cfgx.translator.reading import unknown_settings
+
+    limits = with_unknown(comparison.scope, unknown_settings(comparison.left, comparison.right))
     if comparison.same_training is False:
         screen.line(("The jobs train differently.", "bold red"), f" They were compared {limits}.")
+        screen.line("Fix the differences below. `cfgx explain KEY` shows how each framework sets a key.")
     elif comparison.same_training:
-        screen.line(
-            ("The jobs read as the same training.", "green"),
-            f" They were compared {limits}. `cfgx verify` runs them.",
-        )
+        screen.line(("The jobs describe the same training.", "green"), f" They were compared {limits}.")
+        screen.line("To confirm this on the real frameworks, run `cfgx verify` with the same arguments.")
     else:
         screen.line(
-            ("No difference in what is known.", "yellow"),
-            f" Not known: {_some(comparison.unknown_keys)}. They were compared {comparison.scope}.",
+            ("Cannot determine whether the jobs train the same.", "yellow"),
+            f" No known value differs. Not known: {_some(comparison.unknown_keys)}.",
+            f" They were compared {comparison.scope}.",
         )
+        screen.line("Run `cfgx show` on each job to see which values are unknown, and how to give them.")
 
 
 def print_verification(screen: Screen, verdict: Verification, verbose: bool) -> None:
@@ -304,6 +349,8 @@ def print_verification(screen: Screen, verdict: Verification, verbose: bool) -> 
         f" ({versions})" if versions else "",
         f" {verdict.limits}" if verdict.limits else "",
     )
+    if verdict.first_difference:
+        screen.line('Check the setting under "likely cause" in both jobs. `cfgx explain KEY` describes it.')
     differences = [each for each in verdict.differences if verbose or each.effect != "layout"]
     rows = [
         (
@@ -328,7 +375,7 @@ def print_verification(screen: Screen, verdict: Verification, verbose: bool) -> 
     sections = {
         "fault": verdict.faults,
         "not run": verdict.gaps,
-        "shrunk": verdict.shrunk,
+        "scaled down": verdict.shrunk,
         "note": verdict.notes,
     }
     # A partial run has to say what did agree, too.
@@ -341,7 +388,9 @@ def print_verification(screen: Screen, verdict: Verification, verbose: bool) -> 
 
 
 def print_bundle(screen: Screen, folder: str) -> None:
-    screen.line(f"Wrote the bundle {folder}. Run both sides as its README says, then `cfgx verify {folder}`.")
+    screen.line(
+        f"Wrote the bundle {folder}. Run both jobs as its README says, then run `cfgx verify {folder}`."
+    )
 
 
 def print_environments(screen: Screen, environments: Sequence[Environment]) -> None:

@@ -29,7 +29,7 @@ def rescale(
         str, typer.Argument(metavar="FILE", help="A launch script, config, train script or folder.")
     ],
     to_world_size: Annotated[
-        int, typer.Option("--to-world-size", metavar="N", help="The new number of all ranks.")
+        int, typer.Option("--to-world-size", metavar="N", help="The new total number of GPUs.")
     ],
     write: Annotated[
         bool, typer.Option("--write", help="Change the files instead of printing a diff.")
@@ -43,10 +43,16 @@ def rescale(
     parameters: options.Parameters = None,
     gpu: options.Gpu = None,
     host_memory: options.HostMemory = None,
+    verbose: options.Verbose = False,
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Edit a job for another GPU count, with its batch and schedule."""
+    """Change a job's GPU count, and keep its batch size and schedule.
+
+    \b
+    Example:
+      cfgx rescale run.sh --to-world-size 16 --write
+    """
     from cfgx.api.rescaling import rescale as rescale_job
 
     terminal: Terminal = context.obj
@@ -68,19 +74,22 @@ def rescale(
             write=write,
             progress=progress,
         )
-    terminal.result(result.to_json() if terminal.as_json else {}, lambda screen: _print(screen, result))
+    terminal.result(
+        result.to_json() if terminal.as_json else {}, lambda screen: _print(screen, result, verbose)
+    )
     return FINE if result.ok else DIFFERS
 
 
-def _print(screen: Screen, result: "Rescaling") -> None:
-    """The diff comes first, and `git apply` skips the report behind it."""
+def _print(screen: Screen, result: "Rescaling", verbose: bool) -> None:
+    """`git apply` skips the report around the diff."""
     from cfgx.schemas.plan import KEYS
     from cfgx.schemas.plan_keys import weight
 
+    screen.line(_verdict(result))
     if result.after is None:
-        reports.print_findings(screen, result.findings)
-        screen.line("Nothing was changed.")
+        reports.print_relevant(screen, result.findings, verbose)
         return
+    screen.line()
     if result.files and not result.written:
         reports.print_patch(screen, result.patch + b"\n")
     old, new = result.before.plan, result.after.plan
@@ -90,20 +99,23 @@ def _print(screen: Screen, result: "Rescaling") -> None:
         for key in dict.fromkeys([*_ALWAYS, *moved])
     ]
     screen.table(["", "before", "after"], rows)
-    screen.line()
-    reports.print_findings(screen, result.findings)
+    reports.print_relevant(screen, result.findings, verbose)
     if result.checkpoint and result.ok:
         from cfgx.cli.checkpoint import print_moved
 
         print_moved(screen, result.checkpoint)
+
+
+def _verdict(result: "Rescaling") -> str:
     names = ", ".join(result.files)
-    if not result.ok:
-        advice = " The diff is a start; `git apply` takes it." if result.files else ""
-        screen.line(f"Nothing was changed.{advice}")
-    elif not result.files:
-        screen.line("No file needs to change.")
-    else:
-        screen.line(f"Wrote {names}." if result.written else f"Give --write to change {names}.")
+    if result.after is None or not result.ok:
+        advice = " The diff is a starting point, which you can apply with `git apply`." if names else ""
+        return f"Nothing was changed, because of the errors below.{advice}"
+    if not names:
+        return "No file needs to change."
+    return (
+        f"Wrote {names}." if result.written else f"The job can be rescaled. To change {names}, add --write."
+    )
 
 
 def _value(reading: "Reading", key: PlanKey) -> str:

@@ -15,17 +15,27 @@ from cfgx.cli.terminal import FINE
 
 def serve(
     context: typer.Context,
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8000,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port. Use 0 for any free port.")
+    ] = 8000,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="The service has no login: keep it on loopback.")
+        str, typer.Option(metavar="ADDRESS", help="The service has no login, so keep it on localhost.")
     ] = "127.0.0.1",
     timeout: Annotated[
-        float, typer.Option(min=0.1, metavar="SECONDS", help="To receive a request, and again to answer it.")
+        float,
+        typer.Option(
+            min=0.1, metavar="SECONDS", help="The time limit to receive a request, and again to answer it."
+        ),
     ] = 10,
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Offer the static commands over HTTP, with a page for the browser."""
+    """Start a local web page and HTTP API.
+
+    \b
+    Example:
+      cfgx serve --port 8000
+    """
     if not (find_spec("fastapi") and find_spec("uvicorn")):
         hint = "Install cfgx again with that extra: in its checkout, `pip install '.[serve]'`."
         raise CfgxError("missing-extra", "serving needs the extra `serve`", hint=hint)

@@ -36,11 +36,11 @@ for most jobs.
 
 Under Slurm, use `srun --ntasks 4 python drivers/main.py source`, with the GPUs that you can get.
 
-The number of ranks need not be that of the GPUs. One rank trains on each GPU, and a layout that needs more
-also runs whole on the CPU. What a GPU cannot run goes to the CPU too, unless the bundle was written with
-`--device cuda`.
+You can start more ranks than you have GPUs. One rank trains on each GPU, and a layout that needs more ranks
+also runs in full on the CPU. Anything that a GPU cannot run also runs on the CPU, unless the bundle was
+written with `--device cuda`.
 
-The traces and logs land in `traces/`. Bring the folder back, and compare them:
+The traces and logs are written to `traces/`. Copy the folder back, and compare them:
 
     cfgx verify PATH/TO/THIS/FOLDER
 """
@@ -63,7 +63,7 @@ def write_bundle(
     folder, options = Path(folder), options or SmokeOptions()
     try:
         if folder.exists() and any(folder.iterdir()) and not (force and is_bundle(folder)):
-            hint = "Add --force to replace it." if is_bundle(folder) else "Name a new or empty folder."
+            hint = "Add --force to replace it." if is_bundle(folder) else "Choose a new or empty folder."
             raise CfgxError("output-exists", "the folder is not empty", Position(str(folder)), hint)
         for name in ("drivers", "traces", "source", "target"):
             shutil.rmtree(folder / name, ignore_errors=True)
@@ -75,7 +75,7 @@ def write_bundle(
         settings = {"version": VERSION, "sides": sides, "timeout": options.timeout, "device": options.device}
         (folder / BUNDLE_FILE).write_text(json.dumps(settings | {"text": text}, indent=2) + "\n")
     except OSError as error:
-        hint = "Name a folder that can be written."
+        hint = "Choose a writable folder."
         raise CfgxError("unwritable", f"cannot write the bundle: {error}", hint=hint) from error
     return sorted(folder.iterdir())
 
@@ -105,7 +105,7 @@ def compare_bundle(folder: str | Path, allow: Collection[str] = ()) -> Verificat
             cover_recipe(verdict)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
         message = f"the bundle is damaged ({type(error).__name__}: {error})"
-        hint = "Copy it back whole, or write and run it again."
+        hint = "Copy the whole folder back, or write the bundle and run it again."
         raise CfgxError("bad-bundle", message, Position(str(folder)), hint) from error
     verdict.logs = str(folder / "traces")
     return verdict
@@ -115,7 +115,7 @@ def _read_settings(folder: Path) -> dict[str, Any]:
     settings: dict[str, Any] = json.loads((folder / BUNDLE_FILE).read_text())
     version = settings.get("version", 1)
     if version != VERSION:
-        message = f"the bundle is of version {version!r}, and this cfgx reads version {VERSION}"
+        message = f"the bundle has version {version!r}, and this cfgx reads version {VERSION}"
         raise CfgxError("bad-bundle", message, Position(str(folder / BUNDLE_FILE)), "Upgrade cfgx.")
     return settings
 
@@ -128,7 +128,7 @@ def _read_side(folder: Path, name: str, native: DriverInput) -> Side:
 
     def read(task: str) -> Result:
         path = traces / f"{task}.json"
-        result = load_result(path) if path.exists() else Result("crashed", "it left no trace")
+        result = load_result(path) if path.exists() else Result("crashed", "it wrote no trace")
         result.log = str(path.with_suffix(".log"))
         return result
 

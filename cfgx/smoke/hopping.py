@@ -107,18 +107,18 @@ def _obstacle(sides: list[Side]) -> str:
         if side.native.get("withheld"):
             return f"the {side.name}'s edited code runs only under --execute"
         if not (side.facts and whole) or len(whole) < len(side.runs):
-            return f"the {side.name}'s miniature did not run"
+            return f"the {side.name}'s small model did not run"
         if side.facts.unknown:
             return f"the {side.name}'s {side.facts.unknown[0]} is not known"
         if job["has_ramp"]:
-            return "the small run does not follow a batch ramp-up"
+            return "the smoke run does not support a batch size ramp-up"
         if (side.facts.steps or LAST_STEP) < LAST_STEP:
             return f"the run has fewer than {LAST_STEP} steps"
         if not whole[0][0].own_model and (states_model(side.native) or "family" in side.native):
             return f"the {side.name}'s own model was not trained"
     source, target = sides
     if source.model and source.model.balances and source.runs[0][0].micro != target.runs[0][0].micro:
-        return "the balancing loss depends on the micro batch, which the small runs do not share"
+        return "the load balancing loss depends on the micro batch size, which differs between the runs"
     return ""
 
 

@@ -104,12 +104,12 @@ def _wrong_metrics(runs: JobRuns, rates: Sequence[float]) -> str:
 def _not_repeatable(runs: JobRuns) -> str:
     whole, stopped, _ = runs.results
     if samples.by_step(whole)[: runs.stop] != samples.by_step(stopped):
-        return "two starts draw different samples (is the shuffle seeded?)"
+        return "two runs draw different samples (is the shuffle seeded?)"
     for one, other in zip(whole.ranks, stopped.ranks, strict=True):
         if _changed(_first_weights(one.steps[0]), _first_weights(other.steps[0])):
-            return "two starts begin with different weights (is the seed set before the model is built?)"
+            return "two runs begin with different weights (is the seed set before the model is built?)"
     if apart := _apart(runs, runs.metrics[1], "loss"):
-        return f"two starts differ: {apart} (is dropout seeded?)"
+        return f"two runs differ: {apart} (is dropout seeded?)"
     return ""
 
 

@@ -125,12 +125,12 @@ def _account(side: Side, verdict: Verification) -> None:
     for part in side.facts.unknown:
         verdict.gaps.append(f"{side.name}: its {part} is not known, so both sides ran the same stand-in")
     for mini, result in side.runs:
-        _report_ending(side.name, f"{mini.dtype} miniature", result, verdict)
+        _report_ending(side.name, f"{mini.dtype} small model", result, verdict)
         if result.outcome == "done" and (reason := side.incomplete(mini, result)):
             verdict.faults.append(f"{side.name}, {mini.dtype} miniature: {reason}. Log: {result.log}")
     for mini, result in side.whole_runs():
         verdict.shrunk.append(f"{side.name}: {_shrinkage(side.facts, mini)}, on {result.device}")
-        where = f"{side.name}, {mini.dtype} miniature"
+        where = f"{side.name}, {mini.dtype} small model"
         if not traces.moved(result):
             verdict.gaps.append(f"{where}: the weights did not move, so the run proves nothing")
         if any(step.grad_norm is None for step in result.steps):
@@ -153,7 +153,7 @@ def _report_ending(side: str, stage: str, result: Result, verdict: Verification)
         return
     message = " ".join(result.message.split()).rstrip(".")
     message = message if len(message) <= _MESSAGE_LENGTH else f"{message[:_MESSAGE_LENGTH]}..."
-    lead = {"refused": "its own framework refuses it", "crashed": "it did not finish"}
+    lead = {"refused": "its own framework rejects it", "crashed": "it did not finish"}
     sentence = (
         f"{side}, {stage}: {lead.get(result.outcome, 'it cannot run here')}: {message}. Log: {result.log}"
     )

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Tensors = dict[str, list[float]]
 _MOMENTS: tuple[Slot, ...] = ("exp_avg", "exp_avg_sq", "momentum")
-_NOT_COMPARED = "the checkpoint's hop was not compared"
+_NOT_COMPARED = "resuming from a converted checkpoint was not checked"
 # A difference in one of these would part the two runs even after a faultless hop.
 _PART_THE_RUNS = ("optimizer", "schedule", "batch", "model", "objective")
 _MESSAGE_LENGTH = 400
@@ -47,9 +47,13 @@ def _report_ending(runs: HopRuns, target: Side, verdict: Verification) -> None:
     message = " ".join((runs.refusal or leg.result.message).split()).rstrip(".")[:_MESSAGE_LENGTH]
     log = "" if runs.refusal else f". Log: {leg.result.log}"
     if leg.name == "target" and leg.result.outcome != "cannot-run" and target.job and target.job.is_started:
-        verdict.faults.append(f"target: it does not go on from the converted checkpoint: {message}{log}")
+        verdict.faults.append(f"target: it does not resume from the converted checkpoint: {message}{log}")
     else:
-        cause = "a small checkpoint was refused" if runs.refusal else f"the {leg.name} did not finish"
+        cause = (
+            "the small checkpoint could not be converted"
+            if runs.refusal
+            else f"the {leg.name} did not finish"
+        )
         verdict.gaps.append(f"{_NOT_COMPARED}, since {cause}: {message}{log}")
 
 
@@ -69,11 +73,11 @@ def _compare(runs: HopRuns, source: Side, target: Side, verdict: Verification) -
     verdict.faults += [f"target, from the checkpoint of step {SAVED_AFTER}: {fault}" for fault in found]
     if not found:
         verdict.checked.append(
-            f"from the source's checkpoint of step {SAVED_AFTER}, converted, the target takes the source's "
+            f"the target resumes from the converted checkpoint of step {SAVED_AFTER}, takes the source's "
             f"next {LAST_STEP - SAVED_AFTER} steps in {dtype}, and ends with its weights and optimizer state"
         )
     if dtype != "fp32":
-        verdict.notes.append(f"{LEFT_OUT}the checkpoint's hop in fp32, which Gemini refuses")
+        verdict.notes.append(f"{LEFT_OUT}resuming in fp32, which Gemini does not support")
 
 
 def _other_steps(whole: Leg, continued: Leg, dtype: str, *, has_loss: bool) -> Iterator[str]:
@@ -83,7 +87,7 @@ def _other_steps(whole: Leg, continued: Leg, dtype: str, *, has_loss: bool) -> I
         yield f"it takes the steps {taken}, not {wanted}"
         return
     if _tokens(whole)[SAVED_AFTER:] != _tokens(continued):
-        yield "it draws other samples: the position in the data has not moved with it"
+        yield "it draws other samples: the position in the data was not restored"
     limit = tolerances.MINIATURE[dtype]
     limits = {"samples": 0.0, "lr": tolerances.HOP_RATE, "loss": limit.loss, "grad_norm": limit.grad_norm}
     for name in (name for name in limits if has_loss or name != "loss"):

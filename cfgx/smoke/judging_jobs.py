@@ -28,7 +28,7 @@ def judge_job(side: Side, runs: JobRuns, verdict: Verification) -> None:
     if len(runs.metrics) < len(STARTS):
         return
     if is_edited and not any(log.steps for log in runs.results[0].ranks):
-        verdict.gaps.append(f"{side.name}: its train.py takes its steps in a way that cannot be followed")
+        verdict.gaps.append(f"{side.name}: its train.py takes its steps in a way that cfgx cannot trace")
         return
     found = job_faults.faults(runs, _rates(side))
     # A source that does not run well says nothing against the translation.
@@ -59,7 +59,9 @@ def judge_samples(source: Side, target: Side, verdict: Verification) -> None:
         return
     found = samples.compare(ours, theirs) + _compare_counts(source, ours, target, theirs)
     verdict.differences += found
-    verdict.notes.append("both sides read a small data set made for the run; paths and tokenizers are text")
+    verdict.notes.append(
+        "both sides read a small generated dataset; paths and tokenizers are compared as text"
+    )
     if not found:
         count = sum(map(len, samples.by_step(ours)))
         verdict.checked.append(f"both sides draw the same {count} samples, with the same labels and masks")

@@ -42,7 +42,7 @@ def judge_descriptions(source: Side, target: Side, verdict: Verification) -> Non
     verdict.differences += found
     verdict.covered["model"] = "compared"
     for key, quantity in (
-        ("model.vocab", "the vocabulary's size"),
+        ("model.vocab", "the vocabulary size"),
         ("model.sequence", "the sequence length"),
     ):
         for side, report in ((source, ours), (target, theirs)):
@@ -84,7 +84,7 @@ def judge_observed(source: Side, target: Side, ours: Result, theirs: Result, ver
     verdict.differences += [each for each in found if (each.quantity, each.setting) not in known]
     if not found:
         verdict.checked.append(
-            "dropout acts at the same sites and rates, and new weights have the same spread"
+            "dropout has the same places and probabilities, and new weights have the same standard deviation"
         )
     if _ran_own_loss(source.native) and _ran_own_loss(target.native):
         verdict.covered["objective"] = "compared"
@@ -103,7 +103,7 @@ def comparable(
         return found
     if source.runs[0][0].micro != target.runs[0][0].micro and found:
         verdict.gaps.append(
-            "the balancing loss depends on the micro batch, which the miniatures do not share"
+            "the load balancing loss depends on the micro batch size, which differs between the runs"
         )
         return [each for each in found if each.quantity not in _OUTPUTS]
     if source.native["driver"] == target.native["driver"]:

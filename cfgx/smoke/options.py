@@ -13,7 +13,7 @@ from cfgx.smoke.judging_models import can_compare
 from cfgx.translator.driver_input import DriverInput
 
 _OVER_TOKENS = {"token", "rank-token"}
-_READ_BY_CFGX = {"steps": "the run's length", "recompute": "whether the script recomputes"}
+_READ_BY_CFGX = {"steps": "the number of steps", "recompute": "whether the script recomputes activations"}
 
 
 class SmokeOptions(NamedTuple):

@@ -67,7 +67,7 @@ def render_html(verdict: Verification, source_name: str = "source", target_name:
             ("Side", "Precision", "Peak memory (bytes)", "Step time (s)"),
             [tuple(each.values()) for each in verdict.measurements],
         ),
-        _list("Shrunk for the miniature", verdict.shrunk),
+        _list("Scaled down for the smoke run", verdict.shrunk),
         _list("Notes", [note for note in verdict.notes if LEFT_OUT not in note]),
     ]
     head = [

@@ -62,15 +62,15 @@ def _planned(side: Side, steps: int, execute: bool) -> JobRuns:
     if not job["program"]:
         return runs
     if not has_known_data(side):
-        runs.obstacle = "its data is for you to give"
+        runs.obstacle = "you still have to provide its data"
     elif job["code"] != "written" and not execute:
-        runs.obstacle = "train.py is not as cfgx writes it, and so runs only under --execute"
+        runs.obstacle = "train.py was edited, so it runs only under --execute"
     elif side.native.get("withheld"):
         runs.obstacle = "its edited code runs only under --execute"
     elif side.facts.unknown:
         runs.obstacle = f"its {side.facts.unknown[0]} is still to be filled in"
     elif not trained or len(trained) < len(side.runs):
-        runs.obstacle = "its miniature did not run"
+        runs.obstacle = "its small model did not run"
     elif not (runs.mini.own_model or job["model_config"]) or job["code"] == "filled":
         runs.obstacle = "its own model was not trained"
     elif steps < 2:

@@ -21,7 +21,7 @@ def incomplete(result: Result, mini: Miniature, tensors: int = STAND_IN_TENSORS)
         return f"its trace has {len(result.steps)} of {mini.steps} steps"
     for number, step in enumerate(result.steps, mini.first_step):
         if step.rate is None or step.loss is None or not step.samples:
-            return f"its trace lacks the samples, the rate or the loss of step {number}"
+            return f"its trace lacks the samples, the learning rate or the loss of step {number}"
         if len(step.changes) != tensors:
             return f"its trace has {len(step.changes)} of {tensors} weights at step {number}"
     return None
@@ -122,7 +122,7 @@ def compare_traces(source: Result, target: Result, mini: Miniature) -> list[RunD
 def _compare_inputs(ours: Step, theirs: Step, dtype: str, peak: float) -> Iterator[RunDifference]:
     if ours.samples != theirs.samples:
         counts = len(ours.samples), len(theirs.samples)
-        detail = "as many, but other ones" if counts[0] == counts[1] else ""
+        detail = "the same number, but different samples" if counts[0] == counts[1] else ""
         yield RunDifference(dtype, "samples consumed", None, *counts, "batch.accumulation", detail=detail)
     if not abs((ours.rate or 0.0) - (theirs.rate or 0.0)) <= tolerances.LEARNING_RATE * peak:
         yield RunDifference(dtype, "learning rate", None, ours.rate, theirs.rate, "schedule")
@@ -136,7 +136,7 @@ def _compare_outputs(ours: Step, theirs: Step, dtype: str, updates: int) -> Iter
     if apart(ours.loss, theirs.loss, tolerance.loss):
         yield RunDifference(dtype, "loss", None, ours.loss, theirs.loss, scaling)
     if apart(ours.grad_norm, theirs.grad_norm, tolerance.grad_norm):
-        detail = "" if updates else "is the loss divided by the accumulation exactly once?"
+        detail = "" if updates else "is the loss divided by the gradient accumulation steps exactly once?"
         norms = ours.grad_norm, theirs.grad_norm
         yield RunDifference(dtype, "gradient norm", None, *norms, scaling, detail=detail)
     gaps = weight_gaps(ours, theirs, dtype)

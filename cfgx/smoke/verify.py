@@ -223,7 +223,7 @@ class Session:
             worker, lock = self._worker(side.name, side.native, options._replace(device="cpu"))
         with lock:
             if how.output:
-                why = " for the checkpoint's hop" * mini.is_hop
+                why = " for the checkpoint test" * mini.is_hop
                 self._progress(f"starting the {side.name}'s train.py{why}, up to step {how.last_step}")
             return worker.start(side.native, mini, side.facts, how)
 

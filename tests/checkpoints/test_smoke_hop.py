@@ -88,5 +88,5 @@ def test_without_a_hop_the_verdict_is_partial(convert, tmp_path):
     edit(tmp_path / "run.sh", "--load elsewhere", "--step-batch-size-schedule '0:8 800:24'")
     verdict = convert().verification
     assert (verdict.status, verdict.covered["state"]) == ("partial", "not-compared")
-    assert any("hop was not compared, since" in gap for gap in verdict.gaps)
+    assert any("converted checkpoint was not checked, since" in gap for gap in verdict.gaps)
     assert "not compared: checkpoint" in verdict.scope

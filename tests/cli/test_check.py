@@ -27,7 +27,7 @@ def test_a_finding_shows_its_code_place_line_and_next_step(cfgx):
     assert result.status == 1
     for part in (f"error[{BATCH}]", "--> ds.json:2", '2 |   "train_batch_size": 100,', "96 or 128"):
         assert part in result.out
-    assert result.out.endswith("Checked 1 job: 1 error.\n")
+    assert result.out.startswith("Checked 1 job: 1 error.\n")
 
 
 def test_a_repository_is_read_as_whole_jobs_and_other_files_are_passed_over(cfgx):

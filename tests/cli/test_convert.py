@@ -156,7 +156,7 @@ def shell(command, **options):
 def test_an_unquoted_arrow_works_and_says_what_the_shell_did(cfgx, examples):
     done = shell(f"convert megatron->colossalai {shlex.quote(str(examples / JOBS['megatron']))}")
     assert done.returncode == 0
-    assert "the shell made this empty file" in done.stderr
+    assert "the shell created this empty file" in done.stderr
     assert "Wrote cfgx-out/colossalai/" in done.stderr
     assert Path("colossalai").read_text() == ""
 

@@ -41,7 +41,7 @@ def test_runs_elsewhere_under_torchrun_and_is_compared_afterwards(framework_pyth
     )
 
     (bundle / "traces" / "target" / "fp32.json").unlink()
-    assert "left no trace" in compare_bundle(bundle).faults[0]
+    assert "wrote no trace" in compare_bundle(bundle).faults[0]
     (bundle / "traces" / "target" / "fp32.json").write_text('{"outcome": "do')
     with pytest.raises(CfgxError, match="damaged"):
         compare_bundle(bundle)

@@ -119,7 +119,7 @@ LOSS_SHIFTS = '{"input_ids": batch["input_ids"], "labels": batch["shift_labels"]
     [
         (
             [*SEEDED_LATE, ("launch.sh", "9491,507,2", "9492,506,2")],
-            ["two starts begin with different weights"],
+            ["two runs begin with different weights"],
             ["data.split"],
         ),
         (

@@ -145,7 +145,7 @@ def test_a_refusal_is_the_targets_fault_but_not_the_sources(smoke):
     refused = deepspeed({"train_batch_size": 7})
     source, target = smoke.verify(refused, REFERENCE), smoke.verify(REFERENCE, refused)
     assert (source.status, target.status) == ("partial", "failed")
-    assert "source, full size: its own framework refuses it" in source.gaps[0]
+    assert "source, full size: its own framework rejects it" in source.gaps[0]
 
 
 def test_a_module_is_imported_only_when_that_is_asked_for(smoke, tmp_path):

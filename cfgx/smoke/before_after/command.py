@@ -49,10 +49,10 @@ def run_before_and_after(
     found = differences(before, after)
     hint = "Nothing was written. The command must be repeatable: seed the model and the data."
     if not found and not before.moved:
-        found, hint = ["the weights did not move, so the runs show nothing"], "Run more steps."
+        found, hint = ["the weights did not change, so the runs show nothing"], "Run more steps."
     agreed = (
-        f"{len(before.losses)} steps on {after.device}, with the same losses and rates, and final weights "
-        f"{weight_gap(before, after):.2%} of their movement apart"
+        f"{len(before.losses)} steps on {after.device}, with the same losses and learning rates, and final "
+        f"weights that differ by {weight_gap(before, after):.2%} of their total change"
     )
     verdict = {
         "status": "failed" if found else "passed",
@@ -93,7 +93,7 @@ def _run(command: str, root: str, files: Sequence[Rewritten]) -> Record:
             tail = " | ".join(log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES * 4 :])
             errors = [line for line in tail.split(" | ") if "Error" in line and "ChildFailed" not in line]
             raise _RunFailedError(
-                f"the command exited with status {status}", f"It said: {(errors or [tail[-600:]])[-1]}"
+                f"the command exited with status {status}", f"Its output was: {(errors or [tail[-600:]])[-1]}"
             )
         record = load_record(out)
         if record is None:

@@ -25,7 +25,7 @@ def test_show_gives_what_is_there_and_names_a_file_that_is_not(run):
     result = run("checkpoint", "show", "saved", *JSON)
     assert (result.status, result.json["whole"]) == (1, False)
     assert result.json["findings"][0]["path"] == str(shard)
-    assert "not whole" in run("checkpoint", "show", "saved").out
+    assert "is incomplete" in run("checkpoint", "show", "saved").out
     assert run("checkpoint", "show", ".").status == 2
 
 

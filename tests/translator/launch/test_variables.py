@@ -255,7 +255,7 @@ def test_convert_ends_with_the_command_that_starts_the_job(cluster, capsys):
     cluster.write("job/data/a.idx", "")
     cluster.write("job/run.sh", f"{LAUNCH} --data-path data/a")
     run(["convert", "--to", "deepspeed", "job/run.sh", "-o", "my out", "--no-verify"])
-    assert capsys.readouterr().out.endswith("Start it with: cd job && bash '../my out/launch.sh'\n")
+    assert "Start it with: cd job && bash '../my out/launch.sh'" in capsys.readouterr().out.splitlines()
 
 
 @pytest.mark.parametrize("name", ["train.py", "ds_config.json", "requirements.txt", "launch.sh"])
