@@ -97,9 +97,11 @@ def _print(screen: Screen, report: "MemoryReport") -> None:
 
 def _verdict(report: "MemoryReport") -> str:
     found, hardware = report.estimate, report.hardware
-    need = f"about {amount(found.gpu)} on each GPU and {amount(found.node.total)} on each node"
+    need = f"about {amount(found.gpu)} on each GPU"
     if not found.fullest.gpu.activations:
-        need += ", without activations"
+        need += " (without activations)"
+    if found.node.total:
+        need += f" and {amount(found.node.total)} on each node"
     if report.fits is False:
         if found.fits(hardware):
             return f"The job does not fit while the model is built. After that, it needs {need}."

@@ -47,7 +47,7 @@ def rescale(
     output_format: options.FormatOption = Format.TEXT,
     debug: options.Debug = False,
 ) -> int:
-    """Change a job's GPU count, and keep its batch size and schedule.
+    """Change a job's GPU count without changing its training.
 
     \b
     Example:
