@@ -165,9 +165,9 @@ def convert(
     name = parse_target(target)[0].name
     folder = os.path.join(OUTPUT_ROOT, name) if output is None else os.fspath(output)
     hardware = parse_hardware(gpu, host_memory, parameters)
-    name, held = open_input(path)
+    entry, held = open_input(path)
     model, held = with_stream(held, model)
-    opened, handover = (name, held), None
+    opened, handover = (entry, held), None
     source = read_checked(*opened, dialect, world_size, values, model, hardware)
     if checkpoint is not None:
         from cfgx.api.handover import Handover
