@@ -155,7 +155,16 @@ class Job:
         if key not in self._scripts:
             self._scripts[key] = self.shell.locate(*key)
         path = None if launch.is_module else self._scripts[key]
-        return self.files.read(path) if path else None
+        source = self.files.read(path) if path else None
+        edited = launch.edited(source) if source else None
+        if isinstance(edited, Unknown):
+            message = (
+                f"cannot determine the code of {launch.script.shown}, so it is not read: {edited.reason}"
+            )
+            finding = Finding("script-missing", "warning", message, edited.position or launch.position)
+            self.findings += [finding] if finding not in self.findings else []
+            return None
+        return edited
 
     def own_files(self) -> set[str]:
         """The files that were read for it, and those that its commands name."""
@@ -204,6 +213,7 @@ class Job:
             fixed_variables=variables,
             may_set=launch.may_set if launch else None,
             find_file=partial(self._opened, launch) if launch and self.kind == "shell" else None,
+            edited=launch.edited if launch else None,
         )
         self.runs.append(run)
         self.used |= run.used

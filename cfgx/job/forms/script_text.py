@@ -32,6 +32,12 @@ def visible_gpus(count: str, line: int) -> list[Line]:
     return exported("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(int(count)))), line)
 
 
+def changed_by(step: str, code: Scalar) -> list[Line]:
+    """A step that is not read stands as an unknown program that is given the configs that it names."""
+    names = dict.fromkeys(re.findall(r"(?<![\w./-])\w[\w./-]{0,300}\.(?:json|ya?ml)\b", code))
+    return [(" ".join([step, *names]), code.line)] if names else []
+
+
 def lines_of(script: Scalar, file_lines: list[str]) -> Iterator[Line]:
     """Where YAML folds several lines into one, a backslash continues each, so that it keeps its number."""
     number = script.line

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+import shlex
 
 from cfgx.base.files import Source
 from cfgx.base.values import Table
 from cfgx.job.forms.form import Form
-from cfgx.job.forms.script_text import Line, exported, lines_of, script_of, visible_gpus
+from cfgx.job.forms.script_text import Line, changed_by, exported, lines_of, script_of, visible_gpus
 from cfgx.syntax.yaml import Scalar, load_documents, table_at, text_at
 
 _COUNTS_NODES = r"""echo +"\$\{?SKYPILOT_NODE_IPS\}?" *\| *wc +-l"""
@@ -33,6 +34,12 @@ def _script(source: Source, task: Table, run: Scalar) -> list[Line]:
     lines += exported("SKYPILOT_NUM_NODES", nodes or "1", (nodes or run).line)
     if gpus := _gpus(table_at(task, "resources")):
         lines += [*exported("SKYPILOT_NUM_GPUS_PER_NODE", *gpus), *visible_gpus(*gpus)]
+    mounts = table_at(task, "file_mounts")
+    for target in mounts:
+        if (origin := text_at(mounts, target)) and str(target).endswith((".json", ".yaml", ".yml")):
+            lines.append((shlex.join(["cp", origin, str(target)]), origin.line))
+    if setup := text_at(task, "setup"):
+        lines += changed_by("setup", setup)
     script = lines_of(run, source.text.split("\n"))
     return lines + [(re.sub(_COUNTS_NODES, "echo $SKYPILOT_NUM_NODES", text), line) for text, line in script]
 

@@ -1,11 +1,13 @@
 """One start of a Python program."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from itertools import zip_longest
 from typing import NamedTuple
 
-from cfgx.base.values import Position, Unknown
+from cfgx.base.files import Source
+from cfgx.base.values import Position, Unknown, first_unknown
 from cfgx.syntax.shell import Word, WrittenFile, find_written
 
 
@@ -77,3 +79,13 @@ class Launch(NamedTuple):
     def written_file(self, name: Word) -> WrittenFile | None:
         """What the script had written to `name` by the time of this launch."""
         return find_written(self.written, name, self.folder)
+
+    def edited(self, source: Source) -> Source | Unknown:
+        """A file on disk, with the changes that the script has made to it before this launch."""
+        path = os.path.normpath(source.path)
+        written = next((file for file in self.written.values() if file.path == path), None)
+        if written is None:
+            return source
+        return first_unknown((written.condition, *written.holes.values())) or Source(
+            source.path, written.text
+        )

@@ -188,6 +188,7 @@ def evaluate(
     fixed_variables: Collection[str] = (),
     may_set: Callable[[str], Unknown | None] | None = None,
     find_file: Callable[[str], OpenedFile | Unknown | None] | None = None,
+    edited: Callable[[Source], Source | Unknown] | None = None,
 ) -> PythonRun:
     """Read a module as if it ran as `__main__`.
 
@@ -205,6 +206,7 @@ def evaluate(
         fixed_variables: The launcher's variables, which unknown code is taken to leave as they are.
         may_set: Why a variable that is not in `environment` may be set anyway.
         find_file: The file that a path names from the launch's working folder.
+        edited: A module as the launch script leaves it.
 
     Returns:
         The calls that the module makes, and the values of its names.
@@ -223,6 +225,7 @@ def evaluate(
         fixed_variables,
         may_set,
         find_file,
+        edited,
     )
     run = PythonRun(source, files, inputs)
     run.enter(entries)

@@ -41,6 +41,7 @@ class ScriptInputs(NamedTuple):
     fixed_variables: Collection[str]
     may_set: Callable[[str], Unknown | None] | None
     find_file: Callable[[str], OpenedFile | Unknown | None] | None
+    edited: Callable[[Source], Source | Unknown] | None
 
 
 class Evaluator:

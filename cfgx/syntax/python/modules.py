@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.patterns import lazy_pattern
+from cfgx.base.values import Unknown
 from cfgx.syntax.python.attempts import contained
 from cfgx.syntax.python.branches import PathEndedError, present
 from cfgx.syntax.python.forgetting import forget_variables
@@ -38,14 +39,17 @@ class ProjectModules:
         self.folders = [os.path.dirname(entry_path) or "."]
         for _ in range(MAX_ANCESTORS):
             self.folders.append(os.path.normpath(os.path.join(self.folders[-1], "..")))
+        self.first: list[str] = []  # those that were put at the front of `sys.path`
         self.characters_left = MAX_IMPORTED_CHARACTERS
         self.located: dict[str, str | None] = {}
         self.packages: dict[str, str] = {}  # the folders that relative imports start from
         self.scopes: dict[str, Scope | None] = {}  # by path; None for one that could not be read
 
 
-def add_folder(ev: Evaluator, folder: str) -> None:
+def add_folder(ev: Evaluator, folder: str, is_first: bool) -> None:
     ev.project.folders.append(as_given(ev, folder))
+    if is_first:
+        ev.project.first.insert(0, ev.project.folders[-1])
     ev.project.located = {name: path for name, path in ev.project.located.items() if path}
 
 
@@ -64,7 +68,7 @@ def locate(ev: Evaluator, module: str) -> str | None:
         elif not top or top in ev.inputs.libraries or top in sys.stdlib_module_names:
             stems = []
         else:
-            stems = [os.path.join(folder, top, *rest) for folder in ev.project.folders]
+            stems = [os.path.join(folder, top, *rest) for folder in (*ev.project.first, *ev.project.folders)]
         ev.spend(4 * len(stems))
         paths = (os.path.normpath(stem + end) for stem in stems for end in ("/__init__.py", ".py"))
         entry = os.path.normpath(ev.entry.path)
@@ -143,6 +147,10 @@ def _outside_all_branches(ev: Evaluator) -> Iterator[None]:
 
 def _run_module(ev: Evaluator, module: str, path: str) -> None:
     source = ev.files.read(path)
+    if source is not None and ev.inputs.edited is not None:
+        if isinstance(edited := ev.inputs.edited(source), Unknown):
+            raise LimitError(edited.reason)
+        source = edited
     ev.project.characters_left -= len(source.text) if source else 0
     if source is None or ev.project.characters_left < 0:
         raise LimitError(f"the imported modules hold more than {MAX_IMPORTED_CHARACTERS:,} characters")

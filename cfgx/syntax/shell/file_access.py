@@ -11,6 +11,7 @@ from cfgx.syntax.shell.results import (
     Hole,
     Listing,
     Rooted,
+    Word,
     WrittenFile,
     file_key,
     is_rooted,
@@ -51,7 +52,14 @@ class FileAccess(ShellVariables):
         self.budget.spend(20)
         if not _is_path(name) or flat(name).startswith(_OF_THE_MACHINE):
             return None
-        return locate(self.files, self.current_file, self.word(name), self.folder)
+        word, folder = self.word(name), self.folder
+        path = locate(self.files, self.current_file, word, folder, self.state.files.written.start)
+        return self._remember(word, folder, path)
+
+    def _remember(self, name: Word, folder: str, path: str | None) -> str | None:
+        if path is not None:
+            self.located[name, folder] = path
+        return path
 
     def read_file(self, name: Text) -> Text | None:
         if flat(name) == "/dev/stdin":
@@ -84,7 +92,10 @@ class FileAccess(ShellVariables):
 
     def on_disk(self, name: Text) -> str | None:
         self.budget.spend(5)
-        return self.state.files.written.on_disk(self.word(name), self.folder) if _is_path(name) else None
+        if not _is_path(name):
+            return None
+        word, folder = self.word(name), self.folder
+        return self._remember(word, folder, self.state.files.written.on_disk(word, folder))
 
     def is_folder(self, name: Text) -> bool:
         return (

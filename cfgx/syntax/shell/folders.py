@@ -18,6 +18,11 @@ def cd(shell: Expander, fields: list[Text]) -> Number:
     if flat(target) == "-":
         shell.emit(shell.unknowable("it is the output of `cd -`", "cd"))
         return _enter(shell, shell.scalar("OLDPWD") if "OLDPWD" in state.variables else state.folder)
+    return change_folder(shell, target)
+
+
+def change_folder(shell: Expander, target: Text) -> Number:
+    state = shell.state
     was_printed = any(
         flat(target) == folder or (flat(target).startswith(folder + "/") and folder != ".")
         for folder in shell.printed_folders

@@ -1,4 +1,4 @@
-"""What is left of the environment behind `env`, `sudo`, `ssh`, `srun` and containers."""
+"""The environment and the working folder behind `env`, `sudo`, `ssh`, `srun` and containers."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from itertools import pairwise
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Unknown
 from cfgx.syntax.shell import schedulers
+from cfgx.syntax.shell.copying import copy
 from cfgx.syntax.shell.expansion import Expander
+from cfgx.syntax.shell.folders import change_folder
 from cfgx.syntax.shell.results import setter_of
 from cfgx.syntax.shell.state import Array
 from cfgx.syntax.shell.text import HOLE, Indexed, Text, flat, known, size, split_lines, under
@@ -40,7 +42,32 @@ def pass_through(shell: Expander, fields: _Words) -> None:
             stages[-1][1].append(field)
     for program, words in stages:
         _STAGES.get(program, _plain)(shell, words)
+        for folder in _values(words, *_FOLDER_OPTIONS.get(program, ())):
+            change_folder(shell, folder)
+        if program in _MOUNT_OPTIONS:
+            _mount(shell, words, *_MOUNT_OPTIONS[program])
         schedulers.enter(shell, program if program != "sbatch" else "")
+
+
+def _mount(shell: Expander, words: _Words, mounts: tuple[str, ...], workdir: tuple[str, ...]) -> None:
+    """Follow the mounts of a container that decide which config a path names."""
+    items = (item for listed in _values(words, *mounts) for item in _split(listed, re.compile(",")))
+    pairs = [parts[:2] for item in items if len(parts := _split(item, re.compile(":"))) > 1]
+    pairs = [pair for pair in pairs if all(pair)]
+    inside = next(map(flat, _values(words, *workdir)), "").rstrip("/")
+    folders = [
+        (*origin, *shell.say("/" + inside.removeprefix(mounted).lstrip("/")))
+        for origin, target in sorted(pairs, key=lambda pair: size(pair[1]))
+        if f"{inside}/".startswith((mounted := flat(target).rstrip("/")) + "/") and shell.is_folder(origin)
+    ]
+    configs = [pair for pair in pairs if flat(pair[1]).endswith((".json", ".yaml", ".yml"))]
+    for origin, target in configs:
+        copy(shell, [origin, target])
+    if folders:
+        change_folder(shell, folders[-1])
+    for _, target in configs:
+        if inside and flat(target).startswith(f"{inside}/"):
+            copy(shell, [target, _after(target, len(inside) + 1)])
 
 
 def _plain(shell: Expander, words: _Words) -> None:
@@ -211,6 +238,17 @@ def _set(shell: Expander, name: str, value: Text) -> None:
 _SWITCHES = frozenset(
     {"--rm", "-it", "-i", "-t", "-d", "--nv", "--privileged", "--init", "--rw", "--cleanenv"}
 )
+_FOLDER_OPTIONS = {
+    "env": ("-C", "--chdir"),
+    "srun": ("-D", "--chdir"),
+    **dict.fromkeys(("mpirun", "mpiexec"), ("-wdir", "--wdir", "-wd")),
+}
+_MOUNT_OPTIONS = {
+    "srun": (("--container-mounts",), ("--container-workdir",)),
+    **dict.fromkeys(("docker", "podman"), (("-v", "--volume"), ("-w", "--workdir"))),
+    **dict.fromkeys(("singularity", "apptainer"), (("-B", "--bind"), ("--pwd", "--cwd"))),
+}
+"""The options that list a container's mounts, and those that give its working folder."""
 _STAGES = {
     "env": _env,
     "sudo": _sudo,

@@ -15,6 +15,7 @@ from cfgx.syntax.shell.builtins import BUILTINS
 from cfgx.syntax.shell.conditions import Malformed, TestCommand
 from cfgx.syntax.shell.control import BranchEnd, Control, Jump, Step, assuming, negated
 from cfgx.syntax.shell.declarations import declare
+from cfgx.syntax.shell.folders import change_folder
 from cfgx.syntax.shell.nodes import (
     NOTHING,
     Assignment,
@@ -38,7 +39,7 @@ from cfgx.syntax.shell.nodes import (
     bare,
 )
 from cfgx.syntax.shell.programs import start_program
-from cfgx.syntax.shell.results import Command, Directive, Hole, Word
+from cfgx.syntax.shell.results import Command, Directive, Hole, StartingFolder, Word
 from cfgx.syntax.shell.scanner import Scanner
 from cfgx.syntax.shell.text import HOLE, Text, flat, gap, known, size, unset_names
 from cfgx.syntax.shell.touching import WRITE_FILES
@@ -70,6 +71,7 @@ class Shell(Control, Assigner):
         self.joined_streams: frozenset[str] = frozenset()
         """The descriptors that lead to the output, after `2>&1`."""
         self.sbatch: dict[str, Directive] = {}
+        self.start: StartingFolder | None = None
         self.shadowed = []
         self.outer: tuple[Word, ...] = ()
         self.open_files: tuple[str, ...] = (path,)
@@ -83,7 +85,10 @@ class Shell(Control, Assigner):
 
     def submit(self, script: Text, options: Sequence[Word] = ()) -> None:
         """Set what Slurm would for this script, with these options of `sbatch`."""
-        self.sbatch.update(slurm.directives(script) | slurm.options(options))
+        stated = slurm.directives(script) | slurm.options(options)
+        self.sbatch.update(stated)
+        if (folder := stated.get("chdir")) and "${" not in folder.value:
+            change_folder(self, self.say(folder.value))
         slurm.export(self, self.sbatch)
         schedulers.enter_job(self, script, self.sbatch)
 

@@ -71,6 +71,7 @@ def _record(shell: Shell, fields: list[Text]) -> None:
         shell.forget(state.doubt.reason)
         shell.sweep("*", state.doubt)
         fields = [fields[0], *(under(field, state.doubt) for field in fields[1:])]
+    folder = shell.folder
     inner, shell.state = shell.state, state
     environment: dict[str, Word] = {}
     for name, doubt in sorted(inner.exported.items()):
@@ -90,7 +91,7 @@ def _record(shell: Shell, fields: list[Text]) -> None:
     command = Command(
         [shell.word(field) for field in fields],
         environment,
-        shell.folder,
+        folder,
         shell.position,
         shell.reached_if(),
         shell.outer,

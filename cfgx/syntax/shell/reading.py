@@ -15,7 +15,7 @@ from cfgx.syntax.shell.interpreter import Shell
 from cfgx.syntax.shell.limits import ShellBudget
 from cfgx.syntax.shell.nodes import Node
 from cfgx.syntax.shell.pasted import clean
-from cfgx.syntax.shell.results import ShellRun, Word
+from cfgx.syntax.shell.results import ShellRun, StartingFolder, Word, locate, starting_folder
 from cfgx.syntax.shell.scanner import Scanner
 from cfgx.syntax.shell.state import Array
 from cfgx.syntax.shell.text import Indexed, Text, from_source, joined, literal
@@ -51,19 +51,39 @@ def follow(
     given: Mapping[str, str],
     launchers: Collection[str] = (),
 ) -> AnyShell:
+    """The starting folder shows only at the launch. If it leads to other files, the script is read again."""
+    shell = _follow(kind, source, files, given, launchers, None)
+    start = starting_folder(files, source, shell.commands)
+    if start is not None and any(
+        locate(files, source.path, name, folder, start) not in (path, None)
+        for (name, folder), path in shell.located.items()
+    ):
+        shell = _follow(kind, source, files, given, launchers, start)
+    shell.start = start
+    return shell
+
+
+def _follow(
+    kind: type[AnyShell],
+    source: Source,
+    files: Files,
+    given: Mapping[str, str],
+    launchers: Collection[str],
+    start: StartingFolder | None,
+) -> AnyShell:
     shell = kind(source.path, files, given)
     shell.budget.check_size(len(source.text))
     shell.budget.spend(source.text.count("\n") // 2)
     source, repairs = clean(source, launchers)
     text = from_source(source) or shell.say("")
     script, fault = _parse(shell, text)
-    if _stops_early(shell, text, script):
+    if _stops_early(shell, text, script, start):
         message = "as it stands, the script stops here, before it starts anything"
         hint = "Use --set to give the values that the script checks."
         repairs.append(Finding("script-exits", "warning", message, shell.position, hint))
         budget, shell = shell.budget, kind(source.path, files, given)
         shell.budget, shell.required = budget, frozenset(_FILLED_BY_OPTION.findall(source.text))
-        _stops_early(shell, text, script)
+        _stops_early(shell, text, script, start)
     if fault is not None:
         if not shell.has_started_python(0):
             raise fault
@@ -75,8 +95,9 @@ def follow(
     return shell
 
 
-def _stops_early(shell: Shell, text: Text, script: Node) -> bool:
+def _stops_early(shell: Shell, text: Text, script: Node, start: StartingFolder | None) -> bool:
     """Run the script, and tell whether it gave up before it started a Python program."""
+    shell.state.files.written.start = start
     _set_given(shell)
     shell.submit(text)
     try:
@@ -163,4 +184,5 @@ def result_of(shell: Shell) -> ShellRun:
         frozenset(shell.used),
         variables,
         tuple(shell.defaulted),
+        shell.start,
     )

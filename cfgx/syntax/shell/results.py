@@ -1,7 +1,8 @@
 """What reading a shell script gives."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -130,18 +131,32 @@ def unknown_file(name: Word, reason: Unknown) -> WrittenFile:
     return WrittenFile(name, "${CONTENT}", {"CONTENT": reason}, (position,), position)
 
 
+class StartingFolder(NamedTuple):
+    """Where the script is started, as a path under which `Files` has that folder."""
+
+    path: str
+    covers_dots: bool
+    """False if the script asks for its own path, of which one that starts with a dot may then be made."""
+
+    def joined(self, folder: str, name: str) -> str | None:
+        if not self.covers_dots and (name.startswith(".") or folder.startswith(("./", ".."))):
+            return None
+        return posixpath.normpath(posixpath.join(self.path, folder, name))
+
+
 class WrittenFiles(dict[str, WrittenFile]):
     """The files that a script has changed, by `file_key`. It is never changed once a command has it."""
 
-    def __init__(self, files: Files, script: str) -> None:
+    def __init__(self, files: Files, script: str, start: StartingFolder | None = None) -> None:
         super().__init__()
         self.files = files
         self.script = script
+        self.start = start
         self.swept: dict[str, Unknown] = {}
         """Glob patterns for the files on disk that a program may have changed, and why."""
 
     def copy(self) -> "WrittenFiles":
-        twin = WrittenFiles(self.files, self.script)
+        twin = WrittenFiles(self.files, self.script, self.start)
         twin.update(self)
         twin.swept = dict(self.swept)
         return twin
@@ -150,11 +165,11 @@ class WrittenFiles(dict[str, WrittenFile]):
         """As `locate`, but only for a path that is known, and only from the working folder."""
         if isinstance(name.value, Unknown) or not name.value:
             return None
-        paths = _candidates(self.script, name.value, (start_of(name, folder),))
+        paths = _candidates(self.script, name.value, (start_of(name, folder),), self.start)
         return next((path for path in paths if self.files.is_file(path)), None)
 
     def has_folder(self, key: str) -> bool:
-        return any(map(self.files.is_folder, _candidates(self.script, key, (".",))))
+        return any(map(self.files.is_folder, _candidates(self.script, key, (".",), self.start)))
 
     def find(self, name: Word, folder: str) -> WrittenFile | None:
         folder = start_of(name, folder)
@@ -167,7 +182,7 @@ class WrittenFiles(dict[str, WrittenFile]):
         path = self.on_disk(name, folder)
         if path is None:
             keys.append(file_key(name.shown, "."))
-            path = locate(self.files, self.script, name, folder)
+            path = locate(self.files, self.script, name, folder, self.start)
         if keys[-1] in self or path is None:
             return self.get(keys[-1])
         written = next((file for file in self.values() if file.path == path), None)
@@ -228,37 +243,33 @@ class ShellRun(NamedTuple):
     """The script's variables at its end; an array's elements are joined by spaces."""
     defaulted: tuple[str, ...] = ()
     """The variables that the caller may set, and that were read as unset."""
+    start: StartingFolder | None = None
 
     def written_file(self, name: Word, folder: str = ".") -> WrittenFile | None:
         return find_written(self.written, name, folder)
 
     def locate(self, name: Word, folder: str = ".") -> str | None:
         """The path under which `files` has the file that `name` names."""
-        found = locate(self.files, self.path, name, folder)
-        if (
-            found is None
-            or folder.startswith(("./", ".."))
-            or not _is_from_working_folder(name)
-            or (start := self._starting_folder()) is None
-        ):
-            return found
-        there = posixpath.normpath(posixpath.join(start, start_of(name, folder), name.shown))
-        return there if self.files.is_file(there) else found
-
-    def _starting_folder(self) -> str | None:
-        """The script is started where the relative path of its train script leads to a file."""
-        for command in reversed(self.commands[-MAX_ANCESTORS:]):
-            for word in command.words:
-                if word.shown.endswith(".py") and _is_from_working_folder(word):
-                    path = posixpath.join(command.folder, word.shown)
-                    folders = _folders_up(self.path)
-                    return next((at for at in folders if self.files.is_file(posixpath.join(at, path))), None)
-        return None
+        return locate(self.files, self.path, name, folder, self.start)
 
 
-def _is_from_working_folder(name: Word) -> bool:
-    """A path that starts with a dot may have been made from the script's own folder."""
-    return isinstance(name.value, str) and not name.shown.startswith((".", "/"))
+def starting_folder(files: Files, script: Source, commands: Sequence[Command]) -> StartingFolder | None:
+    """The script is started where the relative path of its train script leads to a file."""
+    covers_dots = not re.search(r"BASH_SOURCE|\$\{?0\b", script.text)
+    starts = [StartingFolder(folder, covers_dots) for folder in _folders_up(script.path)]
+    for command in reversed(commands[-MAX_ANCESTORS:]):
+        for word in command.words:
+            if isinstance(name := word.value, str) and name.endswith(".py") and not name.startswith("/"):
+                folder = _known_end(start_of(word, command.folder))
+                for start in starts:
+                    if (path := start.joined(folder, name)) and files.is_file(path):
+                        return start
+    return None
+
+
+def _known_end(folder: str) -> str:
+    """`$SLURM_SUBMIT_DIR/runs` is taken to be the project's `runs`."""
+    return (folder.rpartition("}")[2].partition("/")[2] or ".") if "${" in folder else folder
 
 
 def _folders_up(script: str) -> list[str]:
@@ -281,8 +292,10 @@ def find_written(written: Mapping[str, WrittenFile], name: Word, folder: str = "
     return written.find(name, folder) if isinstance(written, WrittenFiles) else None
 
 
-def locate(files: Files, script: str, name: Word, folder: str = ".") -> str | None:
-    """Look from the working folder, the script's folder, then its ancestors.
+def locate(
+    files: Files, script: str, name: Word, folder: str = ".", start: StartingFolder | None = None
+) -> str | None:
+    """Look from `start`, the script's folder, then its ancestors; first within the working folder.
 
     Of `$ROOT/configs/a.json` with ROOT unknown, the known end is looked for; `name.value` tells the caller.
     """
@@ -292,15 +305,21 @@ def locate(files: Files, script: str, name: Word, folder: str = ".") -> str | No
         if not isinstance(tail, str) or not tail.startswith("/"):
             return None
         path = tail.lstrip("/")
-    paths = _candidates(script, path, (start_of(name, folder), "."))
+    folder = start_of(name, folder)
+    paths = _candidates(script, path, (folder, _known_end(folder), "."), start)
     return next((p for p in paths if files.is_file(p)), None) if path else None
 
 
-def _candidates(script: str, path: str, folders: tuple[str, ...]) -> Iterator[str]:
+def _candidates(
+    script: str, path: str, folders: tuple[str, ...], start: StartingFolder | None
+) -> Iterator[str]:
     if posixpath.isabs(path):
         yield posixpath.normpath(path)
         return
-    for relative in dict.fromkeys(posixpath.join(folder, path) for folder in folders):
+    for folder in dict.fromkeys(folders):
+        if start is not None and (there := start.joined(folder, path)):
+            yield there
+        relative = posixpath.join(folder, path)
         for base in _folders_up(script):
             yield posixpath.normpath(posixpath.join(base, relative))
         yield posixpath.normpath(relative)

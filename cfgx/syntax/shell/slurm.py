@@ -21,6 +21,7 @@ _SHORT = {
     "A": "account",
     "o": "output",
     "e": "error",
+    "D": "chdir",
 }
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "node": "nodes"}
 

@@ -44,6 +44,7 @@ _PYTHON_WRITES = lazy_pattern(
 _TRAINS = lazy_pattern(r"train|tune|sft|dpo|grpo|distributed|^run_|^main")
 _CONFIGURES = lazy_pattern(r"config|cfg|edit|patch|update")
 _FILE_NAME = lazy_pattern(rf"(?<![\w./*{HOLE}-])[\w./*{HOLE}-]{{1,300}}\.(?:json|ya?ml|env)\b")
+_OUTPUT_FLAG = lazy_pattern(r"-o|--(?:out|dest|dst|save|target)[\w-]*")
 _MAX_NAMES = 50
 
 
@@ -70,6 +71,8 @@ def touch_files(shell: Expander, fields: list[Text]) -> None:
         _touch_from_python(shell, script, arguments, reason)
     else:
         _touch_named(shell, arguments, reason)
+        if program == "rm":
+            _touch_named_folders(shell, arguments, reason)
         if program in _EDIT and arguments:
             shell.touch(arguments[-1], reason, any_name=True)
 
@@ -83,6 +86,12 @@ def _touch_named(shell: Expander, arguments: list[Text], reason: str) -> None:
             name = Indexed(argument).cut(string.find("=") + 1, len(string))
             if not string.endswith((".py", ".sh")) and re.search(rf"[./A-Za-z{HOLE}]", flat(name)):
                 shell.touch(name, reason)
+
+
+def _touch_named_folders(shell: Expander, arguments: list[Text], reason: str) -> None:
+    for argument in arguments[:_MAX_NAMES]:
+        if flat(argument) and shell.is_folder(argument):
+            shell.touch_folder(argument, reason)
 
 
 def _touch_mentioned(shell: Expander, code: Text, reason: str) -> None:
@@ -135,13 +144,16 @@ def _touch_from_python(shell: Expander, script: Text | None, arguments: list[Tex
         is_launch = any(word.startswith(("--deepspeed", "--nproc", "torch.distributed")) for word in words)
         if is_launch or name == "pip" or (_TRAINS.search(name) and not _CONFIGURES.search(name)):
             return
-        if script is not None and (path := shell.find_file(script)) and not shell.written_file(script):
+        script = script or shell.say(name.replace(".", "/") + ".py")
+        if (path := shell.find_file(script)) and not shell.written_file(script):
             code = shell.state.files.read_disk(path)
     if code is not None and flat(code).strip() != HOLE and not _PYTHON_WRITES.search(flat(code)):
         return
     _touch_named(shell, arguments, reason)
     if code is None:
         return
+    outputs = [value for flag, value in pairwise(arguments) if _OUTPUT_FLAG.fullmatch(flat(flag))]
+    _touch_named_folders(shell, outputs, reason)
     _touch_mentioned(shell, code, reason)
     whole = Indexed(code)
     for match in list(re.finditer(f"[\"']({HOLE})[\"']", whole.string))[:_MAX_NAMES]:

@@ -56,6 +56,8 @@ class ShellVariables:
         self.budget = ShellBudget(Position(path))
         self.state = ShellState(literal(".", Rooted(path)), ChangedFiles(WrittenFiles(files, path)))
         self.used: set[str] = set()
+        self.located: dict[tuple[Word, str], str] = {}
+        """The file that each name was taken for, by the name and the working folder."""
         self.findings: dict[Finding, None] = {}
         self.defaulted: dict[str, Position] = {}
         """The variables that were taken to be unset."""

@@ -78,7 +78,11 @@ def load_named(job: Job, script: Source | None, launch: Launch | None) -> Loaded
         paths.insert(0, job.shell.locate(word, launch.folder) or "")
     source = next(filter(None, (job.files.read(path) for path in paths if path)), None)
     if source is not None:
-        return load_source(job, source, launch)
+        edited = launch.edited(source) if launch and CONFIG_INPUT not in job.given else source
+        if isinstance(edited, Unknown):
+            reason = f"cannot determine what is in {source.path}: {edited.reason}"
+            return Unknown(reason, edited.position, (CONFIG_INPUT,))
+        return load_source(job, edited, launch)
     name = str(passed) if isinstance(passed, str | PurePosixPath) else None
     if name is None and word:
         name = word.shown

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from cfgx.base.patterns import lazy_pattern, occurs
 from cfgx.schemas.front_ends import TRL_CONFIGS
 
 if TYPE_CHECKING:
+    from cfgx.base.files import Source
     from cfgx.job.job import Job
     from cfgx.job.launch import Launch
 
@@ -39,6 +41,7 @@ _OWN_PARSER = lazy_pattern(
     r"""["']--(?:per_\w+_train_batch_size|learning_rate)["']|\b(?:argparse\.)?ArgumentParser\("""
     r"|@(?:click|hydra)\.|\b(?:fire\.Fire|tyro\.cli|typer\.run)\(|\bflags\.DEFINE_"
 )
+_BUILDS_TRAINER = lazy_pattern(r"\b(?<!class )(\w*Trainer)\(")
 _LONGEST_STUB = 200  # lines
 CONSTRUCTORS = ("TrainingArguments", "Seq2SeqTrainingArguments", *TRL_CONFIGS)
 CONSTRUCTS = lazy_pattern(rf"(?<!class )\b(?:{'|'.join(CONSTRUCTORS)})\(")
@@ -90,7 +93,7 @@ def score_document(text: str) -> int:
 
 
 def launch_score(job: Job, launch: Launch) -> int:
-    from cfgx.translator.huggingface.launches import argument_file, front_end_of
+    from cfgx.translator.huggingface.launches import argument_file, front_end_of, last_known_text
 
     if "paddle" in launch.launcher or "no_trainer" in launch.script.shown:
         return 0
@@ -99,15 +102,15 @@ def launch_score(job: Job, launch: Launch) -> int:
         return OF_A_FRONT_END if signs.dialect == SCHEMA else 0
     words = [word.prefix for word in launch.arguments]
     score = _score(word[2:].partition("=")[0] for word in words if word.startswith("--"))
-    if not score and (found := argument_file(job, launch)) and found[1]:
-        score = score_document(found[1].text)
+    if not score and (found := argument_file(job, launch)):
+        score = score_document(last_known_text(job, launch, found[0]))
     script = job.script(launch)
     # DeepSpeed's own flag of this name takes no file. That is too little to detect the Trainer by.
     config = launch.argument("--deepspeed")
     possible = by_launcher or (30 if config is not None and config.parts else 0)
     if script is None:
         return score or (SURE if _leaves_auto_to_trainer(job, launch) else possible)
-    if "paddle" in script.text or "deepspeed.initialize(" in script.text:
+    if "paddle" in script.text or "deepspeed.initialize(" in script.text or _has_own_trainer(job, script):
         return by_launcher
     if occurs(_PARSES.pattern, script.text) or occurs(CONSTRUCTS.pattern, script.text):
         if not score and not re.search(r"Trainer\b", script.text):
@@ -120,7 +123,7 @@ def launch_score(job: Job, launch: Launch) -> int:
 
 def _leaves_auto_to_trainer(job: Job, launch: Launch) -> bool:
     """`--deepspeed FILE`, where the file has "auto" values and some flag is one of the Trainer's."""
-    from cfgx.translator.huggingface.launches import file_named
+    from cfgx.translator.huggingface.launches import last_known_text
 
     word = launch.argument("--deepspeed")
     flags = (each.prefix[2:].partition("=")[0] for each in launch.arguments if each.prefix.startswith("--"))
@@ -129,8 +132,22 @@ def _leaves_auto_to_trainer(job: Job, launch: Launch) -> bool:
         return False
     if not any(_OWN.fullmatch(name) or _BORROWED.fullmatch(name) for name in names):
         return False
-    config = file_named(job, launch, word)
-    return config is not None and '"auto"' in config.text
+    return '"auto"' in last_known_text(job, launch, word)
+
+
+def _has_own_trainer(job: Job, script: Source) -> bool:
+    """Whether every trainer that the script builds is a class of the project that extends nothing."""
+    names = set(_BUILDS_TRAINER.findall(script.text))
+    for name in names:
+        module = re.search(rf"(?m)^\s*from ([\w.]+) import (?:\([^)]*|.*)\b{name}\b", script.text)
+        folder, path = os.path.dirname(script.path), module[1].strip(".").replace(".", "/") if module else ""
+        paths = (os.path.normpath(os.path.join(folder, up, f"{path}.py")) for up in (".", "..", "../.."))
+        home = next(filter(None, map(job.files.read, paths)), None) if module else script
+        if home is None or not re.search(rf"(?m)^class {name}(?:\((?:object)?\))?:", home.text):
+            return False
+        if set(_BUILDS_TRAINER.findall(home.text)) - names:  # It may wrap the library's.
+            return False
+    return bool(names)
 
 
 def loops_on_accelerate(code: str) -> bool:

@@ -95,11 +95,14 @@ def read_changes(
 
     `run` is the script's, if it has been read. With `is_partial`, the job has more arguments than `stated`.
     """
+    is_from_constructor = run is not None
     run = run or _evaluated(job, launch, program)
     script = _ScriptChanges(run, program, {each.name: each for each in stated}, is_partial) if run else None
     is_followed = script is not None and bool(script.holders)
     if script is not None:
         script.read_command_line(launch)
+        if not is_from_constructor:
+            script.read_constructor()
         script.read()
     for name, position in _not_followed(program, in_methods_only=is_followed):
         unknown = Unknown(f"the train script assigns {name} itself", position)
@@ -207,6 +210,23 @@ class _ScriptChanges:
         for name, each in after.items():
             if key_of(name) is not None and (name not in before or before[name].value != each.value):
                 self.program.changed[name] = each._replace(spelling=name)
+
+    def read_constructor(self) -> None:
+        """The script parses its flags, but gives the Trainer arguments that it constructs itself."""
+        built = [each for each, _ in self.holders if isinstance(each, Call) and _makes_arguments(each)]
+        if not built or not self.trainers:
+            return
+        call = built[0]
+        is_sure = not call.spread and sum(_makes_arguments(each) for each, _ in self.holders) == 1
+        values = {name: self._value(value) for name, value in call.kwargs.items()} if is_sure else {}
+        unread = [name for name in self.stated if name not in values]
+        if not is_sure:
+            unread += [*_RECIPE, *(name for each in built for name in each.kwargs)]
+        reason = "the train script constructs the Trainer's arguments itself, and may leave out or change {}"
+        self._forget(filter(decides_training, unread), reason, call.position)
+        for name, value in values.items():
+            if decides_training(name) and not same(value, self._argument(name)):
+                self.program.changed[name] = StatedArgument(name, value, call.kwargs.where(name))
 
     def _deciding(self) -> list[str]:
         return [*_RECIPE, *(name for name in self.stated if name in ("bf16", "fp16", "warmup_ratio"))]

@@ -35,8 +35,8 @@ def front_end_of(job: Job, launch: Launch | None) -> FrontEndSigns | None:
     if found is not None or script is not None:
         return found
     names = [word.prefix[2:].partition("=")[0] for word in launch.arguments if word.prefix.startswith("--")]
-    if (named := argument_file(job, launch)) and named[1]:
-        names += names_in(named[1].text)
+    if named := argument_file(job, launch):
+        names += names_in(last_known_text(job, launch, named[0]))
     return front_end_owning(names)
 
 
@@ -59,11 +59,18 @@ def argument_file(job: Job, launch: Launch) -> tuple[Word, Source | None] | None
     return None if word is None else (word, file_named(job, launch, word))
 
 
+def last_known_text(job: Job, launch: Launch, word: Word) -> str:
+    """A file still shows what kind of job it is for after a program may have changed its values."""
+    source = file_named(job, launch, word) or job.files.read(job.shell.locate(word, launch.folder) or "")
+    return source.text if source else ""
+
+
 def file_named(job: Job, launch: Launch | None, word: Word) -> Source | None:
     """What the script wrote under that name, or else the file that has it."""
     from cfgx.syntax.shell.results import locate
 
     if launch is not None and (written := launch.written_file(word)):
         return written.source if written.unknown is None else None
-    path = locate(job.files, job.source.path, word, launch.folder if launch else ".")
+    start = job.shell.start if launch and job.kind == "shell" else None
+    path = locate(job.files, job.source.path, word, launch.folder if launch else ".", start)
     return job.files.read(path) if path else None

@@ -109,6 +109,10 @@ class TrainerProgram:
         position = Position(self.source.path, self.text.count("\n", 0, match.start()) + 1)
         return Unknown(f"the train script builds its own {part}", position)
 
+    def ignores_command_line(self) -> bool:
+        parses_data = re.search(r"\.parse_(?:dict|json_file|yaml_file)\(", self.text)
+        return bool(parses_data) and not re.search(r"parse_args_(?:into|and)_", self.text)
+
     def may_change_training(self) -> bool:
         """Whether it is worth following the script's code, which most scripts are not."""
         for node in self.code.nodes if self.source else ():
@@ -144,7 +148,7 @@ class TrainerProgram:
             return bool(call.args) or any(each.arg == "args" for each in call.keywords)
         if name in ("dump", "write_text"):
             return "deepspeed" in self.text
-        if name in SETTERS or name in ("setattr", "__setattr__", "set_defaults"):
+        if name in SETTERS or name in CONSTRUCTORS or name in ("setattr", "__setattr__", "set_defaults"):
             return True
         given = [*call.args, *(each.value for each in call.keywords)]
         is_handed = any(isinstance(each, ast.Name) and each.id in self._argument_names for each in given)

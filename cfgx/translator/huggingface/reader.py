@@ -279,6 +279,9 @@ def _from_launch(
         return [], Unknown(
             "the script is not known to use the Trainer, so its own code decides", launch.position
         )
+    if named is None and program.ignores_command_line():
+        reason = "the train script takes the Trainer's arguments from a file or a dict, not from its flags"
+        return [], Unknown(reason, launch.position)
     first = launch.arguments[0].value if launch.arguments and named is None else None
     if isinstance(first, Unknown) and not any(key_of(each.name) for each in flags):
         return flags, first

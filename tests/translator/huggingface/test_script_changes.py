@@ -234,3 +234,33 @@ data = data.map(collate)"""
 def test_callbacks_and_the_masking_of_labels_are_compared(left, right, is_apart):
     differences = compare_parts(reading_of(between=left), reading_of(between=right)).differences
     assert bool(differences) == is_apart
+
+
+REBUILT = "targs = TrainingArguments(learning_rate=targs.learning_rate, lr_scheduler_type='constant')"
+
+
+@pytest.mark.parametrize(
+    ("before", "expected"),
+    [
+        (REBUILT, {LR: 1e-3, "schedule.decay": "constant", DECAY: "?"}),
+        ("targs = TrainingArguments(**changed(targs.to_dict()))", {LR: "?"}),
+        ("if small(): targs = TrainingArguments(learning_rate=1)", {LR: "?"}),
+        ("other = TrainingArguments(learning_rate=1)", {LR: 1e-3}),
+    ],
+)
+def test_arguments_that_are_constructed_after_the_flags_are_parsed(before, expected):
+    assert values(reading_of(before=before), *expected) == expected
+
+
+def test_flags_that_the_script_does_not_parse_are_not_read():
+    script = SCRIPT.format(before="", between="", resume="", after="")
+    script = script.replace("parse_args_into_dataclasses()", "parse_json_file('fixed.json')")
+    assert values(read(job(ORDINARY, None, train_py=script)), LR) == {LR: "?"}
+
+
+@pytest.mark.parametrize(("bases", "is_trainer"), [("", False), ("(Trainer)", True)])
+def test_a_trainer_class_that_extends_nothing_is_not_the_librarys(bases, is_trainer):
+    script = "from loop import OwnTrainer\n" + SCRIPT.format(before="", between="", resume="", after="")
+    script = script.replace("= Trainer(", "= OwnTrainer(")
+    files = job(ORDINARY, ALL_AUTO, train_py=script, loop_py=f"class OwnTrainer{bases}:\n    pass\n")
+    assert (values(read(files), LR) == {LR: 1e-3}) == is_trainer

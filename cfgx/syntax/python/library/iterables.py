@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 import builtins
 from collections.abc import Callable
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from cfgx.base.values import Table, Unknown
 from cfgx.syntax.python.arithmetic import arithmetic
 from cfgx.syntax.python.branches import truth
 from cfgx.syntax.python.comprehensions import collected, kept_element
+from cfgx.syntax.python.items import get_item
 from cfgx.syntax.python.library.model import (
     NOT_HANDLED,
     FunctionModels,
@@ -192,12 +194,24 @@ def _mapped(ev: Evaluator, call: LibraryCall) -> Any:
     return collected(ev, items)
 
 
+def _reduce(ev: Evaluator, call: LibraryCall) -> Any:
+    items = elements(ev, call.args[1]) if len(call.args) > 1 else None
+    if items is None or not (items := [*call.args[2:], *items]):
+        return NOT_HANDLED
+    return reduce(lambda result, item: ev.invoke(call.args[0], [result, item], Table()), items)
+
+
+def _getitem(ev: Evaluator, call: LibraryCall) -> Any:
+    return get_item(ev, *call.args) if len(call.args) == 2 else NOT_HANDLED
+
+
 FUNCTIONS: FunctionModels = {
     "all": _quantified,
     "any": _quantified,
     "enumerate": _enumerate,
     "filter": _mapped,
     "frozenset": _set,
+    "functools.reduce": _reduce,
     "iter": _iter,
     "len": _len,
     "list": _sequence,
@@ -206,6 +220,7 @@ FUNCTIONS: FunctionModels = {
     "max": _extreme,
     "min": _extreme,
     "next": _next,
+    "operator.getitem": _getitem,
     "range": _range,
     "reversed": _reversed,
     "set": _set,

@@ -19,7 +19,7 @@ def _add_to_path(ev: Evaluator, call: LibraryCall) -> Any:
     folders = ev.project.folders
     match call.args:
         case [*_, str(folder)] if len(folders) < MAX_FOLDERS:
-            add_folder(ev, folder if os.path.isabs(folder) else os.path.join(folders[0], folder))
+            add_folder(ev, os.path.join(folders[0], folder), is_first=call.args[0] == 0)
             return None
     return NOT_HANDLED
 
