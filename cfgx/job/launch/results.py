@@ -86,6 +86,5 @@ class Launch(NamedTuple):
         written = next((file for file in self.written.values() if file.path == path), None)
         if written is None:
             return source
-        return first_unknown((written.condition, *written.holes.values())) or Source(
-            source.path, written.text
-        )
+        doubt = first_unknown((written.condition, *written.holes.values()))
+        return Source(source.path, written.text) if doubt is None else doubt

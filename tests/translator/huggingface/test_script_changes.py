@@ -249,13 +249,13 @@ REBUILT = "targs = TrainingArguments(learning_rate=targs.learning_rate, lr_sched
     ],
 )
 def test_arguments_that_are_constructed_after_the_flags_are_parsed(before, expected):
-    assert values(reading_of(before=before), *expected) == expected
+    assert values(reading_of(before=before), expected) == expected
 
 
 def test_flags_that_the_script_does_not_parse_are_not_read():
     script = SCRIPT.format(before="", between="", resume="", after="")
     script = script.replace("parse_args_into_dataclasses()", "parse_json_file('fixed.json')")
-    assert values(read(job(ORDINARY, None, train_py=script)), LR) == {LR: "?"}
+    assert values(read(job(ORDINARY, None, train_py=script)), [LR]) == {LR: "?"}
 
 
 @pytest.mark.parametrize(("bases", "is_trainer"), [("", False), ("(Trainer)", True)])
@@ -263,4 +263,4 @@ def test_a_trainer_class_that_extends_nothing_is_not_the_librarys(bases, is_trai
     script = "from loop import OwnTrainer\n" + SCRIPT.format(before="", between="", resume="", after="")
     script = script.replace("= Trainer(", "= OwnTrainer(")
     files = job(ORDINARY, ALL_AUTO, train_py=script, loop_py=f"class OwnTrainer{bases}:\n    pass\n")
-    assert (values(read(files), LR) == {LR: 1e-3}) == is_trainer
+    assert (values(read(files), [LR]) == {LR: 1e-3}) == is_trainer
