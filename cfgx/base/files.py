@@ -108,7 +108,7 @@ def decode(data: bytes, path: str, codec: str | None = None) -> Source:
     except (UnicodeError, LookupError):
         text = None
     if text is None or "\0" in text:
-        raise CfgxError("not-text", "the file is not text", Position(path), "Save it as UTF-8.")
+        raise CfgxError("not-text", "the file is not a text file", Position(path), "Save it as UTF-8.")
     return Source(path, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
 
 

@@ -179,7 +179,7 @@ class _Run:
 
         def own_share() -> _Proof:
             if ranks.rank == 0 and not frames_match(plan.pieces, folder):
-                raise proving.differs(output, "a file is not as it was written")
+                raise proving.differs(output, "a file has changed since it was written")
             written = _read_back(folder, self._request.target_job, output)
             pairs = proving.pair_up(plan.state, written, plan.omissions, output)
             compared = proving.compare(pairs, ranks, output)
@@ -212,7 +212,7 @@ def _read_back(folder: Path, job: JobFacts, output: Path) -> RunState:
     try:
         return open_checkpoint(folder, job, own_counts=True)
     except CfgxError as error:
-        raise proving.differs(output, f"it is refused: {error}") from error
+        raise proving.differs(output, f"it was rejected: {error}") from error
 
 
 def _exists(output: Path) -> CfgxError:

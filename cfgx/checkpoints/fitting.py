@@ -16,7 +16,7 @@ from .state import JobFacts, LazyTensor, Omission, Progress, RunState, Slot
 
 __all__ = ["Difference", "Fitted", "differences", "fit"]
 
-_WEIGHTS_ALONE = "--weights-only takes the weights alone."
+_WEIGHTS_ALONE = "Use --weights-only to convert only the weights."
 _DROPOUTS = ("model.hidden_dropout", "model.attention_dropout", "model.embedding_dropout")
 
 
@@ -37,7 +37,7 @@ def fit(state: RunState, source_job: JobFacts, job: JobFacts, weights_only: bool
     if found := differences(state, job):
         more = f" (and {len(found) - 1} more)" if found[1:] else ""
         hint = found[0].hint or "Give the checkpoint that this job's model saved."
-        raise mismatch(state.folder, f"it is not the job's model: {found[0].message}{more}", hint)
+        raise mismatch(state.folder, f"it does not match the job's model: {found[0].message}{more}", hint)
     omissions = [Omission(each.name, each.message, True) for each in changed_settings(state, job)]
     state = unfused(state, job.config)
     state, copies = with_roles(replace(state, config=job.config or state.config))
@@ -127,7 +127,12 @@ def _not_carried(state: RunState, job: JobFacts) -> Iterator[tuple[str, Omission
     progress, is_fp16 = state.progress, job.plan.get("precision.dtype") == "fp16"
     bare = [name for name, slots in state.parameters.items() if slots.keys() <= {"weight", "master"}]
     if state.optimizer is None:
-        yield "optimizer", Omission("optimizer state", "the source did not save it, so it starts anew", True)
+        yield (
+            "optimizer",
+            Omission(
+                "optimizer state", "the source did not save it, so it starts from its initial value", True
+            ),
+        )
     elif bare and len(bare) < len(state.parameters):
         names = bare[0] + (f" and {len(bare) - 1} more" if bare[1:] else "")
         is_trained = bool(job.config) and job.plan.get("objective.trained", "all") == "all"
@@ -138,7 +143,7 @@ def _not_carried(state: RunState, job: JobFacts) -> Iterator[tuple[str, Omission
         yield bare[0].lower(), Omission(f"optimizer state of {names}", why, is_trained)
     if progress.step is None:
         if _first_known(progress.optimizer_step, progress.schedule_step) is None:
-            why = "the source did not save it, so the schedule and the data start anew"
+            why = "the source did not save it, so the schedule and the data start from the beginning"
             yield "step", Omission("step", why, True)
         else:
             why = "the source did not save it; it is taken from the count of updates"
@@ -146,12 +151,12 @@ def _not_carried(state: RunState, job: JobFacts) -> Iterator[tuple[str, Omission
     if is_fp16 and not progress.loss_scale:
         yield (
             "loss scale",
-            Omission("loss scale", "the source has none, so it starts at the job's first value"),
+            Omission("loss scale", "the source has none, so it starts at the job's initial value"),
         )
     if progress.loss_scale and job.plan.get("precision.dtype") in ("fp32", "bf16"):
         yield "loss scale", Omission("loss scale", "the job does not train in fp16")
     if any(job.plan.get(key) for key in _DROPOUTS):
-        yield "random", Omission("random state", "dropout draws other masks from here on")
+        yield "random", Omission("random state", "dropout uses different random masks from here on")
     is_half = any(slots["weight"].dtype in ("float16", "bfloat16") for slots in state.parameters.values())
     has_masters = any("master" in slots for slots in state.parameters.values())
     if is_half and not has_masters and job.plan.get("precision.weights") != "half":

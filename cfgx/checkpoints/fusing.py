@@ -79,7 +79,7 @@ def fused(state: RunState) -> RunState:
             message = (
                 f"only some experts of {name} have optimizer state, and Transformers 5 holds them as one"
             )
-            raise unsupported(state.folder, message, "--weights-only takes the weights alone.")
+            raise unsupported(state.folder, message, "Use --weights-only to convert only the weights.")
         experts: dict[Any, list[str]] = defaultdict(list)
         for part in (part for part in places if places[part].name == name):
             experts[places[part].place[0]].append(part)

@@ -27,7 +27,7 @@ def listed_order(folder: Path, known: Mapping[str, object]) -> list[str] | None:
         return None
     names: Any = read_json(folder / NAMES).get("trained")
     if not _are_names(names):
-        raise mismatch(folder / NAMES, '"trained" is no list of distinct names', ASK_FOR_NAMES)
+        raise mismatch(folder / NAMES, '"trained" is not a list of distinct names', ASK_FOR_NAMES)
     for name in (name for name in names if name not in known):
         raise mismatch(folder / NAMES, f"it lists {name}, which the weights lack")
     return list(names)

@@ -25,7 +25,7 @@ def progress_to_json(progress: Progress) -> dict[str, Any]:
 def progress_from_json(data: dict[str, Any]) -> Progress:
     counts = {key: data.get(key) for key in Progress._fields if key != "loss_scale"}
     if not all(count is None or (type(count) is int and count >= 0) for count in counts.values()):
-        raise ValueError("a count is no whole number")
+        raise ValueError("a count is not a whole number")
     return Progress(**counts, loss_scale=LossScale(**data["loss_scale"]) if data.get("loss_scale") else None)
 
 

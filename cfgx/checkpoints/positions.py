@@ -114,7 +114,10 @@ def named_states(
     ]
     counters = [*(saved["state"][number] for number in held), *saved["param_groups"]]
     steps = {int(item(each["step"])) for each in counters if each.get("step") is not None}
-    why = "some parameters missed updates, as an idle expert does; all continue from the highest count"
+    why = (
+        "some parameters missed updates, as an unused expert does; all of them continue from the highest "
+        "step count"
+    )
     omissions = [Omission("Adam's step of each parameter", why, True)] if len(steps) > 1 else []
     is_adam = any("exp_avg" in slots for slots in held.values()) or "betas" in saved["param_groups"][0]
     slots = {names[number]: own for number, own in held.items()}
@@ -129,7 +132,10 @@ def group_settings(group: Mapping[str, Any]) -> dict[str, Any]:
 def _slots(path: Path, own: Mapping[str, Any]) -> dict[Slot, LazyTensor]:
     tensors = {key: value for key, value in own.items() if isinstance(value, LazyTensor) and key != "step"}
     if tensors.keys() not in (set(), {"exp_avg", "exp_avg_sq"}, {"momentum_buffer"}):
-        hint = "Only the state of Adam and SGD can move. --weights-only moves the weights."
+        hint = (
+            "cfgx converts only the optimizer state of Adam and SGD. Use --weights-only to convert only "
+            "the weights."
+        )
         raise unsupported(path, f"its optimizer keeps {', '.join(tensors)} for a parameter", hint)
     return {SLOTS[key]: tensor for key, tensor in tensors.items()}
 
@@ -162,7 +168,10 @@ def name_positions(
     except Ambiguous as error:
         message = f"the optimizer's states have no names, and the same state fits both {error}"
         may_help = is_ordered and spared is None and len(groups) > 1
-        by_job = "If the groups differ by weight decay, the job that saved it may tell: give it with --job. "
+        by_job = (
+            "If the groups differ in weight decay, give the job that saved it with --job, which may "
+            "identify them. "
+        )
         raise unsupported(path, message, by_job * may_help + ASK_FOR_NAMES) from None
     if found is None:
         surplus = Counter(saved_shapes.values()) - Counter(shapes.values())

@@ -40,8 +40,8 @@ class Pair(NamedTuple):
 
 
 def differs(output: Path, message: str) -> CfgxError:
-    hint = "No output was kept. Run it again; if it fails again and the disk is sound, report it."
-    return CfgxError(DIFFERS, f"read back, {message}", Position(str(output)), hint)
+    hint = "No output was kept. Run it again; if it fails again and the disk is healthy, report it."
+    return CfgxError(DIFFERS, f"when the output was read back, {message}", Position(str(output)), hint)
 
 
 def pair_up(source: RunState, written: RunState, omissions: Sequence[Omission], output: Path) -> list[Pair]:
@@ -174,8 +174,11 @@ def _check_files_of(suspects: Sequence[LazyTensor]) -> None:
 
 def _wrong_master(state: RunState, name: str) -> CfgxError:
     _check_files_of(_with_masters(state)[name])
-    hint = "The checkpoint is damaged, or mixes steps. --weights-only takes the weights alone."
-    return mismatch(state.folder, f"the fp32 master of {name} does not match its saved weight", hint)
+    hint = (
+        "The checkpoint is damaged, or mixes files from different steps. Use --weights-only to convert "
+        "only the weights."
+    )
+    return mismatch(state.folder, f"the fp32 master weight of {name} does not match its saved weight", hint)
 
 
 def sample_masters(state: RunState, ranks: Ranks) -> None:

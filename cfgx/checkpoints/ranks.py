@@ -106,5 +106,5 @@ def _talking() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        hint = "See that rank's output. Run it again to go on where it stopped."
+        hint = "Check that rank's output. Run the command again to resume where it stopped."
         raise CfgxError("rank-lost", f"cannot reach another rank: {error}", hint=hint) from error

@@ -36,8 +36,9 @@ def for_own_script(state: RunState, source_job: JobFacts, job: JobFacts) -> RunS
         rates = {"lr": _rate(job, state.progress.schedule_step), "initial_lr": job.plan["optimizer.lr"]}
         return replace(state, groups=[g._replace(settings={**g.settings, **rates}) for g in state.groups])
     why = (
-        "cfgx cannot tell the job's own at this step, so the next step has the source's. A scheduler that "
-        "steps from the last rate, as CosineAnnealingLR does, stays off its curve"
+        "cfgx cannot determine the job's learning rate at this step, so the next step uses the source's. A "
+        "scheduler that computes from the previous learning rate, as CosineAnnealingLR does, stays off its "
+        "curve"
     )
     return replace(state, omissions=[*state.omissions, Omission("the learning rate", why, True)])
 
@@ -52,13 +53,13 @@ def _with_sources_groups(state: RunState, job: JobFacts, count: int | None) -> R
             f"the job builds {count} parameter groups by a rule of its own, and the checkpoint has {saved}"
         )
         hint = (
-            "Give the job one group, or a decayed and a spared one with the same rate. "
-            "--weights-only takes the weights alone."
+            "Give the job one parameter group, or two with the same learning rate: one with weight decay "
+            "and one without. Use --weights-only to convert only the weights."
         )
         raise mismatch(state.folder, message, hint)
     why = (
-        f"cfgx cannot tell the members of the job's, so it wrote the source's {saved}. States load by "
-        "position, so the job must build the same groups in the same order"
+        f"cfgx cannot determine which parameters are in the job's groups, so it wrote the source's {saved}. "
+        "States load by position, so the job must build the same groups in the same order"
     )
     return replace(state, omissions=[*state.omissions, Omission("the parameter groups", why, True)])
 

@@ -107,7 +107,7 @@ def _read_into(buffers: Iterable[tuple[int, memoryview]], path: str) -> None:
                 while buffer:
                     count = os.preadv(file.fileno(), [buffer], offset)
                     if not count:
-                        raise not_whole(path, "the file is cut short")
+                        raise not_whole(path, "the file is truncated")
                     offset, buffer = offset + count, buffer[count:]
     except OSError as error:
         raise not_whole(path, f"cannot read the file: {error.strerror}") from error

@@ -57,7 +57,7 @@ class Workspace:
         for source in sources:
             real = Path(os.path.realpath(source))
             if self.output.is_relative_to(real) or not {self.output, self.folder}.isdisjoint(real.parents):
-                message = f"the output and the source checkpoint, {source}, lie one inside the other"
+                message = f"the output and the source checkpoint, {source}, overlap: one is inside the other"
                 hint = "Choose an output folder outside it."
                 raise CfgxError("output-in-source", message, Position(str(self.output)), hint)
 

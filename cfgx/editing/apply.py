@@ -26,7 +26,7 @@ def apply_changes(reading: Reading, changes: Iterable[SettingChange]) -> dict[st
         raise CannotEdit(f"the job could not be read after the edit: {error}") from error
     for change in changes:
         if isinstance(change, Migrate):
-            raise CannotEdit(f"this takes the codemod for {change.dialect}")
+            raise CannotEdit(f"this change needs the codemod for {change.dialect}")
         if not isinstance(change, Replace):
             editor = editor.apply(change)
     return editor.changed

@@ -151,9 +151,9 @@ class Editor:
     def rename(self, name: str, to: str) -> Editor:
         values, places = self._under(name), self.places(name)
         if not values:
-            raise CannotEdit(f"the job does not state {name}")
+            raise CannotEdit(f"the job does not set {name}")
         if self._under(to) and not is_under(name, to):
-            raise CannotEdit(f"the job states {to} already")
+            raise CannotEdit(f"the job already sets {to}")
 
         def accepts(editor: Editor, proposal: Proposal) -> bool:
             moved = editor._under(to)

@@ -181,7 +181,7 @@ class Job:
         world = self.world_size or (launch.world if launch else None)
         if isinstance(world, int):
             return world
-        return Unknown("the job does not say how many ranks run it", inputs=(WORLD_SIZE_INPUT,))
+        return Unknown("the job does not say how many GPUs it runs on", inputs=(WORLD_SIZE_INPUT,))
 
     def python(
         self,

@@ -47,22 +47,27 @@ class Activations:
             return
         if not self._sequence:
             self._sequence = min(plan.model.max_positions or _USUAL_SEQUENCE, _USUAL_SEQUENCE)
-            facts.assume(f"Sequences have {self._sequence} tokens (--set model.sequence=N).")
+            facts.assume(
+                f"The estimate assumes sequences of {self._sequence} tokens (--set model.sequence=N)."
+            )
         if plan.batch.micro is None:
-            facts.assume("The micro batch is 1 (--set batch.micro=N).")
+            facts.assume("The estimate assumes a micro batch size of 1 (--set batch.micro=N).")
         origin = facts.reading.origins.get("recompute.mode")
         is_given = origin is not None and origin.kind == "given"
         unseen = self._mode == "none" and not (layers.states_recompute or is_given)
         if unseen or plan.recompute.mode is None:
             self.guessed = True
-            facts.assume("The model's own code recomputes nothing (--set recompute.mode=full).")
+            facts.assume(
+                "The estimate assumes that the model's own code uses no activation recomputation (--set "
+                "recompute.mode=full)."
+            )
         self._parts = LayerParts(facts, layers, self._model, self._sequence)
         self._kinds = {has_experts: self._layer(has_experts) for has_experts in (False, True)}
-        attention = "attention that keeps its scores" if layers.keeps_scores() else "flash attention"
+        attention = "attention that stores its score matrix" if layers.keeps_scores() else "flash attention"
         facts.assume(f"Activations are those of {layers.owner} layers, with {attention}.")
 
         if self._model.experts:
-            facts.assume("Every expert gets the same number of tokens.")
+            facts.assume("The estimate assumes that every expert gets the same number of tokens.")
 
     def on(self, stage: int, span: range) -> Kept:
         if not self._sequence:

@@ -17,7 +17,8 @@ from cfgx.schemas.plan import Plan
 from cfgx.translator.reading import Reading
 
 _NOT_COUNTED = (
-    "Not counted: the CUDA context, the allocator's slack, NCCL's buffers, data loaders, and checkpoints."
+    "Not counted: the CUDA context, the allocator's unused reserve, NCCL's buffers, data loaders, and "
+    "checkpoints."
 )
 
 

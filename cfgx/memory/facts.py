@@ -48,12 +48,15 @@ class MemoryFacts:
         self.replicas, left = divmod(self.world, self.tensor * self.pipeline)
         """The ranks that hold the same weights, and so can shard them."""
         if left or self.pipeline > _MOST_STAGES:
-            message = f"{self.world} ranks cannot hold tensor {self.tensor} x pipeline {self.pipeline}"
+            message = f"{self.world} GPUs cannot hold tensor {self.tensor} x pipeline {self.pipeline}"
             hint = "Give another --world-size, or run `cfgx check` on the job."
             raise CfgxError("world-not-divisible", message, Position(reading.path), hint)
         self.ranks_per_node = min(self.world, parallel.ranks_per_node or USUAL_NODE)
         if parallel.ranks_per_node is None and self.world > 1:
-            self.assume(f"{self.ranks_per_node} ranks share a node (--set parallel.ranks_per_node=N).")
+            self.assume(
+                f"The estimate assumes {self.ranks_per_node} GPUs on each node (--set "
+                "parallel.ranks_per_node=N)."
+            )
         self.stage = plan.sharding.stage or 0
         self.accumulation = plan.batch.accumulation or 1
         self.half = plan.precision.dtype != "fp32"
@@ -135,7 +138,7 @@ class MemoryFacts:
             why = f" ({origin.detail})" if origin and origin.detail else ""
             raise CfgxError(
                 "missing-fact",
-                f"memory depends on {', '.join(missing)}, which the job leaves open{why}",
+                f"memory depends on {', '.join(missing)}, which cfgx cannot determine from the job{why}",
                 (origin and origin.position) or Position(self.reading.path),
                 f"Give, for example, {' '.join(options.values())}.",
                 needs=["--world-size" if key == "parallel.world" else key for key in missing],
@@ -146,7 +149,5 @@ class MemoryFacts:
         if optimizer.name == "sgd":
             return int(optimizer.momentum != 0)
         if optimizer.name not in _MOMENTS:
-            self.assume(
-                f"The optimizer ({optimizer.name or 'not in sight'}) keeps two moments, as Adam does."
-            )
+            self.assume(f"The optimizer ({optimizer.name or 'not found'}) keeps two moments, as Adam does.")
         return _MOMENTS.get(optimizer.name or "", 2)

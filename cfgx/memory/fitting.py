@@ -32,9 +32,9 @@ def advice(reading: Reading, hardware: Hardware) -> str:
     nearest = f" (at best {_needs(steps[-1].estimate)})" if steps else ""
     world = world_that_fits(reading, hardware)
     each = estimate(reading, hardware).ranks_per_node
-    more = f"It can fit on {world} ranks, {each} on each node: see `cfgx rescale --to-world-size {world}`."
+    more = f"It can fit on {world} GPUs, {each} on each node: see `cfgx rescale --to-world-size {world}`."
     other = "Use an engine that shards or splits the model further, or a larger machine."
-    return f"No setting that keeps the training makes it fit here{nearest}. {more if world else other}"
+    return f"No setting makes it fit here without changing the training{nearest}. {more if world else other}"
 
 
 def _needs(found: Estimate) -> str:

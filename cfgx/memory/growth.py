@@ -31,8 +31,11 @@ _SAVING: dict[PlanKey, tuple[object, ...]] = {
 def growth_findings(source: Reading, target: Reading, hardware: Hardware) -> Iterator[Finding]:
     old, new, at = source.plan.parallel.world, target.plan.parallel.world, Position(source.path)
     if old and new and old != new:
-        message = f"the written job runs on {new} ranks, and the source on {old}"
-        hint = "The target cannot divide this model and batch among the same ranks. Allocate the new number."
+        message = f"the written job runs on {new} GPUs, and the source on {old}"
+        hint = (
+            "The target cannot divide this model and batch among the same number of GPUs. Allocate the new "
+            "number."
+        )
         yield Finding("ranks-changed", "warning", message, at, hint)
     # Most conversions keep the layout, and do not pay for loading the estimate.
     causes = _losses(source.plan, target.plan)
@@ -45,7 +48,9 @@ def growth_findings(source: Reading, target: Reading, hardware: Hardware) -> Ite
             f"the written job needs about {amount(after)} of memory on each GPU, and the source about "
             f"{amount(before)}: {', '.join(causes)}"
         )
-        hint = "Run `cfgx memory` on the output with --gpu, to see whether it fits and what would make it."
+        hint = (
+            "Run `cfgx memory` on the output with --gpu, to see whether it fits and what would make it fit."
+        )
         yield Finding("memory-grows", "warning", message, at, hint)
 
 

@@ -138,7 +138,7 @@ def _gpu(text: str) -> Gpu:
         close = get_close_matches(word, CARDS, n=1, cutoff=0.7)
         guess = f"Did you mean {close[0]}? " if close else ""
         hint = f"{guess}Give its memory, such as --gpu 80GB, or one of {', '.join(CARDS)}."
-        raise CfgxError("invalid-option", f"--gpu {text!r} is no GPU that cfgx knows", hint=hint)
+        raise CfgxError("invalid-option", f"--gpu {text!r} is not a GPU that cfgx knows", hint=hint)
     card = CARDS[name]
     gigabytes = int(size) if size else card.sizes[0]
     if gigabytes not in card.sizes:
@@ -152,7 +152,7 @@ def _host_memory(value: str | int) -> int:
     size = value if isinstance(value, int) else _size(str(value))
     if size is None or not 0 < size < _LARGEST:
         hint = "Give each node's memory with its unit, such as 64GB, 512GiB or 2TB."
-        raise CfgxError("invalid-option", f"--host-memory {value!r} is no size", hint=hint)
+        raise CfgxError("invalid-option", f"--host-memory {value!r} is not a memory size", hint=hint)
     return size
 
 
@@ -172,7 +172,7 @@ def _parameters(text: str) -> int:
     # A bare 7 or 9.88 lacks its unit.
     if not 1000 <= count < _LARGEST:
         hint = "Write, for example, 9.88B, 350M or 7e9."
-        raise CfgxError("invalid-option", f"--parameters {text!r} is no size of a model", hint=hint)
+        raise CfgxError("invalid-option", f"--parameters {text!r} is not a model size", hint=hint)
     return round(count)
 
 

@@ -49,7 +49,10 @@ class Lora:
         trained = adapter_parameters(model.architecture, rank, objective.lora_targets or ())
         if not trained:
             trained = adapter_parameters(model.architecture, rank, [EVERY_LINEAR])
-            facts.assume("Every linear layer is taken to have LoRA matrices (--set objective.lora_targets).")
+            facts.assume(
+                "The estimate assumes that every linear layer has LoRA matrices (--set "
+                "objective.lora_targets)."
+            )
         self._share = trained / model.parameters
         # Front ends load a frozen model in the 16-bit type, even where autocast would keep fp32 weights.
         is_half = facts.half and (self.bits or facts.reading.dialect_job.front_end is not None)

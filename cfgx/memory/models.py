@@ -42,11 +42,11 @@ def model_of(facts: MemoryFacts, layers: Layers, parameters: int | None) -> Coun
     counted = count_parameters(model, layers)
     if typical:
         facts.assume(
-            f"Only the model's size is known. It is shaped like a usual decoder, {model.depth} layers of "
-            f"width {model.hidden}, for its buffers, stages and activations (--model config.json)."
+            "Only the model's size is known. To estimate its buffers, stages and activations, cfgx assumes "
+            f"a typical decoder with {model.depth} layers of width {model.hidden} (--model config.json)."
         )
     elif parameters and abs(parameters / counted - 1) > 0.01:
-        facts.assume(f"--parameters stands, although the model's shape makes {count(counted)}.")
+        facts.assume(f"--parameters is used, although the model's shape gives {count(counted)}.")
     elif not parameters:
         _note_family(facts, model.model_type)
     parameters = parameters or counted
@@ -69,7 +69,10 @@ def _typical(facts: MemoryFacts, model: Architecture, parameters: int | None) ->
         if (name := weights_name(facts.reading)) and is_hub_name(name):
             hint = f"Run `hf download {name} config.json`, or give its size, such as --parameters 7B."
         if model.model_type is not None:
-            message = "the model's config.json states no layers and width of a transformer"
+            message = (
+                "the model's config.json does not state the number of layers and the hidden size of a "
+                "transformer"
+            )
             hint = "Give the size, such as --parameters 7B."
         raise CfgxError("missing-fact", message, Position(facts.reading.path), hint, needs=["--parameters"])
     hidden = model.hidden or max(1, round((parameters * _WIDTH_PER_LAYER / 12) ** (1 / 3)))
@@ -84,7 +87,8 @@ def _completed(facts: MemoryFacts, layers: Layers, model: Architecture) -> Archi
     if not model.vocab:
         model = model._replace(vocab=layers.usual_vocabulary())
         facts.assume(
-            f"The vocabulary is in the tokenizer's files; {model.vocab} is taken (--set model.vocab=N)."
+            f"The vocabulary size is in the tokenizer's files, so the estimate assumes {model.vocab} (--set "
+            "model.vocab=N)."
         )
     model = model._replace(
         heads=model.heads or max(1, model.hidden // _HEAD_SIZE),

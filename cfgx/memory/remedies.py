@@ -154,11 +154,11 @@ def _why(changes: Changes, plan: Plan) -> str:
         )
     if "recompute.mode" in changes:
         what = "whole layers" if plan.recompute.mode == "full" else "the attention scores"
-        return f"recomputing {what} trades time for activations"
+        return f"recomputing {what} saves activation memory but takes more time"
     if "sharding.stage" in changes:
         return f"stage {plan.sharding.stage} divides {_SHARDED[plan.sharding.stage or 0]} among the ranks"
     if plan.offload.optimizer == "none":
-        return "without offload the host holds less"
+        return "without offload, the job needs less host memory"
     share = f"{plan.offload.fraction:.0%} of " if plan.offload.fraction not in (None, 1) else ""
     weights = "" if plan.offload.parameters == "none" else " and the weights"
     return f"the host takes {share}the optimizer state{weights}"

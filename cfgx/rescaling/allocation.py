@@ -166,5 +166,5 @@ def _follow(
 
 
 def _stale(what: str, wanted: int, position: Position) -> Finding:
-    message = f"{what} has to follow the new count, and has no safe edit"
-    return Finding("manual-step", "error", message, position, f"Make it {wanted}.")
+    message = f"{what} must match the new number of GPUs, but cfgx cannot edit it safely"
+    return Finding("manual-step", "error", message, position, f"Set it to {wanted}.")

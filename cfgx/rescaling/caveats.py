@@ -34,20 +34,21 @@ def layout_caveats(before: Reading, plan: Plan) -> Iterator[Finding]:
         said = " and ".join(
             f"{key.partition('.')[2]} goes from {old.get(key)} to {plan.get(key)}" for key in moved
         )
-        hint = "Speed and memory differ; give --gpu to see that it fits."
+        hint = "Speed and memory use will differ. Give --gpu to check that the job fits."
         yield Finding(
-            "degree-changed", "warning", f"the job's own degrees do not work here, so {said}", at, hint
+            "degree-changed", "warning", f"the job's parallel sizes do not work here, so {said}", at, hint
         )
     if old.model.vocab != plan.model.vocab:
         message = (
             f"the vocabulary is padded to {plan.model.vocab} instead of {old.model.vocab} at this tensor size"
         )
-        yield Finding("padding-changed", "warning", message, at, "The extra rows are no tokens.")
+        yield Finding("padding-changed", "warning", message, at, "The extra rows are padding, not tokens.")
     if old.batch.micro and plan.batch.micro and plan.batch.micro > old.batch.micro:
         message = (
-            f"the micro batch grows from {old.batch.micro} to {plan.batch.micro}, and activations with it"
+            f"the micro batch grows from {old.batch.micro} to {plan.batch.micro}, so activations need more "
+            "memory"
         )
-        hint = "Gradient accumulation cannot compensate in this job. Give --gpu to see that it fits."
+        hint = "Gradient accumulation cannot compensate in this job. Give --gpu to check that it fits."
         yield Finding("micro-batch-grows", "warning", message, at, hint)
 
 
@@ -56,7 +57,7 @@ def caveats(original: Editor, edited: Editor) -> Iterator[Finding]:
     yield from layout_caveats(before, after.plan)
     if obstacle := resuming(before, after.plan):
         message = f"a checkpoint of the original will not resume: {obstacle[0]}"
-        hint = "With --checkpoint DIR, cfgx converts it. Without: " * _is_convertible(before) + obstacle[1]
+        hint = "With --checkpoint DIR, cfgx converts it. Otherwise: " * _is_convertible(before) + obstacle[1]
         yield Finding("checkpoint-layout", "warning", message, Position(before.path), hint)
     yield from filter(None, [recut_note(before, after)])
     yield from _given(original, edited)
@@ -75,7 +76,7 @@ def _is_convertible(reading: Reading) -> bool:
 def _given(original: Editor, edited: Editor) -> Iterator[Finding]:
     for name, value in edited.request["given"].items():
         if (old := original.request["given"].get(name)) != value:
-            message = f"{name} comes from outside these files, and has to go from {old} to {value}"
+            message = f"{name} is set outside these files, and must change from {old} to {value}"
             hint = f"Launch the job with {f'argument {name} = ' if name.isdigit() else f'{name}='}{value}."
             yield Finding("manual-step", "warning", message, Position(original.reading.path), hint)
 
@@ -83,8 +84,11 @@ def _given(original: Editor, edited: Editor) -> Iterator[Finding]:
 def _moved_checkpoints(original: Editor, edited: Editor) -> Iterator[Finding]:
     for each in changed_in(original, edited):
         if each.old and each.new and is_text(each.new.shown) and _CHECKPOINTS.search(each.name):
-            message = f"{each.name} is named for the layout, so it now points to another place"
-            hint = "To resume, move the checkpoint there, or write the old path out."
+            message = (
+                f"the name of {each.name} depends on the parallel layout, so it now points to a different "
+                "path"
+            )
+            hint = "To resume, move the checkpoint there, or write the old path explicitly."
             yield Finding("checkpoint-moves", "warning", message, each.position, hint)
 
 
@@ -103,7 +107,7 @@ def _followers(original: Editor, edited: Editor) -> Iterator[Finding]:
         ):
             message = f"{name} goes from {was.value} to {now.value} with the layout"
             yield Finding(
-                "follows-ranks", "warning", message, was.position, "See that training stays the same."
+                "follows-ranks", "warning", message, was.position, "Check that training stays the same."
             )
 
 
@@ -133,7 +137,10 @@ def _uncounted(original: Editor, after: Reading) -> Iterator[Finding]:
         name.startswith("-") and "batch.micro" in each.keys for name, each in original.stated.items()
     )
     if old not in (None, new) and is_open and not by_flags and before.plan.parallel.pipeline == 1:
-        message = f"accumulation goes from {old} to {new}, and the run's length or schedule is not known"
-        hint = "See that the script counts them in optimizer steps, not in the loader's batches."
+        message = (
+            f"gradient accumulation goes from {old} to {new}, and cfgx cannot determine the run's length "
+            "or schedule"
+        )
+        hint = "Check that the script counts them in optimizer steps, not in the loader's batches."
         severity: Severity = "warning" if original.texts.paths("python") else "info"
         yield Finding("steps-unseen", severity, message, Position(before.path), hint)

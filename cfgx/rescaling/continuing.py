@@ -95,9 +95,9 @@ def _resumes_from_newest(reading: Reading, step: Path) -> bool:
 
 
 def _no_setting(editor: Editor, folder: Path) -> Finding:
-    message = f"the job has to load {folder}, and cfgx sees no setting for that, so it would start at step 0"
+    message = f"the job has to load {folder}, and cfgx found no setting for that, so it would start at step 0"
     at = Position(editor.reading.path)
-    return Finding("manual-step", "warning", message, at, "Point the train script at it.")
+    return Finding("manual-step", "warning", message, at, "Make the train script load that checkpoint.")
 
 
 def _with_changes(editor: Editor, changes: list[Set], folder: Path) -> tuple[Editor, list[Finding]]:
@@ -105,7 +105,10 @@ def _with_changes(editor: Editor, changes: list[Set], folder: Path) -> tuple[Edi
     if changes and all(change.setting != "--save" for change in changes):
         message = f"the job is set to start from {folder} each time"
         is_universal = any(change.setting == UNIVERSAL for change in changes)
-        hint = "Once it has saved its own, point it at that" + f", and remove {UNIVERSAL}" * is_universal
+        hint = (
+            "After the job has saved its own checkpoint, make it load that one"
+            + f", and remove {UNIVERSAL}" * is_universal
+        )
         findings.append(Finding("manual-restart", "warning", message, at, f"{hint}."))
     editor = editor.expecting(changes)
     for change in changes:
@@ -179,7 +182,7 @@ def _with_start(editor: Editor, name: str) -> Editor:
         message = (
             "this job was written by an older cfgx, or edited, and cannot start from a converted checkpoint"
         )
-        hint = "Write it anew: `cfgx convert` takes --to-world-size and --checkpoint."
+        hint = "Convert the source again: `cfgx convert` accepts --to-world-size and --checkpoint."
         raise CfgxError("cannot-edit", message, Position(editor.reading.path), hint)
     own = [line for line in OUTPUT_LINES if line in lines]
     lines = [line for line in lines if not line.startswith((f"export {START}=", start_lines(name)[1]))]

@@ -22,7 +22,7 @@ def fit(prover: Prover, editor: Editor, hardware: Hardware) -> tuple[Editor, lis
         return editor, []  # The estimate is for training all of the model.
     best, findings, stuck = _applied(prover, editor, hardware, set())
     if not findings and (needed := estimate(best.reading, hardware)).fits(hardware):
-        message = f"it fits without a remedy: GPU {amount(needed.gpu)}, host {amount(needed.host)}"
+        message = f"it fits without further changes: GPU {amount(needed.gpu)}, host {amount(needed.host)}"
         return best, [Finding("to-fit", "info", message, Position(best.reading.path))]
     without: set[PlanKey] = set()
     other, said, keys = best, findings, stuck
@@ -62,6 +62,12 @@ def _applied(
             stuck.update(remedy.changes)
             message = f"{remedy.reason}; cfgx cannot make this change: {error}"
             findings.append(
-                Finding("manual-step", "warning", message, at, f"By hand: {spell(reading, remedy.changes)}.")
+                Finding(
+                    "manual-step",
+                    "warning",
+                    message,
+                    at,
+                    f"To make it by hand, set {spell(reading, remedy.changes)}.",
+                )
             )
     return editor, findings, stuck

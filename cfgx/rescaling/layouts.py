@@ -66,7 +66,7 @@ def obstacle(plan: Plan, world: int) -> str:
         factors = (
             f"{name} {size}" for name, size in zip(degrees._fields, degrees[:3], strict=False) if size > 1
         )
-        return f"{world} ranks are not a multiple of {' x '.join(factors)}"
+        return f"{world} GPUs are not a multiple of {' x '.join(factors)}"
     data = world // degrees.ranks
     for size in (batch.global_ or 1, *(size for _, size in batch.ramp or ())):
         if size % data:

@@ -55,7 +55,9 @@ def limits(editor: Editor, old: NodeShape, new: NodeShape) -> Iterator[Finding]:
     if old != new and (line := _SCHEDULER_LINE.search(source.text)):
         message = f"cfgx does not edit #{line[1]} lines, and this one asks for the job's GPUs or nodes"
         position = Position(source.path, line_of(source.text, line.start()))
-        yield Finding("manual-step", "warning", message, position, f"See that it gives {new.world} GPUs.")
+        yield Finding(
+            "manual-step", "warning", message, position, f"Check that it requests {new.world} GPUs."
+        )
 
 
 def visible_devices(editor: Editor) -> int | None:
@@ -95,5 +97,7 @@ def _slots(editor: Editor, world: int) -> Iterator[Finding]:
     total, word = sum(map(int, slots)), hosts or named
     if word and total < world:
         have = f"have {total} slots" if total else "may have too few slots"
-        message = f"the hosts that mpirun is given {have}, and the job now takes {world}"
-        yield Finding("manual-step", "warning", message, word.position, f"Name hosts with {world} slots.")
+        message = f"the hosts that mpirun is given {have}, and the job now needs {world}"
+        yield Finding(
+            "manual-step", "warning", message, word.position, f"List hosts that have {world} slots in total."
+        )

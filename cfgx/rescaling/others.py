@@ -80,7 +80,7 @@ def shared_files(prover: Prover, edited: Editor) -> Iterator[Finding]:
         if upset is not None and job.kind != "shell":
             # The user named the config or the train script, and this is one of the scripts that start it.
             message = f"{source.path} starts a job from {shared}; on its present GPUs, {upset.reason}"
-            hint = f"Give it the new count, or rescale {source.path} instead, which edits both."
+            hint = f"Give it the new number of GPUs, or rescale {source.path} instead, which edits both."
             yield Finding("other-launch", "warning", message, upset.position, hint)
         elif upset is not None:
             phrase = upset.branch.phrase if upset.branch else ""
@@ -90,9 +90,16 @@ def shared_files(prover: Prover, edited: Editor) -> Iterator[Finding]:
                 "other-launch", "error" if upset.is_certain else "warning", message, upset.position, hint
             )
         elif shared != os.path.normpath(job.source.path):
-            message = f"{source.path} also uses {shared}, so the edit applies to it; its global batch stays"
+            message = (
+                f"{source.path} also uses {shared}, so the edit applies to it; its global batch stays the "
+                "same"
+            )
             yield Finding(
-                "other-launch", "warning", message, Position(source.path), "See that it still fits."
+                "other-launch",
+                "warning",
+                message,
+                Position(source.path),
+                "Check that it still fits in memory.",
             )
 
 
@@ -100,7 +107,7 @@ def _mended(prover: Prover, before: Editor, now: Editor) -> Editor:
     own = Prover(before.afresh(), prover.intended)
     plans = plans_for(before.reading, now.reading.plan.parallel.world or 1)
     if not plans or not before.reading.plan.batch.global_:
-        raise CannotEdit("no layout keeps its batch")
+        raise CannotEdit("no parallel layout keeps its global batch size")
     return relaid(own, own.original.having(now.changed, **now.request), plans)
 
 
@@ -109,7 +116,7 @@ def _other_launch(upset: Upset) -> Finding:
     severity: Severity = "error" if upset.is_certain and upset.branch.is_live else "warning"
     what = "this launch" if upset.branch.inputs else "another launch of the script"
     message = f"{upset.branch.phrase}{what} shares what was edited, and {upset.reason}"
-    hint = "Give it a GPU count and a gradient accumulation of its own, and rescale again."
+    hint = "Give it its own number of GPUs and its own gradient accumulation, and rescale again."
     return Finding("other-launch", severity, message, upset.position, hint)
 
 
@@ -192,7 +199,7 @@ class _Runs:
                 return Upset(branch, index, follower.position, follower.reason)
             if not isinstance(launch.world, int) or launch.world == now.world:
                 return None
-            reason = f"goes from {launch.world} to {now.world} ranks; cfgx cannot determine its batch"
+            reason = f"goes from {launch.world} to {now.world} GPUs; cfgx cannot determine its batch"
             return Upset(branch, index, launch.position, reason, is_certain=False)
         self.opened |= editors[0].reading.job.files.opened
         reason = _broken(*editors, self._intended)

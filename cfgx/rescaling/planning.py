@@ -35,22 +35,28 @@ def demand_batch(reading: Reading, world: int) -> None:
     """The present rank count is needed only where the global batch depends on it."""
     if not 1 <= world <= MAX_WORLD:
         message = f"--to-world-size cannot be {world}"
-        raise CfgxError("invalid-option", message, hint=f"Give a number of ranks from 1 to {MAX_WORLD:,}.")
+        raise CfgxError("invalid-option", message, hint=f"Give a number of GPUs from 1 to {MAX_WORLD:,}.")
     factors: tuple[PlanKey, ...] = ()
     if reading.is_unknown("batch.global"):
         factors = ("batch.micro", "batch.accumulation")
     elif reading.is_unknown("batch.micro") and reading.is_unknown("batch.accumulation"):
         factors = ("batch.micro",)
-    demand_essentials(reading, (*factors, *_NEEDED), "batch or its layout")
+    demand_essentials(reading, (*factors, *_NEEDED), "batch size or parallel layout")
 
 
 def no_layout(reading: Reading, world: int, other_degrees: str = "") -> Finding:
     """`other_degrees` says why a layout with other degrees, which would divide, does not work."""
     plan = reading.plan
     sizes = ", ".join(map(str, nearest(plan, world)))
-    others = f"; with other degrees, {other_degrees}" if other_degrees else ""
-    message = f"no layout on {world} ranks keeps the batch: {obstacle(plan, world)}{others}"
-    hint = f"The nearest world sizes that work: {sizes}." if sizes else "Change the batch or the degrees."
+    others = f"; with other parallel sizes, {other_degrees}" if other_degrees else ""
+    message = (
+        f"no parallel layout on {world} GPUs keeps the global batch size: {obstacle(plan, world)}{others}"
+    )
+    hint = (
+        f"The nearest world sizes that work are {sizes}."
+        if sizes
+        else "Change the batch size or the parallel sizes."
+    )
     return Finding("no-layout", "error", message, Position(reading.path), hint)
 
 
@@ -102,7 +108,7 @@ def with_layout_rows(ledger: list[Row], before: Plan, after: Plan) -> list[Row]:
     moved = {
         k: f"{k} goes from {before.get(k)} to {after.get(k)}" for k in KEYS if before.get(k) != after.get(k)
     }
-    why = f"for {after.parallel.world} ranks, with the same global batch"
+    why = f"for {after.parallel.world} GPUs, with the same global batch"
     rows = []
     for row in ledger:
         if notes := [moved[key] for key in row.keys if key in moved and row.fate != "inert"]:

@@ -97,7 +97,7 @@ class Prover:
             ):
                 raise CannotEdit(finding.message)
         if not editor.reading.consistent:
-            raise CannotEdit("the batch or the layout would not divide")
+            raise CannotEdit("the batch or the parallel layout would not divide evenly")
         return editor
 
     def differences(self, reading: Reading) -> list[Difference]:

@@ -77,7 +77,10 @@ def set_ranks(editor: Editor, world: int, hardware: Hardware) -> tuple[Editor, N
         return edited, shape, [_launch_with(shape, Position(reading.path))] if launched is editor else []
     if stated.world not in (None, was):
         shape = NodeShape(None, None, world)
-        message = f"the launcher's {stated.world} ranks are left alone, as the job is said to run on {was}"
+        message = (
+            f"the launcher's {stated.world} ranks are not changed, because you gave {was} as the job's "
+            "world size"
+        )
         hint = _launch_with(shape, launch.position).hint
         found = Finding("manual-step", "warning", message, launch.world_position, hint)
         return editor.having(world_size=world, given=given), shape, [found]
@@ -139,24 +142,34 @@ def _without_launcher(editor: Editor, shape: NodeShape) -> Editor:
 
 def _launch_with(shape: NodeShape, position: Position) -> Finding:
     nodes = f", as {shape.nodes} x {shape.ranks_per_node} on each node" if shape.nodes else ""
-    message = "the number of ranks is set outside these files"
-    return Finding("launch-with", "info", message, position, f"Launch the job on {shape.world} ranks{nodes}.")
+    message = "the number of GPUs is set outside these files"
+    return Finding("launch-with", "info", message, position, f"Launch the job on {shape.world} GPUs{nodes}.")
 
 
 def _steps(launch: Launch, old: NodeShape, new: NodeShape, now: NodeShape) -> Iterator[Finding]:
     if now.world != new.world:
         found = _launch_with(new, launch.world_position)
         if now.world is not None:
-            message = f"the launcher still starts {now.world} ranks, as its count has no safe edit"
+            message = (
+                f"the launcher still starts {now.world} ranks, because cfgx cannot edit that number safely"
+            )
             found = Finding("manual-step", "error", message, found.position, found.hint)
         yield found
     before, after = old.ranks_per_node or 0, new.ranks_per_node or 0
     if after > before:
-        yield Finding("assumed", "info", f"each node is taken to have at least {after} GPUs", launch.position)
-    elif after < before and (new.nodes or 1) > 1:
-        message = f"{new.world} ranks do not fill nodes of {before}, so they take {new.nodes} x {after}"
         yield Finding(
-            "idle-gpus", "warning", message, launch.position, f"A multiple of {before} wastes none."
+            "assumed", "info", f"cfgx assumes that each node has at least {after} GPUs", launch.position
+        )
+    elif after < before and (new.nodes or 1) > 1:
+        message = (
+            f"{new.world} GPUs do not fill whole nodes of {before}, so the job uses {new.nodes} x {after}"
+        )
+        yield Finding(
+            "idle-gpus",
+            "warning",
+            message,
+            launch.position,
+            f"Use a multiple of {before} to leave no GPU idle.",
         )
 
 
@@ -179,13 +192,13 @@ def _hosts(editor: Editor, old: NodeShape, new: NodeShape) -> Iterator[Finding]:
         if old.nodes != 1 and is_scheduled(editor):
             return
     elif (new.nodes or 1) > (old.nodes or 1):
-        hint = f"Name {new.nodes} hosts to the launcher: with fewer it may start fewer ranks, and not say so."
+        hint = f"Give the launcher {new.nodes} hosts. With fewer, it may silently start fewer ranks."
     elif shape_of(editor.reading).world is None:
-        hint = f"Name exactly {new.nodes} to the launcher."
+        hint = f"Give the launcher exactly {new.nodes}."
     else:
         return
     nodes = "1 node" if new.nodes == 1 else f"{new.nodes} nodes"
-    message = f"the job now takes {nodes} instead of {old.nodes}"
+    message = f"the job now needs {nodes} instead of {old.nodes}"
     yield Finding("manual-step", "warning", message, launch.position, hint)
 
 
@@ -198,7 +211,7 @@ def _edit_counts(editor: Editor, stated: NodeShape, new: NodeShape) -> Editor:
             if getattr(shape_of(editor.reading), field) == getattr(new, field):
                 settled.append(field)
     if stated.world and shape_of(editor.reading).world != new.world:
-        raise CannotEdit("the launcher's count has no safe edit")
+        raise CannotEdit("cfgx cannot safely edit the launcher's number of GPUs")
     return editor
 
 

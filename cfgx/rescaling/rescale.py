@@ -92,9 +92,10 @@ def _kept(prover: Prover, launched: Editor) -> Iterator[Finding]:
     is_rate_kept = None not in rates and rates[0] != rates[1]
     if is_rate_kept:
         message = (
-            f"the job scales its learning rate with the ranks; as the batch stays, it is kept at {rates[0]:g}"
+            "the job scales its learning rate with the number of GPUs; because the global batch stays the "
+            f"same, the learning rate is kept at {rates[0]:g}"
         )
-        hint = "If it follows the ranks for another reason than the batch, set it by hand."
+        hint = "If it depends on the number of GPUs for a reason other than the batch size, set it by hand."
         yield Finding("follows-ranks", "warning", message, before.origins["optimizer.lr"].position, hint)
     for follower in prover.kept.values():
         setting = prover.original.stated.get(follower.name)
@@ -107,8 +108,9 @@ def _kept(prover: Prover, launched: Editor) -> Iterator[Finding]:
 
 def _not_editable(before: Reading, plan: Plan, reason: CannotEdit) -> Finding:
     layout = (
-        f"micro batch {plan.batch.micro} x accumulation {plan.batch.accumulation} x data {plan.parallel.data}"
+        f"micro batch {plan.batch.micro} x gradient accumulation {plan.batch.accumulation} x data "
+        f"{plan.parallel.data}"
     )
-    message = f"the job cannot be edited for {plan.parallel.world} ranks: {reason}"
-    hint = f"Make it {layout} by hand, and compare the two with `cfgx diff`."
+    message = f"the job cannot be edited for {plan.parallel.world} GPUs: {reason}"
+    hint = f"Set it to {layout} by hand, and compare the two with `cfgx diff`."
     return Finding("cannot-edit", "error", message, Position(before.path), hint)

@@ -45,127 +45,141 @@ _OF_EXPERTS = ("expert", "dense_layers", "shared_", "router", "balance_")
 class Model(Section):
     weight = "model"
 
-    family: str | None = key_field("`gpt` for any decoder-only transformer; else `bert`, `t5` and so on.")
-    layers: Count | None = key_field("How many transformer blocks are stacked.", unit="layers")
-    hidden: Count | None = key_field("The width of the vector that stands for a token between blocks.")
-    heads: Count | None = key_field("Into how many query parts attention is split.", unit="heads")
+    family: str | None = key_field(
+        "The kind of model: `gpt` for any decoder-only transformer, or `bert`, `t5` and so on."
+    )
+    layers: Count | None = key_field("The number of transformer layers.", unit="layers")
+    hidden: Count | None = key_field("The hidden size.")
+    heads: Count | None = key_field("The number of attention (query) heads.", unit="heads")
     kv_heads: Count | None = key_field(
-        "How many key and value parts the query heads share; fewer than `heads` is grouped-query attention.",
+        "The number of key and value heads. Fewer than `heads` means grouped-query attention.",
         unit="heads",
     )
-    head_size: Count | None = key_field("The width of one head's queries and keys.")
-    ffn: Count | None = key_field("The width inside each block's feed-forward network.")
-    sequence: Count | None = key_field("The length of one training sample.", unit="tokens")
+    head_size: Count | None = key_field("The size of one head's queries and keys.")
+    ffn: Count | None = key_field("The intermediate size of the feed-forward network (MLP).")
+    sequence: Count | None = key_field("The sequence length of one training sample.", unit="tokens")
     max_positions: Count | None = key_field(
-        "The longest input that the position encoding is built for.", unit="tokens"
+        "The maximum sequence length that the position embeddings support.", unit="tokens"
     )
-    vocab: Count | None = key_field("The rows of the embedding table.", unit="tokens")
+    vocab: Count | None = key_field(
+        "The vocabulary size: the number of rows in the embedding table.", unit="tokens"
+    )
     activation: str | None = key_field(
-        "The nonlinearity of the feed-forward network: `gelu`, `gelu-tanh`, `swiglu`, "
-        "`squared-relu` and so on."
+        "The activation function of the feed-forward network: `gelu`, `gelu-tanh`, `swiglu`, `squared-relu` "
+        "and so on."
     )
     norm: Literal["layernorm", "rmsnorm"] | None = key_field(
-        "Whether each block centres and scales its input, or only scales it."
+        "The kind of normalization: LayerNorm or RMSNorm."
     )
     norm_eps: Amount | None = key_field(
-        "What normalization adds to the variance so that it never divides by zero."
+        "The epsilon that normalization adds to the variance, to avoid division by zero."
     )
     positions: str | None = key_field(
-        "How a token's place is encoded: `learned`, `rope`, `alibi`, `none` and so on."
+        "The kind of position embedding: `learned`, `rope`, `alibi`, `none` and so on."
     )
-    rope_base: Amount | None = key_field(
-        "The number whose powers give the wavelengths of rotary position encoding."
-    )
-    tied: bool | None = key_field("The output layer uses the embedding table as its weights.")
-    bias: bool | None = key_field("The linear layers add a learned offset.")
+    rope_base: Amount | None = key_field("The base (theta) of the rotary position embedding (RoPE).")
+    tied: bool | None = key_field("Whether the output layer shares its weights with the input embedding.")
+    bias: bool | None = key_field("Whether the linear layers have a bias.")
     qkv_bias: bool | None = key_field(
-        "The projection to queries, keys and values adds a learned offset, whatever the other layers do."
+        "Whether the query, key and value projection has a bias, regardless of the other layers."
     )
-    init_std: Amount | None = key_field("The standard deviation of the random first weights.")
+    init_std: Amount | None = key_field("The standard deviation of the weight initialization.")
     hidden_dropout: Fraction | None = key_field(
-        "The share of each block's outputs that is zeroed in training.", unit="fraction", weight="training"
+        "The dropout probability on the outputs of each block.", unit="fraction", weight="training"
     )
     attention_dropout: Fraction | None = key_field(
-        "The share of the attention probabilities that is zeroed in training.",
+        "The dropout probability on the attention probabilities.",
         unit="fraction",
         weight="training",
     )
     experts: Count | None = key_field(
-        "How many feed-forward networks a mixture layer chooses among.", unit="experts"
+        "The number of experts in a mixture-of-experts (MoE) layer.", unit="experts"
     )
     experts_per_token: Count | None = key_field(
-        "To how many of a mixture's networks the router sends each token.", unit="experts"
+        "The number of experts to which the router sends each token (top-k).", unit="experts"
     )
     norm_position: Literal["before", "after"] | None = key_field(
-        "Whether a norm comes before each block, or after its residual sum as in the first BERT."
+        "Whether the norm comes before each block (pre-norm), or after its residual sum (post-norm) as in "
+        "the original BERT."
     )
     parallel_residual: bool | None = key_field(
-        "Attention and the feed-forward network both read the layer's input, side by side."
+        "Whether attention and the feed-forward network run in parallel on the layer's input."
     )
     output_bias: bool | None = key_field(
-        "Attention's output projection adds a learned offset, whatever the other layers do."
+        "Whether the attention output projection has a bias, regardless of the other layers."
     )
-    token_types: Count | None = key_field("The rows of the table that embeds a token's segment.")
+    token_types: Count | None = key_field("The number of token types (segment embeddings).")
     head_activation: str | None = key_field(
-        "The nonlinearity in a BERT's prediction head, where it is not `activation`."
+        "The activation function in BERT's prediction head, if it is not `activation`."
     )
-    rope_fraction: Fraction | None = key_field("The share of each head that is rotated.", unit="fraction")
+    rope_fraction: Fraction | None = key_field(
+        "The fraction of each head to which RoPE is applied.", unit="fraction"
+    )
     rope_interleaved: bool | None = key_field(
-        "Rotation pairs neighbouring channels, not the two halves. It only reorders the weights.",
+        "Whether RoPE pairs neighbouring channels instead of the two halves of a head. This only reorders "
+        "the weights.",
         weight="rounding",
     )
     rope_scaling: str | None = key_field(
-        "How the rotary wavelengths are stretched for long inputs: `linear`, `llama3`, `yarn` and so on."
+        "The type of RoPE scaling for long sequences: `linear`, `llama3`, `yarn` and so on."
     )
-    rope_factor: Amount | None = key_field("By how much the longest rotary wavelengths are stretched.")
+    rope_factor: Amount | None = key_field("The RoPE scaling factor.")
     rope_original_positions: Count | None = key_field(
-        "The input length before stretching, over which `llama3` and `yarn` count turns.", unit="tokens"
+        "The original context length before RoPE scaling, which `llama3` and `yarn` use.", unit="tokens"
     )
     rope_slow_turns: Amount | None = key_field(
-        "A channel that turns fewer times than this over the original length is fully stretched."
+        "A RoPE channel with fewer rotations than this over the original context length is fully scaled."
     )
     rope_fast_turns: Amount | None = key_field(
-        "A channel that turns more times than this over the original length is not stretched."
+        "A RoPE channel with more rotations than this over the original context length is not scaled."
     )
     rope_amplitude: Amount | None = key_field("YaRN's factor on the rotated part of queries and keys.")
     attention_scale: Amount | None = key_field(
-        "A factor on the attention scores, beside one over the square root of the head size."
+        "A factor on the attention scores, in addition to 1 / sqrt(head size)."
     )
     window: Count | None = key_field(
-        "How many of the latest tokens each token attends to, itself included.", unit="tokens"
+        "The size of the sliding attention window, including the current token.", unit="tokens"
     )
     unwindowed_layers: tuple[int, ...] | None = key_field(
-        "The layers, from 0, that attend to the whole input in spite of `window`."
+        "The layers, counted from 0, that use full attention instead of the sliding window."
     )
     qk_norm: Literal["each head", "all heads", "latent"] | None = key_field(
-        "Over what queries and keys are normalized; `latent` is the narrow vectors of latent attention."
+        "How queries and keys are normalized (QK norm). `latent` normalizes the low-rank vectors of latent "
+        "attention."
     )
     kv_rank: Count | None = key_field(
-        "In latent attention, the width through which keys and values pass. `head_size` is then the part "
-        "of a head that is not rotated."
+        "In latent attention, the rank of the key and value projection. `head_size` is then the part of a "
+        "head without RoPE."
     )
-    query_rank: Count | None = key_field("In latent attention, the width through which queries pass.")
-    rotary_size: Count | None = key_field("In latent attention, the rotated part of a head's query and key.")
-    value_size: Count | None = key_field("In latent attention, the width of one head's values.")
+    query_rank: Count | None = key_field("In latent attention, the rank of the query projection.")
+    rotary_size: Count | None = key_field(
+        "In latent attention, the size of the part of a head's query and key that has RoPE."
+    )
+    value_size: Count | None = key_field("In latent attention, the size of one head's values.")
     latent_norm_eps: Amount | None = key_field("The `norm_eps` of the norms inside latent attention.")
-    expert_ffn: Count | None = key_field("The width inside each expert.")
+    expert_ffn: Count | None = key_field("The intermediate size of each expert.")
     dense_layers: tuple[int, ...] | None = key_field(
-        "The layers, from 0, that have one feed-forward network in a model with experts."
+        "The layers, counted from 0, that are dense in a mixture-of-experts model."
     )
     shared_ffn: Count | None = key_field(
-        "The width of the network that every token passes beside its experts."
+        "The intermediate size of the shared expert, which every token passes through."
     )
-    shared_gate: bool | None = key_field("A learned gate scales the shared network's output.")
-    router: str | None = key_field("What turns the router's logits into scores: `softmax` or `sigmoid`.")
+    shared_gate: bool | None = key_field("Whether a learned gate scales the output of the shared expert.")
+    router: str | None = key_field(
+        "The function that turns the router's logits into scores: `softmax` or `sigmoid`."
+    )
     router_normalized: bool | None = key_field(
-        "The scores of a token's chosen experts are scaled to sum to 1."
+        "Whether the scores of a token's chosen experts are normalized to sum to 1."
     )
     router_scale: Amount | None = key_field("A factor on the chosen experts' scores.")
-    router_groups: Count | None = key_field("Into how many groups the experts are split for routing.")
-    router_groups_per_token: Count | None = key_field("From how many groups a token's experts may come.")
+    router_groups: Count | None = key_field("The number of expert groups for routing.")
+    router_groups_per_token: Count | None = key_field(
+        "The number of groups from which a token's experts may be chosen."
+    )
     router_group_scores: Count | None = key_field("How many of a group's best scores are summed to rank it.")
     router_bias_rate: Amount | None = key_field(
-        "By how much each step moves the offsets that steer tokens to idle experts.", weight="training"
+        "The update rate of the router's expert bias, which steers tokens to underused experts.",
+        weight="training",
     )
     balance_loss: str | None = key_field(
         "Over which tokens the load-balancing loss counts: a micro batch in each `layer`, a `sequence` or "
@@ -173,16 +187,17 @@ class Model(Section):
         weight="training",
     )
     balance_coefficient: Amount | None = key_field(
-        "What each layer with experts adds to the loss when its load is even.", weight="training"
+        "The load-balancing loss that each MoE layer adds when its load is even.", weight="training"
     )
     output_init: Literal["plain", "scaled"] | None = key_field(
-        "Whether each block's last projection starts at `init_std`, or at that over sqrt(2 x layers)."
+        "Whether each block's last projection is initialized with `init_std`, or with `init_std` / sqrt(2 x "
+        "layers)."
     )
     embedding_init_std: Amount | None = key_field(
-        "The standard deviation of the embedding's random first weights, where it is not `init_std`."
+        "The standard deviation of the embedding's initialization, if it is not `init_std`."
     )
     embedding_dropout: Fraction | None = key_field(
-        "The share of the embedding's output that is zeroed in training, where it is not `hidden_dropout`.",
+        "The dropout probability on the embedding's output, if it is not `hidden_dropout`.",
         unit="fraction",
         weight="training",
     )

@@ -15,16 +15,17 @@ class Objective(Section):
         "reward model), `reinforcement` (PPO, GRPO) or `other`."
     )
     sentence_order: bool | None = key_field(
-        "A masked-LM loss has a second term, from a head that tells whether two segments were swapped."
+        "Whether a masked-LM loss has a second term, from a head that predicts whether two segments were "
+        "swapped."
     )
     trained: Literal["all", "adapters", "some"] | None = key_field(
         "Which weights are updated: `all`, only `adapters` such as LoRA's, or `some` with the rest frozen."
     )
-    lora_rank: Count | None = key_field("The inner width of each pair of LoRA matrices.")
+    lora_rank: Count | None = key_field("The LoRA rank.")
     lora_targets: tuple[str, ...] | None = key_field(
         "The names of the modules that get LoRA matrices, sorted. `all-linear` stands for every linear layer "
         "but the output layer."
     )
     base_bits: Count | None = key_field(
-        "To how many bits the frozen weights under the adapters are quantized.", unit="bits"
+        "The number of bits to which the frozen base weights are quantized.", unit="bits"
     )

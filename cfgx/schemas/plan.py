@@ -18,23 +18,24 @@ Device = Literal["none", "cpu", "nvme"]
 
 class Batch(Section):
     micro: Count | None = key_field(
-        "What one data-parallel rank takes through one forward and backward pass.",
+        "The number of samples in one forward and backward pass on one data-parallel rank.",
         unit="samples",
         weight="layout",
     )
     accumulation: Count | None = key_field(
-        "How many passes one data-parallel rank makes for each optimizer step, a pipeline's included.",
+        "The gradient accumulation steps: the micro-batches that one data-parallel rank runs for each "
+        "optimizer step, including those of a pipeline.",
         unit="micro-batches",
         weight="layout",
     )
     global_: Count | None = key_field(
-        "What all ranks together consume for one optimizer step: micro x accumulation x data.",
+        "The number of samples in one optimizer step on all GPUs together: micro x accumulation x data.",
         unit="samples",
         alias="global",
     )
     ramp: tuple[tuple[int, Count], ...] | None = key_field(
-        "Pairs of a first optimizer step, counted from 0, and the global batch from there on. Empty "
-        "where the batch never grows.",
+        "The batch size ramp-up, as pairs of an optimizer step (counted from 0) and the global batch size "
+        "from that step on. It is empty if the batch size is constant.",
         neutral=(),
     )
     loss_mean: Literal["micro-batch", "token", "rank-token"] | None = key_field(
@@ -48,38 +49,55 @@ class Parallel(Section):
     weight = "layout"
 
     world: Count | None = key_field(
-        "All processes of the job: data x tensor x pipeline x context.", unit="ranks"
+        "The world size, which is the number of GPUs (processes) of the job: data x tensor x pipeline x "
+        "context.",
+        unit="ranks",
     )
     ranks_per_node: Count | None = key_field(
-        "How many processes share one machine, and so its host memory.", unit="ranks"
+        "The number of GPUs (processes) on one node. They share its host memory.", unit="ranks"
     )
     data: Count | None = key_field(
-        "How many replicas each see other samples and average their gradients.", unit="ranks"
+        "The data-parallel size: the number of model replicas that train on different samples and average "
+        "their gradients.",
+        unit="ranks",
     )
     tensor: Count | None = key_field(
-        "Among how many ranks each layer's weight matrices are cut.", unit="ranks", neutral=1
+        "The tensor-parallel size: the number of GPUs over which each layer's weight matrices are split.",
+        unit="ranks",
+        neutral=1,
     )
     pipeline: Count | None = key_field(
-        "Into how many consecutive groups the layers are cut, each on ranks of its own.",
+        "The pipeline-parallel size: the number of stages into which the layers are split, each on its own "
+        "GPUs.",
         unit="stages",
         neutral=1,
     )
     context: Count | None = key_field(
-        "How many ranks each hold a part of one sequence, beside the tensor ranks.", unit="ranks", neutral=1
+        "The context-parallel size: the number of GPUs over which one sequence is split, in addition to "
+        "tensor parallelism.",
+        unit="ranks",
+        neutral=1,
     )
     expert: Count | None = key_field(
-        "Over how many of the data-parallel ranks the experts of a layer are spread.", unit="ranks", neutral=1
+        "The expert-parallel size: the number of data-parallel ranks over which the experts of a layer are "
+        "distributed.",
+        unit="ranks",
+        neutral=1,
     )
     chunks: Count | None = key_field(
-        "How many separate runs of layers each pipeline rank holds; above 1 the schedule is interleaved.",
+        "The number of model chunks (virtual stages) on each pipeline rank. Above 1, the schedule is "
+        "interleaved.",
         unit="chunks",
         neutral=1,
     )
     sequence: bool | None = key_field(
-        "The tensor ranks also split the activations of norms and dropout along the tokens.", neutral=False
+        "Whether sequence parallelism is on: the tensor-parallel ranks also split the activations of norms "
+        "and dropout along the sequence.",
+        neutral=False,
     )
     tensor_mode: Literal["1d", "2d", "2.5d", "3d", "sequence"] | None = key_field(
-        "How the tensor ranks cut a matrix. Only ColossalAI's legacy layers know any but `1d`.", neutral="1d"
+        "The tensor-parallel mode. Only ColossalAI's legacy layers support a mode other than `1d`.",
+        neutral="1d",
     )
 
 
@@ -87,30 +105,29 @@ class Precision(Section):
     weight = "rounding"
 
     dtype: Literal["fp32", "fp16", "bf16"] | None = key_field(
-        "The number format of the forward and backward passes.",
+        "The data type of the forward and backward passes.",
         weight="training",
         if_missing="the job does not state its precision",
     )
     weights: Literal["master", "autocast", "half"] | None = key_field(
-        "`master` is a 16-bit model with an fp32 copy for the update, `autocast` an fp32 model with "
-        "16-bit operations, and `half` 16 bits alone."
+        "How the weights are stored: `master` is a 16-bit model with fp32 master weights, `autocast` is an "
+        "fp32 model with 16-bit operations, and `half` is 16-bit weights only."
     )
-    gradients: Literal["fp32", "half"] | None = key_field(
-        "The format in which the gradients of several micro-batches are added up."
-    )
-    fp8: bool | None = key_field("Matrix products take 8-bit inputs.", weight="training", neutral=False)
+    gradients: Literal["fp32", "half"] | None = key_field("The data type in which gradients are accumulated.")
+    fp8: bool | None = key_field("Whether matrix multiplications use fp8.", weight="training", neutral=False)
     loss_scale: Annotated[float, Field(gt=0)] | None = key_field(
-        "The factor on the loss at the first step under fp16, which keeps small gradients from vanishing."
+        "The initial loss scale in fp16, which keeps small gradients from underflowing."
     )
     dynamic_scale: bool | None = key_field(
-        "The loss scale falls after an overflow and grows after a quiet stretch, instead of staying fixed."
+        "Whether the loss scale is dynamic: it decreases after an overflow, and increases after many steps "
+        "without one."
     )
-    min_scale: Amount | None = key_field("The floor under a dynamic loss scale.")
+    min_scale: Amount | None = key_field("The minimum of a dynamic loss scale.")
     scale_window: Count | None = key_field(
-        "How long no overflow must occur before the loss scale grows.", unit="steps"
+        "The number of steps without an overflow after which the loss scale increases.", unit="steps"
     )
     hysteresis: Annotated[int, Field(ge=0)] | None = key_field(
-        "How many overflows it takes to lower the loss scale.", unit="overflows"
+        "The number of overflows after which the loss scale decreases.", unit="overflows"
     )
 
     def has_harmful_scale(self) -> bool:
@@ -123,8 +140,8 @@ class Sharding(Section):
     weight = "layout"
 
     stage: Annotated[int, Field(ge=0, le=3)] | None = key_field(
-        "What the data-parallel ranks split, as ZeRO counts: 0 nothing, 1 the optimizer's state, 2 "
-        "also gradients, 3 also weights.",
+        "The ZeRO stage. Stage 0 shards nothing, 1 shards the optimizer state, 2 also the gradients, and 3 "
+        "also the weights.",
         neutral=0,
     )
 
@@ -133,73 +150,76 @@ class Offload(Section):
     weight = "layout"
 
     optimizer: Device | None = key_field(
-        "Where the optimizer's state lives when it is not on the GPU.", neutral="none"
+        "The device to which the optimizer state is offloaded.", neutral="none"
     )
-    parameters: Device | None = key_field(
-        "Where the weights wait between uses when they are not on the GPU.", neutral="none"
-    )
+    parameters: Device | None = key_field("The device to which the weights are offloaded.", neutral="none")
     fraction: Fraction | None = key_field(
-        "The share of the optimizer's state that leaves the GPU.", unit="fraction"
+        "The fraction of the optimizer state that is offloaded.", unit="fraction"
     )
-    path: str | None = key_field("The folder on the NVMe drive that takes the swapped tensors.")
+    path: str | None = key_field("The directory on the NVMe drive for offloaded tensors.")
 
 
 class Recompute(Section):
     weight = "layout"
 
     mode: Literal["none", "selective", "full"] | None = key_field(
-        "Which activations are dropped in the forward pass and computed again in the backward pass: "
-        "none, attention's, or whole layers'.",
+        "Activation recomputation (gradient checkpointing): whether no activations, those of attention, or "
+        "those of whole layers are recomputed in the backward pass.",
         neutral="none",
     )
 
 
 class Optimizer(Section):
     name: str | None = key_field(
-        "The update rule: `adam`, `sgd`, `lamb`, `lion`, `adagrad`, or a class's own name.",
-        if_missing="the optimizer is built elsewhere",
+        "The optimizer: `adam`, `sgd`, `lamb`, `lion`, `adagrad`, or the name of a class.",
+        if_missing="cannot find the code that builds the optimizer",
     )
     lr: Amount | None = key_field(
-        "The peak learning rate, which warm-up rises to and decay falls from.",
-        if_missing="the optimizer is built elsewhere",
+        "The peak learning rate, reached at the end of warm-up.",
+        if_missing="cannot find the code that builds the optimizer",
     )
     weight_decay: Amount | None = key_field(
-        "How strongly each step pulls the weights towards zero.",
-        if_missing="the optimizer is built elsewhere",
+        "The weight decay coefficient.",
+        if_missing="cannot find the code that builds the optimizer",
     )
     decay_mode: Literal["decoupled", "coupled"] | None = key_field(
         "`decoupled` shrinks the weights directly, as AdamW does; `coupled` adds an L2 term to the "
         "gradient, which Adam then rescales."
     )
     no_decay: Literal["none", "vectors", "names"] | None = key_field(
-        "What weight decay spares: nothing, all 1-D parameters, or those that `no_decay_names` matches."
+        "The parameters that get no weight decay: none, all 1-D parameters (biases and norms), or those "
+        "that `no_decay_names` matches."
     )
     no_decay_names: tuple[str, ...] | None = key_field(
-        "Parts of parameter names; a parameter that has one of them is spared from weight decay."
+        "Parts of parameter names. A parameter whose name contains one of them gets no weight decay."
     )
-    beta1: Fraction | None = key_field("How much of the running mean of the gradient each step keeps.")
+    beta1: Fraction | None = key_field(
+        "The decay rate of the moving average of the gradient (the first moment)."
+    )
     beta2: Fraction | None = key_field(
-        "How much of the running mean of the squared gradient each step keeps."
+        "The decay rate of the moving average of the squared gradient (the second moment)."
     )
-    eps: Amount | None = key_field("What is added to the update's denominator so that it is never zero.")
-    momentum: Amount | None = key_field("How much of its previous direction SGD keeps.")
+    eps: Amount | None = key_field(
+        "The epsilon that is added to the denominator of the update, to avoid division by zero."
+    )
+    momentum: Amount | None = key_field("The momentum of SGD.")
     clip_norm: Amount | None = key_field(
-        "The limit on the L2 norm of all gradients together; 0 is off.",
+        "The maximum global L2 norm for gradient clipping. 0 turns clipping off.",
         if_missing="the job does not show whether gradients are clipped",
     )
 
 
 class Run(Section):
     steps: Annotated[int, Field(ge=0, le=2**62)] | None = key_field(
-        "After how many optimizer updates training ends.",
+        "The number of optimizer steps in the run.",
         unit="steps",
         if_missing="the job does not say how many optimizer steps it runs",
     )
     epochs: Amount | None = key_field(
-        "After how many passes over the data training ends, where no count of steps is given.", unit="epochs"
+        "The number of epochs in the run, if no number of steps is given.", unit="epochs"
     )
     seed: int | None = key_field(
-        "What the random generators start from, and so the first weights and the dropout masks.",
+        "The random seed, which determines the initial weights and the dropout masks.",
         weight="rounding",
     )
     log_interval: Count | None = key_field("How often progress is printed.", unit="steps", weight="reporting")
@@ -207,7 +227,9 @@ class Run(Section):
         "How often the validation loss is measured.", unit="steps", weight="reporting"
     )
     eval_steps: Annotated[int, Field(ge=0)] | None = key_field(
-        "How many global batches each evaluation takes; 0 is off.", unit="steps", weight="reporting"
+        "The number of global batches in each evaluation. 0 turns evaluation off.",
+        unit="steps",
+        weight="reporting",
     )
     tensorboard: str | None = key_field("The folder of the TensorBoard log.", weight="reporting")
     wandb_project: str | None = key_field("The Weights & Biases project of the run.", weight="reporting")

@@ -17,27 +17,30 @@ class Data(Section):
         "the job's `own` code."
     )
     blend: tuple[str, ...] | None = key_field(
-        "The path prefixes of the training data, each after its weight. Without weights, each counts by "
-        "its size."
+        "The path prefixes of the training data, each after its weight. Without weights, each dataset is "
+        "weighted by its size."
     )
     valid_blend: tuple[str, ...] | None = key_field(
-        "The same for validation, where no split sets it aside.", weight="reporting"
+        "The path prefixes of the validation data, if it is not split from the training data.",
+        weight="reporting",
     )
-    test_blend: tuple[str, ...] | None = key_field("The same for the final test.", weight="reporting")
+    test_blend: tuple[str, ...] | None = key_field("The path prefixes of the test data.", weight="reporting")
     blend_file: str | None = key_field(
-        "A file that holds the blend: its words where there is a split, else JSON with a blend for each use."
+        "A file that holds the data blend: weights and paths if there is a split, and otherwise JSON with a "
+        "blend each for training, validation and testing."
     )
     split: tuple[Amount, Amount, Amount] | None = key_field(
         "The proportions in which each file's documents go to training, validation and testing."
     )
-    seed: int | None = key_field("What the shuffle of documents and samples starts from.")
+    seed: int | None = key_field("The seed for shuffling documents and samples.")
     samples: Annotated[int, Field(ge=0)] | None = key_field(
-        "For how many samples the shuffle is planned, where the job states that. Else it is planned for "
-        "those that the run takes.",
+        "The number of samples for which the shuffle is built, if the job states it. Otherwise it is the "
+        "number that the run uses.",
         unit="samples",
     )
     surplus: Amount | None = key_field(
-        "How much more than its share is planned from each part of a weighted blend.", unit="fraction"
+        "The surplus of samples that is built from each dataset of a weighted blend, beyond its share.",
+        unit="fraction",
     )
     order: Literal["sequential", "reshuffled", "sharded"] | None = key_field(
         "How the loader draws the planned samples: `sequential`, `reshuffled` for each pass, or `sharded`, "
@@ -54,7 +57,13 @@ class Data(Section):
     tokenizer_options: tuple[TokenizerOption, ...] | None = key_field(
         "Pairs of a name and a value that the tokenizer is built with, such as its size and special tokens."
     )
-    mask_eod_loss: bool | None = key_field("What follows an end-of-document token has no loss.")
-    reset_positions: bool | None = key_field("Positions start from 0 after each end-of-document token.")
-    reset_attention: bool | None = key_field("No token attends to an earlier document of its sample.")
-    cache: str | None = key_field("The folder that keeps the shuffled indices.", weight="reporting")
+    mask_eod_loss: bool | None = key_field(
+        "Whether the token after an end-of-document token is masked out of the loss."
+    )
+    reset_positions: bool | None = key_field(
+        "Whether position ids restart from 0 after each end-of-document token."
+    )
+    reset_attention: bool | None = key_field(
+        "Whether attention to earlier documents in the same sample is masked."
+    )
+    cache: str | None = key_field("The directory that caches the shuffled indices.", weight="reporting")

@@ -33,37 +33,53 @@ class Schedule(Section):
     """
 
     warmup: Warmup | None = key_field(
-        "The shape in which the rate rises from `start_lr` to the peak.",
-        if_missing="the learning-rate schedule is built elsewhere",
+        "The shape of the warm-up, in which the learning rate rises from `start_lr` to the peak learning "
+        "rate.",
+        if_missing="cannot find the code that builds the learning-rate schedule",
     )
     warmup_start: float | None = key_field(
-        "The clock at which the rate is `start_lr`. Frameworks differ here by one step.", unit="steps"
+        "The scheduler step at which the learning rate is `start_lr`. Frameworks differ here by one step.",
+        unit="steps",
     )
-    warmup_end: float | None = key_field("The clock at which the rising rate reaches the peak.", unit="steps")
-    start_lr: Amount | None = key_field("The rate from which warm-up rises.")
-    first_lr: Amount | None = key_field("The rate before `warmup_start`, where it is not `start_lr`.")
+    warmup_end: float | None = key_field(
+        "The scheduler step at which warm-up reaches the peak learning rate.", unit="steps"
+    )
+    start_lr: Amount | None = key_field("The learning rate at the start of warm-up.")
+    first_lr: Amount | None = key_field("The learning rate before `warmup_start`, if it is not `start_lr`.")
     decay: Decay | None = key_field(
-        "The shape in which the rate falls from the peak.",
-        if_missing="the learning-rate schedule is built elsewhere",
+        "The shape of the learning-rate decay.",
+        if_missing="cannot find the code that builds the learning-rate schedule",
     )
-    decay_start: float | None = key_field("The clock at which the rate leaves the peak.", unit="steps")
-    decay_end: float | None = key_field("The clock at which the falling rate reaches `min_lr`.", unit="steps")
-    min_lr: Amount | None = key_field("The rate that the decay aims at.")
-    lowest_lr: Amount | None = key_field("A clamp that cuts the decay off, whatever it aims at.")
-    runs_on: bool | None = key_field("The formula continues past `decay_end`, so that a cosine rises again.")
+    decay_start: float | None = key_field(
+        "The scheduler step at which the learning rate starts to decay.", unit="steps"
+    )
+    decay_end: float | None = key_field(
+        "The scheduler step at which the learning rate reaches `min_lr`.", unit="steps"
+    )
+    min_lr: Amount | None = key_field("The learning rate at the end of the decay.")
+    lowest_lr: Amount | None = key_field(
+        "A lower limit on the learning rate, which applies even if `min_lr` is lower."
+    )
+    runs_on: bool | None = key_field(
+        "Whether the decay formula continues after `decay_end`, so that a cosine rises again."
+    )
     gain: Amount | None = key_field(
-        "A factor on the part of the decay above `min_lr`, for a scheduler that overshoots its peak."
+        "A factor on the part of the decay above `min_lr`, for a scheduler that overshoots the peak "
+        "learning rate."
     )
     power: Amount | None = key_field("The exponent of a polynomial decay.")
-    gamma: Amount | None = key_field("The factor on the rate at each milestone or stair.")
+    gamma: Amount | None = key_field(
+        "The factor by which the learning rate is multiplied at each milestone, or after each period."
+    )
     milestones: tuple[float, ...] | None = key_field(
-        "The clocks at which the rate is multiplied by `gamma`.", unit="steps"
+        "The scheduler steps at which the learning rate is multiplied by `gamma`.", unit="steps"
     )
     period: Annotated[float, Field(gt=0)] | None = key_field(
-        "The length of one stair of a staircase decay.", unit="steps"
+        "The number of scheduler steps between two drops of a staircase decay.", unit="steps"
     )
     hold: Count | None = key_field(
-        "How many optimizer steps pass for each tick of the clock, as when a scheduler is stepped by epoch.",
+        "The number of optimizer steps for each scheduler step, as when a scheduler is stepped once per "
+        "epoch.",
         unit="steps",
     )
 

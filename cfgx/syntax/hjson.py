@@ -97,7 +97,7 @@ class _HjsonReader:
                 "json-template",
                 "this is a template whose `{% ... %}` blocks decide which keys exist",
                 self.position(self.at),
-                "Render the template, and give the JSON that comes out.",
+                "Render the template, and give the resulting JSON.",
             )
         return self.text[self.at : self.at + 1]
 
@@ -277,7 +277,9 @@ class _HjsonReader:
 
     def unknown_keys(self, unknown: Unknown | None, at: int) -> CfgxError:
         inputs = unknown.inputs if unknown is not None else ()
-        hint = f"Give it with --set {inputs[0]}=VALUE." if inputs else "Write the keys out."
+        hint = (
+            f"Give it with --set {inputs[0]}=VALUE." if inputs else "Write the keys directly in the config."
+        )
         reason = f": {unknown.reason}" if unknown is not None else ""
         return CfgxError(
             "json-unknown-keys", f"some keys of the config are not known{reason}", self.position(at), hint

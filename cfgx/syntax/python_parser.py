@@ -36,7 +36,7 @@ def parse_python(text: str, path: str = "<text>") -> ast.Module:
             "python-syntax",
             f"this is not valid Python: {error.msg}",
             Position(path, error.lineno or 0),
-            "Mend this line; Python itself would refuse the file.",
+            "Fix this line. Python cannot run the file either.",
         ) from None
     except (RecursionError, MemoryError, ValueError):
         raise CfgxError(

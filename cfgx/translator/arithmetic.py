@@ -32,7 +32,7 @@ def compute(function: Callable[..., Any], *values: Any) -> Any:
     try:
         return function(*values)
     except (ArithmeticError, AttributeError, TypeError, ValueError):
-        return Unknown(f"cannot be worked out from {', '.join(f'{value!r:.30}' for value in values)}")
+        return Unknown(f"cannot be computed from {', '.join(f'{value!r:.30}' for value in values)}")
 
 
 def divisors(number: int) -> list[int]:
@@ -56,7 +56,7 @@ def solve_layout(draft: Draft) -> Any:
     if world is None:
         draft.put(
             "parallel.world",
-            Unknown("the job does not say how many ranks run it", inputs=(WORLD_SIZE_INPUT,)),
+            Unknown("the job does not say how many GPUs it runs on", inputs=(WORLD_SIZE_INPUT,)),
         )
     elif isinstance(world, Unknown) and WORLD_SIZE_INPUT not in world.inputs:
         draft.put("parallel.world", Unknown(world.reason, world.position, (WORLD_SIZE_INPUT,)))
@@ -111,7 +111,7 @@ def _refuse(
     position: Position | None = draft.origins[total].position
     below = value // product * product
     nearest = [size for size in (below, below + product) if size] if open_keys else [product]
-    hint = f"A {_word(total)} of {' or '.join(map(str, nearest))} works."
+    hint = f"Use a {_word(total)} of {' or '.join(map(str, nearest))}."
     draft.report("error", code, message, position, hint)
     draft.consistent = False
     for key in open_keys:

@@ -47,9 +47,13 @@ def compare(left: Reading, right: Reading) -> list[Difference]:
         elif a is not None and b is not None and not _same(a, b):
             found.append(_weighed(Difference(key, a, b, weight(key)), left, right))
         elif key == "objective.base_bits" and a != b:
-            found.append(Difference(key, a, b, "training", False, "only one job is seen to quantize"))
+            found.append(
+                Difference(key, a, b, "training", False, "quantization was found in only one of the jobs")
+            )
         elif key.startswith("objective.") and a != b and (a in _UNUSUAL or b in _UNUSUAL):
-            found.append(Difference(key, a, b, "training", False, "the other job leaves it to its code"))
+            found.append(
+                Difference(key, a, b, "training", False, "the other job leaves this to its own code")
+            )
     return [
         *found,
         *_compare_lengths(left, right),
@@ -76,13 +80,19 @@ def _weighed(found: Difference, left: Reading, right: Reading) -> Difference:
         note = "without fp32 master weights, small updates are lost"
         return found._replace(weight="training", certain=is_seen or other.dialect != "huggingface", note=note)
     if found.key in _SCALE and any(side.plan.precision.has_harmful_scale() for side in (left, right)):
-        return found._replace(weight="training", note="at this fixed scale fp16 gradients vanish or overflow")
+        return found._replace(
+            weight="training", note="at this fixed loss scale, fp16 gradients underflow or overflow"
+        )
     if found.key == "batch.loss_mean" and averages_by_rank(left) and averages_by_rank(right):
         return found._replace(weight="layout", note="each rank averages over its own tokens in both jobs")
     if found.key == "model.vocab" and _is_padding(left, right):
         if left.dialect != right.dialect:
-            return found._replace(certain=False, note="rows that pad the table, and take part in the softmax")
-        return found._replace(weight="layout", note="rows that only pad the table for the tensor ranks")
+            return found._replace(
+                certain=False, note="these rows pad the embedding table, and take part in the softmax"
+            )
+        return found._replace(
+            weight="layout", note="these rows only pad the embedding table for tensor parallelism"
+        )
     return found
 
 
@@ -107,10 +117,10 @@ def recut_note(left: Reading, right: Reading) -> Finding | None:
     if len(sizes - {None}) < 2 or old.global_ != new.global_:
         return None
     message = (
-        f"the jobs cut the global batch differently, and the loss is a mean over {over}, "
-        "so samples of unequal length are weighted differently"
+        f"the jobs split the global batch differently, and the loss is a mean over {over}, so samples of "
+        "unequal length are weighted differently"
     )
-    hint = "With samples of one length, such as packed ones, the training is the same."
+    hint = "If all samples have the same length, as packed samples do, the training is the same."
     return Finding("batch-recut", "info", message, None, hint)
 
 
@@ -156,7 +166,7 @@ def _compare_lengths(left: Reading, right: Reading) -> list[Difference]:
     ):
         return []
     a, b = (f"{run.epochs:g} epochs" if run.steps is None else f"{run.steps} steps" for run in runs)
-    note = "one side counts epochs and the other steps; they agree for one size of data set only"
+    note = "one job counts epochs and the other counts steps, so they agree for only one dataset size"
     return [Difference("run.steps", a, b, "training", note=note)]
 
 
@@ -169,7 +179,7 @@ def _compare_schedules(left: Reading, right: Reading) -> list[Difference]:
     if step is None:
         return []
     rates = " against ".join(f"{curve(step):.6g}" for curve in _curves(left.plan, right.plan))
-    return [Difference("schedule", a, b, "training", note=f"step {step + 1} runs at {rates}")]
+    return [Difference("schedule", a, b, "training", note=f"at step {step + 1} the learning rate is {rates}")]
 
 
 def first_different_step(left: Plan, right: Plan) -> int | None:

@@ -22,7 +22,9 @@ from cfgx.translator.starting_weights import starting_weights, weights_name
 def demand_checkpoints(dialect: str) -> None:
     if dialect not in FORMATS:
         message = f"cfgx neither reads nor writes the checkpoints of {DIALECTS[dialect].title}"
-        raise CfgxError("unsupported-checkpoint", message, hint=f"It does those of {', '.join(FORMATS)}.")
+        raise CfgxError(
+            "unsupported-checkpoint", message, hint=f"It supports the checkpoints of {', '.join(FORMATS)}."
+        )
 
 
 def job_facts(reading: Reading) -> JobFacts:

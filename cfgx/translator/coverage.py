@@ -26,8 +26,8 @@ from cfgx.translator.starting_weights import IN_THE_SCRIPT, MODEL_INPUT, startin
 from cfgx.translator.unread import LOOP, SCRIPT
 
 _READ_BY_FRAMEWORK = ("megatron", "huggingface", "paddle")
-_EDITED = "this code is not as cfgx writes it, and what it does is not read"
-_OWN = "the train script's own, which cfgx does not follow"
+_EDITED = "this code differs from what cfgx writes, and cfgx did not read what it does"
+_OWN = "it belongs to the train script's own code, which cfgx does not follow"
 
 
 class PartsCompared(NamedTuple):
@@ -143,7 +143,11 @@ def compare_parts(
     if ("model" in both and not all(described)) or (
         is_same_program and all(s.texts["model"] for s in (a, b))
     ):
-        found["model"] = _apart(a.texts["model"], b.texts["model"], "the models are named, and not described")
+        found["model"] = _apart(
+            a.texts["model"],
+            b.texts["model"],
+            "the jobs give the names of their models, but not the architectures",
+        )
     if "data" in both:
         found["data"] = [] if is_in_plan else _compare_data(a, b)
     elif is_same_program:
@@ -152,7 +156,7 @@ def compare_parts(
         found["state"] = _compare_state(a, b)
     elif _loses_start(a, b) or _loses_start(b, a):
         starts = [plain(side.start.value) if side.start else "new weights" for side in (a, b)]
-        note = "only one of the jobs is seen to start from trained weights"
+        note = "starting from trained weights was found in only one of the jobs"
         found["state"] = [Difference("starting weights", starts[0], starts[1], "training", False, note)]
     found["state"] += _compare_resumes(a, b)
     if continues:
@@ -192,7 +196,7 @@ def _compare_state(a: _Side, b: _Side) -> list[Difference]:
     texts = dict(a.texts["state"]), dict(b.texts["state"])
     if a.start and b.start and same_text(a.start.value, b.start.value):  # under whichever names
         del texts[0][spelled(a.start)], texts[1][spelled(b.start)]
-    return _apart(*texts, "the checkpoints are not opened")
+    return _apart(*texts, "cfgx does not open the checkpoints")
 
 
 def _compare_resumes(a: _Side, b: _Side) -> list[Difference]:
@@ -208,7 +212,7 @@ def _compare_resumes(a: _Side, b: _Side) -> list[Difference]:
         return []
     run, other = (runs[0], b) if runs[0] else (runs[1], a)
     is_lost = run is not None and run.loads == "run" and other.starts_anew()
-    note = "the jobs are not seen to go on from the same checkpoint"
+    note = "cannot confirm that the jobs resume from the same checkpoint"
     left, right = (value or NOT_SET for value in values)
     return [Difference("checkpoint.load", left, right, "training", is_lost, note)]
 
@@ -255,7 +259,7 @@ def _compare_code(a: _Side, b: _Side) -> Iterator[tuple[Part, Difference]]:
         and len(set(names)) == 2
         and all(n.endswith(".py") for n in names)
     ):
-        note = "the programs differ, and are not both found"
+        note = "the programs differ, and at least one of them was not found"
         yield "objective", Difference("program", names[0], names[1], "training", False, note)
 
 

@@ -98,7 +98,9 @@ def _shares(text: str, word: Word) -> tuple[float, ...] | Unknown:
     except ValueError:
         shares = []
     if not any(shares) or len(shares) > 3:
-        return Unknown(f"{text!r:.40} is no split into training, validation and testing", word.position)
+        return Unknown(
+            f"{text!r:.40} is not a valid split into training, validation and testing", word.position
+        )
     return (*shares, 0.0, 0.0)[:3]
 
 

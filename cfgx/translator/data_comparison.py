@@ -25,7 +25,12 @@ def compare_data(left: Reading, right: Reading) -> Iterator[Difference]:
     if not (is_megatron_data(left.plan) and is_megatron_data(right.plan)):
         if a.kind != b.kind:
             yield Difference(
-                "data.kind", a.kind, b.kind, "training", False, "the data's own code is not read"
+                "data.kind",
+                a.kind,
+                b.kind,
+                "training",
+                False,
+                "cfgx does not read the code that loads the data",
             )
         return
     if a.kind != b.kind:
@@ -57,7 +62,11 @@ def _compare_key(left: Reading, right: Reading, key: PlanKey) -> Iterator[Differ
         is_certain = None not in (a, b) and key != "data.tokenizer_options"
         if key == "data.tokenizer_options" and None not in (a, b):
             is_certain = _end_tokens_differ(left.plan, right.plan)
-        note = "a cyclic loader draws other samples on another layout" if key == "data.order_cut" else ""
+        note = (
+            "a cyclic data loader draws different samples when the parallel layout changes"
+            if key == "data.order_cut"
+            else ""
+        )
         yield Difference(key, a, b, weight(key), is_certain, note)
 
 
@@ -80,7 +89,7 @@ def _compare_masks(left: Reading, right: Reading) -> Iterator[Difference]:
         yield from _compare_key(left, right, key)
         silent = [side for side in (left, right) if key not in side.origins]
         if (a or b) and any(side.plan.objective.kind is not None for side in silent):
-            yield Difference(key, a, b, "training", False, "the other job leaves it to its code")
+            yield Difference(key, a, b, "training", False, "the other job leaves this to its own code")
         stated = [any(each.name == flag for each in side.settings) for side in (left, right)]
         if (
             a is False
@@ -88,7 +97,7 @@ def _compare_masks(left: Reading, right: Reading) -> Iterator[Difference]:
             and left.dialect == right.dialect == "megatron"
             and stated[0] != stated[1]
         ):
-            note = "one job asks for it, and its kernel is taken to ignore it"
+            note = "one job enables it, but its attention kernel is assumed to ignore it"
             yield Difference(key, stated[0], stated[1], "training", False, note)
 
 
@@ -143,5 +152,5 @@ def _compare_planned_samples(left: Plan, right: Plan) -> Iterator[Difference]:
     if a is None or b is None or a == b or consumed != right.consumed_samples():
         return  # another length is a difference of its own
     is_near = abs(a - b) < (left.batch.global_ or 0)
-    note = "the order differs only where this adds a pass over the data, or changes how the last is shuffled"
+    note = "the order differs only if this adds an epoch, or changes how the last epoch is shuffled"
     yield Difference("data.samples", a, b, "rounding" if is_near else "training", is_near, note)

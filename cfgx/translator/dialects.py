@@ -68,7 +68,8 @@ DIALECTS = {
             "megatron-core",
             # Its flags overrule the JSON's optimizer and schedule, and decide the parallel layout.
             hosts=Hosting(
-                "deepspeed", "this is a Megatron-DeepSpeed job, whose flags count as much as its JSON"
+                "deepspeed",
+                "this is a Megatron-DeepSpeed job, which is configured by both its flags and its JSON",
             ),
         ),
         Dialect("deepspeed", "DeepSpeed", "deepspeed", "deepspeed"),
@@ -88,7 +89,8 @@ DIALECTS = {
             "transformers",
             engines=("deepspeed", "fsdp2"),
             hosts=Hosting(
-                "deepspeed", "this is a Hugging Face Trainer job, whose arguments complete its JSON"
+                "deepspeed",
+                "this is a Hugging Face Trainer job, which is configured by both its arguments and its JSON",
             ),
         ),
         Dialect("paddle", "Paddle", "paddle", "paddlenlp", writes=False, on_torch=False),

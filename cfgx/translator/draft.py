@@ -160,7 +160,7 @@ class Draft:
             self.plan.set(key, value)
         except ValidationError as error:
             position = main.position if main else None
-            reason = f"{main.name if main else key} gives {key} = {value!r:.60}: {_complaint(error)}"
+            reason = f"{main.name if main else key} sets {key} = {value!r:.60}: {_complaint(error)}"
             hint = f"Correct it, or give --set {key}=VALUE."
             self.report(
                 "warning", "invalid-value", reason, position, hint, about=(main.name if main else key,)
@@ -173,7 +173,7 @@ class Draft:
             self.plan.set(key, value)
         except ValidationError as error:
             message = f"{option} cannot be {value!r:.60}: {_complaint(error)}"
-            raise CfgxError("invalid-option", message, hint="Give another value.") from error
+            raise CfgxError("invalid-option", message, hint="Give a different value.") from error
         self.origins[key] = Origin("given", option)
 
     def _overrule(self, key: PlanKey, value: Any, settings: tuple[Setting, ...], given: Origin) -> None:

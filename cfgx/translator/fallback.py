@@ -52,13 +52,15 @@ def fall_back(output: Output, lacking: Mapping[PlanKey, str], *, highest_stage: 
     for key, reason in reasons.items():
         for each in (key, *_DEPENDENTS.get(key, ())):
             if _is_on(output, each):
-                values[each], notes[each] = NEUTRAL[each], f"{reason}, so data parallelism takes its place"
+                values[each], notes[each] = NEUTRAL[each], f"{reason}, so data parallelism replaces it"
     stage = plan.sharding.stage or 0
     # ZeRO's flat shards would change an update that looks at a whole tensor.
     may_shard = is_elementwise(plan.optimizer.name or "")
     if may_shard and stage < highest_stage and any(key in reasons for key in _SPLIT_WEIGHTS):
         stage = values["sharding.stage"] = highest_stage
-        notes["sharding.stage"] = f"stage {stage} shards the {_SHARDED[stage]} instead; it trains the same"
+        notes["sharding.stage"] = (
+            f"ZeRO stage {stage} shards the {_SHARDED[stage]} instead, which does not change training"
+        )
     output.plan = plan.having(values)
     kinds = " and ".join(key.partition(".")[2] for key in reasons)
     sharded = f" with sharded {_SHARDED[stage]}" if stage else ""
@@ -67,7 +69,8 @@ def fall_back(output: Output, lacking: Mapping[PlanKey, str], *, highest_stage: 
         "layout-fallback",
         f"{kinds} parallelism became data parallelism{sharded}: {why}. The global batch is the same, but "
         "each GPU may need more memory",
-        "Run `cfgx memory` on the output. If it does not fit, lower the micro batch or turn on recompute.",
+        "Run `cfgx memory` on the output. If it does not fit, lower the micro batch size or turn on "
+        "activation recomputation.",
     )
     return Fallback(output, why, notes)
 

@@ -119,14 +119,14 @@ def _classify(draft: Draft, setting: Setting) -> None:
         starts_from = key.topic == "checkpoint" and key.affects == "training"
         role, note = _role(setting, key)
         if role == "data" and is_megatron_data(draft.plan):
-            role, note = "training", "may change the samples, and the output's data set does not have it"
+            role, note = "training", "it may change the samples, and the output's dataset does not support it"
         draft.mark(setting, role, note, topic="state" if starts_from else key.topic)
 
 
 def _role(setting: Setting, key: Key) -> tuple[Role, str]:
     value = tuple(setting.value) if isinstance(setting.value, list) else setting.value
     if "ignored" in key.marks:
-        return "inert", "accepted, and never read"
+        return "inert", "the framework accepts it, but never reads it"
     is_default = (
         key.nargs != 0
         and not isinstance(value, Unknown)
@@ -138,7 +138,7 @@ def _role(setting: Setting, key: Key) -> tuple[Role, str]:
     if key.affects == "neither" or key.topic in ("data", "checkpoint"):
         return "outside", ""
     if is_default:
-        return "default", "restates the default"
+        return "default", "it has the default value"
     if key.affects == "speed":
         return "speed", ""
     if key.topic == "model" and "convention" in key.marks:

@@ -102,7 +102,7 @@ class FrontEnd:
             draft.mark(setting, "unknown", f"not an argument of {self.title} {self.table.release}")
             self.report_unknown(name, setting)
         elif role != "outside" and setting.value == self.defaults[name]:
-            draft.mark(setting, "default", "restates the default", topic=topic)
+            draft.mark(setting, "default", "it has the default value", topic=topic)
         else:
             draft.mark(setting, role, topic=topic)
         return setting

@@ -29,13 +29,13 @@ def refit(output: Output, model_ranks: int, why: str, *, keeps_ramp: bool = True
         output.manual(
             ("parallel.world", "parallel.ranks_per_node"),
             None,
-            f"{why}, and the batch fills only {layout.world} ranks",
+            f"{why}, and the batch is only large enough for {layout.world} GPUs",
         )
     if layout.data != data:
         output.manual("parallel.data", None, f"{why}, so there are {layout.data} data-parallel ranks")
     note = (
-        f"the same global batch, as {layout.micro} x {layout.accumulation} x {layout.data}; speed and "
-        "memory differ"
+        f"the global batch is the same, now as {layout.micro} x {layout.accumulation} x {layout.data}; "
+        "speed and memory use differ"
     )
     recut: dict[PlanKey, int] = {"batch.micro": layout.micro, "batch.accumulation": layout.accumulation}
     for key, value in recut.items():

@@ -112,7 +112,7 @@ def outcome_of_loading(output: Output, setting: Setting) -> Outcome | None:
         carried = output.carried.get(setting.name)
         if carried is None:
             return Outcome("changed", None, LOST["run"])
-        return carried._replace(note=f"a required input of the output; {note}")
+        return carried._replace(note=f"it is a required input of the converted job; {note}")
     return settled if settled and setting.loads == "own" else Outcome("manual", "OUTPUT_DIR", note)
 
 
@@ -145,13 +145,15 @@ def _outcome_of_key(output: Output, key: PlanKey) -> Outcome:
         return Outcome("exact")
     if key == "checkpoint.load" and output.reading.origins[key].kind == "given":
         return Outcome("changed", None, LOST["run"])
-    missing = f"{output.target} has no counterpart of {key}"
+    missing = f"{output.target} has no equivalent of {key}"
     return {
         "training": Outcome("changed", None, missing),
         "layout": Outcome("manual", None, f"{missing}; speed and memory will differ"),
         "model": Outcome("changed", None, missing),
         "rounding": Outcome("equivalent", None, f"{missing}; rounding may differ"),
-        "reporting": Outcome("manual", None, f"not carried over to {output.target}; training is the same"),
+        "reporting": Outcome(
+            "manual", None, f"it is not carried over to {output.target}, and does not affect training"
+        ),
     }[weight(key)]
 
 
@@ -186,7 +188,7 @@ def _outcome_of_role(setting: Setting, output: Output) -> Outcome:
         case "model":
             return Outcome("changed", None, own or f"changes the model, and is not carried over to {target}")
         case "own" | "alters" | "unread" if keeps_own_code(output, setting):
-            return Outcome("exact", OWN_MODEL, "a required input of the output")
+            return Outcome("exact", OWN_MODEL, "it is a required input of the converted job")
         case "alters":
             return Outcome("changed", None, f"{own}, and the {target} job does not run it")
         case "unread":
@@ -196,11 +198,13 @@ def _outcome_of_role(setting: Setting, output: Output) -> Outcome:
                 "changed", None, own or f"part of your own code, which the {target} job does not run"
             )
         case "data" if orders_by_itself(setting):
-            return Outcome("changed", None, f"the {target} job shuffles its samples, whatever their length")
+            return Outcome(
+                "changed", None, f"the {target} job shuffles its samples, regardless of their length"
+            )
         case "data" if output.reading.is_run_by_front_end and not (data_input and is_place(setting.name)):
             return Outcome("changed", None, f"the front end prepares the data, and the {target} job does not")
         case "data" | "outside" if data_input and is_about_data(setting):
-            return Outcome("exact", data_input, "the data is a required input of the output")
+            return Outcome("exact", data_input, "the data is a required input of the converted job")
         case "speed":
             return Outcome(
                 "equivalent", None, own or "not carried over; speed, memory or rounding may differ"

@@ -88,9 +88,9 @@ def write_model_config(output: Output) -> WrittenModelConfig | None:
     """Write what is known of the model, and settle every `model` key. None where no class is named."""
     model = output.plan.model
     known = {name: value for name, value in model if value is not None}
-    output.exact("model", OWN_MODEL, "a required input of the output")
+    output.exact("model", OWN_MODEL, "it is a required input of the converted job")
     if output.reading.is_run_by_front_end:
-        output.exact("model.sequence", "your own data", "a required input of the output")
+        output.exact("model.sequence", "your own data", "it is a required input of the converted job")
     else:
         output.manual("model.sequence", None, "belongs to the batches that you pass to the step")
     if known.keys() <= {"sequence", "hidden"}:  # a length and a width describe no model

@@ -95,9 +95,12 @@ def settle_nearest(output: Output, written: Schedule, target: str) -> None:
     if first_different_step(plan, plan.model_copy(update={"schedule": written})) is None:
         return
     gap = largest_gap(plan, written)
-    share = f"{100 * gap.size / _peak(plan):.3g}% of the peak"
+    share = f"{100 * gap.size / _peak(plan):.3g}% of the peak learning rate"
     size = f"{gap.size:.3g} ({share})" if plan.optimizer.lr else share
-    note = f"the nearest built-in curve; the largest gap in learning rate is {size}, at step {gap.step + 1}"
+    note = (
+        f"the closest built-in schedule is used; the largest difference in learning rate is {size}, at "
+        f"step {gap.step + 1}"
+    )
     is_warming = plan.clock(gap.step) < (plan.schedule.warmup_end or 0) * (plan.schedule.hold or 1)
     output.changed("schedule.warmup" if is_warming else "schedule.decay", target, note)
     _refer_to_the_gap(output, written, target)
@@ -108,12 +111,17 @@ def _refer_to_the_gap(output: Output, written: Schedule, target: str) -> None:
     for key in expand("schedule"):
         moved = (output.plan.get(key) or 0) != (getattr(written, key.partition(".")[2]) or 0)
         if moved and output.outcomes[key].fate == "exact":
-            output.equivalent(key, target, "as near as the built-in curve allows; see the `changed` row")
+            output.equivalent(
+                key, target, "it is as close as the built-in schedule allows; see the `changed` row"
+            )
 
 
 def settle_unmeasured(output: Output, target: str) -> None:
     """The same where a number of the job's curve is unknown, so that the user has to choose one."""
-    note = "only a built-in curve can be given, and its gap is not known without the curve's numbers"
+    note = (
+        "only a built-in schedule can be used, and cfgx cannot measure the difference without the "
+        "schedule's values"
+    )
     output.changed("schedule.decay", target, note)
 
 

@@ -111,7 +111,7 @@ def read_task_arguments(draft: Draft, named: Mapping[str, Setting], *, lora_by_d
             draft.link(TRAINED, setting)
         return
     for setting in options if choices else ():
-        draft.mark(setting, "inert", "no adapter is turned on")
+        draft.mark(setting, "inert", "no adapter is enabled")
     frozen = [setting for setting in frozen if not is_off(setting.value)]
     if frozen or choices:
         draft.put(TRAINED, "some" if frozen else "all", *(frozen or choices))
@@ -167,7 +167,10 @@ def _read_head(job: Job, draft: Draft) -> None:
     else:
         setting.value = [body[1] + (head[0] if head else "ForSequenceClassification")]
         draft.mark(
-            setting, "model", "the train script builds another head than a language model's", topic="model"
+            setting,
+            "model",
+            "the train script builds a model whose head is not a language-model head",
+            topic="model",
         )
 
 
@@ -275,7 +278,7 @@ def outcome_of_objective(output: Output, key: PlanKey) -> Outcome:
         return Outcome("exact", "the train script")
     setting = next((each for each in output.reading.settings if key in each.keys), None)
     if setting is not None and keeps_own_code(output, setting):
-        return Outcome("exact", OWN_MODEL, "a required input of the output")
+        return Outcome("exact", OWN_MODEL, "it is a required input of the converted job")
     if key == "objective.base_bits":
         return Outcome("changed", None, f"the source quantizes the model, and the {target} job does not")
     if key in ("objective.lora_rank", "objective.lora_targets"):

@@ -235,9 +235,12 @@ def _job_in_folder(
         if jobs:
             names = ", ".join(os.path.basename(job.source.path) for job in jobs[:8])
             message = f"the folder holds {len(jobs)} jobs: {names}"
-            raise CfgxError("several-jobs", message, Position(folder), "Name one of these files.")
+            raise CfgxError("several-jobs", message, Position(folder), "Give one of these files.")
     raise refusal or CfgxError(
-        "no-job-found", "the folder holds no job", Position(folder), "Name the job's file itself."
+        "no-job-found",
+        "the folder holds no job",
+        Position(folder),
+        "Give the job's launch script or config file.",
     )
 
 

@@ -102,10 +102,14 @@ class ModelConfigReader:
             setting = self._draft.state(LABEL + path, value, self._config.where(ADDITIONS))
             self._settings[path] = setting
             if addition is None or f'"{name}"' not in code:
-                self._draft.mark(setting, "inert", "the class ignores it, and the job's code does not add it")
+                self._draft.mark(
+                    setting, "inert", "the model class ignores it, and the job's code does not implement it"
+                )
                 if value and code:
-                    message = f"{path} has no effect: the written code has no branch for it"
-                    hint = "Convert a source that has it, which writes that code."
+                    message = f"{path} has no effect, because the generated code does not implement it"
+                    hint = (
+                        "Convert a source job that has this setting, so that cfgx generates the code for it."
+                    )
                     self._draft.report("warning", "unapplied-addition", message, setting.position, hint)
             elif value and addition.of_class in (None, found.values.get(addition.field)):
                 found.values[addition.field] = addition.when or value
@@ -137,11 +141,11 @@ class ModelConfigReader:
             elif field != "output_init":  # a config cannot state it
                 self._report_conflict(field, value, current, names[0])
                 for setting in settings:
-                    setting.note = f"the job's own {key} stands"
+                    setting.note = f"the job's own {key} takes precedence"
 
     def _report_conflict(self, field: str, value: object, current: object, name: str) -> None:
         key = key_of(field)
-        message = f"the model config has {key} = {value}, and the job {current}; the job's stands"
+        message = f"the model config has {key} = {value}, but the job has {current}; the job's value is used"
         hint = f"To change it, give --set {key}={value}."
         self._draft.report("warning", "model-conflict", message, self._config.where(name), hint)
 
@@ -161,7 +165,7 @@ class ModelConfigReader:
         if setting.note:
             return "inert", setting.note
         if name in _OUTSIDE:
-            return "outside", "concerns the tokenizer, generation or another task"
+            return "outside", "it applies to the tokenizer, generation or another task"
         if name in _WITHOUT_EFFECT:
             return "inert", "does not change what the model computes"
         if name == "pad_token_id":
@@ -174,18 +178,22 @@ class ModelConfigReader:
             return "model", f"belongs to a {model_type!r} model, which cfgx does not translate"
         if name == "architectures":
             is_stock = value is None or str(value).lower() == str([family.class_name]).lower()
-            return ("default", "") if is_stock else ("model", f"another head than {family.class_name}'s")
+            return (
+                ("default", "")
+                if is_stock
+                else ("model", f"the head differs from that of {family.class_name}")
+            )
         if name in family.ignored:
             return "inert", f"{family.class_name} does not use it in training"
         if name == "sliding_window" and BY_LAYER in family.parts and self._is_window_by_mistake(value):
             return "model", "Transformers 4.51 masks every layer with it, though the config turns it off"
         read = [key for each in family.keys for key in (each.key, *each.also)]
         if value is None or name in read or any(name in part.keys for part in family.parts):
-            return "default", "turns nothing on"
+            return "default", "it does not enable anything"
         neutral: dict[str, Any] = {**_NEUTRAL, **family.neutral}
         if name in neutral and value == neutral[name]:
-            return "default", "turns nothing on"
-        return "model", "may change the model, and cfgx has no counterpart for it"
+            return "default", "it does not enable anything"
+        return "model", "it may change the model, and cfgx has no equivalent for it"
 
     def _is_window_by_mistake(self, window: object) -> bool:
         sequence, release = self._draft.plan.model.sequence, self._draft.releases.get("transformers")
@@ -195,7 +203,7 @@ class ModelConfigReader:
     def _role_of_padding(self, token: object) -> tuple[Role, str]:
         """The class keeps lookups from training this token's row, which matters only if the text has it."""
         if token is None or self._config.get("model_type") in ("gpt2", "gpt_neox"):
-            return "outside", "concerns the tokenizer"
+            return "outside", "it applies to the tokenizer"
         marks = [self._config.get(name) for name in ("bos_token_id", "eos_token_id")]
         if any(token == mark or (isinstance(mark, list) and token in mark) for mark in marks):
             return (

@@ -22,8 +22,8 @@ _NEWEST = ("true", "latest", "auto", "last")
 LOST = {
     "own": "the job resumes from OUTPUT_DIR instead; a checkpoint that the source has saved is converted "
     "only with --checkpoint",
-    "saved": "this folder holds a checkpoint, which is not converted: the source would continue its run, "
-    f"and the output starts over from step 0; {TO_CONVERT}",
+    "saved": "this folder holds a checkpoint, which is not converted: the source would continue its run, and "
+    f"the output starts again from step 0; {TO_CONVERT}",
     "weights": "only its weights are carried over: the source also keeps the checkpoint's step and data "
     f"position, and the output starts at step 0; {TO_CONVERT}",
     "run": "the source continues from this checkpoint, which is not converted: its weights, optimizer state, "

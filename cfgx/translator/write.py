@@ -35,7 +35,7 @@ def write_job(
 
     dialect, release = parse_target(target)
     if engine is not None and engine not in dialect.engines:
-        hint = f"Choose {' or '.join(dialect.engines)}." if dialect.engines else "Leave --engine out."
+        hint = f"Choose {' or '.join(dialect.engines)}." if dialect.engines else "Remove --engine."
         raise CfgxError("invalid-option", f"{dialect.name} has no engine {engine!r}", hint=hint)
     demand_essentials(reading)
     if continues:
@@ -82,9 +82,9 @@ def _report_program_edits(output: Output) -> None:
     from cfgx.translator.provenance import program_changes
 
     for name in program_changes(reading).edits:
-        note = "this code is not as cfgx writes it, and the output does not have the edit"
+        note = "this code was edited after cfgx wrote it, and the output does not include the edit"
         output.force(f"train.py: {name}", "edited", "unknown", note)
-        hint = "Carry over what the edit does to training."
+        hint = "If the edit affects training, make it again in the output."
         output.report("warning", "not-compared", f"train.py: {name} was not compared: {note}", hint)
 
 
@@ -111,7 +111,7 @@ def demand_essentials(
     if needs:
         raise CfgxError(
             "missing-facts",
-            f"the job does not settle its {what}",
+            f"cannot determine the job's {what}",
             Position(reading.path),
             f"Add {' '.join(map(option_for, needs))}",
             list(needs.values()),

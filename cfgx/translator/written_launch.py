@@ -29,7 +29,9 @@ def read_launch_of_module(job: Job, draft: Draft, program: Source | None) -> Non
     if script is None:
         return
     if launch is None:
-        _doubt(draft, "program", "none", Position(script.source.path), "it is not seen to start train.py")
+        _doubt(
+            draft, "program", "none", Position(script.source.path), "cannot confirm that it starts train.py"
+        )
         return
     if program is None or not starts_program_beside(script, launch):
         found = script.script(launch)
@@ -86,9 +88,9 @@ def _read_ranks(draft: Draft, launch: Launch) -> None:
     stated = draft.settings.get("WORLD_SIZE")
     world = stated.value if stated else draft.plan.parallel.world
     if isinstance(launch.world, int) and isinstance(world, int) and launch.world != world:
-        note = f"it starts {launch.world} ranks, and train_setup.py refuses any number but {world}"
+        note = f"it starts {launch.world} ranks, but train_setup.py accepts only {world}"
         _doubt(draft, "ranks", launch.world, launch.world_position, note)
-        hint = "Undo the edit, and convert or rescale the job for that many ranks."
+        hint = "Undo the edit, and convert or rescale the job for that many GPUs."
         draft.report("warning", "not-compared", f"launch.sh: {note}", launch.world_position, hint)
 
 
@@ -99,7 +101,7 @@ def _read_batch(draft: Draft, launch: Launch, program: Source) -> None:
     if batch.micro and batch.accumulation and isinstance(wanted, int):
         given = batch.micro * batch.accumulation * launch.world
         if given != wanted:
-            note = f"train.py refuses any global batch but {wanted}"
+            note = f"train.py accepts only a global batch of {wanted}"
             _doubt(draft, "global batch", given, launch.position, note)
 
 
@@ -110,13 +112,25 @@ def _read_variables(draft: Draft, launch: Launch, code: str) -> None:
             if isinstance(word.value, str) or isinstance(start.value, str):
                 start.value, start.position = word.value, word.position
         elif name != START and isinstance(word.value, str) and f'os.environ["{name}"]' in code:
-            _doubt(draft, name, word.value, word.position, "it fills a required input, which is not followed")
+            _doubt(
+                draft,
+                name,
+                word.value,
+                word.position,
+                "it provides a required input, which cfgx does not follow",
+            )
 
 
 def _read_stop(draft: Draft, launch: Launch) -> None:
     stop, steps = launch.argument(_STOP), draft.plan.run.steps
     if stop is not None and not (steps and stop.shown.isdecimal() and int(stop.shown) >= steps):
-        _doubt(draft, _STOP, stop.shown, stop.position, "each start ends there, so the run may never finish")
+        _doubt(
+            draft,
+            _STOP,
+            stop.shown,
+            stop.position,
+            "the job stops at this step each time that it starts, so the run may never finish",
+        )
 
 
 def _read_other_launches(draft: Draft, script: Job, launch: Launch) -> None:

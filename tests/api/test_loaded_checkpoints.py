@@ -90,7 +90,7 @@ def test_a_run_under_way_is_said_to_start_over(target):
     source = megatron("--load out --save out --save-interval 10 --eval-interval 10")
     port = cfgx.convert(source, target, output="port", verify=False)
     assert (port.ok, warns(port), row(port).routine) == (True, True, False)
-    assert "starts over" in row(port).note
+    assert "starts again" in row(port).note
 
 
 @pytest.mark.parametrize(

@@ -251,7 +251,7 @@ def test_bash_agrees_with_the_edits(tmp_path):
     ("files", "change", "reason"),
     [
         (SH, Rename("--fp16", "--swiglu"), "states --swiglu already"),
-        (SH, Rename("--bf16", "--fp8"), "does not state --bf16"),
+        (SH, Rename("--bf16", "--fp8"), "does not set --bf16"),
         (SH, Replace(Position("run.sh", 1), "torchrun", "python"), "is not at run.sh:1"),
         (SH, Migrate("megatron"), "codemod"),
         (DS, Replace(Position("ds.json", 1), "{", "["), "could not be read"),

@@ -30,7 +30,7 @@ def warnings(tmp_path, flags, target, **options):
 
 def test_fewer_ranks_and_more_memory_are_both_said(tmp_path):
     found = warnings(tmp_path, f"{GPT_7B} {SPLIT}", "huggingface")
-    assert "2 ranks, and the source on 8" in found["ranks-changed"]
+    assert "2 GPUs, and the source on 8" in found["ranks-changed"]
     assert "parallel.tensor goes from 4 to 1" in found["memory-grows"]
 
 

@@ -124,7 +124,7 @@ def test_half_an_edit_is_not_written(launcher, options, code, tmp_path, monkeypa
 def test_a_job_that_offloads_to_a_given_host_grows_by_nodes():
     story = Path(__file__).parents[2] / "examples/stories/4-host-memory/run.sh"
     machine = {"gpu": "a100-40g", "host_memory": "64GB", "parameters": "9.88B"}
-    assert "on 4 ranks, 2 on each node" in cfgx.estimate_memory(story, **machine).findings[0].hint
+    assert "on 4 GPUs, 2 on each node" in cfgx.estimate_memory(story, **machine).findings[0].hint
     result = cfgx.rescale(story, 4, values={"batch.micro": 4, "batch.accumulation": 1}, **machine)
     assert (result.ok, result.launch["nodes"]) == (True, 2)
 

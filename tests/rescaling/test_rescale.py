@@ -303,7 +303,7 @@ def test_fitting_alone_needs_no_batch():
 def test_a_job_that_fits_as_it_is_says_so():
     result = cfgx.rescale(EXAMPLES / "megatron", 16, gpu="a100-80g")
     (said,) = (finding.message for finding in result.findings if finding.code == "to-fit")
-    assert said.startswith("it fits without a remedy: GPU ")
+    assert said.startswith("it fits without further changes: GPU ")
 
 
 def test_keeping_a_rate_does_not_undo_the_rank_count():

@@ -24,7 +24,7 @@ STEPWISE = [name for name in CURVES if not name.startswith("ramp")]
 
 
 def gap_rows(output):
-    return [row for row in build_ledger(output) if "largest gap" in row.note]
+    return [row for row in build_ledger(output) if "largest difference" in row.note]
 
 
 def assert_the_gap_is_told(output):

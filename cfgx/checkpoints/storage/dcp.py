@@ -74,7 +74,7 @@ def _places(folder: Path, storage: Mapping[Record, Record]) -> dict[tuple[str, t
             raise unsupported(path, f"{key} is compressed, or is not stored by torch.save")
         span = FileSpan(path, info.fields["offset"], info.fields["length"])
         if span.offset + span.nbytes > size:
-            raise not_whole(path, f"the file is cut short: it does not hold all of {key}")
+            raise not_whole(path, f"the file is truncated: it does not hold all of {key}")
         places[key, tuple(index.fields.get("offset") or ())] = span
     return places
 

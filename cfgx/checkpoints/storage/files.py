@@ -24,7 +24,7 @@ def reading(path: str | Path) -> Iterator[None]:
     except OSError as error:
         raise not_whole(path, f"cannot read the file: {error.strerror}") from error
     except (*MALFORMED, BadZipFile, EOFError, pickle.UnpicklingError, RuntimeError, MemoryError) as error:
-        raise not_whole(path, f"the file is cut short or damaged ({error})") from error
+        raise not_whole(path, f"the file is truncated or damaged ({error})") from error
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def load(path: Path) -> dict[str, LazyTensor]:
             first, last = entry["data_offsets"]
             found[name] = in_file(path, 8 + length + first, entry["shape"], _DTYPES[entry["dtype"]])
             if last - first != nbytes(found[name]) or first < 0 or 8 + length + last > size:
-                raise not_whole(path, f"the file is cut short: it does not hold all of {name}")
+                raise not_whole(path, f"the file is truncated: it does not hold all of {name}")
     return found
 
 

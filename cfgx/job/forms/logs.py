@@ -107,7 +107,9 @@ def read_trainer_log(source: Source) -> Form | None:
         for line in lines[entries[0][0] : entries[-1][0]]
     )
     unseen, findings = _incomplete(source, is_whole and not is_cut)
-    message = "the log does not show the launcher or the train script, which are taken to change nothing"
+    message = (
+        "the log does not show the launcher or the train script, so cfgx assumes that they change nothing"
+    )
     hint = "If `accelerate launch` chose DeepSpeed or FSDP, give the launch script instead."
     findings += (Finding("assumed", "info", message, Position(source.path, entries[0][0] + 1), hint),)
     text = "{" + "\n".join(written).rstrip(", \n") + "}\n"

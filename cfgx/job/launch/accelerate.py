@@ -108,17 +108,17 @@ def _check_switches(ranks: Ranks, switches: list[str], config: dict[str, Word]) 
     flags = ranks.options
     exclusive = [name for name in switches if name != "use_megatron_lm"]
     if len(exclusive) > 1:
-        message = f"accelerate launch refuses --{exclusive[0]} together with --{exclusive[1]}"
+        message = f"accelerate launch rejects --{exclusive[0]} together with --{exclusive[1]}"
         hint = "Keep one of them. DeepSpeed and FSDP use several GPUs without --multi_gpu."
         raise LaunchRefused(message, flags[exclusive[1]].position, hint)
     if "multi_gpu" in switches and (stated := ranks.option("num_processes")) and stated.value == 1:
-        message = "accelerate launch refuses --multi_gpu with only one process"
+        message = "accelerate launch rejects --multi_gpu with only one process"
         raise LaunchRefused(message, stated.position, "Remove --multi_gpu, or start at least 2 processes.")
     is_plain = switches == ["multi_gpu"] or (not switches and (_type(config) or "").startswith("MULTI_"))
     ids, machines = ({**config, **flags}.get(name) for name in ("gpu_ids", "num_machines"))
     is_one_machine = machines is None or machines.value == "1"
     if config and is_plain and is_one_machine and ids and ids.shown.isdigit() and ids.condition is None:
-        message = f"accelerate launch refuses a multi-GPU job whose gpu_ids names only GPU {ids.shown}"
+        message = f"accelerate launch rejects a multi-GPU job whose gpu_ids names only GPU {ids.shown}"
         raise LaunchRefused(message, ids.position, "List all the GPUs, or write `all`.", is_certain=False)
 
 

@@ -38,7 +38,11 @@ def product(nodes: Count, each: Count) -> Counts:
     position = nodes.position if nodes.value != 1 else each.position
     if isinstance(nodes.value, int) and isinstance(each.value, int):
         if min(nodes.value, each.value) < 1:
-            return nodes, each, Count(Unknown("the launcher is given no ranks", position), position)
+            return (
+                nodes,
+                each,
+                Count(Unknown("the launcher is not given a number of GPUs", position), position),
+            )
         return nodes, each, Count(nodes.value * each.value, position)
     doubt = first_unknown((nodes.value, each.value))
     assert doubt is not None

@@ -28,19 +28,21 @@ def deepspeed(ranks: Ranks) -> Counts:
         return product(nodes or Count(doubt, position), each or Count(doubt, position))
     if include and exclude:
         raise LaunchRefused(
-            "deepspeed refuses --include together with --exclude", position, "Keep one of them."
+            "deepspeed rejects --include together with --exclude", position, "Keep one of them."
         )
     if selection and (limit := nodes or each):
         if isinstance(limit.value, Unknown):
             return product(limit, limit)
-        message = "deepspeed refuses --num_nodes or --num_gpus together with --include or --exclude"
+        message = "deepspeed rejects --num_nodes or --num_gpus together with --include or --exclude"
         raise LaunchRefused(
             message, position, "Remove the count, and list the GPUs as in --include localhost:0,1."
         )
     hosts = _slots(ranks, hostfile) if hostfile else None
     backend = options["launcher"].shown.lower() if "launcher" in options else "pdsh"
     if backend not in ("pdsh", "slurm") and hostfile and (selection or nodes or each):
-        unknown = ranks.unknown(f"DeepSpeed's {backend} backend takes no limit on the hosts or their GPUs")
+        unknown = ranks.unknown(
+            f"DeepSpeed's {backend} backend does not support limiting the hosts or their GPUs"
+        )
         return product(unknown, unknown)
     if hostfile is None:
         hosts = _without_host_file(ranks, nodes, each, include)
@@ -72,10 +74,12 @@ def _without_host_file(
     """This machine, or None where the options rely on DeepSpeed's default host file."""
     hint = "Name a host file with --hostfile."
     if nodes and isinstance(nodes.value, int) and nodes.value > 1:
-        message = f"deepspeed refuses --num_nodes {nodes.value} unless /job/hostfile lists the hosts"
+        message = f"deepspeed rejects --num_nodes {nodes.value} unless /job/hostfile lists the hosts"
         ranks.warn(message, nodes.position, hint)
     elif include and not re.fullmatch(r"localhost[^@]*(?:@localhost[^@]*)*", include.shown):
-        message = "deepspeed refuses to include any host but localhost unless /job/hostfile lists it"
+        message = (
+            "deepspeed rejects any host other than localhost in --include, unless /job/hostfile lists it"
+        )
         ranks.warn(message, include.position, hint)
     elif (
         nodes
@@ -84,7 +88,7 @@ def _without_host_file(
         and (visible := ranks.environment.get("CUDA_VISIBLE_DEVICES"))
         and visible.shown
     ):
-        message = "deepspeed turns CUDA_VISIBLE_DEVICES into --include, and then refuses --num_nodes"
+        message = "deepspeed turns CUDA_VISIBLE_DEVICES into --include, and then rejects --num_nodes"
         ranks.warn(message, nodes.position, "Remove --num_nodes.")
     return None if include or (nodes and nodes.value != 1) else {"localhost": None}
 
@@ -123,12 +127,12 @@ def _nodes_of_file(ranks: Ranks, hostfile: Word, nodes: Count | None) -> Count:
     if (doubt := _doubt(ranks, include, exclude)) is not None:
         return Count(doubt, position)
     if include and exclude:
-        message = "colossalai run refuses --include together with --exclude"
+        message = "colossalai run rejects --include together with --exclude"
         raise LaunchRefused(message, include.position, "Keep one of them.")
     hosts: list[str] = []
     for line, where in _lines(ranks, hostfile):
         if len(line.split()) > 1 or line.startswith("#"):
-            message = f"colossalai run takes the whole line `{line[:40]}` for the name of a host"
+            message = f"colossalai run reads the whole line `{line[:40]}` as the name of a host"
             raise LaunchRefused(message, where, "Write only one host name on each line.", is_certain=False)
         if line in hosts:
             raise LaunchRefused(f"the host file lists {line} twice", where, "Remove one of the two lines.")
@@ -191,7 +195,7 @@ def _slots(ranks: Ranks, hostfile: Word) -> Hosts | None:
             continue
         row = re.match(r"(\S++)\s++slots=(\d{1,6})", line)
         if row is None:
-            message = f"deepspeed refuses the line `{line[:40]}` of its host file"
+            message = f"deepspeed rejects the line `{line[:40]}` of its host file"
             raise LaunchRefused(
                 message, where, "Write each line as `HOST slots=N`.", is_certain="<" not in line
             )

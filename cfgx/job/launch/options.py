@@ -176,13 +176,13 @@ class OptionReader:
         if table.abbreviates and len(longer) == 1:
             return longer[0]
         if table.abbreviates and longer:
-            message = f"{table.command} refuses {spelt}, which could mean --{' or --'.join(longer)}"
+            message = f"{table.command} rejects {spelt}, which could mean --{' or --'.join(longer)}"
             self._complain(message, word, "Write the option's full name.", is_certain=len(longer) > 2)
         else:
             from difflib import get_close_matches
 
             close = get_close_matches(plain, sorted(table.valued | table.switches), n=1, cutoff=0.7)
-            hint = "Remove it, or move it after the train script's name if it is the script's own."
+            hint = "Remove it, or move it after the train script's name if it is an argument of the script."
             hint = f"Did you mean --{close[0]}?" if close else hint
             message = f"{spelt[:60]} is not an option of {table.command}"
             self._complain(message, word, hint, is_certain=plain in _COUNTING)

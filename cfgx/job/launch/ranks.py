@@ -195,7 +195,7 @@ class Ranks:
             f"{launcher} is given no process count"
         )
         each = self.option("npernode", "N", "ppn") or self.unknown(
-            f"{launcher} is given no count for each node"
+            f"{launcher} is not given a number of processes for each node"
         )
         nodes = quotient(each, world)[1]
         return nodes, each, world
@@ -208,9 +208,9 @@ class Ranks:
         if stated and stated.value == "1":  # One node or one rank: with no launcher, it comes to the same.
             gpus = Count(1, stated.position)
         elif stated and "WORLD_SIZE" in self.environment:  # Something else starts the other ranks.
-            gpus = self.unknown("no launcher states the number of ranks")
+            gpus = self.unknown("no launcher states the number of GPUs")
         if gpus.value == 1 and hidden is None:
             return product(Count(1, gpus.position), gpus)
         self.hidden = hidden
-        unstated = self.unknown("no launcher states the number of ranks")
+        unstated = self.unknown("no launcher states the number of GPUs")
         return unstated, unstated, unstated

@@ -32,7 +32,7 @@ def launcher_variables(launch: Launch | None, world: int | Unknown) -> dict[str,
         return found
     each = launch.ranks_per_node if launch and launch.world == world else None
     if not isinstance(each, int):
-        each = Unknown("cannot determine the number of ranks on each node", inputs=("LOCAL_WORLD_SIZE",))
+        each = Unknown("cannot determine the number of GPUs on each node", inputs=("LOCAL_WORLD_SIZE",))
     names = _NAMES.get(launcher, ())
     if is_several and launcher == "accelerate":
         names = _NAMES["torchrun"]

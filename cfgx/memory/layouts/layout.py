@@ -51,7 +51,7 @@ def placement(
 class StateLayout:
     """Where an engine keeps weights, gradients and optimizer state, and how a job could move them."""
 
-    name = "ZeRO in general"
+    name = "generic ZeRO layout"
     recomputes: tuple[str, ...] = ("full",)
     layers: type[Layers] = Layers
 
@@ -60,7 +60,7 @@ class StateLayout:
 
     def states(self, share: Share) -> States:
         facts = self.facts
-        facts.assume("The layout is ZeRO's in general; this framework's own buffers are not counted.")
+        facts.assume("The estimate uses a generic ZeRO layout; this framework's own buffers are not counted.")
         state, gradients, weights = (share.shard if facts.stage >= at else share.whole for at in (1, 2, 3))
         state *= facts.master + self.moment_bytes()
         weights *= facts.weight

@@ -46,7 +46,7 @@ def spell(reading: Reading, key: PlanKey, plan: Plan) -> list[Set | Remove] | No
         return _gemini(key, plan)
     plugin = named(reading, *_STAGES)
     if plugin is None or plan.sharding.stage == 3 or key in ("offload.parameters", "offload.fraction"):
-        raise CannotEdit("it takes another plugin")
+        raise CannotEdit("this needs a different plugin")
     if key == "sharding.stage":
         return [Set(f"{plugin.name}.{_STAGES[plugin.name]}", plan.sharding.stage)]
     return [Set(f"{plugin.name}.cpu_offload", plan.offload.optimizer != "none")]
@@ -56,7 +56,7 @@ def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
     old = before.plan
     is_moved = degrees_of(old) != degrees_of(plan) or old.parallel.data != plan.parallel.data
     if is_moved and before.native.get("module") and old.precision.weights == "master":
-        return "each rank of a written job saves its own fp32 masters", "Keep the layout."
+        return "each rank of a written job saves its own fp32 master weights", "Keep the layout."
     return None
 
 

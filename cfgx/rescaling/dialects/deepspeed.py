@@ -19,6 +19,6 @@ def caveats(original: Editor, edited: Editor) -> Iterator[Finding]:
     loader = edited.stated.get(LOADER)
     if old not in (None, new) and not (loader and loader.value == new):
         message = f"the micro batch goes from {old} to {new}, and the loader's size could not be read"
-        hint = f"If the script builds its own loader, see that it gives batches of {new}."
+        hint = f"If the script builds its own loader, check that it gives batches of {new}."
         at = loader.position if loader else Position(original.reading.path)
         yield Finding("loader-unseen", "warning" if loader else "info", message, at, hint)

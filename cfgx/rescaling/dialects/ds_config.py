@@ -82,7 +82,10 @@ def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
     if old.sharding.stage != plan.sharding.stage:
         return "each ZeRO stage saves the optimizer's state in its own way", hint
     if old.sharding.stage != 0 and old.parallel.data != plan.parallel.data:
-        return "ZeRO refuses optimizer state that another number of data-parallel ranks saved", hint
+        return (
+            "ZeRO rejects optimizer state that was saved with a different number of data-parallel ranks",
+            hint,
+        )
     return None
 
 

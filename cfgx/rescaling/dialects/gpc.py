@@ -25,7 +25,7 @@ def spell(reading: Reading, key: PlanKey, plan: Plan) -> list[Set | Remove] | No
         return [Set(setting.name, True) for setting in switches]
     if key == "batch.accumulation" and is_moved and old.parallel.pipeline == 1:
         if not behind(reading, "batch.micro") and reading.origins["batch.micro"].kind != "given":
-            raise CannotEdit("the script is taken to divide the whole batch among the ranks")
+            raise CannotEdit("cfgx assumes that the script divides the whole batch among the ranks")
         if batch.accumulation != 1 and (reuse := named(reading, _REUSE)) and reuse.value is True:
             raise CannotEdit("gradients that overwrite the weights (reuse_fp16_shard) cannot accumulate")
     elif key == "batch.accumulation":

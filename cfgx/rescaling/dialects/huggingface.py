@@ -44,7 +44,7 @@ def spell(reading: Reading, key: PlanKey, plan: Plan) -> list[Set | Remove] | No
     if not key.startswith(("sharding.", "offload.")):
         return None
     if not ds_config.has_config(reading):
-        raise CannotEdit("it takes a DeepSpeed or FSDP config, which also changes how the model is saved")
+        raise CannotEdit("this needs a DeepSpeed or FSDP config, which also changes how the model is saved")
     return ds_config.spell_zero(reading, key, plan)
 
 
@@ -91,8 +91,9 @@ def caveats(original: Editor, edited: Editor) -> Iterator[Finding]:
     divides_twice = transformers.DIVIDES_LOSS_AGAIN_ON_DEEPSPEED.holds_in(before.release)
     if old and new and old != new and divides_twice and before.as_job(TrainerJob).engine == "deepspeed":
         message = (
-            f"on DeepSpeed, Transformers {before.release} divides the loss by the accumulation twice, "
-            f"so the gradients are scaled by {old / new:g}, and gradient clipping acts differently"
+            f"on DeepSpeed, Transformers {before.release} divides the loss by the gradient accumulation "
+            f"steps twice, so the gradients are scaled by {old / new:g}, and gradient clipping acts "
+            "differently"
         )
         yield Finding(
             "follows-ranks", "warning", message, Position(before.path), "Use Transformers 4.49 or later."
@@ -112,8 +113,8 @@ def _restored_micro_batch(before: Reading, after: Reading) -> Iterator[Finding]:
     if (loaded is None or loaded.loads not in ("own", "run")) and in_code is None:
         return
     message = (
-        f"when it resumes, this release of Transformers takes the micro batch {old} from the checkpoint in "
-        f"place of the new {new}, so the global batch would change"
+        f"when it resumes, this release of Transformers takes the micro batch {old} from the checkpoint "
+        f"instead of the new {new}, so the global batch would change"
     )
     hint = (
         "Give --checkpoint DIR, which converts the checkpoint. Or apply the diff yourself, and set "

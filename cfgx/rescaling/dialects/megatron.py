@@ -122,7 +122,7 @@ def resuming(before: Reading, plan: Plan) -> tuple[str, str] | None:
     if is_by_rank and (is_resplit or old.parallel.expert != plan.parallel.expert):
         return (
             "this format holds one file for each model-parallel rank",
-            "Convert it to the new degrees first.",
+            "Convert it to the new parallel sizes first.",
         )
     if is_by_replica and is_resplit and old.sharding.stage == 1:
         hint = "Save it again with --dist-ckpt-optim-fully-reshardable, or load it with --no-load-optim."

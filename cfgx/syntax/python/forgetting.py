@@ -114,7 +114,12 @@ def forget_key(ev: Evaluator, owner: Any, key: Any, reason: str) -> None:
 def forget_aliases(ev: Evaluator, owner: Any, key: Any) -> None:
     """An entry is set or deleted in a value that is known by form only, and may be one of the script's."""
     for each in containers(owner):
-        forget_key(ev, each, key, "the script may change it here, through a value that only a run gives")
+        forget_key(
+            ev,
+            each,
+            key,
+            "the script may change it here, through a value that is known only when the code runs",
+        )
 
 
 def forget_variables(ev: Evaluator, names: Table, reason: str) -> None:

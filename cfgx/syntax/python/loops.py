@@ -169,7 +169,7 @@ def _widen(ev: Evaluator, before: Moment, slots: list[tuple[Table, Any]]) -> boo
 def _at_start_of_pass(variable: Carried) -> Any:
     if variable.initial is not MISSING and not may_be_missing(variable.initial):
         return variable
-    earlier = Unknown("an earlier pass has set it", variable.position)
+    earlier = Unknown("an earlier iteration of the loop set it", variable.position)
     return Choice(earlier, (variable, MISSING), variable.position)
 
 

@@ -148,7 +148,7 @@ def reports(shell: Shell, fields: list[Text]) -> Number:
 def wait(shell: Shell, fields: list[Text]) -> Number:
     for option, name in pairwise(fields):
         if flat(option) in ("-p", "-np"):
-            shell.store_named(name, shell.unknowable("it is the number of a process", "wait"))
+            shell.store_named(name, shell.unknowable("it is a process id", "wait"))
     if len(fields) == 1:
         return 0
     return presuming(0, Unknown("it depends on whether a background program succeeds", shell.position))

@@ -120,7 +120,7 @@ class TestCommand:
             written = shell.written_file(text) if operator == "-s" else None
             return written is None or self.filled(shell.state.files.content_of(written))
         return Unknown(
-            f"`{operator} {shell.word(text).shown}` asks about the training machine", shell.position
+            f"`{operator} {shell.word(text).shown}` depends on the training machine", shell.position
         )
 
     def binary(self, first: Parts, operator: str, second: Parts) -> Truth:
@@ -139,7 +139,7 @@ class TestCommand:
                 shell.forget("it is what an unknown text matches", "BASH_REMATCH")
             return self.compare_unknown(left, operator, right)
         if one != other and any(is_rooted(piece.position) for piece in (*left, *right)):
-            return Unknown("it asks about the folder that the script is started in", shell.position)
+            return Unknown("it depends on the folder that the script is started in", shell.position)
         if operator in ("<", ">"):
             return one < other if operator == "<" else one > other
         if operator == "=~":

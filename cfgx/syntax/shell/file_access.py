@@ -77,7 +77,7 @@ class FileAccess(ShellVariables):
         if source is None:
             return None
         if isinstance(word.value, Unknown):
-            self.note("assumed-path", "info", f"{word.shown} is taken to be {source.path}")
+            self.note("assumed-path", "info", f"cfgx assumes that {word.shown} is {source.path}")
         self.budget.spend(source.text.count("\n") // 4 + len(source.text) // 500)
         return from_source(source)
 

@@ -324,7 +324,9 @@ class Shell(Control, Assigner):
 
     def file_or_gap(self, name: Text) -> Text:
         content = self.read_file(name)
-        return self.unknowable(f"{self.word(name).shown} is not here", "file") if content is None else content
+        return (
+            self.unknowable(f"{self.word(name).shown} is not found", "file") if content is None else content
+        )
 
     def run_simple(self, node: Simple) -> Number:
         self.budget.position, self.assumed, self.passes_arguments = node.position, (), False

@@ -66,7 +66,7 @@ def shopt(shell: Shell, fields: list[Text]) -> Number:
     options = "".join(word for word in words if word.startswith("-"))
     if "s" not in options and "u" not in options:
         shell.emit(shell.unknowable("it is the output of `shopt`", "shopt") if "q" not in options else ())
-        return shell.settled(Unknown("it asks about bash's options", shell.position))
+        return shell.settled(Unknown("it depends on bash's options", shell.position))
     for word in words:
         if not word.startswith("-"):
             _switch(shell, word, "s" in options)

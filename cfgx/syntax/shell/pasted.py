@@ -61,7 +61,7 @@ def clean(source: Source, launchers: Collection[str]) -> tuple[Source, list[Find
         lines[index] = line
         for repair in repairs:
             found.setdefault(repair, index + 1)
-    hint = "Bash would not read it so: fix the line before you run the script."
+    hint = "Bash would read this line differently. Fix it before you run the script."
     findings = [
         Finding("pasted-text", "warning", m, source.position(line), hint) for m, line in found.items()
     ]

@@ -142,7 +142,7 @@ def _script(shell: Shell, outer: list[Text], name: Text, arguments: list[Text]) 
         content = None
     if content is None:
         shell.note(
-            "script-missing", "info", f"{shell.word(name).shown} is not here, so what it starts is not read"
+            "script-missing", "info", f"{shell.word(name).shown} is not found, so what it starts is not read"
         )
     if content is None or path in shell.open_files:  # A job that submits itself again.
         return None
@@ -205,9 +205,9 @@ def source(shell: Shell, fields: list[Text]) -> Number:
         return 2
     content, shown = shell.read_file(fields[1]), shell.word(fields[1]).shown
     if content is None or flat(content).strip() == HOLE:
-        hint = "If it sets batch, parallel or precision values, put it beside the script or use --set."
+        hint = "If it sets batch, parallel or precision values, put it next to the script or use --set."
         if _SETS_UP.search(shown):
-            shell.note("source-missing", "info", f"{shown} is not here; the script is read without it", hint)
+            shell.note("source-missing", "info", f"{shown} is not found; the script is read without it", hint)
             return 0
         reason = f"{shown} is not found" if content is None else f"cannot determine the content of {shown}"
         shell.note("source-missing", "info", f"{reason}, so the variables that it may set are unknown", hint)

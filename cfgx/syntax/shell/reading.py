@@ -78,7 +78,7 @@ def _follow(
     text = from_source(source) or shell.say("")
     script, fault = _parse(shell, text)
     if _stops_early(shell, text, script, start):
-        message = "as it stands, the script stops here, before it starts anything"
+        message = "with its current values, the script exits here, before it launches anything"
         hint = "Use --set to give the values that the script checks."
         repairs.append(Finding("script-exits", "warning", message, shell.position, hint))
         budget, shell = shell.budget, kind(source.path, files, given)
@@ -87,7 +87,7 @@ def _follow(
     if fault is not None:
         if not shell.has_started_python(0):
             raise fault
-        message = f"bash stops here, and so does the reading: {fault.finding.message}"
+        message = f"bash stops here, so cfgx reads no further: {fault.finding.message}"
         repairs.append(
             Finding("shell-syntax", "warning", message, fault.finding.position, fault.finding.hint)
         )
@@ -151,7 +151,9 @@ def _note_stray_flags(shell: Shell) -> None:
         flag = command.words[0]
         if flag.prefix.startswith("--") and not previous.words[0].prefix.startswith("--"):
             message = f"{flag.shown} and the flags after it do not reach the command above"
-            hint = "End the line before it with a backslash, and take out any comment or blank line between."
+            hint = (
+                "End the previous line with a backslash, and remove any comment or blank line between them."
+            )
             about = (flag.shown.partition("=")[0],)
             shell.findings[Finding("flags-cut-off", "warning", message, flag.position, hint, about=about)] = (
                 None
@@ -166,7 +168,7 @@ def result_of(shell: Shell) -> ShellRun:
         message = f"read with {listed} unset, so the script's own defaults apply"
         position = next(iter(shell.defaulted.values()))
         findings.append(
-            Finding("assumed-unset", "info", message, position, "Use --set NAME=VALUE to give one.")
+            Finding("assumed-unset", "info", message, position, "To set one, use --set NAME=VALUE.")
         )
     space = shell.say(" ")[0]
     variables = {}

@@ -88,7 +88,7 @@ def _module_batch(
     joined = (
         _final(run, drawn[0].args[1])
         if drawn
-        else Unknown("the batch is drawn in another way", update.step.position)
+        else Unknown("the script draws its batches in a way that cfgx does not read", update.step.position)
     )
     draft.link("batch.micro", size)
     whole = compute(lambda micro, count: micro * count, size.value, joined)
@@ -125,12 +125,12 @@ def _loader_batch(draft: Draft, run: PythonRun, site: Site, update: Update | Unk
             )
     made = [call for call in fed if call.name in _SYNTHETIC]
     if made and isinstance(update, Update) and _takes_rows([_inputs(call) for call in update.passes]):
-        why = "the script takes its batches out of a tensor that it makes up"
+        why = "the script slices its batches from a synthetic tensor"
         return draft.default("batch size", Unknown(why, made[0].position))
     if made:
-        unclear = Unknown("the script makes up tensors of several sizes", made[0].position)
+        unclear = Unknown("the script creates synthetic tensors of several sizes", made[0].position)
         return draft.state("batch size", agreed([_rows(call) for call in made], unclear), made[0].position)
-    return draft.default("batch size", Unknown("the data loader is built elsewhere"))
+    return draft.default("batch size", Unknown("cannot find the code that builds the data loader"))
 
 
 def _takes_rows(inputs: Any) -> bool:
@@ -174,13 +174,17 @@ def _size_of(loader: Call) -> Any:
             else settle(stated)
         )
     size = settle(loader.argument(1, "batch_size", 1))
-    return Unknown("the data set makes the batches", loader.position) if size is None else size
+    return Unknown("the dataset builds the batches itself", loader.position) if size is None else size
 
 
 def _rows(call: Call) -> Any:
     shape = call.kwargs.get("size", call.args[_SYNTHETIC[call.name]] if call.args else None)
     rows = settle(shape[0] if isinstance(shape, list | tuple) and shape else shape)
-    return rows if isinstance(rows, int | Unknown) else Unknown("the batch has no clear size", call.position)
+    return (
+        rows
+        if isinstance(rows, int | Unknown)
+        else Unknown("cannot determine the size of the batch", call.position)
+    )
 
 
 def _split(draft: Draft, plugin: CallArguments, size: Setting, passes: Setting) -> None:
@@ -202,7 +206,7 @@ def _split(draft: Draft, plugin: CallArguments, size: Setting, passes: Setting) 
             f"{s.name.partition('.')[2]}={s.value}" for s in (micro, count) if s.value is not None
         )
         message = f"the pipeline cannot split {size.name} {size.value} by {stated}"
-        hint = f"A batch of {nearest_batches(size.value, micro.value, count.value)} works."
+        hint = f"Use a batch size of {nearest_batches(size.value, micro.value, count.value)}."
         about = (size.name, micro.name, count.name)
         draft.report("error", "batch-not-divisible", message, size.position, hint, about=about)
         draft.consistent = False

@@ -121,15 +121,18 @@ class BoosterLayout:
             self.micro = largest_divisor(shared, unpadded // self.pipeline)
         if self.pads_pipeline:
             message = (
-                f"the pipeline needs a micro-batch for each stage, {self.pipeline} in all, and the batch "
-                f"starts with {fewest // self.micro}: train_step fills such steps up with copies that count "
-                "for nothing, which costs time but no more ranks or memory"
+                f"the pipeline needs one micro-batch for each of its {self.pipeline} stages, but the "
+                f"ramp-up starts with {fewest // self.micro}: train_step pads those steps with copies that "
+                "do not count, which costs time but no extra GPUs or memory"
             )
-            hint = "A ramp that starts at a larger batch avoids the cost."
+            hint = "To avoid the cost, start the ramp-up at a larger batch size."
             self._output.report("warning", "layout-fallback", message, hint)
         if self.chunks > 1 and (self.pipeline == 1 or shared // self.micro % self.pipeline):
             self.chunks = 1
-            note = "ColossalAI interleaves only a multiple of the stages in micro-batches; the bubble grows"
+            note = (
+                "ColossalAI interleaves only if the number of micro-batches is a multiple of the number of "
+                "stages, so the pipeline bubble grows"
+            )
             self._move("parallel.chunks", None, note)
 
     def _fit_sequence(self, gap: str) -> None:
@@ -179,7 +182,7 @@ class BoosterLayout:
         if self.plugin == MOE:
             return 1, 1, "expert parallelism works with no other"
         if self.plugin == HYBRID and not self.half:
-            return 0, 0, f"{HYBRID} refuses ZeRO in fp32"
+            return 0, 0, f"{HYBRID} rejects ZeRO in fp32"
         if self.stage == 0:
             return int(self.offloads_optimizer), 1, "ColossalAI offloads only a sharded optimizer"
         if self.plugin == LOW_LEVEL:
@@ -219,12 +222,12 @@ class BoosterLayout:
     def _note_batch(self) -> None:
         batch, parallel = self._plan.batch, self._plan.parallel
         if self.world != parallel.world:
-            note = f"{self.world} ranks, as more could not keep the global batch"
+            note = f"{self.world} GPUs, because more could not keep the global batch size"
             self._move(("parallel.world", "parallel.ranks_per_node"), "WORLD_SIZE", note)
         if self.data != parallel.data:
             self._move("parallel.data", "WORLD_SIZE", f"the freed ranks join these, which makes {self.data}")
         if (self.micro, self.accumulation) != (batch.micro, batch.accumulation):
-            note = f"the same global batch, as {self.accumulation} micro-batches of {self.micro}"
+            note = f"the global batch is the same, now as {self.accumulation} micro-batches of {self.micro}"
             outcome = Outcome("equivalent", "MICRO_BATCH, ACCUMULATION", note)
             self.moved.append((("batch.micro", "batch.accumulation"), outcome))
 

@@ -32,7 +32,7 @@ def read_length(draft: Draft, run: PythonRun, update: Update | Unknown) -> None:
     elif isinstance(counts[-1], Unknown) and any(map(_is_loader, walk(nest[-1].iterable))):
         epochs = compute(lambda *each: math.prod(each), *counts[:-1])
         draft.take("run.epochs", draft.state("epochs", epochs, nest[0].position))
-        reason = "the run counts epochs, whose length the data decides"
+        reason = "the run counts epochs, whose length depends on the size of the dataset"
         draft.put("run.steps", Unknown(reason, nest[-1].position))
     else:
         draft.take("run.steps", draft.state("steps", total, nest[0].position))
@@ -66,7 +66,7 @@ def _step_limit(run: PythonRun, update: Update, exits: list[ast.expr | None]) ->
     limits = {_limit_of(run, test, _counters(update)) for test in exits}
     limit = limits.pop() if len(limits) == 1 else None
     return (
-        Unknown("a test decides when the loop ends", update.step.loops[-1].position)
+        Unknown("a condition in the code decides when the loop ends", update.step.loops[-1].position)
         if limit is None
         else limit
     )

@@ -60,7 +60,7 @@ def find_update(run: PythonRun, site: Site, *, pipelined: bool) -> Update | Unkn
     position = site.call.position if site.call else None
     if not updates:
         what = "execute_pipeline" if pipelined else "backward"
-        return Unknown(f"the loop that calls {what} and optimizer.step is not in sight", position)
+        return Unknown(f"cannot find the loop that calls {what} and optimizer.step", position)
     # A step after the loop only flushes what is left over.
     deepest = [
         update for update in updates if len(update.step.loops) == max(len(u.step.loops) for u in updates)

@@ -53,7 +53,7 @@ def switch(module: WrittenModule, name: str, key: PlanKey, value: bool, remark: 
     if not output.reading.is_unknown(key):
         output.exact(key, name)
         return module.constant(name, value, remark)
-    output.exact(key, name, "a required input of the output")
+    output.exact(key, name, "it is a required input of the converted job")
     return module.required(name, "switch", f"Required, 0 or 1: {output.require(name, key)}")
 
 
@@ -217,14 +217,18 @@ def _write_scale(module: WrittenModule) -> Keywords:
     if precision.dynamic_scale is False:
         return keywords | {"min_scale": initial, "max_scale": initial}
     if output.reading.is_unknown("precision.dynamic_scale"):
-        output.equivalent("precision.dynamic_scale", initial, "the scale is dynamic; rounding may differ")
+        output.equivalent(
+            "precision.dynamic_scale", initial, "the loss scale is dynamic, so rounding may differ"
+        )
     for keyword, name, key, kind in parts.SCALER_SETTINGS:
         if key in output.reading.origins:
             keywords[keyword] = module.setting(name, key, kind=kind)
     start = precision.loss_scale or parts.USUAL_SCALE
     if start < (1 if precision.min_scale is None else precision.min_scale):
         keywords["min_scale"] = initial
-        output.equivalent("precision.min_scale", initial, "ColossalAI refuses a floor above the first scale")
+        output.equivalent(
+            "precision.min_scale", initial, "ColossalAI rejects a minimum loss scale above the initial one"
+        )
     if start > _LARGEST_SCALE:
         keywords["max_scale"] = initial
     return keywords

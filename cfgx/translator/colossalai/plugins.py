@@ -126,7 +126,7 @@ def read_placement(
         draft.put("offload.optimizer", on_host, policy)
         draft.put("offload.parameters", on_host, policy)
         if policy.value in ("auto", "const"):
-            policy.note = "Gemini moves to the host only what does not fit; read as full offload"
+            policy.note = "Gemini offloads only what does not fit on the GPU; cfgx reads this as full offload"
         if not isinstance(policy.value, Unknown):
             arguments.ignore('it applies to placement_policy="static" only', *_FRACTIONS)
         return
@@ -164,7 +164,7 @@ def _read_gemini_tensor(draft: Draft, arguments: CallArguments) -> None:
 def _read_hybrid(draft: Draft, arguments: CallArguments) -> None:
     draft.take("parallel.tensor", arguments["tp_size"])
     if draft.take("parallel.pipeline", arguments["pp_size"]) == 1:
-        arguments.ignore("there is no pipeline", *_ONLY_PIPELINE)
+        arguments.ignore("the job has no pipeline parallelism", *_ONLY_PIPELINE)
     else:
         draft.take("parallel.chunks", option(arguments, "num_model_chunks", 1))
         draft.link("parallel.chunks", option(arguments, "pp_style", "1f1b"))
@@ -290,7 +290,9 @@ def read_scale(draft: Draft, arguments: CallArguments) -> None:
 def note_scale_factors(draft: Draft, arguments: CallArguments) -> None:
     for name in ("growth_factor", "backoff_factor"):
         if name in arguments.stated:
-            draft.mark(arguments[name], "speed", "how fast the loss scale moves; rounding may differ")
+            draft.mark(
+                arguments[name], "speed", "it sets how fast the loss scale changes, so rounding may differ"
+            )
 
 
 def read_clipping(draft: Draft, arguments: CallArguments, name: str) -> None:

@@ -71,7 +71,7 @@ _EXPERT_RANKS = Gap(
 )
 
 GAPS: dict[str, tuple[Gap, ...]] = {
-    "gpt2": (Gap((CONTEXT,), "ColossalAI's GPT-2 policy refuses to split attention by heads"),),
+    "gpt2": (Gap((CONTEXT,), "ColossalAI's GPT-2 policy cannot split attention by heads"),),
     "llama": (_UNEVEN_HEADS, _NO_RING),
     "mistral": (
         _UNEVEN_HEADS,
@@ -96,7 +96,8 @@ GAPS: dict[str, tuple[Gap, ...]] = {
         ),
         Gap(
             (CONTEXT,),
-            "ColossalAI's Qwen2 policy splits the context only by whole heads, and not beside tensor ranks",
+            "ColossalAI's Qwen2 policy splits the context only by whole heads, and not together with tensor "
+            "parallelism",
             lambda job: job.size(TENSOR) > 1 or not job.splits_context_by_heads(),
         ),
     ),

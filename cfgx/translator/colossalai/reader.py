@@ -108,23 +108,27 @@ def _entry(job: Job, draft: Draft) -> tuple[Launch | None, Source | None]:
 
 
 def _without_script(draft: Draft, launch: Launch) -> BoosterInput:
-    unknown = Unknown(f"{launch.script.shown} is not beside its launch script", launch.position)
+    unknown = Unknown(f"{launch.script.shown} was not found next to its launch script", launch.position)
     draft.report(
-        "warning", "script-not-found", unknown.reason, launch.position, "Read the job where both files are."
+        "warning",
+        "script-not-found",
+        unknown.reason,
+        launch.position,
+        "Run cfgx where both files are present.",
     )
     put_unseen(draft, unknown)
     for key in ("batch.micro", "batch.accumulation"):
         draft.put(key, unknown)
     if launch.arguments:
         words = draft.state("arguments", [word.shown for word in launch.arguments], launch.position)
-        draft.mark(words, "unknown", "only the missing script knows what they mean")
+        draft.mark(words, "unknown", "their meaning is defined by the train script, which was not found")
     return {"plugin": encode(unknown), "optimizer": encode(unknown), "scheduler": encode(unknown)}
 
 
 def _world(draft: Draft) -> dict[str, Any]:
     """What the script's own questions about the number of ranks come to."""
     world: Any = draft.plan.parallel.world or Unknown(
-        "it depends on the number of ranks", None, (WORLD_SIZE_INPUT,)
+        "it depends on the number of GPUs", None, (WORLD_SIZE_INPUT,)
     )
     coordinator = Namespace("DistCoordinator", None)
     coordinator.attributes["world_size"], coordinator.open = world, True
@@ -151,7 +155,11 @@ def _read_site(draft: Draft, run: PythonRun, site: Site, found: BoosterJob, *, i
     chosen = read_candidates(draft, run, site)
     update = _update(draft, run, site)
     found.update = None if isinstance(update, Unknown) else update
-    optimizer = Unknown("the optimizer is built elsewhere") if site.optimizer is ELSEWHERE else site.optimizer
+    optimizer = (
+        Unknown("cannot find the code that builds the optimizer")
+        if site.optimizer is ELSEWHERE
+        else site.optimizer
+    )
     native, built = found.driver_input, read_optimizer(draft, optimizer)
     native.update(chosen.native)
     native["optimizer"], native["no_decay"] = built["optimizer"], built["no_decay"]

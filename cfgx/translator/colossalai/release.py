@@ -33,7 +33,7 @@ def settle_release(draft: Draft, run: PythonRun, site: Site) -> None:
             draft.release = fitting[-1]
             oldest = min(spellings, key=lambda spelling: releases.order(NAME, spelling.releases[-1]))
             message = f"read as {NAME} {draft.release}, the last release with {oldest.text}"
-            draft.assume(message, oldest.position, f"Name another with --from {NAME}@RELEASE.")
+            draft.assume(message, oldest.position, f"To use another release, give --from {NAME}@RELEASE.")
 
 
 def _spellings(run: PythonRun, site: Site) -> Iterator[Spelling]:

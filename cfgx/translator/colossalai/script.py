@@ -57,7 +57,11 @@ def read_schedule(draft: Draft, run: PythonRun, site: Site, update: Update | Unk
             1,
         )
         draft.report(
-            "warning", "scheduler-not-stepped", scheduler.reason, scheduler.position, "Call its step()."
+            "warning",
+            "scheduler-not-stepped",
+            scheduler.reason,
+            scheduler.position,
+            "Call scheduler.step() in the training loop.",
         )
     native = read_scheduler(draft, scheduler, ticks, by_epoch)
     report_overridden_rate(draft, run)
@@ -66,7 +70,7 @@ def read_schedule(draft: Draft, run: PythonRun, site: Site, update: Update | Unk
 
 def _unboosted_scheduler(run: PythonRun, site: Site) -> Any:
     if site.optimizer is ELSEWHERE:
-        return Unknown("the learning-rate schedule is built elsewhere")
+        return Unknown("cannot find the code that builds the learning-rate schedule")
     takers = [call for call in run.calls if any(map(site.is_optimizer, (*call.args, *call.kwargs.values())))]
     built = [
         call
@@ -92,7 +96,9 @@ def _pace(draft: Draft, run: PythonRun, site: Site, update: Update | Unknown) ->
     if _stepped_by_hook(run, site):
         return 1, False
     if isinstance(update, Unknown):
-        draft.assume("the scheduler is taken to be stepped once for each optimizer step", update.position)
+        draft.assume(
+            "cfgx assumes that the scheduler is stepped once for each optimizer step", update.position
+        )
         return 1, False
     step = update.step
     ticks = [
@@ -162,7 +168,7 @@ def read_script_clipping(draft: Draft, run: PythonRun, plugin: str | None, updat
         plugin in (HYBRID, MOE) and plan.sharding.stage == 0 and (by_torch or plan.precision.dtype == "fp32")
     )
     if not own and not plain:
-        note = "this plugin keeps gradients where the call does not find them"
+        note = "with this plugin, the call has no access to the gradients"
         draft.mark(setting, "inert", note)
         draft.report(
             "warning",
@@ -190,7 +196,7 @@ def _only_if_positive(test: Any) -> bool:
 def _clipping_fault(draft: Draft, call: Call, near: list[Call], plugin: str, update: Update) -> str:
     plan, by_torch = draft.plan, call.name.startswith("torch.")
     if call.argument(2 if by_torch else 1, "norm_type", 2) != 2 and call.method != "clip_grad_norm":
-        return "gradients are clipped by another norm than L2"
+        return "gradients are clipped by a norm other than L2"
     if by_torch and (plan.precision.loss_scale or 1) != 1 and not any("unscale" in c.method for c in near):
         return "the gradients are clipped while they still carry the loss scale"
     sharded = plugin == FSDP and plan.sharding.stage != 0 and (by_torch or call.method == "clip_grad_by_norm")

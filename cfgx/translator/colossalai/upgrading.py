@@ -79,7 +79,9 @@ def _installed(plugin: str, given: dict[str, Any], upgrades: list[str]) -> dict[
         if exists(new) or not table.children(plugin):
             keywords[new] = value
         if new != name or new not in keywords:
-            upgrades.append(f"{name} is now {new}." if new in keywords else f"{name} is gone, and left out.")
+            upgrades.append(
+                f"{name} is now {new}." if new in keywords else f"{name} no longer exists, and is left out."
+            )
     policy = keywords.get("placement_policy")
     if isinstance(policy, str) and policy in _OLD_PLACEMENTS:
         share = _OLD_PLACEMENTS[policy]

@@ -28,7 +28,9 @@ def read_wrappers(draft: Draft, candidate: Candidate, model_dtype: Any) -> list[
     elif optimizer is not None and optimizer.method == "LowLevelZeroOptimizer":
         stage = None
     elif model is None:
-        stage = Unknown("the model is wrapped elsewhere", optimizer.position if optimizer else None)
+        stage = Unknown(
+            "cannot find the code that wraps the model", optimizer.position if optimizer else None
+        )
         draft.put("sharding.stage", stage if optimizer and optimizer.method == "zero_optim_wrapper" else 3)
     if isinstance(stage, Unknown):
         for key in ("offload.optimizer", "offload.parameters", "precision.dtype"):
@@ -38,7 +40,7 @@ def read_wrappers(draft: Draft, candidate: Candidate, model_dtype: Any) -> list[
     else:
         draft.put("precision.dtype", model_dtype, how="the type that the script gives its model")
     if optimizer is None:
-        draft.put("optimizer.clip_norm", Unknown("the optimizer is wrapped elsewhere"))
+        draft.put("optimizer.clip_norm", Unknown("cannot find the code that wraps the optimizer"))
         return found
     return found + _read_optimizer_wrapper(draft, optimizer, stage)
 
@@ -103,7 +105,7 @@ def _read_optimizer_wrapper(draft: Draft, call: Call, stage: Any) -> list[CallAr
     plugins.read_scale(draft, arguments)
     if call.method == "zero_optim_wrapper" and stage == 3 and renamed:
         arguments.ignore(
-            f"{_SINCE} the wrapper hands it on under a name that Gemini no longer reads", "max_norm"
+            f"{_SINCE} the wrapper passes it on under a name that Gemini no longer reads", "max_norm"
         )
         plugins.read_clipping(draft, found[-1], "max_norm")
     else:
@@ -113,5 +115,5 @@ def _read_optimizer_wrapper(draft: Draft, call: Call, stage: Any) -> list[CallAr
     for each in found:
         if each.owner in ("ZeroOptimizer", "GeminiOptimizer") and call.method != "GeminiAdamOptimizer":
             strays = [name for name in each.stated if not each.takes(name) and not each[name].role]
-            each.ignore(f"{each.owner} swallows keywords that it does not know", *strays)
+            each.ignore(f"{each.owner} silently ignores keywords that it does not know", *strays)
     return found

@@ -54,9 +54,11 @@ def read_optimizer(
     groups_origin = draft.origins.get("optimizer.no_decay")
     if draft.plan.optimizer.weight_decay != 0 and groups_origin and groups_origin.kind != "given":
         draft.assume(
-            "the train script is not in sight, so this optimizer is taken to decay every parameter",
+            "the train script was not read, so cfgx assumes that this optimizer applies weight decay to "
+            "every parameter",
             config.leaves["optimizer.type"].position,
-            "If the script spares biases and norms, give --set optimizer.no_decay=vectors.",
+            "If the script applies no weight decay to biases and norms, give --set "
+            "optimizer.no_decay=vectors.",
         )
     return None, {"vectors": True} if draft.plan.optimizer.no_decay == "vectors" else None
 
@@ -82,7 +84,8 @@ def read_scheduler(config: DeepSpeedConfig, script: DeepSpeedScript | None) -> A
     # Whatever fills "auto" brings a scheduler of its own.
     if "optimizer.type" not in config.leaves or config.autos:
         unknown = Unknown(
-            "the config has no scheduler section, so its caller builds any", config.table.position
+            "the config has no scheduler section, so any scheduler comes from the train script",
+            config.table.position,
         )
         draft.put("schedule.warmup", unknown)
         draft.put("schedule.decay", unknown)
@@ -91,7 +94,7 @@ def read_scheduler(config: DeepSpeedConfig, script: DeepSpeedScript | None) -> A
     draft.put("schedule.warmup", "none", none)
     draft.put("schedule.decay", "constant", none)
     draft.assume(
-        "the config has no scheduler section, so the rate is taken to be constant",
+        "the config has no scheduler section, so cfgx assumes a constant learning rate",
         config.table.position,
         "If the script passes a scheduler, give its launch script or the script itself.",
     )

@@ -36,7 +36,10 @@ def read_loop(draft: Draft, script: DeepSpeedScript) -> None:
     near = [c for c in calls if c.loops and c.loops[0] in step.loops and not exclude(c, step)]
     for call in near:
         if call.method == "step" and _is_engines_scheduler(script, call.owner):
-            note = "engine.step() steps its lr_scheduler too, so scheduler.step() makes the schedule run fast"
+            note = (
+                "engine.step() already steps its lr_scheduler, so the extra scheduler.step() makes the "
+                "schedule run fast"
+            )
             draft.depart("scheduler.step()", True, call.position, "stepped-twice", note, "Remove the call.")
         elif call.name.startswith("torch.nn.utils.clip_grad_"):
             _read_clipping(draft, call)
@@ -67,7 +70,7 @@ def read_changes(draft: Draft, script: DeepSpeedScript) -> None:
             for each in loop.passes
         )
         if is_in_time:
-            note = f"the train script calls {call.method}, which overrules the config"
+            note = f"the train script calls {call.method}, which overrides the config"
             mark_loop_code(draft, f"{call.method}()", code_of(call), call.position, note)
             script.counts.batch |= dict.fromkeys(_SETTERS[call.method], Unknown(note, call.position))
     for store in script.run.stores:
@@ -97,8 +100,9 @@ def _read_gate(draft: Draft, step: Call, passes: list[Call]) -> None:
     for period in map(period_of, guards_beyond(step, passes)):
         if isinstance(period, int) and period > 1:
             note = (
-                f"engine.step() follows one backward pass in {period}, and the engine counts its calls "
-                f"against gradient_accumulation_steps, so an update takes {period} times the configured batch"
+                f"engine.step() is called once for every {period} backward passes, but the engine counts "
+                f"these calls towards gradient_accumulation_steps, so an update uses {period} times the "
+                "configured batch"
             )
             hint = "Call it after every backward pass, and let gradient_accumulation_steps accumulate."
             draft.depart("engine.step() gate", period, step.position, "accumulated-twice", note, hint)
@@ -116,10 +120,13 @@ def _read_divisor(draft: Draft, earlier: list[Call], backward: Call) -> None:
     if divisor == (count if by_engine else 1):
         total = count * count if by_engine else 1
         note = (
-            f"with gradient_accumulation_steps {count}, the script and engine.backward together divide "
-            f"the loss by {total}, so gradients are not the mean of the passes"
+            f"with gradient_accumulation_steps {count}, the script and engine.backward together divide the "
+            f"loss by {total}, so gradients are not the mean over the micro-batches"
         )
-        hint = "Pass the plain loss: engine.backward divides it by the accumulation count."
+        hint = (
+            "Pass the loss without dividing it: engine.backward divides it by the gradient accumulation "
+            "steps."
+        )
         draft.depart("loss divisor", total, backward.position, "loss-not-averaged", note, hint)
 
 
@@ -132,7 +139,7 @@ def _read_clipping(draft: Draft, call: Call) -> None:
         )
         draft.depart(call.method, limit, call.position, "clipped-by-hand", note, hint)
         return
-    note = "ZeRO keeps gradients where only gradient_clipping finds them"
+    note = "with ZeRO, only gradient_clipping has access to the gradients"
     draft.mark(draft.state(call.method, limit, call.position), "inert", note)
     message = f"{call.method} clips nothing: {note}"
     draft.report("warning", "clipping-ignored", message, call.position, hint, about=(call.method,))

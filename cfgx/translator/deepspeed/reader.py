@@ -87,7 +87,7 @@ def _launch(job: Job, draft: Draft) -> Launch | None:
             "no-launch",
             "the script starts no Python program",
             Position(job.source.path),
-            "Give the config itself.",
+            "Give the config file instead of the script.",
         )
     launch = job.choose(launches)
     draft.take("parallel.world", draft.state(f"{launch.launcher} ranks", launch.world, launch.world_position))
@@ -131,7 +131,7 @@ def _table(job: Job, launch: Launch | None, script: DeepSpeedScript | None) -> T
         job.used.add(CONFIG_INPUT)
         return load_source(job, source)
     if passed is None:
-        return missing_config("the job does not show its DeepSpeed config", Position(job.source.path))
+        return missing_config("cannot find the job's DeepSpeed config", Position(job.source.path))
     return passed
 
 
@@ -166,7 +166,7 @@ def _read_recompute(config: DeepSpeedConfig, launch: Launch | None) -> None:
         )
     tuning = config.under("activation_checkpointing")
     if tuning and draft.get("recompute.mode") in (None, "none"):
-        note = "the section only tunes recompute; the model's code turns it on"
+        note = "this section only configures activation recomputation; the model's code has to turn it on"
         config.mark_inert("activation_checkpointing", note)
 
 
@@ -175,6 +175,6 @@ def _default_unfilled(config: DeepSpeedConfig) -> None:
     for path in sorted(config.autos):
         if path.startswith(("fp16.", "bf16.", f"{ZERO}.")) and is_validated(path, config.release):
             leaf = config.leaves.pop(path)
-            config.draft.mark(leaf, "inert", 'nothing fills "auto", so the default holds')
+            config.draft.mark(leaf, "inert", 'nothing replaces "auto", so the default applies')
             config.overruled.add(path)
             config.autos.remove(path)

@@ -139,7 +139,9 @@ class DeepSpeedScript:
             return table
         if value is None:
             return None
-        return missing_config(f"the config is `{render(value)}`, which only a run gives", self.call.position)
+        return missing_config(
+            f"the config is `{render(value)}`, which is known only when the code runs", self.call.position
+        )
 
     def read_layout(self, draft: Draft) -> None:
         """The pipeline and tensor degrees that the script's own objects give."""

@@ -183,8 +183,8 @@ class DeepSpeedConfig(ConfigLeaves):
         )
         if not setting.stated and self.pinned is None and CLIPS_BY_DEFAULT.holds_in(self.release):
             self.draft.assume(
-                "gradient_clipping is not set, and is taken as 1.0; "
-                f"before DeepSpeed {CLIPS_BY_DEFAULT.since} it was off",
+                "gradient_clipping is not set, and is assumed to be 1.0; before DeepSpeed "
+                f"{CLIPS_BY_DEFAULT.since} it was off",
                 self.table.position,
                 "Pin deepspeed in requirements.txt, or give --set optimizer.clip_norm=0.",
             )
@@ -220,4 +220,4 @@ class DeepSpeedConfig(ConfigLeaves):
             if isinstance(leaf.value, Table) and leaf.value.get("enabled") is False and leaf.role is None:
                 self.draft.mark(leaf, "inert", f"{leaf.name} is off")
         for path in list(self.parameters):
-            self.mark_inert(path, "nothing builds this section")
+            self.mark_inert(path, "nothing uses this section")

@@ -94,11 +94,14 @@ def _stage(output: Output, piped: bool, autocasts: bool) -> int:
     elif stage == 0 and plan.offload.optimizer != "none":
         why = "offload needs ZeRO, so stage 1 is used"
     elif stage == 0 and half:
-        why = "16-bit training at stage 0 is defective in DeepSpeed, so stage 1 is used; it trains the same"
+        why = (
+            "16-bit training at stage 0 is defective in DeepSpeed, so stage 1 is used; this does not "
+            "change training"
+        )
     elif stage == 0 and piped and plan.optimizer.clip_norm != 0:
         why = (
-            "a pipeline at stage 0 clips by its first stage's norm alone, so stage 1 is used; it trains "
-            "the same"
+            "a pipeline at stage 0 clips by its first stage's norm alone, so stage 1 is used; this does not "
+            "change training"
         )
     else:
         return stage
@@ -117,7 +120,10 @@ def _stage_for_whole_tensors(output: Output, name: str) -> int:
     if output.plan.offload.optimizer != "none":
         output.changed("sharding.stage", STAGE, f"offload needs stage 1, and {note}")
         return 1
-    message = f"stage 0 is kept, since {note}; there, 16 bits and a pipeline's clipping are defective"
+    message = (
+        f"ZeRO stage 0 is kept, since {note}; at that stage, 16-bit training and gradient clipping in a "
+        "pipeline are defective"
+    )
     output.report("warning", "stage-0-defect", message, "Check the result with `cfgx verify`.")
     return 0
 
@@ -147,7 +153,9 @@ def _precision(output: Output, config: dict[str, Any], stage: int, autocasts: bo
         output.exact("precision.weights", f"{precision.dtype}.{half_masters}")
     else:
         output.equivalent(
-            "precision.weights", None, "a 16-bit model with fp32 master weights; rounding differs"
+            "precision.weights",
+            None,
+            "the output trains a 16-bit model with fp32 master weights, so rounding differs",
         )
     if precision.gradients == "fp32" and precision.dtype == "bf16" and stage:
         config["data_types"] = {"grad_accum_dtype": "fp32"}
@@ -178,7 +186,9 @@ def _loss_scale(output: Output) -> dict[str, Any]:
     output.exact("precision.loss_scale", "fp16.initial_scale_power")
     if 2**power != precision.loss_scale:
         output.equivalent(
-            "precision.loss_scale", "fp16.initial_scale_power", f"the first scale is rounded to 2^{power}"
+            "precision.loss_scale",
+            "fp16.initial_scale_power",
+            f"the initial loss scale is rounded to 2^{power}",
         )
     for key in _SCALE_KEYS:
         name, value = LOSS_SCALE_KEYS[key], output.plan.get(key)

@@ -78,7 +78,7 @@ class ConfigLeaves:
                 self.open[canonical] = Unknown(reason, position)
                 spread = self.draft.state(f"{written}**", None, position)
                 self.draft.mark(spread, "unknown", message)
-                hint = "Write those keys out."
+                hint = "Write those keys directly in the config."
                 self.draft.report("warning", "unknown-setting", message, position, hint, about=(spread.name,))
                 continue
             key = schema(DEEPSPEED).get(canonical + name)
@@ -89,7 +89,7 @@ class ConfigLeaves:
                 key is not None and isinstance(value, Table) and value and schema(DEEPSPEED).child_names(path)
             ):
                 if is_shadowed(canonical + name, table):
-                    self.draft.mark(self.draft.state(name, value, position), "inert", "bf16 wins over it")
+                    self.draft.mark(self.draft.state(name, value, position), "inert", "bf16 overrides it")
                 else:
                     self._walk(value, f"{written}{name}.", f"{path}.")
             else:
@@ -141,7 +141,7 @@ class ConfigLeaves:
         elif self.pinned:
             outcome = "refuses it"
         else:
-            outcome = "now refuses it, and once ignored it"
+            outcome = "now rejects it, and ignored it in earlier releases"
         self.draft.mark(leaf, "unknown", f"not a key of DeepSpeed, which {outcome}")
         if not refused and path.rpartition(".")[2].startswith(_COMMENTS):
             return
@@ -175,7 +175,9 @@ class ConfigLeaves:
             f"read as deepspeed {oldest.until}, the last release with "
             f"{oldest.name.removeprefix('optimizer.params.')}"
         )
-        self.draft.report("info", "release", message, position, "Name another with --from deepspeed@RELEASE.")
+        self.draft.report(
+            "info", "release", message, position, "To use another release, give --from deepspeed@RELEASE."
+        )
         return oldest.until
 
     def _is_refused(self, key: Key) -> bool:

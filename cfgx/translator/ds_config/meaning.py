@@ -131,7 +131,7 @@ def enabled_precision(switches: Mapping[str, bool | Unknown]) -> str | Unknown:
     """The first section that is on, such as `fp16`, or `fp32` where all are known to be off."""
     on = [name for name, switch in switches.items() if switch is True]
     if "fp16" in on and "bf16" in on:
-        return Unknown("fp16 and bf16 are both enabled, which DeepSpeed refuses")
+        return Unknown("fp16 and bf16 are both enabled, which DeepSpeed rejects")
     if on:
         return on[0]
     unknown = first_unknown(switches.values())

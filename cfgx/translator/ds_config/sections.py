@@ -63,7 +63,7 @@ def read_batch(config: DeepSpeedConfig, replicas: Any = 1, overruled: Mapping[Pl
 def read_optimizer_section(config: DeepSpeedConfig, groups: Groups | None = None) -> None:
     draft, chosen = config.draft, config.setting("optimizer.type")
     if not isinstance(chosen.value, str):
-        odd = Unknown("optimizer.type is no name", chosen.position)
+        odd = Unknown("optimizer.type is not a name", chosen.position)
         unknown = chosen.value if isinstance(chosen.value, Unknown) else odd
         put_unseen_optimizer(draft, unknown, chosen)
         return
@@ -82,7 +82,8 @@ def read_optimizer_section(config: DeepSpeedConfig, groups: Groups | None = None
     put_optimizer(draft, kind, chosen, arguments)
     if groups is None:
         draft.take(
-            "optimizer.no_decay", draft.default("parameter groups", "none", "JSON cannot describe groups")
+            "optimizer.no_decay",
+            draft.default("parameter groups", "none", "a JSON config cannot describe parameter groups"),
         )
 
 
@@ -108,7 +109,7 @@ def read_scheduler_section(config: DeepSpeedConfig) -> None:
         curve.give_up(
             chosen.value.reason
             if isinstance(chosen.value, Unknown)
-            else f"the scheduler {name} has no general form"
+            else f"cfgx cannot translate the scheduler {name}"
         )
 
 

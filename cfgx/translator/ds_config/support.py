@@ -25,7 +25,7 @@ _BERT = FamilySupport(
     no_fsdp="Accelerate's FSDP2 cannot shard the bias that BERT's head shares with its decoder",
 )
 FAMILIES = {
-    "gpt2": FamilySupport(no_tensor="AutoTP refuses GPT-2"),
+    "gpt2": FamilySupport(no_tensor="AutoTP rejects GPT-2"),
     "gpt_neox": FamilySupport(),
     "llama": FamilySupport(),
     "mistral": FamilySupport(),
@@ -34,7 +34,7 @@ FAMILIES = {
     "mixtral": FamilySupport(no_tensor="with Transformers 5, AutoTP does not split Mixtral's experts"),
     "qwen3_moe": FamilySupport(no_tensor=_WHOLE_EXPERTS),
     "deepseek_v3": FamilySupport(
-        no_tensor="AutoTP refuses DeepSeek-V3's tensor-parallel plan", leaf="DeepseekV3MoE"
+        no_tensor="AutoTP rejects DeepSeek-V3's tensor-parallel plan", leaf="DeepseekV3MoE"
     ),
     "megatron-bert": _BERT,
     "bert": _BERT,
@@ -76,7 +76,9 @@ def _for_other_class(output: Output, config: Mapping[str, Any]) -> dict[PlanKey,
     name = config["architectures"][0]
     missing: dict[PlanKey, str] = {"parallel.tensor": f"AutoTP is not known to split {name}"}
     if config.get("tie_word_embeddings", True) or _trait_against_pipeline(config):
-        missing["parallel.pipeline"] = f"a row of {name}'s layers could untie its embeddings or drop a loss"
+        missing["parallel.pipeline"] = (
+            f"splitting {name} into a sequence of layers could untie its embeddings or drop a loss"
+        )
     return missing
 
 
@@ -84,7 +86,7 @@ def _trait_against_pipeline(config: Mapping[str, Any]) -> str:
     if config.get("output_router_logits") and config.get("router_aux_loss_coef") != 0:
         return "a DeepSpeed pipeline would drop the routers' balancing loss"
     if config.get("use_sliding_window"):
-        return "the written pipeline has no window that differs from layer to layer"
+        return "the generated pipeline does not support a sliding window that differs between layers"
     return ""
 
 

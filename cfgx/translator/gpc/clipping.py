@@ -52,21 +52,30 @@ def read_clipping(config: GpcConfig, kind: Any, *, mended: bool) -> None:
     strays = () if config.position and config.position.path.endswith("json") else _NEVER_READ
     for name in strays:
         if stray := config.first(name):
-            draft.mark(stray, "inert", "never read: the engine's key is clip_grad_norm, at the top level")
+            draft.mark(
+                stray,
+                "inert",
+                "it is never read; the engine reads clip_grad_norm at the top level of the config",
+            )
             message = f"{name} is never read" + ("" if limit.stated else ", so gradients are not clipped")
             hint = "Write clip_grad_norm."
             draft.report("warning", "ignored-setting", message, stray.position, hint, about=(name,))
     own = config.first(*_SCRIPTS_OWN, *(name for name in _NEVER_READ if name not in strays))
     if own and not limit.stated:
         draft.take("optimizer.clip_norm", own)
-        draft.assume(f"the script is taken to clip to {own.name}, which the engine never reads", own.position)
+        draft.assume(
+            f"cfgx assumes that the script clips gradients to {own.name}, which the engine never reads",
+            own.position,
+        )
     defect = None if mended else _defect(config, kind, limit.value, norm)
     if defect is None or not ENGINE_CLIPS_WRONGLY.holds_in(draft.release):
         return
     position, since = limit.position or config.position, ENGINE_CLIPS_WRONGLY.since
     if draft.release is None:
         draft.release = USUAL_ENGINE_RELEASE
-        message = f"read as written for a release before {since}, since which the engine {defect.text}"
+        message = (
+            f"cfgx assumes a release before {since}, because from that release on the engine {defect.text}"
+        )
         hint = "If it ran on a later one, give --from colossalai-gpc@RELEASE."
         draft.assume(message, position, hint, about=defect.causes)
         return

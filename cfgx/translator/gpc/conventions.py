@@ -129,7 +129,7 @@ def read_optimizer_section(config: GpcConfig) -> GpcInput:
     read_constants(config, OPTIMIZER)
     unknown = Unknown("the config does not show the optimizer's class", config.position)
     draft.put("optimizer.name", unknown, *filter(None, [config.first("optimizer.type", "optimizer")]))
-    config.mark("optimizer", "training", "an argument of an optimizer that is out of sight")
+    config.mark("optimizer", "training", "it is an argument of an optimizer that was not found")
     return {"optimizer": encode(unknown), "no_decay": encode(unknown)}
 
 
@@ -142,8 +142,13 @@ def _read_optimizer_class(config: GpcConfig, name: str, values: Table, spread: b
     put_optimizer(draft, kind, chosen, arguments)
     spared = draft.put("optimizer.no_decay", "none", chosen)
     if draft.plan.optimizer.weight_decay != 0 and draft.origins["optimizer.no_decay"].kind != "given":
-        message = "the train script is not in sight, so every parameter is taken to be decayed"
-        hint = "If it spares biases and norms, give --set optimizer.no_decay=vectors."
+        message = (
+            "the train script was not read, so cfgx assumes that weight decay applies to every parameter"
+        )
+        hint = (
+            "If the script applies no weight decay to biases and norms, give --set "
+            "optimizer.no_decay=vectors."
+        )
         draft.assume(message, chosen.position, hint)
     call: EncodedCall = {"call": name, "args": [], "kwargs": encode(values)}
     return {
@@ -170,7 +175,7 @@ def read_scheduler_section(config: GpcConfig) -> Any:
             draft.plan.run.steps is None and (draft.plan.run.epochs in lengths or lengths == [None, None])
         )
         unit = "epoch" if by_epoch else "optimizer step"
-        draft.assume(f"the scheduler is taken to be stepped once for each {unit}", position)
+        draft.assume(f"cfgx assumes that the scheduler is stepped once for each {unit}", position)
     before = set(draft.settings)
     native = read_scheduler(
         draft, Call(Symbol(name), [Parameter("optimizer")], values, position), 1, by_epoch

@@ -30,13 +30,15 @@ def read_parallel(config: GpcConfig) -> Any:
     _read_tensor(config)
     chunks = config.first("model.num_chunks", "schedule.num_model_chunks")
     if chunks and draft.get("parallel.pipeline") == 1:
-        draft.mark(chunks, "inert", "there is no pipeline")
+        draft.mark(chunks, "inert", "the job has no pipeline parallelism")
     elif chunks:
         draft.take("parallel.chunks", chunks)
     size = solve_layout(draft)
     if data := config.first("parallel.data", "parallel.data.size"):
         config.mark(
-            "parallel.data", "inert", "never read: the data-parallel size is world / (pipeline x tensor)"
+            "parallel.data",
+            "inert",
+            "the engine never reads it: the data-parallel size is world / (pipeline x tensor)",
         )
         actual = f", here {size}" if isinstance(size, int) else ""
         message = f"parallel.data is never read: the size is world / (pipeline x tensor){actual}"
@@ -88,12 +90,12 @@ def read_batch(config: GpcConfig, loader: Setting | None, *, sure: bool) -> Any:
     elif per_rank:
         _read_rank_batch(config, per_rank, pieces)
         if loader is None and not sure and draft.get("parallel.data") != 1:
-            message = f"{per_rank.name} is taken to be the batch of one data-parallel rank"
+            message = f"{per_rank.name} is assumed to be the batch of one data-parallel rank"
             hint = "If the script divides it among the ranks, give the script, or --set batch.global=N."
             draft.assume(message, per_rank.position, hint, about=("batch.micro",))
     elif total:
         draft.take("batch.global", total)
-        message = f"{total.name} is taken to be the samples of one optimizer step"
+        message = f"{total.name} is assumed to be the samples of one optimizer step"
         draft.assume(message, total.position, about=("batch.global",))
     elif micro:
         draft.take("batch.micro", micro)
@@ -116,7 +118,7 @@ def _read_accumulation(config: GpcConfig) -> tuple[Any, Any]:
     stages = draft.get("parallel.pipeline")
     if stages == 1 or (pieces is None and isinstance(stages, Unknown)):
         if pieces:
-            draft.mark(pieces, "inert", "read only where there is a pipeline")
+            draft.mark(pieces, "inert", "it is read only with pipeline parallelism")
         draft.put("batch.accumulation", count, steps)
         return 1, count
     if pieces is None:
@@ -142,7 +144,7 @@ def _read_rank_batch(config: GpcConfig, batch: Setting, pieces: Any) -> None:
         return
     if isinstance(batch.value, int) and isinstance(pieces, int) and pieces > 0 and batch.value % pieces:
         message = f"{batch.name} {batch.value} is not a multiple of NUM_MICRO_BATCHES {pieces}"
-        hint = f"A {batch.name} of {nearest_batches(batch.value, None, pieces)} works."
+        hint = f"Use a {batch.name} of {nearest_batches(batch.value, None, pieces)}."
         draft.report("error", "batch-not-divisible", message, batch.position, hint, about=(batch.name,))
         draft.consistent = False
         draft.put("batch.micro", Unknown(message, batch.position), batch)

@@ -86,7 +86,7 @@ def load_named(job: Job, script: Source | None, launch: Launch | None) -> Loaded
     name = str(passed) if isinstance(passed, str | PurePosixPath) else None
     if name is None and word:
         name = word.shown
-    reason = f"the config {name} is not found" if name else "the job does not show its gpc.config"
+    reason = f"the config {name} is not found" if name else "cannot find the job's gpc.config"
     return Unknown(reason, launch.position if launch else Position(job.source.path), (CONFIG_INPUT,))
 
 

@@ -119,7 +119,7 @@ def _read_zero(config: GpcConfig, shards_parameters: Setting | None) -> Any:
     if not isinstance(config.raw["zero"], Table):
         unknown = zero.value
         if not isinstance(unknown, Unknown):
-            unknown = Unknown("zero is no dict, and its presence alone turns sharding on", zero.position)
+            unknown = Unknown("zero is not a dict, but its presence alone turns sharding on", zero.position)
         for key in ("precision.dtype", "sharding.stage", "offload.optimizer", "offload.parameters"):
             draft.put(key, unknown, zero)
         return unknown

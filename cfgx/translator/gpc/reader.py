@@ -100,7 +100,9 @@ def _launch(job: Job, draft: Draft) -> Launch | None:
     launches = [launch for launch in job.launches if launch_score(job, launch)] or job.launches
     if not launches:
         message = "the script starts no Python program"
-        raise CfgxError("no-launch", message, Position(job.source.path), "Give the config itself.")
+        raise CfgxError(
+            "no-launch", message, Position(job.source.path), "Give the config file instead of the script."
+        )
     launch = job.choose(launches)
     ranks = draft.state(f"{launch.launcher} ranks", launch.world, launch.world_position)
     draft.take("parallel.world", ranks)
@@ -165,7 +167,7 @@ def _read_run(config: GpcConfig, script: EngineScript | None, batches: Any) -> N
     if not counted and draft.has("run.steps") and batches != 1 and not (script and script.is_setup_module):
         origin = draft.origins["run.steps"]
         hint = "If it counts loader batches, give --set run.steps=N."
-        draft.assume(f"{origin.setting} is taken to count optimizer steps", origin.position, hint)
+        draft.assume(f"{origin.setting} is assumed to count optimizer steps", origin.position, hint)
 
 
 def _read_scheduler(config: GpcConfig, script: EngineScript, batches: Any, gaps: list[str]) -> Any:

@@ -140,7 +140,12 @@ class EngineScript:
             ):
                 note = f"the loss is divided by {count}, and the engine divides it again"
                 draft.depart(
-                    "loss divisor", divisor, call.position, "loss-not-averaged", note, "Pass the plain loss."
+                    "loss divisor",
+                    divisor,
+                    call.position,
+                    "loss-not-averaged",
+                    note,
+                    "Pass the loss without dividing it.",
                 )
         for call in calls:
             if call.loops and call.name.startswith("torch.nn.utils.clip_grad_"):
@@ -197,7 +202,7 @@ class EngineScript:
             ):
                 return call
         if not (self.fits() or self.updates()) or re.search(r"(?i)schedul|adjust_l", self._own_code()):
-            return Unknown("the script's schedule is out of sight", Position(self.source.path))
+            return Unknown("cannot find the script's learning-rate schedule", Position(self.source.path))
         return set_by_hand(self.run)
 
     def _own_code(self) -> str:

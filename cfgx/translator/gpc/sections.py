@@ -133,13 +133,17 @@ def _write_zero(config: ConfigModule) -> None:
     config.constant("SHARD_PARAMETERS", shards_parameters(plan), "True is ZeRO stage 3, False stage 2")
     if shards_parameters(plan) and plan.sharding.stage != 3:
         output.manual(
-            "sharding.stage", "zero", "on one rank `zero` runs only as stage 3, which trains the same"
+            "sharding.stage",
+            "zero",
+            "on one GPU, `zero` runs only as stage 3, which does not change training",
         )
     elif plan.sharding.stage in (2, 3):
         output.exact("sharding.stage", "zero", "setup takes a function that builds the model")
     else:
         output.manual(
-            "sharding.stage", "zero", "the least that `zero` shards is stage 2, which needs less memory"
+            "sharding.stage",
+            "zero",
+            "`zero` supports no stage below 2, so stage 2 is used, which needs less memory",
         )
     on_host = offloads(plan)
     policy = "zero.model_config.tensor_placement_policy"
@@ -174,7 +178,11 @@ def _settle_storage(config: ConfigModule, target: str, dtype: str, gradients: st
         note = f"fp16 with a loss scale runs instead: a gpc.config has no bf16 mode; {_BOOSTER} keep bf16"
         output.changed("precision.dtype", target, note)
     storage: tuple[tuple[PlanKey, str, str], ...] = (
-        ("precision.weights", "master", "a 16-bit model with fp32 master weights; rounding differs"),
+        (
+            "precision.weights",
+            "master",
+            "the output trains a 16-bit model with fp32 master weights, so rounding differs",
+        ),
         (
             "precision.gradients",
             gradients,
@@ -193,7 +201,9 @@ def _scale(config: ConfigModule, section: str) -> dict[str, str]:
     first = _value(config, "precision.loss_scale", "INITIAL_LOSS_SCALE", "float", f"{section}.initial_scale")
     keywords = {"initial_scale": first or "2**16"}
     if output.reading.is_unknown("precision.dynamic_scale"):
-        output.equivalent("precision.dynamic_scale", section, "the scale is dynamic; rounding may differ")
+        output.equivalent(
+            "precision.dynamic_scale", section, "the loss scale is dynamic, so rounding may differ"
+        )
     else:
         output.exact("precision.dynamic_scale", section)
     if precision.dynamic_scale is False:
@@ -204,7 +214,9 @@ def _scale(config: ConfigModule, section: str) -> dict[str, str]:
     floor = precision.min_scale if precision.min_scale is not None else int(section != "fp16")
     if floor > (precision.loss_scale or parts.USUAL_SCALE):
         keywords["min_scale"] = keywords["initial_scale"]
-        output.equivalent("precision.min_scale", section, "the engine refuses a floor above the first scale")
+        output.equivalent(
+            "precision.min_scale", section, "the engine rejects a minimum loss scale above the initial one"
+        )
     return keywords
 
 

@@ -39,9 +39,9 @@ def _missing_layouts(plan: Plan, config: Mapping[str, Any]) -> dict[PlanKey, str
 
 def _against_pipeline(config: Mapping[str, Any]) -> str:
     if config["model_type"] not in _IN_A_ROW:
-        return f"the written pipeline cannot cut {config['architectures'][0]} into layers"
+        return f"the written pipeline cannot split {config['architectures'][0]} into layers"
     if config.get("output_router_logits") and config.get("router_aux_loss_coef") != 0:
         return "the engine's pipeline would drop the routers' balancing loss"
     if config.get("use_sliding_window"):
-        return "the written pipeline has no window that differs from layer to layer"
+        return "the written pipeline does not support a sliding window that differs between layers"
     return ""

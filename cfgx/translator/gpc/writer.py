@@ -53,7 +53,9 @@ def _write_launch(config: ConfigModule, layout: Layout) -> None:
     parts.write_ranks(module, layout.world)
     if "run.seed" in output.reading.origins:
         module.setting("SEED", "run.seed", kind="int")
-        output.equivalent("run.seed", "SEED", "the same seed gives another random stream")
+        output.equivalent(
+            "run.seed", "SEED", "the same seed gives different random numbers in this framework"
+        )
 
 
 def _write_run(config: ConfigModule) -> None:

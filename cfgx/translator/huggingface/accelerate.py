@@ -74,7 +74,8 @@ class Accelerate:
             self.hidden = Unknown(reason, word.position, (CONFIG_INPUT,))
         elif self.table is None and not launch.options.keys() & ENGINE_OF_SWITCH.keys():
             self.draft.assume(
-                "accelerate launch names no config file, so the machine is taken to have no saved one",
+                "accelerate launch is given no config file, so cfgx assumes that the machine has no saved "
+                "default config",
                 launch.position,
                 f"If it has one, give --set {CONFIG_INPUT}=FILE.",
             )
@@ -121,11 +122,11 @@ class Accelerate:
             try:
                 value = int(value) if key.type == "int" else float(value)
             except ValueError:
-                value = value if value in ("auto", "none") else Unknown(f"{label} is no number", position)
+                value = value if value in ("auto", "none") else Unknown(f"{label} is not a number", position)
         if name == "mixed_precision" and (value is False or value is None):
             value = "no"  # YAML reads a bare `no` as false
         if name in self.options:
-            self.draft.mark(self.options[name], "inert", f"{label} wins over it")
+            self.draft.mark(self.options[name], "inert", f"{label} overrides it")
         self.options[name] = self.draft.state(label, value, position, schema_key=key.name)
 
     def value(self, name: str, default: Any = None) -> Any:

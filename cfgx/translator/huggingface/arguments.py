@@ -173,7 +173,7 @@ class TrainerArguments:
         earlier = self.stated.get(name)
         if earlier is not None and earlier.spelling != each.spelling:
             setting = self.draft.state(earlier.spelling, earlier.value, earlier.position, schema_key=name)
-            self.draft.mark(setting, "inert", f"{each.spelling} comes later, and wins")
+            self.draft.mark(setting, "inert", f"{each.spelling} comes later and overrides it")
         self.stated[name] = each
 
     def _unabbreviated(self, name: str, each: StatedArgument) -> tuple[str, StatedArgument]:
@@ -261,7 +261,7 @@ class TrainerArguments:
         oldest = min(gone, key=lambda key: releases.order(SCHEMA, key.until or ""))
         each = self.stated[oldest.name]
         message = f"read as transformers {release}, since the latest release has no {each.spelling}"
-        hint = "Name another with --from huggingface@RELEASE."
+        hint = "To use another release, give --from huggingface@RELEASE."
         self.draft.report("info", "release", message, each.position, hint)
         return release
 
@@ -269,7 +269,9 @@ class TrainerArguments:
         degree = _DEGREE.fullmatch(each.name)
         if degree is None or _number(each.value, True) == 1:
             return False
-        reason = f"{each.spelling} is the train script's own, which may make ranks share their samples"
+        reason = (
+            f"{each.spelling} is the train script's own argument, and may give several ranks the same samples"
+        )
         self.draft.put(_DEGREE_KEYS[degree[1]], Unknown(reason, each.position), setting)
         return True
 
@@ -292,7 +294,10 @@ class TrainerArguments:
             draft.report("warning", "unknown-setting", message, each.position, hint, about=(each.spelling,))
         elif _UPDATES.search(name) and truth(each.value) is not False:
             draft.mark(setting, "unknown", "the train script's own argument, which may change the updates")
-            message = f"{each.spelling} is the train script's own, and what it does to training is not read"
+            message = (
+                f"{each.spelling} is the train script's own argument, and cfgx did not read how it affects "
+                "training"
+            )
             draft.assume(message, each.position, "Carry it over by hand.", about=keys_suggested_by(name))
         else:
             draft.mark(setting, "outside", "an argument of the train script, not of the Trainer")

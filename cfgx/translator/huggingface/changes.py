@@ -392,7 +392,7 @@ class _ScriptChanges:
             and truth(each.value) is False
             and each.value.lower() not in ("false", "0")
         ):
-            return Unknown(f"{name} may be a switch or a word")
+            return Unknown(f"cannot determine whether {name} is a boolean or a string")
         return literal(each.value) if isinstance(each.value, str) else each.value
 
     def _value(self, value: Any) -> Any:

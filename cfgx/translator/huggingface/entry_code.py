@@ -134,7 +134,9 @@ class TrainerEntry:
                 agrees and isinstance(function, Function) and curve_code.read_curve(draft, function, names)
             ):
                 reason = (
-                    "learning_rate() has been edited" if agrees else "LEARNING_RATE is not the Trainer's rate"
+                    "learning_rate() has been edited"
+                    if agrees
+                    else "LEARNING_RATE is not the Trainer's learning rate"
                 )
                 for key in ("schedule.warmup", "schedule.decay"):
                     draft.put(key, Unknown(reason, method.position))

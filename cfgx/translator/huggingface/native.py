@@ -81,7 +81,10 @@ class DriverArguments:
         for position in dict.fromkeys(changed.values()):
             names = ", ".join(name for name in changed if changed[name] == position)
             self.gaps.append(f"{position} sets {names}, and that line was not run")
-        self.gaps += [f"an unknown word may hold more arguments: {each.reason}" for each in args.loose]
+        self.gaps += [
+            f"a part of the command that cfgx cannot determine may hold more arguments: {each.reason}"
+            for each in args.loose
+        ]
 
     def _add(self, name: str, value: Any) -> None:
         key, each = schema(SCHEMA)[name], self._args.stated.get(name)
@@ -95,7 +98,7 @@ class DriverArguments:
         elif name == "warmup_ratio":
             if value and self._args.value("warmup_steps") == 0:
                 self.fields["warmup_steps"] = min(value, 1 - 1e-12)
-                self.upgrades.append("warmup_ratio ran as warmup_steps, which now takes a share too")
+                self.upgrades.append("warmup_ratio ran as warmup_steps, which now also accepts a fraction")
         elif name in _RENAMED:
             if value:
                 self.fields[_RENAMED[name]] = value

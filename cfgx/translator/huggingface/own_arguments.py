@@ -62,7 +62,9 @@ def read_own_recompute(args: TrainerArguments) -> None:
     switches = {name: each for name, each in flags.items() if not name.endswith(("_kwargs", "_reentrant"))}
     for name, each in switches.items():
         if is_off(each.value) == bool(re.match(r"no_|disable_", name)):
-            reason = f"{each.spelling} is the train script's own, and may turn on activation checkpointing"
+            reason = (
+                f"{each.spelling} is the train script's own argument, and may turn on gradient checkpointing"
+            )
             draft.put("recompute.mode", Unknown(reason, each.position), draft.settings[each.spelling])
             return
     if not any(name in program.text for name in (*_TURNS_ON_RECOMPUTE, "kbit_training")):
@@ -81,7 +83,7 @@ def read_own_recompute(args: TrainerArguments) -> None:
             setting = draft.state(f"{callee(node)}()", True, code.position(node))
             is_sure = callee(node) == _TURNS_ON_RECOMPUTE[0] and node in code.sure_nodes
             is_sure = is_sure and "gradient_checkpointing_disable" not in program.text
-            unknown = Unknown("the train script may turn on activation checkpointing", setting.position)
+            unknown = Unknown("the train script may turn on gradient checkpointing", setting.position)
             draft.put("recompute.mode", "full" if is_sure else unknown, setting)
             return
 

@@ -128,7 +128,7 @@ class TrainerDeepSpeed:
         if dtype == "fp8":
             draft.put("precision.fp8", True, switches[0])
         world = draft.get("parallel.world")
-        world = Unknown("the job does not say how many ranks run it") if world is None else world
+        world = Unknown("the job does not say how many GPUs it runs on") if world is None else world
         # Whoever is handed the config fills it first, and the other finds literals.
         if args.is_set("deepspeed"):
             filling.by_trainer(world, micro_batch(args))
@@ -168,7 +168,9 @@ class TrainerDeepSpeed:
         self.config.read_precision()
         self.config.read_zero()
         self.config.read_clipping()
-        self.config.mark_inert("activation_checkpointing", "Transformers models recompute through torch")
+        self.config.mark_inert(
+            "activation_checkpointing", "Transformers models use PyTorch's gradient checkpointing"
+        )
         self.config.mark_inert("steps_per_print", "Accelerate turns DeepSpeed's own printing off")
 
     def read_optimizer(self) -> bool:
@@ -185,7 +187,7 @@ class TrainerDeepSpeed:
         if offloads and self.config.value("zero_force_ds_cpu_optimizer") and isinstance(name, str):
             self.replaced = name not in (*ADAMS, "adamw_hf", "adagrad", "lion_32bit", "paged_lion_32bit")
         if self.replaced:
-            reason = f"with offload, Accelerate puts DeepSpeed's CPU Adam in the place of {name}"
+            reason = f"with offload, Accelerate replaces {name} with DeepSpeed's CPU Adam"
             for key in ("optimizer.name", "optimizer.decay_mode"):
                 self.draft.put(key, Unknown(reason, self.args["optim"].position))
 
@@ -213,11 +215,13 @@ class TrainerDeepSpeed:
                 draft.link(key, *conflict.sources)
         if "optimizer.type" in self.config.leaves:
             args.ignore(
-                "the DeepSpeed config builds the optimizer, and does not ask for it", *OPTIMIZER_ARGUMENTS
+                "the DeepSpeed config builds the optimizer, and does not use this value", *OPTIMIZER_ARGUMENTS
             )
         if "scheduler.type" in self.config.leaves:
-            args.ignore("the DeepSpeed config's scheduler takes its place", *SCHEDULE_ARGUMENTS)
-        args.ignore("the DeepSpeed config has no gradient_clipping to take it", "max_grad_norm")
+            args.ignore("the DeepSpeed config's scheduler replaces it", *SCHEDULE_ARGUMENTS)
+        args.ignore(
+            "the DeepSpeed config has no gradient_clipping key to receive this value", "max_grad_norm"
+        )
         args.link("precision.dtype", "fp16", "bf16")
         self.config.close()
         self._forget_unwritten()
@@ -260,5 +264,8 @@ class TrainerDeepSpeed:
             self.draft.mark(leaf, "speed", note)
         if open_sizes:
             names = ", ".join(leaf.name.rpartition(".")[2] for leaf in open_sizes)
-            message = f'"auto" in {names} follows from the hidden size, which is not known, so it stays open'
+            message = (
+                f'"auto" in {names} depends on the hidden size, which is not known, so cfgx cannot '
+                "determine its value"
+            )
             self.draft.assume(message, open_sizes[0].position, "Give --model, or --set model.hidden=N.")

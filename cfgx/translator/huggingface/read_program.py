@@ -27,7 +27,9 @@ def read_program(job: Job, args: TrainerArguments, program: Source, launch: Laun
     if constants.value("EVAL_STEPS") is not None and (steps := constants.state("EVAL_STEPS")):
         draft.take("run.eval_steps", steps)
     if "self.model_accepts_loss_kwargs = False" in program.text:
-        draft.put("batch.loss_mean", "micro-batch", how="JobTrainer turns the Trainer's own mean off")
+        draft.put(
+            "batch.loss_mean", "micro-batch", how="JobTrainer turns off the Trainer's own loss averaging"
+        )
     weights = args.foreign.get(_WEIGHTS)
     if weights is not None and f"args.{_WEIGHTS}" not in program.text:
         draft.mark(draft.settings[weights.spelling], "inert", "train.py does not load it")

@@ -65,7 +65,7 @@ def _read_interval(args: TrainerArguments, key: PlanKey, interval: Interval) -> 
         steps = args["logging_steps"]
     count, length = steps.value, args.draft.plan.run.steps
     if isinstance(count, int | float) and 0 < count < 1 and length:
-        args.draft.put(key, math.ceil(count * length), steps, strategy, how="a share of the run")
+        args.draft.put(key, math.ceil(count * length), steps, strategy, how="a fraction of the run")
     elif isinstance(count, int | float) and count >= 1:
         args.draft.put(key, int(count), steps, strategy)
 

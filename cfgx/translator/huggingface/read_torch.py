@@ -144,7 +144,7 @@ def stage_of(value: Any) -> Any:
         return value
     text = str(value).lower()
     numbered = {str(number): stage for number, stage in enumerate(_STAGES.values(), 1)}
-    unknown = Unknown(f"`{value}` is no sharding strategy")
+    unknown = Unknown(f"`{value}` is not a sharding strategy")
     return (_STAGES | numbered | {"true": 3, "false": 2}).get(text, unknown)
 
 

@@ -52,7 +52,7 @@ TORCH_OPTIONS = {
 
 def micro_batch(args: TrainerArguments) -> Setting:
     if args.is_set("per_gpu_train_batch_size"):
-        args.ignore("per_gpu_train_batch_size wins over it", "per_device_train_batch_size")
+        args.ignore("per_gpu_train_batch_size overrides it", "per_device_train_batch_size")
         return args["per_gpu_train_batch_size"]
     return args["per_device_train_batch_size"]
 
@@ -110,10 +110,13 @@ def read_length(args: TrainerArguments) -> None:
     draft, steps = args.draft, args["max_steps"]
     if isinstance(steps.value, Unknown) or (steps.value or 0) > 0:
         draft.take("run.steps", steps)
-        args.ignore("max_steps wins over it", "num_train_epochs")
+        args.ignore("max_steps overrides it", "num_train_epochs")
     else:
         draft.put("run.epochs", args.value("num_train_epochs"), args["num_train_epochs"])
-        reason = "the job counts epochs, so its data decides the number of steps (--dataset-size N)"
+        reason = (
+            "the job counts epochs, so the number of steps depends on the size of the dataset "
+            "(--dataset-size N)"
+        )
         draft.put("run.steps", Unknown(reason, args["num_train_epochs"].position))
         args.link("run.epochs", "max_steps")
     if args.hidden is None or "seed" in args.stated:
@@ -125,9 +128,13 @@ def read_recompute(args: TrainerArguments) -> None:
     switch = new if new is not None and new.value is not None else args["gradient_checkpointing"]
     if not draft.has("recompute.mode") and (switch.stated or args.hidden is None):
         draft.put("recompute.mode", compute(lambda on: "full" if on else "none", switch.value), switch)
-    args.ignore("another switch decides it", "gradient_checkpointing", "activation_checkpointing")
+    args.ignore("another argument controls it", "gradient_checkpointing", "activation_checkpointing")
     if draft.get("recompute.mode") == "none":
-        args.ignore("recompute is off", "gradient_checkpointing_kwargs", "activation_checkpointing_kwargs")
+        args.ignore(
+            "gradient checkpointing is off",
+            "gradient_checkpointing_kwargs",
+            "activation_checkpointing_kwargs",
+        )
 
 
 def read_optimizer(args: TrainerArguments) -> None:
@@ -144,7 +151,9 @@ def read_optimizer(args: TrainerArguments) -> None:
             draft.put(key, unknown, chosen)
     else:
         _read_kind(args, chosen, str(name))
-        spared = draft.default("decay groups", "vectors", "the Trainer spares biases and norms")
+        spared = draft.default(
+            "decay groups", "vectors", "the Trainer applies no weight decay to biases and norms"
+        )
         if not draft.has("optimizer.no_decay") or draft.origins["optimizer.no_decay"].kind == "given":
             draft.take("optimizer.no_decay", spared)
     if name in ("sgd", "adagrad", "rmsprop", "adafactor"):
@@ -166,10 +175,12 @@ def _read_kind(args: TrainerArguments, chosen: Setting, name: str) -> None:
         args.ignore("this optimizer does not read it", "optim_args", "optim_target_modules")
     if name == "adamw_hf":
         draft.mark(
-            chosen, "training", "this class adds eps before the bias correction, as no other Adam does"
+            chosen,
+            "training",
+            "this class adds eps before the bias correction, unlike other Adam implementations",
         )
     elif name in _ROUNDED_ADAMS:
-        draft.mark(chosen, "training", "this Adam keeps its moments in a few bits, which changes the updates")
+        draft.mark(chosen, "training", "this Adam quantizes its moments, which changes the updates")
     elif name in TORCH_OPTIONS:
         draft.put("optimizer.decay_mode", "coupled", chosen)
         _read_option(args, TORCH_OPTIONS[name], chosen)

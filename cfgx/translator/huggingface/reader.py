@@ -235,7 +235,7 @@ def _arguments(
         found = list(stated.from_table(stated.load_document(job.source)))
         hidden = job.form.unseen if job.form else None
     else:
-        hidden = Unknown("the Trainer's arguments are not in sight", Position(job.source.path))
+        hidden = Unknown("cannot find the Trainer's arguments", Position(job.source.path))
     # An edit to a written train.py is found by comparing it with what was written.
     if not (launch and is_written_program(job.script(launch))) and program.may_change_training():
         from cfgx.translator.huggingface.changes import read_changes
@@ -247,9 +247,14 @@ def _arguments(
         front.hidden = hidden
     args = TrainerArguments(draft, found, program, hidden, front)
     for word in args.loose:
-        hint = f"Give --set {word.inputs[0]}=VALUE." if word.inputs else "Write those arguments out."
+        hint = (
+            f"Give --set {word.inputs[0]}=VALUE."
+            if word.inputs
+            else "Write those arguments directly in the command."
+        )
         draft.assume(
-            f"an unknown word is taken to hold no argument: {word.reason}",
+            "cfgx assumes that a part of the command that it cannot determine adds no argument: "
+            f"{word.reason}",
             word.position,
             hint,
             about=keys_suggested_by(word.reason),
@@ -277,7 +282,8 @@ def _from_launch(
     if is_accelerated and launch_score(job, launch) < SURE:
         # A loop of the script's own may mean something else by the same names.
         return [], Unknown(
-            "the script is not known to use the Trainer, so its own code decides", launch.position
+            "cannot confirm that the script uses the Trainer, so this depends on its own code",
+            launch.position,
         )
     if named is None and program.ignores_command_line():
         reason = "the train script takes the Trainer's arguments from a file or a dict, not from its flags"
@@ -361,7 +367,7 @@ def _section(
     tables[name] = table
     if isinstance(table, Unknown):
         return {"": draft.default(f"{whole.name} (file)", table)}
-    draft.mark(whole, "default", "its keys have rows of their own")
+    draft.mark(whole, "default", "each of its keys is listed separately")
     found = {}
     for key, value in table.items():
         renames = args.front_end.renames if args.front_end else {}
@@ -506,14 +512,14 @@ def _close(args: TrainerArguments, launcher: Accelerate) -> None:
     if precision is not None and precision.value == draft.plan.precision.dtype:
         draft.link("precision.dtype", precision)
     elif precision is not None and not precision.keys and precision.role is None:
-        draft.mark(precision, "inert", "the Trainer's own precision wins over it")
+        draft.mark(precision, "inert", "the Trainer's own precision overrides it")
     for name in ("gradient_accumulation_steps", "gradient_clipping"):
         if (option := launcher.options.get(name)) and not option.keys and option.role is None:
             draft.mark(option, "inert", "the Trainer's own value is used")
     for name in ("group_by_length", "train_sampling_strategy"):
         if args.is_set(name) and name in args.stated and args.value(name) != "random":
-            note = "changes what is learned; your data loader has to do the same"
+            note = "it changes what the model learns, so your data loader must do the same"
             draft.mark(args[name], "data", note, topic="data")
     for setting in (*args.settings.values(), *launcher.options.values()):
         if setting.value is None and not setting.keys and setting.role is None:
-            draft.mark(setting, "default", "restates the default")
+            draft.mark(setting, "default", "it has the default value")

@@ -45,7 +45,7 @@ def read_schedule(args: TrainerArguments) -> None:
         args.ignore("the constant schedule has no warm-up", "warmup_steps", "warmup_ratio")
     elif warmup == 0:
         args.link("schedule.warmup", "warmup_ratio")
-    args.ignore("warmup_steps wins over it", "warmup_ratio")
+    args.ignore("warmup_steps overrides it", "warmup_ratio")
 
 
 class TrainerCurve:
@@ -147,7 +147,7 @@ def _cosine(curve: TrainerCurve) -> None:
 
 def _restarts(curve: TrainerCurve) -> None:
     if curve.get("num_cycles") != 1:
-        return curve.give_up("a cosine with restarts has no general form")
+        return curve.give_up("cfgx cannot translate a cosine schedule with restarts")
     curve.warm_up()
     return curve.cosine(cycles=0.5)
 
@@ -169,7 +169,7 @@ def _polynomial(curve: TrainerCurve) -> None:
 
 def _inverse_sqrt(curve: TrainerCurve) -> None:
     if curve.warmup == 0 or curve.get("timescale") not in (None, curve.warmup):
-        return curve.give_up("an inverse square root on a timescale of its own has no general form")
+        return curve.give_up("cfgx cannot translate an inverse square root schedule with its own timescale")
     curve.warm_up()
     curve.put("schedule.decay", "inverse-sqrt")
     return curve.put("schedule.decay_start", curve.warmup, *curve.warmups)
@@ -178,7 +178,7 @@ def _inverse_sqrt(curve: TrainerCurve) -> None:
 def _stable_then_decay(curve: TrainerCurve) -> None:
     rise, fall = curve.get("warmup_type"), curve.get("decay_type")
     if rise not in ("linear", "cosine") or fall not in tuple(WSD_DECAYS) or curve.get("num_cycles") != 0.5:
-        return curve.give_up("this warmup_stable_decay has no general form")
+        return curve.give_up("cfgx cannot translate this warmup_stable_decay schedule")
     floor = compute(lambda part, peak: part * peak, curve.get("min_lr_ratio"), curve.peak)
     floor = 0 if curve.get("min_lr_ratio") == 0 else floor
     stable, length = curve.get("num_stable_steps"), curve.get("num_decay_steps")

@@ -69,7 +69,7 @@ class TrainerScript:
         value = self.plan.get(key)
         self.add(group, name, self.required(variable or name, key) if value is None else value, keys=key)
         if value is None:
-            self.output.exact(key, f"--{name}", "a required input of the output")
+            self.output.exact(key, f"--{name}", "it is a required input of the converted job")
 
     def required(self, name: str, key: PlanKey | None, why: str = "") -> ShellCode:
         """Make a variable a required input. `why` may hold the user's text, so it stays out of the script."""

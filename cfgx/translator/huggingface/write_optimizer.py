@@ -69,7 +69,9 @@ def _write_kind(script: TrainerScript) -> None:
     origin = output.reading.origins["optimizer.name"]
     if optimizer.name is None:
         script.add(_GROUP, "optim", script.required("OPTIMIZER", "optimizer.name"))
-        output.exact((*_KIND, *_GROUPS, "optimizer.momentum"), "--optim", "a required input of the output")
+        output.exact(
+            (*_KIND, *_GROUPS, "optimizer.momentum"), "--optim", "it is a required input of the converted job"
+        )
     elif source and "optim" in source.stated and origin.setting == source["optim"].name and _can_keep(script):
         for name in ("optim", "optim_args", "optim_target_modules"):
             if name in source.stated and source[name].role != "inert" and script.offers(name):
@@ -139,7 +141,11 @@ def _write_groups(script: TrainerScript, module: WrittenModule) -> None:
         or output.native
         or not transformers.HAS_DECAY_NAMES_METHOD.holds_in(output.release)
     ):
-        output.changed(_GROUPS, None, "the Trainer spares biases and norms from decay, and nothing else")
+        output.changed(
+            _GROUPS,
+            None,
+            "the Trainer applies no weight decay to biases and norms, and cannot exclude other parameters",
+        )
     else:
         names = list(optimizer.no_decay_names or ()) if optimizer.no_decay == "names" else []
         module.constant("NO_DECAY", names, "parts of the names of parameters that are not decayed")

@@ -23,7 +23,7 @@ def write_reporting(script: TrainerScript) -> None:
     """A Trainer source keeps its own arguments, but for its folder and for what `--set` replaces."""
     output, origins = script.output, script.output.reading.origins
     script.add(_GROUP, "output_dir", ShellCode('"$OUTPUT_DIR"'))
-    output.equivalent("checkpoint.folder", "OUTPUT_DIR", "the source's checkpoints are left as they are")
+    output.equivalent("checkpoint.folder", "OUTPUT_DIR", "the source's checkpoints are not modified")
     is_kept = script.source is not None and not script.writes_train
     for key, interval in INTERVALS.items():
         if is_kept and key in origins and origins[key].kind != "given":

@@ -38,11 +38,15 @@ def write_length(script: TrainerScript) -> None:
     if run.steps == 0:
         output.changed("run.steps", "--max_steps", "the Trainer cannot run for no steps")
     if run.seed is not None and not 0 <= run.seed < 2**32:
-        output.equivalent("run.seed", None, "NumPy refuses this seed, so 42 gives another random stream")
+        output.equivalent(
+            "run.seed", None, "NumPy rejects this seed, so 42 is used, which gives different random numbers"
+        )
     elif "run.seed" in output.reading.origins:
         script.put("OTHER", "seed", "run.seed")
         if run.seed is not None and script.source is None:
-            output.equivalent("run.seed", "--seed", "the same seed gives another random stream")
+            output.equivalent(
+                "run.seed", "--seed", "the same seed gives different random numbers in this framework"
+            )
 
 
 def write_schedule(script: TrainerScript, module: WrittenModule, config: dict[str, Any] | None) -> None:
@@ -69,7 +73,7 @@ def write_schedule(script: TrainerScript, module: WrittenModule, config: dict[st
     key = next(iter(output.reading.unknown_keys("schedule.")), None)
     for name in ("lr_scheduler_type", "warmup_steps"):
         script.add(_GROUP, name, script.required(name, key))
-    output.exact("schedule", "--lr_scheduler_type", "a required input of the output")
+    output.exact("schedule", "--lr_scheduler_type", "it is a required input of the converted job")
     if output.native and curve_code.is_writable(module):
         from cfgx.translator.nearest_curve import settle_unmeasured
 

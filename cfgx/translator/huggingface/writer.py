@@ -109,7 +109,7 @@ def _choose_engine(script: TrainerScript) -> str:
     engine = output.engine or (own if own != "ddp" or not is_sharded else None) or "deepspeed"
     why = support.of_family(stock_config(output)).no_fsdp
     if engine == "fsdp2" and why and (own != engine or transformers.REACHES_FSDP2.holds_in(output.release)):
-        message = f"{why}, so DeepSpeed's ZeRO takes its place. The training is the same, but memory differs"
+        message = f"{why}, so DeepSpeed's ZeRO replaces it. The training is the same, but memory differs"
         output.report("warning", "layout-fallback", message, "Run `cfgx memory` on the output.")
         return "deepspeed"
     return engine
@@ -125,8 +125,8 @@ def _write_batch(script: TrainerScript) -> Layout:
     script.add("BATCH", "gradient_accumulation_steps", layout.accumulation)
     if plan.batch.ramp:
         note = (
-            "the Trainer's batch cannot grow, so it starts at its final size; the same steps then take more "
-            "samples, and the schedule, which counts samples, passes in fewer steps"
+            "the Trainer has no batch size ramp-up, so it starts at the final batch size; the same steps "
+            "then use more samples, and the schedule, which counts samples, ends in fewer steps"
         )
         output.changed("batch.ramp", None, note)
     return layout
@@ -145,7 +145,7 @@ def _write_loss(script: TrainerScript, layout: Layout) -> None:
     elif mean != "micro-batch":
         script.add("BATCH", name, mean == "token", keys="batch.loss_mean")
         if mean == "rank-token" and (layout.accumulation == 1 or layout.data != script.plan.parallel.data):
-            output.changed("batch.loss_mean", f"--{name}", "the ranks now hold other samples to average over")
+            output.changed("batch.loss_mean", f"--{name}", "each rank now averages over different samples")
     elif not script.offers(name):
         output.exact("batch.loss_mean", "the Trainer's own mean")
     elif layout.accumulation == 1 and not script.methods:
@@ -199,13 +199,15 @@ def _write_starting_weights(script: TrainerScript) -> None:
         output.carry(setting, "the train script")  # unless it is a flag, which is carried with the others
     elif stock_config(output) and weights_name(output.reading) is None:
         script.add("OTHER", "model_name_or_path", script.required(MODEL_INPUT, None, MODEL_WANTED))
-        output.carry(setting, "--model_name_or_path", note="a required input of the output")
+        output.carry(setting, "--model_name_or_path", note="it is a required input of the converted job")
     elif stock_config(output):
         script.setup.append(f"{MODEL_INPUT}=${{{MODEL_INPUT}:-{words(*setting_words(output, setting))}}}")
         script.add("OTHER", "model_name_or_path", ShellCode(f'"${MODEL_INPUT}"'))
         output.carry(setting, "--model_name_or_path")
     elif output.reading.is_run_by_front_end and script.writes_train:
-        output.carry(setting, f"{TRAIN_PROGRAM}: build_model()", note="a required input of the output")
+        output.carry(
+            setting, f"{TRAIN_PROGRAM}: build_model()", note="it is a required input of the converted job"
+        )
 
 
 def _spelling(script: TrainerScript, name: str) -> str:

@@ -18,7 +18,7 @@ _COUNTS = lazy_pattern(r"SLURM_\w*(?:TASKS|NODES|PROCS|GPUS)\w*")
 _DOCUMENT = lazy_pattern(r"(?<!<)<<(?!<)")
 _ASKS_FOR_INPUT = lazy_pattern(r':\?(?:set it|give it as argument).*\}"$')
 _TESTS = ("[", "[[", "test", "nvidia-smi", "command", "which", "type", "hash", "grep")
-_SETTLED = "it checks the source's arguments, or a value that now stands in the written files"
+_SETTLED = "it checks the source's arguments, or a value that is now fixed in the written files"
 
 
 class Checks:
@@ -49,7 +49,7 @@ class Checks:
                 if why == _SETTLED:
                     self.carrying.row(text, step.position, "equivalent", why)
                 else:
-                    self.carrying.row(text, step.position, "manual", f"this check is not carried: {why}")
+                    self.carrying.row(text, step.position, "manual", f"this check is not carried over: {why}")
 
     def _stops(self, step: Step, stops_on_error: bool) -> bool:
         if step.kind not in ("jump", "test") or any(name.endswith("()") for name in step.defines):
@@ -78,11 +78,11 @@ class Checks:
         texts = " ".join(each.shown for each in tests if not each.shown.startswith(("echo", "printf")))
         paths = self._paths(tests, read)
         if any(map(self.carrying.is_in_checkpoints, paths)):
-            return "it looks into the source's checkpoint folder"
+            return "it reads the source's checkpoint folder"
         if step in self.top.refused or "$?" in texts or self._follows_work(step) or paths & self._made():
-            return "it depends on a command that is not carried"
+            return "it depends on a command that is not carried over"
         if any(each.kind == "folder" or _DOCUMENT.search(each.shown) for each in tests):
-            return "it depends on a command that is not carried"
+            return "it depends on a command that is not carried over"
         if ARGUMENTS in read or behind & {ARGUMENTS, *self.environment.of_command} - needed:
             return _SETTLED
         if behind & (OWN | SET_BY_LAUNCHER | PER_TASK) or any(map(_COUNTS.fullmatch, behind)):

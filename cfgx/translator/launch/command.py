@@ -131,7 +131,7 @@ class CommandWriter:
         for name in ("output", "error"):
             path = next((self.carrying.shown(group[-1]) for group in groups if _name(group) == name), "")
             if path and self.carrying.is_in_checkpoints(path.removeprefix(f"--{name}=")):
-                changes[name] = Change(None, "it lies in the source's checkpoint folder")
+                changes[name] = Change(None, "it is inside the source's checkpoint folder")
         number = shape.nodes.number
         counts = {"nodes": number, "ntasks": number, "ntasks-per-node": 1}
         words = [self.carrying.word(fields[0]), *(f"--{name}={count}" for name, count in counts.items())]

@@ -97,13 +97,13 @@ def side_effect(tree: object, functions: Collection[str] = ()) -> str:
         if isinstance(item, ParameterExpansion) and item.prefix == "!" and item.subscript is None:
             return "it reads a variable whose name it computes"
         if isinstance(item, Redirect) and _writes(item):
-            return "it writes a file, and is not carried"
+            return "it writes a file, and is not carried over"
         if isinstance(item, Simple) and item.words:
             program, *rest = plain_words(item)
             name = posixpath.basename(program)
             is_builtin = name in DECLARATIONS or name in ("echo", "printf", "cd", "read", "exit")
             if not (is_builtin or name in functions or _only_reads(name, rest)):
-                return "it runs a program that may write files, and is not carried"
+                return "it runs a program that may write files, and is not carried over"
     return ""
 
 

@@ -79,16 +79,22 @@ class Environment:
                 elif step not in kept:
                     self._record(step, scope)
                 elif step.in_background:
-                    self._row(step, "equivalent", "it is carried without its `&`, so launch.sh waits for it")
+                    self._row(
+                        step, "equivalent", "it is carried over without its `&`, so launch.sh waits for it"
+                    )
                 elif name == "PYTHONPATH" and "megatron" in step.shown.lower():
-                    note = "it is carried, and a Megatron in that folder hides the installed megatron-core"
+                    note = (
+                        "it is carried over, and a Megatron in that folder hides the installed megatron-core"
+                    )
                     self._row(step, "manual", note)
         for step in self.source.passed_over:
             if step.kind in ("other", "environment", "folder"):
-                self._row(step, "manual", "it runs after the launch or beside it, and is not carried")
+                self._row(
+                    step, "manual", "it runs after the launch or in parallel with it, and is not carried over"
+                )
         for keyword, step in self.source.around:
             if keyword != "if":
-                note = "launch.sh starts the job once, and not in a loop; started again, it resumes"
+                note = "launch.sh starts the job once, not in a loop; if you start it again, the job resumes"
                 self.carrying.row(f"{keyword} {step.shown}", step.position, "manual", note)
             elif not step.reads or _FILE_TEST.search(step.shown):
                 note = "launch.sh starts the job without this test"
@@ -115,7 +121,7 @@ class Environment:
     def _record(self, step: Step, scope: Slice) -> None:
         name, why = self._export(step), scope.refused.get(step)
         if any(frame.node is step.node for frames in self.config_writers for frame in frames):
-            self._row(step, "equivalent", "it writes a config, whose settings have their own rows")
+            self._row(step, "equivalent", "it writes a config, whose settings are listed separately")
         elif name in scope.pinned:
             self._row(step, "equivalent", "it is written with the value that it has in the source")
         elif why and (name or step.kind not in ("assignment", "test", "jump")):

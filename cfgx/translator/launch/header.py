@@ -34,11 +34,11 @@ class Header:
         changes = slurm_changes(self.stated, shape, spreads) if self.scheduler == SLURM else {}
         for name in ("output", "error"):
             if name in self.stated and self.carrying.is_in_checkpoints(self.stated[name].value):
-                changes[name] = Change(None, "it lies in the source's checkpoint folder")
+                changes[name] = Change(None, "it is inside the source's checkpoint folder")
         if spreads and "cpus-per-task" not in self.stated and (cpus := self.cpus_of_task(shape)):
             changes["cpus-per-task"] = Change(str(cpus), ONE_TASK)
         if "signal" in self.stated and not self._handles(self.stated["signal"].value):
-            note = "what handled this signal is not carried, so it would kill the job"
+            note = "the handler of this signal is not carried over, so the signal would kill the job"
             changes["signal"] = Change(None, note, "manual")
         lines = []
         for line, position in [*self.directives, *self._from_command_line()]:
@@ -93,7 +93,7 @@ class Header:
             elif line.split()[:1] in ([SLURM], [PBS]):
                 self.carrying.row(line, position, "inert", "the scheduler does not read it there")
             elif line.startswith(_OTHER_SCHEDULERS) and in_header:
-                self.carrying.row(line, position, "manual", "only Slurm's and PBS's headers are carried")
+                self.carrying.row(line, position, "manual", "only Slurm's and PBS's headers are carried over")
 
     def _from_command_line(self) -> Iterator[tuple[str, Position]]:
         """The options of the `sbatch` that submits the job. They come last, and so they win."""

@@ -16,7 +16,7 @@ from cfgx.translator.launch.steps import Arm, Block, Compound, Item, Joined, Ste
 from cfgx.translator.launch.variables import OWN, SET_BY_LAUNCHER, VISIBLE_GPUS
 
 MAX_STEPS = 5_000
-_DOES_MORE = "it is not carried, since it may write files; run it yourself if the job needs it"
+_DOES_MORE = "it is not carried over, since it may write files; run it yourself if the job needs it"
 
 
 class Scope(NamedTuple):
@@ -74,7 +74,7 @@ class Lowering:
                 head = self.loop_head(node, scope)
                 return Compound([Arm("for ", head, "; do", self.lower(node.body, scope.under(head)))], "done")
             case nodes.While():
-                scope = scope if node.step is None else scope.refusing("it stands in a counting loop")
+                scope = scope if node.step is None else scope.refusing("it is inside a counting loop")
                 test = self.lower(node.test, scope)
                 return Compound(
                     [Arm("while ", test, "; do", self.lower(node.body, scope.under(test)))], "done"
@@ -117,7 +117,7 @@ class Lowering:
     def head(
         self, parts: object, span: Span | None, position: Position, scope: Scope, node: object = None
     ) -> Step:
-        scope = scope if span else scope.refusing("it stands in a counting loop")
+        scope = scope if span else scope.refusing("it is inside a counting loop")
         return self.step("test", node or parts, span.text if span else (), position, scope, parts)
 
     def loop_head(self, node: nodes.For, scope: Scope) -> Step:
@@ -282,7 +282,9 @@ class Lowering:
         for index, step in enumerate(steps):
             if step.kind == "jump" and step.shown.startswith("return"):
                 for later in steps[index:]:
-                    later.refusal = later.refusal or "it follows a `return` in code that is not carried whole"
+                    later.refusal = (
+                        later.refusal or "it follows a `return` in code that is not carried over completely"
+                    )
                 break
         return item
 

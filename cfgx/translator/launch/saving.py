@@ -10,7 +10,7 @@ from cfgx.syntax.shell.text import to_word
 from cfgx.translator.launch.source import Option, SourceScript
 from cfgx.translator.output import Output
 
-MOVED = "it lay in the source's checkpoint folder, which is left as it is"
+MOVED = "it was inside the source's checkpoint folder, which is not modified"
 _SAVES = lazy_pattern(r"save|(?:save|output|out|ckpt|checkpoint)s?_(?:dir|path|folder)")
 _WRITES = lazy_pattern(
     r"cache|log|save|output|result|profil|snapshot|dump|trace|record|tensorboard|wandb|persistent"

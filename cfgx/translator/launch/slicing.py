@@ -149,9 +149,9 @@ class Slice:
             if step in self.refused:
                 continue
             if any(guard in self.refused for guard in step.guards):
-                self.refused[step] = "it depends on a command that is not carried"
+                self.refused[step] = "it depends on a command that is not carried over"
             elif names := sorted((step.reads - step.defines) & lost):
-                self.refused[step] = f"it needs ${names[0]}, which a line that is not carried sets"
+                self.refused[step] = f"it needs ${names[0]}, which is set by a line that is not carried over"
         return before != (len(self.refused), len(self.broken))
 
     def _close(self, steps: list[Step], names: list[tuple[str, int]]) -> None:

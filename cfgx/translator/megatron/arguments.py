@@ -171,7 +171,9 @@ class MegatronArguments:
             while name in self.draft.settings:
                 name += "'"
             setting = self.draft.state(name, _shown(earlier), earlier.position, schema_key=earlier.spelling)
-            self.draft.mark(setting, "inert", f"{flag.name} comes later, at {flag.position}, and wins")
+            self.draft.mark(
+                setting, "inert", f"{flag.name} comes later, at {flag.position}, and overrides it"
+            )
         self._winners[flag.dest] = flag
 
     def _rejoin(self, flag: MegatronFlag) -> None:
@@ -180,7 +182,7 @@ class MegatronArguments:
         if pieces and flag.texts:
             self.loose = [word for word in self.loose if word not in pieces]
             flag.words = [Word((" ".join(word.shown for word in [*flag.words, *pieces]),), flag.position)]
-            message = f"the shell splits the value of {flag.name}, so Megatron's parser stops at it"
+            message = f"the shell splits the value of {flag.name}, so Megatron's parser fails on it"
             self.refuse("stray-word", message, flag.position, 'Quote it, also as "${ARRAY[@]}".')
 
     def _report_loose_words(self) -> None:
@@ -191,23 +193,26 @@ class MegatronArguments:
                 hint = f"Give --set {value.inputs[0]}=VALUE if it does." if value.inputs else ""
                 shown = word.shown[:60]
                 self.draft.assume(
-                    f"{shown} is taken to add no flag", word.position, hint, about=keys_suggested_by(shown)
+                    f"cfgx assumes that {shown} adds no flag",
+                    word.position,
+                    hint,
+                    about=keys_suggested_by(shown),
                 )
             elif value.strip() and cause not in stopped:
                 stopped.add(cause)
                 self._report_stray(word, value)
 
     def _report_stray(self, word: Word, text: str) -> None:
-        message = f"{text!r:.60} belongs to no flag, so Megatron's parser stops at it"
+        message = f"{text!r:.60} belongs to no flag, so Megatron's parser fails on it"
         hint = "Check the quoting, and the spaces around each line continuation."
         flag = self._followed.get(id(word))
         about = (flag.name,) if flag else ()
         if flag is not None and flag.key is not None:
             is_switch = flag.key.at(self.release).nargs == 0
             taken = "no value" if is_switch else "no further value"
-            message = f"{flag.name} takes {taken}, so Megatron's parser stops at {text!r:.60}"
+            message = f"{flag.name} takes {taken}, so Megatron's parser fails on {text!r:.60}"
             hint = (
-                f"A switch is on where it is given, and off where it is left out. {hint}"
+                f"A boolean flag is on when it is present, and off when it is absent. {hint}"
                 if is_switch
                 else hint
             )

@@ -70,7 +70,7 @@ def _without_launcher(job: Job, draft: Draft) -> CommandLine | None:
     """Flags that go to a wrapper of the site's own, or that a fragment leaves in a variable."""
     for command in job.shell.commands:
         if likeness(command.words) and command.words[0].shown not in ("echo", "printf"):
-            message = f"{command.words[0].shown} is taken to hand its flags on to Megatron unchanged"
+            message = f"cfgx assumes that {command.words[0].shown} passes its flags to Megatron unchanged"
             draft.assume(message, command.position, about=keys_suggested_by(command.words[0].shown))
             first = next(i for i, word in enumerate(command.words) if word.prefix.startswith("--"))
             return CommandLine(command.words[first:], command.environment)
@@ -79,7 +79,7 @@ def _without_launcher(job: Job, draft: Draft) -> CommandLine | None:
     if not candidates:
         return None
     name = max(candidates, key=lambda name: len(held[name]))
-    message = f"no launch is seen to use ${name}; the job is read from that variable alone"
+    message = f"no launch command that uses ${name} was found, so the job is read from that variable alone"
     draft.assume(message, job.shell.variables[name].position, about=keys_suggested_by(name))
     return CommandLine(held[name])
 

@@ -35,7 +35,7 @@ def mark_idle_flags(args: MegatronArguments) -> None:
             plan.recompute.mode == "none",
             r"deepspeed-activation-|partition-activations|conti\w+-checkpointing|checkpoint-in-cpu"
             r"|synchronize-each-layer|recompute-modules",
-            "nothing turns recompute on",
+            "activation recomputation is not turned on",
         ),
         (off("--mos", "--kd"), r"kd-|[\w-]+-teacher$", "distillation is off"),
         (
@@ -46,7 +46,7 @@ def mark_idle_flags(args: MegatronArguments) -> None:
         (
             plan.parallel.pipeline == 1,
             r"decoder-(?:first|last)-pipeline|account-for-",
-            "there is no pipeline",
+            "the job has no pipeline parallelism",
         ),
     )
     for flag in args.flags:

@@ -125,7 +125,7 @@ def _state_arguments(front: MegatronSwift, words: list[Word]) -> list[Word]:
         name, value = front.resolve(spelling, value)
         if (earlier := front.own.get(name)) and earlier.name != spelling:
             earlier.schema = front.name
-            front.draft.mark(earlier, "inert", f"{spelling} wins over it")
+            front.draft.mark(earlier, "inert", f"{spelling} overrides it")
         front.state(name, spelling, value, position)
     loose = [word for word in loose if isinstance(word.value, Unknown)]
     front.is_open = bool(loose)
@@ -174,9 +174,9 @@ def _read_length(front: MegatronSwift, args: MegatronArguments, clock: read_batc
         return
     epochs = front.use(next(name for name in EPOCHS if name in front.own))
     front.draft.put("run.epochs", compute(float, epochs.value), epochs)
-    reason = "the job counts epochs, so its data decides the number of steps"
+    reason = "the job counts epochs, so the number of steps depends on the size of the dataset"
     front.draft.put("run.steps", Unknown(reason, epochs.position))
-    front.ignore(f"{epochs.name} wins over it", "train_iters")
+    front.ignore(f"{epochs.name} overrides it", "train_iters")
 
 
 def _read_reporting(front: MegatronSwift) -> None:

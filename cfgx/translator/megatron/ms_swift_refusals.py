@@ -39,7 +39,7 @@ def _stages(job: Known) -> Iterator[Refusal]:
 
 def _saving(job: Known) -> Iterator[Refusal]:
     if job.number("save_total_limit") < 2:
-        yield job.refuse("--save_total_limit is below 2", "Give 2 or more.", "save_total_limit")
+        yield job.refuse("--save_total_limit is below 2", "Set it to at least 2.", "save_total_limit")
     elif job["async_save"]:
         yield job.refuse("--async_save is on with --save_total_limit", "Remove one of them.", "async_save")
 
@@ -72,6 +72,9 @@ def _groups(job: Known) -> Iterator[Refusal]:
     if found := list(rollout_refusals(job, size, batch)):
         yield from found
     elif group > 0 and size // group % (unit := job.planned("parallel.data") * job.planned("batch.micro")):
-        message = f"a rollout has {size // group} prompts, not a multiple of micro batch x data size = {unit}"
+        message = (
+            f"a rollout has {size // group} prompts, not a multiple of micro batch x data-parallel size = "
+            f"{unit}"
+        )
         hint = f"Give a global batch size that is a multiple of {unit * group}."
         yield job.refuse(message, hint, "generation_batch_size", "global_batch_size", since="3.12.6")

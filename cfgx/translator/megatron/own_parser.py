@@ -22,7 +22,7 @@ def own_parser(source: Source | None, flags: Sequence[MegatronFlag]) -> Unknown 
     declared = sum(bool(re.search(rf"[\"']{re.escape(flag.spelling)}[\"']", source.text)) for flag in flags)
     if declared < max(_FEWEST_FLAGS, len(flags) / 2):
         return None
-    reason = f"{source.path} has an argument parser of its own, so Megatron's default does not hold"
+    reason = f"{source.path} has an argument parser of its own, so Megatron's default does not apply"
     return Unknown(reason, Position(source.path))
 
 

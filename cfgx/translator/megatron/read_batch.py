@@ -59,7 +59,7 @@ def read_batch(args: MegatronArguments) -> None:
         _read_global(args, micro)
     elif accumulation := args.stated(*_ACCUMULATION):
         draft.assume(
-            f"{accumulation[0].name} is taken to count micro-batches",
+            f"{accumulation[0].name} is assumed to count micro-batches",
             accumulation[0].position,
             about=("batch.accumulation",),
         )
@@ -87,7 +87,9 @@ def _read_global(args: MegatronArguments, micro: Any) -> None:
         return
     inputs = (args.value(GLOBAL), micro, args.draft.get("parallel.data"), args.value(decrease))
     size = compute(lambda size, micro, data, _: size - size % (micro * data), *inputs)
-    args.draft.put("batch.global", size, *args.behind(GLOBAL, decrease), how="rounded down to fit the ranks")
+    args.draft.put(
+        "batch.global", size, *args.behind(GLOBAL, decrease), how="rounded down to fit the number of GPUs"
+    )
 
 
 def _read_batch_schedule(args: MegatronArguments) -> None:
@@ -153,7 +155,9 @@ def read_length(args: MegatronArguments, clock: Clock, *, by_epochs: bool) -> No
     if args.flag("--epochs") and (by_epochs or not args.stated("--train-iters", "--train-samples")):
         draft.put("run.epochs", compute(float, args.value("--epochs")), args.setting("--epochs"))
         draft.put("run.steps", Unknown("the run is counted in epochs", args.position("--epochs")))
-        args.mark("inert", "the task works out its own iterations", "--train-iters", "--train-samples")
+        args.mark(
+            "inert", "the task computes its own number of iterations", "--train-iters", "--train-samples"
+        )
         return
     names = ["--train-iters", "--train-tokens"]
     steps, how = args.need("--train-iters"), ""

@@ -68,7 +68,7 @@ def read_data(job: Job, args: MegatronArguments, line: CommandLine, code: str) -
     loads_its_own = "def " in code and "pretrain(" in code and not _BUILDS_GPT_DATA.search(code)
     is_external = args.value("--dataloader-type") == "external"
     if not is_gpt or loads_its_own or is_external or args.stated(*_OTHER_DATASETS):
-        draft.put("data.kind", "own", how="by the program and its flags")
+        draft.put("data.kind", "own", how="set by the program and its flags")
         return
     sources = args.stated(*_WITH_SPLIT, *_PER_SPLIT)
     if isinstance(args.value("--mock-data"), Unknown):
@@ -135,7 +135,7 @@ def _read_blend_file(job: Job, args: MegatronArguments, line: CommandLine, flag:
         draft.put("data.blend_file", None)
         draft.link("data.blend", setting)
     else:
-        draft.mark(setting, "training", "the script writes this file, and the output reads it as it stands")
+        draft.mark(setting, "training", "the script writes this file, and the output reads it as it is")
 
 
 def _text_of(job: Job, name: Word, folder: str) -> str:
@@ -229,7 +229,7 @@ def _read_masks(args: MegatronArguments) -> None:
         args.draft.put("data.reset_attention", False, args.setting(flag), how=cause)
         args.setting(flag).note = f"{cause}, so tokens see earlier documents"
         hint = "In 16 bits, only --transformer-impl local with --no-masked-softmax-fusion applies it."
-        message = f"{flag} is taken to have no effect: {cause}"
+        message = f"{flag} is assumed to have no effect: {cause}"
         args.draft.assume(message, args.position(flag), hint, about=("data.reset_attention",))
 
 

@@ -40,7 +40,7 @@ class MegatronDeepSpeed:
         flag = args.flag(CONFIG_FLAG) or args.flag("--deepspeed-config")
         word = flag.words[0] if flag and flag.words else None
         self._switches = args.stated("--deepspeed", CONFIG_FLAG, "--deepspeed-config")
-        table: Any = Unknown("the job's DeepSpeed config is not at hand", args.position("--deepspeed"))
+        table: Any = Unknown("the job's DeepSpeed config was not found", args.position("--deepspeed"))
         if isinstance(args.value("--deepspeed"), Unknown):
             table = args.value("--deepspeed")
         elif word is not None and line.launch is not None:
@@ -102,7 +102,9 @@ class MegatronDeepSpeed:
             self._settle_batch(config)
             for block in ("optimizer", "scheduler"):
                 config.mark_inert(block, f"Megatron hands DeepSpeed its own {block}")
-            config.mark_inert("activation_checkpointing", "Megatron's flags configure recompute")
+            config.mark_inert(
+                "activation_checkpointing", "Megatron's flags configure activation recomputation"
+            )
             config.close()
             self._used |= config.used
         draft.link("sharding.stage", *self._switches)
@@ -139,7 +141,10 @@ class MegatronDeepSpeed:
             self.draft.mark(leaf, "inert", f"the flags make it {actual}")
             if key == "batch.micro":
                 message = f"{path} is {leaf.value}, but --micro-batch-size is {actual}"
-                hint = "Make them agree: DeepSpeed derives the accumulation from its own."
+                hint = (
+                    "Set both to the same value: DeepSpeed derives the gradient accumulation from the "
+                    "value in its config."
+                )
                 if self.draft.origins[key].kind == "given":
                     self.draft.report(
                         "warning", "micro-batch-conflict", message, leaf.position, hint, about=(path,)

@@ -82,7 +82,7 @@ def _check_experts(args: MegatronArguments) -> None:
             "world-not-divisible",
             message,
             position,
-            f"Lower the expert size, or use {-(-parallel.world // ranks) * ranks} ranks.",
+            f"Lower the expert-parallel size, or use {-(-parallel.world // ranks) * ranks} GPUs.",
         )
         args.draft.consistent &= args.is_fork
 
@@ -98,16 +98,16 @@ def _degree(args: MegatronArguments, key: PlanKey, name: str, taken: Any) -> Any
         or not 0 < room < value
     ):
         return draft.put(key, value, args.setting(name))
-    message = f"{name} {value} does not fit {world} ranks; this release silently lowers it to {room}"
-    draft.report("warning", "degree-lowered", message, args.position(name), "Check the number of ranks.")
-    return draft.put(key, room, args.setting(name), how=f"lowered from {value} to fit the ranks")
+    message = f"{name} {value} does not fit {world} GPUs; this release silently lowers it to {room}"
+    draft.report("warning", "degree-lowered", message, args.position(name), "Check the number of GPUs.")
+    return draft.put(key, room, args.setting(name), how=f"lowered from {value} to fit the number of GPUs")
 
 
 def _read_chunks(args: MegatronArguments, pipeline: Any) -> None:
     per_chunk, count = "--num-layers-per-virtual-pipeline-stage", "--num-virtual-stages-per-pipeline-rank"
     layout, pattern = "--pipeline-model-parallel-layout", args.first(*PATTERN)
     if pipeline == 1:
-        args.mark("inert", "there is no pipeline", per_chunk, count, layout)
+        args.mark("inert", "the job has no pipeline parallelism", per_chunk, count, layout)
     elif args.flag(count):
         args.take("parallel.chunks", count)
     elif args.flag(per_chunk):

@@ -109,7 +109,7 @@ def _read_family(args: MegatronArguments, script: str) -> None:
         elif args.stated("--bert-no-binary-head") or (isinstance(tokenizer, str) and "Bert" in tokenizer):
             family = "bert"
     program = [args.draft.settings["program"]] if script else []
-    args.draft.put("model.family", family or "gpt", *program, how="by the program and its flags")
+    args.draft.put("model.family", family or "gpt", *program, how="set by the program and its flags")
 
 
 def _read_architecture(args: MegatronArguments, heads: Any) -> None:
@@ -195,6 +195,9 @@ def read_vocabulary(args: MegatronArguments) -> None:
         return -(-(size + end_token) // multiple) * multiple
 
     if isinstance(tokenizer, str) and not tokenizer.startswith("Null"):
-        draft.assume("--vocab-size is taken to be the tokenizer's own size", args.position("--vocab-size"))
+        draft.assume(
+            "cfgx assumes that --vocab-size equals the tokenizer's vocabulary size",
+            args.position("--vocab-size"),
+        )
     size = compute(pad, *map(args.value, VOCABULARY_FLAGS), draft.get("parallel.tensor"))
     draft.put("model.vocab", size, *args.stated(*VOCABULARY_FLAGS), how="padded as Megatron pads it")

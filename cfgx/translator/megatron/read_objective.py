@@ -27,11 +27,11 @@ def read_objective(args: MegatronArguments, program: str) -> None:
     draft, family = args.draft, args.draft.plan.model.family
     by_family = {"gpt": "next-token", "hybrid": "next-token", "bert": "masked-lm"}.get(family or "", "other")
     kind = "other" if args.flag("--task") else kind_named_by(program) or by_family
-    if draft.put(KIND, kind, how="by the program") == "masked-lm":
+    if draft.put(KIND, kind, how="set by the program") == "masked-lm":
         has_head = compute(lambda without: not without, args.value(NO_BINARY_HEAD))
         draft.put(ORDER, has_head, *args.behind(NO_BINARY_HEAD))
     frozen = [flag for flag in args.flags if flag.key and flag.key.nargs == 0 and "freeze" in flag.key.name]
-    draft.put(TRAINED, "some" if frozen else "all", how="by the program and its flags")
+    draft.put(TRAINED, "some" if frozen else "all", how="set by the program and its flags")
     if "program" in draft.settings and not _OF_MEGATRON.fullmatch(program):
         note = f"{program} is not one of Megatron's own programs, and may have another model or loss"
         draft.mark(draft.settings["program"], "unread", note, topic="program")

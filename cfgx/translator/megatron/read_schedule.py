@@ -125,7 +125,10 @@ def _by_tokens(
         hint = f"State {_WARMUP_TOKENS}. The decay is read as starting at token 0."
         draft.report("warning", "warmup-misses-step", message, args.position(_DECAY_TOKENS), hint)
     if clock.ramp != ():
-        note = "while the batch grows, the source's token clock lags by a smaller batch than is written"
+        note = (
+            "during the batch size ramp-up, the source's token count lags by a smaller batch than the "
+            "output's does"
+        )
         args.mark("training", note, _WARMUP_TOKENS if args.flag(_WARMUP_TOKENS) else _DECAY_TOKENS)
     return warmup, start, end
 
@@ -151,17 +154,20 @@ def _put_decay(
         shape = _choice(args, WSD_SHAPES, _WSD[2])
         draft.put("schedule.decay", shape, args.setting(STYLE), args.setting(_WSD[2]))
     elif style == "inverse-square-root" and args.stated(_WARMUP_TOKENS, _DECAY_TOKENS):
-        shape = Unknown("an inverse square root on the late token clock is not read", args.position(STYLE))
+        shape = Unknown(
+            "cfgx does not read an inverse square root decay over tokens that are counted one step late",
+            args.position(STYLE),
+        )
         draft.put("schedule.decay", shape, args.setting(STYLE))
     else:
         draft.put("schedule.decay", _choice(args, _SHAPES, STYLE), args.setting(STYLE))
     if style == "constant":
-        args.mark("inert", "the rate does not decay", "--min-lr")
+        args.mark("inert", "the learning rate does not decay", "--min-lr")
         for setting in (setting for setting in end.settings if setting.stated):
             if warmup_uses_length:
                 draft.link("schedule.warmup_end", setting)
             else:
-                draft.mark(setting, "inert", "the rate does not decay")
+                draft.mark(setting, "inert", "the learning rate does not decay")
         return
     start.put(args, "schedule.decay_start")
     end.put(args, "schedule.decay_end")
@@ -184,7 +190,7 @@ def _read_first_scheduler(args: MegatronArguments) -> None:
     style, peak, least = args.value(STYLE), draft.get("optimizer.lr"), args.value("--min-lr")
     if style == "constant":
         draft.put("schedule.decay", "constant", args.setting(STYLE))
-        args.mark("inert", "the rate does not decay", "--min-lr")
+        args.mark("inert", "the learning rate does not decay", "--min-lr")
         return
     curve = compute(_first_curve, style, peak, least, warmup, length)
     settings = [args.setting(STYLE), args.setting("--min-lr"), *settings]

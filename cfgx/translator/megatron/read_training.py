@@ -107,7 +107,9 @@ def read_optimizer(args: MegatronArguments) -> None:
     args.mark("inert", f"the optimizer is {name}", *(flag for flag in everything if flag not in own.values()))
     mode = own_decay_mode(name)
     draft.put("optimizer.decay_mode", mode, draft.default("decay mode", mode, f"of Megatron's {name}"))
-    spared = draft.default("spared from decay", "biases and norms", "Megatron decays no 1-D parameter")
+    spared = draft.default(
+        "spared from decay", "biases and norms", "Megatron applies no weight decay to 1-D parameters"
+    )
     draft.put("optimizer.no_decay", "vectors", spared)
     if args.value("--weight-decay-incr-style") == "constant":
         draft.link("optimizer.weight_decay", *args.stated("--start-weight-decay", "--end-weight-decay"))

@@ -170,7 +170,7 @@ def _read_yarn(args: MegatronArguments, is_latent: bool) -> None:
     if is_latent:
         draft.put("model.attention_scale", compute(pow, whole_gain, 2), *args.stated(*_YARN_GAINS[::-2]))
     if (rounding := args.flag("--yarn-correction-range-round-to-int")) and "--no-" not in rounding.spelling:
-        args.mark("default", "restates the default", rounding.spelling)
+        args.mark("default", "it has the default value", rounding.spelling)
 
 
 def _read_window(args: MegatronArguments) -> None:

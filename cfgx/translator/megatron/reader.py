@@ -174,7 +174,7 @@ def _read_wrapper(job: Job, args: MegatronArguments, line: CommandLine, wrapper:
         return None
     if posixpath.basename(wrapper.shown) != ENTRY:
         args.draft.assume(
-            f"{wrapper.shown} is taken to run the program unchanged",
+            f"cfgx assumes that {wrapper.shown} runs the program unchanged",
             wrapper.position,
             about=keys_suggested_by(wrapper.shown),
         )

@@ -73,9 +73,9 @@ def _best_fit(draft: Draft, flags: Sequence[MegatronFlag], candidates: Sequence[
         title = "Megatron-DeepSpeed" if best == releases.MDS else f"Megatron {best}"
         names = ", ".join(flag.name for flag in evidence[:3])
         draft.assume(
-            f"read as {title}, going by {names}",
+            f"read as {title}, based on {names}",
             evidence[0].position,
-            "Name another release as megatron@RELEASE.",
+            "To use another release, write the dialect as megatron@RELEASE.",
             about=keys_suggested_by(names),
         )
     return best

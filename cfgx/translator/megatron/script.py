@@ -84,7 +84,7 @@ class MegatronScript:
         if not self.has(flag):
             self.add(group, flag, self.required(_input_name(flag), key, why))
         if key is not None:
-            self.output.exact(key, flag, "a required input of the output")
+            self.output.exact(key, flag, "it is a required input of the converted job")
 
     def required(self, name: str, key: PlanKey | None, why: str = "") -> ShellCode:
         """Make a variable a required input. `why` is cfgx's own text."""

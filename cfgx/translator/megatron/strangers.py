@@ -7,16 +7,19 @@ from cfgx.translator.megatron.arguments import MegatronArguments
 from cfgx.translator.megatron.program import MegatronProgram
 from cfgx.translator.strays import StraySetting
 
-_ACCUMULATION = "Megatron derives it: give --global-batch-size as micro batch x accumulation x data size."
+_ACCUMULATION = (
+    "Megatron derives it: give --global-batch-size as micro batch x gradient accumulation x data-parallel "
+    "size."
+)
 _EPOCHS = "Megatron's pre-training has no epochs: give --train-iters or --train-samples."
-_REMOVE = "Remove it. If it is a fork's own, do not pin a release."
+_REMOVE = "Remove it. If it belongs to a fork of Megatron, do not pin a release."
 # What people bring along from other trainers.
 _FOREIGN = {
     "--gradient-accumulation-steps": _ACCUMULATION,
     "--gas": _ACCUMULATION,
     "--epochs": _EPOCHS,
     "--num-train-epochs": _EPOCHS,
-    "--data-parallel-size": "Megatron derives it from the ranks that the other parallel sizes leave.",
+    "--data-parallel-size": "Megatron derives it from the number of GPUs and the other parallel sizes.",
     "--gradient-checkpointing": "Use --recompute-granularity full, with a method and a number of layers.",
     "--learning-rate": "Use --lr.",
     "--warmup-steps": "Use --lr-warmup-iters.",
@@ -35,7 +38,7 @@ def report_strangers(args: MegatronArguments, program: MegatronProgram) -> None:
         setting = args.draft.settings[flag.name]
         if not setting.keys:
             args.draft.mark(setting, "unknown", "not a setting of megatron")
-        message = f"{flag.name} is not a setting of megatron {args.release}, whose parser stops at it"
+        message = f"{flag.name} is not a setting of megatron {args.release}, whose parser fails on it"
         # A bare text of flags may be meant for a program that adds its own.
         meant = None if plain in _FOREIGN else _meant(flag.name, args.release)
         hint = f"Did you mean {meant}?" if meant else _FOREIGN.get(plain, _REMOVE)

@@ -77,7 +77,7 @@ class Upgrade:
                 lost.append(flag.name)
         if dropped:
             self.upgrades.append(
-                f"left out, as {LATEST} lacks them and they train nothing: {', '.join(dropped)}"
+                f"left out, as {LATEST} lacks them and they do not affect training: {', '.join(dropped)}"
             )
         if lost:
             self.gaps.append(f"left out, as {LATEST} lacks them: {', '.join(lost)}")
@@ -105,7 +105,7 @@ class Upgrade:
             self._drop("--recompute-activations")
             flags["--recompute-granularity"] = ["full"]
             flags.setdefault("--recompute-method", ["uniform"])
-            self.upgrades.append(f"{old[0].name} became full recompute")
+            self.upgrades.append(f"{old[0].name} became full activation recomputation")
         elif megatron.VALIDATES_RECOMPUTE_DETAILS.holds_in(args.release):
             return
         if flags.get("--recompute-granularity") == ["full"] and "--recompute-activations" not in flags:
@@ -186,14 +186,16 @@ class Upgrade:
         if engine_flags.keys() & {"--fp16", "--bf16"}:
             self._drop("--fp16", "--bf16")
         self.flags |= engine_flags
-        self.gaps.append("the job ran on DeepSpeed's engine, for which Megatron's own stood in, without ZeRO")
+        self.gaps.append(
+            "the job was written for DeepSpeed's engine; Megatron's own engine was used instead, without ZeRO"
+        )
         if engine_flags:
             self.upgrades.append("the DeepSpeed config's clipping, precision and loss scale became flags")
 
     def _upgrade_tokens(self) -> None:
         args = self.args
         if args.stated(*_TOKEN_FLAGS[1:]):
-            self.gaps.append(f"{LATEST} has no learning-rate clock that counts tokens")
+            self.gaps.append(f"{LATEST} has no learning-rate schedule that counts tokens")
             self.unknown.append("schedule")
         if not args.flag("--train-tokens"):
             return

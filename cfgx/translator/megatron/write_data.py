@@ -36,7 +36,7 @@ def write_data(script: MegatronScript, layout: Layout) -> None:
     else:
         script.ask(_GROUP, "--data-path", None, "the prefix of the preprocessed .bin and .idx files")
         script.add(_GROUP, "--split", "100,0,0")
-        script.output.exact("data", "--data-path", "a required input of the output")
+        script.output.exact("data", "--data-path", "it is a required input of the converted job")
     _ask_for_tokenizer(script)
     _write_masks(script)
 

@@ -87,7 +87,7 @@ def _write_stages(script: MegatronScript, stages: int, layout: Layout) -> None:
     if chunks is None:
         obstacle = "" if script.keep(_GROUP, "--num-layers-per-virtual-pipeline-stage") else "it is not known"
     elif stages == 1:
-        obstacle = "there is no pipeline"
+        obstacle = "the job has no pipeline parallelism"
     elif layers and layers % (stages * chunks) and (uneven or not script.has(*_OWN_SPLIT)):
         obstacle = f"{layers} layers do not make {stages * chunks} equal chunks"
     elif any(n % stages for n in counts) and not script.has(
@@ -98,7 +98,9 @@ def _write_stages(script: MegatronScript, stages: int, layout: Layout) -> None:
         obstacle = ""
         script.add(_GROUP, "--num-virtual-stages-per-pipeline-rank", chunks, keys="parallel.chunks")
     if obstacle:
-        script.output.manual("parallel.chunks", None, f"not interleaved, as {obstacle}; the bubble may grow")
+        script.output.manual(
+            "parallel.chunks", None, f"not interleaved, as {obstacle}; the pipeline bubble may grow"
+        )
 
 
 def _write_experts(script: MegatronScript, layout: Layout, model_ranks: int) -> None:
@@ -133,7 +135,9 @@ def _write_offload(script: MegatronScript, coupled: bool) -> bool:
     output, offload, flag = script.output, script.plan.offload, "--optimizer-cpu-offload"
     if offload.parameters != "none":
         output.manual(
-            "offload.parameters", None, "Megatron keeps parameters on the GPU, which needs the room"
+            "offload.parameters",
+            None,
+            "Megatron keeps the parameters on the GPU, which needs more GPU memory",
         )
     if offload.path is not None:
         output.manual("offload.path", None, "Megatron does not offload to NVMe")
@@ -149,7 +153,9 @@ def _write_offload(script: MegatronScript, coupled: bool) -> bool:
         script.offer(_GROUP, "--optimizer-offload-fraction", "offload.fraction")
     if offload.optimizer == "nvme":
         output.manual(
-            "offload.optimizer", flag, "offloaded to host memory, which needs the room, not to NVMe"
+            "offload.optimizer",
+            flag,
+            "it is offloaded to host memory instead of NVMe, which needs more host memory",
         )
     return True
 

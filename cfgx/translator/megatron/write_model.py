@@ -108,7 +108,7 @@ def _write_architecture(script: MegatronScript) -> None:
             if script.is_known(key) and output.outcomes[key].target == _DEFAULT:
                 output.manual(key, ARCHITECTURE, f"{_DEFAULT}, unless {ARCHITECTURE} says otherwise")
         output.require(ARCHITECTURE, missing[0], why)
-        output.exact(tuple(missing), ARCHITECTURE, "a required input of the output")
+        output.exact(tuple(missing), ARCHITECTURE, "it is a required input of the converted job")
         script.arrays.add(_GROUP, ARCHITECTURE, f"${{{ARCHITECTURE}?{why}}}")
 
 

@@ -28,7 +28,7 @@ _REPLACED = {
     "--use-checkpoint-args": "a converted checkpoint holds no flags",
     "--use-checkpoint-opt_param-scheduler": "the flags give the schedule",
     "--ckpt-format": "Megatron loads the format that it saves, so the job saves torch_dist",
-    "--overlap-param-gather-with-optimizer-step": "only for speed, and Megatron refuses it with torch_dist",
+    "--overlap-param-gather-with-optimizer-step": "a speed option that Megatron rejects with torch_dist",
 }
 _LENGTH = lazy_pattern(r"--(?:train|lr-decay|lr-warmup)-(?:iters|samples|fraction|style)")
 _TRACKER = "latest_checkpointed_iteration.txt"
@@ -101,7 +101,7 @@ def _write_starting_weights(script: MegatronScript) -> None:
     if flag == "--load":
         script.add(_GROUP, "--finetune")
         script.add(_GROUP, "--exit-on-missing-checkpoint")
-    script.output.carry(setting, flag, note="a required input of the output")
+    script.output.carry(setting, flag, note="it is a required input of the converted job")
 
 
 def _write_saving(script: MegatronScript) -> None:

@@ -253,7 +253,7 @@ def _ask_for_schedule(script: MegatronScript) -> None:
     key = script.output.reading.unknown_keys("schedule.")[0]
     script.ask(_GROUP, STYLE, key, "constant, linear, cosine or inverse-square-root")
     _write_plain_schedule(script)
-    script.output.exact("schedule", STYLE, "a required input of the output")
+    script.output.exact("schedule", STYLE, "it is a required input of the converted job")
     if script.plan.schedule.warmup not in (None, "none", "linear"):
         script.output.changed("schedule.warmup", "--lr-warmup-iters", "Megatron warms up linearly")
 

@@ -69,12 +69,16 @@ def _write_seed(script: MegatronScript) -> None:
     seed, output = script.plan.run.seed, script.output
     if seed is not None and not 0 < seed < 2**31:
         output.equivalent(
-            "run.seed", None, "Megatron refuses this seed, so its own gives another random stream"
+            "run.seed",
+            None,
+            "Megatron rejects this seed, so its default seed is used, which gives different random numbers",
         )
     elif "run.seed" in output.reading.origins:
         script.put(_GROUP, "--seed", "run.seed")
         if seed is not None and not script.has_megatron_source:
-            output.equivalent("run.seed", "--seed", "the same seed gives another random stream")
+            output.equivalent(
+                "run.seed", "--seed", "the same seed gives different random numbers in this framework"
+            )
 
 
 def write_optimizer(script: MegatronScript, entry: MegatronEntry) -> None:
@@ -142,7 +146,7 @@ def _write_spared(script: MegatronScript, entry: MegatronEntry) -> None:
         reason = output.require("NO_DECAY", keys[0])
         remark = f'Required, parts of parameter names such as "bias norm", or empty: {reason}'
         module.required("NO_DECAY", "words", remark)
-        output.exact(keys, "entry.py: NO_DECAY", "a required input of the output")
+        output.exact(keys, "entry.py: NO_DECAY", "it is a required input of the converted job")
 
 
 def write_precision(script: MegatronScript) -> None:
@@ -160,7 +164,9 @@ def write_precision(script: MegatronScript) -> None:
     script.add("PRECISION", flag, keys=("precision.dtype", "precision.weights"))
     if precision.weights != "master":
         output.equivalent(
-            "precision.weights", flag, "a 16-bit model with fp32 master weights; rounding differs"
+            "precision.weights",
+            flag,
+            "the output trains a 16-bit model with fp32 master weights, so rounding differs",
         )
     _write_gradients(script)
     if precision.dtype == "fp16":
@@ -196,7 +202,7 @@ def _write_loss_scale(script: MegatronScript) -> None:
         script.ask(
             "PRECISION", "--loss-scale", "precision.dynamic_scale", "a fixed scale, or 0 for a dynamic one"
         )
-        output.equivalent(keys, "--loss-scale", "a required input of the output")
+        output.equivalent(keys, "--loss-scale", "it is a required input of the converted job")
         return
     if precision.dynamic_scale is False:
         output.exact(keys, "--loss-scale")

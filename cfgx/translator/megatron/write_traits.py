@@ -186,7 +186,7 @@ def _write_router(script: MegatronScript) -> None:
         if model.router_normalized is False or (chosen == 1 and not script.has(BALANCING)):
             script.add(GROUP, "--moe-router-pre-softmax", keys="model.router_normalized")
             if model.router_normalized is not False and not is_own:
-                note = "Megatron refuses to normalize the score of one expert, which would always be 1"
+                note = "Megatron does not normalize the score of one expert, which would always be 1"
                 output.changed(("model.router_normalized", "model.experts_per_token"), None, note)
     script.offer(GROUP, "--moe-router-topk-scaling-factor", "model.router_scale")
     if model.router_groups_per_token is not None:

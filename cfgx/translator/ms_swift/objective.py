@@ -72,7 +72,7 @@ def _trained_in_full(front: MsSwift) -> Any:
     if is_multimodal is False:
         front.ignore("the model has no vision or audio tower", TOWERS if towers[0] is False else "")
     if is_multimodal is False and front.job.model is None:
-        message = "the model is taken to be text-only; ms-swift would freeze a vision or audio tower"
+        message = "cfgx assumes that the model is text-only; ms-swift would freeze a vision or audio tower"
         front.draft.assume(message, front.place("model"), "Give its config.json with --model.")
     return compute(lambda frozen, *_: "some" if frozen else "all", is_multimodal, *towers)
 

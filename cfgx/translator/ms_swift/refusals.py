@@ -61,7 +61,7 @@ class Known:
         """`since` is the first release that is known to refuse it, where earlier ones may accept it."""
         front = self.front
         is_sure = not since and not front.is_open and front.hidden is None
-        message += f", which ms-swift refuses from {since} on" if since else ", which ms-swift refuses"
+        message += f", which ms-swift rejects from {since} on" if since else ", which ms-swift rejects"
         about = tuple(setting.name for setting in front.stated(*names))
         return Refusal(message, front.place(*names), hint, "error" if is_sure else "warning", about)
 

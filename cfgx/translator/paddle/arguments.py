@@ -164,7 +164,7 @@ class PaddleArguments:
                 label += "'"
             setting = self.draft.state(label, self._values[name], earlier.position, schema_key=f"--{name}")
             self.draft.mark(
-                setting, "inert", f"{argument.spelled} comes later, at {argument.position}, and wins"
+                setting, "inert", f"{argument.spelled} comes later, at {argument.position}, and overrides it"
             )
         self.stated[name], self._values[name] = argument, value
 

@@ -67,7 +67,10 @@ def _read_layout(args: PaddleArguments, program: PaddleProgram) -> None:
         if not isinstance(world, int):
             draft.put("parallel.world", product, *stated, how="the product of the degrees")
         elif product % world == 0 and product != world and common.may_have_more_nodes(args):
-            draft.assume(f"the degrees need {product} ranks, so the cluster is taken to supply more nodes")
+            draft.assume(
+                f"the parallel degrees need {product} GPUs, so cfgx assumes that the cluster supplies more "
+                "nodes"
+            )
             draft.put("parallel.world", product, *stated, how="the product of the degrees")
         elif product != world:
             _refuse_degrees(args, counted, product, world)
@@ -136,7 +139,10 @@ def _read_batch(args: PaddleArguments, program: PaddleProgram) -> tuple[Any, Bat
     if program == "ernie-dynamic":
         lost = args.script.updates_every_pass
         if passes != 1 and not args.script.text:
-            draft.assume("the program is taken to accumulate; early versions of it update after every pass")
+            draft.assume(
+                "cfgx assumes that the program accumulates gradients; its early versions update after "
+                "every pass"
+            )
     counted = passes if lost is True else 1
     passes = 1 if lost is True else passes
     draft.put("batch.accumulation", passes, *behind, how="the batch of one data-parallel rank // micro batch")
@@ -203,7 +209,7 @@ def _read_schedule(args: PaddleArguments, program: PaddleProgram) -> None:
             args.warn("lr_decay_style", why, "Remove it, or change the program.")
     if shape.value == "none":
         common.put_constant(args, shape)
-        args.mark("inert", "the rate is constant", "warmup_rate", "decay_steps", "min_lr")
+        args.mark("inert", "the learning rate is constant", "warmup_rate", "decay_steps", "min_lr")
         return
     base = "decay_steps" if program in ("gpt-static", "gpt-dynamic") else "max_steps"
     length = compute(lambda share, steps: share * steps, args.value("warmup_rate"), args.value(base))

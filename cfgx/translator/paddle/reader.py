@@ -30,12 +30,12 @@ def read(job: Job, draft: Draft) -> PaddleJob:
         draft.assume(f"the arguments are read as {TITLES[program]} reads them", where)
     if line.launch and script.source and "gradient_merge" in script.text:
         setting = draft.state("train script", line.launch.script.shown, Position(script.source.path))
-        draft.mark(setting, "outside", "its code is yours to port")
+        draft.mark(setting, "outside", "you must port its code yourself")
     for word in line.loose:
         if isinstance(word.value, Unknown):
             may_set_batch = "batch" in word.shown.lower()  # as in $BATCH_ARGS
             about: tuple[PlanKey, ...] = ("batch.global",) if may_set_batch else ()
-            draft.assume(f"{word.shown:.60} is taken to add no argument", word.position, about=about)
+            draft.assume(f"cfgx assumes that {word.shown:.60} adds no argument", word.position, about=about)
     shortfall = unknown_scheduler = None
     if program.startswith(("ernie", "gpt")):
         from cfgx.translator.paddle.pretraining import read_pretraining
@@ -62,12 +62,12 @@ def _read_objective(args: PaddleArguments, program: PaddleProgram) -> None:
         if not setting.keys:
             draft.mark(setting, "outside", "names the model that you give the output", topic="weights")
     if program.startswith("ernie") or (program == "trainer-encoder" and draft.plan.model.family == "bert"):
-        draft.put(KIND, "masked-lm", how="by the program")
+        draft.put(KIND, "masked-lm", how="set by the program")
         draft.put(ORDER, args.value("binary_head") is not False, args.setting("binary_head"))
     elif program.startswith("gpt") or program == "trainer-pretraining":
-        draft.put(KIND, "next-token", how="by the program")
+        draft.put(KIND, "next-token", how="set by the program")
     elif args.line.launch and (kind := kind_named_by(args.line.launch.script.shown)):
-        draft.put(KIND, kind, how="by the program")
+        draft.put(KIND, kind, how="set by the program")
     read_task_arguments(draft, named)
 
 

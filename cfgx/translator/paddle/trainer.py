@@ -41,7 +41,7 @@ def read_trainer(args: PaddleArguments, program: PaddleProgram) -> Setting | Non
     args.take("batch.micro", "per_device_train_batch_size")
     args.take("batch.accumulation", "gradient_accumulation_steps")
     if program == "formers-cli":
-        args.defeat("it is worked out anew from the other factors", "Remove it.", "global_batch_size")
+        args.defeat("it is recomputed from the other factors", "Remove it.", "global_batch_size")
     _read_precision(args, program)
     steps = _read_length(args)
     if (where := args.script.where(_OWN_OPTIMIZER)) is None:
@@ -168,9 +168,9 @@ def _warmup(args: PaddleArguments, steps: Any, *, whole: bool, by_ratio: bool) -
 def _put_own_curve(args: PaddleArguments, warmup: tuple[Any, list[Any]], end: Any) -> None:
     draft, kind, (length, behind) = args.draft, args.setting("lr_scheduler_type"), warmup
     if draft.put("schedule.warmup", "none" if length == 0 else "linear", *behind) != "none":
-        draft.put("schedule.warmup_start", 0, *behind, how="the first update has rate 0")
+        draft.put("schedule.warmup_start", 0, *behind, how="the first update has a learning rate of 0")
         draft.put("schedule.warmup_end", length, *behind)
-        draft.put("schedule.start_lr", 0.0, *behind, how="the first update has rate 0")
+        draft.put("schedule.start_lr", 0.0, *behind, how="the first update has a learning rate of 0")
     if kind.value == "constant_with_warmup":
         draft.put("schedule.decay", "constant", kind)
         return
@@ -184,7 +184,7 @@ def _put_own_curve(args: PaddleArguments, warmup: tuple[Any, list[Any]], end: An
                 lambda first, last, turns: first + (last - first) / (2 * turns), length, end, cycles
             )
         if ending or cycles not in (None, 0.5):
-            draft.put("schedule.runs_on", True, kind, how="the cosine goes on past its end")
+            draft.put("schedule.runs_on", True, kind, how="the cosine continues past its end")
         ending += args.settings("num_cycles")
     draft.put("schedule.decay_end", end, *(ending or [kind]), how="" if ending else "the end of the run")
     if kind.value == "polynomial":

@@ -37,11 +37,13 @@ def read_layout(args: PaddleArguments) -> None:
     draft = args.draft
     common.read_world(args)
     if draft.get("parallel.world") == 1:
-        why = "on one rank the Trainer drops every parallel degree"
+        why = "on one GPU the Trainer ignores every parallel degree"
         for names in (TENSOR, PIPELINE, SHARDING, _CONTEXT, _SEGMENTS, _EXPERT):
             args.mark("inert", why, *names)
             if isinstance(size := degree(args, names), int) and size > 1:
-                args.warn(args.first(*names), why, "Start more ranks; --gpus lists device ids, not a count.")
+                args.warn(
+                    args.first(*names), why, "Use more GPUs. Note that --gpus lists device ids, not a count."
+                )
         args.mark("inert", why, "sharding", "sequence_parallel", *_CHUNKS)
     else:
         _read_degrees(args)
@@ -62,7 +64,11 @@ def _read_degrees(args: PaddleArguments) -> None:
         draft.put("parallel.expert", degree(args, _EXPERT), args.setting(*_EXPERT))
     if pipeline == 1:
         args.mark(
-            "inert", "there is no pipeline", *_CHUNKS, "pipeline_parallel_config", "pp_recompute_interval"
+            "inert",
+            "the job has no pipeline parallelism",
+            *_CHUNKS,
+            "pipeline_parallel_config",
+            "pp_recompute_interval",
         )
     elif args.settings(*_CHUNKS):
         draft.put("parallel.chunks", degree(args, _CHUNKS), args.setting(*_CHUNKS))
@@ -92,7 +98,7 @@ def _settle_shortage(args: PaddleArguments, needed: int, world: int) -> None:
     if world % (needed // degree(args, SHARDING)):
         return  # the shared arithmetic refuses it
     message = f"the world size {world} is not a multiple of {spelled} = {needed}"
-    hint = f"Start a multiple of {needed} ranks, or lower a degree."
+    hint = f"Use a multiple of {needed} GPUs, or lower a parallel degree."
     position = stated[0].position if stated else None
     about = tuple(setting.name for setting in stated)
     draft.report("error", "world-not-divisible", message, position, hint, about=about)
@@ -136,7 +142,11 @@ def _read_recompute(args: PaddleArguments) -> None:
     if on in (False, None):
         args.draft.put("recompute.mode", "none", *args.behind("recompute"))
         args.mark(
-            "inert", "recompute is off", *_RECOMPUTE, "recompute_use_reentrant", "pp_recompute_interval"
+            "inert",
+            "activation recomputation is off",
+            *_RECOMPUTE,
+            "recompute_use_reentrant",
+            "pp_recompute_interval",
         )
         return
     mode = compute(lambda _, kind: "full" if kind in ("full", None) else "selective", on, granularity)

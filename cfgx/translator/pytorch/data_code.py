@@ -52,7 +52,7 @@ def _write_own_data(module: WrittenModule) -> None:
     output = module.output
     plan, origins = output.plan, output.reading.origins
     output.require(DATA_INPUT, None, "the source's data is in its own code; `cfgx codemod` keeps that code")
-    output.exact("data", DATA_INPUT, "a required input of the output")
+    output.exact("data", DATA_INPUT, "it is a required input of the converted job")
     for key in filter(plan.get, MASKS):
         output.changed(key, None, f"changes which tokens are seen or scored, and {DATA_INPUT} has to do so")
     stated = [
@@ -149,7 +149,7 @@ def _write_tokenizer(module: WrittenModule) -> None:
     else:
         why = "the --tokenizer-type of megatron-core that has the source's end-of-document token"
         module.required("TOKENIZER_TYPE", "str", f"Required: {output.require('TOKENIZER_TYPE', None, why)}")
-        output.exact("data.tokenizer", "TOKENIZER_TYPE", "a required input of the output")
+        output.exact("data.tokenizer", "TOKENIZER_TYPE", "it is a required input of the converted job")
     if has_unknown_options:
         module.setting("TOKENIZER_OPTIONS", "data.tokenizer_options", kind="json")
     else:

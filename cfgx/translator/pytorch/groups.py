@@ -63,7 +63,11 @@ class Groups(NamedTuple):
             )
         if self.uneven:
             setting = draft.state("parameter groups (uneven)", list(self.uneven), position)
-            draft.mark(setting, "training", "the groups differ in these options; the first group's serve all")
+            draft.mark(
+                setting,
+                "training",
+                "the parameter groups differ in these options; the first group's values are used for all",
+            )
         if self.opaque:
             arguments.default("weight_decay", Unknown("the parameter groups may set it", position))
 
@@ -83,7 +87,8 @@ def read_groups(value: Any) -> Groups:
     if _is_every_parameter(value):
         return Groups("none")
     unknown = Unknown(
-        f"cannot tell which parameters `{render(value)}` spares from decay", getattr(value, "position", None)
+        f"cannot determine which parameters `{render(value)}` excludes from weight decay",
+        getattr(value, "position", None),
     )
     if (
         not isinstance(value, list | tuple)
@@ -146,7 +151,11 @@ def groups_facts(optimizer: Any, parameters: Any = None) -> dict[str, Any]:
 
 def put_groups(draft: Draft, groups: Groups, position: Position | None) -> Any:
     """Put what is spared from decay, and return the rule for the smoke driver."""
-    shown = {"none": "all decayed", "vectors": "vectors spared", "names": f"{', '.join(groups.names)} spared"}
+    shown = {
+        "none": "all decayed",
+        "vectors": "vectors spared",
+        "names": f"no weight decay on {', '.join(groups.names)}",
+    }
     spared = groups.spared
     setting = draft.state(
         "parameter groups", spared if isinstance(spared, Unknown) else shown[spared], position

@@ -121,7 +121,7 @@ def _read_skips(draft: Draft, loop: OwnLoop) -> None:
                 continue
             for test in _conditions(guard.test):
                 if _reads_data(test, loop) or (is_pass and _is_periodic(test)):
-                    note = "this test decides whether the loop trains on a batch"
+                    note = "this condition decides whether the loop trains on a batch"
                     position = getattr(test, "position", None) or call.position
                     code = _test_on_line(call, position.line) or render(test)
                     mark_loop_code(draft, "skipped batches", code, position, note)

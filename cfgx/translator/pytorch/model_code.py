@@ -87,7 +87,7 @@ def write_weights_name(module: WrittenModule) -> None:
     module.choose(names_weights=name is not None)
     if name is None:
         output.require(MODEL_INPUT, None, MODEL_WANTED)
-        output.carry(start, "build_model()", note="a required input of the output")
+        output.carry(start, "build_model()", note="it is a required input of the converted job")
     else:
         output.carry(start, module.constant(MODEL_INPUT, name, "the variable of this name overrides it"))
 

@@ -30,7 +30,7 @@ class WrittenModule(PythonFile):
         value = self.output.plan.get(key)
         if value is None:
             reason = self.output.require(name, key)
-            self.output.exact(key, name, "a required input of the output")
+            self.output.exact(key, name, "it is a required input of the converted job")
             return self.required(name, kind, f"Required: {reason}")
         self.output.exact(key, name)
         return self.constant(name, value, remark)

@@ -34,7 +34,7 @@ def encode(value: Any, depth: int = 0) -> Any:
         return {"symbol": value.name}
     if isinstance(value, Call) and value.name and not value.spread:
         return {"call": value.name, "args": encode(value.args, depth), "kwargs": encode(value.kwargs, depth)}
-    return encode(settle(value) if isinstance(value, Symbolic) else Unknown("it is no plain value"))
+    return encode(settle(value) if isinstance(value, Symbolic) else Unknown("it is not a plain value"))
 
 
 def stated_steps(draft: Draft) -> int | None:

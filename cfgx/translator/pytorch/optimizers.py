@@ -29,7 +29,7 @@ def read_optimizer(draft: Draft, value: Any) -> dict[str, Any]:
     ):
         unknown = settle(value)
         if not isinstance(unknown, Unknown):
-            unknown = Unknown("the optimizer is built elsewhere")
+            unknown = Unknown("cannot find the code that builds the optimizer")
         return put_unseen_optimizer(draft, unknown)
     kind = optimizer_class(value.name)
     chosen = draft.state(value.method, value.name, value.position)
@@ -42,7 +42,9 @@ def read_optimizer(draft: Draft, value: Any) -> dict[str, Any]:
         arguments.default(name, default)
     if kind.adds_eps_before_bias_correction:
         draft.mark(
-            chosen, "training", "this class adds eps before the bias correction, as no other Adam does"
+            chosen,
+            "training",
+            "this class adds eps before the bias correction, unlike other Adam implementations",
         )
     put_optimizer(draft, kind, chosen, arguments)
     native = encode_constructor(value)
@@ -104,9 +106,9 @@ def _account_for_strays(draft: Draft, kind: OptimizerClass, arguments: CallArgum
         if owner is None:
             draft.mark(setting, "training", f"an argument of {kind.algorithm}, which only the source has")
         elif kind.ignores_unknown_keywords:
-            draft.mark(setting, "inert", f"{kind.owner} swallows keywords that it does not know")
+            draft.mark(setting, "inert", f"{kind.owner} silently ignores keywords that it does not know")
             hint = (
-                "Its switch for decoupled decay is spelt adamw_mode."
+                "Its option for decoupled weight decay is called adamw_mode."
                 if name == "adam_w_mode"
                 else "Remove it."
             )

@@ -59,7 +59,9 @@ def write_run(module: WrittenModule, world: int) -> None:
         module.setting("SEED", "run.seed", kind="int")
     elif run.seed is not None:
         module.setting("SEED", "run.seed")
-        output.equivalent("run.seed", "SEED", "the same seed gives another random stream")
+        output.equivalent(
+            "run.seed", "SEED", "the same seed gives different random numbers in this framework"
+        )
 
 
 def settle_recompute(output: Output, target: str) -> bool:
@@ -69,7 +71,11 @@ def settle_recompute(output: Output, target: str) -> bool:
         note = "only whole layers can be recomputed here, which needs less memory and more time"
         output.manual("recompute.mode", target, note)
     elif mode is None:
-        output.manual("recompute.mode", None, "the source does not show whether it recomputes, so it is off")
+        output.manual(
+            "recompute.mode",
+            None,
+            "cannot determine whether the source uses activation recomputation, so it is off",
+        )
     else:
         output.exact("recompute.mode", target)
     return mode in ("selective", "full")
@@ -183,7 +189,7 @@ def _write_missing_optimizer(module: WrittenModule) -> None:
     if optimizer.name in (None, "adam"):
         unknown: PlanKey = "optimizer.name" if optimizer.name is None else "optimizer.decay_mode"
         why = _require(output, "build_optimizer()", unknown)
-        output.exact(keys, "build_optimizer()", "a required input of the output")
+        output.exact(keys, "build_optimizer()", "it is a required input of the converted job")
     else:
         reason = f"{output.target} has no {optimizer.name} optimizer that is known to compute the same"
         why = _require(output, "build_optimizer()", "optimizer.name", reason)
@@ -205,7 +211,7 @@ def write_scheduler(module: WrittenModule) -> None:
     else:
         unknown = output.reading.unknown_keys("schedule.")[0]
         builders.fill(why_no_scheduler=_require(output, "build_scheduler()", unknown))
-        output.exact("schedule", "build_scheduler()", "a required input of the output")
+        output.exact("schedule", "build_scheduler()", "it is a required input of the converted job")
     builders.define("build_scheduler")
 
 

@@ -45,7 +45,7 @@ class Constants:
         if name not in self._statements:
             return None
         position, value = Position(self._path, self._statements[name].lineno), self.value(name)
-        unknown = Unknown(f"{name} is worked out as the job starts", position)
+        unknown = Unknown(f"{name} is computed when the job starts", position)
         return self._draft.state(name, unknown if value is None else value, position)
 
 
@@ -77,6 +77,6 @@ def read_written_start(draft: Draft, source: Source) -> None:
     """The trained weights that a written file's `build_model` loads."""
     if f'"{MODEL_INPUT}"' in source.text:
         position = Position(source.path)
-        required = Unknown(f"{MODEL_INPUT} is given as the job starts", position)
+        required = Unknown(f"{MODEL_INPUT} is given when the job starts", position)
         setting = Constants(draft, source).state(MODEL_INPUT) or draft.state(MODEL_INPUT, required, position)
         mark_start(draft, setting)

@@ -48,7 +48,7 @@ def read_scheduler(draft: Draft, value: Any, ticks_per_step: Any = 1, by_epoch: 
     if native is None:
         unknown = settle(value)
         return encode(
-            _give_up(draft, unknown if isinstance(unknown, Unknown) else Unknown("it is no scheduler"))
+            _give_up(draft, unknown if isinstance(unknown, Unknown) else Unknown("it is not a scheduler"))
         )
     schedule = draft.plan.schedule
     if schedule.decay is not None and (schedule.warmup, schedule.decay) != ("none", "constant"):
@@ -56,7 +56,9 @@ def read_scheduler(draft: Draft, value: Any, ticks_per_step: Any = 1, by_epoch: 
             draft.put(
                 "schedule.hold",
                 Unknown(
-                    "the scheduler is stepped once an epoch, whose length the data decides", value.position
+                    "the scheduler is stepped once per epoch, whose length depends on the size of the "
+                    "dataset",
+                    value.position,
                 ),
             )
         elif isinstance(ticks_per_step, Unknown) or ticks_per_step != 1:
@@ -89,7 +91,7 @@ def set_by_hand(run: PythonRun) -> Unknown | None:
     """Evidence that a script which hands its framework no scheduler changes the rate all the same."""
     for store in run.stores:
         if isinstance(store.target, Item) and isinstance(store.target.key, str) and store.target.key == "lr":
-            return Unknown("the script sets the rate itself", store.position)
+            return Unknown("the script sets the learning rate itself", store.position)
     for call in run.calls:
         if "lr_scheduler." in call.name or (call.name.partition(".")[0], call.method) in CURVES:
             return Unknown(f"the script steps its own {call.method}", call.position)
@@ -108,14 +110,14 @@ def report_overridden_rate(draft: Draft, run: PythonRun) -> None:
         repeats = [loop for loop in store.loops if not _is_of_groups(loop.iterable)]
         of_groups = _is_of_groups(store.target) or len(repeats) < len(store.loops)
         if is_rate and repeats and of_groups:
-            note = "the loop sets the rate itself, which overrules the scheduler"
-            hint = "Keep one of the two."
+            note = "the loop sets the learning rate itself, which overrides the scheduler"
+            hint = "Keep only one of the two."
             draft.depart("param_groups lr", settle(store.value), store.position, "rate-set-twice", note, hint)
 
 
 def report_early_tick(draft: Draft, tick: Call) -> None:
     name = "scheduler.step() before optimizer.step()"
-    note = "the schedule runs one tick ahead of what is written"
+    note = "the schedule runs one step ahead of what is written"
     draft.depart(
         name, True, tick.position, "scheduler-first", note, "Step the scheduler after the optimizer."
     )
@@ -138,7 +140,7 @@ def _read_call(draft: Draft, call: Call) -> Any:
     if (package, call.method) in CURVES:
         CURVES[package, call.method](curve)
     else:
-        curve.give_up(f"{call.method} has no general form")
+        curve.give_up(f"cfgx cannot translate {call.method}")
     native = encode_constructor(call)
     if curve.needs_older_torch:
         native = {**native, "before_torch": CHAINED_COSINE_OVERSHOOTS.since}
@@ -207,7 +209,10 @@ def _speed_up(draft: Draft, ticks: Any, call: Call) -> None:
     schedule = draft.plan.schedule
     if schedule.warmup == "log" or schedule.decay in ("inverse-sqrt", "staircase", "milestones"):
         _give_up(
-            draft, Unknown("this scheduler, stepped for each micro-batch, has no general form", call.position)
+            draft,
+            Unknown(
+                "cfgx cannot translate this scheduler when it is stepped for each micro-batch", call.position
+            ),
         )
         return
     for key in _CORNERS:

@@ -65,7 +65,7 @@ def write_source_folders(module: WrittenModule) -> None:
         what = f"{OWN_RUN}; a run never writes here" if is_own else _SOURCE_FOLDERS
         module.constant("SOURCE_FOLDERS", folders, what)
     if checkpoint.folder is not None:
-        output.equivalent("checkpoint.folder", "OUTPUT_DIR", "the source's checkpoints are left as they are")
+        output.equivalent("checkpoint.folder", "OUTPUT_DIR", "the source's checkpoints are not modified")
 
 
 def _write_length(train: WrittenModule) -> None:
@@ -79,7 +79,7 @@ def _write_length(train: WrittenModule) -> None:
     else:
         train.choose(length="input")
         train.required("TRAIN_STEPS", "int", f"Required: {output.require('TRAIN_STEPS', 'run.steps')}")
-        output.exact("run.steps", "TRAIN_STEPS", "a required input of the output")
+        output.exact("run.steps", "TRAIN_STEPS", "it is a required input of the converted job")
 
 
 def _write_model(train: WrittenModule, setup_module: WrittenModule) -> None:

@@ -221,10 +221,10 @@ def test_masters_are_held_to_their_weights():
     slots = state.parameters[HEAD]
     right = slots["master"]
     slots["master"] = tensors.pick(right, [*range(126), 127, 126])
-    with pytest.raises(CfgxError, match=r"master of lm_head\.weight"):
+    with pytest.raises(CfgxError, match=r"master weight of lm_head\.weight"):
         proving.check_masters(state, alone)
     slots["master"] = tensors.pick(right, reversed(range(128)))
-    with pytest.raises(CfgxError, match=r"master of lm_head\.weight"):
+    with pytest.raises(CfgxError, match=r"master weight of lm_head\.weight"):
         proving.sample_masters(state, alone)
     slots["weight"] = tensors.cast(slots["master"], "bfloat16")
     assert proving.check_masters(state, alone) == 18

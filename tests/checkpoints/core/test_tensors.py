@@ -112,5 +112,5 @@ def test_bits_are_compared_to_the_last_one():
 
 def test_a_file_that_is_cut_after_it_was_opened_is_named(tmp_path):
     (tmp_path / "shard").write_bytes(bytes(7))
-    with pytest.raises(CfgxError, match="shard: the file is cut short"):
+    with pytest.raises(CfgxError, match="shard: the file is truncated"):
         tensors.values(spans.in_file(tmp_path / "shard", 0, (2,), "float32"))

@@ -78,7 +78,7 @@ def spoil_master(folder, element):
 def test_all_of_each_decoded_master_is_held_to_its_weight(server, saved, tmp_path):
     spoil_master(saved, 100)
     with pytest.raises(
-        RuntimeError, match=r"master of decoder.layers.1.mlp.linear_fc2.weight does not match"
+        RuntimeError, match=r"master weight of decoder.layers.1.mlp.linear_fc2.weight does not match"
     ):
         server.call(tmp_path / "log", "convert_checkpoint", saved, "megatron", tmp_path / "out")
 

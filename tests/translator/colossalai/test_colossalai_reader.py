@@ -141,7 +141,7 @@ def test_a_launch_script_feeds_argparse(launcher):
 def test_a_launch_script_without_its_python_names_what_is_missing():
     reading = read("", path="run.sh", beside={"run.sh": "colossalai run --nproc_per_node 4 gone.py --x 1\n"})
     assert "script-not-found" in problems(reading)
-    with pytest.raises(CfgxError, match="does not settle"):
+    with pytest.raises(CfgxError, match="cannot determine"):
         write_job(reading, "colossalai")
 
 

@@ -125,7 +125,9 @@ def _with_optimizer(
         saved = _with_names(path, saved, notes, shapes | flat)
     elif job.native.get("plugin") == "TorchFSDPPlugin":
         raise unsupported(
-            path, "TorchFSDPPlugin numbers its states otherwise", "--weights-only takes the weights."
+            path,
+            "TorchFSDPPlugin numbers its optimizer states differently",
+            "Use --weights-only to convert only the weights.",
         )
     if order := None if notes else listed_order(state.folder, shapes):
         shapes, is_ordered = {name: shapes[name] for name in order}, True
@@ -254,7 +256,10 @@ def _schedule_step(state: RunState, places: Places, job: JobFacts, notes: Notes 
     if job.native:
         return None  # the Plan's schedule counts updates
     if updates not in (None, count):
-        why = f"the scheduler has moved {count} times in {updates} updates; --job tells what it counts"
+        why = (
+            f"the scheduler was stepped {count} times in {updates} updates; give --job so that cfgx can "
+            "determine what it counts"
+        )
         state.omissions.append(Omission("the schedule's unit", why, True))
     return count
 

@@ -23,7 +23,7 @@ class Cuts:
         self._path, self._info = path, info
         maps = info.get("affine_map", {})
         if maps.get("version", _MAP_VERSION) > _MAP_VERSION:
-            raise unsupported(path, f"its map of the shares has version {maps['version']}", "Upgrade cfgx.")
+            raise unsupported(path, f"its map of the shards has version {maps['version']}", "Upgrade cfgx.")
         self._maps = maps.get("params", {})
         fused = (
             pattern for each in info.get("parameter_with_sub_params", ()) for pattern in each["patterns"]
@@ -36,7 +36,7 @@ class Cuts:
         if pattern in self._maps and prod(self._maps[pattern]["logical_shape"]):
             return self._by_map(name, self._maps[pattern], shares)
         if pattern in self._undescribed:
-            raise unsupported(self._path, f"it does not record how AutoTP cut {name}")
+            raise unsupported(self._path, f"it does not record how AutoTP split {name}")
         if pattern in self._info["tp_replicated_parameter_patterns"]:
             return shares[0]
         return concatenate(shares, int(pattern in self._info["parameter_with_row_parallelism_patterns"]))
@@ -62,5 +62,5 @@ class Cuts:
     def _corner(self, name: str, shape: tuple[int, ...], piece: Mapping[str, Any], side: str) -> list[int]:
         offset, strides = piece[side]
         if list(strides) != [prod(shape[axis + 1 :]) for axis in range(len(shape))]:
-            raise unsupported(self._path, f"AutoTP's shares of {name} are not blocks of it")
+            raise unsupported(self._path, f"AutoTP's shards of {name} are not blocks of it")
         return [offset // stride % size for stride, size in zip(strides, shape, strict=True)]

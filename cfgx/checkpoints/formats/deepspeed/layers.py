@@ -65,6 +65,6 @@ def stage_parameters(folder: Path, names: Sequence[str], counts: Sequence[int]) 
         rest = rest[count - len(shared) :]
     if rest or [len(stage) for stage in stages] != list(counts):
         message = f"its layers have {len(names)} parameters, and its optimizers {sum(counts)} without names"
-        hint = "A layer's file is missing, or layers are tied or frozen. Stage 1 saves the names."
+        hint = "A layer's file is missing, or layers are tied or frozen. ZeRO stage 1 saves the names."
         raise unsupported(folder, message, hint)
     return stages

@@ -70,7 +70,7 @@ def _load_beside(path: Path, first: Saved) -> Saved:
     saved = files.load_dict(path)
     if saved["global_steps"] != first["global_steps"]:
         steps = f"step {saved['global_steps']}, and the first rank's of step {first['global_steps']}"
-        raise mismatch(path, f"it is of {steps}")
+        raise mismatch(path, f"it is from {steps}")
     return saved
 
 
@@ -135,7 +135,11 @@ def _read_universal(ranks: Mapping[Path, Saved]) -> Model:
         model = Model(tied=dict(first.get("shared_params") or {}))
         why = "ds_to_universal keeps only a pipeline's trained parameters"
         if lost := [name for saved in ranks.values() for name in saved["buffer_names"]]:
-            raise unsupported(path, f"it lacks the buffer {lost[0]}: {why}", "Give that tool's input.")
+            raise unsupported(
+                path,
+                f"it lacks the buffer {lost[0]}: {why}",
+                "Give the checkpoint from which ds_to_universal made this one.",
+            )
         model.omissions.append(Omission("frozen parameters, if there were any", why))
     else:
         shares = _shares(ranks)
@@ -238,7 +242,9 @@ def _with_states(path: Path, model: Model, first: Saved, may_be_padded: bool = F
         weight = slots.get("weight")
         if master and (weight is None or weight.shape != master.shape):
             if weight and not _is_placeholder(weight) and not may_be_padded:
-                raise mismatch(path, f"{name} has the shape {weight.shape}, and its master {master.shape}")
+                raise mismatch(
+                    path, f"{name} has the shape {weight.shape}, and its master weight {master.shape}"
+                )
             slots["weight"] = cast(master, weight.dtype if weight else usual or master.dtype)
         slots |= states
         if master and master.dtype == slots["weight"].dtype:

@@ -45,7 +45,7 @@ def read_partitions(grid: Sequence[Partitions], model_rank: int, shapes: Sequenc
     held = [list(own) for own in flats[model_rank][0]]
     for (other, saved), own in zip(grid[model_rank].items(), flats[model_rank], strict=True):
         if steps_in(_states(saved, len(shapes)), _settings(saved)) != steps or list(map(list, own)) != held:
-            raise mismatch(other, f"it is not of the same step as {path.name}")
+            raise mismatch(other, f"it is not from the same step as {path.name}")
     slots: dict[str, Slots] = {name: {} for group in shapes for name in group}
     gaps = first.get("param_alignment_paddings")
     for index, group in enumerate(shapes):

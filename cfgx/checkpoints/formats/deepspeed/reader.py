@@ -78,14 +78,17 @@ def _check_supported(folder: Path, saved: dict[str, Any]) -> None:
         raise unsupported(folder, message, "A model that holds all its experts on each rank can be read.")
     if (folder / "offloaded_tensors").exists():
         message = "its optimizer's state is in the swap files of NVMe offload, which cfgx does not read"
-        raise unsupported(folder, message, "Save one with the optimizer offloaded to the CPU.")
+        raise unsupported(folder, message, "Save a checkpoint with the optimizer offloaded to the CPU.")
 
 
 def _with_optimizer(state: RunState, path: Path, saved: dict[str, Any], optimized: Optimized) -> RunState:
     stated = str(files.section(saved, "optimizer").get("type"))
     kind, refusal = stated if stated.lower() in _COMPRESSED else optimized.kind, optimized.refusal
     if kind and kind not in _KINDS:
-        hint = "Only the state of Adam and SGD can move. --weights-only moves the weights."
+        hint = (
+            "cfgx converts only the optimizer state of Adam and SGD. Use --weights-only to convert only "
+            "the weights."
+        )
         refusal = unsupported(path, f"its optimizer is {kind}", hint)
     if refusal is None:
         return replace(state, optimizer=_KINDS.get(kind), groups=optimized.groups)
@@ -131,7 +134,10 @@ def _settings(saved: dict[str, Any], model: Model) -> dict[str, Any]:
 def _omissions(saved: dict[str, Any], model: Model) -> list[Omission]:
     omissions = list(model.omissions)
     if len(model.optimized.steps) > 1:
-        why = "some parameters missed updates, as an idle expert does; all continue from the highest count"
+        why = (
+            "some parameters missed updates, as an unused expert does; all of them continue from the "
+            "highest step count"
+        )
         omissions.append(Omission("Adam's step of each parameter", why, True))
     if own := [key for key, value in files.client_state(saved).items() if not torch_loss_scale(value)]:
         why = "it is kept only for the DeepSpeed script that saved it"

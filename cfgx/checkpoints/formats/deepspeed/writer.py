@@ -52,7 +52,9 @@ def plan(state: RunState, job: JobFacts, groups: Groups | None = None) -> Planne
     return _universal(state, job, tag)
 
 
-def _refusal(state: RunState, message: str, hint: str = "Use stage 1, which trains the same.") -> CfgxError:
+def _refusal(
+    state: RunState, message: str, hint: str = "Use ZeRO stage 1, which does not change training."
+) -> CfgxError:
     return unsupported(state.folder, message, hint)
 
 
@@ -63,7 +65,7 @@ def _is_split(job: JobFacts) -> bool:
 def _check_target(state: RunState, job: JobFacts) -> None:
     stage = job.plan.get("sharding.stage")
     if job.plan.get("parallel.tensor", 1) > 1 and not job.native.get("autotp", job.dialect == "huggingface"):
-        message = "the job's layers split themselves over the tensor ranks, so their shares are unknown"
+        message = "the job's layers split themselves over the tensor ranks, so their shards are unknown"
         raise _refusal(state, message, "Use AutoTP, or a tensor size of 1.")
     if job.plan.get("parallel.expert", 1) > 1:
         raise _refusal(state, "cannot write for DeepSpeed's MoE layers", "Use an expert size of 1.")
@@ -279,6 +281,9 @@ def _lost_without_hook(state: RunState, job: JobFacts, trained: set[str]) -> lis
         why = "ZeRO-3 gives all sub-groups one step tensor; clone it for each of them after load_checkpoint"
         lost.append(Omission("Adam's step", why, True))
     if len({group.settings.get("lr") for group in state.groups}) > 1:
-        why = "ZeRO-3 loads one rate for all groups, so the first step has the rates of the schedule's start"
+        why = (
+            "ZeRO-3 loads one learning rate for all groups, so the first step uses the learning rates from "
+            "the start of the schedule"
+        )
         lost.append(Omission("each group's learning rate", why, True))
     return lost

@@ -102,7 +102,10 @@ def settings_of(
         found.append(values | {"betas": betas} | _ADAM | kind)
     if not unknown or job.native.get("has_hook"):
         return found, []
-    why = "neither the source nor a job gives them, and the Trainer puts the saved ones in place of its own"
+    why = (
+        "neither the source nor a job gives their values, and the Trainer replaces its own values with the "
+        "saved ones"
+    )
     return found, [Omission(f"the optimizer's {', '.join(sorted(unknown))}", why, True)]
 
 

@@ -38,7 +38,9 @@ def with_named_states(state: RunState, path: Path, saved: Mapping[str, Any]) -> 
         shape = state.parameters[name]["weight"].shape
         if any(isinstance(each, LazyTensor) and each.shape not in ((), shape) for each in own.values()):
             raise unsupported(
-                path, f"the state of {name} does not have its shape", "--weights-only moves the weights."
+                path,
+                f"the state of {name} does not have its shape",
+                "Use --weights-only to convert only the weights.",
             )
     shapes = {name: slots["weight"].shape for name, slots in state.parameters.items()}
     return _with_copies_tied(
@@ -69,7 +71,8 @@ def with_numbered_states(state: RunState, path: Path, saved: Mapping[str, Any], 
     except CfgxError as error:
         if "fits both" in error.finding.message and job.dialect != "huggingface":
             by_job = (
-                "If all are trained, the job whose script defines the model may tell: give it with --job."
+                "If all parameters are trained, give the job whose script defines the model with --job, "
+                "which may identify them."
             )
             raise unsupported(path, error.finding.message, f"{by_job} {ASK_FOR_NAMES}") from None
         raise
@@ -94,7 +97,10 @@ def _updated(path: Path, states: Mapping[Any, Any]) -> dict[Any, Any]:
         for key, value in own.items():
             is_rounded = isinstance(value, LazyTensor) and key != "step" and "int" in value.dtype
             if is_rounded or isinstance(value, Record | dict):
-                hint = "Only the plain state of Adam and SGD can move. --weights-only moves the weights."
+                hint = (
+                    "cfgx converts only the plain optimizer state of Adam and SGD. Use --weights-only to "
+                    "convert only the weights."
+                )
                 raise unsupported(
                     path, f"its optimizer keeps {key} in a form of its own, such as 8 bits", hint
                 )

@@ -43,12 +43,12 @@ def with_progress(state: RunState, arguments: dict[str, Any]) -> RunState:
     schedule = torch_files.load(folder / files.SCHEDULER) if (folder / files.SCHEDULER).is_file() else {}
     omissions = list(state.omissions)
     if "num_bad_epochs" in schedule:
-        why = "it follows the validation loss, and starts to watch it anew"
+        why = "it depends on the validation loss, and starts to track it again from here"
         omissions.append(Omission("the schedule's state", why, True))
     elif "last_epoch" in schedule:
         progress = progress._replace(schedule_step=schedule["last_epoch"])
     if saved.get("best_metric") is not None:
-        why = "the best checkpoint, and early stopping, go by the evaluations from here on"
+        why = "the best checkpoint and early stopping use only the evaluations from here on"
         omissions.append(Omission("the best metric so far", why))
     if (folder / files.SCALER).is_file() and (scaler := torch_files.load(folder / files.SCALER)):
         progress = progress._replace(loss_scale=LossScale(scaler["scale"], scaler["_growth_tracker"]))

@@ -150,7 +150,10 @@ def _with_optimizer(state: RunState, job: JobFacts) -> RunState:
     path = next((state.folder / name for name in _OPTIMIZERS if (state.folder / name).exists()), None)
     if path is None:
         if (state.folder / files.SCHEDULER).exists():
-            hint = f"If it was removed on purpose, remove {files.SCHEDULER} too: the weights then move alone."
+            hint = (
+                f"If it was removed on purpose, remove {files.SCHEDULER} too: then only the weights are "
+                "converted."
+            )
             position = Position(str(state.folder / files.OPTIMIZER))
             raise CfgxError(NOT_WHOLE, "the optimizer's state is missing", position, hint)
         return state
@@ -159,7 +162,9 @@ def _with_optimizer(state: RunState, job: JobFacts) -> RunState:
     saved = _unflattened(dcp.load(path)) if path.is_dir() else torch_files.load(path)
     if not isinstance(saved, dict) or not saved.keys() >= {"state", "param_groups"}:
         raise unsupported(
-            path, "it is not the state dict of a torch optimizer", "--weights-only moves the weights."
+            path,
+            "it is not the state dict of a torch optimizer",
+            "Use --weights-only to convert only the weights.",
         )
     if any(isinstance(name, str) for group in saved["param_groups"] for name in group["params"]):
         return with_named_states(state, path, saved)

@@ -133,9 +133,9 @@ def _omissions(saved: Saved) -> list[Omission]:
     elif not saved.optimizers:
         found.append(Omission("optimizer state", "the checkpoint holds only weights", True))
     if any(map(args.get, ("hidden_dropout", "attention_dropout", "moe_input_jitter_eps"))):
-        found.append(Omission("random state", "dropout goes on with other random numbers"))
+        found.append(Omission("random state", "dropout continues with different random numbers"))
     if args.get("fp8"):
-        found.append(Omission("fp8 scaling factors", "they are measured anew in the next steps"))
+        found.append(Omission("fp8 scaling factors", "they are measured again in the next steps"))
     return found
 
 
@@ -174,13 +174,13 @@ def _name_by_family(state: RunState, saved: Saved, job: JobFacts, traits: Mappin
     try:
         _check_heads(config, traits)
         if strangers := saved.buffers.keys() - biases.keys():
-            raise LookupError(f"Megatron's {min(strangers)} has no counterpart in {family.class_name}")
+            raise LookupError(f"Megatron's {min(strangers)} has no equivalent in {family.class_name}")
         state.parameters = regrouping.to_family(state.parameters)
     except LookupError as error:
         if not is_jobs:
             return
         hint = "Give the job that saved it."
-        raise mismatch(saved.folder, f"it is not of the job's model: {error}", hint) from error
+        raise mismatch(saved.folder, f"it does not match the job's model: {error}", hint) from error
     no_bias = tensors.zeros((regrouping.model.experts,), "float32")
     state.buffers = {theirs: saved.buffers.get(ours, no_bias) for ours, theirs in biases.items()}
     state.config, state.tied = config, regrouping.tied

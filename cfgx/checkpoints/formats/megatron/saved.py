@@ -71,8 +71,10 @@ class Saved:
     def check_optimizer(self) -> None:
         """Others save their state under the same names."""
         if self.optimizers and self.optimizer_name not in ("adam", "sgd"):
-            message = f"its optimizer is {self.optimizer_name}, and only Adam's and SGD's state can move"
-            raise unsupported(self.folder, message, "--weights-only takes the weights alone.")
+            message = (
+                f"its optimizer is {self.optimizer_name}, but cfgx converts only the state of Adam and SGD"
+            )
+            raise unsupported(self.folder, message, "Use --weights-only to convert only the weights.")
 
     @property
     def args(self) -> Args:

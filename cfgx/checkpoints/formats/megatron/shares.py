@@ -63,7 +63,7 @@ class Shares:
             return 0, 1, 1
         module = MEGATRON_MODULES.get(split_numbers(path)[0])
         if module is None:
-            raise saved.unreadable(f"cfgx does not know how tensor parallelism cuts {name}")
+            raise saved.unreadable(f"cfgx does not know how tensor parallelism splits {name}")
         if module.split == "columns" and kind == "weight":
             return 1, ranks, 1
         if module.split != "rows" or (path.endswith("_down_proj") and uses_engine(args)):

@@ -122,7 +122,7 @@ def _buffers(saved: Saved, contents: dcp.Contents) -> _Buffers:
             if not (bucket := _BUCKET.fullmatch(match[3])):
                 raise saved.unreadable(f"cfgx does not know the optimizer's tensor {key}")
             if not tensor.dtype.startswith(("float", "bfloat")):
-                raise saved.unreadable("its masters are saved as remainders of the 16-bit weights")
+                raise saved.unreadable("its master weights are saved as remainders of the 16-bit weights")
             place = (match[1] or 0, match[2], bucket[1], bucket[2])
             buckets[tuple(map(int, place))][saved.slot(bucket[3])] = tensor
     found: _Buffers = defaultdict(list)

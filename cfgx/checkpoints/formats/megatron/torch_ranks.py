@@ -35,7 +35,7 @@ def read(folder: Path) -> Saved:
         place = _folder_of(saved, stage, group, rank)
         if tree.get("iteration") != first.get("iteration"):
             raise mismatch(
-                place / _MODEL, f"it is of step {tree.get('iteration')}, and the first rank's is not"
+                place / _MODEL, f"it is from step {tree.get('iteration')}, but the first rank's file is not"
             )
         chunks = [
             _weights(saved, chunk, sum(in_order[: number * pipeline + stage]), group)

@@ -33,7 +33,7 @@ _CONTENT = {
     "singleton_local_shards": False,
     "chained_optim_avoid_prefix": True,
 }
-_GIVE_JOB = "Give the Megatron job that is to load it, with --job."
+_GIVE_JOB = "Give the Megatron job that will load it, with --job."
 
 
 def plan(state: RunState, job: JobFacts) -> Planned:
@@ -90,7 +90,7 @@ def _in_megatrons_terms(
     rows = regrouping.megatron_parameters()
     used = {block.name for blocks in rows.values() for block in blocks}
     if left := [name for name in state.parameters if name not in used]:
-        raise unsupported(state.folder, f"Megatron's model has no counterpart of {left[0]}")
+        raise unsupported(state.folder, f"Megatron's model has no equivalent of {left[0]}")
     biases = regrouping.router_biases
     buffers = {ours: state.buffers[theirs] for ours, theirs in biases.items() if theirs in state.buffers}
     no_bias = tensors.zeros((regrouping.model.experts,), "float32")
@@ -151,7 +151,7 @@ def _run_state(
     state: RunState, job: JobFacts, args: Args, sources: Mapping[str, str], step: int, samples: int
 ) -> dict[str, Any]:
     if args["optimizer"] not in _MOMENTS:
-        hint = "--weights-only takes the weights alone."
+        hint = "Use --weights-only to convert only the weights."
         raise unsupported(state.folder, f"cfgx cannot write the state of {args['optimizer']}", hint)
     if "lr" not in args:
         raise _needs_job(state, "the learning rate")
@@ -190,4 +190,6 @@ def _setting_omissions(args: Args, job: JobFacts) -> list[Omission]:
 
 
 def _needs_job(state: RunState, what: str) -> CfgxError:
-    return unsupported(state.folder, f"Megatron needs {what}, which the checkpoint does not say", _GIVE_JOB)
+    return unsupported(
+        state.folder, f"Megatron needs {what}, which the checkpoint does not record", _GIVE_JOB
+    )

@@ -47,7 +47,7 @@ def _parsed(ev: Evaluator, word: str | Unknown) -> Any:
     if isinstance(word, Unknown):
         return word
     if word.startswith(("[", "(", "{", "'", '"')) or "," in word:
-        return Unknown(f"cannot determine what Fire makes of {word!r:.40}", ev.here())
+        return Unknown(f"cannot determine how Fire parses {word!r:.40}", ev.here())
     try:
         return ast.literal_eval(word)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):

@@ -145,11 +145,11 @@ def _next(ev: Evaluator, call: LibraryCall) -> Any:
             ev.heap.touch(left)
             return left.pop(0) if left else default[0]
         case [list() as left, *_]:
-            result = Item(tuple(left), Unknown("the iterator's place is not known"), ev.here())
+            result = Item(tuple(left), Unknown("the iterator's position is not known"), ev.here())
             blur(ev, left)
             return result
         case [Operation(op="values" | "items") as view, *_]:
-            return Item(view, Unknown("the iterator's place is not known"), ev.here())
+            return Item(view, Unknown("the iterator's position is not known"), ev.here())
     return NOT_HANDLED
 
 

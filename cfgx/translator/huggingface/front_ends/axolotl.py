@@ -240,7 +240,7 @@ class Axolotl(TrainerFrontEnd):
         is_streamed = not self.is_on("rl") and (self.is_on("streaming") or self.is_on("pretraining_dataset"))
         if self.is_on("max_steps") and not is_streamed:
             reason = (
-                "axolotl's warm-up is a share of the steps that the data gives, which may not be max_steps"
+                "axolotl's warm-up is a fraction of the steps that the data gives, which may not be max_steps"
             )
             return Unknown(reason, self.setting("max_steps").position)
         if share is None:
@@ -312,7 +312,7 @@ class Axolotl(TrainerFrontEnd):
                 if self.is_on(f"load_in_{bits}bit"):
                     draft.put("objective.base_bits", bits, self.use(f"load_in_{bits}bit"))
             return
-        self.ignore("no adapter is turned on", _OF_ADAPTERS)
+        self.ignore("no adapter is enabled", _OF_ADAPTERS)
         freezing = ("unfrozen_parameters", "freeze_mm_modules", "lisa_n_layers", "spectrum_top_fraction")
         frozen = [self.own[name] for name in freezing if name in self.own and self.is_on(name)]
         draft.put(TRAINED, "some" if frozen else "all", *(frozen or [self.setting("adapter")]))
@@ -320,7 +320,7 @@ class Axolotl(TrainerFrontEnd):
     def _read_offloaded_recompute(self) -> None:
         if "adapter" in self.own and self.value("activation_offloading") != "hidden_states":
             switch = self.args["gradient_checkpointing"]
-            reason = "with an adapter, axolotl may offload the activations in place of recomputing them"
+            reason = "with an adapter, axolotl may offload the activations instead of recomputing them"
             self.draft.put("recompute.mode", Unknown(reason, switch.position), switch)
 
     def finish(self, engine: EngineKind) -> None:
@@ -344,13 +344,13 @@ class Axolotl(TrainerFrontEnd):
             self.ignore("warmup_steps or the constant schedule decides the warm-up", "warmup_ratio")
         elif "warmup_ratio" in self.own:
             key: PlanKey = "schedule.warmup_end" if draft.has("schedule.warmup_end") else "schedule.warmup"
-            draft.put(key, draft.get(key), self.use("warmup_ratio"), how="a share of the run")
+            draft.put(key, draft.get(key), self.use("warmup_ratio"), how="a fraction of the run")
         if chosen.value == "cosine_with_min_lr" and self._has_floor():
             draft.link("schedule.min_lr", self.use("cosine_min_lr_ratio"))
             if self.is_on("cosine_constant_lr_ratio") and draft.has("schedule.decay_end"):
                 share = self.use("cosine_constant_lr_ratio")
                 end = compute(lambda total, part: int(total * part), draft.get("run.steps"), share.value)
-                draft.put("schedule.decay_end", end, share, how="a share of the run")
+                draft.put("schedule.decay_end", end, share, how="a fraction of the run")
                 draft.put("schedule.runs_on", False, share)
         elif isinstance(chosen.value, str):
             self.ignore("this schedule does not read it", r"cosine_\w+_ratio")
@@ -360,7 +360,7 @@ class Axolotl(TrainerFrontEnd):
         if draft.get("precision.dtype") != "bf16":
             return
         if self.value("bf16") == "auto":
-            message = "bf16 is auto, and the GPU is taken to support bf16"
+            message = "bf16 is auto, and cfgx assumes that the GPU supports bf16"
             hint = "If it does not, axolotl uses fp16: give --set precision.dtype=fp16."
             draft.assume(message, self.setting("bf16").position, hint, about=("precision.dtype",))
         if self.is_on("fp8"):
@@ -380,7 +380,7 @@ class Axolotl(TrainerFrontEnd):
             strategy = draft.settings.get(f"{prefix}sharding_strategy")
             if strategy is not None and strategy.value != "FULL_SHARD":
                 strategy.role, strategy.note = None, ""
-                reason = f"axolotl's releases follow, ignore or refuse {strategy.name}"
+                reason = f"depending on its release, axolotl follows, ignores or rejects {strategy.name}"
                 draft.put("sharding.stage", Unknown(reason, strategy.position), strategy)
             if policy := draft.settings.get(f"{prefix}mixed_precision_policy"):
                 draft.mark(policy, "training")

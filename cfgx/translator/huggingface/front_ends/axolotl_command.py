@@ -84,7 +84,7 @@ def overridden(
         else:
             if earlier is not None and earlier.spelling != each.spelling:
                 lost = draft.state(earlier.spelling, earlier.value, earlier.position)
-                draft.mark(lost, "inert", f"{each.spelling} comes later, and wins")
+                draft.mark(lost, "inert", f"{each.spelling} comes later and overrides it")
             is_empty = str(each.value).lower() in ("none", "null")
             stated[name] = each._replace(value=None) if is_empty else each
     return stated

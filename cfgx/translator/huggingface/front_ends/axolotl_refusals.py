@@ -74,7 +74,7 @@ def refusals(job: FrontEnd) -> Iterator[Refusal]:
                 "max_steps",
                 "base_model",
             ):
-                message = f"axolotl train hands --{name} to its launcher, which has no such option"
+                message = f"axolotl train passes --{name} to its launcher, which has no such option"
                 yield Refusal(message, word.position, f"Write --{name.replace('_', '-')}, before any `--`.")
 
 
@@ -87,10 +87,10 @@ def _of_required_keys(job: FrontEnd) -> Iterator[Refusal]:
     ]
     if len(sizes) < 2:
         what = "a config with fewer than two of micro_batch_size, gradient_accumulation_steps and batch_size"
-        hint = "State both micro_batch_size and gradient_accumulation_steps. Release 0.21 fills them in."
+        hint = "Set both micro_batch_size and gradient_accumulation_steps. Release 0.21 fills them in."
         yield _refusal(job, next(iter(sizes), "base_model"), what, hint, "warning")
     if isinstance(steps := job.value("warmup_steps"), float) and steps % 1:
-        hint = f"Write `warmup_ratio: {steps}` in its place." if steps < 1 else "Give a whole number."
+        hint = f"Write `warmup_ratio: {steps}` instead." if steps < 1 else "Give a whole number."
         yield _refusal(job, "warmup_steps", f"warmup_steps: {steps}, which is not a whole number", hint)
     has_none = job.value("val_set_size") == 0 and "val_set_size" in job.own and _is_off(job, "test_datasets")
     if has_none and _holds(job, "eval_steps") and job.value("eval_strategy") != "no":
@@ -130,10 +130,10 @@ def _of_rl(job: FrontEnd) -> Iterator[Refusal]:
     if size is None and batch.micro and batch.accumulation and world:
         size = batch.micro * batch.accumulation * world
     if isinstance(count, int) and count < 2:
-        yield Refusal(f"axolotl refuses num_generations: {count}", position, "Give at least 2.")
+        yield Refusal(f"axolotl rejects num_generations: {count}", position, "Set it to at least 2.")
     elif isinstance(count, int) and isinstance(size, int) and size % count:
         message = (
-            f"axolotl refuses num_generations: {count}, which does not divide the generation batch of {size}"
+            f"axolotl rejects num_generations: {count}, which does not divide the generation batch of {size}"
         )
         yield Refusal(message, position, generations_hint(size // (world or 1), count))
 
@@ -156,4 +156,4 @@ def _refusal(job: FrontEnd, condition: str, what: str, hint: str, severity: Seve
     setting = job.setting(condition.partition("=")[0]) if condition.partition("=")[0] in job.own else None
     position = setting.position if setting else Position(job.job.source.path)
     about = (setting.name,) if setting else ()
-    return Refusal(f"axolotl refuses {what}", position, hint, severity, about)
+    return Refusal(f"axolotl rejects {what}", position, hint, severity, about)

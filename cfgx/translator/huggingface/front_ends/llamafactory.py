@@ -166,7 +166,7 @@ class LlamaFactory(TrainerFrontEnd):
     def _read_stage(self) -> None:
         draft, stage = self.draft, self.use("stage")
         kind = compute(
-            lambda name: KINDS.get(name) or Unknown(f"{name} is no stage", stage.position), stage.value
+            lambda name: KINDS.get(name) or Unknown(f"{name} is not a stage", stage.position), stage.value
         )
         draft.put("objective.kind", kind, stage)
         # Two stages can have one kind of loss, so the name is compared too.
@@ -181,11 +181,13 @@ class LlamaFactory(TrainerFrontEnd):
             if re.fullmatch(_GENERATION, name) and stage.value != "ppo":
                 draft.mark(setting, "outside", topic="eval")
         if "packing" in self.own and self.value("packing") is (stage.value == "pt"):
-            draft.mark(self.own["packing"], "default", "restates the default")
+            draft.mark(self.own["packing"], "default", "it has the default value")
         if stage.value == "pt" and self.is_on("packing"):
             length = self.use("cutoff_len")
             shorter = compute(lambda tokens: tokens - 1, length.value)
-            draft.put("model.sequence", shorter, length, how="`packing: true` takes one token off")
+            draft.put(
+                "model.sequence", shorter, length, how="`packing: true` shortens the sequence by one token"
+            )
 
     def _is_multimodal(self) -> bool:
         template = self.value("template")
@@ -193,7 +195,7 @@ class LlamaFactory(TrainerFrontEnd):
 
     def _read_method(self) -> None:
         draft, method = self.draft, self.use("finetuning_type")
-        unknown = Unknown(f"{method.value} is no finetuning_type", method.position)
+        unknown = Unknown(f"{method.value} is not a finetuning_type", method.position)
         trained = compute(lambda name: TRAINED.get(name, unknown), method.value)
         frozen = [name for name in _FREEZES if self.value(name) is not False]
         if trained == "all" and frozen and self._is_multimodal():
@@ -217,7 +219,11 @@ class LlamaFactory(TrainerFrontEnd):
             if "lora_alpha" in self.own and self.value("lora_alpha") == 2 * (
                 draft.plan.objective.lora_rank or 0
             ):
-                draft.mark(self.own["lora_alpha"], "default", "restates the default, which is twice the rank")
+                draft.mark(
+                    self.own["lora_alpha"],
+                    "default",
+                    "it has the default value, which is twice the LoRA rank",
+                )
         if self.value("quantization_bit") is not None:
             draft.take("objective.base_bits", self.use("quantization_bit"))
 

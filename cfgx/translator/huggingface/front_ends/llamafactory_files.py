@@ -36,8 +36,11 @@ def with_overrides(
             value = _placed(earlier, path, _value(word, match.end()), word.position)
             merged[name] = StatedArgument(name, value, word.position)
         elif isinstance(word.value, Unknown) and not word.prefix:
-            message = f"an unknown word is taken to hold no argument: {word.value.reason}"
-            front.draft.assume(message, word.position, "Write those arguments out.")
+            message = (
+                "cfgx assumes that a part of the command that it cannot determine adds no argument: "
+                f"{word.value.reason}"
+            )
+            front.draft.assume(message, word.position, "Write those arguments directly in the command.")
     return list(merged.values()), [each for each in found if each.spelling.startswith("--")]
 
 

@@ -41,7 +41,9 @@ _CONFLICTS = (
         "with DeepSpeed ZeRO-3",
         "Remove it, or use ZeRO stage 2.",
     ),
-    _Conflict("use_galore use_apollo", "deepspeed", bool, "with DeepSpeed", "Remove one of the two."),
+    _Conflict(
+        "use_galore use_apollo", "deepspeed", bool, "with DeepSpeed", "Remove one of the two settings."
+    ),
     _Conflict(
         "use_galore use_apollo use_badam",
         "finetuning_type",
@@ -49,8 +51,8 @@ _CONFLICTS = (
         "with LoRA, which is the default finetuning_type",
         "Set finetuning_type: full.",
     ),
-    _Conflict("use_apollo use_badam", "use_galore", bool, "with use_galore", "Keep one of the two."),
-    _Conflict("use_badam", "use_apollo", bool, "with use_apollo", "Keep one of the two."),
+    _Conflict("use_apollo use_badam", "use_galore", bool, "with use_galore", "Keep only one of the two."),
+    _Conflict("use_badam", "use_apollo", bool, "with use_apollo", "Keep only one of the two."),
     _Conflict(
         "galore_layerwise",
         f"use_galore {_TORCHRUN}",
@@ -115,7 +117,7 @@ _CONFLICTS = (
         "unless stage is sft",
         "Remove it.",
     ),
-    _Conflict("mask_history", "train_on_prompt", bool, "with train_on_prompt", "Keep one of the two."),
+    _Conflict("mask_history", "train_on_prompt", bool, "with train_on_prompt", "Keep only one of the two."),
     _Conflict(
         "pissa_init",
         "stage pref_loss",
@@ -135,7 +137,7 @@ _CONFLICTS = (
         "stage reward_model",
         lambda stage, reward: stage == "ppo" and not reward,
         "ppo without a reward_model",
-        "Name the reward model.",
+        "Set reward_model.",
     ),
     _Conflict(
         "stage",
@@ -163,7 +165,7 @@ _CONFLICTS = (
         "predict_with_generate",
         bool,
         "with predict_with_generate",
-        "Keep one of the two.",
+        "Keep only one of the two.",
     ),
     _Conflict(
         "do_train",
@@ -179,7 +181,7 @@ _CONFLICTS = (
         "without evaluation data",
         "Set eval_dataset or val_size.",
     ),
-    _Conflict("val_size", "eval_dataset", bool, "with eval_dataset", "Keep one of the two."),
+    _Conflict("val_size", "eval_dataset", bool, "with eval_dataset", "Keep only one of the two."),
     _Conflict(
         "streaming",
         "max_steps",
@@ -234,7 +236,7 @@ def refusals(front: LlamaFactory) -> Iterator[Refusal]:
                 continue
             values = [_value(front, other) for other in conflict.others.split()]
             if first_unknown(values) is None and conflict.holds(*values):
-                message = f"LLaMA-Factory refuses {setting.name} {conflict.when}"
+                message = f"LLaMA-Factory rejects {setting.name} {conflict.when}"
                 yield Refusal(message, setting.position, conflict.hint, _severity(front, conflict))
 
 
@@ -258,7 +260,7 @@ def _value(front: LlamaFactory, name: str) -> Any:
 
 
 def _is_distributed(front: LlamaFactory) -> bool | Unknown:
-    launch, unknown = front.launch, Unknown("the launch does not tell")
+    launch, unknown = front.launch, Unknown("the launch command does not show this")
     if launch is None:
         return unknown
     if launch.launcher != LLAMAFACTORY.programs[0]:
@@ -282,7 +284,7 @@ def _of_the_launch(front: LlamaFactory) -> Iterator[Refusal]:
         and _is_distributed(front) is False
     ):
         message = (
-            "on one GPU LLaMA-Factory starts no torchrun, and then refuses DeepSpeed without FORCE_TORCHRUN=1"
+            "on one GPU LLaMA-Factory starts no torchrun, and then rejects DeepSpeed without FORCE_TORCHRUN=1"
         )
         if not isinstance(front.args.value("deepspeed"), Unknown):
             yield Refusal(message, launch.position, "Put FORCE_TORCHRUN=1 before the command.")
@@ -307,8 +309,8 @@ def _of_the_launch(front: LlamaFactory) -> Iterator[Refusal]:
 def _of_the_names(front: LlamaFactory) -> Iterator[Refusal]:
     if front.value("model_name_or_path") is None:
         position = front.launch.position if front.launch else Position(front.job.source.path)
-        message = "LLaMA-Factory refuses a job without model_name_or_path"
-        yield Refusal(message, position, "Name the model.", "error" if front.launch else "warning")
+        message = "LLaMA-Factory rejects a job without model_name_or_path"
+        yield Refusal(message, position, "Set model_name_or_path.", "error" if front.launch else "warning")
     for name, setting in front.own.items():
         choices, value = front.table.choices.get(name), setting.value
         is_checked = name in _ALWAYS_CHECKED or setting.name.startswith("--")
@@ -317,6 +319,6 @@ def _of_the_names(front: LlamaFactory) -> Iterator[Refusal]:
             yield Refusal(message, setting.position, f"Choose one of {', '.join(choices)}.", "warning")
         if setting.role == "unknown" and front.switch("ALLOW_EXTRA_ARGS") is False:
             close = get_close_matches(name, front.known_names(), n=1, cutoff=0.85)
-            message = f"LLaMA-Factory {front.table.release} has no argument {setting.name}, and stops at it"
+            message = f"LLaMA-Factory {front.table.release} has no argument {setting.name}, and fails on it"
             hint = f"Did you mean {close[0]}?" if close else "Remove it, unless your release or fork has it."
             yield Refusal(message, setting.position, hint, "warning", (setting.name,))

@@ -46,7 +46,7 @@ class Swift(MsSwift, TrainerFrontEnd):
         for each in map(self._resolved, found):
             if (earlier := latest.get(each.name)) and earlier.spelling != each.spelling:
                 setting = self.draft.state(earlier.spelling, earlier.value, earlier.position)
-                self.draft.mark(setting, "inert", f"{each.spelling} wins over it")
+                self.draft.mark(setting, "inert", f"{each.spelling} overrides it")
             latest[each.name] = each
         if "fsdp" in latest:
             latest |= self._fsdp(latest["fsdp"])
@@ -102,7 +102,7 @@ class Swift(MsSwift, TrainerFrontEnd):
         if method == "grpo":
             return 1
         if world is None:
-            return Unknown("ms-swift derives the gradient accumulation from the number of ranks")
+            return Unknown("ms-swift derives the gradient accumulation from the number of GPUs")
         micro = self.args.value("per_device_train_batch_size")
         return compute(lambda size, ranks, _: math.ceil(_USUAL_BATCH / size / ranks), micro, world, method)
 

@@ -62,7 +62,7 @@ def _devices(job: Known) -> Iterator[Refusal]:
     counted = f"CUDA_VISIBLE_DEVICES has {gpus} GPUs for {ranks} rank{'s' * (ranks > 1)}"
     hint = f"Set NPROC_PER_NODE={gpus}, or list {ranks} in CUDA_VISIBLE_DEVICES."
     if gpus % ranks:
-        yield job.refuse(f"{counted}, so they cannot be shared out evenly", hint)
+        yield job.refuse(f"{counted}, so they cannot be divided evenly", hint)
     elif gpus > ranks:
         for name in ("deepspeed", "use_liger_kernel", *(() if front.former_release else ("fsdp",))):
             if job[name]:
@@ -123,7 +123,7 @@ def _groups(job: Known) -> Iterator[Refusal]:
         return
     group, world = job.number("num_generations"), job.planned("parallel.world")
     if group == 1 and not job["teacher_model"] and not job["teacher_model_server"]:
-        yield job.refuse("GRPO has --num_generations 1", "Give 2 or more.", "num_generations")
+        yield job.refuse("GRPO has --num_generations 1", "Set it to at least 2.", "num_generations")
     unit = job.planned("batch.micro") * world
     found = list(rollout_refusals(job, rollout_size(job, unit, job.planned("batch.accumulation")), unit))
     evaluates = job["val_dataset"] or job["split_dataset_ratio"]

@@ -171,7 +171,7 @@ class Trl(TrainerFrontEnd):
         preset = self.table.presets[_PRESET].get(config.shown) if config else None
         if config is not None:
             named = self.draft.state(theirs[_PRESET].spelling, config.value, config.position)
-            self.draft.mark(named, "default", "its keys have rows of their own")
+            self.draft.mark(named, "default", "each of its keys is listed separately")
         if config is not None and preset is not None:
             self.launcher.read_table(as_table(preset, config.position))
         elif config is not None:
@@ -236,7 +236,7 @@ class Trl(TrainerFrontEnd):
             return  # the script's code decides
         trained = compute(lambda on: "adapters" if on else "all", self.value("use_peft"))
         if self.draft.put(TRAINED, trained, self.use("use_peft")) == "all":
-            self.ignore("no adapter is turned on", r"lora_\w+|use_(?:rslora|dora)")
+            self.ignore("no adapter is enabled", r"lora_\w+|use_(?:rslora|dora)")
         elif "LoraConfig(" not in text:
             self.put_lora("lora_r", "lora_target_modules")
             for bits in (4, 8):

@@ -23,7 +23,7 @@ def refusals(job: Trl) -> Iterator[Refusal]:
         ("steps_per_generation", "generation_batch_size"),
     ):
         if all(name in job.own and job.is_on(name) for name in (first, second)):
-            message = f"TRL refuses {job.own[first].name} together with {job.own[second].name}"
+            message = f"TRL rejects {job.own[first].name} together with {job.own[second].name}"
             yield Refusal(
                 message, job.own[first].position, "Remove one of them.", about=(job.own[first].name,)
             )
@@ -58,8 +58,8 @@ def _of_generations(job: Trl) -> Iterator[Refusal]:
     if not isinstance(count, int):
         return
     if count < 2:
-        message = f"TRL refuses num_generations {count}: it compares at least 2 completions of each prompt"
-        yield Refusal(message, position, "Give at least 2.", about=about)
+        message = f"TRL rejects num_generations {count}: it compares at least 2 completions of each prompt"
+        yield Refusal(message, position, "Set it to at least 2.", about=about)
         return
     world = plan.parallel.world
     refusal = _of_the_batch(job, count, world, position) if world else None
@@ -78,7 +78,7 @@ def _of_the_batch(job: Trl, count: int, world: int, position: Position) -> Refus
         return None
     made_of = f"{micro} per device x {world} {'rank' if world == 1 else 'ranks'}"
     if isinstance(size, int) and size % (micro * world):
-        message = f"TRL refuses generation_batch_size {size}, which is not a multiple of {made_of}"
+        message = f"TRL rejects generation_batch_size {size}, which is not a multiple of {made_of}"
         return Refusal(message, position, f"Set generation_batch_size to {math.lcm(micro * world, count)}.")
     if size is None:
         steps = job.value("steps_per_generation")
@@ -92,7 +92,7 @@ def _of_the_batch(job: Trl, count: int, world: int, position: Position) -> Refus
     if not isinstance(size, int) or size % count == 0:
         return None
     batch = f"the generation batch of {size} ({made_of})"
-    message = f"TRL refuses num_generations {count}, which does not divide {batch}"
+    message = f"TRL rejects num_generations {count}, which does not divide {batch}"
     return Refusal(message, position, generations_hint(size, count))
 
 

@@ -40,7 +40,7 @@ def _overshoot(curve: Curve) -> None:
     if overshoots and torch_release is None and gain - 1 > 1e-4:
         message = (
             f"read for torch {CHAINED_COSINE_OVERSHOOTS.since} or later, on which {curve.arguments.label} "
-            f"overshoots its peak by {gain - 1:.2%}"
+            f"overshoots its peak learning rate by {gain - 1:.2%}"
         )
         draft.assume(message, curve.chosen.position, "Pin torch in requirements.txt if it is older.")
     if overshoots:

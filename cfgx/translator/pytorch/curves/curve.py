@@ -48,7 +48,7 @@ class Curve:
         for other in self.draft.settings.values():
             if "optimizer.lr" in other.keys and other.value != value:
                 other.keys.remove("optimizer.lr")
-                other.note = "the scheduler sets the rate itself"
+                other.note = "the scheduler sets the learning rate itself"
         self.draft.put("optimizer.lr", value, setting)
 
     def give_up(self, reason: str) -> None:

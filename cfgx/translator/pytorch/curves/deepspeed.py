@@ -87,7 +87,7 @@ def _one_cycle(curve: Curve) -> None:
     if not all(map(curve.is_zero, stairs)) or not any(
         map(curve.is_zero, ("decay_step_size", "decay_lr_rate"))
     ):
-        return curve.give_up("OneCycle with stairs, or with a decay after the cycle, has no general form")
+        return curve.give_up("cfgx cannot translate OneCycle with stairs, or with a decay after the cycle")
     curve.arguments.ignore("off in this job", "decay_step_size", "decay_lr_rate", "decay_mom_rate", *stairs)
     curve.fix({"schedule.warmup": "linear", "schedule.warmup_start": 0, "schedule.decay": "linear"})
     curve.take("schedule.start_lr", "cycle_min_lr")
@@ -115,7 +115,7 @@ def _cycled_momentum(curve: Curve, *bounds: str) -> None:
 def _range_test(curve: Curve) -> None:
     curve.set_peak(curve.arguments["lr_range_test_min_lr"], curve.value("lr_range_test_min_lr"))
     if not curve.is_zero("lr_range_test_staircase"):
-        return curve.give_up("LRRangeTest with stairs has no general form")
+        return curve.give_up("cfgx cannot translate LRRangeTest with stairs")
     curve.draft.link("schedule.decay", curve.arguments["lr_range_test_staircase"])
     curve.fix(
         {

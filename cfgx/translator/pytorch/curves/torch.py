@@ -62,7 +62,7 @@ def _linear(curve: Curve) -> None:
         )
         curve.take("schedule.decay_end", "total_iters")
     else:
-        curve.give_up("LinearLR neither starts nor ends at the optimizer's rate")
+        curve.give_up("LinearLR neither starts nor ends at the optimizer's learning rate")
 
 
 def read_milestones(curve: Curve) -> None:

@@ -53,7 +53,7 @@ def _by_name(curve: Curve) -> None:
     name = curve.value("name")
     if not isinstance(name, str) or name not in _BY_NAME or not curve.is_zero("scheduler_specific_kwargs"):
         return curve.give_up(
-            name.reason if isinstance(name, Unknown) else f"the schedule {name!r} has no general form"
+            name.reason if isinstance(name, Unknown) else f"cfgx cannot translate the schedule {name!r}"
         )
     curve.draft.link("schedule.decay", curve.arguments["name"])
     return _BY_NAME[name](curve)
