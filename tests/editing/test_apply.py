@@ -250,7 +250,7 @@ def test_bash_agrees_with_the_edits(tmp_path):
 @pytest.mark.parametrize(
     ("files", "change", "reason"),
     [
-        (SH, Rename("--fp16", "--swiglu"), "states --swiglu already"),
+        (SH, Rename("--fp16", "--swiglu"), "already sets --swiglu"),
         (SH, Rename("--bf16", "--fp8"), "does not set --bf16"),
         (SH, Replace(Position("run.sh", 1), "torchrun", "python"), "is not at run.sh:1"),
         (SH, Migrate("megatron"), "codemod"),

@@ -47,7 +47,7 @@ def _of_vllm(job: Trl) -> Iterator[Refusal]:
     if stated is None or not world or not job.is_on("use_vllm") or job.value("vllm_mode") != "colocate":
         return
     if isinstance(size := stated.value, int) and size > 0 and world % size:
-        message = f"TRL refuses {stated.name} {size}, which does not divide the world size {world}"
+        message = f"TRL rejects {stated.name} {size}, which does not divide the world size {world}"
         yield Refusal(message, stated.position, f"Set it to {math.gcd(size, world)}.", about=(stated.name,))
 
 
