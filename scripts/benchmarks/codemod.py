@@ -1,4 +1,4 @@
-"""Time `check` and the codemods' search against one `ast.parse` of every file of a repository.
+"""Time the codemods' search against one `ast.parse` of every file of a repository.
 
     python scripts/benchmarks/codemod.py CHECKOUT [SOURCE->TARGET ...]
 
@@ -20,7 +20,6 @@ import warnings
 from pathlib import Path
 from statistics import median
 
-import cfgx
 from cfgx.codemods.engine.applying import apply
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.megatron import porting
@@ -65,12 +64,6 @@ def search(root, direction, rewrite):
     return seconds, sum(translating), megabytes, len(apply(project, changes)[0]) if rewrite else None
 
 
-def check(root):
-    started = time.process_time()
-    jobs = len(cfgx.check(root).jobs)
-    return jobs, time.process_time() - started
-
-
 def alone(function, *arguments):
     from concurrent.futures import ProcessPoolExecutor
 
@@ -87,8 +80,6 @@ def compare(root, wanted):
             results.append(alone(search, root, direction, number == 0))
     baseline = median(seconds for _, seconds in parses)
     print(f"ast.parse of {parses[0][0]} files: {baseline:.2f} s")
-    jobs, seconds = alone(check, root)
-    print(f"check: {seconds:.2f} s ({seconds / baseline:.2f} of that), reading {jobs} jobs")
     searches = {}
     for direction, results in runs.items():
         seconds, translating, megabytes = (median(result[part] for result in results) for part in range(3))

@@ -1,7 +1,8 @@
-"""Time a static convert against the start-up of an empty typer + pydantic + tree-sitter command,
-and against `accelerate to-fsdp2`, the nearest existing tool, where `cfgx env install` has been run.
+"""Time a static convert against the start-up of an empty typer + pydantic + tree-sitter command, and
+against the nearest tools: `accelerate to-fsdp2`, where `cfgx env install` has been run, and Megatron-Bridge's
+translator, where a checkout of NVIDIA-NeMo/Megatron-Bridge is given.
 
-    python scripts/benchmarks/convert.py [--runs N]
+    python scripts/benchmarks/convert.py [BRIDGE_CHECKOUT] [--runs N]
 
 The commands take turns in shuffled order, so that neither the machine's load nor what ran before favours one.
 """
@@ -10,15 +11,14 @@ from __future__ import annotations
 
 import argparse
 import compileall
-import os
 import random
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from timing import CFGX, Usage, measure, print_table
 
 from cfgx.runtime import environment
 
@@ -35,7 +35,14 @@ def main():
 
 typer.run(main)
 """
-ACCELERATE = "accelerate to-fsdp2"
+PRINT_FLAGS = """
+import cfgx, shlex, sys
+
+(launch,) = cfgx.show(sys.argv[1]).job.launches
+print(shlex.join(word.shown for word in launch.arguments))
+"""
+EMPTY = "the empty command"
+ACCELERATE = "`accelerate to-fsdp2`"
 FSDP1 = """\
 distributed_type: FSDP
 mixed_precision: bf16
@@ -54,47 +61,44 @@ CONVERSIONS = (
 )
 
 
-def measure(arguments: list[str], folder: str) -> tuple[float, float]:
-    """Wall seconds and peak megabytes of one run."""
-    shutil.rmtree(Path(folder, "cfgx-out"), ignore_errors=True)
-    start = time.perf_counter()
-    process = subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"failed: {arguments}")
-    return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+def bridge_command(checkout: Path) -> list[str]:
+    """It reads no launch script, so it gets the flags that the first job's script comes to."""
+    # In a process of its own, since the peak memory of each command starts at that of this one.
+    command = [sys.executable, "-c", PRINT_FLAGS, str(ROOT / "examples" / CONVERSIONS[0][1])]
+    flags = subprocess.check_output(command, text=True)
+    return [sys.executable, str(checkout.resolve() / "scripts/translate_mlm_to_bridge.py"), "--args", flags]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=15)
-    runs = parser.parse_args().runs
-    compileall.compile_dir(ROOT / "cfgx", quiet=1)
-    commands = {"empty command": [sys.executable, "-c", EMPTY_COMMAND]}
-    if frameworks := environment.find():
+    parser.add_argument("bridge", nargs="?", type=Path)
+    parser.add_argument("--runs", type=int, default=21)
+    parser.add_argument("--accelerate-runs", type=int, default=3)
+    options = parser.parse_args()
+    compileall.compile_dir(ROOT / "cfgx", quiet=1, force=True)
+    commands = {EMPTY: [sys.executable, "-c", EMPTY_COMMAND]}
+    if options.bridge:
+        commands["Megatron-Bridge's translator"] = bridge_command(options.bridge)
+    if options.accelerate_runs and (frameworks := environment.find()):
         files = ["--config_file", "fsdp1.yaml", "--output_file", "fsdp2.yaml", "--overwrite"]
         commands[ACCELERATE] = [str(frameworks.with_name("accelerate")), "to-fsdp2", *files]
     for direction, job in CONVERSIONS:
-        commands[direction] = [
-            sys.executable,
-            "-m",
-            "cfgx",
+        commands[f"`{direction}`"] = [
+            *CFGX,
             "convert",
             direction,
             str(ROOT / "examples" / job),
             "--no-verify",
         ]
+    runs: dict[str, list[Usage]] = {name: [] for name in commands}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "fsdp1.yaml").write_text(FSDP1)
-        orders = (random.Random(seed).sample(list(commands), len(commands)) for seed in range(runs))
-        rounds = [{name: measure(commands[name], folder) for name in order} for order in orders]
-    seconds = {name: statistics.median(each[name][0] for each in rounds) for name in commands}
-    print("| Command | Median s | Times the empty command | Share of to-fsdp2 | Peak MB |")
-    print("|---|--:|--:|--:|--:|")
-    for name, median in seconds.items():
-        peak = max(each[name][1] for each in rounds)
-        share = f"{median / seconds[ACCELERATE]:.2f}" if ACCELERATE in seconds else "not run"
-        print(f"| {name} | {median:.3f} | {median / seconds['empty command']:.2f} | {share} | {peak:.0f} |")
+        for seed in range(options.runs):
+            for name in random.Random(seed).sample(list(commands), len(commands)):
+                if name != ACCELERATE or seed < options.accelerate_runs:
+                    shutil.rmtree(Path(folder, "cfgx-out"), ignore_errors=True)
+                    runs[name].append(measure(commands[name], folder))
+    print_table(runs, EMPTY)
 
 
 if __name__ == "__main__":

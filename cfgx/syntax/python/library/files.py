@@ -88,8 +88,6 @@ def _exists(ev: Evaluator, call: LibraryCall) -> Any:
 
 def _load(ev: Evaluator, call: LibraryCall) -> Any:
     """`json.load` and its like."""
-    from cfgx.syntax import hjson, yaml
-
     if not call.args:
         return NOT_HANDLED
     data = call.args[0]
@@ -104,7 +102,11 @@ def _load(ev: Evaluator, call: LibraryCall) -> Any:
     first_line = 1 if isinstance(data, FileText) else ev.line
     try:
         if call.name.startswith("yaml."):
+            from cfgx.syntax import yaml
+
             return yaml.load_value(source)
+        from cfgx.syntax import hjson
+
         return hjson.load_value(source.text, source.path, first_line=first_line)
     except CfgxError as error:
         return fault(ev, "ValueError", str(error))
