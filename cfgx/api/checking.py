@@ -160,7 +160,7 @@ def check(
             listing.add_file(stream_name(path) or path)
         else:
             listing.add_folder(path, settings, exclude)
-    touched = None if changed is None else listing.keep_users_of(map(os.fspath, changed))
+    touched = None if changed is None else listing.keep_users_of(os.fspath(path) for path in changed)
     result = check_held(
         list(listing.entries),
         files,

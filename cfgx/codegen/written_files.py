@@ -10,6 +10,7 @@ import builtins
 import io
 import tokenize
 from collections.abc import Callable, Collection
+from functools import cache
 
 from cfgx.codegen.imports import Import, imports_of
 from cfgx.codegen.matching import TreeMatcher, is_data, is_docstring
@@ -160,6 +161,7 @@ class FileMatcher:
         return self._has_all_used_by(definition.template, found)
 
 
+@cache
 def _roots(template: Template) -> list[str]:
     """The definitions that every file of the template has: those that it does not use itself."""
     used = {node.id for node in global_names(template.tree)}.union(template.optional)

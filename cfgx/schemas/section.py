@@ -1,5 +1,6 @@
 """The base of every part of the Plan, and the properties that each of its keys declares."""
 
+import math
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
@@ -73,7 +74,19 @@ def _validated(annotation: Any, value: object) -> object:
         return value
     if type(value) is str and get_origin(kind) is Literal and value in get_args(kind):
         return value
-    return _adapter(kind).validate_python(value)
+    return value if _is_number_in_bounds(kind, value) else _adapter(kind).validate_python(value)
+
+
+def _is_number_in_bounds(kind: Any, value: Any) -> bool:
+    """Most numbers are plainly valid, and a validator takes a millisecond to build."""
+    plain, *fields = get_args(kind) if get_origin(kind) is Annotated else (kind,)
+    if type(value) is not plain or not (plain is int or (plain is float and math.isfinite(value))):
+        return False
+    bounds = (bound for field in fields for bound in getattr(field, "metadata", [field]))
+    return all(
+        value >= bound.ge if hasattr(bound, "ge") else hasattr(bound, "le") and value <= bound.le
+        for bound in bounds
+    )
 
 
 @cache

@@ -39,9 +39,10 @@ class Hole(Unknown):
     """It is known not to be empty."""
 
 
-@dataclass(frozen=True, slots=True)
 class Several(Hole):
     """Any number of words, or none."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ _SHARED_KEYS = lazy_pattern(r"\b(?:train_batch_size|gradient_clipping)\b[\"']?\s
 _USUAL_KEYS = lazy_pattern(
     r"\b(?:gradient_accumulation_steps|fp16|bf16|bfloat16|optimizer|scheduler)\b[\"']?\s*:"
 )
+_IN_THOSE_KEYS = ("batch_size", "optimiz", "steps_per_", "wall_clock", "gradient_", "fp16", "bf", "scheduler")
 _INITIALIZE = r"\bdeepspeed\.initialize\(|from deepspeed import .*\binitialize\b"
 _CONFIG_FLAGS = (
     "--deepspeed-config",
@@ -35,6 +36,8 @@ _CONFIG_FLAGS = (
 def detect(job: Job) -> int:
     text = job.source.text
     if job.kind == "json":
+        if not any(part in text for part in _IN_THOSE_KEYS):  # a data file, on which the patterns are slow
+            return 0
         if _OWN_KEYS.search(text) or (_SHARED_KEYS.search(text) and _is_mostly_known(text)):
             return 90
         return 40 if _SHARED_KEYS.search(text) or (_USUAL_KEYS.search(text) and _is_mostly_known(text)) else 0
