@@ -74,26 +74,30 @@ class _User:
     def names(self, folder: str, name: str) -> bool:
         stem, suffix = os.path.splitext(name)
         if suffix == ".py" and self._is_python:
-            return name in self._text or self._imports(folder, stem)
+            is_quoted = stem != "__init__" and (f'{name}"' in self._text or f"{name}'" in self._text)
+            return is_quoted or self._imports(folder, stem)
         if name in _NAMED_BY_FOLDER and self.spells(os.path.basename(folder)):
             return True
-        if self.spells(stem if self.is_shell else name):
+        if name in self._text:
             return True
-        return bool(suffix) and any(fnmatchcase(name, each) for each in self._patterns(suffix))
+        if not (self.is_shell or (suffix and suffix in self._text)):
+            return False
+        # Where one variable stands for the whole stem, its value is spelt somewhere.
+        return any(
+            stem in self._text if each in (f"*{suffix}", "*.*") else bool(each.strip("*.+-_"))
+            for each in self._templates
+            if fnmatchcase(name, each) and (each.endswith(suffix) or ".*" in each)
+        )
 
     def _imports(self, folder: str, module: str) -> bool:
         package = os.path.basename(folder)
         if module == "__init__":
-            is_named = package in self._imported or ("" in self._imported and self.path.startswith(folder))
-        else:
-            is_named = module in self._text and (
-                module in self._imported or f"{package}.{module}." in self._text
-            )
-        return is_named and self._first_step(folder) not in LIBRARIES
-
-    def _first_step(self, folder: str) -> str:
-        """The first folder that the way from this file goes down into."""
-        return os.path.relpath(folder, os.path.commonpath([folder, self.path])).partition(os.sep)[0]
+            return package in self._imported or ("" in self._imported and self.path.startswith(folder))
+        if module not in self._text:
+            return False
+        return module in self._imported or (
+            package in self._imported and f"{package}.{module}." in self._text
+        )
 
     def spells(self, word: str) -> bool:
         return word in self._text or (self.is_shell and self._may_compose(word))
@@ -101,9 +105,6 @@ class _User:
     def _may_compose(self, word: str) -> bool:
         """As `zero${STAGE}` gives `zero3`. A variable alone has its value spelt somewhere."""
         return any(fnmatchcase(word, each) for each in self._templates if each.strip("*.+-_"))
-
-    def _patterns(self, suffix: str) -> list[str]:
-        return [each for each in self._templates if each.endswith(suffix)] if suffix in self._text else []
 
     @cached_property
     def _templates(self) -> set[str]:
@@ -113,9 +114,13 @@ class _User:
     @cached_property
     def _imported(self) -> set[str]:
         """The last part of each module after `from`, which may be empty, and the words after `import`."""
-        statements = _IMPORT.findall(self._text)
-        modules = {module.rpartition(".")[2] for module, _ in statements if module}
-        return modules.union(re.findall(r"\w+", " ".join(names for _, names in statements)))
+        words: set[str] = set()
+        for module, names in _IMPORT.findall(self._text):
+            if module.partition(".")[0] not in LIBRARIES:
+                paths = (path.split(".") for path in re.findall(r"[\w.]+", names))
+                words.update(word for path in paths if path[0] not in LIBRARIES for word in path)
+                words.update(module.split(".")[-1:] if module else ())
+        return words
 
     @cached_property
     def _text(self) -> str:
