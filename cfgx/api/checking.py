@@ -219,7 +219,7 @@ def check_held(
         if reason := fixer.declined.get((found.code, found.message)):
             result.findings[at] = replace(found, hint=f"{found.hint} Not fixed: {reason}.".lstrip())
     result.fixed = fixer.fixed
-    result.rewritten = [writing.rewritten(path, text) for path, text in sorted(fixer.texts.items())]
+    result.rewritten = [writing.rewritten_in(files, path, text) for path, text in sorted(fixer.texts.items())]
     return result
 
 

@@ -71,6 +71,8 @@ class Fixer:
         return apply_changes(found.reading, found.fix)
 
     def _migrate(self, dialect: str, checked: CheckedFile) -> dict[str, str]:
+        if not self._files.disk:
+            raise CannotEdit("this fix needs your whole repository, so run `cfgx check --fix` there")
         from cfgx.codemods.engine.applying import apply
         from cfgx.codemods.engine.project import Project
         from cfgx.codemods.migrations import find_migration

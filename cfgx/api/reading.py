@@ -22,7 +22,7 @@ from cfgx.translator.reading import Reading
 
 PathLike = str | os.PathLike[str]
 Values = Mapping[str, object] | None
-WorldSizes = int | tuple[int, int] | None
+WorldSizes = int | tuple[int | None, int | None] | None
 """One count for two jobs, or one for each."""
 STANDARD_INPUT = "<stdin>"
 
@@ -82,23 +82,29 @@ def read_opened_pair(
     dialects: tuple[str | None, str | None],
     world_size: WorldSizes,
     values: Values,
+    own_values: Sequence[Values] = (None, None),
+    models: Sequence[str | None] = (None, None),
 ) -> tuple[Reading, Reading]:
+    """`values` hold for both jobs, and `own_values` for one each."""
+
+    def read(at: int, ranks: int | None) -> Reading:
+        given = {**(values or {}), **(own_values[at] or {})}
+        return read_checked(*opened[at], dialects[at], ranks, given, models[at])
+
     sizes = world_size if isinstance(world_size, tuple) else (world_size, world_size)
-    sides = [read_checked(*opened[at], dialects[at], sizes[at], values, None) for at in (0, 1)]
+    sides = [read(at, sizes[at]) for at in (0, 1)]
     for at in (0, 1):
         other = sides[1 - at].plan.parallel.world
         if sides[at].plan.parallel.world is None and other is not None:
-            sides[at] = read_checked(*opened[at], dialects[at], other, values, None)
+            sides[at] = read(at, other)
             message = f"assumed {other} GPUs, the same as the other job"
             hint = "To use another number, give --world-size."
             sides[at].findings.append(Finding("assumed", "info", message, Position(sides[at].path), hint))
     # A name that one side uses is no mistake on the other.
     unused = [{found.about for found in side.findings if found.code == "unused-set"} for side in sides]
+    mistakes = (unused[0] & unused[1]) | {(name,) for own in own_values for name in own or ()}
     left, right = (
-        replace(
-            side,
-            findings=[f for f in side.findings if f.code != "unused-set" or f.about in unused[0] & unused[1]],
-        )
+        replace(side, findings=[f for f in side.findings if f.code != "unused-set" or f.about in mistakes])
         for side in sides
     )
     return left, right

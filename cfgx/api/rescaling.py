@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from cfgx.api.reading import PathLike, Values, open_input, read_checked, stream_name, with_findings
 from cfgx.base import writing
-from cfgx.base.files import to_bytes, to_text
+from cfgx.base.files import to_text
 from cfgx.base.findings import CfgxError, Finding
-from cfgx.memory.hardware import parse_hardware
+from cfgx.memory.hardware import Hardware, parse_hardware
 from cfgx.rescaling.layouts import nearest
 from cfgx.rescaling.rescale import rescale_job
 from cfgx.translator.reading import Reading
@@ -129,6 +129,18 @@ def rescale(
             hint="Give the path of the file instead.",
         )
     before = read_checked(*open_input(path), dialect, world_size, values, model)
+    return rescale_reading(before, to_world_size, hardware, checkpoint, allow, write, progress)
+
+
+def rescale_reading(
+    before: Reading,
+    to_world_size: int,
+    hardware: Hardware,
+    checkpoint: PathLike | None = None,
+    allow: Collection[str] = (),
+    write: bool = False,
+    progress: Callable[[str], None] = lambda message: None,
+) -> Rescaling:
     outcome = rescale_job(before, to_world_size, hardware)
     resharding = None
     if checkpoint is not None and outcome.after is not None:
@@ -147,10 +159,7 @@ def rescale(
     result.findings += _relevant(before, result.after)
     result.launch = outcome.shape._asdict() | {"values": outcome.given}
     result.rewritten = [
-        writing.Rewritten(name, to_bytes(before.job.source.text), to_bytes(text))
-        if name == stream_name(path)
-        else writing.rewritten(name, text)
-        for name, text in outcome.texts.items()
+        writing.rewritten_in(before.job.files, name, text) for name, text in outcome.texts.items()
     ]
     if write and result.ok and (resharding is None or resharding.carry_out(result, progress)):
         writing.write(result.rewritten)

@@ -151,6 +151,10 @@ class Files:
         copy.sought = self.sought
         return copy
 
+    def holds(self, path: str) -> bool:
+        """Whether the file's text is in memory."""
+        return os.path.normpath(path) in self._texts
+
     def is_file(self, path: str) -> bool:
         self.sought.add(plain := os.path.normpath(path))
         return plain in self._texts or (self.disk and os.path.isfile(path))

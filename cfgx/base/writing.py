@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cfgx.base.files import codec_of, to_bytes, to_text
+from cfgx.base.files import Files, codec_of, to_bytes, to_text
 from cfgx.base.findings import CfgxError, unwritable
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position
@@ -55,6 +55,14 @@ def rewritten(path: str, text: str) -> Rewritten:
     ):
         lines[new_start : new_start + size] = old_lines[start : start + size]
     return Rewritten(path, before, to_bytes(mark + "".join(lines), codec))
+
+
+def rewritten_in(files: Files, path: str, text: str) -> Rewritten:
+    """As `rewritten`, but the disk is not read for files that are only held in memory."""
+    if files.disk and not files.holds(path):
+        return rewritten(path, text)
+    held = files.read(path)
+    return Rewritten(path, to_bytes(held.text) if held else None, to_bytes(text))
 
 
 def _unchanged(old: Sequence[object], new: Sequence[object]) -> Sequence[tuple[int, int, int]]:

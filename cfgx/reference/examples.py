@@ -18,6 +18,8 @@ class OfferedExample(NamedTuple):
     target: str
     without: tuple[str, ...] = ()
     """Files of the folder that are left out."""
+    world_size: int | None = None
+    """For a job that does not state its number of ranks."""
 
     def texts(self) -> dict[str, str]:
         return {name: text for name, text in example_texts(self.name).items() if name not in self.without}

@@ -14,16 +14,14 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from cfgx.base.findings import CfgxError
 from cfgx.base.writing import new_file_bytes
-from cfgx.service import models, operations
-from cfgx.service.examples import Example, examples
+from cfgx.service import models, opening, operations
+from cfgx.service.catalog import Catalog, build_catalog
 from cfgx.service.guard import RequestGuard
 from cfgx.service.workers import Limits, Reply, Workers, refusal
-from cfgx.translator.dialects import DIALECTS, TARGETS
 
 _PAGE = os.path.join(os.path.dirname(__file__), "page")
 _MOST_COMPLAINTS = 5
@@ -33,15 +31,6 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     422: {"model": models.Refusal, "description": "Unreadable input, a missing fact, or too much work."},
     429: {"model": models.Refusal, "description": "Too many requests are waiting."},
 }
-
-
-class Catalog(BaseModel):
-    """What the page needs to fill its menus."""
-
-    dialects: list[str]
-    targets: list[str]
-    engines: dict[str, list[str]]
-    examples: list[Example]
 
 
 def create_app(limits: Limits) -> FastAPI:
@@ -67,6 +56,11 @@ def create_app(limits: Limits) -> FastAPI:
 
 
 def _add_routes(app: FastAPI) -> None:
+    @app.post("/api/open", response_model=models.Opened)
+    async def open_job(request: models.OpenRequest) -> Response:
+        """Find the job among loose files, and say which of them it uses."""
+        return _response(await app.state.workers.run(opening.open_job, request))
+
     @app.post("/api/convert", response_model=models.Converted)
     async def convert(request: models.ConvertRequest) -> Response:
         """Translate a job. There is no smoke run."""
@@ -97,10 +91,25 @@ def _add_routes(app: FastAPI) -> None:
         """Where two jobs differ."""
         return _response(await app.state.workers.run(operations.diff, request))
 
+    @app.post("/api/compare", response_model=models.ComparedInWords)
+    async def compare(request: models.DiffRequest) -> Response:
+        """As `/api/diff`, with both jobs in words and their learning rates as a chart."""
+        return _response(await app.state.workers.run(operations.compare, request))
+
     @app.post("/api/check", response_model=models.Checked)
     async def check(request: models.CheckRequest) -> Response:
-        """What a framework would refuse, or would run otherwise than meant."""
+        """Find errors and silent misconfigurations."""
         return _response(await app.state.workers.run(operations.check, request))
+
+    @app.post("/api/fix", response_model=models.Edited)
+    async def fix(request: models.CheckRequest) -> Response:
+        """As `/api/check`, with the files as the safe fixes would leave them."""
+        return _response(await app.state.workers.run(operations.fix, request))
+
+    @app.post("/api/rescale", response_model=models.Edited)
+    async def rescale(request: models.RescaleRequest) -> Response:
+        """The job's files, edited for another number of ranks with the same global batch."""
+        return _response(await app.state.workers.run(operations.rescale, request))
 
     @app.post("/api/memory", response_model=models.Estimated)
     async def memory(request: models.MemoryRequest) -> Response:
@@ -112,11 +121,15 @@ def _add_routes(app: FastAPI) -> None:
         """What a key, a code or a codemod's direction means."""
         return _response(await app.state.workers.run(operations.explain, (key, dialect)))
 
+    @app.get("/api/keys", response_model=models.Keys)
+    async def keys() -> Response:
+        """Every key of every dialect, with its counterparts in the others."""
+        return _response(await app.state.workers.run(operations.keys, None))
+
     @app.get("/api/catalog")
     def catalog() -> Catalog:
-        """The dialects, and example jobs."""
-        engines = {name: list(dialect.engines) for name, dialect in DIALECTS.items() if dialect.engines}
-        return Catalog(dialects=list(DIALECTS), targets=list(TARGETS), engines=engines, examples=examples())
+        """The dialects, the GPUs, example jobs, and the values that each fact may have."""
+        return build_catalog()
 
 
 def _response(reply: Reply) -> Response:

@@ -13,8 +13,12 @@ class Example(BaseModel):
     title: str
     to: str
     files: dict[str, str]
+    world_size: int | None
 
 
 def examples() -> list[Example]:
     offered = [reference.example for reference in references() if reference.example]
-    return [Example(title=each.title, to=each.target, files=each.texts()) for each in offered]
+    return [
+        Example(title=each.title, to=each.target, files=each.texts(), world_size=each.world_size)
+        for each in offered
+    ]

@@ -37,12 +37,21 @@ class GivenFacts(Strict):
 
     world_size: int | None = Field(None, ge=1, le=2**24, description="The number of all ranks.")
     values: dict[Name, Value] = Field({}, alias="set", max_length=100, description="As `--set` gives them.")
+    dataset_size: int | None = Field(None, ge=1, description="The training samples in one epoch.")
 
 
 class ShowRequest(Job, GivenFacts):
     """A job to read."""
 
     model: Name | None = Field(None, description="Which of the files is a Hugging Face config.json.")
+
+
+class OpenRequest(ShowRequest):
+    """Files as a user brings them, and the user's answers to earlier questions."""
+
+    answers: dict[Name, Value] = Field(
+        {}, max_length=100, description="By the names in `needs`. Each holds only while the job lacks it."
+    )
 
 
 class MemoryRequest(ShowRequest):
@@ -60,6 +69,12 @@ class CheckRequest(MemoryRequest):
     ignore: list[Name] = Field([], max_length=100)
 
 
+class RescaleRequest(MemoryRequest):
+    """A job, and its new number of ranks."""
+
+    to_world_size: int = Field(ge=1, le=2**24)
+
+
 class ConvertRequest(MemoryRequest):
     """A job, and the target to write it for."""
 
@@ -71,10 +86,10 @@ class ConvertRequest(MemoryRequest):
 
 
 class DiffRequest(GivenFacts):
-    """Two jobs to compare."""
+    """Two jobs to compare. The facts beside them hold for both, unless a job has its own."""
 
-    left: Job
-    right: Job
+    left: ShowRequest
+    right: ShowRequest
 
 
 class Finding(BaseModel):
@@ -107,6 +122,21 @@ class Verdict(Answer):
     ok: bool = Field(description="Whether the command would exit with 0.")
 
 
+class Opened(Answer):
+    """Which job the files hold, in the terms of the other routes."""
+
+    path: str | None = Field(
+        description="The file to start from, or null without exactly one job."
+    )
+    entries: list[str] = Field(description="The files that a job could start from.")
+    dialect: str | None = None
+    model: str | None = Field(None, description="The Hugging Face config.json among the files.")
+    placed: dict[str, str] = Field({}, description="The path under which the job names a file, by its name.")
+    unread: list[str] = Field([], description="The files that the job does not use.")
+    answers: dict[str, Value] = Field({}, description="The answers that hold.")
+    counts_epochs: bool = Field(False, description="Whether `dataset_size` could give its number of steps.")
+
+
 class Shown(Answer):
     """A job's Plan, with the origin of each value."""
 
@@ -123,11 +153,33 @@ class Compared(Verdict):
     covered: dict[Part, Coverage] = Field(description="How far each part of the jobs was compared.")
 
 
+class ComparedInWords(Compared):
+    """A comparison, with both jobs in a few lines of words."""
+
+    rows: list[tuple[str, str, str]] = Field(
+        description="A name, and the words for each job."
+    )
+    chart: str = Field(description="The learning rates as SVG; empty where neither is known.")
+
+
 class Checked(Verdict):
     """What the rules found."""
 
     unread: list[Any] = Field(description="What looks like a job and could not be read.")
     skipped: list[dict[str, str]] = Field(description="Other files that were not checked in full, and why.")
+
+
+class Edited(Verdict):
+    """An edit of the job's own files."""
+
+    diff: str
+    contents: dict[str, str] = Field(description="The new text of each file that changes.")
+
+
+class Keys(Answer):
+    """Every key of every dialect."""
+
+    keys: list[dict[str, Any]] = Field(description="Each as `/api/explain` gives it, with fewer names.")
 
 
 class Estimated(Answer):

@@ -3,28 +3,54 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
-from cfgx.api.checking import check_held
-from cfgx.api.comparing import compare_readings
+from cfgx.api.checking import Check, check_held
+from cfgx.api.comparing import Comparison, compare_readings
 from cfgx.api.converting import OUTPUT_ROOT, translate
 from cfgx.api.estimating import estimate_opened
 from cfgx.api.explaining import explain as look_up
-from cfgx.api.reading import as_text, read_checked, read_opened_pair
+from cfgx.api.reading import Values, as_text, read_checked, read_opened_pair, with_dataset_size
+from cfgx.api.rescaling import rescale_reading
 from cfgx.api.summary import rate_curve, side_by_side, summarise
 from cfgx.base.chart import line_chart
-from cfgx.base.files import Files
+from cfgx.base.files import Files, to_text
+from cfgx.base.writing import Rewritten
 from cfgx.checks.repository import CheckOptions, FileToCheck
 from cfgx.checks.running import NO_HARDWARE
 from cfgx.checks.settings import Selection, Settings
 from cfgx.memory.hardware import Hardware, parse_hardware
+from cfgx.reference.entries import key_entry
+from cfgx.reference.places import TABLES
+from cfgx.schemas.keys import schema
 from cfgx.schemas.parts import nothing_compared
-from cfgx.service.models import CheckRequest, ConvertRequest, DiffRequest, Job, MemoryRequest, ShowRequest
+from cfgx.service.models import (
+    CheckRequest,
+    ConvertRequest,
+    DiffRequest,
+    GivenFacts,
+    Job,
+    MemoryRequest,
+    RescaleRequest,
+    ShowRequest,
+)
 from cfgx.smoke.results import not_run
 from cfgx.translator.dialects import parse_target
 from cfgx.translator.reading import Reading
 
 Json = dict[str, Any]
+Curve = list[tuple[int, float]] | None
+_KEY_COLUMNS = (
+    "name",
+    "dialect",
+    "description",
+    "spellings",
+    "default",
+    "until",
+    "counterparts",
+    "qualifiers",
+)
 
 
 def show(request: ShowRequest) -> Json:
@@ -58,44 +84,95 @@ def convert(request: ConvertRequest) -> Json:
         "contents": result.contents,
         "summaries": [summarise(side.plan) for side in sides],
         "curves": curves,
-        "chart": _chart(sides, curves),
+        "chart": _chart(("before", "after"), sides, curves),
     }
 
 
-def _chart(sides: list[Reading], curves: list[list[tuple[int, float]] | None]) -> str:
+def _chart(names: tuple[str, str], sides: Sequence[Reading], curves: Sequence[Curve]) -> str:
     named = {
-        f"{when}: {side.dialect}{'' if curve else ' (unknown)'}": curve or []
-        for when, side, curve in zip(("before", "after"), sides, curves, strict=False)
+        f"{name}: {side.dialect}{'' if curve else ' (unknown)'}": curve or []
+        for name, side, curve in zip(names, sides, curves, strict=False)
     }
-    return line_chart("The learning rate at each step, before and after", named)
+    return line_chart(f"The learning rate at each step, {' and '.join(names)}", named)
 
 
 def diff(request: DiffRequest) -> Json:
-    sides = (request.left, request.right)
-    dialects = (request.left.dialect, request.right.dialect)
-    pair = read_opened_pair([_open(side) for side in sides], dialects, request.world_size, request.values)
-    comparison = compare_readings(*pair)
+    comparison = _compare(request)
     return comparison.to_json() | {"ok": comparison.ok}
 
 
+def compare(request: DiffRequest) -> Json:
+    comparison = _compare(request)
+    sides = (comparison.left, comparison.right)
+    return comparison.to_json() | {
+        "ok": comparison.ok,
+        "rows": side_by_side(*sides),
+        "chart": _chart(("A", "B"), sides, [rate_curve(side) for side in sides]),
+    }
+
+
+def _compare(request: DiffRequest) -> Comparison:
+    left, right = request.left, request.right
+    pair = read_opened_pair(
+        [_open(left), _open(right)],
+        (left.dialect, right.dialect),
+        (left.world_size or request.world_size, right.world_size or request.world_size),
+        _values(request),
+        (_values(left), _values(right)),
+        (left.model, right.model),
+    )
+    return compare_readings(*pair)
+
+
 def check(request: CheckRequest) -> Json:
+    return _verdict(_check(request, mend=False))
+
+
+def fix(request: CheckRequest) -> Json:
+    result = _check(request, mend=True)
+    return _verdict(result) | {"contents": _contents(result.rewritten)}
+
+
+def _check(request: CheckRequest, *, mend: bool) -> Check:
     path, files = _open(request)
     entries = (
         [FileToCheck(name, path) for name in request.files] if path == os.curdir else [FileToCheck(path)]
     )
     options = CheckOptions(
-        request.dialect, request.world_size, as_text(request.values), request.model, _hardware(request)
+        request.dialect, request.world_size, as_text(_values(request)), request.model, _hardware(request)
     )
-    result = check_held(entries, files, options, Selection(Settings(), request.select, request.ignore))
+    selection = Selection(Settings(), request.select, request.ignore)
+    return check_held(entries, files, options, selection, mend=mend, keep=False)
+
+
+def _verdict(result: Check) -> Json:
     return result.to_json() | {"ok": result.ok and not result.unread}
+
+
+def rescale(request: RescaleRequest) -> Json:
+    result = rescale_reading(_read(request), request.to_world_size, _hardware(request))
+    return result.to_json() | {
+        "ok": result.ok,
+        "contents": _contents(result.rewritten),
+        "rows": side_by_side(result.before, result.after) if result.after else [],
+    }
+
+
+def _contents(rewritten: Sequence[Rewritten]) -> dict[str, str]:
+    return {file.path: to_text(file.after) for file in rewritten}
 
 
 def memory(request: MemoryRequest) -> Json:
     path, files = _open(request)
     hardware = _hardware(request)
     return estimate_opened(
-        path, files, hardware, request.dialect, request.world_size, request.values, request.model
+        path, files, hardware, request.dialect, request.world_size, _values(request), request.model
     ).to_json()
+
+
+def keys(_: None) -> Json:
+    entries = (key_entry(key).to_json() for table in TABLES for key in schema(table))
+    return {"keys": [{name: entry[name] for name in _KEY_COLUMNS} for entry in entries], "findings": []}
 
 
 def explain(request: tuple[str, str | None]) -> Json:
@@ -114,11 +191,15 @@ def _read(request: ShowRequest, hardware: Hardware = NO_HARDWARE, *, needs_ranks
         files,
         request.dialect,
         request.world_size,
-        request.values,
+        _values(request),
         request.model,
         hardware,
         needs_ranks=needs_ranks,
     )
+
+
+def _values(facts: GivenFacts) -> Values:
+    return with_dataset_size(facts.values, facts.dataset_size)
 
 
 def _hardware(request: MemoryRequest) -> Hardware:

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,18 @@ class Server(NamedTuple):
     pid: int
 
 
+@contextmanager
+def serving(folder, seconds=10):
+    command = [sys.executable, "-m", "cfgx", "serve", "--port", "0", "--timeout", str(seconds)]
+    with subprocess.Popen(
+        command, cwd=folder, env=os.environ | {"SIZE": SECRET}, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield Server(process.stdout.readline().split()[2], folder, process.pid)
+        finally:
+            process.terminate()
+
+
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """`cfgx serve` on a free loopback port, with a secret in its folder and in its environment."""
@@ -24,14 +37,8 @@ def server(tmp_path_factory):
     (folder / "site_values.py").write_text(f"SIZE = {SECRET}\n")
     (folder / "ds.json").write_text(f'{{"train_batch_size": {SECRET}}}')
     (folder / "requirements.txt").write_text(f"deepspeed==0.9.{SECRET[:4]}\n")
-    command = [sys.executable, "-m", "cfgx", "serve", "--port", "0"]
-    with subprocess.Popen(
-        command, cwd=folder, env=os.environ | {"SIZE": SECRET}, stdout=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            yield Server(process.stdout.readline().split()[2], folder, process.pid)
-        finally:
-            process.terminate()
+    with serving(folder) as started:
+        yield started
 
 
 @pytest.fixture

@@ -1,137 +1,351 @@
+"""The page, used in both browsers. Each wait is for something that the page shows."""
+
+import json
+import shlex
+import subprocess
+import sys
 import zipfile
 
 import pytest
-from playwright.sync_api import expect
 
 from cfgx.service.examples import examples
-from tests.browser import chromium
+from tests.service.conftest import serving
+from tests.service.user import CONTROL, DESKTOP, DOWN, ENTER, PHONE, User
+from tests.service.webdriver import PATIENCE, browser_session
 
 pytestmark = pytest.mark.browser
 CONFIG = (
     '{\n  "train_batch_size": 64,\n  "train_micro_batch_size_per_gpu": 4,\n  "bf16": {"enabled": true}\n}'
 )
-expect.set_options(timeout=60_000)
+SCRIPT = "deepspeed --num_gpus 2 train.py --deepspeed_config ds_config.json\n"
+SHAPE = '{"model_type": "llama", "num_hidden_layers": 6, "hidden_size": 512, "num_attention_heads": 8}'
+(LLAMA,) = examples()[0].files.values()
+DECOUPLED = LLAMA.replace("--swiglu", "--swiglu --decoupled-lr 1e-3")
+FROM_MEGATRON, FROM_DEEPSPEED = "Megatron to ColossalAI", "DeepSpeed to Megatron"
+TABS = "#source-tabs button"
+WORLD_SIZE = '[name="--world-size"]'
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+def address(tmp_path_factory):
+    """Of a server that does not give up on a request because the machine is busy."""
+    with serving(tmp_path_factory.mktemp("served"), PATIENCE) as server:
+        yield server.url
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request, tmp_path_factory):
+    with browser_session(request.param, tmp_path_factory.mktemp("profile")) as session:
+        yield User(session, tmp_path_factory.mktemp("downloads"))
 
 
 @pytest.fixture
-def page(browser, server):
-    """The page, which may ask no other host for anything and may not raise."""
-    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
-    page, faults = context.new_page(), []
-    page.on("pageerror", faults.append)
-    page.on("request", lambda sent: server.url in sent.url or faults.append(sent.url))
-    page.goto(server.url)
-    expect(page.locator("#examples button").first).to_be_visible()
-    yield page
-    context.close()
-    assert not faults
+def user(browser, address):
+    browser.arrive(address)
+    yield browser
+    assert browser.faults() == []
 
 
-def downloaded(page, button):
-    with page.expect_download() as download:
-        page.get_by_role("button", name=button, exact=True).click()
-    return download.value.path()
+def load_example(user, title):
+    user.click("#examples button", title)
+    return user.verdict()
 
 
-def test_an_example_downloads_as_the_command_line_writes_it(page, written):
-    example = examples()[0]
-    page.get_by_role("button", name=example.title).click()
-    expect(page.locator("#status")).to_contain_text("Converted.")
-    expected = written(example.files, "--to", example.to)
-    with zipfile.ZipFile(downloaded(page, "All as .zip")) as archive:
+def switch_to(user, task):
+    user.click("#tasks a", task)
+    user.wait_for_text("#tasks [aria-current]", task)
+    return user.verdict()
+
+
+def can_download(user):
+    return user.ask("all('#copy, #download, #download-all').map((button) => !button.disabled)")
+
+
+def test_a_pasted_script_is_used_with_the_config_and_the_model_that_are_dropped_on_it(user):
+    user.paste(SCRIPT)
+    user.drop({"ds_config.json": CONFIG})
+    assert user.verdict().startswith("Converted.")
+    assert "4 micro x 8 accum x 2 data = 64" in user.text("#summary")
+    user.drop({"config.json": SHAPE})
+    assert user.verdict().startswith("Converted.")
+    assert "6 layers, hidden 512" in user.text("#summary")
+    assert "Read pasted as a deepspeed job, with ds_config.json" in user.text("#scope")
+
+
+def test_a_file_that_the_job_does_not_use_is_named_and_can_be_renamed_or_removed(user):
+    user.paste(SCRIPT)
+    user.drop({"zero.json": CONFIG.encode("utf-16"), "weights.bin": b"\0\1"})
+    assert user.verdict() == "A fact is missing."
+    assert "Not used: zero.json" in user.text("#scope")
+    assert "weights.bin was left out" in user.text("#notice")
+    assert user.texts('[name="deepspeed_config"] option') == ["choose", "pasted", "zero.json"]
+    user.type("#file-name", "ds_config.json" + ENTER)
+    assert user.verdict().startswith("Converted.")
+    user.drop({"other.json": CONFIG})
+    assert "Some of your files were not used" in user.verdict()
+    user.click("#remove")
+    assert "not used" not in user.verdict()
+    assert user.texts(TABS) == ["pasted", "ds_config.json"]
+
+
+def test_dropped_files_replace_an_example_but_a_model_config_completes_it(user):
+    load_example(user, FROM_DEEPSPEED)
+    user.drop({"config.json": SHAPE})
+    user.verdict()
+    assert "6 layers, hidden 512" in user.text("#summary")
+    load_example(user, FROM_DEEPSPEED)
+    user.drop({"start.sh": SCRIPT, "ds_config.json": CONFIG})
+    user.verdict()
+    assert user.texts(TABS) == ["ds_config.json", "start.sh"]
+    assert "x 2 data = 64" in user.text("#summary")
+
+
+def test_a_misspelling_is_named_and_the_corrected_text_holds_over_the_answer(user):
+    user.paste(LLAMA.replace("--micro-batch-size", "--micro-bacth-size"))
+    assert user.run() == "A fact is missing."
+    assert "--micro-bacth-size" in user.text("#findings")
+    user.type('[name="batch.micro"]', "8" + ENTER)
+    user.verdict()
+    assert "8 micro" in user.text("#summary")
+    user.retype("bacth", "batch")
+    assert user.run() == "Converted."
+    assert "2 micro" in user.text("#summary")
+    assert "bacth" not in user.text("body")
+    assert user.text("#questions") == ""
+
+
+def test_accepted_differences_and_ranks_do_not_carry_over_to_another_job(user):
+    user.paste(DECOUPLED)
+    user.choose("#to", "colossalai")
+    user.click("#findings button", "Accept this difference")
+    assert user.verdict() == "Converted. Training differs in 1 accepted setting."
+    user.type("#world", "16")
+    user.paste(DECOUPLED.replace("1e-3", "2e-3"))
+    assert user.value("#world") == ""
+    assert user.text("#output") == ""
+    assert "errors" in user.run()
+    user.click("#findings button", "Accept this difference")
+    assert user.verdict().startswith("Converted.")
+    user.choose("#to", "deepspeed")
+    assert "errors" in user.verdict()
+    user.type("#world", "16")
+    user.paste(CONFIG)
+    assert user.run() == "A fact is missing."
+
+
+def test_json_that_is_pasted_over_an_example_is_read_as_json_and_alone(user):
+    load_example(user, FROM_DEEPSPEED)
+    user.paste(CONFIG)
+    assert user.texts(TABS) == ["pasted"]
+    assert user.run() == "A fact is missing."
+    assert user.ask("document.activeElement.name") == "--world-size"
+    user.press("8", ENTER)
+    user.verdict()
+    assert "4 micro x 2 accum x 8 data = 64" in user.text("#summary")
+
+
+def test_a_config_is_found_without_its_folder_and_in_a_dropped_folder(user):
+    script = SCRIPT.replace("ds_config.json", "configs/ds_config.json")
+    user.drop({"run.sh": script, "ds_config.json": CONFIG})
+    assert user.verdict().startswith("Converted.")
+    assert "ds_config.json stands for configs/ds_config.json" in user.text("#scope")
+    user.click("#ledger button", "ds_config.json:3")
+    selected = "one('#source').value.slice(one('#source').selectionStart, one('#source').selectionEnd)"
+    assert user.ask(selected) == CONFIG.splitlines()[2]
+    configs = {"ds_config.json": CONFIG.replace("64", "32")}
+    folder = {"scripts": {"go.sh": script}, "configs": configs, ".git": {"a.sh": SCRIPT}, "w.bin": b"\0"}
+    user.drop({"project": folder})
+    assert user.verdict().startswith("Converted.")
+    assert user.texts(TABS) == ["configs/ds_config.json", "scripts/go.sh"]
+    assert "x 2 data = 32" in user.text("#summary")
+
+
+def test_work_survives_a_reload_and_going_back_and_an_example_can_be_undone(user, address):
+    user.paste(CONFIG)
+    user.type("#world", "4")
+    user.reload()
+    assert (user.value("#source"), user.value("#world")) == (CONFIG, "4")
+    user.visit(f"{address}/api/explain?key=nothing")
+    user.go_back()
+    user.wait_for_page()
+    assert (user.value("#source"), user.value("#world")) == (CONFIG, "4")
+    load_example(user, FROM_MEGATRON)
+    user.click("#undo")
+    user.verdict()
+    assert (user.value("#source"), user.value("#world")) == (CONFIG, "4")
+    assert "x 4 data = 64" in user.text("#summary")
+    user.click("#redo")
+    assert user.value("#source") == LLAMA
+
+
+def test_an_edit_during_or_after_a_conversion_makes_the_result_stale(user):
+    load_example(user, FROM_MEGATRON)
+    assert all(can_download(user))
+    user.retype("3e-4", "4e-4")
+    assert "stale" in user.verdict()
+    assert not any(can_download(user))
+    # The next requests are held back until the edit has been made.
+    hold = "((real) => window.fetch = async (...sent) => (await held, real(...sent)))(fetch)"
+    user.ask(f"void (window.held = new Promise((go) => (window.release = go)), {hold})")
+    user.click("#run")
+    assert user.text("#status") == "Converting…"
+    user.retype("4e-4", "5e-4")
+    user.ask("release()")
+    user.wait_for_text("#summary", "lr 0.0004")
+    assert "stale" in user.verdict()
+    assert not any(can_download(user))
+    assert user.run() == "Converted."
+    assert all(can_download(user))
+
+
+def test_arrow_keys_change_the_target_and_keep_the_focus(user):
+    user.paste(CONFIG)
+    user.focus("#to")
+    for target in ("deepspeed", "colossalai"):
+        user.press(DOWN)
+        assert user.verdict() == "A fact is missing."
+        assert (user.value("#to"), user.ask("document.activeElement.id")) == (target, "to")
+    assert (user.value("#world"), user.value(WORLD_SIZE)) == ("", "")
+
+
+def test_a_download_with_the_server_stopped_says_so(browser, tmp_path):
+    with serving(tmp_path, PATIENCE) as server:
+        browser.arrive(server.url)
+        assert load_example(browser, FROM_MEGATRON) == "Converted."
+    browser.click("#download-all")
+    browser.wait_for_text("#status", "The service does not answer")
+    assert browser.faults() == []
+
+
+def test_every_example_converts_at_one_click(user):
+    for example in examples():
+        assert load_example(user, example.title).startswith("Converted."), example.title
+        assert user.ask("one('#status').className") == "good"
+        assert "--set" not in user.ask("one('#job').textContent")
+
+
+def test_the_downloads_and_the_smoke_run_s_command_give_the_same_files(user, tmp_path):
+    load_example(user, FROM_MEGATRON)
+    user.type("#set", "TP=4 RUN_DIR='my runs'")
+    user.type("#to-world", "16")
+    user.choose("#to", "huggingface")
+    user.choose("#engine", "fsdp2")
+    user.verdict()
+    assert "16 data = 16" in user.text("#summary")
+    assert "Compared as text: recipe, model" in user.text("#covered")
+    assert user.ask("all('#curves polyline').length") == 2
+    (tmp_path / "pretrain_llama_7b.sh").write_text(LLAMA)
+    command = shlex.split(user.text("#smoke-run").replace("--verify", "--no-verify"))
+    subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, capture_output=True)
+    paths = (path for path in (tmp_path / "cfgx-out").rglob("*") if path.is_file())
+    expected = {str(path.relative_to(tmp_path)): path.read_bytes() for path in paths}
+    with zipfile.ZipFile(user.download("#download-all")) as archive:
         assert {name: archive.read(name) for name in archive.namelist()} == expected
-    for path, content in expected.items():
-        page.locator("#output-tabs").get_by_text(path.split("/", 2)[2]).click()
-        assert downloaded(page, "Download").read_bytes() == content
-    page.get_by_role("button", name="Copy").click()
-    expect(page.locator("#copy")).to_have_text("Copied")
-    assert page.evaluate("navigator.clipboard.readText()").encode() == content
-    expect(page.locator("#curves polyline")).to_have_count(2)
+    user.click("#output-tabs button", "train.py")
+    program = expected["cfgx-out/huggingface/train.py"]
+    assert user.download("#download").read_bytes() == program
+    assert user.texts("#output") == [program.decode()]
+    assert "import" in user.texts("#output .syntax-keyword")
+    user.click("#copy")
+    user.wait_for_text("#notice", "train.py was copied")
+    user.focus("#source")
+    user.press(CONTROL + "a", CONTROL + "v")
+    user.ask("until(() => one('#source').value === args[0], 'the file was not copied')", program.decode())
 
 
-def test_a_ledger_row_leads_to_its_line(page):
-    page.get_by_role("button", name=examples()[0].title).click()
-    page.locator("#ledger tr", has=page.get_by_text("--clip-grad", exact=True)).get_by_role("button").click()
-    selected = page.locator("#source").evaluate(
-        "area => area.value.slice(area.selectionStart, area.selectionEnd)"
-    )
-    assert "--clip-grad" in selected
-    assert "\n" not in selected
+def test_a_question_lists_its_values_and_refuses_others(user):
+    user.paste(CONFIG)
+    user.run()
+    user.type(WORLD_SIZE, "2.5" + ENTER)
+    assert user.verdict() == "World size (all ranks) cannot be “2.5”. Allowed: a whole number, 1 or more."
+    user.type(WORLD_SIZE, "8" + ENTER)
+    user.verdict()
+    user.choose("#to", "colossalai")
+    user.verdict()
+    assert "adam" in user.texts('[name="optimizer.name"] option')
+    assert any("optimizer.clip_norm=0 in Set" in hint for hint in user.texts("#findings li"))
 
 
-def test_a_missing_world_size_is_asked_for_in_place(page):
-    page.get_by_label("Source text").fill(CONFIG)
-    page.locator("#to").select_option("colossalai")
-    page.get_by_label("World size (all ranks)").fill("8")
-    page.keyboard.press("Enter")
-    expect(page.locator("#summary")).to_contain_text("4 micro x 2 accum x 8 data = 64")
-    page.locator('[name="optimizer.name"]').fill("adam")
-    page.locator("#set").fill("optimizer.lr=0.00025")
-    page.keyboard.press("Enter")
-    expect(page.locator("#summary")).to_contain_text("adam, lr 0.00025")
+def test_the_dataset_size_is_offered_for_a_job_that_counts_epochs(user):
+    flags = "--output_dir out --per_device_train_batch_size 4 --num_train_epochs 3 --learning_rate 1e-5 --bf16"
+    user.paste(f"torchrun --nproc_per_node 2 train.py {flags}\n")
+    user.run()
+    user.type('[name="--dataset-size"]', "800" + ENTER)
+    user.verdict()
+    assert "300 steps" in user.text("#summary")
+    assert "--dataset-size 800" in user.text("#smoke-run")
 
 
-def test_a_dropped_file_is_read_in_its_own_encoding(page):
-    page.locator("#world").fill("4")
-    dropped = page.evaluate_handle(
-        """bytes => {
-            const transfer = new DataTransfer();
-            transfer.items.add(new File([new Uint8Array(bytes)], "ds.json"));
-            return transfer;
-        }""",
-        list(CONFIG.encode("utf-16")),
-    )
-    page.dispatch_event("#source", "drop", {"dataTransfer": dropped})
-    expect(page.locator("#summary")).to_contain_text("4 micro x 4 accum x 4 data = 64")
-
-
-def test_markup_in_a_job_stays_text(page):
+def test_markup_in_a_job_stays_text(user, tmp_path):
     markup = "<img src=x id=planted>"
-    page.locator("#world").fill("8")
-    text = CONFIG.replace('"bf16"', f'"{markup}": "{markup}",\n  "bf16"')
-    page.locator("#picker").set_input_files(
-        {"name": f"{markup}.json", "mimeType": "text/plain", "buffer": text.encode()}
-    )
-    for part in ("#ledger", "#findings", "#source-tabs"):
-        expect(page.locator(part)).to_contain_text(markup)
-    assert page.locator("img").count() == 0
+    (tmp_path / f"{markup}.json").write_text(CONFIG.replace('"bf16"', f'"{markup}": "{markup}",\n  "bf16"'))
+    user.type("#world", "8")
+    user.pick(tmp_path / f"{markup}.json")
+    user.verdict()
+    for part in ("#ledger", "#findings", "#source-tabs", "#scope", "#smoke-run"):
+        assert markup in user.text(part)
+    assert user.texts("img") == []
 
 
-def test_the_engine_and_another_world_size_can_be_chosen(page):
-    page.get_by_role("button", name=examples()[0].title).click()
-    expect(page.locator("#status")).to_contain_text("Converted.")
-    expect(page.locator("#engine")).to_be_hidden()
-    page.get_by_label("New ranks").fill("16")
-    expect(page.locator("#status")).to_contain_text("convert again")
-    page.locator("#to").select_option("huggingface")
-    expect(page.locator("#summary")).to_contain_text("16 data = 16")
-    expect(page.locator("#output-tabs")).to_contain_text("ds_config.json")
-    page.locator("#engine").select_option("fsdp2")
-    expect(page.locator("#output-tabs")).not_to_contain_text("ds_config.json")
-    expect(page.locator("#output")).to_contain_text("fsdp")
+def test_check_applies_its_fix_to_the_text(user):
+    user.paste(CONFIG.replace('"bf16"', '"gradient_cliping": 1.0,\n  "bf16"'))
+    assert switch_to(user, "Check") == "Found 0 errors and 1 warning."
+    assert any("gradient_clipping" in line for line in user.texts("#output .syntax-added"))
+    user.click("#scope button", "Apply the fix")
+    assert user.verdict() == "No problems were found."
+    assert json.loads(user.value("#source"))["gradient_clipping"] == 1.0
 
 
-def test_a_difference_is_accepted_for_one_target_only(page):
-    (text,) = examples()[0].files.values()
-    page.get_by_label("Source text").fill(text.replace("--swiglu", "--swiglu --decoupled-lr 1e-3"))
-    page.locator("#to").select_option("colossalai")
-    page.get_by_role("button", name="Accept this difference").click()
-    expect(page.locator("#status")).to_contain_text("Converted.")
-    page.locator("#to").select_option("deepspeed")
-    expect(page.get_by_role("button", name="Accept this difference")).to_be_visible()
+def test_two_jobs_are_compared_each_with_its_own_facts(user):
+    user.paste(LLAMA)
+    switch_to(user, "Compare")
+    user.drop({"b.sh": LLAMA}, onto="#source-b")
+    assert user.verdict().startswith("The two jobs train the same, for the recipe")
+    user.type("#set-b", "optimizer.lr=0.001" + ENTER)
+    assert user.verdict() == "The two jobs train differently."
+    assert user.texts("#differences tbody td")[:3] == ["optimizer.lr", "0.0003", "0.001"]
 
 
-def test_a_model_config_among_the_files_gives_the_shape(page):
-    page.get_by_role("button", name="DeepSpeed to Megatron").click()
-    expect(page.locator('[name="model.layers"]')).to_be_visible()
-    shape = b'{"model_type": "llama", "num_hidden_layers": 6, "hidden_size": 512, "num_attention_heads": 8}'
-    page.locator("#picker").set_input_files(
-        {"name": "config.json", "mimeType": "text/plain", "buffer": shape}
-    )
-    expect(page.locator("#summary")).to_contain_text("6 layers, hidden 512")
+def test_memory_is_drawn_against_the_chosen_gpu(user):
+    user.paste(LLAMA)
+    assert "Choose a GPU" in switch_to(user, "Memory")
+    for gpu, verdict, fits in (("80GB", "The job fits.", True), ("16GB", "The job does not fit.", False)):
+        user.type("#gpu", gpu + ENTER)
+        assert user.verdict().startswith(verdict)
+        widths = "all('.meter div').map((bar) => [...bar.children].reduce((sum, part) => sum + part.offsetWidth, 0))"
+        needed, room = user.ask(widths)[:2]
+        assert (0 < needed < room) == fits
+
+
+def test_rescale_offers_counts_that_work_and_edits_the_job(user):
+    user.paste(LLAMA)
+    switch_to(user, "Rescale")
+    user.type("#to-world", "17" + ENTER)
+    assert user.verdict() == "Not rescaled."
+    user.click("#scope button", "16")
+    assert user.verdict() == "Rescaled to 16 ranks, with the same global batch."
+    user.click("#scope button", "Apply to the job")
+    assert "--nodes=2" in user.value("#source")
+
+
+def test_the_key_table_is_searched_and_shows_counterparts(user):
+    user.click("#tasks a", "Keys")
+    user.wait_for_text("#key-count", " keys")
+    user.type("#key-search", "clip_grad")
+    name, dialect, _, counterparts = user.texts("#key-list tbody tr:first-child td")
+    assert (name, dialect) == ("--clip-grad", "megatron")
+    assert "deepspeed: gradient_clipping" in counterparts
+
+
+def test_at_phone_width_nothing_but_code_scrolls_sideways(user):
+    user.resize(PHONE)
+    try:
+        user.paste(DECOUPLED)
+        user.choose("#to", "colossalai")
+        assert "errors" in user.verdict()
+        parts = "html, #findings, #findings li, #report, #ledger, #ledger td, #summary"
+        too_wide = "all(args[0]).filter((node) => node.scrollWidth > args[1] || node.getBoundingClientRect().right > args[1])"
+        assert user.ask(f"{too_wide}.map((node) => node.outerHTML.slice(0, 80))", parts, PHONE[0]) == []
+        assert user.ask("one('#findings .error').offsetTop < one('#source').offsetTop")
+    finally:
+        user.resize(DESKTOP)

@@ -74,6 +74,6 @@ REFERENCE = DialectReference(
         "sharding.stage": {"zero": "stage 3, and 16-bit weights with it"},
     },
     json_schema=_json_schema,
-    example=OfferedExample("gpc.config to Booster", "colossalai-gpc", "colossalai"),
+    example=OfferedExample("gpc.config to Booster", "colossalai-gpc", "colossalai", world_size=8),
     codemod_example=lambda target: _LEGACY_ENGINE,
 )
