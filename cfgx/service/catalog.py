@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,9 @@ from cfgx.schemas.descriptions import PLAN, describe
 from cfgx.schemas.plan import KEYS
 from cfgx.service.examples import Example, examples
 from cfgx.translator.dialects import DIALECTS, TARGETS
+
+_LISTED_IN_WORDS = ("optimizer.name", "model.activation", "model.positions")
+"""A job may state any name for these, but a question offers only those that the description lists."""
 
 
 class Catalog(BaseModel):
@@ -34,5 +38,11 @@ def build_catalog() -> Catalog:
         engines={name: list(dialect.engines) for name, dialect in DIALECTS.items() if dialect.engines},
         examples=examples(),
         gpus=sorted(f"{name}-{size}g" for name, card in CARDS.items() for size in card.sizes),
-        facts={key: field_schema(key) | {"description": describe(PLAN, key).text} for key in KEYS},
+        facts={key: _fact(key) for key in KEYS},
     )
+
+
+def _fact(key: str) -> dict[str, Any]:
+    description = describe(PLAN, key).text
+    known = {"enum": re.findall(r"`(\w+)`", description)} if key in _LISTED_IN_WORDS else {}
+    return field_schema(key) | known | {"description": description}

@@ -125,9 +125,7 @@ class Verdict(Answer):
 class Opened(Answer):
     """Which job the files hold, in the terms of the other routes."""
 
-    path: str | None = Field(
-        description="The file to start from, or null without exactly one job."
-    )
+    path: str | None = Field(description="The file to start from, or null without exactly one job.")
     entries: list[str] = Field(description="The files that a job could start from.")
     dialect: str | None = None
     model: str | None = Field(None, description="The Hugging Face config.json among the files.")
@@ -156,9 +154,7 @@ class Compared(Verdict):
 class ComparedInWords(Compared):
     """A comparison, with both jobs in a few lines of words."""
 
-    rows: list[tuple[str, str, str]] = Field(
-        description="A name, and the words for each job."
-    )
+    rows: list[tuple[str, str, str]] = Field(description="A name, and the words for each job.")
     chart: str = Field(description="The learning rates as SVG; empty where neither is known.")
 
 

@@ -58,14 +58,15 @@ def open_job(request: OpenRequest) -> dict[str, Any]:
             path, files, dialect=request.dialect, world_size=ranks, given=as_text(given), model=model
         )
 
-    # One answer can open another question, as a config that was not found may lack its batch size.
+    # Answers that name a file or set a variable come first, since they may give the job the other facts.
     while True:
         placed = _place(texts, placed, read)
         reading = read(_WatchedFiles(texts, placed))
         wanted = [name for name in request.answers if name not in answers and _lacks(reading, name)]
         if not wanted:
             break
-        answers |= {name: request.answers[name] for name in wanted}
+        first = [name for name in wanted if not is_plan_key(name) and not name.startswith("--")] or wanted
+        answers |= {name: request.answers[name] for name in first}
     used = reading.job.own_files()
     return {
         "path": path,

@@ -11,6 +11,7 @@ import pytest
 
 from cfgx.api.reading import read_checked
 from cfgx.base.files import Files
+from cfgx.reference.examples import example_texts
 from cfgx.service.app import create_app
 from cfgx.service.workers import Limits, Workers
 from tests.service.conftest import SECRET
@@ -20,6 +21,8 @@ FLAGS = (
 )
 INITIALIZE = "import deepspeed, json, os\n{}\ndeepspeed.initialize(model=model, config={})\n"
 SMALL = {"files": {"ds.json": '{"train_batch_size": 8}'}}
+ROUTES = {"open": {}, "show": {}, "check": {}, "fix": {}}
+ROUTES |= {"convert": {"to": "deepspeed"}, "rescale": {"to_world_size": 2}}
 FROM_FILES = [
     {"run.sh": f"source FOLDER/site.sh\n{FLAGS} $SIZE\n"},
     {"run.sh": f". ./site.sh\n{FLAGS} $SIZE\n"},
@@ -46,7 +49,7 @@ def test_the_command_line_would_read_these_files(server, files, monkeypatch):
 
 
 @pytest.mark.parametrize("files", FROM_FILES + FROM_THE_PROCESS)
-@pytest.mark.parametrize(("route", "more"), [("show", {}), ("check", {}), ("convert", {"to": "deepspeed"})])
+@pytest.mark.parametrize(("route", "more"), ROUTES.items())
 def test_the_text_of_a_request_leads_nowhere_else(client, server, files, route, more):
     response = client.post(f"/api/{route}", json={"files": aimed(files, server), "world_size": 1, **more})
     assert response.status_code in (200, 422)
@@ -58,6 +61,22 @@ def test_the_text_of_a_request_leads_nowhere_else(client, server, files, route, 
 def test_a_field_cannot_name_a_file_of_the_server(client, server, field):
     response = client.post("/api/show", json={**SMALL, field: str(server.folder / "ds.json")})
     assert response.json()["findings"][0]["code"] == "no-such-file"
+
+
+@pytest.mark.parametrize("route", ["fix", "rescale"])
+def test_an_edit_does_not_read_the_server_s_file_of_the_same_name(client, server, route):
+    text = '{"train_micro_batch_size_per_gpu": 1, "gradient_accumulation_steps": 2, "gradient_cliping": 1}'
+    files = {str(server.folder / "ds.json"): text}
+    answer = client.post(f"/api/{route}", json={"files": files, "world_size": 1, **ROUTES[route]}).json()
+    assert f"-{text}" in answer["diff"]
+    assert SECRET not in str(answer)
+
+
+def test_a_fix_that_would_search_the_disk_is_left_to_the_command_line(client):
+    answer = client.post("/api/fix", json={"files": example_texts("stories/2-offload-optimizer")}).json()
+    (found,) = (each for each in answer["findings"] if each["code"] == "offload-optimizer")
+    assert "cfgx check --fix" in found["hint"]
+    assert answer["contents"] == {}
 
 
 def test_an_endless_body_and_an_endless_script_are_refused_while_others_are_served(client, server):

@@ -165,9 +165,8 @@ def test_work_survives_a_reload_and_going_back_and_an_example_can_be_undone(user
     user.type("#world", "4")
     user.reload()
     assert (user.value("#source"), user.value("#world")) == (CONFIG, "4")
-    user.visit(f"{address}/api/explain?key=nothing")
+    user.visit(f"{address}/style.css")
     user.go_back()
-    user.wait_for_page()
     assert (user.value("#source"), user.value("#world")) == (CONFIG, "4")
     load_example(user, FROM_MEGATRON)
     user.click("#undo")
@@ -221,7 +220,7 @@ def test_every_example_converts_at_one_click(user):
     for example in examples():
         assert load_example(user, example.title).startswith("Converted."), example.title
         assert user.ask("one('#status').className") == "good"
-        assert "--set" not in user.ask("one('#job').textContent")
+        assert "--set" not in "".join(user.texts("#verdict, #questions, #findings, #report"))
 
 
 def test_the_downloads_and_the_smoke_run_s_command_give_the_same_files(user, tmp_path):
@@ -267,7 +266,9 @@ def test_a_question_lists_its_values_and_refuses_others(user):
 
 
 def test_the_dataset_size_is_offered_for_a_job_that_counts_epochs(user):
-    flags = "--output_dir out --per_device_train_batch_size 4 --num_train_epochs 3 --learning_rate 1e-5 --bf16"
+    flags = (
+        "--output_dir out --per_device_train_batch_size 4 --num_train_epochs 3 --learning_rate 1e-5 --bf16"
+    )
     user.paste(f"torchrun --nproc_per_node 2 train.py {flags}\n")
     user.run()
     user.type('[name="--dataset-size"]', "800" + ENTER)

@@ -14,11 +14,9 @@ LLAMA = examples()[0].files
 
 @pytest.mark.parametrize("example", examples(), ids=lambda example: example.title)
 def test_each_example_gives_the_files_of_the_command_line(client, written, example):
-    request, facts = {"files": example.files, "to": example.to}, ()
+    request = {"files": example.files, "to": example.to, "world_size": example.world_size}
+    facts = ("--world-size", str(example.world_size)) if example.world_size else ()
     answer = client.post("/api/convert", json=request).json()
-    if answer.get("needs") == ["--world-size"]:
-        facts = ("--world-size", "8")
-        answer = client.post("/api/convert", json={**request, "world_size": 8}).json()
     assert models.Converted(**answer).ok, answer["findings"]
     assert answer["verification"]["status"] == "not-run"
     contents = {path: text.encode() for path, text in answer["contents"].items()}
@@ -91,10 +89,14 @@ def test_an_infinite_value_is_still_strict_json(client):
     assert json.loads(response.text, parse_constant=pytest.fail)["findings"]
 
 
-@pytest.mark.parametrize("route", ["convert", "show", "diff", "check", "memory", "explain", "catalog"])
+@pytest.mark.parametrize(
+    "route",
+    ["open", "convert", "show", "diff", "compare", "check", "fix", "rescale", "memory", "explain", "catalog"],
+)
 def test_an_answer_is_as_openapi_describes_it(client, route):
     job = {"files": client.get("/api/catalog").json()["examples"][0]["files"]}
-    body = {"convert": {**job, "to": "deepspeed"}, "diff": {"left": job, "right": job}}.get(route, job)
+    bodies = {"convert": {**job, "to": "deepspeed"}, "rescale": {**job, "to_world_size": 16}}
+    body = {"left": job, "right": job} if route in ("diff", "compare") else bodies.get(route, job)
     described = client.get("/openapi.json").json()
     ((method, operation),) = described["paths"][f"/api/{route}"].items()
     sent = {"json": body} if method == "post" else {"params": {"key": "lr"}}

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 from pathlib import Path
 
 from tests.service.webdriver import PATIENCE
@@ -69,7 +70,9 @@ class User:
 
     def ask(self, expression, *args):
         """The value of JavaScript that may use `args` and the helpers above."""
-        return json.loads(self._call(f"return JSON.stringify((await ({expression})) ?? null);", args)["value"])
+        return json.loads(
+            self._call(f"return JSON.stringify((await ({expression})) ?? null);", args)["value"]
+        )
 
     def _node(self, selector, label=""):
         body = """const node = await until(() => find(...args), `nothing is ${args}`);
@@ -80,7 +83,9 @@ class User:
     def faults(self):
         """Uncaught errors, and attempts to reach another host, which the page's policy refuses."""
         entries = self.session.take("log.entryAdded")
-        return [each["text"] for each in entries if each["type"] == "javascript"] + self.ask("window.refused ?? []")
+        return [each["text"] for each in entries if each["type"] == "javascript"] + self.ask(
+            "window.refused ?? []"
+        )
 
     def resize(self, size):
         self._send("browsingContext.setViewport", viewport={"width": size[0], "height": size[1]})
@@ -104,7 +109,15 @@ class User:
         self.wait_for_page()
 
     def go_back(self):
+        left = self._address()
         self._send("browsingContext.traverseHistory", delta=-1)
+        end = time.monotonic() + PATIENCE
+        while self._address() == left:  # a page that comes from the browser's cache sends no load event
+            assert time.monotonic() < end
+        self.wait_for_page()
+
+    def _address(self):
+        return self.session.send("browsingContext.getTree", root=self.context)["contexts"][0]["url"]
 
     def click(self, selector, label=""):
         origin = {"type": "element", "element": self._node(selector, label)}
@@ -121,7 +134,9 @@ class User:
         self._send("input.performActions", actions=[{"type": "key", "id": "keys", "actions": steps}])
 
     def focus(self, selector):
-        self.ask("until(() => find(args[0], ''), `nothing is ${args[0]}`).then((node) => node.focus())", selector)
+        self.ask(
+            "until(() => find(args[0], ''), `nothing is ${args[0]}`).then((node) => node.focus())", selector
+        )
 
     def type(self, selector, text):
         """In place of the field's text."""
@@ -187,7 +202,9 @@ class User:
         return self.ask("one(args[0]).value", selector)
 
     def wait_for_text(self, selector, wanted):
-        self.ask("until(() => text(args[0]).includes(args[1]), `${args[0]} lacks ${args[1]}`)", selector, wanted)
+        self.ask(
+            "until(() => text(args[0]).includes(args[1]), `${args[0]} lacks ${args[1]}`)", selector, wanted
+        )
 
     def verdict(self):
         """The status, once no request is under way."""

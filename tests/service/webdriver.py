@@ -71,7 +71,11 @@ def browser_session(name, folder):
     with (
         _listening(command, announcement, folder) as port,
         connect(
-            f"ws://127.0.0.1:{port}/session", max_size=None, proxy=None, ping_interval=None, open_timeout=PATIENCE
+            f"ws://127.0.0.1:{port}/session",
+            max_size=None,
+            proxy=None,
+            ping_interval=None,
+            open_timeout=PATIENCE,
         ) as socket,
     ):
         session = Session(socket)
@@ -87,7 +91,9 @@ def _chromium(folder):
 
 
 def _firefox(folder):
-    lines = (f"user_pref({json.dumps(key)}, {json.dumps(value)});\n" for key, value in FIREFOX_PREFERENCES.items())
+    lines = (
+        f"user_pref({json.dumps(key)}, {json.dumps(value)});\n" for key, value in FIREFOX_PREFERENCES.items()
+    )
     (folder / "user.js").write_text("".join(lines))
     program = _program("CFGX_FIREFOX", "firefox-esr", "firefox")
     command = [program, "--headless", "--no-remote", "--profile", str(folder), "--remote-debugging-port=0"]
