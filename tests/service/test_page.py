@@ -105,7 +105,7 @@ def test_a_misspelling_is_named_and_the_corrected_text_holds_over_the_answer(use
     assert user.run() == "A fact is missing."
     assert "--micro-bacth-size" in user.text("#findings")
     user.type('[name="batch.micro"]', "8" + ENTER)
-    user.verdict()
+    assert "warning" in user.verdict()
     assert "8 micro" in user.text("#summary")
     user.retype("bacth", "batch")
     assert user.run() == "Converted."
@@ -118,7 +118,7 @@ def test_accepted_differences_and_ranks_do_not_carry_over_to_another_job(user):
     user.paste(DECOUPLED)
     user.choose("#to", "colossalai")
     user.click("#findings button", "Accept this difference")
-    assert user.verdict() == "Converted. Training differs in 1 accepted setting."
+    assert user.verdict().startswith("Converted. Training differs in 1 accepted setting.")
     user.type("#world", "16")
     user.paste(DECOUPLED.replace("1e-3", "2e-3"))
     assert user.value("#world") == ""
@@ -219,7 +219,7 @@ def test_a_download_with_the_server_stopped_says_so(browser, tmp_path):
 def test_every_example_converts_at_one_click(user):
     for example in examples():
         assert load_example(user, example.title).startswith("Converted."), example.title
-        assert user.ask("one('#status').className") == "good"
+        assert "Not used" not in user.text("#scope")
         assert "--set" not in "".join(user.texts("#verdict, #questions, #findings, #report"))
 
 
@@ -313,7 +313,9 @@ def test_memory_is_drawn_against_the_chosen_gpu(user):
     for gpu, verdict, fits in (("80GB", "The job fits.", True), ("16GB", "The job does not fit.", False)):
         user.type("#gpu", gpu + ENTER)
         assert user.verdict().startswith(verdict)
-        widths = "all('.meter div').map((bar) => [...bar.children].reduce((sum, part) => sum + part.offsetWidth, 0))"
+        widths = (
+            "all('.meter div').map((bar) => bar.lastChild.getBoundingClientRect().right - bar.offsetLeft)"
+        )
         needed, room = user.ask(widths)[:2]
         assert (0 < needed < room) == fits
 
@@ -345,7 +347,9 @@ def test_at_phone_width_nothing_but_code_scrolls_sideways(user):
         user.choose("#to", "colossalai")
         assert "errors" in user.verdict()
         parts = "html, #findings, #findings li, #report, #ledger, #ledger td, #summary"
-        too_wide = "all(args[0]).filter((node) => node.scrollWidth > args[1] || node.getBoundingClientRect().right > args[1])"
+        too_wide = (
+            "all(args[0]).filter((node) => node.getBoundingClientRect().left + node.scrollWidth > args[1])"
+        )
         assert user.ask(f"{too_wide}.map((node) => node.outerHTML.slice(0, 80))", parts, PHONE[0]) == []
         assert user.ask("one('#findings .error').offsetTop < one('#source').offsetTop")
     finally:

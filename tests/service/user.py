@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.service.webdriver import PATIENCE
 
 CONTROL, ENTER, DOWN = "\ue009", "\ue007", "\ue015"
-DESKTOP, PHONE = (1280, 900), (360, 740)
+DESKTOP, PHONE = (1000, 600), (360, 740)
 _HELPERS = """
 const all = (selector) => [...document.querySelectorAll(selector)];
 const one = (selector) => document.querySelector(selector);
@@ -16,7 +16,9 @@ const text = (selector) => one(selector)?.innerText ?? "";
 const find = (selector, label) =>
   all(selector).find((node) => node.checkVisibility() && !node.disabled && node.textContent.includes(label));
 const until = async (condition, complaint) => {
-  for (const end = Date.now() + PATIENCE * 1000; !condition(); await new Promise((go) => setTimeout(go, 30))) {
+  const end = Date.now() + PATIENCE * 1000;
+  while (!condition()) {
+    await new Promise((go) => setTimeout(go, 40));
     if (Date.now() > end) throw new Error(`${complaint}; the page says: ${text("#verdict")}`);
   }
   return condition();
@@ -40,7 +42,8 @@ one(args[1]).dispatchEvent(Object.assign(event, { dataTransfer: { types: ["Files
 """
 # Each change of the page's state sets the class of its status.
 _NEXT_CHANGE = """
-window.changed = new Promise((done) => new MutationObserver(done).observe(one("#status"), { attributes: true }));
+window.changed = new Promise((done) =>
+  new MutationObserver(done).observe(one("#status"), { attributes: true }));
 """
 
 
@@ -153,8 +156,8 @@ class User:
     def paste(self, text, selector="#source"):
         """Over the whole text."""
         self._call(
-            """const area = Object.assign(document.createElement("textarea"), { id: "copied", value: args[0] });
-            document.body.append(area);
+            """const area = document.createElement("textarea");
+            document.body.append(Object.assign(area, { id: "copied", value: args[0] }));
             area.focus();
             area.select();""",
             [text],
@@ -169,7 +172,7 @@ class User:
         self._node(selector)
         self._call(
             """const menu = Object.assign(one(args[0]), { value: args[1] });
-            for (const kind of ["input", "change"]) menu.dispatchEvent(new Event(kind, { bubbles: true }));""",
+            for (const kind of ["input", "change"]) menu.dispatchEvent(new Event(kind));""",
             [selector, value],
         )
 

@@ -26,6 +26,11 @@ FIREFOX_PREFERENCES = {
     "layout.frame_rate": 10,
     "browser.download.alwaysOpenPanel": False,
     "ui.prefersReducedMotion": 1,
+    "ui.caretBlinkTime": 0,
+    "browser.cache.disk.enable": False,
+    "places.history.enabled": False,
+    "browser.ml.enable": False,
+    "toolkit.telemetry.unified": False,
 }
 
 

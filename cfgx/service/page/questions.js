@@ -14,6 +14,7 @@ const OPTIONS = {
 };
 const FILE_FACTS = ["deepspeed_config", "accelerate_config", "config"];
 const LARGEST_LIST = 8;
+const factOf = (name) => OPTIONS[name] ?? catalog.facts[name] ?? {};
 let shownFor; // the result that the questions on the page came from
 
 // `asked` lists {slot, name, reason, needed}. An answer stays on the page, so that it can be corrected.
@@ -33,6 +34,7 @@ export function showQuestions(slots, asked, opened) {
   for (const input of holder.querySelectorAll("[name]")) {
     setValue(input, state.work[input.dataset.slot].answers[input.name] ?? "");
     input.toggleAttribute("data-blank", !input.value);
+    input.setCustomValidity(!input.value || isAllowed(factOf(input.name), input.value.trim()) ? "" : input.title);
   }
 }
 
@@ -61,7 +63,7 @@ function groups(questions, namesJob) {
 }
 
 function field({ slot, name, reason }, namesJob) {
-  const fact = OPTIONS[name] ?? catalog.facts[name] ?? {};
+  const fact = factOf(name);
   const choices = FILE_FACTS.includes(name) ? filled(state.work[slot]).map((file) => file.name) : choicesOf(fact);
   const allowed = choices ? `Allowed: ${choices.join(", ")}.` : allowedNumbers(fact);
   const input = choices
@@ -71,7 +73,6 @@ function field({ slot, name, reason }, namesJob) {
   input.dataset.slot = slot;
   input.oninput = () => {
     const value = input.value.trim();
-    input.setCustomValidity(!value || choices || isAllowed(fact, value) ? "" : allowed);
     const { [name]: _, ...others } = state.work[slot].answers;
     changeJob(slot, withAnswers(state.work[slot], value ? { ...others, [name]: input.value } : others));
   };

@@ -1,16 +1,14 @@
 // The one owner of the page's state. Views read it, and change it only through these functions.
 import { hasFacts, isEmpty, newJob } from "./job.js";
 
-const STORAGE_KEY = "cfgx-work";
-const VERSION = 1;
+const STORAGE = "cfgx-v1-"; // another version would have another shape
 const MOST_UNDOS = 20;
 
 // `work` is what the user has entered. It is kept for the life of the browser's tab, and can be undone.
 export let state = {
-  work: { first: newJob(), second: newJob(), to: "", engine: "", gpu: "", hostMemory: "" },
-  past: [],
-  future: [],
-  ...stored(),
+  work: stored("work") ?? { first: newJob(), second: newJob(), to: "", engine: "", gpu: "", hostMemory: "" },
+  past: stored("past") ?? [],
+  future: stored("future") ?? [],
   task: "convert",
   results: {}, // by task, each with the input that gave it
   pending: null, // the request that is under way
@@ -24,7 +22,7 @@ export const subscribe = (listener) => listeners.push(listener);
 
 export function update(changes) {
   state = { ...state, ...changes };
-  if (changes.work) save();
+  if (changes.work) save(changes);
   for (const listener of listeners) listener(state);
 }
 
@@ -50,26 +48,28 @@ function travel(from, to) {
   update({ work, [from]: rest, [to]: [...state[to], state.work].slice(-MOST_UNDOS), notice: "", problem: "" });
 }
 
-function stored() {
+function stored(name) {
   try {
-    const { version, ...kept } = JSON.parse(sessionStorage.getItem(STORAGE_KEY)) ?? {};
-    return version === VERSION ? kept : {};
+    return JSON.parse(sessionStorage.getItem(STORAGE + name));
   } catch {
-    return {}; // the browser allows no storage
+    return null; // the browser allows no storage
+  }
+}
+
+function store(name, value) {
+  try {
+    sessionStorage.setItem(STORAGE + name, JSON.stringify(value));
+    return true;
+  } catch {
+    return false; // or it is full
   }
 }
 
 // Where the storage is too small for the history, it keeps the work alone.
-function save() {
-  const { work, past, future } = state;
-  isSaved = [{ work, past, future }, { work }].some((kept) => {
-    try {
-      sessionStorage.setItem(STORAGE_KEY, JSON.stringify({ version: VERSION, ...kept }));
-      return true;
-    } catch {
-      return false;
-    }
-  });
+function save(changes) {
+  const history = ["past", "future"];
+  const fits = history.every((name) => !changes[name] || store(name, changes[name])) && store("work", changes.work);
+  isSaved = fits || (history.every((name) => store(name, [])) && store("work", changes.work));
 }
 
 addEventListener("beforeunload", (event) => {

@@ -41,8 +41,8 @@ export function showResult(state) {
 function viewOf(task, slots, result) {
   const view = result.answer.refused ? refusal(task, slots, result) : task.view(result);
   const covered = slots.map((slot, at) => filesCovered(result, slot, result.opened[at], slots.length > 1 ? `${"AB"[at]}: ` : ""));
-  const isPartial = covered.some(({ ignores }) => ignores);
-  const status = isPartial && view.status[1] === "good" ? [`${view.status[0]} Some of your files were not used.`, "warning"] : view.status;
+  const isPartial = covered.some(({ ignores }) => ignores) && !result.answer.refused && view.status[1] !== "error";
+  const status = isPartial ? [`${view.status[0]} Some of your files were not used.`, "warning"] : view.status;
   return { findings: result.answer.findings, ...view, status, scope: [view.scope, ...covered.map(({ line }) => line)].flat() };
 }
 

@@ -1,8 +1,10 @@
 // Compare: two jobs side by side, and where they differ.
 import { code, dim, section, table, tag } from "../dom.js";
+import { sortedBy } from "../findings.js";
 import { assignments, columns, coverage, learningRate, shown, sideBySide, smokeRun } from "./parts.js";
 
 const SLOTS = ["first", "second"];
+const WEIGHTS = ["training", "model", "rounding", "layout", "reporting"];
 
 export const compare = {
   title: "Compare",
@@ -36,7 +38,7 @@ function status({ same_training: isSame, ok, scope }) {
 function differences(found) {
   const value = (each) => code(shown(each) || "?");
   const cells = ({ key, left, right, weight, certain, note }) => [code(key), value(left), value(right), [tag(weight), !certain && " (not certain)"], note];
-  return found.length > 0 && section("Differences", table("differences", ["Setting", "A", "B", "Affects", "Note"], found.map(cells)));
+  return found.length > 0 && section("Differences", table("differences", ["Setting", "A", "B", "Affects", "Note"], sortedBy(found, "weight", WEIGHTS).map(cells)));
 }
 
 // The command takes one set of values for both jobs.

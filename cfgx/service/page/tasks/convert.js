@@ -37,12 +37,18 @@ export const convert = {
   },
 };
 
-function status({ files, ok, inputs, ledger: rows }) {
+function status({ files, ok, inputs, findings, ledger: rows }) {
   if (!files.length) return ["Not converted.", "error"];
   if (!ok) return ["The files were written, but there are errors.", "error"];
   const differences = rows.filter(({ fate }) => fate === "changed").length;
-  const toFill = inputs.length ? ` The output has ${counted(inputs.length, "input")} to fill in.` : "";
-  return differences ? [`Converted. Training differs in ${counted(differences, "accepted setting")}.${toFill}`, "warning"] : [`Converted.${toFill}`, "good"];
+  const warnings = findings.filter(({ severity }) => severity === "warning").length;
+  const sentences = [
+    "Converted.",
+    differences && `Training differs in ${counted(differences, "accepted setting")}.`,
+    warnings && `See ${counted(warnings, "warning")} below.`,
+    inputs.length && `The output has ${counted(inputs.length, "input")} to fill in.`,
+  ];
+  return [sentences.filter(Boolean).join(" "), differences || warnings ? "warning" : "good"];
 }
 
 const accept = (job, settings) => editors.first.commit(withAccepted(job, settings));
@@ -66,7 +72,7 @@ function starting({ inputs, start }) {
 function smoke({ path, to, engine, from, model, gpu, parameters, allow, ...request }) {
   const counts = { "world-size": request.world_size, "to-world-size": request.to_world_size, "dataset-size": request.dataset_size };
   const options = { to, engine, from, ...counts, model, gpu, parameters, set: assignments(request.set), allow };
-  return smokeRun(["convert", path, "--verify"], options, "Run it in the folder that holds the job's files, under the names that they have here.");
+  return smokeRun(["convert", path], options, `Run it in the job's folder, where ${path} is saved.`, "--verify");
 }
 
 function summary({ source, target, summaries: [before, after], after: compared }) {

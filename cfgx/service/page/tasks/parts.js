@@ -32,10 +32,10 @@ export function learningRate(svg) {
 const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", String.raw`'\''`)}'`);
 
 // `options` holds each option's value, or its list of values.
-export function smokeRun(words, options, advice) {
+export function smokeRun(words, options, advice, ...switches) {
   const spelled = (name, value) => (String(value).startsWith("-") ? [`--${name}=${value}`] : [`--${name}`, String(value)]);
   const given = Object.entries(options).flatMap(([name, values]) => [values].flat().filter(Boolean).flatMap((value) => spelled(name, value)));
-  const command = ["cfgx", ...words, ...given].map(quoted).join(" ");
+  const command = ["cfgx", ...words, ...given, ...switches].map(quoted).join(" ");
   return section("Smoke run",
     dim("The page compares only text. This command trains both jobs for a few steps on a small model, and compares the runs. ", advice),
     element("pre", { id: "smoke-run", className: "command" }, command));
