@@ -4,8 +4,12 @@ import json
 import shlex
 import subprocess
 import sys
+import threading
 import zipfile
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import pytest
 
 from cfgx.service.examples import examples
@@ -23,6 +27,8 @@ SHAPE = '{"model_type": "llama", "num_hidden_layers": 6, "hidden_size": 512, "nu
 DECOUPLED = LLAMA.replace("--swiglu", "--swiglu --decoupled-lr 1e-3")
 FROM_MEGATRON, FROM_DEEPSPEED = "Megatron to ColossalAI", "DeepSpeed to Megatron"
 TABS = "#source-tabs button"
+# For what uses no part of a browser that the other tests leave out. It saves CI's time.
+in_one_browser = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 WORLD_SIZE = '[name="--world-size"]'
 
 
@@ -44,6 +50,30 @@ def user(browser, address):
     browser.arrive(address)
     yield browser
     assert browser.faults() == []
+
+
+@contextmanager
+def relayed(address):
+    """The same service on another port, which is closed afterwards. A second server would cost seconds."""
+
+    class Relay(BaseHTTPRequestHandler):
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            answer = client.request(self.command, self.path, content=body, headers=self.headers.items())
+            self.send_response(answer.status_code)
+            self.send_header("content-type", answer.headers["content-type"])
+            self.end_headers()
+            self.wfile.write(answer.content)
+
+        do_GET = do_POST = relay
+
+    with (
+        httpx.Client(base_url=address, timeout=PATIENCE, trust_env=False) as client,
+        ThreadingHTTPServer(("127.0.0.1", 0), Relay) as relay,
+    ):
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{relay.server_port}"
+        relay.shutdown()
 
 
 def load_example(user, title):
@@ -72,6 +102,7 @@ def test_a_pasted_script_is_used_with_the_config_and_the_model_that_are_dropped_
     assert "Read pasted as a deepspeed job, with ds_config.json" in user.text("#scope")
 
 
+@in_one_browser
 def test_a_file_that_the_job_does_not_use_is_named_and_can_be_renamed_or_removed(user):
     user.paste(SCRIPT)
     user.drop({"zero.json": CONFIG.encode("utf-16"), "weights.bin": b"\0\1"})
@@ -137,6 +168,11 @@ def test_json_that_is_pasted_over_an_example_is_read_as_json_and_alone(user):
     load_example(user, FROM_DEEPSPEED)
     user.paste(CONFIG)
     assert user.texts(TABS) == ["pasted"]
+    user.type("#file-name", "ds.json" + ENTER)
+    user.click("#new-file")
+    assert user.texts(TABS) == ["ds.json", "pasted"]
+    user.click("#remove")
+    assert user.texts(TABS) == ["ds.json"]
     assert user.run() == "A fact is missing."
     assert user.ask("document.activeElement.name") == "--world-size"
     user.press("8", ENTER)
@@ -207,15 +243,16 @@ def test_arrow_keys_change_the_target_and_keep_the_focus(user):
     assert (user.value("#world"), user.value(WORLD_SIZE)) == ("", "")
 
 
-def test_a_download_with_the_server_stopped_says_so(browser, tmp_path):
-    with serving(tmp_path, PATIENCE) as server:
-        browser.arrive(server.url)
+def test_a_download_with_the_server_stopped_says_so(browser, address):
+    with relayed(address) as url:
+        browser.arrive(url)
         assert load_example(browser, FROM_MEGATRON) == "Converted."
     browser.click("#download-all")
     browser.wait_for_text("#status", "The service does not answer")
     assert browser.faults() == []
 
 
+@in_one_browser
 def test_every_example_converts_at_one_click(user):
     for example in examples():
         assert load_example(user, example.title).startswith("Converted."), example.title
@@ -252,6 +289,7 @@ def test_the_downloads_and_the_smoke_run_s_command_give_the_same_files(user, tmp
     user.ask("until(() => one('#source').value === args[0], 'the file was not copied')", program.decode())
 
 
+@in_one_browser
 def test_a_question_lists_its_values_and_refuses_others(user):
     user.paste(CONFIG)
     user.run()
@@ -265,6 +303,7 @@ def test_a_question_lists_its_values_and_refuses_others(user):
     assert any("optimizer.clip_norm=0 in Set" in hint for hint in user.texts("#findings li"))
 
 
+@in_one_browser
 def test_the_dataset_size_is_offered_for_a_job_that_counts_epochs(user):
     flags = (
         "--output_dir out --per_device_train_batch_size 4 --num_train_epochs 3 --learning_rate 1e-5 --bf16"
@@ -288,6 +327,7 @@ def test_markup_in_a_job_stays_text(user, tmp_path):
     assert user.texts("img") == []
 
 
+@in_one_browser
 def test_check_applies_its_fix_to_the_text(user):
     user.paste(CONFIG.replace('"bf16"', '"gradient_cliping": 1.0,\n  "bf16"'))
     assert switch_to(user, "Check") == "Found 0 errors and 1 warning."
@@ -297,6 +337,7 @@ def test_check_applies_its_fix_to_the_text(user):
     assert json.loads(user.value("#source"))["gradient_clipping"] == 1.0
 
 
+@in_one_browser
 def test_two_jobs_are_compared_each_with_its_own_facts(user):
     user.paste(LLAMA)
     switch_to(user, "Compare")
@@ -307,6 +348,7 @@ def test_two_jobs_are_compared_each_with_its_own_facts(user):
     assert user.texts("#differences tbody td")[:3] == ["optimizer.lr", "0.0003", "0.001"]
 
 
+@in_one_browser
 def test_memory_is_drawn_against_the_chosen_gpu(user):
     user.paste(LLAMA)
     assert "Choose a GPU" in switch_to(user, "Memory")
@@ -320,6 +362,7 @@ def test_memory_is_drawn_against_the_chosen_gpu(user):
         assert (0 < needed < room) == fits
 
 
+@in_one_browser
 def test_rescale_offers_counts_that_work_and_edits_the_job(user):
     user.paste(LLAMA)
     switch_to(user, "Rescale")
@@ -331,6 +374,7 @@ def test_rescale_offers_counts_that_work_and_edits_the_job(user):
     assert "--nodes=2" in user.value("#source")
 
 
+@in_one_browser
 def test_the_key_table_is_searched_and_shows_counterparts(user):
     user.click("#tasks a", "Keys")
     user.wait_for_text("#key-count", " keys")

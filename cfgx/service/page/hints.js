@@ -31,12 +31,14 @@ export function inPageTerms(text, { slot = "first", onlySet = false } = {}) {
     parts.push(text.slice(end, match.index));
     end = match.index + whole.length;
     if (command) parts.push(...inBackticks(command, slot));
-    else if (name === "--model") parts.push(...(isOwnModel ? [value ? "the model's config.json with " : "", control("Add files", suffix("open"))] : [whole]));
+    else if (name === "--model") parts.push(...(isOwnModel ? modelConfig(parts.at(-1), suffix("open")) : [whole]));
     else if (onlySet && name !== "--set") parts.push(whole);
     else parts.push(...field(CONTROLS[name][0], suffix(CONTROLS[name][1]), value));
   }
   return [...parts, text.slice(end)];
 }
+
+const modelConfig = (before, id) => [before.endsWith("with ") ? "" : "the model's config.json with ", control("Add files", id)];
 
 function field(label, id, value) {
   if (value?.includes("@") && label === "From") return [control("From", id), " and ", control("Release", id.replace("from", "release"))];
