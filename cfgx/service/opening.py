@@ -27,7 +27,7 @@ _SURE = 80
 
 
 class _WatchedFiles(Files):
-    """Remembers the paths that were looked for and not found."""
+    """Remembers the paths that were looked for and not found, in the order in which the job tries them."""
 
     def __init__(self, texts: Mapping[str, str], placed: Mapping[str, str]) -> None:
         super().__init__({placed.get(name, name): text for name, text in texts.items()}, disk=False)
@@ -48,7 +48,8 @@ def open_job(request: OpenRequest) -> dict[str, Any]:
         return {"path": None, "entries": entries, "findings": []}
     (path,) = entries
     model = None if model == path else model
-    placed, answers = {}, dict[str, Any]()
+    placed: dict[str, str] = {}
+    answers: dict[str, Any] = {}
 
     def read(files: Files) -> Reading:
         given = {**(with_dataset_size(request.values, request.dataset_size) or {}), **answers}
