@@ -169,9 +169,11 @@ def test_json_that_is_pasted_over_an_example_is_read_as_json_and_alone(user):
     user.paste(CONFIG)
     assert user.texts(TABS) == ["pasted"]
     user.type("#file-name", "ds.json" + ENTER)
+    user.verdict()  # an answer that arrives later would move the next button
     user.click("#new-file")
     assert user.texts(TABS) == ["ds.json", "pasted"]
     user.click("#remove")
+    user.verdict()
     assert user.texts(TABS) == ["ds.json"]
     assert user.run() == "A fact is missing."
     assert user.ask("document.activeElement.name") == "--world-size"
