@@ -41,7 +41,9 @@ def habits(harness):
         "zero1 unused twice no_sync discard resume",
         "zero2 unused twice discard state masters",
         "zero2 offload unused twice discard resume",
+        "zero2 resume other-weights",
         "gemini resume",
+        "gemini resume other-weights",
     ],
 )
 def test_the_objects_keep_what_a_loop_relies_on(harness, habits, case):

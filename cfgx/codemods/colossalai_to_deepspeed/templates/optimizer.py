@@ -1,6 +1,6 @@
 """The optimizer that `boost` returns."""
 
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import torch
@@ -180,7 +180,8 @@ class OptimizerWrapper:
         if self.stage == 0:
             self.optim.load_state_dict(state)
         elif "parts" in state:
-            self.engine.optimizer.load_state_dict(state["parts"], load_from_fp32_weights=True)
+            with self._model_kept():
+                self.engine.optimizer.load_state_dict(state["parts"], load_from_fp32_weights=True)
             self._loaded(state)
         else:
             raise ValueError(
@@ -202,16 +203,31 @@ class OptimizerWrapper:
         file = Path(path, "optimizer.pt") if Path(path).is_dir() else Path(path)
         if (is_universal or Path(path, "latest").exists()) and (self.stage or not file.exists()):
             self.engine._config.load_universal_checkpoint = is_universal
-            buffers = [(each, each.clone()) for each in self.engine.module.buffers()]
-            found, state = self.engine.load_checkpoint(path)
-            for buffer, kept in buffers:  # they are for `load_model` to change
-                buffer.copy_(kept)
+            with self._model_kept():
+                found, state = self.engine.load_checkpoint(path)
             self.engine._config.load_universal_checkpoint = False
             if found is None:
                 raise FileNotFoundError(f"{path} holds no checkpoint")
             self._loaded(state)
         else:
             self.load_state_dict(torch.load(file, map_location="cpu", weights_only=False))
+
+    @contextmanager
+    def _model_kept(self):
+        """DeepSpeed's optimizer state holds weights too, but they are for `load_model` to change."""
+        module, zero = self.engine.module, self.engine.optimizer
+        weights = [getattr(each, "ds_tensor", each) for each in module.parameters()]
+        tensors = [*weights, *module.buffers(), *getattr(zero, "single_partition_of_fp32_groups", ())]
+        kept = [(each, each.detach().to("cpu", copy=True)) for each in tensors]
+        yield
+        is_same = self.stage == 3 and all(torch.equal(each.cpu(), old) for each, old in kept[: len(weights)])
+        for each, old in kept:
+            each.data.copy_(old)
+        if self.stage == 3:
+            if not is_same:  # else the loaded fp32 copies have the digits that the model's file lacks
+                zero.refresh_fp32_params()
+            zero.checkpoint_event_prologue()  # small weights stay gathered, and must be gathered anew
+            zero.checkpoint_event_epilogue()
 
     def _loaded(self, state):
         """Loading makes new groups, and the scheduler must go on steering those that the engine steps."""

@@ -82,7 +82,7 @@ booster, seen = Booster(plugin=make_plugin()), {"losses": [], "norms": []}
 model, optimizer, schedule = set_up()
 train(model, optimizer, schedule, range(4))
 if "resume" in habits:
-    booster.save_model(model, "model", shard=True)
+    booster.save_model(set_up()[0] if "other-weights" in habits else model, "model", shard=True)
     booster.save_optimizer(optimizer, "optimizer", shard=True)
     booster.save_lr_scheduler(schedule, "schedule.pt")
     torch.distributed.barrier()
