@@ -177,7 +177,7 @@ def _follow_up(
     if moved and {source, target} <= _INSTALLED:
         contents = {file.path: file.after for file in result.rewritten}
         result.findings += update_requirements(project, moved, source, target, contents)
-        result.findings += stale_commands(project, moved, source)
+        result.findings += stale_commands(project, moved, source, contents)
         files = (Rewritten(p, project.data(p) if p in project else None, new) for p, new in contents.items())
         result.rewritten = sorted(file for file in files if file.before != file.after)
 

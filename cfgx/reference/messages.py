@@ -66,7 +66,7 @@ MEANINGS = {
     ),
     "link-skipped": "`cfgx codemod` does not follow symbolic links, and this one leads to code outside PATH.",
     "stale-command": (
-        "A command in the repository's docs still uses the job's old framework. Update the command."
+        "A command in the docs or a shell script still uses the job's old framework. Update the command."
     ),
     "unquoted-arrow": (
         "The shell read the `>` of SOURCE->TARGET as a redirection. Put the argument in quotes."

@@ -302,3 +302,12 @@ def test_other_launch_lines_and_torch_classes_stay():
         f"optimizer = {adam}\nscheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)\n"
         in found["train.py"]
     )
+
+
+@pytest.mark.parametrize("owner", ["colossalai", "colossalai.legacy"])
+def test_the_default_parser_comes_from_the_support_module(owner):
+    head = HEAD.format(plugin=DDP, optimizer="HybridAdam(model.parameters())")
+    after = migrated(
+        WAY, head.replace("argparse.ArgumentParser", f"{owner}.get_default_parser") + dedent(GATED)
+    )
+    assert "colossalai" not in after["train.py"] and "def get_default_parser" in after["deepspeed_support.py"]

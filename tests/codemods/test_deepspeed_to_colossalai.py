@@ -117,6 +117,12 @@ ADAMS = "from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam\n"
         ),
         ("y = 0\nif a:\n    kept = HfDeepSpeedConfig(c)\nelse:\n    kept = None\ny = 1", "y = 0\ny = 1"),
         ('print(f"on {deepspeed.__version__}")', "on {'0.20.3'}"),
+        ("y = deepspeed.runtime.config.ONEBIT_LAMB_OPTIMIZER", 'y = "onebitlamb"'),
+        ("import deepspeed.comm as dist\ndist.init_process_group()", "import torch.distributed as dist\n"),
+        (
+            "from deepspeed.runtime.zero.utils import is_zero_supported_optimizer as f\nf(o)",
+            "from booster_setup import is_zero_supported_optimizer as f",
+        ),
         ("deepspeed.sys.exit()", "\nsys.exit()"),
         ("model_ema._load_checkpoint(file)", "model_ema._load_checkpoint(file)"),
         ("def f(a: 'list[deepspeed.DeepSpeedEngine]'): ...", 'a: "list[object]"'),

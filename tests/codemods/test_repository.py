@@ -179,3 +179,46 @@ def test_a_crash_leaves_that_file_and_the_jobs_that_import_it():
     )
     assert [f.position.path for f in findings] == ["bad.py", "user.py"]
     assert "ZeroDivisionError" in findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("code", "shell"),
+    [
+        ('sys.path.append("../lib")', ""),
+        ('sys.path.insert(\n    0, os.path.join(HERE, "..", "lib")\n)', ""),
+        ('LIB = ROOT / "lib"\nsys.path.insert(0, str(LIB))', ""),
+        ("", "export PYTHONPATH=$PWD/lib:$PYTHONPATH"),
+    ],
+)
+def test_a_folder_that_is_added_to_the_import_path_is_part_of_the_job(code, shell):
+    ranks = "import deepspeed.comm as dist\nrank = dist.get_rank\n"
+    job = f"import sys\n{code}\nimport ranks\n{JOB}"
+    after = migrated(
+        WAY, {"bin/train.py": job, "lib/ranks.py": ranks, "old/ranks.py": ranks, "env.sh": shell}
+    )
+    assert "import torch.distributed as dist" in after["lib/ranks.py"] and after["old/ranks.py"] == ranks
+
+
+@pytest.mark.parametrize(
+    ("line", "is_rewritten", "is_stale"),
+    [
+        ("deepspeed /home/me/repo/tool/train.py", True, False),
+        ("deepspeed train.py", True, False),
+        ("deepspeed /opt/other/train.py", False, True),
+        ("pip install deepspeed\ndeepspeed tool/train.py", True, True),
+        ("# deepspeed train.py\ndeepspeed serve.py", False, False),
+    ],
+)
+def test_a_launch_of_a_migrated_script_is_rewritten_or_listed(tmp_path, line, is_rewritten, is_stale):
+    lay_out(tmp_path / "repo", {"tool/train.py": JOB, "run.sh": f"{line}\n"})
+    result = codemod(tmp_path / "repo", "deepspeed", "colossalai", write=True)
+    assert ("torchrun" in (tmp_path / "repo/run.sh").read_text()) == is_rewritten
+    assert said(result, "stale-command") == [("run.sh", 1)] * is_stale
+
+
+@pytest.mark.parametrize(
+    ("text", "count"), [('{"train_batch_size": 8, // all ranks\n}', 0), ("{\ntrain_batch_size: 8\n}", 1)]
+)
+def test_a_config_that_needs_hjson_is_a_warning(tmp_path, text, count):
+    lay_out(tmp_path, {"train.py": JOB.replace("config=config", 'config="ds.json"'), "ds.json": text})
+    assert len(said(codemod(tmp_path, "deepspeed", "colossalai"), "config")) == count

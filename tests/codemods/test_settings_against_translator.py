@@ -10,7 +10,7 @@ import pytest
 
 import cfgx
 from cfgx.codemods.deepspeed_to_colossalai.configs import release_options
-from cfgx.codemods.deepspeed_to_colossalai.settings import translate
+from cfgx.codemods.deepspeed_to_colossalai.settings import parse_config, translate
 from cfgx.codemods.shared.schedulers import SCHEDULES
 from cfgx.frameworks import deepspeed
 from cfgx.frameworks.booster_plugins import data_parallel_plugin
@@ -172,3 +172,8 @@ def check_optimizer(section, wanted):
     if wanted.name == "adam":
         decoupled = built.decoupled if isinstance(built.decoupled, bool) else values[built.decoupled[0]]
         assert (decoupled, values["eps"]) == (wanted.decay_mode == "decoupled", wanted.eps)
+
+
+def test_comments_and_trailing_commas_are_skipped_outside_strings():
+    text = '{ # one\n "a": "s3://b#c,]\\"", /* "two\n */ "d": [1,], // "three"\n}'
+    assert parse_config(text) == {"a": 's3://b#c,]"', "d": [1]}

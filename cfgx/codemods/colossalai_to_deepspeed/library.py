@@ -21,7 +21,7 @@ from cfgx.schemas.releases import latest
 
 _ONLY_AS_TYPES = ("ModelWrapper", "OptimizerWrapper", "GeminiDDP")
 """The support module's classes of these names are built in another way."""
-_ALSO_IN_LEGACY = ("get_current_device", "get_dist_logger", "disable_existing_loggers")
+_ALSO_IN_LEGACY = ("get_current_device", "get_dist_logger", "disable_existing_loggers", "get_default_parser")
 _IN_ANY_JOB = (*_ALSO_IN_LEGACY, "DistCoordinator", "DistributedLogger", "get_accelerator", "set_seed")
 """These also serve a job that stays on ColossalAI."""
 _ONLY_FOR_SHARDS = re.compile(r"colossalai\.shardformer\.(policies\..*|.*GradientCheckpointConfig)")

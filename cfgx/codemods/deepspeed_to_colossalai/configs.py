@@ -6,9 +6,10 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
+from cfgx.base.files import to_text
 from cfgx.codemods.deepspeed_to_colossalai.engines import EngineCall
 from cfgx.codemods.deepspeed_to_colossalai.planned import planned_settings
-from cfgx.codemods.deepspeed_to_colossalai.settings import LATEST_RELEASE, translate
+from cfgx.codemods.deepspeed_to_colossalai.settings import LATEST_RELEASE, parse_config, translate
 from cfgx.codemods.engine.branches import off_by_default
 from cfgx.codemods.engine.nodes import dotted, module_of, parent, scope_of
 from cfgx.codemods.shared.deepspeed_configs import FoundConfig, Open
@@ -82,6 +83,12 @@ def _refuse_live_sections(engine: EngineCall, settings: dict[str, Any]) -> None:
 
 def _remark(engine: EngineCall, config: FoundConfig) -> None:
     change, at = engine.change, config.position
+    if config.file in change.project and not _is_loaded_by_script(engine):
+        try:
+            parse_config(to_text(change.project.data(config.file)).removeprefix("\ufeff"))
+        except ValueError:
+            message = "this config is not JSON, and needs the hjson package, which came with DeepSpeed"
+            change.note(at, "config", message, "Add hjson to the job's requirements.", "warning")
     devices = (config.get(f"zero_optimization.offload_{part}.device") for part in ("optimizer", "param"))
     if "nvme" in map(str, devices):
         hint = "Give HybridAdam an nvme_offload_fraction if the host's memory is too small."

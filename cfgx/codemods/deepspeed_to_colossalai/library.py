@@ -49,6 +49,7 @@ _ALSO_IN_TORCH = frozenset(
         "gather",
         "get_rank",
         "get_world_size",
+        "init_process_group",
         "irecv",
         "is_available",
         "is_initialized",
@@ -81,6 +82,7 @@ _SUPPLIED = {
             "get_local_rank",
             "init_distributed",
             "initialize",
+            "is_zero_supported_optimizer",
             "load_state_dict_from_zero_checkpoint",
             "log_dist",
             "logger",
@@ -205,6 +207,8 @@ def _rewrite(change: CodeChange, node: ast.expr, name: str) -> bool:
         change.replace(node, f"{change.symbol(node, 'functools.partial')}({recompute}, use_reentrant=False)")
     elif name.endswith(".TORCH_DISTRIBUTED_DEFAULT_PORT"):
         change.replace(node, "29500")
+    elif optimizer := re.fullmatch(r"deepspeed\.runtime\.config\.([A-Z_]+)_OPTIMIZER", name):
+        change.replace(node, f'"{optimizer[1].replace("_", "").lower()}"')
     elif name == "deepspeed.__version__":
         release = change.project.source_release or change.project.pinned(module_of(node).path, "deepspeed")
         change.replace(node, f'"{release or ".".join(map(str, LATEST_RELEASE))}"')

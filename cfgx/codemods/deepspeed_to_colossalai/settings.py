@@ -4,6 +4,8 @@ These functions are copied into the user's repository, where the engine reads it
 cfgx calls them only to foresee what they refuse, and a test holds them to the translator.
 """
 
+import json
+import re
 from typing import Any
 
 from ...frameworks.booster_plugins import data_parallel_plugin
@@ -16,6 +18,13 @@ SCHEDULES = {
     "LRRangeTest": "lr_range_test",
     "OneCycle": "one_cycle",
 }
+
+
+def parse_config(text: str) -> Any:
+    """JSON, with the comments and trailing commas that DeepSpeed allows."""
+    for extra in (r"//.*|#.*|/\*[\s\S]*?\*/", r",(?=\s*[\]}])"):
+        text = re.sub(rf'("(?:\\.|[^"\\])*")|{extra}', lambda found: found[1] or "", text)
+    return json.loads(text)
 
 
 def translate(

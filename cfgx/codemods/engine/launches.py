@@ -41,7 +41,7 @@ def starts_in(project: Project, path: str) -> list[Start]:
                 found = (
                     project.resolve(path, name.shown)
                     if launch.is_module
-                    else job.shell.locate(name, launch.folder)
+                    else job.shell.locate(name, launch.folder) or _started_elsewhere(project, launch)
                 )
                 inside = os.path.normpath(
                     os.path.join(project.root, os.path.relpath(found or ".", project.root))
@@ -51,6 +51,21 @@ def starts_in(project: Project, path: str) -> list[Start]:
             project.findings.append(error.finding.as_warning("its launch lines are left as they are"))
         project.memo[starts_in, path] = starts
     return cast("list[Start]", project.memo[starts_in, path])
+
+
+def _started_elsewhere(project: Project, launch: Launch) -> str | None:
+    """The one file that a path can mean if it is of another checkout, or from another working folder."""
+    name = launch.script.value
+    if not isinstance(name, str):
+        return None
+    near = [path for path in project.python_paths if os.path.basename(path) == os.path.basename(name)]
+    if os.path.isabs(name):
+        above = os.path.dirname(os.path.abspath(project.root))
+        found = [path for path in near if name.endswith(f"/{os.path.relpath(path, above)}")]
+    else:
+        ending = f"/{os.path.normpath(name)}"
+        found = [path for path in near if launch.folder == "." and path.endswith(ending)]
+    return found[0] if len(found) == 1 else None
 
 
 def starts_of(project: Project, scripts: Iterable[str]) -> list[Start]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cfgx.base.files import to_text
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
+from cfgx.codemods.engine.launches import starts_in
 from cfgx.codemods.engine.project import Project
 from cfgx.job.job import SHELL_SUFFIXES
 
@@ -85,20 +86,31 @@ def skipped_links(project: Project, links: Iterable[str]) -> Iterator[Finding]:
             )
 
 
-def stale_commands(project: Project, scripts: Sequence[str], package: str) -> Iterator[Finding]:
-    """The lines of the docs above the migrated `scripts` that start them, or install or use `package`."""
+def stale_commands(
+    project: Project, scripts: Sequence[str], package: str, contents: Mapping[str, bytes]
+) -> Iterator[Finding]:
+    """The lines of docs and shell scripts that install `package`, or start migrated `scripts` with it.
+
+    `contents` has the new bytes of each changed file.
+    """
     folders = {folder for script in scripts for folder in project.folders_above(os.path.dirname(script))}
     for path in project.paths:
         name = os.path.basename(path).lower()
         is_doc = name.endswith((".md", ".rst")) or name.startswith(("readme", "dockerfile", "makefile"))
+        is_above = os.path.dirname(path) in folders
         if is_doc and package.encode() in project.data(path):
-            yield from _stale_in(project, path, scripts, package, os.path.dirname(path) in folders)
+            yield from _stale_in(to_text(project.data(path)), path, scripts, package, is_above)
+        elif path.endswith(SHELL_SUFFIXES) and package.encode() in project.data(path):
+            text = to_text(contents.get(path, project.data(path)))
+            starts = starts_in(project, path) if re.search(_launch_pattern(package), text, re.M) else []
+            # A launch that is understood has been rewritten, has a TODO, or is another job's.
+            unclear = () if any(start.script for start in starts) else scripts
+            yield from _stale_in(re.sub(r"(?m)^[ \t]*#.*", "", text), path, unclear, package, is_above)
 
 
 def _stale_in(
-    project: Project, path: str, scripts: Collection[str], package: str, is_above: bool
+    text: str, path: str, scripts: Collection[str], package: str, is_above: bool
 ) -> Iterator[Finding]:
-    text = to_text(project.data(path))
     folder = os.path.dirname(path)
     for found in re.finditer(r"(?:.*\\\r?\n)*.+", text):
         command = " ".join(found[0].replace("\\", " ").split())
@@ -108,6 +120,7 @@ def _stale_in(
         files = [
             each.lstrip("./") if each.endswith(".py") else f"{each.replace('.', '/')}.py" for each in named
         ]
+        files += (os.path.basename(each) for each in named if os.path.isabs(each))
         starts_one = any(
             f"/{script}".endswith(f"/{file}") and ("/" in file or script.startswith(folder) or not is_above)
             for script in scripts

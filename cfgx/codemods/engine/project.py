@@ -18,6 +18,8 @@ from cfgx.codemods.engine.edits import FAULT_HINT, fault_message
 from cfgx.codemods.engine.flow import Flow
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.nodes import module_of
+from cfgx.codemods.engine.search_path import named_for_pythonpath, named_for_sys_path
+from cfgx.job.job import SHELL_SUFFIXES
 from cfgx.job.pins import find_pin
 
 LIBRARIES = frozenset({"torch", "deepspeed", "colossalai", "transformers", "apex"})
@@ -169,7 +171,32 @@ class Project:
         if bare.rpartition(".")[2] in self._stems:
             bases = self.folders_above(folder)
             found = self._among([*bases, *(os.path.join(base, "src") for base in bases)], bare)
+            found = found or self._among(self._added_to_path(folder), bare)
         return found or self._beside(self.surroundings.bases(top), bare)
+
+    def _added_to_path(self, folder: str) -> list[str]:
+        """The folders that files in or above `folder` put on the import path, by name and nearest first."""
+        names = {name for above in self.folders_above(folder) for name in self._path_names.get(above, ())}
+        added = {each for name in names for each in self._folders_by_name.get(name, ())}
+        return sorted(added, key=lambda each: (os.path.relpath(each, folder or ".").count(os.sep), each))
+
+    @cached_property
+    def _path_names(self) -> dict[str, set[str]]:
+        names: dict[str, set[str]] = defaultdict(set)
+        for path in self.paths:
+            if path.endswith(".py"):
+                names[os.path.dirname(path)] |= named_for_sys_path(self.data(path))
+            elif path.endswith(SHELL_SUFFIXES):  # it may start a script in any folder
+                names[self.folders_above(os.path.dirname(path))[-1]] |= named_for_pythonpath(self.data(path))
+        return names
+
+    @cached_property
+    def _folders_by_name(self) -> dict[str, set[str]]:
+        folders = defaultdict(set)
+        for own in set(map(os.path.dirname, self.python_paths)):
+            for folder in self.folders_above(own):
+                folders[os.path.basename(folder)].add(folder)
+        return folders
 
     def _among(self, bases: Iterable[str], name: str) -> str | None:
         return next((path for path in _module_files(bases, name) if path in self), None)

@@ -1,5 +1,6 @@
 """What the job needs to train from its gpc config file on today's ColossalAI."""
 
+from ...shared.templates.arguments import get_default_parser  # noqa: F401
 from .boosting import ConfiguredBooster, job_config, load_config  # noqa: F401
 from .engine import Engine, initialize  # noqa: F401
 from .hooks import (  # noqa: F401
@@ -24,7 +25,6 @@ from .utilities import (  # noqa: F401
     barrier_context,
     calc_acc,
     get_dataloader,
-    get_default_parser,
     load_checkpoint,
     print_rank_0,
     save_checkpoint,

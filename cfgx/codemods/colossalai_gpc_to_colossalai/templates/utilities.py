@@ -1,6 +1,5 @@
 """The functions of the legacy packages that a data-parallel job uses."""
 
-import argparse
 import contextlib
 import functools
 import random
@@ -9,16 +8,6 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler
-
-
-def get_default_parser():
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--config", help="the job's config file")
-    parser.add_argument("--host")
-    parser.add_argument("--backend", default="nccl")
-    for flags in (["--port"], ["--world_size"], ["--rank"], ["--local_rank", "--local-rank"]):
-        parser.add_argument(*flags, type=int)
-    return parser
 
 
 class ReshufflingSampler(DistributedSampler):

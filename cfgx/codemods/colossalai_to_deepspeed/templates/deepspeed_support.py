@@ -1,5 +1,6 @@
 """What ColossalAI did for this job and DeepSpeed leaves to the script."""
 
+from ...shared.templates.arguments import get_default_parser  # noqa: F401
 from ...shared.templates.schedules import (  # noqa: F401
     cosine_warmup_lr,
     flat_annealing_lr,

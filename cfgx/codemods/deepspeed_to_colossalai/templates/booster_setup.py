@@ -30,6 +30,7 @@ from .utilities import (  # noqa: F401
     clone_tensors_for_torch_save,
     gathered_parameters,
     get_accelerator,
+    is_zero_supported_optimizer,
     log_dist,
     logger,
     memory_status,
@@ -93,6 +94,7 @@ def initialize(
         args.local_rank = get_local_rank()
     settings = read_settings(config or config_params or args.deepspeed_config, release, engine_class.gemini)
     engine = engine_class(model, settings, collate_fn, deepspeed_files)
+    engine.client_optimizer, engine.client_lr_scheduler = optimizer, lr_scheduler
     parameters = list(model.parameters() if model_parameters is None else model_parameters)
     if optimizer is None:
         optimizer = build_optimizer(settings.optimizer, parameters)
@@ -104,5 +106,5 @@ def initialize(
             lr_scheduler = build_scheduler(settings.scheduler, optimizer)
         engine.lr_scheduler = lr_scheduler(optimizer) if callable(lr_scheduler) else lr_scheduler
     if training_data is not None:
-        engine.training_dataloader = engine.deepspeed_io(training_data)
+        engine.training_data, engine.training_dataloader = training_data, engine.deepspeed_io(training_data)
     return engine, engine.optimizer, engine.training_dataloader, engine.lr_scheduler

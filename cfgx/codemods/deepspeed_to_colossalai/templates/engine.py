@@ -1,6 +1,5 @@
 """The object that the loop calls."""
 
-import json
 import os
 import weakref
 from contextlib import contextmanager, nullcontext
@@ -13,7 +12,7 @@ import torch.distributed as dist
 from colossalai.utils import get_current_device
 from torch.utils._pytree import tree_flatten, tree_map
 
-from ..settings import translate
+from ..settings import parse_config, translate
 from .checkpoints import EXPORT_SCRIPT, find_checkpoint, read_checkpoint, write_checkpoint
 from .optimizer import BoostedOptimizer
 from .ranks import broadcast_weights, get_local_rank
@@ -24,9 +23,9 @@ def read_settings(config, release, gemini):
     if not isinstance(config, dict):
         text = Path(config).read_text(encoding="utf-8")
         try:
-            config = json.loads(text)
+            config = parse_config(text)
         except ValueError:
-            import hjson  # DeepSpeed allows comments and trailing commas
+            import hjson  # DeepSpeed also allows keys without quotes, and lines without commas
 
             config = hjson.loads(text)
     settings = translate(config, release, gemini)
@@ -72,6 +71,7 @@ class BoosterEngine(torch.nn.Module):
         self.data_parallel_group, self.mp_world_size, self.mpu = dist.group.WORLD, 1, None
         self.micro_steps = self.global_steps = self.global_samples = self.skipped_steps = 0
         self.boosted = self.optimizer = self.basic_optimizer = None
+        self.client_optimizer = self.client_lr_scheduler = self.training_data = None
         self.lr_scheduler = self.training_dataloader = self._boundary = None
         self._step_applied = self._no_sync = self._reduction_queued = False
         if settings.precision != "fp32":
@@ -277,6 +277,21 @@ class BoosterEngine(torch.nn.Module):
 
     def gradient_accumulation_steps(self):
         return self.settings.accumulation_steps
+
+    def optimizer_name(self):
+        if self.client_optimizer:
+            return type(self.client_optimizer).__name__
+        name = self.config.get("optimizer", {}).get("type")
+        return name.lower() if str(name).lower() in ("adam", "adamw", "adagrad") else name
+
+    def optimizer_params(self):
+        return self.config.get("optimizer", {}).get("params")
+
+    def scheduler_name(self):
+        return self.config.get("scheduler", {}).get("type")
+
+    def scheduler_params(self):
+        return self.config.get("scheduler", {}).get("params")
 
     def gradient_clipping(self):
         return self.settings.max_norm

@@ -99,6 +99,10 @@ class CPUAdam(FusedAdam):
         super().__init__(model_params, lr, bias_correction, betas, eps, adamw_mode, weight_decay, amsgrad)
 
 
+def is_zero_supported_optimizer(optimizer):
+    return isinstance(optimizer, (torch.optim.Adam, torch.optim.AdamW, torch.optim.Adagrad, HybridAdam))
+
+
 class RepeatingLoader:
     def __init__(self, loader):
         self.loader, self.data_iter = loader, iter(loader)

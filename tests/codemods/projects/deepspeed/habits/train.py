@@ -46,6 +46,10 @@ def build(args):
 def train(engine, optimizer, critic, habits):
     data = torch.Generator().manual_seed(args.local_rank)
     dtype = next(engine.parameters()).dtype
+    if "reads" in habits:
+        named = (engine.optimizer_name(), engine.scheduler_name()) == ("adamw", "WarmupLR")
+        seen.extend([named, engine.optimizer_params()["lr"], engine.scheduler_params()["warmup_min_lr"]])
+        seen.extend(each is None for each in (engine.client_optimizer, engine.client_lr_scheduler))
     for step in range(12):
         x = torch.randn(4, 8, generator=data).to(dtype)
         skips = ("unused" in habits and step % 6 > 1) or ("unused-on-one-rank" in habits and args.local_rank)
