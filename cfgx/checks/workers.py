@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 _ITEMS_AT_ONCE = 8
 _own_copy: object = None
+_is_interrupted = False
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,8 +41,14 @@ def _start(owner: object) -> None:
 
     global _own_copy
     _own_copy = owner
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports it, once
+    signal.signal(signal.SIGINT, _note_interrupt)
     threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _note_interrupt(*_: object) -> None:
+    """The parent reports it, once. A worker only gives up the items that it has been sent."""
+    global _is_interrupted
+    _is_interrupted = True
 
 
 def _end_with_parent() -> None:
@@ -54,4 +61,6 @@ def _end_with_parent() -> None:
 
 
 def _call(method: Callable[[Any, Item], Result], item: Item) -> Result:
+    if _is_interrupted:
+        raise KeyboardInterrupt
     return method(_own_copy, item)
