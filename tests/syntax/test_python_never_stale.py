@@ -91,6 +91,10 @@ FOLLOWED = [
     "json.dump({}, open('sub/c.json', 'w'))\nr = json.load(open('c.json'))['lr']",
 ]
 NOT_FOLLOWED = [
+    "import collections\nd = {'lr': 1}\ncollections.ChainMap(d, {})['lr'] = 2\nr = d['lr']",
+    "from collections import ChainMap\nd = {'lr': 1}\nboth = ChainMap(d)\nboth.update(lr=2)\nr = d['lr']",
+    "r = 1\nwith contextlib.suppress(KeyError):\n name = os.environ['ABSENT']\n r = 2",
+    "r = 1\ntry:\n name = os.environ['ABSENT']\n r = 2\nexcept KeyError:\n pass",
     "os.environ.update(hidden.variables)" + ENV,
     "os.environ[hidden.name] = '2'" + ENV,
     "os.environ.clear()\nr = os.getenv('SET', 'gone')",

@@ -228,7 +228,6 @@ TOO_MUCH = {
     "replacing": "a=xx; while :; do a=${a//x/$a}; done",
     "braces": "run " + "{a,b}" * 40,
     "range": "run {1..999999999}",
-    "seq": "run $(seq 999999999999)",
     "self-reference": "a=a+1; run $((a))",
     "parentheses": "run $((" + "(" * 900 + "1" + ")" * 900 + "))",
     "long sum": "run $((" + "1+" * 9000 + "1))",

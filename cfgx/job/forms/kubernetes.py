@@ -12,7 +12,7 @@ from cfgx.base.files import Source
 from cfgx.base.findings import CfgxError
 from cfgx.base.values import Position, Table
 from cfgx.job.forms.form import Form, speaks_of_training
-from cfgx.job.forms.script_text import Line, exported, lines_of, script_of, visible_gpus
+from cfgx.job.forms.script_text import Line, changed_by, exported, lines_of, script_of, visible_gpus
 from cfgx.syntax.shell.wrappers import SHELLS
 from cfgx.syntax.yaml import Scalar, items_at, load_documents, table_at, text_at
 
@@ -33,7 +33,7 @@ def read_kubernetes(source: Source) -> Form:
     }
     scripts: dict[str, list[Line]] = {}
     for document in documents:
-        for container in _containers(document):
+        for container in _containers(document, "containers"):
             lines = _script(source, document, container, maps)
             scripts.setdefault("\n".join(text for text, _ in lines), lines)
     chosen = [lines for text, lines in scripts.items() if text]
@@ -51,16 +51,20 @@ def read_kubernetes(source: Source) -> Form:
     )
 
 
-def _containers(value: Any) -> Iterator[Table]:
+def _containers(value: Any, key: str) -> Iterator[Table]:
     if isinstance(value, Table):
-        yield from items_at(value, "containers", Table)
+        yield from items_at(value, key, Table)
     for item in value.values() if isinstance(value, Table) else value if isinstance(value, list) else ():
-        yield from _containers(item)
+        yield from _containers(item, key)
+
+
+def _words(container: Table) -> list[Scalar]:
+    return [*items_at(container, "command", Scalar), *items_at(container, "args", Scalar)]
 
 
 def _script(source: Source, document: Table, container: Table, maps: dict[str, Table]) -> list[Line]:
     """Empty for a container that only gives arguments to its image's entry point."""
-    words = [*items_at(container, "command", Scalar), *items_at(container, "args", Scalar)]
+    words = _words(container)
     if not words or words[0].startswith("-"):
         return []
     variables = _own_variables(container, maps, " ".join(words)) | _operators_variables(
@@ -71,6 +75,8 @@ def _script(source: Source, document: Table, container: Table, maps: dict[str, T
     lines += [line for name, (value, number) in variables.items() for line in exported(name, value, number)]
     if folder := text_at(container, "workingDir"):
         lines.append((f"cd {shlex.quote(folder)}", folder.line))
+    earlier = (word for each in _containers(document, "initContainers") for word in _words(each))
+    lines += [line for word in earlier for line in changed_by("initContainer", word)]
     at = next((index for index, word in enumerate(words) if index and not word.startswith("-")), 0)
     if (
         posixpath.basename(words[0]) in SHELLS

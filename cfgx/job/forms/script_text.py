@@ -34,7 +34,7 @@ def visible_gpus(count: str, line: int) -> list[Line]:
 
 def changed_by(step: str, code: Scalar) -> list[Line]:
     """A step that is not read stands as an unknown program that is given the configs that it names."""
-    names = dict.fromkeys(re.findall(r"(?<![\w./-])\w[\w./-]{0,300}\.(?:json|ya?ml)\b", code))
+    names = dict.fromkeys(re.findall(r"(?<![\w./:}-])[\w./][\w./-]{0,300}\.(?:json|ya?ml)\b", code))
     return [(" ".join([step, *names]), code.line)] if names else []
 
 

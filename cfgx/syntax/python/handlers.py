@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cfgx.syntax.python.evaluator import Evaluator
 
 _REASON = "an exception handler may change it, and cfgx cannot determine whether that runs"
+_SKIPPED = "its assignment is skipped if an environment variable or a file is missing"
 
 
 def forget_what_handlers_set(ev: Evaluator, node: ast.Try | ast.TryStar, *, has_calls: bool) -> None:
@@ -26,18 +27,31 @@ def forget_what_handlers_set(ev: Evaluator, node: ast.Try | ast.TryStar, *, has_
     for handler in node.handlers:
         if isinstance(handler.body[-1], ast.Raise):
             continue
-        for part in ast.walk(handler):
-            match part:
-                case ast.Name(ctx=ast.Store(), id=name):
-                    names = ev.scope.outer.get(name, ev.scope).names
-                    if name in names:
-                        forget_key(ev, names, name, _REASON)
-                case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()) if _is_path(
-                    ev, part.value
-                ):
-                    key = part.attr if isinstance(part, ast.Attribute) else _constant(part.slice)
-                    for owner in containers(ev.value(part.value)):
-                        forget_key(ev, owner, key, _REASON)
+        _forget_assigned(ev, handler, _REASON)
+    if any(isinstance(handler.body[-1], ast.Pass) for handler in node.handlers):
+        forget_what_may_be_skipped(ev, node.body)
+
+
+def forget_what_may_be_skipped(ev: Evaluator, body: list[ast.stmt]) -> None:
+    """For a body whose errors are swallowed: it may stop at a variable or a file that was not found."""
+    may_have_stopped = False
+    for statement in body:
+        if may_have_stopped:
+            _forget_assigned(ev, statement, _SKIPPED)
+        may_have_stopped |= any(_may_be_absent(ev, part) for part in ast.walk(statement))
+
+
+def _forget_assigned(ev: Evaluator, code: ast.AST, reason: str) -> None:
+    for part in ast.walk(code):
+        match part:
+            case ast.Name(ctx=ast.Store(), id=name):
+                names = ev.scope.outer.get(name, ev.scope).names
+                if name in names:
+                    forget_key(ev, names, name, reason)
+            case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()) if _is_path(ev, part.value):
+                key = part.attr if isinstance(part, ast.Attribute) else _constant(part.slice)
+                for owner in containers(ev.value(part.value)):
+                    forget_key(ev, owner, key, reason)
 
 
 def _may_be_absent(ev: Evaluator, node: ast.AST) -> bool:

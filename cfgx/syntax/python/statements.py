@@ -31,7 +31,7 @@ from cfgx.syntax.python.effects import apply_effects
 from cfgx.syntax.python.expressions import OPERATORS, given_value
 from cfgx.syntax.python.forgetting import ANY_KEY, forget_aliases
 from cfgx.syntax.python.functions import define_function, last_name
-from cfgx.syntax.python.handlers import forget_what_handlers_set
+from cfgx.syntax.python.handlers import forget_what_handlers_set, forget_what_may_be_skipped
 from cfgx.syntax.python.items import set_item, update
 from cfgx.syntax.python.library.containers import delete_item
 from cfgx.syntax.python.library.tables import call_function
@@ -263,6 +263,7 @@ def _with(ev: Evaluator, node: ast.With) -> None:
         ]
         if suppressed:
             join_paths(ev, *run_until(ev, suppressed, lambda: ev.block(node.body)))
+            forget_what_may_be_skipped(ev, node.body)
         else:
             ev.block(node.body)
         for manager in reversed(managers):

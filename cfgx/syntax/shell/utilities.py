@@ -11,6 +11,7 @@ from cfgx.base.values import Unknown, first_unknown
 from cfgx.syntax.shell import calculators, copying, patterns
 from cfgx.syntax.shell.config_editors import jq, yq
 from cfgx.syntax.shell.expansion import Expander
+from cfgx.syntax.shell.limits import MAX_WORDS
 from cfgx.syntax.shell.results import is_rooted
 from cfgx.syntax.shell.sed import sed
 from cfgx.syntax.shell.text import HOLE, Indexed, Text, TextPiece, flat, joined, known, size, split_lines
@@ -162,7 +163,8 @@ def seq(shell: Expander, arguments: list[Text]) -> Text | None:
     *bounds, last = map(int, match[3].split())
     first, step = [*bounds, 1, 1][:2]
     numbers = range(first, last + (1 if step > 0 else -1), step or 1)
-    shell.budget.check_count(len(numbers))
+    if len(numbers) > MAX_WORDS:  # Scripts list every port like this, to pick a free one.
+        return None
     shell.budget.spend(len(numbers) // 20)
     width = max(len(str(first)), len(str(last))) if match[1] else 1
     return shell.say((match[2] or "\n").join(f"{number:0{width}d}" for number in numbers) + "\n")

@@ -24,6 +24,7 @@ _PACKAGES = frozenset(
 # The few functions of those packages, of the frameworks and of the builtins that do change an argument.
 _CHANGES = lazy_pattern(
     r"shuffle|\w+_object_list|(?:all_)?gather_object|validate_\w*args|parse_\w*args|__\w+attr__"
+    r"|ChainMap"  # What is later set through it is set in the dicts that it was given.
 )
 _REPORTS = lazy_pattern(
     r"(?:\w+_)?(?:p?print|log|show)(?:_\w+)?|debug|info|warn(?:ing)?|error|write(?:lines|rows?)?|dumps?"
