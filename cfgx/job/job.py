@@ -166,6 +166,17 @@ class Job:
             return None
         return edited
 
+    def module(self, launch: Launch) -> Source | None:
+        """The project's file that `-m NAME` starts, where it can be found."""
+        if not launch.is_module or not isinstance(name := launch.script.value, str):
+            return None
+        ends = (".py", "/__main__.py")
+        words = (launch.script._replace(parts=(name.replace(".", "/") + end,)) for end in ends)
+        path = next(filter(None, (self.shell.locate(word, launch.folder) for word in words)), None)
+        source = self.files.read(path) if path else None
+        edited = launch.edited(source) if source else None
+        return None if isinstance(edited, Unknown) else edited
+
     def own_files(self) -> set[str]:
         """The files that were read for it, and those that its commands name."""
         found = {self.source.path, *self.files.opened}

@@ -115,7 +115,9 @@ def launch_score(job: Job, launch: Launch) -> int:
     if occurs(_PARSES.pattern, script.text) or occurs(CONSTRUCTS.pattern, script.text):
         if not score and not re.search(r"Trainer\b", script.text):
             return 0
-        return SURE if score or CONSTRUCTS.search(script.text) else 50
+        if score or CONSTRUCTS.search(script.text) or (possible and _BUILDS_TRAINER.search(script.text)):
+            return SURE
+        return SURE if _leaves_auto_to_trainer(job, launch) else 50
     if loops_on_accelerate(script.text):
         return possible or 30
     return possible if _trains_by_itself(script.text) else score or possible

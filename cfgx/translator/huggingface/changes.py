@@ -122,22 +122,12 @@ def _evaluated(job: Job, launch: Launch | None, program: TrainerProgram) -> Pyth
 
 def _not_followed(program: TrainerProgram, *, in_methods_only: bool) -> Iterator[tuple[str, Position]]:
     """Assignments in the methods that the library calls, and anywhere in a script that was not followed."""
-    code = program.code
-    scopes: list[tuple[ast.AST, str]] = (
-        [] if in_methods_only else [(code.tree, r"t(?:rain\w*)?args|trainer\.args")]
-    )
-    for node in code.nodes:
-        bases = " ".join(map(ast.unparse, node.bases)) if isinstance(node, ast.ClassDef) else ""
-        if "TrainingArguments" in bases:
-            scopes.append((node, "self"))
-        elif re.search(r"Trainer|Callback", bases):
-            scopes.append((node, r"(?:self\.)?(?:training_)?args"))
-    for scope, owner in scopes:
-        for node in ast.walk(scope):
-            match node:
-                case ast.Attribute(ctx=ast.Store(), attr=name) if decides_training(name):
-                    if re.fullmatch(owner, ast.unparse(node.value)):
-                        yield name, code.position(node)
+    for node in () if in_methods_only else program.code.nodes:
+        match node:
+            case ast.Attribute(ctx=ast.Store(), attr=name) if decides_training(name):
+                if re.fullmatch(r"t(?:rain\w*)?args|trainer\.args", ast.unparse(node.value)):
+                    yield name, program.code.position(node)
+    yield from program.assigned_in_methods()
 
 
 def _is_kind(callee: Any, pattern: str) -> bool:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterator
 from functools import cached_property
 
-from cfgx.base.files import Source
+from cfgx.base.files import Files, Source
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Position, Unknown
 from cfgx.schemas.keys import schema
-from cfgx.syntax.python_parser import parse_python_or_empty
 from cfgx.translator.huggingface import CONSTRUCTORS, SCHEMA
+from cfgx.translator.huggingface.classes import OwnClass, imported_classes
 from cfgx.translator.huggingface.stated import StatedArgument
 from cfgx.translator.own_code import OwnCode, callee
 
@@ -65,9 +66,15 @@ _USUAL_RESUME = lazy_pattern(
 _ONLY_USES = lazy_pattern(
     r"\w*Trainer|print|str|repr|format|info|debug|warning|asdict|send_example_telemetry"
 )
+_HELD_ARGUMENTS = r"(?:self\.)?(?:training_)?args|\w+(?:\['args'\]|\.get\('args'.*\))|args\[1\]"
 _OWN_CODE = {
     "optimizer": r"def create_optimizer\w*\(|\boptimizers\s*=\s*\(\s*(?!None)|optimizer_cls_and_kwargs\s*=",
     "schedule": r"def create_(?:optimizer_and_)?scheduler\(|\boptimizers\s*=\s*\([^()]*,\s*(?!None)\w",
+}
+# A method of an imported Trainer that calls one of these leaves that part to the Trainer's arguments.
+_DELEGATES = {
+    "optimizer": r"get_optimizer_cls_and_kwargs\(|\.create_optimizer\w*\(",
+    "schedule": r"self\.create_scheduler\(|\.create_optimizer_and_scheduler\(",
 }
 
 
@@ -79,8 +86,8 @@ def decides_training(name: str) -> bool:
 class TrainerProgram:
     """The train script, as far as its text declares, overrides or replaces the Trainer's arguments."""
 
-    def __init__(self, source: Source | None, launcher: str = "") -> None:
-        self.source, self.launcher = source, launcher
+    def __init__(self, files: Files, source: Source | None, launcher: str = "") -> None:
+        self.files, self.source, self.launcher = files, source, launcher
         self.text = source.text if source else ""
         self.changed: dict[str, StatedArgument] = {}
         """The arguments that it changes once they are built."""
@@ -94,6 +101,24 @@ class TrainerProgram:
         assert self.source is not None
         return OwnCode(self.source)
 
+    def _classes(self, pattern: str, bases: str) -> list[OwnClass]:
+        if self.source is None or not re.search(pattern, self.text):
+            return []
+        nodes = (node for node in self.code.nodes if isinstance(node, ast.ClassDef))
+        found = [OwnClass(self.source, node) for node in nodes][::-1]
+        found += imported_classes(self.files, self.source, pattern)
+        return [each for each in found if re.search(bases, each.bases)]
+
+    @cached_property
+    def trainers(self) -> list[OwnClass]:
+        """The project's subclasses of a Trainer that the script defines or imports."""
+        return self._classes("Trainer", "Trainer")
+
+    @cached_property
+    def argument_classes(self) -> list[OwnClass]:
+        """The same for the Trainer's arguments. Each stands before its bases."""
+        return self._classes(_BASES, _BASES)
+
     def declares(self, name: str) -> bool:
         if name not in self.text:
             return False
@@ -105,9 +130,36 @@ class TrainerProgram:
             return Unknown(f"the train script builds its own {part}", self.replaced[part])
         match = re.search(rf"(?m)^[^#\n]*(?:{_OWN_CODE[part]})", self.text)
         if match is None or self.source is None:
-            return None
+            return self._imported_code(part)
         position = Position(self.source.path, self.text.count("\n", 0, match.start()) + 1)
         return Unknown(f"the train script builds its own {part}", position)
+
+    def _imported_code(self, part: str) -> Unknown | None:
+        for owner, method in self._builders(part):
+            if not re.search(_DELEGATES[part], ast.unparse(method)):
+                return Unknown(f"{owner.node.name} builds its own {part}", owner.position(method))
+        return None
+
+    def _builders(self, part: str) -> list[tuple[OwnClass, ast.FunctionDef]]:
+        return [
+            (owner, node)
+            for owner in self.trainers
+            for node in owner.node.body
+            if isinstance(node, ast.FunctionDef) and part in TRAINER_PARTS.get(node.name, ())
+        ]
+
+    def optimizer_ignores(self, name: str) -> Unknown | None:
+        """Why this argument does not reach the optimizer, if the project builds one and never reads it."""
+        unknown = self.own_code("optimizer")
+        texts = [self.text, *(owner.source.text for owner in self.trainers)]
+        reads = rf"\.{name}\b|{_DELEGATES['optimizer']}"
+        if unknown is None or any(re.search(reads, text) for text in texts):
+            return None
+        names = (name, "lr") if name == "learning_rate" else (name,)
+        keywords = (node for node in self.code.nodes if isinstance(node, ast.keyword))
+        given = [ast.unparse(each.value) for each in keywords if each.arg in names]
+        # The script may give the same value to the arguments and to its optimizer.
+        return None if len(given) > 1 and len(set(given)) == 1 else unknown
 
     def ignores_command_line(self) -> bool:
         parses_data = re.search(r"\.parse_(?:dict|json_file|yaml_file)\(", self.text)
@@ -115,6 +167,8 @@ class TrainerProgram:
 
     def may_change_training(self) -> bool:
         """Whether it is worth following the script's code, which most scripts are not."""
+        if any(self.assigned_in_methods()):
+            return True
         for node in self.code.nodes if self.source else ():
             match node:
                 case ast.Attribute(ctx=ast.Store(), attr=name) if name in TRAINER_PARTS:
@@ -134,6 +188,19 @@ class TrainerProgram:
                 ):
                     return True
         return False
+
+    def assigned_in_methods(self) -> Iterator[tuple[str, Position]]:
+        """The arguments that the project's classes assign, in methods that the library calls."""
+        scopes = [(each, "self") for each in self.argument_classes]
+        scopes += [
+            (each, _HELD_ARGUMENTS) for each in (*self.trainers, *self._classes("Callback", "Callback"))
+        ]
+        for owner, holder in scopes:
+            for node in ast.walk(owner.node):
+                match node:
+                    case ast.Attribute(ctx=ast.Store(), attr=name) if decides_training(name):
+                        if re.fullmatch(holder, ast.unparse(node.value)):
+                            yield name, owner.position(node)
 
     def _may_change(self, call: ast.Call) -> bool:
         name = callee(call)
@@ -205,14 +272,11 @@ class TrainerProgram:
     def defaults(self) -> dict[str, StatedArgument]:
         """The defaults that a subclass of TrainingArguments puts in place of the library's."""
         found: dict[str, StatedArgument] = {}
-        if self.source is None or not re.search(rf"class \w+\([\w.]*(?:{_BASES})", self.text):
-            return found
-        for owner in parse_python_or_empty(self.text).body:
-            if isinstance(owner, ast.ClassDef) and re.search(_BASES, " ".join(map(ast.unparse, owner.bases))):
-                for node in owner.body:
-                    if isinstance(node, ast.AnnAssign) and node.value is not None:
-                        name, position = ast.unparse(node.target), Position(self.source.path, node.lineno)
-                        found[name] = StatedArgument(name, _default(node.value, position), position)
+        for owner in reversed(self.argument_classes):
+            for node in owner.node.body:
+                if isinstance(node, ast.AnnAssign) and node.value is not None:
+                    name, position = ast.unparse(node.target), owner.position(node)
+                    found[name] = StatedArgument(name, _default(node.value, position), position)
         return found
 
 

@@ -137,14 +137,35 @@ def read_recompute(args: TrainerArguments) -> None:
         )
 
 
+_RATES: tuple[tuple[PlanKey, str], ...] = (
+    ("optimizer.lr", "learning_rate"),
+    ("optimizer.weight_decay", "weight_decay"),
+)
+
+
+def _own_rate(args: TrainerArguments, name: str) -> Unknown | None:
+    """A job that gives only flags such as --llm_lr is unlikely to train at the Trainer's default rate."""
+    if name != "learning_rate" or name in args.stated or args.front_end is not None:
+        return None
+    for own, each in args.foreign.items():
+        if re.fullmatch(r"(?!(?:\w+_)?(?:min|end|final|warmup|scale)_)(?:\w+_)?(?:lr|learning_rate)", own):
+            reason = f"the job gives {each.spelling}, the train script's own argument, and no --learning_rate"
+            return Unknown(reason, each.position)
+    return None
+
+
 def read_optimizer(args: TrainerArguments) -> None:
     draft, chosen = args.draft, args["adafactor" if args.is_set("adafactor") else "optim"]
     name = "adafactor" if chosen.value is True else chosen.value
     if args.hidden is not None and not args.stated:
         put_unseen_optimizer(draft, args.hidden)
         return
-    draft.take("optimizer.lr", args["learning_rate"])
-    draft.take("optimizer.weight_decay", args["weight_decay"])
+    for key, argument in _RATES:
+        unused = first_unknown([args.program.optimizer_ignores(argument), _own_rate(args, argument)])
+        if unused is not None:
+            draft.put(key, unused, args[argument])
+        else:
+            draft.take(key, args[argument])
     unknown = first_unknown([args.program.own_code("optimizer"), name])
     if unknown is not None:
         for key in ("optimizer.name", "optimizer.decay_mode", "optimizer.no_decay"):

@@ -219,8 +219,10 @@ def _arguments(
     job: Job, draft: Draft, launch: Launch | None, launcher: Accelerate, front: TrainerFrontEnd | None
 ) -> TrainerArguments:
     script = users_part(job.script(launch)) if launch else None
+    if launch is not None and launch.is_module and front is None:
+        script = job.module(launch)
     source = job.source if job.kind == "python" else script
-    program = TrainerProgram(source, launch.launcher if launch else "")
+    program = TrainerProgram(job.files, source, launch.launcher if launch else "")
     found: list[stated.StatedArgument] = []
     hidden: Unknown | None = None
     run = None

@@ -165,7 +165,7 @@ def test_the_train_script_can_change_defaults_and_build_the_optimizer():
         weight_decay: float = field(default=0.3)
 
     class Own(transformers.Trainer):
-        def create_optimizer(self): ...
+        def create_optimizer(self): return Lion(groups, weight_decay=self.args.weight_decay)
     """
     expected = {"optimizer.weight_decay": 0.3, "optimizer.name": "?"}
     assert values(read(job(USUAL, train_py=script)), expected) == expected

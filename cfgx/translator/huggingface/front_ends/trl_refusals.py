@@ -1,20 +1,24 @@
-"""What TRL's config classes stop at."""
+"""What TRL's config classes and trainers stop at."""
 
 from __future__ import annotations
 
+import ast
 import math
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cfgx.base.values import Position
 from cfgx.translator.arithmetic import divisors
 from cfgx.translator.front_end import Refusal
+from cfgx.translator.own_code import callee
 
 if TYPE_CHECKING:
     from cfgx.translator.huggingface.front_ends.trl import Trl
 
 _CHECKS_GENERATIONS = (0, 15)
 _COUNTS_ACCUMULATION = (0, 17)
+_CONFIG_CHECKS_GENERATIONS = (0, 18)
 
 
 def refusals(job: Trl) -> Iterator[Refusal]:
@@ -38,8 +42,22 @@ def refusals(job: Trl) -> Iterator[Refusal]:
         and not job.args.program.changed
         and not job.args.loose
     ):
-        yield from _of_generations(job)
-        yield from _of_vllm(job)
+        is_trls = _builds_trls_trainer(job)
+        if is_trls or all(each.release >= _CONFIG_CHECKS_GENERATIONS for each in job.candidates):
+            yield from _of_generations(job)
+        if is_trls:
+            yield from _of_vllm(job)
+
+
+def _builds_trls_trainer(job: Trl) -> bool:
+    """Many projects keep TRL's config for a copy of its trainer, which need not have the same checks."""
+    program, names = job.args.program, r"(?:\w+\.)*(?:GRPO|RLOO)Trainer"
+    if job.is_stock or program.source is None:
+        return True
+    if program.trainers:
+        return any(re.fullmatch(names, base) for each in program.trainers for base in each.bases.split())
+    called = {callee(node) for node in program.code.nodes if isinstance(node, ast.Call)}
+    return any(re.fullmatch(names, name) for name in called) or not re.search(r"\wTrainer", program.text)
 
 
 def _of_vllm(job: Trl) -> Iterator[Refusal]:
