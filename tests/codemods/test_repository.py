@@ -1,5 +1,7 @@
 """What a codemod does and says about the rest of the repository."""
 
+from textwrap import indent
+
 import pytest
 
 from cfgx import codemod
@@ -222,3 +224,21 @@ def test_a_launch_of_a_migrated_script_is_rewritten_or_listed(tmp_path, line, is
 def test_a_config_that_needs_hjson_is_a_warning(tmp_path, text, count):
     lay_out(tmp_path, {"train.py": JOB.replace("config=config", 'config="ds.json"'), "ds.json": text})
     assert len(said(codemod(tmp_path, "deepspeed", "colossalai"), "config")) == count
+
+
+SETS = 'os.environ["HF_HOME"] = "/data"\n'
+INSIDE = "def main():\n" + indent(JOB, "    ")
+
+
+@pytest.mark.parametrize(
+    ("text", "is_set_first"),
+    [
+        (f"def helper(): ...\n{SETS}{JOB}", True),
+        (f"{SETS}{INSIDE}", True),
+        (f"if offline:\n    {SETS}{INSIDE}", True),
+        (JOB.replace("model =", f"{SETS}model ="), False),
+    ],
+)
+def test_the_environment_is_still_set_before_the_framework_is_imported(text, is_set_first):
+    after = migrated(WAY, f"import os\n{text}")["train.py"]
+    assert (after.index(SETS) < after.index("from booster_setup")) == is_set_first

@@ -81,7 +81,9 @@ class ImportBlock:
         indexes = range(len(self.statements))
         groups = itertools.groupby(indexes, lambda at: bool(imported_module(self.statements[at])))
         runs = [list(group) for is_import, group in groups if is_import] or [[]]
-        return runs[0 if is_standard(module) else -1]
+        if is_standard(module):
+            return runs[0]
+        return runs[-1] if len(self.statements) - 1 in runs[-1] else []
 
     def _merge(self, new: Import, run: list[int]) -> bool:
         """Add the name to the file's one plain `from` import of that module, if it has one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -15,12 +16,13 @@ from cfgx.codemods.engine.import_order import ImportBlock, imported_module
 from cfgx.syntax.python_parser import python_tree
 
 _BLANK = cst.EmptyLine(indent=False)
+_SETS_ENVIRONMENT = re.compile(r"environ(\[.*\] *=[^=]|\.(setdefault|update)\()|\b(putenv|load_dotenv)\(")
 
 
 def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst.Module:
     if not file.imports and not file.late_imports and not file.definitions:
         return edited
-    place = _end_of_imports(edited, original, _added_names(file))
+    place = _end_of_imports(edited, original, file)
     head = ImportBlock(edited, list(edited.body[:place]), file)
     head.add(file.imports)
     body: list[Any] = [*head.statements, *edited.body[place:]]
@@ -51,17 +53,26 @@ def _added_names(file: FileEdits) -> set[str]:
     return {line.split()[-1] for line in lines}
 
 
-def _end_of_imports(edited: cst.Module, original: cst.Module, added: set[str]) -> int:
-    """After the last import that comes before any definition, any edit, and any use of an added name."""
-    use = m.Name(m.MatchIfTrue(added.__contains__))
+def _end_of_imports(edited: cst.Module, original: cst.Module, file: FileEdits) -> int:
+    """After the last import that comes before any definition, any edit, and any use of an added name.
+
+    Libraries read HF_HOME or CUDA_VISIBLE_DEVICES as they are imported. So if the file set its environment
+    before it imported the old framework, it does so before it imports the new one.
+    """
+    use = m.Name(m.MatchIfTrue(_added_names(file).__contains__))
     place = int(original.get_docstring() is not None)
+    is_in_head, is_before_framework = True, True
     for index, (new, old) in enumerate(zip(edited.body, original.body, strict=False)):
+        if imported_module(old).partition(".")[0] in file.retired:
+            is_before_framework = False
         if imported_module(new):
-            place = index + 1
-        elif (
-            isinstance(old, cst.FunctionDef | cst.ClassDef) or not new.deep_equals(old) or m.findall(new, use)
-        ):
+            place = index + 1 if is_in_head else place
+        elif not (is_in_head or is_before_framework) or not new.deep_equals(old) or m.findall(new, use):
             break
+        elif isinstance(old, cst.FunctionDef | cst.ClassDef):
+            is_in_head = False
+        elif is_before_framework and _SETS_ENVIRONMENT.search(original.code_for_node(old)):
+            place, is_in_head = index + 1, True
     return place
 
 
