@@ -28,7 +28,7 @@ _BATCH = re.compile(
 _OUTPUT = re.compile(
     r"(?!.*(model_name|tokenizer|data|resume))"
     r"(.*(save|output|out_?dir|log|tensorboard|wandb|swanlab|mlflow|project|ckpt|checkpoint|cache|comment)"
-    r"|(.*_)?(out|load|tag|(run|job|exp|experiment)(_?(name|id|dir))?)$|name$)",
+    r"|(.*_)?(out|load|(run|job|exp|experiment)(_?(name|id|dir))?)$|name$)",
     re.I,
 )
 _CUT = {"batch.micro", "batch.accumulation", "batch.global", *(k for k in KEYS if k.startswith("parallel."))}

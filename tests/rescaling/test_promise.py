@@ -104,3 +104,18 @@ def test_a_value_that_a_trap_may_compute_from_the_count_is_not_edited(trap):
     assert "GPUS=8" in outcome.texts.get("run.sh", script) or any(
         level == "error" for _, level in problems(outcome)
     )
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "A=$(probe $GPUS; [ -f x ] && echo 1) SEED=$A",
+        "for SEED in $(probe $GPUS); do :; done",
+        "SEED=0; for i in $(probe $GPUS); do SEED=$((SEED + 1)); done",
+    ],
+)
+def test_a_value_from_a_program_that_is_given_the_count_is_kept(lines):
+    script = f"GPUS=8\n{lines}\ntorchrun --nproc_per_node $GPUS {TRAIN} --seed $SEED\n"
+    outcome = rescaled({"run.sh": script}, 4)
+    new = outcome.texts.get("run.sh", script)
+    assert "GPUS=8" in new or "probe 8" in new or any(level == "error" for _, level in problems(outcome))

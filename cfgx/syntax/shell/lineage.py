@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from cfgx.base.files import Files
@@ -10,10 +10,13 @@ from cfgx.base.findings import CfgxError
 from cfgx.base.patterns import lazy_pattern
 from cfgx.base.values import Unknown
 from cfgx.syntax.shell.arithmetic import Number
+from cfgx.syntax.shell.control import Step
 from cfgx.syntax.shell.expansion import Segment
 from cfgx.syntax.shell.interpreter import Shell
 from cfgx.syntax.shell.nodes import (
     Arithmetic,
+    Assignment,
+    For,
     Node,
     Opaque,
     ParameterExpansion,
@@ -51,6 +54,10 @@ class Lineage(Shell):
         self._doubts: list[Hashable] = []
         """The inputs of each undecided test."""
         self._stored: list[tuple[str, str]] = []
+        self._turning: list[Hashable] = []
+        """The inputs of each running loop whose number of turns is not known."""
+        self._start = (0, 0)
+        """How many inputs and doubts there were when the running command began."""
         self._calculating = self._substituting = False
         super().__init__(path, files, given)
 
@@ -66,9 +73,11 @@ class Lineage(Shell):
         self.nodes[id(node)] = node
         inputs, doubts, stored = len(self._inputs), len(self._doubts), len(self._stored)
         before, is_command = dict(self.state.variables), isinstance(node, Simple | Test)
+        outer, self._start = self._start, (inputs, doubts)
         try:
             status = super().run(node)
         finally:
+            self._start = outer
             for name, value in self.state.variables.items():
                 if value is before.get(name):
                     continue
@@ -90,6 +99,28 @@ class Lineage(Shell):
         if isinstance(status, Unknown):
             self._doubts.append((self._spelled(subject), *self._inputs[start:]))
         return status
+
+    def loop_items(self, node: For) -> Iterator[tuple[Text, Unknown | None]]:
+        """Where the items are not known, they decide the loop's variable and all that its turns set."""
+        start = len(self._inputs)
+        for item, doubt in super().loop_items(node):
+            if doubt is not None:
+                self._doubts.append(tuple(self._inputs[start:]))
+            yield item, doubt
+
+    def any_turns(self, doubt: Unknown, turn: Step, counter: str = "") -> Number:
+        self._turning.append(self._doubts[-1] if self._doubts else None)
+        try:
+            return super().any_turns(doubt, turn, counter)
+        finally:
+            self._turning.pop()
+
+    def assign(self, node: Assignment, value: Value) -> None:
+        """Stamped at once, since the same command may read it, as in `A=$(...) B=$A`."""
+        super().assign(node, value)
+        texts = as_array(self.state.variables.get(node.name)).values()
+        fresh = self._fresh(piece for text in texts for piece in text)
+        self._mark(fresh, self._inputs[self._start[0] :], self._doubts[self._start[1] :])
 
     def lookup(self, name: str) -> Value:
         value = super().lookup(name)
@@ -172,6 +203,7 @@ class Lineage(Shell):
 
     def _mark(self, pieces: list[TextPiece], inputs: list[str], doubts: Iterable[Hashable] = ()) -> None:
         tests = tuple(doubts)
+        inputs = [*inputs, *map(str, self._turning)]
         names = {getattr(piece.hole, "name", "") for piece in pieces}
         if self.state.traps and names & set_by_traps(self):
             # A trap's code is not followed, so it may have read any variable.
