@@ -28,6 +28,8 @@ PREPARES_BEFORE_SCHEDULER = Behaviour("huggingface", since="5.27")
 """`create_scheduler` runs once the engine has the model and the optimizer, and before a checkpoint is
 loaded. Earlier releases were not checked."""
 HAS_SCHEDULER_KWARGS = Behaviour("huggingface", since="4.36")
+CHECKS_EVAL_DATASET_FIRST = Behaviour("huggingface", since="4.47")
+"""Before, a missing `eval_dataset` may be noticed only at the first evaluation."""
 REFUSES_NEGATIVE_WARMUP = Behaviour("huggingface", since="4.45")
 WSD_WARMS_UP_FROM_FLOOR = Behaviour("huggingface", since="4.49")
 """Before, the warm-up of `warmup_stable_decay` starts at 0."""

@@ -28,6 +28,7 @@ _RECOMPUTES = lazy_pattern(
     r"|use_(?:checkpoint|checkpointing|gc)|checkpointing)$"
 )
 _TURNS_ON_RECOMPUTE = ("gradient_checkpointing_enable", "apply_activation_checkpointing")
+_NOT_TRAINED = lazy_pattern(r"teacher|judge|frozen|(?:^|[._])ref(?:erence)?(?:_|$)")
 _DTYPES = ("torch_dtype", "dtype", "model_dtype")
 _HALVES = {"bfloat16": "bf16", "bf16": "bf16", "float16": "fp16", "fp16": "fp16", "half": "fp16"}
 
@@ -135,14 +136,26 @@ def read_loaded_dtype(args: TrainerArguments) -> None:
         draft.mark(setting, "own", f"the model is loaded and updated in {half}", topic="precision")
 
 
-def _in_the_code(args: TrainerArguments, code: OwnCode) -> Setting | None:
-    loads = [
+def trained_model_loads(code: OwnCode) -> list[ast.Call]:
+    """The calls that surely load a model, other than a teacher or another one that is not trained."""
+    frozen = {
+        part
+        for node in code.sure_nodes
+        if isinstance(node, ast.Assign) and _NOT_TRAINED.search(ast.unparse(node.targets[0]))
+        for part in ast.walk(node.value)
+    }
+    return [
         node
         for node in code.sure_nodes
         if isinstance(node, ast.Call)
+        and node not in frozen
         and callee(node) in ("from_pretrained", "from_config")
         and re.search(r"Model|For[A-Z]", ast.unparse(node.func))
     ]
+
+
+def _in_the_code(args: TrainerArguments, code: OwnCode) -> Setting | None:
+    loads = trained_model_loads(code)
     stated = [each for call in loads for each in call.keywords if each.arg in _DTYPES]
     values = {ast.unparse(each.value).strip("'").removeprefix("torch.") for each in stated}
     if len(stated) != len(loads) or len(values) != 1 or not values <= _HALVES.keys():

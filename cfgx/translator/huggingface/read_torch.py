@@ -7,6 +7,7 @@ from typing import Any
 from cfgx.base.values import Unknown, first_unknown
 from cfgx.frameworks import transformers
 from cfgx.schemas.key_types import PlanKey
+from cfgx.syntax.shell.results import Word
 from cfgx.translator.arithmetic import compute
 from cfgx.translator.huggingface.accelerate import Accelerate
 from cfgx.translator.huggingface.arguments import TrainerArguments, truth
@@ -14,6 +15,7 @@ from cfgx.translator.reading import Setting
 
 # In the order of their numbers, from 1.
 _STAGES = {"full_shard": 3, "shard_grad_op": 2, "no_shard": 0, "hybrid_shard": 3, "hybrid_shard_zero2": 2}
+STRATEGY_VARIABLE = "FSDP_SHARDING_STRATEGY"
 # What torch's GradScaler starts with.
 SCALER: dict[PlanKey, object] = {
     "precision.dynamic_scale": True,
@@ -74,10 +76,13 @@ def read_clipping(args: TrainerArguments) -> None:
     args.draft.put("optimizer.clip_norm", compute(lambda value: max(0, value or 0), limit.value), limit)
 
 
-def read_trainer_fsdp(args: TrainerArguments, config: dict[str, Setting], launcher: Accelerate) -> int:
+def read_trainer_fsdp(
+    args: TrainerArguments, config: dict[str, Setting], launcher: Accelerate, exported: Word | None
+) -> int:
     """Read the Trainer's own FSDP, and return its version.
 
     `config` holds the keys of `fsdp_config`, or under "" the unknown that stands for all of them.
+    `exported` is the launch's FSDP_SHARDING_STRATEGY, which Accelerate's FSDP1 falls back on.
     """
     draft, switch = args.draft, args["fsdp"]
     text = switch.value
@@ -100,6 +105,9 @@ def read_trainer_fsdp(args: TrainerArguments, config: dict[str, Setting], launch
     elif strategy is None and not config_decides and "fsdp_sharding_strategy" in launcher.options:
         settings.insert(0, launcher.options["fsdp_sharding_strategy"])
         stage = stage_of(settings[0].value)
+    elif strategy is None and not config_decides and exported is not None:
+        settings.insert(0, draft.state(STRATEGY_VARIABLE, exported.value, exported.position))
+        stage = stage_of(exported.value)
     doubt = doubt if config_decides or isinstance(text, Unknown) else None
     draft.put("sharding.stage", stage if doubt is None else doubt, *settings)
     offload = (

@@ -412,7 +412,8 @@ def _read_engine(
     if name == "fsdp" and args.is_set("fsdp"):
         draft.link("sharding.stage", *chosen)
         fsdp_config = _section(job, launch, args, "fsdp_config", tables)
-        fsdp_version = read_torch.read_trainer_fsdp(args, fsdp_config, launcher)
+        exported = launch.environment.get(read_torch.STRATEGY_VARIABLE) if launch else None
+        fsdp_version = read_torch.read_trainer_fsdp(args, fsdp_config, launcher, exported)
     elif name == "fsdp":
         read_torch.read_launcher_fsdp(args, launcher, chosen)
     elif kind == "MEGATRON_LM":

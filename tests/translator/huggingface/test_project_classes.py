@@ -129,3 +129,18 @@ def test_an_init_container_may_edit_the_config(edited, stage):
     config = {"train_micro_batch_size_per_gpu": "auto", "zero_optimization": {"stage": 2}}
     reading = read({"pod.yaml": manifest, "ds.json": config})
     assert values(reading, ["sharding.stage"]) == {"sharding.stage": stage}
+
+
+@pytest.mark.parametrize(("name", "weights"), [("model", "half"), ("teacher_model", "autocast")])
+def test_a_teachers_precision_is_not_that_of_the_trained_weights(name, weights):
+    files = project("--bf16")
+    load = f"{name} = AutoModel.from_pretrained('acme/base', dtype='bfloat16')\n"
+    files["train.py"] = SCRIPT.replace("OwnTrainer(", load + "OwnTrainer(")
+    assert values(read(files), ["precision.weights"]) == {"precision.weights": weights}
+
+
+@pytest.mark.parametrize(("options", "stage"), [("auto_wrap", 2), ("'full_shard auto_wrap'", 3)])
+def test_fsdp_without_a_strategy_takes_the_exported_one(options, stage):
+    files = project(f"--fsdp {options}") | {"requirements.txt": "transformers==4.44.2"}
+    files["run.sh"] = "export FSDP_SHARDING_STRATEGY=2\n" + files["run.sh"]
+    assert values(read(files), ["sharding.stage"]) == {"sharding.stage": stage}
