@@ -38,7 +38,7 @@ def assert_the_gap_is_told(output):
         assert not rows
         return 0
     (row,) = rows
-    size, step = re.search(r"is (\S+) .* at step (\d+)", row.note).groups()
+    size, step = re.search(r"is (\d\S*) .* at step (\d+)", row.note).groups()
     assert row.fate == "changed"
     assert float(size) == pytest.approx(max(gaps), rel=5e-3)
     assert gaps[int(step) - 1] == pytest.approx(max(gaps))
