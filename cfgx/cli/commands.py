@@ -20,8 +20,8 @@ CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"]}
 app = typer.Typer(
     help="Move training jobs between Megatron, DeepSpeed, ColossalAI and the Hugging Face Trainer without "
     f"changing what they train.\n\n{options.DIALECT_HELP}\n\n"
+    "Run `cfgx COMMAND --help` for the options of a command, and an example.\n\n"
     "\b\nExample:\n  cfgx convert 'megatron->deepspeed' pretrain.sh",
-    epilog="Run `cfgx COMMAND --help` for the options of a command, and an example.",
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings=CONTEXT_SETTINGS,
