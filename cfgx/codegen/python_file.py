@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import lru_cache
 from symtable import Function, SymbolTable, symtable
 from typing import Literal
 
@@ -69,7 +70,7 @@ class PythonFile:
     def _code(self, definition: Definition, holes: Holes) -> str:
         """Its text, once all that it uses has been added."""
         code = self.edit(render(definition, self._options, holes))
-        for name in dict.fromkeys(_globals_read(symtable(code, definition.name, "exec"))):
+        for name in _names_used(code, definition.name):
             if name == "Hole":
                 raise ValueError(f"{definition.name} has a hole that is not filled")
             self.used_names.add(name)
@@ -120,6 +121,11 @@ class PythonFile:
         parts = ["\n\n".join(filter(None, head)), *self._blocks, "\n".join(closing_comments)]
         text = "\n\n\n".join(filter(None, parts)) + "\n"
         return text.encode(errors="backslashreplace").decode()  # for the unknown bytes in a comment
+
+
+@lru_cache(maxsize=256)
+def _names_used(code: str, name: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_globals_read(symtable(code, name, "exec"))))
 
 
 def _globals_read(scope: SymbolTable) -> Iterator[str]:

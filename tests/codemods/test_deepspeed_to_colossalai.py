@@ -403,3 +403,35 @@ def test_under_offload_the_optimizer_becomes_the_cpu_class():
 )
 def test_other_optimizers_stay(text, todos):
     unchanged("deepspeed->deepspeed", text, todos)
+
+
+@pytest.mark.parametrize(
+    "old",
+    [
+        "import deepspeed",
+        "import os\n\n    import deepspeed",
+        "try:\n        import deepspeed\n    except ImportError:\n        raise SystemExit",
+    ],
+)
+@pytest.mark.parametrize("text", [script(source="args.config"), plain(**ZERO_2)])
+def test_an_import_in_a_function_stays_there(old, text):
+    body = "".join(f"    {line}\n" for line in text.splitlines()[2:])
+    after = migrated(WAY, f"import torch\n\n\ndef main():\n    {old}\n{body}")["train.py"]
+    assert re.search(r"(?m)^    from (booster_setup|colossalai)", after)
+    assert not re.search(r"(?m)^(from|import) (booster_setup|colossalai)|import deepspeed", after)
+
+
+def test_the_data_loader_is_its_own_iterator():
+    loop = f"next(engine.training_dataloader)\n    {LOOP}"
+    support = ast.parse(migrated(WAY, script(loop, passed="training_data=rows, "))["booster_setup.py"])
+    (loader,) = (each for each in support.body if getattr(each, "name", "") == "EngineLoader")
+    assert {"__iter__", "__next__"} <= {getattr(each, "name", "") for each in loader.body}
+    assert "self.dataloader = " in ast.unparse(loader)
+    assert "return EngineLoader(" in ast.unparse(support)
+
+
+@pytest.mark.parametrize(("comment", "gap"), [("# A note.\n\n", "\n"), ("# Of the class.\n", "\n\n")])
+def test_the_gap_below_a_new_import_is_the_one_that_ruff_wants(comment, gap):
+    text = script(before=f"\n{comment}class Data: ...", source="args.config")
+    after = migrated(WAY, {"a/train.py": text, "b/train.py": text})["a/train.py"]
+    assert f"import initialize\n{gap}{comment}" in after

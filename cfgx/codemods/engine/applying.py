@@ -20,6 +20,7 @@ from cfgx.base.writing import Rewritten, new_file_bytes
 from cfgx.codemods.engine.changes import CodeChange, Planned
 from cfgx.codemods.engine.edits import PREFIX, EditError, FileEdits, edited_text, fault_message
 from cfgx.codemods.engine.import_paths import own_modules
+from cfgx.codemods.engine.local_imports import local_imports
 from cfgx.codemods.engine.module import Module
 from cfgx.codemods.engine.project import Project
 from cfgx.codemods.engine.resolving import star_imports
@@ -191,11 +192,14 @@ def _gather(project: Project, changes: Sequence[CodeChange]) -> list[FileEdits]:
                 if path in project:
                     file(path).retired |= packages
     created = {path for change in changes if not change.blocked for path in change.created}
+    uses = [use for change in changes if not change.blocked for use in change.import_uses]
     for each in files.values():
         each.edits, each.definitions = list(dict.fromkeys(each.edits)), list(dict.fromkeys(each.definitions))
         if each.is_python:
             _note_shared_names(project, each, files)
-        if each.imports:
+        if each.retired and (module := each.is_python and project.module(each.path)):
+            each.local_imports = local_imports(module, each, uses)
+        if each.imports or each.local_imports:
             each.first_party, each.siblings = own_modules(project, each.path, created)
     return list(files.values())
 

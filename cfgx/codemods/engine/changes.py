@@ -96,6 +96,8 @@ class CodeChange:
         self.imports: dict[str, list[str]] = {}
         self.late_imports: dict[str, list[str]] = {}
         """A line that extends `sys.path`, and the imports that need it."""
+        self.import_uses: list[tuple[str, ast.AST]] = []
+        """Each new import, with a place that needs it."""
         self.supplied: list[Supplied] = []
         self.trims_support = False
         """Whether the job's files name each method that it calls of the support module's objects."""
@@ -326,6 +328,7 @@ class CodeChange:
 
     def _import(self, at: ast.AST, line: str) -> None:
         self.imports.setdefault(module_of(at).path, []).append(line)
+        self.import_uses.append((line, at))
 
     def retire(self, module: Module, *packages: str) -> None:
         """Drop the unused imports of these packages. Imports that an edit leaves unused go in any case."""

@@ -48,6 +48,8 @@ class FileEdits:
     imports: list[str] = field(default_factory=list)
     late_imports: list[str] = field(default_factory=list)
     """Lines that extend `sys.path`, and the imports that need them."""
+    local_imports: dict[tuple[int, int], list[str]] = field(default_factory=dict)
+    """Of both kinds, those that go into a function, by the start of the statement that they join."""
     first_party: set[str] = field(default_factory=set)
     """Top-level modules that an import sorter finds at the repository's root."""
     siblings: set[str] = field(default_factory=set)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import libcst as cst
@@ -20,6 +21,12 @@ _SETS_ENVIRONMENT = re.compile(r"environ(\[.*\] *=[^=]|\.(setdefault|update)\()|
 
 
 def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst.Module:
+    local = {line for lines in file.local_imports.values() for line in lines}
+    file = replace(
+        file,
+        imports=[line for line in file.imports if line not in local],
+        late_imports=[line for line in file.late_imports if line not in local],
+    )
     if not file.imports and not file.late_imports and not file.definitions:
         return edited
     place = _end_of_imports(edited, original, file)
@@ -37,10 +44,13 @@ def add_to_top(edited: cst.Module, original: cst.Module, file: FileEdits) -> cst
     for definition in file.definitions:
         new += [_BLANK, _BLANK, *layout.statements(edited, definition, 0)]
     if place < len(body) and (new or not had_imports):
-        is_definition = file.definitions or isinstance(body[place], cst.FunctionDef | cst.ClassDef)
         leading = list(body[place].leading_lines)
         while leading and not leading[0].comment:
             leading.pop(0)
+        # To an import sorter, a comment with a blank line below it is no part of the definition.
+        is_definition = file.definitions or (
+            isinstance(body[place], cst.FunctionDef | cst.ClassDef) and all(line.comment for line in leading)
+        )
         body[place] = body[place].with_changes(
             leading_lines=[*[_BLANK] * (2 if is_definition else 1), *leading]
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby, takewhile
 from typing import Any
 
 import libcst as cst
@@ -12,6 +13,7 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 
 from cfgx.codemods.engine import layout
 from cfgx.codemods.engine.edits import MARKER, EditError, FileEdits, NodeEdit
+from cfgx.codemods.engine.import_order import ImportBlock, imported_module
 from cfgx.codemods.engine.imports import add_to_top, drop_unused
 from cfgx.codemods.engine.module import NodeSpan
 
@@ -25,7 +27,7 @@ def rewrite(file: FileEdits) -> str:
         tree = tree.with_changes(has_trailing_newline=file.text.endswith(("\n", "\r")))
         if tree.code != file.text:
             raise EditError("libcst would not keep this file's other bytes")
-        rewriter = _Rewriter(tree, file.edits)
+        rewriter = _Rewriter(tree, file)
         edited = tree.visit(rewriter)
         if missed := [
             edit for edit in file.edits if edit not in rewriter.done and not rewriter.is_covered(edit)
@@ -41,8 +43,8 @@ def rewrite(file: FileEdits) -> str:
 class _Rewriter(cst.CSTTransformer):
     """Makes each edit at the node of its span, the inner ones first."""
 
-    def __init__(self, tree: cst.Module, edits: Sequence[NodeEdit]) -> None:
-        self.tree = tree
+    def __init__(self, tree: cst.Module, file: FileEdits) -> None:
+        self.tree, self._file, edits = tree, file, file.edits
         self.done: set[NodeEdit] = set()
         self._edits = edits
         self._lines = {line for edit in edits for line in range(edit.span[0], edit.span[2] + 1)}
@@ -120,14 +122,35 @@ class _Rewriter(cst.CSTTransformer):
                 return cst.IndentedBlock(body, footer=footer)
         elif isinstance(original, cst.IndentedBlock | cst.Module):
             items: list[Any] = []
-            for before, after in zip(original.body, node.body, strict=True):
-                if isinstance(before, cst.SimpleStatementLine):
-                    items += self._line(before.body, after)
-                else:
-                    items += self._apply(after, self._edits_of(before))
+            pairs = zip(original.body, node.body, strict=True)
+            # A run of imports is one group, and any other statement a group of its own.
+            for _, group in groupby(pairs, lambda pair: bool(imported_module(pair[0])) or pair[0]):
+                items += self._group(list(group))
             body, footer = layout.settle(items)
             return node.with_changes(body=body, footer=[*footer, *node.footer])
         return node
+
+    def _group(self, pairs: Sequence[tuple[Any, Any]]) -> list[Any]:
+        items: list[Any] = []
+        lines: list[str] = []
+        for before, after in pairs:
+            lines += self._file.local_imports.get(self._span(before)[:2], ())
+            if isinstance(before, cst.SimpleStatementLine):
+                items += self._line(before.body, after)
+            else:
+                items += self._apply(after, self._edits_of(before))
+        if not lines:
+            return items
+        body, footer = layout.settle(items)
+        imports = list(takewhile(imported_module, body))
+        block = ImportBlock(self.tree, list(imports), self._file)
+        block.add(lines)
+        return [
+            *([] if body else footer),
+            *block.statements,
+            *body[len(imports) :],
+            *(footer if body else []),
+        ]
 
     def _edits_of(self, statement: cst.CSTNode) -> list[NodeEdit]:
         return self._on_statement.get(self._span(statement)[:2], [])

@@ -96,9 +96,9 @@ def module_text(template: Path, names: Collection[str], is_named: IsNamed | None
         file.define(*sorted(set(names) - {STUB}, key=lambda name: (order.get(name, len(order)), name)))
         file.docstring = file.docstring.strip() + "\n" * ("\n" in file.docstring.strip())
         text = file.text()
-        if not is_named or read >= names_read(text):
+        if not is_named or read >= (found := names_read(text)):
             break
-        read.update(names_read(text))
+        read.update(found)
     has_stub = STUB in names and STUB not in file.names
     return text + (f"\n\n{snippet(STUBS, STUB).code({})}" if has_stub else "")
 
@@ -164,7 +164,9 @@ def _import(change: CodeChange, path: str, users: Sequence[Module], uses: Sequen
     for user, package in zip(users, packages, strict=True):
         own = [each for each in uses if module_of(each.at) is user]
         name = f"{package}{stem}" if all(packages) else stem
-        lines = [f"from {name} import {aliased(each.name, each.local)}" for each in own if each.local]
+        named = [each for each in own if each.local]
+        lines = [f"from {name} import {aliased(each.name, each.local)}" for each in named]
+        change.import_uses += zip(lines, (each.at for each in named), strict=True)
         if all(packages) or is_on_path(project, user, folder):
             change.imports.setdefault(user.path, []).extend(lines)
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from cfgx.codegen.imports import is_standard
 from cfgx.codegen.template import defined_name, first_line
@@ -19,6 +19,8 @@ _CALLED_BY_TORCH = re.compile(
 )
 _KNOWN_LIBRARIES = ("torch", "deepspeed", "colossalai", "wandb", "tqdm", "torchinfo")
 """These call none of an engine's own methods."""
+_parsed = lru_cache(maxsize=32)(parse_python)
+"""A class is trimmed again until what the module itself reads is settled."""
 
 
 def named_in(texts: Sequence[bytes]) -> IsNamed:
@@ -65,7 +67,7 @@ def trimmed(code: str, is_named: IsNamed) -> str:
     """One definition. A class loses the methods that are not named, each with the blank line above it."""
     if not code.startswith("class "):
         return code
-    (cls,), lines = parse_python(code).body, code.split("\n")
+    (cls,), lines = _parsed(code).body, code.split("\n")
     assert isinstance(cls, ast.ClassDef)
     if not all(ast.unparse(base).startswith("torch.") for base in cls.bases):
         return code  # a framework may call what it overrides

@@ -18,6 +18,22 @@ from .optimizer import BoostedOptimizer
 from .ranks import broadcast_weights, get_local_rank
 
 
+class EngineLoader(torch.utils.data.DataLoader):
+    """Like DeepSpeed's, it is its own iterator: `iter` starts an epoch, and `next` gives a batch."""
+
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self.data_sampler, self.len = self.sampler, len(self)
+        self.dataloader = torch.utils.data.DataLoader(*args, **options)
+
+    def __iter__(self):
+        self.data = iter(self.dataloader)
+        return self
+
+    def __next__(self):
+        return next(self.data)
+
+
 def read_settings(config, release, gemini):
     """`config` is a DeepSpeed config, or the path of one."""
     if not isinstance(config, dict):
@@ -178,7 +194,7 @@ class BoosterEngine(torch.nn.Module):
         sampler, workers = options.get("data_sampler"), options.get("num_local_io_workers")
         if sampler is None:
             sampler = torch.utils.data.DistributedSampler(dataset, shuffle=route == "train")
-        loader = torch.utils.data.DataLoader(
+        return EngineLoader(
             dataset,
             batch_size or self.settings.micro_batch_size,
             sampler=sampler,
@@ -187,8 +203,6 @@ class BoosterEngine(torch.nn.Module):
             pin_memory=pin_memory,
             drop_last=self.config.get("dataloader_drop_last", False),
         )
-        loader.data_sampler = sampler
-        return loader
 
     def module_state_dict(self, exclude_frozen_parameters=False):
         weights = self.module.state_dict()
