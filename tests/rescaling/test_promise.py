@@ -110,6 +110,7 @@ def test_a_value_that_a_trap_may_compute_from_the_count_is_not_edited(trap):
     "lines",
     [
         "A=$(probe $GPUS; [ -f x ] && echo 1) SEED=$A",
+        "[ -f x ] && declare -i SEED; SEED=$(probe $GPUS)",
         "for SEED in $(probe $GPUS); do :; done",
         "SEED=0; for i in $(probe $GPUS); do SEED=$((SEED + 1)); done",
     ],

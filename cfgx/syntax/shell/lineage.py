@@ -205,6 +205,8 @@ class Lineage(Shell):
         tests = tuple(doubts)
         inputs = [*inputs, *map(str, self._turning)]
         names = {getattr(piece.hole, "name", "") for piece in pieces}
+        # A variable that stays unknown hides what was assigned to it.
+        inputs += [text for name, text in self._stored if name in names and name in self.state.unsure]
         if self.state.traps and names & set_by_traps(self):
             # A trap's code is not followed, so it may have read any variable.
             values = self.state.variables.items()
