@@ -48,8 +48,10 @@ class Model(Section):
     family: str | None = key_field(
         "The kind of model: `gpt` for any decoder-only transformer, or `bert`, `t5` and so on."
     )
-    layers: Count | None = key_field("The number of transformer layers.", unit="layers")
-    hidden: Count | None = key_field("The hidden size.")
+    layers: Count | None = key_field(
+        "The number of transformer blocks, each with attention and an MLP.", unit="layers"
+    )
+    hidden: Count | None = key_field("The hidden size: the width of each token's vector between layers.")
     heads: Count | None = key_field("The number of attention (query) heads.", unit="heads")
     kv_heads: Count | None = key_field(
         "The number of key and value heads. Fewer than `heads` means grouped-query attention.",

@@ -179,7 +179,7 @@ class Optimizer(Section):
         if_missing="cannot find the code that builds the optimizer",
     )
     weight_decay: Amount | None = key_field(
-        "The weight decay coefficient.",
+        "The strength with which each update pulls the weights toward zero.",
         if_missing="cannot find the code that builds the optimizer",
     )
     decay_mode: Literal["decoupled", "coupled"] | None = key_field(
@@ -202,7 +202,7 @@ class Optimizer(Section):
     eps: Amount | None = key_field(
         "The epsilon that is added to the denominator of the update, to avoid division by zero."
     )
-    momentum: Amount | None = key_field("The momentum of SGD.")
+    momentum: Amount | None = key_field("The share of the previous update that SGD adds to the next one.")
     clip_norm: Amount | None = key_field(
         "The maximum global L2 norm for gradient clipping. 0 turns clipping off.",
         if_missing="the job does not show whether gradients are clipped",
@@ -211,7 +211,7 @@ class Optimizer(Section):
 
 class Run(Section):
     steps: Annotated[int, Field(ge=0, le=2**62)] | None = key_field(
-        "The number of optimizer steps in the run.",
+        "The number of optimizer updates after which training ends.",
         unit="steps",
         if_missing="the job does not say how many optimizer steps it runs",
     )

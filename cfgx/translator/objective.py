@@ -238,7 +238,7 @@ def _adds_to_loss(node: ast.stmt) -> bool:
 
 def _read_trainer_loss(job: Job, draft: Draft) -> None:
     launch, source = own_launch(job), own_source(job)
-    text = re.sub(r"(?m)^\s*(?:#|from |import ).*", "", source.text) if source else ""
+    text = re.sub(r"(?m)^\s*(?:#.*|(?:from|import) [^;\n]*)", "", source.text) if source else ""
     if source is not None and (own := re.search(r"def compute_loss\(|compute_loss_func\s*=", text)):
         name = "compute_loss" if own[0].startswith("def") else "compute_loss_func"
         draft.mark(draft.state(name, True, None), "own", topic="loss")

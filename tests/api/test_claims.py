@@ -108,7 +108,7 @@ def test_what_a_trainer_script_does_to_the_weights_is_lost_unless_it_runs(flags,
         ("model = get_peft_model(model, LoraConfig())", ["get_peft_model"]),
         ("if wanted(): model = get_peft_model(model, LoraConfig())", []),
         ("model.lm_head.requires_grad_(False)", ["requires_grad"]),
-        ("DPOTrainer(model=model, args=args).train()", ["train script"]),
+        ("from trl import DPOTrainer; DPOTrainer(model=model, args=args).train()", ["train script"]),
     ],
 )
 def test_the_same_in_a_trainer_scripts_code(code, expected):

@@ -348,7 +348,8 @@ class _ScriptChanges:
         if runs is None or change.repeats or is_between:
             value = Unknown(f"the train script may change {name} after the arguments are built", position)
         elif isinstance(change.value, Call) and change.value.method in self.program.unread:
-            reason = f"`{change.value.method}` may change {name}, and cfgx does not follow that code"
+            what = f"`{change.value.method}`" if change.value.method else "a call"
+            reason = f"{what} may change {name}, and cfgx does not follow that code"
             value = Unknown(reason, position)
         elif isinstance(value, Unknown):
             what = in_words(change.value, "a value that it computes")
