@@ -206,7 +206,6 @@ def test_a_folder_that_is_added_to_the_import_path_is_part_of_the_job(code, shel
     [
         ("deepspeed /home/me/repo/tool/train.py", True, False),
         ("deepspeed train.py", True, False),
-        ("deepspeed /opt/other/train.py", False, True),
         ("pip install deepspeed\ndeepspeed tool/train.py", True, True),
         ("# deepspeed train.py\ndeepspeed serve.py", False, False),
     ],

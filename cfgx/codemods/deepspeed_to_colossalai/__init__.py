@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from cfgx.codemods.deepspeed_to_colossalai import (
     attributes,
+    callers,
     clients,
     configs,
     initializing,
@@ -29,6 +30,7 @@ _OWN_LOOP = "Give the job a loop of its own and run again, or migrate it by hand
 def migrate(project: Project) -> Iterator[CodeChange]:
     reached: set[str] = set()
     jobs = project.calling(INITIALIZE)
+    changes = []
     for module, calls in jobs.items():
         paths = project.below(*project.above(module.path))
         reached.update(paths)
@@ -36,7 +38,10 @@ def migrate(project: Project) -> Iterator[CodeChange]:
         with change.guarded():
             others = [each for each in project.mentioning("deepspeed", among=paths) if each not in jobs]
             _migrate_job(change, calls, [module, *others], paths)
-        yield change
+        changes.append(change)
+    if changes:
+        callers.follow(project, changes)
+    yield from changes
     alone = [path for path in project.python_paths if path not in reached]
     for module in project.mentioning(
         ["deepspeed.ops", "lr_schedules"], ["Adam", "Warmup", "Adagrad"], among=alone

@@ -9,6 +9,7 @@ from functools import cache
 
 from cfgx.codemods.deepspeed_to_colossalai import hosts
 from cfgx.codemods.deepspeed_to_colossalai.engines import SUPPORT, EngineCall
+from cfgx.codemods.deepspeed_to_colossalai.parsers import takes_local_rank
 from cfgx.codemods.engine.changes import CodeChange, code
 from cfgx.codemods.engine.launches import Start, starts_in, starts_of
 from cfgx.codemods.engine.nodes import Function, arguments, constant, module_of
@@ -53,7 +54,11 @@ def rewrite(engines: list[EngineCall], paths: list[str]) -> None:
     by_deepspeed = [start for start in starts if start.launch.launcher == "deepspeed"]
     passing = [start.script for start in by_deepspeed if "no_local_rank" not in start.launch.options]
     if passing or not starts:
-        _local_rank(change, list(dict.fromkeys(passing)) or _taking_local_rank(change, scripts), paths)
+        # A script that another launcher starts too may not know the flag.
+        unsure = [each.script for each in starts if each not in by_deepspeed] if starts else scripts
+        sure = [script for script in passing if script not in unsure]
+        taking = _taking_local_rank(change, [each for each in unsure if each in passing or not starts])
+        _local_rank(change, list(dict.fromkeys([*sure, *taking])), paths)
     declared = _declared_flags(change, paths) if by_deepspeed else set()
     for shell in dict.fromkeys(start.job.source.path for start in by_deepspeed):
         own = [start for start in by_deepspeed if start.job.source.path == shell]
@@ -98,15 +103,9 @@ def _as_text(default: ast.expr | None) -> str:
 
 
 def _taking_local_rank(change: CodeChange, scripts: list[str]) -> list[str]:
-    """Without a launch line: the scripts that are seen to take the flag as a parameter, field or option."""
-    taking = rb"""def \w+\([^)]*\blocal_rank\b|\n +local_rank: |["']-*local_rank["']"""
-    parsing = change.project.mentioning(_OTHER_PARSERS[:-1], "__main__", among=scripts)
-    return [
-        each.path
-        for each in parsing
-        if re.search(taking, change.project.data(each.path))
-        or ("HfArgumentParser" in each.text and "TrainingArguments" in each.text)
-    ]
+    """The scripts that are seen to take the flag as a parameter, field or option."""
+    parsing = change.project.mentioning(_OTHER_PARSERS[:-1], among=scripts)
+    return [each.path for each in parsing if takes_local_rank(change.project, each)]
 
 
 def _declared_flags(change: CodeChange, paths: list[str]) -> set[str]:

@@ -41,7 +41,7 @@ def starts_in(project: Project, path: str) -> list[Start]:
                 found = (
                     project.resolve(path, name.shown)
                     if launch.is_module
-                    else job.shell.locate(name, launch.folder) or _started_elsewhere(project, launch)
+                    else job.shell.locate(name, launch.folder) or _started_elsewhere(project, path, launch)
                 )
                 inside = os.path.normpath(
                     os.path.join(project.root, os.path.relpath(found or ".", project.root))
@@ -53,7 +53,7 @@ def starts_in(project: Project, path: str) -> list[Start]:
     return cast("list[Start]", project.memo[starts_in, path])
 
 
-def _started_elsewhere(project: Project, launch: Launch) -> str | None:
+def _started_elsewhere(project: Project, shell: str, launch: Launch) -> str | None:
     """The one file that a path can mean if it is of another checkout, or from another working folder."""
     name = launch.script.value
     if not isinstance(name, str):
@@ -62,10 +62,21 @@ def _started_elsewhere(project: Project, launch: Launch) -> str | None:
     if os.path.isabs(name):
         above = os.path.dirname(os.path.abspath(project.root))
         found = [path for path in near if name.endswith(f"/{os.path.relpath(path, above)}")]
+        found = found or [path for path in near if _is_mounted(project, shell, name, path)]
     else:
         ending = f"/{os.path.normpath(name)}"
         found = [path for path in near if launch.folder == "." and path.endswith(ending)]
     return found[0] if len(found) == 1 else None
+
+
+def _is_mounted(project: Project, shell: str, name: str, path: str) -> bool:
+    """Whether `name` is `path` in a copy of the repository, of which the shell script names another file."""
+    inside = os.path.relpath(path, project.root)
+    if not name.endswith(f"/{inside}"):
+        return False
+    top = re.escape(os.fsencode(name.removesuffix(inside)))
+    named = {os.fsdecode(each) for each in re.findall(rb"(?<![\w/])%s([\w./-]+)" % top, project.data(shell))}
+    return any(os.path.normpath(os.path.join(project.root, each)) in project for each in named - {inside})
 
 
 def starts_of(project: Project, scripts: Iterable[str]) -> list[Start]:

@@ -10,12 +10,15 @@ from pathlib import Path
 from cfgx.base.files import to_text
 from cfgx.base.findings import Finding
 from cfgx.base.values import Position
+from cfgx.codemods.engine.edits import PREFIX
 from cfgx.codemods.engine.launches import starts_in
 from cfgx.codemods.engine.project import Project
 from cfgx.job.job import SHELL_SUFFIXES
 
 _LAUNCHERS = {"deepspeed": r"deepspeed|ds", "colossalai": r"colossalai +run"}
 _TOOLS = {"deepspeed": r"|\bds_report\b|zero_to_fp32\.py ", "colossalai": r"|colossalai check"}
+_LAUNCH_LEFT = f"# {PREFIX} launcher:"
+_OTHER_SCRIPTS = (".yaml", ".yml", ".ipynb", ".mk", ".zsh", ".bat", ".ps1", ".job", ".lsf", ".sub")
 _TRAINERS = rb"TrainingArguments|DeepSpeedPlugin|DeepSpeedStrategy"
 
 
@@ -36,6 +39,8 @@ def first_import(data: bytes, package: str) -> int:
 
 def needs(path: str, data: bytes, package: str) -> bool:
     """Whether a file may need the package to be installed."""
+    if _LAUNCH_LEFT.encode() in data:
+        return True
     if path.endswith(".py"):
         return bool(first_import(data, package) or (package == "deepspeed" and re.search(_TRAINERS, data)))
     pattern = rf"(?m){_launch_pattern(package)}|(?:import|from) {package}\b"
@@ -98,13 +103,15 @@ def stale_commands(
         name = os.path.basename(path).lower()
         is_doc = name.endswith((".md", ".rst")) or name.startswith(("readme", "dockerfile", "makefile"))
         is_above = os.path.dirname(path) in folders
+        is_near = is_above or os.path.basename(os.path.dirname(path)) in ("bin", "scripts")
+        is_doc = is_doc or name.endswith(_OTHER_SCRIPTS) or (is_near and "." not in name)
         if is_doc and package.encode() in project.data(path):
             yield from _stale_in(to_text(project.data(path)), path, scripts, package, is_above)
         elif path.endswith(SHELL_SUFFIXES) and package.encode() in project.data(path):
             text = to_text(contents.get(path, project.data(path)))
             starts = starts_in(project, path) if re.search(_launch_pattern(package), text, re.M) else []
             # A launch that is understood has been rewritten, has a TODO, or is another job's.
-            unclear = () if any(start.script for start in starts) else scripts
+            unclear = () if _LAUNCH_LEFT in text or any(start.script for start in starts) else scripts
             yield from _stale_in(re.sub(r"(?m)^[ \t]*#.*", "", text), path, unclear, package, is_above)
 
 
@@ -126,7 +133,9 @@ def _stale_in(
             for script in scripts
             for file in files
         )
-        if starts_one and re.search(_launch_pattern(package), command):
+        # As a Dockerfile, a YAML file or a notebook spells a command.
+        bare = re.sub(r"""^(?:CMD|ENTRYPOINT|RUN|-|[\w-]+:)\s|[][",!@]""", " ", command)
+        if starts_one and any(re.search(_launch_pattern(package), each) for each in (command, bare)):
             hint = "Start the script with torchrun, as in `torchrun --nproc_per_node N train.py`."
         elif is_above and re.search(
             rf"pip3? install .*(?<![\w/-]){package}(?![\w/-]){_TOOLS[package]}", command

@@ -12,6 +12,7 @@ from cfgx.base.values import Position
 from cfgx.codemods.engine.leftovers import needs
 from cfgx.codemods.engine.project import Project
 from cfgx.frameworks import colossalai
+from cfgx.job.job import SHELL_SUFFIXES
 from cfgx.schemas import releases
 
 _FILE = re.compile(
@@ -87,7 +88,7 @@ def _is_needed(project: Project, folder: str, source: str, contents: Mapping[str
     return any(
         needs(path, contents.get(path) or project.data(path), source)
         for path in project.paths
-        if path.startswith(below) and path.endswith((".py", ".sh", ".ipynb"))
+        if path.startswith(below) and path.endswith((".py", ".ipynb", *SHELL_SUFFIXES))
     )
 
 

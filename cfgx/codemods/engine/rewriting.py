@@ -26,6 +26,8 @@ def rewrite(file: FileEdits) -> str:
         # libcst takes a backslash that ends the last comment, as in GBK it may, for a continuation.
         tree = tree.with_changes(has_trailing_newline=file.text.endswith(("\n", "\r")))
         if tree.code != file.text:
+            tree = _with_whole_footer(tree, file.text)
+        if tree.code != file.text:
             raise EditError("libcst would not keep this file's other bytes")
         rewriter = _Rewriter(tree, file)
         edited = tree.visit(rewriter)
@@ -38,6 +40,15 @@ def rewrite(file: FileEdits) -> str:
         return drop_unused(add_to_top(edited, tree, file), file).code
     except (cst.ParserSyntaxError, cst.CSTValidationError, SyntaxError, RecursionError) as error:
         raise EditError(f"libcst refuses the code: {str(error).splitlines()[0]}") from error
+
+
+def _with_whole_footer(tree: cst.Module, text: str) -> cst.Module:
+    """Of several indented comments after the last top-level statement, libcst keeps only the last."""
+    above = tree.with_changes(footer=(), has_trailing_newline=True).code
+    if not text.startswith(above):
+        return tree
+    rest = text[len(above) :] + ("" if tree.has_trailing_newline else tree.default_newline)
+    return tree.with_changes(footer=cst.parse_module(rest, tree.config_for_parsing).header)
 
 
 class _Rewriter(cst.CSTTransformer):
