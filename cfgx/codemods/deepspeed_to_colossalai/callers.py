@@ -23,7 +23,7 @@ from cfgx.codemods.engine.project import Project
 from cfgx.job.job import SHELL_SUFFIXES
 
 _MESSAGE = "this command may start a migrated script with the deepspeed launcher"
-_HINT = "Start it with `torchrun --nproc_per_node N`, which gives the local rank in LOCAL_RANK."
+_HINT = "Start it with `torchrun --nproc_per_node N` on each node; LOCAL_RANK holds the local rank."
 _LOADERS = ("spec_from_file_location", "import_module", "__import__", "SourceFileLoader", "load_source")
 
 
