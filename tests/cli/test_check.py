@@ -137,7 +137,7 @@ def test_github_annotations_are_escaped(cfgx):
     save({"a,b.json": UNEVEN})
     line = cfgx("check", "--world-size", 8, "--format", "github").out.splitlines()[0]
     assert line.startswith(f"::error title=cfgx ({BATCH}),file=a%2Cb.json,line=2::global batch 100")
-    assert "%0AA global batch of" in line
+    assert "%0AUse a global batch size of 96 or 128." in line
 
 
 def test_the_diff_applies_and_gives_what_fix_writes(cfgx):
