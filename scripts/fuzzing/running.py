@@ -50,7 +50,7 @@ def exercise(case: Case, random: Random) -> None:
     checked = check_entry(FileToCheck(case.entry), files, options)
     # A migration reads the repository around the job from disk.
     if not any(type(change).__name__ == "Migrate" for found in checked.found for change in found.fix):
-        Fixer(files, options, lambda finding: True).fix(checked)
+        Fixer(files, options, lambda finding: True).fix(checked.entry)
     for reading in checked.readings[:1]:
         json.dumps([reading.to_json(), summarise(reading.plan), rate_curve(reading)], allow_nan=False)
         with suppress(CfgxError):
