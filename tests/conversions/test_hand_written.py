@@ -34,7 +34,8 @@ RESPELT = {
 def on_the_running_frameworks(monkeypatch, conversions):
     """The public functions would import each framework again."""
 
-    def verify_sides(source, target, options, progress):
+    def verify_sides(source, target, options, progress, hop=None):
+        """The checkpoint hop has tests of its own, and needs workers that are started anew."""
         return conversions.verify(source, target, options)
 
     monkeypatch.setattr("cfgx.smoke.verify.verify_sides", verify_sides)

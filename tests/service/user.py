@@ -115,9 +115,17 @@ class User:
         left = self._address()
         self._send("browsingContext.traverseHistory", delta=-1)
         end = time.monotonic() + PATIENCE
-        while self._address() == left:  # a page that comes from the browser's cache sends no load event
+        # A page that comes from the browser's cache sends no load event.
+        while self._address() == left or not self._runs_at(self._address()):
             assert time.monotonic() < end
         self.wait_for_page()
+
+    def _runs_at(self, address):
+        """The address changes before the old document is gone, and a script that is sent then is lost."""
+        try:
+            return self.ask("location.href") == address
+        except AssertionError:
+            return False
 
     def _address(self):
         return self.session.send("browsingContext.getTree", root=self.context)["contexts"][0]["url"]

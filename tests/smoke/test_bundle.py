@@ -67,6 +67,6 @@ def test_a_bundle_of_a_later_version_is_refused_by_its_version(tmp_path):
     write_bundle(REFERENCE, REFERENCE, tmp_path)
     assert json.loads((tmp_path / BUNDLE_FILE).read_text())["version"] == 1
     (tmp_path / BUNDLE_FILE).write_text('{"version": 2, "jobs": []}')
-    with pytest.raises(CfgxError, match="of version 2, and this cfgx reads version 1") as caught:
+    with pytest.raises(CfgxError, match="has version 2, and this cfgx reads version 1") as caught:
         compare_bundle(tmp_path)
     assert caught.value.finding.hint == "Upgrade cfgx."

@@ -1,7 +1,9 @@
 """Checkpoints that the real Megatron saves and loads. scripts/megatron_checkpoints has many more cases."""
 
 import shutil
+import zlib
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +12,7 @@ from cfgx.checkpoints.converting import convert_checkpoint
 from cfgx.checkpoints.opening import open_checkpoint
 from cfgx.checkpoints.spans import spans
 from cfgx.checkpoints.state import JobFacts
-from cfgx.checkpoints.storage import dcp
+from cfgx.checkpoints.storage import checksums, dcp
 from cfgx.checkpoints.tensors import same_bits
 from scripts.megatron_checkpoints import cases, proving
 
@@ -68,11 +70,16 @@ def test_a_conversion_without_a_job_loads_in_the_job_that_saved(server, run, sav
 
 
 def spoil_master(folder, element):
+    """As if it had been saved so: the tensor's checksum fits the wrong value."""
     key = "dp_group_idx_0.gbuf_idx_0.dtype_param_torch:float32.bucket_idx_0.param"
-    [span] = spans(dcp.load(folder).tensors[f"optimizer.distributed.{key}"], 4 * element, 4 * element + 4)
-    with open(span.path, "r+b") as file:
-        file.seek(span.offset)
-        file.write(b"\0\0\x80\x7f")
+    masters = dcp.load(folder).tensors[f"optimizer.distributed.{key}"]
+    with checksums.watching() as used:
+        [span] = spans(masters, 4 * element, 4 * element + 4)
+    [(whole, old)] = used.tensors
+    data = bytearray(Path(span.path).read_bytes())
+    data[span.offset : span.offset + 4] = b"\0\0\x80\x7f"
+    new = zlib.crc32(data[whole.offset : whole.offset + whole.size])
+    Path(span.path).write_bytes(data.replace(old.to_bytes(4, "little"), new.to_bytes(4, "little")))
 
 
 def test_all_of_each_decoded_master_is_held_to_its_weight(server, saved, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -174,14 +175,21 @@ def random_job(rng):
     )
 
 
+def with_config_saved(script):
+    """The Trainer is asked without running the script, so it needs the file that the script would write."""
+    written = re.fullmatch(r"cat > (\S+) <<EOF\n(.*?)EOF\n(.*)", script, re.DOTALL)
+    return {"run.sh": written[3], written[1]: written[2]} if written else {"run.sh": script}
+
+
 def test_schedules_refusals_and_seeded_jobs_agree_with_the_trainer(python_of):
     cases = [job(f"{USUAL} --warmup_steps 7 --lr_scheduler_type {each}") for each in SCHEDULES]
     for example in (rule_named(code).example for code in ERROR_RULES):
-        cases += [{"run.sh": text, **example.beside} for text in (example.bad, example.good)]
+        cases += [with_config_saved(text) | dict(example.beside) for text in (example.bad, example.good)]
     cases += [
         accelerated(USUAL, "distributed_type: MULTI_GPU\nnum_machine: 1\n"),
         accelerated(USUAL, f"{FILE_YAML}  zero_stage: 2\n", ds_json=BATCH | ZERO_2),
         job(USUAL, BATCH),
+        job(USUAL, BATCH | ZERO_2 | {"gradient_clipping": 0.5}),
         job(USUAL, BATCH | {"zero_optimization": {"stage": 3, "sub_group_size": "auto"}}),
         *(random_job(random.Random(seed)) for seed in range(15)),
     ]
