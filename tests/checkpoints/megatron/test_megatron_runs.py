@@ -75,10 +75,10 @@ def spoil_master(folder, element):
     masters = dcp.load(folder).tensors[f"optimizer.distributed.{key}"]
     with checksums.watching() as used:
         [span] = spans(masters, 4 * element, 4 * element + 4)
-    [(whole, old)] = used.tensors
+    [((_, start, size), old)] = used.tensors
     data = bytearray(Path(span.path).read_bytes())
     data[span.offset : span.offset + 4] = b"\0\0\x80\x7f"
-    new = zlib.crc32(data[whole.offset : whole.offset + whole.size])
+    new = zlib.crc32(data[start : start + size])
     Path(span.path).write_bytes(data.replace(old.to_bytes(4, "little"), new.to_bytes(4, "little")))
 
 
