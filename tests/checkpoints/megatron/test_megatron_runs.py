@@ -79,7 +79,9 @@ def spoil_master(folder, element):
     data = bytearray(Path(span.path).read_bytes())
     data[span.offset : span.offset + 4] = b"\0\0\x80\x7f"
     new = zlib.crc32(data[start : start + size])
-    Path(span.path).write_bytes(data.replace(old.to_bytes(4, "little"), new.to_bytes(4, "little")))
+    # It stands twice after the tensor. Another tensor of the file has the same values, and keeps its own.
+    data[start:] = data[start:].replace(old.to_bytes(4, "little"), new.to_bytes(4, "little"), 2)
+    Path(span.path).write_bytes(data)
 
 
 def test_all_of_each_decoded_master_is_held_to_its_weight(server, saved, tmp_path):
