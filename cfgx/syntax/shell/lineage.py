@@ -202,6 +202,8 @@ class Lineage(Shell):
         ]
 
     def _mark(self, pieces: list[TextPiece], inputs: list[str], doubts: Iterable[Hashable] = ()) -> None:
+        if not pieces:
+            return
         tests = tuple(doubts)
         inputs = [*inputs, *map(str, self._turning)]
         names = {getattr(piece.hole, "name", "") for piece in pieces}
